@@ -1,0 +1,1 @@
+"""Bytes to messages and back: the only code that knows the wire format and the model's files."""

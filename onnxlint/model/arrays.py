@@ -1,0 +1,64 @@
+"""Inspect and convert tensors of any size, a chunk at a time. This module imports numpy."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxlint.model import tensors
+from onnxlint.model.dtypes import BITS, CODES, NAMES
+from onnxlint.model.model import Model
+from onnxlint.model.payloads import DATA_FIELDS, RAW_DATA, Payload, Stream
+from onnxlint.model.proto import TensorProto
+
+
+def _decode(raw: bytes, dtype: str) -> NDArray[Any]:
+    array: NDArray[Any] = np.frombuffer(raw, "<" + tensors.STRUCT_CODES[dtype])
+    return (array.astype("<u4") << 16).view("<f4") if dtype == "bfloat16" else array
+
+
+def _encode(array: NDArray[Any], dtype: str) -> bytes:
+    with np.errstate(all="ignore"):
+        if dtype != "bfloat16":
+            return array.astype("<" + tensors.STRUCT_CODES[dtype]).tobytes()
+        bits = array.astype("<f4").view("<u4")
+        nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+        return np.where(np.isnan(array), 0x7FC0, nearest_even).astype("<u2").tobytes()
+
+
+def _arrays(model: Model, tensor: TensorProto) -> Iterator[NDArray[Any]]:
+    return (_decode(raw, NAMES[tensor.data_type]) for raw in tensors.raw_chunks(model, tensor))
+
+
+def witnesses(model: Model, tensor: TensorProto, target: str) -> list[float]:
+    """A few values that fare as badly in `target` as the tensor does: the extremes of those that change."""
+    found: list[float] = []
+    for array in _arrays(model, tensor):
+        with np.errstate(all="ignore"):
+            back = _decode(_encode(array, target), target)
+            changed = array[(back.astype(array.dtype) != array) | (back != array)]
+        if target in ("float16", "bfloat16", "float32", "float64"):
+            changed = changed[changed == changed]  # NaN stays NaN
+        if changed.size:
+            found += [changed.min().item(), changed.max().item()]
+    return [max(found, key=abs), *(value for value in found if abs(value) >= 1)] if found else []
+
+
+def convert(model: Model, tensor: TensorProto, target: str) -> TensorProto:
+    """An inline copy of a readable tensor in another type. A large one is converted as it is written."""
+
+    def chunks() -> Iterator[bytes]:
+        return (_encode(array, target) for array in _arrays(model, tensor))
+
+    converted = TensorProto()
+    converted.CopyFrom(tensor)
+    for field in (*DATA_FIELDS.values(), "external_data", "data_location"):
+        converted.ClearField(field)
+    converted.data_type = CODES[target]
+    elements = tensors.count(tensor)
+    if elements <= tensors.SMALL:
+        converted.raw_data = b"".join(chunks())
+    else:
+        converted.raw_data = model.payloads.add(Payload(RAW_DATA, Stream(elements * BITS[target] // 8, chunks)))
+    return converted

@@ -1,0 +1,43 @@
+"""Replace a file so that it is whole, old or new, at every moment."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+
+def replace_file(path: str, chunks: Iterable[bytes], before_rename: Callable[[], None] = lambda: None) -> None:
+    """Write beside `path` and rename. Other hard links to the old file keep the old bytes."""
+    path = os.path.realpath(path)
+    folder = os.path.dirname(path)
+    temporary = os.path.join(folder, f".onnxlint-{os.urandom(6).hex()}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            _copy_permissions(path, temporary)
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+        before_rename()
+        os.replace(temporary, path)
+    finally:
+        with suppress(OSError):
+            os.unlink(temporary)
+    with suppress(OSError):  # Windows and some file systems cannot sync a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _copy_permissions(path: str, temporary: str) -> None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError("it is not a regular file")
+    if hasattr(os, "chown"):
+        with suppress(OSError):  # only root may give a file away
+            os.chown(temporary, status.st_uid, status.st_gid)
+    os.chmod(temporary, stat.S_IMODE(status.st_mode))

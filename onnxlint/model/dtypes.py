@@ -1,0 +1,94 @@
+"""Types as readable strings: `float32`, `seq(float32)`, `map(int64, string)`, `optional(...)`."""
+
+from onnxlint.model.proto import TypeProto
+
+# Name and width in bits, in the order of TensorProto.DataType.
+_TABLE = (
+    ("float32", 32), ("uint8", 8), ("int8", 8), ("uint16", 16), ("int16", 16), ("int32", 32),
+    ("int64", 64), ("string", 0), ("bool", 8), ("float16", 16), ("float64", 64), ("uint32", 32),
+    ("uint64", 64), ("complex64", 64), ("complex128", 128), ("bfloat16", 16), ("float8e4m3fn", 8),
+    ("float8e4m3fnuz", 8), ("float8e5m2", 8), ("float8e5m2fnuz", 8), ("uint4", 4), ("int4", 4),
+    ("float4e2m1", 4), ("float8e8m0", 8), ("uint2", 2), ("int2", 2), ("float6e2m3", 6), ("float6e3m2", 6),
+)  # fmt: skip
+
+NAMES = {code: name for code, (name, _) in enumerate(_TABLE, 1)}
+CODES = {name: code for code, name in NAMES.items()}
+BITS = dict(_TABLE)
+
+HALVES = frozenset({"float16", "bfloat16"})
+FLOATS = HALVES | {"float32", "float64"}
+ALL_FLOATS = frozenset(name for name in CODES if "float" in name)
+INT_RANGES: dict[str, tuple[int, int]] = {
+    **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (0, 2**bits - 1) for bits in (8, 16, 32, 64)},
+    "bool": (0, 1),
+}
+INTS = frozenset(INT_RANGES) - {"bool"}
+# The types whose values onnxlint reads and converts.
+NUMBERS = FLOATS | INTS | {"bool"}
+SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
+
+
+def holds(wide: str, narrow: str) -> bool:
+    """Whether every value of `narrow` is a value of `wide`."""
+    if wide == narrow:
+        return True
+    if narrow in FLOATS:
+        return wide in FLOATS and BITS[wide] > BITS[narrow]
+    if narrow not in INT_RANGES:
+        return False
+    low, high = INT_RANGES[narrow]
+    if wide in FLOATS:
+        return high.bit_length() <= SIGNIFICANT_BITS[wide]
+    return wide in INT_RANGES and INT_RANGES[wide][0] <= low and high <= INT_RANGES[wide][1]
+
+
+def from_onnx_name(name: str) -> str:
+    """`FLOAT` or `double` as onnxlint spells it."""
+    name = name.lower()
+    return {"float": "float32", "double": "float64"}.get(name, name)
+
+
+def to_onnx_name(name: str) -> str:
+    return {"float32": "float", "float64": "double"}.get(name, name).upper()
+
+
+def contents(type_: str | None, container: str) -> str | None:
+    """What a `seq` or an `optional` holds; None for any other type."""
+    return type_[len(container) + 1 : -1] if type_ and type_.startswith(container + "(") else None
+
+
+def element(type_: str) -> str:
+    """The innermost element type."""
+    return type_.rstrip(")").rpartition("(")[2].rpartition(" ")[2]
+
+
+def describe(proto: TypeProto) -> str | None:
+    """The declared type, or None if any part of it is missing or newer than onnxlint."""
+    if name := NAMES.get(proto.tensor_type.elem_type):
+        return name
+    match proto.WhichOneof("value"):
+        case "sequence_type":
+            inner = describe(proto.sequence_type.elem_type)
+            return inner and f"seq({inner})"
+        case "optional_type":
+            inner = describe(proto.optional_type.elem_type)
+            return inner and f"optional({inner})"
+        case "map_type":
+            key, inner = NAMES.get(proto.map_type.key_type), describe(proto.map_type.value_type)
+            return key and inner and f"map({key}, {inner})"
+    return None
+
+
+def declare(proto: TypeProto, type_: str) -> None:
+    """Make a declaration say `type_`, and keep its shape."""
+    if inner := contents(type_, "seq"):
+        declare(proto.sequence_type.elem_type, inner)
+    elif inner := contents(type_, "optional"):
+        declare(proto.optional_type.elem_type, inner)
+    elif inner := contents(type_, "map"):
+        key, _, value = inner.partition(", ")
+        proto.map_type.key_type = CODES[key]
+        declare(proto.map_type.value_type, value)
+    else:
+        proto.tensor_type.elem_type = CODES[type_]

@@ -1,0 +1,26 @@
+"""The error for a model that cannot be read or written, and the limits that raise it."""
+
+MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
+MAX_NODES = 1_000_000  # with every function call expanded
+MAX_FIELDS = 5 * MAX_NODES  # nodes, initializers, annotations and the like in one message
+MAX_SUBGRAPH_DEPTH = 30  # protobuf's parser gives up a little further down
+MAX_SCOPE_DEPTH = 100  # subgraphs and function calls together
+
+
+class ModelError(Exception):
+    """A model could not be read or written. The message gives the cause and the way out."""
+
+
+class LimitError(ModelError):
+    """A well-formed file is past one of the limits above."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what}, which is past onnxlint's limit; skip the file with --exclude")
+
+
+def too_many_nodes() -> LimitError:
+    return LimitError(f"has more than {MAX_NODES:,} nodes once its function calls are expanded")
+
+
+def too_deep() -> LimitError:
+    return LimitError(f"nests subgraphs more than {MAX_SUBGRAPH_DEPTH} deep")

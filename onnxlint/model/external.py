@@ -1,0 +1,71 @@
+"""Locate tensor data that lies in other files. Those files are only ever read."""
+
+import os
+import stat
+from typing import NamedTuple
+
+from onnxlint.model.links import shared_store
+from onnxlint.model.proto import TensorProto, text
+from onnxlint.model.sniff import ANNEX_STUB, HEAD_BYTES, pointer_kind
+
+
+class Reference(NamedTuple):
+    location: str
+    offset: int | None  # None if it is no number
+    length: int | None  # 0 if it is not given, None if it is no number
+
+
+class DataFile(NamedTuple):
+    path: str
+    size: int = 0
+    problem: str | None = None
+    is_pointer: bool = False
+
+
+def reference(tensor: TensorProto) -> Reference | None:
+    if tensor.data_location != 1:
+        return None
+    keys = {entry.key: text(entry.value) for entry in tensor.external_data}
+    return Reference(keys.get("location", ""), _number(keys.get("offset")), _number(keys.get("length")))
+
+
+def _number(digits: str | None) -> int | None:
+    digits = (digits or "0").strip()
+    return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 20 else None
+
+
+def locate(model_path: str, location: str) -> DataFile:
+    """Find a data file. One outside the model's folder is never opened."""
+    folder = os.path.dirname(model_path) or os.curdir
+    path = os.path.join(folder, location)
+    if not location or "\0" in location:
+        return DataFile(path, problem="has no valid name")
+    portable = os.path.normpath(location.replace("\\", "/")).replace(os.sep, "/")
+    if portable.startswith(("/", "../")) or portable == ".." or portable[1:2] == ":":
+        return DataFile(path, problem="lies outside the model's folder")
+    if not _stays_inside(model_path, folder, path):
+        return DataFile(path, problem="is a link that leads outside the model's folder")
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            return DataFile(path, problem="is not a regular file")
+        with open(path, "rb") as file:
+            pointer = pointer_kind(file.read(HEAD_BYTES))
+    except FileNotFoundError:
+        if (store := shared_store(path)) and "annex" in store[0]:
+            return DataFile(path, problem=f"is {ANNEX_STUB}", is_pointer=True)
+        return DataFile(path, problem="is missing")
+    except OSError as error:
+        return DataFile(path, problem=f"cannot be read: {error.strerror}")
+    return DataFile(path, status.st_size, pointer and f"is {pointer}", bool(pointer))
+
+
+def _stays_inside(model_path: str, folder: str, path: str) -> bool:
+    target = os.path.realpath(path)
+    if target.startswith(os.path.join(os.path.realpath(folder), "")):
+        return True
+    # In a cache, the model and its data are both links, and lead to the same folder or store.
+    if os.path.islink(model_path) and os.path.dirname(target) == os.path.dirname(os.path.realpath(model_path)):
+        return True
+    store = shared_store(model_path)
+    return store is not None and store == shared_store(path)

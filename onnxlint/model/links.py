@@ -1,0 +1,21 @@
+"""Recognise links into the content stores that several projects share."""
+
+import os
+import re
+
+_STORES = (
+    ("the Hugging Face cache", r"(.*?)/(?:[^/]+--[^/]+/)?blobs/(?:[0-9a-f]{2}/)?[^/]+$"),
+    ("git-annex's object store", r"(.*/annex/objects)/"),
+    ("DVC's cache", r"(.*/\.dvc/cache)/"),
+    ("a content store such as DVC's cache", r"(.*)/[0-9a-f]{2}/[0-9a-f]{30,}$"),
+)
+
+
+def shared_store(path: str) -> tuple[str, str] | None:
+    """The name and root of the store that this symbolic link leads into."""
+    if os.path.islink(path):
+        target = os.path.realpath(path).replace(os.sep, "/")
+        for name, pattern in _STORES:
+            if match := re.match(pattern, target):
+                return name, match[1]
+    return None

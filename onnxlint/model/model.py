@@ -1,0 +1,114 @@
+"""An open model: its parsed graph, and the file that still holds its weights."""
+
+import copy
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from google.protobuf.message import DecodeError
+
+from onnxlint.model import external, sniff, textforms
+from onnxlint.model.errors import MAX_FILE_BYTES, ModelError, too_deep
+from onnxlint.model.links import shared_store
+from onnxlint.model.payloads import Payloads
+from onnxlint.model.proto import ModelProto, TensorProto
+from onnxlint.model.skeleton import read_skeleton
+from onnxlint.model.wire import Source, TruncatedError, WireError
+
+_AGAIN = "download or export it again"
+
+
+class Model:
+    def __init__(self, source: Source, path: str | None = None) -> None:
+        self.source = source
+        self.path = path
+        self.status: os.stat_result | None = None  # of the file, when it was opened
+        self.text: bytes | None = None  # the file's content, if it is in a text form
+        self.payloads = Payloads()
+        self.original = self.proto = _parse(source, self.payloads)
+        self._data_files: dict[str, external.DataFile] = {}
+
+    def edited(self, proto: ModelProto) -> "Model":
+        model = copy.copy(self)
+        model.proto = proto
+        return model
+
+    def data_file(self, location: str) -> external.DataFile | None:
+        """None for a model in memory, which has no folder to look in."""
+        if self.path is not None and location not in self._data_files:
+            self._data_files[location] = external.locate(self.path, location)
+        return self._data_files.get(location)
+
+
+def from_bytes(data: bytes) -> Model:
+    _check_head(data[: sniff.HEAD_BYTES], len(data))
+    return Model(Source.of(data))
+
+
+@contextmanager
+def open_model(path: str) -> Iterator[Model]:
+    try:
+        mode = os.stat(path).st_mode
+        if not stat.S_ISREG(mode):
+            raise ModelError("is a folder" if stat.S_ISDIR(mode) else "is not a regular file")
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            _check_head(file.read(sniff.HEAD_BYTES), status.st_size)
+            source, content = Source(file, status.st_size), None
+            if form := textforms.form_of(path):
+                content = source.read(0, source.size)
+                source = Source.of(textforms.parse(content, form))
+                file.close()
+            model = Model(source, path)
+            model.status, model.text = status, content
+            yield model
+    except FileNotFoundError as error:
+        if (store := shared_store(path)) and "annex" in store[0]:
+            raise sniff.PointerError(f"is {sniff.ANNEX_STUB}") from error
+        cause = "is a link to a file that does not exist" if os.path.islink(path) else "does not exist"
+        raise ModelError(f"{cause}; check the path") from error
+    except OSError as error:
+        raise ModelError(f"cannot be read: {error.strerror or error}") from error
+
+
+def _check_head(head: bytes, size: int) -> None:
+    if not size:
+        raise ModelError(f"is empty; {_AGAIN}")
+    if pointer := sniff.pointer_kind(head):
+        raise sniff.PointerError(f"is {pointer}; --skip-pointers skips such files")
+    if size > MAX_FILE_BYTES:
+        raise ModelError(
+            sniff.other_format(head)
+            or "is over protobuf's 2 GiB limit, so no runtime can load it; export it with external data"
+        )
+
+
+def _parse(source: Source, payloads: Payloads) -> ModelProto:
+    head = source.read(0, min(source.size, sniff.HEAD_BYTES))
+    try:
+        skeleton = read_skeleton(source, payloads)
+        proto = ModelProto.FromString(skeleton)
+    except (WireError, DecodeError) as error:
+        if "depth" in str(error).lower():
+            raise too_deep() from error
+        if isinstance(error, TruncatedError) and head.startswith(b"\x08"):
+            raise ModelError(f"is truncated: {error}; {_AGAIN}") from error
+        cause = error if isinstance(error, WireError) else "protobuf cannot parse it"
+        message = sniff.other_format(head) or f"is not an ONNX model, or is damaged: {cause}; {_AGAIN}"
+        raise ModelError(message) from error
+    if not proto.HasField("graph"):
+        if _is_tensor(skeleton):
+            raise ModelError("holds a single tensor, such as test data, not a model; name the model instead")
+        raise ModelError(sniff.other_format(head) or f"has no graph: it is truncated or no ONNX model; {_AGAIN}")
+    # The imports follow the graph, so this is what a cut between two fields looks like.
+    if not proto.opset_import and proto.ir_version >= 3:
+        raise ModelError(f"has no opset import, so it is probably truncated; {_AGAIN}")
+    return proto
+
+
+def _is_tensor(data: bytes) -> bool:
+    try:
+        return TensorProto.FromString(data).data_type > 0
+    except DecodeError:
+        return False

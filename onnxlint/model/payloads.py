@@ -1,0 +1,47 @@
+"""Tensor data that stays in the file. A marker in `raw_data` stands for it in the parsed model."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from onnxlint.model.proto import TensorProto
+from onnxlint.model.wire import Span
+
+FLOAT_DATA, INT32_DATA, STRING_DATA, INT64_DATA, RAW_DATA, DOUBLE_DATA, UINT64_DATA = 4, 5, 6, 7, 9, 10, 11
+DATA_FIELDS = {
+    FLOAT_DATA: "float_data",
+    INT32_DATA: "int32_data",
+    STRING_DATA: "string_data",
+    INT64_DATA: "int64_data",
+    RAW_DATA: "raw_data",
+    DOUBLE_DATA: "double_data",
+    UINT64_DATA: "uint64_data",
+}
+VARINT_FIELDS = frozenset({INT32_DATA, INT64_DATA, UINT64_DATA})
+
+
+class Stream(NamedTuple):
+    """Bytes that are made as they are written."""
+
+    size: int
+    chunks: Callable[[], Iterator[bytes]]
+
+
+class Payload(NamedTuple):
+    field: int
+    content: Span | Stream
+
+
+class Payloads:
+    def __init__(self) -> None:
+        # Random, so that no file can forge a marker.
+        self.prefix = os.urandom(16)
+        self._payloads: dict[bytes, Payload] = {}
+
+    def add(self, payload: Payload) -> bytes:
+        marker = self.prefix + len(self._payloads).to_bytes(4, "little")
+        self._payloads[marker] = payload
+        return marker
+
+    def of(self, tensor: TensorProto) -> Payload | None:
+        return self._payloads.get(tensor.raw_data)

@@ -1,0 +1,52 @@
+"""Say what a file is, when it is not an ONNX model."""
+
+from onnxlint.model.errors import ModelError
+
+HEAD_BYTES = 512
+_BOM = b"\xef\xbb\xbf"
+_LFS = (b"version https://git-lfs.github.com/spec/", b"version https://hawser.github.com/spec/")
+_EXPORT = "export it with torch.onnx.export"
+_MAGIC = (
+    (b"PK\x03\x04", f"is a zip archive or a PyTorch checkpoint; unpack it, or {_EXPORT}"),
+    (b"\x1f\x8b", "is a gzip archive; unpack it first"),
+    (b"\x89HDF", "is an HDF5 or Keras file; convert it to ONNX first"),
+    (b"GGUF", "is a GGUF file, not an ONNX model"),
+    *((bytes([0x80, v]), f"is a pickle or an old PyTorch checkpoint; {_EXPORT}") for v in range(2, 6)),
+)
+
+ANNEX_STUB = "a git-annex stub, not the content; run `git annex get`"
+
+
+class PointerError(ModelError):
+    """The file only points at content that was not fetched."""
+
+
+def pointer_kind(head: bytes) -> str | None:
+    head = head.removeprefix(_BOM)
+    if head.startswith(_LFS):
+        return (
+            "a Git LFS pointer, not the content; run `git lfs pull`, "
+            "or set `lfs: true` on actions/checkout in GitHub Actions"
+        )
+    if head.startswith(b"/annex/objects/") or (head.startswith(b".") and b".git/annex/objects/" in head):
+        return ANNEX_STUB
+    return None
+
+
+def other_format(head: bytes) -> str | None:
+    """Ask only about a file that failed to parse: some of these starts are valid protobuf."""
+    for magic, description in _MAGIC:
+        if head.startswith(magic):
+            return description
+    if head[4:8] == b"ORTM":
+        return "is in ONNX Runtime's .ort format; check the .onnx file that it was made from"
+    if head[4:8] == b"TFL3":
+        return "is a TensorFlow Lite model; convert it to ONNX first"
+    if head[8:10] == b'{"' and head[5:8] == b"\0\0\0":
+        return f"is a safetensors file, which has weights but no graph; {_EXPORT}"
+    start = head.removeprefix(_BOM).lstrip().lower()
+    if start.startswith((b"<!doctype", b"<html", b"<head", b"<body", b"<?xml")):
+        return "is an HTML or XML page, probably a failed download; download the model again"
+    if all(byte >= 0x20 or byte in b"\t\r\n" for byte in head):
+        return "is text, not a binary model; ONNX's text forms need the extension .onnxtxt, .textproto or .json"
+    return None

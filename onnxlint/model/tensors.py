@@ -1,0 +1,163 @@
+"""Read a tensor's data, wherever and however it is stored. Small tensors need no numpy."""
+
+import struct
+from collections.abc import Iterator
+
+from google.protobuf.message import DecodeError
+
+from onnxlint.model import external
+from onnxlint.model.dtypes import BITS, HALVES, NAMES, NUMBERS
+from onnxlint.model.errors import ModelError
+from onnxlint.model.model import Model
+from onnxlint.model.payloads import DATA_FIELDS, FLOAT_DATA, RAW_DATA, VARINT_FIELDS, Payload
+from onnxlint.model.proto import TensorProto
+from onnxlint.model.wire import Source, Span, delimited
+
+SMALL = 4096  # elements
+_TOO_MANY = 2**63
+
+STRUCT_CODES = {
+    "float16": "e", "float32": "f", "float64": "d", "bool": "?", "bfloat16": "H",
+    "int8": "b", "int16": "h", "int32": "i", "int64": "q",
+    "uint8": "B", "uint16": "H", "uint32": "I", "uint64": "Q",
+}  # fmt: skip
+_TYPED_FIELDS = {
+    "float32": "float_data", "complex64": "float_data", "float64": "double_data", "complex128": "double_data",
+    "int64": "int64_data", "uint32": "uint64_data", "uint64": "uint64_data", "string": "string_data",
+}  # fmt: skip
+
+
+def count(tensor: TensorProto) -> int:
+    """How many elements the dims declare; -1 if one is negative."""
+    total = 1
+    for dim in tensor.dims:
+        if dim < 0:
+            return -1
+        total = min(total * dim, _TOO_MANY)
+    return total
+
+
+def byte_size(tensor: TensorProto) -> int:
+    return (count(tensor) * BITS.get(NAMES.get(tensor.data_type, ""), 0) + 7) // 8
+
+
+def length_problem(model: Model, tensor: TensorProto) -> str | None:
+    """How the data's length contradicts the dims and the type, if it does."""
+    dtype, elements = NAMES.get(tensor.data_type), count(tensor)
+    if elements < 0:
+        return "has a negative dimension"
+    if dtype is None:
+        return None if tensor.data_type > 0 else "has no element type"
+    need, raw = (elements * BITS[dtype] + 7) // 8, tensor.raw_data
+    field, unit = _TYPED_FIELDS.get(dtype, "int32_data"), "bytes"
+    if reference := external.reference(tensor):
+        have = reference.length or need
+    elif raw and not raw.startswith(model.payloads.prefix):
+        have = len(raw)
+    elif tensor.HasField("segment"):
+        return None
+    elif (payload := model.payloads.of(tensor)) and payload.field == RAW_DATA:
+        have = payload.content.size
+    else:
+        unit = "entries"
+        need = need if BITS[dtype] in (2, 4) else elements * (2 if dtype.startswith("complex") else 1)
+        have = _entries(payload, field, need) if payload else len(getattr(tensor, field))
+    return None if have == need else f"has {have:,} {unit} of data, but {dtype}{tensor.dims[:8]} needs {need:,}"
+
+
+def _entries(payload: Payload, field: str, need: int) -> int:
+    size = payload.content.size
+    if DATA_FIELDS[payload.field] != field:
+        return 0
+    if payload.field in VARINT_FIELDS:  # one to ten bytes each; counting them would read the weights
+        return max(min(need, size), size // 10)
+    return size // (4 if payload.field == FLOAT_DATA else 8)
+
+
+def is_readable(model: Model, tensor: TensorProto) -> bool:
+    """Whether `raw_chunks` can give this tensor's numbers."""
+    if NAMES.get(tensor.data_type) not in NUMBERS or tensor.HasField("segment") or length_problem(model, tensor):
+        return False
+    return tensor.data_location != 1 or _external_place(model, tensor) is not None
+
+
+def _external_place(model: Model, tensor: TensorProto) -> tuple[str, Span] | None:
+    reference = external.reference(tensor)
+    if reference is None or reference.offset is None:
+        return None
+    file, span = (
+        model.data_file(reference.location),
+        Span(reference.offset, reference.offset + byte_size(tensor)),
+    )
+    return (file.path, span) if file and not file.problem and span.start <= span.end <= file.size else None
+
+
+def external_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None:
+    """The data of an external tensor; None if it cannot be had."""
+
+    def read(path: str, span: Span) -> Iterator[bytes]:
+        with open(path, "rb") as file:
+            yield from Source(file, span.end).chunks(span)
+
+    place = _external_place(model, tensor)
+    return read(*place) if place else None
+
+
+def payload_chunks(model: Model, payload: Payload) -> Iterator[bytes]:
+    content = payload.content
+    return model.source.chunks(content) if isinstance(content, Span) else content.chunks()
+
+
+def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
+    """A readable tensor's data as `raw_data` would hold it, in whole elements."""
+    dtype = NAMES[tensor.data_type]
+    if chunks := external_chunks(model, tensor):
+        yield from chunks
+    elif (payload := model.payloads.of(tensor)) is None:
+        yield tensor.raw_data or _pack_typed(tensor, dtype)
+    elif payload.field not in VARINT_FIELDS:
+        yield from payload_chunks(model, payload)
+    else:
+        rest, size = b"", 0
+        for chunk in payload_chunks(model, payload):
+            chunk = rest + chunk
+            whole = chunk.rstrip(bytes(range(0x80, 0x100)))
+            rest = chunk[len(whole) :]
+            raw = _pack_typed(merge_data(TensorProto(), delimited(payload.field, whole)), dtype)
+            size += len(raw)
+            yield raw
+        if rest or size != byte_size(tensor):
+            raise ModelError(f"tensor {tensor.name!r} has the wrong amount of data; export the model again")
+
+
+def merge_data(tensor: TensorProto, field: bytes) -> TensorProto:
+    """Parse a data field that the reader left in the file."""
+    try:
+        tensor.MergeFromString(field)
+    except DecodeError as error:
+        raise ModelError("has damaged tensor data; download or export it again") from error
+    return tensor
+
+
+def _pack_typed(tensor: TensorProto, dtype: str) -> bytes:
+    entries, code = getattr(tensor, _TYPED_FIELDS.get(dtype, "int32_data")), STRUCT_CODES[dtype]
+    if code not in "fdqQ?":  # bit patterns, in a field that is wider than they are
+        mask, code = 2 ** BITS[dtype] - 1, "H" if dtype in HALVES else code.upper()
+        entries = [entry & mask for entry in entries]
+    return struct.pack(f"<{len(entries)}{code}", *entries)
+
+
+def numbers(model: Model, tensor: TensorProto) -> tuple[float, ...] | None:
+    """The values of a small tensor; None for a large or unreadable one."""
+    if count(tensor) > SMALL or not is_readable(model, tensor):
+        return None
+    dtype, elements = NAMES[tensor.data_type], count(tensor)
+    values = struct.unpack(f"<{elements}{STRUCT_CODES[dtype]}", b"".join(raw_chunks(model, tensor)))
+    if dtype == "bfloat16":
+        return struct.unpack(f"<{elements}f", struct.pack(f"<{elements}I", *(bits << 16 for bits in values)))
+    return values
+
+
+def is_bulk_external(tensor: TensorProto) -> bool:
+    """Whether the tensor is too large to be brought inline, and so can never be converted."""
+    return tensor.data_location == 1 and count(tensor) > SMALL

@@ -1,0 +1,91 @@
+"""The text forms that `onnx.load` reads, to and from the binary form."""
+
+import os
+import re
+import warnings
+
+from onnxlint.model.errors import MAX_SCOPE_DEPTH, LimitError, ModelError
+
+_FORMS = {
+    **dict.fromkeys((".txtpb", ".textproto", ".prototxt", ".pbtxt"), "textproto"),
+    **dict.fromkeys((".json", ".onnxjson"), "json"),
+    **dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt"),
+}
+_STRINGS_AND_COMMENTS = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\\n])*'|#.*"""
+
+
+def form_of(path: str) -> str | None:
+    return _FORMS.get(os.path.splitext(path)[1].lower())
+
+
+def parse(data: bytes, form: str) -> bytes:
+    import onnx.serialization
+
+    try:
+        text = data.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise ModelError("is not UTF-8 text; a binary model needs the extension .onnx") from error
+    _check_nesting(text)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # onnxtxt is "experimental"
+            model = onnx.serialization.registry.get(form).deserialize_proto(text, onnx.ModelProto())
+        return bytes(model.SerializeToString())
+    except Exception as error:  # each parser has its own error types
+        cause = error.args[0] if error.args else error
+        cause = cause.decode(errors="replace") if isinstance(cause, bytes) else str(cause)
+        raise ModelError(f"is not an ONNX model in {form} form: {' '.join(cause.split())[:300]}") from error
+
+
+def render(binary: bytes, form: str, like: bytes) -> bytes:
+    """The model in text form, with the byte order mark and line ends of `like`."""
+    import onnx.serialization
+
+    refusal = f"cannot be rewritten as {form} without losing {{}}; write a binary with --fix-to MODEL.onnx"
+    if any(token[0] == "#" for token in re.findall(_STRINGS_AND_COMMENTS, like.decode("utf-8-sig"))):
+        raise ModelError(refusal.format("its comments"))
+    model = onnx.ModelProto.FromString(binary)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            data = bytes(onnx.serialization.registry.get(form).serialize_proto(model))
+        same = _meaning(parse(data, form)) == _meaning(binary)
+    except Exception as error:
+        raise ModelError(refusal.format("content")) from error
+    if not same:
+        raise ModelError(refusal.format("content"))
+    data = data.rstrip(b"\n") + b"\n"
+    if b"\r\n" in like:
+        data = data.replace(b"\n", b"\r\n")
+    return like[:3] + data if like.startswith(b"\xef\xbb\xbf") else data
+
+
+def _meaning(binary: bytes) -> bytes:
+    """The model without what a text form may change freely: how numbers are stored, and empty names."""
+    import onnx
+    from google.protobuf.message import Message
+
+    model = onnx.ModelProto.FromString(binary)
+    pending: list[Message] = [model]
+    while pending:
+        message = pending.pop()
+        if isinstance(message, onnx.TensorProto) and message.data_type != 8 and not message.external_data:
+            raw = onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(message)).raw_data
+            for name in ("float_data", "int32_data", "int64_data", "double_data", "uint64_data"):
+                message.ClearField(name)
+            message.raw_data = raw
+        for field, content in message.ListFields():
+            if content == "":
+                message.ClearField(field.name)
+            elif field.message_type:
+                pending += [content] if isinstance(content, Message) else content
+    return bytes(model.SerializeToString())
+
+
+def _check_nesting(text: str) -> None:
+    """The parsers recurse, and ONNX's own overflows the C++ stack."""
+    depth = 0
+    for bracket in re.findall(r"[][{}()]", re.sub(_STRINGS_AND_COMMENTS, "", text)):
+        depth = depth + 1 if bracket in "[{(" else max(depth - 1, 0)
+        if depth > 2 * MAX_SCOPE_DEPTH:
+            raise LimitError(f"nests brackets more than {2 * MAX_SCOPE_DEPTH} deep")

@@ -1,0 +1,43 @@
+"""Find every tensor in a model, also in the places that onnx's own walker skips."""
+
+from collections.abc import Iterable, Iterator
+
+from onnxlint.model.proto import AttributeProto, GraphProto, ModelProto, TensorProto
+
+
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    yield from _in_graph(model.graph)
+    for training in model.training_info:
+        yield from _in_graph(training.initialization)
+        yield from _in_graph(training.algorithm)
+    for function in model.functions:
+        yield from _in_attributes(function.attribute_proto)
+        for node in function.node:
+            yield from _in_attributes(node.attribute)
+
+
+def own_tensors(attribute: AttributeProto) -> Iterator[TensorProto]:
+    """An attribute's tensors, without those of its graphs."""
+    if attribute.HasField("t"):
+        yield attribute.t
+        return
+    yield from attribute.tensors
+    single = [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else []
+    for sparse in (*single, *attribute.sparse_tensors):
+        yield from (sparse.values, sparse.indices)
+
+
+def _in_graph(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    for node in graph.node:
+        if node.attribute:
+            yield from _in_attributes(node.attribute)
+
+
+def _in_attributes(attributes: Iterable[AttributeProto]) -> Iterator[TensorProto]:
+    for attribute in attributes:
+        yield from own_tensors(attribute)
+        for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+            yield from _in_graph(graph)

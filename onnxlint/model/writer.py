@@ -1,0 +1,86 @@
+"""Write an edited model, or refuse if anything could be lost."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+
+from onnxlint.model import external, textforms
+from onnxlint.model.atomic import replace_file
+from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
+from onnxlint.model.links import shared_store
+from onnxlint.model.model import Model
+from onnxlint.model.splice import Piece, size_of, splice, stream
+from onnxlint.model.walk import all_tensors
+
+Progress = Callable[[int, int], None]  # bytes written, and in all
+
+
+def to_bytes(model: Model) -> bytes:
+    return b"".join(stream(_pieces(model), model.source))
+
+
+def check_destination(model: Model, destination: str) -> None:
+    if store := shared_store(destination):
+        raise ModelError(
+            f"cannot be written: {destination} is a link into {store[0]}, which other projects share; "
+            "write a copy with --fix-to PATH"
+        )
+    for location in {reference.location for t in all_tensors(model.proto) if (reference := external.reference(t))}:
+        here, there = model.data_file(location), external.locate(destination, location)
+        if here and not here.problem:
+            if _same_file(here.path, destination):
+                raise ModelError(f"cannot be written to {destination}, which holds its external data")
+            if there.problem or not _same_file(here.path, there.path):
+                raise ModelError(
+                    f"cannot be written to {destination}, from where its external data {location!r} "
+                    "would not be found; choose a path in the model's folder"
+                )
+
+
+def save(model: Model, destination: str, progress: Progress | None = None) -> None:
+    """Write the model to `destination`, and close its source."""
+    check_destination(model, destination)
+    pieces = _pieces(model)
+    chunks: Iterable[bytes] = stream(pieces, model.source)
+    if form := textforms.form_of(destination):
+        replaced = model.path is not None and _same_file(model.path, destination)
+        chunks = [textforms.render(b"".join(chunks), form, (replaced and model.text) or b"")]
+    elif progress:
+        chunks = _reporting(chunks, size_of(pieces), progress)
+
+    def before_rename() -> None:
+        model.source.file.close()  # Windows cannot replace an open file
+        if model.path and model.status and _identity(os.stat(model.path)) != _identity(model.status):
+            raise ModelError("changed after it was read, so nothing was written; run onnxlint again")
+
+    try:
+        replace_file(destination, chunks, before_rename)
+    except OSError as error:
+        raise ModelError(
+            f"cannot be written to {destination}: {error.strerror or error}; nothing was changed, "
+            "and --fix-to PATH writes elsewhere"
+        ) from error
+
+
+def _pieces(model: Model) -> list[Piece]:
+    pieces = splice(model.source, model.payloads, model.original, model.proto)
+    if size_of(pieces) > MAX_FILE_BYTES:
+        raise ModelError("would pass protobuf's 2 GiB limit if fixed; save it with external data first")
+    return pieces
+
+
+def _reporting(chunks: Iterable[bytes], total: int, progress: Progress) -> Iterator[bytes]:
+    done = 0
+    for chunk in chunks:
+        yield chunk
+        done += len(chunk)
+        progress(done, total)
+
+
+def _identity(status: os.stat_result) -> tuple[int, ...]:
+    # The change time catches a writer that restores the modification time; Windows has none.
+    changed = status.st_ctime_ns if os.name == "posix" else 0
+    return status.st_ino, status.st_size, status.st_mtime_ns, changed
+
+
+def _same_file(first: str, second: str) -> bool:
+    return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
