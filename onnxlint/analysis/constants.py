@@ -1,0 +1,148 @@
+"""The numbers that a value can hold, where the file settles them."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
+from onnxlint.analysis import ops, rounding
+from onnxlint.analysis.graph import Value
+from onnxlint.analysis.memo import Memo
+from onnxlint.analysis.rounding import Fit
+from onnxlint.analysis.ties import STATE, cast_source, feeders, maker_of
+from onnxlint.model import tensors
+from onnxlint.model.dtypes import FLOATS, NUMBERS, holds
+from onnxlint.model.model import Model
+
+_ARITHMETIC: dict[str, Callable[..., float]] = {
+    "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Div": operator.truediv, "Pow": math.pow,
+    "Neg": operator.neg, "Abs": abs, "Sqrt": math.sqrt, "Exp": math.exp, "Log": math.log,
+    "Reciprocal": lambda number: 1 / number,
+}  # fmt: skip
+_WRAPPERS = ops.CASTS | {"Identity", "Reshape", "Unsqueeze", "Squeeze", "Expand", "Transpose", "Neg"}
+_LITERAL_REACH = 8
+_MOST_SOURCES = 16
+
+
+class Known(NamedTuple):
+    numbers: tuple[float, ...]
+    unread: tuple[Value, ...]  # large constants, read only if their fit is asked for
+    sources: tuple[Value, ...]  # every stored constant behind the value
+
+
+class Constants:
+    def __init__(self, model: Model, large_fits: dict[tuple[Value, str], Fit] | None = None) -> None:
+        self.model = model
+        self.known: Memo[Known | None] = Memo(_ingredients, self._derive, None)
+        self.is_stray_double = Memo(feeders, self._derive_stray, False)
+        self.large_fits = {} if large_fits is None else large_fits
+        self._fits: dict[tuple[Value, str], Fit] = {}
+
+    def number(self, value: Value) -> float | None:
+        """The one number that fills the value."""
+        known = self.known(value)
+        return known.numbers[0] if known and len(known.numbers) == 1 and not known.unread else None
+
+    def literal(self, value: Value) -> Known | None:
+        """A small constant, perhaps reshaped, negated or cast. Cheap to ask of any value, unlike `known`."""
+        stored: Value | None = value
+        for _ in range(_LITERAL_REACH):
+            if stored is None:
+                break
+            if stored.tensor is not None:
+                known = self.known(value) if tensors.count(stored.tensor) <= tensors.SMALL else None
+                return known if known and not known.unread else None
+            if stored.node and stored.node.op in _WRAPPERS:
+                stored = stored.node.input(0)
+            else:
+                is_argument = stored.is_input and stored.scope.is_function
+                stored = next(iter(feeders(stored)), None) if is_argument else None
+        return None
+
+    def fit(self, value: Value, dtype: str) -> Fit | None:
+        """How the value's worst number fares in `dtype`; None if the value is no constant."""
+        if (known := self.known(value)) is None:
+            return None
+        if (value, dtype) not in self._fits:
+            fits = [rounding.fit(number, dtype) for number in known.numbers]
+            fits += [self._large_fit(large, dtype) for large in known.unread]
+            self._fits[value, dtype] = max(fits, default=Fit.EXACT)
+        return self._fits[value, dtype]
+
+    def fits(self, value: Value, dtype: str, worst: Fit = Fit.ROUNDED) -> bool:
+        fit = self.fit(value, dtype)
+        return fit is not None and fit <= worst
+
+    def _large_fit(self, value: Value, dtype: str) -> Fit:
+        if value.tensor is None or holds(dtype, value.given or ""):
+            return Fit.EXACT
+        if dtype not in NUMBERS:
+            return Fit.OVERFLOWS
+        if (value, dtype) not in self.large_fits:
+            from onnxlint.model.arrays import witnesses
+
+            fits = (rounding.fit(number, dtype) for number in witnesses(self.model, value.tensor, dtype))
+            self.large_fits[value, dtype] = max(fits, default=Fit.EXACT)
+        return self.large_fits[value, dtype]
+
+    def _derive(self, value: Value) -> Known | None:
+        if value.tensor is not None:
+            if (numbers := tensors.numbers(self.model, value.tensor)) is not None:
+                return Known(tuple(dict.fromkeys(numbers)), (), (value,))
+            return Known((), (value,), (value,)) if tensors.is_readable(self.model, value.tensor) else None
+        ingredients = [self.known(ingredient) for ingredient in _ingredients(value)]
+        parts = [part for part in ingredients if part is not None]
+        if not parts or len(parts) < len(ingredients):
+            return None
+        if cast_source(value):
+            return _converted(parts[0], value.produced or "")
+        if len(parts) == 1 and value.op not in _ARITHMETIC:
+            return parts[0]
+        sources = tuple(dict.fromkeys(source for part in parts for source in part.sources))
+        if len(sources) > _MOST_SOURCES:
+            return None
+        if value.op in _ARITHMETIC:
+            return _computed(value, parts, sources)
+        numbers = tuple(dict.fromkeys(number for part in parts for number in part.numbers))
+        return Known(numbers, tuple({large: None for part in parts for large in part.unread}), sources)
+
+    def _derive_stray(self, value: Value) -> bool:
+        """Whether the value is float64 only because constants are."""
+        if value.produced != "float64":
+            return False
+        if value.given:
+            return True
+        doubles = [feeder for feeder in feeders(value) if feeder.type == "float64"]
+        return bool(doubles) and all(self.is_stray_double(feeder) for feeder in doubles)
+
+
+def _ingredients(value: Value) -> list[Value]:
+    if value.tensor is not None:
+        return []
+    if source := cast_source(value):
+        return [source]
+    if value.node and value.op in _ARITHMETIC:
+        return value.node.inputs
+    tie = maker_of(value)
+    return tie.operands if tie and tie.kind != STATE and tie.op in ops.MOVES else []
+
+
+def _converted(known: Known, dtype: str) -> Known | None:
+    if any(not holds(dtype, large.given or "") for large in known.unread):
+        return None
+    numbers = [rounding.cast(number, dtype) for number in known.numbers]
+    if None in numbers:
+        return None
+    return known._replace(numbers=tuple({number: None for number in numbers if number is not None}))
+
+
+def _computed(value: Value, parts: list[Known], sources: tuple[Value, ...]) -> Known | None:
+    if value.op == "Neg" and not parts[0].unread:
+        return parts[0]._replace(numbers=tuple(-number for number in parts[0].numbers))
+    if value.produced not in FLOATS or any(len(part.numbers) != 1 or part.unread for part in parts):
+        return None
+    try:
+        number = _ARITHMETIC[value.op](*(float(part.numbers[0]) for part in parts))
+    except (ArithmeticError, ValueError, TypeError):
+        return None
+    return _converted(Known((number,), (), sources), value.produced)

@@ -1,0 +1,214 @@
+"""The model as linked values, nodes and scopes. A function's body appears once for each call.
+
+Defaults sit on the classes, so that the many plain values and nodes are cheap to make.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from onnxlint.analysis.signatures import Signature
+from onnxlint.model.model import Model
+from onnxlint.model.proto import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    text,
+)
+
+if TYPE_CHECKING:
+    from onnxlint.analysis.faults import Blame
+    from onnxlint.analysis.ties import Tie
+
+UNDEFINED = "undefined"  # a declared tensor whose element type is 0
+
+
+class Value:
+    # None is unknown. After a fault this is the type that was meant, so that the analysis can go on.
+    type: str | None = None
+    written: str | None = None  # what the producer yields, where that is not `type`
+    declared: str | None = None
+    also_declared: tuple[str, ...] = ()
+    declaration: ValueInfoProto | None = None
+    tensor: TensorProto | None = None  # the data of an initializer, Constant or ConstantOfShape
+    given: str | None = None  # the type of an initializer or a Constant
+    is_input = False  # set by the caller or the owning node; an initializer can be one too
+    blame: Blame | None = None
+    tie: Tie | None = None
+
+    def __init__(self, name: str, scope: Scope, node: Node | None = None) -> None:
+        self.name = name
+        self.scope = scope
+        self.node = node
+        self.uses: list[Use] = []
+
+    @property
+    def produced(self) -> str | None:
+        return self.written or self.type
+
+    @property
+    def op(self) -> str:
+        return self.node.op if self.node else ""
+
+    @property
+    def is_model_input(self) -> bool:
+        return self.is_input and self.scope.owner is None
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {self.type}>"
+
+
+class Node:
+    signature: Signature | None = None
+    bodies: Mapping[str, Scope] = {}  # by attribute; a call's one body is under the function's name
+    captures: tuple[Value, ...] = ()  # the values of this node's scope that its bodies read
+    is_call = False
+    is_exit = False
+    ties: list[Tie] | None = None
+    slot_ties: list[Tie | None]
+    inputs: list[Value]
+    outputs: list[Value]
+
+    def __init__(self, proto: NodeProto, op: str, scope: Scope, index: int) -> None:
+        self.proto = proto
+        self.op = op  # qualified by its domain, if it is neither standard nor ONNX Runtime's
+        self.scope = scope
+        self.index = index
+
+    @property
+    def name(self) -> str:
+        return text(self.proto.name)
+
+    @property
+    def label(self) -> str:
+        return self.name or f"{self.op}#{self.index}"
+
+    def attribute(self, name: str) -> AttributeProto | None:
+        for attribute in self.proto.attribute:
+            if attribute.name == name:
+                return self.scope.resolve(attribute)
+        return None
+
+    def integer(self, name: str, default: int = 0) -> int:
+        attribute = self.attribute(name)
+        return default if attribute is None else attribute.i
+
+    def input(self, slot: int) -> Value | None:
+        return self.inputs[slot] if slot < len(self.inputs) and self.inputs[slot].name else None
+
+    def __repr__(self) -> str:
+        return f"<{self.label}>"
+
+
+Use = tuple[Node, int]
+
+
+def operand(use: Use) -> Value:
+    return use[0].inputs[use[1]]
+
+
+class Scope:
+    """The main graph, a subgraph, or a function's body at one call."""
+
+    def __init__(
+        self, proto: GraphProto | FunctionProto, owner: Node | None, role: str, opsets: dict[str, int]
+    ) -> None:
+        self.proto = proto
+        self.owner = owner
+        self.role = role  # the owner's attribute, or the function's name
+        self.opsets = opsets
+        self.is_function = isinstance(proto, FunctionProto)
+        self.outer = None if owner is None or self.is_function else owner.scope
+        # The main graph or function body whose names and attributes this scope shares.
+        self.root: Scope = self.outer.root if self.outer else self
+        self.depth: int = owner.scope.depth + 1 if owner else 0
+        self.values: dict[str, Value] = {}
+        self.inputs: list[Value] = []
+        self.initializers: list[Value] = []
+        self.nodes: list[Node] = []  # in an order in which they can run
+        self.misplaced: tuple[Node, Value] | None = None  # the first node that precedes an input's producer
+        # A stand-in node reads the scope's outputs, so that they are uses like any other.
+        self.exit = Node(NodeProto(), "output", self, -1)
+        self.exit.is_exit, self.exit.inputs, self.exit.outputs = True, [], []
+
+    def lookup(self, name: str) -> Value | None:
+        scope: Scope | None = self
+        while scope and name not in scope.values:
+            scope = scope.outer
+        return scope.values[name] if scope else None
+
+    def resolve(self, attribute: AttributeProto) -> AttributeProto | None:
+        """Follow `ref_attr_name` to the caller's attribute, or else to the function's default."""
+        name, call = attribute.ref_attr_name, self.root.owner
+        if not name:
+            return attribute
+        if call is None or not isinstance(self.root.proto, FunctionProto):
+            return None
+        given = call.attribute(name)
+        return given or next((a for a in self.root.proto.attribute_proto if a.name == name), None)
+
+    @cached_property
+    def path(self) -> tuple[str, ...]:
+        return (*self.owner.scope.path, self.owner.label, self.role) if self.owner else ()
+
+    @cached_property
+    def definition(self) -> tuple[str, ...]:
+        """Names the graph in the file: the same at every call, and after edits elsewhere."""
+        if isinstance(self.proto, FunctionProto):
+            return text(self.proto.domain), text(self.proto.name), text(self.proto.overload)
+        if self.owner is None:
+            return ()
+        anchor = self.owner.name or "".join(value.name for value in self.owner.outputs[:1])
+        return (*self.owner.scope.definition, anchor, self.role)
+
+
+class Defect(NamedTuple):
+    """Something wrong with the graph's structure."""
+
+    message: str
+    scope: Scope
+    node: Node | None
+    subject: str | None  # the name of the value at fault
+
+
+class Program:
+    def __init__(self, model: Model, main: Scope) -> None:
+        self.model = model
+        self.main = main
+        self.scopes: list[Scope] = []
+        self.absent = Value("", main)  # stands for every omitted input
+        self.defects: list[Defect] = []
+        self.stored: list[tuple[TensorProto, Value | None, Node | None]] = []
+
+    def nodes(self) -> Iterator[Node]:
+        for scope in self.scopes:
+            yield from scope.nodes
+
+    @cached_property
+    def by_op(self) -> dict[str, list[Node]]:
+        nodes: dict[str, list[Node]] = {}
+        for node in self.nodes():
+            nodes.setdefault(node.op, []).append(node)
+        return nodes
+
+    def with_op(self, *ops: str) -> list[Node]:
+        return [node for op in sorted(ops) for node in self.by_op.get(op, ())]
+
+    @cached_property
+    def order(self) -> dict[Value, int]:
+        """Numbers every value after those that it is computed from, loops aside."""
+        return {value: number for number, value in enumerate(_in_order(self.main))}
+
+
+def _in_order(scope: Scope) -> Iterator[Value]:
+    yield from scope.inputs
+    yield from scope.initializers
+    for node in scope.nodes:
+        for body in node.bodies.values():
+            yield from _in_order(body)
+        yield from node.outputs

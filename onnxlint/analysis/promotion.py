@@ -1,0 +1,199 @@
+"""Choose the type that was meant where different types meet. docs/fixes.md has this as a table."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from onnxlint.analysis import ops
+from onnxlint.analysis.demand import NO_DEMAND, Demand, Demands, Strength
+from onnxlint.analysis.facts import Facts
+from onnxlint.analysis.graph import Value
+from onnxlint.analysis.rounding import Fit
+from onnxlint.analysis.ties import OPERATOR, Tie
+from onnxlint.model.dtypes import ALL_FLOATS, BITS, FLOATS, HALVES, INTS, NUMBERS, holds
+
+# Smaller integers are left out: runtimes have few kernels for them.
+_HOLDERS = ("int32", "int64", "float32", "float64")
+
+
+class Ruling(NamedTuple):
+    type: str
+    origin: Value | None = None  # the one cause, if that is not each operand that has to change
+    unsafe: str | None = None
+    no_fix: str | None = None
+    needs_range: bool = False  # the result must stay wide, or it would overflow or flush to zero
+    cast_back: str | None = None
+
+
+def widest(types: Iterable[str]) -> str | None:
+    """A type that holds every value of all of these."""
+    types = list(dict.fromkeys(types))
+    return next((wide for wide in (*types, *_HOLDERS) if all(holds(wide, type_) for type_ in types)), None)
+
+
+class Promotion:
+    """The decision for one tie whose operands have several types."""
+
+    def __init__(self, tie: Tie, facts: Facts, demands: Demands | None) -> None:
+        self.tie, self.facts, self.constants, self.demands = tie, facts, facts.constants, demands
+        self.demand: Demand = demands.of_result(tie) if demands else NO_DEMAND
+        self.types = {value: value.type for value in tie.operands if value.type}
+        self.needs_range = any(value.blame and value.blame.needs_range for value in self.types)
+
+    def decide(self) -> Ruling:
+        if not set(self.types.values()) <= NUMBERS:
+            computed = [type_ for value, type_ in self.types.items() if not value.given]
+            choices = [type_ for type_ in (*computed, *self.types.values()) if self.tie.accepts(type_)]
+            target = (choices or list(self.types.values()))[0]
+            if all(self.facts.is_pliable(value, target) for value in self.types):
+                return Ruling(target)
+            return Ruling(target, no_fix="no Cast between these types keeps the values' meaning")
+        if ruling := self._bit_patterns():
+            return ruling
+        strays = [value for value in self.types if self._counts_as_float32(value)]
+        self.types |= dict.fromkeys(strays, "float32")
+        if self.tie.op in ops.COMPARISONS:
+            ruling = self._comparison()
+        else:
+            ruling = self._required() or self._constant_yields() or self._by_kind()
+        if strays and not ruling.origin and any(v.type != ruling.type for v in self.types if v not in strays):
+            ruling = ruling._replace(origin=strays[0]) if len(strays) == 1 else ruling
+        return ruling
+
+    def _bit_patterns(self) -> Ruling | None:
+        floats = [type_ for type_ in self.types.values() if type_ in ALL_FLOATS]
+        for value, type_ in self.types.items() if floats else ():
+            same_width = type_ in INTS and BITS[type_] == BITS[floats[0]]
+            known = self.constants.known(value) if same_width else None
+            # Smaller numbers would be the bit patterns of subnormal floats.
+            smallest = 2 ** (23 if BITS[type_] > 16 else 10)
+            if known and (known.unread or any(abs(number) >= smallest for number in known.numbers)):
+                if BITS[type_] > 16 and type_.startswith("int") and self.facts.is_scalar(value):
+                    continue
+                return Ruling(floats[0], value, no_fix=f"`{value.name}` may hold {floats[0]} bit patterns")
+        return None
+
+    def _counts_as_float32(self, value: Value) -> bool:
+        if value.type != "float64":
+            return False
+        if self.constants.known(value) and not self.constants.fits(value, "float32"):
+            return False
+        if self.facts.is_scalar(value):
+            return self.tie.op in ops.COMPARISONS or self.constants.is_stray_double(value)
+        # Weights that use their 64 bits, on their way to a float64 result, are no accident.
+        called_for = self.demand[:2] == (Strength.HARD, "float64")
+        return self.constants.is_stray_double(value) and (
+            not called_for or self.constants.fits(value, "float32", Fit.EXACT)
+        )
+
+    def _comparison(self) -> Ruling:
+        computed = {type_ for value, type_ in self.types.items() if not self.constants.known(value)}
+        constants = [value for value in self.types if self.constants.known(value)]
+        if len(computed) == 1:
+            (own,) = computed
+            exact = all(self.constants.fits(value, own, Fit.EXACT) for value in constants)
+            if exact and own != "bool" and self.tie.accepts(own):
+                return Ruling(own)
+            # Rounding large integers to float32 cannot carry them across a small threshold.
+            if own in INTS and all(self._is_small_fraction(value) for value in constants):
+                return Ruling("float32")
+        if holder := widest(self.types.values()):
+            return Ruling(holder)
+        if all(type_ not in FLOATS for type_ in self.types.values()):
+            return Ruling("int64", unsafe="no type holds every value of both")
+        return Ruling("float64")
+
+    def _is_small_fraction(self, value: Value) -> bool:
+        known = self.constants.known(value)
+        if not known or known.unread or self.types[value] not in FLOATS - {"float64"}:
+            return False
+        return all(abs(number) < 2**23 for number in known.numbers)
+
+    def _required(self) -> Ruling | None:
+        """The type that the consumers ask for, if only Casts and constants lead away from it."""
+        target = self.demand.type
+        if self.needs_range or self.demand.strength < Strength.SOFT or target not in self.types.values():
+            return None
+        if target is None or not all(v.type == target or self.facts.is_pliable(v, target) for v in self.types):
+            return None
+        if target in INTS and self.tie.op not in ops.KEEPS_INTEGERS and FLOATS & set(self.types.values()):
+            return None
+        return Ruling(target)
+
+    def _constant_yields(self) -> Ruling | None:
+        """A constant branch or loop start takes the type of a computed one."""
+        computed = {type_ for value, type_ in self.types.items() if not self.constants.known(value)}
+        if self.tie.kind == OPERATOR or len(computed) != 1:
+            return None
+        (target,) = computed
+        fit = all(self.constants.fits(v, target) for v in self.types if self.constants.known(v))
+        return Ruling(target) if fit and target != "bool" else None
+
+    def _by_kind(self) -> Ruling:
+        floats = [value for value, type_ in self.types.items() if type_ in FLOATS]
+        integers = [value for value, type_ in self.types.items() if type_ in INTS]
+        if not floats:
+            holder = widest(self.types.values())
+            return Ruling(holder) if holder else Ruling("int64", unsafe="no type holds every value of both")
+        target = self._float_type(floats)
+        if tensors := [value for value in integers if not self._is_literal(value)]:
+            if not all(map(self.facts.is_scalar, floats)) or self.tie.kind != OPERATOR:
+                asked = self.demand.type if self.demand.strength == Strength.HARD else None
+                chosen = asked if asked and asked in self.types.values() else target
+                return Ruling(chosen, unsafe="the file does not show whether integers or floats were meant")
+            # An integer tensor has no float type to hand to the scalar, and may not fit in 16 bits.
+            if target in HALVES and self.demand.type != target:
+                target = "float32"
+            if self.demand.type == "float64" and tensors:
+                target = "float64"
+        for value in self.types:
+            fit = self.constants.fit(value, target) if self._yields(value) else None
+            if fit is not None and fit > Fit.ROUNDED:
+                wide = "float32" if target in HALVES and self.constants.fits(value, "float32") else "float64"
+                return Ruling(wide, value, needs_range=True)
+        return Ruling(target, self._single_cause(target))
+
+    def _is_literal(self, value: Value) -> bool:
+        """A size or a constant. Bytes in bulk are quantised weights, which need more than a Cast."""
+        if self.facts.is_scalar(value):
+            return True
+        return self.constants.known(value) is not None and BITS[self.types[value]] > 8
+
+    def _yields(self, value: Value) -> bool:
+        return self.facts.is_scalar(value) or self.types[value] not in FLOATS
+
+    def _float_type(self, floats: list[Value]) -> str:
+        def wide_enough(values: Iterable[Value]) -> str:
+            return widest(self.types[value] for value in values) or "float64"
+
+        in_range = [value for value in floats if not (value.blame and value.blame.needs_range)]
+        leaders = [value for value in floats if value not in in_range or not self.facts.is_scalar(value)]
+        computed = [value for value in leaders or floats if not self.constants.known(value)]
+        if not computed:
+            return wide_enough(leaders or floats)
+        target = self._kept_narrow(leaders) or wide_enough(computed)
+        weights = [v for v in leaders if v not in computed and not self.constants.fits(v, target, Fit.EXACT)]
+        return widest([target, *(self.types[value] for value in weights)]) or "float64"
+
+    def _kept_narrow(self, tensors: list[Value]) -> str | None:
+        """The 16-bit type of a MatMul or Conv that the rest of the file shows to be meant so."""
+        halves = {self.types[value] for value in tensors} & HALVES
+        if self.demands is None or self.tie.op not in ops.HEAVY or len(halves) != 1 or self.needs_range:
+            return None
+        (half,) = halves
+        wide = [value for value in tensors if self.types[value] != half]
+        if any(v.declared == half and v not in v.scope.exit.inputs for v in self.tie.outputs):
+            return half
+        if self.demand.type != half and (self.demand.strength == Strength.HARD or not self.demand.cast_to):
+            return None
+        if all(value.blame and value.blame.displaced for value in wide):
+            return half
+        return half if self.demands.has_weight(self.tie, half) and self.demand.final in (None, half) else None
+
+    def _single_cause(self, target: str) -> Value | None:
+        if target not in self.types.values():  # float16 with bfloat16
+            return next((v for v in reversed(self.types) if self.types[v] in FLOATS), None)
+        if self.demand.type != target and self.demand.type in self.types.values():
+            wide = [value for value, type_ in self.types.items() if type_ == target]
+            if self.demand.type in FLOATS and all(map(self.constants.known, wide)):
+                return wide[0]
+        return None

@@ -1,0 +1,58 @@
+"""What becomes of a number in another type."""
+
+import math
+import struct
+from enum import IntEnum
+
+from onnxlint.model.dtypes import FLOATS, INT_RANGES
+
+# Where the fp16 converters cut off large constants.
+CLAMPS = (10000.0, 65504.0)
+
+
+class Fit(IntEnum):
+    """From best to worst."""
+
+    EXACT = 0
+    ROUNDED = 1
+    BLURRED = 2  # so close to zero that most digits are lost
+    TRUNCATED = 3
+    FLUSHED = 4
+    OVERFLOWS = 5
+
+
+def cast(number: float, dtype: str) -> float | None:
+    """The result of ONNX's Cast; None where it is undefined or wraps around."""
+    if dtype == "bool":
+        return bool(number)
+    if dtype in INT_RANGES:
+        low, high = INT_RANGES[dtype]
+        return int(number) if math.isfinite(number) and low <= int(number) <= high else None
+    if dtype not in FLOATS:
+        return None
+    if dtype == "float64" or not math.isfinite(number):
+        return float(number)
+    code = "<e" if dtype == "float16" else "<f"
+    try:
+        packed = struct.pack(code, float(number))
+    except OverflowError:
+        return math.copysign(math.inf, number)
+    if dtype == "bfloat16":
+        bits = int.from_bytes(packed, "little")
+        packed = ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).to_bytes(4, "little")
+    return float(struct.unpack(code, packed)[0])
+
+
+def fit(number: float, dtype: str) -> Fit:
+    result = cast(number, dtype)
+    if result is None:
+        return Fit.OVERFLOWS
+    if result == number or math.isnan(result):
+        return Fit.EXACT
+    if dtype not in FLOATS:
+        return Fit.TRUNCATED
+    if math.isinf(result):
+        return Fit.OVERFLOWS
+    if result == 0:
+        return Fit.FLUSHED
+    return Fit.ROUNDED if abs(result - number) <= abs(number) / 256 else Fit.BLURRED

@@ -1,0 +1,129 @@
+"""Which values are scalars. Ranks are inferred, since most files declare them only for inputs."""
+
+from onnxlint.analysis import ops
+from onnxlint.analysis.graph import Node, Value
+from onnxlint.analysis.memo import Memo
+from onnxlint.analysis.ties import BRANCHES, STATE, cast_source, feeders, maker_of
+from onnxlint.model import tensors
+
+_KEEPS_RANK = ("CastLike", "Slice", "Concat", "Transpose", "CumSum", "Softmax", "Split", "Pad", "Dropout")
+_FIXED_RANKS = {"Size": 0, "SequenceLength": 0, "Shape": 1, "Range": 1, "Flatten": 2, "NonZero": 2, "Gemm": 2}
+_FROM_SIZES = ("Gather", "Slice", "Squeeze", "Reshape", "Identity", "Sqrt", "Reciprocal", "Div", "Pow", "Mul")
+
+
+class Scalars:
+    def __init__(self) -> None:
+        self.rank: Memo[int | None] = Memo(_sources, self._derive_rank, None)
+        self.is_scalar = Memo(_sources, self._derive_scalar, False)
+        self.is_python_number = Memo(_sources, self._derive_number, False)
+
+    def _derive_scalar(self, value: Value) -> bool:
+        if self.rank(value) == 0:
+            return True
+        if value.tensor is not None:
+            return value.op != "ConstantOfShape" and tensors.count(value.tensor) == 1
+        if value.op == "Squeeze" and value.node and squeezes_all(value.node):
+            return self.rank(value) is None
+        if value.op == "Where" and value.node:
+            return all(map(self.is_scalar, value.node.inputs[1:]))
+        if value.op in ("Unsqueeze", "Squeeze", "CastLike", "Cast"):
+            return self._is_single(value)
+        sources = _sources(value)
+        if value.op in ops.ELEMENTWISE:  # what is computed from a mask is a tensor, unless it is only scaled
+            return bool(sources) and all(map(self.is_scalar, sources))
+        return _is_handed_on(value) and all(map(self.is_scalar, sources))
+
+    def _is_single(self, value: Value) -> bool:
+        return any(map(self.is_scalar, _sources(value)[:1]))
+
+    def _derive_number(self, value: Value) -> bool:
+        """Whether the value comes from constants and sizes alone, as a number in Python code does."""
+        if value.tensor is not None or value.op in ops.IGNORES_TYPE:
+            return True
+        if source := cast_source(value):
+            return self.is_python_number(source)
+        passes = value.op in _FROM_SIZES or _is_handed_on(value)
+        return passes and all(map(self.is_python_number, _sources(value)))
+
+    def _derive_rank(self, value: Value) -> int | None:
+        if value.tensor is not None and value.op != "ConstantOfShape":
+            return len(value.tensor.dims)
+        rank = None
+        if _is_handed_on(value):
+            ranks = set(map(self.rank, _sources(value)))
+            rank = ranks.pop() if len(ranks) == 1 else None
+        elif value.node and value.node.inputs:
+            rank = self._node_rank(value.node)
+        if rank is None and value.declaration and value.declaration.type.tensor_type.HasField("shape"):
+            return len(value.declaration.type.tensor_type.shape.dim)
+        return rank
+
+    def _node_rank(self, node: Node) -> int | None:
+        op, first = node.op, self.rank(node.inputs[0])
+        if op in _FIXED_RANKS:
+            return _FIXED_RANKS[op]
+        if op in ("Reshape", "ConstantOfShape"):
+            return _length(node.input(1 if op == "Reshape" else 0))
+        if op.startswith("Reduce") or op in ("ArgMax", "ArgMin"):
+            if node.integer("keepdims", 1):
+                return first
+            axes = 1 if op.startswith("Arg") else _axes(node)
+            if axes == 0:
+                return first if node.integer("noop_with_empty_axes") else 0
+            return None if first is None or axes is None else first - axes
+        if first is None or op in _KEEPS_RANK:
+            return first
+        if op in ("Squeeze", "Unsqueeze"):
+            if op == "Squeeze" and squeezes_all(node):
+                return _squeezed_rank(node.inputs[0])
+            axes = _axes(node)
+            return None if axes is None else first + (axes if op == "Unsqueeze" else -axes)
+        ranks = [self.rank(value) for value in node.inputs if value.name]
+        known = [rank for rank in ranks if rank is not None]
+        if len(known) < len(ranks):
+            return None
+        if op == "Gather":
+            return sum(known) - 1
+        if op == "MatMul":
+            return max(known) - (min(known) == 1)
+        return max(known) if op in ops.ELEMENTWISE else None
+
+
+def squeezes_all(node: Node) -> bool:
+    return _axes(node) == 0
+
+
+def _squeezed_rank(value: Value) -> int | None:
+    """The rank without dimensions of size 1, where the sizes show that something is left."""
+    if value.tensor is not None and value.op != "ConstantOfShape":
+        return sum(size != 1 for size in value.tensor.dims)
+    dims = value.declaration.type.tensor_type.shape.dim if value.declaration else ()
+    return sum(dim.dim_value > 1 for dim in dims) or None
+
+
+def _is_handed_on(value: Value) -> bool:
+    """Whether the value enters or leaves a scope unchanged. Scan slices and stacks its values."""
+    if value.node and not value.node.bodies:
+        return False
+    tie = maker_of(value)
+    return tie is not None and (tie.node.is_call or tie.kind in (BRANCHES, STATE))
+
+
+def _sources(value: Value) -> list[Value]:
+    if _is_handed_on(value):
+        tie = maker_of(value)
+        # A state may start as a scalar and grow by broadcasting, which only its end shows.
+        return tie.operands if tie and value.node else feeders(value)
+    node = value.node
+    return [source for source in node.inputs if source.name] if node and not node.bodies else []
+
+
+def _length(value: Value | None) -> int | None:
+    return tensors.count(value.tensor) if value and value.tensor is not None else None
+
+
+def _axes(node: Node) -> int | None:
+    if axes := node.input(1):
+        return _length(axes)
+    attribute = node.attribute("axes")
+    return len(attribute.ints) if attribute else 0

@@ -1,0 +1,68 @@
+"""Distil the operator schemas of the installed onnx and ONNX Runtime into the signature table.
+
+The table is stored as `signatures.json`, so this module runs only to regenerate it, or for an opset
+that is newer than it.
+"""
+
+import os
+import re
+from typing import Any
+
+from onnxlint.model.dtypes import from_onnx_name
+
+_ARITY = {"Single": "one", "Optional": "optional", "Variadic": "many"}
+# A runtime's private layouts, whose signatures change without a new version.
+_PRIVATE_DOMAINS = ("com.ms.internal.nhwc",)
+
+
+def build_table(*, with_runtime: bool = True) -> dict[str, Any]:
+    import onnx
+
+    schemas = {(s.domain, s.name, s.since_version): s for s in onnx.defs.get_all_schemas_with_history()}
+    standard = set(schemas)
+    versions = {"onnx": onnx.__version__}
+    if with_runtime:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
+        versions["onnxruntime"] = onnxruntime.__version__
+        for schema in onnxruntime.capi._pybind_state.get_all_operator_schema():
+            if schema.domain not in _PRIVATE_DOMAINS:
+                schemas.setdefault((schema.domain, schema.name, schema.since_version), schema)
+    type_sets: dict[str, int] = {}
+    operators: dict[str, list[Any]] = {}
+    for key, schema in sorted(schemas.items(), key=lambda item: item[0]):
+        operators.setdefault(f"{key[0]}::{key[1]}", []).append(_entry(schema, key in standard, type_sets))
+    latest = {domain: newest for domain, (_, newest) in sorted(onnx.defs.C.schema_version_map().items())}
+    return {"versions": versions, "latest": latest, "type_sets": list(type_sets), "operators": operators}
+
+
+def _entry(schema: Any, standard: bool, type_sets: dict[str, int]) -> list[Any]:
+    constraints = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
+    allowed: dict[str, int] = {}
+
+    def parameter(formal: Any) -> str:
+        # ONNX Runtime's binding spells these two in camel case.
+        variable = formal.type_str if standard else formal.typeStr
+        homogeneous = formal.is_homogeneous if standard else formal.isHomogeneous
+        types = "|".join(sorted(map(_spell, constraints.get(variable, [variable]))))
+        allowed[variable] = type_sets.setdefault(types, len(type_sets))
+        arity = _ARITY[formal.option.name]
+        return f"{formal.name}:{variable}:{'mixed' if arity == 'many' and not homogeneous else arity}"
+
+    inputs, outputs = "|".join(map(parameter, schema.inputs)), "|".join(map(parameter, schema.outputs))
+    holders = {a.type.name for a in schema.attributes.values()} & {"GRAPH", "GRAPHS", "TENSOR", "TENSORS"}
+    flags = [("standard", standard), ("deprecated", schema.deprecated), ("nested", holders)]
+    return [
+        schema.since_version,
+        inputs,
+        outputs,
+        allowed,
+        schema.min_input,
+        [name for name, on in flags if on],
+    ]
+
+
+def _spell(type_: str) -> str:
+    type_ = re.sub(r"\btensor\((\w+)\)", r"\1", re.sub(r", *", ", ", type_))
+    return re.sub(r"\w+", lambda word: from_onnx_name(word[0]), type_)
