@@ -1,0 +1,116 @@
+"""What the parent process can ask of onnx and ONNX Runtime."""
+
+import os
+import tempfile
+from typing import NamedTuple
+
+from onnxlint.model import tensors
+from onnxlint.model.model import Model
+from onnxlint.model.payloads import DATA_FIELDS
+from onnxlint.model.proto import ModelProto, TensorProto
+from onnxlint.model.walk import all_tensors
+from onnxlint.model.wire import header
+from onnxlint.runtime.sandbox import WorkerStopped, sandbox
+
+# The checker leaves a location alone if it starts with "#", and ONNX Runtime maps it like any file.
+ZEROS = "#zeros"
+MOST_WEIGHTS = 16 << 20  # a model with more is checked without its large tensors
+COMPARE_SECONDS = 15.0
+UNAVAILABLE = "gave no answer"
+_ALWAYS_KEPT = 1 << 16  # shape inference reads small tensors
+_LARGEST_ZEROS = 16 << 30
+
+
+class Prepared(NamedTuple):
+    """A model that refers to no file but one of zeros, which stands in for its large weights."""
+
+    data: bytes
+    largest_hollow: int
+    hollow_bytes: int
+
+
+class Comparison(NamedTuple):
+    scope: str | None  # what was run; None if nothing could be
+    difference: float = 0.0  # the largest, in absolute terms
+    agrees: bool = True  # to within rounding
+    broken: str | None = None  # a change that no fix may make
+
+
+def warm_up() -> None:
+    sandbox.start("onnxlint.runtime.sessions", "onnxlint.runtime.validity")
+
+
+def prepare(model: Model, most_weights: int = MOST_WEIGHTS) -> Prepared:
+    proto = ModelProto()
+    proto.CopyFrom(model.proto)
+    sizes = [(tensor, size) for tensor in all_tensors(proto) if (size := _size_elsewhere(model, tensor)) is not None]
+    keeps_all = sum(size for _, size in sizes) <= most_weights
+    budget, hollow = 2 * MOST_WEIGHTS, [0]
+    for tensor, size in sizes:
+        if (keeps_all or size <= min(_ALWAYS_KEPT, budget)) and _bring_inline(model, tensor):
+            budget -= size
+            continue
+        for field in (*DATA_FIELDS.values(), "external_data"):
+            tensor.ClearField(field)
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=ZEROS)
+        tensor.external_data.add(key="length", value=str(tensors.byte_size(tensor)))
+        hollow.append(min(max(tensors.byte_size(tensor), 1), _LARGEST_ZEROS))
+    return Prepared(proto.SerializeToString(), max(hollow), sum(hollow))
+
+
+def _size_elsewhere(model: Model, tensor: TensorProto) -> int | None:
+    if tensor.data_location == TensorProto.EXTERNAL:
+        return max(tensors.byte_size(tensor), 0)
+    payload = model.payloads.of(tensor)
+    return payload.content.size if payload else None
+
+
+def _bring_inline(model: Model, tensor: TensorProto) -> bool:
+    if tensor.data_location == TensorProto.EXTERNAL:
+        if (chunks := tensors.external_chunks(model, tensor)) is None:
+            return False
+        tensor.raw_data = b"".join(chunks)
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+    elif payload := model.payloads.of(tensor):
+        data = b"".join(tensors.payload_chunks(model, payload))
+        tensor.ClearField("raw_data")
+        tensors.merge_data(tensor, header(payload.field, len(data)) + data)
+    return True
+
+
+def check(model: Prepared) -> tuple[str | None, str | None]:
+    """The complaints of the plain checker and of the full one."""
+    try:
+        complaints: tuple[str | None, str | None] = sandbox.call("validity.check", model.data)
+    except WorkerStopped as error:
+        return (f"{UNAVAILABLE}: {error}",) * 2
+    return complaints
+
+
+def load(model: Prepared) -> str | None:
+    """Why ONNX Runtime refuses the model, if it does."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="onnxlint-") as folder:
+            with open(os.path.join(folder, ZEROS), "wb") as zeros:
+                zeros.truncate(model.largest_hollow)
+            refusal: str | None = sandbox.call("sessions.load", model.data, folder, weights=model.hollow_bytes)
+    except (WorkerStopped, OSError) as error:
+        return f"{UNAVAILABLE}: {error}"
+    return refusal
+
+
+def compare(before: Prepared, after: Prepared, types: tuple[dict[str, str], dict[str, str]]) -> Comparison:
+    """Run both on the same seeded inputs: whole if they can be, and otherwise where they differ."""
+    for whole in (True, False) if not before.hollow_bytes and not after.hollow_bytes else (False,):
+        try:
+            if not sandbox.call("compare.run_original", before.data, after.data, types, whole, seconds=COMPARE_SECONDS):
+                continue
+        except WorkerStopped:
+            continue
+        try:
+            return Comparison(*sandbox.call("compare.run_repaired", seconds=3 * COMPARE_SECONDS))
+        except WorkerStopped as error:
+            return Comparison("the model", broken=f"the repaired model does not finish: {error}")
+    return Comparison(None)
