@@ -1,0 +1,1 @@
+"""One file per rule: analysis in, diagnoses out. A rule's docstring is its documentation."""

@@ -1,0 +1,36 @@
+"""The branches of an If return different types, or a Loop or Scan state changes its type.
+
+**Why:** Python lets a variable change its type, and ONNX does not. TorchScript exports a Python number
+in a branch as int64 or float64, and fp16 converters skip subgraphs.
+
+**Example:**
+
+```onnx
+g (bool c, float[2] a, float16[2] b) => (float[2] y) {
+  y = If(c) <then_branch = t () => (float[2] p) { p = Neg(a) },
+             else_branch = e () => (float16[2] q) { q = Neg(b) }>
+}
+```
+
+**Fix:** a constant takes the other side's type if it fits. Of two computed values, the narrower is cast
+up. Integers against floats are a guess, so that fix is unsafe.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.analysis.faults import Kind
+from onnxlint.rules.base import Context, Diagnosis
+from onnxlint.rules.wording import diagnose, producer_note
+
+
+def check(context: Context) -> Iterator[Diagnosis]:
+    for fault in context.claim(Kind.BRANCH):
+        symptom = fault.symptom
+        name, op = symptom.value.name, symptom.node.op if symptom.node else "Loop"
+        if op == "If":
+            message = f"one branch of If returns `{name}` as {symptom.found}, and the other returns {symptom.against}"
+        elif symptom.slot is None:
+            message = f"the state `{name}` enters {op} as {symptom.found}, but the body takes {symptom.against}"
+        else:
+            message = f"a state of {op} changes its type: `{name}` is {symptom.found}, not {symptom.against}"
+        yield diagnose(context, fault, message, producer_note(context, fault))

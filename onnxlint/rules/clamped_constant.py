@@ -1,0 +1,57 @@
+"""An fp16 factor or divisor sits exactly on a converter's clamp, so its real value was probably larger.
+
+The clamps are 10000 and 65504, with either sign. A mask on its way to a Softmax is no finding.
+
+**Why:** onnxconverter-common cuts constants off at 10000, and ONNX Runtime's converter at 65504. A scale
+of 32768 becomes 10000; the model loads, and is wrong.
+
+**Example:**
+
+```onnx
+g (float16[2] x) => (float16[2] y) <float16 scale = {28898}> { y = Mul(x, scale) }
+```
+
+In this syntax fp16 numbers are bit patterns: 28898 is 10000.
+
+**Fix:** none, since the real value is lost. Convert again with a larger `max_finite_val`, or with the
+node in `node_block_list`. If the number is right, list it under `allow`.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.analysis import ops
+from onnxlint.analysis.flow import Reach
+from onnxlint.analysis.graph import Use
+from onnxlint.analysis.rounding import CLAMPS
+from onnxlint.model.dtypes import FLOATS
+from onnxlint.rules.base import Context, Diagnosis
+
+_CONVERTERS = dict(zip(CLAMPS, ("onnxconverter-common", "ONNX Runtime's fp16 converter"), strict=True))
+_ADDS = frozenset({"Add", "Sub", "Sum", "Min", "Max"})
+
+
+def check(context: Context) -> Iterator[Diagnosis]:
+    if not any(value and value.given == "float16" for _, value, _ in context.program.stored):
+        return
+    softmaxed = Reach(lambda use: use[0].op in ops.SOFTMAXES, ops.MOVES | _ADDS | {"Clip", "Mul", "Div"})
+
+    def masks(use: Use) -> bool:
+        op = use[0].op
+        return ops.is_attention(op) or op == "BiasSoftmax" or (op in _ADDS | {"Where"} and softmaxed.from_use(use))
+
+    is_mask = Reach(masks)
+    for node in context.program.with_op("Mul", "Div"):
+        for value in node.inputs[node.op == "Div" :]:
+            known = context.constants.literal(value) if value.type in FLOATS else None
+            if not known or known.sources[0].given != "float16":
+                continue
+            number = next((number for number in known.numbers if abs(number) in CLAMPS), None)
+            if number is None or (node.op == "Mul" and any(map(is_mask.from_value, node.outputs))):
+                continue
+            constant, role = known.sources[0], "divisor" if node.op == "Div" else "factor"
+            message = f"the {role} `{constant.name}` is exactly {number:g}, so it was probably clamped"
+            note = (
+                f"no fix: {_CONVERTERS[abs(number)]} cuts larger constants off there; convert again with this "
+                "node in `node_block_list`, or list it under `allow` if the number is right"
+            )
+            yield Diagnosis(message, node.scope, node, constant, notes=(note,))

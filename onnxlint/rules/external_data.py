@@ -1,0 +1,38 @@
+"""A file that holds the model's tensor data is missing or unusable.
+
+It fires if a data file is missing, too short, outside the model's folder, or a Git LFS or git-annex
+pointer. Under pre-commit it also fires if the file is neither tracked nor ignored. A file outside the
+model's folder is never opened.
+
+**Why:** a large model keeps its weights in side files, which are easily left behind. With a pointer in a
+file's place, a runtime may even load the model and compute with garbage.
+
+**Fix:** none. Copy or fetch the data file, or `git add` it.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.model import external, git, tensors
+from onnxlint.model.proto import text
+from onnxlint.rules.base import Context, Diagnosis
+
+
+def check(context: Context) -> Iterator[Diagnosis]:
+    model, judged = context.program.model, set[str]()
+    for tensor, value, node in context.program.stored:
+        reference = external.reference(tensor)
+        file = model.data_file(reference.location) if reference else None
+        if not reference or not file or (file.is_pointer and context.options.skip_pointers):
+            continue
+        name, problem = value.name if value else text(tensor.name), file.problem
+        if reference.offset is None or reference.length is None:
+            problem = problem or f"is given an offset or length for `{name}` that is no number"
+        elif (end := reference.offset + (reference.length or tensors.byte_size(tensor))) > file.size:
+            problem = problem or f"is too short: it has {file.size:,} bytes, and `{name}` ends at {end:,}"
+        first_sight = reference.location not in judged
+        judged.add(reference.location)
+        if not problem and first_sight and context.options.committing and git.is_left_out(file.path):
+            problem = "is neither tracked nor ignored, so the commit would leave it behind; run `git add` on it"
+        if problem:
+            message = f"the data file `{reference.location}` {problem}"
+            yield Diagnosis(message, node.scope if node else context.program.main, node, subject=reference.location)

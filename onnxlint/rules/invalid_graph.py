@@ -1,0 +1,141 @@
+"""The graph is malformed.
+
+It fires for an undefined or twice-defined value, a cycle, a duplicate node name, a missing opset import, a
+standard op that the opset lacks, a wrong number of inputs or outputs, a missing type, and tensor data of
+the wrong length. An op of an unknown domain is no finding, nor is a TensorRT plugin.
+
+**Why:** graph surgery leaves these behind. Runtimes refuse the model, though the ONNX checker passes some.
+
+**Example:**
+
+```onnx
+g (float[2] x) => (float[2] y) { y = Add(x, missing) }
+```
+
+**Fix:** duplicate node names get a suffix. The rest has to be mended by the tool that made the model.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.analysis import signatures
+from onnxlint.analysis.build import domain_of
+from onnxlint.analysis.graph import UNDEFINED, Node, Scope
+from onnxlint.analysis.signatures import Signature
+from onnxlint.analysis.ties import has_standard_bodies
+from onnxlint.model import tensors
+from onnxlint.model.proto import text
+from onnxlint.rules.base import Context, Diagnosis, Fix
+
+_CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
+
+
+def check(context: Context) -> Iterator[Diagnosis]:
+    program = context.program
+    for message, scope, node, subject in program.defects:
+        blocks = "never defined" not in message
+        yield Diagnosis(message, scope, node, subject=subject, aspect=message, blocks_fixes=blocks)
+    for value in program.main.inputs:
+        if value.declared == UNDEFINED and not value.given:
+            yield Diagnosis(f"the input `{value.name}` has no element type", program.main, origin=value)
+    for tensor, stored, node in program.stored:
+        if problem := tensors.length_problem(program.model, tensor):
+            name = stored.name if stored else text(tensor.name)
+            scope = stored.scope if stored else node.scope if node else program.main
+            yield Diagnosis(f"`{name}` {problem}", scope, node, subject=name, aspect="data")
+    for scope in program.scopes:
+        yield from _duplicate_names(scope)
+        yield from _operators(scope)
+    for node in program.with_op("Cast", "Constant", *_CONTROL_FLOW):
+        if problem := _attribute_problem(node):
+            yield _at(node, problem)
+
+
+def _at(node: Node, message: str) -> Diagnosis:
+    subject = node.outputs[0].name if node.outputs else None
+    return Diagnosis(
+        message, node.scope, node, subject=subject, aspect=node.op, blocks_fixes=node.signature is not None
+    )
+
+
+def _duplicate_names(scope: Scope) -> Iterator[Diagnosis]:
+    names = [node.proto.name for node in scope.nodes]
+    if len(set(names) - {""}) == len(names) - names.count(""):
+        return
+    first: dict[str, Node] = {}
+    for name, node in zip(names, scope.nodes, strict=True):
+        if name and first.setdefault(name, node) is not node:
+            fix = Fix("add a suffix to the name")
+            fix.renames.append(node)
+            note = "the ONNX checker accepts this, but ONNX Runtime does not"
+            message = f"more than one node is named `{node.name}`"
+            yield Diagnosis(message, scope, node, fix=fix, notes=(note,), aspect=f"name {node.name}")
+
+
+def _operators(scope: Scope) -> Iterator[Diagnosis]:
+    absent = any(not value.name for node in scope.nodes for value in node.inputs)
+    sound: set[tuple[Signature | None, int, int]] = set()
+    for node in scope.nodes:
+        shape = (node.signature, len(node.inputs), len(node.outputs))
+        if shape in sound and not (absent and any(not value.name for value in node.inputs)):
+            continue
+        domain = domain_of(node.proto.domain)
+        if domain not in scope.opsets:
+            message = f"the model has no opset import for `{domain or 'ai.onnx'}`, the domain of {node.op}"
+            yield Diagnosis(message, scope, node, aspect=f"import {domain}")
+        elif node.signature is None or node.signature.deprecated:
+            if problem := _unknown_operator(node, domain):
+                yield Diagnosis(problem, scope, node, aspect=node.op)
+        elif problem := _count_problem(node, node.signature):
+            yield _at(node, problem)
+        else:
+            sound.add(shape)
+
+
+def _unknown_operator(node: Node, domain: str) -> str | None:
+    op, opset = text(node.proto.op_type), node.scope.opsets[domain]
+    if node.is_call:
+        takes = len(next(iter(node.bodies.values())).inputs)
+        return f"{op} takes {takes} inputs, but is given {len(node.inputs)}" if len(node.inputs) > takes else None
+    if not signatures.is_known_opset(domain, opset):
+        return None
+    if node.signature:
+        return f"{op} was removed in opset {node.signature.since}, and the model uses opset {opset}"
+    if versions := signatures.versions(domain, op):
+        return f"{op} is not in opset {opset}; it needs opset {versions[0].since}"
+    is_plugin = (
+        op.endswith(("_TRT", "Plugin")) or node.attribute("plugin_version") or node.attribute("plugin_namespace")
+    )
+    if is_plugin or op == "ATen" or domain not in ("", "ai.onnx.ml"):
+        return None
+    return f"{op} is no operator of `{domain or 'ai.onnx'}`; a custom op needs a domain of its own"
+
+
+def _count_problem(node: Node, signature: Signature) -> str | None:
+    if not signature.exact:
+        return None
+    inputs, outputs = len(node.inputs), len(node.outputs)
+    if inputs < signature.min_inputs:
+        return f"{node.op} needs {signature.min_inputs} inputs, but is given {inputs}"
+    for value, parameter in zip(node.inputs, signature.inputs, strict=False):
+        if not value.name and parameter.arity == "one" and signature.standard:
+            return f"{node.op} needs its input `{parameter.name}`, which is omitted"
+    if not signature.standard:  # ONNX Runtime adds inputs to its own ops without a new version
+        return None
+    if inputs and not signature.input(inputs - 1):
+        return f"{node.op} takes at most {len(signature.inputs)} inputs, but is given {inputs}"
+    if outputs and not signature.output(outputs - 1):
+        return f"{node.op} gives at most {len(signature.outputs)} outputs, but lists {outputs}"
+    return None
+
+
+def _attribute_problem(node: Node) -> str | None:
+    if node.op in _CONTROL_FLOW:
+        by_reference = any(attribute.ref_attr_name for attribute in node.proto.attribute)
+        fine = by_reference or has_standard_bodies(node)
+        return None if fine else f"the inputs or outputs of {node.op} do not match those of its subgraphs"
+    if not node.outputs or node.outputs[0].given:
+        return None
+    if node.op == "Constant":
+        return None if node.outputs[0].tensor is not None else "Constant has no value"
+    to = node.attribute("to")
+    return None if to and (to.i > 0 or to.s) else "Cast has no type in `to`"

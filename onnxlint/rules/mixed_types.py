@@ -1,0 +1,25 @@
+"""Inputs that must share a type differ, and an integer or a bool is among them.
+
+**Why:** frameworks promote silently and ONNX never does, so runtimes refuse the model.
+
+**Example:**
+
+```onnx
+g (int32[2] x) => (bool[2] y) <float limit = {1.5}> { y = Less(x, limit) }
+```
+
+**Fix:** integers of two widths meet in the wider, and a comparison in a type that holds both sides. An
+integer tensor with a float scalar becomes float. An integer tensor with a float tensor is a guess, so
+that fix is unsafe. An integer constant that may hold a float's bit patterns is left to you.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.analysis.faults import Kind
+from onnxlint.rules.base import Context, Diagnosis
+from onnxlint.rules.wording import clash_message, diagnose, producer_note
+
+
+def check(context: Context) -> Iterator[Diagnosis]:
+    for fault in context.claim(Kind.MIXED):
+        yield diagnose(context, fault, clash_message(fault), producer_note(context, fault))

@@ -1,0 +1,50 @@
+"""The list of rules. A rule is named after its file."""
+
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from typing import NamedTuple
+
+from onnxlint.rules.base import Context, Diagnosis, Severity
+
+DEFAULT, OPT_IN, RUNTIME = "default", "opt-in", "with --runtime"
+
+
+class Rule(NamedTuple):
+    name: str
+    severity: Severity
+    enabled: str
+    check: Callable[[Context], Iterable[Diagnosis]]
+    explanation: str
+
+    @property
+    def summary(self) -> str:
+        return self.explanation.partition("\n")[0]
+
+
+def _rule(name: str, severity: Severity, enabled: str) -> tuple[str, Rule]:
+    module = import_module(f"onnxlint.rules.{name.replace('-', '_')}")
+    return name, Rule(name, severity, enabled, module.check, (module.__doc__ or name).strip())
+
+
+# Rules run in this order, and the first to claim a fault reports it. A new rule starts as OPT_IN.
+RULES = dict(
+    [
+        _rule("folded-float64", "error", DEFAULT),
+        _rule("scalar-upcast", "warning", DEFAULT),
+        _rule("branch-mismatch", "error", DEFAULT),
+        _rule("unsupported-type", "error", DEFAULT),
+        _rule("stale-annotation", "error", DEFAULT),
+        _rule("mixed-float", "error", DEFAULT),
+        _rule("mixed-types", "error", DEFAULT),
+        _rule("narrowed-comparison", "warning", DEFAULT),
+        _rule("constant-range", "warning", DEFAULT),
+        _rule("clamped-constant", "warning", DEFAULT),
+        _rule("invalid-graph", "error", DEFAULT),
+        _rule("external-data", "error", DEFAULT),
+        _rule("missing-kernel", "error", RUNTIME),
+        _rule("redundant-cast", "warning", OPT_IN),
+        _rule("float64-compute", "warning", OPT_IN),
+        _rule("unsorted-nodes", "warning", OPT_IN),
+    ]
+)
+DEFAULT_RULES = frozenset(name for name, rule in RULES.items() if rule.enabled == DEFAULT)

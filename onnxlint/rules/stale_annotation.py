@@ -1,0 +1,36 @@
+"""A `value_info` or an output declares another element type than its producer gives.
+
+Shapes are not judged, nor is the output of a node whose inputs disagree.
+
+**Why:** fp16 converters relabel every value but leave `Cast(to=FLOAT)` and `dtype` attributes alone, and
+graph editors change nodes without their annotations. ONNX Runtime refuses the model.
+
+**Example:**
+
+```onnx
+g (float16[2] x, int64[2] i) => (float16[2] y) <float16[2] t> {
+  t = Cast<to = 1>(i)
+  y = Mul(x, t)
+}
+```
+
+**Fix:** the consumers decide. If they side with the annotation, the producer is changed or its result is
+cast. Otherwise the annotation is corrected. A model's output keeps its declared type.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.analysis.faults import Kind
+from onnxlint.model.dtypes import HALVES
+from onnxlint.rules.base import Context, Diagnosis
+from onnxlint.rules.wording import CONVERTER_NOTE, diagnose
+
+
+def check(context: Context) -> Iterator[Diagnosis]:
+    for fault in context.claim(Kind.STALE):
+        symptom = fault.symptom
+        value = symptom.value
+        producer = f"{symptom.node.op} gives" if symptom.node else "it is stored as" if value.given else "it is"
+        message = f"`{value.name}` is declared as {symptom.against}, but {producer} {symptom.found}"
+        converted = symptom.found == "float32" and symptom.against in HALVES
+        yield diagnose(context, fault, message, CONVERTER_NOTE if converted else None)
