@@ -1,0 +1,1 @@
+"""From problems to one plan, from the plan to edits, and the verification of the result."""

@@ -1,0 +1,165 @@
+"""Carry out a plan on the program: convert constants, retarget and insert Casts, and clear up."""
+
+from onnxlint.analysis import ops
+from onnxlint.analysis.graph import Node, Scope, Use, Value, operand
+from onnxlint.analysis.pliable import can_retarget
+from onnxlint.analysis.ties import cast_source, is_converted
+from onnxlint.model import tensors
+from onnxlint.model.dtypes import element
+from onnxlint.model.proto import TensorProto, set_text, text
+from onnxlint.repair.edits import Edits
+from onnxlint.repair.plan import Plan
+
+_DISPOSABLE = ops.CASTS | {"Constant", "Identity"}
+
+
+def apply_plan(plan: Plan) -> Edits:
+    return _Editor(plan).run()
+
+
+class _Editor:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.program = plan, plan.program
+        self.edits = Edits(plan.program)
+        self.variants: dict[tuple[Value, str], Value] = {}
+
+    def run(self) -> Edits:
+        plan, edits, order = self.plan, self.edits, self.program.order
+        # Decided first: the facts behind it describe the program as it was.
+        conversions = [
+            (use, type_, self._best_source(use, type_))
+            for use, type_ in plan.wants.items()
+            if plan.type_of(operand(use)) not in (None, type_)
+        ]
+        copies = {(value, t) for _, t, value in conversions if self._is_cheap_to_copy(value, t)}
+        for use, type_, source in conversions:
+            edits.set_input(use, self._variant(source, type_, (source, type_) in copies))
+        for value, type_ in plan.sources.items():
+            self._retype_source(value, type_)
+        for use, cast in sorted(plan.bypasses.items(), key=lambda item: order[item[1].outputs[0]]):
+            self._redirect(use, cast.inputs[0])
+        self._drop_idle_casts()
+        for node in plan.renames:
+            set_text(edits.proto(node), "name", edits.node_names(node.scope).fresh(node.name))
+        self._drop_orphans()
+        for scope in self.program.scopes:
+            if scope.exit in edits.protos:
+                self._mend_outputs(scope)
+        return edits
+
+    def _best_source(self, use: Use, type_: str) -> Value:
+        """What to convert: a Cast of a Cast's result can usually be made from its input."""
+        value, plan = operand(use), self.plan
+        while (source := cast_source(value)) and plan.type_of(value) != type_ and value not in plan.frozen:
+            retargets = can_retarget(plan.type_of(source), plan.type_of(value), type_)
+            if not retargets or not plan.facts.is_pliable.is_source(value, type_) or not _sees(use[0], source):
+                break
+            if source in plan.frozen or source.written:
+                break
+            value = source
+            if plan.type_of(value) != type_:  # one step, or a long chain of Casts is walked for each reader
+                break
+        return value
+
+    def _is_cheap_to_copy(self, value: Value, type_: str) -> bool:
+        small = value.tensor is not None and tensors.count(value.tensor) <= tensors.SMALL
+        return small and value.op != "ConstantOfShape" and self.plan.can_store(value, type_)
+
+    def _variant(self, value: Value, type_: str, copy: bool) -> Value:
+        """The value in another type: a copy of a small constant, or else the result of a Cast."""
+        if self.plan.type_of(value) == type_:
+            return value
+        if (value, type_) not in self.variants:
+            edits, scope = self.edits, value.scope
+            variant = self.variants[value, type_] = edits.add_value(scope, f"{value.name}_{type_}", type_)
+            if not copy:
+                edits.set_type_attribute(edits.add_node("Cast", [value], variant), "to", type_)
+                return variant
+            if value.node:
+                edits.add_node("Constant", [], variant)
+            else:
+                scope.initializers.append(variant)
+                # Before IR 4, every initializer is listed as an input.
+                variant.is_input = value.is_input
+            tensor = self._converted(value, type_)
+            set_text(tensor, "name", *([] if value.node else [variant.name]))
+            edits.set_tensor(variant, tensor)
+        return self.variants[value, type_]
+
+    def _converted(self, value: Value, type_: str) -> TensorProto:
+        from onnxlint.model.arrays import convert
+
+        assert value.tensor is not None
+        return convert(self.program.model, value.tensor, type_)
+
+    def _retype_source(self, value: Value, type_: str) -> None:
+        node, edits = value.node, self.edits
+        if value.tensor is not None:
+            edits.set_tensor(value, self._converted(value, type_))
+        elif node and node.op in ops.CASTS:
+            if node.op == "CastLike":
+                edits.proto(node).op_type = node.op = "Cast"
+                for like in node.inputs[1:]:
+                    edits.release(like)
+                del node.inputs[1:]
+            edits.set_type_attribute(node, "to", type_)
+        elif node:
+            edits.set_type_attribute(node, ops.TYPE_ATTRIBUTES[node.op], element(type_))
+
+    def _redirect(self, use: Use, value: Value) -> None:
+        if _sees(use[0], value):
+            self.edits.set_input(use, value)
+
+    def _drop_idle_casts(self) -> None:
+        """Skip the Casts that this repair has left with nothing to do."""
+        plan, order = self.plan, self.program.order
+        results = {use[0].outputs[0] for value in plan.types for use in value.uses if is_converted(use)}
+        results |= {value for value in plan.types if cast_source(value)}
+        for result in sorted(results & order.keys(), key=order.__getitem__):
+            source = cast_source(result)
+            if source and result not in plan.frozen and plan.type_of(source) == plan.type_of(result):
+                for use in self.edits.readers(result):
+                    self._redirect(use, source)
+
+    def _drop_orphans(self) -> None:
+        edits = self.edits
+        while edits.released:
+            value = edits.released.pop()
+            if value.name and value not in edits.removed and not edits.is_read(value):
+                stored = value.given and not value.node and not self.plan.is_pinned(value)
+                if stored or (value.node and value.op in _DISPOSABLE and len(value.node.outputs) == 1):
+                    edits.remove(value)
+
+    def _mend_outputs(self, scope: Scope) -> None:
+        """Each output must come from a node of its own scope, and a model's outputs keep their names."""
+        edits, exit_ = self.edits, scope.exit
+        names = [text(output if isinstance(output, str | bytes) else output.name) for output in scope.proto.output]
+        taken = {value for value, name in zip(exit_.inputs, names, strict=True) if value.name == name}
+        for slot, name in enumerate(names):
+            value, former = exit_.inputs[slot], scope.values.get(name)
+            if value.name == name:
+                continue
+            shadowed = scope.owner is None and edits.value_names(scope).counts[name] > 1
+            if value.node is None or value.scope is not scope or value in taken or shadowed:
+                copy = edits.add_value(scope, f"{value.name}_output", self.plan.type_of(value))
+                edits.add_node("Identity", [value], copy)
+                edits.set_input((exit_, slot), copy)
+                value = copy
+            taken.add(value)
+            if scope.owner is None and former:
+                if former not in edits.removed:
+                    self._give_up_name(former)
+                edits.rename(value, name)
+
+    def _give_up_name(self, value: Value) -> None:
+        edits = self.edits
+        name = edits.value_names(value.scope).fresh(f"{value.name}_{self.plan.type_of(value)}")
+        if value.node is None and value.tensor is not None:
+            tensor = edits.tensors.setdefault(value, TensorProto.FromString(value.tensor.SerializeToString()))
+            set_text(tensor, "name", name)
+        edits.rename(value, name)
+
+
+def _sees(node: Node, value: Value) -> bool:
+    """A subgraph's own input may hide an outer value of the same name."""
+    return node.scope.lookup(value.name) is value

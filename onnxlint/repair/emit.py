@@ -1,0 +1,148 @@
+"""Turn an edited program back into a model's messages."""
+
+from collections.abc import Iterator
+
+from onnxlint.analysis.graph import Node, Scope, Value
+from onnxlint.analysis.ordering import sort_nodes
+from onnxlint.model.dtypes import declare, describe
+from onnxlint.model.proto import (
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    ValueInfoProto,
+    set_text,
+    text,
+)
+from onnxlint.repair.edits import DEFAULT_OPSET, Edits
+from onnxlint.repair.names import Names
+from onnxlint.repair.plan import Plan
+
+
+def emit(plan: Plan, edits: Edits) -> ModelProto:
+    emitter, model = _Emitter(plan, edits), ModelProto()
+    model.CopyFrom(plan.program.model.proto)
+    emitter.functions(model)
+    emitter.graph(plan.program.main, model.graph)
+    if edits.extended:
+        _import_default_domain(model, DEFAULT_OPSET)
+    return model
+
+
+class _Emitter:
+    def __init__(self, plan: Plan, edits: Edits) -> None:
+        self.plan, self.edits = plan, edits
+
+    def functions(self, model: ModelProto) -> None:
+        """Calls that need different bodies get a function each. Callees go first, as they rename calls."""
+        calls: dict[tuple[str, ...], list[Scope]] = {}
+        for scope in self.plan.program.scopes:
+            if scope.is_function:
+                calls.setdefault(scope.definition, []).append(scope)
+        places = {(text(f.domain), text(f.name), text(f.overload)): i for i, f in enumerate(model.functions)}
+        names = Names(name for _, name, _ in places)
+        for (domain, name, overload), scopes in sorted(calls.items(), key=lambda c: -max(s.depth for s in c[1])):
+            bodies: dict[bytes, list[Scope]] = {}
+            for scope in scopes:
+                bodies.setdefault(self._function(scope).SerializeToString(), []).append(scope)
+            original = model.functions[places[domain, name, overload]]
+            if bodies.pop(original.SerializeToString(), None) is None:
+                original.ParseFromString(first := next(iter(bodies)))
+                del bodies[first]
+            for body, users in bodies.items():
+                copy = model.functions.add()
+                copy.ParseFromString(body)
+                set_text(copy, "name", fresh := names.fresh(name))
+                for owner in (scope.owner for scope in users if scope.owner):
+                    set_text(self.edits.proto(owner), "op_type", fresh)
+
+    def _function(self, scope: Scope) -> FunctionProto:
+        function = FunctionProto.FromString(scope.proto.SerializeToString())
+        self._nodes(scope, function)
+        if scope.exit in self.edits.protos:
+            set_text(function, "output", *(value.name for value in scope.exit.inputs))
+        if scope in self.edits.extended:
+            _import_default_domain(function, scope.opsets.get("", DEFAULT_OPSET))
+        if function != scope.proto:  # its annotations are not linted, so any of them may be out of date now
+            self._annotations(scope, function, every=True)
+        return function
+
+    def graph(self, scope: Scope, graph: GraphProto) -> None:
+        edits = self.edits
+        self._nodes(scope, graph)
+        self._annotations(scope, graph, every=False)
+        stored = scope.initializers[len(graph.sparse_initializer) :]
+        if any(value in edits.tensors or value in edits.removed for value in stored):
+            tensors = [edits.tensors.get(value, value.tensor) for value in stored if value not in edits.removed]
+            del graph.initializer[:]
+            graph.initializer.extend(tensor for tensor in tensors if tensor is not None)
+        for value, declaration in zip(scope.inputs, graph.input, strict=True):
+            if value.given or not value.is_model_input:
+                self._update(value, declaration)
+        for index in reversed([i for i, value in enumerate(scope.inputs) if value in edits.removed]):
+            del graph.input[index]
+        for value in stored:
+            if value.is_input and not value.given:
+                self._list_as_input(value, graph.input.add())
+        for value, declaration in zip(scope.exit.inputs, graph.output, strict=True):
+            self._update(value, declaration, force=value.declaration is None and scope.exit in edits.protos)
+
+    def _list_as_input(self, value: Value, declaration: ValueInfoProto) -> None:
+        set_text(declaration, "name", value.name)
+        declare(declaration.type, value.type or "")
+        declaration.type.tensor_type.shape.SetInParent()
+        for size in self.edits.tensors[value].dims:
+            declaration.type.tensor_type.shape.dim.add(dim_value=size)
+
+    def _nodes(self, scope: Scope, target: GraphProto | FunctionProto) -> None:
+        live = [node for node in scope.nodes if node not in self.edits.removed]
+        protos = [self._node(node) for node in sort_nodes(live, self._reads)[0]]
+        del target.node[:]
+        target.node.extend(protos)
+
+    def _reads(self, node: Node) -> Iterator[Value]:
+        yield from node.inputs
+        for body in () if node.is_call else node.bodies.values():
+            for inner in (*body.nodes, body.exit):
+                if inner not in self.edits.removed:
+                    yield from self._reads(inner)
+
+    def _node(self, node: Node) -> NodeProto:
+        subgraphs = iter(() if node.is_call else node.bodies.values())
+        if node not in self.edits.protos and (node.is_call or not node.bodies):
+            return node.proto
+        proto = self.edits.proto(node)
+        set_text(proto, "input", *(value.name for value in node.inputs))
+        set_text(proto, "output", *(value.name for value in node.outputs))
+        for attribute in proto.attribute:
+            for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+                if body := next(subgraphs, None):
+                    self.graph(body, graph)
+        return proto
+
+    def _annotations(self, scope: Scope, target: GraphProto | FunctionProto, *, every: bool) -> None:
+        kept = []
+        for declaration in target.value_info:
+            value = scope.lookup(text(declaration.name))
+            if value not in self.edits.removed:
+                kept.append(declaration)
+                if value:
+                    self._update(value, declaration, force=every)
+        if len(kept) < len(target.value_info):
+            del target.value_info[:]
+            target.value_info.extend(kept)
+
+    def _update(self, value: Value, declaration: ValueInfoProto, *, force: bool = False) -> None:
+        renamed = text(declaration.name) != value.name
+        if renamed:
+            set_text(declaration, "name", value.name)
+        type_ = self.plan.type_of(value)
+        is_due = force or renamed or value in self.plan.types or value in self.plan.relabels
+        if is_due and type_ and declaration.type.WhichOneof("value") and describe(declaration.type) != type_:
+            declare(declaration.type, type_)
+
+
+def _import_default_domain(proto: ModelProto | FunctionProto, version: int) -> None:
+    implied = isinstance(proto, ModelProto) and not proto.opset_import  # before IR 3
+    if not implied and not any(entry.domain in ("", "ai.onnx") for entry in proto.opset_import):
+        proto.opset_import.add(domain="", version=version)
