@@ -1,0 +1,1 @@
+"""Results as plain data, and one small file for each way to print them."""

@@ -1,0 +1,12 @@
+"""The output formats. Each is a module with `render(report) -> str`, imported only when asked for."""
+
+from importlib import import_module
+
+from onnxlint.report.results import Report
+
+FORMATS = ("full", "concise", "json", "github", "sarif", "gitlab", "junit", "markdown", "html")
+FOR_TERMINALS = ("full", "concise")
+
+
+def render(name: str, report: Report) -> str:
+    return str(import_module(f"{__name__}.{name}").render(report))

@@ -1,0 +1,19 @@
+"""One line to a finding."""
+
+from collections.abc import Iterator
+
+from onnxlint.report.results import FileReport, Finding, Report
+from onnxlint.report.summary import location
+from onnxlint.report.terminal import render_files, tag
+from onnxlint.report.text import plain
+
+
+def render(report: Report) -> str:
+    return render_files(report, _finding)
+
+
+def _finding(report: Report, file: FileReport, finding: Finding) -> Iterator[str]:
+    fix = f" [{finding.fix} fix]" if finding.fix and not finding.fixed else ""
+    if finding._details.dropped:
+        fix = f" [fix dropped: {plain(finding._details.dropped)}]"
+    yield f"{plain(location(file, finding))}: {tag(report, finding)}: {plain(finding.message)}{fix}"

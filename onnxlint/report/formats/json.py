@@ -1,0 +1,28 @@
+"""The JSON report. Keys may be added, and never removed."""
+
+from onnxlint.report.results import FileReport, Finding, Report
+from onnxlint.report.serialize import dump
+
+
+def render(report: Report) -> str:
+    return dump({"version": 1, "files": [_file(file) for file in report.files]})
+
+
+def _file(file: FileReport) -> dict[str, object]:
+    return {
+        "path": file.path,
+        "error": file.error,
+        "skipped": file.skipped,
+        "changed": file.changed,
+        "unchecked_nodes": file.unchecked_nodes,
+        "suppressed": file.suppressed,
+        "verified": file.verified,
+        "not_verified": file.not_verified,
+        "max_difference": file.max_difference,
+        "findings": [_finding(finding) for finding in file.findings],
+    }
+
+
+def _finding(finding: Finding) -> dict[str, object]:
+    public = {name: value for name, value in vars(finding).items() if not name.startswith("_")}
+    return {**public, "fix_dropped": finding._details.dropped}

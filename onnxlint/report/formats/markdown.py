@@ -1,0 +1,62 @@
+"""Markdown: a table of every finding, then the first ones in detail with a Mermaid picture."""
+
+import re
+from collections.abc import Iterator
+
+from onnxlint.report.mermaid import mermaid
+from onnxlint.report.results import FileReport, Finding, Report
+from onnxlint.report.summary import advice, location, summary, verification
+from onnxlint.report.text import plain
+
+_MOST_PICTURES = 25  # a page with many more is slow to draw
+
+
+def render(report: Report) -> str:
+    lines = ["## onnxlint", "", " ".join(summary(report)), ""]
+    about_files = [line for file in report.files for line in _about_file(file)]
+    lines += [*about_files, ""] if about_files else []
+    findings = [(file, finding) for file in report.files for finding in file.findings]
+    if findings:
+        lines += ["| Level | Rule | Where | Finding | Fix |", "|---|---|---|---|---|"]
+        lines += [*(_row(file, finding) for file, finding in findings), ""]
+    for file, finding in sorted(findings, key=lambda pair: pair[1].fixed)[:_MOST_PICTURES]:
+        lines += _details(file, finding)
+    return "\n".join(lines)
+
+
+def _text(text: str) -> str:
+    """Backticks mark names, which become code. All other punctuation loses its meaning."""
+    parts = [re.sub(r"[^\w ,.;'=/-]|_|(?<=www)\.", lambda m: f"&#{ord(m[0])};", p) for p in plain(text).split("`")]
+    return "".join(f"<code>{part}</code>" if index % 2 else part for index, part in enumerate(parts))
+
+
+def _about_file(file: FileReport) -> Iterator[str]:
+    if why := file.error or file.skipped:
+        yield f"- **{'error' if file.error else 'skipped'}:** {_text(f'`{file.path}` {why}')}"
+    if file.changed:
+        yield f"- **fixed:** {_text(f'`{file.path}`; ' + '; '.join(verification(file)))}"
+
+
+def _row(file: FileReport, finding: Finding) -> str:
+    level = "fixed" if finding.fixed else finding.severity
+    cells = (
+        level,
+        finding.rule,
+        _text(location(file, finding)),
+        _text(finding.message),
+        finding.fix or "none",
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+def _details(file: FileReport, finding: Finding) -> Iterator[str]:
+    yield from (
+        f"### {finding.rule}: {_text(finding.message)}",
+        "",
+        f"In {_text(location(file, finding))}",
+        "",
+    )
+    if finding._details.steps:
+        yield from ("```mermaid", *mermaid(finding._details.steps), "```", "")
+    yield from (f"- **{label}:** {_text(line)}" for label, line in advice(finding))
+    yield ""

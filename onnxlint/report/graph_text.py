@@ -1,0 +1,156 @@
+"""A model's typed graph as stable text, one line to a node, for `--show` and `--diff`."""
+
+import zlib
+from collections.abc import Iterator
+
+from onnxlint.analysis import rounding
+from onnxlint.analysis.graph import Program, Scope
+from onnxlint.model import dtypes, external, tensors
+from onnxlint.model.model import Model
+from onnxlint.model.payloads import DATA_FIELDS
+from onnxlint.model.proto import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    text,
+)
+from onnxlint.report.text import plain
+
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type", "stash_type")
+_LISTED = 8
+_LONGEST_LINE = 100_000
+
+
+def preview(model: Model, tensor: TensorProto, most: int) -> str | None:
+    """The numbers of a tensor that has no more than `most`."""
+    numbers = tensors.numbers(model, tensor) if tensors.count(tensor) <= most else None
+    if numbers is None:
+        return None
+    listed = ", ".join(_number(number, dtypes.NAMES[tensor.data_type]) for number in numbers)
+    return f"[{listed}]" if tensor.dims else listed
+
+
+def _number(number: float, dtype: str) -> str:
+    """The fewest digits that give this number in this type."""
+    if dtype in dtypes.FLOATS - {"float64"}:
+        candidates = (float(f"{number:.{digits}g}") for digits in range(5, 10))
+        number = next((short for short in candidates if rounding.cast(short, dtype) == number), number)
+    return repr(number)
+
+
+def graph_text(program: Program, *, checksums: bool) -> list[str]:
+    """With `checksums`, inline weights are read so that a change in them shows."""
+    return [plain(line, _LONGEST_LINE) for line in _Printer(program.model, checksums).model(program.main)]
+
+
+class _Printer:
+    def __init__(self, model: Model, checksums: bool) -> None:
+        self.source, self.checksums = model, checksums
+
+    def model(self, main: Scope) -> Iterator[str]:
+        proto = self.source.proto
+        yield f"ir_version {proto.ir_version}"
+        yield f"producer {text(proto.producer_name)} {text(proto.producer_version)}".rstrip()
+        yield from (f"opset {text(entry.domain) or 'ai.onnx'} {entry.version}" for entry in proto.opset_import)
+        yield from (f"metadata {text(entry.key)} = {text(entry.value)}" for entry in proto.metadata_props)
+        yield from self._graph("graph", proto.graph, main, "")
+        for function in proto.functions:
+            yield from self._function(function)
+
+    def _function(self, function: FunctionProto) -> Iterator[str]:
+        name = ".".join(text(part) for part in (function.domain, function.name, function.overload) if part)
+        yield f"function {name}({', '.join(map(text, function.input))}) -> {', '.join(map(text, function.output))}"
+        yield from (f"  default {self._attribute(attribute)}" for attribute in function.attribute_proto)
+        for node in function.node:
+            yield from self._node(node, None, {}, "  ")
+
+    def _graph(self, title: str, graph: GraphProto, scope: Scope | None, indent: str) -> Iterator[str]:
+        yield f"{indent}{title} {text(graph.name)}".rstrip()
+        indent += "  "
+        declared = {entry.name: dtypes.describe(entry.type) for entry in graph.value_info}
+        yield from (f"{indent}input {_declaration(value)}" for value in graph.input)
+        for tensor in graph.initializer:
+            stale = _stale(declared.get(tensor.name), dtypes.NAMES.get(tensor.data_type))
+            yield f"{indent}initializer {text(tensor.name)}: {self._tensor(tensor)}{stale}"
+        for sparse in graph.sparse_initializer:
+            yield f"{indent}sparse initializer {text(sparse.values.name)}: {self._tensor(sparse.values)}"
+        bodies = {node.index: node.bodies for node in scope.nodes if node.bodies and not node.is_call} if scope else {}
+        for index, node in enumerate(graph.node):
+            yield from self._node(node, scope, declared, indent, *bodies.get(index, {}).values())
+        yield from (f"{indent}output {_declaration(value)}" for value in graph.output)
+
+    def _node(
+        self,
+        node: NodeProto,
+        scope: Scope | None,
+        declared: dict[str, str | None],
+        indent: str,
+        *bodies: Scope,
+    ) -> Iterator[str]:
+        results = []
+        for name in node.output:
+            value = scope.values.get(text(name)) if scope else None
+            type_ = value.produced if value else None
+            results.append(text(name) + (f": {type_}" if type_ else "") + _stale(declared.get(name), type_))
+        graphs = [(text(a.name), g) for a in node.attribute for g in ((a.g,) if a.HasField("g") else a.graphs)]
+        attributes = sorted(self._attribute(a) for a in node.attribute if not a.HasField("g") and not a.graphs)
+        op = ".".join(text(part) for part in (node.domain, node.op_type, node.overload) if part)
+        call = f"{op}{f'''<{', '.join(attributes)}>''' if attributes else ''}({', '.join(map(text, node.input))})"
+        yield f"{indent}{', '.join(results)} = {call}{f'  # {text(node.name)}' if node.name else ''}"
+        for index, (role, graph) in enumerate(graphs):
+            yield from self._graph(role, graph, bodies[index] if index < len(bodies) else None, indent + "  ")
+
+    def _attribute(self, attribute: AttributeProto) -> str:
+        name = text(attribute.name)
+        if attribute.ref_attr_name:
+            return f"{name}=@{text(attribute.ref_attr_name)}"
+        if attribute.HasField("t"):
+            return f"{name}={self._tensor(attribute.t)}"
+        if attribute.tensors:
+            return f"{name}=[{', '.join(map(self._tensor, attribute.tensors))}]"
+        if attribute.HasField("sparse_tensor"):
+            return f"{name}=sparse {self._tensor(attribute.sparse_tensor.values)}"
+        if attribute.type == AttributeProto.INT:
+            return f"{name}={dtypes.NAMES.get(attribute.i, attribute.i) if name in _TYPE_ATTRIBUTES else attribute.i}"
+        if attribute.type == AttributeProto.FLOAT:
+            return f"{name}={_number(attribute.f, 'float32')}"
+        if attribute.type == AttributeProto.STRING:
+            return f"{name}={text(attribute.s)!r}"
+        if attribute.HasField("tp"):
+            return f"{name}={dtypes.describe(attribute.tp)}"
+        length = len(attribute.ints) + len(attribute.floats) + len(attribute.strings)
+        if length > 2 * _LISTED:
+            return f"{name}=[{length} items, crc {zlib.crc32(attribute.SerializeToString()):08x}]"
+        floats = (_number(number, "float32") for number in attribute.floats)
+        items = [*map(str, attribute.ints), *floats, *(repr(text(string)) for string in attribute.strings)]
+        return f"{name}=[{', '.join(items)}]"
+
+    def _tensor(self, tensor: TensorProto) -> str:
+        head = f"{dtypes.NAMES.get(tensor.data_type, '?')}{tensor.dims[:]}"
+        if reference := external.reference(tensor):
+            return f"{head} in {reference.location} at {reference.offset}"
+        if (numbers := preview(self.source, tensor, _LISTED)) is not None:
+            return f"{head} = {numbers}"
+        if not self.checksums:
+            return head
+        checksum, payload = 0, self.source.payloads.of(tensor)
+        inline = (repr(getattr(tensor, field)[:]).encode() for field in DATA_FIELDS.values())
+        for chunk in tensors.payload_chunks(self.source, payload) if payload else inline:
+            checksum = zlib.crc32(chunk, checksum)
+        return f"{head} crc {checksum:08x}"
+
+
+def _stale(declared: str | None, actual: str | None) -> str:
+    return f" (declared {declared})" if declared and declared != actual else ""
+
+
+def _declaration(value: ValueInfoProto) -> str:
+    tensor = value.type.tensor_type
+    sizes = (
+        text(dim.dim_param) or (str(dim.dim_value) if dim.HasField("dim_value") else "?") for dim in tensor.shape.dim
+    )
+    shape = f"[{', '.join(sizes)}]" if tensor.HasField("shape") else ""
+    return f"{text(value.name)}: {dtypes.describe(value.type) or '?'}{shape}"

@@ -1,0 +1,79 @@
+"""The sentences that close a report, and those that several formats share."""
+
+from collections import Counter
+
+from onnxlint.report.results import FileReport, Finding, Report
+from onnxlint.report.text import plural
+
+
+def location(file: FileReport, finding: Finding) -> str:
+    return ", ".join(filter(None, (file.path, finding._details.place)))
+
+
+def advice(finding: Finding) -> list[tuple[str, str]]:
+    """The labelled lines under a finding."""
+    lines = [("no fix", n.removeprefix("no fix: ")) if n.startswith("no fix: ") else ("note", n) for n in finding.notes]
+    if finding.fix and finding.fix_summary:
+        lines.append((f"fix ({finding.fix})", finding.fix_summary))
+    if finding.unsafe_reason:
+        lines.append(("unsafe because", finding.unsafe_reason))
+    if finding._details.dropped:
+        lines.append(("fix dropped", finding._details.dropped))
+    return lines
+
+
+def sentence(file: FileReport, finding: Finding) -> str:
+    """A whole finding in one run of text, for formats that show little but the message."""
+    return "; ".join([f"{location(file, finding)}: {finding.message}", *(f"{a}: {b}" for a, b in advice(finding))])
+
+
+def verification(file: FileReport) -> list[str]:
+    if not file.verified:
+        return []
+    difference = "" if file.max_difference is None else f"; largest output difference {file.max_difference:.3g}"
+    return [
+        f"verified: {', '.join(file.verified)}{difference}",
+        *(f"not verified: {why}" for why in file.not_verified),
+    ]
+
+
+def summary(report: Report) -> list[str]:
+    files, left = report.files, [finding for _, finding in report.remaining()]
+    failed, skipped = sum(bool(file.error) for file in files), sum(bool(file.skipped) for file in files)
+    checked = plural(sum(bool(file.findings) or not (file.error or file.skipped) for file in files), "model")
+    fixed = sum(finding.fixed for file in files for finding in file.findings)
+    levels: Counter[str] = Counter(finding.severity for finding in left)
+    counts = " and ".join(plural(levels[level], level) for level in ("error", "warning") if levels[level])
+    if fixed:
+        changed = plural(sum(file.changed for file in files), "model")
+        lines = [f"Fixed {plural(fixed, 'finding')} in {changed}; {counts or 'none'} left."]
+    elif not files:
+        lines = ["No ONNX models found."]
+    else:
+        lines = [f"Found {counts or 'no faults'} in {checked}."] if failed < len(files) or counts else []
+    fixes = Counter(finding.fix for finding in left if not finding._details.dropped)
+    offers = [f"`--fix` repairs {fixes['safe']:,}"] if fixes["safe"] else []
+    if fixes["unsafe"]:
+        offers.append(f"`--fix --unsafe-fixes` repairs {fixes['unsafe']:,}{' more' if offers or fixed else ''}")
+    extras = [
+        (offers, "; ".join(offers)),
+        (
+            n := sum(bool(f._details.dropped) for f in left),
+            f"Verification rejected the fix for {plural(n, 'finding')}",
+        ),
+        (n := sum(file.suppressed for file in files), f"{plural(n, 'finding')} allowed or in the baseline"),
+        (
+            n := sum(file.unchecked_nodes for file in files),
+            f"{plural(n, 'node')} not checked: unknown op or type",
+        ),
+        (skipped, f"{plural(skipped, 'pointer file')} skipped"),
+        (failed, f"{plural(failed, 'file')} could not be read or written"),
+    ]
+    return lines + [f"{line}." for wanted, line in extras if wanted]
+
+
+def statistics(report: Report) -> list[str]:
+    findings = [finding for _, finding in report.remaining()]
+    fixable = Counter(finding.rule for finding in findings if finding.fix)
+    counts = sorted(Counter(finding.rule for finding in findings).items(), key=lambda item: (-item[1], item[0]))
+    return [f"{count:6}  {rule:20} {fixable[rule]} fixable" for rule, count in counts]

@@ -1,0 +1,44 @@
+"""What the two terminal formats share: colour, the lines about whole files, and the summary."""
+
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+
+from onnxlint.report.results import FileReport, Finding, Report
+from onnxlint.report.summary import summary, verification
+from onnxlint.report.text import plain
+
+_STYLES = {"error": "1;31", "warning": "1;33", "fixed": "1;32", "frame": "34", "bold": "1", "dim": "2"}
+
+
+def paint(report: Report, style: str, text: str) -> str:
+    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if report.color and text else text
+
+
+def tag(report: Report, finding: Finding) -> str:
+    level = "fixed" if finding.fixed else finding.severity
+    return paint(report, level, f"{level}[{finding.rule}]")
+
+
+def render_files(report: Report, show: Callable[[Report, FileReport, Finding], Iterable[str]]) -> str:
+    lines: list[str] = []
+    for file in report.files:
+        for finding in file.remaining if report.quiet else file.findings:
+            lines += show(report, file, finding)
+        lines += _about_file(report, file)
+    if not report.quiet:
+        lines += summary(report)
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _about_file(report: Report, file: FileReport) -> Iterator[str]:
+    path = plain(file.path)
+    if file.error:
+        yield f"{paint(report, 'error', 'error')}: {path}: {plain(file.error)}"
+    if file.skipped and not report.quiet:
+        yield f"skipped: {path}: {plain(file.skipped)}"
+    if file.written_to and not report.quiet:
+        yield f"{paint(report, 'fixed', 'wrote')} {plain(file.written_to)}"
+        yield from (f"  {plain(line)}" for line in verification(file))
+    if file.changed and report.committing:
+        dashes = "-- " if file.path.startswith("-") else ""
+        yield f"Stage the fixed file and commit again: git add {dashes}{shlex.quote(path)}"

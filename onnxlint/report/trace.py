@@ -1,0 +1,91 @@
+"""The chain of values from a problem's origin to the node where it shows."""
+
+from onnxlint.analysis import ops
+from onnxlint.analysis.graph import Node, Value
+from onnxlint.analysis.outputs import named_type
+from onnxlint.analysis.ties import feeders, ties_of
+from onnxlint.model.model import Model
+from onnxlint.report.graph_text import preview
+from onnxlint.report.results import Step
+from onnxlint.rules.lint import Problem
+
+_SEARCH = 200  # values; the chain is an aid, and not worth a long search
+_FAN = 4
+
+
+def trace(problem: Problem, model: Model) -> tuple[Step, ...]:
+    node, origin = problem.diagnosis.node, problem.diagnosis.origin
+    at_origin = node is not None and origin in node.outputs
+    operands = _operands(node, origin) if node else []
+    chain = [] if at_origin or origin is None else _chain(origin, operands)
+    skipped = max(len(chain) - 4, 0)
+    if skipped:
+        chain = [*chain[:2], *chain[-2:]]
+    steps = [_step(value, model, tuple(v.name for v in chain[max(i - 1, 0) : i])) for i, value in enumerate(chain)]
+    if skipped:
+        steps[2] = steps[2]._replace(skipped=skipped)
+    if steps:
+        steps[0] = steps[0]._replace(
+            is_origin=True, remark=", ".join(filter(None, (steps[0].remark, problem.diagnosis.remark)))
+        )
+    shown = [value for value in operands if value in chain][-1:] + [value for value in operands if value not in chain][
+        :3
+    ]
+    steps += [_step(value, model, ()) for value in shown if value not in chain]
+    if node and node.outputs:
+        step = _step(origin if at_origin and origin else node.outputs[0], model, tuple(value.name for value in shown))
+        if problem.severity == "error" and not at_origin:
+            step = step._replace(type="", remark="")
+        if problem.affected:
+            after = f"and {problem.affected:,} {'node' if problem.affected == 1 else 'nodes'} after it"
+            step = step._replace(remark=", ".join(filter(None, (step.remark, after))))
+        steps.append(step._replace(is_collision=True, is_origin=at_origin))
+    return tuple(steps)
+
+
+def _operands(node: Node, origin: Value | None) -> list[Value]:
+    if node.bodies and not node.is_call:
+        values = [value for tie in ties_of(node)[: 4 * _FAN] if tie.outputs for value in tie.operands]
+    else:
+        values = node.inputs[: 2 * _FAN]
+    if origin and any(reader is node for reader, _ in origin.uses[:_SEARCH]):
+        values = [*values, origin]
+    return [value for value in dict.fromkeys(values) if value.name]
+
+
+def _chain(origin: Value, operands: list[Value]) -> list[Value]:
+    reader: dict[Value, Value | None] = dict.fromkeys(operands)
+    queue = list(operands)
+    for value in queue:
+        if origin in reader or len(reader) > _SEARCH:
+            break
+        for source in value.node.inputs[:_FAN] if value.node and not value.node.bodies else feeders(value):
+            if source not in reader:
+                reader[source] = value
+                queue.append(source)
+    chain = [origin]
+    while later := reader.get(chain[-1]):
+        chain.append(later)
+    return chain
+
+
+def _step(value: Value, model: Model, reads: tuple[str, ...]) -> Step:
+    type_, node = value.produced or "?", value.node
+    remarks = [f"declared as {value.declared}"] if value.declared not in (None, value.produced) else []
+    if value.tensor is not None and value.op != "ConstantOfShape":
+        op = "Constant" if node else "initializer"
+        dims, definition = str(value.tensor.dims[:8]), preview(model, value.tensor, 4) or "..."
+        return Step(value.name, type_ + dims, op, definition, reads, remark=", ".join([op, *remarks]))
+    if node is None:
+        return Step(value.name, type_, "input", "", reads, remark=", ".join(["input", *remarks]))
+    attribute = "to" if node.op == "Cast" else ops.TYPE_ATTRIBUTES.get(node.op, "")
+    chosen = f"<{attribute}={named}>" if attribute and (named := named_type(node, attribute)) else ""
+    arguments = [source.name for source in node.inputs[:_FAN]] + ["..."] * (len(node.inputs) > _FAN)
+    return Step(
+        value.name,
+        type_,
+        node.op,
+        f"{node.op}{chosen}({', '.join(arguments)})",
+        reads,
+        remark=", ".join(remarks),
+    )
