@@ -1,0 +1,134 @@
+"""The `onnxlint` command."""
+
+import gc
+import os
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+
+from onnxlint import console
+from onnxlint.arguments import parse
+from onnxlint.baseline import Baseline, SettingsError
+from onnxlint.batch import run_all
+from onnxlint.config import rule_names
+from onnxlint.discovery import find_models, is_model_name
+from onnxlint.model.errors import ModelError
+from onnxlint.progress import ProgressBar
+from onnxlint.report import formats
+from onnxlint.report.results import Report
+from onnxlint.report.summary import statistics, summary
+from onnxlint.report.text import plural
+from onnxlint.rules.registry import RULES
+from onnxlint.settings import Settings
+
+
+def main() -> int:
+    return as_process(lambda: run(sys.argv[1:]))
+
+
+def as_process(command: Callable[[], int]) -> int:
+    """Run a command that has the process to itself."""
+    # As an exception, a termination still removes the temporary file of a fix.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    gc.disable()
+    try:
+        return command()
+    except KeyboardInterrupt:
+        console.tell("interrupted")
+        return 130
+    finally:
+        gc.freeze()  # or the exit takes a large graph apart, object by object
+
+
+def run(argv: Sequence[str]) -> int:
+    arguments = parse(argv)
+    try:
+        if arguments.list_rules:
+            rows = (f"{rule.name:20} {rule.severity:8} {rule.enabled:15} {rule.summary}\n" for rule in RULES.values())
+            console.write("".join(rows))
+        elif arguments.explain is not None:
+            rules = [rule for rule in RULES.values() if rule.name in rule_names([arguments.explain])]
+            console.write("\n".join(f"# {r.name} ({r.severity}, {r.enabled})\n\n{r.explanation}\n" for r in rules))
+        elif arguments.show:
+            return _show(arguments)
+        else:
+            report, status = lint_paths(arguments)
+            print_report(arguments, report)
+            return status
+    except SettingsError as error:
+        console.tell(f"error: {error}")
+        return 2
+    return 0
+
+
+def lint_paths(arguments: Namespace) -> tuple[Report, int]:
+    """The report, and the exit status that goes with it."""
+    settings = Settings(arguments)
+    paths = [p for p in find_models(arguments.paths or [os.curdir], console.tell) if not settings.is_excluded(p)]
+    if arguments.fix_to and len(paths) != 1:
+        raise SettingsError(f"--fix-to takes one model, but {len(paths)} were found")
+    _check_output_file(arguments.output_file, paths)
+    baseline = Baseline(arguments.write_baseline, may_be_missing=True) if arguments.write_baseline else None
+    tasks = [(path, settings.job(path)) for path in paths]
+    files = run_all(tasks, arguments.jobs, ProgressBar(enabled=not arguments.quiet))
+    for message in () if arguments.quiet else settings.idle_allowances(files):
+        console.tell(message)
+    if baseline:
+        console.tell(f"wrote {plural(baseline.write(files), 'finding')} to {baseline.path}")
+        files = [file._replace(findings=(), suppressed=file.suppressed + len(file.findings)) for file in files]
+    failed = any(map(settings.fails, files)) and not arguments.exit_zero
+    changed = arguments.exit_non_zero_on_fix and any(file.changed for file in files)
+    color = console.wants_color(arguments.color, to_file=bool(arguments.output_file))
+    status = 2 if any(file.error for file in files) else int(failed or changed)
+    return Report(files, color, arguments.quiet, settings.committing), status
+
+
+def _check_output_file(path: str | None, models: list[str]) -> None:
+    if path and (is_model_name(path) or os.path.realpath(path) in map(os.path.realpath, models)):
+        raise SettingsError(f"--output-file takes the report, and would overwrite the model {path}; see --fix-to")
+
+
+def print_report(arguments: Namespace, report: Report) -> None:
+    for_people = arguments.output_format in formats.FOR_TERMINALS
+    errors = [f"error: {file.path}: {file.error}" for file in report.files if file.error]
+    counts = statistics(report) if arguments.statistics else []
+    aside = [] if for_people and not arguments.output_file else errors
+    if arguments.diff:
+        text, aside = (
+            "".join(file.diff for file in report.files),
+            errors + ([] if report.quiet else summary(report)),
+        )
+    elif arguments.statistics and for_people:
+        text, aside = (
+            "".join(f"{line}\n" for line in (*counts, *([] if report.quiet else summary(report)))),
+            errors,
+        )
+    else:
+        text, aside = formats.render(arguments.output_format, report), aside + counts
+    console.write(text, arguments.output_file, as_utf8=not for_people)
+    for line in aside:
+        console.log(line)
+
+
+def _show(arguments: Namespace) -> int:
+    from onnxlint.analysis.analysis import analyze
+    from onnxlint.model.model import open_model
+    from onnxlint.model.sniff import PointerError
+    from onnxlint.report.graph_text import graph_text
+    from onnxlint.report.text import plain
+
+    paths, lines, status = find_models(arguments.paths or [os.curdir], console.tell), [], 0
+    _check_output_file(arguments.output_file, paths)
+    for path in paths:
+        lines += [f"# {plain(path)}"] if len(paths) > 1 else []
+        try:
+            with open_model(path) as model:
+                lines += graph_text(analyze(model).program, checksums=True)
+        except ModelError as error:
+            skipped = isinstance(error, PointerError) and arguments.skip_pointers
+            console.log(f"{'skipped' if skipped else 'error'}: {path}: {error}")
+            status = status if skipped else 2
+        gc.collect(1)
+    console.write("".join(f"{line}\n" for line in lines), arguments.output_file, as_utf8=True)
+    return status

@@ -1,0 +1,158 @@
+"""Check, and perhaps fix, one model."""
+
+import dataclasses
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from onnxlint.config import Allowance
+from onnxlint.model.errors import ModelError
+from onnxlint.model.model import Model, open_model
+from onnxlint.model.sniff import PointerError
+from onnxlint.report.results import FileReport, Finding
+from onnxlint.rules.base import Options
+from onnxlint.rules.lint import Lint, Problem, lint
+from onnxlint.rules.registry import DEFAULT_RULES, RULES, RUNTIME
+
+if TYPE_CHECKING:
+    from onnxlint.model.writer import Progress
+
+# What only a finding or a fix needs is imported where it is used, to keep a clean check quick.
+
+
+class Job(NamedTuple):
+    rules: frozenset[str] = DEFAULT_RULES
+    allow: Mapping[int, Allowance] = {}  # those for this file, by their place in the config
+    baseline: Mapping[str, str] = {}  # fingerprint to severity
+    options: Options = Options()
+    mode: Literal["check", "fix", "diff"] = "check"
+    unsafe: bool = False
+    retype_outputs: bool = False
+    destination: str | None = None
+
+
+def selection(rules: frozenset[str], ignore: frozenset[str], *, runtime: bool) -> frozenset[str]:
+    """Only `runtime` turns on the rules that load the model, so that no config file can."""
+    loading = {name for name, rule in RULES.items() if rule.enabled == RUNTIME}
+    return (rules | loading if runtime else rules - loading) - ignore
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A graph is many small objects that all stay alive, so collecting while it grows only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def run_file(path: str, job: Job, progress: "Progress | None" = None) -> FileReport:
+    """Whatever is wrong with the file ends up in the report."""
+    report = FileReport(path)
+    try:
+        with collector_paused(), open_model(path) as model:
+            run = Run(model, job, path)
+            report = run.report
+            if job.mode == "diff":
+                return run.diff()
+            return run.fix_file(job.destination or path, progress) if job.mode == "fix" else report
+    except PointerError as error:
+        if job.options.skip_pointers:
+            return report._replace(skipped=str(error).partition(";")[0])
+        return report._replace(error=str(error))
+    except ModelError as error:
+        return report._replace(error=str(error))
+    except MemoryError:
+        return report._replace(error="needs more memory than there is")
+    except Exception as error:  # one file must not take the others with it
+        return report._replace(error=f"hit a bug in onnxlint and was left as it is; please report: {error!r}")
+
+
+class Run:
+    def __init__(self, model: Model, job: Job, path: str) -> None:
+        self.model, self.job = model, job
+        self.allowances_used: set[int] = set()
+        self.lint = self._lint(model)
+        self.findings = self._describe(self.lint, model)
+        suppressed = sum(problem.rule in job.rules for problem in self.lint.problems) - len(self.findings)
+        self.report = FileReport(
+            path,
+            tuple(self.findings.values()),
+            unchecked_nodes=self.lint.analysis.unchecked_nodes,
+            suppressed=suppressed,
+            allowances_used=frozenset(self.allowances_used),
+        )
+
+    def _lint(self, model: Model) -> Lint:
+        return lint(model, self.job.rules, self.job.options)
+
+    def _describe(self, result: Lint, model: Model) -> dict[tuple[str, ...], Finding]:
+        if not result.problems:
+            return {}
+        from onnxlint.report.describe import describe
+
+        return {problem.key: describe(problem, model) for problem in result.problems if self._is_reported(problem)}
+
+    def _is_reported(self, problem: Problem) -> bool:
+        from onnxlint.report.describe import fingerprint
+
+        node = problem.diagnosis.node
+        name = node.name if node else None
+        used = {number for number, entry in self.job.allow.items() if entry.covers(problem.rule, name, problem.origin)}
+        self.allowances_used |= used
+        if used or problem.rule not in self.job.rules:
+            return False
+        # A warning that has become an error is news.
+        return not self.job.baseline or self.job.baseline.get(fingerprint(problem)) not in (
+            problem.severity,
+            "error",
+        )
+
+    def repair(self) -> tuple[Model | None, FileReport]:
+        """The repaired model, if anything was fixed, and the report as it stands once that is written."""
+        if not any(finding.fix for finding in self.findings.values()):
+            return None, self.report
+        from onnxlint.repair.fixer import Policy, repair
+
+        policy = Policy(self._lint, self._is_reported, self.job.unsafe, self.job.retype_outputs)
+        result, dropped = repair(self.model, self.lint, policy)
+        left = self._describe(result.lint, result.model) if result else self.findings
+        findings = []
+        for key, finding in (self.findings | left).items():
+            details = finding._details._replace(dropped=dropped.get(key) if key in left else None)
+            findings.append(dataclasses.replace(finding, fixed=key not in left, _details=details))
+        report = self.report._replace(findings=tuple(findings))
+        if result is None:
+            return None, report
+        verdict = result.verdict
+        return result.model, report._replace(
+            changed=True,
+            verified=verdict.passed,
+            not_verified=verdict.skipped,
+            max_difference=verdict.difference,
+        )
+
+    def fix_file(self, destination: str, progress: "Progress | None") -> FileReport:
+        repaired, report = self.repair()
+        if repaired is None and destination == report.path:
+            return report
+        from onnxlint.model.writer import save
+
+        save(repaired or self.model, destination, progress)
+        return report._replace(written_to=destination)
+
+    def diff(self) -> FileReport:
+        from onnxlint.analysis.analysis import analyze
+        from onnxlint.report.diff import unified_diff
+        from onnxlint.report.graph_text import graph_text
+
+        before = graph_text(self.lint.analysis.program, checksums=False) if self.findings else []
+        repaired, report = self.repair()
+        if repaired is None:
+            return report
+        after = graph_text(analyze(repaired).program, checksums=False)
+        return self.report._replace(diff=unified_diff(report.path, before, after))

@@ -1,0 +1,32 @@
+"""A progress bar on stderr, for a terminal only, and only once a run has become slow."""
+
+import sys
+import time
+
+_DELAY, _INTERVAL, _WIDTH = 0.5, 0.1, 30
+
+
+class ProgressBar:
+    def __init__(self, *, enabled: bool) -> None:
+        self.enabled = enabled and sys.stderr is not None and sys.stderr.isatty()
+        self._due = time.monotonic() + _DELAY
+        self._drawn = 0
+
+    def files(self, done: int, total: int) -> None:
+        if total > 1:
+            self._draw(done / total, f"{done}/{total} models")
+
+    def writing(self, done: int, total: int) -> None:
+        self._draw(done / total, f"writing {done >> 20}/{total >> 20} MiB")
+
+    def _draw(self, share: float, label: str) -> None:
+        if self.enabled and time.monotonic() >= self._due:
+            self._due = time.monotonic() + _INTERVAL
+            line = f"[{'#' * round(share * _WIDTH):{_WIDTH}}] {label}"
+            print(f"\r{line:{self._drawn}}", end="", file=sys.stderr, flush=True)
+            self._drawn = len(line)
+
+    def clear(self) -> None:
+        if self._drawn:
+            print(f"\r{'':{self._drawn}}\r", end="", file=sys.stderr, flush=True)
+            self._drawn = 0
