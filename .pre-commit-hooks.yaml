@@ -1,0 +1,23 @@
+# identify has no tag for ONNX, and `types: [binary]` would skip Git LFS pointers, so these match by name.
+- id: onnxlint
+  name: onnxlint
+  description: Find element-type faults in ONNX models.
+  entry: onnxlint
+  language: python
+  files: '(?i)\.onnx([._]data(_\d+)?)?$'
+  types: []
+  types_or: [file, symlink]
+  require_serial: true
+  minimum_pre_commit_version: "2.9.2"
+
+# `--fix` is in the entry, since a user's `args` replace the hook's.
+- id: onnxlint-fix
+  name: onnxlint (fix)
+  description: Repair element-type faults in ONNX models.
+  entry: onnxlint --fix --exit-non-zero-on-fix
+  language: python
+  files: '(?i)\.onnx([._]data(_\d+)?)?$'
+  types: []
+  types_or: [file, symlink]
+  require_serial: true
+  minimum_pre_commit_version: "2.9.2"

@@ -1,0 +1,41 @@
+"""Write the example models, one for each core fault: `python examples/make.py`."""
+
+from collections import Counter
+from pathlib import Path
+
+import onnx
+
+HEADER = '<ir_version: 8, opset_import: ["": 18]>'
+MODELS = {
+    "folded_float64": """
+        encoder (float[4] x) => (float[4] y) <double scale = {0.125}> {
+            h = Relu(x)
+            scaled = Mul(h, scale)
+            y = Tanh(scaled)
+        }""",
+    "mixed_float": """
+        head (float16[4] x) => (float16[4] y) <float bias = {0.5}> {
+            shifted = Add(x, bias)
+            y = Sigmoid(shifted)
+        }""",
+    "scalar_upcast": """
+        block (float16[4] x) => (float16[4] y) <float alpha = {0.25}> {
+            wide = Cast<to = 1>(x)
+            scaled = Mul(wide, alpha)
+            y = Cast<to = 10>(scaled)
+        }""",
+}
+
+
+def build(name: str) -> onnx.ModelProto:
+    model = onnx.parser.parse_model(HEADER + MODELS[name])
+    seen = Counter()
+    for node in model.graph.node:  # named as PyTorch names them
+        node.name = f"/{model.graph.name}/{node.op_type}" + (f"_{seen[node.op_type]}" if seen[node.op_type] else "")
+        seen[node.op_type] += 1
+    return model
+
+
+if __name__ == "__main__":
+    for name in MODELS:
+        onnx.save(build(name), Path(__file__).with_name(f"{name}.onnx"))
