@@ -1,0 +1,81 @@
+"""The seed corpus: small models that reach every rule, in every way of storing a tensor."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+
+from fuzz.target import DATA_FILE
+
+_HEADER = '<ir_version: 10, opset_import: ["": 18, "local": 1, "custom": 1]>'
+_LOCAL = '<domain: "local", opset_import: ["": 18, "local": 1]>'
+_GRAPHS = (
+    "g (float[2] x) => (float[2] y) <double s = {0.5}> { h = Relu(x) y = Mul(h, s) }",
+    "g (float16[2] x, float[2] w) => (float16[2] y) { h = Add(x, w) y = Sqrt(h) }",
+    "g (int32[2] x, int64[2] w) => (bool[2] y) { h = Add(x, w) c = Constant<value_float = 1.5>() y = Less(h, c) }",
+    """g (float16[2] x) => (float16[2] y) <float s = {0.25}> {
+        w = Cast<to = 1>(x) h = Mul(w, s) y = Cast<to = 10>(h) }""",
+    """g (float16[2, 2] x) => (float16[2, 2] y) <int64 last = {1}, float half = {-0.5}> {
+        s = Shape(x) n = Gather(s, last) f = Cast<to = 1>(n) r = Pow(f, half)
+        w = Cast<to = 1>(x) h = Mul(w, r) m = MatMul(h, h) y = Cast<to = 10>(m) }""",
+    "g (int64[2] x) => (bool[2] y) <float c = {1.5}> { k = CastLike(c, x) y = Less(x, k) }",
+    "g (float16[2] x) => (float16[2] y) <float c = {1e9}> { k = Cast<to = 10>(c) y = Mul(x, k) }",
+    """g (float16[2] x) => (float16[2] y) <float16 eps = {0}, float16 top = {31743}> {
+        a = Add(x, eps) r = Sqrt(a) d = Div(x, r) y = Mul(d, top) }""",
+    "g (bool[2] x) => (int64[2] y) <int64 axis = {0}> { y = CumSum(x, axis) }",
+    "g (float[2] x) => (float16[2] y) <float16[2] h> { h = Cast<to = 1>(x) y = Relu(h) }",
+    "g (float[2] x) => (float[2] y) { a = Cast<to = 11>(x) b = Cast<to = 1>(a) c = Cast<to = 1>(b) y = Neg(c) }",
+    "g (float[4] x) => (float[2, 2] y) <int32[2] s = {2, 2}> { y = Reshape(x, s) }",
+    'g (float16[1, 2] x) => (float16[1, 4] y) <float16[2] s = {15360, 16384}> { y = Resize(x, "", s) }',
+    """g (float16[2] x, bool[2] c) => (float16[2] y) <int64[1] axes = {0}> {
+        s = Shape(x) z = ConstantOfShape<value = float[1] {1}>(s) w = Where(c, x, z)
+        u = Unsqueeze(w, axes) q = Squeeze(u) y = Softmax(q) }""",
+    "g (int64 n) => (int64[m] y) <float a = {0}, float d = {1}> { f = Cast<to = 1>(n) y = Range(a, f, d) }",
+    """g (float[2] x, bool c) => (float[2] y) { y = If(c) <
+        then_branch = t () => (float[2] a) { a = Relu(x) },
+        else_branch = e () => (double[2] b) { b = Constant<value = double[2] {1, 2}>() }> }""",
+    """g (float16[2] x) => (float16[2] y, float16[n, 2] all) <int64 n = {3}, float[2] start = {0, 0}> {
+        y, all = Loop(n, "", start) <body = b (int64 i, bool c, float[2] s) => (bool d, float16[2] t, float16[2] u) {
+            d = Identity(c) t = Add(s, x) u = Neg(t) }> }""",
+    """g (float[3, 2] x) => (float[2] y, float[3, 2] all) <double[2] start = {0, 0}> {
+        y, all = Scan(start, x) <num_scan_inputs = 1, body = b (s, row) => (t, u) { t = Add(s, row) u = Neg(t) }> }""",
+    """g (float[2] x) => (float[n] y) <double[2] k = {1, 2}> {
+        s = SequenceConstruct(x, k) m = SequenceMap(s) <body = b (e) => (f) { f = Mul(e, k) }>
+        y = ConcatFromSequence<axis = 0>(m) }""",
+    "g (optional(float[2]) x) => (float[2] y) <double k = {2}> { v = OptionalGetElement(x) y = Add(v, k) }",
+    "g (float[2] x) => (float[2] y) <double k = {2}, float[2] h> { h = custom.Op(x, k) y = Add(h, k) }",
+    f"""g (float[2] x, double[2] w) => (float[2] y, double[2] z) {{
+        y = local.Outer<t = 1>(x) z = local.Outer<t = 11>(w) }}
+        {_LOCAL} Outer <t> (a) => (b) {{ c = Cast<to: int = @t>(a) b = local.Inner(c) }}
+        {_LOCAL} Inner <v: tensor = double {{0.5}}> (a) => (b) {{
+            k = Constant<value: tensor = @v>() b = Mul(a, k) }}""",
+    f"""g (float[2] x, bool c) => (float[2] y) {{ y = local.F(x, c) }}
+        {_LOCAL} F (a, c) => (b) {{ k = Constant<value = double {{2}}>() b = If(c) <
+            then_branch = t () => (p) {{ p = Mul(a, k) }}, else_branch = e () => (q) {{ q = Neg(a) }}> }}""",
+)
+
+
+def seeds() -> Iterator[bytes]:
+    for graph in _GRAPHS:
+        yield onnx.parser.parse_model(f"{_HEADER} {graph}").SerializeToString()
+    for size in (2, 300, 4100):
+        yield from _stored_every_way(size)
+    first = onnx.parser.parse_model(f"{_HEADER} {_GRAPHS[0]}")
+    for form in ("onnxtxt", "json", "textproto"):
+        yield onnx.serialization.registry.get(form).serialize_proto(first)
+
+
+def _stored_every_way(size: int) -> Iterator[bytes]:
+    model = onnx.parser.parse_model(f"{_HEADER} g (float16[{size}] x) => (float16[{size}] y) {{ y = Mul(x, w) }}")
+    external = onnx.TensorProto(name="w", data_type=onnx.TensorProto.FLOAT, dims=[size], data_location=1)
+    for key, value in (("location", DATA_FILE), ("offset", "8"), ("length", str(4 * size))):
+        external.external_data.add(key=key, value=value)
+    raw = onnx.numpy_helper.from_array(np.ones(size, np.float32), "w")
+    typed = onnx.helper.make_tensor("w", onnx.TensorProto.INT64, [size], [300] * size)
+    for tensor in (external, raw, typed):
+        del model.graph.initializer[:]
+        model.graph.initializer.append(tensor)
+        yield model.SerializeToString()
+    del model.graph.initializer[:]
+    model.graph.sparse_initializer.add(values=raw, indices=onnx.numpy_helper.from_array(np.arange(size)), dims=[size])
+    yield model.SerializeToString()
