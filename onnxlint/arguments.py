@@ -31,6 +31,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def _conflict(arguments: argparse.Namespace) -> str | None:
     if arguments.jobs is not None and arguments.jobs < 1:
         return "--jobs must be 1 or more"
+    if arguments.fix_to == "":  # an unset shell variable must not mean "in place"
+        return "--fix-to needs a path"
     if arguments.isolated and arguments.config:
         return "--isolated and --config exclude each other"
     if arguments.write_baseline and (arguments.fix or arguments.diff):

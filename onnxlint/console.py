@@ -1,8 +1,12 @@
 """Write to stdout, stderr and report files, whatever state they are in."""
 
+import atexit
+import errno
 import io
 import os
 import sys
+from contextlib import suppress
+from typing import TextIO
 
 from onnxlint.baseline import SettingsError
 from onnxlint.report.text import plain
@@ -23,7 +27,16 @@ def tell(message: str) -> None:
 
 def log(line: str) -> None:
     if sys.stderr is not None:
-        print(plain(line), file=sys.stderr)
+        with suppress(OSError):  # there is nowhere left to say so
+            _send(sys.stderr, plain(line) + "\n")
+
+
+@atexit.register
+def _flush() -> None:
+    """Send off what argparse has printed. If Python met a closed pipe in doing so, it would exit with 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError, ValueError):
+            _send(stream, "")
 
 
 def write(text: str, path: str | None = None, *, as_utf8: bool = False) -> None:
@@ -36,10 +49,18 @@ def write(text: str, path: str | None = None, *, as_utf8: bool = False) -> None:
         elif sys.stdout is not None:
             if isinstance(sys.stdout, io.TextIOWrapper):
                 sys.stdout.reconfigure(encoding="utf-8" if as_utf8 else None, errors="backslashreplace")
-            sys.stdout.write(text)
-            sys.stdout.flush()
+            _send(sys.stdout, text)
     except OSError as error:
-        if not path:  # or the flush at exit fails again
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
+        # Windows reports a closed pipe as an invalid argument.
+        if path or error.errno not in (errno.EPIPE, errno.EINVAL):
             raise SettingsError(f"{path or 'stdout'}: cannot be written: {error.strerror}") from error
+
+
+def _send(stream: TextIO, text: str) -> None:
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError:
+        with open(os.devnull, "wb") as nowhere:  # or the flush at exit fails again
+            os.dup2(nowhere.fileno(), stream.fileno())
+        raise

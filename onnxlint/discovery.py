@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from onnxlint.model import external, git, textforms
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import open_model
-from onnxlint.model.walk import all_tensors
 
 _NEVER_SEARCHED = frozenset({".git", ".hg", "node_modules", "site-packages"})
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
@@ -25,7 +24,7 @@ def find_models(paths: Iterable[str], tell: Callable[[str], None]) -> list[str]:
     for path in paths:
         if os.path.isdir(path):
             models = list(_search(path))
-        elif is_model_name(path) or textforms.form_of(path) or not os.path.isfile(path):
+        elif is_model_name(path) or textforms.form_of(path) or not os.path.lexists(path):
             models = [path]
         else:
             folder = os.path.dirname(path)
@@ -38,18 +37,24 @@ def find_models(paths: Iterable[str], tell: Callable[[str], None]) -> list[str]:
 
 
 def _search(root: str) -> Iterator[str]:
-    listed = git.list_files(root, "--others", "--ignored", "--exclude-standard", "--directory") or ()
-    ignored = {os.path.normpath(os.path.join(root, name)) for name in listed}
+    ignored = _ignored(root)
     if os.path.normpath(root) in ignored:  # whoever names an ignored folder wants it checked
         ignored = set()
     unreadable: list[OSError] = []
     for folder, subfolders, files in os.walk(root, onerror=unreadable.append):
+        if folder != root and (".git" in subfolders or ".git" in files):  # git stops at a submodule
+            ignored |= _ignored(folder)
         paths = {
             name: os.path.normpath(os.path.join(folder, name)) for name in (*subfolders, *filter(is_model_name, files))
         }
         subfolders[:] = sorted(name for name in subfolders if paths[name] not in ignored and _is_searched(paths[name]))
         yield from (paths[name] for name in sorted(files) if name in paths and paths[name] not in ignored)
-    yield from (error.filename for error in unreadable)
+    yield from (os.path.normpath(error.filename) for error in unreadable)
+
+
+def _ignored(folder: str) -> set[str]:
+    listed = git.list_files(folder, "--others", "--ignored", "--exclude-standard", "--directory") or ()
+    return {os.path.normpath(os.path.join(folder, name)) for name in listed}
 
 
 def _is_searched(folder: str) -> bool:
@@ -67,11 +72,11 @@ def _data_users(folder: str) -> dict[str, list[str]]:
     for path in (os.path.join(folder, name) for name in names):
         try:
             with open_model(path) as model:
-                locations = {r.location for tensor in all_tensors(model.proto) if (r := external.reference(tensor))}
+                locations = external.locations(model.proto)
         except ModelError:
             continue
-        for location in locations:
-            users.setdefault(os.path.abspath(os.path.join(folder, location)), []).append(path)
+        for name in filter(None, map(external.file_name, locations)):
+            users.setdefault(os.path.abspath(os.path.join(folder, name)), []).append(path)
     return users
 
 

@@ -1,11 +1,14 @@
 """A model's local functions, and how large they grow when every call is expanded."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 
 from onnxlint.model.errors import MAX_NODES, MAX_SCOPE_DEPTH, LimitError, too_many_nodes
 from onnxlint.model.proto import FunctionProto, ModelProto, NodeProto
 
 Key = tuple[str, str, str]
+# Each call costs as much as its body holds, so this many of anything else weigh as much as a node.
+_ENTRIES_PER_NODE = 8
+_NUMBERS_PER_NODE = 256
 
 
 def too_nested() -> LimitError:
@@ -16,10 +19,15 @@ def key_of(proto: FunctionProto | NodeProto) -> Key:
     return proto.domain, proto.name if isinstance(proto, FunctionProto) else proto.op_type, proto.overload
 
 
+def _weight(*lists: Sized) -> int:
+    return sum(map(len, lists)) // _ENTRIES_PER_NODE
+
+
 class Functions:
     def __init__(self, model: ModelProto) -> None:
         self.by_key = {key_of(function): function for function in model.functions}
         self.recursive: set[Key] = set()
+        self._imports = len(model.opset_import)
         self._sizes: dict[Key, int | None] = {}
         # Counted before anything is built: a few kilobytes can stand for billions of nodes.
         if self.by_key:
@@ -30,11 +38,14 @@ class Functions:
             raise too_nested()
         size = 0
         for node in nodes:
-            size += 1 + (len(node.input) + len(node.output)) // 8 + self._call_size(key_of(node), depth)
+            size += 1 + _weight(node.input, node.output, node.attribute) + self._call_size(key_of(node), depth)
             for attribute in node.attribute:
+                size += _weight(attribute.tensors, attribute.sparse_tensors)
+                size += (len(attribute.floats) + len(attribute.ints)) // _NUMBERS_PER_NODE
                 for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
-                    size += 1 + (len(graph.input) + len(graph.initializer) + len(graph.output)) // 8
-                    size += self._size(graph.node, depth + 1)
+                    size += _weight(graph.input, graph.output, graph.value_info)
+                    size += _weight(graph.initializer, graph.sparse_initializer)
+                    size += 1 + self._size(graph.node, depth + 1)
             if size > MAX_NODES:
                 raise too_many_nodes()
         return size
@@ -44,8 +55,8 @@ class Functions:
             return 0
         if key not in self._sizes:
             self._sizes[key] = None
-            ports = len(function.input) + len(function.output)
-            self._sizes[key] = ports // 8 + self._size(function.node, depth + 1)
+            own = _weight(function.input, function.output, function.attribute_proto, function.opset_import)
+            self._sizes[key] = own + self._imports // _ENTRIES_PER_NODE + self._size(function.node, depth + 1)
         if self._sizes[key] is None:
             self.recursive.add(key)
         return self._sizes[key] or 0

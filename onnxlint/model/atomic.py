@@ -38,6 +38,9 @@ def _copy_permissions(path: str, temporary: str) -> None:
     if not stat.S_ISREG(status.st_mode):
         raise OSError("it is not a regular file")
     if hasattr(os, "chown"):
-        with suppress(OSError):  # only root may give a file away
-            os.chown(temporary, status.st_uid, status.st_gid)
-    os.chmod(temporary, stat.S_IMODE(status.st_mode))
+        with suppress(OSError):  # any member may set the group, but only root may give a file away
+            os.chown(temporary, -1, status.st_gid)
+            os.chown(temporary, status.st_uid, -1)
+    # Some mounts give every file one mode, and refuse to set even that.
+    if os.stat(temporary).st_mode != status.st_mode:
+        os.chmod(temporary, stat.S_IMODE(status.st_mode))

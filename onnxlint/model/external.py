@@ -4,9 +4,12 @@ import os
 import stat
 from typing import NamedTuple
 
-from onnxlint.model.links import shared_store
-from onnxlint.model.proto import TensorProto, text
+from onnxlint.model.links import is_annex_stub, shared_store
+from onnxlint.model.proto import ModelProto, TensorProto, text
 from onnxlint.model.sniff import ANNEX_STUB, HEAD_BYTES, pointer_kind
+from onnxlint.model.walk import all_tensors
+
+_LONGEST_PATH = 4096
 
 
 class Reference(NamedTuple):
@@ -34,15 +37,31 @@ def _number(digits: str | None) -> int | None:
     return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 20 else None
 
 
+def file_name(location: str) -> str | None:
+    """A location as this system spells it, whatever the locale; None if no file can have that name."""
+    if not 0 < len(location) <= _LONGEST_PATH or "\0" in location:
+        return None
+    try:
+        return os.fsdecode(location.encode("utf-8", "surrogateescape"))
+    except UnicodeError:
+        return None
+
+
+def locations(model: ModelProto) -> set[str]:
+    return {found.location for tensor in all_tensors(model) if (found := reference(tensor))}
+
+
 def locate(model_path: str, location: str) -> DataFile:
     """Find a data file. One outside the model's folder is never opened."""
     folder = os.path.dirname(model_path) or os.curdir
-    path = os.path.join(folder, location)
-    if not location or "\0" in location:
-        return DataFile(path, problem="has no valid name")
+    if (name := file_name(location)) is None:
+        return DataFile("", problem="has no valid name")
+    path = os.path.join(folder, name)
     portable = os.path.normpath(location.replace("\\", "/")).replace(os.sep, "/")
     if portable.startswith(("/", "../")) or portable == ".." or portable[1:2] == ":":
         return DataFile(path, problem="lies outside the model's folder")
+    if is_annex_stub(path):
+        return DataFile(path, problem=f"is {ANNEX_STUB}", is_pointer=True)
     if not _stays_inside(model_path, folder, path):
         return DataFile(path, problem="is a link that leads outside the model's folder")
     try:
@@ -52,8 +71,6 @@ def locate(model_path: str, location: str) -> DataFile:
         with open(path, "rb") as file:
             pointer = pointer_kind(file.read(HEAD_BYTES))
     except FileNotFoundError:
-        if (store := shared_store(path)) and "annex" in store[0]:
-            return DataFile(path, problem=f"is {ANNEX_STUB}", is_pointer=True)
         return DataFile(path, problem="is missing")
     except OSError as error:
         return DataFile(path, problem=f"cannot be read: {error.strerror}")

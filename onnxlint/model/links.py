@@ -3,9 +3,10 @@
 import os
 import re
 
+_ANNEX = "git-annex's object store"
 _STORES = (
     ("the Hugging Face cache", r"(.*?)/(?:[^/]+--[^/]+/)?blobs/(?:[0-9a-f]{2}/)?[^/]+$"),
-    ("git-annex's object store", r"(.*/annex/objects)/"),
+    (_ANNEX, r"(.*/annex/objects)/"),
     ("DVC's cache", r"(.*/\.dvc/cache)/"),
     ("a content store such as DVC's cache", r"(.*)/[0-9a-f]{2}/[0-9a-f]{30,}$"),
 )
@@ -19,3 +20,9 @@ def shared_store(path: str) -> tuple[str, str] | None:
             if match := re.match(pattern, target):
                 return name, match[1]
     return None
+
+
+def is_annex_stub(path: str) -> bool:
+    """Whether this is a locked git-annex file whose content was not fetched."""
+    store = shared_store(path)
+    return store is not None and store[0] == _ANNEX and not os.path.exists(path)

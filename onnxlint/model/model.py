@@ -10,9 +10,9 @@ from google.protobuf.message import DecodeError
 
 from onnxlint.model import external, sniff, textforms
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError, too_deep
-from onnxlint.model.links import shared_store
+from onnxlint.model.links import is_annex_stub
 from onnxlint.model.payloads import Payloads
-from onnxlint.model.proto import ModelProto, TensorProto
+from onnxlint.model.proto import ModelProto
 from onnxlint.model.skeleton import read_skeleton
 from onnxlint.model.wire import Source, TruncatedError, WireError
 
@@ -49,9 +49,7 @@ def from_bytes(data: bytes) -> Model:
 @contextmanager
 def open_model(path: str) -> Iterator[Model]:
     try:
-        mode = os.stat(path).st_mode
-        if not stat.S_ISREG(mode):
-            raise ModelError("is a folder" if stat.S_ISDIR(mode) else "is not a regular file")
+        _check_kind(path)
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
             _check_head(file.read(sniff.HEAD_BYTES), status.st_size)
@@ -63,13 +61,24 @@ def open_model(path: str) -> Iterator[Model]:
             model = Model(source, path)
             model.status, model.text = status, content
             yield model
-    except FileNotFoundError as error:
-        if (store := shared_store(path)) and "annex" in store[0]:
+    except (FileNotFoundError, NotADirectoryError) as error:
+        if is_annex_stub(path):
             raise sniff.PointerError(f"is {sniff.ANNEX_STUB}") from error
         cause = "is a link to a file that does not exist" if os.path.islink(path) else "does not exist"
         raise ModelError(f"{cause}; check the path") from error
     except OSError as error:
-        raise ModelError(f"cannot be read: {error.strerror or error}") from error
+        advice = "; check its permissions" if isinstance(error, PermissionError) else ""
+        raise ModelError(f"cannot be read: {error.strerror or error}{advice}") from error
+
+
+def _check_kind(path: str) -> None:
+    """Before opening, since that would wait for ever on a named pipe."""
+    mode = os.stat(path).st_mode
+    if stat.S_ISDIR(mode):
+        os.scandir(path).close()  # the search passes on a folder that it cannot list, and this says why
+        raise ModelError("is a folder; name a model in it")
+    if not stat.S_ISREG(mode):
+        raise ModelError("is not a regular file; save the model to a file, and name that")
 
 
 def _check_head(head: bytes, size: int) -> None:
@@ -77,6 +86,8 @@ def _check_head(head: bytes, size: int) -> None:
         raise ModelError(f"is empty; {_AGAIN}")
     if pointer := sniff.pointer_kind(head):
         raise sniff.PointerError(f"is {pointer}; --skip-pointers skips such files")
+    if sniff.is_tensor(head):
+        raise ModelError("holds a single tensor, such as test data, not a model; name the model instead")
     if size > MAX_FILE_BYTES:
         raise ModelError(
             sniff.other_format(head)
@@ -87,8 +98,7 @@ def _check_head(head: bytes, size: int) -> None:
 def _parse(source: Source, payloads: Payloads) -> ModelProto:
     head = source.read(0, min(source.size, sniff.HEAD_BYTES))
     try:
-        skeleton = read_skeleton(source, payloads)
-        proto = ModelProto.FromString(skeleton)
+        proto = ModelProto.FromString(read_skeleton(source, payloads))
     except (WireError, DecodeError) as error:
         if "depth" in str(error).lower():
             raise too_deep() from error
@@ -98,17 +108,8 @@ def _parse(source: Source, payloads: Payloads) -> ModelProto:
         message = sniff.other_format(head) or f"is not an ONNX model, or is damaged: {cause}; {_AGAIN}"
         raise ModelError(message) from error
     if not proto.HasField("graph"):
-        if _is_tensor(skeleton):
-            raise ModelError("holds a single tensor, such as test data, not a model; name the model instead")
         raise ModelError(sniff.other_format(head) or f"has no graph: it is truncated or no ONNX model; {_AGAIN}")
     # The imports follow the graph, so this is what a cut between two fields looks like.
     if not proto.opset_import and proto.ir_version >= 3:
         raise ModelError(f"has no opset import, so it is probably truncated; {_AGAIN}")
     return proto
-
-
-def _is_tensor(data: bytes) -> bool:
-    try:
-        return TensorProto.FromString(data).data_type > 0
-    except DecodeError:
-        return False

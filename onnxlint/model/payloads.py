@@ -18,6 +18,7 @@ DATA_FIELDS = {
     UINT64_DATA: "uint64_data",
 }
 VARINT_FIELDS = frozenset({INT32_DATA, INT64_DATA, UINT64_DATA})
+FIXED_WIDTHS = {FLOAT_DATA: 4, DOUBLE_DATA: 8}
 
 
 class Stream(NamedTuple):

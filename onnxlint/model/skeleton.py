@@ -8,8 +8,8 @@ from onnxlint.model.errors import (
     too_deep,
     too_many_nodes,
 )
-from onnxlint.model.payloads import DATA_FIELDS, RAW_DATA, STRING_DATA, Payload, Payloads
-from onnxlint.model.wire import DELIMITED, Source, Span, delimited
+from onnxlint.model.payloads import DATA_FIELDS, FIXED_WIDTHS, RAW_DATA, STRING_DATA, Payload, Payloads
+from onnxlint.model.wire import DELIMITED, Source, Span, WireError, delimited
 
 LARGE = 1024  # smaller messages are parsed whole
 # An attribute or tensor with more fields than this is an unpacked list, which protobuf walks faster.
@@ -26,36 +26,45 @@ CHILDREN: dict[str, dict[int, str]] = {
     "sparse": {1: "tensor", 2: "tensor"},
     "tensor": {},
 }
+_NODE_FIELDS = {"graph": 1, "function": 7}
 # Protobuf merges these if they are given twice, and a marker cannot stand for half of a tensor.
 _SINGLE_TENSORS = {"attribute": (5, 22), "sparse": (1, 2)}
 
 
 def read_skeleton(source: Source, payloads: Payloads) -> bytes:
-    return _strip(source, payloads, "model", Span(0, source.size), -1)
+    return _Reader(source, payloads).strip("model", Span(0, source.size), -1)
 
 
-def _strip(source: Source, payloads: Payloads, kind: str, span: Span, depth: int) -> bytes:
-    if kind == "tensor":
-        return _strip_tensor(source, payloads, span)
-    depth += kind == "graph"
-    if depth > MAX_SUBGRAPH_DEPTH:
-        raise too_deep()
-    children = CHILDREN[kind]
-    if kind in _SINGLE_TENSORS and not _is_plain(source, kind, span):
-        return source.read(*span)
-    pieces, kept = [], span.start
-    for count, (number, wire_type, first, content, end) in enumerate(source.fields(*span)):
-        if end - content > LARGE and wire_type == DELIMITED and number in children:
-            child = _strip(source, payloads, children[number], Span(content, end), depth)
-            pieces += [source.read(kept, first), delimited(number, child)]
-            kept = end
-        if count >= MAX_NODES:
-            if children.get(number) == "node":
-                raise too_many_nodes()
-            if count >= MAX_FIELDS:
+class _Reader:
+    def __init__(self, source: Source, payloads: Payloads) -> None:
+        self.source = source
+        self.payloads = payloads
+        self.nodes = 0  # of all graphs, so that too many are refused before protobuf builds them
+
+    def strip(self, kind: str, span: Span, depth: int) -> bytes:
+        source = self.source
+        if kind == "tensor":
+            return _strip_tensor(source, self.payloads, span)
+        depth += kind == "graph"
+        if depth > MAX_SUBGRAPH_DEPTH:
+            raise too_deep()
+        if kind in _SINGLE_TENSORS and not _is_plain(source, kind, span):
+            return source.read(*span)
+        children, node_field = CHILDREN[kind], _NODE_FIELDS.get(kind)
+        pieces, kept = [], span.start
+        for count, (number, wire_type, first, content, end) in enumerate(source.fields(*span)):
+            if end - content > LARGE and wire_type == DELIMITED and number in children:
+                child = self.strip(children[number], Span(content, end), depth)
+                pieces += [source.read(kept, first), delimited(number, child)]
+                kept = end
+            if number == node_field:
+                self.nodes += 1
+                if self.nodes > MAX_NODES:
+                    raise too_many_nodes()
+            elif count >= MAX_FIELDS:
                 raise LimitError(f"has more than {MAX_FIELDS:,} entries in one {kind}")
-    pieces.append(source.read(kept, span.end))
-    return b"".join(pieces)
+        pieces.append(source.read(kept, span.end))
+        return b"".join(pieces)
 
 
 def _is_plain(source: Source, kind: str, span: Span) -> bool:
@@ -77,6 +86,8 @@ def _strip_tensor(source: Source, payloads: Payloads, span: Span) -> bytes:
     if data:
         number, wire_type, first, content, end = data[0]
         if wire_type == DELIMITED and number != STRING_DATA and end - content > LARGE:
+            if (end - content) % FIXED_WIDTHS.get(number, 1):
+                raise WireError(f"the tensor data at byte {first} ends in the middle of a number")
             marker = payloads.add(Payload(number, Span(content, end)))
             return source.read(span.start, first) + delimited(RAW_DATA, marker) + source.read(end, span.end)
     return source.read(*span)

@@ -1,5 +1,7 @@
 """Say what a file is, when it is not an ONNX model."""
 
+import re
+
 from onnxlint.model.errors import ModelError
 
 HEAD_BYTES = 512
@@ -10,6 +12,7 @@ _MAGIC = (
     (b"PK\x03\x04", f"is a zip archive or a PyTorch checkpoint; unpack it, or {_EXPORT}"),
     (b"\x1f\x8b", "is a gzip archive; unpack it first"),
     (b"\x89HDF", "is an HDF5 or Keras file; convert it to ONNX first"),
+    (b"\0\x05\x16\x07", "is macOS metadata for the file of the same name without `._`; delete or exclude it"),
     (b"GGUF", "is a GGUF file, not an ONNX model"),
     *((bytes([0x80, v]), f"is a pickle or an old PyTorch checkpoint; {_EXPORT}") for v in range(2, 6)),
 )
@@ -33,6 +36,11 @@ def pointer_kind(head: bytes) -> str | None:
     return None
 
 
+def is_tensor(head: bytes) -> bool:
+    """Dims, then an element type. In a model, that field is the producer's name, and no number."""
+    return re.match(rb"(?:\x08[\x80-\xff]*[\x00-\x7f])*\x10[\x01-\x3f]", head) is not None
+
+
 def other_format(head: bytes) -> str | None:
     """Ask only about a file that failed to parse: some of these starts are valid protobuf."""
     for magic, description in _MAGIC:
@@ -47,6 +55,6 @@ def other_format(head: bytes) -> str | None:
     start = head.removeprefix(_BOM).lstrip().lower()
     if start.startswith((b"<!doctype", b"<html", b"<head", b"<body", b"<?xml")):
         return "is an HTML or XML page, probably a failed download; download the model again"
-    if all(byte >= 0x20 or byte in b"\t\r\n" for byte in head):
+    if head and all(byte >= 0x20 or byte in b"\t\r\n" for byte in head):
         return "is text, not a binary model; ONNX's text forms need the extension .onnxtxt, .textproto or .json"
     return None

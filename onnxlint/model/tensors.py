@@ -9,12 +9,14 @@ from onnxlint.model import external
 from onnxlint.model.dtypes import BITS, HALVES, NAMES, NUMBERS
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
-from onnxlint.model.payloads import DATA_FIELDS, FLOAT_DATA, RAW_DATA, VARINT_FIELDS, Payload
+from onnxlint.model.payloads import DATA_FIELDS, FIXED_WIDTHS, RAW_DATA, VARINT_FIELDS, Payload
 from onnxlint.model.proto import TensorProto
 from onnxlint.model.wire import Source, Span, delimited
 
 SMALL = 4096  # elements
 _TOO_MANY = 2**63
+_LONGEST_VARINT = 10
+_CONTINUATIONS = bytes(range(0x80, 0x100))  # every byte of a varint but its last
 
 STRUCT_CODES = {
     "float16": "e", "float32": "f", "float64": "d", "bool": "?", "bfloat16": "H",
@@ -61,17 +63,19 @@ def length_problem(model: Model, tensor: TensorProto) -> str | None:
     else:
         unit = "entries"
         need = need if BITS[dtype] in (2, 4) else elements * (2 if dtype.startswith("complex") else 1)
-        have = _entries(payload, field, need) if payload else len(getattr(tensor, field))
+        have = _entries(model, payload, field, need) if payload else len(getattr(tensor, field))
     return None if have == need else f"has {have:,} {unit} of data, but {dtype}{tensor.dims[:8]} needs {need:,}"
 
 
-def _entries(payload: Payload, field: str, need: int) -> int:
+def _entries(model: Model, payload: Payload, field: str, need: int) -> int:
     size = payload.content.size
     if DATA_FIELDS[payload.field] != field:
         return 0
-    if payload.field in VARINT_FIELDS:  # one to ten bytes each; counting them would read the weights
-        return max(min(need, size), size // 10)
-    return size // (4 if payload.field == FLOAT_DATA else 8)
+    if payload.field in FIXED_WIDTHS:
+        return size // FIXED_WIDTHS[payload.field]
+    if size <= _LONGEST_VARINT * SMALL:
+        return sum(len(chunk.translate(None, _CONTINUATIONS)) for chunk in payload_chunks(model, payload))
+    return max(min(need, size), -(-size // _LONGEST_VARINT))  # counting them would read the weights
 
 
 def is_readable(model: Model, tensor: TensorProto) -> bool:
@@ -121,10 +125,12 @@ def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
         rest, size = b"", 0
         for chunk in payload_chunks(model, payload):
             chunk = rest + chunk
-            whole = chunk.rstrip(bytes(range(0x80, 0x100)))
+            whole = chunk.rstrip(_CONTINUATIONS)
             rest = chunk[len(whole) :]
             raw = _pack_typed(merge_data(TensorProto(), delimited(payload.field, whole)), dtype)
             size += len(raw)
+            if len(rest) >= _LONGEST_VARINT or size > byte_size(tensor):
+                break
             yield raw
         if rest or size != byte_size(tensor):
             raise ModelError(f"tensor {tensor.name!r} has the wrong amount of data; export the model again")

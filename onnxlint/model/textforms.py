@@ -11,7 +11,9 @@ _FORMS = {
     **dict.fromkeys((".json", ".onnxjson"), "json"),
     **dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt"),
 }
-_STRINGS_AND_COMMENTS = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\\n])*'|#.*"""
+# A string need not end and is never scanned twice, so that the time is linear for any text.
+_STRINGS_AND_COMMENTS = r"""(?s)"(?:\\.|[^"\\]++)*+"?|'(?:\\.|[^'\\\n]++)*+'?|#[^\n]*"""
+_NOT_TEXT = "is not UTF-8 text; save it as UTF-8, or if it is a binary model, give it the extension .onnx"
 
 
 def form_of(path: str) -> str | None:
@@ -24,7 +26,9 @@ def parse(data: bytes, form: str) -> bytes:
     try:
         text = data.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError as error:
-        raise ModelError("is not UTF-8 text; a binary model needs the extension .onnx") from error
+        raise ModelError(_NOT_TEXT) from error
+    if "\0" in text:  # ONNX's parser would stop there, and a fix would drop the rest
+        raise ModelError(_NOT_TEXT)
     _check_nesting(text)
     try:
         with warnings.catch_warnings():
@@ -69,7 +73,7 @@ def _meaning(binary: bytes) -> bytes:
     pending: list[Message] = [model]
     while pending:
         message = pending.pop()
-        if isinstance(message, onnx.TensorProto) and message.data_type != 8 and not message.external_data:
+        if isinstance(message, onnx.TensorProto) and message.data_type != 8 and message.data_location != 1:
             raw = onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(message)).raw_data
             for name in ("float_data", "int32_data", "int64_data", "double_data", "uint64_data"):
                 message.ClearField(name)

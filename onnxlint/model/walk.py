@@ -7,6 +7,10 @@ from onnxlint.model.proto import AttributeProto, GraphProto, ModelProto, TensorP
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     yield from _in_graph(model.graph)
+    yield from tensors_outside_graph(model)
+
+
+def tensors_outside_graph(model: ModelProto) -> Iterator[TensorProto]:
     for training in model.training_info:
         yield from _in_graph(training.initialization)
         yield from _in_graph(training.algorithm)
@@ -20,7 +24,6 @@ def own_tensors(attribute: AttributeProto) -> Iterator[TensorProto]:
     """An attribute's tensors, without those of its graphs."""
     if attribute.HasField("t"):
         yield attribute.t
-        return
     yield from attribute.tensors
     single = [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else []
     for sparse in (*single, *attribute.sparse_tensors):
@@ -39,5 +42,7 @@ def _in_graph(graph: GraphProto) -> Iterator[TensorProto]:
 def _in_attributes(attributes: Iterable[AttributeProto]) -> Iterator[TensorProto]:
     for attribute in attributes:
         yield from own_tensors(attribute)
-        for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+        if attribute.HasField("g"):
+            yield from _in_graph(attribute.g)
+        for graph in attribute.graphs:
             yield from _in_graph(graph)

@@ -1,5 +1,6 @@
 """Write an edited model, or refuse if anything could be lost."""
 
+import filecmp
 import os
 from collections.abc import Callable, Iterable, Iterator
 
@@ -9,7 +10,6 @@ from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.model.links import shared_store
 from onnxlint.model.model import Model
 from onnxlint.model.splice import Piece, size_of, splice, stream
-from onnxlint.model.walk import all_tensors
 
 Progress = Callable[[int, int], None]  # bytes written, and in all
 
@@ -24,16 +24,19 @@ def check_destination(model: Model, destination: str) -> None:
             f"cannot be written: {destination} is a link into {store[0]}, which other projects share; "
             "write a copy with --fix-to PATH"
         )
-    for location in {reference.location for t in all_tensors(model.proto) if (reference := external.reference(t))}:
+    # A fix may bring a tensor inline, but the original still needs its data file.
+    for location in sorted(external.locations(model.original)):
+        if (here := model.data_file(location)) and _same_file(here.path, destination):
+            raise ModelError(f"cannot be written to {destination}, which holds its external data")
+    if model.path is None or destination == model.path:
+        return
+    for location in sorted(external.locations(model.proto)):
         here, there = model.data_file(location), external.locate(destination, location)
-        if here and not here.problem:
-            if _same_file(here.path, destination):
-                raise ModelError(f"cannot be written to {destination}, which holds its external data")
-            if there.problem or not _same_file(here.path, there.path):
-                raise ModelError(
-                    f"cannot be written to {destination}, from where its external data {location!r} "
-                    "would not be found; choose a path in the model's folder"
-                )
+        if here and not here.problem and (there.problem or not _same_content(here.path, there.path)):
+            raise ModelError(
+                f"cannot be written to {destination}, from where its external data {location!r} "
+                "would not be found; choose a folder that has it, or copy that file there first"
+            )
 
 
 def save(model: Model, destination: str, progress: Progress | None = None) -> None:
@@ -49,7 +52,7 @@ def save(model: Model, destination: str, progress: Progress | None = None) -> No
 
     def before_rename() -> None:
         model.source.file.close()  # Windows cannot replace an open file
-        if model.path and model.status and _identity(os.stat(model.path)) != _identity(model.status):
+        if _has_changed(model):
             raise ModelError("changed after it was read, so nothing was written; run onnxlint again")
 
     try:
@@ -76,10 +79,20 @@ def _reporting(chunks: Iterable[bytes], total: int, progress: Progress) -> Itera
         progress(done, total)
 
 
+def _has_changed(model: Model) -> bool:
+    if model.path is None or model.status is None:
+        return False
+    return not os.path.exists(model.path) or _identity(os.stat(model.path)) != _identity(model.status)
+
+
 def _identity(status: os.stat_result) -> tuple[int, ...]:
     # The change time catches a writer that restores the modification time; Windows has none.
     changed = status.st_ctime_ns if os.name == "posix" else 0
     return status.st_ino, status.st_size, status.st_mtime_ns, changed
+
+
+def _same_content(first: str, second: str) -> bool:
+    return _same_file(first, second) or filecmp.cmp(first, second, shallow=False)
 
 
 def _same_file(first: str, second: str) -> bool:

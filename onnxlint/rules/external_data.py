@@ -12,14 +12,16 @@ file's place, a runtime may even load the model and compute with garbage.
 
 from collections.abc import Iterator
 
+from onnxlint.analysis.graph import Node, Program, Value
 from onnxlint.model import external, git, tensors
-from onnxlint.model.proto import text
+from onnxlint.model.proto import GraphProto, TensorProto, text
+from onnxlint.model.walk import tensors_outside_graph
 from onnxlint.rules.base import Context, Diagnosis
 
 
 def check(context: Context) -> Iterator[Diagnosis]:
     model, judged = context.program.model, set[str]()
-    for tensor, value, node in context.program.stored:
+    for tensor, value, node in _tensors(context.program):
         reference = external.reference(tensor)
         file = model.data_file(reference.location) if reference else None
         if not reference or not file or (file.is_pointer and context.options.skip_pointers):
@@ -36,3 +38,14 @@ def check(context: Context) -> Iterator[Diagnosis]:
         if problem:
             message = f"the data file `{reference.location}` {problem}"
             yield Diagnosis(message, node.scope if node else context.program.main, node, subject=reference.location)
+
+
+def _tensors(program: Program) -> Iterator[tuple[TensorProto, Value | None, Node | None]]:
+    """Also those that no node reads, since a loader still looks for their files."""
+    yield from program.stored
+    graphs = (scope.proto for scope in program.scopes if isinstance(scope.proto, GraphProto))
+    others = [sparse.indices for graph in graphs for sparse in graph.sparse_initializer]
+    others += tensors_outside_graph(program.model.proto)
+    if others := [tensor for tensor in others if tensor.data_location == 1]:
+        seen = {tensor.SerializeToString() for tensor, _, _ in program.stored if tensor.data_location == 1}
+        yield from ((tensor, None, None) for tensor in others if tensor.SerializeToString() not in seen)
