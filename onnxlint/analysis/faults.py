@@ -4,6 +4,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from onnxlint.analysis.graph import Node, Use, Value
+from onnxlint.analysis.ops import HEAVY
 from onnxlint.analysis.ties import Tie
 
 
@@ -52,10 +53,21 @@ class Fault:
         self.no_fix: str | None = None
 
 
+class Range(IntEnum):
+    """Whether a value has to stay wide, lest it overflow or flush to zero."""
+
+    FINE = 0
+    AT_RISK = 1  # it does until the next MatMul or Conv, whose operands an fp16 model has to keep in range
+    EXCEEDED = 2  # a constant proves it
+
+
 class Blame(NamedTuple):
     """Marks a value whose type rests on how a fault was resolved."""
 
     fault: Fault
     explains_annotations: bool = True
     displaced: bool = False  # the nodes downstream expect another type, so their clashes are no news
-    needs_range: bool = False
+    range: Range = Range.FINE
+
+    def stays_wide(self, op: str = "") -> bool:
+        return self.range > (Range.AT_RISK if op in HEAVY else Range.FINE)

@@ -1,7 +1,7 @@
 """Give every value its type, in one pass that goes on past each fault."""
 
 from onnxlint.analysis import ops, outputs
-from onnxlint.analysis.faults import Blame, Fault, Kind, Symptom
+from onnxlint.analysis.faults import Blame, Fault, Kind, Range, Symptom
 from onnxlint.analysis.graph import UNDEFINED, Node, Program, Scope, Value
 from onnxlint.analysis.judge import Judge
 from onnxlint.analysis.promotion import Ruling
@@ -31,8 +31,11 @@ class Inference:
         faults, rules = self.judge.faults, self._rules
         for node in scope.nodes:
             if node.bodies:
-                self._nested(node)
-            elif (signature := node.signature) is None:
+                if node.is_call or node.op in ops.CONTROL_FLOW:
+                    self._nested(node)
+                    continue
+                self._own_bodies(node)
+            if (signature := node.signature) is None:
                 self.unchecked += 1
                 for value in node.outputs:
                     self._assign(value, None)
@@ -57,7 +60,7 @@ class Inference:
         value.type = type_ = type_ or (declared if declared != UNDEFINED else None)
         if type_ and ((declared and declared != type_) or any(t != type_ for t in value.also_declared)):
             self.judge.annotation(value, kind, excused=excused)
-        elif declared and value.blame and not value.blame.needs_range:
+        elif declared and value.blame and not value.blame.range:
             value.blame = Blame(value.blame.fault, explains_annotations=False)
 
     def _operator(self, node: Node, signature: Signature, types: Types) -> None:
@@ -106,11 +109,11 @@ class Inference:
         blames = [operand.blame for operand in operands if operand.blame]
         if verdict and verdict[1]:
             # Whatever a clash was settled as, a range that is still needed stays needed.
-            blames = [*(blame for blame in blames if blame.needs_range), verdict[1]]
+            blames = [*(blame for blame in blames if blame.stays_wide(value.op)), verdict[1]]
         if not blames:
             return
-        blame = max(blames, key=lambda blame: (blame.needs_range, blame.displaced, blame.explains_annotations))
-        value.blame = blame._replace(needs_range=False) if blame.needs_range and _is_back_in_range(value) else blame
+        blame = max(blames, key=lambda blame: (blame.range, blame.displaced, blame.explains_annotations))
+        value.blame = blame._replace(range=Range.FINE) if blame.range and _is_back_in_range(value, blame) else blame
 
     def _check_choice(self, node: Node, signature: Signature, types: Types, chosen: Types) -> None:
         """Check the types that attributes chose, and the ops whose signatures say too little."""
@@ -146,6 +149,14 @@ class Inference:
             fault = self.judge.cause(node.inputs, (found, held)) or self.judge.fault(self.judge.origin(value), symptom)
             fault.target = fault.target or held
             self.judge.need(fault, (node, 1), held)
+
+    def _own_bodies(self, node: Node) -> None:
+        """Subgraphs that an op calls in a way of its own, so that mostly their declarations are all there is."""
+        for body in node.bodies.values():
+            for slot, value in enumerate(body.inputs):
+                if not value.given:
+                    self._assign(value, _body_input(node, slot))
+            self._scope(body)
 
     def _nested(self, node: Node) -> None:
         standard = has_standard_bodies(node)
@@ -224,19 +235,29 @@ def _plain(type_: str) -> str:
 def _body_input(node: Node, slot: int) -> str | None:
     if node.op == "Loop" and slot < 2:
         return ("int64", "bool")[slot]
+    if node.op == "FlexAttention" and node.inputs and (query := node.inputs[0].type):
+        return outputs.named_type(node, "softmax_precision") or ("float64" if query == "float64" else "float32")
     if node.op == "SequenceMap" and slot < len(node.inputs):
         return contents(node.inputs[slot].type, "seq") or node.inputs[slot].type
     return None
 
 
-def _is_back_in_range(value: Value) -> bool:
+def _is_back_in_range(value: Value, blame: Blame) -> bool:
     node = value.node
     if node is None or node.bodies:
         return False
-    marked = [operand for operand in node.inputs if operand.blame and operand.blame.needs_range]
     if node.op == "Div" and len(node.inputs) == 2:
         numerator, divisor = node.inputs
-        return divisor in marked and divisor.tensor is None and numerator is not divisor
+        marked = divisor.blame is not None and divisor.blame.stays_wide()
+        # Dividing by a huge constant leaves the range, and dividing by a count or a norm returns to it.
+        is_count = blame.range == Range.AT_RISK and not (numerator.blame and numerator.blame.range)
+        return (marked or is_count) and divisor.tensor is None and numerator is not divisor
     if node.op == "Mul":
-        return bool(marked) and all(operand.op == "Reciprocal" for operand in marked)
-    return ops.bounds_result(node.op)
+        return any(_is_inverse(factor, blame.fault) for factor in node.inputs)
+    return ops.bounds_result(node.op) or not blame.stays_wide(node.op)
+
+
+def _is_inverse(value: Value, fault: Fault) -> bool:
+    """Whether this is the reciprocal of a value that the fault keeps wide."""
+    divisor = value.node.inputs[-1] if value.node and value.op in ("Reciprocal", "Div") and value.node.inputs else None
+    return bool(divisor and divisor.node and divisor.blame and divisor.blame.range and divisor.blame.fault is fault)

@@ -7,12 +7,12 @@ from onnxlint.analysis import ops
 from onnxlint.analysis.acceptance import accepted, conversion_risk
 from onnxlint.analysis.demand import NO_DEMAND, Demands, Strength
 from onnxlint.analysis.facts import Facts
-from onnxlint.analysis.faults import Blame, Fault, Kind, Need, Symptom
+from onnxlint.analysis.faults import Blame, Fault, Kind, Need, Range, Symptom
 from onnxlint.analysis.graph import UNDEFINED, Use, Value, operand
 from onnxlint.analysis.memo import Memo
 from onnxlint.analysis.promotion import Promotion, Ruling
-from onnxlint.analysis.ties import OPERATOR, Tie, feeders, ignores_type, is_model_output, maker_of
-from onnxlint.model.dtypes import FLOATS, NUMBERS, element, holds
+from onnxlint.analysis.ties import OPERATOR, Tie, feeders, ignores_type, is_model_output, maker_of, reader_of
+from onnxlint.model.dtypes import FLOATS, HALVES, NUMBERS, element, holds
 
 
 class Judge:
@@ -94,10 +94,10 @@ class Judge:
             fault.ties.append(tie)
             fault.types.update(map(element, types))
             fault.target = fault.target or ruling.type
-            fault.needs_range |= ruling.needs_range
+            fault.needs_range |= bool(ruling.range)
             fault.unsafe = ruling.unsafe or fault.unsafe
             fault.no_fix = ruling.no_fix or fault.no_fix
-        return ruling, Blame(next(iter(faults)), True, self._displaces(tie, ruling), ruling.needs_range)
+        return ruling, Blame(next(iter(faults)), True, self._displaces(tie, ruling), ruling.range)
 
     @staticmethod
     def _symptom(tie: Tie, use: Use, types: list[str], ruling: Ruling) -> Symptom:
@@ -112,7 +112,7 @@ class Judge:
         return Symptom(kind, tie.node, value, value.type or "", against, use[1])
 
     def _displaces(self, tie: Tie, ruling: Ruling) -> bool:
-        if ruling.needs_range or ruling.no_fix:
+        if ruling.range or ruling.no_fix:
             return True
         if ruling.cast_back or self.demands is None:
             return False
@@ -151,25 +151,33 @@ class Judge:
             for use in value.uses:
                 if is_model_output(use) and value.declared not in (None, found, UNDEFINED):
                     self.need(fault, use, value.declared or found)
-            needs_range = found in FLOATS and declared in FLOATS and self._is_out_of_range(value, declared)
-            # A body was written for the type that it declares, so its clashes have this one cause.
-            displaced = needs_range or (value.is_input and not value.given)
-            value.blame = blame or Blame(fault, True, displaced, needs_range)
+            range_ = self._range(value, declared) if {found, declared} <= FLOATS else Range.FINE
+            # What was written for the declared type clashes now, and all for this one cause.
+            displaced = bool(range_) or (value.is_input and not value.given) or self._meets(value, declared)
+            value.blame = blame or Blame(fault, True, displaced, range_)
+            fault.needs_range |= bool(range_) and self._meets(value, declared)
         fault.target = fault.target or value.type
 
-    def _is_out_of_range(self, value: Value, dtype: str) -> bool:
-        return self.facts.constants.known(value) is not None and not self.facts.constants.fits(value, dtype)
+    def _meets(self, value: Value, type_: str) -> bool:
+        ties = (tie for use in value.uses if (tie := reader_of(use)))
+        return any(operand(use).type == type_ for tie in ties for use in tie.uses[:4])
+
+    def _range(self, value: Value, dtype: str) -> Range:
+        if self.facts.constants.known(value):
+            return Range.FINE if self.facts.constants.fits(value, dtype) else Range.EXCEEDED
+        is_narrowed = dtype in HALVES and value.type in FLOATS - HALVES
+        return Range.AT_RISK if is_narrowed and self.facts.magnitudes.must_stay_wide(value) else Range.FINE
 
     def _sides_with_annotation(self, value: Value, declared: str, blame: Blame | None) -> bool:
         found = value.type or ""
         if value.is_input and declared != UNDEFINED and (not value.given or self.inputs_are_overridable):
             return value.is_model_input
         demand = self.demands.of(value) if self.demands else NO_DEMAND
-        if demand.type != declared or (blame and (blame.needs_range or holds(declared, found))):
+        if demand.type != declared or (blame and (blame.stays_wide() or holds(declared, found))):
             return False
         if not {found, declared} <= NUMBERS:
             return self.facts.is_pliable(value, declared)
-        if self._is_out_of_range(value, declared):
+        if self._range(value, declared):
             return False
         if demand.strength >= Strength.SOFT:
             return True

@@ -7,6 +7,7 @@ def _ops(*lines: str) -> frozenset[str]:
 
 CASTS = _ops("Cast CastLike")
 IGNORES_TYPE = _ops("Shape Size")
+CONTROL_FLOW = _ops("If Loop Scan SequenceMap")
 COMPARISONS = _ops("Equal Less LessOrEqual Greater GreaterOrEqual")
 LOGIC = _ops("And Or Xor Not")
 # The result holds only elements of the operands, or zeros.

@@ -83,6 +83,16 @@ def _label(node: Node) -> str:
     return "string" if attribute and attribute.strings else "int64"
 
 
+def _updated(groups: int) -> Rule:
+    """An optimiser takes a rate, a count and groups of tensors, and gives each group anew but the gradients."""
+
+    def rule(node: Node, inputs: Types) -> Types:
+        size = (len(inputs) - 2) // groups
+        return (*inputs[2 : 2 + size], *inputs[2 + 2 * size :])
+
+    return rule
+
+
 _FLOAT_SOURCES = ("RandomNormal", "RandomUniform")
 _WINDOWS = ("BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix")
 # These do not depend on the input types.
@@ -117,6 +127,10 @@ _INPUT_TYPED: dict[str, Rule] = {
     "ai.onnx.ml.CategoryMapper": _swapped,
     "ai.onnx.ml.LabelEncoder": _encoded,
     "ai.onnx.ml.DictVectorizer": lambda _, inputs: (element(_at(inputs, 0) or "") or None,),
+    "ai.onnx.preview.training.Adagrad": _updated(3),
+    "ai.onnx.preview.training.Momentum": _updated(3),
+    "ai.onnx.preview.training.Adam": _updated(4),
+    "ai.onnx.preview.training.Gradient": lambda _, inputs: inputs,
     "com.microsoft.QGemm": lambda node, inputs: (inputs[8] if node.input(8) else "float32",),
     "com.microsoft.QuantizeLinear": _quantized,
     "com.microsoft.GridSample": lambda _, inputs: inputs[:1],

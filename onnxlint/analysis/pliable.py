@@ -3,11 +3,12 @@
 from onnxlint.analysis import ops
 from onnxlint.analysis.constants import Constants
 from onnxlint.analysis.graph import Value
+from onnxlint.analysis.magnitudes import Magnitudes
 from onnxlint.analysis.memo import Memo
 from onnxlint.analysis.rounding import Fit
 from onnxlint.analysis.scalars import Scalars
 from onnxlint.analysis.ties import STATE, Tie, cast_source, maker_of
-from onnxlint.model.dtypes import FLOATS, INTS, NUMBERS, contents, holds
+from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, contents, holds
 
 
 def can_retarget(source: str | None, now: str | None, target: str) -> bool:
@@ -20,7 +21,8 @@ def can_retarget(source: str | None, now: str | None, target: str) -> bool:
 
 
 class Pliable:
-    def __init__(self, constants: Constants, scalars: Scalars) -> None:
+    def __init__(self, constants: Constants, scalars: Scalars, magnitudes: Magnitudes) -> None:
+        self.magnitudes = magnitudes
         self.constants = constants
         self.scalars = scalars
         self._memos: dict[str, Memo[bool]] = {}
@@ -62,6 +64,8 @@ class Pliable:
         if value.tensor is not None:
             return self.is_storable(value, target)
         if source := cast_source(value):
+            if target in HALVES and self.magnitudes.must_stay_wide(value):
+                return False
             fits = self.constants.known(source) is None or self.constants.fits(source, target)
             return fits and can_retarget(source.type, value.produced, target)
         if value.op == "SequenceEmpty":

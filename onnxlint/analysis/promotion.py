@@ -6,6 +6,7 @@ from typing import NamedTuple
 from onnxlint.analysis import ops
 from onnxlint.analysis.demand import NO_DEMAND, Demand, Demands, Strength
 from onnxlint.analysis.facts import Facts
+from onnxlint.analysis.faults import Range
 from onnxlint.analysis.graph import Value
 from onnxlint.analysis.rounding import Fit
 from onnxlint.analysis.ties import OPERATOR, Tie
@@ -20,7 +21,7 @@ class Ruling(NamedTuple):
     origin: Value | None = None  # the one cause, if that is not each operand that has to change
     unsafe: str | None = None
     no_fix: str | None = None
-    needs_range: bool = False  # the result must stay wide, or it would overflow or flush to zero
+    range: Range = Range.FINE
     cast_back: str | None = None
 
 
@@ -37,7 +38,7 @@ class Promotion:
         self.tie, self.facts, self.constants, self.demands = tie, facts, facts.constants, demands
         self.demand: Demand = demands.of_result(tie) if demands else NO_DEMAND
         self.types = {value: value.type for value in tie.operands if value.type}
-        self.needs_range = any(value.blame and value.blame.needs_range for value in self.types)
+        self.needs_range = {value for value in self.types if value.blame and value.blame.stays_wide(tie.op)}
 
     def decide(self) -> Ruling:
         if not set(self.types.values()) <= NUMBERS:
@@ -55,9 +56,8 @@ class Promotion:
             ruling = self._comparison()
         else:
             ruling = self._required() or self._constant_yields() or self._by_kind()
-        if strays and not ruling.origin and any(v.type != ruling.type for v in self.types if v not in strays):
-            ruling = ruling._replace(origin=strays[0]) if len(strays) == 1 else ruling
-        return ruling
+        # Whatever else has to change for a stray float64 is part of the same fault.
+        return ruling._replace(origin=strays[0]) if len(strays) == 1 and not ruling.origin else ruling
 
     def _bit_patterns(self) -> Ruling | None:
         floats = [type_ for type_ in self.types.values() if type_ in ALL_FLOATS]
@@ -115,6 +115,8 @@ class Promotion:
             return None
         if target is None or not all(v.type == target or self.facts.is_pliable(v, target) for v in self.types):
             return None
+        if any(map(self._is_quantized, self.types)) and target in FLOATS:
+            return None
         if target in INTS and self.tie.op not in ops.KEEPS_INTEGERS and FLOATS & set(self.types.values()):
             return None
         return Ruling(target)
@@ -135,28 +137,32 @@ class Promotion:
             holder = widest(self.types.values())
             return Ruling(holder) if holder else Ruling("int64", unsafe="no type holds every value of both")
         target = self._float_type(floats)
-        if tensors := [value for value in integers if not self._is_literal(value)]:
-            if not all(map(self.facts.is_scalar, floats)) or self.tie.kind != OPERATOR:
+        if not all(map(self._is_literal, integers)):
+            if not all(map(self.facts.is_scalar, floats)):
                 asked = self.demand.type if self.demand.strength == Strength.HARD else None
                 chosen = asked if asked and asked in self.types.values() else target
                 return Ruling(chosen, unsafe="the file does not show whether integers or floats were meant")
             # An integer tensor has no float type to hand to the scalar, and may not fit in 16 bits.
             if target in HALVES and self.demand.type != target:
                 target = "float32"
-            if self.demand.type == "float64" and tensors:
+            if self.demand.type == "float64":
                 target = "float64"
         for value in self.types:
             fit = self.constants.fit(value, target) if self._yields(value) else None
             if fit is not None and fit > Fit.ROUNDED:
                 wide = "float32" if target in HALVES and self.constants.fits(value, "float32") else "float64"
-                return Ruling(wide, value, needs_range=True)
+                return Ruling(wide, value, range=Range.EXCEEDED)
+            if target in HALVES and self._yields(value) and self.facts.magnitudes.is_count(value):
+                return Ruling("float32", value, range=Range.AT_RISK)
         return Ruling(target, self._single_cause(target))
 
     def _is_literal(self, value: Value) -> bool:
-        """A size or a constant. Bytes in bulk are quantised weights, which need more than a Cast."""
-        if self.facts.is_scalar(value):
-            return True
-        return self.constants.known(value) is not None and BITS[self.types[value]] > 8
+        return self.facts.is_scalar(value) or (bool(self.constants.known(value)) and not self._is_quantized(value))
+
+    def _is_quantized(self, value: Value) -> bool:
+        """Bytes in bulk, or as a layer's weights, are missing their scale and not just a Cast."""
+        known = self.constants.known(value) if self.types[value] in ("int8", "uint8") else None
+        return known is not None and (self.tie.op in ops.HEAVY or bool(known.unread) or len(known.numbers) > 16)
 
     def _yields(self, value: Value) -> bool:
         return self.facts.is_scalar(value) or self.types[value] not in FLOATS
@@ -165,13 +171,13 @@ class Promotion:
         def wide_enough(values: Iterable[Value]) -> str:
             return widest(self.types[value] for value in values) or "float64"
 
-        in_range = [value for value in floats if not (value.blame and value.blame.needs_range)]
-        leaders = [value for value in floats if value not in in_range or not self.facts.is_scalar(value)]
+        leaders = [value for value in floats if value in self.needs_range or not self.facts.is_scalar(value)]
         computed = [value for value in leaders or floats if not self.constants.known(value)]
         if not computed:
             return wide_enough(leaders or floats)
         target = self._kept_narrow(leaders) or wide_enough(computed)
-        weights = [v for v in leaders if v not in computed and not self.constants.fits(v, target, Fit.EXACT)]
+        constants = (value for value in leaders if self.constants.known(value))
+        weights = [value for value in constants if not self.constants.fits(value, target, Fit.EXACT)]
         return widest([target, *(self.types[value] for value in weights)]) or "float64"
 
     def _kept_narrow(self, tensors: list[Value]) -> str | None:

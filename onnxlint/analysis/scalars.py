@@ -5,14 +5,17 @@ from onnxlint.analysis.graph import Node, Value
 from onnxlint.analysis.memo import Memo
 from onnxlint.analysis.ties import BRANCHES, STATE, cast_source, feeders, maker_of
 from onnxlint.model import tensors
+from onnxlint.model.model import Model
 
 _KEEPS_RANK = ("CastLike", "Slice", "Concat", "Transpose", "CumSum", "Softmax", "Split", "Pad", "Dropout")
 _FIXED_RANKS = {"Size": 0, "SequenceLength": 0, "Shape": 1, "Range": 1, "Flatten": 2, "NonZero": 2, "Gemm": 2}
+_NO_END = 2**31 - 1
 _FROM_SIZES = ("Gather", "Slice", "Squeeze", "Reshape", "Identity", "Sqrt", "Reciprocal", "Div", "Pow", "Mul")
 
 
 class Scalars:
-    def __init__(self) -> None:
+    def __init__(self, model: Model) -> None:
+        self.model = model
         self.rank: Memo[int | None] = Memo(_sources, self._derive_rank, None)
         self.is_scalar = Memo(_sources, self._derive_scalar, False)
         self.is_python_number = Memo(_sources, self._derive_number, False)
@@ -24,17 +27,31 @@ class Scalars:
             return value.op != "ConstantOfShape" and tensors.count(value.tensor) == 1
         if value.op == "Squeeze" and value.node and squeezes_all(value.node):
             return self.rank(value) is None
+        if value.node and self._is_one_size(value.node):
+            return True
         if value.op == "Where" and value.node:
             return all(map(self.is_scalar, value.node.inputs[1:]))
         if value.op in ("Unsqueeze", "Squeeze", "CastLike", "Cast"):
-            return self._is_single(value)
+            return any(map(self.is_scalar, _sources(value)[:1]))
         sources = _sources(value)
-        if value.op in ops.ELEMENTWISE:  # what is computed from a mask is a tensor, unless it is only scaled
+        if value.op in ops.ELEMENTWISE:
             return bool(sources) and all(map(self.is_scalar, sources))
         return _is_handed_on(value) and all(map(self.is_scalar, sources))
 
-    def _is_single(self, value: Value) -> bool:
-        return any(map(self.is_scalar, _sources(value)[:1]))
+    def _is_one_size(self, node: Node) -> bool:
+        """Exporters often take a size as a one-element slice of the shape."""
+        if node.op == "Shape":
+            start, end = node.integer("start"), node.integer("end", _NO_END)
+        elif node.op in ("Slice", "Gather") and len(node.inputs) > 1 and node.inputs[0].op == "Shape":
+            if node.op == "Gather":
+                return _length(node.inputs[1]) == 1
+            bounds = [v.tensor and tensors.numbers(self.model, v.tensor) for v in node.inputs[1:3]]
+            if len(numbers := [number for bound in bounds if bound for number in bound]) != 2:
+                return False
+            start, end = int(numbers[0]), int(numbers[1])
+        else:
+            return False
+        return (end - start == 1 and end != 0) or (start == -1 and end >= _NO_END)
 
     def _derive_number(self, value: Value) -> bool:
         """Whether the value comes from constants and sizes alone, as a number in Python code does."""

@@ -119,15 +119,16 @@ def _operator_ties(node: Node) -> Iterator[Tie]:
     if (signature := node.signature) is None:
         return
     ties: dict[str | int, Tie] = {}
+    passes_on = node.op in ops.CONTROL_FLOW
     for slot, value in enumerate(node.inputs):
-        if value.name and (parameter := signature.input(slot)) and parameter.arity != "mixed":
+        if value.name and (parameter := signature.input(slot)) and not (passes_on and parameter.arity == "mixed"):
             key = parameter.variable if signature.is_shared(parameter) else slot
             if key not in ties:
                 ties[key] = Tie(node, OPERATOR, [], [])
                 ties[key].allowed = signature.allowed[parameter.variable] if signature.exact else None
             ties[key].uses.append((node, slot))
     for slot, value in enumerate(node.outputs):
-        if (parameter := signature.output(slot)) and parameter.variable in ties and not node.bodies:
+        if (parameter := signature.output(slot)) and parameter.variable in ties and not passes_on:
             ties[parameter.variable].outputs.append(value)
     yield from ties.values()
 

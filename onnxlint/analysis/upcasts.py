@@ -1,5 +1,6 @@
 """Find tensors that are cast up to meet a scalar, and weigh the signs that their author meant it."""
 
+import math
 from collections.abc import Iterator
 from enum import Flag, auto
 from functools import reduce
@@ -106,7 +107,13 @@ class _Scale:
         tie = reader_of(use)
         if tie is None or len(tie.uses) > 4 or tie.op in ops.COMPARISONS or self._is_cast_back(tie):
             return False
-        return any(map(_is_traced_scalar, tie.operands))
+        return any(_is_traced_scalar(value) or self._is_folded_mask(value) for value in tie.operands)
+
+    def _is_folded_mask(self, value: Value) -> bool:
+        """The tracer's mask, after a constant folder has turned its two Constant nodes into initializers."""
+        choices = value.node.inputs[1:] if value.node and value.op == "Where" else []
+        numbers = {self.constants.number(v) for v in choices if v.tensor is not None and v.tensor.dims[:] == [1]}
+        return numbers == {0, -math.inf}
 
     def _is_cast_back(self, tie: Tie) -> bool:
         uses = [use for value in tie.outputs for use in value.uses if use[0].op not in ops.IGNORES_TYPE]

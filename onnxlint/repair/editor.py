@@ -50,16 +50,13 @@ class _Editor:
     def _best_source(self, use: Use, type_: str) -> Value:
         """What to convert: a Cast of a Cast's result can usually be made from its input."""
         value, plan = operand(use), self.plan
-        while (source := cast_source(value)) and plan.type_of(value) != type_ and value not in plan.frozen:
-            retargets = can_retarget(plan.type_of(source), plan.type_of(value), type_)
-            if not retargets or not plan.facts.is_pliable.is_source(value, type_) or not _sees(use[0], source):
-                break
-            if source in plan.frozen or source.written:
-                break
-            value = source
-            if plan.type_of(value) != type_:  # one step, or a long chain of Casts is walked for each reader
-                break
-        return value
+        source = cast_source(value)
+        if source is None or source.written or not plan.frozen.isdisjoint((value, source)):
+            return value
+        retargets = can_retarget(plan.type_of(source), plan.type_of(value), type_)
+        return (
+            source if retargets and plan.facts.is_pliable.is_source(value, type_) and _sees(use[0], source) else value
+        )
 
     def _is_cheap_to_copy(self, value: Value, type_: str) -> bool:
         small = value.tensor is not None and tensors.count(value.tensor) <= tensors.SMALL
@@ -70,21 +67,33 @@ class _Editor:
         if self.plan.type_of(value) == type_:
             return value
         if (value, type_) not in self.variants:
-            edits, scope = self.edits, value.scope
-            variant = self.variants[value, type_] = edits.add_value(scope, f"{value.name}_{type_}", type_)
-            if not copy:
-                edits.set_type_attribute(edits.add_node("Cast", [value], variant), "to", type_)
-                return variant
-            if value.node:
-                edits.add_node("Constant", [], variant)
-            else:
-                scope.initializers.append(variant)
-                # Before IR 4, every initializer is listed as an input.
-                variant.is_input = value.is_input
-            tensor = self._converted(value, type_)
-            set_text(tensor, "name", *([] if value.node else [variant.name]))
-            edits.set_tensor(variant, tensor)
+            self.variants[value, type_] = self._copy(value, type_) if copy else self._cast(value, type_)
         return self.variants[value, type_]
+
+    def _cast(self, value: Value, type_: str) -> Value:
+        edits, plan = self.edits, self.plan
+        for node, slot in value.uses:
+            if node.op == "Cast" and node.scope is value.scope and node.outputs and node.inputs[slot] is value:
+                result = node.outputs[0]
+                is_unique = edits.value_names(node.scope).counts[result.name] == 1
+                if plan.type_of(result) == type_ and result not in plan.frozen and is_unique:
+                    return result
+        result = edits.add_value(value.scope, f"{value.name}_{type_}", type_)
+        edits.set_type_attribute(edits.add_node("Cast", [value], result), "to", type_)
+        return result
+
+    def _copy(self, value: Value, type_: str) -> Value:
+        edits = self.edits
+        copy = edits.add_value(value.scope, f"{value.name}_{type_}", type_)
+        if value.node:
+            edits.add_node("Constant", [], copy)
+        else:
+            value.scope.initializers.append(copy)
+            copy.is_input = value.is_input  # before IR 4, every initializer is listed as an input
+        tensor = self._converted(value, type_)
+        set_text(tensor, "name", *([] if value.node else [copy.name]))
+        edits.set_tensor(copy, tensor)
+        return copy
 
     def _converted(self, value: Value, type_: str) -> TensorProto:
         from onnxlint.model.arrays import convert

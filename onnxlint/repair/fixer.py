@@ -1,8 +1,9 @@
 """Apply as many fixes as pass verification."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from onnxlint.analysis.graph import Value
 from onnxlint.model.model import Model
 from onnxlint.repair.editor import apply_plan
 from onnxlint.repair.emit import emit
@@ -34,16 +35,20 @@ class Repair(NamedTuple):
 
 def repair(model: Model, lint: Lint, policy: Policy) -> tuple[Repair | None, dict[Key, str]]:
     """The verified result, if anything was fixed, and why each dropped fix was. This uses up `lint`."""
-    candidates = [problem.key for problem in _chosen(lint.problems, policy, policy.is_reported)]
-    if not candidates:
+    chosen = _chosen(lint.problems, policy, policy.is_reported)
+    if not chosen:
         return None, {}
+    candidates = [problem.key for problem in chosen]
     checks.warm_up()
     verifier = Verifier(model, lint, retype_outputs=policy.retype_outputs)
-    errors = {problem.key for problem in lint.problems if problem.severity == "error"}
     best: Repair | None = None
     dropped: dict[Key, str] = {}
-    # Try all at once; on a failure, try the halves in turn, keeping what passes.
+    # Try a group at once; on a failure, try its halves in turn, keeping what passes.
     untried, groups = set(candidates), [candidates]
+    unsafe = {problem.key for problem in chosen if problem.unsafe}
+    if not verifier.errors and 0 < len(unsafe) < len(chosen):
+        # Safe fixes must keep the outputs, which cannot be checked once unsafe ones have changed them.
+        groups = [[key for key in candidates if (key in unsafe) == wanted] for wanted in (True, False)]
     for attempt in range(_MOST_ATTEMPTS):
         if not groups:
             break
@@ -55,7 +60,7 @@ def repair(model: Model, lint: Lint, policy: Policy) -> tuple[Repair | None, dic
             best = result
         elif result.verdict.is_whole_model:
             # Any subset would leave an error, and so be spared the very check that failed.
-            return None, dict.fromkeys(errors.intersection(candidates) or candidates, failure)
+            return None, dict.fromkeys(candidates, failure)
         elif len(group) > 1:
             groups += [group[len(group) // 2 :], group[: len(group) // 2]]
             continue
@@ -70,6 +75,12 @@ def _chosen(problems: list[Problem], policy: Policy, wanted: Callable[[Problem],
     chosen = [problem for problem in problems if policy.permits(problem) and wanted(problem)]
     withheld = {fix for problem in set(problems).difference(chosen) for fix in problem.fixes}
     return [problem for problem in chosen if withheld.isdisjoint(problem.fixes)]
+
+
+def _evidence(problems: set[Problem]) -> Iterator[Value]:
+    for problem in problems:
+        yield from [problem.diagnosis.origin] if problem.diagnosis.origin else []
+        yield from (cast for fix in problem.fixes for cast in fix.narrowings)
 
 
 def _attempt(model: Model, lint: Lint, policy: Policy, held_back: set[Key], verifier: Verifier) -> Repair:
@@ -89,10 +100,9 @@ def _attempt(model: Model, lint: Lint, policy: Policy, held_back: set[Key], veri
         # Whether a Cast can be skipped depends on types, so those fixes wait until the types are right.
         chosen = [p for p in chosen if not any(fix.bypasses for fix in p.fixes)] or chosen
         fixes = list({fix: None for problem in chosen for fix in problem.fixes})
-        staying = (p.diagnosis.origin for p in set(lint.problems).difference(chosen))
-        mended = {problem.diagnosis.origin for problem in chosen if problem.severity == "error"}
-        protected = [origin for origin in staying if origin and origin not in mended]
-        plan = Plan(lint.analysis, fixes, protected, retype_outputs=policy.retype_outputs)
+        plan = Plan(
+            lint.analysis, fixes, _evidence(set(lint.problems).difference(chosen)), retype_outputs=policy.retype_outputs
+        )
         model = model.edited(emit(plan, apply_plan(plan)))
         applied.update(problem.key for problem in chosen)
         safe &= not any(fix.unsafe for fix in fixes)

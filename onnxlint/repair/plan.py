@@ -21,7 +21,7 @@ class Plan:
     def __init__(
         self, analysis: Analysis, fixes: list[Fix], protected: Iterable[Value], *, retype_outputs: bool
     ) -> None:
-        """`protected` are the origins of the problems that stay: their evidence must not be erased."""
+        """`protected` values are the evidence of problems that stay, which a repair must not erase."""
         self.program, self.facts = analysis.program, analysis.facts
         self.types: dict[Value, str] = {}
         self.sources: dict[Value, str] = {}  # the constants, Casts and attributes that change

@@ -14,6 +14,7 @@ _BEYOND_RUNTIME = (
     rf"{checks.UNAVAILABLE}|NOT_IMPLEMENTED|not a registered function/op|No Op registered|Unsupported model IR"
     r"|only \*guarantees\* support|under development|bad_alloc|Failed to allocate|Invalid tensor data type"
 )
+_OLDEST_OPSET = 7  # that ONNX Runtime supports
 _ABOUT_TYPES = r"TypeInferenceError|inconsistent type|unsupported type|onnxlint_"
 
 
@@ -54,6 +55,7 @@ class Verifier:
         self.retype_outputs = retype_outputs
         self.errors, self.problem_count = _errors(lint.problems), len(lint.problems)
         self.types = main_types(lint)
+        self.opset = lint.analysis.program.main.opsets.get("", _OLDEST_OPSET)
 
     @cached_property
     def before(self) -> checks.Prepared:
@@ -120,6 +122,8 @@ class Verifier:
         if not is_clean and not self.loaded:
             return "other errors remain"
         refusal = checks.load(after)
-        if refusal and (self.loaded or not re.search(_BEYOND_RUNTIME, refusal)):
+        if refusal and self.loaded:
             raise _Failure(f"ONNX Runtime refuses the result: {refusal}")
+        if refusal and self.opset >= _OLDEST_OPSET and not re.search(_BEYOND_RUNTIME, refusal):
+            raise _Failure(f"ONNX Runtime still refuses the model, for a fault that has to be mended first: {refusal}")
         return refusal

@@ -30,6 +30,13 @@ from onnxlint.model.dtypes import FLOATS
 from onnxlint.rules.base import Context, Diagnosis, Fix
 from onnxlint.rules.wording import fix_summary
 
+_OTHER_SIDES = {
+    Kind.BRANCH: "the other branch or the loop's body gives",
+    Kind.UNSUPPORTED: "the op needs",
+    Kind.STALE: "the declared type is",
+    Kind.MIXED: "what it meets is",
+}
+
 
 def check(context: Context) -> Iterator[Diagnosis]:
     program = context.program
@@ -72,7 +79,7 @@ def _diagnose(context: Context, region: Region, faults: list[Fault]) -> Iterator
             seen.add(value)
             pending += feeders(value)
             if value.given:
-                other = "its declared type is" if symptom.kind == Kind.STALE else "what it meets is"
+                other = _OTHER_SIDES[symptom.kind]
                 message = f"`{value.name}` is float64, but {other} {against}"
                 notes = (_cause(context, value), *([f"no fix: {fault.no_fix}"] if fault.no_fix else []))
                 scope = symptom.node.scope if symptom.node else value.scope
@@ -80,7 +87,7 @@ def _diagnose(context: Context, region: Region, faults: list[Fault]) -> Iterator
                 yield Diagnosis(message, scope, symptom.node, value, None, fix, notes, None, fault.affected, remark)
     for value in region.constants if not region.called_for else ():
         if value not in seen and not value.node and value.uses:
-            message = f"`{value.name}` is float64, although no input, output or Cast of the model is"
+            message = f"`{value.name}` is float64, but no float64 input, output or Cast calls for it"
             node = value.uses[0][0] if not value.uses[0][0].is_exit else None
             notes, remark = (_cause(context, value),), _remark(context, value)
             yield Diagnosis(
@@ -100,14 +107,14 @@ def _diagnose(context: Context, region: Region, faults: list[Fault]) -> Iterator
 def _fix(context: Context, region: Region, faults: list[Fault]) -> Fix | None:
     """One fix for the region, since its constants can only change together."""
     storable = not region.called_for and all(context.constants.fits(c, "float32") for c in region.constants)
+    names = f"`{region.constants[0].name}`" if len(region.constants) == 1 else f"{len(region.constants)} constants"
     if any(fault.no_fix for fault in faults):
         return None
     if faults:
-        single = len(faults) == 1 and faults[0].origin.given
-        summary = fix_summary(context, faults[0]) if single or not storable else "store the constants narrower"
+        single = len(region.constants) == 1 and faults[0].origin.given
+        summary = fix_summary(context, faults[0]) if single or not storable else f"store {names} as float32"
         fix = Fix(summary, next((fault.unsafe for fault in faults if fault.unsafe), None), faults)
     elif storable and not any(_is_bulk_external(constant) for constant in region.constants):
-        names = f"`{region.constants[0].name}`" if len(region.constants) == 1 else "the constants"
         fix = Fix(f"store {names} as float32", _risk(context, region))
     else:
         return None
@@ -144,5 +151,6 @@ def _remark(context: Context, value: Value) -> str:
 def _cause(context: Context, value: Value) -> str:
     if value.node and producers.is_pytorch(context.program.model.proto):
         return "TorchScript exports a Python number as float64; write it as a tensor with a dtype"
-    tools = "constant folding (onnx-graphsurgeon, onnxslim) stores a `value_float` as float64"
-    return f"it is exact in float32, a sign of folding: {tools}" if _is_exact(context, value) else tools
+    if _is_exact(context, value):
+        return "exact in float32, so probably a `value_float` that onnx-graphsurgeon or onnxslim folded"
+    return "float64 comes from NumPy's default type, or from folding in onnx-graphsurgeon or onnxslim"

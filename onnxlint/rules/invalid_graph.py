@@ -17,7 +17,7 @@ g (float[2] x) => (float[2] y) { y = Add(x, missing) }
 
 from collections.abc import Iterator
 
-from onnxlint.analysis import signatures
+from onnxlint.analysis import ops, signatures
 from onnxlint.analysis.build import domain_of
 from onnxlint.analysis.graph import UNDEFINED, Node, Scope
 from onnxlint.analysis.signatures import Signature
@@ -25,8 +25,6 @@ from onnxlint.analysis.ties import has_standard_bodies
 from onnxlint.model import tensors
 from onnxlint.model.proto import text
 from onnxlint.rules.base import Context, Diagnosis, Fix
-
-_CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
 
 
 def check(context: Context) -> Iterator[Diagnosis]:
@@ -45,7 +43,7 @@ def check(context: Context) -> Iterator[Diagnosis]:
     for scope in program.scopes:
         yield from _duplicate_names(scope)
         yield from _operators(scope)
-    for node in program.with_op("Cast", "Constant", *_CONTROL_FLOW):
+    for node in program.with_op("Cast", "Constant", *ops.CONTROL_FLOW):
         if problem := _attribute_problem(node):
             yield _at(node, problem)
 
@@ -129,7 +127,7 @@ def _count_problem(node: Node, signature: Signature) -> str | None:
 
 
 def _attribute_problem(node: Node) -> str | None:
-    if node.op in _CONTROL_FLOW:
+    if node.op in ops.CONTROL_FLOW:
         by_reference = any(attribute.ref_attr_name for attribute in node.proto.attribute)
         fine = by_reference or has_standard_bodies(node)
         return None if fine else f"the inputs or outputs of {node.op} do not match those of its subgraphs"

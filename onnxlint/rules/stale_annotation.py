@@ -15,7 +15,8 @@ g (float16[2] x, int64[2] i) => (float16[2] y) <float16[2] t> {
 ```
 
 **Fix:** the consumers decide. If they side with the annotation, the producer is changed or its result is
-cast. Otherwise the annotation is corrected. A model's output keeps its declared type.
+cast. Otherwise the annotation is corrected. A model's output keeps its declared type. A Cast stays
+float32 if it carries an element count or a position, or feeds a sum of squares, since float16 spoils those.
 """
 
 from collections.abc import Iterator
@@ -32,5 +33,5 @@ def check(context: Context) -> Iterator[Diagnosis]:
         value = symptom.value
         producer = f"{symptom.node.op} gives" if symptom.node else "it is stored as" if value.given else "it is"
         message = f"`{value.name}` is declared as {symptom.against}, but {producer} {symptom.found}"
-        converted = symptom.found == "float32" and symptom.against in HALVES
+        converted = bool(symptom.node) and symptom.found == "float32" and symptom.against in HALVES
         yield diagnose(context, fault, message, CONVERTER_NOTE if converted else None)

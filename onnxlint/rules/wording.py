@@ -36,7 +36,7 @@ def fix_summary(context: Context, fault: Fault) -> str:
         if origin.given:
             return f"store `{origin.name}` as {first.type}"
         if origin.op in ops.CASTS or origin.op in ops.TYPE_ATTRIBUTES:
-            return f"make the {origin.op} give {first.type}"
+            return f"let the {origin.op} that makes `{origin.name}` give {first.type}"
         return f"compute `{value.name}` in {first.type}"
     return f"cast `{value.name}` to {first.type}"
 
@@ -52,10 +52,12 @@ def producer_note(context: Context, fault: Fault) -> str | None:
     """Which tool leaves this kind of fault, where the file shows it."""
     origin = fault.origin
     if fault.needs_range:
-        return f"`{origin.name}` would overflow or flush to zero in the narrower type"
+        return f"`{origin.name}` could overflow or flush to zero in the narrower type"
     unconverted = origin.op in ops.CASTS or origin.op in ops.TYPE_ATTRIBUTES or origin.op == "Constant"
     if unconverted and origin.produced == "float32" and fault.types & HALVES:
         return CONVERTER_NOTE
+    if fault.types == {"float16", "float32"}:
+        return "an exporter or an fp16 converter left out a Cast here; ONNX never promotes types by itself"
     if producers.is_pytorch(context.program.model.proto):
         return "PyTorch promotes types silently and ONNX never does; an explicit `.to(dtype)` before export avoids it"
     return None

@@ -1,0 +1,67 @@
+"""Run-time values that 16 bits would probably spoil, although no constant in the file proves it."""
+
+from onnxlint.analysis import ops
+from onnxlint.analysis.constants import Constants
+from onnxlint.analysis.graph import Use, Value
+from onnxlint.analysis.scalars import Scalars
+from onnxlint.analysis.ties import cast_source, is_converted
+from onnxlint.model.dtypes import INTS
+
+_REACH = 6  # nodes; these patterns are short
+_FAN = 4
+_SCALES = ops.MOVES | {"Add", "Sub", "Mul", "Div"}
+_NEEDS_EVERY_DIGIT = ("Sin", "Cos", "Floor", "Ceil", "Round", "Mod")
+
+
+class Magnitudes:
+    def __init__(self, constants: Constants, scalars: Scalars) -> None:
+        self.constants, self.scalars = constants, scalars
+
+    def is_count(self, value: Value) -> bool:
+        """Whether this is a number of elements. One size rarely passes 65504, but a product of them does."""
+        for _ in range(_REACH):
+            node = value.node
+            if node is None or not node.inputs:
+                break
+            if node.op == "Size":
+                return True
+            if node.op == "ReduceProd":
+                return value.type in INTS
+            if node.op == "Mul":
+                sizes = [v for v in node.inputs if self.scalars.is_python_number(v) and not self.constants.known(v)]
+                return value.type in INTS and len(sizes) == 2
+            if node.op not in ops.CASTS and node.op not in ops.MOVES:
+                break
+            value = node.inputs[0]
+        return False
+
+    def must_stay_wide(self, value: Value) -> bool:
+        """For a Cast's result: a count, a position or index, or a tensor whose squares are summed."""
+        source = cast_source(value)
+        if source is None or self.constants.known(source):
+            return False
+        if source.type in INTS:
+            return self.is_count(source) or any(self._is_position(use, _REACH) for use in value.uses[:_FAN])
+        return any(map(_sums_squares, value.uses[:_FAN]))
+
+    def _is_position(self, use: Use, reach: int) -> bool:
+        node, slot = use
+        if is_converted(use):
+            return node.outputs[0].type in INTS
+        if node.op in _NEEDS_EVERY_DIGIT:
+            return True
+        others = (v for index, v in enumerate(node.inputs[:_FAN]) if index != slot and node.op not in ops.MOVES)
+        if (
+            not reach
+            or node.op not in _SCALES
+            or not all(self.scalars.is_scalar(v) or self.constants.known(v) for v in others)
+        ):
+            return False
+        return any(self._is_position(later, reach - 1) for result in node.outputs[:1] for later in result.uses[:2])
+
+
+def _sums_squares(use: Use) -> bool:
+    node = use[0]
+    squares = (node.op == "Pow" and use[1] == 0) or (node.op == "Mul" and len(set(node.inputs)) == 1)
+    readers = (reader for result in node.outputs for reader, _ in result.uses[:_FAN])
+    return squares and any(reader.op in ("ReduceMean", "ReduceSum") for reader in readers)
