@@ -27,3 +27,6 @@ def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in _AMBIENT:
         monkeypatch.delenv(name, raising=False)
+
+
+pytest.register_assert_rewrite("tests.rules.cases", "tests.repair.checks")

@@ -1,0 +1,56 @@
+import onnxlint
+from tests.rules.cases import assert_fires, found, table
+from tests.support import model
+
+
+def nested(before, result, body):
+    return f"""g (bool c, float[2] x) => (float[2] y) {{ {before} y = If(c) <
+        then_branch = a () => (float[2] {result}) {{ {body} }}, else_branch = b () => (float[2] e) {{ e = Relu(x) }}> }}"""
+
+
+FIRES = {
+    "undefined": ("g (float[2] x) => (float[2] y) { y = Add(x, t) }", "t", None),
+    "an output that nothing makes": ("g (float[2] x) => (float[2] y) { t = Neg(x) }", "y", None),
+    "defined twice": ("g (float[2] x) => (float[2] y) { y = Neg(x) y = Abs(x) }", "y", None),
+    "redefines an outer value": (nested("t = Neg(x)", "t", "t = Abs(x)"), "t", None),
+    "returns an outer value": (nested("t = Neg(x)", "t", ""), "t", None),
+    "a cycle": ("g (float[2] x) => (float[2] y) { t = Add(x, y) y = Neg(t) }", "t", None),
+    "one name for two nodes": ("g (float[2] x) => (float[2] y) { [n] t = Neg(x) [n] y = Abs(t) }", None, "safe"),
+    "no import": ("g (float[2] x) => (float[2] y) { y = other.Op(x) }", None, None),
+    "too old an opset": (model("g (float[2] x) => (float[2] y) { y = Gelu(x) }", 17), None, None),
+    "a removed op": ("g (float[1, 1] x, float[2] s) => (float[1, n] y) { y = Upsample(x, s) }", None, None),
+    "too few inputs": ("g (float[2] x) => (float[2] y) { y = Add(x) }", "y", None),
+    "too many inputs": ("g (float[2] x) => (float[2] y) { y = Neg(x, x) }", "y", None),
+    "an omitted input": ('g (float[2] x) => (float[2] y) { y = Add(x, "") }', "y", None),
+    "a Cast to nothing": ("g (float[2] x) => (float[2] y) { y = Cast<to = 0>(x) }", "y", None),
+    "too little data": ("g (float[3] x) => (float[3] y) <float[3] c = {1, 2}> { y = Add(x, c) }", "c", None),
+    "recursion": (
+        'g (float[2] x) => (float[2] y) { y = local.F(x) } <domain: "local", opset_import: ["local": 1]> F (a) => (b) { b = local.F(a) }',
+        None,
+        None,
+    ),
+}
+QUIET = {
+    "an unknown domain": "g (float[2] x) => (float[2] y) { y = custom.Add(x) }",
+    "ONNX Runtime's own op": "g (float[2] x) => (float[2] y) { y = SimplifiedLayerNormalization(x, x) }",
+    "a TensorRT plugin": 'g (float[2] x) => (float[2] y) { y = Warp<plugin_version = "1">(x) }',
+    "an op of a later opset": model("g (float[2] x) => (float[2] y) { y = NotYetInvented(x) }", 99),
+    "a branch named like its If": nested("", "y", "y = Abs(x)"),
+    "an optional input left out": 'g (float[2] x, float m) => (float[2] y) { y = Clip(x, "", m) }',
+    "unsorted": "g (float[2] x) => (float[2] y) { y = Neg(t) t = Abs(x) }",
+}
+
+
+@table(FIRES)
+def test_fires(case):
+    assert_fires("invalid-graph", case)
+
+
+@table(QUIET)
+def test_stays_quiet(case):
+    assert found(case) == []
+
+
+def test_nothing_is_fixed_in_a_graph_whose_names_are_ambiguous():
+    text = "g (float[2] x) => (float[2] y) <double c = {2}> { y = Mul(x, c) y = Abs(x) }"
+    assert [finding.fix for finding in onnxlint.check(model(text)).findings] == [None, None]
