@@ -8,7 +8,7 @@ from onnxlint.model.proto import FunctionProto, ModelProto, NodeProto
 Key = tuple[str, str, str]
 # Each call costs as much as its body holds, so this many of anything else weigh as much as a node.
 _ENTRIES_PER_NODE = 8
-_NUMBERS_PER_NODE = 256
+_BYTES_PER_NODE = 1024
 
 
 def too_nested() -> LimitError:
@@ -41,7 +41,6 @@ class Functions:
             size += 1 + _weight(node.input, node.output, node.attribute) + self._call_size(key_of(node), depth)
             for attribute in node.attribute:
                 size += _weight(attribute.tensors, attribute.sparse_tensors)
-                size += (len(attribute.floats) + len(attribute.ints)) // _NUMBERS_PER_NODE
                 for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
                     size += _weight(graph.input, graph.output, graph.value_info)
                     size += _weight(graph.initializer, graph.sparse_initializer)
@@ -56,7 +55,8 @@ class Functions:
         if key not in self._sizes:
             self._sizes[key] = None
             own = _weight(function.input, function.output, function.attribute_proto, function.opset_import)
-            self._sizes[key] = own + self._imports // _ENTRIES_PER_NODE + self._size(function.node, depth + 1)
+            own += self._imports // _ENTRIES_PER_NODE + function.ByteSize() // _BYTES_PER_NODE
+            self._sizes[key] = own + self._size(function.node, depth + 1)
         if self._sizes[key] is None:
             self.recursive.add(key)
         return self._sizes[key] or 0

@@ -22,5 +22,9 @@ def too_many_nodes() -> LimitError:
     return LimitError(f"has more than {MAX_NODES:,} nodes once its function calls are expanded")
 
 
+def too_many_fields() -> LimitError:
+    return LimitError(f"has more than {MAX_FIELDS:,} entries in one message")
+
+
 def too_deep() -> LimitError:
     return LimitError(f"nests subgraphs more than {MAX_SUBGRAPH_DEPTH} deep")

@@ -4,8 +4,8 @@ from onnxlint.model.errors import (
     MAX_FIELDS,
     MAX_NODES,
     MAX_SUBGRAPH_DEPTH,
-    LimitError,
     too_deep,
+    too_many_fields,
     too_many_nodes,
 )
 from onnxlint.model.payloads import DATA_FIELDS, FIXED_WIDTHS, RAW_DATA, STRING_DATA, Payload, Payloads
@@ -62,7 +62,7 @@ class _Reader:
                 if self.nodes > MAX_NODES:
                     raise too_many_nodes()
             elif count >= MAX_FIELDS:
-                raise LimitError(f"has more than {MAX_FIELDS:,} entries in one {kind}")
+                raise too_many_fields()
         pieces.append(source.read(kept, span.end))
         return b"".join(pieces)
 

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-from onnxlint.model.errors import ModelError
+from onnxlint.model.errors import MAX_FIELDS, ModelError, too_many_fields
 
 DELIMITED = 2
 _VARINT, _FIXED64, _GROUP_START, _GROUP_END, _FIXED32 = 0, 1, 3, 4, 5
@@ -86,7 +86,7 @@ class Source:
     def fields(self, start: int, end: int) -> Iterator[Field]:
         """The fields of the message in this range, without reading their content."""
         window, base, refill = b"", start, start
-        position, groups, first = start, 0, start
+        position, groups, grouped, first = start, 0, 0, start
         while position < end:
             if position >= refill:
                 base = position
@@ -94,6 +94,8 @@ class Source:
                 refill = base + _WINDOW - _LONGEST_HEADER
             if not groups:
                 first = position
+            elif (grouped := grouped + 1) > MAX_FIELDS:
+                raise too_many_fields()
             at = position - base
             tag = window[at]
             tag, at = (tag, at + 1) if tag < 0x80 else _read_varint(window, at)

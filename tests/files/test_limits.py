@@ -83,6 +83,10 @@ def _long_list(proto):
     proto.functions[-1].node.append(constant)
 
 
+def _long_name(proto):
+    proto.functions[-1].node[0].output[0] = proto.functions[-1].output[0] = "n" * 1_000_000
+
+
 def _many_imports(proto):
     proto.opset_import.extend(onnx.helper.make_opsetid(f"d{n}", 1) for n in range(20_000))
 
@@ -93,7 +97,7 @@ def _many_annotations(proto):
 
 
 @linux_only
-@pytest.mark.parametrize("burden", [_many_attributes, _long_list, _many_imports, _many_annotations])
+@pytest.mark.parametrize("burden", [_many_attributes, _long_list, _long_name, _many_imports, _many_annotations])
 def test_heavy_function_that_is_called_often(burden):
     proto = calls(16, width=2)
     burden(proto)
@@ -109,6 +113,15 @@ def test_node_count(graphs):
     assert TOO_MANY_NODES in outcome.out
 
 
+@pytest.mark.parametrize(("start", "end"), [(b"", b""), (b"\x9b\x06", b"\x9c\x06")], ids=["plain", "in a group"])
+def test_field_count(monkeypatch, start, end):
+    for module in ("skeleton", "wire"):  # walking the real number takes seconds
+        monkeypatch.setattr(f"onnxlint.model.{module}.MAX_FIELDS", 100)
+    clean = model(CLEAN).SerializeToString()
+    assert rules_of(put("m.onnx", clean + start + b"\x08\x0a" * 90 + end)) == []
+    assert "entries in one message" in error_of(put("m.onnx", clean + start + b"\x08\x0a" * 110 + end))
+
+
 @linux_only
 def test_declared_length_is_not_allocated():
     assert "is truncated" in in_little_memory(put("m.onnx", b"\x08\x0a" + header(7, 2**31 - 20) + b"short")).out
@@ -119,9 +132,19 @@ def test_declared_length_is_not_allocated():
 def test_declared_dims_are_not_allocated(dims):
     proto = model(FAULTY)
     proto.graph.initializer[0].dims.extend(dims)
-    outcome = in_little_memory("--fix", write("m.onnx", proto))
+    outcome = in_little_memory(write("m.onnx", proto))
     assert outcome.status == 1
     assert "invalid-graph" in outcome.out
+
+
+def test_fix_does_not_allocate_a_declared_input():
+    huge = "float16[1000000, 1000000]"
+    body = "w = Cast<to = 1>(x) h = Mul(w, s) y = Cast<to = 10>(h)"
+    assert (
+        onnxlint_cli("--fix", write("m.onnx", f"g ({huge} x) => ({huge} y) <float s = {{0.25}}> {{ {body} }}")).status
+        == 0
+    )
+    assert [node.op_type for node in onnx.load("m.onnx").graph.node] == ["Mul"]
 
 
 @linux_only
