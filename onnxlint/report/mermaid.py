@@ -23,4 +23,5 @@ def mermaid(steps: tuple[Step, ...]) -> list[str]:
 
 
 def _label(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9 ./,]", lambda match: f"#{ord(match[0])};", text)
+    """Mermaid takes `direction TB` for a statement even inside quotes, and `1. ` for a list."""
+    return re.sub(r"[^A-Za-z0-9 ./,()]|(?<=direction) |(?<=[.)]) ", lambda match: f"#{ord(match[0])};", text)

@@ -7,8 +7,9 @@ from onnxlint.report.text import plain
 
 ORIGIN_COLOR, COLLISION_COLOR = "#bf8700", "#cf222e"
 # Told apart by colour-blind readers too; every edge also has its type as a label.
-_COLORS = {"float16": "#009e73", "bfloat16": "#56b4e9", "float32": "#0072b2", "float64": "#d55e00"}
-_INTEGER_COLOR, _OTHER_COLOR = "#cc79a7", "#808080"
+_COLORS = {"float16": "#009e73", "bfloat16": "#2f8fc4", "float32": "#0072b2", "float64": "#d55e00"}
+_INTEGER_COLOR, _OTHER_COLOR = "#b85c92", "#808080"
+_LONGEST = 26
 
 
 class Box(NamedTuple):
@@ -27,13 +28,15 @@ class Edge(NamedTuple):
 
 
 def picture(steps: tuple[Step, ...]) -> tuple[list[Box], list[Edge]]:
+    steps = _with_annotation(steps)
     numbers: dict[str, int] = {}
     edges = []
     for number, step in enumerate(steps):
         for source in (numbers[name] for name in step.reads if name in numbers):
             type_ = steps[source].type.partition("[")[0]
             color = _COLORS.get(type_, _INTEGER_COLOR if "int" in type_ else _OTHER_COLOR)
-            label = f"{type_}, {step.skipped} more" if step.skipped else type_
+            declared = steps[source].declared and f"declared {steps[source].declared}"
+            label = _fitted(", ".join(filter(None, (type_, f"{step.skipped} more" if step.skipped else declared))))
             edges.append(Edge(source, number, label, color, bool(step.skipped)))
         numbers[step.name] = number
     heights = [0] * len(steps)  # above the last step
@@ -43,7 +46,22 @@ def picture(steps: tuple[Step, ...]) -> tuple[list[Box], list[Edge]]:
     return [_box(step, top - height) for step, height in zip(steps, heights, strict=True)], edges
 
 
+def _with_annotation(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    """Where a value collides with its own annotation, that annotation is the last box."""
+    if not steps or not (steps[-1].is_origin and steps[-1].declared):
+        return steps
+    last = steps[-1]
+    annotation = Step(last.name, "", f"declared as {last.declared}", "", (last.name,), is_collision=True)
+    return (*steps[:-1], last._replace(declared=""), annotation)
+
+
 def _box(step: Step, row: int) -> Box:
     mark = "origin" if step.is_origin else "collision" if step.is_collision else ""
-    stored = step.op in ("Constant", "initializer") and step.definition != "..."
-    return Box(plain(f"{step.op} {step.definition}" if stored else step.op, 26), plain(step.name, 26), mark, row)
+    valued = f"{step.op} {step.definition}"
+    shows_value = step.op in ("Constant", "initializer") and step.definition != "..." and len(valued) <= _LONGEST
+    return Box(_fitted(valued if shows_value else step.op), _fitted(step.name), mark, row)
+
+
+def _fitted(text: str) -> str:
+    """Escapes lengthen a name, so it is cut after they are made."""
+    return plain(plain(text), _LONGEST)

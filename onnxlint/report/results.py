@@ -16,6 +16,7 @@ class Step(NamedTuple):
     is_collision: bool = False
     skipped: int = 0  # nodes left out between `reads[0]` and this
     remark: str = ""
+    declared: str = ""  # the annotation, where it is not `type`
 
 
 class Details(NamedTuple):

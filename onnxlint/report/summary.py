@@ -44,32 +44,34 @@ def summary(report: Report) -> list[str]:
     fixed = sum(finding.fixed for file in files for finding in file.findings)
     levels: Counter[str] = Counter(finding.severity for finding in left)
     counts = " and ".join(plural(levels[level], level) for level in ("error", "warning") if levels[level])
+    suppressed = sum(file.suppressed for file in files)
     if fixed:
         changed = plural(sum(file.changed for file in files), "model")
         lines = [f"Fixed {plural(fixed, 'finding')} in {changed}; {counts or 'none'} left."]
     elif not files:
         lines = ["No ONNX models found."]
+    elif counts or failed + skipped < len(files):
+        lines = [f"Found {counts or ('no new faults' if suppressed else 'no faults')} in {checked}."]
     else:
-        lines = [f"Found {counts or 'no faults'} in {checked}."] if failed < len(files) or counts else []
+        lines = []
+    lines += _offers(left, after_fix=bool(fixed), committing=report.committing)
+    tallies = (
+        (sum(bool(f._details.dropped) for f in left), "finding", "Verification rejected the fix for {}."),
+        (suppressed, "finding", "{} allowed or in the baseline."),
+        (sum(file.unchecked_nodes for file in files), "node", "{} not checked: unknown op or type."),
+        (skipped, "pointer file", "{} skipped."),
+        (failed, "file", "{} could not be read or written."),
+    )
+    return lines + [line.format(plural(count, noun)) for count, noun, line in tallies if count]
+
+
+def _offers(left: list[Finding], *, after_fix: bool, committing: bool) -> list[str]:
     fixes = Counter(finding.fix for finding in left if not finding._details.dropped)
-    offers = [f"`--fix` repairs {fixes['safe']:,}"] if fixes["safe"] else []
+    fixer = "`--fix`, or the hook `onnxlint-fix`," if committing else "`--fix`"
+    offers = [f"{fixer} repairs {fixes['safe']:,}"] if fixes["safe"] else []
     if fixes["unsafe"]:
-        offers.append(f"`--fix --unsafe-fixes` repairs {fixes['unsafe']:,}{' more' if offers or fixed else ''}")
-    extras = [
-        (offers, "; ".join(offers)),
-        (
-            n := sum(bool(f._details.dropped) for f in left),
-            f"Verification rejected the fix for {plural(n, 'finding')}",
-        ),
-        (n := sum(file.suppressed for file in files), f"{plural(n, 'finding')} allowed or in the baseline"),
-        (
-            n := sum(file.unchecked_nodes for file in files),
-            f"{plural(n, 'node')} not checked: unknown op or type",
-        ),
-        (skipped, f"{plural(skipped, 'pointer file')} skipped"),
-        (failed, f"{plural(failed, 'file')} could not be read or written"),
-    ]
-    return lines + [f"{line}." for wanted, line in extras if wanted]
+        offers.append(f"`--fix --unsafe-fixes` repairs {fixes['unsafe']:,}{' more' if offers or after_fix else ''}")
+    return [f"{'; '.join(offers)}."] if offers else []
 
 
 def statistics(report: Report) -> list[str]:

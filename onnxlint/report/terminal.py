@@ -1,5 +1,6 @@
 """What the two terminal formats share: colour, the lines about whole files, and the summary."""
 
+import os
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 
@@ -40,5 +41,8 @@ def _about_file(report: Report, file: FileReport) -> Iterator[str]:
         yield f"{paint(report, 'fixed', 'wrote')} {plain(file.written_to)}"
         yield from (f"  {plain(line)}" for line in verification(file))
     if file.changed and report.committing:
-        dashes = "-- " if file.path.startswith("-") else ""
-        yield f"Stage the fixed file and commit again: git add {dashes}{shlex.quote(path)}"
+        # git stages a link as a link, and the fix is in its target.
+        written = file.written_to or file.path
+        written = plain(os.path.relpath(os.path.realpath(written)) if os.path.islink(written) else written)
+        dashes = "-- " if written.startswith("-") else ""
+        yield f"Stage the fixed file and commit again: git add {dashes}{shlex.quote(written)}"

@@ -1,6 +1,5 @@
 """Make text from a model inert: a name must never steer a terminal, a CI runner or a page."""
 
-import os
 import re
 
 _LONGEST = 2000
@@ -27,20 +26,3 @@ def plain(text: str, most: int = _LONGEST) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def repository_path(path: str) -> str:
-    """The path from the repository's root, as GitHub and GitLab want it."""
-    absolute = os.path.abspath(path)
-    root = os.environ.get("GITHUB_WORKSPACE") or os.environ.get("CI_PROJECT_DIR") or _repository_root()
-    prefix = os.path.join(os.path.abspath(root), "")
-    return (absolute.removeprefix(prefix) if absolute.startswith(prefix) else path).replace(os.sep, "/")
-
-
-def _repository_root() -> str:
-    folder = os.getcwd()
-    while not os.path.exists(os.path.join(folder, ".git")):
-        if folder == os.path.dirname(folder):
-            return os.getcwd()
-        folder = os.path.dirname(folder)
-    return folder

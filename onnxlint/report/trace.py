@@ -25,20 +25,26 @@ def trace(problem: Problem, model: Model) -> tuple[Step, ...]:
     if skipped:
         steps[2] = steps[2]._replace(skipped=skipped)
     if steps:
-        steps[0] = steps[0]._replace(
-            is_origin=True, remark=", ".join(filter(None, (steps[0].remark, problem.diagnosis.remark)))
+        steps[0] = _remarked(steps[0], problem.diagnosis.remark)._replace(is_origin=True)
+    others = [value for value in operands if value not in chain][:3]
+    shown = [value for value in operands if value in chain][-1:] + others
+    for value in others:
+        # A Cast says little without the type that it starts from.
+        sources = (
+            [source for source in value.node.inputs[:1] if source.name] if value.node and value.op == "Cast" else []
         )
-    shown = [value for value in operands if value in chain][-1:] + [value for value in operands if value not in chain][
-        :3
-    ]
-    steps += [_step(value, model, ()) for value in shown if value not in chain]
+        sources = [source for source in sources if source not in others and source not in chain]
+        steps += [
+            *(_step(source, model, ()) for source in sources),
+            _step(value, model, tuple(v.name for v in sources)),
+        ]
     if node and node.outputs:
         step = _step(origin if at_origin and origin else node.outputs[0], model, tuple(value.name for value in shown))
         if problem.severity == "error" and not at_origin:
-            step = step._replace(type="", remark="")
+            step = step._replace(type="", remark="", declared="")
         if problem.affected:
             after = f"and {problem.affected:,} {'node' if problem.affected == 1 else 'nodes'} after it"
-            step = step._replace(remark=", ".join(filter(None, (step.remark, after))))
+            step = _remarked(step, after)
         steps.append(step._replace(is_collision=True, is_origin=at_origin))
     return tuple(steps)
 
@@ -70,22 +76,25 @@ def _chain(origin: Value, operands: list[Value]) -> list[Value]:
 
 
 def _step(value: Value, model: Model, reads: tuple[str, ...]) -> Step:
+    step = _definition(value, model, reads)
+    if not value.declared or value.declared == value.produced:
+        return step
+    return _remarked(step, f"declared as {value.declared}")._replace(declared=value.declared)
+
+
+def _remarked(step: Step, remark: str) -> Step:
+    return step._replace(remark=", ".join(filter(None, (step.remark, remark))))
+
+
+def _definition(value: Value, model: Model, reads: tuple[str, ...]) -> Step:
     type_, node = value.produced or "?", value.node
-    remarks = [f"declared as {value.declared}"] if value.declared not in (None, value.produced) else []
     if value.tensor is not None and value.op != "ConstantOfShape":
         op = "Constant" if node else "initializer"
         dims, definition = str(value.tensor.dims[:8]), preview(model, value.tensor, 4) or "..."
-        return Step(value.name, type_ + dims, op, definition, reads, remark=", ".join([op, *remarks]))
+        return Step(value.name, type_ + dims, op, definition, reads, remark=op)
     if node is None:
-        return Step(value.name, type_, "input", "", reads, remark=", ".join(["input", *remarks]))
+        return Step(value.name, type_, "input", "", reads, remark="input")
     attribute = "to" if node.op == "Cast" else ops.TYPE_ATTRIBUTES.get(node.op, "")
     chosen = f"<{attribute}={named}>" if attribute and (named := named_type(node, attribute)) else ""
     arguments = [source.name for source in node.inputs[:_FAN]] + ["..."] * (len(node.inputs) > _FAN)
-    return Step(
-        value.name,
-        type_,
-        node.op,
-        f"{node.op}{chosen}({', '.join(arguments)})",
-        reads,
-        remark=", ".join(remarks),
-    )
+    return Step(value.name, type_, node.op, f"{node.op}{chosen}({', '.join(arguments)})", reads)

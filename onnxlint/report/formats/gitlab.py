@@ -2,10 +2,11 @@
 
 import hashlib
 
+from onnxlint.report.repository import repository_path
 from onnxlint.report.results import FileReport, Report
 from onnxlint.report.serialize import dump
 from onnxlint.report.summary import sentence
-from onnxlint.report.text import plain, repository_path, unicode
+from onnxlint.report.text import plain, unicode
 
 _SEVERITIES = {"error": "major", "warning": "minor"}
 

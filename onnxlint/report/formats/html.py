@@ -51,9 +51,10 @@ def _finding(finding: Finding) -> Iterator[str]:
     level, steps = "fixed" if finding.fixed else finding.severity, finding._details.steps
     yield f'<article class="{level}"><div>'
     yield f"<h3><span>{level}: {finding.rule}</span> {_text(finding.message)}</h3>"
-    yield f'<p class="place">{_text(finding._details.place)}</p>'
+    if finding._details.place:
+        yield f'<p class="place">{_text(finding._details.place)}</p>'
     if steps:
-        chain = "<br>".join(f"| {escape(code)}<i>{escape(remark)}</i>" for code, remark in chain_lines(steps))
+        chain = "<br>".join(f"{escape(code)}<i>{escape(remark)}</i>" for code, remark in chain_lines(steps))
         yield f"<pre>{chain}</pre>"
     yield from (f"<p><b>{label}:</b> {_text(line)}</p>" for label, line in advice(finding))
     yield f"</div>{svg(steps)}</article>"

@@ -1,5 +1,7 @@
 """The JSON report. Keys may be added, and never removed."""
 
+import math
+
 from onnxlint.report.results import FileReport, Finding, Report
 from onnxlint.report.serialize import dump
 
@@ -18,7 +20,7 @@ def _file(file: FileReport) -> dict[str, object]:
         "suppressed": file.suppressed,
         "verified": file.verified,
         "not_verified": file.not_verified,
-        "max_difference": file.max_difference,
+        "max_difference": file.max_difference if math.isfinite(file.max_difference or 0) else None,  # JSON has no inf
         "findings": [_finding(finding) for finding in file.findings],
     }
 

@@ -32,5 +32,5 @@ def _suite(file: FileReport) -> Element:
 
 
 def _count(element: Element) -> None:
-    for name, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
+    for name, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         element.set(name, str(len(element.findall(f".//{tag}"))))

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 from onnxlint.report.mermaid import mermaid
 from onnxlint.report.results import FileReport, Finding, Report
-from onnxlint.report.summary import advice, location, summary, verification
+from onnxlint.report.summary import advice, summary, verification
 from onnxlint.report.text import plain
 
 _MOST_PICTURES = 25  # a page with many more is slow to draw
+# Left alone, so that the source stays readable: `_` inside a word, and `:` before a space.
+_ACTIVE = re.compile(r"[^\w ,.;'=/():-]|(?<![^\W_])_|_(?![^\W_])|:(?! )|(?<=www)\.", re.IGNORECASE)
 
 
 def render(report: Report) -> str:
@@ -21,20 +23,30 @@ def render(report: Report) -> str:
         lines += [*(_row(file, finding) for file, finding in findings), ""]
     for file, finding in sorted(findings, key=lambda pair: pair[1].fixed)[:_MOST_PICTURES]:
         lines += _details(file, finding)
+    if len(findings) > _MOST_PICTURES:
+        lines += [f"The other {len(findings) - _MOST_PICTURES:,} are drawn by `--output-format html`.", ""]
     return "\n".join(lines)
 
 
-def _text(text: str) -> str:
+def inert(text: str) -> str:
     """Backticks mark names, which become code. All other punctuation loses its meaning."""
-    parts = [re.sub(r"[^\w ,.;'=/-]|_|(?<=www)\.", lambda m: f"&#{ord(m[0])};", p) for p in plain(text).split("`")]
+    parts = [_escape(part) for part in plain(text).split("`")]
     return "".join(f"<code>{part}</code>" if index % 2 else part for index, part in enumerate(parts))
+
+
+def _escape(text: str) -> str:
+    return _ACTIVE.sub(lambda match: f"&#{ord(match[0])};", text)
 
 
 def _about_file(file: FileReport) -> Iterator[str]:
     if why := file.error or file.skipped:
-        yield f"- **{'error' if file.error else 'skipped'}:** {_text(f'`{file.path}` {why}')}"
+        yield f"- **{'error' if file.error else 'skipped'}:** {inert(f'`{file.path}` {why}')}"
     if file.changed:
-        yield f"- **fixed:** {_text(f'`{file.path}`; ' + '; '.join(verification(file)))}"
+        yield f"- **fixed:** {inert(f'`{file.path}`; ' + '; '.join(verification(file)))}"
+
+
+def _where(file: FileReport, finding: Finding) -> str:
+    return ", ".join(filter(None, (f"<code>{_escape(plain(file.path))}</code>", inert(finding._details.place))))
 
 
 def _row(file: FileReport, finding: Finding) -> str:
@@ -42,8 +54,8 @@ def _row(file: FileReport, finding: Finding) -> str:
     cells = (
         level,
         finding.rule,
-        _text(location(file, finding)),
-        _text(finding.message),
+        _where(file, finding),
+        inert(finding.message),
         finding.fix or "none",
     )
     return f"| {' | '.join(cells)} |"
@@ -51,12 +63,12 @@ def _row(file: FileReport, finding: Finding) -> str:
 
 def _details(file: FileReport, finding: Finding) -> Iterator[str]:
     yield from (
-        f"### {finding.rule}: {_text(finding.message)}",
+        f"### {finding.rule}{' (fixed)' if finding.fixed else ''}: {inert(finding.message)}",
         "",
-        f"In {_text(location(file, finding))}",
+        f"In {_where(file, finding)}",
         "",
     )
     if finding._details.steps:
         yield from ("```mermaid", *mermaid(finding._details.steps), "```", "")
-    yield from (f"- **{label}:** {_text(line)}" for label, line in advice(finding))
+    yield from (f"- **{label}:** {inert(line)}" for label, line in advice(finding))
     yield ""

@@ -3,10 +3,11 @@
 import re
 from urllib.parse import quote
 
+from onnxlint.report.repository import repository_path
 from onnxlint.report.results import FileReport, Finding, Report
 from onnxlint.report.serialize import dump
 from onnxlint.report.summary import sentence
-from onnxlint.report.text import plain, repository_path
+from onnxlint.report.text import plain
 from onnxlint.rules.registry import RULES, Rule
 from onnxlint.version import VERSION
 
