@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from onnxlint.baseline import SettingsError
-from onnxlint.config import rule_names
+from onnxlint.config import demand_runtime, rule_names
 from onnxlint.engine import Job, Run, collector_paused, selection
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model, from_bytes, open_model
@@ -99,19 +99,20 @@ def fix(
 
 def _rules(select: Iterable[str] | None, extend: Iterable[str], ignore: Iterable[str], runtime: bool) -> frozenset[str]:
     def named(names: Iterable[str]) -> frozenset[str]:
-        try:
-            return rule_names([names] if isinstance(names, str) else names)
-        except SettingsError as error:
-            raise ValueError(str(error)) from None
+        return rule_names([names] if isinstance(names, str) else names)
 
-    return selection(
-        (DEFAULT_RULES if select is None else named(select)) | named(extend), named(ignore), runtime=runtime
-    )
+    try:
+        rules, ignored = (DEFAULT_RULES if select is None else named(select)) | named(extend), named(ignore)
+        if not runtime:
+            demand_runtime(rules, "runtime=True")
+    except SettingsError as error:
+        raise ValueError(str(error)) from None
+    return selection(rules, ignored, runtime=runtime)
 
 
 @contextmanager
 def _opened(model: ModelLike) -> Iterator[tuple[Model, str]]:
-    name = os.fspath(model) if isinstance(model, str | os.PathLike) else "<model>"
+    name = os.fsdecode(model) if isinstance(model, str | os.PathLike) else "<model>"
     try:
         with collector_paused():
             if isinstance(model, str | os.PathLike):

@@ -2,11 +2,12 @@
 
 import json
 import os
-from collections.abc import Iterable
+import posixpath
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from onnxlint.model.atomic import replace_file
-from onnxlint.report.results import FileReport
+from onnxlint.report.results import FileReport, Finding
 
 VERSION = 1
 _FIELDS = ("path", "rule", "severity", "fingerprint")
@@ -17,25 +18,31 @@ class SettingsError(Exception):
 
 
 def relative_to(folder: str, path: str) -> str:
-    """Links in the folders are resolved, and the file's own is not: it is known by its name."""
+    """Links in the folders are resolved, unless they lead out of `folder`. The file itself is known by its name."""
     parent, name = os.path.split(os.path.abspath(path))
-    resolved = os.path.join(os.path.realpath(parent), name)
+    resolved = _relative(os.path.realpath(folder), os.path.join(os.path.realpath(parent), name))
+    literal = _relative(folder, path)
+    return literal if _leads_out(resolved) and not _leads_out(literal) else resolved
+
+
+def _relative(folder: str, path: str) -> str:
     try:
-        return os.path.relpath(resolved, os.path.realpath(folder)).replace(os.sep, "/")
+        return os.path.relpath(path, folder).replace(os.sep, "/")
     except ValueError:  # another drive
-        return resolved.replace(os.sep, "/")
+        return os.path.abspath(path).replace(os.sep, "/")
 
 
-def read_text(path: str) -> str:
-    """UTF-8, or the UTF-16 that PowerShell writes."""
+def _leads_out(relative: str) -> bool:
+    return relative.startswith("../") or os.path.isabs(relative)
+
+
+def read_bytes(path: str) -> bytes:
+    """The JSON and YAML parsers work out the encoding themselves."""
     try:
         with open(path, "rb") as file:
-            data = file.read()
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+            return file.read()
     except OSError as error:
         raise SettingsError(f"{path}: cannot be read: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise SettingsError(f"{path}: is not UTF-8 text") from error
 
 
 class Baseline:
@@ -45,14 +52,21 @@ class Baseline:
         if not os.path.exists(path):
             if may_be_missing:
                 return
-            raise SettingsError(f"{path}: the baseline does not exist; create it with --write-baseline")
+            raise SettingsError(f"{path}: the baseline does not exist; create it with --write-baseline {path}")
+        if not os.path.isfile(path):
+            raise SettingsError(f"{path}: is not a file; a baseline has a name such as onnxlint-baseline.json")
+        if may_be_missing and not os.path.getsize(path):
+            return
         for entry in self._read():
-            self.entries.setdefault(entry["path"], []).append(entry)
+            self.entries.setdefault(posixpath.normpath(entry["path"]), []).append(entry)
 
     def _read(self) -> list[dict[str, Any]]:
+        data = read_bytes(self.path)
         try:
-            document = json.loads(read_text(self.path))
+            document = json.loads(data)
         except (ValueError, RecursionError) as error:
+            if b"\n<<<<<<< " in b"\n" + data:
+                raise SettingsError(f"{self.path}: has a merge conflict; delete it and run --write-baseline") from error
             raise SettingsError(f"{self.path}: is not a baseline, as it is not JSON: {error}") from error
         version, findings = map(document.get, ("version", "findings")) if isinstance(document, dict) else (None, None)
         if isinstance(version, int) and version > VERSION:
@@ -62,6 +76,8 @@ class Baseline:
         for number, entry in enumerate(findings, 1):
             if not isinstance(entry, dict) or not all(isinstance(entry.get(field), str) for field in _FIELDS):
                 raise SettingsError(f"{self.path}: finding {number} needs the strings {', '.join(_FIELDS)}")
+            if entry["severity"] not in ("error", "warning"):
+                raise SettingsError(f"{self.path}: finding {number} needs a severity of `error` or `warning`")
         return findings
 
     def known(self, model_path: str) -> dict[str, str]:
@@ -69,26 +85,23 @@ class Baseline:
         entries = self.entries.get(relative_to(self.folder, model_path), ())
         return {entry["fingerprint"]: entry["severity"] for entry in entries}
 
-    def write(self, files: Iterable[FileReport]) -> int:
-        """Replace the entries of the files that were read, and keep those of other files that still exist."""
+    def write(self, files: Iterable[FileReport], rules_for: Callable[[str], Collection[str]]) -> int:
+        """Replace what this run has checked. Entries for other rules, and for other files that still exist, stay."""
         kept = {path: e for path, e in self.entries.items() if os.path.lexists(os.path.join(self.folder, path))}
         for file in files:
             if not file.error and not file.skipped:
-                path = relative_to(self.folder, file.path)
-                kept[path] = [
-                    {
-                        "path": path,
-                        "rule": f.rule,
-                        "severity": f.severity,
-                        "origin": f.origin,
-                        "fingerprint": f.fingerprint,
-                    }
-                    for f in file.remaining
-                ]
+                path, checked = relative_to(self.folder, file.path), rules_for(file.path)
+                unchecked = [entry for entry in kept.get(path, ()) if entry["rule"] not in checked]
+                kept[path] = unchecked + [_entry(path, finding) for finding in file.remaining]
         entries = [entry for group in kept.values() for entry in group]
         entries.sort(key=lambda e: (e["path"], e["rule"], str(e.get("origin") or ""), e["fingerprint"]))
         try:
+            os.makedirs(self.folder, exist_ok=True)
             replace_file(self.path, [json.dumps({"version": VERSION, "findings": entries}, indent=2).encode(), b"\n"])
         except OSError as error:
             raise SettingsError(f"{self.path}: cannot be written: {error.strerror or error}") from error
         return len(entries)
+
+
+def _entry(path: str, finding: Finding) -> dict[str, Any]:
+    return {"path": path} | {name: getattr(finding, name) for name in ("rule", "severity", "origin", "fingerprint")}

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import signal
 import sys
 from argparse import Namespace
@@ -12,15 +13,17 @@ from onnxlint.arguments import parse
 from onnxlint.baseline import Baseline, SettingsError
 from onnxlint.batch import run_all
 from onnxlint.config import rule_names
-from onnxlint.discovery import find_models, is_model_name
+from onnxlint.discovery import find_models
 from onnxlint.model.errors import ModelError
 from onnxlint.progress import ProgressBar
 from onnxlint.report import formats
-from onnxlint.report.results import Report
+from onnxlint.report.results import FileReport, Report
 from onnxlint.report.summary import statistics, summary
 from onnxlint.report.text import plural
 from onnxlint.rules.registry import RULES
 from onnxlint.settings import Settings
+
+_MODEL_OR_DATA = r"(?i)\.onnx([._]data(_\d+)?)?$"
 
 
 def main() -> int:
@@ -75,8 +78,7 @@ def lint_paths(arguments: Namespace) -> tuple[Report, int]:
     for message in () if arguments.quiet else settings.idle_allowances(files):
         console.tell(message)
     if baseline:
-        console.tell(f"wrote {plural(baseline.write(files), 'finding')} to {baseline.path}")
-        files = [file._replace(findings=(), suppressed=file.suppressed + len(file.findings)) for file in files]
+        files = _record(baseline, files, settings)
     failed = any(map(settings.fails, files)) and not arguments.exit_zero
     changed = arguments.exit_non_zero_on_fix and any(file.changed for file in files)
     color = console.wants_color(arguments.color, to_file=bool(arguments.output_file))
@@ -84,28 +86,35 @@ def lint_paths(arguments: Namespace) -> tuple[Report, int]:
     return Report(files, color, arguments.quiet, settings.committing), status
 
 
+def _record(baseline: Baseline, files: list[FileReport], settings: Settings) -> list[FileReport]:
+    """Write the baseline, and return the reports as a run with it would give them."""
+    count = baseline.write(files, settings.rules)
+    if not settings.arguments.quiet:
+        console.tell(f"wrote {plural(count, 'finding')} to {baseline.path}")
+        if not any(settings.is_configured_baseline(baseline.path, file.path) for file in files):
+            console.tell(f"to use it, pass --baseline, or put `baseline: {baseline.path}` in .onnxlint.yaml")
+    return [file._replace(findings=(), suppressed=file.suppressed + len(file.findings)) for file in files]
+
+
 def _check_output_file(path: str | None, models: list[str]) -> None:
-    if path and (is_model_name(path) or os.path.realpath(path) in map(os.path.realpath, models)):
+    if path and (re.search(_MODEL_OR_DATA, path) or os.path.realpath(path) in map(os.path.realpath, models)):
         raise SettingsError(f"--output-file takes the report, and would overwrite the model {path}; see --fix-to")
 
 
 def print_report(arguments: Namespace, report: Report) -> None:
+    """The report goes to stdout or its file. What a person would miss there goes to stderr."""
     for_people = arguments.output_format in formats.FOR_TERMINALS
     errors = [f"error: {file.path}: {file.error}" for file in report.files if file.error]
     counts = statistics(report) if arguments.statistics else []
-    aside = [] if for_people and not arguments.output_file else errors
+    closing = [] if report.quiet else summary(report)
     if arguments.diff:
-        text, aside = (
-            "".join(file.diff for file in report.files),
-            errors + ([] if report.quiet else summary(report)),
-        )
+        text, aside = "".join(file.diff for file in report.files), errors + counts + closing
     elif arguments.statistics and for_people:
-        text, aside = (
-            "".join(f"{line}\n" for line in (*counts, *([] if report.quiet else summary(report)))),
-            errors,
-        )
+        text, aside = "".join(f"{line}\n" for line in counts + closing), errors
     else:
-        text, aside = formats.render(arguments.output_format, report), aside + counts
+        text, aside = formats.render(arguments.output_format, report), [] if for_people else errors + counts
+    if arguments.output_file:
+        aside = errors + counts + closing
     console.write(text, arguments.output_file, as_utf8=not for_people)
     for line in aside:
         console.log(line)
@@ -128,7 +137,8 @@ def _show(arguments: Namespace) -> int:
         except ModelError as error:
             skipped = isinstance(error, PointerError) and arguments.skip_pointers
             console.log(f"{'skipped' if skipped else 'error'}: {path}: {error}")
-            status = status if skipped else 2
+            # git gives up on a whole diff or log if its text converter fails once.
+            status = status if skipped or arguments.exit_zero else 2
         gc.collect(1)
     console.write("".join(f"{line}\n" for line in lines), arguments.output_file, as_utf8=True)
     return status

@@ -9,14 +9,15 @@ from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from onnxlint.baseline import SettingsError, read_text, relative_to
-from onnxlint.rules.registry import RULES
+from onnxlint.baseline import SettingsError, read_bytes, relative_to
+from onnxlint.rules.registry import RULES, RUNTIME
 
 _NAMES = (".onnxlint.yaml", ".onnxlint.yml", "pyproject.toml")
 _KEYS = (
     "select", "extend-select", "ignore", "exclude", "per-file-ignores", "allow", "baseline", "fail-on", "skip-pointers",
 )  # fmt: skip
 _ALLOW_KEYS = ("rule", "path", "node", "origin", "reason")
+_EMPTY = ("", "null", "~")
 LEVELS = ("warning", "error")
 
 
@@ -45,17 +46,29 @@ class Config(NamedTuple):
     fail_on: str = "warning"
     skip_pointers: bool = False
 
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(os.path.abspath(self.path)) if self.path else os.curdir
+
     def matches(self, pattern: str, path: str) -> bool:
-        return matches(pattern, path, os.path.dirname(os.path.abspath(self.path)) if self.path else os.curdir)
+        return matches(pattern, path, self.folder)
 
 
 def matches(pattern: str, path: str, folder: str) -> bool:
     """Whether a glob names the file or a folder above it. One with no slash matches at any depth."""
-    pattern = relative_to(folder, pattern) if os.path.isabs(pattern) else pattern.replace("\\", "/").rstrip("/")
+    written = pattern.replace("\\", "/").rstrip("/")
     parts = relative_to(folder, path).split("/")
-    names = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)] + (parts if "/" not in pattern else [])
-    pattern = pattern.removeprefix("./")
-    return any(name == p or fnmatchcase(name, p) for p in {pattern, pattern.replace("**/", "")} for name in names)
+    names = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)] + (parts if "/" not in written else [])
+    # A leading slash starts either an absolute path or, as in .gitignore, a path from `folder`.
+    anchored = [written.removeprefix("./").removeprefix("/")]
+    anchored += [relative_to(folder, pattern)] if os.path.isabs(pattern) else []
+    globs = {glob for whole in anchored for glob in (whole, whole.replace("**/", ""))}
+    return any(name == g or fnmatchcase(name, g) for g in globs for name in names if _same_side(g, name))
+
+
+def _same_side(glob: str, name: str) -> bool:
+    """The `..` on the way to a file outside the folder is no name for `.*` to match."""
+    return not name.startswith("..") or not glob.startswith(".") or glob.startswith("..")
 
 
 def unknown(kind: str, name: object, valid: Collection[str]) -> SettingsError:
@@ -75,6 +88,13 @@ def rule_names(names: Iterable[str]) -> frozenset[str]:
     return frozenset(rules)
 
 
+def demand_runtime(selected: Collection[str], flag: str) -> None:
+    """Naming a rule that would not run must not pass for a clean check. `all` names none."""
+    for name in selected if len(selected) < len(RULES) else ():
+        if RULES[name].enabled == RUNTIME:
+            raise SettingsError(f"{name} loads the model, so it needs {flag}")
+
+
 class ConfigFinder:
     def __init__(self) -> None:
         self._by_folder: dict[str, Config] = {}
@@ -91,41 +111,52 @@ class ConfigFinder:
 
 def read(path: str) -> Config | None:
     """None for a `pyproject.toml` that says nothing about onnxlint."""
-    text = read_text(path)
+    data = read_bytes(path)
     try:
-        table = _toml_table(text, path) if path.endswith(".toml") else _yaml_table(text)
-        return None if table is None else _config(path, _keys(table, _KEYS, "the settings"))
+        table = _toml_table(data, path) if path.lower().endswith(".toml") else _yaml_table(data)
+        return None if table is None else _config(path, table)
     except (SettingsError, RecursionError) as error:
         raise SettingsError(f"{path}: {error}") from error
 
 
-def _toml_table(text: str, path: str) -> Any:
+def _toml_table(data: bytes, path: str) -> Any:
     shared = os.path.basename(path) == "pyproject.toml"
-    if shared and "onnxlint" not in text:
+    if shared and b"onnxlint" not in data.replace(b"\0", b""):  # UTF-16 is refused, not overlooked
         return None
     import tomllib
 
     try:
-        document = tomllib.loads(text)
+        document = tomllib.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise SettingsError("is not UTF-8 text, as TOML must be") from error
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f"is not valid TOML: {error}") from error
     tools = document.get("tool")
     return tools["onnxlint"] if isinstance(tools, dict) and "onnxlint" in tools else None if shared else document
 
 
-def _yaml_table(text: str) -> Any:
+def _yaml_table(data: bytes) -> Any:
     import yaml
 
+    class Loader(yaml.BaseLoader):
+        """Every scalar stays text: a node may well be named 007, 1e3 or "no"."""
+
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+            mapping, seen = super().construct_mapping(node, deep), set()
+            for key, _ in node.value:  # the last would win, and a forgotten `-` would lose an `allow` entry
+                if key.value in seen:
+                    raise SettingsError(f"line {key.start_mark.line + 1}: the key `{key.value}` is given twice")
+                seen.add(key.value)
+            return mapping
+
     try:
-        # Every scalar stays text: a node may well be named 007, 1e3 or "no".
-        root = yaml.compose(text, yaml.BaseLoader)
-        names = [str(key.value) for key, _ in root.value] if isinstance(root, yaml.MappingNode) else []
-        if repeated := next((name for name in names if names.count(name) > 1), None):
-            raise SettingsError(f"the key `{repeated}` is given twice")
-        return yaml.load(text, yaml.BaseLoader) or {}
-    except yaml.YAMLError as error:
+        return yaml.load(data, Loader) or {}
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         hint = "; quote a glob that starts with `*`" if "alias" in str(error) else ""
-        raise SettingsError(f"is not valid YAML: {' '.join(str(error).split())}{hint}") from error
+        raise SettingsError(f"is not valid YAML: {line}{error.problem}{hint}") from error
+    except yaml.YAMLError as error:
+        raise SettingsError(f"is not UTF-8 text: {str(error).splitlines()[0]}") from error
 
 
 def _keys(table: Any, valid: Collection[str], what: str) -> dict[str, Any]:
@@ -138,8 +169,7 @@ def _keys(table: Any, valid: Collection[str], what: str) -> dict[str, Any]:
             raise unknown("key", key, valid)
         if spelled in settings:
             raise SettingsError(f"the key `{spelled}` is given twice")
-        if value not in ("", "null", "~"):
-            settings[spelled] = value
+        settings[spelled] = value
     return settings
 
 
@@ -153,7 +183,9 @@ def _string(value: Any, key: str) -> str:
     return str(value)
 
 
-def _config(path: str, settings: dict[str, Any]) -> Config:
+def _config(path: str, table: Any) -> Config:
+    settings = {key: value for key, value in _keys(table, _KEYS, "the settings").items() if value not in _EMPTY}
+
     def rules(key: str) -> frozenset[str]:
         return rule_names(_strings(settings.get(key, []), key))
 
@@ -175,7 +207,7 @@ def _config(path: str, settings: dict[str, Any]) -> Config:
         tuple(_strings(settings.get("exclude", []), "exclude")),
         tuple((glob, rule_names(_strings(names, "per-file-ignores"))) for glob, names in per_file.items()),
         tuple(_allowance(entry) for entry in (allow if isinstance(allow, list) else [allow])),
-        os.path.join(os.path.dirname(path), _string(baseline, "baseline")) if baseline else None,
+        os.path.join(os.path.dirname(path), _string(baseline, "baseline").replace("\\", "/")) if baseline else None,
         fail_on,
         skip in ("true", "yes", "on"),
     )
@@ -185,6 +217,9 @@ def _allowance(entry: Any) -> Allowance:
     fields = {key: _string(value, key) for key, value in _keys(entry, _ALLOW_KEYS, "an `allow` entry").items()}
     if "rule" not in fields:
         raise SettingsError("an `allow` entry needs a `rule`")
+    for key, value in fields.items():
+        if not value and key != "reason":  # read as absent, it would allow everything
+            raise SettingsError(f"an `allow` entry has an empty `{key}`; give it a value, or remove it")
     rule = fields["rule"].lower().replace("_", "-")
     rule = "*" if rule == "all" else rule
     if not any(fnmatchcase(name, rule) for name in RULES):

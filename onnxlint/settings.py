@@ -3,14 +3,15 @@
 import os
 from argparse import Namespace
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
 from onnxlint import config
-from onnxlint.baseline import Baseline, SettingsError
-from onnxlint.config import Config, ConfigFinder, rule_names
+from onnxlint.baseline import Baseline, relative_to
+from onnxlint.config import Allowance, Config, ConfigFinder, demand_runtime, rule_names
 from onnxlint.engine import Job, selection
 from onnxlint.report.results import FileReport
 from onnxlint.rules.base import Options
-from onnxlint.rules.registry import DEFAULT_RULES, RULES, RUNTIME
+from onnxlint.rules.registry import DEFAULT_RULES
 
 
 class Settings:
@@ -24,10 +25,8 @@ class Settings:
             self._fixed = config.read(arguments.config) or Config(arguments.config)
         self._finder = ConfigFinder()
         self._baselines: dict[str, Baseline] = {}
-        for named in (self.select, self.extend_select):
-            if named and len(named) < len(RULES) and not arguments.runtime:
-                for name in (name for name in named if RULES[name].enabled == RUNTIME):
-                    raise SettingsError(f"{name} loads the model, so it needs --runtime")
+        if not arguments.runtime:
+            demand_runtime((self.select or frozenset()) | self.extend_select, "--runtime")
 
     def config(self, path: str) -> Config:
         return self._fixed or self._finder.nearest(os.path.dirname(path))
@@ -38,15 +37,19 @@ class Settings:
         found = self.config(path)
         return any(found.matches(glob, path) for glob in found.exclude)
 
-    def job(self, path: str) -> Job:
-        arguments, found = self.arguments, self.config(path)
+    def rules(self, path: str) -> frozenset[str]:
+        found = self.config(path)
         configured = ((DEFAULT_RULES if found.select is None else found.select) | found.extend_select) - found.ignore
         rules = (configured if self.select is None else self.select) | self.extend_select
         ignore = self.ignore.union(*(names for glob, names in found.per_file_ignores if found.matches(glob, path)))
+        return selection(rules, ignore | (found.ignore - rules), runtime=self.arguments.runtime)
+
+    def job(self, path: str) -> Job:
+        arguments, found = self.arguments, self.config(path)
         return Job(
-            selection(rules, ignore | (found.ignore - rules), runtime=arguments.runtime),
+            self.rules(path),
             {n: entry for n, entry in enumerate(found.allow) if entry.path is None or found.matches(entry.path, path)},
-            self._known(arguments.baseline or found.baseline, path),
+            self._known(found.baseline if arguments.baseline is None else arguments.baseline, path),
             Options(arguments.skip_pointers or found.skip_pointers, self.committing),
             "diff" if arguments.diff else "fix" if arguments.fix else "check",
             arguments.unsafe_fixes,
@@ -65,17 +68,29 @@ class Settings:
         level = self.arguments.fail_on or self.config(file.path).fail_on
         return any(level == "warning" or finding.severity == "error" for finding in file.remaining)
 
+    def is_configured_baseline(self, baseline: str, path: str) -> bool:
+        configured = self.config(path).baseline
+        return configured is not None and os.path.realpath(configured) == os.path.realpath(baseline)
+
     def idle_allowances(self, files: list[FileReport]) -> Iterator[str]:
-        """A run on named files, as a hook's is, cannot judge the entries for other files."""
-        searched = not self.arguments.paths or any(map(os.path.isdir, self.arguments.paths))
         groups: dict[Config, list[FileReport]] = {}
         for file in files:
-            if not file.error and not file.skipped:
-                groups.setdefault(self.config(file.path), []).append(file)
+            groups.setdefault(self.config(file.path), []).append(file)
         for found, group in groups.items():
             used = {number for file in group for number in file.allowances_used}
             for number, entry in enumerate(found.allow):
-                applies = entry.path is None or any(found.matches(entry.path, file.path) for file in group)
-                if number not in used and (applies or searched):
+                if number not in used and self._can_judge(entry, found, group):
                     fields = ", ".join(f"{key}: {glob}" for key, glob in entry._asdict().items() if glob)
                     yield f"{found.path}: `allow` entry {number + 1} ({fields}) matches nothing in the models checked"
+
+    def _can_judge(self, entry: Allowance, found: Config, files: list[FileReport]) -> bool:
+        """Whether this run has looked where the entry points."""
+        if self.committing and (entry.path is None or any(sign in entry.path for sign in "*?[")):
+            return False  # a hook sees only some of the models
+        if meant := [file for file in files if entry.path is None or found.matches(entry.path, file.path)]:
+            checked = {rule for file in meant for rule in self.rules(file.path)}
+            all_read = not any(file.error or file.skipped for file in meant)
+            return all_read and any(fnmatchcase(rule, entry.rule) for rule in checked)
+        target = os.path.join(found.folder, (entry.path or "").lstrip("/"))
+        folders = filter(os.path.isdir, self.arguments.paths or [os.curdir])
+        return any(not relative_to(folder, target).startswith("../") for folder in folders)
