@@ -107,3 +107,10 @@ def test_generated_models_leave_every_kind_of_data_in_the_file():
     models = [from_bytes(encoded(seed)) for seed in SEEDS]
     left = {payload.field for m in models for tensor in all_tensors(m.proto) if (payload := m.payloads.of(tensor))}
     assert {DATA_FIELDS[field] for field in left} == set(DATA_FIELDS.values()) - {"string_data"}
+
+
+def test_tensor_attribute_given_twice_with_data_in_both_halves():
+    halves = [onnx.TensorProto(data_type=1, dims=[600], float_data=[1] * 300), onnx.TensorProto(float_data=[2] * 300)]
+    attribute = b"".join(delimited(5, half.SerializeToString()) for half in halves)
+    model = from_bytes(delimited(7, delimited(1, delimited(5, attribute))))
+    assert tensors.numbers(model, model.proto.graph.node[0].attribute[0].t) == (1,) * 300 + (2,) * 300
