@@ -12,7 +12,7 @@ from onnxlint import console
 from onnxlint.arguments import parse
 from onnxlint.baseline import Baseline, SettingsError
 from onnxlint.batch import run_all
-from onnxlint.config import rule_names
+from onnxlint.config import matches, rule_names
 from onnxlint.discovery import find_models
 from onnxlint.model.errors import ModelError
 from onnxlint.progress import ProgressBar
@@ -77,6 +77,9 @@ def lint_paths(arguments: Namespace) -> tuple[Report, int]:
     files = run_all(tasks, arguments.jobs, ProgressBar(enabled=not arguments.quiet))
     for message in () if arguments.quiet else settings.idle_allowances(files):
         console.tell(message)
+    wants_fixes = (arguments.fix or arguments.diff) and not arguments.quiet and not settings.committing
+    if wants_fixes and any(job.baseline and file.suppressed for (_, job), file in zip(tasks, files, strict=True)):
+        console.tell("findings in the baseline are not fixed; add --baseline= to fix them too")
     if baseline:
         files = _record(baseline, files, settings)
     failed = any(map(settings.fails, files)) and not arguments.exit_zero
@@ -93,6 +96,9 @@ def _record(baseline: Baseline, files: list[FileReport], settings: Settings) -> 
         console.tell(f"wrote {plural(count, 'finding')} to {baseline.path}")
         if not any(settings.is_configured_baseline(baseline.path, file.path) for file in files):
             console.tell(f"to use it, pass --baseline, or put `baseline: {baseline.path}` in .onnxlint.yaml")
+    for file in files:
+        if any(finding.rule == "external-data" for finding in file.findings):
+            console.tell(f"warning: the baseline now hides that {file.path} lacks its data; fetch it, and write again")
     return [file._replace(findings=(), suppressed=file.suppressed + len(file.findings)) for file in files]
 
 
@@ -112,7 +118,8 @@ def print_report(arguments: Namespace, report: Report) -> None:
     elif arguments.statistics and for_people:
         text, aside = "".join(f"{line}\n" for line in counts + closing), errors
     else:
-        text, aside = formats.render(arguments.output_format, report), [] if for_people else errors + counts
+        shows_errors = for_people or arguments.output_format == "github"  # both streams end in one log
+        text, aside = formats.render(arguments.output_format, report), ([] if shows_errors else errors) + counts
     if arguments.output_file:
         aside = errors + counts + closing
     console.write(text, arguments.output_file, as_utf8=not for_people)
@@ -129,6 +136,7 @@ def _show(arguments: Namespace) -> int:
 
     paths, lines, status = find_models(arguments.paths or [os.curdir], console.tell), [], 0
     _check_output_file(arguments.output_file, paths)
+    paths = [path for path in paths if not any(matches(glob, path, os.curdir) for glob in arguments.exclude)]
     for path in paths:
         lines += [f"# {plain(path)}"] if len(paths) > 1 else []
         try:

@@ -106,6 +106,7 @@ def test_a_pointer_fails_and_says_how_to_fetch_it(action):
     assert annotation.startswith("::error file=m.onnx,line=1,title=onnxlint::m.onnx: is a Git LFS pointer")
     assert "lfs: true" in annotation
     assert "lfs: true" in step.summary
+    assert step.log.count("Git LFS pointer") == 1
     assert (step.status, step.outputs) == (2, NOTHING | {"unreadable": "1", "exit-code": "2"})
 
 

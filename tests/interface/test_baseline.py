@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.interface.samples import POINTER, TWO_FAULTS, UPCAST, origins, write_text
+from tests.interface.samples import POINTER, TWO_FAULTS, UPCAST, origins, write_text, write_with_data
 from tests.support import CLEAN, FAULTY, onnxlint_cli, onnxlint_json, write
 
 KNOWN = "known.json"
@@ -71,10 +71,15 @@ def test_known_findings_are_fixed_only_with_the_baseline_turned_off():
     write_text(".onnxlint.yaml", f"baseline: {KNOWN}\nallow: [{{rule: scalar-upcast}}]")
     record()
     assert entries() == [("old.onnx", "scale")]
-    onnxlint_cli("--fix")
+    assert "add --baseline= to fix them too" in onnxlint_cli("--fix").err
     assert Path("old.onnx").read_bytes() == old
     assert "Fixed 1 finding in 1 model" in onnxlint_cli("--fix", "--baseline=").out
     assert Path("deliberate.onnx").read_bytes() == deliberate
+
+
+def test_recording_unfetched_data_draws_a_warning():
+    write_with_data("m.onnx", "m.onnx.data").write_text(POINTER)
+    assert "the baseline now hides that m.onnx lacks its data" in record().err
 
 
 def test_a_warning_that_has_become_an_error_is_new():

@@ -56,6 +56,14 @@ def test_a_damaged_revision_does_not_end_the_log(recipe):
     assert "+  y: float32 = Mul(x, scale)" in changes("log", "--patch")
 
 
+def test_show_honours_exclude_but_no_config():
+    write("a.onnx", CLEAN)
+    write("b.onnx", UPCAST)
+    write_text(".onnxlint.yaml", "exclude: a.onnx")
+    shown = onnxlint_cli("--show", "--exclude", "b.onnx").out
+    assert ("Mul(x, scale)" in shown, "Cast" in shown) == (True, False)
+
+
 def test_show_alone_fails_on_what_it_cannot_read():
     path = write_text("m.onnx", POINTER)
     assert (onnxlint_cli("--show", path).status, onnxlint_cli("--show", "--skip-pointers", path).status) == (2, 0)
