@@ -33,7 +33,10 @@ def main() -> int:
 def as_process(command: Callable[[], int]) -> int:
     """Run a command that has the process to itself."""
     # As an exception, a termination still removes the temporary file of a fix.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for name in ("SIGTERM", "SIGHUP"):
+        # Windows has no SIGHUP, and under nohup it must stay ignored.
+        if (kind := getattr(signal, name, None)) and signal.getsignal(kind) == signal.SIG_DFL:
+            signal.signal(kind, lambda number, _: sys.exit(128 + number))
     gc.disable()
     try:
         return command()

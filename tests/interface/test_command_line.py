@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -211,6 +212,24 @@ def test_a_clean_check_imports_nothing_heavy():
     imported = set(re.findall(r"\| +(\S+)$", done.err, re.MULTILINE))
     assert (done.status, "onnxlint.cli" in imported) == (0, True)
     assert not imported & {"numpy", "onnx", "onnxruntime", "yaml"}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+@pytest.mark.parametrize(
+    ("name", "is_ignored", "status"), [("SIGTERM", False, 143), ("SIGHUP", False, 129), ("SIGHUP", True, 0)]
+)
+def test_a_signal_during_a_write_leaves_no_temporary_file(name, is_ignored, status):
+    before = write("m.onnx", FAULTY).read_bytes()
+    number = int(getattr(signal, name))
+    code = f"""
+import signal, sys
+from onnxlint import cli, progress
+signal.signal({number}, signal.SIG_IGN if {is_ignored} else signal.SIG_DFL)
+progress.ProgressBar.writing = lambda *_: signal.raise_signal({number})
+sys.exit(cli.main())"""
+    done = subprocess.run([sys.executable, "-c", code, "--fix"], capture_output=True)
+    assert (done.returncode, done.stderr, os.listdir()) == (status, b"", ["m.onnx"])
+    assert (Path("m.onnx").read_bytes() != before) == is_ignored
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX pipes")
