@@ -29,16 +29,16 @@ class Edge(NamedTuple):
 
 def picture(steps: tuple[Step, ...]) -> tuple[list[Box], list[Edge]]:
     steps = _with_annotation(steps)
-    numbers: dict[str, int] = {}
+    unread: dict[str, list[int]] = {}  # two branches may use one name
     edges = []
     for number, step in enumerate(steps):
-        for source in (numbers[name] for name in step.reads if name in numbers):
+        for source in sorted(unread[name].pop() for name in step.reads if unread.get(name)):
             type_ = steps[source].type.partition("[")[0]
             color = _COLORS.get(type_, _INTEGER_COLOR if "int" in type_ else _OTHER_COLOR)
             declared = steps[source].declared and f"declared {steps[source].declared}"
             label = _fitted(", ".join(filter(None, (type_, f"{step.skipped} more" if step.skipped else declared))))
             edges.append(Edge(source, number, label, color, bool(step.skipped)))
-        numbers[step.name] = number
+        unread.setdefault(step.name, []).append(number)
     heights = [0] * len(steps)  # above the last step
     for edge in reversed(edges):
         heights[edge.source] = max(heights[edge.source], heights[edge.target] + 1)

@@ -24,6 +24,9 @@ LONG_CHAIN = """g (float[2] x) => (float[2] y) <double k = {0.5}> {
 TWO_CASTS = """g (float16[2] p, float16[2] q, double[2] r) => (double[2] y) {
     a = Cast<to = 11>(p) b = Cast<to = 1>(q) y = Sum(a, b, r)
 }"""
+ONE_NAME_TWICE = """g (bool c, float16[2] p, float[2] q) => (float[2] y) {
+    y = If(c) <then_branch = a () => (float16[2] t) { t = Neg(p) }, else_branch = b () => (float[2] t) { t = Neg(q) }>
+}"""
 VIEWS = [*(f"--output-format={name}" for name in FORMATS), "--show", "--diff", "--fix"]
 
 
@@ -182,6 +185,7 @@ def picture(text):
     [
         (FAULTY, ["float64", "float32", "origin", "collision"]),
         (UPCAST, ["float16", "float32", "float32", "origin", "collision"]),
+        (ONE_NAME_TWICE, ["float16", "float32", "origin", "collision"]),
         (STALE, ["float32", "float32", "origin", "collision"]),
         (LONG_CHAIN, ["float64", "float64, 3 more", "float64", "float64", "float32", "origin", "collision"]),
     ],
