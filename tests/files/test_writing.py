@@ -57,7 +57,8 @@ def signalled_while_writing(number):
         capture_output=True,
         text=True,
         check=False,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
+        # A background job inherits these ignored.
+        preexec_fn=lambda: [signal.signal(ignored, signal.SIG_DFL) for ignored in (signal.SIGINT, signal.SIGHUP)],
     )
     assert Path("m.onnx").read_bytes() == before
     assert "Traceback" not in done.stderr
@@ -65,7 +66,7 @@ def signalled_while_writing(number):
 
 
 @posix_only
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_stopped_while_writing(name):
     number = getattr(signal, name)
     assert signalled_while_writing(number) == 128 + number
