@@ -28,7 +28,8 @@ def accepted(tie: Tie, ruling: Ruling, facts: Facts) -> Ruling:
         return ruling._replace(type="float32")  # such as Sqrt: the result is a rounded float anyway
     for type_ in choices:
         if holds(type_, rejected) or all(facts.constants.fits(v, type_, Fit.EXACT) for v in tie.operands):
-            unsafe = "many runtimes have no float64 kernel for this op" if type_ == "float64" else ruling.unsafe
+            lacks_kernel = type_ == "float64" and tie.op in ops.LACKS_FLOAT64
+            unsafe = "many runtimes have no float64 kernel for this op" if lacks_kernel else ruling.unsafe
             return ruling._replace(type=type_, cast_back=back, unsafe=unsafe)
     nearest = [type_ for type_ in choices if (type_ in FLOATS) == (rejected in FLOATS)]
     if rejected in INTS and (last := nearest[1:2] or nearest or choices[-1:]):

@@ -70,7 +70,7 @@ class _Builder:
     def _add_sources(self, scope: Scope, graph: GraphProto) -> None:
         for declaration in graph.input:
             value = self._define(scope, declaration.name, None)
-            value.declared, value.declaration = declared_type(declaration), declaration
+            value.declared = declared_type(declaration)
             scope.inputs.append(value)
         inputs = dict(scope.values)
         sparse = [entry.values for entry in graph.sparse_initializer]
@@ -126,6 +126,7 @@ class _Builder:
 
     def _resolve(self, node: Node, slot: int, name: str) -> Value:
         if not name:
+            self.program.absent.uses.append((node, slot))
             return self.program.absent
         scope, name = node.scope, text(name)
         value = scope.lookup(name)

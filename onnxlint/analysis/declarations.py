@@ -7,7 +7,7 @@ from onnxlint.model.proto import GraphProto, TensorProto, ValueInfoProto, text
 
 def declared_type(declaration: ValueInfoProto) -> str | None:
     type_ = declaration.type
-    if name := describe(type_):
+    if name := NAMES.get(type_.tensor_type.elem_type) or describe(type_):
         return name
     return UNDEFINED if type_.HasField("tensor_type") and not type_.tensor_type.elem_type else None
 
@@ -16,26 +16,26 @@ def attach_annotations(scope: Scope, graph: GraphProto) -> None:
     """Call this once the scope's inputs and outputs are linked."""
     for value, declaration in zip(scope.exit.inputs, graph.output, strict=True):
         if not value.is_model_input:  # runtimes hand such an output back, whatever it declares
-            _attach(value, declaration, scope)
+            _attach(value, declared_type(declaration), scope)
     ports = {*scope.inputs, *scope.exit.inputs}
     # Of several entries for one name the last counts; one that repeats an input or output does not.
-    for name, declaration in {entry.name: entry for entry in graph.value_info}.items():
+    for name, declared in {entry.name: declared_type(entry) for entry in graph.value_info}.items():
         found = scope.values.get(name) or scope.lookup(text(name))
         if found and found not in ports:
-            _attach(found, declaration, scope)
+            _attach(found, declared, scope)
 
 
-def _attach(value: Value, declaration: ValueInfoProto, scope: Scope) -> None:
-    if value.name and (declared := declared_type(declaration)):
+def _attach(value: Value, declared: str | None, scope: Scope) -> None:
+    if value.name and declared:
         if value.declared is None and value.scope is scope:
-            value.declared, value.declaration = declared, declaration
+            value.declared = declared
         elif declared != value.declared:
             value.also_declared += (declared,)
 
 
 def attach_constant(node: Node) -> None:
     value = node.outputs[0]
-    for written in node.proto.attribute:
+    for written in node.proto.attribute[:]:
         if (attribute := node.scope.resolve(written)) is None:
             continue
         match written.name:

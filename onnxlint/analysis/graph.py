@@ -34,7 +34,6 @@ class Value:
     written: str | None = None  # what the producer yields, where that is not `type`
     declared: str | None = None
     also_declared: tuple[str, ...] = ()
-    declaration: ValueInfoProto | None = None
     tensor: TensorProto | None = None  # the data of an initializer, Constant or ConstantOfShape
     given: str | None = None  # the type of an initializer or a Constant
     is_input = False  # set by the caller or the owning node; an initializer can be one too
@@ -50,6 +49,10 @@ class Value:
     @property
     def produced(self) -> str | None:
         return self.written or self.type
+
+    @property
+    def declaration(self) -> ValueInfoProto | None:
+        return self.scope.declarations.get(self.name) if self.declared else None
 
     @property
     def op(self) -> str:
@@ -151,6 +154,12 @@ class Scope:
             return None
         given = call.attribute(name)
         return given or next((a for a in self.root.proto.attribute_proto if a.name == name), None)
+
+    @cached_property
+    def declarations(self) -> dict[str, ValueInfoProto]:
+        graph = self.proto
+        entries = (*graph.value_info, *graph.output, *graph.input) if isinstance(graph, GraphProto) else ()
+        return {text(entry.name): entry for entry in entries}
 
     @cached_property
     def path(self) -> tuple[str, ...]:

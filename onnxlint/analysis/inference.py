@@ -5,10 +5,12 @@ from onnxlint.analysis.faults import Blame, Fault, Kind, Range, Symptom
 from onnxlint.analysis.graph import UNDEFINED, Node, Program, Scope, Value
 from onnxlint.analysis.judge import Judge
 from onnxlint.analysis.promotion import Ruling
+from onnxlint.analysis.recovery import is_back_in_range
 from onnxlint.analysis.signatures import Signature, Types
 from onnxlint.analysis.ties import STATE, Tie, feeders, has_standard_bodies, maker_of, ties_of
 from onnxlint.model.dtypes import BITS, FLOATS, contents, element
 
+_ALWAYS_LEGAL = ("float32", "int64", "float16")  # for a Constant, which is every third node of an export
 Verdict = tuple[Ruling, Blame | None]
 
 
@@ -35,7 +37,9 @@ class Inference:
                     self._nested(node)
                     continue
                 self._own_bodies(node)
-            if (signature := node.signature) is None:
+            if node.op == "Constant" and len(node.outputs) == 1 and node.outputs[0].given in _ALWAYS_LEGAL:
+                self._assign(node.outputs[0], node.outputs[0].given)
+            elif (signature := node.signature) is None:
                 self.unchecked += 1
                 for value in node.outputs:
                     self._assign(value, None)
@@ -46,11 +50,11 @@ class Inference:
                 legal, results = signature.apply(len(node.outputs), types)
                 if None in types and any(value.name and not value.type for value in node.inputs):
                     self.unchecked += 1
-                if faults or not legal or rules[signature]:
+                if not legal or rules[signature] or (faults and any(value.blame for value in node.inputs)):
                     self._operator(node, signature, types)
                     continue
                 for value, type_ in zip(node.outputs, results, strict=True):
-                    if type_ and not value.declared and not value.also_declared:
+                    if type_ and value.declared in (None, type_) and not value.also_declared:
                         value.type = type_
                     else:
                         self._assign(value, type_)
@@ -85,8 +89,7 @@ class Inference:
             verdict = verdicts.get(value.tie) if verdicts else None
             if verdict and verdict[1] and (back := verdict[0].cast_back):
                 value.type = type_
-                self.judge.convert_result(verdict[1].fault, value, back)
-                verdict[1].fault.relabels.append(value)
+                self.judge.cast_back(verdict[1].fault, value, back)
                 type_ = back
             self._assign(value, type_, excused=verdict is not None)
 
@@ -113,7 +116,10 @@ class Inference:
         if not blames:
             return
         blame = max(blames, key=lambda blame: (blame.range, blame.displaced, blame.explains_annotations))
-        value.blame = blame._replace(range=Range.FINE) if blame.range and _is_back_in_range(value, blame) else blame
+        if blame.range and is_back_in_range(value, blame, self.judge.facts.constants):
+            blame = blame._replace(range=Range.FINE)
+        if blame.range or self.judge.demands:  # the first pass only drafts types, which only a range affects
+            value.blame = blame
 
     def _check_choice(self, node: Node, signature: Signature, types: Types, chosen: Types) -> None:
         """Check the types that attributes chose, and the ops whose signatures say too little."""
@@ -240,24 +246,3 @@ def _body_input(node: Node, slot: int) -> str | None:
     if node.op == "SequenceMap" and slot < len(node.inputs):
         return contents(node.inputs[slot].type, "seq") or node.inputs[slot].type
     return None
-
-
-def _is_back_in_range(value: Value, blame: Blame) -> bool:
-    node = value.node
-    if node is None or node.bodies:
-        return False
-    if node.op == "Div" and len(node.inputs) == 2:
-        numerator, divisor = node.inputs
-        marked = divisor.blame is not None and divisor.blame.stays_wide()
-        # Dividing by a huge constant leaves the range, and dividing by a count or a norm returns to it.
-        is_count = blame.range == Range.AT_RISK and not (numerator.blame and numerator.blame.range)
-        return (marked or is_count) and divisor.tensor is None and numerator is not divisor
-    if node.op == "Mul":
-        return any(_is_inverse(factor, blame.fault) for factor in node.inputs)
-    return ops.bounds_result(node.op) or not blame.stays_wide(node.op)
-
-
-def _is_inverse(value: Value, fault: Fault) -> bool:
-    """Whether this is the reciprocal of a value that the fault keeps wide."""
-    divisor = value.node.inputs[-1] if value.node and value.op in ("Reciprocal", "Div") and value.node.inputs else None
-    return bool(divisor and divisor.node and divisor.blame and divisor.blame.range and divisor.blame.fault is fault)

@@ -121,13 +121,20 @@ class Judge:
         # Widening a constant on the way to a wide output leaves the result where it always was.
         return bool(moved) and (demand.final != ruling.type or not all(map(self.facts.constants.known, moved)))
 
-    def convert_result(self, fault: Fault, value: Value, target: str) -> None:
+    def _convert_result(self, fault: Fault, value: Value, target: str) -> None:
         """Go on as if `value` were `target`, which every consumer then needs."""
         source = value.produced
         value.written, value.type = None if source == target else source, target
         for use in value.uses:
             if not ignores_type(use):
                 self.need(fault, use, target, source)
+
+    def cast_back(self, fault: Fault, value: Value, target: str) -> None:
+        """Return a result to the type of its operands, which is no risk: it is known to fit."""
+        unsafe = fault.unsafe
+        self._convert_result(fault, value, target)
+        fault.unsafe = unsafe
+        fault.relabels.append(value)
 
     def annotation(self, value: Value, kind: Kind = Kind.STALE, *, excused: bool = False) -> None:
         """Rule on a value that is declared otherwise than it is produced."""
@@ -145,7 +152,7 @@ class Judge:
             if value.is_model_input and self.inputs_are_overridable:
                 self._restore_default(fault, value, declared)
             else:
-                self.convert_result(fault, value, declared)
+                self._convert_result(fault, value, declared)
             value.blame = Blame(fault, explains_annotations=False)
         else:
             for use in value.uses:

@@ -9,7 +9,7 @@ from onnxlint.model.dtypes import INTS
 
 _REACH = 6  # nodes; these patterns are short
 _FAN = 4
-_SCALES = ops.MOVES | {"Add", "Sub", "Mul", "Div"}
+_SCALES = ops.MOVES | {"Mul", "Div"}
 _NEEDS_EVERY_DIGIT = ("Sin", "Cos", "Floor", "Ceil", "Round", "Mod")
 
 
@@ -36,13 +36,13 @@ class Magnitudes:
         return False
 
     def must_stay_wide(self, value: Value) -> bool:
-        """For a Cast's result: a count, a position or index, or a tensor whose squares are summed."""
+        """For a Cast's result: a count, a position or index, or a tensor on its way into a sum."""
         source = cast_source(value)
         if source is None or self.constants.known(source):
             return False
         if source.type in INTS:
             return self.is_count(source) or any(self._is_position(use, _REACH) for use in value.uses[:_FAN])
-        return any(map(_sums_squares, value.uses[:_FAN]))
+        return any(_is_summed(use, _REACH) for use in value.uses[:_FAN])
 
     def _is_position(self, use: Use, reach: int) -> bool:
         node, slot = use
@@ -50,18 +50,20 @@ class Magnitudes:
             return node.outputs[0].type in INTS
         if node.op in _NEEDS_EVERY_DIGIT:
             return True
-        others = (v for index, v in enumerate(node.inputs[:_FAN]) if index != slot and node.op not in ops.MOVES)
-        if (
-            not reach
-            or node.op not in _SCALES
-            or not all(self.scalars.is_scalar(v) or self.constants.known(v) for v in others)
-        ):
-            return False
-        return any(self._is_position(later, reach - 1) for result in node.outputs[:1] for later in result.uses[:2])
+        others = (value for index, value in enumerate(node.inputs[:2]) if index != slot)
+        shifts = node.op in ("Add", "Sub") and all(map(self.scalars.is_scalar, others))
+        goes_on = reach and (shifts or node.op in _SCALES)
+        return any(self._is_position(later, reach - 1) for later in _next_uses(use) if goes_on)
 
 
-def _sums_squares(use: Use) -> bool:
-    node = use[0]
-    squares = (node.op == "Pow" and use[1] == 0) or (node.op == "Mul" and len(set(node.inputs)) == 1)
-    readers = (reader for result in node.outputs for reader, _ in result.uses[:_FAN])
-    return squares and any(reader.op in ("ReduceMean", "ReduceSum") for reader in readers)
+def _is_summed(use: Use, reach: int, multiplied: bool = False) -> bool:
+    op = use[0].op
+    if op == "ReduceSum" or (op == "ReduceMean" and multiplied):
+        return True
+    multiplied |= op in ("Mul", "Pow")
+    goes_on = reach and (op in ("Mul", "Pow", "Abs") or op in ops.MOVES)
+    return any(_is_summed(later, reach - 1, multiplied) for later in _next_uses(use) if goes_on)
+
+
+def _next_uses(use: Use) -> list[Use]:
+    return [later for result in use[0].outputs[:1] for later in result.uses[:2]]

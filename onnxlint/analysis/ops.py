@@ -28,6 +28,11 @@ ELEMENTWISE = (COMPARISONS | LOGIC) | _ops(
 SOFTMAXES = _ops("Softmax LogSoftmax BiasSoftmax")
 # Where an fp16 model does its work, so a repair keeps these narrow.
 HEAVY = _ops("MatMul Gemm Conv ConvTranspose Einsum LSTM GRU RNN FusedMatMul FusedConv FusedGemm")
+# ONNX allows float64 here, but ONNX Runtime has no kernel for it (for Clip, before opset 12).
+LACKS_FLOAT64 = _ops(
+    "Conv ConvTranspose LSTM GRU RNN AveragePool GlobalAveragePool GlobalMaxPool Resize InstanceNormalization",
+    "LRN Erf Gelu Elu Selu LeakyRelu PRelu HardSigmoid Softplus Softsign Mean NonZero Clip",
+)
 # A rounding error in the operand can move the result by a whole step.
 STEPS = COMPARISONS | _ops("Floor Ceil Round Sign Mod ArgMax ArgMin TopK NonZero Range Sin Cos Tan IsInf")
 GROWS = HEAVY | _ops("Mul Div Reciprocal CumSum CumProd")

@@ -9,7 +9,7 @@ from onnxlint.analysis.facts import Facts
 from onnxlint.analysis.faults import Range
 from onnxlint.analysis.graph import Value
 from onnxlint.analysis.rounding import Fit
-from onnxlint.analysis.ties import OPERATOR, Tie
+from onnxlint.analysis.ties import OPERATOR, Tie, cast_source
 from onnxlint.model.dtypes import ALL_FLOATS, BITS, FLOATS, HALVES, INTS, NUMBERS, holds
 
 # Smaller integers are left out: runtimes have few kernels for them.
@@ -96,11 +96,13 @@ class Promotion:
             # Rounding large integers to float32 cannot carry them across a small threshold.
             if own in INTS and all(self._is_small_fraction(value) for value in constants):
                 return Ruling("float32")
+            if own in HALVES and all(self.constants.fits(v, "float32", Fit.EXACT) for v in constants):
+                return Ruling("float32", constants[0])
         if holder := widest(self.types.values()):
-            return Ruling(holder)
+            return Ruling(holder, self._single_cause(holder))
         if all(type_ not in FLOATS for type_ in self.types.values()):
             return Ruling("int64", unsafe="no type holds every value of both")
-        return Ruling("float64")
+        return Ruling("float64", self._single_cause("float64"))
 
     def _is_small_fraction(self, value: Value) -> bool:
         known = self.constants.known(value)
@@ -115,7 +117,7 @@ class Promotion:
             return None
         if target is None or not all(v.type == target or self.facts.is_pliable(v, target) for v in self.types):
             return None
-        if any(map(self._is_quantized, self.types)) and target in FLOATS:
+        if target in FLOATS and any(self._is_quantized(v) or self._is_narrow_weight(v, target) for v in self.types):
             return None
         if target in INTS and self.tie.op not in ops.KEEPS_INTEGERS and FLOATS & set(self.types.values()):
             return None
@@ -135,7 +137,11 @@ class Promotion:
         integers = [value for value, type_ in self.types.items() if type_ in INTS]
         if not floats:
             holder = widest(self.types.values())
-            return Ruling(holder) if holder else Ruling("int64", unsafe="no type holds every value of both")
+            return (
+                Ruling(holder, self._single_cause(holder))
+                if holder
+                else Ruling("int64", unsafe="no type holds every value of both")
+            )
         target = self._float_type(floats)
         if not all(map(self._is_literal, integers)):
             if not all(map(self.facts.is_scalar, floats)):
@@ -159,6 +165,10 @@ class Promotion:
     def _is_literal(self, value: Value) -> bool:
         return self.facts.is_scalar(value) or (bool(self.constants.known(value)) and not self._is_quantized(value))
 
+    def _is_narrow_weight(self, value: Value, target: str) -> bool:
+        is_narrower = self.types[value] in FLOATS and BITS[self.types[value]] < BITS[target]
+        return is_narrower and self.tie.op in ops.HEAVY and self.constants.known(value) is not None
+
     def _is_quantized(self, value: Value) -> bool:
         """Bytes in bulk, or as a layer's weights, are missing their scale and not just a Cast."""
         known = self.constants.known(value) if self.types[value] in ("int8", "uint8") else None
@@ -181,24 +191,28 @@ class Promotion:
         return widest([target, *(self.types[value] for value in weights)]) or "float64"
 
     def _kept_narrow(self, tensors: list[Value]) -> str | None:
-        """The 16-bit type of a MatMul or Conv that the rest of the file shows to be meant so."""
-        halves = {self.types[value] for value in tensors} & HALVES
-        if self.demands is None or self.tie.op not in ops.HEAVY or len(halves) != 1 or self.needs_range:
+        """The narrower type at a MatMul or Conv, if the rest of the file shows that it was meant."""
+        types = sorted({self.types[value] for value in tensors}, key=lambda type_: (BITS[type_], type_))
+        if self.demands is None or self.tie.op not in ops.HEAVY or self.needs_range or set(types) >= HALVES:
             return None
-        (half,) = halves
-        wide = [value for value in tensors if self.types[value] != half]
-        if any(v.declared == half and v not in v.scope.exit.inputs for v in self.tie.outputs):
-            return half
-        if self.demand.type != half and (self.demand.strength == Strength.HARD or not self.demand.cast_to):
+        narrow, demand = types[0], self.demand
+        wide = [value for value in tensors if self.types[value] != narrow]
+        if any(v.declared == narrow and v not in v.scope.exit.inputs for v in self.tie.outputs):
+            return narrow
+        if types[-1] == "float64" and narrow == "float32" and self.tie.op in ops.LACKS_FLOAT64:
+            return narrow
+        has_weight = self.demands.has_weight(self.tie, narrow)
+        if has_weight and all((cast_source(value) or value).type == narrow for value in wide):
+            return narrow
+        if demand.type != narrow and (demand.strength == Strength.HARD or demand.cast_to in (None, narrow)):
             return None
-        if all(value.blame and value.blame.displaced for value in wide):
-            return half
-        return half if self.demands.has_weight(self.tie, half) and self.demand.final in (None, half) else None
+        displaced = all(value.blame and value.blame.displaced for value in wide)
+        return narrow if displaced or (has_weight and demand.final in (None, narrow)) else None
 
     def _single_cause(self, target: str) -> Value | None:
-        if target not in self.types.values():  # float16 with bfloat16
-            return next((v for v in reversed(self.types) if self.types[v] in FLOATS), None)
-        if self.demand.type != target and self.demand.type in self.types.values():
+        if target not in self.types.values():  # all operands change, as float16 and bfloat16 do
+            return list(self.types)[-1]
+        if target != self.demand.type and self.demand.type in self.types.values():
             wide = [value for value, type_ in self.types.items() if type_ == target]
             if self.demand.type in FLOATS and all(map(self.constants.known, wide)):
                 return wide[0]

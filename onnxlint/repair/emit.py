@@ -85,7 +85,7 @@ class _Emitter:
             if value.is_input and not value.given:
                 self._list_as_input(value, graph.input.add())
         for value, declaration in zip(scope.exit.inputs, graph.output, strict=True):
-            self._update(value, declaration, force=value.declaration is None and scope.exit in edits.protos)
+            self._update(value, declaration, force=value.declared is None and scope.exit in edits.protos)
 
     def _list_as_input(self, value: Value, declaration: ValueInfoProto) -> None:
         set_text(declaration, "name", value.name)

@@ -10,10 +10,11 @@ from collections.abc import Iterable
 from onnxlint.analysis import rounding
 from onnxlint.analysis.analysis import Analysis
 from onnxlint.analysis.graph import Node, Use, Value, operand
+from onnxlint.analysis.ops import TYPE_ATTRIBUTES
 from onnxlint.analysis.rounding import CLAMPS, Fit
 from onnxlint.analysis.ties import STATE, Tie, cast_source, ignores_type, is_converted, maker_of, reader_of
 from onnxlint.model import tensors
-from onnxlint.model.dtypes import FLOATS, holds
+from onnxlint.model.dtypes import FLOATS, HALVES, holds
 from onnxlint.rules.base import Fix
 
 
@@ -148,7 +149,7 @@ class Plan:
                 continue
             tie = maker_of(value)
             if tie is None or cast_source(value):
-                if not value.given or self.can_store(value, type_):
+                if self.can_store(value, type_) if value.given else _has_kernel(value, type_):
                     self._retype_source(value, type_)
             elif tie not in self.frozen and all(self._agreed(v, type_) == type_ for v in tie.outputs):
                 self._retype_tie(tie, type_)
@@ -170,6 +171,14 @@ class Plan:
         # A Cast reads any type, but must not be handed fewer digits than it passes on.
         targets = [use[0].outputs[0].type or "" for use in value.uses if is_converted(use)]
         return type_ if all(t == type_ or (t in FLOATS and holds(type_, t)) for t in targets) else None
+
+
+def _has_kernel(value: Value, type_: str) -> bool:
+    """ONNX Runtime can run a generator in 16 bits only if its input has that type too."""
+    node = value.node
+    if node is None or node.op not in TYPE_ATTRIBUTES or type_ not in HALVES:
+        return True
+    return node.op.endswith("Like") and all(source.type == type_ for source in node.inputs)
 
 
 def _quantization_parameters(analysis: Analysis) -> set[str]:

@@ -33,7 +33,10 @@ _ADDS = frozenset({"Add", "Sub", "Sum", "Min", "Max"})
 def check(context: Context) -> Iterator[Diagnosis]:
     if not any(value and value.given == "float16" for _, value, _ in context.program.stored):
         return
-    softmaxed = Reach(lambda use: use[0].op in ops.SOFTMAXES, ops.MOVES | _ADDS | {"Clip", "Mul", "Div"})
+    # Exp is what is left of a Softmax that a runtime has inlined.
+    softmaxed = Reach(
+        lambda use: use[0].op in ops.SOFTMAXES or use[0].op == "Exp", ops.MOVES | _ADDS | {"Clip", "Mul", "Div"}
+    )
 
     def masks(use: Use) -> bool:
         op = use[0].op

@@ -40,9 +40,10 @@ def check(context: Context) -> Iterator[Diagnosis]:
             name = stored.name if stored else text(tensor.name)
             scope = stored.scope if stored else node.scope if node else program.main
             yield Diagnosis(f"`{name}` {problem}", scope, node, subject=name, aspect="data")
+    gapped = {node for node, _ in program.absent.uses}
     for scope in program.scopes:
         yield from _duplicate_names(scope)
-        yield from _operators(scope)
+        yield from _operators(scope, gapped)
     for node in program.with_op("Cast", "Constant", *ops.CONTROL_FLOW):
         if problem := _attribute_problem(node):
             yield _at(node, problem)
@@ -69,12 +70,12 @@ def _duplicate_names(scope: Scope) -> Iterator[Diagnosis]:
             yield Diagnosis(message, scope, node, fix=fix, notes=(note,), aspect=f"name {node.name}")
 
 
-def _operators(scope: Scope) -> Iterator[Diagnosis]:
-    absent = any(not value.name for node in scope.nodes for value in node.inputs)
+def _operators(scope: Scope, gapped: set[Node]) -> Iterator[Diagnosis]:
+    """`gapped` nodes omit an input, so their counts do not tell whether they are sound."""
     sound: set[tuple[Signature | None, int, int]] = set()
     for node in scope.nodes:
         shape = (node.signature, len(node.inputs), len(node.outputs))
-        if shape in sound and not (absent and any(not value.name for value in node.inputs)):
+        if shape in sound and node not in gapped:
             continue
         domain = domain_of(node.proto.domain)
         if domain not in scope.opsets:

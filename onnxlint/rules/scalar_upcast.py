@@ -35,20 +35,22 @@ from collections.abc import Iterator
 from onnxlint.analysis import ops, producers
 from onnxlint.analysis.faults import Fault
 from onnxlint.analysis.graph import Value
-from onnxlint.analysis.ties import followers
+from onnxlint.analysis.ties import Tie, followers, reader_of
 from onnxlint.analysis.upcasts import Upcast, find_upcasts
 from onnxlint.rules.base import Context, Diagnosis, Fix, Severity
 
 
 def check(context: Context) -> Iterator[Diagnosis]:
-    faults_at: dict[Value, list[Fault]] = {}
+    faults_at: dict[Value | Tie | None, list[Fault]] = {}
     for fault in context.faults():
-        for value in (*fault.relabels, *(value for tie in fault.ties for value in tie.operands)):
-            faults_at.setdefault(value, []).append(fault)
+        places: list[Value | Tie] = [*fault.relabels, *fault.ties]
+        for place in places:
+            faults_at.setdefault(place, []).append(fault)
     seen: set[Value] = set()
     for upcast in find_upcasts(context.analysis):
         region, types = _wide_region(upcast.wide, seen), {upcast.narrow, upcast.wide.type}
-        faults = {f: None for value in region for f in faults_at.get(value, ()) if f.types == types}
+        reached = dict.fromkeys([*region, *(reader_of(use) for value in region for use in value.uses)])
+        faults = {fault: None for place in reached for fault in faults_at.pop(place, ()) if fault.types == types}
         caused = [fault for fault in faults if fault not in context.claimed and not fault.no_fix]
         context.claimed.update(caused)
         yield _diagnose(context, upcast, caused, len({v.node for v in region if v.op not in ops.CASTS}))

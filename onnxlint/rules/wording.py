@@ -36,7 +36,7 @@ def fix_summary(context: Context, fault: Fault) -> str:
         if origin.given:
             return f"store `{origin.name}` as {first.type}"
         if origin.op in ops.CASTS or origin.op in ops.TYPE_ATTRIBUTES:
-            return f"let the {origin.op} that makes `{origin.name}` give {first.type}"
+            return f"have `{origin.name}` made as {first.type}"
         return f"compute `{value.name}` in {first.type}"
     return f"cast `{value.name}` to {first.type}"
 

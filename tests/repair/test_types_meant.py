@@ -71,6 +71,27 @@ SAFE = {
         f"g (float[2, 2] x) => (float[2, 2] y) <{W}> {{ t = MatMul(x, w) u = MatMul(t, w) y = MatMul(u, w) }}",
         "MatMul:float MatMul:float MatMul:float",
     ),
+    "a forgotten Cast before narrow weights": (
+        f"g (float16[2, 2] x) => (float[2, 2] y) <{W}> {{ c = Cast<to = 1>(x) y = MatMul(c, w) }}",
+        "MatMul:float16 >float",
+    ),
+    "a float64 input to a float32 Conv": (
+        "g (double[1, 1, 2] x) => (float[1, 1, 1] y) <float[1, 1, 2] w = {0.1, 1}> { y = Conv(x, w) }",
+        ">float Conv:float",
+    ),
+    "a reciprocal of an epsilon": (
+        f"""g (float16[2, 2] x) => (float16[2, 2] y) <{W}, float e = {{1e-12}}, float16 one = {{{half(1)}}}, float16[2, 2] r> {{
+            a = Add(x, e)  r = Div(one, a)  n = Mul(x, r)  y = MatMul(n, w) }}""",
+        ">float Add:float Div:float Mul:float >float16 MatMul:float16",
+    ),
+    "float16 against a large integer": (
+        "g (float16[2] x) => (bool[2] y) <int64 c = {2049}> { y = Less(x, c) }",
+        ">float Less:float",
+    ),
+    "integers at an op that takes floats only": (
+        model("g (int32[2] x) => (int32[2] y) <int32 c = {0}> { y = Max(x, c) }", 11),
+        ">double Max:double >int32",
+    ),
     "float16 with bfloat16": (
         "g (float16[2] a, bfloat16[2] b) => (float[2] y) { y = Add(a, b) }",
         ">float >float Add:float",
@@ -141,6 +162,11 @@ SAFE = {
         "g (float16[2] x) => (float16[2] y) { n = Size(x)  y = Div(x, n) }",
         "Size:float16 >float >float Div:float >float16",
     ),
+    "the author's upcast before a sum": (
+        """g (float16[2] x) => (float16[2] y) <float16[2] f, float16[1] s> {
+            f = Cast<to = 1>(x)  s = ReduceSum(f)  y = Div(x, s) }""",
+        ">float ReduceSum:float Div:float >float16",
+    ),
     "an index that is divided": (
         f"""g (int64[2] i) => (int64[2] y) <float16 k = {{{half(80)}}}, float16[2] f, float16[2] q> {{
             f = Cast<to = 1>(i)  q = Div(f, k)  y = Cast<to = 7>(q) }}""",
@@ -206,3 +232,24 @@ def test_large_integers_stay_distinct(constant):
     proto = fixed(f"g (int64[2] x) => (bool[2] y) <{constant}> {{ y = LessOrEqual(x, c) }}")
     limit = float(constant.partition("{")[2][:-1])
     assert run(proto, x=[2**24, 2**24 + 1])[0].tolist() == [limit >= 2**24, limit >= 2**24 + 1]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "RandomUniform<shape = [2, 2]>()",
+        "RandomNormal<shape = [2, 2]>()",
+        "RandomUniformLike<dtype = 1>(x)",
+        "RandomNormalLike<dtype = 1>(i)",
+        "EyeLike<dtype = 1>(x)",
+        "EyeLike<dtype = 1>(i)",
+        "Bernoulli<dtype = 1>(x)",
+        "HannWindow(n)",
+    ],
+)
+def test_a_generator_that_was_left_in_float32_still_runs(call):
+    proto = fixed(
+        f"g (float16[2, 2] x, int64[2, 2] i) => (float16[2, 2] y) <int64 n = {{2}}> {{ r = {call}  y = Add(x, r) }}"
+    )
+    assert proto.graph.node[-1].op_type == "Add"
+    assert run(proto, x=np.eye(2), i=np.eye(2))[0].dtype == np.float16

@@ -21,6 +21,9 @@ FIRES = {
 }
 QUIET = {
     "a multiplied mask": scaled(-10000, "m = Mul(x, c) r = Transpose(m) t = Add(x, r) y = Softmax(t)"),
+    "a mask before an inlined Softmax": scaled(
+        -65504, "m = Mul(x, c) t = Add(x, m) e = Exp(t) s = ReduceSum(e) y = Div(e, s)"
+    ),
     "a selected mask": scaled(-10000, "b = IsNaN(x) t = Where(b, c, x) y = Softmax(t)"),
     "a numerator": scaled(10000, "y = Div(c, x)"),
     "near the clamp": scaled(9992, "y = Mul(x, c)"),
