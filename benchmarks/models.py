@@ -1,0 +1,119 @@
+"""Build the models that the benchmarks time. They are kept in `benchmarks/workloads/` between runs."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from benchmarks.published import FOLDER, from_hub  # noqa: F401 (`timing.build` calls it here)
+
+WIDTH = 2048  # a square float32 weight of this width is 16 MiB
+
+
+def cached(name: str, build: Callable[[], onnx.ModelProto]) -> Path:
+    path = FOLDER / name
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        partial.write_bytes(build().SerializeToString())
+        partial.rename(path)
+    return path
+
+
+def chain(nodes: list[onnx.NodeProto], stored: list[TensorProto], width: int = 8, **extras) -> onnx.ModelProto:
+    """A model from `t0` to the last node's output."""
+    ports = [helper.make_tensor_value_info(n, TensorProto.FLOAT, [1, width]) for n in ("t0", nodes[-1].output[0])]
+    graph = helper.make_graph(nodes, "chain", ports[:1], ports[1:], stored)
+    opsets = [helper.make_opsetid("", 18), *([helper.make_opsetid("local", 1)] if extras else [])]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10, **extras)
+
+
+def link(op: str, index: int, *others: str, **attributes) -> onnx.NodeProto:
+    return helper.make_node(op, [f"t{index}", *others], [f"t{index + 1}"], f"/layer{index}/{op}", **attributes)
+
+
+def scalar(name: str, dtype: type = np.float32) -> TensorProto:
+    return numpy_helper.from_array(np.array(0.5, dtype), name)
+
+
+def weights(layers: int = 64, *, as_nodes: bool = False, faults: int = 0) -> onnx.ModelProto:
+    """1 GiB of inline weights, with some float64 scalars if asked."""
+    weight = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), np.float32) / 45
+    nodes, stored = [], []
+    for index in range(layers):
+        tensor = numpy_helper.from_array(weight, f"w{index}")
+        if as_nodes:
+            nodes.append(helper.make_node("Constant", [], [tensor.name], value=tensor))
+        else:
+            stored.append(tensor)
+        nodes.append(link("MatMul", index, tensor.name))
+    for index in range(layers, layers + faults):
+        stored.append(scalar(f"s{index}", np.float64))
+        nodes.append(link("Mul", index, f"s{index}"))
+    return chain(nodes, stored, WIDTH)
+
+
+def external(width: int, layers: int = 640) -> Path:
+    """At full width, 10 GiB of external data in a sparse file."""
+    name, size = f"external-{width}.onnx", 4 * width * width
+
+    def build() -> onnx.ModelProto:
+        with open(FOLDER / f"{name}.data", "wb") as data:
+            data.truncate(layers * size)
+        stored = []
+        for index in range(layers):
+            tensor = TensorProto(name=f"w{index}", data_type=TensorProto.FLOAT, dims=[width, width], data_location=1)
+            for key, value in (("location", f"{name}.data"), ("offset", index * size), ("length", size)):
+                tensor.external_data.add(key=key, value=str(value))
+            stored.append(tensor)
+        return chain([link("MatMul", index, f"w{index}") for index in range(layers)], stored, width)
+
+    return cached(name, build)
+
+
+def many_nodes(count: int, faults: int = 0) -> onnx.ModelProto:
+    """Elementwise nodes, of which each tenth has a scalar of its own. `faults` of those are float64."""
+    nodes, stored = [], []
+    for index in range(count):
+        if index % 10 == 0:
+            stored.append(scalar(f"s{index}", np.float64 if index // 10 < faults else np.float32))
+            nodes.append(link("Mul", index, f"s{index}"))
+        else:
+            nodes.append(link("Add", index, f"t{index - 1}") if index % 3 == 0 else link("Tanh", index))
+    return chain(nodes, stored)
+
+
+def many_subgraphs(count: int) -> onnx.ModelProto:
+    def branch(index: int, role: str) -> onnx.GraphProto:
+        node = helper.make_node("Mul", [f"t{index}", f"{role}{index}_scale"], [f"{role}{index}"])
+        output = helper.make_tensor_value_info(node.output[0], TensorProto.FLOAT, [1, 8])
+        return helper.make_graph([node], role, [], [output], [scalar(node.input[1], np.float64)])
+
+    nodes = [
+        helper.make_node("If", ["go"], [f"t{i + 1}"], then_branch=branch(i, "then"), else_branch=branch(i, "else"))
+        for i in range(count)
+    ]
+    return chain(nodes, [scalar("go", bool)])
+
+
+def many_calls(count: int) -> onnx.ModelProto:
+    body = [
+        helper.make_node("Constant", [], ["s"], value=scalar("s", np.float64)),
+        helper.make_node("Mul", ["a", "s"], ["b"]),
+    ]
+    function = helper.make_function("local", "Scale", ["a"], ["b"], body, [helper.make_opsetid("", 18)])
+    return chain([link("Scale", index, domain="local") for index in range(count)], [], functions=[function])
+
+
+def many_consumers(count: int) -> onnx.ModelProto:
+    return chain([link("Mul", index, "s") for index in range(count)], [scalar("s", np.float64)])
+
+
+def many_models(count: int) -> Path:
+    folder, data = FOLDER / f"models-{count}", many_nodes(1000).SerializeToString()
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in range(count):
+        (folder / f"model{index:03}.onnx").write_bytes(data)
+    return folder
