@@ -187,7 +187,8 @@ class Judge:
         if self._range(value, declared):
             return False
         if demand.strength >= Strength.SOFT:
-            return True
+            # Widening the other operands loses nothing, unless the result has to be narrowed in the end anyway.
+            return demand.final == declared or not conversion_risk(value, found, declared, self.facts)
         return {found, declared} <= FLOATS and (bool(blame) or self.facts.is_pliable(value, declared))
 
     def _restore_default(self, fault: Fault, value: Value, declared: str) -> None:

@@ -1,4 +1,4 @@
-"""Run-time values that 16 bits would probably spoil, although no constant in the file proves it."""
+"""Values that a narrower float would spoil, or probably would."""
 
 from onnxlint.analysis import ops
 from onnxlint.analysis.constants import Constants
@@ -10,12 +10,22 @@ from onnxlint.model.dtypes import INTS
 _REACH = 6  # nodes; these patterns are short
 _FAN = 4
 _SCALES = ops.MOVES | {"Mul", "Div"}
+_CARRIES_EXTREMES = _SCALES | {"Add", "Sub", "Max", "Neg", "Sqrt", "Reciprocal"}
 _NEEDS_EVERY_DIGIT = ("Sin", "Cos", "Floor", "Ceil", "Round", "Mod")
 
 
 class Magnitudes:
     def __init__(self, constants: Constants, scalars: Scalars) -> None:
         self.constants, self.scalars = constants, scalars
+
+    def is_out_of_range(self, value: Value, dtype: str, reach: int = 3) -> bool:
+        """Whether this is a constant that does not fit, or a scalar computed with one, as `norm + 1e-12` is."""
+        if self.constants.known(value):
+            return not self.constants.fits(value, dtype)
+        if not reach or value.op not in _CARRIES_EXTREMES or value.node is None or not self.scalars.is_scalar(value):
+            return False
+        operands = (operand for operand in value.node.inputs[:_FAN] if operand.type == value.type)
+        return any(self.is_out_of_range(operand, dtype, reach - 1) for operand in operands)
 
     def is_count(self, value: Value) -> bool:
         """Whether this is a number of elements. One size rarely passes 65504, but a product of them does."""

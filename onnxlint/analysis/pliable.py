@@ -20,6 +20,11 @@ def can_retarget(source: str | None, now: str | None, target: str) -> bool:
     return holds(now, source) or (now in ("int32", "int64") and target in INTS and holds(target, now))
 
 
+def keeps_integers(op: str, dtype: str) -> bool:
+    """Whether an op gives in this integer type what it gives in float. Small and unsigned ones wrap too soon."""
+    return op in (ops.KEEPS_INTEGERS if dtype in ("int32", "int64") else ops.MOVES | {"Min", "Max", "Clip"})
+
+
 class Pliable:
     def __init__(self, constants: Constants, scalars: Scalars, magnitudes: Magnitudes) -> None:
         self.magnitudes = magnitudes
@@ -53,7 +58,7 @@ class Pliable:
         if now not in NUMBERS or target not in NUMBERS:
             return tie.op == "Identity"
         if target in INTS:
-            return tie.op in ops.KEEPS_INTEGERS and (now in FLOATS or tie.op in ops.MOVES)
+            return keeps_integers(tie.op, target) if now in FLOATS else tie.op in ops.MOVES
         if now not in FLOATS:
             return tie.op in ops.MOVES
         # Arithmetic could overflow in 16 bits, so there the result is cast instead.

@@ -8,6 +8,7 @@ from onnxlint.analysis.demand import NO_DEMAND, Demand, Demands, Strength
 from onnxlint.analysis.facts import Facts
 from onnxlint.analysis.faults import Range
 from onnxlint.analysis.graph import Value
+from onnxlint.analysis.pliable import keeps_integers
 from onnxlint.analysis.rounding import Fit
 from onnxlint.analysis.ties import OPERATOR, Tie, cast_source
 from onnxlint.model.dtypes import ALL_FLOATS, BITS, FLOATS, HALVES, INTS, NUMBERS, holds
@@ -119,7 +120,7 @@ class Promotion:
             return None
         if target in FLOATS and any(self._is_quantized(v) or self._is_narrow_weight(v, target) for v in self.types):
             return None
-        if target in INTS and self.tie.op not in ops.KEEPS_INTEGERS and FLOATS & set(self.types.values()):
+        if target in INTS and not keeps_integers(self.tie.op, target) and FLOATS & set(self.types.values()):
             return None
         return Ruling(target)
 
@@ -153,12 +154,14 @@ class Promotion:
                 target = "float32"
             if self.demand.type == "float64":
                 target = "float64"
+        magnitudes = self.facts.magnitudes
         for value in self.types:
-            fit = self.constants.fit(value, target) if self._yields(value) else None
-            if fit is not None and fit > Fit.ROUNDED:
-                wide = "float32" if target in HALVES and self.constants.fits(value, "float32") else "float64"
+            if not self._yields(value) or holds(target, value.type or ""):
+                continue
+            if magnitudes.is_out_of_range(value, target):
+                wide = "float64" if magnitudes.is_out_of_range(value, "float32") else "float32"
                 return Ruling(wide, value, range=Range.EXCEEDED)
-            if target in HALVES and self._yields(value) and self.facts.magnitudes.is_count(value):
+            if target in HALVES and magnitudes.is_count(value):
                 return Ruling("float32", value, range=Range.AT_RISK)
         return Ruling(target, self._single_cause(target))
 

@@ -101,7 +101,7 @@ class _Scale:
         return (tie, scalars[0]) if scalars else None
 
     def _is_out_of_range(self, value: Value) -> bool:
-        return self.constants.known(value) is not None and not self.constants.fits(value, self.narrow)
+        return self.facts.magnitudes.is_out_of_range(value, self.narrow)
 
     def _is_traced(self, use: Use) -> bool:
         tie = reader_of(use)

@@ -124,7 +124,7 @@ class Plan:
 
     def _yields(self, value: Value, type_: str) -> bool:
         if self.facts.is_scalar(value):
-            return self.facts.constants.known(value) is None or self.facts.constants.fits(value, type_)
+            return not self.facts.magnitudes.is_out_of_range(value, type_)
         return value.type is not None and (holds(type_, value.type) or self.facts.is_pliable(value, type_))
 
     def _release_outputs(self) -> None:

@@ -1,6 +1,7 @@
 """An fp16 factor or divisor sits exactly on a converter's clamp, so its real value was probably larger.
 
-The clamps are 10000 and 65504, with either sign. A mask on its way to a Softmax is no finding.
+The clamps are 10000 and 65504, with either sign. A mask is no finding: a product on its way to a Softmax,
+or a negative factor of `1 - m` or of a bool.
 
 **Why:** onnxconverter-common cuts constants off at 10000, and ONNX Runtime's converter at 65504. A scale
 of 32768 becomes 10000; the model loads, and is wrong.
@@ -21,8 +22,9 @@ from collections.abc import Iterator
 
 from onnxlint.analysis import ops
 from onnxlint.analysis.flow import Reach
-from onnxlint.analysis.graph import Use
+from onnxlint.analysis.graph import Use, Value
 from onnxlint.analysis.rounding import CLAMPS
+from onnxlint.analysis.ties import cast_source
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.rules.base import Context, Diagnosis
 
@@ -51,6 +53,8 @@ def check(context: Context) -> Iterator[Diagnosis]:
             number = next((number for number in known.numbers if abs(number) in CLAMPS), None)
             if number is None or (node.op == "Mul" and any(map(is_mask.from_value, node.outputs))):
                 continue
+            if node.op == "Mul" and number < 0 and any(_is_zero_or_one(context, other) for other in node.inputs):
+                continue
             constant, role = known.sources[0], "divisor" if node.op == "Div" else "factor"
             message = f"the {role} `{constant.name}` is exactly {number:g}, so it was probably clamped"
             note = (
@@ -58,3 +62,15 @@ def check(context: Context) -> Iterator[Diagnosis]:
                 "node in `node_block_list`, or list it under `allow` if the number is right"
             )
             yield Diagnosis(message, node.scope, node, constant, notes=(note,))
+
+
+def _is_zero_or_one(context: Context, value: Value) -> bool:
+    """`1 - m` or a cast bool: a mask too, if its Softmax or its maximum is taken elsewhere."""
+    if source := cast_source(value):
+        return source.type == "bool"
+    one = (
+        context.constants.literal(value.node.inputs[0])
+        if value.node and value.op == "Sub" and value.node.inputs
+        else None
+    )
+    return one is not None and one.numbers == (1,)

@@ -92,6 +92,19 @@ SAFE = {
         model("g (int32[2] x) => (int32[2] y) <int32 c = {0}> { y = Max(x, c) }", 11),
         ">double Max:double >int32",
     ),
+    "a scalar that carries an epsilon": (
+        """g (float16[2] x, float n) => (float16[2] y) <float e = {1e-12}> { s = Add(n, e)  y = Div(x, s) }""",
+        "Add:float >float Div:float >float16",
+    ),
+    "a mask that is scaled out of range": (
+        """g (float16[2] x, bool[2] c) => (float16[2] y) <float a = {0}, float b = {1}, float low = {-1e9}> {
+            m = Where(c, a, b)  s = Mul(m, low)  t = Add(x, s)  y = Softmax(t) }""",
+        "Where:float Mul:float >float Add:float Softmax:float >float16",
+    ),
+    "an annotation that would narrow integers": (
+        "g (int64[2] x) => (bool[2] y) <int32 c = {7}, int32[2] t> { t = Neg(x)  y = Equal(t, c) }",
+        "Neg:int64 Equal:int64",
+    ),
     "float16 with bfloat16": (
         "g (float16[2] a, bfloat16[2] b) => (float[2] y) { y = Add(a, b) }",
         ">float >float Add:float",
@@ -189,6 +202,10 @@ UNSAFE = {
     "tensors, with an integer output": (
         "g (int64[2] i, float[2] x) => (int64[2] y) { y = Add(i, x) }",
         ">int64 Add:int64",
+    ),
+    "bytes that would wrap": (
+        "g (uint8[2] x) => (uint8[2] y) <float c = {10}, float z = {0}> { t = Sub(x, c)  y = Max(t, z) }",
+        ">float Sub:float Max:float >uint8",
     ),
     "tensors, with no sign": (
         "g (int64[2] i, float[2] x) => (bool[2] y) { t = Add(i, x) y = IsNaN(t) }",

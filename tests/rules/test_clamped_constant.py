@@ -24,6 +24,9 @@ QUIET = {
     "a mask before an inlined Softmax": scaled(
         -65504, "m = Mul(x, c) t = Add(x, m) e = Exp(t) s = ReduceSum(e) y = Div(e, s)"
     ),
+    "a mask on the logits": scaled(
+        -10000, f"one = Constant<value = float16 {{{half(1)}}}>() off = Sub(one, x) m = Mul(off, c) y = Add(x, m)"
+    ),
     "a selected mask": scaled(-10000, "b = IsNaN(x) t = Where(b, c, x) y = Softmax(t)"),
     "a numerator": scaled(10000, "y = Div(c, x)"),
     "near the clamp": scaled(9992, "y = Mul(x, c)"),
