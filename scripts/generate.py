@@ -1,11 +1,21 @@
-"""Regenerate the stored descriptor, the signature table and docs/rules.md: `python scripts/generate.py`."""
+"""Regenerate the rules' documentation: `python scripts/generate.py`.
+
+With `--tables`, also the stored descriptor and signatures, from the installed onnx and ONNX Runtime.
+"""
 
 import json
+import re
+import sys
 from pathlib import Path
 
 import onnx
 
 ROOT = Path(__file__).resolve().parent.parent
+_RULES_INTRODUCTION = """\
+An **error** means that the model is invalid or will not load. A **warning** means that it loads, but is probably
+wrong or slow. There is one finding for each origin, however many nodes it affects. If several rules fit a fault, the
+first in this list reports it. The examples are in [ONNX text syntax](https://onnx.ai/onnx/repo-docs/Syntax.html),
+where `to = 1` is float32 and `to = 10` is float16. `onnxlint --explain RULE` prints a rule's section."""
 
 
 def descriptor() -> bytes:
@@ -21,6 +31,42 @@ def signatures() -> str:
     return f'{json.dumps(table, indent=0)[:-2]},\n"operators": {{\n{operators}\n}}\n}}\n'
 
 
+def rules_page() -> str:
+    from onnxlint.rules.registry import RULES
+
+    lines = [
+        "# Rules",
+        "",
+        "<!-- Generated from onnxlint/rules/ by scripts/generate.py. -->",
+        "",
+        _RULES_INTRODUCTION,
+        "",
+    ]
+    lines += [rules_table(""), ""]
+    for rule in RULES.values():
+        lines += [f"## {rule.name}", "", rule.explanation, ""]
+    return "\n".join(lines)
+
+
+def rules_table(page: str) -> str:
+    from onnxlint.rules.registry import DEFAULT, RULES
+
+    rows = ["| Rule | Level | Finds |", "|---|---|---|"]
+    for rule in RULES.values():
+        level = rule.severity if rule.enabled == DEFAULT else f"{rule.severity}, {rule.enabled}"
+        rows.append(f"| [`{rule.name}`]({page}#{rule.name}) | {level} | {rule.summary} |")
+    return "\n".join(rows)
+
+
+def readme() -> str:
+    """The README with its table of rules brought up to date."""
+    text = (ROOT / "README.md").read_text("utf-8")
+    return re.sub(r"\| Rule \| Level .*?(?=\n\n)", lambda _: rules_table("docs/rules.md"), text, count=1, flags=re.S)
+
+
 if __name__ == "__main__":
-    (ROOT / "onnxlint/model/onnx.desc").write_bytes(descriptor())
-    (ROOT / "onnxlint/analysis/signatures.json").write_text(signatures(), "utf-8", newline="\n")
+    if "--tables" in sys.argv:
+        (ROOT / "onnxlint/model/onnx.desc").write_bytes(descriptor())
+        (ROOT / "onnxlint/analysis/signatures.json").write_text(signatures(), "utf-8", newline="\n")
+    (ROOT / "docs/rules.md").write_text(rules_page(), "utf-8", newline="\n")
+    (ROOT / "README.md").write_text(readme(), "utf-8", newline="\n")

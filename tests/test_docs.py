@@ -1,0 +1,74 @@
+"""The manual says what the product does."""
+
+import re
+
+import onnx
+import pytest
+
+import onnxlint
+from examples import make
+from onnxlint.rules.registry import RULES
+from scripts import generate
+from tests.support import ROOT, model, onnxlint_cli, session
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = {
+    name: match[1] for name, rule in RULES.items() if (match := re.search(r"```onnx\n(.*?)```", rule.explanation, re.S))
+}
+# More models for the messages that docs/errors.md quotes, beside the rules' own examples.
+BROKEN = [
+    "g (int64[2] n) => (int64[2] y) { y = Sqrt(n) }",
+    "g (int32[2] a, int64[2] b) => (int64[2] y) { y = Add(a, b) }",
+    "g (float[2] x) => (float[2] y) { [n] t = Neg(x) [n] y = Abs(t) }",
+]
+
+
+def test_the_generated_pages_are_up_to_date():
+    hint = "run `python scripts/generate.py`"
+    assert (ROOT / "docs/rules.md").read_text("utf-8") == generate.rules_page(), hint
+    assert (ROOT / "README.md").read_text("utf-8") == generate.readme(), hint
+
+
+@pytest.mark.parametrize("rule", EXAMPLES)
+def test_a_rules_example_fires_that_rule(rule):
+    findings = onnxlint.check(model(EXAMPLES[rule]), extend_select=rule, runtime=rule == "missing-kernel").findings
+    assert [finding.rule for finding in findings] == [rule]
+
+
+def test_the_readmes_finding_is_real(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    shown = (ROOT / "README.md").read_text("utf-8").split("```\n")[1]
+    assert shown in onnxlint_cli("examples/folded_float64.onnx").out
+
+
+@pytest.mark.parametrize("name", make.MODELS)
+def test_each_example_is_made_by_the_script_and_has_its_fault(name):
+    path = ROOT / "examples" / f"{name}.onnx"
+    assert onnx.printer.to_text(onnx.load(path)) == onnx.printer.to_text(make.build(name))
+    assert [(finding.rule, finding.fixed) for finding in onnxlint.fix(path).findings] == [
+        (name.replace("_", "-"), True)
+    ]
+
+
+def test_the_quoted_error_messages_are_real():
+    complaints = []
+    for proto in map(model, [*EXAMPLES.values(), *BROKEN]):
+        for load in (session, lambda proto: onnx.checker.check_model(proto, full_check=True)):
+            try:
+                load(proto)
+            except Exception as error:
+                complaints.append(str(error))
+    table = (ROOT / "docs/errors.md").read_text("utf-8").partition("\n## ")[0]
+    quotes = re.findall(r"^\| `(.+?)`", table, re.M)
+    assert len(quotes) > 10
+    assert [quote for quote in quotes if not any(quote in complaint for complaint in complaints)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
