@@ -168,6 +168,8 @@ class _Builder:
                 role = text(attribute.name)
                 graphs = {f"{role}[{i}]": graph for i, graph in enumerate(attribute.graphs)}
                 for name, graph in ({role: attribute.g} if attribute.HasField("g") else graphs).items():
+                    if name in bodies:
+                        self._defect(f"the attribute `{name}` is given twice", node.scope, node, name)
                     bodies[name] = Scope(graph, node, name, node.scope.opsets)
             node.bodies = bodies
         for body in node.bodies.values():
