@@ -94,7 +94,7 @@ class _Builder:
             node = Node(proto, op, scope, index)
             node.signature = signature
             nodes.append(node)
-            inputs = node.inputs = []
+            inputs, outputs = node.inputs, node.outputs
             for name in proto.input[:]:
                 if (value := values.get(name)) is None:
                     unresolved.append((node, len(inputs), name))
@@ -102,7 +102,6 @@ class _Builder:
                 else:
                     value.uses.append((node, len(inputs)))
                 inputs.append(value)
-            outputs = node.outputs = []
             for name in proto.output[:]:
                 if name and type(name) is str and name not in values and scope.outer is None:
                     value = values[name] = Value(name, scope, node)

@@ -45,6 +45,8 @@ class Constants:
 
     def literal(self, value: Value) -> Known | None:
         """A small constant, perhaps reshaped, negated or cast. Cheap to ask of any value, unlike `known`."""
+        if value.tensor is not None and (number := tensors.plain_scalar(value.tensor)) is not None:
+            return Known((number,), (), (value,))
         stored: Value | None = value
         for _ in range(_LITERAL_REACH):
             if stored is None:

@@ -1,7 +1,4 @@
-"""The model as linked values, nodes and scopes. A function's body appears once for each call.
-
-Defaults sit on the classes, so that the many plain values and nodes are cheap to make.
-"""
+"""The model as linked values, nodes and scopes. A function's body appears once for each call."""
 
 from __future__ import annotations
 
@@ -26,25 +23,30 @@ if TYPE_CHECKING:
     from onnxlint.analysis.ties import Tie
 
 UNDEFINED = "undefined"  # a declared tensor whose element type is 0
+_NO_BODIES: Mapping[str, Scope] = {}
 
 
 class Value:
-    # None is unknown. After a fault this is the type that was meant, so that the analysis can go on.
-    type: str | None = None
-    written: str | None = None  # what the producer yields, where that is not `type`
-    declared: str | None = None
-    also_declared: tuple[str, ...] = ()
-    tensor: TensorProto | None = None  # the data of an initializer, Constant or ConstantOfShape
-    given: str | None = None  # the type of an initializer or a Constant
-    is_input = False  # set by the caller or the owning node; an initializer can be one too
-    blame: Blame | None = None
-    tie: Tie | None = None
+    __slots__ = (
+        "also_declared", "blame", "declared", "given", "is_input", "name", "node", "scope", "tensor", "tie", "type",
+        "uses", "written",
+    )  # fmt: skip
 
     def __init__(self, name: str, scope: Scope, node: Node | None = None) -> None:
         self.name = name
         self.scope = scope
         self.node = node
         self.uses: list[Use] = []
+        # None is unknown. After a fault this is the type that was meant, so that the analysis can go on.
+        self.type: str | None = None
+        self.written: str | None = None  # what the producer yields, where that is not `type`
+        self.declared: str | None = None
+        self.also_declared: tuple[str, ...] = ()
+        self.tensor: TensorProto | None = None  # the data of an initializer, Constant or ConstantOfShape
+        self.given: str | None = None  # the type of an initializer or a Constant
+        self.is_input = False  # set by the caller or the owning node; an initializer can be one too
+        self.blame: Blame | None = None
+        self.tie: Tie | None = None
 
     @property
     def produced(self) -> str | None:
@@ -67,21 +69,24 @@ class Value:
 
 
 class Node:
-    signature: Signature | None = None
-    bodies: Mapping[str, Scope] = {}  # by attribute; a call's one body is under the function's name
-    captures: tuple[Value, ...] = ()  # the values of this node's scope that its bodies read
-    is_call = False
-    is_exit = False
-    ties: list[Tie] | None = None
-    slot_ties: list[Tie | None]
-    inputs: list[Value]
-    outputs: list[Value]
+    __slots__ = (
+        "bodies", "captures", "index", "inputs", "is_call", "is_exit", "op", "outputs", "proto", "scope", "signature",
+        "slot_ties", "ties",
+    )  # fmt: skip
+    slot_ties: list[Tie | None]  # set with `ties`
 
     def __init__(self, proto: NodeProto, op: str, scope: Scope, index: int) -> None:
         self.proto = proto
         self.op = op  # qualified by its domain, if it is neither standard nor ONNX Runtime's
         self.scope = scope
         self.index = index
+        self.inputs: list[Value] = []
+        self.outputs: list[Value] = []
+        self.signature: Signature | None = None
+        self.bodies = _NO_BODIES  # by attribute; a call's one body is under the function's name
+        self.captures: tuple[Value, ...] = ()  # the values of this node's scope that its bodies read
+        self.is_call = self.is_exit = False
+        self.ties: list[Tie] | None = None
 
     @property
     def name(self) -> str:
@@ -137,7 +142,7 @@ class Scope:
         self.misplaced: tuple[Node, Value] | None = None  # the first node that precedes an input's producer
         # A stand-in node reads the scope's outputs, so that they are uses like any other.
         self.exit = Node(NodeProto(), "output", self, -1)
-        self.exit.is_exit, self.exit.inputs, self.exit.outputs = True, [], []
+        self.exit.is_exit = True
 
     def lookup(self, name: str) -> Value | None:
         scope: Scope | None = self

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from google.protobuf.message import DecodeError
 
 from onnxlint.model import external
-from onnxlint.model.dtypes import BITS, HALVES, NAMES, NUMBERS
+from onnxlint.model.dtypes import BITS, CODES, HALVES, NAMES, NUMBERS
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import DATA_FIELDS, FIXED_WIDTHS, RAW_DATA, VARINT_FIELDS, Payload
@@ -27,12 +27,13 @@ _TYPED_FIELDS = {
     "float32": "float_data", "complex64": "float_data", "float64": "double_data", "complex128": "double_data",
     "int64": "int64_data", "uint32": "uint64_data", "uint64": "uint64_data", "string": "string_data",
 }  # fmt: skip
+_SCALAR_LAYOUTS = {CODES[name]: struct.Struct(f"<{STRUCT_CODES[name]}") for name in ("float16", "float32", "float64")}
 
 
 def count(tensor: TensorProto) -> int:
     """How many elements the dims declare; -1 if one is negative."""
     total = 1
-    for dim in tensor.dims:
+    for dim in tensor.dims[:]:
         if dim < 0:
             return -1
         total = min(total * dim, _TOO_MANY)
@@ -89,10 +90,8 @@ def _external_place(model: Model, tensor: TensorProto) -> tuple[str, Span] | Non
     reference = external.reference(tensor)
     if reference is None or reference.offset is None:
         return None
-    file, span = (
-        model.data_file(reference.location),
-        Span(reference.offset, reference.offset + byte_size(tensor)),
-    )
+    file = model.data_file(reference.location)
+    span = Span(reference.offset, reference.offset + byte_size(tensor))
     return (file.path, span) if file and not file.problem and span.start <= span.end <= file.size else None
 
 
@@ -151,6 +150,14 @@ def _pack_typed(tensor: TensorProto, dtype: str) -> bytes:
         mask, code = 2 ** BITS[dtype] - 1, "H" if dtype in HALVES else code.upper()
         entries = [entry & mask for entry in entries]
     return struct.pack(f"<{len(entries)}{code}", *entries)
+
+
+def plain_scalar(tensor: TensorProto) -> float | None:
+    """The number of a rank-0 float in `raw_data`. Exports hold thousands, so they get this shortcut."""
+    layout, raw = _SCALAR_LAYOUTS.get(tensor.data_type), tensor.raw_data
+    if layout and len(raw) == layout.size and not tensor.dims and not tensor.data_location:
+        return float(layout.unpack(raw)[0])
+    return None
 
 
 def numbers(model: Model, tensor: TensorProto) -> tuple[float, ...] | None:

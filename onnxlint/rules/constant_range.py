@@ -71,7 +71,7 @@ def _is_masking(use: Use) -> bool:
 def _stored(context: Context, value: Value) -> tuple[Value, tuple[float, ...]] | None:
     """The constant behind a value, with its numbers as they are stored."""
     known = context.constants.literal(value) if value.type in FLOATS else None
-    stored = known and context.constants.known(known.sources[0])
+    stored = known if known is None or known.sources[0] is value else context.constants.literal(known.sources[0])
     return (stored.sources[0], stored.numbers) if stored else None
 
 

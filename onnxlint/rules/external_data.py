@@ -42,7 +42,7 @@ def check(context: Context) -> Iterator[Diagnosis]:
 
 def _tensors(program: Program) -> Iterator[tuple[TensorProto, Value | None, Node | None]]:
     """Also those that no node reads, since a loader still looks for their files."""
-    yield from program.stored
+    yield from (entry for entry in program.stored if entry[0].data_location)
     graphs = (scope.proto for scope in program.scopes if isinstance(scope.proto, GraphProto))
     others = [sparse.indices for graph in graphs for sparse in graph.sparse_initializer]
     others += tensors_outside_graph(program.model.proto)
