@@ -83,6 +83,7 @@ class Run:
             path,
             tuple(self.findings.values()),
             unchecked_nodes=self.lint.analysis.unchecked_nodes,
+            skipped_data_files=model.data_pointers() if job.options.skip_pointers else 0,
             suppressed=suppressed,
             allowances_used=frozenset(self.allowances_used),
         )

@@ -40,6 +40,10 @@ class Model:
             self._data_files[location] = external.locate(self.path, location)
         return self._data_files.get(location)
 
+    def data_pointers(self) -> int:
+        """How many of the data files asked for so far are only pointers."""
+        return sum(file.is_pointer for file in self._data_files.values())
+
 
 def from_bytes(data: bytes) -> Model:
     _check_head(data[: sniff.HEAD_BYTES], len(data))
@@ -104,7 +108,7 @@ def _parse(source: Source, payloads: Payloads) -> ModelProto:
             raise too_deep() from error
         if isinstance(error, TruncatedError) and head.startswith(b"\x08"):
             raise ModelError(f"is truncated: {error}; {_AGAIN}") from error
-        cause = error if isinstance(error, WireError) else "protobuf cannot parse it"
+        cause = error if isinstance(error, WireError) else "protobuf finds it malformed or nested too deep"
         message = sniff.other_format(head) or f"is not an ONNX model, or is damaged: {cause}; {_AGAIN}"
         raise ModelError(message) from error
     if not proto.HasField("graph"):

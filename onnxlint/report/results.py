@@ -54,6 +54,7 @@ class FileReport(NamedTuple):
     findings: tuple[Finding, ...] = ()
     error: str | None = None
     skipped: str | None = None
+    skipped_data_files: int = 0
     changed: bool = False
     written_to: str | None = None
     unchecked_nodes: int = 0

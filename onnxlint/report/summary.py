@@ -59,7 +59,7 @@ def summary(report: Report) -> list[str]:
         (sum(bool(f._details.dropped) for f in left), "finding", "Verification rejected the fix for {}."),
         (suppressed, "finding", "{} allowed or in the baseline."),
         (sum(file.unchecked_nodes for file in files), "node", "{} not checked: unknown op or type."),
-        (skipped, "pointer file", "{} skipped."),
+        (skipped + sum(file.skipped_data_files for file in files), "pointer file", "{} skipped."),
         (failed, "file", "{} could not be read or written."),
     )
     return lines + [line.format(plural(count, noun)) for count, noun, line in tallies if count]

@@ -152,6 +152,7 @@ def test_pointer_is_not_taken_for_weights():
     put("w.bin", LFS_POINTER)
     assert "git lfs pull" in problem_of("m.onnx")
     assert rules_of("m.onnx", "--skip-pointers") == []
+    assert "1 pointer file skipped." in onnxlint_cli("--skip-pointers", "m.onnx").out
 
 
 @pytest.mark.parametrize("folder", [".", "models"])
