@@ -10,12 +10,12 @@ from argparse import Namespace
 
 from onnxlint import console
 from onnxlint.arguments import parse
-from onnxlint.baseline import SettingsError
 from onnxlint.cli import as_process, lint_paths, print_report
 from onnxlint.report import formats
 from onnxlint.report.formats.github import annotation
 from onnxlint.report.formats.markdown import inert
 from onnxlint.report.results import Report
+from onnxlint.usage import SettingsError
 
 _SUMMARY_BYTES = 1_000_000  # GitHub drops a summary of over 1 MiB whole
 _CUT = "\n\nThe summary is cut here to fit GitHub's limit. The step's log has every finding.\n"

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from onnxlint.baseline import SettingsError
 from onnxlint.config import demand_runtime, rule_names
 from onnxlint.engine import Job, Run, collector_paused, selection
 from onnxlint.model.errors import ModelError
@@ -15,6 +14,7 @@ from onnxlint.model.model import Model, from_bytes, open_model
 from onnxlint.report import formats
 from onnxlint.report.results import FileReport, Finding, Report
 from onnxlint.rules.registry import DEFAULT_RULES
+from onnxlint.usage import SettingsError
 
 if TYPE_CHECKING:
     import onnx

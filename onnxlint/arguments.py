@@ -70,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("team settings").add_argument
     add("--config", metavar="FILE", help="use this config file for every model")
     add("--isolated", action="store_true", help="read no config file")
-    add("--baseline", metavar="FILE", help="neither report nor fix the findings in this file")
+    add("--baseline", metavar="FILE", help="skip the findings in this file; if empty, use no baseline")
     add("--write-baseline", metavar="FILE", help="record the current findings, and exit 0")
 
     add = parser.add_argument_group("output").add_argument

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from onnxlint import console
 from onnxlint.arguments import parse
-from onnxlint.baseline import Baseline, SettingsError
+from onnxlint.baseline import Baseline
 from onnxlint.batch import run_all
 from onnxlint.config import matches, rule_names
 from onnxlint.discovery import find_models
@@ -22,6 +22,7 @@ from onnxlint.report.summary import statistics, summary
 from onnxlint.report.text import plural
 from onnxlint.rules.registry import RULES
 from onnxlint.settings import Settings
+from onnxlint.usage import SettingsError
 
 _MODEL_OR_DATA = r"(?i)\.onnx([._]data(_\d+)?)?$"
 

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from onnxlint.baseline import SettingsError, read_bytes, relative_to
 from onnxlint.rules.registry import RULES, RUNTIME
+from onnxlint.usage import SettingsError, read_bytes, relative_to
 
 _NAMES = (".onnxlint.yaml", ".onnxlint.yml", "pyproject.toml")
 _KEYS = (

@@ -8,8 +8,8 @@ import sys
 from contextlib import suppress
 from typing import TextIO
 
-from onnxlint.baseline import SettingsError
 from onnxlint.report.text import plain
+from onnxlint.usage import SettingsError
 
 
 def wants_color(choice: str, *, to_file: bool) -> bool:

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from onnxlint import config
-from onnxlint.baseline import Baseline, relative_to
+from onnxlint.baseline import Baseline
 from onnxlint.config import Allowance, Config, ConfigFinder, demand_runtime, rule_names
 from onnxlint.engine import Job, selection
 from onnxlint.report.results import FileReport
 from onnxlint.rules.base import Options
 from onnxlint.rules.registry import DEFAULT_RULES
+from onnxlint.usage import relative_to
 
 
 class Settings:
