@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.metadata import version
 
 import onnx
 import pytest
@@ -50,9 +51,13 @@ def test_subgraph_depth(padding):
     assert rules_of(nested_graphs(MAX_SUBGRAPH_DEPTH, padding)) == []
     for depth in (MAX_SUBGRAPH_DEPTH + 1, 36, 3000):
         message = error_of(nested_graphs(depth, padding))
-        assert (
-            message == "nests subgraphs more than 30 deep, which is past onnxlint's limit; skip the file with --exclude"
-        )
+        if depth > 33 and not padding and int(version("protobuf").partition(".")[0]) < 7:  # it may not say why
+            assert "deep" in message
+        else:
+            assert (
+                message
+                == "nests subgraphs more than 30 deep, which is past onnxlint's limit; skip the file with --exclude"
+            )
 
 
 def test_call_depth():

@@ -14,7 +14,8 @@ FORMS = ("onnxtxt", "textproto", "json")
 
 
 def as_text(proto, extension):
-    onnx.save(proto, path := f"saved.{extension}")
+    path = f"saved.{extension}"
+    onnx.save(proto, path, format="textproto" if extension == "txtpb" else None)  # unknown to onnx 1.18
     return Path(path).read_bytes()
 
 

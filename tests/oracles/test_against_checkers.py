@@ -4,6 +4,7 @@ import random
 import re
 import warnings
 
+import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto
@@ -31,6 +32,8 @@ EXPANDED = re.compile(r"_inlfunc_|Type parameter \(\w+\) of Optype|Type Error: T
 def operator_models():
     from onnx.backend.test.case.node import collect_testcases
 
+    if np.__version__.startswith("1."):
+        pytest.skip("onnx needs NumPy 2 to build its operator models")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return {case.name: case.model for case in collect_testcases(None)}

@@ -1,6 +1,13 @@
 from tests.rules.cases import assert_fires, found, only, table
 from tests.support import model
 
+
+def two_bit_input(opset):
+    proto = model("g (int8[4] x) => (float[4] y) <float s = {1}> { y = DequantizeLinear(x, s) }", opset)
+    proto.graph.input[0].type.tensor_type.elem_type = 26  # int2, which an older onnx cannot parse
+    return proto
+
+
 FIRES = {
     "a shape": ("g (float[2] x) => (float[1, 2] y) <int32[2] s = {1, 2}> { y = Reshape(x, s) }", "s", "safe"),
     "Resize's scales": (
@@ -25,12 +32,12 @@ FIRES = {
     ),
     "a Cast's target": (model("g (float[2] x) => (bfloat16[2] y) { y = Cast<to = 16>(x) }", 11), "y", None),
     "a sequence for a tensor": ("g (float[2] x) => (float[2] y) { s = SequenceConstruct(x) y = Relu(s) }", "s", None),
-    "two bits": (model("g (int2[4] x) => (float[4] y) <float s = {1}> { y = DequantizeLinear(x, s) }", 21), "x", None),
+    "two bits": (two_bit_input(21), "x", None),
 }
 QUIET = {
     "a newer opset": model("g (int64[2] x) => (int64[2] y) <int64 a = {0}> { y = Clip(x, a) }", 12),
     "an opset that is not known yet": model("g (bool[2] x) => (bool[2] y) { y = Relu(x) }", 99),
-    "two bits": model("g (int2[4] x) => (float[4] y) <float s = {1}> { y = DequantizeLinear(x, s) }", 25),
+    "two bits": two_bit_input(25),
     "an old integer Constant": model(
         "g (float[2] x) => (float[2] y) { s = Constant<value = int64[1] {2}>() y = Reshape(x, s) }", 7
     ),
