@@ -14,6 +14,8 @@ from onnxlint.analysis.promotion import Promotion, Ruling
 from onnxlint.analysis.ties import OPERATOR, Tie, feeders, ignores_type, is_model_output, maker_of, reader_of
 from onnxlint.model.dtypes import FLOATS, HALVES, NUMBERS, element, holds
 
+Verdict = tuple[Ruling, Blame | None]  # with no blame if nothing was wrong
+
 
 class Judge:
     def __init__(self, facts: Facts, demands: Demands | None, *, inputs_are_overridable: bool) -> None:
@@ -68,7 +70,7 @@ class Judge:
         blames = (value.blame for value in values if value.blame and value.blame.displaced)
         return next((blame.fault for blame in blames if elements <= blame.fault.types), None)
 
-    def settle(self, tie: Tie, uses: list[Use] | None = None) -> tuple[Ruling, Blame | None] | None:
+    def settle(self, tie: Tie, uses: list[Use] | None = None) -> Verdict | None:
         """Rule on a tie, and note what its operands need. None if no operand's type is known."""
         values = [value for value in tie.operands if value.type]
         types = list({value.type: None for value in values if value.type})

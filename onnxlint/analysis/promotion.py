@@ -26,6 +26,9 @@ class Ruling(NamedTuple):
     cast_back: str | None = None
 
 
+_NO_COMMON_INTEGER = Ruling("int64", unsafe="no type holds every value of both")
+
+
 def widest(types: Iterable[str]) -> str | None:
     """A type that holds every value of all of these."""
     types = list(dict.fromkeys(types))
@@ -102,7 +105,7 @@ class Promotion:
         if holder := widest(self.types.values()):
             return Ruling(holder, self._single_cause(holder))
         if all(type_ not in FLOATS for type_ in self.types.values()):
-            return Ruling("int64", unsafe="no type holds every value of both")
+            return _NO_COMMON_INTEGER
         return Ruling("float64", self._single_cause("float64"))
 
     def _is_small_fraction(self, value: Value) -> bool:
@@ -138,11 +141,7 @@ class Promotion:
         integers = [value for value, type_ in self.types.items() if type_ in INTS]
         if not floats:
             holder = widest(self.types.values())
-            return (
-                Ruling(holder, self._single_cause(holder))
-                if holder
-                else Ruling("int64", unsafe="no type holds every value of both")
-            )
+            return Ruling(holder, self._single_cause(holder)) if holder else _NO_COMMON_INTEGER
         target = self._float_type(floats)
         if not all(map(self._is_literal, integers)):
             if not all(map(self.facts.is_scalar, floats)):
