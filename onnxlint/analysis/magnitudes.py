@@ -3,8 +3,9 @@
 from onnxlint.analysis import ops
 from onnxlint.analysis.constants import Constants
 from onnxlint.analysis.graph import Use, Value
+from onnxlint.analysis.rounding import Fit
 from onnxlint.analysis.scalars import Scalars
-from onnxlint.analysis.ties import cast_source, is_converted
+from onnxlint.analysis.ties import cast_source, feeders, is_converted
 from onnxlint.model.dtypes import INTS
 
 _REACH = 6  # nodes; these patterns are short
@@ -26,6 +27,26 @@ class Magnitudes:
             return False
         operands = (operand for operand in value.node.inputs[:_FAN] if operand.type == value.type)
         return any(self.is_out_of_range(operand, dtype, reach - 1) for operand in operands)
+
+    def needs_float64(self, value: Value) -> bool:
+        """Whether a result computed from constants is out of float32's range, or rests on the digits that it lacks."""
+        if self.constants.known(value) is None:
+            return False
+        if not self.constants.fits(value, "float32"):
+            return True
+        operands = value.node.inputs if value.node and value.op in ("Add", "Sub") else []
+        largest = max((abs(self.constants.number(operand) or 0) for operand in operands), default=0)
+        cancels = abs(self.constants.number(value) or 0) < largest / 1000
+        return cancels and not all(self.constants.fits(operand, "float32", Fit.EXACT) for operand in operands)
+
+    def is_moderate(self, scalar: Value, reach: int = _REACH) -> bool:
+        """For a number that comes from constants and sizes: a size may pass 65504, but its root or a ratio won't."""
+        if self.constants.known(scalar) or scalar.op in ("Sqrt", "Reciprocal", "Div"):
+            return True
+        if scalar.node and scalar.op == "Pow":
+            return -1 <= (self.constants.number(scalar.node.inputs[-1]) or 1) < 1
+        sources = [source] if (source := cast_source(scalar)) else feeders(scalar)
+        return bool(reach and sources) and all(self.is_moderate(source, reach - 1) for source in sources[:2])
 
     def is_count(self, value: Value) -> bool:
         """Whether this is a number of elements. One size rarely passes 65504, but a product of them does."""

@@ -61,8 +61,10 @@ class Pliable:
             return keeps_integers(tie.op, target) if now in FLOATS else tie.op in ops.MOVES
         if now not in FLOATS:
             return tie.op in ops.MOVES
+        if (now, target) == ("float64", "float32"):
+            return not self.magnitudes.needs_float64(value)
         # Arithmetic could overflow in 16 bits, so there the result is cast instead.
-        return tie.op in ops.SELECTS - ops.STEPS or (now == "float64" and target == "float32")
+        return tie.op in ops.SELECTS and tie.op not in ops.STEPS
 
     def is_source(self, value: Value, target: str) -> bool:
         """Whether the value sets its own type, and could set `target` instead."""

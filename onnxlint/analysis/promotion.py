@@ -149,7 +149,7 @@ class Promotion:
                 chosen = asked if asked and asked in self.types.values() else target
                 return Ruling(chosen, unsafe="the file does not show whether integers or floats were meant")
             # An integer tensor has no float type to hand to the scalar, and may not fit in 16 bits.
-            if target in HALVES and self.demand.type != target:
+            if target in HALVES and not all(holds(target, self.types[value]) for value in integers):
                 target = "float32"
             if self.demand.type == "float64":
                 target = "float64"
@@ -195,7 +195,9 @@ class Promotion:
     def _kept_narrow(self, tensors: list[Value]) -> str | None:
         """The narrower type at a MatMul or Conv, if the rest of the file shows that it was meant."""
         types = sorted({self.types[value] for value in tensors}, key=lambda type_: (BITS[type_], type_))
-        if self.demands is None or self.tie.op not in ops.HEAVY or self.needs_range or set(types) >= HALVES:
+        if self.demands is None or self.tie.op not in ops.HEAVY or self.needs_range:
+            return None
+        if not types or set(types) >= HALVES:
             return None
         narrow, demand = types[0], self.demand
         wide = [value for value in tensors if self.types[value] != narrow]

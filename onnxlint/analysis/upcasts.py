@@ -173,6 +173,8 @@ class _Scale:
             return "the wide result is not cast back, so what the model returns changes"
         if not all(self.facts.scalars.is_python_number(v) for v in tie.operands if self.facts.is_scalar(v)):
             return f"the scalar depends on data, and loses accuracy as {self.narrow}"
+        if not self.facts.magnitudes.is_moderate(scalar):
+            return f"the scalar is a size, which may not fit {self.narrow}"
         if self._is_cast_back(tie):
             return None
         if self._enlarges(tie, scalar) is not False or Sign.GROWS | Sign.SHRINKS in later:

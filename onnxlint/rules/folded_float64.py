@@ -106,7 +106,10 @@ def _diagnose(context: Context, region: Region, faults: list[Fault]) -> Iterator
 
 def _fix(context: Context, region: Region, faults: list[Fault]) -> Fix | None:
     """One fix for the region, since its constants can only change together."""
-    storable = not region.called_for and all(context.constants.fits(c, "float32") for c in region.constants)
+    readable = all(map(context.constants.known, region.constants))
+    storable = (
+        readable and not region.called_for and not any(map(context.facts.magnitudes.needs_float64, region.values))
+    )
     names = f"`{region.constants[0].name}`" if len(region.constants) == 1 else f"{len(region.constants)} constants"
     if any(fault.no_fix for fault in faults):
         return None

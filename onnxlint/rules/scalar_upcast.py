@@ -26,8 +26,8 @@ same: a shape-`[1]` Constant node, a Where of two, or a Squeeze with no axes, wh
 straight back. If you wrote one of those on purpose, list it under `allow`.
 
 **Fix:** the scalar takes the tensor's type, and the nodes after it return to that type. This is safe if
-the scalar is a constant or comes from sizes, the model casts the result back anyway, and nothing in
-between can overflow. A wide output keeps its type through a Cast, unless you pass `--retype-outputs`.
+the scalar is a constant, or a root, reciprocal or ratio of sizes, the model casts the result back anyway, and
+nothing in between can overflow. A wide output keeps its type through a Cast, unless you pass `--retype-outputs`.
 """
 
 from collections.abc import Iterator

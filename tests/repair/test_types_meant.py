@@ -105,6 +105,22 @@ SAFE = {
         "g (int64[2] x) => (bool[2] y) <int32 c = {7}, int32[2] t> { t = Neg(x)  y = Equal(t, c) }",
         "Neg:int64 Equal:int64",
     ),
+    "an integer tensor and a float16 scalar": (
+        f"g (int64[2] x) => (float16[2] y) <float16 c = {{{half(0.001)}}}> {{ y = Mul(x, c) }}",
+        ">float Mul:float >float16",
+    ),
+    "float64 constants that cancel": (
+        "g (float[2] x) => (float[2] y) <double a = {1}, double b = {0.99999999}> { d = Sub(a, b)  y = Div(x, d) }",
+        "Sub:double >float Div:float",
+    ),
+    "float64 constants whose product overflows": (
+        "g (float[2] x) => (float[2] y) <double k = {1e30}> { p = Mul(k, k)  r = Sqrt(p)  y = Div(x, r) }",
+        "Mul:double Sqrt:double >float Div:float",
+    ),
+    "one-element operands of a MatMul": (
+        "g (float s) => (float[1, 1] y) <int64[2] a = {0, 1}, float16[1, 1] w = {15360}> { u = Unsqueeze(s, a)  y = MatMul(u, w) }",
+        "Unsqueeze:float MatMul:float",
+    ),
     "float16 with bfloat16": (
         "g (float16[2] a, bfloat16[2] b) => (float[2] y) { y = Add(a, b) }",
         ">float >float Add:float",

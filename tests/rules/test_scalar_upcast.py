@@ -21,6 +21,11 @@ FIRES = {
         "s",
         "safe",
     ),
+    "a bare size": (
+        "g (float16[n] x) => (float16[n] y) { n = Size(x) s = Cast<to = 1>(n) w = Cast<to = 1>(x) t = Div(w, s) y = Cast<to = 10>(t) }",
+        "s",
+        "unsafe",
+    ),
     "from data": (
         "g (float16[2] x, float s) => (float16[2] y) { w = Cast<to = 1>(x) t = Mul(w, s) y = Cast<to = 10>(t) }",
         "s",
