@@ -68,8 +68,15 @@ class Constants:
         if (value, dtype) not in self._fits:
             fits = [rounding.fit(number, dtype) for number in known.numbers]
             fits += [self._large_fit(large, dtype) for large in known.unread]
+            if self.is_overridable(value) and not holds(dtype, value.produced or ""):
+                fits.append(Fit.ROUNDED if dtype in FLOATS else Fit.TRUNCATED)
             self._fits[value, dtype] = max(fits, default=Fit.EXACT)
         return self._fits[value, dtype]
+
+    def is_overridable(self, value: Value) -> bool:
+        """Whether the constant is only a default, in whose place a caller may feed other numbers."""
+        known = self.known(value) if self.model.proto.ir_version >= 4 else None
+        return known is not None and any(source.is_model_input for source in known.sources)
 
     def fits(self, value: Value, dtype: str, worst: Fit = Fit.ROUNDED) -> bool:
         fit = self.fit(value, dtype)

@@ -16,7 +16,7 @@ from onnxlint.analysis.ties import (
     is_model_output,
     reader_of,
 )
-from onnxlint.model.dtypes import HALVES, holds
+from onnxlint.model.dtypes import FLOATS, HALVES, INTS, holds
 
 
 class Strength(IntEnum):
@@ -69,6 +69,8 @@ class Demands:
             (required,) = tie.allowed
             return Demand(Strength.HARD, required, required)
         below = self.of_result(tie)
+        if below.final in INTS and value.produced in FLOATS and tie.op not in ops.KEEPS_INTEGERS:
+            below = NO_DEMAND  # a quotient that is wanted as an integer says nothing about the dividend
         strength, type_ = self._weigh(tie, value, below)
         return below._replace(strength=strength, type=type_) if type_ and tie.accepts(type_) else NO_DEMAND
 

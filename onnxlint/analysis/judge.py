@@ -12,7 +12,7 @@ from onnxlint.analysis.graph import UNDEFINED, Use, Value, operand
 from onnxlint.analysis.memo import Memo
 from onnxlint.analysis.promotion import Promotion, Ruling
 from onnxlint.analysis.ties import OPERATOR, Tie, feeders, ignores_type, is_model_output, maker_of, reader_of
-from onnxlint.model.dtypes import FLOATS, HALVES, NUMBERS, element, holds
+from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, element, holds
 
 Verdict = tuple[Ruling, Blame | None]  # with no blame if nothing was wrong
 
@@ -81,7 +81,8 @@ class Judge:
         else:  # rejected together, so one fault: the constants only match the tensor
             ruling = Ruling(types[0], min(values, key=lambda value: bool(self.facts.constants.known(value))))
         if not tie.accepts(ruling.type):
-            ruling = accepted(tie, ruling, self.facts)
+            demand = self.demands.of_result(tie) if self.demands else NO_DEMAND
+            ruling = accepted(tie, ruling, self.facts, demand.type or demand.cast_to)
         cause = self.cause(values, types)
         faults: dict[Fault, None] = {}
         for use in tie.uses:
@@ -153,6 +154,8 @@ class Judge:
         if declared == value.declared and self._sides_with_annotation(value, declared, blame):
             if value.is_model_input and self.inputs_are_overridable:
                 self._restore_default(fault, value, declared)
+            elif value.op in ("Div", "ReduceMean") and found in INTS and declared in FLOATS:
+                self._divide_as_floats(fault, value, declared)
             else:
                 self._convert_result(fault, value, declared)
             value.blame = Blame(fault, explains_annotations=False)
@@ -192,6 +195,15 @@ class Judge:
             # Widening the other operands loses nothing, unless the result has to be narrowed in the end anyway.
             return demand.final == declared or not conversion_risk(value, found, declared, self.facts)
         return {found, declared} <= FLOATS and (bool(blame) or self.facts.is_pliable(value, declared))
+
+    def _divide_as_floats(self, fault: Fault, value: Value, declared: str) -> None:
+        """A quotient of integers that is declared as a float was probably meant to keep its fraction."""
+        wide, tie = "float64" if declared == "float64" else "float32", maker_of(value)
+        for use in tie.uses if tie else ():
+            self.need(fault, use, wide)
+        value.type = wide
+        self._convert_result(fault, value, declared)
+        fault.unsafe = "the file does not show whether the division was meant to round"
 
     def _restore_default(self, fault: Fault, value: Value, declared: str) -> None:
         """Callers may feed this initializer, so its declared type is part of the interface."""

@@ -56,12 +56,12 @@ class Magnitudes:
                 break
             if node.op == "Size":
                 return True
-            if node.op == "ReduceProd":
+            if node.op in ("ReduceProd", "ReduceSum"):
                 return value.type in INTS
             if node.op == "Mul":
                 sizes = [v for v in node.inputs if self.scalars.is_python_number(v) and not self.constants.known(v)]
                 return value.type in INTS and len(sizes) == 2
-            if node.op not in ops.CASTS and node.op not in ops.MOVES:
+            if node.op not in ops.CASTS and node.op not in ops.MOVES and node.op not in ("Add", "Sub"):
                 break
             value = node.inputs[0]
         return False

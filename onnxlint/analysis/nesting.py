@@ -9,7 +9,7 @@ from onnxlint.analysis.graph import Node, Scope, Value
 from onnxlint.analysis.judge import Judge, Verdict
 from onnxlint.analysis.promotion import Ruling
 from onnxlint.analysis.ties import STATE, Tie, feeders, has_standard_bodies, ties_of
-from onnxlint.model.dtypes import FLOATS, contents
+from onnxlint.model.dtypes import FLOATS, INTS, contents
 
 
 def infer_own_bodies(judge: Judge, node: Node, infer_scope: Callable[[Scope], None]) -> None:
@@ -73,7 +73,11 @@ def _enter_state(judge: Judge, tie: Tie) -> Verdict | None:
     # If no tensor is behind the other type, this pass will mend it inside the body.
     if {start.type, end.type} <= FLOATS and demands.firm_type(end) == start.type:
         return Ruling(start.type), None
-    return judge.settle(tie, tie.uses[:1])
+    verdict = judge.settle(tie, tie.uses[:1])
+    divides = any(node.op in ("Div", "Mod") for node, _ in tie.outputs[0].uses)
+    if verdict and verdict[1] and divides and start.type in INTS and verdict[0].type in FLOATS:
+        verdict[1].fault.unsafe = "the body divides the state as an integer"
+    return verdict
 
 
 def _leave_state(judge: Judge, tie: Tie, verdict: Verdict | None) -> Verdict | None:

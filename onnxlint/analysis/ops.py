@@ -35,7 +35,7 @@ LACKS_FLOAT64 = _ops(
 )
 # A rounding error in the operand can move the result by a whole step.
 STEPS = COMPARISONS | _ops("Floor Ceil Round Sign Mod ArgMax ArgMin TopK NonZero Range Sin Cos Tan IsInf")
-GROWS = HEAVY | _ops("Mul Div Reciprocal CumSum CumProd")
+GROWS = HEAVY | _ops("Add Sub Sum Mul Div Reciprocal CumSum CumProd")
 SHRINKS = _ops("Div Mul Sub Sqrt Reciprocal Min Clip Tanh Sigmoid Mod Sin Cos Erf Atan AveragePool Mean")
 # The attribute that sets the first output's type, on ops where any float will do.
 TYPE_ATTRIBUTES = {

@@ -17,7 +17,9 @@ def can_retarget(source: str | None, now: str | None, target: str) -> bool:
         return False
     if now in FLOATS:
         return target in FLOATS or holds(target, source)
-    return holds(now, source) or (now in ("int32", "int64") and target in INTS and holds(target, now))
+    if holds(now, source):
+        return target in FLOATS or holds(target, source)
+    return now in ("int32", "int64") and target in INTS and holds(target, now)
 
 
 def keeps_integers(op: str, dtype: str) -> bool:

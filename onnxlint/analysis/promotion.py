@@ -10,7 +10,7 @@ from onnxlint.analysis.faults import Range
 from onnxlint.analysis.graph import Value
 from onnxlint.analysis.pliable import keeps_integers
 from onnxlint.analysis.rounding import Fit
-from onnxlint.analysis.ties import OPERATOR, Tie, cast_source
+from onnxlint.analysis.ties import OPERATOR, STATE, Tie, cast_source, is_model_output, maker_of
 from onnxlint.model.dtypes import ALL_FLOATS, BITS, FLOATS, HALVES, INTS, NUMBERS, holds
 
 # Smaller integers are left out: runtimes have few kernels for them.
@@ -60,6 +60,8 @@ class Promotion:
             ruling = self._comparison()
         else:
             ruling = self._required() or self._constant_yields() or self._by_kind()
+        if self.tie.op == "Mod" and ruling.type in FLOATS and not self.tie.node.integer("fmod"):
+            ruling = ruling._replace(no_fix="a float Mod needs `fmod`, which treats negative numbers differently")
         # Whatever else has to change for a stray float64 is part of the same fault.
         return ruling._replace(origin=strays[0]) if len(strays) == 1 and not ruling.origin else ruling
 
@@ -123,14 +125,27 @@ class Promotion:
             return None
         if target in FLOATS and any(self._is_quantized(v) or self._is_narrow_weight(v, target) for v in self.types):
             return None
-        if target in INTS and not keeps_integers(self.tie.op, target) and FLOATS & set(self.types.values()):
-            return None
+        if target in INTS and not all(holds(target, type_) for type_ in self.types.values()):
+            return Ruling(target) if self._loses_nothing_as(target) else None
         return Ruling(target)
 
+    def _loses_nothing_as(self, integer: str) -> bool:
+        """Whether computing in a narrower integer type gives what casting the result in the end would."""
+        op = self.tie.op
+        if FLOATS & set(self.types.values()):
+            return self.demand.final == integer and keeps_integers(op, integer)
+        ends_here = all(is_model_output(use) for value in self.tie.outputs for use in value.uses)
+        # An offset hardly ever carries a number past 32 bits.
+        return ends_here or op in ops.SELECTS | {"Div", "Mod"} or (integer == "int32" and op in ("Add", "Sub", "Range"))
+
     def _constant_yields(self) -> Ruling | None:
-        """A constant branch or loop start takes the type of a computed one."""
+        """A constant takes the other side's type where nothing is computed with it: a branch, or a zero point."""
         computed = {type_ for value, type_ in self.types.items() if not self.constants.known(value)}
-        if self.tie.kind == OPERATOR or len(computed) != 1:
+        if self.tie.kind == OPERATOR:
+            computed = computed or {next(iter(self.types.values()))}
+            if self.tie.outputs or not computed <= INTS or not all(map(self.tie.accepts, computed)):
+                return None
+        if len(computed) != 1:
             return None
         (target,) = computed
         fit = all(self.constants.fits(v, target) for v in self.types if self.constants.known(v))
@@ -177,13 +192,17 @@ class Promotion:
         return known is not None and (self.tie.op in ops.HEAVY or bool(known.unread) or len(known.numbers) > 16)
 
     def _yields(self, value: Value) -> bool:
-        return self.facts.is_scalar(value) or self.types[value] not in FLOATS
+        """Whether the value takes a float tensor's type. An accumulator that is declared wide does not."""
+        if self.types[value] not in FLOATS:
+            return True
+        tie = maker_of(value) if value.is_input and value.declared == self.types[value] else None
+        return self.facts.is_scalar(value) and not (tie and tie.kind == STATE)
 
     def _float_type(self, floats: list[Value]) -> str:
         def wide_enough(values: Iterable[Value]) -> str:
             return widest(self.types[value] for value in values) or "float64"
 
-        leaders = [value for value in floats if value in self.needs_range or not self.facts.is_scalar(value)]
+        leaders = [value for value in floats if value in self.needs_range or not self._yields(value)]
         computed = [value for value in leaders or floats if not self.constants.known(value)]
         if not computed:
             return wide_enough(leaders or floats)

@@ -34,7 +34,7 @@ class Sign(Flag):
     INTENT = auto()
     GROWS = auto()
     SHRINKS = auto()
-    STEPS = auto()
+    DELICATE = auto()  # a step, an enlarging factor, or a scalar that depends on data
     ESCAPES = auto()  # it is not cast back
 
 
@@ -164,6 +164,10 @@ class _Scale:
                 break
         return None
 
+    def _depends_on_data(self, tie: Tie) -> bool:
+        scalars = [value for value in tie.operands if self.facts.is_scalar(value)]
+        return any(self.constants.is_overridable(v) or not self.facts.scalars.is_python_number(v) for v in scalars)
+
     def _risk(self, tie: Tie, scalar: Value) -> str | None:
         later = self._later(tie)
         if tie.op in ops.STEPS:
@@ -171,7 +175,7 @@ class _Scale:
             return None if exact else "results change for values next to the scalar"
         if Sign.ESCAPES in later:
             return "the wide result is not cast back, so what the model returns changes"
-        if not all(self.facts.scalars.is_python_number(v) for v in tie.operands if self.facts.is_scalar(v)):
+        if self._depends_on_data(tie):
             return f"the scalar depends on data, and loses accuracy as {self.narrow}"
         if not self.facts.magnitudes.is_moderate(scalar):
             return f"the scalar is a size, which may not fit {self.narrow}"
@@ -179,7 +183,9 @@ class _Scale:
             return None
         if self._enlarges(tie, scalar) is not False or Sign.GROWS | Sign.SHRINKS in later:
             return f"values in between could overflow {self.narrow}"
-        return f"later nodes are sensitive to {self.narrow}'s rounding" if later & (Sign.STEPS | Sign.INTENT) else None
+        return (
+            f"later nodes are sensitive to {self.narrow}'s rounding" if later & (Sign.DELICATE | Sign.INTENT) else None
+        )
 
     def _sign(self, use: Use) -> Sign:
         tie = reader_of(use)
@@ -198,10 +204,10 @@ class _Scale:
             return Sign.INTENT
         if any(self.is_wide_itself(value) for value in tie.operands):
             return Sign.INTENT
-        sign = Sign.STEPS if tie.op in ops.STEPS else Sign.NONE
         scalar = next((value for value in tie.operands if self.facts.is_scalar(value)), None)
         enlarges = self._enlarges(tie, scalar) if scalar and tie.op in ("Mul", "Div") else None
-        if tie.op in ops.GROWS and enlarges is not False:
+        sign = Sign.DELICATE if tie.op in ops.STEPS or enlarges or self._depends_on_data(tie) else Sign.NONE
+        if tie.op in ops.GROWS and enlarges is not False and (scalar is None or tie.op not in ("Add", "Sub")):
             sign |= Sign.GROWS
         if tie.op in ops.SHRINKS and enlarges is not True:
             sign |= Sign.SHRINKS

@@ -1,5 +1,6 @@
 """Apply as many fixes as pass verification."""
 
+import gc
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -52,6 +53,8 @@ def repair(model: Model, lint: Lint, policy: Policy) -> tuple[Repair | None, dic
     for attempt in range(_MOST_ATTEMPTS):
         if not groups:
             break
+        if attempt:
+            gc.collect()  # it is paused, and each attempt leaves whole graphs behind
         group = groups.pop()
         held_back = (untried - set(group)) | set(dropped)
         result = _attempt(model, policy.lint(model) if attempt else lint, policy, held_back, verifier)

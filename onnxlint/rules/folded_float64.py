@@ -116,9 +116,10 @@ def _fix(context: Context, region: Region, faults: list[Fault]) -> Fix | None:
     if faults:
         single = len(region.constants) == 1 and faults[0].origin.given
         summary = fix_summary(context, faults[0]) if single or not storable else f"store {names} as float32"
-        fix = Fix(summary, next((fault.unsafe for fault in faults if fault.unsafe), None), faults)
+        risks = [*(fault.unsafe for fault in faults), _risk(context, region, works=False) if storable else None]
+        fix = Fix(summary, next(filter(None, risks), None), faults)
     elif storable and not any(_is_bulk_external(constant) for constant in region.constants):
-        fix = Fix(f"store {names} as float32", _risk(context, region))
+        fix = Fix(f"store {names} as float32", _risk(context, region, works=True))
     else:
         return None
     if storable:
@@ -130,16 +131,16 @@ def _is_bulk_external(value: Value) -> bool:
     return value.tensor is not None and tensors.is_bulk_external(value.tensor)
 
 
-def _risk(context: Context, region: Region) -> str | None:
-    """The model works today, so its results may move by rounding only."""
+def _risk(context: Context, region: Region, *, works: bool) -> str | None:
+    """Why float32 might move results by more than rounding. A model that works gets the benefit of any doubt."""
     if any(tie.op == "CastLike" and tie.outputs for tie in region.ties):
         return "a CastLike makes other values float64 too, and they would lose that precision"
     exact = all(context.constants.fits(constant, "float32", Fit.EXACT) for constant in region.constants)
     computes = any(tie.op not in ops.SELECTS | ops.CASTS | ops.IGNORES_TYPE | ops.COMPARISONS for tie in region.ties)
     casts = (use[0].outputs[0].type for value in region.values for use in value.uses if is_converted(use))
     steps = any(tie.op in ops.STEPS for tie in region.ties) or not set(casts) <= FLOATS
-    if (computes and not exact) or (steps and (computes or not exact)):
-        return "the model works, and its results may rest on float64's precision"
+    if (steps and not exact) or (works and computes and (steps or not exact)):
+        return "some results may rest on float64's precision"
     return None
 
 

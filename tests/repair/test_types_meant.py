@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+import onnxlint
 from tests.repair.checks import fixed, outline
-from tests.rules.cases import table
+from tests.rules.cases import as_model, table
 from tests.support import half, model, run
 
 W = f"float16[2, 2] w = {{{half(1)}, 0, 0, {half(1)}}}"
@@ -121,6 +122,27 @@ SAFE = {
         "g (float s) => (float[1, 1] y) <int64[2] a = {0, 1}, float16[1, 1] w = {15360}> { u = Unsqueeze(s, a)  y = MatMul(u, w) }",
         "Unsqueeze:float MatMul:float",
     ),
+    "a widening Cast is not undone": (
+        "g (int32[2] x) => (int64[2] y) <uint8 c = {255}> { w = Cast<to = 7>(x)  y = Min(w, c) }",
+        ">int64 Min:int64",
+    ),
+    "a difference of bytes": (
+        "g (uint8[2] x, uint8[2] z) => (float[2] y) { w = Cast<to = 6>(x)  d = Sub(w, z)  m = Mul(d, z)  y = Cast<to = 1>(m) }",
+        ">int32 >int32 Sub:int32 Mul:int32 >float",
+    ),
+    "a mean of bools": ("g (bool[3] m) => (float[1] y) { y = ReduceMean(m) }", ">float ReduceMean:float"),
+    "a zero point": (
+        "g (int8[2] q) => (float[2] y) <float s = {0.5}, int32 z = {3}> { y = DequantizeLinear(q, s, z) }",
+        "DequantizeLinear:int8",
+    ),
+    "a zero point that sets the output's type": (
+        "g (float[2] x) => (uint8[2] y) <float s = {0.5}, int32 z = {3}> { y = QuantizeLinear(x, s, z) }",
+        "QuantizeLinear:float",
+    ),
+    "a threshold that callers may feed": (
+        "g (int32[2] x, float k = {2}) => (bool[2] y) { y = Less(x, k) }",
+        ">float Less:float",
+    ),
     "float16 with bfloat16": (
         "g (float16[2] a, bfloat16[2] b) => (float[2] y) { y = Add(a, b) }",
         ">float >float Add:float",
@@ -196,6 +218,10 @@ SAFE = {
             f = Cast<to = 1>(x)  s = ReduceSum(f)  y = Div(x, s) }""",
         ">float ReduceSum:float Div:float >float16",
     ),
+    "a count of a mask": (
+        "g (float16[2] x, int64[n] m) => (float16[2] y) { c = ReduceSum<keepdims = 0>(m)  y = Div(x, c) }",
+        "ReduceSum:int64 >float >float Div:float >float16",
+    ),
     "an index that is divided": (
         f"""g (int64[2] i) => (int64[2] y) <float16 k = {{{half(80)}}}, float16[2] f, float16[2] q> {{
             f = Cast<to = 1>(i)  q = Div(f, k)  y = Cast<to = 7>(q) }}""",
@@ -223,6 +249,14 @@ UNSAFE = {
         "g (uint8[2] x) => (uint8[2] y) <float c = {10}, float z = {0}> { t = Sub(x, c)  y = Max(t, z) }",
         ">float Sub:float Max:float >uint8",
     ),
+    "a quotient of integers that is declared float": (
+        "g (int64[2] a, int64[2] b) => (float[2] y) { y = Div(a, b) }",
+        ">float >float Div:float",
+    ),
+    "a Cast to float before a division": (
+        "g (int64[2] x, int64[2] z) => (float[2] y) { w = Cast<to = 1>(x)  a = Add(w, z)  y = Div(a, z) }",
+        ">float >float Add:float Div:float",
+    ),
     "tensors, with no sign": (
         "g (int64[2] i, float[2] x) => (bool[2] y) { t = Add(i, x) y = IsNaN(t) }",
         ">float Add:float IsNaN:float",
@@ -246,6 +280,7 @@ def test_safe_fix(case):
 
 @table(UNSAFE)
 def test_unsafe_fix(case):
+    assert not onnxlint.fix(as_model(case[0])).changed
     assert outline(fixed(case[0], unsafe=True)) == case[1]
 
 
@@ -286,3 +321,9 @@ def test_a_generator_that_was_left_in_float32_still_runs(call):
     )
     assert proto.graph.node[-1].op_type == "Add"
     assert run(proto, x=np.eye(2), i=np.eye(2))[0].dtype == np.float16
+
+
+def test_an_accumulator_that_is_declared_wide_stays_wide():
+    proto = fixed("""g (int64 n, float16[1] x) => (float[1] y) <float[1] zero = {0}, bool go = {1}> { y = Loop(n, go, zero) <
+        body = b (int64 i, bool c, float[1] total) => (bool more, float[1] r) { more = Identity(c)  r = Add(total, x) }> }""")
+    assert ReferenceEvaluator(proto).run(None, {"n": np.int64(3000), "x": np.float16([1])})[0].tolist() == [3000]

@@ -27,6 +27,11 @@ FIRES = {
         "safe",
     ),
     "a Loop's body": (loop("float start = {1}", "float16", "float", "t = Add(s, a)", "float"), "s", "safe"),
+    "a state that is divided as an integer": (
+        loop("int64 start = {7}", "int64", "float", "q = Div(s, s) w = Cast<to = 1>(q) t = Add(w, a)", "float"),
+        "start",
+        "unsafe",
+    ),
     "a Scan's state": (
         """g (float16 start, float[3] x) => (float y) { y = Scan(start, x) <num_scan_inputs = 1,
             body = b (float16 s, float e) => (float t) { w = Cast<to = 1>(s)  t = Add(w, e) }> }""",

@@ -14,6 +14,7 @@ FIRES = {
     ),
     "a bool": ("g (bool[2] c, bool[2] a, float[2] b) => (float[2] y) { y = Where(c, a, b) }", "a", "safe"),
     "bit patterns": ("g (float16[2] x) => (float16[2] y) <uint16[2] c = {15360, 16384}> { y = Mul(x, c) }", "c", None),
+    "a Mod that would become float": ("g (float[2] x) => (float[2] y) <int64 c = {2}> { y = Mod(x, c) }", "c", None),
     "a string": ("g (string[1] a, float[1] b) => (string[2] y) { y = Concat<axis = 0>(a, b) }", "b", None),
 }
 QUIET = {

@@ -15,6 +15,11 @@ FIRES = {
         "s",
         "safe",
     ),
+    "sizes in the place of scales": (
+        'g (float[1, 1] x) => (float[1, n] y) <int64[2] s = {1, 4}> { y = Resize(x, "", s) }',
+        "s",
+        "unsafe",
+    ),
     "a condition": ("g (uint8[2] c, float[2] x) => (float[2] y) { y = Where(c, x, x) }", "c", "safe"),
     "an If's condition": (
         "g (int64 c, float x) => (float y) { y = If(c) <then_branch = t () => (float p) { p = Neg(x) }, else_branch = e () => (float q) { q = Abs(x) }> }",
