@@ -230,7 +230,8 @@ class Promotion:
         if demand.type != narrow and (demand.strength == Strength.HARD or demand.cast_to in (None, narrow)):
             return None
         displaced = all(value.blame and value.blame.displaced for value in wide)
-        return narrow if displaced or (has_weight and demand.final in (None, narrow)) else None
+        only_cast_wide = all(self.demands.firm_type(value) is None for value in wide)
+        return narrow if displaced or ((has_weight or only_cast_wide) and demand.final in (None, narrow)) else None
 
     def _single_cause(self, target: str) -> Value | None:
         if target not in self.types.values():  # all operands change, as float16 and bfloat16 do

@@ -68,6 +68,10 @@ SAFE = {
         f"g (float16[2, 2] a, float[2, 2] b) => (float16[2, 2] y) <{W}> {{ t = Add(a, b) y = MatMul(t, w) }}",
         ">float Add:float >float16 MatMul:float16",
     ),
+    "a mask that only a Cast made wide, at a MatMul": (
+        "g (float16[2, 2] x, bool[2, 2] m) => (float16[2, 2] y) { f = Cast<to = 1>(m) p = Mul(f, f) y = MatMul(p, x) }",
+        ">float Mul:float >float16 MatMul:float16",
+    ),
     "narrow weights in a wide model": (
         f"g (float[2, 2] x) => (float[2, 2] y) <{W}> {{ t = MatMul(x, w) u = MatMul(t, w) y = MatMul(u, w) }}",
         "MatMul:float MatMul:float MatMul:float",
