@@ -12,7 +12,8 @@ from onnxlint.engine import Job, Run, collector_paused, selection
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model, from_bytes, open_model
 from onnxlint.report import formats
-from onnxlint.report.results import FileReport, Finding, Report
+from onnxlint.report.finding import Finding
+from onnxlint.report.results import FileReport, Report
 from onnxlint.rules.registry import DEFAULT_RULES
 from onnxlint.usage import SettingsError
 

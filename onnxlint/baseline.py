@@ -1,14 +1,19 @@
 """The baseline: known findings that no longer fail a run. Its paths are relative to its own folder."""
 
+from __future__ import annotations
+
 import json
 import os
 import posixpath
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onnxlint.model.atomic import replace_file
-from onnxlint.report.results import FileReport, Finding
+from onnxlint.report.results import FileReport
 from onnxlint.usage import SettingsError, read_bytes, relative_to
+
+if TYPE_CHECKING:
+    from onnxlint.report.finding import Finding
 
 VERSION = 1
 _FIELDS = ("path", "rule", "severity", "fingerprint")

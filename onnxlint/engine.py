@@ -1,6 +1,7 @@
 """Check, and perhaps fix, one model."""
 
-import dataclasses
+from __future__ import annotations
+
 import gc
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,13 +11,14 @@ from onnxlint.config import Allowance
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model, open_model
 from onnxlint.model.sniff import PointerError
-from onnxlint.report.results import FileReport, Finding
+from onnxlint.report.results import FileReport
 from onnxlint.rules.base import Options
 from onnxlint.rules.lint import Lint, Problem, lint
 from onnxlint.rules.registry import DEFAULT_RULES, RULES, RUNTIME
 
 if TYPE_CHECKING:
     from onnxlint.model.writer import Progress
+    from onnxlint.report.finding import Finding
 
 # What only a finding or a fix needs is imported where it is used, to keep a clean check quick.
 
@@ -50,7 +52,7 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def run_file(path: str, job: Job, progress: "Progress | None" = None) -> FileReport:
+def run_file(path: str, job: Job, progress: Progress | None = None) -> FileReport:
     """Whatever is wrong with the file ends up in the report."""
     report = FileReport(path)
     try:
@@ -117,6 +119,8 @@ class Run:
         """The repaired model, if anything was fixed, and the report as it stands once that is written."""
         if not any(finding.fix for finding in self.findings.values()):
             return None, self.report
+        from dataclasses import replace
+
         from onnxlint.repair.fixer import Policy, repair
 
         policy = Policy(self._lint, self._is_reported, self.job.unsafe, self.job.retype_outputs)
@@ -125,7 +129,7 @@ class Run:
         findings = []
         for key, finding in (self.findings | left).items():
             details = finding._details._replace(dropped=dropped.get(key) if key in left else None)
-            findings.append(dataclasses.replace(finding, fixed=key not in left, _details=details))
+            findings.append(replace(finding, fixed=key not in left, _details=details))
         report = self.report._replace(findings=tuple(findings))
         if result is None:
             return None, report
@@ -137,7 +141,7 @@ class Run:
             max_difference=verdict.difference,
         )
 
-    def fix_file(self, destination: str, progress: "Progress | None") -> FileReport:
+    def fix_file(self, destination: str, progress: Progress | None) -> FileReport:
         repaired, report = self.repair()
         if repaired is None and destination == report.path:
             return report

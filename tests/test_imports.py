@@ -17,7 +17,7 @@ from onnxlint import cli
 status = cli.run(sys.argv[1:])
 new = set(sys.modules) - before
 print(status, *sorted({name.partition(".")[0] for name in new} - sys.stdlib_module_names), file=sys.stderr)
-print(*sorted(name for name in new if name.startswith(("onnxlint.repair", "onnxlint.runtime"))), file=sys.stderr)
+print(*sorted(name for name in new if name.startswith(("onnxlint.repair", "onnxlint.runtime", "onnxlint.api", "onnxlint.report.finding"))), file=sys.stderr)
 """
 
 

@@ -3,7 +3,7 @@
 import hashlib
 
 from onnxlint.model.model import Model
-from onnxlint.report.results import Details, Finding
+from onnxlint.report.finding import Details, Finding
 from onnxlint.report.text import unicode
 from onnxlint.report.trace import trace
 from onnxlint.rules.lint import Problem

@@ -2,8 +2,8 @@
 
 import re
 
+from onnxlint.report.finding import Step
 from onnxlint.report.picture import COLLISION_COLOR, ORIGIN_COLOR, picture
-from onnxlint.report.results import Step
 
 
 def mermaid(steps: tuple[Step, ...]) -> list[str]:

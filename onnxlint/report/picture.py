@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from onnxlint.report.results import Step
+from onnxlint.report.finding import Step
 from onnxlint.report.text import plain
 
 ORIGIN_COLOR, COLLISION_COLOR = "#bf8700", "#cf222e"

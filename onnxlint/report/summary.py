@@ -1,9 +1,15 @@
 """The sentences that close a report, and those that several formats share."""
 
-from collections import Counter
+from __future__ import annotations
 
-from onnxlint.report.results import FileReport, Finding, Report
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from onnxlint.report.results import FileReport, Report
 from onnxlint.report.text import plural
+
+if TYPE_CHECKING:
+    from onnxlint.report.finding import Finding
 
 
 def location(file: FileReport, finding: Finding) -> str:

@@ -2,8 +2,8 @@
 
 from html import escape
 
+from onnxlint.report.finding import Step
 from onnxlint.report.picture import COLLISION_COLOR, ORIGIN_COLOR, Box, Edge, picture
-from onnxlint.report.results import Step
 
 _WIDTH, _HEIGHT, _GAP_X, _GAP_Y, _MARGIN = 200, 46, 20, 58, 12
 _LETTER, _PILL = 7, 16  # a letter's width in the labels' font, and a label's height

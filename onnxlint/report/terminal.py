@@ -1,12 +1,18 @@
 """What the two terminal formats share: colour, the lines about whole files, and the summary."""
 
+from __future__ import annotations
+
 import os
 import shlex
 from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
-from onnxlint.report.results import FileReport, Finding, Report
+from onnxlint.report.results import FileReport, Report
 from onnxlint.report.summary import summary, verification
 from onnxlint.report.text import plain
+
+if TYPE_CHECKING:
+    from onnxlint.report.finding import Finding
 
 _STYLES = {"error": "1;31", "warning": "1;33", "fixed": "1;32", "frame": "34", "bold": "1", "dim": "2"}
 

@@ -5,8 +5,8 @@ from onnxlint.analysis.graph import Node, Value
 from onnxlint.analysis.outputs import named_type
 from onnxlint.analysis.ties import feeders, ties_of
 from onnxlint.model.model import Model
+from onnxlint.report.finding import Step
 from onnxlint.report.graph_text import preview
-from onnxlint.report.results import Step
 from onnxlint.rules.lint import Problem
 
 _SEARCH = 200  # values; the chain is an aid, and not worth a long search

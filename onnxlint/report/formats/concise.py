@@ -1,11 +1,17 @@
 """One line to a finding."""
 
-from collections.abc import Iterator
+from __future__ import annotations
 
-from onnxlint.report.results import FileReport, Finding, Report
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from onnxlint.report.results import FileReport, Report
 from onnxlint.report.summary import location
 from onnxlint.report.terminal import render_files, tag
 from onnxlint.report.text import plain
+
+if TYPE_CHECKING:
+    from onnxlint.report.finding import Finding
 
 
 def render(report: Report) -> str:

@@ -1,11 +1,17 @@
 """Findings as a compiler prints them, with the chain from origin to collision."""
 
-from collections.abc import Iterator
+from __future__ import annotations
 
-from onnxlint.report.results import FileReport, Finding, Report, Step
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from onnxlint.report.results import FileReport, Report
 from onnxlint.report.summary import advice, location
 from onnxlint.report.terminal import paint, render_files, tag
 from onnxlint.report.text import plain
+
+if TYPE_CHECKING:
+    from onnxlint.report.finding import Finding, Step
 
 
 def render(report: Report) -> str:

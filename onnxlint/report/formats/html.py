@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 
+from onnxlint.report.finding import Finding
 from onnxlint.report.formats.full import chain_lines
-from onnxlint.report.results import FileReport, Finding, Report
+from onnxlint.report.results import FileReport, Report
 from onnxlint.report.summary import advice, summary, verification
 from onnxlint.report.svg import svg
 from onnxlint.report.text import plain

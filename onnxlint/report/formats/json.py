@@ -1,9 +1,15 @@
 """The JSON report. Keys may be added, and never removed."""
 
-import math
+from __future__ import annotations
 
-from onnxlint.report.results import FileReport, Finding, Report
+import math
+from typing import TYPE_CHECKING
+
+from onnxlint.report.results import FileReport, Report
 from onnxlint.report.serialize import dump
+
+if TYPE_CHECKING:
+    from onnxlint.report.finding import Finding
 
 
 def render(report: Report) -> str:

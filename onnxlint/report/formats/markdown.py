@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from onnxlint.report.finding import Finding
 from onnxlint.report.mermaid import mermaid
-from onnxlint.report.results import FileReport, Finding, Report
+from onnxlint.report.results import FileReport, Report
 from onnxlint.report.summary import advice, summary, verification
 from onnxlint.report.text import plain
 

@@ -1,0 +1,49 @@
+"""A finding as plain data. A clean check does without this module, as `dataclasses` is slow to import."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+
+class Step(NamedTuple):
+    """One value in a finding's neighbourhood."""
+
+    name: str
+    type: str  # empty at the collision, whose result has no sure type
+    op: str  # or "input" or "initializer"
+    definition: str
+    reads: tuple[str, ...]  # names of earlier steps
+    is_origin: bool = False
+    is_collision: bool = False
+    skipped: int = 0  # nodes left out between `reads[0]` and this
+    remark: str = ""
+    declared: str = ""  # the annotation, where it is not `type`
+
+
+class Details(NamedTuple):
+    """What the reports show besides a finding's public fields."""
+
+    place: str = ""
+    steps: tuple[Step, ...] = ()
+    dropped: str | None = None  # why verification rejected the fix
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One fault. The fields are those of the JSON report."""
+
+    rule: str
+    severity: Literal["error", "warning"]
+    message: str
+    graph: tuple[str, ...]
+    node: str | None
+    node_index: int | None
+    op: str | None
+    origin: str | None
+    fix: Literal["safe", "unsafe"] | None
+    fixed: bool = False
+    fingerprint: str
+    fix_summary: str | None = None
+    unsafe_reason: str | None = None
+    affected_nodes: int = 0
+    notes: tuple[str, ...] = ()
+    _details: Details = field(default=Details(), repr=False, compare=False)
