@@ -33,7 +33,6 @@ def analyze(model: Model) -> Analysis:
 
 
 def _infer(program: Program, facts: Facts, demands: Demands | None) -> Inference:
-    overridable = program.model.proto.ir_version >= 4
-    inference = Inference(program, Judge(facts, demands, inputs_are_overridable=overridable))
+    inference = Inference(program, Judge(facts, demands, inputs_are_overridable=program.model.has_overridable_inputs))
     inference.run()
     return inference

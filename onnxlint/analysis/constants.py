@@ -75,7 +75,7 @@ class Constants:
 
     def is_overridable(self, value: Value) -> bool:
         """Whether the constant is only a default, in whose place a caller may feed other numbers."""
-        known = self.known(value) if self.model.proto.ir_version >= 4 else None
+        known = self.known(value) if self.model.has_overridable_inputs else None
         return known is not None and any(source.is_model_input for source in known.sources)
 
     def fits(self, value: Value, dtype: str, worst: Fit = Fit.ROUNDED) -> bool:

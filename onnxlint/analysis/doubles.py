@@ -17,7 +17,7 @@ class Region:
 class Regions:
     def __init__(self, analysis: Analysis) -> None:
         self._regions: dict[Value, Region] = {}
-        self._overridable = analysis.program.model.proto.ir_version >= 4
+        self._overridable = analysis.program.model.has_overridable_inputs
         self._converted = {need.use for fault in analysis.faults for need in fault.needs if need.type != "float64"}
         self._promoted = {need.use for fault in analysis.faults for need in fault.needs if need.type == "float64"}
 

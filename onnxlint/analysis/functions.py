@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sized
 
 from onnxlint.model.errors import MAX_NODES, MAX_SCOPE_DEPTH, LimitError, too_many_nodes
 from onnxlint.model.proto import FunctionProto, ModelProto, NodeProto
+from onnxlint.model.walk import subgraphs
 
 Key = tuple[str, str, str]
 # Each call costs as much as its body holds, so this many of anything else weigh as much as a node.
@@ -41,7 +42,7 @@ class Functions:
             size += 1 + _weight(node.input, node.output, node.attribute) + self._call_size(key_of(node), depth)
             for attribute in node.attribute:
                 size += _weight(attribute.tensors, attribute.sparse_tensors)
-                for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+                for graph in subgraphs(attribute):
                     size += _weight(graph.input, graph.output, graph.value_info)
                     size += _weight(graph.initializer, graph.sparse_initializer)
                     size += 1 + self._size(graph.node, depth + 1)

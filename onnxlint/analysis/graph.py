@@ -210,6 +210,11 @@ class Program:
             nodes.setdefault(node.op, []).append(node)
         return nodes
 
+    @cached_property
+    def stored_types(self) -> set[str | None]:
+        """The types of the constants, by which a rule can tell that it has nothing to look for."""
+        return {value.given for _, value, _ in self.stored if value}
+
     def with_op(self, *ops: str) -> list[Node]:
         return [node for op in sorted(ops) for node in self.by_op.get(op, ())]
 

@@ -11,7 +11,15 @@ from onnxlint.analysis.faults import Blame, Fault, Kind, Need, Range, Symptom
 from onnxlint.analysis.graph import UNDEFINED, Use, Value, operand
 from onnxlint.analysis.memo import Memo
 from onnxlint.analysis.promotion import Promotion, Ruling
-from onnxlint.analysis.ties import OPERATOR, Tie, feeders, ignores_type, is_model_output, maker_of, reader_of
+from onnxlint.analysis.ties import (
+    OPERATOR,
+    Tie,
+    feeders,
+    is_model_output,
+    maker_of,
+    reader_of,
+    typed_uses,
+)
 from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, element, holds
 
 Verdict = tuple[Ruling, Blame | None]  # with no blame if nothing was wrong
@@ -128,9 +136,8 @@ class Judge:
         """Go on as if `value` were `target`, which every consumer then needs."""
         source = value.produced
         value.written, value.type = None if source == target else source, target
-        for use in value.uses:
-            if not ignores_type(use):
-                self.need(fault, use, target, source)
+        for use in typed_uses(value):
+            self.need(fault, use, target, source)
 
     def cast_back(self, fault: Fault, value: Value, target: str) -> None:
         """Return a result to the type of its operands, which is no risk: it is known to fit."""

@@ -90,6 +90,10 @@ def ignores_type(use: Use) -> bool:
     return is_converted(use) or use[0].op in ops.IGNORES_TYPE
 
 
+def typed_uses(value: Value) -> list[Use]:
+    return [use for use in value.uses if not ignores_type(use)]
+
+
 def cast_source(value: Value) -> Value | None:
     return value.node.input(0) if value.node and value.node.op in ops.CASTS else None
 

@@ -29,6 +29,11 @@ class Model:
         self.original = self.proto = _parse(source, self.payloads)
         self._data_files: dict[str, external.DataFile] = {}
 
+    @property
+    def has_overridable_inputs(self) -> bool:
+        """From IR 4, an initializer that is also an input is a default that callers may override."""
+        return self.proto.ir_version >= 4
+
     def edited(self, proto: ModelProto) -> "Model":
         model = copy.copy(self)
         model.proto = proto

@@ -20,6 +20,11 @@ def tensors_outside_graph(model: ModelProto) -> Iterator[TensorProto]:
             yield from _in_attributes(node.attribute)
 
 
+def subgraphs(attribute: AttributeProto) -> Iterable[GraphProto]:
+    """The graphs that the attribute gives its node to run."""
+    return (attribute.g,) if attribute.HasField("g") else attribute.graphs
+
+
 def own_tensors(attribute: AttributeProto) -> Iterator[TensorProto]:
     """An attribute's tensors, without those of its graphs."""
     if attribute.HasField("t"):

@@ -14,6 +14,7 @@ from onnxlint.model.proto import (
     set_text,
     text,
 )
+from onnxlint.model.walk import subgraphs
 from onnxlint.repair.edits import DEFAULT_OPSET, Edits
 from onnxlint.repair.names import Names
 from onnxlint.repair.plan import Plan
@@ -108,15 +109,15 @@ class _Emitter:
                     yield from self._reads(inner)
 
     def _node(self, node: Node) -> NodeProto:
-        subgraphs = iter(() if node.is_call else node.bodies.values())
+        bodies = iter(() if node.is_call else node.bodies.values())
         if node not in self.edits.protos and (node.is_call or not node.bodies):
             return node.proto
         proto = self.edits.proto(node)
         set_text(proto, "input", *(value.name for value in node.inputs))
         set_text(proto, "output", *(value.name for value in node.outputs))
         for attribute in proto.attribute:
-            for graph in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
-                if body := next(subgraphs, None):
+            for graph in subgraphs(attribute):
+                if body := next(bodies, None):
                     self.graph(body, graph)
         return proto
 

@@ -12,7 +12,7 @@ from onnxlint.analysis.analysis import Analysis
 from onnxlint.analysis.graph import Node, Use, Value, operand
 from onnxlint.analysis.ops import TYPE_ATTRIBUTES
 from onnxlint.analysis.rounding import CLAMPS, Fit
-from onnxlint.analysis.ties import STATE, Tie, cast_source, ignores_type, is_converted, maker_of, reader_of
+from onnxlint.analysis.ties import STATE, Tie, cast_source, ignores_type, is_converted, maker_of, reader_of, typed_uses
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, HALVES, holds
 from onnxlint.rules.base import Fix
@@ -56,7 +56,7 @@ class Plan:
 
     def is_pinned(self, value: Value) -> bool:
         """Whether something besides nodes relies on this constant as it is."""
-        overridable = value.is_input and (not value.is_model_input or self.program.model.proto.ir_version >= 4)
+        overridable = value.is_input and (not value.is_model_input or self.program.model.has_overridable_inputs)
         return overridable or value.name in self._named_elsewhere
 
     def can_store(self, value: Value, type_: str) -> bool:
@@ -163,7 +163,7 @@ class Plan:
         if value in self.frozen:
             return None
         current = self.type_of(value) or ""
-        wanted = {self.wants.get(use, current) for use in value.uses if not ignores_type(use)} or {unread}
+        wanted = {self.wants.get(use, current) for use in typed_uses(value)} or {unread}
         if len(wanted) > 1 or not (type_ := wanted.pop()):
             return None
         if holds(type_, current) or self.facts.constants.fits(value, type_, Fit.EXACT):

@@ -36,7 +36,7 @@ def main_types(lint: Lint) -> dict[str, str]:
 
 def interface(model: Model) -> tuple[list[bytes], list[str]]:
     graph = model.proto.graph
-    stored = {tensor.name for tensor in graph.initializer} if model.proto.ir_version < 4 else set()
+    stored = set() if model.has_overridable_inputs else {tensor.name for tensor in graph.initializer}
     return [v.SerializeToString() for v in graph.input if v.name not in stored], [v.name for v in graph.output]
 
 

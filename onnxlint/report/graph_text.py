@@ -17,6 +17,7 @@ from onnxlint.model.proto import (
     ValueInfoProto,
     text,
 )
+from onnxlint.model.walk import subgraphs
 from onnxlint.report.text import plain
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type", "stash_type")
@@ -95,7 +96,7 @@ class _Printer:
             value = scope.values.get(text(name)) if scope else None
             type_ = value.produced if value else None
             results.append(text(name) + (f": {type_}" if type_ else "") + _stale(declared.get(name), type_))
-        graphs = [(text(a.name), g) for a in node.attribute for g in ((a.g,) if a.HasField("g") else a.graphs)]
+        graphs = [(text(a.name), g) for a in node.attribute for g in subgraphs(a)]
         attributes = sorted(self._attribute(a) for a in node.attribute if not a.HasField("g") and not a.graphs)
         op = ".".join(text(part) for part in (node.domain, node.op_type, node.overload) if part)
         call = f"{op}{f'''<{', '.join(attributes)}>''' if attributes else ''}({', '.join(map(text, node.input))})"

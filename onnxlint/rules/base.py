@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from onnxlint.analysis.analysis import Analysis
 from onnxlint.analysis.faults import Fault, Kind
 from onnxlint.analysis.graph import Node, Scope, Use, Value
-from onnxlint.analysis.ties import Tie, ignores_type
+from onnxlint.analysis.ties import Tie
 
 Severity = Literal["error", "warning"]
 
@@ -66,7 +66,3 @@ def bypass(cast: Node, uses: Iterable[Use], summary: str, unsafe: str | None) ->
     fix = Fix(summary, unsafe)
     fix.bypasses = dict.fromkeys(uses, cast)
     return fix
-
-
-def typed_uses(value: Value) -> list[Use]:
-    return [use for use in value.uses if not ignores_type(use)]

@@ -33,7 +33,7 @@ _ADDS = frozenset({"Add", "Sub", "Sum", "Min", "Max"})
 
 
 def check(context: Context) -> Iterator[Diagnosis]:
-    if not any(value and value.given == "float16" for _, value, _ in context.program.stored):
+    if "float16" not in context.program.stored_types:
         return
     # Exp is what is left of a Softmax that a runtime has inlined.
     softmaxed = Reach(

@@ -29,9 +29,9 @@ from onnxlint.analysis.flow import Reach, carried_to
 from onnxlint.analysis.graph import Node, Use, Value
 from onnxlint.analysis.lossy_casts import lossy_casts
 from onnxlint.analysis.rounding import Fit
-from onnxlint.analysis.ties import reader_of
+from onnxlint.analysis.ties import reader_of, typed_uses
 from onnxlint.model.dtypes import FLOATS
-from onnxlint.rules.base import Context, Diagnosis, bypass, typed_uses
+from onnxlint.rules.base import Context, Diagnosis, bypass
 
 _MASKING = frozenset({"Where", "Add", "Sub", "Sum", "Min", "Max", "Clip", "Pad"}) | ops.IGNORES_TYPE
 _SHAPING = ops.MOVES - _MASKING
@@ -41,7 +41,7 @@ def check(context: Context) -> Iterator[Diagnosis]:
     yield from _lost_in_casts(context)
     for node in context.program.with_op("Mul"):
         yield from _infinite_factor(context, node)
-    if any(value and value.given == "float16" for _, value, _ in context.program.stored):
+    if "float16" in context.program.stored_types:
         for node in context.program.with_op("Add"):
             yield from _zero_epsilon(context, node)
 

@@ -40,7 +40,7 @@ _OTHER_SIDES = {
 
 def check(context: Context) -> Iterator[Diagnosis]:
     program = context.program
-    if not any(value and value.given == "float64" for _, value, _ in program.stored):
+    if "float64" not in program.stored_types:
         return
     regions = Regions(context.analysis)
     faults: dict[Region, list[Fault]] = {}
