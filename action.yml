@@ -75,4 +75,4 @@ runs:
         ONNXLINT_SARIF_FILE: ${{ inputs.sarif-file }}
       run: |
         unset PYTHONPATH
-        "$ONNXLINT_PYTHON" -P -m onnxlint.action
+        "$ONNXLINT_PYTHON" -P -m onnxlint.cli.action

@@ -4,14 +4,15 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from onnxlint.analysis.analysis import analyze
 from onnxlint.engine import Job, Run, selection
+from onnxlint.ir.build import build
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import open_model
 from onnxlint.report import formats
 from onnxlint.report.graph_text import graph_text
 from onnxlint.report.results import FileReport, Report
 from onnxlint.rules.registry import DEFAULT_RULES, RULES
+from onnxlint.typecheck.checker import typecheck
 
 DATA_FILE = "weights.bin"
 _TEXT_STARTS = {b"<": ".onnxtxt", b"{": ".json", b"i": ".textproto"}
@@ -45,5 +46,5 @@ def _fix(path: str, job: Job) -> FileReport:
     """Beneath `run_file`, which would turn an exception into a report."""
     with open_model(path) as model:
         with suppress(ModelError):
-            graph_text(analyze(model).program, checksums=True)
+            graph_text(typecheck(build(model)), checksums=True)
         return Run(model, job, path).fix_file(path, None)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from onnxlint.config import demand_runtime, rule_names
+from onnxlint.config.errors import SettingsError
+from onnxlint.config.names import demand_runtime, rule_names
 from onnxlint.engine import Job, Run, collector_paused, selection
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model, from_bytes, open_model
@@ -15,7 +16,6 @@ from onnxlint.report import formats
 from onnxlint.report.finding import Finding
 from onnxlint.report.results import FileReport, Report
 from onnxlint.rules.registry import DEFAULT_RULES
-from onnxlint.usage import SettingsError
 
 if TYPE_CHECKING:
     import onnx
@@ -87,7 +87,7 @@ def fix(
     job = Job(_rules(select, extend_select, ignore, runtime), unsafe=unsafe, retype_outputs=retype_outputs)
     with _opened(model) as (opened, name):
         repaired, report = Run(opened, job, name).repair()
-        data = to_bytes(repaired or opened)
+        data = to_bytes(repaired.model if repaired else opened)
     return FixResult(
         findings=report.findings,
         unchecked_nodes=report.unchecked_nodes,

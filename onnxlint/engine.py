@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from onnxlint.config import Allowance
+from onnxlint.config.file import Allowance
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model, open_model
 from onnxlint.model.sniff import PointerError
 from onnxlint.report.results import FileReport
 from onnxlint.rules.base import Options
-from onnxlint.rules.lint import Lint, Problem, lint
+from onnxlint.rules.lint import Key, Lint, Problem, lint
 from onnxlint.rules.registry import DEFAULT_RULES, RULES, RUNTIME
 
 if TYPE_CHECKING:
@@ -79,44 +79,50 @@ class Run:
         self.model, self.job = model, job
         self.allowances_used: set[int] = set()
         self.lint = self._lint(model)
-        self.findings = self._describe(self.lint, model)
+        self.findings = self._describe(self.lint)
         suppressed = sum(problem.rule in job.rules for problem in self.lint.problems) - len(self.findings)
         self.report = FileReport(
             path,
             tuple(self.findings.values()),
-            unchecked_nodes=self.lint.analysis.unchecked_nodes,
+            unchecked_nodes=self.lint.typing.unchecked_nodes,
             skipped_data_files=model.data_pointers() if job.options.skip_pointers else 0,
             suppressed=suppressed,
             allowances_used=frozenset(self.allowances_used),
         )
 
     def _lint(self, model: Model) -> Lint:
-        return lint(model, self.job.rules, self.job.options)
+        return lint(model, self.job.rules, self.job.options, self._is_waived)
 
-    def _describe(self, result: Lint, model: Model) -> dict[tuple[str, ...], Finding]:
+    def _describe(self, result: Lint) -> dict[Key, Finding]:
         if not result.problems:
             return {}
+        from onnxlint.repair.safety import Safety
         from onnxlint.report.describe import describe
 
-        return {problem.key: describe(problem, model) for problem in result.problems if self._is_reported(problem)}
+        safety = Safety(result.typing)
+        return {p.key: describe(p, result.typing, safety) for p in result.problems if self._is_reported(p)}
 
     def _is_reported(self, problem: Problem) -> bool:
-        from onnxlint.report.describe import fingerprint
+        return not self._is_silenced(problem) and not self._is_in_baseline(problem)
 
-        node = problem.diagnosis.node
+    def _is_waived(self, problem: Problem) -> bool:
+        return self._is_silenced(problem) and not self._is_in_baseline(problem)
+
+    def _is_silenced(self, problem: Problem) -> bool:
+        node = problem.diagnostic.node
         name = node.name if node else None
         used = {number for number, entry in self.job.allow.items() if entry.covers(problem.rule, name, problem.origin)}
         self.allowances_used |= used
-        if used or problem.rule not in self.job.rules:
-            return False
-        # A warning that has become an error is news.
-        return not self.job.baseline or self.job.baseline.get(fingerprint(problem)) not in (
-            problem.severity,
-            "error",
-        )
+        return bool(used) or problem.rule not in self.job.rules
 
-    def repair(self) -> tuple[Model | None, FileReport]:
-        """The repaired model, if anything was fixed, and the report as it stands once that is written."""
+    def _is_in_baseline(self, problem: Problem) -> bool:
+        from onnxlint.report.fingerprint import fingerprint
+
+        # A warning that has become an error is news.
+        return self.job.baseline.get(fingerprint(problem)) in (problem.severity, "error")
+
+    def repair(self) -> tuple[Lint | None, FileReport]:
+        """The repaired model's lint, if anything was fixed, and the report as it stands once that is written."""
         if not any(finding.fix for finding in self.findings.values()):
             return None, self.report
         from dataclasses import replace
@@ -124,8 +130,8 @@ class Run:
         from onnxlint.repair.fixer import Policy, repair
 
         policy = Policy(self._lint, self._is_reported, self.job.unsafe, self.job.retype_outputs)
-        result, dropped = repair(self.model, self.lint, policy)
-        left = self._describe(result.lint, result.model) if result else self.findings
+        result, dropped = repair(self.lint, policy)
+        left = self._describe(result.lint) if result else self.findings
         findings = []
         for key, finding in (self.findings | left).items():
             details = finding._details._replace(dropped=dropped.get(key) if key in left else None)
@@ -134,7 +140,7 @@ class Run:
         if result is None:
             return None, report
         verdict = result.verdict
-        return result.model, report._replace(
+        return result.lint, report._replace(
             changed=True,
             verified=verdict.passed,
             not_verified=verdict.skipped,
@@ -147,17 +153,15 @@ class Run:
             return report
         from onnxlint.model.writer import save
 
-        save(repaired or self.model, destination, progress)
+        save((repaired or self.lint).model, destination, progress)
         return report._replace(written_to=destination)
 
     def diff(self) -> FileReport:
-        from onnxlint.analysis.analysis import analyze
         from onnxlint.report.diff import unified_diff
         from onnxlint.report.graph_text import graph_text
 
-        before = graph_text(self.lint.analysis.program, checksums=False) if self.findings else []
         repaired, report = self.repair()
         if repaired is None:
             return report
-        after = graph_text(analyze(repaired).program, checksums=False)
+        before, after = (graph_text(result.typing, checksums=False) for result in (self.lint, repaired))
         return self.report._replace(diff=unified_diff(report.path, before, after))

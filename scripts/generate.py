@@ -14,7 +14,8 @@ ROOT = Path(__file__).resolve().parent.parent
 _RULES_INTRODUCTION = """\
 An **error** means that the model is invalid or will not load. A **warning** means that it loads, but is probably
 wrong or slow. There is one finding for each origin, however many nodes it affects. If several rules fit a fault, the
-first in this list reports it. The examples are in [ONNX text syntax](https://onnx.ai/onnx/repo-docs/Syntax.html),
+first in this list reports it. If that is a warning rule and you ignore or allow it, the next one does: an invalid model
+is still an error. The examples are in [ONNX text syntax](https://onnx.ai/onnx/repo-docs/Syntax.html),
 where `to = 1` is float32 and `to = 10` is float16. `onnxlint --explain RULE` prints a rule's section."""
 
 
@@ -24,7 +25,7 @@ def descriptor() -> bytes:
 
 def signatures() -> str:
     """JSON with one operator to a line, so that an update can be reviewed."""
-    from onnxlint.analysis.schemas import build_table
+    from onnxlint.ops.schemas import build_table
 
     table = build_table()
     operators = ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in table.pop("operators").items())
@@ -67,6 +68,6 @@ def readme() -> str:
 if __name__ == "__main__":
     if "--tables" in sys.argv:
         (ROOT / "onnxlint/model/onnx.desc").write_bytes(descriptor())
-        (ROOT / "onnxlint/analysis/signatures.json").write_text(signatures(), "utf-8", newline="\n")
+        (ROOT / "onnxlint/ops/signatures.json").write_text(signatures(), "utf-8", newline="\n")
     (ROOT / "docs/rules.md").write_text(rules_page(), "utf-8", newline="\n")
     (ROOT / "README.md").write_text(readme(), "utf-8", newline="\n")

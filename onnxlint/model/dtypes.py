@@ -1,5 +1,7 @@
 """Types as readable strings: `float32`, `seq(float32)`, `map(int64, string)`, `optional(...)`."""
 
+from collections.abc import Iterable
+
 from onnxlint.model.proto import TypeProto
 
 # Name and width in bits, in the order of TensorProto.DataType.
@@ -27,6 +29,8 @@ INTS = frozenset(INT_RANGES) - {"bool"}
 # The types whose values onnxlint reads and converts.
 NUMBERS = FLOATS | INTS | {"bool"}
 SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
+# Smaller integers are left out: runtimes have few kernels for them.
+_HOLDERS = ("int32", "int64", "float32", "float64")
 
 
 def holds(wide: str, narrow: str) -> bool:
@@ -41,6 +45,12 @@ def holds(wide: str, narrow: str) -> bool:
     if wide in FLOATS:
         return high.bit_length() <= SIGNIFICANT_BITS[wide]
     return wide in INT_RANGES and INT_RANGES[wide][0] <= low and high <= INT_RANGES[wide][1]
+
+
+def widest(types: Iterable[str]) -> str | None:
+    """A type that holds every value of all of these."""
+    types = list(dict.fromkeys(types))
+    return next((wide for wide in (*types, *_HOLDERS) if all(holds(wide, type_) for type_ in types)), None)
 
 
 def from_onnx_name(name: str) -> str:

@@ -1,16 +1,16 @@
 """Carry out a plan on the program: convert constants, retarget and insert Casts, and clear up."""
 
-from onnxlint.analysis import ops
-from onnxlint.analysis.graph import Node, Scope, Use, Value, operand
-from onnxlint.analysis.pliable import can_retarget
-from onnxlint.analysis.ties import cast_source, is_converted
+from onnxlint.facts.retypable import can_retarget
+from onnxlint.ir.constraints import cast_source, is_converted
+from onnxlint.ir.graph import Node, Scope, Use, Value, operand
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import element
 from onnxlint.model.proto import TensorProto, set_text, text
+from onnxlint.ops import traits
 from onnxlint.repair.edits import Edits
 from onnxlint.repair.plan import Plan
 
-_DISPOSABLE = ops.CASTS | {"Constant", "Identity"}
+_DISPOSABLE = traits.CASTS | {"Constant", "Identity"}
 
 
 def apply_plan(plan: Plan) -> Edits:
@@ -25,11 +25,10 @@ class _Editor:
 
     def run(self) -> Edits:
         plan, edits, order = self.plan, self.edits, self.program.order
-        # Decided first: the facts behind it describe the program as it was.
         conversions = [
             (use, type_, self._best_source(use, type_))
             for use, type_ in plan.wants.items()
-            if plan.type_of(operand(use)) not in (None, type_)
+            if self._type_of(operand(use)) not in (None, type_)
         ]
         copies = {(value, t) for _, t, value in conversions if self._is_cheap_to_copy(value, t)}
         for use, type_, source in conversions:
@@ -37,7 +36,7 @@ class _Editor:
         for value, type_ in plan.sources.items():
             self._retype_source(value, type_)
         for use, cast in sorted(plan.bypasses.items(), key=lambda item: order[item[1].outputs[0]]):
-            self._redirect(use, cast.inputs[0])
+            self._redirect(use, edits.inputs(cast)[0])
         self._drop_idle_casts()
         for node in plan.renames:
             set_text(edits.proto(node), "name", edits.node_names(node.scope).fresh(node.name))
@@ -47,15 +46,18 @@ class _Editor:
                 self._mend_outputs(scope)
         return edits
 
+    def _type_of(self, value: Value) -> str | None:
+        return self.edits.new_types.get(value) or self.plan.type_of(value)
+
     def _best_source(self, use: Use, type_: str) -> Value:
         """What to convert: a Cast of a Cast's result can usually be made from its input."""
         value, plan = operand(use), self.plan
         source = cast_source(value)
-        if source is None or source.written or not plan.frozen.isdisjoint((value, source)):
+        if source is None or plan.before.is_overruled(source) or not plan.frozen.isdisjoint((value, source)):
             return value
         retargets = can_retarget(plan.type_of(source), plan.type_of(value), type_)
         return (
-            source if retargets and plan.facts.is_pliable.is_source(value, type_) and _sees(use[0], source) else value
+            source if retargets and plan.facts.is_retypable.is_source(value, type_) and _sees(use[0], source) else value
         )
 
     def _is_cheap_to_copy(self, value: Value, type_: str) -> bool:
@@ -73,7 +75,7 @@ class _Editor:
     def _cast(self, value: Value, type_: str) -> Value:
         edits, plan = self.edits, self.plan
         for node, slot in value.uses:
-            if node.op == "Cast" and node.scope is value.scope and node.outputs and node.inputs[slot] is value:
+            if node.op == "Cast" and node.scope is value.scope and node.outputs and edits.inputs(node)[slot] is value:
                 result = node.outputs[0]
                 is_unique = edits.value_names(node.scope).counts[result.name] == 1
                 if plan.type_of(result) == type_ and result not in plan.frozen and is_unique:
@@ -88,7 +90,7 @@ class _Editor:
         if value.node:
             edits.add_node("Constant", [], copy)
         else:
-            value.scope.initializers.append(copy)
+            edits.new_initializers.setdefault(value.scope, []).append(copy)
             copy.is_input = value.is_input  # before IR 4, every initializer is listed as an input
         tensor = self._converted(value, type_)
         set_text(tensor, "name", *([] if value.node else [copy.name]))
@@ -105,28 +107,23 @@ class _Editor:
         node, edits = value.node, self.edits
         if value.tensor is not None:
             edits.set_tensor(value, self._converted(value, type_))
-        elif node and node.op in ops.CASTS:
-            if node.op == "CastLike":
-                edits.proto(node).op_type = node.op = "Cast"
-                for like in node.inputs[1:]:
-                    edits.release(like)
-                del node.inputs[1:]
-            edits.set_type_attribute(node, "to", type_)
+        elif node and node.op in traits.CASTS:
+            edits.make_cast(node, type_)
         elif node:
-            edits.set_type_attribute(node, ops.TYPE_ATTRIBUTES[node.op], element(type_))
+            edits.set_type_attribute(node, traits.TYPE_ATTRIBUTES[node.op], element(type_))
 
     def _redirect(self, use: Use, value: Value) -> None:
-        if _sees(use[0], value):
+        if value in self.edits.new_types or _sees(use[0], value):
             self.edits.set_input(use, value)
 
     def _drop_idle_casts(self) -> None:
         """Skip the Casts that this repair has left with nothing to do."""
         plan, order = self.plan, self.program.order
-        results = {use[0].outputs[0] for value in plan.types for use in value.uses if is_converted(use)}
+        results = {use[0].outputs[0] for value in plan.types for use in self.edits.readers(value) if is_converted(use)}
         results |= {value for value in plan.types if cast_source(value)}
         for result in sorted(results & order.keys(), key=order.__getitem__):
-            source = cast_source(result)
-            if source and result not in plan.frozen and plan.type_of(source) == plan.type_of(result):
+            source = self.edits.inputs(result.node)[0] if result.node else result
+            if source.name and result not in plan.frozen and self._type_of(source) == plan.type_of(result):
                 for use in self.edits.readers(result):
                     self._redirect(use, source)
 
@@ -135,7 +132,7 @@ class _Editor:
         while edits.released:
             value = edits.released.pop()
             if value.name and value not in edits.removed and not edits.is_read(value):
-                stored = value.given and not value.node and not self.plan.is_pinned(value)
+                stored = value.stored_type and not value.node and not self.plan.is_pinned(value)
                 if stored or (value.node and value.op in _DISPOSABLE and len(value.node.outputs) == 1):
                     edits.remove(value)
 
@@ -143,14 +140,14 @@ class _Editor:
         """Each output must come from a node of its own scope, and a model's outputs keep their names."""
         edits, exit_ = self.edits, scope.exit
         names = [text(output if isinstance(output, str | bytes) else output.name) for output in scope.proto.output]
-        taken = {value for value, name in zip(exit_.inputs, names, strict=True) if value.name == name}
+        taken = {value for value, name in zip(edits.inputs(exit_), names, strict=True) if edits.name(value) == name}
         for slot, name in enumerate(names):
-            value, former = exit_.inputs[slot], scope.values.get(name)
-            if value.name == name:
+            value, former = edits.inputs(exit_)[slot], scope.values.get(name)
+            if edits.name(value) == name:
                 continue
             shadowed = scope.owner is None and edits.value_names(scope).counts[name] > 1
             if value.node is None or value.scope is not scope or value in taken or shadowed:
-                copy = edits.add_value(scope, f"{value.name}_output", self.plan.type_of(value))
+                copy = edits.add_value(scope, f"{edits.name(value)}_output", self._type_of(value))
                 edits.add_node("Identity", [value], copy)
                 edits.set_input((exit_, slot), copy)
                 value = copy
@@ -162,7 +159,7 @@ class _Editor:
 
     def _give_up_name(self, value: Value) -> None:
         edits = self.edits
-        name = edits.value_names(value.scope).fresh(f"{value.name}_{self.plan.type_of(value)}")
+        name = edits.value_names(value.scope).fresh(f"{edits.name(value)}_{self.plan.type_of(value)}")
         if value.node is None and value.tensor is not None:
             tensor = edits.tensors.setdefault(value, TensorProto.FromString(value.tensor.SerializeToString()))
             set_text(tensor, "name", name)

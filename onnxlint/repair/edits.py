@@ -1,9 +1,9 @@
-"""Small changes to a program, with the bookkeeping that writing it back needs."""
+"""Small changes to a program, kept beside it: the program itself stays as it was read."""
 
 from collections import Counter
 
-from onnxlint.analysis.graph import Node, Program, Scope, Use, Value, operand
-from onnxlint.analysis.producers import OWN_CAST_PREFIX
+from onnxlint.facts.producers import OWN_CAST_PREFIX
+from onnxlint.ir.graph import Node, Program, Scope, Use, Value
 from onnxlint.model.dtypes import CODES, to_onnx_name
 from onnxlint.model.proto import AttributeProto, NodeProto, TensorProto, set_text, text
 from onnxlint.repair.names import Names
@@ -16,14 +16,36 @@ class Edits:
         self.program = program
         self.protos: dict[Node, NodeProto] = {}  # of the nodes that changed
         self.tensors: dict[Value, TensorProto] = {}  # of the initializers that changed
+        self.new_types: dict[Value, str | None] = {}  # of the values that were added
+        self.new_nodes: dict[Scope, list[Node]] = {}
+        self.new_initializers: dict[Scope, list[Value]] = {}
         self.removed: set[Node | Value] = set()
         self.released: list[Value] = []  # these lost a reader
         self.extended: set[Scope] = set()  # main graph and functions that gained standard nodes
-        self._reader_changes: Counter[Value] = Counter()
+        self._inputs: dict[Node, list[Value]] = {}
+        self._new_uses: dict[Value, list[Use]] = {}
+        self._lost_uses: Counter[Value] = Counter()
+        self._renamed: dict[Value, str] = {}
         self._families: dict[Scope, list[Scope]] = {}
         for scope in program.scopes:
             self._families.setdefault(scope.root, []).append(scope)
         self._names: dict[Scope, tuple[Names, Names]] = {}
+
+    def inputs(self, node: Node) -> list[Value]:
+        return self._inputs.get(node, node.inputs)
+
+    def name(self, value: Value) -> str:
+        return self._renamed.get(value, value.name)
+
+    def nodes(self, scope: Scope) -> list[Node]:
+        return [node for node in (*scope.nodes, *self.new_nodes.get(scope, ())) if node not in self.removed]
+
+    def readers(self, value: Value) -> list[Use]:
+        uses = dict.fromkeys((*value.uses, *self._new_uses.get(value, ())))
+        return [(n, slot) for n, slot in uses if n not in self.removed and self.inputs(n)[slot : slot + 1] == [value]]
+
+    def is_read(self, value: Value) -> bool:
+        return self._lost_uses[value] < len(value.uses) + len(self._new_uses.get(value, ()))
 
     def value_names(self, scope: Scope) -> Names:
         return self._names_of(scope.root)[0]
@@ -48,28 +70,26 @@ class Edits:
         if node not in self.protos:
             self.protos[node] = NodeProto()
             self.protos[node].CopyFrom(node.proto)
+            self._inputs[node] = list(node.inputs)
         return self.protos[node]
-
-    def readers(self, value: Value) -> list[Use]:
-        live = (use for use in value.uses if use[0] not in self.removed and use[1] < len(use[0].inputs))
-        return [use for use in dict.fromkeys(live) if operand(use) is value]
-
-    def is_read(self, value: Value) -> bool:
-        return self._reader_changes[value] < len(value.uses)
-
-    def release(self, value: Value) -> None:
-        self._reader_changes[value] += 1
-        self.released.append(value)
 
     def set_input(self, use: Use, value: Value) -> None:
         node, slot = use
-        self.release(node.inputs[slot])
-        node.inputs[slot] = value
-        value.uses.append(use)
         self.proto(node)
+        self._release(self._inputs[node][slot])
+        self._inputs[node][slot] = value
+        self._new_uses.setdefault(value, []).append(use)
+
+    def make_cast(self, node: Node, type_: str) -> None:
+        """Turn a Cast or a CastLike into a Cast to this type."""
+        self.proto(node).op_type = "Cast"
+        for like in self._inputs[node][1:]:
+            self._release(like)
+        del self._inputs[node][1:]
+        self.set_type_attribute(node, "to", type_)
 
     def rename(self, value: Value, name: str) -> None:
-        value.name = name
+        self._renamed[value] = name
         for node in (*([value.node] if value.node else []), *(node for node, _ in self.readers(value))):
             self.proto(node)
 
@@ -95,8 +115,7 @@ class Edits:
 
     def add_value(self, scope: Scope, stem: str, type_: str | None) -> Value:
         value = Value(self.value_names(scope).fresh(stem), scope)
-        value.type = type_
-        scope.values[value.name] = value
+        self.new_types[value] = type_
         return value
 
     def add_node(self, op: str, inputs: list[Value], output: Value) -> Node:
@@ -104,10 +123,10 @@ class Edits:
         node = output.node = Node(NodeProto(op_type=op), op, scope, len(scope.nodes))
         node.inputs, node.outputs = inputs, [output]
         for slot, value in enumerate(inputs):
-            value.uses.append((node, slot))
+            self._new_uses.setdefault(value, []).append((node, slot))
         prefix = OWN_CAST_PREFIX if op == "Cast" else f"onnxlint_{op.lower()}_"
         set_text(self.proto(node), "name", self.node_names(scope).fresh(prefix + output.name))
-        scope.nodes.append(node)
+        self.new_nodes.setdefault(scope, []).append(node)
         self.extended.add(scope.root)
         return node
 
@@ -115,5 +134,9 @@ class Edits:
         self.removed.add(value)
         if value.node:
             self.removed.add(value.node)
-            for source in value.node.inputs:
-                self.release(source)
+            for source in self.inputs(value.node):
+                self._release(source)
+
+    def _release(self, value: Value) -> None:
+        self._lost_uses[value] += 1
+        self.released.append(value)

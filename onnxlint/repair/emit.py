@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.graph import Node, Scope, Value
-from onnxlint.analysis.ordering import sort_nodes
+from onnxlint.ir.graph import Node, Scope, Value
+from onnxlint.ir.ordering import sort_nodes
 from onnxlint.model.dtypes import declare, describe
 from onnxlint.model.proto import (
     FunctionProto,
@@ -61,7 +61,7 @@ class _Emitter:
         function = FunctionProto.FromString(scope.proto.SerializeToString())
         self._nodes(scope, function)
         if scope.exit in self.edits.protos:
-            set_text(function, "output", *(value.name for value in scope.exit.inputs))
+            set_text(function, "output", *map(self.edits.name, self.edits.inputs(scope.exit)))
         if scope in self.edits.extended:
             _import_default_domain(function, scope.opsets.get("", DEFAULT_OPSET))
         if function != scope.proto:  # its annotations are not linted, so any of them may be out of date now
@@ -72,49 +72,47 @@ class _Emitter:
         edits = self.edits
         self._nodes(scope, graph)
         self._annotations(scope, graph, every=False)
-        stored = scope.initializers[len(graph.sparse_initializer) :]
+        stored = [*scope.initializers[len(graph.sparse_initializer) :], *edits.new_initializers.get(scope, ())]
         if any(value in edits.tensors or value in edits.removed for value in stored):
             tensors = [edits.tensors.get(value, value.tensor) for value in stored if value not in edits.removed]
             del graph.initializer[:]
             graph.initializer.extend(tensor for tensor in tensors if tensor is not None)
         for value, declaration in zip(scope.inputs, graph.input, strict=True):
-            if value.given or not value.is_model_input:
+            if value.stored_type or not value.is_model_input:
                 self._update(value, declaration)
         for index in reversed([i for i, value in enumerate(scope.inputs) if value in edits.removed]):
             del graph.input[index]
         for value in stored:
-            if value.is_input and not value.given:
+            if value.is_input and not value.stored_type:
                 self._list_as_input(value, graph.input.add())
-        for value, declaration in zip(scope.exit.inputs, graph.output, strict=True):
+        for value, declaration in zip(edits.inputs(scope.exit), graph.output, strict=True):
             self._update(value, declaration, force=value.declared is None and scope.exit in edits.protos)
 
     def _list_as_input(self, value: Value, declaration: ValueInfoProto) -> None:
-        set_text(declaration, "name", value.name)
-        declare(declaration.type, value.type or "")
+        set_text(declaration, "name", self.edits.name(value))
+        declare(declaration.type, self.edits.new_types[value] or "")
         declaration.type.tensor_type.shape.SetInParent()
         for size in self.edits.tensors[value].dims:
             declaration.type.tensor_type.shape.dim.add(dim_value=size)
 
     def _nodes(self, scope: Scope, target: GraphProto | FunctionProto) -> None:
-        live = [node for node in scope.nodes if node not in self.edits.removed]
-        protos = [self._node(node) for node in sort_nodes(live, self._reads)[0]]
+        protos = [self._node(node) for node in sort_nodes(self.edits.nodes(scope), self._reads)[0]]
         del target.node[:]
         target.node.extend(protos)
 
     def _reads(self, node: Node) -> Iterator[Value]:
-        yield from node.inputs
+        yield from self.edits.inputs(node)
         for body in () if node.is_call else node.bodies.values():
-            for inner in (*body.nodes, body.exit):
-                if inner not in self.edits.removed:
-                    yield from self._reads(inner)
+            for inner in (*self.edits.nodes(body), body.exit):
+                yield from self._reads(inner)
 
     def _node(self, node: Node) -> NodeProto:
         bodies = iter(() if node.is_call else node.bodies.values())
         if node not in self.edits.protos and (node.is_call or not node.bodies):
             return node.proto
         proto = self.edits.proto(node)
-        set_text(proto, "input", *(value.name for value in node.inputs))
-        set_text(proto, "output", *(value.name for value in node.outputs))
+        set_text(proto, "input", *map(self.edits.name, self.edits.inputs(node)))
+        set_text(proto, "output", *map(self.edits.name, node.outputs))
         for attribute in proto.attribute:
             for graph in subgraphs(attribute):
                 if body := next(bodies, None):
@@ -134,10 +132,10 @@ class _Emitter:
             target.value_info.extend(kept)
 
     def _update(self, value: Value, declaration: ValueInfoProto, *, force: bool = False) -> None:
-        renamed = text(declaration.name) != value.name
+        renamed = text(declaration.name) != self.edits.name(value)
         if renamed:
-            set_text(declaration, "name", value.name)
-        type_ = self.plan.type_of(value)
+            set_text(declaration, "name", self.edits.name(value))
+        type_ = self.edits.new_types.get(value) or self.plan.type_of(value)
         is_due = force or renamed or value in self.plan.types or value in self.plan.relabels
         if is_due and type_ and declaration.type.WhichOneof("value") and describe(declaration.type) != type_:
             declare(declaration.type, type_)

@@ -4,16 +4,16 @@ import gc
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from onnxlint.analysis.graph import Value
+from onnxlint.ir.graph import Value
 from onnxlint.model.model import Model
 from onnxlint.repair.editor import apply_plan
 from onnxlint.repair.emit import emit
 from onnxlint.repair.plan import Plan
+from onnxlint.repair.safety import Safety
 from onnxlint.repair.verify import Verdict, Verifier
-from onnxlint.rules.lint import Lint, Problem
+from onnxlint.rules.lint import Key, Lint, Problem
 from onnxlint.runtime import checks
 
-Key = tuple[str, ...]
 _MOST_ROUNDS = 6
 _MOST_ATTEMPTS = 24
 
@@ -24,29 +24,26 @@ class Policy(NamedTuple):
     unsafe: bool
     retype_outputs: bool
 
-    def permits(self, problem: Problem) -> bool:
-        return bool(problem.fixes) and (self.unsafe or not problem.unsafe)
-
 
 class Repair(NamedTuple):
-    model: Model
-    lint: Lint
+    lint: Lint  # of the repaired model
     verdict: Verdict
 
 
-def repair(model: Model, lint: Lint, policy: Policy) -> tuple[Repair | None, dict[Key, str]]:
-    """The verified result, if anything was fixed, and why each dropped fix was. This uses up `lint`."""
-    chosen = _chosen(lint.problems, policy, policy.is_reported)
+def repair(lint: Lint, policy: Policy) -> tuple[Repair | None, dict[Key, str]]:
+    """The verified result, if anything was fixed, and why each dropped fix was."""
+    safety = Safety(lint.typing)
+    chosen = _chosen(lint, safety, policy, policy.is_reported)
     if not chosen:
         return None, {}
     candidates = [problem.key for problem in chosen]
     checks.warm_up()
-    verifier = Verifier(model, lint, retype_outputs=policy.retype_outputs)
+    verifier = Verifier(lint, retype_outputs=policy.retype_outputs)
     best: Repair | None = None
     dropped: dict[Key, str] = {}
     # Try a group at once; on a failure, try its halves in turn, keeping what passes.
     untried, groups = set(candidates), [candidates]
-    unsafe = {problem.key for problem in chosen if problem.unsafe}
+    unsafe = {problem.key for problem in chosen if safety.why_unsafe(problem)}
     if not verifier.errors and 0 < len(unsafe) < len(chosen):
         # Safe fixes must keep the outputs, which cannot be checked once unsafe ones have changed them.
         groups = [[key for key in candidates if (key in unsafe) == wanted] for wanted in (True, False)]
@@ -57,7 +54,7 @@ def repair(model: Model, lint: Lint, policy: Policy) -> tuple[Repair | None, dic
             gc.collect()  # it is paused, and each attempt leaves whole graphs behind
         group = groups.pop()
         held_back = (untried - set(group)) | set(dropped)
-        result = _attempt(model, policy.lint(model) if attempt else lint, policy, held_back, verifier)
+        result = _attempt(lint, policy, held_back, verifier)
         failure = result.verdict.failure
         if failure is None:
             best = result
@@ -73,20 +70,21 @@ def repair(model: Model, lint: Lint, policy: Policy) -> tuple[Repair | None, dic
     return best, dropped | dict.fromkeys(untried, "too many other fixes failed")
 
 
-def _chosen(problems: list[Problem], policy: Policy, wanted: Callable[[Problem], bool]) -> list[Problem]:
+def _chosen(lint: Lint, safety: Safety, policy: Policy, wanted: Callable[[Problem], bool]) -> list[Problem]:
     """A fix that several problems share applies only if all of them are to be fixed."""
-    chosen = [problem for problem in problems if policy.permits(problem) and wanted(problem)]
-    withheld = {fix for problem in set(problems).difference(chosen) for fix in problem.fixes}
+    fixable = [problem for problem in lint.problems if problem.fixes and wanted(problem)]
+    chosen = [problem for problem in fixable if policy.unsafe or not safety.why_unsafe(problem)]
+    withheld = {fix for problem in set(lint.problems).difference(chosen) for fix in problem.fixes}
     return [problem for problem in chosen if withheld.isdisjoint(problem.fixes)]
 
 
 def _evidence(problems: set[Problem]) -> Iterator[Value]:
     for problem in problems:
-        yield from [problem.diagnosis.origin] if problem.diagnosis.origin else []
-        yield from (cast for fix in problem.fixes for cast in fix.narrowings)
+        yield from [problem.diagnostic.origin] if problem.diagnostic.origin else []
+        yield from (cast for fix in problem.fixes for cast in fix.change.narrowings)
 
 
-def _attempt(model: Model, lint: Lint, policy: Policy, held_back: set[Key], verifier: Verifier) -> Repair:
+def _attempt(lint: Lint, policy: Policy, held_back: set[Key], verifier: Verifier) -> Repair:
     known = {problem.key for problem in lint.problems}
     applied: set[Key] = set()
     safe, bypassed = True, False
@@ -97,20 +95,20 @@ def _attempt(model: Model, lint: Lint, policy: Policy, held_back: set[Key], veri
         return induced or (problem.key not in held_back and policy.is_reported(problem))
 
     for _ in range(_MOST_ROUNDS):
-        chosen = _chosen(lint.problems, policy, wanted)
+        safety = Safety(lint.typing)
+        chosen = _chosen(lint, safety, policy, wanted)
         if not chosen:
             break
         # Whether a Cast can be skipped depends on types, so those fixes wait until the types are right.
-        chosen = [p for p in chosen if not any(fix.bypasses for fix in p.fixes)] or chosen
-        fixes = list({fix: None for problem in chosen for fix in problem.fixes})
+        chosen = [p for p in chosen if not any(fix.change.bypasses for fix in p.fixes)] or chosen
+        changes = [fix.change for fix in dict.fromkeys(fix for problem in chosen for fix in problem.fixes)]
         plan = Plan(
-            lint.analysis, fixes, _evidence(set(lint.problems).difference(chosen)), retype_outputs=policy.retype_outputs
+            lint.typing, changes, _evidence(set(lint.problems).difference(chosen)), retype_outputs=policy.retype_outputs
         )
-        model = model.edited(emit(plan, apply_plan(plan)))
         applied.update(problem.key for problem in chosen)
-        safe &= not any(fix.unsafe for fix in fixes)
+        safe &= not any(map(safety.why_unsafe, chosen))
         bypassed |= bool(plan.bypasses)
-        lint = policy.lint(model)
+        lint = policy.lint(lint.model.edited(emit(plan, apply_plan(plan))))
     if not applied:
-        return Repair(model, lint, Verdict(failure="it only works together with a fix that failed"))
-    return Repair(model, lint, verifier.verify(model, lint, applied, safe=safe))
+        return Repair(lint, Verdict(failure="it only works together with a fix that failed"))
+    return Repair(lint, verifier.verify(lint, applied, safe=safe))

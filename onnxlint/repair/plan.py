@@ -7,52 +7,54 @@ types towards their sources until as few conversions as possible are left.
 import heapq
 from collections.abc import Iterable
 
-from onnxlint.analysis import rounding
-from onnxlint.analysis.analysis import Analysis
-from onnxlint.analysis.graph import Node, Use, Value, operand
-from onnxlint.analysis.ops import TYPE_ATTRIBUTES
-from onnxlint.analysis.rounding import CLAMPS, Fit
-from onnxlint.analysis.ties import STATE, Tie, cast_source, ignores_type, is_converted, maker_of, reader_of, typed_uses
+from onnxlint.facts import rounding
+from onnxlint.facts.rounding import CLAMPS, Fit
+from onnxlint.ir.constraints import cast_source, constraint_at, constraint_of, ignores_type, is_converted, typed_uses
+from onnxlint.ir.graph import STATE, Constraint, Node, Program, Use, Value, operand
+from onnxlint.ir.types import Types
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, HALVES, holds
-from onnxlint.rules.base import Fix
+from onnxlint.ops.traits import TYPE_ATTRIBUTES
+from onnxlint.rules.base import Change
+from onnxlint.typecheck.checker import Typing
 
 
 class Plan:
     def __init__(
-        self, analysis: Analysis, fixes: list[Fix], protected: Iterable[Value], *, retype_outputs: bool
+        self, typing: Typing, changes: list[Change], protected: Iterable[Value], *, retype_outputs: bool
     ) -> None:
         """`protected` values are the evidence of problems that stay, which a repair must not erase."""
-        self.program, self.facts = analysis.program, analysis.facts
+        self.program, self.facts, self.before = typing.program, typing.facts, typing.types
         self.types: dict[Value, str] = {}
         self.sources: dict[Value, str] = {}  # the constants, Casts and attributes that change
-        self.bypasses: dict[Use, Node] = {use: cast for fix in fixes for use, cast in fix.bypasses.items()}
-        self.renames = [node for fix in fixes for node in fix.renames]
-        faults = {fault: None for fix in fixes for fault in fix.faults}
-        needs = sorted((need for fault in faults for need in fault.needs), key=lambda need: need.turn)
-        self.wants: dict[Use, str] = {need.use: need.type for need in needs}
-        self.relabels = {value for fault in faults for value in fault.relabels}
-        left = [fault for fault in analysis.faults if fault not in faults]
-        self.frozen: set[Tie | Value] = set(protected)
-        for fault in left:
-            self.frozen.update(fault.ties, fault.relabels)
-        self._named_elsewhere = _quantization_parameters(analysis)
+        self.bypasses: dict[Use, Node] = {use: cast for change in changes for use, cast in change.bypasses.items()}
+        self.renames = [node for change in changes for node in change.renames]
+        conflicts = {conflict: None for change in changes for conflict in change.conflicts}
+        self.wants = {
+            mismatch.use: mismatch.intended for mismatch in typing.mismatches if mismatch.conflict in conflicts
+        }
+        self.relabels = {value for conflict in conflicts for value in conflict.misdeclared}
+        self.frozen: set[Constraint | Value] = set(protected)
+        for conflict in typing.conflicts:
+            if conflict not in conflicts:
+                self.frozen.update(conflict.constraints, conflict.misdeclared)
+        self._named_elsewhere = _quantization_parameters(typing.program)
 
-        for fault in faults:
-            self.types |= fault.restores
-            self.sources |= fault.restores
-        for subject, type_ in (item for fix in fixes for item in fix.retypes.items()):
-            if isinstance(subject, Tie):
-                self._retype_tie(subject, type_)
+        for conflict in conflicts:
+            self.types |= typing.mistyped_defaults(conflict)
+        self.sources |= self.types
+        for subject, type_ in (item for change in changes for item in change.retypes.items()):
+            if isinstance(subject, Constraint):
+                self._retype_constraint(subject, type_)
             elif self.can_store(subject, type_):
                 self._retype_source(subject, type_)
-        self._spread({value: type_ for fix in fixes for value, type_ in fix.narrowings.items()})
+        self._spread({value: type_ for change in changes for value, type_ in change.narrowings.items()})
         if retype_outputs:
             self._release_outputs()
         self._push_back()
 
     def type_of(self, value: Value) -> str | None:
-        return self.types.get(value) or value.produced
+        return self.types.get(value) or self.before.actual(value)
 
     def is_pinned(self, value: Value) -> bool:
         """Whether something besides nodes relies on this constant as it is."""
@@ -63,7 +65,7 @@ class Plan:
         """Whether a constant can be stored anew in this type. If not, it gets a Cast."""
         if value.tensor is None or value in self.frozen or self.is_pinned(value):
             return False
-        if tensors.is_bulk_external(value.tensor) or not self.facts.is_pliable.is_storable(value, type_):
+        if tensors.is_bulk_external(value.tensor) or not self.facts.is_retypable.is_storable(value, type_):
             return False
         # Stored as float16, a genuine factor of 10000 would look like a converter's clamp from then on.
         known = self.facts.constants.known(value)
@@ -83,49 +85,55 @@ class Plan:
         self._retype(value, type_)
         self.sources[value] = type_
 
-    def _retype_tie(self, tie: Tie, type_: str) -> None:
-        if not ignores_type(tie.uses[0]):
-            self.wants |= dict.fromkeys(tie.uses, type_)
-        for value in tie.outputs:
+    def _retype_constraint(self, constraint: Constraint, type_: str) -> None:
+        if not ignores_type(constraint.uses[0]):
+            self.wants |= dict.fromkeys(constraint.uses, type_)
+        for value in constraint.outputs:
             self._retype(value, type_)
 
     def _spread(self, narrowings: dict[Value, str]) -> None:
         """Carry a narrow type forward from the Casts that widened it, as far as everything it meets allows."""
         order = self.program.order
-        queue: list[tuple[int, int, Tie, str]] = []
-        queued: set[Tie] = set()
+        queue: list[tuple[int, int, Constraint, str]] = []
+        queued: set[Constraint] = set()
 
         def follow(value: Value, type_: str) -> None:
             for use in value.uses:
-                if (tie := reader_of(use)) and tie not in queued and not ignores_type(use):
-                    queued.add(tie)
-                    latest = max(order.get(other, 0) for other in tie.operands)
-                    heapq.heappush(queue, (latest, len(queued), tie, type_))
+                if (constraint := constraint_at(use)) and constraint not in queued and not ignores_type(use):
+                    queued.add(constraint)
+                    latest = max(order.get(other, 0) for other in constraint.operands)
+                    heapq.heappush(queue, (latest, len(queued), constraint, type_))
 
         for value, type_ in narrowings.items():
             self._retype_source(value, type_)
             follow(value, type_)
         while queue:
-            *_, tie, type_ = heapq.heappop(queue)
-            if self._can_narrow(tie, type_):
-                moved = [value for value in tie.outputs if self.type_of(value) != type_]
-                self._retype_tie(tie, type_)
+            *_, constraint, type_ = heapq.heappop(queue)
+            if self._can_narrow(constraint, type_):
+                moved = [value for value in constraint.outputs if self.type_of(value) != type_]
+                self._retype_constraint(constraint, type_)
                 for value in moved:
                     follow(value, type_)
 
-    def _can_narrow(self, tie: Tie, type_: str) -> bool:
-        if tie.kind == STATE or tie in self.frozen or not tie.is_open or not tie.accepts(type_):
+    def _can_narrow(self, constraint: Constraint, type_: str) -> bool:
+        if (
+            constraint.kind == STATE
+            or constraint in self.frozen
+            or not constraint.can_change_type
+            or not constraint.accepts(type_)
+        ):
             return False
-        if not self.frozen.isdisjoint(tie.outputs):
+        if not self.frozen.isdisjoint(constraint.outputs):
             return False
-        if tie.op == "CastLike":
-            return self.facts.constants.fits(tie.node.inputs[0], type_)
-        return all(self.type_of(value) == type_ or self._yields(value, type_) for value in tie.operands)
+        if constraint.op == "CastLike":
+            return self.facts.constants.fits(constraint.node.inputs[0], type_)
+        return all(self.type_of(value) == type_ or self._can_follow(value, type_) for value in constraint.operands)
 
-    def _yields(self, value: Value, type_: str) -> bool:
+    def _can_follow(self, value: Value, type_: str) -> bool:
         if self.facts.is_scalar(value):
             return not self.facts.magnitudes.is_out_of_range(value, type_)
-        return value.type is not None and (holds(type_, value.type) or self.facts.is_pliable(value, type_))
+        own = self.before.intended(value)
+        return own is not None and (holds(type_, own) or self.facts.is_retypable(value, type_))
 
     def _release_outputs(self) -> None:
         exit_ = self.program.main.exit
@@ -145,15 +153,19 @@ class Plan:
             value = values[-heapq.heappop(queue)]
             type_ = self._agreed(value)
             # Going back to the type in the file would undo this very plan.
-            if not type_ or type_ in (self.type_of(value), value.produced) or not self.facts.is_pliable(value, type_):
+            if (
+                not type_
+                or type_ in (self.type_of(value), self.before.actual(value))
+                or not self.facts.is_retypable(value, type_)
+            ):
                 continue
-            tie = maker_of(value)
-            if tie is None or cast_source(value):
-                if self.can_store(value, type_) if value.given else _has_kernel(value, type_):
+            constraint = constraint_of(value)
+            if constraint is None or cast_source(value):
+                if self.can_store(value, type_) if value.stored_type else _has_kernel(self.before, value, type_):
                     self._retype_source(value, type_)
-            elif tie not in self.frozen and all(self._agreed(v, type_) == type_ for v in tie.outputs):
-                self._retype_tie(tie, type_)
-                for source in tie.operands:
+            elif constraint not in self.frozen and all(self._agreed(v, type_) == type_ for v in constraint.outputs):
+                self._retype_constraint(constraint, type_)
+                for source in constraint.operands:
                     if source in order and order[source] not in values:
                         values[order[source]] = source
                         heapq.heappush(queue, -order[source])
@@ -169,18 +181,18 @@ class Plan:
         if holds(type_, current) or self.facts.constants.fits(value, type_, Fit.EXACT):
             return type_
         # A Cast reads any type, but must not be handed fewer digits than it passes on.
-        targets = [use[0].outputs[0].type or "" for use in value.uses if is_converted(use)]
+        targets = [self.before.intended(use[0].outputs[0]) or "" for use in value.uses if is_converted(use)]
         return type_ if all(t == type_ or (t in FLOATS and holds(type_, t)) for t in targets) else None
 
 
-def _has_kernel(value: Value, type_: str) -> bool:
+def _has_kernel(types: Types, value: Value, type_: str) -> bool:
     """ONNX Runtime can run a generator in 16 bits only if its input has that type too."""
     node = value.node
     if node is None or node.op not in TYPE_ATTRIBUTES or type_ not in HALVES:
         return True
-    return node.op.endswith("Like") and all(source.type == type_ for source in node.inputs)
+    return node.op.endswith("Like") and all(types.intended(source) == type_ for source in node.inputs)
 
 
-def _quantization_parameters(analysis: Analysis) -> set[str]:
-    annotations = analysis.program.model.proto.graph.quantization_annotation
+def _quantization_parameters(program: Program) -> set[str]:
+    annotations = program.model.proto.graph.quantization_annotation
     return {entry.value for annotation in annotations for entry in annotation.quant_parameter_tensor_names}

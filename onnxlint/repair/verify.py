@@ -31,7 +31,8 @@ class _Failure(Exception):
 
 
 def main_types(lint: Lint) -> dict[str, str]:
-    return {name: value.type for name, value in lint.analysis.program.main.values.items() if value.type}
+    values = lint.typing.program.main.values
+    return {name: type_ for name, value in values.items() if (type_ := lint.typing.types.intended(value))}
 
 
 def interface(model: Model) -> tuple[list[bytes], list[str]]:
@@ -50,12 +51,12 @@ def _errors(problems: Collection[Problem]) -> set[tuple[str, ...]]:
 
 
 class Verifier:
-    def __init__(self, model: Model, lint: Lint, *, retype_outputs: bool) -> None:
-        self.model = model
+    def __init__(self, lint: Lint, *, retype_outputs: bool) -> None:
+        self.model = lint.model
         self.retype_outputs = retype_outputs
         self.errors, self.problem_count = _errors(lint.problems), len(lint.problems)
         self.types = main_types(lint)
-        self.opset = lint.analysis.program.main.opsets.get("", _OLDEST_OPSET)
+        self.opset = lint.typing.program.main.opsets.get("", _OLDEST_OPSET)
 
     @cached_property
     def before(self) -> checks.Prepared:
@@ -69,7 +70,8 @@ class Verifier:
     def loaded(self) -> bool:
         return checks.load(self.before) is None
 
-    def verify(self, model: Model, lint: Lint, applied: Collection[tuple[str, ...]], *, safe: bool) -> Verdict:
+    def verify(self, lint: Lint, applied: Collection[tuple[str, ...]], *, safe: bool) -> Verdict:
+        model = lint.model
         if failure := self._lints_worse(model, lint, applied):
             return Verdict(failure=failure)
         after, is_clean = checks.prepare(model), not _errors(lint.problems)
@@ -103,7 +105,7 @@ class Verifier:
         errors = _errors(lint.problems)
         if len(errors) > len(self.errors.difference(applied)):
             new = next(p for p in lint.problems if p.key in errors - self.errors)
-            return f"it leads to {new.rule}: {new.diagnosis.message}"
+            return f"it leads to {new.rule}: {new.diagnostic.message}"
         if len(errors) == len(self.errors) and len(lint.problems) >= self.problem_count:
             return "it leads to as many findings as it removes"
         return None

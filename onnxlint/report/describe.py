@@ -1,43 +1,41 @@
 """Turn a problem, which points into the program, into a finding, which stands alone."""
 
-import hashlib
-
-from onnxlint.model.model import Model
+from onnxlint.repair.safety import Safety
+from onnxlint.repair.summary import summarize
 from onnxlint.report.finding import Details, Finding
+from onnxlint.report.fingerprint import fingerprint
 from onnxlint.report.text import unicode
 from onnxlint.report.trace import trace
 from onnxlint.rules.lint import Problem
+from onnxlint.typecheck.checker import Typing
 
 
-def fingerprint(problem: Problem) -> str:
-    return hashlib.sha256("\0".join(problem.key).encode("utf-8", "surrogateescape")).hexdigest()[:20]
-
-
-def describe(problem: Problem, model: Model) -> Finding:
-    diagnosis, fixes = problem.diagnosis, problem.fixes
-    node = diagnosis.node
+def describe(problem: Problem, typing: Typing, safety: Safety) -> Finding:
+    diagnostic, fixes = problem.diagnostic, problem.fixes
+    node, unsafe = diagnostic.node, safety.why_unsafe(problem)
+    notes, no_fix = tuple(map(unicode, problem.notes)), problem.no_fix and unicode(problem.no_fix)
     return Finding(
         rule=problem.rule,
         severity=problem.severity,
-        message=unicode(diagnosis.message),
-        graph=tuple(map(unicode, diagnosis.scope.path)),
+        message=unicode(diagnostic.message),
+        graph=tuple(map(unicode, diagnostic.scope.path)),
         node=unicode(node.name) if node and node.name else None,
         node_index=node.index if node else None,
         op=unicode(node.op) if node else None,
         origin=problem.origin and unicode(problem.origin),
-        fix=None if not fixes else "unsafe" if problem.unsafe else "safe",
+        fix=None if not fixes else "unsafe" if unsafe else "safe",
         fingerprint=fingerprint(problem),
-        fix_summary=unicode(fixes[0].summary) if fixes else None,
-        unsafe_reason=problem.unsafe and unicode(problem.unsafe),
+        fix_summary=unicode(summarize(fixes[0], typing)) if fixes else None,
+        unsafe_reason=unsafe and unicode(unsafe),
         affected_nodes=problem.affected,
-        notes=tuple(map(unicode, problem.notes)),
-        _details=Details(_place(problem), trace(problem, model)),
+        notes=(*notes, f"no fix: {no_fix}") if no_fix else notes,
+        _details=Details(_place(problem), trace(problem, typing), notes=notes, no_fix=no_fix),
     )
 
 
 def _place(problem: Problem) -> str:
     """Words that find the node in Netron, which can search for a node's name or a value's."""
-    node, path = problem.diagnosis.node, problem.diagnosis.scope.path
+    node, path = problem.diagnostic.node, problem.diagnostic.scope.path
     inside = f"in {' > '.join(path)}" if path else ""
     if node is None:
         return inside

@@ -24,6 +24,8 @@ class Details(NamedTuple):
 
     place: str = ""
     steps: tuple[Step, ...] = ()
+    notes: tuple[str, ...] = ()  # the public ones, without `no_fix`
+    no_fix: str | None = None
     dropped: str | None = None  # why verification rejected the fix
 
 

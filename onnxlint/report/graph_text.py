@@ -3,8 +3,8 @@
 import zlib
 from collections.abc import Iterator
 
-from onnxlint.analysis import rounding
-from onnxlint.analysis.graph import Program, Scope
+from onnxlint.facts import rounding
+from onnxlint.ir.graph import Scope
 from onnxlint.model import dtypes, external, tensors
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import DATA_FIELDS
@@ -18,9 +18,10 @@ from onnxlint.model.proto import (
     text,
 )
 from onnxlint.model.walk import subgraphs
+from onnxlint.ops.traits import TYPE_VALUED_ATTRIBUTES
 from onnxlint.report.text import plain
+from onnxlint.typecheck.checker import Typing
 
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type", "stash_type")
 _LISTED = 8
 _LONGEST_LINE = 100_000
 
@@ -42,14 +43,14 @@ def _number(number: float, dtype: str) -> str:
     return repr(number)
 
 
-def graph_text(program: Program, *, checksums: bool) -> list[str]:
+def graph_text(typing: Typing, *, checksums: bool) -> list[str]:
     """With `checksums`, inline weights are read so that a change in them shows."""
-    return [plain(line, _LONGEST_LINE) for line in _Printer(program.model, checksums).model(program.main)]
+    return [plain(line, _LONGEST_LINE) for line in _Printer(typing, checksums).model(typing.program.main)]
 
 
 class _Printer:
-    def __init__(self, model: Model, checksums: bool) -> None:
-        self.source, self.checksums = model, checksums
+    def __init__(self, typing: Typing, checksums: bool) -> None:
+        self.source, self.types, self.checksums = typing.program.model, typing.types, checksums
 
     def model(self, main: Scope) -> Iterator[str]:
         proto = self.source.proto
@@ -94,7 +95,7 @@ class _Printer:
         results = []
         for name in node.output:
             value = scope.values.get(text(name)) if scope else None
-            type_ = value.produced if value else None
+            type_ = self.types.actual(value) if value else None
             results.append(text(name) + (f": {type_}" if type_ else "") + _stale(declared.get(name), type_))
         graphs = [(text(a.name), g) for a in node.attribute for g in subgraphs(a)]
         attributes = sorted(self._attribute(a) for a in node.attribute if not a.HasField("g") and not a.graphs)
@@ -115,7 +116,8 @@ class _Printer:
         if attribute.HasField("sparse_tensor"):
             return f"{name}=sparse {self._tensor(attribute.sparse_tensor.values)}"
         if attribute.type == AttributeProto.INT:
-            return f"{name}={dtypes.NAMES.get(attribute.i, attribute.i) if name in _TYPE_ATTRIBUTES else attribute.i}"
+            type_ = dtypes.NAMES.get(attribute.i) if name in TYPE_VALUED_ATTRIBUTES else None
+            return f"{name}={type_ or attribute.i}"
         if attribute.type == AttributeProto.FLOAT:
             return f"{name}={_number(attribute.f, 'float32')}"
         if attribute.type == AttributeProto.STRING:

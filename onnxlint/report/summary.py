@@ -18,7 +18,9 @@ def location(file: FileReport, finding: Finding) -> str:
 
 def advice(finding: Finding) -> list[tuple[str, str]]:
     """The labelled lines under a finding."""
-    lines = [("no fix", n.removeprefix("no fix: ")) if n.startswith("no fix: ") else ("note", n) for n in finding.notes]
+    lines = [("note", note) for note in finding._details.notes]
+    if finding._details.no_fix:
+        lines.append(("no fix", finding._details.no_fix))
     if finding.fix and finding.fix_summary:
         lines.append((f"fix ({finding.fix})", finding.fix_summary))
     if finding.unsafe_reason:

@@ -1,31 +1,31 @@
 """The chain of values from a problem's origin to the node where it shows."""
 
-from onnxlint.analysis import ops
-from onnxlint.analysis.graph import Node, Value
-from onnxlint.analysis.outputs import named_type
-from onnxlint.analysis.ties import feeders, ties_of
-from onnxlint.model.model import Model
+from onnxlint.ir.constraints import constraints_of, type_sources
+from onnxlint.ir.graph import Node, Value
+from onnxlint.ops import traits
+from onnxlint.ops.results import named_type
 from onnxlint.report.finding import Step
 from onnxlint.report.graph_text import preview
 from onnxlint.rules.lint import Problem
+from onnxlint.typecheck.checker import Typing
 
 _SEARCH = 200  # values; the chain is an aid, and not worth a long search
 _FAN = 4
 
 
-def trace(problem: Problem, model: Model) -> tuple[Step, ...]:
-    node, origin = problem.diagnosis.node, problem.diagnosis.origin
+def trace(problem: Problem, typing: Typing) -> tuple[Step, ...]:
+    node, origin = problem.diagnostic.node, problem.diagnostic.origin
     at_origin = node is not None and origin in node.outputs
     operands = _operands(node, origin) if node else []
     chain = [] if at_origin or origin is None else _chain(origin, operands)
     skipped = max(len(chain) - 4, 0)
     if skipped:
         chain = [*chain[:2], *chain[-2:]]
-    steps = [_step(value, model, tuple(v.name for v in chain[max(i - 1, 0) : i])) for i, value in enumerate(chain)]
+    steps = [_step(value, typing, tuple(v.name for v in chain[max(i - 1, 0) : i])) for i, value in enumerate(chain)]
     if skipped:
         steps[2] = steps[2]._replace(skipped=skipped)
     if steps:
-        steps[0] = _remarked(steps[0], problem.diagnosis.remark)._replace(is_origin=True)
+        steps[0] = _remarked(steps[0], problem.diagnostic.remark)._replace(is_origin=True)
     others = [value for value in operands if value not in chain][:3]
     shown = [value for value in operands if value in chain][-1:] + others
     for value in others:
@@ -35,11 +35,11 @@ def trace(problem: Problem, model: Model) -> tuple[Step, ...]:
         )
         sources = [source for source in sources if source not in others and source not in chain]
         steps += [
-            *(_step(source, model, ()) for source in sources),
-            _step(value, model, tuple(v.name for v in sources)),
+            *(_step(source, typing, ()) for source in sources),
+            _step(value, typing, tuple(v.name for v in sources)),
         ]
     if node and node.outputs:
-        step = _step(origin if at_origin and origin else node.outputs[0], model, tuple(value.name for value in shown))
+        step = _step(origin if at_origin and origin else node.outputs[0], typing, tuple(value.name for value in shown))
         if problem.severity == "error" and not at_origin:
             step = step._replace(type="", remark="", declared="")
         if problem.affected:
@@ -51,7 +51,12 @@ def trace(problem: Problem, model: Model) -> tuple[Step, ...]:
 
 def _operands(node: Node, origin: Value | None) -> list[Value]:
     if node.bodies and not node.is_call:
-        values = [value for tie in ties_of(node)[: 4 * _FAN] if tie.outputs for value in tie.operands]
+        values = [
+            value
+            for constraint in constraints_of(node)[: 4 * _FAN]
+            if constraint.outputs
+            for value in constraint.operands
+        ]
     else:
         values = node.inputs[: 2 * _FAN]
     if origin and any(reader is node for reader, _ in origin.uses[:_SEARCH]):
@@ -65,7 +70,7 @@ def _chain(origin: Value, operands: list[Value]) -> list[Value]:
     for value in queue:
         if origin in reader or len(reader) > _SEARCH:
             break
-        for source in value.node.inputs[:_FAN] if value.node and not value.node.bodies else feeders(value):
+        for source in value.node.inputs[:_FAN] if value.node and not value.node.bodies else type_sources(value):
             if source not in reader:
                 reader[source] = value
                 queue.append(source)
@@ -75,9 +80,9 @@ def _chain(origin: Value, operands: list[Value]) -> list[Value]:
     return chain
 
 
-def _step(value: Value, model: Model, reads: tuple[str, ...]) -> Step:
-    step = _definition(value, model, reads)
-    if not value.declared or value.declared == value.produced:
+def _step(value: Value, typing: Typing, reads: tuple[str, ...]) -> Step:
+    step = _definition(value, typing, reads)
+    if not value.declared or value.declared == typing.types.actual(value):
         return step
     return _remarked(step, f"declared as {value.declared}")._replace(declared=value.declared)
 
@@ -86,15 +91,15 @@ def _remarked(step: Step, remark: str) -> Step:
     return step._replace(remark=", ".join(filter(None, (step.remark, remark))))
 
 
-def _definition(value: Value, model: Model, reads: tuple[str, ...]) -> Step:
-    type_, node = value.produced or "?", value.node
+def _definition(value: Value, typing: Typing, reads: tuple[str, ...]) -> Step:
+    type_, node = typing.types.actual(value) or "?", value.node
     if value.tensor is not None and value.op != "ConstantOfShape":
         op = "Constant" if node else "initializer"
-        dims, definition = str(value.tensor.dims[:8]), preview(model, value.tensor, 4) or "..."
+        dims, definition = str(value.tensor.dims[:8]), preview(typing.program.model, value.tensor, 4) or "..."
         return Step(value.name, type_ + dims, op, definition, reads, remark=op)
     if node is None:
         return Step(value.name, type_, "input", "", reads, remark="input")
-    attribute = "to" if node.op == "Cast" else ops.TYPE_ATTRIBUTES.get(node.op, "")
+    attribute = "to" if node.op == "Cast" else traits.TYPE_ATTRIBUTES.get(node.op, "")
     chosen = f"<{attribute}={named}>" if attribute and (named := named_type(node, attribute)) else ""
     arguments = [source.name for source in node.inputs[:_FAN]] + ["..."] * (len(node.inputs) > _FAN)
     return Step(value.name, type_, node.op, f"{node.op}{chosen}({', '.join(arguments)})", reads)

@@ -1,1 +1,1 @@
-"""One file per rule: analysis in, diagnoses out. A rule's docstring is its documentation."""
+"""A file or folder for each rule: a typing in, diagnostics out. A rule's docstring is its documentation."""

@@ -1,41 +1,45 @@
 """What a rule is given, and what it returns."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from onnxlint.analysis.analysis import Analysis
-from onnxlint.analysis.faults import Fault, Kind
-from onnxlint.analysis.graph import Node, Scope, Use, Value
-from onnxlint.analysis.ties import Tie
+from onnxlint.ir.graph import Constraint, Node, Scope, Use, Value
+from onnxlint.typecheck.checker import Typing
+from onnxlint.typecheck.conflicts import Conflict, Kind
 
 Severity = Literal["error", "warning"]
 
 
+class Change(NamedTuple):
+    """What a fix asks for. The planner works out the edits, for all fixes together."""
+
+    conflicts: Sequence[Conflict] = ()  # these get their intended types
+    retypes: Mapping[Value | Constraint, str] = {}  # these constants and constraints take this type
+    narrowings: Mapping[Value, str] = {}  # this Cast stays narrow, and so does what follows it
+    bypasses: Mapping[Use, Node] = {}  # this input reads what that Cast reads
+    renames: Sequence[Node] = ()  # these nodes get unique names
+
+
 class Fix:
-    """What should change. The planner works out the edits, for all fixes together."""
-
-    def __init__(self, summary: str, unsafe: str | None = None, faults: Iterable[Fault] = ()) -> None:
-        self.summary = summary
-        self.unsafe = unsafe  # the reason, if it is
-        self.faults = list(faults)  # give their inputs the types that they need
-        self.retypes: dict[Value | Tie, str] = {}  # these constants and ties take this type
-        self.narrowings: dict[Value, str] = {}  # this Cast stays narrow, and so does what follows it
-        self.bypasses: dict[Use, Node] = {}  # this input reads what that Cast reads
-        self.renames: list[Node] = []  # these nodes get unique names
+    def __init__(self, summary: str | None, change: Change, *, unsafe: str | None) -> None:
+        """`unsafe` is the rule's reason, and has no default. For conflicts, the repair adds its own and a summary."""
+        self.summary, self.change, self.unsafe = summary, change, unsafe
 
 
-class Diagnosis(NamedTuple):
+class Diagnostic(NamedTuple):
     message: str
     scope: Scope
-    node: Node | None = None  # where the fault shows
+    node: Node | None = None  # where it shows
     origin: Value | None = None  # where it began
     subject: str | None = None  # stands in for the origin's name
     fix: Fix | None = None
+    no_fix: str | None = None  # why there is none
     notes: tuple[str, ...] = ()
     severity: Severity | None = None  # if it is not the rule's own
+    conflicts: Sequence[Conflict] = ()  # those that it reports, which make it an error
     affected: int = 0
     remark: str = ""  # on the origin
-    aspect: str = ""  # tells apart diagnoses of one rule and origin
+    aspect: str = ""  # tells apart diagnostics of one rule and origin
     blocks_fixes: bool = False  # the graph is too broken to edit
 
 
@@ -45,24 +49,16 @@ class Options(NamedTuple):
 
 
 class Context:
-    def __init__(self, analysis: Analysis, options: Options) -> None:
-        self.analysis = analysis
-        self.options = options
-        self.program, self.facts, self.constants = analysis.program, analysis.facts, analysis.facts.constants
-        self.has_errors = False  # found by the rules so far
-        # A fault or a value gets one rule: the first in the list to claim it.
-        self.claimed: set[Fault | Value] = set()
+    """All that a rule may read. Its `conflicts` are those that no rule of higher precedence reports."""
 
-    def faults(self) -> Iterator[Fault]:
-        return (fault for fault in self.analysis.faults if fault not in self.claimed)
+    def __init__(self, typing: Typing, conflicts: Sequence[Conflict], options: Options) -> None:
+        self.typing, self.conflicts, self.options = typing, conflicts, options
+        self.program, self.types = typing.program, typing.types
+        self.facts, self.constants = typing.facts, typing.facts.constants
 
-    def claim(self, kind: Kind, test: Callable[[Fault], bool] = lambda _: True) -> list[Fault]:
-        faults = [fault for fault in self.faults() if fault.symptom.kind == kind and test(fault)]
-        self.claimed.update(faults)
-        return faults
+    def conflicts_of(self, kind: Kind) -> list[Conflict]:
+        return [conflict for conflict in self.conflicts if conflict.site.kind == kind]
 
 
-def bypass(cast: Node, uses: Iterable[Use], summary: str, unsafe: str | None) -> Fix:
-    fix = Fix(summary, unsafe)
-    fix.bypasses = dict.fromkeys(uses, cast)
-    return fix
+def bypass(cast: Node, uses: Iterable[Use]) -> Change:
+    return Change(bypasses=dict.fromkeys(uses, cast))

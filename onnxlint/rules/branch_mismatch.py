@@ -18,19 +18,19 @@ up. Integers against floats are a guess, so that fix is unsafe.
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.faults import Kind
-from onnxlint.rules.base import Context, Diagnosis
+from onnxlint.rules.base import Context, Diagnostic
 from onnxlint.rules.wording import diagnose, producer_note
+from onnxlint.typecheck.conflicts import Kind
 
 
-def check(context: Context) -> Iterator[Diagnosis]:
-    for fault in context.claim(Kind.BRANCH):
-        symptom = fault.symptom
-        name, op = symptom.value.name, symptom.node.op if symptom.node else "Loop"
+def check(context: Context) -> Iterator[Diagnostic]:
+    for conflict in context.conflicts_of(Kind.BRANCH):
+        site = conflict.site
+        name, op = site.value.name, site.node.op if site.node else "Loop"
         if op == "If":
-            message = f"one branch of If returns `{name}` as {symptom.found}, and the other returns {symptom.against}"
-        elif symptom.slot is None:
-            message = f"the state `{name}` enters {op} as {symptom.found}, but the body takes {symptom.against}"
+            message = f"one branch of If returns `{name}` as {site.found}, and the other returns {site.against}"
+        elif site.slot is None:
+            message = f"the state `{name}` enters {op} as {site.found}, but the body takes {site.against}"
         else:
-            message = f"a state of {op} changes its type: `{name}` is {symptom.found}, not {symptom.against}"
-        yield diagnose(context, fault, message, producer_note(context, fault))
+            message = f"a state of {op} changes its type: `{name}` is {site.found}, not {site.against}"
+        yield diagnose(conflict, message, producer_note(context, conflict))

@@ -20,35 +20,39 @@ node in `node_block_list`. If the number is right, list it under `allow`.
 
 from collections.abc import Iterator
 
-from onnxlint.analysis import ops
-from onnxlint.analysis.flow import Reach
-from onnxlint.analysis.graph import Use, Value
-from onnxlint.analysis.rounding import CLAMPS
-from onnxlint.analysis.ties import cast_source
+from onnxlint.facts.rounding import CLAMPS
+from onnxlint.ir.constraints import cast_source
+from onnxlint.ir.flow import Reach
+from onnxlint.ir.graph import Use, Value
 from onnxlint.model.dtypes import FLOATS
-from onnxlint.rules.base import Context, Diagnosis
+from onnxlint.ops import traits
+from onnxlint.rules.base import Context, Diagnostic
 
 _CONVERTERS = dict(zip(CLAMPS, ("onnxconverter-common", "ONNX Runtime's fp16 converter"), strict=True))
-_ADDS = frozenset({"Add", "Sub", "Sum", "Min", "Max"})
 
 
-def check(context: Context) -> Iterator[Diagnosis]:
+def check(context: Context) -> Iterator[Diagnostic]:
     if "float16" not in context.program.stored_types:
         return
     # Exp is what is left of a Softmax that a runtime has inlined.
     softmaxed = Reach(
-        lambda use: use[0].op in ops.SOFTMAXES or use[0].op == "Exp", ops.MOVES | _ADDS | {"Clip", "Mul", "Div"}
+        lambda use: use[0].op in traits.SOFTMAXES or use[0].op == "Exp",
+        traits.MOVES | traits.APPLIES_MASK | {"Clip", "Mul", "Div"},
     )
 
     def masks(use: Use) -> bool:
         op = use[0].op
-        return ops.is_attention(op) or op == "BiasSoftmax" or (op in _ADDS | {"Where"} and softmaxed.from_use(use))
+        return (
+            traits.is_attention(op)
+            or op == "BiasSoftmax"
+            or (op in traits.APPLIES_MASK | {"Where"} and softmaxed.from_use(use))
+        )
 
     is_mask = Reach(masks)
     for node in context.program.with_op("Mul", "Div"):
         for value in node.inputs[node.op == "Div" :]:
-            known = context.constants.literal(value) if value.type in FLOATS else None
-            if not known or known.sources[0].given != "float16":
+            known = context.constants.literal(value) if context.types.intended(value) in FLOATS else None
+            if not known or known.sources[0].stored_type != "float16":
                 continue
             number = next((number for number in known.numbers if abs(number) in CLAMPS), None)
             if number is None or (node.op == "Mul" and any(map(is_mask.from_value, node.outputs))):
@@ -57,17 +61,17 @@ def check(context: Context) -> Iterator[Diagnosis]:
                 continue
             constant, role = known.sources[0], "divisor" if node.op == "Div" else "factor"
             message = f"the {role} `{constant.name}` is exactly {number:g}, so it was probably clamped"
-            note = (
-                f"no fix: {_CONVERTERS[abs(number)]} cuts larger constants off there; convert again with this "
+            no_fix = (
+                f"{_CONVERTERS[abs(number)]} cuts larger constants off there; convert again with this "
                 "node in `node_block_list`, or list it under `allow` if the number is right"
             )
-            yield Diagnosis(message, node.scope, node, constant, notes=(note,))
+            yield Diagnostic(message, node.scope, node, constant, no_fix=no_fix)
 
 
 def _is_zero_or_one(context: Context, value: Value) -> bool:
     """`1 - m` or a cast bool: a mask too, if its Softmax or its maximum is taken elsewhere."""
     if source := cast_source(value):
-        return source.type == "bool"
+        return context.types.intended(source) == "bool"
     one = (
         context.constants.literal(value.node.inputs[0])
         if value.node and value.op == "Sub" and value.node.inputs

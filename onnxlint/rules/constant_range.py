@@ -24,20 +24,19 @@ results, so it is unsafe. A value that was lost before it was stored has no fix:
 import math
 from collections.abc import Iterator
 
-from onnxlint.analysis import ops
-from onnxlint.analysis.flow import Reach, carried_to
-from onnxlint.analysis.graph import Node, Use, Value
-from onnxlint.analysis.lossy_casts import lossy_casts
-from onnxlint.analysis.rounding import Fit
-from onnxlint.analysis.ties import reader_of, typed_uses
+from onnxlint.facts.lossy_casts import lossy_casts
+from onnxlint.facts.rounding import Fit
+from onnxlint.ir.constraints import constraint_at, typed_uses
+from onnxlint.ir.flow import Reach, carried_to
+from onnxlint.ir.graph import Constraint, Node, Use, Value
 from onnxlint.model.dtypes import FLOATS
-from onnxlint.rules.base import Context, Diagnosis, bypass
+from onnxlint.ops import traits
+from onnxlint.rules.base import Context, Diagnostic, Fix, bypass
 
-_MASKING = frozenset({"Where", "Add", "Sub", "Sum", "Min", "Max", "Clip", "Pad"}) | ops.IGNORES_TYPE
-_SHAPING = ops.MOVES - _MASKING
+_SHAPING = traits.MOVES - traits.TAKES_INFINITY
 
 
-def check(context: Context) -> Iterator[Diagnosis]:
+def check(context: Context) -> Iterator[Diagnostic]:
     yield from _lost_in_casts(context)
     for node in context.program.with_op("Mul"):
         yield from _infinite_factor(context, node)
@@ -46,56 +45,57 @@ def check(context: Context) -> Iterator[Diagnosis]:
             yield from _zero_epsilon(context, node)
 
 
-def _lost_in_casts(context: Context) -> Iterator[Diagnosis]:
-    computed_with = Reach(lambda use: not _is_masking(use) and not carried_to(use, _SHAPING), _SHAPING)
-    for cast in lossy_casts(context.analysis):
-        if cast.result in context.claimed or cast.fit < Fit.FLUSHED or (cast.fit == Fit.FLUSHED and not cast.is_total):
+def _lost_in_casts(context: Context) -> Iterator[Diagnostic]:
+    computed_with = Reach(
+        lambda use: not traits.tolerates_infinity(use[0].op) and not carried_to(use, _SHAPING), _SHAPING
+    )
+    for cast in lossy_casts(context.program, context.constants):
+        if cast.comparisons or cast.fit < Fit.FLUSHED:
             continue
-        if cast.fit == Fit.OVERFLOWS and cast.result.type in FLOATS and not computed_with.from_value(cast.result):
+        if cast.fit == Fit.OVERFLOWS and cast.target in FLOATS and not computed_with.from_value(cast.result):
             continue
-        uses, wide = typed_uses(cast.result), cast.node.inputs[0].type or ""
-        ties = [reader_of(use) for use in uses]
+        uses, wide = typed_uses(cast.result), context.types.intended(cast.node.inputs[0]) or ""
         fix = None
-        if ties and all((tie and tie.outputs and tie.accepts(wide)) or (tie and len(tie.uses) > 1) for tie in ties):
+        if uses and all(_can_take(constraint_at(use), wide) for use in uses):
             summary = f"compute in {wide} until the result is back in range"
-            fix = bypass(cast.node, uses, summary, "it changes what the model returns")
-        note = f"use a value that fits {cast.result.type}, or keep this part of the model in {wide}"
-        yield Diagnosis(cast.outcome, cast.node.scope, cast.node, cast.constant, None, fix, (note,))
+            fix = Fix(summary, bypass(cast.node, uses), unsafe="it changes what the model returns")
+        note = f"use a value that fits {cast.target}, or keep this part of the model in {wide}"
+        yield Diagnostic(cast.outcome, cast.node.scope, cast.node, cast.constant, fix=fix, notes=(note,))
 
 
-def _is_masking(use: Use) -> bool:
-    op = use[0].op
-    return op in _MASKING or op in ops.SOFTMAXES or op.startswith("Scatter") or ops.is_attention(op)
+def _can_take(reader: Constraint | None, wide: str) -> bool:
+    """Whether the reader can compute in the wide type, or has other operands that can be widened with it."""
+    return reader is not None and ((bool(reader.outputs) and reader.accepts(wide)) or len(reader.uses) > 1)
 
 
 def _stored(context: Context, value: Value) -> tuple[Value, tuple[float, ...]] | None:
     """The constant behind a value, with its numbers as they are stored."""
-    known = context.constants.literal(value) if value.type in FLOATS else None
+    known = context.constants.literal(value) if context.types.intended(value) in FLOATS else None
     stored = known if known is None or known.sources[0] is value else context.constants.literal(known.sources[0])
     return (stored.sources[0], stored.numbers) if stored else None
 
 
-def _infinite_factor(context: Context, node: Node) -> Iterator[Diagnosis]:
+def _infinite_factor(context: Context, node: Node) -> Iterator[Diagnostic]:
     factors = [stored for value in node.inputs if (stored := _stored(context, value))]
     if len(factors) == 1 and any(map(math.isinf, factors[0][1])):
         constant = factors[0][0]
         message = f"`{constant.name}` is infinite and is a factor, so a zero in the other factor gives NaN"
-        note = (
-            f"no fix: its real value is lost; export again with a value that fits {constant.given}, "
+        no_fix = (
+            f"its real value is lost; export again with a value that fits {constant.stored_type}, "
             "or select with `masked_fill` instead of multiplying"
         )
-        yield Diagnosis(message, node.scope, node, constant, notes=(note,))
+        yield Diagnostic(message, node.scope, node, constant, no_fix=no_fix)
 
 
-def _zero_epsilon(context: Context, node: Node) -> Iterator[Diagnosis]:
+def _zero_epsilon(context: Context, node: Node) -> Iterator[Diagnostic]:
     if not node.outputs or not any(_divides(context, use) for use in node.outputs[0].uses):
         return
     for value in node.inputs:
         stored = _stored(context, value)
-        if stored and stored[0].given == "float16" and stored[1] == (0,) and context.facts.is_scalar(value):
+        if stored and stored[0].stored_type == "float16" and stored[1] == (0,) and context.facts.is_scalar(value):
             message = f"the epsilon `{stored[0].name}` is 0 in float16, so it no longer prevents a division by zero"
-            note = "no fix: its real value is lost; export again with 1e-6 or more, or keep this layer in float32"
-            yield Diagnosis(message, node.scope, node, stored[0], notes=(note,))
+            no_fix = "its real value is lost; export again with 1e-6 or more, or keep this layer in float32"
+            yield Diagnostic(message, node.scope, node, stored[0], no_fix=no_fix)
 
 
 def _divides(context: Context, use: Use, depth: int = 3) -> bool:
@@ -105,5 +105,5 @@ def _divides(context: Context, use: Use, depth: int = 3) -> bool:
         return exponent is not None and all(number < 0 or number == 0.5 for number in exponent.numbers)
     if node.op in ("Sqrt", "Reciprocal") or (node.op == "Div" and slot == 1):
         return True
-    onward = carried_to(use, _SHAPING) if depth and (node.op in ops.CASTS or node.op in _SHAPING) else []
+    onward = carried_to(use, _SHAPING) if depth and (node.op in traits.CASTS or node.op in _SHAPING) else []
     return any(_divides(context, later, depth - 1) for value in onward for later in value.uses[:8])

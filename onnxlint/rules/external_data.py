@@ -12,14 +12,14 @@ file's place, a runtime may even load the model and compute with garbage.
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.graph import Node, Program, Value
+from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import external, git, tensors
 from onnxlint.model.proto import GraphProto, TensorProto, text
 from onnxlint.model.walk import tensors_outside_graph
-from onnxlint.rules.base import Context, Diagnosis
+from onnxlint.rules.base import Context, Diagnostic
 
 
-def check(context: Context) -> Iterator[Diagnosis]:
+def check(context: Context) -> Iterator[Diagnostic]:
     model, judged = context.program.model, set[str]()
     for tensor, value, node in _tensors(context.program):
         reference = external.reference(tensor)
@@ -37,7 +37,7 @@ def check(context: Context) -> Iterator[Diagnosis]:
             problem = "is neither tracked nor ignored, so the commit would leave it behind; run `git add` on it"
         if problem:
             message = f"the data file `{reference.location}` {problem}"
-            yield Diagnosis(message, node.scope if node else context.program.main, node, subject=reference.location)
+            yield Diagnostic(message, node.scope if node else context.program.main, node, subject=reference.location)
 
 
 def _tensors(program: Program) -> Iterator[tuple[TensorProto, Value | None, Node | None]]:

@@ -13,26 +13,26 @@ g (double[2] x) => (double[2] y) { y = Sqrt(x) }
 
 from collections.abc import Iterator
 
-from onnxlint.analysis import ops
-from onnxlint.analysis.graph import Value
-from onnxlint.analysis.memo import Memo
-from onnxlint.analysis.ties import feeders
-from onnxlint.rules.base import Context, Diagnosis
-
-_NO_ARITHMETIC = (ops.MOVES - {"Where"}) | ops.CASTS | ops.IGNORES_TYPE
+from onnxlint.ir.constraints import type_sources
+from onnxlint.ir.graph import Value
+from onnxlint.ir.memo import Memo
+from onnxlint.ops import traits
+from onnxlint.rules.base import Context, Diagnostic
 
 
-def check(context: Context) -> Iterator[Diagnosis]:
+def check(context: Context) -> Iterator[Diagnostic]:
     def beginning(value: Value) -> Value | None:
-        sources = sorted(feeders(value), key=lambda source: bool(source.given))
-        return next((origin(source) for source in sources if source.type == "float64"), None) or value
+        sources = sorted(type_sources(value), key=lambda source: bool(source.stored_type))
+        return (
+            next((origin(source) for source in sources if context.types.intended(source) == "float64"), None) or value
+        )
 
-    origin: Memo[Value | None] = Memo(feeders, beginning, None)
+    origin: Memo[Value | None] = Memo(type_sources, beginning, None)
     for node in context.program.nodes():
-        doubles = [value for value in node.inputs if value.type == "float64"]
-        if doubles and node.op not in _NO_ARITHMETIC and not node.bodies:
-            start = origin(min(doubles, key=lambda value: bool(value.given))) or doubles[0]
-            if not any(value.blame for value in node.outputs):
-                yield Diagnosis(
+        doubles = [value for value in node.inputs if context.types.intended(value) == "float64"]
+        if doubles and node.op not in traits.NO_ARITHMETIC and not node.bodies:
+            start = origin(min(doubles, key=lambda value: bool(value.stored_type))) or doubles[0]
+            if context.typing.taints.keys().isdisjoint(node.outputs):
+                yield Diagnostic(
                     f"{node.op} computes in float64, which begins at `{start.name}`", node.scope, node, start
                 )

@@ -17,60 +17,58 @@ g (float[2] x) => (float[2] y) { y = Add(x, missing) }
 
 from collections.abc import Iterator
 
-from onnxlint.analysis import ops, signatures
-from onnxlint.analysis.build import domain_of
-from onnxlint.analysis.graph import UNDEFINED, Node, Scope
-from onnxlint.analysis.signatures import Signature
-from onnxlint.analysis.ties import has_standard_bodies
+from onnxlint.ir.build import domain_of
+from onnxlint.ir.constraints import has_standard_bodies
+from onnxlint.ir.graph import UNDEFINED, Node, Scope
 from onnxlint.model import tensors
 from onnxlint.model.proto import text
-from onnxlint.rules.base import Context, Diagnosis, Fix
+from onnxlint.ops import signatures, traits
+from onnxlint.ops.signatures import Signature
+from onnxlint.rules.base import Change, Context, Diagnostic, Fix
 
 
-def check(context: Context) -> Iterator[Diagnosis]:
+def check(context: Context) -> Iterator[Diagnostic]:
     program = context.program
-    for message, scope, node, subject in program.defects:
-        blocks = "never defined" not in message
-        yield Diagnosis(message, scope, node, subject=subject, aspect=message, blocks_fixes=blocks)
+    for message, scope, node, subject, blocks_edits in program.defects:
+        yield Diagnostic(message, scope, node, subject=subject, aspect=message, blocks_fixes=blocks_edits)
     for value in program.main.inputs:
-        if value.declared == UNDEFINED and not value.given:
-            yield Diagnosis(f"the input `{value.name}` has no element type", program.main, origin=value)
+        if value.declared == UNDEFINED and not value.stored_type:
+            yield Diagnostic(f"the input `{value.name}` has no element type", program.main, origin=value)
     for tensor, stored, node in program.stored:
         if problem := tensors.length_problem(program.model, tensor):
             name = stored.name if stored else text(tensor.name)
             scope = stored.scope if stored else node.scope if node else program.main
-            yield Diagnosis(f"`{name}` {problem}", scope, node, subject=name, aspect="data")
+            yield Diagnostic(f"`{name}` {problem}", scope, node, subject=name, aspect="data")
     gapped = {node for node, _ in program.absent.uses}
     for scope in program.scopes:
         yield from _duplicate_names(scope)
         yield from _operators(scope, gapped)
-    for node in program.with_op("Cast", "Constant", *ops.CONTROL_FLOW):
+    for node in program.with_op("Cast", "Constant", *traits.CONTROL_FLOW):
         if problem := _attribute_problem(node):
             yield _at(node, problem)
 
 
-def _at(node: Node, message: str) -> Diagnosis:
+def _at(node: Node, message: str) -> Diagnostic:
     subject = node.outputs[0].name if node.outputs else None
-    return Diagnosis(
+    return Diagnostic(
         message, node.scope, node, subject=subject, aspect=node.op, blocks_fixes=node.signature is not None
     )
 
 
-def _duplicate_names(scope: Scope) -> Iterator[Diagnosis]:
+def _duplicate_names(scope: Scope) -> Iterator[Diagnostic]:
     names = [node.proto.name for node in scope.nodes]
     if len(set(names) - {""}) == len(names) - names.count(""):
         return
     first: dict[str, Node] = {}
     for name, node in zip(names, scope.nodes, strict=True):
         if name and first.setdefault(name, node) is not node:
-            fix = Fix("add a suffix to the name")
-            fix.renames.append(node)
+            fix = Fix("add a suffix to the name", Change(renames=[node]), unsafe=None)
             note = "the ONNX checker accepts this, but ONNX Runtime does not"
             message = f"more than one node is named `{node.name}`"
-            yield Diagnosis(message, scope, node, fix=fix, notes=(note,), aspect=f"name {node.name}")
+            yield Diagnostic(message, scope, node, fix=fix, notes=(note,), aspect=f"name {node.name}")
 
 
-def _operators(scope: Scope, gapped: set[Node]) -> Iterator[Diagnosis]:
+def _operators(scope: Scope, gapped: set[Node]) -> Iterator[Diagnostic]:
     """`gapped` nodes omit an input, so their counts do not tell whether they are sound."""
     sound: set[tuple[Signature | None, int, int]] = set()
     for node in scope.nodes:
@@ -80,10 +78,10 @@ def _operators(scope: Scope, gapped: set[Node]) -> Iterator[Diagnosis]:
         domain = domain_of(node.proto.domain)
         if domain not in scope.opsets:
             message = f"the model has no opset import for `{domain or 'ai.onnx'}`, the domain of {node.op}"
-            yield Diagnosis(message, scope, node, aspect=f"import {domain}")
+            yield Diagnostic(message, scope, node, aspect=f"import {domain}")
         elif node.signature is None or node.signature.deprecated:
             if problem := _unknown_operator(node, domain):
-                yield Diagnosis(problem, scope, node, aspect=node.op)
+                yield Diagnostic(problem, scope, node, aspect=node.op)
         elif problem := _count_problem(node, node.signature):
             yield _at(node, problem)
         else:
@@ -128,11 +126,11 @@ def _count_problem(node: Node, signature: Signature) -> str | None:
 
 
 def _attribute_problem(node: Node) -> str | None:
-    if node.op in ops.CONTROL_FLOW:
+    if node.op in traits.CONTROL_FLOW:
         by_reference = any(attribute.ref_attr_name for attribute in node.proto.attribute)
         fine = by_reference or has_standard_bodies(node)
         return None if fine else f"the inputs or outputs of {node.op} do not match those of its subgraphs"
-    if not node.outputs or node.outputs[0].given:
+    if not node.outputs or node.outputs[0].stored_type:
         return None
     if node.op == "Constant":
         return None if node.outputs[0].tensor is not None else "Constant has no value"

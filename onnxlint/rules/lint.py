@@ -1,70 +1,84 @@
-"""Run the rules on a model, and merge their diagnoses into one problem for each origin."""
+"""Run the rules on a model, decide which of them reports each conflict, and make one problem of each origin."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from onnxlint.analysis.analysis import Analysis, analyze
+from onnxlint.ir.build import build
 from onnxlint.model.model import Model
-from onnxlint.rules.base import Context, Diagnosis, Fix, Options, Severity
-from onnxlint.rules.registry import DEFAULT, RULES
+from onnxlint.rules.base import Context, Diagnostic, Fix, Options, Severity
+from onnxlint.rules.registry import DEFAULT, RULES, RUNTIME, Rule
+from onnxlint.typecheck.checker import Typing, typecheck
+
+Key = tuple[str, ...]
 
 
 class Problem:
-    """The diagnoses with one rule and origin, such as those from each call of a function."""
+    """The diagnostics with one rule and origin, such as those from each call of a function."""
 
-    def __init__(self, rule: str, key: tuple[str, ...], diagnosis: Diagnosis) -> None:
-        self.rule = rule
-        self.key = key  # survives edits elsewhere in the model
-        self.diagnosis = diagnosis
-        self.severity: Severity = diagnosis.severity or RULES[rule].severity
-        self.origin = origin_name(diagnosis)
-        self.fixes: list[Fix] = [diagnosis.fix] if diagnosis.fix else []
-        self.affected = diagnosis.affected
-        self.notes = diagnosis.notes
+    def __init__(self, rule: Rule, diagnostic: Diagnostic) -> None:
+        self.rule = rule.name
+        self.diagnostic = diagnostic
+        self.origin = diagnostic.origin.name if diagnostic.origin else diagnostic.subject
+        scope = diagnostic.origin.scope if diagnostic.origin else diagnostic.scope
+        # It survives edits elsewhere in the model, and baselines store its hash.
+        self.key: Key = (rule.name, self.origin or "", diagnostic.aspect, *scope.definition)
+        self.severity: Severity = "error" if diagnostic.conflicts else diagnostic.severity or rule.severity
+        self.fixes: list[Fix] = [diagnostic.fix] if diagnostic.fix else []
+        self.affected = diagnostic.affected
+        self.notes, self.no_fix = diagnostic.notes, diagnostic.no_fix
 
-    def absorb(self, diagnosis: Diagnosis) -> None:
-        self.affected += diagnosis.affected + 1
-        if diagnosis.severity == "error":
+    def absorb(self, other: "Problem") -> None:
+        self.affected += other.affected + 1
+        if other.severity == "error":
             self.severity = "error"
-        if diagnosis.fix and self.fixes:
-            self.fixes.append(diagnosis.fix)
+        if self.fixes and other.fixes:
+            self.fixes += other.fixes
         elif self.fixes:
-            self.fixes, self.notes = [], diagnosis.notes
-
-    @property
-    def unsafe(self) -> str | None:
-        return next((fix.unsafe for fix in self.fixes if fix.unsafe), None)
+            self.fixes, self.notes, self.no_fix = [], other.notes, other.no_fix
 
 
 class Lint(NamedTuple):
-    analysis: Analysis
+    typing: Typing
     problems: list[Problem]
 
+    @property
+    def model(self) -> Model:
+        return self.typing.program.model
 
-def origin_name(diagnosis: Diagnosis) -> str | None:
-    return diagnosis.origin.name if diagnosis.origin else diagnosis.subject
 
+def lint(model: Model, selected: Collection[str], options: Options, is_waived: Callable[[Problem], bool]) -> Lint:
+    """Default rules always run, so that a conflict's rule and a repair's checks do not depend on the selection.
 
-def lint(model: Model, selected: Collection[str], options: Options) -> Lint:
-    """Default rules always run, so that a fault's rule and a repair's checks do not depend on the selection."""
-    context = Context(analyze(model), options)
-    problems: dict[tuple[str, ...], Problem] = {}
+    A waived problem is one that the user has ignored or allowed. Waiving a warning rule says that its pattern is
+    meant, and not that the model may be invalid, so its conflicts go on to the next rule that fits.
+    """
+    typing = typecheck(build(model))
+    unreported = dict.fromkeys(typing.conflicts)
+    problems: dict[Key, Problem] = {}
     blocked = _why_not_editable(model)
     for rule in RULES.values():
-        for diagnosis in rule.check(context) if rule.enabled == DEFAULT or rule.name in selected else ():
-            scope = diagnosis.origin.scope if diagnosis.origin else diagnosis.scope
-            key = (rule.name, origin_name(diagnosis) or "", diagnosis.aspect, *scope.definition)
-            if key in problems:
-                problems[key].absorb(diagnosis)
-            else:
-                problems[key] = Problem(rule.name, key, diagnosis)
-            context.has_errors |= problems[key].severity == "error"
-            if diagnosis.blocks_fixes:
+        if not _is_due(rule, selected, problems.values()):
+            continue
+        for diagnostic in rule.check(Context(typing, list(unreported), options)):
+            problem = Problem(rule, diagnostic)
+            if diagnostic.conflicts and rule.severity == "warning" and is_waived(problem):
+                problem = Problem(rule, diagnostic._replace(conflicts=()))
+            for conflict in problem.diagnostic.conflicts:
+                del unreported[conflict]
+            if problems.setdefault(problem.key, problem) is not problem:
+                problems[problem.key].absorb(problem)
+            if diagnostic.blocks_fixes:
                 blocked = "the graph has to be valid first"
     for problem in problems.values():
         if blocked and problem.fixes:
-            problem.fixes, problem.notes = [], (*problem.notes, f"no fix: {blocked}")
-    return Lint(context.analysis, sorted(problems.values(), key=_position))
+            problem.fixes, problem.no_fix = [], blocked
+    return Lint(typing, sorted(problems.values(), key=_position))
+
+
+def _is_due(rule: Rule, selected: Collection[str], problems: Collection[Problem]) -> bool:
+    if rule.enabled == RUNTIME and any(problem.severity == "error" for problem in problems):
+        return False  # the runtime would only repeat that error
+    return rule.enabled == DEFAULT or rule.name in selected
 
 
 def _why_not_editable(model: Model) -> str | None:
@@ -74,7 +88,7 @@ def _why_not_editable(model: Model) -> str | None:
 
 
 def _position(problem: Problem) -> list[int]:
-    node, scope = problem.diagnosis.node, problem.diagnosis.scope
+    node, scope = problem.diagnostic.node, problem.diagnostic.scope
     indices = [node.index if node else -1]
     while scope.owner:
         indices.append(scope.owner.index)

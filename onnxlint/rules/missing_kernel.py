@@ -18,12 +18,10 @@ g (double[1, 1, 3] x, double[1, 1, 2] w) => (double[1, 1, 2] y) { y = Conv(x, w)
 import re
 from collections.abc import Iterator
 
-from onnxlint.rules.base import Context, Diagnosis
+from onnxlint.rules.base import Context, Diagnostic
 
 
-def check(context: Context) -> Iterator[Diagnosis]:
-    if context.has_errors:
-        return
+def check(context: Context) -> Iterator[Diagnostic]:
     from onnxlint.runtime import checks
 
     program = context.program
@@ -32,7 +30,7 @@ def check(context: Context) -> Iterator[Diagnosis]:
         if named := re.search(r"implementation for (\w+)\(\d+\) node with name '(.*?)'", refusal):
             candidates = [node for node in program.with_op(named[1]) if node.name == named[2]]
             node = candidates[0] if len(candidates) == 1 else None
-        types = sorted({value.type for value in node.inputs if value.type}) if node else []
+        types = sorted(set(filter(None, map(context.types.intended, node.inputs)))) if node else []
         notes = (f"its inputs are {', '.join(types)}",) if types else ()
         message = f"ONNX Runtime cannot load the model: {refusal}"
-        yield Diagnosis(message, node.scope if node else program.main, node, notes=notes)
+        yield Diagnostic(message, node.scope if node else program.main, node, notes=notes)

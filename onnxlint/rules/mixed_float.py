@@ -17,16 +17,12 @@ meet in the wider type. A value that would overflow or flush to zero keeps the c
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.faults import Fault, Kind
-from onnxlint.model.dtypes import ALL_FLOATS, element
-from onnxlint.rules.base import Context, Diagnosis
-from onnxlint.rules.wording import clash_message, diagnose, producer_note
+from onnxlint.rules.base import Context, Diagnostic
+from onnxlint.rules.wording import clash_message, diagnose, is_between_floats, producer_note
+from onnxlint.typecheck.conflicts import Kind
 
 
-def check(context: Context) -> Iterator[Diagnosis]:
-    for fault in context.claim(Kind.MIXED, _is_between_floats):
-        yield diagnose(context, fault, clash_message(fault), producer_note(context, fault))
-
-
-def _is_between_floats(fault: Fault) -> bool:
-    return {element(fault.symptom.found), element(fault.symptom.against or "")} <= ALL_FLOATS
+def check(context: Context) -> Iterator[Diagnostic]:
+    for conflict in context.conflicts_of(Kind.MIXED):
+        if is_between_floats(conflict):
+            yield diagnose(conflict, clash_message(conflict), producer_note(context, conflict))

@@ -15,11 +15,12 @@ that fix is unsafe. An integer constant that may hold a float's bit patterns is 
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.faults import Kind
-from onnxlint.rules.base import Context, Diagnosis
-from onnxlint.rules.wording import clash_message, diagnose, producer_note
+from onnxlint.rules.base import Context, Diagnostic
+from onnxlint.rules.wording import clash_message, diagnose, is_between_floats, producer_note
+from onnxlint.typecheck.conflicts import Kind
 
 
-def check(context: Context) -> Iterator[Diagnosis]:
-    for fault in context.claim(Kind.MIXED):
-        yield diagnose(context, fault, clash_message(fault), producer_note(context, fault))
+def check(context: Context) -> Iterator[Diagnostic]:
+    for conflict in context.conflicts_of(Kind.MIXED):
+        if not is_between_floats(conflict):
+            yield diagnose(conflict, clash_message(conflict), producer_note(context, conflict))

@@ -20,24 +20,21 @@ g (int32[2] x) => (bool[2] y) <float limit = {1.5}> {
 
 from collections.abc import Iterator
 
-from onnxlint.analysis import ops
-from onnxlint.analysis.flow import Reach
-from onnxlint.analysis.lossy_casts import lossy_casts
-from onnxlint.analysis.rounding import Fit
-from onnxlint.rules.base import Context, Diagnosis, bypass
+from onnxlint.facts.lossy_casts import lossy_casts
+from onnxlint.ops import traits
+from onnxlint.rules.base import Context, Diagnostic, Fix, bypass
 
 _NOTE = "cast the tensor to the threshold's type before you compare, not the threshold to the tensor's"
 
 
-def check(context: Context) -> Iterator[Diagnosis]:
-    compared = Reach(lambda use: use[0].op in ops.COMPARISONS)
-    for cast in lossy_casts(context.analysis):
-        uses = [use for use in cast.result.uses if compared.from_use(use)]
-        if uses and (cast.fit != Fit.FLUSHED or cast.is_total):
-            context.claimed.add(cast.result)
-            direct = all(node.op in ops.COMPARISONS or node.op in ops.MOVES for node, _ in uses)
+def check(context: Context) -> Iterator[Diagnostic]:
+    for cast in lossy_casts(context.program, context.constants):
+        if not (uses := cast.comparisons):
+            continue
+        fix = None
+        if all(node.op in traits.COMPARISONS or node.op in traits.MOVES for node, _ in uses):
             unsafe = "it changes what the comparison returns"
-            fix = bypass(cast.node, uses, "compare in a type that holds both sides", unsafe) if direct else None
-            node = uses[0][0] if not uses[0][0].is_exit else cast.node
-            message = f"{cast.outcome} before it is compared"
-            yield Diagnosis(message, node.scope, node, cast.constant, None, fix, (_NOTE,))
+            fix = Fix("compare in a type that holds both sides", bypass(cast.node, uses), unsafe=unsafe)
+        node = uses[0][0] if not uses[0][0].is_exit else cast.node
+        message = f"{cast.outcome} before it is compared"
+        yield Diagnostic(message, node.scope, node, cast.constant, fix=fix, notes=(_NOTE,))

@@ -21,26 +21,34 @@ results.
 
 from collections.abc import Iterator
 
-from onnxlint.analysis import ops
-from onnxlint.analysis.ties import cast_source
+from onnxlint.ir.constraints import cast_source
+from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import FLOATS, INTS, holds
-from onnxlint.rules.base import Context, Diagnosis, bypass
+from onnxlint.ops import traits
+from onnxlint.rules.base import Context, Diagnostic, Fix, bypass
 
 
-def check(context: Context) -> Iterator[Diagnosis]:
-    for node in context.program.with_op(*ops.CASTS):
+def check(context: Context) -> Iterator[Diagnostic]:
+    for node in context.program.with_op(*traits.CASTS):
         source, result = node.input(0), node.outputs[0] if node.outputs else None
-        if not source or not result or not result.type or not result.uses or node.scope.root.is_function:
+        if not source or not result or not result.uses or node.scope.root.is_function:
             continue
-        if any(value.written or value.blame for value in (source, result)) or not source.type:
+        between, end = _settled_type(context, source), _settled_type(context, result)
+        if not between or not end:
             continue
-        if source.type == result.type:
-            fix = bypass(node, result.uses, "remove the Cast", None)
-            yield Diagnosis(f"`{source.name}` is already {source.type}", node.scope, node, result, None, fix)
-        elif source.node and (start := cast_source(source)) and start.type == result.type:
-            lossless = holds(source.type, result.type)
-            if lossless or source.type in FLOATS or (source.type in INTS and result.type in INTS):
-                unsafe = None if lossless else f"values no longer round or overflow in {source.type}"
-                fix = bypass(source.node, result.uses, "remove both Casts", unsafe)
-                message = f"`{start.name}` goes from {result.type} to {source.type} and straight back"
-                yield Diagnosis(message, node.scope, node, source, None, fix, aspect="round trip")
+        if between == end:
+            fix = Fix("remove the Cast", bypass(node, result.uses), unsafe=None)
+            yield Diagnostic(f"`{source.name}` is already {end}", node.scope, node, result, fix=fix)
+        elif source.node and (start := cast_source(source)) and context.types.intended(start) == end:
+            lossless = holds(between, end)
+            if lossless or between in FLOATS or {between, end} <= INTS:
+                unsafe = None if lossless else f"values no longer round or overflow in {between}"
+                fix = Fix("remove both Casts", bypass(source.node, result.uses), unsafe=unsafe)
+                message = f"`{start.name}` goes from {end} to {between} and straight back"
+                yield Diagnostic(message, node.scope, node, source, fix=fix, aspect="round trip")
+
+
+def _settled_type(context: Context, value: Value) -> str | None:
+    """None if the repair of a conflict may still change it."""
+    is_open = context.types.is_overruled(value) or value in context.typing.taints
+    return None if is_open else context.types.intended(value)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import NamedTuple
 
-from onnxlint.rules.base import Context, Diagnosis, Severity
+from onnxlint.rules.base import Context, Diagnostic, Severity
 
 DEFAULT, OPT_IN, RUNTIME = "default", "opt-in", "with --runtime"
 
@@ -13,7 +13,7 @@ class Rule(NamedTuple):
     name: str
     severity: Severity
     enabled: str
-    check: Callable[[Context], Iterable[Diagnosis]]
+    check: Callable[[Context], Iterable[Diagnostic]]
     explanation: str
 
     @property
@@ -26,7 +26,7 @@ def _rule(name: str, severity: Severity, enabled: str) -> tuple[str, Rule]:
     return name, Rule(name, severity, enabled, module.check, (module.__doc__ or name).strip())
 
 
-# Rules run in this order, and the first to claim a fault reports it. A new rule starts as OPT_IN.
+# In order of precedence: the first rule that fits a conflict reports it. A new rule starts as OPT_IN.
 RULES = dict(
     [
         _rule("folded-float64", "error", DEFAULT),

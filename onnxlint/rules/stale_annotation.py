@@ -21,17 +21,17 @@ float32 if it carries an element count or a position, or feeds a sum, since floa
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.faults import Kind
 from onnxlint.model.dtypes import HALVES
-from onnxlint.rules.base import Context, Diagnosis
+from onnxlint.rules.base import Context, Diagnostic
 from onnxlint.rules.wording import CONVERTER_NOTE, diagnose
+from onnxlint.typecheck.conflicts import Kind
 
 
-def check(context: Context) -> Iterator[Diagnosis]:
-    for fault in context.claim(Kind.STALE):
-        symptom = fault.symptom
-        value = symptom.value
-        producer = f"{symptom.node.op} gives" if symptom.node else "it is stored as" if value.given else "it is"
-        message = f"`{value.name}` is declared as {symptom.against}, but {producer} {symptom.found}"
-        converted = bool(symptom.node) and symptom.found == "float32" and symptom.against in HALVES
-        yield diagnose(context, fault, message, CONVERTER_NOTE if converted else None)
+def check(context: Context) -> Iterator[Diagnostic]:
+    for conflict in context.conflicts_of(Kind.STALE):
+        site = conflict.site
+        value = site.value
+        producer = f"{site.node.op} gives" if site.node else "it is stored as" if value.stored_type else "it is"
+        message = f"`{value.name}` is declared as {site.against}, but {producer} {site.found}"
+        converted = bool(site.node) and site.found == "float32" and site.against in HALVES
+        yield diagnose(conflict, message, CONVERTER_NOTE if converted else None)

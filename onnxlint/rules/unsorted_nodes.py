@@ -17,12 +17,12 @@ g (float[2] x) => (float[2] y) {
 
 from collections.abc import Iterator
 
-from onnxlint.rules.base import Context, Diagnosis, Fix
+from onnxlint.rules.base import Change, Context, Diagnostic, Fix
 
 
-def check(context: Context) -> Iterator[Diagnosis]:
+def check(context: Context) -> Iterator[Diagnostic]:
     for scope in context.program.scopes:
         if scope.misplaced:
             node, value = scope.misplaced
             message = f"{node.label} reads `{value.name}` before the node that makes it"
-            yield Diagnosis(message, scope, node, fix=Fix("sort the nodes"))
+            yield Diagnostic(message, scope, node, fix=Fix("sort the nodes", Change(), unsafe=None))

@@ -1,1 +1,0 @@
-"""Operator signatures, and each value's type, constant value and origin, through subgraphs and calls."""

@@ -1,0 +1,105 @@
+"""The GitHub Action's step: one run gives the annotations, the job summary, the outputs and the SARIF file."""
+
+import contextlib
+import glob
+import io
+import os
+import shlex
+import sys
+from argparse import Namespace
+
+from onnxlint.cli import console
+from onnxlint.cli.arguments import parse
+from onnxlint.cli.command import as_process, lint_paths, print_report
+from onnxlint.config.errors import SettingsError
+from onnxlint.report import formats
+from onnxlint.report.formats.github import annotation
+from onnxlint.report.formats.markdown import inert
+from onnxlint.report.results import Report
+
+_SUMMARY_BYTES = 1_000_000  # GitHub drops a summary of over 1 MiB whole
+_CUT = "\n\nThe summary is cut here to fit GitHub's limit. The step's log has every finding.\n"
+
+
+def run() -> int:
+    try:
+        arguments = _arguments()
+        report, status = lint_paths(arguments)
+        if arguments.output_format != "github" or arguments.output_file or arguments.diff:
+            console.write(formats.render("github", report), as_utf8=True)
+        print_report(arguments, report)
+        if not report.files:
+            why = "No model was checked. Is the repository checked out, and is `paths` right?"
+            console.write(f"{annotation('warning', why)}\n", as_utf8=True)
+        if sarif := os.environ.get("ONNXLINT_SARIF_FILE"):
+            console.write(formats.render("sarif", report), sarif)
+        markdown = formats.render("markdown", report)
+    except SettingsError as error:
+        console.write(f"{annotation('error', str(error))}\n", as_utf8=True)
+        report, status, markdown = Report([]), 2, f"## onnxlint\n\n**error:** {inert(str(error))}\n"
+    _append("GITHUB_STEP_SUMMARY", _fitted(markdown))
+    _append("GITHUB_OUTPUT", "".join(f"{name}={count}\n" for name, count in _outputs(report, status).items()))
+    return status
+
+
+def _arguments() -> Namespace:
+    extra, paths = _words(os.environ.get("ONNXLINT_ARGS", ""), "args"), _paths(os.environ.get("ONNXLINT_PATHS", ""))
+    complaint = io.StringIO()
+    try:
+        with contextlib.redirect_stderr(complaint):
+            return parse(["--output-format", "github", *extra, "--", *paths])
+    except SystemExit as stop:
+        if not stop.code:  # --help or --version
+            raise
+        raise SettingsError(f"the input `args`: {complaint.getvalue().partition('error: ')[2].strip()}") from None
+
+
+def _words(text: str, input_name: str) -> list[str]:
+    """Split as a shell would, but keep backslashes, which are in Windows paths."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+    try:
+        return list(lexer)
+    except ValueError:
+        raise SettingsError(f"the input `{input_name}` has a quote that is not closed") from None
+
+
+def _paths(listed: str) -> list[str]:
+    """One path to a line, or several with spaces between them. Globs are expanded as a shell would."""
+
+    def found(word: str) -> list[str]:
+        return [word] if os.path.lexists(word) else sorted(glob.glob(word, recursive=True))
+
+    paths = []
+    for line in map(str.strip, listed.splitlines()):
+        paths += found(line) or [path for word in _words(line, "paths") for path in found(word) or [word]]
+    return paths
+
+
+def _outputs(report: Report, status: int) -> dict[str, int]:
+    levels = [finding.severity for _, finding in report.remaining()]
+    return {
+        "findings": len(levels),
+        "errors": levels.count("error"),
+        "warnings": levels.count("warning"),
+        "fixed": sum(finding.fixed for file in report.files for finding in file.findings),
+        "unreadable": sum(bool(file.error) for file in report.files),
+        "exit-code": status,
+    }
+
+
+def _fitted(markdown: str) -> str:
+    if len(data := markdown.encode()) <= _SUMMARY_BYTES:
+        return markdown
+    kept = data[:_SUMMARY_BYTES].decode(errors="ignore").rpartition("\n")[0]
+    return (kept.rpartition("\n### ")[0] or kept) + _CUT
+
+
+def _append(variable: str, text: str) -> None:
+    if path := os.environ.get(variable):
+        with open(path, "a", encoding="utf-8", newline="\n") as file:
+            file.write(text)
+
+
+if __name__ == "__main__":
+    sys.exit(as_process(run))

@@ -1,0 +1,94 @@
+"""The command line's flags."""
+
+import argparse
+import os
+from collections.abc import Sequence
+
+from onnxlint.config.file import LEVELS
+from onnxlint.report.formats import FOR_TERMINALS, FORMATS
+from onnxlint.version import VERSION
+
+_SHIELD = "\0"  # no real argument can hold it
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = _parser()
+    # pre-commit passes a file named `-x.onnx` with no `--` before it.
+    end = argv.index("--") if "--" in argv else len(argv)
+    shielded = [_SHIELD + a if a.startswith("-") and "." in a and os.path.lexists(a) else a for a in argv[:end]]
+    arguments = parser.parse_intermixed_args([*shielded, *(_SHIELD + a for a in argv[end + 1 :])])
+    for name, value in vars(arguments).items():
+        if isinstance(value, str):
+            setattr(arguments, name, value.removeprefix(_SHIELD))
+        elif isinstance(value, list):
+            setattr(arguments, name, [item.removeprefix(_SHIELD) for item in value])
+    arguments.fix |= arguments.fix_to is not None
+    if problem := _conflict(arguments):
+        parser.error(problem)
+    return arguments
+
+
+def _conflict(arguments: argparse.Namespace) -> str | None:
+    if arguments.jobs is not None and arguments.jobs < 1:
+        return "--jobs must be 1 or more"
+    if arguments.fix_to == "":  # an unset shell variable must not mean "in place"
+        return "--fix-to needs a path"
+    if arguments.isolated and arguments.config:
+        return "--isolated and --config exclude each other"
+    if arguments.write_baseline and (arguments.fix or arguments.diff):
+        return "--write-baseline cannot be combined with --fix or --diff"
+    if arguments.diff and arguments.output_format not in FOR_TERMINALS:
+        return "--diff prints a diff, so it takes no --output-format"
+    return None
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "onnxlint",
+        usage="onnxlint [OPTIONS] [PATH ...]",
+        description="Find and repair element-type faults in ONNX models.",
+        epilog="Exit status: 0 if nothing is left, 1 if findings are left, 2 for bad usage or an unreadable file.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="models or folders (default: the current folder)")
+
+    add = parser.add_argument_group("fixing").add_argument
+    add("--fix", action="store_true", help="apply the safe fixes, in place")
+    add("--unsafe-fixes", action="store_true", help="also apply fixes that guess, or change results")
+    add("--retype-outputs", action="store_true", help="let outputs return to the type that was meant")
+    add("--fix-to", metavar="PATH", help="fix one model, and write the result to PATH")
+    add("--diff", action="store_true", help="print what --fix would change, and write nothing")
+
+    add = parser.add_argument_group("what is checked").add_argument
+    add("--select", action="append", metavar="RULES", help="check only these (comma-separated, or `all`)")
+    add("--extend-select", action="append", default=[], metavar="RULES", help="check these too")
+    add("--ignore", action="append", default=[], metavar="RULES", help="neither report nor fix these")
+    add("--exclude", action="append", default=[], metavar="GLOB", help="skip these files, even if named")
+    add("--runtime", action="store_true", help="also load each model in ONNX Runtime")
+    add("--skip-pointers", action="store_true", help="skip Git LFS and git-annex pointers")
+
+    add = parser.add_argument_group("team settings").add_argument
+    add("--config", metavar="FILE", help="use this config file for every model")
+    add("--isolated", action="store_true", help="read no config file")
+    add("--baseline", metavar="FILE", help="skip the findings in this file; if empty, use no baseline")
+    add("--write-baseline", metavar="FILE", help="record the current findings, and exit 0")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--output-format", choices=FORMATS, default="full", metavar="FORMAT", help=", ".join(FORMATS))
+    add("--output-file", metavar="FILE", help="write the report here, not to stdout")
+    add("--statistics", action="store_true", help="count the findings by rule")
+    add("--quiet", "-q", action="store_true", help="print only findings and errors")
+    add("--color", choices=("auto", "always", "never"), default="auto", help="auto honours NO_COLOR")
+
+    add = parser.add_argument_group("exit status").add_argument
+    add("--fail-on", choices=LEVELS, help="the lowest level that fails (default: warning)")
+    add("--exit-zero", action="store_true", help="exit 0 despite findings")
+    add("--exit-non-zero-on-fix", action="store_true", help="exit 1 if a file was changed")
+
+    add = parser.add_argument_group("other").add_argument
+    add("--explain", metavar="RULE", help="say what a rule finds, and why")
+    add("--list-rules", action="store_true", help="list the rules")
+    add("--show", action="store_true", help="print the typed graph as text")
+    add("--jobs", "-j", type=int, metavar="N", help="processes to use (default: all cores)")
+    add("--version", action="version", version=f"onnxlint {VERSION}")
+    return parser

@@ -1,0 +1,158 @@
+"""The `onnxlint` command."""
+
+import gc
+import os
+import re
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+
+from onnxlint.cli import console
+from onnxlint.cli.arguments import parse
+from onnxlint.cli.batch import run_all
+from onnxlint.cli.discovery import find_models
+from onnxlint.cli.progress import ProgressBar
+from onnxlint.cli.settings import Settings
+from onnxlint.config.baseline import Baseline
+from onnxlint.config.errors import SettingsError
+from onnxlint.config.names import rule_names
+from onnxlint.config.paths import matches
+from onnxlint.model.errors import ModelError
+from onnxlint.report import formats
+from onnxlint.report.results import FileReport, Report
+from onnxlint.report.summary import statistics, summary
+from onnxlint.report.text import plural
+from onnxlint.rules.registry import RULES
+
+_MODEL_OR_DATA = r"(?i)\.onnx([._]data(_\d+)?)?$"
+
+
+def main() -> int:
+    return as_process(lambda: run(sys.argv[1:]))
+
+
+def as_process(command: Callable[[], int]) -> int:
+    """Run a command that has the process to itself."""
+    # As an exception, a termination still removes the temporary file of a fix.
+    for name in ("SIGTERM", "SIGHUP"):
+        # Windows has no SIGHUP, and under nohup it must stay ignored.
+        if (kind := getattr(signal, name, None)) and signal.getsignal(kind) == signal.SIG_DFL:
+            signal.signal(kind, lambda number, _: sys.exit(128 + number))
+    gc.disable()
+    try:
+        return command()
+    except KeyboardInterrupt:
+        console.tell("interrupted")
+        return 130
+    finally:
+        gc.freeze()  # or the exit takes a large graph apart, object by object
+
+
+def run(argv: Sequence[str]) -> int:
+    arguments = parse(argv)
+    try:
+        if arguments.list_rules:
+            rows = (f"{rule.name:20} {rule.severity:8} {rule.enabled:15} {rule.summary}\n" for rule in RULES.values())
+            console.write("".join(rows))
+        elif arguments.explain is not None:
+            rules = [rule for rule in RULES.values() if rule.name in rule_names([arguments.explain])]
+            console.write("\n".join(f"# {r.name} ({r.severity}, {r.enabled})\n\n{r.explanation}\n" for r in rules))
+        elif arguments.show:
+            return _show(arguments)
+        else:
+            report, status = lint_paths(arguments)
+            print_report(arguments, report)
+            return status
+    except SettingsError as error:
+        console.tell(f"error: {error}")
+        return 2
+    return 0
+
+
+def lint_paths(arguments: Namespace) -> tuple[Report, int]:
+    """The report, and the exit status that goes with it."""
+    settings = Settings(arguments)
+    paths = [p for p in find_models(arguments.paths or [os.curdir], console.tell) if not settings.is_excluded(p)]
+    if arguments.fix_to and len(paths) != 1:
+        raise SettingsError(f"--fix-to takes one model, but {len(paths)} were found")
+    _check_output_file(arguments.output_file, paths)
+    baseline = Baseline(arguments.write_baseline, may_be_missing=True) if arguments.write_baseline else None
+    tasks = [(path, settings.job(path)) for path in paths]
+    files = run_all(tasks, arguments.jobs, ProgressBar(enabled=not arguments.quiet))
+    for message in () if arguments.quiet else settings.idle_allowances(files):
+        console.tell(message)
+    wants_fixes = (arguments.fix or arguments.diff) and not arguments.quiet and not settings.committing
+    if wants_fixes and any(job.baseline and file.suppressed for (_, job), file in zip(tasks, files, strict=True)):
+        console.tell("findings in the baseline are not fixed; add --baseline= to fix them too")
+    if baseline:
+        files = _record(baseline, files, settings)
+    failed = any(map(settings.fails, files)) and not arguments.exit_zero
+    changed = arguments.exit_non_zero_on_fix and any(file.changed for file in files)
+    color = console.wants_color(arguments.color, to_file=bool(arguments.output_file))
+    status = 2 if any(file.error for file in files) else int(failed or changed)
+    return Report(files, color, arguments.quiet, settings.committing), status
+
+
+def _record(baseline: Baseline, files: list[FileReport], settings: Settings) -> list[FileReport]:
+    """Write the baseline, and return the reports as a run with it would give them."""
+    count = baseline.write(files, settings.rules)
+    if not settings.arguments.quiet:
+        console.tell(f"wrote {plural(count, 'finding')} to {baseline.path}")
+        if not any(settings.is_configured_baseline(baseline.path, file.path) for file in files):
+            console.tell(f"to use it, pass --baseline, or put `baseline: {baseline.path}` in .onnxlint.yaml")
+    for file in files:
+        if any(finding.rule == "external-data" for finding in file.findings):
+            console.tell(f"warning: the baseline now hides that {file.path} lacks its data; fetch it, and write again")
+    return [file._replace(findings=(), suppressed=file.suppressed + len(file.findings)) for file in files]
+
+
+def _check_output_file(path: str | None, models: list[str]) -> None:
+    if path and (re.search(_MODEL_OR_DATA, path) or os.path.realpath(path) in map(os.path.realpath, models)):
+        raise SettingsError(f"--output-file takes the report, and would overwrite the model {path}; see --fix-to")
+
+
+def print_report(arguments: Namespace, report: Report) -> None:
+    """The report goes to stdout or its file. What a person would miss there goes to stderr."""
+    for_people = arguments.output_format in formats.FOR_TERMINALS
+    errors = [f"error: {file.path}: {file.error}" for file in report.files if file.error]
+    counts = statistics(report) if arguments.statistics else []
+    closing = [] if report.quiet else summary(report)
+    if arguments.diff:
+        text, aside = "".join(file.diff for file in report.files), errors + counts + closing
+    elif arguments.statistics and for_people:
+        text, aside = "".join(f"{line}\n" for line in counts + closing), errors
+    else:
+        shows_errors = for_people or arguments.output_format == "github"  # both streams end in one log
+        text, aside = formats.render(arguments.output_format, report), ([] if shows_errors else errors) + counts
+    if arguments.output_file:
+        aside = errors + counts + closing
+    console.write(text, arguments.output_file, as_utf8=not for_people)
+    for line in aside:
+        console.log(line)
+
+
+def _show(arguments: Namespace) -> int:
+    from onnxlint.ir.build import build
+    from onnxlint.model.model import open_model
+    from onnxlint.model.sniff import PointerError
+    from onnxlint.report.graph_text import graph_text
+    from onnxlint.report.text import plain
+    from onnxlint.typecheck.checker import typecheck
+
+    paths, lines, status = find_models(arguments.paths or [os.curdir], console.tell), [], 0
+    _check_output_file(arguments.output_file, paths)
+    paths = [path for path in paths if not any(matches(glob, path, os.curdir) for glob in arguments.exclude)]
+    for path in paths:
+        lines += [f"# {plain(path)}"] if len(paths) > 1 else []
+        try:
+            with open_model(path) as model:
+                lines += graph_text(typecheck(build(model)), checksums=True)
+        except ModelError as error:
+            skipped = isinstance(error, PointerError) and arguments.skip_pointers
+            console.log(f"{'skipped' if skipped else 'error'}: {path}: {error}")
+            # git gives up on a whole diff or log if its text converter fails once.
+            status = status if skipped or arguments.exit_zero else 2
+        gc.collect(1)
+    console.write("".join(f"{line}\n" for line in lines), arguments.output_file, as_utf8=True)
+    return status

@@ -1,0 +1,66 @@
+"""Write to stdout, stderr and report files, whatever state they are in."""
+
+import atexit
+import errno
+import io
+import os
+import sys
+from contextlib import suppress
+from typing import TextIO
+
+from onnxlint.config.errors import SettingsError
+from onnxlint.report.text import plain
+
+
+def wants_color(choice: str, *, to_file: bool) -> bool:
+    if choice != "auto":
+        return choice == "always"
+    if to_file or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        return False
+    # Windows' old console prints the escape codes.
+    return sys.stdout is not None and sys.stdout.isatty() and (os.name != "nt" or "WT_SESSION" in os.environ)
+
+
+def tell(message: str) -> None:
+    log(f"onnxlint: {message}")
+
+
+def log(line: str) -> None:
+    if sys.stderr is not None:
+        with suppress(OSError):  # there is nowhere left to say so
+            _send(sys.stderr, plain(line) + "\n")
+
+
+@atexit.register
+def _flush() -> None:
+    """Send off what argparse has printed. If Python met a closed pipe in doing so, it would exit with 120."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError, ValueError):
+            _send(stream, "")
+
+
+def write(text: str, path: str | None = None, *, as_utf8: bool = False) -> None:
+    """Text for people takes the console's encoding, and text for programs is UTF-8."""
+    try:
+        if path:
+            os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
+            with open(path, "w", encoding="utf-8", newline="\n") as file:
+                file.write(text)
+        elif sys.stdout is not None:
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(encoding="utf-8" if as_utf8 else None, errors="backslashreplace")
+            _send(sys.stdout, text)
+    except OSError as error:
+        # Windows reports a closed pipe as an invalid argument.
+        if path or error.errno not in (errno.EPIPE, errno.EINVAL):
+            raise SettingsError(f"{path or 'stdout'}: cannot be written: {error.strerror}") from error
+
+
+def _send(stream: TextIO, text: str) -> None:
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError:
+        with open(os.devnull, "wb") as nowhere:  # or the flush at exit fails again
+            os.dup2(nowhere.fileno(), stream.fileno())
+        raise

@@ -1,0 +1,1 @@
+"""The files that a team commits: the config and the baseline."""

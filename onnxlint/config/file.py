@@ -1,0 +1,187 @@
+"""Read `.onnxlint.yaml`, or `[tool.onnxlint]` in `pyproject.toml`.
+
+A pull request can edit these files, so no key may write a file or run a model.
+"""
+
+import os
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from onnxlint.config.errors import SettingsError, unknown
+from onnxlint.config.names import rule_names
+from onnxlint.config.paths import matches, read_bytes
+from onnxlint.rules.registry import RULES
+
+_NAMES = (".onnxlint.yaml", ".onnxlint.yml", "pyproject.toml")
+_KEYS = (
+    "select", "extend-select", "ignore", "exclude", "per-file-ignores", "allow", "baseline", "fail-on", "skip-pointers",
+)  # fmt: skip
+_ALLOW_KEYS = ("rule", "path", "node", "origin", "reason")
+_EMPTY = ("", "null", "~")
+LEVELS = ("warning", "error")
+
+
+class Allowance(NamedTuple):
+    """Each field is a glob; None matches anything."""
+
+    rule: str
+    path: str | None
+    node: str | None
+    origin: str | None
+
+    def covers(self, rule: str, node: str | None, origin: str | None) -> bool:
+        pairs = ((self.rule, rule), (self.node, node), (self.origin, origin))
+        return all(p is None or (name is not None and (name == p or fnmatchcase(name, p))) for p, name in pairs)
+
+
+class Config(NamedTuple):
+    path: str = ""
+    select: frozenset[str] | None = None
+    extend_select: frozenset[str] = frozenset()
+    ignore: frozenset[str] = frozenset()
+    exclude: tuple[str, ...] = ()
+    per_file_ignores: tuple[tuple[str, frozenset[str]], ...] = ()
+    allow: tuple[Allowance, ...] = ()
+    baseline: str | None = None
+    fail_on: str = "warning"
+    skip_pointers: bool = False
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(os.path.abspath(self.path)) if self.path else os.curdir
+
+    def matches(self, pattern: str, path: str) -> bool:
+        return matches(pattern, path, self.folder)
+
+
+class ConfigFinder:
+    def __init__(self) -> None:
+        self._by_folder: dict[str, Config] = {}
+
+    def nearest(self, folder: str) -> Config:
+        folder = os.path.abspath(folder)
+        if folder not in self._by_folder:
+            paths = (os.path.join(folder, name) for name in _NAMES)
+            found = next((config for path in paths if os.path.isfile(path) and (config := read(path))), None)
+            parent = os.path.dirname(folder)
+            self._by_folder[folder] = found or (self.nearest(parent) if parent != folder else Config())
+        return self._by_folder[folder]
+
+
+def read(path: str) -> Config | None:
+    """None for a `pyproject.toml` that says nothing about onnxlint."""
+    data = read_bytes(path)
+    try:
+        table = _toml_table(data, path) if path.lower().endswith(".toml") else _yaml_table(data)
+        return None if table is None else _config(path, table)
+    except (SettingsError, RecursionError) as error:
+        raise SettingsError(f"{path}: {error}") from error
+
+
+def _toml_table(data: bytes, path: str) -> Any:
+    shared = os.path.basename(path) == "pyproject.toml"
+    if shared and b"onnxlint" not in data.replace(b"\0", b""):  # UTF-16 is refused, not overlooked
+        return None
+    import tomllib
+
+    try:
+        document = tomllib.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise SettingsError("is not UTF-8 text, as TOML must be") from error
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"is not valid TOML: {error}") from error
+    tools = document.get("tool")
+    return tools["onnxlint"] if isinstance(tools, dict) and "onnxlint" in tools else None if shared else document
+
+
+def _yaml_table(data: bytes) -> Any:
+    import yaml
+
+    class Loader(yaml.BaseLoader):
+        """Every scalar stays text: a node may well be named 007, 1e3 or "no"."""
+
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+            mapping, seen = super().construct_mapping(node, deep), set()
+            for key, _ in node.value:  # the last would win, and a forgotten `-` would lose an `allow` entry
+                if key.value in seen:
+                    raise SettingsError(f"line {key.start_mark.line + 1}: the key `{key.value}` is given twice")
+                seen.add(key.value)
+            return mapping
+
+    try:
+        return yaml.load(data, Loader) or {}
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        hint = "; quote a glob that starts with `*`" if "alias" in str(error) else ""
+        raise SettingsError(f"is not valid YAML: {line}{error.problem}{hint}") from error
+    except yaml.YAMLError as error:
+        raise SettingsError(f"is not UTF-8 text: {str(error).splitlines()[0]}") from error
+
+
+def _keys(table: Any, valid: Collection[str], what: str) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise SettingsError(f"{what} must be keys with values, such as `{next(iter(valid))}`")
+    settings = {}
+    for key, value in table.items():
+        spelled = key.strip().lower().replace("_", "-")
+        if spelled not in valid:
+            raise unknown("key", key, valid)
+        if spelled in settings:
+            raise SettingsError(f"the key `{spelled}` is given twice")
+        settings[spelled] = value
+    return settings
+
+
+def _strings(value: Any, key: str) -> list[str]:
+    return [_string(item, key) for item in (value if isinstance(value, list) else [value])]
+
+
+def _string(value: Any, key: str) -> str:
+    if not isinstance(value, str | int):
+        raise SettingsError(f"`{key}` takes text, not a {type(value).__name__}")
+    return str(value)
+
+
+def _config(path: str, table: Any) -> Config:
+    settings = {key: value for key, value in _keys(table, _KEYS, "the settings").items() if value not in _EMPTY}
+
+    def rules(key: str) -> frozenset[str]:
+        return rule_names(_strings(settings.get(key, []), key))
+
+    per_file = settings.get("per-file-ignores", {})
+    if not isinstance(per_file, dict):
+        raise SettingsError("`per-file-ignores` must map globs to rules")
+    fail_on = _string(settings.get("fail-on", "warning"), "fail-on").lower()
+    if fail_on not in LEVELS:
+        raise unknown("`fail-on` level", fail_on, LEVELS)
+    skip = _string(settings.get("skip-pointers", False), "skip-pointers").lower()
+    if skip not in ("true", "yes", "on", "false", "no", "off"):
+        raise SettingsError(f"`skip-pointers` must be true or false, not `{skip}`")
+    allow, baseline = settings.get("allow", []), settings.get("baseline")
+    return Config(
+        path,
+        rules("select") if "select" in settings else None,
+        rules("extend-select"),
+        rules("ignore"),
+        tuple(_strings(settings.get("exclude", []), "exclude")),
+        tuple((glob, rule_names(_strings(names, "per-file-ignores"))) for glob, names in per_file.items()),
+        tuple(_allowance(entry) for entry in (allow if isinstance(allow, list) else [allow])),
+        os.path.join(os.path.dirname(path), _string(baseline, "baseline").replace("\\", "/")) if baseline else None,
+        fail_on,
+        skip in ("true", "yes", "on"),
+    )
+
+
+def _allowance(entry: Any) -> Allowance:
+    fields = {key: _string(value, key) for key, value in _keys(entry, _ALLOW_KEYS, "an `allow` entry").items()}
+    if "rule" not in fields:
+        raise SettingsError("an `allow` entry needs a `rule`")
+    for key, value in fields.items():
+        if not value and key != "reason":  # read as absent, it would allow everything
+            raise SettingsError(f"an `allow` entry has an empty `{key}`; give it a value, or remove it")
+    rule = fields["rule"].lower().replace("_", "-")
+    rule = "*" if rule == "all" else rule
+    if not any(fnmatchcase(name, rule) for name in RULES):
+        raise unknown("rule", fields["rule"], RULES)
+    return Allowance(rule, fields.get("path"), fields.get("node"), fields.get("origin"))

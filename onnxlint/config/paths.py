@@ -1,0 +1,51 @@
+"""How the flags, the config and the baseline name, match and read files."""
+
+import os
+from fnmatch import fnmatchcase
+
+from onnxlint.config.errors import SettingsError
+
+
+def relative_to(folder: str, path: str) -> str:
+    """Links in the folders are resolved, unless they lead out of `folder`. The file itself is known by its name."""
+    parent, name = os.path.split(os.path.abspath(path))
+    resolved = _relative(os.path.realpath(folder), os.path.join(os.path.realpath(parent), name))
+    literal = _relative(folder, path)
+    return literal if _leads_out(resolved) and not _leads_out(literal) else resolved
+
+
+def _relative(folder: str, path: str) -> str:
+    try:
+        return os.path.relpath(path, folder).replace(os.sep, "/")
+    except ValueError:  # another drive
+        return os.path.abspath(path).replace(os.sep, "/")
+
+
+def _leads_out(relative: str) -> bool:
+    return relative.startswith("../") or os.path.isabs(relative)
+
+
+def matches(pattern: str, path: str, folder: str) -> bool:
+    """Whether a glob names the file or a folder above it. One with no slash matches at any depth."""
+    written = pattern.replace("\\", "/").rstrip("/")
+    parts = relative_to(folder, path).split("/")
+    names = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)] + (parts if "/" not in written else [])
+    # A leading slash starts either an absolute path or, as in .gitignore, a path from `folder`.
+    anchored = [written.removeprefix("./").removeprefix("/")]
+    anchored += [relative_to(folder, pattern)] if os.path.isabs(pattern) else []
+    globs = {glob for whole in anchored for glob in (whole, whole.replace("**/", ""))}
+    return any(name == g or fnmatchcase(name, g) for g in globs for name in names if _same_side(g, name))
+
+
+def _same_side(glob: str, name: str) -> bool:
+    """The `..` on the way to a file outside the folder is no name for `.*` to match."""
+    return not name.startswith("..") or not glob.startswith(".") or glob.startswith("..")
+
+
+def read_bytes(path: str) -> bytes:
+    """The JSON and YAML parsers work out the encoding themselves."""
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError as error:
+        raise SettingsError(f"{path}: cannot be read: {error.strerror}") from error

@@ -1,0 +1,1 @@
+"""What is known of values beyond their types: constants, ranks, provenance and magnitudes."""

@@ -1,0 +1,137 @@
+"""The numbers that a value can hold, where the file settles them."""
+
+from typing import NamedTuple
+
+from onnxlint.facts import rounding
+from onnxlint.facts.rounding import Fit
+from onnxlint.facts.stored import StoredFits
+from onnxlint.ir.constraints import cast_source, constraint_of, type_sources
+from onnxlint.ir.graph import STATE, Value
+from onnxlint.ir.memo import Memo
+from onnxlint.ir.types import Types
+from onnxlint.model import tensors
+from onnxlint.model.dtypes import FLOATS, holds
+from onnxlint.ops import traits
+
+_LITERAL_REACH = 8
+_MOST_SOURCES = 16
+
+
+class Known(NamedTuple):
+    numbers: tuple[float, ...]
+    unread: tuple[Value, ...]  # large constants, read only if their fit is asked for
+    sources: tuple[Value, ...]  # every stored constant behind the value
+
+
+class Constants:
+    def __init__(self, types: Types, stored: StoredFits) -> None:
+        self.types, self.stored, self.model = types, stored, stored.model
+        self.known: Memo[Known | None] = Memo(_ingredients, self._derive, None)
+        self.is_stray_double = Memo(type_sources, self._derive_stray, False)
+        self._fits: dict[tuple[Value, str], Fit] = {}
+
+    def number(self, value: Value) -> float | None:
+        """The one number that fills the value."""
+        known = self.known(value)
+        return known.numbers[0] if known and len(known.numbers) == 1 and not known.unread else None
+
+    def literal(self, value: Value) -> Known | None:
+        """A small constant, perhaps reshaped, negated or cast. Cheap to ask of any value, unlike `known`."""
+        if value.tensor is not None and (number := tensors.plain_scalar(value.tensor)) is not None:
+            return Known((number,), (), (value,))
+        stored: Value | None = value
+        for _ in range(_LITERAL_REACH):
+            if stored is None:
+                break
+            if stored.tensor is not None:
+                known = self.known(value) if tensors.count(stored.tensor) <= tensors.SMALL else None
+                return known if known and not known.unread else None
+            if stored.node and stored.node.op in traits.WRAPPERS:
+                stored = stored.node.input(0)
+            else:
+                is_argument = stored.is_input and stored.scope.is_function
+                stored = next(iter(type_sources(stored)), None) if is_argument else None
+        return None
+
+    def fit(self, value: Value, dtype: str) -> Fit | None:
+        """How the value's worst number fares in `dtype`; None if the value is no constant."""
+        if (known := self.known(value)) is None:
+            return None
+        if (value, dtype) not in self._fits:
+            fits = [rounding.fit(number, dtype) for number in known.numbers]
+            fits += [self.stored.fit(large, dtype) for large in known.unread]
+            if self.is_overridable(value) and not holds(dtype, self.types.actual(value) or ""):
+                fits.append(Fit.ROUNDED if dtype in FLOATS else Fit.TRUNCATED)
+            self._fits[value, dtype] = max(fits, default=Fit.EXACT)
+        return self._fits[value, dtype]
+
+    def is_overridable(self, value: Value) -> bool:
+        """Whether the constant is only a default, in whose place a caller may feed other numbers."""
+        known = self.known(value) if self.model.has_overridable_inputs else None
+        return known is not None and any(source.is_model_input for source in known.sources)
+
+    def fits(self, value: Value, dtype: str, worst: Fit = Fit.ROUNDED) -> bool:
+        fit = self.fit(value, dtype)
+        return fit is not None and fit <= worst
+
+    def _derive(self, value: Value) -> Known | None:
+        if value.tensor is not None:
+            if (numbers := tensors.numbers(self.model, value.tensor)) is not None:
+                return Known(tuple(dict.fromkeys(numbers)), (), (value,))
+            return Known((), (value,), (value,)) if tensors.is_readable(self.model, value.tensor) else None
+        ingredients = [self.known(ingredient) for ingredient in _ingredients(value)]
+        parts = [part for part in ingredients if part is not None]
+        if not parts or len(parts) < len(ingredients):
+            return None
+        if cast_source(value):
+            return _converted(parts[0], self.types.actual(value) or "")
+        if len(parts) == 1 and value.op not in traits.ARITHMETIC:
+            return parts[0]
+        sources = tuple(dict.fromkeys(source for part in parts for source in part.sources))
+        if len(sources) > _MOST_SOURCES:
+            return None
+        if value.op in traits.ARITHMETIC:
+            return _computed(value.op, self.types.actual(value), parts, sources)
+        numbers = tuple(dict.fromkeys(number for part in parts for number in part.numbers))
+        return Known(numbers, tuple({large: None for part in parts for large in part.unread}), sources)
+
+    def _derive_stray(self, value: Value) -> bool:
+        """Whether the value is float64 only because constants are."""
+        if self.types.actual(value) != "float64":
+            return False
+        if value.stored_type:
+            return True
+        doubles = [source for source in type_sources(value) if self.types.intended(source) == "float64"]
+        return bool(doubles) and all(self.is_stray_double(source) for source in doubles)
+
+
+def _ingredients(value: Value) -> list[Value]:
+    if value.tensor is not None:
+        return []
+    if source := cast_source(value):
+        return [source]
+    if value.node and value.op in traits.ARITHMETIC:
+        return value.node.inputs
+    constraint = constraint_of(value)
+    return constraint.operands if constraint and constraint.kind != STATE and constraint.op in traits.MOVES else []
+
+
+def _converted(known: Known, dtype: str) -> Known | None:
+    if any(not holds(dtype, large.stored_type or "") for large in known.unread):
+        return None
+    numbers = [rounding.cast(number, dtype) for number in known.numbers]
+    if None in numbers:
+        return None
+    return known._replace(numbers=tuple({number: None for number in numbers if number is not None}))
+
+
+def _computed(op: str, dtype: str | None, parts: list[Known], sources: tuple[Value, ...]) -> Known | None:
+    if op == "Neg" and not parts[0].unread:
+        return parts[0]._replace(numbers=tuple(-number for number in parts[0].numbers))
+    if dtype not in FLOATS or any(len(part.numbers) != 1 or part.unread for part in parts):
+        return None
+    try:
+        number = traits.ARITHMETIC[op](*(float(part.numbers[0]) for part in parts))
+    except (ArithmeticError, ValueError, TypeError):
+        return None
+    return _converted(Known((number,), (), sources), dtype)

@@ -1,0 +1,33 @@
+"""What a model's producer, and the names that tools give their Casts, say about its types."""
+
+import re
+
+from onnxlint.ir.graph import Node
+from onnxlint.model.proto import ModelProto, text
+
+OWN_CAST_PREFIX = "onnxlint_cast_"
+_TOOL_CAST = (
+    rf"^{OWN_CAST_PREFIX}|^InsertedPrecisionFreeCast_|^auto\.cast\."
+    r"|_(input|output)_cast_?\d|_cast_to_(fp32|float)"
+)
+# These write a Cast only where the author did, or hide which exporter came before them.
+_EXPLICIT_PRODUCERS = ("onnx.quantize", "onnxruntime", "skl2onnx", "tf2onnx")
+
+
+def is_pytorch(model: ModelProto) -> bool:
+    return model.producer_name == "pytorch"
+
+
+def is_old_pytorch(model: ModelProto) -> bool:
+    """Before 2.2, the exporter promoted a tensor to the type of a scalar that it met."""
+    version = re.match(r"(\d{1,9})\.(\d{1,9})", text(model.producer_version)) if is_pytorch(model) else None
+    return version is not None and (int(version[1]), int(version[2])) < (2, 2)
+
+
+def writes_only_explicit_casts(model: ModelProto) -> bool:
+    return not is_old_pytorch(model) if is_pytorch(model) else text(model.producer_name).startswith(_EXPLICIT_PRODUCERS)
+
+
+def is_tool_cast(node: Node) -> bool:
+    """Whether a runtime, a converter or a repair put this Cast here on purpose."""
+    return any(re.search(_TOOL_CAST, name) for name in (node.name, *(value.name for value in node.outputs)))

@@ -1,0 +1,93 @@
+"""Which values could as well have been made in another type, because only Casts and constants set it."""
+
+from onnxlint.facts.constants import Constants
+from onnxlint.facts.magnitudes import Magnitudes
+from onnxlint.facts.rounding import Fit
+from onnxlint.facts.scalars import Scalars
+from onnxlint.ir.constraints import cast_source, constraint_of
+from onnxlint.ir.graph import STATE, Constraint, Value
+from onnxlint.ir.memo import Memo
+from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, contents, holds
+from onnxlint.ops import traits
+
+
+def can_retarget(source: str | None, now: str | None, target: str) -> bool:
+    """Whether a Cast could go straight to `target`. One that truncates or wraps on purpose cannot."""
+    if source not in NUMBERS or now not in NUMBERS or target not in NUMBERS - {"bool"}:
+        return False
+    if now in FLOATS:
+        return target in FLOATS or holds(target, source)
+    if holds(now, source):
+        return target in FLOATS or holds(target, source)
+    return now in ("int32", "int64") and target in INTS and holds(target, now)
+
+
+class Retypable:
+    def __init__(self, constants: Constants, scalars: Scalars, magnitudes: Magnitudes) -> None:
+        self.magnitudes = magnitudes
+        self.constants, self.types = constants, constants.types
+        self.scalars = scalars
+        self._memos: dict[str, Memo[bool]] = {}
+
+    def __call__(self, value: Value, target: str) -> bool:
+        if target not in self._memos:
+            self._memos[target] = Memo(
+                lambda value: self._operands(value, target), lambda value: self._derive(value, target), False
+            )
+        return self._memos[target](value)
+
+    def _derive(self, value: Value, target: str) -> bool:
+        if self.types.actual(value) == target:
+            return True
+        if operands := self._operands(value, target):
+            return all(self.types.intended(operand) == target or self(operand, target) for operand in operands)
+        return self.is_source(value, target)
+
+    def _operands(self, value: Value, target: str) -> list[Value]:
+        constraint = constraint_of(value)
+        return (
+            constraint.operands
+            if constraint and self.types.actual(value) != target and self.passes(constraint, value, target)
+            else []
+        )
+
+    def passes(self, constraint: Constraint, value: Value, target: str) -> bool:
+        """Whether this op gives the same results when it computes in `target`."""
+        now = self.types.actual(value)
+        if (
+            constraint.kind == STATE
+            or constraint.op == "CastLike"
+            or not constraint.can_change_type
+            or not constraint.accepts(target)
+        ):
+            return False
+        if now not in NUMBERS or target not in NUMBERS:
+            return constraint.op == "Identity"
+        if target in INTS:
+            return traits.keeps_integers(constraint.op, target) if now in FLOATS else constraint.op in traits.MOVES
+        if now not in FLOATS:
+            return constraint.op in traits.MOVES
+        if (now, target) == ("float64", "float32"):
+            return not self.magnitudes.needs_float64(value)
+        # Arithmetic could overflow in 16 bits, so there the result is cast instead.
+        return constraint.op in traits.SELECTS and constraint.op not in traits.STEPS
+
+    def is_source(self, value: Value, target: str) -> bool:
+        """Whether the value sets its own type, and could set `target` instead."""
+        if value.tensor is not None:
+            return self.is_storable(value, target)
+        if source := cast_source(value):
+            if target in HALVES and self.magnitudes.must_stay_wide(value):
+                return False
+            fits = self.constants.known(source) is None or self.constants.fits(source, target)
+            return fits and can_retarget(self.types.intended(source), self.types.actual(value), target)
+        if value.op == "SequenceEmpty":
+            return contents(target, "seq") in NUMBERS
+        return value.op in traits.TYPE_ATTRIBUTES and self.types.actual(value) in FLOATS and target in FLOATS
+
+    def is_storable(self, value: Value, target: str) -> bool:
+        """Whether a constant keeps its meaning in `target`: a scalar may round, a tensor may not."""
+        if target not in NUMBERS - {"bool"}:
+            return False
+        may_round = self.scalars.is_scalar(value) or (self.types.actual(value), target) == ("float64", "float32")
+        return self.constants.fits(value, target, Fit.ROUNDED if may_round else Fit.EXACT)

@@ -1,0 +1,143 @@
+"""Which values are scalars. Ranks are inferred, since most files declare them only for inputs."""
+
+from onnxlint.ir.constraints import cast_source, constraint_of, type_sources
+from onnxlint.ir.graph import BRANCHES, STATE, Node, Value
+from onnxlint.ir.memo import Memo
+from onnxlint.model import tensors
+from onnxlint.model.model import Model
+from onnxlint.ops import traits
+
+_NO_END = 2**31 - 1
+
+
+class Scalars:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.rank: Memo[int | None] = Memo(_sources, self._derive_rank, None)
+        self.is_scalar = Memo(_sources, self._derive_scalar, False)
+        self.is_python_number = Memo(_sources, self._derive_number, False)
+
+    def _derive_scalar(self, value: Value) -> bool:
+        if self.rank(value) == 0:
+            return True
+        if value.tensor is not None:
+            return value.op != "ConstantOfShape" and tensors.count(value.tensor) == 1
+        if value.op == "Squeeze" and value.node and squeezes_all(value.node):
+            return self.rank(value) is None
+        if value.node and self._is_one_size(value.node):
+            return True
+        if value.op == "Where" and value.node:
+            return all(map(self.is_scalar, value.node.inputs[1:]))
+        if value.op in ("Unsqueeze", "Squeeze", "CastLike", "Cast"):
+            return any(map(self.is_scalar, _sources(value)[:1]))
+        sources = _sources(value)
+        if value.op in traits.ELEMENTWISE:
+            return bool(sources) and all(map(self.is_scalar, sources))
+        return _is_handed_on(value) and all(map(self.is_scalar, sources))
+
+    def _is_one_size(self, node: Node) -> bool:
+        """Exporters often take a size as a one-element slice of the shape."""
+        if node.op == "Shape":
+            start, end = node.integer("start"), node.integer("end", _NO_END)
+        elif node.op in ("Slice", "Gather") and len(node.inputs) > 1 and node.inputs[0].op == "Shape":
+            if node.op == "Gather":
+                return _length(node.inputs[1]) == 1
+            bounds = [v.tensor and tensors.numbers(self.model, v.tensor) for v in node.inputs[1:3]]
+            if len(numbers := [number for bound in bounds if bound for number in bound]) != 2:
+                return False
+            start, end = int(numbers[0]), int(numbers[1])
+        else:
+            return False
+        return (end - start == 1 and end != 0) or (start == -1 and end >= _NO_END)
+
+    def _derive_number(self, value: Value) -> bool:
+        """Whether the value comes from constants and sizes alone, as a number in Python code does."""
+        if value.tensor is not None or value.op in traits.IGNORES_TYPE:
+            return True
+        if source := cast_source(value):
+            return self.is_python_number(source)
+        passes = value.op in traits.SIZE_ARITHMETIC or _is_handed_on(value)
+        return passes and all(map(self.is_python_number, _sources(value)))
+
+    def _derive_rank(self, value: Value) -> int | None:
+        if value.tensor is not None and value.op != "ConstantOfShape":
+            return len(value.tensor.dims)
+        rank = None
+        if _is_handed_on(value):
+            ranks = set(map(self.rank, _sources(value)))
+            rank = ranks.pop() if len(ranks) == 1 else None
+        elif value.node and value.node.inputs:
+            rank = self._node_rank(value.node)
+        if rank is None and value.declaration and value.declaration.type.tensor_type.HasField("shape"):
+            return len(value.declaration.type.tensor_type.shape.dim)
+        return rank
+
+    def _node_rank(self, node: Node) -> int | None:
+        op, first = node.op, self.rank(node.inputs[0])
+        if op in traits.FIXED_RANKS:
+            return traits.FIXED_RANKS[op]
+        if op in ("Reshape", "ConstantOfShape"):
+            return _length(node.input(1 if op == "Reshape" else 0))
+        if op.startswith("Reduce") or op in ("ArgMax", "ArgMin"):
+            if node.integer("keepdims", 1):
+                return first
+            axes = 1 if op.startswith("Arg") else _axes(node)
+            if axes == 0:
+                return first if node.integer("noop_with_empty_axes") else 0
+            return None if first is None or axes is None else first - axes
+        if first is None or op in traits.KEEPS_RANK:
+            return first
+        if op in ("Squeeze", "Unsqueeze"):
+            if op == "Squeeze" and squeezes_all(node):
+                return _squeezed_rank(node.inputs[0])
+            axes = _axes(node)
+            return None if axes is None else first + (axes if op == "Unsqueeze" else -axes)
+        ranks = [self.rank(value) for value in node.inputs if value.name]
+        known = [rank for rank in ranks if rank is not None]
+        if len(known) < len(ranks):
+            return None
+        if op == "Gather":
+            return sum(known) - 1
+        if op == "MatMul":
+            return max(known) - (min(known) == 1)
+        return max(known) if op in traits.ELEMENTWISE else None
+
+
+def squeezes_all(node: Node) -> bool:
+    return _axes(node) == 0
+
+
+def _squeezed_rank(value: Value) -> int | None:
+    """The rank without dimensions of size 1, where the sizes show that something is left."""
+    if value.tensor is not None and value.op != "ConstantOfShape":
+        return sum(size != 1 for size in value.tensor.dims)
+    dims = value.declaration.type.tensor_type.shape.dim if value.declaration else ()
+    return sum(dim.dim_value > 1 for dim in dims) or None
+
+
+def _is_handed_on(value: Value) -> bool:
+    """Whether the value enters or leaves a scope unchanged. Scan slices and stacks its values."""
+    if value.node and not value.node.bodies:
+        return False
+    constraint = constraint_of(value)
+    return constraint is not None and (constraint.node.is_call or constraint.kind in (BRANCHES, STATE))
+
+
+def _sources(value: Value) -> list[Value]:
+    if _is_handed_on(value):
+        constraint = constraint_of(value)
+        # A state may start as a scalar and grow by broadcasting, which only its end shows.
+        return constraint.operands if constraint and value.node else type_sources(value)
+    node = value.node
+    return [source for source in node.inputs if source.name] if node and not node.bodies else []
+
+
+def _length(value: Value | None) -> int | None:
+    return tensors.count(value.tensor) if value and value.tensor is not None else None
+
+
+def _axes(node: Node) -> int | None:
+    if axes := node.input(1):
+        return _length(axes)
+    attribute = node.attribute("axes")
+    return len(attribute.ints) if attribute else 0

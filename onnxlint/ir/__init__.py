@@ -1,0 +1,1 @@
+"""The program: values, nodes and scopes, the type constraints between them, and a dataflow helper."""

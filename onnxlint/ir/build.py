@@ -1,0 +1,198 @@
+"""Link a model's messages into a program, and note the names that do not resolve."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from onnxlint.ir.declarations import attach_annotations, attach_constant, declared_type
+from onnxlint.ir.functions import Functions, key_of, too_nested
+from onnxlint.ir.graph import Defect, Node, Program, Scope, Value
+from onnxlint.ir.ordering import sort_nodes
+from onnxlint.model.dtypes import NAMES
+from onnxlint.model.errors import MAX_NODES, MAX_SCOPE_DEPTH, MAX_SUBGRAPH_DEPTH, too_deep, too_many_nodes
+from onnxlint.model.model import Model
+from onnxlint.model.proto import FunctionProto, GraphProto, text
+from onnxlint.model.walk import own_tensors
+from onnxlint.ops import signatures
+from onnxlint.ops.signatures import Signature
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else text(name)
+
+
+def _opsets(imports: Iterable[Any]) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in imports}
+
+
+def build(model: Model) -> Program:
+    main = Scope(model.proto.graph, None, "", _opsets(model.proto.opset_import) or {"": 1})
+    builder = _Builder(Program(model, main))
+    builder.fill(main)
+    return builder.program
+
+
+class _Builder:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.functions = Functions(program.model.proto)
+        self.node_count = 0
+        self.captures: dict[Node, dict[Value, None]] = {}
+        self.operators: dict[Scope, dict[tuple[str, str], tuple[str, Signature | None]]] = {}
+
+    def fill(self, scope: Scope) -> None:
+        proto = scope.proto
+        self.node_count += len(proto.node)
+        if self.node_count > MAX_NODES:
+            raise too_many_nodes()
+        if scope.depth > MAX_SCOPE_DEPTH:
+            raise too_nested()
+        if scope.depth - scope.root.depth > MAX_SUBGRAPH_DEPTH:
+            raise too_deep()
+        self.program.scopes.append(scope)
+        if isinstance(proto, FunctionProto):
+            scope.inputs = [self._define(scope, name, None) for name in proto.input]
+            outputs = list(proto.output)
+        else:
+            self._add_sources(scope, proto)
+            outputs = [output.name for output in proto.output]
+        for value in scope.inputs:
+            value.is_input = True
+        self._add_nodes(scope)
+        scope.exit.inputs = [self._resolve(scope.exit, slot, name) for slot, name in enumerate(outputs)]
+        # Annotations inside a function serve every call, and runtimes ignore them.
+        if isinstance(proto, GraphProto):
+            attach_annotations(scope, proto)
+        if scope.misplaced:
+            scope.nodes, cycles = sort_nodes(scope.nodes, lambda node: (*node.inputs, *node.captures))
+            for node, value in cycles:
+                self._defect(f"`{value.name}` depends on itself: the graph has a cycle", scope, node, value.name)
+
+    def _add_sources(self, scope: Scope, graph: GraphProto) -> None:
+        for declaration in graph.input:
+            value = self._define(scope, declaration.name, None)
+            value.declared = declared_type(declaration)
+            scope.inputs.append(value)
+        inputs = dict(scope.values)
+        sparse = [entry.values for entry in graph.sparse_initializer]
+        for index, tensor in enumerate((*sparse, *graph.initializer)):
+            name = text(tensor.name)
+            value = inputs.pop(name) if name in inputs else self._define(scope, name, None)
+            value.stored_type = NAMES.get(tensor.data_type)
+            value.tensor = tensor if index >= len(sparse) else None
+            scope.initializers.append(value)
+            self.program.stored.append((tensor, value, None))
+
+    def _add_nodes(self, scope: Scope) -> None:
+        values, nodes = scope.values, scope.nodes
+        operators = self.operators.setdefault(scope.root if scope.root.owner else self.program.main, {})
+        unresolved: list[tuple[Node, int, str]] = []
+        nested: list[Node] = []
+        # The hot loop of a clean check: the common cases are written out.
+        for index, proto in enumerate(scope.proto.node):
+            key = (proto.domain, proto.op_type)
+            op, signature = operators.get(key) or operators.setdefault(key, _operator(scope, *key))
+            node = Node(proto, op, scope, index)
+            node.signature = signature
+            nodes.append(node)
+            inputs, outputs = node.inputs, node.outputs
+            for name in proto.input[:]:
+                if (value := values.get(name)) is None:
+                    unresolved.append((node, len(inputs), name))
+                    value = self.program.absent
+                else:
+                    value.uses.append((node, len(inputs)))
+                inputs.append(value)
+            for name in proto.output[:]:
+                if name and type(name) is str and name not in values and scope.outer is None:
+                    value = values[name] = Value(name, scope, node)
+                else:
+                    value = self._define(scope, name, node)
+                outputs.append(value)
+            if signature is None or signature.nested:
+                nested.append(node)
+        for node, slot, name in unresolved:
+            node.inputs[slot] = self._resolve(node, slot, name)
+        for node in nested:
+            self._add_contents(node)
+
+    def _define(self, scope: Scope, name: str, node: Node | None) -> Value:
+        value = Value(text(name), scope, node)
+        if name:
+            if value.name in scope.values or (node and _shadows(scope, value.name)):
+                self._defect(f"`{value.name}` is defined twice", scope, node, value.name)
+            scope.values.setdefault(value.name, value)
+        return value
+
+    def _resolve(self, node: Node, slot: int, name: str) -> Value:
+        if not name:
+            self.program.absent.uses.append((node, slot))
+            return self.program.absent
+        scope, name = node.scope, text(name)
+        value = scope.lookup(name)
+        if value is None:
+            reader = None if node.is_exit else node
+            message = f"`{name}` is used but never defined"
+            self.program.defects.append(Defect(message, scope, reader, name, blocks_edits=False))
+            value = scope.values[name] = Value(name, scope)
+        elif node.is_exit and value.scope is not scope:
+            self._defect(f"the output `{name}` is an outer value; put an Identity between", scope, node, name)
+        value.uses.append((node, slot))
+        owner = node
+        while owner.scope is not value.scope and owner.scope.owner:
+            owner = owner.scope.owner
+        if owner is not node:
+            self.captures.setdefault(owner, {})[value] = None
+        if value.node and value.node.index >= owner.index >= 0 and not value.scope.misplaced:
+            value.scope.misplaced = owner, value
+        return value
+
+    def _add_contents(self, node: Node) -> None:
+        if node.op in ("Constant", "ConstantOfShape") and node.outputs:
+            attach_constant(node)
+            if (tensor := node.outputs[0].tensor) is not None:
+                self.program.stored.append((tensor, node.outputs[0], node))
+                return
+        key = key_of(node.proto)
+        if node.signature is None and (function := self.functions.by_key.get(key)):
+            if key in self.functions.recursive:
+                self._defect(f"the function `{text(function.name)}` calls itself", node.scope, node, None)
+                return
+            opsets = self.program.main.opsets | _opsets(function.opset_import)
+            node.is_call, node.bodies = (
+                True,
+                {text(function.name): Scope(function, node, text(function.name), opsets)},
+            )
+        else:
+            bodies = {}
+            for attribute in node.proto.attribute:
+                self.program.stored += [(tensor, None, node) for tensor in own_tensors(attribute)]
+                role = text(attribute.name)
+                graphs = {f"{role}[{i}]": graph for i, graph in enumerate(attribute.graphs)}
+                for name, graph in ({role: attribute.g} if attribute.HasField("g") else graphs).items():
+                    if name in bodies:
+                        self._defect(f"the attribute `{name}` is given twice", node.scope, node, name)
+                    bodies[name] = Scope(graph, node, name, node.scope.opsets)
+            node.bodies = bodies
+        for body in node.bodies.values():
+            self.fill(body)
+        node.captures = tuple(self.captures.pop(node, ()))
+
+    def _defect(self, message: str, scope: Scope, node: Node | None, subject: str | None) -> None:
+        self.program.defects.append(Defect(message, scope, None if node is scope.exit else node, subject))
+
+
+def _operator(scope: Scope, domain: str, op: str) -> tuple[str, Signature | None]:
+    domain, op = domain_of(domain), text(op)
+    signature = signatures.find(domain, op, scope.opsets.get(domain, 1)) if domain or "" in scope.opsets else None
+    # A name in another domain may mean anything, so it must not pass for the standard op.
+    return op if signature else f"{domain or 'ai.onnx'}.{op}", signature
+
+
+def _shadows(scope: Scope, name: str) -> bool:
+    """Whether an outer graph has defined this name by the time that this subgraph runs."""
+    while scope.outer and scope.owner:
+        value = scope.outer.values.get(name)
+        if value and (value.node is None or value.node.index < scope.owner.index):
+            return True
+        scope = scope.outer
+    return False

@@ -1,0 +1,142 @@
+"""Derive a node's type constraints, and follow them from value to value.
+
+An operator has one for each type variable. If, Loop, Scan and calls have one for each value that they
+pass in or out, so code that follows constraints crosses scopes without knowing it. They are made on first
+use, since a clean check needs few of them.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.ir.graph import BRANCHES, OPERATOR, PASSAGE, STATE, Constraint, Node, Scope, Use, Value
+from onnxlint.ops import traits
+
+
+def constraints_of(node: Node) -> list[Constraint]:
+    if node.constraints is None:
+        node.constraints = [*_operator_constraints(node), *_scope_constraints(node)]
+        for reader in (node, *(body.exit for body in node.bodies.values())):
+            reader.slot_constraints = [None] * len(reader.inputs)
+        for constraint in node.constraints:
+            for reader, slot in constraint.uses:
+                reader.slot_constraints[slot] = constraint
+            for value in constraint.outputs:
+                value.constraint = constraint
+    return node.constraints
+
+
+def constraint_at(use: Use) -> Constraint | None:
+    """The constraint that takes this input. A model's output, or an input of an unknown op, has none."""
+    node, slot = use
+    owner = node.scope.owner if node.is_exit else node
+    if owner is None:
+        return None
+    constraints_of(owner)
+    return node.slot_constraints[slot]
+
+
+def constraint_of(value: Value) -> Constraint | None:
+    """The constraint that hands this value its type. A value that sets its own type has none."""
+    if node := value.node or (value.scope.owner if value.is_input else None):
+        constraints_of(node)
+    return value.constraint
+
+
+def type_sources(value: Value) -> list[Value]:
+    """The values that this one takes its type from. A loop's state takes it from its start."""
+    constraint = constraint_of(value)
+    return [] if constraint is None else constraint.operands[:1] if constraint.kind == STATE else constraint.operands
+
+
+def type_dependents(value: Value) -> list[Value]:
+    """The values that take their type from this one."""
+    constraints = dict.fromkeys(constraint for use in value.uses if (constraint := constraint_at(use)))
+    return [output for constraint in constraints for output in constraint.outputs]
+
+
+def is_model_output(use: Use) -> bool:
+    return use[0].is_exit and use[0].scope.owner is None
+
+
+def is_converted(use: Use) -> bool:
+    """Whether this is the value that a Cast or CastLike converts."""
+    return use[1] == 0 and use[0].op in traits.CASTS and bool(use[0].outputs)
+
+
+def ignores_type(use: Use) -> bool:
+    return is_converted(use) or use[0].op in traits.IGNORES_TYPE
+
+
+def typed_uses(value: Value) -> list[Use]:
+    return [use for use in value.uses if not ignores_type(use)]
+
+
+def cast_source(value: Value) -> Value | None:
+    return value.node.input(0) if value.node and value.node.op in traits.CASTS else None
+
+
+def has_standard_bodies(node: Node) -> bool:
+    """Whether this is a call or control flow whose bodies have the right number of inputs and outputs."""
+    body, inputs, outputs = node.bodies.get("body"), len(node.inputs), len(node.outputs)
+    if node.op == "If":
+        branches = [node.bodies.get(role) for role in ("then_branch", "else_branch")]
+        return all(branch and len(branch.exit.inputs) == outputs for branch in branches)
+    if body is None or node.is_call:
+        return node.is_call
+    takes, gives = len(body.inputs), len(body.exit.inputs)
+    if node.op == "Loop":
+        return takes >= inputs and takes >= 2 and gives == outputs + 1 and outputs >= inputs - 2
+    if node.op == "Scan":
+        inputs -= _scan_offset(node)
+        return takes >= inputs and gives == outputs and 0 <= inputs - node.integer("num_scan_inputs") <= outputs
+    return node.op == "SequenceMap" and takes >= inputs and gives == outputs
+
+
+def _scan_offset(node: Node) -> int:
+    return int(node.signature is not None and node.signature.since == 8)  # for its sequence_lens
+
+
+def _operator_constraints(node: Node) -> Iterator[Constraint]:
+    if (signature := node.signature) is None:
+        return
+    constraints: dict[str | int, Constraint] = {}
+    passes_on = node.op in traits.CONTROL_FLOW
+    for slot, value in enumerate(node.inputs):
+        if value.name and (parameter := signature.input(slot)) and not (passes_on and parameter.arity == "mixed"):
+            key = parameter.variable if signature.is_shared(parameter) else slot
+            if key not in constraints:
+                constraints[key] = Constraint(node, OPERATOR, [], [])
+                constraints[key].allowed = signature.allowed[parameter.variable] if signature.exact else None
+            constraints[key].uses.append((node, slot))
+    for slot, value in enumerate(node.outputs):
+        if (parameter := signature.output(slot)) and parameter.variable in constraints and not passes_on:
+            constraints[parameter.variable].outputs.append(value)
+    yield from constraints.values()
+
+
+def _scope_constraints(node: Node) -> Iterator[Constraint]:
+    if not node.bodies or not has_standard_bodies(node) or node.op == "SequenceMap":
+        return
+    if node.op == "If":
+        for slot, value in enumerate(node.outputs):
+            exits = [(node.bodies[role].exit, slot) for role in ("then_branch", "else_branch")]
+            yield Constraint(node, BRANCHES, exits, [value])
+    elif node.is_call:
+        yield from _body_constraints(node, next(iter(node.bodies.values())), (0, 0, 0), 0)
+    elif node.op == "Loop":
+        yield from _body_constraints(node, node.bodies["body"], (2, 2, 1), max(len(node.inputs) - 2, 0))
+    else:
+        offset = _scan_offset(node)
+        states = len(node.inputs) - offset - node.integer("num_scan_inputs")
+        yield from _body_constraints(node, node.bodies["body"], (offset, 0, 0), states)
+
+
+def _body_constraints(node: Node, body: Scope, skipped: tuple[int, int, int], states: int) -> Iterator[Constraint]:
+    """Pair the node's ports with the body's, after skipping some inputs of each and outputs of the body."""
+    given = [(node, slot) for slot in range(skipped[0], len(node.inputs))]
+    taken = body.inputs[skipped[1] :]
+    returned = [(body.exit, slot) for slot in range(skipped[2], len(body.exit.inputs))]
+    for index in range(states):
+        yield Constraint(node, STATE, [given[index], returned[index]], [taken[index], node.outputs[index]])
+    for uses, values in ((given, taken), (returned, node.outputs)):
+        for use, value in zip(uses[states:], values[states:], strict=False):
+            yield Constraint(node, PASSAGE, [use], [value])

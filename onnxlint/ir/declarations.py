@@ -1,0 +1,61 @@
+"""Attach a graph's declared types, and the data of its Constant nodes, to its values."""
+
+from onnxlint.ir.graph import UNDEFINED, Node, Scope, Value
+from onnxlint.model.dtypes import CODES, NAMES, describe
+from onnxlint.model.proto import GraphProto, TensorProto, ValueInfoProto, text
+
+
+def declared_type(declaration: ValueInfoProto) -> str | None:
+    type_ = declaration.type
+    if name := NAMES.get(type_.tensor_type.elem_type) or describe(type_):
+        return name
+    return UNDEFINED if type_.HasField("tensor_type") and not type_.tensor_type.elem_type else None
+
+
+def attach_annotations(scope: Scope, graph: GraphProto) -> None:
+    """Call this once the scope's inputs and outputs are linked."""
+    for value, declaration in zip(scope.exit.inputs, graph.output, strict=True):
+        if not value.is_model_input:  # runtimes hand such an output back, whatever it declares
+            _attach(value, declared_type(declaration), scope)
+    ports = {*scope.inputs, *scope.exit.inputs}
+    # Of several entries for one name the last counts; one that repeats an input or output does not.
+    for name, declared in {entry.name: declared_type(entry) for entry in graph.value_info}.items():
+        found = scope.values.get(name) or scope.lookup(text(name))
+        if found and found not in ports:
+            _attach(found, declared, scope)
+
+
+def _attach(value: Value, declared: str | None, scope: Scope) -> None:
+    if value.name and declared:
+        if value.declared is None and value.scope is scope:
+            value.declared = declared
+        elif declared != value.declared:
+            value.also_declared += (declared,)
+
+
+def attach_constant(node: Node) -> None:
+    value = node.outputs[0]
+    for written in node.proto.attribute[:]:
+        if (attribute := node.scope.resolve(written)) is None:
+            continue
+        match written.name:
+            case "value" if attribute.HasField("t"):
+                value.tensor = attribute.t
+            case "value_float":
+                value.tensor = TensorProto(data_type=CODES["float32"], float_data=[attribute.f])
+            case "value_int":
+                value.tensor = TensorProto(data_type=CODES["int64"], int64_data=[attribute.i])
+            case "value_floats":
+                floats = attribute.floats
+                value.tensor = TensorProto(data_type=CODES["float32"], dims=[len(floats)], float_data=floats)
+            case "value_ints":
+                ints = attribute.ints
+                value.tensor = TensorProto(data_type=CODES["int64"], dims=[len(ints)], int64_data=ints)
+            case "value_string" | "value_strings":
+                value.stored_type = "string"
+            case "sparse_value":
+                value.stored_type = NAMES.get(attribute.sparse_tensor.values.data_type)
+    if value.tensor is None and node.op == "ConstantOfShape":
+        value.tensor = TensorProto(data_type=CODES["float32"], dims=[1], float_data=[0])
+    if value.tensor is not None:
+        value.stored_type = NAMES.get(value.tensor.data_type)

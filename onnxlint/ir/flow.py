@@ -1,0 +1,31 @@
+"""Where a value goes, looking through ops that only move or cast it."""
+
+from collections.abc import Callable
+
+from onnxlint.ir.constraints import constraint_at, is_converted
+from onnxlint.ir.graph import Use, Value
+from onnxlint.ir.memo import Memo
+from onnxlint.ops import traits
+
+
+def carried_to(use: Use, through: frozenset[str] = traits.MOVES) -> list[Value]:
+    """The values that carry this input on."""
+    if is_converted(use):
+        return use[0].outputs
+    constraint = constraint_at(use)
+    return constraint.outputs if constraint and constraint.op in through else []
+
+
+class Reach:
+    """Whether an input meets a test, where it is or further on."""
+
+    def __init__(self, test: Callable[[Use], bool], through: frozenset[str] = traits.MOVES) -> None:
+        self._test, self._through = test, through
+        self.from_value = Memo(
+            lambda value: [later for use in value.uses for later in carried_to(use, through)],
+            lambda value: any(map(self.from_use, value.uses)),
+            False,
+        )
+
+    def from_use(self, use: Use) -> bool:
+        return self._test(use) or any(map(self.from_value, carried_to(use, self._through)))

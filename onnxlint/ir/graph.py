@@ -1,0 +1,256 @@
+"""The model as linked values, nodes and scopes. A function's body appears once for each call.
+
+Nothing changes a program once it is built. Types, facts and edits are tables beside it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from onnxlint.model.model import Model
+from onnxlint.model.proto import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    text,
+)
+from onnxlint.ops.results import reads_input_types
+from onnxlint.ops.signatures import Signature
+
+UNDEFINED = "undefined"  # a declared tensor whose element type is 0
+_NO_BODIES: Mapping[str, Scope] = {}
+
+
+class Value:
+    __slots__ = (
+        "also_declared", "constraint", "declared", "is_input", "name", "node", "scope", "stored_type", "tensor", "uses",
+    )  # fmt: skip
+
+    def __init__(self, name: str, scope: Scope, node: Node | None = None) -> None:
+        self.name = name
+        self.scope = scope
+        self.node = node
+        self.uses: list[Use] = []
+        self.declared: str | None = None
+        self.also_declared: tuple[str, ...] = ()
+        self.tensor: TensorProto | None = None  # the data of an initializer, Constant or ConstantOfShape
+        self.stored_type: str | None = None  # the type of that data
+        self.is_input = False  # set by the caller or the owning node; an initializer can be one too
+        self.constraint: Constraint | None = None  # see `constraint_of`
+
+    @property
+    def declaration(self) -> ValueInfoProto | None:
+        return self.scope.declarations.get(self.name) if self.declared else None
+
+    @property
+    def op(self) -> str:
+        return self.node.op if self.node else ""
+
+    @property
+    def is_model_input(self) -> bool:
+        return self.is_input and self.scope.owner is None
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"
+
+
+class Node:
+    __slots__ = (
+        "bodies", "captures", "constraints", "index", "inputs", "is_call", "is_exit", "op", "outputs", "proto", "scope",
+        "signature", "slot_constraints",
+    )  # fmt: skip
+    slot_constraints: list[Constraint | None]  # set with `constraints`
+
+    def __init__(self, proto: NodeProto, op: str, scope: Scope, index: int) -> None:
+        self.proto = proto
+        self.op = op  # qualified by its domain, if it is neither standard nor ONNX Runtime's
+        self.scope = scope
+        self.index = index
+        self.inputs: list[Value] = []
+        self.outputs: list[Value] = []
+        self.signature: Signature | None = None
+        self.bodies = _NO_BODIES  # by attribute; a call's one body is under the function's name
+        self.captures: tuple[Value, ...] = ()  # the values of this node's scope that its bodies read
+        self.is_call = self.is_exit = False
+        self.constraints: list[Constraint] | None = None
+
+    @property
+    def name(self) -> str:
+        return text(self.proto.name)
+
+    @property
+    def label(self) -> str:
+        return self.name or f"{self.op}#{self.index}"
+
+    @property
+    def stored_type(self) -> str | None:
+        return self.outputs[0].stored_type if self.outputs else None
+
+    def attribute(self, name: str) -> AttributeProto | None:
+        for attribute in self.proto.attribute:
+            if attribute.name == name:
+                return self.scope.resolve(attribute)
+        return None
+
+    def integer(self, name: str, default: int = 0) -> int:
+        attribute = self.attribute(name)
+        return default if attribute is None else attribute.i
+
+    def input(self, slot: int) -> Value | None:
+        return self.inputs[slot] if slot < len(self.inputs) and self.inputs[slot].name else None
+
+    def __repr__(self) -> str:
+        return f"<{self.label}>"
+
+
+Use = tuple[Node, int]
+
+
+def operand(use: Use) -> Value:
+    return use[0].inputs[use[1]]
+
+
+OPERATOR, PASSAGE, BRANCHES, STATE = "operator", "passage", "branches", "state"
+
+
+class Constraint:
+    """Inputs and outputs that must all have one type."""
+
+    def __init__(self, node: Node, kind: str, uses: list[Use], outputs: list[Value]) -> None:
+        self.node = node
+        self.kind = kind
+        self.uses = uses  # of a STATE: where it starts, then what the body returns
+        self.outputs = outputs
+        self.allowed: frozenset[str] | None = None  # None is any
+        self.op = node.op if kind == OPERATOR else "Identity"
+
+    @property
+    def operands(self) -> list[Value]:
+        return [operand(use) for use in self.uses]
+
+    @property
+    def can_change_type(self) -> bool:
+        """Whether the type can change with no effect beyond the constraint's own outputs."""
+        return self.kind != OPERATOR or not reads_input_types(self.node)
+
+    def accepts(self, type_: str) -> bool:
+        return self.allowed is None or type_ in self.allowed
+
+
+class Scope:
+    """The main graph, a subgraph, or a function's body at one call."""
+
+    def __init__(
+        self, proto: GraphProto | FunctionProto, owner: Node | None, role: str, opsets: dict[str, int]
+    ) -> None:
+        self.proto = proto
+        self.owner = owner
+        self.role = role  # the owner's attribute, or the function's name
+        self.opsets = opsets
+        self.is_function = isinstance(proto, FunctionProto)
+        self.outer = None if owner is None or self.is_function else owner.scope
+        # The main graph or function body whose names and attributes this scope shares.
+        self.root: Scope = self.outer.root if self.outer else self
+        self.depth: int = owner.scope.depth + 1 if owner else 0
+        self.values: dict[str, Value] = {}
+        self.inputs: list[Value] = []
+        self.initializers: list[Value] = []
+        self.nodes: list[Node] = []  # in an order in which they can run
+        self.misplaced: tuple[Node, Value] | None = None  # the first node that precedes an input's producer
+        # A stand-in node reads the scope's outputs, so that they are uses like any other.
+        self.exit = Node(NodeProto(), "output", self, -1)
+        self.exit.is_exit = True
+
+    def lookup(self, name: str) -> Value | None:
+        scope: Scope | None = self
+        while scope and name not in scope.values:
+            scope = scope.outer
+        return scope.values[name] if scope else None
+
+    def resolve(self, attribute: AttributeProto) -> AttributeProto | None:
+        """Follow `ref_attr_name` to the caller's attribute, or else to the function's default."""
+        name, call = attribute.ref_attr_name, self.root.owner
+        if not name:
+            return attribute
+        if call is None or not isinstance(self.root.proto, FunctionProto):
+            return None
+        given = call.attribute(name)
+        return given or next((a for a in self.root.proto.attribute_proto if a.name == name), None)
+
+    @cached_property
+    def declarations(self) -> dict[str, ValueInfoProto]:
+        graph = self.proto
+        entries = (*graph.value_info, *graph.output, *graph.input) if isinstance(graph, GraphProto) else ()
+        return {text(entry.name): entry for entry in entries}
+
+    @cached_property
+    def path(self) -> tuple[str, ...]:
+        return (*self.owner.scope.path, self.owner.label, self.role) if self.owner else ()
+
+    @cached_property
+    def definition(self) -> tuple[str, ...]:
+        """Names the graph in the file: the same at every call, and after edits elsewhere."""
+        if isinstance(self.proto, FunctionProto):
+            return text(self.proto.domain), text(self.proto.name), text(self.proto.overload)
+        if self.owner is None:
+            return ()
+        anchor = self.owner.name or "".join(value.name for value in self.owner.outputs[:1])
+        return (*self.owner.scope.definition, anchor, self.role)
+
+
+class Defect(NamedTuple):
+    """Something wrong with the graph's structure."""
+
+    message: str
+    scope: Scope
+    node: Node | None
+    subject: str | None  # the name of the value at fault
+    blocks_edits: bool = True  # an edit could not tell which value a name means
+
+
+class Program:
+    def __init__(self, model: Model, main: Scope) -> None:
+        self.model = model
+        self.main = main
+        self.scopes: list[Scope] = []
+        self.absent = Value("", main)  # stands for every omitted input
+        self.defects: list[Defect] = []
+        self.stored: list[tuple[TensorProto, Value | None, Node | None]] = []
+
+    def nodes(self) -> Iterator[Node]:
+        for scope in self.scopes:
+            yield from scope.nodes
+
+    @cached_property
+    def by_op(self) -> dict[str, list[Node]]:
+        nodes: dict[str, list[Node]] = {}
+        for node in self.nodes():
+            nodes.setdefault(node.op, []).append(node)
+        return nodes
+
+    @cached_property
+    def stored_types(self) -> set[str | None]:
+        """The types of the constants, by which a rule can tell that it has nothing to look for."""
+        return {value.stored_type for _, value, _ in self.stored if value}
+
+    def with_op(self, *ops: str) -> list[Node]:
+        return [node for op in sorted(ops) for node in self.by_op.get(op, ())]
+
+    @cached_property
+    def order(self) -> dict[Value, int]:
+        """Numbers every value after those that it is computed from, loops aside."""
+        return {value: number for number, value in enumerate(_in_order(self.main))}
+
+
+def _in_order(scope: Scope) -> Iterator[Value]:
+    yield from scope.inputs
+    yield from scope.initializers
+    for node in scope.nodes:
+        for body in node.bodies.values():
+            yield from _in_order(body)
+        yield from node.outputs

@@ -1,0 +1,1 @@
+"""What is known of operators: their signatures, their result types, and what they do to numbers."""

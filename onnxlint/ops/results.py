@@ -1,0 +1,163 @@
+"""Output types that a signature leaves open, because an attribute or a container settles them."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from onnxlint.model.dtypes import CODES, NAMES, contents, describe, element, from_onnx_name
+from onnxlint.model.proto import AttributeProto
+from onnxlint.ops.signatures import Signature, TypeList
+
+
+class Node(Protocol):
+    """As much of a node as its result types depend on."""
+
+    signature: Signature | None
+
+    @property
+    def stored_type(self) -> str | None: ...
+    def attribute(self, name: str) -> AttributeProto | None: ...
+    def integer(self, name: str, default: int = 0) -> int: ...
+    def input(self, slot: int) -> object | None: ...
+
+
+# From a node and its input types to the types of its first outputs. None leaves one to the signature.
+Rule = Callable[[Node, TypeList], TypeList]
+
+
+def named_type(node: Node, name: str) -> str | None:
+    if (attribute := node.attribute(name)) is None:
+        return None
+    if attribute.s:  # before opset 6, and in ai.onnx.ml
+        spelled = from_onnx_name(attribute.s.decode(errors="replace").removeprefix("TO_"))
+        return spelled if spelled in CODES else None
+    return NAMES.get(attribute.i)
+
+
+def _attribute(name: str, default: str | int | None) -> Rule:
+    """The attribute's type, or else the default: a type, or the slot of the input to follow."""
+
+    def rule(node: Node, inputs: TypeList) -> TypeList:
+        if named := named_type(node, name):
+            return (named,)
+        if node.integer(name):  # a type newer than onnxlint
+            return (None,)
+        return (_at(inputs, default) if isinstance(default, int) else default,)
+
+    return rule
+
+
+def _at(inputs: TypeList, slot: int) -> str | None:
+    return inputs[slot] if slot < len(inputs) else None
+
+
+def _wrapped(container: str, type_: str | None) -> TypeList:
+    return (type_ and f"{container}({type_})",)
+
+
+def _statistics(node: Node, inputs: TypeList) -> TypeList:
+    stash = named_type(node, "stash_type") or "float32"
+    return None, stash, stash
+
+
+def _quantized(node: Node, inputs: TypeList) -> TypeList:
+    return (None,) if node.input(2) else _attribute("output_dtype", "uint8")(node, inputs)
+
+
+def _dequantized(node: Node, inputs: TypeList) -> TypeList:
+    return _attribute("output_dtype", 1)(node, inputs) if node.signature and node.signature.since >= 23 else ()
+
+
+def _optional(node: Node, inputs: TypeList) -> TypeList:
+    if node.input(0):
+        return _wrapped("optional", inputs[0])
+    attribute = node.attribute("type")
+    return _wrapped("optional", describe(attribute.tp) if attribute else None)
+
+
+def _attention_state(node: Node, inputs: TypeList) -> TypeList:
+    state = _at(inputs, 3 if node.input(3) else 0)
+    return None, state, state
+
+
+def _swapped(node: Node, inputs: TypeList) -> TypeList:
+    return ({"string": "int64", "int64": "string"}.get(_at(inputs, 0) or ""),)
+
+
+def _encoded(node: Node, inputs: TypeList) -> TypeList:
+    if node.signature and node.signature.since == 1:
+        return _swapped(node, inputs)
+    if attribute := node.attribute("values_tensor"):
+        return (NAMES.get(attribute.t.data_type),)
+    lists = {"values_strings": "string", "values_int64s": "int64", "values_floats": "float32"}
+    return (next((type_ for name, type_ in lists.items() if node.attribute(name)), None),)
+
+
+def _label(node: Node) -> str:
+    attribute = node.attribute("classlabels_strings")
+    return "string" if attribute and attribute.strings else "int64"
+
+
+def _updated(groups: int) -> Rule:
+    """An optimiser takes a rate, a count and groups of tensors, and gives each group anew but the gradients."""
+
+    def rule(node: Node, inputs: TypeList) -> TypeList:
+        size = (len(inputs) - 2) // groups
+        return (*inputs[2 : 2 + size], *inputs[2 + 2 * size :])
+
+    return rule
+
+
+_FLOAT_SOURCES = ("RandomNormal", "RandomUniform")
+_WINDOWS = ("BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix")
+# These do not depend on the input types.
+_SELF_TYPED: dict[str, Rule] = {
+    **dict.fromkeys(("Cast", "BitCast"), _attribute("to", None)),
+    **dict.fromkeys(("Constant", "ConstantOfShape"), lambda node, _: (node.stored_type,)),
+    **dict.fromkeys(_FLOAT_SOURCES, _attribute("dtype", "float32")),
+    **dict.fromkeys(_WINDOWS, _attribute("output_datatype", "float32")),
+    **dict.fromkeys(("LayerNormalization", "SimplifiedLayerNormalization"), _statistics),
+    "Multinomial": _attribute("dtype", "int32"),
+    "QuantizeLinear": _quantized,
+    "Pack": _attribute("output_type", "uint8"),
+    "DequantizePacked": _attribute("output_dtype", "float32"),
+    "SequenceEmpty": lambda node, inputs: _wrapped("seq", *_attribute("dtype", "float32")(node, inputs)),
+    "ai.onnx.ml.CastMap": _attribute("cast_to", "float32"),
+    "ai.onnx.ml.ZipMap": lambda node, _: (f"seq(map({_label(node)}, float32))",),
+    **{f"ai.onnx.ml.{kind}Classifier": lambda node, _: (_label(node),) for kind in ("Linear", "SVM", "TreeEnsemble")},
+    "com.microsoft.GemmFloat8": _attribute("dtype", "float32"),
+    "com.microsoft.DequantizeBFP": _attribute("dtype", "float32"),
+    "com.microsoft.DequantizeWithOrder": _attribute("to", None),
+    "com.microsoft.MurmurHash3": lambda node, _: ("uint32" if node.integer("positive", 1) else "int32",),
+}
+_INPUT_TYPED: dict[str, Rule] = {
+    **dict.fromkeys(("RandomNormalLike", "RandomUniformLike", "EyeLike", "Bernoulli"), _attribute("dtype", 0)),
+    **dict.fromkeys(("SequenceConstruct", "SplitToSequence"), lambda _, t: _wrapped("seq", _at(t, 0))),
+    **dict.fromkeys(("SequenceAt", "ConcatFromSequence"), lambda _, t: (contents(_at(t, 0), "seq"),)),
+    "SequenceInsert": lambda _, inputs: (_at(inputs, 0) or _wrapped("seq", _at(inputs, 1))[0],),
+    "DequantizeLinear": _dequantized,
+    "LinearAttention": _attention_state,
+    "Optional": _optional,
+    "OptionalGetElement": lambda _, inputs: (contents(_at(inputs, 0), "optional") or _at(inputs, 0),),
+    "ai.onnx.ml.CategoryMapper": _swapped,
+    "ai.onnx.ml.LabelEncoder": _encoded,
+    "ai.onnx.ml.DictVectorizer": lambda _, inputs: (element(_at(inputs, 0) or "") or None,),
+    "ai.onnx.preview.training.Adagrad": _updated(3),
+    "ai.onnx.preview.training.Momentum": _updated(3),
+    "ai.onnx.preview.training.Adam": _updated(4),
+    "ai.onnx.preview.training.Gradient": lambda _, inputs: inputs,
+    "com.microsoft.QGemm": lambda node, inputs: (inputs[8] if node.input(8) else "float32",),
+    "com.microsoft.QuantizeLinear": _quantized,
+    "com.microsoft.GridSample": lambda _, inputs: inputs[:1],
+}
+
+
+def _key(signature: Signature) -> str:
+    return f"{signature.domain}.{signature.op}" if signature.domain else signature.op
+
+
+def rule_for(signature: Signature) -> Rule | None:
+    return _SELF_TYPED.get(_key(signature)) or _INPUT_TYPED.get(_key(signature))
+
+
+def reads_input_types(node: Node) -> bool:
+    return node.signature is not None and _key(node.signature) in _INPUT_TYPED

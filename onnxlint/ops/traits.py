@@ -1,0 +1,117 @@
+"""Families of operators, by what they do to numbers. Which types they accept comes from their signatures."""
+
+import math
+import operator
+from collections.abc import Callable
+
+
+def _ops(*lines: str) -> frozenset[str]:
+    return frozenset(" ".join(lines).split())
+
+
+CASTS = _ops("Cast CastLike")
+IGNORES_TYPE = _ops("Shape Size")
+CONTROL_FLOW = _ops("If Loop Scan SequenceMap")
+COMPARISONS = _ops("Equal Less LessOrEqual Greater GreaterOrEqual")
+LOGIC = _ops("And Or Xor Not")
+# The result holds only elements of the operands, or zeros.
+MOVES = _ops(
+    "Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Slice Concat Split Where Trilu Pad",
+    "Gather GatherElements GatherND Compress DepthToSpace SpaceToDepth ReverseSequence CenterCropPad",
+)
+# The result is no larger than the operands, and needs no more digits.
+SELECTS = MOVES | _ops(
+    "Min Max Clip Relu Abs Neg Sign Floor Ceil Round ReduceMin ReduceMax MaxPool GlobalMaxPool TopK Unique",
+    "Scatter ScatterElements ScatterND OneHot",
+)
+# These hand one operand on with another shape, sign or type.
+WRAPPERS = CASTS | _ops("Identity Reshape Unsqueeze Squeeze Expand Transpose Neg")
+# These neither compute with numbers nor choose between them.
+NO_ARITHMETIC = (MOVES - {"Where"}) | CASTS | IGNORES_TYPE
+# A mask is added or taken as a bound, and there its size does not matter.
+APPLIES_MASK = _ops("Add Sub Sum Min Max")
+# An infinite operand gives no NaN.
+TAKES_INFINITY = APPLIES_MASK | IGNORES_TYPE | _ops("Where Clip Pad")
+NEVER_ENLARGES_INTEGERS = SELECTS | _ops("Div Mod")
+OFFSETS = _ops("Add Sub Range")
+KEEPS_INTEGERS = SELECTS | _ops("Add Sub Mul Sum Range CumSum ReduceSum MatMul")
+ELEMENTWISE = (COMPARISONS | LOGIC) | _ops(
+    "Add Sub Mul Div Mod Pow Min Max Sum Mean Where Clip PRelu Identity Cast Neg Abs Sqrt Reciprocal Exp Log",
+    "Floor Ceil Round Sign Relu Sigmoid Tanh Erf Sin Cos Tan Softplus IsNaN IsInf",
+)
+# On integers, these round their result.
+DIVIDES = _ops("Div ReduceMean")
+SOFTMAXES = _ops("Softmax LogSoftmax BiasSoftmax")
+# Where an fp16 model does its work, so a repair keeps these narrow.
+HEAVY = _ops("MatMul Gemm Conv ConvTranspose Einsum LSTM GRU RNN FusedMatMul FusedConv FusedGemm")
+# ONNX allows float64 here, but ONNX Runtime has no kernel for it (for Clip, before opset 12).
+LACKS_FLOAT64 = _ops(
+    "Conv ConvTranspose LSTM GRU RNN AveragePool GlobalAveragePool GlobalMaxPool Resize InstanceNormalization",
+    "LRN Erf Gelu Elu Selu LeakyRelu PRelu HardSigmoid Softplus Softsign Mean NonZero Clip",
+)
+# A rounding error in the operand can move the result by a whole step.
+STEPS = COMPARISONS | _ops("Floor Ceil Round Sign Mod ArgMax ArgMin TopK NonZero Range Sin Cos Tan IsInf")
+GROWS = HEAVY | _ops("Add Sub Sum Mul Div Reciprocal CumSum CumProd")
+SHRINKS = _ops("Div Mul Sub Sqrt Reciprocal Min Clip Tanh Sigmoid Mod Sin Cos Erf Atan AveragePool Mean")
+# The attribute that sets the first output's type, on ops where any float will do.
+TYPE_ATTRIBUTES = {
+    **dict.fromkeys(_ops("RandomNormal RandomUniform RandomNormalLike RandomUniformLike"), "dtype"),
+    **dict.fromkeys(_ops("EyeLike Bernoulli SequenceEmpty"), "dtype"),
+    **dict.fromkeys(_ops("BlackmanWindow HammingWindow HannWindow MelWeightMatrix"), "output_datatype"),
+}
+# Every attribute that holds a type.
+TYPE_VALUED_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type", "stash_type")
+# How to compute an op on single numbers.
+ARITHMETIC: dict[str, Callable[..., float]] = {
+    "Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Div": operator.truediv, "Pow": math.pow,
+    "Neg": operator.neg, "Abs": abs, "Sqrt": math.sqrt, "Exp": math.exp, "Log": math.log,
+    "Reciprocal": lambda number: 1 / number,
+}  # fmt: skip
+# What an exporter writes for Python's arithmetic on sizes.
+SIZE_ARITHMETIC = _ops("Gather Slice Squeeze Reshape Identity Sqrt Reciprocal Div Pow Mul")
+# The result has the first operand's rank, or always the same one.
+KEEPS_RANK = _ops("CastLike Slice Concat Transpose CumSum Softmax Split Pad Dropout")
+FIXED_RANKS = {"Size": 0, "SequenceLength": 0, "Shape": 1, "Range": 1, "Flatten": 2, "NonZero": 2, "Gemm": 2}
+
+
+def keeps_integers(op: str, dtype: str) -> bool:
+    """Whether an op gives in this integer type what it gives in float. Small and unsigned ones wrap too soon."""
+    return op in (KEEPS_INTEGERS if dtype in ("int32", "int64") else MOVES | {"Min", "Max", "Clip"})
+
+
+def quantizes(op: str) -> bool:
+    """Whether the result is a quantised tensor, whose integers mean nothing without their scale."""
+    return op == "QuantizeLinear" or op.startswith("QLinear")
+
+
+def takes_indices(op: str) -> bool:
+    return op.startswith(("Gather", "Scatter"))
+
+
+def is_normalization(op: str) -> bool:
+    return op.endswith(("Normalization", "Norm")) or op == "LRN"
+
+
+def tolerates_infinity(op: str) -> bool:
+    """Whether an infinite operand is in order, as a mask's is."""
+    return op in TAKES_INFINITY or op in SOFTMAXES or op.startswith("Scatter") or is_attention(op)
+
+
+def is_attention(op: str) -> bool:
+    return "Attention" in op
+
+
+def wants_precision(op: str) -> bool:
+    """Whether people upcast on purpose before this op."""
+    return (
+        op.startswith("Reduce")
+        or op in SOFTMAXES
+        or op in ("Exp", "Expm1", "Log", "Log1p", "Pow", "CumSum", "Softplus", "GlobalAveragePool")
+        or op.endswith("Loss")
+        or is_normalization(op)
+    )
+
+
+def bounds_result(op: str) -> bool:
+    """Whether the result is of ordinary size, however large or small the operand."""
+    return op in SOFTMAXES or op in ("Sigmoid", "Tanh", "Sin", "Cos", "Erf", "Log") or is_normalization(op)

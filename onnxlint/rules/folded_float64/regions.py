@@ -1,0 +1,70 @@
+"""Connected regions of float64 values, and whether anything but constants calls for them."""
+
+from onnxlint.facts.producers import OWN_CAST_PREFIX
+from onnxlint.ir.constraints import constraint_at, constraint_of, is_converted, is_model_output
+from onnxlint.ir.graph import Constraint, Value
+from onnxlint.typecheck.checker import Typing
+
+
+class Region:
+    def __init__(self) -> None:
+        self.constants: list[Value] = []
+        self.constraints: list[Constraint] = []
+        self.values: list[Value] = []
+        self.called_for = False  # by an input, an output, a Cast, or an op that needs float64
+
+
+class Regions:
+    def __init__(self, typing: Typing) -> None:
+        self._regions: dict[Value, Region] = {}
+        self._types = typing.types
+        self._overridable = typing.program.model.has_overridable_inputs
+        self._converted = {mismatch.use for mismatch in typing.mismatches if mismatch.intended != "float64"}
+        self._promoted = {mismatch.use for mismatch in typing.mismatches if mismatch.intended == "float64"}
+
+    def of(self, start: Value) -> Region:
+        if start not in self._regions:
+            region = self._regions[start] = Region()
+            region.values.append(start)
+            seen: set[Constraint] = set()
+            for value in region.values:  # grows as it is read
+                for constraint in self._constraints(value, region):
+                    if constraint not in seen:
+                        seen.add(constraint)
+                        self._add(constraint, region)
+        return self._regions[start]
+
+    def _constraints(self, value: Value, region: Region) -> list[Constraint]:
+        producer = constraint_of(value)
+        if value.stored_type:
+            region.constants.append(value)
+        if (value.is_model_input and self._overridable) or not (producer or value.stored_type):
+            region.called_for = True
+        constraints = [producer] if producer else []
+        for use in value.uses:
+            if use in self._converted:
+                continue
+            constraint = constraint_at(use)
+            # A repair casts the constants that it cannot store anew.
+            if (
+                constraint is None
+                or is_model_output(use)
+                or (is_converted(use) and use[0].name.startswith(OWN_CAST_PREFIX))
+            ):
+                region.called_for = True
+            else:
+                constraints.append(constraint)
+        return constraints
+
+    def _add(self, constraint: Constraint, region: Region) -> None:
+        region.constraints.append(constraint)
+        if (
+            not constraint.can_change_type
+            or not constraint.accepts("float32")
+            or any(use in self._promoted for use in constraint.uses)
+        ):
+            region.called_for = True
+        for value in (*constraint.operands, *constraint.outputs):
+            if self._types.actual(value) == "float64" and value not in self._regions:
+                self._regions[value] = region
+                region.values.append(value)

@@ -1,0 +1,99 @@
+"""A float tensor is cast up only to meet a scalar, so everything after it runs wide.
+
+It is a warning, or an error if the wide type makes the model invalid further on.
+
+**Why:** in PyTorch, `x * 0.5` keeps the type of `x`. PyTorch before 2.2 exports it in float32, and the
+tracer still does so for the mask of `scaled_dot_product_attention` and for `log10`. The model is then
+slower than its source, and returns another type.
+
+**Example:**
+
+```onnx
+g (float16[2] x) => (float16[2] y) <float s = {0.5}> {
+  wide = Cast<to = 1>(x)
+  scaled = Mul(wide, s)
+  y = Cast<to = 10>(scaled)
+}
+```
+
+**What it cannot see:** a deliberate `x.float() * s` has the same nodes, so the rule stays quiet on any
+sign of intent, and misses the accidents that look alike. The signs are: the wide value feeds a reduction,
+Softmax, Exp, Log, Pow or a normalisation, or meets a tensor that is wide in its own right; the scalar
+does not fit the narrow type, or enlarges values that a later node shrinks; the consumer is a comparison
+(unless the Cast goes to float64); the producer is PyTorch 2.2 or later, skl2onnx, tf2onnx or an ONNX
+Runtime tool; a runtime or converter inserted the Cast. The tracer's own patterns are reported all the
+same: a shape-`[1]` Constant node, a Where of two, or a Squeeze with no axes, when the result is not cast
+straight back. If you wrote one of those on purpose, list it under `allow`.
+
+**Fix:** the scalar takes the tensor's type, and the nodes after it return to that type. This is safe if
+the scalar is a constant, or a root, reciprocal or ratio of sizes, the model casts the result back anyway, and
+nothing in between can overflow. A wide output keeps its type through a Cast, unless you pass `--retype-outputs`.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.facts import producers
+from onnxlint.ir.constraints import constraint_at, type_dependents
+from onnxlint.ir.graph import Constraint, Value
+from onnxlint.ops import traits
+from onnxlint.rules.base import Change, Context, Diagnostic, Fix
+from onnxlint.rules.scalar_upcast.upcasts import Upcast, find_upcasts
+from onnxlint.typecheck.conflicts import Conflict
+
+
+def check(context: Context) -> Iterator[Diagnostic]:
+    conflicts_at: dict[Value | Constraint | None, list[Conflict]] = {}
+    for conflict in context.conflicts:
+        places: list[Value | Constraint] = [*conflict.misdeclared, *conflict.constraints]
+        for place in places if not conflict.obstacle else ():
+            conflicts_at.setdefault(place, []).append(conflict)
+    seen: set[Value] = set()
+    reported: set[Conflict] = set()
+    for upcast in find_upcasts(context.typing):
+        region, types = _wide_region(context, upcast.wide, seen), {upcast.narrow, upcast.wide_type}
+        reached = dict.fromkeys([*region, *(constraint_at(use) for value in region for use in value.uses)])
+        met = dict.fromkeys(conflict for place in reached for conflict in conflicts_at.pop(place, ()))
+        caused = [conflict for conflict in met if conflict.types == types and conflict not in reported]
+        reported.update(caused)
+        yield _diagnose(context, upcast, caused, len({v.node for v in region if v.op not in traits.CASTS}))
+
+
+def _wide_region(context: Context, start: Value, seen: set[Value]) -> list[Value]:
+    """The wide values that no earlier upcast accounts for."""
+    region = [start]
+    for value in region:
+        for later in type_dependents(value):
+            if later not in seen and context.types.actual(later) == context.types.intended(start):
+                seen.add(later)
+                region.append(later)
+    return region
+
+
+def _diagnose(context: Context, upcast: Upcast, conflicts: list[Conflict], wide_nodes: int) -> Diagnostic:
+    known, node = context.constants.known(upcast.scalar), upcast.constraint.node
+    origin = known.sources[0] if known and len(known.sources) == 1 else upcast.scalar
+    tensor = upcast.wide.node.inputs[0].name if upcast.wide.node else ""
+    runs = "1 node then runs" if wide_nodes <= 1 else f"{wide_nodes} nodes then run"
+    message = (
+        f"`{tensor}` is cast from {upcast.narrow} to {upcast.wide_type} only to meet the scalar "
+        f"`{origin.name}`; {runs} in {upcast.wide_type}"
+    )
+    notes = [_cause(context, upcast)]
+    if conflicts:
+        refused = conflicts[0].site.node
+        notes.insert(0, f"the wide type makes the model invalid{f' at {refused.label}' if refused else ''}")
+    change = Change(conflicts, narrowings={upcast.wide: upcast.narrow})
+    fix = Fix(f"keep `{tensor}` in {upcast.narrow}, and convert the scalar", change, unsafe=upcast.unsafe)
+    affected = max(wide_nodes - 1, 0)
+    return Diagnostic(
+        message, node.scope, node, origin, fix=fix, notes=tuple(notes), conflicts=conflicts, affected=affected
+    )
+
+
+def _cause(context: Context, upcast: Upcast) -> str:
+    model = context.program.model.proto
+    if producers.is_old_pytorch(model):
+        return "PyTorch before 2.2 exports a tensor's product with a Python number this way; a newer one does not"
+    if upcast.traced and producers.is_pytorch(model):
+        return "PyTorch's TorchScript exporter writes this scalar as a float32 tensor; `dynamo=True` does not"
+    return "in PyTorch and NumPy a scalar does not widen a tensor; if this Cast is deliberate, list it under `allow`"

@@ -1,0 +1,256 @@
+"""Find tensors that are cast up to meet a scalar, and weigh the signs that their author meant it."""
+
+import math
+from collections.abc import Iterator
+from enum import Flag, auto
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+from onnxlint.facts import producers
+from onnxlint.facts.rounding import Fit
+from onnxlint.facts.scalars import squeezes_all
+from onnxlint.ir.constraints import (
+    cast_source,
+    constraint_at,
+    ignores_type,
+    is_converted,
+    is_model_output,
+    type_dependents,
+    type_sources,
+)
+from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
+from onnxlint.ir.memo import Memo
+from onnxlint.model.dtypes import FLOATS, holds
+from onnxlint.ops import traits
+from onnxlint.typecheck.checker import Typing
+
+_MOST_OPERANDS = 4  # more make a Concat or a Sum, and no meeting with a scalar
+
+
+class Sign(Flag):
+    """What happens to a wide value further on."""
+
+    NONE = 0
+    INTENT = auto()
+    GROWS = auto()
+    SHRINKS = auto()
+    DELICATE = auto()  # a step, an enlarging factor, or a scalar that depends on data
+    ESCAPES = auto()  # it is not cast back
+
+
+class Upcast(NamedTuple):
+    wide: Value  # the Cast's result
+    wide_type: str
+    narrow: str
+    constraint: Constraint  # where it first meets a scalar
+    scalar: Value
+    traced: bool  # one of the patterns of PyTorch's tracer
+    unsafe: str | None
+
+
+def find_upcasts(typing: Typing) -> Iterator[Upcast]:
+    types, scales = typing.types, dict[str, _Scale]()
+    for node in typing.program.with_op("Cast"):
+        source, wide = node.input(0), node.outputs[0] if node.outputs else None
+        if not source or not wide or types.is_overruled(wide):
+            continue
+        narrow, wide_type = types.intended(source), types.intended(wide)
+        if narrow in FLOATS and wide_type in FLOATS and narrow != wide_type and holds(wide_type, narrow):
+            if narrow not in scales:
+                scales[narrow] = _Scale(typing, narrow)
+            if not producers.is_tool_cast(node) and (upcast := scales[narrow].weigh(source, wide, wide_type)):
+                yield upcast
+
+
+class _Scale:
+    """Weighs the upcasts from one narrow type."""
+
+    def __init__(self, typing: Typing, narrow: str) -> None:
+        self.narrow = narrow
+        self.types, self.facts, self.constants = typing.types, typing.facts, typing.facts.constants
+        self.model = typing.program.model.proto
+        self.faulty = {constraint for conflict in typing.conflicts for constraint in conflict.constraints}
+        self.signs = Memo(type_dependents, lambda value: reduce(or_, map(self._sign, value.uses), Sign.NONE), Sign.NONE)
+        self.is_wide_itself = Memo(type_sources, self._derive_wide, False)
+        self._own_signs: dict[Constraint, Sign] = {}
+
+    def weigh(self, source: Value, wide: Value, wide_type: str) -> Upcast | None:
+        uses = [use for use in wide.uses if use[0].op not in traits.IGNORES_TYPE]
+        traced = len(uses) == 1 and self._is_traced(uses[0])
+        if not uses or (not traced and producers.writes_only_explicit_casts(self.model)):
+            return None
+        meetings = [self._meeting(use) for use in uses]
+        found = [meeting for meeting in meetings if meeting]
+        if len(found) < len(meetings) or self.facts.is_scalar(source):
+            return None
+        if not traced and any(self._shows_intent(*meeting) for meeting in found):
+            return None
+        unsafe = next(filter(None, (self._risk(*meeting) for meeting in found)), None)
+        return Upcast(wide, wide_type, self.narrow, *found[0], traced, unsafe)
+
+    def _meeting(self, use: Use) -> tuple[Constraint, Value] | None:
+        """The constraint and the scalar, if this is where the Cast's result meets nothing but scalars."""
+        constraint, wide = constraint_at(use), operand(use)
+        if constraint is None or not self._could_be_narrow(constraint) or self._is_wide_by_custom(constraint, wide):
+            return None
+        others = [value for value in constraint.operands if value is not wide]
+        if not all(self.facts.is_scalar(value) and not self._is_out_of_range(value) for value in others):
+            return None
+        # A scalar that was itself cast up did not ask for the wide type.
+        scalars = [value for value in others if self.types.intended(value) and not self._was_narrow(value)]
+        return (constraint, scalars[0]) if scalars else None
+
+    def _could_be_narrow(self, constraint: Constraint) -> bool:
+        is_small_op = constraint.kind == OPERATOR and len(constraint.uses) <= _MOST_OPERANDS
+        return is_small_op and constraint not in self.faulty and constraint.accepts(self.narrow)
+
+    def _is_wide_by_custom(self, constraint: Constraint, wide: Value) -> bool:
+        """Frameworks take powers and compare in float32 on purpose, but not in float64."""
+        is_comparison = constraint.op in traits.COMPARISONS and self.types.intended(wide) != "float64"
+        return is_comparison or constraint.op == "Pow"
+
+    def _was_narrow(self, value: Value) -> bool:
+        return self.types.intended(cast_source(value) or value) == self.narrow
+
+    def _is_out_of_range(self, value: Value) -> bool:
+        return self.facts.magnitudes.is_out_of_range(value, self.narrow)
+
+    def _is_traced(self, use: Use) -> bool:
+        constraint = constraint_at(use)
+        if (
+            constraint is None
+            or len(constraint.uses) > _MOST_OPERANDS
+            or constraint.op in traits.COMPARISONS
+            or self._is_cast_back(constraint)
+        ):
+            return False
+        return any(_is_traced_scalar(value) or self._is_folded_mask(value) for value in constraint.operands)
+
+    def _is_folded_mask(self, value: Value) -> bool:
+        """The tracer's mask, after a constant folder has turned its two Constant nodes into initializers."""
+        choices = value.node.inputs[1:] if value.node and value.op == "Where" else []
+        numbers = {self.constants.number(v) for v in choices if v.tensor is not None and v.tensor.dims[:] == [1]}
+        return numbers == {0, -math.inf}
+
+    def _is_cast_back(self, constraint: Constraint) -> bool:
+        uses = [use for value in constraint.outputs for use in value.uses if use[0].op not in traits.IGNORES_TYPE]
+        return bool(uses) and all(self._ends_narrow(use) for use in uses)
+
+    def _ends_narrow(self, use: Use) -> bool:
+        if is_converted(use):
+            return self.types.intended(use[0].outputs[0]) == self.narrow
+        return is_model_output(use) and operand(use).declared == self.narrow
+
+    def _later(self, constraint: Constraint) -> Sign:
+        return reduce(or_, map(self.signs, constraint.outputs), Sign.NONE)
+
+    def _shows_intent(self, constraint: Constraint, scalar: Value) -> bool:
+        later = self._later(constraint)
+        if Sign.INTENT in later or traits.wants_precision(constraint.op):
+            return True
+        return Sign.SHRINKS in later and self._enlarges(constraint, scalar) is True
+
+    def _enlarges(self, constraint: Constraint, scalar: Value) -> bool | None:
+        """None if that depends on values that the file does not hold."""
+        if constraint.op in traits.SELECTS:
+            return False
+        divides = constraint.op == "Div" and constraint.operands[-1] is scalar
+        number = self.constants.number(scalar)
+        if constraint.op != "Mul" and not divides:  # an offset matters only if it can carry a value past 65504
+            return None if number is None or constraint.op == "Div" else abs(number) >= 16
+        if number is not None:
+            return abs(number) < 1 if divides else abs(number) > 1
+        large = self._is_at_least_one(scalar)
+        return None if large is None else large != divides
+
+    def _is_at_least_one(self, scalar: Value) -> bool | None:
+        """For a size, its root or its reciprocal."""
+        large = True
+        for _ in range(16):
+            node = scalar.node
+            if node is None or not node.inputs:
+                break
+            if node.op in traits.IGNORES_TYPE:
+                return large
+            scalar, numbers = node.inputs[0], [self.constants.number(value) for value in node.inputs[:2]]
+            if node.op == "Div" and numbers[0] == 1:
+                scalar, large = node.inputs[-1], not large
+            elif node.op == "Reciprocal" or (node.op == "Pow" and (numbers[-1] or 0) < 0):
+                large = not large
+            elif node.op not in traits.MOVES | traits.CASTS | {"Sqrt"} and not (node.op == "Pow" and numbers[-1]):
+                break
+        return None
+
+    def _depends_on_data(self, constraint: Constraint) -> bool:
+        scalars = [value for value in constraint.operands if self.facts.is_scalar(value)]
+        return any(self.constants.is_overridable(v) or not self.facts.scalars.is_python_number(v) for v in scalars)
+
+    def _risk(self, constraint: Constraint, scalar: Value) -> str | None:
+        later = self._later(constraint)
+        if constraint.op in traits.STEPS:
+            exact = constraint.op in traits.COMPARISONS and self.constants.fits(scalar, self.narrow, Fit.EXACT)
+            return None if exact else "results change for values next to the scalar"
+        if Sign.ESCAPES in later:
+            return "the wide result is not cast back, so what the model returns changes"
+        if self._depends_on_data(constraint):
+            return f"the scalar depends on data, and loses accuracy as {self.narrow}"
+        if not self.facts.magnitudes.is_moderate(scalar):
+            return f"the scalar is a size, which may not fit {self.narrow}"
+        if self._is_cast_back(constraint):
+            return None
+        if self._enlarges(constraint, scalar) is not False or Sign.GROWS | Sign.SHRINKS in later:
+            return f"values in between could overflow {self.narrow}"
+        return (
+            f"later nodes are sensitive to {self.narrow}'s rounding" if later & (Sign.DELICATE | Sign.INTENT) else None
+        )
+
+    def _sign(self, use: Use) -> Sign:
+        constraint = constraint_at(use)
+        if self._ends_narrow(use) or (ignores_type(use) and not is_converted(use)):
+            return Sign.NONE
+        if constraint is None or is_converted(use):
+            return Sign.ESCAPES
+        if constraint in self.faulty:  # the model is refused here, which nobody intends
+            return self._later(constraint) & Sign.ESCAPES
+        if constraint not in self._own_signs:
+            self._own_signs[constraint] = self._own_sign(constraint)
+        return self._own_signs[constraint] | self._later(constraint)
+
+    def _own_sign(self, constraint: Constraint) -> Sign:
+        op = constraint.op
+        needs_width = traits.wants_precision(op) or not constraint.accepts(self.narrow)
+        if needs_width or any(map(self.is_wide_itself, constraint.operands)):
+            return Sign.INTENT
+        scalar = next(filter(self.facts.is_scalar, constraint.operands), None)
+        enlarges = self._enlarges(constraint, scalar) if scalar and op in ("Mul", "Div") else None
+        is_offset = scalar is not None and op in ("Add", "Sub")
+        signs = {
+            Sign.DELICATE: op in traits.STEPS or enlarges or self._depends_on_data(constraint),
+            Sign.GROWS: op in traits.GROWS and enlarges is not False and not is_offset,
+            Sign.SHRINKS: op in traits.SHRINKS and enlarges is not True,
+            Sign.ESCAPES: not constraint.can_change_type,
+        }
+        return reduce(or_, (sign for sign, shows in signs.items() if shows), Sign.NONE)
+
+    def _derive_wide(self, value: Value) -> bool:
+        """Whether the value needs the wide type in its own right."""
+        if self.facts.is_scalar(value):
+            return self._is_out_of_range(value)
+        if sources := type_sources(value):
+            return any(map(self.is_wide_itself, sources))
+        if value.stored_type and producers.is_old_pytorch(self.model):  # it folds the Casts of narrow weights
+            return not self.constants.fits(value, self.narrow, Fit.EXACT)
+        return not self._was_narrow(value)
+
+
+def _is_traced_scalar(value: Value) -> bool:
+    if value.node and value.op == "Where":
+        return all(map(_is_one_element_node, value.node.inputs[1:]))
+    return _is_one_element_node(value) or (
+        value.node is not None and value.op == "Squeeze" and squeezes_all(value.node)
+    )
+
+
+def _is_one_element_node(value: Value) -> bool:
+    return value.op == "Constant" and value.tensor is not None and value.tensor.dims[:] == [1]

@@ -1,0 +1,1 @@
+"""Each value's actual and intended type, and the conflicts with their origins."""

@@ -1,0 +1,92 @@
+"""Give a value its type, and check that against what the file declares."""
+
+from onnxlint.ir.constraints import constraint_at, constraint_of, is_model_output
+from onnxlint.ir.graph import UNDEFINED, Node, Value, operand
+from onnxlint.model.dtypes import FLOATS, INTS, NUMBERS, element
+from onnxlint.ops import traits
+from onnxlint.typecheck.conflicts import Conflict, Doubt, Guess, Kind, Range, Site, Taint
+from onnxlint.typecheck.recorder import Recorder
+
+_OPERANDS_SEARCHED = 4  # of each reader; a Concat may have thousands, each of them misdeclared
+
+
+def assign(
+    recorder: Recorder, value: Value, type_: str | None, kind: Kind = Kind.STALE, *, after_clash: bool = False
+) -> None:
+    """The result of a clash has no sure type, so no annotation of it is a conflict of its own."""
+    declared = value.declared
+    recorder.types.table[value] = type_ = type_ or (declared if declared != UNDEFINED else None)
+    if type_ and (other := _declared_otherwise(value, type_)):
+        _record(recorder, Site(kind, _producer(value), value, type_, other), after_clash=after_clash)
+    elif declared and (taint := recorder.taints.get(value)) and not taint.range:
+        recorder.taints[value] = Taint(taint.conflict, explains_annotations=False)
+
+
+def _declared_otherwise(value: Value, type_: str) -> str | None:
+    for declared in (value.declared, *value.also_declared):
+        if declared and declared != type_:
+            return declared
+    return None
+
+
+def _producer(value: Value) -> Node | None:
+    return value.node or (value.scope.owner if value.is_input else None)
+
+
+def _record(recorder: Recorder, site: Site, *, after_clash: bool) -> None:
+    value, declared = site.value, site.against or ""
+    taint = recorder.taints.get(value)
+    if taint and not after_clash and not _explains(taint, declared):
+        taint = None
+    conflict = taint.conflict if taint else recorder.conflict(value, site)
+    conflict.misdeclared.append(value)
+    if declared == value.declared and recorder.resolver.prefers_annotation(value, declared, taint):
+        _overrule_producer(recorder, conflict, value, declared)
+    else:
+        _overrule_annotation(recorder, conflict, site, taint)
+    conflict.target = conflict.target or recorder.types.intended(value)
+
+
+def _explains(taint: Taint, declared: str) -> bool:
+    return taint.explains_annotations and element(declared) in taint.conflict.types
+
+
+def _overrule_producer(recorder: Recorder, conflict: Conflict, value: Value, declared: str) -> None:
+    if value.is_model_input and recorder.facts.constants.model.has_overridable_inputs:
+        # Callers may feed this initializer, so its declared type is part of the interface.
+        if not recorder.facts.constants.known(value) or declared not in NUMBERS:
+            conflict.obstacle = f"`{value.name}` cannot be stored as {declared}"
+        recorder.types.overrule(value, declared)
+    else:
+        if value.op in traits.DIVIDES and recorder.types.intended(value) in INTS and declared in FLOATS:
+            _divide_as_floats(recorder, conflict, value, "float64" if declared == "float64" else "float32")
+        recorder.overrule(conflict, value, declared)
+    recorder.taints[value] = Taint(conflict, explains_annotations=False)
+
+
+def _divide_as_floats(recorder: Recorder, conflict: Conflict, value: Value, float_: str) -> None:
+    """A quotient of integers that is declared as a float was probably meant to keep its fraction."""
+    constraint = constraint_of(value)
+    for use in constraint.uses if constraint else ():
+        recorder.mismatch(conflict, use, float_)
+    recorder.types.table[value] = float_
+    conflict.guess = Guess(Doubt.ROUNDING_DIVISION)
+
+
+def _overrule_annotation(recorder: Recorder, conflict: Conflict, site: Site, taint: Taint | None) -> None:
+    value, declared = site.value, site.against or ""
+    if value.declared and value.declared not in (site.found, UNDEFINED):
+        for use in filter(is_model_output, value.uses):  # an output keeps its declared type
+            recorder.mismatch(conflict, use, value.declared)
+    range_ = recorder.resolver.range_as(value, declared) if {site.found, declared} <= FLOATS else Range.FINE
+    meets_declared = _meets(recorder, value, declared)
+    # What was written for the declared type clashes now, and all for this one cause.
+    explains_clashes = bool(range_) or (value.is_input and not value.stored_type) or meets_declared
+    recorder.taints[value] = taint or Taint(conflict, explains_clashes=explains_clashes, range=range_)
+    conflict.needs_range |= bool(range_) and meets_declared
+
+
+def _meets(recorder: Recorder, value: Value, type_: str) -> bool:
+    readers = filter(None, map(constraint_at, value.uses))
+    uses = (use for reader in readers for use in reader.uses[:_OPERANDS_SEARCHED])
+    return any(recorder.types.intended(operand(use)) == type_ for use in uses)

@@ -1,0 +1,50 @@
+"""The type checker: from a program to its typing."""
+
+from functools import cached_property
+
+from onnxlint.facts.facts import Facts
+from onnxlint.facts.scalars import Scalars
+from onnxlint.facts.stored import StoredFits
+from onnxlint.ir.graph import Program, Value
+from onnxlint.ir.types import Types
+from onnxlint.typecheck.conflicts import Conflict, Mismatch
+from onnxlint.typecheck.inference import Inference
+from onnxlint.typecheck.recorder import Recorder
+
+
+class Typing:
+    """The result of one pass over a program."""
+
+    def __init__(self, program: Program, facts: Facts, draft: Facts | None) -> None:
+        recorder = Recorder(facts, draft)
+        self.program, self.facts, self.types = program, facts, facts.types
+        self.unchecked_nodes = Inference(program, recorder).run()
+        self.conflicts = list(recorder.conflicts.values())
+        self.mismatches = recorder.mismatches  # of two for one input, the later one holds
+        self.taints = recorder.taints
+
+    def mismatches_of(self, conflict: Conflict) -> list[Mismatch]:
+        return self._mismatches.get(conflict, [])
+
+    def mistyped_defaults(self, conflict: Conflict) -> dict[Value, str]:
+        """The inputs whose default is stored in another type than callers feed, with the type that they do."""
+        if not self.program.model.has_overridable_inputs:
+            return {}
+        inputs = (value for value in conflict.misdeclared if value.is_model_input and self.types.is_overruled(value))
+        return {value: value.declared for value in inputs if value.declared}
+
+    @cached_property
+    def _mismatches(self) -> dict[Conflict, list[Mismatch]]:
+        grouped: dict[Conflict, list[Mismatch]] = {}
+        for mismatch in self.mismatches:
+            grouped.setdefault(mismatch.conflict, []).append(mismatch)
+        return grouped
+
+
+def typecheck(program: Program) -> Typing:
+    scalars, stored = Scalars(program.model), StoredFits(program.model)
+    draft = Typing(program, Facts(Types(), scalars, stored), None)
+    if not draft.conflicts:
+        return draft
+    # Which side of a clash is wrong shows downstream, so go again now that those types are drafted.
+    return Typing(program, Facts(Types(draft.types), scalars, stored), draft.facts)

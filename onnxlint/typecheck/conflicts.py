@@ -1,0 +1,93 @@
+"""A conflict is one cause of wrong types, with everything that follows from it."""
+
+from enum import Enum, IntEnum, auto
+from typing import NamedTuple
+
+from onnxlint.ir.graph import Constraint, Node, Use, Value
+from onnxlint.ops.traits import HEAVY
+
+
+class Kind(IntEnum):
+    """If one origin causes several kinds, the first names the conflict."""
+
+    BRANCH = 0
+    UNSUPPORTED = 1
+    STALE = 2
+    MIXED = 3
+
+
+class Site(NamedTuple):
+    """Where a conflict shows."""
+
+    kind: Kind
+    node: Node | None
+    value: Value
+    found: str
+    against: str | None = None  # the other operand's type, or the declared one
+    slot: int | None = None  # of an input; None for an output or an annotation
+    detail: str | None = None
+
+
+class Doubt(Enum):
+    """Why a chosen type may not be the one that was meant."""
+
+    INTEGERS_OR_FLOATS = auto()
+    NO_COMMON_INTEGER = auto()
+    NO_FLOAT64_KERNEL = auto()
+    FEWER_INTEGERS = auto()
+    FEWER_DIGITS = auto()
+    INDICES_OR_MASK = auto()
+    SIZES_OR_SCALES = auto()
+    BITWISE_OR_LOGIC = auto()
+    ROUNDING_DIVISION = auto()
+    DIVIDED_STATE = auto()
+
+
+class Guess(NamedTuple):
+    doubt: Doubt
+    found: str = ""
+    chosen: str = ""
+
+
+class Conflict:
+    def __init__(self, origin: Value, site: Site) -> None:
+        self.origin = origin
+        self.site = site
+        self.types: set[str] = set()  # the element types involved, right and wrong
+        self.constraints: list[Constraint] = []  # where operands disagree or are rejected
+        self.misdeclared: list[Value] = []  # the values whose annotations it makes untrue
+        self.target: str | None = None  # the intended type at the site
+        self.affected = 0  # nodes after the site that take their type from it
+        self.needs_range = False
+        self.guess: Guess | None = None
+        self.obstacle: str | None = None  # why no conversion leads to the intended types
+
+
+class Mismatch(NamedTuple):
+    """An input that does not arrive in its intended type."""
+
+    conflict: Conflict
+    use: Use
+    found: str
+    intended: str
+    is_round_trip: bool = False  # the value had the intended type before an op that rejects it
+
+
+class Range(IntEnum):
+    """Whether a value has to stay wide, lest it overflow or flush to zero."""
+
+    FINE = 0
+    AT_RISK = 1  # it does until the next MatMul or Conv, whose operands an fp16 model has to keep in range
+    EXCEEDED = 2  # a constant proves it
+
+
+class Taint(NamedTuple):
+    """Marks a value whose type rests on how a conflict was resolved."""
+
+    conflict: Conflict
+    explains_annotations: bool = True  # an annotation that disagrees downstream is part of this conflict
+    explains_clashes: bool = False  # so is a clash downstream, as the nodes there expect another type
+    range: Range = Range.FINE
+
+    def stays_wide(self, op: str = "") -> bool:
+        return self.range > (Range.AT_RISK if op in HEAVY else Range.FINE)

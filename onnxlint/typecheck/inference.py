@@ -1,0 +1,97 @@
+"""Give every value its type, in one pass that goes on past each conflict."""
+
+from onnxlint.ir.constraints import constraints_of, has_standard_bodies
+from onnxlint.ir.graph import Constraint, Node, Program, Scope
+from onnxlint.ops import results, traits
+from onnxlint.ops.signatures import Signature, TypeList
+from onnxlint.typecheck.annotations import assign
+from onnxlint.typecheck.attributes import check_chosen_types
+from onnxlint.typecheck.nesting import infer_nested, infer_own_bodies
+from onnxlint.typecheck.recorder import Outcome, Recorder
+from onnxlint.typecheck.taint import taint_outputs
+
+_ALWAYS_LEGAL = ("float32", "int64", "float16")  # for a Constant, which is every third node of an export
+
+
+class Inference:
+    def __init__(self, program: Program, recorder: Recorder) -> None:
+        self.program = program
+        self.recorder = recorder
+        self._unchecked = 0
+        self._rules: dict[Signature, results.Rule | None] = {}
+
+    def run(self) -> int:
+        """Returns how many nodes could not be checked."""
+        for value in self.program.main.inputs:
+            if not value.stored_type:
+                assign(self.recorder, value, None)
+        self._scope(self.program.main)
+        return self._unchecked
+
+    def _scope(self, scope: Scope) -> None:
+        recorder, rules = self.recorder, self._rules
+        table, type_of, taints = recorder.types.table, recorder.types.intended, recorder.taints
+        for value in scope.initializers:
+            assign(recorder, value, value.stored_type)
+        # The hot loop of a clean check: the common cases are written out.
+        for node in scope.nodes:
+            if node.bodies:
+                if node.is_call or node.op in traits.CONTROL_FLOW:
+                    self._unchecked += not has_standard_bodies(node)
+                    infer_nested(recorder, node, self._scope)
+                    continue
+                infer_own_bodies(recorder, node, self._scope)
+            if node.op == "Constant" and len(node.outputs) == 1 and node.outputs[0].stored_type in _ALWAYS_LEGAL:
+                assign(recorder, node.outputs[0], node.outputs[0].stored_type)
+            elif (signature := node.signature) is None:
+                self._unchecked += 1
+                for value in node.outputs:
+                    assign(recorder, value, None)
+            else:
+                if signature not in rules:
+                    rules[signature] = results.rule_for(signature)
+                types = tuple(map(type_of, node.inputs))
+                legal, outputs = signature.apply(len(node.outputs), types)
+                if None in types and any(value.name and not type_of(value) for value in node.inputs):
+                    self._unchecked += 1
+                if not legal or rules[signature] or (taints and not taints.keys().isdisjoint(node.inputs)):
+                    self._operator(node, signature, types)
+                    continue
+                for value, type_ in zip(node.outputs, outputs, strict=True):
+                    if type_ and value.declared in (None, type_) and not value.also_declared:
+                        table[value] = type_
+                    else:
+                        assign(recorder, value, type_)
+
+    def _operator(self, node: Node, signature: Signature, types: TypeList) -> None:
+        recorder = self.recorder
+        legal, outputs = signature.apply(len(node.outputs), types)
+        clashes: dict[Constraint | None, Outcome] = {}
+        if not legal:
+            clashes, types = self._settle(node, types)
+            outputs = signature.apply(len(node.outputs), types)[1]
+        if rule := self._rules[signature]:
+            chosen = rule(node, types)[: len(outputs)]
+            outputs = (*(a or b for a, b in zip(chosen, outputs, strict=False)), *outputs[len(chosen) :])
+            check_chosen_types(recorder, node, signature, types, chosen)
+        if recorder.conflicts and node.outputs:
+            taint_outputs(recorder, node, outputs, clashes)
+        for value, type_ in zip(node.outputs, outputs, strict=True):
+            clash = clashes.get(value.constraint)
+            if clash and clash.taint and (back := clash.resolution.returns_to):
+                recorder.types.table[value] = type_
+                recorder.overrule(clash.taint.conflict, value, back, is_round_trip=True)
+                clash.taint.conflict.misdeclared.append(value)
+                type_ = back
+            assign(recorder, value, type_, after_clash=clash is not None)
+
+    def _settle(self, node: Node, types: TypeList) -> tuple[dict[Constraint | None, Outcome], TypeList]:
+        """The node's clashes, and its input types once they are resolved."""
+        clashes: dict[Constraint | None, Outcome] = {}
+        settled = list(types)
+        for constraint in constraints_of(node):
+            if (outcome := self.recorder.settle(constraint)) and outcome.taint:
+                clashes[constraint] = outcome
+                for _, slot in constraint.uses:
+                    settled[slot] = outcome.resolution.type
+        return clashes, tuple(settled)

@@ -1,0 +1,1 @@
+"""Error recovery: which type was meant where types disagree. `Resolver` is the way in."""

@@ -1,0 +1,69 @@
+"""What sort of operand a value is, for choosing between the types that meet at a constraint."""
+
+from onnxlint.facts.facts import Facts
+from onnxlint.facts.rounding import Fit
+from onnxlint.ir.constraints import constraint_of
+from onnxlint.ir.graph import STATE, Constraint, Value
+from onnxlint.model.dtypes import BITS, FLOATS, INTS
+from onnxlint.ops import traits
+from onnxlint.typecheck.intent.expectation import Expectation, Strength
+
+# Smaller integers would be the bit patterns of subnormal floats, which no weight is.
+_SMALLEST_HALF_PATTERN, _SMALLEST_FLOAT_PATTERN = 2**10, 2**23
+_MOST_LITERAL_BYTES = 16  # distinct values; more are quantised data, not numbers written in code
+
+
+class Operands:
+    def __init__(self, constraint: Constraint, facts: Facts) -> None:
+        self.op, self.facts, self.constants = constraint.op, facts, facts.constants
+        self.types = {value: type_ for value in constraint.operands if (type_ := facts.types.intended(value))}
+
+    def constant(self) -> list[Value]:
+        return [value for value in self.types if self.constants.known(value)]
+
+    def computed_types(self) -> set[str]:
+        return {type_ for value, type_ in self.types.items() if not self.constants.known(value)}
+
+    def of_kind(self, kind: frozenset[str]) -> list[Value]:
+        return [value for value, type_ in self.types.items() if type_ in kind]
+
+    def may_hold_bits_of(self, value: Value, float_: str) -> bool:
+        type_ = self.types[value]
+        if type_ not in INTS or BITS[type_] != BITS[float_] or not (known := self.constants.known(value)):
+            return False
+        if BITS[type_] > 16 and type_.startswith("int") and self.facts.is_scalar(value):
+            return False  # a large literal
+        smallest = _SMALLEST_FLOAT_PATTERN if BITS[type_] > 16 else _SMALLEST_HALF_PATTERN
+        return bool(known.unread) or any(abs(number) >= smallest for number in known.numbers)
+
+    def is_accidental_double(self, value: Value, expected: Expectation) -> bool:
+        """Whether a float64 operand stands for a float32 one."""
+        constants = self.constants
+        if self.types[value] != "float64" or (constants.known(value) and not constants.fits(value, "float32")):
+            return False
+        if self.facts.is_scalar(value):
+            return self.op in traits.COMPARISONS or constants.is_stray_double(value)
+        # Weights that use their 64 bits, on their way to a float64 result, are no accident.
+        is_required = expected.strength == Strength.HARD and expected.type == "float64"
+        return constants.is_stray_double(value) and (not is_required or constants.fits(value, "float32", Fit.EXACT))
+
+    def is_literal(self, value: Value) -> bool:
+        return self.facts.is_scalar(value) or (bool(self.constants.known(value)) and not self.is_quantized(value))
+
+    def is_narrow_weight(self, value: Value, target: str) -> bool:
+        is_narrower = self.types[value] in FLOATS and BITS[self.types[value]] < BITS[target]
+        return is_narrower and self.op in traits.HEAVY and self.constants.known(value) is not None
+
+    def is_quantized(self, value: Value) -> bool:
+        """Bytes in bulk, or as a layer's weights, are missing their scale and not just a Cast."""
+        known = self.constants.known(value) if self.types[value] in ("int8", "uint8") else None
+        if known is None:
+            return False
+        return self.op in traits.HEAVY or bool(known.unread) or len(known.numbers) > _MOST_LITERAL_BYTES
+
+    def is_weakly_typed(self, value: Value) -> bool:
+        """Whether the value takes a float tensor's type. An accumulator that is declared wide does not."""
+        if self.types[value] not in FLOATS:
+            return True
+        passage = constraint_of(value) if value.is_input and value.declared == self.types[value] else None
+        return self.facts.is_scalar(value) and not (passage and passage.kind == STATE)

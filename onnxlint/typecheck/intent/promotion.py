@@ -1,0 +1,222 @@
+"""Choose the type that was meant where different types meet. docs/fixes.md has this as a table."""
+
+from collections.abc import Iterable
+
+from onnxlint.facts.facts import Facts
+from onnxlint.facts.rounding import Fit
+from onnxlint.ir.constraints import cast_source, is_model_output
+from onnxlint.ir.graph import OPERATOR, Constraint, Value
+from onnxlint.model.dtypes import ALL_FLOATS, BITS, FLOATS, HALVES, INTS, NUMBERS, holds, widest
+from onnxlint.ops import traits
+from onnxlint.typecheck.conflicts import Doubt, Guess, Range, Taint
+from onnxlint.typecheck.intent.expectation import NO_EXPECTATION, Expectations, Strength
+from onnxlint.typecheck.intent.operands import Operands
+from onnxlint.typecheck.intent.resolution import Resolution
+
+_NO_COMMON_INTEGER = Resolution("int64", guess=Guess(Doubt.NO_COMMON_INTEGER))
+_LARGEST_FLOAT32_FRACTION = 2**23  # from here on, every float32 is whole
+
+
+class Promotion:
+    """The decision for one constraint whose operands have several types."""
+
+    def __init__(
+        self, constraint: Constraint, facts: Facts, taints: dict[Value, Taint], expectations: Expectations | None
+    ) -> None:
+        self.constraint, self.op = constraint, constraint.op
+        self.facts, self.constants = facts, facts.constants
+        self.taints, self.expectations = taints, expectations
+        self.expected = expectations.of_result(constraint) if expectations else NO_EXPECTATION
+        self.operands = Operands(constraint, facts)
+        self.types = self.operands.types
+        self.needs_range = {value for value in self.types if value in taints and taints[value].stays_wide(self.op)}
+
+    def decide(self) -> Resolution:
+        if not set(self.types.values()) <= NUMBERS:
+            return self._without_casts()
+        if resolution := self._bit_patterns():
+            return resolution
+        strays = [value for value in self.types if self.operands.is_accidental_double(value, self.expected)]
+        self.types |= dict.fromkeys(strays, "float32")
+        if self.op in traits.COMPARISONS:
+            resolution = self._comparison()
+        else:
+            resolution = self._expected_type() or self._type_beside_constants() or self._by_kind()
+        if self.op == "Mod" and resolution.type in FLOATS and not self.constraint.node.integer("fmod"):
+            obstacle = "a float Mod needs `fmod`, which treats negative numbers differently"
+            resolution = resolution._replace(obstacle=obstacle)
+        # Whatever else has to change for a stray float64 is part of the same conflict.
+        return resolution._replace(origin=strays[0]) if len(strays) == 1 and not resolution.origin else resolution
+
+    def _without_casts(self) -> Resolution:
+        """For strings, sequences and the like, which only their producers can give in another type."""
+        computed = [type_ for value, type_ in self.types.items() if not value.stored_type]
+        choices = [type_ for type_ in (*computed, *self.types.values()) if self.constraint.accepts(type_)]
+        target = (choices or list(self.types.values()))[0]
+        if all(self.facts.is_retypable(value, target) for value in self.types):
+            return Resolution(target)
+        return Resolution(target, obstacle="no Cast between these types keeps the values' meaning")
+
+    def _bit_patterns(self) -> Resolution | None:
+        float_ = next((type_ for type_ in self.types.values() if type_ in ALL_FLOATS), None)
+        for value in self.types:
+            if float_ and self.operands.may_hold_bits_of(value, float_):
+                return Resolution(float_, origin=value, obstacle=f"`{value.name}` may hold {float_} bit patterns")
+        return None
+
+    def _comparison(self) -> Resolution:
+        computed = self.operands.computed_types()
+        if len(computed) == 1 and (resolution := self._against_thresholds(computed.pop(), self.operands.constant())):
+            return resolution
+        if holder := widest(self.types.values()):
+            return Resolution(holder, origin=self._single_cause(holder))
+        if not self.operands.of_kind(FLOATS):
+            return _NO_COMMON_INTEGER
+        return Resolution("float64", origin=self._single_cause("float64"))
+
+    def _against_thresholds(self, own: str, thresholds: list[Value]) -> Resolution | None:
+        def are_exact_in(type_: str) -> bool:
+            return all(self.constants.fits(value, type_, Fit.EXACT) for value in thresholds)
+
+        if are_exact_in(own) and own != "bool" and self.constraint.accepts(own):
+            return Resolution(own)
+        # Rounding large integers to float32 cannot carry them across a small threshold.
+        if own in INTS and all(map(self._is_small_fraction, thresholds)):
+            return Resolution("float32")
+        if own in HALVES and are_exact_in("float32"):
+            return Resolution("float32", origin=thresholds[0])
+        return None
+
+    def _is_small_fraction(self, value: Value) -> bool:
+        known = self.constants.known(value)
+        if not known or known.unread or self.types[value] not in FLOATS - {"float64"}:
+            return False
+        return all(abs(number) < _LARGEST_FLOAT32_FRACTION for number in known.numbers)
+
+    def _expected_type(self) -> Resolution | None:
+        """The type that the consumers expect, if only Casts and constants lead away from it."""
+        target = self.expected.type
+        if not target or self.needs_range or self.expected.strength < Strength.SOFT:
+            return None
+        if target not in self.types.values() or not all(self._can_become(value, target) for value in self.types):
+            return None
+        narrows_integers = target in INTS and not all(holds(target, type_) for type_ in self.types.values())
+        return None if narrows_integers and not self._loses_nothing_as(target) else Resolution(target)
+
+    def _can_become(self, value: Value, target: str) -> bool:
+        if target in FLOATS and (self.operands.is_quantized(value) or self.operands.is_narrow_weight(value, target)):
+            return False
+        return self.facts.types.intended(value) == target or self.facts.is_retypable(value, target)
+
+    def _loses_nothing_as(self, integer: str) -> bool:
+        """Whether computing in a narrower integer type gives what casting the result in the end would."""
+        if self.operands.of_kind(FLOATS):
+            return self.expected.final == integer and traits.keeps_integers(self.op, integer)
+        ends_here = all(is_model_output(use) for value in self.constraint.outputs for use in value.uses)
+        # An offset hardly ever carries a number past 32 bits.
+        is_offset = integer == "int32" and self.op in traits.OFFSETS
+        return ends_here or is_offset or self.op in traits.NEVER_ENLARGES_INTEGERS
+
+    def _type_beside_constants(self) -> Resolution | None:
+        """A constant takes the other side's type where nothing is computed with it: a branch, or a zero point."""
+        computed = self.operands.computed_types()
+        if self.constraint.kind == OPERATOR:
+            computed = computed or {next(iter(self.types.values()))}
+            is_zero_point = not self.constraint.outputs and computed <= INTS
+            if not is_zero_point or not all(map(self.constraint.accepts, computed)):
+                return None
+        if len(computed) != 1:
+            return None
+        (target,) = computed
+        all_fit = all(self.constants.fits(value, target) for value in self.operands.constant())
+        return Resolution(target) if all_fit and target != "bool" else None
+
+    def _by_kind(self) -> Resolution:
+        floats, integers = self.operands.of_kind(FLOATS), self.operands.of_kind(INTS)
+        if not floats:
+            holder = widest(self.types.values())
+            return Resolution(holder, origin=self._single_cause(holder)) if holder else _NO_COMMON_INTEGER
+        target = self._float_type(floats)
+        if not all(map(self.operands.is_literal, integers)):
+            if not all(map(self.facts.is_scalar, floats)):
+                return self._integer_and_float_tensors(target)
+            target = self._float_for_integer_tensors(integers, target)
+        return self._wider_for_range(target) or Resolution(target, origin=self._single_cause(target))
+
+    def _integer_and_float_tensors(self, float_: str) -> Resolution:
+        required = self.expected.type if self.expected.strength == Strength.HARD else None
+        chosen = required if required and required in self.types.values() else float_
+        return Resolution(chosen, guess=Guess(Doubt.INTEGERS_OR_FLOATS))
+
+    def _float_for_integer_tensors(self, integers: list[Value], scalar_type: str) -> str:
+        """An integer tensor has no float type to hand to a scalar, and may not fit in 16 bits."""
+        if self.expected.type == "float64":
+            return "float64"
+        too_narrow = scalar_type in HALVES and not all(holds(scalar_type, self.types[value]) for value in integers)
+        return "float32" if too_narrow else scalar_type
+
+    def _wider_for_range(self, target: str) -> Resolution | None:
+        magnitudes = self.facts.magnitudes
+        for value in self.types:
+            if not self.operands.is_weakly_typed(value) or holds(target, self.facts.types.intended(value) or ""):
+                continue
+            if magnitudes.is_out_of_range(value, target):
+                wide = "float64" if magnitudes.is_out_of_range(value, "float32") else "float32"
+                return Resolution(wide, origin=value, range=Range.EXCEEDED)
+            if target in HALVES and magnitudes.is_count(value):
+                return Resolution("float32", origin=value, range=Range.AT_RISK)
+        return None
+
+    def _float_type(self, floats: list[Value]) -> str:
+        def wide_enough(values: Iterable[Value]) -> str:
+            return widest(self.types[value] for value in values) or "float64"
+
+        strong = [value for value in floats if value in self.needs_range or not self.operands.is_weakly_typed(value)]
+        computed = [value for value in strong or floats if not self.constants.known(value)]
+        if not computed:
+            return wide_enough(strong or floats)
+        target = self._narrow_type_of_layer(strong) or wide_enough(computed)
+        constants = (value for value in strong if self.constants.known(value))
+        weights = [value for value in constants if not self.constants.fits(value, target, Fit.EXACT)]
+        return widest([target, *(self.types[value] for value in weights)]) or "float64"
+
+    def _narrow_type_of_layer(self, tensors: list[Value]) -> str | None:
+        """The narrower type at a MatMul or Conv, if the rest of the file shows that it was meant."""
+        types = sorted({self.types[value] for value in tensors}, key=lambda type_: (BITS[type_], type_))
+        if self.expectations is None or self.op not in traits.HEAVY or self.needs_range:
+            return None
+        if not types or set(types) >= HALVES:
+            return None
+        narrow = types[0]
+        wide = [value for value in tensors if self.types[value] != narrow]
+        has_weight = self.expectations.has_weight(self.constraint, narrow)
+        lacks_kernel = (narrow, types[-1]) == ("float32", "float64") and self.op in traits.LACKS_FLOAT64
+        were_narrow = all(self.facts.types.intended(cast_source(value) or value) == narrow for value in wide)
+        if self._is_annotated_as(narrow) or lacks_kernel or (has_weight and were_narrow):
+            return narrow
+        if not self._readers_may_take(narrow):
+            return None
+        were_widened = all(value in self.taints and self.taints[value].explains_clashes for value in wide)
+        are_weak = all(self.expectations.strong_type(value) is None for value in wide)
+        may_end_narrow = self.expected.final in (None, narrow)
+        return narrow if were_widened or ((has_weight or are_weak) and may_end_narrow) else None
+
+    def _is_annotated_as(self, type_: str) -> bool:
+        """By an annotation, that is: an output's type says nothing about the node before it."""
+        return any(v.declared == type_ and v not in v.scope.exit.inputs for v in self.constraint.outputs)
+
+    def _readers_may_take(self, narrow: str) -> bool:
+        """They expect it, or they cast the result to another type anyway."""
+        expected = self.expected
+        is_cast_elsewhere = expected.strength != Strength.HARD and expected.cast_to not in (None, narrow)
+        return expected.type == narrow or is_cast_elsewhere
+
+    def _single_cause(self, target: str) -> Value | None:
+        if target not in self.types.values():  # all operands change, as float16 and bfloat16 do
+            return list(self.types)[-1]
+        expected = self.expected.type
+        if expected != target and expected in FLOATS and expected in self.types.values():
+            wide = [value for value, type_ in self.types.items() if type_ == target]
+            if all(map(self.constants.known, wide)):
+                return wide[0]
+        return None

@@ -1,0 +1,15 @@
+"""The answer to a clash."""
+
+from typing import NamedTuple
+
+from onnxlint.ir.graph import Value
+from onnxlint.typecheck.conflicts import Guess, Range
+
+
+class Resolution(NamedTuple):
+    type: str
+    origin: Value | None = None  # the one cause, if that is not each operand that has to change
+    guess: Guess | None = None
+    obstacle: str | None = None  # why no conversion leads to that type
+    range: Range = Range.FINE
+    returns_to: str | None = None  # the results' type, if the op only borrows another

@@ -1,0 +1,76 @@
+"""Choose the intended type, wherever the file gives more than one."""
+
+from onnxlint.facts.facts import Facts
+from onnxlint.facts.loss import loss
+from onnxlint.ir.graph import UNDEFINED, Constraint, Value
+from onnxlint.model.dtypes import FLOATS, HALVES, NUMBERS, holds
+from onnxlint.typecheck.conflicts import Range, Taint
+from onnxlint.typecheck.intent.acceptance import accepted
+from onnxlint.typecheck.intent.expectation import NO_EXPECTATION, Expectation, Expectations, Strength
+from onnxlint.typecheck.intent.promotion import Promotion
+from onnxlint.typecheck.intent.resolution import Resolution
+
+
+class Resolver:
+    """Without a `draft` of the types downstream, it goes by the operands alone."""
+
+    def __init__(self, facts: Facts, taints: dict[Value, Taint], draft: Facts | None) -> None:
+        self._facts, self._types, self._taints = facts, facts.types, taints
+        self._expectations = Expectations(draft) if draft else None
+
+    def resolve(self, constraint: Constraint) -> Resolution:
+        """For operands that differ, or that the op rejects."""
+        types = {value: type_ for value in constraint.operands if (type_ := self._types.intended(value))}
+        if len(set(types.values())) > 1:
+            resolution = Promotion(constraint, self._facts, self._taints, self._expectations).decide()
+        else:  # rejected together, so one conflict: the constants only match the tensor
+            tensor = min(types, key=lambda value: bool(self._facts.constants.known(value)))
+            resolution = Resolution(types[tensor], origin=tensor)
+        if constraint.accepts(resolution.type):
+            return resolution
+        expected = self._expected_result(constraint)
+        return accepted(constraint, resolution, self._facts, expected.type or expected.cast_to)
+
+    def surprises_readers(self, constraint: Constraint, resolution: Resolution) -> bool:
+        """Whether the nodes downstream were written for the operand that lost."""
+        if resolution.range or resolution.obstacle:
+            return True
+        expected = self._expected_result(constraint)
+        if resolution.returns_to or expected.type == resolution.type:
+            return False
+        losers = [value for value in constraint.operands if self._types.intended(value) == expected.type]
+        # Widening a constant on the way to a wide output leaves the result where it always was.
+        only_constants_widen = expected.final == resolution.type and all(map(self._facts.constants.known, losers))
+        return self._expectations is not None and bool(losers) and not only_constants_widen
+
+    def prefers_annotation(self, value: Value, declared: str, taint: Taint | None) -> bool:
+        """Whether a value was meant as it is declared, and not as it is produced."""
+        facts, found = self._facts, self._types.intended(value) or ""
+        is_fed = value.is_input and (not value.stored_type or facts.constants.model.has_overridable_inputs)
+        if is_fed and declared != UNDEFINED:
+            return value.is_model_input
+        expected = self._expectations.of(value) if self._expectations else NO_EXPECTATION
+        if expected.type != declared or (taint and (taint.stays_wide() or holds(declared, found))):
+            return False
+        if not {found, declared} <= NUMBERS:
+            return facts.is_retypable(value, declared)
+        if self.range_as(value, declared):
+            return False
+        if expected.strength >= Strength.SOFT:
+            # Widening the other operands loses nothing, unless the result has to be narrowed in the end anyway.
+            return expected.final == declared or not loss(facts, value, found, declared)
+        return {found, declared} <= FLOATS and (bool(taint) or facts.is_retypable(value, declared))
+
+    def range_as(self, value: Value, dtype: str) -> Range:
+        """Whether a value has to stay wider than `dtype`."""
+        constants, found = self._facts.constants, self._types.intended(value)
+        if constants.known(value):
+            return Range.FINE if constants.fits(value, dtype) else Range.EXCEEDED
+        is_narrowed = dtype in HALVES and found in FLOATS - HALVES
+        return Range.AT_RISK if is_narrowed and self._facts.magnitudes.must_stay_wide(value) else Range.FINE
+
+    def strong_type(self, value: Value) -> str | None:
+        return self._expectations.strong_type(value) if self._expectations else None
+
+    def _expected_result(self, constraint: Constraint) -> Expectation:
+        return self._expectations.of_result(constraint) if self._expectations else NO_EXPECTATION

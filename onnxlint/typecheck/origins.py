@@ -1,0 +1,38 @@
+"""Where a value's type was chosen."""
+
+from onnxlint.facts.facts import Facts
+from onnxlint.ir.constraints import constraint_of, type_sources
+from onnxlint.ir.graph import Value
+from onnxlint.ir.memo import Memo
+from onnxlint.ops import traits
+
+
+class Origins:
+    """The one constant, Cast or argument that a value merely carries on, or else the value itself."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts, self._types = facts, facts.types
+        self._carried: Memo[Value | None] = Memo(type_sources, self._derive, None)
+
+    def __call__(self, value: Value) -> Value:
+        return self._carried(value) or value
+
+    def _derive(self, value: Value) -> Value | None:
+        types, constraint = self._types, constraint_of(value)
+        if constraint is None:
+            return value if _chooses_its_type(value) else None
+        sources = [source for source in type_sources(value) if types.intended(source) == types.actual(value)]
+        if not sources or types.is_overruled(value):
+            return None
+        if constraint.node.is_call and value.is_input:
+            return self(sources[0])
+        if constraint.op == "CastLike":
+            return value
+        origins = set(map(self._carried, sources))
+        carries = constraint.op in traits.MOVES or self._facts.is_scalar(value)
+        return origins.pop() if carries and len(origins) == 1 else None
+
+
+def _chooses_its_type(value: Value) -> bool:
+    chooses = bool(value.stored_type) or value.op in traits.CASTS or value.op in traits.TYPE_ATTRIBUTES
+    return chooses and not value.is_model_input

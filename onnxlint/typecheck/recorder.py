@@ -1,0 +1,111 @@
+"""Record each disagreement under the conflict that causes it."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from onnxlint.facts.facts import Facts
+from onnxlint.ir.constraints import typed_uses
+from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
+from onnxlint.model.dtypes import NUMBERS, element
+from onnxlint.typecheck.conflicts import Conflict, Kind, Mismatch, Site, Taint
+from onnxlint.typecheck.intent.resolution import Resolution
+from onnxlint.typecheck.origins import Origins
+
+if TYPE_CHECKING:
+    from onnxlint.typecheck.intent.resolver import Resolver
+
+_OPERANDS_SEARCHED = 8  # for the origin's slot; a Concat may have thousands, each of them a site
+
+
+class Outcome(NamedTuple):
+    """The type that a constraint goes on with."""
+
+    resolution: Resolution
+    taint: Taint | None = None  # None if nothing was wrong
+
+
+class Recorder:
+    """The state of one pass over the types."""
+
+    def __init__(self, facts: Facts, draft: Facts | None) -> None:
+        self.facts, self.types, self.draft = facts, facts.types, draft
+        self.conflicts: dict[Value, Conflict] = {}
+        self.mismatches: list[Mismatch] = []
+        self.taints: dict[Value, Taint] = {}
+        self.origin = Origins(facts)
+
+    @cached_property
+    def resolver(self) -> "Resolver":
+        from onnxlint.typecheck.intent.resolver import Resolver  # a clean check does without it
+
+        return Resolver(self.facts, self.taints, self.draft)
+
+    def conflict(self, origin: Value, site: Site) -> Conflict:
+        conflict = self.conflicts.setdefault(origin, Conflict(origin, site))
+        if site.kind < conflict.site.kind:
+            conflict.site, conflict.target = site, None
+        conflict.types.update(element(type_) for type_ in (site.found, site.against) if type_)
+        return conflict
+
+    def cause(self, values: Iterable[Value], types: Iterable[str]) -> Conflict | None:
+        """The earlier conflict that a clash between these types follows from."""
+        elements = set(map(element, types))
+        taints = (taint for taint in map(self.taints.get, values) if taint and taint.explains_clashes)
+        return next((taint.conflict for taint in taints if elements <= taint.conflict.types), None)
+
+    def mismatch(self, conflict: Conflict, use: Use, intended: str) -> None:
+        self._add(Mismatch(conflict, use, self.types.intended(operand(use)) or intended, intended))
+
+    def overrule(self, conflict: Conflict, value: Value, intended: str, *, is_round_trip: bool = False) -> None:
+        """Go on as if `value` had the intended type, which is then what each of its readers lacks."""
+        found = self.types.actual(value) or intended
+        self.types.overrule(value, intended)
+        for use in typed_uses(value):
+            self._add(Mismatch(conflict, use, found, intended, is_round_trip))
+
+    def _add(self, mismatch: Mismatch) -> None:
+        conflict, use, found, intended, _ = mismatch
+        self.mismatches.append(mismatch)
+        conflict.types.add(element(intended))
+        if not {found, intended} <= NUMBERS and not self.facts.is_retypable(operand(use), intended):
+            conflict.obstacle = conflict.obstacle or f"no Cast turns {found} into {intended} and keeps its meaning"
+
+    def settle(self, constraint: Constraint, uses: list[Use] | None = None) -> Outcome | None:
+        """Resolve a constraint, and record the mismatches among `uses`, or all. None if no type is known."""
+        type_of = self.types.intended
+        types = list({type_: None for type_ in map(type_of, constraint.operands) if type_})
+        if len(types) < 2 and all(map(constraint.accepts, types)):
+            return Outcome(Resolution(types[0])) if types else None
+        resolution = self.resolver.resolve(constraint)
+        cause = self.cause(filter(type_of, constraint.operands), types)
+        conflicts: dict[Conflict, None] = {}
+        for use in constraint.uses:
+            found = type_of(operand(use))
+            if found and (found != resolution.type or not constraint.accepts(found)):
+                origin = self.origin(resolution.origin or operand(use))
+                conflict = cause or self.conflict(origin, self._site(constraint, use, types, resolution))
+                conflicts[conflict] = None
+                if not resolution.obstacle and (uses is None or use in uses):
+                    self.mismatch(conflict, use, resolution.type)
+        for conflict in conflicts:
+            conflict.constraints.append(constraint)
+            conflict.types.update(map(element, types))
+            conflict.target = conflict.target or resolution.type
+            conflict.needs_range |= bool(resolution.range)
+            conflict.guess = resolution.guess or conflict.guess
+            conflict.obstacle = resolution.obstacle or conflict.obstacle
+        surprises = self.resolver.surprises_readers(constraint, resolution)
+        return Outcome(resolution, Taint(next(iter(conflicts)), explains_clashes=surprises, range=resolution.range))
+
+    def _site(self, constraint: Constraint, use: Use, types: list[str], resolution: Resolution) -> Site:
+        if constraint.accepts(self.types.intended(operand(use)) or ""):
+            kind = Kind.MIXED if constraint.kind == OPERATOR else Kind.BRANCH
+            searched = constraint.uses[:_OPERANDS_SEARCHED]
+            use = next((other for other in searched if operand(other) is resolution.origin), use)
+        else:
+            kind = Kind.UNSUPPORTED
+        found = self.types.intended(operand(use)) or ""
+        others = [type_ for type_ in types if type_ != found]
+        against = resolution.type if resolution.type in others else next(iter(others), None)
+        return Site(kind, constraint.node, operand(use), found, against, slot=use[1])

@@ -1,0 +1,197 @@
+"""The shell steps of action.yml, run as GitHub's runner would run them."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import yaml
+from filelock import FileLock
+
+from tests.programs import call, program
+from tests.samples import POINTER, UPCAST, hostile, write_text
+from tests.support import CLEAN, FAULTY, ROOT, write
+
+ACTION = ROOT / "action.yml"
+WORKFLOW = ROOT / ".github" / "workflows" / "ci.yml"
+NOTHING = {"findings": "0", "errors": "0", "warnings": "0", "fixed": "0", "unreadable": "0", "exit-code": "0"}
+
+
+class Step(NamedTuple):
+    status: int
+    log: str
+    summary: str
+    outputs: dict[str, str]
+
+    @property
+    def annotations(self):
+        return [line for line in self.log.splitlines() if line.lstrip().startswith("::") or "##[" in line]
+
+
+@pytest.fixture
+def action(checkout, shared, tmp_path_factory):
+    definition = yaml.safe_load(ACTION.read_text())
+
+    def run(**inputs):
+        files = tmp_path_factory.mktemp("runner")
+        context = {
+            f"inputs.{n}": inputs.get(n.replace("-", "_"), i["default"]) for n, i in definition["inputs"].items()
+        }
+        context["steps.python.outputs.python-path"] = sys.executable  # in place of actions/setup-python
+
+        def expand(text):
+            return re.sub(r"\$\{\{ (\S+) }}", lambda match: context[match[1]], text)
+
+        runner = {
+            "GITHUB_ACTION_PATH": str(checkout),
+            "GITHUB_WORKSPACE": os.getcwd(),
+            "GITHUB_STEP_SUMMARY": str(write_text(files / "summary", "")),
+            "RUNNER_OS": platform.system().replace("Darwin", "macOS"),
+            "RUNNER_TEMP": str(shared),
+        }
+        for step in (step for step in definition["runs"]["steps"] if "run" in step):
+            output = write_text(files / step["id"], "")
+            variables = {name: expand(value) for name, value in step["env"].items()}
+            script = write_text(files / "step.sh", expand(step["run"]))
+            with FileLock(shared / "action.lock"):
+                done = subprocess.run(
+                    [program(step["shell"]), "--noprofile", "--norc", "-e", "-o", "pipefail", script.as_posix()],
+                    env=os.environ | runner | variables | {"GITHUB_OUTPUT": str(output)},
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    encoding="utf-8",
+                )
+            assert step["id"] == "lint" or done.returncode == 0, done.stdout
+            for name, _, value in (line.partition("=") for line in output.read_text().splitlines()):
+                context[f"steps.{step['id']}.outputs.{name}"] = value
+        outputs = {name: expand(output["value"]) for name, output in definition["outputs"].items()}
+        return Step(done.returncode, done.stdout, (files / "summary").read_text("utf-8"), outputs)
+
+    return run
+
+
+def test_a_clean_model_passes(action):
+    write("m.onnx", CLEAN)
+    step = action()
+    assert (step.status, step.annotations, step.outputs) == (0, [], NOTHING)
+    assert step.summary == "## onnxlint\n\nFound no faults in 1 model.\n"
+    assert os.listdir() == ["m.onnx"]
+
+
+def test_faulty_models_fail_with_annotations_a_summary_outputs_and_sarif(action):
+    write("models/a.onnx", FAULTY)
+    write("models/b.onnx", UPCAST)
+    step = action(sarif_file="reports/onnxlint.sarif")
+    assert step.status == 1
+    assert [line.partition(", node")[0] for line in step.annotations] == [
+        f"::error file=models/a.onnx,line=1,title=onnxlint (folded-float64)::{Path('models/a.onnx')}",
+        f"::warning file=models/b.onnx,line=1,title=onnxlint (scalar-upcast)::{Path('models/b.onnx')}",
+    ]
+    assert step.outputs == NOTHING | {"findings": "2", "errors": "1", "warnings": "1", "exit-code": "1"}
+    assert "Found 1 error and 1 warning in 2 models." in step.summary
+    assert step.summary.count("```mermaid") == 2
+    results = json.loads(Path("reports/onnxlint.sarif").read_text())["runs"][0]["results"]
+    assert [result["ruleId"] for result in results] == ["folded-float64", "scalar-upcast"]
+
+
+def test_a_pointer_fails_and_says_how_to_fetch_it(action):
+    write_text("m.onnx", POINTER)
+    step = action()
+    [annotation] = step.annotations
+    assert annotation.startswith("::error file=m.onnx,line=1,title=onnxlint::m.onnx: is a Git LFS pointer")
+    assert "lfs: true" in annotation
+    assert "lfs: true" in step.summary
+    assert step.log.count("Git LFS pointer") == 1
+    assert (step.status, step.outputs) == (2, NOTHING | {"unreadable": "1", "exit-code": "2"})
+
+
+def test_a_skipped_pointer_leaves_a_notice(action):
+    write_text("m.onnx", POINTER)
+    step = action(args="--skip-pointers")
+    assert (step.status, [line.split()[0] for line in step.annotations]) == (0, ["::notice"])
+
+
+def test_fix_counts_what_it_repaired(action):
+    write("m.onnx", FAULTY)
+    step = action(args="--fix")
+    assert (step.status, step.annotations, step.outputs) == (0, [], NOTHING | {"fixed": "1"})
+    assert "verified:" in step.summary
+
+
+@pytest.mark.parametrize(
+    ("paths", "count"),
+    [
+        ("a.onnx b.onnx", 2),
+        ("a.onnx\n\nmy models/it's.onnx\n", 2),
+        ('"my models" a.onnx', 2),
+        ("my models/*.onnx", 1),
+        ("**/*.onnx", 4),
+        ("[ab].onnx", 1),
+        ("", 4),
+    ],
+)
+def test_ways_to_list_paths(action, paths, count):
+    for name in ("a.onnx", "b.onnx", "[ab].onnx", "my models/it's.onnx"):
+        write(name, FAULTY)
+    assert action(paths=paths).outputs["findings"] == str(count)
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"), [("--fxi", "--fxi"), ("--select mixed-flaot", "mixed-float"), ("--exclude 'a", "not closed")]
+)
+def test_bad_arguments_are_annotated(action, args, cause):
+    step = action(args=args)
+    [annotation] = step.annotations
+    assert annotation.startswith("::error title=onnxlint::")
+    assert cause in annotation
+    assert cause in step.summary
+    assert (step.status, step.outputs) == (2, NOTHING | {"exit-code": "2"})
+
+
+def test_an_empty_workspace_draws_a_warning(action):
+    [annotation] = action().annotations
+    assert annotation.startswith("::warning title=onnxlint::No model was checked")
+
+
+def test_another_format_comes_on_top_of_the_annotations(action):
+    write("m.onnx", FAULTY)
+    step = action(args="--output-format html --output-file report.html")
+    assert len(step.annotations) == 1
+    assert "<svg" in Path("report.html").read_text()
+
+
+def test_no_code_comes_from_inputs_names_or_the_workspace(action, monkeypatch):
+    write("m.onnx", hostile())
+    write_text("onnxlint/__init__.py", "open('ran', 'w')")
+    monkeypatch.setenv("PYTHONPATH", os.getcwd())
+    step = action(args='--exclude "$(touch ran)"')
+    assert not Path("ran").exists()
+    assert [line.partition(",")[0] for line in step.annotations] == ["::error file=m.onnx"] * 5
+    assert "##[" not in step.log
+
+
+def test_the_summary_lists_more_findings_than_github_annotates(action):
+    write("m.onnx", hostile([f"n{number}" for number in range(40)]))
+    assert action().summary.count("| error | folded-float64 |") == 40
+
+
+def test_the_summary_stays_within_githubs_limit(action):
+    write("m.onnx", hostile([f"{number}{'é' * 900}" for number in range(400)]))
+    step = action()
+    assert 900_000 < len(step.summary.encode()) < 2**20
+    assert step.summary.endswith("The step's log has every finding.\n")
+    assert len(step.annotations) == 400
+
+
+@pytest.mark.parametrize(("schema", "file"), [("github-actions", ACTION), ("github-workflows", WORKFLOW)])
+def test_the_definitions_fit_their_schema(schema, file):
+    assert "ok" in call("check-jsonschema", "--builtin-schema", f"vendor.{schema}", file).stdout
+
+
+def test_zizmor_finds_nothing():
+    assert "No findings to report" in call("zizmor", "--offline", ACTION, WORKFLOW).stdout

@@ -1,0 +1,125 @@
+import dataclasses
+import gc
+import inspect
+import os
+import pickle
+from pathlib import Path
+
+import onnx
+import pytest
+
+import onnxlint
+from tests.samples import POINTER, UNSAFE, UPCAST, write_text, write_with_data
+from tests.support import CLEAN, FAULTY, model, onnxlint_cli, onnxlint_json, run, write
+
+FORMS = {
+    "str": str,
+    "Path": Path,
+    "bytes": Path.read_bytes,
+    "bytearray": lambda path: bytearray(path.read_bytes()),
+    "memoryview": lambda path: memoryview(path.read_bytes()),
+    "ModelProto": onnx.load,
+}
+
+
+def public(thing):
+    return {name for name in dir(thing) if not name.startswith("_")}
+
+
+def test_the_public_names():
+    assert onnxlint.__all__ == ["Finding", "FixResult", "ModelError", "Result", "__version__", "check", "fix"]
+    shared = {"model", "select", "extend_select", "ignore", "runtime"}
+    assert set(inspect.signature(onnxlint.check).parameters) == shared
+    assert set(inspect.signature(onnxlint.fix).parameters) == shared | {"unsafe", "retype_outputs"}
+    checked, fixed = onnxlint.check(model(CLEAN)), onnxlint.fix(model(CLEAN))
+    assert public(checked) == {"findings", "unchecked_nodes", "ok"}
+    assert public(fixed) - public(checked) == {"changed", "verified", "data", "model"}
+
+
+def test_a_finding_has_the_fields_of_the_json_report():
+    path = write("m.onnx", FAULTY)
+    [finding], [reported] = onnxlint.check(path).findings, onnxlint_json(path).files[0]["findings"]
+    assert public(finding) == set(reported) - {"fix_dropped"}
+    assert (finding.rule, finding.origin, finding.op, finding.fix) == ("folded-float64", "scale", "Mul", "safe")
+    assert finding.fingerprint == reported["fingerprint"]
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        finding.fixed = True
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_is_checked_and_fixed_and_left_as_it_was(form):
+    path = write("m.onnx", FAULTY)
+    before, given = path.read_bytes(), FORMS[form](path)
+    assert not onnxlint.check(given).ok
+    result = onnxlint.fix(given)
+    assert (result.ok, result.changed, [finding.fixed for finding in result.findings]) == (True, True, [True])
+    assert run(result.model, x=[2, 4])[0].tolist() == [1, 2]
+    assert (given, path.read_bytes(), os.listdir()) == (FORMS[form](path), before, ["m.onnx"])
+
+
+def test_it_gives_what_the_command_line_gives():
+    path = write("m.onnx", UPCAST)
+    assert f"{onnxlint.check(path)}\n" == onnxlint_cli(path).out
+    result = onnxlint.fix(path)
+    [file] = onnxlint_json("--fix", path).files
+    assert (result.data, list(result.verified)) == (path.read_bytes(), file["verified"])
+
+
+def test_a_clean_model_comes_back_as_it_was():
+    data = model(CLEAN).SerializeToString()
+    result = onnxlint.fix(data)
+    assert (result.ok, result.changed, result.findings, result.data) == (True, False, (), data)
+
+
+def test_unsafe_fixes_are_opt_in():
+    assert not onnxlint.fix(model(UNSAFE)).changed
+    assert run(onnxlint.fix(model(UNSAFE), unsafe=True).model, n=[1, 2], x=[0.5, 0.5])[0].tolist() == [1.5, 2.5]
+
+
+@pytest.mark.parametrize(
+    ("options", "is_ok"),
+    [
+        ({"ignore": ["scalar-upcast"]}, True),
+        ({"ignore": "scalar-upcast"}, True),
+        ({"select": iter(["mixed-float"])}, True),
+        ({"select": [], "extend_select": ["scalar-upcast"]}, False),
+        ({"select": "all"}, False),
+    ],
+)
+def test_rule_selection(options, is_ok):
+    assert onnxlint.check(model(UPCAST), **options).ok is is_ok
+
+
+def test_no_config_is_read():
+    write_text(".onnxlint.yaml", "ignore: all")
+    assert not onnxlint.check(write("m.onnx", FAULTY)).ok
+
+
+def test_a_model_with_external_data_keeps_pointing_at_it():
+    write_with_data("m.onnx", "m.onnx.data", scale="double")
+    Path("fixed.onnx").write_bytes(onnxlint.fix("m.onnx").data)
+    assert run("fixed.onnx", x=[2] * 64)[0].tolist() == list(range(64))
+    assert onnxlint.fix(onnx.load("m.onnx", load_external_data=False)).ok
+
+
+@pytest.mark.parametrize("function", [onnxlint.check, onnxlint.fix])
+@pytest.mark.parametrize(
+    ("given", "options", "error", "message"),
+    [
+        ("gone.onnx", {}, onnxlint.ModelError, "gone.onnx: does not exist"),
+        (b"", {}, onnxlint.ModelError, "is empty"),
+        (POINTER.encode(), {}, onnxlint.ModelError, "Git LFS pointer"),
+        (onnx.GraphProto(), {}, TypeError, "not GraphProto"),
+        (model(CLEAN), {"ignore": ["mixed-flaot"]}, ValueError, "the nearest is `mixed-float`"),
+        (model(CLEAN), {"select": ["missing-kernel"]}, ValueError, "needs runtime=True"),
+    ],
+)
+def test_errors(function, given, options, error, message):
+    with pytest.raises(error, match=message):
+        function(given, **options)
+    assert gc.isenabled()
+
+
+def test_a_result_can_cross_processes():
+    result = onnxlint.fix(model(FAULTY))
+    assert pickle.loads(pickle.dumps(result)) == result

@@ -1,0 +1,16 @@
+"""Inputs that once made the fuzzer fail, cut down."""
+
+from tests.model.support import rules_of
+from tests.support import onnxlint_cli, write
+
+
+def test_subgraph_attribute_given_twice():
+    text = """g (float[2] x, bool c) => (float[2] y) <double s = {2}> { h = Mul(x, s) y = If(c) <
+        then_branch = a () => (float[2] p) { p = Neg(h) },
+        then_branch = b (float[2] i) => (float[2] q) { q = Abs(h) },
+        else_branch = e () => (float[2] r) { r = Relu(h) }> }"""
+    before = write("m.onnx", text).read_bytes()
+    assert onnxlint_cli("--fix", "--unsafe-fixes", "m.onnx").status == 1
+    assert "invalid-graph" in rules_of("m.onnx")
+    with open("m.onnx", "rb") as file:
+        assert file.read() == before
