@@ -3,65 +3,107 @@
 import atexit
 import os
 import pickle
+import signal
 import subprocess
 import sys
+import tempfile
 import threading
+import time
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
+
+from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.worker import WATCHDOG_STATUS
 
 SECONDS = 60.0  # for one check
 MEMORY = 4 << 30  # on top of the weights
+_TAIL_BYTES = 400  # enough for the last lines of a traceback, or a failed assertion in C++
+_EXIT_SECONDS = 2.0  # for a worker that has closed its pipes to end, and so give its status
 
 # -P and an explicit path keep a file in the checked repository from being imported in a library's place.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from onnxlint.runtime.worker import serve; serve()"
 _ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
-class WorkerStopped(Exception):
-    """The worker crashed, or ran out of time or memory."""
+class WorkerStopped(RunError):
+    """The worker could not start, crashed, or ran out of time or memory."""
 
 
 class _Sandbox:
     def __init__(self) -> None:
         self.process: subprocess.Popen[bytes] | None = None
         self.lock = threading.RLock()
+        self._stderr: IO[bytes] | None = None
 
     def call(self, task: str, *arguments: Any, seconds: float = SECONDS, weights: int = 0) -> Any:
+        """Run `module.function` of this package in the worker."""
         with self.lock:
             try:
-                return pickle.load(self._send(task, arguments, seconds, weights))
+                process = self.start()
+            except OSError as error:
+                raise WorkerStopped(Cause.UNAVAILABLE, f"the worker process does not start: {error}") from error
+            assert process.stdin and process.stdout
+            started = time.monotonic()
+            try:
+                pickle.dump((task, arguments, seconds, MEMORY + 2 * weights), process.stdin, pickle.HIGHEST_PROTOCOL)
+                process.stdin.flush()
+                answer, failure = pickle.load(process.stdout)
             except (OSError, EOFError, pickle.UnpicklingError) as error:
-                self.stop()
-                raise WorkerStopped(f"it crashed, or took more than {seconds:g} s") from error
+                raise self._post_mortem(process, seconds, time.monotonic() - started) from error
             except BaseException:  # its answer would be taken for the next call's
                 self.stop()
                 raise
+            if failure:
+                raise WorkerStopped(*failure)
+            return answer
 
     def start(self, *preload: str) -> "subprocess.Popen[bytes]":
         """Let the worker import its libraries while the caller does something else."""
         with self.lock:
             if self.process is None or self.process.poll() is not None:
+                self.stop()
+                # A nameless file, since a pipe that nobody reads would block the worker.
+                with suppress(OSError):
+                    self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 (`stop` closes it)
                 self.process = subprocess.Popen(
                     [sys.executable, "-P", "-c", _START, *filter(None, sys.path)],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
+                    stderr=self._stderr or subprocess.DEVNULL,
                     env={**os.environ, **_ENVIRONMENT, "ONNXLINT_PRELOAD": " ".join(preload)},
                 )
             return self.process
-
-    def _send(self, task: str, arguments: tuple[Any, ...], seconds: float, weights: int) -> Any:
-        process = self.start()
-        assert process.stdin is not None
-        pickle.dump((task, arguments, seconds, MEMORY + 2 * weights), process.stdin)
-        process.stdin.flush()
-        return process.stdout
 
     def stop(self) -> None:
         process, self.process = self.process, None
         if process:
             with suppress(OSError), process:
                 process.kill()
+        if self._stderr:
+            self._stderr.close()
+            self._stderr = None
+
+    def _last_words(self) -> str:
+        if self._stderr is None:
+            return ""
+        self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+        return " ".join(self._stderr.read().decode(errors="replace").split())
+
+    def _post_mortem(self, process: "subprocess.Popen[bytes]", limit: float, elapsed: float) -> WorkerStopped:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_EXIT_SECONDS)
+        words = self._last_words()
+        self.stop()
+        if process.returncode == WATCHDOG_STATUS and elapsed >= limit:
+            return WorkerStopped(Cause.TIMEOUT, f"the limit is {limit:g} s")
+        return WorkerStopped(Cause.CRASHED, _ending(process.returncode) + (words and f", after: {words}"))
+
+
+def _ending(status: int) -> str:
+    with suppress(ValueError):
+        name = signal.Signals(-status).name
+        return f"it got {name}" + (", which the system sends when memory runs out" if name == "SIGKILL" else "")
+    return f"it ended with status {status}"
 
 
 sandbox = _Sandbox()

@@ -6,27 +6,44 @@ import pickle
 import sys
 from contextlib import suppress
 from importlib import import_module
+from typing import Any
+
+from onnxlint.runtime.failures import Cause, Failure
+
+WATCHDOG_STATUS = 1  # what `faulthandler` exits with
 
 
 def serve() -> None:
+    """Answer each request with a pair: the task's result, and the failure that came in its place."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the libraries print
     for module in os.environ.get("ONNXLINT_PRELOAD", "").split():
-        import_module(module)
+        with suppress(Exception):  # the task that needs it says why
+            import_module(module)
     while True:
         try:
-            task, arguments, seconds, memory = pickle.load(sys.stdin.buffer)
+            request = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
-        module, _, name = task.rpartition(".")
-        function = getattr(import_module(f"onnxlint.runtime.{module}"), name)
-        _limit_memory(memory)
-        # This watchdog is a C thread, so it ends a kernel that never returns, even if the parent is gone.
-        faulthandler.dump_traceback_later(seconds, exit=True)
-        answer = function(*arguments)
-        faulthandler.cancel_dump_traceback_later()
-        pickle.dump(answer, answers)
+        pickle.dump(_answer(*request), answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()
+
+
+def _answer(task: str, arguments: tuple[Any, ...], seconds: float, memory: int) -> tuple[Any, Failure | None]:
+    module, _, name = task.rpartition(".")
+    try:
+        function = getattr(import_module(f"onnxlint.runtime.{module}"), name)
+    except Exception as error:  # a broken installation raises all sorts
+        return None, Failure(Cause.UNAVAILABLE, f"{type(error).__name__}: {error}")
+    _limit_memory(memory)
+    # This watchdog is a C thread, so it ends a kernel that never returns, even if the parent is gone.
+    faulthandler.dump_traceback_later(seconds, exit=True)
+    try:
+        return function(*arguments), None
+    except MemoryError:
+        return None, Failure(Cause.OUT_OF_MEMORY, f"the limit is {memory >> 20:,} MiB")
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _limit_memory(limit: int) -> None:

@@ -1,0 +1,41 @@
+"""Why a model was not run, as data that a caller can act on."""
+
+from enum import Enum
+from typing import NamedTuple
+
+
+class Cause(Enum):
+    # ONNX Runtime's answers about a model.
+    REFUSED = "ONNX Runtime does not load the model"
+    NO_KERNEL = "ONNX Runtime lacks a kernel"
+    RUN_FAILED = "the model fails to run"
+    # What is known without asking it.
+    UNKNOWN_OP = "the model has a custom op"
+    MISSING_DATA = "a weight cannot be read"
+    NO_INPUTS = "the model's inputs cannot be guessed"
+    LARGE = "the model is large"
+    UNCHANGED = "no computation changed"
+    # The model gave no answer.
+    TIMEOUT = "the run takes too long"
+    OUT_OF_MEMORY = "the run needs too much memory"
+    CRASHED = "the worker process crashed"
+    UNAVAILABLE = "nothing can be run here"
+
+
+class Failure(NamedTuple):
+    cause: Cause
+    detail: str = ""  # for people only
+
+    @property
+    def is_about_machine(self) -> bool:
+        """Whether the same model might run elsewhere, or with more patience."""
+        return self.cause in (Cause.TIMEOUT, Cause.OUT_OF_MEMORY, Cause.CRASHED, Cause.UNAVAILABLE)
+
+    def __str__(self) -> str:
+        return f"{self.cause.value}: {self.detail}" if self.detail else self.cause.value
+
+
+class RunError(Exception):
+    def __init__(self, cause: Cause, detail: str = "") -> None:
+        self.failure = Failure(cause, detail)
+        super().__init__(str(self.failure))
