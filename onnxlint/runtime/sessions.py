@@ -1,30 +1,99 @@
 """In the worker: ONNX Runtime sessions. The parent has turned off its telemetry."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import onnxruntime
+from numpy.typing import NDArray
+
+from onnxlint.runtime.failures import Cause, Failure
+
+# ONNX Runtime has no error type for a failed allocation, so its words are all there is.
+_NO_MEMORY = re.compile(r"bad_alloc|bad allocation|Failed to allocate|Cannot allocate memory")
+# Outputs are copied to the parent, whose memory has no limit of its own.
+_MOST_OUTPUT_BYTES = 1 << 29
+_open: dict[int, Any] = {}
 
 
-def session(model: bytes, folder: str | None = None) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    options.intra_op_num_threads = 1
+def session(model: bytes, folder: str | None = None, *, optimize: bool = False) -> Any:
+    options = _options(folder, optimize=optimize)
     options.add_session_config_entry("session.disable_prepacking", "1")  # it would read every weight
-    if folder:
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def load(model: bytes, folder: str) -> str | None:
+def load(model: bytes, folder: str, optimize: bool = False) -> str | None:
     try:
-        session(model, folder)
+        session(model, folder, optimize=optimize)
     except Exception as error:  # its error types share no base
         return brief(error)
     return None
 
 
+def open_emulation(key: int, model: bytes, folder: str | None) -> Failure | None:
+    """Keep a session under `key`. `folder` is given if weights lie on disk."""
+    options = _options(folder, optimize=False)  # an optimiser would drop the Casts that round
+    # Each of these holds on to the memory of values that are no longer needed.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
+    if folder:
+        # The default order would widen every weight before the first is used.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+        # Prepacking would copy every weight. Without it, a graph of many small ones takes minutes to load.
+        options.add_session_config_entry("session.disable_prepacking", "1")
+    try:
+        _open[key] = onnxruntime.InferenceSession(
+            model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        )
+    except Exception as error:
+        return _failure(error, Cause.REFUSED)
+    return None
+
+
+def run(key: int, feeds: dict[str, Any], outputs: list[str]) -> list[list[NDArray[Any]]] | Failure:
+    """The arrays that each output holds: one for a tensor, any number for a container."""
+    try:
+        results = [list(_arrays(result)) for result in _open[key].run(outputs, feeds)]
+    except Exception as error:
+        return _failure(error, Cause.RUN_FAILED)
+    if (size := sum(array.nbytes for arrays in results for array in arrays)) > _MOST_OUTPUT_BYTES:
+        return Failure(Cause.OUT_OF_MEMORY, f"its outputs take {size >> 20:,} MiB")
+    return results
+
+
+def close(key: int) -> None:
+    _open.pop(key, None)
+
+
 def brief(error: Exception) -> str:
     message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : |\S*onnxruntime\S*\.(cc|h):\d+ ", "", str(error))
     return " ".join(message.split())[:600] or type(error).__name__
+
+
+def _options(folder: str | None, *, optimize: bool) -> Any:
+    options = onnxruntime.SessionOptions()
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    if folder:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+    return options
+
+
+def _failure(error: Exception, otherwise: Cause) -> Failure:
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+        return Failure(Cause.OUT_OF_MEMORY, brief(error))
+    return Failure(Cause.NO_KERNEL if type(error).__name__ == "NotImplemented" else otherwise, brief(error))
+
+
+def _arrays(result: Any) -> Iterator[NDArray[Any]]:
+    if isinstance(result, dict):
+        yield np.asarray(list(result.values()))
+    elif isinstance(result, list) and result and isinstance(result[0], dict):  # ZipMap's rows
+        yield np.asarray([number for row in result for number in row.values()])
+    elif isinstance(result, list):
+        for part in result:
+            yield from _arrays(part)
+    elif result is not None:  # an empty optional
+        yield np.asarray(result)

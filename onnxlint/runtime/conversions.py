@@ -1,0 +1,24 @@
+"""In the worker: what takes the onnx package, and not ONNX Runtime."""
+
+import onnx
+
+from onnxlint.runtime.failures import Cause, Failure
+from onnxlint.runtime.ports import Dims, declared_dims
+
+
+def upgrade(model: bytes, opset: int) -> bytes | Failure:
+    try:
+        converted = onnx.version_converter.convert_version(onnx.load_from_string(model), opset)
+    except Exception as error:  # its error types share no base
+        return Failure(Cause.NO_KERNEL, f"its opset is too old: {' '.join(str(error).split())[-200:]}")
+    return bytes(converted.SerializeToString())
+
+
+def inferred_dims(model: bytes, names: list[str]) -> list[Dims | None]:
+    try:
+        graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
+    except Exception:
+        return [None] * len(names)
+    entries = (*graph.input, *graph.value_info, *graph.output)
+    found = {entry.name: dims for entry in entries if (dims := declared_dims(entry)) is not None}
+    return [found.get(name) for name in names]

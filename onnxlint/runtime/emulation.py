@@ -1,0 +1,259 @@
+"""Rewrite a model so that ONNX Runtime on the CPU rounds as 16-bit hardware does.
+
+Left alone, it computes float16 in float32 and drops the Casts in between, so nothing ever overflows. Here every
+16-bit value is a float32, and a Cast down and a Cast up follow each node that gives one. With no 16-bit arithmetic
+left, ONNX Runtime keeps those pairs. Without them, the same graph is the model's exact *twin*.
+
+Every value gets a new name, and each call of a function is replaced by its body, which may have other types at each.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import count
+from typing import NamedTuple
+
+from onnxlint.ir.build import domain_of
+from onnxlint.ir.graph import Node, Scope, Value
+from onnxlint.model.dtypes import BITS, CODES, HALVES, NAMES, declare, describe, element, to_onnx_name
+from onnxlint.model.proto import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, text
+from onnxlint.model.walk import own_tensors
+from onnxlint.ops import traits
+from onnxlint.runtime.cuts import Cut, is_stored, is_unknown, nodes_of
+from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.weights import Weights
+from onnxlint.typecheck.checker import Typing
+
+Rounding = Callable[[Node], bool]  # whether a node's 16-bit results are rounded
+
+_TYPE_ATTRIBUTES = frozenset({*traits.TYPE_VALUED_ATTRIBUTES, "softmax_precision", "precision"})
+_RANDOM = frozenset(
+    {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial"}
+)
+_FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer has to be an input too
+_FIRST_OPSET_WITH_TYPE_CODES = 6  # before it, Cast spells its type out
+_FIRST_OPSET_WITH_SEEDED_DROPOUT = _FIRST_OPSET_WITH_FLOAT64_CLIP = 12
+
+
+def everywhere(node: Node) -> bool:
+    return True
+
+
+def nowhere(node: Node) -> bool:
+    return False
+
+
+class Emulation(NamedTuple):
+    model: ModelProto
+    inputs: list[str]  # the new names, in the order of the cut
+    outputs: list[str]
+    roundings: int  # with none, the emulation is its own twin
+    is_random: bool
+
+
+def emulate(typing: Typing, cut: Cut, weights: Weights, rounding: Rounding = everywhere) -> Emulation:
+    """The cut as a model of its own. Its inputs and outputs have the types that `carrier` gives."""
+    return _Emitter(typing, weights, rounding).emit(cut)
+
+
+def widened(type_: str) -> str:
+    inner = element(type_)
+    return type_.replace(inner, "float32") if inner in HALVES else type_
+
+
+def carrier(type_: str) -> str:
+    """The type in which a value enters or leaves an emulation: NumPy lacks the small floats and integers."""
+    is_small = type_ in BITS and (0 < BITS[type_] < 8 or type_.startswith("float8"))
+    return "float32" if is_small else widened(type_)
+
+
+class _Emitter:
+    def __init__(self, typing: Typing, weights: Weights, rounding: Rounding) -> None:
+        self.program, self.type_of = typing.program, typing.types.actual
+        self.weights, self.rounding = weights, rounding
+        self.model = ModelProto(ir_version=max(self.program.model.proto.ir_version, _FIRST_IR_WITH_CONSTANTS))
+        self.opsets = {"": self.program.main.opsets.get("", _FIRST_OPSET_WITH_TYPE_CODES + 1)}
+        self.names: dict[Value, str] = {self.program.absent: ""}
+        self.graphs: dict[Scope, GraphProto] = {self.program.main: self.model.graph}  # where a scope's nodes go
+        self.numbers = count()
+        self.roundings = self.seeds = 0
+
+    def emit(self, cut: Cut) -> Emulation:
+        main, graph = self.program.main, self.model.graph
+        if missing := [name for name in (*cut.inputs, *cut.outputs) if name not in main.values]:
+            raise RunError(Cause.REFUSED, f"it has no value `{missing[0]}`")
+        graph.name = "emulation"
+        inputs = [self._add_input(main.values[name]) for name in cut.inputs]
+        self._add_nodes(nodes_of(self.program, cut))
+        outputs = [self._add_output(main.values[name]) for name in cut.outputs]
+        graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys(outputs))
+        for domain, version in self.opsets.items():
+            self.model.opset_import.add(domain=domain, version=version)
+        return Emulation(self.model, inputs, outputs, self.roundings, self.seeds > 0)
+
+    def _add_input(self, value: Value) -> str:
+        if (type_ := self.type_of(value)) is None:
+            raise RunError(Cause.NO_INPUTS, f"the type of `{value.name}` is unknown")
+        graph, name = self.model.graph, self._fresh()
+        graph.input.append(_declaration(name, carrier(type_), value.declaration if value.is_input else None))
+        self.names[value] = name if carrier(type_) == widened(type_) else self._cast(graph, name, type_)
+        return name
+
+    def _add_output(self, value: Value) -> str:
+        type_, name = self.type_of(value) or "", self._name(value)
+        return name if carrier(type_) == widened(type_) else self._cast(self.model.graph, name, carrier(type_))
+
+    def _fresh(self) -> str:
+        return f"v{next(self.numbers)}"
+
+    def _name(self, value: Value) -> str:
+        """A stored value is added when it is first asked for, so that its Cast comes just before that use."""
+        if value not in self.names:
+            self.names[value] = self._add_stored(value)
+        return self.names[value]
+
+    def _add_stored(self, value: Value) -> str:
+        graph, name = self.graphs[value.scope], self._fresh()
+        if value.tensor is not None:
+            graph.initializer.append(self.weights.for_initializer(value.tensor))
+            graph.initializer[-1].name = name
+            return self._cast(graph, name, "float32") if NAMES.get(graph.initializer[-1].data_type) in HALVES else name
+        source = value.scope.proto
+        for sparse in source.sparse_initializer if isinstance(source, GraphProto) else ():
+            if text(sparse.values.name) == value.name:
+                graph.sparse_initializer.append(sparse)
+                copy = graph.sparse_initializer[-1]
+                self._widen_tensors([copy.values, copy.indices])
+                copy.values.name = name
+                return name
+        raise RunError(Cause.REFUSED, f"`{value.name}` is used before it is defined")
+
+    def _add_nodes(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node.is_call:
+                self._add_call(node)
+            elif is_unknown(node):
+                raise RunError(Cause.UNKNOWN_OP, node.op)
+            elif not (node.outputs and is_stored(node.outputs[0])):
+                self._add_operator(node)
+
+    def _add_call(self, call: Node) -> None:
+        (body,) = call.bodies.values()
+        self.graphs[body] = self.graphs[call.scope]
+        for slot, parameter in enumerate(body.inputs):
+            self.names[parameter] = self._name(call.input(slot) or self.program.absent)
+        self._add_nodes(body.nodes)
+        for output, result in zip(call.outputs, body.exit.inputs, strict=False):
+            self.names.setdefault(output, self._name(result))
+
+    def _add_operator(self, node: Node) -> None:
+        graph, domain = self.graphs[node.scope], domain_of(node.proto.domain)
+        self.opsets.setdefault(domain, node.scope.opsets.get(domain, 1))
+        inputs = [self._operand(node, value) for value in node.inputs]
+        outputs = [value.name and self._fresh() for value in node.outputs]
+        proto = NodeProto(op_type=node.proto.op_type, domain=domain, input=inputs, output=outputs)
+        for written in node.proto.attribute:
+            if (attribute := node.scope.resolve(written)) is not None:  # a caller may leave one out
+                proto.attribute.append(self._attribute(node, text(written.name), attribute))
+        self._add_seed(node, proto)
+        graph.node.append(proto)
+        for value, name in zip(node.outputs, outputs, strict=True):
+            if name:
+                self.names.setdefault(value, self._result(node, value, name))
+
+    def _operand(self, node: Node, value: Value) -> str:
+        name, type_ = self._name(value), self.type_of(value)
+        if name and type_ and (computed := self._computed_as(node, type_)) != widened(type_):
+            return self._cast(self.graphs[node.scope], name, computed)
+        return name
+
+    def _result(self, node: Node, value: Value, name: str) -> str:
+        """The name under which the readers of a node's output find it."""
+        graph, type_ = self.graphs[node.scope], self.type_of(value)
+        if type_ and self._computed_as(node, type_) != widened(type_):
+            return self._cast(graph, name, widened(type_))
+        if type_ in HALVES and not node.bodies and self.rounding(node):  # a body has rounded its own
+            self.roundings += 1
+            return self._cast(graph, self._cast(graph, name, type_), "float32")
+        return name
+
+    def _computed_as(self, node: Node, type_: str) -> str:
+        """The type that the node itself sees in place of `type_`."""
+        if node.op == "BitCast":
+            return type_
+        if type_ == "float64" and self._avoids_float64(node):
+            return "float32"
+        return widened(type_)
+
+    def _avoids_float64(self, node: Node) -> bool:
+        """A seed gives other numbers in float64, and casting everything up asks for kernels that do not exist."""
+        if node.op == "Clip":
+            return self.opsets[""] < _FIRST_OPSET_WITH_FLOAT64_CLIP
+        return node.op in _RANDOM or node.op in traits.LACKS_FLOAT64
+
+    def _attribute(self, node: Node, name: str, source: AttributeProto) -> AttributeProto:
+        attribute = AttributeProto(type=source.type)
+        if source.HasField("g"):
+            if name not in node.bodies:
+                raise RunError(Cause.UNKNOWN_OP, f"{node.op}, whose `{name}` is an attribute of a function")
+            self._fill_subgraph(node.bodies[name], attribute.g)
+        else:
+            attribute.CopyFrom(source)
+            self._widen_tensors(own_tensors(attribute))
+            if attribute.HasField("tp") and (type_ := describe(attribute.tp)):
+                declare(attribute.tp, widened(type_))
+            elif name in _TYPE_ATTRIBUTES and attribute.i in NAMES:
+                attribute.i = CODES[self._computed_as(node, NAMES[attribute.i])]
+            elif name in _TYPE_ATTRIBUTES and attribute.s == b"FLOAT16":
+                attribute.s = b"FLOAT"
+        attribute.name = name.encode(errors="replace").decode()
+        return attribute
+
+    def _widen_tensors(self, stored: Iterable[TensorProto]) -> None:
+        for tensor in stored:
+            tensor.CopyFrom(self.weights.widened(tensor))
+
+    def _add_seed(self, node: Node, proto: NodeProto) -> None:
+        """Seeds go by order, because a repair keeps that and may change names."""
+        drops = node.op == "Dropout" and node.input(2) and self.opsets[""] >= _FIRST_OPSET_WITH_SEEDED_DROPOUT
+        if not drops and node.op not in _RANDOM:
+            return
+        self.seeds += 1
+        if node.attribute("seed") is None and drops:
+            proto.attribute.add(name="seed", type=AttributeProto.INT, i=self.seeds)
+        elif node.attribute("seed") is None:
+            proto.attribute.add(name="seed", type=AttributeProto.FLOAT, f=self.seeds)
+
+    def _fill_subgraph(self, scope: Scope, graph: GraphProto) -> None:
+        assert isinstance(scope.proto, GraphProto)
+        self.graphs[scope], graph.name = graph, self._fresh()
+        for value, declared in zip(scope.inputs, scope.proto.input, strict=True):
+            if not value.stored_type:  # before IR 4, initializers are listed here too
+                self.names[value] = self._fresh()
+                graph.input.append(_declaration(self.names[value], self.type_of(value), declared))
+        self._add_nodes(scope.nodes)
+        results = [self._name(value) for value in scope.exit.inputs]
+        unused = {name for node in graph.node for name in node.output} | {entry.name for entry in graph.input}
+        for name, value, declared in zip(results, scope.exit.inputs, scope.proto.output, strict=True):
+            if name in unused:
+                unused.remove(name)
+            else:  # a subgraph cannot return an outer value, as an inlined function may leave it to, nor one twice
+                name = graph.node.add(op_type="Identity", input=[name], output=[self._fresh()]).output[0]
+            graph.output.append(_declaration(name, self.type_of(value), declared))
+
+    def _cast(self, graph: GraphProto, name: str, type_: str) -> str:
+        result = self._fresh()
+        node = graph.node.add(op_type="Cast", input=[name], output=[result])
+        if self.opsets[""] < _FIRST_OPSET_WITH_TYPE_CODES:
+            node.attribute.add(name="to", type=AttributeProto.STRING, s=to_onnx_name(type_).encode())
+        else:
+            node.attribute.add(name="to", type=AttributeProto.INT, i=CODES[type_])
+        return result
+
+
+def _declaration(name: str, type_: str | None, source: ValueInfoProto | None) -> ValueInfoProto:
+    """It keeps the source's shape, which a Loop that never runs has to know."""
+    entry = ValueInfoProto(name=name)
+    if source is not None and source.HasField("type"):
+        entry.type.CopyFrom(source.type)
+    if type_:
+        declare(entry.type, widened(type_))
+    return entry

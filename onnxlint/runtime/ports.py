@@ -1,0 +1,33 @@
+"""A value that has to be fed, and what is known of it."""
+
+import math
+from typing import NamedTuple
+
+from onnxlint.ir.graph import Value
+from onnxlint.model.proto import ValueInfoProto, text
+
+Dims = tuple[int | str, ...]  # a size, or the name of an open one; "" if it has no name
+Bounds = tuple[float, float, bool]  # the lowest and highest number, and whether all are integers
+UNBOUNDED: Bounds = (-math.inf, math.inf, False)
+
+
+class Port(NamedTuple):
+    value: Value
+    type: str
+    dims: Dims | None  # None if even the rank is unknown
+    bounds: Bounds = UNBOUNDED
+
+
+def declared_dims(declaration: ValueInfoProto | None) -> Dims | None:
+    """Of a tensor, or of the tensors in a container."""
+    if declaration is None:
+        return None
+    type_ = declaration.type
+    while (kind := type_.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        type_ = getattr(type_, kind).elem_type
+    if not type_.tensor_type.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else text(dim.dim_param)
+        for dim in type_.tensor_type.shape.dim
+    )

@@ -1,0 +1,131 @@
+"""Hand a model's stored tensors to ONNX Runtime: small ones inline, and large ones where they lie on disk."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+
+from onnxlint.model import arrays, external, tensors
+from onnxlint.model.dtypes import HALVES, NAMES, NUMBERS
+from onnxlint.model.model import Model
+from onnxlint.model.payloads import VARINT_FIELDS, Payload
+from onnxlint.model.proto import TensorProto
+from onnxlint.model.wire import Span, header
+from onnxlint.runtime.failures import Cause, RunError
+
+INLINE_BYTES = 16 << 20  # up to here, copying weights costs less than the session options that files need
+_ALIGNMENT = 4096  # what the ONNX specification asks of an offset
+_Place = tuple[str, int]  # a file's real path, and an offset in it
+
+
+def is_available(model: Model, tensor: TensorProto) -> bool:
+    """False for external data that is missing, or that a model in memory refers to."""
+    return tensor.data_location != TensorProto.EXTERNAL or tensors.external_chunks(model, tensor) is not None
+
+
+def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None:
+    """The data of a tensor that lies outside the parsed model, as `raw_data` would hold it, if it can be had so."""
+    if tensor.data_location == TensorProto.EXTERNAL:
+        return tensors.external_chunks(model, tensor)
+    if (payload := model.payloads.of(tensor)) is None:
+        return None
+    if payload.field not in VARINT_FIELDS:
+        return tensors.payload_chunks(model, payload)
+    return tensors.raw_chunks(model, tensor) if NAMES.get(tensor.data_type) in NUMBERS else None
+
+
+class Weights:
+    """The tensors of one emulation. Closing it removes what it had to write."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.disk_bytes = 0
+        self._inline_bytes = 0
+        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+        # By marker: a function's constants are asked for at each call.
+        self._spilled: dict[bytes, _Place] = {}
+        # ONNX Runtime takes one folder for all data, and follows no link out of it. The root holds every real path.
+        self._root = os.path.splitdrive(os.path.realpath(tempfile.gettempdir()))[0] + os.sep
+
+    @property
+    def folder(self) -> str | None:
+        """What the locations of tensors on disk are relative to, if there are any."""
+        return self._root if self.disk_bytes else None
+
+    def close(self) -> None:
+        if self._temporary:
+            self._temporary.cleanup()
+
+    def for_initializer(self, tensor: TensorProto) -> TensorProto:
+        """A nameless copy. A large one keeps its type, and may refer to a file."""
+        size = tensors.byte_size(tensor)
+        if tensors.count(tensor) <= tensors.SMALL:  # shape inference reads these, and only inline
+            return self.widened(tensor)
+        if self._inline_bytes + size <= INLINE_BYTES or (chunks := raw_chunks(self.model, tensor)) is None:
+            self._inline_bytes += size
+            return self._inline(tensor)
+        self._check(tensor)
+        path, offset = self._in_place(tensor) or self._spill(tensor, chunks)
+        copy = TensorProto(data_type=tensor.data_type, dims=tensor.dims, data_location=TensorProto.EXTERNAL)
+        location = os.path.relpath(path, self._root).replace(os.sep, "/")
+        for key, value in (("location", location), ("offset", offset), ("length", size)):
+            copy.external_data.add(key=key, value=str(value))
+        self.disk_bytes += size
+        return copy
+
+    def widened(self, tensor: TensorProto) -> TensorProto:
+        """A nameless inline copy, in float32 if the tensor has 16 bits."""
+        if NAMES.get(tensor.data_type) in HALVES:
+            self._check(tensor)
+            tensor = arrays.convert(self.model, tensor, "float32")
+        return self._inline(tensor)
+
+    def _check(self, tensor: TensorProto) -> None:
+        if not is_available(self.model, tensor):
+            raise RunError(Cause.MISSING_DATA, f"the external data of {tensor.name!r} is not there")
+        if problem := tensors.length_problem(self.model, tensor):
+            raise RunError(Cause.MISSING_DATA, f"{tensor.name!r} {problem}")
+
+    def _inline(self, tensor: TensorProto) -> TensorProto:
+        copy = TensorProto()
+        copy.CopyFrom(tensor)
+        copy.ClearField("name")
+        if tensor.data_location == TensorProto.EXTERNAL:
+            self._check(tensor)
+            copy.raw_data = b"".join(raw_chunks(self.model, tensor) or ())
+            copy.ClearField("external_data")
+            copy.ClearField("data_location")
+        elif payload := self.model.payloads.of(tensor):
+            data = b"".join(tensors.payload_chunks(self.model, payload))
+            copy.ClearField("raw_data")
+            tensors.merge_data(copy, header(payload.field, len(data)) + data)
+        return copy
+
+    def _in_place(self, tensor: TensorProto) -> _Place | None:
+        """Where a file already holds the tensor's raw bytes, under a name that ONNX Runtime can be given."""
+        model, payload = self.model, self.model.payloads.of(tensor)
+        if (reference := external.reference(tensor)) and (file := model.data_file(reference.location)):
+            path, offset = file.path, reference.offset or 0
+        elif payload and model.path and (span := self._raw_span(payload)):
+            path, offset = model.path, span.start
+        else:
+            return None
+        path = os.path.realpath(path)
+        # A name that is not UTF-8 holds surrogates, which are not printable.
+        return (path, offset) if path.startswith(self._root) and path.isprintable() else None
+
+    def _raw_span(self, payload: Payload) -> Span | None:
+        is_the_file = self.model.status is not None and self.model.text is None
+        is_raw = payload.field not in VARINT_FIELDS
+        return payload.content if is_the_file and is_raw and isinstance(payload.content, Span) else None
+
+    def _spill(self, tensor: TensorProto, chunks: Iterator[bytes]) -> _Place:
+        marker = tensor.raw_data
+        if marker and marker in self._spilled:
+            return self._spilled[marker]
+        self._temporary = self._temporary or tempfile.TemporaryDirectory(prefix="onnxlint-")
+        path = os.path.join(os.path.realpath(self._temporary.name), "weights")
+        with open(path, "ab") as file:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            self._spilled[marker] = path, file.tell()
+            file.writelines(chunks)
+        return self._spilled[marker]

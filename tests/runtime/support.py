@@ -1,0 +1,32 @@
+"""Type a model, and run it as the verifier does."""
+
+import numpy as np
+from onnx import numpy_helper
+
+from onnxlint.ir.build import build
+from onnxlint.model.model import Model, from_bytes
+from onnxlint.runtime.emulation import everywhere
+from onnxlint.runtime.runner import open_runner
+from onnxlint.typecheck.checker import typecheck
+from tests.support import model
+
+INF = float("inf")
+
+
+def typed(source, **options):
+    """From text, a ModelProto or an open model."""
+    source = model(source, **options) if isinstance(source, str) else source
+    return typecheck(build(source if isinstance(source, Model) else from_bytes(source.SerializeToString())))
+
+
+def with_weights(text, opset=18, **weights):
+    proto = model(text, opset)
+    proto.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+    return proto
+
+
+def emulated(typing, rounding=everywhere, **feeds):
+    """The first array of each output, as lists. A feed that is no array is float32."""
+    feeds = {name: feed if isinstance(feed, np.ndarray) else np.array(feed, np.float32) for name, feed in feeds.items()}
+    with open_runner(typing, rounding=rounding) as runner:
+        return [arrays[0].tolist() for arrays in runner.run(feeds).values()]
