@@ -1,0 +1,191 @@
+"""Shapes for the inputs: what each open dimension stands for, and which sizes to try for it."""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+from onnxlint.ir.graph import Node, Use, Value
+from onnxlint.ops import traits
+from onnxlint.runtime.ports import Dims, Port
+from onnxlint.runtime.roles import Meaning, Role, passed_on, stored_behind
+
+
+class Axis(Enum):
+    BATCH = auto()
+    LENGTH = auto()  # of the sequence; the one that grows in a long input
+    PAST = auto()  # of a KV cache
+    TOTAL = auto()  # the past and the sequence together
+    OTHER = auto()
+
+
+class Sizes(NamedTuple):
+    batch: int
+    length: int
+    other: int
+    past: int = 0
+    rank: int = 2  # of a value whose rank is unknown
+    trips: int = 5  # of a Loop, or the elements of a Range
+
+
+Layout = tuple[int | Axis, ...]
+
+_BATCH, _LENGTH, _PAST = 2, 8, 4  # small, but none so small that it broadcasts, and all different
+# What strided convolutions and fixed reshapes take: powers of two, usual images, frames and a second of speech.
+_LARGER_LENGTHS = (32, 64, 224, 256, 512, 1024, 16_000)
+_RANKS = (3, 2, 1, 4)  # a sequence of vectors comes first: its batch and length fit most other values
+_CONVOLUTIONS = ("Conv", "FusedConv", "ConvInteger", "ConvTranspose")
+_MATMULS = ("MatMul", "MatMulInteger")
+_LAST_AXIS_OPS = frozenset({"Add", "Sub", "Mul", "Div", "LayerNormalization", "RMSNormalization"})
+_LENGTH_WORDS = ("seq", "len", "time", "frame")
+
+
+class Layouts:
+    """The axes of every port. Dimensions of one name get one axis, and so one size."""
+
+    def __init__(self, ports: list[Port], roles: list[Role]) -> None:
+        self.ports, self.roles = ports, roles
+        self._by_rank: dict[int, list[Layout]] = {}
+
+    def at(self, rank: int) -> list[Layout]:
+        if rank not in self._by_rank:
+            self._by_rank[rank] = _lay_out(self.ports, [_dims(port, rank) for port in self.ports], self.roles)
+        return self._by_rank[rank]
+
+    def shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:
+        of_axis = {
+            Axis.BATCH: sizes.batch,
+            Axis.LENGTH: sizes.length,
+            Axis.PAST: sizes.past,
+            Axis.TOTAL: sizes.past + sizes.length,
+            Axis.OTHER: sizes.other,
+        }
+        return [tuple(of_axis[dim] if isinstance(dim, Axis) else dim for dim in dims) for dims in self.at(sizes.rank)]
+
+    def candidates(self) -> Iterator[Sizes]:
+        """Sizes to try until the model runs, the likeliest first. Each gives other shapes."""
+        has_cache = any(Axis.PAST in layout for layout in self.at(_RANKS[0]))
+        past = _PAST if has_cache else 0
+        fixed = {dim for layout in self.at(_RANKS[0]) for dim in layout if isinstance(dim, int) and dim > 1}
+        # A model with a cache may take only one token, or only a prompt.
+        choices = [(_BATCH, _LENGTH, past), (1, _LENGTH, past), (1, 1, past), (1, _LENGTH, 0)]
+        choices += [(1, length, past) for length in _LARGER_LENGTHS]
+        choices += [(size, size, 0) for size in sorted(fixed)]  # an open dimension may have to match a fixed one
+        seen = []
+        for batch, length, past in choices:
+            for rank in _RANKS:
+                sizes = Sizes(batch, length, length, past, rank)
+                if (shapes := self.shapes(sizes)) not in seen:
+                    seen.append(shapes)
+                    yield sizes
+
+
+def _lay_out(ports: list[Port], all_dims: list[Dims], roles: list[Role]) -> list[Layout]:
+    caches = [_cache_axis(port.value, dims) for port, dims in zip(ports, all_dims, strict=True)]
+    has_cache = any(axis is not None for axis in caches)
+    masks = [role.meaning is Meaning.MASK for role in roles]
+    named: dict[str, Axis] = {}
+    layouts: dict[int, Layout] = {}
+    # The first port to use a name settles it. Caches and masks follow the others, so they come last.
+    for index in sorted(range(len(ports)), key=lambda index: (masks[index], caches[index] is not None)):
+        dims = all_dims[index]
+        guesses = _guess_axes(dims)
+        if (cache := caches[index]) is not None:
+            guesses = {at: Axis.BATCH if at == 0 else Axis.OTHER for at in guesses} | {cache: Axis.PAST}
+        elif masks[index] and has_cache:
+            guesses |= {len(dims) - 1: Axis.TOTAL}
+        layouts[index] = tuple(
+            dim if isinstance(dim, int) else named.setdefault(dim, guesses[at]) if dim else guesses[at]
+            for at, dim in enumerate(dims)
+        )
+    return [layouts[index] for index in range(len(ports))]
+
+
+def _guess_axes(dims: Dims) -> dict[int, Axis]:
+    names = {at: dim.lower() for at, dim in enumerate(dims) if isinstance(dim, str)}
+    lengths = [at for at, name in names.items() if any(word in name for word in _LENGTH_WORDS)]
+    batches = [at for at, name in names.items() if "batch" in name]
+    if not batches and len(dims) > 1 and 0 in names and 0 not in lengths:
+        batches = [0]
+    rest = [at for at in names if at not in batches]
+    # Sequences of vectors have their length last but one.
+    lengths = lengths or ([len(dims) - 2] if len(dims) > 2 and len(dims) - 2 in rest else rest[-1:])
+    return {at: Axis.BATCH if at in batches else Axis.LENGTH if at in lengths else Axis.OTHER for at in names}
+
+
+def _cache_axis(value: Value, dims: Dims) -> int | None:
+    """The open axis along which the model appends to this input."""
+    if len(dims) < 3 or not value.is_input:
+        return None
+    is_named = any(word in value.name.lower() for word in ("past", "cache"))
+    for node, slot in _direct_uses(value):
+        is_returned = any(reader.is_exit for output in node.outputs for reader, _ in output.uses)
+        if node.op == "Concat" and slot == 0 and (is_named or is_returned):
+            axis = node.integer("axis") % len(dims)
+        elif traits.is_attention(node.op) and is_named:
+            axis = len(dims) - 2
+        else:
+            continue
+        if isinstance(dims[axis], str):
+            return axis
+    return next((at for at, dim in enumerate(dims) if is_named and isinstance(dim, str) and "past" in dim), None)
+
+
+def _dims(port: Port, rank: int) -> Dims:
+    """The port's dimensions, with those filled in that the weights next to it settle."""
+    known: dict[int, int] = {}
+    for node, slot in _direct_uses(port.value):
+        if slot == 0 and (weight := _weight_dims(node, 1)):
+            known = _settled_by_reader(node, weight) | known
+            rank = _settled_rank(node, weight) or rank
+    if (producer := port.value.node) and (weight := _weight_dims(producer, 1)):
+        known |= _settled_by_producer(producer, weight)
+        rank = _settled_rank(producer, weight) or rank
+    dims = list(("",) * rank if port.dims is None else port.dims)
+    for at, size in known.items():
+        if -len(dims) <= at < len(dims) and isinstance(dims[at], str):
+            dims[at] = size
+    return tuple(dims)
+
+
+def _settled_rank(node: Node, weight: list[int]) -> int | None:
+    return len(weight) if node.op in (*_CONVOLUTIONS, "Gemm") else None
+
+
+def _settled_by_reader(node: Node, weight: list[int]) -> dict[int, int]:
+    if node.op in _CONVOLUTIONS and len(weight) > 2:
+        return {1: weight[0] if node.op == "ConvTranspose" else weight[1] * node.integer("group", 1)}
+    if node.op in _MATMULS:
+        return {-1: weight[-2:][0]}
+    if node.op == "Gemm":
+        return {0 if node.integer("transA") else 1: weight[-1 if node.integer("transB") else 0]}
+    if node.op == "MatMulNBits":
+        return {-1: node.integer("K")}
+    return {-1: weight[-1]} if node.op in _LAST_AXIS_OPS and weight[-1] > 1 else {}
+
+
+def _settled_by_producer(node: Node, weight: list[int]) -> dict[int, int]:
+    if node.op in _CONVOLUTIONS and len(weight) > 2:
+        return {1: weight[1] * node.integer("group", 1) if node.op == "ConvTranspose" else weight[0]}
+    if node.op == "Gemm":
+        return {1: weight[0 if node.integer("transB") else -1]}
+    if node.op == "MatMulNBits":
+        return {-1: node.integer("N")}
+    return {-1: weight[-1]} if node.op in _MATMULS and len(weight) > 1 else {}
+
+
+def _weight_dims(node: Node, slot: int) -> list[int]:
+    stored = stored_behind(node.input(slot))
+    return list(stored.tensor.dims) if stored and stored.tensor is not None else []
+
+
+def _direct_uses(value: Value) -> Iterator[Use]:
+    """The readers that get the value in its own shape."""
+    pending = [value]
+    for same in pending:
+        for node, slot in same.uses:
+            if node.op in (*traits.CASTS, "Identity") and slot == 0:
+                pending += node.outputs
+            elif node.is_call:
+                pending += passed_on((node, slot))
+            else:
+                yield node, slot

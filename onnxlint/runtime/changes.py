@@ -1,0 +1,69 @@
+"""Find the nodes of the main graph that differ between two versions of a model."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from onnxlint.ir.graph import Node, Value
+from onnxlint.model.model import Model
+from onnxlint.model.proto import TensorProto
+from onnxlint.runtime.cuts import is_stored, is_unknown, reads, with_nested
+from onnxlint.runtime.weights import raw_chunks
+from onnxlint.typecheck.checker import Typing
+
+
+class Changes(NamedTuple):
+    """A node has changed if the other model lacks it, or if it reads another type or other stored numbers there."""
+
+    reference: list[Node]
+    candidate: list[Node]
+    values: set[str]  # those that both models have, with another type or other stored numbers
+
+
+def changes_between(reference: Typing, candidate: Typing) -> Changes:
+    old, new = reference.program.main.values, candidate.program.main.values
+    values = {name for name in old if name in new and not _is_same_value(reference, old[name], candidate, new[name])}
+    kept: set[Node] = set()
+    for node in reference.program.main.nodes:
+        counterpart = next((new[value.name].node for value in node.outputs if value.name in new), None)
+        if counterpart and _is_same_node(node, counterpart) and values.isdisjoint(v.name for v in reads(node)):
+            kept.update((node, counterpart))
+    return Changes(list(_changed(reference, kept)), list(_changed(candidate, kept)), values)
+
+
+def _changed(typing: Typing, kept: set[Node]) -> Iterator[Node]:
+    """A Constant counts as the value that it stores, and a custom op cannot be run whether it changed or not."""
+    for node in typing.program.main.nodes:
+        if node not in kept and not any(map(is_stored, node.outputs)) and not any(map(is_unknown, with_nested([node]))):
+            yield node
+
+
+def _is_same_node(old: Node, new: Node) -> bool:
+    if old.proto != new.proto:
+        return False
+    pairs = zip(with_nested([old]), with_nested([new]), strict=False) if old.bodies else ()
+    return all(
+        [body.proto for body in first.bodies.values()] == [body.proto for body in second.bodies.values()]
+        for first, second in pairs
+        if first.is_call
+    )
+
+
+def _is_same_value(reference: Typing, old: Value, candidate: Typing, new: Value) -> bool:
+    if reference.types.actual(old) != candidate.types.actual(new) or is_stored(old) != is_stored(new):
+        return False
+    if old.tensor is None or new.tensor is None or old.tensor == new.tensor:
+        return True
+    # Large tensors are only markers here, and two conversions of one weight have different ones.
+    digest = _digest(reference.program.model, old.tensor)
+    is_same_data = digest is not None and digest == _digest(candidate.program.model, new.tensor)
+    return is_same_data and old.tensor.dims == new.tensor.dims
+
+
+def _digest(model: Model, tensor: TensorProto) -> bytes | None:
+    if (chunks := raw_chunks(model, tensor)) is None:
+        return None
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.digest()

@@ -1,0 +1,18 @@
+"""The two 16-bit float types, on float32 arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+LARGEST = {"float16": 65504.0, "bfloat16": 3.3895313892515355e38}
+
+
+def rounded(array: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """To the nearest number of `dtype`, and of two the even one."""
+    with np.errstate(over="ignore"):
+        if dtype == "float16":
+            return array.astype(np.float16).astype(np.float32)
+        bits = np.atleast_1d(array).astype(np.float32).view(np.uint32)
+        nearest = ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32).reshape(array.shape)
+        return np.where(np.isnan(array), array, nearest)

@@ -1,0 +1,182 @@
+"""Seeded numbers for a model's inputs, in kinds that each bring out another way for narrow types to fail."""
+
+import math
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxlint.ir.graph import Program
+from onnxlint.model.dtypes import ALL_FLOATS, BITS, HALVES, INT_RANGES, INTS, contents, element
+from onnxlint.runtime.axes import Layouts, Sizes
+from onnxlint.runtime.emulation import carrier
+from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.halves import LARGEST, rounded
+from onnxlint.runtime.ports import Port
+from onnxlint.runtime.roles import Meaning, Role, role_of
+from onnxlint.runtime.runner import Feed
+
+
+class Kind(StrEnum):
+    ORDINARY = "ordinary"
+    LARGE = "large"
+    LONG = "long"
+    LARGE_ID = "large-id"
+
+
+class Recipe(NamedTuple):
+    kind: Kind
+    sizes: Sizes
+    offset: int = 0  # of ids and timestamps
+    is_fraction: bool = False  # floats lie between 0 and 1, or are such numbers scaled
+    is_padded: bool = False  # masks end in zeros
+    flag: bool = True
+
+
+LARGE_SCALE = 300  # its square overflows float16, and a linear layer's output does not
+# Past the integers of float16 but in its range; past those of float32; past int32, as a time in milliseconds is.
+OFFSETS = (30_000, 100_000_000, 1_700_000_000_000)
+MOST_ELEMENTS = 1 << 24  # in all inputs together: a batch of large images
+_SPREAD = 100  # of ordinary integers, and of ids and timestamps above their offset
+_DEVIATIONS = 3  # how far normal noise reaches, for all practical purposes
+_MARGIN = 2**-8  # keeps a fraction from rounding to 0 or 1, even in bfloat16
+_SEQUENCE_LENGTH = 2
+
+
+class Inputs:
+    """Makes feeds for some ports. The same recipe always gives the same."""
+
+    def __init__(self, program: Program, ports: list[Port]) -> None:
+        self.ports = ports
+        self.roles = [role_of(program, port) for port in ports]
+        self.layouts = Layouts(ports, self.roles)
+
+    def has(self, meaning: Meaning) -> bool:
+        return any(role.meaning is meaning for role in self.roles)
+
+    def can_be_large(self) -> bool:
+        return any(map(_is_float_data, self.ports, self.roles))
+
+    def can_be_offset(self, offset: int) -> bool:
+        return any(_takes_offset(port, role, offset) for port, role in zip(self.ports, self.roles, strict=True))
+
+    def elements(self, sizes: Sizes) -> int:
+        return sum(map(math.prod, self.layouts.shapes(sizes)))
+
+    def feeds(self, recipe: Recipe) -> dict[str, Feed]:
+        if (elements := self.elements(recipe.sizes)) > MOST_ELEMENTS:
+            raise RunError(Cause.NO_INPUTS, f"they would hold {elements:,} numbers")
+        feeds: dict[str, Feed] = {}
+        entries = zip(self.ports, self.roles, self.layouts.shapes(recipe.sizes), strict=True)
+        for seed, (port, role, shape) in enumerate(entries):
+            draw = _Draw(port, role, shape, recipe, np.random.default_rng(seed))
+            type_ = contents(port.type, "optional") or port.type
+            if contents(type_, "seq") in BITS:
+                feeds[port.value.name] = [draw.array() for _ in range(_SEQUENCE_LENGTH)]
+            elif type_ in BITS:
+                feeds[port.value.name] = draw.array()
+            else:
+                raise RunError(Cause.NO_INPUTS, f"`{port.value.name}` is a {port.type}")
+        return feeds
+
+
+def _is_float_data(port: Port, role: Role) -> bool:
+    return role.meaning is Meaning.DATA and element(port.type) in ALL_FLOATS
+
+
+def _limits(port: Port) -> tuple[float, float]:
+    dtype = element(port.type)
+    largest = LARGEST.get(dtype, math.inf)
+    low, high = INT_RANGES.get(dtype, (-largest, largest))
+    return max(low, port.bounds[0]), min(high, port.bounds[1])
+
+
+def _takes_offset(port: Port, role: Role, offset: int) -> bool:
+    """Whether the port may be an id or a timestamp of this size."""
+    dtype = element(port.type)
+    is_free = role in (Role(Meaning.DATA), Role(Meaning.POSITION))
+    return is_free and (dtype in INTS or dtype == "float64" or port.bounds[2]) and offset + _SPREAD <= _limits(port)[1]
+
+
+class _Draw(NamedTuple):
+    port: Port
+    role: Role
+    shape: tuple[int, ...]
+    recipe: Recipe
+    random: "np.random.Generator"
+
+    def array(self) -> NDArray[Any]:
+        dtype = element(self.port.type)
+        numbers = self._within_bounds(np.asarray(self._numbers()))
+        if dtype == "string":
+            return np.asarray(numbers.astype(str), object)
+        array = numbers.astype(carrier(dtype))
+        return rounded(array, dtype) if dtype in HALVES else array
+
+    def _numbers(self) -> Any:
+        sizes, number, shape = self.recipe.sizes, self.role.number, self.shape
+        match self.role.meaning:
+            case Meaning.INDEX:
+                return self.random.integers(0, number or 1, shape)
+            case Meaning.POSITION:
+                positions = np.broadcast_to(self._along_row() + sizes.past + self._offset(), shape)
+                return positions % number if number else positions
+            case Meaning.MASK:
+                return self._mask()
+            case Meaning.FLAG:
+                return np.full(shape, self.recipe.flag)
+            case Meaning.COUNT:
+                return np.full(shape, sizes.trips)
+            case Meaning.LENGTH:
+                return np.full(shape, sizes.length + (number or 0))
+            case Meaning.TOTAL_LENGTH:
+                return np.full(shape, sizes.past + sizes.length + (number or 0))
+            case Meaning.SHAPE:  # every element in the first dimension fits any tensor
+                return np.where(self._along_row() == 0, -1, np.ones(shape, int))
+            case Meaning.FIXED:
+                return np.full(shape, number)
+        return self._data()
+
+    def _along_row(self) -> NDArray[Any]:
+        return np.arange(self.shape[-1]) if self.shape else np.array(0)
+
+    def _offset(self) -> int:
+        """The largest that the port can hold, up to the recipe's."""
+        wanted = (offset for offset in OFFSETS if offset <= self.recipe.offset)
+        return max((offset for offset in wanted if _takes_offset(self.port, self.role, offset)), default=0)
+
+    def _mask(self) -> NDArray[Any]:
+        """Padding goes at the end of a row and spares its start, so that even a causal model attends to something."""
+        if not self.recipe.is_padded or not self.shape or self.shape[-1] < 2:
+            return np.ones(self.shape, int)
+        kept = self.random.integers(self.shape[-1] // 2, self.shape[-1], (*self.shape[:-1], 1))
+        return np.asarray(self._along_row() < kept, int)
+
+    def _data(self) -> Any:
+        dtype, offset = element(self.port.type), self._offset()
+        if dtype in ("uint8", "int8"):  # pixels, or quantised numbers
+            return self.random.integers(*INT_RANGES[dtype], self.shape, endpoint=True)
+        if dtype not in ALL_FLOATS:  # not zero, which would crash an integer division
+            return offset + self.random.integers(1, _SPREAD, self.shape)
+        if offset:
+            return offset + self.random.uniform(0, _SPREAD, self.shape)
+        if math.prod(self.shape) == 1:  # a scale, a rate or a threshold
+            return self._scale() * self.random.uniform(0.5, 1, self.shape)
+        if self.recipe.is_fraction:
+            return self._scale() * self.random.uniform(_MARGIN, 1 - _MARGIN, self.shape)
+        return self._scale() * self.random.standard_normal(self.shape, np.float64 if dtype == "float64" else np.float32)
+
+    def _scale(self) -> int:
+        return LARGE_SCALE if self.recipe.kind is Kind.LARGE else 1
+
+    def _within_bounds(self, numbers: NDArray[Any]) -> NDArray[Any]:
+        """Numbers that the producer cannot give are drawn again, from the nearest stretch that it can."""
+        low, high = _limits(self.port)
+        if (outside := (numbers < low) | (numbers > high)).any():
+            width = 2 * _DEVIATIONS * self._scale()
+            start = max(low, min(-width / 2, high - width))
+            numbers = np.where(outside, self.random.uniform(start, min(high, start + width), self.shape), numbers)
+        if numbers.dtype.kind == "f" and (self.port.bounds[2] or element(self.port.type) in INT_RANGES):
+            return np.asarray(np.rint(numbers))
+        return numbers

@@ -1,0 +1,182 @@
+"""What an input means to the model, and so which numbers it may hold. The graph says, and failing that the name."""
+
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+from onnxlint.ir.graph import Node, Program, Use, Value
+from onnxlint.model import tensors
+from onnxlint.model.dtypes import ALL_FLOATS, NAMES
+from onnxlint.ops import traits
+from onnxlint.runtime.cuts import is_stored
+from onnxlint.runtime.ports import Port, declared_dims
+
+
+class Meaning(Enum):
+    DATA = auto()  # any number will do
+    INDEX = auto()  # below `number`
+    POSITION = auto()  # 0, 1, 2 and so on, below `number` if there is one
+    MASK = auto()  # ones, or zeros for padding
+    FLAG = auto()  # one bool
+    COUNT = auto()  # of a Loop's trips or a Range's elements
+    LENGTH = auto()  # of the sequence, plus `number`
+    TOTAL_LENGTH = auto()  # the same with the cached past
+    SHAPE = auto()  # that Reshape gives a tensor
+    FIXED = auto()  # always `number`
+
+
+class Role(NamedTuple):
+    meaning: Meaning
+    number: int | None = None
+
+
+_SAMPLE_RATE = 16_000  # what speech models are trained on
+_SMALLEST_TABLE = 2  # assumed where the size is unknown: token types have two rows, and little has fewer
+_ZERO, _ONE, _LENGTH = Role(Meaning.FIXED, 0), Role(Meaning.FIXED, 1), Role(Meaning.LENGTH, 0)
+_COUNT, _MASK, _SMALL_INDEX = Role(Meaning.COUNT), Role(Meaning.MASK), Role(Meaning.INDEX, _SMALLEST_TABLE)
+
+# What an op takes at a slot.
+_SLOTS: dict[tuple[str, int], Role] = {
+    ("Loop", 0): _COUNT, ("Range", 0): _ONE, ("Range", 1): _COUNT, ("Range", 2): _ONE,
+    ("Reshape", 1): Role(Meaning.SHAPE), ("Expand", 1): _LENGTH, ("ConstantOfShape", 0): _LENGTH, ("Tile", 1): _ONE,
+    ("Slice", 1): _ZERO, ("Slice", 2): _LENGTH, ("Slice", 3): _ZERO, ("Slice", 4): _ONE,
+    ("TopK", 1): _ONE, ("Pad", 1): _ONE, ("Pad", 3): _ZERO, ("Resize", 2): _ONE, ("Resize", 3): _LENGTH,
+    ("Upsample", 1): _ONE, ("OneHot", 1): _LENGTH, ("Trilu", 1): _ZERO, ("CumSum", 1): _ZERO,
+    ("Squeeze", 1): _ZERO, ("Unsqueeze", 1): _ZERO, ("SequenceAt", 1): _ZERO, ("NonMaxSuppression", 2): _LENGTH,
+    ("LSTM", 4): _LENGTH, ("GRU", 4): _LENGTH, ("RNN", 4): _LENGTH, ("ReverseSequence", 1): _LENGTH,
+    ("HannWindow", 0): _LENGTH, ("HammingWindow", 0): _LENGTH, ("BlackmanWindow", 0): _LENGTH, ("DFT", 1): _LENGTH,
+    ("STFT", 1): _LENGTH, ("STFT", 3): _LENGTH, ("MelWeightMatrix", 0): _LENGTH, ("MelWeightMatrix", 1): _LENGTH,
+    ("CenterCropPad", 1): _LENGTH, ("CumProd", 1): _ZERO, ("TensorScatter", 2): _ZERO,
+    ("GroupQueryAttention", 5): Role(Meaning.TOTAL_LENGTH, -1),
+    ("GroupQueryAttention", 6): Role(Meaning.TOTAL_LENGTH, 0),
+    ("EmbedLayerNormalization", 7): _MASK, ("MultiHeadAttention", 4): _MASK, ("Attention", 3): _MASK,
+    ("OneHot", 0): _SMALL_INDEX, ("GatherND", 1): _SMALL_INDEX, ("ScatterND", 1): _SMALL_INDEX,
+    ("SoftmaxCrossEntropyLoss", 1): _SMALL_INDEX, ("NegativeLogLikelihoodLoss", 1): _SMALL_INDEX,
+}  # fmt: skip
+# The slot of the table that an op's indices point into.
+_TABLES = {
+    ("Gather", 1): 0, ("GatherElements", 1): 0, ("ScatterElements", 1): 0, ("Scatter", 1): 0,
+    ("GatherBlockQuantized", 1): 0, ("RotaryEmbedding", 3): 1, ("RotaryEmbedding", 1): 2,
+    ("EmbedLayerNormalization", 0): 2, ("EmbedLayerNormalization", 1): 4, ("EmbedLayerNormalization", 8): 3,
+}  # fmt: skip
+_KEEP_NUMBERS = traits.MOVES | traits.CASTS | {"Min", "Max", "Clip", "Abs", "ReduceMax", "ReduceMin"}
+# An index or a size is often computed from an integer. Mod is not here: it makes any number a valid index.
+_COMPUTE_INDICES = frozenset({"Add", "Sub", "Mul", "Div", "Neg", "CumSum"})
+
+
+def role_of(program: Program, port: Port) -> Role:
+    words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", port.value.name).lower()))
+    if not port.value.is_input:  # an exporter names what is computed after the layer that it lies in
+        words = set()
+    is_single = port.dims is not None and all(dim == 1 for dim in port.dims)
+    if port.type == "bool":
+        return Role(Meaning.FLAG) if is_single else _MASK
+    if not is_single and any(word.endswith(("mask", "masks")) for word in words):
+        return _MASK
+    is_float = port.type in ALL_FLOATS
+    uses = list(_uses(port.value, computes=not is_float))
+    roles = [role for use, is_direct in uses if (role := _role_at(use, is_direct, is_float=is_float))]
+    limit = min((role.number or 1 for role in roles if role.meaning is Meaning.INDEX), default=None)
+    if not is_float and words & {"position", "positions", "pos"}:
+        return Role(Meaning.POSITION, limit)
+    if limit is not None:
+        return Role(Meaning.INDEX, limit)
+    if roles:
+        return roles[0]
+    direct = [use for use, is_direct in uses if is_direct]
+    if is_single and ("sr" in words or (words & {"sample", "sampling"} and "rate" in words)):
+        return Role(Meaning.FIXED, next(filter(None, _equated(program, direct)), _SAMPLE_RATE))
+    if not is_float and is_single and any(map(_ends_a_loop, direct)):
+        return _COUNT
+    if not is_float and not is_single and any(_reads_as_mask(program, use) for use in direct):
+        return _MASK
+    if not is_float and words & {"length", "lengths", "len", "lens"}:
+        return _LENGTH
+    return Role(Meaning.DATA)
+
+
+def stored_behind(value: Value | None) -> Value | None:
+    """The constant that a value is, or is a converted copy of."""
+    while value and value.node and value.op in (*traits.CASTS, "Identity", "DequantizeLinear"):
+        value = value.node.input(0)
+    if value and value.is_input and value.scope.is_function and value.scope.owner:
+        return stored_behind(value.scope.owner.input(value.scope.inputs.index(value)))
+    return value if value and is_stored(value) else None
+
+
+def passed_on(use: Use) -> list[Value]:
+    """What a use is called on the other side of a function's or subgraph's border."""
+    node, slot = use
+    if node.is_call or (node.op == "Loop" and slot > 1) or node.op == "Scan":
+        return [value for body in node.bodies.values() for value in body.inputs[slot : slot + 1]]
+    if node.is_exit and (owner := node.scope.owner) and (owner.is_call or owner.op == "If"):
+        return owner.outputs[slot : slot + 1]
+    return []
+
+
+def _uses(start: Value, *, computes: bool) -> Iterator[tuple[Use, bool]]:
+    """The readers of a value's numbers, nearest first, and whether they get them unchanged."""
+    pending, seen = [(start, True)], {start}
+    for value, is_direct in pending:
+        for use in value.uses:
+            yield use, is_direct
+            node = use[0]
+            computed = computes and node.op in _COMPUTE_INDICES
+            is_data = use[1] == 0 or node.op in ("Concat", "Min", "Max")
+            kept = node.op in _KEEP_NUMBERS and (use[1] > 0 if node.op == "Where" else is_data)
+            for later in node.outputs if computed or kept else passed_on(use):
+                if later not in seen:
+                    seen.add(later)
+                    pending.append((later, is_direct and not computed))
+
+
+def _role_at(use: Use, is_direct: bool, *, is_float: bool) -> Role | None:
+    node, slot = use
+    key = node.op, slot
+    if is_float and node.op in ("RotaryEmbedding", "Attention"):  # two ops share each name, with other slots
+        return None
+    if key in _TABLES:
+        return Role(Meaning.INDEX, _table_size(node, _TABLES[key]) if is_direct else _SMALLEST_TABLE)
+    if node.op.startswith("Reduce") and slot == 1:
+        return _ZERO
+    role = _SLOTS.get(key)
+    return role if is_direct or role is not _MASK else None
+
+
+def _table_size(node: Node, slot: int) -> int:
+    table = node.input(slot)
+    if (stored := stored_behind(table)) and stored.tensor is not None:
+        dims: tuple[int | str, ...] = tuple(stored.tensor.dims)
+    else:
+        dims = (table and declared_dims(table.declaration)) or ()
+    axis = node.integer("gather_axis" if node.op == "GatherBlockQuantized" else "axis")
+    size = dims[axis] if -len(dims) <= axis < len(dims) else ""
+    return size if isinstance(size, int) else _SMALLEST_TABLE
+
+
+def _constant(program: Program, value: Value | None) -> float | None:
+    stored = stored_behind(value)
+    numbers = tensors.numbers(program.model, stored.tensor) if stored and stored.tensor is not None else None
+    return numbers[0] if numbers and len(numbers) == 1 else None
+
+
+def _equated(program: Program, uses: list[Use]) -> Iterator[int]:
+    for node, slot in uses:
+        if node.op == "Equal" and slot < 2 and isinstance(number := _constant(program, node.input(1 - slot)), int):
+            yield number
+
+
+def _ends_a_loop(use: Use) -> bool:
+    """As `n` does in `while i < n`."""
+    node = use[0]
+    is_in_loop = node.scope.owner is not None and node.scope.owner.op == "Loop"
+    return is_in_loop and node.op in traits.COMPARISONS and any((node.scope.exit, 0) in v.uses for v in node.outputs)
+
+
+def _reads_as_mask(program: Program, use: Use) -> bool:
+    """Whether the use takes integers as truth values: `mask.bool()` or `1 - mask`."""
+    node, slot = use
+    if node.op == "Cast":
+        return NAMES.get(node.integer("to")) == "bool"
+    return node.op == "Sub" and slot == 1 and _constant(program, node.input(0)) == 1

@@ -1,0 +1,178 @@
+"""Find generated inputs of each kind that a model accepts, by running it."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxlint.ir.graph import Node
+from onnxlint.model import tensors
+from onnxlint.ops import traits
+from onnxlint.runtime.axes import Axis, Sizes
+from onnxlint.runtime.cuts import with_nested
+from onnxlint.runtime.failures import Cause, Failure, RunError
+from onnxlint.runtime.inputs import OFFSETS, Inputs, Kind, Recipe
+from onnxlint.runtime.roles import Meaning, stored_behind
+from onnxlint.runtime.runner import Feeds, Outputs, Runner
+
+LONG = 4_400  # twice as far as float16 counts exactly; with 16 numbers at each position, their count overflows it
+SHORTER = 2_400  # still past 2,048, for a model whose cost is the square of the length, or lies in its trips
+SHORTEST = 500  # within the 512 positions of many encoders, and past what bfloat16 counts exactly
+LONGEST = 70_000  # the length itself overflows float16
+_SLIM = 2  # the smallest size that does not broadcast
+# A long run is to take a second or so. Its cost is estimated and not timed, so that every machine tries the same.
+_MOST_ELEMENTS = 1 << 20  # in the inputs
+_MOST_OUTPUT_ELEMENTS = 1 << 24
+_MOST_NODE_WORK = 1 << 28  # nodes times input elements
+_MOST_WEIGHT_WORK = 1 << 34  # multiplications by a weight
+_MOST_PAIR_WORK = 1 << 25  # attention ops times the square of the length
+_STEPWISE = frozenset({"Loop", "Scan", "LSTM", "GRU", "RNN", "ZipMap"})  # slow for each position, however small
+
+
+class Sample(NamedTuple):
+    recipe: Recipe
+    feeds: Feeds
+    outputs: Outputs
+
+
+class Samples(NamedTuple):
+    taken: list[Sample]  # the first is ordinary
+    skipped: dict[Kind, Failure]  # kinds that would differ from that, and could not be run
+
+
+def take_samples(runner: Runner, inputs: Inputs, nodes: list[Node], seconds: float) -> Samples:
+    """Raises `RunError` if not even ordinary inputs run. `seconds` is for each run."""
+
+    def take(recipe: Recipe) -> Sample:
+        feeds = inputs.feeds(recipe)
+        return Sample(recipe, feeds, runner.run(feeds, seconds))
+
+    first = _first_sample(inputs, take)
+    taken, skipped = [first], dict[Kind, Failure]()
+    cost = _Cost(inputs, list(with_nested(nodes)), first)
+    for alternatives in _variations(inputs, first.recipe, cost):
+        for recipe in alternatives:
+            if recipe.kind in skipped and skipped[recipe.kind].cause is Cause.TIMEOUT:
+                break  # the next of its kind would cost as much again
+            try:
+                if recipe.kind is Kind.LONG and not cost.allows(recipe.sizes):
+                    raise RunError(Cause.LARGE, "long inputs would take too long")
+                taken.append(take(recipe))
+                break
+            except RunError as error:
+                skipped[recipe.kind] = error.failure
+    kinds = {sample.recipe.kind for sample in taken}
+    return Samples(taken, {kind: failure for kind, failure in skipped.items() if kind not in kinds})
+
+
+def finite_share(outputs: Outputs) -> float:
+    """Of the output that has the fewest finite numbers."""
+    floats = (array for arrays in outputs.values() for array in arrays if array.dtype.kind == "f" and array.size)
+    return min((float(np.isfinite(array).mean()) for array in floats), default=1.0)
+
+
+def _elements(outputs: Outputs) -> int:
+    return sum(array.size for arrays in outputs.values() for array in arrays)
+
+
+def _first_sample(inputs: Inputs, take: Callable[[Recipe], Sample]) -> Sample:
+    refusals: list[Failure] = []
+    empty: list[Sample] = []
+    for sizes in inputs.layouts.candidates():
+        for flag in (True, False) if inputs.has(Meaning.FLAG) else (True,):
+            try:
+                sample = take(Recipe(Kind.ORDINARY, sizes, flag=flag))
+            except RunError as error:
+                if error.failure.cause not in (Cause.RUN_FAILED, Cause.NO_INPUTS):
+                    raise
+                refusals.append(error.failure)
+                continue
+            if _elements(sample.outputs):
+                return _in_domain(sample, inputs, take)
+            empty.append(sample)  # a window may be larger than the input
+    if empty:
+        return empty[0]
+    raise RunError(Cause.NO_INPUTS if inputs.ports else refusals[0].cause, refusals[0].detail)
+
+
+def _in_domain(sample: Sample, inputs: Inputs, take: Callable[[Recipe], Sample]) -> Sample:
+    """NaN hides every difference, and usually comes of a root, a logarithm or the like outside its domain."""
+    if finite_share(sample.outputs) < 1 and inputs.can_be_large():
+        with suppress(RunError):
+            fractions = take(sample.recipe._replace(is_fraction=True))
+            return max(sample, fractions, key=lambda either: finite_share(either.outputs))
+    return sample
+
+
+def _variations(inputs: Inputs, first: Recipe, cost: "_Cost") -> Iterator[list[Recipe]]:
+    """Lists of recipes, of each of which the first that runs is taken."""
+    has_mask = inputs.has(Meaning.MASK)
+    for flag in (first.flag, not first.flag) if inputs.has(Meaning.FLAG) else (first.flag,):
+        base = first._replace(flag=flag)
+        if base != first:
+            yield [base]
+        if has_mask:
+            yield [base._replace(is_padded=True)]
+        if inputs.can_be_large():
+            yield [base._replace(kind=Kind.LARGE, is_padded=has_mask)]
+        for offset in filter(inputs.can_be_offset, OFFSETS):
+            yield [base._replace(kind=Kind.LARGE_ID, offset=offset)]
+        for alternatives in _long_sizes(inputs, first.sizes, cost):
+            yield [base._replace(kind=Kind.LONG, sizes=sizes) for sizes in alternatives]
+
+
+def _long_sizes(inputs: Inputs, ordinary: Sizes, cost: "_Cost") -> Iterator[list[Sizes]]:
+    """A moderate length comes first: at the longest, the right answer may itself be beyond the model."""
+    axes = {axis for layout in inputs.layouts.at(ordinary.rank) for axis in layout}
+    has_length = bool(axes & {Axis.LENGTH, Axis.TOTAL}) or inputs.has(Meaning.LENGTH)
+
+    def stretched(length: int) -> Sizes:
+        return ordinary._replace(batch=1, length=length) if has_length else ordinary._replace(batch=length)
+
+    is_linear = not cost.pairings and not cost.is_stepwise
+    if has_length or Axis.BATCH in axes:
+        lengths = [*([LONG] if is_linear else []), SHORTER, *([SHORTEST] if has_length else [])]
+        # Other open dimensions, such as a number of heads, only add to the cost, but the model may need them.
+        others = (_SLIM, ordinary.other) if Axis.OTHER in axes else (ordinary.other,)
+        yield [stretched(n)._replace(other=other) for n in lengths if n > ordinary.length for other in others]
+        # Where the length cannot pass the limit, the number of elements still may.
+        lengths = [LONGEST, math.ceil(LONGEST * LONG / max(inputs.elements(stretched(LONG)), 1))]
+        if is_linear:
+            yield [stretched(length) for length in lengths if LONG < length <= LONGEST]
+    if inputs.has(Meaning.COUNT):
+        yield [ordinary._replace(trips=LONG if is_linear else SHORTER)]
+        if is_linear:
+            yield [ordinary._replace(trips=LONGEST)]
+
+
+class _Cost:
+    """What a run on other sizes would take, judging by the graph and the first sample."""
+
+    def __init__(self, inputs: Inputs, nodes: list[Node], first: Sample) -> None:
+        self.inputs, self.first, self.nodes = inputs, first, len(nodes)
+        self.pairings = sum(map(_pairs_positions, nodes))
+        self.is_stepwise = any(node.op in _STEPWISE for node in nodes)
+        heavy = [node for node in nodes if node.op in traits.HEAVY or "MatMul" in node.op]
+        weights = {stored_behind(value) for node in heavy for value in node.inputs}
+        self.weights = sum(tensors.count(value.tensor) for value in weights if value and value.tensor is not None)
+
+    def allows(self, sizes: Sizes) -> bool:
+        ordinary, elements = self.first.recipe.sizes, self.inputs.elements(sizes)
+        positions = sizes.batch * sizes.length * sizes.trips / ordinary.trips
+        growth = max(elements / max(self.inputs.elements(ordinary), 1), sizes.trips / ordinary.trips)
+        return (
+            elements <= _MOST_ELEMENTS
+            and growth * _elements(self.first.outputs) <= _MOST_OUTPUT_ELEMENTS
+            and self.nodes * max(elements, positions) <= _MOST_NODE_WORK
+            and self.weights * positions <= _MOST_WEIGHT_WORK
+            and self.pairings * max(sizes) ** 2 <= _MOST_PAIR_WORK
+        )
+
+
+def _pairs_positions(node: Node) -> bool:
+    """Whether the node may relate every position to every other, as attention does."""
+    if node.op in ("MatMul", "FusedMatMul", "Einsum"):
+        return not any(map(stored_behind, node.inputs))
+    return traits.is_attention(node.op) or node.op == "Trilu"
