@@ -1,0 +1,205 @@
+"""Compare repairs of a model with a version of it that is known to be right, both in true 16-bit arithmetic."""
+
+import math
+from collections.abc import Callable, Iterator
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxlint.ir.graph import Value
+from onnxlint.model.dtypes import element
+from onnxlint.runtime.changes import changes_between
+from onnxlint.runtime.cuts import Cut, bytes_of, nodes_of, weights_of, whole
+from onnxlint.runtime.differences import Difference, difference
+from onnxlint.runtime.emulation import Rounding, everywhere, nowhere
+from onnxlint.runtime.failures import Cause, Failure, RunError
+from onnxlint.runtime.halves import LARGEST, rounded
+from onnxlint.runtime.inputs import Inputs, Kind
+from onnxlint.runtime.ports import Bounds
+from onnxlint.runtime.regions import changed_region, ports_of
+from onnxlint.runtime.runner import Feeds, Outputs, open_runner
+from onnxlint.runtime.samples import Sample, finite_share, take_samples
+from onnxlint.typecheck.checker import Typing
+
+# A model past either would take seconds to run whole, for each candidate.
+MOST_WEIGHT_BYTES = 16 << 20
+MOST_NODES = 5_000
+SECONDS = 15.0  # for one run of the reference
+_PATIENCE = 3  # a candidate gets this many times as long, so that a busy machine does not fail it
+
+
+class Extent(StrEnum):
+    MODEL = "the model"
+    REGION = "the changed region"
+    NOTHING = "nothing"
+
+
+class Trial(NamedTuple):
+    """The outcome on one set of inputs. `difference` says what an error is."""
+
+    kind: Kind
+    error: float  # of the candidate against the reference
+    largest_difference: float
+    reference_error: float  # against its exact twin; infinite if that does not run
+    finite_share: float  # of the reference's least finite output: at 0, agreeing with it shows nothing
+    output: str | None  # where the candidate is worst
+    failure: Failure | None = None  # why the candidate did not run on these inputs; the error is then infinite
+
+
+class Comparison(NamedTuple):
+    extent: Extent
+    trials: tuple[Trial, ...] = ()  # a kind may have several, such as two lengths or both sides of a flag
+    obstacle: Failure | None = None  # why no more was run; None for the whole model
+    skipped: tuple[tuple[Kind, Failure], ...] = ()  # the kinds that the reference could not be run on
+
+    @property
+    def candidate_failure(self) -> Failure | None:
+        """Why the candidate does not run where the reference does."""
+        return next((trial.failure for trial in self.trials if trial.failure), None)
+
+
+class _Expectation(NamedTuple):
+    kind: Kind
+    feeds: Feeds
+    outputs: Outputs
+    error: float
+    finite_share: float
+
+
+class _Baseline(NamedTuple):
+    """The reference's runs of one cut."""
+
+    expectations: list[_Expectation]
+    skipped: dict[Kind, Failure]
+
+
+class Reference:
+    def __init__(self, typing: Typing, bounds: Callable[[Value], Bounds], seconds: float = SECONDS) -> None:
+        """`bounds` tells what the producer of a value can give, for when that is not run."""
+        self.typing, self.bounds, self.seconds = typing, bounds, seconds
+        self._whole = whole(typing.program)
+        self._baselines: dict[Cut, _Baseline | Failure] = {}
+
+    def compare(self, candidate: Typing) -> Comparison:
+        """The candidate has the reference's inputs, and outputs of the same names."""
+        obstacles = [self._size_obstacle] if self._size_obstacle else []
+        try:
+            for cut in self._cuts(candidate):
+                if isinstance(baseline := self._baseline(cut), _Baseline):
+                    trials, skipped = self._try(candidate, cut, baseline), tuple(baseline.skipped.items())
+                    if cut == self._whole:
+                        return Comparison(Extent.MODEL, trials, None, skipped)
+                    return Comparison(Extent.REGION, trials, obstacles[0], skipped)
+                obstacles.append(baseline)
+                if baseline.cause is Cause.UNAVAILABLE:
+                    break
+        except RunError as error:
+            obstacles.append(error.failure)
+        return Comparison(Extent.NOTHING, obstacle=min(obstacles, key=_precedence))
+
+    @cached_property
+    def _size_obstacle(self) -> Failure | None:
+        program = self.typing.program
+        if (nodes := sum(len(scope.nodes) for scope in program.scopes)) > MOST_NODES:
+            return Failure(Cause.LARGE, f"it has {nodes:,} nodes")
+        if (size := bytes_of(weights_of([*program.main.nodes, program.main.exit]))) > MOST_WEIGHT_BYTES:
+            return Failure(Cause.LARGE, f"it has {size / 2**20:,.0f} MiB of weights")
+        return None
+
+    def _cuts(self, candidate: Typing) -> Iterator[Cut]:
+        """What to run, the best first."""
+        if not self._size_obstacle:
+            yield self._whole
+        changes = changes_between(self.typing, candidate)
+        # A region of most of the model saves little, and its border would have to be guessed.
+        if 2 * len(changes.reference) > len(self.typing.program.main.nodes):
+            yield self._whole
+        yield changed_region(self.typing, candidate, changes, with_producers=True)
+        yield changed_region(self.typing, candidate, changes, with_producers=False)
+        yield self._whole
+
+    def _baseline(self, cut: Cut) -> _Baseline | Failure:
+        if cut not in self._baselines:
+            try:
+                self._baselines[cut] = self._run_reference(cut)
+            except RunError as error:
+                self._baselines[cut] = error.failure
+        return self._baselines[cut]
+
+    def _run_reference(self, cut: Cut) -> _Baseline:
+        program = self.typing.program
+        with open_runner(self.typing, cut) as runner:
+            inputs = Inputs(program, ports_of(self.typing, cut, self.bounds))
+            taken, skipped = take_samples(runner, inputs, nodes_of(program, cut), self.seconds)
+        exact = self._run_twin(cut, taken) if runner.rounds else [sample.outputs for sample in taken]
+        return _Baseline(list(map(_expectation, taken, exact)), skipped)
+
+    def _run_twin(self, cut: Cut, samples: list[Sample]) -> list[Outputs | None]:
+        results = _run_all(self.typing, cut, [sample.feeds for sample in samples], self.seconds, nowhere)
+        return [None if isinstance(result, Failure) else self._saturated(result) for result in results]
+
+    def _saturated(self, exact: Outputs) -> Outputs:
+        """A number that its output's type cannot hold is rightly infinite there."""
+        for name, arrays in exact.items():
+            dtype = element(self.typing.types.actual(self.typing.program.main.values[name]) or "")
+            for index, array in enumerate(arrays if dtype in LARGEST else ()):
+                if (beyond := np.abs(array) > LARGEST[dtype]).any():
+                    arrays[index] = np.where(beyond, rounded(array, dtype), array)
+        return exact
+
+    def _try(self, candidate: Typing, cut: Cut, baseline: _Baseline) -> tuple[Trial, ...]:
+        feeds = [expectation.feeds for expectation in baseline.expectations]
+        results = _run_all(candidate, cut, feeds, _PATIENCE * self.seconds, everywhere)
+        return tuple(map(_trial, baseline.expectations, results))
+
+
+def _run_all(
+    typing: Typing, cut: Cut, feeds: list[Feeds], seconds: float, rounding: Rounding
+) -> list[Outputs | Failure]:
+    results: list[Outputs | Failure] = []
+    try:
+        with open_runner(typing, cut, rounding) as runner:
+            for feed in feeds:
+                try:
+                    results.append(runner.run(feed, seconds))
+                except RunError as error:
+                    if error.failure.cause not in (Cause.RUN_FAILED, Cause.OUT_OF_MEMORY):
+                        raise  # other inputs would fare no better
+                    results.append(error.failure)
+    except RunError as error:
+        results += [error.failure] * (len(feeds) - len(results))
+    return results
+
+
+def _expectation(sample: Sample, exact: Outputs | None) -> _Expectation:
+    kind, share = sample.recipe.kind, finite_share(sample.outputs)
+    if exact is None:
+        return _Expectation(kind, sample.feeds, sample.outputs, math.inf, share)
+    outputs = {name: list(arrays) for name, arrays in sample.outputs.items()}
+    # Where the reference overflows and its twin does not, nothing is known of the right answer.
+    for name, arrays in outputs.items() if share < 1 else ():
+        for index, (array, twin) in enumerate(zip(arrays, exact[name], strict=False)):
+            if array.dtype.kind == "f" and array.shape == twin.shape:
+                arrays[index] = np.where(np.isinf(array) & (array != twin), np.nan, array)
+    return _Expectation(kind, sample.feeds, outputs, difference(exact, sample.outputs).error, share)
+
+
+def _trial(expected: _Expectation, result: Outputs | Failure) -> Trial:
+    failure = result if isinstance(result, Failure) else None
+    found = Difference(math.inf) if isinstance(result, Failure) else difference(expected.outputs, result)
+    return Trial(
+        kind=expected.kind,
+        error=found.error,
+        largest_difference=found.largest,
+        reference_error=expected.error,
+        finite_share=expected.finite_share,
+        output=found.output,
+        failure=failure,
+    )
+
+
+def _precedence(obstacle: Failure) -> tuple[bool, bool]:
+    """Trouble with the machine is the first thing to tell, and the model's size the last."""
+    return not obstacle.is_about_machine, obstacle.cause is Cause.LARGE

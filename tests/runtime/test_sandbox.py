@@ -1,0 +1,57 @@
+"""The worker's ways of giving no answer are told apart, and the parent stays free of its libraries."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from onnxlint.runtime.failures import Cause
+from onnxlint.runtime.runner import open_runner
+from onnxlint.runtime.sandbox import WorkerStopped, sandbox
+from tests.runtime.support import typed
+from tests.support import CLEAN, write
+
+
+@pytest.mark.parametrize(
+    ("action", "cause", "words"),
+    [
+        ("print('assertion failed', file=sys.stderr, flush=True); os.abort()", Cause.CRASHED, "assertion failed"),
+        ("raise KeyError('a bug')", Cause.CRASHED, "KeyError: 'a bug'"),
+        ("bytearray(1 << 50)", Cause.OUT_OF_MEMORY, "MiB"),
+        ("time.sleep(9)", Cause.TIMEOUT, "0.5 s"),
+    ],
+)
+def test_the_real_cause_is_kept(tmp_path, monkeypatch, action, cause, words):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "onnxruntime.py").write_text(f"import os, sys, time\ndef SessionOptions(): {action}")
+    sandbox.stop()
+    try:
+        with pytest.raises(WorkerStopped) as raised:
+            sandbox.call("sessions.open_emulation", 0, b"", None, seconds=0.5)
+    finally:
+        sandbox.stop()
+    assert raised.value.failure.cause is cause and words in raised.value.failure.detail
+
+
+def test_a_runner_outlives_its_worker():
+    with open_runner(typed(CLEAN)) as runner:
+        for _ in range(2):
+            assert runner.run({"x": np.float32([2, 4])})["y"][0].tolist() == [1, 2]
+            sandbox.stop()
+
+
+def test_the_parent_imports_neither_onnx_nor_its_runtime():
+    script = """
+import sys
+from onnxlint.ir.build import build
+from onnxlint.model.model import open_model
+from onnxlint.runtime.reference import Reference
+from onnxlint.typecheck.checker import typecheck
+with open_model("m.onnx") as model:
+    typing = typecheck(build(model))
+    print(Reference(typing, None).compare(typing).extent, {"onnx", "onnxruntime"} & set(sys.modules))
+"""
+    write("m.onnx", CLEAN)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert done.stdout == "the model set()\n"
