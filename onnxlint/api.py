@@ -36,6 +36,10 @@ class Result:
         """Whether no finding is left."""
         return all(finding.fixed for finding in self.findings)
 
+    def __bool__(self) -> bool:
+        """The same as `ok`, so that `assert check(model)` can fail."""
+        return self.ok
+
     def __str__(self) -> str:
         return formats.render("full", Report([self._report])).rstrip()
 

@@ -123,3 +123,11 @@ def test_errors(function, given, options, error, message):
 def test_a_result_can_cross_processes():
     result = onnxlint.fix(model(FAULTY))
     assert pickle.loads(pickle.dumps(result)) == result
+
+
+def test_a_result_is_true_only_if_it_is_ok():
+    assert onnxlint.check(model(CLEAN))
+    assert not onnxlint.check(model(FAULTY))
+    assert not onnxlint.check(model(UPCAST))
+    assert onnxlint.fix(model(FAULTY))
+    assert not onnxlint.fix(model(UNSAFE))
