@@ -2,8 +2,8 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 
 def replace_file(path: str, chunks: Iterable[bytes], before_rename: Callable[[], None] = lambda: None) -> None:
@@ -18,9 +18,10 @@ def replace_file(path: str, chunks: Iterable[bytes], before_rename: Callable[[],
             file.flush()
             os.fsync(file.fileno())
         before_rename()
-        os.replace(temporary, path)
+        with _unlocked(path):
+            os.replace(temporary, path)
     finally:
-        with suppress(OSError):
+        with suppress(OSError), _unlocked(temporary):
             os.unlink(temporary)
     with suppress(OSError):  # Windows and some file systems cannot sync a folder
         descriptor = os.open(folder, os.O_RDONLY)
@@ -28,6 +29,25 @@ def replace_file(path: str, chunks: Iterable[bytes], before_rename: Callable[[],
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+@contextmanager
+def _unlocked(path: str) -> Iterator[None]:
+    """Let a read-only file be replaced or deleted. If that fails, it is read-only again."""
+    if not _can_unlock(path):
+        yield
+        return
+    try:
+        os.chmod(path, stat.S_IWRITE)
+        yield
+    except BaseException:
+        os.chmod(path, stat.S_IREAD)
+        raise
+
+
+def _can_unlock(path: str) -> bool:
+    """Only Windows needs it. Hard links share the flag, and a cache's copy must stay protected."""
+    return os.name == "nt" and os.path.exists(path) and not os.access(path, os.W_OK) and os.stat(path).st_nlink == 1
 
 
 def _copy_permissions(path: str, temporary: str) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
+from onnxlint.model.sparse import write_zeros
 from onnxlint.model.wire import header
 from tests.support import CLEAN, model, onnxlint_json, write
 
@@ -98,7 +99,9 @@ def write_sparse_file(path, text, size):
         initializer = header(5, len(tensor) + elements) + tensor
         return start + header(7, len(initializer) + elements) + initializer
 
-    os.truncate(put(path, lead_in(size - len(lead_in(size)))), size)
+    write_zeros(str(path), size)
+    with open(path, "r+b") as file:
+        file.write(lead_in(size - len(lead_in(size))))
 
 
 def bound_by_permissions():

@@ -15,6 +15,7 @@ from onnxlint.engine import Job, run_file
 from onnxlint.model import atomic
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.model.model import open_model
+from onnxlint.model.sparse import write_zeros
 from onnxlint.model.writer import save
 from tests.model.support import (
     bound_by_permissions,
@@ -279,3 +280,42 @@ def test_empty_destination_does_not_mean_in_place():
     outcome = onnxlint_cli("--fix-to", "", "m.onnx")
     assert (outcome.status, Path("m.onnx").read_bytes()) == (2, before)
     assert "--fix-to needs a path" in outcome.err
+
+
+def is_read_only(path):
+    return not os.stat(path).st_mode & stat.S_IWRITE
+
+
+def test_read_only_model_is_replaced_and_stays_read_only():
+    write("m.onnx", FAULTY).chmod(0o444)  # as Git LFS leaves a `lockable` file
+    assert onnxlint_cli("--fix", "m.onnx").status == 0
+    assert (rules_of("m.onnx"), is_read_only("m.onnx"), os.listdir()) == ([], True, ["m.onnx"])
+
+
+def test_read_only_model_that_cannot_be_replaced_is_left_as_it_was(monkeypatch):
+    def refuse(*_):
+        raise PermissionError("in use")
+
+    write("m.onnx", FAULTY).chmod(0o444)
+    monkeypatch.setattr(os, "replace", refuse)
+    assert "nothing was changed" in error_of("m.onnx", "--fix")
+    assert (is_read_only("m.onnx"), os.listdir()) == (True, ["m.onnx"])
+
+
+def test_read_only_hard_link_keeps_its_protection():
+    before = write("cached", FAULTY).read_bytes()
+    os.link("cached", "m.onnx")
+    os.chmod("cached", 0o444)
+    assert onnxlint_cli("--fix", "m.onnx").status == (2 if os.name == "nt" else 0)
+    assert (is_read_only("cached"), Path("cached").read_bytes()) == (True, before)
+    assert sorted(os.listdir()) == ["cached", "m.onnx"]
+
+
+@pytest.mark.parametrize("size", [0, 1, 1 << 28])
+def test_zeros_take_no_room(size):
+    write_zeros("zeros", size)
+    status = os.stat("zeros")
+    with open("zeros", "rb") as file:
+        assert (status.st_size, any(file.read(4096))) == (size, False)
+    if os.name == "posix":
+        assert status.st_blocks * 512 < 1 << 20
