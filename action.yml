@@ -54,6 +54,9 @@ runs:
         BASE_PYTHON: ${{ steps.python.outputs.python-path }}
       # With -I and -P, no module comes from the repository under test or from the job's PYTHONPATH.
       run: |
+        # setup-python's interpreter looks for its library where a hosted runner has it, and a container does not.
+        libraries="${BASE_PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+        if [ "$RUNNER_OS" = Linux ]; then export LD_LIBRARY_PATH="$libraries"; fi
         key=$(cksum <<< "$GITHUB_ACTION_PATH $BASE_PYTHON")
         venv="$RUNNER_TEMP/onnxlint-${key%% *}"
         if [ "$RUNNER_OS" = Windows ]; then python="$venv/Scripts/python.exe"; else python="$venv/bin/python"; fi
@@ -64,15 +67,18 @@ runs:
           touch "$venv/ready"
         fi
         echo "python=$python" >> "$GITHUB_OUTPUT"
+        echo "libraries=$libraries" >> "$GITHUB_OUTPUT"
 
     - id: lint
       name: Run onnxlint
       shell: bash
       env:
         ONNXLINT_PYTHON: ${{ steps.install.outputs.python }}
+        ONNXLINT_LIBRARIES: ${{ steps.install.outputs.libraries }}
         ONNXLINT_PATHS: ${{ inputs.paths }}
         ONNXLINT_ARGS: ${{ inputs.args }}
         ONNXLINT_SARIF_FILE: ${{ inputs.sarif-file }}
       run: |
         unset PYTHONPATH
+        if [ "$RUNNER_OS" = Linux ]; then export LD_LIBRARY_PATH="$ONNXLINT_LIBRARIES"; fi
         "$ONNXLINT_PYTHON" -P -m onnxlint.cli.action

@@ -18,7 +18,7 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
-        python: ["3.11", "3.13"]
+        python: ["3.11", "3.14"]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     steps:
@@ -45,13 +45,13 @@ jobs:
           persist-credentials: false
       - name: Lint the faulty examples
         id: faulty
-        uses: $/
+        uses: ./ # zizmor: ignore[self-repository] not every runner takes a bare `$/`
         continue-on-error: true
         with:
           paths: examples
       - name: Repair them
         id: repaired
-        uses: $/
+        uses: ./ # zizmor: ignore[self-repository] not every runner takes a bare `$/`
         with:
           paths: examples
           args: --fix

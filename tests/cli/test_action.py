@@ -13,6 +13,7 @@ import pytest
 import yaml
 from filelock import FileLock
 
+from tests.model.support import linux_only
 from tests.programs import call, program
 from tests.samples import POINTER, UPCAST, hostile, write_text
 from tests.support import CLEAN, FAULTY, ROOT, write
@@ -37,12 +38,12 @@ class Step(NamedTuple):
 def action(checkout, shared, tmp_path_factory):
     definition = yaml.safe_load(ACTION.read_text())
 
-    def run(**inputs):
+    def run(python=sys.executable, **inputs):
         files = tmp_path_factory.mktemp("runner")
         context = {
             f"inputs.{n}": inputs.get(n.replace("-", "_"), i["default"]) for n, i in definition["inputs"].items()
         }
-        context["steps.python.outputs.python-path"] = sys.executable  # in place of actions/setup-python
+        context["steps.python.outputs.python-path"] = python  # in place of actions/setup-python
 
         def expand(text):
             return re.sub(r"\$\{\{ (\S+) }}", lambda match: context[match[1]], text)
@@ -173,6 +174,32 @@ def test_no_code_comes_from_inputs_names_or_the_workspace(action, monkeypatch):
     assert not Path("ran").exists()
     assert [line.partition(",")[0] for line in step.annotations] == ["::error file=m.onnx"] * 5
     assert "##[" not in step.log
+
+
+@linux_only
+def test_python_finds_its_library_wherever_the_runner_put_it(action, tmp_path, monkeypatch):
+    """This stand-in, like the real one in a container, starts only with its `lib` on the library path."""
+    script = f"""#!/bin/sh
+        [ "$LD_LIBRARY_PATH" = {tmp_path}/tool/lib:/theirs ] || exit 127
+        case "$3" in
+          venv) mkdir -p "$4/bin" && cp "$0" "$4/bin/python" ;;
+          onnxlint.*) PYTHONPATH={ROOT} exec {sys.executable} "$@" ;;
+        esac"""
+    write_text("tool/bin/python", script).chmod(0o755)
+    write("m.onnx", CLEAN)
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/theirs")
+    assert action(python=f"{tmp_path}/tool/bin/python").outputs == NOTHING
+
+
+def test_the_sarif_recipe_has_its_permissions():
+    recipes = re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text("utf-8"))
+    [job] = (yaml.safe_load(recipe)["onnxlint"] for recipe in recipes if "upload-sarif" in recipe)
+    assert job["permissions"] == {"actions": "read", "contents": "read", "security-events": "write"}
+
+
+def test_the_workflow_names_the_action_in_the_form_that_every_runner_takes():
+    steps = yaml.safe_load(WORKFLOW.read_text())["jobs"]["action"]["steps"]
+    assert [step["uses"] for step in steps[1:] if "uses" in step] == ["./", "./"]
 
 
 def test_the_summary_lists_more_findings_than_github_annotates(action):
