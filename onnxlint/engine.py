@@ -52,6 +52,11 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def free_last_graph() -> None:
+    """Nothing was collected while it was in use, so all of it is still in the youngest generation."""
+    gc.collect(1)
+
+
 def run_file(path: str, job: Job, progress: Progress | None = None) -> FileReport:
     """Whatever is wrong with the file ends up in the report."""
     report = FileReport(path)

@@ -1,7 +1,6 @@
 """The GitHub Action's step: one run gives the annotations, the job summary, the outputs and the SARIF file."""
 
 import contextlib
-import glob
 import io
 import os
 import shlex
@@ -9,7 +8,7 @@ import sys
 from argparse import Namespace
 
 from onnxlint.cli import console
-from onnxlint.cli.arguments import parse
+from onnxlint.cli.arguments import expand, parse
 from onnxlint.cli.command import as_process, lint_paths, print_report
 from onnxlint.config.errors import SettingsError
 from onnxlint.report import formats
@@ -65,14 +64,10 @@ def _words(text: str, input_name: str) -> list[str]:
 
 
 def _paths(listed: str) -> list[str]:
-    """One path to a line, or several with spaces between them. Globs are expanded as a shell would."""
-
-    def found(word: str) -> list[str]:
-        return [word] if os.path.lexists(word) else sorted(glob.glob(word, recursive=True))
-
+    """One path to a line, or several with spaces between them."""
     paths = []
     for line in map(str.strip, listed.splitlines()):
-        paths += found(line) or [path for word in _words(line, "paths") for path in found(word) or [word]]
+        paths += expand(line) or _words(line, "paths")
     return paths
 
 

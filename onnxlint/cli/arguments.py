@@ -22,10 +22,20 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             setattr(arguments, name, value.removeprefix(_SHIELD))
         elif isinstance(value, list):
             setattr(arguments, name, [item.removeprefix(_SHIELD) for item in value])
+    arguments.paths = [path for word in arguments.paths for path in expand(word) or [word]]
     arguments.fix |= arguments.fix_to is not None
     if problem := _conflict(arguments):
         parser.error(problem)
     return arguments
+
+
+def expand(word: str) -> list[str]:
+    """The paths that a name or a glob stands for. Windows' shells leave this to the program."""
+    if os.path.lexists(word):
+        return [word]
+    import glob
+
+    return sorted(glob.glob(word, recursive=True))
 
 
 def _conflict(arguments: argparse.Namespace) -> str | None:
@@ -50,7 +60,9 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 if nothing is left, 1 if findings are left, 2 for bad usage or an unreadable file.",
         allow_abbrev=False,
     )
-    parser.add_argument("paths", nargs="*", metavar="PATH", help="models or folders (default: the current folder)")
+    parser.add_argument(
+        "paths", nargs="*", metavar="PATH", help="models, folders or globs (default: the current folder)"
+    )
 
     add = parser.add_argument_group("fixing").add_argument
     add("--fix", action="store_true", help="apply the safe fixes, in place")

@@ -3,7 +3,6 @@
 import gc
 import os
 import re
-import signal
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
@@ -14,10 +13,12 @@ from onnxlint.cli.batch import run_all
 from onnxlint.cli.discovery import find_models
 from onnxlint.cli.progress import ProgressBar
 from onnxlint.cli.settings import Settings
+from onnxlint.cli.signals import exit_on_termination
 from onnxlint.config.baseline import Baseline
 from onnxlint.config.errors import SettingsError
 from onnxlint.config.names import rule_names
 from onnxlint.config.paths import matches
+from onnxlint.engine import free_last_graph
 from onnxlint.model.errors import ModelError
 from onnxlint.report import formats
 from onnxlint.report.results import FileReport, Report
@@ -34,11 +35,7 @@ def main() -> int:
 
 def as_process(command: Callable[[], int]) -> int:
     """Run a command that has the process to itself."""
-    # As an exception, a termination still removes the temporary file of a fix.
-    for name in ("SIGTERM", "SIGHUP"):
-        # Windows has no SIGHUP, and under nohup it must stay ignored.
-        if (kind := getattr(signal, name, None)) and signal.getsignal(kind) == signal.SIG_DFL:
-            signal.signal(kind, lambda number, _: sys.exit(128 + number))
+    exit_on_termination()
     gc.disable()
     try:
         return command()
@@ -153,6 +150,6 @@ def _show(arguments: Namespace) -> int:
             console.log(f"{'skipped' if skipped else 'error'}: {path}: {error}")
             # git gives up on a whole diff or log if its text converter fails once.
             status = status if skipped or arguments.exit_zero else 2
-        gc.collect(1)
+        free_last_graph()
     console.write("".join(f"{line}\n" for line in lines), arguments.output_file, as_utf8=True)
     return status

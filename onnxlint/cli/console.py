@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import TextIO
 
 from onnxlint.config.errors import SettingsError
+from onnxlint.model.atomic import replace_file
 from onnxlint.report.text import plain
 
 
@@ -43,9 +44,7 @@ def write(text: str, path: str | None = None, *, as_utf8: bool = False) -> None:
     """Text for people takes the console's encoding, and text for programs is UTF-8."""
     try:
         if path:
-            os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
-            with open(path, "w", encoding="utf-8", newline="\n") as file:
-                file.write(text)
+            _store(path, text.encode())
         elif sys.stdout is not None:
             if isinstance(sys.stdout, io.TextIOWrapper):
                 sys.stdout.reconfigure(encoding="utf-8" if as_utf8 else None, errors="backslashreplace")
@@ -53,7 +52,25 @@ def write(text: str, path: str | None = None, *, as_utf8: bool = False) -> None:
     except OSError as error:
         # Windows reports a closed pipe as an invalid argument.
         if path or error.errno not in (errno.EPIPE, errno.EINVAL):
-            raise SettingsError(f"{path or 'stdout'}: cannot be written: {error.strerror}") from error
+            raise SettingsError(f"{path or 'stdout'}: cannot be written: {error.strerror or error}") from error
+
+
+def _store(path: str, data: bytes) -> None:
+    os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
+    if _can_be_replaced(path):
+        replace_file(path, [data])
+    else:
+        with open(path, "wb") as file:
+            file.write(data)
+
+
+def _can_be_replaced(path: str) -> bool:
+    """Not a pipe or a device, a file mounted into a container, or one in a read-only folder."""
+    if not os.path.exists(path):
+        return True
+    is_stream = path.startswith(("/dev/std", "/dev/fd/", "/proc/")) or not os.path.isfile(path)
+    target = os.path.realpath(path)
+    return not is_stream and not os.path.ismount(target) and os.access(os.path.dirname(target), os.W_OK)
 
 
 def _send(stream: TextIO, text: str) -> None:

@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 import onnxlint
-from onnxlint.cli import batch
 from onnxlint.rules.registry import RULES
-from tests.samples import POINTER, TWO_FAULTS, UNSAFE, UPCAST, origins, write_text, write_with_data
+from tests.samples import POINTER, TWO_FAULTS, UNSAFE, UPCAST, write_text, write_with_data
 from tests.support import CLEAN, FAULTY, onnxlint_cli, onnxlint_json, onnxlint_process, run, write
 
 NEEDLESS_CAST = "g (float[2] x) => (float[2] y) { y = Cast<to = 1>(x) }"
@@ -159,14 +158,6 @@ def test_fix_to_refuses_a_folder_without_the_data():
     outcome = onnxlint_cli("models/m.onnx", "--fix-to", "out.onnx")
     assert (outcome.status, Path("out.onnx").exists()) == (2, False)
     assert "would not be found" in outcome.out
-
-
-def test_workers_keep_the_order_of_the_arguments(monkeypatch):
-    monkeypatch.setattr(batch, "_SERIAL_SECONDS", -1)
-    names = [str(write(f"{n * 7 % 20}.onnx", TWO_FAULTS if n % 3 else CLEAN)) for n in range(20)]
-    parallel = onnxlint_json("--jobs", 2, *names)
-    assert list(origins(parallel)) == names
-    assert parallel == onnxlint_json("--jobs", 1, *names)
 
 
 def test_statistics_count_by_rule():

@@ -1,6 +1,7 @@
 """Which models the paths on the command line stand for."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,24 @@ def test_folder_is_searched_in_a_stable_order_and_any_letter_case():
 def test_each_model_once_in_the_order_given():
     models("a.onnx", "b.onnx")
     assert checked("b.onnx", "./b.onnx", ".", os.path.abspath("a.onnx")) == ["b.onnx", "a.onnx"]
+
+
+def test_glob_that_no_shell_has_expanded():
+    models("b.onnx", "a.onnx", "[a].onnx", "sub/c.onnx")
+    assert checked("?.onnx") == ["a.onnx", "b.onnx"]
+    assert checked(os.path.join("**", "c.*")) == ["sub/c.onnx"]
+    assert checked("[a].onnx") == ["[a].onnx"]
+    assert onnxlint_json("x*.onnx").status == 2
+
+
+def test_git_in_the_checked_folder_is_never_run(monkeypatch):
+    models("m.onnx")
+    for name in ("git", "git.exe"):
+        put(name, b"").chmod(0o755)
+    started = []
+    monkeypatch.setenv("PATH", os.pathsep.join(["", os.curdir]))
+    monkeypatch.setattr(subprocess, "Popen", lambda command, **_: started.append(command))
+    assert (checked(), started) == (["m.onnx"], [])
 
 
 def test_environments_and_node_modules_are_skipped_unless_named():

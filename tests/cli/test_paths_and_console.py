@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.model.support import linux_only, posix_only, put, rules_of, write_external
+from tests.model.support import bound_by_permissions, limited, linux_only, posix_only, put, rules_of, write_external
 from tests.support import CLEAN, COMMAND, FAULTY, model, onnxlint_cli, onnxlint_json, write
 
 ASCII_ONLY = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -124,3 +124,31 @@ def test_report_that_cannot_be_stored_is_a_failure():
         done = process("--output-format=json", stdout=full)
     assert done.returncode == 2
     assert done.stderr == b"onnxlint: error: stdout: cannot be written: No space left on device\n"
+
+
+def test_report_file_is_never_left_cut_short():
+    write("m.onnx", FAULTY)
+    put("report.sarif", b"old")
+    done = process("--output-format=sarif", "--output-file=report.sarif", **limited("RLIMIT_FSIZE", 1000))
+    assert (done.returncode, b"report.sarif: cannot be written" in done.stderr) == (2, True)
+    assert (sorted(os.listdir()), Path("report.sarif").read_bytes()) == (["m.onnx", "report.sarif"], b"old")
+
+
+def test_report_file_may_be_a_device():
+    assert process(write("m.onnx", FAULTY), "--output-file", os.devnull).returncode == 1
+
+
+@posix_only
+def test_report_file_may_be_a_redirected_stream():
+    with open("log", "w+b") as log:
+        process(write("m.onnx", FAULTY), "--output-file=/dev/stdout", stdout=log)
+        log.seek(0)
+        assert b"folded-float64" in log.read()
+
+
+def test_report_file_may_be_in_a_read_only_folder():
+    options, report = bound_by_permissions(), put("shelf/report", b"")
+    os.chmod("shelf", 0o555)
+    process(write("m.onnx", FAULTY), "--output-file", report, **options)
+    os.chmod("shelf", 0o755)
+    assert b"folded-float64" in report.read_bytes()
