@@ -11,16 +11,21 @@ def replace_file(path: str, chunks: Iterable[bytes], before_rename: Callable[[],
     path = os.path.realpath(path)
     folder = os.path.dirname(path)
     temporary = os.path.join(folder, f".onnxlint-{os.urandom(6).hex()}.tmp")
+    file = None
     try:
-        with open(temporary, "xb") as file:
-            _copy_permissions(path, temporary)
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
+        file = open(temporary, "xb")  # noqa: SIM115 (a signal can land between a `with` block and its exit)
+        _copy_permissions(path, temporary)
+        file.writelines(chunks)
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
         before_rename()
         with _unlocked(path):
             os.replace(temporary, path)
     finally:
+        if file:
+            with suppress(OSError):
+                file.close()  # Windows cannot delete an open file
         with suppress(OSError), _unlocked(temporary):
             os.unlink(temporary)
     with suppress(OSError):  # Windows and some file systems cannot sync a folder

@@ -53,6 +53,8 @@ def link(path, target):
         path.symlink_to(os.path.relpath(target, path.parent))
     except OSError:
         pytest.skip("symbolic links need a privilege here")
+    if not path.is_symlink():  # Wine says that it has made one
+        pytest.skip("needs symbolic links")
     return path
 
 

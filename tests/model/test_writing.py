@@ -286,7 +286,20 @@ def is_read_only(path):
     return not os.stat(path).st_mode & stat.S_IWRITE
 
 
-def test_read_only_model_is_replaced_and_stays_read_only():
+@pytest.fixture
+def strict_windows(monkeypatch):
+    """Wine renames over a read-only file, which Windows refuses."""
+    replace = os.replace
+
+    def refusing(source, target):
+        if os.name == "nt" and is_read_only(target):
+            raise PermissionError("Access is denied")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", refusing)
+
+
+def test_read_only_model_is_replaced_and_stays_read_only(strict_windows):
     write("m.onnx", FAULTY).chmod(0o444)  # as Git LFS leaves a `lockable` file
     assert onnxlint_cli("--fix", "m.onnx").status == 0
     assert (rules_of("m.onnx"), is_read_only("m.onnx"), os.listdir()) == ([], True, ["m.onnx"])
@@ -302,7 +315,7 @@ def test_read_only_model_that_cannot_be_replaced_is_left_as_it_was(monkeypatch):
     assert (is_read_only("m.onnx"), os.listdir()) == (True, ["m.onnx"])
 
 
-def test_read_only_hard_link_keeps_its_protection():
+def test_read_only_hard_link_keeps_its_protection(strict_windows):
     before = write("cached", FAULTY).read_bytes()
     os.link("cached", "m.onnx")
     os.chmod("cached", 0o444)
