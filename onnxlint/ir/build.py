@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from onnxlint.ir.declarations import attach_annotations, attach_constant, declared_type
-from onnxlint.ir.functions import Functions, key_of, too_nested
+from onnxlint.ir.functions import Functions, entries_of, key_of, too_nested
 from onnxlint.ir.graph import Defect, Node, Program, Scope, Value
 from onnxlint.ir.ordering import sort_nodes
+from onnxlint.model.budget import MOST_DAMAGE, Budget
 from onnxlint.model.dtypes import NAMES
 from onnxlint.model.errors import MAX_NODES, MAX_SCOPE_DEPTH, MAX_SUBGRAPH_DEPTH, too_deep, too_many_nodes
 from onnxlint.model.model import Model
-from onnxlint.model.proto import FunctionProto, GraphProto, text
+from onnxlint.model.proto import FunctionProto, GraphProto, TensorProto, text
+from onnxlint.model.tensors import length_problem, plain_scalar
 from onnxlint.model.walk import own_tensors
 from onnxlint.ops import signatures
 from onnxlint.ops.signatures import Signature
@@ -34,7 +36,8 @@ def build(model: Model) -> Program:
 class _Builder:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.functions = Functions(program.model.proto)
+        self.functions = Functions(program.model)
+        self.budget = Budget(program.model.budget_bytes)
         self.node_count = 0
         self.captures: dict[Node, dict[Value, None]] = {}
         self.operators: dict[Scope, dict[tuple[str, str], tuple[str, Signature | None]]] = {}
@@ -48,6 +51,8 @@ class _Builder:
             raise too_nested()
         if scope.depth - scope.root.depth > MAX_SUBGRAPH_DEPTH:
             raise too_deep()
+        if isinstance(proto, GraphProto):
+            self._spend(scope, entries_of(proto))
         self.program.scopes.append(scope)
         if isinstance(proto, FunctionProto):
             scope.inputs = [self._define(scope, name, None) for name in proto.input]
@@ -67,7 +72,14 @@ class _Builder:
             for node, value in cycles:
                 self._defect(f"`{value.name}` depends on itself: the graph has a cycle", scope, node, value.name)
 
+    def _spend(self, scope: Scope, entries: int) -> None:
+        """Before they are built. What calls stand for has been counted, and may well be more than the file holds."""
+        if scope.root is self.program.main:
+            self.budget.spend(entries)
+
     def _add_sources(self, scope: Scope, graph: GraphProto) -> None:
+        if len(self.program.stored) + len(graph.initializer) > MOST_DAMAGE:
+            self._count_broken(graph.initializer)
         for declaration in graph.input:
             value = self._define(scope, declaration.name, None)
             value.declared = declared_type(declaration)
@@ -81,6 +93,11 @@ class _Builder:
             value.tensor = tensor if index >= len(sparse) else None
             scope.initializers.append(value)
             self.program.stored.append((tensor, value, None))
+
+    def _count_broken(self, initializers: Iterable[TensorProto]) -> None:
+        for tensor in initializers:
+            if plain_scalar(tensor) is None and length_problem(self.program.model, tensor):
+                self.budget.note_damage()
 
     def _add_nodes(self, scope: Scope) -> None:
         values, nodes = scope.values, scope.nodes
@@ -121,6 +138,8 @@ class _Builder:
             if value.name in scope.values or (node and _shadows(scope, value.name)):
                 self._defect(f"`{value.name}` is defined twice", scope, node, value.name)
             scope.values.setdefault(value.name, value)
+        else:
+            self._spend(scope, 1)
         return value
 
     def _resolve(self, node: Node, slot: int, name: str) -> Value:
@@ -132,6 +151,7 @@ class _Builder:
         if value is None:
             reader = None if node.is_exit else node
             message = f"`{name}` is used but never defined"
+            self.budget.note_damage()
             self.program.defects.append(Defect(message, scope, reader, name, blocks_edits=False))
             value = scope.values[name] = Value(name, scope)
         elif node.is_exit and value.scope is not scope:
@@ -147,6 +167,7 @@ class _Builder:
         return value
 
     def _add_contents(self, node: Node) -> None:
+        self._spend(node.scope, len(node.proto.attribute))
         if node.op in ("Constant", "ConstantOfShape") and node.outputs:
             attach_constant(node)
             if (tensor := node.outputs[0].tensor) is not None:
@@ -165,6 +186,7 @@ class _Builder:
         else:
             bodies = {}
             for attribute in node.proto.attribute:
+                self._spend(node.scope, len(attribute.tensors) + len(attribute.sparse_tensors) + len(attribute.graphs))
                 self.program.stored += [(tensor, None, node) for tensor in own_tensors(attribute)]
                 role = text(attribute.name)
                 graphs = {f"{role}[{i}]": graph for i, graph in enumerate(attribute.graphs)}
@@ -178,6 +200,7 @@ class _Builder:
         node.captures = tuple(self.captures.pop(node, ()))
 
     def _defect(self, message: str, scope: Scope, node: Node | None, subject: str | None) -> None:
+        self.budget.note_damage()
         self.program.defects.append(Defect(message, scope, None if node is scope.exit else node, subject))
 
 

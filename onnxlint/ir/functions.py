@@ -2,12 +2,20 @@
 
 from collections.abc import Iterable, Sized
 
-from onnxlint.model.errors import MAX_NODES, MAX_SCOPE_DEPTH, LimitError, too_many_nodes
-from onnxlint.model.proto import FunctionProto, ModelProto, NodeProto
+from onnxlint.model.budget import Budget
+from onnxlint.model.errors import MAX_SCOPE_DEPTH, LimitError
+from onnxlint.model.model import Model
+from onnxlint.model.proto import AttributeProto, FunctionProto, GraphProto, NodeProto
 from onnxlint.model.walk import subgraphs
 
 Key = tuple[str, str, str]
-# Each call costs as much as its body holds, so this many of anything else weigh as much as a node.
+# How many nodes the calls may stand for. A kilobyte of them with a fault in each then takes a few seconds, and a real
+# model, whose every call has weights or at least a line of its own, stays far below.
+FREE_NODES = 5_000
+NODES_PER_BYTE = 12
+MOST_NODES = 500_000  # about 700 MB
+# Each call costs as much as its body holds, so what else it holds is weighed in nodes.
+_SCOPE_WEIGHT = 2
 _ENTRIES_PER_NODE = 8
 _BYTES_PER_NODE = 1024
 
@@ -20,44 +28,68 @@ def key_of(proto: FunctionProto | NodeProto) -> Key:
     return proto.domain, proto.name if isinstance(proto, FunctionProto) else proto.op_type, proto.overload
 
 
-def _weight(*lists: Sized) -> int:
-    return sum(map(len, lists)) // _ENTRIES_PER_NODE
+def entries_of(graph: GraphProto) -> int:
+    """With the graph itself, and what its scope costs."""
+    return 1 + _SCOPE_WEIGHT + _sources(graph) + _count(graph.node, graph.value_info, graph.output)
+
+
+def _sources(graph: GraphProto) -> int:
+    return _count(graph.input, graph.initializer, graph.sparse_initializer)
+
+
+def _count(*lists: Sized) -> int:
+    return sum(map(len, lists))
 
 
 class Functions:
-    def __init__(self, model: ModelProto) -> None:
-        self.by_key = {key_of(function): function for function in model.functions}
+    def __init__(self, model: Model) -> None:
+        self.by_key = {key_of(function): function for function in model.proto.functions}
         self.recursive: set[Key] = set()
-        self._imports = len(model.opset_import)
+        self._imports = len(model.proto.opset_import)
         self._sizes: dict[Key, int | None] = {}
+        self._budget = Budget(model.budget_bytes)
+        self._most = min(FREE_NODES + NODES_PER_BYTE * model.budget_bytes, MOST_NODES)
         # Counted before anything is built: a few kilobytes can stand for billions of nodes.
         if self.by_key:
-            self._size(model.graph.node, 0)
+            self._size(model.proto.graph.node, 0, is_called=False)
 
-    def _size(self, nodes: Iterable[NodeProto], depth: int) -> int:
+    def _size(self, nodes: Iterable[NodeProto], depth: int, *, is_called: bool) -> int:
+        """Outside functions, only what the calls stand for counts."""
         if depth > MAX_SCOPE_DEPTH:
             raise too_nested()
         size = 0
         for node in nodes:
-            size += 1 + _weight(node.input, node.output, node.attribute) + self._call_size(key_of(node), depth)
+            self._budget.spend(1 + len(node.attribute))
+            size += self._call_size(key_of(node), depth)
+            if is_called:
+                size += max(len(node.output), 1) + _count(node.input, node.attribute) // _ENTRIES_PER_NODE
             for attribute in node.attribute:
-                size += _weight(attribute.tensors, attribute.sparse_tensors)
-                for graph in subgraphs(attribute):
-                    size += _weight(graph.input, graph.output, graph.value_info)
-                    size += _weight(graph.initializer, graph.sparse_initializer)
-                    size += 1 + self._size(graph.node, depth + 1)
-            if size > MAX_NODES:
-                raise too_many_nodes()
+                size += self._attribute_size(attribute, depth, is_called=is_called)
+            if size > self._most:
+                raise LimitError(f"has function calls that stand for more than {self._most:,} nodes")
         return size
+
+    def _attribute_size(self, attribute: AttributeProto, depth: int, *, is_called: bool) -> int:
+        self._budget.spend(len(attribute.graphs))
+        own, nested = _count(attribute.tensors, attribute.sparse_tensors), 0
+        for graph in subgraphs(attribute):
+            own += _SCOPE_WEIGHT + _sources(graph) + _count(graph.output, graph.value_info) // _ENTRIES_PER_NODE
+            nested += self._size(graph.node, depth + 1, is_called=is_called)
+        return nested + own if is_called else nested
 
     def _call_size(self, key: Key, depth: int) -> int:
         if (function := self.by_key.get(key)) is None:
             return 0
         if key not in self._sizes:
             self._sizes[key] = None
-            own = _weight(function.input, function.output, function.attribute_proto, function.opset_import)
-            own += self._imports // _ENTRIES_PER_NODE + function.ByteSize() // _BYTES_PER_NODE
-            self._sizes[key] = own + self._size(function.node, depth + 1)
+            self._sizes[key] = self._frame_size(function) + self._size(function.node, depth + 1, is_called=True)
         if self._sizes[key] is None:
             self.recursive.add(key)
         return self._sizes[key] or 0
+
+    def _frame_size(self, function: FunctionProto) -> int:
+        """What a call costs besides its nodes."""
+        entries = self._imports + _count(function.output, function.attribute_proto, function.opset_import)
+        return (
+            _SCOPE_WEIGHT + len(function.input) + entries // _ENTRIES_PER_NODE + function.ByteSize() // _BYTES_PER_NODE
+        )

@@ -19,7 +19,7 @@ class LimitError(ModelError):
 
 
 def too_many_nodes() -> LimitError:
-    return LimitError(f"has more than {MAX_NODES:,} nodes once its function calls are expanded")
+    return LimitError(f"has more than {MAX_NODES:,} nodes")
 
 
 def too_many_fields() -> LimitError:

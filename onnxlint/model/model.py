@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from google.protobuf.message import DecodeError
 
-from onnxlint.model import external, sniff, textforms
+from onnxlint.model import dvc, external, sniff, textforms
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError, too_deep
 from onnxlint.model.links import is_annex_stub
 from onnxlint.model.payloads import Payloads
@@ -33,6 +33,11 @@ class Model:
     def has_overridable_inputs(self) -> bool:
         """From IR 4, an initializer that is also an input is a default that callers may override."""
         return self.proto.ir_version >= 4
+
+    @property
+    def budget_bytes(self) -> int:
+        """The size that limits what the model may hold. An edit has no file, and its original was within them."""
+        return self.source.size if self.proto is self.original else MAX_FILE_BYTES
 
     def edited(self, proto: ModelProto) -> "Model":
         model = copy.copy(self)
@@ -73,6 +78,8 @@ def open_model(path: str) -> Iterator[Model]:
     except (FileNotFoundError, NotADirectoryError) as error:
         if is_annex_stub(path):
             raise sniff.PointerError(f"is {sniff.ANNEX_STUB}") from error
+        if dvc.is_unfetched(path):
+            raise sniff.PointerError(dvc.UNFETCHED) from error
         cause = "is a link to a file that does not exist" if os.path.islink(path) else "does not exist"
         raise ModelError(f"{cause}; check the path") from error
     except OSError as error:
@@ -111,6 +118,8 @@ def _parse(source: Source, payloads: Payloads) -> ModelProto:
     except (WireError, DecodeError) as error:
         if "depth" in str(error).lower():
             raise too_deep() from error
+        if "alloc" in str(error).lower():  # protobuf has no other sign of it
+            raise ModelError("needs more memory than there is") from error
         if isinstance(error, TruncatedError) and head.startswith(b"\x08"):
             raise ModelError(f"is truncated: {error}; {_AGAIN}") from error
         cause = error if isinstance(error, WireError) else "protobuf finds it malformed or nested too deep"

@@ -1,5 +1,6 @@
 """Read a model's bytes, leaving out large tensor data, so that cost follows the graph and not the file."""
 
+from onnxlint.model.budget import BYTES_PER_ENTRY, FREE_ENTRIES, too_dense
 from onnxlint.model.errors import (
     MAX_FIELDS,
     MAX_NODES,
@@ -40,6 +41,7 @@ class _Reader:
         self.source = source
         self.payloads = payloads
         self.nodes = 0  # of all graphs, so that too many are refused before protobuf builds them
+        self.entries = 0
 
     def strip(self, kind: str, span: Span, depth: int) -> bytes:
         source = self.source
@@ -57,6 +59,10 @@ class _Reader:
                 child = self.strip(children[number], Span(content, end), depth)
                 pieces += [source.read(kept, first), delimited(number, child)]
                 kept = end
+            # Against the bytes so far, so that a long run of empty entries is refused at its start.
+            self.entries += 1
+            if self.entries > FREE_ENTRIES + end // BYTES_PER_ENTRY:
+                raise too_dense()
             if number == node_field:
                 self.nodes += 1
                 if self.nodes > MAX_NODES:

@@ -22,7 +22,8 @@ from tests.model.support import (
 from tests.support import CLEAN, FAULTY, model, onnxlint_cli, onnxlint_process, write
 
 LOCAL = '<domain: "local", opset_import: ["": 18, "local": 1]>'
-TOO_MANY_NODES = "has more than 1,000,000 nodes"
+TOO_MANY_CALLS = "has function calls that stand for more than"
+TOO_DENSE = "has more than one entry for every 8 bytes"
 
 
 def in_little_memory(*arguments):
@@ -76,7 +77,7 @@ def test_function_that_calls_itself():
 def test_calls_that_double_at_each_level():
     outcome = in_little_memory(write("m.onnx", calls(60, width=2)))
     assert outcome.status == 2
-    assert f"{TOO_MANY_NODES} once its function calls are expanded" in outcome.out
+    assert TOO_MANY_CALLS in outcome.out
 
 
 def _many_attributes(proto):
@@ -104,18 +105,73 @@ def _many_annotations(proto):
 @linux_only
 @pytest.mark.parametrize("burden", [_many_attributes, _long_list, _long_name, _many_imports, _many_annotations])
 def test_heavy_function_that_is_called_often(burden):
-    proto = calls(16, width=2)
+    proto = calls(10, width=2)
+    assert rules_of(write("m.onnx", proto)) == []
     burden(proto)
-    assert TOO_MANY_NODES in in_little_memory(write("m.onnx", proto)).out
+    assert TOO_MANY_CALLS in in_little_memory(write("m.onnx", proto)).out
 
 
 @linux_only
 @pytest.mark.parametrize("graphs", [1, 20], ids=["one graph", "a graph given many times"])
 def test_node_count(graphs):
-    nodes = delimited(1, b"") * (MAX_NODES + 1 if graphs == 1 else MAX_NODES // 2)
+    nodes = delimited(1, delimited(4, b"Relu")) * (MAX_NODES + 1 if graphs == 1 else MAX_NODES // 2)
     outcome = in_little_memory(put("m.onnx", model(CLEAN).SerializeToString() + delimited(7, nodes) * graphs))
     assert outcome.status == 2
-    assert TOO_MANY_NODES in outcome.out
+    assert "has more than 1,000,000 nodes" in outcome.out
+
+
+@linux_only
+@pytest.mark.parametrize("last", ["b = Relu(a)", "k = Constant<value = double {2}>() b = Mul(a, k)"])
+def test_a_kilobyte_of_calls_is_answered_or_refused_in_little_memory(last):
+    assert in_little_memory(write("m.onnx", calls(11, 2, last))).status == ("double" in last)
+    for depth in (13, 18):
+        assert TOO_MANY_CALLS in in_little_memory(write("m.onnx", calls(depth, 2, last))).out
+
+
+def _empty(number, count):
+    return delimited(number, b"") * count
+
+
+def _numbered(number, count, lead=b""):
+    return (lead + delimited(number, b"%x" % index) for index in range(count))
+
+
+HOLLOW = {
+    "initializers": (lambda: _empty(5, 2_000_000), TOO_DENSE),
+    "nodes": (lambda: _empty(1, 900_000), TOO_DENSE),
+    "inputs": (lambda: _empty(11, 2_000_000), TOO_DENSE),
+    "outputs of small nodes": (lambda: delimited(1, _empty(2, 500)) * 1000, TOO_DENSE),
+    "attributes of small nodes": (lambda: delimited(1, _empty(5, 500)) * 1000, TOO_DENSE),
+    "subgraphs of small nodes": (lambda: delimited(1, delimited(5, _empty(11, 500))) * 1000, TOO_DENSE),
+    "initializers with no data": (
+        lambda: b"".join(delimited(5, tensor) for tensor in _numbered(8, 100_000, b"\x10\x01")),
+        "broken names or initializers",
+    ),
+    "names that nothing defines": (
+        lambda: b"".join(delimited(1, name) for name in _numbered(1, 30_000, delimited(4, b"Relu"))),
+        "broken names or initializers",
+    ),
+}
+
+
+@linux_only
+@pytest.mark.parametrize("kind", HOLLOW)
+def test_a_mass_of_hollow_entries_is_refused_in_little_memory(kind):
+    entries, cause = HOLLOW[kind]
+    outcome = in_little_memory(put("m.onnx", model(CLEAN).SerializeToString() + delimited(7, entries())))
+    assert (outcome.status, cause in outcome.out) == (2, True), outcome
+
+
+def _chain(op, length):
+    return f"(float[2] v0) => (float[2] v{length}) {{ {' '.join(f'v{n + 1} = {op}(v{n})' for n in range(length))} }}"
+
+
+@linux_only
+@pytest.mark.parametrize("in_calls", [False, True], ids=["written out", "in calls"])
+def test_a_real_graph_of_300_000_nodes_passes_in_a_gibibyte(in_calls):
+    layers = f"g {_chain('local.F', 300)} {LOCAL} F {_chain('Neg', 1000).replace('float[2] ', '')}"
+    path = write("m.onnx", layers if in_calls else f"g {_chain('Neg', 300_000)}")
+    assert onnxlint_process(path, **limited("RLIMIT_AS", 1 << 30)) == (0, "Found no faults in 1 model.\n", "")
 
 
 @pytest.mark.parametrize(("start", "end"), [(b"", b""), (b"\x9b\x06", b"\x9c\x06")], ids=["plain", "in a group"])
