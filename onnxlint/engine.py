@@ -7,10 +7,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from onnxlint.config.baseline import Known
 from onnxlint.config.file import Allowance
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model, open_model
 from onnxlint.model.sniff import PointerError
+from onnxlint.report.context import context_of
 from onnxlint.report.results import FileReport
 from onnxlint.rules.base import Options
 from onnxlint.rules.lint import Key, Lint, Problem, lint
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 class Job(NamedTuple):
     rules: frozenset[str] = DEFAULT_RULES
     allow: Mapping[int, Allowance] = {}  # those for this file, by their place in the config
-    baseline: Mapping[str, str] = {}  # fingerprint to severity
+    baseline: Mapping[str, Known] = {}  # by fingerprint
     options: Options = Options()
     mode: Literal["check", "fix", "diff"] = "check"
     unsafe: bool = False
@@ -83,6 +85,7 @@ class Run:
     def __init__(self, model: Model, job: Job, path: str) -> None:
         self.model, self.job = model, job
         self.allowances_used: set[int] = set()
+        self._recognised: dict[Key, bool] = {}
         self.lint = self._lint(model)
         self.findings = self._describe(self.lint)
         suppressed = sum(problem.rule in job.rules for problem in self.lint.problems) - len(self.findings)
@@ -92,6 +95,7 @@ class Run:
             unchecked_nodes=self.lint.typing.unchecked_nodes,
             skipped_data_files=model.data_pointers() if job.options.skip_pointers else 0,
             suppressed=suppressed,
+            has_rules=bool(job.rules),
             allowances_used=frozenset(self.allowances_used),
         )
 
@@ -123,8 +127,12 @@ class Run:
     def _is_in_baseline(self, problem: Problem) -> bool:
         from onnxlint.report.fingerprint import fingerprint
 
-        # A warning that has become an error is news.
-        return self.job.baseline.get(fingerprint(problem)) in (problem.severity, "error")
+        if (known := self.job.baseline.get(fingerprint(problem))) is None:
+            return False
+        # The first answer stands, since the repair of a neighbour may change the context.
+        if problem.key not in self._recognised:
+            self._recognised[problem.key] = known.context is None or known.context.fits(context_of(problem, self.model))
+        return self._recognised[problem.key] and known.hides(problem.severity)
 
     def repair(self) -> tuple[Lint | None, FileReport]:
         """The repaired model's lint, if anything was fixed, and the report as it stands once that is written."""

@@ -23,13 +23,12 @@ _CUT = "\n\nThe summary is cut here to fit GitHub's limit. The step's log has ev
 def run() -> int:
     try:
         arguments = _arguments()
-        report, status = lint_paths(arguments)
+        report, status = lint_paths(arguments, _warn)
         if arguments.output_format != "github" or arguments.output_file or arguments.diff:
             console.write(formats.render("github", report), as_utf8=True)
         print_report(arguments, report)
         if not report.files:
-            why = "No model was checked. Is the repository checked out, and is `paths` right?"
-            console.write(f"{annotation('warning', why)}\n", as_utf8=True)
+            _warn("No model was checked. Is the repository checked out, and is `paths` right?")
         if sarif := os.environ.get("ONNXLINT_SARIF_FILE"):
             console.write(formats.render("sarif", report), sarif)
         markdown = formats.render("markdown", report)
@@ -39,6 +38,10 @@ def run() -> int:
     _append("GITHUB_STEP_SUMMARY", _fitted(markdown))
     _append("GITHUB_OUTPUT", "".join(f"{name}={count}\n" for name, count in _outputs(report, status).items()))
     return status
+
+
+def _warn(message: str) -> None:
+    console.write(f"{annotation('warning', message)}\n", as_utf8=True)
 
 
 def _arguments() -> Namespace:

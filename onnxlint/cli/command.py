@@ -67,16 +67,19 @@ def run(argv: Sequence[str]) -> int:
     return 0
 
 
-def lint_paths(arguments: Namespace) -> tuple[Report, int]:
+def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.warn) -> tuple[Report, int]:
     """The report, and the exit status that goes with it."""
-    settings = Settings(arguments)
-    paths = [p for p in find_models(arguments.paths or [os.curdir], console.tell) if not settings.is_excluded(p)]
+    settings = Settings(arguments, warn)
+    found, ignored = find_models(arguments.paths or [os.curdir], console.tell)
+    paths = [path for path in found if not settings.is_excluded(path)]
     if arguments.fix_to and len(paths) != 1:
         raise SettingsError(f"--fix-to takes one model, but {len(paths)} were found")
     _check_output_file(arguments.output_file, paths)
     baseline = Baseline(arguments.write_baseline, may_be_missing=True) if arguments.write_baseline else None
     tasks = [(path, settings.job(path)) for path in paths]
     files = run_all(tasks, arguments.jobs, ProgressBar(enabled=not arguments.quiet))
+    for message in settings.empty_selections(files):
+        warn(message)
     for message in () if arguments.quiet else settings.idle_allowances(files):
         console.tell(message)
     wants_fixes = (arguments.fix or arguments.diff) and not arguments.quiet and not settings.committing
@@ -88,7 +91,7 @@ def lint_paths(arguments: Namespace) -> tuple[Report, int]:
     changed = arguments.exit_non_zero_on_fix and any(file.changed for file in files)
     color = console.wants_color(arguments.color, to_file=bool(arguments.output_file))
     status = 2 if any(file.error for file in files) else int(failed or changed)
-    return Report(files, color, arguments.quiet, settings.committing), status
+    return Report(files, color, arguments.quiet, settings.committing, ignored), status
 
 
 def _record(baseline: Baseline, files: list[FileReport], settings: Settings) -> list[FileReport]:
@@ -100,7 +103,7 @@ def _record(baseline: Baseline, files: list[FileReport], settings: Settings) -> 
             console.tell(f"to use it, pass --baseline, or put `baseline: {baseline.path}` in .onnxlint.yaml")
     for file in files:
         if any(finding.rule == "external-data" for finding in file.findings):
-            console.tell(f"warning: the baseline now hides that {file.path} lacks its data; fetch it, and write again")
+            console.warn(f"the baseline now hides that {file.path} lacks its data; fetch it, and write again")
     return [file._replace(findings=(), suppressed=file.suppressed + len(file.findings)) for file in files]
 
 
@@ -137,7 +140,7 @@ def _show(arguments: Namespace) -> int:
     from onnxlint.report.text import plain
     from onnxlint.typecheck.checker import typecheck
 
-    paths, lines, status = find_models(arguments.paths or [os.curdir], console.tell), [], 0
+    paths, lines, status = find_models(arguments.paths or [os.curdir], console.tell).models, [], 0
     _check_output_file(arguments.output_file, paths)
     paths = [path for path in paths if not any(matches(glob, path, os.curdir) for glob in arguments.exclude)]
     for path in paths:

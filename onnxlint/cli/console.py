@@ -26,6 +26,10 @@ def tell(message: str) -> None:
     log(f"onnxlint: {message}")
 
 
+def warn(message: str) -> None:
+    tell(f"warning: {message}")
+
+
 def log(line: str) -> None:
     if sys.stderr is not None:
         with suppress(OSError):  # there is nowhere left to say so

@@ -2,28 +2,35 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-from onnxlint.model import external, git, textforms
+from onnxlint.cli.search import Search, is_dvc_stub, is_model_name, models_among
+from onnxlint.model import dvc, external, textforms
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import open_model
+from onnxlint.report.results import Ignored
 
-_NEVER_SEARCHED = frozenset({".git", ".hg", "node_modules", "site-packages"})
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _DATA_SUFFIX = r"(?i)(?<=\.onnx)[._]data(_\d+)?$"
 
 
-def is_model_name(path: str) -> bool:
-    return path.lower().endswith(".onnx")
+class Found(NamedTuple):
+    models: list[str]
+    ignored: Ignored
 
 
-def find_models(paths: Iterable[str], tell: Callable[[str], None]) -> list[str]:
+def find_models(paths: Iterable[str], tell: Callable[[str], None]) -> Found:
     """Each model once, in the order given. What cannot be read is kept, to be reported."""
     found: dict[str, str] = {}
     users: dict[str, dict[str, list[str]]] = {}
+    skipped: list[str] = []
     for path in paths:
         if os.path.isdir(path):
-            models = list(_search(path))
+            search = Search(path)
+            models = list(search.models())
+            skipped += search.skipped
+        elif is_dvc_stub(path):
+            models = [path.removesuffix(dvc.SUFFIX)]
         elif is_model_name(path) or textforms.form_of(path) or not os.path.lexists(path):
             models = [path]
         else:
@@ -33,33 +40,8 @@ def find_models(paths: Iterable[str], tell: Callable[[str], None]) -> list[str]:
             models = users[folder].get(os.path.abspath(path)) or _unclaimed(path, tell)
         for model in models:
             found.setdefault(os.path.abspath(model), model)
-    return list(found.values())
-
-
-def _search(root: str) -> Iterator[str]:
-    ignored = _ignored(root)
-    if os.path.normpath(root) in ignored:  # whoever names an ignored folder wants it checked
-        ignored = set()
-    unreadable: list[OSError] = []
-    for folder, subfolders, files in os.walk(root, onerror=unreadable.append):
-        if folder != root and (".git" in subfolders or ".git" in files):  # git stops at a submodule
-            ignored |= _ignored(folder)
-        paths = {
-            name: os.path.normpath(os.path.join(folder, name)) for name in (*subfolders, *filter(is_model_name, files))
-        }
-        subfolders[:] = sorted(name for name in subfolders if paths[name] not in ignored and _is_searched(paths[name]))
-        yield from (paths[name] for name in sorted(files) if name in paths and paths[name] not in ignored)
-    yield from (os.path.normpath(error.filename) for error in unreadable)
-
-
-def _ignored(folder: str) -> set[str]:
-    listed = git.list_files(folder, "--others", "--ignored", "--exclude-standard", "--directory") or ()
-    return {os.path.normpath(os.path.join(folder, name)) for name in listed}
-
-
-def _is_searched(folder: str) -> bool:
-    is_environment = any(os.path.exists(os.path.join(folder, mark)) for mark in _ENVIRONMENT_MARKS)
-    return os.path.basename(folder) not in _NEVER_SEARCHED and not is_environment
+    ignored, is_exact = models_among(skipped)
+    return Found(list(found.values()), Ignored(len(set(map(os.path.abspath, ignored)) - found.keys()), is_exact))
 
 
 def _data_users(folder: str) -> dict[str, list[str]]:

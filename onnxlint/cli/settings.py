@@ -2,12 +2,13 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 
-from onnxlint.config.baseline import Baseline
+from onnxlint.config.baseline import Baseline, Known
 from onnxlint.config.file import Allowance, Config, ConfigFinder, read
 from onnxlint.config.names import demand_runtime, rule_names
+from onnxlint.config.near_misses import misnamed_table
 from onnxlint.config.paths import matches, relative_to
 from onnxlint.engine import Job, selection
 from onnxlint.report.results import FileReport
@@ -15,16 +16,23 @@ from onnxlint.rules.base import Options
 from onnxlint.rules.registry import DEFAULT_RULES
 
 
+def _named_config(path: str, warn: Callable[[str], None]) -> Config:
+    if found := read(path):
+        return found
+    warn(next(misnamed_table(path), f"{path} has no [tool.onnxlint] table"))
+    return Config(path)
+
+
 class Settings:
-    def __init__(self, arguments: Namespace) -> None:
+    def __init__(self, arguments: Namespace, warn: Callable[[str], None]) -> None:
         self.arguments = arguments
         self.select = None if arguments.select is None else rule_names(arguments.select)
         self.extend_select, self.ignore = rule_names(arguments.extend_select), rule_names(arguments.ignore)
         self.committing = bool(os.environ.get("PRE_COMMIT"))
         self._fixed = Config() if arguments.isolated else None
         if arguments.config:
-            self._fixed = read(arguments.config) or Config(arguments.config)
-        self._finder = ConfigFinder()
+            self._fixed = _named_config(arguments.config, warn)
+        self._finder = ConfigFinder(warn)
         self._baselines: dict[str, Baseline] = {}
         if not arguments.runtime:
             demand_runtime((self.select or frozenset()) | self.extend_select, "--runtime")
@@ -58,7 +66,7 @@ class Settings:
             arguments.fix_to,
         )
 
-    def _known(self, baseline: str | None, path: str) -> dict[str, str]:
+    def _known(self, baseline: str | None, path: str) -> dict[str, Known]:
         if not baseline or self.arguments.write_baseline:
             return {}
         if baseline not in self._baselines:
@@ -72,6 +80,15 @@ class Settings:
     def is_configured_baseline(self, baseline: str, path: str) -> bool:
         configured = self.config(path).baseline
         return configured is not None and os.path.realpath(configured) == os.path.realpath(baseline)
+
+    def empty_selections(self, files: list[FileReport]) -> list[str]:
+        """Where `select` leaves a model with no rule. Ignoring every rule is taken as meant."""
+        configs = dict.fromkeys(self.config(file.path) for file in files if not file.has_rules)
+        if self.select is None:
+            places = [f"{found.path}: `select`" for found in configs if found.selects_nothing]
+        else:
+            places = ["--select"] if configs and not self.select else []
+        return [f"{place} is empty, so no rule is checked; remove it to get the default rules" for place in places]
 
     def idle_allowances(self, files: list[FileReport]) -> Iterator[str]:
         groups: dict[Config, list[FileReport]] = {}

@@ -6,11 +6,13 @@ import json
 import os
 import posixpath
 from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onnxlint.config.errors import SettingsError
 from onnxlint.config.paths import read_bytes, relative_to
+from onnxlint.model import dvc
 from onnxlint.model.atomic import replace_file
+from onnxlint.report.context import FaultContext
 from onnxlint.report.results import FileReport
 
 if TYPE_CHECKING:
@@ -18,6 +20,15 @@ if TYPE_CHECKING:
 
 VERSION = 1
 _FIELDS = ("path", "rule", "severity", "fingerprint")
+
+
+class Known(NamedTuple):
+    severity: str
+    context: FaultContext | None  # an entry without one goes by its fingerprint alone
+
+    def hides(self, severity: str) -> bool:
+        """A warning that has become an error is news."""
+        return self.severity in (severity, "error")
 
 
 class Baseline:
@@ -53,16 +64,18 @@ class Baseline:
                 raise SettingsError(f"{self.path}: finding {number} needs the strings {', '.join(_FIELDS)}")
             if entry["severity"] not in ("error", "warning"):
                 raise SettingsError(f"{self.path}: finding {number} needs a severity of `error` or `warning`")
+            if "context" in entry and not _is_context(entry["context"]):
+                raise SettingsError(f"{self.path}: finding {number} has a `context` without `source` and `readers`")
         return findings
 
-    def known(self, model_path: str) -> dict[str, str]:
-        """A model's fingerprints, with the severity that each had."""
+    def known(self, model_path: str) -> dict[str, Known]:
+        """A model's entries, by fingerprint."""
         entries = self.entries.get(relative_to(self.folder, model_path), ())
-        return {entry["fingerprint"]: entry["severity"] for entry in entries}
+        return {entry["fingerprint"]: Known(entry["severity"], _context(entry)) for entry in entries}
 
     def write(self, files: Iterable[FileReport], rules_for: Callable[[str], Collection[str]]) -> int:
         """Replace what this run has checked. Entries for other rules, and for other files that still exist, stay."""
-        kept = {path: e for path, e in self.entries.items() if os.path.lexists(os.path.join(self.folder, path))}
+        kept = {path: e for path, e in self.entries.items() if _exists(os.path.join(self.folder, path))}
         for file in files:
             if not file.error and not file.skipped:
                 path, checked = relative_to(self.folder, file.path), rules_for(file.path)
@@ -78,5 +91,22 @@ class Baseline:
         return len(entries)
 
 
+def _exists(path: str) -> bool:
+    return os.path.lexists(path) or dvc.is_unfetched(path)
+
+
 def _entry(path: str, finding: Finding) -> dict[str, Any]:
-    return {"path": path} | {name: getattr(finding, name) for name in ("rule", "severity", "origin", "fingerprint")}
+    public = {name: getattr(finding, name) for name in ("rule", "severity", "origin", "fingerprint")}
+    return {"path": path, **public, "context": finding._details.context._asdict()}
+
+
+def _is_context(context: object) -> bool:
+    match context:
+        case {"source": str(), "readers": list(readers)}:
+            return all(isinstance(reader, str) for reader in readers)
+    return False
+
+
+def _context(entry: dict[str, Any]) -> FaultContext | None:
+    context = entry.get("context")
+    return FaultContext(context["source"], tuple(context["readers"])) if context else None

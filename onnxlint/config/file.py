@@ -4,10 +4,11 @@ A pull request can edit these files, so no key may write a file or run a model.
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from onnxlint.config import near_misses
 from onnxlint.config.errors import SettingsError, unknown
 from onnxlint.config.names import rule_names
 from onnxlint.config.paths import matches, read_bytes
@@ -51,12 +52,17 @@ class Config(NamedTuple):
     def folder(self) -> str:
         return os.path.dirname(os.path.abspath(self.path)) if self.path else os.curdir
 
+    @property
+    def selects_nothing(self) -> bool:
+        return self.select == frozenset() and not self.extend_select
+
     def matches(self, pattern: str, path: str) -> bool:
         return matches(pattern, path, self.folder)
 
 
 class ConfigFinder:
-    def __init__(self) -> None:
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
         self._by_folder: dict[str, Config] = {}
 
     def nearest(self, folder: str) -> Config:
@@ -64,6 +70,8 @@ class ConfigFinder:
         if folder not in self._by_folder:
             paths = (os.path.join(folder, name) for name in _NAMES)
             found = next((config for path in paths if os.path.isfile(path) and (config := read(path))), None)
+            for message in near_misses.unread(folder, found.path if found else None):
+                self._warn(message)
             parent = os.path.dirname(folder)
             self._by_folder[folder] = found or (self.nearest(parent) if parent != folder else Config())
         return self._by_folder[folder]
@@ -83,13 +91,13 @@ def _toml_table(data: bytes, path: str) -> Any:
     shared = os.path.basename(path) == "pyproject.toml"
     if shared and b"onnxlint" not in data.replace(b"\0", b""):  # UTF-16 is refused, not overlooked
         return None
-    import tomllib
+    import tomli
 
     try:
-        document = tomllib.loads(data.decode("utf-8-sig"))
+        document = tomli.loads(data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise SettingsError("is not UTF-8 text, as TOML must be") from error
-    except tomllib.TOMLDecodeError as error:
+    except tomli.TOMLDecodeError as error:
         raise SettingsError(f"is not valid TOML: {error}") from error
     tools = document.get("tool")
     return tools["onnxlint"] if isinstance(tools, dict) and "onnxlint" in tools else None if shared else document

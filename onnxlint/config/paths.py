@@ -1,6 +1,7 @@
 """How the flags, the config and the baseline name, match and read files."""
 
 import os
+import re
 from fnmatch import fnmatchcase
 
 from onnxlint.config.errors import SettingsError
@@ -26,7 +27,26 @@ def _leads_out(relative: str) -> bool:
 
 
 def matches(pattern: str, path: str, folder: str) -> bool:
-    """Whether a glob names the file or a folder above it. One with no slash matches at any depth."""
+    """Whether a glob, or one of several in a string, names the file or a folder above it."""
+    return any(_matches(glob, path, folder) for glob in _globs(pattern, folder))
+
+
+def _globs(pattern: str, folder: str) -> set[str]:
+    """Commas and line ends part globs, unless they are in brackets or in the name of something that exists."""
+    if ("," not in pattern and "\n" not in pattern) or _names_a_file(pattern, folder):
+        return {pattern}
+    parts = re.findall(r"(?:\[[^]]*]|{[^}]*}|[^,\n])+", pattern)
+    return {pattern, *filter(None, map(str.strip, parts))}
+
+
+def _names_a_file(pattern: str, folder: str) -> bool:
+    from glob import iglob
+
+    return any(iglob(pattern.replace("\\", "/").removeprefix("/"), root_dir=folder))
+
+
+def _matches(pattern: str, path: str, folder: str) -> bool:
+    """A glob with no slash matches at any depth."""
     written = pattern.replace("\\", "/").rstrip("/")
     parts = relative_to(folder, path).split("/")
     names = ["/".join(parts[:end]) for end in range(1, len(parts) + 1)] + (parts if "/" not in written else [])

@@ -2,6 +2,7 @@
 
 from onnxlint.repair.safety import Safety
 from onnxlint.repair.summary import summarize
+from onnxlint.report.context import context_of
 from onnxlint.report.finding import Details, Finding
 from onnxlint.report.fingerprint import fingerprint
 from onnxlint.report.text import unicode
@@ -14,6 +15,7 @@ def describe(problem: Problem, typing: Typing, safety: Safety) -> Finding:
     diagnostic, fixes = problem.diagnostic, problem.fixes
     node, unsafe = diagnostic.node, safety.why_unsafe(problem)
     notes, no_fix = tuple(map(unicode, problem.notes)), problem.no_fix and unicode(problem.no_fix)
+    context = context_of(problem, typing.program.model)
     return Finding(
         rule=problem.rule,
         severity=problem.severity,
@@ -29,7 +31,7 @@ def describe(problem: Problem, typing: Typing, safety: Safety) -> Finding:
         unsafe_reason=unsafe and unicode(unsafe),
         affected_nodes=problem.affected,
         notes=(*notes, f"no fix: {no_fix}") if no_fix else notes,
-        _details=Details(_place(problem), trace(problem, typing), notes=notes, no_fix=no_fix),
+        _details=Details(_place(problem), trace(problem, typing), notes=notes, no_fix=no_fix, context=context),
     )
 
 

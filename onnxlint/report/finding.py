@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from onnxlint.report.context import FaultContext
+
 
 class Step(NamedTuple):
     """One value in a finding's neighbourhood."""
@@ -27,6 +29,7 @@ class Details(NamedTuple):
     notes: tuple[str, ...] = ()  # the public ones, without `no_fix`
     no_fix: str | None = None
     dropped: str | None = None  # why verification rejected the fix
+    context: FaultContext = FaultContext()  # for the baseline
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,6 +18,7 @@ class FileReport(NamedTuple):
     written_to: str | None = None
     unchecked_nodes: int = 0
     suppressed: int = 0  # allowed, or in the baseline
+    has_rules: bool = True  # whether any rule is selected for it
     allowances_used: frozenset[int] = frozenset()
     verified: tuple[str, ...] = ()
     not_verified: tuple[str, ...] = ()
@@ -29,11 +30,19 @@ class FileReport(NamedTuple):
         return [finding for finding in self.findings if not finding.fixed]
 
 
+class Ignored(NamedTuple):
+    """The models that a search left out, because git ignores them."""
+
+    models: int = 0
+    is_exact: bool = True  # or there may be more
+
+
 class Report(NamedTuple):
     files: list[FileReport]
     color: bool = False
     quiet: bool = False
     committing: bool = False
+    ignored: Ignored = Ignored()
 
     def remaining(self) -> list[tuple[FileReport, Finding]]:
         return [(file, finding) for file in self.files for finding in file.remaining]

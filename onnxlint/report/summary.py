@@ -48,7 +48,7 @@ def verification(file: FileReport) -> list[str]:
 def summary(report: Report) -> list[str]:
     files, left = report.files, [finding for _, finding in report.remaining()]
     failed, skipped = sum(bool(file.error) for file in files), sum(bool(file.skipped) for file in files)
-    checked = plural(sum(bool(file.findings) or not (file.error or file.skipped) for file in files), "model")
+    checked = sum(map(_was_checked, files))
     fixed = sum(finding.fixed for file in files for finding in file.findings)
     levels: Counter[str] = Counter(finding.severity for finding in left)
     counts = " and ".join(plural(levels[level], level) for level in ("error", "warning") if levels[level])
@@ -57,20 +57,27 @@ def summary(report: Report) -> list[str]:
         changed = plural(sum(file.changed for file in files), "model")
         lines = [f"Fixed {plural(fixed, 'finding')} in {changed}; {counts or 'none'} left."]
     elif not files:
-        lines = ["No ONNX models found."]
-    elif counts or failed + skipped < len(files):
-        lines = [f"Found {counts or ('no new faults' if suppressed else 'no faults')} in {checked}."]
+        lines = ["No model was checked." if report.ignored.models else "No ONNX models found."]
+    elif checked:
+        lines = [f"Found {counts or ('no new faults' if suppressed else 'no faults')} in {plural(checked, 'model')}."]
     else:
         lines = []
     lines += _offers(left, after_fix=bool(fixed), committing=report.committing)
+    at_least = "" if report.ignored.is_exact else "At least "
     tallies = (
         (sum(bool(f._details.dropped) for f in left), "finding", "Verification rejected the fix for {}."),
         (suppressed, "finding", "{} allowed or in the baseline."),
         (sum(file.unchecked_nodes for file in files), "node", "{} not checked: unknown op or type."),
         (skipped + sum(file.skipped_data_files for file in files), "pointer file", "{} skipped."),
+        (sum(not file.has_rules for file in files), "model", "{} not checked: no rule is selected."),
+        (report.ignored.models, "model", f"{at_least}{{}} skipped: ignored by git, and not named."),
         (failed, "file", "{} could not be read or written."),
     )
     return lines + [line.format(plural(count, noun)) for count, noun, line in tallies if count]
+
+
+def _was_checked(file: FileReport) -> bool:
+    return bool(file.findings) or (file.has_rules and not file.error and not file.skipped)
 
 
 def _offers(left: list[Finding], *, after_fix: bool, committing: bool) -> list[str]:

@@ -222,3 +222,10 @@ def test_the_definitions_fit_their_schema(schema, file):
 
 def test_zizmor_finds_nothing():
     assert "No findings to report" in call("zizmor", "--offline", ACTION, WORKFLOW).stdout
+
+
+def test_settings_that_are_not_read_are_annotated(action):
+    write("m.onnx", CLEAN)
+    write_text("onnxlint.yaml", "")
+    [annotation] = action().annotations
+    assert annotation.startswith("::warning title=onnxlint::")

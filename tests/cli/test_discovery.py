@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.model.support import LFS_POINTER, git, link, put, write_external
-from tests.support import CLEAN, onnxlint_json, write
+from tests.support import CLEAN, onnxlint_cli, onnxlint_json, write
 
 
 def checked(*paths):
@@ -76,6 +76,19 @@ class TestGitIgnore:
     def test_ignored_files_are_skipped(self):
         assert checked() == ["new.onnx", "sub/m.onnx"]
         assert checked("sub") == ["sub/m.onnx"]
+
+    def test_the_summary_counts_them(self):
+        models("build/site-packages/m.onnx")
+        assert onnxlint_cli().out == "Found no faults in 2 models.\n4 models skipped: ignored by git, and not named.\n"
+        assert "\n1 model skipped" in onnxlint_cli(".", "sub", "build", "x.tmp.onnx").out
+
+    def test_a_large_ignored_folder_is_not_walked_to_its_end(self, monkeypatch):
+        monkeypatch.setattr("onnxlint.cli.search._MOST_IGNORED_NAMES", 2)
+        assert "At least 3 models skipped" in onnxlint_cli().out
+
+    def test_only_ignored_models_are_not_said_to_be_none(self):
+        put(".gitignore", b"*.onnx")
+        assert onnxlint_cli().out.startswith("No model was checked.\n6 models skipped")
 
     def test_from_a_subfolder(self, monkeypatch):
         monkeypatch.chdir("sub")

@@ -7,6 +7,8 @@ from tests.samples import POINTER, TWO_FAULTS, UPCAST, origins, write_text, writ
 from tests.support import CLEAN, FAULTY, onnxlint_cli, onnxlint_json, write
 
 KNOWN = "known.json"
+ENTRY = {"path": "m.onnx", "rule": "mixed-float", "severity": "error", "fingerprint": "0"}
+EXPORT = "g (float[2] x) => (float[2] y) <double val_3 = {0.5}> { y = Mul(x, val_3) }"
 
 
 def record(*arguments):
@@ -29,6 +31,39 @@ def test_only_new_findings_fail_also_after_other_edits():
     write("copy.onnx", FAULTY)
     outcome = onnxlint_json("--baseline", KNOWN)
     assert (outcome.status, origins(outcome)) == (1, {"copy.onnx": ["scale"], "m.onnx": ["bias"]})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_new"),
+    [
+        ("{0.5}", "{1e-12}", True),
+        ("Mul", "Add", True),
+        ("double val_3 = {0.5}", "double[2] val_3 = {0.5, 0.5}", True),
+        ("y = Mul(x,", "r = Relu(x) [named] y = Mul(r,", False),
+        ("Mul(x, val_3)", "Mul(val_3, x)", False),
+        ("y = Mul(x,", "h = Add(x, val_3) y = Mul(h,", False),
+        ("<double val_3 = {0.5}> {", "{ val_3 = Constant<value = double {0.5}>()", False),
+    ],
+)
+def test_a_reused_name_hides_only_the_same_fault(old, new, is_new):
+    [before] = onnxlint_json(write("m.onnx", EXPORT)).files[0]["findings"]
+    record()
+    [after] = onnxlint_json(write("m.onnx", EXPORT.replace(old, new))).files[0]["findings"]
+    assert before["fingerprint"] == after["fingerprint"]
+    assert onnxlint_cli("--baseline", KNOWN).status == is_new
+
+
+def test_an_entry_without_a_context_goes_by_its_fingerprint():
+    [finding] = onnxlint_json(write("m.onnx", EXPORT)).files[0]["findings"]
+    entry = ENTRY | {name: finding[name] for name in ("rule", "fingerprint")}
+    write_text(KNOWN, json.dumps({"version": 1, "findings": [entry]}))
+    assert onnxlint_cli("--baseline", KNOWN, write("m.onnx", EXPORT.replace("Mul", "Add"))).status == 0
+
+
+def test_new_weights_are_the_same_fault():
+    weights = EXPORT.replace("double val_3 = {0.5}", "double[2] val_3 = {1, 2}")
+    record(write("m.onnx", weights))
+    assert onnxlint_cli("--baseline", KNOWN, write("m.onnx", weights.replace("{1, 2}", "{3, 4}"))).status == 0
 
 
 def test_it_holds_from_another_folder_and_after_a_move(monkeypatch, tmp_path):
@@ -107,6 +142,7 @@ def test_a_baseline_saved_on_windows(encoding):
         ('{"version": 1, "files": []}', "list of `findings`"),
         ('{"version": 2, "findings": []}', "upgrade onnxlint"),
         ('{"version": 1, "findings": [{"path": "m.onnx"}]}', "finding 1 needs"),
+        (json.dumps({"version": 1, "findings": [ENTRY | {"context": {"source": ""}}]}), "finding 1 has a `context`"),
     ],
 )
 @pytest.mark.parametrize("flag", ["--baseline", "--write-baseline"])

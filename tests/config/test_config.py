@@ -212,3 +212,85 @@ def test_what_is_allowed_or_ignored_is_never_fixed(config):
     write_text(YAML, config)
     assert onnxlint_cli("--fix", "--unsafe-fixes").status == 0
     assert Path("m.onnx").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "table", ["", "[tool.onnxlint]\nfail-on = 'warning'\n"], ids=["as a dependency", "with settings"]
+)
+def test_toml_1_1_elsewhere_in_the_file(table):
+    write_text(TOML, f'[project]\ndependencies = ["onnxlint"]\nurls = {{\n  home = "\\e",\n}}\n{table}')
+    assert onnxlint_cli(write("m.onnx", CLEAN)) == (0, "Found no faults in 1 model.\n", "")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "remedy"),
+    [
+        (TOML, '[tool.onnx-lint]\nignore = "all"', "[tool.onnx-lint] is not read; rename it to [tool.onnxlint]"),
+        (TOML, '[[tool.onnx_lint.allow]]\nrule = "all"', "rename it to [tool.onnxlint]"),
+        (TOML, "[tool.ONNXLint]\nnot TOML", "rename it to [tool.onnxlint]"),
+        (TOML, '[onnxlint]\nignore = "all"', "rename it to [tool.onnxlint]"),
+        ("onnxlint.yaml", IGNORING, "rename it to .onnxlint.yaml"),
+        (".onnx-lint.yml", IGNORING, "rename it to .onnxlint.yaml"),
+        ("onnxlint.toml", 'ignore = "all"', "[tool.onnxlint] in pyproject.toml"),
+    ],
+)
+def test_settings_under_a_wrong_name_draw_one_warning(name, content, remedy):
+    write("a/m.onnx", FAULTY)
+    write("b/m.onnx", FAULTY)
+    write_text(name, content)
+    outcome = onnxlint_cli("--quiet")
+    [warning] = outcome.err.splitlines()
+    assert (outcome.status, name in warning, remedy in warning) == (1, True, True)
+    assert onnxlint_cli("--isolated").err == ""
+
+
+def test_a_named_config_may_have_any_name_but_needs_the_table():
+    write("m.onnx", FAULTY)
+    assert onnxlint_cli("-q", "--config", write_text("onnxlint.yaml", IGNORING)) == (0, "", "")
+    assert "rename it" in onnxlint_cli("--config", write_text(TOML, "[tool.onnx-lint]")).err
+    assert "has no [tool.onnxlint] table" in onnxlint_cli("--config", write_text(TOML, "[project]")).err
+
+
+def test_a_table_that_yaml_replaces_draws_a_warning():
+    write_text(YAML, "")
+    write_text(TOML, '[tool.onnxlint]\nignore = "all"')
+    assert f"since {YAML} takes its place" in onnxlint_cli(write("m.onnx", CLEAN)).err
+
+
+@pytest.mark.parametrize(
+    ("config", "left"),
+    [
+        ("exclude: a, b", ["c", "x", "x,y"]),
+        ("exclude: ['a,b', c]", ["x", "x,y"]),
+        ("exclude: |\n  a\n  b/*.onnx\n", ["c", "x", "x,y"]),
+        ("exclude: '[a,b], c'", ["x", "x,y"]),
+        ("exclude: x,y", ["a", "b", "c", "x"]),
+        ("exclude: x,*", ["a", "b", "c", "x"]),
+        ("per-file-ignores: {'a, b': all}", ["c", "x", "x,y"]),
+    ],
+)
+def test_several_globs_in_one_string(config, left):
+    for folder in ("a", "b", "c", "x", "x,y"):
+        write(f"{folder}/m.onnx", FAULTY)
+    write_text(YAML, config)
+    assert [path.partition("/")[0] for path, found in origins(onnxlint_json()).items() if found] == left
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "warning"),
+    [
+        ("select: []", [], f"{YAML}: `select` is empty"),
+        ("", ["--select="], "--select is empty"),
+        ("ignore: all", [], ""),
+    ],
+)
+def test_a_model_that_no_rule_looked_at_is_not_called_clean(config, flags, warning):
+    write_text(YAML, config)
+    outcome = onnxlint_cli(write("m.onnx", FAULTY), *flags)
+    assert (outcome.status, outcome.out) == (0, "1 model not checked: no rule is selected.\n")
+    assert warning in outcome.err if warning else outcome.err == ""
+
+
+def test_an_empty_selection_may_be_extended():
+    write_text(YAML, "select: []\nextend-select: mixed-float")
+    assert onnxlint_cli(write("m.onnx", FAULTY)) == (0, "Found no faults in 1 model.\n", "")

@@ -1,0 +1,89 @@
+"""Search a folder for models, leaving out what is no part of the project."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from onnxlint.model import dvc, git
+
+_NEVER_SEARCHED = frozenset({".git", ".hg", ".dvc", "node_modules", "site-packages"})
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_MOST_IGNORED_NAMES = 10_000  # a count for the summary is not worth a walk through a data set
+
+
+def is_model_name(path: str) -> bool:
+    return path.lower().endswith(".onnx")
+
+
+def is_dvc_stub(path: str) -> bool:
+    return path.endswith(dvc.SUFFIX) and is_model_name(path.removesuffix(dvc.SUFFIX))
+
+
+class Search:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.skipped: list[str] = []  # the files and folders left out as ignored
+        self._ignored: set[str] = set()
+        self._in_dvc: set[str] = set()  # these two hold absolute paths
+        self._above_dvc: set[str] = set()
+
+    def models(self) -> Iterator[str]:
+        """With the folders that cannot be listed, and the models that DVC has not fetched, to be reported."""
+        self._ask_about(self.root)
+        if os.path.normpath(self.root) in self._ignored:  # whoever names an ignored folder wants it checked
+            self._ignored.clear()
+        unreadable: list[OSError] = []
+        for folder, subfolders, files in os.walk(self.root, onerror=unreadable.append):
+            starts_a_project = ".git" in files or not {".git", ".dvc"}.isdisjoint(subfolders)
+            if folder != self.root and starts_a_project:  # git stops at a submodule
+                self._ask_about(folder)
+            names = {n.removesuffix(dvc.SUFFIX) for n in files if is_model_name(n) or is_dvc_stub(n)} - {*subfolders}
+            subfolders[:] = self._kept(folder, (n for n in subfolders if _is_searched(os.path.join(folder, n))))
+            yield from (_join(folder, name) for name in self._kept(folder, names))
+        yield from (os.path.normpath(error.filename) for error in unreadable)
+
+    def _ask_about(self, folder: str) -> None:
+        if listed := git.list_files(folder, "--others", "--ignored", "--exclude-standard", "--directory"):
+            self._ignored.update(_join(folder, name) for name in listed)
+            self._in_dvc |= dvc.tracked(folder)
+            self._above_dvc = {above for path in self._in_dvc for above in dvc.upwards(path)}
+
+    def _kept(self, folder: str, names: Iterable[str]) -> list[str]:
+        if os.path.normpath(folder) in self._ignored:  # it is entered only for what DVC tracks in it
+            names = list(names)
+            self._ignored.update(_join(folder, name) for name in names)
+        kept = []
+        for name in sorted(names):
+            if (path := _join(folder, name)) in self._ignored and not self._concerns_dvc(os.path.abspath(path)):
+                self.skipped.append(path)
+            else:
+                kept.append(name)
+        return kept
+
+    def _concerns_dvc(self, path: str) -> bool:
+        return path in self._above_dvc or not self._in_dvc.isdisjoint(dvc.upwards(path))
+
+
+def models_among(skipped: Iterable[str]) -> tuple[list[str], bool]:
+    """The models in the skipped files and folders, nearest first, and whether those are all."""
+    waiting, models, left = deque(skipped), [], _MOST_IGNORED_NAMES
+    while waiting:
+        if not os.path.isdir(path := waiting.popleft()):
+            models.append(path)
+        elif left and not os.path.islink(path) and _is_searched(path):
+            with suppress(OSError), os.scandir(path) as listing:
+                entries = list(islice(listing, left))
+                left -= len(entries)
+                waiting += (e.path for e in entries if e.is_dir(follow_symlinks=False) or is_model_name(e.name))
+    return models, left > 0
+
+
+def _join(folder: str, name: str) -> str:
+    return os.path.normpath(os.path.join(folder, name))
+
+
+def _is_searched(folder: str) -> bool:
+    is_environment = any(os.path.exists(os.path.join(folder, mark)) for mark in _ENVIRONMENT_MARKS)
+    return os.path.basename(folder) not in _NEVER_SEARCHED and not is_environment

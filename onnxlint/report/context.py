@@ -1,0 +1,49 @@
+"""What lies around a fault's origin. A new export may give its name, such as `val_3`, to another value.
+
+Baselines store contexts, so their wording must never change. They are read from the file and not from the diagnosis,
+which a later release may improve.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from onnxlint.ir.graph import Value
+from onnxlint.model import tensors
+from onnxlint.model.dtypes import NAMES
+from onnxlint.model.model import Model
+from onnxlint.model.proto import TensorProto
+from onnxlint.rules.lint import Problem
+
+_MOST_DIMS = 8
+
+
+class FaultContext(NamedTuple):
+    source: str = ""  # what makes the origin
+    readers: tuple[str, ...] = ()  # the ops that read it
+
+    def fits(self, other: FaultContext) -> bool:
+        """A value may gain or lose readers, as long as one stays."""
+        shares_a_reader = self.readers == other.readers or not set(self.readers).isdisjoint(other.readers)
+        return self.source == other.source and shares_a_reader
+
+
+def context_of(problem: Problem, model: Model) -> FaultContext:
+    origin, node = problem.diagnostic.origin, problem.diagnostic.node
+    if origin is None:
+        return FaultContext(readers=(node.op,) if node else ())
+    return FaultContext(_source(origin, model), tuple(sorted({reader.op for reader, _ in origin.uses})))
+
+
+def _source(value: Value, model: Model) -> str:
+    if value.tensor is not None and value.op != "ConstantOfShape":
+        return _constant(value.tensor, model)
+    return value.op or "input"
+
+
+def _constant(tensor: TensorProto, model: Model) -> str:
+    """Only a lone number counts: weights change with each training, and a data file may not have been fetched."""
+    kind = f"{NAMES.get(tensor.data_type, tensor.data_type)}{tensor.dims[:_MOST_DIMS]}"
+    is_lone = tensors.count(tensor) == 1 and tensor.data_location != TensorProto.EXTERNAL
+    numbers = tensors.numbers(model, tensor) if is_lone else None
+    return f"{kind} = {numbers[0]!r}" if numbers else kind
