@@ -77,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--ignore", action="append", default=[], metavar="RULES", help="neither report nor fix these")
     add("--exclude", action="append", default=[], metavar="GLOB", help="skip these files, even if named")
     add("--runtime", action="store_true", help="also load each model in ONNX Runtime")
-    add("--skip-pointers", action="store_true", help="skip Git LFS and git-annex pointers")
+    add("--skip-pointers", action="store_true", help="skip what Git LFS, git-annex or DVC has not fetched")
 
     add = parser.add_argument_group("team settings").add_argument
     add("--config", metavar="FILE", help="use this config file for every model")
