@@ -108,7 +108,7 @@ class Run:
         from onnxlint.repair.safety import Safety
         from onnxlint.report.describe import describe
 
-        safety = Safety(result.typing)
+        safety = Safety(result)
         return {p.key: describe(p, result.typing, safety) for p in result.problems if self._is_reported(p)}
 
     def _is_reported(self, problem: Problem) -> bool:

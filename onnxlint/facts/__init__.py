@@ -1,1 +1,1 @@
-"""What is known of values beyond their types: constants, ranks, provenance and magnitudes."""
+"""What is known of values beyond their types: constants, ranks, provenance and ranges."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from onnxlint.facts import rounding
 from onnxlint.facts.rounding import Fit
-from onnxlint.facts.stored import StoredFits
+from onnxlint.facts.stored import Stored
 from onnxlint.ir.constraints import cast_source, constraint_of, type_sources
 from onnxlint.ir.graph import STATE, Value
 from onnxlint.ir.memo import Memo
@@ -24,7 +24,7 @@ class Known(NamedTuple):
 
 
 class Constants:
-    def __init__(self, types: Types, stored: StoredFits) -> None:
+    def __init__(self, types: Types, stored: Stored) -> None:
         self.types, self.stored, self.model = types, stored, stored.model
         self.known: Memo[Known | None] = Memo(_ingredients, self._derive, None)
         self.is_stray_double = Memo(type_sources, self._derive_stray, False)

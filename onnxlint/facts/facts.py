@@ -1,19 +1,34 @@
 """What is known about values beyond their types. Each fact is worked out when it is first asked for."""
 
 from onnxlint.facts.constants import Constants
-from onnxlint.facts.magnitudes import Magnitudes
 from onnxlint.facts.retypable import Retypable
 from onnxlint.facts.scalars import Scalars
-from onnxlint.facts.stored import StoredFits
+from onnxlint.facts.stored import Stored
+from onnxlint.ir.constraints import type_sources
+from onnxlint.ir.graph import Value
+from onnxlint.ir.memo import Memo
 from onnxlint.ir.types import Types
 
 
 class Facts:
     """The facts that go with one table of types. `scalars` and `stored` hold for any, and are shared."""
 
-    def __init__(self, types: Types, scalars: Scalars, stored: StoredFits) -> None:
+    def __init__(self, types: Types, scalars: Scalars, stored: Stored) -> None:
         self.types, self.scalars = types, scalars
         self.is_scalar = scalars.is_scalar
         self.constants = Constants(types, stored)
-        self.magnitudes = Magnitudes(self.constants, scalars)
-        self.is_retypable = Retypable(self.constants, scalars, self.magnitudes)
+        self.is_retypable = Retypable(types, self.constants, scalars)
+        self._extreme: dict[str, Memo[bool]] = {}
+
+    def is_extreme(self, value: Value, dtype: str) -> bool:
+        """Whether this is a constant that does not fit, or a scalar computed with one, as `norm + 1e-12` is."""
+
+        def terms(value: Value) -> list[Value]:
+            return type_sources(value) if self.is_scalar(value) and not self.constants.known(value) else []
+
+        def derive(value: Value) -> bool:
+            if self.constants.known(value):
+                return not self.constants.fits(value, dtype)
+            return any(map(self._extreme[dtype], terms(value)))
+
+        return self._extreme.setdefault(dtype, Memo(terms, derive, False))(value)

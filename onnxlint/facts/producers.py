@@ -6,6 +6,7 @@ from onnxlint.ir.graph import Node
 from onnxlint.model.proto import ModelProto, text
 
 OWN_CAST_PREFIX = "onnxlint_cast_"
+KEPT_CAST_NOTE = "onnxlint: what follows needs this type"  # as a Cast's doc_string
 _TOOL_CAST = (
     rf"^{OWN_CAST_PREFIX}|^InsertedPrecisionFreeCast_|^auto\.cast\."
     r"|_(input|output)_cast_?\d|_cast_to_(fp32|float)"
@@ -30,4 +31,5 @@ def writes_only_explicit_casts(model: ModelProto) -> bool:
 
 def is_tool_cast(node: Node) -> bool:
     """Whether a runtime, a converter or a repair put this Cast here on purpose."""
-    return any(re.search(_TOOL_CAST, name) for name in (node.name, *(value.name for value in node.outputs)))
+    names = (node.name, *(value.name for value in node.outputs))
+    return node.proto.doc_string == KEPT_CAST_NOTE or any(re.search(_TOOL_CAST, name) for name in names)

@@ -1,13 +1,14 @@
 """Which values could as well have been made in another type, because only Casts and constants set it."""
 
 from onnxlint.facts.constants import Constants
-from onnxlint.facts.magnitudes import Magnitudes
+from onnxlint.facts.quantized import is_sign_open
 from onnxlint.facts.rounding import Fit
 from onnxlint.facts.scalars import Scalars
 from onnxlint.ir.constraints import cast_source, constraint_of
 from onnxlint.ir.graph import STATE, Constraint, Value
 from onnxlint.ir.memo import Memo
-from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, contents, holds
+from onnxlint.ir.types import Types
+from onnxlint.model.dtypes import FLOATS, INTS, NUMBERS, QUANTIZED, contents, holds
 from onnxlint.ops import traits
 
 
@@ -23,10 +24,8 @@ def can_retarget(source: str | None, now: str | None, target: str) -> bool:
 
 
 class Retypable:
-    def __init__(self, constants: Constants, scalars: Scalars, magnitudes: Magnitudes) -> None:
-        self.magnitudes = magnitudes
-        self.constants, self.types = constants, constants.types
-        self.scalars = scalars
+    def __init__(self, types: Types, constants: Constants, scalars: Scalars) -> None:
+        self.types, self.constants, self.scalars = types, constants, scalars
         self._memos: dict[str, Memo[bool]] = {}
 
     def __call__(self, value: Value, target: str) -> bool:
@@ -45,21 +44,15 @@ class Retypable:
 
     def _operands(self, value: Value, target: str) -> list[Value]:
         constraint = constraint_of(value)
-        return (
-            constraint.operands
-            if constraint and self.types.actual(value) != target and self.passes(constraint, value, target)
-            else []
-        )
+        if constraint is None or self.types.actual(value) == target or not self._passes(constraint, value, target):
+            return []
+        return constraint.operands
 
-    def passes(self, constraint: Constraint, value: Value, target: str) -> bool:
-        """Whether this op gives the same results when it computes in `target`."""
+    def _passes(self, constraint: Constraint, value: Value, target: str) -> bool:
+        """Whether this op gives the same results, but for rounding, when it computes in `target`."""
         now = self.types.actual(value)
-        if (
-            constraint.kind == STATE
-            or constraint.op == "CastLike"
-            or not constraint.can_change_type
-            or not constraint.accepts(target)
-        ):
+        is_fixed = constraint.kind == STATE or constraint.op == "CastLike" or not constraint.can_change_type
+        if is_fixed or not constraint.accepts(target):
             return False
         if now not in NUMBERS or target not in NUMBERS:
             return constraint.op == "Identity"
@@ -68,7 +61,7 @@ class Retypable:
         if now not in FLOATS:
             return constraint.op in traits.MOVES
         if (now, target) == ("float64", "float32"):
-            return not self.magnitudes.needs_float64(value)
+            return True
         # Arithmetic could overflow in 16 bits, so there the result is cast instead.
         return constraint.op in traits.SELECTS and constraint.op not in traits.STEPS
 
@@ -77,10 +70,10 @@ class Retypable:
         if value.tensor is not None:
             return self.is_storable(value, target)
         if source := cast_source(value):
-            if target in HALVES and self.magnitudes.must_stay_wide(value):
-                return False
             fits = self.constants.known(source) is None or self.constants.fits(source, target)
             return fits and can_retarget(self.types.intended(source), self.types.actual(value), target)
+        if is_sign_open(value):
+            return target in QUANTIZED
         if value.op == "SequenceEmpty":
             return contents(target, "seq") in NUMBERS
         return value.op in traits.TYPE_ATTRIBUTES and self.types.actual(value) in FLOATS and target in FLOATS

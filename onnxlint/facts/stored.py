@@ -1,4 +1,4 @@
-"""How a large stored tensor fares in another type. Its data is read once for each type, and only if asked for."""
+"""What is known of large stored tensors. Their data is read a chunk at a time, and only if it is asked for."""
 
 from onnxlint.facts import rounding
 from onnxlint.facts.rounding import Fit
@@ -7,12 +7,14 @@ from onnxlint.model.dtypes import NUMBERS, holds
 from onnxlint.model.model import Model
 
 
-class StoredFits:
+class Stored:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._fits: dict[tuple[Value, str], Fit] = {}
+        self._extremes: dict[Value, list[float]] = {}
 
     def fit(self, value: Value, dtype: str) -> Fit:
+        """How the tensor's worst number fares in `dtype`."""
         if value.tensor is None or holds(dtype, value.stored_type or ""):
             return Fit.EXACT
         if dtype not in NUMBERS:
@@ -23,3 +25,11 @@ class StoredFits:
             fits = (rounding.fit(number, dtype) for number in witnesses(self.model, value.tensor, dtype))
             self._fits[value, dtype] = max(fits, default=Fit.EXACT)
         return self._fits[value, dtype]
+
+    def extremes(self, value: Value) -> list[float]:
+        """A few of the tensor's numbers, whose range is that of them all."""
+        if value not in self._extremes and value.tensor is not None:
+            from onnxlint.model.extremes import extremes
+
+            self._extremes[value] = extremes(self.model, value.tensor)
+        return self._extremes[value]

@@ -101,6 +101,10 @@ class Node:
         attribute = self.attribute(name)
         return default if attribute is None else attribute.i
 
+    def number(self, name: str, default: float) -> float:
+        attribute = self.attribute(name)
+        return default if attribute is None else attribute.f
+
     def input(self, slot: int) -> Value | None:
         return self.inputs[slot] if slot < len(self.inputs) and self.inputs[slot].name else None
 

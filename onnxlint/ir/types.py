@@ -29,3 +29,10 @@ class Types:
             self._overruled[value] = actual
         else:
             self._overruled.pop(value, None)
+
+    def produced_as(self, changes: dict[Value, str]) -> "Types":
+        """A new table in which each value has its actual type, or the one in `changes`."""
+        types = Types(self)
+        types.table.update(self._overruled)
+        types.table.update(changes)
+        return types

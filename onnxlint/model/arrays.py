@@ -27,29 +27,29 @@ def _encode(array: NDArray[Any], dtype: str) -> bytes:
         return np.where(np.isnan(array), 0x7FC0, nearest_even).astype("<u2").tobytes()
 
 
-def _arrays(model: Model, tensor: TensorProto) -> Iterator[NDArray[Any]]:
+def chunks_of(model: Model, tensor: TensorProto) -> Iterator[NDArray[Any]]:
     return (_decode(raw, NAMES[tensor.data_type]) for raw in tensors.raw_chunks(model, tensor))
 
 
 def witnesses(model: Model, tensor: TensorProto, target: str) -> list[float]:
     """A few values that fare as badly in `target` as the tensor does: the extremes of those that change."""
     found: list[float] = []
-    for array in _arrays(model, tensor):
+    for array in chunks_of(model, tensor):
         with np.errstate(all="ignore"):
             back = _decode(_encode(array, target), target)
             changed = array[(back.astype(array.dtype) != array) | (back != array)]
         if target in ("float16", "bfloat16", "float32", "float64"):
             changed = changed[changed == changed]  # NaN stays NaN
         if changed.size:
-            found += [changed.min().item(), changed.max().item()]
-    return [max(found, key=abs), *(value for value in found if abs(value) >= 1)] if found else []
+            found += [changed.min().item(), changed.max().item(), changed[np.abs(changed).argmin()].item()]
+    return found
 
 
 def convert(model: Model, tensor: TensorProto, target: str) -> TensorProto:
     """An inline copy of a readable tensor in another type. A large one is converted as it is written."""
 
     def chunks() -> Iterator[bytes]:
-        return (_encode(array, target) for array in _arrays(model, tensor))
+        return (_encode(array, target) for array in chunks_of(model, tensor))
 
     converted = TensorProto()
     converted.CopyFrom(tensor)

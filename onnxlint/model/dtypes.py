@@ -26,6 +26,8 @@ INT_RANGES: dict[str, tuple[int, int]] = {
     "bool": (0, 1),
 }
 INTS = frozenset(INT_RANGES) - {"bool"}
+# What QuantizeLinear can give at every opset.
+QUANTIZED = frozenset({"int8", "uint8"})
 # The types whose values onnxlint reads and converts.
 NUMBERS = FLOATS | INTS | {"bool"}
 SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}

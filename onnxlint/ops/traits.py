@@ -42,20 +42,54 @@ ELEMENTWISE = (COMPARISONS | LOGIC) | _ops(
 # On integers, these round their result.
 DIVIDES = _ops("Div ReduceMean")
 SOFTMAXES = _ops("Softmax LogSoftmax BiasSoftmax")
+ATTENTION = _ops(
+    "Attention FlexAttention LinearAttention MultiHeadAttention GroupQueryAttention SparseAttention PagedAttention",
+    "DecoderAttention DecoderMaskedMultiHeadAttention DecoderMaskedSelfAttention LongformerAttention QAttention",
+    "PackedAttention PackedMultiHeadAttention DynamicSparseAttention SparsePagedAttention",
+)
 # Where an fp16 model does its work, so a repair keeps these narrow.
-HEAVY = _ops("MatMul Gemm Conv ConvTranspose Einsum LSTM GRU RNN FusedMatMul FusedConv FusedGemm")
+HEAVY = ATTENTION | _ops(
+    "MatMul Gemm Conv ConvTranspose DeformConv Einsum LSTM GRU RNN GroupedMatMul CausalConvWithState",
+    "FusedMatMul FusedMatMulActivation TransposeMatMul FusedGemm GemmFastGelu FusedConv NhwcConv NhwcFusedConv",
+    "MatMulNBits MatMulNBitsMlp MatMulNBitsQkv MatMulNBitsQLoRA MatMulBnb4 MatMulFpQ4 MatMulPacked MoE QMoE MoEPacked",
+    "MatMulBlockQuantizedFp4Weight MatMulBlockQuantizedFp8Weight VarlenCausalConvWithState",
+)
 # ONNX allows float64 here, but ONNX Runtime has no kernel for it (for Clip, before opset 12).
 LACKS_FLOAT64 = _ops(
     "Conv ConvTranspose LSTM GRU RNN AveragePool GlobalAveragePool GlobalMaxPool Resize InstanceNormalization",
     "LRN Erf Gelu Elu Selu LeakyRelu PRelu HardSigmoid Softplus Softsign Mean NonZero Clip",
+    "Tan Sinh Cosh Asin Acos Atan Asinh Acosh Atanh",
 )
+# Each of these gives one of its operands' numbers, whichever way they are rounded.
+PICKS = MOVES | _ops("ReduceMin ReduceMax MaxPool GlobalMaxPool Clip")
+COMMUTES_WITH_ROUNDING = PICKS | _ops("Min Max Relu Abs Neg")
+ADDS_ZEROS = _ops("Pad Trilu CenterCropPad")
+SUMS = _ops("Add Sub Sum")
+# Wrapping the operands of these gives what wrapping their result would.
+MODULAR = MOVES | _ops("Add Sub Mul Neg")
+COUNTS = _ops("ReduceSum CumSum")  # of a mask
+AVERAGES = _ops("ReduceMean AveragePool GlobalAveragePool")
+GATES = _ops("Gelu FastGelu QuickGelu HardSwish Mish Swish")
+NORMS = _ops(
+    "LayerNormalization SimplifiedLayerNormalization RMSNormalization InstanceNormalization GroupNormalization"
+)
+PHASES = _ops("Sin Cos Tan")
+MAKES_ANGLES = _ops("Mul Div Add Sub Neg MatMul Einsum")  # from positions and frequencies
+# What an error in an operand does to the result. An op that is in none of these needs its operands exact.
+KEEPS_RELATIVE_ERROR = GATES | _ops("Mul Div Reciprocal Sqrt Pow Log Tanh Erf Atan Softsign LeakyRelu PRelu")
+KEEPS_ABSOLUTE_ERROR = NORMS | SOFTMAXES | HEAVY | _ops("Exp Sigmoid HardSigmoid Softplus Elu Selu BatchNormalization")
+# The operand at which the result is infinite or infinitely steep, if it is zero.
+POLES = {"Div": 1, "Reciprocal": 0, "Log": 0, "Sqrt": 0, "Pow": 0}
+# Their operands' float types have nothing to do with each other. Elsewhere runtimes have kernels only for equal ones.
+MIXES_FLOATS = _ops("Pow CastLike")
 # A rounding error in the operand can move the result by a whole step.
 STEPS = COMPARISONS | _ops("Floor Ceil Round Sign Mod ArgMax ArgMin TopK NonZero Range Sin Cos Tan IsInf")
 GROWS = HEAVY | _ops("Add Sub Sum Mul Div Reciprocal CumSum CumProd")
 SHRINKS = _ops("Div Mul Sub Sqrt Reciprocal Min Clip Tanh Sigmoid Mod Sin Cos Erf Atan AveragePool Mean")
+NOISE = _ops("RandomNormal RandomUniform RandomNormalLike RandomUniformLike")
 # The attribute that sets the first output's type, on ops where any float will do.
 TYPE_ATTRIBUTES = {
-    **dict.fromkeys(_ops("RandomNormal RandomUniform RandomNormalLike RandomUniformLike"), "dtype"),
+    **dict.fromkeys(NOISE, "dtype"),
     **dict.fromkeys(_ops("EyeLike Bernoulli SequenceEmpty"), "dtype"),
     **dict.fromkeys(_ops("BlackmanWindow HammingWindow HannWindow MelWeightMatrix"), "output_datatype"),
 }
@@ -72,6 +106,11 @@ SIZE_ARITHMETIC = _ops("Gather Slice Squeeze Reshape Identity Sqrt Reciprocal Di
 # The result has the first operand's rank, or always the same one.
 KEEPS_RANK = _ops("CastLike Slice Concat Transpose CumSum Softmax Split Pad Dropout")
 FIXED_RANKS = {"Size": 0, "SequenceLength": 0, "Shape": 1, "Range": 1, "Flatten": 2, "NonZero": 2, "Gemm": 2}
+_COMMON_IN_FLOAT64 = SELECTS | ELEMENTWISE | COUNTS | _ops("ReduceMean Range ArgMax ArgMin MatMul Gemm Softmax")
+
+
+def has_float64_kernel(op: str) -> bool:
+    return op in _COMMON_IN_FLOAT64 and op not in LACKS_FLOAT64
 
 
 def keeps_integers(op: str, dtype: str) -> bool:
@@ -98,7 +137,7 @@ def tolerates_infinity(op: str) -> bool:
 
 
 def is_attention(op: str) -> bool:
-    return "Attention" in op
+    return op in ATTENTION
 
 
 def wants_precision(op: str) -> bool:
@@ -110,8 +149,3 @@ def wants_precision(op: str) -> bool:
         or op.endswith("Loss")
         or is_normalization(op)
     )
-
-
-def bounds_result(op: str) -> bool:
-    """Whether the result is of ordinary size, however large or small the operand."""
-    return op in SOFTMAXES or op in ("Sigmoid", "Tanh", "Sin", "Cos", "Erf", "Log") or is_normalization(op)

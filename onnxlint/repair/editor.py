@@ -1,10 +1,12 @@
 """Carry out a plan on the program: convert constants, retarget and insert Casts, and clear up."""
 
+from onnxlint.facts.producers import KEPT_CAST_NOTE
+from onnxlint.facts.quantized import has_output_dtype
 from onnxlint.facts.retypable import can_retarget
 from onnxlint.ir.constraints import cast_source, is_converted
 from onnxlint.ir.graph import Node, Scope, Use, Value, operand
 from onnxlint.model import tensors
-from onnxlint.model.dtypes import element
+from onnxlint.model.dtypes import CODES, FLOATS, element, holds
 from onnxlint.model.proto import TensorProto, set_text, text
 from onnxlint.ops import traits
 from onnxlint.repair.edits import Edits
@@ -38,6 +40,7 @@ class _Editor:
         for use, cast in sorted(plan.bypasses.items(), key=lambda item: order[item[1].outputs[0]]):
             self._redirect(use, edits.inputs(cast)[0])
         self._drop_idle_casts()
+        self._mark_kept_casts()
         for node in plan.renames:
             set_text(edits.proto(node), "name", edits.node_names(node.scope).fresh(node.name))
         self._drop_orphans()
@@ -53,7 +56,12 @@ class _Editor:
         """What to convert: a Cast of a Cast's result can usually be made from its input."""
         value, plan = operand(use), self.plan
         source = cast_source(value)
-        if source is None or plan.before.is_overruled(source) or not plan.frozen.isdisjoint((value, source)):
+        if (
+            source is None
+            or plan.is_reference
+            or plan.before.is_overruled(source)
+            or not plan.frozen.isdisjoint((value, source))
+        ):
             return value
         retargets = can_retarget(plan.type_of(source), plan.type_of(value), type_)
         return (
@@ -105,12 +113,42 @@ class _Editor:
 
     def _retype_source(self, value: Value, type_: str) -> None:
         node, edits = value.node, self.edits
-        if value.tensor is not None:
+        if value in self.plan.restores:
+            tensor = TensorProto.FromString(self.plan.restores[value].SerializeToString())
+            set_text(tensor, "name", *([] if node else [value.name]))
+            edits.set_tensor(value, tensor)
+        elif value.tensor is not None:
             edits.set_tensor(value, self._converted(value, type_))
+        elif node and node.op == "QuantizeLinear":
+            self._requantize(value, node, type_)
         elif node and node.op in traits.CASTS:
             edits.make_cast(node, type_)
         elif node:
             edits.set_type_attribute(node, traits.TYPE_ATTRIBUTES[node.op], element(type_))
+
+    def _requantize(self, value: Value, node: Node, type_: str) -> None:
+        edits, scale = self.edits, node.inputs[1].tensor
+        if has_output_dtype(value) or scale is None:
+            edits.set_type_attribute(node, "output_dtype", type_)
+            return
+        zero_point = edits.add_value(node.scope, f"{value.name}_zero_point", type_)
+        edits.add_node("Constant", [], zero_point)
+        zeros = bytes(tensors.count(scale))
+        edits.set_tensor(zero_point, TensorProto(data_type=CODES[type_], dims=scale.dims, raw_data=zeros))
+        edits.add_input(node, 2, zero_point)
+
+    def _mark_kept_casts(self) -> None:
+        """The repair has found these upcasts to be needed, so no later check should take them for accidents."""
+        plan = self.plan
+        readers = (*plan.kept_wide, *(constraint for c in plan.typing.conflicts for constraint in c.constraints))
+        for value in dict.fromkeys(
+            value for reader in readers if reader not in plan.frozen for value in reader.operands
+        ):
+            node, source = value.node, cast_source(value)
+            if node and source and value not in plan.frozen and not node.proto.doc_string:
+                narrow, wide = plan.type_of(source), plan.type_of(value)
+                if narrow in FLOATS and narrow != wide and holds(wide or "", narrow):
+                    self.edits.proto(node).doc_string = KEPT_CAST_NOTE
 
     def _redirect(self, use: Use, value: Value) -> None:
         if value in self.edits.new_types or _sees(use[0], value):

@@ -80,6 +80,12 @@ class Edits:
         self._inputs[node][slot] = value
         self._new_uses.setdefault(value, []).append(use)
 
+    def add_input(self, node: Node, slot: int, value: Value) -> None:
+        """Give a node its last, optional input."""
+        self.proto(node)
+        self._inputs[node][slot:] = [value]
+        self._new_uses.setdefault(value, []).append((node, slot))
+
     def make_cast(self, node: Node, type_: str) -> None:
         """Turn a Cast or a CastLike into a Cast to this type."""
         self.proto(node).op_type = "Cast"

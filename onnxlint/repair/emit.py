@@ -25,6 +25,7 @@ def emit(plan: Plan, edits: Edits) -> ModelProto:
     model.CopyFrom(plan.program.model.proto)
     emitter.functions(model)
     emitter.graph(plan.program.main, model.graph)
+    _import(model, plan.imports)
     if edits.extended:
         _import_default_domain(model, DEFAULT_OPSET)
     return model
@@ -64,6 +65,7 @@ class _Emitter:
             set_text(function, "output", *map(self.edits.name, self.edits.inputs(scope.exit)))
         if scope in self.edits.extended:
             _import_default_domain(function, scope.opsets.get("", DEFAULT_OPSET))
+        _import(function, {domain: version for domain, version in self.plan.imports.items() if _uses(scope, domain)})
         if function != scope.proto:  # its annotations are not linted, so any of them may be out of date now
             self._annotations(scope, function, every=True)
         return function
@@ -139,6 +141,17 @@ class _Emitter:
         is_due = force or renamed or value in self.plan.types or value in self.plan.relabels
         if is_due and type_ and declaration.type.WhichOneof("value") and describe(declaration.type) != type_:
             declare(declaration.type, type_)
+
+
+def _uses(scope: Scope, domain: str) -> bool:
+    bodies = (body for node in scope.nodes if not node.is_call for body in node.bodies.values())
+    return any(node.proto.domain == domain for node in scope.nodes) or any(_uses(body, domain) for body in bodies)
+
+
+def _import(proto: ModelProto | FunctionProto, versions: dict[str, int]) -> None:
+    for domain, version in versions.items():
+        if all(entry.domain != domain for entry in proto.opset_import):
+            proto.opset_import.add(domain=domain, version=version)
 
 
 def _import_default_domain(proto: ModelProto | FunctionProto, version: int) -> None:

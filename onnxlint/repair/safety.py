@@ -1,13 +1,21 @@
-"""Decide whether a fix is safe."""
+"""Decide whether a fix is safe, by what the planner would make of it."""
 
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain
 
 from onnxlint.facts.loss import Loss, loss
+from onnxlint.facts.rounding import Fit
+from onnxlint.ir.constraints import constraint_at
 from onnxlint.ir.graph import Value, operand
+from onnxlint.model.dtypes import FLOATS
+from onnxlint.ops import traits
+from onnxlint.repair.plan import Plan
+from onnxlint.repair.planner import Request, Style, make_plan
+from onnxlint.repair.upcasts import Upcasts
 from onnxlint.rules.base import Fix
-from onnxlint.rules.lint import Problem
-from onnxlint.typecheck.checker import Typing
-from onnxlint.typecheck.conflicts import Conflict, Doubt
+from onnxlint.rules.lint import Lint, Problem
+from onnxlint.typecheck.conflicts import Conflict, Doubt, Mismatch
 
 _DOUBTS = {
     Doubt.INTEGERS_OR_FLOATS: "the file does not show whether integers or floats were meant",
@@ -20,9 +28,13 @@ _DOUBTS = {
     Doubt.BITWISE_OR_LOGIC: "a bitwise operation may have been meant",
     Doubt.ROUNDING_DIVISION: "the file does not show whether the division was meant to round",
     Doubt.DIVIDED_STATE: "the body divides the state as an integer",
+    Doubt.TRUNCATING_POWER: "the file does not show whether the power of an integer was meant to keep its fraction",
+    Doubt.NUMBERS_OR_BITS: "the {found} values may be the bit patterns of {chosen} ones, which a Cast would spoil",
+    Doubt.QUANTIZED_SIGN: "the file does not show whether the data is {found} or {chosen}, which changes what it means",
 }
 _LOSSES = {
     Loss.SCALE: "`{name}` is quantised, so it probably lacks a DequantizeLinear",
+    Loss.SIGN: "quantising `{name}` as {target} changes which values are clipped",
     Loss.CONSTANT: "`{name}` does not fit {target}",
     Loss.FRACTION: "it drops the fraction of `{name}`",
     Loss.HIGH_BITS: "`{name}` may not fit {target}",
@@ -30,29 +42,54 @@ _LOSSES = {
 
 
 class Safety:
-    def __init__(self, typing: Typing) -> None:
-        self._typing = typing
+    def __init__(self, lint: Lint) -> None:
+        self._typing = lint.typing
+        self._fixes = list(dict.fromkeys(fix for problem in lint.problems for fix in problem.fixes))
         self._reasons: dict[Fix, str | None] = {}  # many problems may share a fix
 
-    def why_unsafe(self, problem: Problem) -> str | None:
-        return next(filter(None, map(self._of_fix, problem.fixes)), None)
+    @cached_property
+    def plan(self) -> Plan:
+        """For all conflicts at once. What changes a model's results is left out."""
+        changes = [fix.change for fix in self._fixes if fix.change.conflicts or fix.change.narrowings]
+        return make_plan(self._typing, [Request(change, is_safe=True) for change in changes], (), Style())
 
-    def _of_fix(self, fix: Fix) -> str | None:
+    @cached_property
+    def _upcasts(self) -> Upcasts:
+        return Upcasts(
+            self._typing, {cast: type_ for fix in self._fixes for cast, type_ in fix.change.narrowings.items()}
+        )
+
+    def why_unsafe(self, problem: Problem) -> str | None:
+        return next(filter(None, map(self.of_fix, problem.fixes)), None)
+
+    def of_fix(self, fix: Fix) -> str | None:
         if fix not in self._reasons:
-            reasons = (reason for conflict in fix.change.conflicts for reason in self._of_conflict(conflict))
-            self._reasons[fix] = next(reasons, fix.unsafe)
+            reasons = chain(*map(self._of_conflict, fix.change.conflicts), map(self._of_upcast, fix.change.narrowings))
+            self._reasons[fix] = next(filter(None, reasons), fix.unsafe)
         return self._reasons[fix]
 
     def _of_conflict(self, conflict: Conflict) -> Iterator[str]:
         if guess := conflict.guess:
             yield _DOUBTS[guess.doubt].format(found=guess.found, chosen=guess.chosen)
-        for value, found, intended in self._conversions(conflict):
-            if lost := loss(self._typing.facts, value, found, intended):
-                yield _LOSSES[lost].format(name=value.name, target=intended)
+        for value, found, target in self._conversions(conflict):
+            if lost := loss(self._typing.facts, value, found, target):
+                yield _LOSSES[lost].format(name=value.name, target=target)
 
     def _conversions(self, conflict: Conflict) -> Iterator[tuple[Value, str, str]]:
         for value, intended in self._typing.mistyped_defaults(conflict).items():
             yield value, value.stored_type or "", intended
         for mismatch in self._typing.mismatches_of(conflict):
-            if not mismatch.is_round_trip:
-                yield operand(mismatch.use), mismatch.found, mismatch.intended
+            if not mismatch.is_round_trip and not self._only_loses_tiny_weights(mismatch):
+                yield operand(mismatch.use), mismatch.found, self.plan.wants.get(mismatch.use, mismatch.intended)
+
+    def _only_loses_tiny_weights(self, mismatch: Mismatch) -> bool:
+        constants = self._typing.facts.constants
+        is_weight = mismatch.use[0].op in traits.HEAVY and mismatch.intended in FLOATS
+        return is_weight and constants.fits(operand(mismatch.use), mismatch.intended, Fit.FLUSHED)
+
+    def _of_upcast(self, cast: Value) -> str | None:
+        if not self._typing.conflicts:
+            return self._upcasts.why_unsafe(cast)
+        # A model that does not load has no results to keep, so it is enough that the Cast may go.
+        kept = [reader for use in cast.uses if (reader := constraint_at(use)) in self.plan.kept_wide and reader]
+        return str(self.plan.kept_wide[kept[0]] or "the nodes after it may need the wide type") if kept else None

@@ -1,4 +1,4 @@
-"""Decide whether a repaired model may be written."""
+"""Decide whether a repaired model is valid enough to be written. `accuracy.py` judges its numbers."""
 
 import re
 from collections.abc import Collection
@@ -6,16 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from onnxlint.model.model import Model
-from onnxlint.rules.lint import Lint, Problem
+from onnxlint.rules.lint import Key, Lint, Problem
 from onnxlint.runtime import checks
+from onnxlint.runtime.failures import Cause, Failure
 
-# Refusals that say something about the installed ONNX Runtime, and nothing about the repair.
-_BEYOND_RUNTIME = (
-    rf"{checks.UNAVAILABLE}|NOT_IMPLEMENTED|not a registered function/op|No Op registered|Unsupported model IR"
-    r"|only \*guarantees\* support|under development|bad_alloc|Failed to allocate|Invalid tensor data type"
-)
-_OLDEST_OPSET = 7  # that ONNX Runtime supports
-_ABOUT_TYPES = r"TypeInferenceError|inconsistent type|unsupported type|onnxlint_"
+_ABOUT_TYPES = r"TypeInferenceError|inconsistent type|unsupported type|onnxlint_"  # in the checker's words
 
 
 class Verdict(NamedTuple):
@@ -24,15 +19,12 @@ class Verdict(NamedTuple):
     difference: float | None = None
     failure: str | None = None
     is_whole_model: bool = False  # the failure cannot be traced to one fix
+    refusal: Failure | None = None  # by ONNX Runtime, of a model that the ONNX checker finds no fault in
 
-
-class _Failure(Exception):
-    pass
-
-
-def main_types(lint: Lint) -> dict[str, str]:
-    values = lint.typing.program.main.values
-    return {name: type_ for name, value in values.items() if (type_ := lint.typing.types.intended(value))}
+    def with_check(self, name: str, why_not_run: str | None = None) -> "Verdict":
+        if why_not_run:
+            return self._replace(skipped=(*self.skipped, f"{name}: {why_not_run}"))
+        return self._replace(passed=(*self.passed, name))
 
 
 def interface(model: Model) -> tuple[list[bytes], list[str]]:
@@ -45,87 +37,71 @@ def _output_types(model: Model) -> list[int]:
     return [value.type.tensor_type.elem_type for value in model.proto.graph.output]
 
 
-def _errors(problems: Collection[Problem]) -> set[tuple[str, ...]]:
+def errors_of(problems: Collection[Problem]) -> set[Key]:
     # This rule asks ONNX Runtime, which the verification does itself.
     return {p.key for p in problems if p.severity == "error" and p.rule != "missing-kernel"}
 
 
 class Verifier:
     def __init__(self, lint: Lint, *, retype_outputs: bool) -> None:
-        self.model = lint.model
+        self.lint, self.model = lint, lint.model
         self.retype_outputs = retype_outputs
-        self.errors, self.problem_count = _errors(lint.problems), len(lint.problems)
-        self.types = main_types(lint)
-        self.opset = lint.typing.program.main.opsets.get("", _OLDEST_OPSET)
+        self.errors = errors_of(lint.problems)
 
     @cached_property
-    def before(self) -> checks.Prepared:
+    def _before(self) -> checks.Prepared:
         return checks.prepare(self.model)
 
     @cached_property
-    def complaints(self) -> tuple[str | None, str | None]:
-        return checks.check(self.before)
+    def _complaints(self) -> tuple[str | None, str | None]:
+        return checks.check(self._before)
 
     @cached_property
     def loaded(self) -> bool:
-        return checks.load(self.before) is None
+        """Whether the original loads. One with a conflict is not tried: its types say too little to run it by."""
+        return not self.lint.typing.conflicts and checks.load(self._before) is None
 
-    def verify(self, lint: Lint, applied: Collection[tuple[str, ...]], *, safe: bool) -> Verdict:
-        model = lint.model
-        if failure := self._lints_worse(model, lint, applied):
+    def verify(self, lint: Lint, applied: Collection[Key]) -> Verdict:
+        if failure := self._lints_worse(lint, applied):
             return Verdict(failure=failure)
-        after, is_clean = checks.prepare(model), not _errors(lint.problems)
-        try:
-            outcomes = {
-                "onnx.checker": self._check(after, is_clean),
-                "onnxruntime": self._load(after, is_clean),
-            }
-        except _Failure as error:
-            return Verdict(failure=str(error), is_whole_model=is_clean and not self.loaded)
-        difference = None
+        after, is_clean = checks.prepare(lint.model), not errors_of(lint.problems)
+        plain, full = checks.check(after)
+        if full and self._is_new_complaint(plain, full, is_clean=is_clean):
+            return Verdict(failure=f"onnx.checker objects: {full}", is_whole_model=is_clean and not self.loaded)
+        objection = full and (
+            f"it refuses the original too, and now says: {full}" if is_clean else "other errors remain"
+        )
+        verdict = Verdict(("lint",)).with_check("onnx.checker", objection)
+        if not is_clean and not self.loaded:
+            return verdict.with_check("onnxruntime", "other errors remain")
+        if (refusal := checks.load(after)) is None:
+            return verdict.with_check("onnxruntime")
         if self.loaded:
-            comparison = checks.compare(self.before, after, (self.types, main_types(lint)))
-            if comparison.broken or (safe and not comparison.agrees):
-                return Verdict(failure=comparison.broken or f"outputs differ by up to {comparison.difference:.3g}")
-            name = "outputs" if comparison.scope != "the changed region" else "region-outputs"
-            outcomes[name] = None if comparison.scope else "the original does not run repeatably on seeded inputs"
-            difference = comparison.difference if comparison.scope else None
-        else:
-            outcomes["outputs"] = "the original does not load, so there is nothing to compare with"
-        passed = ("lint", *(name for name, reason in outcomes.items() if reason is None))
-        return Verdict(passed, tuple(f"{name}: {reason}" for name, reason in outcomes.items() if reason), difference)
+            return Verdict(failure=f"ONNX Runtime refuses the result: {refusal.detail}")
+        # Both find a fault in the inference, such as a shape. Otherwise the runtime is at a limit of its own.
+        if refusal.cause is Cause.REFUSED and full and not plain:
+            failure = f"ONNX Runtime still refuses the model, for a fault that has to be mended first: {refusal.detail}"
+            return Verdict(failure=failure, is_whole_model=True)
+        return verdict.with_check("onnxruntime", refusal.detail)._replace(refusal=refusal)
 
-    def _lints_worse(self, model: Model, lint: Lint, applied: Collection[tuple[str, ...]]) -> str | None:
-        kept = zip(_output_types(self.model), _output_types(model), strict=False)
-        if interface(model) != interface(self.model) or not (self.retype_outputs or all(a in (0, b) for a, b in kept)):
+    def _is_new_complaint(self, plain: str | None, full: str, *, is_clean: bool) -> bool:
+        """The checker stops at its first complaint, so one behind the old one is only new if it is about types."""
+        was_plain, was_full = self._complaints
+        is_about_types = is_clean and not plain and re.search(_ABOUT_TYPES, full) is not None
+        return was_full is None or (plain is not None and was_plain is None) or is_about_types
+
+    def _lints_worse(self, lint: Lint, applied: Collection[Key]) -> str | None:
+        kept = zip(_output_types(self.model), _output_types(lint.model), strict=False)
+        keeps_outputs = self.retype_outputs or all(before in (0, after) for before, after in kept)
+        if interface(lint.model) != interface(self.model) or not keeps_outputs:
             return "it would change the model's inputs or outputs"
         if any(problem.key in applied for problem in lint.problems):
             return "the finding is still there afterwards"
         # A problem that stays may be known by a new name, so errors are counted and not matched.
-        errors = _errors(lint.problems)
+        errors = errors_of(lint.problems)
         if len(errors) > len(self.errors.difference(applied)):
             new = next(p for p in lint.problems if p.key in errors - self.errors)
             return f"it leads to {new.rule}: {new.diagnostic.message}"
-        if len(errors) == len(self.errors) and len(lint.problems) >= self.problem_count:
+        if len(errors) == len(self.errors) and len(lint.problems) >= len(self.lint.problems):
             return "it leads to as many findings as it removes"
         return None
-
-    def _check(self, after: checks.Prepared, is_clean: bool) -> str | None:
-        plain, full = checks.check(after)
-        if full is None:
-            return None
-        # It stops at its first complaint, so one behind the old one is only new if it is about types.
-        was_plain, was_full = self.complaints
-        if was_full is None or (plain and not was_plain) or (is_clean and not plain and re.search(_ABOUT_TYPES, full)):
-            raise _Failure(f"onnx.checker objects: {full}")
-        return f"it refuses the original too, and now says: {full}" if is_clean else "other errors remain"
-
-    def _load(self, after: checks.Prepared, is_clean: bool) -> str | None:
-        if not is_clean and not self.loaded:
-            return "other errors remain"
-        refusal = checks.load(after)
-        if refusal and self.loaded:
-            raise _Failure(f"ONNX Runtime refuses the result: {refusal}")
-        if refusal and self.opset >= _OLDEST_OPSET and not re.search(_BEYOND_RUNTIME, refusal):
-            raise _Failure(f"ONNX Runtime still refuses the model, for a fault that has to be mended first: {refusal}")
-        return refusal

@@ -27,7 +27,7 @@ def describe(problem: Problem, typing: Typing, safety: Safety) -> Finding:
         origin=problem.origin and unicode(problem.origin),
         fix=None if not fixes else "unsafe" if unsafe else "safe",
         fingerprint=fingerprint(problem),
-        fix_summary=unicode(summarize(fixes[0], typing)) if fixes else None,
+        fix_summary=unicode(summarize(fixes[0], safety)) if fixes else None,
         unsafe_reason=unsafe and unicode(unsafe),
         affected_nodes=problem.affected,
         notes=(*notes, f"no fix: {no_fix}") if no_fix else notes,

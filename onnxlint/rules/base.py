@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from onnxlint.ir.graph import Constraint, Node, Scope, Use, Value
+from onnxlint.model.proto import TensorProto
 from onnxlint.typecheck.checker import Typing
 from onnxlint.typecheck.conflicts import Conflict, Kind
 
@@ -16,13 +17,17 @@ class Change(NamedTuple):
     conflicts: Sequence[Conflict] = ()  # these get their intended types
     retypes: Mapping[Value | Constraint, str] = {}  # these constants and constraints take this type
     narrowings: Mapping[Value, str] = {}  # this Cast stays narrow, and so does what follows it
+    widens: Sequence[Node] = ()  # these 16-bit nodes compute in float32
+    outgrown: Sequence[Value] = ()  # and these outputs are float32 too, if outputs may be retyped
+    restores: Mapping[Value, TensorProto] = {}  # this constant holds that tensor, in that tensor's type
     bypasses: Mapping[Use, Node] = {}  # this input reads what that Cast reads
     renames: Sequence[Node] = ()  # these nodes get unique names
+    imports: Mapping[str, int] = {}  # this domain is imported at that version
 
 
 class Fix:
     def __init__(self, summary: str | None, change: Change, *, unsafe: str | None) -> None:
-        """`unsafe` is the rule's reason, and has no default. For conflicts, the repair adds its own and a summary."""
+        """`unsafe` is the rule's reason, and has no default. The repair adds its own for conflicts and narrowings."""
         self.summary, self.change, self.unsafe = summary, change, unsafe
 
 

@@ -12,17 +12,19 @@ the wrong length. An op of an unknown domain is no finding, nor is a TensorRT pl
 g (float[2] x) => (float[2] y) { y = Add(x, missing) }
 ```
 
-**Fix:** duplicate node names get a suffix. The rest has to be mended by the tool that made the model.
+**Fix:** duplicate node names get a suffix, and a missing import of `com.microsoft` or `ai.onnx.ml` is added.
+The rest has to be mended by the tool that made the model.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 
 from onnxlint.ir.build import domain_of
 from onnxlint.ir.constraints import has_standard_bodies
-from onnxlint.ir.graph import UNDEFINED, Node, Scope
+from onnxlint.ir.graph import UNDEFINED, Node, Program, Scope
 from onnxlint.model import tensors
 from onnxlint.model.proto import text
-from onnxlint.ops import signatures, traits
+from onnxlint.ops import imports, signatures, traits
 from onnxlint.ops.signatures import Signature
 from onnxlint.rules.base import Change, Context, Diagnostic, Fix
 
@@ -40,9 +42,10 @@ def check(context: Context) -> Iterator[Diagnostic]:
             scope = stored.scope if stored else node.scope if node else program.main
             yield Diagnostic(f"`{name}` {problem}", scope, node, subject=name, aspect="data")
     gapped = {node for node, _ in program.absent.uses}
+    import_fix = cache(lambda domain: _import_fix(program, domain))
     for scope in program.scopes:
         yield from _duplicate_names(scope)
-        yield from _operators(scope, gapped)
+        yield from _operators(scope, gapped, import_fix)
     for node in program.with_op("Cast", "Constant", *traits.CONTROL_FLOW):
         if problem := _attribute_problem(node):
             yield _at(node, problem)
@@ -68,7 +71,7 @@ def _duplicate_names(scope: Scope) -> Iterator[Diagnostic]:
             yield Diagnostic(message, scope, node, fix=fix, notes=(note,), aspect=f"name {node.name}")
 
 
-def _operators(scope: Scope, gapped: set[Node]) -> Iterator[Diagnostic]:
+def _operators(scope: Scope, gapped: set[Node], import_fix: Callable[[str], Fix | None]) -> Iterator[Diagnostic]:
     """`gapped` nodes omit an input, so their counts do not tell whether they are sound."""
     sound: set[tuple[Signature | None, int, int]] = set()
     for node in scope.nodes:
@@ -78,7 +81,7 @@ def _operators(scope: Scope, gapped: set[Node]) -> Iterator[Diagnostic]:
         domain = domain_of(node.proto.domain)
         if domain not in scope.opsets:
             message = f"the model has no opset import for `{domain or 'ai.onnx'}`, the domain of {node.op}"
-            yield Diagnostic(message, scope, node, aspect=f"import {domain}")
+            yield Diagnostic(message, scope, node, fix=import_fix(domain), aspect=f"import {domain}")
         elif node.signature is None or node.signature.deprecated:
             if problem := _unknown_operator(node, domain):
                 yield Diagnostic(problem, scope, node, aspect=node.op)
@@ -86,6 +89,16 @@ def _operators(scope: Scope, gapped: set[Node]) -> Iterator[Diagnostic]:
             yield _at(node, problem)
         else:
             sound.add(shape)
+
+
+def _import_fix(program: Program, domain: str) -> Fix | None:
+    nodes = [node for node in program.nodes() if node.proto.domain == domain]
+    version = imports.implied_version(domain, [node.proto for node in nodes], program.main.opsets.get("", 1))
+    return (
+        Fix(f"import `{domain}` at version {version}", Change(imports={domain: version}), unsafe=None)
+        if version
+        else None
+    )
 
 
 def _unknown_operator(node: Node, domain: str) -> str | None:

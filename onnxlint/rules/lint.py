@@ -57,8 +57,10 @@ def lint(model: Model, selected: Collection[str], options: Options, is_waived: C
     problems: dict[Key, Problem] = {}
     blocked = _why_not_editable(model)
     for rule in RULES.values():
-        if not _is_due(rule, selected, problems.values()):
+        if rule.enabled != DEFAULT and rule.name not in selected:
             continue
+        if rule.enabled == RUNTIME and any(p.severity == "error" and not is_waived(p) for p in problems.values()):
+            continue  # the runtime would only repeat that error
         for diagnostic in rule.check(Context(typing, list(unreported), options)):
             problem = Problem(rule, diagnostic)
             if diagnostic.conflicts and rule.severity == "warning" and is_waived(problem):
@@ -73,12 +75,6 @@ def lint(model: Model, selected: Collection[str], options: Options, is_waived: C
         if blocked and problem.fixes:
             problem.fixes, problem.no_fix = [], blocked
     return Lint(typing, sorted(problems.values(), key=_position))
-
-
-def _is_due(rule: Rule, selected: Collection[str], problems: Collection[Problem]) -> bool:
-    if rule.enabled == RUNTIME and any(problem.severity == "error" for problem in problems):
-        return False  # the runtime would only repeat that error
-    return rule.enabled == DEFAULT or rule.name in selected
 
 
 def _why_not_editable(model: Model) -> str | None:

@@ -1,7 +1,7 @@
 """ONNX Runtime refuses the model, for a reason that no other rule gives.
 
-It runs only with `--runtime`, and only on a model without other errors. The installed ONNX Runtime loads
-the model on the CPU, without its large weights, in a process of its own.
+It runs only with `--runtime`, and only if no other error is reported. The installed ONNX Runtime loads the
+model on the CPU, with and without optimisation, without its large weights, in a process of its own.
 
 **Why:** a valid model may use an op with a type that the runtime has no kernel for, such as a float64
 Conv or a bool Where.
@@ -20,17 +20,23 @@ from collections.abc import Iterator
 
 from onnxlint.rules.base import Context, Diagnostic
 
+_OPTIMIZED = "it loads with graph optimisation off, so one of the default optimisations is at fault"
+
 
 def check(context: Context) -> Iterator[Diagnostic]:
     from onnxlint.runtime import checks
 
     program = context.program
-    if refusal := checks.load(checks.prepare(program.model, most_weights=0)):
+    prepared = checks.prepare(program.model, most_weights=0)
+    plain = checks.load(prepared)
+    if failure := plain or checks.load(prepared, optimize=True):
+        refusal = failure.detail
         node = None
         if named := re.search(r"implementation for (\w+)\(\d+\) node with name '(.*?)'", refusal):
             candidates = [node for node in program.with_op(named[1]) if node.name == named[2]]
             node = candidates[0] if len(candidates) == 1 else None
         types = sorted(set(filter(None, map(context.types.intended, node.inputs)))) if node else []
-        notes = (f"its inputs are {', '.join(types)}",) if types else ()
+        notes: tuple[str, ...] = (f"its inputs are {', '.join(types)}",) if types else ()
+        notes += () if plain else (_OPTIMIZED,)
         message = f"ONNX Runtime cannot load the model: {refusal}"
         yield Diagnostic(message, node.scope if node else program.main, node, notes=notes)

@@ -41,8 +41,6 @@ def clash_message(conflict: Conflict) -> str:
 def producer_note(context: Context, conflict: Conflict) -> str | None:
     """Which tool leaves this kind of conflict, where the file shows it."""
     origin = conflict.origin
-    if conflict.needs_range:
-        return f"`{origin.name}` could overflow or flush to zero in the narrower type"
     unconverted = origin.op in traits.CASTS or origin.op in traits.TYPE_ATTRIBUTES or origin.op == "Constant"
     if unconverted and context.types.actual(origin) == "float32" and conflict.types & HALVES:
         return CONVERTER_NOTE

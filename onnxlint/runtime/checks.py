@@ -2,21 +2,24 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from onnxlint.model import tensors
+from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import DATA_FIELDS
 from onnxlint.model.proto import ModelProto, TensorProto
+from onnxlint.model.sparse import write_zeros
 from onnxlint.model.walk import all_tensors
 from onnxlint.model.wire import header
+from onnxlint.runtime.failures import Cause, Failure
 from onnxlint.runtime.sandbox import WorkerStopped, sandbox
 
 # The checker leaves a location alone if it starts with "#", and ONNX Runtime maps it like any file.
 ZEROS = "#zeros"
 MOST_WEIGHTS = 16 << 20  # a model with more is checked without its large tensors
-COMPARE_SECONDS = 15.0
-UNAVAILABLE = "gave no answer"
 _ALWAYS_KEPT = 1 << 16  # shape inference reads small tensors
 _LARGEST_ZEROS = 16 << 30
 
@@ -29,11 +32,11 @@ class Prepared(NamedTuple):
     hollow_bytes: int
 
 
-class Comparison(NamedTuple):
-    scope: str | None  # what was run; None if nothing could be
-    difference: float = 0.0  # the largest, in absolute terms
-    agrees: bool = True  # to within rounding
-    broken: str | None = None  # a change that no fix may make
+class NoAnswerError(ModelError):
+    """The worker could not say. That is nothing against the model, and nothing for it."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(f"could not be checked with onnx and ONNX Runtime, and was left as it is: {failure}")
 
 
 def warm_up() -> None:
@@ -85,32 +88,31 @@ def check(model: Prepared) -> tuple[str | None, str | None]:
     try:
         complaints: tuple[str | None, str | None] = sandbox.call("validity.check", model.data)
     except WorkerStopped as error:
-        return (f"{UNAVAILABLE}: {error}",) * 2
+        raise NoAnswerError(error.failure) from error
     return complaints
 
 
-def load(model: Prepared) -> str | None:
+def load(model: Prepared, *, optimize: bool = False) -> Failure | None:
     """Why ONNX Runtime refuses the model, if it does."""
     try:
-        with tempfile.TemporaryDirectory(prefix="onnxlint-") as folder:
-            with open(os.path.join(folder, ZEROS), "wb") as zeros:
-                zeros.truncate(model.largest_hollow)
-            refusal: str | None = sandbox.call("sessions.load", model.data, folder, weights=model.hollow_bytes)
-    except (WorkerStopped, OSError) as error:
-        return f"{UNAVAILABLE}: {error}"
+        with _folder_of_zeros(model.largest_hollow) as folder:
+            refusal: Failure | None = sandbox.call(
+                "sessions.load", model.data, folder, optimize, weights=model.hollow_bytes
+            )
+    except WorkerStopped as error:
+        raise NoAnswerError(error.failure) from error
+    except OSError as error:
+        raise NoAnswerError(Failure(Cause.UNAVAILABLE, f"no temporary file can be made: {error}")) from error
+    if refusal and refusal.is_about_machine:
+        raise NoAnswerError(refusal)
     return refusal
 
 
-def compare(before: Prepared, after: Prepared, types: tuple[dict[str, str], dict[str, str]]) -> Comparison:
-    """Run both on the same seeded inputs: whole if they can be, and otherwise where they differ."""
-    for whole in (True, False) if not before.hollow_bytes and not after.hollow_bytes else (False,):
-        try:
-            if not sandbox.call("compare.run_original", before.data, after.data, types, whole, seconds=COMPARE_SECONDS):
-                continue
-        except WorkerStopped:
-            continue
-        try:
-            return Comparison(*sandbox.call("compare.run_repaired", seconds=3 * COMPARE_SECONDS))
-        except WorkerStopped as error:
-            return Comparison("the model", broken=f"the repaired model does not finish: {error}")
-    return Comparison(None)
+@contextmanager
+def _folder_of_zeros(size: int) -> Iterator[str | None]:
+    if not size:
+        yield None
+        return
+    with tempfile.TemporaryDirectory(prefix="onnxlint-") as folder:
+        write_zeros(os.path.join(folder, ZEROS), size)
+        yield folder

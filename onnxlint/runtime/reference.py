@@ -46,6 +46,7 @@ class Trial(NamedTuple):
     finite_share: float  # of the reference's least finite output: at 0, agreeing with it shows nothing
     output: str | None  # where the candidate is worst
     failure: Failure | None = None  # why the candidate did not run on these inputs; the error is then infinite
+    is_less_finite: bool = False  # the candidate gives NaN or infinity where the reference does not
 
 
 class Comparison(NamedTuple):
@@ -197,6 +198,7 @@ def _trial(expected: _Expectation, result: Outputs | Failure) -> Trial:
         finite_share=expected.finite_share,
         output=found.output,
         failure=failure,
+        is_less_finite=not isinstance(result, Failure) and finite_share(result) < expected.finite_share,
     )
 
 

@@ -17,17 +17,15 @@ _MOST_OUTPUT_BYTES = 1 << 29
 _open: dict[int, Any] = {}
 
 
-def session(model: bytes, folder: str | None = None, *, optimize: bool = False) -> Any:
+def load(model: bytes, folder: str | None, optimize: bool) -> Failure | None:
+    """`folder` is given if weights lie on disk."""
     options = _options(folder, optimize=optimize)
-    options.add_session_config_entry("session.disable_prepacking", "1")  # it would read every weight
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
-def load(model: bytes, folder: str, optimize: bool = False) -> str | None:
+    if folder:  # prepacking would read every weight; without it, a graph of many small ones takes minutes
+        options.add_session_config_entry("session.disable_prepacking", "1")
     try:
-        session(model, folder, optimize=optimize)
+        onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
     except Exception as error:  # its error types share no base
-        return brief(error)
+        return _failure(error, Cause.REFUSED)
     return None
 
 

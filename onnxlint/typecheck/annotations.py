@@ -4,7 +4,8 @@ from onnxlint.ir.constraints import constraint_at, constraint_of, is_model_outpu
 from onnxlint.ir.graph import UNDEFINED, Node, Value, operand
 from onnxlint.model.dtypes import FLOATS, INTS, NUMBERS, element
 from onnxlint.ops import traits
-from onnxlint.typecheck.conflicts import Conflict, Doubt, Guess, Kind, Range, Site, Taint
+from onnxlint.typecheck import conversions
+from onnxlint.typecheck.conflicts import Conflict, Doubt, Guess, Kind, Site, Taint
 from onnxlint.typecheck.recorder import Recorder
 
 _OPERANDS_SEARCHED = 4  # of each reader; a Concat may have thousands, each of them misdeclared
@@ -18,7 +19,7 @@ def assign(
     recorder.types.table[value] = type_ = type_ or (declared if declared != UNDEFINED else None)
     if type_ and (other := _declared_otherwise(value, type_)):
         _record(recorder, Site(kind, _producer(value), value, type_, other), after_clash=after_clash)
-    elif declared and (taint := recorder.taints.get(value)) and not taint.range:
+    elif declared and (taint := recorder.taints.get(value)):
         recorder.taints[value] = Taint(taint.conflict, explains_annotations=False)
 
 
@@ -40,6 +41,9 @@ def _record(recorder: Recorder, site: Site, *, after_clash: bool) -> None:
         taint = None
     conflict = taint.conflict if taint else recorder.conflict(value, site)
     conflict.misdeclared.append(value)
+    conflict.obstacle = conflict.obstacle or conversions.bits_obstacle(recorder.facts, value, site.found, declared)
+    if not taint and conversions.may_be_a_view(recorder.facts, value, site.found, declared):
+        conflict.guess = Guess(Doubt.NUMBERS_OR_BITS, site.found, declared)
     if declared == value.declared and recorder.resolver.prefers_annotation(value, declared, taint):
         _overrule_producer(recorder, conflict, value, declared)
     else:
@@ -78,12 +82,9 @@ def _overrule_annotation(recorder: Recorder, conflict: Conflict, site: Site, tai
     if value.declared and value.declared not in (site.found, UNDEFINED):
         for use in filter(is_model_output, value.uses):  # an output keeps its declared type
             recorder.mismatch(conflict, use, value.declared)
-    range_ = recorder.resolver.range_as(value, declared) if {site.found, declared} <= FLOATS else Range.FINE
-    meets_declared = _meets(recorder, value, declared)
     # What was written for the declared type clashes now, and all for this one cause.
-    explains_clashes = bool(range_) or (value.is_input and not value.stored_type) or meets_declared
-    recorder.taints[value] = taint or Taint(conflict, explains_clashes=explains_clashes, range=range_)
-    conflict.needs_range |= bool(range_) and meets_declared
+    explains_clashes = (value.is_input and not value.stored_type) or _meets(recorder, value, declared)
+    recorder.taints[value] = taint or Taint(conflict, explains_clashes=explains_clashes)
 
 
 def _meets(recorder: Recorder, value: Value, type_: str) -> bool:

@@ -1,15 +1,20 @@
 """The type checker: from a program to its typing."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from onnxlint.facts.facts import Facts
 from onnxlint.facts.scalars import Scalars
-from onnxlint.facts.stored import StoredFits
+from onnxlint.facts.stored import Stored
 from onnxlint.ir.graph import Program, Value
 from onnxlint.ir.types import Types
 from onnxlint.typecheck.conflicts import Conflict, Mismatch
 from onnxlint.typecheck.inference import Inference
 from onnxlint.typecheck.recorder import Recorder
+
+if TYPE_CHECKING:
+    from onnxlint.facts.narrowing32 import Float32Narrowing
+    from onnxlint.facts.ranges import Ranges
 
 
 class Typing:
@@ -34,6 +39,19 @@ class Typing:
         return {value: value.declared for value in inputs if value.declared}
 
     @cached_property
+    def ranges(self) -> "Ranges":
+        """The ranges that values have if every collision is cast up, as far as the next heavy op."""
+        from onnxlint.typecheck.widened import ranges_of
+
+        return ranges_of(self.facts, self.mismatches, (v for conflict in self.conflicts for v in conflict.misdeclared))
+
+    @cached_property
+    def float32(self) -> "Float32Narrowing":
+        from onnxlint.facts.narrowing32 import Float32Narrowing
+
+        return Float32Narrowing(self.ranges)
+
+    @cached_property
     def _mismatches(self) -> dict[Conflict, list[Mismatch]]:
         grouped: dict[Conflict, list[Mismatch]] = {}
         for mismatch in self.mismatches:
@@ -42,7 +60,7 @@ class Typing:
 
 
 def typecheck(program: Program) -> Typing:
-    scalars, stored = Scalars(program.model), StoredFits(program.model)
+    scalars, stored = Scalars(program.model), Stored(program.model)
     draft = Typing(program, Facts(Types(), scalars, stored), None)
     if not draft.conflicts:
         return draft

@@ -4,7 +4,6 @@ from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from onnxlint.ir.graph import Constraint, Node, Use, Value
-from onnxlint.ops.traits import HEAVY
 
 
 class Kind(IntEnum):
@@ -41,6 +40,9 @@ class Doubt(Enum):
     BITWISE_OR_LOGIC = auto()
     ROUNDING_DIVISION = auto()
     DIVIDED_STATE = auto()
+    TRUNCATING_POWER = auto()
+    NUMBERS_OR_BITS = auto()
+    QUANTIZED_SIGN = auto()
 
 
 class Guess(NamedTuple):
@@ -58,7 +60,6 @@ class Conflict:
         self.misdeclared: list[Value] = []  # the values whose annotations it makes untrue
         self.target: str | None = None  # the intended type at the site
         self.affected = 0  # nodes after the site that take their type from it
-        self.needs_range = False
         self.guess: Guess | None = None
         self.obstacle: str | None = None  # why no conversion leads to the intended types
 
@@ -73,21 +74,9 @@ class Mismatch(NamedTuple):
     is_round_trip: bool = False  # the value had the intended type before an op that rejects it
 
 
-class Range(IntEnum):
-    """Whether a value has to stay wide, lest it overflow or flush to zero."""
-
-    FINE = 0
-    AT_RISK = 1  # it does until the next MatMul or Conv, whose operands an fp16 model has to keep in range
-    EXCEEDED = 2  # a constant proves it
-
-
 class Taint(NamedTuple):
     """Marks a value whose type rests on how a conflict was resolved."""
 
     conflict: Conflict
     explains_annotations: bool = True  # an annotation that disagrees downstream is part of this conflict
     explains_clashes: bool = False  # so is a clash downstream, as the nodes there expect another type
-    range: Range = Range.FINE
-
-    def stays_wide(self, op: str = "") -> bool:
-        return self.range > (Range.AT_RISK if op in HEAVY else Range.FINE)

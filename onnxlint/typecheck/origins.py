@@ -13,9 +13,24 @@ class Origins:
     def __init__(self, facts: Facts) -> None:
         self._facts, self._types = facts, facts.types
         self._carried: Memo[Value | None] = Memo(type_sources, self._derive, None)
+        self._roots: Memo[Value | None] = Memo(self._counted, self._derive_root, None)
 
     def __call__(self, value: Value) -> Value:
         return self._carried(value) or value
+
+    def integer_root(self, value: Value) -> Value:
+        """The integer tensor that a value is a rearrangement or a sum of."""
+        return self._roots(value) or value
+
+    def _counted(self, value: Value) -> list[Value]:
+        constraint = constraint_of(value)
+        is_derived = constraint and (constraint.op in traits.MOVES or constraint.op in traits.COUNTS)
+        sources = type_sources(value) if is_derived else []
+        # Two sizes are two numbers, though they come from one shape.
+        return sources if len(sources) == 1 and sources[0].op != "Shape" else []
+
+    def _derive_root(self, value: Value) -> Value | None:
+        return next(map(self.integer_root, self._counted(value)), value)
 
     def _derive(self, value: Value) -> Value | None:
         types, constraint = self._types, constraint_of(value)

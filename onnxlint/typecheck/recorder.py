@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from onnxlint.facts.facts import Facts
 from onnxlint.ir.constraints import typed_uses
 from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
-from onnxlint.model.dtypes import NUMBERS, element
+from onnxlint.model.dtypes import FLOATS, INTS, NUMBERS, element
+from onnxlint.typecheck import conversions
 from onnxlint.typecheck.conflicts import Conflict, Kind, Mismatch, Site, Taint
 from onnxlint.typecheck.intent.resolution import Resolution
 from onnxlint.typecheck.origins import Origins
@@ -34,6 +35,7 @@ class Recorder:
         self.mismatches: list[Mismatch] = []
         self.taints: dict[Value, Taint] = {}
         self.origin = Origins(facts)
+        self._integers_among_floats: dict[Value, Conflict] = {}
 
     @cached_property
     def resolver(self) -> "Resolver":
@@ -65,11 +67,12 @@ class Recorder:
             self._add(Mismatch(conflict, use, found, intended, is_round_trip))
 
     def _add(self, mismatch: Mismatch) -> None:
-        conflict, use, found, intended, _ = mismatch
+        conflict = mismatch.conflict
         self.mismatches.append(mismatch)
-        conflict.types.add(element(intended))
-        if not {found, intended} <= NUMBERS and not self.facts.is_retypable(operand(use), intended):
-            conflict.obstacle = conflict.obstacle or f"no Cast turns {found} into {intended} and keeps its meaning"
+        conflict.types.add(element(mismatch.intended))
+        if not mismatch.is_round_trip or not {mismatch.found, mismatch.intended} <= NUMBERS:
+            conflict.obstacle = conflict.obstacle or conversions.obstacle(self.facts, mismatch)
+            conflict.guess = conflict.guess or conversions.guess(self.facts, mismatch)
 
     def settle(self, constraint: Constraint, uses: list[Use] | None = None) -> Outcome | None:
         """Resolve a constraint, and record the mismatches among `uses`, or all. None if no type is known."""
@@ -84,7 +87,10 @@ class Recorder:
             found = type_of(operand(use))
             if found and (found != resolution.type or not constraint.accepts(found)):
                 origin = self.origin(resolution.origin or operand(use))
-                conflict = cause or self.conflict(origin, self._site(constraint, use, types, resolution))
+                conflict = cause or self._lost_cast(operand(use), resolution)
+                conflict = conflict or self.conflict(origin, self._site(constraint, use, types, resolution))
+                if found in INTS and resolution.type in FLOATS and not self.facts.constants.known(operand(use)):
+                    self._integers_among_floats.setdefault(self.origin.integer_root(operand(use)), conflict)
                 conflicts[conflict] = None
                 if not resolution.obstacle and (uses is None or use in uses):
                     self.mismatch(conflict, use, resolution.type)
@@ -92,11 +98,16 @@ class Recorder:
             conflict.constraints.append(constraint)
             conflict.types.update(map(element, types))
             conflict.target = conflict.target or resolution.type
-            conflict.needs_range |= bool(resolution.range)
             conflict.guess = resolution.guess or conflict.guess
             conflict.obstacle = resolution.obstacle or conflict.obstacle
         surprises = self.resolver.surprises_readers(constraint, resolution)
-        return Outcome(resolution, Taint(next(iter(conflicts)), explains_clashes=surprises, range=resolution.range))
+        return Outcome(resolution, Taint(next(iter(conflicts)), explains_clashes=surprises))
+
+    def _lost_cast(self, value: Value, resolution: Resolution) -> Conflict | None:
+        """One integer tensor that meets floats in several places, as a mask and as its sum, lost one Cast."""
+        if self.types.intended(value) not in INTS or resolution.type not in FLOATS:
+            return None
+        return self._integers_among_floats.get(self.origin.integer_root(value))
 
     def _site(self, constraint: Constraint, use: Use, types: list[str], resolution: Resolution) -> Site:
         if constraint.accepts(self.types.intended(operand(use)) or ""):

@@ -5,9 +5,7 @@ from onnxlint.ir.graph import Constraint, Node, Value
 from onnxlint.model.dtypes import FLOATS, element
 from onnxlint.ops import results, traits
 from onnxlint.ops.signatures import TypeList
-from onnxlint.typecheck.conflicts import Range
 from onnxlint.typecheck.recorder import Outcome, Recorder
-from onnxlint.typecheck.recovery import is_back_in_range
 
 
 def taint_outputs(recorder: Recorder, node: Node, types: TypeList, clashes: dict[Constraint | None, Outcome]) -> None:
@@ -26,14 +24,8 @@ def taint_outputs(recorder: Recorder, node: Node, types: TypeList, clashes: dict
 
 
 def inherit_taint(recorder: Recorder, value: Value, operands: list[Value], outcome: Outcome | None = None) -> None:
-    taints = [taint for taint in map(recorder.taints.get, operands) if taint]
-    if outcome and outcome.taint:
-        # Whatever a clash was settled as, a range that is still needed stays needed.
-        taints = [*(taint for taint in taints if taint.stays_wide(value.op)), outcome.taint]
-    if not taints:
+    if not recorder.draft:  # the first pass only drafts types
         return
-    taint = max(taints, key=lambda taint: (taint.range, taint.explains_clashes, taint.explains_annotations))
-    if taint.range and is_back_in_range(value, taint, recorder.facts.constants, recorder.taints):
-        taint = taint._replace(range=Range.FINE)
-    if taint.range or recorder.draft:  # the first pass only drafts types, which only a range affects
-        recorder.taints[value] = taint
+    taints = [outcome.taint] if outcome and outcome.taint else list(filter(None, map(recorder.taints.get, operands)))
+    if taints:
+        recorder.taints[value] = max(taints, key=lambda taint: (taint.explains_clashes, taint.explains_annotations))

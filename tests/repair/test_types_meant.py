@@ -29,10 +29,10 @@ SAFE = {
     ),
     "a constant scalar": ("g (float16[2] x) => (float16[2] y) <float s = {0.1}> { y = Mul(x, s) }", "Mul:float16"),
     "a narrow scalar": ("g (float[2] x) => (float[2] y) <float16 s = {15360}> { y = Mul(s, x) }", "Mul:float"),
-    "a scalar input": ("g (float16[2] x, float s) => (float16[2] y) { y = Mul(x, s) }", ">float16 Mul:float16"),
+    "a scalar input": ("g (float16[2] x, float s) => (float16[2] y) { y = Mul(x, s) }", ">float Mul:float >float16"),
     "a reduced scalar": (
         "g (float16[2] x, float[2] v) => (float16[2] y) { s = ReduceMax<keepdims = 0>(v) y = Mul(x, s) }",
-        "ReduceMax:float >float16 Mul:float16",
+        "ReduceMax:float >float Mul:float >float16",
     ),
     "an exact constant": (
         "g (float16[2] x) => (float16[2] y) <float[2] c = {1, 0.5}> { y = Mul(x, c) }",
@@ -182,7 +182,7 @@ SAFE = {
         "Range:int64",
     ),
     "a Cast that a converter forgot": (
-        f"""g (float16[2, 2] x, int64[2, 2] m) => (float16[2, 2] y) <float16 one = {{{half(1)}}}> {{
+        f"""g (float16[2, 2] x, bool[2, 2] m) => (float16[2, 2] y) <float16 one = {{{half(1)}}}> {{
             f = Cast<to = 1>(m)  off = Sub(one, f)  y = Add(x, off) }}""",
         ">float16 Sub:float16 Add:float16",
     ),

@@ -6,7 +6,7 @@ import pytest
 
 import onnxlint
 from onnxlint.model import arrays
-from onnxlint.repair import fixer
+from onnxlint.repair import accuracy, rounds
 from onnxlint.runtime import checks
 from tests.support import FAULTY, model, onnxlint_cli, onnxlint_json, write
 
@@ -20,7 +20,7 @@ def spoil(monkeypatch):
 
     def wrongly(source, tensor, target):
         converted = convert(source, tensor, target)
-        if tensor.name == "s":
+        if (tensor.name, target) == ("s", "float16"):
             converted.raw_data = np.float16(7).tobytes()
         return converted
 
@@ -62,14 +62,14 @@ def test_a_wrong_safe_fix_does_not_hide_behind_an_unsafe_one(spoil):
     ],
 )
 def test_each_check_rejects_its_kind_of_damage(monkeypatch, damage, reason):
-    emit = fixer.emit
+    emit = rounds.emit
 
     def damaged(*arguments):
         proto = emit(*arguments)
         damage(proto.graph)
         return proto
 
-    monkeypatch.setattr(fixer, "emit", damaged)
+    monkeypatch.setattr(rounds, "emit", damaged)
     result = onnxlint.fix(model(FAULTY))
     assert not result.changed and reason in str(result)
 
@@ -127,7 +127,7 @@ def test_overflow_that_the_runtime_hides_is_caught():
     ids=["an endless Loop", "a huge ConstantOfShape"],
 )
 def test_a_model_that_never_finishes_is_compared_where_it_changed(monkeypatch, trouble):
-    monkeypatch.setattr(checks, "COMPARE_SECONDS", 4.0)
+    monkeypatch.setattr(accuracy, "SECONDS", 4.0)
     text = f"""g (float16[4] x) => (float16[4] y, float16[4] z)
         <float s = {{0.5}}, bool go = {{1}}, int64[2] huge = {{100000, 100000}}> {{ {UPCAST}  {trouble} }}"""
     result = onnxlint.fix(model(text))

@@ -38,7 +38,7 @@ FIRES = {
     "shared with a Cast to an integer": (
         "g (float x) => (float y, int64 n) <double c = {16777217}> { y = Mul(x, c) n = Cast<to = 7>(c) }",
         "c",
-        "unsafe",
+        "safe",
     ),
     "valid and precise": (
         "g (int64 i) => (float y) <double[2] c = {0.1, 1e9}> { p = Gather(c, i) s = Sin(p) y = Cast<to = 1>(s) }",

@@ -10,9 +10,14 @@ def upcast(rest, *, scale=0.25, result="float16", wide="w", producer=("", "")):
 FIRES = {
     "cast straight back": (upcast("y = Cast<to = 10>(t)"), "s", "safe"),
     "cast back later": (upcast("r = Relu(t) y = Cast<to = 10>(r)"), "s", "safe"),
-    "enlarged and cast back later": (upcast("r = Relu(t) y = Cast<to = 10>(r)", scale=4), "s", "unsafe"),
-    "summed and halved": (upcast("a = Add(t, t) h = Mul(a, s) y = Cast<to = 10>(h)"), "s", "unsafe"),
-    "rounded afterwards": (upcast("r = Floor(t) y = Cast<to = 10>(r)"), "s", "unsafe"),
+    "enlarged and cast back later": (upcast("r = Relu(t) y = Cast<to = 10>(r)", scale=4), "s", "safe"),
+    "enlarged and added to": (
+        upcast("v = Cast<to = 1>(x) r = Add(t, v) y = Cast<to = 10>(r)", scale=-1.5),
+        "s",
+        "unsafe",
+    ),
+    "summed and halved": (upcast("a = Add(t, t) h = Mul(a, s) y = Cast<to = 10>(h)", scale=0.75), "s", "unsafe"),
+    "rounded afterwards": (upcast("r = Floor(t) y = Cast<to = 10>(r)", scale=0.3), "s", "unsafe"),
     "reaches the output": (upcast("y = Relu(t)", result="float"), "s", "unsafe"),
     "a MatMul shows nothing": (upcast("v = Cast<to = 1>(x) m = MatMul(t, v) y = Cast<to = 10>(m)"), "s", "safe"),
     "old PyTorch": (upcast("y = Cast<to = 10>(t)", producer=("pytorch", "2.1.2")), "s", "safe"),

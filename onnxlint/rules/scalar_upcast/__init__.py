@@ -25,9 +25,10 @@ Runtime tool; a runtime or converter inserted the Cast. The tracer's own pattern
 same: a shape-`[1]` Constant node, a Where of two, or a Squeeze with no axes, when the result is not cast
 straight back. If you wrote one of those on purpose, list it under `allow`.
 
-**Fix:** the scalar takes the tensor's type, and the nodes after it return to that type. This is safe if
-the scalar is a constant, or a root, reciprocal or ratio of sizes, the model casts the result back anyway, and
-nothing in between can overflow. A wide output keeps its type through a Cast, unless you pass `--retype-outputs`.
+**Fix:** the scalar takes the tensor's type, and the nodes after it return to that type. In a model that
+works, this is safe if each of those nodes is shown to lose nothing by it, and the result is cast back anyway.
+In one that is refused, a node that could lose something stays wide. A wide output keeps its type through a
+Cast, unless you pass `--retype-outputs`.
 """
 
 from collections.abc import Iterator
@@ -83,7 +84,7 @@ def _diagnose(context: Context, upcast: Upcast, conflicts: list[Conflict], wide_
         refused = conflicts[0].site.node
         notes.insert(0, f"the wide type makes the model invalid{f' at {refused.label}' if refused else ''}")
     change = Change(conflicts, narrowings={upcast.wide: upcast.narrow})
-    fix = Fix(f"keep `{tensor}` in {upcast.narrow}, and convert the scalar", change, unsafe=upcast.unsafe)
+    fix = Fix(f"keep `{tensor}` in {upcast.narrow}, and convert the scalar", change, unsafe=None)
     affected = max(wide_nodes - 1, 0)
     return Diagnostic(
         message, node.scope, node, origin, fix=fix, notes=tuple(notes), conflicts=conflicts, affected=affected

@@ -23,6 +23,7 @@ from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS, holds
 from onnxlint.ops import traits
+from onnxlint.ops.transfer import LARGEST_OFFSET
 from onnxlint.typecheck.checker import Typing
 
 _MOST_OPERANDS = 4  # more make a Concat or a Sum, and no meeting with a scalar
@@ -33,10 +34,7 @@ class Sign(Flag):
 
     NONE = 0
     INTENT = auto()
-    GROWS = auto()
     SHRINKS = auto()
-    DELICATE = auto()  # a step, an enlarging factor, or a scalar that depends on data
-    ESCAPES = auto()  # it is not cast back
 
 
 class Upcast(NamedTuple):
@@ -46,7 +44,6 @@ class Upcast(NamedTuple):
     constraint: Constraint  # where it first meets a scalar
     scalar: Value
     traced: bool  # one of the patterns of PyTorch's tracer
-    unsafe: str | None
 
 
 def find_upcasts(typing: Typing) -> Iterator[Upcast]:
@@ -67,7 +64,7 @@ class _Scale:
     """Weighs the upcasts from one narrow type."""
 
     def __init__(self, typing: Typing, narrow: str) -> None:
-        self.narrow = narrow
+        self.typing, self.narrow = typing, narrow
         self.types, self.facts, self.constants = typing.types, typing.facts, typing.facts.constants
         self.model = typing.program.model.proto
         self.faulty = {constraint for conflict in typing.conflicts for constraint in conflict.constraints}
@@ -86,8 +83,7 @@ class _Scale:
             return None
         if not traced and any(self._shows_intent(*meeting) for meeting in found):
             return None
-        unsafe = next(filter(None, (self._risk(*meeting) for meeting in found)), None)
-        return Upcast(wide, wide_type, self.narrow, *found[0], traced, unsafe)
+        return Upcast(wide, wide_type, self.narrow, *found[0], traced)
 
     def _meeting(self, use: Use) -> tuple[Constraint, Value] | None:
         """The constraint and the scalar, if this is where the Cast's result meets nothing but scalars."""
@@ -114,7 +110,7 @@ class _Scale:
         return self.types.intended(cast_source(value) or value) == self.narrow
 
     def _is_out_of_range(self, value: Value) -> bool:
-        return self.facts.magnitudes.is_out_of_range(value, self.narrow)
+        return self.facts.is_extreme(value, self.narrow)
 
     def _is_traced(self, use: Use) -> bool:
         constraint = constraint_at(use)
@@ -149,70 +145,23 @@ class _Scale:
         later = self._later(constraint)
         if Sign.INTENT in later or traits.wants_precision(constraint.op):
             return True
-        return Sign.SHRINKS in later and self._enlarges(constraint, scalar) is True
+        return Sign.SHRINKS in later and self._enlarges(constraint, scalar)
 
-    def _enlarges(self, constraint: Constraint, scalar: Value) -> bool | None:
-        """None if that depends on values that the file does not hold."""
-        if constraint.op in traits.SELECTS:
-            return False
-        divides = constraint.op == "Div" and constraint.operands[-1] is scalar
-        number = self.constants.number(scalar)
-        if constraint.op != "Mul" and not divides:  # an offset matters only if it can carry a value past 65504
-            return None if number is None or constraint.op == "Div" else abs(number) >= 16
-        if number is not None:
-            return abs(number) < 1 if divides else abs(number) > 1
-        large = self._is_at_least_one(scalar)
-        return None if large is None else large != divides
-
-    def _is_at_least_one(self, scalar: Value) -> bool | None:
-        """For a size, its root or its reciprocal."""
-        large = True
-        for _ in range(16):
-            node = scalar.node
-            if node is None or not node.inputs:
-                break
-            if node.op in traits.IGNORES_TYPE:
-                return large
-            scalar, numbers = node.inputs[0], [self.constants.number(value) for value in node.inputs[:2]]
-            if node.op == "Div" and numbers[0] == 1:
-                scalar, large = node.inputs[-1], not large
-            elif node.op == "Reciprocal" or (node.op == "Pow" and (numbers[-1] or 0) < 0):
-                large = not large
-            elif node.op not in traits.MOVES | traits.CASTS | {"Sqrt"} and not (node.op == "Pow" and numbers[-1]):
-                break
-        return None
-
-    def _depends_on_data(self, constraint: Constraint) -> bool:
-        scalars = [value for value in constraint.operands if self.facts.is_scalar(value)]
-        return any(self.constants.is_overridable(v) or not self.facts.scalars.is_python_number(v) for v in scalars)
-
-    def _risk(self, constraint: Constraint, scalar: Value) -> str | None:
-        later = self._later(constraint)
-        if constraint.op in traits.STEPS:
-            exact = constraint.op in traits.COMPARISONS and self.constants.fits(scalar, self.narrow, Fit.EXACT)
-            return None if exact else "results change for values next to the scalar"
-        if Sign.ESCAPES in later:
-            return "the wide result is not cast back, so what the model returns changes"
-        if self._depends_on_data(constraint):
-            return f"the scalar depends on data, and loses accuracy as {self.narrow}"
-        if not self.facts.magnitudes.is_moderate(scalar):
-            return f"the scalar is a size, which may not fit {self.narrow}"
-        if self._is_cast_back(constraint):
-            return None
-        if self._enlarges(constraint, scalar) is not False or Sign.GROWS | Sign.SHRINKS in later:
-            return f"values in between could overflow {self.narrow}"
-        return (
-            f"later nodes are sensitive to {self.narrow}'s rounding" if later & (Sign.DELICATE | Sign.INTENT) else None
-        )
+    def _enlarges(self, constraint: Constraint, scalar: Value) -> bool:
+        """Whether the file shows that this op makes the tensor larger."""
+        range_, op = self.typing.ranges.of(scalar), constraint.op
+        if op == "Div":
+            return constraint.operands[-1] is scalar and range_.peak <= 1 and range_.distance_from_zero < 1
+        if op == "Mul":
+            return range_.distance_from_zero >= 1 and range_.peak > 1
+        # A smaller offset cannot carry a value past 65504.
+        return op not in traits.SELECTS and range_.distance_from_zero >= LARGEST_OFFSET
 
     def _sign(self, use: Use) -> Sign:
         constraint = constraint_at(use)
-        if self._ends_narrow(use) or (ignores_type(use) and not is_converted(use)):
+        # Where the model is refused, nothing is intended.
+        if constraint is None or ignores_type(use) or constraint in self.faulty:
             return Sign.NONE
-        if constraint is None or is_converted(use):
-            return Sign.ESCAPES
-        if constraint in self.faulty:  # the model is refused here, which nobody intends
-            return self._later(constraint) & Sign.ESCAPES
         if constraint not in self._own_signs:
             self._own_signs[constraint] = self._own_sign(constraint)
         return self._own_signs[constraint] | self._later(constraint)
@@ -223,15 +172,8 @@ class _Scale:
         if needs_width or any(map(self.is_wide_itself, constraint.operands)):
             return Sign.INTENT
         scalar = next(filter(self.facts.is_scalar, constraint.operands), None)
-        enlarges = self._enlarges(constraint, scalar) if scalar and op in ("Mul", "Div") else None
-        is_offset = scalar is not None and op in ("Add", "Sub")
-        signs = {
-            Sign.DELICATE: op in traits.STEPS or enlarges or self._depends_on_data(constraint),
-            Sign.GROWS: op in traits.GROWS and enlarges is not False and not is_offset,
-            Sign.SHRINKS: op in traits.SHRINKS and enlarges is not True,
-            Sign.ESCAPES: not constraint.can_change_type,
-        }
-        return reduce(or_, (sign for sign, shows in signs.items() if shows), Sign.NONE)
+        enlarges = scalar is not None and op in ("Mul", "Div") and self._enlarges(constraint, scalar)
+        return Sign.SHRINKS if op in traits.SHRINKS and not enlarges else Sign.NONE
 
     def _derive_wide(self, value: Value) -> bool:
         """Whether the value needs the wide type in its own right."""

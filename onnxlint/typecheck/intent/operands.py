@@ -4,12 +4,10 @@ from onnxlint.facts.facts import Facts
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import constraint_of
 from onnxlint.ir.graph import STATE, Constraint, Value
-from onnxlint.model.dtypes import BITS, FLOATS, INTS
+from onnxlint.model.dtypes import BITS, FLOATS
 from onnxlint.ops import traits
 from onnxlint.typecheck.intent.expectation import Expectation, Strength
 
-# Smaller integers would be the bit patterns of subnormal floats, which no weight is.
-_SMALLEST_HALF_PATTERN, _SMALLEST_FLOAT_PATTERN = 2**10, 2**23
 _MOST_LITERAL_BYTES = 16  # distinct values; more are quantised data, not numbers written in code
 
 
@@ -26,15 +24,6 @@ class Operands:
 
     def of_kind(self, kind: frozenset[str]) -> list[Value]:
         return [value for value, type_ in self.types.items() if type_ in kind]
-
-    def may_hold_bits_of(self, value: Value, float_: str) -> bool:
-        type_ = self.types[value]
-        if type_ not in INTS or BITS[type_] != BITS[float_] or not (known := self.constants.known(value)):
-            return False
-        if BITS[type_] > 16 and type_.startswith("int") and self.facts.is_scalar(value):
-            return False  # a large literal
-        smallest = _SMALLEST_FLOAT_PATTERN if BITS[type_] > 16 else _SMALLEST_HALF_PATTERN
-        return bool(known.unread) or any(abs(number) >= smallest for number in known.numbers)
 
     def is_accidental_double(self, value: Value, expected: Expectation) -> bool:
         """Whether a float64 operand stands for a float32 one."""

@@ -3,17 +3,20 @@
 from collections.abc import Iterable
 
 from onnxlint.facts.facts import Facts
+from onnxlint.facts.quantized import is_quantized_data, is_zero_point, quantizer_of
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import cast_source, is_model_output
-from onnxlint.ir.graph import OPERATOR, Constraint, Value
+from onnxlint.ir.graph import OPERATOR, Constraint, Node, Value, operand
 from onnxlint.model.dtypes import ALL_FLOATS, BITS, FLOATS, HALVES, INTS, NUMBERS, holds, widest
 from onnxlint.ops import traits
-from onnxlint.typecheck.conflicts import Doubt, Guess, Range, Taint
+from onnxlint.typecheck.conflicts import Doubt, Guess, Taint
+from onnxlint.typecheck.conversions import bits_obstacle
 from onnxlint.typecheck.intent.expectation import NO_EXPECTATION, Expectations, Strength
 from onnxlint.typecheck.intent.operands import Operands
 from onnxlint.typecheck.intent.resolution import Resolution
 
 _NO_COMMON_INTEGER = Resolution("int64", guess=Guess(Doubt.NO_COMMON_INTEGER))
+_FLOAT_MOD_OPSET = 28  # from here on, Mod takes floats without `fmod`
 _LARGEST_FLOAT32_FRACTION = 2**23  # from here on, every float32 is whole
 
 
@@ -29,12 +32,13 @@ class Promotion:
         self.expected = expectations.of_result(constraint) if expectations else NO_EXPECTATION
         self.operands = Operands(constraint, facts)
         self.types = self.operands.types
-        self.needs_range = {value for value in self.types if value in taints and taints[value].stays_wide(self.op)}
 
     def decide(self) -> Resolution:
         if not set(self.types.values()) <= NUMBERS:
             return self._without_casts()
         if resolution := self._bit_patterns():
+            return resolution
+        if resolution := self._quantized():
             return resolution
         strays = [value for value in self.types if self.operands.is_accidental_double(value, self.expected)]
         self.types |= dict.fromkeys(strays, "float32")
@@ -42,7 +46,7 @@ class Promotion:
             resolution = self._comparison()
         else:
             resolution = self._expected_type() or self._type_beside_constants() or self._by_kind()
-        if self.op == "Mod" and resolution.type in FLOATS and not self.constraint.node.integer("fmod"):
+        if self.op == "Mod" and resolution.type in FLOATS and _needs_fmod(self.constraint.node):
             obstacle = "a float Mod needs `fmod`, which treats negative numbers differently"
             resolution = resolution._replace(obstacle=obstacle)
         # Whatever else has to change for a stray float64 is part of the same conflict.
@@ -60,9 +64,24 @@ class Promotion:
     def _bit_patterns(self) -> Resolution | None:
         float_ = next((type_ for type_ in self.types.values() if type_ in ALL_FLOATS), None)
         for value in self.types:
-            if float_ and self.operands.may_hold_bits_of(value, float_):
-                return Resolution(float_, origin=value, obstacle=f"`{value.name}` may hold {float_} bit patterns")
+            if float_ and (obstacle := bits_obstacle(self.facts, value, self.types[value], float_)):
+                return Resolution(float_, origin=value, obstacle=obstacle)
         return None
+
+    def _quantized(self) -> Resolution | None:
+        """Quantised data keeps its type, unless it is unsigned only by default and its zero point says otherwise."""
+        uses = self.constraint.uses
+        zero_points = [operand(use) for use in uses if is_zero_point(use) and operand(use) in self.types]
+        data = [operand(use) for use in uses if is_quantized_data(use) and operand(use) in self.types]
+        if not zero_points or not data or not set(self.types.values()) <= INTS:
+            return None
+        stated = self.types[zero_points[0]]
+        if quantizer_of(data[0]) and self.facts.is_retypable(data[0], stated):
+            return Resolution(stated)
+        own = self.types[data[0]]
+        if all(self.constants.fits(value, own) for value in zero_points):
+            return Resolution(own)
+        return Resolution(own, obstacle=f"the zero point `{zero_points[0].name}` does not fit the data's {own}")
 
     def _comparison(self) -> Resolution:
         computed = self.operands.computed_types()
@@ -96,7 +115,7 @@ class Promotion:
     def _expected_type(self) -> Resolution | None:
         """The type that the consumers expect, if only Casts and constants lead away from it."""
         target = self.expected.type
-        if not target or self.needs_range or self.expected.strength < Strength.SOFT:
+        if not target or self.expected.strength < Strength.SOFT:
             return None
         if target not in self.types.values() or not all(self._can_become(value, target) for value in self.types):
             return None
@@ -141,11 +160,13 @@ class Promotion:
             if not all(map(self.facts.is_scalar, floats)):
                 return self._integer_and_float_tensors(target)
             target = self._float_for_integer_tensors(integers, target)
-        return self._wider_for_range(target) or Resolution(target, origin=self._single_cause(target))
+        return Resolution(target, origin=self._single_cause(target))
 
     def _integer_and_float_tensors(self, float_: str) -> Resolution:
+        """Floats are truncated only for an output or a slot that takes nothing else."""
         required = self.expected.type if self.expected.strength == Strength.HARD else None
-        chosen = required if required and required in self.types.values() else float_
+        is_met = required in FLOATS or required == self.expected.final
+        chosen = required if required and is_met and required in self.types.values() else float_
         return Resolution(chosen, guess=Guess(Doubt.INTEGERS_OR_FLOATS))
 
     def _float_for_integer_tensors(self, integers: list[Value], scalar_type: str) -> str:
@@ -155,23 +176,11 @@ class Promotion:
         too_narrow = scalar_type in HALVES and not all(holds(scalar_type, self.types[value]) for value in integers)
         return "float32" if too_narrow else scalar_type
 
-    def _wider_for_range(self, target: str) -> Resolution | None:
-        magnitudes = self.facts.magnitudes
-        for value in self.types:
-            if not self.operands.is_weakly_typed(value) or holds(target, self.facts.types.intended(value) or ""):
-                continue
-            if magnitudes.is_out_of_range(value, target):
-                wide = "float64" if magnitudes.is_out_of_range(value, "float32") else "float32"
-                return Resolution(wide, origin=value, range=Range.EXCEEDED)
-            if target in HALVES and magnitudes.is_count(value):
-                return Resolution("float32", origin=value, range=Range.AT_RISK)
-        return None
-
     def _float_type(self, floats: list[Value]) -> str:
         def wide_enough(values: Iterable[Value]) -> str:
             return widest(self.types[value] for value in values) or "float64"
 
-        strong = [value for value in floats if value in self.needs_range or not self.operands.is_weakly_typed(value)]
+        strong = [value for value in floats if not self.operands.is_weakly_typed(value)]
         computed = [value for value in strong or floats if not self.constants.known(value)]
         if not computed:
             return wide_enough(strong or floats)
@@ -183,7 +192,7 @@ class Promotion:
     def _narrow_type_of_layer(self, tensors: list[Value]) -> str | None:
         """The narrower type at a MatMul or Conv, if the rest of the file shows that it was meant."""
         types = sorted({self.types[value] for value in tensors}, key=lambda type_: (BITS[type_], type_))
-        if self.expectations is None or self.op not in traits.HEAVY or self.needs_range:
+        if self.expectations is None or self.op not in traits.HEAVY:
             return None
         if not types or set(types) >= HALVES:
             return None
@@ -220,3 +229,7 @@ class Promotion:
             if all(map(self.constants.known, wide)):
                 return wide[0]
         return None
+
+
+def _needs_fmod(node: Node) -> bool:
+    return not node.integer("fmod") and node.scope.opsets.get("", 1) < _FLOAT_MOD_OPSET

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from onnxlint.ir.graph import Value
-from onnxlint.typecheck.conflicts import Guess, Range
+from onnxlint.typecheck.conflicts import Guess
 
 
 class Resolution(NamedTuple):
@@ -11,5 +11,4 @@ class Resolution(NamedTuple):
     origin: Value | None = None  # the one cause, if that is not each operand that has to change
     guess: Guess | None = None
     obstacle: str | None = None  # why no conversion leads to that type
-    range: Range = Range.FINE
     returns_to: str | None = None  # the results' type, if the op only borrows another

@@ -2,9 +2,10 @@
 
 from onnxlint.facts.facts import Facts
 from onnxlint.facts.loss import loss
+from onnxlint.facts.quantized import is_sign_open
 from onnxlint.ir.graph import UNDEFINED, Constraint, Value
-from onnxlint.model.dtypes import FLOATS, HALVES, NUMBERS, holds
-from onnxlint.typecheck.conflicts import Range, Taint
+from onnxlint.model.dtypes import FLOATS, NUMBERS, QUANTIZED, holds
+from onnxlint.typecheck.conflicts import Taint
 from onnxlint.typecheck.intent.acceptance import accepted
 from onnxlint.typecheck.intent.expectation import NO_EXPECTATION, Expectation, Expectations, Strength
 from onnxlint.typecheck.intent.promotion import Promotion
@@ -33,7 +34,7 @@ class Resolver:
 
     def surprises_readers(self, constraint: Constraint, resolution: Resolution) -> bool:
         """Whether the nodes downstream were written for the operand that lost."""
-        if resolution.range or resolution.obstacle:
+        if resolution.obstacle:
             return True
         expected = self._expected_result(constraint)
         if resolution.returns_to or expected.type == resolution.type:
@@ -50,24 +51,16 @@ class Resolver:
         if is_fed and declared != UNDEFINED:
             return value.is_model_input
         expected = self._expectations.of(value) if self._expectations else NO_EXPECTATION
-        if expected.type != declared or (taint and (taint.stays_wide() or holds(declared, found))):
+        if is_sign_open(value) and declared in QUANTIZED:  # the annotation is all that says which sign was meant
+            return True
+        if expected.type != declared or (taint and holds(declared, found)):
             return False
         if not {found, declared} <= NUMBERS:
             return facts.is_retypable(value, declared)
-        if self.range_as(value, declared):
-            return False
         if expected.strength >= Strength.SOFT:
             # Widening the other operands loses nothing, unless the result has to be narrowed in the end anyway.
             return expected.final == declared or not loss(facts, value, found, declared)
         return {found, declared} <= FLOATS and (bool(taint) or facts.is_retypable(value, declared))
-
-    def range_as(self, value: Value, dtype: str) -> Range:
-        """Whether a value has to stay wider than `dtype`."""
-        constants, found = self._facts.constants, self._types.intended(value)
-        if constants.known(value):
-            return Range.FINE if constants.fits(value, dtype) else Range.EXCEEDED
-        is_narrowed = dtype in HALVES and found in FLOATS - HALVES
-        return Range.AT_RISK if is_narrowed and self._facts.magnitudes.must_stay_wide(value) else Range.FINE
 
     def strong_type(self, value: Value) -> str | None:
         return self._expectations.strong_type(value) if self._expectations else None

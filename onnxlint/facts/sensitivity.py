@@ -1,0 +1,98 @@
+"""How much the nodes downstream make of a rounding error in a value."""
+
+from collections.abc import Callable
+from enum import IntEnum
+
+from onnxlint.facts.ranges import Ranges
+from onnxlint.ir.constraints import constraint_at, is_converted
+from onnxlint.ir.graph import STATE, Constraint, Use, Value
+from onnxlint.ir.memo import Memo
+from onnxlint.model.dtypes import FLOATS
+from onnxlint.ops import traits, transfer
+
+_LARGEST_EXPONENT = 4  # a power multiplies the relative error by its exponent
+
+
+class Sensitivity(IntEnum):
+    RELATIVE = 0  # a relative error stays as small as it is
+    ABSOLUTE = 1  # values may cancel, so the error counts in absolute terms
+    EXACT = 2  # a step, a phase, a running sum, or a cancellation that is magnified
+
+
+class Sensitivities:
+    """`is_last` tells the uses beyond which it makes no difference, since the value is rounded there anyway."""
+
+    def __init__(self, ranges: Ranges, is_last: Callable[[Use], bool]) -> None:
+        self._types, self._ranges, self._is_last = ranges.constants.types, ranges, is_last
+        self._of_value = Memo(self._results, self._derive, (Sensitivity.RELATIVE, False))
+        self._of_sum: dict[Constraint, Sensitivity] = {}
+
+    def of_value(self, value: Value) -> Sensitivity:
+        return self._of_value(value)[0]
+
+    def meets_pole(self, value: Value) -> bool:
+        return self._of_value(value)[1]
+
+    def of_reader(self, use: Use) -> Sensitivity:
+        """Leaving aside what follows it."""
+        return self._own(use, meets_pole=False)
+
+    def of_use(self, use: Use) -> Sensitivity:
+        return self._of_use(use)[0]
+
+    def _results(self, value: Value) -> list[Value]:
+        return [result for use in value.uses if not self._is_last(use) for result in results_of(use)]
+
+    def _derive(self, value: Value) -> tuple[Sensitivity, bool]:
+        """Also whether it reaches a pole, as a divisor does, where a cancellation before it would be magnified."""
+        found = [self._of_use(use) for use in value.uses]
+        return max((level for level, _ in found), default=Sensitivity.RELATIVE), any(pole for _, pole in found)
+
+    def _of_use(self, use: Use) -> tuple[Sensitivity, bool]:
+        if self._is_last(use):
+            return Sensitivity.RELATIVE, False
+        later = [self._of_value(result) for result in results_of(use)]
+        meets_pole = traits.POLES.get(use[0].op) == use[1] or any(pole for _, pole in later)
+        return max([self._own(use, meets_pole), *(level for level, _ in later)]), meets_pole
+
+    def _own(self, use: Use, meets_pole: bool) -> Sensitivity:
+        if is_converted(use):
+            return Sensitivity.RELATIVE if self._types.actual(use[0].outputs[0]) in FLOATS else Sensitivity.EXACT
+        constraint = constraint_at(use)
+        if constraint is None:
+            return Sensitivity.RELATIVE if use[0].is_exit else Sensitivity.EXACT
+        op = constraint.op
+        if constraint.kind == STATE or (op == "Pow" and not self._is_low_power(use)):
+            return Sensitivity.EXACT
+        if op in traits.SUMS:
+            level = self._cancellation(constraint)
+            return Sensitivity.EXACT if level and meets_pole else level
+        if op in traits.COMMUTES_WITH_ROUNDING or op in traits.KEEPS_RELATIVE_ERROR or op in traits.IGNORES_TYPE:
+            return Sensitivity.RELATIVE
+        if op == "CastLike":  # its second input only lends a type
+            return Sensitivity.RELATIVE
+        return Sensitivity.ABSOLUTE if op in traits.KEEPS_ABSOLUTE_ERROR else Sensitivity.EXACT
+
+    def _is_low_power(self, use: Use) -> bool:
+        return use[1] == 0 and self._ranges.of(use[0].inputs[-1]).peak <= _LARGEST_EXPONENT
+
+    def _cancellation(self, constraint: Constraint) -> Sensitivity:
+        if constraint not in self._of_sum:
+            terms = transfer.terms(constraint.op, [self._ranges.of(value) for value in constraint.operands])
+            level = Sensitivity.RELATIVE
+            if len(terms) > 2 or transfer.may_cancel(terms[0], terms[-1]):
+                # What is left of a large offset is its last digits. A mask is meant to leave nothing.
+                large = [term for term in terms if term.peak > transfer.LARGEST_OFFSET]
+                has_offset = len(large) > 1 and not all(term.is_data for term in large)
+                is_masked = self._ranges.is_masking(constraint)
+                level = Sensitivity.EXACT if has_offset and not is_masked else Sensitivity.ABSOLUTE
+            self._of_sum[constraint] = level
+        return self._of_sum[constraint]
+
+
+def results_of(use: Use) -> list[Value]:
+    """The values that take this input's numbers on, in its type or by a Cast."""
+    if is_converted(use):
+        return use[0].outputs
+    constraint = constraint_at(use)
+    return constraint.outputs if constraint and constraint.op != "CastLike" else []

@@ -1,0 +1,31 @@
+"""The version of a domain that a model's nodes imply, where its import is missing."""
+
+from onnxlint.model.proto import NodeProto, text
+from onnxlint.ops import signatures
+
+# The first standard opset that was released with each version of ai.onnx.ml.
+_ML_RELEASES = {1: 1, 2: 11, 3: 16, 4: 19, 5: 21}
+# The version that brought these attributes, by how their names end.
+_ML_ATTRIBUTES = ((4, ("keys_tensor", "values_tensor", "default_tensor")), (3, ("_as_tensor",)))
+
+
+def implied_version(domain: str, nodes: list[NodeProto], opset: int) -> int | None:
+    """None if the nodes do not settle it."""
+    if domain == "com.microsoft":
+        return 1  # it has no other
+    if domain != "ai.onnx.ml":
+        return None
+    fitting = [version for version in _ML_RELEASES if all(_is_in(node, version) for node in nodes)]
+    # A runtime that is as old as the model knows the versions up to the model's release.
+    known = [version for version in fitting if _ML_RELEASES[version] <= opset]
+    return max(known) if known else min(fitting, default=None)
+
+
+def _is_in(node: NodeProto, version: int) -> bool:
+    signature = signatures.find("ai.onnx.ml", text(node.op_type), version)
+    names = [text(attribute.name) for attribute in node.attribute]
+    if signature is None or signature.deprecated:
+        return False
+    if node.op_type == "LabelEncoder" and ("classes_strings" in names) != (version == 1):
+        return False
+    return all(version >= since for since, endings in _ML_ATTRIBUTES if any(n.endswith(endings) for n in names))

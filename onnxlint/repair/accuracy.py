@@ -1,0 +1,92 @@
+"""Judge a repair's outputs against a reference, both in true 16-bit arithmetic."""
+
+from onnxlint.ir.graph import Value
+from onnxlint.repair.verify import Verdict
+from onnxlint.runtime.checks import NoAnswerError
+from onnxlint.runtime.failures import Cause
+from onnxlint.runtime.inputs import Kind
+from onnxlint.runtime.reference import Comparison, Extent, Reference, Trial
+from onnxlint.typecheck.checker import Typing
+
+SECONDS = 15.0  # for one run of the reference
+# The error that rounding alone stays within, by the narrowest float in the repaired model.
+TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 1e-4}
+# A heavy op is only widened for an error of this many tolerances: every 16-bit layer adds a little.
+WRONG_FACTOR = 5
+_BROKEN_MACHINE = (Cause.UNAVAILABLE, Cause.CRASHED)
+
+
+class Accuracy:
+    """How one candidate fares."""
+
+    def __init__(self, comparison: Comparison, candidate: Typing) -> None:
+        self.comparison = comparison
+        types = set(candidate.types.table.values())
+        self.tolerance = next((limit for name, limit in TOLERANCES.items() if name in types), TOLERANCES["float32"])
+        # Where the reference is far from its exact twin, the inputs are too much for the model, repaired or not.
+        limit = WRONG_FACTOR * self.tolerance
+        self.telling = [t for t in comparison.trials if t.finite_share and t.reference_error <= limit]
+
+    @property
+    def off(self) -> list[Trial]:
+        """The trials whose error is more than rounding."""
+        return [trial for trial in self.telling if trial.error > self.tolerance + 2 * trial.reference_error]
+
+    @property
+    def needs_wide_layers(self) -> bool:
+        """Large inputs do not count: that a 16-bit layer overflows on them is the model's own limit."""
+        return any(t.kind is not Kind.LARGE and t.error > WRONG_FACTOR * self.tolerance for t in self.off)
+
+    @property
+    def damage(self) -> float:
+        """For ranking candidates. A NaN is no worse than any other output that is all wrong."""
+        return sum(min(trial.error, 1.0) for trial in self.off)
+
+    def why_broken(self) -> str | None:
+        """What no fix may do, not even an unsafe one."""
+        ordinary = [trial for trial in self.comparison.trials if trial.kind is Kind.ORDINARY]
+        if failure := next((trial.failure for trial in ordinary if trial.failure), None):
+            return f"the repaired model does not run as the original does: {failure}"
+        if any(trial.is_less_finite for trial in ordinary):
+            return "the repaired model gives NaN or infinity where the original does not"
+        return None
+
+    def why_different(self) -> str | None:
+        if not self.off:
+            return None
+        worst = max(self.off, key=lambda trial: trial.error)
+        amount = "are NaN or infinite" if worst.is_less_finite else f"differ by up to {worst.largest_difference:.3g}"
+        return f"outputs {amount} on {worst.kind.value} inputs"
+
+    def recorded_in(self, verdict: Verdict, *, may_differ: bool = False) -> Verdict:
+        comparison = self.comparison
+        if comparison.extent is Extent.NOTHING:
+            return verdict.with_check("outputs", str(comparison.obstacle))
+        name, off = "outputs" if comparison.extent is Extent.MODEL else "region-outputs", [] if may_differ else self.off
+        agreeing = [trial for trial in self.telling if trial not in off]
+        if kinds := " and ".join(dict.fromkeys(trial.kind.value for trial in off)):
+            verdict = verdict.with_check(name, f"on {kinds} inputs they are off unless the heavy ops are widened too")
+        if any(trial.kind is Kind.ORDINARY for trial in off):
+            return verdict
+        if not agreeing:
+            return verdict.with_check(name, "the model gives no usable outputs on generated inputs; try --measure")
+        ordinary = [trial for trial in agreeing if trial.kind is Kind.ORDINARY] or agreeing
+        return verdict.with_check(name)._replace(difference=max(trial.largest_difference for trial in ordinary))
+
+
+class Judge:
+    """Compares candidates with one reference."""
+
+    def __init__(self, reference: Typing) -> None:
+        def bounds(value: Value) -> tuple[float, float, bool]:
+            range_ = reference.ranges.of(value)
+            return range_.low, range_.high, range_.integral
+
+        self._reference = Reference(reference, bounds, SECONDS)
+
+    def __call__(self, candidate: Typing) -> Accuracy:
+        comparison = self._reference.compare(candidate)
+        failure = comparison.obstacle if comparison.extent is Extent.NOTHING else comparison.candidate_failure
+        if failure and failure.cause in _BROKEN_MACHINE:
+            raise NoAnswerError(failure)
+        return Accuracy(comparison, candidate)

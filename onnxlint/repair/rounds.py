@@ -1,0 +1,69 @@
+"""Apply fixes to a model, round after round, until none is left."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from onnxlint.ir.graph import Value
+from onnxlint.model.model import Model
+from onnxlint.repair.editor import apply_plan
+from onnxlint.repair.emit import emit
+from onnxlint.repair.planner import Request, Style, make_plan
+from onnxlint.repair.safety import Safety
+from onnxlint.rules.lint import Key, Lint, Problem
+
+_MOST_ROUNDS = 6
+
+
+class Policy(NamedTuple):
+    lint: Callable[[Model], Lint]
+    is_reported: Callable[[Problem], bool]  # selected, and neither allowed nor in the baseline
+    unsafe: bool
+    retype_outputs: bool
+
+
+class Candidate(NamedTuple):
+    lint: Lint  # of the repaired model
+    applied: frozenset[Key]
+    is_safe: bool
+
+
+def choose(lint: Lint, safety: Safety, policy: Policy, wanted: Callable[[Problem], bool]) -> list[Problem]:
+    """A fix that several problems share applies only if all of them are to be fixed."""
+    fixable = [problem for problem in lint.problems if problem.fixes and wanted(problem)]
+    chosen = [problem for problem in fixable if policy.unsafe or not safety.why_unsafe(problem)]
+    withheld = {fix for problem in set(lint.problems).difference(chosen) for fix in problem.fixes}
+    return [problem for problem in chosen if withheld.isdisjoint(problem.fixes)]
+
+
+def apply_fixes(lint: Lint, safety: Safety, policy: Policy, held_back: set[Key], style: Style) -> Candidate:
+    known = {problem.key for problem in lint.problems}
+    applied: set[Key] = set()
+    is_safe, bypassed = True, False
+
+    def wanted(problem: Problem) -> bool:
+        if style.is_reference and problem.severity != "error" and not safety.why_unsafe(problem):
+            return False  # it should change no result, which is what the reference is there to check
+        # Skipping a Cast makes types meet on purpose, and the next round settles them.
+        induced = bypassed and problem.severity == "error" and problem.key not in known
+        return induced or (problem.key not in held_back and policy.is_reported(problem))
+
+    for _ in range(_MOST_ROUNDS):
+        if not (chosen := choose(lint, safety, policy, wanted)):
+            break
+        # Whether a Cast can be skipped depends on types, so those fixes wait until the types are right.
+        chosen = [p for p in chosen if not any(fix.change.bypasses for fix in p.fixes)] or chosen
+        fixes = dict.fromkeys(fix for problem in chosen for fix in problem.fixes)
+        requests = [Request(fix.change, is_safe=not safety.of_fix(fix)) for fix in fixes]
+        plan = make_plan(lint.typing, requests, _evidence(set(lint.problems).difference(chosen)), style)
+        applied.update(problem.key for problem in chosen)
+        is_safe &= all(request.is_safe for request in requests)
+        bypassed |= bool(plan.bypasses)
+        lint = policy.lint(lint.model.edited(emit(plan, apply_plan(plan))))
+        safety = Safety(lint)
+    return Candidate(lint, frozenset(applied), is_safe)
+
+
+def _evidence(problems: set[Problem]) -> Iterator[Value]:
+    for problem in problems:
+        yield from [problem.diagnostic.origin] if problem.diagnostic.origin else []
+        yield from (cast for fix in problem.fixes for cast in fix.change.narrowings)

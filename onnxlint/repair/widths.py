@@ -1,0 +1,198 @@
+"""Narrow late: give each op that a repair touches the narrowest type that is shown to be harmless.
+
+The type checker has said which types were meant. Starting where the file departs from them, this pass goes
+downstream, and keeps an op as wide as its operands unless the file leaves no choice or nothing can go wrong.
+"""
+
+import heapq
+from collections.abc import Iterable, Mapping
+
+from onnxlint.facts.narrowing import Harm, Narrowing
+from onnxlint.facts.positions import Positions
+from onnxlint.ir.constraints import constraint_at, constraints_of, ignores_type
+from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
+from onnxlint.model.dtypes import BITS, FLOATS, HALVES, INTS, NUMBERS, holds, widest
+from onnxlint.ops import traits
+from onnxlint.repair.plan import Plan, Width
+
+Group = list[Constraint]  # of one node, which runtimes have kernels for only in one type
+
+
+class Widths:
+    def __init__(
+        self, plan: Plan, width: Width, proposed: Mapping[Constraint, str], mismatched: Mapping[Use, str]
+    ) -> None:
+        """The `mismatched` uses lack their intended types, in whose place `proposed` ones stand."""
+        self._plan, self._width, self._proposed = plan, width, proposed
+        self._mismatched = mismatched
+        self._positions = Positions(plan.facts.constants)
+        self._narrowings: dict[str, Narrowing] = {}
+        self._decided: dict[Constraint, str] = {}
+        self._cast_up: dict[Value, str] = {}  # narrow results that their readers take as wide
+        self._queue: list[tuple[int, int, Constraint]] = []
+        self._queued: set[Constraint] = set()
+        self._turns = 0
+
+    def run(self) -> None:
+        plan = self._plan
+        self._enqueue([*map(constraint_at, self._mismatched), *self._proposed])
+        for node in plan.program.with_op(*traits.ATTENTION):  # a wide query and a narrow cache are no conflict
+            if not plan.typing.taints.keys().isdisjoint(node.inputs):
+                self._enqueue(constraints_of(node))
+        while self._queue:
+            constraint = heapq.heappop(self._queue)[-1]
+            self._queued.remove(constraint)
+            self._decide(self._group(constraint))
+
+    def _enqueue(self, constraints: Iterable[Constraint | None]) -> None:
+        for constraint in constraints:
+            if constraint and constraint not in self._queued and not ignores_type(constraint.uses[0]):
+                self._queued.add(constraint)
+                self._turns += 1
+                heapq.heappush(self._queue, (self._position(constraint), self._turns, constraint))
+
+    def _position(self, constraint: Constraint) -> int:
+        order = self._plan.program.order
+        places = constraint.outputs or constraint.node.outputs or constraint.operands
+        return min(order.get(value, 0) for value in places)
+
+    def _intended(self, constraint: Constraint) -> str | None:
+        if constraint in self._proposed:
+            return self._proposed[constraint]
+        types = (self._mismatched.get(use) or self._plan.before.intended(operand(use)) for use in constraint.uses)
+        return next(filter(None, types), None)
+
+    def _arriving(self, value: Value) -> str | None:
+        return self._cast_up.get(value) or self._plan.type_of(value)
+
+    def _group(self, constraint: Constraint) -> Group:
+        own = self._intended(constraint)
+        if constraint.kind != OPERATOR or constraint.op in traits.MIXES_FLOATS or own not in FLOATS:
+            return [constraint]
+        floats = [c for c in constraints_of(constraint.node) if self._intended(c) in FLOATS and _has_choice(c)]
+        if constraint not in floats:
+            return [constraint]
+        if any(map(_is_cache, floats)) and (constraint is floats[0] or _is_cache(constraint)):
+            return [other for other in floats if other is floats[0] or _is_cache(other)]
+        return [other for other in floats if self._intended(other) == own]
+
+    def _decide(self, group: Group) -> None:
+        plan = self._plan
+        intended = min(filter(None, map(self._intended, group)), key=lambda type_: BITS.get(type_, 0), default=None)
+        if intended not in NUMBERS or any(map(self._is_fixed, group)):
+            return
+        type_, harm = self._choose(group, intended)
+        # A loop's state comes round again, and must not swing back and forth.
+        type_ = max([type_, *(self._decided[c] for c in group if c in self._decided)], key=BITS.__getitem__)
+        is_cast_up = self._width == Width.AROUND_HEAVY and type_ in HALVES and self._is_heavy(group[0])
+        for constraint in group:
+            changed = [value for value in constraint.outputs if self._arriving(value) != type_]
+            self._decided[constraint] = type_
+            plan.retype_constraint(constraint, type_)
+            if type_ != intended and holds(type_, intended):
+                plan.kept_wide[constraint] = harm
+            if is_cast_up:
+                changed = [value for value in constraint.outputs if value not in self._cast_up]
+                self._cast_up |= dict.fromkeys(changed, "float32")
+            self._enqueue(constraint_at(use) for value in changed for use in value.uses)
+
+    def _is_fixed(self, constraint: Constraint) -> bool:
+        plan = self._plan
+        if constraint in plan.frozen or constraint in plan.requested or not constraint.can_change_type:
+            return True
+        is_still_wrong = any(value in plan.frozen and plan.before.is_overruled(value) for value in constraint.operands)
+        return is_still_wrong or not plan.frozen.isdisjoint(constraint.outputs)
+
+    def _choose(self, group: Group, intended: str) -> tuple[str, Harm | None]:
+        """The type to compute in, and why that is no narrower one."""
+        arriving = {v: type_ for constraint in group for v in constraint.operands if (type_ := self._arriving(v))}
+        candidates = self._candidates(group, intended, arriving)
+        harm = None
+        for type_ in candidates[:-1]:
+            wide = [value for value, own in arriving.items() if not holds(type_, own)]
+            if not wide or self._is_forced(group, type_, wide):
+                return type_, harm
+            if self._may_try(group, type_, arriving, wide):
+                found = next(filter(None, (self._harm(constraint, type_) for constraint in group)), None)
+                if found is None:
+                    return type_, harm
+                harm = harm or found
+        return candidates[-1], harm
+
+    def _candidates(self, group: Group, intended: str, arriving: dict[Value, str]) -> list[str]:
+        """The types worth trying, from the narrowest."""
+        if intended in FLOATS:
+            narrowest = self._narrowest_float(intended, arriving)
+            ladder = [narrowest, *(type_ for type_ in ("float32", "float64") if BITS[type_] > BITS[narrowest])]
+        else:
+            holder = widest([intended, *arriving.values()]) if set(arriving.values()) <= INTS else None
+            ladder = [intended, holder] if holder in INTS else [intended]
+        usable = [type_ for type_ in ladder if type_ == intended or all(_can_take(c, type_) for c in group)]
+        return list(dict.fromkeys(usable))
+
+    def _narrowest_float(self, intended: str, arriving: dict[Value, str]) -> str:
+        """Narrower than intended only after a narrowed op, or beside a tensor that is one number over and over."""
+        before, constants = self._plan.before, self._plan.facts.constants
+        narrower = {v: type_ for v, type_ in arriving.items() if type_ in FLOATS and BITS[type_] < BITS[intended]}
+        data = {type_ for value, type_ in narrower.items() if not constants.known(value)}
+        if len(data) != 1:
+            return intended
+        others = [value for value in arriving if value not in narrower]
+        was_narrowed = any(before.actual(value) == intended for value in narrower)
+        are_uniform = bool(others) and all(self._is_uniform(value) for value in others)
+        return data.pop() if was_narrowed or are_uniform else intended
+
+    def _is_uniform(self, value: Value) -> bool:
+        is_constant = self._plan.facts.constants.known(value) is not None
+        return is_constant and self._plan.typing.ranges.of(value).number is not None
+
+    def _is_heavy(self, constraint: Constraint) -> bool:
+        """A MatMul that makes angles of positions is no layer, and needs every digit."""
+        return constraint.op in traits.HEAVY and not self._positions.is_angle(constraint)
+
+    def _is_forced(self, group: Group, type_: str, wide: list[Value]) -> bool:
+        """Whether this is a heavy op, which stays narrow unless the file proves that it cannot."""
+        if not self._is_heavy(group[0]) or type_ not in FLOATS or (self._width == Width.WIDEST and type_ in HALVES):
+            return False
+        return not any(map(self._narrowing(type_).cannot_fit, wide))
+
+    def _may_try(self, group: Group, type_: str, arriving: dict[Value, str], wide: list[Value]) -> bool:
+        """Whether narrowing here is worth judging."""
+        own = set(arriving.values())
+        # Moving wide values is left wide, so that the op that computes with them decides.
+        if group[0].op in traits.COMMUTES_WITH_ROUNDING and len(own) == 1 and (own <= FLOATS) == (type_ in FLOATS):
+            return False
+        if type_ == "float32" and self._width == Width.WIDEST:
+            return all(
+                self._plan.typing.float32.is_exact(value) or self._plan.facts.constants.known(value) for value in wide
+            )
+        return type_ == "float32" or self._width == Width.LATE
+
+    def _harm(self, constraint: Constraint, type_: str) -> Harm | None:
+        if type_ != "float32":
+            return self._narrowing(type_).harm(constraint)
+        # The type checker has shown that rounding cannot change how such a comparison ends.
+        is_shown = constraint.op in traits.COMPARISONS and any(self._arriving(v) in INTS for v in constraint.operands)
+        return None if is_shown and self._intended(constraint) == type_ else self._plan.typing.float32.harm(constraint)
+
+    def _narrowing(self, type_: str) -> Narrowing:
+        def is_forced(constraint: Constraint) -> bool:
+            return self._is_heavy(constraint) and self._intended(constraint) == type_
+
+        if type_ not in self._narrowings:
+            self._narrowings[type_] = Narrowing(self._plan.typing.ranges, type_, is_forced)
+        return self._narrowings[type_]
+
+
+def _has_choice(constraint: Constraint) -> bool:
+    return constraint.kind == OPERATOR and (constraint.allowed is None or len(constraint.allowed & FLOATS) > 1)
+
+
+def _is_cache(constraint: Constraint) -> bool:
+    node, slot = constraint.uses[0]
+    parameter = node.signature.input(slot) if node.signature and node.op in traits.ATTENTION else None
+    return parameter is not None and (parameter.name.startswith("past") or parameter.name.endswith("cache"))
+
+
+def _can_take(constraint: Constraint, type_: str) -> bool:
+    return constraint.accepts(type_) and (type_ != "float64" or traits.has_float64_kernel(constraint.op))

@@ -1,0 +1,57 @@
+"""Types that are no plain numbers, so that a Cast between them would not give what was meant."""
+
+from onnxlint.facts import quantized
+from onnxlint.facts.facts import Facts
+from onnxlint.facts.loss import has_width_of, looks_like_bits
+from onnxlint.ir.graph import Value, operand
+from onnxlint.model.dtypes import BITS, FLOATS, INTS, NUMBERS
+from onnxlint.ops import traits
+from onnxlint.typecheck.conflicts import Doubt, Guess, Mismatch
+
+
+def obstacle(facts: Facts, mismatch: Mismatch) -> str | None:
+    """Why no conversion mends this mismatch."""
+    value, found, intended = operand(mismatch.use), mismatch.found, mismatch.intended
+    if not {found, intended} <= NUMBERS and not facts.is_retypable(value, intended):
+        return f"no Cast turns {found} into {intended} and keeps its meaning"
+    if {found, intended} <= INTS and found != intended and quantized.is_quantized_data(mismatch.use):
+        source = quantized.quantizer_of(value)
+        if not (source and quantized.is_sign_open(source) and facts.is_retypable(value, intended)):
+            return f"`{value.name}` is quantised as {found}, so a Cast would change what it stands for; quantise again"
+    return bits_obstacle(facts, value, found, intended)
+
+
+def bits_obstacle(facts: Facts, value: Value, found: str, intended: str) -> str | None:
+    return (
+        f"`{value.name}` may hold {intended} bit patterns" if looks_like_bits(facts, value, found, intended) else None
+    )
+
+
+def guess(facts: Facts, mismatch: Mismatch) -> Guess | None:
+    """Why the conversion that mends this mismatch may not be what was meant."""
+    found, intended = mismatch.found, mismatch.intended
+    if quantized.is_zero_point(mismatch.use) and {found, intended} <= INTS and BITS[found] == BITS[intended]:
+        return Guess(Doubt.QUANTIZED_SIGN, found, intended)
+    if intended in FLOATS and found in INTS and truncating_power(facts, operand(mismatch.use)):
+        return Guess(Doubt.TRUNCATING_POWER)
+    return None
+
+
+def may_be_a_view(facts: Facts, value: Value, found: str, declared: str) -> bool:
+    """Whether integers that are only moved, and then declared as floats of their width, may be those floats' bits."""
+    is_buffer = not facts.constants.known(value) and not facts.scalars.is_python_number(value)
+    return has_width_of(found, declared) and value.op in traits.MOVES and is_buffer
+
+
+def truncating_power(facts: Facts, value: Value) -> list[Value]:
+    """The values from this integer back to a Pow whose exponent may leave a fraction, which its base then drops."""
+    path = {value: None}
+    while value.node and value.op in traits.MOVES and value.node.inputs and value.node.inputs[0] not in path:
+        path[value := value.node.inputs[0]] = None
+    if value.node is None or value.op != "Pow" or not value.node.inputs or facts.types.actual(value) not in INTS:
+        return []
+    exponent = value.node.inputs[-1]
+    known = facts.constants.known(exponent)
+    if known and not known.unread:
+        return list(path) if any(number < 0 or number % 1 for number in known.numbers) else []
+    return list(path) if facts.types.actual(exponent) in FLOATS else []
