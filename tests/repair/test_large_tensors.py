@@ -53,7 +53,7 @@ def test_a_data_file_is_never_modified(size, ops):
 def test_a_large_model_is_compared_on_the_changed_region():
     proto = model("""g (int64[2] ids) => (float16[2, 1024] y) <float s = {0.3}> {
         a = Gather(table, ids)  b = Neg(a)  c = Abs(b)  d = Tanh(c)  x = Neg(d)  w = Cast<to = 1>(x)  t = Mul(w, s)  y = Cast<to = 10>(t) }""")
-    proto.graph.initializer.append(numpy_helper.from_array(np.ones((9000, 1024), np.float16), "table"))
+    proto.graph.initializer.append(numpy_helper.from_array(np.ones((17000, 1024), np.float16), "table"))
     (file,) = onnxlint_json("--fix", write("m.onnx", proto)).files
     assert file["verified"] == ["lint", "onnx.checker", "onnxruntime", "region-outputs"]
     assert 0 < file["max_difference"] < 2e-3

@@ -1,8 +1,10 @@
 """Connected regions of float64 values, and whether anything but constants calls for them."""
 
+from onnxlint.facts import rounding
 from onnxlint.facts.producers import OWN_CAST_PREFIX
 from onnxlint.ir.constraints import constraint_at, constraint_of, is_converted, is_model_output
-from onnxlint.ir.graph import Constraint, Value
+from onnxlint.ir.graph import Constraint, Use, Value, operand
+from onnxlint.model.dtypes import INTS, SIGNIFICANT_BITS
 from onnxlint.typecheck.checker import Typing
 
 
@@ -17,7 +19,7 @@ class Region:
 class Regions:
     def __init__(self, typing: Typing) -> None:
         self._regions: dict[Value, Region] = {}
-        self._types = typing.types
+        self._types, self._constants = typing.types, typing.facts.constants
         self._overridable = typing.program.model.has_overridable_inputs
         self._converted = {mismatch.use for mismatch in typing.mismatches if mismatch.intended != "float64"}
         self._promoted = {mismatch.use for mismatch in typing.mismatches if mismatch.intended == "float64"}
@@ -45,16 +47,21 @@ class Regions:
             if use in self._converted:
                 continue
             constraint = constraint_at(use)
-            # A repair casts the constants that it cannot store anew.
-            if (
-                constraint is None
-                or is_model_output(use)
-                or (is_converted(use) and use[0].name.startswith(OWN_CAST_PREFIX))
-            ):
+            if constraint is None or is_model_output(use) or self._is_cast_on_purpose(use):
                 region.called_for = True
             else:
                 constraints.append(constraint)
         return constraints
+
+    def _is_cast_on_purpose(self, use: Use) -> bool:
+        """A repair casts the constants that it cannot store anew, and a large integer needs float64's digits."""
+        if not is_converted(use):
+            return False
+        known = self._constants.known(operand(use)) if self._types.actual(use[0].outputs[0]) in INTS else None
+        is_large = known is not None and any(
+            rounding.fit(n, "float32") and abs(n) > 2 ** SIGNIFICANT_BITS["float32"] for n in known.numbers
+        )
+        return is_large or use[0].name.startswith(OWN_CAST_PREFIX)
 
     def _add(self, constraint: Constraint, region: Region) -> None:
         region.constraints.append(constraint)
