@@ -30,7 +30,12 @@ class Accuracy:
     @property
     def off(self) -> list[Trial]:
         """The trials whose error is more than rounding."""
-        return [trial for trial in self.telling if trial.error > self.tolerance + 2 * trial.reference_error]
+        unlike = (trial for trial in self.telling if trial.error > self.tolerance + 2 * trial.reference_error)
+        return [trial for trial in unlike if not self._is_exact(trial)]
+
+    def _is_exact(self, trial: Trial) -> bool:
+        """Whether the candidate is right, however the reference fares. That is how a widening fix shows."""
+        return trial.exact_error <= self.tolerance
 
     @property
     def needs_wide_layers(self) -> bool:
@@ -63,13 +68,13 @@ class Accuracy:
         if comparison.extent is Extent.NOTHING:
             return verdict.with_check("outputs", str(comparison.obstacle))
         name, off = "outputs" if comparison.extent is Extent.MODEL else "region-outputs", [] if may_differ else self.off
-        agreeing = [trial for trial in self.telling if trial not in off]
+        agreeing = [t for t in comparison.trials if self._is_exact(t) or (t in self.telling and t not in off)]
         if kinds := " and ".join(dict.fromkeys(trial.kind.value for trial in off)):
             verdict = verdict.with_check(name, f"on {kinds} inputs they are off unless the heavy ops are widened too")
         if any(trial.kind is Kind.ORDINARY for trial in off):
             return verdict
         if not agreeing:
-            return verdict.with_check(name, "the model gives no usable outputs on generated inputs; try --measure")
+            return verdict.with_check(name, "on generated inputs the model is far from its exact result; try --measure")
         ordinary = [trial for trial in agreeing if trial.kind is Kind.ORDINARY] or agreeing
         return verdict.with_check(name)._replace(difference=max(trial.largest_difference for trial in ordinary))
 

@@ -60,7 +60,7 @@ class Attempts:
 
     def _against_original(self, candidate: Candidate, verdict: Verdict) -> Repair:
         accuracy = self._judge_by_original(candidate.lint.typing)
-        failure = accuracy.why_broken() or (accuracy.why_different() if candidate.is_safe else None)
+        failure = accuracy.why_broken() or (accuracy.why_different() if candidate.keeps_results else None)
         recorded = accuracy.recorded_in(verdict, may_differ=True)
         return Repair(candidate.lint, Verdict(failure=failure) if failure else recorded)
 

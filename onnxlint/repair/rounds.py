@@ -24,7 +24,7 @@ class Policy(NamedTuple):
 class Candidate(NamedTuple):
     lint: Lint  # of the repaired model
     applied: frozenset[Key]
-    is_safe: bool
+    keeps_results: bool  # its fixes are safe, and bring back no lost constant
 
 
 def choose(lint: Lint, safety: Safety, policy: Policy, wanted: Callable[[Problem], bool]) -> list[Problem]:
@@ -38,7 +38,7 @@ def choose(lint: Lint, safety: Safety, policy: Policy, wanted: Callable[[Problem
 def apply_fixes(lint: Lint, safety: Safety, policy: Policy, held_back: set[Key], style: Style) -> Candidate:
     known = {problem.key for problem in lint.problems}
     applied: set[Key] = set()
-    is_safe, bypassed = True, False
+    keeps_results, bypassed = True, False
 
     def wanted(problem: Problem) -> bool:
         if style.is_reference and problem.severity != "error" and not safety.why_unsafe(problem):
@@ -56,11 +56,11 @@ def apply_fixes(lint: Lint, safety: Safety, policy: Policy, held_back: set[Key],
         requests = [Request(fix.change, is_safe=not safety.of_fix(fix)) for fix in fixes]
         plan = make_plan(lint.typing, requests, _evidence(set(lint.problems).difference(chosen)), style)
         applied.update(problem.key for problem in chosen)
-        is_safe &= all(request.is_safe for request in requests)
+        keeps_results &= all(request.is_safe for request in requests) and not plan.restores
         bypassed |= bool(plan.bypasses)
         lint = policy.lint(lint.model.edited(emit(plan, apply_plan(plan))))
         safety = Safety(lint)
-    return Candidate(lint, frozenset(applied), is_safe)
+    return Candidate(lint, frozenset(applied), keeps_results)
 
 
 def _evidence(problems: set[Problem]) -> Iterator[Value]:

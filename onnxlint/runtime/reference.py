@@ -47,6 +47,7 @@ class Trial(NamedTuple):
     output: str | None  # where the candidate is worst
     failure: Failure | None = None  # why the candidate did not run on these inputs; the error is then infinite
     is_less_finite: bool = False  # the candidate gives NaN or infinity where the reference does not
+    exact_error: float = math.inf  # of the candidate against the reference's exact twin
 
 
 class Comparison(NamedTuple):
@@ -67,6 +68,7 @@ class _Expectation(NamedTuple):
     outputs: Outputs
     error: float
     finite_share: float
+    exact: Outputs | None = None
 
 
 class _Baseline(NamedTuple):
@@ -184,7 +186,7 @@ def _expectation(sample: Sample, exact: Outputs | None) -> _Expectation:
         for index, (array, twin) in enumerate(zip(arrays, exact[name], strict=False)):
             if array.dtype.kind == "f" and array.shape == twin.shape:
                 arrays[index] = np.where(np.isinf(array) & (array != twin), np.nan, array)
-    return _Expectation(kind, sample.feeds, outputs, difference(exact, sample.outputs).error, share)
+    return _Expectation(kind, sample.feeds, outputs, difference(exact, sample.outputs).error, share, exact)
 
 
 def _trial(expected: _Expectation, result: Outputs | Failure) -> Trial:
@@ -198,8 +200,15 @@ def _trial(expected: _Expectation, result: Outputs | Failure) -> Trial:
         finite_share=expected.finite_share,
         output=found.output,
         failure=failure,
+        exact_error=_exact_error(expected, result),
         is_less_finite=not isinstance(result, Failure) and finite_share(result) < expected.finite_share,
     )
+
+
+def _exact_error(expected: _Expectation, result: Outputs | Failure) -> float:
+    if expected.exact is None or isinstance(result, Failure) or not finite_share(expected.exact):
+        return math.inf
+    return difference(expected.exact, result).error
 
 
 def _precedence(obstacle: Failure) -> tuple[bool, bool]:
