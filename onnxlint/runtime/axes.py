@@ -31,7 +31,7 @@ Layout = tuple[int | Axis, ...]
 
 _BATCH, _LENGTH, _PAST = 2, 8, 4  # small, but none so small that it broadcasts, and all different
 # What strided convolutions and fixed reshapes take: powers of two, usual images, frames and a second of speech.
-_LARGER_LENGTHS = (32, 64, 224, 256, 512, 1024, 16_000)
+_LARGER_LENGTHS = (32, 64, 224, 256, 512, 640, 1024, 3000, 16_000)
 _RANKS = (3, 2, 1, 4)  # a sequence of vectors comes first: its batch and length fit most other values
 _CONVOLUTIONS = ("Conv", "FusedConv", "ConvInteger", "ConvTranspose")
 _MATMULS = ("MatMul", "MatMulInteger")
@@ -61,13 +61,14 @@ class Layouts:
         }
         return [tuple(of_axis[dim] if isinstance(dim, Axis) else dim for dim in dims) for dims in self.at(sizes.rank)]
 
-    def candidates(self) -> Iterator[Sizes]:
-        """Sizes to try until the model runs, the likeliest first. Each gives other shapes."""
+    def candidates(self, *preferred: int) -> Iterator[Sizes]:
+        """Sizes to try until the model runs, the `preferred` lengths and then the likeliest. All differ."""
         has_cache = any(Axis.PAST in layout for layout in self.at(_RANKS[0]))
         past = _PAST if has_cache else 0
         fixed = {dim for layout in self.at(_RANKS[0]) for dim in layout if isinstance(dim, int) and dim > 1}
         # A model with a cache may take only one token, or only a prompt.
-        choices = [(_BATCH, _LENGTH, past), (1, _LENGTH, past), (1, 1, past), (1, _LENGTH, 0)]
+        choices = [(1, length, past) for length in preferred]
+        choices += [(_BATCH, _LENGTH, past), (1, _LENGTH, past), (1, 1, past), (1, _LENGTH, 0)]
         choices += [(1, length, past) for length in _LARGER_LENGTHS]
         choices += [(size, size, 0) for size in sorted(fixed)]  # an open dimension may have to match a fixed one
         seen = []

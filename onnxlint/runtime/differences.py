@@ -44,6 +44,8 @@ def _between(expected: NDArray[Any], actual: NDArray[Any]) -> tuple[float, float
         return 0.0, 0.0
     if expected.dtype.kind not in "fiub" or actual.dtype.kind not in "fiub":
         return float(np.mean(expected != actual)), 0.0
+    if expected.dtype == actual.dtype == np.float32 and (ordinary := _between_finite(expected, actual)):
+        return ordinary
     with np.errstate(all="ignore"):
         old, new = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
         is_broken = False
@@ -57,6 +59,15 @@ def _between(expected: NDArray[Any], actual: NDArray[Any]) -> tuple[float, float
         if expected.dtype.kind != "f":
             return float(np.mean(expected != actual)), largest
         return _root_mean_square(gaps) / max(_root_mean_square(old), _SMALLEST_SCALE), largest
+
+
+def _between_finite(expected: NDArray[Any], actual: NDArray[Any]) -> tuple[float, float] | None:
+    """The usual case, without copies in float64: a language model's outputs are large. None unless all is finite."""
+    with np.errstate(all="ignore"):
+        old = expected.ravel()
+        gaps = old - actual.ravel()
+        gap, scale = (math.sqrt(np.einsum("i,i", part, part, dtype=np.float64) / old.size) for part in (gaps, old))
+    return (gap / max(scale, _SMALLEST_SCALE), float(max(gaps.max(), -gaps.min()))) if math.isfinite(gap) else None
 
 
 def _agree_beyond_range(old: NDArray[Any], new: NDArray[Any]) -> bool:

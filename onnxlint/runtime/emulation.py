@@ -7,18 +7,22 @@ left, ONNX Runtime keeps those pairs. Without them, the same graph is the model'
 Every value gets a new name, and each call of a function is replaced by its body, which may have other types at each.
 """
 
-from collections.abc import Callable, Iterable
-from itertools import count
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from onnxlint.ir.build import domain_of
 from onnxlint.ir.graph import Node, Scope, Value
-from onnxlint.model.dtypes import BITS, CODES, HALVES, NAMES, declare, describe, element, to_onnx_name
+from onnxlint.model import tensors
+from onnxlint.model.dtypes import BITS, CODES, HALVES, NAMES, declare, describe, element
 from onnxlint.model.proto import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, text
 from onnxlint.model.walk import own_tensors
 from onnxlint.ops import traits
+from onnxlint.runtime import packed
+from onnxlint.runtime.builder import FIRST_OPSET_WITH_TYPE_CODES, Builder
 from onnxlint.runtime.cuts import Cut, is_stored, is_unknown, nodes_of
 from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.packed import Packed
+from onnxlint.runtime.probes import Peaks, Probes
 from onnxlint.runtime.weights import Weights
 from onnxlint.typecheck.checker import Typing
 
@@ -29,7 +33,6 @@ _RANDOM = frozenset(
     {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial"}
 )
 _FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer has to be an input too
-_FIRST_OPSET_WITH_TYPE_CODES = 6  # before it, Cast spells its type out
 _FIRST_OPSET_WITH_SEEDED_DROPOUT = _FIRST_OPSET_WITH_FLOAT64_CLIP = 12
 
 
@@ -41,17 +44,32 @@ def nowhere(node: Node) -> bool:
     return False
 
 
+class Variant(NamedTuple):
+    """How a run departs from the model as it is written."""
+
+    wide: frozenset[Node] = frozenset()  # these compute in float32, and their other readers get rounded results
+    restored: Mapping[Value, TensorProto] = {}  # these constants take other numbers, in float32
+    wide_outputs: frozenset[Value] = frozenset()  # these leave the model in float32, if a wide node gives them
+    is_probed: bool = False  # the peak of each float result is returned too
+
+
+AS_WRITTEN = Variant()
+
+
 class Emulation(NamedTuple):
     model: ModelProto
     inputs: list[str]  # the new names, in the order of the cut
     outputs: list[str]
     roundings: int  # with none, the emulation is its own twin
     is_random: bool
+    peaks: Peaks | None
 
 
-def emulate(typing: Typing, cut: Cut, weights: Weights, rounding: Rounding = everywhere) -> Emulation:
+def emulate(
+    typing: Typing, cut: Cut, weights: Weights, rounding: Rounding = everywhere, variant: Variant = AS_WRITTEN
+) -> Emulation:
     """The cut as a model of its own. Its inputs and outputs have the types that `carrier` gives."""
-    return _Emitter(typing, weights, rounding).emit(cut)
+    return _Emitter(typing, weights, rounding, variant).emit(cut)
 
 
 def widened(type_: str) -> str:
@@ -66,14 +84,19 @@ def carrier(type_: str) -> str:
 
 
 class _Emitter:
-    def __init__(self, typing: Typing, weights: Weights, rounding: Rounding) -> None:
+    def __init__(self, typing: Typing, weights: Weights, rounding: Rounding, variant: Variant) -> None:
         self.program, self.type_of = typing.program, typing.types.actual
-        self.weights, self.rounding = weights, rounding
+        self.weights, self.rounding, self.variant = weights, rounding, variant
         self.model = ModelProto(ir_version=max(self.program.model.proto.ir_version, _FIRST_IR_WITH_CONSTANTS))
-        self.opsets = {"": self.program.main.opsets.get("", _FIRST_OPSET_WITH_TYPE_CODES + 1)}
+        self.opsets = {"": self.program.main.opsets.get("", FIRST_OPSET_WITH_TYPE_CODES + 1)}
+        self.builder = Builder(self.opsets[""])
+        self._fresh, self._cast = self.builder.fresh, self.builder.cast
         self.names: dict[Value, str] = {self.program.absent: ""}
         self.graphs: dict[Scope, GraphProto] = {self.program.main: self.model.graph}  # where a scope's nodes go
-        self.numbers = count()
+        self.probes: dict[Scope, Probes] = {self.program.main: Probes(self.builder, self.model.graph)}
+        self.inner_peaks: dict[Scope, Peaks | None] = {}
+        self.packed: dict[Value, Packed] = {}
+        self.unrounded: dict[str, str] = {}  # the results of wide nodes, with the type that other readers want
         self.roundings = self.seeds = 0
 
     def emit(self, cut: Cut) -> Emulation:
@@ -84,10 +107,13 @@ class _Emitter:
         inputs = [self._add_input(main.values[name]) for name in cut.inputs]
         self._add_nodes(nodes_of(self.program, cut))
         outputs = [self._add_output(main.values[name]) for name in cut.outputs]
+        peaks = self.probes[main].joined()
         graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys(outputs))
+        if peaks:
+            graph.output.add(name=peaks.name)
         for domain, version in self.opsets.items():
             self.model.opset_import.add(domain=domain, version=version)
-        return Emulation(self.model, inputs, outputs, self.roundings, self.seeds > 0)
+        return Emulation(self.model, inputs, outputs, self.roundings, self.seeds > 0, peaks)
 
     def _add_input(self, value: Value) -> str:
         if (type_ := self.type_of(value)) is None:
@@ -98,24 +124,41 @@ class _Emitter:
         return name
 
     def _add_output(self, value: Value) -> str:
-        type_, name = self.type_of(value) or "", self._name(value)
+        type_, name = (
+            self.type_of(value) or "",
+            self._read(value, value.scope, is_wide=value in self.variant.wide_outputs),
+        )
         return name if carrier(type_) == widened(type_) else self._cast(self.model.graph, name, carrier(type_))
 
-    def _fresh(self) -> str:
-        return f"v{next(self.numbers)}"
-
-    def _name(self, value: Value) -> str:
-        """A stored value is added when it is first asked for, so that its Cast comes just before that use."""
+    def _read(self, value: Value, scope: Scope, *, is_wide: bool) -> str:
+        """The name under which a node of `scope` finds the value."""
+        graph = self.graphs[scope]
+        # Widening a weight anew for each reader is quick, and means that none stays in memory for a later one.
+        if weight := self._packed(value):
+            return weight.widened(self.builder, graph)
         if value not in self.names:
             self.names[value] = self._add_stored(value)
-        return self.names[value]
+        name = self.names[value]
+        return (
+            name if is_wide or name not in self.unrounded else self.builder.rounded(graph, name, self.unrounded[name])
+        )
+
+    def _packed(self, value: Value | None) -> Packed | None:
+        """The value as a large 16-bit weight, if it is one."""
+        if value is None or value in self.names or value in self.variant.restored:
+            return None
+        is_large = value.tensor is not None and tensors.count(value.tensor) > tensors.SMALL
+        if value not in self.packed and value.tensor is not None and is_large and value.stored_type in HALVES:
+            self.packed[value] = Packed(self._add_stored(value), tuple(value.tensor.dims))
+        return self.packed.get(value)
 
     def _add_stored(self, value: Value) -> str:
         graph, name = self.graphs[value.scope], self._fresh()
         if value.tensor is not None:
-            graph.initializer.append(self.weights.for_initializer(value.tensor))
+            restored = self.variant.restored.get(value)
+            graph.initializer.append(self.weights.for_initializer(value.tensor) if restored is None else restored)
             graph.initializer[-1].name = name
-            return self._cast(graph, name, "float32") if NAMES.get(graph.initializer[-1].data_type) in HALVES else name
+            return name
         source = value.scope.proto
         for sparse in source.sparse_initializer if isinstance(source, GraphProto) else ():
             if text(sparse.values.name) == value.name:
@@ -137,14 +180,41 @@ class _Emitter:
 
     def _add_call(self, call: Node) -> None:
         (body,) = call.bodies.values()
-        self.graphs[body] = self.graphs[call.scope]
+        self.graphs[body], self.probes[body] = self.graphs[call.scope], self.probes[call.scope]
         for slot, parameter in enumerate(body.inputs):
-            self.names[parameter] = self._name(call.input(slot) or self.program.absent)
+            self._pass(call, call.input(slot) or self.program.absent, parameter)
         self._add_nodes(body.nodes)
         for output, result in zip(call.outputs, body.exit.inputs, strict=False):
-            self.names.setdefault(output, self._name(result))
+            self._pass(call, result, output)
+
+    def _pass(self, call: Node, source: Value, target: Value) -> None:
+        if weight := self._packed(source):
+            self.packed[target] = weight
+        else:
+            self.names.setdefault(target, self._read(source, call.scope, is_wide=call in self.variant.wide))
+
+    def _add_on_packed(self, node: Node) -> bool:
+        """Adds a node that need not widen its weight whole, and says whether this is one."""
+        if node.op not in packed.OPS or len(node.outputs) != 1 or node.outputs[0] in self.names:
+            return False
+        (result,), graph = node.outputs, self.graphs[node.scope]
+        first, second = self._packed(node.input(0)), self._packed(node.input(1))
+        if first and (moved := first.moved_by(node)):
+            self.packed[result] = moved
+            return True
+        if first and node.op == "Gather" and not first.is_transposed and (indices := node.input(1)):
+            name = packed.lookup(self.builder, graph, node, first, self._operand(node, indices))
+        elif second and packed.needs_slices(self.builder, node, second):
+            data, bias = (self._operand(node, node.input(slot) or self.program.absent) for slot in (0, 2))
+            name = packed.product(self.builder, graph, node, data, second, bias)
+        else:
+            return False
+        self.names[result] = self._result(node, result, name)
+        return True
 
     def _add_operator(self, node: Node) -> None:
+        if self._add_on_packed(node):
+            return
         graph, domain = self.graphs[node.scope], domain_of(node.proto.domain)
         self.opsets.setdefault(domain, node.scope.opsets.get(domain, 1))
         inputs = [self._operand(node, value) for value in node.inputs]
@@ -155,12 +225,16 @@ class _Emitter:
                 proto.attribute.append(self._attribute(node, text(written.name), attribute))
         self._add_seed(node, proto)
         graph.node.append(proto)
+        if node.bodies and node.op != "SequenceMap":  # whose outputs are sequences
+            inner = {role: peaks for role, body in node.bodies.items() if (peaks := self.inner_peaks.get(body))}
+            self.probes[node.scope].collect(graph.node[-1], inner)
         for value, name in zip(node.outputs, outputs, strict=True):
             if name:
                 self.names.setdefault(value, self._result(node, value, name))
 
     def _operand(self, node: Node, value: Value) -> str:
-        name, type_ = self._name(value), self.type_of(value)
+        is_wide = node in self.variant.wide or node.op in traits.IGNORES_TYPE
+        name, type_ = self._read(value, node.scope, is_wide=is_wide), self.type_of(value)
         if name and type_ and (computed := self._computed_as(node, type_)) != widened(type_):
             return self._cast(self.graphs[node.scope], name, computed)
         return name
@@ -170,9 +244,15 @@ class _Emitter:
         graph, type_ = self.graphs[node.scope], self.type_of(value)
         if type_ and self._computed_as(node, type_) != widened(type_):
             return self._cast(graph, name, widened(type_))
-        if type_ in HALVES and not node.bodies and self.rounding(node):  # a body has rounded its own
+        if self.variant.is_probed and (type_ in HALVES or type_ == "float32"):
+            self.probes[node.scope].watch(value, name)
+        if type_ not in HALVES:
+            return name
+        if node in self.variant.wide:
+            self.unrounded[name] = type_
+        elif not node.bodies and self.rounding(node):  # a body has rounded its own
             self.roundings += 1
-            return self._cast(graph, self._cast(graph, name, type_), "float32")
+            return self.builder.rounded(graph, name, type_)
         return name
 
     def _computed_as(self, node: Node, type_: str) -> str:
@@ -224,13 +304,17 @@ class _Emitter:
 
     def _fill_subgraph(self, scope: Scope, graph: GraphProto) -> None:
         assert isinstance(scope.proto, GraphProto)
-        self.graphs[scope], graph.name = graph, self._fresh()
+        self.graphs[scope], self.probes[scope], graph.name = graph, Probes(self.builder, graph), self._fresh()
+        is_wide = scope.owner in self.variant.wide
         for value, declared in zip(scope.inputs, scope.proto.input, strict=True):
             if not value.stored_type:  # before IR 4, initializers are listed here too
                 self.names[value] = self._fresh()
                 graph.input.append(_declaration(self.names[value], self.type_of(value), declared))
+                if is_wide and (type_ := self.type_of(value)) in HALVES:
+                    self.unrounded[self.names[value]] = type_
         self._add_nodes(scope.nodes)
-        results = [self._name(value) for value in scope.exit.inputs]
+        results = [self._read(value, scope, is_wide=is_wide) for value in scope.exit.inputs]
+        self.inner_peaks[scope] = self.probes[scope].joined()
         unused = {name for node in graph.node for name in node.output} | {entry.name for entry in graph.input}
         for name, value, declared in zip(results, scope.exit.inputs, scope.proto.output, strict=True):
             if name in unused:
@@ -238,15 +322,6 @@ class _Emitter:
             else:  # a subgraph cannot return an outer value, as an inlined function may leave it to, nor one twice
                 name = graph.node.add(op_type="Identity", input=[name], output=[self._fresh()]).output[0]
             graph.output.append(_declaration(name, self.type_of(value), declared))
-
-    def _cast(self, graph: GraphProto, name: str, type_: str) -> str:
-        result = self._fresh()
-        node = graph.node.add(op_type="Cast", input=[name], output=[result])
-        if self.opsets[""] < _FIRST_OPSET_WITH_TYPE_CODES:
-            node.attribute.add(name="to", type=AttributeProto.STRING, s=to_onnx_name(type_).encode())
-        else:
-            node.attribute.add(name="to", type=AttributeProto.INT, i=CODES[type_])
-        return result
 
 
 def _declaration(name: str, type_: str | None, source: ValueInfoProto | None) -> ValueInfoProto:

@@ -9,6 +9,7 @@ class Cause(Enum):
     REFUSED = "ONNX Runtime does not load the model"
     NO_KERNEL = "ONNX Runtime lacks a kernel"
     RUN_FAILED = "the model fails to run"
+    NO_RESULT = "the model gives nothing to compare on these inputs"
     # What is known without asking it.
     UNKNOWN_OP = "the model has a custom op"
     MISSING_DATA = "a weight cannot be read"

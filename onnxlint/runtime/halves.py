@@ -16,3 +16,8 @@ def rounded(array: NDArray[Any], dtype: str) -> NDArray[Any]:
         bits = np.atleast_1d(array).astype(np.float32).view(np.uint32)
         nearest = ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32).reshape(array.shape)
         return np.where(np.isnan(array), array, nearest)
+
+
+def overflows(number: float, dtype: str) -> bool:
+    """Whether a finite number becomes infinite. One just past the largest still rounds down to it."""
+    return abs(number) > LARGEST[dtype] and bool(np.isinf(rounded(np.array([number]), dtype))[0])

@@ -32,6 +32,8 @@ class Recipe(NamedTuple):
     is_fraction: bool = False  # floats lie between 0 and 1, or are such numbers scaled
     is_padded: bool = False  # masks end in zeros
     flag: bool = True
+    is_textlike: bool = False  # low ids are the most frequent
+    draw: int = 0  # other numbers of the same kind
 
 
 LARGE_SCALE = 300  # its square overflows float16, and a linear layer's output does not
@@ -70,7 +72,7 @@ class Inputs:
         feeds: dict[str, Feed] = {}
         entries = zip(self.ports, self.roles, self.layouts.shapes(recipe.sizes), strict=True)
         for seed, (port, role, shape) in enumerate(entries):
-            draw = _Draw(port, role, shape, recipe, np.random.default_rng(seed))
+            draw = _Draw(port, role, shape, recipe, np.random.default_rng(seed + recipe.draw * len(self.ports)))
             type_ = contents(port.type, "optional") or port.type
             if contents(type_, "seq") in BITS:
                 feeds[port.value.name] = [draw.array() for _ in range(_SEQUENCE_LENGTH)]
@@ -117,6 +119,9 @@ class _Draw(NamedTuple):
     def _numbers(self) -> Any:
         sizes, number, shape = self.recipe.sizes, self.role.number, self.shape
         match self.role.meaning:
+            case Meaning.INDEX if self.recipe.is_textlike:
+                # A vocabulary begins with its special tokens and punctuation, on which activations peak.
+                return np.floor(((number or 1) + 1) ** self.random.uniform(0, 1, shape)) - 1
             case Meaning.INDEX:
                 return self.random.integers(0, number or 1, shape)
             case Meaning.POSITION:

@@ -7,9 +7,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from onnxlint.ir.graph import Value
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.runtime.cuts import Cut, whole
-from onnxlint.runtime.emulation import Emulation, Rounding, emulate, everywhere
+from onnxlint.runtime.emulation import AS_WRITTEN, Emulation, Rounding, Variant, emulate, everywhere
 from onnxlint.runtime.failures import Cause, Failure, RunError
 from onnxlint.runtime.sandbox import SECONDS, sandbox
 from onnxlint.runtime.weights import Weights
@@ -24,13 +25,15 @@ _keys = count()
 
 
 @contextmanager
-def open_runner(typing: Typing, cut: Cut | None = None, rounding: Rounding = everywhere) -> Iterator["Runner"]:
+def open_runner(
+    typing: Typing, cut: Cut | None = None, rounding: Rounding = everywhere, variant: Variant = AS_WRITTEN
+) -> Iterator["Runner"]:
     """A runner for the cut, or else the whole model. This and `Runner.run` raise `RunError`."""
     cut = cut or whole(typing.program)
     # The lock keeps another thread's timeout from taking the session with it.
     with sandbox.lock, closing(Weights(typing.program.model)) as weights:
         try:
-            emulation = emulate(typing, cut, weights, rounding)
+            emulation = emulate(typing, cut, weights, rounding, variant)
         except ModelError as error:
             raise RunError(Cause.MISSING_DATA, f"the model {error}") from error
         except OSError as error:
@@ -43,6 +46,7 @@ class Runner:
     def __init__(self, cut: Cut, emulation: Emulation, weights: Weights) -> None:
         self.cut = cut
         self.rounds = emulation.roundings > 0
+        self.peaks: dict[Value, float] = {}  # of the last run, if it was probed
         self._emulation, self._weights = emulation, weights
         self._key = next(_keys)
         self._worker: object = None  # the process that holds the session
@@ -54,7 +58,10 @@ class Runner:
         if not self._is_open() or emulation.is_random:
             self._open(max(seconds, SECONDS))
         renamed = {new: feeds[name] for name, new in zip(self.cut.inputs, emulation.inputs, strict=True)}
-        results = self._call("sessions.run", self._key, renamed, emulation.outputs, seconds=seconds)
+        wanted = [*emulation.outputs, emulation.peaks.name] if emulation.peaks else emulation.outputs
+        results = self._call("sessions.run", self._key, renamed, wanted, seconds=seconds)
+        if emulation.peaks:
+            self.peaks = dict(zip(emulation.peaks.values, results.pop()[0].tolist(), strict=True))
         return dict(zip(self.cut.outputs, results, strict=True))
 
     def close(self) -> None:
@@ -73,7 +80,8 @@ class Runner:
         data = model.SerializeToString()
         if model.opset_import[0].version < _OLDEST_OPSET:
             data = self._call("conversions.upgrade", data, _OLDEST_OPSET)
-        self._call("sessions.open_emulation", self._key, data, self._weights.folder, seconds=seconds)
+        is_probed = self._emulation.peaks is not None
+        self._call("sessions.open_emulation", self._key, data, self._weights.folder, is_probed, seconds=seconds)
         self._worker = sandbox.process
 
     def _call(self, task: str, *arguments: Any, seconds: float = SECONDS) -> Any:

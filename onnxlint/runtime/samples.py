@@ -1,7 +1,7 @@
 """Find generated inputs of each kind that a model accepts, by running it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -49,7 +49,7 @@ def take_samples(runner: Runner, inputs: Inputs, nodes: list[Node], seconds: flo
         feeds = inputs.feeds(recipe)
         return Sample(recipe, feeds, runner.run(feeds, seconds))
 
-    first = _first_sample(inputs, take)
+    first = first_sample(inputs, take, inputs.layouts.candidates())
     taken, skipped = [first], dict[Kind, Failure]()
     cost = _Cost(inputs, list(with_nested(nodes)), first)
     for alternatives in _variations(inputs, first.recipe, cost):
@@ -77,10 +77,11 @@ def _elements(outputs: Outputs) -> int:
     return sum(array.size for arrays in outputs.values() for array in arrays)
 
 
-def _first_sample(inputs: Inputs, take: Callable[[Recipe], Sample]) -> Sample:
+def first_sample(inputs: Inputs, take: Callable[[Recipe], Sample], candidates: Iterable[Sizes]) -> Sample:
+    """Of the first sizes that run. Raises `RunError` if none do."""
     refusals: list[Failure] = []
     empty: list[Sample] = []
-    for sizes in inputs.layouts.candidates():
+    for sizes in candidates:
         for flag in (True, False) if inputs.has(Meaning.FLAG) else (True,):
             try:
                 sample = take(Recipe(Kind.ORDINARY, sizes, flag=flag))

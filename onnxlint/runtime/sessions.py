@@ -29,14 +29,15 @@ def load(model: bytes, folder: str | None, optimize: bool) -> Failure | None:
     return None
 
 
-def open_emulation(key: int, model: bytes, folder: str | None) -> Failure | None:
+def open_emulation(key: int, model: bytes, folder: str | None, is_probed: bool = False) -> Failure | None:
     """Keep a session under `key`. `folder` is given if weights lie on disk."""
     options = _options(folder, optimize=False)  # an optimiser would drop the Casts that round
     # Each of these holds on to the memory of values that are no longer needed.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
-    if folder:
-        # The default order would widen every weight before the first is used.
+    if folder or is_probed:
+        # The default order would widen every weight before the first is used, and take the peaks last.
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    if folder:
         # Prepacking would copy every weight. Without it, a graph of many small ones takes minutes to load.
         options.add_session_config_entry("session.disable_prepacking", "1")
     try:

@@ -1,0 +1,145 @@
+"""The model's 16-bit arithmetic as a graph of its own, without the nodes that only move values.
+
+A *chain* is a stretch of light nodes between heavy ops and ops whose result is bounded: a residual stream with its
+norms, or positions up to their sine. *Siblings* are nodes that play the same part in other layers.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
+from typing import TypeVar
+
+from onnxlint.ir.constraints import constraint_at
+from onnxlint.ir.graph import Node, Use, Value
+from onnxlint.model.dtypes import HALVES
+from onnxlint.ops import traits
+from onnxlint.runtime.cuts import is_stored
+from onnxlint.typecheck.checker import Typing
+
+T = TypeVar("T")
+
+
+def closure(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list[T]:
+    found = list(dict.fromkeys(starts))
+    seen = set(found)
+    for item in found:
+        for other in neighbours(item):
+            if other not in seen:
+                seen.add(other)
+                found.append(other)
+    return found
+
+
+def is_heavy(node: Node) -> bool:
+    return node.op in traits.HEAVY or "MatMul" in node.op or traits.is_attention(node.op)
+
+
+def _moved_to(use: Use) -> list[Value]:
+    """The values that hold this input's numbers, in the same scope or across its border."""
+    constraint = constraint_at(use)
+    return constraint.outputs if constraint and constraint.op in traits.MOVES else []
+
+
+class Chains:
+    def __init__(self, typing: Typing) -> None:
+        self.program, self.type_of = typing.program, typing.types.actual
+        computing = (node for node in self.program.nodes() if self._computes(node))
+        self.nodes = sorted(computing, key=lambda node: self.program.order[node.outputs[0]])
+        self._computing = set(self.nodes)
+        # These give a 16-bit result, and so round.
+        self.rounding = [node for node in self.nodes if self.results(node)]
+
+    def is_half(self, value: Value) -> bool:
+        return self.type_of(value) in HALVES
+
+    def _computes(self, node: Node) -> bool:
+        if node.bodies or not node.outputs or node.op in traits.MOVES or node.op in traits.IGNORES_TYPE:
+            return False
+        return not node.stored_type and any(map(self.is_half, (*node.inputs, *node.outputs)))
+
+    def results(self, node: Node) -> list[Value]:
+        return [value for value in node.outputs if self.is_half(value)]
+
+    def copies(self, value: Value) -> list[Value]:
+        """The value, and those that it is moved into."""
+        return closure([value], lambda copy: (later for use in copy.uses for later in _moved_to(use)))
+
+    def readers_of(self, value: Value) -> list[Node]:
+        readers = (node for copy in self.copies(value) for node, _ in copy.uses if node in self._computing)
+        return list(dict.fromkeys(readers))
+
+    @cached_property
+    def readers(self) -> dict[Node, list[Node]]:
+        return {node: [r for value in self.results(node) for r in self.readers_of(value)] for node in self.nodes}
+
+    @cached_property
+    def producers(self) -> dict[Node, list[Node]]:
+        producers: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node, readers in self.readers.items():
+            for reader in readers:
+                producers[reader].append(node)
+        return producers
+
+    def _is_link(self, producer: Node, reader: Node) -> bool:
+        return not (is_heavy(producer) or is_heavy(reader) or traits.bounds_result(producer.op))
+
+    def _later(self, node: Node) -> list[Node]:
+        return [reader for reader in self.readers[node] if self._is_link(node, reader)]
+
+    def _earlier(self, node: Node) -> list[Node]:
+        return [producer for producer in self.producers[node] if self._is_link(producer, node)]
+
+    def whole(self, nodes: Iterable[Node]) -> list[Node]:
+        """The chains that these nodes lie in. A heavy op stands alone."""
+        return closure(nodes, lambda node: self._later(node) + self._earlier(node))
+
+    def onward(self, node: Node) -> list[Node]:
+        """The node, its readers, and the rest of their chains from there."""
+        return closure([node, *self.readers[node]], self._later)
+
+    def siblings(self, node: Node) -> list[Node]:
+        """The node is among them."""
+        return self._families[self.pattern(node)]
+
+    def pattern(self, node: Node) -> tuple[object, ...]:
+        """What is done with a result tells its part better than where its operands come from, as in a first layer."""
+        steps = {(reader.op, frozenset(later.op for later in self.readers[reader])) for reader in self.readers[node]}
+        return node.op, frozenset(steps)
+
+    @cached_property
+    def _families(self) -> dict[tuple[object, ...], list[Node]]:
+        families: dict[tuple[object, ...], list[Node]] = {}
+        for node in self.nodes:
+            families.setdefault(self.pattern(node), []).append(node)
+        return families
+
+    def with_moves(self, wide: Collection[Node], constants: Iterable[Value], outputs: Collection[Value]) -> set[Node]:
+        """The wide nodes, and all that moves a value between them, from these constants, or to these outputs."""
+        starts = [*constants, *(value for node in wide for value in self.results(node))]
+        reached = closure(starts, lambda value: (later for use in value.uses for later in _moved_to(use)))
+        sources: dict[Value, list[tuple[Node, Value]]] = {}
+        for value in reached:
+            for node, slot in value.uses:
+                for later in _moved_to((node, slot)):
+                    mover = node.scope.owner if node.is_exit and node.scope.owner else node
+                    sources.setdefault(later, []).append((mover, value))
+        ends = [value for value in reached if value in outputs or any(node in wide for node, _ in value.uses)]
+        needed = closure(ends, lambda value: (source for _, source in sources.get(value, ())))
+        return {*wide, *(mover for value in needed for mover, _ in sources.get(value, ()))}
+
+    def regions(self, wide: Collection[Node]) -> list[list[Node]]:
+        """The connected parts of a set of nodes."""
+
+        def neighbours(node: Node) -> list[Node]:
+            values = [value for value in (*node.inputs, *node.outputs) if self.is_half(value) and not is_stored(value)]
+            near = [value.node or value.scope.owner for value in values]
+            near += [reader for value in node.outputs for reader, _ in value.uses]
+            near += [inner for body in node.bodies.values() for inner in body.nodes] + [node.scope.owner]
+            return [other for other in near if other is not None and other in wide]
+
+        regions: list[list[Node]] = []
+        placed: set[Node] = set()
+        for node in self.program.nodes():
+            if node in wide and node not in placed:
+                regions.append([other for other in closure([node], neighbours) if other not in placed])
+                placed.update(regions[-1])
+        return regions

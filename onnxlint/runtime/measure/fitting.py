@@ -1,0 +1,87 @@
+"""Check a sample against the model's inputs, and cast it to their types."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxlint.model.dtypes import BITS, HALVES, INT_RANGES, contents, element
+from onnxlint.runtime.emulation import carrier
+from onnxlint.runtime.halves import rounded
+from onnxlint.runtime.measure.request import RequestError
+from onnxlint.runtime.measure.sample_files import RawSample
+from onnxlint.runtime.ports import Port
+from onnxlint.runtime.runner import Feed
+
+_MOST_LISTED = 8  # a decoder has dozens of cache inputs
+
+
+class _MisfitError(Exception):
+    pass
+
+
+def fitted(sample: RawSample, ports: Sequence[Port]) -> dict[str, Feed]:
+    """Arrays that no input asks for are left out, as a tokenizer gives more than many models take."""
+    given = {port: sample.arrays.get(port.value.name, sample.arrays.get(at)) for at, port in enumerate(ports)}
+    if missing := [f"`{port.value.name}`" for port, array in given.items() if array is None]:
+        held = [f"`{name}`" for name in sample.arrays if isinstance(name, str)]
+        has = f" (it holds {_listed(held)})" if held else ""
+        raise RequestError(f"the sample {sample.label} lacks {_listed(missing)}{has}; the model wants {wanted(ports)}")
+    feeds: dict[str, Feed] = {}
+    for port, array in given.items():
+        try:
+            feeds[port.value.name] = _feed(port, array)
+        except _MisfitError as error:
+            raise RequestError(
+                f"in the sample {sample.label}, `{port.value.name}` {error}; the model wants {wanted([port])}"
+            ) from error
+    return feeds
+
+
+def wanted(ports: Sequence[Port]) -> str:
+    return _listed([f"`{port.value.name}` as {port.type}{_shape(port.dims)}" for port in ports]) or "no inputs"
+
+
+def _listed(parts: list[str]) -> str:
+    rest = len(parts) - _MOST_LISTED
+    return ", ".join(parts[:_MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def _shape(dims: Sequence[int | str] | None) -> str:
+    return "" if dims is None else f"[{', '.join(str(dim) or '?' for dim in dims)}]"
+
+
+def _feed(port: Port, given: Any) -> Feed:
+    type_ = contents(port.type, "optional") or port.type
+    if type_ in BITS:
+        return _tensor(port, given)
+    if contents(type_, "seq") in BITS and (isinstance(given, list | tuple) or np.ndim(given)):
+        return [_tensor(port, part) for part in given]
+    raise _MisfitError("cannot stand for this type")
+
+
+def _tensor(port: Port, given: Any) -> NDArray[Any]:
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise _MisfitError(f"is no array ({error})") from error
+    if port.dims is not None and not _has_dims(array, port.dims):
+        raise _MisfitError(f"has the shape {_shape(array.shape)}")
+    dtype = element(port.type)
+    if dtype == "string":
+        if array.dtype.kind not in "USO":
+            raise _MisfitError(f"holds {array.dtype}")
+        return np.asarray(array.astype(str), object)
+    if not np.can_cast(array.dtype, np.float64, "same_kind"):
+        raise _MisfitError(f"holds {array.dtype}, which is no plain number")
+    with np.errstate(all="ignore"):
+        cast = array.astype(carrier(dtype))
+    if dtype in INT_RANGES and not np.array_equal(cast, array):
+        raise _MisfitError(f"holds numbers that are no {dtype}")
+    return rounded(cast, dtype) if dtype in HALVES else cast
+
+
+def _has_dims(array: NDArray[Any], dims: Sequence[int | str]) -> bool:
+    sizes = zip(dims, array.shape, strict=False)
+    return len(dims) == array.ndim and all(isinstance(dim, str) or dim == size for dim, size in sizes)

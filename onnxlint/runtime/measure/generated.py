@@ -1,0 +1,56 @@
+"""Inputs for a model that comes without samples: ordinary numbers, at the sizes that such a model really sees."""
+
+from collections.abc import Callable, Iterator
+
+from onnxlint.ir.graph import Program
+from onnxlint.model.dtypes import ALL_FLOATS
+from onnxlint.runtime.axes import Axis
+from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.inputs import Inputs, Recipe
+from onnxlint.runtime.ports import Port
+from onnxlint.runtime.roles import Meaning
+from onnxlint.runtime.runner import Feeds, Outputs
+from onnxlint.runtime.samples import Sample, first_sample
+
+# A convolution also accepts far less, but a norm over the one position that is then left says nothing.
+_TOKENS, _PIXELS, _SECOND_OF_SOUND = 64, 224, 16_000
+_ANY_RANK = 3
+
+
+def generate(program: Program, ports: list[Port], run: Callable[[Feeds], Outputs], count: int) -> list[Feeds]:
+    """Up to `count` sets of inputs on which `run` succeeds. Raises `RunError` if there is none."""
+    inputs = Inputs(program, ports)
+
+    def take(recipe: Recipe) -> Sample:
+        feeds = inputs.feeds(recipe)
+        return Sample(recipe, feeds, run(feeds))
+
+    first = first_sample(inputs, take, inputs.layouts.candidates(_usual_length(program, inputs)))
+    return [first.feeds, *(_others(inputs, first.recipe, take, count) if ports else ())]
+
+
+def _usual_length(program: Program, inputs: Inputs) -> int:
+    """Sound is a row of floats that is filtered, and an image a plane of them."""
+    if not program.with_op("Conv", "FusedConv", "STFT"):
+        return _TOKENS
+    for port, role, layout in zip(inputs.ports, inputs.roles, inputs.layouts.at(_ANY_RANK), strict=True):
+        axes = [axis for axis in layout if axis not in (Axis.BATCH, 1)]
+        if role.meaning is Meaning.DATA and port.type in ALL_FLOATS and axes == [Axis.LENGTH]:
+            return _SECOND_OF_SOUND
+        if len(layout) == 4 and Axis.LENGTH in axes and Axis.OTHER in axes:
+            return _PIXELS
+    return _TOKENS
+
+
+def _others(inputs: Inputs, first: Recipe, take: Callable[[Recipe], Sample], count: int) -> Iterator[Feeds]:
+    """Other numbers; every second time with padding, and with the other side of a switch such as `use_cache`."""
+    for draw in range(1, count):
+        plain = first._replace(draw=draw, is_textlike=True)
+        padded = plain._replace(is_padded=True)
+        for recipe in (padded._replace(flag=not first.flag), padded, plain) if draw % 2 else (plain,):
+            try:
+                yield take(recipe).feeds
+                break
+            except RunError as error:
+                if error.failure.cause is not Cause.RUN_FAILED:
+                    raise

@@ -1,0 +1,203 @@
+"""Measure a model: run it exactly, run it rounded, and if the two differ, find out why and what mends it."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from onnxlint.ir.graph import Value
+from onnxlint.model.proto import TensorProto
+from onnxlint.runtime.cuts import Cut, whole
+from onnxlint.runtime.emulation import Variant
+from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.halves import rounded
+from onnxlint.runtime.measure.chains import Chains
+from onnxlint.runtime.measure.fitting import fitted, wanted
+from onnxlint.runtime.measure.generated import generate
+from onnxlint.runtime.measure.origins import Diagnosis, harmful_constants
+from onnxlint.runtime.measure.remedy import Search
+from onnxlint.runtime.measure.request import TOLERANCES, Request, RequestError
+from onnxlint.runtime.measure.result import Harm, Measurement, Origin
+from onnxlint.runtime.measure.sample_files import RawSample, read_samples
+from onnxlint.runtime.measure.source import open_source
+from onnxlint.runtime.measure.trials import Trials, Truth, add_peaks
+from onnxlint.runtime.ports import UNBOUNDED
+from onnxlint.runtime.regions import ports_of
+from onnxlint.runtime.runner import Feeds, Outputs
+from onnxlint.typecheck.checker import Typing
+
+_GENERATED_IF_SMALL, _GENERATED_IF_LARGE = 4, 2
+# Of the tolerance. Where no one cause passes it, the search goes on for those that contribute.
+_THRESHOLDS = (1, 0.25)
+_MOST_NAN = 0.5  # of an output in exact arithmetic; with more, agreeing with the rest shows nothing
+_MOST_DESCRIBED = 4  # inputs
+
+
+def measure(typing: Typing, request: Request) -> Measurement:
+    """Raises `RequestError` if a sample or the reference does not fit."""
+    chains = Chains(typing)
+    types = {typing.types.actual(value) or "" for node in chains.nodes for value in (*node.inputs, *node.outputs)}
+    default = max((TOLERANCES[type_] for type_ in types if type_ in TOLERANCES), default=TOLERANCES["float16"])
+    tolerance = default if request.tolerance is None else request.tolerance
+    samples = list(read_samples(request.inputs, typing.program.model.path))
+    try:
+        return _Measurer(typing, chains, request, samples, tolerance).run()
+    except RunError as error:
+        return Measurement(tolerance, tuple(sample.label for sample in samples), not samples, error.failure)
+
+
+class _Measurer:
+    def __init__(
+        self, typing: Typing, chains: Chains, request: Request, samples: list[RawSample], tolerance: float
+    ) -> None:
+        self.typing, self.chains, self.request, self.samples = typing, chains, request, samples
+        cut = _cut_for(typing, samples)
+        self.ports = ports_of(typing, cut, lambda value: UNBOUNDED)
+        self.trials = Trials(typing, cut, tolerance, request.progress)
+        self.peaks: dict[Value, float] = {}
+        self.lost: Mapping[Value, TensorProto] = {}
+        self.base = Variant()  # with the harmful constants restored, once they are known
+
+    def run(self) -> Measurement:
+        trials = self.trials
+        trials.begin("measuring")
+        twin = self._run_exactly([fitted(sample, self.ports) for sample in self.samples])
+        truth = twin
+        if self.request.reference is not None:
+            with open_source(self.request.reference) as source:
+                truth = twin._replace(outputs=source.outputs(trials, twin.feeds))
+        _demand_numbers(truth, trials.outputs)
+        found = trials.error(truth, self.chains.rounding)
+        inputs = tuple(sample.label for sample in self.samples) or (_shapes(twin.feeds[0]),)
+        result = Measurement(trials.tolerance, inputs, not self.samples, None, found.error, found.output, self.peaks)
+        return self._explain(result, twin, truth) if result.is_wrong else result
+
+    def _run_exactly(self, feeds: Sequence[Feeds]) -> Truth:
+        """On generated inputs if there are no `feeds`. The peaks are added to those seen so far."""
+        results: dict[int, tuple[Feeds, Outputs, Mapping[Value, float]]] = {}
+        with self.trials.open((), self.base._replace(is_probed=True)) as runner:
+
+            def run(sample: Feeds) -> Outputs:
+                outputs = self.trials.run_exactly(runner, sample)
+                results[id(sample)] = sample, outputs, runner.peaks
+                return {name: outputs[name] for name in self.trials.outputs}
+
+            for number, sample in enumerate(feeds):
+                try:
+                    run(sample)
+                except RunError as error:
+                    self._blame_sample(number, error)
+                    raise
+            count = _GENERATED_IF_SMALL if self.trials.is_small else _GENERATED_IF_LARGE
+            feeds = feeds or generate(self.typing.program, self.ports, run, count)
+        for sample in feeds:
+            add_peaks(self.peaks, results[id(sample)][2])
+        return Truth(feeds, [results[id(sample)][1] for sample in feeds], is_pooled=not self.samples)
+
+    def _blame_sample(self, number: int, error: RunError) -> None:
+        if error.failure.cause is Cause.RUN_FAILED and self.samples:
+            raise RequestError(
+                f"the model fails on the sample {self.samples[number].label}: {error.failure.detail}; "
+                f"it wants {wanted(self.ports)}"
+            ) from error
+
+    def _explain(self, result: Measurement, twin: Truth, truth: Truth) -> Measurement:
+        """The model is known to be wrong, and stays so if a later run fails."""
+        try:
+            self.trials.begin("finding the cause")
+            constants, exact = self._restore_constants(twin, truth)
+            if (gap := self._exact_error(truth, exact)) > result.tolerance:
+                result, truth = result._replace(unexplained=gap), exact
+            diagnosis = Diagnosis(self.trials, self.chains, exact, self.peaks, self.base)
+            origins = list(constants)
+            for share in _THRESHOLDS:
+                origins += diagnosis.origins(share * result.tolerance)
+                if origins or result.unexplained:
+                    break
+            unfit = self._unfit_outputs(exact)
+            origins = [self._with_unfit_output(origin, unfit, diagnosis) for origin in origins]
+            result = result._replace(origins=tuple(origins), peaks=dict(self.peaks))
+            return self._with_remedy(result, truth, unfit)
+        except RunError as error:
+            return result._replace(interruption=error.failure)
+
+    def _exact_error(self, truth: Truth, exact: Truth) -> float:
+        """How far the model is from the truth if nothing is rounded."""
+        if self.trials.compare(truth, exact.outputs).error <= self.trials.tolerance:
+            return 0.0
+        return self.trials.error(truth, (), self.base).error  # which sees through near ties
+
+    def _restore_constants(self, twin: Truth, truth: Truth) -> tuple[list[Origin], Truth]:
+        """The constants that do harm, and the exact run with those as the reference has them."""
+        if self.request.reference is None:
+            return [], twin
+        with open_source(self.request.reference) as source:
+            self.lost = source.lost_constants(self.typing)
+        tolerance, gap = self.trials.tolerance, self.trials.compare(truth, twin.outputs).error
+        if not self.lost or gap <= _THRESHOLDS[-1] * tolerance:
+            return [], twin
+        # What is left with all of them restored is down to the weights, and no constant is to blame for it.
+        with self.trials.open((), Variant(restored=self.lost)) as runner:
+            best = twin._replace(outputs=[self.trials.run_exactly(runner, feeds) for feeds in twin.feeds])
+        if gap <= self.trials.compare(truth, best.outputs).error:
+            return [], twin
+        origins = list(harmful_constants(self.trials, best, self.lost, min(tolerance, gap / 2)))
+        if not origins:
+            return [], twin
+        self.base, self.peaks = Variant(restored={origin.value: self.lost[origin.value] for origin in origins}), {}
+        return origins, self._run_exactly(twin.feeds)
+
+    def _unfit_outputs(self, exact: Truth) -> list[Value]:
+        """Those that would be wrong even if nothing but their own type rounded them."""
+        unfit = []
+        for value in filter(self.chains.is_half, dict.fromkeys(self.typing.program.main.exit.inputs)):
+            name, type_ = value.name, self.chains.type_of(value) or ""
+            stored = [outputs | {name: [rounded(outputs[name][0], type_)]} for outputs in exact.outputs]
+            if self.trials.compare(exact, stored).error > self.trials.tolerance:
+                unfit.append(value)
+        return unfit
+
+    def _with_unfit_output(self, origin: Origin, unfit: Sequence[Value], diagnosis: Diagnosis) -> Origin:
+        if not unfit or origin.harm is Harm.CONSTANT or (node := origin.value.node) is None:
+            return origin
+        nodes = diagnosis.carried_on([node]) if origin.harm is Harm.OVERFLOW else self.chains.onward(node)
+        reached = {
+            copy for later in nodes for value in self.chains.results(later) for copy in self.chains.copies(value)
+        }
+        return origin._replace(unfit_output=next(filter(reached.__contains__, unfit), None))
+
+    def _with_remedy(self, result: Measurement, truth: Truth, unfit: Sequence[Value]) -> Measurement:
+        origins = [origin for origin in result.origins if self.request.retype_outputs or not origin.unfit_output]
+        if not origins:
+            return result
+        self.trials.begin("finding a repair")
+        if self.samples and any(origin.harm is Harm.OVERFLOW for origin in origins):
+            with suppress(RunError):  # the user's samples will have to do
+                self._run_exactly([])
+        if not self.request.retype_outputs:
+            truth, unfit = truth._replace(ignored={value.name for value in unfit}), ()
+        return result._replace(
+            remedy=Search(self.trials, self.chains, truth, unfit).remedy(origins, self.peaks, self.lost)
+        )
+
+
+def _cut_for(typing: Typing, samples: Sequence[RawSample]) -> Cut:
+    """An input with a default is fed too, if every sample has it."""
+    cut = whole(typing.program)
+    defaults = (value.name for value in typing.program.main.inputs if value.stored_type and samples)
+    return cut._replace(inputs=(*cut.inputs, *(n for n in defaults if all(n in sample.arrays for sample in samples))))
+
+
+def _demand_numbers(truth: Truth, names: Sequence[str]) -> None:
+    arrays = [(name, array) for outputs in truth.outputs for name in names for array in outputs[name] if array.size]
+    if not arrays:
+        raise RunError(Cause.NO_RESULT, "all its outputs are empty")
+    for name, array in arrays:
+        if array.dtype.kind == "f" and np.isnan(array).mean() > _MOST_NAN:
+            raise RunError(Cause.NO_RESULT, f"`{name}` is NaN even in exact arithmetic")
+
+
+def _shapes(feeds: Feeds) -> str:
+    shapes = [f"{name}{list(np.shape(feed))}" for name, feed in feeds.items()]
+    rest = len(shapes) - _MOST_DESCRIBED
+    return ", ".join(shapes[:_MOST_DESCRIBED]) + (f" and {rest} more" if rest > 0 else "")
