@@ -7,6 +7,7 @@ import signal
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,12 @@ def test_killed_while_writing():
 
 
 def test_interrupted_at_every_line():
+    # In a thread, since raising from a tracer can leave an exception on record for every later test.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(interrupt_at_every_line).result()
+
+
+def interrupt_at_every_line():
     def interrupt_at(step):
         lines = itertools.count()
 

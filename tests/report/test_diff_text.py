@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from onnxlint.report.diff import unified_diff
+from tests.programs import program
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -17,5 +18,5 @@ def test_applying_the_diff_gives_the_new_text(seed):
     after.insert(chance.randrange(len(after)), after.pop(0))
     Path("graph").write_text("".join(f"{line}\n" for line in before), newline="\n")
     diff = unified_diff("graph", before, after).replace(" (fixed)", "", 1)
-    subprocess.run(["git", "apply", "-p0"], input=diff.encode(), check=True)
+    subprocess.run([program("git"), "apply", "-p0"], input=diff.encode(), check=True)
     assert Path("graph").read_text().splitlines() == after
