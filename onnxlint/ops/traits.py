@@ -106,6 +106,10 @@ SIZE_ARITHMETIC = _ops("Gather Slice Squeeze Reshape Identity Sqrt Reciprocal Di
 # The result has the first operand's rank, or always the same one.
 KEEPS_RANK = _ops("CastLike Slice Concat Transpose CumSum Softmax Split Pad Dropout")
 FIXED_RANKS = {"Size": 0, "SequenceLength": 0, "Shape": 1, "Range": 1, "Flatten": 2, "NonZero": 2, "Gemm": 2}
+# The result is of ordinary size, however large or small the operand.
+BOUNDS_RESULT = NORMS | SOFTMAXES | _ops("Sigmoid Tanh Sin Cos Erf")
+# The last output is a choice, which the least change in a float operand can tip over.
+DECIDES = COMPARISONS | _ops("Floor Ceil Round Sign ArgMax ArgMin TopK NonMaxSuppression")
 _COMMON_IN_FLOAT64 = SELECTS | ELEMENTWISE | COUNTS | _ops("ReduceMean Range ArgMax ArgMin MatMul Gemm Softmax")
 
 

@@ -3,9 +3,9 @@
 from onnxlint.ir.graph import Value
 from onnxlint.repair.verify import Verdict
 from onnxlint.runtime.checks import NoAnswerError
+from onnxlint.runtime.compare.reference import Comparison, Extent, Reference, Trial
 from onnxlint.runtime.failures import Cause
-from onnxlint.runtime.inputs import Kind
-from onnxlint.runtime.reference import Comparison, Extent, Reference, Trial
+from onnxlint.runtime.inputs.draws import Kind
 from onnxlint.typecheck.checker import Typing
 
 SECONDS = 15.0  # for one run of the reference

@@ -1,16 +1,42 @@
 """Apply as many fixes as pass verification."""
 
 import gc
+from collections.abc import Callable
+from typing import NamedTuple
 
+from onnxlint.model.model import Model
 from onnxlint.repair.attempt import Attempts, Repair
+from onnxlint.repair.remeasure import mend_numbers, why_worse, with_measurement
 from onnxlint.repair.rounds import Policy, choose
 from onnxlint.repair.safety import Safety
 from onnxlint.rules.lint import Key, Lint
+from onnxlint.rules.registry import MEASURED_RULES
 from onnxlint.runtime import checks
 
-__all__ = ["Policy", "Repair", "repair"]
+__all__ = ["Policy", "Repair", "repair", "repair_and_measure"]
 
 _MOST_ATTEMPTS = 24
+
+
+class Outcome(NamedTuple):
+    repair: Repair | None  # verified; None if nothing was fixed
+    dropped: dict[Key, str]  # why each fix that failed did
+    measured: Lint  # the last state before any measured fix
+
+
+def repair_and_measure(lint: Lint, policy: Policy, lint_and_measure: Callable[[Model], Lint]) -> Outcome:
+    """Types come first, since only a valid model can be run. `policy.lint` does not measure."""
+    unmeasured = lint._replace(problems=[p for p in lint.problems if p.rule not in MEASURED_RULES], measurement=None)
+    typed, dropped = repair(unmeasured, policy)
+    measured = lint_and_measure(typed.lint.model) if typed else lint
+    widened, failed = mend_numbers(measured, policy._replace(lint=lint_and_measure))
+    if (last := widened or typed) is None:
+        return Outcome(None, dropped | failed, lint)
+    final = last.lint if widened else measured
+    if failure := why_worse(lint, final):
+        return Outcome(None, {problem.key: failure for problem in lint.problems if problem.fixes}, lint)
+    verdict = with_measurement((typed or last).verdict, final)
+    return Outcome(Repair(final, verdict), dropped | failed, measured)
 
 
 def repair(lint: Lint, policy: Policy) -> tuple[Repair | None, dict[Key, str]]:

@@ -119,7 +119,7 @@ def _widen(plan: Plan, nodes: Iterable[Node]) -> None:
                 plan.requested.add(constraint)
                 plan.kept_wide[constraint] = None
         # A Cast or a generator sets its own type.
-        for value in node.outputs[:1] if not plan.facts.constants.known(node.outputs[0]) else ():
+        for value in node.outputs[:1] if not node.stored_type else ():
             if plan.type_of(value) in HALVES and plan.facts.is_retypable.is_source(value, "float32"):
                 plan.retype_source(value, "float32")
                 plan.requested.add(value)

@@ -1,12 +1,16 @@
 """What a rule is given, and what it returns."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from onnxlint.ir.graph import Constraint, Node, Scope, Use, Value
 from onnxlint.model.proto import TensorProto
 from onnxlint.typecheck.checker import Typing
 from onnxlint.typecheck.conflicts import Conflict, Kind
+
+if TYPE_CHECKING:  # a plain check imports nothing of the runtime
+    from onnxlint.runtime.measure.request import Request
+    from onnxlint.runtime.measure.result import Measurement
 
 Severity = Literal["error", "warning"]
 
@@ -51,12 +55,16 @@ class Diagnostic(NamedTuple):
 class Options(NamedTuple):
     skip_pointers: bool = False
     committing: bool = False  # running as a pre-commit hook
+    measure: "Request | None" = None
 
 
 class Context:
     """All that a rule may read. Its `conflicts` are those that no rule of higher precedence reports."""
 
-    def __init__(self, typing: Typing, conflicts: Sequence[Conflict], options: Options) -> None:
+    def __init__(
+        self, typing: Typing, conflicts: Sequence[Conflict], options: Options, measurement: "Measurement | None" = None
+    ) -> None:
+        self.measurement = measurement  # None unless the rule is one that needs it, and the model computes in 16 bits
         self.typing, self.conflicts, self.options = typing, conflicts, options
         self.program, self.types = typing.program, typing.types
         self.facts, self.constants = typing.facts, typing.facts.constants

@@ -14,8 +14,10 @@ g (float16[2] x) => (float16[2] y) <float16 scale = {28898}> { y = Mul(x, scale)
 
 In this syntax fp16 numbers are bit patterns: 28898 is 10000.
 
-**Fix:** none, since the real value is lost. Convert again with a larger `max_finite_val`, or with the
-node in `node_block_list`. If the number is right, list it under `allow`.
+**Fix:** with `--reference`, the real value is restored from the float32 source, and its readers compute
+in float32; a number that is the same there is no finding. Without it the value is lost: convert again
+with a larger `max_finite_val`, or with the node in `node_block_list`. If the number is right, list it
+under `allow`.
 """
 
 from collections.abc import Iterator
@@ -27,6 +29,7 @@ from onnxlint.ir.graph import Use, Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
 from onnxlint.rules.base import Context, Diagnostic
+from onnxlint.rules.lost_constants import restoration
 
 _CONVERTERS = dict(zip(CLAMPS, ("onnxconverter-common", "ONNX Runtime's fp16 converter"), strict=True))
 
@@ -62,10 +65,12 @@ def check(context: Context) -> Iterator[Diagnostic]:
             constant, role = known.sources[0], "divisor" if node.op == "Div" else "factor"
             message = f"the {role} `{constant.name}` is exactly {number:g}, so it was probably clamped"
             no_fix = (
-                f"{_CONVERTERS[abs(number)]} cuts larger constants off there; convert again with this "
-                "node in `node_block_list`, or list it under `allow` if the number is right"
+                f"{_CONVERTERS[abs(number)]} cuts larger constants off there; give the float32 source as --reference, "
+                "convert again with this node in `node_block_list`, or list it under `allow` if the number is right"
             )
-            yield Diagnostic(message, node.scope, node, constant, no_fix=no_fix)
+            is_original, fix = restoration(context, constant)
+            if not is_original:
+                yield Diagnostic(message, node.scope, node, constant, fix=fix, no_fix=None if fix else no_fix)
 
 
 def _is_zero_or_one(context: Context, value: Value) -> bool:

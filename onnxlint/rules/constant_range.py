@@ -18,7 +18,8 @@ g (float16[2] x) => (float16[2] y) <float big = {-1e9}> {
 ```
 
 **Fix:** where a Cast loses the value, the computation stays wide until it is back in range. That changes
-results, so it is unsafe. A value that was lost before it was stored has no fix: export again.
+results, so it is unsafe. A value that was lost before it was stored is restored from the float32
+source if `--reference` names one, which is safe. Otherwise export again.
 """
 
 import math
@@ -32,6 +33,7 @@ from onnxlint.ir.graph import Constraint, Node, Use, Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
 from onnxlint.rules.base import Context, Diagnostic, Fix, bypass
+from onnxlint.rules.lost_constants import restoration
 
 _SHAPING = traits.MOVES - traits.TAKES_INFINITY
 
@@ -84,7 +86,7 @@ def _infinite_factor(context: Context, node: Node) -> Iterator[Diagnostic]:
             f"its real value is lost; export again with a value that fits {constant.stored_type}, "
             "or select with `masked_fill` instead of multiplying"
         )
-        yield Diagnostic(message, node.scope, node, constant, no_fix=no_fix)
+        yield _lost_before_storing(context, Diagnostic(message, node.scope, node, no_fix=no_fix), constant)
 
 
 def _zero_epsilon(context: Context, node: Node) -> Iterator[Diagnostic]:
@@ -95,7 +97,12 @@ def _zero_epsilon(context: Context, node: Node) -> Iterator[Diagnostic]:
         if stored and stored[0].stored_type == "float16" and stored[1] == (0,) and context.facts.is_scalar(value):
             message = f"the epsilon `{stored[0].name}` is 0 in float16, so it no longer prevents a division by zero"
             no_fix = "its real value is lost; export again with 1e-6 or more, or keep this layer in float32"
-            yield Diagnostic(message, node.scope, node, stored[0], no_fix=no_fix)
+            yield _lost_before_storing(context, Diagnostic(message, node.scope, node, no_fix=no_fix), stored[0])
+
+
+def _lost_before_storing(context: Context, diagnostic: Diagnostic, constant: Value) -> Diagnostic:
+    fix = restoration(context, constant).fix
+    return diagnostic._replace(origin=constant, fix=fix, no_fix=None if fix else diagnostic.no_fix)
 
 
 def _divides(context: Context, use: Use, depth: int = 3) -> bool:

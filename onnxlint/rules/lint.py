@@ -1,13 +1,17 @@
 """Run the rules on a model, decide which of them reports each conflict, and make one problem of each origin."""
 
-from collections.abc import Callable, Collection
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING, NamedTuple
 
+from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.ir.build import build
 from onnxlint.model.model import Model
 from onnxlint.rules.base import Context, Diagnostic, Fix, Options, Severity
-from onnxlint.rules.registry import DEFAULT, RULES, RUNTIME, Rule
+from onnxlint.rules.registry import DEFAULT, MEASURE, RULES, RUNTIME, Rule
 from onnxlint.typecheck.checker import Typing, typecheck
+
+if TYPE_CHECKING:
+    from onnxlint.runtime.measure.result import Measurement
 
 Key = tuple[str, ...]
 
@@ -40,6 +44,7 @@ class Problem:
 class Lint(NamedTuple):
     typing: Typing
     problems: list[Problem]
+    measurement: "Measurement | None" = None
 
     @property
     def model(self) -> Model:
@@ -56,12 +61,18 @@ def lint(model: Model, selected: Collection[str], options: Options, is_waived: C
     unreported = dict.fromkeys(typing.conflicts)
     problems: dict[Key, Problem] = {}
     blocked = _why_not_editable(model)
+    measurement = None
     for rule in RULES.values():
         if rule.enabled != DEFAULT and rule.name not in selected:
             continue
-        if rule.enabled == RUNTIME and any(p.severity == "error" and not is_waived(p) for p in problems.values()):
+        runs_model = rule.enabled in (RUNTIME, MEASURE)
+        if runs_model and any(p.severity == "error" and not is_waived(p) for p in problems.values()):
             continue  # the runtime would only repeat that error
-        for diagnostic in rule.check(Context(typing, list(unreported), options)):
+        if rule.enabled == MEASURE and (measurement := measurement or _measure(typing, options)) is None:
+            continue
+        for diagnostic in rule.check(Context(typing, list(unreported), options, measurement)):
+            if rule.enabled == MEASURE and _is_restored_by(problems.values(), diagnostic, is_waived):
+                continue
             problem = Problem(rule, diagnostic)
             if diagnostic.conflicts and rule.severity == "warning" and is_waived(problem):
                 problem = Problem(rule, diagnostic._replace(conflicts=()))
@@ -74,7 +85,21 @@ def lint(model: Model, selected: Collection[str], options: Options, is_waived: C
     for problem in problems.values():
         if blocked and problem.fixes:
             problem.fixes, problem.no_fix = [], blocked
-    return Lint(typing, sorted(problems.values(), key=_position))
+    return Lint(typing, sorted(problems.values(), key=_position), measurement)
+
+
+def _measure(typing: Typing, options: Options) -> "Measurement | None":
+    if options.measure is None or not computes_in_16_bits(typing.program, typing.types):
+        return None
+    from onnxlint.runtime.measure.measurement import measure
+
+    return measure(typing, options.measure)
+
+
+def _is_restored_by(problems: Iterable[Problem], diagnostic: Diagnostic, is_waived: Callable[[Problem], bool]) -> bool:
+    """A lost constant is one cause, whether it shows in the file or in a run."""
+    same = (problem for problem in problems if problem.diagnostic.origin is diagnostic.origin)
+    return any(fix.change.restores and not is_waived(problem) for problem in same for fix in problem.fixes)
 
 
 def _why_not_editable(model: Model) -> str | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from onnxlint.rules.base import Context, Diagnostic, Severity
 
-DEFAULT, OPT_IN, RUNTIME = "default", "opt-in", "with --runtime"
+DEFAULT, OPT_IN, RUNTIME, MEASURE = "default", "opt-in", "with --runtime", "with --measure"
 
 
 class Rule(NamedTuple):
@@ -48,3 +48,4 @@ RULES = dict(
     ]
 )
 DEFAULT_RULES = frozenset(name for name, rule in RULES.items() if rule.enabled == DEFAULT)
+MEASURED_RULES = frozenset(name for name, rule in RULES.items() if rule.enabled == MEASURE)

@@ -15,7 +15,7 @@ from onnxlint.model.sparse import write_zeros
 from onnxlint.model.walk import all_tensors
 from onnxlint.model.wire import header
 from onnxlint.runtime.failures import Cause, Failure
-from onnxlint.runtime.sandbox import WorkerStopped, sandbox
+from onnxlint.runtime.worker.sandbox import WorkerStopped, sandbox
 
 # The checker leaves a location alone if it starts with "#", and ONNX Runtime maps it like any file.
 ZEROS = "#zeros"
@@ -40,7 +40,7 @@ class NoAnswerError(ModelError):
 
 
 def warm_up() -> None:
-    sandbox.start("onnxlint.runtime.sessions", "onnxlint.runtime.validity")
+    sandbox.start("onnxlint.runtime.worker.sessions", "onnxlint.runtime.worker.validity")
 
 
 def prepare(model: Model, most_weights: int = MOST_WEIGHTS) -> Prepared:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxlint.runtime.differences import difference
+from onnxlint.runtime.emulation.differences import difference
 from tests.runtime.support import INF
 
 NAN = float("nan")

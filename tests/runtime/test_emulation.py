@@ -6,9 +6,9 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from onnxlint.model.model import from_bytes
-from onnxlint.runtime.emulation import nowhere
+from onnxlint.runtime.emulation.emitter import nowhere
+from onnxlint.runtime.emulation.runner import open_runner
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.runner import open_runner
 from tests.runtime.support import INF, emulated, typed, with_weights
 from tests.support import half, model, run
 

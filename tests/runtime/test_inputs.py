@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from onnxlint.runtime.cuts import nodes_of, whole
+from onnxlint.runtime.compare.regions import ports_of
+from onnxlint.runtime.emulation.cuts import nodes_of, whole
+from onnxlint.runtime.emulation.runner import open_runner
 from onnxlint.runtime.failures import Cause
-from onnxlint.runtime.inputs import Inputs
-from onnxlint.runtime.ports import UNBOUNDED
-from onnxlint.runtime.regions import ports_of
-from onnxlint.runtime.runner import open_runner
-from onnxlint.runtime.samples import finite_share, take_samples
+from onnxlint.runtime.inputs.draws import Inputs
+from onnxlint.runtime.inputs.ports import UNBOUNDED
+from onnxlint.runtime.inputs.samples import finite_share, take_samples
 from tests.runtime.support import typed, with_weights
 
 

@@ -7,11 +7,11 @@ import onnx
 import pytest
 
 from onnxlint.model.model import open_model
-from onnxlint.runtime import reference, regions
+from onnxlint.runtime.compare import reference, regions
+from onnxlint.runtime.compare.reference import Extent, Reference
 from onnxlint.runtime.failures import Cause
-from onnxlint.runtime.ports import UNBOUNDED
-from onnxlint.runtime.reference import Extent, Reference
-from onnxlint.runtime.sandbox import sandbox
+from onnxlint.runtime.inputs.ports import UNBOUNDED
+from onnxlint.runtime.worker.sandbox import sandbox
 from tests.runtime.support import INF, typed, with_weights
 
 # Both compute t * t / t, as u.

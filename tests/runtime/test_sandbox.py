@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pytest
 
+from onnxlint.runtime.emulation.runner import open_runner
 from onnxlint.runtime.failures import Cause
-from onnxlint.runtime.runner import open_runner
-from onnxlint.runtime.sandbox import WorkerStopped, sandbox
+from onnxlint.runtime.worker.sandbox import WorkerStopped, sandbox
 from tests.runtime.support import typed
 from tests.support import CLEAN, write
 
@@ -46,7 +46,7 @@ def test_the_parent_imports_neither_onnx_nor_its_runtime():
 import sys
 from onnxlint.ir.build import build
 from onnxlint.model.model import open_model
-from onnxlint.runtime.reference import Reference
+from onnxlint.runtime.compare.reference import Reference
 from onnxlint.typecheck.checker import typecheck
 with open_model("m.onnx") as model:
     typing = typecheck(build(model))

@@ -10,9 +10,9 @@ import pytest
 from onnxlint.model import arrays
 from onnxlint.model.model import from_bytes, open_model
 from onnxlint.model.proto import ModelProto
-from onnxlint.runtime import weights
+from onnxlint.runtime.emulation import weights
+from onnxlint.runtime.emulation.runner import open_runner
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.runner import open_runner
 from tests.runtime.support import typed, with_weights
 from tests.support import model, write
 

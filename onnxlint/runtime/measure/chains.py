@@ -12,7 +12,7 @@ from onnxlint.ir.constraints import constraint_at
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.model.dtypes import HALVES
 from onnxlint.ops import traits
-from onnxlint.runtime.cuts import is_stored
+from onnxlint.runtime.emulation.cuts import is_stored
 from onnxlint.typecheck.checker import Typing
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ def closure(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list
 
 
 def is_heavy(node: Node) -> bool:
-    return node.op in traits.HEAVY or "MatMul" in node.op or traits.is_attention(node.op)
+    return node.op in traits.HEAVY
 
 
 def _moved_to(use: Use) -> list[Value]:
@@ -80,7 +80,7 @@ class Chains:
         return producers
 
     def _is_link(self, producer: Node, reader: Node) -> bool:
-        return not (is_heavy(producer) or is_heavy(reader) or traits.bounds_result(producer.op))
+        return not (is_heavy(producer) or is_heavy(reader) or producer.op in traits.BOUNDS_RESULT)
 
     def _later(self, node: Node) -> list[Node]:
         return [reader for reader in self.readers[node] if self._is_link(node, reader)]

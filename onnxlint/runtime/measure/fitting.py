@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxlint.model.dtypes import BITS, HALVES, INT_RANGES, contents, element
-from onnxlint.runtime.emulation import carrier
-from onnxlint.runtime.halves import rounded
+from onnxlint.runtime.emulation.emitter import carrier
+from onnxlint.runtime.emulation.halves import rounded
+from onnxlint.runtime.emulation.runner import Feed
+from onnxlint.runtime.inputs.ports import Port
 from onnxlint.runtime.measure.request import RequestError
 from onnxlint.runtime.measure.sample_files import RawSample
-from onnxlint.runtime.ports import Port
-from onnxlint.runtime.runner import Feed
 
 _MOST_LISTED = 8  # a decoder has dozens of cache inputs
 

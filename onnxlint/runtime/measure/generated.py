@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 
 from onnxlint.ir.graph import Program
 from onnxlint.model.dtypes import ALL_FLOATS
-from onnxlint.runtime.axes import Axis
+from onnxlint.runtime.emulation.runner import Feeds, Outputs
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.inputs import Inputs, Recipe
-from onnxlint.runtime.ports import Port
-from onnxlint.runtime.roles import Meaning
-from onnxlint.runtime.runner import Feeds, Outputs
-from onnxlint.runtime.samples import Sample, first_sample
+from onnxlint.runtime.inputs.axes import Axis
+from onnxlint.runtime.inputs.draws import Inputs, Recipe
+from onnxlint.runtime.inputs.ports import Port
+from onnxlint.runtime.inputs.roles import Meaning
+from onnxlint.runtime.inputs.samples import Sample, first_sample
 
 # A convolution also accepts far less, but a norm over the one position that is then left says nothing.
 _TOKENS, _PIXELS, _SECOND_OF_SOUND = 64, 224, 16_000

@@ -7,10 +7,13 @@ import numpy as np
 
 from onnxlint.ir.graph import Value
 from onnxlint.model.proto import TensorProto
-from onnxlint.runtime.cuts import Cut, whole
-from onnxlint.runtime.emulation import Variant
+from onnxlint.runtime.compare.regions import ports_of
+from onnxlint.runtime.emulation.cuts import Cut, whole
+from onnxlint.runtime.emulation.emitter import Variant
+from onnxlint.runtime.emulation.halves import rounded
+from onnxlint.runtime.emulation.runner import Feeds, Outputs
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.halves import rounded
+from onnxlint.runtime.inputs.ports import UNBOUNDED
 from onnxlint.runtime.measure.chains import Chains
 from onnxlint.runtime.measure.fitting import fitted, wanted
 from onnxlint.runtime.measure.generated import generate
@@ -21,9 +24,6 @@ from onnxlint.runtime.measure.result import Harm, Measurement, Origin
 from onnxlint.runtime.measure.sample_files import RawSample, read_samples
 from onnxlint.runtime.measure.source import open_source
 from onnxlint.runtime.measure.trials import Trials, Truth, add_peaks
-from onnxlint.runtime.ports import UNBOUNDED
-from onnxlint.runtime.regions import ports_of
-from onnxlint.runtime.runner import Feeds, Outputs
 from onnxlint.typecheck.checker import Typing
 
 _GENERATED_IF_SMALL, _GENERATED_IF_LARGE = 4, 2
@@ -116,7 +116,7 @@ class _Measurer:
                     break
             unfit = self._unfit_outputs(exact)
             origins = [self._with_unfit_output(origin, unfit, diagnosis) for origin in origins]
-            result = result._replace(origins=tuple(origins), peaks=dict(self.peaks))
+            result = result._replace(origins=tuple(origins), peaks=dict(self.peaks), lost=self.lost)
             return self._with_remedy(result, truth, unfit)
         except RunError as error:
             return result._replace(interruption=error.failure)

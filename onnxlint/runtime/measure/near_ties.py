@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
-from onnxlint.runtime.cuts import is_stored
-from onnxlint.runtime.runner import Outputs
+from onnxlint.runtime.emulation.cuts import is_stored
+from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.typecheck.checker import Typing
 
 FEW = 0.1  # of one node's decisions; a single one is always few
-_DECIDES = traits.COMPARISONS | {"Floor", "Ceil", "Round", "Sign", "ArgMax", "ArgMin", "TopK", "NonMaxSuppression"}
 
 
 class Decisions:
@@ -28,7 +27,7 @@ class Decisions:
         self.operands: dict[Value, list[Value]] = {}  # by the choice
         for node in needed:
             floats = [v for v in node.inputs if typing.types.actual(v) in FLOATS and v.node and not is_stored(v)]
-            if node.op in _DECIDES and floats and node.outputs[-1].name:
+            if node.op in traits.DECIDES and floats and node.outputs[-1].name:
                 self.operands[node.outputs[-1]] = floats
 
     @property

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.proto import TensorProto
-from onnxlint.runtime.emulation import Variant
-from onnxlint.runtime.halves import overflows
+from onnxlint.runtime.emulation.emitter import Variant
+from onnxlint.runtime.emulation.halves import overflows
 from onnxlint.runtime.measure.chains import Chains, closure
 from onnxlint.runtime.measure.result import Harm, Origin
 from onnxlint.runtime.measure.search import first_harmful

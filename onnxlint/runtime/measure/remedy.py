@@ -10,12 +10,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model import tensors
 from onnxlint.model.proto import TensorProto
-from onnxlint.runtime.emulation import Variant
-from onnxlint.runtime.halves import LARGEST
+from onnxlint.runtime.emulation.emitter import Variant
+from onnxlint.runtime.emulation.halves import LARGEST
 from onnxlint.runtime.measure.chains import Chains, closure, is_heavy
 from onnxlint.runtime.measure.result import Harm, Origin, Remedy
 from onnxlint.runtime.measure.search import first_harmful
 from onnxlint.runtime.measure.trials import Trials, Truth
+from onnxlint.typecheck.checker import Typing
 
 HEADROOM = 4  # a value that comes this near to the limit on a few samples will pass it on others
 _LIGHT_GAIN, _HEAVY_GAIN = 0.8, 0.5  # within the tolerance, more is widened only if the error falls to this share
@@ -42,13 +43,15 @@ class Search:
         error = self._widen_more(error)
         if error > self.trials.tolerance or self._is_mostly_wide():
             return None
-        return Remedy(self.chains.regions(self._variant(self.wide).wide), self.restored, error)
+        return Remedy(
+            self.chains.regions(self._variant(self.wide).wide), self.restored, tuple(self.wide_outputs), error
+        )
 
     def _mend(self, origin: Origin, lost: Mapping[Value, TensorProto]) -> None:
         value = origin.value
         if origin.harm is Harm.CONSTANT:
             self.restored[value] = lost[value]
-            self.wide.update(readers_kept_wide(self.chains, value))
+            self.wide.update(_readers_kept_wide(self.chains, value))
         elif origin.harm is Harm.SPREAD:
             self.wide.update(node for node in self.chains.nodes if not is_heavy(node))
         elif value.node:
@@ -133,8 +136,14 @@ class Search:
         return self.trials.error(self.truth, self.chains.rounding, self._variant(wide)).error
 
 
-def readers_kept_wide(chains: Chains, constant: Value) -> list[Node]:
+def nodes_for_constant(typing: Typing, constant: Value) -> list[Node]:
     """What has to compute in float32 for a restored constant to be of use."""
+    chains = Chains(typing)
+    wide = chains.with_moves(set(_readers_kept_wide(chains, constant)), [constant], ())
+    return [node for node in typing.program.nodes() if node in wide]
+
+
+def _readers_kept_wide(chains: Chains, constant: Value) -> list[Node]:
     readers = chains.readers_of(constant)
     after_heavy = [later for node in readers if is_heavy(node) for later in chains.readers[node] if not is_heavy(later)]
     return chains.whole([*readers, *after_heavy])

@@ -30,7 +30,13 @@ class Origin(NamedTuple):
 class Remedy(NamedTuple):
     regions: list[list[Node]]  # to compute in float32; each is connected
     restored: Mapping[Value, TensorProto]
+    wide_outputs: tuple[Value, ...]
     error: float  # that is left
+
+    @property
+    def block_list(self) -> list[str]:
+        """The names by which a converter can be told to leave these nodes alone."""
+        return list(dict.fromkeys(node.name for region in self.regions for node in region if node.name))
 
 
 class Measurement(NamedTuple):
@@ -42,6 +48,7 @@ class Measurement(NamedTuple):
     output: str | None = None  # the worst
     peaks: Mapping[Value, float] = {}  # in exact arithmetic, infinities aside
     origins: tuple[Origin, ...] = ()
+    lost: Mapping[Value, TensorProto] = {}  # the constants that differ in the reference, as it has them
     remedy: Remedy | None = None
     unexplained: float = 0.0  # the error against the reference that no arithmetic and no small constant accounts for
     interruption: Failure | None = None  # why the search for origins or for a remedy was cut short

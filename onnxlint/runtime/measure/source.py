@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,19 +16,24 @@ from onnxlint.model.dtypes import BITS, CODES, HALVES
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model, from_bytes, open_model
 from onnxlint.model.proto import TensorProto
-from onnxlint.runtime.cuts import Cut, is_stored, whole
-from onnxlint.runtime.emulation import carrier, nowhere
+from onnxlint.ops import traits
+from onnxlint.runtime.emulation.cuts import Cut, is_stored, whole
+from onnxlint.runtime.emulation.emitter import carrier, nowhere
+from onnxlint.runtime.emulation.halves import rounded
+from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs, open_runner
 from onnxlint.runtime.failures import RunError
-from onnxlint.runtime.halves import rounded
-from onnxlint.runtime.measure.chains import is_heavy
 from onnxlint.runtime.measure.request import RequestError
 from onnxlint.runtime.measure.trials import Trials
-from onnxlint.runtime.runner import Feed, Feeds, Outputs, open_runner
 from onnxlint.typecheck.checker import Typing, typecheck
 
 # Tables of positions or frequencies fit. Beyond it lie weights, which would make the file grow.
 MOST_RESTORED_ELEMENTS = 1 << 17
 _TINY = 1e-6  # converters lift what is smaller to 1e-7, or to float16's least number
+
+
+class Original(NamedTuple):
+    tensor: TensorProto  # in float32
+    is_unchanged: bool
 
 
 @contextmanager
@@ -82,25 +87,23 @@ class Source:
                 adapted[name] = feed.astype(carrier(type_))
         return adapted
 
-    def original(self, converted: Model, constant: Value) -> NDArray[Any] | None:
-        """The numbers that a 16-bit constant was converted from, if they can be found here."""
-        if constant.stored_type not in HALVES or (stored := numbers_of(converted, constant)) is None:
+    def original(self, converted: Model, constant: Value) -> Original | None:
+        """What a 16-bit constant was converted from, if that can be found here and put back."""
+        if constant.stored_type not in HALVES or not _can_be_restored(converted, constant):
+            return None
+        if (stored := numbers_of(converted, constant)) is None:
             return None
         for candidate in self._counterparts(constant):
             numbers = numbers_of(self.typing.program.model, candidate)
             if numbers is not None and _converts_to(numbers, stored, constant.stored_type):
-                return numbers
+                return Original(_as_tensor(numbers), np.array_equal(numbers, stored, equal_nan=True))
         return None
 
     def lost_constants(self, converted: Typing) -> dict[Value, TensorProto]:
         """The small 16-bit constants that differ here, as float32 tensors."""
-        lost, model = {}, converted.program.model
-        for _, value, _ in converted.program.stored:
-            if value and _can_be_restored(value) and (numbers := self.original(model, value)) is not None:
-                stored = numbers_of(model, value)
-                if stored is not None and not np.array_equal(numbers, stored, equal_nan=True):
-                    lost[value] = as_tensor(numbers)
-        return lost
+        program = converted.program
+        originals = {value: self.original(program.model, value) for _, value, _ in program.stored if value}
+        return {value: found.tensor for value, found in originals.items() if found and not found.is_unchanged}
 
     def _counterparts(self, constant: Value) -> Iterator[Value]:
         """A converter keeps a constant's name as a rule, and otherwise that of its reader's result."""
@@ -112,7 +115,7 @@ class Source:
                 yield cast_source(operand) or operand
 
 
-def as_tensor(numbers: NDArray[Any]) -> TensorProto:
+def _as_tensor(numbers: NDArray[Any]) -> TensorProto:
     return TensorProto(data_type=CODES["float32"], dims=numbers.shape, raw_data=numbers.astype("<f4").tobytes())
 
 
@@ -129,11 +132,11 @@ def numbers_of(model: Model, value: Value) -> NDArray[Any] | None:
     return floats.reshape(tensor.dims)
 
 
-def _can_be_restored(value: Value) -> bool:
+def _can_be_restored(model: Model, value: Value) -> bool:
     """An input's default belongs to the interface, and a heavy op keeps its weights."""
     is_large = value.tensor is not None and tensors.count(value.tensor) > tensors.SMALL
-    is_weight = is_large and any(is_heavy(node) for node, _ in value.uses)
-    return bool(value.uses) and not is_weight
+    is_weight = is_large and any(node.op in traits.HEAVY for node, _ in value.uses)
+    return bool(value.uses) and not is_weight and not (value.is_input and model.has_overridable_inputs)
 
 
 def _converts_to(source: NDArray[Any], stored: NDArray[Any], dtype: str) -> bool:

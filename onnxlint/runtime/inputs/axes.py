@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ops import traits
-from onnxlint.runtime.ports import Dims, Port
-from onnxlint.runtime.roles import Meaning, Role, passed_on, stored_behind
+from onnxlint.runtime.inputs.ports import Dims, Port
+from onnxlint.runtime.inputs.roles import Meaning, Role, passed_on, stored_behind
 
 
 class Axis(Enum):

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from onnxlint.ir.graph import Value
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
-from onnxlint.runtime.cuts import Cut, whole
-from onnxlint.runtime.emulation import AS_WRITTEN, Emulation, Rounding, Variant, emulate, everywhere
+from onnxlint.runtime.emulation.cuts import Cut, whole
+from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Emulation, Rounding, Variant, emulate, everywhere
+from onnxlint.runtime.emulation.weights import Weights
 from onnxlint.runtime.failures import Cause, Failure, RunError
-from onnxlint.runtime.sandbox import SECONDS, sandbox
-from onnxlint.runtime.weights import Weights
+from onnxlint.runtime.worker.sandbox import SECONDS, sandbox
 from onnxlint.typecheck.checker import Typing
 
 Feed = NDArray[Any] | list[NDArray[Any]]  # a tensor or a sequence

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from onnxlint.ir.graph import Node
 from onnxlint.model.dtypes import CODES
 from onnxlint.model.proto import GraphProto
-from onnxlint.runtime.builder import Builder
+from onnxlint.runtime.emulation.builder import Builder
 
 OPS = frozenset(
     {"Identity", "Cast", "Transpose", "Gather", "MatMul", "Gemm"}

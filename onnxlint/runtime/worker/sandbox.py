@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.worker import WATCHDOG_STATUS
+from onnxlint.runtime.worker.serve import WATCHDOG_STATUS
 
 SECONDS = 60.0  # for one check
 MEMORY = 4 << 30  # on top of the weights
@@ -21,7 +21,7 @@ _TAIL_BYTES = 400  # enough for the last lines of a traceback, or a failed asser
 _EXIT_SECONDS = 2.0  # for a worker that has closed its pipes to end, and so give its status
 
 # -P and an explicit path keep a file in the checked repository from being imported in a library's place.
-_START = "import sys; sys.path[:] = sys.argv[1:]; from onnxlint.runtime.worker import serve; serve()"
+_START = "import sys; sys.path[:] = sys.argv[1:]; from onnxlint.runtime.worker.serve import serve; serve()"
 _ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 

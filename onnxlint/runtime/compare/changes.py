@@ -7,8 +7,8 @@ from typing import NamedTuple
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.model import Model
 from onnxlint.model.proto import TensorProto
-from onnxlint.runtime.cuts import is_stored, is_unknown, reads, with_nested
-from onnxlint.runtime.weights import raw_chunks
+from onnxlint.runtime.emulation.cuts import is_stored, is_unknown, reads, with_nested
+from onnxlint.runtime.emulation.weights import raw_chunks
 from onnxlint.typecheck.checker import Typing
 
 

@@ -9,8 +9,8 @@ from onnxlint.ir.graph import Node, Program, Use, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import ALL_FLOATS, NAMES
 from onnxlint.ops import traits
-from onnxlint.runtime.cuts import is_stored
-from onnxlint.runtime.ports import Port, declared_dims
+from onnxlint.runtime.emulation.cuts import is_stored
+from onnxlint.runtime.inputs.ports import Port, declared_dims
 
 
 class Meaning(Enum):

@@ -10,12 +10,12 @@ import numpy as np
 from onnxlint.ir.graph import Node
 from onnxlint.model import tensors
 from onnxlint.ops import traits
-from onnxlint.runtime.axes import Axis, Sizes
-from onnxlint.runtime.cuts import with_nested
+from onnxlint.runtime.emulation.cuts import with_nested
+from onnxlint.runtime.emulation.runner import Feeds, Outputs, Runner
 from onnxlint.runtime.failures import Cause, Failure, RunError
-from onnxlint.runtime.inputs import OFFSETS, Inputs, Kind, Recipe
-from onnxlint.runtime.roles import Meaning, stored_behind
-from onnxlint.runtime.runner import Feeds, Outputs, Runner
+from onnxlint.runtime.inputs.axes import Axis, Sizes
+from onnxlint.runtime.inputs.draws import OFFSETS, Inputs, Kind, Recipe
+from onnxlint.runtime.inputs.roles import Meaning, stored_behind
 
 LONG = 4_400  # twice as far as float16 counts exactly; with 16 numbers at each position, their count overflows it
 SHORTER = 2_400  # still past 2,048, for a model whose cost is the square of the length, or lies in its trips

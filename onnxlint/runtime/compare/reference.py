@@ -10,17 +10,17 @@ import numpy as np
 
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import element
-from onnxlint.runtime.changes import changes_between
-from onnxlint.runtime.cuts import Cut, bytes_of, nodes_of, weights_of, whole
-from onnxlint.runtime.differences import Difference, difference
-from onnxlint.runtime.emulation import Rounding, everywhere, nowhere
+from onnxlint.runtime.compare.changes import changes_between
+from onnxlint.runtime.compare.regions import changed_region, ports_of
+from onnxlint.runtime.emulation.cuts import Cut, bytes_of, nodes_of, weights_of, whole
+from onnxlint.runtime.emulation.differences import Difference, difference
+from onnxlint.runtime.emulation.emitter import Rounding, everywhere, nowhere
+from onnxlint.runtime.emulation.halves import LARGEST, rounded
+from onnxlint.runtime.emulation.runner import Feeds, Outputs, open_runner
 from onnxlint.runtime.failures import Cause, Failure, RunError
-from onnxlint.runtime.halves import LARGEST, rounded
-from onnxlint.runtime.inputs import Inputs, Kind
-from onnxlint.runtime.ports import Bounds
-from onnxlint.runtime.regions import changed_region, ports_of
-from onnxlint.runtime.runner import Feeds, Outputs, open_runner
-from onnxlint.runtime.samples import Sample, finite_share, take_samples
+from onnxlint.runtime.inputs.draws import Inputs, Kind
+from onnxlint.runtime.inputs.ports import Bounds
+from onnxlint.runtime.inputs.samples import Sample, finite_share, take_samples
 from onnxlint.typecheck.checker import Typing
 
 # A model past either would take seconds to run whole, for each candidate.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import CODES
 from onnxlint.model.proto import GraphProto, NodeProto
-from onnxlint.runtime.builder import Builder
+from onnxlint.runtime.emulation.builder import Builder
 
 _FIRST_OPSET_WITH_WHERE, _FIRST_OPSET_WITH_AXES_INPUT = 9, 18
 _PER_SCAN_OUTPUT = ("scan_output_axes", "scan_output_directions")

@@ -32,7 +32,7 @@ def serve() -> None:
 def _answer(task: str, arguments: tuple[Any, ...], seconds: float, memory: int) -> tuple[Any, Failure | None]:
     module, _, name = task.rpartition(".")
     try:
-        function = getattr(import_module(f"onnxlint.runtime.{module}"), name)
+        function = getattr(import_module(f"onnxlint.runtime.worker.{module}"), name)
     except Exception as error:  # a broken installation raises all sorts
         return None, Failure(Cause.UNAVAILABLE, f"{type(error).__name__}: {error}")
     _limit_memory(memory)

@@ -3,7 +3,7 @@
 import onnx
 
 from onnxlint.runtime.failures import Cause, Failure
-from onnxlint.runtime.ports import Dims, declared_dims
+from onnxlint.runtime.inputs.ports import Dims, declared_dims
 
 
 def upgrade(model: bytes, opset: int) -> bytes | Failure:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.runtime.halves import LARGEST
-from onnxlint.runtime.runner import Outputs
+from onnxlint.runtime.emulation.halves import LARGEST
+from onnxlint.runtime.emulation.runner import Outputs
 
 # Below float16's smallest number, an output is noise about zero, against which any difference would look huge.
 _SMALLEST_SCALE = 2.0**-24

@@ -6,13 +6,23 @@ from contextlib import closing, suppress
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model import tensors
 from onnxlint.model.errors import ModelError
-from onnxlint.runtime.changes import Changes
-from onnxlint.runtime.cuts import Cut, bytes_of, is_stored, is_unknown, nodes_of, reads, weights_of, whole, with_nested
-from onnxlint.runtime.emulation import emulate, nowhere
+from onnxlint.runtime.compare.changes import Changes
+from onnxlint.runtime.emulation.cuts import (
+    Cut,
+    bytes_of,
+    is_stored,
+    is_unknown,
+    nodes_of,
+    reads,
+    weights_of,
+    whole,
+    with_nested,
+)
+from onnxlint.runtime.emulation.emitter import emulate, nowhere
+from onnxlint.runtime.emulation.weights import Weights, is_available
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.ports import Bounds, Dims, Port, declared_dims
-from onnxlint.runtime.sandbox import sandbox
-from onnxlint.runtime.weights import Weights, is_available
+from onnxlint.runtime.inputs.ports import Bounds, Dims, Port, declared_dims
+from onnxlint.runtime.worker.sandbox import sandbox
 from onnxlint.typecheck.checker import Typing
 
 # What the producers that are run along with the changed nodes may add. Either takes a few tenths of a second.

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from onnxlint.ir.graph import Program
 from onnxlint.model.dtypes import ALL_FLOATS, BITS, HALVES, INT_RANGES, INTS, contents, element
-from onnxlint.runtime.axes import Layouts, Sizes
-from onnxlint.runtime.emulation import carrier
+from onnxlint.runtime.emulation.emitter import carrier
+from onnxlint.runtime.emulation.halves import LARGEST, rounded
+from onnxlint.runtime.emulation.runner import Feed
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.halves import LARGEST, rounded
-from onnxlint.runtime.ports import Port
-from onnxlint.runtime.roles import Meaning, Role, role_of
-from onnxlint.runtime.runner import Feed
+from onnxlint.runtime.inputs.axes import Layouts, Sizes
+from onnxlint.runtime.inputs.ports import Port
+from onnxlint.runtime.inputs.roles import Meaning, Role, role_of
 
 
 class Kind(StrEnum):

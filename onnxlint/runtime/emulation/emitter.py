@@ -17,13 +17,13 @@ from onnxlint.model.dtypes import BITS, CODES, HALVES, NAMES, declare, describe,
 from onnxlint.model.proto import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, text
 from onnxlint.model.walk import own_tensors
 from onnxlint.ops import traits
-from onnxlint.runtime import packed
-from onnxlint.runtime.builder import FIRST_OPSET_WITH_TYPE_CODES, Builder
-from onnxlint.runtime.cuts import Cut, is_stored, is_unknown, nodes_of
+from onnxlint.runtime.emulation import packed
+from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_TYPE_CODES, Builder
+from onnxlint.runtime.emulation.cuts import Cut, is_stored, is_unknown, nodes_of
+from onnxlint.runtime.emulation.packed import Packed
+from onnxlint.runtime.emulation.probes import Peaks, Probes
+from onnxlint.runtime.emulation.weights import Weights
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.packed import Packed
-from onnxlint.runtime.probes import Peaks, Probes
-from onnxlint.runtime.weights import Weights
 from onnxlint.typecheck.checker import Typing
 
 Rounding = Callable[[Node], bool]  # whether a node's 16-bit results are rounded

@@ -1,0 +1,39 @@
+"""Bring a constant back from the float32 source, for the rules that can tell that it was lost."""
+
+from typing import NamedTuple
+
+from onnxlint.ir.graph import Node, Value
+from onnxlint.ops import traits
+from onnxlint.rules.base import Change, Context, Fix
+
+
+class Restoration(NamedTuple):
+    is_original: bool = False  # the source has the very same numbers
+    fix: Fix | None = None
+
+
+def restoration(context: Context, constant: Value) -> Restoration:
+    request = context.options.measure
+    if request is None or request.reference is None:
+        return Restoration()
+    from onnxlint.runtime.measure.remedy import nodes_for_constant
+    from onnxlint.runtime.measure.source import open_source
+
+    with open_source(request.reference) as source:
+        original = source.original(context.program.model, constant)
+    if original is None or original.is_unchanged:
+        return Restoration(is_original=original is not None)
+    nodes = nodes_for_constant(context.typing, constant)
+    change = Change(widens=nodes, restores={constant: original.tensor})
+    return Restoration(fix=Fix(widening_summary(nodes, [constant]), change, unsafe=None))
+
+
+def widening_summary(nodes: list[Node], restored: list[Value]) -> str:
+    heavy = sum(node.op in traits.HEAVY for node in nodes)
+    summary = f"compute {len(nodes):,} node{'s' * (len(nodes) != 1)} in float32"
+    if heavy:
+        summary += f", {heavy} of them heavy"
+    if restored:
+        what = f"`{restored[0].name}`" if len(restored) == 1 else f"{len(restored)} constants"
+        summary = f"restore {what} from the reference, and {summary}"
+    return summary

@@ -1,0 +1,143 @@
+"""Words and fixes for the rules that rest on a run of the model."""
+
+import math
+import os
+
+from onnxlint.ir.graph import Node, Value
+from onnxlint.model.dtypes import SIGNIFICANT_BITS
+from onnxlint.model.sample_names import default_sample
+from onnxlint.rules.base import Change, Context, Diagnostic, Fix
+from onnxlint.rules.lost_constants import widening_summary
+from onnxlint.runtime.emulation.halves import LARGEST
+from onnxlint.runtime.failures import Cause, Failure
+from onnxlint.runtime.measure.result import Harm, Measurement, Origin, Remedy
+from onnxlint.runtime.measure.source import numbers_of
+
+_SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126}
+_MOST_NAMES = 6  # of a block list, in a note
+_NEEDS_SAMPLES = (Cause.NO_INPUTS, Cause.NO_RESULT, Cause.RUN_FAILED)
+
+
+def diagnose(context: Context, origin: Origin) -> Diagnostic:
+    measurement, value = context.measurement, origin.value
+    assert measurement
+    node = value.uses[0][0] if origin.harm is Harm.CONSTANT else value.node
+    fix, no_fix = None, _why_no_fix(context, measurement, origin)
+    if measurement.remedy and not no_fix:
+        fix = _fix(measurement, measurement.remedy, origin)
+    notes = []
+    if origin.siblings:
+        notes.append(f"the error is that of all {origin.siblings + 1} places with this pattern")
+    if origin is measurement.origins[0]:  # these hold for the whole model
+        notes += _general_notes(context, measurement)
+    message = f"{_cause(context, origin)}, and {_effect(origin.error)}"
+    return Diagnostic(
+        message, node.scope if node else value.scope, node, value, fix=fix, no_fix=no_fix, notes=tuple(notes)
+    )
+
+
+def _cause(context: Context, origin: Origin) -> str:
+    name, type_, peak = origin.value.name, context.types.actual(origin.value) or "", origin.peak
+    if origin.harm is Harm.OVERFLOW:
+        return f"`{name}` reaches {_number(peak)}, past {type_}'s limit of {_number(LARGEST[type_])}"
+    if origin.harm is Harm.CONSTANT:
+        return f"the constant `{name}` {_change(context, origin.value)}"
+    if origin.harm is Harm.SPREAD:
+        return f"many small roundings to {type_} add up, and pass the tolerance at `{name}`"
+    if 0 < peak < _SMALLEST_NORMAL[type_]:
+        return f"`{name}` is at most {_number(peak)}, which {type_} blurs or flushes to zero"
+    step = math.ldexp(1, math.frexp(peak)[1] - SIGNIFICANT_BITS[type_])
+    return f"`{name}` reaches {_number(peak)}, where {type_} rounds to steps of {_number(step)}"
+
+
+def _change(context: Context, constant: Value) -> str:
+    """Of the number that has changed most, for its size."""
+    assert context.measurement
+    tensor = context.measurement.lost[constant]
+    stored = numbers_of(context.program.model, constant)
+    assert stored is not None
+    pairs = zip(memoryview(tensor.raw_data).cast("f"), stored.ravel().tolist(), strict=True)
+    old, new = max(pairs, key=lambda pair: abs(pair[1] / pair[0] - 1) if pair[0] and math.isfinite(pair[0]) else 0)
+    return f"holds {new:.7g} where the reference has {old:.7g}"
+
+
+def _effect(error: float) -> str:
+    if math.isinf(error):
+        return "the outputs break down: NaN, infinity, another shape or none at all"
+    return f"the outputs are off by {_percent(error)}"
+
+
+def _percent(error: float) -> str:
+    return f"{error:,.0%}" if error >= 0.1 else f"{100 * error:.2g}%"
+
+
+def _number(number: float) -> str:
+    return f"{number:,.0f}" if 1000 <= abs(number) < 1e12 else f"{number:.3g}"
+
+
+def _why_no_fix(context: Context, measurement: Measurement, origin: Origin) -> str | None:
+    request = context.options.measure
+    if origin.unfit_output and request and not request.retype_outputs:
+        name, type_ = origin.unfit_output.name, context.types.actual(origin.unfit_output)
+        return f"the output `{name}` is {type_} and cannot hold its values; --retype-outputs lets it become float32"
+    if measurement.interruption:
+        return f"the search for one was cut short, as {measurement.interruption}"
+    if measurement.remedy is None:
+        return "no way was found to mend it with most heavy ops left in 16 bits; use the float32 model"
+    return None
+
+
+def _fix(measurement: Measurement, remedy: Remedy, origin: Origin) -> Fix:
+    """It leaves out the regions that only other origins lie in, so that a finding can be allowed on its own."""
+    own = _places(origin)
+    others = {node for other in measurement.origins for node in _places(other)}
+    regions = [region for region in remedy.regions if not own.isdisjoint(region) or others.isdisjoint(region)]
+    nodes = [node for region in regions for node in region]
+    read = {value for node in nodes for value in node.inputs}
+    restores = {value: tensor for value, tensor in remedy.restored.items() if value in read or value is origin.value}
+    summary = widening_summary(nodes, [origin.value] if origin.value in restores else list(restores))
+    if remedy.wide_outputs and origin.unfit_output:
+        summary += f", and make the output `{origin.unfit_output.name}` float32"
+    return Fix(summary, Change(widens=nodes, restores=restores, outgrown=remedy.wide_outputs), unsafe=None)
+
+
+def _places(origin: Origin) -> set[Node]:
+    return {node for node in (origin.value.node, *(reader for reader, _ in origin.value.uses)) if node}
+
+
+def _general_notes(context: Context, measurement: Measurement) -> list[str]:
+    notes = ["ONNX Runtime on the CPU computes 16-bit floats in float32, so a test there may well pass"]
+    if measurement.is_generated:
+        notes.append(f"the inputs were generated; for real ones, {_how_to_add_samples(context)}")
+    if names := measurement.remedy.block_list if measurement.remedy else []:
+        rest = len(names) - _MOST_NAMES
+        more = f" and {rest:,} more, all under `measured.block_list` in the JSON report" if rest > 0 else ""
+        notes.append(f"to convert again, put in `node_block_list`: {', '.join(names[:_MOST_NAMES])}{more}")
+    return notes
+
+
+def _how_to_add_samples(context: Context) -> str:
+    path = context.program.model.path
+    if path is None:
+        return "pass arrays by input name as `inputs`"
+    return f"save arrays by input name in {os.path.basename(default_sample(path))} beside the model"
+
+
+def without_origin(context: Context, measurement: Measurement) -> Diagnostic:
+    if measurement.unexplained:
+        message = f"against the reference, {_effect(measurement.unexplained)} even in exact arithmetic"
+        no_fix = "either the weights need more than 16 bits, or the reference is not this model's source"
+    else:
+        message = f"in true 16-bit arithmetic {_effect(measurement.error)}"
+        why = f", as {measurement.interruption}" if measurement.interruption else ""
+        no_fix = f"no single cause was found{why}"
+    return Diagnostic(message, context.program.main, subject=measurement.output, no_fix=no_fix)
+
+
+def not_measured(context: Context, measurement: Measurement, failure: Failure) -> Diagnostic:
+    no_fix = None
+    if failure.cause in _NEEDS_SAMPLES:
+        no_fix = f"it needs {'real' if measurement.is_generated else 'other'} inputs: {_how_to_add_samples(context)}"
+    return Diagnostic(
+        f"the model computes in 16 bits and was not measured, as {failure}", context.program.main, no_fix=no_fix
+    )

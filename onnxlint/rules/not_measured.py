@@ -1,0 +1,29 @@
+"""A model computes in 16 bits and could not be run, so nothing is known of its numbers.
+
+It runs only with `--measure`, and says why: no inputs could be guessed, an op is unknown, a weight is
+missing, or the run needs too much time or memory. Samples that do not fit the model are an error of the
+command instead, with exit status 2.
+
+**Why:** a model that was not run must not pass for one that was found sound.
+
+**Example:**
+
+```onnx
+g (float16[2] x) => (float16[2] y) { y = custom.Op(x) }
+```
+
+**Fix:** none. Where inputs are lacking, save real ones beside the model with
+`numpy.savez("model.inputs.npz", name=array)`. To accept a model that cannot be run here, list the rule
+under `allow` for that file.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.rules.base import Context, Diagnostic
+
+
+def check(context: Context) -> Iterator[Diagnostic]:
+    from onnxlint.rules.measured import not_measured
+
+    if (measurement := context.measurement) and measurement.failure:
+        yield not_measured(context, measurement, measurement.failure)

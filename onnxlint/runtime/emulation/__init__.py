@@ -1,0 +1,1 @@
+"""Run a model, or a part of it, in true 16-bit arithmetic or exactly."""

@@ -1,0 +1,1 @@
+"""Make up inputs that a model accepts."""
