@@ -125,10 +125,12 @@ class Run:
         return bool(used) or problem.rule not in self.job.rules
 
     def _is_in_baseline(self, problem: Problem) -> bool:
-        from onnxlint.report.fingerprint import fingerprint
+        from onnxlint.report.fingerprint import fingerprint, former_fingerprints
 
         if (known := self.job.baseline.get(fingerprint(problem))) is None:
-            return False
+            # An entry without a context is from a release that chose some origins otherwise.
+            entries = map(self.job.baseline.get, former_fingerprints(problem)) if self.job.baseline else ()
+            return any(entry and entry.context is None and entry.hides(problem.severity) for entry in entries)
         # The first answer stands, since the repair of a neighbour may change the context.
         if problem.key not in self._recognised:
             self._recognised[problem.key] = known.context is None or known.context.fits(context_of(problem, self.model))

@@ -33,7 +33,10 @@ class Constants:
     def number(self, value: Value) -> float | None:
         """The one number that fills the value."""
         known = self.known(value)
-        return known.numbers[0] if known and len(known.numbers) == 1 and not known.unread else None
+        if known is None or len(known.numbers) > 1:
+            return None
+        numbers = {*known.numbers, *(number for large in known.unread for number in self.stored.uniform(large))}
+        return numbers.pop() if len(numbers) == 1 else None
 
     def literal(self, value: Value) -> Known | None:
         """A small constant, perhaps reshaped, negated or cast. Cheap to ask of any value, unlike `known`."""

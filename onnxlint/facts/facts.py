@@ -1,5 +1,8 @@
 """What is known about values beyond their types. Each fact is worked out when it is first asked for."""
 
+from functools import cached_property
+from typing import TYPE_CHECKING
+
 from onnxlint.facts.constants import Constants
 from onnxlint.facts.retypable import Retypable
 from onnxlint.facts.scalars import Scalars
@@ -8,6 +11,9 @@ from onnxlint.ir.constraints import type_sources
 from onnxlint.ir.graph import Value
 from onnxlint.ir.memo import Memo
 from onnxlint.ir.types import Types
+
+if TYPE_CHECKING:
+    from onnxlint.facts.ranges import Ranges
 
 
 class Facts:
@@ -19,6 +25,13 @@ class Facts:
         self.constants = Constants(types, stored)
         self.is_retypable = Retypable(types, self.constants, scalars)
         self._extreme: dict[str, Memo[bool]] = {}
+
+    @cached_property
+    def ranges(self) -> "Ranges":
+        """With each value held in its actual type."""
+        from onnxlint.facts.ranges import Ranges
+
+        return Ranges(self.constants, self.types.actual)
 
     def is_extreme(self, value: Value, dtype: str) -> bool:
         """Whether this is a constant that does not fit, or a scalar computed with one, as `norm + 1e-12` is."""

@@ -154,7 +154,7 @@ class Narrowing:
     def _follower_harm(self, value: Value) -> Harm | None:
         """What the wide type would have prevented. A 16-bit model's own sums are not the repair's to protect."""
         constraint, range_ = constraint_of(value), self._ranges.of(value)
-        if constraint is None or not self._is_rounded_anew(value):
+        if constraint is None or constraint.op in traits.COMMUTES_WITH_ROUNDING or not self._is_rounded_anew(value):
             return None
         if self.narrow in INTS:
             return self._range_harm(value)

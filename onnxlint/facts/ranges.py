@@ -5,6 +5,7 @@ from collections.abc import Callable
 from onnxlint.facts.constants import Constants
 from onnxlint.facts.masks import LEAST_MASK, Masks
 from onnxlint.ir.constraints import cast_source, constraint_of
+from onnxlint.ir.flow import before_identities
 from onnxlint.ir.graph import STATE, Constraint, Node, Value
 from onnxlint.ir.memo import Memo
 from onnxlint.model import tensors
@@ -98,11 +99,4 @@ def _sources(value: Value) -> list[Value]:
 
 
 def _is_square(node: Node) -> bool:
-    return node.op == "Mul" and len({_unwrapped(value) for value in node.inputs}) == 1
-
-
-def _unwrapped(value: Value) -> Value:
-    seen = {value}
-    while value.node and value.op == "Identity" and value.node.inputs and value.node.inputs[0] not in seen:
-        seen.add(value := value.node.inputs[0])
-    return value
+    return node.op == "Mul" and len({before_identities(value) for value in node.inputs}) == 1

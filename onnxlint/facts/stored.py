@@ -11,6 +11,7 @@ class Stored:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._fits: dict[tuple[Value, str], Fit] = {}
+        self._uniform: dict[Value, list[float]] = {}
         self._extremes: dict[Value, list[float]] = {}
 
     def fit(self, value: Value, dtype: str) -> Fit:
@@ -25,6 +26,14 @@ class Stored:
             fits = (rounding.fit(number, dtype) for number in witnesses(self.model, value.tensor, dtype))
             self._fits[value, dtype] = max(fits, default=Fit.EXACT)
         return self._fits[value, dtype]
+
+    def uniform(self, value: Value) -> list[float]:
+        """The tensor's one number, or else two that differ. Weights show that at once, and are not read further."""
+        if value not in self._uniform and value.tensor is not None:
+            from onnxlint.model.extremes import first_different
+
+            self._uniform[value] = first_different(self.model, value.tensor)
+        return self._uniform[value]
 
     def extremes(self, value: Value) -> list[float]:
         """A few of the tensor's numbers, whose range is that of them all."""

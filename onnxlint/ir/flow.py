@@ -29,3 +29,24 @@ class Reach:
 
     def from_use(self, use: Use) -> bool:
         return self._test(use) or any(map(self.from_value, carried_to(use, self._through)))
+
+
+def uses_past_identities(value: Value) -> list[Use]:
+    """The value's uses, with those of an Identity's result in place of the Identity."""
+    uses, seen = [], {value}
+    pending = list(value.uses)
+    for use in pending:  # grows as it is read
+        if use[0].op != "Identity" or not use[0].outputs:
+            uses.append(use)
+        elif (copy := use[0].outputs[0]) not in seen:
+            seen.add(copy)
+            pending += copy.uses
+    return uses
+
+
+def before_identities(value: Value) -> Value:
+    """The value that this one is a mere copy of, or else itself."""
+    seen = {value}
+    while value.node and value.op == "Identity" and value.node.inputs and value.node.inputs[0] not in seen:
+        seen.add(value := value.node.inputs[0])
+    return value

@@ -21,3 +21,13 @@ def extremes(model: Model, tensor: TensorProto) -> list[float]:
             places = (np.abs(nonzero).argmin(), (nonzero % 1).argmax(), (significands & -significands).argmin())
             found.update(nonzero[list(places)].tolist())
     return sorted(found)
+
+
+def first_different(model: Model, tensor: TensorProto) -> list[float]:
+    """The first number, and one that differs from it if there is any."""
+    found: list[float] = []
+    for chunk in chunks_of(model, tensor):
+        found = found or chunk[:1].tolist()
+        if others := chunk[chunk != found[0]][:1].tolist():
+            return [*found, *others]
+    return found

@@ -7,6 +7,7 @@ from itertools import chain
 from onnxlint.facts.loss import Loss, loss
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import constraint_at
+from onnxlint.ir.flow import uses_past_identities
 from onnxlint.ir.graph import Value, operand
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
@@ -91,5 +92,9 @@ class Safety:
         if not self._typing.conflicts:
             return self._upcasts.why_unsafe(cast)
         # A model that does not load has no results to keep, so it is enough that the Cast may go.
-        kept = [reader for use in cast.uses if (reader := constraint_at(use)) in self.plan.kept_wide and reader]
+        kept = [
+            reader
+            for use in uses_past_identities(cast)
+            if (reader := constraint_at(use)) in self.plan.kept_wide and reader
+        ]
         return str(self.plan.kept_wide[kept[0]] or "the nodes after it may need the wide type") if kept else None

@@ -14,6 +14,7 @@ from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
 from onnxlint.model.dtypes import BITS, FLOATS, HALVES, INTS, NUMBERS, holds, widest
 from onnxlint.ops import traits
 from onnxlint.repair.plan import Plan, Width
+from onnxlint.typecheck.conflicts import Conflict
 
 Group = list[Constraint]  # of one node, which runtimes have kernels for only in one type
 
@@ -27,6 +28,7 @@ class Widths:
         self._mismatched = mismatched
         self._positions = Positions(plan.facts.constants)
         self._narrowings: dict[str, Narrowing] = {}
+        self._widened_data: dict[Conflict, set[str | None]] = {}
         self._decided: dict[Constraint, str] = {}
         self._cast_up: dict[Value, str] = {}  # narrow results that their readers take as wide
         self._queue: list[tuple[int, int, Constraint]] = []
@@ -60,7 +62,28 @@ class Widths:
         if constraint in self._proposed:
             return self._proposed[constraint]
         types = (self._mismatched.get(use) or self._plan.before.intended(operand(use)) for use in constraint.uses)
-        return next(filter(None, types), None)
+        return self._type_of_weights(constraint) or next(filter(None, types), None)
+
+    def _type_of_weights(self, constraint: Constraint) -> str | None:
+        """The 16-bit type of a layer whose data is wide only because a collision upstream is cast up."""
+        plan = self._plan
+        if constraint.op not in traits.HEAVY or constraint in plan.frozen:
+            return None
+        weights = {plan.before.actual(value) for value in constraint.operands if plan.facts.constants.known(value)}
+        causes = {taint.conflict for value in constraint.operands if (taint := plan.typing.taints.get(value))}
+        if len(weights) == 1 and any(weights <= self._data_cast_up(conflict) for conflict in causes):
+            return weights.pop()
+        return None
+
+    def _data_cast_up(self, conflict: Conflict) -> set[str | None]:
+        """The 16-bit types of the computed values that the conflict's resolution widens."""
+        if conflict not in self._widened_data:
+            known = self._plan.facts.constants.known
+            mismatches = self._plan.typing.mismatches_of(conflict)
+            self._widened_data[conflict] = {
+                m.found for m in mismatches if m.found in HALVES and not known(operand(m.use))
+            }
+        return self._widened_data[conflict]
 
     def _arriving(self, value: Value) -> str | None:
         return self._cast_up.get(value) or self._plan.type_of(value)
@@ -116,7 +139,7 @@ class Widths:
                 found = next(filter(None, (self._harm(constraint, type_) for constraint in group)), None)
                 if found is None:
                     return type_, harm
-                harm = harm or found
+                harm = found
         return candidates[-1], harm
 
     def _candidates(self, group: Group, intended: str, arriving: dict[Value, str]) -> list[str]:
@@ -139,12 +162,8 @@ class Widths:
             return intended
         others = [value for value in arriving if value not in narrower]
         was_narrowed = any(before.actual(value) == intended for value in narrower)
-        are_uniform = bool(others) and all(self._is_uniform(value) for value in others)
+        are_uniform = bool(others) and all(constants.number(value) is not None for value in others)
         return data.pop() if was_narrowed or are_uniform else intended
-
-    def _is_uniform(self, value: Value) -> bool:
-        is_constant = self._plan.facts.constants.known(value) is not None
-        return is_constant and self._plan.typing.ranges.of(value).number is not None
 
     def _is_heavy(self, constraint: Constraint) -> bool:
         """A MatMul that makes angles of positions is no layer, and needs every digit."""

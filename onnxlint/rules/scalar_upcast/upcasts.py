@@ -19,6 +19,7 @@ from onnxlint.ir.constraints import (
     type_dependents,
     type_sources,
 )
+from onnxlint.ir.flow import before_identities, uses_past_identities
 from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS, holds
@@ -73,7 +74,7 @@ class _Scale:
         self._own_signs: dict[Constraint, Sign] = {}
 
     def weigh(self, source: Value, wide: Value, wide_type: str) -> Upcast | None:
-        uses = [use for use in wide.uses if use[0].op not in traits.IGNORES_TYPE]
+        uses = [use for use in uses_past_identities(wide) if use[0].op not in traits.IGNORES_TYPE]
         traced = len(uses) == 1 and self._is_traced(uses[0])
         if not uses or (not traced and producers.writes_only_explicit_casts(self.model)):
             return None
@@ -107,7 +108,7 @@ class _Scale:
         return is_comparison or constraint.op == "Pow"
 
     def _was_narrow(self, value: Value) -> bool:
-        return self.types.intended(cast_source(value) or value) == self.narrow
+        return self.types.intended(cast_source(before_identities(value)) or value) == self.narrow
 
     def _is_out_of_range(self, value: Value) -> bool:
         return self.facts.is_extreme(value, self.narrow)
@@ -121,7 +122,8 @@ class _Scale:
             or self._is_cast_back(constraint)
         ):
             return False
-        return any(_is_traced_scalar(value) or self._is_folded_mask(value) for value in constraint.operands)
+        operands = map(before_identities, constraint.operands)
+        return any(_is_traced_scalar(value) or self._is_folded_mask(value) for value in operands)
 
     def _is_folded_mask(self, value: Value) -> bool:
         """The tracer's mask, after a constant folder has turned its two Constant nodes into initializers."""
@@ -130,7 +132,12 @@ class _Scale:
         return numbers == {0, -math.inf}
 
     def _is_cast_back(self, constraint: Constraint) -> bool:
-        uses = [use for value in constraint.outputs for use in value.uses if use[0].op not in traits.IGNORES_TYPE]
+        uses = [
+            use
+            for value in constraint.outputs
+            for use in uses_past_identities(value)
+            if use[0].op not in traits.IGNORES_TYPE
+        ]
         return bool(uses) and all(self._ends_narrow(use) for use in uses)
 
     def _ends_narrow(self, use: Use) -> bool:

@@ -4,8 +4,9 @@ from onnxlint.facts.facts import Facts
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import constraint_of
 from onnxlint.ir.graph import STATE, Constraint, Value
-from onnxlint.model.dtypes import BITS, FLOATS
+from onnxlint.model.dtypes import BITS, FLOATS, HALVES
 from onnxlint.ops import traits
+from onnxlint.ops.transfer import LARGEST_OFFSET, LONGEST_AXIS
 from onnxlint.typecheck.intent.expectation import Expectation, Strength
 
 _MOST_LITERAL_BYTES = 16  # distinct values; more are quantised data, not numbers written in code
@@ -49,6 +50,15 @@ class Operands:
         if known is None:
             return False
         return self.op in traits.HEAVY or bool(known.unread) or len(known.numbers) > _MOST_LITERAL_BYTES
+
+    def outgrows(self, value: Value, dtype: str) -> bool:
+        """Whether this is a constant that does not fit, or a count, which passes 65504 sooner than a size does."""
+        if self.facts.is_extreme(value, dtype):
+            return True
+        if self.constants.known(value) or dtype not in HALVES:
+            return False
+        range_ = self.facts.ranges.of(value)
+        return range_.integral and range_.peak > LONGEST_AXIS + LARGEST_OFFSET
 
     def is_weakly_typed(self, value: Value) -> bool:
         """Whether the value takes a float tensor's type. An accumulator that is declared wide does not."""

@@ -125,7 +125,10 @@ class Promotion:
     def _can_become(self, value: Value, target: str) -> bool:
         if target in FLOATS and (self.operands.is_quantized(value) or self.operands.is_narrow_weight(value, target)):
             return False
-        return self.facts.types.intended(value) == target or self.facts.is_retypable(value, target)
+        if self.facts.types.intended(value) == target:
+            return True
+        is_too_large = target in HALVES and self.facts.is_scalar(value) and self.operands.outgrows(value, target)
+        return not is_too_large and self.facts.is_retypable(value, target)
 
     def _loses_nothing_as(self, integer: str) -> bool:
         """Whether computing in a narrower integer type gives what casting the result in the end would."""
@@ -160,14 +163,25 @@ class Promotion:
             if not all(map(self.facts.is_scalar, floats)):
                 return self._integer_and_float_tensors(target)
             target = self._float_for_integer_tensors(integers, target)
-        return Resolution(target, origin=self._single_cause(target))
+        return self._wider_for_range(target) or Resolution(target, origin=self._single_cause(target))
+
+    def _wider_for_range(self, target: str) -> Resolution | None:
+        """A number that the tensor's type cannot hold was not meant to take it."""
+        for value in filter(self.operands.is_weakly_typed, self.types):
+            if not holds(target, self.facts.types.intended(value) or "") and self.operands.outgrows(value, target):
+                wide = "float64" if self.facts.is_extreme(value, "float32") else "float32"
+                return Resolution(wide, origin=value, is_for_range=True)
+        return None
 
     def _integer_and_float_tensors(self, float_: str) -> Resolution:
         """Floats are truncated only for an output or a slot that takes nothing else."""
         required = self.expected.type if self.expected.strength == Strength.HARD else None
         is_met = required in FLOATS or required == self.expected.final
         chosen = required if required and is_met and required in self.types.values() else float_
-        return Resolution(chosen, guess=Guess(Doubt.INTEGERS_OR_FLOATS))
+        # A float tensor that is one number over and over says no more than that number would.
+        is_one_number = all(self.constants.number(value) is not None for value in self.operands.of_kind(FLOATS))
+        is_plain = is_one_number and chosen in FLOATS and not any(map(self.operands.is_quantized, self.types))
+        return Resolution(chosen, guess=None if is_plain else Guess(Doubt.INTEGERS_OR_FLOATS))
 
     def _float_for_integer_tensors(self, integers: list[Value], scalar_type: str) -> str:
         """An integer tensor has no float type to hand to a scalar, and may not fit in 16 bits."""

@@ -34,7 +34,7 @@ class Resolver:
 
     def surprises_readers(self, constraint: Constraint, resolution: Resolution) -> bool:
         """Whether the nodes downstream were written for the operand that lost."""
-        if resolution.obstacle:
+        if resolution.is_for_range or resolution.obstacle:
             return True
         expected = self._expected_result(constraint)
         if resolution.returns_to or expected.type == resolution.type:
