@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,20 +15,23 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnxconverter_common.float16 import DEFAULT_OP_BLOCK_LIST, convert_float_to_float16
+from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.transformers import float16 as runtime_float16
 
 import onnxlint
 from benchmarks.published import FOLDER, from_hub, from_wheel
+from tests.differential import true_half
 
 _BLOCKED = [*DEFAULT_OP_BLOCK_LIST, "Softmax", "Pow", "ReduceMean", "Sqrt"]
-CONVERTERS: dict[str, Callable[[onnx.ModelProto], onnx.ModelProto]] = {
+Converter = Callable[[onnx.ModelProto], onnx.ModelProto]
+CONVERTERS: dict[str, Converter] = {
     "default": convert_float_to_float16,
     "keep_io_types": lambda model: convert_float_to_float16(model, keep_io_types=True),
     "disable_shape_infer": lambda model: convert_float_to_float16(model, disable_shape_infer=True),
     "op_block_list": lambda model: convert_float_to_float16(model, op_block_list=_BLOCKED),
     "ONNX Runtime": runtime_float16.convert_float_to_float16,
 }
-TOLERANCE = 2e-2  # of an output's largest value
+TOLERANCE = 2e-2
 
 
 def session(path: Path) -> onnxruntime.InferenceSession | None:
@@ -55,12 +59,18 @@ def feed(name: str, shape: list, random: np.random.Generator) -> np.ndarray:
     return np.zeros([size if isinstance(size, int) else 1 for size in shape])
 
 
-def run(runner: onnxruntime.InferenceSession) -> list[np.ndarray]:
+def feeds_of(runner: onnxruntime.InferenceSession) -> dict[str, np.ndarray]:
     random, feeds = np.random.default_rng(0), {}
     for value in runner.get_inputs():
         dtype = {"float": "float32"}.get(value.type[7:-1], value.type[7:-1])
         feeds[value.name] = feed(value.name, value.shape, random).astype(dtype)
-    return runner.run(None, feeds)
+    return feeds
+
+
+def quantized_and_converted(model: onnx.ModelProto) -> onnx.ModelProto:
+    with tempfile.TemporaryDirectory() as folder:
+        quantize_dynamic(model, path := Path(folder, "quantized.onnx"))
+        return convert_float_to_float16(onnx.load(path))
 
 
 def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -81,25 +91,38 @@ def half_layers(path: Path) -> tuple[int, int]:
     return halves, len(layers)
 
 
-def row(original: Path, converter: str, expected: list[np.ndarray]) -> tuple[list[str], bool]:
-    path = FOLDER / "fp16" / f"{original.parent.name}-{original.stem}-{converter.replace(' ', '')}.onnx"
+def row(original: Path, converter: str, convert: Converter, feeds: dict, expected: list) -> tuple[list[str], bool]:
+    path = FOLDER / "conversions" / f"{original.parent.name}-{original.stem}-{converter.replace(' ', '')}.onnx"
     fixed = path.with_suffix(".fixed.onnx")
     path.parent.mkdir(exist_ok=True)
     if not path.exists():
-        try:
-            onnx.save(CONVERTERS[converter](onnx.load(original)), path)
-        except Exception as error:
-            return [f"the converter fails: {type(error).__name__}", "", "", "", ""], True
+        onnx.save(convert(onnx.load(original)), path)
     before = onnxlint.check(path).findings
     subprocess.run([sys.executable, "-m", "onnxlint", "--fix-to", fixed, path], capture_output=True, check=False)
     left = sorted({finding.rule for finding in onnxlint.check(fixed).findings})
     cells = ["loads" if session(path) else "refused", str(len(before))]
-    if (runner := session(fixed)) is None:
+    if session(fixed) is None:
         return [*cells, f"refused; {', '.join(left)} left", "", ""], False
-    error = max(np.abs(a - b).max() / np.abs(b).max() for a, b in zip(run(runner), expected, strict=True))
+    error = true_half.error(true_half.runner(in_order(fixed))(feeds), expected)
     halves, layers = half_layers(fixed)
     after = f"loads; {', '.join(left)} left" if left else "loads"
-    return [*cells, after, f"{error:.1e}", f"{halves} of {layers}"], bool(error < TOLERANCE) and halves == layers
+    is_quantized = convert is quantized_and_converted
+    limit = TOLERANCE + (quantization_error(original, feeds, expected) if is_quantized else 0)
+    is_right = error < limit or not before  # with no finding to fix, that is for `--measure` to say
+    return [*cells, after, f"{error:.2g}", f"{halves} of {layers}"], is_right and (halves == layers or is_quantized)
+
+
+def quantization_error(original: Path, feeds: dict, expected: list) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        quantize_dynamic(original, path := Path(folder, "quantized.onnx"))
+        error = true_half.error(session(path).run(None, feeds), expected)
+    print(f"quantisation alone gives an error of {error:.2g}", file=sys.stderr)
+    return error
+
+
+def in_order(path: Path) -> onnx.ModelProto:
+    """ONNX Runtime's converter leaves the nodes unsorted, which onnx's inference cannot follow."""
+    return onnxlint.fix(path, select="unsorted-nodes").model
 
 
 def main() -> int:
@@ -107,12 +130,14 @@ def main() -> int:
     logging.disable(logging.WARNING)
     print("| Model | Converter | Converted | Findings | After `--fix` | Error | fp16 MatMul, Gemm, Conv |")
     print("|---|---|---|---|---|---|---|")
-    passed = True
-    for original in [from_hub("minilm.onnx"), *from_wheel("magika"), *from_wheel("silero")]:
-        expected = run(session(original))
-        name = original.parent.name if original.stem == "model" else original.stem
-        for converter in CONVERTERS:
-            cells, fine = row(original, converter, expected)
+    passed, minilm = True, from_hub("minilm.onnx")
+    for original in [minilm, *from_wheel("magika"), *from_wheel("silero")]:
+        source = session(original)
+        feeds = feeds_of(source)
+        name, expected = original.parent.name if original.stem == "model" else original.stem, source.run(None, feeds)
+        converters = CONVERTERS | ({"quantize_dynamic, default": quantized_and_converted} if original == minilm else {})
+        for converter, convert in converters.items():
+            cells, fine = row(original, converter, convert, feeds, expected)
             print(f"| {' | '.join([name, converter, *cells])} |", flush=True)
             passed &= fine
     return int(not passed)

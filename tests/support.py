@@ -13,6 +13,9 @@ import onnx
 import onnxruntime
 
 from onnxlint import cli
+from onnxlint.ir.build import build
+from onnxlint.model.model import from_bytes
+from onnxlint.typecheck.checker import typecheck
 
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = [sys.executable, "-m", "onnxlint"]
@@ -36,6 +39,10 @@ def model(text, opset=18, *, ir=10, imports=None, producer=("", "")):
 
 def half(number):
     return int(np.float16(number).view(np.uint16))
+
+
+def typing_of(proto):
+    return typecheck(build(from_bytes(proto.SerializeToString())))
 
 
 def write(path, proto):

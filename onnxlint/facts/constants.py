@@ -13,8 +13,7 @@ from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, holds
 from onnxlint.ops import traits
 
-_LITERAL_REACH = 8
-_MOST_SOURCES = 16
+_MOST_SOURCES = 16  # a value that is made of more constants counts as computed, which keeps the cost linear
 
 
 class Known(NamedTuple):
@@ -28,6 +27,7 @@ class Constants:
         self.types, self.stored, self.model = types, stored, stored.model
         self.known: Memo[Known | None] = Memo(_ingredients, self._derive, None)
         self.is_stray_double = Memo(type_sources, self._derive_stray, False)
+        self._wrapped: dict[Value, Value] = {}
         self._fits: dict[tuple[Value, str], Fit] = {}
 
     def number(self, value: Value) -> float | None:
@@ -42,19 +42,21 @@ class Constants:
         """A small constant, perhaps reshaped, negated or cast. Cheap to ask of any value, unlike `known`."""
         if value.tensor is not None and (number := tensors.plain_scalar(value.tensor)) is not None:
             return Known((number,), (), (value,))
-        stored: Value | None = value
-        for _ in range(_LITERAL_REACH):
-            if stored is None:
-                break
-            if stored.tensor is not None:
-                known = self.known(value) if tensors.count(stored.tensor) <= tensors.SMALL else None
-                return known if known and not known.unread else None
-            if stored.node and stored.node.op in traits.WRAPPERS:
-                stored = stored.node.input(0)
-            else:
-                is_argument = stored.is_input and stored.scope.is_function
-                stored = next(iter(type_sources(stored)), None) if is_argument else None
-        return None
+        stored = self._unwrapped(value)
+        if stored.tensor is None or tensors.count(stored.tensor) > tensors.SMALL:
+            return None
+        known = self.known(value)
+        return known if known and not known.unread else None
+
+    def _unwrapped(self, value: Value) -> Value:
+        """The value that this one is a reshaped, negated or cast form of."""
+        path: dict[Value, None] = {}
+        while value not in self._wrapped and value not in path and (inner := _wrapped_by(value)):
+            path[value] = None
+            value = inner
+        core = self._wrapped.get(value, value)
+        self._wrapped |= dict.fromkeys(path, core)
+        return core
 
     def fit(self, value: Value, dtype: str) -> Fit | None:
         """How the value's worst number fares in `dtype`; None if the value is no constant."""
@@ -106,6 +108,13 @@ class Constants:
             return True
         doubles = [source for source in type_sources(value) if self.types.intended(source) == "float64"]
         return bool(doubles) and all(self.is_stray_double(source) for source in doubles)
+
+
+def _wrapped_by(value: Value) -> Value | None:
+    if value.node:
+        return value.node.input(0) if value.node.op in traits.WRAPPERS else None
+    is_argument = value.is_input and value.scope.is_function
+    return next(iter(type_sources(value)), None) if is_argument else None
 
 
 def _ingredients(value: Value) -> list[Value]:

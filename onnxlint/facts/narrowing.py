@@ -19,9 +19,9 @@ _LARGEST_MASK_SHARE = 0.5
 
 
 class Hazard(Enum):
-    OVERFLOW = "`{name}` may not fit {narrow}"
-    UNDERFLOW = "`{name}` may be too close to zero for {narrow}"
-    DIGITS = "the nodes after `{name}` need more digits than {narrow} has"
+    OVERFLOW = "{name} may not fit {narrow}"
+    UNDERFLOW = "{name} may be too close to zero for {narrow}"
+    DIGITS = "the nodes after {name} need more digits than {narrow} has"
 
 
 class Harm(NamedTuple):
@@ -30,7 +30,13 @@ class Harm(NamedTuple):
     narrow: str
 
     def __str__(self) -> str:
-        return self.hazard.value.format(name=self.value.name, narrow=self.narrow)
+        return self.about(None)
+
+    def about(self, subject: Value | None) -> str:
+        """For a sentence that has already named `subject`."""
+        return self.hazard.value.format(
+            name="it" if self.value is subject else f"`{self.value.name}`", narrow=self.narrow
+        )
 
 
 class Narrowing:

@@ -52,7 +52,7 @@ class Sensitivities:
         if self._is_last(use):
             return Sensitivity.RELATIVE, False
         later = [self._of_value(result) for result in results_of(use)]
-        meets_pole = traits.POLES.get(use[0].op) == use[1] or any(pole for _, pole in later)
+        meets_pole = self._is_pole(use) or any(pole for _, pole in later)
         return max([self._own(use, meets_pole), *(level for level, _ in later)]), meets_pole
 
     def _own(self, use: Use, meets_pole: bool) -> Sensitivity:
@@ -72,6 +72,10 @@ class Sensitivities:
         if op == "CastLike":  # its second input only lends a type
             return Sensitivity.RELATIVE
         return Sensitivity.ABSOLUTE if op in traits.KEEPS_ABSOLUTE_ERROR else Sensitivity.EXACT
+
+    def _is_pole(self, use: Use) -> bool:
+        node, slot = use
+        return traits.POLES.get(node.op) == slot and (node.op != "Pow" or self._ranges.of(node.inputs[-1]).low < 1)
 
     def _is_low_power(self, use: Use) -> bool:
         return use[1] == 0 and self._ranges.of(use[0].inputs[-1]).peak <= _LARGEST_EXPONENT

@@ -26,6 +26,6 @@ def _is_in(node: NodeProto, version: int) -> bool:
     names = [text(attribute.name) for attribute in node.attribute]
     if signature is None or signature.deprecated:
         return False
-    if node.op_type == "LabelEncoder" and ("classes_strings" in names) != (version == 1):
+    if node.op_type == "LabelEncoder" and ("classes_strings" in names) != (version == 1):  # version 2 replaced it
         return False
     return all(version >= since for since, endings in _ML_ATTRIBUTES if any(n.endswith(endings) for n in names))

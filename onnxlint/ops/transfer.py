@@ -23,7 +23,7 @@ _MOST_ELEMENTS = 2**40
 _MOST_LOPSIDED = 2**14  # the ratio of two dimensions, each of which may pass float16's limit
 # Data that is shifted by no more than this is still data. A larger offset drowns its digits.
 LARGEST_OFFSET = 16.0
-_LARGEST_NORMALIZED = 2**8  # the root of the number of elements that a norm spans, which bounds each of them
+_LARGEST_NORMALIZED = 2**8  # an element of a norm is at most the root of their number, here 65,536
 _MOST_DEVIATIONS = 16  # no normal sample is further from its mean
 _BOUNDED_DIGITS = min(SIGNIFICANT_BITS.values())  # a bounded activation is data, and every float holds it well enough
 

@@ -13,6 +13,8 @@ SECONDS = 15.0  # for one run of the reference
 TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 1e-4}
 # A heavy op is only widened for an error of this many tolerances: every 16-bit layer adds a little.
 WRONG_FACTOR = 5
+# A wider repair costs speed, so it has to take away this share of the damage.
+_LEAST_GAIN = 0.2
 _BROKEN_MACHINE = (Cause.UNAVAILABLE, Cause.CRASHED)
 
 
@@ -43,9 +45,12 @@ class Accuracy:
         return any(t.kind is not Kind.LARGE and t.error > WRONG_FACTOR * self.tolerance for t in self.off)
 
     @property
-    def damage(self) -> float:
+    def _damage(self) -> float:
         """For ranking candidates. A NaN is no worse than any other output that is all wrong."""
         return sum(min(trial.error, 1.0) for trial in self.off)
+
+    def improves_on(self, other: "Accuracy") -> bool:
+        return self._damage < (1 - _LEAST_GAIN) * other._damage
 
     def why_broken(self) -> str | None:
         """What no fix may do, not even an unsafe one."""

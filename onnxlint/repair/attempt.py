@@ -13,9 +13,6 @@ from onnxlint.rules.lint import Key, Lint
 from onnxlint.runtime import checks
 from onnxlint.runtime.failures import Cause
 
-# A wider repair costs speed, so it has to take away this share of the damage.
-LEAST_GAIN = 0.2
-
 
 class Repair(NamedTuple):
     lint: Lint  # of the repaired model
@@ -78,7 +75,7 @@ class Attempts:
             wider = self._verified(self._apply(held_back, width))
             if not wider.verdict.failure:
                 accuracy = judge(wider.lint.typing)
-                if accuracy.damage < (1 - LEAST_GAIN) * best.accuracy.damage:
+                if accuracy.improves_on(best.accuracy):
                     best = _Judged(wider, accuracy)
         if best.accuracy.needs_wide_layers:
             return Repair(first.lint, Verdict(failure=f"against casting up, {best.accuracy.why_different()}"))

@@ -27,10 +27,10 @@ def _what_stays_wide(plan: Plan, conflict: Conflict, mismatches: list[Mismatch])
         return None
     wide, harm = plan.wants[kept[0].uses[0]], next(filter(None, map(plan.kept_wide.get, kept)), None)
     if plan.before.is_overruled(conflict.origin):
-        summary = f"declare `{conflict.origin.name}` as {wide}, and narrow it later"
+        summary, subject = f"declare `{conflict.origin.name}` as {wide}, and narrow later", conflict.origin
     else:
-        summary = f"compute {kept[0].node.op} in {wide}"
-    return f"{summary}, as {harm}" if harm else summary
+        summary, subject = f"compute {kept[0].node.op} in {wide}", None
+    return f"{summary}, as {harm.about(subject)}" if harm else summary
 
 
 def _what_is_converted(plan: Plan, origin: Value, conflict: Conflict, first: Mismatch) -> str:

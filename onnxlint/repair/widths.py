@@ -173,6 +173,9 @@ class Widths:
         """Whether this is a heavy op, which stays narrow unless the file proves that it cannot."""
         if not self._is_heavy(group[0]) or type_ not in FLOATS or (self._width == Width.WIDEST and type_ in HALVES):
             return False
+        has_wide_weights = type_ in HALVES and any(map(self._plan.facts.constants.known, wide))
+        if has_wide_weights and self._width > Width.LATE:  # the file does leave a choice, and the first was wrong
+            return False
         return not any(map(self._narrowing(type_).cannot_fit, wide))
 
     def _may_try(self, group: Group, type_: str, arriving: dict[Value, str], wide: list[Value]) -> bool:

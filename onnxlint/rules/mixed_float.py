@@ -11,8 +11,8 @@ LayerNormalization and so on. Legal mixes, such as Pow's base and exponent, are 
 g (float16[2] x) => (float16[2] y) <float s = {0.125}> { y = Mul(x, s) }
 ```
 
-**Fix:** a scalar, or a constant that is exact in the narrower type, takes the tensor's type. Two tensors
-meet in the wider type. A value that would overflow or flush to zero keeps the computation wide.
+**Fix:** a scalar, or a constant that is exact in the narrower type, takes the tensor's type if that is shown
+to be harmless. Otherwise they meet in the wider type, as two tensors do, and the result is narrowed later.
 """
 
 from collections.abc import Iterator

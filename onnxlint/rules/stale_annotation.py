@@ -16,7 +16,7 @@ g (float16[2] x, int64[2] i) => (float16[2] y) <float16[2] t> {
 
 **Fix:** the consumers decide. If they side with the annotation, the producer is changed or its result is
 cast. Otherwise the annotation is corrected. A model's output keeps its declared type. A Cast stays
-float32 if it carries an element count or a position, or feeds a sum, since float16 spoils those.
+float32 unless narrowing it is shown to be harmless, since it may protect a sum, a count or a position.
 """
 
 from collections.abc import Iterator

@@ -27,6 +27,9 @@ MODELS = {
     "clamped-constant": f"g (float16[2] x) => (float16[2] y) <float16 c = {{{half(10000)}}}> {{ y = Mul(x, c) }}",
     "invalid-graph": "g (float[2] x) => (float[2] y) <float[3] c = {1, 2}> { [n] t = Add(x, missing)  [n] u = Neg(t, t)  y = other.Op(u, c) }",
 }
+# The model of `version1/other_origin.json`, which names three origins where there is now one.
+MASK_WITHOUT_CAST = """g (float[2] x, int64[2] m) => (float[2] y) <float eps = {1e-9}> {
+    a = Abs(x)  p = Mul(a, m)  t = ReduceSum(p)  n = ReduceSum(m)  c = Max(n, eps)  d = Div(t, c)  y = Sub(x, d) }"""
 
 
 def write_models():

@@ -54,3 +54,9 @@ def test_a_baseline_of_every_default_rule_still_hides_them_all():
     outcome = onnxlint_json("--baseline", shutil.copy(STORED / "every_rule.json", "."))
     assert (outcome.status, [file["findings"] for file in outcome.files if file["findings"]]) == (0, [])
     assert sum(file["suppressed"] for file in outcome.files) == len(recorded)
+
+
+def test_a_baseline_still_hides_a_clash_whose_origin_is_now_another_operand():
+    write("m.onnx", every_rule.MASK_WITHOUT_CAST)
+    outcome = onnxlint_json("--baseline", shutil.copy(STORED / "other_origin.json", "."))
+    assert (outcome.status, outcome.files[0]["suppressed"]) == (0, 1)

@@ -8,7 +8,7 @@ import onnxlint
 from onnxlint.model import arrays
 from onnxlint.repair import accuracy, rounds
 from onnxlint.runtime import checks
-from tests.support import FAULTY, model, onnxlint_cli, onnxlint_json, write
+from tests.support import CLEAN, FAULTY, model, onnxlint_cli, onnxlint_json, run, write
 
 UPCAST = "w = Cast<to = 1>(x)  t = Mul(w, s)  y = Cast<to = 10>(t)"
 
@@ -139,3 +139,59 @@ def test_a_module_in_the_checked_folder_is_not_imported_by_the_worker(tmp_path):
     checks.sandbox.stop()
     assert "onnxruntime" in onnxlint.fix(model(FAULTY)).verified
     assert isinstance(onnxlint.fix(model(FAULTY)).model, onnx.ModelProto)
+
+
+BROKEN_RUNTIMES = {
+    "cannot be imported": ("raise ImportError('libonnxruntime is missing')", "libonnxruntime is missing"),
+    "crashes": ("import os\nos.abort()", "crashed"),
+    "runs out of memory": (
+        "class SessionOptions: pass\nclass GraphOptimizationLevel: ORT_DISABLE_ALL = 0\n"
+        "def InferenceSession(*_, **__): raise MemoryError",
+        "too much memory",
+    ),
+}
+
+
+@pytest.fixture(params=BROKEN_RUNTIMES.values(), ids=BROKEN_RUNTIMES)
+def broken_runtime(request, tmp_path, monkeypatch):
+    """Gives the words that name the cause."""
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken" / "onnxruntime.py").write_text(request.param[0])
+    monkeypatch.syspath_prepend(tmp_path / "broken")
+    checks.sandbox.stop()
+    yield request.param[1]
+    checks.sandbox.stop()
+
+
+@pytest.mark.parametrize(("flag", "text"), [("--fix", FAULTY), ("--runtime", CLEAN)], ids=["fix", "runtime"])
+def test_a_runtime_that_gives_no_answer_is_an_error_with_its_cause(broken_runtime, flag, text):
+    path = write("m.onnx", text)
+    before = path.read_bytes()
+    outcome = onnxlint_json(flag, path)
+    (file,) = outcome.files
+    assert (outcome.status, path.read_bytes()) == (2, before)
+    assert broken_runtime in file["error"]
+    assert [f for f in file["findings"] if f["fixed"] or f["fix_dropped"] or f["rule"] == "missing-kernel"] == []
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "y = LSTM<hidden_size = 1, layout = 1>(t, w, w)",
+        "u = Identity(z)  y = Unsqueeze(t, axes)",
+    ],
+    ids=["a batch-first LSTM", "a complex tensor"],
+)
+def test_a_limit_of_the_runtimes_own_does_not_stop_a_fix(rest):
+    other = "complex64[1]" if "(z)" in rest else "float[1]"
+    source = model(f"""g (float[1, 1, 1] x, {other} z) => (float[1, 1, 1, 1] y)
+        <double c = {{2}}, float[1, 4, 1] w = {{1, 1, 1, 1}}, int64[1] axes = {{0}}> {{ t = Mul(x, c)  {rest} }}""")
+    result = onnxlint.fix(source)
+    assert result.ok and "onnx.checker" in result.verified and "onnxruntime" not in result.verified
+
+
+def test_a_model_that_did_not_load_is_compared_with_the_widest_repair(spoil):
+    text = "g (float16[4] x) => (float16[4] y) <float s = {0.5}> { y = Mul(x, s) }"
+    result = onnxlint.fix(model(text))
+    assert result.ok and "outputs" in result.verified
+    assert run(result.model, x=[2, 4, 6, 8])[0].tolist() == [1, 2, 3, 4]

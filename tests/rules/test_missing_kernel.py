@@ -1,4 +1,7 @@
+import onnxruntime
+
 from tests.rules.cases import assert_fires, found, only, table
+from tests.support import model
 
 FIRES = {
     "a float64 Conv": (
@@ -34,3 +37,19 @@ def test_only_runtime_turns_it_on():
 def test_leaves_a_type_fault_to_its_own_rule():
     text = "g (float[2] a, float16[2] b) => (float[2] y) { y = Add(a, b) }"
     assert found(text, runtime=True) == [("mixed-float", "b")]
+
+
+def test_reports_a_type_fault_whose_own_rule_is_not_selected():
+    text = "g (float[2] a, float16[2] b) => (float[2] y) { y = Add(a, b) }"
+    assert found(text, select="missing-kernel", runtime=True) == [("missing-kernel", None)]
+
+
+def test_loads_with_the_default_optimisations_too():
+    text = """g (float[2] x) => (float[2] y) <float s = {0.25}, int8 z = {0}> {
+        q = QuantizeLinear<output_dtype = 3>(x, s, z)  y = DequantizeLinear(q, s, z) }"""
+    try:
+        onnxruntime.InferenceSession(model(text, 21).SerializeToString(), providers=["CPUExecutionProvider"])
+    except Exception:
+        assert "optimisation off" in only(model(text, 21), runtime=True).notes[-1]
+    else:
+        assert found(model(text, 21), runtime=True) == []

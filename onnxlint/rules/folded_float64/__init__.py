@@ -23,7 +23,7 @@ from onnxlint.facts import producers
 from onnxlint.facts.narrowing import Hazard
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import is_converted, type_sources
-from onnxlint.ir.graph import Constraint, Node, Value
+from onnxlint.ir.graph import Node, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
@@ -108,7 +108,7 @@ def _fix(context: Context, region: Region, conflicts: list[Conflict]) -> Fix | N
     """One fix for the region, since its constants can only change together."""
     if any(conflict.obstacle for conflict in conflicts):
         return None
-    if not _is_storable(context, region, works=not conflicts):
+    if not _is_storable(context, region, conflicts):
         return Fix(None, Change(conflicts), unsafe=None) if conflicts else None
     if not conflicts and any(map(_is_bulk_external, region.constants)):
         return None
@@ -120,17 +120,14 @@ def _fix(context: Context, region: Region, conflicts: list[Conflict]) -> Fix | N
     return Fix(summary, change, unsafe=_risk(context, region, works=not conflicts))
 
 
-def _is_storable(context: Context, region: Region, *, works: bool) -> bool:
+def _is_storable(context: Context, region: Region, conflicts: list[Conflict]) -> bool:
     """A region that needs float64 stays so. In a model that works, digits may be given up on request."""
     if region.called_for or not all(context.constants.fits(constant, "float32") for constant in region.constants):
         return False
-    judged = (c for c in region.constraints if c.op not in traits.COMMUTES_WITH_ROUNDING and _stays_in(context, c))
-    harms = [(constraint, harm) for constraint in judged if (harm := context.typing.float32.harm(constraint))]
-    return all(works and harm.hazard is Hazard.DIGITS and c.op not in traits.SUMS for c, harm in harms)
-
-
-def _stays_in(context: Context, constraint: Constraint) -> bool:
-    return all(context.types.actual(value) == "float64" for value in constraint.outputs)
+    readers = [*region.constraints, *(constraint for conflict in conflicts for constraint in conflict.constraints)]
+    computing = (reader for reader in readers if reader.op not in traits.COMMUTES_WITH_ROUNDING)
+    harms = [(reader.op, harm.hazard) for reader in computing if (harm := context.typing.float32.harm(reader))]
+    return all(not conflicts and hazard is Hazard.DIGITS and op not in traits.SUMS for op, hazard in harms)
 
 
 def _is_bulk_external(value: Value) -> bool:
