@@ -21,3 +21,15 @@
   types_or: [file, symlink]
   require_serial: true
   minimum_pre_commit_version: "2.9.2"
+
+# A changed sample stands for the model beside it.
+- id: onnxlint-measure
+  name: onnxlint (measure)
+  description: Run 16-bit ONNX models as a GPU would, and find where their numbers go wrong.
+  entry: onnxlint --measure
+  language: python
+  files: '(?i)\.onnx([._]data(_\d+)?)?$|\.inputs\.([^/]*\.)?npz$'
+  types: []
+  types_or: [file, symlink]
+  require_serial: true
+  minimum_pre_commit_version: "2.9.2"

@@ -1,25 +1,29 @@
 """The Python interface. It reads no config file, and writes no file."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from onnxlint.config.errors import SettingsError
-from onnxlint.config.names import demand_runtime, rule_names
+from onnxlint.config.names import demand_measure, demand_runtime, rule_names
 from onnxlint.engine import Job, Run, collector_paused, selection
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model, from_bytes, open_model
 from onnxlint.report import formats
 from onnxlint.report.finding import Finding
 from onnxlint.report.results import FileReport, Report
+from onnxlint.rules.base import Options
 from onnxlint.rules.registry import DEFAULT_RULES
 
 if TYPE_CHECKING:
     import onnx
 
+    from onnxlint.runtime.measure.request import Request
+
+SampleLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any]"
 ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
 
 
@@ -35,6 +39,11 @@ class Result:
     def ok(self) -> bool:
         """Whether no finding is left."""
         return all(finding.fixed for finding in self.findings)
+
+    @property
+    def measured(self) -> Mapping[str, Any] | None:
+        """The keys of the JSON report's `measured`; None if the model was not run."""
+        return self._report.measured.public() if self._report.measured else None
 
     def __bool__(self) -> bool:
         """The same as `ok`, so that `assert check(model)` can fail."""
@@ -67,9 +76,14 @@ def check(
     extend_select: Iterable[str] = (),
     ignore: Iterable[str] = (),
     runtime: bool = False,
+    measure: bool = False,
+    inputs: "SampleLike | Iterable[SampleLike] | None" = None,
+    reference: "ModelLike | None" = None,
+    tolerance: float | None = None,
 ) -> Result:
     """Lint a path, bytes or a `ModelProto`. Raises `ModelError` if it cannot be read."""
-    job = Job(_rules(select, extend_select, ignore, runtime))
+    request = _request(measure, inputs, reference, tolerance, retype_outputs=False)
+    job = Job(_rules(select, extend_select, ignore, runtime, request), options=Options(measure=request))
     with _opened(model) as (opened, name):
         report = Run(opened, job, name).report
     return Result(findings=report.findings, unchecked_nodes=report.unchecked_nodes, _report=report)
@@ -84,11 +98,17 @@ def fix(
     extend_select: Iterable[str] = (),
     ignore: Iterable[str] = (),
     runtime: bool = False,
+    measure: bool = False,
+    inputs: "SampleLike | Iterable[SampleLike] | None" = None,
+    reference: "ModelLike | None" = None,
+    tolerance: float | None = None,
 ) -> FixResult:
     """Repair a copy of a path, bytes or a `ModelProto`, and verify it. The argument never changes."""
     from onnxlint.model.writer import to_bytes
 
-    job = Job(_rules(select, extend_select, ignore, runtime), unsafe=unsafe, retype_outputs=retype_outputs)
+    request = _request(measure, inputs, reference, tolerance, retype_outputs=retype_outputs)
+    rules = _rules(select, extend_select, ignore, runtime, request)
+    job = Job(rules, options=Options(measure=request), unsafe=unsafe, retype_outputs=retype_outputs)
     with _opened(model) as (opened, name):
         repaired, report = Run(opened, job, name).repair()
         data = to_bytes(repaired.model if repaired else opened)
@@ -102,7 +122,34 @@ def fix(
     )
 
 
-def _rules(select: Iterable[str] | None, extend: Iterable[str], ignore: Iterable[str], runtime: bool) -> frozenset[str]:
+def _request(
+    measure: bool, inputs: Any, reference: Any, tolerance: float | None, *, retype_outputs: bool
+) -> "Request | None":
+    if not measure and inputs is None and reference is None:
+        if tolerance is not None:
+            raise ValueError("tolerance needs measure=True")
+        return None
+    if tolerance is not None and not 0 < tolerance < float("inf"):
+        raise ValueError("tolerance must be a number above 0")
+    from onnxlint.runtime.measure.request import Request
+
+    if reference is not None:
+        reference = os.fsdecode(reference) if isinstance(reference, str | os.PathLike) else _serialized(reference)
+    return Request(_samples(inputs), reference, tolerance, retype_outputs)
+
+
+def _samples(inputs: Any) -> tuple[str | Mapping[str, Any], ...]:
+    is_one = isinstance(inputs, str | os.PathLike | Mapping)
+    samples = [] if inputs is None else [inputs] if is_one else list(inputs)
+    for sample in samples:
+        if not isinstance(sample, str | os.PathLike | Mapping):
+            raise TypeError(f"a sample is a path, or a mapping from input names to arrays, not {type(sample).__name__}")
+    return tuple(sample if isinstance(sample, Mapping) else os.fsdecode(sample) for sample in samples)
+
+
+def _rules(
+    select: Iterable[str] | None, extend: Iterable[str], ignore: Iterable[str], runtime: bool, request: "Request | None"
+) -> frozenset[str]:
     def named(names: Iterable[str]) -> frozenset[str]:
         return rule_names([names] if isinstance(names, str) else names)
 
@@ -110,9 +157,11 @@ def _rules(select: Iterable[str] | None, extend: Iterable[str], ignore: Iterable
         rules, ignored = (DEFAULT_RULES if select is None else named(select)) | named(extend), named(ignore)
         if not runtime:
             demand_runtime(rules, "runtime=True")
+        if request is None:
+            demand_measure(rules, "measure=True")
     except SettingsError as error:
         raise ValueError(str(error)) from None
-    return selection(rules, ignored, runtime=runtime)
+    return selection(rules, ignored, runtime=runtime, measure=request is not None)
 
 
 @contextmanager

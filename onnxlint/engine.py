@@ -9,18 +9,21 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from onnxlint.config.baseline import Known
 from onnxlint.config.file import Allowance
-from onnxlint.model.errors import ModelError
+from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.model.errors import MisfitError, ModelError
 from onnxlint.model.model import Model, open_model
 from onnxlint.model.sniff import PointerError
 from onnxlint.report.context import context_of
-from onnxlint.report.results import FileReport
+from onnxlint.report.results import FileReport, Unmeasured
 from onnxlint.rules.base import Options
 from onnxlint.rules.lint import Key, Lint, Problem, lint
-from onnxlint.rules.registry import DEFAULT_RULES, RULES, RUNTIME
+from onnxlint.rules.registry import DEFAULT_RULES, MEASURED_RULES, RULES, RUNTIME, WITH_MEASURE
 
 if TYPE_CHECKING:
     from onnxlint.model.writer import Progress
+    from onnxlint.repair.fixer import Outcome
     from onnxlint.report.finding import Finding
+    from onnxlint.report.measured import Measured
 
 # What only a finding or a fix needs is imported where it is used, to keep a clean check quick.
 
@@ -36,10 +39,11 @@ class Job(NamedTuple):
     destination: str | None = None
 
 
-def selection(rules: frozenset[str], ignore: frozenset[str], *, runtime: bool) -> frozenset[str]:
-    """Only `runtime` turns on the rules that load the model, so that no config file can."""
+def selection(rules: frozenset[str], ignore: frozenset[str], *, runtime: bool, measure: bool = False) -> frozenset[str]:
+    """Only `runtime` and `measure` turn on the rules that load or run the model, so that no config file can."""
     loading = {name for name, rule in RULES.items() if rule.enabled == RUNTIME}
-    return (rules | loading if runtime else rules - loading) - ignore
+    rules = rules | loading if runtime else rules - loading
+    return (rules | WITH_MEASURE if measure else rules - MEASURED_RULES) - ignore
 
 
 @contextmanager
@@ -73,6 +77,8 @@ def run_file(path: str, job: Job, progress: Progress | None = None) -> FileRepor
         if job.options.skip_pointers:
             return report._replace(skipped=str(error).partition(";")[0])
         return report._replace(error=str(error))
+    except MisfitError as error:
+        return report._replace(error=str(error), unmeasured="misfit")
     except ModelError as error:
         return report._replace(error=str(error))
     except MemoryError:
@@ -97,10 +103,34 @@ class Run:
             suppressed=suppressed,
             has_rules=bool(job.rules),
             allowances_used=frozenset(self.allowances_used),
+            measured=self._measured(self.lint, None),
+            unmeasured=self._unmeasured(self.lint),
         )
 
     def _lint(self, model: Model) -> Lint:
-        return lint(model, self.job.rules, self.job.options, self._is_waived)
+        return lint(model, self.job.rules, self.job.options, self._is_waived, self._is_reported)
+
+    def _lint_without_running(self, model: Model) -> Lint:
+        return lint(model, self.job.rules - MEASURED_RULES, self.job.options, self._is_waived)
+
+    def _measured(self, before: Lint, after: Lint | None) -> Measured | None:
+        if self.job.options.measure is None:
+            return None
+        from onnxlint.report.measured import measured
+
+        return measured(before, after, self.job.options.measure.reference)
+
+    def _unmeasured(self, result: Lint) -> Unmeasured | None:
+        """Why the numbers of a 16-bit model were not looked at. If the run failed, a finding says so."""
+        if (
+            result.measurement
+            or not self.job.rules
+            or not computes_in_16_bits(result.typing.program, result.typing.types)
+        ):
+            return None
+        if self.job.options.measure is None:
+            return "not asked"
+        return None if MEASURED_RULES.isdisjoint(self.job.rules) else "has errors"
 
     def _describe(self, result: Lint) -> dict[Key, Finding]:
         if not result.problems:
@@ -142,13 +172,12 @@ class Run:
             return None, self.report
         from dataclasses import replace
 
-        from onnxlint.repair.fixer import Policy, repair
-
-        policy = Policy(self._lint, self._is_reported, self.job.unsafe, self.job.retype_outputs)
-        result, dropped = repair(self.lint, policy)
+        result, dropped, measured = self._apply_fixes()
+        # What shows only once the types are right is reported too, whether it was then fixed or not.
+        between = self._describe(measured) if measured is not self.lint else {}
         left = self._describe(result.lint) if result else self.findings
         findings = []
-        for key, finding in (self.findings | left).items():
+        for key, finding in (self.findings | between | left).items():
             details = finding._details._replace(dropped=dropped.get(key) if key in left else None)
             findings.append(replace(finding, fixed=key not in left, _details=details))
         report = self.report._replace(findings=tuple(findings))
@@ -160,7 +189,17 @@ class Run:
             verified=verdict.passed,
             not_verified=verdict.skipped,
             max_difference=verdict.difference,
+            measured=self._measured(self.lint if self.lint.measurement else measured, result.lint),
+            unmeasured=self._unmeasured(result.lint),
         )
+
+    def _apply_fixes(self) -> Outcome:
+        from onnxlint.repair.fixer import Outcome, Policy, repair, repair_and_measure
+
+        policy = Policy(self._lint_without_running, self._is_reported, self.job.unsafe, self.job.retype_outputs)
+        if self.job.options.measure is None:
+            return Outcome(*repair(self.lint, policy), self.lint)
+        return repair_and_measure(self.lint, policy, self._lint)
 
     def fix_file(self, destination: str, progress: Progress | None) -> FileReport:
         repaired, report = self.repair()

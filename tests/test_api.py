@@ -28,11 +28,11 @@ def public(thing):
 
 def test_the_public_names():
     assert onnxlint.__all__ == ["Finding", "FixResult", "ModelError", "Result", "__version__", "check", "fix"]
-    shared = {"model", "select", "extend_select", "ignore", "runtime"}
+    shared = {"model", "select", "extend_select", "ignore", "runtime", "measure", "inputs", "reference", "tolerance"}
     assert set(inspect.signature(onnxlint.check).parameters) == shared
     assert set(inspect.signature(onnxlint.fix).parameters) == shared | {"unsafe", "retype_outputs"}
     checked, fixed = onnxlint.check(model(CLEAN)), onnxlint.fix(model(CLEAN))
-    assert public(checked) == {"findings", "unchecked_nodes", "ok"}
+    assert public(checked) == {"findings", "unchecked_nodes", "ok", "measured"}
     assert public(fixed) - public(checked) == {"changed", "verified", "data", "model"}
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from onnxlint.config.file import LEVELS
 from onnxlint.report.formats import FOR_TERMINALS, FORMATS
+from onnxlint.report.text import plain
 from onnxlint.version import VERSION
 
 _SHIELD = "\0"  # no real argument can hold it
@@ -24,6 +25,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             setattr(arguments, name, [item.removeprefix(_SHIELD) for item in value])
     arguments.paths = [path for word in arguments.paths for path in expand(word) or [word]]
     arguments.fix |= arguments.fix_to is not None
+    arguments.measure |= bool(arguments.inputs) or arguments.reference is not None
     if problem := _conflict(arguments):
         parser.error(problem)
     return arguments
@@ -43,6 +45,13 @@ def _conflict(arguments: argparse.Namespace) -> str | None:
         return "--jobs must be 1 or more"
     if arguments.fix_to == "":  # an unset shell variable must not mean "in place"
         return "--fix-to needs a path"
+    if arguments.tolerance is not None and not arguments.measure:
+        return "--tolerance needs --measure"
+    if arguments.tolerance is not None and not 0 < arguments.tolerance < float("inf"):
+        return "--tolerance must be a number above 0"
+    for flag, path in (("--reference", arguments.reference), *(("--inputs", path) for path in arguments.inputs)):
+        if path is not None and not os.path.exists(path):
+            return f"{flag} {plain(path)}: there is no such file"
     if arguments.isolated and arguments.config:
         return "--isolated and --config exclude each other"
     if arguments.write_baseline and (arguments.fix or arguments.diff):
@@ -78,6 +87,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--exclude", action="append", default=[], metavar="GLOB", help="skip these files, even if named")
     add("--runtime", action="store_true", help="also load each model in ONNX Runtime")
     add("--skip-pointers", action="store_true", help="skip what Git LFS, git-annex or DVC has not fetched")
+
+    add = parser.add_argument_group("measuring 16-bit models").add_argument
+    add("--measure", action="store_true", help="run each one as a GPU would, and compare with exact arithmetic")
+    add("--inputs", action="append", default=[], metavar="PATH", help="samples: .npz, .npy or a test data folder")
+    add("--reference", metavar="MODEL", help="the float32 source, to compare with and to restore constants from")
+    add("--tolerance", type=float, metavar="X", help="the error that is still right (float16: 0.05, bfloat16: 0.1)")
 
     add = parser.add_argument_group("team settings").add_argument
     add("--config", metavar="FILE", help="use this config file for every model")

@@ -38,4 +38,10 @@ def _reports(tasks: list[tuple[str, Job]], jobs: int, bar: ProgressBar) -> Itera
 
             yield from in_parallel(tasks[index:], jobs)
             return
-        yield run_file(path, job, bar.writing)
+        yield run_file(path, _with_bar(job, bar), bar.writing)
+
+
+def _with_bar(job: Job, bar: ProgressBar) -> Job:
+    if (request := job.options.measure) is None:
+        return job
+    return job._replace(options=job.options._replace(measure=request._replace(progress=bar.measuring)))

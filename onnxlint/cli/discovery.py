@@ -9,6 +9,7 @@ from onnxlint.cli.search import Search, is_dvc_stub, is_model_name, models_among
 from onnxlint.model import dvc, external, textforms
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import open_model
+from onnxlint.model.sample_names import is_sample_name, is_sample_of
 from onnxlint.report.results import Ignored
 
 _DATA_SUFFIX = r"(?i)(?<=\.onnx)[._]data(_\d+)?$"
@@ -33,6 +34,8 @@ def find_models(paths: Iterable[str], tell: Callable[[str], None]) -> Found:
             models = [path.removesuffix(dvc.SUFFIX)]
         elif is_model_name(path) or textforms.form_of(path) or not os.path.lexists(path):
             models = [path]
+        elif is_sample_name(os.path.basename(path)):
+            models = _sampled_models(path, tell)
         else:
             folder = os.path.dirname(path)
             if folder not in users:
@@ -42,6 +45,15 @@ def find_models(paths: Iterable[str], tell: Callable[[str], None]) -> Found:
             found.setdefault(os.path.abspath(model), model)
     ignored, is_exact = models_among(skipped)
     return Found(list(found.values()), Ignored(len(set(map(os.path.abspath, ignored)) - found.keys()), is_exact))
+
+
+def _sampled_models(sample: str, tell: Callable[[str], None]) -> list[str]:
+    folder, name = os.path.split(sample)
+    names = sorted(os.listdir(folder or os.curdir))
+    models = [os.path.join(folder, other) for other in names if is_model_name(other) and is_sample_of(name, other)]
+    if not models:
+        tell(f"{sample} is skipped: no model beside it has its name")
+    return models
 
 
 def _data_users(folder: str) -> dict[str, list[str]]:

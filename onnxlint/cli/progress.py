@@ -4,6 +4,7 @@ import sys
 import time
 
 _DELAY, _INTERVAL, _WIDTH = 0.5, 0.1, 30
+_LEFT_AFTER_RUN = 0.85
 
 
 class ProgressBar:
@@ -18,6 +19,11 @@ class ProgressBar:
 
     def writing(self, done: int, total: int) -> None:
         self._draw(done / total, f"writing {done >> 20}/{total >> 20} MiB")
+
+    def measuring(self, step: str, runs: int) -> None:
+        """How many runs a search takes is not known ahead, so each fills a share of what is left."""
+        self._due = 0  # the run that starts now may be a long one
+        self._draw(1 - _LEFT_AFTER_RUN**runs, f"{step}, run {runs}")
 
     def _draw(self, share: float, label: str) -> None:
         if self.enabled and time.monotonic() >= self._due:

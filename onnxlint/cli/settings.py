@@ -4,16 +4,20 @@ import os
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
 from onnxlint.config.baseline import Baseline, Known
 from onnxlint.config.file import Allowance, Config, ConfigFinder, read
-from onnxlint.config.names import demand_runtime, rule_names
+from onnxlint.config.names import demand_measure, demand_runtime, rule_names
 from onnxlint.config.near_misses import misnamed_table
 from onnxlint.config.paths import matches, relative_to
 from onnxlint.engine import Job, selection
 from onnxlint.report.results import FileReport
 from onnxlint.rules.base import Options
 from onnxlint.rules.registry import DEFAULT_RULES
+
+if TYPE_CHECKING:
+    from onnxlint.runtime.measure.request import Request
 
 
 def _named_config(path: str, warn: Callable[[str], None]) -> Config:
@@ -36,6 +40,8 @@ class Settings:
         self._baselines: dict[str, Baseline] = {}
         if not arguments.runtime:
             demand_runtime((self.select or frozenset()) | self.extend_select, "--runtime")
+        if not arguments.measure:
+            demand_measure((self.select or frozenset()) | self.extend_select, "--measure")
 
     def config(self, path: str) -> Config:
         return self._fixed or self._finder.nearest(os.path.dirname(path))
@@ -51,7 +57,8 @@ class Settings:
         configured = ((DEFAULT_RULES if found.select is None else found.select) | found.extend_select) - found.ignore
         rules = (configured if self.select is None else self.select) | self.extend_select
         ignore = self.ignore.union(*(names for glob, names in found.per_file_ignores if found.matches(glob, path)))
-        return selection(rules, ignore | (found.ignore - rules), runtime=self.arguments.runtime)
+        ignore |= found.ignore - rules
+        return selection(rules, ignore, runtime=self.arguments.runtime, measure=self.arguments.measure)
 
     def job(self, path: str) -> Job:
         arguments, found = self.arguments, self.config(path)
@@ -59,12 +66,20 @@ class Settings:
             self.rules(path),
             {n: entry for n, entry in enumerate(found.allow) if entry.path is None or found.matches(entry.path, path)},
             self._known(found.baseline if arguments.baseline is None else arguments.baseline, path),
-            Options(arguments.skip_pointers or found.skip_pointers, self.committing),
+            Options(arguments.skip_pointers or found.skip_pointers, self.committing, self._request()),
             "diff" if arguments.diff else "fix" if arguments.fix else "check",
             arguments.unsafe_fixes,
             arguments.retype_outputs,
             arguments.fix_to,
         )
+
+    def _request(self) -> "Request | None":
+        arguments = self.arguments
+        if not arguments.measure:
+            return None
+        from onnxlint.runtime.measure.request import Request
+
+        return Request(tuple(arguments.inputs), arguments.reference, arguments.tolerance, arguments.retype_outputs)
 
     def _known(self, baseline: str | None, path: str) -> dict[str, Known]:
         if not baseline or self.arguments.write_baseline:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from onnxlint.config.errors import SettingsError, unknown
-from onnxlint.rules.registry import RULES, RUNTIME
+from onnxlint.rules.registry import MEASURED_RULES, RULES, RUNTIME
 
 
 def rule_names(names: Iterable[str]) -> frozenset[str]:
@@ -22,3 +22,8 @@ def demand_runtime(selected: Collection[str], flag: str) -> None:
     for name in selected if len(selected) < len(RULES) else ():
         if RULES[name].enabled == RUNTIME:
             raise SettingsError(f"{name} loads the model, so it needs {flag}")
+
+
+def demand_measure(selected: Collection[str], flag: str) -> None:
+    for name in sorted(MEASURED_RULES.intersection(selected)) if len(selected) < len(RULES) else ():
+        raise SettingsError(f"{name} runs the model, so it needs {flag}")

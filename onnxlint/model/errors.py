@@ -11,6 +11,13 @@ class ModelError(Exception):
     """A model could not be read or written. The message gives the cause and the way out."""
 
 
+class MisfitError(ModelError):
+    """A sample or the reference to measure with cannot be read, or does not fit the model."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"cannot be measured: {problem}")
+
+
 class LimitError(ModelError):
     """A well-formed file is past one of the limits above."""
 

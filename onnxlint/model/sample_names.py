@@ -3,8 +3,12 @@
 import os
 
 
+def is_sample_name(name: str) -> bool:
+    return ".inputs." in name and name.endswith(".npz")
+
+
 def is_sample_of(sample_name: str, model_name: str) -> bool:
-    return sample_name.startswith(f"{os.path.splitext(model_name)[0]}.inputs.") and sample_name.endswith(".npz")
+    return sample_name.startswith(f"{os.path.splitext(model_name)[0]}.inputs.") and is_sample_name(sample_name)
 
 
 def default_sample(model_path: str) -> str:

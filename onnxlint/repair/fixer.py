@@ -13,7 +13,7 @@ from onnxlint.rules.lint import Key, Lint
 from onnxlint.rules.registry import MEASURED_RULES
 from onnxlint.runtime import checks
 
-__all__ = ["Policy", "Repair", "repair", "repair_and_measure"]
+__all__ = ["Outcome", "Policy", "Repair", "repair", "repair_and_measure"]
 
 _MOST_ATTEMPTS = 24
 

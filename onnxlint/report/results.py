@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from onnxlint.report.finding import Finding
+    from onnxlint.report.measured import Measured
+
+Unmeasured = Literal["not asked", "has errors", "misfit"]
 
 
 class FileReport(NamedTuple):
@@ -23,6 +26,8 @@ class FileReport(NamedTuple):
     verified: tuple[str, ...] = ()
     not_verified: tuple[str, ...] = ()
     max_difference: float | None = None
+    measured: Measured | None = None
+    unmeasured: Unmeasured | None = None  # only for a model that computes in 16 bits
     diff: str = ""
 
     @property

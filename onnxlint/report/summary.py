@@ -11,6 +11,8 @@ from onnxlint.report.text import plural
 if TYPE_CHECKING:
     from onnxlint.report.finding import Finding
 
+_MOST_SAMPLES = 3  # named in a line
+
 
 def location(file: FileReport, finding: Finding) -> str:
     return ", ".join(filter(None, (file.path, finding._details.place)))
@@ -45,6 +47,25 @@ def verification(file: FileReport) -> list[str]:
     ]
 
 
+def measurement(file: FileReport) -> str | None:
+    """What was run, and with which result."""
+    if (measured := file.measured) is None:
+        return None
+    rest = len(measured.inputs) - _MOST_SAMPLES
+    inputs = ", ".join(measured.inputs[:_MOST_SAMPLES]) + (f" and {rest:,} more" if rest > 0 else "")
+    if measured.generated:
+        inputs = f"generated inputs ({inputs or 'it takes none'})"
+    against = f" against {measured.reference}" if measured.reference else ""
+    after = "" if measured.error_after is None else f" before the fix and {_error(measured.error_after)} after"
+    return (
+        f"on {inputs}{against}: the error is {_error(measured.error_before)}{after}; tolerance {measured.tolerance:g}"
+    )
+
+
+def _error(error: float) -> str:
+    return "infinite" if error == float("inf") else f"{error:.3g}" if error >= 0.01 else f"{error:.2g}"
+
+
 def summary(report: Report) -> list[str]:
     files, left = report.files, [finding for _, finding in report.remaining()]
     failed, skipped = sum(bool(file.error) for file in files), sum(bool(file.skipped) for file in files)
@@ -63,6 +84,7 @@ def summary(report: Report) -> list[str]:
     else:
         lines = []
     lines += _offers(left, after_fix=bool(fixed), committing=report.committing)
+    unmeasured = Counter(file.unmeasured for file in files)
     at_least = "" if report.ignored.is_exact else "At least "
     tallies = (
         (sum(bool(f._details.dropped) for f in left), "finding", "Verification rejected the fix for {}."),
@@ -71,7 +93,14 @@ def summary(report: Report) -> list[str]:
         (skipped + sum(file.skipped_data_files for file in files), "pointer file", "{} skipped."),
         (sum(not file.has_rules for file in files), "model", "{} not checked: no rule is selected."),
         (report.ignored.models, "model", f"{at_least}{{}} skipped: ignored by git, and not named."),
-        (failed, "file", "{} could not be read or written."),
+        (failed - unmeasured["misfit"], "file", "{} could not be read or written."),
+        (unmeasured["misfit"], "model", "{} not measured: a sample or the reference does not fit."),
+        (unmeasured["has errors"], "model", "{} not measured: errors have to be repaired first."),
+        (
+            unmeasured["not asked"],
+            "model",
+            "The numbers of {} with 16-bit arithmetic were not checked; `--measure` does that.",
+        ),
     )
     return lines + [line.format(plural(count, noun)) for count, noun, line in tallies if count]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.summary import summary, verification
+from onnxlint.report.summary import measurement, summary, verification
 from onnxlint.report.text import plain
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ def _about_file(report: Report, file: FileReport) -> Iterator[str]:
         yield f"{paint(report, 'error', 'error')}: {path}: {plain(file.error)}"
     if file.skipped and not report.quiet:
         yield f"skipped: {path}: {plain(file.skipped)}"
+    if (line := measurement(file)) and not report.quiet:
+        yield f"{paint(report, 'bold', 'measured')} {path} {plain(line)}"
     if file.written_to and not report.quiet:
         yield f"{paint(report, 'fixed', 'wrote')} {plain(file.written_to)}"
         yield from (f"  {plain(line)}" for line in verification(file))

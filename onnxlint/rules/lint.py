@@ -51,7 +51,13 @@ class Lint(NamedTuple):
         return self.typing.program.model
 
 
-def lint(model: Model, selected: Collection[str], options: Options, is_waived: Callable[[Problem], bool]) -> Lint:
+def lint(
+    model: Model,
+    selected: Collection[str],
+    options: Options,
+    is_waived: Callable[[Problem], bool],
+    is_reported: Callable[[Problem], bool] = lambda problem: True,
+) -> Lint:
     """Default rules always run, so that a conflict's rule and a repair's checks do not depend on the selection.
 
     A waived problem is one that the user has ignored or allowed. Waiving a warning rule says that its pattern is
@@ -65,9 +71,11 @@ def lint(model: Model, selected: Collection[str], options: Options, is_waived: C
     for rule in RULES.values():
         if rule.enabled != DEFAULT and rule.name not in selected:
             continue
-        runs_model = rule.enabled in (RUNTIME, MEASURE)
-        if runs_model and any(p.severity == "error" and not is_waived(p) for p in problems.values()):
+        errors = (problem for problem in problems.values() if problem.severity == "error")
+        if rule.enabled == RUNTIME and not all(map(is_waived, errors)):
             continue  # the runtime would only repeat that error
+        if rule.enabled == MEASURE and any(map(is_reported, errors)):
+            continue  # but with only hidden errors, silence would pass for a sound model
         if rule.enabled == MEASURE and (measurement := measurement or _measure(typing, options)) is None:
             continue
         for diagnostic in rule.check(Context(typing, list(unreported), options, measurement)):
@@ -91,6 +99,9 @@ def lint(model: Model, selected: Collection[str], options: Options, is_waived: C
 def _measure(typing: Typing, options: Options) -> "Measurement | None":
     if options.measure is None or not computes_in_16_bits(typing.program, typing.types):
         return None
+    from onnxlint.runtime import checks
+
+    checks.warm_up(with_checker=False)  # while this process imports NumPy
     from onnxlint.runtime.measure.measurement import measure
 
     return measure(typing, options.measure)

@@ -14,7 +14,7 @@ from onnxlint.runtime.measure.result import Harm, Measurement, Origin, Remedy
 from onnxlint.runtime.measure.source import numbers_of
 
 _SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126}
-_MOST_NAMES = 6  # of a block list, in a note
+_MOST_NAMES = 12  # of a block list, in a note
 _NEEDS_SAMPLES = (Cause.NO_INPUTS, Cause.NO_RESULT, Cause.RUN_FAILED)
 
 
@@ -110,9 +110,9 @@ def _general_notes(context: Context, measurement: Measurement) -> list[str]:
     if measurement.is_generated:
         notes.append(f"the inputs were generated; for real ones, {_how_to_add_samples(context)}")
     if names := measurement.remedy.block_list if measurement.remedy else []:
-        rest = len(names) - _MOST_NAMES
-        more = f" and {rest:,} more, all under `measured.block_list` in the JSON report" if rest > 0 else ""
-        notes.append(f"to convert again, put in `node_block_list`: {', '.join(names[:_MOST_NAMES])}{more}")
+        elsewhere = f"the {len(names):,} names under `measured.block_list` in the JSON report"
+        listed = ", ".join(names) if len(names) <= _MOST_NAMES else elsewhere
+        notes.append(f"to convert again instead, put in `node_block_list`: {listed}")
     return notes
 
 

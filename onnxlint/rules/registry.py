@@ -42,6 +42,9 @@ RULES = dict(
         _rule("invalid-graph", "error", DEFAULT),
         _rule("external-data", "error", DEFAULT),
         _rule("missing-kernel", "error", RUNTIME),
+        _rule("float16-overflow", "warning", MEASURE),
+        _rule("precision-loss", "warning", MEASURE),
+        _rule("not-measured", "warning", MEASURE),
         _rule("redundant-cast", "warning", OPT_IN),
         _rule("float64-compute", "warning", OPT_IN),
         _rule("unsorted-nodes", "warning", OPT_IN),
@@ -49,3 +52,5 @@ RULES = dict(
 )
 DEFAULT_RULES = frozenset(name for name, rule in RULES.items() if rule.enabled == DEFAULT)
 MEASURED_RULES = frozenset(name for name, rule in RULES.items() if rule.enabled == MEASURE)
+# The weights are read anyway then, and a NaN among them would otherwise only show as a run without a result.
+WITH_MEASURE = MEASURED_RULES | (RULES.keys() & {"non-finite-weights"})

@@ -39,8 +39,9 @@ class NoAnswerError(ModelError):
         super().__init__(f"could not be checked with onnx and ONNX Runtime, and was left as it is: {failure}")
 
 
-def warm_up() -> None:
-    sandbox.start("onnxlint.runtime.worker.sessions", "onnxlint.runtime.worker.validity")
+def warm_up(*, with_checker: bool = True) -> None:
+    modules = ("sessions", "validity") if with_checker else ("sessions",)
+    sandbox.start(*(f"onnxlint.runtime.worker.{module}" for module in modules))
 
 
 def prepare(model: Model, most_weights: int = MOST_WEIGHTS) -> Prepared:

@@ -9,12 +9,14 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 import yaml
 from filelock import FileLock
 
 from tests.model.support import linux_only
 from tests.programs import call, program
+from tests.runtime.measure.models import LARGE, NORM
 from tests.samples import POINTER, UPCAST, hostile, write_text
 from tests.support import CLEAN, FAULTY, ROOT, write
 
@@ -229,3 +231,10 @@ def test_settings_that_are_not_read_are_annotated(action):
     write_text("onnxlint.yaml", "")
     [annotation] = action().annotations
     assert annotation.startswith("::warning title=onnxlint::")
+
+
+def test_measuring(action):
+    write("m.onnx", NORM.model())
+    np.savez("m.inputs.npz", **LARGE)
+    step = action(args="--measure")
+    assert step.outputs["warnings"] == "1" and "**measured:**" in step.summary

@@ -98,7 +98,11 @@ def test_a_file_that_is_no_model_does_not_stop_the_others():
         (
             [TWO_FAULTS, UPCAST, UNSAFE],
             [],
-            ["Found 3 errors and 1 warning in 3 models.", "`--fix` repairs 3; `--fix --unsafe-fixes` repairs 1 more."],
+            [
+                "Found 3 errors and 1 warning in 3 models.",
+                "`--fix` repairs 3; `--fix --unsafe-fixes` repairs 1 more.",
+                "The numbers of 1 model with 16-bit arithmetic were not checked; `--measure` does that.",
+            ],
         ),
         (
             [TWO_FAULTS, UNSAFE],

@@ -4,11 +4,13 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from filelock import FileLock
 
 from tests.programs import call, commit, git, program
+from tests.runtime.measure.models import LARGE, NORM
 from tests.samples import UPCAST, write_text, write_with_data
 from tests.support import CLEAN, FAULTY, onnxlint_cli, run, write
 
@@ -156,3 +158,11 @@ def test_an_unfetched_lfs_pointer_fails_unless_pointers_are_skipped(runner, use_
     assert "git lfs pull" in failed.stdout
     use_hook("onnxlint", "--skip-pointers")
     assert "Passed" in call(runner, "run", "--all-files").stdout
+
+
+def test_a_new_sample_alone_has_its_model_measured(use_hook):
+    use_hook("onnxlint-measure")
+    assert commit(write("m.onnx", NORM.model())).returncode == 0
+    np.savez("m.inputs.loud.npz", **LARGE)
+    blocked = commit("m.inputs.loud.npz")
+    assert blocked.returncode == 1 and "warning[float16-overflow]" in blocked.stdout

@@ -83,3 +83,8 @@ def test_there_is_no_bar_in_a_short_a_quiet_or_a_piped_run(models):
     assert on_terminal(delay=10**6) == "Found no faults in 3 models.\r\n"
     assert on_terminal("--quiet") == ""
     assert subprocess.run(command(0), capture_output=True, check=True).stderr == b""
+
+
+def test_the_bar_follows_measuring():
+    write("m.onnx", "g (float16[2] x) => (float16[2] y) { y = Neg(x) }")
+    assert "] measuring, run 2" in on_terminal("--measure")

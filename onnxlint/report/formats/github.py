@@ -2,7 +2,7 @@
 
 from onnxlint.report.repository import repository_path
 from onnxlint.report.results import Report
-from onnxlint.report.summary import sentence, summary
+from onnxlint.report.summary import measurement, sentence, summary
 from onnxlint.report.text import plain
 
 
@@ -15,6 +15,8 @@ def render(report: Report) -> str:
         if file.skipped:
             lines.append(annotation("notice", f"{file.path} was skipped: it {file.skipped}", file.path))
         lines += [annotation(f.severity, sentence(file, f), file.path, f"onnxlint ({f.rule})") for f in file.remaining]
+        if (line := measurement(file)) and not report.quiet:
+            lines.append(plain(f"measured {file.path} {line}"))
     return "".join(f"{line}\n" for line in (*lines, *([] if report.quiet else summary(report))))
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from onnxlint.report.finding import Finding
 from onnxlint.report.formats.full import chain_lines
+from onnxlint.report.plot import plot
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.summary import advice, summary, verification
+from onnxlint.report.summary import advice, measurement, summary, verification
 from onnxlint.report.svg import svg
 from onnxlint.report.text import plain
 
@@ -28,7 +29,7 @@ def render(report: Report) -> str:
         f"<p>{_text(' '.join(summary(report)))}</p>",
     ]
     for file in report.files:
-        if file.findings or file.error or file.skipped:
+        if file.findings or file.error or file.skipped or file.measured:
             lines += _file(file)
     return "\n".join([*lines, "</html>", ""])
 
@@ -44,6 +45,13 @@ def _file(file: FileReport) -> Iterator[str]:
         level = "error" if file.error else "skipped"
         yield f'<article class="{level}"><h3><span>{level}</span> The file {_text(why)}</h3></article>'
     yield from (f"<p>{_text(line)}</p>" for line in verification(file))
+    if file.measured:
+        yield f"<p>Measured {escape(plain(measurement(file) or ''))}.</p>"
+        yield plot(file.measured.points)
+    if file.measured and file.measured.block_list:
+        names = ", ".join(escape(plain(name)) for name in file.measured.block_list)
+        title = "The nodes for a converter's <code>node_block_list</code>"
+        yield f"<details><summary>{title}</summary><p>{names}</p></details>"
     for finding in file.findings:
         yield from _finding(finding)
 

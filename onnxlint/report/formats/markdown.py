@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from onnxlint.report.finding import Finding
 from onnxlint.report.mermaid import mermaid
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.summary import advice, summary, verification
+from onnxlint.report.summary import advice, measurement, summary, verification
 from onnxlint.report.text import plain
 
 _MOST_PICTURES = 25  # a page with many more is slow to draw
@@ -42,6 +42,8 @@ def _escape(text: str) -> str:
 def _about_file(file: FileReport) -> Iterator[str]:
     if why := file.error or file.skipped:
         yield f"- **{'error' if file.error else 'skipped'}:** {inert(f'`{file.path}` {why}')}"
+    if line := measurement(file):
+        yield f"- **measured:** {inert(f'`{file.path}` {line}')}"
     if file.changed:
         yield f"- **fixed:** {inert(f'`{file.path}`; ' + '; '.join(verification(file)))}"
 

@@ -7,7 +7,7 @@ from onnxlint.report.finding import Finding
 from onnxlint.report.repository import repository_path
 from onnxlint.report.results import FileReport, Report
 from onnxlint.report.serialize import dump
-from onnxlint.report.summary import sentence
+from onnxlint.report.summary import measurement, sentence
 from onnxlint.report.text import plain
 from onnxlint.rules.registry import RULES, Rule
 from onnxlint.version import VERSION
@@ -24,6 +24,11 @@ def render(report: Report) -> str:
         }
         for file in report.files
         if (why := file.error or file.skipped)
+    ]
+    notifications += [
+        {"level": "note", "message": _message(f"measured {file.path} {line}"), "locations": [_location(file)]}
+        for file in report.files
+        if (line := measurement(file))
     ]
     run = {
         "tool": {

@@ -7,17 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxlint.model.dtypes import BITS, HALVES, INT_RANGES, contents, element
+from onnxlint.model.errors import MisfitError
 from onnxlint.runtime.emulation.emitter import carrier
 from onnxlint.runtime.emulation.halves import rounded
 from onnxlint.runtime.emulation.runner import Feed
 from onnxlint.runtime.inputs.ports import Port
-from onnxlint.runtime.measure.request import RequestError
 from onnxlint.runtime.measure.sample_files import RawSample
 
 _MOST_LISTED = 8  # a decoder has dozens of cache inputs
 
 
-class _MisfitError(Exception):
+class _ArrayError(Exception):
     pass
 
 
@@ -27,13 +27,13 @@ def fitted(sample: RawSample, ports: Sequence[Port]) -> dict[str, Feed]:
     if missing := [f"`{port.value.name}`" for port, array in given.items() if array is None]:
         held = [f"`{name}`" for name in sample.arrays if isinstance(name, str)]
         has = f" (it holds {_listed(held)})" if held else ""
-        raise RequestError(f"the sample {sample.label} lacks {_listed(missing)}{has}; the model wants {wanted(ports)}")
+        raise MisfitError(f"the sample {sample.label} lacks {_listed(missing)}{has}; the model wants {wanted(ports)}")
     feeds: dict[str, Feed] = {}
     for port, array in given.items():
         try:
             feeds[port.value.name] = _feed(port, array)
-        except _MisfitError as error:
-            raise RequestError(
+        except _ArrayError as error:
+            raise MisfitError(
                 f"in the sample {sample.label}, `{port.value.name}` {error}; the model wants {wanted([port])}"
             ) from error
     return feeds
@@ -58,27 +58,27 @@ def _feed(port: Port, given: Any) -> Feed:
         return _tensor(port, given)
     if contents(type_, "seq") in BITS and (isinstance(given, list | tuple) or np.ndim(given)):
         return [_tensor(port, part) for part in given]
-    raise _MisfitError("cannot stand for this type")
+    raise _ArrayError("cannot stand for this type")
 
 
 def _tensor(port: Port, given: Any) -> NDArray[Any]:
     try:
         array = np.asarray(given)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise _MisfitError(f"is no array ({error})") from error
+        raise _ArrayError(f"is no array ({error})") from error
     if port.dims is not None and not _has_dims(array, port.dims):
-        raise _MisfitError(f"has the shape {_shape(array.shape)}")
+        raise _ArrayError(f"has the shape {_shape(array.shape)}")
     dtype = element(port.type)
     if dtype == "string":
         if array.dtype.kind not in "USO":
-            raise _MisfitError(f"holds {array.dtype}")
+            raise _ArrayError(f"holds {array.dtype}")
         return np.asarray(array.astype(str), object)
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
-        raise _MisfitError(f"holds {array.dtype}, which is no plain number")
+        raise _ArrayError(f"holds {array.dtype}, which is no plain number")
     with np.errstate(all="ignore"):
         cast = array.astype(carrier(dtype))
     if dtype in INT_RANGES and not np.array_equal(cast, array):
-        raise _MisfitError(f"holds numbers that are no {dtype}")
+        raise _ArrayError(f"holds numbers that are no {dtype}")
     return rounded(cast, dtype) if dtype in HALVES else cast
 
 

@@ -1,11 +1,12 @@
 """Measure a model: run it exactly, run it rounded, and if the two differ, find out why and what mends it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from onnxlint.ir.graph import Value
+from onnxlint.model.errors import MisfitError
 from onnxlint.model.proto import TensorProto
 from onnxlint.runtime.compare.regions import ports_of
 from onnxlint.runtime.emulation.cuts import Cut, whole
@@ -19,7 +20,7 @@ from onnxlint.runtime.measure.fitting import fitted, wanted
 from onnxlint.runtime.measure.generated import generate
 from onnxlint.runtime.measure.origins import Diagnosis, harmful_constants
 from onnxlint.runtime.measure.remedy import Search
-from onnxlint.runtime.measure.request import TOLERANCES, Request, RequestError
+from onnxlint.runtime.measure.request import TOLERANCES, Request
 from onnxlint.runtime.measure.result import Harm, Measurement, Origin
 from onnxlint.runtime.measure.sample_files import RawSample, read_samples
 from onnxlint.runtime.measure.source import open_source
@@ -34,7 +35,7 @@ _MOST_DESCRIBED = 4  # inputs
 
 
 def measure(typing: Typing, request: Request) -> Measurement:
-    """Raises `RequestError` if a sample or the reference does not fit."""
+    """Raises `MisfitError` if a sample or the reference does not fit."""
     chains = Chains(typing)
     types = {typing.types.actual(value) or "" for node in chains.nodes for value in (*node.inputs, *node.outputs)}
     default = max((TOLERANCES[type_] for type_ in types if type_ in TOLERANCES), default=TOLERANCES["float16"])
@@ -86,7 +87,7 @@ class _Measurer:
                 try:
                     run(sample)
                 except RunError as error:
-                    self._blame_sample(number, error)
+                    self._blame_sample(number, error, run)
                     raise
             count = _GENERATED_IF_SMALL if self.trials.is_small else _GENERATED_IF_LARGE
             feeds = feeds or generate(self.typing.program, self.ports, run, count)
@@ -94,12 +95,17 @@ class _Measurer:
             add_peaks(self.peaks, results[id(sample)][2])
         return Truth(feeds, [results[id(sample)][1] for sample in feeds], is_pooled=not self.samples)
 
-    def _blame_sample(self, number: int, error: RunError) -> None:
-        if error.failure.cause is Cause.RUN_FAILED and self.samples:
-            raise RequestError(
-                f"the model fails on the sample {self.samples[number].label}: {error.failure.detail}; "
-                f"it wants {wanted(self.ports)}"
-            ) from error
+    def _blame_sample(self, number: int, error: RunError, run: Callable[[Feeds], Outputs]) -> None:
+        """If the model fails on generated inputs too, the fault may be its own, and it is only not measured."""
+        if error.failure.cause is not Cause.RUN_FAILED or not self.samples:
+            return
+        if number == 0:
+            try:
+                generate(self.typing.program, self.ports, run, 1)
+            except RunError:
+                return
+        label, detail = self.samples[number].label, error.failure.detail
+        raise MisfitError(f"the model fails on the sample {label}: {detail}; it wants {wanted(self.ports)}") from error
 
     def _explain(self, result: Measurement, twin: Truth, truth: Truth) -> Measurement:
         """The model is known to be wrong, and stays so if a later run fails."""

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from onnxlint.model.errors import ModelError
-
 SampleSource = str | Mapping[str, Any]  # a path, or arrays by input name
 Progress = Callable[[str, int], None]  # the step, and how many runs have been started
 
 # Sound models stay several times below these, and broken ones lie well above: see docs/measuring.md.
-TOLERANCES = {"float16": 0.05, "bfloat16": 0.15}
+TOLERANCES = {"float16": 0.05, "bfloat16": 0.1}
 
 
 class Request(NamedTuple):
@@ -18,10 +16,3 @@ class Request(NamedTuple):
     tolerance: float | None = None
     retype_outputs: bool = False
     progress: Progress | None = None
-
-
-class RequestError(ModelError):
-    """A sample or the reference cannot be read, or does not fit the model."""
-
-    def __init__(self, problem: str) -> None:
-        super().__init__(f"cannot be measured: {problem}")

@@ -10,9 +10,10 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from onnxlint.model.errors import MisfitError
 from onnxlint.model.sample_names import samples_beside
 from onnxlint.model.sniff import HEAD_BYTES, pointer_kind
-from onnxlint.runtime.measure.request import RequestError, SampleSource
+from onnxlint.runtime.measure.request import SampleSource
 
 _DATA_SET = "test_data_set_"
 _FORMS = f"an .npz keyed by input name, an .npy for a single input, or a {_DATA_SET}* folder"
@@ -33,27 +34,27 @@ def read_samples(sources: Sequence[SampleSource], model_path: str | None) -> Ite
         try:
             yield from _read_folder(source) if os.path.isdir(source) else [RawSample(source, _read_numpy(source))]
         except OSError as error:
-            raise RequestError(f"the sample {source} cannot be read: {error.strerror or error}") from error
+            raise MisfitError(f"the sample {source} cannot be read: {error.strerror or error}") from error
 
 
 def _read_numpy(path: str) -> dict[str | int, NDArray[Any]]:
     with open(path, "rb") as file:
         head = file.read(HEAD_BYTES)
         if pointer := pointer_kind(head):
-            raise RequestError(f"the sample {path} is {pointer}")
+            raise MisfitError(f"the sample {path} is {pointer}")
         if not head.startswith((_ZIP_MAGIC, np.lib.format.MAGIC_PREFIX)):
-            raise RequestError(f"the sample {path} is no NumPy file, and pickles are never loaded; give {_FORMS}")
+            raise MisfitError(f"the sample {path} is no NumPy file, and pickles are never loaded; give {_FORMS}")
         file.seek(0)
         try:
             loaded = np.load(file, allow_pickle=False)
             return {0: loaded} if isinstance(loaded, np.ndarray) else {name: loaded[name] for name in loaded.files}
         except ValueError as error:
-            raise RequestError(
+            raise MisfitError(
                 f"the sample {path} holds pickled objects, which are never loaded, or is damaged ({error}); "
                 "save plain arrays with `numpy.savez(path, name=array)`"
             ) from error
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-            raise RequestError(f"the sample {path} is damaged ({error}); save it again") from error
+            raise MisfitError(f"the sample {path} is damaged ({error}); save it again") from error
 
 
 def _read_folder(path: str) -> list[RawSample]:
@@ -61,7 +62,7 @@ def _read_folder(path: str) -> list[RawSample]:
     names = sorted(os.listdir(path))
     folders = [path] if "input_0.pb" in names else [os.path.join(path, n) for n in names if n.startswith(_DATA_SET)]
     if not folders:
-        raise RequestError(f"the folder {path} holds neither input_0.pb nor {_DATA_SET}* folders; give {_FORMS}")
+        raise MisfitError(f"the folder {path} holds neither input_0.pb nor {_DATA_SET}* folders; give {_FORMS}")
     return [RawSample(folder, _read_data_set(folder)) for folder in folders]
 
 
@@ -79,7 +80,7 @@ def _read_data_set(folder: str) -> dict[str | int, NDArray[Any]]:
                 raise ValueError("its data lies in another file")
             arrays[position] = onnx.numpy_helper.to_array(tensor)
         except (DecodeError, ValueError, TypeError, KeyError) as error:
-            raise RequestError(f"the sample {path} is no tensor ({error})") from error
+            raise MisfitError(f"the sample {path} is no tensor ({error})") from error
         if tensor.name:
             arrays[tensor.name] = arrays[position]
         position += 1

@@ -13,7 +13,7 @@ from onnxlint.ir.constraints import cast_source
 from onnxlint.ir.graph import Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import BITS, CODES, HALVES
-from onnxlint.model.errors import ModelError
+from onnxlint.model.errors import MisfitError, ModelError
 from onnxlint.model.model import Model, from_bytes, open_model
 from onnxlint.model.proto import TensorProto
 from onnxlint.ops import traits
@@ -22,7 +22,6 @@ from onnxlint.runtime.emulation.emitter import carrier, nowhere
 from onnxlint.runtime.emulation.halves import rounded
 from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs, open_runner
 from onnxlint.runtime.failures import RunError
-from onnxlint.runtime.measure.request import RequestError
 from onnxlint.runtime.measure.trials import Trials
 from onnxlint.typecheck.checker import Typing, typecheck
 
@@ -44,7 +43,7 @@ def open_source(reference: str | bytes) -> Iterator["Source"]:
             model = stack.enter_context(open_model(reference)) if isinstance(reference, str) else from_bytes(reference)
             typing = typecheck(build(model))
         except ModelError as error:
-            raise RequestError(f"the reference {label} {error}") from error
+            raise MisfitError(f"the reference {label} {error}") from error
         yield Source(typing, label)
 
 
@@ -58,7 +57,7 @@ class Source:
         """Its exact outputs under the converted model's names, with those decisions that it has too."""
         main, own = self.typing.program.main, whole(self.typing.program)
         if lacking := [name for name in own.inputs if name not in trials.cut.inputs]:
-            raise RequestError(f"the reference {self.label} takes `{lacking[0]}`, and the model does not")
+            raise MisfitError(f"the reference {self.label} takes `{lacking[0]}`, and the model does not")
         names = {name: name for name in trials.cut.outputs if name in main.values} | self._output_names(trials, own)
         cut = Cut(tuple(name for name in trials.cut.inputs if name in main.values), tuple(names.values()))
         try:
@@ -67,7 +66,7 @@ class Source:
         except RunError as error:
             if error.failure.is_about_machine:
                 raise
-            raise RequestError(f"the reference {self.label} does not run on the same inputs: {error}") from error
+            raise MisfitError(f"the reference {self.label} does not run on the same inputs: {error}") from error
         return [{name: result[source] for name, source in names.items()} for result in results]
 
     def _output_names(self, trials: Trials, own: Cut) -> dict[str, str]:
@@ -75,7 +74,7 @@ class Source:
             return {}
         if len(trials.outputs) != len(own.outputs):
             lacking = next(name for name in trials.outputs if name not in own.outputs)
-            raise RequestError(f"the reference {self.label} has no output `{lacking}`")
+            raise MisfitError(f"the reference {self.label} has no output `{lacking}`")
         return dict(zip(trials.outputs, own.outputs, strict=True))
 
     def _adapted(self, feeds: Feeds, cut: Cut) -> dict[str, Feed]:

@@ -66,6 +66,8 @@ def close(key: int) -> None:
 
 def brief(error: Exception) -> str:
     message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : |\S*onnxruntime\S*\.(cc|h):\d+ ", "", str(error))
+    # What names the C++ function, or a node of the emulation, tells a user nothing.
+    message = re.sub(r"onnxruntime::[\w:]+\([^()]*\)( const)? |Name:'' Status Message: ", "", message)
     return " ".join(message.split())[:600] or type(error).__name__
 
 
