@@ -1,0 +1,1 @@
+"""Hold the targets' verdicts against real runtimes. See docs/targets.md."""

@@ -1,0 +1,64 @@
+"""Things that hold of a node beyond its operator and types, and on which ONNX Runtime's answer depends."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from onnxlint.ir.graph import Node
+
+
+class Condition(NamedTuple):
+    name: str  # completes "because ..."
+    holds: Callable[[Node], bool]
+
+
+def is_set(name: str) -> Condition:
+    return Condition(f"{name} is set", lambda node: bool(node.integer(name)))
+
+
+def is_unset(name: str) -> Condition:
+    return Condition(f"{name} is not set", lambda node: not node.integer(name))
+
+
+def is_given(name: str) -> Condition:
+    return Condition(f"{name} is given", lambda node: node.attribute(name) is not None)
+
+
+def is_one_of(name: str, *values: str) -> Condition:
+    encoded = [value.encode() for value in values]
+
+    def holds(node: Node) -> bool:
+        attribute = node.attribute(name)
+        return attribute is not None and attribute.s in encoded
+
+    return Condition(f"{name} is {' or '.join(values)}", holds)
+
+
+def has_input(name: str) -> Condition:
+    def holds(node: Node) -> bool:
+        parameters = node.signature.inputs if node.signature else ()
+        return any(parameter.name == name and node.input(slot) for slot, parameter in enumerate(parameters))
+
+    return Condition(f"it has the input {name}", holds)
+
+
+def has_output(name: str) -> Condition:
+    def holds(node: Node) -> bool:
+        parameters = node.signature.outputs if node.signature else ()
+        return any(each.name == name and value.name for each, value in zip(parameters, node.outputs, strict=False))
+
+    return Condition(f"it has the output {name}", holds)
+
+
+def _has_uneven_pads(node: Node) -> bool:
+    pads = list(attribute.ints) if (attribute := node.attribute("pads")) else []
+    return pads[: len(pads) // 2] != pads[len(pads) // 2 :]
+
+
+CUBIC = is_one_of("mode", "cubic")
+PLAIN_CUBIC = Condition("mode is cubic, without antialias", lambda n: CUBIC.holds(n) and not n.integer("antialias"))
+UNEVEN_PADS = Condition("its pads differ between the two ends", _has_uneven_pads)
+# Operators whose function body is another one altogether if this holds. A table lists both.
+OTHER_BODY = {
+    "Clip": Condition("it has no bounds", lambda node: not (node.input(1) or node.input(2))),
+    "Gelu": is_one_of("approximate", "tanh"),
+}

@@ -1,0 +1,141 @@
+"""Find the nodes that are on the CPU by design, in a session whose first provider is an accelerator.
+
+ONNX Runtime keeps the result of Shape on the CPU, and may move a reader there too if that saves a copy (its
+`GetCpuPreferredNodes`). It also computes at load what depends on constants alone. Neither is a fallback.
+"""
+
+from collections.abc import Callable
+from math import prod
+
+from onnxlint.ir.graph import Node, Scope, Value
+from onnxlint.ir.types import Types
+from onnxlint.targets.verdicts import Landing
+
+_MOST_ELEMENTS = 100  # of a constant that counts as small; ONNX Runtime's own figure
+MEASURES = ("Shape", "Size", "SequenceLength")  # an accelerator's kernels for these give their result on the CPU
+# A node that reads one of these types stays on the accelerator.
+_SLOW_ON_CPU = ("float16", "bfloat16", "float8", "float4")
+# For each op, the first input that an accelerator's kernel reads on the CPU. It reads all later ones there too.
+_FIRST_CPU_INPUT = {
+    **dict.fromkeys(("ConstantOfShape", "Range", "If", "Loop"), 0),
+    **dict.fromkeys(("Reshape", "Expand", "Tile", "Slice", "Split", "Squeeze", "Unsqueeze", "Pad", "Resize"), 1),
+    **dict.fromkeys(("Upsample", "TopK", "CumSum", "Trilu", "OneHot", "Dropout", "SequenceAt"), 1),
+    **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2"), 1),
+    **dict.fromkeys(("ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp"), 1),
+}
+
+
+class HostSweep:
+    """One pass in the order of execution, which revises `landings`. A node that is not in there is native."""
+
+    def __init__(
+        self, landings: dict[Node, Landing], types: Types, is_foldable: Callable[[Node], bool], *, moves_readers: bool
+    ) -> None:
+        self._landings, self._types, self._is_foldable = landings, types, is_foldable
+        self._moves_readers = moves_readers
+        self._sources: dict[Value, Value] = {}  # calls are inlined, so what passes through one is one value
+        self._constants: set[Value] = set()  # known at load
+        self._sizes: set[Value] = set()  # computed on the CPU from sizes and constants alone
+        self._on_cpu: set[Value] = set()  # as far as ONNX Runtime looks: downstream of a Shape
+        self._fallen: set[Value] = set()  # those of them that are there because of a fallback
+
+    def run(self, scope: Scope) -> None:
+        landings, constants, on_cpu, sources = self._landings, self._constants, self._on_cpu, self._sources
+        constants.update(value for value in scope.initializers if not value.is_input)  # or a caller can replace it
+        for node in scope.nodes:
+            if node.is_call:
+                self._inline(node)
+                continue
+            inputs = [sources.get(value, value) for value in node.inputs] if sources else node.inputs
+            if node.op in MEASURES:
+                self._measure(node, inputs)
+            elif not on_cpu.isdisjoint(inputs):
+                if self._moves_readers or node in landings:
+                    self._follow(node, inputs)
+            elif node.op == "Constant":
+                constants.update(node.outputs)
+            elif inputs and inputs[0] in constants:
+                self._fold(node, inputs)
+            if node.bodies:
+                for body in node.bodies.values():
+                    self.run(body)
+
+    def _inline(self, call: Node) -> None:
+        for body in call.bodies.values():
+            self._pass(call.inputs, body.inputs)
+            self.run(body)
+            self._pass(body.exit.inputs, call.outputs)
+
+    def _pass(self, given: list[Value], taken: list[Value]) -> None:
+        for source, value in zip(given, taken, strict=False):
+            self._sources[value] = self._sources.get(source, source)
+
+    def _measure(self, node: Node, inputs: list[Value]) -> None:
+        self._sizes.update(node.outputs)
+        self._on_cpu.update(node.outputs)
+        landing = self._landings.get(node)
+        # Without a kernel for its type, a tensor is measured on the CPU. That is free if it is there anyway.
+        is_free = landing is Landing.FALLBACK and all(map(self._is_off_device, inputs))
+        if is_free or (landing is None and self._is_moved(node, inputs)):
+            self._landings[node] = Landing.SHAPE
+
+    def _is_off_device(self, value: Value) -> bool:
+        return value.node is None or value in self._constants or value.node in self._landings
+
+    def _fold(self, node: Node, inputs: list[Value]) -> None:
+        if all(value in self._constants or not value.name for value in inputs) and self._is_foldable(node):
+            self._constants.update(node.outputs)
+            if self._landings.get(node) is Landing.FALLBACK:
+                self._landings[node] = Landing.FOLDED
+
+    def _follow(self, node: Node, inputs: list[Value]) -> None:
+        """Place a node that reads a value on the CPU."""
+        landing = self._landings.get(node)
+        if landing is not Landing.FALLBACK and (landing or not self._is_moved(node, inputs)):
+            return
+        self._on_cpu.update(node.outputs)
+        if not node.bodies and all(map(self._serves_sizes, inputs)):
+            self._sizes.update(node.outputs)
+            self._landings[node] = Landing.SHAPE
+        elif self._fallen.isdisjoint(inputs) and self._is_moved(node, inputs):
+            self._landings[node] = Landing.SHAPE
+        else:
+            self._fallen.update(node.outputs)
+            self._landings[node] = Landing.FALLBACK
+
+    def _serves_sizes(self, value: Value) -> bool:
+        """A table of positions counts, however large: it has never been on the accelerator."""
+        if value in self._constants:
+            return _is_small(value) or self._types.intended(value) == "int64"
+        return value in self._sizes or not value.name
+
+    def _is_moved(self, node: Node, inputs: list[Value]) -> bool:
+        """ONNX Runtime's test for putting a node on the CPU even if the accelerator has a kernel for it."""
+        if not self._moves_readers:
+            return False
+        graph, first_cpu_input = _graph_of(node.scope), _FIRST_CPU_INPUT.get(node.op, len(inputs))
+        has_cpu_input = False
+        for slot, value in enumerate(inputs):
+            if (self._types.intended(value) or "").startswith(_SLOW_ON_CPU):
+                return False
+            is_local = _graph_of(value.scope) is graph
+            if self._is_small_initializer(value) or (is_local and value.is_input):
+                continue
+            if not is_local or value not in self._on_cpu or slot >= first_cpu_input:
+                return False
+            has_cpu_input = True
+        return has_cpu_input
+
+    def _is_small_initializer(self, value: Value) -> bool:
+        return value in self._constants and value.op in ("", "Constant") and _is_small(value)
+
+
+def _is_small(constant: Value) -> bool:
+    return constant.tensor is None or prod(constant.tensor.dims) <= _MOST_ELEMENTS
+
+
+def _graph_of(scope: Scope) -> Scope:
+    """The graph that a scope's nodes belong to once calls are inlined."""
+    while scope.is_function and scope.owner:
+        scope = scope.owner.scope
+    return scope

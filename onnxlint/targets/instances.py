@@ -1,0 +1,61 @@
+"""An operator at one opset with given types: all that a target's answer depends on, and so the key of its caches."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from onnxlint.ops.signatures import Parameter, Signature, TypeList
+
+ABSENT = ""  # in place of the type of an omitted input or output
+Binding = dict[str, str]  # a type for each type variable
+
+
+class Instance(NamedTuple):
+    signature: Signature
+    opset: int
+    inputs: TypeList
+    outputs: TypeList
+    conditions: tuple[str, ...] = ()  # see `Target.conditions`
+
+    @property
+    def key(self) -> str:
+        """The operator's name in a table."""
+        return f"{self.signature.domain}::{self.signature.op}"
+
+    def ports(self) -> Iterator[tuple[Parameter, str]]:
+        """The inputs, then the outputs, that are present and have a known type."""
+        for parameter_at, types in ((self.signature.input, self.inputs), (self.signature.output, self.outputs)):
+            for slot, type_ in enumerate(types):
+                if type_ and (parameter := parameter_at(slot)):
+                    yield parameter, type_
+
+    def binding(self) -> Binding:
+        """The first type of each variable. ONNX Runtime looks no further, even where the others may differ."""
+        binding: Binding = {}
+        for parameter, type_ in self.ports():
+            binding.setdefault(parameter.variable, type_)
+        return binding
+
+    def is_well_typed(self) -> bool:
+        """Whether the signature allows these types, and they settle the variable of every input."""
+        signature, binding = self.signature, self.binding()
+        unknown = (signature.input(slot) for slot, type_ in enumerate(self.inputs) if type_ is None)
+        if not all(parameter and parameter.variable in binding for parameter in unknown):
+            return False
+        return all(
+            signature.accepts(parameter, type_) and (parameter.arity == "mixed" or binding[parameter.variable] == type_)
+            for parameter, type_ in self.ports()
+        )
+
+    def rebound(self, changes: Mapping[str, str]) -> "Instance":
+        """With other types for some variables. Of a variable's mixed types, only the first changes."""
+        binding = self.binding()
+
+        def changed(parameter: Parameter | None, type_: str | None) -> str | None:
+            if parameter and type_ and type_ == binding[parameter.variable]:
+                return changes.get(parameter.variable, type_)
+            return type_
+
+        return self._replace(
+            inputs=tuple(changed(self.signature.input(slot), type_) for slot, type_ in enumerate(self.inputs)),
+            outputs=tuple(changed(self.signature.output(slot), type_) for slot, type_ in enumerate(self.outputs)),
+        )

@@ -1,0 +1,140 @@
+"""Place a whole model on a target: `place(typing, registry.load("ort-webgpu"))`."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from onnxlint.ir.constraints import constraints_of
+from onnxlint.ir.graph import OPERATOR, Constraint, Node, Scope, Value
+from onnxlint.ops.signatures import TypeList
+from onnxlint.targets.causes import explain
+from onnxlint.targets.host import MEASURES, HostSweep
+from onnxlint.targets.instances import ABSENT, Instance
+from onnxlint.targets.target import Target
+from onnxlint.targets.verdicts import NATIVE, Cause, Landing, Verdict
+from onnxlint.typecheck.checker import Typing
+
+# What can be given another type: a constraint, or an output that sets its own type, as that of a Cast does.
+Retypable = Constraint | Value
+_PLAIN = {landing: Verdict(landing) for landing in Landing}
+
+
+class NewerOpset(NamedTuple):
+    """An import that the table's version of the runtime refuses. A later version may not."""
+
+    domain: str
+    opset: int
+    newest: int
+
+
+class Placement:
+    """The result of `place`."""
+
+    def __init__(self, typing: Typing, target: Target) -> None:
+        self.target = target
+        self._types = typing.types
+        main = typing.program.main
+        landings: dict[Node, Landing] = {}
+        for scope in typing.program.scopes:
+            self._land_each(scope, landings)
+        if target.has_cpu_fallback and (landings or typing.program.with_op(*MEASURES)):
+            HostSweep(landings, self._types, self._is_foldable, moves_readers=target.moves_readers).run(main)
+        self.verdicts = {node: self._explain(node, landing) for node, landing in landings.items()}  # all but NATIVE
+        self.interface = dict(self._interface(main))  # the model's inputs and outputs that are not NATIVE
+        self.newer_opsets = [
+            NewerOpset(domain, opset, target.newest_opsets[domain])
+            for domain, opset in main.opsets.items()
+            if opset > target.newest_opsets.get(domain, opset)
+        ]
+
+    def verdict(self, node: Node) -> Verdict:
+        """A call of a local function is NATIVE: the nodes of its body have verdicts of their own."""
+        return self.verdicts.get(node, NATIVE)
+
+    def landing_with(self, node: Node, changes: Mapping[Retypable, str]) -> Landing:
+        """Where the node would land, on its own, if these had other types. Changes to other nodes are ignored."""
+        if node.is_call or node.op == "Constant":
+            return Landing.NATIVE
+        if (instance := self.instance(node)) is None:
+            return Landing.UNCHECKED
+        inputs, results = list(instance.inputs), {value: changes.get(value) for value in node.outputs}
+        for constraint in constraints_of(node):
+            if type_ := changes.get(constraint):
+                results.update(dict.fromkeys(constraint.outputs, type_))
+                for slot in (slot for reader, slot in constraint.uses if reader is node):
+                    inputs[slot] = type_
+        outputs = (old and (results[value] or old) for value, old in zip(node.outputs, instance.outputs, strict=True))
+        return self.target.landing(instance._replace(inputs=tuple(inputs), outputs=tuple(outputs)))
+
+    def would_be_native(self, node: Node, changes: Mapping[Retypable, str]) -> bool:
+        return self.landing_with(node, changes) is Landing.NATIVE
+
+    def _land_each(self, scope: Scope, landings: dict[Node, Landing]) -> None:
+        """Note where each node lands on its own, unless that is NATIVE."""
+        type_of, conditional, native = self._types.intended, self.target.conditional_ops, Landing.NATIVE
+        seen: dict[object, Landing] = {}
+        # The hot loop: a model has few distinct kinds of node, so most cost one look-up.
+        for node in scope.nodes:
+            if len(node.outputs) != 1 or node.op in conditional:
+                landing = self._landing(node)
+            elif known := seen.get(kind := (node.signature, type_of(node.outputs[0]), *map(type_of, node.inputs))):
+                landing = known
+            else:
+                landing = self._landing(node)
+                if None not in kind:  # None could be an omitted input, or one of unknown type
+                    seen[kind] = landing
+            if landing is not native:
+                landings[node] = landing
+
+    def _landing(self, node: Node) -> Landing:
+        # A runtime inlines a call, and makes an initializer of a Constant.
+        if node.is_call or node.op == "Constant":
+            return Landing.NATIVE
+        instance = self.instance(node)
+        return self.target.landing(instance) if instance else Landing.UNCHECKED
+
+    def instance(self, node: Node) -> Instance | None:
+        """The node as the target sees it. None for a call, or an operator that onnxlint does not know."""
+        if (signature := node.signature) is None:
+            return None
+        conditions = self.target.conditions(node, self._types) if node.op in self.target.conditional_ops else ()
+        opset = node.scope.opsets.get(signature.domain, 1)
+        return Instance(signature, opset, self._types_of(node.inputs), self._types_of(node.outputs), conditions)
+
+    def _types_of(self, values: list[Value]) -> TypeList:
+        return tuple([self._types.intended(value) if value.name else ABSENT for value in values])
+
+    def _is_foldable(self, node: Node) -> bool:
+        instance = self.instance(node)
+        return instance is not None and not node.bodies and self.target.is_foldable(instance)
+
+    def _explain(self, node: Node, landing: Landing) -> Verdict:
+        if not landing.is_problem or (instance := self.instance(node)) is None:
+            return _PLAIN[landing]
+        if self.target.landing(instance) is Landing.NATIVE:
+            return Verdict(landing, Cause.UPSTREAM)
+        return explain(self.target, instance)
+
+    def _interface(self, main: Scope) -> Iterator[tuple[Value, Verdict]]:
+        fed = (value for value in main.inputs if not value.stored_type)
+        for value in (*fed, *main.exit.inputs):
+            type_ = self._types.intended(value)
+            if type_ and (verdict := self.target.at_interface(type_)) != NATIVE:
+                yield value, verdict
+
+
+def place(typing: Typing, target: Target) -> Placement:
+    return Placement(typing, target)
+
+
+def retypables(node: Node, variable: str) -> list[Retypable]:
+    """What stands for a culprit's type variable at this node, for `Placement.would_be_native`."""
+    if (signature := node.signature) is None:
+        return []
+
+    def has_variable(constraint: Constraint) -> bool:
+        parameter = signature.input(constraint.uses[0][1])
+        return parameter is not None and parameter.variable == variable
+
+    constraints = [c for c in constraints_of(node) if c.kind == OPERATOR and has_variable(c)]
+    outputs = (v for slot, v in enumerate(node.outputs) if (p := signature.output(slot)) and p.variable == variable)
+    return [*constraints] or [value for value in outputs if value.name]

@@ -1,0 +1,14 @@
+"""The stored tables, one for each target. `scripts/targets/generate.py` writes them and describes their layout."""
+
+import json
+import os
+from typing import Any
+
+
+def path_of(target: str) -> str:
+    return os.path.join(os.path.dirname(__file__), f"{target}.json")
+
+
+def read(target: str) -> Any:
+    with open(path_of(target), encoding="utf-8") as file:
+        return json.load(file)

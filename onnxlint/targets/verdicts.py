@@ -1,0 +1,53 @@
+"""What a target does with a node, and why."""
+
+from enum import Enum
+from typing import NamedTuple
+
+
+class Landing(Enum):
+    NATIVE = "native"  # runs on the target's own device
+    SHAPE = "shape"  # arithmetic on sizes, which belongs on the CPU
+    FOLDED = "folded"  # has no kernel on the accelerator, but reads only constants, so is computed once at load
+    FALLBACK = "fallback"  # leaves the accelerator for the CPU
+    NARROWED = "narrowed"  # runs, silently, in a narrower type
+    REFUSED_AT_LOAD = "refused at load"
+    REFUSED_AT_RUN = "refused at run time"
+    UNCHECKED = "unchecked"  # the table does not know the op or the opset, or a type is unknown or illegal
+
+    @property
+    def is_refusal(self) -> bool:
+        return self in (Landing.REFUSED_AT_LOAD, Landing.REFUSED_AT_RUN)
+
+    @property
+    def is_problem(self) -> bool:
+        return self.is_refusal or self in (Landing.FALLBACK, Landing.NARROWED)
+
+
+class Cause(Enum):
+    TYPE = "type"  # other types would work: see `Verdict.culprits`
+    OPSET = "opset"  # another opset would work: see `Verdict.opset`
+    ATTRIBUTE = "attribute"  # an attribute or an optional input rules the kernel out: see `Verdict.condition`
+    OPERATOR = "operator"  # no type and no opset would work
+    UPSTREAM = "upstream"  # has a kernel, but ONNX Runtime keeps it on the CPU behind a node that fell back
+
+
+class Culprit(NamedTuple):
+    """A type that has to change."""
+
+    variable: str  # of the node's signature; empty for a graph's input or output
+    type: str
+    alternatives: tuple[str, ...]  # each is native, once the verdict's other culprits have changed suitably too
+
+
+class Verdict(NamedTuple):
+    """Only a landing that `is_problem` has more than the first field."""
+
+    landing: Landing
+    cause: Cause | None = None
+    culprits: tuple[Culprit, ...] = ()  # the fewest that must change together; only for Cause.TYPE
+    opset: int | None = None  # the nearest at which these types are native, whatever the cause
+    condition: str | None = None  # what it is about the node that matters, as in "select_last_index is set"
+    narrowed_to: str | None = None
+
+
+NATIVE = Verdict(Landing.NATIVE)

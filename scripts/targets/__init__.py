@@ -1,0 +1,1 @@
+"""Generate the targets' tables from real runtimes. See docs/targets.md."""
