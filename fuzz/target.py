@@ -4,19 +4,19 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from onnxlint.engine import Job, Run, selection
+from onnxlint.engine import Job, Run
 from onnxlint.ir.build import build
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import open_model
 from onnxlint.report import formats
 from onnxlint.report.graph_text import graph_text
 from onnxlint.report.results import FileReport, Report
-from onnxlint.rules.registry import DEFAULT_RULES, RULES
+from onnxlint.rules.registry import DEFAULT_RULES, MEASURED_RULES, RULES, RUNTIME_RULES
 from onnxlint.typecheck.checker import typecheck
 
 DATA_FILE = "weights.bin"
 _TEXT_STARTS = {b"<": ".onnxtxt", b"{": ".json", b"i": ".textproto"}
-_ALL_RULES = selection(frozenset(RULES), frozenset(), runtime=False)
+_ALL_RULES = frozenset(RULES) - RUNTIME_RULES - MEASURED_RULES
 
 
 def exercise(data: bytes, folder: Path) -> str:

@@ -1,6 +1,7 @@
-"""The Python interface. It reads no config file, and writes no file."""
+"""The Python interface. It writes no file, and reads a config file only if asked to."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -8,15 +9,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from onnxlint.config.errors import SettingsError
-from onnxlint.config.names import demand_measure, demand_runtime, rule_names
-from onnxlint.engine import Job, Run, collector_paused, selection
+from onnxlint.config.file import Config, ConfigFinder, read_named
+from onnxlint.config.names import precision_name, rule_names, target_names
+from onnxlint.engine import Job, Run, collector_paused
+from onnxlint.jobs import Choices, Jobs
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model, from_bytes, open_model
 from onnxlint.report import formats
 from onnxlint.report.finding import Finding
 from onnxlint.report.results import FileReport, Report
-from onnxlint.rules.base import Options
-from onnxlint.rules.registry import DEFAULT_RULES
 
 if TYPE_CHECKING:
     import onnx
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
     from onnxlint.runtime.measure.request import Request
 
 SampleLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any]"
+ConfigLike: TypeAlias = "str | os.PathLike[str] | bool | None"
 ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
+_IN_MEMORY = "<model>"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,10 +83,15 @@ def check(
     inputs: "SampleLike | Iterable[SampleLike] | None" = None,
     reference: "ModelLike | None" = None,
     tolerance: float | None = None,
+    expect: str | None = None,
+    target: Iterable[str] = (),
+    config: "ConfigLike" = False,
 ) -> Result:
     """Lint a path, bytes or a `ModelProto`. Raises `ModelError` if it cannot be read."""
     request = _request(measure, inputs, reference, tolerance, retype_outputs=False)
-    job = Job(_rules(select, extend_select, ignore, runtime, request), options=Options(measure=request))
+    with _as_value_error():
+        choices = _choices(select, extend_select, ignore, expect, target)._replace(runtime=runtime, measure=request)
+        job = _job(choices, config, model)
     with _opened(model) as (opened, name):
         report = Run(opened, job, name).report
     return Result(findings=report.findings, unchecked_nodes=report.unchecked_nodes, _report=report)
@@ -102,13 +110,17 @@ def fix(
     inputs: "SampleLike | Iterable[SampleLike] | None" = None,
     reference: "ModelLike | None" = None,
     tolerance: float | None = None,
+    expect: str | None = None,
+    target: Iterable[str] = (),
+    config: "ConfigLike" = False,
 ) -> FixResult:
     """Repair a copy of a path, bytes or a `ModelProto`, and verify it. The argument never changes."""
     from onnxlint.model.writer import to_bytes
 
     request = _request(measure, inputs, reference, tolerance, retype_outputs=retype_outputs)
-    rules = _rules(select, extend_select, ignore, runtime, request)
-    job = Job(rules, options=Options(measure=request), unsafe=unsafe, retype_outputs=retype_outputs)
+    with _as_value_error():
+        choices = _choices(select, extend_select, ignore, expect, target)._replace(runtime=runtime, measure=request)
+        job = _job(choices, config, model)._replace(unsafe=unsafe, retype_outputs=retype_outputs)
     with _opened(model) as (opened, name):
         repaired, report = Run(opened, job, name).repair()
         data = to_bytes(repaired.model if repaired else opened)
@@ -147,26 +159,50 @@ def _samples(inputs: Any) -> tuple[str | Mapping[str, Any], ...]:
     return tuple(sample if isinstance(sample, Mapping) else os.fsdecode(sample) for sample in samples)
 
 
-def _rules(
-    select: Iterable[str] | None, extend: Iterable[str], ignore: Iterable[str], runtime: bool, request: "Request | None"
-) -> frozenset[str]:
-    def named(names: Iterable[str]) -> frozenset[str]:
-        return rule_names([names] if isinstance(names, str) else names)
+def _choices(
+    select: Iterable[str] | None,
+    extend: Iterable[str],
+    ignore: Iterable[str],
+    expect: str | None,
+    target: Iterable[str],
+) -> Choices:
+    def listed(names: Iterable[str]) -> Iterable[str]:
+        return [names] if isinstance(names, str) else names
 
+    return Choices(
+        select=None if select is None else rule_names(listed(select)),
+        extend_select=rule_names(listed(extend)),
+        ignore=rule_names(listed(ignore)),
+        expect=None if expect is None else precision_name(expect),
+        targets=target_names(listed(target)),
+    )
+
+
+def _job(choices: Choices, config: "ConfigLike", model: ModelLike) -> Job:
+    path = _name(model)
+    if config is True:
+        found = ConfigFinder(warnings.warn).nearest(os.path.dirname(path))
+    else:
+        found = read_named(os.fsdecode(config), warnings.warn) if config else Config()
+    jobs = Jobs(choices, lambda option: f"{option}=True" if option in ("runtime", "measure") else f"{option}=")
+    return jobs.job(found, path)
+
+
+@contextmanager
+def _as_value_error() -> Iterator[None]:
     try:
-        rules, ignored = (DEFAULT_RULES if select is None else named(select)) | named(extend), named(ignore)
-        if not runtime:
-            demand_runtime(rules, "runtime=True")
-        if request is None:
-            demand_measure(rules, "measure=True")
+        yield
     except SettingsError as error:
         raise ValueError(str(error)) from None
-    return selection(rules, ignored, runtime=runtime, measure=request is not None)
+
+
+def _name(model: ModelLike) -> str:
+    return os.fsdecode(model) if isinstance(model, str | os.PathLike) else _IN_MEMORY
 
 
 @contextmanager
 def _opened(model: ModelLike) -> Iterator[tuple[Model, str]]:
-    name = os.fsdecode(model) if isinstance(model, str | os.PathLike) else "<model>"
+    name = _name(model)
     try:
         with collector_paused():
             if isinstance(model, str | os.PathLike):

@@ -17,7 +17,7 @@ from onnxlint.report.context import context_of
 from onnxlint.report.results import FileReport, Unmeasured
 from onnxlint.rules.base import Options
 from onnxlint.rules.lint import Key, Lint, Problem, lint
-from onnxlint.rules.registry import DEFAULT_RULES, MEASURED_RULES, RULES, RUNTIME, WITH_MEASURE
+from onnxlint.rules.registry import DEFAULT_RULES, MEASURED_RULES
 
 if TYPE_CHECKING:
     from onnxlint.model.writer import Progress
@@ -37,13 +37,6 @@ class Job(NamedTuple):
     unsafe: bool = False
     retype_outputs: bool = False
     destination: str | None = None
-
-
-def selection(rules: frozenset[str], ignore: frozenset[str], *, runtime: bool, measure: bool = False) -> frozenset[str]:
-    """Only `runtime` and `measure` turn on the rules that load or run the model, so that no config file can."""
-    loading = {name for name, rule in RULES.items() if rule.enabled == RUNTIME}
-    rules = rules | loading if runtime else rules - loading
-    return (rules | WITH_MEASURE if measure else rules - MEASURED_RULES) - ignore
 
 
 @contextmanager

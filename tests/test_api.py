@@ -28,7 +28,20 @@ def public(thing):
 
 def test_the_public_names():
     assert onnxlint.__all__ == ["Finding", "FixResult", "ModelError", "Result", "__version__", "check", "fix"]
-    shared = {"model", "select", "extend_select", "ignore", "runtime", "measure", "inputs", "reference", "tolerance"}
+    shared = {
+        "model",
+        "select",
+        "extend_select",
+        "ignore",
+        "runtime",
+        "measure",
+        "inputs",
+        "reference",
+        "tolerance",
+        "expect",
+        "target",
+        "config",
+    }
     assert set(inspect.signature(onnxlint.check).parameters) == shared
     assert set(inspect.signature(onnxlint.fix).parameters) == shared | {"unsafe", "retype_outputs"}
     checked, fixed = onnxlint.check(model(CLEAN)), onnxlint.fix(model(CLEAN))

@@ -5,8 +5,10 @@ import os
 from collections.abc import Sequence
 
 from onnxlint.config.file import LEVELS
+from onnxlint.config.names import PRECISIONS
 from onnxlint.report.formats import FOR_TERMINALS, FORMATS
 from onnxlint.report.text import plain
+from onnxlint.targets.registry import NAMES as TARGETS
 from onnxlint.version import VERSION
 
 _SHIELD = "\0"  # no real argument can hold it
@@ -45,6 +47,8 @@ def _conflict(arguments: argparse.Namespace) -> str | None:
         return "--jobs must be 1 or more"
     if arguments.fix_to == "":  # an unset shell variable must not mean "in place"
         return "--fix-to needs a path"
+    if any(not names.strip(", ") for names in arguments.target):  # nor "no target"
+        return "--target needs a name"
     if arguments.tolerance is not None and not arguments.measure:
         return "--tolerance needs --measure"
     if arguments.tolerance is not None and not 0 < arguments.tolerance < float("inf"):
@@ -85,6 +89,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--extend-select", action="append", default=[], metavar="RULES", help="check these too")
     add("--ignore", action="append", default=[], metavar="RULES", help="neither report nor fix these")
     add("--exclude", action="append", default=[], metavar="GLOB", help="skip these files, even if named")
+    add("--expect", metavar="TYPE", help="the type that heavy ops should compute in: " + ", ".join(PRECISIONS))
+    add("--target", action="append", default=[], metavar="NAMES", help="where it ships: " + ", ".join(TARGETS))
     add("--runtime", action="store_true", help="also load each model in ONNX Runtime")
     add("--skip-pointers", action="store_true", help="skip what Git LFS, git-annex or DVC has not fetched")
 

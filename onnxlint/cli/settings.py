@@ -1,4 +1,4 @@
-"""Combine the flags with each model's config and baseline. Flags win."""
+"""Find each model's config, turn the flags into its job, and warn of settings that have no effect."""
 
 import os
 from argparse import Namespace
@@ -6,42 +6,48 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from onnxlint.config.baseline import Baseline, Known
-from onnxlint.config.file import Allowance, Config, ConfigFinder, read
-from onnxlint.config.names import demand_measure, demand_runtime, rule_names
-from onnxlint.config.near_misses import misnamed_table
+from onnxlint.config.file import Allowance, Config, ConfigFinder, read_named
+from onnxlint.config.names import precision_name, rule_names, target_names
 from onnxlint.config.paths import matches, relative_to
-from onnxlint.engine import Job, selection
+from onnxlint.engine import Job
+from onnxlint.jobs import Choices, Jobs
 from onnxlint.report.results import FileReport
-from onnxlint.rules.base import Options
-from onnxlint.rules.registry import DEFAULT_RULES
 
 if TYPE_CHECKING:
     from onnxlint.runtime.measure.request import Request
 
 
-def _named_config(path: str, warn: Callable[[str], None]) -> Config:
-    if found := read(path):
-        return found
-    warn(next(misnamed_table(path), f"{path} has no [tool.onnxlint] table"))
-    return Config(path)
+def _choices(arguments: Namespace) -> Choices:
+    return Choices(
+        select=None if arguments.select is None else rule_names(arguments.select),
+        extend_select=rule_names(arguments.extend_select),
+        ignore=rule_names(arguments.ignore),
+        runtime=arguments.runtime,
+        measure=_request(arguments) if arguments.measure else None,
+        expect=None if arguments.expect is None else precision_name(arguments.expect),
+        targets=target_names(arguments.target),
+        baseline="" if arguments.write_baseline else arguments.baseline,
+        skip_pointers=arguments.skip_pointers,
+        committing=bool(os.environ.get("PRE_COMMIT")),
+    )
+
+
+def _request(arguments: Namespace) -> "Request":
+    from onnxlint.runtime.measure.request import Request
+
+    return Request(tuple(arguments.inputs), arguments.reference, arguments.tolerance, arguments.retype_outputs)
 
 
 class Settings:
     def __init__(self, arguments: Namespace, warn: Callable[[str], None]) -> None:
         self.arguments = arguments
-        self.select = None if arguments.select is None else rule_names(arguments.select)
-        self.extend_select, self.ignore = rule_names(arguments.extend_select), rule_names(arguments.ignore)
-        self.committing = bool(os.environ.get("PRE_COMMIT"))
+        choices = _choices(arguments)
+        self.select, self.committing = choices.select, choices.committing
+        self._jobs = Jobs(choices, lambda option: f"--{option}")
         self._fixed = Config() if arguments.isolated else None
         if arguments.config:
-            self._fixed = _named_config(arguments.config, warn)
+            self._fixed = read_named(arguments.config, warn)
         self._finder = ConfigFinder(warn)
-        self._baselines: dict[str, Baseline] = {}
-        if not arguments.runtime:
-            demand_runtime((self.select or frozenset()) | self.extend_select, "--runtime")
-        if not arguments.measure:
-            demand_measure((self.select or frozenset()) | self.extend_select, "--measure")
 
     def config(self, path: str) -> Config:
         return self._fixed or self._finder.nearest(os.path.dirname(path))
@@ -53,40 +59,16 @@ class Settings:
         return any(found.matches(glob, path) for glob in found.exclude)
 
     def rules(self, path: str) -> frozenset[str]:
-        found = self.config(path)
-        configured = ((DEFAULT_RULES if found.select is None else found.select) | found.extend_select) - found.ignore
-        rules = (configured if self.select is None else self.select) | self.extend_select
-        ignore = self.ignore.union(*(names for glob, names in found.per_file_ignores if found.matches(glob, path)))
-        ignore |= found.ignore - rules
-        return selection(rules, ignore, runtime=self.arguments.runtime, measure=self.arguments.measure)
+        return self._jobs.rules(self.config(path), path)
 
     def job(self, path: str) -> Job:
-        arguments, found = self.arguments, self.config(path)
-        return Job(
-            self.rules(path),
-            {n: entry for n, entry in enumerate(found.allow) if entry.path is None or found.matches(entry.path, path)},
-            self._known(found.baseline if arguments.baseline is None else arguments.baseline, path),
-            Options(arguments.skip_pointers or found.skip_pointers, self.committing, self._request()),
-            "diff" if arguments.diff else "fix" if arguments.fix else "check",
-            arguments.unsafe_fixes,
-            arguments.retype_outputs,
-            arguments.fix_to,
-        )
-
-    def _request(self) -> "Request | None":
         arguments = self.arguments
-        if not arguments.measure:
-            return None
-        from onnxlint.runtime.measure.request import Request
-
-        return Request(tuple(arguments.inputs), arguments.reference, arguments.tolerance, arguments.retype_outputs)
-
-    def _known(self, baseline: str | None, path: str) -> dict[str, Known]:
-        if not baseline or self.arguments.write_baseline:
-            return {}
-        if baseline not in self._baselines:
-            self._baselines[baseline] = Baseline(baseline)
-        return self._baselines[baseline].known(path)
+        return self._jobs.job(self.config(path), path)._replace(
+            mode="diff" if arguments.diff else "fix" if arguments.fix else "check",
+            unsafe=arguments.unsafe_fixes,
+            retype_outputs=arguments.retype_outputs,
+            destination=arguments.fix_to,
+        )
 
     def fails(self, file: FileReport) -> bool:
         level = self.arguments.fail_on or self.config(file.path).fail_on

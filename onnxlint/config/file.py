@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from onnxlint.config import near_misses
 from onnxlint.config.errors import SettingsError, unknown
-from onnxlint.config.names import rule_names
+from onnxlint.config.names import precision_name, rule_names, target_names
 from onnxlint.config.paths import matches, read_bytes
 from onnxlint.rules.registry import RULES
 
 _NAMES = (".onnxlint.yaml", ".onnxlint.yml", "pyproject.toml")
 _KEYS = (
     "select", "extend-select", "ignore", "exclude", "per-file-ignores", "allow", "baseline", "fail-on", "skip-pointers",
+    "expect", "target",
 )  # fmt: skip
 _ALLOW_KEYS = ("rule", "path", "node", "origin", "reason")
 _EMPTY = ("", "null", "~")
@@ -47,6 +48,8 @@ class Config(NamedTuple):
     baseline: str | None = None
     fail_on: str = "warning"
     skip_pointers: bool = False
+    expect: tuple[tuple[str | None, str], ...] = ()  # a glob, or None for every model, and its precision
+    targets: tuple[str, ...] = ()
 
     @property
     def folder(self) -> str:
@@ -54,10 +57,15 @@ class Config(NamedTuple):
 
     @property
     def selects_nothing(self) -> bool:
-        return self.select == frozenset() and not self.extend_select
+        return self.select == frozenset() and not (self.extend_select or self.expect or self.targets)
 
     def matches(self, pattern: str, path: str) -> bool:
         return matches(pattern, path, self.folder)
+
+    def expected(self, path: str) -> str | None:
+        """The last glob that matches decides, so that exceptions follow the general case."""
+        matching = (type_ for glob, type_ in reversed(self.expect) if glob is None or self.matches(glob, path))
+        return next(matching, None)
 
 
 class ConfigFinder:
@@ -85,6 +93,14 @@ def read(path: str) -> Config | None:
         return None if table is None else _config(path, table)
     except (SettingsError, RecursionError) as error:
         raise SettingsError(f"{path}: {error}") from error
+
+
+def read_named(path: str, warn: Callable[[str], None]) -> Config:
+    """A file that the user has pointed to should have settings."""
+    if found := read(path):
+        return found
+    warn(next(near_misses.misnamed_table(path), f"{path} has no [tool.onnxlint] table"))
+    return Config(path)
 
 
 def _toml_table(data: bytes, path: str) -> Any:
@@ -178,7 +194,14 @@ def _config(path: str, table: Any) -> Config:
         os.path.join(os.path.dirname(path), _string(baseline, "baseline").replace("\\", "/")) if baseline else None,
         fail_on,
         skip in ("true", "yes", "on"),
+        _expectations(settings.get("expect", {})),
+        target_names(_strings(settings.get("target", []), "target")),
     )
+
+
+def _expectations(value: Any) -> tuple[tuple[str | None, str], ...]:
+    by_glob = value if isinstance(value, dict) else {None: value}
+    return tuple((glob, precision_name(_string(type_, "expect"))) for glob, type_ in by_glob.items())
 
 
 def _allowance(entry: Any) -> Allowance:

@@ -1,15 +1,19 @@
-"""Rule names as people write them."""
+"""The names of rules, targets and precisions, as people write them."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
-from onnxlint.config.errors import SettingsError, unknown
-from onnxlint.rules.registry import MEASURED_RULES, RULES, RUNTIME
+from onnxlint.config.errors import unknown
+from onnxlint.rules.registry import RULES
+from onnxlint.targets import registry as targets
+
+PRECISIONS = ("float16", "bfloat16", "float32")
+_PRECISION_ALIASES = {"fp16": "float16", "half": "float16", "bf16": "bfloat16", "fp32": "float32", "float": "float32"}
 
 
 def rule_names(names: Iterable[str]) -> frozenset[str]:
     rules: set[str] = set()
-    for name in (part for entry in names for part in re.split(r"[,\s]+", entry) if part):
+    for name in _words(names):
         spelled = name.lower().replace("_", "-")
         if spelled not in RULES and spelled != "all":
             raise unknown("rule", name, RULES)
@@ -17,13 +21,20 @@ def rule_names(names: Iterable[str]) -> frozenset[str]:
     return frozenset(rules)
 
 
-def demand_runtime(selected: Collection[str], flag: str) -> None:
-    """Naming a rule that would not run must not pass for a clean check. `all` names none."""
-    for name in selected if len(selected) < len(RULES) else ():
-        if RULES[name].enabled == RUNTIME:
-            raise SettingsError(f"{name} loads the model, so it needs {flag}")
+def target_names(names: Iterable[str]) -> tuple[str, ...]:
+    spelled = {name.lower().replace("_", "-"): name for name in _words(names)}
+    for name, written in spelled.items():
+        if name not in targets.NAMES:
+            raise unknown("target", written, targets.NAMES)
+    return tuple(spelled)
 
 
-def demand_measure(selected: Collection[str], flag: str) -> None:
-    for name in sorted(MEASURED_RULES.intersection(selected)) if len(selected) < len(RULES) else ():
-        raise SettingsError(f"{name} runs the model, so it needs {flag}")
+def precision_name(name: str) -> str:
+    spelled = name.strip().lower()
+    if (spelled := _PRECISION_ALIASES.get(spelled, spelled)) not in PRECISIONS:
+        raise unknown("precision", name, PRECISIONS)
+    return spelled
+
+
+def _words(names: Iterable[str]) -> list[str]:
+    return [word for entry in names for word in re.split(r"[,\s]+", entry) if word]

@@ -56,6 +56,8 @@ class Options(NamedTuple):
     skip_pointers: bool = False
     committing: bool = False  # running as a pre-commit hook
     measure: "Request | None" = None
+    targets: tuple[str, ...] = ()
+    expect: str | None = None  # the type that heavy ops should compute in
 
 
 class Context:

@@ -1,29 +1,45 @@
 """The list of rules. A rule is named after its file."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from importlib import import_module
+from types import ModuleType
 from typing import NamedTuple
 
 from onnxlint.rules.base import Context, Diagnostic, Severity
 
 DEFAULT, OPT_IN, RUNTIME, MEASURE = "default", "opt-in", "with --runtime", "with --measure"
+EXPECT, TARGET = "with --expect", "with --target"
 
 
 class Rule(NamedTuple):
+    """Its file is imported on first use, so that a rule that is off costs a check nothing."""
+
     name: str
     severity: Severity
     enabled: str
-    check: Callable[[Context], Iterable[Diagnostic]]
-    explanation: str
+
+    def check(self, context: Context) -> Iterable[Diagnostic]:
+        diagnostics: Iterable[Diagnostic] = self._module().check(context)
+        return diagnostics
+
+    @property
+    def explanation(self) -> str:
+        return (self._module().__doc__ or self.name).strip()
 
     @property
     def summary(self) -> str:
         return self.explanation.partition("\n")[0]
 
+    def _module(self) -> ModuleType:
+        return import_module(f"onnxlint.rules.{self.name.replace('-', '_')}")
+
 
 def _rule(name: str, severity: Severity, enabled: str) -> tuple[str, Rule]:
-    module = import_module(f"onnxlint.rules.{name.replace('-', '_')}")
-    return name, Rule(name, severity, enabled, module.check, (module.__doc__ or name).strip())
+    return name, Rule(name, severity, enabled)
+
+
+def _enabled(way: str) -> frozenset[str]:
+    return frozenset(name for name, rule in RULES.items() if rule.enabled == way)
 
 
 # In order of precedence: the first rule that fits a conflict reports it. A new rule starts as OPT_IN.
@@ -50,7 +66,7 @@ RULES = dict(
         _rule("unsorted-nodes", "warning", OPT_IN),
     ]
 )
-DEFAULT_RULES = frozenset(name for name, rule in RULES.items() if rule.enabled == DEFAULT)
-MEASURED_RULES = frozenset(name for name, rule in RULES.items() if rule.enabled == MEASURE)
+DEFAULT_RULES, RUNTIME_RULES, MEASURED_RULES = _enabled(DEFAULT), _enabled(RUNTIME), _enabled(MEASURE)
+EXPECT_RULES, TARGET_RULES = _enabled(EXPECT), _enabled(TARGET)
 # The weights are read anyway then, and a NaN among them would otherwise only show as a run without a result.
 WITH_MEASURE = MEASURED_RULES | (RULES.keys() & {"non-finite-weights"})

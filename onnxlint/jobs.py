@@ -1,0 +1,93 @@
+"""Combine what the caller chose with a model's config and baseline. The caller wins."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from onnxlint.config.baseline import Baseline, Known
+from onnxlint.config.errors import SettingsError
+from onnxlint.config.file import Config
+from onnxlint.engine import Job
+from onnxlint.rules import registry
+from onnxlint.rules.base import Options
+
+if TYPE_CHECKING:
+    from onnxlint.runtime.measure.request import Request
+
+_NO_RULES: frozenset[str] = frozenset()
+
+
+class Choices(NamedTuple):
+    """The flags of the command, or the arguments of `check` and `fix`."""
+
+    select: frozenset[str] | None = None
+    extend_select: frozenset[str] = _NO_RULES
+    ignore: frozenset[str] = _NO_RULES
+    runtime: bool = False
+    measure: "Request | None" = None
+    expect: str | None = None
+    targets: tuple[str, ...] = ()
+    baseline: str | None = None  # empty for none, whatever the config says
+    skip_pointers: bool = False
+    committing: bool = False
+
+
+class Jobs:
+    """`spell` turns an option's name into what the caller would have to write."""
+
+    def __init__(self, choices: Choices, spell: Callable[[str], str]) -> None:
+        self._choices, self._spell = choices, spell
+        self._baselines: dict[str, Baseline] = {}
+        if not choices.runtime:
+            self._refuse_named(registry.RUNTIME_RULES, "loads the model", "runtime")
+        if not choices.measure:
+            self._refuse_named(registry.MEASURED_RULES, "runs the model", "measure")
+
+    def job(self, config: Config, path: str) -> Job:
+        choices = self._choices
+        targets = choices.targets or config.targets
+        if not targets:
+            self._refuse_named(registry.TARGET_RULES, "checks for a target", "target")
+        if not (choices.expect or config.expect):
+            self._refuse_named(registry.EXPECT_RULES, "checks for a precision", "expect")
+        options = Options(
+            skip_pointers=choices.skip_pointers or config.skip_pointers,
+            committing=choices.committing,
+            measure=choices.measure,
+            targets=targets,
+            expect=choices.expect or config.expected(path),
+        )
+        entries = enumerate(config.allow)
+        allow = {n: entry for n, entry in entries if entry.path is None or config.matches(entry.path, path)}
+        return Job(self.rules(config, path), allow, self._known(config, path), options)
+
+    def rules(self, config: Config, path: str) -> frozenset[str]:
+        choices, expect = self._choices, config.expected(path)
+        configured = registry.DEFAULT_RULES if config.select is None else config.select
+        configured = (configured | config.extend_select | _rules_for(expect, config.targets)) - config.ignore
+        named = (configured if choices.select is None else choices.select) | choices.extend_select
+        ignore = choices.ignore | (config.ignore - named)
+        ignore = ignore.union(*(names for glob, names in config.per_file_ignores if config.matches(glob, path)))
+        # Only the caller turns on the rules that load or run the model, so that no config file can.
+        rules = named - registry.RUNTIME_RULES - registry.MEASURED_RULES - registry.EXPECT_RULES - registry.TARGET_RULES
+        rules |= (named & _rules_for(expect, config.targets)) | _rules_for(choices.expect, choices.targets)
+        rules |= registry.RUNTIME_RULES if choices.runtime else _NO_RULES
+        rules |= registry.WITH_MEASURE if choices.measure else _NO_RULES
+        return rules - ignore
+
+    def _refuse_named(self, rules: frozenset[str], does: str, option: str) -> None:
+        """Naming a rule that would not run must not pass for a clean check. `all` names none."""
+        named = (self._choices.select or _NO_RULES) | self._choices.extend_select
+        if len(named) < len(registry.RULES) and (idle := named & rules):
+            raise SettingsError(f"{min(idle)} {does}, so it needs {self._spell(option)}")
+
+    def _known(self, config: Config, path: str) -> dict[str, Known]:
+        baseline = config.baseline if self._choices.baseline is None else self._choices.baseline
+        if not baseline:
+            return {}
+        if baseline not in self._baselines:
+            self._baselines[baseline] = Baseline(baseline)
+        return self._baselines[baseline].known(path)
+
+
+def _rules_for(expect: str | None, targets: tuple[str, ...]) -> frozenset[str]:
+    return (registry.EXPECT_RULES if expect else _NO_RULES) | (registry.TARGET_RULES if targets else _NO_RULES)
