@@ -50,6 +50,8 @@ class Diagnostic(NamedTuple):
     remark: str = ""  # on the origin
     aspect: str = ""  # tells apart diagnostics of one rule and origin
     blocks_fixes: bool = False  # the graph is too broken to edit
+    cause: str = ""  # a headline that names no place; a rule's findings with the same one are shown once
+    cost: int = 0  # causes that cost more, in the sum of their findings, are shown first
 
 
 class Options(NamedTuple):
