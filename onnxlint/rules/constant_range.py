@@ -43,8 +43,10 @@ def check(context: Context) -> Iterator[Diagnostic]:
     for node in context.program.with_op("Mul"):
         yield from _infinite_factor(context, node)
     if "float16" in context.program.stored_types:
+        divided_by = Reach(lambda use: _divides(context, use), _SHAPING | traits.CASTS)
         for node in context.program.with_op("Add"):
-            yield from _zero_epsilon(context, node)
+            if node.outputs and divided_by.from_value(node.outputs[0]):
+                yield from _zero_epsilon(context, node)
 
 
 def _lost_in_casts(context: Context) -> Iterator[Diagnostic]:
@@ -90,8 +92,6 @@ def _infinite_factor(context: Context, node: Node) -> Iterator[Diagnostic]:
 
 
 def _zero_epsilon(context: Context, node: Node) -> Iterator[Diagnostic]:
-    if not node.outputs or not any(_divides(context, use) for use in node.outputs[0].uses):
-        return
     for value in node.inputs:
         stored = _stored(context, value)
         if stored and stored[0].stored_type == "float16" and stored[1] == (0,) and context.facts.is_scalar(value):
@@ -105,12 +105,10 @@ def _lost_before_storing(context: Context, diagnostic: Diagnostic, constant: Val
     return diagnostic._replace(origin=constant, fix=fix, no_fix=None if fix else diagnostic.no_fix)
 
 
-def _divides(context: Context, use: Use, depth: int = 3) -> bool:
+def _divides(context: Context, use: Use) -> bool:
+    """Whether this input must not be zero."""
     node, slot = use
     if node.op == "Pow" and slot == 0 and len(node.inputs) > 1:
         exponent = context.constants.literal(node.inputs[1])
         return exponent is not None and all(number < 0 or number == 0.5 for number in exponent.numbers)
-    if node.op in ("Sqrt", "Reciprocal") or (node.op == "Div" and slot == 1):
-        return True
-    onward = carried_to(use, _SHAPING) if depth and (node.op in traits.CASTS or node.op in _SHAPING) else []
-    return any(_divides(context, later, depth - 1) for value in onward for later in value.uses[:8])
+    return node.op in ("Sqrt", "Reciprocal") or (node.op == "Div" and slot == 1)

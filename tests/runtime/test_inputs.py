@@ -153,3 +153,15 @@ def test_strings_sequences_and_optionals_are_fed():
     text = """g (string[2] s, seq(float16[2]) q, optional(float[2]) o) => (float[2] a, float16[4] b, float[2] c) {
         a = Cast<to = 1>(s) b = ConcatFromSequence<axis = 0>(q) c = OptionalGetElement(o) }"""
     assert list(feeds(text)) == ["ordinary", "large"]
+
+
+def test_large_inputs_also_come_in_enough_rows_for_their_sum_to_overflow():
+    few, many = feeds("g (float16[N, 1] x) => (float16[N, 1] y) { y = Neg(x) }")["large"]
+    assert abs(few["x"].sum()) < 65504 < many["x"].sum()
+
+
+@pytest.mark.parametrize(("epoch", "start"), [(1_700_000_000, 1_700_000_000), (65_505, 65_505), (65_504, 0)])
+def test_a_timestamp_lies_just_after_the_epoch_that_is_subtracted_from_it(epoch, start):
+    text = f"g (int64[8] t) => (double[8] y) <double e = {{{epoch}}}> {{ d = Cast<to = 11>(t)  y = Sub(d, e) }}"
+    (ordinary,) = feeds(text)["ordinary"]
+    assert start <= ordinary["t"].min() and ordinary["t"].max() <= start + 100

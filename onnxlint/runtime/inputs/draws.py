@@ -30,6 +30,7 @@ class Recipe(NamedTuple):
     sizes: Sizes
     offset: int = 0  # of ids and timestamps
     is_fraction: bool = False  # floats lie between 0 and 1, or are such numbers scaled
+    is_shifted: bool = False  # normal noise has a mean of one deviation, so that its sums grow with their length
     is_padded: bool = False  # masks end in zeros
     flag: bool = True
     is_textlike: bool = False  # low ids are the most frequent
@@ -97,7 +98,7 @@ def _limits(port: Port) -> tuple[float, float]:
 def _takes_offset(port: Port, role: Role, offset: int) -> bool:
     """Whether the port may be an id or a timestamp of this size."""
     dtype = element(port.type)
-    is_free = role in (Role(Meaning.DATA), Role(Meaning.POSITION))
+    is_free = role.meaning is Meaning.DATA or role == Role(Meaning.POSITION)
     return is_free and (dtype in INTS or dtype == "float64" or port.bounds[2]) and offset + _SPREAD <= _limits(port)[1]
 
 
@@ -159,7 +160,7 @@ class _Draw(NamedTuple):
         return np.asarray(self._along_row() < kept, int)
 
     def _data(self) -> Any:
-        dtype, offset = element(self.port.type), self._offset()
+        dtype, offset = element(self.port.type), self._offset() or self.role.number or 0
         if dtype in ("uint8", "int8"):  # pixels, or quantised numbers
             return self.random.integers(*INT_RANGES[dtype], self.shape, endpoint=True)
         if dtype not in ALL_FLOATS:  # not zero, which would crash an integer division
@@ -170,7 +171,8 @@ class _Draw(NamedTuple):
             return self._scale() * self.random.uniform(0.5, 1, self.shape)
         if self.recipe.is_fraction:
             return self._scale() * self.random.uniform(_MARGIN, 1 - _MARGIN, self.shape)
-        return self._scale() * self.random.standard_normal(self.shape, np.float64 if dtype == "float64" else np.float32)
+        noise = self.random.standard_normal(self.shape, np.float64 if dtype == "float64" else np.float32)
+        return self._scale() * (noise + 1 if self.recipe.is_shifted else noise)
 
     def _scale(self) -> int:
         return LARGE_SCALE if self.recipe.kind is Kind.LARGE else 1

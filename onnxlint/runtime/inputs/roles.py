@@ -14,7 +14,7 @@ from onnxlint.runtime.inputs.ports import Port, declared_dims
 
 
 class Meaning(Enum):
-    DATA = auto()  # any number will do
+    DATA = auto()  # any number will do, or those just above `number`
     INDEX = auto()  # below `number`
     POSITION = auto()  # 0, 1, 2 and so on, below `number` if there is one
     MASK = auto()  # ones, or zeros for padding
@@ -32,6 +32,7 @@ class Role(NamedTuple):
 
 
 _SAMPLE_RATE = 16_000  # what speech models are trained on
+_SMALLEST_EPOCH = 65_504  # with ordinary inputs, the difference would overflow float16
 _SMALLEST_TABLE = 2  # assumed where the size is unknown: token types have two rows, and little has fewer
 _ZERO, _ONE, _LENGTH = Role(Meaning.FIXED, 0), Role(Meaning.FIXED, 1), Role(Meaning.LENGTH, 0)
 _COUNT, _MASK, _SMALL_INDEX = Role(Meaning.COUNT), Role(Meaning.MASK), Role(Meaning.INDEX, _SMALLEST_TABLE)
@@ -93,7 +94,8 @@ def role_of(program: Program, port: Port) -> Role:
         return _MASK
     if not is_float and words & {"length", "lengths", "len", "lens"}:
         return _LENGTH
-    return Role(Meaning.DATA)
+    can_count_time = not is_float or port.type == "float64"
+    return Role(Meaning.DATA, min(_epochs(program, direct), default=None) if can_count_time else None)
 
 
 def stored_behind(value: Value | None) -> Value | None:
@@ -165,6 +167,14 @@ def _equated(program: Program, uses: list[Use]) -> Iterator[int]:
     for node, slot in uses:
         if node.op == "Equal" and slot < 2 and isinstance(number := _constant(program, node.input(1 - slot)), int):
             yield number
+
+
+def _epochs(program: Program, uses: list[Use]) -> Iterator[int]:
+    """The large constants that are subtracted from an input, which real inputs therefore lie close to."""
+    for node, slot in uses:
+        number = _constant(program, node.input(1)) if node.op == "Sub" and slot == 0 else None
+        if number is not None and _SMALLEST_EPOCH < number < 2**62:
+            yield int(number)
 
 
 def _ends_a_loop(use: Use) -> bool:

@@ -118,23 +118,38 @@ def _variations(inputs: Inputs, first: Recipe, cost: "_Cost") -> Iterator[list[R
             yield [base._replace(is_padded=True)]
         if inputs.can_be_large():
             yield [base._replace(kind=Kind.LARGE, is_padded=has_mask)]
+            # Sums of large numbers overflow at lengths where neither large nor long inputs alone do.
+            if (sizes := _stretched(inputs, first.sizes, SHORTEST)) and cost.allows(sizes):
+                yield [base._replace(kind=Kind.LARGE, sizes=sizes, is_shifted=True, is_padded=has_mask)]
         for offset in filter(inputs.can_be_offset, OFFSETS):
             yield [base._replace(kind=Kind.LARGE_ID, offset=offset)]
         for alternatives in _long_sizes(inputs, first.sizes, cost):
             yield [base._replace(kind=Kind.LONG, sizes=sizes) for sizes in alternatives]
 
 
+def _open_axes(inputs: Inputs, ordinary: Sizes) -> set[Axis]:
+    axes = {axis for layout in inputs.layouts.at(ordinary.rank) for axis in layout}
+    return axes | {Axis.LENGTH} if Axis.TOTAL in axes or inputs.has(Meaning.LENGTH) else axes
+
+
+def _stretched(inputs: Inputs, ordinary: Sizes, length: int) -> Sizes | None:
+    """A model without a length gets that many rows. None if it has neither."""
+    axes = _open_axes(inputs, ordinary)
+    if Axis.LENGTH in axes:
+        return ordinary._replace(batch=1, length=length)
+    return ordinary._replace(batch=length) if Axis.BATCH in axes else None
+
+
 def _long_sizes(inputs: Inputs, ordinary: Sizes, cost: "_Cost") -> Iterator[list[Sizes]]:
     """A moderate length comes first: at the longest, the right answer may itself be beyond the model."""
-    axes = {axis for layout in inputs.layouts.at(ordinary.rank) for axis in layout}
-    has_length = bool(axes & {Axis.LENGTH, Axis.TOTAL}) or inputs.has(Meaning.LENGTH)
+    axes = _open_axes(inputs, ordinary)
 
     def stretched(length: int) -> Sizes:
-        return ordinary._replace(batch=1, length=length) if has_length else ordinary._replace(batch=length)
+        return _stretched(inputs, ordinary, length) or ordinary
 
     is_linear = not cost.pairings and not cost.is_stepwise
-    if has_length or Axis.BATCH in axes:
-        lengths = [*([LONG] if is_linear else []), SHORTER, *([SHORTEST] if has_length else [])]
+    if axes & {Axis.LENGTH, Axis.BATCH}:
+        lengths = [*([LONG] if is_linear else []), SHORTER, *([SHORTEST] if Axis.LENGTH in axes else [])]
         # Other open dimensions, such as a number of heads, only add to the cost, but the model may need them.
         others = (_SLIM, ordinary.other) if Axis.OTHER in axes else (ordinary.other,)
         yield [stretched(n)._replace(other=other) for n in lengths if n > ordinary.length for other in others]
