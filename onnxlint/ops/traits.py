@@ -84,6 +84,7 @@ POLES = {"Div": 1, "Reciprocal": 0, "Log": 0, "Sqrt": 0, "Pow": 0}
 MIXES_FLOATS = _ops("Pow CastLike")
 # A rounding error in the operand can move the result by a whole step.
 STEPS = COMPARISONS | _ops("Floor Ceil Round Sign Mod ArgMax ArgMin TopK NonZero Range Sin Cos Tan IsInf")
+SHRINKS = _ops("Div Mul Sub Sqrt Reciprocal Min Clip Tanh Sigmoid Mod Sin Cos Erf Atan AveragePool Mean")
 NOISE = _ops("RandomNormal RandomUniform RandomNormalLike RandomUniformLike")
 # The attribute that sets the first output's type, on ops where any float will do.
 TYPE_ATTRIBUTES = {

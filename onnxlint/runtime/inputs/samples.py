@@ -127,7 +127,7 @@ def _variations(inputs: Inputs, first: Recipe, cost: "_Cost") -> Iterator[list[R
             yield [base._replace(kind=Kind.LONG, sizes=sizes) for sizes in alternatives]
 
 
-def _open_axes(inputs: Inputs, ordinary: Sizes) -> set[Axis]:
+def _open_axes(inputs: Inputs, ordinary: Sizes) -> set[Axis | int]:
     axes = {axis for layout in inputs.layouts.at(ordinary.rank) for axis in layout}
     return axes | {Axis.LENGTH} if Axis.TOTAL in axes or inputs.has(Meaning.LENGTH) else axes
 
