@@ -33,6 +33,15 @@ def is_heavy(node: Node) -> bool:
     return node.op in traits.HEAVY
 
 
+def continues_chain(node: Node) -> bool:
+    """Whether a chain goes on with this node's results."""
+    return not (is_heavy(node) or node.op in traits.BOUNDS_RESULT)
+
+
+def _is_link(producer: Node, reader: Node) -> bool:
+    return continues_chain(producer) and not is_heavy(reader)
+
+
 def _moved_to(use: Use) -> list[Value]:
     """The values that hold this input's numbers, in the same scope or across its border."""
     constraint = constraint_at(use)
@@ -42,7 +51,7 @@ def _moved_to(use: Use) -> list[Value]:
 class Chains:
     def __init__(self, typing: Typing) -> None:
         self.program, self.type_of = typing.program, typing.types.actual
-        computing = (node for node in self.program.nodes() if self._computes(node))
+        computing = (node for node in self.program.nodes() if self._does_arithmetic(node))
         self.nodes = sorted(computing, key=lambda node: self.program.order[node.outputs[0]])
         self._computing = set(self.nodes)
         # These give a 16-bit result, and so round.
@@ -51,7 +60,11 @@ class Chains:
     def is_half(self, value: Value) -> bool:
         return self.type_of(value) in HALVES
 
-    def _computes(self, node: Node) -> bool:
+    def computes(self, node: Node | None) -> bool:
+        """Whether the node is part of this graph."""
+        return node in self._computing
+
+    def _does_arithmetic(self, node: Node) -> bool:
         if node.bodies or not node.outputs or node.op in traits.MOVES or node.op in traits.IGNORES_TYPE:
             return False
         return not node.stored_type and any(map(self.is_half, (*node.inputs, *node.outputs)))
@@ -79,14 +92,11 @@ class Chains:
                 producers[reader].append(node)
         return producers
 
-    def _is_link(self, producer: Node, reader: Node) -> bool:
-        return not (is_heavy(producer) or is_heavy(reader) or producer.op in traits.BOUNDS_RESULT)
-
     def _later(self, node: Node) -> list[Node]:
-        return [reader for reader in self.readers[node] if self._is_link(node, reader)]
+        return [reader for reader in self.readers[node] if _is_link(node, reader)]
 
     def _earlier(self, node: Node) -> list[Node]:
-        return [producer for producer in self.producers[node] if self._is_link(producer, node)]
+        return [producer for producer in self.producers[node] if _is_link(producer, node)]
 
     def whole(self, nodes: Iterable[Node]) -> list[Node]:
         """The chains that these nodes lie in. A heavy op stands alone."""

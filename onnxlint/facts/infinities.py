@@ -1,0 +1,72 @@
+"""Tell a NaN or an infinity that was put there on purpose from one that spoils what is computed with it."""
+
+import math
+
+from onnxlint.facts.constants import Constants
+from onnxlint.ir.constraints import is_converted, is_model_output
+from onnxlint.ir.flow import carried_to
+from onnxlint.ir.graph import Node, Use, Value
+from onnxlint.ops import traits
+
+# To these, infinity is a bound like any other.
+_COMPARES = traits.DECIDES | {"Min", "Max", "Clip", "ReduceMin", "ReduceMax", "MaxPool", "IsInf", "IsNaN"}
+_GIVES_ZERO = traits.SOFTMAXES | {"Exp", "Sigmoid"}  # for -inf
+_FIRST_MASK_SLOT = 3  # of an attention op, after its data and weights
+
+
+def spoiled_by(constants: Constants, constant: Value, number: float, *, is_filler: bool) -> Node | None:
+    """The first node that computes with this non-finite number of the constant, or else the model's exit.
+
+    A *filler* holds no other numbers than zeros. So it was not learned, and is likely a mask or a stand-in.
+    """
+    pending, seen = [(constant, number, is_filler)], {(constant, number > 0)}
+    for value, held, is_alone in pending:  # grows as it is read
+        for use in value.uses:
+            if _is_meant(use, held, is_alone):
+                continue
+            if not (onward := _handed_on(constants, use, held)):
+                return use[0]
+            for later, result in onward:
+                if (later, result > 0) not in seen:
+                    seen.add((later, result > 0))
+                    pending.append((later, result, is_alone and use[0].op not in traits.SUMS))
+    return None
+
+
+def _is_meant(use: Use, number: float, is_filler: bool) -> bool:
+    node, slot = use
+    if node.op in traits.IGNORES_TYPE or (node.op in traits.CASTS and not is_converted(use)):
+        return True
+    if is_filler and (is_model_output(use) or _fills_in(node) or _is_unknown(node)):
+        return True
+    if node.op in _COMPARES:
+        return is_filler or not math.isnan(number)
+    if is_filler and node.op in traits.SUMS:
+        return _as_term(use, number) < 0
+    if is_filler and (node.op, slot) in (("Div", 1), ("Reciprocal", 0)):
+        return math.isinf(number)
+    return number < 0 and (node.op in _GIVES_ZERO or (node.op in traits.ATTENTION and slot >= _FIRST_MASK_SLOT))
+
+
+def _fills_in(node: Node) -> bool:
+    return node.op in ("Where", "Pad", "OneHot") or node.op.startswith("Scatter")
+
+
+def _is_unknown(node: Node) -> bool:
+    return node.signature is None and not node.is_call and not node.is_exit
+
+
+def _as_term(use: Use, number: float) -> float:
+    node, slot = use
+    return -number if node.op == "Neg" or (node.op == "Sub" and slot == 1) else number
+
+
+def _handed_on(constants: Constants, use: Use, number: float) -> list[tuple[Value, float]]:
+    """The values that hold the number next, each with the sign that it has there."""
+    node, slot = use
+    if math.isinf(number) and (node.op in traits.SUMS or node.op == "Neg"):
+        return [(result, _as_term(use, number)) for result in node.outputs]
+    is_scaled = node.op in ("Mul", "Div") and len(node.inputs) == 2 and traits.POLES.get(node.op) != slot
+    if math.isinf(number) and is_scaled and (factor := constants.number(node.inputs[1 - slot])):
+        return [(result, number * factor) for result in node.outputs]
+    return [(later, number) for later in carried_to(use)]

@@ -1,0 +1,48 @@
+"""Count a float tensor's NaNs and infinities, a chunk at a time. Small tensors need no numpy."""
+
+import math
+from typing import NamedTuple
+
+from onnxlint.model import tensors
+from onnxlint.model.dtypes import BITS, NAMES, SIGNIFICANT_BITS
+from onnxlint.model.model import Model
+from onnxlint.model.proto import TensorProto
+
+
+class Census(NamedTuple):
+    nans: int = 0
+    positive: int = 0  # infinities
+    negative: int = 0
+    zeros: int = 0  # counted only if something is not finite
+
+    @property
+    def non_finite(self) -> int:
+        return self.nans + self.positive + self.negative
+
+
+def census(model: Model, tensor: TensorProto) -> Census:
+    """Of a readable tensor."""
+    if (numbers := tensors.numbers(model, tensor)) is not None:
+        if all(map(math.isfinite, numbers)):
+            return Census()
+        return Census(sum(map(math.isnan, numbers)), *map(numbers.count, (math.inf, -math.inf, 0)))
+    if _is_finite(model, tensor):
+        return Census()
+    import numpy as np
+
+    from onnxlint.model.arrays import chunks_of
+
+    counts = np.zeros(len(Census._fields), np.int64)
+    for chunk in chunks_of(model, tensor):
+        counts += [np.count_nonzero(found) for found in (chunk != chunk, chunk == np.inf, chunk == -np.inf, chunk == 0)]
+    return Census(*counts.tolist())
+
+
+def _is_finite(model: Model, tensor: TensorProto) -> bool:
+    """By the exponents' bits, since NumPy is slow on float16 and lacks bfloat16."""
+    import numpy as np
+
+    dtype = NAMES[tensor.data_type]
+    exponent = (1 << BITS[dtype] - 1) - (1 << SIGNIFICANT_BITS[dtype] - 1)
+    chunks = (np.frombuffer(raw, f"<u{BITS[dtype] // 8}") for raw in tensors.raw_chunks(model, tensor))
+    return all((bits & exponent).max(initial=0) < exponent for bits in chunks)

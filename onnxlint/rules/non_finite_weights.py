@@ -1,0 +1,77 @@
+"""A weight holds NaN or infinity.
+
+It is opt-in, since it reads every weight, and `--measure` turns it on too. It covers tensors of 16, 32 and
+64 bits and of any size, wherever they are stored. A mask's -inf is no finding, nor is an infinity that is
+only a bound, or a NaN that is only filled in.
+
+**Why:** a training run that diverged, a damaged file, or a cast of a number past 65504 to float16 leaves
+such a weight. The model loads, and one NaN spreads to all that is computed from it.
+
+**Example:**
+
+```onnx
+g (float16[1, 2] x) => (float16[1, 1] y) <float16[2, 1] w = {15360, 31744}> { y = MatMul(x, w) }
+```
+
+In this syntax fp16 numbers are bit patterns: 31744 is infinity.
+
+**Fix:** none. Export again from weights that are finite, and keep in float32 those that do not fit.
+"""
+
+import math
+from collections.abc import Iterator
+
+from onnxlint.facts.infinities import spoiled_by
+from onnxlint.ir.graph import Node, Program, Value
+from onnxlint.model import tensors
+from onnxlint.model.dtypes import FLOATS, NAMES
+from onnxlint.model.non_finite import Census, census
+from onnxlint.model.proto import TensorProto
+from onnxlint.rules.base import Context, Diagnostic
+
+
+def check(context: Context) -> Iterator[Diagnostic]:
+    counted: dict[bytes, Census] = {}  # a function's weights come up at each call
+    for tensor, weight in _weights(context.program):
+        if (key := tensor.SerializeToString()) not in counted:
+            counted[key] = census(context.program.model, tensor)
+        if counted[key].non_finite and (reader := _spoiled(context, weight, tensor, counted[key])):
+            yield _diagnostic(weight, tensor, counted[key], reader)
+
+
+def _weights(program: Program) -> Iterator[tuple[TensorProto, Value]]:
+    """The attributes of other ops than Constant are left out: there NaN often stands for a missing value."""
+    for tensor, value, node in program.stored:
+        is_sparse_constant = value is None and node is not None and node.op == "Constant" and node.outputs
+        weight = node.outputs[0] if node and is_sparse_constant else value
+        is_float = NAMES.get(tensor.data_type) in FLOATS
+        if weight and weight.uses and is_float and tensors.is_readable(program.model, tensor):
+            yield tensor, weight
+
+
+def _spoiled(context: Context, weight: Value, tensor: TensorProto, found: Census) -> Node | None:
+    size = tensors.count(tensor)
+    is_filler = found.non_finite + found.zeros == size
+    for number, count in ((math.nan, found.nans), (math.inf, found.positive), (-math.inf, found.negative)):
+        if count and (reader := spoiled_by(context.constants, weight, number, is_filler=is_filler)):
+            # A single infinite factor is a mask's constant that overflowed, which `constant-range` explains.
+            return None if size == 1 and not found.nans and reader.op == "Mul" else reader
+    return None
+
+
+def _diagnostic(weight: Value, tensor: TensorProto, found: Census, reader: Node) -> Diagnostic:
+    infinities, size = found.positive + found.negative, tensors.count(tensor)
+    kinds = [f"{found.nans:,} NaN{'s' * (found.nans > 1)}"] if found.nans else []
+    kinds += [f"{infinities:,} infinit{'ies' if infinities > 1 else 'y'}"] if infinities else []
+    among = f" among its {size:,} numbers" if size > found.non_finite else ""
+    no_fix = "the real numbers are lost; export again from finite weights"
+    if infinities and NAMES[tensor.data_type] == "float16":
+        no_fix += ", and keep this one in float32 if it passes 65,504"
+    return Diagnostic(
+        f"the weight `{weight.name}` holds {' and '.join(kinds)}{among}",
+        reader.scope,
+        None if reader.is_exit else reader,
+        weight,
+        no_fix=no_fix,
+        cause="a weight holds NaN or infinity",
+    )
