@@ -8,7 +8,7 @@ from onnxlint.repair.plan import Width
 from onnxlint.repair.planner import REFERENCE, Style
 from onnxlint.repair.rounds import Candidate, Policy, apply_fixes
 from onnxlint.repair.safety import Safety
-from onnxlint.repair.verify import Verdict, Verifier, errors_of
+from onnxlint.repair.verify import Verdict, Verifier, errors_of, is_retargeting
 from onnxlint.rules.lint import Key, Lint
 from onnxlint.runtime import checks
 from onnxlint.runtime.failures import Cause
@@ -38,7 +38,8 @@ class Attempts:
         repair = self._verified(candidate)
         if repair.verdict.failure:
             return repair
-        if self.verifier.loaded:
+        # A model that a target refuses is valid, and its 16-bit types are emulated, so it needs no other reference.
+        if self.verifier.loaded or (is_retargeting(candidate.applied) and not self.verifier.errors):
             return self._against_original(candidate, repair.verdict)
         if errors_of(candidate.lint.problems):
             return Repair(candidate.lint, repair.verdict.with_check("outputs", "other errors remain"))
@@ -57,6 +58,8 @@ class Attempts:
 
     def _against_original(self, candidate: Candidate, verdict: Verdict) -> Repair:
         accuracy = self._judge_by_original(candidate.lint.typing)
+        if self.verifier.is_excused(lack := accuracy.comparison.candidate_failure):
+            return Repair(candidate.lint, verdict.with_check("outputs", str(lack)))
         failure = accuracy.why_broken() or (accuracy.why_different() if candidate.keeps_results else None)
         recorded = accuracy.recorded_in(verdict, may_differ=True)
         return Repair(candidate.lint, Verdict(failure=failure) if failure else recorded)

@@ -35,6 +35,9 @@ class _Editor:
         copies = {(value, t) for _, t, value in conversions if self._is_cheap_to_copy(value, t)}
         for use, type_, source in conversions:
             edits.set_input(use, self._variant(source, type_, (source, type_) in copies))
+        for use, narrow in plan.wraps.items():
+            wrapped = self._variant(operand(use), narrow, copy=False)
+            edits.set_input(use, wrapped if is_converted(use) else self._variant(wrapped, plan.wants[use], copy=False))
         for value, type_ in plan.sources.items():
             self._retype_source(value, type_)
         for use, cast in sorted(plan.bypasses.items(), key=lambda item: order[item[1].outputs[0]]):

@@ -10,7 +10,7 @@ from onnxlint.repair.remeasure import mend_numbers, why_worse, with_measurement
 from onnxlint.repair.rounds import Policy, choose
 from onnxlint.repair.safety import Safety
 from onnxlint.rules.lint import Key, Lint
-from onnxlint.rules.registry import MEASURED_RULES
+from onnxlint.rules.registry import MEASURED_RULES, TARGET_RULES
 from onnxlint.runtime import checks
 
 __all__ = ["Outcome", "Policy", "Repair", "repair", "repair_and_measure"]
@@ -41,6 +41,20 @@ def repair_and_measure(lint: Lint, policy: Policy, lint_and_measure: Callable[[M
 
 def repair(lint: Lint, policy: Policy) -> tuple[Repair | None, dict[Key, str]]:
     """The verified result, if anything was fixed, and why each dropped fix was."""
+    typed, dropped = _one_pass(lint, policy.only(lambda rule: rule not in TARGET_RULES))
+    lint, for_targets = typed.lint if typed else lint, policy.only(lambda rule: rule in TARGET_RULES)
+    if lint.typing.conflicts:
+        waiting = choose(lint, Safety(lint), for_targets, for_targets.is_reported)
+        return typed, dropped | {
+            problem.key: "the model's own type errors have to be mended first" for problem in waiting
+        }
+    moved, failed = _one_pass(lint, for_targets)
+    if typed and moved:
+        moved = moved._replace(verdict=moved.verdict.after(typed.verdict))
+    return moved or typed, dropped | failed
+
+
+def _one_pass(lint: Lint, policy: Policy) -> tuple[Repair | None, dict[Key, str]]:
     safety = Safety(lint)
     chosen = choose(lint, safety, policy, policy.is_reported)
     if not chosen:

@@ -38,6 +38,7 @@ class Plan:
         self.sources: dict[Value, str] = {}  # the constants, Casts and attributes that change
         self.requested: set[Constraint | Value] = set()  # a fix has named their types, so no later step undoes them
         self.kept_wide: dict[Constraint, Harm | None] = {}  # wider than intended, with the reason if it is their own
+        self.wraps: dict[Use, str] = {}  # these read a widened integer by way of its former type
         self.relabels: set[Value] = set()
         self.restores: dict[Value, TensorProto] = {}
         self.bypasses: dict[Use, Node] = {}

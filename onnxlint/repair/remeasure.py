@@ -13,9 +13,7 @@ CHECK = "measured"
 
 def mend_numbers(lint: Lint, policy: Policy) -> tuple[Repair | None, dict[Key, str]]:
     """The fixes are made for each other, so they pass or fail together. Each round measures what the last one left."""
-    only_measured = policy._replace(
-        is_reported=lambda found: found.rule in MEASURED_RULES and policy.is_reported(found)
-    )
+    only_measured = policy.only(lambda rule: rule in MEASURED_RULES)
     candidate = apply_fixes(lint, Safety(lint), only_measured, set(), Style(retype_outputs=policy.retype_outputs))
     if not candidate.applied:
         return None, {}

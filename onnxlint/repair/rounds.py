@@ -7,9 +7,11 @@ from onnxlint.ir.graph import Value
 from onnxlint.model.model import Model
 from onnxlint.repair.editor import apply_plan
 from onnxlint.repair.emit import emit
+from onnxlint.repair.plan import Plan
 from onnxlint.repair.planner import Request, Style, make_plan
 from onnxlint.repair.safety import Safety
 from onnxlint.rules.lint import Key, Lint, Problem
+from onnxlint.rules.registry import TARGET_RULES
 
 _MOST_ROUNDS = 6
 
@@ -19,6 +21,10 @@ class Policy(NamedTuple):
     is_reported: Callable[[Problem], bool]  # selected, and neither allowed nor in the baseline
     unsafe: bool
     retype_outputs: bool
+
+    def only(self, is_due: Callable[[str], bool]) -> "Policy":
+        """For a pass that fixes the problems of some rules."""
+        return self._replace(is_reported=lambda problem: is_due(problem.rule) and self.is_reported(problem))
 
 
 class Candidate(NamedTuple):
@@ -44,7 +50,9 @@ def apply_fixes(lint: Lint, safety: Safety, policy: Policy, held_back: set[Key],
         if style.is_reference and problem.severity != "error" and not safety.why_unsafe(problem):
             return False  # it should change no result, which is what the reference is there to check
         # Skipping a Cast makes types meet on purpose, and the next round settles them.
-        induced = bypassed and problem.severity == "error" and problem.key not in known
+        induced = (
+            bypassed and problem.severity == "error" and problem.key not in known and problem.rule not in TARGET_RULES
+        )
         return induced or (problem.key not in held_back and policy.is_reported(problem))
 
     for _ in range(_MOST_ROUNDS):
@@ -54,7 +62,7 @@ def apply_fixes(lint: Lint, safety: Safety, policy: Policy, held_back: set[Key],
         chosen = [p for p in chosen if not any(fix.change.bypasses for fix in p.fixes)] or chosen
         fixes = dict.fromkeys(fix for problem in chosen for fix in problem.fixes)
         requests = [Request(fix.change, is_safe=not safety.of_fix(fix)) for fix in fixes]
-        plan = make_plan(lint.typing, requests, _evidence(set(lint.problems).difference(chosen)), style)
+        plan = _plan(lint, requests, _evidence(set(lint.problems).difference(chosen)), style)
         applied.update(problem.key for problem in chosen)
         keeps_results &= all(request.is_safe for request in requests) and not plan.restores
         bypassed |= bool(plan.bypasses)
@@ -63,7 +71,15 @@ def apply_fixes(lint: Lint, safety: Safety, policy: Policy, held_back: set[Key],
     return Candidate(lint, frozenset(applied), keeps_results)
 
 
+def _plan(lint: Lint, requests: list[Request], protected: Iterator[Value], style: Style) -> Plan:
+    if not any(request.change.moves for request in requests):
+        return make_plan(lint.typing, requests, protected, style)
+    from onnxlint.repair.retarget import plan_moves
+
+    return plan_moves(lint, (request.change for request in requests), protected)
+
+
 def _evidence(problems: set[Problem]) -> Iterator[Value]:
-    for problem in problems:
+    for problem in (problem for problem in problems if problem.rule not in TARGET_RULES):
         yield from [problem.diagnostic.origin] if problem.diagnostic.origin else []
         yield from (cast for fix in problem.fixes for cast in fix.change.narrowings)

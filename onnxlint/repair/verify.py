@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from onnxlint.model.model import Model
 from onnxlint.rules.lint import Key, Lint, Problem
+from onnxlint.rules.registry import TARGET_RULES
 from onnxlint.runtime import checks
 from onnxlint.runtime.failures import Cause, Failure
 
+COMPARISONS = ("outputs", "region-outputs")  # the checks of a whole model's numbers, and of a part's
 _ABOUT_TYPES = r"TypeInferenceError|inconsistent type|unsupported type|onnxlint_"  # in the checker's words
 
 
@@ -26,6 +28,18 @@ class Verdict(NamedTuple):
             return self._replace(skipped=(*self.skipped, f"{name}: {why_not_run}"))
         return self._replace(passed=(*self.passed, name))
 
+    def after(self, earlier: "Verdict") -> "Verdict":
+        """For two passes in a row. The last says whether the model is valid, but each has to keep the outputs."""
+        doubts = [entry for entry in earlier.skipped if entry.partition(":")[0] in COMPARISONS]
+        extents = [set(verdict.passed).intersection(COMPARISONS) for verdict in (earlier, self)]
+        compared = [max(extents[0] | extents[1], key=COMPARISONS.index)] if all(extents) else []
+        differences = [verdict.difference or 0.0 for verdict in (earlier, self)]
+        return self._replace(
+            passed=(*(name for name in self.passed if name not in COMPARISONS), *compared),
+            skipped=tuple(dict.fromkeys((*self.skipped, *doubts))),
+            difference=sum(differences) if compared else None,
+        )
+
 
 def interface(model: Model) -> tuple[list[bytes], list[str]]:
     graph = model.proto.graph
@@ -38,8 +52,22 @@ def _output_types(model: Model) -> list[int]:
 
 
 def errors_of(problems: Collection[Problem]) -> set[Key]:
-    # This rule asks ONNX Runtime, which the verification does itself.
-    return {p.key for p in problems if p.severity == "error" and p.rule != "missing-kernel"}
+    """Those that make a model invalid. The verification asks ONNX Runtime itself."""
+    return {p.key for p in _of_model(problems) if p.severity == "error" and p.rule != "missing-kernel"}
+
+
+def _of_model(problems: Collection[Problem]) -> list[Problem]:
+    return [problem for problem in problems if problem.rule not in TARGET_RULES]
+
+
+def _troubles(lint: Lint) -> tuple[int, int]:
+    """How many nodes the targets refuse, and how many more they have trouble with."""
+    troubles = [placement.troubles for placement in lint.placements]
+    return sum(each.refused for each in troubles), sum(each.others for each in troubles)
+
+
+def is_retargeting(applied: Collection[Key]) -> bool:
+    return any(rule in TARGET_RULES for rule, *_ in applied)
 
 
 class Verifier:
@@ -76,13 +104,17 @@ class Verifier:
             return verdict.with_check("onnxruntime", "other errors remain")
         if (refusal := checks.load(after)) is None:
             return verdict.with_check("onnxruntime")
-        if self.loaded:
+        if self.loaded and not self.is_excused(refusal):
             return Verdict(failure=f"ONNX Runtime refuses the result: {refusal.detail}")
         # Both find a fault in the inference, such as a shape. Otherwise the runtime is at a limit of its own.
         if refusal.cause is Cause.REFUSED and full and not plain:
             failure = f"ONNX Runtime still refuses the model, for a fault that has to be mended first: {refusal.detail}"
             return Verdict(failure=failure, is_whole_model=True)
         return verdict.with_check("onnxruntime", refusal.detail)._replace(refusal=refusal)
+
+    def is_excused(self, refusal: Failure | None) -> bool:
+        """Whether it is only the CPU that lacks a kernel, in a model that is meant for other targets."""
+        return refusal is not None and refusal.cause is Cause.NO_KERNEL and not self.lint.options.needs_cpu_kernels
 
     def _is_new_complaint(self, plain: str | None, full: str, *, is_clean: bool) -> bool:
         """The checker stops at its first complaint, so one behind the old one is only new if it is about types."""
@@ -92,16 +124,21 @@ class Verifier:
 
     def _lints_worse(self, lint: Lint, applied: Collection[Key]) -> str | None:
         kept = zip(_output_types(self.model), _output_types(lint.model), strict=False)
-        keeps_outputs = self.retype_outputs or all(before in (0, after) for before, after in kept)
+        keeps_outputs = self.retype_outputs or all(old in (0, new) for old, new in kept)
         if interface(lint.model) != interface(self.model) or not keeps_outputs:
             return "it would change the model's inputs or outputs"
-        if any(problem.key in applied for problem in lint.problems):
+        before, after = _of_model(self.lint.problems), _of_model(lint.problems)
+        if any(problem.key in applied for problem in after):
             return "the finding is still there afterwards"
         # A problem that stays may be known by a new name, so errors are counted and not matched.
         errors = errors_of(lint.problems)
         if len(errors) > len(self.errors.difference(applied)):
             new = next(p for p in lint.problems if p.key in errors - self.errors)
             return f"it leads to {new.rule}: {new.diagnostic.message}"
-        if len(errors) == len(self.errors) and len(lint.problems) >= len(self.lint.problems):
+        if is_retargeting(applied):
+            return None if _troubles(lint) < _troubles(self.lint) else "the targets have as much trouble afterwards"
+        if not self.errors and _troubles(lint)[0] > _troubles(self.lint)[0] == 0:
+            return "a target would refuse the result"
+        if len(errors) == len(self.errors) and len(after) >= len(before):
             return "it leads to as many findings as it removes"
         return None

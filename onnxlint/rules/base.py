@@ -11,6 +11,7 @@ from onnxlint.typecheck.conflicts import Conflict, Kind
 if TYPE_CHECKING:  # a plain check imports nothing of the runtime
     from onnxlint.runtime.measure.request import Request
     from onnxlint.runtime.measure.result import Measurement
+    from onnxlint.targets.placement import Placement
 
 Severity = Literal["error", "warning"]
 
@@ -20,6 +21,7 @@ class Change(NamedTuple):
 
     conflicts: Sequence[Conflict] = ()  # these get their intended types
     retypes: Mapping[Value | Constraint, str] = {}  # these constants and constraints take this type
+    moves: Mapping[Value | Constraint, str] = {}  # as `retypes`, for a target; planned in a pass of their own
     narrowings: Mapping[Value, str] = {}  # this Cast stays narrow, and so does what follows it
     widens: Sequence[Node] = ()  # these 16-bit nodes compute in float32
     outgrown: Sequence[Value] = ()  # and these outputs are float32 too, if outputs may be retyped
@@ -61,13 +63,24 @@ class Options(NamedTuple):
     targets: tuple[str, ...] = ()
     expect: str | None = None  # the type that heavy ops should compute in
 
+    @property
+    def needs_cpu_kernels(self) -> bool:
+        """Whether it counts against a model that ONNX Runtime has no kernel for it on the CPU."""
+        return not self.targets or "ort-cpu" in self.targets
+
 
 class Context:
     """All that a rule may read. Its `conflicts` are those that no rule of higher precedence reports."""
 
     def __init__(
-        self, typing: Typing, conflicts: Sequence[Conflict], options: Options, measurement: "Measurement | None" = None
+        self,
+        typing: Typing,
+        conflicts: Sequence[Conflict],
+        options: Options,
+        measurement: "Measurement | None" = None,
+        placements: "Sequence[Placement]" = (),
     ) -> None:
+        self.placements = placements  # one for each target, if a target rule is selected
         self.measurement = measurement  # None unless the rule is one that needs it, and the model computes in 16 bits
         self.typing, self.conflicts, self.options = typing, conflicts, options
         self.program, self.types = typing.program, typing.types

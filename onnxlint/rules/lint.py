@@ -1,17 +1,18 @@
 """Run the rules on a model, decide which of them reports each conflict, and make one problem of each origin."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.ir.build import build
 from onnxlint.model.model import Model
 from onnxlint.rules.base import Context, Diagnostic, Fix, Options, Severity
-from onnxlint.rules.registry import DEFAULT, MEASURE, RULES, RUNTIME, Rule
+from onnxlint.rules.registry import DEFAULT, MEASURE, RULES, RUNTIME, TARGET_RULES, Rule
 from onnxlint.typecheck.checker import Typing, typecheck
 
 if TYPE_CHECKING:
     from onnxlint.runtime.measure.result import Measurement
+    from onnxlint.targets.placement import Placement
 
 Key = tuple[str, ...]
 
@@ -33,6 +34,7 @@ class Problem:
 
     def absorb(self, other: "Problem") -> None:
         self.affected += other.affected + 1
+        self.diagnostic = self.diagnostic._replace(cost=self.diagnostic.cost + other.diagnostic.cost)
         if other.severity == "error":
             self.severity = "error"
         if self.fixes and other.fixes:
@@ -45,6 +47,17 @@ class Lint(NamedTuple):
     typing: Typing
     problems: list[Problem]
     measurement: "Measurement | None" = None
+    placements: "Sequence[Placement]" = ()
+    options: Options = Options()
+
+    @property
+    def unchecked_nodes(self) -> int:
+        """Those that the type checker, or a target's table, does not know."""
+        if not self.placements:
+            return self.typing.unchecked_nodes
+        from onnxlint.targets.placement import count_unchecked
+
+        return self.typing.unchecked_nodes + count_unchecked(self.placements)
 
     @property
     def model(self) -> Model:
@@ -68,17 +81,19 @@ def lint(
     problems: dict[Key, Problem] = {}
     blocked = _why_not_editable(model)
     measurement = None
+    placements = [] if TARGET_RULES.isdisjoint(selected) else _place(typing, options)
     for rule in RULES.values():
         if rule.enabled != DEFAULT and rule.name not in selected:
             continue
-        errors = (problem for problem in problems.values() if problem.severity == "error")
+        # What a target refuses is still a valid model.
+        errors = (p for p in problems.values() if p.severity == "error" and p.rule not in TARGET_RULES)
         if rule.enabled == RUNTIME and not all(map(is_waived, errors)):
             continue  # the runtime would only repeat that error
         if rule.enabled == MEASURE and any(map(is_reported, errors)):
             continue  # but with only hidden errors, silence would pass for a sound model
         if rule.enabled == MEASURE and (measurement := measurement or _measure(typing, options)) is None:
             continue
-        for diagnostic in rule.check(Context(typing, list(unreported), options, measurement)):
+        for diagnostic in rule.check(Context(typing, list(unreported), options, measurement, placements)):
             if rule.enabled == MEASURE and _is_restored_by(problems.values(), diagnostic, is_waived):
                 continue
             problem = Problem(rule, diagnostic)
@@ -93,7 +108,13 @@ def lint(
     for problem in problems.values():
         if blocked and problem.fixes:
             problem.fixes, problem.no_fix = [], blocked
-    return Lint(typing, sorted(problems.values(), key=_position), measurement)
+    return Lint(typing, sorted(problems.values(), key=_position), measurement, placements, options)
+
+
+def _place(typing: Typing, options: Options) -> "list[Placement]":
+    from onnxlint.targets import placement, registry
+
+    return [placement.place(typing, registry.load(name)) for name in dict.fromkeys(options.targets)]
 
 
 def _measure(typing: Typing, options: Options) -> "Measurement | None":

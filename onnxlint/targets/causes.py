@@ -1,6 +1,6 @@
 """Find why a node is not native, by asking the target about nodes that differ from it in one respect."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 from functools import cache
 from itertools import combinations, product
 
@@ -12,22 +12,32 @@ from onnxlint.targets.verdicts import Cause, Culprit, Landing, Verdict
 
 # The search is exponential in this. BatchNormalization and Attention have three float variables.
 _MOST_CULPRITS = 3
+_OLDEST_OPSET = 7  # ONNX Runtime promises nothing for older ones
+Goal = tuple[Landing, ...]
+_ON_DEVICE: Goal = (Landing.NATIVE,)
+_ANYWHERE: Goal = (Landing.NATIVE, Landing.FALLBACK)
 
 
 @cache
 def explain(target: Target, instance: Instance) -> Verdict:
     """The full verdict on a node whose landing is a problem."""
-    landing, opset = target.landing(instance), _working_opset(target, instance)
+    landing, opset = target.landing(instance), working_opset(target, [instance])
     condition = _deciding_condition(target, instance)
-    culprits = _culprits(target, instance)
+    searches = (_culprits(target, instance, goal) for goal in _goals(landing))
+    culprits = next(filter(None, searches), ()) or _mixed_culprits(target, instance)
     if culprits and _is_matter_of_type(target, instance, culprits, opset):
         return Verdict(landing, Cause.TYPE, culprits, opset, condition, target.narrowed_to(instance))
     cause = Cause.ATTRIBUTE if condition else Cause.OPSET if opset else Cause.OPERATOR
     return Verdict(landing, cause, (), opset, condition)
 
 
-def _is_native(target: Target, instance: Instance) -> bool:
-    return target.landing(instance) is Landing.NATIVE
+def _goals(landing: Landing) -> list[Goal]:
+    """A refused op that the accelerator lacks altogether can still be made to run on the CPU."""
+    return [_ON_DEVICE, _ANYWHERE] if landing.is_refusal else [_ON_DEVICE]
+
+
+def _lands_within(target: Target, instance: Instance, goal: Goal) -> bool:
+    return target.landing(instance) in goal
 
 
 def _is_matter_of_type(target: Target, instance: Instance, culprits: tuple[Culprit, ...], opset: int | None) -> bool:
@@ -46,7 +56,7 @@ def _deciding_condition(target: Target, instance: Instance) -> str | None:
     return next(alone, None)
 
 
-def _culprits(target: Target, instance: Instance) -> tuple[Culprit, ...]:
+def _culprits(target: Target, instance: Instance, goal: Goal) -> tuple[Culprit, ...]:
     binding = instance.binding()
     choices = {name: _other_types(instance, name, type_) for name, type_ in binding.items()}
     variables = [name for name in binding if choices[name]]
@@ -57,7 +67,7 @@ def _culprits(target: Target, instance: Instance) -> tuple[Culprit, ...]:
             working = [
                 types
                 for types in product(*(choices[name] for name in names))
-                if _is_native(target, instance.rebound(dict(zip(names, types, strict=True))))
+                if _lands_within(target, instance.rebound(dict(zip(names, types, strict=True))), goal)
             ]
             if working:
                 columns = zip(names, zip(*working, strict=True), strict=True)
@@ -73,19 +83,36 @@ def _other_types(instance: Instance, variable: str, type_: str) -> list[str]:
     return [other for other in others if other != type_ and other in instance.signature.allowed[variable]]
 
 
-def _working_opset(target: Target, instance: Instance) -> int | None:
-    return next((other.opset for other in _at_other_opsets(target, instance) if _is_native(target, other)), None)
+def _mixed_culprits(target: Target, instance: Instance) -> tuple[Culprit, ...]:
+    """If and Loop pass on values of several types under one variable."""
+    for parameter, old in instance.ports():
+        others = _other_types(instance, parameter.variable, old) if parameter.arity == "mixed" else []
+        if working := tuple(new for new in others if _lands_within(target, instance.replaced(old, new), _ON_DEVICE)):
+            return (Culprit(parameter.variable, old, working),)
+    return ()
 
 
-def _at_other_opsets(target: Target, instance: Instance) -> Iterator[Instance]:
-    """Nearest first, and of two that are as near, the older."""
-    domain, op = instance.signature.domain, instance.signature.op
-    opsets = range(_oldest_opset(instance), target.newest_opsets.get(domain, 0) + 1)
-    for opset in sorted(opsets, key=lambda opset: abs(opset - instance.opset)):
-        signature = signatures.find(domain, op, opset)
-        if signature and not signature.deprecated:
-            yield instance._replace(signature=signature, opset=opset)
+def working_opset(target: Target, instances: Collection[Instance]) -> int | None:
+    """The nearest at which all of these are native, or failing that, at which none is refused any more."""
+    return _working_opset(target, frozenset(instances))
 
 
-def _oldest_opset(instance: Instance) -> int:
-    return 1 if instance.signature.domain else 7  # ONNX Runtime promises nothing for older ones
+@cache
+def _working_opset(target: Target, instances: frozenset[Instance]) -> int | None:
+    imports = {(instance.signature.domain, instance.opset) for instance in instances}
+    if len(imports) != 1:
+        return None
+    ((domain, current),) = imports
+    oldest = 1 if domain else _OLDEST_OPSET
+    opsets = sorted(range(oldest, target.newest_opsets.get(domain, 0) + 1), key=lambda opset: abs(opset - current))
+    for goal in _goals(max((target.landing(each) for each in instances), key=lambda landing: landing.severity)):
+        for opset in opsets:
+            moved = (_at_opset(instance, opset) for instance in instances)
+            if all(other and _lands_within(target, other, goal) for other in moved):
+                return opset
+    return None
+
+
+def _at_opset(instance: Instance, opset: int) -> Instance | None:
+    signature = signatures.find(instance.signature.domain, instance.signature.op, opset)
+    return instance._replace(signature=signature, opset=opset) if signature and not signature.deprecated else None

@@ -46,6 +46,13 @@ class Instance(NamedTuple):
             for parameter, type_ in self.ports()
         )
 
+    def replaced(self, old: str, new: str) -> "Instance":
+        """With another type wherever it has this one."""
+        inputs, outputs = (
+            tuple(new if each == old else each for each in types) for types in (self.inputs, self.outputs)
+        )
+        return self._replace(inputs=inputs, outputs=outputs)
+
     def rebound(self, changes: Mapping[str, str]) -> "Instance":
         """With other types for some variables. Of a variable's mixed types, only the first changes."""
         binding = self.binding()

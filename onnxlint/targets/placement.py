@@ -1,10 +1,12 @@
 """Place a whole model on a target: `place(typing, registry.load("ort-webgpu"))`."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from onnxlint.ir.constraints import constraints_of
+from onnxlint.ir.constraints import constraint_of, constraints_of
 from onnxlint.ir.graph import OPERATOR, Constraint, Node, Scope, Value
+from onnxlint.ops import signatures
 from onnxlint.ops.signatures import TypeList
 from onnxlint.targets.causes import explain
 from onnxlint.targets.host import MEASURES, HostSweep
@@ -18,19 +20,18 @@ Retypable = Constraint | Value
 _PLAIN = {landing: Verdict(landing) for landing in Landing}
 
 
-class NewerOpset(NamedTuple):
-    """An import that the table's version of the runtime refuses. A later version may not."""
+class Troubles(NamedTuple):
+    """Counts of nodes, inputs and outputs. Of two, the lesser is the better."""
 
-    domain: str
-    opset: int
-    newest: int
+    refused: int
+    others: int  # these fall back, or are narrowed
 
 
 class Placement:
     """The result of `place`."""
 
     def __init__(self, typing: Typing, target: Target) -> None:
-        self.target = target
+        self.target, self.typing = target, typing
         self._types = typing.types
         main = typing.program.main
         landings: dict[Node, Landing] = {}
@@ -40,11 +41,9 @@ class Placement:
             HostSweep(landings, self._types, self._is_foldable, moves_readers=target.moves_readers).run(main)
         self.verdicts = {node: self._explain(node, landing) for node, landing in landings.items()}  # all but NATIVE
         self.interface = dict(self._interface(main))  # the model's inputs and outputs that are not NATIVE
-        self.newer_opsets = [
-            NewerOpset(domain, opset, target.newest_opsets[domain])
-            for domain, opset in main.opsets.items()
-            if opset > target.newest_opsets.get(domain, opset)
-        ]
+        counts = Counter(verdict.landing for verdict in (*self.verdicts.values(), *self.interface.values()))
+        refused = sum(count for landing, count in counts.items() if landing.is_refusal)
+        self.troubles = Troubles(refused, counts[Landing.FALLBACK] + counts[Landing.NARROWED])
 
     def verdict(self, node: Node) -> Verdict:
         """A call of a local function is NATIVE: the nodes of its body have verdicts of their own."""
@@ -65,8 +64,13 @@ class Placement:
         outputs = (old and (results[value] or old) for value, old in zip(node.outputs, instance.outputs, strict=True))
         return self.target.landing(instance._replace(inputs=tuple(inputs), outputs=tuple(outputs)))
 
-    def would_be_native(self, node: Node, changes: Mapping[Retypable, str]) -> bool:
-        return self.landing_with(node, changes) is Landing.NATIVE
+    def cast_landing(self, source: str, to: str, *, is_at_interface: bool = False) -> Landing:
+        """Where a new Cast would land."""
+        opset = self.typing.program.main.opsets.get("", 0)
+        if (signature := signatures.find("", "Cast", opset)) is None:
+            return Landing.UNCHECKED
+        conditions = self.target.conditions_at_interface() if is_at_interface else ()
+        return self.target.landing(Instance(signature, opset, (source,), (to,), conditions))
 
     def _land_each(self, scope: Scope, landings: dict[Node, Landing]) -> None:
         """Note where each node lands on its own, unless that is NATIVE."""
@@ -126,8 +130,20 @@ def place(typing: Typing, target: Target) -> Placement:
     return Placement(typing, target)
 
 
+def count_unchecked(placements: Iterable[Placement]) -> int:
+    """The nodes that some table does not know, beyond those that the type checker has counted."""
+    return len(
+        {
+            node
+            for placement in placements
+            for node, verdict in placement.verdicts.items()
+            if verdict.landing is Landing.UNCHECKED and (known := placement.instance(node)) and None not in known.inputs
+        }
+    )
+
+
 def retypables(node: Node, variable: str) -> list[Retypable]:
-    """What stands for a culprit's type variable at this node, for `Placement.would_be_native`."""
+    """What stands for a culprit's type variable at this node, for `Placement.landing_with`."""
     if (signature := node.signature) is None:
         return []
 
@@ -137,4 +153,4 @@ def retypables(node: Node, variable: str) -> list[Retypable]:
 
     constraints = [c for c in constraints_of(node) if c.kind == OPERATOR and has_variable(c)]
     outputs = (v for slot, v in enumerate(node.outputs) if (p := signature.output(slot)) and p.variable == variable)
-    return [*constraints] or [value for value in outputs if value.name]
+    return [*constraints] or [constraint_of(value) or value for value in outputs if value.name]

@@ -45,6 +45,10 @@ class Target(ABC):
         """Whether the node is computed at load if its inputs are constant."""
         return False
 
+    def conditions_at_interface(self) -> tuple[str, ...]:
+        """Those of a Cast that reads a model's input or a constant, or that writes an output."""
+        return ()
+
     def narrowed_to(self, instance: Instance) -> str | None:
         """The type that is really used, for a node that lands NARROWED."""
         return None

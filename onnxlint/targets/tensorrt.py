@@ -53,6 +53,9 @@ class TensorRT(Target):
         }
         return tuple(condition for condition in holds if holds[condition])
 
+    def conditions_at_interface(self) -> tuple[str, ...]:
+        return _READS_GIVEN_BYTES, _WRITES_BYTES_OUT
+
     def at_interface(self, type_: str) -> Verdict:
         alternatives = (*self._supported, "uint8")
         if type_ in alternatives:

@@ -22,6 +22,11 @@ class Landing(Enum):
     def is_problem(self) -> bool:
         return self.is_refusal or self in (Landing.FALLBACK, Landing.NARROWED)
 
+    @property
+    def severity(self) -> int:
+        """For telling which of two landings is worse."""
+        return self.is_problem + self.is_refusal
+
 
 class Cause(Enum):
     TYPE = "type"  # other types would work: see `Verdict.culprits`

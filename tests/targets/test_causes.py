@@ -81,7 +81,9 @@ def test_the_query_agrees_with_the_alternatives(target, text):
     [culprit] = placement.verdict(node).culprits
     holders = retypables(node, culprit.variable)
     allowed = node.signature.allowed[culprit.variable]
-    working = {type_ for type_ in allowed if placement.would_be_native(node, dict.fromkeys(holders, type_))}
+    working = {
+        type_ for type_ in allowed if placement.landing_with(node, dict.fromkeys(holders, type_)) is Landing.NATIVE
+    }
     assert working == set(culprit.alternatives) != set()
 
 
@@ -89,5 +91,5 @@ def test_the_query_changes_only_what_it_is_given():
     placement, nodes = placed("ort-cpu", "g (bfloat16[2] x) => (bfloat16[2] y) { y = Pow(x, x) }")
     [base], [exponent] = (retypables(nodes["y"], variable) for variable in ("T", "T1"))
     assert placement.landing_with(nodes["y"], {base: "float32"}) is Landing.REFUSED_AT_LOAD
-    assert placement.would_be_native(nodes["y"], {base: "float32", exponent: "float32"})
+    assert placement.landing_with(nodes["y"], {base: "float32", exponent: "float32"}) is Landing.NATIVE
     assert placement.landing_with(nodes["y"], {base: "bool", exponent: "float32"}) is Landing.UNCHECKED

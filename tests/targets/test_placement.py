@@ -118,5 +118,5 @@ def test_the_web_refuses_some_types_at_the_interface_alone():
 
 def test_an_opset_that_is_too_new():
     text = "g (float[2] x) => (float[2] y) { y = Neg(x) }"
-    assert placed("ort-web", text, 27)[0].newer_opsets == [("", 27, 26)]
-    assert placed("ort-cpu", text, 27)[0].newer_opsets == []
+    assert landings("ort-web", text, 27) == {"y": "unchecked"}
+    assert landings("ort-cpu", text, 27) == {}

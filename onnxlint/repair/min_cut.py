@@ -1,0 +1,52 @@
+"""Split some items into two sides so that the fewest links have items on both. It is a minimum cut of a hypergraph."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+Capacities = dict[Hashable, dict[Hashable, float]]
+_ENDLESS = float("inf")
+
+
+def side_of(source: Hashable, sink: Hashable, links: Iterable[Iterable[Hashable]]) -> set[Hashable]:
+    """The items on the source's side. Of equally good cuts, this is the one with the fewest there."""
+    capacities: Capacities = defaultdict(lambda: defaultdict(float))
+    items = {source}
+    for link in links:
+        # Cutting a link costs one, however many of its items are on each side.
+        entry, exit_ = object(), object()
+        capacities[entry][exit_] = 1
+        for item in link:
+            items.add(item)
+            capacities[item][entry] = capacities[exit_][item] = _ENDLESS
+    reached: dict[Hashable, Hashable] = {}
+    # A start that finds no path never finds one later, and nor does anything that it reached.
+    for start in list(capacities[source]):
+        while start not in reached:
+            found = _search(capacities, start, sink, source, reached)
+            if sink in found:
+                _augment(capacities, found, start, sink)
+            else:
+                reached |= found
+    return items.intersection([source, *reached])
+
+
+def _search(
+    capacities: Capacities, start: Hashable, sink: Hashable, source: Hashable, dead: dict[Hashable, Hashable]
+) -> dict[Hashable, Hashable]:
+    """Each point that can be reached, with the one before it. The search stops at the sink."""
+    before, queue = {start: start}, [start]
+    for point in queue:  # grows as it is read
+        for later, capacity in capacities[point].items():
+            if capacity and later not in before and later not in dead and later != source:
+                before[later] = point
+                if later == sink:
+                    return before
+                queue.append(later)
+    return before
+
+
+def _augment(capacities: Capacities, before: dict[Hashable, Hashable], start: Hashable, point: Hashable) -> None:
+    while point != start:
+        capacities[before[point]][point] -= 1
+        capacities[point][before[point]] += 1
+        point = before[point]

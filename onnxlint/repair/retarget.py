@@ -1,0 +1,162 @@
+"""Plan the moves that targets ask for, in a well-typed model. Neighbours move along wherever that saves a Cast."""
+
+from collections.abc import Hashable, Iterable, Iterator
+
+from onnxlint.ir.constraints import cast_source, constraint_at, constraint_of, ignores_type, is_converted, typed_uses
+from onnxlint.ir.graph import Constraint, Value, operand
+from onnxlint.model import tensors
+from onnxlint.model.dtypes import FLOATS, holds
+from onnxlint.ops import traits
+from onnxlint.repair.min_cut import side_of
+from onnxlint.repair.plan import Plan
+from onnxlint.rules.base import Change
+from onnxlint.rules.lint import Lint
+from onnxlint.targets.moves import can_cast_freely, is_quantized
+from onnxlint.targets.numbers import Moves, Numbers, converted_to, made_by
+from onnxlint.targets.placement import Retypable
+from onnxlint.targets.verdicts import Landing
+
+_MOVES, _STAYS = "moves", "stays"  # the two sides of the cut
+
+
+def plan_moves(lint: Lint, changes: Iterable[Change], protected: Iterable[Value]) -> Plan:
+    plan, numbers = Plan(lint.typing, protected), Numbers(lint.typing)
+    moves = {subject: new for change in changes for subject, new in change.moves.items()}
+    ways = dict.fromkeys((numbers.type_of(subject), new) for subject, new in moves.items())
+    free = [way for way in ways if can_cast_freely(lint.placements, *way)]
+    for old, new in free:
+        moves |= dict.fromkeys(_Neighbours(lint, numbers, moves, old, new).worth_moving(), new)
+    for subject, new in moves.items():
+        _move(plan, numbers, subject, new)
+    plan.frozen.update(_kept_weights(lint, plan))
+    for value, new in _agreed_sources(plan):
+        if _can_make(lint, plan, numbers, value, new):
+            plan.retype_source(value, new)
+    for use in numbers.unwrapped_uses(moves):
+        if (old := numbers.type_of(operand(use)), plan.type_of(operand(use))) in free:
+            plan.wraps[use] = old
+    return plan
+
+
+def _move(plan: Plan, numbers: Numbers, subject: Retypable, new: str) -> None:
+    if isinstance(subject, Value):
+        plan.retype_source(subject, new)
+        return
+    plan.retype_constraint(subject, new)
+    if not is_converted(subject.uses[0]):
+        plan.wants |= dict.fromkeys(subject.uses, new)  # even Shape has kernels for some types only
+    if holds(new, numbers.type_of(subject)):
+        plan.kept_wide[subject] = None
+
+
+def _agreed_sources(plan: Plan) -> list[tuple[Value, str]]:
+    """The values that have not moved, though all of their readers have."""
+    wanted = {operand(use): new for use, new in plan.wants.items() if operand(use) not in plan.types}
+    return [(value, new) for value, new in wanted.items() if all(plan.wants.get(u) == new for u in typed_uses(value))]
+
+
+def _can_make(lint: Lint, plan: Plan, numbers: Numbers, value: Value, new: str) -> bool:
+    """Whether a constant or a Cast can give the new type at once."""
+    is_also_cast = any(is_converted(use) and converted_to(lint.typing, use) != new for use in value.uses)
+    if value in plan.frozen or (is_also_cast and not numbers.is_exact(value, new)):
+        return False
+    if value.tensor is None:
+        return numbers.can_recast(value, new) and _fares_no_worse(lint, value, new)
+    return plan.can_store(value, new) and _fares_no_worse(lint, value, new)
+
+
+def _kept_weights(lint: Lint, plan: Plan) -> Iterator[Value]:
+    """Weights stay as they are stored, if every target can cast them at load."""
+    for use, new in plan.wants.items():
+        if _is_weight(value := operand(use)):
+            landings = {placement.cast_landing(value.stored_type or "", new) for placement in lint.placements}
+            if landings <= {Landing.NATIVE, Landing.FALLBACK}:
+                yield value
+
+
+def _is_weight(value: Value) -> bool:
+    """As against a single float, or a short list of integers."""
+    most = 1 if value.stored_type in FLOATS else tensors.SMALL
+    return value.tensor is not None and tensors.count(value.tensor) > most
+
+
+def _fares_no_worse(lint: Lint, subject: Retypable, new: str) -> bool:
+    if (node := subject.node) is None:
+        return True
+    changes = {(constraint_of(subject) if isinstance(subject, Value) else None) or subject: new}
+    pairs = ((each.landing_with(node, {}), each.landing_with(node, changes)) for each in lint.placements)
+    return all(after in (before, Landing.NATIVE) for before, after in pairs)
+
+
+class _Neighbours:
+    """The ops around those that move from `old` to `new`, which work as well in either type."""
+
+    def __init__(self, lint: Lint, numbers: Numbers, moves: Moves, old: str, new: str) -> None:
+        self._lint, self._numbers, self._moves, self._old, self._new = lint, numbers, moves, old, new
+        self._sides: dict[Constraint, Hashable] = {}
+
+    def worth_moving(self) -> list[Constraint]:
+        moving = side_of(_MOVES, _STAYS, self._links())
+        return [constraint for constraint in self._sides if constraint in moving]
+
+    def _links(self) -> Iterator[list[Hashable]]:
+        """For each value, its producer and its readers. It needs one Cast if they are not all on one side."""
+        subjects = [each for each, new in self._moves.items() if (self._numbers.type_of(each), new) == self._way]
+        seen: set[Value | Constraint] = set()
+        for subject in subjects:  # grows as it is read
+            for value in (*(subject.operands if isinstance(subject, Constraint) else ()), *made_by(subject)):
+                # A small constant is copied at no cost.
+                if value not in seen and (value.tensor is None or _is_weight(value)):
+                    seen.add(value)
+                    link = list(self._ends(value))
+                    free = [end for end in dict.fromkeys(link) if isinstance(end, Constraint) and end not in seen]
+                    seen.update(free)
+                    subjects += free
+                    yield link
+
+    @property
+    def _way(self) -> tuple[str, str]:
+        return self._old, self._new
+
+    def _ends(self, value: Value) -> Iterator[Hashable]:
+        source = cast_source(value)
+        if self._moves.get(value) == self._new:
+            yield _MOVES
+        elif source is None or not self._numbers.can_recast(value, self._new):
+            yield self._side(constraint_of(value))
+        elif self._numbers.type_of(source) == self._new:
+            yield _MOVES  # the Cast goes if no reader stays
+        for use in value.uses:
+            if not ignores_type(use):
+                yield self._side(constraint_at(use))
+            elif converted_to(self._lint.typing, use) == self._new:
+                yield _MOVES  # the Cast goes if the value moves
+
+    def _side(self, constraint: Constraint | None) -> Hashable:
+        """A constraint that is free to choose stands for itself."""
+        if constraint is None:
+            return _STAYS
+        if constraint in self._moves:
+            return _MOVES if self._moves[constraint] == self._new else _STAYS
+        if constraint not in self._sides:
+            self._sides[constraint] = constraint if self._is_free(constraint) else _STAYS
+        return self._sides[constraint]
+
+    def _is_free(self, constraint: Constraint) -> bool:
+        if not constraint.can_change_type or not constraint.accepts(self._new) or constraint.op in traits.CASTS:
+            return False
+        values = (*constraint.operands, *made_by(constraint))
+        # An embedding table would be widened whole, for the few rows that are read.
+        if constraint.op in traits.MOVES and any(map(_is_weight, values)):
+            return False
+        if not all(self._numbers.is_exact(value, self._new) for value in values):
+            return False
+        if self._old in FLOATS and holds(self._new, self._old):
+            keeps_results = constraint.op in traits.SELECTS | traits.ELEMENTWISE
+        else:
+            keeps_results = constraint.op in traits.MOVES and (self._old in FLOATS) == (self._new in FLOATS)
+        return (
+            keeps_results
+            and (self._old in FLOATS or not is_quantized(constraint))
+            and _fares_no_worse(self._lint, constraint, self._new)
+        )

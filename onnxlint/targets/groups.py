@@ -1,0 +1,111 @@
+"""Gather the nodes that a target has trouble with into connected groups, each with one cause."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from onnxlint.ir.constraints import constraint_at, constraint_of, constraints_of, type_sources
+from onnxlint.ir.graph import Constraint, Node, Value, operand
+from onnxlint.ops import traits
+from onnxlint.targets.placement import Placement
+from onnxlint.targets.verdicts import Cause, Landing, Verdict
+from onnxlint.typecheck.checker import Typing
+
+
+class Group(NamedTuple):
+    """Of one type's nodes, some may be refused while the others only fall back. They are still one group."""
+
+    placement: Placement
+    nodes: list[Node]  # in the order of execution
+    worst: list[Node]  # those that are refused, or else all
+    followers: list[Node]  # these have kernels, but stay on the CPU behind the group
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.placement.verdict(self.worst[0])
+
+
+def groups_of(placement: Placement, unsettled: set[Node]) -> Iterator[Group]:
+    """The `unsettled` nodes are left out."""
+    verdicts, order = placement.verdicts, placement.typing.program.order
+    troubled = (node for node, verdict in verdicts.items() if verdict.landing.is_problem and node not in unsettled)
+    pending = {node: _kind(node, verdicts[node]) for node in troubled if node.outputs}
+    behind = {node for node in pending if verdicts[node].cause is Cause.UPSTREAM}
+    for start in [node for node in pending if node not in behind]:
+        if start in pending:
+            nodes = sorted(_take_connected(placement, start, pending), key=lambda node: order.get(node.outputs[0], 0))
+            refused = [node for node in nodes if verdicts[node].landing.is_refusal]
+            yield Group(placement, nodes, refused or nodes, _take_followers(nodes, behind))
+
+
+def unsettled_nodes(typing: Typing) -> set[Node]:
+    """Those whose types the repair of a conflict is about to change. The conflict's own rule speaks for them."""
+    nodes = {conflict.site.node for conflict in typing.conflicts}
+    nodes.update(constraint.node for conflict in typing.conflicts for constraint in conflict.constraints)
+    pending = [(operand(mismatch.use), mismatch.intended) for mismatch in typing.mismatches]
+    seen = set(pending)
+    for value, intended in pending:  # grows as it is read
+        if typing.types.actual(value) != intended and typing.facts.is_retypable(value, intended):
+            nodes.add(value.node)
+            sources = {(source, intended) for source in type_sources(value)} - seen
+            seen |= sources
+            pending += sources
+    return {node for node in nodes if node}
+
+
+def _kind(node: Node, verdict: Verdict) -> object:
+    """What neighbours must have in common to be one group."""
+    if verdict.culprits:
+        return verdict.culprits[0].type
+    op = None if verdict.cause is Cause.OPSET else node.op
+    return verdict.landing, verdict.cause, verdict.opset, verdict.condition, op
+
+
+def _take_connected(placement: Placement, start: Node, pending: dict[Node, object]) -> list[Node]:
+    """A type's nodes are also connected through those that only move values of that type."""
+    kind, type_of = pending.pop(start), placement.typing.types.intended
+    is_of_type = bool(placement.verdict(start).culprits)
+    nodes, values = [start], list(_ports(start))
+    seen: set[Value | Constraint] = set()
+    for value in values:  # grows as it is read
+        # That two nodes read the same constant is no connection.
+        if value in seen or not value.name or value.op == "Constant" or (value.stored_type and not value.node):
+            continue
+        seen.add(value)
+        if is_of_type and type_of(value) != kind:
+            continue
+        for node, constraint in _neighbours(value):
+            if node in pending and pending[node] == kind:
+                del pending[node]
+                nodes.append(node)
+                values += _ports(node)
+            elif is_of_type and constraint and constraint not in seen and _only_carries(placement, constraint):
+                seen.add(constraint)
+                values += (*constraint.operands, *constraint.outputs)
+    return nodes
+
+
+def _ports(node: Node) -> Iterator[Value]:
+    yield from (*node.inputs, *node.outputs)
+    for constraint in constraints_of(node) if node.bodies else ():
+        yield from (*constraint.operands, *constraint.outputs)
+
+
+def _neighbours(value: Value) -> Iterator[tuple[Node, Constraint | None]]:
+    """The value's producer and readers. At the edge of a body, that is the node that owns it."""
+    for node, constraint in ((value.node, constraint_of(value)), *((use[0], constraint_at(use)) for use in value.uses)):
+        if neighbour := constraint.node if constraint else node:
+            yield neighbour, constraint
+
+
+def _only_carries(placement: Placement, constraint: Constraint) -> bool:
+    is_native = placement.verdict(constraint.node).landing is Landing.NATIVE
+    return is_native and constraint.op in traits.MOVES and bool(constraint.outputs)
+
+
+def _take_followers(nodes: list[Node], behind: set[Node]) -> list[Node]:
+    reached = list(nodes)
+    for node in reached if behind else ():  # grows as it is read
+        readers = behind.intersection(reader for value in node.outputs for reader, _ in value.uses)
+        behind -= readers
+        reached += readers
+    return reached[len(nodes) :]

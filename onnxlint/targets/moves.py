@@ -1,0 +1,228 @@
+"""Choose the type that a group moves to, for all named targets at once. `repair/retarget.py` places the Casts."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from onnxlint.facts.quantized import is_quantized_data, is_zero_point, quantizer_of
+from onnxlint.ir.constraints import (
+    cast_source,
+    constraint_at,
+    constraint_of,
+    constraints_of,
+    is_converted,
+    is_model_output,
+    typed_uses,
+)
+from onnxlint.ir.graph import Constraint, Node, Value
+from onnxlint.model import tensors
+from onnxlint.model.dtypes import BITS, FLOATS, NUMBERS, holds
+from onnxlint.ops import traits
+from onnxlint.targets.groups import Group
+from onnxlint.targets.numbers import Moves, Numbers, converted_to, made_by
+from onnxlint.targets.placement import Placement, Retypable, retypables
+from onnxlint.targets.verdicts import Landing
+
+# Best first: the types with the most kernels, and then the cheapest.
+_FOR_FLOATS = ("float32", "float64", "float16", "bfloat16")
+_FOR_INTEGERS = ("int32", "int64", "float32", "float64")
+
+
+class Move(NamedTuple):
+    types: Moves
+    unsafe: str | None
+    misfits: int  # the nodes that some target still has trouble with
+
+
+class Obstacle(NamedTuple):
+    reason: str
+
+
+class _Crossing(NamedTuple):
+    """A Cast at the group's border."""
+
+    value: Value
+    source: str
+    to: str
+    is_at_interface: bool
+
+
+def best_move(group: Group, placements: Sequence[Placement], numbers: Numbers) -> Move | Obstacle:
+    """For a group whose trouble is a matter of type."""
+    return _Search(group, placements, numbers).run()
+
+
+def can_cast_freely(placements: Sequence[Placement], old: str, new: str) -> bool:
+    """Whether every target has kernels for the way there and back."""
+    ways = ((old, new), (new, old))
+    return not any(placement.cast_landing(*way).is_problem for placement in placements for way in ways)
+
+
+def is_quantized(subject: Retypable) -> bool:
+    uses = [use for value in made_by(subject) for use in value.uses]
+    uses += subject.uses if isinstance(subject, Constraint) else []
+    return any(map(quantizer_of, made_by(subject))) or any(is_quantized_data(u) or is_zero_point(u) for u in uses)
+
+
+class _Search:
+    def __init__(self, group: Group, placements: Sequence[Placement], numbers: Numbers) -> None:
+        self._group, self._placements, self._numbers = group, placements, numbers
+        self._own, self._typing = group.placement, group.placement.typing
+        self._subjects: dict[Retypable, Node] = {}
+        for node in group.nodes:
+            for culprit in self._own.verdict(node).culprits:
+                holders = retypables(node, culprit.variable)
+                self._subjects |= {each: node for each in holders if numbers.type_of(each) == culprit.type}
+
+    def run(self) -> Move | Obstacle:
+        if reason := next(self._reasons_to_stay(), None):
+            return Obstacle(reason)
+        olds = list(dict.fromkeys(map(self._numbers.type_of, self._subjects)))
+        best: Move | None = None
+        obstacle = None
+        for news in product(*map(self._candidates, olds)):
+            outcome = self._try(dict(zip(olds, news, strict=True)))
+            if isinstance(outcome, Move):
+                best = min(best or outcome, outcome, key=lambda move: (move.unsafe is not None, move.misfits))
+                if not best.unsafe and not best.misfits:
+                    break
+            obstacle = obstacle or (outcome if isinstance(outcome, Obstacle) else None)
+        everywhere = " on all of the targets" if len(self._placements) > 1 else ""
+        return best or obstacle or Obstacle(f"no other type does the same work{everywhere}")
+
+    def _reasons_to_stay(self) -> Iterator[str]:
+        for subject, node in self._subjects.items():
+            old = self._numbers.type_of(subject)
+            if old not in NUMBERS:
+                yield f"onnxlint does not convert {old}"
+            elif old not in FLOATS and is_quantized(subject):
+                yield f"the {old} values are quantised, and a Cast would change their meaning; quantise to another type"
+            elif not _can_change(subject):
+                yield f"onnxlint cannot change the type of {node.op}"
+
+    def _candidates(self, old: str) -> list[str]:
+        if old in FLOATS:
+            return [new for new in _FOR_FLOATS if new != old]
+        # If the results are all cast to one type, computing in it saves a Cast.
+        uses = (use for subject in self._subjects for value in made_by(subject) for use in value.uses)
+        next_types = {converted_to(self._typing, use) for use in uses} - {None}
+        saving = [new for new in ("float32", "float16") if next_types == {new}]
+        return [new for new in dict.fromkeys((*saving, *_FOR_INTEGERS)) if new != old]
+
+    def _try(self, types: dict[str, str]) -> Move | Obstacle | None:
+        """None if the types themselves will not do."""
+        numbers = self._numbers
+        moves = {subject: types[numbers.type_of(subject)] for subject in self._subjects}
+        if not all(numbers.is_same_operation(subject, new) for subject, new in moves.items()):
+            return None
+        if (misfits := self._misfits(whole := moves | self._companions(types))) is not None:
+            moves = whole
+        elif len(whole) == len(moves) or (misfits := self._misfits(moves)) is None:
+            return None
+        for subject, new in moves.items():
+            if constant := numbers.lost_constant(subject, new):
+                return Obstacle(f"`{constant.name}` does not fit {new}")
+        casts_freely = all(can_cast_freely(self._placements, old, new) for old, new in types.items())
+        if not casts_freely:
+            _add_calls(moves)
+        crossings = list(self._crossings(moves))
+        if obstacle := self._border_obstacle(crossings):
+            return obstacle
+        # A Cast that is handed a value from outside the group is its border already.
+        outside = {crossing.value for crossing in crossings}
+        moves = {subject: new for subject, new in moves.items() if _converted_by(subject) not in outside}
+        unsafe = numbers.why_unsafe(moves)
+        for node, slot in numbers.unwrapped_uses(moves)[:1] if not casts_freely else ():
+            value = node.inputs[slot]
+            unsafe = unsafe or f"`{value.name}` may not fit {numbers.type_of(value)}, and would no longer wrap around"
+        return Move(moves, unsafe, misfits) if moves else None
+
+    def _companions(self, types: dict[str, str]) -> dict[Retypable, str]:
+        """A node's other floats widen along, as attention's mask does: runtimes are least sure of mixed floats."""
+        widened = {old: new for old, new in types.items() if old in FLOATS and holds(new, old)}
+        inputs = (c for node in self._group.nodes if not node.bodies for c in constraints_of(node))
+        return {c: new for c in inputs if (new := widened.get(self._numbers.type_of(c))) and _can_change(c)}
+
+    def _misfits(self, moves: Moves) -> int | None:
+        """None unless each node fares better on the group's target, and no worse on any other."""
+        count = 0
+        for placement, node in product(self._placements, self._group.nodes):
+            before, after = placement.landing_with(node, {}), placement.landing_with(node, moves)
+            if after.severity > before.severity:
+                return None
+            if placement is self._own and (after is Landing.UNCHECKED or after.severity == before.severity):
+                return None
+            count += after.is_problem
+        return count
+
+    def _crossings(self, moves: Moves) -> Iterator[_Crossing]:
+        numbers = self._numbers
+        made = {value: new for subject, new in moves.items() for value in made_by(subject)}
+        read = {v: new for subject, new in moves.items() if isinstance(subject, Constraint) for v in subject.operands}
+        for value, new in read.items():
+            if value not in made and not self._can_be_made_in(value, new, moves):
+                yield _Crossing(value, numbers.type_of(value), new, value.is_model_input or bool(value.stored_type))
+        for value, new in made.items():
+            if outside := [use for use in typed_uses(value) if constraint_at(use) not in moves]:
+                yield _Crossing(value, new, numbers.type_of(value), all(map(is_model_output, outside)))
+
+    def _can_be_made_in(self, value: Value, new: str, moves: Moves) -> bool:
+        if value.tensor is not None and not self._typing.facts.constants.is_overridable(value):
+            return tensors.count(value.tensor) <= tensors.SMALL or BITS[new] <= BITS[self._numbers.type_of(value)]
+        return self._numbers.can_recast(value, new) and all(constraint_at(use) in moves for use in typed_uses(value))
+
+    def _border_obstacle(self, crossings: list[_Crossing]) -> Obstacle | None:
+        """The Casts need kernels too. They may fall back if that leaves less trouble than there was."""
+        group = self._group
+        for placement in self._placements:
+            was = max(placement.verdict(node).landing.severity for node in group.nodes)
+            landings = {each: _landing(placement, each) for each in crossings}
+            troubled = [each for each in crossings if landings[each].is_problem]
+            now = max((landings[each].severity for each in troubled), default=0)
+            if placement is self._own:
+                is_gain = now < was or (len(troubled) < len(group.nodes) and not group.verdict.landing.is_refusal)
+                if now > was or not is_gain:
+                    return _why_not_crossed(placement, max(troubled, key=lambda each: landings[each].severity))
+            elif now > was and not (group.verdict.landing.is_refusal and now < group.verdict.landing.severity):
+                return _why_not_crossed(placement, troubled[0])
+        return None
+
+
+def _landing(placement: Placement, crossing: _Crossing) -> Landing:
+    value = crossing.value
+    landing = placement.cast_landing(crossing.source, crossing.to, is_at_interface=crossing.is_at_interface)
+    producer = placement.verdict(value.node).landing if value.node else None
+    is_off_device = producer in (Landing.SHAPE, Landing.FOLDED) or (value.stored_type and not value.is_model_input)
+    return Landing.FOLDED if landing is Landing.FALLBACK and is_off_device else landing
+
+
+def _why_not_crossed(placement: Placement, crossing: _Crossing) -> Obstacle:
+    value, name = crossing.value, placement.target.name
+    old = placement.typing.types.intended(value)
+    lack = f"{name} has no Cast {'from' if old == crossing.source else 'to'} {old}"
+    if crossing.is_at_interface and not value.stored_type:
+        port = "input" if value.is_model_input else "output"
+        return Obstacle(f"{lack}, and `{value.name}` is a model {port}; export it in another type")
+    return Obstacle(f"{lack}, and `{value.name}` has to stay {old}")
+
+
+def _can_change(subject: Retypable) -> bool:
+    if isinstance(subject, Constraint):
+        return subject.can_change_type and subject.op != "BitCast"
+    return subject.op in traits.TYPE_ATTRIBUTES or subject.tensor is not None or cast_source(subject) is not None
+
+
+def _converted_by(subject: Retypable) -> Value | None:
+    return subject.operands[0] if isinstance(subject, Constraint) and is_converted(subject.uses[0]) else None
+
+
+def _add_calls(moves: dict[Retypable, str]) -> None:
+    """Values pass in and out of functions in the new type, where a Cast at that edge would be trouble itself."""
+    subjects = list(moves)
+    for subject in subjects:  # grows as it is read
+        before = map(constraint_of, subject.operands) if isinstance(subject, Constraint) else ()
+        after = (constraint_at(use) for value in made_by(subject) for use in value.uses)
+        for passage in (*before, *after):
+            if passage and passage.node.is_call and passage not in moves:
+                moves[passage] = moves[subject]
+                subjects.append(passage)

@@ -1,0 +1,142 @@
+"""What becomes of a model's numbers if some of its nodes move to another type."""
+
+from collections.abc import Iterator, Mapping
+
+from onnxlint.facts.narrowing import Narrowing
+from onnxlint.facts.rounding import Fit
+from onnxlint.ir.constraints import cast_source, constraint_at, is_converted
+from onnxlint.ir.graph import Constraint, Use, Value, operand
+from onnxlint.model.dtypes import FLOATS, INT_RANGES, INTS, NUMBERS, holds
+from onnxlint.ops import traits
+from onnxlint.ops.value_range import Fits
+from onnxlint.targets.placement import Retypable
+from onnxlint.typecheck.checker import Typing
+
+Moves = Mapping[Retypable, str]  # the type that each moves to
+_SAME_IN_FLOATS = traits.KEEPS_INTEGERS | traits.DECIDES | traits.CASTS | traits.IGNORES_TYPE
+_NEVER_WRAPS = traits.COMMUTES_WITH_ROUNDING - {"Abs", "Neg"}  # the lowest integer has no opposite
+
+
+def made_by(subject: Retypable) -> list[Value]:
+    return [value for value in subject.outputs if value.name] if isinstance(subject, Constraint) else [subject]
+
+
+def converted_to(typing: Typing, use: Use) -> str | None:
+    """The type that this input is cast to, if it is that of a Cast."""
+    return typing.types.intended(use[0].outputs[0]) if is_converted(use) else None
+
+
+class Numbers:
+    def __init__(self, typing: Typing) -> None:
+        self._typing, self._ranges, self._constants = typing, typing.facts.ranges, typing.facts.constants
+        self._narrowings: dict[str, Narrowing] = {}
+
+    def type_of(self, subject: Retypable) -> str:
+        value = subject.operands[0] if isinstance(subject, Constraint) else subject
+        return self._typing.types.intended(value) or ""
+
+    def is_exact(self, value: Value, new: str) -> bool:
+        return holds(new, self.type_of(value)) or self._narrowing(new).is_exact(value)
+
+    def is_same_operation(self, subject: Retypable, new: str) -> bool:
+        """Integers that become floats would no longer be rounded by a division, or by a Cast."""
+        if self.type_of(subject) in FLOATS or new not in FLOATS:
+            return True
+        if sources := [source for value in made_by(subject) if (source := cast_source(value))]:
+            return all(self._ranges.of(source).integral for source in sources)
+        return not isinstance(subject, Constraint) or subject.op in _SAME_IN_FLOATS
+
+    def lost_constant(self, subject: Retypable, new: str) -> Value | None:
+        """One that the file shows to overflow the new type, which no fix may do."""
+        if holds(new, self.type_of(subject)):
+            return None
+        values = subject.operands if isinstance(subject, Constraint) else [subject]
+        return next((value for value in values if self._constants.fit(value, new) == Fit.OVERFLOWS), None)
+
+    def can_recast(self, value: Value, new: str) -> bool:
+        """Whether the Cast that makes this value gives its numbers, or finer ones, if it goes to `new` instead."""
+        source, old = cast_source(value), self.type_of(value)
+        if source is None or self.type_of(source) not in NUMBERS or not self.is_same_operation(value, new):
+            return False
+        if old in FLOATS:
+            return True
+        range_ = self._ranges.of(source)
+        return range_.fits(old) is Fits.YES and (old != "bool" or range_.integral)
+
+    def why_unsafe(self, moves: Moves) -> str | None:
+        """Integers that would no longer wrap around are a matter for `unwrapped_uses`."""
+        cast_anyway = self._cast_anyway(moves)
+        harms = (harm for subject in moves if subject not in cast_anyway for harm in self._harms(subject, moves))
+        return next(harms, None)
+
+    def unwrapped_uses(self, moves: Moves) -> list[Use]:
+        """The inputs that would get a widened integer where the file has it wrap around."""
+        widened = (subject for subject, new in moves.items() if new in INTS and holds(new, self.type_of(subject)))
+        values = [value for subject in widened if self._may_wrap(subject) for value in made_by(subject)]
+        seen, uses = set(values), []
+        for use in (use for value in values for use in value.uses):  # grows as it is read
+            reader = constraint_at(use)
+            if is_converted(use):
+                uses.append(use)
+            elif reader and reader in moves and reader.op in traits.MODULAR and reader.outputs:
+                values += (value for value in reader.outputs if value not in seen)
+                seen.update(reader.outputs)
+            elif reader in moves and use[0].op not in traits.IGNORES_TYPE:
+                uses.append(use)
+        return uses
+
+    def _may_wrap(self, subject: Retypable) -> bool:
+        if not isinstance(subject, Constraint) or subject.op in _NEVER_WRAPS or subject.op in traits.CASTS:
+            return False
+        # The range of a result that may have wrapped is all of its type.
+        ranges = map(self._ranges.of, subject.outputs)
+        return any((range_.low, range_.high) == INT_RANGES.get(self.type_of(subject)) for range_ in ranges)
+
+    def _harms(self, subject: Retypable, moves: Moves) -> Iterator[str]:
+        old, new = self.type_of(subject), moves[subject]
+        for value in made_by(subject):
+            if (source := cast_source(value)) and not self.can_recast(value, new):
+                yield f"`{source.name}` may not fit {old}, and would no longer wrap around"
+        if old in INTS and new in FLOATS:
+            yield from self._harms_as_floats(subject, old, new)
+        elif not holds(new, old):
+            yield from self._harms_of_narrowing(subject, old, new, moves)
+
+    def _harms_as_floats(self, subject: Retypable, old: str, new: str) -> Iterator[str]:
+        results = made_by(subject)
+        for value in (*(subject.operands if isinstance(subject, Constraint) else ()), *results):
+            if not self.is_exact(value, new):
+                yield f"`{value.name}` may hold integers that {new} cannot"
+        # A float that is out of an integer type's range does not wrap around when it is cast.
+        if self._may_wrap(subject):
+            yield f"`{results[0].name}` may not fit {old}, and would no longer wrap around"
+        for use in (use for value in results for use in value.uses):
+            to = converted_to(self._typing, use) or ""
+            if to in INTS and self._ranges.of(operand(use)).fits(to) is not Fits.YES:
+                yield f"`{operand(use).name}` may not fit {to}, and would no longer wrap around"
+
+    def _harms_of_narrowing(self, subject: Retypable, old: str, new: str, moves: Moves) -> Iterator[str]:
+        if isinstance(subject, Constraint) and subject.op not in traits.CASTS | traits.IGNORES_TYPE:
+            yield from map(str, filter(None, [self._narrowing(new).own_harm(subject)]))
+        for use in (use for value in made_by(subject) if not self.is_exact(value, new) for use in value.uses):
+            to = converted_to(self._typing, use)
+            is_inside = constraint_at(use) in moves or use[0].op in traits.IGNORES_TYPE
+            if not (holds(new, to) if to else is_inside):
+                name = operand(use).name
+                yield f"`{name}` gives up {old}'s precision" if old in FLOATS else f"`{name}` may not fit {new}"
+
+    def _cast_anyway(self, moves: Moves) -> set[Retypable]:
+        """The ops that only move values towards a Cast to the new type. That may as well come before them."""
+        order, constraints = self._typing.program.order, [each for each in moves if isinstance(each, Constraint)]
+        found: set[Retypable] = {c for c in constraints if converted_to(self._typing, c.uses[0]) == moves[c]}
+        movers = [c for c in constraints if c.op in traits.MOVES and c.outputs]
+        for mover in sorted(movers, key=lambda mover: -order.get(mover.outputs[0], 0)):
+            uses = (use for value in mover.outputs for use in value.uses if use[0].op not in traits.IGNORES_TYPE)
+            if all(converted_to(self._typing, use) == moves[mover] or constraint_at(use) in found for use in uses):
+                found.add(mover)
+        return found
+
+    def _narrowing(self, new: str) -> Narrowing:
+        if new not in self._narrowings:
+            self._narrowings[new] = Narrowing(self._ranges, new, lambda _: False)
+        return self._narrowings[new]
