@@ -25,6 +25,7 @@ from scripts.targets.samples import operator_tests
 # The reference evaluator rounds at each step, and the fixed model only at the end.
 _TOLERANCES = {TensorProto.BFLOAT16: 5e-2, TensorProto.FLOAT16: 1e-2}
 _TOLERANCE = 1e-4
+_MOST_ELEMENTS = 5_000  # the evaluator takes minutes over a larger pooling
 _RANDOM = traits.NOISE | {"Bernoulli", "Dropout", "Multinomial"}
 
 
@@ -69,6 +70,8 @@ def _evaluated(case: Case) -> list[Any] | None:
     if model is None or model.graph.node[0].op_type in _RANDOM:
         return None
     feeds = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    if any(feed.size > _MOST_ELEMENTS for feed in feeds.values()):
+        return None
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -1,6 +1,7 @@
 """Plan the moves that targets ask for, in a well-typed model. Neighbours move along wherever that saves a Cast."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from functools import cached_property
 
 from onnxlint.ir.constraints import cast_source, constraint_at, constraint_of, ignores_type, is_converted, typed_uses
 from onnxlint.ir.graph import Constraint, Value, operand
@@ -93,6 +94,7 @@ class _Neighbours:
 
     def __init__(self, lint: Lint, numbers: Numbers, moves: Moves, old: str, new: str) -> None:
         self._lint, self._numbers, self._moves, self._old, self._new = lint, numbers, moves, old, new
+        self._subjects = [each for each in moves if (numbers.type_of(each), moves[each]) == (old, new)]
         self._sides: dict[Constraint, Hashable] = {}
 
     def worth_moving(self) -> list[Constraint]:
@@ -101,7 +103,7 @@ class _Neighbours:
 
     def _links(self) -> Iterator[list[Hashable]]:
         """For each value, its producer and its readers. It needs one Cast if they are not all on one side."""
-        subjects = [each for each, new in self._moves.items() if (self._numbers.type_of(each), new) == self._way]
+        subjects = list(self._subjects)
         seen: set[Value | Constraint] = set()
         for subject in subjects:  # grows as it is read
             for value in (*(subject.operands if isinstance(subject, Constraint) else ()), *made_by(subject)):
@@ -114,9 +116,17 @@ class _Neighbours:
                     subjects += free
                     yield link
 
-    @property
-    def _way(self) -> tuple[str, str]:
-        return self._old, self._new
+    @cached_property
+    def _rounded(self) -> set[Value]:
+        """The values that the new type will hold exactly, since they are only picked from results in it."""
+        values = [value for subject in self._subjects for value in made_by(subject)]
+        rounded = set(values)
+        for use in (use for value in values for use in value.uses):  # grows as it is read
+            reader = constraint_at(use)
+            if reader and reader.op in traits.COMMUTES_WITH_ROUNDING and rounded.issuperset(reader.operands):
+                values += (value for value in reader.outputs if value not in rounded)
+                rounded.update(reader.outputs)
+        return rounded
 
     def _ends(self, value: Value) -> Iterator[Hashable]:
         source = cast_source(value)
@@ -149,12 +159,13 @@ class _Neighbours:
         # An embedding table would be widened whole, for the few rows that are read.
         if constraint.op in traits.MOVES and any(map(_is_weight, values)):
             return False
-        if not all(self._numbers.is_exact(value, self._new) for value in values):
+        if not all(value in self._rounded or self._numbers.is_exact(value, self._new) for value in values):
             return False
         if self._old in FLOATS and holds(self._new, self._old):
             keeps_results = constraint.op in traits.SELECTS | traits.ELEMENTWISE
         else:
-            keeps_results = constraint.op in traits.MOVES and (self._old in FLOATS) == (self._new in FLOATS)
+            kinds = traits.COMMUTES_WITH_ROUNDING if self._old in FLOATS else traits.MOVES
+            keeps_results = constraint.op in kinds and (self._old in FLOATS) == (self._new in FLOATS)
         return (
             keeps_results
             and (self._old in FLOATS or not is_quantized(constraint))

@@ -57,8 +57,9 @@ def _of_group(context: Context, group: Group, numbers: Numbers) -> Diagnostic:
         if isinstance(move, Obstacle):
             no_fix = move.reason
         else:
-            nodes = "it" if len(group.nodes) == 1 else f"these {len(group.nodes):,} nodes"
-            summary = f"compute {nodes} in {_listed(dict.fromkeys(move.types.values()))}"
+            summary = (
+                f"compute {'it' if len(group.nodes) == 1 else 'them'} in {_listed(dict.fromkeys(move.types.values()))}"
+            )
             fix = Fix(summary, Change(moves=move.types), unsafe=move.unsafe)
     return Diagnostic(
         _sentence(group, group.worst),
@@ -93,16 +94,27 @@ def _of_port(placement: Placement, value: Value, verdict: Verdict) -> Diagnostic
 
 
 def _subject(placement: Placement) -> str:
-    return f"{placement.target.name} ({placement.target.version})"
+    return f"{placement.target.name} ({placement.target.version.partition(' with ')[0]})"  # without its plugins
 
 
 def _sentence(group: Group, nodes: list[Node]) -> str:
     verdict, what = group.verdict, _briefly(_ops(nodes))
     if verdict.culprits:
-        what += f" in {verdict.culprits[0].type}"
+        what += f" {_in_type(group, nodes)}"
     elif verdict.cause is Cause.OPSET and (instance := group.placement.instance(nodes[0])):
         what += f" at opset {instance.opset}"
     return f"{_subject(group.placement)} {_WORDS[verdict.landing].format(what)}"
+
+
+def _in_type(group: Group, nodes: list[Node]) -> str:
+    """An op whose data is fine, and only its mask or its indices are not, does not compute in their type."""
+    culprit, signature = group.verdict.culprits[0], group.worst[0].signature
+    if signature and len(_ops(nodes)) == 1:
+        of_data = {parameter.variable for parameter in (*signature.inputs[:1], *signature.outputs)}
+        names = [each.name for each in signature.inputs if each.variable == culprit.variable not in of_data]
+        if names:
+            return f"with {culprit.type} `{names[0]}`"
+    return f"in {culprit.type}"
 
 
 def _notes(group: Group) -> Iterator[str]:

@@ -26,6 +26,7 @@ from onnxlint.targets.verdicts import Landing
 # Best first: the types with the most kernels, and then the cheapest.
 _FOR_FLOATS = ("float32", "float64", "float16", "bfloat16")
 _FOR_INTEGERS = ("int32", "int64", "float32", "float64")
+_SAFE, _UNSAFE, _NONE = range(3)
 
 
 class Move(NamedTuple):
@@ -48,8 +49,15 @@ class _Crossing(NamedTuple):
 
 
 def best_move(group: Group, placements: Sequence[Placement], numbers: Numbers) -> Move | Obstacle:
-    """For a group whose trouble is a matter of type."""
-    return _Search(group, placements, numbers).run()
+    """For a group whose trouble is a matter of type. Nodes that only fall back must not hold up the refused ones."""
+    whole = _Search(group, placements, numbers).run()
+    if _rank(whole) == _SAFE or len(group.worst) == len(group.nodes):
+        return whole
+    return min(whole, _Search(group._replace(nodes=group.worst), placements, numbers).run(), key=_rank)
+
+
+def _rank(outcome: Move | Obstacle) -> int:
+    return _NONE if isinstance(outcome, Obstacle) else _UNSAFE if outcome.unsafe else _SAFE
 
 
 def can_cast_freely(placements: Sequence[Placement], old: str, new: str) -> bool:
@@ -83,7 +91,7 @@ class _Search:
         for news in product(*map(self._candidates, olds)):
             outcome = self._try(dict(zip(olds, news, strict=True)))
             if isinstance(outcome, Move):
-                best = min(best or outcome, outcome, key=lambda move: (move.unsafe is not None, move.misfits))
+                best = min(best or outcome, outcome, key=lambda move: (_rank(move), move.misfits))
                 if not best.unsafe and not best.misfits:
                     break
             obstacle = obstacle or (outcome if isinstance(outcome, Obstacle) else None)

@@ -13,7 +13,13 @@ from onnxlint.targets.placement import Retypable
 from onnxlint.typecheck.checker import Typing
 
 Moves = Mapping[Retypable, str]  # the type that each moves to
-_SAME_IN_FLOATS = traits.KEEPS_INTEGERS | traits.DECIDES | traits.CASTS | traits.IGNORES_TYPE
+# The ops that make the same of whole numbers, whatever type holds them.
+_SAME_IN_ANY_TYPE = (traits.KEEPS_INTEGERS | traits.DECIDES | traits.CASTS | traits.IGNORES_TYPE).union(
+    ("NonZero", "Einsum", "ReduceProd", "ReduceL1", "ReduceSumSquare", "CumProd", "TensorScatter", "Col2Im")
+)
+_SAME_IN_INTEGERS = (_SAME_IN_ANY_TYPE | traits.DIVIDES).union(
+    ("Mod", "Pow", "PRelu", "Gemm", "Shrink", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot")
+)
 _NEVER_WRAPS = traits.COMMUTES_WITH_ROUNDING - {"Abs", "Neg"}  # the lowest integer has no opposite
 
 
@@ -39,12 +45,14 @@ class Numbers:
         return holds(new, self.type_of(value)) or self._narrowing(new).is_exact(value)
 
     def is_same_operation(self, subject: Retypable, new: str) -> bool:
-        """Integers that become floats would no longer be rounded by a division, or by a Cast."""
-        if self.type_of(subject) in FLOATS or new not in FLOATS:
+        """To an op that is not listed, a type may mean more than numbers: a bool mask is no additive one."""
+        old = self.type_of(subject)
+        if old in FLOATS:
             return True
         if sources := [source for value in made_by(subject) if (source := cast_source(value))]:
-            return all(self._ranges.of(source).integral for source in sources)
-        return not isinstance(subject, Constraint) or subject.op in _SAME_IN_FLOATS
+            return new in INTS or all(self._ranges.of(source).integral for source in sources)  # or it would not round
+        known = _SAME_IN_INTEGERS if old in INTS and new in INTS else _SAME_IN_ANY_TYPE
+        return not isinstance(subject, Constraint) or subject.op in known
 
     def lost_constant(self, subject: Retypable, new: str) -> Value | None:
         """One that the file shows to overflow the new type, which no fix may do."""

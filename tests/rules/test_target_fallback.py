@@ -61,6 +61,12 @@ def test_names_the_opset_that_has_a_kernel():
     assert (finding.fix, finding.notes[0]) == (None, "opset 21 would work; export at that one")
 
 
+def test_a_bool_mask_never_becomes_an_additive_one():
+    text = "g (float[1, 1, 2, 4] q, bool[2, 2] m) => (float[1, 1, 2, 4] y) { y = Attention(q, q, q, m) }"
+    finding = only(model(text, 23), target="ort-webgpu")
+    assert ("Attention with bool `attn_mask`" in finding.message, finding.fix) == (True, None)
+
+
 def test_names_the_attribute():
     text = "g (float[2] x) => (int64[1] y) { y = ArgMax<select_last_index = 1>(x) }"
     assert "select_last_index is set" in only(text, target="ort-cuda").notes[0]

@@ -145,6 +145,12 @@ def test_an_op_that_the_accelerator_lacks_can_still_be_made_to_load():
     assert {finding.rule: finding.fixed for finding in result.findings} == {RULE: True, "target-fallback": False}
 
 
+def test_a_neighbour_that_cannot_move_does_not_hold_up_a_refused_node():
+    text = "g (double[2] x) => (double[2] y) <double s = {1e300}> { t = Atan(x)  y = Mul(t, s) }"
+    result = onnxlint.fix(model(text), target="ort-webgpu", unsafe=True)
+    assert {finding.rule: finding.fixed for finding in result.findings} == {RULE: True, "target-fallback": False}
+
+
 def test_a_type_conflict_is_not_reported_twice():
     text = "g (int16[2] x) => (int16[2] y) <int8[2] c = {1, 2}> { y = Min(x, c) }"
     assert found(text, target="ort-cpu") == [("mixed-types", "c")]

@@ -61,6 +61,11 @@ def test_uses_the_fewest_casts(text, expected):
     assert ops(fixed(text)) == expected
 
 
+def test_narrowed_groups_join_over_what_only_picks_from_them():
+    text = "g (double[2] x) => (double[2] y) { a = Atan(x)  r = Relu(a)  y = Atan(r) }"
+    assert ops(fixed(text, unsafe=True)) == "Cast Atan Relu Atan Cast"
+
+
 def test_the_cut_is_the_least_of_all():
     draw = random.Random(0)
 
