@@ -1,12 +1,13 @@
 """The Python interface. It writes no file, and reads a config file only if asked to."""
 
 import os
+import sys
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from onnxlint.config.errors import SettingsError
 from onnxlint.config.file import Config, ConfigFinder, read_named
@@ -26,8 +27,22 @@ if TYPE_CHECKING:
 
 SampleLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any]"
 ConfigLike: TypeAlias = "str | os.PathLike[str] | bool | None"
-ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
+ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | _Program | _IrModel"
 _IN_MEMORY = "<model>"
+
+
+class _Program(Protocol):
+    """`torch.onnx.ONNXProgram`."""
+
+    @property
+    def model_proto(self) -> "onnx.ModelProto": ...
+
+
+class _IrModel(Protocol):
+    """`onnx_ir.Model`."""
+
+    @property
+    def opset_imports(self) -> Mapping[str, int]: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,12 +101,13 @@ def check(
     expect: str | None = None,
     target: Iterable[str] = (),
     config: "ConfigLike" = False,
+    path: "str | os.PathLike[str] | None" = None,
 ) -> Result:
-    """Lint a path, bytes or a `ModelProto`. Raises `ModelError` if it cannot be read."""
+    """Lint a path, bytes, a `ModelProto` or what an exporter returns. Raises `ModelError` if it cannot be read."""
     request = _request(measure, inputs, reference, tolerance, retype_outputs=False)
     with _as_value_error():
         choices = _choices(select, extend_select, ignore, expect, target)._replace(runtime=runtime, measure=request)
-        job = _job(choices, config, model)
+        job = _job(choices, config, _name(path or model))
     with _opened(model) as (opened, name):
         report = Run(opened, job, name).report
     return Result(findings=report.findings, unchecked_nodes=report.unchecked_nodes, _report=report)
@@ -113,14 +129,15 @@ def fix(
     expect: str | None = None,
     target: Iterable[str] = (),
     config: "ConfigLike" = False,
+    path: "str | os.PathLike[str] | None" = None,
 ) -> FixResult:
-    """Repair a copy of a path, bytes or a `ModelProto`, and verify it. The argument never changes."""
+    """Repair a copy of anything that `check` takes, and verify it. The argument never changes."""
     from onnxlint.model.writer import to_bytes
 
     request = _request(measure, inputs, reference, tolerance, retype_outputs=retype_outputs)
     with _as_value_error():
         choices = _choices(select, extend_select, ignore, expect, target)._replace(runtime=runtime, measure=request)
-        job = _job(choices, config, model)._replace(unsafe=unsafe, retype_outputs=retype_outputs)
+        job = _job(choices, config, _name(path or model))._replace(unsafe=unsafe, retype_outputs=retype_outputs)
     with _opened(model) as (opened, name):
         repaired, report = Run(opened, job, name).repair()
         data = to_bytes(repaired.model if repaired else opened)
@@ -178,14 +195,14 @@ def _choices(
     )
 
 
-def _job(choices: Choices, config: "ConfigLike", model: ModelLike) -> Job:
-    path = _name(model)
+def _job(choices: Choices, config: "ConfigLike", path: str) -> Job:
     if config is True:
         found = ConfigFinder(warnings.warn).nearest(os.path.dirname(path))
     else:
         found = read_named(os.fsdecode(config), warnings.warn) if config else Config()
     jobs = Jobs(choices, lambda option: f"{option}=True" if option in ("runtime", "measure") else f"{option}=")
-    return jobs.job(found, path)
+    job = jobs.job(found, path)
+    return job._replace(rules=frozenset()) if found.excludes(path) else job
 
 
 @contextmanager
@@ -219,9 +236,19 @@ def _serialized(model: Any) -> bytes:
 
     if isinstance(model, bytes | bytearray | memoryview):
         return bytes(model)
-    if type(model).__name__ != "ModelProto":
-        raise TypeError(f"expected a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
     try:
-        return bytes(model.SerializeToString())
+        return bytes(_proto(model).SerializeToString())
     except (EncodeError, ValueError) as error:
         raise ModelError("is over protobuf's 2 GiB limit; save it with external data, and pass the path") from error
+
+
+def _proto(model: Any) -> Any:
+    """An exporter's package is loaded already if its object is here, so nothing is imported."""
+    if type(model).__name__ == "ModelProto":
+        return model
+    if hasattr(type(model), "model_proto"):
+        return model.model_proto
+    if (ir := sys.modules.get("onnx_ir")) and isinstance(model, ir.Model):
+        return ir.to_proto(model)
+    kinds = "a path, bytes, an onnx.ModelProto, an onnx_ir.Model or an ONNXProgram"
+    raise TypeError(f"expected {kinds}, not {type(model).__name__}")

@@ -14,7 +14,7 @@ from onnxlint.model.errors import MisfitError, ModelError
 from onnxlint.model.model import Model, open_model
 from onnxlint.model.sniff import PointerError
 from onnxlint.report.context import context_of
-from onnxlint.report.results import FileReport, Unmeasured
+from onnxlint.report.results import FileReport, Overview, Unmeasured
 from onnxlint.rules.base import Options
 from onnxlint.rules.lint import Key, Lint, Problem, lint
 from onnxlint.rules.registry import DEFAULT_RULES, MEASURED_RULES
@@ -37,6 +37,7 @@ class Job(NamedTuple):
     unsafe: bool = False
     retype_outputs: bool = False
     destination: str | None = None
+    wants_overview: bool = False
 
 
 @contextmanager
@@ -98,6 +99,7 @@ class Run:
             allowances_used=frozenset(self.allowances_used),
             measured=self._measured(self.lint, None),
             unmeasured=self._unmeasured(self.lint),
+            overview=self._overview(self.lint),
         )
 
     def _lint(self, model: Model) -> Lint:
@@ -112,6 +114,13 @@ class Run:
         from onnxlint.report.measured import measured
 
         return measured(before, after, self.job.options.measure.reference)
+
+    def _overview(self, result: Lint) -> Overview:
+        if not self.job.wants_overview:
+            return ()
+        from onnxlint.report.overview import overview
+
+        return overview(result.typing, self.job.options.expect)
 
     def _unmeasured(self, result: Lint) -> Unmeasured | None:
         """Why the numbers of a 16-bit model were not looked at. If the run failed, a finding says so."""
@@ -184,6 +193,7 @@ class Run:
             max_difference=verdict.difference,
             measured=self._measured(self.lint if self.lint.measurement else measured, result.lint),
             unmeasured=self._unmeasured(result.lint),
+            overview=self._overview(result.lint),
         )
 
     def _apply_fixes(self) -> Outcome:

@@ -41,6 +41,12 @@ def hostile(names=HOSTILE_NAMES):
     return proto
 
 
+def layers(type_, count):
+    """That many MatMuls in a row."""
+    nodes = " ".join(f"h{n + 1} = MatMul(h{n}, w)" for n in range(count))
+    return f"g ({type_}[1, 1] h0) => ({type_}[1, 1] h{count}) <{type_}[1, 1] w = {{1}}> {{ {nodes} }}"
+
+
 def write_with_data(path, data_name, scale="float"):
     """A model whose weights are in a file beside it. A `double` scale makes it faulty."""
     proto = model(f"g (float[64] x) => (float[64] y) <{scale} scale = {{0.5}}> {{ h = Mul(x, w) y = Mul(h, scale) }}")

@@ -6,10 +6,11 @@ import pickle
 from pathlib import Path
 
 import onnx
+import onnx_ir
 import pytest
 
 import onnxlint
-from tests.samples import POINTER, UNSAFE, UPCAST, write_text, write_with_data
+from tests.samples import POINTER, UNSAFE, UPCAST, layers, write_text, write_with_data
 from tests.support import CLEAN, FAULTY, model, onnxlint_cli, onnxlint_json, run, write
 
 FORMS = {
@@ -41,6 +42,7 @@ def test_the_public_names():
         "expect",
         "target",
         "config",
+        "path",
     }
     assert set(inspect.signature(onnxlint.check).parameters) == shared
     assert set(inspect.signature(onnxlint.fix).parameters) == shared | {"unsafe", "retype_outputs"}
@@ -144,3 +146,36 @@ def test_a_result_is_true_only_if_it_is_ok():
     assert not onnxlint.check(model(UPCAST))
     assert onnxlint.fix(model(FAULTY))
     assert not onnxlint.fix(model(UNSAFE))
+
+
+def test_what_exporters_return_is_taken():
+    class Program:  # as `torch.onnx.ONNXProgram`, which is too large a dependency for a test
+        model_proto = property(lambda self: model(FAULTY))
+
+    for exported in (onnx_ir.from_proto(model(FAULTY)), Program()):
+        assert not onnxlint.check(exported)
+        assert onnxlint.check(onnxlint.fix(exported).model)
+
+
+def test_the_repositorys_config_is_read_only_if_asked_for():
+    write_text(".onnxlint.yaml", "allow: [{rule: folded-float64, path: models/a.onnx}]\nexclude: old")
+    path, faulty = write("models/a.onnx", FAULTY), model(FAULTY)
+    assert onnxlint.fix(path).changed
+    assert not onnxlint.fix(path, config=True).changed
+    assert not onnxlint.fix(faulty, config=".onnxlint.yaml", path=path).changed
+    assert not onnxlint.fix(faulty, config=True, path="old/a.onnx").changed
+    assert onnxlint.fix(faulty, config=True, path="models/b.onnx").changed
+
+
+def test_the_configs_baseline_and_expectation_apply():
+    path = write("m.onnx", layers("float", 1))
+    write_text(".onnxlint.yaml", "expect: float16")
+    assert [finding.rule for finding in onnxlint.check(path, config=True).findings] == ["unexpected-precision"]
+    onnxlint_cli("--write-baseline", "known.json")
+    write_text(".onnxlint.yaml", "expect: float16\nbaseline: known.json")
+    assert onnxlint.check(path, config=True)
+
+
+def test_a_bad_config_is_a_value_error():
+    with pytest.raises(ValueError, match=r"missing\.yaml"):
+        onnxlint.check(model(CLEAN), config="missing.yaml")

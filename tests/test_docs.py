@@ -7,7 +7,7 @@ import pytest
 
 import onnxlint
 from examples import make
-from onnxlint.rules.registry import MEASURED_RULES, RULES
+from onnxlint.rules.registry import EXPECT_RULES, MEASURED_RULES, RULES
 from scripts import generate
 from tests.support import ROOT, model, onnxlint_cli, session
 
@@ -32,6 +32,7 @@ def test_the_generated_pages_are_up_to_date():
 @pytest.mark.parametrize("rule", EXAMPLES)
 def test_a_rules_example_fires_that_rule(rule):
     options = {"runtime": rule == "missing-kernel", "measure": rule in MEASURED_RULES}
+    options |= {"expect": "float16"} if rule in EXPECT_RULES else {}
     findings = onnxlint.check(model(EXAMPLES[rule]), extend_select=rule, **options).findings
     assert [finding.rule for finding in findings] == [rule]
 

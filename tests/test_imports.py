@@ -28,5 +28,7 @@ def test_a_clean_check_imports_only_protobuf(flags):
         proto.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(100_000, np.float16), "weights"))
         write(f"{name}.onnx", proto)
     onnx.save(proto, "external.onnx", save_as_external_data=True)
-    done = subprocess.run([sys.executable, "-c", SCRIPT, *flags], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT, "--jobs=1", *flags], capture_output=True, text=True, check=True
+    )
     assert set(done.stderr.split()) - {"google"} == {"0", "onnxlint"}

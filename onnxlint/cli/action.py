@@ -23,7 +23,11 @@ _CUT = "\n\nThe summary is cut here to fit GitHub's limit. The step's log has ev
 def run() -> int:
     try:
         arguments = _arguments()
-        report, status = lint_paths(arguments, _warn)
+        # The job summary shows each model's precision, whether or not the log does.
+        report, status = lint_paths(Namespace(**vars(arguments) | {"summary": True}), _warn)
+        markdown = formats.render("markdown", report)
+        if not arguments.summary and arguments.output_format not in formats.WITH_OVERVIEW:
+            report = report._replace(files=[file._replace(overview=()) for file in report.files])
         if arguments.output_format != "github" or arguments.output_file or arguments.diff:
             console.write(formats.render("github", report), as_utf8=True)
         print_report(arguments, report)
@@ -31,7 +35,6 @@ def run() -> int:
             _warn("No model was checked. Is the repository checked out, and is `paths` right?")
         if sarif := os.environ.get("ONNXLINT_SARIF_FILE"):
             console.write(formats.render("sarif", report), sarif)
-        markdown = formats.render("markdown", report)
     except SettingsError as error:
         console.write(f"{annotation('error', str(error))}\n", as_utf8=True)
         report, status, markdown = Report([]), 2, f"## onnxlint\n\n**error:** {inert(str(error))}\n"

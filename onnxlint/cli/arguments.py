@@ -109,6 +109,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("output").add_argument
     add("--output-format", choices=FORMATS, default="full", metavar="FORMAT", help=", ".join(FORMATS))
     add("--output-file", metavar="FILE", help="write the report here, not to stdout")
+    add("--summary", action="store_true", help="also print each model's precision: types, heavy ops, weights")
     add("--statistics", action="store_true", help="count the findings by rule")
     add("--quiet", "-q", action="store_true", help="print only findings and errors")
     add("--color", choices=("auto", "always", "never"), default="auto", help="auto honours NO_COLOR")

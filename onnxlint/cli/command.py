@@ -23,6 +23,7 @@ from onnxlint.model.errors import ModelError
 from onnxlint.report import formats
 from onnxlint.report.results import FileReport, Report
 from onnxlint.report.summary import statistics, summary
+from onnxlint.report.terminal import labelled, overview_lines
 from onnxlint.report.text import plural
 from onnxlint.rules.registry import RULES
 
@@ -50,7 +51,7 @@ def run(argv: Sequence[str]) -> int:
     arguments = parse(argv)
     try:
         if arguments.list_rules:
-            rows = (f"{rule.name:20} {rule.severity:8} {rule.enabled:15} {rule.summary}\n" for rule in RULES.values())
+            rows = (f"{rule.name:21} {rule.severity:8} {rule.enabled:15} {rule.summary}\n" for rule in RULES.values())
             console.write("".join(rows))
         elif arguments.explain is not None:
             rules = [rule for rule in RULES.values() if rule.name in rule_names([arguments.explain])]
@@ -91,7 +92,8 @@ def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.warn)
     changed = arguments.exit_non_zero_on_fix and any(file.changed for file in files)
     color = console.wants_color(arguments.color, to_file=bool(arguments.output_file))
     status = 2 if any(file.error for file in files) else int(failed or changed)
-    return Report(files, color, arguments.quiet, settings.committing, ignored), status
+    diff_omits_unsafe = arguments.diff and not arguments.unsafe_fixes
+    return Report(files, color, arguments.quiet, settings.committing, ignored, diff_omits_unsafe), status
 
 
 def _record(baseline: Baseline, files: list[FileReport], settings: Settings) -> list[FileReport]:
@@ -116,15 +118,18 @@ def print_report(arguments: Namespace, report: Report) -> None:
     """The report goes to stdout or its file. What a person would miss there goes to stderr."""
     for_people = arguments.output_format in formats.FOR_TERMINALS
     errors = [f"error: {file.path}: {file.error}" for file in report.files if file.error]
+    overviews = [line for file in report.files if arguments.summary for line in overview_lines(file)]
     counts = statistics(report) if arguments.statistics else []
     closing = [] if report.quiet else summary(report)
     if arguments.diff:
-        text, aside = "".join(file.diff for file in report.files), errors + counts + closing
+        text, aside = "".join(file.diff for file in report.files), errors + overviews + counts + closing
     elif arguments.statistics and for_people:
-        text, aside = "".join(f"{line}\n" for line in counts + closing), errors
+        text, aside = "".join(f"{line}\n" for line in overviews + counts + closing), errors
     else:
         shows_errors = for_people or arguments.output_format == "github"  # both streams end in one log
-        text, aside = formats.render(arguments.output_format, report), ([] if shows_errors else errors) + counts
+        shows_overviews = for_people or arguments.output_format in formats.WITH_OVERVIEW
+        text = formats.render(arguments.output_format, report)
+        aside = ([] if shows_errors else errors) + ([] if shows_overviews else overviews) + counts
     if arguments.output_file:
         aside = errors + counts + closing
     console.write(text, arguments.output_file, as_utf8=not for_people)
@@ -137,6 +142,7 @@ def _show(arguments: Namespace) -> int:
     from onnxlint.model.model import open_model
     from onnxlint.model.sniff import PointerError
     from onnxlint.report.graph_text import graph_text
+    from onnxlint.report.overview import overview
     from onnxlint.report.text import plain
     from onnxlint.typecheck.checker import typecheck
 
@@ -147,7 +153,8 @@ def _show(arguments: Namespace) -> int:
         lines += [f"# {plain(path)}"] if len(paths) > 1 else []
         try:
             with open_model(path) as model:
-                lines += graph_text(typecheck(build(model)), checksums=True)
+                typing = typecheck(build(model))
+                lines += labelled(overview(typing), "") + graph_text(typing, checksums=True)
         except ModelError as error:
             skipped = isinstance(error, PointerError) and arguments.skip_pointers
             console.log(f"{'skipped' if skipped else 'error'}: {path}: {error}")

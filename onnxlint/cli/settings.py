@@ -11,6 +11,7 @@ from onnxlint.config.names import precision_name, rule_names, target_names
 from onnxlint.config.paths import matches, relative_to
 from onnxlint.engine import Job
 from onnxlint.jobs import Choices, Jobs
+from onnxlint.report.formats import WITH_OVERVIEW
 from onnxlint.report.results import FileReport
 
 if TYPE_CHECKING:
@@ -53,10 +54,8 @@ class Settings:
         return self._fixed or self._finder.nearest(os.path.dirname(path))
 
     def is_excluded(self, path: str) -> bool:
-        if any(matches(glob, path, os.curdir) for glob in self.arguments.exclude):
-            return True
-        found = self.config(path)
-        return any(found.matches(glob, path) for glob in found.exclude)
+        by_flag = any(matches(glob, path, os.curdir) for glob in self.arguments.exclude)
+        return by_flag or self.config(path).excludes(path)
 
     def rules(self, path: str) -> frozenset[str]:
         return self._jobs.rules(self.config(path), path)
@@ -68,6 +67,7 @@ class Settings:
             unsafe=arguments.unsafe_fixes,
             retype_outputs=arguments.retype_outputs,
             destination=arguments.fix_to,
+            wants_overview=arguments.summary or arguments.output_format in WITH_OVERVIEW,
         )
 
     def fails(self, file: FileReport) -> bool:

@@ -62,6 +62,9 @@ class Config(NamedTuple):
     def matches(self, pattern: str, path: str) -> bool:
         return matches(pattern, path, self.folder)
 
+    def excludes(self, path: str) -> bool:
+        return any(self.matches(glob, path) for glob in self.exclude)
+
     def expected(self, path: str) -> str | None:
         """The last glob that matches decides, so that exceptions follow the general case."""
         matching = (type_ for glob, type_ in reversed(self.expect) if glob is None or self.matches(glob, path))

@@ -54,6 +54,11 @@ HEAVY = ATTENTION | _ops(
     "MatMulNBits MatMulNBitsMlp MatMulNBitsQkv MatMulNBitsQLoRA MatMulBnb4 MatMulFpQ4 MatMulPacked MoE QMoE MoEPacked",
     "MatMulBlockQuantizedFp4Weight MatMulBlockQuantizedFp8Weight VarlenCausalConvWithState",
 )
+# The same work on quantised integers.
+QUANTIZED_HEAVY = _ops(
+    "MatMulInteger ConvInteger QLinearMatMul QLinearConv QGemm MatMulIntegerToFloat MatMulInteger16",
+    "DynamicQuantizeMatMul DynamicQuantizeLSTM QAttention",
+)
 # ONNX allows float64 here, but ONNX Runtime has no kernel for it (for Clip, before opset 12).
 LACKS_FLOAT64 = _ops(
     "Conv ConvTranspose LSTM GRU RNN AveragePool GlobalAveragePool GlobalMaxPool Resize InstanceNormalization",

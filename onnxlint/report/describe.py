@@ -31,7 +31,15 @@ def describe(problem: Problem, typing: Typing, safety: Safety) -> Finding:
         unsafe_reason=unsafe and unicode(unsafe),
         affected_nodes=problem.affected,
         notes=(*notes, f"no fix: {no_fix}") if no_fix else notes,
-        _details=Details(_place(problem), trace(problem, typing), notes=notes, no_fix=no_fix, context=context),
+        _details=Details(
+            _place(problem),
+            trace(problem, typing),
+            notes=notes,
+            no_fix=no_fix,
+            context=context,
+            cause=unicode(diagnostic.cause),
+            cost=diagnostic.cost,
+        ),
     )
 
 

@@ -30,6 +30,8 @@ class Details(NamedTuple):
     no_fix: str | None = None
     dropped: str | None = None  # why verification rejected the fix
     context: FaultContext = FaultContext()  # for the baseline
+    cause: str = ""  # see `Diagnostic`
+    cost: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

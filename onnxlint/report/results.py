@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from onnxlint.report.measured import Measured
 
 Unmeasured = Literal["not asked", "has errors", "misfit"]
+Overview = tuple[tuple[str, str], ...]  # labelled lines on a model's precision
 
 
 class FileReport(NamedTuple):
@@ -29,6 +30,7 @@ class FileReport(NamedTuple):
     measured: Measured | None = None
     unmeasured: Unmeasured | None = None  # only for a model that computes in 16 bits
     diff: str = ""
+    overview: Overview = ()  # of the model as it now is, if one was asked for
 
     @property
     def remaining(self) -> list[Finding]:
@@ -48,6 +50,7 @@ class Report(NamedTuple):
     quiet: bool = False
     committing: bool = False
     ignored: Ignored = Ignored()
+    diff_omits_unsafe: bool = False
 
     def remaining(self) -> list[tuple[FileReport, Finding]]:
         return [(file, finding) for file in self.files for finding in file.remaining]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from onnxlint.report.results import FileReport, Report
@@ -12,21 +13,22 @@ if TYPE_CHECKING:
     from onnxlint.report.finding import Finding
 
 _MOST_SAMPLES = 3  # named in a line
+_COMPARISONS = frozenset({"outputs", "region-outputs", "measured"})  # the checks that look at numbers
 
 
 def location(file: FileReport, finding: Finding) -> str:
     return ", ".join(filter(None, (file.path, finding._details.place)))
 
 
-def advice(finding: Finding) -> list[tuple[str, str]]:
-    """The labelled lines under a finding."""
+def advice(finding: Finding, shorten: Callable[[str], str] = str) -> list[tuple[str, str]]:
+    """The labelled lines under a finding. Notes keep their names whole, since people copy from them."""
     lines = [("note", note) for note in finding._details.notes]
     if finding._details.no_fix:
-        lines.append(("no fix", finding._details.no_fix))
+        lines.append(("no fix", shorten(finding._details.no_fix)))
     if finding.fix and finding.fix_summary:
-        lines.append((f"fix ({finding.fix})", finding.fix_summary))
+        lines.append((f"fix ({finding.fix})", shorten(finding.fix_summary)))
     if finding.unsafe_reason:
-        lines.append(("unsafe because", finding.unsafe_reason))
+        lines.append(("unsafe because", shorten(finding.unsafe_reason)))
     if finding._details.dropped:
         lines.append(("fix dropped", finding._details.dropped))
     return lines
@@ -84,9 +86,12 @@ def summary(report: Report) -> list[str]:
     else:
         lines = []
     lines += _offers(left, after_fix=bool(fixed), committing=report.committing)
+    hidden = sum(finding.fix == "unsafe" for finding in left) if report.diff_omits_unsafe else 0
     unmeasured = Counter(file.unmeasured for file in files)
     at_least = "" if report.ignored.is_exact else "At least "
     tallies = (
+        (hidden, "finding", "The diff leaves out the unsafe fix for {}; `--unsafe-fixes` shows it."),
+        (sum(map(_was_not_compared, files)), "repaired model", "No outputs were compared for {}."),
         (sum(bool(f._details.dropped) for f in left), "finding", "Verification rejected the fix for {}."),
         (suppressed, "finding", "{} allowed or in the baseline."),
         (sum(file.unchecked_nodes for file in files), "node", "{} not checked: unknown op or type."),
@@ -103,6 +108,10 @@ def summary(report: Report) -> list[str]:
         ),
     )
     return lines + [line.format(plural(count, noun)) for count, noun, line in tallies if count]
+
+
+def _was_not_compared(file: FileReport) -> bool:
+    return file.changed and _COMPARISONS.isdisjoint(file.verified)
 
 
 def _was_checked(file: FileReport) -> bool:

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from onnxlint.report.results import FileReport, Report
+from onnxlint.report.results import FileReport, Overview, Report
 from onnxlint.report.summary import measurement, summary, verification
 from onnxlint.report.text import plain
 
@@ -26,15 +26,25 @@ def tag(report: Report, finding: Finding) -> str:
     return paint(report, level, f"{level}[{finding.rule}]")
 
 
-def render_files(report: Report, show: Callable[[Report, FileReport, Finding], Iterable[str]]) -> str:
+def render_files(report: Report, show: Callable[[Report, FileReport, list[Finding]], Iterable[str]]) -> str:
     lines: list[str] = []
     for file in report.files:
-        for finding in file.remaining if report.quiet else file.findings:
-            lines += show(report, file, finding)
+        if findings := file.remaining if report.quiet else list(file.findings):
+            lines += show(report, file, findings)
+        lines += overview_lines(file)
         lines += _about_file(report, file)
     if not report.quiet:
         lines += summary(report)
     return "".join(f"{line}\n" for line in lines)
+
+
+def overview_lines(file: FileReport) -> list[str]:
+    return [f"precision of {plain(file.path)}", *labelled(file.overview, "  ")] if file.overview else []
+
+
+def labelled(overview: Overview, indent: str) -> list[str]:
+    width = max(len(label) for label, _ in overview)
+    return [f"{indent}{label:{width}}  {plain(text)}" for label, text in overview]
 
 
 def _about_file(report: Report, file: FileReport) -> Iterator[str]:
@@ -46,7 +56,8 @@ def _about_file(report: Report, file: FileReport) -> Iterator[str]:
     if (line := measurement(file)) and not report.quiet:
         yield f"{paint(report, 'bold', 'measured')} {path} {plain(line)}"
     if file.written_to and not report.quiet:
-        yield f"{paint(report, 'fixed', 'wrote')} {plain(file.written_to)}"
+        copy = "" if file.changed else f", an unchanged copy of {path}"
+        yield f"{paint(report, 'fixed', 'wrote')} {plain(file.written_to)}{copy}"
         yield from (f"  {plain(line)}" for line in verification(file))
     if file.changed and report.committing:
         # git stages a link as a link, and the fix is in its target.

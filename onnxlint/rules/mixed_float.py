@@ -18,11 +18,13 @@ to be harmless. Otherwise they meet in the wider type, as two tensors do, and th
 from collections.abc import Iterator
 
 from onnxlint.rules.base import Context, Diagnostic
-from onnxlint.rules.wording import clash_message, diagnose, is_between_floats, producer_note
+from onnxlint.rules.wording import clash_cause, clash_message, diagnose, is_between_floats, producer_note
 from onnxlint.typecheck.conflicts import Kind
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
     for conflict in context.conflicts_of(Kind.MIXED):
         if is_between_floats(conflict):
-            yield diagnose(conflict, clash_message(conflict), producer_note(context, conflict))
+            yield diagnose(
+                conflict, clash_message(conflict), producer_note(context, conflict), cause=clash_cause(conflict)
+            )

@@ -58,9 +58,12 @@ RULES = dict(
         _rule("invalid-graph", "error", DEFAULT),
         _rule("external-data", "error", DEFAULT),
         _rule("missing-kernel", "error", RUNTIME),
+        _rule("unexpected-precision", "warning", EXPECT),
         _rule("float16-overflow", "warning", MEASURE),
         _rule("precision-loss", "warning", MEASURE),
         _rule("not-measured", "warning", MEASURE),
+        _rule("float16-hazard", "warning", OPT_IN),
+        _rule("non-finite-weights", "warning", OPT_IN),
         _rule("redundant-cast", "warning", OPT_IN),
         _rule("float64-compute", "warning", OPT_IN),
         _rule("unsorted-nodes", "warning", OPT_IN),
@@ -69,4 +72,4 @@ RULES = dict(
 DEFAULT_RULES, RUNTIME_RULES, MEASURED_RULES = _enabled(DEFAULT), _enabled(RUNTIME), _enabled(MEASURE)
 EXPECT_RULES, TARGET_RULES = _enabled(EXPECT), _enabled(TARGET)
 # The weights are read anyway then, and a NaN among them would otherwise only show as a run without a result.
-WITH_MEASURE = MEASURED_RULES | (RULES.keys() & {"non-finite-weights"})
+WITH_MEASURE = MEASURED_RULES | {"non-finite-weights"}

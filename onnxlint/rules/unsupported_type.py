@@ -16,32 +16,43 @@ it fits. The message names the first opset that accepts the type; exporting at i
 from collections.abc import Iterator
 
 from onnxlint.ir.graph import Node
-from onnxlint.model.dtypes import HALVES
 from onnxlint.ops import signatures
 from onnxlint.ops.signatures import Parameter, Signature
 from onnxlint.rules.base import Context, Diagnostic
-from onnxlint.rules.wording import diagnose
-from onnxlint.typecheck.conflicts import Kind, Site
+from onnxlint.rules.wording import diagnose, was_converted
+from onnxlint.typecheck.conflicts import Conflict, Kind, Site
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    for conflict in context.conflicts_of(Kind.UNSUPPORTED):
-        site, node = conflict.site, conflict.site.node
-        parameter = _parameter(site, node, node.signature) if node and node.signature else None
-        if site.detail or not node or not node.signature or not parameter:
-            yield diagnose(conflict, site.detail or f"`{site.value.name}` cannot be {site.found}")
-            continue
-        verb = "give" if site.slot is None else "accept"
-        message = (
-            f"{node.op} does not {verb} {site.found} as `{parameter.name}` "
-            f"at opset {node.scope.opsets.get(node.signature.domain, 1)}"
-        )
-        if first := _first_opset(site, node, node.signature):
-            message += f"; opset {first} is the first that does"
-        allowed = sorted(node.signature.allowed[parameter.variable])
-        takes = f"`{parameter.name}` can be {', '.join(allowed[:12])}{', ...' if len(allowed) > 12 else ''}"
-        converter = "fp16 converters change this input too, unless the op is in their `op_block_list`"
-        yield diagnose(conflict, message, takes, converter if site.found in HALVES else None)
+    conflicts = context.conflicts_of(Kind.UNSUPPORTED)
+    first_opsets = {conflict: _first_opset(conflict.site) for conflict in conflicts}
+    # One export mends them all, so those of one type and domain are one cause.
+    enough: dict[tuple[str, str], int] = {}
+    for conflict, first in first_opsets.items():
+        enough[_kind(conflict.site)] = max(enough.get(_kind(conflict.site), 0), first or 0)
+    for conflict, first in first_opsets.items():
+        yield _diagnose(context, conflict, first, enough[_kind(conflict.site)])
+
+
+def _kind(site: Site) -> tuple[str, str]:
+    return site.found, site.node.signature.domain if site.node and site.node.signature else ""
+
+
+def _diagnose(context: Context, conflict: Conflict, first_opset: int | None, enough: int) -> Diagnostic:
+    site, node = conflict.site, conflict.site.node
+    parameter = _parameter(site, node, node.signature) if node and node.signature else None
+    if site.detail or not node or not node.signature or not parameter:
+        return diagnose(conflict, site.detail or f"`{site.value.name}` cannot be {site.found}")
+    verb, opset = "give" if site.slot is None else "accept", node.scope.opsets.get(node.signature.domain, 1)
+    message, cause = f"{node.op} does not {verb} {site.found} as `{parameter.name}` at opset {opset}", ""
+    if first_opset:
+        message += f"; opset {first_opset} is the first that does"
+        cause = f"some ops lack {site.found} at opset {opset}; export at opset {enough}"
+    allowed = sorted(node.signature.allowed[parameter.variable])
+    takes = f"`{parameter.name}` can be {', '.join(allowed[:12])}{', ...' if len(allowed) > 12 else ''}"
+    converter = "fp16 converters change this input too, unless the op is in their `op_block_list`"
+    is_converter_work = site.found == "float16" and was_converted(context)
+    return diagnose(conflict, message, takes, converter if is_converter_work else None, cause=cause)
 
 
 def _parameter(site: Site, node: Node, signature: Signature) -> Parameter | None:
@@ -50,7 +61,9 @@ def _parameter(site: Site, node: Node, signature: Signature) -> Parameter | None
     return signature.output(node.outputs.index(site.value))
 
 
-def _first_opset(site: Site, node: Node, current: Signature) -> int | None:
+def _first_opset(site: Site) -> int | None:
+    if site.detail or (node := site.node) is None or (current := node.signature) is None:
+        return None
     for signature in signatures.versions(current.domain, current.op):
         parameter = _parameter(site, node, signature)
         if signature.since > current.since and parameter and signature.accepts(parameter, site.found):

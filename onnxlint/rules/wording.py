@@ -1,18 +1,23 @@
 """Words and fixes that the rules about conflicts share."""
 
+import re
+from weakref import WeakKeyDictionary
+
 from onnxlint.facts import producers
-from onnxlint.model.dtypes import ALL_FLOATS, HALVES, element
+from onnxlint.model.dtypes import ALL_FLOATS, element
 from onnxlint.ops import traits
 from onnxlint.rules.base import Change, Context, Diagnostic, Fix
 from onnxlint.typecheck.conflicts import Conflict
 
+_CONVERTER_CAST = re.compile(r"(input|output)_cast_?\d")
+_converted: WeakKeyDictionary[Context, bool] = WeakKeyDictionary()
 CONVERTER_NOTE = (
     "fp16 converters such as onnxconverter-common's leave `to`, `dtype` and `value_float` at float32; "
     "exporting the model in float16 directly avoids it"
 )
 
 
-def diagnose(conflict: Conflict, message: str, *notes: str | None) -> Diagnostic:
+def diagnose(conflict: Conflict, message: str, *notes: str | None, cause: str = "") -> Diagnostic:
     node, origin = conflict.site.node, conflict.origin
     return Diagnostic(
         message,
@@ -24,6 +29,7 @@ def diagnose(conflict: Conflict, message: str, *notes: str | None) -> Diagnostic
         notes=tuple(filter(None, notes)),
         conflicts=[conflict],
         affected=conflict.affected,
+        cause=cause,
     )
 
 
@@ -38,14 +44,31 @@ def clash_message(conflict: Conflict) -> str:
     return f"`{conflict.origin.name}` is {site.found}, but meets {site.against} at {op}{via}"
 
 
+def clash_cause(conflict: Conflict) -> str:
+    origin, site = conflict.origin, conflict.site
+    kind = "constants" if origin.stored_type else f"results of {origin.op}" if origin.node else "inputs"
+    return f"{kind} are {site.found}, but meet {site.against}"
+
+
+def was_converted(context: Context) -> bool:
+    """Whether the file bears an fp16 converter's marks: its Casts, or annotations that changed without their values."""
+    if context not in _converted:
+        by_name = (_CONVERTER_CAST.search(node.name) for node in context.program.with_op("Cast"))
+        origins = (conflict.origin for conflict in context.typing.conflicts)
+        relabelled = (value.declared == "float16" and context.types.actual(value) == "float32" for value in origins)
+        _converted[context] = any(by_name) or any(relabelled)
+    return _converted[context]
+
+
 def producer_note(context: Context, conflict: Conflict) -> str | None:
     """Which tool leaves this kind of conflict, where the file shows it."""
     origin = conflict.origin
     unconverted = origin.op in traits.CASTS or origin.op in traits.TYPE_ATTRIBUTES or origin.op == "Constant"
-    if unconverted and context.types.actual(origin) == "float32" and conflict.types & HALVES:
+    is_half_converted = context.types.actual(origin) == "float32" and "float16" in conflict.types
+    if unconverted and is_half_converted and was_converted(context):
         return CONVERTER_NOTE
     if conflict.types == {"float16", "float32"}:
-        return "an exporter or an fp16 converter left out a Cast here; ONNX never promotes types by itself"
+        return "ONNX never promotes types by itself, so a Cast is missing here"
     if producers.is_pytorch(context.program.model.proto):
         return "PyTorch promotes types silently and ONNX never does; an explicit `.to(dtype)` before export avoids it"
     return None

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.programs import commit, git, program
-from tests.samples import POINTER, UPCAST, write_text, write_with_data
+from tests.samples import POINTER, UPCAST, layers, write_text, write_with_data
 from tests.support import CLEAN, onnxlint_cli, write
 
 
@@ -43,6 +43,13 @@ def test_an_old_revision_is_shown_without_its_data_file(recipe):
     assert changes("show") == ["-  initializer scale: float64[] = 0.5", "+  initializer scale: float32[] = 0.5"]
 
 
+def test_a_float32_export_over_a_float16_one_shows_in_the_first_lines(recipe):
+    commit(write("m.onnx", layers("float16", 100)))
+    write("m.onnx", layers("float", 100))
+    first_screen = git("diff").stdout.splitlines()[:15]
+    assert {"-heavy ops  100 in float16", "+heavy ops  100 in float32"} <= set(first_screen)
+
+
 def test_a_changed_weight_shows(recipe):
     text = "g (float[9] x) => (float[9] y) <float[9] w = {1, 2, 3, 4, 5, 6, 7, 8, 9}> { y = Mul(x, w) }"
     commit(write("m.onnx", text))
@@ -61,7 +68,7 @@ def test_show_honours_exclude_but_no_config():
     write("b.onnx", UPCAST)
     write_text(".onnxlint.yaml", "exclude: a.onnx")
     shown = onnxlint_cli("--show", "--exclude", "b.onnx").out
-    assert ("Mul(x, scale)" in shown, "Cast" in shown) == (True, False)
+    assert ("Mul(x, scale)" in shown, "Cast<" in shown) == (True, False)
 
 
 def test_show_alone_fails_on_what_it_cannot_read():

@@ -146,16 +146,19 @@ def test_junit_counts_each_outcome():
 
 def test_names_stay_text_in_markdown():
     names = [*HOSTILE_NAMES, "` *a* __b__ ~~c~~ ![d](e) <b> $f$ \\"]
-    write("_m_.onnx", hostile(names))
+    write("_m_.onnx", hostile(names[:4]))
+    for number, name in enumerate(names):  # alone, so that each is shown in full
+        write(f"{number}.onnx", hostile([name]))
     page = Page(MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(report("markdown")))
     own = {"h2", "h3", "p", "table", "thead", "tbody", "tr", "th", "td", "code", "pre", "ul", "li", "strong"}
     assert page.tags == own
-    assert [tag for tag, _ in page.elements].count("td") == 5 * len(names)
+    assert [tag for tag, _ in page.elements].count("td") == 7 * (len(names) + 1) + 5 * (len(names) + 2)
     assert all(text in page.text for text in (HOSTILE_NAMES[1], "*a* __b__ ~~c~~ ![d](e) <b> $f$ \\", "_m_.onnx"))
 
 
 def test_names_stay_labels_in_mermaid():
-    write("m.onnx", hostile())
+    for number, name in enumerate(HOSTILE_NAMES):
+        write(f"{number}.onnx", hostile([name]))
     label = r'"([A-Za-z0-9 ./,()]|#\d+;|<br/>)+"'
     statement = rf"flowchart TD|  n\d\[{label}\]|  n\d -->\|{label}\| n\d|  (style n|linkStyle )\d stroke:\S+"
     pictures = re.findall(r"```mermaid\n(.*?)\n```", report("markdown"), re.DOTALL)

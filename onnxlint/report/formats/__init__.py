@@ -6,6 +6,7 @@ from onnxlint.report.results import Report
 
 FORMATS = ("full", "concise", "json", "github", "sarif", "gitlab", "junit", "markdown", "html")
 FOR_TERMINALS = ("full", "concise")
+WITH_OVERVIEW = ("markdown", "html")  # these show each model's precision unasked
 
 
 def render(name: str, report: Report) -> str:

@@ -15,11 +15,15 @@ if TYPE_CHECKING:
 
 
 def render(report: Report) -> str:
-    return render_files(report, _finding)
+    return render_files(report, _findings)
 
 
-def _finding(report: Report, file: FileReport, finding: Finding) -> Iterator[str]:
+def _findings(report: Report, file: FileReport, findings: list[Finding]) -> Iterator[str]:
+    return (_line(report, file, finding) for finding in findings)
+
+
+def _line(report: Report, file: FileReport, finding: Finding) -> str:
     fix = f" [{finding.fix} fix]" if finding.fix and not finding.fixed else ""
     if finding._details.dropped:
         fix = f" [fix dropped: {plain(finding._details.dropped)}]"
-    yield f"{plain(location(file, finding))}: {tag(report, finding)}: {plain(finding.message)}{fix}"
+    return f"{plain(location(file, finding))}: {tag(report, finding)}: {plain(finding.message)}{fix}"

@@ -1,4 +1,4 @@
-"""Findings as a compiler prints them, with the chain from origin to collision."""
+"""Findings as a compiler prints them, with the chain from origin to collision. One cause is shown once."""
 
 from __future__ import annotations
 
@@ -6,43 +6,70 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.summary import advice, location
+from onnxlint.report.summary import location
 from onnxlint.report.terminal import paint, render_files, tag
 from onnxlint.report.text import plain
 
 if TYPE_CHECKING:
-    from onnxlint.report.finding import Finding, Step
+    from onnxlint.report.finding import Finding
+    from onnxlint.report.groups import Group
+
+_COLUMNS = 120
+_HANGING = " " * 4
 
 
 def render(report: Report) -> str:
-    return render_files(report, _finding)
+    return render_files(report, _findings)
 
 
-def _finding(report: Report, file: FileReport, finding: Finding) -> Iterator[str]:
-    if finding.fixed:
-        yield f"{tag(report, finding)}: {plain(location(file, finding))}: {plain(finding.fix_summary or '')}"
-        return
-    yield f"{tag(report, finding)}: {paint(report, 'bold', plain(finding.message))}"
-    yield f"  {paint(report, 'frame', '-->')} {plain(location(file, finding))}"
-    for code, remark in chain_lines(finding._details.steps):
+def _findings(report: Report, file: FileReport, findings: list[Finding]) -> Iterator[str]:
+    from onnxlint.report.groups import grouped
+
+    for group in grouped(findings):
+        yield from (_fixed if group.first.fixed else _found)(report, file, group)
+
+
+def _fixed(report: Report, file: FileReport, group: Group) -> Iterator[str]:
+    from onnxlint.report.chain import short_names
+
+    for finding in (group.first, *group.others):
+        where, what = plain(location(file, finding)), plain(short_names(finding)(finding.fix_summary or ""))
+        if len(f"{_plain_tag(finding)}: {where}: {what}") <= _COLUMNS:
+            yield f"{tag(report, finding)}: {where}: {what}"
+        else:
+            yield from (f"{tag(report, finding)}: {where}:", *(_HANGING + line for line in _wrapped(what, _HANGING)))
+    if group.unlisted:
+        yield f"{tag(report, group.first)}: {plain(file.path)}: {group.unlisted}"
+
+
+def _found(report: Report, file: FileReport, group: Group) -> Iterator[str]:
+    from onnxlint.report.chain import chain_lines, short_names
+
+    first = group.first
+    shorten = short_names(first)
+    headline, *rest = _wrapped(shorten(group.headline) + group.tally, f"{_plain_tag(first)}: ")
+    yield f"{tag(report, first)}: {paint(report, 'bold', headline)}"
+    yield from (_HANGING + paint(report, "bold", line) for line in rest)
+    yield f"  {paint(report, 'frame', '-->')} {plain(location(file, first))}"
+    for code, remark in chain_lines(first._details.steps, shorten):
         yield f"   {paint(report, 'frame', '|')} {code}{paint(report, 'dim', remark)}"
-    for label, line in advice(finding):
-        yield f"  {paint(report, 'bold', label)}: {plain(line)}"
+    for label, text in group.explanation(shorten):
+        line, *rest = _wrapped(text, f"  {label}: ")
+        yield from (f"  {paint(report, 'bold', label)}: {line}", *(_HANGING + line for line in rest))
+    yield from (f"  {paint(report, 'bold', label)}: {plain(place)}" for label, place in group.other_places())
     yield ""
 
 
-def chain_lines(steps: tuple[Step, ...]) -> Iterator[tuple[str, str]]:
-    """Each step in aligned columns, and its remark."""
-    names = [plain(step.name, 60) for step in steps]
-    name_width = max(map(len, names), default=0)
-    type_width = max((len(step.type) for step in steps), default=0)
-    codes = []
-    for name, step in zip(names, steps, strict=True):
-        typed = f" : {step.type:{type_width}}" if step.type else ""
-        defined = f" = {plain(step.definition, 160)}" if step.definition else ""
-        codes.append(f"{name:{name_width}}{typed}{defined}".rstrip())
-    width = min(max(map(len, codes), default=0), 60)
-    for code, step in zip(codes, steps, strict=True):
-        if step.skipped:
-            yield f"... {step.skipped:,} more", ""
-        yield (f"{code:{width}}", f"   {step.remark}") if step.remark else (code, "")
+def _plain_tag(finding: Finding) -> str:
+    return tag(Report([]), finding)
+
+
+def _wrapped(text: str, lead: str) -> list[str]:
+    """The first line leaves room for `lead`, and the others for the hanging indent."""
+    if len(lead) + len(text := plain(text)) <= _COLUMNS:
+        return [text]
+    import textwrap
+
+    wrapper = textwrap.TextWrapper(_COLUMNS, " " * len(lead), _HANGING, break_long_words=False, break_on_hyphens=False)
+    # A line that now begins with `::` would be a command to a CI runner.
+    return [plain(line.lstrip()) for line in wrapper.wrap(text)] or [""]

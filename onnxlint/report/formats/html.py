@@ -4,14 +4,18 @@ from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 
-from onnxlint.report.finding import Finding
-from onnxlint.report.formats.full import chain_lines
+from onnxlint.report.chain import chain_lines, short_names
+from onnxlint.report.groups import Group, grouped
 from onnxlint.report.plot import plot
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.summary import advice, measurement, summary, verification
+from onnxlint.report.summary import measurement, summary, verification
 from onnxlint.report.svg import svg
 from onnxlint.report.text import plain
 
+# A cause takes about 3 KB with its picture, and a page of many megabytes is slow to open.
+_MOST_PICTURES = 200
+_MOST_CAUSES = 2_000
+_LONGEST_BRIEF = 160
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -28,9 +32,15 @@ def render(report: Report) -> str:
         "<h1>onnxlint report</h1>",
         f"<p>{_text(' '.join(summary(report)))}</p>",
     ]
+    causes = 0
     for file in report.files:
-        if file.findings or file.error or file.skipped or file.measured:
+        if file.findings or file.error or file.skipped or file.measured or file.overview:
             lines += _file(file)
+        for group in grouped(file.findings):
+            causes += 1
+            lines += _cause(group) if causes <= _MOST_PICTURES else [_brief(group)] if causes <= _MOST_CAUSES else []
+    if causes > _MOST_CAUSES:
+        lines.append(f"<p>{causes - _MOST_CAUSES:,} more are listed by <code>--output-format concise</code>.</p>")
     return "\n".join([*lines, "</html>", ""])
 
 
@@ -44,6 +54,9 @@ def _file(file: FileReport) -> Iterator[str]:
     if why := file.error or file.skipped:
         level = "error" if file.error else "skipped"
         yield f'<article class="{level}"><h3><span>{level}</span> The file {_text(why)}</h3></article>'
+    if file.overview:
+        rows = (f"<tr><th>{label}</th><td>{_text(text)}</td></tr>" for label, text in file.overview)
+        yield f"<table>{''.join(rows)}</table>"
     yield from (f"<p>{_text(line)}</p>" for line in verification(file))
     if file.measured:
         yield f"<p>Measured {escape(plain(measurement(file) or ''))}.</p>"
@@ -52,18 +65,28 @@ def _file(file: FileReport) -> Iterator[str]:
         names = ", ".join(escape(plain(name)) for name in file.measured.block_list)
         title = "The nodes for a converter's <code>node_block_list</code>"
         yield f"<details><summary>{title}</summary><p>{names}</p></details>"
-    for finding in file.findings:
-        yield from _finding(finding)
 
 
-def _finding(finding: Finding) -> Iterator[str]:
-    level, steps = "fixed" if finding.fixed else finding.severity, finding._details.steps
+def _level(group: Group) -> str:
+    return "fixed" if group.first.fixed else group.first.severity
+
+
+def _brief(group: Group) -> str:
+    first = group.first
+    text, place = (_text(plain(part, _LONGEST_BRIEF)) for part in (group.headline, first._details.place))
+    return f'<p><b>{_level(group)}: {first.rule}</b> {text}{group.tally} <span class="place">{place}</span></p>'
+
+
+def _cause(group: Group) -> Iterator[str]:
+    first, level, steps = group.first, _level(group), group.first._details.steps
+    shorten = short_names(first)
     yield f'<article class="{level}"><div>'
-    yield f"<h3><span>{level}: {finding.rule}</span> {_text(finding.message)}</h3>"
-    if finding._details.place:
-        yield f'<p class="place">{_text(finding._details.place)}</p>'
+    yield f"<h3><span>{level}: {first.rule}{group.tally}</span> {_text(shorten(group.headline))}</h3>"
+    if first._details.place:
+        yield f'<p class="place">{_text(first._details.place)}</p>'
     if steps:
-        chain = "<br>".join(f"{escape(code)}<i>{escape(remark)}</i>" for code, remark in chain_lines(steps))
+        chain = "<br>".join(f"{escape(code)}<i>{escape(remark)}</i>" for code, remark in chain_lines(steps, shorten))
         yield f"<pre>{chain}</pre>"
-    yield from (f"<p><b>{label}:</b> {_text(line)}</p>" for label, line in advice(finding))
+    remarks = group.explanation(shorten) + group.other_places()
+    yield from (f"<p><b>{label}:</b> {_text(line)}</p>" for label, line in remarks)
     yield f"</div>{svg(steps)}</article>"

@@ -1,12 +1,14 @@
-"""Markdown: a table of every finding, then the first ones in detail with a Mermaid picture."""
+"""Markdown: each model's precision, a table of every cause, then the first ones in detail with a Mermaid picture."""
 
 import re
 from collections.abc import Iterator
 
+from onnxlint.report.chain import short_names
 from onnxlint.report.finding import Finding
+from onnxlint.report.groups import Group, grouped
 from onnxlint.report.mermaid import mermaid
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.summary import advice, measurement, summary, verification
+from onnxlint.report.summary import measurement, summary, verification
 from onnxlint.report.text import plain
 
 _MOST_PICTURES = 25  # a page with many more is slow to draw
@@ -18,14 +20,20 @@ def render(report: Report) -> str:
     lines = ["## onnxlint", "", " ".join(summary(report)), ""]
     about_files = [line for file in report.files for line in _about_file(file)]
     lines += [*about_files, ""] if about_files else []
-    findings = [(file, finding) for file in report.files for finding in file.findings]
-    if findings:
+    if with_overview := [file for file in report.files if file.overview]:
+        lines += ["| Model | Inputs | Outputs | Heavy ops | Weights | Casts | Wide regions |", "|---" * 7 + "|"]
+        lines += [*map(_overview_row, with_overview), ""]
+    groups = [(file, group) for file in report.files for group in grouped(file.findings)]
+    if groups:
         lines += ["| Level | Rule | Where | Finding | Fix |", "|---|---|---|---|---|"]
-        lines += [*(_row(file, finding) for file, finding in findings), ""]
-    for file, finding in sorted(findings, key=lambda pair: pair[1].fixed)[:_MOST_PICTURES]:
-        lines += _details(file, finding)
-    if len(findings) > _MOST_PICTURES:
-        lines += [f"The other {len(findings) - _MOST_PICTURES:,} are drawn by `--output-format html`.", ""]
+        lines += [*(_row(file, group) for file, group in groups), ""]
+    for file, group in sorted(groups, key=lambda pair: pair[1].first.fixed)[:_MOST_PICTURES]:
+        lines += _details(file, group)
+    if len(groups) > _MOST_PICTURES:
+        lines += [
+            f"The other {len(groups) - _MOST_PICTURES:,} are only in the table.",
+            "",
+        ]
     return "\n".join(lines)
 
 
@@ -49,29 +57,36 @@ def _about_file(file: FileReport) -> Iterator[str]:
 
 
 def _where(file: FileReport, finding: Finding) -> str:
-    return ", ".join(filter(None, (f"<code>{_escape(plain(file.path))}</code>", inert(finding._details.place))))
+    return ", ".join(filter(None, (_code(file.path), inert(finding._details.place))))
 
 
-def _row(file: FileReport, finding: Finding) -> str:
-    level = "fixed" if finding.fixed else finding.severity
-    cells = (
-        level,
-        finding.rule,
-        _where(file, finding),
-        inert(finding.message),
-        finding.fix or "none",
-    )
+def _code(text: str) -> str:
+    return f"<code>{_escape(plain(text))}</code>"
+
+
+def _overview_row(file: FileReport) -> str:
+    cells: dict[str, list[str]] = {label: [] for label, _ in (*file.overview, ("wide", ""))}
+    for label, text in file.overview:
+        cells[label].append(inert(text))
+    return _table_row(_code(file.path), *("<br>".join(lines) or "none" for lines in cells.values()))
+
+
+def _row(file: FileReport, group: Group) -> str:
+    first = group.first
+    level, headline = "fixed" if first.fixed else first.severity, short_names(first)(group.headline)
+    return _table_row(level, first.rule, _where(file, first), inert(headline + group.tally), first.fix or "none")
+
+
+def _table_row(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _details(file: FileReport, finding: Finding) -> Iterator[str]:
-    yield from (
-        f"### {finding.rule}{' (fixed)' if finding.fixed else ''}: {inert(finding.message)}",
-        "",
-        f"In {_where(file, finding)}",
-        "",
-    )
-    if finding._details.steps:
-        yield from ("```mermaid", *mermaid(finding._details.steps), "```", "")
-    yield from (f"- **{label}:** {inert(line)}" for label, line in advice(finding))
+def _details(file: FileReport, group: Group) -> Iterator[str]:
+    first = group.first
+    shorten = short_names(first)
+    title = f"{first.rule}{' (fixed)' if first.fixed else ''}: {inert(shorten(group.headline) + group.tally)}"
+    yield from (f"### {title}", "", f"In {_where(file, first)}", "")
+    if first._details.steps:
+        yield from ("```mermaid", *mermaid(first._details.steps), "```", "")
+    yield from (f"- **{label}:** {inert(line)}" for label, line in group.explanation(shorten) + group.other_places())
     yield ""

@@ -2,7 +2,7 @@
 <testsuites name="onnxlint" tests="12" failures="10" errors="1" skipped="0">
   <testsuite name="branches.onnx" tests="1" failures="1" errors="0" skipped="0">
     <testcase classname="branches.onnx" name="mixed-float: k">
-      <failure type="error" message="`k` is float32, but meets float16 at Mul">branches.onnx, node #0 (Mul, output `t`) in choose &gt; then_branch: `k` is float32, but meets float16 at Mul; note: an exporter or an fp16 converter left out a Cast here; ONNX never promotes types by itself; fix (safe): store `k` as float16</failure>
+      <failure type="error" message="`k` is float32, but meets float16 at Mul">branches.onnx, node #0 (Mul, output `t`) in choose &gt; then_branch: `k` is float32, but meets float16 at Mul; note: ONNX never promotes types by itself, so a Cast is missing here; fix (safe): store `k` as float16</failure>
     </testcase>
   </testsuite>
   <testsuite name="clean.onnx" tests="1" failures="0" errors="0" skipped="0">

@@ -1,0 +1,104 @@
+"""The type that each heavy op computes in, and where a type that is too wide begins. No weights are read."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from onnxlint.facts.facts import Facts
+from onnxlint.facts.positions import Positions
+from onnxlint.ir.constraints import cast_source, constraints_of, type_sources
+from onnxlint.ir.graph import Node, Program, Value
+from onnxlint.ir.memo import Memo
+from onnxlint.model.dtypes import BITS, FLOATS, holds
+from onnxlint.ops import traits
+
+KEPT_WIDE_NOTE = "onnxlint: kept wide on purpose"  # in a heavy op's doc_string
+
+
+class WideRegion(NamedTuple):
+    origin: Value  # the first wide value
+    type: str
+    layers: list[Node]
+
+
+class Precision:
+    """A *layer* is a heavy op that works on data. One that makes rotary angles, or only combines weights, is none."""
+
+    def __init__(self, program: Program, facts: Facts) -> None:
+        self._program, self._type_of = program, facts.types.intended
+        self._positions = Positions(facts.constants)
+        self.is_constant = Memo(_ingredients, self._derive_constant, False)
+        self.origin_of: Memo[Value | None] = Memo(self._same_typed_data, self._derive_origin, None)
+        heavy = program.with_op(*traits.HEAVY | traits.QUANTIZED_HEAVY)
+        self.layers = {node: type_ for node in heavy if (type_ := self._layer_type(node))}
+
+    def counts(self) -> Counter[str]:
+        return Counter(self.layers.values())
+
+    def narrowest_float(self) -> str | None:
+        return min((type_ for type_ in self.counts() if type_ in FLOATS), key=BITS.__getitem__, default=None)
+
+    def wider_than(self, expected: str) -> list[Node]:
+        """bfloat16 and float16 are each wider than the other: one in range, and one in digits."""
+        return [node for node, type_ in self.layers.items() if type_ in FLOATS and not holds(expected, type_)]
+
+    def regions(self, layers: list[Node]) -> list[WideRegion]:
+        """The largest first."""
+        by_origin: dict[Value, list[Node]] = {}
+        for node in sorted(layers, key=self._position):
+            data = self._data(node)
+            origins = [origin for value in data if (origin := self.origin_of(value))] or data
+            by_origin.setdefault(min(origins, key=self._precedence), []).append(node)
+        regions = (WideRegion(origin, self.layers[nodes[0]], nodes) for origin, nodes in by_origin.items())
+        return sorted(regions, key=lambda region: -len(region.layers))
+
+    def _position(self, node: Node) -> int:
+        return max((self._program.order.get(value, 0) for value in node.outputs), default=0)
+
+    def _data(self, node: Node) -> list[Value]:
+        """The operands that bring a layer its type."""
+        typed = [value for value in node.inputs if self._type_of(value) == self.layers[node]]
+        return [value for value in typed if not self.is_constant(value)] or typed
+
+    def _layer_type(self, node: Node) -> str | None:
+        operands = [value for value in node.inputs if value.name]
+        if all(map(self.is_constant, operands)) or any(map(self._positions.is_angle, constraints_of(node))):
+            return None
+        if node.op in traits.QUANTIZED_HEAVY:
+            return next((type_ for value in operands if (type_ := self._type_of(value)) not in FLOATS), None)
+        # A runtime fuses an op between DequantizeLinear nodes into one on their integers.
+        quantized = [value.node.inputs[0] for value in operands[:2] if value.node and _is_dequantized(value)]
+        return self._type_of(quantized[0] if len(quantized) == 2 else operands[0])
+
+    def _derive_constant(self, value: Value) -> bool:
+        ingredients = _ingredients(value)
+        return bool(value.stored_type) or (bool(ingredients) and all(map(self.is_constant, ingredients)))
+
+    def _same_typed_data(self, value: Value) -> list[Value]:
+        type_ = self._type_of(value)
+        return [other for other in _ingredients(value) if self._type_of(other) == type_ and not self.is_constant(other)]
+
+    def _derive_origin(self, value: Value) -> Value:
+        """What is cast up only to meet a wide value has that value's origin from there on."""
+        origins = (origin for other in self._same_typed_data(value) if (origin := self.origin_of(other)))
+        return min(origins, key=self._precedence, default=value)
+
+    def _precedence(self, origin: Value) -> tuple[bool, int]:
+        """Masks, positions and sizes are made early, yet take the type of the data that they meet."""
+        source = cast_source(origin)
+        is_from_integers = source is not None and self._type_of(source) not in FLOATS
+        is_made_up = origin.node is not None and not source and not traits.takes_indices(origin.op)
+        return is_from_integers or is_made_up, self._program.order.get(origin, 0)
+
+
+def is_kept_wide(layer: Node) -> bool:
+    """Whether a repair widened this heavy op."""
+    return KEPT_WIDE_NOTE in str(layer.proto.doc_string)
+
+
+def _is_dequantized(value: Value) -> bool:
+    return value.node is not None and value.op == "DequantizeLinear" and bool(value.node.inputs)
+
+
+def _ingredients(value: Value) -> list[Value]:
+    node = value.node
+    return [source for source in node.inputs if source.name] if node and not node.bodies else type_sources(value)

@@ -1,0 +1,81 @@
+"""Gather the findings of one cause, which reports for people show once."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from onnxlint.report.summary import advice
+
+if TYPE_CHECKING:
+    from onnxlint.report.finding import Finding
+
+_MOST_PLACES = 3  # named besides the first
+_PARTICULARS = r"`[^`]*`|\b\d[\d,.e+-]*"  # names and figures
+
+
+class Group(NamedTuple):
+    findings: list[Finding]
+
+    @property
+    def first(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def headline(self) -> str:
+        return self.first._details.cause if self.has_own_headline else self.first.message
+
+    @property
+    def has_own_headline(self) -> bool:
+        """If so, the first finding's message is an example of it."""
+        return len(self.findings) > 1 and bool(self.first._details.cause)
+
+    @property
+    def tally(self) -> str:
+        return f" ({len(self.findings):,} places)" if len(self.findings) > 1 else ""
+
+    @property
+    def others(self) -> list[Finding]:
+        """The first few besides the first."""
+        return self.findings[1 : 1 + _MOST_PLACES]
+
+    @property
+    def unlisted(self) -> str | None:
+        rest = len(self.findings) - 1 - _MOST_PLACES
+        return f"{rest:,} more; `--output-format concise` lists them all" if rest > 0 else None
+
+    def explanation(self, shorten: Callable[[str], str]) -> list[tuple[str, str]]:
+        """The labelled lines under the first finding's chain."""
+        example = [("here", shorten(self.first.message))] if self.has_own_headline else []
+        return example + advice(self.first, shorten)
+
+    def other_places(self) -> list[tuple[str, str]]:
+        return [("also", place) for place in (*map(_place, self.others), self.unlisted) if place]
+
+
+def _place(finding: Finding) -> str:
+    is_own_output = finding._details.steps and finding._details.steps[-1].is_origin
+    origin = f"from `{finding.origin}`" if finding.origin and not is_own_output else ""
+    return ", ".join(filter(None, (finding._details.place, origin))) or finding.message
+
+
+def grouped(findings: Iterable[Finding]) -> list[Group]:
+    """In the order of the graph, but for causes with a cost, which follow with the worst first."""
+    alike: dict[object, list[Finding]] = {}
+    for finding in findings:
+        alike.setdefault(_likeness(finding), []).append(finding)
+    groups = (Group(sorted(members, key=lambda finding: -finding._details.cost)) for members in alike.values())
+    return sorted(groups, key=_precedence)
+
+
+def _likeness(finding: Finding) -> object:
+    """What the first finding says of its level and its fix has to hold for all."""
+    details = finding._details
+    cause = details.cause or re.sub(_PARTICULARS, "", finding.message)
+    return finding.rule, finding.severity, finding.fixed, finding.fix, details.dropped is None, cause
+
+
+def _precedence(group: Group) -> tuple[bool, bool, int]:
+    cost = sum(finding._details.cost for finding in group.findings)
+    return bool(cost), bool(cost) and group.first.severity != "error", -cost

@@ -1,0 +1,76 @@
+"""A model's precision at a glance, as labelled lines for every format to show. No weights are read."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from onnxlint.facts.precision import Precision, WideRegion, is_kept_wide
+from onnxlint.ir.graph import Program, Value
+from onnxlint.model import tensors
+from onnxlint.model.dtypes import NAMES
+from onnxlint.ops import traits
+from onnxlint.report.results import Overview
+from onnxlint.report.text import plain, plural
+from onnxlint.typecheck.checker import Typing
+
+_MOST_NAMES = 3  # of the inputs or outputs of one type
+_LONGEST_NAME = 24
+_MOST_REGIONS = 5
+_UNITS = ((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"))
+
+
+def overview(typing: Typing, expected: str | None = None) -> Overview:
+    """Unless a type is expected, a region is wide if other heavy ops compute in a narrower float."""
+    program = typing.program
+    precision = Precision(program, typing.facts)
+    fed = [value for value in program.main.inputs if not value.stored_type]
+    heavy_ops = ", ".join(f"{count:,} in {type_}" for type_, count in precision.counts().most_common())
+    return (
+        ("inputs", _ports(typing, fed)),
+        ("outputs", _ports(typing, program.main.exit.inputs)),
+        ("heavy ops", heavy_ops or "none"),
+        ("weights", _weights(program)),
+        ("Casts", f"{len(program.with_op(*traits.CASTS)):,}"),
+        *(("wide", line) for line in _wide_regions(precision, expected)),
+    )
+
+
+def _ports(typing: Typing, values: Iterable[Value]) -> str:
+    by_type: dict[str, list[str]] = {}
+    for value in values:
+        by_type.setdefault(value.declared or typing.types.actual(value) or "unknown", []).append(value.name)
+    return ", ".join(f"{type_} ({_some(names)})" for type_, names in by_type.items()) or "none"
+
+
+def _some(names: list[str]) -> str:
+    shown = names if len(names) <= _MOST_NAMES else names[:1]
+    rest = f" and {len(names) - len(shown):,} more" if len(names) > len(shown) else ""
+    return ", ".join(plain(name, _LONGEST_NAME) for name in shown) + rest
+
+
+def _weights(program: Program) -> str:
+    sizes: Counter[str] = Counter()
+    # A function's constant is listed for each call, and stored once.
+    for tensor in {id(tensor): tensor for tensor, _, _ in program.stored}.values():
+        sizes[NAMES.get(tensor.data_type, "unknown")] += max(tensors.byte_size(tensor), 0)
+    return ", ".join(f"{_size(size)} of {type_}" for type_, size in sizes.most_common() if size) or "none"
+
+
+def _size(size: int) -> str:
+    return next((f"{size / unit:,.1f} {name}" for unit, name in _UNITS if size >= unit), f"{size} B")
+
+
+def _wide_regions(precision: Precision, expected: str | None) -> Iterator[str]:
+    narrowest = precision.narrowest_float()
+    wide = precision.wider_than(expected or narrowest) if narrowest else []
+    if len(wide) == len(precision.layers):
+        return  # the line of heavy ops says it all
+    regions = precision.regions(wide)
+    yield from map(_region, regions[:_MOST_REGIONS])
+    if rest := regions[_MOST_REGIONS:]:
+        layers = sum(len(region.layers) for region in rest)
+        yield f"{plural(layers, 'heavy op')} in {plural(len(rest), 'more region')}"
+
+
+def _region(region: WideRegion) -> str:
+    by_whom = ", kept wide by onnxlint" if all(map(is_kept_wide, region.layers)) else ""
+    return f"{plural(len(region.layers), 'heavy op')} in {region.type} from `{region.origin.name}`{by_whom}"

@@ -1,0 +1,138 @@
+"""Heavy ops compute in a wider type than `--expect` names.
+
+Heavy ops are MatMul, Conv, attention and their kin. There is one finding for each place where a wide region
+begins, and a single one for a model that is wide throughout. Norms, softmaxes and rotary angles that are
+kept wide are no finding, nor is what onnxlint itself has widened. float16 and bfloat16 do not pass for each other.
+
+**Why:** nobody can see from a binary that a float32 export was committed over the fp16 one, or that one norm
+with float32 weights sends every layer after it to float32. The model is right, and half as fast.
+
+**Example:**
+
+```onnx
+g (float16[2, 2] x, float16[2, 2] w) => (float[2, 2] y) <float[2, 2] v = {1, 2, 3, 4}> {
+  h = MatMul(x, w)
+  wide = Cast<to = 1>(h)
+  y = MatMul(wide, v)
+}
+```
+
+**Fix:** the region is narrowed from its origin on, weights too. Sums of squares, running sums and what is
+known not to fit stay wide. It changes results, so it is unsafe; add `--measure` to check them. A model that is
+wide throughout has no fix.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.facts.narrowing import Narrowing
+from onnxlint.facts.precision import Precision, WideRegion, is_kept_wide
+from onnxlint.ir.constraints import cast_source, constraint_at, constraints_of, ignores_type, type_sources
+from onnxlint.ir.graph import Constraint, Value
+from onnxlint.ir.memo import Memo
+from onnxlint.model.dtypes import FLOATS
+from onnxlint.ops import traits
+from onnxlint.rules.base import Change, Context, Diagnostic, Fix
+
+
+def check(context: Context) -> Iterator[Diagnostic]:
+    if (expected := context.options.expect) is None:
+        return
+    precision = Precision(context.program, context.facts)
+    wide = [node for node in precision.wider_than(expected) if not is_kept_wide(node)]
+    in_floats = sum(type_ in FLOATS for type_ in precision.layers.values())
+    if wide and len(wide) == in_floats:
+        types = " or ".join(sorted({precision.layers[node] for node in wide}))
+        message = f"{_heavy_ops(len(wide), len(precision.layers))} in {types}, and none in {expected}"
+        no_fix = f"export or convert the model in {expected}, or change what is expected"
+        yield Diagnostic(message, context.program.main, no_fix=no_fix)
+        return
+    for region in precision.regions(wide):
+        yield _diagnose(context, precision, region, expected)
+
+
+def _heavy_ops(count: int, total: int) -> str:
+    if count == total:
+        return "the one heavy op computes" if count == 1 else f"all {count:,} heavy ops compute"
+    return f"{count:,} of {total:,} heavy ops {'computes' if count == 1 else 'compute'}"
+
+
+def _diagnose(context: Context, precision: Precision, region: WideRegion, expected: str) -> Diagnostic:
+    origin, first = region.origin, region.layers[0]
+    how = "is cast to" if cast_source(origin) else "is"
+    subject = cast_source(origin) or origin
+    heavy_ops = _heavy_ops(len(region.layers), len(precision.layers))
+    fix, no_fix = _fix(context, precision, region, expected)
+    return Diagnostic(
+        f"`{subject.name}` {how} {region.type}, and behind it {heavy_ops} in {region.type}, not {expected}",
+        first.scope,
+        first,
+        origin,
+        fix=fix,
+        no_fix=no_fix,
+        notes=tuple(_why_cast(origin)),
+        cost=len(region.layers),
+    )
+
+
+def _why_cast(origin: Value) -> Iterator[str]:
+    readers = (reader for use in origin.uses if cast_source(origin) and (reader := constraint_at(use)))
+    stored = (value for reader in readers for value in reader.operands if value.stored_type)
+    if weights := next(stored, None):
+        yield f"it is cast to meet `{weights.name}`, which is stored as {weights.stored_type}"
+
+
+def _fix(context: Context, precision: Precision, region: WideRegion, expected: str) -> tuple[Fix | None, str | None]:
+    """A fix, or why there is none."""
+    narrowing = Narrowing(context.facts.ranges, expected, lambda _: False)
+
+    def can_narrow(constraint: Constraint) -> bool:
+        values = (*constraint.operands, *constraint.outputs)
+        is_legal = constraint.can_change_type and constraint.accepts(expected)
+        return is_legal and not any(map(narrowing.cannot_fit, values))
+
+    layers = [c for node in region.layers for c in constraints_of(node) if _type_of(context, c) == region.type]
+    if stuck := next((constraint for constraint in layers if not can_narrow(constraint)), None):
+        if stuck.accepts(expected):
+            return None, f"the values at {stuck.node.label} do not fit {expected}"
+        return None, f"{stuck.op} does not take {expected} at this opset"
+    retypes: dict[Value | Constraint, str] = dict.fromkeys(layers, expected)
+    statistics = _Statistics(precision)
+    for light in _light_constraints(precision, region.origin):
+        if can_narrow(light) and not any(map(statistics.includes, light.outputs)):
+            retypes[light] = expected
+    summary = f"compute in {expected} from `{region.origin.name}` on"
+    return Fix(summary, Change(retypes=retypes), unsafe="it changes what the model returns"), None
+
+
+def _type_of(context: Context, constraint: Constraint) -> str | None:
+    return context.types.intended(constraint.operands[0])
+
+
+def _light_constraints(precision: Precision, origin: Value) -> Iterator[Constraint]:
+    """Those that take their type from the origin, but for heavy ops', which may be meant to stay wide."""
+    values, seen = [origin], set[Constraint]()
+    for value in values:  # grows as it is read
+        for use in value.uses:
+            if (reader := constraint_at(use)) and reader not in seen:
+                seen.add(reader)
+                later = reader.outputs or reader.node.outputs
+                values += [other for other in later if other is not origin and precision.origin_of(other) is origin]
+                if not ignores_type(use) and reader.node not in precision.layers:
+                    yield reader
+
+
+class _Statistics:
+    """Squares, sums and the like, and what is made of those alone: a spelled-out norm up to its division."""
+
+    def __init__(self, precision: Precision) -> None:
+        self._precision = precision
+        self.includes = Memo(self._data, self._derive, False)
+
+    def _data(self, value: Value) -> list[Value]:
+        return [source for source in type_sources(value) if not self._precision.is_constant(source)]
+
+    def _derive(self, value: Value) -> bool:
+        if value.op in traits.BOUNDS_RESULT or value.op in traits.HEAVY or not (data := self._data(value)):
+            return False
+        is_square = value.op == "Mul" and len(data) == 2 and data[0] is data[1]
+        return is_square or traits.wants_precision(value.op) or all(map(self.includes, data))
