@@ -92,7 +92,7 @@ class Run:
         self.report = FileReport(
             path,
             tuple(self.findings.values()),
-            unchecked_nodes=self.lint.typing.unchecked_nodes,
+            unchecked_nodes=self.lint.unchecked_nodes,
             skipped_data_files=model.data_pointers() if job.options.skip_pointers else 0,
             suppressed=suppressed,
             has_rules=bool(job.rules),

@@ -57,6 +57,8 @@ RULES = dict(
         _rule("clamped-constant", "warning", DEFAULT),
         _rule("invalid-graph", "error", DEFAULT),
         _rule("external-data", "error", DEFAULT),
+        _rule("target-unsupported", "error", TARGET),
+        _rule("target-fallback", "warning", TARGET),
         _rule("missing-kernel", "error", RUNTIME),
         _rule("unexpected-precision", "warning", EXPECT),
         _rule("float16-overflow", "warning", MEASURE),
