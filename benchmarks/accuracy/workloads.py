@@ -43,8 +43,19 @@ RERANKER = Workload("minilm-reranker")
 RESNET = Workload("resnet-50")
 DINOV2 = Workload("dinov2-small")
 FLAN_T5_BASE = Workload("flan-t5-base-encoder")
+KOKORO = Workload("kokoro")
 
 BROKEN = (MAGIKA, T5_SMALL, FLAN_T5_SMALL, DISTILGPT2, DISTILBERT, E5, MINILM_L12)
 SOUND = (MINILM, RERANKER, RESNET, DINOV2)
 # Only their norms overflow. flan-t5's residual stream does too, which nothing but a run can show.
 MENDABLE_WITHOUT_DATA = (MAGIKA, T5_SMALL, DISTILGPT2, DISTILBERT, E5, MINILM_L12)
+
+
+def chosen(names: list[str], among: tuple[Workload, ...]) -> list[Workload]:
+    """Those that a command line names, or else all."""
+    if unknown := set(names) - {workload.name for workload in among}:
+        raise SystemExit(f"no such model: {', '.join(sorted(unknown))}")
+    picked = [workload for workload in among if workload.name in names or not names]
+    if missing := [workload.name for workload in picked if not workload.converted.exists()]:
+        raise SystemExit(f"first run: python -m benchmarks.accuracy.export {' '.join(missing)}")
+    return picked

@@ -1,0 +1,27 @@
+"""Run a model on ONNX Runtime's WebGPU provider: `on_webgpu.py MODEL INPUTS.npz OUTPUTS.npz`.
+
+This runs in the runtime's own environment, so it imports nothing of the project.
+"""
+
+import sys
+
+import numpy as np
+import onnxruntime
+import onnxruntime_ep_webgpu
+
+PROVIDER = "WebGpuExecutionProvider"
+
+
+def main(model: str, inputs: str, outputs: str) -> None:
+    onnxruntime.set_default_logger_severity(3)
+    onnxruntime.register_execution_provider_library("webgpu", onnxruntime_ep_webgpu.get_library_path())
+    options = onnxruntime.SessionOptions()
+    options.add_provider_for_devices([d for d in onnxruntime.get_ep_devices() if d.ep_name == PROVIDER][:1], {})
+    session = onnxruntime.InferenceSession(model, options, enable_fallback=0)
+    if PROVIDER not in session.get_providers():
+        raise SystemExit("there is no WebGPU device")
+    np.savez(outputs, *session.run(None, dict(np.load(inputs))))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
