@@ -22,6 +22,7 @@ class Hazard(Enum):
     OVERFLOW = "{name} may not fit {narrow}"
     UNDERFLOW = "{name} may be too close to zero for {narrow}"
     DIGITS = "the nodes after {name} need more digits than {narrow} has"
+    ROUNDING = "{name} has more digits than {narrow}"
 
 
 class Harm(NamedTuple):
@@ -113,7 +114,8 @@ class Narrowing:
         # Next to a pole, even data's smallest numbers matter.
         may_vanish = range_.is_data and range_.distance_from_zero < least(self.narrow)
         if range_.may_underflow(self.narrow) or (may_vanish and self._sensitivity.meets_pole(value)):
-            return Harm(Hazard.UNDERFLOW, value, self.narrow)
+            keeps_exponents = least(self.narrow) == least("float32")
+            return Harm(Hazard.ROUNDING if keeps_exponents else Hazard.UNDERFLOW, value, self.narrow)
         return None
 
     def _result_digit_harm(self, value: Value) -> Harm | None:

@@ -7,10 +7,8 @@ from onnxlint.model.proto import ModelProto, text
 
 OWN_CAST_PREFIX = "onnxlint_cast_"
 KEPT_CAST_NOTE = "onnxlint: what follows needs this type"  # as a Cast's doc_string
-_TOOL_CAST = (
-    rf"^{OWN_CAST_PREFIX}|^InsertedPrecisionFreeCast_|^auto\.cast\."
-    r"|_(input|output)_cast_?\d|_cast_to_(fp32|float)"
-)
+_CONVERTER_CAST = r"_(input|output)_cast_?\d"
+_TOOL_CAST = rf"^{OWN_CAST_PREFIX}|^InsertedPrecisionFreeCast_|^auto\.cast\.|{_CONVERTER_CAST}|_cast_to_(fp32|float)"
 # These write a Cast only where the author did, or hide which exporter came before them.
 _EXPLICIT_PRODUCERS = ("onnx.quantize", "onnxruntime", "skl2onnx", "tf2onnx")
 
@@ -33,3 +31,8 @@ def is_tool_cast(node: Node) -> bool:
     """Whether a runtime, a converter or a repair put this Cast here on purpose."""
     names = (node.name, *(value.name for value in node.outputs))
     return node.proto.doc_string == KEPT_CAST_NOTE or any(re.search(_TOOL_CAST, name) for name in names)
+
+
+def is_converter_cast(node: Node) -> bool:
+    """Whether it has the name that an fp16 converter gives its Casts."""
+    return re.search(_CONVERTER_CAST, node.name) is not None

@@ -1,12 +1,13 @@
 """Carry out a plan on the program: convert constants, retarget and insert Casts, and clear up."""
 
+from onnxlint.facts.precision import KEPT_WIDE_NOTE, is_kept_wide
 from onnxlint.facts.producers import KEPT_CAST_NOTE
 from onnxlint.facts.quantized import has_output_dtype
 from onnxlint.facts.retypable import can_retarget
-from onnxlint.ir.constraints import cast_source, is_converted
+from onnxlint.ir.constraints import cast_source, constraint_at, is_converted
 from onnxlint.ir.graph import Node, Scope, Use, Value, operand
 from onnxlint.model import tensors
-from onnxlint.model.dtypes import CODES, FLOATS, element, holds
+from onnxlint.model.dtypes import CODES, FLOATS, HALVES, element, holds
 from onnxlint.model.proto import TensorProto, set_text, text
 from onnxlint.ops import traits
 from onnxlint.repair.edits import Edits
@@ -44,6 +45,7 @@ class _Editor:
             self._redirect(use, edits.inputs(cast)[0])
         self._drop_idle_casts()
         self._mark_kept_casts()
+        self._mark_widened_layers()
         for node in plan.renames:
             set_text(edits.proto(node), "name", edits.node_names(node.scope).fresh(node.name))
         self._drop_orphans()
@@ -152,6 +154,16 @@ class _Editor:
                 narrow, wide = plan.type_of(source), plan.type_of(value)
                 if narrow in FLOATS and narrow != wide and holds(wide or "", narrow):
                     self.edits.proto(node).doc_string = KEPT_CAST_NOTE
+
+    def _mark_widened_layers(self) -> None:
+        """So that `--expect` does not ask to narrow what the repair has widened."""
+        plan = self.plan
+        wide = (use for use, type_ in plan.wants.items() if type_ == "float32" and use[0].op in traits.HEAVY)
+        for layer in dict.fromkeys(filter(None, map(constraint_at, wide))):
+            was_narrow = all(plan.before.actual(value) in HALVES for value in layer.operands)
+            if (was_narrow or layer in plan.kept_wide) and not is_kept_wide(layer.node):
+                own_words = text(layer.node.proto.doc_string)
+                self.edits.proto(layer.node).doc_string = f"{own_words}\n{KEPT_WIDE_NOTE}".lstrip()
 
     def _redirect(self, use: Use, value: Value) -> None:
         if value in self.edits.new_types or _sees(use[0], value):

@@ -1,8 +1,10 @@
 """What a rule is given, and what it returns."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from onnxlint.facts import producers
 from onnxlint.ir.graph import Constraint, Node, Scope, Use, Value
 from onnxlint.model.proto import TensorProto
 from onnxlint.typecheck.checker import Typing
@@ -85,6 +87,13 @@ class Context:
         self.typing, self.conflicts, self.options = typing, conflicts, options
         self.program, self.types = typing.program, typing.types
         self.facts, self.constants = typing.facts, typing.facts.constants
+
+    @cached_property
+    def was_converted(self) -> bool:
+        """Whether the file bears an fp16 converter's marks: its Casts, or annotations changed without their values."""
+        origins = (conflict.origin for conflict in self.typing.conflicts)
+        is_relabelled = any(value.declared == "float16" and self.types.actual(value) == "float32" for value in origins)
+        return is_relabelled or any(map(producers.is_converter_cast, self.program.with_op("Cast")))
 
     def conflicts_of(self, kind: Kind) -> list[Conflict]:
         return [conflict for conflict in self.conflicts if conflict.site.kind == kind]

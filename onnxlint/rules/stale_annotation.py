@@ -21,7 +21,6 @@ float32 unless narrowing it is shown to be harmless, since it may protect a sum,
 
 from collections.abc import Iterator
 
-from onnxlint.model.dtypes import HALVES
 from onnxlint.rules.base import Context, Diagnostic
 from onnxlint.rules.wording import CONVERTER_NOTE, diagnose
 from onnxlint.typecheck.conflicts import Kind
@@ -33,5 +32,5 @@ def check(context: Context) -> Iterator[Diagnostic]:
         value = site.value
         producer = f"{site.node.op} gives" if site.node else "it is stored as" if value.stored_type else "it is"
         message = f"`{value.name}` is declared as {site.against}, but {producer} {site.found}"
-        converted = bool(site.node) and site.found == "float32" and site.against in HALVES
+        converted = bool(site.node) and site.found == "float32" and site.against == "float16"
         yield diagnose(conflict, message, CONVERTER_NOTE if converted else None)

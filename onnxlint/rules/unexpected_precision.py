@@ -17,9 +17,9 @@ g (float16[2, 2] x, float16[2, 2] w) => (float[2, 2] y) <float[2, 2] v = {1, 2, 
 }
 ```
 
-**Fix:** the region is narrowed from its origin on, weights too. Sums of squares, running sums and what is
-known not to fit stay wide. It changes results, so it is unsafe; add `--measure` to check them. A model that is
-wide throughout has no fix.
+**Fix:** the region is narrowed from its origin on. Weights keep their digits in the file, behind a Cast that
+runtimes fold. Sums of squares, running sums and what is known not to fit stay wide. It changes results, so it
+is unsafe; add `--measure` to check them. A model that is wide throughout has no fix.
 """
 
 from collections.abc import Iterator

@@ -19,7 +19,7 @@ from onnxlint.ir.graph import Node
 from onnxlint.ops import signatures
 from onnxlint.ops.signatures import Parameter, Signature
 from onnxlint.rules.base import Context, Diagnostic
-from onnxlint.rules.wording import diagnose, was_converted
+from onnxlint.rules.wording import diagnose
 from onnxlint.typecheck.conflicts import Conflict, Kind, Site
 
 
@@ -51,7 +51,7 @@ def _diagnose(context: Context, conflict: Conflict, first_opset: int | None, eno
     allowed = sorted(node.signature.allowed[parameter.variable])
     takes = f"`{parameter.name}` can be {', '.join(allowed[:12])}{', ...' if len(allowed) > 12 else ''}"
     converter = "fp16 converters change this input too, unless the op is in their `op_block_list`"
-    is_converter_work = site.found == "float16" and was_converted(context)
+    is_converter_work = site.found == "float16" and context.was_converted
     return diagnose(conflict, message, takes, converter if is_converter_work else None, cause=cause)
 
 

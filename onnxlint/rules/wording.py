@@ -1,16 +1,11 @@
 """Words and fixes that the rules about conflicts share."""
 
-import re
-from weakref import WeakKeyDictionary
-
 from onnxlint.facts import producers
 from onnxlint.model.dtypes import ALL_FLOATS, element
 from onnxlint.ops import traits
 from onnxlint.rules.base import Change, Context, Diagnostic, Fix
 from onnxlint.typecheck.conflicts import Conflict
 
-_CONVERTER_CAST = re.compile(r"(input|output)_cast_?\d")
-_converted: WeakKeyDictionary[Context, bool] = WeakKeyDictionary()
 CONVERTER_NOTE = (
     "fp16 converters such as onnxconverter-common's leave `to`, `dtype` and `value_float` at float32; "
     "exporting the model in float16 directly avoids it"
@@ -50,22 +45,12 @@ def clash_cause(conflict: Conflict) -> str:
     return f"{kind} are {site.found}, but meet {site.against}"
 
 
-def was_converted(context: Context) -> bool:
-    """Whether the file bears an fp16 converter's marks: its Casts, or annotations that changed without their values."""
-    if context not in _converted:
-        by_name = (_CONVERTER_CAST.search(node.name) for node in context.program.with_op("Cast"))
-        origins = (conflict.origin for conflict in context.typing.conflicts)
-        relabelled = (value.declared == "float16" and context.types.actual(value) == "float32" for value in origins)
-        _converted[context] = any(by_name) or any(relabelled)
-    return _converted[context]
-
-
 def producer_note(context: Context, conflict: Conflict) -> str | None:
     """Which tool leaves this kind of conflict, where the file shows it."""
     origin = conflict.origin
     unconverted = origin.op in traits.CASTS or origin.op in traits.TYPE_ATTRIBUTES or origin.op == "Constant"
     is_half_converted = context.types.actual(origin) == "float32" and "float16" in conflict.types
-    if unconverted and is_half_converted and was_converted(context):
+    if unconverted and is_half_converted and context.was_converted:
         return CONVERTER_NOTE
     if conflict.types == {"float16", "float32"}:
         return "ONNX never promotes types by itself, so a Cast is missing here"

@@ -14,11 +14,11 @@ def convolutions(count):
     return model(f"g (bfloat16[1, 1, 2] h0, bfloat16[1, 1, 1] w) => (bfloat16[1, 1, 2] h{count}) {{ {nodes} }}", 17)
 
 
-def undefined_inputs(count, ops):
+def unknown_ops(count):
     """Findings whose messages differ in more than names, so that each op is a cause of its own."""
     proto = model("g (float[2] x) => (float[2] y) { y = Neg(x) }")
     for n in range(count):
-        proto.graph.node.add(op_type=f"Op{n % ops}", name=f"{BLOCK}/Op_{n}", input=["x"], output=[f"{BLOCK}/out_{n}"])
+        proto.graph.node.add(op_type=f"Op{n}", name=f"{BLOCK}/Op_{n}", input=["x"], output=[f"{BLOCK}/out_{n}"])
     return proto
 
 
@@ -43,9 +43,9 @@ def test_machine_formats_list_each_place():
     assert onnxlint_cli("--output-format", "concise").out.count("error[") == 50
 
 
-@pytest.mark.parametrize("causes", [1, 10_000])
-def test_the_page_of_10000_findings_stays_under_2_mb(causes):
-    write("m.onnx", undefined_inputs(10_000, causes))
+@pytest.mark.parametrize("make", [convolutions, unknown_ops])
+def test_the_page_of_10000_findings_stays_under_2_mb(make):
+    write("m.onnx", make(10_000))
     page = onnxlint_cli("--output-format", "html").out
     assert "10,000 errors" in page and len(page.encode()) < 2_000_000
 
@@ -85,14 +85,14 @@ def test_names_that_differ_still_do():
 
 
 def test_the_summary():
-    text = """g (float16[1, 1] x, int64[1] ids) => (float[1, 1] y) <float16[1, 1] w = {1}, float[1, 1] v = {1}> {
+    text = """g (float16[1, 1] x, int64[1] ids) => (float[1, 2] y) <float16[1, 2] w = {1, 2}, float[2, 2] v = {1, 2, 3, 4}> {
         h = MatMul(x, w)  wide = Cast<to = 1>(h)  a = MatMul(wide, v)  y = MatMul(a, v) }"""
     assert onnxlint_cli("--summary", write("m.onnx", text)).out.splitlines()[:8] == [
         "precision of m.onnx",
         "  inputs     float16 (x), int64 (ids)",
         "  outputs    float32 (y)",
         "  heavy ops  2 in float32, 1 in float16",
-        "  weights    4 B of float32, 2 B of float16",
+        "  weights    16 B of float32, 4 B of float16",
         "  Casts      1",
         "  wide       2 heavy ops in float32 from `wide`",
         "Found no faults in 1 model.",

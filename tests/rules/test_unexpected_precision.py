@@ -96,9 +96,18 @@ def test_a_narrower_model_than_expected_is_no_finding():
     assert found(layers("float16", 2), expect="float32") == []
 
 
-def test_the_fix_leaves_one_cast_at_the_output():
+def test_the_fix_leaves_casts_only_at_inexact_weights_and_the_output():
     fixed = onnxlint.fix(model(WIDE_NORM), expect="float16", unsafe=True).model
-    assert [node.op_type for node in fixed.graph.node] == ["MatMul", "Mul", "MatMul", "Add", "MatMul", "Cast"]
+    assert [node.input[0] for node in fixed.graph.node if node.op_type == "Cast"] == ["gain", "y_float16"]
+
+
+def test_a_layer_that_a_repair_widened_is_no_finding():
+    text = """g (float16[2, 2] x) => (float16[2, 2] y) <float16[2, 2] w = {15360, 15360, 15360, 15360}> {
+        h = MatMul(x, w)  big = MatMul(h, h)  y = Softmax(big) }"""
+    fixed = onnxlint.fix(model(text), inputs={"x": np.full((2, 2), 200.0)}).model
+    typing = typing_of(fixed)
+    assert typing.types.actual(typing.program.main.values["big"]) == "float32"
+    assert found(fixed, expect="float16") == []
 
 
 def test_the_fix_leaves_a_sum_of_squares_wide():
