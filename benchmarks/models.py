@@ -85,6 +85,45 @@ def many_nodes(count: int, faults: int = 0) -> onnx.ModelProto:
     return chain(nodes, stored)
 
 
+def exported(count: int, faults: int = 0, dtype: type = np.float32, *, annotated: bool = True) -> onnx.ModelProto:
+    """Layers of ten nodes and four small initializers, with every value annotated, as PyTorch's dynamo writes them.
+
+    The `faults` are float64 scalars, spread evenly from the first layer on.
+    """
+    layers, code = count // 10, helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    faulty = {layers * fault // faults for fault in range(faults)}
+    random = np.random.default_rng(0)
+    nodes, stored, result = [], [], "x"
+
+    def add(op: str, *inputs: str) -> str:
+        name = f"{op.lower()}_{len(nodes)}"
+        nodes.append(helper.make_node(op, inputs, [name], f"node_{name}"))
+        return name
+
+    def store(name: str, array: np.ndarray) -> str:
+        stored.append(numpy_helper.from_array(array, name))
+        return name
+
+    for layer in range(layers):
+        weight, bias, gain = (
+            store(f"layers.{layer}.{role}", (random.standard_normal(shape) / 8).astype(dtype))
+            for role, shape in (("weight", (8, 8)), ("bias", 8), ("gain", 8))
+        )
+        half = store(f"val_{layer}", np.array(0.5, np.float64 if layer in faulty else dtype))
+        linear = add("Add", add("MatMul", add("LayerNormalization", result, gain), weight), bias)
+        gated = add("Mul", linear, add("Sigmoid", linear))
+        scores = add("Softmax", add("Mul", gated, half))
+        result = add("Add", result, add("Tanh", add("Sub", scores, gated)))
+
+    values = [
+        helper.make_tensor_value_info(n, code, ["batch", "length", 8]) for n in ("x", *(n.output[0] for n in nodes))
+    ]
+    weights = [helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims) for tensor in stored]
+    annotations = [*weights, *values[1:-1]] if annotated else []
+    graph = helper.make_graph(nodes, "exported", values[:1], values[-1:], stored, value_info=annotations)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
+
+
 def many_subgraphs(count: int) -> onnx.ModelProto:
     def branch(index: int, role: str) -> onnx.GraphProto:
         node = helper.make_node("Mul", [f"t{index}", f"{role}{index}_scale"], [f"{role}{index}"])

@@ -1,5 +1,6 @@
 """Check that published models give no finding: `python -m benchmarks.published`."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import onnxlint
 
-FOLDER = Path(__file__).parent / "workloads"
+FOLDER = Path(os.environ.get("ONNXLINT_WORKLOADS") or Path(__file__).parent / "workloads")
 _HUB_FILES = {"minilm.onnx": "onnx/model.onnx", "minilm-quantized.onnx": "onnx/model_quantized.onnx"}
 _WHEELS = {"magika": "magika==1.0.3", "silero": "silero-vad==6.3"}
 
