@@ -1,5 +1,7 @@
 """Read a model's bytes, leaving out large tensor data, so that cost follows the graph and not the file."""
 
+import re
+
 from onnxlint.model.budget import BYTES_PER_ENTRY, FREE_ENTRIES, too_dense
 from onnxlint.model.errors import (
     MAX_FIELDS,
@@ -30,6 +32,8 @@ CHILDREN: dict[str, dict[int, str]] = {
 _NODE_FIELDS = {"graph": 1, "function": 7}
 # Protobuf merges these if they are given twice, and a marker cannot stand for half of a tensor.
 _SINGLE_TENSORS = {"attribute": (5, 22), "sparse": (1, 2)}
+# How an attribute of 128 bytes or more starts. A node without one is only large for its stack trace.
+_LONG_ATTRIBUTE = re.compile(rb"\x2a[\x80-\xff]")
 
 
 def read_skeleton(source: Source, payloads: Payloads) -> bytes:
@@ -53,24 +57,60 @@ class _Reader:
         if kind in _SINGLE_TENSORS and not _is_plain(source, kind, span):
             return source.read(*span)
         children, node_field = CHILDREN[kind], _NODE_FIELDS.get(kind)
-        pieces, kept = [], span.start
-        for count, (number, wire_type, first, content, end) in enumerate(source.fields(*span)):
+        pieces, kept, seen = [], span.start, 0
+
+        def count(number: int, fields: int, end: int) -> None:
+            nonlocal seen
+            seen += fields
+            # Against the bytes so far, so that a long run of empty entries is refused at its start.
+            self.entries += fields
+            if self.entries > FREE_ENTRIES + end // BYTES_PER_ENTRY:
+                raise too_dense()
+            if number == node_field:
+                self.nodes += fields
+                if self.nodes > MAX_NODES:
+                    raise too_many_nodes()
+            elif seen > MAX_FIELDS:
+                raise too_many_fields()
+
+        def skip(window: bytes, base: int, at: int) -> int:
+            fields, end = _small_run(window, at, node_field)
+            if fields:
+                count(window[at] >> 3, fields, base + end)
+            return end
+
+        for number, wire_type, first, content, end in source.fields(*span, skip if node_field else None):
             if end - content > LARGE and wire_type == DELIMITED and number in children:
                 child = self.strip(children[number], Span(content, end), depth)
                 pieces += [source.read(kept, first), delimited(number, child)]
                 kept = end
-            # Against the bytes so far, so that a long run of empty entries is refused at its start.
-            self.entries += 1
-            if self.entries > FREE_ENTRIES + end // BYTES_PER_ENTRY:
-                raise too_dense()
-            if number == node_field:
-                self.nodes += 1
-                if self.nodes > MAX_NODES:
-                    raise too_many_nodes()
-            elif count >= MAX_FIELDS:
-                raise too_many_fields()
+            count(number, 1, end)
         pieces.append(source.read(kept, span.end))
         return b"".join(pieces)
+
+
+def _small_run(window: bytes, at: int, node_field: int | None) -> tuple[int, int]:
+    """How many messages of one field follow here that hold no large tensor, and where they end."""
+    size, fields = len(window), 0
+    last, tag = size - 3, window[at] if at < size else 0
+    if not 8 <= tag < 0x80 or tag & 7 != DELIMITED:
+        return 0, at
+    # The hot loop of reading: it only knows lengths of one and two bytes.
+    while at < last and window[at] == tag:
+        if (length := window[at + 1]) < 0x80:
+            end = at + 2 + length
+        elif window[at + 2] < 0x80:
+            length += (window[at + 2] - 1) << 7
+            end = at + 3 + length
+            if length > LARGE and (tag >> 3 != node_field or _LONG_ATTRIBUTE.search(window, at + 3, end)):
+                break
+        else:
+            break
+        if end > size:
+            break
+        at = end
+        fields += 1
+    return fields, at
 
 
 def _is_plain(source: Source, kind: str, span: Span) -> bool:

@@ -1,19 +1,22 @@
 """Just enough of protobuf's wire format to find where each field lies."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from onnxlint.model.errors import MAX_FIELDS, ModelError, too_many_fields
 
 DELIMITED = 2
 _VARINT, _FIXED64, _GROUP_START, _GROUP_END, _FIXED32 = 0, 1, 3, 4, 5
-_WINDOW = 1 << 13
+# Little is read after a jump, since a weight may come next. The window doubles while fields lie close together.
+_WINDOW, _WIDEST_WINDOW = 1 << 13, 1 << 18
 _LONGEST_HEADER = 20  # a tag and a length
 CHUNK = 1 << 22
 
 # A field's number, wire type, first byte, first byte of content, and end.
 Field = tuple[int, int, int, int, int]
+# Given a window on the file, the window's place in it and a field's place in the window, says where to go on.
+Skip = Callable[[bytes, int, int], int]
 
 
 class WireError(ModelError):
@@ -83,15 +86,16 @@ class Source:
         for start in range(span.start, span.end, CHUNK):
             yield self.read(start, min(start + CHUNK, span.end))
 
-    def fields(self, start: int, end: int) -> Iterator[Field]:
-        """The fields of the message in this range, without reading their content."""
-        window, base, refill = b"", start, start
+    def fields(self, start: int, end: int, skip: Skip | None = None) -> Iterator[Field]:
+        """The fields of the message in this range, without reading their content. `skip` may pass over some."""
+        window, base, refill, width = b"", start, start, _WINDOW
         position, groups, grouped, first = start, 0, 0, start
         while position < end:
             if position >= refill:
-                base = position
-                window = self.read(base, min(base + _WINDOW, end))
-                refill = base + _WINDOW - _LONGEST_HEADER
+                is_dense = bool(window) and position - first < _WINDOW
+                base, width = position, min(2 * width, _WIDEST_WINDOW) if is_dense else _WINDOW
+                window = self.read(base, min(base + width, end))
+                refill = base + width - _LONGEST_HEADER
             if not groups:
                 first = position
             elif (grouped := grouped + 1) > MAX_FIELDS:
@@ -124,5 +128,7 @@ class Source:
                 raise WireError(f"the field at byte {first} overruns its message")
             if not groups:
                 yield tag >> 3, kind, first, base + at, position
+                if skip and position < refill:
+                    position = base + skip(window, base, position - base)
         if groups:
             raise WireError("a group of fields is never closed")
