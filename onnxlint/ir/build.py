@@ -1,6 +1,7 @@
 """Link a model's messages into a program, and note the names that do not resolve."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 from onnxlint.ir.declarations import attach_annotations, attach_constant, declared_type
@@ -12,7 +13,7 @@ from onnxlint.model.dtypes import NAMES
 from onnxlint.model.errors import MAX_NODES, MAX_SCOPE_DEPTH, MAX_SUBGRAPH_DEPTH, too_deep, too_many_nodes
 from onnxlint.model.model import Model
 from onnxlint.model.proto import FunctionProto, GraphProto, TensorProto, text
-from onnxlint.model.tensors import length_problem, plain_scalar
+from onnxlint.model.tensors import is_plain, length_problem
 from onnxlint.model.walk import own_tensors
 from onnxlint.ops import signatures
 from onnxlint.ops.signatures import Signature
@@ -78,26 +79,35 @@ class _Builder:
             self.budget.spend(entries)
 
     def _add_sources(self, scope: Scope, graph: GraphProto) -> None:
-        if len(self.program.stored) + len(graph.initializer) > MOST_DAMAGE:
-            self._count_broken(graph.initializer)
         for declaration in graph.input:
             value = self._define(scope, declaration.name, None)
             value.declared = declared_type(declaration)
             scope.inputs.append(value)
-        inputs = dict(scope.values)
+        values, inputs = scope.values, dict(scope.values)
         sparse = [entry.values for entry in graph.sparse_initializer]
-        for index, tensor in enumerate((*sparse, *graph.initializer)):
-            name = text(tensor.name)
-            value = inputs.pop(name) if name in inputs else self._define(scope, name, None)
+        may_pass_damage_limit = len(self.program.stored) + len(graph.initializer) > MOST_DAMAGE
+        for tensor in chain(sparse, graph.initializer):
+            name = tensor.name
+            if name and type(name) is str and name not in values:  # nearly always
+                value = values[name] = Value(name, scope)
+            else:
+                name = text(name)
+                value = inputs.pop(name) if name in inputs else self._define(scope, name, None)
             value.stored_type = NAMES.get(tensor.data_type)
-            value.tensor = tensor if index >= len(sparse) else None
+            value.tensor = tensor if len(scope.initializers) >= len(sparse) else None
             scope.initializers.append(value)
-            self.program.stored.append((tensor, value, None))
-
-    def _count_broken(self, initializers: Iterable[TensorProto]) -> None:
-        for tensor in initializers:
-            if plain_scalar(tensor) is None and length_problem(self.program.model, tensor):
+            is_unusual = self._store(tensor, value, None)
+            if is_unusual and may_pass_damage_limit and length_problem(self.program.model, tensor):
                 self.budget.note_damage()
+
+    def _store(self, tensor: TensorProto, value: Value | None, node: Node | None) -> bool:
+        """Returns whether the tensor is unusual, so that the rules have to look at its data."""
+        entry = (tensor, value, node)
+        self.program.stored.append(entry)
+        if is_plain(self.program.model, tensor):
+            return False
+        self.program.unusual.append(entry)
+        return True
 
     def _add_nodes(self, scope: Scope) -> None:
         values, nodes = scope.values, scope.nodes
@@ -171,7 +181,7 @@ class _Builder:
         if node.op in ("Constant", "ConstantOfShape") and node.outputs:
             attach_constant(node)
             if (tensor := node.outputs[0].tensor) is not None:
-                self.program.stored.append((tensor, node.outputs[0], node))
+                self._store(tensor, node.outputs[0], node)
                 return
         key = key_of(node.proto)
         if node.signature is None and (function := self.functions.by_key.get(key)):
@@ -187,7 +197,8 @@ class _Builder:
             bodies = {}
             for attribute in node.proto.attribute:
                 self._spend(node.scope, len(attribute.tensors) + len(attribute.sparse_tensors) + len(attribute.graphs))
-                self.program.stored += [(tensor, None, node) for tensor in own_tensors(attribute)]
+                for tensor in own_tensors(attribute):
+                    self._store(tensor, None, node)
                 role = text(attribute.name)
                 graphs = {f"{role}[{i}]": graph for i, graph in enumerate(attribute.graphs)}
                 for name, graph in ({role: attribute.g} if attribute.HasField("g") else graphs).items():

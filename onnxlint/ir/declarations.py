@@ -19,9 +19,15 @@ def attach_annotations(scope: Scope, graph: GraphProto) -> None:
             _attach(value, declared_type(declaration), scope)
     ports = {*scope.inputs, *scope.exit.inputs}
     # Of several entries for one name the last counts; one that repeats an input or output does not.
-    for name, declared in {entry.name: declared_type(entry) for entry in graph.value_info}.items():
-        found = scope.values.get(name) or scope.lookup(text(name))
-        if found and found not in ports:
+    declared_types = {
+        entry.name: NAMES.get(entry.type.tensor_type.elem_type) or declared_type(entry) for entry in graph.value_info
+    }
+    values = scope.values
+    for name, declared in declared_types.items():
+        found = values.get(name)
+        if found and found.declared is None and found not in ports:  # nearly always
+            found.declared = declared
+        elif (found := found or scope.lookup(text(name))) and found not in ports:
             _attach(found, declared, scope)
 
 

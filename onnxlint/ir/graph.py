@@ -5,6 +5,7 @@ Nothing changes a program once it is built. Types, facts and edits are tables be
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -45,7 +46,7 @@ class Value:
 
     @property
     def declaration(self) -> ValueInfoProto | None:
-        return self.scope.declarations.get(self.name) if self.declared else None
+        return self.scope.declaration(self.name) if self.declared else None
 
     @property
     def op(self) -> str:
@@ -186,10 +187,23 @@ class Scope:
         given = call.attribute(name)
         return given or next((a for a in self.root.proto.attribute_proto if a.name == name), None)
 
+    def declaration(self, name: str) -> ValueInfoProto | None:
+        """An input's or an output's own, or else the last annotation of that name."""
+        if name in self._ports:
+            return self._ports[name]
+        index = self.annotations.get(name)
+        return None if index is None else self.proto.value_info[index]
+
     @cached_property
-    def declarations(self) -> dict[str, ValueInfoProto]:
+    def annotations(self) -> dict[str, int]:
+        """Where in `value_info` each name last stands."""
+        entries = self.proto.value_info if isinstance(self.proto, GraphProto) else ()
+        return {text(entry.name): index for index, entry in enumerate(entries)}
+
+    @cached_property
+    def _ports(self) -> dict[str, ValueInfoProto]:
         graph = self.proto
-        entries = (*graph.value_info, *graph.output, *graph.input) if isinstance(graph, GraphProto) else ()
+        entries = (*graph.output, *graph.input) if isinstance(graph, GraphProto) else ()
         return {text(entry.name): entry for entry in entries}
 
     @cached_property
@@ -225,6 +239,7 @@ class Program:
         self.absent = Value("", main)  # stands for every omitted input
         self.defects: list[Defect] = []
         self.stored: list[tuple[TensorProto, Value | None, Node | None]] = []
+        self.unusual: list[tuple[TensorProto, Value | None, Node | None]] = []  # those of them that are not plain
 
     def nodes(self) -> Iterator[Node]:
         for scope in self.scopes:
@@ -232,10 +247,11 @@ class Program:
 
     @cached_property
     def by_op(self) -> dict[str, list[Node]]:
-        nodes: dict[str, list[Node]] = {}
-        for node in self.nodes():
-            nodes.setdefault(node.op, []).append(node)
-        return nodes
+        nodes: defaultdict[str, list[Node]] = defaultdict(list)
+        for scope in self.scopes:
+            for node in scope.nodes:
+                nodes[node.op].append(node)
+        return dict(nodes)
 
     @cached_property
     def stored_types(self) -> set[str | None]:
@@ -248,13 +264,15 @@ class Program:
     @cached_property
     def order(self) -> dict[Value, int]:
         """Numbers every value after those that it is computed from, loops aside."""
-        return {value: number for number, value in enumerate(_in_order(self.main))}
+        values = _in_order(self.main)
+        return dict(zip(values, range(len(values)), strict=True))
 
 
-def _in_order(scope: Scope) -> Iterator[Value]:
-    yield from scope.inputs
-    yield from scope.initializers
+def _in_order(scope: Scope) -> list[Value]:
+    values = scope.inputs + scope.initializers
     for node in scope.nodes:
-        for body in node.bodies.values():
-            yield from _in_order(body)
-        yield from node.outputs
+        if node.bodies:
+            for body in node.bodies.values():
+                values += _in_order(body)
+        values += node.outputs
+    return values

@@ -27,6 +27,7 @@ _TYPED_FIELDS = {
     "float32": "float_data", "complex64": "float_data", "float64": "double_data", "complex128": "double_data",
     "int64": "int64_data", "uint32": "uint64_data", "uint64": "uint64_data", "string": "string_data",
 }  # fmt: skip
+_BYTES = {CODES[name]: BITS[name] // 8 for name in STRUCT_CODES}
 _SCALAR_LAYOUTS = {CODES[name]: struct.Struct(f"<{STRUCT_CODES[name]}") for name in ("float16", "float32", "float64")}
 
 
@@ -42,6 +43,16 @@ def count(tensor: TensorProto) -> int:
 
 def byte_size(tensor: TensorProto) -> int:
     return (count(tensor) * BITS.get(NAMES.get(tensor.data_type, ""), 0) + 7) // 8
+
+
+def is_plain(model: Model, tensor: TensorProto) -> bool:
+    """Whether `raw_data` holds just as many numbers as the dims say. Exports have thousands of such small tensors."""
+    size, raw = _BYTES.get(tensor.data_type, 0), tensor.raw_data
+    for dim in tensor.dims[:]:
+        size *= dim
+        if not 0 < size < _TOO_MANY:
+            return False
+    return 0 < size == len(raw) and not tensor.data_location and not raw.startswith(model.payloads.prefix)
 
 
 def length_problem(model: Model, tensor: TensorProto) -> str | None:

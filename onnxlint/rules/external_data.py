@@ -42,10 +42,10 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 def _tensors(program: Program) -> Iterator[tuple[TensorProto, Value | None, Node | None]]:
     """Also those that no node reads, since a loader still looks for their files."""
-    yield from (entry for entry in program.stored if entry[0].data_location)
+    yield from (entry for entry in program.unusual if entry[0].data_location)
     graphs = (scope.proto for scope in program.scopes if isinstance(scope.proto, GraphProto))
     others = [sparse.indices for graph in graphs for sparse in graph.sparse_initializer]
     others += tensors_outside_graph(program.model.proto)
     if others := [tensor for tensor in others if tensor.data_location == 1]:
-        seen = {tensor.SerializeToString() for tensor, _, _ in program.stored if tensor.data_location == 1}
+        seen = {tensor.SerializeToString() for tensor, _, _ in program.unusual if tensor.data_location == 1}
         yield from ((tensor, None, None) for tensor in others if tensor.SerializeToString() not in seen)

@@ -36,7 +36,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
     for value in program.main.inputs:
         if value.declared == UNDEFINED and not value.stored_type:
             yield Diagnostic(f"the input `{value.name}` has no element type", program.main, origin=value)
-    for tensor, stored, node in program.stored:
+    for tensor, stored, node in program.unusual:
         if problem := tensors.length_problem(program.model, tensor):
             name = stored.name if stored else text(tensor.name)
             scope = stored.scope if stored else node.scope if node else program.main
