@@ -1,5 +1,6 @@
 """The numbers that a value can hold, where the file settles them."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from onnxlint.facts import rounding
@@ -7,7 +8,7 @@ from onnxlint.facts.rounding import Fit
 from onnxlint.facts.stored import Stored
 from onnxlint.ir.constraints import cast_source, constraint_of, type_sources
 from onnxlint.ir.graph import STATE, Value
-from onnxlint.ir.memo import Memo
+from onnxlint.ir.memo import Memo, nearest_first, until
 from onnxlint.ir.types import Types
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, holds
@@ -25,8 +26,8 @@ class Known(NamedTuple):
 class Constants:
     def __init__(self, types: Types, stored: Stored) -> None:
         self.types, self.stored, self.model = types, stored, stored.model
-        self.known: Memo[Known | None] = Memo(_ingredients, self._derive, None)
-        self.is_stray_double = Memo(type_sources, self._derive_stray, False)
+        self.known: Memo[Known | None] = Memo(self._telling_ingredients, self._derive, None)
+        self.is_stray_double = Memo(self._wide_sources, self._derive_stray, False)
         self._wrapped: dict[Value, Value] = {}
         self._fits: dict[tuple[Value, str], Fit] = {}
 
@@ -79,15 +80,18 @@ class Constants:
         fit = self.fit(value, dtype)
         return fit is not None and fit <= worst
 
+    def _telling_ingredients(self, value: Value) -> Iterator[Value]:
+        return until(lambda ingredient: not self.known(ingredient), nearest_first(_ingredients(value)))
+
     def _derive(self, value: Value) -> Known | None:
         if value.tensor is not None:
             if (numbers := tensors.numbers(self.model, value.tensor)) is not None:
                 return Known(tuple(dict.fromkeys(numbers)), (), (value,))
             return Known((), (value,), (value,)) if tensors.is_readable(self.model, value.tensor) else None
-        ingredients = [self.known(ingredient) for ingredient in _ingredients(value)]
-        parts = [part for part in ingredients if part is not None]
-        if not parts or len(parts) < len(ingredients):
+        ingredients = _ingredients(value)
+        if not ingredients or not all(map(self.known, nearest_first(ingredients))):
             return None
+        parts = [part for part in map(self.known, ingredients) if part]
         if cast_source(value):
             return _converted(parts[0], self.types.actual(value) or "")
         if len(parts) == 1 and value.op not in traits.ARITHMETIC:
@@ -99,6 +103,9 @@ class Constants:
             return _computed(value.op, self.types.actual(value), parts, sources)
         numbers = tuple(dict.fromkeys(number for part in parts for number in part.numbers))
         return Known(numbers, tuple({large: None for part in parts for large in part.unread}), sources)
+
+    def _wide_sources(self, value: Value) -> list[Value]:
+        return type_sources(value) if self.types.actual(value) == "float64" else []
 
     def _derive_stray(self, value: Value) -> bool:
         """Whether the value is float64 only because constants are."""

@@ -1,34 +1,47 @@
 """Which values are scalars. Ranks are inferred, since most files declare them only for inputs."""
 
+from collections.abc import Iterable
+
 from onnxlint.ir.constraints import cast_source, constraint_of, type_sources
 from onnxlint.ir.graph import BRANCHES, STATE, Node, Value
-from onnxlint.ir.memo import Memo
+from onnxlint.ir.memo import Memo, nearest_first, until
 from onnxlint.model import tensors
 from onnxlint.model.model import Model
 from onnxlint.ops import traits
 
 _NO_END = 2**31 - 1
+_KEEPS_SIZE = traits.CASTS | {"Unsqueeze", "Squeeze"}
+_RANK_FOLLOWS = traits.KEEPS_RANK | traits.ELEMENTWISE | {"Squeeze", "Unsqueeze", "Gather", "MatMul"}
 
 
 class Scalars:
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.rank: Memo[int | None] = Memo(_sources, self._derive_rank, None)
-        self.is_scalar = Memo(_sources, self._derive_scalar, False)
+        self.rank: Memo[int | None] = Memo(_rank_sources, self._derive_rank, None)
+        self.is_scalar = Memo(self._scalar_sources, self._derive_scalar, False)
         self.is_python_number = Memo(_sources, self._derive_number, False)
 
+    def _scalar_sources(self, value: Value) -> Iterable[Value]:
+        if spreading := _spreading_operands(value):
+            return until(lambda operand: not self.is_scalar(operand), spreading)
+        follows = value.op in traits.ELEMENTWISE or value.op in _KEEPS_SIZE or _is_handed_on(value)
+        return _sources(value) if follows else []
+
     def _derive_scalar(self, value: Value) -> bool:
+        if value.node and self._is_one_size(value.node):
+            return True
+        # Most tensors can be told by their neighbours, while their rank may take all that lies upstream.
+        if _is_layer(value) or not all(map(self.is_scalar, _spreading_operands(value))):
+            return False
         if self.rank(value) == 0:
             return True
         if value.tensor is not None:
             return value.op != "ConstantOfShape" and tensors.count(value.tensor) == 1
         if value.op == "Squeeze" and value.node and squeezes_all(value.node):
             return self.rank(value) is None
-        if value.node and self._is_one_size(value.node):
-            return True
         if value.op == "Where" and value.node:
             return all(map(self.is_scalar, value.node.inputs[1:]))
-        if value.op in ("Unsqueeze", "Squeeze", "CastLike", "Cast"):
+        if value.op in _KEEPS_SIZE:
             return any(map(self.is_scalar, _sources(value)[:1]))
         sources = _sources(value)
         if value.op in traits.ELEMENTWISE:
@@ -68,17 +81,18 @@ class Scalars:
             rank = ranks.pop() if len(ranks) == 1 else None
         elif value.node and value.node.inputs:
             rank = self._node_rank(value.node)
-        if rank is None and value.declaration and value.declaration.type.tensor_type.HasField("shape"):
-            return len(value.declaration.type.tensor_type.shape.dim)
-        return rank
+        return _declared_rank(value) if rank is None else rank
 
     def _node_rank(self, node: Node) -> int | None:
-        op, first = node.op, self.rank(node.inputs[0])
+        op = node.op
         if op in traits.FIXED_RANKS:
             return traits.FIXED_RANKS[op]
         if op in ("Reshape", "ConstantOfShape"):
             return _length(node.input(1 if op == "Reshape" else 0))
-        if op.startswith("Reduce") or op in ("ArgMax", "ArgMin"):
+        if not _reads_ranks(op):
+            return None
+        first = self.rank(node.inputs[0])
+        if _is_reduction(op):
             if node.integer("keepdims", 1):
                 return first
             axes = 1 if op.startswith("Arg") else _axes(node)
@@ -100,7 +114,7 @@ class Scalars:
             return sum(known) - 1
         if op == "MatMul":
             return max(known) - (min(known) == 1)
-        return max(known) if op in traits.ELEMENTWISE else None
+        return max(known)
 
 
 def squeezes_all(node: Node) -> bool:
@@ -130,6 +144,43 @@ def _sources(value: Value) -> list[Value]:
         return constraint.operands if constraint and value.node else type_sources(value)
     node = value.node
     return [source for source in node.inputs if source.name] if node and not node.bodies else []
+
+
+def _rank_sources(value: Value) -> list[Value]:
+    return _sources(value) if _reads_ranks(value.op) or _is_handed_on(value) else []
+
+
+def _reads_ranks(op: str) -> bool:
+    return op in _RANK_FOLLOWS or _is_reduction(op)
+
+
+def _is_reduction(op: str) -> bool:
+    return op.startswith("Reduce") or op in ("ArgMax", "ArgMin")
+
+
+def _spreading_operands(value: Value) -> list[Value]:
+    """If one of these is no scalar, neither is the value."""
+    node = value.node
+    if node is None or node.bodies or _declared_rank(value) == 0:
+        return []
+    if node.op in traits.KEEPS_RANK:
+        operands = node.inputs[:1]
+    else:
+        operands = node.inputs[node.op == "Where" :] if node.op in traits.ELEMENTWISE else []
+    return nearest_first([operand for operand in operands if operand.name])
+
+
+def _is_layer(value: Value) -> bool:
+    """Whether the value comes from a heavy op with a matrix of weights."""
+    inputs = value.node.inputs if value.node and value.op in traits.HEAVY else ()
+    has_matrix = any(operand.tensor is not None and len(operand.tensor.dims) > 1 for operand in inputs)
+    return has_matrix and _declared_rank(value) != 0
+
+
+def _declared_rank(value: Value) -> int | None:
+    declaration = value.declaration
+    has_shape = declaration and declaration.type.tensor_type.HasField("shape")
+    return len(declaration.type.tensor_type.shape.dim) if declaration and has_shape else None
 
 
 def _length(value: Value | None) -> int | None:

@@ -1,6 +1,6 @@
 """Facts that follow from a value's neighbours, worked out on request and without recursion."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
 from onnxlint.ir.graph import Value
@@ -9,7 +9,10 @@ Fact = TypeVar("Fact")
 
 
 class Memo(Generic[Fact]):
-    """`derive` may ask this memo about the values that `needs` names. In a cycle it gets `default`."""
+    """`derive` may ask this memo about the values that `needs` names. In a cycle it gets `default`.
+
+    Each of those is worked out before the next is drawn, so `needs` can stop as soon as the answer is plain.
+    """
 
     def __init__(
         self, needs: Callable[[Value], Iterable[Value]], derive: Callable[[Value], Fact], default: Fact
@@ -33,3 +36,20 @@ class Memo(Generic[Fact]):
                     facts[current] = self._derive(current)
                     stack.pop()
         return facts[value]
+
+
+def until(settles: Callable[[Value], object], values: Iterable[Value]) -> Iterator[Value]:
+    """For `needs`: the values up to the first whose fact settles the question."""
+    for value in values:
+        yield value
+        if settles(value):
+            return
+
+
+def nearest_first(operands: list[Value]) -> list[Value]:
+    """Weights, and then the latest results. The other operand of a residual sum leads back through every layer."""
+    return sorted(operands, key=_age) if len(operands) > 1 else operands
+
+
+def _age(value: Value) -> tuple[bool, int]:
+    return value.tensor is None, -value.node.index if value.node else 0
