@@ -1,6 +1,7 @@
 """Output types that a signature leaves open, because an attribute or a container settles them."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Protocol
 
 from onnxlint.model.dtypes import CODES, NAMES, contents, describe, element, from_onnx_name
@@ -155,6 +156,7 @@ def _key(signature: Signature) -> str:
     return f"{signature.domain}.{signature.op}" if signature.domain else signature.op
 
 
+@cache
 def rule_for(signature: Signature) -> Rule | None:
     return _SELF_TYPED.get(_key(signature)) or _INPUT_TYPED.get(_key(signature))
 

@@ -41,6 +41,12 @@ class Signature:
         """Whether this parameter's type is bound up with that of others."""
         return parameter.arity != "mixed" and len(self.allowed[parameter.variable]) > 1
 
+    def sources(self, output: int, inputs: int) -> tuple[int, ...]:
+        """Which of so many inputs share their type with this output."""
+        result = self.output(output)
+        shared = ((slot, given) for slot in range(inputs) if (given := self.input(slot)) and self.is_shared(given))
+        return tuple(slot for slot, given in shared if result and given.variable == result.variable)
+
     def accepts(self, parameter: Parameter, type_: str) -> bool:
         return not self.exact or type_ in self.allowed[parameter.variable]
 

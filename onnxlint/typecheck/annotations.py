@@ -20,7 +20,7 @@ def assign(
     if type_ and (other := _declared_otherwise(value, type_)):
         _record(recorder, Site(kind, _producer(value), value, type_, other), after_clash=after_clash)
     elif declared and (taint := recorder.taints.get(value)):
-        recorder.taints[value] = Taint(taint.conflict, explains_annotations=False)
+        recorder.taints[value] = taint.past_annotation()
 
 
 def _declared_otherwise(value: Value, type_: str) -> str | None:

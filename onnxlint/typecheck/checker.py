@@ -9,6 +9,7 @@ from onnxlint.facts.stored import Stored
 from onnxlint.ir.graph import Program, Value
 from onnxlint.ir.types import Types
 from onnxlint.typecheck.conflicts import Conflict, Mismatch
+from onnxlint.typecheck.draft import Draft
 from onnxlint.typecheck.inference import Inference
 from onnxlint.typecheck.recorder import Recorder
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 class Typing:
     """The result of one pass over a program."""
 
-    def __init__(self, program: Program, facts: Facts, draft: Facts | None) -> None:
+    def __init__(self, program: Program, facts: Facts, draft: Draft | None) -> None:
         recorder = Recorder(facts, draft)
         self.program, self.facts, self.types = program, facts, facts.types
         self.unchecked_nodes = Inference(program, recorder).run()
@@ -61,8 +62,9 @@ class Typing:
 
 def typecheck(program: Program) -> Typing:
     scalars, stored = Scalars(program.model), Stored(program.model)
-    draft = Typing(program, Facts(Types(), scalars, stored), None)
-    if not draft.conflicts:
-        return draft
+    first = Typing(program, Facts(Types(), scalars, stored), None)
+    if not first.conflicts:
+        return first
     # Which side of a clash is wrong shows downstream, so go again now that those types are drafted.
-    return Typing(program, Facts(Types(draft.types), scalars, stored), draft.facts)
+    draft = Draft(program, first.facts, first.conflicts, first.mismatches)
+    return Typing(program, Facts(Types(first.types), scalars, stored), draft)

@@ -80,3 +80,8 @@ class Taint(NamedTuple):
     conflict: Conflict
     explains_annotations: bool = True  # an annotation that disagrees downstream is part of this conflict
     explains_clashes: bool = False  # so is a clash downstream, as the nodes there expect another type
+
+    def past_annotation(self) -> "Taint":
+        """Where an annotation agrees, the file is right again, and what goes wrong later has another cause."""
+        explains = self.explains_annotations or self.explains_clashes
+        return Taint(self.conflict, explains_annotations=False) if explains else self

@@ -1,5 +1,7 @@
 """Give every value its type, in one pass that goes on past each conflict."""
 
+from typing import NamedTuple
+
 from onnxlint.ir.constraints import constraints_of, has_standard_bodies
 from onnxlint.ir.graph import Constraint, Node, Program, Scope
 from onnxlint.ops import results, traits
@@ -8,9 +10,24 @@ from onnxlint.typecheck.annotations import assign
 from onnxlint.typecheck.attributes import check_chosen_types
 from onnxlint.typecheck.nesting import infer_nested, infer_own_bodies
 from onnxlint.typecheck.recorder import Outcome, Recorder
-from onnxlint.typecheck.taint import taint_outputs
+from onnxlint.typecheck.taint import pass_taint_on, taint_outputs
 
 _ALWAYS_LEGAL = ("float32", "int64", "float16")  # for a Constant, which is every third node of an export
+
+
+class _Shortcut(NamedTuple):
+    """What holds for every node of one signature and one list of input types."""
+
+    type: str | None = None  # of the first result; None if each node needs a look of its own
+    sources: tuple[int, ...] = ()  # the slots of the inputs that it takes this type from
+
+
+def _shortcut(node: Node, types: TypeList) -> _Shortcut:
+    signature = node.signature
+    if signature is None or signature.nested or results.rule_for(signature) or None in types:
+        return _Shortcut()
+    legal, (result,) = signature.apply(1, types)
+    return _Shortcut(result, signature.sources(0, len(types))) if legal else _Shortcut()
 
 
 class Inference:
@@ -18,7 +35,7 @@ class Inference:
         self.program = program
         self.recorder = recorder
         self._unchecked = 0
-        self._rules: dict[Signature, results.Rule | None] = {}
+        self._shortcuts: dict[tuple[object, ...], _Shortcut] = {}
 
     def run(self) -> int:
         """Returns how many nodes could not be checked."""
@@ -29,39 +46,50 @@ class Inference:
         return self._unchecked
 
     def _scope(self, scope: Scope) -> None:
-        recorder, rules = self.recorder, self._rules
-        table, type_of, taints = recorder.types.table, recorder.types.intended, recorder.taints
+        recorder, shortcuts = self.recorder, self._shortcuts
+        table, type_of = recorder.types.table, recorder.types.intended
+        taints = recorder.taints if recorder.draft else {}  # the first pass only drafts types
         for value in scope.initializers:
-            assign(recorder, value, value.stored_type)
-        # The hot loop of a clean check: the common cases are written out.
-        for node in scope.nodes:
-            if node.bodies:
-                if node.is_call or node.op in traits.CONTROL_FLOW:
-                    self._unchecked += not has_standard_bodies(node)
-                    infer_nested(recorder, node, self._scope)
-                    continue
-                infer_own_bodies(recorder, node, self._scope)
-            if node.op == "Constant" and len(node.outputs) == 1 and node.outputs[0].stored_type in _ALWAYS_LEGAL:
-                assign(recorder, node.outputs[0], node.outputs[0].stored_type)
-            elif (signature := node.signature) is None:
-                self._unchecked += 1
-                for value in node.outputs:
-                    assign(recorder, value, None)
+            if value.stored_type and value.declared in (None, value.stored_type) and not value.also_declared:
+                table[value] = value.stored_type
             else:
-                if signature not in rules:
-                    rules[signature] = results.rule_for(signature)
-                types = tuple(map(type_of, node.inputs))
-                legal, outputs = signature.apply(len(node.outputs), types)
-                if None in types and any(value.name and not type_of(value) for value in node.inputs):
-                    self._unchecked += 1
-                if not legal or rules[signature] or (taints and not taints.keys().isdisjoint(node.inputs)):
-                    self._operator(node, signature, types)
+                assign(recorder, value, value.stored_type)
+        # The hot loop of a check: a sound node with one result that is annotated rightly, or not at all.
+        for node in scope.nodes:
+            outputs = node.outputs
+            key = (node.signature, *map(type_of, node.inputs))
+            if (shortcut := shortcuts.get(key)) is None:
+                shortcut = shortcuts[key] = _shortcut(node, tuple(map(type_of, node.inputs)))
+            type_, sources = shortcut
+            if type_ and len(outputs) == 1:
+                value = outputs[0]
+                declared = value.declared
+                if (declared is None or declared == type_) and not value.also_declared:
+                    table[value] = type_
+                    if taints:
+                        pass_taint_on(taints, node, sources)
                     continue
-                for value, type_ in zip(node.outputs, outputs, strict=True):
-                    if type_ and value.declared in (None, type_) and not value.also_declared:
-                        table[value] = type_
-                    else:
-                        assign(recorder, value, type_)
+            self._node(node)
+
+    def _node(self, node: Node) -> None:
+        recorder = self.recorder
+        if node.bodies:
+            if node.is_call or node.op in traits.CONTROL_FLOW:
+                self._unchecked += not has_standard_bodies(node)
+                infer_nested(recorder, node, self._scope)
+                return
+            infer_own_bodies(recorder, node, self._scope)
+        if node.op == "Constant" and len(node.outputs) == 1 and node.outputs[0].stored_type in _ALWAYS_LEGAL:
+            assign(recorder, node.outputs[0], node.outputs[0].stored_type)
+        elif node.signature is None:
+            self._unchecked += 1
+            for value in node.outputs:
+                assign(recorder, value, None)
+        else:
+            types = tuple(map(recorder.types.intended, node.inputs))
+            if None in types and any(value.name and not type_ for value, type_ in zip(node.inputs, types, strict=True)):
+                self._unchecked += 1
+            self._operator(node, node.signature, types)
 
     def _operator(self, node: Node, signature: Signature, types: TypeList) -> None:
         recorder = self.recorder
@@ -70,7 +98,7 @@ class Inference:
         if not legal:
             clashes, types = self._settle(node, types)
             outputs = signature.apply(len(node.outputs), types)[1]
-        if rule := self._rules[signature]:
+        if rule := results.rule_for(signature):
             chosen = rule(node, types)[: len(outputs)]
             outputs = (*(a or b for a, b in zip(chosen, outputs, strict=False)), *outputs[len(chosen) :])
             check_chosen_types(recorder, node, signature, types, chosen)

@@ -10,6 +10,7 @@ from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
 from onnxlint.model.dtypes import FLOATS, INTS, NUMBERS, element
 from onnxlint.typecheck import conversions
 from onnxlint.typecheck.conflicts import Conflict, Kind, Mismatch, Site, Taint
+from onnxlint.typecheck.draft import Draft
 from onnxlint.typecheck.intent.resolution import Resolution
 from onnxlint.typecheck.origins import Origins
 
@@ -29,7 +30,7 @@ class Outcome(NamedTuple):
 class Recorder:
     """The state of one pass over the types."""
 
-    def __init__(self, facts: Facts, draft: Facts | None) -> None:
+    def __init__(self, facts: Facts, draft: Draft | None) -> None:
         self.facts, self.types, self.draft = facts, facts.types, draft
         self.conflicts: dict[Value, Conflict] = {}
         self.mismatches: list[Mismatch] = []

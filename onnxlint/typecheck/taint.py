@@ -5,6 +5,7 @@ from onnxlint.ir.graph import Constraint, Node, Value
 from onnxlint.model.dtypes import FLOATS, element
 from onnxlint.ops import results, traits
 from onnxlint.ops.signatures import TypeList
+from onnxlint.typecheck.conflicts import Taint
 from onnxlint.typecheck.recorder import Outcome, Recorder
 
 
@@ -28,4 +29,21 @@ def inherit_taint(recorder: Recorder, value: Value, operands: list[Value], outco
         return
     taints = [outcome.taint] if outcome and outcome.taint else list(filter(None, map(recorder.taints.get, operands)))
     if taints:
-        recorder.taints[value] = max(taints, key=lambda taint: (taint.explains_clashes, taint.explains_annotations))
+        recorder.taints[value] = max(taints, key=_reach)
+
+
+def pass_taint_on(taints: dict[Value, Taint], node: Node, sources: tuple[int, ...]) -> None:
+    """All that is left to do for a sound node with one result. Most of a model may lie behind one conflict."""
+    taint = None
+    for slot in sources:
+        other = taints.get(node.inputs[slot])
+        if other and (taint is None or (other is not taint and _reach(other) > _reach(taint))):
+            taint = other
+    if taint:
+        taint.conflict.affected += 1
+        value = node.outputs[0]
+        taints[value] = taint.past_annotation() if value.declared else taint
+
+
+def _reach(taint: Taint) -> tuple[bool, bool]:
+    return taint.explains_clashes, taint.explains_annotations

@@ -1,9 +1,9 @@
 """Which type the nodes downstream expect of a value, going by a first pass over the types."""
 
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from onnxlint.facts.facts import Facts
 from onnxlint.ir.constraints import (
     cast_source,
     constraint_at,
@@ -13,9 +13,10 @@ from onnxlint.ir.constraints import (
     type_sources,
 )
 from onnxlint.ir.graph import UNDEFINED, Constraint, Use, Value, operand
-from onnxlint.ir.memo import Memo
+from onnxlint.ir.memo import Memo, nearest_first, until
 from onnxlint.model.dtypes import FLOATS, HALVES, INTS, holds
 from onnxlint.ops import traits
+from onnxlint.typecheck.draft import Draft
 
 
 class Strength(IntEnum):
@@ -25,14 +26,35 @@ class Strength(IntEnum):
     HARD = 3  # a tensor, a model output or a slot of fixed type
 
 
-class Expectation(NamedTuple):
+class _Vote(NamedTuple):
     strength: Strength = Strength.NONE
     type: str | None = None
-    final: str | None = None  # what an output or a fixed slot requires in the end
-    cast_to: str | None = None  # where a Cast downstream leads, which it would not if the value were there
+    final: str | None = None
+    cast_to: str | None = None
 
 
-NO_EXPECTATION = Expectation()
+_NO_VOTE = _Vote()
+
+
+class Expectation:
+    """The type is mostly settled by the next few nodes. The rest lies far downstream, and is found on request."""
+
+    def __init__(self, near: _Vote, far: Callable[[], _Vote]) -> None:
+        self.strength, self.type = near.strength, near.type
+        self._far = far
+
+    @property
+    def final(self) -> str | None:
+        """What an output or a fixed slot requires in the end."""
+        return self._far().final
+
+    @property
+    def cast_to(self) -> str | None:
+        """Where a Cast downstream leads, which it would not if the value were there."""
+        return self._far().cast_to
+
+
+NO_EXPECTATION = Expectation(_NO_VOTE, lambda: _NO_VOTE)
 
 
 class _Operands(NamedTuple):
@@ -44,41 +66,76 @@ class _Operands(NamedTuple):
 
 
 class Expectations:
-    def __init__(self, draft: Facts) -> None:
-        self.facts, self.types = draft, draft.types
-        self.of = Memo(type_dependents, self._derive, NO_EXPECTATION)
-        self.strong_type: Memo[str | None] = Memo(type_sources, self._derive_strong, None)
+    def __init__(self, draft: Draft) -> None:
+        self.facts, self.types = draft.facts, draft.facts.types
+        self._far = Memo(type_dependents, self._derive_far, _NO_VOTE)
+        # The same strength and type, from no more nodes than it takes.
+        self._near = Memo(self._telling_dependents, self._derive_near, _NO_VOTE) if draft.is_local else self._far
+        self.strong_type: Memo[str | None] = Memo(self._telling_sources, self._derive_strong, None)
         self._operands: dict[Constraint, _Operands] = {}
 
+    def of(self, value: Value) -> Expectation:
+        return Expectation(self._near(value), lambda: self._far(value))
+
     def of_result(self, constraint: Constraint) -> Expectation:
-        return _strongest([self.of(output) for output in constraint.outputs], None)
+        return Expectation(_of_result(constraint, self._near), lambda: _of_result(constraint, self._far))
 
-    def _derive(self, value: Value) -> Expectation:
-        return _strongest([self._vote(use) for use in value.uses], self.types.intended(value))
+    def _derive_far(self, value: Value) -> _Vote:
+        votes = [self._vote(use, lambda reader: _of_result(reader, self._far)) for use in value.uses]
+        return _strongest(votes, self.types.intended(value))
 
-    def _vote(self, use: Use) -> Expectation:
+    def _telling_dependents(self, value: Value) -> Iterator[Value]:
+        for use in value.uses:
+            if (reader := constraint_at(use)) and not self._settled_type(reader, value):
+                yield from reader.outputs
+            if self._is_unbeatable(self._near_vote(use), value):
+                return
+
+    def _derive_near(self, value: Value) -> _Vote:
+        votes = []
+        for use in value.uses:
+            votes.append(self._near_vote(use))
+            if self._is_unbeatable(votes[-1], value):
+                break
+        return _strongest(votes, self.types.intended(value))
+
+    def _near_vote(self, use: Use) -> _Vote:
+        def below(reader: Constraint) -> _Vote:
+            return _NO_VOTE if self._settled_type(reader, operand(use)) else _of_result(reader, self._near)
+
+        return self._vote(use, below)
+
+    def _is_unbeatable(self, vote: _Vote, value: Value) -> bool:
+        return vote.strength == Strength.HARD and vote.type == self.types.intended(value)
+
+    def _vote(self, use: Use, of_result: Callable[[Constraint], _Vote]) -> _Vote:
         value, constraint = operand(use), constraint_at(use)
         if is_model_output(use) and value.declared and value.declared != UNDEFINED:
-            return Expectation(Strength.HARD, value.declared, value.declared)
+            return _Vote(Strength.HARD, value.declared, value.declared)
         if is_converted(use):
-            return Expectation(cast_to=self.types.intended(use[0].outputs[0]))
+            return _Vote(cast_to=self.types.intended(use[0].outputs[0]))
         if constraint is None:
-            return NO_EXPECTATION
+            return _NO_VOTE
         if constraint.allowed and len(constraint.allowed) == 1:
             (required,) = constraint.allowed
-            return Expectation(Strength.HARD, required, required)
-        below = self.of_result(constraint)
+            return _Vote(Strength.HARD, required, required)
+        below = of_result(constraint)
         if below.final in INTS and self.types.intended(value) in FLOATS and constraint.op not in traits.KEEPS_INTEGERS:
-            below = NO_EXPECTATION  # a quotient that is wanted as an integer says nothing about the dividend
+            below = _NO_VOTE  # a quotient that is wanted as an integer says nothing about the dividend
         strength, type_ = self._weigh(constraint, value, below)
-        return below._replace(strength=strength, type=type_) if type_ and constraint.accepts(type_) else NO_EXPECTATION
+        return _Vote(strength, type_, below.final, below.cast_to) if type_ and constraint.accepts(type_) else _NO_VOTE
 
-    def _weigh(self, constraint: Constraint, value: Value, below: Expectation) -> tuple[Strength, str | None]:
-        strong, weak, hinted = (
-            [type_ for type_, values in group.items() if values != [value]] for group in self._grouped(constraint)
-        )
+    def _settled_type(self, constraint: Constraint, value: Value) -> str | None:
+        """The type that the other operands ask for so firmly that `_weigh` heeds nothing downstream."""
+        strong, weak, _ = self._others(constraint, value)
+        if annotated := _annotated(constraint):
+            return annotated if annotated in (*strong, *weak) else None
+        return strong[0] if strong and self.has_weight(constraint, strong[0]) else None
+
+    def _weigh(self, constraint: Constraint, value: Value, below: _Vote) -> tuple[Strength, str | None]:
+        strong, weak, hinted = self._others(constraint, value)
         required = below.type if below.strength == Strength.HARD else None
-        annotated = next((v.declared for v in constraint.outputs if v.declared and v.declared != UNDEFINED), None)
+        annotated = _annotated(constraint)
         if annotated and annotated in (*strong, *weak, required):
             return Strength.HARD, annotated
         # A narrower tensor would be cast up to meet the requirement, unless it is a layer's weight.
@@ -89,6 +146,10 @@ class Expectations:
         if weak:
             return Strength.SOFT, weak[0]
         return Strength.HINT, annotated or below.type or next(iter(hinted), None)
+
+    def _others(self, constraint: Constraint, value: Value) -> list[list[str]]:
+        """The strong, the weak and the hinted types of the other operands."""
+        return [[type_ for type_, values in group.items() if values != [value]] for group in self._grouped(constraint)]
 
     def has_weight(self, constraint: Constraint, type_: str) -> bool:
         known = self.facts.constants.known
@@ -112,12 +173,17 @@ class Expectations:
                     group[type_].append(value)
         return self._operands[constraint]
 
+    def _telling_sources(self, value: Value) -> Iterator[Value]:
+        own = self.types.intended(value)
+        return until(lambda source: own and self.strong_type(source) == own, nearest_first(type_sources(value)))
+
     def _derive_strong(self, value: Value) -> str | None:
         """The type of the tensors behind a value, leaving out scalars and the Casts that converters forget."""
         own = self.types.intended(value)
         if sources := type_sources(value):
-            types = [type_ for source in sources if (type_ := self.strong_type(source))]
-            return own if own in types else next(iter(types), None)
+            if own and own in map(self.strong_type, nearest_first(sources)):
+                return own
+            return next(filter(None, map(self.strong_type, sources)), None)
         if value.declared not in (None, own):
             return None
         if self.facts.is_scalar(value) or self.facts.constants.is_stray_double(value):
@@ -126,10 +192,18 @@ class Expectations:
         return None if chosen and not value.declared and own not in HALVES else own
 
 
-def _strongest(votes: list[Expectation], own: str | None) -> Expectation:
+def _annotated(constraint: Constraint) -> str | None:
+    return next((v.declared for v in constraint.outputs if v.declared and v.declared != UNDEFINED), None)
+
+
+def _of_result(constraint: Constraint, of_value: Memo[_Vote]) -> _Vote:
+    return _strongest([of_value(output) for output in constraint.outputs], None)
+
+
+def _strongest(votes: list[_Vote], own: str | None) -> _Vote:
     """Where equally strong votes differ, the value keeps its own type."""
     if len(votes) < 2:
-        return votes[0] if votes else NO_EXPECTATION
+        return votes[0] if votes else _NO_VOTE
     best = max(votes, key=lambda vote: (vote.strength, vote.type == own))
     final = best.final or next((vote.final for vote in votes if vote.final), None)
     return best._replace(final=final, cast_to=next((vote.cast_to for vote in votes if vote.cast_to), None))

@@ -221,8 +221,7 @@ class Promotion:
             return None
         were_widened = all(value in self.taints and self.taints[value].explains_clashes for value in wide)
         are_weak = all(self.expectations.strong_type(value) is None for value in wide)
-        may_end_narrow = self.expected.final in (None, narrow)
-        return narrow if were_widened or ((has_weight or are_weak) and may_end_narrow) else None
+        return narrow if were_widened or ((has_weight or are_weak) and self.expected.final in (None, narrow)) else None
 
     def _is_annotated_as(self, type_: str) -> bool:
         """By an annotation, that is: an output's type says nothing about the node before it."""
@@ -231,8 +230,9 @@ class Promotion:
     def _readers_may_take(self, narrow: str) -> bool:
         """They expect it, or they cast the result to another type anyway."""
         expected = self.expected
-        is_cast_elsewhere = expected.strength != Strength.HARD and expected.cast_to not in (None, narrow)
-        return expected.type == narrow or is_cast_elsewhere
+        if expected.type == narrow:
+            return True
+        return expected.strength != Strength.HARD and expected.cast_to not in (None, narrow)
 
     def _single_cause(self, target: str) -> Value | None:
         if target not in self.types.values():  # all operands change, as float16 and bfloat16 do

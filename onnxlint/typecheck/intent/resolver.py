@@ -6,6 +6,7 @@ from onnxlint.facts.quantized import is_sign_open
 from onnxlint.ir.graph import UNDEFINED, Constraint, Value
 from onnxlint.model.dtypes import FLOATS, NUMBERS, QUANTIZED, holds
 from onnxlint.typecheck.conflicts import Taint
+from onnxlint.typecheck.draft import Draft
 from onnxlint.typecheck.intent.acceptance import accepted
 from onnxlint.typecheck.intent.expectation import NO_EXPECTATION, Expectation, Expectations, Strength
 from onnxlint.typecheck.intent.promotion import Promotion
@@ -15,7 +16,7 @@ from onnxlint.typecheck.intent.resolution import Resolution
 class Resolver:
     """Without a `draft` of the types downstream, it goes by the operands alone."""
 
-    def __init__(self, facts: Facts, taints: dict[Value, Taint], draft: Facts | None) -> None:
+    def __init__(self, facts: Facts, taints: dict[Value, Taint], draft: Draft | None) -> None:
         self._facts, self._types, self._taints = facts, facts.types, taints
         self._expectations = Expectations(draft) if draft else None
 
@@ -41,8 +42,12 @@ class Resolver:
             return False
         losers = [value for value in constraint.operands if self._types.intended(value) == expected.type]
         # Widening a constant on the way to a wide output leaves the result where it always was.
-        only_constants_widen = expected.final == resolution.type and all(map(self._facts.constants.known, losers))
-        return self._expectations is not None and bool(losers) and not only_constants_widen
+        are_constants = all(map(self._facts.constants.known, losers))
+        return (
+            self._expectations is not None
+            and bool(losers)
+            and not (are_constants and expected.final == resolution.type)
+        )
 
     def prefers_annotation(self, value: Value, declared: str, taint: Taint | None) -> bool:
         """Whether a value was meant as it is declared, and not as it is produced."""
