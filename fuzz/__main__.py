@@ -1,4 +1,4 @@
-"""Fuzz reading, linting and fixing with atheris, on Linux: `python -m fuzz FOLDER -max_total_time=600`.
+"""Fuzz reading, linting, measuring and fixing with atheris, on Linux: `python -m fuzz FOLDER -max_total_time=600`.
 
 FOLDER keeps the corpus and the failing inputs. Flags go to libFuzzer, except `--keep-going`, which saves one
 input for each place that raises, and carries on.
@@ -24,7 +24,7 @@ with atheris.instrument_imports(include=["onnxlint"], enable_loader_override=Fal
 
     # What is imported on first use would escape the instrumentation.
     for module in pkgutil.walk_packages(onnxlint.__path__, "onnxlint."):
-        if module.name.startswith(("onnxlint.model", "onnxlint.repair", "onnxlint.report")):
+        if not module.name.startswith(("onnxlint.__main__", "onnxlint.cli", "onnxlint.runtime.worker")):
             importlib.import_module(module.name)
 
 from fuzz.mutate import mutate

@@ -22,6 +22,13 @@ _GRAPHS = (
     "g (float16[2] x) => (float16[2] y) <float c = {1e9}> { k = Cast<to = 10>(c) y = Mul(x, k) }",
     """g (float16[2] x) => (float16[2] y) <float16 eps = {0}, float16 top = {31743}> {
         a = Add(x, eps) r = Sqrt(a) d = Div(x, r) y = Mul(d, top) }""",
+    """g (float16[n, 4] x) => (float16[n, 4] y) <float16 gain = {25552}, float16[4, 1] w = {15360, 0, 0, 15360}> {
+        h = Mul(x, gain) s = Mul(h, h) m = ReduceMean(s) r = Sqrt(m) d = Div(h, r) p = MatMul(d, w) y = Add(d, p) }""",
+    """g (int64[n] ids) => (int64[1] y) <float16[4] table = {15360, 26624, 0, 48128}, int64 axis = {0}> {
+        e = Gather(table, ids) c = CumSum(e, axis) s = Sin(c) y = ArgMax(s) }""",
+    "g (bfloat16[2, 2] x) => (bfloat16[2, 2] y) { m = MatMul(x, x) a = Abs(m) y = Sqrt(a) }",
+    """g (int16[2] x, int64[2] n) => (double[2] y) <int64 k = {7}> {
+        a = Max(x, x) b = Mod(n, k) c = Cast<to = 11>(a) d = Cast<to = 11>(b) e = Erf(c) y = Sub(e, d) }""",
     "g (bool[2] x) => (int64[2] y) <int64 axis = {0}> { y = CumSum(x, axis) }",
     "g (float[2] x) => (float16[2] y) <float16[2] h> { h = Cast<to = 1>(x) y = Relu(h) }",
     "g (float[2] x) => (float[2] y) { a = Cast<to = 11>(x) b = Cast<to = 1>(a) c = Cast<to = 1>(b) y = Neg(c) }",

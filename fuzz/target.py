@@ -3,43 +3,66 @@
 import zlib
 from contextlib import suppress
 from pathlib import Path
+from random import Random
 
+from fuzz.samples import write_sample
 from onnxlint.engine import Job, Run
 from onnxlint.ir.build import build
-from onnxlint.model.errors import ModelError
+from onnxlint.model.errors import MisfitError, ModelError
 from onnxlint.model.model import open_model
 from onnxlint.report import formats
 from onnxlint.report.graph_text import graph_text
 from onnxlint.report.results import FileReport, Report
-from onnxlint.rules.registry import DEFAULT_RULES, MEASURED_RULES, RULES, RUNTIME_RULES
+from onnxlint.rules.base import Options
+from onnxlint.rules.registry import DEFAULT_RULES, EXPECT_RULES, MEASURED_RULES, RULES, RUNTIME_RULES, TARGET_RULES
+from onnxlint.runtime.measure.request import Request
+from onnxlint.targets.registry import NAMES as TARGETS
 from onnxlint.typecheck.checker import typecheck
 
 DATA_FILE = "weights.bin"
 _TEXT_STARTS = {b"<": ".onnxtxt", b"{": ".json", b"i": ".textproto"}
-_ALL_RULES = frozenset(RULES) - RUNTIME_RULES - MEASURED_RULES
+_ALL_RULES = frozenset(RULES) - RUNTIME_RULES - MEASURED_RULES - TARGET_RULES - EXPECT_RULES
 
 
 def exercise(data: bytes, folder: Path) -> str:
-    """Read, lint, fix and report the input as a file in `folder`. Returns how far it got."""
+    """Read, lint, measure, fix and report the input as a file in `folder`. Returns how far it got."""
     path = folder / f"model{_TEXT_STARTS.get(data[:1], '.onnx')}"
     path.write_bytes(data)
     (folder / DATA_FILE).write_bytes(bytes(range(64)) * 1024)
     # The options follow from the input, so that a saved input is a plain model file.
-    choice = zlib.crc32(data)
-    job = Job(_ALL_RULES if choice & 1 else DEFAULT_RULES, unsafe=bool(choice & 6), retype_outputs=bool(choice & 8))
+    random = Random(zlib.crc32(data))
+    job = _job(data, folder, random)
     try:
         report = _fix(str(path), job)
-    except ModelError:
+    except ModelError as error:
         assert path.read_bytes() == data, "a refused file was changed"
-        return "refused"
-    for name in formats.FORMATS if choice >> 4 & 7 == 0 else ("full",):
+        return "misfit" if isinstance(error, MisfitError) else "refused"
+    for name in formats.FORMATS if job.wants_overview else ("full",):
         formats.render(name, Report([report])).encode()
     if not report.changed:
         assert path.read_bytes() == data, "a file was changed without a word"
         return "findings" if report.findings else "clean"
     with open_model(str(path)) as model:  # a ModelError here means that the fix broke the file
-        Run(model, job, str(path))
+        Run(model, Job(), str(path))
     return "fixed"
+
+
+def _job(data: bytes, folder: Path, random: Random) -> Job:
+    rules, options = random.choice((_ALL_RULES, DEFAULT_RULES)), Options()
+    retype_outputs = random.random() < 0.5
+    if random.random() < 0.4:
+        inputs = (str(write_sample(data, folder / "samples", random)),) if random.random() < 0.6 else ()
+        request = Request(inputs, reference=data if random.random() < 0.2 else None, retype_outputs=retype_outputs)
+        rules, options = rules | MEASURED_RULES, options._replace(measure=request)
+    if random.random() < 0.4:
+        rules, options = (
+            rules | TARGET_RULES,
+            options._replace(targets=tuple(random.sample(TARGETS, random.randint(1, 2)))),
+        )
+    if random.random() < 0.2:
+        rules, options = rules | EXPECT_RULES, options._replace(expect="float16")
+    unsafe, wants_overview = random.random() < 0.75, random.random() < 0.15
+    return Job(rules, options=options, unsafe=unsafe, retype_outputs=retype_outputs, wants_overview=wants_overview)
 
 
 def _fix(path: str, job: Job) -> FileReport:
