@@ -114,6 +114,8 @@ FIXED_RANKS = {"Size": 0, "SequenceLength": 0, "Shape": 1, "Range": 1, "Flatten"
 BOUNDS_RESULT = NORMS | SOFTMAXES | _ops("Sigmoid Tanh Sin Cos Erf")
 # The last output is a choice, which the least change in a float operand can tip over.
 DECIDES = COMPARISONS | _ops("Floor Ceil Round Sign ArgMax ArgMin TopK NonMaxSuppression")
+# These round floats to a grid that is far coarser than 16 bits. All their outputs belong together.
+QUANTIZERS = _ops("QuantizeLinear DynamicQuantizeLinear")
 _COMMON_IN_FLOAT64 = SELECTS | ELEMENTWISE | COUNTS | _ops("ReduceMean Range ArgMax ArgMin MatMul Gemm Softmax")
 
 

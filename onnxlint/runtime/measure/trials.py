@@ -17,6 +17,7 @@ from onnxlint.runtime.emulation.halves import LARGEST
 from onnxlint.runtime.emulation.runner import Feeds, Outputs, Runner, open_runner
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.measure.near_ties import Decisions
+from onnxlint.runtime.measure.quantizers import Quantizers
 from onnxlint.runtime.measure.request import Progress
 from onnxlint.typecheck.checker import Typing
 
@@ -46,8 +47,10 @@ class Trials:
         self.goal = GOAL * tolerance
         program = typing.program
         self.outputs = cut.outputs
-        self.decisions = Decisions(typing, nodes_of(program, cut))
-        self.cut = cut._replace(outputs=tuple(dict.fromkeys((*cut.outputs, *self.decisions.watched))))
+        needed = nodes_of(program, cut)
+        self.decisions, self.quantizers = Decisions(typing, needed), Quantizers(needed)
+        watched = (*cut.outputs, *self.decisions.watched, *self.quantizers.watched)
+        self.cut = cut._replace(outputs=tuple(dict.fromkeys(watched)))
         nodes = sum(len(scope.nodes) for scope in program.scopes)
         self.is_small = nodes <= _SMALL_NODES and bytes_of(weights_of(program.main.nodes)) <= _SMALL_BYTES
         self.step = ""
@@ -113,14 +116,25 @@ class Trials:
         self, feeds: Feeds, expected: Outputs, actual: Outputs, rounded: Collection[Node], variant: Variant
     ) -> Outputs:
         """Run again with the true decisions in place of those that tipped over, which may show further ones."""
+
+        def is_right(outputs: Outputs) -> bool:
+            return self.compare(Truth([feeds], [expected]), [outputs]).error <= self.goal
+
+        def run_with(pinned: Mapping[str, NDArray[Any]]) -> Outputs | None:
+            with self.open(rounded, variant, list(pinned)) as runner:
+                return self._run(runner, {**feeds, **pinned})
+
         pinned: dict[str, NDArray[Any]] = {}
+        if (steps := self.quantizers.exact_results(expected)) and not is_right(actual):
+            steady = run_with(steps)
+            if steady and self.quantizers.drown_the_error(expected, steady):
+                pinned, actual = steps, steady
         while flipped := self.decisions.flipped(expected, actual):
             ties = [c.name for c in flipped if self.decisions.is_near_tie(c, expected, actual, self.tolerance)]
-            if set(ties) <= set(pinned) or self.compare(Truth([feeds], [expected]), [actual]).error <= self.goal:
+            if set(ties) <= set(pinned) or is_right(actual):
                 break
             pinned |= {name: expected[name][0] for name in ties}
-            with self.open(rounded, variant, list(pinned)) as runner:
-                actual = self._run(runner, {**feeds, **pinned}) or actual
+            actual = run_with(pinned) or actual
         return actual
 
 

@@ -1,0 +1,52 @@
+"""Tell new quantisation noise from harm.
+
+Each step that a quantiser rounds the other way moves more steps in the next layer, until the model has drawn all of its
+noise anew. So the least rounding puts it as far from the exact run as it is from its source, and it is no worse for that.
+"""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxlint.ir.graph import Node
+from onnxlint.ops import traits
+from onnxlint.runtime.emulation.cuts import is_stored
+from onnxlint.runtime.emulation.runner import Outputs
+
+_NOISE = 1 / math.sqrt(12)  # of a step: the root mean square of what rounding to steps adds
+
+
+class Quantizers:
+    """Those of the main graph that quantise a computed value."""
+
+    def __init__(self, needed: Collection[Node]) -> None:
+        quantizers = (node for node in needed if node.op in traits.QUANTIZERS)
+        self.nodes = [node for node in quantizers if node.inputs[0].node and not is_stored(node.inputs[0])]
+        self.results = [value.name for node in self.nodes for value in node.outputs if value.name]
+        self.watched = [*self.results, *(node.inputs[0].name for node in self.nodes)]
+
+    def exact_results(self, expected: Outputs) -> dict[str, NDArray[Any]]:
+        """Empty if the truth is a reference's, of which only the outputs are known."""
+        is_known = all(name in expected for name in self.watched)
+        return {name: expected[name][0] for name in self.results} if is_known else {}
+
+    def drown_the_error(self, expected: Outputs, actual: Outputs) -> bool:
+        """Whether each operand is off by less than the noise that its quantiser adds anyway."""
+        for node in self.nodes:
+            old, new = expected[node.inputs[0].name][0], actual[node.inputs[0].name][0]
+            if old.shape != new.shape or (old.size and not _gap(old, new) <= _NOISE * _step(old, expected, node)):
+                return False
+        return True
+
+
+def _gap(old: NDArray[Any], new: NDArray[Any]) -> float:
+    with np.errstate(invalid="ignore"):
+        return math.sqrt(np.square(old.astype(np.float64) - new).mean())
+
+
+def _step(operand: NDArray[Any], expected: Outputs, node: Node) -> float:
+    levels = np.ptp(expected[node.outputs[0].name][0].astype(np.float32))
+    return float(np.ptp(operand)) / max(float(levels), 1)
