@@ -24,6 +24,16 @@ MODELS = {
             scaled = Mul(wide, alpha)
             y = Cast<to = 10>(scaled)
         }""",
+    # In this syntax, fp16 numbers are bit patterns: the gain is 400, and the weights are those of an identity.
+    "float16_overflow": """
+        norm (float16[8, 2] x) => (float16[8, 2] y) <float16 gain = {24128}, float16[2, 2] w = {15360, 0, 0, 15360}> {
+            hidden = Mul(x, gain)
+            square = Mul(hidden, hidden)
+            mean = ReduceMean(square)
+            rms = Sqrt(mean)
+            normed = Div(hidden, rms)
+            y = MatMul(normed, w)
+        }""",
 }
 
 

@@ -48,7 +48,7 @@ def test_the_readmes_finding_is_real(monkeypatch):
 def test_each_example_is_made_by_the_script_and_has_its_fault(name):
     path = ROOT / "examples" / f"{name}.onnx"
     assert onnx.printer.to_text(onnx.load(path)) == onnx.printer.to_text(make.build(name))
-    assert [(finding.rule, finding.fixed) for finding in onnxlint.fix(path).findings] == [
+    assert [(finding.rule, finding.fixed) for finding in onnxlint.fix(path, measure=True).findings] == [
         (name.replace("_", "-"), True)
     ]
 
