@@ -1,7 +1,7 @@
 """Tell new quantisation noise from harm.
 
 Each step that a quantiser rounds the other way moves more steps in the next layer, until the model has drawn all of its
-noise anew. So the least rounding puts it as far from the exact run as it is from its source, and it is no worse for that.
+noise anew. So the least rounding puts it as far from the exact run as from its source, and it is no worse for that.
 """
 
 import math
