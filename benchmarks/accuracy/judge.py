@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 
 from tests import support
 from tests.differential import protos, true_half
@@ -19,6 +20,13 @@ def read(path: Path) -> Feeds:
 
 def on_cpu(model: Path, feeds: Feeds) -> list[np.ndarray]:
     return support.run(model, **feeds)
+
+
+def load_as_users_do(model: Path) -> None:
+    """With ONNX Runtime's default optimisations, which the other judges turn off. Raises if it is refused."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def in_true_fp16(model: Path, feeds: Feeds) -> list[np.ndarray]:

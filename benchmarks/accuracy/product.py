@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from benchmarks.accuracy import judge
 from benchmarks.accuracy.workloads import FOLDER, Workload
 
 COMMAND = [sys.executable, "-m", "onnxlint"]
@@ -34,6 +35,7 @@ def repaired(workload: Workload, label: str, *options: str | Path) -> Path:
     path = REPAIRED / f"{workload.name}.{label}.onnx"
     path.unlink(missing_ok=True)
     report(*options, "--fix-to", path, workload.converted)
+    judge.load_as_users_do(path)
     return path
 
 

@@ -28,9 +28,10 @@ def on_webgpu(folder: Path, model: Path, inputs: Path) -> list[np.ndarray]:
     }
     with tempfile.TemporaryDirectory() as temporary:
         script, outputs = Path(__file__).with_name("on_webgpu.py"), Path(temporary, "outputs.npz")
-        subprocess.run(
-            [folder / "webgpu/bin/python", "-P", script, model, inputs, outputs], env=environment, check=True
-        )
+        command = [folder / "webgpu/bin/python", "-P", script, model, inputs, outputs]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise SystemExit(f"{model.name} does not run on WebGPU:\n{done.stderr}")
         return list(judge.read(outputs).values())
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import onnxruntime
 import pytest
 
 import onnxlint
@@ -108,6 +109,16 @@ def test_positions_in_bfloat16():
 def test_the_fix_ends_at_the_root():
     fixed = onnxlint.fix(of_rows(f"{norm('x', 'n')} y = MatMul(n, w)", w=NOISE).model(), **ON).model
     assert [types(fixed, op) for op in ("Mul", "Sqrt", "Div", "MatMul")] == [[FLOAT], [FLOAT], [HALF], [HALF]]
+
+
+@pytest.mark.parametrize("inverse", ["Div(one, r)", "Reciprocal(r)"])
+def test_the_reciprocal_of_a_root_is_part_of_it(inverse):
+    """T5's norm, after a converter has left its upcast with nothing to do."""
+    body = f"""h = Neg(x) c = Cast<to = 10>(h) s = Pow(c, two) m = ReduceMean(s) r = Sqrt(m)
+        i = {inverse} n = Mul(c, i) y = Add(c, n)"""
+    fixed = onnxlint.fix(of_rows(body, one=1.0, two=2.0).model(), **ON).model
+    onnxruntime.InferenceSession(fixed.SerializeToString())  # with its default optimisations
+    assert [types(fixed, op) for op in (inverse.partition("(")[0], "Mul")] == [[FLOAT], [HALF]]
 
 
 def test_a_sum_that_is_a_float16_output_has_no_fix():

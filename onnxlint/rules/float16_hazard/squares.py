@@ -53,7 +53,8 @@ def _hazard(paths: Paths, square: Node, total: Node) -> Hazard | None:
     if not roots and total.op not in traits.AVERAGES and (output := _narrow_output(paths, total)):
         return Hazard(origin, _WHAT, [], no_fix=f"the sum is the output `{output.name}`, which is float16 itself")
     nodes = producers([*summed, *(under_roots if roots else later)])
-    return Hazard(origin, _WHAT, [*nodes, *(node for node, _ in roots), *_square_of_mean(paths, square, under_roots)])
+    ends = [end for root, _ in roots for end in (root, *_reciprocals(paths, root))]
+    return Hazard(origin, _WHAT, [*nodes, *ends, *_square_of_mean(paths, square, under_roots)])
 
 
 def _is_root(paths: Paths, use: Use) -> bool:
@@ -64,6 +65,12 @@ def _is_root(paths: Paths, use: Use) -> bool:
     if node.op == "Pow":
         return abs(paths.constants.number(node.inputs[-1]) or 1) < 1
     return node.op != "Div" or not paths.constants.known(node.inputs[0])
+
+
+def _reciprocals(paths: Paths, root: Node) -> list[Node]:
+    """Exporters spell rsqrt as two nodes. With a Cast between them, ONNX Runtime's optimiser can break the graph."""
+    later = readers(root.outputs) if root.op == "Sqrt" else []
+    return [n for n in later if n.op == "Reciprocal" or (n.op == "Div" and paths.constants.known(n.inputs[0]))]
 
 
 def _narrow_output(paths: Paths, total: Node) -> Value | None:
