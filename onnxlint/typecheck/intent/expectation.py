@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from onnxlint.ir.constraints import (
@@ -14,7 +15,7 @@ from onnxlint.ir.constraints import (
 )
 from onnxlint.ir.graph import UNDEFINED, Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo, nearest_first, until
-from onnxlint.model.dtypes import FLOATS, HALVES, INTS, holds
+from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, holds
 from onnxlint.ops import traits
 from onnxlint.typecheck.draft import Draft
 
@@ -67,7 +68,7 @@ class _Operands(NamedTuple):
 
 class Expectations:
     def __init__(self, draft: Draft) -> None:
-        self.facts, self.types = draft.facts, draft.facts.types
+        self._draft, self.facts, self.types = draft, draft.facts, draft.facts.types
         self._far = Memo(type_dependents, self._derive_far, _NO_VOTE)
         # The same strength and type, from no more nodes than it takes.
         self._near = Memo(self._telling_dependents, self._derive_near, _NO_VOTE) if draft.is_local else self._far
@@ -88,7 +89,7 @@ class Expectations:
         for use in value.uses:
             if (reader := constraint_at(use)) and not self._settled_type(reader, value):
                 yield from reader.outputs
-            if self._is_unbeatable(self._near_vote(use), value):
+            if use is not value.uses[-1] and self._is_unbeatable(self._near_vote(use), value):
                 return
 
     def _derive_near(self, value: Value) -> _Vote:
@@ -130,7 +131,21 @@ class Expectations:
         strong, weak, _ = self._others(constraint, value)
         if annotated := _annotated(constraint):
             return annotated if annotated in (*strong, *weak) else None
-        return strong[0] if strong and self.has_weight(constraint, strong[0]) else None
+        if not strong:
+            return None
+        is_uncontested = strong[0] == self.types.intended(value) and strong[0] not in self._contested
+        return strong[0] if is_uncontested or self.has_weight(constraint, strong[0]) else None
+
+    @cached_property
+    def _contested(self) -> set[str]:
+        """The types that a node downstream may require wider. Types only change at conflicts, so those tell."""
+        conflicts = self._draft.conflicts
+        if any(conflict.misdeclared or conflict.obstacle for conflict in conflicts):
+            return set(NUMBERS)
+        clashes = {constraint for conflict in conflicts for constraint in conflict.constraints}
+        firm = {self.strong_type(value) for constraint in clashes for value in constraint.operands}
+        firm.update(mismatch.intended for mismatch in self._draft.mismatches)
+        return {type_ for type_ in NUMBERS for wide in firm if wide and wide != type_ and holds(wide, type_)}
 
     def _weigh(self, constraint: Constraint, value: Value, below: _Vote) -> tuple[Strength, str | None]:
         strong, weak, hinted = self._others(constraint, value)
