@@ -210,6 +210,7 @@ class Run:
             return report
         from onnxlint.model.writer import save
 
+        gc.collect(0)  # the versions that the repair was compared with make room for the writer's index
         save((repaired or self.lint).model, destination, progress)
         return report._replace(written_to=destination)
 

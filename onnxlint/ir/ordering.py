@@ -15,7 +15,11 @@ def sort_nodes(
     for first in nodes:
         if first not in waiting:
             continue
+        is_in_place = waiting.isdisjoint([value.node for value in reads(first)])
         waiting.remove(first)
+        if is_in_place:
+            ordered.append(first)
+            continue
         open_: dict[Node, Iterator[Value]] = {first: iter(reads(first))}
         stack = [first]
         while stack:

@@ -1,16 +1,17 @@
 """Encode an edited model so that every message that did not change keeps its author's bytes."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from google.protobuf.message import Message
 
 from onnxlint.model.payloads import Payloads, Stream
 from onnxlint.model.proto import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 from onnxlint.model.skeleton import CHILDREN
-from onnxlint.model.wire import DELIMITED, Source, Span, header
+from onnxlint.model.wire import DELIMITED, Field, Source, Span, header
 
 Piece = bytes | Span | Stream
+_Places = Sequence[int]  # starts and ends in turn: a span for each message of a large graph would cost too much
 
 
 def size_of(pieces: list[Piece]) -> int:
@@ -34,67 +35,70 @@ def splice(source: Source, payloads: Payloads, original: ModelProto, edited: Mod
     return splicer.encode("model", edited.SerializeToString())
 
 
+def _spans(places: _Places) -> list[Span]:
+    return list(map(Span, places[::2], places[1::2]))
+
+
 def _holds_graph(message: Message) -> bool:
     if isinstance(message, NodeProto):
-        return any(map(_holds_graph, message.attribute))
+        return any(map(_holds_graph, message.attribute[:]))
     if isinstance(message, AttributeProto):
         return message.HasField("g") or bool(message.graphs)
-    return isinstance(message, GraphProto | FunctionProto)
+    return isinstance(message, (GraphProto, FunctionProto))
 
 
 class _Splicer:
     def __init__(self, source: Source, payloads: Payloads) -> None:
         self.source = source
         self.payloads = payloads
-        # Where each message of the original lies, by how protobuf would encode it today.
-        self.places: dict[tuple[str, int, bytes], list[Span]] = {}
+        # Where each message of the original lies, by its kind and field, and by how protobuf would encode it today.
+        self.places: defaultdict[tuple[str, int], dict[bytes, _Places]] = defaultdict(dict)
 
     def index(self, kind: str, message: Message, parts: list[Span]) -> None:
         """Note the places of a message's children. A message given twice has two parts."""
-        descriptors = message.DESCRIPTOR.fields_by_number
-        seen: Counter[int] = Counter()
-        singles: dict[int, list[tuple[Span, Span]]] = {}
+        children = {field.number: child for field, child in message.ListFields() if field.message_type}
+        repeated = {number: iter(child) for number, child in children.items() if not isinstance(child, Message)}
+        singles: dict[int, list[Field]] = {}
         for part in parts:
-            for number, wire_type, first, content, end in self.source.fields(*part):
-                field = descriptors.get(number)
-                if wire_type != DELIMITED or field is None or field.message_type is None:
-                    continue
-                child = getattr(message, field.name)
-                if isinstance(child, Message):
-                    singles.setdefault(number, []).append((Span(first, end), Span(content, end)))
-                else:
-                    self._note(kind, number, child[seen[number]], [Span(first, end)], [Span(content, end)])
-                    seen[number] += 1
-        for number, spans in singles.items():
-            child = getattr(message, descriptors[number].name)
-            self._note(kind, number, child, [whole for whole, _ in spans], [part for _, part in spans])
+            for field in self.source.fields(*part):
+                number, wire_type, first, content, end = field
+                if wire_type == DELIMITED and number in repeated:
+                    self._note(kind, number, next(repeated[number]), (first, end), (content, end))
+                elif wire_type == DELIMITED and number in children:
+                    singles.setdefault(number, []).append(field)
+        for number, fields in singles.items():
+            wholes = tuple(bound for _, _, first, _, end in fields for bound in (first, end))
+            contents = tuple(bound for *_, content, end in fields for bound in (content, end))
+            self._note(kind, number, children[number], wholes, contents)
 
-    def _note(self, kind: str, number: int, child: Message, wholes: list[Span], parts: list[Span]) -> None:
-        encoded = child.SerializeToString()
-        self.places.setdefault((kind, number, encoded), wholes)
+    def _note(self, kind: str, number: int, child: Message, wholes: _Places, contents: _Places) -> None:
+        self.places[kind, number].setdefault(child.SerializeToString(), wholes)
         child_kind = CHILDREN[kind].get(number)
         # Only a graph can be edited inside another message and still hold untouched ones.
         if child_kind and _holds_graph(child):
-            self.index(child_kind, child, parts)
+            self.index(child_kind, child, _spans(contents))
 
     def encode(self, kind: str, encoded: bytes) -> list[Piece]:
         if kind == "tensor":
             return self._encode_tensor(encoded)
         pieces: list[Piece] = []
+        run: list[int] = []  # the places of the untouched messages since the last piece
         for number, wire_type, first, content, end in Source.of(encoded).fields(0, len(encoded)):
             child = encoded[content:end]
-            if wire_type == DELIMITED and (places := self.places.get((kind, number, child))):
-                for place in places:
-                    if pieces and isinstance(last := pieces[-1], Span) and last.end == place.start:
-                        pieces[-1] = Span(last.start, place.end)
-                    else:
-                        pieces.append(place)
-            elif wire_type == DELIMITED and number in CHILDREN[kind]:
+            if wire_type == DELIMITED and (places := self.places[kind, number].get(child)):
+                if run and run[-1] == places[0]:
+                    run[-1:] = places[1:]
+                else:
+                    run += places
+                continue
+            pieces += _spans(run)
+            run = []
+            if wire_type == DELIMITED and number in CHILDREN[kind]:
                 inner = self.encode(CHILDREN[kind][number], child)
                 pieces += [header(number, size_of(inner)), *inner]
             else:
                 pieces.append(encoded[first:end])
-        return pieces
+        return [*pieces, *_spans(run)]
 
     def _encode_tensor(self, encoded: bytes) -> list[Piece]:
         if self.payloads.prefix in encoded:

@@ -25,7 +25,7 @@ class Edits:
         self._inputs: dict[Node, list[Value]] = {}
         self._new_uses: dict[Value, list[Use]] = {}
         self._lost_uses: Counter[Value] = Counter()
-        self._renamed: dict[Value, str] = {}
+        self.renamed: dict[Value, str] = {}
         self._families: dict[Scope, list[Scope]] = {}
         for scope in program.scopes:
             self._families.setdefault(scope.root, []).append(scope)
@@ -35,7 +35,7 @@ class Edits:
         return self._inputs.get(node, node.inputs)
 
     def name(self, value: Value) -> str:
-        return self._renamed.get(value, value.name)
+        return self.renamed.get(value, value.name)
 
     def nodes(self, scope: Scope) -> list[Node]:
         return [node for node in (*scope.nodes, *self.new_nodes.get(scope, ())) if node not in self.removed]
@@ -61,7 +61,7 @@ class Edits:
             unused = {text(v.name) for scope in family for v in scope.proto.value_info}.difference(values)
             self._names[root] = (
                 Names([*values, *unused]),
-                Names(n.name for scope in family for n in scope.nodes),
+                Names(text(proto.name) for scope in family for proto in scope.proto.node),
             )
         return self._names[root]
 
@@ -95,7 +95,7 @@ class Edits:
         self.set_type_attribute(node, "to", type_)
 
     def rename(self, value: Value, name: str) -> None:
-        self._renamed[value] = name
+        self.renamed[value] = name
         for node in (*([value.node] if value.node else []), *(node for node, _ in self.readers(value))):
             self.proto(node)
 

@@ -1,6 +1,7 @@
 """Turn an edited program back into a model's messages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from onnxlint.ir.graph import Node, Scope, Value
 from onnxlint.ir.ordering import sort_nodes
@@ -34,6 +35,7 @@ def emit(plan: Plan, edits: Edits) -> ModelProto:
 class _Emitter:
     def __init__(self, plan: Plan, edits: Edits) -> None:
         self.plan, self.edits = plan, edits
+        self._touched = {*plan.types, *plan.relabels, *edits.renamed}
 
     def functions(self, model: ModelProto) -> None:
         """Calls that need different bodies get a function each. Callees go first, as they rename calls."""
@@ -75,10 +77,7 @@ class _Emitter:
         self._nodes(scope, graph)
         self._annotations(scope, graph, every=False)
         stored = [*scope.initializers[len(graph.sparse_initializer) :], *edits.new_initializers.get(scope, ())]
-        if any(value in edits.tensors or value in edits.removed for value in stored):
-            tensors = [edits.tensors.get(value, value.tensor) for value in stored if value not in edits.removed]
-            del graph.initializer[:]
-            graph.initializer.extend(tensor for tensor in tensors if tensor is not None)
+        self._initializers(stored, graph)
         for value, declaration in zip(scope.inputs, graph.input, strict=True):
             if value.stored_type or not value.is_model_input:
                 self._update(value, declaration)
@@ -97,12 +96,31 @@ class _Emitter:
         for size in self.edits.tensors[value].dims:
             declaration.type.tensor_type.shape.dim.add(dim_value=size)
 
-    def _nodes(self, scope: Scope, target: GraphProto | FunctionProto) -> None:
-        protos = [self._node(node) for node in sort_nodes(self.edits.nodes(scope), self._reads)[0]]
-        del target.node[:]
-        target.node.extend(protos)
+    def _initializers(self, stored: list[Value], graph: GraphProto) -> None:
+        tensors, removed, messages = self.edits.tensors, self.edits.removed, graph.initializer
+        for index, value in enumerate(stored):
+            if index == len(messages):
+                messages.add()
+            if value in tensors:
+                messages[index].CopyFrom(tensors[value])
+        _arrange(messages, [index for index, value in enumerate(stored) if value not in removed])
 
-    def _reads(self, node: Node) -> Iterator[Value]:
+    def _nodes(self, scope: Scope, target: GraphProto | FunctionProto) -> None:
+        order, changed, count = [], self.edits.protos, len(scope.nodes)
+        for node in sort_nodes(self.edits.nodes(scope), self._reads)[0]:
+            if node.index == count:  # a new one
+                order.append(len(target.node))
+                target.node.append(self._node(node))
+                continue
+            order.append(node.index)
+            if node in changed or (node.bodies and not node.is_call):
+                target.node[node.index].CopyFrom(self._node(node))
+        _arrange(target.node, order)
+
+    def _reads(self, node: Node) -> Iterable[Value]:
+        return self._nested_reads(node) if node.bodies else self.edits.inputs(node)
+
+    def _nested_reads(self, node: Node) -> Iterator[Value]:
         yield from self.edits.inputs(node)
         for body in () if node.is_call else node.bodies.values():
             for inner in (*self.edits.nodes(body), body.exit):
@@ -110,8 +128,6 @@ class _Emitter:
 
     def _node(self, node: Node) -> NodeProto:
         bodies = iter(() if node.is_call else node.bodies.values())
-        if node not in self.edits.protos and (node.is_call or not node.bodies):
-            return node.proto
         proto = self.edits.proto(node)
         set_text(proto, "input", *map(self.edits.name, self.edits.inputs(node)))
         set_text(proto, "output", *map(self.edits.name, node.outputs))
@@ -123,15 +139,14 @@ class _Emitter:
 
     def _annotations(self, scope: Scope, target: GraphProto | FunctionProto, *, every: bool) -> None:
         kept = []
-        for declaration in target.value_info:
-            value = scope.lookup(text(declaration.name))
+        for index, declaration in enumerate(target.value_info):
+            name = declaration.name
+            value = scope.values.get(name) or scope.lookup(text(name))
             if value not in self.edits.removed:
-                kept.append(declaration)
-                if value:
+                kept.append(index)
+                if value and (every or value in self._touched):
                     self._update(value, declaration, force=every)
-        if len(kept) < len(target.value_info):
-            del target.value_info[:]
-            target.value_info.extend(kept)
+        _arrange(target.value_info, kept)
 
     def _update(self, value: Value, declaration: ValueInfoProto, *, force: bool = False) -> None:
         renamed = text(declaration.name) != self.edits.name(value)
@@ -141,6 +156,15 @@ class _Emitter:
         is_due = force or renamed or value in self.plan.types or value in self.plan.relabels
         if is_due and type_ and declaration.type.WhichOneof("value") and describe(declaration.type) != type_:
             declare(declaration.type, type_)
+
+
+def _arrange(field: Any, order: list[int]) -> None:
+    """Keep these messages of a repeated field, in this order. To list them anew would copy each, and free none."""
+    if order != list(range(len(order))):
+        messages = field[:]  # held, so that protobuf hands out the same objects again
+        ranks = {id(messages[index]): rank for rank, index in enumerate(order)}
+        field.sort(key=lambda message: ranks.get(id(message), len(order)))
+    del field[len(order) :]
 
 
 def _uses(scope: Scope, domain: str) -> bool:
