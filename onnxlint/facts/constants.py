@@ -43,7 +43,7 @@ class Constants:
         """A small constant, perhaps reshaped, negated or cast. Cheap to ask of any value, unlike `known`."""
         if value.tensor is not None and (number := tensors.plain_scalar(value.tensor)) is not None:
             return Known((number,), (), (value,))
-        stored = self._unwrapped(value)
+        stored = self._unwrapped(value) if _wrapped_by(value) else value
         if stored.tensor is None or tensors.count(stored.tensor) > tensors.SMALL:
             return None
         known = self.known(value)

@@ -118,7 +118,7 @@ class _Builder:
         for index, proto in enumerate(scope.proto.node):
             key = (proto.domain, proto.op_type)
             op, signature = operators.get(key) or operators.setdefault(key, _operator(scope, *key))
-            node = Node(proto, op, scope, index)
+            node = Node(None, op, scope, index)
             node.signature = signature
             nodes.append(node)
             inputs, outputs = node.inputs, node.outputs

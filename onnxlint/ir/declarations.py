@@ -19,16 +19,17 @@ def attach_annotations(scope: Scope, graph: GraphProto) -> None:
             _attach(value, declared_type(declaration), scope)
     ports = {*scope.inputs, *scope.exit.inputs}
     # Of several entries for one name the last counts; one that repeats an input or output does not.
-    declared_types = {
-        entry.name: NAMES.get(entry.type.tensor_type.elem_type) or declared_type(entry) for entry in graph.value_info
-    }
-    values = scope.values
-    for name, declared in declared_types.items():
-        found = values.get(name)
-        if found and found.declared is None and found not in ports:  # nearly always
-            found.declared = declared
-        elif (found := found or scope.lookup(text(name))) and found not in ports:
-            _attach(found, declared, scope)
+    values, outer = scope.values, dict[Value, str | None]()
+    for index, entry in enumerate(graph.value_info):
+        name = entry.name
+        if (found := values.get(name) or scope.lookup(text(name))) and found not in ports:
+            declared = NAMES.get(entry.type.tensor_type.elem_type) or declared_type(entry)
+            if found.scope is scope:
+                found.declared, found.annotation = declared, index
+            else:
+                outer[found] = declared
+    for value, declared in outer.items():
+        _attach(value, declared, scope)
 
 
 def _attach(value: Value, declared: str | None, scope: Scope) -> None:

@@ -29,8 +29,10 @@ _NO_BODIES: Mapping[str, Scope] = {}
 
 class Value:
     __slots__ = (
-        "also_declared", "constraint", "declared", "is_input", "name", "node", "scope", "stored_type", "tensor", "uses",
+        "also_declared", "annotation", "constraint", "declared", "is_input", "name", "node", "scope", "stored_type",
+        "tensor", "uses",
     )  # fmt: skip
+    annotation: int  # where in `value_info` it is declared; unset for the others, and for inputs and outputs
 
     def __init__(self, name: str, scope: Scope, node: Node | None = None) -> None:
         self.name = name
@@ -46,7 +48,10 @@ class Value:
 
     @property
     def declaration(self) -> ValueInfoProto | None:
-        return self.scope.declaration(self.name) if self.declared else None
+        if not self.declared:
+            return None
+        port = self.scope.ports.get(self.name)
+        return self.scope.proto.value_info[self.annotation] if port is None else port
 
     @property
     def op(self) -> str:
@@ -62,13 +67,14 @@ class Value:
 
 class Node:
     __slots__ = (
-        "bodies", "captures", "constraints", "index", "inputs", "is_call", "is_exit", "op", "outputs", "proto", "scope",
-        "signature", "slot_constraints",
+        "_proto", "bodies", "captures", "constraints", "index", "inputs", "is_call", "is_exit", "op", "outputs",
+        "scope", "signature", "slot_constraints",
     )  # fmt: skip
     slot_constraints: list[Constraint | None]  # set with `constraints`
 
-    def __init__(self, proto: NodeProto, op: str, scope: Scope, index: int) -> None:
-        self.proto = proto
+    def __init__(self, proto: NodeProto | None, op: str, scope: Scope, index: int) -> None:
+        """A node of the file needs no `proto`: its index leads there."""
+        self._proto = proto
         self.op = op  # qualified by its domain, if it is neither standard nor ONNX Runtime's
         self.scope = scope
         self.index = index
@@ -79,6 +85,11 @@ class Node:
         self.captures: tuple[Value, ...] = ()  # the values of this node's scope that its bodies read
         self.is_call = self.is_exit = False
         self.constraints: list[Constraint] | None = None
+
+    @property
+    def proto(self) -> NodeProto:
+        """Found on request, since protobuf spends memory and time on each message that Python holds."""
+        return self.scope.messages[self.index] if self._proto is None else self._proto
 
     @property
     def name(self) -> str:
@@ -154,6 +165,7 @@ class Scope:
         self, proto: GraphProto | FunctionProto, owner: Node | None, role: str, opsets: dict[str, int]
     ) -> None:
         self.proto = proto
+        self.messages = proto.node  # in the file's order
         self.owner = owner
         self.role = role  # the owner's attribute, or the function's name
         self.opsets = opsets
@@ -187,21 +199,9 @@ class Scope:
         given = call.attribute(name)
         return given or next((a for a in self.root.proto.attribute_proto if a.name == name), None)
 
-    def declaration(self, name: str) -> ValueInfoProto | None:
-        """An input's or an output's own, or else the last annotation of that name."""
-        if name in self._ports:
-            return self._ports[name]
-        index = self.annotations.get(name)
-        return None if index is None else self.proto.value_info[index]
-
     @cached_property
-    def annotations(self) -> dict[str, int]:
-        """Where in `value_info` each name last stands."""
-        entries = self.proto.value_info if isinstance(self.proto, GraphProto) else ()
-        return {text(entry.name): index for index, entry in enumerate(entries)}
-
-    @cached_property
-    def _ports(self) -> dict[str, ValueInfoProto]:
+    def ports(self) -> dict[str, ValueInfoProto]:
+        """The declarations of the inputs and outputs."""
         graph = self.proto
         entries = (*graph.output, *graph.input) if isinstance(graph, GraphProto) else ()
         return {text(entry.name): entry for entry in entries}

@@ -161,5 +161,9 @@ def rule_for(signature: Signature) -> Rule | None:
     return _SELF_TYPED.get(_key(signature)) or _INPUT_TYPED.get(_key(signature))
 
 
+def rules_first_result(signature: Signature) -> bool:
+    return rule_for(signature) not in (None, _statistics)
+
+
 def reads_input_types(node: Node) -> bool:
     return node.signature is not None and _key(node.signature) in _INPUT_TYPED

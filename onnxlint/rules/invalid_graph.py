@@ -59,12 +59,12 @@ def _at(node: Node, message: str) -> Diagnostic:
 
 
 def _duplicate_names(scope: Scope) -> Iterator[Diagnostic]:
-    names = [node.proto.name for node in scope.nodes]
-    if len(set(names) - {""}) == len(names) - names.count(""):
+    names = [name for proto in scope.proto.node if (name := proto.name)]
+    if len(set(names)) == len(names):
         return
     first: dict[str, Node] = {}
-    for name, node in zip(names, scope.nodes, strict=True):
-        if name and first.setdefault(name, node) is not node:
+    for node in scope.nodes:
+        if node.name and first.setdefault(node.name, node) is not node:
             fix = Fix("add a suffix to the name", Change(renames=[node]), unsafe=None)
             note = "the ONNX checker accepts this, but ONNX Runtime does not"
             message = f"more than one node is named `{node.name}`"

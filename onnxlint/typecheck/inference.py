@@ -24,7 +24,7 @@ class _Shortcut(NamedTuple):
 
 def _shortcut(node: Node, types: TypeList) -> _Shortcut:
     signature = node.signature
-    if signature is None or signature.nested or results.rule_for(signature) or None in types:
+    if signature is None or signature.nested or results.rules_first_result(signature) or None in types:
         return _Shortcut()
     legal, (result,) = signature.apply(1, types)
     return _Shortcut(result, signature.sources(0, len(types))) if legal else _Shortcut()
