@@ -39,6 +39,7 @@ _AT_LOAD, _AT_RUN, _FALLBACK = Landing.REFUSED_AT_LOAD, Landing.REFUSED_AT_RUN, 
 _BATCH_FIRST = Limit(_AT_LOAD, is_set("layout"))
 _CLIPPED = Limit(_FALLBACK, is_given("clip"))
 _ARITHMETIC, _EXTREME = is_one_of("reduction", "add", "mul"), is_one_of("reduction", "max", "min")
+_AVERAGES = Limit(_AT_LOAD, is_one_of("reduction", "mean"))
 
 OF_CPU: Limits = {
     "GRU": [_BATCH_FIRST, Limit(_AT_RUN, types=["float64"])],
@@ -59,6 +60,8 @@ _OF_CUDA: Limits = {
     "GRU": [_CLIPPED, Limit(_FALLBACK, is_unset("linear_before_reset")), _BATCH_FIRST],
     "LSTM": [_CLIPPED, Limit(_FALLBACK, has_input("P")), Limit(_FALLBACK, is_set("input_forget")), _BATCH_FIRST],
     "RNN": [_CLIPPED, _BATCH_FIRST],
+    "ScatterElements": [_AVERAGES],
+    "ScatterND": [_AVERAGES],
 }
 _OF_WEBGPU: Limits = {
     # These parameters are those of com.microsoft's Attention alone.
@@ -67,7 +70,8 @@ _OF_WEBGPU: Limits = {
     ],
     "BatchNormalization": [Limit(_AT_RUN, is_set("training_mode"))],
     "Resize": [Limit(_AT_RUN, is_set("antialias")), Limit(_AT_RUN, CUBIC, INTS | {"float16"})],
-    "ScatterND": [Limit(_AT_RUN, _ARITHMETIC, ["float16"]), Limit(_AT_RUN, _EXTREME, ["float16"])],
+    "ScatterElements": [_AVERAGES],
+    "ScatterND": [_AVERAGES, Limit(_AT_RUN, _ARITHMETIC, ["float16"]), Limit(_AT_RUN, _EXTREME, ["float16"])],
     "ThresholdedRelu": [Limit(_AT_RUN, types=["float16"])],
 }
 OF_ACCELERATORS = {"ort-cuda": _OF_CUDA, "ort-webgpu": _OF_WEBGPU}

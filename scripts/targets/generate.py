@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from onnxlint.model.dtypes import CODES
+from onnxlint.model.dtypes import CODES, declare
 from onnxlint.ops import signatures
 from onnxlint.targets import registry, tables
 from onnxlint.targets.kernels import Kernels
@@ -29,9 +29,14 @@ def newest_opset(oracle: Oracle, domain: str) -> int:
 
 def refused_at_interface(oracle: Oracle, opset: int) -> list[str]:
     """The types that the runtime can load, but its API cannot hand over."""
-    shape = signatures.find("", "Shape", opset)
-    models = {type_: samples.bare_node(shape, opset, {"T": type_}) for type_ in CODES if type_ in shape.allowed["T"]}
-    return [type_ for type_, model in models.items() if oracle.load(model).is_interface_refused]
+
+    def is_refused(type_: str) -> bool:
+        # No node reads the input, since none has kernels for every type.
+        model = samples.bare_node(signatures.find("", "Neg", opset), opset, {"T": "float32"})
+        declare(model.graph.input.add(name="unread").type, type_)
+        return oracle.load(model).is_interface_refused
+
+    return list(filter(is_refused, CODES))
 
 
 def runtime_table(oracle: Oracle) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from onnxlint.model.dtypes import from_onnx_name
@@ -14,7 +15,9 @@ from scripts.targets.oracle import Oracle
 # The other domains hold private layouts, which depend on the hardware, or operators for training.
 DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
 _OPEN_ENDED = 2**31 - 1
-_LACKS_KERNEL = re.compile("Could not find an implementation|No Op registered|is not a registered function/op")
+_LACKS_KERNEL = re.compile(
+    "Could not find an implementation|Failed to find kernel|No Op registered|is not a registered function/op"
+)
 
 
 def listed(description: dict[str, Any]) -> Section:
@@ -71,8 +74,12 @@ def _confirmed(oracle: Oracle, signature: Signature, entry: Entry) -> Entry | No
         model = samples.bare_node(signature, signature.since, usual | changes)
         return not _LACKS_KERNEL.search(oracle.load(model).load_error)
 
-    kept = {name: frozenset(t for t in types if has_kernel({name: t})) for name, types in legal.items()}
-    return Entry(signature.since, signature.since, kept) if all(kept.values()) and has_kernel({}) else None
+    # The usual type may be the very one that this build lacks.
+    others = ({name: type_} for name, types in legal.items() for type_ in sorted(types))
+    if (start := next(filter(has_kernel, chain([{}], others)), None)) is None:
+        return None
+    kept = {name: frozenset(t for t in types if has_kernel(start | {name: t})) for name, types in legal.items()}
+    return Entry(signature.since, signature.since, kept)
 
 
 def _most_usual(types: frozenset[str]) -> str:

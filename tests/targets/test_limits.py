@@ -62,6 +62,7 @@ OF_CPU = [
     (scatter("ScatterND", "float16", "min"), AT_RUN),
     (scatter("ScatterND", "float16", "none"), NATIVE),
 ]
+AVERAGING = [(scatter(op, "float", "mean"), AT_LOAD) for op in ("ScatterElements", "ScatterND")]
 CASES = {
     "ort-cpu": OF_CPU,
     "ort-web": OF_CPU,
@@ -82,6 +83,7 @@ CASES = {
         (recurrent("LSTM", more=', "", "", "", "", p'), FALLBACK),
         (recurrent("LSTM", attributes=", input_forget = 1"), FALLBACK),
         (recurrent("LSTM", "double"), NATIVE),
+        *AVERAGING,
     ],
     "ort-webgpu": [
         (attention(), NATIVE),
@@ -95,6 +97,7 @@ CASES = {
         (scatter("ScatterND", "float16", "add"), AT_RUN),
         (scatter("ScatterND", "float16", "max"), AT_RUN),
         (scatter("ScatterND", "float", "add"), NATIVE),
+        *AVERAGING,
         (unary("y = ThresholdedRelu(x)", type_="float16"), AT_RUN),
         (recurrent("GRU", "double"), AT_RUN),  # on the CPU
     ],
