@@ -33,8 +33,11 @@ def plan_moves(lint: Lint, changes: Iterable[Change], protected: Iterable[Value]
     for value, new in _agreed_sources(plan):
         if _can_make(lint, plan, numbers, value, new):
             plan.retype_source(value, new)
+    plan.frozen.update(_needed_casts(plan, numbers))
     for use in numbers.unwrapped_uses(moves):
-        if (old := numbers.type_of(operand(use)), plan.type_of(operand(use))) in free:
+        old = numbers.type_of(operand(use))
+        wraps_itself = is_converted(use) and plan.type_of(use[0].outputs[0]) == old
+        if (old, plan.type_of(operand(use))) in free and not wraps_itself:
             plan.wraps[use] = old
     return plan
 
@@ -58,8 +61,7 @@ def _agreed_sources(plan: Plan) -> list[tuple[Value, str]]:
 
 def _can_make(lint: Lint, plan: Plan, numbers: Numbers, value: Value, new: str) -> bool:
     """Whether a constant or a Cast can give the new type at once."""
-    is_also_cast = any(is_converted(use) and converted_to(lint.typing, use) != new for use in value.uses)
-    if value in plan.frozen or (is_also_cast and not numbers.is_exact(value, new)):
+    if value in plan.frozen or not numbers.suits_its_casts(value, new):
         return False
     if value.tensor is None:
         return numbers.can_recast(value, new) and _fares_no_worse(lint, value, new)
@@ -73,6 +75,15 @@ def _kept_weights(lint: Lint, plan: Plan) -> Iterator[Value]:
             landings = {placement.cast_landing(value.stored_type or "", new) for placement in lint.placements}
             if landings <= {Landing.NATIVE, Landing.FALLBACK}:
                 yield value
+
+
+def _needed_casts(plan: Plan, numbers: Numbers) -> Iterator[Value]:
+    """Those that may wrap around or round on purpose, which a reader that moves to a wider type must not skip."""
+    for use, new in plan.wants.items():
+        value = operand(use)
+        is_converted_again = cast_source(value) and value not in plan.types and numbers.type_of(value) != new
+        if is_converted_again and not numbers.can_recast(value, new):
+            yield value
 
 
 def _is_weight(value: Value) -> bool:

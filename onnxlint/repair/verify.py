@@ -60,7 +60,7 @@ def _of_model(problems: Collection[Problem]) -> list[Problem]:
     return [problem for problem in problems if problem.rule not in TARGET_RULES]
 
 
-def _troubles(lint: Lint) -> tuple[int, int]:
+def troubles_of(lint: Lint) -> tuple[int, int]:
     """How many nodes the targets refuse, and how many more they have trouble with."""
     troubles = [placement.troubles for placement in lint.placements]
     return sum(each.refused for each in troubles), sum(each.others for each in troubles)
@@ -136,8 +136,8 @@ class Verifier:
             new = next(p for p in lint.problems if p.key in errors - self.errors)
             return f"it leads to {new.rule}: {new.diagnostic.message}"
         if is_retargeting(applied):
-            return None if _troubles(lint) < _troubles(self.lint) else "the targets have as much trouble afterwards"
-        if not self.errors and _troubles(lint)[0] > _troubles(self.lint)[0] == 0:
+            return None if troubles_of(lint) < troubles_of(self.lint) else "the targets have as much trouble afterwards"
+        if not self.errors and troubles_of(lint)[0] > troubles_of(self.lint)[0] == 0:
             return "a target would refuse the result"
         if len(errors) == len(self.errors) and len(after) >= len(before):
             return "it leads to as many findings as it removes"

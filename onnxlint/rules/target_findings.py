@@ -51,7 +51,7 @@ def _cause_of(group: Group) -> object:
 
 
 def _of_group(context: Context, group: Group, numbers: Numbers) -> Diagnostic:
-    first, fix, no_fix = group.worst[0], None, _why_no_type_helps(group.verdict)
+    first, fix, no_fix = group.worst[0], None, _why_no_type_helps(group)
     if group.verdict.culprits:
         move = best_move(group, context.placements, numbers)
         if isinstance(move, Obstacle):
@@ -145,12 +145,13 @@ def _would_work(old: str, alternatives: Iterable[str]) -> str:
     return f"{_listed(numbers or alternatives, _MOST_LISTED, 'or')} would work"
 
 
-def _why_no_type_helps(verdict: Verdict) -> str | None:
-    if verdict.cause is Cause.TYPE:
-        return None
-    if verdict.cause is Cause.OPERATOR:
-        return "the target has no kernel for this op in any type or opset; write the model without it"
-    return "it is no matter of type"
+def _why_no_type_helps(group: Group) -> str | None:
+    cause, instance = group.verdict.cause, group.placement.instance(group.worst[0])
+    if cause is not Cause.OPERATOR:
+        return None if cause is Cause.TYPE else "it is no matter of type"
+    if instance and group.placement.target.implements(instance):
+        return "neither another type nor another opset would be enough by itself"
+    return "the target has no kernel for this op in any type or opset; write the model without it"
 
 
 def _cost(placement: Placement, node: Node) -> int:

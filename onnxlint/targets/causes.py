@@ -24,7 +24,7 @@ def explain(target: Target, instance: Instance) -> Verdict:
     landing, opset = target.landing(instance), working_opset(target, [instance])
     condition = _deciding_condition(target, instance)
     searches = (_culprits(target, instance, goal) for goal in _goals(landing))
-    culprits = next(filter(None, searches), ()) or _mixed_culprits(target, instance)
+    culprits = next(filter(None, searches), ()) or _mixed_culprits(target, instance) or _banned(target, instance)
     if culprits and _is_matter_of_type(target, instance, culprits, opset):
         return Verdict(landing, Cause.TYPE, culprits, opset, condition, target.narrowed_to(instance))
     cause = Cause.ATTRIBUTE if condition else Cause.OPSET if opset else Cause.OPERATOR
@@ -90,6 +90,11 @@ def _mixed_culprits(target: Target, instance: Instance) -> tuple[Culprit, ...]:
         if working := tuple(new for new in others if _lands_within(target, instance.replaced(old, new), _ON_DEVICE)):
             return (Culprit(parameter.variable, old, working),)
     return ()
+
+
+def _banned(target: Target, instance: Instance) -> tuple[Culprit, ...]:
+    """The types that are at fault although no other is known to work."""
+    return tuple(Culprit(name, type_, ()) for name, type_ in instance.binding().items() if target.objects_to(type_))
 
 
 def working_opset(target: Target, instances: Collection[Instance]) -> int | None:

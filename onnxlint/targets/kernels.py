@@ -19,6 +19,10 @@ class Kernels:
         """Whether the runtime has heard of the operator. It may have no kernel for it."""
         return instance.key in self._kernels
 
+    def has_any(self, instance: Instance) -> bool:
+        """Whether there is a kernel or a function body for the operator, at any opset."""
+        return bool(self._kernels.get(instance.key) or self._expansions.get(expansion_key(instance)))
+
     def for_version(self, instance: Instance) -> list[Constraints]:
         """A kernel goes by the opset at which the operator last changed, not by the model's."""
         since = instance.signature.since

@@ -46,6 +46,7 @@ class _Crossing(NamedTuple):
     source: str
     to: str
     is_at_interface: bool
+    is_inward: bool
 
 
 def best_move(group: Group, placements: Sequence[Placement], numbers: Numbers) -> Move | Obstacle:
@@ -133,17 +134,34 @@ class _Search:
         casts_freely = all(can_cast_freely(self._placements, old, new) for old, new in types.items())
         if not casts_freely:
             _add_calls(moves)
-        crossings = list(self._crossings(moves))
-        if obstacle := self._border_obstacle(crossings):
-            return obstacle
-        # A Cast that is handed a value from outside the group is its border already.
-        outside = {crossing.value for crossing in crossings}
-        moves = {subject: new for subject, new in moves.items() if _converted_by(subject) not in outside}
+        if not isinstance(bordered := self._within_border(moves), dict):
+            return bordered
+        moves = bordered
         unsafe = numbers.why_unsafe(moves)
         for node, slot in numbers.unwrapped_uses(moves)[:1] if not casts_freely else ():
             value = node.inputs[slot]
             unsafe = unsafe or f"`{value.name}` may not fit {numbers.type_of(value)}, and would no longer wrap around"
-        return Move(moves, unsafe, misfits) if moves else None
+        return Move(moves, unsafe, misfits)
+
+    def _within_border(self, moves: dict[Retypable, str]) -> dict[Retypable, str] | Obstacle | None:
+        """Settle the Casts at the group's edge. None if there is then nothing left to gain."""
+        crossings = list(self._crossings(moves))
+        if obstacle := self._border_obstacle(crossings, len(self._group.nodes)):
+            return obstacle
+        # A Cast that is handed a value from outside the group is its border already, and stays as it is.
+        outside = {crossing.value for crossing in crossings if crossing.is_inward}
+        staying = {subject for subject in moves if _converted_by(subject) in outside}
+        if staying:
+            moves = {subject: new for subject, new in moves.items() if subject not in staying}
+            mended = set(self._group.nodes).difference(subject.node for subject in staying)
+            if not mended:
+                return None
+            if obstacle := self._border_obstacle(list(self._crossings(moves)), len(mended)):
+                return obstacle
+        # Any other Cast can only be handed the new type by whatever makes its input.
+        made = {value for subject in moves for value in made_by(subject)}
+        sources = {value: new for each, new in moves.items() if (value := _converted_by(each)) and value not in made}
+        return moves | sources if all(map(cast_source, sources)) else None
 
     def _companions(self, types: dict[str, str]) -> dict[Retypable, str]:
         """A node's other floats widen along, as attention's mask does: runtimes are least sure of mixed floats."""
@@ -169,30 +187,37 @@ class _Search:
         read = {v: new for subject, new in moves.items() if isinstance(subject, Constraint) for v in subject.operands}
         for value, new in read.items():
             if value not in made and not self._can_be_made_in(value, new, moves):
-                yield _Crossing(value, numbers.type_of(value), new, value.is_model_input or bool(value.stored_type))
+                is_given = value.is_model_input or bool(value.stored_type)
+                yield _Crossing(value, numbers.type_of(value), new, is_given, is_inward=True)
         for value, new in made.items():
             if outside := [use for use in typed_uses(value) if constraint_at(use) not in moves]:
-                yield _Crossing(value, new, numbers.type_of(value), all(map(is_model_output, outside)))
+                yield _Crossing(value, new, numbers.type_of(value), all(map(is_model_output, outside)), is_inward=False)
 
     def _can_be_made_in(self, value: Value, new: str, moves: Moves) -> bool:
+        if not self._numbers.suits_its_casts(value, new):
+            return False
         if value.tensor is not None and not self._typing.facts.constants.is_overridable(value):
             return tensors.count(value.tensor) <= tensors.SMALL or BITS[new] <= BITS[self._numbers.type_of(value)]
         return self._numbers.can_recast(value, new) and all(constraint_at(use) in moves for use in typed_uses(value))
 
-    def _border_obstacle(self, crossings: list[_Crossing]) -> Obstacle | None:
-        """The Casts need kernels too. They may fall back if that leaves less trouble than there was."""
+    def _border_obstacle(self, crossings: list[_Crossing], mended: int) -> Obstacle | None:
+        """The Casts need kernels too. They may fall back if they are fewer than the nodes that are `mended`."""
         group = self._group
         for placement in self._placements:
-            was = max(placement.verdict(node).landing.severity for node in group.nodes)
+            before = [placement.verdict(node).landing.severity for node in group.nodes]
             landings = {each: _landing(placement, each) for each in crossings}
             troubled = [each for each in crossings if landings[each].is_problem]
-            now = max((landings[each].severity for each in troubled), default=0)
+            after = [landings[each].severity for each in troubled]
+            was, now = max(before), max(after, default=0)
             if placement is self._own:
-                is_gain = now < was or (len(troubled) < len(group.nodes) and not group.verdict.landing.is_refusal)
+                is_gain = now < was or (len(troubled) < mended and not group.verdict.landing.is_refusal)
                 if now > was or not is_gain:
                     return _why_not_crossed(placement, max(troubled, key=lambda each: landings[each].severity))
-            elif now > was and not (group.verdict.landing.is_refusal and now < group.verdict.landing.severity):
-                return _why_not_crossed(placement, troubled[0])
+                continue
+            # One target may be slowed down so that another can run the model at all.
+            is_lesser_evil = group.verdict.landing.is_refusal and now < group.verdict.landing.severity
+            if (now, after.count(now)) > (was, before.count(was)) and not is_lesser_evil:
+                return _why_not_crossed(placement, troubled[after.index(now)])
         return None
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from onnxlint.facts.narrowing import Narrowing
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import cast_source, constraint_at, is_converted
+from onnxlint.ir.flow import uses_past_identities
 from onnxlint.ir.graph import Constraint, Use, Value, operand
 from onnxlint.model.dtypes import FLOATS, INT_RANGES, INTS, NUMBERS, holds
-from onnxlint.ops import traits
+from onnxlint.ops import traits, transfer
 from onnxlint.ops.value_range import Fits
 from onnxlint.targets.placement import Retypable
 from onnxlint.typecheck.checker import Typing
@@ -30,6 +31,11 @@ def made_by(subject: Retypable) -> list[Value]:
 def converted_to(typing: Typing, use: Use) -> str | None:
     """The type that this input is cast to, if it is that of a Cast."""
     return typing.types.intended(use[0].outputs[0]) if is_converted(use) else None
+
+
+def _loses_the_same(new: str, to: str) -> bool:
+    """Whether a Cast to `to` drops all that narrowing to `new` would. One to bool, for instance, reads every bit."""
+    return holds(new, to) and to in (FLOATS if new in FLOATS else INTS)
 
 
 class Numbers:
@@ -67,9 +73,27 @@ class Numbers:
         if source is None or self.type_of(source) not in NUMBERS or not self.is_same_operation(value, new):
             return False
         if old in FLOATS:
-            return True
+            return not self._is_round_trip(value, source)
         range_ = self._ranges.of(source)
         return range_.fits(old) is Fits.YES and (old != "bool" or range_.integral)
+
+    def _is_round_trip(self, value: Value, source: Value) -> bool:
+        """Whether a Cast rounds and the next widens again. The rounding is then all that they do, and may be meant."""
+        old = self.type_of(value)
+        next_types = (converted_to(self._typing, use) for use in uses_past_identities(value))
+        return any(to in FLOATS and not holds(old, to) for to in next_types) and not self.is_exact(source, old)
+
+    def suits_its_casts(self, value: Value, new: str) -> bool:
+        """Whether the Casts that read this value give what they did, if it is made in `new`."""
+        others = {converted_to(self._typing, use) for use in value.uses} - {None, new}
+        if others and not self.is_exact(value, new):
+            return False
+        return new not in FLOATS or self.type_of(value) in FLOATS or self._wrapping_cast(value) is None
+
+    def _wrapping_cast(self, value: Value) -> str | None:
+        """An integer type that this is cast to and may not fit. A float would not wrap around there."""
+        types = (converted_to(self._typing, use) or "" for use in value.uses)
+        return next((to for to in types if to in INTS and self._ranges.of(value).fits(to) is not Fits.YES), None)
 
     def why_unsafe(self, moves: Moves) -> str | None:
         """Integers that would no longer wrap around are a matter for `unwrapped_uses`."""
@@ -104,7 +128,10 @@ class Numbers:
         old, new = self.type_of(subject), moves[subject]
         for value in made_by(subject):
             if (source := cast_source(value)) and not self.can_recast(value, new):
-                yield f"`{source.name}` may not fit {old}, and would no longer wrap around"
+                if old in FLOATS:
+                    yield f"`{source.name}` would no longer be rounded to {old}"
+                else:
+                    yield f"`{source.name}` may not fit {old}, and would no longer wrap around"
         if old in INTS and new in FLOATS:
             yield from self._harms_as_floats(subject, old, new)
         elif not holds(new, old):
@@ -115,23 +142,35 @@ class Numbers:
         for value in (*(subject.operands if isinstance(subject, Constraint) else ()), *results):
             if not self.is_exact(value, new):
                 yield f"`{value.name}` may hold integers that {new} cannot"
-        # A float that is out of an integer type's range does not wrap around when it is cast.
         if self._may_wrap(subject):
             yield f"`{results[0].name}` may not fit {old}, and would no longer wrap around"
-        for use in (use for value in results for use in value.uses):
-            to = converted_to(self._typing, use) or ""
-            if to in INTS and self._ranges.of(operand(use)).fits(to) is not Fits.YES:
-                yield f"`{operand(use).name}` may not fit {to}, and would no longer wrap around"
+        for value in results:
+            if to := self._wrapping_cast(value):
+                yield f"`{value.name}` may not fit {to}, and would no longer wrap around"
 
     def _harms_of_narrowing(self, subject: Retypable, old: str, new: str, moves: Moves) -> Iterator[str]:
         if isinstance(subject, Constraint) and subject.op not in traits.CASTS | traits.IGNORES_TYPE:
             yield from map(str, filter(None, [self._narrowing(new).own_harm(subject)]))
+            if old in FLOATS and self._piles_up_rounding(subject, new):
+                yield f"`{subject.outputs[0].name}` is a sum, which may need {old}'s digits"
         for use in (use for value in made_by(subject) if not self.is_exact(value, new) for use in value.uses):
             to = converted_to(self._typing, use)
             is_inside = constraint_at(use) in moves or use[0].op in traits.IGNORES_TYPE
-            if not (holds(new, to) if to else is_inside):
+            if not (_loses_the_same(new, to) if to else is_inside):
                 name = operand(use).name
                 yield f"`{name}` gives up {old}'s precision" if old in FLOATS else f"`{name}` may not fit {new}"
+
+    def _piles_up_rounding(self, subject: Constraint, new: str) -> bool:
+        """A running sum does, and so do terms that are rounded and then cancel. They are why people use float64."""
+        if all(self.is_exact(value, new) for value in subject.outputs):
+            return False
+        if subject.op not in traits.SUMS:
+            return subject.op in traits.COUNTS | traits.AVERAGES
+        terms = transfer.terms(subject.op, [self._ranges.of(value) for value in subject.operands])
+        if len(terms) > 2:
+            return True
+        is_rounded = any(value.tensor is None and not self.is_exact(value, new) for value in subject.operands)
+        return is_rounded and transfer.may_cancel(terms[0], terms[-1])
 
     def _cast_anyway(self, moves: Moves) -> set[Retypable]:
         """The ops that only move values towards a Cast to the new type. That may as well come before them."""

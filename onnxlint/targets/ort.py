@@ -63,6 +63,9 @@ class OnnxRuntime(Target):
     def has_kernels(self, instance: Instance) -> bool:
         return bool(self._own.for_version(instance))
 
+    def implements(self, instance: Instance) -> bool:
+        return self._own.has_any(instance)
+
     def is_foldable(self, instance: Instance) -> bool:
         if instance not in self._foldable:
             self._foldable[instance] = self._cpu.match(instance) and not instance.signature.op.startswith(_NEVER_FOLDED)

@@ -41,6 +41,14 @@ class Target(ABC):
         """Whether the device implements this version of the operator itself, in any types."""
         return True
 
+    def implements(self, instance: Instance) -> bool:
+        """Whether the device implements any version of the operator."""
+        return True
+
+    def objects_to(self, type_: str) -> bool:
+        """Whether this type is trouble whatever the operator."""
+        return False
+
     def is_foldable(self, instance: Instance) -> bool:
         """Whether the node is computed at load if its inputs are constant."""
         return False

@@ -68,5 +68,8 @@ class TensorRT(Target):
             return Verdict(Landing.REFUSED_AT_LOAD, Cause.TYPE, culprits)
         return Verdict(Landing.UNCHECKED)
 
+    def objects_to(self, type_: str) -> bool:
+        return type_ in self._refused or type_ in self._narrowed
+
     def narrowed_to(self, instance: Instance) -> str | None:
         return next((self._narrowed[type_] for _, type_ in instance.ports() if type_ in self._narrowed), None)

@@ -29,10 +29,10 @@ class Landing(Enum):
 
 
 class Cause(Enum):
-    TYPE = "type"  # other types would work: see `Verdict.culprits`
+    TYPE = "type"  # a type is at fault: see `Verdict.culprits`
     OPSET = "opset"  # another opset would work: see `Verdict.opset`
     ATTRIBUTE = "attribute"  # an attribute or an optional input rules the kernel out: see `Verdict.condition`
-    OPERATOR = "operator"  # no type and no opset would work
+    OPERATOR = "operator"  # neither another type nor another opset would work
     UPSTREAM = "upstream"  # has a kernel, but ONNX Runtime keeps it on the CPU behind a node that fell back
 
 

@@ -22,6 +22,11 @@ ON_WEBGPU = {
         "h",
         "unsafe",
     ),
+    "a round trip, whose rounding may be meant": (
+        "g (float[2] x) => (float[2] y) { h = Cast<to = 16>(x)  b = Cast<to = 1>(h)  y = Sub(x, b) }",
+        "h",
+        "unsafe",
+    ),
     "Casts that would fall back too": ("g (int64[4] x) => (int64[4] y) { y = Add(x, x) }", "y", None),
     "an op that it lacks": ("g (float[2, 2] x) => (float y) { y = Det(x) }", "y", None),
 }
@@ -36,7 +41,7 @@ QUIET = {
 @table(ON_WEBGPU)
 def test_fires_on_webgpu(case):
     source, origin, fix = case
-    finding = only(source, target="ort-webgpu")
+    finding = only(source, target="ort-webgpu", ignore="redundant-cast")
     assert (finding.rule, finding.origin, finding.fix) == (RULE, origin, fix)
     if fix:
         result = onnxlint.fix(model(source), target="ort-webgpu", unsafe=fix == "unsafe")
@@ -53,6 +58,25 @@ def test_stays_quiet(case):
 def test_tensorrt_narrows_float64():
     text = "g (float[2] x) => (float[2] y) { d = Cast<to = 11>(x)  t = Sqrt(d)  y = Cast<to = 1>(t) }"
     assert_fires(RULE, (text, "d", "safe"), target="tensorrt")
+
+
+IN_FLOAT64 = {
+    "one sum, rounded once": ("t = Add(d, e)", "safe"),
+    "terms that cancel": ("s = Add(d, e)  t = Sub(s, d)", "unsafe"),
+    "three terms": ("t = Sum(d, e, d)", "unsafe"),
+    "a running sum": ("t = ReduceSum(d)", "unsafe"),
+    "a mean": ("t = ReduceMean(d)", "unsafe"),
+}
+
+
+@table(IN_FLOAT64)
+def test_sums_may_need_float64(case):
+    nodes, fix = case
+    text = f"""g (float[N] x, float[N] w) => (float[M] y) {{
+        d = Cast<to = 11>(x)  e = Cast<to = 11>(w)  {nodes}  y = Cast<to = 1>(t) }}"""
+    assert {
+        finding.fix for finding in onnxlint.check(model(text), target="tensorrt").findings if finding.origin == "d"
+    } == {fix}
 
 
 def test_names_the_opset_that_has_a_kernel():

@@ -128,6 +128,17 @@ def test_names_the_opset():
     assert "opset 12 would work" in " ".join(only(model(text, 10), target="ort-cpu").notes)
 
 
+def test_names_a_banned_type_though_no_other_would_work():
+    text = """g (uint8[2] x) => (float[2] y) { b = BitShift<direction = "RIGHT">(x, x)  y = Cast<to = 1>(b) }"""
+    finding = only(text, target="tensorrt")
+    assert finding.message.endswith("refuses BitShift and Cast in uint8") and finding.fix is None
+
+
+def test_does_not_say_that_an_op_has_no_kernel_if_it_has_one():
+    text = "g (bfloat16[2] x) => (bfloat16[2] y) { y = RandomNormalLike(x) }"
+    assert "neither another type nor another opset" in str(onnxlint.check(model(text, 22), target="ort-cpu"))
+
+
 def test_groups_that_do_not_touch_are_two_findings():
     text = "g (int16[2] a, int16[2] b) => (int16[2] p, int16[2] q) <int16 c = {1}> { p = Min(a, c)  q = Max(b, c) }"
     assert found(text, target="ort-cpu") == [(RULE, "p"), (RULE, "q")]

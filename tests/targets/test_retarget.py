@@ -9,6 +9,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnxlint
+from benchmarks.targets import random_graphs
 from onnxlint.model.model import from_bytes
 from onnxlint.repair.min_cut import side_of
 from onnxlint.rules.base import Options
@@ -47,6 +48,10 @@ LAYOUTS = {
     "one Cast before a Split is fewer than two after it": (
         "g (int16[4] x) => (int16[2] y) { a, b = Split<num_outputs = 2>(x)  y = Min(a, b) }",
         "Cast Split Min Cast",
+    ),
+    "a Cast to the old type does the wrapping itself": (
+        """g (uint8[2, 2] x) => (uint8[2, 2] y) { h = Einsum<equation = "ij,jk->ik">(x, x)  y = Cast<to = 2>(h) }""",
+        "Cast Einsum Cast",
     ),
     "an island's own Casts go": (
         """g (float[2] x) => (float[2] y) {
@@ -97,6 +102,56 @@ def test_a_widened_integer_still_wraps_around(result, reader):
         h = Einsum<equation = "ij,jk->ik">(x, x)  y = {reader} }}""")
     x = np.array([[200, 100], [3, 150]], np.int16)
     assert np.array_equal(run(fixed(source).model, x=x)[0], ReferenceEvaluator(source).run(None, {"x": x})[0])
+
+
+def test_a_cast_that_wraps_around_is_not_skipped():
+    text = "g (int64[2] x) => (int32[2] y, int32[2] z) { n = Cast<to = 6>(x)  y = Relu(n)  z = Neg(n) }"
+    x = np.array([2**31, -(2**32) + 5])
+    assert ReferenceEvaluator(fixed(text, "ort-cuda").model).run(["y"], {"x": x})[0].tolist() == [0, 5]
+
+
+def test_a_cast_to_bool_still_reads_the_high_bits():
+    text = """g (int64[2] x) => (bool[2] y) <int64 low = {0}, int64 high = {1099511627776}> {
+        c = Clip(x, low, high)  n = Cast<to = 13>(c)  y = Cast<to = 9>(n) }"""
+    assert run(fixed(text, "tensorrt").model, x=[0, 2**32])[0].tolist() == [False, True]
+
+
+def test_a_round_trip_beside_a_group_still_rounds():
+    text = """g (float[1] x) => (float[1] y, float[1] z) {
+        h = Cast<to = 16>(x)  s = Sigmoid(h)  z = Cast<to = 1>(s)  b = Cast<to = 1>(h)  y = Sub(x, b) }"""
+    assert run(fixed(text, ignore="redundant-cast").model, x=[257])[0] == 1
+
+
+def test_an_integer_that_is_also_cast_to_bytes_does_not_become_a_float():
+    text = """g (int32[2] x) => (float[2] y, uint8[2] z) <int32 low = {0}, int32 high = {1000}> {
+        c = Clip(x, low, high)  n = Cast<to = 7>(c)  m = Neg(n)  y = Cast<to = 1>(m)  z = Cast<to = 2>(n) }"""
+    result = fixed(text, "ort-webgpu").model
+    (read,) = (node.input[0] for node in result.graph.node if node.output[0] == "z")
+    assert ReferenceEvaluator(result).run([read], {"x": np.array([5, 900], np.int32)})[0].dtype.kind == "i"
+
+
+def test_a_shared_function_changes_only_for_the_call_that_needs_it():
+    result = fixed("""g (int16[2] n, float[2] x) => (int16[2] m, float[2] y) { m = local.F(n)  y = local.F(x) }
+        <domain: "local", opset_import: ["": 18]> F (a) => (b) { b = Min(a, a) }""")
+    assert [each.tolist() for each in run(result.model, n=[-3, 300], x=[0.5, 1e10])] == [[-3, 300], [0.5, 1e10]]
+
+
+def test_no_fix_trades_one_targets_trouble_for_anothers():
+    text = """g (uint16[2] x) => (uint16[2] y) { y = Min(x, x) }"""
+    assert {finding.fix for finding in onnxlint.check(model(text), target=["ort-cpu", "tensorrt"]).findings} == {None}
+
+
+def test_casts_that_stay_are_no_gain():
+    text = """g (int8[2] x) => (int64[2] a, int64[2] b, int64[2] y, int64[2] z) {
+        n = Cast<to = 7>(x)  a = Cast<to = 7>(n)  b = Cast<to = 7>(n)  y = Neg(n)  z = BitwiseNot(n) }"""
+    findings = onnxlint.check(model(text), target="ort-webgpu", ignore="redundant-cast").findings
+    assert {finding.fix for finding in findings} == {None}
+
+
+def test_random_graphs_keep_every_bit():
+    outcomes = [random_graphs.outcome_of(seed) for seed in range(300)]
+    assert [graph for outcome, graph in outcomes if outcome in random_graphs.FAILURES] == []
+    assert sum(outcome is random_graphs.Outcome.AGREES for outcome, _ in outcomes) > 100
 
 
 def test_one_type_suits_all_targets():
