@@ -14,3 +14,10 @@ def test_subgraph_attribute_given_twice():
     assert "invalid-graph" in rules_of("m.onnx")
     with open("m.onnx", "rb") as file:
         assert file.read() == before
+
+
+def test_an_input_with_more_axes_than_numpy_has():
+    dims = ", ".join(["1"] * 300)
+    write("m.onnx", f"g (float16[{dims}] x) => (float16[{dims}] y) {{ y = Neg(x) }}")
+    result = onnxlint_cli("--measure", "m.onnx")
+    assert result.status == 1 and "warning[not-measured]" in result.out and "300 axes" in result.out

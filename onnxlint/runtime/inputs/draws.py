@@ -41,6 +41,7 @@ LARGE_SCALE = 300  # its square overflows float16, and a linear layer's output d
 # Past the integers of float16 but in its range; past those of float32; past int32, as a time in milliseconds is.
 OFFSETS = (30_000, 100_000_000, 1_700_000_000_000)
 MOST_ELEMENTS = 1 << 24  # in all inputs together: a batch of large images
+_MOST_AXES = 32  # that every version of NumPy allows
 _SPREAD = 100  # of ordinary integers, and of ids and timestamps above their offset
 _DEVIATIONS = 3  # how far normal noise reaches, for all practical purposes
 _MARGIN = 2**-8  # keeps a fraction from rounding to 0 or 1, even in bfloat16
@@ -70,6 +71,8 @@ class Inputs:
     def feeds(self, recipe: Recipe) -> dict[str, Feed]:
         if (elements := self.elements(recipe.sizes)) > MOST_ELEMENTS:
             raise RunError(Cause.NO_INPUTS, f"they would hold {elements:,} numbers")
+        if (rank := max(map(len, self.layouts.shapes(recipe.sizes)), default=0)) > _MOST_AXES:
+            raise RunError(Cause.NO_INPUTS, f"one of them has {rank} axes")
         feeds: dict[str, Feed] = {}
         entries = zip(self.ports, self.roles, self.layouts.shapes(recipe.sizes), strict=True)
         for seed, (port, role, shape) in enumerate(entries):
