@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from onnxlint.ir.graph import Program
 from onnxlint.model.dtypes import ALL_FLOATS
-from onnxlint.runtime.emulation.runner import Feeds, Outputs
+from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.inputs.axes import Axis
 from onnxlint.runtime.inputs.draws import Inputs, Recipe
@@ -15,6 +17,8 @@ from onnxlint.runtime.inputs.samples import Sample, first_sample
 # A convolution also accepts far less, but a norm over the one position that is then left says nothing.
 _TOKENS, _PIXELS, _SECOND_OF_SOUND = 64, 224, 16_000
 _ANY_RANK = 3
+_UNPADDED = 0.25  # of a padded signal: a short clip in a long window
+_SHORTEST_SIGNAL = 32  # a shorter axis holds features, not time or pixels
 
 
 def generate(program: Program, ports: list[Port], run: Callable[[Feeds], Outputs], count: int) -> list[Feeds]:
@@ -23,15 +27,36 @@ def generate(program: Program, ports: list[Port], run: Callable[[Feeds], Outputs
 
     def take(recipe: Recipe) -> Sample:
         feeds = inputs.feeds(recipe)
+        if recipe.is_padded:
+            feeds |= {name: _padded(feeds[name]) for name in _signals(program, inputs)}
         return Sample(recipe, feeds, run(feeds))
 
     first = first_sample(inputs, take, inputs.layouts.candidates(_usual_length(program, inputs)))
-    return [first.feeds, *(_others(inputs, first.recipe, take, count) if ports else ())]
+    return [first.feeds, *(_others(first, take, count) if ports else ())]
+
+
+def _filters(program: Program) -> bool:
+    return bool(program.with_op("Conv", "FusedConv", "STFT"))
+
+
+def _signals(program: Program, inputs: Inputs) -> list[str]:
+    """The inputs that may be sound or images."""
+    entries = zip(inputs.ports, inputs.roles, strict=True) if _filters(program) else ()
+    return [port.value.name for port, role in entries if role.meaning is Meaning.DATA and port.type in ALL_FLOATS]
+
+
+def _padded(signal: Feed) -> Feed:
+    """With zeros at the end of its longest axis: activations peak on silence and on plain backgrounds."""
+    padded = np.array(signal)
+    if max(padded.shape, default=0) >= _SHORTEST_SIGNAL:
+        along = np.moveaxis(padded, int(np.argmax(padded.shape)), 0)
+        along[int(_UNPADDED * len(along)) :] = 0
+    return padded
 
 
 def _usual_length(program: Program, inputs: Inputs) -> int:
     """Sound is a row of floats that is filtered, and an image a plane of them."""
-    if not program.with_op("Conv", "FusedConv", "STFT"):
+    if not _filters(program):
         return _TOKENS
     for port, role, layout in zip(inputs.ports, inputs.roles, inputs.layouts.at(_ANY_RANK), strict=True):
         axes = [axis for axis in layout if axis not in (Axis.BATCH, 1)]
@@ -42,15 +67,23 @@ def _usual_length(program: Program, inputs: Inputs) -> int:
     return _TOKENS
 
 
-def _others(inputs: Inputs, first: Recipe, take: Callable[[Recipe], Sample], count: int) -> Iterator[Feeds]:
+def _others(first: Sample, take: Callable[[Recipe], Sample], count: int) -> Iterator[Feeds]:
     """Other numbers; every second time with padding, and with the other side of a switch such as `use_cache`."""
     for draw in range(1, count):
-        plain = first._replace(draw=draw, is_textlike=True)
+        plain = first.recipe._replace(draw=draw, is_textlike=True)
         padded = plain._replace(is_padded=True)
-        for recipe in (padded._replace(flag=not first.flag), padded, plain) if draw % 2 else (plain,):
+        for recipe in (padded._replace(flag=not plain.flag), padded, plain) if draw % 2 else (plain,):
             try:
-                yield take(recipe).feeds
-                break
+                sample = take(recipe)
             except RunError as error:
                 if error.failure.cause is not Cause.RUN_FAILED:
                     raise
+                continue
+            # A model that divides by its input's size was not made for padding.
+            if recipe is plain or _has_nan(first.outputs) or not _has_nan(sample.outputs):
+                yield sample.feeds
+                break
+
+
+def _has_nan(outputs: Outputs) -> bool:
+    return any(np.isnan(array).any() for arrays in outputs.values() for array in arrays if array.dtype.kind == "f")

@@ -28,6 +28,7 @@ _STUCK_SECONDS, _STUCK_FACTOR = 5.0, 20
 # A search starts nothing new after this many variants. They are counted and not timed, so all machines agree.
 _VARIANTS_IF_SMALL, _VARIANTS_IF_LARGE = 400, 60
 _SMALL_BYTES, _SMALL_NODES = 16 << 20, 500  # such a model runs in a few hundredths of a second
+_MANY_NUMBERS = 1000  # in an output: chance does not make them all small
 _MASK_MARGIN = 0.02  # scores are tiny beside the mask that is added to them
 _FLOAT32_MASK, _LEAST_MASK = -1e9, -1e4  # what models use, and the least that a converter makes of it
 
@@ -37,7 +38,7 @@ class Truth(NamedTuple):
 
     feeds: Sequence[Feeds]
     outputs: Sequence[Outputs]  # with the decisions and their operands
-    is_pooled: bool = False  # the samples count as one, so that a number which is near zero by chance does no harm
+    is_pooled: bool = False  # for a small output the samples count as one, since it may be near zero by chance
     ignored: Collection[str] = ()  # outputs
 
 
@@ -98,7 +99,9 @@ class Trials:
         names = [name for name in self.outputs if name not in truth.ignored]
         pairs = [_without_masks(names, *pair) for pair in zip(truth.outputs, results, strict=True)]
         if truth.is_pooled and len(pairs) > 1 and all(_shapes(old) == _shapes(new) for old, new in pairs):
-            return difference(_pooled([old for old, _ in pairs]), _pooled([new for _, new in pairs]))
+            small = [name for name in names if min(_size(old[name]) for old, _ in pairs) < _MANY_NUMBERS]
+            olds, news = (_pooled(side, small) for side in zip(*pairs, strict=True))
+            pairs = [(old | olds, new | news) for old, new in pairs]
         return max((difference(*pair) for pair in pairs), key=lambda found: found.error)
 
     def _run(self, runner: Runner, feeds: Feeds) -> Outputs | None:
@@ -148,8 +151,12 @@ def _shapes(outputs: Outputs) -> list[list[tuple[int, ...]]]:
     return [[array.shape for array in arrays] for arrays in outputs.values()]
 
 
-def _pooled(samples: Sequence[Outputs]) -> Outputs:
-    flat = {name: [array.ravel() for sample in samples for array in sample[name]] for name in samples[0]}
+def _size(arrays: Sequence[NDArray[Any]]) -> int:
+    return sum(array.size for array in arrays)
+
+
+def _pooled(samples: Sequence[Outputs], names: Sequence[str]) -> Outputs:
+    flat = {name: [array.ravel() for sample in samples for array in sample[name]] for name in names}
     return {name: [np.concatenate(arrays)] if arrays else [] for name, arrays in flat.items()}
 
 
