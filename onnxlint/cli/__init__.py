@@ -1,5 +1,17 @@
 """The command, its batches of files, and the GitHub Action's step."""
 
-from onnxlint.cli.command import as_process, main, run
+import gc
+from collections.abc import Sequence
 
-__all__ = ["as_process", "main", "run"]
+
+def main() -> int:
+    gc.disable()  # before the imports, which are most of a small check and leave no garbage
+    from onnxlint.cli import command
+
+    return command.main()
+
+
+def run(argv: Sequence[str]) -> int:
+    from onnxlint.cli import command
+
+    return command.run(argv)

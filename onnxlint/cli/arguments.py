@@ -72,6 +72,8 @@ def _parser() -> argparse.ArgumentParser:
         description="Find and repair element-type faults in ONNX models.",
         epilog="Exit status: 0 if nothing is left, 1 if findings are left, 2 for bad usage or an unreadable file.",
         allow_abbrev=False,
+        # Each new argument makes a formatter, and one that asks for the terminal's width imports much.
+        formatter_class=lambda prog: argparse.HelpFormatter(prog, width=80),
     )
     parser.add_argument(
         "paths", nargs="*", metavar="PATH", help="models, folders or globs (default: the current folder)"
@@ -125,4 +127,5 @@ def _parser() -> argparse.ArgumentParser:
     add("--show", action="store_true", help="print the typed graph as text")
     add("--jobs", "-j", type=int, metavar="N", help="processes to use (default: all cores)")
     add("--version", action="version", version=f"onnxlint {VERSION}")
+    parser.formatter_class = argparse.HelpFormatter
     return parser

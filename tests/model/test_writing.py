@@ -34,7 +34,7 @@ from tests.support import CLEAN, COMMAND, FAULTY, onnxlint_cli, onnxlint_process
 
 _SIGNALLED = """
 import os, sys
-from onnxlint import cli
+from onnxlint.cli.command import as_process
 from onnxlint.model.model import open_model
 from onnxlint.model.writer import save
 
@@ -48,7 +48,7 @@ def rewrite():
         proto.doc_string = "new"
         save(model.edited(proto), "m.onnx", signal_midway)
 
-sys.exit(cli.as_process(rewrite))
+sys.exit(as_process(rewrite))
 """
 
 

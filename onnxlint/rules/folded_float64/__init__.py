@@ -20,7 +20,6 @@ give constants an explicit type before you fold them.
 from collections.abc import Iterator
 
 from onnxlint.facts import producers
-from onnxlint.facts.narrowing import Hazard
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import is_converted, type_sources
 from onnxlint.ir.graph import Node, Value
@@ -122,6 +121,8 @@ def _fix(context: Context, region: Region, conflicts: list[Conflict]) -> Fix | N
 
 def _is_storable(context: Context, region: Region, conflicts: list[Conflict]) -> bool:
     """A region that needs float64 stays so. In a model that works, digits may be given up on request."""
+    from onnxlint.facts.narrowing import Hazard  # a clean check does without ranges
+
     if region.called_for or not all(context.constants.fits(constant, "float32") for constant in region.constants):
         return False
     readers = [*region.constraints, *(constraint for conflict in conflicts for constraint in conflict.constraints)]

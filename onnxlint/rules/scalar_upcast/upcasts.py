@@ -24,7 +24,6 @@ from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS, holds
 from onnxlint.ops import traits
-from onnxlint.ops.transfer import LARGEST_OFFSET
 from onnxlint.typecheck.checker import Typing
 
 _MOST_OPERANDS = 4  # more make a Concat or a Sum, and no meeting with a scalar
@@ -161,6 +160,8 @@ class _Scale:
             return constraint.operands[-1] is scalar and range_.peak <= 1 and range_.distance_from_zero < 1
         if op == "Mul":
             return range_.distance_from_zero >= 1 and range_.peak > 1
+        from onnxlint.ops.transfer import LARGEST_OFFSET  # a clean check does without ranges
+
         # A smaller offset cannot carry a value past 65504.
         return op not in traits.SELECTS and range_.distance_from_zero >= LARGEST_OFFSET
 
