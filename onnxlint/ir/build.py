@@ -83,10 +83,10 @@ class _Builder:
             value = self._define(scope, declaration.name, None)
             value.declared = declared_type(declaration)
             scope.inputs.append(value)
-        values, inputs = scope.values, dict(scope.values)
+        program, values, inputs = self.program, scope.values, dict(scope.values)
         sparse = [entry.values for entry in graph.sparse_initializer]
-        may_pass_damage_limit = len(self.program.stored) + len(graph.initializer) > MOST_DAMAGE
-        for tensor in chain(sparse, graph.initializer):
+        may_pass_damage_limit = len(program.storage) + len(graph.initializer) > MOST_DAMAGE
+        for index, tensor in enumerate(chain(sparse, graph.initializer), -len(sparse)):
             name = tensor.name
             if name and type(name) is str and name not in values:  # nearly always
                 value = values[name] = Value(name, scope)
@@ -94,47 +94,47 @@ class _Builder:
                 name = text(name)
                 value = inputs.pop(name) if name in inputs else self._define(scope, name, None)
             value.stored_type = NAMES.get(tensor.data_type)
-            value.tensor = tensor if len(scope.initializers) >= len(sparse) else None
             scope.initializers.append(value)
-            is_unusual = self._store(tensor, value, None)
-            if is_unusual and may_pass_damage_limit and length_problem(self.program.model, tensor):
-                self.budget.note_damage()
+            if index >= 0:
+                value.store(index)
+            if index >= 0 and is_plain(program.model, tensor):
+                program.storage.append(value)
+            else:
+                self._store(tensor, value, None)
+                if may_pass_damage_limit and length_problem(program.model, tensor):
+                    self.budget.note_damage()
 
-    def _store(self, tensor: TensorProto, value: Value | None, node: Node | None) -> bool:
-        """Returns whether the tensor is unusual, so that the rules have to look at its data."""
-        entry = (tensor, value, node)
-        self.program.stored.append(entry)
-        if is_plain(self.program.model, tensor):
-            return False
-        self.program.unusual.append(entry)
-        return True
+    def _store(self, tensor: TensorProto, value: Value | None, node: Node | None) -> None:
+        self.program.storage.append((tensor, value, node))
+        if not is_plain(self.program.model, tensor):
+            self.program.unusual.append((tensor, value, node))
 
     def _add_nodes(self, scope: Scope) -> None:
-        values, nodes = scope.values, scope.nodes
+        values, nodes, is_outermost = scope.values, scope.nodes, scope.outer is None
         operators = self.operators.setdefault(scope.root if scope.root.owner else self.program.main, {})
         unresolved: list[tuple[Node, int, str]] = []
         nested: list[Node] = []
         # The hot loop of a clean check: the common cases are written out.
-        for index, proto in enumerate(scope.proto.node):
+        for index, proto in enumerate(scope.messages):
             key = (proto.domain, proto.op_type)
             op, signature = operators.get(key) or operators.setdefault(key, _operator(scope, *key))
-            node = Node(None, op, scope, index)
+            # Each name gives way to its value. Lists that grew by appending would take more memory.
+            inputs: list[Any] = proto.input[:]
+            outputs: list[Any] = proto.output[:]
+            node = Node(op, scope, index, inputs, outputs)
             node.signature = signature
             nodes.append(node)
-            inputs, outputs = node.inputs, node.outputs
-            for name in proto.input[:]:
+            for slot, name in enumerate(inputs):
                 if (value := values.get(name)) is None:
-                    unresolved.append((node, len(inputs), name))
-                    value = self.program.absent
+                    unresolved.append((node, slot, name))
                 else:
-                    value.uses.append((node, len(inputs)))
-                inputs.append(value)
-            for name in proto.output[:]:
-                if name and type(name) is str and name not in values and scope.outer is None:
-                    value = values[name] = Value(name, scope, node)
+                    value.uses.append((node, slot))
+                    inputs[slot] = value
+            for slot, name in enumerate(outputs):
+                if name and is_outermost and type(name) is str and name not in values:
+                    outputs[slot] = values[name] = Value(name, scope, node)
                 else:
-                    value = self._define(scope, name, node)
-                outputs.append(value)
+                    outputs[slot] = self._define(scope, name, node)
             if signature is None or signature.nested:
                 nested.append(node)
         for node, slot, name in unresolved:

@@ -47,22 +47,22 @@ def attach_constant(node: Node) -> None:
             continue
         match written.name:
             case "value" if attribute.HasField("t"):
-                value.tensor = attribute.t
+                value.store(attribute.t)
             case "value_float":
-                value.tensor = TensorProto(data_type=CODES["float32"], float_data=[attribute.f])
+                value.store(TensorProto(data_type=CODES["float32"], float_data=[attribute.f]))
             case "value_int":
-                value.tensor = TensorProto(data_type=CODES["int64"], int64_data=[attribute.i])
+                value.store(TensorProto(data_type=CODES["int64"], int64_data=[attribute.i]))
             case "value_floats":
                 floats = attribute.floats
-                value.tensor = TensorProto(data_type=CODES["float32"], dims=[len(floats)], float_data=floats)
+                value.store(TensorProto(data_type=CODES["float32"], dims=[len(floats)], float_data=floats))
             case "value_ints":
                 ints = attribute.ints
-                value.tensor = TensorProto(data_type=CODES["int64"], dims=[len(ints)], int64_data=ints)
+                value.store(TensorProto(data_type=CODES["int64"], dims=[len(ints)], int64_data=ints))
             case "value_string" | "value_strings":
                 value.stored_type = "string"
             case "sparse_value":
                 value.stored_type = NAMES.get(attribute.sparse_tensor.values.data_type)
     if value.tensor is None and node.op == "ConstantOfShape":
-        value.tensor = TensorProto(data_type=CODES["float32"], dims=[1], float_data=[0])
+        value.store(TensorProto(data_type=CODES["float32"], dims=[1], float_data=[0]))
     if value.tensor is not None:
         value.stored_type = NAMES.get(value.tensor.data_type)

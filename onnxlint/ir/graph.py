@@ -29,8 +29,8 @@ _NO_BODIES: Mapping[str, Scope] = {}
 
 class Value:
     __slots__ = (
-        "also_declared", "annotation", "constraint", "declared", "is_input", "name", "node", "scope", "stored_type",
-        "tensor", "uses",
+        "_tensor", "also_declared", "annotation", "constraint", "declared", "is_input", "name", "node", "scope",
+        "stored_type", "uses",
     )  # fmt: skip
     annotation: int  # where in `value_info` it is declared; unset for the others, and for inputs and outputs
 
@@ -41,10 +41,22 @@ class Value:
         self.uses: list[Use] = []
         self.declared: str | None = None
         self.also_declared: tuple[str, ...] = ()
-        self.tensor: TensorProto | None = None  # the data of an initializer, Constant or ConstantOfShape
-        self.stored_type: str | None = None  # the type of that data
+        self._tensor: TensorProto | int | None = None
+        self.stored_type: str | None = None  # the type of `tensor`
         self.is_input = False  # set by the caller or the owning node; an initializer can be one too
         self.constraint: Constraint | None = None  # see `constraint_of`
+
+    @property
+    def tensor(self) -> TensorProto | None:
+        """The data of an initializer, Constant or ConstantOfShape."""
+        if isinstance(self._tensor, int):
+            assert isinstance(self.scope.proto, GraphProto)
+            self._tensor = self.scope.proto.initializer[self._tensor]
+        return self._tensor
+
+    def store(self, tensor: TensorProto | int | None) -> None:
+        """An initializer is given by its index, and found on request, as a node's message is."""
+        self._tensor = tensor
 
     @property
     def declaration(self) -> ValueInfoProto | None:
@@ -67,24 +79,36 @@ class Value:
 
 class Node:
     __slots__ = (
-        "_proto", "bodies", "captures", "constraints", "index", "inputs", "is_call", "is_exit", "op", "outputs",
-        "scope", "signature", "slot_constraints",
+        "_proto", "bodies", "captures", "constraints", "index", "inputs", "is_call", "op", "outputs", "scope",
+        "signature", "slot_constraints",
     )  # fmt: skip
     slot_constraints: list[Constraint | None]  # set with `constraints`
 
-    def __init__(self, proto: NodeProto | None, op: str, scope: Scope, index: int) -> None:
+    def __init__(
+        self,
+        op: str,
+        scope: Scope,
+        index: int,
+        inputs: list[Value],
+        outputs: list[Value],
+        proto: NodeProto | None = None,
+    ) -> None:
         """A node of the file needs no `proto`: its index leads there."""
         self._proto = proto
         self.op = op  # qualified by its domain, if it is neither standard nor ONNX Runtime's
         self.scope = scope
         self.index = index
-        self.inputs: list[Value] = []
-        self.outputs: list[Value] = []
+        self.inputs = inputs
+        self.outputs = outputs
         self.signature: Signature | None = None
         self.bodies = _NO_BODIES  # by attribute; a call's one body is under the function's name
         self.captures: tuple[Value, ...] = ()  # the values of this node's scope that its bodies read
-        self.is_call = self.is_exit = False
+        self.is_call = False
         self.constraints: list[Constraint] | None = None
+
+    @property
+    def is_exit(self) -> bool:
+        return self is self.scope.exit
 
     @property
     def proto(self) -> NodeProto:
@@ -180,8 +204,7 @@ class Scope:
         self.nodes: list[Node] = []  # in an order in which they can run
         self.misplaced: tuple[Node, Value] | None = None  # the first node that precedes an input's producer
         # A stand-in node reads the scope's outputs, so that they are uses like any other.
-        self.exit = Node(NodeProto(), "output", self, -1)
-        self.exit.is_exit = True
+        self.exit = Node("output", self, -1, [], [], NodeProto())
 
     def lookup(self, name: str) -> Value | None:
         scope: Scope | None = self
@@ -231,6 +254,9 @@ class Defect(NamedTuple):
     blocks_edits: bool = True  # an edit could not tell which value a name means
 
 
+StoredTensor = tuple[TensorProto, Value | None, Node | None]  # with the value and the node that it belongs to
+
+
 class Program:
     def __init__(self, model: Model, main: Scope) -> None:
         self.model = model
@@ -238,8 +264,8 @@ class Program:
         self.scopes: list[Scope] = []
         self.absent = Value("", main)  # stands for every omitted input
         self.defects: list[Defect] = []
-        self.stored: list[tuple[TensorProto, Value | None, Node | None]] = []
-        self.unusual: list[tuple[TensorProto, Value | None, Node | None]] = []  # those of them that are not plain
+        self.storage: list[StoredTensor | Value] = []  # a plain initializer stands for its own entry
+        self.unusual: list[StoredTensor] = []  # the tensors that are not plain
 
     def nodes(self) -> Iterator[Node]:
         for scope in self.scopes:
@@ -254,9 +280,16 @@ class Program:
         return dict(nodes)
 
     @cached_property
+    def stored(self) -> list[StoredTensor]:
+        """Every tensor of the graphs, and of the functions that they call."""
+        entries = ((entry.tensor, entry, None) if isinstance(entry, Value) else entry for entry in self.storage)
+        return [(tensor, value, node) for tensor, value, node in entries if tensor is not None]
+
+    @cached_property
     def stored_types(self) -> set[str | None]:
         """The types of the constants, by which a rule can tell that it has nothing to look for."""
-        return {value.stored_type for _, value, _ in self.stored if value}
+        values = (entry if isinstance(entry, Value) else entry[1] for entry in self.storage)
+        return {value.stored_type for value in values if value}
 
     def with_op(self, *ops: str) -> list[Node]:
         return [node for op in sorted(ops) for node in self.by_op.get(op, ())]

@@ -126,8 +126,7 @@ class Edits:
 
     def add_node(self, op: str, inputs: list[Value], output: Value) -> Node:
         scope = output.scope
-        node = output.node = Node(NodeProto(op_type=op), op, scope, len(scope.nodes))
-        node.inputs, node.outputs = inputs, [output]
+        node = output.node = Node(op, scope, len(scope.nodes), inputs, [output], NodeProto(op_type=op))
         for slot, value in enumerate(inputs):
             self._new_uses.setdefault(value, []).append((node, slot))
         prefix = OWN_CAST_PREFIX if op == "Cast" else f"onnxlint_{op.lower()}_"
