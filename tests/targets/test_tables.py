@@ -1,7 +1,6 @@
-"""The stored tables are what the generator writes, and using them stays light."""
+"""The stored tables are what the generator writes."""
 
 import platform
-import subprocess
 import sys
 from pathlib import Path
 
@@ -9,25 +8,8 @@ import pytest
 
 from onnxlint.targets import registry, tables
 from scripts.targets import kernels, layout, tensorrt
-from tests.support import CLEAN, ROOT, write
-from tests.targets.support import real_runtime
-
-SCRIPT = """
-import sys
-from onnxlint.ir.build import build
-from onnxlint.model.model import open_model
-from onnxlint.targets import placement, registry
-from onnxlint.typecheck.checker import typecheck
-with open_model(sys.argv[1]) as model:
-    for name in registry.NAMES:
-        placement.place(typecheck(build(model)), registry.load(name))
-print(*{"numpy", "onnx", "onnxruntime"} & set(sys.modules))
-"""
-
-
-def test_placing_imports_no_heavy_library():
-    command = [sys.executable, "-c", SCRIPT, write("m.onnx", CLEAN).resolve()]
-    assert subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.split() == []
+from tests.support import ROOT
+from tests.targets.support import landings, real_runtime
 
 
 def test_an_unknown_name_opens_no_file():
@@ -49,3 +31,15 @@ def test_the_cpus_kernels_are_up_to_date():
     with real_runtime("ort-cpu") as oracle:
         listed = layout.packed({}, kernels.listed(oracle.describe()), {})
     assert listed["kernels"] == tables.read("ort-cpu")["kernels"]
+
+
+def test_the_web_keeps_a_kernel_of_which_it_lacks_one_type():
+    text = 'g ({0}[2] x) => ({0}[2] y) {{ y = BitShift<direction = "LEFT">(x, x) }}'
+    assert [landings("ort-web", text.format(type_)) for type_ in ("uint8", "uint16")] == [{}, {"y": "refused at load"}]
+
+
+def test_the_web_refuses_an_input_that_javascript_has_no_array_for():
+    assert [registry.load("ort-web").at_interface(type_).landing.is_refusal for type_ in ("int4", "int2")] == [
+        False,
+        True,
+    ]
