@@ -33,6 +33,7 @@ class Outcome(StrEnum):
     AGREES = "load and agree"
     LOADS = "load, with nothing to compare"
     RUNTIME_DIFFERS = "load, and agree in the evaluator, from which the runtime departs"
+    UNSAFE = "have only an unsafe fix"
     NO_FIX = "have no fix"
     DROPPED = "have a fix that verification drops"
     REFUSED = "are fixed and still refused"
@@ -69,6 +70,8 @@ def _evaluated(case: Case) -> list[Any] | None:
     model = with_defaults(case)
     if model is None or model.graph.node[0].op_type in _RANDOM:
         return None
+    if model.graph.node[0].op_type == "MaxPool" and len(model.graph.output) > 1:
+        return None  # in bfloat16, the evaluator gives negative indices
     feeds = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     if any(feed.size > _MOST_ELEMENTS for feed in feeds.values()):
         return None
@@ -82,18 +85,18 @@ def _evaluated(case: Case) -> list[Any] | None:
 
 def _agrees(got: Any, expected: Any, tolerance: float) -> bool:
     got, expected = np.asarray(got), np.asarray(expected)
-    if got.dtype.kind != "f":
+    if got.dtype.kind != "f" and got.dtype.name != "bfloat16":
         return np.array_equal(got, expected)
     got, expected = got.astype("f8"), expected.astype("f8")
     scale = np.abs(expected[np.isfinite(expected)]).max(initial=1.0)
     return got.shape == expected.shape and np.allclose(got, expected, tolerance, tolerance * scale, equal_nan=True)
 
 
-def outcome_of(case: Case, *, unsafe: bool = False) -> tuple[Outcome, str]:
-    result = onnxlint.fix(case.model, target="ort-cpu", unsafe=unsafe)
+def outcome_of(case: Case) -> tuple[Outcome, str]:
+    result = onnxlint.fix(case.model, target="ort-cpu")
     if not result.changed:
-        is_due = any(finding.fix == "safe" or (finding.fix and unsafe) for finding in result.findings)
-        return (Outcome.DROPPED if is_due else Outcome.NO_FIX), str(result)
+        fixes = {finding.fix for finding in result.findings}
+        return (Outcome.DROPPED if "safe" in fixes else Outcome.UNSAFE if any(fixes) else Outcome.NO_FIX), str(result)
     fixed = case._replace(model=result.model)
     try:
         session_of(fixed.model)

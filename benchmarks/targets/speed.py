@@ -1,40 +1,26 @@
-"""What placing adds to a plain check: `python -m benchmarks.targets.speed [MODEL ...]`."""
+"""What a target adds to a plain check, findings and report included: `python -m benchmarks.targets.speed [MODEL ...]`."""
 
-import statistics
+import os
 import subprocess
 import sys
 
-from benchmarks.timing import build, print_head, print_row, python
+from benchmarks.timing import build, print_head, print_row
 from onnxlint.targets.registry import NAMES
 
 MOST_ADDED = 0.25
-REPEATS = 5
-# One process for each figure, so that imports and tables count. It prints processor time, which other work on the
-# machine disturbs least.
-_TIMED = """
-import gc, sys, time
-from onnxlint import cli
-cli.run([sys.argv[1]])
-plain = time.process_time()
-gc.disable()
-from onnxlint.ir.build import build
-from onnxlint.model.model import open_model
-from onnxlint.typecheck.checker import typecheck
-with open_model(sys.argv[1]) as model:
-    typing = typecheck(build(model))
-    typing.program.by_op
-    started = time.process_time()
-    from onnxlint.targets import placement, registry
-    placement.place(typing, registry.load(sys.argv[2]))
-    print(plain, time.process_time() - started)
-"""
+REPEATS = 9
 
 
-def times(path: str, target: str) -> tuple[float, float]:
-    """Medians of the plain check, and of what the target adds."""
-    runs = (subprocess.run(python(_TIMED, path, target), check=True, capture_output=True) for _ in range(REPEATS))
-    plain, added = zip(*(map(float, run.stdout.split()[-2:]) for run in runs), strict=True)
-    return statistics.median(plain), statistics.median(added)
+def seconds(*arguments: str) -> float:
+    """Processor time of the whole command, which other work on the machine disturbs least."""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    command = [sys.executable, "-m", "onnxlint", *arguments]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode not in (0, 1):
+        raise SystemExit(f"exit status {process.returncode} from {command}")
+    return usage.ru_utime + usage.ru_stime
 
 
 def main(paths: list[str]) -> int:
@@ -42,10 +28,10 @@ def main(paths: list[str]) -> int:
     print_head("Added by a target", "Model", "Plain check", *NAMES)
     shares = []
     for path in paths or [str(build(call)) for call in calls]:
-        results = [times(path, target) for target in NAMES]
-        shares += [added / plain for plain, added in results]
-        cells = (f"{added * 1000:.0f} ms, {added / plain:.0%}" for plain, added in results)
-        print_row(path.rpartition("/")[2], f"{statistics.median(plain for plain, _ in results):.2f} s", *cells)
+        rounds = [[seconds(path), *(seconds("--target", name, path) for name in NAMES)] for _ in range(REPEATS)]
+        plain, *with_targets = map(min, zip(*rounds, strict=True))
+        shares += (added := [each / plain - 1 for each in with_targets])
+        print_row(os.path.basename(path), f"{plain:.2f} s", *(f"{share:.0%}" for share in added))
     return int(max(shares) > MOST_ADDED)
 
 
