@@ -93,7 +93,8 @@ class _Search:
             outcome = self._try(dict(zip(olds, news, strict=True)))
             if isinstance(outcome, Move):
                 best = min(best or outcome, outcome, key=lambda move: (_rank(move), move.misfits))
-                if not best.unsafe and not best.misfits:
+                # The floats after the first safe one have fewer kernels, and trying them may read all weights.
+                if not best.unsafe and (not best.misfits or FLOATS.issuperset(olds)):
                     break
             obstacle = obstacle or (outcome if isinstance(outcome, Obstacle) else None)
         everywhere = " on all of the targets" if len(self._placements) > 1 else ""

@@ -44,7 +44,7 @@ class Numbers:
         self._narrowings: dict[str, Narrowing] = {}
 
     def type_of(self, subject: Retypable) -> str:
-        value = subject.operands[0] if isinstance(subject, Constraint) else subject
+        value = operand(subject.uses[0]) if isinstance(subject, Constraint) else subject
         return self._typing.types.intended(value) or ""
 
     def is_exact(self, value: Value, new: str) -> bool:

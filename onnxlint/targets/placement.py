@@ -33,6 +33,7 @@ class Placement:
     def __init__(self, typing: Typing, target: Target) -> None:
         self.target, self.typing = target, typing
         self._types = typing.types
+        self._instances: dict[Node, Instance] = {}
         main = typing.program.main
         landings: dict[Node, Landing] = {}
         for scope in typing.program.scopes:
@@ -55,6 +56,8 @@ class Placement:
             return Landing.NATIVE
         if (instance := self.instance(node)) is None:
             return Landing.UNCHECKED
+        if not changes:
+            return self.target.landing(instance)
         inputs, results = list(instance.inputs), {value: changes.get(value) for value in node.outputs}
         for constraint in constraints_of(node):
             if type_ := changes.get(constraint):
@@ -98,11 +101,13 @@ class Placement:
 
     def instance(self, node: Node) -> Instance | None:
         """The node as the target sees it. None for a call, or an operator that onnxlint does not know."""
-        if (signature := node.signature) is None:
-            return None
+        if (known := self._instances.get(node)) or (signature := node.signature) is None:
+            return known
         conditions = self.target.conditions(node, self._types) if node.op in self.target.conditional_ops else ()
         opset = node.scope.opsets.get(signature.domain, 1)
-        return Instance(signature, opset, self._types_of(node.inputs), self._types_of(node.outputs), conditions)
+        instance = Instance(signature, opset, self._types_of(node.inputs), self._types_of(node.outputs), conditions)
+        self._instances[node] = instance
+        return instance
 
     def _types_of(self, values: list[Value]) -> TypeList:
         return tuple([self._types.intended(value) if value.name else ABSENT for value in values])

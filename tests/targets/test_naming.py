@@ -4,11 +4,12 @@ import subprocess
 import sys
 
 import pytest
+from onnx import TensorProto
 
 import onnxlint
 from onnxlint.targets import registry
 from tests.samples import write_text
-from tests.support import ROOT, onnxlint_cli, onnxlint_json, write
+from tests.support import ROOT, model, onnxlint_cli, onnxlint_json, write
 
 MIN = "g (int16[4] x) => (int16[4] y) <int16 cap = {300}> { y = Min(x, cap) }"
 SCRIPT = """
@@ -40,6 +41,10 @@ def test_an_unknown_name_gets_the_nearest():
     assert [(each.status, hint in each.err) for each in (by_flag, onnxlint_cli(path))] == [(2, True)] * 2
 
 
-def test_a_check_with_findings_imports_no_heavy_library():
-    command = [sys.executable, "-c", SCRIPT, ",".join(registry.NAMES), write("m.onnx", MIN).resolve()]
+@pytest.mark.parametrize("target", ["ort-webgpu", ",".join(registry.NAMES)])
+def test_a_check_with_findings_imports_no_heavy_library(target):
+    # No type keeps IsNaN on WebGPU, which is no reason to try the weights in each.
+    source = model("g (bfloat16[64] x) => (bool[64] y) { h = MatMul(x, w)  y = IsNaN(h) }", 20)
+    source.graph.initializer.add(name="w", data_type=TensorProto.BFLOAT16, dims=[64, 64], raw_data=bytes(64 * 64 * 2))
+    command = [sys.executable, "-c", SCRIPT, target, write("m.onnx", source).resolve()]
     assert subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stderr.split() == ["1"]
