@@ -1,4 +1,4 @@
-"""What a target adds to a plain check, findings and report included: `python -m benchmarks.targets.speed [MODEL ...]`."""
+"""What a target adds to the time of a whole plain check: `python -m benchmarks.targets.speed [MODEL ...]`."""
 
 import os
 import subprocess
