@@ -12,11 +12,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.accuracy import judge, product
-from benchmarks.accuracy.workloads import BROKEN, MENDABLE_WITHOUT_DATA, SOUND, Workload, chosen
+from benchmarks.accuracy.workloads import BROKEN, DINOV2, MENDABLE_WITHOUT_DATA, SOUND, Workload, chosen
 from benchmarks.timing import print_head, print_row
 from tests.differential.true_half import error
 
 TOLERANCE = 0.05  # that of `--measure`
+# The provider fails on DINOv2's float16 Resize.
+RUNNABLE = tuple(workload for workload in (*BROKEN, *SOUND) if workload != DINOV2)
 
 
 def on_webgpu(folder: Path, model: Path, inputs: Path) -> list[np.ndarray]:
@@ -35,23 +37,32 @@ def on_webgpu(folder: Path, model: Path, inputs: Path) -> list[np.ndarray]:
         return list(judge.read(outputs).values())
 
 
+def without_padding(output: np.ndarray, feeds: judge.Feeds) -> np.ndarray:
+    """Nobody reads a padding token's output, and some of MiniLM-L12's swing widely on WebGPU's own roundings."""
+    mask = feeds.get("attention_mask")
+    return output[mask == 1] if mask is not None and mask.shape == output.shape[:2] else output
+
+
 def row(folder: Path, workload: Workload) -> bool:
-    right = judge.on_cpu(workload.source, judge.read(workload.unseen))
-    models = [workload.converted]
-    if workload in BROKEN:
-        models.append(product.repaired_with_sample(workload))
-    if workload in MENDABLE_WITHOUT_DATA:
-        models.append(product.repaired_without_data(workload))
-    errors = [error(on_webgpu(folder, model, workload.unseen), right) for model in models]
-    print_row(workload.name, *(f"{found:.2g}" for found in errors), *[""] * (3 - len(errors)))
-    return (errors[0] > TOLERANCE) == (workload in BROKEN) and all(found <= TOLERANCE for found in errors[1:])
+    feeds = judge.read(workload.unseen)
+    right = without_padding(judge.on_cpu(workload.source, feeds)[0], feeds)
+
+    def errors(model: Path) -> list[float]:
+        return [error([without_padding(found, feeds)], [right]) for found in on_webgpu(folder, model, workload.unseen)]
+
+    converted = errors(workload.converted)
+    measured = errors(product.repaired_with_sample(workload)) if workload in BROKEN else []
+    unmeasured = errors(product.repaired_without_data(workload)) if workload in MENDABLE_WITHOUT_DATA else []
+    print_row(workload.name, *(" / ".join(f"{e:.2g}" for e in pair) for pair in (converted, measured, unmeasured)))
+    return (max(converted) > TOLERANCE) == (workload in BROKEN) and all(e <= TOLERANCE for e in measured + unmeasured)
 
 
 def main(arguments: list[str]) -> int:
     if not arguments:
         raise SystemExit(__doc__)
-    print_head("On WebGPU", "Model", "As converted", "Repaired with a sample", "Repaired without data")
-    passed = [row(Path(arguments[0]).resolve(), workload) for workload in chosen(arguments[1:], (*BROKEN, *SOUND))]
+    columns = ("Model", "As converted", "Repaired with a sample", "Repaired without data")
+    print_head("On WebGPU, with graph optimisation off / on", *columns)
+    passed = [row(Path(arguments[0]).resolve(), workload) for workload in chosen(arguments[1:], RUNNABLE)]
     return int(not all(passed))
 
 
