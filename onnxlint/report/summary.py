@@ -85,7 +85,7 @@ def summary(report: Report) -> list[str]:
         lines = [f"Found {counts or ('no new faults' if suppressed else 'no faults')} in {plural(checked, 'model')}."]
     else:
         lines = []
-    lines += _offers(left, after_fix=bool(fixed), committing=report.committing)
+    lines += _offers(report, after_fix=bool(fixed))
     hidden = sum(finding.fix == "unsafe" for finding in left) if report.diff_omits_unsafe else 0
     unmeasured = Counter(file.unmeasured for file in files)
     at_least = "" if report.ignored.is_exact else "At least "
@@ -118,9 +118,13 @@ def _was_checked(file: FileReport) -> bool:
     return bool(file.findings) or (file.has_rules and not file.error and not file.skipped)
 
 
-def _offers(left: list[Finding], *, after_fix: bool, committing: bool) -> list[str]:
-    fixes = Counter(finding.fix for finding in left if not finding._details.dropped)
-    fixer = "`--fix`, or the hook `onnxlint-fix`," if committing else "`--fix`"
+def _offers(report: Report, *, after_fix: bool) -> list[str]:
+    fixable = [(file, finding) for file, finding in report.remaining() if finding.fix and not finding._details.dropped]
+    fixes = Counter(finding.fix for _, finding in fixable)
+    if any(file.measured and finding.fix == "safe" for file, finding in fixable):
+        fixer = "`--measure --fix`"  # the fixing hook does not measure
+    else:
+        fixer = "`--fix`, or the hook `onnxlint-fix`," if report.committing else "`--fix`"
     offers = [f"{fixer} repairs {fixes['safe']:,}"] if fixes["safe"] else []
     if fixes["unsafe"]:
         offers.append(f"`--fix --unsafe-fixes` repairs {fixes['unsafe']:,}{' more' if offers or after_fix else ''}")

@@ -166,3 +166,4 @@ def test_a_new_sample_alone_has_its_model_measured(use_hook):
     np.savez("m.inputs.loud.npz", **LARGE)
     blocked = commit("m.inputs.loud.npz")
     assert blocked.returncode == 1 and "warning[float16-overflow]" in blocked.stdout
+    assert "`--measure --fix` repairs 1." in blocked.stdout

@@ -36,7 +36,8 @@ class Remedy(NamedTuple):
     @property
     def block_list(self) -> list[str]:
         """The names by which a converter can be told to leave these nodes alone."""
-        return list(dict.fromkeys(node.name for region in self.regions for node in region if node.name))
+        nodes = sorted((node for region in self.regions for node in region), key=lambda node: node.index)
+        return list(dict.fromkeys(node.name for node in nodes if node.name))
 
 
 class Measurement(NamedTuple):
