@@ -1,6 +1,7 @@
 """The manual says what the product does."""
 
 import re
+import shutil
 
 import onnx
 import pytest
@@ -15,6 +16,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 EXAMPLES = {
     name: match[1] for name, rule in RULES.items() if (match := re.search(r"```onnx\n(.*?)```", rule.explanation, re.S))
 }
+README_RUNS = re.findall(r"(?m)^\$ onnxlint (.*)\n((?:[^`\n].*\n)+)", (ROOT / "README.md").read_text("utf-8"))
 # More models for the messages that docs/errors.md quotes, beside the rules' own examples.
 BROKEN = [
     "g (int64[2] n) => (int64[2] y) { y = Sqrt(n) }",
@@ -38,10 +40,11 @@ def test_a_rules_example_fires_that_rule(rule):
     assert [finding.rule for finding in findings] == [rule]
 
 
-def test_the_readmes_finding_is_real(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    shown = (ROOT / "README.md").read_text("utf-8").split("```\n")[1]
-    assert shown in onnxlint_cli("examples/folded_float64.onnx").out
+@pytest.mark.parametrize(("command", "shown"), README_RUNS, ids=[command for command, _ in README_RUNS])
+def test_the_readmes_output_is_real(command, shown):
+    shutil.copytree(ROOT / "examples", "examples")
+    out = onnxlint_cli(*command.split()).out
+    assert [part for part in shown.split("  ...\n") if part not in out] == []
 
 
 @pytest.mark.parametrize("name", make.MODELS)

@@ -50,3 +50,12 @@ def test_the_config_examples():
         assert onnxlint_json("--config", path).files == []
     write("models/block.onnx", FAULTY).write_bytes((ROOT / "examples" / "scalar_upcast.onnx").read_bytes())
     assert onnxlint_json("--config", write_text("allow.yaml", allow), "models").files[0]["suppressed"] == 1
+
+
+def test_the_guide_mends_the_example():
+    shutil.copy(ROOT / "examples" / "float16_overflow.onnx", "model.onnx")
+    exec(blocks("wrong-results.md", "python")[0], {})
+    commands = re.findall(r"(?m)^onnxlint (--measure.*?)(?: +#.*)?$", page("wrong-results.md"))
+    results = [onnxlint_cli(*command.split()) for command in (*commands, commands[0])]
+    assert [result.status for result in results] == [1, 1, 0, 0]
+    assert "on model.inputs.npz" in results[-1].out
