@@ -9,6 +9,7 @@ from onnxlint.ir.graph import STATE, Constraint, Value
 from onnxlint.ir.memo import Memo
 from onnxlint.ir.types import Types
 from onnxlint.model.dtypes import FLOATS, INTS, NUMBERS, QUANTIZED, contents, holds
+from onnxlint.model.proto import text
 from onnxlint.ops import traits
 
 
@@ -21,6 +22,11 @@ def can_retarget(source: str | None, now: str | None, target: str) -> bool:
     if holds(now, source):
         return target in FLOATS or holds(target, source)
     return now in ("int32", "int64") and target in INTS and holds(target, now)
+
+
+def _only_selects(constraint: Constraint) -> bool:
+    reduction = constraint.node.attribute("reduction")
+    return constraint.op in traits.SELECTS and not (reduction and text(reduction.s) in traits.ACCUMULATIONS)
 
 
 class Retypable:
@@ -63,7 +69,7 @@ class Retypable:
         if (now, target) == ("float64", "float32"):
             return True
         # Arithmetic could overflow in 16 bits, so there the result is cast instead.
-        return constraint.op in traits.SELECTS and constraint.op not in traits.STEPS
+        return _only_selects(constraint) and constraint.op not in traits.STEPS
 
     def is_source(self, value: Value, target: str) -> bool:
         """Whether the value sets its own type, and could set `target` instead."""

@@ -5,7 +5,8 @@ from enum import IntEnum
 
 from onnxlint.facts.ranges import Ranges
 from onnxlint.ir.constraints import constraint_at, is_converted
-from onnxlint.ir.graph import STATE, Constraint, Use, Value
+from onnxlint.ir.flow import before_identities
+from onnxlint.ir.graph import STATE, Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits, transfer
@@ -62,7 +63,7 @@ class Sensitivities:
         if constraint is None:
             return Sensitivity.RELATIVE if use[0].is_exit else Sensitivity.EXACT
         op = constraint.op
-        if constraint.kind == STATE or (op == "Pow" and not self._is_low_power(use)):
+        if constraint.kind == STATE or (op == "Pow" and not self._is_low_power(use)) or self._is_log1p(use):
             return Sensitivity.EXACT
         if op in traits.SUMS:
             level = self._cancellation(constraint)
@@ -79,6 +80,13 @@ class Sensitivities:
 
     def _is_low_power(self, use: Use) -> bool:
         return use[1] == 0 and self._ranges.of(use[0].inputs[-1]).peak <= _LARGEST_EXPONENT
+
+    def _is_log1p(self, use: Use) -> bool:
+        """The logarithm of 1 plus a little is that little, which the sum holds only in its last digits."""
+        if use[0].op != "Log" or before_identities(operand(use)).op not in traits.SUMS:
+            return False
+        total = self._ranges.of(operand(use))
+        return total.is_data and total.low <= 1 <= total.high
 
     def _cancellation(self, constraint: Constraint) -> Sensitivity:
         if constraint not in self._of_sum:

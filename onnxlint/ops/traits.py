@@ -13,17 +13,19 @@ CASTS = _ops("Cast CastLike")
 IGNORES_TYPE = _ops("Shape Size")
 CONTROL_FLOW = _ops("If Loop Scan SequenceMap")
 COMPARISONS = _ops("Equal Less LessOrEqual Greater GreaterOrEqual")
+ROUNDS_TO_WHOLE = _ops("Floor Ceil Round")
 LOGIC = _ops("And Or Xor Not")
 # The result holds only elements of the operands, or zeros.
 MOVES = _ops(
     "Identity Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile Slice Concat Split Where Trilu Pad",
     "Gather GatherElements GatherND Compress DepthToSpace SpaceToDepth ReverseSequence CenterCropPad",
 )
-# The result is no larger than the operands, and needs no more digits.
+# The result is an operand, or a whole number next to it, and needs no more digits.
 SELECTS = MOVES | _ops(
     "Min Max Clip Relu Abs Neg Sign Floor Ceil Round ReduceMin ReduceMax MaxPool GlobalMaxPool TopK Unique",
     "Scatter ScatterElements ScatterND OneHot",
 )
+ACCUMULATIONS = ("add", "mul")  # as its `reduction`, these make a running sum or product of a Scatter
 # These hand one operand on with another shape, sign or type.
 WRAPPERS = CASTS | _ops("Identity Reshape Unsqueeze Squeeze Expand Transpose Neg")
 # These neither compute with numbers nor choose between them.
@@ -89,6 +91,7 @@ POLES = {"Div": 1, "Reciprocal": 0, "Log": 0, "Sqrt": 0, "Pow": 0}
 MIXES_FLOATS = _ops("Pow CastLike")
 # A rounding error in the operand can move the result by a whole step.
 STEPS = COMPARISONS | _ops("Floor Ceil Round Sign Mod ArgMax ArgMin TopK NonZero Range Sin Cos Tan IsInf")
+# These can bring a number that is too large back into range.
 SHRINKS = _ops("Div Mul Sub Sqrt Reciprocal Min Clip Tanh Sigmoid Mod Sin Cos Erf Atan AveragePool Mean")
 NOISE = _ops("RandomNormal RandomUniform RandomNormalLike RandomUniformLike")
 # The attribute that sets the first output's type, on ops where any float will do.
@@ -113,7 +116,7 @@ FIXED_RANKS = {"Size": 0, "SequenceLength": 0, "Shape": 1, "Range": 1, "Flatten"
 # The result is of ordinary size, however large or small the operand.
 BOUNDS_RESULT = NORMS | SOFTMAXES | _ops("Sigmoid Tanh Sin Cos Erf")
 # The last output is a choice, which the least change in a float operand can tip over.
-DECIDES = COMPARISONS | _ops("Floor Ceil Round Sign ArgMax ArgMin TopK NonMaxSuppression")
+DECIDES = COMPARISONS | ROUNDS_TO_WHOLE | _ops("Sign ArgMax ArgMin TopK NonMaxSuppression")
 # These round floats to a grid that is far coarser than 16 bits. All their outputs belong together.
 QUANTIZERS = _ops("QuantizeLinear DynamicQuantizeLinear")
 _COMMON_IN_FLOAT64 = SELECTS | ELEMENTWISE | COUNTS | _ops("ReduceMean Range ArgMax ArgMin MatMul Gemm Softmax")

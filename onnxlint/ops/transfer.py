@@ -251,7 +251,7 @@ _TRANSFERS: dict[str, Transfer] = {
     "Max": _largest,
     "Min": _least,
     "Mod": _remainder,
-    **dict.fromkeys(("Floor", "Ceil", "Round"), _whole),
+    **dict.fromkeys(traits.ROUNDS_TO_WHOLE, _whole),
     **dict.fromkeys(traits.GATES, _gated),
     **dict.fromkeys(traits.AVERAGES, _mean),
     **dict.fromkeys(("ReduceSum", "CumSum"), _total),

@@ -10,7 +10,7 @@ from onnxlint.model.dtypes import FLOATS, INT_RANGES, SIGNIFICANT_BITS
 
 INF = math.inf
 ALL_DIGITS = 64
-_LARGEST = {"float16": 65504.0, "bfloat16": 3.389e38, "float32": 3.402e38, "float64": INF}
+_LARGEST = {"float16": 65504.0, "bfloat16": (2 - 2**-7) * 2.0**127, "float32": (2 - 2**-23) * 2.0**127, "float64": INF}
 _SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126, "float32": 2.0**-126, "float64": 0.0}
 # A subnormal of this share of the smallest normal number still has 8 digits.
 _USABLE_SUBNORMAL = 2.0**-3
@@ -129,6 +129,10 @@ UNKNOWN = ValueRange()
 
 def largest(dtype: str) -> float:
     return _LARGEST[dtype]
+
+
+def smallest_normal(dtype: str) -> float:
+    return _SMALLEST_NORMAL[dtype]
 
 
 def least(dtype: str) -> float:

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from itertools import groupby
 
+from onnxlint.ops.value_range import largest
 from onnxlint.report.measured import Point
 from onnxlint.report.text import plain
 
 _WIDTH, _HEIGHT = 1180, 320
 _LEFT, _RIGHT, _TOP, _BOTTOM = 76, 12, 12, 30
-_FLOAT16_LIMIT = 65504.0
+_FLOAT16_LIMIT = largest("float16")
 # In powers of ten. What lies beyond, such as a float32 mask, is drawn on the edge and does not squeeze the rest.
 _LOWEST, _HIGHEST = -8, 12
 _MOST_TICKS, _LINE_HEIGHT = 8, 13

@@ -6,14 +6,13 @@ import os
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.dtypes import SIGNIFICANT_BITS
 from onnxlint.model.sample_names import default_sample
+from onnxlint.ops.value_range import largest, smallest_normal
 from onnxlint.rules.base import Change, Context, Diagnostic, Fix
 from onnxlint.rules.lost_constants import widening_summary
-from onnxlint.runtime.emulation.halves import LARGEST
 from onnxlint.runtime.failures import Cause, Failure
 from onnxlint.runtime.measure.result import Harm, Measurement, Origin, Remedy
 from onnxlint.runtime.measure.source import numbers_of
 
-_SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126}
 _MOST_NAMES = 12  # of a block list, in a note
 _NEEDS_SAMPLES = (Cause.NO_INPUTS, Cause.NO_RESULT, Cause.RUN_FAILED)
 
@@ -39,12 +38,12 @@ def diagnose(context: Context, origin: Origin) -> Diagnostic:
 def _cause(context: Context, origin: Origin) -> str:
     name, type_, peak = origin.value.name, context.types.actual(origin.value) or "", origin.peak
     if origin.harm is Harm.OVERFLOW:
-        return f"`{name}` reaches {_number(peak)}, past {type_}'s limit of {_number(LARGEST[type_])}"
+        return f"`{name}` reaches {_number(peak)}, past {type_}'s limit of {_number(largest(type_))}"
     if origin.harm is Harm.CONSTANT:
         return f"the constant `{name}` {_change(context, origin.value)}"
     if origin.harm is Harm.SPREAD:
         return f"many small roundings to {type_} add up, and pass the tolerance at `{name}`"
-    if 0 < peak < _SMALLEST_NORMAL[type_]:
+    if 0 < peak < smallest_normal(type_):
         return f"`{name}` is at most {_number(peak)}, which {type_} blurs or flushes to zero"
     step = math.ldexp(1, math.frexp(peak)[1] - SIGNIFICANT_BITS[type_])
     return f"`{name}` reaches {_number(peak)}, where {type_} rounds to steps of {_number(step)}"

@@ -46,6 +46,12 @@ RIGHT = {
         {"x": [800, -800]},
         [1, -1],
     ),
+    "the logarithm of one plus a little": (
+        """g (float16[n] x) => (float16[n] y) <float one = {1}, float16[n] w, float16[n] a, float16[n] s> {
+        w = Cast<to = 1>(x)  a = Abs(w)  s = Add(one, a)  y = Log(s) }""",
+        {"x": [4e-4]},
+        4e-4,
+    ),
     "an integer accumulator": (
         f"""g (uint8[1, n] a, uint8[n, 1] b) => (float16[1, 1] y) <float16 s = {{{half(2**-10)}}}, float16[1, 1] f> {{
         sum = MatMulInteger(a, b)  f = Cast<to = 1>(sum)  y = Mul(f, s) }}""",
@@ -201,3 +207,24 @@ def test_a_float_cache_keeps_the_type_of_the_query(operands):
         => (float16[1, 1, 8] y, float16[1, 1, n, 8] keys, float16[1, 1, n, 8] values) {{ q = Add(x, bias)
         y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>({operands}, past, past, seen, total) }}""")
     assert types_read_by(fixed(source), "GroupQueryAttention") == {"float16", "int32"}
+
+
+@pytest.mark.parametrize("zeroed", ["Trilu(ones)", "Pad(one_by_one, pads)"])
+def test_the_zeros_that_an_op_adds_to_a_constant_count(zeroed):
+    text = f"""g (int32[2, 2] x) => (bool[2, 2] y)
+        <float[2, 2] ones = {{1, 1, 1, 1}}, float[1, 1] one_by_one = {{1}}, int64[4] pads = {{0, 0, 1, 1}}, float one = {{1}}, float k = {{1.5}}> {{
+        t = {zeroed}  m = Sub(one, t)  c = Mul(m, k)  y = Less(x, c) }}"""
+    assert run(fixed(model(text)), x=np.ones((2, 2)))[0][1, 0]  # 1 < 1.5
+
+
+@pytest.mark.parametrize(("reduction", "type_"), [("add", "float32"), ("mul", "float32"), ("max", "float16")])
+def test_a_scatter_that_accumulates_stays_wide(reduction, type_):
+    source = model(f"""g (float16[n] u, int64[n] i) => (float16[2] y) <float[2] z = {{1, 1}}> {{
+        b = Cast<to = 1>(u)  s = ScatterElements<reduction = "{reduction}">(z, i, b)  y = Identity(s) }}""")
+    assert types_read_by(fixed(source), "ScatterElements") == {type_, "int64"}
+
+
+def test_the_lowest_float32_fits_float32():
+    source = model(f"""g (float[2] x, bool[2] c) => (float[2] y) <double low = {{{float(np.finfo("f").min)!r}}}, double one = {{1}}, double zero = {{0}}> {{
+        w = Where(c, one, zero)  m = Mul(w, low)  s = Add(x, m)  y = Softmax(s) }}""")
+    assert types_read_by(fixed(source), "Softmax") == {"float32"}

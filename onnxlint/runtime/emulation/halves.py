@@ -5,7 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-LARGEST = {"float16": 65504.0, "bfloat16": 3.3895313892515355e38}
+from onnxlint.model.dtypes import HALVES
+from onnxlint.ops.value_range import largest
+
+LARGEST = {dtype: largest(dtype) for dtype in HALVES}
 
 
 def rounded(array: NDArray[Any], dtype: str) -> NDArray[Any]:
