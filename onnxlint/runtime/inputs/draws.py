@@ -33,6 +33,7 @@ class Recipe(NamedTuple):
     is_shifted: bool = False  # normal noise has a mean of one deviation, so that its sums grow with their length
     is_padded: bool = False  # masks end in zeros
     flag: bool = True
+    has_mixed_flags: bool = False  # every second one is the opposite
     is_textlike: bool = False  # low ids are the most frequent
     draw: int = 0  # other numbers of the same kind
 
@@ -73,10 +74,13 @@ class Inputs:
             raise RunError(Cause.NO_INPUTS, f"they would hold {elements:,} numbers")
         if (rank := max(map(len, self.layouts.shapes(recipe.sizes)), default=0)) > _MOST_AXES:
             raise RunError(Cause.NO_INPUTS, f"one of them has {rank} axes")
+        flags = [port for port, role in zip(self.ports, self.roles, strict=True) if role.meaning is Meaning.FLAG]
+        opposed = flags[1::2] if recipe.has_mixed_flags else []
         feeds: dict[str, Feed] = {}
         entries = zip(self.ports, self.roles, self.layouts.shapes(recipe.sizes), strict=True)
         for seed, (port, role, shape) in enumerate(entries):
-            draw = _Draw(port, role, shape, recipe, np.random.default_rng(seed + recipe.draw * len(self.ports)))
+            random = np.random.default_rng(seed + recipe.draw * len(self.ports))
+            draw = _Draw(port, role, shape, recipe._replace(flag=recipe.flag != (port in opposed)), random)
             type_ = contents(port.type, "optional") or port.type
             if contents(type_, "seq") in BITS:
                 feeds[port.value.name] = [draw.array() for _ in range(_SEQUENCE_LENGTH)]

@@ -12,6 +12,7 @@ from onnxlint.runtime.emulation.emitter import carrier
 from onnxlint.runtime.emulation.halves import rounded
 from onnxlint.runtime.emulation.runner import Feed
 from onnxlint.runtime.inputs.ports import Port
+from onnxlint.runtime.measure.masked_scores import FLOAT32_MASK
 from onnxlint.runtime.measure.sample_files import RawSample
 
 _MOST_LISTED = 8  # a decoder has dozens of cache inputs
@@ -79,7 +80,12 @@ def _tensor(port: Port, given: Any) -> NDArray[Any]:
         cast = array.astype(carrier(dtype))
     if dtype in INT_RANGES and not np.array_equal(cast, array):
         raise _ArrayError(f"holds numbers that are no {dtype}")
-    return rounded(cast, dtype) if dtype in HALVES else cast
+    if dtype not in HALVES:
+        return cast
+    held = rounded(cast, dtype)
+    if (lost := array[np.isinf(held) & np.isfinite(array) & (array > FLOAT32_MASK)]).size:
+        raise _ArrayError(f"holds {lost[0]:g}, which is past the limit of {dtype}")
+    return held
 
 
 def _has_dims(array: NDArray[Any], dims: Sequence[int | str]) -> bool:

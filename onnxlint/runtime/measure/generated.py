@@ -70,7 +70,7 @@ def _usual_length(program: Program, inputs: Inputs) -> int:
 def _others(first: Sample, take: Callable[[Recipe], Sample], count: int) -> Iterator[Feeds]:
     """Other numbers; every second time with padding, and with the other side of a switch such as `use_cache`."""
     for draw in range(1, count):
-        plain = first.recipe._replace(draw=draw, is_textlike=True)
+        plain = first.recipe._replace(draw=draw, is_textlike=True, has_mixed_flags=draw > 1)
         padded = plain._replace(is_padded=True)
         for recipe in (padded._replace(flag=not plain.flag), padded, plain) if draw % 2 else (plain,):
             try:

@@ -199,8 +199,10 @@ def _demand_numbers(truth: Truth, names: Sequence[str]) -> None:
     if not arrays:
         raise RunError(Cause.NO_RESULT, "all its outputs are empty")
     for name, array in arrays:
-        if array.dtype.kind == "f" and np.isnan(array).mean() > _MOST_NAN:
-            raise RunError(Cause.NO_RESULT, f"`{name}` is NaN even in exact arithmetic")
+        # Not -inf, as most of an output may be masked.
+        for word, is_lost in (("NaN", np.isnan), ("infinite", np.isposinf)) if array.dtype.kind == "f" else ():
+            if is_lost(array).mean() > _MOST_NAN:
+                raise RunError(Cause.NO_RESULT, f"`{name}` is {word} even in exact arithmetic")
 
 
 def _shapes(feeds: Feeds) -> str:

@@ -71,4 +71,6 @@ def _are_few(op: str, old: NDArray[Any], new: NDArray[Any]) -> bool:
     if op == "NonMaxSuppression":
         changed = set(map(tuple, old.tolist())) ^ set(map(tuple, new.tolist()))
         return len(changed) <= max(1, FEW * len(old))
+    if op in traits.ROUNDS_TO_WHOLE and old.shape == new.shape and (np.abs(old - new) > 1).any():
+        return False  # no tie lies between numbers that far apart
     return old.shape == new.shape and int((old != new).sum()) <= max(1, FEW * old.size)

@@ -13,9 +13,9 @@ from onnxlint.ir.graph import Node, Value
 from onnxlint.runtime.emulation.cuts import Cut, bytes_of, nodes_of, weights_of
 from onnxlint.runtime.emulation.differences import Difference, difference
 from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Variant
-from onnxlint.runtime.emulation.halves import LARGEST
 from onnxlint.runtime.emulation.runner import Feeds, Outputs, Runner, open_runner
 from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.measure.masked_scores import MaskedScores
 from onnxlint.runtime.measure.near_ties import Decisions
 from onnxlint.runtime.measure.quantizers import Quantizers
 from onnxlint.runtime.measure.request import Progress
@@ -29,8 +29,6 @@ _STUCK_SECONDS, _STUCK_FACTOR = 5.0, 20
 _VARIANTS_IF_SMALL, _VARIANTS_IF_LARGE = 400, 60
 _SMALL_BYTES, _SMALL_NODES = 16 << 20, 500  # such a model runs in a few hundredths of a second
 _MANY_NUMBERS = 1000  # in an output: chance does not make them all small
-_MASK_MARGIN = 0.02  # scores are tiny beside the mask that is added to them
-_FLOAT32_MASK, _LEAST_MASK = -1e9, -1e4  # what models use, and the least that a converter makes of it
 
 
 class Truth(NamedTuple):
@@ -48,6 +46,7 @@ class Trials:
         self.goal = GOAL * tolerance
         program = typing.program
         self.outputs = cut.outputs
+        self.masked_scores = MaskedScores(typing)
         needed = nodes_of(program, cut)
         self.decisions, self.quantizers = Decisions(typing, needed), Quantizers(needed)
         watched = (*cut.outputs, *self.decisions.watched, *self.quantizers.watched)
@@ -97,7 +96,7 @@ class Trials:
 
     def compare(self, truth: Truth, results: Sequence[Outputs]) -> Difference:
         names = [name for name in self.outputs if name not in truth.ignored]
-        pairs = [_without_masks(names, *pair) for pair in zip(truth.outputs, results, strict=True)]
+        pairs = [self.masked_scores.left_out(names, *pair) for pair in zip(truth.outputs, results, strict=True)]
         if truth.is_pooled and len(pairs) > 1 and all(_shapes(old) == _shapes(new) for old, new in pairs):
             small = [name for name in names if min(_size(old[name]) for old, _ in pairs) < _MANY_NUMBERS]
             olds, news = (_pooled(side, small) for side in zip(*pairs, strict=True))
@@ -158,22 +157,3 @@ def _size(arrays: Sequence[NDArray[Any]]) -> int:
 def _pooled(samples: Sequence[Outputs], names: Sequence[str]) -> Outputs:
     flat = {name: [array.ravel() for sample in samples for array in sample[name]] for name in names}
     return {name: [np.concatenate(arrays)] if arrays else [] for name, arrays in flat.items()}
-
-
-def _without_masks(names: Sequence[str], expected: Outputs, actual: Outputs) -> tuple[Outputs, Outputs]:
-    """A masked score is right at any very low number, and its size would drown the errors of the others."""
-    old, new = ({name: list(outputs[name]) for name in names} for outputs in (expected, actual))
-    for name in names:
-        for index, (right, found) in enumerate(zip(expected[name], actual[name], strict=False)):
-            if right.dtype.kind == "f" and right.shape == found.shape and (low := found <= _LEAST_MASK).any():
-                masked = low & _looks_masked(right)
-                old[name][index], new[name][index] = np.where(masked, 0, right), np.where(masked, 0, found)
-    return old, new
-
-
-def _looks_masked(array: NDArray[Any]) -> NDArray[Any]:
-    """Whether a number is a float32 mask, or a score plus one or two of float16's."""
-    masks = array / -LARGEST["float16"]
-    return np.asarray(
-        (array <= _FLOAT32_MASK) | (np.abs(masks - 1) < _MASK_MARGIN) | (np.abs(masks - 2) < _MASK_MARGIN)
-    )

@@ -91,6 +91,12 @@ BROKEN = {
     "cancellation": Case(
         f"g ({X}) => ({Y}) {{ s = Add(x, big) y = Sub(s, big) }}", {"big": 2000.0}, {"x": NOISE}, {"s": LOSS}
     ),
+    "a negative overflow that is no mask": Case(
+        f"g ({X}) => ({Y}) {{ e = Exp(x) n = Neg(e) y = Mul(n, small) }}", {"small": 2.0**-14}, {"x": 20 + NOISE / 4}, {"e": OVERFLOW}
+    ),
+    "a floor that is several steps off": Case(
+        "g (float16[1] x) => (float16[1] y) { s = Add(x, big) f = Floor(s) y = Sub(f, big) }", {"big": 20000.0}, {"x": [7.5]}, {"s": LOSS}
+    ),
     "a flush to zero": Case(NORM.text, {}, {"x": 1e-4 * NOISE}, {"y_square": LOSS}),
     "a label that an offset blurs": Case(
         f"g ({X}) => (int64[8, 1] y) {{ s = Add(x, big) y = ArgMax<axis = 1>(s) }}", {"big": 8000.0}, {"x": NOISE}, {"s": LOSS}

@@ -140,6 +140,7 @@ def test_the_tolerance_can_be_set():
         ("g (float16[2] x) => (float16[2] y) { y = custom.Op(x) }", "custom op"),
         ("g (float16[N] x) => (float16[7, 13] y) <int64[2] s = {7, 13}> { n = Neg(x) y = Reshape(n, s) }", "`inputs`"),
         ("g (float16[2] x) => (float16[2] y) { z = Sub(x, x) y = Div(z, z) }", "NaN even in exact arithmetic"),
+        ("g (float16[2] x) => (float16[2] y) { z = Sub(x, x) y = Reciprocal(z) }", "infinite even in exact arithmetic"),
     ],
 )
 def test_what_cannot_be_run_is_not_sound(text, words):
@@ -195,3 +196,15 @@ class TestWithAReference:
     def test_other_inputs_are_an_error(self):
         with pytest.raises(onnxlint.ModelError, match="takes `p`, and the model does not"):
             onnxlint.check(self.SCALE.model(), reference=self.ROTARY.model("float"))
+
+
+def test_an_output_of_negative_infinities_is_no_mask():
+    case = Case(f"g ({X}) => ({Y}) {{ e = Exp(x) y = Neg(e) }}", {}, {"x": 30 + NOISE})
+    assert found(onnxlint.check(case.model(), inputs=case.inputs)) == {"e": OVERFLOW}
+
+
+def test_a_sample_has_to_fit_the_inputs_type_unless_it_is_a_mask():
+    proto = model("g (float16[2] x) => (float16[2] y) { y = Softmax(x) }")
+    assert onnxlint.check(proto, inputs={"x": [0, -1e9]}).ok
+    with pytest.raises(onnxlint.ModelError, match="holds 100000, which is past the limit of float16"):
+        onnxlint.check(proto, inputs={"x": [0, 1e5]})

@@ -1,4 +1,4 @@
-"""Generated sound and images also come padded with zeros."""
+"""What generated inputs bring out beyond noise."""
 
 import numpy as np
 import pytest
@@ -29,3 +29,11 @@ def test_a_short_axis_is_not_padded():
 
 def test_a_model_that_was_not_made_for_silence_is_measured_without():
     assert found("a = Abs(h)  y = Div(h, a)", 2000) == []
+
+
+def test_two_switches_are_also_set_against_each_other():
+    text = """g (float16[8] x, bool a, bool b) => (float16[8] y) { differ = Xor(a, b)  y = If(differ) <
+        then_branch = t () => (float16[8] r) { large = Mul(x, gain)  square = Mul(large, large)  r = Sqrt(square) },
+        else_branch = e () => (float16[8] n) { n = Neg(x) }> }"""
+    result = onnxlint.check(with_weights(text, 18, gain=np.float16(1000)), measure=True)
+    assert [finding.origin for finding in result.findings] == ["square"]
