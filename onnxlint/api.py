@@ -77,6 +77,7 @@ class FixResult(Result):
 
     changed: bool
     verified: tuple[str, ...]
+    not_verified: tuple[str, ...] = ()
     data: bytes = field(repr=False)
     """The repaired model, serialised. Its external data is still that of the original."""
 
@@ -146,6 +147,7 @@ def fix(
         unchecked_nodes=report.unchecked_nodes,
         changed=report.changed,
         verified=report.verified,
+        not_verified=report.not_verified,
         data=data,
         _report=report,
     )

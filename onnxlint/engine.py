@@ -38,6 +38,7 @@ class Job(NamedTuple):
     retype_outputs: bool = False
     destination: str | None = None
     wants_overview: bool = False
+    writes_baseline: bool = False
 
 
 @contextmanager
@@ -103,7 +104,11 @@ class Run:
         )
 
     def _lint(self, model: Model) -> Lint:
-        return lint(model, self.job.rules, self.job.options, self._is_waived, self._is_reported)
+        return lint(model, self.job.rules, self.job.options, self._is_waived, self._stops_measuring)
+
+    def _stops_measuring(self, error: Problem) -> bool:
+        """A hidden error does not, and a baseline has to record what a run with it will find."""
+        return self._is_reported(error) and not self.job.writes_baseline
 
     def _lint_without_running(self, model: Model) -> Lint:
         return lint(model, self.job.rules - MEASURED_RULES, self.job.options, self._is_waived)
@@ -189,7 +194,7 @@ class Run:
         return result.lint, report._replace(
             changed=True,
             verified=verdict.passed,
-            not_verified=verdict.skipped,
+            not_verified=tuple(f"{check}: {reason}" for check, reason in verdict.skipped),
             max_difference=verdict.difference,
             measured=self._measured(self.lint if self.lint.measurement else measured, result.lint),
             unmeasured=self._unmeasured(result.lint),

@@ -1,4 +1,4 @@
-"""Combine what the caller chose with a model's config and baseline. The caller wins."""
+"""Combine what the caller chose with a model's config and baseline. docs/configuration.md says which wins."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple

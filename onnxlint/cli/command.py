@@ -131,7 +131,7 @@ def print_report(arguments: Namespace, report: Report) -> None:
         text = formats.render(arguments.output_format, report)
         aside = ([] if shows_errors else errors) + ([] if shows_overviews else overviews) + counts
     if arguments.output_file:
-        aside = errors + counts + closing
+        aside = errors + overviews + counts + closing
     console.write(text, arguments.output_file, as_utf8=not for_people)
     for line in aside:
         console.log(line)

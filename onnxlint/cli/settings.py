@@ -67,6 +67,7 @@ class Settings:
             unsafe=arguments.unsafe_fixes,
             retype_outputs=arguments.retype_outputs,
             destination=arguments.fix_to,
+            writes_baseline=bool(arguments.write_baseline),
             wants_overview=arguments.summary or arguments.output_format in WITH_OVERVIEW,
         )
 

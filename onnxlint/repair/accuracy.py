@@ -15,6 +15,7 @@ TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 1e-4}
 WRONG_FACTOR = 5
 # A wider repair costs speed, so it has to take away this share of the damage.
 _LEAST_GAIN = 0.2
+_TOO_COSTLY = (Cause.LARGE, Cause.TIMEOUT, Cause.OUT_OF_MEMORY)
 _BROKEN_MACHINE = (Cause.UNAVAILABLE, Cause.CRASHED)
 
 
@@ -75,11 +76,13 @@ class Accuracy:
         name, off = "outputs" if comparison.extent is Extent.MODEL else "region-outputs", [] if may_differ else self.off
         agreeing = [t for t in comparison.trials if self._is_exact(t) or (t in self.telling and t not in off)]
         if kinds := " and ".join(dict.fromkeys(trial.kind.value for trial in off)):
-            verdict = verdict.with_check(name, f"on {kinds} inputs they are off unless the heavy ops are widened too")
+            verdict = verdict.with_check(name, f"on {kinds} inputs they are off, and casting everything up is not")
         if any(trial.kind is Kind.ORDINARY for trial in off):
             return verdict
         if not agreeing:
-            return verdict.with_check(name, "on generated inputs the model is far from its exact result; try --measure")
+            return verdict.with_check(name, "on generated inputs the model is far from its exact result")
+        if untried := [kind.value for kind, failure in comparison.skipped if failure.cause in _TOO_COSTLY]:
+            verdict = verdict.with_check(name, f"{' and '.join(untried)} inputs would take too long")
         ordinary = [trial for trial in agreeing if trial.kind is Kind.ORDINARY] or agreeing
         return verdict.with_check(name)._replace(difference=max(trial.largest_difference for trial in ordinary))
 

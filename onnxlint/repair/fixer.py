@@ -35,8 +35,8 @@ def repair_and_measure(lint: Lint, policy: Policy, lint_and_measure: Callable[[M
     final = last.lint if widened else measured
     if failure := why_worse(lint, final):
         return Outcome(None, {problem.key: failure for problem in lint.problems if problem.fixes}, lint)
-    verdict = with_measurement((typed or last).verdict, final)
-    return Outcome(Repair(final, verdict), dropped | failed, measured)
+    verdict = widened.verdict.after(typed.verdict) if typed and widened else last.verdict
+    return Outcome(Repair(final, with_measurement(verdict, final)), dropped | failed, measured)
 
 
 def repair(lint: Lint, policy: Policy) -> tuple[Repair | None, dict[Key, str]]:

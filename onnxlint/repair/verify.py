@@ -17,7 +17,7 @@ _ABOUT_TYPES = r"TypeInferenceError|inconsistent type|unsupported type|onnxlint_
 
 class Verdict(NamedTuple):
     passed: tuple[str, ...] = ()
-    skipped: tuple[str, ...] = ()  # the checks that could not run, with the reason
+    skipped: tuple[tuple[str, str], ...] = ()  # the checks that could not run, with the reason
     difference: float | None = None
     failure: str | None = None
     is_whole_model: bool = False  # the failure cannot be traced to one fix
@@ -25,12 +25,12 @@ class Verdict(NamedTuple):
 
     def with_check(self, name: str, why_not_run: str | None = None) -> "Verdict":
         if why_not_run:
-            return self._replace(skipped=(*self.skipped, f"{name}: {why_not_run}"))
+            return self._replace(skipped=(*self.skipped, (name, why_not_run)))
         return self._replace(passed=(*self.passed, name))
 
     def after(self, earlier: "Verdict") -> "Verdict":
         """For two passes in a row. The last says whether the model is valid, but each has to keep the outputs."""
-        doubts = [entry for entry in earlier.skipped if entry.partition(":")[0] in COMPARISONS]
+        doubts = [(name, reason) for name, reason in earlier.skipped if name in COMPARISONS]
         extents = [set(verdict.passed).intersection(COMPARISONS) for verdict in (earlier, self)]
         compared = [max(extents[0] | extents[1], key=COMPARISONS.index)] if all(extents) else []
         differences = [verdict.difference or 0.0 for verdict in (earlier, self)]

@@ -69,7 +69,7 @@ def lint(
     selected: Collection[str],
     options: Options,
     is_waived: Callable[[Problem], bool],
-    is_reported: Callable[[Problem], bool] = lambda problem: True,
+    stops_measuring: Callable[[Problem], bool] = lambda error: True,
 ) -> Lint:
     """Default rules always run, so that a conflict's rule and a repair's checks do not depend on the selection.
 
@@ -89,7 +89,7 @@ def lint(
         errors = (p for p in problems.values() if p.severity == "error" and p.rule not in TARGET_RULES)
         if rule.enabled == RUNTIME and not all(map(is_waived, errors)):
             continue  # the runtime would only repeat that error
-        if rule.enabled == MEASURE and any(map(is_reported, errors)):
+        if rule.enabled == MEASURE and any(map(stops_measuring, errors)):
             continue  # but with only hidden errors, silence would pass for a sound model
         if rule.enabled == MEASURE and (measurement := measurement or _measure(typing, options)) is None:
             continue

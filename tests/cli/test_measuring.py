@@ -156,3 +156,9 @@ def test_an_infinite_error_is_valid_json():
     write("m.onnx", BROKEN["a heavy op"].model())
     np.savez("m.inputs.npz", **LARGE)
     assert '"error_before": "Infinity"' in onnxlint_json("--measure").out
+
+
+def test_a_baseline_hides_all_that_a_measuring_run_with_it_finds():
+    write("m.onnx", "g (float16[2] x) => (float16[2] y) <float s = {0.5}> { y = Mul(x, s) }")
+    assert onnxlint_cli("--measure", "--write-baseline", "known.json").status == 0
+    assert onnxlint_cli("--measure", "--baseline", "known.json").status == 0

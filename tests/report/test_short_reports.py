@@ -129,3 +129,8 @@ def test_the_summary_says_when_no_outputs_were_compared():
     write("a.onnx", two)
     write("b.onnx", text.replace("custom.Op", "Neg"))
     assert "No outputs were compared for 1 repaired model." in onnxlint_cli("--fix").out
+
+
+def test_the_summary_is_not_lost_when_a_machine_report_goes_to_a_file():
+    result = onnxlint_cli("--summary", "--output-format", "json", "--output-file", "r.json", write("m.onnx", CLEAN))
+    assert "precision of m.onnx" in result.err
