@@ -5,8 +5,8 @@ from collections.abc import Callable
 from onnxlint.facts.constants import Constants
 from onnxlint.facts.masks import LEAST_MASK, Masks
 from onnxlint.ir.constraints import cast_source, constraint_of
-from onnxlint.ir.flow import before_identities
-from onnxlint.ir.graph import STATE, Constraint, Node, Value
+from onnxlint.ir.flow import is_self_product
+from onnxlint.ir.graph import STATE, Constraint, Value
 from onnxlint.ir.memo import Memo
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import HALVES, INT_RANGES
@@ -68,7 +68,7 @@ class Ranges:
         if not transfer.reads_ranges(node.op):
             return transfer.result_range(node.op, [UNKNOWN])
         result = transfer.result_range(node.op, [self.of(source) for source in _sources(value)])
-        return result.within(0, result.high) if _is_square(node) else result
+        return result.within(0, result.high) if is_self_product(value) else result
 
     def _picked(self, constraint: Constraint) -> ValueRange:
         picked = any_of(map(self.of, constraint.operands))
@@ -96,7 +96,3 @@ def _sources(value: Value) -> list[Value]:
         return constraint.operands
     node = value.node
     return [source for source in node.inputs if source.name] if node and transfer.reads_ranges(node.op) else []
-
-
-def _is_square(node: Node) -> bool:
-    return node.op == "Mul" and len({before_identities(value) for value in node.inputs}) == 1

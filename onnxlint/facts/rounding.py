@@ -7,6 +7,7 @@ from enum import IntEnum
 from onnxlint.model.dtypes import FLOATS, INT_RANGES
 
 # Where the fp16 converters cut off large constants.
+_MOST_ROUNDING = 2**-8  # of a number: bfloat16 rounds by as much, so only a subnormal is further off
 CLAMPS = (10000.0, 65504.0)
 
 
@@ -55,4 +56,4 @@ def fit(number: float, dtype: str) -> Fit:
         return Fit.OVERFLOWS
     if result == 0:
         return Fit.FLUSHED
-    return Fit.ROUNDED if abs(result - number) <= abs(number) / 256 else Fit.BLURRED
+    return Fit.ROUNDED if abs(result - number) <= abs(number) * _MOST_ROUNDING else Fit.BLURRED

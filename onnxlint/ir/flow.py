@@ -50,3 +50,8 @@ def before_identities(value: Value) -> Value:
     while value.node and value.op == "Identity" and value.node.inputs and value.node.inputs[0] not in seen:
         seen.add(value := value.node.inputs[0])
     return value
+
+
+def is_self_product(value: Value) -> bool:
+    """Whether this is a square that is written as a Mul."""
+    return value.node is not None and value.op == "Mul" and len(set(map(before_identities, value.node.inputs))) == 1

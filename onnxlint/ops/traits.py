@@ -56,6 +56,10 @@ HEAVY = ATTENTION | _ops(
     "MatMulNBits MatMulNBitsMlp MatMulNBitsQkv MatMulNBitsQLoRA MatMulBnb4 MatMulFpQ4 MatMulPacked MoE QMoE MoEPacked",
     "MatMulBlockQuantizedFp4Weight MatMulBlockQuantizedFp8Weight VarlenCausalConvWithState",
 )
+CONVOLUTIONS = _ops("Conv FusedConv ConvInteger ConvTranspose")  # with channels first, and weights as the second input
+FILTERS = CONVOLUTIONS | _ops("QLinearConv STFT")  # they read sound or images
+# These take time for each position, however small it is.
+STEPWISE = _ops("Loop Scan LSTM GRU RNN ZipMap")
 # The same work on quantised integers.
 QUANTIZED_HEAVY = _ops(
     "MatMulInteger ConvInteger QLinearMatMul QLinearConv QGemm MatMulIntegerToFloat MatMulInteger16",

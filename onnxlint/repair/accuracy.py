@@ -3,14 +3,14 @@
 from onnxlint.ir.graph import Value
 from onnxlint.repair.verify import Verdict
 from onnxlint.runtime.checks import NoAnswerError
-from onnxlint.runtime.compare.reference import Comparison, Extent, Reference, Trial
+from onnxlint.runtime.compare.reference import SECONDS, Comparison, Extent, Reference, Trial
 from onnxlint.runtime.failures import Cause
 from onnxlint.runtime.inputs.draws import Kind
+from onnxlint.runtime.inputs.ports import Bounds
 from onnxlint.typecheck.checker import Typing
 
-SECONDS = 15.0  # for one run of the reference
 # The error that rounding alone stays within, by the narrowest float in the repaired model.
-TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 1e-4}
+ROUNDING_ERRORS = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 1e-4}
 # A heavy op is only widened for an error of this many tolerances: every 16-bit layer adds a little.
 WRONG_FACTOR = 5
 # A wider repair costs speed, so it has to take away this share of the damage.
@@ -25,15 +25,15 @@ class Accuracy:
     def __init__(self, comparison: Comparison, candidate: Typing) -> None:
         self.comparison = comparison
         types = set(candidate.types.table.values())
-        self.tolerance = next((limit for name, limit in TOLERANCES.items() if name in types), TOLERANCES["float32"])
+        self.tolerance = max(ROUNDING_ERRORS[name] for name in ROUNDING_ERRORS.keys() & {*types, "float32"})
         # Where the reference is far from its exact twin, the inputs are too much for the model, repaired or not.
         limit = WRONG_FACTOR * self.tolerance
-        self.telling = [t for t in comparison.trials if t.finite_share and t.reference_error <= limit]
+        self.conclusive = [t for t in comparison.trials if t.finite_share and t.reference_error <= limit]
 
     @property
-    def off(self) -> list[Trial]:
+    def failing(self) -> list[Trial]:
         """The trials whose error is more than rounding."""
-        unlike = (trial for trial in self.telling if trial.error > self.tolerance + 2 * trial.reference_error)
+        unlike = (trial for trial in self.conclusive if trial.error > self.tolerance + 2 * trial.reference_error)
         return [trial for trial in unlike if not self._is_exact(trial)]
 
     def _is_exact(self, trial: Trial) -> bool:
@@ -43,12 +43,12 @@ class Accuracy:
     @property
     def needs_wide_layers(self) -> bool:
         """Large inputs do not count: that a 16-bit layer overflows on them is the model's own limit."""
-        return any(t.kind is not Kind.LARGE and t.error > WRONG_FACTOR * self.tolerance for t in self.off)
+        return any(t.kind is not Kind.LARGE and t.error > WRONG_FACTOR * self.tolerance for t in self.failing)
 
     @property
     def _damage(self) -> float:
         """For ranking candidates. A NaN is no worse than any other output that is all wrong."""
-        return sum(min(trial.error, 1.0) for trial in self.off)
+        return sum(min(trial.error, 1.0) for trial in self.failing)
 
     def improves_on(self, other: "Accuracy") -> bool:
         return self._damage < (1 - _LEAST_GAIN) * other._damage
@@ -63,21 +63,24 @@ class Accuracy:
         return None
 
     def why_different(self) -> str | None:
-        if not self.off:
+        if not self.failing:
             return None
-        worst = max(self.off, key=lambda trial: trial.error)
+        worst = max(self.failing, key=lambda trial: trial.error)
         amount = "are NaN or infinite" if worst.is_less_finite else f"differ by up to {worst.largest_difference:.3g}"
-        return f"outputs {amount} on {worst.kind.value} inputs"
+        return f"outputs {amount} on {worst.kind.value} inputs" + (
+            f", most in `{worst.output}`" if worst.output else ""
+        )
 
     def recorded_in(self, verdict: Verdict, *, may_differ: bool = False) -> Verdict:
         comparison = self.comparison
         if comparison.extent is Extent.NOTHING:
             return verdict.with_check("outputs", str(comparison.obstacle))
-        name, off = "outputs" if comparison.extent is Extent.MODEL else "region-outputs", [] if may_differ else self.off
-        agreeing = [t for t in comparison.trials if self._is_exact(t) or (t in self.telling and t not in off)]
-        if kinds := " and ".join(dict.fromkeys(trial.kind.value for trial in off)):
+        name = "outputs" if comparison.extent is Extent.MODEL else "region-outputs"
+        failing = [] if may_differ else self.failing
+        agreeing = [t for t in comparison.trials if self._is_exact(t) or (t in self.conclusive and t not in failing)]
+        if kinds := " and ".join(dict.fromkeys(trial.kind.value for trial in failing)):
             verdict = verdict.with_check(name, f"on {kinds} inputs they are off, and casting everything up is not")
-        if any(trial.kind is Kind.ORDINARY for trial in off):
+        if any(trial.kind is Kind.ORDINARY for trial in failing):
             return verdict
         if not agreeing:
             return verdict.with_check(name, "on generated inputs the model is far from its exact result")
@@ -91,9 +94,9 @@ class Judge:
     """Compares candidates with one reference."""
 
     def __init__(self, reference: Typing) -> None:
-        def bounds(value: Value) -> tuple[float, float, bool]:
+        def bounds(value: Value) -> Bounds:
             range_ = reference.ranges.of(value)
-            return range_.low, range_.high, range_.integral
+            return Bounds(range_.low, range_.high, range_.integral)
 
         self._reference = Reference(reference, bounds, SECONDS)
 

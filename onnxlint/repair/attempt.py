@@ -73,7 +73,7 @@ class Attempts:
         judge = Judge(widest.typing)
         best = _Judged(first, judge(first.lint.typing))
         for width in (Width.UNTIL_HEAVY, Width.AROUND_HEAVY, Width.WIDEST):
-            if not best.accuracy.off or (width == Width.WIDEST and not best.accuracy.needs_wide_layers):
+            if not best.accuracy.failing or (width == Width.WIDEST and not best.accuracy.needs_wide_layers):
                 break
             wider = self._verified(self._apply(held_back, width))
             if not wider.verdict.failure:

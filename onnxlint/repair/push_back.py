@@ -36,7 +36,8 @@ def push_back(plan: Plan) -> None:
             continue  # a Cast will do
         constraint = constraint_of(value)
         if constraint is None or cast_source(value):
-            if plan.can_store(value, type_) if value.stored_type else _has_kernel(plan, value, type_):
+            can_be_made = plan.can_store(value, type_) if value.stored_type else _has_kernel(plan, value, type_)
+            if can_be_made:
                 plan.retype_source(value, type_)
         elif constraint not in plan.frozen and all(_agreed(plan, v, type_) == type_ for v in constraint.outputs):
             loses_digits = plan.type_of(value) == "float64" and constraint.op not in traits.COMMUTES_WITH_ROUNDING

@@ -29,7 +29,7 @@ class Group(NamedTuple):
     @property
     def has_own_headline(self) -> bool:
         """If so, the first finding's message is an example of it."""
-        return len(self.findings) > 1 and self.first._details.cause not in ("", None, self.first.message)
+        return len(self.findings) > 1 and self.first._details.cause not in ("", self.first.message)
 
     @property
     def tally(self) -> str:

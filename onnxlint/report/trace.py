@@ -12,18 +12,20 @@ from onnxlint.typecheck.checker import Typing
 _SEARCH = 200  # values; the chain is an aid, and not worth a long search
 _FAN = 4
 
+_AT_EACH_END = 2  # values that are shown of a long chain
+
 
 def trace(problem: Problem, typing: Typing) -> tuple[Step, ...]:
     node, origin = problem.diagnostic.node, problem.diagnostic.origin
     at_origin = node is not None and origin in node.outputs
     operands = _operands(node, origin) if node else []
     chain = [] if at_origin or origin is None else _chain(origin, operands)
-    skipped = max(len(chain) - 4, 0)
+    skipped = max(len(chain) - 2 * _AT_EACH_END, 0)
     if skipped:
-        chain = [*chain[:2], *chain[-2:]]
+        chain = [*chain[:_AT_EACH_END], *chain[-_AT_EACH_END:]]
     steps = [_step(value, typing, tuple(v.name for v in chain[max(i - 1, 0) : i])) for i, value in enumerate(chain)]
     if skipped:
-        steps[2] = steps[2]._replace(skipped=skipped)
+        steps[_AT_EACH_END] = steps[_AT_EACH_END]._replace(skipped=skipped)
     if steps:
         steps[0] = _remarked(steps[0], problem.diagnostic.remark)._replace(is_origin=True)
     others = [value for value in operands if value not in chain][:3]

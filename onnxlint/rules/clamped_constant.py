@@ -53,7 +53,8 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
     is_mask = Reach(masks)
     for node in context.program.with_op("Mul", "Div"):
-        for value in node.inputs[node.op == "Div" :]:
+        scales = node.inputs[1:] if node.op == "Div" else node.inputs
+        for value in scales:
             known = context.constants.literal(value) if context.types.intended(value) in FLOATS else None
             if not known or known.sources[0].stored_type != "float16":
                 continue

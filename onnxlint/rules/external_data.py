@@ -46,6 +46,10 @@ def _tensors(program: Program) -> Iterator[tuple[TensorProto, Value | None, Node
     graphs = (scope.proto for scope in program.scopes if isinstance(scope.proto, GraphProto))
     others = [sparse.indices for graph in graphs for sparse in graph.sparse_initializer]
     others += tensors_outside_graph(program.model.proto)
-    if others := [tensor for tensor in others if tensor.data_location == 1]:
-        seen = {tensor.SerializeToString() for tensor, _, _ in program.unusual if tensor.data_location == 1}
+    if others := [tensor for tensor in others if tensor.data_location == TensorProto.EXTERNAL]:
+        seen = {
+            tensor.SerializeToString()
+            for tensor, _, _ in program.unusual
+            if tensor.data_location == TensorProto.EXTERNAL
+        }
         yield from ((tensor, None, None) for tensor in others if tensor.SerializeToString() not in seen)

@@ -27,6 +27,7 @@ from collections.abc import Iterator
 from onnxlint.facts.narrowing import Narrowing
 from onnxlint.facts.precision import Precision, WideRegion, is_kept_wide
 from onnxlint.ir.constraints import cast_source, constraint_at, constraints_of, ignores_type, type_sources
+from onnxlint.ir.flow import is_self_product
 from onnxlint.ir.graph import Constraint, Value
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS
@@ -134,5 +135,4 @@ class _Statistics:
     def _derive(self, value: Value) -> bool:
         if value.op in traits.BOUNDS_RESULT or value.op in traits.HEAVY or not (data := self._data(value)):
             return False
-        is_square = value.op == "Mul" and len(data) == 2 and data[0] is data[1]
-        return is_square or traits.wants_precision(value.op) or all(map(self.includes, data))
+        return is_self_product(value) or traits.wants_precision(value.op) or all(map(self.includes, data))

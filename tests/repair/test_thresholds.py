@@ -115,15 +115,15 @@ def trial(error, reference_error=0.0, kind=Kind.ORDINARY):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float", 1e-4), ("float16", 1e-2), ("bfloat16", 5e-2)])
 def test_what_counts_as_rounding(dtype, tolerance):
-    assert [bool(accuracy(dtype, trial(tolerance * factor)).off) for factor in (0.99, 1.01)] == [False, True]
+    assert [bool(accuracy(dtype, trial(tolerance * factor)).failing) for factor in (0.99, 1.01)] == [False, True]
 
 
 def test_the_noise_of_the_reference_is_allowed_for_twice():
-    assert [bool(accuracy("float16", trial(error, 0.02)).off) for error in (0.049, 0.051)] == [False, True]
+    assert [bool(accuracy("float16", trial(error, 0.02)).failing) for error in (0.049, 0.051)] == [False, True]
 
 
 def test_a_reference_that_is_wrong_itself_shows_nothing():
-    assert [bool(accuracy("float16", trial(1.0, error)).off) for error in (0.049, 0.051)] == [True, False]
+    assert [bool(accuracy("float16", trial(1.0, error)).failing) for error in (0.049, 0.051)] == [True, False]
 
 
 def test_heavy_ops_are_widened_only_for_a_wrong_result_on_inputs_of_ordinary_size():

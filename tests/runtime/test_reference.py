@@ -10,7 +10,7 @@ from onnxlint.model.model import open_model
 from onnxlint.runtime.compare import reference, regions
 from onnxlint.runtime.compare.reference import Extent, Reference
 from onnxlint.runtime.failures import Cause
-from onnxlint.runtime.inputs.ports import UNBOUNDED
+from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds
 from onnxlint.runtime.worker.sandbox import sandbox
 from tests.runtime.support import INF, typed, with_weights
 
@@ -22,7 +22,7 @@ ENDLESS = 'Loop("", go, t) <body = b (int64 i, bool c, float16[64] a) => (bool e
 
 
 def compare(old, new, bounds=UNBOUNDED, **options):
-    return Reference(typed(old), lambda value: bounds, **options).compare(typed(new))
+    return Reference(typed(old), lambda value: Bounds(*bounds), **options).compare(typed(new))
 
 
 def errors(comparison):

@@ -128,7 +128,8 @@ def _is_storable(context: Context, region: Region, conflicts: list[Conflict]) ->
     readers = [*region.constraints, *(constraint for conflict in conflicts for constraint in conflict.constraints)]
     computing = (reader for reader in readers if reader.op not in traits.COMMUTES_WITH_ROUNDING)
     harms = [(reader.op, harm.hazard) for reader in computing if (harm := context.typing.float32.harm(reader))]
-    return all(not conflicts and hazard is Hazard.DIGITS and op not in traits.SUMS for op, hazard in harms)
+    only_loses_digits = all(hazard is Hazard.DIGITS and op not in traits.SUMS for op, hazard in harms)
+    return not harms or (only_loses_digits and not conflicts)
 
 
 def _is_bulk_external(value: Value) -> bool:
@@ -148,7 +149,9 @@ def _risk(context: Context, region: Region, *, works: bool) -> str | None:
         context.types.intended(use[0].outputs[0]) for value in region.values for use in value.uses if is_converted(use)
     )
     steps = any(constraint.op in traits.STEPS for constraint in region.constraints) or not set(casts) <= FLOATS
-    if (steps and not exact) or (works and computes and (steps or not exact)):
+    may_tip_a_step = steps and not exact
+    may_move_results = works and computes and (steps or not exact)
+    if may_tip_a_step or may_move_results:
         return "some results may rest on float64's precision"
     return None
 

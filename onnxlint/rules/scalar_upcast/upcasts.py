@@ -29,7 +29,7 @@ from onnxlint.typecheck.checker import Typing
 _MOST_OPERANDS = 4  # more make a Concat or a Sum, and no meeting with a scalar
 
 
-class Sign(Flag):
+class Evidence(Flag):
     """What happens to a wide value further on."""
 
     NONE = 0
@@ -47,32 +47,36 @@ class Upcast(NamedTuple):
 
 
 def find_upcasts(typing: Typing) -> Iterator[Upcast]:
-    types, scales = typing.types, dict[str, _Scale]()
+    types, finders = typing.types, dict[str, _UpcastFinder]()
     for node in typing.program.with_op("Cast"):
         source, wide = node.input(0), node.outputs[0] if node.outputs else None
         if not source or not wide or types.is_overruled(wide):
             continue
         narrow, wide_type = types.intended(source), types.intended(wide)
         if narrow in FLOATS and wide_type in FLOATS and narrow != wide_type and holds(wide_type, narrow):
-            if narrow not in scales:
-                scales[narrow] = _Scale(typing, narrow)
-            if not producers.is_tool_cast(node) and (upcast := scales[narrow].weigh(source, wide, wide_type)):
+            if narrow not in finders:
+                finders[narrow] = _UpcastFinder(typing, narrow)
+            if not producers.is_tool_cast(node) and (upcast := finders[narrow].upcast_at(source, wide, wide_type)):
                 yield upcast
 
 
-class _Scale:
-    """Weighs the upcasts from one narrow type."""
+class _UpcastFinder:
+    """Tells which Casts up from one narrow type serve only a scalar."""
 
     def __init__(self, typing: Typing, narrow: str) -> None:
         self.typing, self.narrow = typing, narrow
         self.types, self.facts, self.constants = typing.types, typing.facts, typing.facts.constants
         self.model = typing.program.model.proto
         self.faulty = {constraint for conflict in typing.conflicts for constraint in conflict.constraints}
-        self.signs = Memo(type_dependents, lambda value: reduce(or_, map(self._sign, value.uses), Sign.NONE), Sign.NONE)
+        self.evidence = Memo(
+            type_dependents,
+            lambda value: reduce(or_, map(self._evidence_after, value.uses), Evidence.NONE),
+            Evidence.NONE,
+        )
         self.is_wide_itself = Memo(type_sources, self._derive_wide, False)
-        self._own_signs: dict[Constraint, Sign] = {}
+        self._own_evidence: dict[Constraint, Evidence] = {}
 
-    def weigh(self, source: Value, wide: Value, wide_type: str) -> Upcast | None:
+    def upcast_at(self, source: Value, wide: Value, wide_type: str) -> Upcast | None:
         uses = [use for use in uses_past_identities(wide) if use[0].op not in traits.IGNORES_TYPE]
         traced = len(uses) == 1 and self._is_traced(uses[0])
         if not uses or (not traced and producers.writes_only_explicit_casts(self.model)):
@@ -144,14 +148,14 @@ class _Scale:
             return self.types.intended(use[0].outputs[0]) == self.narrow
         return is_model_output(use) and operand(use).declared == self.narrow
 
-    def _later(self, constraint: Constraint) -> Sign:
-        return reduce(or_, map(self.signs, constraint.outputs), Sign.NONE)
+    def _later(self, constraint: Constraint) -> Evidence:
+        return reduce(or_, map(self.evidence, constraint.outputs), Evidence.NONE)
 
     def _shows_intent(self, constraint: Constraint, scalar: Value) -> bool:
         later = self._later(constraint)
-        if Sign.INTENT in later or traits.wants_precision(constraint.op):
+        if Evidence.INTENT in later or traits.wants_precision(constraint.op):
             return True
-        return Sign.SHRINKS in later and self._enlarges(constraint, scalar)
+        return Evidence.SHRINKS in later and self._enlarges(constraint, scalar)
 
     def _enlarges(self, constraint: Constraint, scalar: Value) -> bool:
         """Whether the file shows that this op makes the tensor larger."""
@@ -165,23 +169,23 @@ class _Scale:
         # A smaller offset cannot carry a value past 65504.
         return op not in traits.SELECTS and range_.distance_from_zero >= LARGEST_OFFSET
 
-    def _sign(self, use: Use) -> Sign:
+    def _evidence_after(self, use: Use) -> Evidence:
         constraint = constraint_at(use)
         # Where the model is refused, nothing is intended.
         if constraint is None or ignores_type(use) or constraint in self.faulty:
-            return Sign.NONE
-        if constraint not in self._own_signs:
-            self._own_signs[constraint] = self._own_sign(constraint)
-        return self._own_signs[constraint] | self._later(constraint)
+            return Evidence.NONE
+        if constraint not in self._own_evidence:
+            self._own_evidence[constraint] = self._evidence_at(constraint)
+        return self._own_evidence[constraint] | self._later(constraint)
 
-    def _own_sign(self, constraint: Constraint) -> Sign:
+    def _evidence_at(self, constraint: Constraint) -> Evidence:
         op = constraint.op
         needs_width = traits.wants_precision(op) or not constraint.accepts(self.narrow)
         if needs_width or any(map(self.is_wide_itself, constraint.operands)):
-            return Sign.INTENT
+            return Evidence.INTENT
         scalar = next(filter(self.facts.is_scalar, constraint.operands), None)
         enlarges = scalar is not None and op in ("Mul", "Div") and self._enlarges(constraint, scalar)
-        return Sign.SHRINKS if op in traits.SHRINKS and not enlarges else Sign.NONE
+        return Evidence.SHRINKS if op in traits.SHRINKS and not enlarges else Evidence.NONE
 
     def _derive_wide(self, value: Value) -> bool:
         """Whether the value needs the wide type in its own right."""

@@ -71,7 +71,7 @@ class _Expectation(NamedTuple):
     exact: Outputs | None = None
 
 
-class _Baseline(NamedTuple):
+class _Runs(NamedTuple):
     """The reference's runs of one cut."""
 
     expectations: list[_Expectation]
@@ -83,20 +83,20 @@ class Reference:
         """`bounds` tells what the producer of a value can give, for when that is not run."""
         self.typing, self.bounds, self.seconds = typing, bounds, seconds
         self._whole = whole(typing.program)
-        self._baselines: dict[Cut, _Baseline | Failure] = {}
+        self._runs: dict[Cut, _Runs | Failure] = {}
 
     def compare(self, candidate: Typing) -> Comparison:
         """The candidate has the reference's inputs, and outputs of the same names."""
         obstacles = [self._size_obstacle] if self._size_obstacle else []
         try:
             for cut in self._cuts(candidate):
-                if isinstance(baseline := self._baseline(cut), _Baseline):
-                    trials, skipped = self._try(candidate, cut, baseline), tuple(baseline.skipped.items())
+                if isinstance(runs := self._runs_of(cut), _Runs):
+                    trials, skipped = self._try(candidate, cut, runs), tuple(runs.skipped.items())
                     if cut == self._whole:
                         return Comparison(Extent.MODEL, trials, None, skipped)
                     return Comparison(Extent.REGION, trials, obstacles[0], skipped)
-                obstacles.append(baseline)
-                if baseline.cause is Cause.UNAVAILABLE:
+                obstacles.append(runs)
+                if runs.cause is Cause.UNAVAILABLE:
                     break
         except RunError as error:
             obstacles.append(error.failure)
@@ -123,21 +123,21 @@ class Reference:
         yield changed_region(self.typing, candidate, changes, with_producers=False)
         yield self._whole
 
-    def _baseline(self, cut: Cut) -> _Baseline | Failure:
-        if cut not in self._baselines:
+    def _runs_of(self, cut: Cut) -> _Runs | Failure:
+        if cut not in self._runs:
             try:
-                self._baselines[cut] = self._run_reference(cut)
+                self._runs[cut] = self._run_reference(cut)
             except RunError as error:
-                self._baselines[cut] = error.failure
-        return self._baselines[cut]
+                self._runs[cut] = error.failure
+        return self._runs[cut]
 
-    def _run_reference(self, cut: Cut) -> _Baseline:
+    def _run_reference(self, cut: Cut) -> _Runs:
         program = self.typing.program
         with open_runner(self.typing, cut) as runner:
             inputs = Inputs(program, ports_of(self.typing, cut, self.bounds))
             taken, skipped = take_samples(runner, inputs, nodes_of(program, cut), self.seconds)
         exact = self._run_twin(cut, taken) if runner.rounds else [sample.outputs for sample in taken]
-        return _Baseline(list(map(_expectation, taken, exact)), skipped)
+        return _Runs(list(map(_expectation, taken, exact)), skipped)
 
     def _run_twin(self, cut: Cut, samples: list[Sample]) -> list[Outputs | None]:
         results = _run_all(self.typing, cut, [sample.feeds for sample in samples], self.seconds, nowhere)
@@ -152,10 +152,10 @@ class Reference:
                     arrays[index] = np.where(beyond, rounded(array, dtype), array)
         return exact
 
-    def _try(self, candidate: Typing, cut: Cut, baseline: _Baseline) -> tuple[Trial, ...]:
-        feeds = [expectation.feeds for expectation in baseline.expectations]
+    def _try(self, candidate: Typing, cut: Cut, runs: _Runs) -> tuple[Trial, ...]:
+        feeds = [expectation.feeds for expectation in runs.expectations]
         results = _run_all(candidate, cut, feeds, _PATIENCE * self.seconds, everywhere)
-        return tuple(map(_trial, baseline.expectations, results))
+        return tuple(map(_trial, runs.expectations, results))
 
 
 def _run_all(

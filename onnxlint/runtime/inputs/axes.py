@@ -33,7 +33,6 @@ _BATCH, _LENGTH, _PAST = 2, 8, 4  # small, but none so small that it broadcasts,
 # What strided convolutions and fixed reshapes take: powers of two, usual images, frames and a second of speech.
 _LARGER_LENGTHS = (32, 64, 224, 256, 512, 640, 1024, 3000, 16_000)
 _RANKS = (3, 2, 1, 4)  # a sequence of vectors comes first: its batch and length fit most other values
-_CONVOLUTIONS = ("Conv", "FusedConv", "ConvInteger", "ConvTranspose")
 _MATMULS = ("MatMul", "MatMulInteger")
 _LAST_AXIS_OPS = frozenset({"Add", "Sub", "Mul", "Div", "LayerNormalization", "RMSNormalization"})
 _LENGTH_WORDS = ("seq", "len", "time", "frame")
@@ -149,11 +148,11 @@ def _dims(port: Port, rank: int) -> Dims:
 
 
 def _settled_rank(node: Node, weight: list[int]) -> int | None:
-    return len(weight) if node.op in (*_CONVOLUTIONS, "Gemm") else None
+    return len(weight) if node.op in (*traits.CONVOLUTIONS, "Gemm") else None
 
 
 def _settled_by_reader(node: Node, weight: list[int]) -> dict[int, int]:
-    if node.op in _CONVOLUTIONS and len(weight) > 2:
+    if node.op in traits.CONVOLUTIONS and len(weight) > 2:
         return {1: weight[0] if node.op == "ConvTranspose" else weight[1] * node.integer("group", 1)}
     if node.op in _MATMULS:
         return {-1: weight[-2:][0]}
@@ -165,7 +164,7 @@ def _settled_by_reader(node: Node, weight: list[int]) -> dict[int, int]:
 
 
 def _settled_by_producer(node: Node, weight: list[int]) -> dict[int, int]:
-    if node.op in _CONVOLUTIONS and len(weight) > 2:
+    if node.op in traits.CONVOLUTIONS and len(weight) > 2:
         return {1: weight[1] * node.integer("group", 1) if node.op == "ConvTranspose" else weight[0]}
     if node.op == "Gemm":
         return {1: weight[0 if node.integer("transB") else -1]}

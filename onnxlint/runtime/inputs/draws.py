@@ -99,14 +99,15 @@ def _limits(port: Port) -> tuple[float, float]:
     dtype = element(port.type)
     largest = LARGEST.get(dtype, math.inf)
     low, high = INT_RANGES.get(dtype, (-largest, largest))
-    return max(low, port.bounds[0]), min(high, port.bounds[1])
+    return max(low, port.bounds.low), min(high, port.bounds.high)
 
 
 def _takes_offset(port: Port, role: Role, offset: int) -> bool:
     """Whether the port may be an id or a timestamp of this size."""
     dtype = element(port.type)
     is_free = role.meaning is Meaning.DATA or role == Role(Meaning.POSITION)
-    return is_free and (dtype in INTS or dtype == "float64" or port.bounds[2]) and offset + _SPREAD <= _limits(port)[1]
+    holds_ids = dtype in INTS or dtype == "float64" or port.bounds.integral
+    return is_free and holds_ids and offset + _SPREAD <= _limits(port)[1]
 
 
 class _Draw(NamedTuple):
@@ -191,6 +192,6 @@ class _Draw(NamedTuple):
             width = 2 * _DEVIATIONS * self._scale()
             start = max(low, min(-width / 2, high - width))
             numbers = np.where(outside, self.random.uniform(start, min(high, start + width), self.shape), numbers)
-        if numbers.dtype.kind == "f" and (self.port.bounds[2] or element(self.port.type) in INT_RANGES):
+        if numbers.dtype.kind == "f" and (self.port.bounds.integral or element(self.port.type) in INT_RANGES):
             return np.asarray(np.rint(numbers))
         return numbers

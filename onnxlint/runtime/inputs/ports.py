@@ -7,8 +7,15 @@ from onnxlint.ir.graph import Value
 from onnxlint.model.proto import ValueInfoProto, text
 
 Dims = tuple[int | str, ...]  # a size, or the name of an open one; "" if it has no name
-Bounds = tuple[float, float, bool]  # the lowest and highest number, and whether all are integers
-UNBOUNDED: Bounds = (-math.inf, math.inf, False)
+
+
+class Bounds(NamedTuple):
+    low: float
+    high: float
+    integral: bool
+
+
+UNBOUNDED = Bounds(-math.inf, math.inf, integral=False)
 
 
 class Port(NamedTuple):

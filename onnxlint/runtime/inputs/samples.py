@@ -18,8 +18,8 @@ from onnxlint.runtime.inputs.draws import OFFSETS, Inputs, Kind, Recipe
 from onnxlint.runtime.inputs.roles import Meaning, stored_behind
 
 LONG = 4_400  # twice as far as float16 counts exactly; with 16 numbers at each position, their count overflows it
-SHORTER = 2_400  # still past 2,048, for a model whose cost is the square of the length, or lies in its trips
-SHORTEST = 500  # within the 512 positions of many encoders, and past what bfloat16 counts exactly
+FAIRLY_LONG = 2_400  # still past 2,048, for a model whose cost is the square of the length, or lies in its trips
+MODERATE = 500  # within the 512 positions of many encoders, and past what bfloat16 counts exactly
 LONGEST = 70_000  # the length itself overflows float16
 _SLIM = 2  # the smallest size that does not broadcast
 # A long run is to take a second or so. Its cost is estimated and not timed, so that every machine tries the same.
@@ -28,7 +28,6 @@ _MOST_OUTPUT_ELEMENTS = 1 << 24
 _MOST_NODE_WORK = 1 << 28  # nodes times input elements
 _MOST_WEIGHT_WORK = 1 << 34  # multiplications by a weight
 _MOST_PAIR_WORK = 1 << 25  # attention ops times the square of the length
-_STEPWISE = frozenset({"Loop", "Scan", "LSTM", "GRU", "RNN", "ZipMap"})  # slow for each position, however small
 
 
 class Sample(NamedTuple):
@@ -119,7 +118,7 @@ def _variations(inputs: Inputs, first: Recipe, cost: "_Cost") -> Iterator[list[R
         if inputs.can_be_large():
             yield [base._replace(kind=Kind.LARGE, is_padded=has_mask)]
             # Sums of large numbers overflow at lengths where neither large nor long inputs alone do.
-            if (sizes := _stretched(inputs, first.sizes, SHORTEST)) and cost.allows(sizes):
+            if (sizes := _stretched(inputs, first.sizes, MODERATE)) and cost.allows(sizes):
                 yield [base._replace(kind=Kind.LARGE, sizes=sizes, is_shifted=True, is_padded=has_mask)]
         for offset in filter(inputs.can_be_offset, OFFSETS):
             yield [base._replace(kind=Kind.LARGE_ID, offset=offset)]
@@ -149,7 +148,7 @@ def _long_sizes(inputs: Inputs, ordinary: Sizes, cost: "_Cost") -> Iterator[list
 
     is_linear = not cost.pairings and not cost.is_stepwise
     if axes & {Axis.LENGTH, Axis.BATCH}:
-        lengths = [*([LONG] if is_linear else []), SHORTER, *([SHORTEST] if Axis.LENGTH in axes else [])]
+        lengths = [*([LONG] if is_linear else []), FAIRLY_LONG, *([MODERATE] if Axis.LENGTH in axes else [])]
         # Other open dimensions, such as a number of heads, only add to the cost, but the model may need them.
         others = (_SLIM, ordinary.other) if Axis.OTHER in axes else (ordinary.other,)
         yield [stretched(n)._replace(other=other) for n in lengths if n > ordinary.length for other in others]
@@ -158,7 +157,7 @@ def _long_sizes(inputs: Inputs, ordinary: Sizes, cost: "_Cost") -> Iterator[list
         if is_linear:
             yield [stretched(length) for length in lengths if LONG < length <= LONGEST]
     if inputs.has(Meaning.COUNT):
-        yield [ordinary._replace(trips=LONG if is_linear else SHORTER)]
+        yield [ordinary._replace(trips=LONG if is_linear else FAIRLY_LONG)]
         if is_linear:
             yield [ordinary._replace(trips=LONGEST)]
 
@@ -169,8 +168,8 @@ class _Cost:
     def __init__(self, inputs: Inputs, nodes: list[Node], first: Sample) -> None:
         self.inputs, self.first, self.nodes = inputs, first, len(nodes)
         self.pairings = sum(map(_pairs_positions, nodes))
-        self.is_stepwise = any(node.op in _STEPWISE for node in nodes)
-        heavy = [node for node in nodes if node.op in traits.HEAVY or "MatMul" in node.op]
+        self.is_stepwise = any(node.op in traits.STEPWISE for node in nodes)
+        heavy = [node for node in nodes if node.op in traits.HEAVY | traits.QUANTIZED_HEAVY]
         weights = {stored_behind(value) for node in heavy for value in node.inputs}
         self.weights = sum(tensors.count(value.tensor) for value in weights if value and value.tensor is not None)
 
@@ -183,7 +182,7 @@ class _Cost:
             and growth * _elements(self.first.outputs) <= _MOST_OUTPUT_ELEMENTS
             and self.nodes * max(elements, positions) <= _MOST_NODE_WORK
             and self.weights * positions <= _MOST_WEIGHT_WORK
-            and self.pairings * max(sizes) ** 2 <= _MOST_PAIR_WORK
+            and self.pairings * max(sizes.batch, sizes.length, sizes.other, sizes.trips) ** 2 <= _MOST_PAIR_WORK
         )
 
 

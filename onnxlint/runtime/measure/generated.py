@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxlint.ir.graph import Program
 from onnxlint.model.dtypes import ALL_FLOATS
+from onnxlint.ops import traits
 from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.inputs.axes import Axis
@@ -36,7 +37,7 @@ def generate(program: Program, ports: list[Port], run: Callable[[Feeds], Outputs
 
 
 def _filters(program: Program) -> bool:
-    return bool(program.with_op("Conv", "FusedConv", "STFT"))
+    return bool(program.with_op(*traits.FILTERS))
 
 
 def _signals(program: Program, inputs: Inputs) -> list[str]:
