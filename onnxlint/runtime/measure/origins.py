@@ -108,7 +108,7 @@ class Diagnosis:
     def _roundings(self, threshold: float) -> Iterator[Origin]:
         is_harmful: Callable[[Sequence[Node]], bool] = lambda nodes: self._error(nodes) > threshold  # noqa: E731
         suspects = [node for node in self.chains.rounding if node not in self.overflowing]
-        while self.trials.has_budget and is_harmful(suspects):
+        while is_harmful(suspects):
             node = first_harmful(suspects, is_harmful)
             family = [sibling for sibling in self.chains.siblings(node) if sibling in suspects]
             group = family if self._are_layers(family) else [node]
@@ -120,3 +120,5 @@ class Diagnosis:
             # What follows has the same digits to lose, so it is no new cause.
             following = {later for member in group for later in self.chains.onward(member)}
             suspects = [suspect for suspect in suspects if suspect not in following]
+            if not self.trials.has_budget:  # asked only now, since the first cause may be the one that matters most
+                return

@@ -77,6 +77,12 @@ def test_layers_of_a_large_model_are_judged_together(monkeypatch):
     assert len(findings) == count and all(f"all {count} places" in finding.notes[0] for finding in findings)
 
 
+def test_a_rounding_is_named_even_if_earlier_searches_used_up_the_budget(monkeypatch):
+    monkeypatch.setattr(trials, "_VARIANTS_IF_SMALL", 0)
+    case = BROKEN["positions"]
+    assert found(onnxlint.check(case.model(), inputs=case.inputs)) == case.origins
+
+
 @pytest.mark.parametrize(("share", "type_"), [(0.9, onnx.TensorProto.FLOAT16), (1.1, onnx.TensorProto.FLOAT)])
 def test_a_heavy_op_is_widened_only_near_the_limit(share, type_):
     gain = share * 65504 / remedy.HEADROOM / 300
