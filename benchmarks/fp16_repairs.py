@@ -34,9 +34,10 @@ CONVERTERS: dict[str, Converter] = {
 TOLERANCE = 2e-2
 
 
-def session(path: Path) -> onnxruntime.InferenceSession | None:
+def session(path: Path, *, optimize: bool = False) -> onnxruntime.InferenceSession | None:
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     try:
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
@@ -101,7 +102,7 @@ def row(original: Path, converter: str, convert: Converter, feeds: dict, expecte
     subprocess.run([sys.executable, "-m", "onnxlint", "--fix-to", fixed, path], capture_output=True, check=False)
     left = sorted({finding.rule for finding in onnxlint.check(fixed).findings})
     cells = ["loads" if session(path) else "refused", str(len(before))]
-    if session(fixed) is None:
+    if session(fixed) is None or session(fixed, optimize=True) is None:
         return [*cells, f"refused; {', '.join(left)} left", "", ""], False
     error = true_half.error(true_half.runner(in_order(fixed))(feeds), expected)
     halves, layers = half_layers(fixed)

@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,6 @@ from tests.differential.true_half import error
 REPOSITORY = "onnx-community/Kokoro-82M-v1.0-ONNX"
 SAMPLE, UNSEEN = "həlˈoʊ wˈɜːld.", "ðə stˈɔːɹm klˈoʊzd ðə hˈɑːɹbɚ."  # noqa: RUF001 (phonemes)
 STYLE_DEVIATION = 0.1  # the voice is seeded noise, not one of the published ones
-FRAME = 1024  # samples of sound in one spectrum
 
 
 def build() -> None:
@@ -34,26 +32,21 @@ def build() -> None:
     onnx.save(convert_float_to_float16(onnx.load(KOKORO.source), keep_io_types=True), KOKORO.converted)
 
 
-def spectrum(sound: np.ndarray) -> np.ndarray:
-    """Magnitudes alone, since the ear hardly hears a shift in phase."""
-    frames = np.lib.stride_tricks.sliding_window_view(sound.ravel(), FRAME)[:: FRAME // 4]
-    return np.abs(np.fft.rfft(frames * np.hanning(FRAME)))
-
-
 def main() -> int:
+    """The judge's emulation needs onnx's type inference, which fails on this model's STFT. So it runs on the CPU."""
     if not KOKORO.converted.exists():
         build()
     product.REPAIRED.mkdir(exist_ok=True)
     fixed = product.REPAIRED / f"{KOKORO.name}.measured.onnx"
     report = product.report("--reference", KOKORO.source, "--fix-to", fixed, KOKORO.converted)
-    print(dict(Counter((finding["rule"], finding["fixed"]) for finding in report["findings"])))
+    print_head("Findings", "Rule", "Message", "Fixed")
+    for finding in report["findings"]:
+        print_row(finding["rule"], finding["message"], finding["fixed"])
     feeds = judge.read(KOKORO.unseen)
-    (right,) = judge.on_cpu(KOKORO.source, feeds)
-    print_head(KOKORO.name, "Model", "Error of the waveform", "Error of its spectrum", "fp16 heavy ops")
+    right = judge.on_cpu(KOKORO.source, feeds)
+    print_head(KOKORO.name, "Model", "Error on the CPU")
     for label, model in (("As converted", KOKORO.converted), ("After `--fix`", fixed)):
-        (sound,), (narrow, heavy) = judge.in_true_fp16(model, feeds), judge.heavy_ops(model)
-        errors = error([sound], [right]), error([spectrum(sound)], [spectrum(right)])
-        print_row(label, *(f"{found:.2g}" for found in errors), f"{narrow} of {heavy}")
+        print_row(label, f"{error(judge.on_cpu(model, feeds), right):.2g}")
     return 0
 
 
