@@ -8,6 +8,7 @@ import pytest
 
 from onnxlint.runtime.emulation.runner import open_runner
 from onnxlint.runtime.failures import Cause
+from onnxlint.runtime.worker import sessions
 from onnxlint.runtime.worker.sandbox import WorkerStopped, sandbox
 from tests.runtime.support import typed
 from tests.support import CLEAN, write
@@ -55,3 +56,10 @@ with open_model("m.onnx") as model:
     write("m.onnx", CLEAN)
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert done.stdout == "the model set()\n"
+
+
+def test_no_memory_pattern_is_planned_without_prepacking(tmp_path):
+    """Together they make the load of 40,000 small initializers take minutes."""
+    options = sessions._options(str(tmp_path), optimize=False)
+    assert options.get_session_config_entry("session.disable_prepacking") == "1"
+    assert not options.enable_mem_pattern

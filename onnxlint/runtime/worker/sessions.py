@@ -20,8 +20,6 @@ _open: dict[int, Any] = {}
 def load(model: bytes, folder: str | None, optimize: bool) -> Failure | None:
     """`folder` is given if weights lie on disk."""
     options = _options(folder, optimize=optimize)
-    if folder:  # prepacking would read every weight; without it, a graph of many small ones takes minutes
-        options.add_session_config_entry("session.disable_prepacking", "1")
     try:
         onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
     except Exception as error:  # its error types share no base
@@ -37,9 +35,6 @@ def open_emulation(key: int, model: bytes, folder: str | None, is_probed: bool =
     if folder or is_probed:
         # The default order would widen every weight before the first is used, and take the peaks last.
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-    if folder:
-        # Prepacking would copy every weight. Without it, a graph of many small ones takes minutes to load.
-        options.add_session_config_entry("session.disable_prepacking", "1")
     try:
         _open[key] = onnxruntime.InferenceSession(
             model, options, providers=["CPUExecutionProvider"], enable_fallback=False
@@ -79,6 +74,10 @@ def _options(folder: str | None, *, optimize: bool) -> Any:
     options.intra_op_num_threads = 1
     if folder:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        # Prepacking would copy every weight. Without it, the memory pattern is planned for the initializers too,
+        # which takes time by the square of their number.
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        options.enable_mem_pattern = False
     return options
 
 
