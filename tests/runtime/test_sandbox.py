@@ -35,6 +35,15 @@ def test_the_real_cause_is_kept(tmp_path, monkeypatch, action, cause, words):
     assert raised.value.failure.cause is cause and words in raised.value.failure.detail
 
 
+def test_an_exception_in_a_worker_that_starts_slowly_is_no_timeout(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "onnxruntime.py").write_text("import time\ntime.sleep(0.6)\ndef SessionOptions(): raise KeyError")
+    sandbox.stop()
+    with pytest.raises(WorkerStopped) as raised:
+        sandbox.call("sessions.open_emulation", 0, b"", None, seconds=0.5)
+    assert raised.value.failure.cause is Cause.CRASHED
+
+
 def test_a_runner_outlives_its_worker():
     with open_runner(typed(CLEAN)) as runner:
         for _ in range(2):

@@ -11,6 +11,7 @@ from typing import Any
 from onnxlint.runtime.failures import Cause, Failure
 
 WATCHDOG_STATUS = 1  # what `faulthandler` exits with
+_BUG_STATUS = 70  # Python's own for an exception is the watchdog's
 
 
 def serve() -> None:
@@ -42,6 +43,9 @@ def _answer(task: str, arguments: tuple[Any, ...], seconds: float, memory: int) 
         return function(*arguments), None
     except MemoryError:
         return None, Failure(Cause.OUT_OF_MEMORY, f"the limit is {memory >> 20:,} MiB")
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+        sys.exit(_BUG_STATUS)
     finally:
         faulthandler.cancel_dump_traceback_later()
 
