@@ -1,6 +1,7 @@
 """Apply a set of fixes and verify the result. A repair that is off gives way to a wider one."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from onnxlint.repair.accuracy import Accuracy, Judge
@@ -35,7 +36,9 @@ class Attempts:
         candidate = self._apply(held_back, Width.LATE)
         if not candidate.applied:
             return Repair(self._lint, Verdict(failure="it only works together with a fix that failed"))
-        repair = self._verified(candidate)
+        widest = cache(lambda: apply_fixes(self._lint, self._safety, self._policy, held_back, REFERENCE).lint)
+        # A model with conflicts will be compared with its widest repair, and a large graph takes seconds to load.
+        repair = self._verified(candidate, widest if self._lint.typing.conflicts else None)
         if repair.verdict.failure:
             return repair
         # A model that a target refuses is valid, and its 16-bit types are emulated, so it needs no other reference.
@@ -43,14 +46,14 @@ class Attempts:
             return self._against_original(candidate, repair.verdict)
         if errors_of(candidate.lint.problems):
             return Repair(candidate.lint, repair.verdict.with_check("outputs", "other errors remain"))
-        return self._against_widest(repair, held_back)
+        return self._against_widest(repair, widest(), held_back)
 
     def _apply(self, held_back: set[Key], width: Width) -> Candidate:
         style = Style(width, self._policy.retype_outputs)
         return apply_fixes(self._lint, self._safety, self._policy, held_back, style)
 
-    def _verified(self, candidate: Candidate) -> Repair:
-        return Repair(candidate.lint, self.verifier.verify(candidate.lint, candidate.applied))
+    def _verified(self, candidate: Candidate, meanwhile: Callable[[], object] | None = None) -> Repair:
+        return Repair(candidate.lint, self.verifier.verify(candidate.lint, candidate.applied, meanwhile))
 
     @cached_property
     def _judge_by_original(self) -> Judge:
@@ -64,8 +67,7 @@ class Attempts:
         recorded = accuracy.recorded_in(verdict, may_differ=True)
         return Repair(candidate.lint, Verdict(failure=failure) if failure else recorded)
 
-    def _against_widest(self, first: Repair, held_back: set[Key]) -> Repair:
-        widest = apply_fixes(self._lint, self._safety, self._policy, held_back, REFERENCE).lint
+    def _against_widest(self, first: Repair, widest: Lint, held_back: set[Key]) -> Repair:
         if widest.typing.conflicts:
             return Repair(first.lint, first.verdict.with_check("outputs", "casting up does not mend the model"))
         if self._is_refused_for_its_fixes(first, widest):

@@ -1,7 +1,7 @@
 """Decide whether a repaired model is valid enough to be written. `accuracy.py` judges its numbers."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import NamedTuple
 
@@ -89,7 +89,8 @@ class Verifier:
         """Whether the original loads. One with a conflict is not tried: its types say too little to run it by."""
         return not self.lint.typing.conflicts and checks.load(self._before) is None
 
-    def verify(self, lint: Lint, applied: Collection[Key]) -> Verdict:
+    def verify(self, lint: Lint, applied: Collection[Key], meanwhile: Callable[[], object] | None = None) -> Verdict:
+        """`meanwhile` is done while ONNX Runtime loads the model, if it comes to that."""
         if failure := self._lints_worse(lint, applied):
             return Verdict(failure=failure)
         after, is_clean = checks.prepare(lint.model), not errors_of(lint.problems)
@@ -102,7 +103,7 @@ class Verifier:
         verdict = Verdict(("lint",)).with_check("onnx.checker", objection)
         if not is_clean and not self.loaded:
             return verdict.with_check("onnxruntime", "other errors remain")
-        if (refusal := checks.load(after)) is None:
+        if (refusal := checks.load(after, meanwhile=meanwhile)) is None:
             return verdict.with_check("onnxruntime")
         if self.loaded and not self.is_excused(refusal):
             return Verdict(failure=f"ONNX Runtime refuses the result: {refusal.detail}")

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -93,12 +93,12 @@ def check(model: Prepared) -> tuple[str | None, str | None]:
     return complaints
 
 
-def load(model: Prepared, *, optimize: bool = False) -> Failure | None:
-    """Why ONNX Runtime refuses the model, if it does."""
+def load(model: Prepared, *, optimize: bool = False, meanwhile: Callable[[], object] | None = None) -> Failure | None:
+    """Why ONNX Runtime refuses the model, if it does. `meanwhile` is other work for the time that this takes."""
     try:
         with _folder_of_zeros(model.largest_hollow) as folder:
             refusal: Failure | None = sandbox.call(
-                "sessions.load", model.data, folder, optimize, weights=model.hollow_bytes
+                "sessions.load", model.data, folder, optimize, weights=model.hollow_bytes, meanwhile=meanwhile
             )
     except WorkerStopped as error:
         raise NoAnswerError(error.failure) from error

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from onnxlint.runtime.failures import Cause
 from onnxlint.runtime.worker import sessions
 from onnxlint.runtime.worker.sandbox import WorkerStopped, sandbox
 from tests.runtime.support import typed
-from tests.support import CLEAN, write
+from tests.support import CLEAN, FAULTY, model, write
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,26 @@ def test_an_exception_in_a_worker_that_starts_slowly_is_no_timeout(tmp_path, mon
     with pytest.raises(WorkerStopped) as raised:
         sandbox.call("sessions.open_emulation", 0, b"", None, seconds=0.5)
     assert raised.value.failure.cause is Cause.CRASHED
+
+
+def test_a_call_made_meanwhile_gets_its_own_answer():
+    sound, faulty = (model(text).SerializeToString() for text in (CLEAN, FAULTY))
+    inner = []
+    outer = sandbox.call(
+        "sessions.load",
+        sound,
+        None,
+        False,
+        meanwhile=lambda: inner.append(sandbox.call("sessions.load", faulty, None, False)),
+    )
+    assert outer is None and inner[0].cause is Cause.REFUSED
+
+
+def test_an_error_meanwhile_is_the_callers_and_leaves_no_stale_answer():
+    sound, faulty = (model(text).SerializeToString() for text in (CLEAN, FAULTY))
+    with pytest.raises(FileNotFoundError):
+        sandbox.call("sessions.load", sound, None, False, meanwhile=Path("absent").read_bytes)
+    assert sandbox.call("sessions.load", faulty, None, False).cause is Cause.REFUSED
 
 
 def test_a_runner_outlives_its_worker():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.model import Model
 from onnxlint.model.proto import TensorProto
-from onnxlint.runtime.emulation.cuts import is_stored, is_unknown, reads, with_nested
+from onnxlint.runtime.emulation.cuts import is_stored, is_unknown, with_nested
 from onnxlint.runtime.emulation.weights import raw_chunks
 from onnxlint.typecheck.checker import Typing
 
@@ -23,12 +23,20 @@ class Changes(NamedTuple):
 def changes_between(reference: Typing, candidate: Typing) -> Changes:
     old, new = reference.program.main.values, candidate.program.main.values
     values = {name for name in old if name in new and not _is_same_value(reference, old[name], candidate, new[name])}
+    touched = {old[name] for name in values}
     kept: set[Node] = set()
     for node in reference.program.main.nodes:
-        counterpart = next((new[value.name].node for value in node.outputs if value.name in new), None)
-        if counterpart and _is_same_node(node, counterpart) and values.isdisjoint(v.name for v in reads(node)):
+        counterpart = _counterpart(node, new)
+        if counterpart and _is_same_node(node, counterpart) and touched.isdisjoint((*node.inputs, *node.captures)):
             kept.update((node, counterpart))
     return Changes(list(_changed(reference, kept)), list(_changed(candidate, kept)), values)
+
+
+def _counterpart(node: Node, values: dict[str, Value]) -> Node | None:
+    for output in node.outputs:
+        if found := values.get(output.name):
+            return found.node
+    return None
 
 
 def _changed(typing: Typing, kept: set[Node]) -> Iterator[Node]:

@@ -9,7 +9,8 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from onnxlint.runtime.failures import Cause, RunError
@@ -35,8 +36,15 @@ class _Sandbox:
         self.lock = threading.RLock()
         self._stderr: IO[bytes] | None = None
 
-    def call(self, task: str, *arguments: Any, seconds: float = SECONDS, weights: int = 0) -> Any:
-        """Run `module.function` of this package in the worker."""
+    def call(
+        self,
+        task: str,
+        *arguments: Any,
+        seconds: float = SECONDS,
+        weights: int = 0,
+        meanwhile: Callable[[], object] | None = None,
+    ) -> Any:
+        """Run `module.function` of this package in the worker, and `meanwhile` in this process."""
         with self.lock:
             try:
                 process = self.start()
@@ -45,17 +53,40 @@ class _Sandbox:
             assert process.stdin and process.stdout
             started = time.monotonic()
             try:
-                pickle.dump((task, arguments, seconds, MEMORY + 2 * weights), process.stdin, pickle.HIGHEST_PROTOCOL)
-                process.stdin.flush()
-                answer, failure = pickle.load(process.stdout)
-            except (OSError, EOFError, pickle.UnpicklingError) as error:
-                raise self._post_mortem(process, seconds, time.monotonic() - started) from error
+                with self._listening(process, seconds, started):
+                    request = (task, arguments, seconds, MEMORY + 2 * weights)
+                    pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
+                    process.stdin.flush()
+                if meanwhile:
+                    with self._set_aside():
+                        meanwhile()
+                with self._listening(process, seconds, started):
+                    answer, failure = pickle.load(process.stdout)
             except BaseException:  # its answer would be taken for the next call's
                 self.stop()
                 raise
             if failure:
                 raise WorkerStopped(*failure)
             return answer
+
+    @contextmanager
+    def _listening(self, process: "subprocess.Popen[bytes]", limit: float, started: float) -> Iterator[None]:
+        """A pipe that breaks means that the worker has ended."""
+        try:
+            yield
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            raise self._post_mortem(process, limit, time.monotonic() - started) from error
+
+    @contextmanager
+    def _set_aside(self) -> Iterator[None]:
+        """While the worker is busy, another call gets a worker of its own."""
+        busy = self.process, self._stderr
+        self.process = self._stderr = None
+        try:
+            yield
+        finally:
+            self.stop()
+            self.process, self._stderr = busy
 
     def start(self, *preload: str) -> "subprocess.Popen[bytes]":
         """Let the worker import its libraries while the caller does something else."""
