@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 
+import onnxlint
+from onnxlint.repair import rounds
 from onnxlint.repair.accuracy import Accuracy
+from onnxlint.repair.verify import Verdict, Verifier
 from onnxlint.runtime.compare.reference import Comparison, Extent, Trial
 from onnxlint.runtime.inputs.draws import Kind
 from tests.rules.cases import found, only, table
-from tests.support import half, model, typing_of
+from tests.support import FAULTY, half, model, typing_of
 
 
 def narrows(text):
@@ -134,3 +137,27 @@ def test_heavy_ops_are_widened_only_for_a_wrong_result_on_inputs_of_ordinary_siz
 @pytest.mark.parametrize(("left", "improves"), [(0.79, True), (0.81, False)])
 def test_a_wider_repair_has_to_be_clearly_better(left, improves):
     assert accuracy("float16", trial(left)).improves_on(accuracy("float16", trial(np.inf))) == improves
+
+
+@pytest.mark.parametrize(("threshold", "type_"), [(2**23 - 0.5, "float32"), (2**23, "float64")])
+def test_an_integer_is_compared_in_float32_only_with_a_small_fraction(threshold, type_):
+    text = f"g (int64[2] n) => (bool[2] y) <float[2] c = {{0.5, {threshold}}}> {{ y = Less(n, c) }}"
+    typing = typing_of(onnxlint.fix(model(text)).model)
+    assert typing.types.actual(typing.program.with_op("Less")[0].inputs[0]) == type_
+
+
+def test_a_repair_gives_up_after_24_attempts(monkeypatch):
+    attempts = []
+    monkeypatch.setattr(Verifier, "verify", lambda *_: attempts.append(1) or Verdict(failure="no"))
+    constants = ", ".join(f"double c{n} = {{2}}" for n in range(40))
+    nodes = " ".join(f"h{n + 1} = Mul(h{n}, c{n})" for n in range(40))
+    result = onnxlint.fix(model(f"g (float[2] h0) => (float[2] h40) <{constants}> {{ {nodes} }}"))
+    assert len(attempts) == 24 and not result.changed
+    assert result.findings[-1]._details.dropped == "too many other fixes failed"
+
+
+def test_a_fix_that_changes_nothing_is_tried_for_six_rounds(monkeypatch):
+    plans = []
+    monkeypatch.setattr(rounds, "emit", lambda plan, _: plans.append(plan) or plan.program.model.proto)
+    assert not onnxlint.fix(model(FAULTY)).changed
+    assert len(plans) == 6
