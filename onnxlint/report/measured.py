@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from onnxlint.rules.lint import Lint
 
 MOST_POINTS = 1_200  # more would lie on top of each other
+_FOR_PEOPLE = ("points", "omits_quantization_noise")
 
 
 class Point(NamedTuple):
@@ -32,9 +33,10 @@ class Measured(NamedTuple):
     error_after: float | None  # None unless a fix was made, and measured
     block_list: tuple[str, ...]
     points: tuple[Point, ...]
+    omits_quantization_noise: bool = False
 
     def public(self) -> dict[str, object]:
-        return {key: value for key, value in self._asdict().items() if key != "points"}
+        return {key: value for key, value in self._asdict().items() if key not in _FOR_PEOPLE}
 
 
 def measured(before: Lint, after: Lint | None, reference: str | bytes | None) -> Measured | None:
@@ -50,6 +52,7 @@ def measured(before: Lint, after: Lint | None, reference: str | bytes | None) ->
         error_after=again.error if again and not again.failure else None,
         block_list=tuple(map(unicode, measurement.remedy.block_list if measurement.remedy else ())),
         points=_thinned(_points(before)),
+        omits_quantization_noise=any(each and each.omits_quantization_noise for each in (measurement, again)),
     )
 
 

@@ -59,9 +59,9 @@ def measurement(file: FileReport) -> str | None:
         inputs = f"generated inputs ({inputs or 'it takes none'})"
     against = f" against {measured.reference}" if measured.reference else ""
     after = "" if measured.error_after is None else f" before the fix and {_error(measured.error_after)} after"
-    return (
-        f"on {inputs}{against}: the error is {_error(measured.error_before)}{after}; tolerance {measured.tolerance:g}"
-    )
+    error = "error beyond quantisation noise" if measured.omits_quantization_noise else "error"
+    figures = f"{_error(measured.error_before)}{after}; tolerance {measured.tolerance:g}"
+    return f"on {inputs}{against}: the {error} is {figures}"
 
 
 def _error(error: float) -> str:

@@ -71,6 +71,7 @@ class _Measurer:
         found = trials.error(truth, self.chains.rounding)
         inputs = tuple(sample.label for sample in self.samples) or (_shapes(twin.feeds[0]),)
         result = Measurement(trials.tolerance, inputs, not self.samples, None, found.error, found.output, self.peaks)
+        result = result._replace(omits_quantization_noise=trials.has_left_out_noise)
         return self._explain(result, twin, truth) if result.is_wrong else result
 
     def _run_exactly(self, feeds: Sequence[Feeds]) -> Truth:

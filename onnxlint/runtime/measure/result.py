@@ -53,6 +53,7 @@ class Measurement(NamedTuple):
     remedy: Remedy | None = None
     unexplained: float = 0.0  # the error against the reference that no arithmetic and no small constant accounts for
     interruption: Failure | None = None  # why the search for origins or for a remedy was cut short
+    omits_quantization_noise: bool = False
 
     @property
     def is_wrong(self) -> bool:

@@ -54,6 +54,7 @@ class Trials:
         nodes = sum(len(scope.nodes) for scope in program.scopes)
         self.is_small = nodes <= _SMALL_NODES and bytes_of(weights_of(program.main.nodes)) <= _SMALL_BYTES
         self.step = ""
+        self.has_left_out_noise = False  # that of quantisation
         self._runs = self._variants = 0
         self._slowest_exact = 0.0
 
@@ -130,7 +131,7 @@ class Trials:
         if (steps := self.quantizers.exact_results(expected)) and not is_right(actual):
             steady = run_with(steps)
             if steady and self.quantizers.drown_the_error(expected, steady):
-                pinned, actual = steps, steady
+                pinned, actual, self.has_left_out_noise = steps, steady, True
         while flipped := self.decisions.flipped(expected, actual):
             ties = [c.name for c in flipped if self.decisions.is_near_tie(c, expected, actual, self.tolerance)]
             if set(ties) <= set(pinned) or is_right(actual):

@@ -30,7 +30,8 @@ def found(model, x):
 def test_steps_that_tip_over_are_no_finding():
     """Each product is rounded to halfway between two steps."""
     halfway = np.arange(32).reshape(4, 8) % 4 + 0.5
-    assert found(quantized("h = Mul(x, step)"), halfway / np.float16(1.0005)) == []
+    result = onnxlint.check(quantized("h = Mul(x, step)"), inputs={"x": halfway / np.float16(1.0005)})
+    assert result.ok and "the error beyond quantisation noise is 0;" in str(result)
 
 
 def test_an_overflow_before_a_quantiser_is_found():
