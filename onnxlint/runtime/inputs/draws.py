@@ -47,6 +47,9 @@ _SPREAD = 100  # of ordinary integers, and of ids and timestamps above their off
 _DEVIATIONS = 3  # how far normal noise reaches, for all practical purposes
 _MARGIN = 2**-8  # keeps a fraction from rounding to 0 or 1, even in bfloat16
 _SEQUENCE_LENGTH = 2
+# Where tokenizers keep the marks of a text's start and end: WordPiece, then SentencePiece and RoBERTa's, then GPT-2's.
+_SPECIAL_TOKENS = (101, 1, 2, -1, 102)
+_SMALLEST_VOCABULARY = 1000  # a smaller table holds positions, types or characters
 
 
 class Inputs:
@@ -129,8 +132,7 @@ class _Draw(NamedTuple):
         sizes, number, shape = self.recipe.sizes, self.role.number, self.shape
         match self.role.meaning:
             case Meaning.INDEX if self.recipe.is_textlike:
-                # A vocabulary begins with its special tokens and punctuation, on which activations peak.
-                return np.floor(((number or 1) + 1) ** self.random.uniform(0, 1, shape)) - 1
+                return self._text(number or 1)
             case Meaning.INDEX:
                 return self.random.integers(0, number or 1, shape)
             case Meaning.POSITION:
@@ -151,6 +153,16 @@ class _Draw(NamedTuple):
             case Meaning.FIXED:
                 return np.full(shape, number)
         return self._data()
+
+    def _text(self, vocabulary: int) -> NDArray[Any]:
+        """Activations peak on special tokens, and on the punctuation with which a vocabulary begins."""
+        ids = np.asarray(np.floor((vocabulary + 1) ** self.random.uniform(0, 1, self.shape)) - 1)
+        if vocabulary >= _SMALLEST_VOCABULARY and self.shape:
+            # Spread over the first half of each row, which is never padding.
+            places = np.linspace(0, self.shape[-1] // 2, len(_SPECIAL_TOKENS), endpoint=False).astype(int)
+            if len(set(places)) == len(places):
+                ids[..., places] = np.mod(_SPECIAL_TOKENS, vocabulary)
+        return ids
 
     def _along_row(self) -> NDArray[Any]:
         return np.arange(self.shape[-1]) if self.shape else np.array(0)

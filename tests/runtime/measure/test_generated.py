@@ -37,3 +37,14 @@ def test_two_switches_are_also_set_against_each_other():
         else_branch = e () => (float16[8] n) { n = Neg(x) }> }"""
     result = onnxlint.check(with_weights(text, 18, gain=np.float16(1000)), measure=True)
     assert [finding.origin for finding in result.findings] == ["square"]
+
+
+@pytest.mark.parametrize(("rows", "token"), [(30_000, 101), (30_000, 102), (30_000, 29_999), (1000, 999)])
+def test_an_overflow_on_a_special_token_is_found(rows, token):
+    table = np.ones((rows, 1), np.float16)
+    table[token] = 300
+    text = (
+        "g (int64[1, N] ids) => (float16[1, N, 1] y) { e = Gather(table, ids)  square = Mul(e, e)  y = Sqrt(square) }"
+    )
+    result = onnxlint.check(with_weights(text, 18, table=table), measure=True)
+    assert [finding.origin for finding in result.findings] == ["square"]
