@@ -48,7 +48,7 @@ def test_the_public_names():
     assert set(inspect.signature(onnxlint.fix).parameters) == shared | {"unsafe", "retype_outputs"}
     checked, fixed = onnxlint.check(model(CLEAN)), onnxlint.fix(model(CLEAN))
     assert public(checked) == {"findings", "unchecked_nodes", "ok", "measured"}
-    assert public(fixed) - public(checked) == {"changed", "verified", "data", "model"}
+    assert public(fixed) - public(checked) == {"changed", "verified", "not_verified", "data", "model"}
 
 
 def test_a_finding_has_the_fields_of_the_json_report():

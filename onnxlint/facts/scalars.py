@@ -36,7 +36,7 @@ class Scalars:
         if self.rank(value) == 0:
             return True
         if value.tensor is not None:
-            return value.op != "ConstantOfShape" and tensors.count(value.tensor) == 1
+            return value.contents is not None and tensors.count(value.tensor) == 1
         if value.op == "Squeeze" and value.node and squeezes_all(value.node):
             return self.rank(value) is None
         if value.op == "Where" and value.node:
@@ -73,8 +73,8 @@ class Scalars:
         return passes and all(map(self.is_python_number, _sources(value)))
 
     def _derive_rank(self, value: Value) -> int | None:
-        if value.tensor is not None and value.op != "ConstantOfShape":
-            return len(value.tensor.dims)
+        if value.contents is not None:
+            return len(value.contents.dims)
         rank = None
         if _is_handed_on(value):
             ranks = set(map(self.rank, _sources(value)))
@@ -123,8 +123,8 @@ def squeezes_all(node: Node) -> bool:
 
 def _squeezed_rank(value: Value) -> int | None:
     """The rank without dimensions of size 1, where the sizes show that something is left."""
-    if value.tensor is not None and value.op != "ConstantOfShape":
-        return sum(size != 1 for size in value.tensor.dims)
+    if value.contents is not None:
+        return sum(size != 1 for size in value.contents.dims)
     dims = value.declaration.type.tensor_type.shape.dim if value.declaration else ()
     return sum(dim.dim_value > 1 for dim in dims) or None
 

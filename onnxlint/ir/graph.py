@@ -54,6 +54,11 @@ class Value:
             self._tensor = self.scope.proto.initializer[self._tensor]
         return self._tensor
 
+    @property
+    def contents(self) -> TensorProto | None:
+        """`tensor` if that is the value itself, and not only what ConstantOfShape fills it with."""
+        return None if self.op == "ConstantOfShape" else self.tensor
+
     def store(self, tensor: TensorProto | int | None) -> None:
         """An initializer is given by its index, and found on request, as a node's message is."""
         self._tensor = tensor

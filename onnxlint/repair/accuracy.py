@@ -1,9 +1,9 @@
-"""Judge a repair's outputs against a reference, both in true 16-bit arithmetic."""
+"""Judge a repair's outputs against an oracle, both in true 16-bit arithmetic."""
 
 from onnxlint.ir.graph import Value
 from onnxlint.repair.verify import Verdict
 from onnxlint.runtime.checks import NoAnswerError
-from onnxlint.runtime.compare.reference import SECONDS, Comparison, Extent, Reference, Trial
+from onnxlint.runtime.compare.oracle import SECONDS, Comparison, Extent, Oracle, Trial
 from onnxlint.runtime.failures import Cause
 from onnxlint.runtime.inputs.draws import Kind
 from onnxlint.runtime.inputs.ports import Bounds
@@ -26,18 +26,18 @@ class Accuracy:
         self.comparison = comparison
         types = set(candidate.types.table.values())
         self.tolerance = max(ROUNDING_ERRORS[name] for name in ROUNDING_ERRORS.keys() & {*types, "float32"})
-        # Where the reference is far from its exact twin, the inputs are too much for the model, repaired or not.
+        # Where the oracle is far from its exact twin, the inputs are too much for the model, repaired or not.
         limit = WRONG_FACTOR * self.tolerance
-        self.conclusive = [t for t in comparison.trials if t.finite_share and t.reference_error <= limit]
+        self.conclusive = [t for t in comparison.trials if t.finite_share and t.oracle_error <= limit]
 
     @property
     def failing(self) -> list[Trial]:
         """The trials whose error is more than rounding."""
-        unlike = (trial for trial in self.conclusive if trial.error > self.tolerance + 2 * trial.reference_error)
+        unlike = (trial for trial in self.conclusive if trial.error > self.tolerance + 2 * trial.oracle_error)
         return [trial for trial in unlike if not self._is_exact(trial)]
 
     def _is_exact(self, trial: Trial) -> bool:
-        """Whether the candidate is right, however the reference fares. That is how a widening fix shows."""
+        """Whether the candidate is right, however the oracle fares. That is how a widening fix shows."""
         return trial.exact_error <= self.tolerance
 
     @property
@@ -91,17 +91,17 @@ class Accuracy:
 
 
 class Judge:
-    """Compares candidates with one reference."""
+    """Compares candidates with one oracle."""
 
-    def __init__(self, reference: Typing) -> None:
+    def __init__(self, oracle: Typing) -> None:
         def bounds(value: Value) -> Bounds:
-            range_ = reference.ranges.of(value)
+            range_ = oracle.ranges.of(value)
             return Bounds(range_.low, range_.high, range_.integral)
 
-        self._reference = Reference(reference, bounds, SECONDS)
+        self._oracle = Oracle(oracle, bounds, SECONDS)
 
     def __call__(self, candidate: Typing) -> Accuracy:
-        comparison = self._reference.compare(candidate)
+        comparison = self._oracle.compare(candidate)
         failure = comparison.obstacle if comparison.extent is Extent.NOTHING else comparison.candidate_failure
         if failure and failure.cause in _BROKEN_MACHINE:
             raise NoAnswerError(failure)

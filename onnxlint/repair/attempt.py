@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from onnxlint.repair.accuracy import Accuracy, Judge
 from onnxlint.repair.plan import Width
-from onnxlint.repair.planner import REFERENCE, Style
+from onnxlint.repair.planner import CAST_UP, Style
 from onnxlint.repair.rounds import Candidate, Policy, apply_fixes
 from onnxlint.repair.safety import Safety
 from onnxlint.repair.verify import Verdict, Verifier, errors_of, is_retargeting
@@ -36,12 +36,12 @@ class Attempts:
         candidate = self._apply(held_back, Width.LATE)
         if not candidate.applied:
             return Repair(self._lint, Verdict(failure="it only works together with a fix that failed"))
-        widest = cache(lambda: apply_fixes(self._lint, self._safety, self._policy, held_back, REFERENCE).lint)
+        widest = cache(lambda: apply_fixes(self._lint, self._safety, self._policy, held_back, CAST_UP).lint)
         # A model with conflicts will be compared with its widest repair, and a large graph takes seconds to load.
         repair = self._verified(candidate, widest if self._lint.typing.conflicts else None)
         if repair.verdict.failure:
             return repair
-        # A model that a target refuses is valid, and its 16-bit types are emulated, so it needs no other reference.
+        # A model that a target refuses is valid, and its 16-bit types are emulated, so it needs no other oracle.
         if self.verifier.loaded or (is_retargeting(candidate.applied) and not self.verifier.errors):
             return self._against_original(candidate, repair.verdict)
         if errors_of(candidate.lint.problems):

@@ -63,7 +63,7 @@ class _Editor:
         source = cast_source(value)
         if (
             source is None
-            or plan.is_reference
+            or plan.casts_only
             or plan.before.is_overruled(source)
             or not plan.frozen.isdisjoint((value, source))
         ):
@@ -75,7 +75,7 @@ class _Editor:
 
     def _is_cheap_to_copy(self, value: Value, type_: str) -> bool:
         small = value.tensor is not None and tensors.count(value.tensor) <= tensors.SMALL
-        return small and value.op != "ConstantOfShape" and self.plan.can_store(value, type_)
+        return small and value.contents is not None and self.plan.can_store(value, type_)
 
     def _variant(self, value: Value, type_: str, copy: bool) -> Value:
         """The value in another type: a copy of a small constant, or else the result of a Cast."""

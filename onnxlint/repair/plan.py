@@ -44,7 +44,7 @@ class Plan:
         self.bypasses: dict[Use, Node] = {}
         self.renames: list[Node] = []
         self.imports: dict[str, int] = {}
-        self.is_reference = False  # it only adds Casts, where they will do
+        self.casts_only = False  # it only adds Casts, where they will do
         self._named_elsewhere = _quantization_parameters(typing.program)
 
     def type_of(self, value: Value) -> str | None:
@@ -57,7 +57,7 @@ class Plan:
 
     def can_store(self, value: Value, type_: str) -> bool:
         """Whether a constant can be stored anew in this type. If not, it gets a Cast."""
-        if value.tensor is None or self.is_reference or value in self.frozen or self.is_pinned(value):
+        if value.tensor is None or self.casts_only or value in self.frozen or self.is_pinned(value):
             return False
         if value in self.restores or tensors.is_bulk_external(value.tensor):
             return False

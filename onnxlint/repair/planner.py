@@ -25,10 +25,10 @@ class Request(NamedTuple):
 class Style(NamedTuple):
     width: Width = Width.LATE
     retype_outputs: bool = False
-    is_reference: bool = False  # only to compare with: it adds Casts, and leaves all else as the file has it
+    casts_only: bool = False  # only to compare with: it adds Casts, and leaves all else as the file has it
 
 
-REFERENCE = Style(Width.WIDEST, is_reference=True)
+CAST_UP = Style(Width.WIDEST, casts_only=True)
 
 
 def make_plan(typing: Typing, requests: Sequence[Request], protected: Iterable[Value], style: Style) -> Plan:
@@ -39,12 +39,12 @@ def make_plan(typing: Typing, requests: Sequence[Request], protected: Iterable[V
     for conflict in typing.conflicts:
         if conflict not in conflicts:
             plan.frozen.update(conflict.constraints, conflict.misdeclared)
-    plan.is_reference = style.is_reference
+    plan.casts_only = style.casts_only
     _resolve(plan, conflicts)
     mismatched = dict(plan.wants)
     proposed = _whole_powers(plan) | declared_accumulators(typing.types, (v for c in conflicts for v in c.misdeclared))
-    # What narrows a model safely is for the comparison to check, so the reference goes without.
-    narrowing = [request for request in requests if not (style.is_reference and request.is_safe)]
+    # What narrows a model safely is for the comparison to check, so the oracle goes without.
+    narrowing = [request for request in requests if not (style.casts_only and request.is_safe)]
     for change in changes:
         _record_edits(plan, change)
     for change, _ in narrowing:

@@ -32,7 +32,7 @@ def push_back(plan: Plan) -> None:
             or not is_retypable(value, type_)
         ):
             continue
-        if plan.is_reference and type_ in NUMBERS and not quantizer_of(value):
+        if plan.casts_only and type_ in NUMBERS and not quantizer_of(value):
             continue  # a Cast will do
         constraint = constraint_of(value)
         if constraint is None or cast_source(value):

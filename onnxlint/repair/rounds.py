@@ -47,8 +47,8 @@ def apply_fixes(lint: Lint, safety: Safety, policy: Policy, held_back: set[Key],
     keeps_results, bypassed = True, False
 
     def wanted(problem: Problem) -> bool:
-        if style.is_reference and problem.severity != "error" and not safety.why_unsafe(problem):
-            return False  # it should change no result, which is what the reference is there to check
+        if style.casts_only and problem.severity != "error" and not safety.why_unsafe(problem):
+            return False  # it should change no result, which is what the oracle is there to check
         # Skipping a Cast makes types meet on purpose, and the next round settles them.
         induced = (
             bypassed and problem.severity == "error" and problem.key not in known and problem.rule not in TARGET_RULES

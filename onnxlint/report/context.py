@@ -36,8 +36,8 @@ def context_of(problem: Problem, model: Model) -> FaultContext:
 
 
 def _source(value: Value, model: Model) -> str:
-    if value.tensor is not None and value.op != "ConstantOfShape":
-        return _constant(value.tensor, model)
+    if value.contents is not None:
+        return _constant(value.contents, model)
     return value.op or "input"
 
 

@@ -95,9 +95,9 @@ def _remarked(step: Step, remark: str) -> Step:
 
 def _definition(value: Value, typing: Typing, reads: tuple[str, ...]) -> Step:
     type_, node = typing.types.actual(value) or "?", value.node
-    if value.tensor is not None and value.op != "ConstantOfShape":
+    if (tensor := value.contents) is not None:
         op = "Constant" if node else "initializer"
-        dims, definition = str(value.tensor.dims[:8]), preview(typing.program.model, value.tensor, 4) or "..."
+        dims, definition = str(tensor.dims[:8]), preview(typing.program.model, tensor, 4) or "..."
         return Step(value.name, type_ + dims, op, definition, reads, remark=op)
     if node is None:
         return Step(value.name, type_, "input", "", reads, remark="input")

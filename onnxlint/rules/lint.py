@@ -74,7 +74,8 @@ def lint(
     """Default rules always run, so that a conflict's rule and a repair's checks do not depend on the selection.
 
     A waived problem is one that the user has ignored or allowed. Waiving a warning rule says that its pattern is
-    meant, and not that the model may be invalid, so its conflicts go on to the next rule that fits.
+    meant, and not that the model may be invalid, so its conflicts go on to the next rule that fits. A model is not
+    measured while it has an error for which `stops_measuring` holds.
     """
     typing = typecheck(build(model))
     unreported = dict.fromkeys(typing.conflicts)
@@ -85,11 +86,9 @@ def lint(
     for rule in RULES.values():
         if rule.enabled != DEFAULT and rule.name not in selected:
             continue
-        # What a target refuses is still a valid model.
-        errors = (p for p in problems.values() if p.severity == "error" and p.rule not in TARGET_RULES)
-        if rule.enabled == RUNTIME and not all(map(is_waived, errors)):
+        if rule.enabled == RUNTIME and not all(map(is_waived, _invalidating(problems.values()))):
             continue  # the runtime would only repeat that error
-        if rule.enabled == MEASURE and any(map(stops_measuring, errors)):
+        if rule.enabled == MEASURE and any(map(stops_measuring, _invalidating(problems.values()))):
             continue  # but with only hidden errors, silence would pass for a sound model
         if rule.enabled == MEASURE and (measurement := measurement or _measure(typing, options)) is None:
             continue
@@ -109,6 +108,11 @@ def lint(
         if blocked and problem.fixes:
             problem.fixes, problem.no_fix = [], blocked
     return Lint(typing, sorted(problems.values(), key=_position), measurement, placements, options)
+
+
+def _invalidating(problems: Collection[Problem]) -> list[Problem]:
+    """What a target refuses is still a valid model."""
+    return [problem for problem in problems if problem.severity == "error" and problem.rule not in TARGET_RULES]
 
 
 def _place(typing: Typing, options: Options) -> "list[Placement]":

@@ -7,7 +7,7 @@ import onnxlint
 from onnxlint.repair import rounds
 from onnxlint.repair.accuracy import Accuracy
 from onnxlint.repair.verify import Verdict, Verifier
-from onnxlint.runtime.compare.reference import Comparison, Extent, Trial
+from onnxlint.runtime.compare.oracle import Comparison, Extent, Trial
 from onnxlint.runtime.inputs.draws import Kind
 from tests.rules.cases import found, only, table
 from tests.support import FAULTY, half, model, typing_of
@@ -112,8 +112,8 @@ def accuracy(dtype, *trials):
     return Accuracy(Comparison(Extent.MODEL, trials), typing)
 
 
-def trial(error, reference_error=0.0, kind=Kind.ORDINARY):
-    return Trial(kind, error, error, reference_error, 1.0, "y")
+def trial(error, oracle_error=0.0, kind=Kind.ORDINARY):
+    return Trial(kind, error, error, oracle_error, 1.0, "y")
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float", 1e-4), ("float16", 1e-2), ("bfloat16", 5e-2)])
@@ -121,11 +121,11 @@ def test_what_counts_as_rounding(dtype, tolerance):
     assert [bool(accuracy(dtype, trial(tolerance * factor)).failing) for factor in (0.99, 1.01)] == [False, True]
 
 
-def test_the_noise_of_the_reference_is_allowed_for_twice():
+def test_the_noise_of_the_oracle_is_allowed_for_twice():
     assert [bool(accuracy("float16", trial(error, 0.02)).failing) for error in (0.049, 0.051)] == [False, True]
 
 
-def test_a_reference_that_is_wrong_itself_shows_nothing():
+def test_an_oracle_that_is_wrong_itself_shows_nothing():
     assert [bool(accuracy("float16", trial(1.0, error)).failing) for error in (0.049, 0.051)] == [True, False]
 
 

@@ -77,11 +77,11 @@ def test_the_parent_imports_neither_onnx_nor_its_runtime():
 import sys
 from onnxlint.ir.build import build
 from onnxlint.model.model import open_model
-from onnxlint.runtime.compare.reference import Reference
+from onnxlint.runtime.compare.oracle import Oracle
 from onnxlint.typecheck.checker import typecheck
 with open_model("m.onnx") as model:
     typing = typecheck(build(model))
-    print(Reference(typing, None).compare(typing).extent, {"onnx", "onnxruntime"} & set(sys.modules))
+    print(Oracle(typing, None).compare(typing).extent, {"onnx", "onnxruntime"} & set(sys.modules))
 """
     write("m.onnx", CLEAN)
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)

@@ -15,21 +15,21 @@ from onnxlint.typecheck.checker import Typing
 class Changes(NamedTuple):
     """A node has changed if the other model lacks it, or if it reads another type or other stored numbers there."""
 
-    reference: list[Node]
+    oracle: list[Node]
     candidate: list[Node]
     values: set[str]  # those that both models have, with another type or other stored numbers
 
 
-def changes_between(reference: Typing, candidate: Typing) -> Changes:
-    old, new = reference.program.main.values, candidate.program.main.values
-    values = {name for name in old if name in new and not _is_same_value(reference, old[name], candidate, new[name])}
+def changes_between(oracle: Typing, candidate: Typing) -> Changes:
+    old, new = oracle.program.main.values, candidate.program.main.values
+    values = {name for name in old if name in new and not _is_same_value(oracle, old[name], candidate, new[name])}
     touched = {old[name] for name in values}
     kept: set[Node] = set()
-    for node in reference.program.main.nodes:
+    for node in oracle.program.main.nodes:
         counterpart = _counterpart(node, new)
         if counterpart and _is_same_node(node, counterpart) and touched.isdisjoint((*node.inputs, *node.captures)):
             kept.update((node, counterpart))
-    return Changes(list(_changed(reference, kept)), list(_changed(candidate, kept)), values)
+    return Changes(list(_changed(oracle, kept)), list(_changed(candidate, kept)), values)
 
 
 def _counterpart(node: Node, values: dict[str, Value]) -> Node | None:
@@ -57,13 +57,13 @@ def _is_same_node(old: Node, new: Node) -> bool:
     )
 
 
-def _is_same_value(reference: Typing, old: Value, candidate: Typing, new: Value) -> bool:
-    if reference.types.actual(old) != candidate.types.actual(new) or is_stored(old) != is_stored(new):
+def _is_same_value(oracle: Typing, old: Value, candidate: Typing, new: Value) -> bool:
+    if oracle.types.actual(old) != candidate.types.actual(new) or is_stored(old) != is_stored(new):
         return False
     if old.tensor is None or new.tensor is None or old.tensor == new.tensor:
         return True
     # Large tensors are only markers here, and two conversions of one weight have different ones.
-    digest = _digest(reference.program.model, old.tensor)
+    digest = _digest(oracle.program.model, old.tensor)
     is_same_data = digest is not None and digest == _digest(candidate.program.model, new.tensor)
     return is_same_data and old.tensor.dims == new.tensor.dims
 

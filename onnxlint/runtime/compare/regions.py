@@ -31,24 +31,24 @@ PRODUCER_BYTES = 32 << 20
 _MOST_INFERRED_NODES = 20_000  # shape inference over more would cost more than the comparison
 
 
-def changed_region(reference: Typing, candidate: Typing, changes: Changes, *, with_producers: bool) -> Cut:
+def changed_region(oracle: Typing, candidate: Typing, changes: Changes, *, with_producers: bool) -> Cut:
     """Cheap producers give the changed nodes real masks and consistent shapes. Without them, less can go wrong."""
-    old, new = reference.program.main.values, candidate.program.main.values
-    changed = {*changes.reference, *changes.candidate}
+    old, new = oracle.program.main.values, candidate.program.main.values
+    changed = {*changes.oracle, *changes.candidate}
     # Whatever a changed node reads from an unchanged one has the same name in both models.
     sources = [
         old[value.name]
-        for node in (*changes.reference, *changes.candidate)
+        for node in (*changes.oracle, *changes.candidate)
         for value in reads(node)
         if value.node not in changed and value.name in old and old[value.name].node not in changed
     ]
-    inside = set(changes.reference) | (_cheap_producers(reference, sources, changed) if with_producers else set())
-    outputs = {value.name for value in _results(reference, changes, inside) if value.name in new}
+    inside = set(changes.oracle) | (_cheap_producers(oracle, sources, changed) if with_producers else set())
+    outputs = {value.name for value in _results(oracle, changes, inside) if value.name in new}
     if not outputs:
         raise RunError(Cause.UNCHANGED)
     read = [*sources, *(value for node in inside for value in reads(node))]
     border = (value for value in read if value.node not in inside and value.name in new)
-    inputs = {value.name for value in border if not _is_at_hand(reference, value)}
+    inputs = {value.name for value in border if not _is_at_hand(oracle, value)}
     return Cut(tuple(sorted(inputs)), tuple(sorted(outputs)))
 
 
@@ -107,9 +107,9 @@ def _is_sure_to_run(typing: Typing, node: Node) -> bool:
     )
 
 
-def _results(reference: Typing, changes: Changes, inside: set[Node]) -> list[Value]:
+def _results(oracle: Typing, changes: Changes, inside: set[Node]) -> list[Value]:
     """The values that carry a change out of the region."""
-    main, changed = reference.program.main, set(changes.reference)
+    main, changed = oracle.program.main, set(changes.oracle)
     affected = {value: None for value in main.exit.inputs if value.name in changes.values and is_stored(value)}
     leaving = set(main.exit.inputs)
     for node in main.nodes:

@@ -49,8 +49,7 @@ def with_nested(nodes: Iterable[Node]) -> Iterator[Node]:
 
 
 def is_stored(value: Value) -> bool:
-    """Whether `value.tensor` is the value itself, and not only what ConstantOfShape fills it with."""
-    return value.tensor is not None and value.op != "ConstantOfShape"
+    return value.contents is not None
 
 
 def is_unknown(node: Node) -> bool:

@@ -26,7 +26,7 @@ from onnxlint.typecheck.checker import Typing
 # A model past either would take seconds to run whole, for each candidate.
 MOST_WEIGHT_BYTES = 16 << 20
 MOST_NODES = 5_000
-SECONDS = 15.0  # for one run of the reference
+SECONDS = 15.0  # for one run of the oracle
 _PATIENCE = 3  # a candidate gets this many times as long, so that a busy machine does not fail it
 
 
@@ -40,25 +40,25 @@ class Trial(NamedTuple):
     """The outcome on one set of inputs. `difference` says what an error is."""
 
     kind: Kind
-    error: float  # of the candidate against the reference
+    error: float  # of the candidate against the oracle
     largest_difference: float
-    reference_error: float  # against its exact twin; infinite if that does not run
-    finite_share: float  # of the reference's least finite output: at 0, agreeing with it shows nothing
+    oracle_error: float  # against its exact twin; infinite if that does not run
+    finite_share: float  # of the oracle's least finite output: at 0, agreeing with it shows nothing
     output: str | None  # where the candidate is worst
     failure: Failure | None = None  # why the candidate did not run on these inputs; the error is then infinite
-    is_less_finite: bool = False  # the candidate gives NaN or infinity where the reference does not
-    exact_error: float = math.inf  # of the candidate against the reference's exact twin
+    is_less_finite: bool = False  # the candidate gives NaN or infinity where the oracle does not
+    exact_error: float = math.inf  # of the candidate against the oracle's exact twin
 
 
 class Comparison(NamedTuple):
     extent: Extent
     trials: tuple[Trial, ...] = ()  # a kind may have several, such as two lengths or both sides of a flag
     obstacle: Failure | None = None  # why no more was run; None for the whole model
-    skipped: tuple[tuple[Kind, Failure], ...] = ()  # the kinds that the reference could not be run on
+    skipped: tuple[tuple[Kind, Failure], ...] = ()  # the kinds that the oracle could not be run on
 
     @property
     def candidate_failure(self) -> Failure | None:
-        """Why the candidate does not run where the reference does."""
+        """Why the candidate does not run where the oracle does."""
         return next((trial.failure for trial in self.trials if trial.failure), None)
 
 
@@ -72,13 +72,13 @@ class _Expectation(NamedTuple):
 
 
 class _Runs(NamedTuple):
-    """The reference's runs of one cut."""
+    """The oracle's runs of one cut."""
 
     expectations: list[_Expectation]
     skipped: dict[Kind, Failure]
 
 
-class Reference:
+class Oracle:
     def __init__(self, typing: Typing, bounds: Callable[[Value], Bounds], seconds: float = SECONDS) -> None:
         """`bounds` tells what the producer of a value can give, for when that is not run."""
         self.typing, self.bounds, self.seconds = typing, bounds, seconds
@@ -86,7 +86,7 @@ class Reference:
         self._runs: dict[Cut, _Runs | Failure] = {}
 
     def compare(self, candidate: Typing) -> Comparison:
-        """The candidate has the reference's inputs, and outputs of the same names."""
+        """The candidate has the oracle's inputs, and outputs of the same names."""
         obstacles = [self._size_obstacle] if self._size_obstacle else []
         try:
             for cut in self._cuts(candidate):
@@ -117,7 +117,7 @@ class Reference:
             yield self._whole
         changes = changes_between(self.typing, candidate)
         # A region of most of the model saves little, and its border would have to be guessed.
-        if 2 * len(changes.reference) > len(self.typing.program.main.nodes):
+        if 2 * len(changes.oracle) > len(self.typing.program.main.nodes):
             yield self._whole
         yield changed_region(self.typing, candidate, changes, with_producers=True)
         yield changed_region(self.typing, candidate, changes, with_producers=False)
@@ -126,12 +126,12 @@ class Reference:
     def _runs_of(self, cut: Cut) -> _Runs | Failure:
         if cut not in self._runs:
             try:
-                self._runs[cut] = self._run_reference(cut)
+                self._runs[cut] = self._run_oracle(cut)
             except RunError as error:
                 self._runs[cut] = error.failure
         return self._runs[cut]
 
-    def _run_reference(self, cut: Cut) -> _Runs:
+    def _run_oracle(self, cut: Cut) -> _Runs:
         program = self.typing.program
         with open_runner(self.typing, cut) as runner:
             inputs = Inputs(program, ports_of(self.typing, cut, self.bounds))
@@ -181,7 +181,7 @@ def _expectation(sample: Sample, exact: Outputs | None) -> _Expectation:
     if exact is None:
         return _Expectation(kind, sample.feeds, sample.outputs, math.inf, share)
     outputs = {name: list(arrays) for name, arrays in sample.outputs.items()}
-    # Where the reference overflows and its twin does not, nothing is known of the right answer.
+    # Where the oracle overflows and its twin does not, nothing is known of the right answer.
     for name, arrays in outputs.items() if share < 1 else ():
         for index, (array, twin) in enumerate(zip(arrays, exact[name], strict=False)):
             if array.dtype.kind == "f" and array.shape == twin.shape:
@@ -196,7 +196,7 @@ def _trial(expected: _Expectation, result: Outputs | Failure) -> Trial:
         kind=expected.kind,
         error=found.error,
         largest_difference=found.largest,
-        reference_error=expected.error,
+        oracle_error=expected.error,
         finite_share=expected.finite_share,
         output=found.output,
         failure=failure,

@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from onnxlint.model.model import open_model
-from onnxlint.runtime.compare import reference, regions
-from onnxlint.runtime.compare.reference import Extent, Reference
+from onnxlint.runtime.compare import oracle, regions
+from onnxlint.runtime.compare.oracle import Extent, Oracle
 from onnxlint.runtime.failures import Cause
 from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds
 from onnxlint.runtime.worker.sandbox import sandbox
@@ -22,7 +22,7 @@ ENDLESS = 'Loop("", go, t) <body = b (int64 i, bool c, float16[64] a) => (bool e
 
 
 def compare(old, new, bounds=UNBOUNDED, **options):
-    return Reference(typed(old), lambda value: Bounds(*bounds), **options).compare(typed(new))
+    return Oracle(typed(old), lambda value: Bounds(*bounds), **options).compare(typed(new))
 
 
 def errors(comparison):
@@ -37,18 +37,18 @@ def shows_overflow(comparison):
 def test_an_overflow_shows_on_large_inputs():
     comparison = compare(PLAIN.format(WIDE), PLAIN.format(NARROW))
     assert (comparison.extent, comparison.obstacle, comparison.candidate_failure) == (Extent.MODEL, None, None)
-    assert shows_overflow(comparison) and all(trial.reference_error < 1e-6 for trial in comparison.trials)
+    assert shows_overflow(comparison) and all(trial.oracle_error < 1e-6 for trial in comparison.trials)
 
 
-def test_a_reference_that_overflows_says_so_and_blames_no_candidate():
+def test_an_oracle_that_overflows_says_so_and_blames_no_candidate():
     _, large = compare(PLAIN.format(NARROW), PLAIN.format(WIDE)).trials
-    assert large.reference_error == INF and large.error < 0.01 and 0 < large.finite_share < 1
+    assert large.oracle_error == INF and large.error < 0.01 and 0 < large.finite_share < 1
 
 
 def test_an_output_that_is_rightly_infinite_is_no_difference():
     wide = PLAIN.format("w = Cast<to = 1>(t) s = Mul(w, w) u = Cast<to = 10>(s)")
     _, large = compare(wide, PLAIN.format("u = Mul(t, t)")).trials
-    assert large.finite_share < 1 and large.error == 0 and large.reference_error < 0.001
+    assert large.finite_share < 1 and large.error == 0 and large.oracle_error < 0.001
 
 
 def test_a_narrowed_count_shows_on_long_inputs():
@@ -64,10 +64,10 @@ def test_a_narrowed_timestamp_shows_on_large_ids():
     assert found["large"] < 1e-6 and found["large-id"] > 0.5
 
 
-def test_the_reference_is_run_once(monkeypatch):
-    known = Reference(typed(PLAIN.format(WIDE)), lambda value: UNBOUNDED)
+def test_the_oracle_is_run_once(monkeypatch):
+    known = Oracle(typed(PLAIN.format(WIDE)), lambda value: UNBOUNDED)
     first = known.compare(typed(PLAIN.format(NARROW)))
-    monkeypatch.setattr(reference, "take_samples", None)
+    monkeypatch.setattr(oracle, "take_samples", None)
     assert known.compare(typed(PLAIN.format(NARROW))) == first
 
 
@@ -123,22 +123,22 @@ def layers(middle):
 @pytest.mark.parametrize("producer_bytes", [0, 1 << 20])
 @pytest.mark.parametrize("limit", ["MOST_WEIGHT_BYTES", "MOST_NODES"])
 def test_a_large_model_is_compared_where_it_changed(monkeypatch, limit, producer_bytes):
-    monkeypatch.setattr(reference, limit, 5)
+    monkeypatch.setattr(oracle, limit, 5)
     monkeypatch.setattr(regions, "PRODUCER_BYTES", producer_bytes)
     asked = []
-    known = Reference(typed(layers(WIDE)), lambda value: asked.append(value.name) or UNBOUNDED)
+    known = Oracle(typed(layers(WIDE)), lambda value: asked.append(value.name) or UNBOUNDED)
     comparison = known.compare(typed(layers(NARROW)))
     assert (comparison.extent, comparison.obstacle.cause) == (Extent.REGION, Cause.LARGE) and shows_overflow(comparison)
     assert asked == ([] if producer_bytes else ["p"]) and comparison.trials[1].output == "u"
 
 
 def test_a_large_model_that_changed_nearly_everywhere_is_run_whole(monkeypatch):
-    monkeypatch.setattr(reference, "MOST_NODES", 0)
+    monkeypatch.setattr(oracle, "MOST_NODES", 0)
     assert compare(PLAIN.format(WIDE), PLAIN.format(NARROW)).extent is Extent.MODEL
 
 
 def test_a_large_model_that_did_not_change_is_not_run(monkeypatch):
-    monkeypatch.setattr(reference, "MOST_NODES", 0)
+    monkeypatch.setattr(oracle, "MOST_NODES", 0)
     comparison = compare(layers(WIDE), layers(WIDE))
     assert (comparison.extent, comparison.obstacle.cause, comparison.trials) == (Extent.NOTHING, Cause.UNCHANGED, ())
 
@@ -155,7 +155,7 @@ def test_a_large_model_that_did_not_change_is_not_run(monkeypatch):
     ids=["a constant", "a function", "a constant that a branch reads"],
 )
 def test_a_change_outside_the_node_itself_is_found(monkeypatch, text):
-    monkeypatch.setattr(reference, "MOST_NODES", 0)
+    monkeypatch.setattr(oracle, "MOST_NODES", 0)
     comparison = compare(text.format(2), text.format(3))
     assert errors(comparison)["ordinary"] == pytest.approx(0.5)
 
