@@ -12,6 +12,7 @@ from onnxlint.runtime import checks
 from onnxlint.runtime.failures import Cause, Failure
 
 COMPARISONS = ("outputs", "region-outputs")  # the checks of a whole model's numbers, and of a part's
+MOST_OPTIMIZED_NODES = 20_000
 _ABOUT_TYPES = r"TypeInferenceError|inconsistent type|unsupported type|onnxlint_"  # in the checker's words
 
 
@@ -104,7 +105,9 @@ class Verifier:
         if not is_clean and not self.loaded:
             return verdict.with_check("onnxruntime", "other errors remain")
         if (refusal := checks.load(after, meanwhile=meanwhile)) is None:
-            return verdict.with_check("onnxruntime")
+            # A second load of a huge graph takes seconds, which only a model that worked before is worth.
+            is_huge = sum(len(scope.nodes) for scope in lint.typing.program.scopes) > MOST_OPTIMIZED_NODES
+            return verdict.with_check("onnxruntime") if is_huge and not self.loaded else self._optimized(verdict, after)
         if self.loaded and not self.is_excused(refusal):
             return Verdict(failure=f"ONNX Runtime refuses the result: {refusal.detail}")
         # Both find a fault in the inference, such as a shape. Otherwise the runtime is at a limit of its own.
@@ -112,6 +115,18 @@ class Verifier:
             failure = f"ONNX Runtime still refuses the model, for a fault that has to be mended first: {refusal.detail}"
             return Verdict(failure=failure, is_whole_model=True)
         return verdict.with_check("onnxruntime", refusal.detail)._replace(refusal=refusal)
+
+    def _optimized(self, verdict: Verdict, after: checks.Prepared) -> Verdict:
+        """Users load with the default optimisations, and those break some valid graphs."""
+        try:
+            refusal = checks.load(after, optimize=True)
+        except checks.NoAnswerError:  # as for a graph so large that optimising it takes too long
+            return verdict.with_check("onnxruntime", "it loads with graph optimisation off, and got no answer with it")
+        if refusal is None:
+            return verdict.with_check("onnxruntime")
+        if self.loaded and checks.load(self._before, optimize=True) is None:
+            return Verdict(failure=f"ONNX Runtime's optimiser refuses the result: {refusal.detail}")
+        return verdict.with_check("onnxruntime", f"it loads only with graph optimisation off: {refusal.detail}")
 
     def is_excused(self, refusal: Failure | None) -> bool:
         """Whether it is only the CPU that lacks a kernel, in a model that is meant for other targets."""

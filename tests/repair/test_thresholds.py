@@ -7,6 +7,7 @@ import onnxlint
 from onnxlint.repair import rounds
 from onnxlint.repair.accuracy import Accuracy
 from onnxlint.repair.verify import Verdict, Verifier
+from onnxlint.runtime import checks
 from onnxlint.runtime.compare.oracle import Comparison, Extent, Trial
 from onnxlint.runtime.inputs.draws import Kind
 from tests.rules.cases import found, only, table
@@ -161,3 +162,12 @@ def test_a_fix_that_changes_nothing_is_tried_for_six_rounds(monkeypatch):
     monkeypatch.setattr(rounds, "emit", lambda plan, _: plans.append(plan) or plan.program.model.proto)
     assert not onnxlint.fix(model(FAULTY)).changed
     assert len(plans) == 6
+
+
+@pytest.mark.parametrize(("nodes", "loads"), [(20_000, [False, True]), (20_001, [False])])
+def test_a_huge_model_that_never_loaded_is_loaded_once(monkeypatch, nodes, loads):
+    asked = []
+    monkeypatch.setattr(checks, "load", lambda _, optimize=False, meanwhile=None: asked.append(optimize))
+    chain = " ".join(f"h{n + 1} = Neg(h{n})" for n in range(1, nodes))
+    text = f"g (float[2] x) => (float[2] h{nodes}) <double c = {{2}}> {{ h1 = Mul(x, c)  {chain} }}"
+    assert onnxlint.fix(model(text)).changed and asked == loads

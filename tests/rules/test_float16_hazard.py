@@ -3,6 +3,7 @@ import onnxruntime
 import pytest
 
 import onnxlint
+from onnxlint.rules.float16_hazard import squares
 from tests.rules.cases import found, only, table
 from tests.runtime.measure.models import BROKEN, LARGE, NOISE, NORM, POSITIONS, Case, X, Y, norm
 from tests.runtime.measure.test_findings import assert_right, types
@@ -119,6 +120,15 @@ def test_the_reciprocal_of_a_root_is_part_of_it(inverse):
     fixed = onnxlint.fix(of_rows(body, one=1.0, two=2.0).model(), **ON).model
     onnxruntime.InferenceSession(fixed.SerializeToString())  # with its default optimisations
     assert [types(fixed, op) for op in (inverse.partition("(")[0], "Mul")] == [[FLOAT], [HALF]]
+
+
+def test_a_fix_that_the_optimiser_would_break_is_dropped(monkeypatch):
+    monkeypatch.setattr(squares, "_reciprocals", lambda paths, root: [])
+    body = """h = Neg(x) c = Cast<to = 10>(h) s = Pow(c, two) m = ReduceMean(s) r = Sqrt(m)
+        i = Div(one, r) n = Mul(c, i) y = Add(c, n)"""
+    result = onnxlint.fix(of_rows(body, one=1.0, two=2.0).model(), **ON)
+    assert onnxruntime.InferenceSession(result.data).get_outputs()
+    assert not result.changed and "optimiser refuses the result" in str(result)
 
 
 def test_a_sum_that_is_a_float16_output_has_no_fix():

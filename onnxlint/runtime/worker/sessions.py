@@ -14,12 +14,15 @@ from onnxlint.runtime.failures import Cause, Failure
 _NO_MEMORY = re.compile(r"bad_alloc|bad allocation|Failed to allocate|Cannot allocate memory")
 # Outputs are copied to the parent, whose memory has no limit of its own.
 _MOST_OUTPUT_BYTES = 1 << 29
+_WIDENS_WEIGHTS = "FuseFp16InitializerToFp32NodeTransformer"  # it would hold them all in float32
 _open: dict[int, Any] = {}
 
 
 def load(model: bytes, folder: str | None, optimize: bool) -> Failure | None:
     """`folder` is given if weights lie on disk."""
     options = _options(folder, optimize=optimize)
+    if folder:
+        options.add_session_config_entry("optimization.disable_specified_optimizers", _WIDENS_WEIGHTS)
     try:
         onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
     except Exception as error:  # its error types share no base
