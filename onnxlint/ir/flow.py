@@ -1,11 +1,26 @@
 """Where a value goes, looking through ops that only move or cast it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from onnxlint.ir.constraints import constraint_at, is_converted
 from onnxlint.ir.graph import Use, Value
 from onnxlint.ir.memo import Memo
 from onnxlint.ops import traits
+
+T = TypeVar("T")
+
+
+def closure(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list[T]:
+    """The starts and all that can be reached from them, nearest first."""
+    found = list(dict.fromkeys(starts))
+    seen = set(found)
+    for item in found:
+        for other in neighbours(item):
+            if other not in seen:
+                seen.add(other)
+                found.append(other)
+    return found
 
 
 def carried_to(use: Use, through: frozenset[str] = traits.MOVES) -> list[Value]:

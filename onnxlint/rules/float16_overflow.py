@@ -31,8 +31,8 @@ from onnxlint.rules.base import Context, Diagnostic
 
 def check(context: Context) -> Iterator[Diagnostic]:
     from onnxlint.rules.measured import diagnose
-    from onnxlint.runtime.measure.result import Harm
+    from onnxlint.runtime.measure.result import Damage
 
     for origin in context.measurement.origins if context.measurement else ():
-        if origin.harm is Harm.OVERFLOW:
+        if origin.damage is Damage.OVERFLOW:
             yield diagnose(context, origin)

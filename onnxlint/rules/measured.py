@@ -10,7 +10,7 @@ from onnxlint.ops.value_range import largest, smallest_normal
 from onnxlint.rules.base import Change, Context, Diagnostic, Fix
 from onnxlint.rules.lost_constants import widening_summary
 from onnxlint.runtime.failures import Cause, Failure
-from onnxlint.runtime.measure.result import Harm, Measurement, Origin, Remedy
+from onnxlint.runtime.measure.result import Damage, Measurement, Origin, Remedy
 from onnxlint.runtime.measure.source import numbers_of
 
 _MOST_NAMES = 12  # of a block list, in a note
@@ -20,7 +20,7 @@ _NEEDS_SAMPLES = (Cause.NO_INPUTS, Cause.NO_RESULT, Cause.RUN_FAILED)
 def diagnose(context: Context, origin: Origin) -> Diagnostic:
     measurement, value = context.measurement, origin.value
     assert measurement
-    node = value.uses[0][0] if origin.harm is Harm.CONSTANT else value.node
+    node = value.uses[0][0] if origin.damage is Damage.CONSTANT else value.node
     fix, no_fix = None, _why_no_fix(context, measurement, origin)
     if measurement.remedy and not no_fix:
         fix = _fix(measurement, measurement.remedy, origin)
@@ -37,11 +37,11 @@ def diagnose(context: Context, origin: Origin) -> Diagnostic:
 
 def _cause(context: Context, origin: Origin) -> str:
     name, type_, peak = origin.value.name, context.types.actual(origin.value) or "", origin.peak
-    if origin.harm is Harm.OVERFLOW:
+    if origin.damage is Damage.OVERFLOW:
         return f"`{name}` reaches {_number(peak)}, past {type_}'s limit of {_number(largest(type_))}"
-    if origin.harm is Harm.CONSTANT:
+    if origin.damage is Damage.CONSTANT:
         return f"the constant `{name}` {_change(context, origin.value)}"
-    if origin.harm is Harm.SPREAD:
+    if origin.damage is Damage.SPREAD:
         return f"many small roundings to {type_} add up, and pass the tolerance at `{name}`"
     if 0 < peak < smallest_normal(type_):
         return f"`{name}` is at most {_number(peak)}, which {type_} blurs or flushes to zero"
@@ -50,13 +50,13 @@ def _cause(context: Context, origin: Origin) -> str:
 
 
 def _change(context: Context, constant: Value) -> str:
-    """Of the number that has changed most, for its size."""
+    """Of the number that has changed most."""
     assert context.measurement
     tensor = context.measurement.lost[constant]
     stored = numbers_of(context.program.model, constant)
     assert stored is not None
     pairs = zip(memoryview(tensor.raw_data).cast("f"), stored.ravel().tolist(), strict=True)
-    old, new = max(pairs, key=lambda pair: abs(pair[1] / pair[0] - 1) if pair[0] and math.isfinite(pair[0]) else 0)
+    old, new = max(pairs, key=lambda pair: abs(pair[1] - pair[0]) if math.isfinite(pair[0]) else 0)
     return f"holds {new:.7g} where the reference has {old:.7g}"
 
 

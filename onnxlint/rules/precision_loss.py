@@ -29,12 +29,12 @@ from onnxlint.rules.base import Context, Diagnostic
 
 def check(context: Context) -> Iterator[Diagnostic]:
     from onnxlint.rules.measured import diagnose, without_origin
-    from onnxlint.runtime.measure.result import Harm
+    from onnxlint.runtime.measure.result import Damage
 
     if (measurement := context.measurement) is None:
         return
     for origin in measurement.origins:
-        if origin.harm is not Harm.OVERFLOW:
+        if origin.damage is not Damage.OVERFLOW:
             yield diagnose(context, origin)
     if measurement.unexplained or (measurement.is_wrong and not measurement.origins):
         yield without_origin(context, measurement)

@@ -32,7 +32,7 @@ from collections.abc import Iterator
 from onnxlint.model.dtypes import HALVES
 from onnxlint.rules.base import Change, Context, Diagnostic, Fix
 from onnxlint.rules.float16_hazard.accumulators import accumulators
-from onnxlint.rules.float16_hazard.paths import Hazard, Paths
+from onnxlint.rules.float16_hazard.paths import HazardSite, Paths
 from onnxlint.rules.float16_hazard.phases import phases
 from onnxlint.rules.float16_hazard.squares import sums_of_squares
 from onnxlint.rules.lost_constants import widening_summary
@@ -42,7 +42,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
     if HALVES.isdisjoint(context.types.table.values()):
         return
     paths = Paths(context.typing)
-    by_origin: dict[object, list[Hazard]] = {}
+    by_origin: dict[object, list[HazardSite]] = {}
     for find in (phases, sums_of_squares, accumulators):
         for hazard in find(paths):
             by_origin.setdefault(hazard.origin, []).append(hazard)
@@ -50,7 +50,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
         yield _diagnostic(paths, hazards)
 
 
-def _diagnostic(paths: Paths, hazards: list[Hazard]) -> Diagnostic:
+def _diagnostic(paths: Paths, hazards: list[HazardSite]) -> Diagnostic:
     """One origin may lead to several places, as a position does to a Sin and a Cos."""
     first = hazards[0]
     nodes = paths.to_widen(node for hazard in hazards for node in hazard.nodes)

@@ -3,26 +3,26 @@
 from collections.abc import Iterator
 
 from onnxlint.ir.constraints import constraint_of
+from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import STATE, Node, Use, Value
 from onnxlint.model.dtypes import FLOATS, HALVES
 from onnxlint.ops import traits
-from onnxlint.rules.float16_hazard.paths import Hazard, Paths, producers, readers, skips_integers
-from onnxlint.runtime.measure.chains import closure
+from onnxlint.rules.float16_hazard.paths import HazardSite, Paths, producers, readers, skips_integers
 
 _INTEGER_PRODUCTS = ("MatMulInteger", "MatMulInteger16", "ConvInteger")
 _PRODUCT = "a sum of 8-bit products in float16, and five of those can pass its limit of 65,504"
 
 
-def accumulators(paths: Paths) -> Iterator[Hazard]:
+def accumulators(paths: Paths) -> Iterator[HazardSite]:
     for node in paths.program.with_op(*_INTEGER_PRODUCTS):
         yield from _unscaled_products(paths, node)
     for node in paths.program.with_op("CumSum", "Add", "Sub"):
         dtype = paths.type_of(node.outputs[0]) if node.inputs and node.outputs else None
         if dtype in HALVES and (_is_running_count(paths, node) or _is_counter(paths, node)):
-            yield Hazard(node.outputs[0], f"a count in {skips_integers(dtype)}", paths.chains.onward(node))
+            yield HazardSite(node.outputs[0], f"a count in {skips_integers(dtype)}", paths.chains.onward(node))
 
 
-def _unscaled_products(paths: Paths, product: Node) -> Iterator[Hazard]:
+def _unscaled_products(paths: Paths, product: Node) -> Iterator[HazardSite]:
     def integers_after(value: Value) -> list[Value]:
         steps = (node for node in readers([value]) if node.op in traits.MOVES | traits.SUMS)
         return [result for node in steps for result in node.outputs if paths.type_of(result) not in FLOATS]
@@ -35,7 +35,7 @@ def _unscaled_products(paths: Paths, product: Node) -> Iterator[Hazard]:
             if origin := paths.first_rounded(unscaled, {"float16"}):
                 # The scale is a product of two small numbers itself, which float16 flushes.
                 scales = producers(operand for node, _ in scalings for operand in node.inputs if operand.op == "Mul")
-                yield Hazard(origin, _PRODUCT, [*producers(unscaled), *(node for node, _ in scalings), *scales])
+                yield HazardSite(origin, _PRODUCT, [*producers(unscaled), *(node for node, _ in scalings), *scales])
 
 
 def _scales(use: Use) -> bool:

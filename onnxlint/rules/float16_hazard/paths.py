@@ -3,15 +3,15 @@
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
-from onnxlint.ir.flow import carried_to
+from onnxlint.facts.chains import Chains, continues_chain
+from onnxlint.ir.flow import carried_to, closure
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.model.dtypes import FLOATS, SIGNIFICANT_BITS
 from onnxlint.ops import traits
-from onnxlint.runtime.measure.chains import Chains, closure, continues_chain
 from onnxlint.typecheck.checker import Typing
 
 
-class Hazard(NamedTuple):
+class HazardSite(NamedTuple):
     origin: Value  # the first that is rounded
     what: str  # completes "`origin` is ..."
     nodes: list[Node]  # that have to compute in float32
@@ -23,7 +23,7 @@ class Paths:
     def __init__(self, typing: Typing) -> None:
         self.program, self.facts, self.type_of = typing.program, typing.facts, typing.types.actual
         self.constants, self.range_of = typing.facts.constants, typing.facts.ranges.of
-        self.chains = Chains(typing)
+        self.chains = Chains(typing.program, typing.types)
 
     def copies(self, value: Value) -> list[Value]:
         """The value, and those that it is moved or cast into."""

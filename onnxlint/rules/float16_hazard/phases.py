@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from functools import partial
 
 from onnxlint.ir.constraints import cast_source, constraint_of
+from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Value
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS, HALVES, SIGNIFICANT_BITS
 from onnxlint.ops import traits
-from onnxlint.rules.float16_hazard.paths import Hazard, Paths, producers, skips_integers
-from onnxlint.runtime.measure.chains import closure
+from onnxlint.rules.float16_hazard.paths import HazardSite, Paths, producers, skips_integers
 
 HARMLESS_ERROR = 2**-6  # of an angle, in radians; its sine is then off by less than 2%
 _ARITHMETIC = (traits.MAKES_ANGLES | traits.ELEMENTWISE | traits.COUNTS | {"Range"}) - traits.BOUNDS_RESULT
 _NOTE = "frequencies that were rounded as they were stored stay so; --reference restores them"
 
 
-def phases(paths: Paths) -> Iterator[Hazard]:
+def phases(paths: Paths) -> Iterator[HazardSite]:
     ingredients = partial(_ingredients, paths)
 
     def derive(value: Value) -> bool:
@@ -30,7 +30,7 @@ def phases(paths: Paths) -> Iterator[Hazard]:
         origin = paths.first_rounded(_from_positions(paths, path), HALVES)
         if origin and not _is_small(paths, angle, dtype := paths.type_of(origin) or ""):
             what = f"a position or timestep on its way to a sine, in {skips_integers(dtype)}"
-            yield Hazard(origin, what, [*producers(filter(ingredients, path)), phase], (_NOTE,))
+            yield HazardSite(origin, what, [*producers(filter(ingredients, path)), phase], (_NOTE,))
 
 
 def _ingredients(paths: Paths, value: Value) -> list[Value]:

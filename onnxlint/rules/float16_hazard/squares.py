@@ -8,14 +8,14 @@ from onnxlint.ir.flow import before_identities
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ops import traits
 from onnxlint.ops.value_range import largest
-from onnxlint.rules.float16_hazard.paths import Hazard, Paths, producers, readers
+from onnxlint.rules.float16_hazard.paths import HazardSite, Paths, producers, readers
 
 MOST_TERMS = 2**15  # of a sum: no model is wider, so squares of a Tanh or a Sigmoid fit
 _REDUCES = traits.AVERAGES | {"ReduceSum"}
 _WHAT = "part of a sum of squares in float16, where the square of 256 is already infinite"
 
 
-def sums_of_squares(paths: Paths) -> Iterator[Hazard]:
+def sums_of_squares(paths: Paths) -> Iterator[HazardSite]:
     for square in paths.program.with_op("Mul", "Pow", "ReduceSumSquare"):
         if square.outputs and _squares(paths, square):
             for total in _totals(paths, square):
@@ -42,7 +42,7 @@ def _fits(paths: Paths, base: Value, total: Node) -> bool:
     return peak * peak * terms <= largest("float16")
 
 
-def _hazard(paths: Paths, square: Node, total: Node) -> Hazard | None:
+def _hazard(paths: Paths, square: Node, total: Node) -> HazardSite | None:
     is_root = partial(_is_root, paths)
     summed = paths.leading_to(total.outputs, paths.copies(square.outputs[0]))
     later = paths.onward(total.outputs[0], is_root)
@@ -51,10 +51,10 @@ def _hazard(paths: Paths, square: Node, total: Node) -> Hazard | None:
     if (origin := paths.first_rounded([*summed, *under_roots], {"float16"})) is None:
         return None
     if not roots and total.op not in traits.AVERAGES and (output := _narrow_output(paths, total)):
-        return Hazard(origin, _WHAT, [], no_fix=f"the sum is the output `{output.name}`, which is float16 itself")
+        return HazardSite(origin, _WHAT, [], no_fix=f"the sum is the output `{output.name}`, which is float16 itself")
     nodes = producers([*summed, *(under_roots if roots else later)])
     ends = [end for root, _ in roots for end in (root, *_reciprocals(paths, root))]
-    return Hazard(origin, _WHAT, [*nodes, *ends, *_square_of_mean(paths, square, under_roots)])
+    return HazardSite(origin, _WHAT, [*nodes, *ends, *_square_of_mean(paths, square, under_roots)])
 
 
 def _is_root(paths: Paths, use: Use) -> bool:

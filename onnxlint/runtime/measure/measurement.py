@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from onnxlint.facts.chains import Chains
 from onnxlint.ir.graph import Value
 from onnxlint.model.errors import MisfitError
 from onnxlint.model.proto import TensorProto
@@ -15,13 +16,12 @@ from onnxlint.runtime.emulation.halves import rounded
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.inputs.ports import UNBOUNDED
-from onnxlint.runtime.measure.chains import Chains
 from onnxlint.runtime.measure.fitting import fitted, wanted
 from onnxlint.runtime.measure.generated import generate
 from onnxlint.runtime.measure.origins import Diagnosis, harmful_constants
 from onnxlint.runtime.measure.remedy import Search
 from onnxlint.runtime.measure.request import TOLERANCES, Request
-from onnxlint.runtime.measure.result import Harm, Measurement, Origin
+from onnxlint.runtime.measure.result import Damage, Measurement, Origin
 from onnxlint.runtime.measure.sample_files import RawSample, read_samples
 from onnxlint.runtime.measure.source import open_source
 from onnxlint.runtime.measure.trials import Trials, Truth, add_peaks
@@ -36,7 +36,7 @@ _MOST_DESCRIBED = 4  # inputs
 
 def measure(typing: Typing, request: Request) -> Measurement:
     """Raises `MisfitError` if a sample or the reference does not fit."""
-    chains = Chains(typing)
+    chains = Chains(typing.program, typing.types)
     types = {typing.types.actual(value) or "" for node in chains.nodes for value in (*node.inputs, *node.outputs)}
     default = max((TOLERANCES[type_] for type_ in types if type_ in TOLERANCES), default=TOLERANCES["float16"])
     tolerance = default if request.tolerance is None else request.tolerance
@@ -165,9 +165,9 @@ class _Measurer:
         return unfit
 
     def _with_unfit_output(self, origin: Origin, unfit: Sequence[Value], diagnosis: Diagnosis) -> Origin:
-        if not unfit or origin.harm is Harm.CONSTANT or (node := origin.value.node) is None:
+        if not unfit or origin.damage is Damage.CONSTANT or (node := origin.value.node) is None:
             return origin
-        nodes = diagnosis.carried_on([node]) if origin.harm is Harm.OVERFLOW else self.chains.onward(node)
+        nodes = diagnosis.carried_on([node]) if origin.damage is Damage.OVERFLOW else self.chains.onward(node)
         reached = {
             copy for later in nodes for value in self.chains.results(later) for copy in self.chains.copies(value)
         }
@@ -178,7 +178,7 @@ class _Measurer:
         if not origins:
             return result
         self.trials.begin("finding a repair")
-        if self.samples and any(origin.harm is Harm.OVERFLOW for origin in origins):
+        if self.samples and any(origin.damage is Damage.OVERFLOW for origin in origins):
             with suppress(RunError):  # the user's samples will have to do
                 self._run_exactly([])
         if not self.request.retype_outputs:

@@ -5,12 +5,13 @@ Peaks come from the exact run, where nothing overflows, so one overflow cannot h
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
+from onnxlint.facts.chains import Chains
+from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.proto import TensorProto
 from onnxlint.runtime.emulation.emitter import Variant
 from onnxlint.runtime.emulation.halves import overflows
-from onnxlint.runtime.measure.chains import Chains, closure
-from onnxlint.runtime.measure.result import Harm, Origin
+from onnxlint.runtime.measure.result import Damage, Origin
 from onnxlint.runtime.measure.search import first_harmful
 from onnxlint.runtime.measure.trials import Trials, Truth
 
@@ -36,7 +37,7 @@ def harmful_constants(
         if len(copies) <= MOST_JUDGED_ALONE:
             copies = [constant]
         harm = error(copies)
-        yield from (Origin(value, Harm.CONSTANT, harm, siblings=len(copies) - 1) for value in copies)
+        yield from (Origin(value, Damage.CONSTANT, harm, siblings=len(copies) - 1) for value in copies)
         suspects = [value for value in suspects if value not in copies]
 
 
@@ -81,7 +82,7 @@ class Diagnosis:
         for group in groups:
             for node in filter(errors.__contains__, group):
                 value = self.overflowing[node]
-                yield Origin(value, Harm.OVERFLOW, errors[node], self.peaks[value], siblings=len(group) - 1)
+                yield Origin(value, Damage.OVERFLOW, errors[node], self.peaks[value], siblings=len(group) - 1)
 
     def _first_overflows(self) -> list[Node]:
         """In a Loop's state every overflow follows from another, and then the earliest stands for them."""
@@ -114,9 +115,9 @@ class Diagnosis:
             group = family if self._are_layers(family) else [node]
             value = self.chains.results(node)[0]
             if self._error(group) < _OWN_SHARE * threshold:
-                yield Origin(value, Harm.SPREAD, self._error(suspects), self.peaks.get(value, 0))
+                yield Origin(value, Damage.SPREAD, self._error(suspects), self.peaks.get(value, 0))
                 return
-            yield Origin(value, Harm.ROUNDING, self._error(group), self.peaks.get(value, 0), siblings=len(group) - 1)
+            yield Origin(value, Damage.ROUNDING, self._error(group), self.peaks.get(value, 0), siblings=len(group) - 1)
             # What follows has the same digits to lose, so it is no new cause.
             following = {later for member in group for later in self.chains.onward(member)}
             suspects = [suspect for suspect in suspects if suspect not in following]

@@ -7,13 +7,14 @@ A heavy op is widened only for what was measured of its own operands and results
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from onnxlint.facts.chains import Chains, is_heavy
+from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model import tensors
 from onnxlint.model.proto import TensorProto
 from onnxlint.runtime.emulation.emitter import Variant
 from onnxlint.runtime.emulation.halves import LARGEST
-from onnxlint.runtime.measure.chains import Chains, closure, is_heavy
-from onnxlint.runtime.measure.result import Harm, Origin, Remedy
+from onnxlint.runtime.measure.result import Damage, Origin, Remedy
 from onnxlint.runtime.measure.search import first_harmful
 from onnxlint.runtime.measure.trials import Trials, Truth
 from onnxlint.typecheck.checker import Typing
@@ -36,27 +37,25 @@ class Search:
         """`peaks` are from all inputs, and `lost` are the constants that the reference could give back."""
         for origin in origins:
             self._mend(origin, lost)
-        if any(origin.harm is Harm.OVERFLOW for origin in origins):
+        if any(origin.damage is Damage.OVERFLOW for origin in origins):
             for node in self._near_the_limit(peaks):
                 self.wide |= self._around(node) | set(filter(is_heavy, self.chains.readers[node]))
         error = self._restore_more(lost, self._error(self.wide))
         error = self._widen_more(error)
         if error > self.trials.tolerance or self._is_mostly_wide():
             return None
-        return Remedy(
-            self.chains.regions(self._variant(self.wide).wide), self.restored, tuple(self.wide_outputs), error
-        )
+        return Remedy(self.chains.regions(self._variant(self.wide).wide), self.restored, tuple(self.wide_outputs))
 
     def _mend(self, origin: Origin, lost: Mapping[Value, TensorProto]) -> None:
         value = origin.value
-        if origin.harm is Harm.CONSTANT:
+        if origin.damage is Damage.CONSTANT:
             self.restored[value] = lost[value]
             self.wide.update(_readers_kept_wide(self.chains, value))
-        elif origin.harm is Harm.SPREAD:
+        elif origin.damage is Damage.SPREAD:
             self.wide.update(node for node in self.chains.nodes if not is_heavy(node))
         elif value.node:
             self.wide |= self._around(value.node)
-            if origin.harm is Harm.OVERFLOW:  # also if a mask is part of it
+            if origin.damage is Damage.OVERFLOW:  # also if a mask is part of it
                 self.wide.update(self.chains.readers[value.node])
 
     def _around(self, node: Node) -> set[Node]:
@@ -138,7 +137,7 @@ class Search:
 
 def nodes_for_constant(typing: Typing, constant: Value) -> list[Node]:
     """What has to compute in float32 for a restored constant to be of use."""
-    chains = Chains(typing)
+    chains = Chains(typing.program, typing.types)
     wide = chains.with_moves(set(_readers_kept_wide(chains, constant)), [constant], ())
     return [node for node in typing.program.nodes() if node in wide]
 

@@ -9,7 +9,7 @@ from onnxlint.model.proto import TensorProto
 from onnxlint.runtime.failures import Failure
 
 
-class Harm(Enum):
+class Damage(Enum):
     OVERFLOW = auto()
     ROUNDING = auto()
     CONSTANT = auto()  # the reference stores other numbers
@@ -20,7 +20,7 @@ class Origin(NamedTuple):
     """The first value that goes wrong."""
 
     value: Value
-    harm: Harm
+    damage: Damage
     error: float  # of the outputs, if only this goes wrong
     peak: float = 0.0  # in exact arithmetic
     siblings: int = 0  # other places of the same pattern, which were judged together with it
@@ -31,7 +31,6 @@ class Remedy(NamedTuple):
     regions: list[list[Node]]  # to compute in float32; each is connected
     restored: Mapping[Value, TensorProto]
     wide_outputs: tuple[Value, ...]
-    error: float  # that is left
 
     @property
     def block_list(self) -> list[str]:

@@ -4,29 +4,15 @@ A *chain* is a stretch of light nodes between heavy ops and ops whose result is 
 norms, or positions up to their sine. *Siblings* are nodes that play the same part in other layers.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
-from typing import TypeVar
 
 from onnxlint.ir.constraints import constraint_at
-from onnxlint.ir.graph import Node, Use, Value
+from onnxlint.ir.flow import closure
+from onnxlint.ir.graph import Node, Program, Use, Value
+from onnxlint.ir.types import Types
 from onnxlint.model.dtypes import HALVES
 from onnxlint.ops import traits
-from onnxlint.runtime.emulation.cuts import is_stored
-from onnxlint.typecheck.checker import Typing
-
-T = TypeVar("T")
-
-
-def closure(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list[T]:
-    found = list(dict.fromkeys(starts))
-    seen = set(found)
-    for item in found:
-        for other in neighbours(item):
-            if other not in seen:
-                seen.add(other)
-                found.append(other)
-    return found
 
 
 def is_heavy(node: Node) -> bool:
@@ -49,8 +35,8 @@ def _moved_to(use: Use) -> list[Value]:
 
 
 class Chains:
-    def __init__(self, typing: Typing) -> None:
-        self.program, self.type_of = typing.program, typing.types.actual
+    def __init__(self, program: Program, types: Types) -> None:
+        self.program, self.type_of = program, types.actual
         computing = (node for node in self.program.nodes() if self._does_arithmetic(node))
         self.nodes = sorted(computing, key=lambda node: self.program.order[node.outputs[0]])
         self._computing = set(self.nodes)
@@ -140,7 +126,9 @@ class Chains:
         """The connected parts of a set of nodes."""
 
         def neighbours(node: Node) -> list[Node]:
-            values = [value for value in (*node.inputs, *node.outputs) if self.is_half(value) and not is_stored(value)]
+            values = [
+                value for value in (*node.inputs, *node.outputs) if self.is_half(value) and value.contents is None
+            ]
             near = [value.node or value.scope.owner for value in values]
             near += [reader for value in node.outputs for reader, _ in value.uses]
             near += [inner for body in node.bodies.values() for inner in body.nodes] + [node.scope.owner]
