@@ -1,6 +1,7 @@
 """The model computes in float64.
 
-**Why:** TensorRT, WebGPU and Core ML have no float64. Select this rule if you deploy to one of them.
+**Why:** TensorRT, WebGPU and Core ML have no float64. `--target` covers the first two; select this rule for any
+other runtime that lacks it.
 
 **Example:**
 

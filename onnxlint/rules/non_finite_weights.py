@@ -15,7 +15,8 @@ g (float16[1, 2] x) => (float16[1, 1] y) <float16[2, 1] w = {15360, 31744}> { y 
 
 In this syntax fp16 numbers are bit patterns: 31744 is infinity.
 
-**Fix:** none. Export again from weights that are finite, and keep in float32 those that do not fit.
+**Fix:** a small weight that overflowed in the conversion is restored from the float32 source, if `--reference`
+names one. Otherwise export again from weights that are finite, and keep in float32 those that do not fit.
 """
 
 import math

@@ -16,9 +16,9 @@ g (float[2, 4] x) => (float[2] y) <int64 one = {1}> {
 }
 ```
 
-**Fix:** as for `target-unsupported`, where the cause is a type and the Casts would not fall back themselves. So int64
-becomes int32 safely only where the values are shown to fit. For a kernel that lacks the model's opset there is no fix,
-and the finding names an opset that would work.
+**Fix:** as for `target-unsupported`, where the cause is a type and fewer nodes fall back afterwards. In the example,
+the Cast from int64 still does. int64 becomes int32 safely only where the values are shown to fit. For a kernel that
+lacks the model's opset there is no fix, and the finding names an opset that would work.
 """
 
 from collections.abc import Iterator

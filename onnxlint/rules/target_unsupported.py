@@ -12,8 +12,9 @@ implementation", and names only the first such node.
 g (int16[4] x) => (int16[4] y) <int16 cap = {300}> { y = Min(x, cap) }
 ```
 
-**Fix:** the group computes in a type that suits all of the named targets, with the fewest Casts. Inputs, outputs and
-weights keep their types. Widening is safe. Narrowing is safe only where the values are shown to fit.
+**Fix:** the group computes in a type that suits all of the named targets, with the fewest Casts. Inputs and outputs
+keep their types, and so do weights if each target can cast them at load. Widening is safe. Narrowing is safe only where
+the values are shown to fit.
 """
 
 from collections.abc import Iterator

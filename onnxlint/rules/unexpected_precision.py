@@ -7,7 +7,7 @@ kept wide are no finding, nor is what onnxlint itself has widened. float16 and b
 **Why:** nobody can see from a binary that a float32 export was committed over the fp16 one, or that one norm
 with float32 weights sends every layer after it to float32. The model is right, and half as fast.
 
-**Example:**
+**Example:** with `--expect float16`,
 
 ```onnx
 g (float16[2, 2] x, float16[2, 2] w) => (float[2, 2] y) <float[2, 2] v = {1, 2, 3, 4}> {
