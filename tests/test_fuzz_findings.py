@@ -1,7 +1,13 @@
 """Inputs that once made the fuzzer fail, cut down."""
 
+import onnxlint
+from onnxlint.runtime.compare.regions import ports_of
+from onnxlint.runtime.emulation.runner import open_runner
+from onnxlint.runtime.inputs.draws import Inputs
+from onnxlint.runtime.inputs.ports import UNBOUNDED
+from onnxlint.runtime.inputs.samples import take_samples
 from tests.model.support import rules_of
-from tests.support import onnxlint_cli, write
+from tests.support import onnxlint_cli, typing_of, write
 
 
 def test_subgraph_attribute_given_twice():
@@ -21,3 +27,12 @@ def test_an_input_with_more_axes_than_numpy_has():
     write("m.onnx", f"g (float16[{dims}] x) => (float16[{dims}] y) {{ y = Neg(x) }}")
     result = onnxlint_cli("--measure", "m.onnx")
     assert result.status == 1 and "warning[not-measured]" in result.out and "300 axes" in result.out
+
+
+def test_a_fixed_input_does_not_hide_how_large_long_outputs_get():
+    write("m.onnx", "g (float16[300] x, float[1, n, 1] z) => (float[1, n, 300] y) { y = Mul(x, z) }")
+    typing = typing_of(onnxlint.fix("m.onnx").model)
+    with open_runner(typing) as runner:
+        inputs = Inputs(typing.program, ports_of(typing, runner.cut, lambda _: UNBOUNDED))
+        taken = take_samples(runner, inputs, typing.program.main.nodes, 15).taken
+    assert 300_000 < max(sample.outputs["y"][0].size for sample in taken) <= 2**24

@@ -173,10 +173,18 @@ class _Cost:
         weights = {stored_behind(value) for node in heavy for value in node.inputs}
         self.weights = sum(tensors.count(value.tensor) for value in weights if value and value.tensor is not None)
 
+    def _input_growth(self, sizes: Sizes) -> float:
+        """Of those that grow at all: a fixed input is broadcast against them."""
+        shapes = zip(
+            self.inputs.layouts.shapes(self.first.recipe.sizes), self.inputs.layouts.shapes(sizes), strict=True
+        )
+        growing = [(math.prod(old), math.prod(new)) for old, new in shapes if old != new]
+        return sum(new for _, new in growing) / max(sum(old for old, _ in growing), 1)
+
     def allows(self, sizes: Sizes) -> bool:
         ordinary, elements = self.first.recipe.sizes, self.inputs.elements(sizes)
         positions = sizes.batch * sizes.length * sizes.trips / ordinary.trips
-        growth = max(elements / max(self.inputs.elements(ordinary), 1), sizes.trips / ordinary.trips)
+        growth = max(self._input_growth(sizes), sizes.trips / ordinary.trips)
         return (
             elements <= _MOST_ELEMENTS
             and growth * _elements(self.first.outputs) <= _MOST_OUTPUT_ELEMENTS
