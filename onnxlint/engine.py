@@ -106,6 +106,12 @@ class Run:
     def _lint(self, model: Model) -> Lint:
         return lint(model, self.job.rules, self.job.options, self._is_waived, self._stops_measuring)
 
+    def _lint_widened(self, model: Model) -> Lint:
+        """A measured fix is measured again, even if it leaves no 16-bit arithmetic."""
+        request = self.job.options.measure
+        options = self.job.options._replace(measure=request and request._replace(runs_any_model=True))
+        return lint(model, self.job.rules, options, self._is_waived, self._stops_measuring)
+
     def _stops_measuring(self, error: Problem) -> bool:
         """A hidden error does not, and a baseline has to record what a run with it will find."""
         return self._is_reported(error) and not self.job.writes_baseline
@@ -193,6 +199,7 @@ class Run:
         verdict = result.verdict
         return result.lint, report._replace(
             changed=True,
+            unchecked_nodes=result.lint.unchecked_nodes,
             verified=verdict.passed,
             not_verified=tuple(f"{check}: {reason}" for check, reason in verdict.skipped),
             max_difference=verdict.difference,
@@ -207,7 +214,7 @@ class Run:
         policy = Policy(self._lint_without_running, self._is_reported, self.job.unsafe, self.job.retype_outputs)
         if self.job.options.measure is None:
             return Outcome(*repair(self.lint, policy), self.lint)
-        return repair_and_measure(self.lint, policy, self._lint)
+        return repair_and_measure(self.lint, policy, self._lint, self._lint_widened)
 
     def fix_file(self, destination: str, progress: Progress | None) -> FileReport:
         repaired, report = self.repair()

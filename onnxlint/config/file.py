@@ -15,6 +15,7 @@ from onnxlint.config.paths import matches, read_bytes
 from onnxlint.rules.registry import RULES
 
 _NAMES = (".onnxlint.yaml", ".onnxlint.yml", "pyproject.toml")
+_FLAGS_ONLY = ("fix", "unsafe-fixes", "runtime", "measure", "inputs", "reference", "tolerance")
 _KEYS = (
     "select", "extend-select", "ignore", "exclude", "per-file-ignores", "allow", "baseline", "fail-on", "skip-pointers",
     "expect", "target",
@@ -152,6 +153,8 @@ def _keys(table: Any, valid: Collection[str], what: str) -> dict[str, Any]:
     settings = {}
     for key, value in table.items():
         spelled = key.strip().lower().replace("_", "-")
+        if spelled not in valid and spelled in _FLAGS_ONLY:
+            raise SettingsError(f"unknown key `{key}`: none runs or writes a model, so pass --{spelled} instead")
         if spelled not in valid:
             raise unknown("key", key, valid)
         if spelled in settings:

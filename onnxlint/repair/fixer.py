@@ -15,6 +15,8 @@ from onnxlint.runtime import checks
 
 __all__ = ["Outcome", "Policy", "Repair", "repair", "repair_and_measure"]
 
+Linter = Callable[[Model], Lint]
+
 _MOST_ATTEMPTS = 24
 
 
@@ -24,12 +26,12 @@ class Outcome(NamedTuple):
     measured: Lint  # the last state before any measured fix
 
 
-def repair_and_measure(lint: Lint, policy: Policy, lint_and_measure: Callable[[Model], Lint]) -> Outcome:
+def repair_and_measure(lint: Lint, policy: Policy, lint_and_measure: Linter, measure_again: Linter) -> Outcome:
     """Types come first, since only a valid model can be run. `policy.lint` does not measure."""
     unmeasured = lint._replace(problems=[p for p in lint.problems if p.rule not in MEASURED_RULES], measurement=None)
     typed, dropped = repair(unmeasured, policy)
     measured = lint_and_measure(typed.lint.model) if typed else lint
-    widened, failed = mend_numbers(measured, policy._replace(lint=lint_and_measure))
+    widened, failed = mend_numbers(measured, policy._replace(lint=measure_again))
     if (last := widened or typed) is None:
         return Outcome(None, dropped | failed, lint)
     final = last.lint if widened else measured

@@ -122,7 +122,9 @@ def _place(typing: Typing, options: Options) -> "list[Placement]":
 
 
 def _measure(typing: Typing, options: Options) -> "Measurement | None":
-    if options.measure is None or not computes_in_16_bits(typing.program, typing.types):
+    if options.measure is None:
+        return None
+    if not (options.measure.runs_any_model or computes_in_16_bits(typing.program, typing.types)):
         return None
     from onnxlint.runtime import checks
 

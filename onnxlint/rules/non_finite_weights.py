@@ -29,6 +29,7 @@ from onnxlint.model.dtypes import FLOATS, NAMES
 from onnxlint.model.non_finite import Census, census
 from onnxlint.model.proto import TensorProto
 from onnxlint.rules.base import Context, Diagnostic
+from onnxlint.rules.lost_constants import restoration
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
@@ -37,7 +38,8 @@ def check(context: Context) -> Iterator[Diagnostic]:
         if (key := tensor.SerializeToString()) not in counted:
             counted[key] = census(context.program.model, tensor)
         if counted[key].non_finite and (reader := _spoiled(context, weight, tensor, counted[key])):
-            yield _diagnostic(weight, tensor, counted[key], reader)
+            diagnostic, fix = _diagnostic(weight, tensor, counted[key], reader), restoration(context, weight).fix
+            yield diagnostic._replace(fix=fix, no_fix=None) if fix else diagnostic
 
 
 def _weights(program: Program) -> Iterator[tuple[TensorProto, Value]]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from onnxlint.ir.graph import Node, Value
-from onnxlint.model.dtypes import ALL_FLOATS, element
+from onnxlint.model.dtypes import ALL_FLOATS, element, holds
 from onnxlint.ops import traits
 from onnxlint.rules.base import Change, Context, Diagnostic, Fix
 from onnxlint.targets.causes import working_opset
@@ -139,10 +139,11 @@ def _notes(group: Group) -> Iterator[str]:
 
 
 def _would_work(old: str, alternatives: Iterable[str]) -> str:
-    """Types of the same kind come first, and if there are any, alone."""
+    """Those that hold every number, or else those of the same kind, or else any."""
     alike = [new for new in alternatives if (element(new) in ALL_FLOATS) == (element(old) in ALL_FLOATS)]
     numbers = [new for new in alike if element(new) not in ("bool", "string")]
-    return f"{_listed(numbers or alternatives, _MOST_LISTED, 'or')} would work"
+    holders = [new for new in numbers if holds(element(new), element(old))]
+    return f"{_listed(holders or numbers or alternatives, _MOST_LISTED, 'or')} would work"
 
 
 def _why_no_type_helps(group: Group) -> str | None:

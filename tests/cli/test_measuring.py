@@ -162,3 +162,14 @@ def test_a_baseline_hides_all_that_a_measuring_run_with_it_finds():
     write("m.onnx", "g (float16[2] x) => (float16[2] y) <float s = {0.5}> { y = Mul(x, s) }")
     assert onnxlint_cli("--measure", "--write-baseline", "known.json").status == 0
     assert onnxlint_cli("--measure", "--baseline", "known.json").status == 0
+
+
+def test_a_key_that_would_run_a_model_points_to_its_flag():
+    write_text(".onnxlint.yaml", "measure: true")
+    result = onnxlint_cli(write("m.onnx", CLEAN))
+    assert result.status == 2 and "pass --measure instead" in result.err
+
+
+def test_a_repaired_model_has_no_nodes_that_its_fault_left_unchecked():
+    write("m.onnx", "g (float16[2] x) => (float16[2] y) <float s = {0.5}> { y = Add(x, s) }")
+    assert onnxlint_json("--target", "ort-cuda", "--fix", "m.onnx").files[0]["unchecked_nodes"] == 0

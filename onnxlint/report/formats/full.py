@@ -33,7 +33,8 @@ def _fixed(report: Report, file: FileReport, group: Group) -> Iterator[str]:
     from onnxlint.report.chain import short_names
 
     for finding in (group.first, *group.others):
-        where, what = plain(location(file, finding)), plain(short_names(finding)(finding.fix_summary or ""))
+        where = plain(location(file, finding))
+        what = plain(short_names(finding)(finding.fix_summary or "mended by another fix"))
         if len(f"{_plain_tag(finding)}: {where}: {what}") <= _COLUMNS:
             yield f"{tag(report, finding)}: {where}: {what}"
         else:

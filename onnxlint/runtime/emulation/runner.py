@@ -1,5 +1,6 @@
 """Run a model in true 16-bit arithmetic, or as its exact twin. ONNX Runtime does so in the worker."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from itertools import count
@@ -59,10 +60,18 @@ class Runner:
             self._open(max(seconds, SECONDS))
         renamed = {new: feeds[name] for name, new in zip(self.cut.inputs, emulation.inputs, strict=True)}
         wanted = [*emulation.outputs, emulation.peaks.name] if emulation.peaks else emulation.outputs
-        results = self._call("sessions.run", self._key, renamed, wanted, seconds=seconds)
+        try:
+            results = self._call("sessions.run", self._key, renamed, wanted, seconds=seconds)
+        except RunError as error:
+            raise RunError(error.failure.cause, self._with_own_names(error.failure.detail)) from error
         if emulation.peaks:
             self.peaks = dict(zip(emulation.peaks.values, results.pop()[0].tolist(), strict=True))
         return dict(zip(self.cut.outputs, results, strict=True))
+
+    def _with_own_names(self, message: str) -> str:
+        """ONNX Runtime knows the inputs only by their names in the emulation."""
+        names = dict(zip(self._emulation.inputs, self.cut.inputs, strict=True))
+        return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), message)
 
     def close(self) -> None:
         """The session has to go before its files can, on Windows."""

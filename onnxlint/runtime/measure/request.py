@@ -16,3 +16,4 @@ class Request(NamedTuple):
     tolerance: float | None = None
     retype_outputs: bool = False
     progress: Progress | None = None
+    runs_any_model: bool = False  # also one with no 16-bit arithmetic

@@ -29,7 +29,7 @@ def read_samples(sources: Sequence[SampleSource], model_path: str | None) -> Ite
     """Those that were asked for, or else those beside the model."""
     for number, source in enumerate(sources or (samples_beside(model_path) if model_path else ()), 1):
         if not isinstance(source, str):
-            yield RawSample(f"sample {number}", dict(source.items()))
+            yield RawSample(f"<inputs {number}>", dict(source.items()))
             continue
         try:
             yield from _read_folder(source) if os.path.isdir(source) else [RawSample(source, _read_numpy(source))]

@@ -214,3 +214,24 @@ def test_a_sample_has_to_fit_the_inputs_type_unless_it_is_a_mask():
     assert onnxlint.check(proto, inputs={"x": [0, -1e9]}).ok
     with pytest.raises(onnxlint.ModelError, match="holds 100000, which is past the limit of float16"):
         onnxlint.check(proto, inputs={"x": [0, 1e5]})
+
+
+def test_a_fix_that_leaves_no_16_bit_arithmetic_is_measured_too():
+    case = Case(f"g ({X}) => ({Y}) {{ y = Mul(x, x) }}", {}, LARGE)
+    result = onnxlint.fix(case.model(), inputs=LARGE, retype_outputs=True)
+    assert result.ok and result.measured["error_after"] < 1e-6 and "measured" in result.verified
+
+
+def test_an_infinite_weight_is_restored_from_the_reference():
+    text = "g (float16[1, 2] x) => (float16[1, 1] y) { a = MatMul(x, w) y = Mul(a, small) }"
+    case = Case(text, {"w": [[1.0], [1e5]], "small": 2.0**-10}, {"x": [[1, 1]]})
+    result = onnxlint.fix(case.model(), inputs=case.inputs, reference=case.model("float"))
+    restored = [(finding.rule, finding.fix) for finding in result.findings if finding.origin == "w"]
+    assert result.ok and restored == [("non-finite-weights", "safe")]
+    assert run(result.model, x=[[1, 1]])[0] == pytest.approx(100_001 / 1024, rel=1e-3)
+
+
+def test_a_reference_of_another_rank_is_refused_by_the_inputs_name():
+    reference = model("g (float[8] x) => (float[8] y) { y = Neg(x) }")
+    with pytest.raises(onnxlint.ModelError, match="rank for input: x "):
+        onnxlint.check(NORM.model(), reference=reference)
