@@ -33,7 +33,8 @@ from fuzz.target import exercise
 
 ADDRESS_SPACE = 4 << 30
 # A hang is anything slower than the longest that the verification of a fix waits for ONNX Runtime.
-LIMITS = ("-rss_limit_mb=1024", "-timeout=90", "-max_len=65536", "-len_control=0", "-print_final_stats=1")
+# The memory is for the largest inputs that are generated for a run, or the largest outputs that it may return.
+LIMITS = ("-rss_limit_mb=2048", "-timeout=90", "-max_len=65536", "-len_control=0", "-print_final_stats=1")
 SEEDS = list(seeds())
 DONORS = [onnx.ModelProto.FromString(seed) for seed in SEEDS if seed.startswith(b"\x08")]
 
