@@ -82,7 +82,7 @@ def test_a_clean_model_passes(action):
     write("m.onnx", CLEAN)
     step = action()
     assert (step.status, step.annotations, step.outputs) == (0, [], NOTHING)
-    assert step.summary == "## onnxlint\n\nFound no faults in 1 model.\n"
+    assert step.summary.startswith("## onnxlint\n\nFound no faults in 1 model.\n\n| Model | Inputs |")
     assert os.listdir() == ["m.onnx"]
 
 
@@ -204,13 +204,15 @@ def test_the_workflow_names_the_action_in_the_form_that_every_runner_takes():
     assert [step["uses"] for step in steps[1:] if "uses" in step] == ["./", "./"]
 
 
-def test_the_summary_lists_more_findings_than_github_annotates(action):
-    write("m.onnx", hostile([f"n{number}" for number in range(40)]))
+def test_the_summary_lists_more_causes_than_github_annotates(action):
+    for number in range(40):
+        write(f"m{number}.onnx", FAULTY)
     assert action().summary.count("| error | folded-float64 |") == 40
 
 
 def test_the_summary_stays_within_githubs_limit(action):
-    write("m.onnx", hostile([f"{number}{'é' * 900}" for number in range(400)]))
+    for number in range(400):
+        write(f"m{number}.onnx", hostile([f"{number}{'é' * 900}"]))
     step = action()
     assert 900_000 < len(step.summary.encode()) < 2**20
     assert step.summary.endswith("The step's log has every finding.\n")
