@@ -61,6 +61,8 @@ class _Builder:
         else:
             self._add_sources(scope, proto)
             outputs = [output.name for output in proto.output]
+            self._demand_names(scope, "input", [value.name for value in scope.inputs])
+            self._demand_names(scope, "output", outputs)
         for value in scope.inputs:
             value.is_input = True
         self._add_nodes(scope)
@@ -72,6 +74,11 @@ class _Builder:
             scope.nodes, cycles = sort_nodes(scope.nodes, lambda node: (*node.inputs, *node.captures))
             for node, value in cycles:
                 self._defect(f"`{value.name}` depends on itself: the graph has a cycle", scope, node, value.name)
+
+    def _demand_names(self, scope: Scope, kind: str, names: list[str]) -> None:
+        """A node may omit an input or an output by an empty name, but a graph may not."""
+        if "" in names:
+            self._defect(f"{kind} #{names.index('')} of the graph has no name", scope, None, None)
 
     def _spend(self, scope: Scope, entries: int) -> None:
         """Before they are built. What calls stand for has been counted, and may well be more than the file holds."""

@@ -1,8 +1,8 @@
 """The graph is malformed.
 
-It fires for an undefined or twice-defined value, a cycle, a duplicate node name, a missing opset import, a
-standard op that the opset lacks, a wrong number of inputs or outputs, a missing type, and tensor data of
-the wrong length. An op of an unknown domain is no finding, nor is a TensorRT plugin.
+It fires for an undefined or twice-defined value, a graph's input or output with no name, a cycle, a duplicate
+node name, a missing opset import, a standard op that the opset lacks, a wrong number of inputs or outputs, a
+missing type, and tensor data of the wrong length. An op of an unknown domain is no finding, nor is a TensorRT plugin.
 
 **Why:** graph surgery leaves these behind. Runtimes refuse the model, though the ONNX checker passes some.
 

@@ -1,3 +1,5 @@
+import pytest
+
 import onnxlint
 from tests.rules.cases import assert_fires, found, table
 from tests.support import model
@@ -54,3 +56,21 @@ def test_stays_quiet(case):
 def test_nothing_is_fixed_in_a_graph_whose_names_are_ambiguous():
     text = "g (float[2] x) => (float[2] y) <double c = {2}> { y = Mul(x, c) y = Abs(x) }"
     assert [finding.fix for finding in onnxlint.check(model(text)).findings] == [None, None]
+
+
+def with_nameless(kind):
+    proto = model("g (float16[2] x) => (float16[2] y) { y = Mul(x, x) }")
+    getattr(proto.graph, kind).add().type.CopyFrom(proto.graph.input[0].type)
+    return proto
+
+
+@pytest.mark.parametrize("kind", ["input", "output"])
+def test_a_port_of_the_graph_needs_a_name(kind):
+    findings = onnxlint.check(with_nameless(kind)).findings
+    assert [(f.rule, f.message) for f in findings] == [("invalid-graph", f"{kind} #1 of the graph has no name")]
+
+
+@pytest.mark.parametrize("kind", ["input", "output"])
+def test_a_nameless_port_is_not_measured_when_its_finding_is_ignored(kind):
+    findings = onnxlint.check(with_nameless(kind), measure=True, ignore=["invalid-graph"]).findings
+    assert [finding.rule for finding in findings] == ["not-measured"]

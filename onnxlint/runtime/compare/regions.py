@@ -14,6 +14,7 @@ from onnxlint.runtime.emulation.cuts import (
     is_unknown,
     nodes_of,
     reads,
+    values_named,
     weights_of,
     whole,
     with_nested,
@@ -53,7 +54,7 @@ def changed_region(oracle: Typing, candidate: Typing, changes: Changes, *, with_
 
 
 def ports_of(typing: Typing, cut: Cut, bounds: Callable[[Value], Bounds]) -> list[Port]:
-    values = [typing.program.main.values[name] for name in cut.inputs]
+    values = values_named(typing.program, cut.inputs)
     inferred = _inferred_dims(typing, [value for value in values if value.node and not is_stored(value)])
     ports = []
     for value in values:

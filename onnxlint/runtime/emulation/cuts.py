@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import tensors
+from onnxlint.runtime.failures import Cause, RunError
 
 
 class Cut(NamedTuple):
@@ -19,6 +20,14 @@ def whole(program: Program) -> Cut:
     main = program.main
     inputs = (value.name for value in main.inputs if not value.stored_type)
     return Cut(tuple(inputs), tuple(value.name for value in main.exit.inputs))
+
+
+def values_named(program: Program, names: Iterable[str]) -> list[Value]:
+    """Raises `RunError` if the main graph lacks one."""
+    try:
+        return [program.main.values[name] for name in names]
+    except KeyError as error:
+        raise RunError(Cause.REFUSED, f"it has no value `{error.args[0]}`") from None
 
 
 def nodes_of(program: Program, cut: Cut) -> list[Node]:

@@ -19,7 +19,7 @@ from onnxlint.model.walk import own_tensors
 from onnxlint.ops import traits
 from onnxlint.runtime.emulation import packed
 from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_TYPE_CODES, Builder
-from onnxlint.runtime.emulation.cuts import Cut, is_stored, is_unknown, nodes_of
+from onnxlint.runtime.emulation.cuts import Cut, is_stored, is_unknown, nodes_of, values_named
 from onnxlint.runtime.emulation.packed import Packed
 from onnxlint.runtime.emulation.probes import Peaks, Probes
 from onnxlint.runtime.emulation.weights import Weights
@@ -101,12 +101,11 @@ class _Emitter:
 
     def emit(self, cut: Cut) -> Emulation:
         main, graph = self.program.main, self.model.graph
-        if missing := [name for name in (*cut.inputs, *cut.outputs) if name not in main.values]:
-            raise RunError(Cause.REFUSED, f"it has no value `{missing[0]}`")
+        fed, returned = values_named(self.program, cut.inputs), values_named(self.program, cut.outputs)
         graph.name = "emulation"
-        inputs = [self._add_input(main.values[name]) for name in cut.inputs]
+        inputs = [self._add_input(value) for value in fed]
         self._add_nodes(nodes_of(self.program, cut))
-        outputs = [self._add_output(main.values[name]) for name in cut.outputs]
+        outputs = [self._add_output(value) for value in returned]
         peaks = self.probes[main].joined()
         graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys(outputs))
         if peaks:
