@@ -36,3 +36,11 @@ def test_a_fixed_input_does_not_hide_how_large_long_outputs_get():
         inputs = Inputs(typing.program, ports_of(typing, runner.cut, lambda _: UNBOUNDED))
         taken = take_samples(runner, inputs, typing.program.main.nodes, 15).taken
     assert 300_000 < max(sample.outputs["y"][0].size for sample in taken) <= 2**24
+
+
+def test_a_cast_to_an_unknown_type_beside_a_node_that_a_target_lacks():
+    text = """g (int64[2] x) => (bool[2] y) <double c = {0}> {
+        u = custom.Op(x)  k = CastLike(c, u)  n = Constant<value = int16 {7}>()  m = Min(n, k)  y = Less(m, n) }"""
+    write("m.onnx", text)
+    result = onnxlint_cli("--target", "ort-cpu", "m.onnx")
+    assert result.status == 1 and "Min" in result.out

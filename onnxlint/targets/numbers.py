@@ -70,7 +70,7 @@ class Numbers:
     def can_recast(self, value: Value, new: str) -> bool:
         """Whether the Cast that makes this value gives its numbers, or finer ones, if it goes to `new` instead."""
         source, old = cast_source(value), self.type_of(value)
-        if source is None or self.type_of(source) not in NUMBERS or not self.is_same_operation(value, new):
+        if source is None or not {self.type_of(source), old} <= NUMBERS or not self.is_same_operation(value, new):
             return False
         if old in FLOATS:
             return not self._is_round_trip(value, source)

@@ -97,6 +97,11 @@ def test_the_border_gets_only_what_its_producer_can_give(bounds, overflows):
     assert all((error > 0.01) == overflows for error in found.values())
 
 
+@pytest.mark.parametrize("bounds", [(INF, INF, False), (-INF, -INF, False), (1e6, 2e6, True)])
+def test_bounds_that_leave_no_finite_number_of_the_type_are_ignored(bounds):
+    assert shows_overflow(compare(BEHIND_CUSTOM_OP.format(WIDE), BEHIND_CUSTOM_OP.format(NARROW), bounds))
+
+
 @pytest.mark.parametrize(
     ("trouble", "cause"),
     [

@@ -101,8 +101,11 @@ def _is_float_data(port: Port, role: Role) -> bool:
 def _limits(port: Port) -> tuple[float, float]:
     dtype = element(port.type)
     largest = LARGEST.get(dtype, math.inf)
-    low, high = INT_RANGES.get(dtype, (-largest, largest))
-    return max(low, port.bounds.low), min(high, port.bounds.high)
+    of_type = INT_RANGES.get(dtype, (-largest, largest))
+    low, high = max(of_type[0], port.bounds.low), min(of_type[1], port.bounds.high)
+    # A producer that always overflows leaves no stretch to draw from.
+    has_finite_numbers = low <= high and low < math.inf and high > -math.inf
+    return (low, high) if has_finite_numbers else of_type
 
 
 def _takes_offset(port: Port, role: Role, offset: int) -> bool:
