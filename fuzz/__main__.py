@@ -19,7 +19,12 @@ import atheris
 import onnx
 from google.protobuf.message import DecodeError
 
-with atheris.instrument_imports(include=["onnxlint"], enable_loader_override=False):
+with atheris.instrument_imports(
+    include=["onnxlint"],
+    # atheris never frees the result of a comparison that it traces, and in these modules that is a large array.
+    exclude=[f"onnxlint.runtime.{name}" for name in ("inputs.draws", "compare.oracle", "emulation.differences")],
+    enable_loader_override=False,
+):
     import onnxlint
 
     # What is imported on first use would escape the instrumentation.
