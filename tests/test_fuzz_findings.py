@@ -1,5 +1,10 @@
 """Inputs that once made the fuzzer fail, cut down."""
 
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto
+
 import onnxlint
 from onnxlint.runtime.compare.regions import ports_of
 from onnxlint.runtime.emulation.runner import open_runner
@@ -44,3 +49,21 @@ def test_a_cast_to_an_unknown_type_beside_a_node_that_a_target_lacks():
     write("m.onnx", text)
     result = onnxlint_cli("--target", "ort-cpu", "m.onnx")
     assert result.status == 1 and "Min" in result.out
+
+
+def test_integers_are_not_narrowed_to_bool():
+    text = """g (bool[4] x) => (float[2, 2] y) <int32[2] s = {2, 2}> {
+        a = Sign(x)  b = CastLike(x, a)  m = MatMul(b, s)  y = Reshape(m, s) }"""
+    write("m.onnx", text)
+    result = onnxlint_cli("--fix", "--unsafe-fixes", "m.onnx")
+    assert result.status == 1 and "hit a bug" not in result.out
+    assert onnxlint.fix("m.onnx").model.graph.initializer[0].data_type != TensorProto.BOOL
+
+
+def test_a_sample_whose_header_is_never_closed():
+    write("m.onnx", "g (float16[2] x) => (float16[2] y) { y = Neg(x) }")
+    sample = Path("x.npy")
+    np.save(sample, np.ones(2, np.float16))
+    sample.write_bytes(sample.read_bytes().replace(b"}", b" "))
+    result = onnxlint_cli("--measure", "--inputs", "x.npy", "m.onnx")
+    assert result.status == 2 and "x.npy" in result.out and "is damaged" in result.out

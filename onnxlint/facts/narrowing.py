@@ -10,7 +10,7 @@ from onnxlint.facts.sensitivity import Sensitivities, Sensitivity, results_of
 from onnxlint.ir.constraints import constraint_at, constraint_of, is_converted, is_model_output
 from onnxlint.ir.graph import Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo
-from onnxlint.model.dtypes import INTS
+from onnxlint.model.dtypes import FLOATS, INTS
 from onnxlint.ops import traits
 from onnxlint.ops.value_range import Fits, ValueRange, largest, least
 
@@ -99,14 +99,14 @@ class Narrowing:
         return not (constraint and self._applies_harmless_mask(constraint))
 
     def _applies_harmless_mask(self, constraint: Constraint) -> bool:
-        if self.narrow in INTS or not self._ranges.is_masking(constraint):
+        if self.narrow not in FLOATS or not self._ranges.is_masking(constraint):
             return False
         masks = [range_ for range_ in map(self._ranges.of, constraint.operands) if not range_.is_data]
         return all(mask.peak <= _LARGEST_MASK_SHARE * largest(self.narrow) for mask in masks)
 
     def _range_harm(self, value: Value) -> Harm | None:
         range_ = self._ranges.of(value)
-        if self.narrow in INTS or range_.may_overflow(self.narrow):
+        if self.narrow not in FLOATS or range_.may_overflow(self.narrow):
             return Harm(Hazard.OVERFLOW, value, self.narrow)
         return self._underflow(value, range_)
 

@@ -1,8 +1,6 @@
 """Find and read the files that hold sample inputs. Nothing is ever unpickled."""
 
 import os
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -53,7 +51,9 @@ def _read_numpy(path: str) -> dict[str | int, NDArray[Any]]:
                 f"the sample {path} holds pickled objects, which are never loaded, or is damaged ({error}); "
                 "save plain arrays with `numpy.savez(path, name=array)`"
             ) from error
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:  # NumPy passes on whatever its unzipper or Python's parser raises
             raise MisfitError(f"the sample {path} is damaged ({error}); save it again") from error
 
 
