@@ -164,7 +164,7 @@ class Narrowing:
         constraint, range_ = constraint_of(value), self._ranges.of(value)
         if constraint is None or constraint.op in traits.COMMUTES_WITH_ROUNDING or not self._is_rounded_anew(value):
             return None
-        if self.narrow in INTS:
+        if self.narrow not in FLOATS:
             return self._range_harm(value)
         grows = range_.peak > max(self._ranges.of(source).peak for source in constraint.operands)
         if grows and range_.may_overflow(self.narrow) and not self._joins_narrow_data(constraint):
