@@ -17,8 +17,6 @@ from onnxlint.typecheck.origins import Origins
 if TYPE_CHECKING:
     from onnxlint.typecheck.intent.resolver import Resolver
 
-_OPERANDS_SEARCHED = 8  # for the origin's slot; a Concat may have thousands, each of them a site
-
 
 class Outcome(NamedTuple):
     """The type that a constraint goes on with."""
@@ -83,13 +81,14 @@ class Recorder:
             return Outcome(Resolution(types[0])) if types else None
         resolution = self.resolver.resolve(constraint)
         cause = self.cause(filter(type_of, constraint.operands), types)
+        origin_use = next((use for use in constraint.uses if operand(use) is resolution.origin), None)
         conflicts: dict[Conflict, None] = {}
         for use in constraint.uses:
             found = type_of(operand(use))
             if found and (found != resolution.type or not constraint.accepts(found)):
                 origin = self.origin(resolution.origin or operand(use))
                 conflict = cause or self._lost_cast(operand(use), resolution)
-                conflict = conflict or self.conflict(origin, self._site(constraint, use, types, resolution))
+                conflict = conflict or self.conflict(origin, self._site(constraint, use, origin_use, types, resolution))
                 if found in INTS and resolution.type in FLOATS and not self.facts.constants.known(operand(use)):
                     self._integers_among_floats.setdefault(self.origin.integer_root(operand(use)), conflict)
                 conflicts[conflict] = None
@@ -110,11 +109,12 @@ class Recorder:
             return None
         return self._integers_among_floats.get(self.origin.integer_root(value))
 
-    def _site(self, constraint: Constraint, use: Use, types: list[str], resolution: Resolution) -> Site:
+    def _site(
+        self, constraint: Constraint, use: Use, origin_use: Use | None, types: list[str], resolution: Resolution
+    ) -> Site:
         if constraint.accepts(self.types.intended(operand(use)) or ""):
             kind = Kind.MIXED if constraint.kind == OPERATOR else Kind.BRANCH
-            searched = constraint.uses[:_OPERANDS_SEARCHED]
-            use = next((other for other in searched if operand(other) is resolution.origin), use)
+            use = origin_use or use
         else:
             kind = Kind.UNSUPPORTED
         found = self.types.intended(operand(use)) or ""

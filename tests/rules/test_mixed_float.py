@@ -1,4 +1,4 @@
-from tests.rules.cases import assert_fires, found, table
+from tests.rules.cases import assert_fires, found, only, table
 from tests.support import model
 
 FIRES = {
@@ -49,3 +49,8 @@ def test_a_stray_tensor_in_a_narrow_model_is_one_finding():
 def test_two_stray_tensors_in_a_wide_model_are_two():
     text = "g (float[2] x, float16[2] a, float16[2] b) => (float[2] y) { t = Add(x, a) y = Add(t, b) }"
     assert found(text) == [("mixed-float", "a"), ("mixed-float", "b")]
+
+
+def test_the_origin_is_described_truly_however_late_it_comes_among_the_operands():
+    text = f"g (float16[2] x) => (float16[2] y) <float[2] c = {{1e9, 1}}> {{ y = Sum({'x, ' * 20}c) }}"
+    assert only(text).message == "`c` is float32, but meets float16 at Sum"
