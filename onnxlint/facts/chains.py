@@ -115,7 +115,7 @@ class Chains:
         sources: dict[Value, list[tuple[Node, Value]]] = {}
         for value in reached:
             for node, slot in value.uses:
-                for later in _moved_to((node, slot)):
+                for later in _moved_to(Use(node, slot)):
                     mover = node.scope.owner if node.is_exit and node.scope.owner else node
                     sources.setdefault(later, []).append((mover, value))
         ends = [value for value in reached if value in outputs or any(node in wide for node, _ in value.uses)]

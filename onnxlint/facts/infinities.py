@@ -25,11 +25,11 @@ def spoiled_by(constants: Constants, constant: Value, number: float, *, is_fille
             if _is_meant(use, held, is_alone):
                 continue
             if not (onward := _handed_on(constants, use, held)):
-                return use[0]
+                return use.node
             for later, result in onward:
                 if (later, result > 0) not in seen:
                     seen.add((later, result > 0))
-                    pending.append((later, result, is_alone and use[0].op not in traits.SUMS))
+                    pending.append((later, result, is_alone and use.node.op not in traits.SUMS))
     return None
 
 

@@ -33,7 +33,7 @@ class LossyCast(NamedTuple):
 
 def lossy_casts(program: Program, constants: Constants) -> Iterator[LossyCast]:
     type_of = constants.types.intended
-    compared = Reach(lambda use: use[0].op in traits.COMPARISONS)
+    compared = Reach(lambda use: use.node.op in traits.COMPARISONS)
     for node in program.with_op(*traits.CASTS):
         if not (source := node.input(0)) or not node.outputs or not node.outputs[0].uses:
             continue

@@ -42,12 +42,12 @@ class Masks:
             later = [] if is_converted(use) else carried_to(use, _ON_THE_WAY)
             return bool(later) and all(map(self.only_reaches_softmax, later))
 
-        uses = [use for use in value.uses if use[0].op not in traits.IGNORES_TYPE]
+        uses = [use for use in value.uses if use.node.op not in traits.IGNORES_TYPE]
         return all(_is_softmax(use) or leads_there(use) for use in uses)
 
 
 def _is_softmax(use: Use) -> bool:
-    return use[0].op in traits.SOFTMAXES or use[0].op in traits.ATTENTION
+    return use.node.op in traits.SOFTMAXES or use.node.op in traits.ATTENTION
 
 
 def _carried(value: Value) -> list[Value]:

@@ -129,11 +129,11 @@ class Narrowing:
 
     def _is_narrowed_anyway(self, use: Use) -> bool:
         if is_converted(use):
-            return self._types.actual(use[0].outputs[0]) == self.narrow
+            return self._types.actual(use.node.outputs[0]) == self.narrow
         if is_model_output(use):
             return operand(use).declared == self.narrow
         constraint = constraint_at(use)
-        return use[0].op in traits.IGNORES_TYPE or (constraint is not None and self._is_forced(constraint))
+        return use.node.op in traits.IGNORES_TYPE or (constraint is not None and self._is_forced(constraint))
 
     def _carried_by(self, use: Use) -> list[Value]:
         constraint = constraint_at(use)

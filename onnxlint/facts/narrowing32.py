@@ -73,6 +73,6 @@ class Float32Narrowing:
 
     def _is_absorbed(self, use: Use) -> bool:
         if is_converted(use):
-            return self._types.actual(use[0].outputs[0]) == "float32"
+            return self._types.actual(use.node.outputs[0]) == "float32"
         constraint = constraint_at(use)
         return constraint is not None and any(self._is_data(v) for v in constraint.operands if v is not operand(use))

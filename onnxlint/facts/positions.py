@@ -13,7 +13,7 @@ class Positions:
     def __init__(self, constants: Constants) -> None:
         self._constants, self._types = constants, constants.types
         self.is_scaled_position = Memo(_ingredients, self._derive, False)
-        self.reaches_phase = Reach(lambda use: use[0].op in traits.PHASES, traits.MOVES | traits.MAKES_ANGLES)
+        self.reaches_phase = Reach(lambda use: use.node.op in traits.PHASES, traits.MOVES | traits.MAKES_ANGLES)
 
     def is_angle(self, constraint: Constraint) -> bool:
         """Whether this op computes with a position on the way to a Sin or Cos."""

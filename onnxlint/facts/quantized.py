@@ -35,7 +35,7 @@ def has_output_dtype(value: Value) -> bool:
 
 
 def is_zero_point(use: Use) -> bool:
-    parameter = use[0].signature.input(use[1]) if use[0].signature else None
+    parameter = use.node.signature.input(use.slot) if use.node.signature else None
     return parameter is not None and "zero_point" in parameter.name
 
 

@@ -58,10 +58,10 @@ class Sensitivities:
 
     def _own(self, use: Use, meets_pole: bool) -> Sensitivity:
         if is_converted(use):
-            return Sensitivity.RELATIVE if self._types.actual(use[0].outputs[0]) in FLOATS else Sensitivity.EXACT
+            return Sensitivity.RELATIVE if self._types.actual(use.node.outputs[0]) in FLOATS else Sensitivity.EXACT
         constraint = constraint_at(use)
         if constraint is None:
-            return Sensitivity.RELATIVE if use[0].is_exit else Sensitivity.EXACT
+            return Sensitivity.RELATIVE if use.node.is_exit else Sensitivity.EXACT
         op = constraint.op
         if constraint.kind == STATE or (op == "Pow" and not self._is_low_power(use)) or self._is_log1p(use):
             return Sensitivity.EXACT
@@ -79,11 +79,11 @@ class Sensitivities:
         return traits.POLES.get(node.op) == slot and (node.op != "Pow" or self._ranges.of(node.inputs[-1]).low < 1)
 
     def _is_low_power(self, use: Use) -> bool:
-        return use[1] == 0 and self._ranges.of(use[0].inputs[-1]).peak <= _LARGEST_EXPONENT
+        return use.slot == 0 and self._ranges.of(use.node.inputs[-1]).peak <= _LARGEST_EXPONENT
 
     def _is_log1p(self, use: Use) -> bool:
         """The logarithm of 1 plus a little is that little, which the sum holds only in its last digits."""
-        if use[0].op != "Log" or before_identities(operand(use)).op not in traits.SUMS:
+        if use.node.op != "Log" or before_identities(operand(use)).op not in traits.SUMS:
             return False
         total = self._ranges.of(operand(use))
         return total.is_data and total.low <= 1 <= total.high
@@ -105,6 +105,6 @@ class Sensitivities:
 def results_of(use: Use) -> list[Value]:
     """The values that take this input's numbers on, in its type or by a Cast."""
     if is_converted(use):
-        return use[0].outputs
+        return use.node.outputs
     constraint = constraint_at(use)
     return constraint.outputs if constraint and constraint.op != "CastLike" else []

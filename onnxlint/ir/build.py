@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxlint.ir.declarations import attach_annotations, attach_constant, declared_type
 from onnxlint.ir.functions import Functions, entries_of, key_of, too_nested
-from onnxlint.ir.graph import Defect, Node, Program, Scope, Value
+from onnxlint.ir.graph import Defect, Node, Program, Scope, Use, Value
 from onnxlint.ir.ordering import sort_nodes
 from onnxlint.model.budget import MOST_DAMAGE, Budget
 from onnxlint.model.dtypes import NAMES
@@ -135,7 +135,7 @@ class _Builder:
                 if (value := values.get(name)) is None:
                     unresolved.append((node, slot, name))
                 else:
-                    value.uses.append((node, slot))
+                    value.uses.append(tuple.__new__(Use, (node, slot)))  # `Use(...)` takes twice as long
                     inputs[slot] = value
             for slot, name in enumerate(outputs):
                 if name and is_outermost and type(name) is str and name not in values:
@@ -161,7 +161,7 @@ class _Builder:
 
     def _resolve(self, node: Node, slot: int, name: str) -> Value:
         if not name:
-            self.program.absent.uses.append((node, slot))
+            self.program.absent.uses.append(Use(node, slot))
             return self.program.absent
         scope, name = node.scope, text(name)
         value = scope.lookup(name)
@@ -173,7 +173,7 @@ class _Builder:
             value = scope.values[name] = Value(name, scope)
         elif node.is_exit and value.scope is not scope:
             self._defect(f"the output `{name}` is an outer value; put an Identity between", scope, node, name)
-        value.uses.append((node, slot))
+        value.uses.append(Use(node, slot))
         owner = node
         while owner.scope is not value.scope and owner.scope.owner:
             owner = owner.scope.owner

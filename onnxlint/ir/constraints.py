@@ -54,16 +54,16 @@ def type_dependents(value: Value) -> list[Value]:
 
 
 def is_model_output(use: Use) -> bool:
-    return use[0].is_exit and use[0].scope.owner is None
+    return use.node.is_exit and use.node.scope.owner is None
 
 
 def is_converted(use: Use) -> bool:
     """Whether this is the value that a Cast or CastLike converts."""
-    return use[1] == 0 and use[0].op in traits.CASTS and bool(use[0].outputs)
+    return use.slot == 0 and use.node.op in traits.CASTS and bool(use.node.outputs)
 
 
 def ignores_type(use: Use) -> bool:
-    return is_converted(use) or use[0].op in traits.IGNORES_TYPE
+    return is_converted(use) or use.node.op in traits.IGNORES_TYPE
 
 
 def typed_uses(value: Value) -> list[Use]:
@@ -106,7 +106,7 @@ def _operator_constraints(node: Node) -> Iterator[Constraint]:
             if key not in constraints:
                 constraints[key] = Constraint(node, OPERATOR, [], [])
                 constraints[key].allowed = signature.allowed[parameter.variable] if signature.exact else None
-            constraints[key].uses.append((node, slot))
+            constraints[key].uses.append(Use(node, slot))
     for slot, value in enumerate(node.outputs):
         if (parameter := signature.output(slot)) and parameter.variable in constraints and not passes_on:
             constraints[parameter.variable].outputs.append(value)

@@ -26,7 +26,7 @@ def closure(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list
 def carried_to(use: Use, through: frozenset[str] = traits.MOVES) -> list[Value]:
     """The values that carry this input on."""
     if is_converted(use):
-        return use[0].outputs
+        return use.node.outputs
     constraint = constraint_at(use)
     return constraint.outputs if constraint and constraint.op in through else []
 
@@ -51,9 +51,9 @@ def uses_past_identities(value: Value) -> list[Use]:
     uses, seen = [], {value}
     pending = list(value.uses)
     for use in pending:  # grows as it is read
-        if use[0].op != "Identity" or not use[0].outputs:
+        if use.node.op != "Identity" or not use.node.outputs:
             uses.append(use)
-        elif (copy := use[0].outputs[0]) not in seen:
+        elif (copy := use.node.outputs[0]) not in seen:
             seen.add(copy)
             pending += copy.uses
     return uses

@@ -153,11 +153,15 @@ class Node:
         return f"<{self.label}>"
 
 
-Use = tuple[Node, int]
+class Use(NamedTuple):
+    """One input of one node."""
+
+    node: Node
+    slot: int
 
 
 def operand(use: Use) -> Value:
-    return use[0].inputs[use[1]]
+    return use.node.inputs[use.slot]
 
 
 OPERATOR, PASSAGE, BRANCHES, STATE = "operator", "passage", "branches", "state"

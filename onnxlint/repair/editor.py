@@ -70,7 +70,9 @@ class _Editor:
             return value
         retargets = can_retarget(plan.type_of(source), plan.type_of(value), type_)
         return (
-            source if retargets and plan.facts.is_retypable.is_source(value, type_) and _sees(use[0], source) else value
+            source
+            if retargets and plan.facts.is_retypable.is_source(value, type_) and _sees(use.node, source)
+            else value
         )
 
     def _is_cheap_to_copy(self, value: Value, type_: str) -> bool:
@@ -158,7 +160,7 @@ class _Editor:
     def _mark_widened_layers(self) -> None:
         """So that `--expect` does not ask to narrow what the repair has widened."""
         plan = self.plan
-        wide = (use for use, type_ in plan.wants.items() if type_ == "float32" and use[0].op in traits.HEAVY)
+        wide = (use for use, type_ in plan.wants.items() if type_ == "float32" and use.node.op in traits.HEAVY)
         for layer in dict.fromkeys(filter(None, map(constraint_at, wide))):
             was_narrow = all(plan.before.actual(value) in HALVES for value in layer.operands)
             if (was_narrow or layer in plan.kept_wide) and not is_kept_wide(layer.node):
@@ -166,13 +168,15 @@ class _Editor:
                 self.edits.proto(layer.node).doc_string = f"{own_words}\n{KEPT_WIDE_NOTE}".lstrip()
 
     def _redirect(self, use: Use, value: Value) -> None:
-        if value in self.edits.new_types or _sees(use[0], value):
+        if value in self.edits.new_types or _sees(use.node, value):
             self.edits.set_input(use, value)
 
     def _drop_idle_casts(self) -> None:
         """Skip the Casts that this repair has left with nothing to do."""
         plan, order = self.plan, self.program.order
-        results = {use[0].outputs[0] for value in plan.types for use in self.edits.readers(value) if is_converted(use)}
+        results = {
+            use.node.outputs[0] for value in plan.types for use in self.edits.readers(value) if is_converted(use)
+        }
         results |= {value for value in plan.types if cast_source(value)}
         for result in sorted(results & order.keys(), key=order.__getitem__):
             source = self.edits.inputs(result.node)[0] if result.node else result
@@ -202,7 +206,7 @@ class _Editor:
             if value.node is None or value.scope is not scope or value in taken or shadowed:
                 copy = edits.add_value(scope, f"{edits.name(value)}_output", self._type_of(value))
                 edits.add_node("Identity", [value], copy)
-                edits.set_input((exit_, slot), copy)
+                edits.set_input(Use(exit_, slot), copy)
                 value = copy
             taken.add(value)
             if scope.owner is None and former:

@@ -42,7 +42,7 @@ class Edits:
 
     def readers(self, value: Value) -> list[Use]:
         uses = dict.fromkeys((*value.uses, *self._new_uses.get(value, ())))
-        return [(n, slot) for n, slot in uses if n not in self.removed and self.inputs(n)[slot : slot + 1] == [value]]
+        return [use for use in uses if use.node not in self.removed and value in self.inputs(use.node)[use.slot :][:1]]
 
     def is_read(self, value: Value) -> bool:
         return self._lost_uses[value] < len(value.uses) + len(self._new_uses.get(value, ()))
@@ -84,7 +84,7 @@ class Edits:
         """Give a node its last, optional input."""
         self.proto(node)
         self._inputs[node][slot:] = [value]
-        self._new_uses.setdefault(value, []).append((node, slot))
+        self._new_uses.setdefault(value, []).append(Use(node, slot))
 
     def make_cast(self, node: Node, type_: str) -> None:
         """Turn a Cast or a CastLike into a Cast to this type."""
@@ -128,7 +128,7 @@ class Edits:
         scope = output.scope
         node = output.node = Node(op, scope, len(scope.nodes), inputs, [output], NodeProto(op_type=op))
         for slot, value in enumerate(inputs):
-            self._new_uses.setdefault(value, []).append((node, slot))
+            self._new_uses.setdefault(value, []).append(Use(node, slot))
         prefix = OWN_CAST_PREFIX if op == "Cast" else f"onnxlint_{op.lower()}_"
         set_text(self.proto(node), "name", self.node_names(scope).fresh(prefix + output.name))
         self.new_nodes.setdefault(scope, []).append(node)

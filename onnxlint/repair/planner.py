@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from onnxlint.ir.constraints import constraint_of, constraints_of, ignores_type
-from onnxlint.ir.graph import Constraint, Node, Value, operand
+from onnxlint.ir.graph import Constraint, Node, Use, Value, operand
 from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NAMES, holds
 from onnxlint.repair.plan import Plan, Width
 from onnxlint.repair.push_back import push_back
@@ -129,7 +129,7 @@ def _release_outputs(plan: Plan, outgrown: set[Value]) -> None:
     """An output takes the type that it is computed in, if that is narrower, or was widened for its range."""
     exit_ = plan.program.main.exit
     for slot, value in enumerate(exit_.inputs):
-        wanted, natural = plan.wants.get((exit_, slot)), plan.type_of(value)
+        wanted, natural = plan.wants.get(Use(exit_, slot)), plan.type_of(value)
         if wanted and natural and (holds(wanted, natural) or value in outgrown):
-            plan.wants[exit_, slot] = natural
+            plan.wants[Use(exit_, slot)] = natural
             plan.relabels.add(value)

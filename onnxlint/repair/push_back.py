@@ -66,7 +66,7 @@ def _agreed(plan: Plan, value: Value, unread: str = "") -> str | None:
     if holds(type_, current) or plan.facts.constants.fits(value, type_, Fit.EXACT):
         return type_
     # A Cast reads any type, but must not be handed fewer digits than it passes on.
-    targets = [plan.type_of(use[0].outputs[0]) or "" for use in value.uses if is_converted(use)]
+    targets = [plan.type_of(use.node.outputs[0]) or "" for use in value.uses if is_converted(use)]
     return type_ if all(t == type_ or (t in FLOATS and holds(type_, t)) for t in targets) else None
 
 

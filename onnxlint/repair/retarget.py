@@ -36,7 +36,7 @@ def plan_moves(lint: Lint, changes: Iterable[Change], protected: Iterable[Value]
     plan.frozen.update(_needed_casts(plan, numbers))
     for use in numbers.unwrapped_uses(moves):
         old = numbers.type_of(operand(use))
-        wraps_itself = is_converted(use) and plan.type_of(use[0].outputs[0]) == old
+        wraps_itself = is_converted(use) and plan.type_of(use.node.outputs[0]) == old
         if (old, plan.type_of(operand(use))) in free and not wraps_itself:
             plan.wraps[use] = old
     return plan

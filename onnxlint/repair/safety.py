@@ -85,7 +85,7 @@ class Safety:
 
     def _only_loses_tiny_weights(self, mismatch: Mismatch) -> bool:
         constants = self._typing.facts.constants
-        is_weight = mismatch.use[0].op in traits.HEAVY and mismatch.intended in FLOATS
+        is_weight = mismatch.use.node.op in traits.HEAVY and mismatch.intended in FLOATS
         return is_weight and constants.fits(operand(mismatch.use), mismatch.intended, Fit.FLUSHED)
 
     def _of_upcast(self, cast: Value) -> str | None:

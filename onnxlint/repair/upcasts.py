@@ -35,7 +35,7 @@ class Upcasts:
     def _is_read_wide(self, use: Use) -> bool:
         narrow = self._narrow[operand(use)]
         if is_converted(use):
-            return not holds(narrow, self._types.actual(use[0].outputs[0]) or "")
+            return not holds(narrow, self._types.actual(use.node.outputs[0]) or "")
         return not ignores_type(use) and constraint_at(use) not in self._narrowed
 
     def _derive_harm(self, value: Value) -> str | None:

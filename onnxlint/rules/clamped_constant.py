@@ -39,12 +39,12 @@ def check(context: Context) -> Iterator[Diagnostic]:
         return
     # Exp is what is left of a Softmax that a runtime has inlined.
     softmaxed = Reach(
-        lambda use: use[0].op in traits.SOFTMAXES or use[0].op == "Exp",
+        lambda use: use.node.op in traits.SOFTMAXES or use.node.op == "Exp",
         traits.MOVES | traits.APPLIES_MASK | {"Clip", "Mul", "Div"},
     )
 
     def masks(use: Use) -> bool:
-        op = use[0].op
+        op = use.node.op
         return (
             traits.is_attention(op)
             or op == "BiasSoftmax"

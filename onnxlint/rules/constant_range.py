@@ -51,7 +51,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 def _lost_in_casts(context: Context) -> Iterator[Diagnostic]:
     computed_with = Reach(
-        lambda use: not traits.tolerates_infinity(use[0].op) and not carried_to(use, _SHAPING), _SHAPING
+        lambda use: not traits.tolerates_infinity(use.node.op) and not carried_to(use, _SHAPING), _SHAPING
     )
     for cast in lossy_casts(context.program, context.constants):
         if cast.comparisons or cast.fit < Fit.FLUSHED:

@@ -20,7 +20,7 @@ _NEEDS_SAMPLES = (Cause.NO_INPUTS, Cause.NO_RESULT, Cause.RUN_FAILED)
 def diagnose(context: Context, origin: Origin) -> Diagnostic:
     measurement, value = context.measurement, origin.value
     assert measurement
-    node = value.uses[0][0] if origin.damage is Damage.CONSTANT else value.node
+    node = value.uses[0].node if origin.damage is Damage.CONSTANT else value.node
     fix, no_fix = None, _why_no_fix(context, measurement, origin)
     if measurement.remedy and not no_fix:
         fix = _fix(measurement, measurement.remedy, origin)

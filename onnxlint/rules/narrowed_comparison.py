@@ -35,6 +35,6 @@ def check(context: Context) -> Iterator[Diagnostic]:
         if all(node.op in traits.COMPARISONS or node.op in traits.MOVES for node, _ in uses):
             unsafe = "it changes what the comparison returns"
             fix = Fix("compare in a type that holds both sides", bypass(cast.node, uses), unsafe=unsafe)
-        node = uses[0][0] if not uses[0][0].is_exit else cast.node
+        node = uses[0].node if not uses[0].node.is_exit else cast.node
         message = f"{cast.outcome} before it is compared"
         yield Diagnostic(message, node.scope, node, cast.constant, fix=fix, notes=(_NOTE,))

@@ -92,7 +92,10 @@ def _ports(node: Node) -> Iterator[Value]:
 
 def _neighbours(value: Value) -> Iterator[tuple[Node, Constraint | None]]:
     """The value's producer and readers. At the edge of a body, that is the node that owns it."""
-    for node, constraint in ((value.node, constraint_of(value)), *((use[0], constraint_at(use)) for use in value.uses)):
+    for node, constraint in (
+        (value.node, constraint_of(value)),
+        *((use.node, constraint_at(use)) for use in value.uses),
+    ):
         if neighbour := constraint.node if constraint else node:
             yield neighbour, constraint
 

@@ -30,7 +30,7 @@ def made_by(subject: Retypable) -> list[Value]:
 
 def converted_to(typing: Typing, use: Use) -> str | None:
     """The type that this input is cast to, if it is that of a Cast."""
-    return typing.types.intended(use[0].outputs[0]) if is_converted(use) else None
+    return typing.types.intended(use.node.outputs[0]) if is_converted(use) else None
 
 
 def _loses_the_same(new: str, to: str) -> bool:
@@ -113,7 +113,7 @@ class Numbers:
             elif reader and reader in moves and reader.op in traits.MODULAR and reader.outputs:
                 values += (value for value in reader.outputs if value not in seen)
                 seen.update(reader.outputs)
-            elif reader in moves and use[0].op not in traits.IGNORES_TYPE:
+            elif reader in moves and use.node.op not in traits.IGNORES_TYPE:
                 uses.append(use)
         return uses
 
@@ -155,7 +155,7 @@ class Numbers:
                 yield f"`{subject.outputs[0].name}` is a sum, which may need {old}'s digits"
         for use in (use for value in made_by(subject) if not self.is_exact(value, new) for use in value.uses):
             to = converted_to(self._typing, use)
-            is_inside = constraint_at(use) in moves or use[0].op in traits.IGNORES_TYPE
+            is_inside = constraint_at(use) in moves or use.node.op in traits.IGNORES_TYPE
             if not (_loses_the_same(new, to) if to else is_inside):
                 name = operand(use).name
                 yield f"`{name}` gives up {old}'s precision" if old in FLOATS else f"`{name}` may not fit {new}"
@@ -178,7 +178,7 @@ class Numbers:
         found: set[Retypable] = {c for c in constraints if converted_to(self._typing, c.uses[0]) == moves[c]}
         movers = [c for c in constraints if c.op in traits.MOVES and c.outputs]
         for mover in sorted(movers, key=lambda mover: -order.get(mover.outputs[0], 0)):
-            uses = (use for value in mover.outputs for use in value.uses if use[0].op not in traits.IGNORES_TYPE)
+            uses = (use for value in mover.outputs for use in value.uses if use.node.op not in traits.IGNORES_TYPE)
             if all(converted_to(self._typing, use) == moves[mover] or constraint_at(use) in found for use in uses):
                 found.add(mover)
         return found

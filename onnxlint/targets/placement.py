@@ -153,7 +153,7 @@ def retypables(node: Node, variable: str) -> list[Retypable]:
         return []
 
     def has_variable(constraint: Constraint) -> bool:
-        parameter = signature.input(constraint.uses[0][1])
+        parameter = signature.input(constraint.uses[0].slot)
         return parameter is not None and parameter.variable == variable
 
     constraints = [c for c in constraints_of(node) if c.kind == OPERATOR and has_variable(c)]

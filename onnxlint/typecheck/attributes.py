@@ -1,7 +1,7 @@
 """Check the types that attributes choose, and the ops whose signatures say too little."""
 
 from onnxlint.ir.constraints import constraints_of
-from onnxlint.ir.graph import Node, Value
+from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.model.dtypes import BITS, contents
 from onnxlint.ops import results
 from onnxlint.ops.signatures import Signature, TypeList
@@ -46,4 +46,4 @@ def _check_insertion(recorder: Recorder, node: Node, found: str, held: str | Non
         site = Site(Kind.MIXED, node, value, found, held, slot=1)
         conflict = recorder.cause(node.inputs, (found, held)) or recorder.conflict(recorder.origin(value), site)
         conflict.target = conflict.target or held
-        recorder.mismatch(conflict, (node, 1), held)
+        recorder.mismatch(conflict, Use(node, 1), held)

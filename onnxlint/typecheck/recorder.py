@@ -120,4 +120,4 @@ class Recorder:
         found = self.types.intended(operand(use)) or ""
         others = [type_ for type_ in types if type_ != found]
         against = resolution.type if resolution.type in others else next(iter(others), None)
-        return Site(kind, constraint.node, operand(use), found, against, slot=use[1])
+        return Site(kind, constraint.node, operand(use), found, against, slot=use.slot)

@@ -39,7 +39,7 @@ def _unscaled_products(paths: Paths, product: Node) -> Iterator[HazardSite]:
 
 
 def _scales(use: Use) -> bool:
-    return use[0].op in ("Mul", "Div")
+    return use.node.op in ("Mul", "Div")
 
 
 def _is_running_count(paths: Paths, node: Node) -> bool:

@@ -31,7 +31,7 @@ class Paths:
 
     def results(self, use: Use) -> list[Value]:
         """The floats that this input goes into, within its chain."""
-        node = use[0]
+        node = use.node
         is_plain = not (node.bodies or node.op in traits.MOVES or node.op in traits.CASTS)
         later = node.outputs if is_plain and continues_chain(node) else carried_to(use)
         return [value for value in later if self.type_of(value) in FLOATS]

@@ -84,7 +84,7 @@ def _square_of_mean(paths: Paths, square: Node, under_roots: list[Value]) -> lis
     sums = (node for node in readers(data) if node.op in _REDUCES and node.outputs)
 
     def is_end(use: Use) -> bool:
-        return use[0] in joins or any(operand in data for operand in use[0].inputs)
+        return use.node in joins or any(operand in data for operand in use.node.inputs)
 
     statistics = [value for node in sums for value in paths.onward(node.outputs[0], is_end)]
     joining = (value for value in statistics if not joins.isdisjoint(readers([value])))

@@ -88,7 +88,7 @@ def _diagnose(context: Context, region: Region, conflicts: list[Conflict]) -> It
             unreported = []
     for constant in region.constants if not region.called_for else ():
         if constant not in seen and not constant.node and constant.uses:
-            reader = constant.uses[0][0]
+            reader = constant.uses[0].node
             message = "no float64 input, output or Cast calls for it"
             yield about(constant, None if reader.is_exit else reader, message)._replace(severity="warning")
 
@@ -146,7 +146,10 @@ def _risk(context: Context, region: Region, *, works: bool) -> str | None:
         for constraint in region.constraints
     )
     casts = (
-        context.types.intended(use[0].outputs[0]) for value in region.values for use in value.uses if is_converted(use)
+        context.types.intended(use.node.outputs[0])
+        for value in region.values
+        for use in value.uses
+        if is_converted(use)
     )
     steps = any(constraint.op in traits.STEPS for constraint in region.constraints) or not set(casts) <= FLOATS
     may_tip_a_step = steps and not exact

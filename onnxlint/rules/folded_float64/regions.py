@@ -57,11 +57,11 @@ class Regions:
         """A repair casts the constants that it cannot store anew, and a large integer needs float64's digits."""
         if not is_converted(use):
             return False
-        known = self._constants.known(operand(use)) if self._types.actual(use[0].outputs[0]) in INTS else None
+        known = self._constants.known(operand(use)) if self._types.actual(use.node.outputs[0]) in INTS else None
         is_large = known is not None and any(
             rounding.fit(n, "float32") and abs(n) > 2 ** SIGNIFICANT_BITS["float32"] for n in known.numbers
         )
-        return is_large or use[0].name.startswith(OWN_CAST_PREFIX)
+        return is_large or use.node.name.startswith(OWN_CAST_PREFIX)
 
     def _add(self, constraint: Constraint, region: Region) -> None:
         region.constraints.append(constraint)

@@ -77,7 +77,7 @@ class _UpcastFinder:
         self._own_evidence: dict[Constraint, Evidence] = {}
 
     def upcast_at(self, source: Value, wide: Value, wide_type: str) -> Upcast | None:
-        uses = [use for use in uses_past_identities(wide) if use[0].op not in traits.IGNORES_TYPE]
+        uses = [use for use in uses_past_identities(wide) if use.node.op not in traits.IGNORES_TYPE]
         traced = len(uses) == 1 and self._is_traced(uses[0])
         if not uses or (not traced and producers.writes_only_explicit_casts(self.model)):
             return None
@@ -139,13 +139,13 @@ class _UpcastFinder:
             use
             for value in constraint.outputs
             for use in uses_past_identities(value)
-            if use[0].op not in traits.IGNORES_TYPE
+            if use.node.op not in traits.IGNORES_TYPE
         ]
         return bool(uses) and all(self._ends_narrow(use) for use in uses)
 
     def _ends_narrow(self, use: Use) -> bool:
         if is_converted(use):
-            return self.types.intended(use[0].outputs[0]) == self.narrow
+            return self.types.intended(use.node.outputs[0]) == self.narrow
         return is_model_output(use) and operand(use).declared == self.narrow
 
     def _later(self, constraint: Constraint) -> Evidence:

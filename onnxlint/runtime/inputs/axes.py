@@ -186,6 +186,6 @@ def _direct_uses(value: Value) -> Iterator[Use]:
             if node.op in (*traits.CASTS, "Identity") and slot == 0:
                 pending += node.outputs
             elif node.is_call:
-                pending += passed_on((node, slot))
+                pending += passed_on(Use(node, slot))
             else:
-                yield node, slot
+                yield Use(node, slot)

@@ -123,10 +123,10 @@ def _uses(start: Value, *, computes: bool) -> Iterator[tuple[Use, bool]]:
     for value, is_direct in pending:
         for use in value.uses:
             yield use, is_direct
-            node = use[0]
+            node = use.node
             computed = computes and node.op in _COMPUTE_INDICES
-            is_data = use[1] == 0 or node.op in ("Concat", "Min", "Max")
-            kept = node.op in _KEEP_NUMBERS and (use[1] > 0 if node.op == "Where" else is_data)
+            is_data = use.slot == 0 or node.op in ("Concat", "Min", "Max")
+            kept = node.op in _KEEP_NUMBERS and (use.slot > 0 if node.op == "Where" else is_data)
             for later in node.outputs if computed or kept else passed_on(use):
                 if later not in seen:
                     seen.add(later)
@@ -179,7 +179,7 @@ def _epochs(program: Program, uses: list[Use]) -> Iterator[int]:
 
 def _ends_a_loop(use: Use) -> bool:
     """As `n` does in `while i < n`."""
-    node = use[0]
+    node = use.node
     is_in_loop = node.scope.owner is not None and node.scope.owner.op == "Loop"
     return is_in_loop and node.op in traits.COMPARISONS and any((node.scope.exit, 0) in v.uses for v in node.outputs)
 

@@ -114,7 +114,7 @@ class Expectations:
         if is_model_output(use) and value.declared and value.declared != UNDEFINED:
             return _Vote(Strength.HARD, value.declared, value.declared)
         if is_converted(use):
-            return _Vote(cast_to=self.types.intended(use[0].outputs[0]))
+            return _Vote(cast_to=self.types.intended(use.node.outputs[0]))
         if constraint is None:
             return _NO_VOTE
         if constraint.allowed and len(constraint.allowed) == 1:
