@@ -8,6 +8,7 @@ from random import Random
 from fuzz.samples import write_sample
 from onnxlint.engine import Job, Run
 from onnxlint.ir.build import build
+from onnxlint.measure.request import Request
 from onnxlint.model.errors import MisfitError, ModelError
 from onnxlint.model.model import open_model
 from onnxlint.report import formats
@@ -15,7 +16,6 @@ from onnxlint.report.graph_text import graph_text
 from onnxlint.report.results import FileReport, Report
 from onnxlint.rules.base import Options
 from onnxlint.rules.registry import DEFAULT_RULES, EXPECT_RULES, MEASURED_RULES, RULES, RUNTIME_RULES, TARGET_RULES
-from onnxlint.runtime.measure.request import Request
 from onnxlint.targets.registry import NAMES as TARGETS
 from onnxlint.typecheck.checker import typecheck
 

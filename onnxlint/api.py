@@ -23,7 +23,7 @@ from onnxlint.report.results import FileReport, Report
 if TYPE_CHECKING:
     import onnx
 
-    from onnxlint.runtime.measure.request import Request
+    from onnxlint.measure.request import Request
 
 SampleLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any]"
 ConfigLike: TypeAlias = "str | os.PathLike[str] | bool | None"
@@ -162,7 +162,7 @@ def _request(
         return None
     if tolerance is not None and not 0 < tolerance < float("inf"):
         raise ValueError("tolerance must be a number above 0")
-    from onnxlint.runtime.measure.request import Request
+    from onnxlint.measure.request import Request
 
     if reference is not None:
         reference = os.fsdecode(reference) if isinstance(reference, str | os.PathLike) else _serialized(reference)

@@ -11,7 +11,7 @@ from onnxlint.rules import registry
 from onnxlint.rules.base import Options
 
 if TYPE_CHECKING:
-    from onnxlint.runtime.measure.request import Request
+    from onnxlint.measure.request import Request
 
 _NO_RULES: frozenset[str] = frozenset()
 

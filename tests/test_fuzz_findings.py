@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 import onnxlint
-from onnxlint.runtime.compare.regions import ports_of
+from onnxlint.compare.regions import ports_of
 from onnxlint.runtime.emulation.runner import open_runner
 from onnxlint.runtime.inputs.draws import Inputs
 from onnxlint.runtime.inputs.ports import UNBOUNDED

@@ -17,7 +17,7 @@ from onnxlint import cli
 status = cli.run(sys.argv[1:])
 new = set(sys.modules) - before
 print(status, *sorted({name.partition(".")[0] for name in new} - sys.stdlib_module_names), file=sys.stderr)
-late = ("repair", "runtime", "api", "report.finding", "facts.ranges", "ops.transfer", "typecheck.intent.resolver", "targets.")
+late = ("repair", "runtime", "compare", "measure", "api", "report.finding", "facts.ranges", "ops.transfer", "typecheck.intent.resolver", "targets.")
 late = tuple(f"onnxlint.{name}" for name in late)
 print(*sorted(name for name in new - {"onnxlint.targets.registry"} if name.startswith(late)), file=sys.stderr)
 """

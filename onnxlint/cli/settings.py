@@ -15,7 +15,7 @@ from onnxlint.report.formats import WITH_OVERVIEW
 from onnxlint.report.results import FileReport
 
 if TYPE_CHECKING:
-    from onnxlint.runtime.measure.request import Request
+    from onnxlint.measure.request import Request
 
 
 def _choices(arguments: Namespace) -> Choices:
@@ -34,7 +34,7 @@ def _choices(arguments: Namespace) -> Choices:
 
 
 def _request(arguments: Namespace) -> "Request":
-    from onnxlint.runtime.measure.request import Request
+    from onnxlint.measure.request import Request
 
     return Request(tuple(arguments.inputs), arguments.reference, arguments.tolerance, arguments.retype_outputs)
 

@@ -118,7 +118,7 @@ def _scope_constraints(node: Node) -> Iterator[Constraint]:
         return
     if node.op == "If":
         for slot, value in enumerate(node.outputs):
-            exits = [(node.bodies[role].exit, slot) for role in ("then_branch", "else_branch")]
+            exits = [Use(node.bodies[role].exit, slot) for role in ("then_branch", "else_branch")]
             yield Constraint(node, BRANCHES, exits, [value])
     elif node.is_call:
         yield from _body_constraints(node, next(iter(node.bodies.values())), (0, 0, 0), 0)
@@ -132,9 +132,9 @@ def _scope_constraints(node: Node) -> Iterator[Constraint]:
 
 def _body_constraints(node: Node, body: Scope, skipped: tuple[int, int, int], states: int) -> Iterator[Constraint]:
     """Pair the node's ports with the body's, after skipping some inputs of each and outputs of the body."""
-    given = [(node, slot) for slot in range(skipped[0], len(node.inputs))]
+    given = [Use(node, slot) for slot in range(skipped[0], len(node.inputs))]
     taken = body.inputs[skipped[1] :]
-    returned = [(body.exit, slot) for slot in range(skipped[2], len(body.exit.inputs))]
+    returned = [Use(body.exit, slot) for slot in range(skipped[2], len(body.exit.inputs))]
     for index in range(states):
         yield Constraint(node, STATE, [given[index], returned[index]], [taken[index], node.outputs[index]])
     for uses, values in ((given, taken), (returned, node.outputs)):

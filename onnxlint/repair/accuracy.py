@@ -1,9 +1,9 @@
 """Judge a repair's outputs against an oracle, both in true 16-bit arithmetic."""
 
+from onnxlint.compare.oracle import SECONDS, Comparison, Extent, Oracle, Trial
 from onnxlint.ir.graph import Value
 from onnxlint.repair.verify import Verdict
 from onnxlint.runtime.checks import NoAnswerError
-from onnxlint.runtime.compare.oracle import SECONDS, Comparison, Extent, Oracle, Trial
 from onnxlint.runtime.failures import Cause
 from onnxlint.runtime.inputs.draws import Kind
 from onnxlint.runtime.inputs.ports import Bounds

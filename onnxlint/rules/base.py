@@ -11,8 +11,8 @@ from onnxlint.typecheck.checker import Typing
 from onnxlint.typecheck.conflicts import Conflict, Kind
 
 if TYPE_CHECKING:  # a plain check imports nothing of the runtime
-    from onnxlint.runtime.measure.request import Request
-    from onnxlint.runtime.measure.result import Measurement
+    from onnxlint.measure.request import Request
+    from onnxlint.measure.result import Measurement
     from onnxlint.targets.placement import Placement
 
 Severity = Literal["error", "warning"]

@@ -30,8 +30,8 @@ from onnxlint.rules.base import Context, Diagnostic
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
+    from onnxlint.measure.result import Damage
     from onnxlint.rules.measured import diagnose
-    from onnxlint.runtime.measure.result import Damage
 
     for origin in context.measurement.origins if context.measurement else ():
         if origin.damage is Damage.OVERFLOW:

@@ -11,7 +11,7 @@ from onnxlint.rules.registry import DEFAULT, MEASURE, RULES, RUNTIME, TARGET_RUL
 from onnxlint.typecheck.checker import Typing, typecheck
 
 if TYPE_CHECKING:
-    from onnxlint.runtime.measure.result import Measurement
+    from onnxlint.measure.result import Measurement
     from onnxlint.targets.placement import Placement
 
 Key = tuple[str, ...]
@@ -129,7 +129,7 @@ def _measure(typing: Typing, options: Options) -> "Measurement | None":
     from onnxlint.runtime import checks
 
     checks.warm_up(with_checker=False)  # while this process imports NumPy
-    from onnxlint.runtime.measure.measurement import measure
+    from onnxlint.measure.measurement import measure
 
     return measure(typing, options.measure)
 

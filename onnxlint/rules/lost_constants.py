@@ -16,8 +16,8 @@ def restoration(context: Context, constant: Value) -> Restoration:
     request = context.options.measure
     if request is None or request.reference is None:
         return Restoration()
-    from onnxlint.runtime.measure.remedy import nodes_for_constant
-    from onnxlint.runtime.measure.source import open_source
+    from onnxlint.measure.remedy import nodes_for_constant
+    from onnxlint.measure.source import open_source
 
     with open_source(request.reference) as source:
         original = source.original(context.program.model, constant)

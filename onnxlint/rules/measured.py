@@ -4,14 +4,14 @@ import math
 import os
 
 from onnxlint.ir.graph import Node, Value
+from onnxlint.measure.result import Damage, Measurement, Origin, Remedy
+from onnxlint.measure.source import numbers_of
 from onnxlint.model.dtypes import SIGNIFICANT_BITS
 from onnxlint.model.sample_names import default_sample
 from onnxlint.ops.value_range import largest, smallest_normal
 from onnxlint.rules.base import Change, Context, Diagnostic, Fix
 from onnxlint.rules.lost_constants import widening_summary
 from onnxlint.runtime.failures import Cause, Failure
-from onnxlint.runtime.measure.result import Damage, Measurement, Origin, Remedy
-from onnxlint.runtime.measure.source import numbers_of
 
 _MOST_NAMES = 12  # of a block list, in a note
 _NEEDS_SAMPLES = (Cause.NO_INPUTS, Cause.NO_RESULT, Cause.RUN_FAILED)

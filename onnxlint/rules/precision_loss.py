@@ -28,8 +28,8 @@ from onnxlint.rules.base import Context, Diagnostic
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
+    from onnxlint.measure.result import Damage
     from onnxlint.rules.measured import diagnose, without_origin
-    from onnxlint.runtime.measure.result import Damage
 
     if (measurement := context.measurement) is None:
         return

@@ -14,9 +14,9 @@ import pytest
 import yaml
 from filelock import FileLock
 
+from tests.measure.models import LARGE, NORM
 from tests.model.support import linux_only
 from tests.programs import call, program
-from tests.runtime.measure.models import LARGE, NORM
 from tests.samples import POINTER, UPCAST, hostile, write_text
 from tests.support import CLEAN, FAULTY, ROOT, write
 

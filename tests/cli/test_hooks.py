@@ -9,8 +9,8 @@ import onnx
 import pytest
 from filelock import FileLock
 
+from tests.measure.models import LARGE, NORM
 from tests.programs import call, commit, git, program
-from tests.runtime.measure.models import LARGE, NORM
 from tests.samples import UPCAST, write_text, write_with_data
 from tests.support import CLEAN, FAULTY, onnxlint_cli, run, write
 

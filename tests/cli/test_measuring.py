@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from onnxlint.report.formats import FORMATS
-from tests.runtime.measure.models import BROKEN, LARGE, NOISE, NORM
+from tests.measure.models import BROKEN, LARGE, NOISE, NORM
 from tests.samples import POINTER, write_text
 from tests.support import CLEAN, onnxlint_cli, onnxlint_json, write
 

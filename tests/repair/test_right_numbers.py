@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import onnxlint
+from onnxlint.compare.oracle import Comparison, Extent
 from onnxlint.repair.accuracy import Accuracy, Judge
-from onnxlint.runtime.compare.oracle import Comparison, Extent
 from tests.differential import true_half
 from tests.repair.checks import fixed, outline
 from tests.rules.cases import found, only, table

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import onnxlint
+from onnxlint.compare.oracle import Comparison, Extent, Trial
 from onnxlint.repair import rounds
 from onnxlint.repair.accuracy import Accuracy
 from onnxlint.repair.verify import Verdict, Verifier
 from onnxlint.runtime import checks
-from onnxlint.runtime.compare.oracle import Comparison, Extent, Trial
 from onnxlint.runtime.inputs.draws import Kind
 from tests.rules.cases import found, only, table
 from tests.support import FAULTY, half, model, typing_of

@@ -4,9 +4,9 @@ import pytest
 
 import onnxlint
 from onnxlint.rules.float16_hazard import squares
+from tests.measure.models import BROKEN, LARGE, NOISE, NORM, POSITIONS, Case, X, Y, norm
+from tests.measure.test_findings import assert_right, types
 from tests.rules.cases import found, only, table
-from tests.runtime.measure.models import BROKEN, LARGE, NOISE, NORM, POSITIONS, Case, X, Y, norm
-from tests.runtime.measure.test_findings import assert_right, types
 from tests.support import half, model, onnxlint_process, write
 
 RULE = "float16-hazard"

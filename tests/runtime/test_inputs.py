@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnxlint.runtime.compare.regions import ports_of
+from onnxlint.compare.regions import ports_of
 from onnxlint.runtime.emulation.cuts import nodes_of, whole
 from onnxlint.runtime.emulation.runner import open_runner
 from onnxlint.runtime.failures import Cause

@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 import pytest
 
+from onnxlint.compare import oracle, regions
+from onnxlint.compare.oracle import Extent, Oracle
 from onnxlint.model.model import open_model
-from onnxlint.runtime.compare import oracle, regions
-from onnxlint.runtime.compare.oracle import Extent, Oracle
 from onnxlint.runtime.failures import Cause
 from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds
 from onnxlint.runtime.worker.sandbox import sandbox

@@ -77,7 +77,7 @@ def test_the_parent_imports_neither_onnx_nor_its_runtime():
 import sys
 from onnxlint.ir.build import build
 from onnxlint.model.model import open_model
-from onnxlint.runtime.compare.oracle import Oracle
+from onnxlint.compare.oracle import Oracle
 from onnxlint.typecheck.checker import typecheck
 with open_model("m.onnx") as model:
     typing = typecheck(build(model))

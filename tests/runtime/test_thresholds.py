@@ -4,12 +4,12 @@ import numpy as np
 import onnx
 import pytest
 
+from onnxlint.compare import oracle
+from onnxlint.compare.changes import changes_between
+from onnxlint.compare.oracle import Extent, Oracle
+from onnxlint.compare.regions import changed_region, ports_of
 from onnxlint.model.model import from_bytes
 from onnxlint.runtime import checks
-from onnxlint.runtime.compare import oracle
-from onnxlint.runtime.compare.changes import changes_between
-from onnxlint.runtime.compare.oracle import Extent, Oracle
-from onnxlint.runtime.compare.regions import changed_region, ports_of
 from onnxlint.runtime.emulation.cuts import Cut, whole
 from onnxlint.runtime.emulation.differences import difference
 from onnxlint.runtime.failures import RunError

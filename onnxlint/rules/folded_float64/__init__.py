@@ -145,12 +145,8 @@ def _risk(context: Context, region: Region, *, works: bool) -> str | None:
         constraint.op not in traits.SELECTS | traits.CASTS | traits.IGNORES_TYPE | traits.COMPARISONS
         for constraint in region.constraints
     )
-    casts = (
-        context.types.intended(use.node.outputs[0])
-        for value in region.values
-        for use in value.uses
-        if is_converted(use)
-    )
+    uses = (use for value in region.values for use in value.uses)
+    casts = (context.types.intended(use.node.outputs[0]) for use in uses if is_converted(use))
     steps = any(constraint.op in traits.STEPS for constraint in region.constraints) or not set(casts) <= FLOATS
     may_tip_a_step = steps and not exact
     may_move_results = works and computes and (steps or not exact)

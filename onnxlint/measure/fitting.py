@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxlint.measure.masked_scores import FLOAT32_MASK
+from onnxlint.measure.sample_files import RawSample
 from onnxlint.model.dtypes import BITS, HALVES, INT_RANGES, contents, element
 from onnxlint.model.errors import MisfitError
 from onnxlint.runtime.emulation.emitter import carrier
 from onnxlint.runtime.emulation.halves import rounded
 from onnxlint.runtime.emulation.runner import Feed
 from onnxlint.runtime.inputs.ports import Port
-from onnxlint.runtime.measure.masked_scores import FLOAT32_MASK
-from onnxlint.runtime.measure.sample_files import RawSample
 
 _MOST_LISTED = 8  # a decoder has dozens of cache inputs
 

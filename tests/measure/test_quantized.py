@@ -3,7 +3,7 @@
 import numpy as np
 
 import onnxlint
-from tests.runtime.measure.models import NOISE, norm
+from tests.measure.models import NOISE, norm
 from tests.runtime.support import with_weights
 
 

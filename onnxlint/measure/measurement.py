@@ -5,26 +5,26 @@ from contextlib import suppress
 
 import numpy as np
 
+from onnxlint.compare.regions import ports_of
 from onnxlint.facts.chains import Chains
 from onnxlint.ir.graph import Value
+from onnxlint.measure.fitting import fitted, wanted
+from onnxlint.measure.generated import generate
+from onnxlint.measure.origins import Diagnosis, harmful_constants
+from onnxlint.measure.remedy import Search
+from onnxlint.measure.request import TOLERANCES, Request
+from onnxlint.measure.result import Damage, Measurement, Origin
+from onnxlint.measure.sample_files import RawSample, read_samples
+from onnxlint.measure.source import open_source
+from onnxlint.measure.trials import Trials, Truth, add_peaks
 from onnxlint.model.errors import MisfitError
 from onnxlint.model.proto import TensorProto
-from onnxlint.runtime.compare.regions import ports_of
 from onnxlint.runtime.emulation.cuts import Cut, whole
 from onnxlint.runtime.emulation.emitter import Variant
 from onnxlint.runtime.emulation.halves import rounded
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.inputs.ports import UNBOUNDED
-from onnxlint.runtime.measure.fitting import fitted, wanted
-from onnxlint.runtime.measure.generated import generate
-from onnxlint.runtime.measure.origins import Diagnosis, harmful_constants
-from onnxlint.runtime.measure.remedy import Search
-from onnxlint.runtime.measure.request import TOLERANCES, Request
-from onnxlint.runtime.measure.result import Damage, Measurement, Origin
-from onnxlint.runtime.measure.sample_files import RawSample, read_samples
-from onnxlint.runtime.measure.source import open_source
-from onnxlint.runtime.measure.trials import Trials, Truth, add_peaks
 from onnxlint.typecheck.checker import Typing
 
 _GENERATED_IF_SMALL, _GENERATED_IF_LARGE = 4, 2

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+from onnxlint.compare.changes import Changes
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model import tensors
 from onnxlint.model.errors import ModelError
-from onnxlint.runtime.compare.changes import Changes
 from onnxlint.runtime.emulation.cuts import (
     Cut,
     bytes_of,

@@ -11,6 +11,7 @@ from onnxlint.facts.rounding import CLAMPS
 from onnxlint.ir.build import build
 from onnxlint.ir.constraints import cast_source
 from onnxlint.ir.graph import Value
+from onnxlint.measure.trials import Trials
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import BITS, CODES, HALVES
 from onnxlint.model.errors import MisfitError, ModelError
@@ -22,7 +23,6 @@ from onnxlint.runtime.emulation.emitter import carrier, nowhere
 from onnxlint.runtime.emulation.halves import rounded
 from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs, open_runner
 from onnxlint.runtime.failures import RunError
-from onnxlint.runtime.measure.trials import Trials
 from onnxlint.typecheck.checker import Typing, typecheck
 
 # Tables of positions or frequencies fit. Beyond it lie weights, which would make the file grow.

@@ -10,13 +10,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from onnxlint.facts.chains import Chains, is_heavy
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Node, Value
+from onnxlint.measure.result import Damage, Origin, Remedy
+from onnxlint.measure.search import first_harmful
+from onnxlint.measure.trials import Trials, Truth
 from onnxlint.model import tensors
 from onnxlint.model.proto import TensorProto
 from onnxlint.runtime.emulation.emitter import Variant
 from onnxlint.runtime.emulation.halves import LARGEST
-from onnxlint.runtime.measure.result import Damage, Origin, Remedy
-from onnxlint.runtime.measure.search import first_harmful
-from onnxlint.runtime.measure.trials import Trials, Truth
 from onnxlint.typecheck.checker import Typing
 
 HEADROOM = 4  # a value that comes this near to the limit on a few samples will pass it on others

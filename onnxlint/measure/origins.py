@@ -8,12 +8,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from onnxlint.facts.chains import Chains
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Node, Value
+from onnxlint.measure.result import Damage, Origin
+from onnxlint.measure.search import first_harmful
+from onnxlint.measure.trials import Trials, Truth
 from onnxlint.model.proto import TensorProto
 from onnxlint.runtime.emulation.emitter import Variant
 from onnxlint.runtime.emulation.halves import overflows
-from onnxlint.runtime.measure.result import Damage, Origin
-from onnxlint.runtime.measure.search import first_harmful
-from onnxlint.runtime.measure.trials import Trials, Truth
 
 # In a large model, more siblings than this are layers, and are judged together to save runs.
 MOST_JUDGED_ALONE = 3

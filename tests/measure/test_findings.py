@@ -5,10 +5,10 @@ import onnx
 import pytest
 
 import onnxlint
-from onnxlint.runtime.measure import origins, remedy, trials
+from onnxlint.measure import origins, remedy, trials
 from tests.differential import true_half
+from tests.measure.models import BROKEN, LARGE, LOSS, NOISE, NORM, OVERFLOW, SOUND, Case, X, Y, norm
 from tests.rules.cases import table
-from tests.runtime.measure.models import BROKEN, LARGE, LOSS, NOISE, NORM, OVERFLOW, SOUND, Case, X, Y, norm
 from tests.support import half, model, run
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from onnxlint.measure.request import SampleSource
 from onnxlint.model.errors import MisfitError
 from onnxlint.model.sample_names import samples_beside
 from onnxlint.model.sniff import HEAD_BYTES, pointer_kind
-from onnxlint.runtime.measure.request import SampleSource
 
 _DATA_SET = "test_data_set_"
 _FORMS = f"an .npz keyed by input name, an .npy for a single input, or a {_DATA_SET}* folder"

@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxlint.ir.graph import Node, Value
+from onnxlint.measure.masked_scores import MaskedScores
+from onnxlint.measure.near_ties import Decisions
+from onnxlint.measure.quantizers import Quantizers
+from onnxlint.measure.request import Progress
 from onnxlint.runtime.emulation.cuts import Cut, bytes_of, nodes_of, weights_of
 from onnxlint.runtime.emulation.differences import Difference, difference
 from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Variant
 from onnxlint.runtime.emulation.runner import Feeds, Outputs, Runner, open_runner
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.measure.masked_scores import MaskedScores
-from onnxlint.runtime.measure.near_ties import Decisions
-from onnxlint.runtime.measure.quantizers import Quantizers
-from onnxlint.runtime.measure.request import Progress
 from onnxlint.typecheck.checker import Typing
 
 GOAL = 0.1  # of the tolerance: a repair aims this low, so that other inputs and a GPU's own roundings stay within it

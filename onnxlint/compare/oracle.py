@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxlint.compare.changes import changes_between
+from onnxlint.compare.regions import changed_region, ports_of
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import element
-from onnxlint.runtime.compare.changes import changes_between
-from onnxlint.runtime.compare.regions import changed_region, ports_of
 from onnxlint.runtime.emulation.cuts import Cut, bytes_of, nodes_of, weights_of, whole
 from onnxlint.runtime.emulation.differences import Difference, difference
 from onnxlint.runtime.emulation.emitter import Rounding, everywhere, nowhere
