@@ -6,7 +6,7 @@ from pathlib import Path
 from random import Random
 
 from fuzz.samples import write_sample
-from onnxlint.engine import Job, Run
+from onnxlint.engine import Job, start_run
 from onnxlint.ir.build import build
 from onnxlint.measure.request import Request
 from onnxlint.model.errors import MisfitError, ModelError
@@ -42,9 +42,8 @@ def exercise(data: bytes, folder: Path) -> str:
     if not report.changed:
         assert path.read_bytes() == data, "a file was changed without a word"
         return "findings" if report.findings else "clean"
-    with open_model(str(path)) as model:  # a ModelError here means that the fix broke the file
-        Run(model, Job(), str(path))
-    return "fixed"
+    with open_model(str(path)) as model, start_run(model, Job(), str(path)):
+        return "fixed"  # a ModelError here means that the fix broke the file
 
 
 def _job(data: bytes, folder: Path, random: Random) -> Job:
@@ -70,4 +69,5 @@ def _fix(path: str, job: Job) -> FileReport:
     with open_model(path) as model:
         with suppress(ModelError):
             graph_text(typecheck(build(model)), checksums=True)
-        return Run(model, job, path).fix_file(path, None)
+        with start_run(model, job, path) as run:
+            return run.fix_file(path, None)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from onnxlint.config.errors import SettingsError
 from onnxlint.config.file import Config, ConfigFinder, read_named
 from onnxlint.config.names import precision_name, rule_names, target_names
-from onnxlint.engine import Job, Run, collector_paused
+from onnxlint.engine import Job, collector_paused, start_run
 from onnxlint.jobs import Choices, Jobs
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model, from_bytes, open_model
@@ -109,8 +109,8 @@ def check(
     with _as_value_error():
         choices = _choices(select, extend_select, ignore, expect, target)._replace(runtime=runtime, measure=request)
         job = _job(choices, config, _name(path or model))
-    with _opened(model) as (opened, name):
-        report = Run(opened, job, name).report
+    with _opened(model) as (opened, name), start_run(opened, job, name) as run:
+        report = run.report
     return Result(findings=report.findings, unchecked_nodes=report.unchecked_nodes, _report=report)
 
 
@@ -139,8 +139,8 @@ def fix(
     with _as_value_error():
         choices = _choices(select, extend_select, ignore, expect, target)._replace(runtime=runtime, measure=request)
         job = _job(choices, config, _name(path or model))._replace(unsafe=unsafe, retype_outputs=retype_outputs)
-    with _opened(model) as (opened, name):
-        repaired, report = Run(opened, job, name).repair()
+    with _opened(model) as (opened, name), start_run(opened, job, name) as run:
+        repaired, report = run.repair()
         data = to_bytes(repaired.model if repaired else opened)
     return FixResult(
         findings=report.findings,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from onnxlint.config.baseline import Known
@@ -13,15 +13,16 @@ from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.model.errors import MisfitError, ModelError
 from onnxlint.model.model import Model, open_model
 from onnxlint.model.sniff import PointerError
+from onnxlint.passes import Checker
 from onnxlint.report.context import context_of
 from onnxlint.report.results import FileReport, Overview, Unmeasured
-from onnxlint.rules.base import Options
-from onnxlint.rules.lint import Key, Lint, Problem, lint
+from onnxlint.rules.base import Evidence, Options
+from onnxlint.rules.lint import Key, Lint, Problem
 from onnxlint.rules.registry import DEFAULT_RULES, MEASURED_RULES
 
 if TYPE_CHECKING:
     from onnxlint.model.writer import Progress
-    from onnxlint.repair.fixer import Outcome
+    from onnxlint.repair.fixer import Repairs
     from onnxlint.report.finding import Finding
     from onnxlint.report.measured import Measured
 
@@ -62,8 +63,7 @@ def run_file(path: str, job: Job, progress: Progress | None = None) -> FileRepor
     """Whatever is wrong with the file ends up in the report."""
     report = FileReport(path)
     try:
-        with collector_paused(), open_model(path) as model:
-            run = Run(model, job, path)
+        with collector_paused(), open_model(path) as model, start_run(model, job, path) as run:
             report = run.report
             if job.mode == "diff":
                 return run.diff()
@@ -82,12 +82,29 @@ def run_file(path: str, job: Job, progress: Progress | None = None) -> FileRepor
         return report._replace(error=f"hit a bug in onnxlint and was left as it is; please report: {error!r}")
 
 
+@contextmanager
+def start_run(model: Model, job: Job, path: str) -> Iterator[Run]:
+    """Check a model. What it is compared with stays open for its repairs."""
+    with ExitStack() as files:
+        evidence = Evidence()
+        if (request := job.options.measure) and request.reference is not None:
+            from onnxlint.measure.source import open_source
+
+            evidence = evidence._replace(reference=files.enter_context(open_source(request.reference)))
+        yield Run(model, job, path, evidence)
+
+
 class Run:
-    def __init__(self, model: Model, job: Job, path: str) -> None:
+    """One model's findings under the user's allowances and baseline, and its repair if that is asked for."""
+
+    def __init__(self, model: Model, job: Job, path: str, evidence: Evidence) -> None:
         self.model, self.job = model, job
         self.allowances_used: set[int] = set()
         self._recognised: dict[Key, bool] = {}
-        self.lint = self._lint(model)
+        self._checker = Checker(
+            job.rules, job.options, evidence, self._is_waived, self._is_reported, job.writes_baseline
+        )
+        self.lint = self._checker.check(model)
         self.findings = self._describe(self.lint)
         suppressed = sum(problem.rule in job.rules for problem in self.lint.problems) - len(self.findings)
         self.report = FileReport(
@@ -102,22 +119,6 @@ class Run:
             unmeasured=self._unmeasured(self.lint),
             overview=self._overview(self.lint),
         )
-
-    def _lint(self, model: Model) -> Lint:
-        return lint(model, self.job.rules, self.job.options, self._is_waived, self._stops_measuring)
-
-    def _lint_widened(self, model: Model) -> Lint:
-        """A measured fix is measured again, even if it leaves no 16-bit arithmetic."""
-        request = self.job.options.measure
-        options = self.job.options._replace(measure=request and request._replace(runs_any_model=True))
-        return lint(model, self.job.rules, options, self._is_waived, self._stops_measuring)
-
-    def _stops_measuring(self, error: Problem) -> bool:
-        """A hidden error does not, and a baseline has to record what a run with it will find."""
-        return self._is_reported(error) and not self.job.writes_baseline
-
-    def _lint_without_running(self, model: Model) -> Lint:
-        return lint(model, self.job.rules - MEASURED_RULES, self.job.options, self._is_waived)
 
     def _measured(self, before: Lint, after: Lint | None) -> Measured | None:
         if self.job.options.measure is None:
@@ -183,38 +184,41 @@ class Run:
         """The repaired model's lint, if anything was fixed, and the report as it stands once that is written."""
         if not any(finding.fix for finding in self.findings.values()):
             return None, self.report
-        from dataclasses import replace
+        from onnxlint.repair.fixer import repair
+        from onnxlint.repair.rounds import Policy
 
-        result, dropped, measured = self._apply_fixes()
-        # What shows only once the types are right is reported too, whether it was then fixed or not.
-        between = self._describe(measured) if measured is not self.lint else {}
-        left = self._describe(result.lint) if result else self.findings
-        findings = []
-        for key, finding in (self.findings | between | left).items():
-            details = finding._details._replace(dropped=dropped.get(key) if key in left else None)
-            findings.append(replace(finding, fixed=key not in left, _details=details))
-        report = self.report._replace(findings=tuple(findings))
-        if result is None:
+        repairs = repair(self.lint, Policy(self._checker, self.job.unsafe, self.job.retype_outputs))
+        report = self.report._replace(findings=tuple(self._findings_after(repairs)))
+        if (verification := repairs.verification) is None:
             return None, report
-        verdict = result.verdict
-        return result.lint, report._replace(
+        lints = (self.lint, *(each.lint for each in repairs.applied), repairs.lint)
+        return repairs.lint, report._replace(
             changed=True,
-            unchecked_nodes=result.lint.unchecked_nodes,
-            verified=verdict.passed,
-            not_verified=tuple(f"{check}: {reason}" for check, reason in verdict.skipped),
-            max_difference=verdict.difference,
-            measured=self._measured(self.lint if self.lint.measurement else measured, result.lint),
-            unmeasured=self._unmeasured(result.lint),
-            overview=self._overview(result.lint),
+            unchecked_nodes=repairs.lint.unchecked_nodes,
+            verified=verification.passed,
+            not_verified=tuple(f"{check}: {reason}" for check, reason in verification.skipped),
+            max_difference=verification.difference,
+            measured=self._measured(next((lint for lint in lints if lint.measurement), self.lint), repairs.lint),
+            unmeasured=self._unmeasured(repairs.lint),
+            overview=self._overview(repairs.lint),
         )
 
-    def _apply_fixes(self) -> Outcome:
-        from onnxlint.repair.fixer import Outcome, Policy, repair, repair_and_measure
+    def _findings_after(self, repairs: Repairs) -> Iterator[Finding]:
+        """Each is told as it stood when its fix was made. What showed only after an earlier pass is among them."""
+        from dataclasses import replace
 
-        policy = Policy(self._lint_without_running, self._is_reported, self.job.unsafe, self.job.retype_outputs)
-        if self.job.options.measure is None:
-            return Outcome(*repair(self.lint, policy), self.lint)
-        return repair_and_measure(self.lint, policy, self._lint, self._lint_widened)
+        fixed: dict[Key, Finding] = {}
+        for lint, keys in repairs.applied:
+            found = self.findings if lint.typing is self.lint.typing else self._describe(lint)
+            fixed |= {key: finding for key, finding in found.items() if key in keys}
+        left = self._describe(repairs.lint) if repairs.verification else self.findings
+        for key, finding in (self.findings | fixed | left).items():
+            if key in left:
+                yield replace(finding, _details=finding._details._replace(dropped=repairs.dropped.get(key)))
+            elif key in fixed or not finding.fix:
+                yield replace(finding, fixed=True)
+            else:
+                yield replace(finding, fixed=True, fix_summary="none of its own, as another fix has ended it")
 
     def fix_file(self, destination: str, progress: Progress | None) -> FileReport:
         repaired, report = self.repair()

@@ -30,6 +30,6 @@ def test_seeded_mutations_raise_nothing(tmp_path):
 
 
 def test_exception_reaches_the_fuzzer(tmp_path, monkeypatch):
-    monkeypatch.setattr("onnxlint.engine.lint", lambda *_: 1 / 0)
+    monkeypatch.setattr("onnxlint.passes.lint", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         target.exercise(next(seeds()), tmp_path)

@@ -4,9 +4,9 @@ import pytest
 
 from onnxlint.ir.build import build
 from onnxlint.model.model import from_bytes
-from onnxlint.repair.fixer import Policy, repair
-from onnxlint.rules.base import Options
-from onnxlint.rules.lint import lint
+from onnxlint.passes import Checker
+from onnxlint.repair.fixer import repair
+from onnxlint.repair.rounds import Policy
 from onnxlint.typecheck.checker import typecheck
 from tests.oracles import graphs
 from tests.oracles.test_injected_faults import trial
@@ -16,10 +16,6 @@ def structure(program):
     nodes = [(node.op, node.inputs[:], node.outputs[:]) for node in program.nodes()]
     values = [(value.name, value.uses[:]) for scope in program.scopes for value in scope.values.values()]
     return nodes, values, [scope.initializers[:] for scope in program.scopes], program.model.proto.SerializeToString()
-
-
-def run_rules(model):
-    return lint(model, (), Options(), lambda _: False)
 
 
 @pytest.mark.parametrize("name", graphs.TEMPLATES)
@@ -33,12 +29,12 @@ def test_one_program_can_be_checked_twice(name):
 
 @pytest.mark.parametrize("name", graphs.TEMPLATES)
 def test_one_lint_can_be_repaired_twice(name):
-    policy, repaired = Policy(run_rules, lambda _: True, unsafe=True, retype_outputs=False), 0
+    policy, repaired = Policy(Checker(frozenset()), unsafe=True), 0
     for seed in range(5):
-        result = run_rules(from_bytes(trial(name, seed)[1].SerializeToString()))
+        result = policy.checker.check(from_bytes(trial(name, seed)[1].SerializeToString()))
         before = structure(result.typing.program), dict(result.typing.types.table)
         if result.problems:
-            first, second = (repair(result, policy)[0].lint.model.proto for _ in range(2))
+            first, second = (repair(result, policy).lint.model.proto for _ in range(2))
             assert first == second
             repaired += 1
         assert (structure(result.typing.program), result.typing.types.table) == before

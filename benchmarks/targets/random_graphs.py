@@ -18,14 +18,14 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from onnxlint.model.dtypes import CODES, INT_RANGES
-from onnxlint.model.model import Model, from_bytes
+from onnxlint.model.model import from_bytes
 from onnxlint.ops import signatures
+from onnxlint.passes import PASSES, Checker
 from onnxlint.repair.planner import Style
 from onnxlint.repair.rounds import Policy, apply_fixes
 from onnxlint.repair.safety import Safety
 from onnxlint.repair.verify import troubles_of
 from onnxlint.rules.base import Options
-from onnxlint.rules.lint import Lint, lint
 from onnxlint.rules.registry import TARGET_RULES
 from onnxlint.targets.registry import NAMES
 
@@ -179,10 +179,9 @@ def _feeds(model: onnx.ModelProto, draw: random.Random) -> dict[str, np.ndarray]
 def _fixed(source: bytes, targets: tuple[str, ...]) -> tuple[bytes | None, bool]:
     """The model after its safe fixes, if it has any, and whether the targets then have less trouble."""
 
-    def linted(model: Model) -> Lint:
-        return lint(model, TARGET_RULES, Options(targets=targets), lambda _: False)
-
-    before, policy = linted(from_bytes(source)), Policy(linted, lambda _: True, unsafe=False, retype_outputs=False)
+    (moving,) = (each for each in PASSES if each.rules == TARGET_RULES)
+    policy = Policy(Checker(TARGET_RULES, Options(targets=targets)), pass_=moving)
+    before = policy.lint(from_bytes(source))
     after = apply_fixes(before, Safety(before), policy, set(), Style())
     content = after.lint.model.proto.SerializeToString() if after.applied else None
     return content, troubles_of(after.lint) < troubles_of(before)

@@ -15,7 +15,7 @@ from onnxlint.measure.remedy import Search
 from onnxlint.measure.request import TOLERANCES, Request
 from onnxlint.measure.result import Damage, Measurement, Origin
 from onnxlint.measure.sample_files import RawSample, read_samples
-from onnxlint.measure.source import open_source
+from onnxlint.measure.source import Source
 from onnxlint.measure.trials import Trials, Truth, add_peaks
 from onnxlint.model.errors import MisfitError
 from onnxlint.model.proto import TensorProto
@@ -34,7 +34,7 @@ _MOST_NAN = 0.5  # of an output in exact arithmetic; with more, agreeing with th
 _MOST_DESCRIBED = 4  # inputs
 
 
-def measure(typing: Typing, request: Request) -> Measurement:
+def measure(typing: Typing, request: Request, reference: Source | None) -> Measurement:
     """Raises `MisfitError` if a sample or the reference does not fit."""
     chains = Chains(typing.program, typing.types)
     types = {typing.types.actual(value) or "" for node in chains.nodes for value in (*node.inputs, *node.outputs)}
@@ -42,16 +42,23 @@ def measure(typing: Typing, request: Request) -> Measurement:
     tolerance = default if request.tolerance is None else request.tolerance
     samples = list(read_samples(request.inputs, typing.program.model.path))
     try:
-        return _Measurer(typing, chains, request, samples, tolerance).run()
+        return _Measurer(typing, chains, request, samples, tolerance, reference).run()
     except RunError as error:
         return Measurement(tolerance, tuple(sample.label for sample in samples), not samples, error.failure)
 
 
 class _Measurer:
     def __init__(
-        self, typing: Typing, chains: Chains, request: Request, samples: list[RawSample], tolerance: float
+        self,
+        typing: Typing,
+        chains: Chains,
+        request: Request,
+        samples: list[RawSample],
+        tolerance: float,
+        reference: Source | None,
     ) -> None:
         self.typing, self.chains, self.request, self.samples = typing, chains, request, samples
+        self.reference = reference
         cut = _cut_for(typing, samples)
         self.ports = ports_of(typing, cut, lambda value: UNBOUNDED)
         self.trials = Trials(typing, cut, tolerance, request.progress)
@@ -64,9 +71,8 @@ class _Measurer:
         trials.begin("measuring")
         twin = self._run_exactly([fitted(sample, self.ports) for sample in self.samples])
         truth = twin
-        if self.request.reference is not None:
-            with open_source(self.request.reference) as source:
-                truth = twin._replace(outputs=source.outputs(trials, twin.feeds))
+        if self.reference:
+            truth = twin._replace(outputs=self.reference.outputs(trials, twin.feeds))
         _demand_numbers(truth, trials.outputs)
         found = trials.error(truth, self.chains.rounding)
         inputs = tuple(sample.label for sample in self.samples) or (_shapes(twin.feeds[0]),)
@@ -136,10 +142,9 @@ class _Measurer:
 
     def _restore_constants(self, twin: Truth, truth: Truth) -> tuple[list[Origin], Truth]:
         """The constants that do harm, and the exact run with those as the reference has them."""
-        if self.request.reference is None:
+        if self.reference is None:
             return [], twin
-        with open_source(self.request.reference) as source:
-            self.lost = source.lost_constants(self.typing)
+        self.lost = self.reference.lost_constants(self.typing)
         tolerance, gap = self.trials.tolerance, self.trials.compare(truth, twin.outputs).error
         if not self.lost or gap <= _THRESHOLDS[-1] * tolerance:
             return [], twin

@@ -2,7 +2,7 @@
 
 from onnxlint.compare.oracle import SECONDS, Comparison, Extent, Oracle, Trial
 from onnxlint.ir.graph import Value
-from onnxlint.repair.verify import Verdict
+from onnxlint.repair.verify import Verification
 from onnxlint.runtime.checks import NoAnswerError
 from onnxlint.runtime.failures import Cause
 from onnxlint.runtime.inputs.draws import Kind
@@ -71,23 +71,27 @@ class Accuracy:
             f", most in `{worst.output}`" if worst.output else ""
         )
 
-    def recorded_in(self, verdict: Verdict, *, may_differ: bool = False) -> Verdict:
+    def recorded_in(self, verification: Verification, *, may_differ: bool = False) -> Verification:
         comparison = self.comparison
         if comparison.extent is Extent.NOTHING:
-            return verdict.with_check("outputs", str(comparison.obstacle))
+            return verification.with_check("outputs", str(comparison.obstacle))
         name = "outputs" if comparison.extent is Extent.MODEL else "region-outputs"
         failing = [] if may_differ else self.failing
         agreeing = [t for t in comparison.trials if self._is_exact(t) or (t in self.conclusive and t not in failing)]
         if kinds := " and ".join(dict.fromkeys(trial.kind.value for trial in failing)):
-            verdict = verdict.with_check(name, f"on {kinds} inputs they are off, and casting everything up is not")
+            verification = verification.with_check(
+                f"{name} on {kinds} inputs", "they are off, and casting everything up is not"
+            )
         if any(trial.kind is Kind.ORDINARY for trial in failing):
-            return verdict
+            return verification
         if not agreeing:
-            return verdict.with_check(name, "on generated inputs the model is far from its exact result")
+            return verification.with_check(name, "on generated inputs the model is far from its exact result")
         if untried := [kind.value for kind, failure in comparison.skipped if failure.cause in _TOO_COSTLY]:
-            verdict = verdict.with_check(name, f"{' and '.join(untried)} inputs would take too long")
+            verification = verification.with_check(
+                f"{name} on {' and '.join(untried)} inputs", "they would take too long"
+            )
         ordinary = [trial for trial in agreeing if trial.kind is Kind.ORDINARY] or agreeing
-        return verdict.with_check(name)._replace(difference=max(trial.largest_difference for trial in ordinary))
+        return verification.with_check(name)._replace(difference=max(trial.largest_difference for trial in ordinary))
 
 
 class Judge:

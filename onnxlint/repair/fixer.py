@@ -1,72 +1,72 @@
-"""Apply as many fixes as pass verification."""
+"""Go through the passes, and in each apply as many fixes as pass verification."""
 
 import gc
-from collections.abc import Callable
 from typing import NamedTuple
 
-from onnxlint.model.model import Model
+from onnxlint.passes import PASSES
 from onnxlint.repair.attempt import Attempts, Repair
-from onnxlint.repair.remeasure import mend_numbers, why_worse, with_measurement
 from onnxlint.repair.rounds import Policy, choose
 from onnxlint.repair.safety import Safety
-from onnxlint.rules.lint import Key, Lint
-from onnxlint.rules.registry import MEASURED_RULES, TARGET_RULES
+from onnxlint.repair.verify import Verification, why_measured_worse
+from onnxlint.rules.lint import Key, Lint, Problem
 from onnxlint.runtime import checks
-
-__all__ = ["Outcome", "Policy", "Repair", "repair", "repair_and_measure"]
-
-Linter = Callable[[Model], Lint]
 
 _MOST_ATTEMPTS = 24
 
 
-class Outcome(NamedTuple):
-    repair: Repair | None  # verified; None if nothing was fixed
+class Applied(NamedTuple):
+    """The fixes that one pass made, and the model as that pass found it."""
+
+    lint: Lint
+    keys: frozenset[Key]
+
+
+class Repairs(NamedTuple):
+    lint: Lint  # of the model as it now is
+    verification: Verification | None  # None if nothing was fixed
+    applied: list[Applied]
     dropped: dict[Key, str]  # why each fix that failed did
-    measured: Lint  # the last state before any measured fix
 
 
-def repair_and_measure(lint: Lint, policy: Policy, lint_and_measure: Linter, measure_again: Linter) -> Outcome:
-    """Types come first, since only a valid model can be run. `policy.lint` does not measure."""
-    unmeasured = lint._replace(problems=[p for p in lint.problems if p.rule not in MEASURED_RULES], measurement=None)
-    typed, dropped = repair(unmeasured, policy)
-    measured = lint_and_measure(typed.lint.model) if typed else lint
-    widened, failed = mend_numbers(measured, policy._replace(lint=measure_again))
-    if (last := widened or typed) is None:
-        return Outcome(None, dropped | failed, lint)
-    final = last.lint if widened else measured
-    if failure := why_worse(lint, final):
-        return Outcome(None, {problem.key: failure for problem in lint.problems if problem.fixes}, lint)
-    verdict = widened.verdict.after(typed.verdict) if typed and widened else last.verdict
-    return Outcome(Repair(final, with_measurement(verdict, final)), dropped | failed, measured)
+def repair(original: Lint, policy: Policy) -> Repairs:
+    """`original` has been through every pass, and so has the result."""
+    lint, has_runs, verification = original, True, None
+    applied: list[Applied] = []
+    dropped: dict[Key, str] = {}
+    for each in PASSES:
+        if each.run and not has_runs:
+            lint, has_runs = policy.checker.with_runs(lint), True
+        if lint.measurement:
+            policy = policy._replace(checker=policy.checker.measuring_any_model())
+        start, own = lint if each.run else lint.without_runs(), policy._replace(pass_=each)
+        safety = Safety(start)
+        chosen = choose(start, safety, own, own.is_due)
+        if not policy.checker.meets(each.needs, start):
+            dropped |= {problem.key: "the model's own type errors have to be mended first" for problem in chosen}
+        elif chosen:
+            result, failed = _best_repair(start, safety, own, chosen)
+            dropped |= failed
+            if result:
+                applied.append(Applied(start, result.applied))
+                lint, has_runs = result.lint, each.run is not None
+                verification = result.verification.after(verification)
+    if verification is None:
+        return Repairs(original, None, [], dropped)
+    lint = lint if has_runs else policy.checker.with_runs(lint)
+    if failure := why_measured_worse(original, lint):
+        return Repairs(original, None, [], {problem.key: failure for problem in original.problems if problem.fixes})
+    return Repairs(lint, verification.with_measurement(lint), applied, dropped)
 
 
-def repair(lint: Lint, policy: Policy) -> tuple[Repair | None, dict[Key, str]]:
-    """The verified result, if anything was fixed, and why each dropped fix was."""
-    typed, dropped = _one_pass(lint, policy.only(lambda rule: rule not in TARGET_RULES))
-    lint, for_targets = typed.lint if typed else lint, policy.only(lambda rule: rule in TARGET_RULES)
-    if lint.typing.conflicts:
-        waiting = choose(lint, Safety(lint), for_targets, for_targets.is_reported)
-        return typed, dropped | {
-            problem.key: "the model's own type errors have to be mended first" for problem in waiting
-        }
-    moved, failed = _one_pass(lint, for_targets)
-    if typed and moved:
-        moved = moved._replace(verdict=moved.verdict.after(typed.verdict))
-    return moved or typed, dropped | failed
-
-
-def _one_pass(lint: Lint, policy: Policy) -> tuple[Repair | None, dict[Key, str]]:
-    safety = Safety(lint)
-    chosen = choose(lint, safety, policy, policy.is_reported)
-    if not chosen:
-        return None, {}
+def _best_repair(
+    lint: Lint, safety: Safety, policy: Policy, chosen: list[Problem]
+) -> tuple[Repair | None, dict[Key, str]]:
+    """Try all fixes at once; on a failure, try each half in turn, and keep what passes. Also says why others fail."""
     candidates = [problem.key for problem in chosen]
     checks.warm_up()
     attempts = Attempts(lint, safety, policy)
     best: Repair | None = None
     dropped: dict[Key, str] = {}
-    # Try a group at once; on a failure, try its halves in turn, keeping what passes.
     untried, groups = set(candidates), [candidates]
     unsafe = {problem.key for problem in chosen if safety.why_unsafe(problem)}
     if not attempts.verifier.errors and 0 < len(unsafe) < len(chosen):
@@ -79,16 +79,16 @@ def _one_pass(lint: Lint, policy: Policy) -> tuple[Repair | None, dict[Key, str]
             gc.collect()  # it is paused, and each attempt leaves whole graphs behind
         group = groups.pop()
         result = attempts.without((untried - set(group)) | set(dropped))
-        failure = result.verdict.failure
+        failure = result.verification.failure
         if failure is None:
             best = result
-        elif result.verdict.is_whole_model:
+        elif result.verification.is_whole_model:
             # Any subset would leave an error, and so be spared the very check that failed.
             return None, dict.fromkeys(candidates, failure)
-        elif len(group) > 1:
+        elif len(group) > 1 and not policy.pass_.run:  # fixes that a run has found are made for each other
             groups += [group[len(group) // 2 :], group[: len(group) // 2]]
             continue
         else:
-            dropped[group[0]] = failure
+            dropped |= dict.fromkeys(group, failure)
         untried -= set(group)
     return best, dropped | dict.fromkeys(untried, "too many other fixes failed")

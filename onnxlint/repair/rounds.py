@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from onnxlint.ir.graph import Value
 from onnxlint.model.model import Model
+from onnxlint.passes import PASSES, Checker, Pass
 from onnxlint.repair.editor import apply_plan
 from onnxlint.repair.emit import emit
 from onnxlint.repair.plan import Plan
@@ -17,14 +18,19 @@ _MOST_ROUNDS = 6
 
 
 class Policy(NamedTuple):
-    lint: Callable[[Model], Lint]
-    is_reported: Callable[[Problem], bool]  # selected, and neither allowed nor in the baseline
-    unsafe: bool
-    retype_outputs: bool
+    """Which fixes the user wants, and which of them are due."""
 
-    def only(self, is_due: Callable[[str], bool]) -> "Policy":
-        """For a pass that fixes the problems of some rules."""
-        return self._replace(is_reported=lambda problem: is_due(problem.rule) and self.is_reported(problem))
+    checker: Checker
+    unsafe: bool = False
+    retype_outputs: bool = False
+    pass_: Pass = PASSES[0]
+
+    def is_due(self, problem: Problem) -> bool:
+        return problem.rule in self.pass_.rules and self.checker.is_reported(problem)
+
+    def lint(self, model: Model) -> Lint:
+        """Look for problems in a repair as this pass has found its own."""
+        return self.checker.check(model) if self.pass_.run else self.checker.lint(model)
 
 
 class Candidate(NamedTuple):
@@ -53,7 +59,7 @@ def apply_fixes(lint: Lint, safety: Safety, policy: Policy, held_back: set[Key],
         induced = (
             bypassed and problem.severity == "error" and problem.key not in known and problem.rule not in TARGET_RULES
         )
-        return induced or (problem.key not in held_back and policy.is_reported(problem))
+        return induced or (problem.key not in held_back and policy.is_due(problem))
 
     for _ in range(_MOST_ROUNDS):
         if not (chosen := choose(lint, safety, policy, wanted)):

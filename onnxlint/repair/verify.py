@@ -16,7 +16,9 @@ MOST_OPTIMIZED_NODES = 20_000
 _ABOUT_TYPES = r"TypeInferenceError|inconsistent type|unsupported type|onnxlint_"  # in the checker's words
 
 
-class Verdict(NamedTuple):
+class Verification(NamedTuple):
+    """The checks that a repair has been through. None is both passed and skipped."""
+
     passed: tuple[str, ...] = ()
     skipped: tuple[tuple[str, str], ...] = ()  # the checks that could not run, with the reason
     difference: float | None = None
@@ -24,17 +26,26 @@ class Verdict(NamedTuple):
     is_whole_model: bool = False  # the failure cannot be traced to one fix
     refusal: Failure | None = None  # by ONNX Runtime, of a model that the ONNX checker finds no fault in
 
-    def with_check(self, name: str, why_not_run: str | None = None) -> "Verdict":
+    def with_check(self, name: str, why_not_run: str | None = None) -> "Verification":
         if why_not_run:
             return self._replace(skipped=(*self.skipped, (name, why_not_run)))
         return self._replace(passed=(*self.passed, name))
 
-    def after(self, earlier: "Verdict") -> "Verdict":
-        """For two passes in a row. The last says whether the model is valid, but each has to keep the outputs."""
-        doubts = [(name, reason) for name, reason in earlier.skipped if name in COMPARISONS]
-        extents = [set(verdict.passed).intersection(COMPARISONS) for verdict in (earlier, self)]
+    def with_measurement(self, lint: Lint) -> "Verification":
+        if (measurement := lint.measurement) is None:
+            return self
+        if measurement.failure:
+            return self.with_check("measured", str(measurement.failure))
+        return self.with_check("measured", "the outputs are still wrong" if measurement.is_wrong else None)
+
+    def after(self, earlier: "Verification | None") -> "Verification":
+        """Join two passes in a row. The last says whether the model is valid, but each has to keep the outputs."""
+        if earlier is None:
+            return self
+        doubts = [(name, reason) for name, reason in earlier.skipped if name.startswith(COMPARISONS)]
+        extents = [set(verification.passed).intersection(COMPARISONS) for verification in (earlier, self)]
         compared = [max(extents[0] | extents[1], key=COMPARISONS.index)] if all(extents) else []
-        differences = [verdict.difference or 0.0 for verdict in (earlier, self)]
+        differences = [verification.difference or 0.0 for verification in (earlier, self)]
         return self._replace(
             passed=(*(name for name in self.passed if name not in COMPARISONS), *compared),
             skipped=tuple(dict.fromkeys((*self.skipped, *doubts))),
@@ -67,6 +78,17 @@ def troubles_of(lint: Lint) -> tuple[int, int]:
     return sum(each.refused for each in troubles), sum(each.others for each in troubles)
 
 
+def why_measured_worse(before: Lint, after: Lint) -> str | None:
+    old, new = before.measurement, after.measurement
+    if old is None or old.failure or new is None:
+        return None
+    if new.failure:
+        return f"the result cannot be measured, as {new.failure}"
+    if new.is_wrong and new.error > old.error + new.tolerance:
+        return f"measured again, the error grows from {old.error:.2g} to {new.error:.2g}"
+    return None
+
+
 def is_retargeting(applied: Collection[Key]) -> bool:
     return any(rule in TARGET_RULES for rule, *_ in applied)
 
@@ -90,43 +112,51 @@ class Verifier:
         """Whether the original loads. One with a conflict is not tried: its types say too little to run it by."""
         return not self.lint.typing.conflicts and checks.load(self._before) is None
 
-    def verify(self, lint: Lint, applied: Collection[Key], meanwhile: Callable[[], object] | None = None) -> Verdict:
+    def verify(
+        self, lint: Lint, applied: Collection[Key], meanwhile: Callable[[], object] | None = None
+    ) -> Verification:
         """`meanwhile` is done while ONNX Runtime loads the model, if it comes to that."""
-        if failure := self._lints_worse(lint, applied):
-            return Verdict(failure=failure)
+        if failure := self._lints_worse(lint, applied) or why_measured_worse(self.lint, lint):
+            return Verification(failure=failure)
         after, is_clean = checks.prepare(lint.model), not errors_of(lint.problems)
         plain, full = checks.check(after)
         if full and self._is_new_complaint(plain, full, is_clean=is_clean):
-            return Verdict(failure=f"onnx.checker objects: {full}", is_whole_model=is_clean and not self.loaded)
+            return Verification(failure=f"onnx.checker objects: {full}", is_whole_model=is_clean and not self.loaded)
         objection = full and (
             f"it refuses the original too, and now says: {full}" if is_clean else "other errors remain"
         )
-        verdict = Verdict(("lint",)).with_check("onnx.checker", objection)
+        verification = Verification(("lint",)).with_check("onnx.checker", objection)
         if not is_clean and not self.loaded:
-            return verdict.with_check("onnxruntime", "other errors remain")
+            return verification.with_check("onnxruntime", "other errors remain")
         if (refusal := checks.load(after, meanwhile=meanwhile)) is None:
             # A second load of a huge graph takes seconds, which only a model that worked before is worth.
             is_huge = sum(len(scope.nodes) for scope in lint.typing.program.scopes) > MOST_OPTIMIZED_NODES
-            return verdict.with_check("onnxruntime") if is_huge and not self.loaded else self._optimized(verdict, after)
+            return (
+                verification.with_check("onnxruntime")
+                if is_huge and not self.loaded
+                else self._optimized(verification, after)
+            )
         if self.loaded and not self.is_excused(refusal):
-            return Verdict(failure=f"ONNX Runtime refuses the result: {refusal.detail}")
+            return Verification(failure=f"ONNX Runtime refuses the result: {refusal.detail}")
         # Both find a fault in the inference, such as a shape. Otherwise the runtime is at a limit of its own.
         if refusal.cause is Cause.REFUSED and full and not plain:
             failure = f"ONNX Runtime still refuses the model, for a fault that has to be mended first: {refusal.detail}"
-            return Verdict(failure=failure, is_whole_model=True)
-        return verdict.with_check("onnxruntime", refusal.detail)._replace(refusal=refusal)
+            return Verification(failure=failure, is_whole_model=True)
+        return verification.with_check("onnxruntime", refusal.detail)._replace(refusal=refusal)
 
-    def _optimized(self, verdict: Verdict, after: checks.Prepared) -> Verdict:
+    def _optimized(self, verification: Verification, after: checks.Prepared) -> Verification:
         """Users load with the default optimisations, and those break some valid graphs."""
         try:
             refusal = checks.load(after, optimize=True)
         except checks.NoAnswerError:  # as for a graph so large that optimising it takes too long
-            return verdict.with_check("onnxruntime", "it loads with graph optimisation off, and got no answer with it")
+            return verification.with_check(
+                "onnxruntime", "it loads with graph optimisation off, and got no answer with it"
+            )
         if refusal is None:
-            return verdict.with_check("onnxruntime")
+            return verification.with_check("onnxruntime")
         if self.loaded and checks.load(self._before, optimize=True) is None:
-            return Verdict(failure=f"ONNX Runtime's optimiser refuses the result: {refusal.detail}")
-        return verdict.with_check("onnxruntime", f"it loads only with graph optimisation off: {refusal.detail}")
+            return Verification(failure=f"ONNX Runtime's optimiser refuses the result: {refusal.detail}")
+        return verification.with_check("onnxruntime", f"it loads only with graph optimisation off: {refusal.detail}")
 
     def is_excused(self, refusal: Failure | None) -> bool:
         """Whether it is only the CPU that lacks a kernel, in a model that is meant for other targets."""

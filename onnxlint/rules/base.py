@@ -13,6 +13,8 @@ from onnxlint.typecheck.conflicts import Conflict, Kind
 if TYPE_CHECKING:  # a plain check imports nothing of the runtime
     from onnxlint.measure.request import Request
     from onnxlint.measure.result import Measurement
+    from onnxlint.measure.source import Source
+    from onnxlint.runtime.checks import Refusal
     from onnxlint.targets.placement import Placement
 
 Severity = Literal["error", "warning"]
@@ -71,6 +73,14 @@ class Options(NamedTuple):
         return not self.targets or "ort-cpu" in self.targets
 
 
+class Evidence(NamedTuple):
+    """What is known of a model from outside its file. It is gathered for the rules, which never run a model."""
+
+    reference: "Source | None" = None  # the model that it was made from
+    refusal: "Refusal | None" = None  # why ONNX Runtime does not load it
+    measurement: "Measurement | None" = None
+
+
 class Context:
     """All that a rule may read. Its `conflicts` are those that no rule of higher precedence reports."""
 
@@ -79,11 +89,11 @@ class Context:
         typing: Typing,
         conflicts: Sequence[Conflict],
         options: Options,
-        measurement: "Measurement | None" = None,
-        placements: "Sequence[Placement]" = (),
+        evidence: Evidence,
+        placements: "Sequence[Placement]",
     ) -> None:
+        self.evidence, self.measurement = evidence, evidence.measurement
         self.placements = placements  # one for each target, if a target rule is selected
-        self.measurement = measurement  # None unless the rule is one that needs it, and the model computes in 16 bits
         self.typing, self.conflicts, self.options = typing, conflicts, options
         self.program, self.types = typing.program, typing.types
         self.facts, self.constants = typing.facts, typing.facts.constants

@@ -1,13 +1,12 @@
-"""Run the rules on a model, decide which of them reports each conflict, and make one problem of each origin."""
+"""Apply the rules to a model, decide which of them reports each conflict, and make one problem of each origin."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.ir.build import build
 from onnxlint.model.model import Model
-from onnxlint.rules.base import Context, Diagnostic, Fix, Options, Severity
-from onnxlint.rules.registry import DEFAULT, MEASURE, RULES, RUNTIME, TARGET_RULES, Rule
+from onnxlint.rules.base import Context, Diagnostic, Evidence, Fix, Options, Severity
+from onnxlint.rules.registry import DEFAULT_RULES, MEASURED_RULES, RULES, RULES_ON_RUNS, TARGET_RULES, Rule
 from onnxlint.typecheck.checker import Typing, typecheck
 
 if TYPE_CHECKING:
@@ -43,12 +42,32 @@ class Problem:
             self.fixes, self.notes, self.no_fix = [], other.notes, other.no_fix
 
 
+IsWaived = Callable[[Problem], bool]  # whether the user has ignored or allowed it
+
+
 class Lint(NamedTuple):
+    """A model with its problems."""
+
     typing: Typing
     problems: list[Problem]
-    measurement: "Measurement | None" = None
-    placements: "Sequence[Placement]" = ()
-    options: Options = Options()
+    options: Options
+    evidence: Evidence
+    placements: "Sequence[Placement]"
+    uneditable: str | None  # why no fix can be made
+
+    @property
+    def measurement(self) -> "Measurement | None":
+        return self.evidence.measurement
+
+    @property
+    def errors(self) -> list[Problem]:
+        """The problems that make the model invalid. What a target refuses is still a valid model."""
+        return [p for p in self.problems if p.severity == "error" and p.rule not in TARGET_RULES]
+
+    def without_runs(self) -> "Lint":
+        """Only what the file itself shows."""
+        problems = [problem for problem in self.problems if problem.rule not in RULES_ON_RUNS]
+        return self._replace(problems=problems, evidence=self.evidence._replace(refusal=None, measurement=None))
 
     @property
     def unchecked_nodes(self) -> int:
@@ -65,35 +84,30 @@ class Lint(NamedTuple):
 
 
 def lint(
-    model: Model,
-    selected: Collection[str],
-    options: Options,
-    is_waived: Callable[[Problem], bool],
-    stops_measuring: Callable[[Problem], bool] = lambda error: True,
+    model: Model, selected: Collection[str], options: Options, is_waived: IsWaived, evidence: Evidence | None = None
 ) -> Lint:
-    """Default rules always run, so that a conflict's rule and a repair's checks do not depend on the selection.
+    """Apply the rules that need no run of the model.
 
-    A waived problem is one that the user has ignored or allowed. Waiving a warning rule says that its pattern is
-    meant, and not that the model may be invalid, so its conflicts go on to the next rule that fits. A model is not
-    measured while it has an error for which `stops_measuring` holds.
+    Default rules always apply, so that a conflict's rule and a repair's checks do not depend on the selection.
     """
     typing = typecheck(build(model))
-    unreported = dict.fromkeys(typing.conflicts)
-    problems: dict[Key, Problem] = {}
-    blocked = _why_not_editable(model)
-    measurement = None
     placements = [] if TARGET_RULES.isdisjoint(selected) else _place(typing, options)
-    for rule in RULES.values():
-        if rule.enabled != DEFAULT and rule.name not in selected:
-            continue
-        if rule.enabled == RUNTIME and not all(map(is_waived, _invalidating(problems.values()))):
-            continue  # the runtime would only repeat that error
-        if rule.enabled == MEASURE and any(map(stops_measuring, _invalidating(problems.values()))):
-            continue  # but with only hidden errors, silence would pass for a sound model
-        if rule.enabled == MEASURE and (measurement := measurement or _measure(typing, options)) is None:
-            continue
-        for diagnostic in rule.check(Context(typing, list(unreported), options, measurement, placements)):
-            if rule.enabled == MEASURE and _is_restored_by(problems.values(), diagnostic, is_waived):
+    start = Lint(typing, [], options, evidence or Evidence(), placements, _why_not_editable(model))
+    return with_rules(start, DEFAULT_RULES.union(selected) - RULES_ON_RUNS, is_waived)
+
+
+def with_rules(start: Lint, names: Collection[str], is_waived: IsWaived) -> Lint:
+    """Add the problems that these rules find.
+
+    Waiving a warning rule says that its pattern is meant, and not that the model may be invalid, so its conflicts go
+    on to the next rule that fits.
+    """
+    unreported = dict.fromkeys(start.typing.conflicts)
+    problems, uneditable = {problem.key: problem for problem in start.problems}, start.uneditable
+    for rule in (rule for rule in RULES.values() if rule.name in names):
+        context = Context(start.typing, list(unreported), start.options, start.evidence, start.placements)
+        for diagnostic in rule.check(context):
+            if rule.name in MEASURED_RULES and _is_restored_by(start.problems, diagnostic, is_waived):
                 continue
             problem = Problem(rule, diagnostic)
             if diagnostic.conflicts and rule.severity == "warning" and is_waived(problem):
@@ -103,16 +117,11 @@ def lint(
             if problems.setdefault(problem.key, problem) is not problem:
                 problems[problem.key].absorb(problem)
             if diagnostic.blocks_fixes:
-                blocked = "the graph has to be valid first"
+                uneditable = "the graph has to be valid first"
     for problem in problems.values():
-        if blocked and problem.fixes:
-            problem.fixes, problem.no_fix = [], blocked
-    return Lint(typing, sorted(problems.values(), key=_position), measurement, placements, options)
-
-
-def _invalidating(problems: Collection[Problem]) -> list[Problem]:
-    """What a target refuses is still a valid model."""
-    return [problem for problem in problems if problem.severity == "error" and problem.rule not in TARGET_RULES]
+        if uneditable and problem.fixes:
+            problem.fixes, problem.no_fix = [], uneditable
+    return start._replace(problems=sorted(problems.values(), key=_position), uneditable=uneditable)
 
 
 def _place(typing: Typing, options: Options) -> "list[Placement]":
@@ -121,21 +130,8 @@ def _place(typing: Typing, options: Options) -> "list[Placement]":
     return [placement.place(typing, registry.load(name)) for name in dict.fromkeys(options.targets)]
 
 
-def _measure(typing: Typing, options: Options) -> "Measurement | None":
-    if options.measure is None:
-        return None
-    if not (options.measure.runs_any_model or computes_in_16_bits(typing.program, typing.types)):
-        return None
-    from onnxlint.runtime import checks
-
-    checks.warm_up(with_checker=False)  # while this process imports NumPy
-    from onnxlint.measure.measurement import measure
-
-    return measure(typing, options.measure)
-
-
-def _is_restored_by(problems: Iterable[Problem], diagnostic: Diagnostic, is_waived: Callable[[Problem], bool]) -> bool:
-    """A lost constant is one cause, whether it shows in the file or in a run."""
+def _is_restored_by(problems: Iterable[Problem], diagnostic: Diagnostic, is_waived: IsWaived) -> bool:
+    """Whether another problem's fix restores this constant. It is one cause, in the file and in a run."""
     same = (problem for problem in problems if problem.diagnostic.origin is diagnostic.origin)
     return any(fix.change.restores and not is_waived(problem) for problem in same for fix in problem.fixes)
 

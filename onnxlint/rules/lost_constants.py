@@ -13,14 +13,11 @@ class Restoration(NamedTuple):
 
 
 def restoration(context: Context, constant: Value) -> Restoration:
-    request = context.options.measure
-    if request is None or request.reference is None:
+    if (reference := context.evidence.reference) is None:
         return Restoration()
     from onnxlint.measure.remedy import nodes_for_constant
-    from onnxlint.measure.source import open_source
 
-    with open_source(request.reference) as source:
-        original = source.original(context.program.model, constant)
+    original = reference.original(context.program.model, constant)
     if original is None or original.is_unchanged:
         return Restoration(is_original=original is not None)
     nodes = nodes_for_constant(context.typing, constant)

@@ -31,14 +31,12 @@ def _speaks_for_cpu(context: Context) -> bool:
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    from onnxlint.runtime import checks
     from onnxlint.runtime.failures import Cause
 
-    program = context.program
-    prepared = checks.prepare(program.model, most_weights=0)
-    plain = checks.load(prepared)
-    failure = plain or checks.load(prepared, optimize=True)
-    if failure and (failure.cause is not Cause.NO_KERNEL or _speaks_for_cpu(context)):
+    if context.evidence.refusal is None:
+        return
+    program, (failure, is_optimizers) = context.program, context.evidence.refusal
+    if failure.cause is not Cause.NO_KERNEL or _speaks_for_cpu(context):
         refusal = failure.detail
         node = None
         if named := re.search(r"implementation for (\w+)\(\d+\) node with name '(.*?)'", refusal):
@@ -46,6 +44,6 @@ def check(context: Context) -> Iterator[Diagnostic]:
             node = candidates[0] if len(candidates) == 1 else None
         types = sorted(set(filter(None, map(context.types.intended, node.inputs)))) if node else []
         notes: tuple[str, ...] = (f"its inputs are {', '.join(types)}",) if types else ()
-        notes += () if plain else (_OPTIMIZED,)
+        notes += (_OPTIMIZED,) if is_optimizers else ()
         message = f"ONNX Runtime cannot load the model: {refusal}"
         yield Diagnostic(message, node.scope if node else program.main, node, notes=notes)

@@ -73,5 +73,6 @@ RULES = dict(
 )
 DEFAULT_RULES, RUNTIME_RULES, MEASURED_RULES = _enabled(DEFAULT), _enabled(RUNTIME), _enabled(MEASURE)
 EXPECT_RULES, TARGET_RULES = _enabled(EXPECT), _enabled(TARGET)
+RULES_ON_RUNS = RUNTIME_RULES | MEASURED_RULES
 # The weights are read anyway then, and a NaN among them would otherwise only show as a run without a result.
 WITH_MEASURE = MEASURED_RULES | {"non-finite-weights"}

@@ -32,6 +32,13 @@ class Prepared(NamedTuple):
     hollow_bytes: int
 
 
+class Refusal(NamedTuple):
+    """Why ONNX Runtime does not load a model."""
+
+    failure: Failure
+    is_optimizers: bool  # it loads with graph optimisation off
+
+
 class NoAnswerError(ModelError):
     """The worker could not say. That is nothing against the model, and nothing for it."""
 
@@ -97,16 +104,24 @@ def load(model: Prepared, *, optimize: bool = False, meanwhile: Callable[[], obj
     """Why ONNX Runtime refuses the model, if it does. `meanwhile` is other work for the time that this takes."""
     try:
         with _folder_of_zeros(model.largest_hollow) as folder:
-            refusal: Failure | None = sandbox.call(
+            failure: Failure | None = sandbox.call(
                 "sessions.load", model.data, folder, optimize, weights=model.hollow_bytes, meanwhile=meanwhile
             )
     except WorkerStopped as error:
         raise NoAnswerError(error.failure) from error
     except OSError as error:
         raise NoAnswerError(Failure(Cause.UNAVAILABLE, f"no temporary file can be made: {error}")) from error
-    if refusal and refusal.is_about_machine:
-        raise NoAnswerError(refusal)
-    return refusal
+    if failure and failure.is_about_machine:
+        raise NoAnswerError(failure)
+    return failure
+
+
+def refusal(model: Model) -> Refusal | None:
+    """Load the model without its weights, with graph optimisation off and then on."""
+    prepared = prepare(model, most_weights=0)
+    plain = load(prepared)
+    failure = plain or load(prepared, optimize=True)
+    return Refusal(failure, is_optimizers=not plain) if failure else None
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import onnxlint
 from onnxlint.compare.oracle import Comparison, Extent, Trial
 from onnxlint.repair import rounds
 from onnxlint.repair.accuracy import Accuracy
-from onnxlint.repair.verify import Verdict, Verifier
+from onnxlint.repair.verify import Verification, Verifier
 from onnxlint.runtime import checks
 from onnxlint.runtime.inputs.draws import Kind
 from tests.rules.cases import found, only, table
@@ -149,7 +149,7 @@ def test_an_integer_is_compared_in_float32_only_with_a_small_fraction(threshold,
 
 def test_a_repair_gives_up_after_24_attempts(monkeypatch):
     attempts = []
-    monkeypatch.setattr(Verifier, "verify", lambda *_: attempts.append(1) or Verdict(failure="no"))
+    monkeypatch.setattr(Verifier, "verify", lambda *_: attempts.append(1) or Verification(failure="no"))
     constants = ", ".join(f"double c{n} = {{2}}" for n in range(40))
     nodes = " ".join(f"h{n + 1} = Mul(h{n}, c{n})" for n in range(40))
     result = onnxlint.fix(model(f"g (float[2] h0) => (float[2] h40) <{constants}> {{ {nodes} }}"))

@@ -1,0 +1,96 @@
+"""The passes of a check and of a fix, in their order, and what each needs before it can begin."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.model.model import Model
+from onnxlint.rules.base import Evidence, Options
+from onnxlint.rules.lint import IsWaived, Lint, Problem, lint, with_rules
+from onnxlint.rules.registry import MEASURED_RULES, RULES, RUNTIME_RULES, TARGET_RULES
+
+
+class Need(Enum):
+    NOTHING = auto()
+    RIGHT_TYPES = auto()  # no conflict is left
+    NO_KNOWN_ERROR = auto()  # but for those that the user waives; a runtime would only repeat it
+    NO_REPORTED_ERROR = auto()  # with only hidden errors, silence would pass for a sound model
+
+
+class Pass(NamedTuple):
+    """Some rules whose problems are repaired together. If they rest on a run of the model, `run` makes it."""
+
+    rules: frozenset[str]
+    needs: Need = Need.NOTHING
+    run: Callable[[Lint], Evidence] | None = None
+
+
+def _load(result: Lint) -> Evidence:
+    from onnxlint.runtime import checks
+
+    return result.evidence._replace(refusal=checks.refusal(result.model))
+
+
+def _measure(result: Lint) -> Evidence:
+    request, typing = result.options.measure, result.typing
+    if request is None or not (request.runs_any_model or computes_in_16_bits(typing.program, typing.types)):
+        return result.evidence
+    from onnxlint.runtime import checks
+
+    checks.warm_up(with_checker=False)  # while this process imports NumPy
+    from onnxlint.measure.measurement import measure
+
+    return result.evidence._replace(measurement=measure(typing, request, result.evidence.reference))
+
+
+_LATER_PASSES = (
+    Pass(TARGET_RULES, Need.RIGHT_TYPES),
+    Pass(RUNTIME_RULES, Need.NO_KNOWN_ERROR, _load),
+    Pass(MEASURED_RULES, Need.NO_REPORTED_ERROR, _measure),
+    # After measuring, or mending what can go wrong would hide some of what does.
+    Pass(frozenset({"float16-hazard"})),
+)
+# Types come first, since only a valid model can be run.
+PASSES = (Pass(frozenset(RULES).difference(*(each.rules for each in _LATER_PASSES))), *_LATER_PASSES)
+
+
+class Checker(NamedTuple):
+    """Finds the problems of a model, and of its repairs, under one user's choices."""
+
+    rules: frozenset[str]
+    options: Options = Options()
+    evidence: Evidence = Evidence()  # what holds for the repairs too
+    is_waived: IsWaived = lambda problem: False
+    is_reported: Callable[[Problem], bool] = lambda problem: True  # selected, and neither allowed nor in the baseline
+    writes_baseline: bool = False  # which has to record what a run with it will find
+
+    def check(self, model: Model) -> Lint:
+        return self.with_runs(self.lint(model))
+
+    def lint(self, model: Model) -> Lint:
+        """Without running the model."""
+        return lint(model, self.rules, self.options, self.is_waived, self.evidence)
+
+    def with_runs(self, result: Lint) -> Lint:
+        """Run the model for each selected pass that can begin, and add what that pass finds."""
+        result = result._replace(options=self.options)
+        for each in PASSES:
+            if each.run and (selected := each.rules & self.rules) and self.meets(each.needs, result):
+                result = with_rules(result._replace(evidence=each.run(result)), selected, self.is_waived)
+        return result
+
+    def meets(self, need: Need, result: Lint) -> bool:
+        match need:
+            case Need.RIGHT_TYPES:
+                return not result.typing.conflicts
+            case Need.NO_KNOWN_ERROR:
+                return all(map(self.is_waived, result.errors))
+            case Need.NO_REPORTED_ERROR:
+                return self.writes_baseline or not any(map(self.is_reported, result.errors))
+        return True
+
+    def measuring_any_model(self) -> "Checker":
+        """A repair of a measured model is measured again, even if it has no 16-bit arithmetic left."""
+        request = self.options.measure
+        return self._replace(options=self.options._replace(measure=request and request._replace(runs_any_model=True)))
