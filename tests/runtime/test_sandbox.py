@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from onnxlint.runtime.emulation.runner import open_runner
 from onnxlint.runtime.failures import Cause
 from onnxlint.runtime.worker import sessions
 from onnxlint.runtime.worker.sandbox import WorkerStopped, sandbox
+from tests.model.support import posix_only
+from tests.programs import call
 from tests.runtime.support import typed
 from tests.support import CLEAN, FAULTY, model, write
 
@@ -75,6 +78,7 @@ def test_a_runner_outlives_its_worker():
 def test_the_parent_imports_neither_onnx_nor_its_runtime():
     script = """
 import sys
+import time
 from onnxlint.ir.build import build
 from onnxlint.model.model import open_model
 from onnxlint.compare.oracle import Oracle
@@ -93,3 +97,25 @@ def test_no_memory_pattern_is_planned_without_prepacking(tmp_path):
     options = sessions._options(str(tmp_path), optimize=False)
     assert options.get_session_config_entry("session.disable_prepacking") == "1"
     assert not options.enable_mem_pattern
+
+
+@posix_only
+def test_a_worker_in_an_endless_loop_ends_with_its_killed_parent():
+    text = """g (float[1] x) => (float[1] y) <bool yes = {1}> { y = Loop(, yes, x) <body =
+        b (int64 i, bool c, float[1] old) => (bool d, float[1] new) { d = Identity(c) new = Neg(old) }> }"""
+    script = """if True:
+        import os, numpy, time
+        from onnxlint.runtime.worker.sandbox import sandbox
+        assert not sandbox.call("sessions.open_emulation", 0, open("m.onnx", "rb").read(), None)
+        print(sandbox.process.pid, flush=True)
+        feeds = {"x": numpy.ones(1, "f")}
+        sandbox.call("sessions.run", 0, feeds, ["y"], meanwhile=lambda: (time.sleep(0.3), os.kill(os.getpid(), 9)))"""
+    write("m.onnx", text)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert done.returncode == -9, done.stderr
+
+    def is_running():
+        state = call("ps", "-o", "stat=", "-p", int(done.stdout), check=False).stdout.strip()
+        return state and not state.startswith("Z")
+
+    assert not all(is_running() and not time.sleep(0.05) for _ in range(200))

@@ -3,7 +3,9 @@
 import faulthandler
 import os
 import pickle
+import select
 import sys
+import threading
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -18,6 +20,7 @@ def serve() -> None:
     """Answer each request with a pair: the task's result, and the failure that came in its place."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the libraries print
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     for module in os.environ.get("ONNXLINT_PRELOAD", "").split():
         with suppress(Exception):  # the task that needs it says why
             import_module(module)
@@ -28,6 +31,15 @@ def serve() -> None:
             return
         pickle.dump(_answer(*request), answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot stop a task, but its end of the pipe closes. On Windows the watchdog ends it."""
+    if sys.platform != "win32":
+        pipe = select.poll()
+        pipe.register(0, select.POLLHUP)
+        if any(event & select.POLLHUP for _, event in pipe.poll()):
+            os._exit(0)
 
 
 def _answer(task: str, arguments: tuple[Any, ...], seconds: float, memory: int) -> tuple[Any, Failure | None]:
