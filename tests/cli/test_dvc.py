@@ -82,3 +82,15 @@ def test_the_baseline_keeps_what_was_not_fetched():
     os.rmdir("zoo")
     onnxlint_cli("--write-baseline", "known.json")
     assert len(json.loads(Path("known.json").read_text())["findings"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("wdir", "folder"), [("out/${item}", "out/small"), ("${item.folder}", "out/small"), ("out/v-${key}", "out/v-small")]
+)
+def test_a_stage_whose_folder_has_a_variable(wdir, folder):
+    write(f"{folder}/m.onnx", FAULTY)
+    write(f"{folder}/scratch.onnx", FAULTY)
+    write_text(".gitignore", "out/")
+    write_text("dvc.yaml", PIPELINE.replace("code", wdir))
+    write_text("dvc.lock", LOCK.replace("../../out/small/", ""))
+    assert checked() == [f"{folder}/m.onnx"]
