@@ -28,7 +28,7 @@
   description: Run 16-bit ONNX models as a GPU would, and find where their numbers go wrong.
   entry: onnxlint --measure
   language: python
-  files: '(?i)\.onnx([._]data(_\d+)?)?$|\.inputs\.([^/]*\.)?npz$'
+  files: '(?i)\.onnx([._]data(_\d+)?)?$|\.inputs?\.([^/]*\.)?np[yz]$'
   types: []
   types_or: [file, symlink]
   require_serial: true

@@ -44,32 +44,32 @@ class Jobs:
 
     def job(self, config: Config, path: str) -> Job:
         choices = self._choices
-        targets = choices.targets or config.targets
-        if not targets:
+        if not (choices.targets or config.has_targets):
             self._refuse_named(registry.TARGET_RULES, "checks for a target", "target")
         if not (choices.expect or config.expect):
             self._refuse_named(registry.EXPECT_RULES, "checks for a precision", "expect")
         options = Options(
             skip_pointers=choices.skip_pointers or config.skip_pointers,
             committing=choices.committing,
-            measure=choices.measure,
-            targets=targets,
-            expect=choices.expect or config.expected(path),
+            measure=choices.measure and _request(choices.measure, config, path),
+            targets=choices.targets or config.value(config.targets, path) or (),
+            expect=choices.expect or config.value(config.expect, path),
         )
         entries = enumerate(config.allow)
         allow = {n: entry for n, entry in entries if entry.path is None or config.matches(entry.path, path)}
         return Job(self.rules(config, path), allow, self._known(config, path), options)
 
     def rules(self, config: Config, path: str) -> frozenset[str]:
-        choices, expect = self._choices, config.expected(path)
+        choices = self._choices
+        by_keys = _rules_for(config.value(config.expect, path), config.value(config.targets, path) or ())
         configured = registry.DEFAULT_RULES if config.select is None else config.select
-        configured = (configured | config.extend_select | _rules_for(expect, config.targets)) - config.ignore
+        configured = (configured | config.extend_select | by_keys) - config.ignore
         named = (configured if choices.select is None else choices.select) | choices.extend_select
         ignore = choices.ignore | (config.ignore - named)
         ignore = ignore.union(*(names for glob, names in config.per_file_ignores if config.matches(glob, path)))
         # Only the caller turns on the rules that load or run the model, so that no config file can.
         rules = named - registry.RUNTIME_RULES - registry.MEASURED_RULES - registry.EXPECT_RULES - registry.TARGET_RULES
-        rules |= (named & _rules_for(expect, config.targets)) | _rules_for(choices.expect, choices.targets)
+        rules |= (named & by_keys) | _rules_for(choices.expect, choices.targets)
         rules |= registry.RUNTIME_RULES if choices.runtime else _NO_RULES
         rules |= registry.WITH_MEASURE if choices.measure else _NO_RULES
         return rules - ignore
@@ -87,6 +87,16 @@ class Jobs:
         if baseline not in self._baselines:
             self._baselines[baseline] = Baseline(baseline)
         return self._baselines[baseline].known(path)
+
+
+def _request(asked: "Request", config: Config, path: str) -> "Request":
+    """What the caller asked to have measured, with the config's reference and tolerance where it gave none."""
+    from onnxlint.config.references import reference_of
+
+    return asked._replace(
+        reference=reference_of(config, path) if asked.reference is None else asked.reference,
+        tolerance=asked.tolerance or config.value(config.tolerances, path),
+    )
 
 
 def _rules_for(expect: str | None, targets: tuple[str, ...]) -> frozenset[str]:

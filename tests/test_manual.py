@@ -24,7 +24,7 @@ def missing(names, name):
 
 
 def test_every_flag_is_documented():
-    assert missing(re.findall(r"--[a-z][a-z-]*[a-z]\b(?!-)", onnxlint_cli("--help").out), "configuration.md") == []
+    assert missing(re.findall(r"--[a-z][a-z-]*[a-z]\b(?!-)", onnxlint_cli("--help-all").out), "configuration.md") == []
 
 
 def test_every_format_json_key_input_and_output_is_documented():

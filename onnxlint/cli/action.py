@@ -24,7 +24,8 @@ def run() -> int:
     try:
         arguments = _arguments()
         # The job summary shows each model's precision, whether or not the log does.
-        report, status = lint_paths(Namespace(**vars(arguments) | {"summary": True}), _warn)
+        sarif = os.environ.get("ONNXLINT_SARIF_FILE")
+        report, status = lint_paths(Namespace(**vars(arguments) | {"summary": True, "sarif_file": sarif}), _warn)
         markdown = formats.render("markdown", report)
         if not arguments.summary and arguments.output_format not in formats.WITH_OVERVIEW:
             report = report._replace(files=[file._replace(overview=()) for file in report.files])
@@ -33,7 +34,7 @@ def run() -> int:
         print_report(arguments, report)
         if not report.files:
             _warn("No model was checked. Is the repository checked out, and is `paths` right?")
-        if sarif := os.environ.get("ONNXLINT_SARIF_FILE"):
+        if sarif:
             console.write(formats.render("sarif", report), sarif)
     except SettingsError as error:
         console.write(f"{annotation('error', str(error))}\n", as_utf8=True)

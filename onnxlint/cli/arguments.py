@@ -2,16 +2,19 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 
 from onnxlint.config.file import LEVELS
-from onnxlint.config.names import PRECISIONS
 from onnxlint.report.formats import FOR_TERMINALS, FORMATS
 from onnxlint.report.text import plain
 from onnxlint.targets.registry import NAMES as TARGETS
 from onnxlint.version import VERSION
 
 _SHIELD = "\0"  # no real argument can hold it
+_COMMON = (
+    "--expect", "--target", "--measure", "--inputs", "--reference", "--fix", "--fix-to", "--summary", "--explain",
+)  # fmt: skip
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -19,18 +22,31 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     # pre-commit passes a file named `-x.onnx` with no `--` before it.
     end = argv.index("--") if "--" in argv else len(argv)
     shielded = [_SHIELD + a if a.startswith("-") and "." in a and os.path.lexists(a) else a for a in argv[:end]]
-    arguments = parser.parse_intermixed_args([*shielded, *(_SHIELD + a for a in argv[end + 1 :])])
+    arguments = parser.parse_intermixed_args([*_with_sample_flags(shielded), *(_SHIELD + a for a in argv[end + 1 :])])
     for name, value in vars(arguments).items():
         if isinstance(value, str):
             setattr(arguments, name, value.removeprefix(_SHIELD))
         elif isinstance(value, list):
             setattr(arguments, name, [item.removeprefix(_SHIELD) for item in value])
     arguments.paths = [path for word in arguments.paths for path in expand(word) or [word]]
+    arguments.inputs = [path for word in arguments.inputs for path in expand(word) or [word]]
     arguments.fix |= arguments.fix_to is not None
     arguments.measure |= bool(arguments.inputs) or arguments.reference is not None
     if problem := _conflict(arguments):
         parser.error(problem)
     return arguments
+
+
+def _with_sample_flags(words: list[str]) -> list[str]:
+    """A shell turns `--inputs *.npz` into several words, and each of them is a sample."""
+    if os.environ.get("PRE_COMMIT"):  # there, the changed files follow the flags
+        return words
+    flagged: list[str] = []
+    for word in words:
+        if flagged[-2:-1] == ["--inputs"] and re.search(r"(?i)\.np[yz]$|test_data_set_\d+[/\\]?$", word):
+            flagged += [] if word.startswith("-") else ["--inputs"]
+        flagged.append(word)
+    return flagged
 
 
 def expand(word: str) -> list[str]:
@@ -69,63 +85,74 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "onnxlint",
         usage="onnxlint [OPTIONS] [PATH ...]",
-        description="Find and repair element-type faults in ONNX models.",
+        description="Check and repair ONNX models. A PATH is a model, a folder or a glob.",
         epilog="Exit status: 0 if nothing is left, 1 if findings are left, 2 for bad usage or an unreadable file.",
         allow_abbrev=False,
+        add_help=False,
         # Each new argument makes a formatter, and one that asks for the terminal's width imports much.
         formatter_class=lambda prog: argparse.HelpFormatter(prog, width=80),
     )
-    parser.add_argument(
-        "paths", nargs="*", metavar="PATH", help="models, folders or globs (default: the current folder)"
-    )
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="the current folder by default")
+    groups: dict[str, list[argparse.Action]] = {}
 
-    add = parser.add_argument_group("fixing").add_argument
-    add("--fix", action="store_true", help="apply the safe fixes, in place")
-    add("--unsafe-fixes", action="store_true", help="also apply fixes that guess, or change results")
-    add("--retype-outputs", action="store_true", help="let outputs return to the type that was meant")
-    add("--fix-to", metavar="PATH", help="fix one model, and write the result to PATH")
-    add("--diff", action="store_true", help="print what --fix would change, and write nothing")
+    def group(title: str) -> Callable[..., None]:
+        add_argument, flags = parser.add_argument_group(title).add_argument, groups.setdefault(title, [])
+        return lambda *names, **details: flags.append(add_argument(*names, **details))
 
-    add = parser.add_argument_group("what is checked").add_argument
+    class ShortHelp(argparse.Action):
+        def __call__(self, *_: object, **__: object) -> None:
+            from onnxlint.cli.usage import short_help
+
+            print(short_help(parser, groups, _COMMON), end="")
+            parser.exit()
+
+    add = group("checking")
+    add("--expect", metavar="TYPE", help="the type that heavy ops should compute in")
+    add("--target", action="append", default=[], metavar="NAMES", help=", ".join(TARGETS))
+    add("--runtime", action="store_true", help="also load each model in ONNX Runtime")
     add("--select", action="append", metavar="RULES", help="check only these (comma-separated, or `all`)")
     add("--extend-select", action="append", default=[], metavar="RULES", help="check these too")
     add("--ignore", action="append", default=[], metavar="RULES", help="neither report nor fix these")
     add("--exclude", action="append", default=[], metavar="GLOB", help="skip these files, even if named")
-    add("--expect", metavar="TYPE", help="the type that heavy ops should compute in: " + ", ".join(PRECISIONS))
-    add("--target", action="append", default=[], metavar="NAMES", help="where it ships: " + ", ".join(TARGETS))
-    add("--runtime", action="store_true", help="also load each model in ONNX Runtime")
     add("--skip-pointers", action="store_true", help="skip what Git LFS, git-annex or DVC has not fetched")
 
-    add = parser.add_argument_group("measuring 16-bit models").add_argument
-    add("--measure", action="store_true", help="run each one as a GPU would, and compare with exact arithmetic")
-    add("--inputs", action="append", default=[], metavar="PATH", help="samples: .npz, .npy or a test data folder")
-    add("--reference", metavar="MODEL", help="the float32 source, to compare with and to restore constants from")
+    add = group("measuring")
+    add("--measure", action="store_true", help="run each model as a GPU would, and judge its outputs")
+    add("--inputs", action="append", default=[], metavar="PATH", help="samples: .npz, .npy or a folder")
+    add("--reference", metavar="MODEL", help="the float32 source, to compare with")
     add("--tolerance", type=float, metavar="X", help="the error that is still right (float16: 0.05, bfloat16: 0.1)")
 
-    add = parser.add_argument_group("team settings").add_argument
+    add = group("fixing")
+    add("--fix", action="store_true", help="apply the safe fixes, in place")
+    add("--fix-to", metavar="PATH", help="fix one model, and write the result to PATH")
+    add("--diff", action="store_true", help="print what --fix would change, and write nothing")
+    add("--unsafe-fixes", action="store_true", help="also apply fixes that guess, or change results")
+    add("--retype-outputs", action="store_true", help="let outputs return to the type that was meant")
+
+    add = group("reviewing in a team")
     add("--config", metavar="FILE", help="use this config file for every model")
     add("--isolated", action="store_true", help="read no config file")
     add("--baseline", metavar="FILE", help="skip the findings in this file; if empty, use no baseline")
     add("--write-baseline", metavar="FILE", help="record the current findings, and exit 0")
-
-    add = parser.add_argument_group("output").add_argument
-    add("--output-format", choices=FORMATS, default="full", metavar="FORMAT", help=", ".join(FORMATS))
-    add("--output-file", metavar="FILE", help="write the report here, not to stdout")
-    add("--summary", action="store_true", help="also print each model's precision: types, heavy ops, weights")
-    add("--statistics", action="store_true", help="count the findings by rule")
-    add("--quiet", "-q", action="store_true", help="print only findings and errors")
-    add("--color", choices=("auto", "always", "never"), default="auto", help="auto honours NO_COLOR")
-
-    add = parser.add_argument_group("exit status").add_argument
     add("--fail-on", choices=LEVELS, help="the lowest level that fails (default: warning)")
     add("--exit-zero", action="store_true", help="exit 0 despite findings")
     add("--exit-non-zero-on-fix", action="store_true", help="exit 1 if a file was changed")
 
-    add = parser.add_argument_group("other").add_argument
+    add = group("output")
+    add("--summary", action="store_true", help="also print each model's precision")
     add("--explain", metavar="RULE", help="say what a rule finds, and why")
+    add("--output-format", choices=FORMATS, default="full", metavar="FORMAT", help=", ".join(FORMATS))
+    add("--output-file", metavar="FILE", help="write the report here, not to stdout")
+    add("--statistics", action="store_true", help="count the findings by rule")
     add("--list-rules", action="store_true", help="list the rules")
     add("--show", action="store_true", help="print the typed graph as text")
+    add("--quiet", "-q", action="store_true", help="print only findings and errors")
+    add("--color", choices=("auto", "always", "never"), default="auto", help="auto honours NO_COLOR")
     add("--jobs", "-j", type=int, metavar="N", help="processes to use (default: all cores)")
     add("--version", action="version", version=f"onnxlint {VERSION}")
+
+    parser.add_argument("--help", "-h", action=ShortHelp, nargs=0, help="show the common flags")
+    parser.add_argument("--help-all", action="help", help="show this")
+    parser.set_defaults(sarif_file=None)  # the action's second report
     parser.formatter_class = argparse.HelpFormatter
     return parser

@@ -2,14 +2,14 @@
 
 import gc
 import os
-import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 
 from onnxlint.cli import console
 from onnxlint.cli.arguments import parse
-from onnxlint.cli.batch import run_all
+from onnxlint.cli.batch import Task, run_all, with_request
+from onnxlint.cli.destinations import check_destinations, check_report_file, kept_from_fixing, with_refusal
 from onnxlint.cli.discovery import find_models
 from onnxlint.cli.progress import ProgressBar
 from onnxlint.cli.settings import Settings
@@ -17,7 +17,7 @@ from onnxlint.cli.signals import exit_on_termination
 from onnxlint.config.baseline import Baseline
 from onnxlint.config.errors import SettingsError
 from onnxlint.config.names import rule_names
-from onnxlint.config.paths import matches
+from onnxlint.config.paths import matches, same_file
 from onnxlint.engine import free_last_graph
 from onnxlint.model.errors import ModelError
 from onnxlint.report import formats
@@ -26,8 +26,6 @@ from onnxlint.report.summary import statistics, summary
 from onnxlint.report.terminal import labelled, overview_lines
 from onnxlint.report.text import plural
 from onnxlint.rules.registry import RULES
-
-_MODEL_OR_DATA = r"(?i)\.onnx([._]data(_\d+)?)?$"
 
 
 def main() -> int:
@@ -72,13 +70,13 @@ def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.warn)
     """The report, and the exit status that goes with it."""
     settings = Settings(arguments, warn)
     found, ignored = find_models(arguments.paths or [os.curdir], console.tell)
-    paths = [path for path in found if not settings.is_excluded(path)]
-    if arguments.fix_to and len(paths) != 1:
-        raise SettingsError(f"--fix-to takes one model, but {len(paths)} were found")
-    _check_output_file(arguments.output_file, paths)
+    tasks = _tasks(found, settings)
+    check_destinations(arguments, tasks, settings)
     baseline = Baseline(arguments.write_baseline, may_be_missing=True) if arguments.write_baseline else None
-    tasks = [(path, settings.job(path)) for path in paths]
+    kept = kept_from_fixing(tasks) if arguments.fix else {}
+    tasks = [(path, job._replace(mode="check") if path in kept else job) for path, job in tasks]
     files = run_all(tasks, arguments.jobs, ProgressBar(enabled=not arguments.quiet))
+    files = [with_refusal(file, kept.get(file.path), unsafe=arguments.unsafe_fixes) for file in files]
     for message in settings.empty_selections(files):
         warn(message)
     for message in () if arguments.quiet else settings.idle_allowances(files):
@@ -96,6 +94,30 @@ def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.warn)
     return Report(files, color, arguments.quiet, settings.committing, ignored, diff_omits_unsafe), status
 
 
+def _tasks(found: list[str], settings: Settings) -> list[Task]:
+    arguments = settings.arguments
+    paths = [path for path in found if not settings.is_excluded(path)]
+    if arguments.fix_to and len(paths) != 1:
+        raise SettingsError(f"--fix-to takes one model, but {len(paths)} were found")
+    tasks = [(path, settings.job(path)) for path in paths]
+    if arguments.reference:
+        return _without_self_reference(tasks, arguments.reference)
+    if arguments.measure and not arguments.fix_to:
+        from onnxlint.cli.variants import variants_of
+
+        # These are only checked: a config key must not choose files to write.
+        variants = [path for path in variants_of(found, settings) if not settings.is_excluded(path)]
+        tasks += [(path, settings.job(path)._replace(mode="check")) for path in variants]
+    return tasks
+
+
+def _without_self_reference(tasks: list[Task], reference: str) -> list[Task]:
+    """A folder may hold the source beside its variants, and that has no reference."""
+    if tasks and all(same_file(path, reference) for path, _ in tasks):
+        raise SettingsError(f"--reference {reference} is the model itself; name the source that it was made from")
+    return [(path, with_request(job, reference=None) if same_file(path, reference) else job) for path, job in tasks]
+
+
 def _record(baseline: Baseline, files: list[FileReport], settings: Settings) -> list[FileReport]:
     """Write the baseline, and return the reports as a run with it would give them."""
     count = baseline.write(files, settings.rules)
@@ -107,11 +129,6 @@ def _record(baseline: Baseline, files: list[FileReport], settings: Settings) -> 
         if any(finding.rule == "external-data" for finding in file.findings):
             console.warn(f"the baseline now hides that {file.path} lacks its data; fetch it, and write again")
     return [file._replace(findings=(), suppressed=file.suppressed + len(file.findings)) for file in files]
-
-
-def _check_output_file(path: str | None, models: list[str]) -> None:
-    if path and (re.search(_MODEL_OR_DATA, path) or os.path.realpath(path) in map(os.path.realpath, models)):
-        raise SettingsError(f"--output-file takes the report, and would overwrite the model {path}; see --fix-to")
 
 
 def print_report(arguments: Namespace, report: Report) -> None:
@@ -147,7 +164,7 @@ def _show(arguments: Namespace) -> int:
     from onnxlint.typecheck.checker import typecheck
 
     paths, lines, status = find_models(arguments.paths or [os.curdir], console.tell).models, [], 0
-    _check_output_file(arguments.output_file, paths)
+    check_report_file("--output-file", arguments.output_file, paths)
     paths = [path for path in paths if not any(matches(glob, path, os.curdir) for glob in arguments.exclude)]
     for path in paths:
         lines += [f"# {plain(path)}"] if len(paths) > 1 else []

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from onnxlint.cli.search import Search, is_dvc_stub, is_model_name, models_among
-from onnxlint.model import dvc, external, textforms
-from onnxlint.model.errors import ModelError
-from onnxlint.model.model import open_model
+from onnxlint.model import dvc, textforms
+from onnxlint.model.model import data_files
 from onnxlint.model.sample_names import is_sample_name, is_sample_of
 from onnxlint.report.results import Ignored
 
@@ -34,8 +33,8 @@ def find_models(paths: Iterable[str], tell: Callable[[str], None]) -> Found:
             models = [path.removesuffix(dvc.SUFFIX)]
         elif is_model_name(path) or textforms.form_of(path) or not os.path.lexists(path):
             models = [path]
-        elif is_sample_name(os.path.basename(path)):
-            models = _sampled_models(path, tell)
+        elif is_sample_name(os.path.basename(sample := path.removesuffix(dvc.SUFFIX))):
+            models = _sampled_models(sample, tell)
         else:
             folder = os.path.dirname(path)
             if folder not in users:
@@ -64,13 +63,8 @@ def _data_users(folder: str) -> dict[str, list[str]]:
     except OSError:
         return users
     for path in (os.path.join(folder, name) for name in names):
-        try:
-            with open_model(path) as model:
-                locations = external.locations(model.proto)
-        except ModelError:
-            continue
-        for name in filter(None, map(external.file_name, locations)):
-            users.setdefault(os.path.abspath(os.path.join(folder, name)), []).append(path)
+        for data in data_files(path):
+            users.setdefault(os.path.abspath(data), []).append(path)
     return users
 
 

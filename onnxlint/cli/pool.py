@@ -10,29 +10,30 @@ from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import chdir
 
+from onnxlint.cli.batch import Task
 from onnxlint.cli.signals import exit_on_termination, exit_once
-from onnxlint.engine import Job, free_last_graph, run_file
+from onnxlint.engine import free_last_graph, run_file
 from onnxlint.report.results import FileReport
 
-Task = tuple[str, Job]
 _MOST_WORKERS = 61  # Windows allows no more
-_MOST_AT_ONCE = 8  # files in one message to a worker
+_MOST_AT_ONCE = 8  # families in one message to a worker
 _CLEAN_UP_SECONDS = 2.0
 _working = threading.Lock()
 
 
-def in_parallel(tasks: list[Task], jobs: int) -> Iterator[FileReport]:
-    workers, folder, done = min(jobs, len(tasks), _MOST_WORKERS), os.getcwd(), 0
+def in_parallel(families: list[list[Task]], jobs: int) -> Iterator[FileReport]:
+    """Each family stays together in one worker."""
+    workers, folder, done = min(jobs, len(families), _MOST_WORKERS), os.getcwd(), 0
     with _away_from_the_repository():
         pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(folder,))
     try:
-        for future in _submit(pool, tasks, workers):
+        for future in _submit(pool, families, workers):
             for report in future.result():
                 done += 1
                 yield report
     except BrokenExecutor:
         error = "has no result, since a worker process died; run again with --jobs 1"
-        yield from (FileReport(path, error=error) for path, _ in tasks[done:])
+        yield from (FileReport(path, error=error) for path, _ in _tasks(families)[done:])
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -42,11 +43,15 @@ def _away_from_the_repository() -> "chdir[str]":
     return chdir(os.path.dirname(__file__))
 
 
-def _submit(pool: ProcessPoolExecutor, tasks: list[Task], workers: int) -> list[Future[list[FileReport]]]:
+def _submit(pool: ProcessPoolExecutor, families: list[list[Task]], workers: int) -> list[Future[list[FileReport]]]:
     """Not `map`, whose cancelling makes Python 3.11 print a traceback if the workers end at the same time."""
-    size = max(1, min(_MOST_AT_ONCE, len(tasks) // (_MOST_AT_ONCE * workers)))
+    size = max(1, min(_MOST_AT_ONCE, len(families) // (_MOST_AT_ONCE * workers)))
     with _away_from_the_repository():  # workers start on demand
-        return [pool.submit(_work, tasks[start : start + size]) for start in range(0, len(tasks), size)]
+        return [pool.submit(_work, _tasks(families[start : start + size])) for start in range(0, len(families), size)]
+
+
+def _tasks(families: list[list[Task]]) -> list[Task]:
+    return [task for family in families for task in family]
 
 
 def _start_worker(folder: str) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
+from onnxlint.config.errors import SettingsError
 from onnxlint.config.file import Allowance, Config, ConfigFinder, read_named
 from onnxlint.config.names import precision_name, rule_names, target_names
 from onnxlint.config.paths import matches, relative_to
@@ -52,6 +53,16 @@ class Settings:
 
     def config(self, path: str) -> Config:
         return self._fixed or self._finder.nearest(os.path.dirname(path))
+
+    def configs_above(self, path: str) -> Iterator[Config]:
+        """A model's own config, and those that it takes the place of."""
+        config = self.config(path)
+        yield config
+        while not self._fixed and config.path and (parent := os.path.dirname(config.folder)) != config.folder:
+            try:
+                yield (config := self._finder.nearest(parent))
+            except SettingsError:  # no model of this run has that config
+                return
 
     def is_excluded(self, path: str) -> bool:
         by_flag = any(matches(glob, path, os.curdir) for glob in self.arguments.exclude)

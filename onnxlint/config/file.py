@@ -5,8 +5,9 @@ A pull request can edit these files, so no key may write a file or run a model.
 
 import os
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from onnxlint.config import near_misses
 from onnxlint.config.errors import SettingsError, unknown
@@ -15,14 +16,17 @@ from onnxlint.config.paths import matches, read_bytes
 from onnxlint.rules.registry import RULES
 
 _NAMES = (".onnxlint.yaml", ".onnxlint.yml", "pyproject.toml")
-_FLAGS_ONLY = ("fix", "unsafe-fixes", "runtime", "measure", "inputs", "reference", "tolerance")
+_FLAGS_ONLY = ("fix", "unsafe-fixes", "runtime", "measure", "inputs", "against")
 _KEYS = (
     "select", "extend-select", "ignore", "exclude", "per-file-ignores", "allow", "baseline", "fail-on", "skip-pointers",
-    "expect", "target",
+    "expect", "target", "reference", "tolerance",
 )  # fmt: skip
 _ALLOW_KEYS = ("rule", "path", "node", "origin", "reason")
 _EMPTY = ("", "null", "~")
 LEVELS = ("warning", "error")
+
+_T = TypeVar("_T")
+PerFile = tuple[tuple[str | None, _T], ...]  # each a glob, or None for every model, and its value
 
 
 class Allowance(NamedTuple):
@@ -49,8 +53,10 @@ class Config(NamedTuple):
     baseline: str | None = None
     fail_on: str = "warning"
     skip_pointers: bool = False
-    expect: tuple[tuple[str | None, str], ...] = ()  # a glob, or None for every model, and its precision
-    targets: tuple[str, ...] = ()
+    expect: PerFile[str] = ()
+    targets: PerFile[tuple[str, ...]] = ()
+    references: PerFile[str | None] = ()
+    tolerances: PerFile[float] = ()
 
     @property
     def folder(self) -> str:
@@ -58,7 +64,11 @@ class Config(NamedTuple):
 
     @property
     def selects_nothing(self) -> bool:
-        return self.select == frozenset() and not (self.extend_select or self.expect or self.targets)
+        return self.select == frozenset() and not (self.extend_select or self.expect or self.has_targets)
+
+    @property
+    def has_targets(self) -> bool:
+        return any(names for _, names in self.targets)
 
     def matches(self, pattern: str, path: str) -> bool:
         return matches(pattern, path, self.folder)
@@ -66,10 +76,13 @@ class Config(NamedTuple):
     def excludes(self, path: str) -> bool:
         return any(self.matches(glob, path) for glob in self.exclude)
 
-    def expected(self, path: str) -> str | None:
+    def entry(self, key: PerFile[_T], path: str) -> tuple[str | None, _T] | None:
         """The last glob that matches decides, so that exceptions follow the general case."""
-        matching = (type_ for glob, type_ in reversed(self.expect) if glob is None or self.matches(glob, path))
-        return next(matching, None)
+        return next(((glob, value) for glob, value in reversed(key) if glob is None or self.matches(glob, path)), None)
+
+    def value(self, key: PerFile[_T], path: str) -> _T | None:
+        entry = self.entry(key, path)
+        return entry[1] if entry else None
 
 
 class ConfigFinder:
@@ -200,14 +213,34 @@ def _config(path: str, table: Any) -> Config:
         os.path.join(os.path.dirname(path), _string(baseline, "baseline").replace("\\", "/")) if baseline else None,
         fail_on,
         skip in ("true", "yes", "on"),
-        _expectations(settings.get("expect", {})),
-        target_names(_strings(settings.get("target", []), "target")),
+        _per_file(settings, "expect", lambda type_: precision_name(_string(type_, "expect"))),
+        _per_file(settings, "target", lambda names: () if names in _EMPTY else target_names(_strings(names, "target"))),
+        _per_file(settings, "reference", _reference),
+        _per_file(settings, "tolerance", _tolerance),
     )
 
 
-def _expectations(value: Any) -> tuple[tuple[str | None, str], ...]:
-    by_glob = value if isinstance(value, dict) else {None: value}
-    return tuple((glob, precision_name(_string(type_, "expect"))) for glob, type_ in by_glob.items())
+def _per_file(settings: dict[str, Any], key: str, read_value: Callable[[Any], _T]) -> PerFile[_T]:
+    """A key that takes one value, or a map from globs to values."""
+    written = settings.get(key, {})
+    by_glob = written if isinstance(written, dict) else {None: written}
+    for glob, value in by_glob.items():
+        if value == "":  # YAML reads `{"*.onnx": a, b}` as a glob `b` with no value
+            raise SettingsError(f"`{key}` has no value for `{glob}`; between braces, a comma starts the next glob")
+        if isinstance(value, dict):  # TOML reads `m.onnx = ...` as a table `m`
+            raise SettingsError(f"`{key}` has a map for `{glob}`, in place of a value; put each glob in quotes")
+    return tuple((glob, read_value(value)) for glob, value in by_glob.items())
+
+
+def _reference(value: Any) -> str | None:
+    return None if value in (*_EMPTY, []) else _string(value, "reference").strip().replace("\\", "/")
+
+
+def _tolerance(value: Any) -> float:
+    with suppress(ValueError):
+        if 0 < (number := float(str(value))) < float("inf"):
+            return number
+    raise SettingsError(f"`tolerance` takes a number above 0, such as 0.2 for 20%, and not `{value}`")
 
 
 def _allowance(entry: Any) -> Allowance:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
 
 from onnxlint.config.errors import SettingsError
 
@@ -26,9 +26,27 @@ def _leads_out(relative: str) -> bool:
     return relative.startswith("../") or os.path.isabs(relative)
 
 
+def is_inside(folder: str, path: str) -> bool:
+    return not _leads_out(_relative(folder, path) + "/")
+
+
+def same_file(first: str, second: str) -> bool:
+    return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
+
+
 def matches(pattern: str, path: str, folder: str) -> bool:
     """Whether a glob, or one of several in a string, names the file or a folder above it."""
     return any(_matches(glob, path, folder) for glob in _globs(pattern, folder))
+
+
+def starred_parts(pattern: str, path: str, folder: str) -> tuple[str, ...]:
+    """What each `*` of a glob stands for in the name of a file that it matches."""
+    for glob in sorted(_globs(pattern, folder)):
+        pieces = re.split(r"\*+(?![^[]*])", glob.replace("\\", "/").rpartition("/")[2])  # but not at `[*]`
+        expression = "(.*)".join(translate(piece)[:-2] for piece in pieces)  # each without its anchor
+        if _matches(glob, path, folder) and (match := re.fullmatch(expression, os.path.basename(path))):
+            return match.groups()
+    return ()
 
 
 def _globs(pattern: str, folder: str) -> set[str]:

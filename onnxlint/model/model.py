@@ -87,6 +87,16 @@ def open_model(path: str) -> Iterator[Model]:
         raise ModelError(f"cannot be read: {error.strerror or error}{advice}") from error
 
 
+def data_files(path: str) -> list[str]:
+    """The paths of the data files that a model refers to; none if it cannot be read."""
+    try:
+        with open_model(path) as model:
+            names = map(external.file_name, sorted(external.locations(model.proto)))
+    except ModelError:
+        return []
+    return [os.path.join(os.path.dirname(path), name) for name in names if name]
+
+
 def _check_kind(path: str) -> None:
     """Before opening, since that would wait for ever on a named pipe."""
     mode = os.stat(path).st_mode

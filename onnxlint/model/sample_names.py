@@ -1,14 +1,22 @@
-"""The samples of `m.onnx` are `m.inputs.npz` and `m.inputs.*.npz` beside it."""
+"""The samples of `m.onnx` are `m.inputs.npz` and `m.inputs.*.npz` beside it.
+
+Names that plainly mean the same count too, as `m.input.npy` does, so that no sample goes unused for its spelling.
+"""
 
 import os
+import re
+
+from onnxlint.model import dvc
+
+_ENDING = r"(\.onnx)?\.inputs?(\..*)?\.np[yz]"
 
 
 def is_sample_name(name: str) -> bool:
-    return ".inputs." in name and name.endswith(".npz")
+    return re.fullmatch(f"(?is).+{_ENDING}", name) is not None
 
 
 def is_sample_of(sample_name: str, model_name: str) -> bool:
-    return sample_name.startswith(f"{os.path.splitext(model_name)[0]}.inputs.") and is_sample_name(sample_name)
+    return re.fullmatch(f"(?is){re.escape(os.path.splitext(model_name)[0])}{_ENDING}", sample_name) is not None
 
 
 def default_sample(model_path: str) -> str:
@@ -16,6 +24,8 @@ def default_sample(model_path: str) -> str:
 
 
 def samples_beside(model_path: str) -> list[str]:
+    """With those that DVC has not fetched."""
     folder, model_name = os.path.split(model_path)
-    names = sorted(os.listdir(folder or os.curdir))
+    listed = os.listdir(folder or os.curdir) if os.path.isdir(folder or os.curdir) else []
+    names = sorted({name.removesuffix(dvc.SUFFIX) for name in listed})
     return [os.path.join(folder, name) for name in names if is_sample_of(name, model_name)]

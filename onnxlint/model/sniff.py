@@ -43,6 +43,8 @@ def is_tensor(head: bytes) -> bool:
 
 def other_format(head: bytes) -> str | None:
     """Ask only about a file that failed to parse: some of these starts are valid protobuf."""
+    if head.startswith(b"\x93NUMPY") or re.match(rb"(?s)PK\x03\x04.{26}[^/\0]*\.npy", head):
+        return "is a NumPy file, not a model; give a sample to --inputs"
     for magic, description in _MAGIC:
         if head.startswith(magic):
             return description

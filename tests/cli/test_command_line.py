@@ -236,3 +236,9 @@ def test_a_closed_pipe_gives_no_traceback():
     done = subprocess.run([sys.executable, "-m", "onnxlint"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (1, b"")
+
+
+def test_the_help_fits_a_screen_and_names_every_flag():
+    short, whole = (onnxlint_cli(flag).out for flag in ("--help", "--help-all"))
+    assert len(short.splitlines()) <= 30 and max(map(len, short.splitlines())) <= 80
+    assert {word for word in whole.replace(",", " ").split() if word.startswith("--")} - {*short.split()} == {"--help"}

@@ -173,3 +173,19 @@ def test_a_key_that_would_run_a_model_points_to_its_flag():
 def test_a_repaired_model_has_no_nodes_that_its_fault_left_unchecked():
     write("m.onnx", "g (float16[2] x) => (float16[2] y) <float s = {0.5}> { y = Add(x, s) }")
     assert onnxlint_json("--target", "ort-cuda", "--fix", "m.onnx").files[0]["unchecked_nodes"] == 0
+
+
+@pytest.mark.parametrize("name", ["m.inputs.NPZ", "m.inputs.npy", "m.input.npz", "m.onnx.inputs.npz"])
+def test_a_sample_is_used_however_it_is_spelled(name):
+    with open(name, "wb") as file:
+        np.save(file, LARGE["x"]) if name.endswith("y") else np.savez(file, **LARGE)
+    assert onnxlint_json("--measure", name).files[0]["measured"]["inputs"] == [name]
+
+
+@pytest.mark.parametrize("words", ["a.npz b.npz", "*.npz"])
+def test_a_glob_of_samples(words):
+    for name in ("a.npz", "b.npz"):
+        np.savez(name, x=NOISE)
+    [file] = onnxlint_json("--inputs", *words.split(), "m.onnx").files
+    assert file["measured"]["inputs"] == ["a.npz", "b.npz"]
+    assert "b.npz: is a NumPy file, not a model; give a sample to --inputs" in onnxlint_cli("b.npz").out

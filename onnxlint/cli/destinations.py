@@ -1,0 +1,100 @@
+"""Keep a run from writing over what it reads: models, references, samples, settings and earlier versions."""
+
+import os
+import re
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+
+from onnxlint.cli.batch import Task
+from onnxlint.cli.settings import Settings
+from onnxlint.config.errors import SettingsError
+from onnxlint.config.paths import is_inside, same_file
+from onnxlint.engine import Job
+from onnxlint.model.model import data_files
+from onnxlint.model.sample_names import samples_beside
+from onnxlint.report.results import FileReport
+
+_MODEL_OR_DATA = r"(?i)\.onnx([._]data(_\d+)?)?$"
+
+
+def check_report_file(flag: str, path: str | None, models: Sequence[str]) -> None:
+    if path and (re.search(_MODEL_OR_DATA, path) or any(_is_part_of(model, path) for model in models)):
+        raise SettingsError(f"{flag} would overwrite {path}, which is a model or its data; --fix-to writes a model")
+
+
+def check_destinations(arguments: Namespace, tasks: Sequence[Task], settings: Settings) -> None:
+    """Raises `SettingsError` if a flag would replace a file that the run reads."""
+    reports = {"--output-file": arguments.output_file, "--write-baseline": arguments.write_baseline}
+    reports["the input `sarif-file`"] = arguments.sarif_file
+    for flag, path in reports.items():
+        check_report_file(flag, path, [model for model, _ in tasks])
+    for flag, path in {"--fix-to": arguments.fix_to, **reports}.items():
+        roles = (role for task in tasks for role in _roles(path, task, settings)) if _exists(path) else ()
+        for role in roles:
+            if (flag, role) != ("--write-baseline", "the baseline"):
+                raise SettingsError(f"{flag} would overwrite {path}, which this run reads as {role}; name another file")
+
+
+def _exists(path: str | None) -> bool:
+    return path is not None and os.path.isfile(path)
+
+
+def _roles(path: str, task: Task, settings: Settings) -> Iterator[str]:
+    """What a file is to the check of one model."""
+    model, job = task
+    config, request = settings.config(model), job.options.measure
+    for other, role in compared_files(job):
+        if _is_part_of(other, path):
+            yield role
+    if request:
+        owners = [model, *(other for other, _ in compared_files(job))]
+        samples = [source for source in request.inputs if isinstance(source, str)]
+        if any(_holds(sample, path) for sample in samples or [s for owner in owners for s in samples_beside(owner)]):
+            yield "a sample"
+    if same_file(config.path, path):
+        yield "the config"
+    if same_file(settings.arguments.baseline or config.baseline or "", path):
+        yield "the baseline"
+
+
+def compared_files(job: Job) -> Iterator[tuple[str, str]]:
+    """The models that a job's model is compared with, and what each is to it."""
+    if job.options.measure and isinstance(reference := job.options.measure.reference, str):
+        yield reference, "a reference"
+
+
+def _is_part_of(model: str, path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    # Data lies in or below its model's folder, so most models need not be opened.
+    may_be_data = is_inside(os.path.realpath(os.path.dirname(model)), os.path.realpath(path))
+    return any(same_file(part, path) for part in (model, *(data_files(model) if may_be_data else ())))
+
+
+def _holds(sample: str, path: str) -> bool:
+    """Whether a sample, which may be a folder, is or has this file."""
+    inner = (os.path.join(folder, name) for folder, _, names in os.walk(sample) for name in names)
+    return any(same_file(file, path) for file in (sample, *inner) if file == sample or _is_sample_data(file))
+
+
+def _is_sample_data(path: str) -> bool:
+    return path.lower().endswith((".npz", ".npy", ".pb"))
+
+
+def kept_from_fixing(tasks: Sequence[Task]) -> dict[str, str]:
+    """The models that `--fix` must not replace, as the run compares with them, and the reason for each."""
+    compared = {os.path.realpath(other): (model, role) for model, job in tasks for other, role in compared_files(job)}
+    reasons = {}
+    for path, job in tasks:
+        if job.mode == "fix" and not job.destination and (use := compared.get(os.path.realpath(path))):
+            reasons[path] = (
+                f"was not fixed, since this run reads it as {use[1]} of {use[0]}; "
+                "repair it in a run that does not compare with it"
+            )
+    return reasons
+
+
+def with_refusal(file: FileReport, reason: str | None, *, unsafe: bool) -> FileReport:
+    """A model that was kept from a fix is an error only if there was one to apply."""
+    has_fix = any(finding.fix == "safe" or (unsafe and finding.fix) for finding in file.findings)
+    return file._replace(error=reason) if reason and has_fix else file

@@ -1,0 +1,27 @@
+"""The short help: the common flags by task, and only the names of the others."""
+
+import textwrap
+from argparse import Action, ArgumentParser
+from collections.abc import Collection, Mapping, Sequence
+
+_COLUMNS = 80
+
+
+def short_help(parser: ArgumentParser, groups: Mapping[str, Sequence[Action]], common: Collection[str]) -> str:
+    lines = [f"usage: {parser.usage}", parser.description or ""]
+    for title, flags in groups.items():
+        shown = [flag for flag in flags if flag.option_strings[0] in common]
+        others = " ".join(flag.option_strings[0] for flag in flags if flag not in shown)
+        lines += [f"{title}:", *(f"  {_spelled(flag):24}{flag.help}" for flag in shown)]
+        lines += textwrap.wrap(
+            others,
+            _COLUMNS,
+            initial_indent="  also " if shown else "  ",
+            subsequent_indent="    ",
+            break_on_hyphens=False,
+        )
+    return "\n".join([*lines, "--help-all explains every flag.", ""])
+
+
+def _spelled(flag: Action) -> str:
+    return f"{flag.option_strings[0]} {flag.metavar or ''}"
