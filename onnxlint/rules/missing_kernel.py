@@ -2,6 +2,7 @@
 
 It runs only with `--runtime`, and only if no other error is reported. The installed ONNX Runtime loads the
 model on the CPU, with and without optimisation, without its large weights, in a process of its own.
+The message says what it refused: a shape, an attribute or a kernel.
 With `--target`, a missing kernel counts only for `ort-cpu`, and only if `target-unsupported` does not report it.
 
 **Why:** a valid model may use an op with a type that the runtime has no kernel for, such as a float64
@@ -13,16 +14,27 @@ Conv or a bool Where.
 g (double[1, 1, 3] x, double[1, 1, 2] w) => (double[1, 1, 2] y) { y = Conv(x, w) }
 ```
 
-**Fix:** none, since another type would give up what the model asks for. Export that part in float32, or
-see what `--target ort-cpu` offers.
+**Fix:** none. A shape or an attribute has to be mended in the export. For a kernel, another type would give
+up what the model asks for: export that part in float32, or see what `--target ort-cpu` offers.
 """
 
 import re
 from collections.abc import Iterator
 
+from onnxlint.ir.graph import Node, Program
 from onnxlint.rules.base import Context, Diagnostic
 
 _OPTIMIZED = "it loads with graph optimisation off, so one of the default optimisations is at fault"
+# ONNX Runtime has few types of error, so its words have to tell what it refused. The first that fits counts.
+_REFUSALS = (
+    (r"not a registered function/op|No Op registered", "lacks an operator"),
+    (r"Unsupported model IR version|official released onnx opset", "does not know the model's version"),
+    (r"(?i)attribute|'axis' must be", "refuses an attribute"),
+    (r"ShapeInferenceError|(?i:\b(shapes?|dimensions?|rank)\b)", "refuses a shape"),
+    (r"Exception during initialization", "refuses a node's settings"),
+)
+_PLACES = (r"Node \((?P<name>.*?)\) Op \((?P<op>\w+)\)", r'In Node, \("(?P<name>.*?)", (?P<op>\w+),')
+_PREAMBLE = r"^[A-Z_]+ : (void |Fatal error: |This is an invalid model\. )?|Exception during initialization: "
 
 
 def _speaks_for_cpu(context: Context) -> bool:
@@ -35,15 +47,31 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
     if context.evidence.refusal is None:
         return
-    program, (failure, is_optimizers) = context.program, context.evidence.refusal
-    if failure.cause is not Cause.NO_KERNEL or _speaks_for_cpu(context):
-        refusal = failure.detail
-        node = None
-        if named := re.search(r"implementation for (\w+)\(\d+\) node with name '(.*?)'", refusal):
-            candidates = [node for node in program.with_op(named[1]) if node.name == named[2]]
-            node = candidates[0] if len(candidates) == 1 else None
-        types = sorted(set(filter(None, map(context.types.intended, node.inputs)))) if node else []
-        notes: tuple[str, ...] = (f"its inputs are {', '.join(types)}",) if types else ()
-        notes += (_OPTIMIZED,) if is_optimizers else ()
-        message = f"ONNX Runtime cannot load the model: {refusal}"
-        yield Diagnostic(message, node.scope if node else program.main, node, notes=notes)
+    failure, is_optimizers = context.evidence.refusal
+    lacks_kernel = failure.cause is Cause.NO_KERNEL
+    if lacks_kernel and not _speaks_for_cpu(context):
+        return
+    node, detail = _node_named(context.program, failure.detail), re.sub(_PREAMBLE, "", failure.detail).strip()
+    reason = re.sub(r'Node \(.*?\) Op |".*?"', "", failure.detail)  # without the names from the model
+    kinds = (words for pattern, words in _REFUSALS if re.search(pattern, reason))
+    what = "lacks a kernel" if lacks_kernel else next(kinds, "cannot load the model")
+    types = sorted(set(filter(None, map(context.types.intended, node.inputs)))) if node and lacks_kernel else []
+    notes: tuple[str, ...] = (f"its inputs are {', '.join(types)}",) if types else ()
+    notes += (_OPTIMIZED,) if is_optimizers else ()
+    place = f" for this {node.op}" if node else ""
+    yield Diagnostic(
+        f"ONNX Runtime {what}{place}: {detail}", node.scope if node else context.program.main, node, notes=notes
+    )
+
+
+def _node_named(program: Program, detail: str) -> Node | None:
+    """The node that ONNX Runtime's message names, if only one fits."""
+    if named := re.search(r"implementation for (?P<op>\w+)\(\d+\) node with name '(?P<name>.*?)'", detail):
+        nodes = program.with_op(named["op"])
+    elif named := next(filter(None, (re.search(pattern, detail) for pattern in _PLACES)), None):
+        # The scope is part of a fingerprint, and baselines know these faults as the main graph's.
+        nodes = [node for node in program.with_op(named["op"]) if node.scope is program.main]
+    else:
+        return None
+    candidates = [node for node in nodes if node.name == named["name"]]
+    return candidates[0] if len(candidates) == 1 else None

@@ -53,3 +53,19 @@ def test_loads_with_the_default_optimisations_too():
         assert "optimisation off" in only(model(text, 21), runtime=True).notes[-1]
     else:
         assert found(model(text, 21), runtime=True) == []
+
+
+@table(
+    {
+        "a shape": ("g (float[2, 3] x) => (float[2, 3] y) { [n] y = MatMul(x, x) }", "refuses a shape for this MatMul"),
+        "an attribute": (
+            "g (float[2] x) => (float[2] y) { [n] y = Softmax<axis = 5>(x) }",
+            "refuses an attribute for this Softmax",
+        ),
+        "a kernel": (FIRES["a float64 Conv"][0], "lacks a kernel for this Conv"),
+        "an operator": (FIRES["a custom op"][0], "lacks an operator"),
+    }
+)
+def test_says_what_was_refused(case):
+    text, words = case
+    assert only(text, runtime=True).message.startswith(f"ONNX Runtime {words}: ")
