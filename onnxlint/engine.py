@@ -107,11 +107,12 @@ class Run:
         self.lint = self._checker.check(model)
         self.findings = self._describe(self.lint)
         suppressed = sum(problem.rule in job.rules for problem in self.lint.problems) - len(self.findings)
+        unfetched = job.options.measure.unfetched if job.options.measure else ()
         self.report = FileReport(
             path,
             tuple(self.findings.values()),
             unchecked_nodes=self.lint.unchecked_nodes,
-            skipped_data_files=model.data_pointers() if job.options.skip_pointers else 0,
+            skipped_data_files=model.data_pointers() + len(unfetched) if job.options.skip_pointers else 0,
             suppressed=suppressed,
             has_rules=bool(job.rules),
             allowances_used=frozenset(self.allowances_used),

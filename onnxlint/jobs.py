@@ -48,10 +48,12 @@ class Jobs:
             self._refuse_named(registry.TARGET_RULES, "checks for a target", "target")
         if not (choices.expect or config.expect):
             self._refuse_named(registry.EXPECT_RULES, "checks for a precision", "expect")
+        skip_pointers = choices.skip_pointers or config.skip_pointers
+        request = choices.measure and _request(choices.measure, config, path)
         options = Options(
-            skip_pointers=choices.skip_pointers or config.skip_pointers,
+            skip_pointers=skip_pointers,
             committing=choices.committing,
-            measure=choices.measure and _request(choices.measure, config, path),
+            measure=_without_pointers(request, path) if request and skip_pointers else request,
             targets=choices.targets or config.value(config.targets, path) or (),
             expect=choices.expect or config.value(config.expect, path),
         )
@@ -96,6 +98,18 @@ def _request(asked: "Request", config: Config, path: str) -> "Request":
     return asked._replace(
         reference=reference_of(config, path) if asked.reference is None else asked.reference,
         tolerance=asked.tolerance or config.value(config.tolerances, path),
+    )
+
+
+def _without_pointers(request: "Request", path: str) -> "Request":
+    from onnxlint.model.sample_names import samples_beside
+    from onnxlint.model.sniff import unfetched_as
+
+    references = [request.reference] if isinstance(request.reference, str) else []
+    samples = request.inputs or samples_beside(path) or [s for other in references for s in samples_beside(other)]
+    unfetched = tuple(file for file in (*references, *samples) if isinstance(file, str) and unfetched_as(file))
+    return request._replace(
+        unfetched=unfetched, reference=None if request.reference in unfetched else request.reference
     )
 
 

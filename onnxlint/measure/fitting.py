@@ -24,9 +24,9 @@ class _ArrayError(Exception):
 
 def fitted(sample: RawSample, ports: Sequence[Port]) -> dict[str, Feed]:
     """Arrays that no input asks for are left out, as a tokenizer gives more than many models take."""
-    given = {port: sample.arrays.get(port.value.name, sample.arrays.get(at)) for at, port in enumerate(ports)}
+    given = {port: sample.arrays.get(port.value.name) for port in ports}
     if missing := [f"`{port.value.name}`" for port, array in given.items() if array is None]:
-        held = [f"`{name}`" for name in sample.arrays if isinstance(name, str)]
+        held = [f"`{name}`" for name in sample.arrays]
         has = f" (it holds {_listed(held)})" if held else ""
         raise MisfitError(f"the sample {sample.label} lacks {_listed(missing)}{has}; the model wants {wanted(ports)}")
     feeds: dict[str, Feed] = {}

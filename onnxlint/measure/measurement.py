@@ -40,7 +40,7 @@ def measure(typing: Typing, request: Request, reference: Source | None) -> Measu
     types = {typing.types.actual(value) or "" for node in chains.nodes for value in (*node.inputs, *node.outputs)}
     default = max((TOLERANCES[type_] for type_ in types if type_ in TOLERANCES), default=TOLERANCES["float16"])
     tolerance = default if request.tolerance is None else request.tolerance
-    samples = list(read_samples(request.inputs, typing.program.model.path))
+    samples = list(read_samples(request, typing.program))
     try:
         return _Measurer(typing, chains, request, samples, tolerance, reference).run()
     except RunError as error:

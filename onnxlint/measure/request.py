@@ -17,3 +17,4 @@ class Request(NamedTuple):
     retype_outputs: bool = False
     progress: Progress | None = None
     runs_any_model: bool = False  # also one with no 16-bit arithmetic
+    unfetched: tuple[str, ...] = ()  # the samples and the reference that are left out, as they are only pointers

@@ -1,8 +1,12 @@
 """Say what a file is, when it is not an ONNX model."""
 
+import os
 import re
+from contextlib import suppress
 
+from onnxlint.model import dvc
 from onnxlint.model.errors import ModelError
+from onnxlint.model.links import is_annex_stub
 
 HEAD_BYTES = 512
 _BOM = b"\xef\xbb\xbf"
@@ -34,6 +38,16 @@ def pointer_kind(head: bytes) -> str | None:
     if head.startswith(b"/annex/objects/") or (head.startswith(b".") and b".git/annex/objects/" in head):
         return ANNEX_STUB
     return None
+
+
+def unfetched_as(path: str) -> str | None:
+    """What stands in the place of a file whose content was not fetched, and how to fetch it."""
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            return pointer_kind(file.read(HEAD_BYTES))
+    if is_annex_stub(path):
+        return ANNEX_STUB
+    return "tracked by DVC, and was not fetched; run `dvc pull`" if dvc.is_unfetched(path) else None
 
 
 def is_tensor(head: bytes) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
+from onnxlint.measure import sample_files
 from onnxlint.report.formats import FORMATS
 from tests.measure.models import BROKEN, LARGE, NOISE, NORM
 from tests.samples import POINTER, write_text
@@ -189,3 +190,48 @@ def test_a_glob_of_samples(words):
     [file] = onnxlint_json("--inputs", *words.split(), "m.onnx").files
     assert file["measured"]["inputs"] == ["a.npz", "b.npz"]
     assert "b.npz: is a NumPy file, not a model; give a sample to --inputs" in onnxlint_cli("b.npz").out
+
+
+def test_a_folder_of_numpy_files():
+    os.mkdir("samples")
+    np.savez("samples/a.npz", x=NOISE, past_key_values=None)
+    np.save("samples/b.npy", NOISE)
+    measured = onnxlint_json("--inputs", "samples").files[0]["measured"]
+    assert [Path(path).name for path in measured["inputs"]] == ["a.npz", "b.npy"]
+
+
+def test_a_none_that_an_input_asks_for_is_named():
+    np.savez("m.inputs.npz", x=None)
+    assert "in the sample m.inputs.npz, `x` holds pickled objects, such as None" in onnxlint_cli("--measure").out
+
+
+@pytest.mark.parametrize(("name", "content", "advice"), [("", POINTER, "git lfs pull"), (".dvc", "", "dvc pull")])
+def test_a_sample_that_was_not_fetched_is_a_pointer(name, content, advice):
+    write_text(f"m.inputs.npz{name}", content)
+    failed, skipped = onnxlint_cli("--measure"), onnxlint_cli("--measure", "--skip-pointers")
+    assert failed.status == 2 and advice in failed.out
+    assert skipped.status == 0 and "on generated inputs" in skipped.out and "1 pointer file skipped" in skipped.out
+
+
+def test_so_is_a_reference():
+    flags = ["--reference", write_text("source.onnx", POINTER), "m.onnx"]
+    assert onnxlint_cli(*flags).status == 2
+    assert "1 pointer file skipped" in onnxlint_cli(*flags, "--skip-pointers").out
+
+
+@pytest.mark.parametrize(
+    ("names", "status"), [(["b", "a"], 1), (["", ""], 0), (["old_a", "b"], 0), (["b", "a_old"], 2), (["b", ""], 2)]
+)
+def test_each_tensor_of_a_data_set_feeds_one_input(names, status):
+    """The first tensor is large, and overflows only as `b`."""
+    write("m.onnx", "g (float16[1] a, float16[1] b) => (float16[1] y) { s = Mul(b, b) r = Sqrt(s) y = Add(a, r) }")
+    for position, (name, number) in enumerate(zip(names, [1000.0, 1.0], strict=True)):
+        write(f"set/input_{position}.pb", onnx.numpy_helper.from_array(np.array([number]), name))
+    assert onnxlint_cli("--inputs", "set", "m.onnx").status == status
+
+
+@pytest.mark.parametrize("dims", [[], [1]])
+def test_a_bfloat16_tensor_is_read_as_its_numbers(dims):
+    tensor = onnx.TensorProto(data_type=onnx.TensorProto.BFLOAT16, dims=dims, raw_data=b"\xc0\x3f")
+    array = sample_files._parse_tensor(tensor.SerializeToString())[1]
+    assert (list(array.shape), array.item()) == (dims, 1.5)
