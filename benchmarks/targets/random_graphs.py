@@ -21,7 +21,7 @@ from onnxlint.model.dtypes import CODES, INT_RANGES
 from onnxlint.model.model import from_bytes
 from onnxlint.ops import signatures
 from onnxlint.passes import PASSES, Checker
-from onnxlint.repair.planner import Style
+from onnxlint.precision.solver import Style
 from onnxlint.repair.rounds import Policy, apply_fixes
 from onnxlint.repair.safety import Safety
 from onnxlint.repair.verify import troubles_of

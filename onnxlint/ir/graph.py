@@ -149,6 +149,10 @@ class Node:
     def input(self, slot: int) -> Value | None:
         return self.inputs[slot] if slot < len(self.inputs) and self.inputs[slot].name else None
 
+    def sees(self, value: Value) -> bool:
+        """Whether the node could read the value. A subgraph's own input may hide an outer one of the same name."""
+        return self.scope.lookup(value.name) is value
+
     def __repr__(self) -> str:
         return f"<{self.label}>"
 

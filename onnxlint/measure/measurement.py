@@ -10,7 +10,7 @@ from onnxlint.facts.chains import Chains
 from onnxlint.ir.graph import Value
 from onnxlint.measure.fitting import fitted, wanted
 from onnxlint.measure.generated import generate
-from onnxlint.measure.origins import Diagnosis, harmful_constants
+from onnxlint.measure.origins import Diagnosis, harmful_constants, restoring
 from onnxlint.measure.remedy import Search
 from onnxlint.measure.request import TOLERANCES, Request
 from onnxlint.measure.result import Damage, Measurement, Origin
@@ -149,14 +149,17 @@ class _Measurer:
         if not self.lost or gap <= _THRESHOLDS[-1] * tolerance:
             return [], twin
         # What is left with all of them restored is down to the weights, and no constant is to blame for it.
-        with self.trials.open((), Variant(restored=self.lost)) as runner:
+        with self.trials.open((), restoring(self.typing, self.lost)) as runner:
             best = twin._replace(outputs=[self.trials.run_exactly(runner, feeds) for feeds in twin.feeds])
         if gap <= self.trials.compare(truth, best.outputs).error:
             return [], twin
         origins = list(harmful_constants(self.trials, best, self.lost, min(tolerance, gap / 2)))
         if not origins:
             return [], twin
-        self.base, self.peaks = Variant(restored={origin.value: self.lost[origin.value] for origin in origins}), {}
+        self.base, self.peaks = (
+            restoring(self.typing, {origin.value: self.lost[origin.value] for origin in origins}),
+            {},
+        )
         return origins, self._run_exactly(twin.feeds)
 
     def _unfit_outputs(self, exact: Truth) -> list[Value]:

@@ -12,13 +12,22 @@ from onnxlint.measure.result import Damage, Origin
 from onnxlint.measure.search import first_harmful
 from onnxlint.measure.trials import Trials, Truth
 from onnxlint.model.proto import TensorProto
+from onnxlint.precision.assignment import Assignment
 from onnxlint.runtime.emulation.emitter import Variant
 from onnxlint.runtime.emulation.halves import overflows
+from onnxlint.typecheck.checker import Typing
 
 # In a large model, more siblings than this are layers, and are judged together to save runs.
 MOST_JUDGED_ALONE = 3
 _MOST_JUDGED_ALONE_IF_SMALL = 32
 _OWN_SHARE = 0.5  # of the threshold; a value that does less harm by itself only adds the last straw
+
+
+def restoring(typing: Typing, constants: Mapping[Value, TensorProto]) -> Variant:
+    """The model with other numbers in these constants, and with all its types as they are."""
+    assignment = Assignment(typing)
+    assignment.restores |= constants
+    return Variant(assignment)
 
 
 def harmful_constants(
@@ -28,7 +37,7 @@ def harmful_constants(
 
     def error(converted: Collection[Value]) -> float:
         restored = {value: tensor for value, tensor in lost.items() if value not in converted}
-        return trials.error(reference, (), Variant(restored=restored)).error
+        return trials.error(reference, (), restoring(trials.typing, restored)).error
 
     suspects = list(lost)
     while suspects and trials.has_budget and error(set(suspects)) > threshold:

@@ -15,6 +15,9 @@ from onnxlint.measure.search import first_harmful
 from onnxlint.measure.trials import Trials, Truth
 from onnxlint.model import tensors
 from onnxlint.model.proto import TensorProto
+from onnxlint.precision.assignment import Assignment
+from onnxlint.precision.requirements import Change, Reason, Requirement, require
+from onnxlint.precision.solver import Style, solve
 from onnxlint.runtime.emulation.emitter import Variant
 from onnxlint.runtime.emulation.halves import LARGEST
 from onnxlint.typecheck.checker import Typing
@@ -29,6 +32,7 @@ class Search:
     def __init__(self, trials: Trials, chains: Chains, truth: Truth, wide_outputs: Collection[Value]) -> None:
         self.trials, self.chains, self.truth, self.wide_outputs = trials, chains, truth, frozenset(wide_outputs)
         self.wide: set[Node] = set()
+        self.near_limit: set[Node] = set()  # those of them that give or read such numbers
         self.restored: dict[Value, TensorProto] = {}
 
     def remedy(
@@ -39,12 +43,14 @@ class Search:
             self._mend(origin, lost)
         if any(origin.damage is Damage.OVERFLOW for origin in origins):
             for node in self._near_the_limit(peaks):
+                self.near_limit.update([node], self.chains.readers[node])
                 self.wide |= self._around(node) | set(filter(is_heavy, self.chains.readers[node]))
         error = self._restore_more(lost, self._error(self.wide))
         error = self._widen_more(error)
         if error > self.trials.tolerance or self._is_mostly_wide():
             return None
-        return Remedy(self.chains.regions(self._variant(self.wide).wide), self.restored, tuple(self.wide_outputs))
+        regions = self.chains.regions(set(self._assignment(self.wide).widened))
+        return Remedy(regions, self._requirements(self.wide), self.restored, tuple(self.wide_outputs))
 
     def _mend(self, origin: Origin, lost: Mapping[Value, TensorProto]) -> None:
         value = origin.value
@@ -118,21 +124,25 @@ class Search:
         heavy = list(filter(is_heavy, self.chains.nodes))
         return len(self.wide.intersection(heavy)) > max(_FEW_HEAVY, MOST_HEAVY_SHARE * len(heavy))
 
-    def _variant(self, wide: set[Node]) -> Variant:
+    def _requirements(self, wide: set[Node]) -> list[Requirement]:
         chains = self.chains
         keeps = {node for value in self.restored for node in chains.readers_of(value)}
         keeps |= {node for node in wide if self._gives_wide_output(node)}
         # Between narrow neighbours, a wide node gives what it gave before.
         useful = {n for n in wide if n in keeps or not wide.isdisjoint((*chains.readers[n], *chains.producers[n]))}
-        nodes = chains.with_moves(useful, self.restored, self.wide_outputs)
-        return Variant(frozenset(nodes), self.restored, self.wide_outputs)
+        for_range = require([*useful & self.near_limit, *self.wide_outputs], "float32", Reason.RANGE)
+        return require(useful - self.near_limit, "float32", Reason.ACCURACY) + for_range
+
+    def _assignment(self, wide: set[Node]) -> Assignment:
+        change = Change(requires=self._requirements(wide), restores=self.restored)
+        return solve(self.trials.typing, [change], Style(retype_outputs=bool(self.wide_outputs)))
 
     def _gives_wide_output(self, node: Node) -> bool:
         copies = (copy for value in self.chains.results(node) for copy in self.chains.copies(value))
         return bool(self.wide_outputs) and not self.wide_outputs.isdisjoint(copies)
 
     def _error(self, wide: set[Node]) -> float:
-        return self.trials.error(self.truth, self.chains.rounding, self._variant(wide)).error
+        return self.trials.error(self.truth, self.chains.rounding, Variant(self._assignment(wide))).error
 
 
 def nodes_for_constant(typing: Typing, constant: Value) -> list[Node]:

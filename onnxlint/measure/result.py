@@ -1,11 +1,12 @@
 """What measuring found."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.proto import TensorProto
+from onnxlint.precision.requirements import Requirement
 from onnxlint.runtime.failures import Failure
 
 
@@ -29,6 +30,7 @@ class Origin(NamedTuple):
 
 class Remedy(NamedTuple):
     regions: list[list[Node]]  # to compute in float32; each is connected
+    requires: Sequence[Requirement]
     restored: Mapping[Value, TensorProto]
     wide_outputs: tuple[Value, ...]
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from onnxlint.precision.assignment import Width
+from onnxlint.precision.solver import CAST_UP, Style
 from onnxlint.repair.accuracy import Judge
-from onnxlint.repair.plan import Width
-from onnxlint.repair.planner import CAST_UP, Style
 from onnxlint.repair.rounds import Candidate, Policy, apply_fixes
 from onnxlint.repair.safety import Safety
 from onnxlint.repair.verify import Verification, Verifier, errors_of, is_retargeting

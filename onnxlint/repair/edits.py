@@ -22,6 +22,7 @@ class Edits:
         self.removed: set[Node | Value] = set()
         self.released: list[Value] = []  # these lost a reader
         self.extended: set[Scope] = set()  # main graph and functions that gained standard nodes
+        self.imports: dict[str, int] = {}  # the domains to import, with their versions
         self._inputs: dict[Node, list[Value]] = {}
         self._new_uses: dict[Value, list[Use]] = {}
         self._lost_uses: Counter[Value] = Counter()

@@ -16,31 +16,31 @@ from onnxlint.model.proto import (
     text,
 )
 from onnxlint.model.walk import subgraphs
+from onnxlint.precision.assignment import Assignment
 from onnxlint.repair.edits import DEFAULT_OPSET, Edits
 from onnxlint.repair.names import Names
-from onnxlint.repair.plan import Plan
 
 
-def emit(plan: Plan, edits: Edits) -> ModelProto:
-    emitter, model = _Emitter(plan, edits), ModelProto()
-    model.CopyFrom(plan.program.model.proto)
+def emit(assignment: Assignment, edits: Edits) -> ModelProto:
+    emitter, model = _Emitter(assignment, edits), ModelProto()
+    model.CopyFrom(assignment.program.model.proto)
     emitter.functions(model)
-    emitter.graph(plan.program.main, model.graph)
-    _import(model, plan.imports)
+    emitter.graph(assignment.program.main, model.graph)
+    _import(model, edits.imports)
     if edits.extended:
         _import_default_domain(model, DEFAULT_OPSET)
     return model
 
 
 class _Emitter:
-    def __init__(self, plan: Plan, edits: Edits) -> None:
-        self.plan, self.edits = plan, edits
-        self._touched = {*plan.types, *plan.relabels, *edits.renamed}
+    def __init__(self, assignment: Assignment, edits: Edits) -> None:
+        self.assignment, self.edits = assignment, edits
+        self._touched = {*assignment.types, *assignment.relabels, *edits.renamed}
 
     def functions(self, model: ModelProto) -> None:
         """Calls that need different bodies get a function each. Callees go first, as they rename calls."""
         calls: dict[tuple[str, ...], list[Scope]] = {}
-        for scope in self.plan.program.scopes:
+        for scope in self.assignment.program.scopes:
             if scope.is_function:
                 calls.setdefault(scope.definition, []).append(scope)
         places = {(text(f.domain), text(f.name), text(f.overload)): i for i, f in enumerate(model.functions)}
@@ -67,7 +67,7 @@ class _Emitter:
             set_text(function, "output", *map(self.edits.name, self.edits.inputs(scope.exit)))
         if scope in self.edits.extended:
             _import_default_domain(function, scope.opsets.get("", DEFAULT_OPSET))
-        _import(function, {domain: version for domain, version in self.plan.imports.items() if _uses(scope, domain)})
+        _import(function, {domain: version for domain, version in self.edits.imports.items() if _uses(scope, domain)})
         if function != scope.proto:  # its annotations are not linted, so any of them may be out of date now
             self._annotations(scope, function, every=True)
         return function
@@ -152,8 +152,8 @@ class _Emitter:
         renamed = text(declaration.name) != self.edits.name(value)
         if renamed:
             set_text(declaration, "name", self.edits.name(value))
-        type_ = self.edits.new_types.get(value) or self.plan.type_of(value)
-        is_due = force or renamed or value in self.plan.types or value in self.plan.relabels
+        type_ = self.edits.new_types.get(value) or self.assignment.type_of(value)
+        is_due = force or renamed or value in self.assignment.types or value in self.assignment.relabels
         if is_due and type_ and declaration.type.WhichOneof("value") and describe(declaration.type) != type_:
             declare(declaration.type, type_)
 

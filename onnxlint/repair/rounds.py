@@ -6,10 +6,9 @@ from typing import NamedTuple
 from onnxlint.ir.graph import Value
 from onnxlint.model.model import Model
 from onnxlint.passes import PASSES, Checker, Pass
-from onnxlint.repair.editor import apply_plan
+from onnxlint.precision.solver import Style, solve
+from onnxlint.repair.editor import edit
 from onnxlint.repair.emit import emit
-from onnxlint.repair.plan import Plan
-from onnxlint.repair.planner import Request, Style, make_plan
 from onnxlint.repair.safety import Safety
 from onnxlint.rules.lint import Key, Lint, Problem
 from onnxlint.rules.registry import TARGET_RULES
@@ -67,25 +66,19 @@ def apply_fixes(lint: Lint, safety: Safety, policy: Policy, held_back: set[Key],
         # Whether a Cast can be skipped depends on types, so those fixes wait until the types are right.
         chosen = [p for p in chosen if not any(fix.change.bypasses for fix in p.fixes)] or chosen
         fixes = dict.fromkeys(fix for problem in chosen for fix in problem.fixes)
-        requests = [Request(fix.change, is_safe=not safety.of_fix(fix)) for fix in fixes]
-        plan = _plan(lint, requests, _evidence(set(lint.problems).difference(chosen)), style)
+        changes = [fix.change._replace(is_accepted=bool(safety.of_fix(fix))) for fix in fixes]
+        frozen = _evidence(set(lint.problems).difference(chosen))
+        assignment = solve(lint.typing, changes, style, frozen, lint.placements)
         applied.update(problem.key for problem in chosen)
-        keeps_results &= all(request.is_safe for request in requests) and not plan.restores
-        bypassed |= bool(plan.bypasses)
-        lint = policy.lint(lint.model.edited(emit(plan, apply_plan(plan))))
+        keeps_results &= not any(change.is_accepted or change.restores for change in changes)
+        bypassed |= any(change.bypasses for change in changes)
+        lint = policy.lint(lint.model.edited(emit(assignment, edit(assignment, changes))))
         safety = Safety(lint)
     return Candidate(lint, frozenset(applied), keeps_results)
 
 
-def _plan(lint: Lint, requests: list[Request], protected: Iterator[Value], style: Style) -> Plan:
-    if not any(request.change.moves for request in requests):
-        return make_plan(lint.typing, requests, protected, style)
-    from onnxlint.repair.retarget import plan_moves
-
-    return plan_moves(lint, (request.change for request in requests), protected)
-
-
 def _evidence(problems: set[Problem]) -> Iterator[Value]:
+    """The values by which these problems are known."""
     for problem in (problem for problem in problems if problem.rule not in TARGET_RULES):
         yield from [problem.diagnostic.origin] if problem.diagnostic.origin else []
-        yield from (cast for fix in problem.fixes for cast in fix.change.narrowings)
+        yield from (cast for fix in problem.fixes for cast in fix.change.narrowed_upcasts)

@@ -1,4 +1,4 @@
-"""Decide whether a fix is safe, by what the planner would make of it."""
+"""Decide whether a fix is safe, by what the solver would make of it."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,9 +11,9 @@ from onnxlint.ir.flow import uses_past_identities
 from onnxlint.ir.graph import Value, operand
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
-from onnxlint.repair.plan import Plan
-from onnxlint.repair.planner import Request, Style, make_plan
-from onnxlint.repair.upcasts import Upcasts
+from onnxlint.precision.assignment import Assignment
+from onnxlint.precision.solver import solve
+from onnxlint.precision.upcasts import Upcasts
 from onnxlint.rules.base import Fix
 from onnxlint.rules.lint import Lint, Problem
 from onnxlint.typecheck.conflicts import Conflict, Doubt, Mismatch
@@ -49,15 +49,15 @@ class Safety:
         self._reasons: dict[Fix, str | None] = {}  # many problems may share a fix
 
     @cached_property
-    def plan(self) -> Plan:
+    def assignment(self) -> Assignment:
         """For all conflicts at once. What changes a model's results is left out."""
-        changes = [fix.change for fix in self._fixes if fix.change.conflicts or fix.change.narrowings]
-        return make_plan(self._typing, [Request(change, is_safe=True) for change in changes], (), Style())
+        changes = [fix.change for fix in self._fixes if fix.change.conflicts or fix.change.narrowed_upcasts]
+        return solve(self._typing, changes)
 
     @cached_property
     def _upcasts(self) -> Upcasts:
         return Upcasts(
-            self._typing, {cast: type_ for fix in self._fixes for cast, type_ in fix.change.narrowings.items()}
+            self._typing, {cast: type_ for fix in self._fixes for cast, type_ in fix.change.narrowed_upcasts.items()}
         )
 
     def why_unsafe(self, problem: Problem) -> str | None:
@@ -65,7 +65,9 @@ class Safety:
 
     def of_fix(self, fix: Fix) -> str | None:
         if fix not in self._reasons:
-            reasons = chain(*map(self._of_conflict, fix.change.conflicts), map(self._of_upcast, fix.change.narrowings))
+            reasons = chain(
+                *map(self._of_conflict, fix.change.conflicts), map(self._of_upcast, fix.change.narrowed_upcasts)
+            )
             self._reasons[fix] = next(filter(None, reasons), fix.unsafe)
         return self._reasons[fix]
 
@@ -81,7 +83,7 @@ class Safety:
             yield value, value.stored_type or "", intended
         for mismatch in self._typing.mismatches_of(conflict):
             if not mismatch.is_round_trip and not self._only_loses_tiny_weights(mismatch):
-                yield operand(mismatch.use), mismatch.found, self.plan.wants.get(mismatch.use, mismatch.intended)
+                yield operand(mismatch.use), mismatch.found, self.assignment.wants.get(mismatch.use, mismatch.intended)
 
     def _only_loses_tiny_weights(self, mismatch: Mismatch) -> bool:
         constants = self._typing.facts.constants
@@ -95,6 +97,6 @@ class Safety:
         kept = [
             reader
             for use in uses_past_identities(cast)
-            if (reader := constraint_at(use)) in self.plan.kept_wide and reader
+            if (reader := constraint_at(use)) in self.assignment.kept_wide and reader
         ]
-        return str(self.plan.kept_wide[kept[0]] or "the nodes after it may need the wide type") if kept else None
+        return str(self.assignment.kept_wide[kept[0]] or "the nodes after it may need the wide type") if kept else None

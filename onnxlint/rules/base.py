@@ -1,12 +1,12 @@
 """What a rule is given, and what it returns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from onnxlint.facts import producers
-from onnxlint.ir.graph import Constraint, Node, Scope, Use, Value
-from onnxlint.model.proto import TensorProto
+from onnxlint.ir.graph import Node, Scope, Use, Value
+from onnxlint.precision.requirements import Change
 from onnxlint.typecheck.checker import Typing
 from onnxlint.typecheck.conflicts import Conflict, Kind
 
@@ -18,21 +18,6 @@ if TYPE_CHECKING:  # a plain check imports nothing of the runtime
     from onnxlint.targets.placement import Placement
 
 Severity = Literal["error", "warning"]
-
-
-class Change(NamedTuple):
-    """What a fix asks for. The planner works out the edits, for all fixes together."""
-
-    conflicts: Sequence[Conflict] = ()  # these get their intended types
-    retypes: Mapping[Value | Constraint, str] = {}  # these constants and constraints take this type
-    moves: Mapping[Value | Constraint, str] = {}  # as `retypes`, for a target; planned in a pass of their own
-    narrowings: Mapping[Value, str] = {}  # this Cast stays narrow, and so does what follows it
-    widens: Sequence[Node] = ()  # these 16-bit nodes compute in float32
-    outgrown: Sequence[Value] = ()  # and these outputs are float32 too, if outputs may be retyped
-    restores: Mapping[Value, TensorProto] = {}  # this constant holds that tensor, in that tensor's type
-    bypasses: Mapping[Use, Node] = {}  # this input reads what that Cast reads
-    renames: Sequence[Node] = ()  # these nodes get unique names
-    imports: Mapping[str, int] = {}  # this domain is imported at that version
 
 
 class Fix:

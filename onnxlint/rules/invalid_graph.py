@@ -26,7 +26,8 @@ from onnxlint.model import tensors
 from onnxlint.model.proto import text
 from onnxlint.ops import imports, signatures, traits
 from onnxlint.ops.signatures import Signature
-from onnxlint.rules.base import Change, Context, Diagnostic, Fix
+from onnxlint.precision.requirements import Change
+from onnxlint.rules.base import Context, Diagnostic, Fix
 
 
 def check(context: Context) -> Iterator[Diagnostic]:

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from onnxlint.ir.graph import Node, Value
 from onnxlint.ops import traits
-from onnxlint.rules.base import Change, Context, Fix
+from onnxlint.precision.requirements import widening
+from onnxlint.rules.base import Context, Fix
 
 
 class Restoration(NamedTuple):
@@ -21,7 +22,7 @@ def restoration(context: Context, constant: Value) -> Restoration:
     if original is None or original.is_unchanged:
         return Restoration(is_original=original is not None)
     nodes = nodes_for_constant(context.typing, constant)
-    change = Change(widens=nodes, restores={constant: original.tensor})
+    change = widening(nodes, {constant: original.tensor})
     return Restoration(fix=Fix(widening_summary(nodes, [constant]), change, unsafe=None))
 
 

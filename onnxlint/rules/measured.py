@@ -9,7 +9,8 @@ from onnxlint.measure.source import numbers_of
 from onnxlint.model.dtypes import SIGNIFICANT_BITS
 from onnxlint.model.sample_names import default_sample
 from onnxlint.ops.value_range import largest, smallest_normal
-from onnxlint.rules.base import Change, Context, Diagnostic, Fix
+from onnxlint.precision.requirements import Change
+from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.rules.lost_constants import widening_summary
 from onnxlint.runtime.failures import Cause, Failure
 
@@ -97,7 +98,9 @@ def _fix(measurement: Measurement, remedy: Remedy, origin: Origin) -> Fix:
     summary = widening_summary(nodes, [origin.value] if origin.value in restores else list(restores))
     if remedy.wide_outputs and origin.unfit_output:
         summary += f", and make the output `{origin.unfit_output.name}` float32"
-    return Fix(summary, Change(widens=nodes, restores=restores, outgrown=remedy.wide_outputs), unsafe=None)
+    subjects = {*nodes, *remedy.wide_outputs}
+    required = [each for each in remedy.requires if each.subject in subjects]
+    return Fix(summary, Change(requires=required, restores=restores), unsafe=None)
 
 
 def _places(origin: Origin) -> set[Node]:

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.dtypes import ALL_FLOATS, element, holds
 from onnxlint.ops import traits
-from onnxlint.rules.base import Change, Context, Diagnostic, Fix
+from onnxlint.precision.moves import Obstacle, best_move
+from onnxlint.precision.numbers import Numbers
+from onnxlint.precision.requirements import Change, Reason, Requirement
+from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.targets.causes import working_opset
 from onnxlint.targets.groups import Group, groups_of, unsettled_nodes
-from onnxlint.targets.moves import Obstacle, best_move
-from onnxlint.targets.numbers import Numbers
 from onnxlint.targets.placement import Placement
 from onnxlint.targets.verdicts import Cause, Landing, Verdict
 
@@ -60,7 +61,8 @@ def _of_group(context: Context, group: Group, numbers: Numbers) -> Diagnostic:
             summary = (
                 f"compute {'it' if len(group.nodes) == 1 else 'them'} in {_listed(dict.fromkeys(move.types.values()))}"
             )
-            fix = Fix(summary, Change(moves=move.types), unsafe=move.unsafe)
+            required = [Requirement(subject, type_, Reason.TARGET) for subject, type_ in move.types.items()]
+            fix = Fix(summary, Change(requires=required), unsafe=move.unsafe)
     return Diagnostic(
         _sentence(group, group.worst),
         first.scope,

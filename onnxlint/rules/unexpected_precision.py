@@ -32,7 +32,8 @@ from onnxlint.ir.graph import Constraint, Value
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
-from onnxlint.rules.base import Change, Context, Diagnostic, Fix
+from onnxlint.precision.requirements import Change, Reason, require
+from onnxlint.rules.base import Context, Diagnostic, Fix
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
@@ -102,7 +103,9 @@ def _fix(context: Context, precision: Precision, region: WideRegion, expected: s
         if can_narrow(light) and not any(map(statistics.includes, light.outputs)):
             retypes[light] = expected
     summary = f"compute in {expected} from `{region.origin.name}` on"
-    return Fix(summary, Change(retypes=retypes), unsafe="it changes what the model returns"), None
+    return Fix(
+        summary, Change(requires=require(retypes, expected, Reason.MEANT)), unsafe="it changes what the model returns"
+    ), None
 
 
 def _type_of(context: Context, constraint: Constraint) -> str | None:

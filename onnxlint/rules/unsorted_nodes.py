@@ -17,7 +17,8 @@ g (float[2] x) => (float[2] y) {
 
 from collections.abc import Iterator
 
-from onnxlint.rules.base import Change, Context, Diagnostic, Fix
+from onnxlint.precision.requirements import Change
+from onnxlint.rules.base import Context, Diagnostic, Fix
 
 
 def check(context: Context) -> Iterator[Diagnostic]:

@@ -3,7 +3,8 @@
 from onnxlint.facts import producers
 from onnxlint.model.dtypes import ALL_FLOATS, element
 from onnxlint.ops import traits
-from onnxlint.rules.base import Change, Context, Diagnostic, Fix
+from onnxlint.precision.requirements import Change
+from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.typecheck.conflicts import Conflict
 
 CONVERTER_NOTE = (

@@ -16,7 +16,7 @@ from onnxlint.targets.verdicts import NATIVE, Cause, Landing, Verdict
 from onnxlint.typecheck.checker import Typing
 
 # What can be given another type: a constraint, or an output that sets its own type, as that of a Cast does.
-Retypable = Constraint | Value
+Subject = Constraint | Value
 _PLAIN = {landing: Verdict(landing) for landing in Landing}
 
 
@@ -50,7 +50,7 @@ class Placement:
         """A call of a local function is NATIVE: the nodes of its body have verdicts of their own."""
         return self.verdicts.get(node, NATIVE)
 
-    def landing_with(self, node: Node, changes: Mapping[Retypable, str]) -> Landing:
+    def landing_with(self, node: Node, changes: Mapping[Subject, str]) -> Landing:
         """Where the node would land, on its own, if these had other types. Changes to other nodes are ignored."""
         if node.is_call or node.op == "Constant":
             return Landing.NATIVE
@@ -147,7 +147,7 @@ def count_unchecked(placements: Iterable[Placement]) -> int:
     )
 
 
-def retypables(node: Node, variable: str) -> list[Retypable]:
+def subjects_of(node: Node, variable: str) -> list[Subject]:
     """What stands for a culprit's type variable at this node, for `Placement.landing_with`."""
     if (signature := node.signature) is None:
         return []

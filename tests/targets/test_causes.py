@@ -2,7 +2,7 @@
 
 import pytest
 
-from onnxlint.targets.placement import retypables
+from onnxlint.targets.placement import subjects_of
 from onnxlint.targets.verdicts import Cause, Landing
 from tests.targets.support import placed, verdict
 
@@ -79,7 +79,7 @@ def test_the_query_agrees_with_the_alternatives(target, text):
     placement, nodes = placed(target, text)
     node = nodes["y"]
     [culprit] = placement.verdict(node).culprits
-    holders = retypables(node, culprit.variable)
+    holders = subjects_of(node, culprit.variable)
     allowed = node.signature.allowed[culprit.variable]
     working = {
         type_ for type_ in allowed if placement.landing_with(node, dict.fromkeys(holders, type_)) is Landing.NATIVE
@@ -89,7 +89,7 @@ def test_the_query_agrees_with_the_alternatives(target, text):
 
 def test_the_query_changes_only_what_it_is_given():
     placement, nodes = placed("ort-cpu", "g (bfloat16[2] x) => (bfloat16[2] y) { y = Pow(x, x) }")
-    [base], [exponent] = (retypables(nodes["y"], variable) for variable in ("T", "T1"))
+    [base], [exponent] = (subjects_of(nodes["y"], variable) for variable in ("T", "T1"))
     assert placement.landing_with(nodes["y"], {base: "float32"}) is Landing.REFUSED_AT_LOAD
     assert placement.landing_with(nodes["y"], {base: "float32", exponent: "float32"}) is Landing.NATIVE
     assert placement.landing_with(nodes["y"], {base: "bool", exponent: "float32"}) is Landing.UNCHECKED

@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 import onnxlint
 from benchmarks.targets import random_graphs
 from onnxlint.model.model import from_bytes
-from onnxlint.repair.min_cut import side_of
+from onnxlint.precision.min_cut import side_of
 from onnxlint.rules.base import Options
 from onnxlint.rules.lint import lint
 from onnxlint.rules.registry import TARGET_RULES

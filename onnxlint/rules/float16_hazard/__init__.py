@@ -30,7 +30,8 @@ and an accumulator until it is scaled. Weights stay in 16 bits.
 from collections.abc import Iterator
 
 from onnxlint.model.dtypes import HALVES
-from onnxlint.rules.base import Change, Context, Diagnostic, Fix
+from onnxlint.precision.requirements import widening
+from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.rules.float16_hazard.accumulators import accumulators
 from onnxlint.rules.float16_hazard.paths import HazardSite, Paths
 from onnxlint.rules.float16_hazard.phases import phases
@@ -54,7 +55,7 @@ def _diagnostic(paths: Paths, hazards: list[HazardSite]) -> Diagnostic:
     """One origin may lead to several places, as a position does to a Sin and a Cos."""
     first = hazards[0]
     nodes = paths.to_widen(node for hazard in hazards for node in hazard.nodes)
-    fix = None if first.no_fix else Fix(widening_summary(nodes, []), Change(widens=nodes), unsafe=None)
+    fix = None if first.no_fix else Fix(widening_summary(nodes, []), widening(nodes), unsafe=None)
     return Diagnostic(
         f"`{first.origin.name}` is {first.what}",
         first.origin.scope,

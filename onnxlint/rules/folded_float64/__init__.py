@@ -26,7 +26,8 @@ from onnxlint.ir.graph import Node, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
-from onnxlint.rules.base import Change, Context, Diagnostic, Fix
+from onnxlint.precision.requirements import Change, Reason, require
+from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.rules.folded_float64.regions import Region, Regions
 from onnxlint.typecheck.conflicts import Conflict, Kind
 
@@ -115,7 +116,7 @@ def _fix(context: Context, region: Region, conflicts: list[Conflict]) -> Fix | N
     names = f"`{region.constants[0].name}`" if is_single else f"{len(region.constants)} constants"
     # One constant that meets a tensor takes that tensor's type, which the repair names.
     summary = None if is_single and conflicts and conflicts[0].origin.stored_type else f"store {names} as float32"
-    change = Change(conflicts, retypes=dict.fromkeys((*region.constants, *region.constraints), "float32"))
+    change = Change(conflicts, require((*region.constants, *region.constraints), "float32", Reason.MEANT))
     return Fix(summary, change, unsafe=_risk(context, region, works=not conflicts))
 
 

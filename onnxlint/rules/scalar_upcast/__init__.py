@@ -37,7 +37,8 @@ from onnxlint.facts import producers
 from onnxlint.ir.constraints import constraint_at, type_dependents
 from onnxlint.ir.graph import Constraint, Value
 from onnxlint.ops import traits
-from onnxlint.rules.base import Change, Context, Diagnostic, Fix
+from onnxlint.precision.requirements import Change, Reason, Requirement
+from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.rules.scalar_upcast.upcasts import Upcast, find_upcasts
 from onnxlint.typecheck.conflicts import Conflict
 
@@ -83,7 +84,7 @@ def _diagnose(context: Context, upcast: Upcast, conflicts: list[Conflict], wide_
     if conflicts:
         refused = conflicts[0].site.node
         notes.insert(0, f"the wide type makes the model invalid{f' at {refused.label}' if refused else ''}")
-    change = Change(conflicts, narrowings={upcast.wide: upcast.narrow})
+    change = Change(conflicts, [Requirement(upcast.wide, upcast.narrow, Reason.NO_UPCAST)])
     fix = Fix(f"keep `{tensor}` in {upcast.narrow}, and convert the scalar", change, unsafe=None)
     affected = max(wide_nodes - 1, 0)
     return Diagnostic(

@@ -7,16 +7,18 @@ left, ONNX Runtime keeps those pairs. Without them, the same graph is the model'
 Every value gets a new name, and each call of a function is replaced by its body, which may have other types at each.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from onnxlint.ir.build import domain_of
-from onnxlint.ir.graph import Node, Scope, Value
+from onnxlint.ir.constraints import is_model_output
+from onnxlint.ir.graph import Node, Scope, Use, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import BITS, CODES, HALVES, NAMES, declare, describe, element
 from onnxlint.model.proto import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, text
 from onnxlint.model.walk import own_tensors
 from onnxlint.ops import traits
+from onnxlint.precision.assignment import Assignment
 from onnxlint.runtime.emulation import packed
 from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_TYPE_CODES, Builder
 from onnxlint.runtime.emulation.cuts import Cut, is_stored, is_unknown, nodes_of, values_named
@@ -47,9 +49,7 @@ def nowhere(node: Node) -> bool:
 class Variant(NamedTuple):
     """How a run departs from the model as it is written."""
 
-    wide: frozenset[Node] = frozenset()  # these compute in float32, and their other readers get rounded results
-    restored: Mapping[Value, TensorProto] = {}  # these constants take other numbers, in float32
-    wide_outputs: frozenset[Value] = frozenset()  # these leave the model in float32, if a wide node gives them
+    assignment: Assignment | None = None  # other types and constants, as a repair would write them
     is_probed: bool = False  # the peak of each float result is returned too
 
 
@@ -85,7 +85,8 @@ def carrier(type_: str) -> str:
 
 class _Emitter:
     def __init__(self, typing: Typing, weights: Weights, rounding: Rounding, variant: Variant) -> None:
-        self.program, self.type_of = typing.program, typing.types.actual
+        self.assignment = variant.assignment or Assignment(typing)
+        self.program, self.type_of = typing.program, self.assignment.type_of
         self.weights, self.rounding, self.variant = weights, rounding, variant
         self.model = ModelProto(ir_version=max(self.program.model.proto.ir_version, _FIRST_IR_WITH_CONSTANTS))
         self.opsets = {"": self.program.main.opsets.get("", FIRST_OPSET_WITH_TYPE_CODES + 1)}
@@ -96,7 +97,6 @@ class _Emitter:
         self.probes: dict[Scope, Probes] = {self.program.main: Probes(self.builder, self.model.graph)}
         self.inner_peaks: dict[Scope, Peaks | None] = {}
         self.packed: dict[Value, Packed] = {}
-        self.unrounded: dict[str, str] = {}  # the results of wide nodes, with the type that other readers want
         self.roundings = self.seeds = 0
 
     def emit(self, cut: Cut) -> Emulation:
@@ -123,28 +123,33 @@ class _Emitter:
         return name
 
     def _add_output(self, value: Value) -> str:
-        type_, name = (
-            self.type_of(value) or "",
-            self._read(value, value.scope, is_wide=value in self.variant.wide_outputs),
-        )
+        type_, returned = self.type_of(value) or "", next(filter(is_model_output, value.uses), None)
+        name = self._read(returned) if returned else self._name_of(value, self.model.graph)
         return name if carrier(type_) == widened(type_) else self._cast(self.model.graph, name, carrier(type_))
 
-    def _read(self, value: Value, scope: Scope, *, is_wide: bool) -> str:
-        """The name under which a node of `scope` finds the value."""
-        graph = self.graphs[scope]
+    def _read(self, use: Use) -> str:
+        """The name of what arrives at an input, converted as the assignment has it."""
+        graph, value = self.graphs[use.node.scope], use.node.input(use.slot) or self.program.absent
+        wanted = self.assignment.wants.get(use)
+        if wanted is None or wanted == self.type_of(value):
+            return self._name_of(value, graph)
+        source = self.assignment.source_of(use)
+        name, held = self._name_of(source, graph), self.type_of(source) or wanted
+        if widened(held) != widened(wanted):
+            name = self._cast(graph, name, widened(wanted))
+        return self.builder.rounded(graph, name, wanted) if wanted in HALVES and held != wanted else name
+
+    def _name_of(self, value: Value, graph: GraphProto) -> str:
         # Widening a weight anew for each reader is quick, and means that none stays in memory for a later one.
         if weight := self._packed(value):
             return weight.widened(self.builder, graph)
         if value not in self.names:
             self.names[value] = self._add_stored(value)
-        name = self.names[value]
-        return (
-            name if is_wide or name not in self.unrounded else self.builder.rounded(graph, name, self.unrounded[name])
-        )
+        return self.names[value]
 
     def _packed(self, value: Value | None) -> Packed | None:
         """The value as a large 16-bit weight, if it is one."""
-        if value is None or value in self.names or value in self.variant.restored:
+        if value is None or value in self.names or value in self.assignment.restores:
             return None
         is_large = value.tensor is not None and tensors.count(value.tensor) > tensors.SMALL
         if value not in self.packed and value.tensor is not None and is_large and value.stored_type in HALVES:
@@ -154,7 +159,7 @@ class _Emitter:
     def _add_stored(self, value: Value) -> str:
         graph, name = self.graphs[value.scope], self._fresh()
         if value.tensor is not None:
-            restored = self.variant.restored.get(value)
+            restored = self.assignment.restores.get(value)
             graph.initializer.append(self.weights.for_initializer(value.tensor) if restored is None else restored)
             graph.initializer[-1].name = name
             return name
@@ -181,16 +186,16 @@ class _Emitter:
         (body,) = call.bodies.values()
         self.graphs[body], self.probes[body] = self.graphs[call.scope], self.probes[call.scope]
         for slot, parameter in enumerate(body.inputs):
-            self._pass(call, call.input(slot) or self.program.absent, parameter)
+            self._pass(Use(call, slot), parameter)
         self._add_nodes(body.nodes)
-        for output, result in zip(call.outputs, body.exit.inputs, strict=False):
-            self._pass(call, result, output)
+        for slot, output in enumerate(call.outputs[: len(body.exit.inputs)]):
+            self._pass(Use(body.exit, slot), output)
 
-    def _pass(self, call: Node, source: Value, target: Value) -> None:
-        if weight := self._packed(source):
+    def _pass(self, use: Use, target: Value) -> None:
+        if weight := self._packed(use.node.input(use.slot)):
             self.packed[target] = weight
         else:
-            self.names.setdefault(target, self._read(source, call.scope, is_wide=call in self.variant.wide))
+            self.names.setdefault(target, self._read(use))
 
     def _add_on_packed(self, node: Node) -> bool:
         """Adds a node that need not widen its weight whole, and says whether this is one."""
@@ -201,10 +206,10 @@ class _Emitter:
         if first and (moved := first.moved_by(node)):
             self.packed[result] = moved
             return True
-        if first and node.op == "Gather" and not first.is_transposed and (indices := node.input(1)):
-            name = packed.lookup(self.builder, graph, node, first, self._operand(node, indices))
+        if first and node.op == "Gather" and not first.is_transposed and node.input(1):
+            name = packed.lookup(self.builder, graph, node, first, self._operand(Use(node, 1)))
         elif second and packed.needs_slices(self.builder, node, second):
-            data, bias = (self._operand(node, node.input(slot) or self.program.absent) for slot in (0, 2))
+            data, bias = (self._operand(Use(node, slot)) for slot in (0, 2))
             name = packed.product(self.builder, graph, node, data, second, bias)
         else:
             return False
@@ -216,7 +221,7 @@ class _Emitter:
             return
         graph, domain = self.graphs[node.scope], domain_of(node.proto.domain)
         self.opsets.setdefault(domain, node.scope.opsets.get(domain, 1))
-        inputs = [self._operand(node, value) for value in node.inputs]
+        inputs = [self._operand(Use(node, slot)) for slot in range(len(node.inputs))]
         outputs = [value.name and self._fresh() for value in node.outputs]
         proto = NodeProto(op_type=node.proto.op_type, domain=domain, input=inputs, output=outputs)
         for written in node.proto.attribute:
@@ -231,9 +236,12 @@ class _Emitter:
             if name:
                 self.names.setdefault(value, self._result(node, value, name))
 
-    def _operand(self, node: Node, value: Value) -> str:
-        is_wide = node in self.variant.wide or node.op in traits.IGNORES_TYPE
-        name, type_ = self._read(value, node.scope, is_wide=is_wide), self.type_of(value)
+    def _operand(self, use: Use) -> str:
+        node = use.node
+        name, type_ = (
+            self._read(use),
+            self.assignment.wants.get(use) or self.type_of(node.input(use.slot) or self.program.absent),
+        )
         if name and type_ and (computed := self._computed_as(node, type_)) != widened(type_):
             return self._cast(self.graphs[node.scope], name, computed)
         return name
@@ -245,11 +253,7 @@ class _Emitter:
             return self._cast(graph, name, widened(type_))
         if self.variant.is_probed and (type_ in HALVES or type_ == "float32"):
             self.probes[node.scope].watch(value, name)
-        if type_ not in HALVES:
-            return name
-        if node in self.variant.wide:
-            self.unrounded[name] = type_
-        elif not node.bodies and self.rounding(node):  # a body has rounded its own
+        if type_ in HALVES and not node.bodies and self.rounding(node):  # a body has rounded its own
             self.roundings += 1
             return self.builder.rounded(graph, name, type_)
         return name
@@ -304,15 +308,12 @@ class _Emitter:
     def _fill_subgraph(self, scope: Scope, graph: GraphProto) -> None:
         assert isinstance(scope.proto, GraphProto)
         self.graphs[scope], self.probes[scope], graph.name = graph, Probes(self.builder, graph), self._fresh()
-        is_wide = scope.owner in self.variant.wide
         for value, declared in zip(scope.inputs, scope.proto.input, strict=True):
             if not value.stored_type:  # before IR 4, initializers are listed here too
                 self.names[value] = self._fresh()
                 graph.input.append(_declaration(self.names[value], self.type_of(value), declared))
-                if is_wide and (type_ := self.type_of(value)) in HALVES:
-                    self.unrounded[self.names[value]] = type_
         self._add_nodes(scope.nodes)
-        results = [self._read(value, scope, is_wide=is_wide) for value in scope.exit.inputs]
+        results = [self._read(Use(scope.exit, slot)) for slot in range(len(scope.exit.inputs))]
         self.inner_peaks[scope] = self.probes[scope].joined()
         unused = {name for node in graph.node for name in node.output} | {entry.name for entry in graph.input}
         for name, value, declared in zip(results, scope.exit.inputs, scope.proto.output, strict=True):

@@ -1,4 +1,4 @@
-"""Choose the type that a group moves to, for all named targets at once. `repair/retarget.py` places the Casts."""
+"""Choose the type that a group moves to, for all named targets at once. `borders.py` places the Casts."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -18,9 +18,9 @@ from onnxlint.ir.graph import Constraint, Node, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import BITS, FLOATS, NUMBERS, holds
 from onnxlint.ops import traits
+from onnxlint.precision.numbers import Moves, Numbers, converted_to, made_by
 from onnxlint.targets.groups import Group
-from onnxlint.targets.numbers import Moves, Numbers, converted_to, made_by
-from onnxlint.targets.placement import Placement, Retypable, retypables
+from onnxlint.targets.placement import Placement, Subject, subjects_of
 from onnxlint.targets.verdicts import Landing
 
 # Best first: the types with the most kernels, and then the cheapest.
@@ -67,7 +67,7 @@ def can_cast_freely(placements: Sequence[Placement], old: str, new: str) -> bool
     return not any(placement.cast_landing(*way).is_problem for placement in placements for way in ways)
 
 
-def is_quantized(subject: Retypable) -> bool:
+def is_quantized(subject: Subject) -> bool:
     uses = [use for value in made_by(subject) for use in value.uses]
     uses += subject.uses if isinstance(subject, Constraint) else []
     return any(map(quantizer_of, made_by(subject))) or any(is_quantized_data(u) or is_zero_point(u) for u in uses)
@@ -77,10 +77,10 @@ class _Search:
     def __init__(self, group: Group, placements: Sequence[Placement], numbers: Numbers) -> None:
         self._group, self._placements, self._numbers = group, placements, numbers
         self._own, self._typing = group.placement, group.placement.typing
-        self._subjects: dict[Retypable, Node] = {}
+        self._subjects: dict[Subject, Node] = {}
         for node in group.nodes:
             for culprit in self._own.verdict(node).culprits:
-                holders = retypables(node, culprit.variable)
+                holders = subjects_of(node, culprit.variable)
                 self._subjects |= {each: node for each in holders if numbers.type_of(each) == culprit.type}
 
     def run(self) -> Move | Obstacle:
@@ -144,7 +144,7 @@ class _Search:
             unsafe = unsafe or f"`{value.name}` may not fit {numbers.type_of(value)}, and would no longer wrap around"
         return Move(moves, unsafe, misfits)
 
-    def _within_border(self, moves: dict[Retypable, str]) -> dict[Retypable, str] | Obstacle | None:
+    def _within_border(self, moves: dict[Subject, str]) -> dict[Subject, str] | Obstacle | None:
         """Settle the Casts at the group's edge. None if there is then nothing left to gain."""
         crossings = list(self._crossings(moves))
         if obstacle := self._border_obstacle(crossings, len(self._group.nodes)):
@@ -164,7 +164,7 @@ class _Search:
         sources = {value: new for each, new in moves.items() if (value := _converted_by(each)) and value not in made}
         return moves | sources if all(map(cast_source, sources)) else None
 
-    def _companions(self, types: dict[str, str]) -> dict[Retypable, str]:
+    def _companions(self, types: dict[str, str]) -> dict[Subject, str]:
         """A node's other floats widen along, as attention's mask does: runtimes are least sure of mixed floats."""
         widened = {old: new for old, new in types.items() if old in FLOATS and holds(new, old)}
         inputs = (c for node in self._group.nodes if not node.bodies for c in constraints_of(node))
@@ -240,17 +240,17 @@ def _why_not_crossed(placement: Placement, crossing: _Crossing) -> Obstacle:
     return Obstacle(f"{lack}, and `{value.name}` has to stay {old}")
 
 
-def _can_change(subject: Retypable) -> bool:
+def _can_change(subject: Subject) -> bool:
     if isinstance(subject, Constraint):
         return subject.can_change_type and subject.op != "BitCast"
     return subject.op in traits.TYPE_ATTRIBUTES or subject.tensor is not None or cast_source(subject) is not None
 
 
-def _converted_by(subject: Retypable) -> Value | None:
+def _converted_by(subject: Subject) -> Value | None:
     return subject.operands[0] if isinstance(subject, Constraint) and is_converted(subject.uses[0]) else None
 
 
-def _add_calls(moves: dict[Retypable, str]) -> None:
+def _add_calls(moves: dict[Subject, str]) -> None:
     """Values pass in and out of functions in the new type, where a Cast at that edge would be trouble itself."""
     subjects = list(moves)
     for subject in subjects:  # grows as it is read

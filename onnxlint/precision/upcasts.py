@@ -7,8 +7,8 @@ from onnxlint.ir.constraints import constraint_at, ignores_type, is_converted, t
 from onnxlint.ir.graph import Use, Value, operand
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import holds
-from onnxlint.repair.plan import Plan
-from onnxlint.repair.spread import spread
+from onnxlint.precision.assignment import Assignment
+from onnxlint.precision.spread import spread
 from onnxlint.typecheck.checker import Typing
 
 _ESCAPES = "the wide result is not cast back, so what the model returns changes"
@@ -17,7 +17,7 @@ _ESCAPES = "the wide result is not cast back, so what the model returns changes"
 class Upcasts:
     def __init__(self, typing: Typing, casts: Mapping[Value, str]) -> None:
         self._types = typing.types
-        self._narrowed = spread(Plan(typing, ()), casts)
+        self._narrowed = spread(Assignment(typing), casts)
         self._narrow = dict(casts) | {value: type_ for c, type_ in self._narrowed.items() for value in c.outputs}
         self._narrowings = {type_: Narrowing(typing.ranges, type_, lambda _: False) for type_ in set(casts.values())}
         self._escapes = Memo(self._later, self._derive_escapes, False)

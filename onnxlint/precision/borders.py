@@ -1,6 +1,6 @@
-"""Plan the moves that targets ask for, in a well-typed model. Neighbours move along wherever that saves a Cast."""
+"""Make the moves that targets ask for, in a well-typed model. Neighbours move along wherever that saves a Cast."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 
 from onnxlint.ir.constraints import cast_source, constraint_at, constraint_of, ignores_type, is_converted, typed_uses
@@ -8,80 +8,80 @@ from onnxlint.ir.graph import Constraint, Value, operand
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, holds
 from onnxlint.ops import traits
-from onnxlint.repair.min_cut import side_of
-from onnxlint.repair.plan import Plan
-from onnxlint.rules.base import Change
-from onnxlint.rules.lint import Lint
-from onnxlint.targets.moves import can_cast_freely, is_quantized
-from onnxlint.targets.numbers import Moves, Numbers, converted_to, made_by
-from onnxlint.targets.placement import Retypable
+from onnxlint.precision.assignment import Assignment
+from onnxlint.precision.min_cut import side_of
+from onnxlint.precision.moves import can_cast_freely, is_quantized
+from onnxlint.precision.numbers import Moves, Numbers, converted_to, made_by
+from onnxlint.targets.placement import Placement, Subject
 from onnxlint.targets.verdicts import Landing
 
 _MOVES, _STAYS = "moves", "stays"  # the two sides of the cut
 
 
-def plan_moves(lint: Lint, changes: Iterable[Change], protected: Iterable[Value]) -> Plan:
-    plan, numbers = Plan(lint.typing, protected), Numbers(lint.typing)
-    moves = {subject: new for change in changes for subject, new in change.moves.items()}
+def move_for_targets(assignment: Assignment, required: Moves, placements: Sequence[Placement]) -> None:
+    moves, numbers = dict(required), Numbers(assignment.typing)
     ways = dict.fromkeys((numbers.type_of(subject), new) for subject, new in moves.items())
-    free = [way for way in ways if can_cast_freely(lint.placements, *way)]
+    free = [way for way in ways if can_cast_freely(placements, *way)]
     for old, new in free:
-        moves |= dict.fromkeys(_Neighbours(lint, numbers, moves, old, new).worth_moving(), new)
+        moves |= dict.fromkeys(_Neighbours(placements, numbers, moves, old, new).worth_moving(), new)
     for subject, new in moves.items():
-        _move(plan, numbers, subject, new)
-    plan.frozen.update(_kept_weights(lint, plan))
-    for value, new in _agreed_sources(plan):
-        if _can_make(lint, plan, numbers, value, new):
-            plan.retype_source(value, new)
-    plan.frozen.update(_needed_casts(plan, numbers))
+        _move(assignment, numbers, subject, new)
+    assignment.frozen.update(_kept_weights(placements, assignment))
+    for value, new in _agreed_sources(assignment):
+        if _can_make(placements, assignment, numbers, value, new):
+            assignment.retype_source(value, new)
+    assignment.frozen.update(_needed_casts(assignment, numbers))
     for use in numbers.unwrapped_uses(moves):
         old = numbers.type_of(operand(use))
-        wraps_itself = is_converted(use) and plan.type_of(use.node.outputs[0]) == old
-        if (old, plan.type_of(operand(use))) in free and not wraps_itself:
-            plan.wraps[use] = old
-    return plan
+        wraps_itself = is_converted(use) and assignment.type_of(use.node.outputs[0]) == old
+        if (old, assignment.type_of(operand(use))) in free and not wraps_itself:
+            assignment.wraps[use] = old
 
 
-def _move(plan: Plan, numbers: Numbers, subject: Retypable, new: str) -> None:
+def _move(assignment: Assignment, numbers: Numbers, subject: Subject, new: str) -> None:
     if isinstance(subject, Value):
-        plan.retype_source(subject, new)
+        assignment.retype_source(subject, new)
         return
-    plan.retype_constraint(subject, new)
+    assignment.retype_constraint(subject, new)
     if not is_converted(subject.uses[0]):
-        plan.wants |= dict.fromkeys(subject.uses, new)  # even Shape has kernels for some types only
+        assignment.wants |= dict.fromkeys(subject.uses, new)  # even Shape has kernels for some types only
     if holds(new, numbers.type_of(subject)):
-        plan.kept_wide[subject] = None
+        assignment.kept_wide[subject] = None
 
 
-def _agreed_sources(plan: Plan) -> list[tuple[Value, str]]:
+def _agreed_sources(assignment: Assignment) -> list[tuple[Value, str]]:
     """The values that have not moved, though all of their readers have."""
-    wanted = {operand(use): new for use, new in plan.wants.items() if operand(use) not in plan.types}
-    return [(value, new) for value, new in wanted.items() if all(plan.wants.get(u) == new for u in typed_uses(value))]
+    wanted = {operand(use): new for use, new in assignment.wants.items() if operand(use) not in assignment.types}
+    return [
+        (value, new) for value, new in wanted.items() if all(assignment.wants.get(u) == new for u in typed_uses(value))
+    ]
 
 
-def _can_make(lint: Lint, plan: Plan, numbers: Numbers, value: Value, new: str) -> bool:
+def _can_make(
+    placements: Sequence[Placement], assignment: Assignment, numbers: Numbers, value: Value, new: str
+) -> bool:
     """Whether a constant or a Cast can give the new type at once."""
-    if value in plan.frozen or not numbers.suits_its_casts(value, new):
+    if value in assignment.frozen or not numbers.suits_its_casts(value, new):
         return False
     if value.tensor is None:
-        return numbers.can_recast(value, new) and _fares_no_worse(lint, value, new)
-    return plan.can_store(value, new) and _fares_no_worse(lint, value, new)
+        return numbers.can_recast(value, new) and _fares_no_worse(placements, value, new)
+    return assignment.can_store(value, new) and _fares_no_worse(placements, value, new)
 
 
-def _kept_weights(lint: Lint, plan: Plan) -> Iterator[Value]:
+def _kept_weights(placements: Sequence[Placement], assignment: Assignment) -> Iterator[Value]:
     """Weights stay as they are stored, if every target can cast them at load."""
-    for use, new in plan.wants.items():
+    for use, new in assignment.wants.items():
         if _is_weight(value := operand(use)):
-            landings = {placement.cast_landing(value.stored_type or "", new) for placement in lint.placements}
+            landings = {placement.cast_landing(value.stored_type or "", new) for placement in placements}
             if landings <= {Landing.NATIVE, Landing.FALLBACK}:
                 yield value
 
 
-def _needed_casts(plan: Plan, numbers: Numbers) -> Iterator[Value]:
+def _needed_casts(assignment: Assignment, numbers: Numbers) -> Iterator[Value]:
     """Those that may wrap around or round on purpose, which a reader that moves to a wider type must not skip."""
-    for use, new in plan.wants.items():
+    for use, new in assignment.wants.items():
         value = operand(use)
-        is_converted_again = cast_source(value) and value not in plan.types and numbers.type_of(value) != new
+        is_converted_again = cast_source(value) and value not in assignment.types and numbers.type_of(value) != new
         if is_converted_again and not numbers.can_recast(value, new):
             yield value
 
@@ -92,19 +92,19 @@ def _is_weight(value: Value) -> bool:
     return value.tensor is not None and tensors.count(value.tensor) > most
 
 
-def _fares_no_worse(lint: Lint, subject: Retypable, new: str) -> bool:
+def _fares_no_worse(placements: Sequence[Placement], subject: Subject, new: str) -> bool:
     if (node := subject.node) is None:
         return True
     changes = {(constraint_of(subject) if isinstance(subject, Value) else None) or subject: new}
-    pairs = ((each.landing_with(node, {}), each.landing_with(node, changes)) for each in lint.placements)
+    pairs = ((each.landing_with(node, {}), each.landing_with(node, changes)) for each in placements)
     return all(after in (before, Landing.NATIVE) for before, after in pairs)
 
 
 class _Neighbours:
     """The ops around those that move from `old` to `new`, which work as well in either type."""
 
-    def __init__(self, lint: Lint, numbers: Numbers, moves: Moves, old: str, new: str) -> None:
-        self._lint, self._numbers, self._moves, self._old, self._new = lint, numbers, moves, old, new
+    def __init__(self, placements: Sequence[Placement], numbers: Numbers, moves: Moves, old: str, new: str) -> None:
+        self._placements, self._numbers, self._moves, self._old, self._new = placements, numbers, moves, old, new
         self._subjects = [each for each in moves if (numbers.type_of(each), moves[each]) == (old, new)]
         self._sides: dict[Constraint, Hashable] = {}
 
@@ -150,7 +150,7 @@ class _Neighbours:
         for use in value.uses:
             if not ignores_type(use):
                 yield self._side(constraint_at(use))
-            elif converted_to(self._lint.typing, use) == self._new:
+            elif converted_to(self._numbers.typing, use) == self._new:
                 yield _MOVES  # the Cast goes if the value moves
 
     def _side(self, constraint: Constraint | None) -> Hashable:
@@ -180,5 +180,5 @@ class _Neighbours:
         return (
             keeps_results
             and (self._old in FLOATS or not is_quantized(constraint))
-            and _fares_no_worse(self._lint, constraint, self._new)
+            and _fares_no_worse(self._placements, constraint, self._new)
         )

@@ -1,7 +1,7 @@
-"""A plan: the type that each value will have, and the type that each input wants.
+"""An assignment: the type that each value will have, and the type that each input wants.
 
-Wherever the two differ, the editor converts. So a plan is always valid, and the planner's steps only move the
-places where it does.
+Wherever the two differ, the value is converted. So an assignment is always valid, and the solver's steps only move the
+places where that happens. The editor writes it into the model, and the emulator runs it as if that had been done.
 """
 
 from collections.abc import Iterable
@@ -9,9 +9,10 @@ from enum import IntEnum
 
 from onnxlint.facts import rounding
 from onnxlint.facts.narrowing import Harm
+from onnxlint.facts.retypable import can_retarget
 from onnxlint.facts.rounding import CLAMPS
-from onnxlint.ir.constraints import ignores_type
-from onnxlint.ir.graph import Constraint, Node, Program, Use, Value
+from onnxlint.ir.constraints import cast_source, ignores_type
+from onnxlint.ir.graph import Constraint, Node, Program, Use, Value, operand
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import BITS
 from onnxlint.model.proto import TensorProto
@@ -28,27 +29,35 @@ class Width(IntEnum):
     WIDEST = 3  # every collision is cast up
 
 
-class Plan:
-    def __init__(self, typing: Typing, frozen: Iterable[Constraint | Value]) -> None:
+class Assignment:
+    def __init__(self, typing: Typing, frozen: Iterable[Constraint | Value] = (), *, casts_only: bool = False) -> None:
         """What is `frozen` belongs to problems that stay, whose evidence a repair must not erase."""
         self.typing, self.program, self.facts, self.before = typing, typing.program, typing.facts, typing.types
         self.frozen = set(frozen)
         self.types: dict[Value, str] = {}
         self.wants: dict[Use, str] = {}
         self.sources: dict[Value, str] = {}  # the constants, Casts and attributes that change
-        self.requested: set[Constraint | Value] = set()  # a fix has named their types, so no later step undoes them
+        self.required: set[Constraint | Value] = set()  # a fix has named their types, so no later step undoes them
         self.kept_wide: dict[Constraint, Harm | None] = {}  # wider than intended, with the reason if it is their own
         self.wraps: dict[Use, str] = {}  # these read a widened integer by way of its former type
         self.relabels: set[Value] = set()
         self.restores: dict[Value, TensorProto] = {}
-        self.bypasses: dict[Use, Node] = {}
-        self.renames: list[Node] = []
-        self.imports: dict[str, int] = {}
-        self.casts_only = False  # it only adds Casts, where they will do
+        self.widened: list[Node] = []  # the 16-bit nodes that were required in float32, and what moves their values
+        self.casts_only = casts_only  # it only adds Casts, where they will do
         self._named_elsewhere = _quantization_parameters(typing.program)
 
     def type_of(self, value: Value) -> str | None:
         return self.types.get(value) or self.before.actual(value)
+
+    def source_of(self, use: Use) -> Value:
+        """The value to convert for this input. What a Cast gives can usually be made from what it reads."""
+        value, wanted = operand(use), self.wants[use]
+        source = cast_source(value)
+        if source is None or self.casts_only or self.before.is_overruled(source) or self.frozen & {value, source}:
+            return value
+        is_skippable = can_retarget(self.type_of(source), self.type_of(value), wanted)
+        is_skippable = is_skippable and self.facts.is_retypable.is_source(value, wanted)
+        return source if is_skippable and use.node.sees(source) else value
 
     def is_pinned(self, value: Value) -> bool:
         """Whether something besides nodes relies on this constant as it is."""

@@ -10,10 +10,10 @@ from onnxlint.ir.graph import Constraint, Use, Value, operand
 from onnxlint.model.dtypes import FLOATS, INT_RANGES, INTS, NUMBERS, holds
 from onnxlint.ops import traits, transfer
 from onnxlint.ops.value_range import Fits
-from onnxlint.targets.placement import Retypable
+from onnxlint.targets.placement import Subject
 from onnxlint.typecheck.checker import Typing
 
-Moves = Mapping[Retypable, str]  # the type that each moves to
+Moves = Mapping[Subject, str]  # the type that each moves to
 # The ops that make the same of whole numbers, whatever type holds them.
 _SAME_IN_ANY_TYPE = (traits.KEEPS_INTEGERS | traits.DECIDES | traits.CASTS | traits.IGNORES_TYPE).union(
     ("NonZero", "Einsum", "ReduceProd", "ReduceL1", "ReduceSumSquare", "CumProd", "TensorScatter", "Col2Im")
@@ -24,7 +24,7 @@ _SAME_IN_INTEGERS = (_SAME_IN_ANY_TYPE | traits.DIVIDES).union(
 _NEVER_WRAPS = traits.COMMUTES_WITH_ROUNDING - {"Abs", "Neg"}  # the lowest integer has no opposite
 
 
-def made_by(subject: Retypable) -> list[Value]:
+def made_by(subject: Subject) -> list[Value]:
     return [value for value in subject.outputs if value.name] if isinstance(subject, Constraint) else [subject]
 
 
@@ -40,17 +40,17 @@ def _loses_the_same(new: str, to: str) -> bool:
 
 class Numbers:
     def __init__(self, typing: Typing) -> None:
-        self._typing, self._ranges, self._constants = typing, typing.facts.ranges, typing.facts.constants
+        self.typing, self._ranges, self._constants = typing, typing.facts.ranges, typing.facts.constants
         self._narrowings: dict[str, Narrowing] = {}
 
-    def type_of(self, subject: Retypable) -> str:
+    def type_of(self, subject: Subject) -> str:
         value = operand(subject.uses[0]) if isinstance(subject, Constraint) else subject
-        return self._typing.types.intended(value) or ""
+        return self.typing.types.intended(value) or ""
 
     def is_exact(self, value: Value, new: str) -> bool:
         return holds(new, self.type_of(value)) or self._narrowing(new).is_exact(value)
 
-    def is_same_operation(self, subject: Retypable, new: str) -> bool:
+    def is_same_operation(self, subject: Subject, new: str) -> bool:
         """To an op that is not listed, a type may mean more than numbers: a bool mask is no additive one."""
         old = self.type_of(subject)
         if old in FLOATS:
@@ -60,7 +60,7 @@ class Numbers:
         known = _SAME_IN_INTEGERS if old in INTS and new in INTS else _SAME_IN_ANY_TYPE
         return not isinstance(subject, Constraint) or subject.op in known
 
-    def lost_constant(self, subject: Retypable, new: str) -> Value | None:
+    def lost_constant(self, subject: Subject, new: str) -> Value | None:
         """One that the file shows to overflow the new type, which no fix may do."""
         if holds(new, self.type_of(subject)):
             return None
@@ -80,19 +80,19 @@ class Numbers:
     def _is_round_trip(self, value: Value, source: Value) -> bool:
         """Whether a Cast rounds and the next widens again. The rounding is then all that they do, and may be meant."""
         old = self.type_of(value)
-        next_types = (converted_to(self._typing, use) for use in uses_past_identities(value))
+        next_types = (converted_to(self.typing, use) for use in uses_past_identities(value))
         return any(to in FLOATS and not holds(old, to) for to in next_types) and not self.is_exact(source, old)
 
     def suits_its_casts(self, value: Value, new: str) -> bool:
         """Whether the Casts that read this value give what they did, if it is made in `new`."""
-        others = {converted_to(self._typing, use) for use in value.uses} - {None, new}
+        others = {converted_to(self.typing, use) for use in value.uses} - {None, new}
         if others and not self.is_exact(value, new):
             return False
         return new not in FLOATS or self.type_of(value) in FLOATS or self._wrapping_cast(value) is None
 
     def _wrapping_cast(self, value: Value) -> str | None:
         """An integer type that this is cast to and may not fit. A float would not wrap around there."""
-        types = (converted_to(self._typing, use) or "" for use in value.uses)
+        types = (converted_to(self.typing, use) or "" for use in value.uses)
         return next((to for to in types if to in INTS and self._ranges.of(value).fits(to) is not Fits.YES), None)
 
     def why_unsafe(self, moves: Moves) -> str | None:
@@ -117,14 +117,14 @@ class Numbers:
                 uses.append(use)
         return uses
 
-    def _may_wrap(self, subject: Retypable) -> bool:
+    def _may_wrap(self, subject: Subject) -> bool:
         if not isinstance(subject, Constraint) or subject.op in _NEVER_WRAPS or subject.op in traits.CASTS:
             return False
         # The range of a result that may have wrapped is all of its type.
         ranges = map(self._ranges.of, subject.outputs)
         return any((range_.low, range_.high) == INT_RANGES.get(self.type_of(subject)) for range_ in ranges)
 
-    def _harms(self, subject: Retypable, moves: Moves) -> Iterator[str]:
+    def _harms(self, subject: Subject, moves: Moves) -> Iterator[str]:
         old, new = self.type_of(subject), moves[subject]
         for value in made_by(subject):
             if (source := cast_source(value)) and not self.can_recast(value, new):
@@ -137,7 +137,7 @@ class Numbers:
         elif not holds(new, old):
             yield from self._harms_of_narrowing(subject, old, new, moves)
 
-    def _harms_as_floats(self, subject: Retypable, old: str, new: str) -> Iterator[str]:
+    def _harms_as_floats(self, subject: Subject, old: str, new: str) -> Iterator[str]:
         results = made_by(subject)
         for value in (*(subject.operands if isinstance(subject, Constraint) else ()), *results):
             if not self.is_exact(value, new):
@@ -148,13 +148,13 @@ class Numbers:
             if to := self._wrapping_cast(value):
                 yield f"`{value.name}` may not fit {to}, and would no longer wrap around"
 
-    def _harms_of_narrowing(self, subject: Retypable, old: str, new: str, moves: Moves) -> Iterator[str]:
+    def _harms_of_narrowing(self, subject: Subject, old: str, new: str, moves: Moves) -> Iterator[str]:
         if isinstance(subject, Constraint) and subject.op not in traits.CASTS | traits.IGNORES_TYPE:
             yield from map(str, filter(None, [self._narrowing(new).own_harm(subject)]))
             if old in FLOATS and self._piles_up_rounding(subject, new):
                 yield f"`{subject.outputs[0].name}` is a sum, which may need {old}'s digits"
         for use in (use for value in made_by(subject) if not self.is_exact(value, new) for use in value.uses):
-            to = converted_to(self._typing, use)
+            to = converted_to(self.typing, use)
             is_inside = constraint_at(use) in moves or use.node.op in traits.IGNORES_TYPE
             if not (_loses_the_same(new, to) if to else is_inside):
                 name = operand(use).name
@@ -172,14 +172,14 @@ class Numbers:
         is_rounded = any(value.tensor is None and not self.is_exact(value, new) for value in subject.operands)
         return is_rounded and transfer.may_cancel(terms[0], terms[-1])
 
-    def _cast_anyway(self, moves: Moves) -> set[Retypable]:
+    def _cast_anyway(self, moves: Moves) -> set[Subject]:
         """The ops that only move values towards a Cast to the new type. That may as well come before them."""
-        order, constraints = self._typing.program.order, [each for each in moves if isinstance(each, Constraint)]
-        found: set[Retypable] = {c for c in constraints if converted_to(self._typing, c.uses[0]) == moves[c]}
+        order, constraints = self.typing.program.order, [each for each in moves if isinstance(each, Constraint)]
+        found: set[Subject] = {c for c in constraints if converted_to(self.typing, c.uses[0]) == moves[c]}
         movers = [c for c in constraints if c.op in traits.MOVES and c.outputs]
         for mover in sorted(movers, key=lambda mover: -order.get(mover.outputs[0], 0)):
             uses = (use for value in mover.outputs for use in value.uses if use.node.op not in traits.IGNORES_TYPE)
-            if all(converted_to(self._typing, use) == moves[mover] or constraint_at(use) in found for use in uses):
+            if all(converted_to(self.typing, use) == moves[mover] or constraint_at(use) in found for use in uses):
                 found.add(mover)
         return found
 

@@ -13,7 +13,7 @@ from onnxlint.ir.constraints import constraint_at, constraints_of, ignores_type
 from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
 from onnxlint.model.dtypes import BITS, FLOATS, HALVES, INTS, NUMBERS, holds, widest
 from onnxlint.ops import traits
-from onnxlint.repair.plan import Plan, Width
+from onnxlint.precision.assignment import Assignment, Width
 from onnxlint.typecheck.conflicts import Conflict
 
 Group = list[Constraint]  # of one node, which runtimes have kernels for only in one type
@@ -21,12 +21,12 @@ Group = list[Constraint]  # of one node, which runtimes have kernels for only in
 
 class Widths:
     def __init__(
-        self, plan: Plan, width: Width, proposed: Mapping[Constraint, str], mismatched: Mapping[Use, str]
+        self, assignment: Assignment, width: Width, proposed: Mapping[Constraint, str], mismatched: Mapping[Use, str]
     ) -> None:
         """The `mismatched` uses lack their intended types, in whose place `proposed` ones stand."""
-        self._plan, self._width, self._proposed = plan, width, proposed
+        self._assignment, self._width, self._proposed = assignment, width, proposed
         self._mismatched = mismatched
-        self._positions = Positions(plan.facts.constants)
+        self._positions = Positions(assignment.facts.constants)
         self._narrowings: dict[str, Narrowing] = {}
         self._widened_data: dict[Conflict, set[str | None]] = {}
         self._decided: dict[Constraint, str] = {}
@@ -36,10 +36,10 @@ class Widths:
         self._turns = 0
 
     def run(self) -> None:
-        plan = self._plan
+        assignment = self._assignment
         self._enqueue([*map(constraint_at, self._mismatched), *self._proposed])
-        for node in plan.program.with_op(*traits.ATTENTION):  # a wide query and a narrow cache are no conflict
-            if not plan.typing.taints.keys().isdisjoint(node.inputs):
+        for node in assignment.program.with_op(*traits.ATTENTION):  # a wide query and a narrow cache are no conflict
+            if not assignment.typing.taints.keys().isdisjoint(node.inputs):
                 self._enqueue(constraints_of(node))
         while self._queue:
             constraint = heapq.heappop(self._queue)[-1]
@@ -54,23 +54,25 @@ class Widths:
                 heapq.heappush(self._queue, (self._position(constraint), self._turns, constraint))
 
     def _position(self, constraint: Constraint) -> int:
-        order = self._plan.program.order
+        order = self._assignment.program.order
         places = constraint.outputs or constraint.node.outputs or constraint.operands
         return min(order.get(value, 0) for value in places)
 
     def _intended(self, constraint: Constraint) -> str | None:
         if constraint in self._proposed:
             return self._proposed[constraint]
-        types = (self._mismatched.get(use) or self._plan.before.intended(operand(use)) for use in constraint.uses)
+        types = (self._mismatched.get(use) or self._assignment.before.intended(operand(use)) for use in constraint.uses)
         return self._type_of_weights(constraint) or next(filter(None, types), None)
 
     def _type_of_weights(self, constraint: Constraint) -> str | None:
         """The 16-bit type of a layer whose data is wide only because a collision upstream is cast up."""
-        plan = self._plan
-        if constraint.op not in traits.HEAVY or constraint in plan.frozen:
+        assignment = self._assignment
+        if constraint.op not in traits.HEAVY or constraint in assignment.frozen:
             return None
-        weights = {plan.before.actual(value) for value in constraint.operands if plan.facts.constants.known(value)}
-        causes = {taint.conflict for value in constraint.operands if (taint := plan.typing.taints.get(value))}
+        weights = {
+            assignment.before.actual(value) for value in constraint.operands if assignment.facts.constants.known(value)
+        }
+        causes = {taint.conflict for value in constraint.operands if (taint := assignment.typing.taints.get(value))}
         if len(weights) == 1 and any(weights <= self._data_cast_up(conflict) for conflict in causes):
             return weights.pop()
         return None
@@ -78,15 +80,15 @@ class Widths:
     def _data_cast_up(self, conflict: Conflict) -> set[str | None]:
         """The 16-bit types of the computed values that the conflict's resolution widens."""
         if conflict not in self._widened_data:
-            known = self._plan.facts.constants.known
-            mismatches = self._plan.typing.mismatches_of(conflict)
+            known = self._assignment.facts.constants.known
+            mismatches = self._assignment.typing.mismatches_of(conflict)
             self._widened_data[conflict] = {
                 m.found for m in mismatches if m.found in HALVES and not known(operand(m.use))
             }
         return self._widened_data[conflict]
 
     def _arriving(self, value: Value) -> str | None:
-        return self._cast_up.get(value) or self._plan.type_of(value)
+        return self._cast_up.get(value) or self._assignment.type_of(value)
 
     def _group(self, constraint: Constraint) -> Group:
         own = self._intended(constraint)
@@ -100,7 +102,7 @@ class Widths:
         return [other for other in floats if self._intended(other) == own]
 
     def _decide(self, group: Group) -> None:
-        plan = self._plan
+        assignment = self._assignment
         intended = min(filter(None, map(self._intended, group)), key=lambda type_: BITS.get(type_, 0), default=None)
         if intended not in NUMBERS or any(map(self._is_fixed, group)):
             return
@@ -111,20 +113,22 @@ class Widths:
         for constraint in group:
             changed = [value for value in constraint.outputs if self._arriving(value) != type_]
             self._decided[constraint] = type_
-            plan.retype_constraint(constraint, type_)
+            assignment.retype_constraint(constraint, type_)
             if type_ != intended and holds(type_, intended):
-                plan.kept_wide[constraint] = harm
+                assignment.kept_wide[constraint] = harm
             if is_cast_up:
                 changed = [value for value in constraint.outputs if value not in self._cast_up]
                 self._cast_up |= dict.fromkeys(changed, "float32")
             self._enqueue(constraint_at(use) for value in changed for use in value.uses)
 
     def _is_fixed(self, constraint: Constraint) -> bool:
-        plan = self._plan
-        if constraint in plan.frozen or constraint in plan.requested or not constraint.can_change_type:
+        assignment = self._assignment
+        if constraint in assignment.frozen or constraint in assignment.required or not constraint.can_change_type:
             return True
-        is_still_wrong = any(value in plan.frozen and plan.before.is_overruled(value) for value in constraint.operands)
-        return is_still_wrong or not plan.frozen.isdisjoint(constraint.outputs)
+        is_still_wrong = any(
+            value in assignment.frozen and assignment.before.is_overruled(value) for value in constraint.operands
+        )
+        return is_still_wrong or not assignment.frozen.isdisjoint(constraint.outputs)
 
     def _choose(self, group: Group, intended: str) -> tuple[str, Harm | None]:
         """The type to compute in, and why that is no narrower one."""
@@ -155,7 +159,7 @@ class Widths:
 
     def _narrowest_float(self, intended: str, arriving: dict[Value, str]) -> str:
         """Narrower than intended only after a narrowed op, or beside a tensor that is one number over and over."""
-        before, constants = self._plan.before, self._plan.facts.constants
+        before, constants = self._assignment.before, self._assignment.facts.constants
         narrower = {v: type_ for v, type_ in arriving.items() if type_ in FLOATS and BITS[type_] < BITS[intended]}
         data = {type_ for value, type_ in narrower.items() if not constants.known(value)}
         if len(data) != 1:
@@ -173,7 +177,7 @@ class Widths:
         """Whether this is a heavy op, which stays narrow unless the file proves that it cannot."""
         if not self._is_heavy(group[0]) or type_ not in FLOATS or (self._width == Width.WIDEST and type_ in HALVES):
             return False
-        has_wide_weights = type_ in HALVES and any(map(self._plan.facts.constants.known, wide))
+        has_wide_weights = type_ in HALVES and any(map(self._assignment.facts.constants.known, wide))
         if has_wide_weights and self._width > Width.LATE:  # the file does leave a choice, and the first was wrong
             return False
         return not any(map(self._narrowing(type_).cannot_fit, wide))
@@ -186,7 +190,8 @@ class Widths:
             return False
         if type_ == "float32" and self._width == Width.WIDEST:
             return all(
-                self._plan.typing.float32.is_exact(value) or self._plan.facts.constants.known(value) for value in wide
+                self._assignment.typing.float32.is_exact(value) or self._assignment.facts.constants.known(value)
+                for value in wide
             )
         return type_ == "float32" or self._width == Width.LATE
 
@@ -195,14 +200,18 @@ class Widths:
             return self._narrowing(type_).harm(constraint)
         # The type checker has shown that rounding cannot change how such a comparison ends.
         is_shown = constraint.op in traits.COMPARISONS and any(self._arriving(v) in INTS for v in constraint.operands)
-        return None if is_shown and self._intended(constraint) == type_ else self._plan.typing.float32.harm(constraint)
+        return (
+            None
+            if is_shown and self._intended(constraint) == type_
+            else self._assignment.typing.float32.harm(constraint)
+        )
 
     def _narrowing(self, type_: str) -> Narrowing:
         def is_forced(constraint: Constraint) -> bool:
             return self._is_heavy(constraint) and self._intended(constraint) == type_
 
         if type_ not in self._narrowings:
-            self._narrowings[type_] = Narrowing(self._plan.typing.ranges, type_, is_forced)
+            self._narrowings[type_] = Narrowing(self._assignment.typing.ranges, type_, is_forced)
         return self._narrowings[type_]
 
 

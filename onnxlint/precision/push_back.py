@@ -1,0 +1,84 @@
+"""Save Casts: where every reader wants a value in another type, have it made in that type."""
+
+import heapq
+
+from onnxlint.facts.quantized import quantizer_of
+from onnxlint.facts.retypable import Retypable
+from onnxlint.facts.rounding import Fit
+from onnxlint.ir.constraints import cast_source, constraint_of, is_converted, typed_uses
+from onnxlint.ir.graph import Value, operand
+from onnxlint.model.dtypes import FLOATS, HALVES, NUMBERS, holds
+from onnxlint.ops import traits
+from onnxlint.precision.assignment import Assignment
+
+
+def push_back(assignment: Assignment) -> None:
+    """Readers go first. A type moves only through ops that give the same results in it."""
+    values = [value for use, type_ in assignment.wants.items() if assignment.type_of(value := operand(use)) != type_]
+    if not values:
+        return
+    order = assignment.program.order
+    is_retypable = Retypable(
+        assignment.before.produced_as(assignment.types), assignment.facts.constants, assignment.facts.scalars
+    )
+    pending = {order[value]: value for value in values if value in order}
+    queue = [-number for number in pending]
+    heapq.heapify(queue)
+    while queue:
+        value = pending[-heapq.heappop(queue)]
+        type_ = _agreed(assignment, value)
+        if (
+            not type_
+            or type_ == assignment.type_of(value)
+            or _undoes_fix(assignment, value, type_)
+            or not is_retypable(value, type_)
+        ):
+            continue
+        if assignment.casts_only and type_ in NUMBERS and not quantizer_of(value):
+            continue  # a Cast will do
+        constraint = constraint_of(value)
+        if constraint is None or cast_source(value):
+            can_be_made = (
+                assignment.can_store(value, type_) if value.stored_type else _has_kernel(assignment, value, type_)
+            )
+            if can_be_made:
+                assignment.retype_source(value, type_)
+        elif constraint not in assignment.frozen and all(
+            _agreed(assignment, v, type_) == type_ for v in constraint.outputs
+        ):
+            loses_digits = assignment.type_of(value) == "float64" and constraint.op not in traits.COMMUTES_WITH_ROUNDING
+            if type_ == "float32" and loses_digits and assignment.typing.float32.harm(constraint):
+                continue
+            assignment.retype_constraint(constraint, type_)
+            for source in constraint.operands:
+                if source in order and order[source] not in pending:
+                    pending[order[source]] = source
+                    heapq.heappush(queue, -order[source])
+
+
+def _undoes_fix(assignment: Assignment, value: Value, type_: str) -> bool:
+    is_requested = value in assignment.required or constraint_of(value) in assignment.required
+    return is_requested and type_ == assignment.before.actual(value)
+
+
+def _agreed(assignment: Assignment, value: Value, unread: str = "") -> str | None:
+    """The one type that all of a value's readers want; `unread` if none of them cares."""
+    if value in assignment.frozen:
+        return None
+    current = assignment.type_of(value) or ""
+    wanted = {assignment.wants.get(use, current) for use in typed_uses(value)} or {unread}
+    if len(wanted) > 1 or not (type_ := wanted.pop()):
+        return None
+    if holds(type_, current) or assignment.facts.constants.fits(value, type_, Fit.EXACT):
+        return type_
+    # A Cast reads any type, but must not be handed fewer digits than it passes on.
+    targets = [assignment.type_of(use.node.outputs[0]) or "" for use in value.uses if is_converted(use)]
+    return type_ if all(t == type_ or (t in FLOATS and holds(type_, t)) for t in targets) else None
+
+
+def _has_kernel(assignment: Assignment, value: Value, type_: str) -> bool:
+    """ONNX Runtime can run a generator in 16 bits only if its input has that type too."""
+    node = value.node
+    if node is None or node.op not in traits.TYPE_ATTRIBUTES or type_ not in HALVES:
+        return True
+    return node.op.endswith("Like") and all(assignment.type_of(source) == type_ for source in node.inputs)

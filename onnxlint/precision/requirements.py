@@ -1,0 +1,51 @@
+"""What a fix asks for. The solver works out the types and the Casts, for all fixes together."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from onnxlint.ir.graph import Constraint, Node, Use, Value
+from onnxlint.model.proto import TensorProto
+from onnxlint.typecheck.conflicts import Conflict
+
+
+class Reason(IntEnum):
+    """Why a type is required. Where two requirements have one subject, the later reason wins."""
+
+    MEANT = auto()  # of a constant or a constraint: the file or the user shows that this type was meant
+    NO_UPCAST = auto()  # of a Cast's result: it stays narrow, and so does what follows it
+    TARGET = auto()  # of a constant, a Cast's result or a constraint: a target has a kernel for this type
+    ACCURACY = auto()  # of a node: 16 bits may spoil its results
+    RANGE = auto()  # of a node or a model's output: its numbers come near the limit of 16 bits, or pass it
+
+
+class Requirement(NamedTuple):
+    subject: Value | Constraint | Node
+    type: str
+    reason: Reason
+
+
+def require(subjects: Iterable[Value | Constraint | Node], type_: str, reason: Reason) -> list[Requirement]:
+    return [Requirement(subject, type_, reason) for subject in subjects]
+
+
+class Change(NamedTuple):
+    """All that one fix asks for."""
+
+    conflicts: Sequence[Conflict] = ()  # these get their intended types
+    requires: Sequence[Requirement] = ()
+    restores: Mapping[Value, TensorProto] = {}  # this constant holds that tensor, in that tensor's type
+    bypasses: Mapping[Use, Node] = {}  # this input reads what that Cast reads
+    renames: Sequence[Node] = ()  # these nodes get unique names
+    imports: Mapping[str, int] = {}  # this domain is imported at that version
+    is_accepted: bool = False  # as an unsafe fix, and so whatever it narrows
+
+    @property
+    def narrowed_upcasts(self) -> dict[Value, str]:
+        upcasts = (each for each in self.requires if each.reason is Reason.NO_UPCAST)
+        return {each.subject: each.type for each in upcasts if isinstance(each.subject, Value)}
+
+
+def widening(nodes: Iterable[Node], restores: Mapping[Value, TensorProto] | None = None) -> Change:
+    """The change by which these 16-bit nodes compute in float32."""
+    return Change(requires=require(nodes, "float32", Reason.ACCURACY), restores=restores or {})

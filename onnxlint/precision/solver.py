@@ -1,0 +1,173 @@
+"""Make one assignment of types that meets the requirements of all fixes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from onnxlint.facts.chains import Chains
+from onnxlint.ir.constraints import cast_source, constraint_of, constraints_of, ignores_type
+from onnxlint.ir.graph import Constraint, Node, Use, Value, operand
+from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NAMES, holds
+from onnxlint.precision.assignment import Assignment, Width
+from onnxlint.precision.push_back import push_back
+from onnxlint.precision.requirements import Change, Reason, Requirement
+from onnxlint.precision.spread import spread
+from onnxlint.precision.widths import Widths
+from onnxlint.typecheck.checker import Typing
+from onnxlint.typecheck.conflicts import Conflict
+from onnxlint.typecheck.conversions import truncating_power
+from onnxlint.typecheck.widened import declared_accumulators
+
+if TYPE_CHECKING:
+    from onnxlint.targets.placement import Placement
+
+
+class Style(NamedTuple):
+    width: Width = Width.LATE
+    retype_outputs: bool = False
+    casts_only: bool = False  # only to compare with: it adds Casts, and leaves all else as the file has it
+
+
+NARROW_LATE, CAST_UP = Style(), Style(Width.WIDEST, casts_only=True)
+
+
+def solve(
+    typing: Typing,
+    changes: Sequence[Change],
+    style: Style = NARROW_LATE,
+    frozen: Iterable[Value] = (),
+    placements: "Sequence[Placement]" = (),
+) -> Assignment:
+    """Settle the conflicts, meet the requirements, and then save what Casts can be saved.
+
+    `frozen` values are the evidence of problems that stay. `placements` are for requirements of targets.
+    """
+    assignment = Assignment(typing, frozen, casts_only=style.casts_only)
+    required = _strongest(each for change in changes for each in change.requires)
+    if moves := _retyped(required, Reason.TARGET):  # in a pass of their own, so there is no other requirement
+        from onnxlint.precision.borders import move_for_targets
+
+        move_for_targets(assignment, moves, placements)
+        return assignment
+    _mend_types(assignment, changes, style)
+    _keep_wide(assignment, required)
+    if style.retype_outputs:
+        _release_outputs(assignment, _retyped(required, Reason.RANGE))
+    push_back(assignment)
+    return assignment
+
+
+def _strongest(requirements: Iterable[Requirement]) -> list[Requirement]:
+    """One for each subject."""
+    return list({each.subject: each for each in sorted(requirements, key=lambda each: each.reason)}.values())
+
+
+def _retyped(requirements: Iterable[Requirement], reason: Reason) -> dict[Value | Constraint, str]:
+    chosen = (each for each in requirements if each.reason is reason)
+    return {each.subject: each.type for each in chosen if not isinstance(each.subject, Node)}
+
+
+def _mend_types(assignment: Assignment, changes: Sequence[Change], style: Style) -> None:
+    """Give conflicts, constants and upcasts the types that were meant, as far as narrowing late allows."""
+    conflicts = dict.fromkeys(conflict for change in changes for conflict in change.conflicts)
+    _resolve(assignment, conflicts)
+    mismatched = dict(assignment.wants)
+    misdeclared = (value for conflict in conflicts for value in conflict.misdeclared)
+    proposed = _whole_powers(assignment) | declared_accumulators(assignment.before, misdeclared)
+    for value, tensor in (item for change in changes for item in change.restores.items()):
+        assignment.restores[value] = tensor
+        assignment.retype_source(value, NAMES[tensor.data_type])
+        assignment.required.add(value)
+    # What narrows a model safely is for the comparison to check, so the oracle goes without.
+    narrowing = [change for change in changes if change.is_accepted or not style.casts_only]
+    _retype(assignment, _retyped((each for change in narrowing for each in change.requires), Reason.MEANT))
+    proposed |= _narrow_upcasts(assignment, narrowing)
+    Widths(assignment, style.width, proposed, mismatched).run()
+
+
+def _resolve(assignment: Assignment, conflicts: Mapping[Conflict, None]) -> None:
+    """Have each mismatched input want its intended type. The other conflicts stay as they are."""
+    typing = assignment.typing
+    for conflict in typing.conflicts:
+        if conflict not in conflicts:
+            assignment.frozen.update(conflict.constraints, conflict.misdeclared)
+    assignment.wants |= {each.use: each.intended for each in typing.mismatches if each.conflict in conflicts}
+    for conflict in conflicts:
+        assignment.relabels.update(conflict.misdeclared)
+        assignment.types |= typing.mistyped_defaults(conflict)
+    assignment.sources |= assignment.types
+
+
+def _whole_powers(assignment: Assignment) -> dict[Constraint, str]:
+    """Take in float each integer power that is wanted as a float, or its fraction would be lost by then."""
+    wanted = [operand(use) for use, type_ in assignment.wants.items() if type_ in FLOATS]
+    paths = (truncating_power(assignment.facts, value) for value in wanted if assignment.before.actual(value) in INTS)
+    return {constraint: "float32" for path in paths for value in path if (constraint := constraint_of(value))}
+
+
+def _retype(assignment: Assignment, types: Mapping[Value | Constraint, str]) -> None:
+    for subject, type_ in types.items():
+        if isinstance(subject, Constraint):
+            assignment.retype_constraint(subject, type_)
+        elif assignment.can_store(subject, type_):
+            assignment.retype_source(subject, type_)
+        assignment.required.add(subject)
+
+
+def _narrow_upcasts(assignment: Assignment, changes: Sequence[Change]) -> dict[Constraint, str]:
+    """Narrow upcasts and what follows them. In a model that does not load, a safe fix only proposes the types."""
+    proposed, insisted = dict[Value, str](), dict[Value, str]()
+    for change in changes:
+        is_proposal = assignment.typing.conflicts and not change.is_accepted
+        (proposed if is_proposal else insisted).update(change.narrowed_upcasts)
+    constraints = spread(assignment, insisted)
+    for value, type_ in insisted.items():
+        assignment.retype_source(value, type_)
+    for constraint, type_ in constraints.items():
+        assignment.retype_constraint(constraint, type_)
+    assignment.required.update(insisted, constraints)
+    return spread(assignment, proposed)
+
+
+def _keep_wide(assignment: Assignment, required: Sequence[Requirement]) -> None:
+    """Widen the nodes that need it, and those that only move values between them."""
+    reasons = {each.subject: each.reason for each in required if isinstance(each.subject, Node)}
+    if not reasons and not assignment.restores:
+        return
+    chains, program = Chains(assignment.program, assignment.before), assignment.program
+    # An upcast that a finding points to goes on reading 16 bits if it can, or that finding would move.
+    upcasts = (value for value in assignment.frozen if isinstance(value, Value) and cast_source(value))
+    spared = {value.node for value in upcasts if not chains.is_half(value) and value.node}
+    spared -= {node for node in spared if reasons.get(node) is Reason.RANGE}
+    outputs = [subject for subject in _retyped(required, Reason.RANGE) if isinstance(subject, Value)]
+    wide = chains.with_moves(set(filter(chains.computes, reasons)) - spared, assignment.restores, outputs)
+    assignment.widened = [node for node in program.nodes() if node in wide]
+    for node in assignment.widened:
+        _compute_in(assignment, node, "float32", instead_of=HALVES)
+    for node in spared:
+        if Use(node, 0) in assignment.wants and (read := assignment.before.actual(node.inputs[0])) in HALVES:
+            assignment.wants[Use(node, 0)] = read
+
+
+def _compute_in(assignment: Assignment, node: Node, type_: str, *, instead_of: frozenset[str]) -> None:
+    for constraint in constraints_of(node):
+        use = constraint.uses[0]
+        is_due = assignment.wants.get(use, assignment.before.actual(operand(use))) in instead_of
+        if is_due and not ignores_type(use) and constraint.can_change_type and constraint.accepts(type_):
+            assignment.retype_constraint(constraint, type_)
+            assignment.required.add(constraint)
+            assignment.kept_wide[constraint] = None
+    # A Cast or a generator sets its own type.
+    for value in node.outputs[:1] if not node.stored_type else ():
+        if assignment.type_of(value) in instead_of and assignment.facts.is_retypable.is_source(value, type_):
+            assignment.retype_source(value, type_)
+            assignment.required.add(value)
+
+
+def _release_outputs(assignment: Assignment, outgrown: Mapping[Value | Constraint, str]) -> None:
+    """Give each output the type that it is computed in, if that is narrower, or was widened for its range."""
+    exit_ = assignment.program.main.exit
+    for slot, value in enumerate(exit_.inputs):
+        wanted, natural = assignment.wants.get(Use(exit_, slot)), assignment.type_of(value)
+        if wanted and natural and (holds(wanted, natural) or value in outgrown):
+            assignment.wants[Use(exit_, slot)] = natural
+            assignment.relabels.add(value)
