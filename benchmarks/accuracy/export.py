@@ -12,30 +12,17 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import torch
 import transformers
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from benchmarks.accuracy import samples, workloads
+from benchmarks.accuracy import decoders, listeners, samples, voices, workloads
 from benchmarks.accuracy.samples import Feeds
+from benchmarks.accuracy.tracing import FirstOutput, trace
 from benchmarks.accuracy.workloads import Workload
 from benchmarks.published import from_hub, from_wheel
 
-OPSET = 14  # LayerNormalization came with 17, so here the exporter spells each norm out
-
-# Writes the float32 model to a path, and returns the sample and the unseen inputs.
+# Writes the float32 model to a path, and returns the sample and then each set of unseen inputs.
 Recipe = Callable[[Path], list[Feeds]]
-
-
-class FirstOutput(torch.nn.Module):
-    """The exporter passes inputs by position and wants tensors back, where transformers uses names for both."""
-
-    def __init__(self, model: torch.nn.Module, names: list[str]) -> None:
-        super().__init__()
-        self.model, self.names = model, names
-
-    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return self.model(**dict(zip(self.names, inputs, strict=True)))[0]
 
 
 def traced(architecture: type, repository: str, inputs: Callable[[str], list[Feeds]], path: Path) -> list[Feeds]:
@@ -43,16 +30,8 @@ def traced(architecture: type, repository: str, inputs: Callable[[str], list[Fee
     model.config.use_cache = False
     sample, unseen = inputs(repository)
     axes = {name: {0: "batch"} | ({1: _length_axis(name)} if a.ndim == 2 else {}) for name, a in unseen.items()}
-    torch.onnx.export(
-        FirstOutput(model, list(unseen)).eval(),
-        tuple(map(torch.from_numpy, unseen.values())),  # padded, or the trace may leave the mask out
-        path,
-        input_names=list(unseen),
-        output_names=["output"],
-        dynamic_axes=axes,
-        opset_version=OPSET,
-        dynamo=False,
-    )
+    # With the padded batch, or the trace may leave the mask out.
+    trace(FirstOutput(model, list(unseen)), unseen, ["output"], axes, path)
     return [sample, unseen]
 
 
@@ -74,6 +53,11 @@ def _photographs(_repository: str) -> list[Feeds]:
     return samples.photographs()
 
 
+def _photographs_for_vit(_repository: str) -> list[Feeds]:
+    """ViT takes pixels from -1 to 1."""
+    return samples.photographs(mean=np.full(3, 0.5), deviation=np.full(3, 0.5))
+
+
 RECIPES: dict[Workload, Recipe] = {
     workloads.MAGIKA: magika,
     workloads.MINILM: minilm,
@@ -93,13 +77,26 @@ RECIPES: dict[Workload, Recipe] = {
     ),
     workloads.DINOV2: partial(traced, transformers.AutoModel, "facebook/dinov2-small", _photographs),
     workloads.FLAN_T5_BASE: partial(traced, transformers.T5EncoderModel, "google/flan-t5-base", samples.texts),
+    workloads.VIT: partial(
+        traced, transformers.AutoModelForImageClassification, "google/vit-base-patch16-224", _photographs_for_vit
+    ),
+    workloads.WHISPER_ENCODER: listeners.whisper_encoder,
+    workloads.WHISPER_DECODER: listeners.whisper_decoder,
+    workloads.WAV2VEC2: listeners.wav2vec2,
+    workloads.SILERO: listeners.silero,
+    workloads.GPT2_WITH_CACHE: partial(decoders.with_cache, "openai-community/gpt2"),
+    workloads.SMOLLM2_WITH_CACHE: partial(decoders.with_cache, "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    workloads.PIPER: voices.piper,
+    workloads.KOKORO: voices.kokoro,
 }
 
 
 def build(workload: Workload) -> None:
-    sample, unseen = RECIPES[workload](workload.source)
-    np.savez(workload.sample, **sample)
-    np.savez(workload.unseen, **unseen)
+    """Write the source, its inputs and its fp16 conversion."""
+    workloads.FOLDER.mkdir(parents=True, exist_ok=True)
+    inputs = RECIPES[workload](workload.source)
+    for path, feeds in zip((workload.sample, *workload.all_unseen), inputs, strict=True):
+        np.savez(path, **feeds)
     converted = convert_float_to_float16(onnx.load(workload.source), keep_io_types=True)
     # Last, and by a rename, since this file is what says that the workload is complete.
     unfinished = workload.converted.with_suffix(".partial")
@@ -111,7 +108,6 @@ def main(names: list[str]) -> None:
     if unknown := set(names) - {workload.name for workload in RECIPES}:
         raise SystemExit(f"no such model: {', '.join(sorted(unknown))}")
     warnings.simplefilter("ignore")
-    workloads.FOLDER.mkdir(parents=True, exist_ok=True)
     for workload in RECIPES:
         if (workload.name in names or not names) and not workload.converted.exists():
             build(workload)

@@ -47,14 +47,14 @@ def texts_with_answers(repository: str) -> list[Feeds]:
     return batches
 
 
-def photographs() -> list[Feeds]:
+def photographs(mean: np.ndarray = IMAGENET_MEAN, deviation: np.ndarray = IMAGENET_DEVIATION) -> list[Feeds]:
     batches = (["chelsea.png"], ["astronaut.png", "coffee.png"])
-    return [{"pixel_values": np.stack([_normalised(PICTURES / name) for name in batch])} for batch in batches]
+    return [{"pixel_values": np.stack([_normalised(name, mean, deviation) for name in batch])} for batch in batches]
 
 
-def _normalised(path: Path) -> np.ndarray:
-    pixels = np.asarray(Image.open(path).convert("RGB").resize((224, 224))) / 255
-    return ((pixels - IMAGENET_MEAN) / IMAGENET_DEVIATION).transpose(2, 0, 1).astype(np.float32)
+def _normalised(name: str, mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    pixels = np.asarray(Image.open(PICTURES / name).convert("RGB").resize((224, 224))) / 255
+    return ((pixels - mean) / deviation).transpose(2, 0, 1).astype(np.float32)
 
 
 def files() -> list[Feeds]:
