@@ -33,7 +33,6 @@ _REFUSALS = (
     (r"ShapeInferenceError|(?i:\b(shapes?|dimensions?|rank)\b)", "refuses a shape"),
     (r"Exception during initialization", "refuses a node's settings"),
 )
-_PLACES = (r"Node \((?P<name>.*?)\) Op \((?P<op>\w+)\)", r'In Node, \("(?P<name>.*?)", (?P<op>\w+),')
 _PREAMBLE = r"^[A-Z_]+ : (void |Fatal error: |This is an invalid model\. )?|Exception during initialization: "
 
 
@@ -51,27 +50,19 @@ def check(context: Context) -> Iterator[Diagnostic]:
     lacks_kernel = failure.cause is Cause.NO_KERNEL
     if lacks_kernel and not _speaks_for_cpu(context):
         return
-    node, detail = _node_named(context.program, failure.detail), re.sub(_PREAMBLE, "", failure.detail).strip()
+    node, detail = _node_without_kernel(context.program, failure.detail), re.sub(_PREAMBLE, "", failure.detail).strip()
     reason = re.sub(r'Node \(.*?\) Op |".*?"', "", failure.detail)  # without the names from the model
     kinds = (words for pattern, words in _REFUSALS if re.search(pattern, reason))
     what = "lacks a kernel" if lacks_kernel else next(kinds, "cannot load the model")
-    types = sorted(set(filter(None, map(context.types.intended, node.inputs)))) if node and lacks_kernel else []
+    types = sorted(set(filter(None, map(context.types.intended, node.inputs)))) if node else []
     notes: tuple[str, ...] = (f"its inputs are {', '.join(types)}",) if types else ()
     notes += (_OPTIMIZED,) if is_optimizers else ()
-    place = f" for this {node.op}" if node else ""
-    yield Diagnostic(
-        f"ONNX Runtime {what}{place}: {detail}", node.scope if node else context.program.main, node, notes=notes
-    )
+    yield Diagnostic(f"ONNX Runtime {what}: {detail}", node.scope if node else context.program.main, node, notes=notes)
 
 
-def _node_named(program: Program, detail: str) -> Node | None:
-    """The node that ONNX Runtime's message names, if only one fits."""
-    if named := re.search(r"implementation for (?P<op>\w+)\(\d+\) node with name '(?P<name>.*?)'", detail):
-        nodes = program.with_op(named["op"])
-    elif named := next(filter(None, (re.search(pattern, detail) for pattern in _PLACES)), None):
-        # The scope is part of a fingerprint, and baselines know these faults as the main graph's.
-        nodes = [node for node in program.with_op(named["op"]) if node.scope is program.main]
-    else:
-        return None
-    candidates = [node for node in nodes if node.name == named["name"]]
-    return candidates[0] if len(candidates) == 1 else None
+def _node_without_kernel(program: Program, detail: str) -> Node | None:
+    """Other faults get no node, though their text names one: a baseline's entry for them would no longer fit."""
+    if named := re.search(r"implementation for (\w+)\(\d+\) node with name '(.*?)'", detail):
+        candidates = [node for node in program.with_op(named[1]) if node.name == named[2]]
+        return candidates[0] if len(candidates) == 1 else None
+    return None

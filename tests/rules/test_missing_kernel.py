@@ -1,7 +1,10 @@
+import json
+
 import onnxruntime
 
 from tests.rules.cases import assert_fires, found, only, table
-from tests.support import model
+from tests.samples import write_text
+from tests.support import model, onnxlint_cli, write
 
 FIRES = {
     "a float64 Conv": (
@@ -57,15 +60,22 @@ def test_loads_with_the_default_optimisations_too():
 
 @table(
     {
-        "a shape": ("g (float[2, 3] x) => (float[2, 3] y) { [n] y = MatMul(x, x) }", "refuses a shape for this MatMul"),
+        "a shape": ("g (float[2, 3] x) => (float[2, 3] y) { [n] y = MatMul(x, x) }", "refuses a shape"),
         "an attribute": (
             "g (float[2] x) => (float[2] y) { [n] y = Softmax<axis = 5>(x) }",
-            "refuses an attribute for this Softmax",
+            "refuses an attribute",
         ),
-        "a kernel": (FIRES["a float64 Conv"][0], "lacks a kernel for this Conv"),
+        "a kernel": (FIRES["a float64 Conv"][0], "lacks a kernel"),
         "an operator": (FIRES["a custom op"][0], "lacks an operator"),
     }
 )
 def test_says_what_was_refused(case):
     text, words = case
     assert only(text, runtime=True).message.startswith(f"ONNX Runtime {words}: ")
+
+
+def test_a_released_baseline_still_hides_a_shape_fault():
+    write("m.onnx", "g (float[2, 3] x) => (float[2, 3] y) { [n] y = MatMul(x, x) }")
+    entry = {"path": "m.onnx", "rule": "missing-kernel", "severity": "error", "fingerprint": "a4dae17a98660480d904"}
+    known = {"version": 1, "findings": [entry | {"context": {"source": "", "readers": []}}]}
+    assert onnxlint_cli("--runtime", "--baseline", write_text("known.json", json.dumps(known))).status == 0
