@@ -26,7 +26,7 @@ from scripts.targets.samples import operator_tests
 _TOLERANCES = {TensorProto.BFLOAT16: 5e-2, TensorProto.FLOAT16: 1e-2}
 _TOLERANCE = 1e-4
 _MOST_ELEMENTS = 5_000  # the evaluator takes minutes over a larger pooling
-_RANDOM = traits.NOISE | {"Bernoulli", "Dropout", "Multinomial"}
+_RANDOM = traits.RANDOM | {"Dropout"}
 
 
 class Outcome(StrEnum):

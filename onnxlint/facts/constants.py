@@ -94,8 +94,8 @@ class Constants:
         parts = [part for part in map(self.known, ingredients) if part]
         if cast_source(value):
             return _converted(parts[0], self.types.actual(value) or "")
-        if value.op in traits.ADDS_ZEROS:
-            parts.append(Known((0,), (), ()))
+        if value.node and value.op in traits.ADDS_ZEROS:  # or, for a Pad up to opset 10, its attribute
+            parts.append(Known((value.node.number("value", 0),), (), ()))
         if len(parts) == 1 and value.op not in traits.ARITHMETIC:
             return parts[0]
         sources = tuple(dict.fromkeys(source for part in parts for source in part.sources))

@@ -1,5 +1,6 @@
 """What is known about values beyond their types. Each fact is worked out when it is first asked for."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -8,30 +9,47 @@ from onnxlint.facts.retypable import Retypable
 from onnxlint.facts.scalars import Scalars
 from onnxlint.facts.stored import Stored
 from onnxlint.ir.constraints import type_sources
-from onnxlint.ir.graph import Value
-from onnxlint.ir.memo import Memo
+from onnxlint.ir.flow import ingredients
+from onnxlint.ir.graph import Program, Value
+from onnxlint.ir.memo import Memo, nearest_first, until
 from onnxlint.ir.types import Types
 
 if TYPE_CHECKING:
+    from onnxlint.facts.idioms import Idioms
     from onnxlint.facts.ranges import Ranges
 
 
 class Facts:
     """The facts that go with one table of types. `scalars` and `stored` hold for any, and are shared."""
 
-    def __init__(self, types: Types, scalars: Scalars, stored: Stored) -> None:
-        self.types, self.scalars = types, scalars
+    def __init__(self, program: Program, types: Types, scalars: Scalars, stored: Stored) -> None:
+        self.program, self.types, self.scalars = program, types, scalars
         self.is_scalar = scalars.is_scalar
         self.constants = Constants(types, stored)
         self.is_retypable = Retypable(types, self.constants, scalars)
+        self.is_constant = Memo(self._telling_ingredients, self._derive_constant, False)
         self._extreme: dict[str, Memo[bool]] = {}
 
     @cached_property
     def ranges(self) -> "Ranges":
-        """With each value held in its actual type."""
+        """The ranges that values have in their actual types."""
         from onnxlint.facts.ranges import Ranges
 
-        return Ranges(self.constants, self.types.actual)
+        return Ranges(self, self.types.actual)
+
+    @cached_property
+    def idioms(self) -> "Idioms":
+        from onnxlint.facts.idioms import Idioms
+
+        return Idioms(self)
+
+    def _telling_ingredients(self, value: Value) -> Iterator[Value]:
+        return until(lambda part: not self.is_constant(part), nearest_first(ingredients(value)))
+
+    def _derive_constant(self, value: Value) -> bool:
+        """Whether the value is computed from stored tensors alone. Unlike `constants.known`, it reads no numbers."""
+        parts = nearest_first(ingredients(value))
+        return bool(value.stored_type) or (bool(parts) and all(map(self.is_constant, parts)))
 
     def is_extreme(self, value: Value, dtype: str) -> bool:
         """Whether this is a constant that does not fit, or a scalar computed with one, as `norm + 1e-12` is."""

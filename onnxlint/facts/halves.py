@@ -5,11 +5,11 @@ from onnxlint.ir.types import Types
 from onnxlint.model.dtypes import HALVES
 from onnxlint.ops import traits
 
-_NEVER_ROUND = traits.MOVES | traits.IGNORES_TYPE | traits.CONTROL_FLOW
+_NEVER_ROUND = traits.having("moves", "measures", "control flow")
 
 
 def computes_in_16_bits(program: Program, types: Types) -> bool:
-    """Weights that are only stored in 16 bits, and cast up to be used, do not count."""
+    """Whether any op rounds to 16 bits. Weights that are only stored so, and cast up to be used, do not count."""
 
     def rounds(node: Node) -> bool:
         if node.op in _NEVER_ROUND or node.is_call or node.stored_type:

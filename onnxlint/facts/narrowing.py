@@ -1,4 +1,4 @@
-"""Show that computing in a narrower type is harmless, or say what could go wrong. Unknown is not harmless."""
+"""Judge whether an op can compute in a narrower type, and say what could go wrong if not. Unknown is not harmless."""
 
 from collections.abc import Callable
 from enum import Enum
@@ -10,15 +10,17 @@ from onnxlint.facts.sensitivity import Sensitivities, Sensitivity, results_of
 from onnxlint.ir.constraints import constraint_at, constraint_of, is_converted, is_model_output
 from onnxlint.ir.graph import Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo
-from onnxlint.model.dtypes import FLOATS, INTS
+from onnxlint.model.dtypes import FLOATS, INTS, holds
 from onnxlint.ops import traits
-from onnxlint.ops.value_range import Fits, ValueRange, largest, least
+from onnxlint.ops.value_range import INF, Fits, largest, least
 
 # Added to a score of any size, a mask of up to this share of the limit leaves a wholly masked row finite.
 _LARGEST_MASK_SHARE = 0.5
+# In float32, a number this many times the size of what is left of it has an error of 0.006% of that.
+MOST_MAGNIFIED = 2**10
 
 
-class Hazard(Enum):
+class Risk(Enum):
     OVERFLOW = "{name} may not fit {narrow}"
     UNDERFLOW = "{name} may be too close to zero for {narrow}"
     DIGITS = "the nodes after {name} need more digits than {narrow} has"
@@ -26,7 +28,7 @@ class Hazard(Enum):
 
 
 class Harm(NamedTuple):
-    hazard: Hazard
+    risk: Risk
     value: Value
     narrow: str
 
@@ -34,41 +36,48 @@ class Harm(NamedTuple):
         return self.about(None)
 
     def about(self, subject: Value | None) -> str:
-        """For a sentence that has already named `subject`."""
-        return self.hazard.value.format(
-            name="it" if self.value is subject else f"`{self.value.name}`", narrow=self.narrow
-        )
+        """The harm in words, for a sentence that has already named `subject`."""
+        name = "it" if self.value is subject else f"`{self.value.name}`"
+        return self.risk.value.format(name=name, narrow=self.narrow)
+
+
+def narrowing_to(
+    narrow: str, ranges: Ranges, is_forced: Callable[[Constraint], bool] = lambda _: False, *, is_meant: bool = False
+) -> "Narrowing":
+    """The judge of narrowings to one type.
+
+    `is_forced` tells the ops that compute in it whatever they are given. The type `is_meant` where a wider one is
+    only a fault of the file, so that there are no wider results to keep.
+    """
+    return (_MeantFloat32 if is_meant and narrow == "float32" else Narrowing)(ranges, narrow, is_forced)
 
 
 class Narrowing:
-    """Judges narrowings to one type. `is_forced` tells the constraints that compute in it whatever they are given."""
-
     def __init__(self, ranges: Ranges, narrow: str, is_forced: Callable[[Constraint], bool]) -> None:
         self.narrow, self._is_forced = narrow, is_forced
-        self._types, self._constants, self._ranges = ranges.constants.types, ranges.constants, ranges
+        self._types, self._constants, self._ranges = ranges.facts.types, ranges.facts.constants, ranges
+        self._estimate = ranges.estimate
         self._sensitivity = Sensitivities(ranges, self._is_narrowed_anyway)
-        self._transparent = traits.MODULAR if narrow in INTS else traits.COMMUTES_WITH_ROUNDING
-        self._ends_narrow = Memo(self._carriers, self._derive_ends_narrow, False)
+        self._commuting = traits.MODULAR if narrow in INTS else traits.COMMUTES_WITH_ROUNDING
+        self._ends_narrow = Memo(self._commuted_to, self._derive_ends_narrow, False)
         self._harm_after: Memo[Harm | None] = Memo(self._followers, self._derive_harm_after, None)
 
     def harm(self, constraint: Constraint) -> Harm | None:
-        """Of computing this op in the narrow type, and so the ops that take their type from it."""
+        """The harm of narrowing this op, and with it the ops that take their type from it."""
         return self.own_harm(constraint) or next(filter(None, map(self._harm_after, constraint.outputs)), None)
 
     def own_harm(self, constraint: Constraint) -> Harm | None:
-        if (
-            constraint.op in self._transparent
-            and all(map(self._ends_narrow, constraint.outputs))
-            and constraint.outputs
-        ):
+        """The harm of rounding this op's operands and results."""
+        if constraint.op in self._commuting and constraint.outputs and all(map(self._ends_narrow, constraint.outputs)):
             return None
         harms = (self._operand_harm(constraint, use) for use in constraint.uses)
         return next(filter(None, harms), None) or next(filter(None, map(self._result_harm, constraint.outputs)), None)
 
     def is_exact(self, value: Value) -> bool:
+        """Whether the narrow type holds the value without rounding."""
         if self._is_stored(value):
             return self._constants.fits(value, self.narrow, Fit.EXACT)
-        return self._ranges.of(value).is_exact_in(self.narrow)
+        return self._estimate(value).is_exact_in(self.narrow)
 
     def cannot_fit(self, value: Value) -> bool:
         """Whether the file proves that the value is lost in the narrow type."""
@@ -90,44 +99,44 @@ class Narrowing:
     def _result_harm(self, value: Value) -> Harm | None:
         if not self._is_rounded_anew(value):
             return None
-        return self._range_harm(value) or self._result_digit_harm(value)
+        return self._range_harm(value) or self._digit_harm(value, self._sensitivity.of_value(value), [])
 
     def _is_rounded_anew(self, value: Value) -> bool:
+        """Whether narrowing the value's producer adds a rounding that can matter."""
         constraint = constraint_of(value)
         if self._ends_narrow(value) or self.is_exact(value):
             return False
         return not (constraint and self._applies_harmless_mask(constraint))
 
     def _applies_harmless_mask(self, constraint: Constraint) -> bool:
-        if self.narrow not in FLOATS or not self._ranges.is_masking(constraint):
+        if self.narrow not in FLOATS or not self._sensitivity.applies_mask(constraint):
             return False
-        masks = [range_ for range_ in map(self._ranges.of, constraint.operands) if not range_.is_data]
-        return all(mask.peak <= _LARGEST_MASK_SHARE * largest(self.narrow) for mask in masks)
+        masks = [estimate for estimate in map(self._estimate, constraint.operands) if not estimate.is_data]
+        return all(mask.range.peak <= _LARGEST_MASK_SHARE * largest(self.narrow) for mask in masks)
 
     def _range_harm(self, value: Value) -> Harm | None:
-        range_ = self._ranges.of(value)
-        if self.narrow not in FLOATS or range_.may_overflow(self.narrow):
-            return Harm(Hazard.OVERFLOW, value, self.narrow)
-        return self._underflow(value, range_)
+        if self.narrow not in FLOATS or self._estimate(value).may_overflow(self.narrow):
+            return Harm(Risk.OVERFLOW, value, self.narrow)
+        return self._underflow(value)
 
-    def _underflow(self, value: Value, range_: ValueRange) -> Harm | None:
+    def _underflow(self, value: Value) -> Harm | None:
+        estimate = self._estimate(value)
         # Next to a pole, even data's smallest numbers matter.
-        may_vanish = range_.is_data and range_.distance_from_zero < least(self.narrow)
-        if range_.may_underflow(self.narrow) or (may_vanish and self._sensitivity.meets_pole(value)):
+        may_vanish = estimate.is_data and estimate.range.distance_from_zero < least(self.narrow)
+        if estimate.may_underflow(self.narrow) or (may_vanish and self._sensitivity.meets_pole(value)):
             keeps_exponents = least(self.narrow) == least("float32")
-            return Harm(Hazard.ROUNDING if keeps_exponents else Hazard.UNDERFLOW, value, self.narrow)
+            return Harm(Risk.ROUNDING if keeps_exponents else Risk.UNDERFLOW, value, self.narrow)
         return None
 
-    def _result_digit_harm(self, value: Value) -> Harm | None:
-        return self._digit_harm(value, self._sensitivity.of_value(value), [])
-
     def _digit_harm(self, value: Value, level: Sensitivity, carriers: list[Value]) -> Harm | None:
-        has_noise = any(self._ranges.of(carrier).is_data_in(self.narrow) for carrier in (value, *carriers))
+        """The harm of losing the value's last digits, unless it or the `carriers` of its error have that noise."""
+        has_noise = any(self._estimate(carrier).is_data_in(self.narrow) for carrier in (value, *carriers))
         if level == Sensitivity.EXACT or (level == Sensitivity.ABSOLUTE and not has_noise):
-            return Harm(Hazard.DIGITS, value, self.narrow)
+            return Harm(Risk.DIGITS, value, self.narrow)
         return None
 
     def _is_narrowed_anyway(self, use: Use) -> bool:
+        """Whether the file itself rounds this input to the narrow type, or does not read its numbers."""
         if is_converted(use):
             return self._types.actual(use.node.outputs[0]) == self.narrow
         if is_model_output(use):
@@ -135,23 +144,25 @@ class Narrowing:
         constraint = constraint_at(use)
         return use.node.op in traits.IGNORES_TYPE or (constraint is not None and self._is_forced(constraint))
 
-    def _carried_by(self, use: Use) -> list[Value]:
+    def _commuted_by(self, use: Use) -> list[Value]:
+        """The reader's results, if narrowing them is the same as narrowing this input."""
         constraint = constraint_at(use)
-        return constraint.outputs if constraint and constraint.op in self._transparent else []
+        return constraint.outputs if constraint and constraint.op in self._commuting else []
 
-    def _carriers(self, value: Value) -> list[Value]:
-        return [later for use in value.uses for later in self._carried_by(use)]
+    def _commuted_to(self, value: Value) -> list[Value]:
+        return [later for use in value.uses for later in self._commuted_by(use)]
 
     def _derive_ends_narrow(self, value: Value) -> bool:
         """Whether the value is rounded to the narrow type anyway, before anything is computed with it."""
 
         def ends_narrow(use: Use) -> bool:
-            later = self._carried_by(use)
+            later = self._commuted_by(use)
             return self._is_narrowed_anyway(use) or (bool(later) and all(map(self._ends_narrow, later)))
 
         return all(map(ends_narrow, value.uses))
 
     def _followers(self, value: Value) -> list[Value]:
+        """The results that turn narrow only because this value does."""
         uses = (use for use in value.uses if not is_converted(use) and not self._is_narrowed_anyway(use))
         return [later for use in uses for later in results_of(use)]
 
@@ -160,18 +171,74 @@ class Narrowing:
         return next(filter(None, harms), None)
 
     def _follower_harm(self, value: Value) -> Harm | None:
-        """What the wide type would have prevented. A 16-bit model's own sums are not the repair's to protect."""
-        constraint, range_ = constraint_of(value), self._ranges.of(value)
+        """The harm of rounding a follower. An overflow counts only where its op enlarges the numbers."""
+        constraint = constraint_of(value)
         if constraint is None or constraint.op in traits.COMMUTES_WITH_ROUNDING or not self._is_rounded_anew(value):
             return None
         if self.narrow not in FLOATS:
             return self._range_harm(value)
-        grows = range_.peak > max(self._ranges.of(source).peak for source in constraint.operands)
-        if grows and range_.may_overflow(self.narrow) and not self._joins_narrow_data(constraint):
-            return Harm(Hazard.OVERFLOW, value, self.narrow)
-        return self._underflow(value, range_) or self._result_digit_harm(value)
+        grows = self._ranges.of(value).peak > max(self._ranges.of(source).peak for source in constraint.operands)
+        if grows and self._estimate(value).may_overflow(self.narrow) and not self._is_residual_sum(constraint):
+            return Harm(Risk.OVERFLOW, value, self.narrow)
+        return self._underflow(value) or self._digit_harm(value, self._sensitivity.of_value(value), [])
 
-    def _joins_narrow_data(self, constraint: Constraint) -> bool:
-        """Whether this adds a tensor that the file holds in the narrow type, as a residual connection does."""
+    def _is_residual_sum(self, constraint: Constraint) -> bool:
+        """Whether this adds a tensor that the file holds in the narrow type. Such a sum is the model's own risk."""
         is_narrow = (self._ranges.held_in(value) == self.narrow for value in constraint.operands)
         return constraint.op in traits.SUMS and any(is_narrow)
+
+
+class _MeantFloat32(Narrowing):
+    """Lets a float64 or an integer into a float32 model more readily.
+
+    float32 has so many digits that the model's own arithmetic is trusted, and a number from Python is meant to be
+    rounded to it. What is left to harm are numbers that are large, or that cancel down to their last digits.
+    """
+
+    def harm(self, constraint: Constraint) -> Harm | None:
+        harms = [self._operand_harm(constraint, use) for use in constraint.uses]
+        if not any(map(self._is_float32_data, constraint.operands)):
+            harms += [self._value_harm(value, self._sensitivity.of_value(value)) for value in constraint.outputs]
+        return next(filter(None, harms), None)
+
+    def is_exact(self, value: Value) -> bool:
+        return self._is_float32_data(value) or super().is_exact(value)
+
+    def _operand_harm(self, constraint: Constraint, use: Use) -> Harm | None:
+        value = operand(use)
+        if self.is_exact(value):
+            return None
+        if constraint.op in traits.SUMS and any(self._cancels(value, total) for total in constraint.outputs):
+            return Harm(Risk.DIGITS, value, self.narrow)
+        level = self._sensitivity.of_use(use)
+        if self._types.actual(value) not in INTS:  # frameworks round an integer that meets float32 data
+            level = max(level, self._sensitivity.of_reader(use))
+        return self._value_harm(value, level)
+
+    def _value_harm(self, value: Value, level: Sensitivity) -> Harm | None:
+        estimate, peak = self._estimate(value), self._ranges.of(value).peak
+        if estimate.is_exact_in(self.narrow):
+            return None
+        # Of a quotient of integers nothing may be known, and yet it is far from the limit.
+        is_float64_data = self._types.actual(value) == "float64" and not self._constants.is_stray_double(value)
+        if (peak < INF or is_float64_data) and estimate.may_overflow(self.narrow):
+            return Harm(Risk.OVERFLOW, value, self.narrow)
+        if estimate.smallest and not estimate.is_data and estimate.may_underflow(self.narrow):
+            return Harm(Risk.UNDERFLOW, value, self.narrow)
+        return Harm(Risk.DIGITS, value, self.narrow) if level == Sensitivity.EXACT and peak > MOST_MAGNIFIED else None
+
+    def _cancels(self, term: Value, total: Value) -> bool:
+        """Whether the sum is so much smaller than its term that it consists of the term's last digits."""
+        return 0 < self._ranges.of(total).peak * MOST_MAGNIFIED < self._ranges.of(term).peak
+
+    def _is_float32_data(self, value: Value) -> bool:
+        """Whether it is computed in float32 or narrower whatever the repair, so that what it meets has its noise."""
+        held = self._ranges.held_in(value)
+        return held in FLOATS and holds(self.narrow, held) and not self._constants.known(value)
+
+    def _is_narrowed_anyway(self, use: Use) -> bool:
+        if is_converted(use):
+            return super()._is_narrowed_anyway(use)
+        constraint = constraint_at(use)
+        others = [value for value in constraint.operands if value is not operand(use)] if constraint else []
+        return any(map(self._is_float32_data, others))

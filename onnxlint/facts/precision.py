@@ -4,8 +4,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from onnxlint.facts.facts import Facts
-from onnxlint.facts.positions import Positions
-from onnxlint.ir.constraints import cast_source, constraints_of, type_sources
+from onnxlint.ir.constraints import cast_source
+from onnxlint.ir.flow import ingredients
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import BITS, FLOATS, holds
@@ -21,15 +21,16 @@ class WideRegion(NamedTuple):
 
 
 class Precision:
-    """A *layer* is a heavy op that works on data. One that makes rotary angles, or only combines weights, is none."""
+    """`layers` has the type that each layer computes in."""
 
     def __init__(self, program: Program, facts: Facts) -> None:
         self._program, self._type_of = program, facts.types.intended
-        self._positions = Positions(facts.constants)
-        self.is_constant = Memo(_ingredients, self._derive_constant, False)
+        self.is_constant = facts.is_constant
         self.origin_of: Memo[Value | None] = Memo(self._same_typed_data, self._derive_origin, None)
         heavy = program.with_op(*traits.HEAVY | traits.QUANTIZED_HEAVY)
-        self.layers = {node: type_ for node in heavy if (type_ := self._layer_type(node))}
+        self.layers = {
+            node: type_ for node in heavy if facts.idioms.is_layer(node) and (type_ := self._layer_type(node))
+        }
 
     def counts(self) -> Counter[str]:
         return Counter(self.layers.values())
@@ -38,11 +39,11 @@ class Precision:
         return min((type_ for type_ in self.counts() if type_ in FLOATS), key=BITS.__getitem__, default=None)
 
     def wider_than(self, expected: str) -> list[Node]:
-        """bfloat16 and float16 are each wider than the other: one in range, and one in digits."""
+        """The layers whose type does not fit. bfloat16 is wider than float16 in range, and narrower in digits."""
         return [node for node, type_ in self.layers.items() if type_ in FLOATS and not holds(expected, type_)]
 
     def regions(self, layers: list[Node]) -> list[WideRegion]:
-        """The largest first."""
+        """The layers grouped by where their type begins, the largest group first."""
         by_origin: dict[Value, list[Node]] = {}
         for node in sorted(layers, key=self._position):
             data = self._data(node)
@@ -61,32 +62,26 @@ class Precision:
 
     def _layer_type(self, node: Node) -> str | None:
         operands = [value for value in node.inputs if value.name]
-        if all(map(self.is_constant, operands)) or any(map(self._positions.is_angle, constraints_of(node))):
-            return None
         if node.op in traits.QUANTIZED_HEAVY:
             return next((type_ for value in operands if (type_ := self._type_of(value)) not in FLOATS), None)
         # A runtime fuses an op between DequantizeLinear nodes into one on their integers.
         quantized = [value.node.inputs[0] for value in operands[:2] if value.node and _is_dequantized(value)]
         return self._type_of(quantized[0] if len(quantized) == 2 else operands[0])
 
-    def _derive_constant(self, value: Value) -> bool:
-        ingredients = _ingredients(value)
-        return bool(value.stored_type) or (bool(ingredients) and all(map(self.is_constant, ingredients)))
-
     def _same_typed_data(self, value: Value) -> list[Value]:
         type_ = self._type_of(value)
-        return [other for other in _ingredients(value) if self._type_of(other) == type_ and not self.is_constant(other)]
+        return [other for other in ingredients(value) if self._type_of(other) == type_ and not self.is_constant(other)]
 
     def _derive_origin(self, value: Value) -> Value:
-        """What is cast up only to meet a wide value has that value's origin from there on."""
+        """The first value of this type behind this one. What is cast up only to meet a wide value has its origin."""
         origins = (origin for other in self._same_typed_data(value) if (origin := self.origin_of(other)))
         return min(origins, key=self._precedence, default=value)
 
     def _precedence(self, origin: Value) -> tuple[bool, int]:
-        """Masks, positions and sizes are made early, yet take the type of the data that they meet."""
+        """Sorts origins by age, but data first: masks and sizes are made early, yet take the type of what they meet."""
         source = cast_source(origin)
         is_from_integers = source is not None and self._type_of(source) not in FLOATS
-        is_made_up = origin.node is not None and not source and not traits.takes_indices(origin.op)
+        is_made_up = origin.node is not None and not source and not traits.has(origin.op, "indexes")
         return is_from_integers or is_made_up, self._program.order.get(origin, 0)
 
 
@@ -97,8 +92,3 @@ def is_kept_wide(layer: Node) -> bool:
 
 def _is_dequantized(value: Value) -> bool:
     return value.node is not None and value.op == "DequantizeLinear" and bool(value.node.inputs)
-
-
-def _ingredients(value: Value) -> list[Value]:
-    node = value.node
-    return [source for source in node.inputs if source.name] if node and not node.bodies else type_sources(value)

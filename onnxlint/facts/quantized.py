@@ -10,7 +10,7 @@ OUTPUT_DTYPE_OPSET = 21  # where QuantizeLinear gained that attribute
 def quantizer_of(value: Value) -> Value | None:
     """The result of a quantising op that this value only moves on."""
     seen: set[Value] = set()
-    while not traits.quantizes(value.op):
+    while not traits.has(value.op, "quantized"):
         constraint = constraint_of(value)
         if value in seen or not constraint or constraint.kind == STATE or constraint.op not in traits.PICKS:
             return None

@@ -12,6 +12,8 @@ from onnxlint.model.dtypes import FLOATS, INTS, NUMBERS, QUANTIZED, contents, ho
 from onnxlint.model.proto import text
 from onnxlint.ops import traits
 
+_ACCUMULATIONS = ("add", "mul")  # as its `reduction`, these make a running sum or product of a Scatter
+
 
 def can_retarget(source: str | None, now: str | None, target: str) -> bool:
     """Whether a Cast could go straight to `target`. One that truncates or wraps on purpose cannot."""
@@ -26,7 +28,7 @@ def can_retarget(source: str | None, now: str | None, target: str) -> bool:
 
 def _only_selects(constraint: Constraint) -> bool:
     reduction = constraint.node.attribute("reduction")
-    return constraint.op in traits.SELECTS and not (reduction and text(reduction.s) in traits.ACCUMULATIONS)
+    return constraint.op in traits.SELECTS and not (reduction and text(reduction.s) in _ACCUMULATIONS)
 
 
 class Retypable:

@@ -10,8 +10,9 @@ from onnxlint.model.model import Model
 from onnxlint.ops import traits
 
 _NO_END = 2**31 - 1
-_KEEPS_SIZE = traits.CASTS | {"Unsqueeze", "Squeeze"}
-_RANK_FOLLOWS = traits.KEEPS_RANK | traits.ELEMENTWISE | {"Squeeze", "Unsqueeze", "Gather", "MatMul"}
+_KEEPS_RANK = traits.having("keeps rank")
+_KEEPS_SIZE = traits.having("casts", "adds or drops axes")
+_READS_RANKS = traits.having("keeps rank", "elementwise", "adds or drops axes", "combines ranks", "reduces")
 
 
 class Scalars:
@@ -31,7 +32,7 @@ class Scalars:
         if value.node and self._is_one_size(value.node):
             return True
         # Most tensors can be told by their neighbours, while their rank may take all that lies upstream.
-        if _is_layer(value) or not all(map(self.is_scalar, _spreading_operands(value))):
+        if _has_weight_matrix(value) or not all(map(self.is_scalar, _spreading_operands(value))):
             return False
         if self.rank(value) == 0:
             return True
@@ -49,7 +50,7 @@ class Scalars:
         return _is_handed_on(value) and all(map(self.is_scalar, sources))
 
     def _is_one_size(self, node: Node) -> bool:
-        """Exporters often take a size as a one-element slice of the shape."""
+        """Whether the node gives a one-element slice of a shape, which is how exporters often take a size."""
         if node.op == "Shape":
             start, end = node.integer("start"), node.integer("end", _NO_END)
         elif node.op in ("Slice", "Gather") and len(node.inputs) > 1 and node.inputs[0].op == "Shape":
@@ -69,7 +70,7 @@ class Scalars:
             return True
         if source := cast_source(value):
             return self.is_python_number(source)
-        passes = value.op in traits.SIZE_ARITHMETIC or _is_handed_on(value)
+        passes = traits.has(value.op, "on sizes") or _is_handed_on(value)
         return passes and all(map(self.is_python_number, _sources(value)))
 
     def _derive_rank(self, value: Value) -> int | None:
@@ -85,23 +86,23 @@ class Scalars:
 
     def _node_rank(self, node: Node) -> int | None:
         op = node.op
-        if op in traits.FIXED_RANKS:
-            return traits.FIXED_RANKS[op]
+        if (rank := traits.record(op).rank) is not None:
+            return rank
         if op in ("Reshape", "ConstantOfShape"):
             return _length(node.input(1 if op == "Reshape" else 0))
-        if not _reads_ranks(op):
+        if op not in _READS_RANKS:
             return None
         first = self.rank(node.inputs[0])
-        if _is_reduction(op):
+        if traits.has(op, "reduces"):
             if node.integer("keepdims", 1):
                 return first
             axes = 1 if op.startswith("Arg") else _axes(node)
             if axes == 0:
                 return first if node.integer("noop_with_empty_axes") else 0
             return None if first is None or axes is None else first - axes
-        if first is None or op in traits.KEEPS_RANK:
+        if first is None or op in _KEEPS_RANK:
             return first
-        if op in ("Squeeze", "Unsqueeze"):
+        if traits.has(op, "adds or drops axes"):
             if op == "Squeeze" and squeezes_all(node):
                 return _squeezed_rank(node.inputs[0])
             axes = _axes(node)
@@ -147,15 +148,7 @@ def _sources(value: Value) -> list[Value]:
 
 
 def _rank_sources(value: Value) -> list[Value]:
-    return _sources(value) if _reads_ranks(value.op) or _is_handed_on(value) else []
-
-
-def _reads_ranks(op: str) -> bool:
-    return op in _RANK_FOLLOWS or _is_reduction(op)
-
-
-def _is_reduction(op: str) -> bool:
-    return op.startswith("Reduce") or op in ("ArgMax", "ArgMin")
+    return _sources(value) if value.op in _READS_RANKS or _is_handed_on(value) else []
 
 
 def _spreading_operands(value: Value) -> list[Value]:
@@ -163,14 +156,14 @@ def _spreading_operands(value: Value) -> list[Value]:
     node = value.node
     if node is None or node.bodies or _declared_rank(value) == 0:
         return []
-    if node.op in traits.KEEPS_RANK:
+    if node.op in _KEEPS_RANK:
         operands = node.inputs[:1]
     else:
         operands = node.inputs[node.op == "Where" :] if node.op in traits.ELEMENTWISE else []
     return nearest_first([operand for operand in operands if operand.name])
 
 
-def _is_layer(value: Value) -> bool:
+def _has_weight_matrix(value: Value) -> bool:
     """Whether the value comes from a heavy op with a matrix of weights."""
     inputs = value.node.inputs if value.node and value.op in traits.HEAVY else ()
     has_matrix = any(operand.tensor is not None and len(operand.tensor.dims) > 1 for operand in inputs)

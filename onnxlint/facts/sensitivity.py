@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from enum import IntEnum
 
+from onnxlint.facts.estimates import Estimate
+from onnxlint.facts.idioms.masks import spans_mask
 from onnxlint.facts.ranges import Ranges
 from onnxlint.ir.constraints import constraint_at, is_converted
 from onnxlint.ir.flow import before_identities
@@ -10,6 +12,8 @@ from onnxlint.ir.graph import STATE, Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits, transfer
+from onnxlint.ops.assumptions import LARGEST_OFFSET
+from onnxlint.ops.value_range import ValueRange
 
 _LARGEST_EXPONENT = 4  # a power multiplies the relative error by its exponent
 
@@ -24,7 +28,7 @@ class Sensitivities:
     """`is_last` tells the uses beyond which it makes no difference, since the value is rounded there anyway."""
 
     def __init__(self, ranges: Ranges, is_last: Callable[[Use], bool]) -> None:
-        self._types, self._ranges, self._is_last = ranges.constants.types, ranges, is_last
+        self._types, self._ranges, self._is_last = ranges.facts.types, ranges, is_last
         self._of_value = Memo(self._results, self._derive, (Sensitivity.RELATIVE, False))
         self._of_sum: dict[Constraint, Sensitivity] = {}
 
@@ -35,17 +39,23 @@ class Sensitivities:
         return self._of_value(value)[1]
 
     def of_reader(self, use: Use) -> Sensitivity:
-        """Leaving aside what follows it."""
+        """How much the reader itself makes of an error, whatever follows it."""
         return self._own(use, meets_pole=False)
 
     def of_use(self, use: Use) -> Sensitivity:
         return self._of_use(use)[0]
 
+    def applies_mask(self, constraint: Constraint) -> bool:
+        """Whether this op adds a mask to scores that go nowhere but to a Softmax."""
+        masks = self._ranges.facts.idioms.masks
+        is_softmaxed = constraint.op in traits.SUMS and all(map(masks.only_reaches_softmax, constraint.outputs))
+        return is_softmaxed and any(map(spans_mask, self._terms(constraint)))
+
     def _results(self, value: Value) -> list[Value]:
         return [result for use in value.uses if not self._is_last(use) for result in results_of(use)]
 
     def _derive(self, value: Value) -> tuple[Sensitivity, bool]:
-        """Also whether it reaches a pole, as a divisor does, where a cancellation before it would be magnified."""
+        """The value's sensitivity, and whether it reaches a pole, which magnifies a cancellation before it."""
         found = [self._of_use(use) for use in value.uses]
         return max((level for level, _ in found), default=Sensitivity.RELATIVE), any(pole for _, pole in found)
 
@@ -76,30 +86,36 @@ class Sensitivities:
 
     def _is_pole(self, use: Use) -> bool:
         node, slot = use
-        return traits.POLES.get(node.op) == slot and (node.op != "Pow" or self._ranges.of(node.inputs[-1]).low < 1)
+        return traits.record(node.op).pole == slot and (node.op != "Pow" or self._ranges.of(node.inputs[-1]).low < 1)
 
     def _is_low_power(self, use: Use) -> bool:
         return use.slot == 0 and self._ranges.of(use.node.inputs[-1]).peak <= _LARGEST_EXPONENT
 
     def _is_log1p(self, use: Use) -> bool:
-        """The logarithm of 1 plus a little is that little, which the sum holds only in its last digits."""
+        """Whether this is the logarithm of 1 plus a little, which the sum holds only in its last digits."""
         if use.node.op != "Log" or before_identities(operand(use)).op not in traits.SUMS:
             return False
-        total = self._ranges.of(operand(use))
-        return total.is_data and total.low <= 1 <= total.high
+        total = self._ranges.estimate(operand(use))
+        return total.is_data and total.range.low <= 1 <= total.range.high
 
     def _cancellation(self, constraint: Constraint) -> Sensitivity:
+        """How much a sum makes of an error in its terms."""
         if constraint not in self._of_sum:
-            terms = transfer.terms(constraint.op, [self._ranges.of(value) for value in constraint.operands])
-            level = Sensitivity.RELATIVE
+            terms, level = self._terms(constraint), Sensitivity.RELATIVE
             if len(terms) > 2 or transfer.may_cancel(terms[0], terms[-1]):
                 # What is left of a large offset is its last digits. A mask is meant to leave nothing.
-                large = [term for term in terms if term.peak > transfer.LARGEST_OFFSET]
+                large = [term for term in map(self._ranges.estimate, constraint.operands) if _is_large(term)]
                 has_offset = len(large) > 1 and not all(term.is_data for term in large)
-                is_masked = self._ranges.is_masking(constraint)
-                level = Sensitivity.EXACT if has_offset and not is_masked else Sensitivity.ABSOLUTE
+                level = Sensitivity.EXACT if has_offset and not self.applies_mask(constraint) else Sensitivity.ABSOLUTE
             self._of_sum[constraint] = level
         return self._of_sum[constraint]
+
+    def _terms(self, total: Constraint) -> list[ValueRange]:
+        return transfer.terms(total.op, [self._ranges.of(value) for value in total.operands])
+
+
+def _is_large(term: Estimate) -> bool:
+    return term.range.peak > LARGEST_OFFSET
 
 
 def results_of(use: Use) -> list[Value]:

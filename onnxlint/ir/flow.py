@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from onnxlint.ir.constraints import constraint_at, is_converted
+from onnxlint.ir.constraints import cast_source, constraint_at, constraint_of, is_converted, type_sources
 from onnxlint.ir.graph import Use, Value
 from onnxlint.ir.memo import Memo
 from onnxlint.ops import traits
@@ -29,6 +29,20 @@ def carried_to(use: Use, through: frozenset[str] = traits.MOVES) -> list[Value]:
         return use.node.outputs
     constraint = constraint_at(use)
     return constraint.outputs if constraint and constraint.op in through else []
+
+
+def carried_from(value: Value, through: frozenset[str] = traits.MOVES) -> list[Value]:
+    """The values that this one carries on: the way back of `carried_to`."""
+    if source := cast_source(value):
+        return [source]
+    constraint = constraint_of(value)
+    return constraint.operands if constraint and constraint.op in through else []
+
+
+def ingredients(value: Value) -> list[Value]:
+    """All that the value is computed from, in its own scope or across the border."""
+    node = value.node
+    return [source for source in node.inputs if source.name] if node and not node.bodies else type_sources(value)
 
 
 class Reach:

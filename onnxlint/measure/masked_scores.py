@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.facts.masks import LEAST_MASK
+from onnxlint.facts.idioms.masks import LEAST_MASK
 from onnxlint.ir.constraints import cast_source, constraint_of
 from onnxlint.ir.graph import Value
 from onnxlint.ir.memo import Memo

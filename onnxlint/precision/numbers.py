@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from onnxlint.facts.narrowing import Narrowing
+from onnxlint.facts.narrowing import Narrowing, narrowing_to
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import cast_source, constraint_at, is_converted
 from onnxlint.ir.flow import uses_past_identities
@@ -14,13 +14,6 @@ from onnxlint.targets.placement import Subject
 from onnxlint.typecheck.checker import Typing
 
 Moves = Mapping[Subject, str]  # the type that each moves to
-# The ops that make the same of whole numbers, whatever type holds them.
-_SAME_IN_ANY_TYPE = (traits.KEEPS_INTEGERS | traits.DECIDES | traits.CASTS | traits.IGNORES_TYPE).union(
-    ("NonZero", "Einsum", "ReduceProd", "ReduceL1", "ReduceSumSquare", "CumProd", "TensorScatter", "Col2Im")
-)
-_SAME_IN_INTEGERS = (_SAME_IN_ANY_TYPE | traits.DIVIDES).union(
-    ("Mod", "Pow", "PRelu", "Gemm", "Shrink", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot")
-)
 _NEVER_WRAPS = traits.COMMUTES_WITH_ROUNDING - {"Abs", "Neg"}  # the lowest integer has no opposite
 
 
@@ -57,7 +50,7 @@ class Numbers:
             return True
         if sources := [source for value in made_by(subject) if (source := cast_source(value))]:
             return new in INTS or all(self._ranges.of(source).integral for source in sources)  # or it would not round
-        known = _SAME_IN_INTEGERS if old in INTS and new in INTS else _SAME_IN_ANY_TYPE
+        known = traits.SAME_IN_INTEGERS if old in INTS and new in INTS else traits.SAME_IN_ANY_TYPE
         return not isinstance(subject, Constraint) or subject.op in known
 
     def lost_constant(self, subject: Subject, new: str) -> Value | None:
@@ -185,5 +178,5 @@ class Numbers:
 
     def _narrowing(self, new: str) -> Narrowing:
         if new not in self._narrowings:
-            self._narrowings[new] = Narrowing(self._ranges, new, lambda _: False)
+            self._narrowings[new] = narrowing_to(new, self._ranges)
         return self._narrowings[new]

@@ -8,6 +8,7 @@ from onnxlint.ir.constraints import cast_source, constraint_of, constraints_of, 
 from onnxlint.ir.graph import Constraint, Node, Use, Value, operand
 from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NAMES, holds
 from onnxlint.precision.assignment import Assignment, Width
+from onnxlint.precision.fusion import match_scales_to_data
 from onnxlint.precision.push_back import push_back
 from onnxlint.precision.requirements import Change, Reason, Requirement
 from onnxlint.precision.spread import spread
@@ -50,6 +51,8 @@ def solve(
         return assignment
     _mend_types(assignment, changes, style)
     _keep_wide(assignment, required)
+    if not style.casts_only:
+        match_scales_to_data(assignment)
     if style.retype_outputs:
         _release_outputs(assignment, _retyped(required, Reason.RANGE))
     push_back(assignment)

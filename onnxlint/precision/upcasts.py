@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from onnxlint.facts.narrowing import Narrowing
+from onnxlint.facts.narrowing import narrowing_to
 from onnxlint.ir.constraints import constraint_at, ignores_type, is_converted, type_dependents
 from onnxlint.ir.graph import Use, Value, operand
 from onnxlint.ir.memo import Memo
@@ -19,7 +19,7 @@ class Upcasts:
         self._types = typing.types
         self._narrowed = spread(Assignment(typing), casts)
         self._narrow = dict(casts) | {value: type_ for c, type_ in self._narrowed.items() for value in c.outputs}
-        self._narrowings = {type_: Narrowing(typing.ranges, type_, lambda _: False) for type_ in set(casts.values())}
+        self._narrowings = {type_: narrowing_to(type_, typing.ranges) for type_ in set(casts.values())}
         self._escapes = Memo(self._later, self._derive_escapes, False)
         self._harm: Memo[str | None] = Memo(self._later, self._derive_harm, None)
 

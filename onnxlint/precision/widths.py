@@ -8,7 +8,6 @@ import heapq
 from collections.abc import Iterable, Mapping
 
 from onnxlint.facts.narrowing import Harm, Narrowing
-from onnxlint.facts.positions import Positions
 from onnxlint.ir.constraints import constraint_at, constraints_of, ignores_type
 from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
 from onnxlint.model.dtypes import BITS, FLOATS, HALVES, INTS, NUMBERS, holds, widest
@@ -26,7 +25,6 @@ class Widths:
         """The `mismatched` uses lack their intended types, in whose place `proposed` ones stand."""
         self._assignment, self._width, self._proposed = assignment, width, proposed
         self._mismatched = mismatched
-        self._positions = Positions(assignment.facts.constants)
         self._narrowings: dict[str, Narrowing] = {}
         self._widened_data: dict[Conflict, set[str | None]] = {}
         self._decided: dict[Constraint, str] = {}
@@ -170,8 +168,7 @@ class Widths:
         return data.pop() if was_narrowed or are_uniform else intended
 
     def _is_heavy(self, constraint: Constraint) -> bool:
-        """A MatMul that makes angles of positions is no layer, and needs every digit."""
-        return constraint.op in traits.HEAVY and not self._positions.is_angle(constraint)
+        return constraint.op in traits.HEAVY and self._assignment.facts.idioms.is_layer(constraint.node)
 
     def _is_forced(self, group: Group, type_: str, wide: list[Value]) -> bool:
         """Whether this is a heavy op, which stays narrow unless the file proves that it cannot."""

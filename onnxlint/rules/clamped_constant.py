@@ -23,11 +23,7 @@ under `allow`.
 from collections.abc import Iterator
 
 from onnxlint.facts.rounding import CLAMPS
-from onnxlint.ir.constraints import cast_source
-from onnxlint.ir.flow import Reach
-from onnxlint.ir.graph import Use, Value
 from onnxlint.model.dtypes import FLOATS
-from onnxlint.ops import traits
 from onnxlint.rules.base import Context, Diagnostic
 from onnxlint.rules.lost_constants import restoration
 
@@ -37,21 +33,6 @@ _CONVERTERS = dict(zip(CLAMPS, ("onnxconverter-common", "ONNX Runtime's fp16 con
 def check(context: Context) -> Iterator[Diagnostic]:
     if "float16" not in context.program.stored_types:
         return
-    # Exp is what is left of a Softmax that a runtime has inlined.
-    softmaxed = Reach(
-        lambda use: use.node.op in traits.SOFTMAXES or use.node.op == "Exp",
-        traits.MOVES | traits.APPLIES_MASK | {"Clip", "Mul", "Div"},
-    )
-
-    def masks(use: Use) -> bool:
-        op = use.node.op
-        return (
-            traits.is_attention(op)
-            or op == "BiasSoftmax"
-            or (op in traits.APPLIES_MASK | {"Where"} and softmaxed.from_use(use))
-        )
-
-    is_mask = Reach(masks)
     for node in context.program.with_op("Mul", "Div"):
         scales = node.inputs[1:] if node.op == "Div" else node.inputs
         for value in scales:
@@ -59,9 +40,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
             if not known or known.sources[0].stored_type != "float16":
                 continue
             number = next((number for number in known.numbers if abs(number) in CLAMPS), None)
-            if number is None or (node.op == "Mul" and any(map(is_mask.from_value, node.outputs))):
-                continue
-            if node.op == "Mul" and number < 0 and any(_is_zero_or_one(context, other) for other in node.inputs):
+            if number is None or (node.op == "Mul" and context.facts.idioms.masks.makes_mask(node, number)):
                 continue
             constant, role = known.sources[0], "divisor" if node.op == "Div" else "factor"
             message = f"the {role} `{constant.name}` is exactly {number:g}, so it was probably clamped"
@@ -72,15 +51,3 @@ def check(context: Context) -> Iterator[Diagnostic]:
             is_original, fix = restoration(context, constant)
             if not is_original:
                 yield Diagnostic(message, node.scope, node, constant, fix=fix, no_fix=None if fix else no_fix)
-
-
-def _is_zero_or_one(context: Context, value: Value) -> bool:
-    """`1 - m` or a cast bool: a mask too, if its Softmax or its maximum is taken elsewhere."""
-    if source := cast_source(value):
-        return context.types.intended(source) == "bool"
-    one = (
-        context.constants.literal(value.node.inputs[0])
-        if value.node and value.op == "Sub" and value.node.inputs
-        else None
-    )
-    return one is not None and one.numbers == (1,)

@@ -25,17 +25,19 @@ source if `--reference` names one, which is safe. Otherwise export again.
 import math
 from collections.abc import Iterator
 
+from onnxlint.facts.idioms.poles import guards
 from onnxlint.facts.lossy_casts import lossy_casts
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import constraint_at, typed_uses
 from onnxlint.ir.flow import Reach, carried_to
-from onnxlint.ir.graph import Constraint, Node, Use, Value
+from onnxlint.ir.graph import Constraint, Node, Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
 from onnxlint.rules.base import Context, Diagnostic, Fix, bypass
 from onnxlint.rules.lost_constants import restoration
 
-_SHAPING = traits.MOVES - traits.TAKES_INFINITY
+_SHAPING = traits.MOVES - traits.FILLS
+_TOLERATES_INFINITY = traits.TAKES_INFINITY | traits.SOFTMAXES | traits.ATTENTION  # as in a mask
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
@@ -43,15 +45,13 @@ def check(context: Context) -> Iterator[Diagnostic]:
     for node in context.program.with_op("Mul"):
         yield from _infinite_factor(context, node)
     if "float16" in context.program.stored_types:
-        divided_by = Reach(lambda use: _divides(context, use), _SHAPING | traits.CASTS)
-        for node in context.program.with_op("Add"):
-            if node.outputs and divided_by.from_value(node.outputs[0]):
-                yield from _zero_epsilon(context, node)
+        for node, epsilon in guards(context.facts):
+            yield from _zero_epsilon(context, node, epsilon)
 
 
 def _lost_in_casts(context: Context) -> Iterator[Diagnostic]:
     computed_with = Reach(
-        lambda use: not traits.tolerates_infinity(use.node.op) and not carried_to(use, _SHAPING), _SHAPING
+        lambda use: use.node.op not in _TOLERATES_INFINITY and not carried_to(use, _SHAPING), _SHAPING
     )
     for cast in lossy_casts(context.program, context.constants):
         if cast.comparisons or cast.fit < Fit.FLUSHED:
@@ -91,24 +91,14 @@ def _infinite_factor(context: Context, node: Node) -> Iterator[Diagnostic]:
         yield _lost_before_storing(context, Diagnostic(message, node.scope, node, no_fix=no_fix), constant)
 
 
-def _zero_epsilon(context: Context, node: Node) -> Iterator[Diagnostic]:
-    for value in node.inputs:
-        stored = _stored(context, value)
-        if stored and stored[0].stored_type == "float16" and stored[1] == (0,) and context.facts.is_scalar(value):
-            message = f"the epsilon `{stored[0].name}` is 0 in float16, so it no longer prevents a division by zero"
-            no_fix = "its real value is lost; export again with 1e-6 or more, or keep this layer in float32"
-            yield _lost_before_storing(context, Diagnostic(message, node.scope, node, no_fix=no_fix), stored[0])
+def _zero_epsilon(context: Context, node: Node, value: Value) -> Iterator[Diagnostic]:
+    stored = _stored(context, value)
+    if stored and stored[0].stored_type == "float16" and stored[1] == (0,) and context.facts.is_scalar(value):
+        message = f"the epsilon `{stored[0].name}` is 0 in float16, so it no longer prevents a division by zero"
+        no_fix = "its real value is lost; export again with 1e-6 or more, or keep this layer in float32"
+        yield _lost_before_storing(context, Diagnostic(message, node.scope, node, no_fix=no_fix), stored[0])
 
 
 def _lost_before_storing(context: Context, diagnostic: Diagnostic, constant: Value) -> Diagnostic:
     fix = restoration(context, constant).fix
     return diagnostic._replace(origin=constant, fix=fix, no_fix=None if fix else diagnostic.no_fix)
-
-
-def _divides(context: Context, use: Use) -> bool:
-    """Whether this input must not be zero."""
-    node, slot = use
-    if node.op == "Pow" and slot == 0 and len(node.inputs) > 1:
-        exponent = context.constants.literal(node.inputs[1])
-        return exponent is not None and all(number < 0 or number == 0.5 for number in exponent.numbers)
-    return node.op in ("Sqrt", "Reciprocal") or (node.op == "Div" and slot == 1)

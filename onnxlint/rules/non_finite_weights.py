@@ -22,7 +22,7 @@ names one. Otherwise export again from weights that are finite, and keep in floa
 import math
 from collections.abc import Iterator
 
-from onnxlint.facts.infinities import spoiled_by
+from onnxlint.facts.idioms.infinities import spoiled_by
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, NAMES

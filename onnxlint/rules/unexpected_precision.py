@@ -18,13 +18,14 @@ g (float16[2, 2] x, float16[2, 2] w) => (float[2, 2] y) <float[2, 2] v = {1, 2, 
 ```
 
 **Fix:** the region is narrowed from its origin on. Weights keep their digits in the file, behind a Cast that
-runtimes fold. Sums of squares, running sums and what is known not to fit stay wide. It changes results, so it
+runtimes fold. Norms, angles, running sums and what is known not to fit stay wide. It changes results, so it
 is unsafe; add `--measure` to check them. A model that is wide throughout has no fix.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from onnxlint.facts.narrowing import Narrowing
+from onnxlint.facts.facts import Facts
+from onnxlint.facts.narrowing import narrowing_to
 from onnxlint.facts.precision import Precision, WideRegion, is_kept_wide
 from onnxlint.ir.constraints import cast_source, constraint_at, constraints_of, ignores_type, type_sources
 from onnxlint.ir.flow import is_self_product
@@ -85,7 +86,7 @@ def _why_cast(origin: Value) -> Iterator[str]:
 
 def _fix(context: Context, precision: Precision, region: WideRegion, expected: str) -> tuple[Fix | None, str | None]:
     """A fix, or why there is none."""
-    narrowing = Narrowing(context.facts.ranges, expected, lambda _: False)
+    narrowing = narrowing_to(expected, context.facts.ranges)
 
     def can_narrow(constraint: Constraint) -> bool:
         values = (*constraint.operands, *constraint.outputs)
@@ -98,10 +99,10 @@ def _fix(context: Context, precision: Precision, region: WideRegion, expected: s
             return None, f"the values at {stuck.node.label} do not fit {expected}"
         return None, f"{stuck.op} does not take {expected} at this opset"
     retypes: dict[Value | Constraint, str] = dict.fromkeys(layers, expected)
-    statistics = _Statistics(precision)
+    stays_wide = _kept_wide(context.facts)
     for light in _light_constraints(precision, region.origin):
-        if can_narrow(light) and not any(map(statistics.includes, light.outputs)):
-            retypes[light] = expected
+        if can_narrow(light) and not context.facts.idioms.needs_float32(light.node):
+            retypes |= {} if any(map(stays_wide, light.outputs)) else {light: expected}
     summary = f"compute in {expected} from `{region.origin.name}` on"
     return Fix(
         summary, Change(requires=require(retypes, expected, Reason.MEANT)), unsafe="it changes what the model returns"
@@ -125,17 +126,16 @@ def _light_constraints(precision: Precision, origin: Value) -> Iterator[Constrai
                     yield reader
 
 
-class _Statistics:
-    """Squares, sums and the like, and what is made of those alone: a spelled-out norm up to its division."""
+def _kept_wide(facts: Facts) -> Callable[[Value], bool]:
+    """Tells the results that may be large: squares, those that people upcast for, and what is made of these alone."""
 
-    def __init__(self, precision: Precision) -> None:
-        self._precision = precision
-        self.includes = Memo(self._data, self._derive, False)
+    def data(value: Value) -> list[Value]:
+        return [source for source in type_sources(value) if not facts.is_constant(source)]
 
-    def _data(self, value: Value) -> list[Value]:
-        return [source for source in type_sources(value) if not self._precision.is_constant(source)]
-
-    def _derive(self, value: Value) -> bool:
-        if value.op in traits.BOUNDS_RESULT or value.op in traits.HEAVY or not (data := self._data(value)):
+    def derive(value: Value) -> bool:
+        if value.op in traits.BOUNDS_RESULT or value.op in traits.HEAVY or not data(value):
             return False
-        return is_self_product(value) or traits.wants_precision(value.op) or all(map(self.includes, data))
+        return is_self_product(value) or traits.has(value.op, "upcast for") or all(map(is_kept, data(value)))
+
+    is_kept: Memo[bool] = Memo(data, derive, False)
+    return is_kept

@@ -9,20 +9,12 @@ from math import prod
 
 from onnxlint.ir.graph import Node, Scope, Value
 from onnxlint.ir.types import Types
+from onnxlint.ops import traits
 from onnxlint.targets.verdicts import Landing
 
 _MOST_ELEMENTS = 100  # of a constant that counts as small; ONNX Runtime's own figure
-MEASURES = ("Shape", "Size", "SequenceLength")  # an accelerator's kernels for these give their result on the CPU
 # A node that reads one of these types stays on the accelerator.
 _SLOW_ON_CPU = ("float16", "bfloat16", "float8", "float4")
-# For each op, the first input that an accelerator's kernel reads on the CPU. It reads all later ones there too.
-_FIRST_CPU_INPUT = {
-    **dict.fromkeys(("ConstantOfShape", "Range", "If", "Loop"), 0),
-    **dict.fromkeys(("Reshape", "Expand", "Tile", "Slice", "Split", "Squeeze", "Unsqueeze", "Pad", "Resize"), 1),
-    **dict.fromkeys(("Upsample", "TopK", "CumSum", "Trilu", "OneHot", "Dropout", "SequenceAt"), 1),
-    **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceL2"), 1),
-    **dict.fromkeys(("ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp"), 1),
-}
 
 
 class HostSweep:
@@ -47,7 +39,7 @@ class HostSweep:
                 self._inline(node)
                 continue
             inputs = [sources.get(value, value) for value in node.inputs] if sources else node.inputs
-            if node.op in MEASURES:
+            if node.op in traits.IGNORES_TYPE:  # an accelerator's kernels for these give their result on the CPU
                 self._measure(node, inputs)
             elif not on_cpu.isdisjoint(inputs):
                 if self._moves_readers or node in landings:
@@ -113,7 +105,7 @@ class HostSweep:
         """ONNX Runtime's test for putting a node on the CPU even if the accelerator has a kernel for it."""
         if not self._moves_readers:
             return False
-        graph, first_cpu_input = _graph_of(node.scope), _FIRST_CPU_INPUT.get(node.op, len(inputs))
+        graph, on_cpu_from = _graph_of(node.scope), traits.record(node.op).on_cpu_from
         has_cpu_input = False
         for slot, value in enumerate(inputs):
             if (self._types.intended(value) or "").startswith(_SLOW_ON_CPU):
@@ -121,7 +113,7 @@ class HostSweep:
             is_local = _graph_of(value.scope) is graph
             if self._is_small_initializer(value) or (is_local and value.is_input):
                 continue
-            if not is_local or value not in self._on_cpu or slot >= first_cpu_input:
+            if not is_local or value not in self._on_cpu or (on_cpu_from is not None and slot >= on_cpu_from):
                 return False
             has_cpu_input = True
         return has_cpu_input

@@ -5,15 +5,13 @@ from typing import Any
 from onnxlint.ir.graph import Node
 from onnxlint.ir.types import Types
 from onnxlint.model.dtypes import CODES
+from onnxlint.ops import traits
 from onnxlint.targets import limits
 from onnxlint.targets.conditions import OTHER_BODY, Condition
 from onnxlint.targets.instances import Instance
 from onnxlint.targets.kernels import Kernels
 from onnxlint.targets.target import Target
 from onnxlint.targets.verdicts import NATIVE, Cause, Culprit, Landing, Verdict
-
-# Constant folding leaves these alone: they are random, or a later pass fuses them with their readers.
-_NEVER_FOLDED = ("Random", "Multinomial", "Bernoulli", "Dropout", "DequantizeLinear")
 
 
 class OnnxRuntime(Target):
@@ -68,7 +66,9 @@ class OnnxRuntime(Target):
 
     def is_foldable(self, instance: Instance) -> bool:
         if instance not in self._foldable:
-            self._foldable[instance] = self._cpu.match(instance) and not instance.signature.op.startswith(_NEVER_FOLDED)
+            self._foldable[instance] = self._cpu.match(instance) and not traits.has(
+                instance.signature.op, "never folded"
+            )
         return self._foldable[instance]
 
 

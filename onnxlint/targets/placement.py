@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from onnxlint.ir.constraints import constraint_of, constraints_of
 from onnxlint.ir.graph import OPERATOR, Constraint, Node, Scope, Value
-from onnxlint.ops import signatures
+from onnxlint.ops import signatures, traits
 from onnxlint.ops.signatures import TypeList
 from onnxlint.targets.causes import explain
-from onnxlint.targets.host import MEASURES, HostSweep
+from onnxlint.targets.host import HostSweep
 from onnxlint.targets.instances import ABSENT, Instance
 from onnxlint.targets.target import Target
 from onnxlint.targets.verdicts import NATIVE, Cause, Landing, Verdict
@@ -38,7 +38,7 @@ class Placement:
         landings: dict[Node, Landing] = {}
         for scope in typing.program.scopes:
             self._land_each(scope, landings)
-        if target.has_cpu_fallback and (landings or typing.program.with_op(*MEASURES)):
+        if target.has_cpu_fallback and (landings or typing.program.with_op(*traits.IGNORES_TYPE)):
             HostSweep(landings, self._types, self._is_foldable, moves_readers=target.moves_readers).run(main)
         self.verdicts = {node: self._explain(node, landing) for node, landing in landings.items()}  # all but NATIVE
         self.interface = dict(self._interface(main))  # the model's inputs and outputs that are not NATIVE

@@ -14,7 +14,7 @@ from onnxlint.typecheck.inference import Inference
 from onnxlint.typecheck.recorder import Recorder
 
 if TYPE_CHECKING:
-    from onnxlint.facts.narrowing32 import Float32Narrowing
+    from onnxlint.facts.narrowing import Narrowing
     from onnxlint.facts.ranges import Ranges
 
 
@@ -47,10 +47,11 @@ class Typing:
         return ranges_of(self.facts, self.mismatches, (v for conflict in self.conflicts for v in conflict.misdeclared))
 
     @cached_property
-    def float32(self) -> "Float32Narrowing":
-        from onnxlint.facts.narrowing32 import Float32Narrowing
+    def float32(self) -> "Narrowing":
+        """Judges whether float32, where it was meant, will do for a float64 or an integer."""
+        from onnxlint.facts.narrowing import narrowing_to
 
-        return Float32Narrowing(self.ranges)
+        return narrowing_to("float32", self.ranges, is_meant=True)
 
     @cached_property
     def _mismatches(self) -> dict[Conflict, list[Mismatch]]:
@@ -62,9 +63,9 @@ class Typing:
 
 def typecheck(program: Program) -> Typing:
     scalars, stored = Scalars(program.model), Stored(program.model)
-    first = Typing(program, Facts(Types(), scalars, stored), None)
+    first = Typing(program, Facts(program, Types(), scalars, stored), None)
     if not first.conflicts:
         return first
     # Which side of a clash is wrong shows downstream, so go again now that those types are drafted.
     draft = Draft(program, first.facts, first.conflicts, first.mismatches)
-    return Typing(program, Facts(Types(first.types), scalars, stored), draft)
+    return Typing(program, Facts(program, Types(first.types), scalars, stored), draft)

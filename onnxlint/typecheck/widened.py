@@ -3,14 +3,12 @@
 from collections.abc import Iterable
 
 from onnxlint.facts.facts import Facts
-from onnxlint.facts.positions import Positions
 from onnxlint.facts.ranges import Ranges
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import constraint_at, constraint_of
 from onnxlint.ir.graph import STATE, Constraint, Use, Value, operand
 from onnxlint.ir.types import Types
 from onnxlint.model.dtypes import FLOATS, holds
-from onnxlint.ops import traits
 from onnxlint.typecheck.conflicts import Mismatch
 
 
@@ -22,7 +20,7 @@ def ranges_of(facts: Facts, mismatches: list[Mismatch], misdeclared: Iterable[Va
         actual = facts.types.actual(value)
         return actual if value not in widened else None if actual in FLOATS else "int64"
 
-    return Ranges(facts.constants, held_in)
+    return Ranges(facts, held_in)
 
 
 def declared_accumulators(types: Types, misdeclared: Iterable[Value]) -> dict[Constraint, str]:
@@ -44,14 +42,14 @@ def _may_stay_wide(facts: Facts, mismatch: Mismatch) -> bool:
 
 
 def _widened(facts: Facts, pending: list[Use]) -> set[Value]:
-    """All that takes its type from these inputs, as far as the next heavy op."""
-    positions, widened, seen = Positions(facts.constants), set[Value](), set[Constraint]()
+    """All that takes its type from these inputs, as far as the next layer."""
+    widened, seen = set[Value](), set[Constraint]()
     for use in pending:  # grows as it is read
         constraint = constraint_at(use)
         if constraint is None or constraint in seen:
             continue
         seen.add(constraint)
-        if constraint.op not in traits.HEAVY or positions.is_angle(constraint):
+        if not facts.idioms.is_layer(constraint.node):
             widened.update(constraint.outputs)
             pending += [later for value in constraint.outputs for later in value.uses]
     return widened

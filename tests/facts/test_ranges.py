@@ -29,10 +29,9 @@ BOUNDS = {
     "a bool": ("v = Cast<to = 1>(b)", 0, 1),
     "float16 data": ("v = Cast<to = 1>(h)", -65504, 65504),
     "float32 data": ("v = Neg(x)", -1e15, 1e15),
-    "a size": (f"{SIZE}  v = Identity(n)", 1, 2**24),
-    "the root of a size": (f"{SIZE}  f = Cast<to = 1>(n)  v = Sqrt(f)", 1, 2**12),
-    "a ratio of sizes": (f"{SIZE}  f = Cast<to = 1>(n)  v = Div(f, f)", 2**-14, 2**14),
-    "a count": ("v = Size(x)", 1, 2**40),
+    "a size": (f"{SIZE}  v = Identity(n)", 0, 2**24),
+    "the root of a size": (f"{SIZE}  f = Cast<to = 1>(n)  v = Sqrt(f)", 0, 2**12),
+    "a count": ("v = Size(x)", 0, 2**40),
     "a count of a mask": ("m = Cast<to = 7>(b)  v = ReduceSum(m)", 0, 2**40),
     "positions": (
         "z = Constant<value_int = 0>()  o = Constant<value_int = 1>()  n = Size(x)  v = Range(z, n, o)",
@@ -142,5 +141,4 @@ def test_what_a_random_graph_computes_lies_within_its_ranges(seed):
         assert (range_.low <= finite + slack).all() and (finite - slack <= range_.high).all(), name
         assert (np.abs(finite) - slack <= range_.peak).all(), name
         assert not range_.integral or (finite % 1 == 0).all(), name
-        if not range_.is_data:
-            assert (np.abs(finite[finite != 0]) * (1 + 1e-9) >= range_.smallest).all(), name
+        assert (np.abs(finite[finite != 0]) * (1 + 1e-9) >= range_.smallest).all(), name

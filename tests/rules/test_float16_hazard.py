@@ -3,7 +3,7 @@ import onnxruntime
 import pytest
 
 import onnxlint
-from onnxlint.rules.float16_hazard import squares
+from onnxlint.facts.idioms import norms
 from tests.measure.models import BROKEN, LARGE, NOISE, NORM, POSITIONS, Case, X, Y, norm
 from tests.measure.test_findings import assert_right, types
 from tests.rules.cases import found, only, table
@@ -107,9 +107,9 @@ def test_positions_in_bfloat16():
     assert only(text, **ON).message.endswith("in bfloat16, which skips integers past 256")
 
 
-def test_the_fix_ends_at_the_root():
+def test_the_fix_ends_with_the_norm():
     fixed = onnxlint.fix(of_rows(f"{norm('x', 'n')} y = MatMul(n, w)", w=NOISE).model(), **ON).model
-    assert [types(fixed, op) for op in ("Mul", "Sqrt", "Div", "MatMul")] == [[FLOAT], [FLOAT], [HALF], [HALF]]
+    assert [types(fixed, op) for op in ("Mul", "Sqrt", "Div", "MatMul")] == [[FLOAT], [FLOAT], [FLOAT], [HALF]]
 
 
 @pytest.mark.parametrize("inverse", ["Div(one, r)", "Reciprocal(r)"])
@@ -119,11 +119,12 @@ def test_the_reciprocal_of_a_root_is_part_of_it(inverse):
         i = {inverse} n = Mul(c, i) y = Add(c, n)"""
     fixed = onnxlint.fix(of_rows(body, one=1.0, two=2.0).model(), **ON).model
     onnxruntime.InferenceSession(fixed.SerializeToString())  # with its default optimisations
-    assert [types(fixed, op) for op in (inverse.partition("(")[0], "Mul")] == [[FLOAT], [HALF]]
+    assert [types(fixed, op) for op in (inverse.partition("(")[0], "Mul", "Add")] == [[FLOAT], [FLOAT], [HALF]]
 
 
 def test_a_fix_that_the_optimiser_would_break_is_dropped(monkeypatch):
-    monkeypatch.setattr(squares, "_reciprocals", lambda paths, root: [])
+    monkeypatch.setattr(norms, "_is_reciprocal", lambda *_: False)
+    monkeypatch.setattr(norms, "_norm", lambda *_: None)
     body = """h = Neg(x) c = Cast<to = 10>(h) s = Pow(c, two) m = ReduceMean(s) r = Sqrt(m)
         i = Div(one, r) n = Mul(c, i) y = Add(c, n)"""
     result = onnxlint.fix(of_rows(body, one=1.0, two=2.0).model(), **ON)

@@ -116,9 +116,24 @@ def test_the_fix_leaves_a_sum_of_squares_wide():
     )
     fixed = onnxlint.fix(model(text), expect="float16", unsafe=True).model
     typing = typing_of(fixed)
-    assert [typing.types.actual(typing.program.main.values[name]) for name in "smrn"] == [*["float32"] * 3, "float16"]
+    assert [typing.types.actual(typing.program.main.values[name]) for name in "smrn"] == ["float32"] * 4
     feeds = {"x": np.full((2, 2), 30, np.float16), "w": np.full((2, 2), 30, np.float16)}
     np.testing.assert_allclose(runner(fixed)(feeds)[0], [[4, 6], [4, 6]], rtol=1e-2)
+
+
+@pytest.mark.parametrize(("timesteps", "column"), [("[2]", "Unsqueeze(t, last)"), ("[2, 1]", "Identity(t)")])
+def test_the_fix_leaves_a_timestep_wide_up_to_its_sine(timesteps, column):
+    text = after_a_layer(
+        f"c = {column}  angle = MatMul(c, rates)  s = Sin(angle)  y = MatMul(s, v)",
+        ", int64[1] last = {-1}, float[1, 2] rates = {1, 0.3}",
+        f", float{timesteps} t",
+    )
+    result = onnxlint.fix(model(text), expect="float16", unsafe=True)
+    assert result.changed and found(result.model, expect="float16", extend_select="float16-hazard") == []
+    steps, half = np.float32([999, 981]), np.ones((2, 2), np.float16)
+    feeds = {"x": half, "w": half, "t": steps if timesteps == "[2]" else steps[:, None]}
+    right = np.sin(np.outer(steps, [1, 0.3])) @ [[1, 2], [3, 4]]
+    np.testing.assert_allclose(runner(result.model)(feeds)[0], right, atol=0.01)
 
 
 def test_the_config_may_expect_a_type_for_each_glob_and_the_last_match_wins():

@@ -122,14 +122,14 @@ def _fix(context: Context, region: Region, conflicts: list[Conflict]) -> Fix | N
 
 def _is_storable(context: Context, region: Region, conflicts: list[Conflict]) -> bool:
     """A region that needs float64 stays so. In a model that works, digits may be given up on request."""
-    from onnxlint.facts.narrowing import Hazard  # a clean check does without ranges
+    from onnxlint.facts.narrowing import Risk  # a clean check does without ranges
 
     if region.called_for or not all(context.constants.fits(constant, "float32") for constant in region.constants):
         return False
     readers = [*region.constraints, *(constraint for conflict in conflicts for constraint in conflict.constraints)]
     computing = (reader for reader in readers if reader.op not in traits.COMMUTES_WITH_ROUNDING)
-    harms = [(reader.op, harm.hazard) for reader in computing if (harm := context.typing.float32.harm(reader))]
-    only_loses_digits = all(hazard is Hazard.DIGITS and op not in traits.SUMS for op, hazard in harms)
+    harms = [(reader.op, harm.risk) for reader in computing if (harm := context.typing.float32.harm(reader))]
+    only_loses_digits = all(risk is Risk.DIGITS and op not in traits.SUMS for op, risk in harms)
     return not harms or (only_loses_digits and not conflicts)
 
 

@@ -24,6 +24,7 @@ from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS, holds
 from onnxlint.ops import traits
+from onnxlint.ops.assumptions import LARGEST_OFFSET
 from onnxlint.typecheck.checker import Typing
 
 _MOST_OPERANDS = 4  # more make a Concat or a Sum, and no meeting with a scalar
@@ -153,7 +154,7 @@ class _UpcastFinder:
 
     def _shows_intent(self, constraint: Constraint, scalar: Value) -> bool:
         later = self._later(constraint)
-        if Evidence.INTENT in later or traits.wants_precision(constraint.op):
+        if Evidence.INTENT in later or traits.has(constraint.op, "upcast for"):
             return True
         return Evidence.SHRINKS in later and self._enlarges(constraint, scalar)
 
@@ -161,11 +162,9 @@ class _UpcastFinder:
         """Whether the file shows that this op makes the tensor larger."""
         range_, op = self.typing.ranges.of(scalar), constraint.op
         if op == "Div":
-            return constraint.operands[-1] is scalar and range_.peak <= 1 and range_.distance_from_zero < 1
+            return constraint.operands[-1] is scalar and range_.peak <= 1 and range_.smallest < 1
         if op == "Mul":
-            return range_.distance_from_zero >= 1 and range_.peak > 1
-        from onnxlint.ops.transfer import LARGEST_OFFSET  # a clean check does without ranges
-
+            return range_.smallest >= 1 and range_.peak > 1
         # A smaller offset cannot carry a value past 65504.
         return op not in traits.SELECTS and range_.distance_from_zero >= LARGEST_OFFSET
 
@@ -180,7 +179,7 @@ class _UpcastFinder:
 
     def _evidence_at(self, constraint: Constraint) -> Evidence:
         op = constraint.op
-        needs_width = traits.wants_precision(op) or not constraint.accepts(self.narrow)
+        needs_width = traits.has(op, "upcast for") or not constraint.accepts(self.narrow)
         if needs_width or any(map(self.is_wide_itself, constraint.operands)):
             return Evidence.INTENT
         scalar = next(filter(self.facts.is_scalar, constraint.operands), None)

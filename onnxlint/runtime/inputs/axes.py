@@ -33,8 +33,6 @@ _BATCH, _LENGTH, _PAST = 2, 8, 4  # small, but none so small that it broadcasts,
 # What strided convolutions and fixed reshapes take: powers of two, usual images, frames and a second of speech.
 _LARGER_LENGTHS = (32, 64, 224, 256, 512, 640, 1024, 3000, 16_000)
 _RANKS = (3, 2, 1, 4)  # a sequence of vectors comes first: its batch and length fit most other values
-_MATMULS = ("MatMul", "MatMulInteger")
-_LAST_AXIS_OPS = frozenset({"Add", "Sub", "Mul", "Div", "LayerNormalization", "RMSNormalization"})
 _LENGTH_WORDS = ("seq", "len", "time", "frame")
 
 
@@ -121,7 +119,7 @@ def _cache_axis(value: Value, dims: Dims) -> int | None:
         is_returned = any(reader.is_exit for output in node.outputs for reader, _ in output.uses)
         if node.op == "Concat" and slot == 0 and (is_named or is_returned):
             axis = node.integer("axis") % len(dims)
-        elif traits.is_attention(node.op) and is_named:
+        elif node.op in traits.ATTENTION and is_named:
             axis = len(dims) - 2
         else:
             continue
@@ -154,13 +152,13 @@ def _settled_rank(node: Node, weight: list[int]) -> int | None:
 def _settled_by_reader(node: Node, weight: list[int]) -> dict[int, int]:
     if node.op in traits.CONVOLUTIONS and len(weight) > 2:
         return {1: weight[0] if node.op == "ConvTranspose" else weight[1] * node.integer("group", 1)}
-    if node.op in _MATMULS:
+    if traits.has(node.op, "matmul"):
         return {-1: weight[-2:][0]}
     if node.op == "Gemm":
         return {0 if node.integer("transA") else 1: weight[-1 if node.integer("transB") else 0]}
     if node.op == "MatMulNBits":
         return {-1: node.integer("K")}
-    return {-1: weight[-1]} if node.op in _LAST_AXIS_OPS and weight[-1] > 1 else {}
+    return {-1: weight[-1]} if traits.has(node.op, "last axis") and weight[-1] > 1 else {}
 
 
 def _settled_by_producer(node: Node, weight: list[int]) -> dict[int, int]:
@@ -170,7 +168,7 @@ def _settled_by_producer(node: Node, weight: list[int]) -> dict[int, int]:
         return {1: weight[0 if node.integer("transB") else -1]}
     if node.op == "MatMulNBits":
         return {-1: node.integer("N")}
-    return {-1: weight[-1]} if node.op in _MATMULS and len(weight) > 1 else {}
+    return {-1: weight[-1]} if traits.has(node.op, "matmul") and len(weight) > 1 else {}
 
 
 def _weight_dims(node: Node, slot: int) -> list[int]:

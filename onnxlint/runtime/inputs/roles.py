@@ -9,6 +9,7 @@ from onnxlint.ir.graph import Node, Program, Use, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import ALL_FLOATS, NAMES
 from onnxlint.ops import traits
+from onnxlint.ops.record import Setting
 from onnxlint.runtime.emulation.cuts import is_stored
 from onnxlint.runtime.inputs.ports import Port, declared_dims
 
@@ -35,35 +36,15 @@ _SAMPLE_RATE = 16_000  # what speech models are trained on
 _SMALLEST_EPOCH = 65_504  # with ordinary inputs, the difference would overflow float16
 _SMALLEST_TABLE = 2  # assumed where the size is unknown: token types have two rows, and little has fewer
 _ZERO, _ONE, _LENGTH = Role(Meaning.FIXED, 0), Role(Meaning.FIXED, 1), Role(Meaning.LENGTH, 0)
-_COUNT, _MASK, _SMALL_INDEX = Role(Meaning.COUNT), Role(Meaning.MASK), Role(Meaning.INDEX, _SMALLEST_TABLE)
-
-# What an op takes at a slot.
-_SLOTS: dict[tuple[str, int], Role] = {
-    ("Loop", 0): _COUNT, ("Range", 0): _ONE, ("Range", 1): _COUNT, ("Range", 2): _ONE,
-    ("Reshape", 1): Role(Meaning.SHAPE), ("Expand", 1): _LENGTH, ("ConstantOfShape", 0): _LENGTH, ("Tile", 1): _ONE,
-    ("Slice", 1): _ZERO, ("Slice", 2): _LENGTH, ("Slice", 3): _ZERO, ("Slice", 4): _ONE,
-    ("TopK", 1): _ONE, ("Pad", 1): _ONE, ("Pad", 3): _ZERO, ("Resize", 2): _ONE, ("Resize", 3): _LENGTH,
-    ("Upsample", 1): _ONE, ("OneHot", 1): _LENGTH, ("Trilu", 1): _ZERO, ("CumSum", 1): _ZERO,
-    ("Squeeze", 1): _ZERO, ("Unsqueeze", 1): _ZERO, ("SequenceAt", 1): _ZERO, ("NonMaxSuppression", 2): _LENGTH,
-    ("LSTM", 4): _LENGTH, ("GRU", 4): _LENGTH, ("RNN", 4): _LENGTH, ("ReverseSequence", 1): _LENGTH,
-    ("HannWindow", 0): _LENGTH, ("HammingWindow", 0): _LENGTH, ("BlackmanWindow", 0): _LENGTH, ("DFT", 1): _LENGTH,
-    ("STFT", 1): _LENGTH, ("STFT", 3): _LENGTH, ("MelWeightMatrix", 0): _LENGTH, ("MelWeightMatrix", 1): _LENGTH,
-    ("CenterCropPad", 1): _LENGTH, ("CumProd", 1): _ZERO, ("TensorScatter", 2): _ZERO,
-    ("GroupQueryAttention", 5): Role(Meaning.TOTAL_LENGTH, -1),
-    ("GroupQueryAttention", 6): Role(Meaning.TOTAL_LENGTH, 0),
-    ("EmbedLayerNormalization", 7): _MASK, ("MultiHeadAttention", 4): _MASK, ("Attention", 3): _MASK,
-    ("OneHot", 0): _SMALL_INDEX, ("GatherND", 1): _SMALL_INDEX, ("ScatterND", 1): _SMALL_INDEX,
-    ("SoftmaxCrossEntropyLoss", 1): _SMALL_INDEX, ("NegativeLogLikelihoodLoss", 1): _SMALL_INDEX,
+_COUNT, _MASK = Role(Meaning.COUNT), Role(Meaning.MASK)
+_ROLES: dict[Setting, Role] = {
+    "zero": _ZERO, "one": _ONE, "count": _COUNT, "length": _LENGTH, "mask": _MASK, "shape": Role(Meaning.SHAPE),
+    "index": Role(Meaning.INDEX, _SMALLEST_TABLE),
+    "total length": Role(Meaning.TOTAL_LENGTH, 0), "last position": Role(Meaning.TOTAL_LENGTH, -1),
 }  # fmt: skip
-# The slot of the table that an op's indices point into.
-_TABLES = {
-    ("Gather", 1): 0, ("GatherElements", 1): 0, ("ScatterElements", 1): 0, ("Scatter", 1): 0,
-    ("GatherBlockQuantized", 1): 0, ("RotaryEmbedding", 3): 1, ("RotaryEmbedding", 1): 2,
-    ("EmbedLayerNormalization", 0): 2, ("EmbedLayerNormalization", 1): 4, ("EmbedLayerNormalization", 8): 3,
-}  # fmt: skip
-_KEEP_NUMBERS = traits.MOVES | traits.CASTS | {"Min", "Max", "Clip", "Abs", "ReduceMax", "ReduceMin"}
+_KEEP_NUMBERS = traits.COMMUTES_WITH_ROUNDING | traits.CASTS
 # An index or a size is often computed from an integer. Mod is not here: it makes any number a valid index.
-_COMPUTE_INDICES = frozenset({"Add", "Sub", "Mul", "Div", "Neg", "CumSum"})
+_COMPUTE_INDICES = traits.SUMS | {"Mul", "Div", "Neg", "CumSum"}
 
 
 def role_of(program: Program, port: Port) -> Role:
@@ -135,14 +116,12 @@ def _uses(start: Value, *, computes: bool) -> Iterator[tuple[Use, bool]]:
 
 def _role_at(use: Use, is_direct: bool, *, is_float: bool) -> Role | None:
     node, slot = use
-    key = node.op, slot
+    record = traits.record(node.op)
     if is_float and node.op in ("RotaryEmbedding", "Attention"):  # two ops share each name, with other slots
         return None
-    if key in _TABLES:
-        return Role(Meaning.INDEX, _table_size(node, _TABLES[key]) if is_direct else _SMALLEST_TABLE)
-    if node.op.startswith("Reduce") and slot == 1:
-        return _ZERO
-    role = _SLOTS.get(key)
+    if slot in record.tables:
+        return Role(Meaning.INDEX, _table_size(node, record.tables[slot]) if is_direct else _SMALLEST_TABLE)
+    role = _ROLES[record.settings[slot]] if slot in record.settings else None
     return role if is_direct or role is not _MASK else None
 
 

@@ -198,4 +198,4 @@ def _pairs_positions(node: Node) -> bool:
     """Whether the node may relate every position to every other, as attention does."""
     if node.op in ("MatMul", "FusedMatMul", "Einsum"):
         return not any(map(stored_behind, node.inputs))
-    return traits.is_attention(node.op) or node.op == "Trilu"
+    return node.op in traits.PAIRS_POSITIONS

@@ -54,7 +54,7 @@ def _nearest(rejected: str, choices: list[str]) -> Guess | None:
 
 def _fixed_slot(op: str, resolution: Resolution, target: str) -> Resolution:
     doubt = None
-    if target in INTS and traits.takes_indices(op):
+    if target in INTS and traits.has(op, "indexes"):
         if resolution.type == "bool":
             return resolution._replace(obstacle="a mask is no list of indices; export the selection as Compress")
         doubt = Doubt.INDICES_OR_MASK if resolution.type == "uint8" else None

@@ -6,7 +6,7 @@ from onnxlint.ir.constraints import constraint_of
 from onnxlint.ir.graph import STATE, Constraint, Value
 from onnxlint.model.dtypes import BITS, FLOATS, HALVES
 from onnxlint.ops import traits
-from onnxlint.ops.transfer import LARGEST_OFFSET, LONGEST_AXIS
+from onnxlint.ops.assumptions import LARGEST_OFFSET, LONGEST_AXIS
 from onnxlint.typecheck.intent.expectation import Expectation, Strength
 
 _MOST_LITERAL_BYTES = 16  # distinct values; more are quantised data, not numbers written in code

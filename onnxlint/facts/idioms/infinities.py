@@ -3,15 +3,14 @@
 import math
 
 from onnxlint.facts.constants import Constants
+from onnxlint.facts.idioms.masks import takes_masked_scores
 from onnxlint.ir.constraints import is_converted, is_model_output
 from onnxlint.ir.flow import carried_to
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ops import traits
 
 # To these, infinity is a bound like any other.
-_COMPARES = traits.DECIDES | {"Min", "Max", "Clip", "ReduceMin", "ReduceMax", "MaxPool", "IsInf", "IsNaN"}
-_GIVES_ZERO = traits.SOFTMAXES | {"Exp", "Sigmoid"}  # for -inf
-_FIRST_MASK_SLOT = 3  # of an attention op, after its data and weights
+_COMPARES = traits.having("decides", "limits", "tests")
 
 
 def spoiled_by(constants: Constants, constant: Value, number: float, *, is_filler: bool) -> Node | None:
@@ -37,7 +36,7 @@ def _is_meant(use: Use, number: float, is_filler: bool) -> bool:
     node, slot = use
     if node.op in traits.IGNORES_TYPE or (node.op in traits.CASTS and not is_converted(use)):
         return True
-    if is_filler and (is_model_output(use) or _fills_in(node) or _is_unknown(node)):
+    if is_filler and (is_model_output(use) or node.op in traits.FILLS or _is_unknown(node)):
         return True
     if node.op in _COMPARES:
         return is_filler or not math.isnan(number)
@@ -45,11 +44,7 @@ def _is_meant(use: Use, number: float, is_filler: bool) -> bool:
         return _as_term(use, number) < 0
     if is_filler and (node.op, slot) in (("Div", 1), ("Reciprocal", 0)):
         return math.isinf(number)
-    return number < 0 and (node.op in _GIVES_ZERO or (node.op in traits.ATTENTION and slot >= _FIRST_MASK_SLOT))
-
-
-def _fills_in(node: Node) -> bool:
-    return node.op in ("Where", "Pad", "OneHot") or node.op.startswith("Scatter")
+    return number < 0 and takes_masked_scores(use)
 
 
 def _is_unknown(node: Node) -> bool:
@@ -66,7 +61,7 @@ def _handed_on(constants: Constants, use: Use, number: float) -> list[tuple[Valu
     node, slot = use
     if math.isinf(number) and (node.op in traits.SUMS or node.op == "Neg"):
         return [(result, _as_term(use, number)) for result in node.outputs]
-    is_scaled = node.op in ("Mul", "Div") and len(node.inputs) == 2 and traits.POLES.get(node.op) != slot
+    is_scaled = node.op in ("Mul", "Div") and len(node.inputs) == 2 and traits.record(node.op).pole != slot
     if math.isinf(number) and is_scaled and (factor := constants.number(node.inputs[1 - slot])):
         return [(result, number * factor) for result in node.outputs]
     return [(later, number) for later in carried_to(use)]

@@ -1,0 +1,68 @@
+"""Gelus that are spelled out: `x * 0.5 * (1 + gate)`, where the gate is an Erf or a Tanh of a polynomial in `x`."""
+
+from collections.abc import Iterator
+
+from onnxlint.facts.facts import Facts
+from onnxlint.facts.idioms.paths import producers, sole_results
+from onnxlint.ir.flow import closure
+from onnxlint.ir.graph import Node, Value
+from onnxlint.ops import traits
+
+_SCALING = traits.CASTS | {"Identity", "Mul", "Div"}
+_POLYNOMIAL = _SCALING | {"Add", "Pow"}
+_MOST_VALUES = 16  # before or after the gate; the longest spelling has half as many, and each may have a Cast
+
+
+def gelus(facts: Facts) -> Iterator[list[Node]]:
+    """The nodes of each."""
+    for gate in facts.program.with_op("Erf", "Tanh"):
+        if gate.inputs and gate.outputs and (values := _values(facts, gate)):
+            yield producers(values)
+
+
+def _values(facts: Facts, gate: Node) -> list[Value]:
+    """All that a Gelu computes around this gate, or nothing if it is the gate of none."""
+    after = _sole_path(gate.outputs[0])
+    product = next((value for value in after[1:] if len(_data_operands(facts, value)) == 2), None)
+    if product is None or product.op != "Mul" or not any(value.op == "Add" for value in after[: after.index(product)]):
+        return []
+    end = after.index(product) + 1
+    # The half may come before the product, on either side, or after it.
+    end += any(value.op == "Mul" and 0.5 in _numbers(facts, value) for value in after[end : end + 1])
+    other = next(value for value in _data_operands(facts, product) if value not in after)
+    scaled = closure([other], lambda value: _data_operands(facts, value) if _only_scales(facts, value) else [])
+    for index, x in enumerate(scaled):
+        if (before := _polynomial(facts, gate.inputs[0], x)) is not None:
+            return [*before, *scaled[:index], *after[:end]]
+    return []
+
+
+def _sole_path(start: Value) -> list[Value]:
+    """The start, and the arithmetic after it for as long as each value has one reader."""
+    path = [start]
+    while len(path) < _MOST_VALUES and (later := sole_results(path[-1])) and later[0].op in _POLYNOMIAL:
+        path += later
+    return path
+
+
+def _polynomial(facts: Facts, result: Value, x: Value) -> list[Value] | None:
+    """The values from `x` to the result, if it is made of `x` and numbers alone."""
+    values = [result]
+    for value in values:  # grows as it is read
+        if value is not x and (value.op not in _POLYNOMIAL or len(values) > _MOST_VALUES):
+            return None
+        values += [] if value is x else [other for other in _data_operands(facts, value) if other not in values]
+    return [value for value in values if value is not x] if x in values else None
+
+
+def _only_scales(facts: Facts, value: Value) -> bool:
+    return value.op in _SCALING and len(_data_operands(facts, value)) == 1
+
+
+def _numbers(facts: Facts, value: Value) -> list[float | None]:
+    return [facts.constants.number(other) for other in value.node.inputs] if value.node else []
+
+
+def _data_operands(facts: Facts, value: Value) -> list[Value]:
+    inputs = [] if value.node is None else value.node.inputs[: 1 if value.op in traits.CASTS else None]
+    return [other for other in dict.fromkeys(inputs) if facts.constants.number(other) is None]

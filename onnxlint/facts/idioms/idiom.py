@@ -1,0 +1,31 @@
+"""An idiom that needs float32, as its recogniser describes it."""
+
+from collections.abc import Collection
+from enum import Enum
+from typing import NamedTuple
+
+from onnxlint.ir.graph import Node, Value
+from onnxlint.model.dtypes import SIGNIFICANT_BITS
+
+_SKIPS_INTEGERS = "{dtype}, which skips integers past {whole:,}"
+
+
+class Reason(Enum):
+    """Why an idiom needs float32. Each completes "`name` is ..."."""
+
+    SQUARES = "part of a sum of squares in {dtype}, where the square of 256 is already infinite"
+    ANGLE = f"a position or timestep on its way to a sine, in {_SKIPS_INTEGERS}"
+    COUNT = f"a count in {_SKIPS_INTEGERS}"
+    PRODUCTS = "a sum of 8-bit products in {dtype}, and five of those can pass its limit of 65,504"
+    INDEX = f"part of the arithmetic on an index or a size, in {_SKIPS_INTEGERS}"
+
+    def in_type(self, dtype: str) -> str:
+        return self.value.format(dtype=dtype, whole=2 ** SIGNIFICANT_BITS[dtype])
+
+
+class Idiom(NamedTuple):
+    reason: Reason
+    nodes: list[Node]  # that have to compute in float32
+    fragile: list[Value]  # rounding one of these does the harm
+    spoiled_in: Collection[str]  # the 16-bit types in which it does; none if the graph shows that the numbers are small
+    output: Value | None = None  # the model returns this fragile value, so its type is not free

@@ -1,0 +1,171 @@
+"""Sums of squares, and the norms that exporters spell out around them.
+
+Only float16 overflows on them: bfloat16 has float32's range.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from onnxlint.facts.facts import Facts
+from onnxlint.facts.idioms.idiom import Idiom, Reason
+from onnxlint.facts.idioms.paths import copies, leading_to, onward, producers, readers, sole_results
+from onnxlint.facts.idioms.poles import exponent_at
+from onnxlint.ir.constraints import is_model_output
+from onnxlint.ir.flow import before_identities, closure, is_self_product
+from onnxlint.ir.graph import Node, Use, Value, operand
+from onnxlint.ops import traits
+from onnxlint.ops.assumptions import MOST_TERMS
+from onnxlint.ops.value_range import largest
+
+_REDUCES = traits.AVERAGES | {"ReduceSum"}
+_COPIES = traits.CASTS | {"Identity"}
+
+
+class Norm(NamedTuple):
+    nodes: list[Node]  # from the first mean through the division; the square comes first
+    data: list[Value]  # what it normalises, and the values before the Casts that make that
+    is_centred: bool  # as a layer norm is, and an RMS norm is not
+    weighting: list[Node]  # the Mul by a scale and the Add of a bias that follow
+
+
+class _SumOfSquares(NamedTuple):
+    square: Node
+    total: Node
+    large: list[Value]  # from the square up to its roots
+    roots: list[Node]
+    nodes: list[Node]  # that compute with the large values
+    norm: Norm | None  # that it is part of
+
+
+def sums_of_squares(facts: Facts) -> Iterator[Idiom]:
+    """Each norm, whole, and each other sum of squares that may overflow."""
+    for square, total, large, roots, nodes, norm in _find(facts):
+        peak, is_mean = facts.ranges.of(square.inputs[0]).peak, total.op in traits.AVERAGES
+        types = {"float16"} if peak * peak * (1 if is_mean else MOST_TERMS) > largest("float16") else set()
+        if types or norm:
+            outputs = (value for value in copies(total.outputs[0]) if any(map(is_model_output, value.uses)))
+            narrow = (value for value in outputs if facts.types.actual(value) == "float16")
+            output = None if roots or is_mean else next(narrow, None)
+            yield Idiom(Reason.SQUARES, norm.nodes if norm else nodes, large, types, output)
+
+
+def norms(facts: Facts) -> list[Norm]:
+    return [found.norm for found in _find(facts) if found.norm]
+
+
+def _find(facts: Facts) -> Iterator[_SumOfSquares]:
+    for square in facts.program.with_op("Mul", "Pow", "ReduceSumSquare"):
+        if not square.inputs or not square.outputs:
+            continue
+        if square.op == "ReduceSumSquare":
+            yield _follow(facts, square, square)
+        elif _is_square(facts, square):
+            totals = (node for node in readers(copies(square.outputs[0])) if node.op in _REDUCES)
+            yield from (_follow(facts, square, total) for total in totals)
+
+
+def _is_square(facts: Facts, node: Node) -> bool:
+    if len(node.inputs) != 2:
+        return False
+    return facts.constants.number(node.inputs[1]) == 2 if node.op == "Pow" else is_self_product(node.outputs[0])
+
+
+def _follow(facts: Facts, square: Node, total: Node) -> _SumOfSquares:
+    def is_root(use: Use) -> bool:
+        """Whether this brings the sum back to the size of its data: a root, a logarithm, or a division of data."""
+        exponent = exponent_at(facts, use)
+        return exponent is not None and (abs(exponent) < 1 or not _is_reciprocal(facts, use.node))
+
+    summed = leading_to(facts, total.outputs, copies(square.outputs[0]))
+    later = onward(facts, total.outputs[0], is_root)
+    root_uses = [use for value in later for use in value.uses if is_root(use)]
+    under_roots, roots = leading_to(facts, map(operand, root_uses), later), [use.node for use in root_uses]
+    # Exporters spell rsqrt as two nodes. With a Cast between them, ONNX Runtime's optimiser can break the graph.
+    after_roots = readers(value for root in roots if root.op == "Sqrt" for value in root.outputs)
+    nodes = [square, *producers([*summed, *(under_roots if roots else later)]), *roots]
+    nodes += [*(n for n in after_roots if _is_reciprocal(facts, n)), *_square_of_mean(facts, square, under_roots)]
+    nodes = list(dict.fromkeys(nodes))
+    return _SumOfSquares(square, total, [*summed, *under_roots], roots, nodes, _norm(facts, nodes, roots))
+
+
+def _is_reciprocal(facts: Facts, node: Node) -> bool:
+    if node.op == "Div":
+        return facts.constants.known(node.inputs[0]) is not None
+    return traits.record(node.op).pole is not None and exponent_at(facts, Use(node, 0)) == -1
+
+
+def _square_of_mean(facts: Facts, square: Node, under_roots: list[Value]) -> list[Node]:
+    """A variance may be spelled E[x * x] - E[x] * E[x], and then the second term is as large as the first."""
+    data, joins = copies(before_identities(square.inputs[0])), set(producers(under_roots))
+
+    def is_end(use: Use) -> bool:
+        return use.node in joins or any(value in data for value in use.node.inputs)
+
+    sums = (node for node in readers(data) if node.op in _REDUCES)
+    statistics = [value for node in sums for value in onward(facts, node.outputs[0], is_end)]
+    joining = (value for value in statistics if not joins.isdisjoint(readers([value])))
+    return producers(leading_to(facts, joining, statistics))
+
+
+def _norm(facts: Facts, nodes: list[Node], roots: list[Node]) -> Norm | None:
+    """The norm around a sum of squares, if the squared data is divided by the root."""
+    squared = _uncopied(nodes[0].inputs[0])
+    data = _uncentred(squared)
+    for root in roots:
+        divisors = closure(root.outputs, lambda value: _adjusted(facts, value)) if root.op != "Div" else root.inputs[1:]
+        for division in (node for node in readers(divisors) if node.op in ("Mul", "Div")):
+            divided = next((_uncopied(value) for value in division.inputs if value not in divisors), None)
+            if divided and _uncentred(divided)[-1] is data[-1]:
+                adjusting = producers(leading_to(facts, (v for v in division.inputs if v in divisors), divisors))
+                centring = [*_centring(squared), *_centring(divided)]
+                whole = list(dict.fromkeys([*nodes, *centring, *adjusting, division]))
+                return Norm(whole, data, bool(centring), _weighting(facts, division))
+    return None
+
+
+def _uncopied(value: Value) -> list[Value]:
+    """The value, and those before the Casts and Identities that make it. The original comes last."""
+    return closure([value], lambda copy: copy.node.inputs[:1] if copy.node and copy.op in _COPIES else [])
+
+
+def _uncentred(uncopied: list[Value]) -> list[Value]:
+    """`x`, if these are copies of `x - mean(x)`, and else the same values."""
+    difference = uncopied[-1].node
+    return _uncopied(difference.inputs[0]) if difference and _centring(uncopied) else uncopied
+
+
+def _centring(uncopied: list[Value]) -> list[Node]:
+    """The nodes that make these copies of `x - mean(x)`, if they are that."""
+    difference = uncopied[-1].node
+    if difference is None or difference.op != "Sub" or len(difference.inputs) != 2:
+        return []
+    data, mean = map(_uncopied, difference.inputs)
+    reduction = mean[-1].node
+    if reduction is None or reduction.op not in traits.AVERAGES or not reduction.inputs:
+        return []
+    return producers([*mean, *uncopied]) if _uncopied(reduction.inputs[0])[-1] is data[-1] else []
+
+
+def _adjusted(facts: Facts, root: Value) -> list[Value]:
+    """What a root becomes on its way to the division: a copy, its reciprocal, or itself with an epsilon."""
+    steps = (node for node in readers([root]) if node.op in traits.WRAPPERS or _has_only_scalars(facts, node, root))
+    return [node.outputs[0] for node in steps]
+
+
+def _has_only_scalars(facts: Facts, node: Node, value: Value) -> bool:
+    others = (other for other in node.inputs if other.name and other is not value)
+    return node.op in traits.ELEMENTWISE and all(facts.constants.number(other) is not None for other in others)
+
+
+def _weighting(facts: Facts, division: Node) -> list[Node]:
+    """The Mul and then the Add of weights that alone read a normalised value, perhaps behind a Cast."""
+    nodes: list[Node] = []
+    value = division.outputs[0]
+    for op in ("Mul", "Add"):
+        last = closure([value], lambda copy: [later for later in sole_results(copy) if later.op in _COPIES])[-1]
+        node = next((later.node for later in sole_results(last) if later.op == op), None)
+        if node is None or not all(facts.is_constant(other) for other in node.inputs if other is not last):
+            break
+        nodes.append(node)
+        value = node.outputs[0]
+    return nodes

@@ -1,0 +1,103 @@
+"""Positions, timesteps and sizes in floats: on their way to a sine, or back to an index."""
+
+from collections.abc import Iterator
+from enum import Flag, auto
+from functools import cached_property, reduce
+from operator import or_
+
+from onnxlint.facts.facts import Facts
+from onnxlint.facts.idioms.idiom import Idiom, Reason
+from onnxlint.facts.idioms.paths import producers
+from onnxlint.ir.flow import carried_from, carried_to, closure
+from onnxlint.ir.graph import Node, Value
+from onnxlint.ir.memo import Memo
+from onnxlint.model.dtypes import FLOATS, HALVES, INTS, SIGNIFICANT_BITS
+from onnxlint.ops import traits
+
+HARMLESS_ERROR = 2**-6  # of an angle, in radians; its sine is then off by less than 2%
+_SPREADING = traits.PRODUCTS | traits.SUMS | {"Mul", "Div"}  # these join a position with its frequencies
+_ARITHMETIC = (traits.MOVES | traits.ELEMENTWISE | traits.COUNTS | traits.OFFSETS | _SPREADING) - traits.BOUNDS_RESULT
+
+
+class _Makeup(Flag):
+    """What a float is computed from, beside small constants."""
+
+    CONSTANTS = 0
+    POSITIONS = auto()  # integers and timesteps
+    DATA = auto()  # an activation or a layer's weights; the sine of those, as in Snake or SIREN, is no phase
+
+
+class Positions:
+    def __init__(self, facts: Facts) -> None:
+        self._facts, self._type_of = facts, facts.types.actual
+        self._makeup = Memo(self._ingredients, self._derive_makeup, _Makeup.CONSTANTS)
+
+    def makes_angle(self, node: Node) -> bool:
+        """Whether the node computes with a position on the way to a sine."""
+        return not self._before_phases.isdisjoint(node.outputs) and any(map(self._is_position, node.inputs))
+
+    def angles(self) -> Iterator[Idiom]:
+        """Each sine of positions and constants alone, unless the angle is so small that 16 bits hold it."""
+        for phase in self._facts.program.with_op(*traits.PHASES):
+            if (angle := phase.input(0)) and self._is_position(angle):
+                peak = self._facts.ranges.of(angle).peak
+                if types := {half for half in HALVES if peak * 2.0 ** -SIGNIFICANT_BITS[half] > HARMLESS_ERROR}:
+                    yield self._idiom(Reason.ANGLE, angle, phase, types)
+
+    def index_arithmetic(self) -> Iterator[Idiom]:
+        """Each float that is made of integers and constants alone, and becomes an integer, a choice or a scale."""
+        for node in self._facts.program.nodes():
+            is_truncated = node.op in traits.CASTS and any(self._type_of(value) in INTS for value in node.outputs)
+            is_step = is_truncated or (node.op in traits.STEPS and node.op not in traits.PHASES)
+            slots = range(1 if is_truncated else len(node.inputs)) if is_step else traits.record(node.op).float32_inputs
+            for value in filter(None, map(node.input, slots)):
+                if self._type_of(value) in FLOATS and self._is_position(value):
+                    yield self._idiom(Reason.INDEX, value, node if is_step else None, HALVES)
+
+    def _idiom(self, reason: Reason, end: Value, reader: Node | None, types: frozenset[str] | set[str]) -> Idiom:
+        path = closure([end], self._ingredients)
+        nodes = [*producers(filter(self._ingredients, path)), *filter(None, [reader])]
+        return Idiom(reason, nodes, list(filter(self._is_position, path)), types)
+
+    @cached_property
+    def _before_phases(self) -> set[Value]:
+        phases = self._facts.program.with_op(*traits.PHASES)
+        return set(closure((angle for phase in phases for angle in phase.inputs), self._ingredients))
+
+    def _is_position(self, value: Value) -> bool:
+        return self._makeup(value) == _Makeup.POSITIONS
+
+    def _ingredients(self, value: Value) -> list[Value]:
+        """The operands of the arithmetic that makes a float. A path begins at an integer."""
+        return carried_from(value, _ARITHMETIC) if self._type_of(value) in FLOATS else []
+
+    def _derive_makeup(self, value: Value) -> _Makeup:
+        if ingredients := self._ingredients(value):
+            own = _Makeup.POSITIONS if value.op == "Range" else _Makeup.CONSTANTS
+            return reduce(or_, map(self._makeup, ingredients), own)
+        if self._type_of(value) not in (*FLOATS, None):
+            return _Makeup.POSITIONS
+        if value.is_model_input and not value.stored_type and self._has_one_number_per_sample(value):
+            return _Makeup.POSITIONS if self._is_timestep(value) else _Makeup.CONSTANTS
+        known = self._facts.constants.known(value)
+        return _Makeup.DATA if known is None or known.unread else _Makeup.CONSTANTS
+
+    def _has_one_number_per_sample(self, value: Value) -> bool:
+        return self._facts.scalars.rank(value) in (0, 1) or _declared_sizes(value)[1:] == [1]
+
+    def _is_timestep(self, start: Value) -> bool:
+        """Whether the input gets an axis, and meets a table of frequencies there. A row of data does neither."""
+
+        def before_phases(value: Value) -> list[Value]:
+            results = (later for use in value.uses for later in carried_to(use, _ARITHMETIC))
+            return [later for later in results if later in self._before_phases]
+
+        values = closure([start], before_phases)
+        has_own_axis = self._facts.is_scalar(start) or _declared_sizes(start)[-1:] == [1]
+        has_axis = has_own_axis or any(value.op in ("Unsqueeze", "Reshape", "Einsum") for value in values)
+        operands = (operand for node in producers(values) if node.op in _SPREADING for operand in node.inputs)
+        return has_axis and not all(map(self._facts.is_scalar, set(operands).difference(values)))
+
+
+def _declared_sizes(value: Value) -> list[int]:
+    return [dim.dim_value for dim in value.declaration.type.tensor_type.shape.dim] if value.declaration else []

@@ -1,0 +1,72 @@
+"""The model computes something in 16 bits that is known to go wrong there.
+
+It is opt-in, and needs no data and no run. So it tells what can go wrong, and `--measure` tells what does.
+It fires on three patterns, unless the graph shows that the numbers are small:
+
+- A sum of squares in float16, as in a norm that the exporter has spelled out.
+- The Sin or Cos of a position or a timestep.
+- An integer accumulator: the result of a quantised product cast to float16, a running count, or a loop's
+  counter.
+
+**Why:** the square of 256 is past float16's limit, and the activations of many language models reach
+thousands. Past 2048 float16 skips integers, and bfloat16 past 256. ONNX Runtime on the CPU computes
+in float32, and hides both.
+
+**Example:**
+
+```onnx
+g (float16[8] x) => (float16[8] y) {
+  square = Mul(x, x)
+  mean = ReduceMean(square)
+  root = Sqrt(mean)
+  y = Div(x, root)
+}
+```
+
+**Fix:** those few nodes compute in float32: a norm as a whole, so that runtimes still fuse it, a position up
+to its sine, and an accumulator until it is scaled. Weights stay in 16 bits.
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.facts.chains import Chains
+from onnxlint.facts.idioms.idiom import Idiom, Reason
+from onnxlint.ir.graph import Value
+from onnxlint.model.dtypes import HALVES
+from onnxlint.precision.requirements import widening
+from onnxlint.rules.base import Context, Diagnostic, Fix
+from onnxlint.rules.lost_constants import widening_summary
+
+_ANGLE_NOTE = "frequencies that were rounded as they were stored stay so; --reference restores them"
+
+
+def check(context: Context) -> Iterator[Diagnostic]:
+    if HALVES.isdisjoint(context.types.table.values()):
+        return
+    chains = Chains(context.program, context.types)
+    by_origin: dict[Value, list[Idiom]] = {}
+    for idiom in context.facts.idioms.needing_float32:
+        rounded = (v for v in idiom.fragile if context.types.actual(v) in idiom.spoiled_in and chains.computes(v.node))
+        origin = min(rounded, key=context.program.order.__getitem__, default=None)
+        if origin and idiom.reason is not Reason.INDEX:  # most indices are small
+            by_origin.setdefault(origin, []).append(idiom)
+    for origin, idioms in by_origin.items():
+        yield _diagnostic(context, chains, origin, idioms)
+
+
+def _diagnostic(context: Context, chains: Chains, origin: Value, idioms: list[Idiom]) -> Diagnostic:
+    """The origin is the first value that is rounded. It may lead to several idioms, as to a Sin and a Cos."""
+    reason, output = idioms[0].reason, idioms[0].output
+    what = reason.in_type(context.types.actual(origin) or "")
+    wide = chains.with_moves({node for idiom in idioms for node in idiom.nodes if chains.computes(node)}, (), ())
+    nodes = sorted(wide, key=lambda node: context.program.order[node.outputs[0]])
+    return Diagnostic(
+        f"`{origin.name}` is {what}",
+        origin.scope,
+        origin.node,
+        origin,
+        fix=None if output else Fix(widening_summary(nodes, []), widening(nodes), unsafe=None),
+        no_fix=f"the sum is the output `{output.name}`, which is float16 itself" if output else None,
+        notes=(_ANGLE_NOTE,) if reason is Reason.ANGLE else (),
+        cause=what,
+    )
