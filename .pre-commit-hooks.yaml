@@ -33,3 +33,15 @@
   types_or: [file, symlink]
   require_serial: true
   minimum_pre_commit_version: "2.9.2"
+
+# A changed source stands for its variants, and a DVC file for what it tracks.
+- id: onnxlint-review
+  name: onnxlint (review)
+  description: Check ONNX models against their last commit, and variants against their source.
+  entry: onnxlint --measure --runtime --against HEAD
+  language: python
+  files: '(?i)\.onnx([._]data(_\d+)?)?$|(\.onnx|\.inputs?\.([^/]*\.)?np[yz])(\.dvc)?$'
+  types: []
+  types_or: [file, symlink]
+  require_serial: true
+  minimum_pre_commit_version: "2.9.2"

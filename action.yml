@@ -11,6 +11,9 @@ inputs:
   args:
     description: More arguments for onnxlint, such as `--fail-on error`.
     default: ""
+  against:
+    description: A branch, tag or commit to compare each model with. It is fetched if the checkout lacks it.
+    default: ""
   sarif-file:
     description: Also write a SARIF report to this file.
     default: ""
@@ -77,6 +80,7 @@ runs:
         ONNXLINT_LIBRARIES: ${{ steps.install.outputs.libraries }}
         ONNXLINT_PATHS: ${{ inputs.paths }}
         ONNXLINT_ARGS: ${{ inputs.args }}
+        ONNXLINT_AGAINST: ${{ inputs.against }}
         ONNXLINT_SARIF_FILE: ${{ inputs.sarif-file }}
       run: |
         unset PYTHONPATH

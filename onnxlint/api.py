@@ -13,7 +13,7 @@ from onnxlint.config.errors import SettingsError
 from onnxlint.config.file import Config, ConfigFinder, read_named
 from onnxlint.config.names import precision_name, rule_names, target_names
 from onnxlint.engine import Job, collector_paused, start_run
-from onnxlint.jobs import Choices, Jobs
+from onnxlint.jobs import Choices, Jobs, file_or_revision
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model, from_bytes, open_model
 from onnxlint.report import formats
@@ -23,6 +23,7 @@ from onnxlint.report.results import FileReport, Report
 if TYPE_CHECKING:
     import onnx
 
+    from onnxlint.history.previous import Against
     from onnxlint.measure.request import Request
 
 SampleLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any]"
@@ -63,6 +64,11 @@ class Result:
         """The keys of the JSON report's `measured`; None if the model was not run."""
         return self._report.measured.public() if self._report.measured else None
 
+    @property
+    def changes(self) -> Mapping[str, Any] | None:
+        """The keys of the JSON report's `changes`; None without `against`."""
+        return self._report.changes.public() if self._report.changes else None
+
     def __bool__(self) -> bool:
         """The same as `ok`, so that `assert check(model)` can fail."""
         return self.ok
@@ -99,6 +105,7 @@ def check(
     inputs: "SampleLike | Iterable[SampleLike] | None" = None,
     reference: "ModelLike | None" = None,
     tolerance: float | None = None,
+    against: "ModelLike | None" = None,
     expect: str | None = None,
     target: Iterable[str] = (),
     config: "ConfigLike" = False,
@@ -108,6 +115,7 @@ def check(
     request = _request(measure, inputs, reference, tolerance, retype_outputs=False)
     with _as_value_error():
         choices = _choices(select, extend_select, ignore, expect, target)._replace(runtime=runtime, measure=request)
+        choices = choices._replace(against=_against(against, has_path=_name(path or model) != _IN_MEMORY))
         job = _job(choices, config, _name(path or model))
     with _opened(model) as (opened, name), start_run(opened, job, name) as run:
         report = run.report
@@ -127,6 +135,7 @@ def fix(
     inputs: "SampleLike | Iterable[SampleLike] | None" = None,
     reference: "ModelLike | None" = None,
     tolerance: float | None = None,
+    against: "ModelLike | None" = None,
     expect: str | None = None,
     target: Iterable[str] = (),
     config: "ConfigLike" = False,
@@ -138,6 +147,7 @@ def fix(
     request = _request(measure, inputs, reference, tolerance, retype_outputs=retype_outputs)
     with _as_value_error():
         choices = _choices(select, extend_select, ignore, expect, target)._replace(runtime=runtime, measure=request)
+        choices = choices._replace(against=_against(against, has_path=_name(path or model) != _IN_MEMORY))
         job = _job(choices, config, _name(path or model))._replace(unsafe=unsafe, retype_outputs=retype_outputs)
     with _opened(model) as (opened, name), start_run(opened, job, name) as run:
         repaired, report = run.repair()
@@ -167,6 +177,20 @@ def _request(
     if reference is not None:
         reference = os.fsdecode(reference) if isinstance(reference, str | os.PathLike) else _serialized(reference)
     return Request(_samples(inputs), reference, tolerance, retype_outputs)
+
+
+def _against(against: Any, *, has_path: bool) -> "Against | str | None":
+    if against is None:
+        return None
+    from onnxlint.history.previous import Against
+
+    if isinstance(against, os.PathLike):
+        return Against(os.fsdecode(against), os.fsdecode(against))
+    if not isinstance(against, str):
+        return Against(_IN_MEMORY, _serialized(against))
+    if isinstance(chosen := file_or_revision(against), str) and not has_path:
+        raise ValueError(f"`{against}` is no file; to compare a model in memory with a revision, give its path=")
+    return chosen
 
 
 def _samples(inputs: Any) -> tuple[str | Mapping[str, Any], ...]:

@@ -21,8 +21,10 @@ from onnxlint.rules.lint import Key, Lint, Problem
 from onnxlint.rules.registry import DEFAULT_RULES, MEASURED_RULES
 
 if TYPE_CHECKING:
+    from onnxlint.history.previous import Against
     from onnxlint.model.writer import Progress
     from onnxlint.repair.fixer import Repairs
+    from onnxlint.report.changes import Changes
     from onnxlint.report.finding import Finding
     from onnxlint.report.measured import Measured
 
@@ -34,6 +36,7 @@ class Job(NamedTuple):
     allow: Mapping[int, Allowance] = {}  # those for this file, by their place in the config
     baseline: Mapping[str, Known] = {}  # by fingerprint
     options: Options = Options()
+    against: Against | None = None
     mode: Literal["check", "fix", "diff"] = "check"
     unsafe: bool = False
     retype_outputs: bool = False
@@ -91,6 +94,13 @@ def start_run(model: Model, job: Job, path: str) -> Iterator[Run]:
             from onnxlint.measure.source import open_source
 
             evidence = evidence._replace(reference=files.enter_context(open_source(request.reference)))
+        if job.against:
+            from onnxlint.history.previous import open_previous
+
+            previous = open_previous(
+                job.against, model, with_data=request is not None, skip_pointers=job.options.skip_pointers
+            )
+            evidence = evidence._replace(previous=files.enter_context(previous))
         yield Run(model, job, path, evidence)
 
 
@@ -119,6 +129,7 @@ class Run:
             measured=self._measured(self.lint, None),
             unmeasured=self._unmeasured(self.lint),
             overview=self._overview(self.lint),
+            changes=self._changes(self.lint),
         )
 
     def _measured(self, before: Lint, after: Lint | None) -> Measured | None:
@@ -134,6 +145,13 @@ class Run:
         from onnxlint.report.overview import overview
 
         return overview(result.typing, self.job.options.expect)
+
+    def _changes(self, result: Lint) -> Changes | None:
+        if result.evidence.previous is None:
+            return None
+        from onnxlint.report.changes import changes
+
+        return changes(result.evidence.previous, result.typing)
 
     def _unmeasured(self, result: Lint) -> Unmeasured | None:
         """Why the numbers of a 16-bit model were not looked at. If the run failed, a finding says so."""
@@ -202,6 +220,7 @@ class Run:
             measured=self._measured(next((lint for lint in lints if lint.measurement), self.lint), repairs.lint),
             unmeasured=self._unmeasured(repairs.lint),
             overview=self._overview(repairs.lint),
+            changes=self._changes(repairs.lint),
         )
 
     def _findings_after(self, repairs: Repairs) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """Combine what the caller chose with a model's config and baseline. docs/configuration.md says which wins."""
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -7,10 +8,13 @@ from onnxlint.config.baseline import Baseline, Known
 from onnxlint.config.errors import SettingsError
 from onnxlint.config.file import Config
 from onnxlint.engine import Job
+from onnxlint.model.git import GitError
 from onnxlint.rules import registry
 from onnxlint.rules.base import Options
 
 if TYPE_CHECKING:
+    from onnxlint.history.previous import Against
+    from onnxlint.history.revision import Revisions
     from onnxlint.measure.request import Request
 
 _NO_RULES: frozenset[str] = frozenset()
@@ -24,11 +28,13 @@ class Choices(NamedTuple):
     ignore: frozenset[str] = _NO_RULES
     runtime: bool = False
     measure: "Request | None" = None
+    against: "Against | str | None" = None  # a file or a model in memory, or a revision
     expect: str | None = None
     targets: tuple[str, ...] = ()
     baseline: str | None = None  # empty for none, whatever the config says
     skip_pointers: bool = False
     committing: bool = False
+    may_fetch: bool = False  # what the checkout lacks of the revision
 
 
 class Jobs:
@@ -36,11 +42,14 @@ class Jobs:
 
     def __init__(self, choices: Choices, spell: Callable[[str], str]) -> None:
         self._choices, self._spell = choices, spell
+        self._revisions: Revisions | None = None
         self._baselines: dict[str, Baseline] = {}
         if not choices.runtime:
             self._refuse_named(registry.RUNTIME_RULES, "loads the model", "runtime")
         if not choices.measure:
             self._refuse_named(registry.MEASURED_RULES, "runs the model", "measure")
+        if not choices.against:
+            self._refuse_named(registry.AGAINST_RULES, "compares two versions", "against")
 
     def job(self, config: Config, path: str) -> Job:
         choices = self._choices
@@ -59,7 +68,7 @@ class Jobs:
         )
         entries = enumerate(config.allow)
         allow = {n: entry for n, entry in entries if entry.path is None or config.matches(entry.path, path)}
-        return Job(self.rules(config, path), allow, self._known(config, path), options)
+        return Job(self.rules(config, path), allow, self._known(config, path), options, self.against(path))
 
     def rules(self, config: Config, path: str) -> frozenset[str]:
         choices = self._choices
@@ -74,7 +83,21 @@ class Jobs:
         rules |= (named & by_keys) | _rules_for(choices.expect, choices.targets)
         rules |= registry.RUNTIME_RULES if choices.runtime else _NO_RULES
         rules |= registry.WITH_MEASURE if choices.measure else _NO_RULES
+        rules = rules | registry.AGAINST_RULES if choices.against else rules - registry.AGAINST_RULES
         return rules - ignore
+
+    def against(self, path: str) -> "Against | None":
+        if not isinstance(against := self._choices.against, str):
+            return against
+        from onnxlint.history.previous import Against
+        from onnxlint.history.revision import Revisions
+
+        self._revisions = self._revisions or Revisions(against, may_fetch=self._choices.may_fetch)
+        try:
+            revision = self._revisions.of_folder(os.path.dirname(path) or os.curdir)
+        except GitError as error:
+            raise SettingsError(f"{path} cannot be compared with `{against}`: {error}") from error
+        return Against(against, revision, revision.name_of(path))
 
     def _refuse_named(self, rules: frozenset[str], does: str, option: str) -> None:
         """Naming a rule that would not run must not pass for a clean check. `all` names none."""
@@ -89,6 +112,20 @@ class Jobs:
         if baseline not in self._baselines:
             self._baselines[baseline] = Baseline(baseline)
         return self._baselines[baseline].known(path)
+
+
+def file_or_revision(against: str) -> "Against | str":
+    """What `Choices.against` is for a word. A file named `HEAD`, which a pull request could add, is no model."""
+    from onnxlint.history.previous import Against
+    from onnxlint.history.revision import find_commit
+    from onnxlint.model import textforms
+
+    is_named_as_model = against.lower().endswith(".onnx") or textforms.form_of(against)
+    if not against:  # an unset shell variable must not mean "compare with nothing"
+        raise SettingsError("there is no revision or file to compare against")
+    if (is_named_as_model or os.path.isfile(against)) and not find_commit(os.curdir, against):
+        return Against(against, against)
+    return against
 
 
 def _request(asked: "Request", config: Config, path: str) -> "Request":

@@ -29,3 +29,10 @@ def commit(*paths, **options):
     """Stage and commit. A hook may refuse."""
     git("add", "--", *paths, **options)
     return git("commit", "-m", "Change", check=False, **options)
+
+
+def use_lfs():
+    program("git-lfs")
+    git("lfs", "install", "--local")
+    git("lfs", "track", "*.onnx", "*.onnx.data")
+    git("add", ".gitattributes")

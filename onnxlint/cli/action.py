@@ -25,7 +25,9 @@ def run() -> int:
         arguments = _arguments()
         # The job summary shows each model's precision, whether or not the log does.
         sarif = os.environ.get("ONNXLINT_SARIF_FILE")
-        report, status = lint_paths(Namespace(**vars(arguments) | {"summary": True, "sarif_file": sarif}), _warn)
+        report, status = lint_paths(
+            Namespace(**vars(arguments) | {"summary": True, "sarif_file": sarif, "may_fetch": True}), _warn
+        )
         markdown = formats.render("markdown", report)
         if not arguments.summary and arguments.output_format not in formats.WITH_OVERVIEW:
             report = report._replace(files=[file._replace(overview=()) for file in report.files])
@@ -50,6 +52,8 @@ def _warn(message: str) -> None:
 
 def _arguments() -> Namespace:
     extra, paths = _words(os.environ.get("ONNXLINT_ARGS", ""), "args"), _paths(os.environ.get("ONNXLINT_PATHS", ""))
+    if against := os.environ.get("ONNXLINT_AGAINST", "").strip():  # an event that has no base leaves it empty
+        extra.insert(0, f"--against={against}")
     complaint = io.StringIO()
     try:
         with contextlib.redirect_stderr(complaint):

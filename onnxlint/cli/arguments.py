@@ -13,7 +13,8 @@ from onnxlint.version import VERSION
 
 _SHIELD = "\0"  # no real argument can hold it
 _COMMON = (
-    "--expect", "--target", "--measure", "--inputs", "--reference", "--fix", "--fix-to", "--summary", "--explain",
+    "--expect", "--target", "--measure", "--inputs", "--reference", "--fix", "--fix-to", "--against",
+    "--summary", "--explain",
 )  # fmt: skip
 
 
@@ -130,6 +131,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--retype-outputs", action="store_true", help="let outputs return to the type that was meant")
 
     add = group("reviewing in a team")
+    add("--against", metavar="REV|FILE", help="show what changed, and find what breaks callers")
     add("--config", metavar="FILE", help="use this config file for every model")
     add("--isolated", action="store_true", help="read no config file")
     add("--baseline", metavar="FILE", help="skip the findings in this file; if empty, use no baseline")
@@ -153,6 +155,6 @@ def _parser() -> argparse.ArgumentParser:
 
     parser.add_argument("--help", "-h", action=ShortHelp, nargs=0, help="show the common flags")
     parser.add_argument("--help-all", action="help", help="show this")
-    parser.set_defaults(sarif_file=None)  # the action's second report
+    parser.set_defaults(sarif_file=None, may_fetch=False)  # only the action sets these
     parser.formatter_class = argparse.HelpFormatter
     return parser

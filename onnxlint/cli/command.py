@@ -99,10 +99,14 @@ def _tasks(found: list[str], settings: Settings) -> list[Task]:
     paths = [path for path in found if not settings.is_excluded(path)]
     if arguments.fix_to and len(paths) != 1:
         raise SettingsError(f"--fix-to takes one model, but {len(paths)} were found")
+    if settings.is_against_file and len(paths) != 1:
+        raise SettingsError(f"--against with a file takes one model, but {len(paths)} were found")
+    if arguments.against and not paths:
+        settings.check_revision()
     tasks = [(path, settings.job(path)) for path in paths]
     if arguments.reference:
         return _without_self_reference(tasks, arguments.reference)
-    if arguments.measure and not arguments.fix_to:
+    if arguments.measure and not arguments.fix_to and not settings.is_against_file:
         from onnxlint.cli.variants import variants_of
 
         # These are only checked: a config key must not choose files to write.

@@ -61,6 +61,8 @@ def compared_files(job: Job) -> Iterator[tuple[str, str]]:
     """The models that a job's model is compared with, and what each is to it."""
     if job.options.measure and isinstance(reference := job.options.measure.reference, str):
         yield reference, "a reference"
+    if job.against and isinstance(job.against.source, str):
+        yield job.against.source, "the earlier version"
 
 
 def _is_part_of(model: str, path: str) -> bool:

@@ -11,7 +11,7 @@ from onnxlint.config.file import Allowance, Config, ConfigFinder, read_named
 from onnxlint.config.names import precision_name, rule_names, target_names
 from onnxlint.config.paths import matches, relative_to
 from onnxlint.engine import Job
-from onnxlint.jobs import Choices, Jobs
+from onnxlint.jobs import Choices, Jobs, file_or_revision
 from onnxlint.report.formats import WITH_OVERVIEW
 from onnxlint.report.results import FileReport
 
@@ -26,10 +26,12 @@ def _choices(arguments: Namespace) -> Choices:
         ignore=rule_names(arguments.ignore),
         runtime=arguments.runtime,
         measure=_request(arguments) if arguments.measure else None,
+        against=None if arguments.against is None else file_or_revision(arguments.against),
         expect=None if arguments.expect is None else precision_name(arguments.expect),
         targets=target_names(arguments.target),
         baseline="" if arguments.write_baseline else arguments.baseline,
         skip_pointers=arguments.skip_pointers,
+        may_fetch=arguments.may_fetch,
         committing=bool(os.environ.get("PRE_COMMIT")),
     )
 
@@ -45,6 +47,7 @@ class Settings:
         self.arguments = arguments
         choices = _choices(arguments)
         self.select, self.committing = choices.select, choices.committing
+        self.is_against_file = choices.against is not None and not isinstance(choices.against, str)
         self._jobs = Jobs(choices, lambda option: f"--{option}")
         self._fixed = Config() if arguments.isolated else None
         if arguments.config:
@@ -81,6 +84,10 @@ class Settings:
             writes_baseline=bool(arguments.write_baseline),
             wants_overview=arguments.summary or arguments.output_format in WITH_OVERVIEW,
         )
+
+    def check_revision(self) -> None:
+        """For a run that has found no model, and so has not yet asked git."""
+        self._jobs.against(os.path.join(os.curdir, ""))
 
     def fails(self, file: FileReport) -> bool:
         level = self.arguments.fail_on or self.config(file.path).fail_on

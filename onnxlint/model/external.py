@@ -10,6 +10,7 @@ from onnxlint.model.sniff import ANNEX_STUB, HEAD_BYTES, pointer_kind
 from onnxlint.model.walk import all_tensors
 
 _LONGEST_PATH = 4096
+MISSING = "is missing"
 
 
 class Reference(NamedTuple):
@@ -71,7 +72,7 @@ def locate(model_path: str, location: str) -> DataFile:
         with open(path, "rb") as file:
             pointer = pointer_kind(file.read(HEAD_BYTES))
     except FileNotFoundError:
-        return DataFile(path, problem="is missing")
+        return DataFile(path, problem=MISSING)
     except OSError as error:
         return DataFile(path, problem=f"cannot be read: {error.strerror}")
     return DataFile(path, status.st_size, pointer and f"is {pointer}", bool(pointer))

@@ -14,11 +14,14 @@ _STORES = (
 
 def shared_store(path: str) -> tuple[str, str] | None:
     """The name and root of the store that this symbolic link leads into."""
-    if os.path.islink(path):
-        target = os.path.realpath(path).replace(os.sep, "/")
-        for name, pattern in _STORES:
-            if match := re.match(pattern, target):
-                return name, match[1]
+    return store_of(os.path.realpath(path)) if os.path.islink(path) else None
+
+
+def store_of(path: str) -> tuple[str, str] | None:
+    """The name and root of the store that an absolute path lies in."""
+    for name, pattern in _STORES:
+        if match := re.match(pattern, path.replace(os.sep, "/")):
+            return name, match[1]
     return None
 
 

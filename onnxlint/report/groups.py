@@ -55,6 +55,8 @@ class Group(NamedTuple):
 
 
 def _place(finding: Finding) -> str:
+    if not finding._details.place and not finding._details.steps:  # it is about the model as a whole
+        return finding.message
     is_own_output = finding._details.steps and finding._details.steps[-1].is_origin
     origin = f"from `{finding.origin}`" if finding.origin and not is_own_output else ""
     return ", ".join(filter(None, (finding._details.place, origin))) or finding.message

@@ -52,10 +52,10 @@ def _weights(program: Program) -> str:
     # A function's constant is listed for each call, and stored once.
     for tensor in {id(tensor): tensor for tensor, _, _ in program.stored}.values():
         sizes[NAMES.get(tensor.data_type, "unknown")] += max(tensors.byte_size(tensor), 0)
-    return ", ".join(f"{_size(size)} of {type_}" for type_, size in sizes.most_common() if size) or "none"
+    return ", ".join(f"{size_text(size)} of {type_}" for type_, size in sizes.most_common() if size) or "none"
 
 
-def _size(size: int) -> str:
+def size_text(size: int) -> str:
     return next((f"{size / unit:,.1f} {name}" for unit, name in _UNITS if size >= unit), f"{size} B")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
+    from onnxlint.report.changes import Changes
     from onnxlint.report.finding import Finding
     from onnxlint.report.measured import Measured
 
@@ -31,6 +32,7 @@ class FileReport(NamedTuple):
     unmeasured: Unmeasured | None = None  # only for a model that computes in 16 bits
     diff: str = ""
     overview: Overview = ()  # of the model as it now is, if one was asked for
+    changes: Changes | None = None  # with `--against`
 
     @property
     def remaining(self) -> list[Finding]:
@@ -51,6 +53,10 @@ class Report(NamedTuple):
     committing: bool = False
     ignored: Ignored = Ignored()
     diff_omits_unsafe: bool = False
+
+    def news(self) -> list[tuple[FileReport, Changes]]:
+        """The models of which `--against` has something to say."""
+        return [(file, file.changes) for file in self.files if file.changes and file.changes.is_news]
 
     def remaining(self) -> list[tuple[FileReport, Finding]]:
         return [(file, finding) for file in self.files for finding in file.remaining]

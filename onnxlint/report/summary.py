@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.text import plural
+from onnxlint.report.text import plain, plural
 
 if TYPE_CHECKING:
     from onnxlint.report.finding import Finding
@@ -68,7 +68,8 @@ def _error(error: float) -> str:
     return "infinite" if error == float("inf") else f"{error:.3g}" if error >= 0.01 else f"{error:.2g}"
 
 
-def summary(report: Report) -> list[str]:
+def summary(report: Report, escape: Callable[[str], str] = str) -> list[str]:
+    """`escape` is for the one part that is not onnxlint's own words: the name of a revision."""
     files, left = report.files, [finding for _, finding in report.remaining()]
     failed, skipped = sum(bool(file.error) for file in files), sum(bool(file.skipped) for file in files)
     checked = sum(map(_was_checked, files))
@@ -85,6 +86,7 @@ def summary(report: Report) -> list[str]:
         lines = [f"Found {counts or ('no new faults' if suppressed else 'no faults')} in {plural(checked, 'model')}."]
     else:
         lines = []
+    lines += map(escape, _comparison(files))
     lines += _offers(report, after_fix=bool(fixed))
     hidden = sum(finding.fix == "unsafe" for finding in left) if report.diff_omits_unsafe else 0
     unmeasured = Counter(file.unmeasured for file in files)
@@ -108,6 +110,14 @@ def summary(report: Report) -> list[str]:
         ),
     )
     return lines + [line.format(plural(count, noun)) for count, noun, line in tallies if count]
+
+
+def _comparison(files: list[FileReport]) -> list[str]:
+    """What `--against` has found, as in "Since HEAD: 1 changed, 2 unchanged"."""
+    compared = [file.changes for file in files if file.changes]
+    counts = Counter(changes.status.replace("-", " ") for changes in compared)
+    parts = [f"{counts[word]:,} {word}" for word in ("changed", "new", "unchanged", "not compared") if counts[word]]
+    return [plain(f"Since {compared[0].label}: {', '.join(parts)}.")] if compared else []
 
 
 def _was_not_compared(file: FileReport) -> bool:

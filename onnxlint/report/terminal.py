@@ -14,7 +14,16 @@ from onnxlint.report.text import plain
 if TYPE_CHECKING:
     from onnxlint.report.finding import Finding
 
-_STYLES = {"error": "1;31", "warning": "1;33", "fixed": "1;32", "frame": "34", "bold": "1", "dim": "2"}
+_STYLES = {
+    "error": "1;31",
+    "warning": "1;33",
+    "fixed": "1;32",
+    "before": "31",
+    "after": "32",
+    "frame": "34",
+    "bold": "1",
+    "dim": "2",
+}
 
 
 def paint(report: Report, style: str, text: str) -> str:
@@ -26,8 +35,10 @@ def tag(report: Report, finding: Finding) -> str:
     return paint(report, level, f"{level}[{finding.rule}]")
 
 
-def render_files(report: Report, show: Callable[[Report, FileReport, list[Finding]], Iterable[str]]) -> str:
-    lines: list[str] = []
+def render_files(
+    report: Report, show: Callable[[Report, FileReport, list[Finding]], Iterable[str]], start: Iterable[str]
+) -> str:
+    lines = [] if report.quiet else list(start)
     for file in report.files:
         if findings := file.remaining if report.quiet else list(file.findings):
             lines += show(report, file, findings)

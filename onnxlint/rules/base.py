@@ -11,6 +11,7 @@ from onnxlint.typecheck.checker import Typing
 from onnxlint.typecheck.conflicts import Conflict, Kind
 
 if TYPE_CHECKING:  # a plain check imports nothing of the runtime
+    from onnxlint.history.previous import Previous
     from onnxlint.measure.request import Request
     from onnxlint.measure.result import Measurement
     from onnxlint.measure.source import Source
@@ -62,6 +63,7 @@ class Evidence(NamedTuple):
     """What is known of a model from outside its file. It is gathered for the rules, which never run a model."""
 
     reference: "Source | None" = None  # the model that it was made from
+    previous: "Previous | None" = None  # its version at `--against`
     refusal: "Refusal | None" = None  # why ONNX Runtime does not load it
     measurement: "Measurement | None" = None
 

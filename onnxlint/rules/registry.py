@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onnxlint.rules.base import Context, Diagnostic, Severity
 
 DEFAULT, OPT_IN, RUNTIME, MEASURE = "default", "opt-in", "with --runtime", "with --measure"
-EXPECT, TARGET = "with --expect", "with --target"
+EXPECT, TARGET, AGAINST = "with --expect", "with --target", "with --against"
 
 
 class Rule(NamedTuple):
@@ -65,6 +65,8 @@ RULES = dict(
         _rule("float16-overflow", "warning", MEASURE),
         _rule("precision-loss", "warning", MEASURE),
         _rule("not-measured", "warning", MEASURE),
+        _rule("interface-changed", "warning", AGAINST),
+        _rule("opset-raised", "warning", AGAINST),
         _rule("float16-hazard", "warning", OPT_IN),
         _rule("redundant-cast", "warning", OPT_IN),
         _rule("float64-compute", "warning", OPT_IN),
@@ -73,6 +75,7 @@ RULES = dict(
 )
 DEFAULT_RULES, RUNTIME_RULES, MEASURED_RULES = _enabled(DEFAULT), _enabled(RUNTIME), _enabled(MEASURE)
 EXPECT_RULES, TARGET_RULES = _enabled(EXPECT), _enabled(TARGET)
+AGAINST_RULES = _enabled(AGAINST)
 RULES_ON_RUNS = RUNTIME_RULES | MEASURED_RULES
 # The weights are read anyway then, and a NaN among them would otherwise only show as a run without a result.
 WITH_MEASURE = MEASURED_RULES | {"non-finite-weights"}

@@ -14,9 +14,10 @@ import pytest
 import yaml
 from filelock import FileLock
 
+from tests.history.support import BREAKING, OLD
 from tests.measure.models import LARGE, NORM
 from tests.model.support import linux_only
-from tests.programs import call, program
+from tests.programs import call, commit, git, program, use_lfs
 from tests.samples import POINTER, UPCAST, hostile, write_text
 from tests.support import CLEAN, FAULTY, ROOT, write
 
@@ -240,3 +241,38 @@ def test_measuring(action):
     np.savez("m.inputs.npz", **LARGE)
     step = action(args="--measure")
     assert step.outputs["warnings"] == "1" and "**measured:**" in step.summary
+
+
+@pytest.fixture(params=["git", "lfs"])
+def base(request, repository, tmp_path_factory, monkeypatch):
+    """The id of `main`. The workspace is a shallow clone of a branch that breaks a model, as actions/checkout leaves it."""
+    if request.param == "lfs":
+        use_lfs()
+    git("checkout", "-b", "main")
+    commit(write("my models/a,b.onnx", OLD))
+    base = git("rev-parse", "HEAD").stdout.strip()
+    git("checkout", "-b", "change")
+    commit(write("my models/a,b.onnx", BREAKING))
+    remote, workspace = Path.cwd().as_uri(), tmp_path_factory.mktemp("workspace")
+    git("clone", "--depth=1", remote, workspace)
+    monkeypatch.chdir(workspace)
+    if request.param == "lfs":
+        git("lfs", "install", "--local")
+        git("lfs", "pull")
+    return base
+
+
+@pytest.mark.parametrize("against", ["the id", "main", "origin/main", "HEAD^"])
+def test_the_revision_is_fetched_into_a_shallow_clone(action, base, against):
+    step = action(against=base if against == "the id" else against)
+    assert (step.status, step.outputs["warnings"]) == (1, "1"), step.log
+    assert step.summary.index("ids: int64") < step.summary.index("ids: int32") < step.summary.index("interface-changed")
+    assert git("status", "--porcelain").stdout == ""
+
+
+def test_an_empty_revision_compares_nothing_and_a_wrong_one_fails(action, base):
+    assert action(against="").status == 0
+    for against in ("nowhere", "main:refs/heads/made", "--upload-pack=touch ran"):
+        step = action(against=against)
+        assert step.status == 2 and "no revision" in step.summary
+    assert "made" not in git("branch").stdout and not Path("ran").exists()

@@ -10,7 +10,7 @@ import pytest
 from filelock import FileLock
 
 from tests.measure.models import LARGE, NORM
-from tests.programs import call, commit, git, program
+from tests.programs import call, commit, git, use_lfs
 from tests.samples import UPCAST, write_text, write_with_data
 from tests.support import CLEAN, FAULTY, onnxlint_cli, run, write
 
@@ -39,10 +39,7 @@ def use_hook(runner, repository, checkout, shared, monkeypatch):
 
 @pytest.fixture
 def lfs(repository):
-    program("git-lfs")
-    git("lfs", "install", "--local")
-    git("lfs", "track", "*.onnx", "*.onnx.data")
-    git("add", ".gitattributes")
+    use_lfs()
 
 
 def committed():

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 
 def render(report: Report) -> str:
-    return render_files(report, _findings)
+    skipped = ((file, changes) for file, changes in report.news() if changes.reason)
+    return render_files(report, _findings, (plain(f"{file.path} {changes.headline}") for file, changes in skipped))
 
 
 def _findings(report: Report, file: FileReport, findings: list[Finding]) -> Iterator[str]:

@@ -11,6 +11,7 @@ from onnxlint.report.terminal import paint, render_files, tag
 from onnxlint.report.text import plain
 
 if TYPE_CHECKING:
+    from onnxlint.report.changes import Changes
     from onnxlint.report.finding import Finding
     from onnxlint.report.groups import Group
 
@@ -19,7 +20,22 @@ _HANGING = " " * 4
 
 
 def render(report: Report) -> str:
-    return render_files(report, _findings)
+    start = (line for file, changes in report.news() for line in _before_and_after(report, file, changes))
+    return render_files(report, _findings, start)
+
+
+def _before_and_after(report: Report, file: FileReport, changes: Changes) -> Iterator[str]:
+    """As a diff."""
+    yield paint(report, "bold", plain(f"{file.path} {changes.headline}"))
+    rows = changes.rows()
+    width = max((len(row.label) for row in rows), default=0)
+    for label, before, after, is_changed in rows:
+        sides = (("before", "-", before), ("after", "+", after)) if is_changed else (("dim", " ", after),)
+        yield from (
+            paint(report, style, f"  {sign} {label:{width}}  {plain(text)}") for style, sign, text in sides if text
+        )
+    yield from (f"  {plain(remark)}" for remark in changes.remarks)
+    yield ""
 
 
 def _findings(report: Report, file: FileReport, findings: list[Finding]) -> Iterator[str]:

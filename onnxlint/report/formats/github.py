@@ -14,6 +14,8 @@ def render(report: Report) -> str:
             lines.append(annotation("error", f"{file.path}: {file.error}", file.path))
         if file.skipped:
             lines.append(annotation("notice", f"{file.path} was skipped: it {file.skipped}", file.path))
+        if file.changes and file.changes.reason:
+            lines.append(annotation("notice", f"{file.path} {file.changes.headline}", file.path))
         lines += [annotation(f.severity, sentence(file, f), file.path, f"onnxlint ({f.rule})") for f in file.remaining]
         if (line := measurement(file)) and not report.quiet:
             lines.append(plain(f"measured {file.path} {line}"))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from html import escape
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from onnxlint.report.chain import chain_lines, short_names
 from onnxlint.report.groups import Group, grouped
@@ -11,6 +12,9 @@ from onnxlint.report.results import FileReport, Report
 from onnxlint.report.summary import measurement, summary, verification
 from onnxlint.report.svg import svg
 from onnxlint.report.text import plain
+
+if TYPE_CHECKING:
+    from onnxlint.report.changes import Changes
 
 # A cause takes about 3 KB with its picture, and a page of many megabytes is slow to open.
 _MOST_PICTURES = 200
@@ -32,6 +36,8 @@ def render(report: Report) -> str:
         "<h1>onnxlint report</h1>",
         f"<p>{_text(' '.join(summary(report)))}</p>",
     ]
+    for file, changes in report.news():
+        lines += _before_and_after(file, changes)
     causes = 0
     for file in report.files:
         if file.findings or file.error or file.skipped or file.measured or file.overview:
@@ -47,6 +53,19 @@ def render(report: Report) -> str:
 def _text(text: str) -> str:
     parts = escape(plain(text)).split("`")
     return "".join(f"<code>{part}</code>" if index % 2 else part for index, part in enumerate(parts))
+
+
+def _before_and_after(file: FileReport, changes: "Changes") -> Iterator[str]:
+    yield f'<section class="changes"><h2>{escape(plain(file.path))} <span>{_text(changes.headline)}</span></h2>'
+    if rows := changes.rows():
+        yield "<table><tr><th></th><th>Before</th><th>After</th></tr>" if changes.before else "<table>"
+        for label, before, after, is_changed in rows:
+            texts = (before, after or "gone") if changes.before else (after,)
+            cells = "".join(f"<td>{escape(plain(text))}</td>" for text in texts)
+            yield f'<tr class="{"changed" if is_changed and changes.before else ""}"><th>{label}</th>{cells}</tr>'
+        yield "</table>"
+    yield from (f"<p>{_text(remark)}</p>" for remark in changes.remarks)
+    yield "</section>"
 
 
 def _file(file: FileReport) -> Iterator[str]:

@@ -28,6 +28,7 @@ def _file(file: FileReport) -> dict[str, object]:
         "not_verified": file.not_verified,
         "max_difference": file.max_difference if math.isfinite(file.max_difference or 0) else None,  # JSON has no inf
         "measured": file.measured and {key: _number(value) for key, value in file.measured.public().items()},
+        "changes": file.changes and file.changes.public(),
         "findings": [_finding(finding) for finding in file.findings],
     }
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from onnxlint.report.chain import short_names
 from onnxlint.report.finding import Finding
@@ -11,13 +12,18 @@ from onnxlint.report.results import FileReport, Report
 from onnxlint.report.summary import measurement, summary, verification
 from onnxlint.report.text import plain
 
+if TYPE_CHECKING:
+    from onnxlint.report.changes import Changes, Row
+
 _MOST_PICTURES = 25  # a page with many more is slow to draw
 # Left alone, so that the source stays readable: `_` inside a word, and `:` before a space.
 _ACTIVE = re.compile(r"[^\w ,.;'=/():-]|(?<![^\W_])_|_(?![^\W_])|:(?! )|(?<=www)\.", re.IGNORECASE)
 
 
 def render(report: Report) -> str:
-    lines = ["## onnxlint", "", " ".join(summary(report)), ""]
+    lines = ["## onnxlint", "", " ".join(summary(report, _escape)), ""]
+    for file, changes in report.news():
+        lines += _before_and_after(file, changes)
     about_files = [line for file in report.files for line in _about_file(file)]
     lines += [*about_files, ""] if about_files else []
     if with_overview := [file for file in report.files if file.overview]:
@@ -45,6 +51,24 @@ def inert(text: str) -> str:
 
 def _escape(text: str) -> str:
     return _ACTIVE.sub(lambda match: f"&#{ord(match[0])};", text)
+
+
+def _before_and_after(file: FileReport, changes: "Changes") -> Iterator[str]:
+    yield from (f"#### {_code(file.path)} {inert(changes.headline)}", "")
+    if rows := changes.rows():
+        yield from ("| | Before | After |", "|---|---|---|") if changes.before else ("| | |", "|---|---|")
+        yield from (_change_row(row, is_new=changes.before is None) for row in rows)
+        yield ""
+    yield from (line for remark in changes.remarks for line in (inert(remark), ""))
+
+
+def _change_row(row: "Row", *, is_new: bool) -> str:
+    before, after = (_escape(plain(text)) for text in (row.before, row.after))
+    if is_new:
+        return _table_row(row.label, after)
+    if not row.is_changed:
+        return _table_row(row.label, before, after)
+    return _table_row(f"**{row.label}**", f"<b>{before}</b>" if before else "", f"<b>{after or 'gone'}</b>")
 
 
 def _about_file(file: FileReport) -> Iterator[str]:

@@ -1,0 +1,76 @@
+"""What a model asks of its callers and of its runtime: inputs, outputs and versions."""
+
+from typing import NamedTuple
+
+from onnxlint.ir.declarations import declared_type
+from onnxlint.ir.graph import UNDEFINED, Program
+from onnxlint.model.dtypes import contents
+from onnxlint.model.proto import ValueInfoProto, text
+from onnxlint.runtime.inputs.ports import Dims, declared_dims
+from onnxlint.typecheck.checker import Typing
+
+STANDARD = "ai.onnx"
+
+
+class Parameter(NamedTuple):
+    """An input or an output."""
+
+    name: str
+    type: str | None
+    shape: Dims | None  # None if even the rank is unknown
+    has_default: bool = False  # an input that a caller may leave out
+
+    @property
+    def form(self) -> str:
+        """As `int64[batch, 128]`."""
+        shape = "" if self.shape is None else f"[{', '.join(str(dim) or '?' for dim in self.shape)}]"
+        return f"{self.type or 'unknown'}{shape}"
+
+
+class Interface(NamedTuple):
+    inputs: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]
+    opsets: dict[str, int]  # of the domains whose operators a runtime has to supply
+    ir_version: int
+    weights: frozenset[str]  # those that the exporter has listed as inputs, and that `inputs` leaves out
+
+
+def interface_of(typing: Typing) -> Interface:
+    program = typing.program
+    graph, main, weights = program.model.proto.graph, program.main, _listed_weights(program)
+
+    def parameter(declaration: ValueInfoProto, *, is_input: bool) -> Parameter:
+        name, type_ = text(declaration.name), declared_type(declaration)
+        value = main.values.get(name)
+        if type_ in (None, UNDEFINED):
+            type_ = typing.types.actual(value) if value and not is_input else None
+        has_default = bool(value and value.stored_type) or contents(type_, "optional") is not None
+        return Parameter(name, type_, declared_dims(declaration), is_input and has_default)
+
+    return Interface(
+        tuple(parameter(each, is_input=True) for each in graph.input if text(each.name) not in weights),
+        tuple(parameter(each, is_input=False) for each in graph.output),
+        _opsets(program),
+        program.model.proto.ir_version,
+        weights,
+    )
+
+
+def _listed_weights(program: Program) -> frozenset[str]:
+    """Before IR 4 every weight had to be an input, and some exporters still list them all. No caller feeds those."""
+    graph = program.model.proto.graph
+    stored = frozenset(text(tensor.name) for tensor in graph.initializer)
+    lists_all = stored <= {text(each.name) for each in graph.input}
+    has_layers = len(stored) > 1 and any(len(tensor.dims) > 1 for tensor in graph.initializer)
+    return stored if not program.model.has_overridable_inputs or (lists_all and has_layers) else frozenset()
+
+
+def _opsets(program: Program) -> dict[str, int]:
+    """Tools import many domains that no node uses, and the model's own functions need nothing of a runtime."""
+    proto = program.model.proto
+    used = {text(node.proto.domain) or STANDARD for node in program.nodes() if not node.is_call}
+    opsets: dict[str, int] = {}
+    for entry in (*proto.opset_import, *(entry for function in proto.functions for entry in function.opset_import)):
+        if (domain := text(entry.domain) or STANDARD) in used or domain == STANDARD:
+            opsets[domain] = max(entry.version, opsets.get(domain, 0))
+    return dict(sorted(opsets.items(), key=lambda item: (item[0] != STANDARD, item[0])))

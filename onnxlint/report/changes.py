@@ -1,0 +1,139 @@
+"""A model before and after a change, as plain data and as the rows that every format shows."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from onnxlint.history.breaks import pairs
+from onnxlint.history.interface import Interface, Parameter, interface_of
+from onnxlint.history.previous import Previous, Status, short_label, size_of
+from onnxlint.report.overview import overview, size_text
+from onnxlint.report.text import unicode
+from onnxlint.typecheck.checker import Typing
+
+_MOST_SAME, _MOST_CHANGED = 4, 12  # inputs or outputs that get a row; a decoder has dozens
+_PRECISION = ("heavy ops", "weights")  # the lines of the overview that are compared
+
+
+class Version(NamedTuple):
+    interface: Interface
+    precision: dict[str, str]
+    size: int
+
+    def public(self) -> dict[str, Any]:
+        inputs, outputs = ([_public(each) for each in side] for side in (self.interface.inputs, self.interface.outputs))
+        return {
+            "inputs": inputs,
+            "outputs": outputs,
+            "opsets": {unicode(domain): version for domain, version in self.interface.opsets.items()},
+            "ir_version": self.interface.ir_version,
+            "precision": {label.replace(" ", "_"): text for label, text in self.precision.items()},
+            "size": self.size,
+        }
+
+
+class Row(NamedTuple):
+    label: str
+    before: str
+    after: str
+    is_changed: bool
+
+
+class Changes(NamedTuple):
+    against: str
+    status: Status
+    reason: str | None
+    former_path: str | None
+    before: Version | None
+    after: Version | None  # None unless the model is new or changed
+
+    def public(self) -> dict[str, Any]:
+        versions = {name: each and each.public() for name, each in (("before", self.before), ("after", self.after))}
+        return self._asdict() | versions
+
+    @property
+    def is_news(self) -> bool:
+        return self.status != "unchanged" or self.former_path is not None
+
+    @property
+    def label(self) -> str:
+        return short_label(self.against)
+
+    @property
+    def headline(self) -> str:
+        """Completes a sentence that starts with the model's path."""
+        renamed = f"was {self.former_path}, and " if self.former_path else ""
+        words = {"new": "is new since", "unchanged": "is unchanged since", "changed": "has changed since"}
+        if self.status == "not-compared":
+            return f"{renamed}was not compared with {self.label}: {self.reason}"
+        return f"{renamed}{words[self.status]} {self.label}"
+
+    def rows(self) -> list[Row]:
+        if self.after is None:
+            return []
+        old, new = self.before.interface if self.before else None, self.after.interface
+        rows = [
+            *_parameter_rows("input", old.inputs if old else (), new.inputs),
+            *_parameter_rows("output", old.outputs if old else (), new.outputs),
+        ]
+        before, after = _facts(self.before) if self.before else {}, _facts(self.after)
+        return rows + [
+            Row(label, before.get(label, ""), text, before.get(label) != text) for label, text in after.items()
+        ]
+
+    @property
+    def remarks(self) -> list[str]:
+        """The sentences under the rows."""
+        is_inside = self.status == "changed" and not any(row.is_changed for row in self.rows())
+        return ["Only its weights, nodes or metadata differ."] if is_inside else []
+
+
+def changes(previous: Previous, typing: Typing) -> Changes:
+    before = after = None
+    if previous.typing:
+        before = _version(previous.typing, previous.size)
+    if previous.status in ("new", "changed"):
+        after = _version(typing, size_of(typing.program.model))
+    texts = (text and unicode(text) for text in (previous.reason, previous.former_path))
+    return Changes(unicode(previous.label), previous.status, next(texts), next(texts), before, after)
+
+
+def _version(typing: Typing, size: int) -> Version:
+    return Version(interface_of(typing), {label: text for label, text in overview(typing) if label in _PRECISION}, size)
+
+
+def _public(parameter: Parameter) -> dict[str, Any]:
+    shape = parameter.shape and [dim if isinstance(dim, int) else unicode(dim) or None for dim in parameter.shape]
+    return parameter._asdict() | {"name": unicode(parameter.name), "shape": None if shape is None else list(shape)}
+
+
+def _facts(version: Version) -> dict[str, str]:
+    opsets = [f"{domain} {number}" for domain, number in version.interface.opsets.items()]
+    versions = {"opsets": ", ".join(opsets) or "none", "IR version": str(version.interface.ir_version)}
+    return versions | version.precision | {"size": size_text(version.size)}
+
+
+def _parameter_rows(side: str, old: Sequence[Parameter], new: Sequence[Parameter]) -> Iterator[Row]:
+    paired = pairs(old, new)
+    kept = [pair.new for pair in paired if pair.old and pair.new]
+    is_shifted = side == "output" and len(kept) == len(old) and kept != list(new[: len(kept)])
+    if is_shifted or kept != [each for each in new if each in kept]:
+        yield Row(f"order of {side}s", _names(old), _names(new), True)
+    left = {False: _MOST_SAME, True: _MOST_CHANGED}
+    for before, after in paired:
+        left[before != after] -= 1
+        if left[before != after] >= 0:
+            yield Row(side, _declaration(before), _declaration(after), before != after)
+    for is_changed, count in left.items():
+        if count < 0:
+            text = f"{-count:,} more" + (", changed" if old and is_changed else "")
+            yield Row(f"{side}s", "" if is_changed else text, text, is_changed)
+
+
+def _names(parameters: Sequence[Parameter]) -> str:
+    return ", ".join(each.name for each in parameters)
+
+
+def _declaration(parameter: Parameter | None) -> str:
+    if parameter is None:
+        return ""
+    return f"{parameter.name}: {parameter.form}{', with a default' if parameter.has_default else ''}"

@@ -1,0 +1,35 @@
+"""The model needs a higher opset or IR version than its last version did, or a new domain.
+
+Domains that are imported and not used do not count, nor do the model's own functions.
+
+**Why:** a newer exporter writes newer versions by default, and the runtime that is deployed may refuse them.
+
+**Fix:** none. Export it with the old `opset_version` and `ir_version`, or
+[accept the change](review.md#accept-a-change).
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.history.interface import STANDARD, Interface, interface_of
+from onnxlint.rules.accepting import how_to_accept
+from onnxlint.rules.base import Context, Diagnostic
+
+
+def check(context: Context) -> Iterator[Diagnostic]:
+    if (previous := context.evidence.previous) is None or previous.interface is None:
+        return
+    for subject, version, message in _rises(previous.interface, interface_of(context.typing)):
+        why = f"a runtime that loads {previous.place} may refuse this one"
+        notes = (why, how_to_accept(context, "opset-raised", subject))
+        yield Diagnostic(message, context.program.main, subject=subject, aspect=str(version), notes=notes)
+
+
+def _rises(old: Interface, new: Interface) -> Iterator[tuple[str, int, str]]:
+    for domain, version in new.opsets.items():
+        if domain not in old.opsets and domain != STANDARD:
+            yield domain, version, f"the model now needs the domain `{domain}`, at version {version}"
+        elif version > (before := old.opsets.get(domain, version)):
+            opset = "the opset" if domain == STANDARD else f"the opset of `{domain}`"
+            yield domain, version, f"{opset} has gone from {before} to {version}"
+    if new.ir_version > old.ir_version:
+        yield "ir_version", new.ir_version, f"the IR version has gone from {old.ir_version} to {new.ir_version}"

@@ -1,0 +1,50 @@
+"""`--against` for models that DVC keeps out of git. The files here have the form that DVC 3 gives them."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.history.support import BREAKING, BROKEN, NEW, NOT_COMPARED, OLD, UNCHANGED, verdicts
+from tests.programs import commit
+from tests.samples import write_text
+from tests.support import write
+
+
+def cache(data, suffix=""):
+    md5 = hashlib.md5(data).hexdigest() + suffix
+    path = write_text(f"store/files/md5/{md5[:2]}/{md5[2:]}", "")
+    path.write_bytes(data)
+    return md5
+
+
+@pytest.fixture(params=["file", "folder", "stage"])
+def tracked(request, repository):
+    write_text(".dvc/config", "[cache]\n    dir = ../store\n")
+    write_text(".gitignore", "/store\n" + ("/out" if request.param == "folder" else "*.onnx"))
+    commit(".")
+    md5 = cache(write("out/small/m.onnx", OLD).read_bytes())
+    if request.param == "file":
+        write_text("out/small/m.onnx.dvc", f"outs:\n- md5: {md5}\n  path: m.onnx\n")
+    elif request.param == "folder":
+        listing = cache(json.dumps([{"md5": md5, "relpath": "small/m.onnx"}]).encode(), ".dir")
+        write_text("out.dvc", f"outs:\n- md5: {listing}\n  path: out\n")
+    else:
+        write_text("dvc.yaml", "stages:\n  export:\n    foreach: [large, small]\n    do:\n      wdir: out/${item}")
+        stages = {
+            f"export@{item}": {"outs": [{"path": "m.onnx", "md5": id_}]}
+            for item, id_ in (("large", "0" * 32), ("small", md5))
+        }
+        write_text("dvc.lock", json.dumps({"stages": stages}))
+    commit(".")
+
+
+def test_the_old_version_comes_from_the_cache_or_is_said_to_be_missing(tracked):
+    [name] = verdicts()
+    assert (verdicts(), verdicts(against="HEAD~1")) == ({name: UNCHANGED}, {name: NEW})
+    write(Path(name), BREAKING)
+    assert verdicts() == {name: BROKEN}
+    shutil.rmtree("store")
+    assert verdicts() == {name: NOT_COMPARED}

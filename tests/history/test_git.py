@@ -1,0 +1,213 @@
+"""`--against` finds the earlier version wherever git keeps it."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import onnxlint
+from tests.history.support import BREAKING, BROKEN, NEW, NOT_COMPARED, OLD, RETRAINED, UNCHANGED, net, verdicts
+from tests.model.support import posix_only
+from tests.programs import commit, git, use_lfs
+from tests.samples import write_text, write_with_data
+from tests.support import CLEAN, onnxlint_cli, onnxlint_json, write
+
+
+@pytest.fixture(params=["git", "lfs"])
+def store(request, repository):
+    if request.param == "lfs":
+        use_lfs()
+
+
+@pytest.fixture
+def committed(store):
+    write("models/m.onnx", OLD)
+    commit(".")
+
+
+def test_each_status(committed):
+    write("models/same.onnx", CLEAN)
+    write("models/trained.onnx", OLD)
+    commit(".")
+    write("models/same.onnx", CLEAN)  # so that the index cannot tell
+    write("models/trained.onnx", RETRAINED)
+    write("models/m.onnx", BREAKING)
+    write("models/new.onnx", OLD)
+    index, status = Path(".git/index").read_bytes(), Path(".git/index").stat()
+    assert list(verdicts().values()) == [BROKEN, NEW, UNCHANGED, ("changed", [])]
+    assert (Path(".git/index").read_bytes(), Path(".git/index").stat().st_mtime_ns) == (index, status.st_mtime_ns)
+    assert "Since HEAD: 2 changed, 1 new, 1 unchanged." in onnxlint_cli("--against", "HEAD").out
+
+
+@pytest.mark.parametrize("against", ["HEAD", "0" * 40])
+def test_a_first_commit_passes(repository, against):
+    git("add", write("m.onnx", OLD))
+    assert verdicts(against=against) == {"m.onnx": NEW}
+
+
+def test_from_a_subfolder_a_worktree_and_outside(committed, monkeypatch, tmp_path_factory):
+    tree = tmp_path_factory.mktemp("tree") / "copy"
+    git("worktree", "add", tree)
+    write(tree / "models/m.onnx", BREAKING)
+    assert list(verdicts(tree / "models").values()) == [BROKEN]
+    monkeypatch.chdir(tree / "models")
+    assert verdicts() == {"m.onnx": BROKEN}
+
+
+def test_a_packed_file_an_odd_name_and_a_text_form(store):
+    names = ["-[a]* b.onnx" if os.name == "posix" else "-[a] b.onnx", "t.onnxtxt"]
+    write(names[0], OLD)
+    write_text(names[1], f'<ir_version: 8, opset_import: ["": 18]> {CLEAN}')
+    commit(".")
+    git("gc", "--quiet")
+    write(names[0], BREAKING)
+    write_text(names[1], Path(names[1]).read_text().replace("[2] x", "[1] x"))
+    assert list(verdicts("--", *names).values()) == [BROKEN, BROKEN]
+
+
+def test_a_file_that_git_is_told_not_to_watch(committed):
+    git("update-index", "--assume-unchanged", "models/m.onnx")
+    write("models/m.onnx", BREAKING)
+    assert verdicts() == {"models/m.onnx": BROKEN}
+
+
+@pytest.mark.parametrize(
+    ("new", "verdict"),
+    [(OLD, UNCHANGED), (BREAKING, BROKEN), (net("int32", seed=1), NEW)],
+    ids=["same", "edited", "other"],
+)
+def test_a_rename_is_followed_but_another_model_is_new(committed, new, verdict):
+    git("mv", "models/m.onnx", "moved.onnx")
+    write("moved.onnx", new)
+    assert verdicts() == {"moved.onnx": verdict}
+    commit(".")
+    [file] = onnxlint_json("--against", "HEAD~1").files
+    assert file["changes"]["former_path"] == (None if verdict == NEW else "models/m.onnx")
+
+
+def test_a_change_to_the_data_file_alone(store):
+    data = write_with_data("m.onnx", "m.onnx.data")
+    commit(".")
+    assert verdicts() == {"m.onnx": UNCHANGED}
+    data.write_bytes(bytes(256))
+    assert verdicts() == {"m.onnx": ("changed", [])}
+
+
+@posix_only
+def test_a_link_is_followed_in_the_commit(repository):
+    Path("m.onnx").symlink_to(write("store/v1", OLD))
+    commit(".")
+    assert verdicts() == {"m.onnx": UNCHANGED}
+    Path("m.onnx").unlink()
+    Path("m.onnx").symlink_to(write("store/v2", BREAKING))
+    write("store/v1", BREAKING)
+    assert verdicts() == {"m.onnx": BROKEN}
+
+
+@pytest.fixture
+def submodule(repository, tmp_path_factory):
+    library = tmp_path_factory.mktemp("library")
+    git("init", "--quiet", cwd=library)
+    commit(write(library / "m.onnx", OLD), cwd=library)
+    git("-c", "protocol.file.allow=always", "submodule", "add", library, "sub")
+    commit(".")
+    commit(write("sub/m.onnx", BREAKING).name, cwd="sub")
+
+
+def test_a_submodule_is_compared_with_the_commit_that_its_parent_had(submodule, monkeypatch):
+    assert verdicts() == {"sub/m.onnx": BROKEN}
+    with monkeypatch.context() as hook:
+        hook.setenv("GIT_DIR", ".git")
+        hook.setenv("GIT_INDEX_FILE", ".git/index")
+        assert verdicts() == {"sub/m.onnx": BROKEN}
+    monkeypatch.chdir("sub")
+    assert (verdicts(), verdicts(against="HEAD~1")) == ({"m.onnx": UNCHANGED}, {"m.onnx": BROKEN})
+
+
+def test_a_repository_that_only_gits_variables_name(repository, monkeypatch):
+    commit(write("models/m.onnx", OLD))
+    os.rename(".git", "elsewhere")
+    monkeypatch.setenv("GIT_DIR", "elsewhere")
+    write("models/m.onnx", BREAKING)
+    assert verdicts() == {"models/m.onnx": BROKEN}
+
+
+def test_a_shallow_clone(repository, monkeypatch):
+    commit(write("m.onnx", OLD))
+    commit(write("m.onnx", RETRAINED))
+    git("clone", "--depth=1", Path.cwd().as_uri(), "clone")
+    monkeypatch.chdir("clone")
+    write("m.onnx", BREAKING)
+    assert verdicts() == {"m.onnx": BROKEN}
+    outcome = onnxlint_cli("--against", "HEAD~1")
+    assert outcome.status == 2 and "the clone is shallow" in outcome.err
+
+
+def test_an_old_version_that_lfs_has_not_fetched_is_a_pointer(repository):
+    use_lfs()
+    write("m.onnx", OLD)
+    commit(".")
+    shutil.rmtree(".git/lfs/objects")
+    write("m.onnx", BREAKING)
+    outcome = onnxlint_cli("--against", "HEAD")
+    assert outcome.status == 2 and f"git lfs fetch origin {git('rev-parse', 'HEAD').stdout.strip()}" in outcome.out
+    assert verdicts("--skip-pointers") == {"m.onnx": NOT_COMPARED}
+
+
+@pytest.mark.parametrize("content", [b"", OLD.SerializeToString()[:2000], b"<html>"], ids=len)
+def test_a_corrupt_old_version_does_not_block_its_repair(store, content):
+    Path("m.onnx").write_bytes(content)
+    commit(".")
+    write("m.onnx", OLD)
+    outcome = onnxlint_cli("--against", "HEAD")
+    assert outcome.status == 0 and "m.onnx was not compared with HEAD: the version there is " in outcome.out
+
+
+def test_a_model_that_git_ignores_is_said_not_to_be_compared(repository):
+    commit(write_text(".gitignore", "build/"))
+    assert verdicts(write("build/m.onnx", OLD)) == {"build/m.onnx": NOT_COMPARED}
+
+
+@pytest.mark.parametrize(
+    "against", ["nowhere", "", "--output=written", "--all", "^HEAD", "HEAD:m.onnx", "HEAD~5", "HEAD..HEAD"]
+)
+@pytest.mark.parametrize("path", ["m.onnx", "empty"])
+def test_an_unknown_revision_is_an_error(repository, against, path):
+    commit(write("m.onnx", OLD))
+    os.mkdir("empty")
+    assert onnxlint_cli(f"--against={against}", path).status == 2
+    assert not os.path.exists("written")
+
+
+def test_a_file_does_not_take_the_place_of_a_revision(repository):
+    commit(write("m.onnx", OLD))
+    write("m.onnx", BREAKING)
+    write("HEAD", BREAKING)
+    assert verdicts() == {"m.onnx": BROKEN}
+
+
+def test_no_repository_is_an_error(plain_git):
+    outcome = onnxlint_cli("--against", "HEAD", write("m.onnx", OLD))
+    assert outcome.status == 2 and "not a git repository" in outcome.err
+
+
+def test_a_file_needs_no_repository_and_takes_one_model():
+    old, new = write("old.onnx", OLD), write("m.onnx", BREAKING)
+    assert verdicts(new, against=old) == {"m.onnx": BROKEN}
+    assert "takes one model" in onnxlint_cli("--against", old).err
+    assert "that file does not exist" in onnxlint_cli("--against", "no.onnx", new).out
+    assert "reads as the earlier version" in onnxlint_cli("--against", old, "--fix-to", old, new).err
+
+
+def test_the_api(repository):
+    commit(write("m.onnx", OLD))
+    assert onnxlint.check("m.onnx").changes is None
+    assert onnxlint.check("m.onnx", against="HEAD").changes["status"] == "unchanged"
+    for against in ("HEAD", "m.onnx", Path("m.onnx"), OLD, OLD.SerializeToString()):
+        assert not onnxlint.check(BREAKING, against=against, path="m.onnx")
+        assert onnxlint.check(OLD, against=against, path="m.onnx").changes["status"] == "unchanged"
+    with pytest.raises(ValueError, match="give its path"):
+        onnxlint.check(BREAKING, against="HEAD")
+    with pytest.raises(ValueError, match="no revision"):
+        onnxlint.check("m.onnx", against="nowhere")
