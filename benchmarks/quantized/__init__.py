@@ -1,0 +1,1 @@
+"""Benchmarks on models that ONNX Runtime's quantisers made. `benchmarks.accuracy.export` makes their sources."""
