@@ -45,6 +45,11 @@ def _measure(result: Lint) -> Evidence:
 
 
 _LATER_PASSES = (
+    # Each of these has a pass to itself, since their rewrites may meet at one quantiser.
+    *(
+        Pass(frozenset({rule}), Need.RIGHT_TYPES)
+        for rule in ("invalid-quantization", "quantization-scale", "int8-saturation")
+    ),
     Pass(TARGET_RULES, Need.RIGHT_TYPES),
     Pass(RUNTIME_RULES, Need.NO_KNOWN_ERROR, _load),
     Pass(MEASURED_RULES, Need.NO_REPORTED_ERROR, _measure),

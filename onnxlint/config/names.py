@@ -7,7 +7,7 @@ from onnxlint.config.errors import unknown
 from onnxlint.rules.registry import RULES
 from onnxlint.targets import registry as targets
 
-PRECISIONS = ("float16", "bfloat16", "float32")
+PRECISIONS = ("float16", "bfloat16", "float32", "int8", "int4")
 _PRECISION_ALIASES = {"fp16": "float16", "half": "float16", "bf16": "bfloat16", "fp32": "float32", "float": "float32"}
 
 

@@ -16,6 +16,7 @@ from onnxlint.ir.types import Types
 
 if TYPE_CHECKING:
     from onnxlint.facts.idioms import Idioms
+    from onnxlint.facts.parameters import Parameters
     from onnxlint.facts.ranges import Ranges
 
 
@@ -42,6 +43,13 @@ class Facts:
         from onnxlint.facts.idioms import Idioms
 
         return Idioms(self)
+
+    @cached_property
+    def parameters(self) -> "Parameters":
+        """Of quantisers."""
+        from onnxlint.facts.parameters import Parameters
+
+        return Parameters(self.constants)
 
     def _telling_ingredients(self, value: Value) -> Iterator[Value]:
         return until(lambda part: not self.is_constant(part), nearest_first(ingredients(value)))

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from onnxlint.facts.facts import Facts
-from onnxlint.facts.quantized import quantizer_of
+from onnxlint.facts.idioms.quantizers import quantized_origin
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import ALL_FLOATS, BITS, FLOATS, INTS, NUMBERS, holds
@@ -21,7 +21,7 @@ class Loss(Enum):
 
 
 def loss(facts: Facts, value: Value, source: str, target: str) -> Loss | None:
-    if source in INTS and source != target and quantizer_of(value):
+    if source in INTS and source != target and quantized_origin(value):
         return Loss.SCALE if target in FLOATS else Loss.SIGN
     if source not in NUMBERS or holds(target, source) or target == "bool":
         return None

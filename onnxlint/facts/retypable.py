@@ -1,7 +1,7 @@
 """Which values could as well have been made in another type, because only Casts and constants set it."""
 
 from onnxlint.facts.constants import Constants
-from onnxlint.facts.quantized import is_sign_open
+from onnxlint.facts.idioms.quantizers import is_sign_open
 from onnxlint.facts.rounding import Fit
 from onnxlint.facts.scalars import Scalars
 from onnxlint.ir.constraints import cast_source, constraint_of

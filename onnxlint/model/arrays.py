@@ -1,6 +1,6 @@
 """Inspect and convert tensors of any size, a chunk at a time. This module imports numpy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -47,18 +47,30 @@ def witnesses(model: Model, tensor: TensorProto, target: str) -> list[float]:
 
 def convert(model: Model, tensor: TensorProto, target: str) -> TensorProto:
     """An inline copy of a readable tensor in another type. A large one is converted as it is written."""
+    return mapped(model, tensor, target, lambda array: array)
 
-    def chunks() -> Iterator[bytes]:
-        return (_encode(array, target) for array in chunks_of(model, tensor))
 
-    converted = TensorProto()
-    converted.CopyFrom(tensor)
+def mapped(
+    model: Model, tensor: TensorProto, target: str, change: Callable[[NDArray[Any]], NDArray[Any]]
+) -> TensorProto:
+    """As `convert`, with each chunk of numbers changed first."""
+    copy = TensorProto()
+    copy.CopyFrom(tensor)
     for field in (*DATA_FIELDS.values(), "external_data", "data_location"):
-        converted.ClearField(field)
-    converted.data_type = CODES[target]
-    elements = tensors.count(tensor)
+        copy.ClearField(field)
+    return _filled(model, copy, target, lambda: (_encode(change(array), target) for array in chunks_of(model, tensor)))
+
+
+def tensor_of(model: Model, array: NDArray[Any], dtype: str) -> TensorProto:
+    """A nameless tensor for this model."""
+    raw = _encode(array, dtype)
+    return _filled(model, TensorProto(dims=array.shape), dtype, lambda: iter([raw]))
+
+
+def _filled(model: Model, tensor: TensorProto, dtype: str, chunks: Callable[[], Iterator[bytes]]) -> TensorProto:
+    tensor.data_type, elements = CODES[dtype], tensors.count(tensor)
     if elements <= tensors.SMALL:
-        converted.raw_data = b"".join(chunks())
+        tensor.raw_data = b"".join(chunks())
     else:
-        converted.raw_data = model.payloads.add(Payload(RAW_DATA, Stream(elements * BITS[target] // 8, chunks)))
-    return converted
+        tensor.raw_data = model.payloads.add(Payload(RAW_DATA, Stream(elements * BITS[dtype] // 8, chunks)))
+    return tensor

@@ -175,11 +175,23 @@ def numbers(model: Model, tensor: TensorProto) -> tuple[float, ...] | None:
     """The values of a small tensor; None for a large or unreadable one."""
     if count(tensor) > SMALL or not is_readable(model, tensor):
         return None
-    dtype, elements = NAMES[tensor.data_type], count(tensor)
-    values = struct.unpack(f"<{elements}{STRUCT_CODES[dtype]}", b"".join(raw_chunks(model, tensor)))
+    return unpack(b"".join(raw_chunks(model, tensor)), NAMES[tensor.data_type])
+
+
+def unpack(raw: bytes, dtype: str) -> tuple[float, ...]:
+    elements = len(raw) * 8 // BITS[dtype]
+    values = struct.unpack(f"<{elements}{STRUCT_CODES[dtype]}", raw)
     if dtype == "bfloat16":
         return struct.unpack(f"<{elements}f", struct.pack(f"<{elements}I", *(bits << 16 for bits in values)))
     return values
+
+
+def as_bytes(tensor: TensorProto) -> TensorProto:
+    """A tensor of 8 bits or fewer as the uint8 tensor of its bytes, which makes packed types readable."""
+    view = TensorProto()
+    view.CopyFrom(tensor)
+    view.data_type, view.dims[:] = CODES["uint8"], [byte_size(tensor)]
+    return view
 
 
 def is_bulk_external(tensor: TensorProto) -> bool:

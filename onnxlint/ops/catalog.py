@@ -6,7 +6,7 @@ An op with no record can give any number, needs its operands exact, and is never
 import math
 import operator
 
-from onnxlint.ops.record import Op, Trait
+from onnxlint.ops.record import Layout, Op, Slots, Trait
 
 _Traits = tuple[Trait, ...]
 _SELECT: _Traits = ("selects", "whole", "never enlarges", "float64")
@@ -22,6 +22,8 @@ _HEAVY: _Traits = ("heavy", "absolute error")
 _ATTENTION: _Traits = (*_HEAVY, "attention")
 _CONVOLUTION: _Traits = (*_HEAVY, "convolution", "filters")
 _RANDOM: _Traits = ("random", "never folded")
+_FIRST, _SECOND = (Slots(0, 1, 2),), (Slots(3, 4, 5),)  # quantised operands
+_UNSCALED = (Slots(0, None, 2),), (Slots(1, None, 3),)
 
 # fmt: off
 _LINES = {
@@ -203,25 +205,40 @@ _LINES = {
     "DecoderMaskedSelfAttention LongformerAttention PackedAttention PackedMultiHeadAttention DynamicSparseAttention "
     "SparsePagedAttention": Op(*_ATTENTION),
     "DeformConv GroupedMatMul CausalConvWithState VarlenCausalConvWithState FusedMatMulActivation TransposeMatMul "
-    "FusedGemm GemmFastGelu NhwcConv NhwcFusedConv MoE QMoE MoEPacked MatMulNBits MatMulNBitsMlp MatMulNBitsQkv "
-    "MatMulNBitsQLoRA MatMulBnb4 MatMulFpQ4 MatMulPacked MatMulBlockQuantizedFp4Weight MatMulBlockQuantizedFp8Weight":
+    "FusedGemm GemmFastGelu NhwcConv NhwcFusedConv MoE MoEPacked MatMulPacked MatMulBlockQuantizedFp8Weight":
         Op(*_HEAVY),
+    "QMoE MatMulNBitsMlp MatMulNBitsQkv MatMulNBitsQLoRA MatMulBnb4 MatMulFpQ4 MatMulBlockQuantizedFp4Weight":
+        Op(*_HEAVY, "packs weights"),
+    "MatMulNBits": Op(*_HEAVY, "packs weights", layout=Layout("MatMul", weights=(Slots(1, 2, 3),))),
     "ZipMap": Op("stepwise"),
 
     # Quantised
-    "QuantizeLinear": Op("quantizes", "quantized"),
+    "QuantizeLinear": Op("quantizes", "quantized", layout=Layout("Identity", result=Slots(None, 1, 2))),
     "DynamicQuantizeLinear": Op("quantizes"),
-    "DequantizeLinear": Op("never folded"),
+    "DequantizeLinear": Op("never folded", layout=Layout("Identity", _FIRST)),
     "GatherBlockQuantized": Op("indexes", tables={1: 0}),
     "GatherPacked": Op("indexes"),
-    "MatMulInteger MatMulInteger16": Op("quantized heavy", "unscaled", "matmul"),
-    "ConvInteger": Op("quantized heavy", "unscaled", "convolution", "filters"),
-    "QLinearMatMul": Op("quantized heavy", "quantized"),
-    "QLinearConv": Op("quantized heavy", "quantized", "filters"),
-    "QGemm MatMulIntegerToFloat DynamicQuantizeMatMul DynamicQuantizeLSTM": Op("quantized heavy"),
-    "QAttention": Op(*_ATTENTION, "quantized heavy"),
-    "QLinearAdd QLinearMul QLinearConcat QLinearWhere QLinearAveragePool QLinearGlobalAveragePool QLinearReduceMean "
-    "QLinearLeakyRelu QLinearSigmoid QLinearSoftmax": Op("quantized"),
+    "MatMulInteger16": Op("quantized heavy", "unscaled", "matmul"),
+    "MatMulInteger": Op("quantized heavy", "unscaled", "matmul", layout=Layout("MatMul", *_UNSCALED, saturates=True)),
+    "ConvInteger": Op("quantized heavy", "unscaled", "convolution", "filters", layout=Layout("Conv", *_UNSCALED)),
+    "QLinearMatMul": Op("quantized heavy", "quantized",
+        layout=Layout("MatMul", _FIRST, _SECOND, Slots(None, 6, 7), saturates=True)),
+    "QLinearConv": Op("quantized heavy", "quantized", "filters",
+        layout=Layout("Conv", _FIRST, _SECOND, Slots(None, 6, 7), bias=8, saturates=True)),
+    "QGemm": Op("quantized heavy", layout=Layout("Gemm", _FIRST, _SECOND, Slots(None, 7, 8), bias=6, saturates=True)),
+    "MatMulIntegerToFloat": Op("quantized heavy",
+        layout=Layout("MatMul", (Slots(0, 2, 4),), (Slots(1, 3, 5),), saturates=True)),
+    "DynamicQuantizeMatMul": Op("quantized heavy", layout=Layout("MatMul", weights=(Slots(1, 2, 3),), saturates=True)),
+    "DynamicQuantizeLSTM": Op("quantized heavy",
+        layout=Layout("LSTM", weights=(Slots(1, 8, 9), Slots(2, 10, 11)), saturates=True)),
+    "QAttention": Op(*_ATTENTION, "quantized heavy",
+        layout=Layout("Attention", (Slots(0, 3, 6),), (Slots(1, 4, 7),), saturates=True)),
+    "QLinearWhere": Op("quantized", layout=Layout("Where", (Slots(1, 2, 3), Slots(4, 5, 6)), result=Slots(None, 7, 8))),
+    "QLinearConcat": Op("quantized", layout=Layout("Concat", result=Slots(None, 0, 1))),  # any number of triples follow
+    **{f"QLinear{op}": Op("quantized", layout=Layout(op, _FIRST + _SECOND, result=Slots(None, 6, 7)))
+        for op in ("Add", "Mul")},
+    **{f"QLinear{op}": Op("quantized", layout=Layout(op, _FIRST, result=Slots(None, 3, 4)))
+        for op in ("AveragePool", "GlobalAveragePool", "ReduceMean", "LeakyRelu", "Sigmoid", "Softmax")},
 }
 # fmt: on
 OPS = {name: record for names, record in _LINES.items() for name in names.split()}

@@ -1,7 +1,7 @@
 """What can be said of an op's numbers. `catalog.py` says it of each op, and its signature has the types it takes."""
 
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Trait = Literal[
     # What the result is made of.
@@ -19,6 +19,7 @@ Trait = Literal[
     "quantizes",  # floats to a grid that is far coarser than 16 bits
     "quantized",  # integers that mean nothing without their scale
     "unscaled",  # sums of products of quantised integers, which the graph goes on to scale
+    "packs weights",  # into uint8, with 4 bits each unless an attribute says otherwise
     # Where a model does its work.
     "heavy", "quantized heavy",
     "product",  # of two matrices, either of which may be data
@@ -62,6 +63,25 @@ Trait = Literal[
 Setting = Literal["zero", "one", "count", "length", "total length", "last position", "shape", "mask", "index"]
 
 
+class Slots(NamedTuple):
+    """Places among a node's inputs."""
+
+    integers: int | None  # None for the node's result
+    scale: int | None
+    zero_point: int
+
+
+class Layout(NamedTuple):
+    """Where an op on quantised tensors keeps the integers, scale and zero point of each."""
+
+    float_op: str  # does the same on floats
+    data: tuple[Slots, ...] = ()
+    weights: tuple[Slots, ...] = ()
+    result: Slots | None = None
+    bias: int | None = None  # an int32 input, whose scale is that of the data times that of the weights
+    saturates: bool = False  # on x86 without VNNI, if uint8 data meets int8 weights
+
+
 class Op:
     def __init__(
         self,
@@ -76,6 +96,7 @@ class Op:
         tables: Mapping[int, int] = {},
         float32_inputs: tuple[int, ...] = (),
         on_cpu_from: int | None = None,
+        layout: Layout | None = None,
     ) -> None:
         self.traits = frozenset(traits)
         self.transfer = transfer  # the function in `transfer.py` that gives the first result's range
@@ -88,3 +109,4 @@ class Op:
         self.tables = tables  # for an input of indices, the input that they point into
         self.float32_inputs = float32_inputs  # coordinates and scales, which need their digits beside 16-bit data
         self.on_cpu_from = on_cpu_from  # an accelerator's kernel reads this input, and all later ones, on the CPU
+        self.layout = layout

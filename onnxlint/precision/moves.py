@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from onnxlint.facts.quantized import is_quantized_data, is_zero_point, quantizer_of
+from onnxlint.facts.idioms.quantizers import is_quantized_data, is_zero_point, quantized_origin
 from onnxlint.ir.constraints import (
     cast_source,
     constraint_at,
@@ -70,7 +70,7 @@ def can_cast_freely(placements: Sequence[Placement], old: str, new: str) -> bool
 def is_quantized(subject: Subject) -> bool:
     uses = [use for value in made_by(subject) for use in value.uses]
     uses += subject.uses if isinstance(subject, Constraint) else []
-    return any(map(quantizer_of, made_by(subject))) or any(is_quantized_data(u) or is_zero_point(u) for u in uses)
+    return any(map(quantized_origin, made_by(subject))) or any(is_quantized_data(u) or is_zero_point(u) for u in uses)
 
 
 class _Search:

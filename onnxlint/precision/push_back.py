@@ -2,7 +2,7 @@
 
 import heapq
 
-from onnxlint.facts.quantized import quantizer_of
+from onnxlint.facts.idioms.quantizers import quantized_origin
 from onnxlint.facts.retypable import Retypable
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import cast_source, constraint_of, is_converted, typed_uses
@@ -34,7 +34,7 @@ def push_back(assignment: Assignment) -> None:
             or not is_retypable(value, type_)
         ):
             continue
-        if assignment.casts_only and type_ in NUMBERS and not quantizer_of(value):
+        if assignment.casts_only and type_ in NUMBERS and not quantized_origin(value):
             continue  # a Cast will do
         constraint = constraint_of(value)
         if constraint is None or cast_source(value):

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum, auto
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from onnxlint.ir.graph import Constraint, Node, Use, Value
 from onnxlint.model.proto import TensorProto
 from onnxlint.typecheck.conflicts import Conflict
+
+if TYPE_CHECKING:
+    from onnxlint.precision.rewrites import Rewrite
 
 
 class Reason(IntEnum):
@@ -38,6 +41,7 @@ class Change(NamedTuple):
     bypasses: Mapping[Use, Node] = {}  # this input reads what that Cast reads
     renames: Sequence[Node] = ()  # these nodes get unique names
     imports: Mapping[str, int] = {}  # this domain is imported at that version
+    rewrites: "Sequence[Rewrite]" = ()  # of quantisers
     is_accepted: bool = False  # as an unsafe fix, and so whatever it narrows
 
     @property

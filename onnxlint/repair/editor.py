@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from onnxlint.facts.idioms.quantizers import has_output_dtype
 from onnxlint.facts.precision import KEPT_WIDE_NOTE, is_kept_wide
 from onnxlint.facts.producers import KEPT_CAST_NOTE
-from onnxlint.facts.quantized import has_output_dtype
 from onnxlint.ir.constraints import cast_source, constraint_at, is_converted
 from onnxlint.ir.graph import Node, Scope, Use, Value, operand
 from onnxlint.model import tensors
@@ -55,6 +55,10 @@ class _Editor:
         edits.imports = {domain: version for change in self.changes for domain, version in change.imports.items()}
         for node in (node for change in self.changes for node in change.renames):
             set_text(edits.proto(node), "name", edits.node_names(node.scope).fresh(node.name))
+        if rewrites := [rewrite for change in self.changes for rewrite in change.rewrites]:
+            from onnxlint.repair.requantize import requantize
+
+            requantize(edits, assignment, rewrites)
         self._drop_orphans()
         for scope in self.program.scopes:
             if scope.exit in edits.protos:
@@ -131,7 +135,7 @@ class _Editor:
         edits.add_node("Constant", [], zero_point)
         zeros = bytes(tensors.count(scale))
         edits.set_tensor(zero_point, TensorProto(data_type=CODES[type_], dims=scale.dims, raw_data=zeros))
-        edits.add_input(node, 2, zero_point)
+        edits.set_input(Use(node, 2), zero_point)
 
     def _mark_kept_casts(self) -> None:
         """The repair has found these upcasts to be needed, so no later check should take them for accidents."""

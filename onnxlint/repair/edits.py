@@ -4,7 +4,7 @@ from collections import Counter
 
 from onnxlint.facts.producers import OWN_CAST_PREFIX
 from onnxlint.ir.graph import Node, Program, Scope, Use, Value
-from onnxlint.model.dtypes import CODES, to_onnx_name
+from onnxlint.model.dtypes import CODES, NAMES, to_onnx_name
 from onnxlint.model.proto import AttributeProto, NodeProto, TensorProto, set_text, text
 from onnxlint.repair.names import Names
 
@@ -75,17 +75,14 @@ class Edits:
         return self.protos[node]
 
     def set_input(self, use: Use, value: Value) -> None:
+        """Also one that the node omits."""
         node, slot = use
         self.proto(node)
-        self._release(self._inputs[node][slot])
-        self._inputs[node][slot] = value
+        inputs = self._inputs[node]
+        inputs += [self.program.absent] * (slot + 1 - len(inputs))
+        self._release(inputs[slot])
+        inputs[slot] = value
         self._new_uses.setdefault(value, []).append(use)
-
-    def add_input(self, node: Node, slot: int, value: Value) -> None:
-        """Give a node its last, optional input."""
-        self.proto(node)
-        self._inputs[node][slot:] = [value]
-        self._new_uses.setdefault(value, []).append(Use(node, slot))
 
     def make_cast(self, node: Node, type_: str) -> None:
         """Turn a Cast or a CastLike into a Cast to this type."""
@@ -101,10 +98,21 @@ class Edits:
             self.proto(node)
 
     def set_attribute(self, node: Node, attribute: AttributeProto, *replaced: str) -> None:
+        self._drop_attributes(node, attribute.name, *replaced)
+        self.proto(node).attribute.append(attribute)
+
+    def set_integer(self, node: Node, name: str, number: int | None) -> None:
+        """None removes the attribute."""
+        if number is None:
+            self._drop_attributes(node, name)
+        else:
+            self.set_attribute(node, AttributeProto(name=name, type=AttributeProto.INT, i=number))
+
+    def _drop_attributes(self, node: Node, *names: str) -> None:
         proto = self.proto(node)
-        kept = [old for old in proto.attribute if old.name not in (attribute.name, *replaced)]
+        kept = [old for old in proto.attribute if old.name not in names]
         del proto.attribute[:]
-        proto.attribute.extend([*kept, attribute])
+        proto.attribute.extend(kept)
 
     def set_type_attribute(self, node: Node, name: str, type_: str) -> None:
         if name == "to" and node.scope.opsets.get("", DEFAULT_OPSET) < 6:
@@ -116,6 +124,7 @@ class Edits:
     def set_tensor(self, value: Value, tensor: TensorProto) -> None:
         if value.node is None:
             self.tensors[value] = tensor
+            set_text(tensor, "name", self.name(value))
         else:
             attribute = AttributeProto(name="value", type=AttributeProto.TENSOR, t=tensor)
             self.set_attribute(value.node, attribute, "value_float", "value_floats", "value_int", "value_ints")
@@ -123,6 +132,16 @@ class Edits:
     def add_value(self, scope: Scope, stem: str, type_: str | None) -> Value:
         value = Value(self.value_names(scope).fresh(stem), scope)
         self.new_types[value] = type_
+        return value
+
+    def add_constant(self, scope: Scope, stem: str, tensor: TensorProto) -> Value:
+        """An initializer where the scope can have one that is no input, and otherwise a Constant."""
+        value = self.add_value(scope, stem, NAMES[tensor.data_type])
+        if scope.is_function or not self.program.model.has_overridable_inputs:
+            self.add_node("Constant", [], value)
+        else:
+            self.new_initializers.setdefault(scope, []).append(value)
+        self.set_tensor(value, tensor)
         return value
 
     def add_node(self, op: str, inputs: list[Value], output: Value) -> Node:

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from onnxlint.facts.precision import Precision, WideRegion, is_kept_wide
 from onnxlint.ir.graph import Program, Value
 from onnxlint.model import tensors
-from onnxlint.model.dtypes import NAMES
+from onnxlint.model.dtypes import FLOATS, NAMES
 from onnxlint.ops import traits
+from onnxlint.report.quantization import schemes
 from onnxlint.report.results import Overview
 from onnxlint.report.text import plain, plural
 from onnxlint.typecheck.checker import Typing
@@ -28,6 +29,7 @@ def overview(typing: Typing, expected: str | None = None) -> Overview:
         ("inputs", _ports(typing, fed)),
         ("outputs", _ports(typing, program.main.exit.inputs)),
         ("heavy ops", heavy_ops or "none"),
+        *(("quantised", line) for line in schemes(typing)),
         ("weights", _weights(program)),
         ("Casts", f"{len(program.with_op(*traits.CASTS)):,}"),
         *(("wide", line) for line in _wide_regions(precision, expected)),
@@ -61,7 +63,7 @@ def size_text(size: int) -> str:
 
 def _wide_regions(precision: Precision, expected: str | None) -> Iterator[str]:
     narrowest = precision.narrowest_float()
-    wide = precision.wider_than(expected or narrowest) if narrowest else []
+    wide = precision.wider_than(expected if expected in FLOATS else narrowest) if narrowest else []
     if len(wide) == len(precision.layers):
         return  # the line of heavy ops says it all
     regions = precision.regions(wide)

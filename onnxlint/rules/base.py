@@ -11,10 +11,12 @@ from onnxlint.typecheck.checker import Typing
 from onnxlint.typecheck.conflicts import Conflict, Kind
 
 if TYPE_CHECKING:  # a plain check imports nothing of the runtime
+    from onnxlint.facts.parameters import Parameters
     from onnxlint.history.previous import Previous
     from onnxlint.measure.request import Request
     from onnxlint.measure.result import Measurement
     from onnxlint.measure.source import Source
+    from onnxlint.precision.rewrites import Rewrite
     from onnxlint.runtime.checks import Refusal
     from onnxlint.targets.placement import Placement
 
@@ -25,6 +27,13 @@ class Fix:
     def __init__(self, summary: str | None, change: Change, *, unsafe: str | None) -> None:
         """`unsafe` is the rule's reason, and has no default. The repair adds its own for conflicts and narrowings."""
         self.summary, self.change, self.unsafe = summary, change, unsafe
+
+
+CHANGES_RESULTS = "it changes what the model returns"  # as the reason why a fix is unsafe
+
+
+def rewriting(summary: str, *rewrites: "Rewrite", unsafe: str | None = None) -> Fix:
+    return Fix(summary, Change(rewrites=rewrites), unsafe=unsafe)
 
 
 class Diagnostic(NamedTuple):
@@ -91,6 +100,13 @@ class Context:
         origins = (conflict.origin for conflict in self.typing.conflicts)
         is_relabelled = any(value.declared == "float16" and self.types.actual(value) == "float32" for value in origins)
         return is_relabelled or any(map(producers.is_converter_cast, self.program.with_op("Cast")))
+
+    @cached_property
+    def parameters(self) -> "Parameters":
+        """Those of quantisers. Large ones are read only if the model is measured too."""
+        from onnxlint.facts.parameters import Parameters
+
+        return Parameters(self.constants, reads_large=True) if self.options.measure else self.facts.parameters
 
     def conflicts_of(self, kind: Kind) -> list[Conflict]:
         return [conflict for conflict in self.conflicts if conflict.site.kind == kind]

@@ -23,6 +23,7 @@ import math
 from collections.abc import Iterator
 
 from onnxlint.facts.idioms.infinities import spoiled_by
+from onnxlint.facts.idioms.quantizers import all_quantizers
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, NAMES
@@ -34,7 +35,9 @@ from onnxlint.rules.lost_constants import restoration
 
 def check(context: Context) -> Iterator[Diagnostic]:
     counted: dict[bytes, Census] = {}  # a function's weights come up at each call
-    for tensor, weight in _weights(context.program):
+    scales = (quantizer.scale for quantizer in all_quantizers(context.program))
+    judged = {context.parameters.stored(scale) for scale in scales if scale and context.parameters.numbers(scale)}
+    for tensor, weight in _weights(context.program, judged):  # `quantization-scale` answers for those
         if (key := tensor.SerializeToString()) not in counted:
             counted[key] = census(context.program.model, tensor)
         if counted[key].non_finite and (reader := _spoiled(context, weight, tensor, counted[key])):
@@ -42,13 +45,13 @@ def check(context: Context) -> Iterator[Diagnostic]:
             yield diagnostic._replace(fix=fix, no_fix=None) if fix else diagnostic
 
 
-def _weights(program: Program) -> Iterator[tuple[TensorProto, Value]]:
+def _weights(program: Program, scales: set[Value | None]) -> Iterator[tuple[TensorProto, Value]]:
     """The attributes of other ops than Constant are left out: there NaN often stands for a missing value."""
     for tensor, value, node in program.stored:
         is_sparse_constant = value is None and node is not None and node.op == "Constant" and node.outputs
         weight = node.outputs[0] if node and is_sparse_constant else value
         is_float = NAMES.get(tensor.data_type) in FLOATS
-        if weight and weight.uses and is_float and tensors.is_readable(program.model, tensor):
+        if weight and weight.uses and weight not in scales and is_float and tensors.is_readable(program.model, tensor):
             yield tensor, weight
 
 

@@ -48,7 +48,7 @@ def _cause_of(group: Group) -> object:
     verdict = group.verdict
     if verdict.culprits:
         return verdict.landing, verdict.culprits[0].type, verdict.condition
-    return verdict, None if verdict.cause is Cause.OPSET else group.worst[0].op
+    return verdict, None if verdict.cause is Cause.OPSET or verdict.condition else group.worst[0].op
 
 
 def _of_group(context: Context, group: Group, numbers: Numbers) -> Diagnostic:
@@ -105,6 +105,8 @@ def _sentence(group: Group, nodes: list[Node]) -> str:
         what += f" {_in_type(group, nodes)}"
     elif verdict.cause is Cause.OPSET and (instance := group.placement.instance(nodes[0])):
         what += f" at opset {instance.opset}"
+    elif verdict.condition and _advice(group):  # one op may have several such limits
+        what += f" if {verdict.condition}"
     return f"{_subject(group.placement)} {_WORDS[verdict.landing].format(what)}"
 
 
@@ -121,7 +123,7 @@ def _in_type(group: Group, nodes: list[Node]) -> str:
 
 def _notes(group: Group) -> Iterator[str]:
     placement, verdict, ops = group.placement, group.verdict, _ops(group.worst)
-    if verdict.condition:
+    if verdict.condition and not _advice(group):
         yield f"{group.worst[0].op} has this limit because {verdict.condition}"
     if len(group.worst) > len(ops) or _briefly(ops) != _listed(ops):
         yield f"the nodes: {_listed([f'{count:,} {op}' for op, count in ops.items()], _MOST_LISTED)}"
@@ -150,11 +152,18 @@ def _would_work(old: str, alternatives: Iterable[str]) -> str:
 
 def _why_no_type_helps(group: Group) -> str | None:
     cause, instance = group.verdict.cause, group.placement.instance(group.worst[0])
+    if advice := _advice(group):
+        return advice
     if cause is not Cause.OPERATOR:
         return None if cause is Cause.TYPE else "it is no matter of type"
     if instance and group.placement.target.implements(instance):
         return "neither another type nor another opset would be enough by itself"
     return "the target has no kernel for this op in any type or opset; write the model without it"
+
+
+def _advice(group: Group) -> str | None:
+    instance = group.placement.instance(group.worst[0])
+    return group.placement.target.advice(instance) if instance else None
 
 
 def _cost(placement: Placement, node: Node) -> int:

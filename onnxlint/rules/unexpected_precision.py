@@ -3,6 +3,7 @@
 Heavy ops are MatMul, Conv, attention and their kin. There is one finding for each place where a wide region
 begins, and a single one for a model that is wide throughout. Norms, softmaxes and rotary angles that are
 kept wide are no finding, nor is what onnxlint itself has widened. float16 and bfloat16 do not pass for each other.
+With int8 or int4, it fires if most of the heavy ops' weights are stored wider.
 
 **Why:** nobody can see from a binary that a float32 export was committed over the fp16 one, or that one norm
 with float32 weights sends every layer after it to float32. The model is right, and half as fast.
@@ -27,11 +28,12 @@ from collections.abc import Callable, Iterator
 from onnxlint.facts.facts import Facts
 from onnxlint.facts.narrowing import narrowing_to
 from onnxlint.facts.precision import Precision, WideRegion, is_kept_wide
+from onnxlint.facts.storage import weights_by_type
 from onnxlint.ir.constraints import cast_source, constraint_at, constraints_of, ignores_type, type_sources
 from onnxlint.ir.flow import is_self_product
 from onnxlint.ir.graph import Constraint, Value
 from onnxlint.ir.memo import Memo
-from onnxlint.model.dtypes import FLOATS
+from onnxlint.model.dtypes import BITS, FLOATS
 from onnxlint.ops import traits
 from onnxlint.precision.requirements import Change, Reason, require
 from onnxlint.rules.base import Context, Diagnostic, Fix
@@ -41,6 +43,9 @@ def check(context: Context) -> Iterator[Diagnostic]:
     if (expected := context.options.expect) is None:
         return
     precision = Precision(context.program, context.facts)
+    if expected not in FLOATS:
+        yield from _wide_weights(context, precision, expected)
+        return
     wide = [node for node in precision.wider_than(expected) if not is_kept_wide(node)]
     in_floats = sum(type_ in FLOATS for type_ in precision.layers.values())
     if wide and len(wide) == in_floats:
@@ -51,6 +56,16 @@ def check(context: Context) -> Iterator[Diagnostic]:
         return
     for region in precision.regions(wide):
         yield _diagnose(context, precision, region, expected)
+
+
+def _wide_weights(context: Context, precision: Precision, expected: str) -> Iterator[Diagnostic]:
+    """Quantisers leave some layers alone on purpose, so only a majority counts."""
+    counts = weights_by_type(precision, context.facts)
+    wide = {type_: count for type_, count in counts.most_common() if BITS.get(type_, 0) > BITS[expected]}
+    if (share := sum(wide.values()) / max(counts.total(), 1)) > 0.5:
+        message = f"{share:.0%} of the heavy ops' weights are stored in {' or '.join(wide)}, not {expected}"
+        no_fix = f"quantise the model to {expected}, or change what is expected"
+        yield Diagnostic(message, context.program.main, no_fix=no_fix)
 
 
 def _heavy_ops(count: int, total: int) -> str:

@@ -15,10 +15,11 @@ it fits. The message names the first opset that accepts the type; exporting at i
 
 from collections.abc import Iterator
 
-from onnxlint.ir.graph import Node
+from onnxlint.ir.constraints import constraint_at
+from onnxlint.ir.graph import Node, Use
 from onnxlint.ops import signatures
 from onnxlint.ops.signatures import Parameter, Signature
-from onnxlint.rules.base import Context, Diagnostic
+from onnxlint.rules.base import Context, Diagnostic, Fix, rewriting
 from onnxlint.rules.wording import diagnose
 from onnxlint.typecheck.conflicts import Conflict, Kind, Site
 
@@ -52,7 +53,23 @@ def _diagnose(context: Context, conflict: Conflict, first_opset: int | None, eno
     takes = f"`{parameter.name}` can be {', '.join(allowed[:12])}{', ...' if len(allowed) > 12 else ''}"
     converter = "fp16 converters change this input too, unless the op is in their `op_block_list`"
     is_converter_work = site.found == "float16" and context.was_converted
-    return diagnose(conflict, message, takes, converter if is_converter_work else None, cause=cause)
+    diagnostic = diagnose(conflict, message, takes, converter if is_converter_work else None, cause=cause)
+    unpacking = None if diagnostic.fix else _unpacking(context, site, allowed)
+    return diagnostic._replace(fix=unpacking, no_fix=None) if unpacking else diagnostic
+
+
+def _unpacking(context: Context, site: Site, allowed: list[str]) -> Fix | None:
+    """For stored 4-bit or 2-bit integers at an op that takes bytes, as `quantize_dynamic` leaves them."""
+    from onnxlint.facts.parameters import PACKED_RANGES
+    from onnxlint.precision.rewrites import StoreAsBytes
+
+    byte = site.found.rstrip("24") + "8"
+    constraint = constraint_at(Use(site.node, site.slot)) if site.node and site.slot is not None else None
+    if site.found not in PACKED_RANGES or byte not in allowed or constraint is None or constraint.outputs:
+        return None
+    if not all(context.types.actual(v) == site.found and context.parameters.is_fixed(v) for v in constraint.operands):
+        return None
+    return rewriting(f"store it as {byte}", *map(StoreAsBytes, constraint.uses))
 
 
 def _parameter(site: Site, node: Node, signature: Signature) -> Parameter | None:

@@ -94,6 +94,8 @@ def _mixed_culprits(target: Target, instance: Instance) -> tuple[Culprit, ...]:
 
 def _banned(target: Target, instance: Instance) -> tuple[Culprit, ...]:
     """The types that are at fault although no other is known to work."""
+    if target.advice(instance):
+        return ()
     return tuple(Culprit(name, type_, ()) for name, type_ in instance.binding().items() if target.objects_to(type_))
 
 

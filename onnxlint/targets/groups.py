@@ -56,7 +56,7 @@ def _kind(node: Node, verdict: Verdict) -> object:
     """What neighbours must have in common to be one group."""
     if verdict.culprits:
         return verdict.culprits[0].type
-    op = None if verdict.cause is Cause.OPSET else node.op
+    op = None if verdict.cause is Cause.OPSET or verdict.condition else node.op
     return verdict.landing, verdict.cause, verdict.opset, verdict.condition, op
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from onnxlint.facts.facts import Facts
 from onnxlint.ir.graph import Node
-from onnxlint.ir.types import Types
 from onnxlint.model.dtypes import CODES
 from onnxlint.ops import traits
 from onnxlint.targets import limits
@@ -49,7 +49,7 @@ class OnnxRuntime(Target):
         usual = Landing.FALLBACK if self.has_cpu_fallback else Landing.NATIVE
         return limits.landing(limits.OF_CPU, instance) or usual
 
-    def conditions(self, node: Node, types: Types) -> tuple[str, ...]:
+    def conditions(self, node: Node, facts: Facts) -> tuple[str, ...]:
         return tuple(condition.name for condition in self._conditions[node.op] if condition.holds(node))
 
     def at_interface(self, type_: str) -> Verdict:

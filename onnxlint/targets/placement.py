@@ -103,7 +103,7 @@ class Placement:
         """The node as the target sees it. None for a call, or an operator that onnxlint does not know."""
         if (known := self._instances.get(node)) or (signature := node.signature) is None:
             return known
-        conditions = self.target.conditions(node, self._types) if node.op in self.target.conditional_ops else ()
+        conditions = self.target.conditions(node, self.typing.facts) if node.op in self.target.conditional_ops else ()
         opset = node.scope.opsets.get(signature.domain, 1)
         instance = Instance(signature, opset, self._types_of(node.inputs), self._types_of(node.outputs), conditions)
         self._instances[node] = instance

@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Container
 
+from onnxlint.facts.facts import Facts
 from onnxlint.ir.graph import Node
-from onnxlint.ir.types import Types
 from onnxlint.targets.instances import Instance
 from onnxlint.targets.verdicts import Landing, Verdict
 
@@ -30,7 +30,7 @@ class Target(ABC):
     def _land(self, instance: Instance) -> Landing: ...
 
     @abstractmethod
-    def conditions(self, node: Node, types: Types) -> tuple[str, ...]:
+    def conditions(self, node: Node, facts: Facts) -> tuple[str, ...]:
         """What holds of this node, beyond its operator and types, that may bear on its landing."""
 
     @abstractmethod
@@ -44,6 +44,10 @@ class Target(ABC):
     def implements(self, instance: Instance) -> bool:
         """Whether the device implements any version of the operator."""
         return True
+
+    def advice(self, instance: Instance) -> str | None:
+        """How to avoid a refusal that no other type or opset would."""
+        return None
 
     def objects_to(self, type_: str) -> bool:
         """Whether this type is trouble whatever the operator."""

@@ -1,7 +1,7 @@
 """Types that are no plain numbers, so that a Cast between them would not give what was meant."""
 
-from onnxlint.facts import quantized
 from onnxlint.facts.facts import Facts
+from onnxlint.facts.idioms import quantizers
 from onnxlint.facts.loss import has_width_of, looks_like_bits
 from onnxlint.ir.graph import Value, operand
 from onnxlint.model.dtypes import BITS, FLOATS, INTS, NUMBERS
@@ -14,9 +14,9 @@ def obstacle(facts: Facts, mismatch: Mismatch) -> str | None:
     value, found, intended = operand(mismatch.use), mismatch.found, mismatch.intended
     if not {found, intended} <= NUMBERS and not facts.is_retypable(value, intended):
         return f"no Cast turns {found} into {intended} and keeps its meaning"
-    if {found, intended} <= INTS and found != intended and quantized.is_quantized_data(mismatch.use):
-        source = quantized.quantizer_of(value)
-        if not (source and quantized.is_sign_open(source) and facts.is_retypable(value, intended)):
+    if {found, intended} <= INTS and found != intended and quantizers.is_quantized_data(mismatch.use):
+        source = quantizers.quantized_origin(value)
+        if not (source and quantizers.is_sign_open(source) and facts.is_retypable(value, intended)):
             return f"`{value.name}` is quantised as {found}, so a Cast would change what it stands for; quantise again"
     return bits_obstacle(facts, value, found, intended)
 
@@ -30,7 +30,7 @@ def bits_obstacle(facts: Facts, value: Value, found: str, intended: str) -> str 
 def guess(facts: Facts, mismatch: Mismatch) -> Guess | None:
     """Why the conversion that mends this mismatch may not be what was meant."""
     found, intended = mismatch.found, mismatch.intended
-    if quantized.is_zero_point(mismatch.use) and {found, intended} <= INTS and BITS[found] == BITS[intended]:
+    if quantizers.is_zero_point(mismatch.use) and {found, intended} <= INTS and BITS[found] == BITS[intended]:
         return Guess(Doubt.QUANTIZED_SIGN, found, intended)
     if intended in FLOATS and found in INTS and truncating_power(facts, operand(mismatch.use)):
         return Guess(Doubt.TRUNCATING_POWER)

@@ -5,13 +5,16 @@ from typing import Any
 from onnxlint.model.dtypes import CODES
 
 _FLOAT8 = [name for name in CODES if name.startswith("float8")]
+# For uint8, the parser warns and uses int8.
+_QUANTIZES = {"takes": ["float8e4m3fn", "float8e8m0", "float4e2m1", "int4"], "narrows": {"uint8": "int8"}}
+_LACKED = ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul")
 
 
 def table() -> dict[str, Any]:
     operators = {
-        "DequantizeLinear": {"takes": _FLOAT8},
-        "MatMul": {"refuses": ["int64"]},
-        "QuantizeLinear": {"takes": _FLOAT8},
+        "DequantizeLinear": _QUANTIZES,
+        "MatMul": {"refuses": ["int32", "int64"]},
+        "QuantizeLinear": _QUANTIZES,
         # Of the operators that ONNX allows to take bool, these are neither logic nor data movement.
         "ReduceMax": {"refuses": ["bool"]},
         "ReduceMin": {"refuses": ["bool"]},
@@ -23,5 +26,6 @@ def table() -> dict[str, Any]:
         "narrowed": {"float64": "float32"},
         "refused": ["uint8", "int16", "uint16", "uint32", "uint64", *_FLOAT8],
         "take_uint8_at_interface": ["Cast", "CastLike", "Identity", "Shape", "Size"],
+        "lacked": [f"::{op}" for op in _LACKED],
         "operators": {f"::{op}": exceptions for op, exceptions in operators.items()},
     }

@@ -6,6 +6,7 @@ import onnx
 
 from tests.support import half, model, write
 
+LATER_RULES = {"invalid-quantization", "quantization-scale"}  # default rules that came after these baselines
 _FUNCTION = '<domain: "local", opset_import: ["": 18]>'
 MODELS = {
     "folded-float64": "g (float[2] x) => (float[2] y) <double c = {0.1}> { r = Sqrt(c)  y = Add(x, r) }",

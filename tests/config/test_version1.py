@@ -50,7 +50,7 @@ def test_the_stored_files_still_mean_the_same(stored, name):
 def test_a_baseline_of_every_default_rule_still_hides_them_all():
     every_rule.write_models()
     recorded = json.loads((STORED / "every_rule.json").read_text("utf-8"))["findings"]
-    assert {entry["rule"] for entry in recorded} == DEFAULT_RULES
+    assert {entry["rule"] for entry in recorded} == DEFAULT_RULES - every_rule.LATER_RULES
     outcome = onnxlint_json("--baseline", shutil.copy(STORED / "every_rule.json", "."))
     assert (outcome.status, [file["findings"] for file in outcome.files if file["findings"]]) == (0, [])
     assert sum(file["suppressed"] for file in outcome.files) == len(recorded)

@@ -14,7 +14,7 @@ STORED = Path(__file__).with_name("with_context") / "every_rule.json"
 def test_it_still_hides_all_that_it_recorded():
     every_rule.write_models()
     recorded = json.loads(STORED.read_text("utf-8"))["findings"]
-    assert {entry["rule"] for entry in recorded if entry["context"]} == DEFAULT_RULES
+    assert {entry["rule"] for entry in recorded if entry["context"]} == DEFAULT_RULES - every_rule.LATER_RULES
     outcome = onnxlint_json("--baseline", shutil.copy(STORED, "."))
     assert (outcome.status, [file["findings"] for file in outcome.files if file["findings"]]) == (0, [])
     assert sum(file["suppressed"] for file in outcome.files) == len(recorded)

@@ -1,5 +1,8 @@
+import onnx
+
+import onnxlint
 from tests.rules.cases import assert_fires, found, only, table
-from tests.support import model
+from tests.support import model, run
 
 
 def two_bit_input(opset):
@@ -62,3 +65,10 @@ def test_stays_quiet(case):
 def test_names_the_first_opset_that_accepts_the_type():
     assert only(FIRES["all operands at once"][0]).message.endswith("at opset 11; opset 12 is the first that does")
     assert only(FIRES["a shape"][0]).message == "Reshape does not accept int32 as `shape` at opset 18"
+
+
+def test_4_bit_weights_are_stored_as_bytes_for_an_op_that_needs_it():
+    source = model("g (uint8[1, 2] x) => (int32[1, 2] y) <int8[2, 2] w = {0, 0, 0, 0}> { y = MatMulInteger(x, w) }", 21)
+    source.graph.initializer[0].CopyFrom(onnx.helper.make_tensor("w", onnx.TensorProto.INT4, [2, 2], [-8, 7, -1, 2]))
+    assert_fires("unsupported-type", (source, "w", "safe"))
+    assert run(onnxlint.fix(source).model, x=[[10, 1]])[0].tolist() == [[-81, 72]]

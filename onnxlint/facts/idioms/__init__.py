@@ -6,11 +6,11 @@ Ask through `facts.idioms`, which imports and runs a recogniser only when it is 
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from onnxlint.facts.facts import Facts
 from onnxlint.ir.graph import Node
 from onnxlint.ops import traits
 
 if TYPE_CHECKING:
+    from onnxlint.facts.facts import Facts
     from onnxlint.facts.idioms.idiom import Idiom
     from onnxlint.facts.idioms.masks import Masks
     from onnxlint.facts.idioms.norms import Norm
@@ -20,7 +20,7 @@ _HEAVY = traits.HEAVY | traits.QUANTIZED_HEAVY
 
 
 class Idioms:
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: "Facts") -> None:
         self._facts = facts
 
     @cached_property

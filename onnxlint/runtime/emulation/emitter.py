@@ -8,8 +8,10 @@ Every value gets a new name, and each call of a function is replaced by its body
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
+from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.ir.build import domain_of
 from onnxlint.ir.constraints import is_model_output
 from onnxlint.ir.graph import Node, Scope, Use, Value
@@ -24,6 +26,7 @@ from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_TYPE_CODES, Buil
 from onnxlint.runtime.emulation.cuts import Cut, is_stored, is_unknown, nodes_of, values_named
 from onnxlint.runtime.emulation.packed import Packed
 from onnxlint.runtime.emulation.probes import Peaks, Probes
+from onnxlint.runtime.emulation.quantizers import RUNTIME_ATTRIBUTES, QuantizedOps
 from onnxlint.runtime.emulation.weights import Weights
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.typecheck.checker import Typing
@@ -51,6 +54,9 @@ class Variant(NamedTuple):
 
     assignment: Assignment | None = None  # other types and constants, as a repair would write them
     is_probed: bool = False  # the peak of each float result is returned too
+    unquantized: frozenset[Node] = frozenset()  # the quantisers of these nodes are left out
+    saturates: bool = False  # integer products do as on x86 without VNNI; otherwise they are exact on any CPU
+    is_optimized: bool = False  # ONNX Runtime may fuse it, which also drops the roundings to 16 bits
 
 
 AS_WRITTEN = Variant()
@@ -98,6 +104,15 @@ class _Emitter:
         self.inner_peaks: dict[Scope, Peaks | None] = {}
         self.packed: dict[Value, Packed] = {}
         self.roundings = self.seeds = 0
+        self.quantized = None
+        if is_quantized(self.program):
+            self.quantized = QuantizedOps(
+                typing.facts,
+                self.builder,
+                variant.unquantized,
+                saturates=variant.saturates,
+                is_fused=variant.is_optimized,
+            )
 
     def emit(self, cut: Cut) -> Emulation:
         main, graph = self.program.main, self.model.graph
@@ -219,22 +234,29 @@ class _Emitter:
     def _add_operator(self, node: Node) -> None:
         if self._add_on_packed(node):
             return
-        graph, domain = self.graphs[node.scope], domain_of(node.proto.domain)
-        self.opsets.setdefault(domain, node.scope.opsets.get(domain, 1))
-        inputs = [self._operand(Use(node, slot)) for slot in range(len(node.inputs))]
-        outputs = [value.name and self._fresh() for value in node.outputs]
-        proto = NodeProto(op_type=node.proto.op_type, domain=domain, input=inputs, output=outputs)
-        for written in node.proto.attribute:
-            if (attribute := node.scope.resolve(written)) is not None:  # a caller may leave one out
-                proto.attribute.append(self._attribute(node, text(written.name), attribute))
-        self._add_seed(node, proto)
-        graph.node.append(proto)
+        graph, inputs = self.graphs[node.scope], [self._operand(Use(node, slot)) for slot in range(len(node.inputs))]
+        copy = partial(self._copy, node)
+        outputs = self.quantized.add(node, inputs, graph, copy) if self.quantized else copy(inputs)
         if node.bodies and node.op != "SequenceMap":  # whose outputs are sequences
             inner = {role: peaks for role, body in node.bodies.items() if (peaks := self.inner_peaks.get(body))}
             self.probes[node.scope].collect(graph.node[-1], inner)
         for value, name in zip(node.outputs, outputs, strict=True):
             if name:
                 self.names.setdefault(value, self._result(node, value, name))
+
+    def _copy(self, node: Node, inputs: list[str], op: str | None = None) -> list[str]:
+        """Add the node with these inputs, or a standard op with its attributes. Returns the outputs' names."""
+        domain = "" if op else domain_of(node.proto.domain)
+        self.opsets.setdefault(domain, node.scope.opsets.get(domain, 1))
+        outputs = [value.name and self._fresh() for value in node.outputs]
+        proto = NodeProto(op_type=op or node.proto.op_type, domain=domain, input=inputs, output=outputs)
+        for written in node.proto.attribute:
+            attribute = node.scope.resolve(written)  # a caller may leave one out
+            if attribute is not None and not (op and written.name in RUNTIME_ATTRIBUTES):
+                proto.attribute.append(self._attribute(node, text(written.name), attribute))
+        self._add_seed(node, proto)
+        self.graphs[node.scope].node.append(proto)
+        return outputs
 
     def _operand(self, use: Use) -> str:
         node = use.node

@@ -39,13 +39,13 @@ def open_runner(
             raise RunError(Cause.MISSING_DATA, f"the model {error}") from error
         except OSError as error:
             raise RunError(Cause.UNAVAILABLE, f"weights cannot be copied to a temporary file: {error}") from error
-        with closing(Runner(cut, emulation, weights)) as runner:
+        with closing(Runner(cut, emulation, weights, variant.is_optimized)) as runner:
             yield runner
 
 
 class Runner:
-    def __init__(self, cut: Cut, emulation: Emulation, weights: Weights) -> None:
-        self.cut = cut
+    def __init__(self, cut: Cut, emulation: Emulation, weights: Weights, is_optimized: bool = False) -> None:
+        self.cut, self._is_optimized = cut, is_optimized
         self.rounds = emulation.roundings > 0
         self.peaks: dict[Value, float] = {}  # of the last run, if it was probed
         self._emulation, self._weights = emulation, weights
@@ -90,7 +90,15 @@ class Runner:
         if model.opset_import[0].version < _OLDEST_OPSET:
             data = self._call("conversions.upgrade", data, _OLDEST_OPSET)
         is_probed = self._emulation.peaks is not None
-        self._call("sessions.open_emulation", self._key, data, self._weights.folder, is_probed, seconds=seconds)
+        self._call(
+            "sessions.open_emulation",
+            self._key,
+            data,
+            self._weights.folder,
+            is_probed,
+            self._is_optimized,
+            seconds=seconds,
+        )
         self._worker = sandbox.process
 
     def _call(self, task: str, *arguments: Any, seconds: float = SECONDS) -> Any:

@@ -30,9 +30,11 @@ def load(model: bytes, folder: str | None, optimize: bool) -> Failure | None:
     return None
 
 
-def open_emulation(key: int, model: bytes, folder: str | None, is_probed: bool = False) -> Failure | None:
+def open_emulation(
+    key: int, model: bytes, folder: str | None, is_probed: bool = False, optimize: bool = False
+) -> Failure | None:
     """Keep a session under `key`. `folder` is given if weights lie on disk."""
-    options = _options(folder, optimize=False)  # an optimiser would drop the Casts that round
+    options = _options(folder, optimize=optimize)  # an optimiser drops the Casts that round
     # Each of these holds on to the memory of values that are no longer needed.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
     if folder or is_probed:

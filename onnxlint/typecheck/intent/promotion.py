@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from onnxlint.facts.facts import Facts
-from onnxlint.facts.quantized import is_quantized_data, is_zero_point, quantizer_of
+from onnxlint.facts.idioms.quantizers import is_quantized_data, is_zero_point, quantized_origin
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import cast_source, is_model_output
 from onnxlint.ir.graph import OPERATOR, Constraint, Node, Value, operand
@@ -76,7 +76,7 @@ class Promotion:
         if not zero_points or not data or not set(self.types.values()) <= INTS:
             return None
         stated = self.types[zero_points[0]]
-        if quantizer_of(data[0]) and self.facts.is_retypable(data[0], stated):
+        if quantized_origin(data[0]) and self.facts.is_retypable(data[0], stated):
             return Resolution(stated)
         own = self.types[data[0]]
         if all(self.constants.fits(value, own) for value in zero_points):

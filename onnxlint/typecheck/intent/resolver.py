@@ -1,8 +1,8 @@
 """Choose the intended type, wherever the file gives more than one."""
 
 from onnxlint.facts.facts import Facts
+from onnxlint.facts.idioms.quantizers import is_sign_open
 from onnxlint.facts.loss import loss
-from onnxlint.facts.quantized import is_sign_open
 from onnxlint.ir.graph import UNDEFINED, Constraint, Value
 from onnxlint.model.dtypes import FLOATS, NUMBERS, QUANTIZED, holds
 from onnxlint.typecheck.conflicts import Taint

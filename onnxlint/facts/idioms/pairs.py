@@ -1,0 +1,46 @@
+"""Pairs of QuantizeLinear and DequantizeLinear: which can go, and what they do beside rounding."""
+
+import math
+
+from onnxlint.facts.facts import Facts
+from onnxlint.facts.idioms.products import products
+from onnxlint.facts.idioms.quantizers import Quantizer, all_quantizers, float_op, readers_of
+from onnxlint.facts.parameters import Parameters
+from onnxlint.ir.graph import Program
+from onnxlint.ops import traits
+
+_BEFORE_CLIPS = traits.HEAVY | traits.SUMS | {"BatchNormalization"}
+_WIDEST_CLIP = 20
+
+
+def is_droppable(writer: Quantizer, parameters: Parameters) -> bool:
+    """Whether the readers could be given the floats themselves."""
+    readers, type_ = readers_of(writer), parameters.type_of(writer.tensor)
+    return bool(readers) and all(parameters.type_of(reader.node.outputs[0]) == type_ for reader in readers or ())
+
+
+def idle_pairs(program: Program, parameters: Parameters) -> list[Quantizer]:
+    """The writers of those that feed no op with stored weights. They cost accuracy, and save little time."""
+    with_weights = [product for product in products(program) if parameters.stored(product.source)]
+    busy = {each.integers for product in with_weights for each in (product.data, product.weights) if each}
+    writers = (quantizer for quantizer in all_quantizers(program) if quantizer.integers_at is None)
+    return [writer for writer in writers if writer.integers not in busy and is_droppable(writer, parameters)]
+
+
+def absorbed_bounds(writer: Quantizer, facts: Facts) -> tuple[float | None, float | None]:
+    """Those of the Relu or Clip that may have been deleted before this quantiser, as it clips there anyway.
+
+    The file keeps no trace of one. But a range that starts at 0, or spans a round number after a layer, suggests it.
+    """
+    parameters, node = facts.parameters, writer.node
+    layer = writer.tensor.node if node.op == "QuantizeLinear" else node
+    scales, real_range = parameters.numbers(writer.scale), parameters.real_range(writer)
+    # A scale of 1 is what a quantiser writes if it has seen only zeros.
+    if layer is None or layer.op == "Constant" or not (scales and real_range and 0 < scales[0] < 1):
+        return None, None
+    low, high = real_range
+    span = high - low
+    if float_op(layer) in _BEFORE_CLIPS and span <= _WIDEST_CLIP and math.isclose(span, round(span), rel_tol=1e-6):
+        return (round(2 * low) / 2, round(2 * high) / 2) if abs(round(2 * low) / 2 - low) < scales[0] else (None, None)
+    is_needless = node.op == "QuantizeLinear" and facts.ranges.of(writer.tensor).low >= 0
+    return 0.0 if low == 0 and not is_needless else None, None

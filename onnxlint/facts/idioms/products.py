@@ -1,0 +1,125 @@
+"""Heavy ops with quantised weights, whether as an integer op or as a float op between DequantizeLinear nodes."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from onnxlint.facts.idioms.quantizers import (
+    Quantizer,
+    channel_axis,
+    dequantizer_of,
+    layout,
+    only_reader,
+    quantizers_of,
+    writer_of,
+)
+from onnxlint.facts.parameters import Parameters, paired
+from onnxlint.ir.graph import Node, Program, Value
+from onnxlint.model.dtypes import QUANTIZED
+from onnxlint.ops.record import Slots
+from onnxlint.ops.traits import LAYOUTS
+
+_FUSED_INTO = {"Conv": "QLinearConv", "Gemm": "QGemm", "MatMul": "QLinearMatMul"}
+
+
+class Product(NamedTuple):
+    node: Node
+    data: Quantizer | None  # None if the op reads floats, which it may quantise itself
+    weights: Quantizer
+    result: Quantizer | None
+    bias: Quantizer | None  # an integer op's has no scale of its own
+
+    @property
+    def is_qdq(self) -> bool:
+        return self.node.op not in LAYOUTS
+
+    @property
+    def source(self) -> Value:
+        """Where the weights come from: their integers, or the floats that a QuantizeLinear makes those of."""
+        writer = writer_of(self.weights.integers)
+        return (writer or self.weights).tensor
+
+
+def products(program: Program) -> Iterator[Product]:
+    """An op with two weight tensors gives two."""
+    has_pairs = "DequantizeLinear" in program.by_op
+    ops = {op for op, found in LAYOUTS.items() if found.weights}.union(_FUSED_INTO if has_pairs else ())
+    for node in program.nodes() if not ops.isdisjoint(program.by_op) else ():
+        if node.op in ops:
+            yield from products_of(node)
+
+
+def products_of(node: Node) -> list[Product]:
+    if found := layout(node):
+        quantizers = quantizers_of(node)
+        data, weights = quantizers[: len(found.data)], quantizers[len(found.data) :][: len(found.weights)]
+        has_bias = found.bias is not None and node.input(found.bias)
+        bias = Quantizer(node, Slots(found.bias, None, len(node.inputs)), None) if has_bias else None
+        return [Product(node, next(iter(data), None), each, writer_of(node.outputs[0]), bias) for each in weights]
+    if node.op not in _FUSED_INTO or not node.outputs or not (dequantizer := dequantizer_of(node.input(1))):
+        return []
+    reader = only_reader(node.outputs[0], "QuantizeLinear")
+    result = writer_of(reader.node.outputs[0]) if reader else None
+    return [Product(node, dequantizer_of(node.input(0)), dequantizer, result, dequantizer_of(node.input(2)))]
+
+
+def fused_op(product: Product, parameters: Parameters) -> str | None:
+    """The integer op that ONNX Runtime's default optimisations make of a QDQ product on an x86 CPU, if they do."""
+    node, data, weights, result, bias = product
+    if not product.is_qdq or data is None or not _are_bytes(parameters, data, weights, result):
+        return None
+    if not all(parameters.is_fixed(each.scale) for each in (data, weights, result, bias) if each):
+        return None
+    if node.input(2) and not (bias and parameters.type_of(bias.integers) == "int32"):
+        return None
+    if node.op == "Conv":
+        return "QLinearConv" if result and (bias is None or _conv_takes_bias(product, parameters)) else None
+    has_zero_points = bool(data.zero_point and weights.zero_point)
+    if node.op == "MatMul" and result is None:
+        return "MatMulIntegerToFloat" if has_zero_points else None
+    if not has_zero_points or not _is_one(parameters, data) or not _has_scale_per_channel(product, parameters):
+        return None
+    is_plain = node.number("alpha", 1) == node.number("beta", 1) == 1
+    return _FUSED_INTO[node.op] if is_plain and not only_reader(node.outputs[0], "Relu", "Clip") else None
+
+
+def _are_bytes(parameters: Parameters, data: Quantizer, weights: Quantizer, result: Quantizer | None) -> bool:
+    data_type, weight_type = parameters.type_of(data.integers), parameters.type_of(weights.integers)
+    if (
+        not {data_type, weight_type} <= QUANTIZED
+        or weights.block
+        or parameters.type_of(data.node.outputs[0]) != "float32"
+    ):
+        return False
+    is_convertible = data_type == "uint8" or weight_type == "int8" or writer_of(data.integers) is not None
+    return is_convertible and (result is None or parameters.type_of(result.integers) == data_type)
+
+
+def _is_one(parameters: Parameters, quantizer: Quantizer) -> bool:
+    return quantizer.scale is not None and parameters.shape(quantizer.scale) in ((), (1,))
+
+
+def _has_scale_per_channel(product: Product, parameters: Parameters) -> bool:
+    """A Gemm's fusion only counts the scales, and a MatMul's also looks at their axis."""
+    weights, node = product.weights, product.node
+    if _is_one(parameters, weights):
+        return True
+    shape = parameters.shape(weights.integers)
+    if not shape or weights.scale is None or parameters.shape(weights.scale) != (shape[channel_axis(node)],):
+        return False
+    return node.op == "Gemm" or weights.axis in (-1, len(shape) - 1)
+
+
+def _conv_takes_bias(product: Product, parameters: Parameters) -> bool:
+    assert product.bias is not None
+    stored, expected = parameters.numbers(product.bias.scale), bias_scales(product, parameters)
+    zero_points = parameters.zero_points(product.bias)
+    if not (stored and expected and zero_points):
+        return True  # too many to read, and quantisers write what fuses
+    return not any(zero_points) and all(abs(a - b) <= 1e-6 + 0.01 * abs(b) for a, b in paired(stored, expected))
+
+
+def bias_scales(product: Product, parameters: Parameters) -> list[float] | None:
+    """The scales in which an integer op reads its bias: the data's times the weights'."""
+    of_data = parameters.numbers(product.data.scale) if product.data else None
+    of_weights = parameters.numbers(product.weights.scale)
+    return [of_data[0] * scale for scale in of_weights] if of_data and of_weights and len(of_data) == 1 else None

@@ -1,0 +1,189 @@
+"""Quantised tensors, whose integers mean nothing without their scale, zero point and sign."""
+
+from typing import NamedTuple
+
+from onnxlint.ir.constraints import constraint_at, constraint_of
+from onnxlint.ir.graph import STATE, Node, Program, Use, Value, operand
+from onnxlint.ops import traits
+from onnxlint.ops.record import Layout, Slots
+from onnxlint.ops.traits import LAYOUTS
+
+OUTPUT_DTYPE_OPSET = 21  # where QuantizeLinear gained that attribute
+LINEAR = ("QuantizeLinear", "DequantizeLinear")
+
+
+class Quantizer(NamedTuple):
+    """How one node reads or writes one quantised tensor: real = (integer - zero point) * scale."""
+
+    node: Node
+    slots: Slots
+    scale_at: Use | None  # an Integer op's is at the Mul after it
+    axis: int | None = None  # along which the scale may vary; None if the op takes only one
+    block: int = 0  # how many neighbours on that axis share a scale; 0 for one scale for each index
+
+    @property
+    def integers_at(self) -> Use | None:
+        """None if the node writes them."""
+        return None if self.slots.integers is None else Use(self.node, self.slots.integers)
+
+    @property
+    def zero_point_at(self) -> Use:
+        """Whether or not the node has that input."""
+        return Use(self.node, self.slots.zero_point)
+
+    @property
+    def integers(self) -> Value:
+        return operand(self.integers_at) if self.integers_at else self.node.outputs[0]
+
+    @property
+    def scale(self) -> Value | None:
+        return operand(self.scale_at) if self.scale_at else None
+
+    @property
+    def zero_point(self) -> Value | None:
+        return self.node.input(self.slots.zero_point)
+
+    @property
+    def tensor(self) -> Value:
+        """What is quantised: the floats that a QuantizeLinear reads, and otherwise the integers."""
+        return self.node.inputs[0] if self.node.op == "QuantizeLinear" else self.integers
+
+
+def is_quantized(program: Program) -> bool:
+    return not program.by_op.keys().isdisjoint((*LAYOUTS, *traits.QUANTIZERS))
+
+
+def all_quantizers(program: Program) -> list[Quantizer]:
+    """In the order of their scopes and nodes."""
+    if not is_quantized(program):
+        return []
+    return [quantizer for node in program.nodes() if node.op in LAYOUTS for quantizer in quantizers_of(node)]
+
+
+def layout(node: Node) -> Layout | None:
+    """None also for a node that lacks what its op requires, which `invalid-graph` reports."""
+    found = LAYOUTS.get(node.op)
+    if found is None or node.signature is None or not node.outputs:
+        return None
+    if node.op == "QLinearConcat":
+        found = found._replace(data=tuple(Slots(slot, slot + 1, slot + 2) for slot in range(2, len(node.inputs), 3)))
+    required = (slots.integers or 0 for slots in (*found.data, *found.weights))
+    return found if node.input(0) and all(map(node.input, required)) else None
+
+
+def quantizers_of(node: Node) -> list[Quantizer]:
+    """Those of the node's data, then of its weights, then of its result."""
+    if (found := layout(node)) is None:
+        return []
+    if node.op in LINEAR:
+        slots = found.result or found.data[0]
+        return [_quantizer(node, slots, node.integer("axis", 1), node.integer("block_size"))]
+    block = node.integer("block_size") if node.op == "MatMulNBits" else 0
+    quantizers = [_quantizer(node, slots) for slots in found.data]
+    quantizers += [_quantizer(node, slots, channel_axis(node), block) for slots in found.weights]
+    if found.result and node.input(found.result.scale or 0):  # QGemm gives floats without one
+        quantizers.append(_quantizer(node, found.result))
+    return quantizers
+
+
+def _quantizer(node: Node, slots: Slots, axis: int | None = None, block: int = 0) -> Quantizer:
+    if slots.scale is not None:
+        return Quantizer(node, slots, Use(node, slots.scale) if node.input(slots.scale) else None, axis, block)
+    return Quantizer(node, slots, None if axis is None else _scale_after(node), axis, block)
+
+
+def _scale_after(node: Node) -> Use | None:
+    """The weights' scale in `Cast(sums) * (data_scale * weight_scale)`, as dynamic quantisation writes it."""
+    scaling = scaling_of(node)
+    scales = scaling.node.inputs[1 - scaling.slot] if scaling else None
+    if scales is None or scales.node is None or scales.op != "Mul" or len(scales.node.inputs) != 2:
+        return None
+    is_of_data = [value.op == "DynamicQuantizeLinear" for value in scales.node.inputs]
+    return Use(scales.node, is_of_data.index(False)) if sum(is_of_data) == 1 else None
+
+
+def scaling_of(node: Node) -> Use | None:
+    """The input of the Mul that scales an Integer op's sums."""
+    cast = only_reader(node.outputs[0], "Cast")
+    scaling = only_reader(cast.node.outputs[0], "Mul") if cast else None
+    return scaling if scaling and len(scaling.node.inputs) == 2 else None
+
+
+def only_reader(value: Value, *ops: str) -> Use | None:
+    """The value's one use, if that is by one of these ops."""
+    use = value.uses[0] if len(value.uses) == 1 else None
+    return use if use and use.node.op in ops and use.node.outputs else None
+
+
+def float_op(node: Node) -> str:
+    """The op that does on floats what this node does."""
+    return LAYOUTS[node.op].float_op if node.op in LAYOUTS else node.op
+
+
+def channel_axis(node: Node) -> int:
+    """The axis of a heavy op's weights that has one index for each channel of its result."""
+    op = float_op(node)
+    if op == "Conv" or (op == "Gemm" and node.integer("transB")):
+        return 0
+    return 1 if op == "ConvTranspose" else -1
+
+
+def dequantizer_of(value: Value | None) -> Quantizer | None:
+    """The DequantizeLinear that gives this value."""
+    node = value.node if value and value.op == "DequantizeLinear" else None
+    return next(iter(quantizers_of(node)), None) if node else None
+
+
+def writer_of(integers: Value) -> Quantizer | None:
+    """The quantiser by which this value's producer wrote it."""
+    last = quantizers_of(integers.node)[-1:] if integers.node else []
+    return last[0] if last and last[0].integers_at is None else None
+
+
+def readers_of(writer: Quantizer) -> list[Quantizer] | None:
+    """The DequantizeLinear nodes that form pairs with a QuantizeLinear. None if anything else reads its integers."""
+    readers = [q for node, slot in writer.integers.uses if node.op == "DequantizeLinear" for q in quantizers_of(node)]
+    is_pair = writer.node.op == "QuantizeLinear" and len(readers) == len(writer.integers.uses)
+    return readers if is_pair and all(reader.integers is writer.integers for reader in readers) else None
+
+
+def quantized_origin(value: Value) -> Value | None:
+    """The result of a quantising op that this value only moves on."""
+    seen: set[Value] = set()
+    while not traits.has(value.op, "quantized"):
+        constraint = constraint_of(value)
+        if value in seen or not constraint or constraint.kind == STATE or constraint.op not in traits.PICKS:
+            return None
+        seen.add(value)
+        value = constraint.operands[0]
+    return value
+
+
+def is_sign_open(value: Value) -> bool:
+    """Whether this is a QuantizeLinear's result that is unsigned only by default, and could be made signed."""
+    node = value.node
+    if node is None or node.op != "QuantizeLinear" or node.input(2) or node.integer("output_dtype"):
+        return False
+    # Before `output_dtype` it takes a zero point, which has the shape of the scale.
+    scale = node.input(1)
+    return has_output_dtype(value) or (scale is not None and scale.tensor is not None)
+
+
+def has_output_dtype(value: Value) -> bool:
+    signature = value.node.signature if value.node else None
+    return signature is not None and signature.standard and signature.since >= OUTPUT_DTYPE_OPSET
+
+
+def is_zero_point(use: Use) -> bool:
+    parameter = use.node.signature.input(use.slot) if use.node.signature else None
+    return parameter is not None and "zero_point" in parameter.name
+
+
+def is_quantized_data(use: Use) -> bool:
+    """Whether a quantising op made this input, or the op reads it with a zero point of its type."""
+    constraint = constraint_at(use)
+    if is_zero_point(use):
+        return False
+    return quantized_origin(operand(use)) is not None or (
+        constraint is not None and any(map(is_zero_point, constraint.uses))
+    )

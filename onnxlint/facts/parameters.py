@@ -1,0 +1,127 @@
+"""The shapes and numbers of quantisers' parameters, in their stored order. NumPy is not needed."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
+from typing import Any
+
+from onnxlint.facts.constants import Constants
+from onnxlint.facts.idioms.quantizers import LINEAR, Quantizer
+from onnxlint.ir.constraints import cast_source, type_sources
+from onnxlint.ir.graph import Value
+from onnxlint.ir.memo import Memo
+from onnxlint.model import tensors
+from onnxlint.model.dtypes import BITS, FLOATS, INT_RANGES, NUMBERS, holds
+from onnxlint.ops import traits
+
+Shape = tuple[int | None, ...]
+PACKED_RANGES = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
+LEVELS = INT_RANGES | PACKED_RANGES  # the least and the greatest integer of each type
+
+
+class Parameters:
+    def __init__(self, constants: Constants, *, reads_large: bool = False) -> None:
+        """Unless it `reads_large`, a tensor of more than `tensors.SMALL` elements has no known numbers."""
+        self._constants, self._reads_large = constants, reads_large
+        self.model, self.type_of = constants.model, constants.types.intended
+        # The constant that a value is a copy of, perhaps in another type.
+        self.stored: Memo[Value | None] = Memo(_copied, self._derive_stored, None)
+        self.shape: Memo[Shape | None] = Memo(_shaped_like, self._derive_shape, None)
+        self._small: dict[Value, Sequence[float] | None] = {}
+
+    def numbers(self, value: Value | None) -> Sequence[float] | None:
+        if value is None or (stored := self.stored(value)) is None:
+            return None
+        if value not in self._small:
+            assert stored.tensor is not None
+            if tensors.count(stored.tensor) > tensors.SMALL:
+                return self.all_numbers(value) if self._reads_large else None
+            self._small[value] = self.all_numbers(value)
+        return self._small[value]
+
+    def all_numbers(self, value: Value) -> Sequence[float] | None:
+        """Whatever the size. Those of a float8 tensor are its bit patterns."""
+        if (stored := self.stored(value)) is None or stored.tensor is None:
+            return None
+        model, tensor, dtype = self.model, stored.tensor, stored.stored_type or ""
+        size = tensors.count(tensor)
+        if not holds(self.type_of(value) or dtype, dtype):
+            number = self._constants.number(value) if size <= tensors.SMALL else None
+            return None if number is None else [number] * size
+        if dtype not in NUMBERS and BITS.get(dtype) in (2, 4, 8):
+            tensor = tensors.as_bytes(tensor)
+        if not tensors.is_readable(model, tensor):
+            return None
+        chunks = tensors.raw_chunks(model, tensor)
+        if dtype not in NUMBERS:
+            return unpack_bits(b"".join(chunks), BITS[dtype], signed=dtype.startswith("int"))[:size]
+        code = "f" if dtype in FLOATS - {"float64"} else "B" if dtype == "bool" else tensors.STRUCT_CODES[dtype]
+        numbers: array[Any] = array(code)
+        for chunk in chunks:
+            numbers.extend(tensors.unpack(chunk, dtype))
+        return numbers
+
+    def zero_points(self, quantizer: Quantizer) -> Sequence[float] | None:
+        return self.numbers(quantizer.zero_point) if quantizer.zero_point else (0,)
+
+    def real_range(self, quantizer: Quantizer, of: tuple[float, float] | None = None) -> tuple[float, float] | None:
+        """What these two integers stand for, or else the least and the greatest. None unless there is one scale."""
+        scales, zero_points = self.numbers(quantizer.scale), self.zero_points(quantizer)
+        levels = of or LEVELS.get(self.type_of(quantizer.integers) or "")
+        if not (scales and zero_points and levels) or len(scales) > 1:
+            return None
+        low, high = ((level - zero_points[0]) * scales[0] for level in levels)
+        return min(low, high), max(low, high)
+
+    def is_fixed(self, value: Value | None) -> bool:
+        """Whether this is a constant in whose place no caller can feed other numbers."""
+        stored = value and self.stored(value)
+        return stored is not None and not (stored.is_model_input and self.model.has_overridable_inputs)
+
+    def _derive_stored(self, value: Value) -> Value | None:
+        return value if value.contents is not None else next(map(self.stored, _copied(value)), None)
+
+    def _derive_shape(self, value: Value) -> Shape | None:
+        if value.contents is not None:
+            return tuple(value.contents.dims)
+        shape = next(map(self.shape, _shaped_like(value)), None)
+        return _declared_shape(value) if shape is None else shape
+
+
+def paired(*parameters: Sequence[float]) -> Iterator[tuple[float, ...]]:
+    """Their numbers side by side, where a single number stands for all."""
+    return islice(zip(*map(cycle, parameters), strict=False), max(map(len, parameters)))
+
+
+def unpack_bits(raw: bytes, bits: int, *, signed: bool) -> "array[int]":
+    """The numbers that are packed into bytes, lowest bits first."""
+    per_byte, span = 8 // bits, 1 << bits
+    spread = bytearray(len(raw) * per_byte)
+    for place in range(per_byte):
+        fields = ((byte >> place * bits) % span for byte in range(256))
+        table = bytes((field - span) % 256 if signed and field >= span // 2 else field for field in fields)
+        spread[place::per_byte] = raw.translate(table)
+    return array("b" if signed else "B", spread)
+
+
+def _copied(value: Value) -> list[Value]:
+    if source := cast_source(value):
+        return [source]
+    is_copy = value.op == "Identity" or (value.is_input and value.scope.is_function)
+    return type_sources(value)[:1] if is_copy else []
+
+
+def _shaped_like(value: Value) -> list[Value]:
+    node = value.node
+    if node and value is node.outputs[0] and node.input(0):
+        keeps_shape = node.op in LINEAR or node.op in traits.QUANTIZERS
+        if keeps_shape or (node.op in traits.ELEMENTWISE and len(node.inputs) == 1):
+            return node.inputs[:1]
+    return _copied(value)
+
+
+def _declared_shape(value: Value) -> Shape | None:
+    declaration = value.declaration
+    if declaration is None or not declaration.type.tensor_type.HasField("shape"):
+        return None
+    return tuple(dim.dim_value if dim.dim_value > 0 else None for dim in declaration.type.tensor_type.shape.dim)

@@ -1,0 +1,56 @@
+"""Find the weights whose products can saturate on x86 CPUs without VNNI. This module imports NumPy.
+
+There, kernels multiply uint8 data by int8 weights two at a time, and clip the sum of each two to int16. That takes
+stored integers, before any zero point, so a pair of weights can saturate just if its sum passes 128 either way.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxlint.facts.idioms.products import Product, fused_op
+from onnxlint.facts.idioms.quantizers import float_op, writer_of
+from onnxlint.facts.weights import Weights
+from onnxlint.ops.traits import LAYOUTS
+
+_MOST_SAFE_SUM = 128  # 255 * 128 is the last such product that int16 holds
+
+
+def _meets_unsigned_data(product: Product, weights: Weights) -> bool:
+    """Whether a kernel that saturates multiplies these weights as int8."""
+    parameters, data = weights.parameters, product.data
+    op = fused_op(product, parameters) if product.is_qdq else product.node.op
+    if op is None or not LAYOUTS[op].saturates or parameters.type_of(product.weights.integers) != "int8":
+        return False
+    # On x86, ONNX Runtime makes a signed pair unsigned before it fuses.
+    is_made_unsigned = product.is_qdq and data is not None and writer_of(data.integers) is not None
+    return data is None or is_made_unsigned or parameters.type_of(data.integers) == "uint8"
+
+
+def kernel_matrices(product: Product, weights: Weights) -> NDArray[Any] | None:
+    """The weights as [..., terms, channels], with the terms in the kernel's order. None if the kernel is exact."""
+    integers = weights.integers(product.weights) if _meets_unsigned_data(product, weights) else None
+    if integers is None or not integers.size:
+        return None
+    node, op = product.node, float_op(product.node)
+    if integers.ndim < 2:
+        return integers[:, None] if integers.ndim else None
+    if op != "Conv":
+        return integers.T if op == "Gemm" and node.integer("transB") else integers
+    groups, filters = max(node.integer("group", 1), 1), len(integers)
+    if filters % groups or (integers.shape[1] == 1 and groups == filters):  # depthwise
+        return None
+    return np.moveaxis(integers, 1, -1).reshape(groups, filters // groups, -1).swapaxes(1, 2)
+
+
+def risky_pairs(matrices: NDArray[Any]) -> NDArray[np.bool_]:
+    """For rows 2k and 2k + 1 of each column, whether they can saturate."""
+    end = matrices.shape[-2] // 2 * 2
+    sums: NDArray[np.int16] = matrices[..., 0:end:2, :].astype(np.int16) + matrices[..., 1:end:2, :]
+    return np.abs(sums) > _MOST_SAFE_SUM
+
+
+def count_risky_pairs(product: Product, weights: Weights) -> int:
+    matrices = kernel_matrices(product, weights)
+    return 0 if matrices is None else int(risky_pairs(matrices).sum())

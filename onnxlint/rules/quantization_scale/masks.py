@@ -1,0 +1,103 @@
+"""Attention scores that share a quantiser with their mask.
+
+If calibration met a masked position, the mask's huge number sets the scale. If it did not, the mask is clipped.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+
+from onnxlint.facts.idioms.masks import LEAST_MASK
+from onnxlint.facts.idioms.pairs import idle_pairs, is_droppable
+from onnxlint.facts.idioms.quantizers import LINEAR, Quantizer, float_op, quantizers_of, writer_of
+from onnxlint.facts.parameters import Parameters
+from onnxlint.ir.constraints import cast_source, type_sources
+from onnxlint.ir.flow import closure
+from onnxlint.ir.graph import Node, Value
+from onnxlint.ops import traits
+from onnxlint.precision.rewrites import DropPair
+from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix, rewriting
+
+_RUINOUS_STEP = LEAST_MASK / 256  # scores that differ by this much get weights of 50 to 1
+_BEYOND_ANY_DATA = 1e20  # as a step
+_WEAKEST_MASK = -12.0  # 500 positions with this score take 0.3% of the attention from one with a score of 0
+_APPLIES = traits.SUMS | {"Where"}
+_NOTE = "pass `op_types_to_quantize=['MatMul', 'Gemm', 'Conv']` to the quantiser, or quantise dynamically"
+
+
+def check(context: Context) -> Iterator[Diagnostic]:
+    parameters = context.parameters
+
+    @cache
+    def fix() -> Fix:
+        """A quantiser that took the mask took every sum and norm too, and dropping only this pair mends little."""
+        pairs = map(DropPair, idle_pairs(context.program, parameters))
+        return rewriting("drop the pairs that feed no weight's op", *pairs, unsafe=CHANGES_RESULTS)
+
+    for softmax in context.program.with_op(*traits.SOFTMAXES, "QLinearSoftmax"):
+        terms = closure(softmax.inputs[:1], _terms)
+        if not any(value.node and float_op(value.node) in _APPLIES for value in terms):
+            continue
+        mask = next((value for value in terms if _is_mask(parameters, value)), None)
+        if fault := _coarse(parameters, softmax, mask) or (mask and _clipping(parameters, terms, mask)):
+            writer, message, cause = fault
+            can_drop = is_droppable(writer, parameters)
+            yield Diagnostic(
+                message,
+                writer.node.scope,
+                writer.node,
+                mask or writer.scale,
+                fix=fix() if can_drop else None,
+                no_fix=None if can_drop else "the scores never leave their integers; quantise the model again",
+                notes=(_NOTE,),
+                aspect="mask",
+                cause=cause,
+            )
+
+
+def _coarse(parameters: Parameters, softmax: Node, mask: Value | None) -> tuple[Quantizer, str, str] | None:
+    writer = next(filter(None, map(writer_of, closure(softmax.inputs[:1], _moved_from))), None)
+    scales = parameters.numbers(writer.scale) if writer else None
+    if not (writer and scales and (_RUINOUS_STEP if mask else _BEYOND_ANY_DATA) <= min(scales) < math.inf):
+        return None
+    message = f"a mask sets the scale of `{writer.tensor.name}` to {min(scales):.2g}"
+    return writer, f"{message}, so the Softmax cannot tell its scores apart", "a mask sets the scale of scores"
+
+
+def _clipping(parameters: Parameters, terms: list[Value], mask: Value) -> tuple[Quantizer, str, str] | None:
+    for writer in filter(None, map(writer_of, terms)):
+        low = (parameters.real_range(writer) or (-math.inf,))[0]
+        if low > _WEAKEST_MASK and mask in closure([writer.integers], _terms):
+            message = f"the scale of `{writer.tensor.name}` clips its mask to {low + 0:.2g}"
+            return writer, f"{message}, so masked positions still get attention", "scales clip a mask"
+    return None
+
+
+def _moved_from(value: Value) -> list[Value]:
+    if value.node and (value.op == "DequantizeLinear" or value.op in traits.APPLIES_MASK - traits.SUMS):
+        return value.node.inputs[:1]
+    if source := cast_source(value):
+        return [source]
+    return type_sources(value)[:1] if value.op in traits.NO_ARITHMETIC or value.is_input else []
+
+
+def _terms(value: Value) -> list[Value]:
+    """What a value is summed, multiplied or chosen from."""
+    node = value.node
+    if node and node.op in LINEAR:
+        return node.inputs[:1]
+    if node and (float_op(node) in _APPLIES or float_op(node) == "Mul"):
+        return [each.integers for each in quantizers_of(node) if each.integers_at] or type_sources(value)
+    return _moved_from(value)
+
+
+def _is_mask(parameters: Parameters, value: Value) -> bool:
+    """Whether this is a constant or an input that holds a mask's number, and none above 0."""
+    if value.contents is None and not value.is_model_input:
+        return False
+    numbers = parameters.numbers(value)
+    bounds = (min(numbers), max(numbers)) if numbers else None
+    readers = (each for node, _ in value.uses for each in quantizers_of(node) if each.tensor is value)
+    if (reader := next(readers, None)) and not (bounds and reader.node.op == "QuantizeLinear"):
+        bounds = parameters.real_range(reader, bounds)
+    return bounds is not None and bounds[0] <= -LEAST_MASK and bounds[1] <= 0

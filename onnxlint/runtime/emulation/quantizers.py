@@ -1,0 +1,238 @@
+"""Emulate quantised ops: the same on every CPU, and with chosen quantisers left out.
+
+Kernels that would saturate get uint8 weights, which is exact. Where a quantiser is left out, its integers are still
+computed, and the floats that they stand for are kept beside them for every reader that can take those instead.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple, Protocol
+
+from onnxlint.facts.facts import Facts
+from onnxlint.facts.idioms.pairs import absorbed_bounds
+from onnxlint.facts.idioms.products import Product, products_of
+from onnxlint.facts.idioms.quantizers import Quantizer, float_op, layout, quantizers_of
+from onnxlint.facts.weights import Weights
+from onnxlint.ir.constraints import constraint_of
+from onnxlint.ir.graph import Node
+from onnxlint.model.proto import GraphProto
+from onnxlint.ops import traits
+from onnxlint.runtime.emulation import saturation
+from onnxlint.runtime.emulation.builder import Builder
+
+RUNTIME_ATTRIBUTES = ("channels_last", "opset")  # of ONNX Runtime's QLinear ops, and of no float op
+_SHIFT = 128  # from int8 to uint8
+_FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS, _FIRST_OPSET_WITH_AXES_INPUT = 13, 18
+
+
+class Copy(Protocol):
+    def __call__(self, inputs: list[str], op: str | None = None) -> list[str]:
+        """Add the node with these inputs, or a standard op with its attributes. Returns the outputs' names."""
+
+
+class _Floats(NamedTuple):
+    """What some integers would stand for if they were not rounded."""
+
+    name: str
+    scale: str
+
+
+def can_leave_out(node: Node) -> bool:
+    """Whether this node rounds to a quantiser's steps, and can be emulated without doing so."""
+    if node.op in traits.QUANTIZERS or node.op == "DynamicQuantizeMatMul":
+        return bool(node.inputs and node.outputs)
+    return _has_float_form(node) and any(each.integers_at is None for each in quantizers_of(node))
+
+
+def _has_float_form(node: Node) -> bool:
+    """Whether the standard op computes the same with this node's attributes."""
+    op, opset = float_op(node), node.scope.opsets.get("", 0)
+    if not layout(node) or op in ("Attention", "LSTM") or node.op == "MatMulNBits" or node.integer("channels_last"):
+        return False
+    if op == "Softmax":
+        return min(opset, node.integer("opset")) >= _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS
+    return op != "ReduceMean" or opset < _FIRST_OPSET_WITH_AXES_INPUT
+
+
+class QuantizedOps:
+    def __init__(
+        self, facts: Facts, builder: Builder, left_out: Collection[Node], *, saturates: bool, is_fused: bool
+    ) -> None:
+        """It `saturates` as x86 without VNNI does. If it `is_fused`, the runtime will make integer ops of pairs."""
+        self.facts, self.builder, self.left_out = facts, builder, left_out
+        self.saturates, self.is_fused = saturates, is_fused
+        self.type_of, self.weights = facts.types.actual, Weights(facts.parameters)
+        self._floats: dict[str, _Floats] = {}  # by the name of the integers
+        self._dequantized: dict[str, list[str]] = {}  # the inputs of the DequantizeLinear that gives each name
+        self._graph = GraphProto()
+
+    def add(self, node: Node, inputs: list[str], graph: GraphProto, copy: Copy) -> list[str]:
+        """Add any node to the graph. Returns the names of its outputs."""
+        self._graph = graph
+        if node.op in traits.QUANTIZERS and node in self.left_out:
+            outputs = copy(inputs)
+            self._keep_floats(node, inputs[0], outputs[0], inputs[1] if len(inputs) > 1 else outputs[1])
+            return outputs
+        if node.op == "DequantizeLinear" and layout(node):
+            return [self._dequantize(node, inputs, copy)]
+        if found := products_of(node):
+            return self._product(found, inputs, copy)
+        has_floats = not self._floats.keys().isdisjoint(inputs)
+        if (has_floats or node in self.left_out) and _has_float_form(node) and node.op != "QuantizeLinear":
+            condition = inputs[:1] if float_op(node) == "Where" else []
+            data = [self._real(each, inputs) for each in quantizers_of(node) if each.integers_at]
+            return [self._quantize(node, copy(condition + data, float_op(node))[0], inputs)]
+        outputs = copy(inputs)
+        if has_floats and node.op in traits.PICKS and node.op not in traits.ADDS_ZEROS:
+            self._move_floats(node, inputs, outputs, copy)
+        return outputs
+
+    def _keep_floats(self, node: Node, floats: str, integers: str, scale: str) -> None:
+        writers = [each for each in quantizers_of(node) if each.integers_at is None]
+        bounds = absorbed_bounds(writers[0], self.facts) if writers else (None, None)
+        for op, bound in zip(("Max", "Min"), bounds, strict=True):
+            floats = floats if bound is None else self._op(op, floats, self._scalar(bound))
+        self._floats[integers] = _Floats(floats, scale)
+
+    def _move_floats(self, node: Node, inputs: list[str], outputs: list[str], copy: Copy) -> None:
+        constraint = constraint_of(node.outputs[0])
+        slots = [use.slot for use in constraint.uses] if constraint else []
+        if slots and all(inputs[slot] in self._floats for slot in slots):
+            moved = copy([self._floats[name].name if slot in slots else name for slot, name in enumerate(inputs)])
+            for value, integers, floats in zip(node.outputs, outputs, moved, strict=True):
+                if constraint_of(value) is constraint:
+                    self._floats[integers] = self._floats[inputs[slots[0]]]._replace(name=floats)
+
+    def _dequantize(self, node: Node, inputs: list[str], copy: Copy) -> str:
+        if floats := self._floats.get(inputs[0]):
+            return self._op("Identity", floats.name)
+        is_weight = any(use.slot == 1 and products_of(use.node) for use in node.outputs[0].uses)
+        (result,) = copy(self._unsigned(quantizers_of(node)[0], inputs) if self.is_fused and is_weight else inputs)
+        self._dequantized[result] = inputs
+        return result
+
+    def _product(self, found: list[Product], inputs: list[str], copy: Copy) -> list[str]:
+        product, node = found[0], found[0].node
+        risks = saturation.risks(product, self.weights) if self.saturates else None
+        if product.is_qdq:
+            outputs, (data, weights) = copy(inputs), map(self._dequantized.get, inputs[:2])
+            if risks and data and weights and product.data:
+                excess = risks.excess(self.builder, self._graph, *self._as_unsigned(product.data, data))
+                outputs = [self._op("Add", outputs[0], self._scaled(product, excess, data[1], weights[1]))]
+            return outputs
+        has_floats = node in self.left_out or not self._floats.keys().isdisjoint(inputs)
+        if (risks or has_floats) and _has_float_form(node) and self._rank(product):
+            return [self._product_in_floats(product, inputs, copy, risks)]
+        return copy(self._exact(found, inputs))
+
+    def _exact(self, found: list[Product], inputs: list[str]) -> list[str]:
+        for product in found:
+            is_signed = product.data is not None and self.type_of(product.data.integers) == "int8"
+            if (op := layout(product.node)) and op.saturates and not is_signed:
+                inputs = self._unsigned(product.weights, inputs)
+        return inputs
+
+    def _unsigned(self, quantizer: Quantizer, inputs: list[str]) -> list[str]:
+        """The node's inputs, with this tensor and its zero point as uint8 if they are int8."""
+        integers, scale, zero_point = quantizer.slots
+        if integers is None or self.type_of(quantizer.integers) != "int8":
+            return inputs
+        inputs = [*inputs, *[""] * (zero_point + 1 - len(inputs))]
+        if not inputs[zero_point]:
+            zero = self._scalar(0)
+            inputs[zero_point] = zero if scale is None else self._op("Expand", zero, self._op("Shape", inputs[scale]))
+        for slot in (integers, zero_point):
+            shifted = self._op("Add", self._cast(inputs[slot], "int32"), self._scalar(_SHIFT, "int32"))
+            inputs[slot] = self._cast(shifted, "uint8")
+        return inputs
+
+    def _as_unsigned(self, data: Quantizer, inputs: list[str]) -> tuple[str, str]:
+        """The integers and the zero point that the kernel sees, as floats."""
+        inputs = self._unsigned(data, inputs)
+        zero_point = _at(inputs, data.slots.zero_point)
+        return self._cast(_at(inputs, data.slots.integers)), self._cast(zero_point) if zero_point else self._scalar(0)
+
+    def _product_in_floats(
+        self, product: Product, inputs: list[str], copy: Copy, risks: saturation.Risks | None
+    ) -> str:
+        """It sums in steps, as the integer op does, and then scales."""
+        node, data, weights = product.node, product.data, product.weights
+        if data is None:  # the op quantises its input itself
+            names = [self.builder.fresh() for _ in range(3)]
+            self._graph.node.add(op_type="DynamicQuantizeLinear", input=inputs[:1], output=names)
+            if node in self.left_out:
+                self._floats[names[0]] = _Floats(inputs[0], names[1])
+            scale, steps = names[1], self._steps(*names)
+            unsigned = self._cast(names[0]), self._cast(names[2])
+        else:
+            integers, scale, zero_point = (_at(inputs, slot) for slot in data.slots)
+            steps, unsigned = self._steps(integers, scale, zero_point), self._as_unsigned(data, inputs)
+        integers, weight_scale, zero_point = (_at(inputs, slot) for slot in weights.slots)
+        if zero_point and weights.axis == 0:
+            zero_point = self._along_channels(zero_point, self._rank(product) - 1)
+        (sums,) = copy([steps, self._steps(integers, weight_scale, zero_point, is_weight=True)], float_op(node))
+        if risks:
+            sums = self._op("Add", sums, self._times_alpha(node, risks.excess(self.builder, self._graph, *unsigned)))
+        if not weight_scale:  # an Integer op, whose readers scale its result
+            return sums if all(use.node.op == "Cast" for use in node.outputs[0].uses) else self._whole(sums)
+        if product.bias and product.bias.integers_at:
+            bias = self._per_channel(product, self._cast(inputs[product.bias.integers_at.slot]))
+            sums = self._op("Add", sums, self._times_alpha(node, bias))
+        floats = self._scaled(product, sums, scale, weight_scale)
+        if product.result:
+            return self._quantize(node, floats, inputs)
+        float_bias = _at(inputs, weights.slots.zero_point + 1) if float_op(node) == "MatMul" else ""
+        return self._op("Add", floats, float_bias) if float_bias else floats
+
+    def _steps(self, integers: str, scale: str, zero_point: str, *, is_weight: bool = False) -> str:
+        """The integers less their zero point, as floats, and unrounded if their quantiser is left out."""
+        if (floats := self._floats.get(integers)) and not is_weight:
+            return self._op("Div", floats.name, scale or floats.scale)
+        return self._op("Sub", self._cast(integers), self._cast(zero_point)) if zero_point else self._cast(integers)
+
+    def _real(self, quantizer: Quantizer, inputs: list[str]) -> str:
+        integers, scale, zero_point = (_at(inputs, slot) for slot in quantizer.slots)
+        floats = self._floats.get(integers)
+        return floats.name if floats else self._op("Mul", self._steps(integers, scale, zero_point), scale)
+
+    def _quantize(self, node: Node, floats: str, inputs: list[str]) -> str:
+        _, scale, zero_point = (_at(inputs, slot) for slot in quantizers_of(node)[-1].slots)
+        zero_point = zero_point or self._scalar(0, self.type_of(node.outputs[0]) or "uint8")
+        integers = self._op("QuantizeLinear", floats, scale, zero_point)
+        if node in self.left_out:
+            self._keep_floats(node, floats, integers, scale)
+        return integers
+
+    def _scaled(self, product: Product, sums: str, data_scale: str, weight_scale: str) -> str:
+        return self._op("Mul", sums, self._op("Mul", data_scale, self._per_channel(product, weight_scale)))
+
+    def _per_channel(self, product: Product, name: str) -> str:
+        """Shaped to broadcast against the product's result."""
+        return self._along_channels(name, self._rank(product) - 2) if float_op(product.node) == "Conv" else name
+
+    def _along_channels(self, name: str, later_axes: int) -> str:
+        return self._op("Reshape", name, self.builder.constant(self._graph, "int64", [-1, *[1] * later_axes]))
+
+    def _rank(self, product: Product) -> int:
+        """Of the weights. That of a MatMul's does not matter."""
+        shape = self.facts.parameters.shape(product.weights.integers)
+        return len(shape or ()) if float_op(product.node) == "Conv" else 2
+
+    def _times_alpha(self, node: Node, name: str) -> str:
+        alpha = node.number("alpha", 1)
+        return name if alpha == 1 else self._op("Mul", name, self._scalar(alpha))
+
+    def _whole(self, name: str) -> str:
+        return self._cast(self._op("Round", name) if self.builder.opset > 10 else name, "int32")
+
+    def _op(self, op: str, *inputs: str) -> str:
+        return self.builder.node(self._graph, op, *inputs)
+
+    def _cast(self, name: str, type_: str = "float32") -> str:
+        return self.builder.cast(self._graph, name, type_)
+
+    def _scalar(self, number: float, type_: str = "float32") -> str:
+        return self.builder.constant(self._graph, type_, [number], ())
+
+
+def _at(inputs: list[str], slot: int | None) -> str:
+    return inputs[slot] if slot is not None and slot < len(inputs) else ""

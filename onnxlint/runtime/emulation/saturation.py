@@ -1,0 +1,110 @@
+"""Compute, bit for bit, what saturation on x86 without VNNI adds to the sums of an integer product.
+
+Only the pairs of weights that can saturate are multiplied out. What is clipped off each is then summed by channel.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxlint.facts.idioms.products import Product
+from onnxlint.facts.idioms.quantizers import float_op
+from onnxlint.facts.saturation import kernel_matrices, risky_pairs
+from onnxlint.facts.weights import Array, Weights
+from onnxlint.ir.graph import Node
+from onnxlint.model.dtypes import CODES, INT_RANGES
+from onnxlint.model.proto import GraphProto
+from onnxlint.runtime.emulation.builder import Builder
+
+_PAIRS_AT_ONCE = 4096  # each takes a few numbers for every position of the data
+_FIRST_OPSET_WITH_CUMSUM = 11
+
+
+class Risks(NamedTuple):
+    """The pairs of one product that can saturate, sorted by the channel of the result that they add to."""
+
+    node: Node
+    shape: tuple[int, ...]  # of the weights
+    channel_count: int
+    channels: Array
+    terms: Array  # [2, pairs]: which of the data's numbers each weight is multiplied by
+    weights: Array  # [2, pairs]
+
+    @property
+    def _is_conv(self) -> bool:
+        return float_op(self.node) == "Conv"
+
+    def excess(self, builder: Builder, graph: GraphProto, data: str, zero_point: str) -> str:
+        """The saturated sums less the exact ones. `data` and `zero_point` are uint8 numbers in float32."""
+        if self._is_conv:
+            data = self._patches(builder, graph, data, zero_point)
+        total = None
+        for start in range(0, len(self.channels), _PAIRS_AT_ONCE):
+            part = self._excess_of(builder, graph, data, slice(start, start + _PAIRS_AT_ONCE))
+            total = builder.node(graph, "Add", total, part) if total else part
+        return builder.cast(graph, total or "", "float32")
+
+    def _patches(self, builder: Builder, graph: GraphProto, data: str, zero_point: str) -> str:
+        """For each input channel and each place in the kernel, a channel with the numbers that meet it."""
+        kernel, groups = self.shape[2:], self.shape[1] * self.node.integer("group", 1)
+        picks = np.tile(np.eye(math.prod(kernel)), (groups, 1)).reshape(-1, 1, *kernel)
+        centred = builder.node(graph, "Sub", data, zero_point)  # since padding holds the zero point
+        patches = builder.node(graph, "Conv", centred, _constant(builder, graph, picks, "float32"), group=groups)
+        for name in ("auto_pad", "dilations", "pads", "strides"):
+            if attribute := self.node.attribute(name):
+                graph.node[-1].attribute.append(attribute)
+                graph.node[-1].attribute[-1].name = name
+        return builder.node(graph, "Add", patches, zero_point)
+
+    def _excess_of(self, builder: Builder, graph: GraphProto, data: str, pairs: slice) -> str:
+        axis, later_axes = (1, len(self.shape) - 2) if self._is_conv else (-1, 0)
+
+        def op(name: str, *inputs: str) -> str:
+            return builder.node(graph, name, *inputs)
+
+        def gather(name: str, indices: Array) -> str:
+            return builder.node(graph, "Gather", name, _constant(builder, graph, indices, "int32"), axis=axis)
+
+        # A first pair of zeros starts the running sum at 0.
+        terms, weights = (np.pad(array[:, pairs], ((0, 0), (1, 0))) for array in (self.terms, self.weights))
+        factors = (_constant(builder, graph, row.reshape(-1, *[1] * later_axes), "float32") for row in weights)
+        sums = op("Add", *(op("Mul", gather(data, row), factor) for row, factor in zip(terms, factors, strict=True)))
+        low, high = (_constant(builder, graph, np.array(limit), "float32") for limit in INT_RANGES["int16"])
+        clipped_off = builder.cast(graph, op("Sub", op("Clip", sums, low, high), sums), "float64")
+        running = op("CumSum", clipped_off, _constant(builder, graph, np.array(axis), "int32"))
+        borders = np.searchsorted(self.channels[pairs], np.arange(self.channel_count + 1))
+        return op("Sub", gather(running, borders[1:]), gather(running, borders[:-1]))
+
+
+def risks(product: Product, weights: Weights) -> Risks | None:
+    """None if no pair can saturate, or if the op is one that cannot be emulated."""
+    node, op = product.node, float_op(product.node)
+    if (
+        node.scope.opsets.get("", 0) < _FIRST_OPSET_WITH_CUMSUM
+        or node.integer("transA")
+        or node.integer("channels_last")
+    ):
+        return None
+    shape = tuple(size or 0 for size in weights.parameters.shape(product.weights.integers) or ())
+    is_plain = op == "Conv" or (op in ("MatMul", "Gemm") and len(shape) == 2)
+    if not is_plain or (matrices := kernel_matrices(product, weights)) is None:
+        return None
+    matrices = matrices.reshape(-1, *matrices.shape[-2:])
+    groups, columns, pairs = np.nonzero(risky_pairs(matrices).swapaxes(1, 2))
+    if not pairs.size:
+        return None
+    rows = np.stack([2 * pairs, 2 * pairs + 1])
+    terms = rows
+    if op == "Conv":
+        place, channel = np.divmod(rows, shape[1])
+        terms = (groups * shape[1] + channel) * math.prod(shape[2:]) + place
+    per_group = matrices.shape[-1]
+    channels = groups * per_group + columns
+    return Risks(node, shape, len(matrices) * per_group, channels, terms, matrices[groups, rows, columns])
+
+
+def _constant(builder: Builder, graph: GraphProto, array: Array, type_: str) -> str:
+    name, data = builder.fresh(), array.astype(np.dtype(type_).newbyteorder("<")).tobytes()
+    graph.initializer.add(name=name, data_type=CODES[type_], dims=array.shape, raw_data=data)
+    return name
