@@ -91,9 +91,9 @@ def start_run(model: Model, job: Job, path: str) -> Iterator[Run]:
     with ExitStack() as files:
         evidence = Evidence()
         if (request := job.options.measure) and request.reference is not None:
-            from onnxlint.measure.source import open_source
+            from onnxlint.compare.reference import open_reference
 
-            evidence = evidence._replace(reference=files.enter_context(open_source(request.reference)))
+            evidence = evidence._replace(reference=files.enter_context(open_reference(request.reference)))
         if job.against:
             from onnxlint.history.previous import open_previous
 
@@ -183,14 +183,17 @@ class Run:
     def _is_silenced(self, problem: Problem) -> bool:
         node = problem.diagnostic.node
         name = node.name if node else None
-        used = {number for number, entry in self.job.allow.items() if entry.covers(problem.rule, name, problem.origin)}
+        rules = {problem.rule, problem.diagnostic.formerly or problem.rule}
+        allow = self.job.allow.items()
+        used = {number for number, entry in allow if any(entry.covers(rule, name, problem.origin) for rule in rules)}
         self.allowances_used |= used
-        return bool(used) or problem.rule not in self.job.rules
+        return bool(used) or not rules <= self.job.rules
 
     def _is_in_baseline(self, problem: Problem) -> bool:
-        from onnxlint.report.fingerprint import fingerprint, former_fingerprints
+        from onnxlint.report.fingerprint import fingerprint, fingerprint_under_former_rule, former_fingerprints
 
-        if (known := self.job.baseline.get(fingerprint(problem))) is None:
+        prints = filter(None, (fingerprint(problem), fingerprint_under_former_rule(problem)))
+        if (known := next(filter(None, map(self.job.baseline.get, prints)), None)) is None:
             # An entry without a context is from a release that chose some origins otherwise.
             entries = map(self.job.baseline.get, former_fingerprints(problem)) if self.job.baseline else ()
             return any(entry and entry.context is None and entry.hides(problem.severity) for entry in entries)

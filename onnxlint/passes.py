@@ -34,14 +34,17 @@ def _load(result: Lint) -> Evidence:
 
 def _measure(result: Lint) -> Evidence:
     request, typing = result.options.measure, result.typing
-    if request is None or not (request.runs_any_model or computes_in_16_bits(typing.program, typing.types)):
+    reference = result.evidence.reference
+    if request is None or not (
+        reference or request.runs_any_model or computes_in_16_bits(typing.program, typing.types)
+    ):
         return result.evidence
     from onnxlint.runtime import checks
 
     checks.warm_up(with_checker=False)  # while this process imports NumPy
     from onnxlint.measure.measurement import measure
 
-    return result.evidence._replace(measurement=measure(typing, request, result.evidence.reference))
+    return result.evidence._replace(measurement=measure(typing, request, reference, result.options.targets))
 
 
 _LATER_PASSES = (

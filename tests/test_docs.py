@@ -36,6 +36,7 @@ def test_a_rules_example_fires_that_rule(rule):
     options = {"runtime": rule == "missing-kernel", "measure": rule in MEASURED_RULES}
     options |= {"expect": "float16"} if rule in EXPECT_RULES else {}
     options |= {"target": re.findall(r"with `--target (\S+)`,", RULES[rule].explanation)}
+    options |= {"reference": model(EXAMPLES[rule].replace("{2}", "{3}"))} if rule == "reference-mismatch" else {}
     findings = onnxlint.check(model(EXAMPLES[rule]), extend_select=rule, **options).findings
     assert [finding.rule for finding in findings] == [rule]
 

@@ -1,23 +1,27 @@
 """Compare repairs of a model with a version of it that is known to be right, both in true 16-bit arithmetic."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxlint.compare.changes import changes_between
+from onnxlint.compare.comparator import Comparator, Truth
+from onnxlint.compare.differences import Difference, difference
+from onnxlint.compare.pairing import Pairing, changes_between
 from onnxlint.compare.regions import changed_region, ports_of
+from onnxlint.compare.trials import Trials
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import element
-from onnxlint.runtime.emulation.cuts import Cut, bytes_of, nodes_of, weights_of, whole
-from onnxlint.runtime.emulation.differences import Difference, difference
+from onnxlint.runtime.emulation.cuts import Cut, bytes_of, name_of, nodes_of, weights_of, whole
 from onnxlint.runtime.emulation.emitter import Rounding, everywhere, nowhere
 from onnxlint.runtime.emulation.halves import LARGEST, rounded
 from onnxlint.runtime.emulation.runner import Feeds, Outputs, open_runner
 from onnxlint.runtime.failures import Cause, Failure, RunError
+from onnxlint.runtime.inputs.cases import Case
 from onnxlint.runtime.inputs.draws import Inputs, Kind
 from onnxlint.runtime.inputs.ports import Bounds
 from onnxlint.runtime.inputs.samples import Sample, finite_share, take_samples
@@ -48,6 +52,7 @@ class Trial(NamedTuple):
     failure: Failure | None = None  # why the candidate did not run on these inputs; the error is then infinite
     is_less_finite: bool = False  # the candidate gives NaN or infinity where the oracle does not
     exact_error: float = math.inf  # of the candidate against the oracle's exact twin
+    is_near_tie: bool = False  # nothing is off but choices that tipped over, which a wider repair may still avoid
 
 
 class Comparison(NamedTuple):
@@ -79,19 +84,27 @@ class _Runs(NamedTuple):
 
 
 class Oracle:
-    def __init__(self, typing: Typing, bounds: Callable[[Value], Bounds], seconds: float = SECONDS) -> None:
-        """`bounds` tells what the producer of a value can give, for when that is not run."""
-        self.typing, self.bounds, self.seconds = typing, bounds, seconds
+    def __init__(
+        self, typing: Typing, bounds: Callable[[Value], Bounds], seconds: float = SECONDS, samples: Sequence[Feeds] = ()
+    ) -> None:
+        """`bounds` tells what the producer of a value can give, for when that is not run.
+
+        The user's `samples` are run beside the generated inputs, where the model is run whole.
+        """
+        self.typing, self.bounds, self.seconds, self.samples = typing, bounds, seconds, samples
         self._whole = whole(typing.program)
         self._runs: dict[Cut, _Runs | Failure] = {}
 
-    def compare(self, candidate: Typing) -> Comparison:
-        """The candidate has the oracle's inputs, and outputs of the same names."""
+    def compare(self, candidate: Typing, tolerance: float = 0.0) -> Comparison:
+        """The candidate has the oracle's inputs and output names. An error past the tolerance is looked into."""
         obstacles = [self._size_obstacle] if self._size_obstacle else []
         try:
             for cut in self._cuts(candidate):
                 if isinstance(runs := self._runs_of(cut), _Runs):
-                    trials, skipped = self._try(candidate, cut, runs), tuple(runs.skipped.items())
+                    trials, skipped = (
+                        self._try(Comparator(candidate, cut, tolerance), runs),
+                        tuple(runs.skipped.items()),
+                    )
                     if cut == self._whole:
                         return Comparison(Extent.MODEL, trials, None, skipped)
                     return Comparison(Extent.REGION, trials, obstacles[0], skipped)
@@ -136,6 +149,9 @@ class Oracle:
         with open_runner(self.typing, cut) as runner:
             inputs = Inputs(program, ports_of(self.typing, cut, self.bounds))
             taken, skipped = take_samples(runner, inputs, nodes_of(program, cut), self.seconds)
+            for feeds in self.samples if cut == self._whole else ():
+                with suppress(RunError):  # measuring says why
+                    taken.append(taken[0]._replace(feeds=feeds, outputs=runner.run(feeds, self.seconds)))
         exact = self._run_twin(cut, taken) if runner.rounds else [sample.outputs for sample in taken]
         return _Runs(list(map(_expectation, taken, exact)), skipped)
 
@@ -152,10 +168,33 @@ class Oracle:
                     arrays[index] = np.where(beyond, rounded(array, dtype), array)
         return exact
 
-    def _try(self, candidate: Typing, cut: Cut, runs: _Runs) -> tuple[Trial, ...]:
+    def _try(self, comparator: Comparator, runs: _Runs) -> tuple[Trial, ...]:
         feeds = [expectation.feeds for expectation in runs.expectations]
-        results = _run_all(candidate, cut, feeds, _PATIENCE * self.seconds, everywhere)
-        return tuple(map(_trial, runs.expectations, results))
+        results = _run_all(comparator.typing, comparator.cut, feeds, _PATIENCE * self.seconds, everywhere)
+        trials = []
+        for expected, result in zip(runs.expectations, results, strict=True):
+            trial = _trial(comparator, expected, result)
+            if comparator.tolerance < trial.error and not trial.failure and comparator.watched:
+                with suppress(RunError):  # then the error stands
+                    trial = self._looked_into(trial, comparator, expected)
+            trials.append(trial)
+        return tuple(trials)
+
+    def _looked_into(self, trial: Trial, comparator: Comparator, expected: _Expectation) -> Trial:
+        """The trial without quantisation noise, and with a word on near ties. Both need the oracle's inner values."""
+        candidate, cut, tolerance = comparator.typing, comparator.cut, comparator.tolerance
+        own = tuple(map(name_of, Comparator(self.typing, cut, tolerance).watched))
+        with open_runner(self.typing, cut._replace(outputs=own or cut.outputs)) as runner:
+            inner = Pairing(self.typing.program).translated(
+                comparator.watched, runner.run(expected.feeds, self.seconds)
+            )
+        truth, nodes = Truth([Case(expected.feeds)], [inner | expected.outputs]), list(candidate.program.nodes())
+        if comparator.has_quantizers:
+            steady = Trials(Comparator(candidate, cut, tolerance, excuses_ties=False)).difference(truth, nodes)
+            trial = trial._replace(error=min(trial.error, steady.error))
+        if trial.error > tolerance and comparator.decisions.watched:
+            trial = trial._replace(is_near_tie=Trials(comparator).difference(truth, nodes).error <= tolerance)
+        return trial
 
 
 def _run_all(
@@ -189,9 +228,10 @@ def _expectation(sample: Sample, exact: Outputs | None) -> _Expectation:
     return _Expectation(kind, sample.feeds, outputs, difference(exact, sample.outputs).error, share, exact)
 
 
-def _trial(expected: _Expectation, result: Outputs | Failure) -> Trial:
+def _trial(comparator: Comparator, expected: _Expectation, result: Outputs | Failure) -> Trial:
     failure = result if isinstance(result, Failure) else None
-    found = Difference(math.inf) if isinstance(result, Failure) else difference(expected.outputs, result)
+    case = Case(expected.feeds)
+    found = Difference(math.inf) if isinstance(result, Failure) else comparator.plain(case, expected.outputs, result)
     return Trial(
         kind=expected.kind,
         error=found.error,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from onnxlint.compare.changes import Changes
+from onnxlint.compare.pairing import Changes
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model import tensors
 from onnxlint.model.errors import ModelError

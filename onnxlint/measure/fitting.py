@@ -1,20 +1,25 @@
 """Check a sample against the model's inputs, and cast it to their types."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from difflib import SequenceMatcher
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.measure.masked_scores import FLOAT32_MASK
+from onnxlint.compare.masked import FLOAT32_MASK
 from onnxlint.measure.sample_files import RawSample
 from onnxlint.model.dtypes import BITS, HALVES, INT_RANGES, contents, element
 from onnxlint.model.errors import MisfitError
 from onnxlint.runtime.emulation.emitter import carrier
 from onnxlint.runtime.emulation.halves import rounded
 from onnxlint.runtime.emulation.runner import Feed
+from onnxlint.runtime.inputs.cases import Case
+from onnxlint.runtime.inputs.completion import completed
+from onnxlint.runtime.inputs.draws import Inputs
 from onnxlint.runtime.inputs.ports import Port
 
+_ALIKE = 0.8  # `inputs_ids` is that close to `input_ids`, and `token_type_ids` is far from `position_ids`
 _MOST_LISTED = 8  # a decoder has dozens of cache inputs
 
 
@@ -22,22 +27,44 @@ class _ArrayError(Exception):
     pass
 
 
-def fitted(sample: RawSample, ports: Sequence[Port]) -> dict[str, Feed]:
-    """Arrays that no input asks for are left out, as a tokenizer gives more than many models take."""
-    given = {port: sample.arrays.get(port.value.name) for port in ports}
-    if missing := [f"`{port.value.name}`" for port, array in given.items() if array is None]:
+def fitted(sample: RawSample, inputs: Inputs) -> Case:
+    """Arrays that no input asks for are left out, as a tokenizer gives more than many models take.
+
+    Inputs that the sample lacks are generated, as a tokenizer gives no cache.
+    """
+    given = {port: array for port in inputs.ports if (array := sample.arrays.get(port.value.name)) is not None}
+    missing = [port.value.name for port in inputs.ports if port not in given]
+    if lacking := _misnamed(missing, sample.arrays.keys() - {port.value.name for port in given}) if given else missing:
         held = [f"`{name}`" for name in sample.arrays]
         has = f" (it holds {_listed(held)})" if held else ""
-        raise MisfitError(f"the sample {sample.label} lacks {_listed(missing)}{has}; the model wants {wanted(ports)}")
+        names = _listed([f"`{name}`" for name in lacking])
+        raise MisfitError(f"the sample {sample.label} lacks {names}{has}; the model wants {wanted(inputs.ports)}")
+    exact: dict[str, Feed] = {}
     feeds: dict[str, Feed] = {}
     for port, array in given.items():
         try:
-            feeds[port.value.name] = _feed(port, array)
+            exact[port.value.name] = _feed(port, array)
+            feeds[port.value.name] = _held(exact[port.value.name], element(port.type))
         except _ArrayError as error:
             raise MisfitError(
                 f"in the sample {sample.label}, `{port.value.name}` {error}; the model wants {wanted([port])}"
             ) from error
-    return feeds
+    unrounded = {name: feed for name, feed in exact.items() if _was_rounded(feed, feeds[name])}
+    return Case(completed(inputs, feeds) if missing else feeds, sample.label, False, unrounded, tuple(missing))
+
+
+def _misnamed(missing: Sequence[str], unused: Collection[str]) -> list[str]:
+    """The missing inputs that an unused array was probably meant for."""
+
+    def is_meant(name: str, key: str) -> bool:
+        return key.lower().startswith(name.lower()) or SequenceMatcher(None, name, key).ratio() > _ALIKE
+
+    return [name for name in missing if any(is_meant(name, key) for key in unused)]
+
+
+def _was_rounded(exact: Feed, held: Feed) -> bool:
+    is_tensor = isinstance(exact, np.ndarray) and exact is not held
+    return is_tensor and not np.array_equal(exact, held, equal_nan=True)
 
 
 def wanted(ports: Sequence[Port]) -> str:
@@ -80,10 +107,17 @@ def _tensor(port: Port, given: Any) -> NDArray[Any]:
         cast = array.astype(carrier(dtype))
     if dtype in INT_RANGES and not np.array_equal(cast, array):
         raise _ArrayError(f"holds numbers that are no {dtype}")
+    return cast
+
+
+def _held(feed: Feed, dtype: str) -> Feed:
+    """The numbers as an input of this type holds them."""
     if dtype not in HALVES:
-        return cast
-    held = rounded(cast, dtype)
-    if (lost := array[np.isinf(held) & np.isfinite(array) & (array > FLOAT32_MASK)]).size:
+        return feed
+    if isinstance(feed, list):
+        return [np.asarray(_held(part, dtype)) for part in feed]
+    held = rounded(feed, dtype)
+    if (lost := feed[np.isinf(held) & np.isfinite(feed) & (feed > FLOAT32_MASK)]).size:
         raise _ArrayError(f"holds {lost[0]:g}, which is past the limit of {dtype}")
     return held
 

@@ -7,22 +7,25 @@ A heavy op is widened only for what was measured of its own operands and results
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from onnxlint.compare.comparator import Truth
+from onnxlint.compare.differences import Difference
+from onnxlint.compare.search import LossySites
+from onnxlint.compare.trials import Trials
 from onnxlint.facts.chains import Chains, is_heavy
+from onnxlint.ir.constraints import type_sources
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Node, Value
+from onnxlint.measure.headroom import Headroom
 from onnxlint.measure.result import Damage, Origin, Remedy
-from onnxlint.measure.search import first_harmful
-from onnxlint.measure.trials import Trials, Truth
-from onnxlint.model import tensors
 from onnxlint.model.proto import TensorProto
+from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
 from onnxlint.precision.requirements import Change, Reason, Requirement, require
 from onnxlint.precision.solver import Style, solve
 from onnxlint.runtime.emulation.emitter import Variant
-from onnxlint.runtime.emulation.halves import LARGEST
+from onnxlint.runtime.emulation.inner_sums import has_inner_sum
 from onnxlint.typecheck.checker import Typing
 
-HEADROOM = 4  # a value that comes this near to the limit on a few samples will pass it on others
 _LIGHT_GAIN, _HEAVY_GAIN = 0.8, 0.5  # within the tolerance, more is widened only if the error falls to this share
 # Widening most of a model's work is no repair. A few heavy ops may always be, since a small model has no more.
 MOST_HEAVY_SHARE, _FEW_HEAVY = 0.5, 4
@@ -30,65 +33,62 @@ MOST_HEAVY_SHARE, _FEW_HEAVY = 0.5, 4
 
 class Search:
     def __init__(self, trials: Trials, chains: Chains, truth: Truth, wide_outputs: Collection[Value]) -> None:
-        self.trials, self.chains, self.truth, self.wide_outputs = trials, chains, truth, frozenset(wide_outputs)
+        self.trials, self.chains, self.truth, self.wide_outputs = trials, chains, truth, tuple(wide_outputs)
+        self.idioms = trials.typing.facts.idioms
         self.wide: set[Node] = set()
-        self.near_limit: set[Node] = set()  # those of them that give or read such numbers
+        self.near_limit: set[Node] = set()  # the nodes that give or read such numbers
         self.restored: dict[Value, TensorProto] = {}
 
     def remedy(
-        self, origins: Sequence[Origin], peaks: Mapping[Value, float], lost: Mapping[Value, TensorProto]
+        self, origins: Sequence[Origin], headroom: Headroom, lost: Mapping[Value, TensorProto], others: Truth | None
     ) -> Remedy | None:
-        """`peaks` are from all inputs, and `lost` are the constants that the reference could give back."""
-        for origin in origins:
-            self._mend(origin, lost)
-        if any(origin.damage is Damage.OVERFLOW for origin in origins):
-            for node in self._near_the_limit(peaks):
-                self.near_limit.update([node], self.chains.readers[node])
-                self.wide |= self._around(node) | set(filter(is_heavy, self.chains.readers[node]))
-        error = self._restore_more(lost, self._error(self.wide))
-        error = self._widen_more(error)
+        """`lost` are the constants that the reference could give back, and `others` are generated cases."""
+        self._mend(origins, lost)
+        self._add_headroom(headroom)
+        error = self._widen_more(self._restore_more(lost, self._error(self.wide)))
         if error > self.trials.tolerance or self._is_mostly_wide():
             return None
+        if others:
+            self._hold_on(others)
         regions = self.chains.regions(set(self._assignment(self.wide).widened))
-        return Remedy(regions, self._requirements(self.wide), self.restored, tuple(self.wide_outputs))
+        return Remedy(regions, self._requirements(self.wide), self.restored, self.wide_outputs)
 
-    def _mend(self, origin: Origin, lost: Mapping[Value, TensorProto]) -> None:
-        value = origin.value
-        if origin.damage is Damage.CONSTANT:
-            self.restored[value] = lost[value]
-            self.wide.update(_readers_kept_wide(self.chains, value))
-        elif origin.damage is Damage.SPREAD:
-            self.wide.update(node for node in self.chains.nodes if not is_heavy(node))
-        elif value.node:
-            self.wide |= self._around(value.node)
-            if origin.damage is Damage.OVERFLOW:  # also if a mask is part of it
-                self.wide.update(self.chains.readers[value.node])
+    def _mend(self, origins: Sequence[Origin], lost: Mapping[Value, TensorProto]) -> None:
+        places = []
+        for value, damage, *_ in origins:
+            if damage is Damage.CONSTANT:
+                self.restored[value] = lost[value]
+                self.wide.update(_readers_kept_wide(self.chains, value))
+            elif damage is Damage.SPREAD:
+                self.wide.update(node for node in self.chains.nodes if not is_heavy(node))
+            elif damage is Damage.POSITIONS:
+                angles = [node for idiom in self.idioms.positions.angles() for node in idiom.nodes]
+                self.wide.update(filter(self.chains.computes, angles))
+                self.restored |= {value: lost[value] for node in angles for value in node.inputs if value in lost}
+            elif value.node and self.chains.computes(value.node):
+                places.append(value.node)
+                if damage is Damage.OVERFLOW:  # also if a mask is part of it
+                    self.wide.update(self.chains.readers[value.node])
+        self.wide |= self._around(places)
 
-    def _around(self, node: Node) -> set[Node]:
-        """What keeps a node's result from being rounded, here and at its siblings, as far as light nodes can."""
-        places = self.chains.siblings(node)
+    def _add_headroom(self, headroom: Headroom) -> None:
+        """Widen what comes near the limit. The heavy ops among it are given up before the repair is."""
+        near = [node for node in headroom.near if node in self.wide or node not in headroom.masked]
+        self.near_limit = {*near, *(reader for node in near for reader in self.chains.readers[node])}
+        needed = self.wide
+        self.wide = needed | self._around(near) | set(filter(is_heavy, self.near_limit))
+        if self._is_mostly_wide():
+            self.wide = {node for node in self.wide if node in needed or not is_heavy(node)}
+
+    def _around(self, nodes: Collection[Node]) -> set[Node]:
+        """What keeps these nodes' results from being rounded, here and at their siblings, as far as light nodes can."""
+        one_of_each = {self.chains.pattern(node): node for node in nodes}.values()
+        places = [place for node in one_of_each for place in self.chains.siblings(node)]
         near = [*places, *(reader for place in places for reader in self.chains.readers[place])]
-        return {node, *self.chains.whole(other for other in near if not is_heavy(other))}
-
-    def _near_the_limit(self, peaks: Mapping[Value, float]) -> list[Node]:
-        """Masks aside: they are large by design, and no larger for other inputs."""
-        chains = self.chains
-
-        def is_near(node: Node) -> bool:
-            return any(HEADROOM * peaks.get(v, 0) > LARGEST[chains.type_of(v) or ""] for v in chains.results(node))
-
-        readers = (reader for mask in self._masks() for reader in chains.readers_of(mask))
-        masked = set(closure(filter(is_near, readers), lambda node: filter(is_near, chains.readers[node])))
-        return [node for node in chains.rounding if is_near(node) and (node in self.wide or node not in masked)]
-
-    def _masks(self) -> Iterable[Value]:
-        program = self.chains.program
-        for tensor, value, _ in program.stored:
-            if value and self.chains.is_half(value) and (numbers := tensors.numbers(program.model, tensor)):
-                yield from [value] if -HEADROOM * min(numbers) > LARGEST[value.stored_type or ""] else []
+        return {*nodes, *self.chains.whole(other for other in near if not is_heavy(other))}
 
     def _restore_more(self, lost: Mapping[Value, TensorProto], error: float) -> float:
-        """The constants of the wide regions, if that helps: each may do too little harm to be an origin."""
+        """Restore the constants of the wide regions, if that helps: each may do too little harm to be an origin."""
         inside = [value for value in lost if self.wide.issuperset(self.chains.readers_of(value) or [None])]
         if error <= self.trials.goal or set(inside) <= set(self.restored):
             return error
@@ -102,47 +102,81 @@ class Search:
     def _widen_more(self, error: float) -> float:
         """Add the node that does the most harm, for as long as that pays."""
         tolerance = self.trials.tolerance
-        while error > self.trials.goal and self.trials.has_budget and not self._is_mostly_wide():
+        while not self._is_good_enough(error) and self.trials.has_budget and not self._is_mostly_wide():
             if (culprit := self._culprit(min(error / 2, tolerance))) is None:
                 break
-            wider = self.wide | self._around(culprit)
+            wider = self.wide | self._around([culprit])
             after = self._error(wider)
             if error <= tolerance and after > error * (_HEAVY_GAIN if is_heavy(culprit) else _LIGHT_GAIN):
                 break
             self.wide, error = wider, after
         return error
 
+    def _is_good_enough(self, error: float) -> bool:
+        """Whether the error is at the goal, or within the tolerance and no more than the model's own noise."""
+        if error <= self.trials.goal or error > self.trials.tolerance:
+            return error <= self.trials.goal
+        return any(error <= self.trials.noise(case).error for case in self.truth.cases)
+
+    def _hold_on(self, others: Truth) -> None:
+        """Widen further if generated inputs would fail the repair, since a later check may have no sample."""
+        wide, self.truth = self.wide, others._replace(ignored=self.truth.ignored)
+        if (error := self._error(wide)) > self.trials.tolerance:
+            self.trials.begin(self.trials.step)
+            if self._widen_more(error) > self.trials.tolerance or self._is_mostly_wide():
+                self.wide = wide
+
     def _culprit(self, threshold: float) -> Node | None:
         """The first narrow node that takes the error past the threshold, which the model as it stands is beyond."""
-        everything = set(self.chains.nodes)
+        everything = frozenset(self.chains.nodes)
+        sites = LossySites[Node](self.trials, lambda narrow: self._difference(everything - narrow))
         narrow = [node for node in self.chains.nodes if node not in self.wide]
-        if not narrow or self._error(everything) > threshold:
-            return None
-        return first_harmful(narrow, lambda some: self._error(everything.difference(some)) > threshold)
+        return sites.first_harmful(narrow, threshold) if narrow and sites.harm(()) <= threshold else None
 
     def _is_mostly_wide(self) -> bool:
         heavy = list(filter(is_heavy, self.chains.nodes))
         return len(self.wide.intersection(heavy)) > max(_FEW_HEAVY, MOST_HEAVY_SHARE * len(heavy))
 
-    def _requirements(self, wide: set[Node]) -> list[Requirement]:
+    def _requirements(self, chosen: Collection[Node]) -> list[Requirement]:
         chains = self.chains
+        # A runtime fuses a norm or a Gelu only if it is all of one type.
+        units = filter(chains.computes, (other for node in chosen for other in self.idioms.unit_of(node)))
+        wide = {*chosen, *units, *before_shapes(chains, self.trials.comparator.changed_shapes)}
         keeps = {node for value in self.restored for node in chains.readers_of(value)}
-        keeps |= {node for node in wide if self._gives_wide_output(node)}
-        # Between narrow neighbours, a wide node gives what it gave before.
+        keeps |= {node for node in wide if self._gives_wide_output(node) or has_inner_sum(node.op)}
+        # Between narrow neighbours, any other wide node gives what it gave before.
         useful = {n for n in wide if n in keeps or not wide.isdisjoint((*chains.readers[n], *chains.producers[n]))}
         for_range = require([*useful & self.near_limit, *self.wide_outputs], "float32", Reason.RANGE)
         return require(useful - self.near_limit, "float32", Reason.ACCURACY) + for_range
 
-    def _assignment(self, wide: set[Node]) -> Assignment:
+    def _gives_wide_output(self, node: Node) -> bool:
+        copies = (copy for value in self.chains.results(node) for copy in self.chains.copies(value))
+        return bool(self.wide_outputs) and any(copy in self.wide_outputs for copy in copies)
+
+    def _assignment(self, wide: Collection[Node]) -> Assignment:
         change = Change(requires=self._requirements(wide), restores=self.restored)
         return solve(self.trials.typing, [change], Style(retype_outputs=bool(self.wide_outputs)))
 
-    def _gives_wide_output(self, node: Node) -> bool:
-        copies = (copy for value in self.chains.results(node) for copy in self.chains.copies(value))
-        return bool(self.wide_outputs) and not self.wide_outputs.isdisjoint(copies)
+    def _difference(self, wide: Collection[Node]) -> Difference:
+        """If the run shows a further shape to be fragile, it is repeated with that one protected too."""
+        known = len(self.trials.comparator.changed_shapes)
+        found = self.trials.difference(self.truth, self.chains.rounding, Variant(self._assignment(wide)))
+        return self._difference(wide) if len(self.trials.comparator.changed_shapes) > known else found
 
-    def _error(self, wide: set[Node]) -> float:
-        return self.trials.error(self.truth, self.chains.rounding, Variant(self._assignment(wide))).error
+    def _error(self, wide: Collection[Node]) -> float:
+        return self._difference(wide).harm
+
+
+def before_shapes(chains: Chains, choices: Iterable[Value]) -> set[Node]:
+    """The 16-bit nodes whose numbers go into these decisions on a shape. The least rounding in one can tip them."""
+
+    def sources(value: Value) -> list[Value]:
+        node = value.node
+        if node is None or node.bodies:
+            return type_sources(value)
+        return [] if node.op in traits.IGNORES_TYPE else node.inputs
+
+    return {value.node for value in closure(choices, sources) if value.node and chains.computes(value.node)}
 
 
 def nodes_for_constant(typing: Typing, constant: Value) -> list[Node]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from onnxlint.compare.differences import Difference
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.proto import TensorProto
 from onnxlint.precision.requirements import Requirement
@@ -15,6 +16,9 @@ class Damage(Enum):
     ROUNDING = auto()
     CONSTANT = auto()  # the reference stores other numbers
     SPREAD = auto()  # many roundings add up, and the origin is where they pass the tolerance
+    INPUT = auto()  # its type does not hold the sample's numbers, which the reference is given
+    SHAPE = auto()  # it is rounded to a whole number that sets a shape, and falls to the other side
+    POSITIONS = auto()  # the graph shows that far positions go wrong, and a run of that length is too costly
 
 
 class Origin(NamedTuple):
@@ -22,10 +26,20 @@ class Origin(NamedTuple):
 
     value: Value
     damage: Damage
-    error: float  # of the outputs, if only this goes wrong
+    effect: Difference  # on the outputs, if only this goes wrong
     peak: float = 0.0  # in exact arithmetic
     siblings: int = 0  # other places of the same pattern, which were judged together with it
     unfit_output: Value | None = None  # an output whose type cannot hold what this leads to
+    is_inner_sum: bool = False  # it is the sum inside a target's kernel that goes wrong, and the peak is that sum's
+
+
+class Departure(NamedTuple):
+    """How a model departs from its reference, where rounding is not the cause."""
+
+    first: Value | None  # the first value of a name that both have, and that differs
+    foreign: Sequence[Value]  # the constants that come from none of the reference's
+    compared: int  # how many constants could be held against the reference's
+    is_swapped: bool  # it is the reference that computes in 16 bits
 
 
 class Remedy(NamedTuple):
@@ -46,16 +60,23 @@ class Measurement(NamedTuple):
     inputs: tuple[str, ...] = ()  # where the samples came from, or the shapes of the generated ones
     is_generated: bool = False
     failure: Failure | None = None  # why nothing was measured
-    error: float = 0.0
-    output: str | None = None  # the worst
+    difference: Difference = Difference()
+    completed: tuple[str, ...] = ()  # the inputs that were generated to fit a sample
+    uses: tuple[str, ...] = ()  # the ways of using the model that were run too
     peaks: Mapping[Value, float] = {}  # in exact arithmetic, infinities aside
+    near_limit: Sequence[Value] = ()  # the values that come within a quarter of their limit, the nearest first
     origins: tuple[Origin, ...] = ()
     lost: Mapping[Value, TensorProto] = {}  # the constants that differ in the reference, as it has them
     remedy: Remedy | None = None
-    unexplained: float = 0.0  # the error against the reference that no arithmetic and no small constant accounts for
+    gap: Difference | None = None  # to the reference, if no arithmetic and no small constant accounts for it
+    departure: Departure | None = None  # unless that gap comes of rounding the weights
     interruption: Failure | None = None  # why the search for origins or for a remedy was cut short
     omits_quantization_noise: bool = False
 
     @property
+    def error(self) -> float:
+        return self.difference.error
+
+    @property
     def is_wrong(self) -> bool:
-        return self.error > self.tolerance
+        return self.difference.harm > self.tolerance or bool(self.origins)

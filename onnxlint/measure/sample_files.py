@@ -26,9 +26,9 @@ class RawSample(NamedTuple):
 
 
 def read_samples(request: Request, program: Program) -> Iterator[RawSample]:
-    """Those that were asked for, or else those beside the model."""
-    path = program.model.path
-    for number, source in enumerate(request.inputs or (samples_beside(path) if path else ()), 1):
+    """Those that were asked for, or else those beside the model, or else those beside its reference."""
+    paths = (path for path in (program.model.path, request.reference) if isinstance(path, str))
+    for number, source in enumerate(request.inputs or next(filter(None, map(samples_beside, paths)), ()), 1):
         if not isinstance(source, str):
             yield RawSample(f"<inputs {number}>", dict(source.items()))
         elif source not in request.unfetched:

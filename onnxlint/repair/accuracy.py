@@ -1,12 +1,18 @@
 """Judge a repair's outputs against an oracle, both in true 16-bit arithmetic."""
 
 from onnxlint.compare.oracle import SECONDS, Comparison, Extent, Oracle, Trial
+from onnxlint.compare.regions import ports_of
 from onnxlint.ir.graph import Value
+from onnxlint.measure.fitting import fitted
+from onnxlint.measure.request import Request
+from onnxlint.measure.sample_files import read_samples
 from onnxlint.repair.verify import Verification
 from onnxlint.runtime.checks import NoAnswerError
-from onnxlint.runtime.failures import Cause
-from onnxlint.runtime.inputs.draws import Kind
-from onnxlint.runtime.inputs.ports import Bounds
+from onnxlint.runtime.emulation.cuts import whole
+from onnxlint.runtime.emulation.runner import Feeds
+from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.inputs.draws import Inputs, Kind
+from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds
 from onnxlint.typecheck.checker import Typing
 
 # The error that rounding alone stays within, by the narrowest float in the repaired model.
@@ -19,13 +25,16 @@ _TOO_COSTLY = (Cause.LARGE, Cause.TIMEOUT, Cause.OUT_OF_MEMORY)
 _BROKEN_MACHINE = (Cause.UNAVAILABLE, Cause.CRASHED)
 
 
+def _rounding_error(typing: Typing) -> float:
+    return max(ROUNDING_ERRORS[name] for name in ROUNDING_ERRORS.keys() & {*typing.types.table.values(), "float32"})
+
+
 class Accuracy:
     """How one candidate fares."""
 
     def __init__(self, comparison: Comparison, candidate: Typing) -> None:
         self.comparison = comparison
-        types = set(candidate.types.table.values())
-        self.tolerance = max(ROUNDING_ERRORS[name] for name in ROUNDING_ERRORS.keys() & {*types, "float32"})
+        self.tolerance = _rounding_error(candidate)
         # Where the oracle is far from its exact twin, the inputs are too much for the model, repaired or not.
         limit = WRONG_FACTOR * self.tolerance
         self.conclusive = [t for t in comparison.trials if t.finite_share and t.oracle_error <= limit]
@@ -42,8 +51,9 @@ class Accuracy:
 
     @property
     def needs_wide_layers(self) -> bool:
-        """Large inputs do not count: that a 16-bit layer overflows on them is the model's own limit."""
-        return any(t.kind is not Kind.LARGE and t.error > WRONG_FACTOR * self.tolerance for t in self.failing)
+        """Whether the error is worth widening heavy ops. Overflow on large inputs and near ties are a layer's own."""
+        counted = (trial for trial in self.failing if trial.kind is not Kind.LARGE and not trial.is_near_tie)
+        return any(trial.error > WRONG_FACTOR * self.tolerance for trial in counted)
 
     @property
     def _damage(self) -> float:
@@ -97,16 +107,26 @@ class Accuracy:
 class Judge:
     """Compares candidates with one oracle."""
 
-    def __init__(self, oracle: Typing) -> None:
+    def __init__(self, oracle: Typing, request: Request | None) -> None:
+        """`request` has the user's samples, if the model is to be measured too."""
+
         def bounds(value: Value) -> Bounds:
             range_ = oracle.ranges.of(value)
             return Bounds(range_.low, range_.high, range_.integral)
 
-        self._oracle = Oracle(oracle, bounds, SECONDS)
+        self._oracle = Oracle(oracle, bounds, SECONDS, _samples(oracle, request) if request else ())
 
     def __call__(self, candidate: Typing) -> Accuracy:
-        comparison = self._oracle.compare(candidate)
+        comparison = self._oracle.compare(candidate, _rounding_error(candidate))
         failure = comparison.obstacle if comparison.extent is Extent.NOTHING else comparison.candidate_failure
         if failure and failure.cause in _BROKEN_MACHINE:
             raise NoAnswerError(failure)
         return Accuracy(comparison, candidate)
+
+
+def _samples(typing: Typing, request: Request) -> list[Feeds]:
+    try:
+        inputs = Inputs(typing.program, ports_of(typing, whole(typing.program), lambda value: UNBOUNDED))
+        return [fitted(sample, inputs).feeds for sample in read_samples(request, typing.program)]
+    except RunError:  # measuring says why
+        return []

@@ -61,7 +61,7 @@ class Attempts:
 
     @cached_property
     def _judge_by_original(self) -> Judge:
-        return Judge(self._lint.typing)
+        return Judge(self._lint.typing, self._lint.options.measure)
 
     def _against_original(self, repair: Repair, *, must_agree: bool) -> Repair:
         accuracy = self._judge_by_original(repair.lint.typing)
@@ -76,7 +76,7 @@ class Attempts:
             return first.not_compared("casting up does not mend the model")
         if self._is_refused_for_its_fixes(first, widest):
             return first.rejected(f"ONNX Runtime refuses the result: {first.verification.refusal}")
-        judge = Judge(widest.typing)
+        judge = Judge(widest.typing, widest.options.measure)
         best, accuracy = first, judge(first.lint.typing)
         for width in (Width.UNTIL_HEAVY, Width.AROUND_HEAVY, Width.WIDEST):
             if not accuracy.failing or (width == Width.WIDEST and not accuracy.needs_wide_layers):

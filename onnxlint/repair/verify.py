@@ -84,7 +84,7 @@ def why_measured_worse(before: Lint, after: Lint) -> str | None:
         return None
     if new.failure:
         return f"the result cannot be measured, as {new.failure}"
-    if new.is_wrong and new.error > old.error + new.tolerance:
+    if new.is_wrong and new.difference.harm > old.difference.harm + new.tolerance:
         return f"measured again, the error grows from {old.error:.2g} to {new.error:.2g}"
     return None
 

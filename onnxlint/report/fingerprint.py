@@ -12,6 +12,11 @@ def fingerprint(problem: Problem) -> str:
     return _hashed(problem.key)
 
 
+def fingerprint_under_former_rule(problem: Problem) -> str | None:
+    former = problem.diagnostic.formerly
+    return _hashed((former, *problem.key[1:])) if former else None
+
+
 def former_fingerprints(problem: Problem) -> Iterator[str]:
     """What earlier releases may have known the problem by: they could name another operand of its clash as origin."""
     clashes = (constraint for conflict in problem.diagnostic.conflicts for constraint in conflict.constraints)

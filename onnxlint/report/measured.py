@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnxlint.model.dtypes import HALVES
 from onnxlint.report.text import unicode
 
 if TYPE_CHECKING:
+    from onnxlint.ir.graph import Node
     from onnxlint.rules.lint import Lint
 
 MOST_POINTS = 1_200  # more would lie on top of each other
-_FOR_PEOPLE = ("points", "omits_quantization_noise")
+_FOR_PEOPLE = ("points", "omits_quantization_noise", "remarks")
 
 
 class Point(NamedTuple):
@@ -34,6 +36,9 @@ class Measured(NamedTuple):
     block_list: tuple[str, ...]
     points: tuple[Point, ...]
     omits_quantization_noise: bool = False
+    completed: tuple[str, ...] = ()
+    also_run: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()  # on the model as it now is
 
     def public(self) -> dict[str, object]:
         return {key: value for key, value in self._asdict().items() if key not in _FOR_PEOPLE}
@@ -50,10 +55,41 @@ def measured(before: Lint, after: Lint | None, reference: str | bytes | None) ->
         tolerance=measurement.tolerance,
         error_before=measurement.error,
         error_after=again.error if again and not again.failure else None,
-        block_list=tuple(map(unicode, measurement.remedy.block_list if measurement.remedy else ())),
+        block_list=tuple(map(unicode, _block_list(before, after))),
         points=_thinned(_points(before)),
         omits_quantization_noise=any(each and each.omits_quantization_noise for each in (measurement, again)),
+        completed=tuple(map(unicode, measurement.completed)),
+        also_run=measurement.uses,
+        remarks=tuple(map(unicode, _remarks(after if after and again else before))),
     )
+
+
+def _block_list(before: Lint, after: Lint | None) -> list[str]:
+    """The nodes that a fix has widened, or else those that it would."""
+    assert before.measurement
+    if after is None:
+        return before.measurement.remedy.block_list if before.measurement.remedy else []
+    narrow = dict.fromkeys(node.name for node in before.typing.program.nodes() if _is_narrow(before, node))
+    wide = {node.name for node in after.typing.program.nodes() if not _is_narrow(after, node)}
+    return [name for name in narrow if name and name in wide]
+
+
+def _is_narrow(lint: Lint, node: Node) -> bool:
+    return not node.stored_type and any(lint.typing.types.actual(value) in HALVES for value in node.outputs)
+
+
+def _remarks(lint: Lint) -> Iterator[str]:
+    """What the error alone does not tell."""
+    measurement = lint.measurement
+    assert measurement
+    if ruin := measurement.difference.ruin:
+        yield f"in `{ruin.place}` it is {ruin.error:.2g}"
+    if measurement.difference.is_noise:
+        yield "that is the model's own noise on such inputs"
+    if measurement.near_limit and not measurement.is_wrong:
+        value = measurement.near_limit[0]
+        limit = f"within a quarter of {lint.typing.types.actual(value)}'s limit"
+        yield f"`{value.name}` reaches {measurement.peaks[value]:,.0f}, {limit}, so other inputs may overflow"
 
 
 def _points(lint: Lint) -> list[Point]:

@@ -53,15 +53,22 @@ def measurement(file: FileReport) -> str | None:
     """What was run, and with which result."""
     if (measured := file.measured) is None:
         return None
-    rest = len(measured.inputs) - _MOST_SAMPLES
-    inputs = ", ".join(measured.inputs[:_MOST_SAMPLES]) + (f" and {rest:,} more" if rest > 0 else "")
+    inputs = _some(measured.inputs)
     if measured.generated:
         inputs = f"generated inputs ({inputs or 'it takes none'})"
+    if measured.completed:
+        inputs += f" (with {_some(measured.completed)} generated to fit)"
+    inputs += "".join(f", {use}" for use in measured.also_run)
     against = f" against {measured.reference}" if measured.reference else ""
     after = "" if measured.error_after is None else f" before the fix and {_error(measured.error_after)} after"
     error = "error beyond quantisation noise" if measured.omits_quantization_noise else "error"
     figures = f"{_error(measured.error_before)}{after}; tolerance {measured.tolerance:g}"
-    return f"on {inputs}{against}: the {error} is {figures}"
+    return "; ".join((f"on {inputs}{against}: the {error} is {figures}", *measured.remarks))
+
+
+def _some(names: tuple[str, ...]) -> str:
+    rest = len(names) - _MOST_SAMPLES
+    return ", ".join(names[:_MOST_SAMPLES]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def _error(error: float) -> str:

@@ -11,11 +11,11 @@ from onnxlint.typecheck.checker import Typing
 from onnxlint.typecheck.conflicts import Conflict, Kind
 
 if TYPE_CHECKING:  # a plain check imports nothing of the runtime
+    from onnxlint.compare.reference import Reference
     from onnxlint.facts.parameters import Parameters
     from onnxlint.history.previous import Previous
     from onnxlint.measure.request import Request
     from onnxlint.measure.result import Measurement
-    from onnxlint.measure.source import Source
     from onnxlint.precision.rewrites import Rewrite
     from onnxlint.runtime.checks import Refusal
     from onnxlint.targets.placement import Placement
@@ -50,6 +50,7 @@ class Diagnostic(NamedTuple):
     affected: int = 0
     remark: str = ""  # on the origin
     aspect: str = ""  # tells apart diagnostics of one rule and origin
+    formerly: str | None = None  # the rule that reported this in a release; what hid it there still does
     blocks_fixes: bool = False  # the graph is too broken to edit
     cause: str = ""  # a headline that names no place; a rule's findings with the same one are shown once
     cost: int = 0  # causes that cost more, in the sum of their findings, are shown first
@@ -71,7 +72,7 @@ class Options(NamedTuple):
 class Evidence(NamedTuple):
     """What is known of a model from outside its file. It is gathered for the rules, which never run a model."""
 
-    reference: "Source | None" = None  # the model that it was made from
+    reference: "Reference | None" = None  # the model that it was made from
     previous: "Previous | None" = None  # its version at `--against`
     refusal: "Refusal | None" = None  # why ONNX Runtime does not load it
     measurement: "Measurement | None" = None

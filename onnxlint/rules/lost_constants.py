@@ -18,7 +18,7 @@ def restoration(context: Context, constant: Value) -> Restoration:
         return Restoration()
     from onnxlint.measure.remedy import nodes_for_constant
 
-    original = reference.original(context.program.model, constant)
+    original = reference.originals.of(context.program.model, constant)
     if original is None or original.is_unchanged:
         return Restoration(is_original=original is not None)
     nodes = nodes_for_constant(context.typing, constant)

@@ -3,9 +3,11 @@
 import math
 import os
 
+from onnxlint.compare.constants import numbers_of
+from onnxlint.compare.differences import Difference
+from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.ir.graph import Node, Value
 from onnxlint.measure.result import Damage, Measurement, Origin, Remedy
-from onnxlint.measure.source import numbers_of
 from onnxlint.model.dtypes import SIGNIFICANT_BITS
 from onnxlint.model.sample_names import default_sample
 from onnxlint.ops.value_range import largest, smallest_normal
@@ -13,6 +15,7 @@ from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.rules.lost_constants import widening_summary
 from onnxlint.runtime.failures import Cause, Failure
+from onnxlint.runtime.inputs.uses import FAR_END
 
 _MOST_NAMES = 12  # of a block list, in a note
 _NEEDS_SAMPLES = (Cause.NO_INPUTS, Cause.NO_RESULT, Cause.RUN_FAILED)
@@ -21,7 +24,7 @@ _NEEDS_SAMPLES = (Cause.NO_INPUTS, Cause.NO_RESULT, Cause.RUN_FAILED)
 def diagnose(context: Context, origin: Origin) -> Diagnostic:
     measurement, value = context.measurement, origin.value
     assert measurement
-    node = value.uses[0].node if origin.damage is Damage.CONSTANT else value.node
+    node = value.uses[0].node if value.uses and (value.stored_type or value.node is None) else value.node
     fix, no_fix = None, _why_no_fix(context, measurement, origin)
     if measurement.remedy and not no_fix:
         fix = _fix(measurement, measurement.remedy, origin)
@@ -30,7 +33,8 @@ def diagnose(context: Context, origin: Origin) -> Diagnostic:
         notes.append(f"the error is that of all {origin.siblings + 1} places with this pattern")
     if origin is measurement.origins[0]:  # these hold for the whole model
         notes += _general_notes(context, measurement)
-    message = f"{_cause(context, origin)}, and {_effect(origin.error)}"
+    effect = "was not run" if origin.damage is Damage.POSITIONS else effect_words(origin.effect)
+    message = f"{_cause(context, origin)}, and {effect}"
     return Diagnostic(
         message, node.scope if node else value.scope, node, value, fix=fix, no_fix=no_fix, notes=tuple(notes)
     )
@@ -38,6 +42,16 @@ def diagnose(context: Context, origin: Origin) -> Diagnostic:
 
 def _cause(context: Context, origin: Origin) -> str:
     name, type_, peak = origin.value.name, context.types.actual(origin.value) or "", origin.peak
+    if origin.damage is Damage.POSITIONS:
+        harm = f"is a position in {type_}, which skips integers past {2 ** SIGNIFICANT_BITS.get(type_, 0):,}"
+        if origin.value.stored_type:
+            harm = f"{_change(context, origin.value)}, and is multiplied by positions"
+        return f"`{name}` {harm}; nothing bounds them, but a sequence of {FAR_END:,} costs too much"
+    if origin.damage is Damage.SHAPE:
+        return f"`{name}` sets a shape, and comes out otherwise once its operands are rounded to 16 bits"
+    if origin.is_inner_sum and origin.damage is Damage.OVERFLOW:
+        limit = f"past {type_}'s limit of {_number(largest(type_))}"
+        return f"the target adds up `{name}` in {type_}, where the sum reaches {_number(peak)}, {limit}"
     if origin.damage is Damage.OVERFLOW:
         return f"`{name}` reaches {_number(peak)}, past {type_}'s limit of {_number(largest(type_))}"
     if origin.damage is Damage.CONSTANT:
@@ -47,7 +61,9 @@ def _cause(context: Context, origin: Origin) -> str:
     if 0 < peak < smallest_normal(type_):
         return f"`{name}` is at most {_number(peak)}, which {type_} blurs or flushes to zero"
     step = math.ldexp(1, math.frexp(peak)[1] - SIGNIFICANT_BITS[type_])
-    return f"`{name}` reaches {_number(peak)}, where {type_} rounds to steps of {_number(step)}"
+    subject = f"the input `{name}`" if origin.damage is Damage.INPUT else f"`{name}`"
+    subject = f"the target adds up `{name}` in {type_}; it" if origin.is_inner_sum else subject
+    return f"{subject} reaches {_number(peak)}, where {type_} rounds to steps of {_number(step)}"
 
 
 def _change(context: Context, constant: Value) -> str:
@@ -61,10 +77,12 @@ def _change(context: Context, constant: Value) -> str:
     return f"holds {new:.7g} where the reference has {old:.7g}"
 
 
-def _effect(error: float) -> str:
-    if math.isinf(error):
+def effect_words(effect: Difference) -> str:
+    if effect.ruin:
+        return f"`{effect.ruin.place}` is off by {_percent(effect.ruin.error)}, which the whole output hides"
+    if math.isinf(effect.error):
         return "the outputs break down: NaN, infinity, another shape or none at all"
-    return f"the outputs are off by {_percent(error)}"
+    return f"the outputs are off by {_percent(effect.error)}"
 
 
 def _percent(error: float) -> str:
@@ -77,6 +95,8 @@ def _number(number: float) -> str:
 
 def _why_no_fix(context: Context, measurement: Measurement, origin: Origin) -> str | None:
     request = context.options.measure
+    if origin.damage is Damage.INPUT:
+        return "a fix never changes an input's type; convert again with this input kept in float32"
     if origin.unfit_output and request and not request.retype_outputs:
         name, type_ = origin.unfit_output.name, context.types.actual(origin.unfit_output)
         return f"the output `{name}` is {type_} and cannot hold its values; --retype-outputs lets it become float32"
@@ -126,20 +146,19 @@ def _how_to_add_samples(context: Context) -> str:
 
 
 def without_origin(context: Context, measurement: Measurement) -> Diagnostic:
-    if measurement.unexplained:
-        message = f"against the reference, {_effect(measurement.unexplained)} even in exact arithmetic"
-        no_fix = "either the weights need more than 16 bits, or the reference is not this model's source"
+    if measurement.gap:
+        message = f"against the reference, {effect_words(measurement.gap)} even in exact arithmetic"
+        no_fix = "rounding the reference's weights does as much, so some of them need more than 16 bits"
     else:
-        message = f"in true 16-bit arithmetic {_effect(measurement.error)}"
+        message = f"in true 16-bit arithmetic {effect_words(measurement.difference)}"
         why = f", as {measurement.interruption}" if measurement.interruption else ""
         no_fix = f"no single cause was found{why}"
-    return Diagnostic(message, context.program.main, subject=measurement.output, no_fix=no_fix)
+    return Diagnostic(message, context.program.main, subject=measurement.difference.output, no_fix=no_fix)
 
 
 def not_measured(context: Context, measurement: Measurement, failure: Failure) -> Diagnostic:
     no_fix = None
-    if failure.cause in _NEEDS_SAMPLES:
-        no_fix = f"it needs {'real' if measurement.is_generated else 'other'} inputs: {_how_to_add_samples(context)}"
-    return Diagnostic(
-        f"the model computes in 16 bits and was not measured, as {failure}", context.program.main, no_fix=no_fix
-    )
+    if failure.cause in _NEEDS_SAMPLES and measurement.is_generated:
+        no_fix = f"it needs real inputs: {_how_to_add_samples(context)}"
+    why = "computes in 16 bits" if computes_in_16_bits(context.program, context.types) else "has a reference"
+    return Diagnostic(f"the model {why} and was not measured, as {failure}", context.program.main, no_fix=no_fix)

@@ -36,5 +36,5 @@ def check(context: Context) -> Iterator[Diagnostic]:
     for origin in measurement.origins:
         if origin.damage is not Damage.OVERFLOW:
             yield diagnose(context, origin)
-    if measurement.unexplained or (measurement.is_wrong and not measurement.origins):
+    if not measurement.departure and (measurement.gap or (measurement.is_wrong and not measurement.origins)):
         yield without_origin(context, measurement)

@@ -66,6 +66,7 @@ RULES = dict(
         _rule("non-finite-weights", "warning", OPT_IN),
         _rule("float16-overflow", "warning", MEASURE),
         _rule("precision-loss", "warning", MEASURE),
+        _rule("reference-mismatch", "warning", MEASURE),
         _rule("not-measured", "warning", MEASURE),
         _rule("interface-changed", "warning", AGAINST),
         _rule("opset-raised", "warning", AGAINST),

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnxlint
-from onnxlint.measure import origins, remedy, trials
+from onnxlint.compare import trials
 from tests.differential import true_half
 from tests.measure.models import BROKEN, LARGE, LOSS, NOISE, NORM, OVERFLOW, SOUND, Case, X, Y, norm
 from tests.rules.cases import table
@@ -71,7 +71,7 @@ def test_the_fix_holds_where_another_layer_overflows_on_other_inputs():
 
 def test_layers_of_a_large_model_are_judged_together(monkeypatch):
     monkeypatch.setattr(trials, "_SMALL_NODES", 0)
-    count = origins.MOST_JUDGED_ALONE + 1
+    count = 4
     case = layers(count, dict.fromkeys(range(count), 500.0))._replace(inputs={"h0": 300 * NOISE})
     findings = onnxlint.check(case.model(), inputs=case.inputs).findings
     assert len(findings) == count and all(f"all {count} places" in finding.notes[0] for finding in findings)
@@ -85,7 +85,7 @@ def test_a_rounding_is_named_even_if_earlier_searches_used_up_the_budget(monkeyp
 
 @pytest.mark.parametrize(("share", "type_"), [(0.9, onnx.TensorProto.FLOAT16), (1.1, onnx.TensorProto.FLOAT)])
 def test_a_heavy_op_is_widened_only_near_the_limit(share, type_):
-    gain = share * 65504 / remedy.HEADROOM / 300
+    gain = share * 16376 / 300
     case = Case(
         f"g ({X}) => ({Y}) {{ h = MatMul(x, w) {norm('h', 'y')} }}",
         {"w": gain * np.eye(8)},

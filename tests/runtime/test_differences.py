@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxlint.runtime.emulation.differences import difference
+from onnxlint.compare.differences import Difference, difference
 from tests.runtime.support import INF
 
 NAN = float("nan")
@@ -36,5 +36,5 @@ def test_the_error_of_one_output(expected, actual, error, largest):
 
 def test_each_output_is_measured_against_its_own_size():
     expected = {"big": [np.array([1000.0])], "small": [np.array([1.0])]}
-    assert difference(expected, {"big": [np.array([1010.0])], "small": [np.array([2.0])]}) == (1, 10, "small")
+    assert difference(expected, {"big": [np.array([1010.0])], "small": [np.array([2.0])]}) == Difference(1, 10, "small")
     assert difference(expected, {**expected, "big": []}).error == INF

@@ -5,18 +5,18 @@ import onnx
 import pytest
 
 from onnxlint.compare import oracle
-from onnxlint.compare.changes import changes_between
+from onnxlint.compare.differences import difference
 from onnxlint.compare.oracle import Extent, Oracle
+from onnxlint.compare.pairing import changes_between
 from onnxlint.compare.regions import changed_region, ports_of
 from onnxlint.model.model import from_bytes
 from onnxlint.runtime import checks
 from onnxlint.runtime.emulation.cuts import Cut, whole
-from onnxlint.runtime.emulation.differences import difference
 from onnxlint.runtime.failures import RunError
 from onnxlint.runtime.inputs.axes import Sizes
 from onnxlint.runtime.inputs.draws import Inputs, Kind, Recipe
 from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds, Port
-from onnxlint.runtime.inputs.samples import Sample, _Cost
+from onnxlint.runtime.inputs.samples import Cost, Sample
 from tests.runtime.support import INF, typed, with_weights
 from tests.runtime.test_inputs import feeds, ones
 from tests.support import model
@@ -126,7 +126,7 @@ COSTS = {
 
 @pytest.mark.parametrize(("source", "returned", "longest"), COSTS.values(), ids=COSTS)
 def test_what_a_long_run_may_cost(source, returned, longest):
-    cost = _Cost(inputs_of(source), typed(source).program.main.nodes, Sample(ORDINARY, {}, {"y": [ones(returned)]}))
+    cost = Cost(inputs_of(source), typed(source).program.main.nodes, Sample(ORDINARY, {}, {"y": [ones(returned)]}))
     assert [cost.allows(Sizes(1, length, 1)) for length in (longest, longest + 1)] == [True, False]
 
 

@@ -1,7 +1,7 @@
 """Append nodes to the graphs of a new model, under names that never repeat."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 
 from onnxlint.model.dtypes import CODES, to_onnx_name
@@ -9,6 +9,9 @@ from onnxlint.model.proto import AttributeProto, GraphProto
 from onnxlint.model.tensors import STRUCT_CODES
 
 FIRST_OPSET_WITH_TYPE_CODES = 6  # before it, Cast spells its type out
+_FIRST_OPSET_WITH_AXES_INPUT = 18
+
+Disturbance = Callable[["Builder", GraphProto, str], str]  # adds nodes that change a value, and names the result
 
 
 class Builder:
@@ -39,6 +42,11 @@ class Builder:
 
     def rounded(self, graph: GraphProto, name: str, type_: str) -> str:
         return self.cast(graph, self.cast(graph, name, type_), "float32")
+
+    def reduce(self, graph: GraphProto, op: str, name: str, axis: int, *, keepdims: int) -> str:
+        if self.opset < _FIRST_OPSET_WITH_AXES_INPUT:
+            return self.node(graph, op, name, axes=[axis], keepdims=keepdims)
+        return self.node(graph, op, name, self.constant(graph, "int64", [axis]), keepdims=keepdims)
 
     def constant(
         self, graph: GraphProto, type_: str, numbers: Sequence[float], dims: Sequence[int] | None = None

@@ -7,6 +7,8 @@ from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import tensors
 from onnxlint.runtime.failures import Cause, RunError
 
+_INTO_CALL = "\0"
+
 
 class Cut(NamedTuple):
     """All that it takes to compute `outputs` from `inputs`. These are names, so a cut fits a model's repairs too."""
@@ -22,19 +24,37 @@ def whole(program: Program) -> Cut:
     return Cut(tuple(inputs), tuple(value.name for value in main.exit.inputs))
 
 
+def name_of(value: Value) -> str:
+    """What a cut calls a value. In a function, that is the way there by the results of the calls."""
+    call = value.scope.owner
+    if call is None:
+        return value.name
+    return name_of(next(result for result in call.outputs if result.name)) + _INTO_CALL + value.name
+
+
 def values_named(program: Program, names: Iterable[str]) -> list[Value]:
-    """Raises `RunError` if the main graph lacks one."""
+    """Raises `RunError` if the model lacks one."""
     try:
-        return [program.main.values[name] for name in names]
+        return [_way_to(program, name)[-1] for name in names]
     except KeyError as error:
         raise RunError(Cause.REFUSED, f"it has no value `{error.args[0]}`") from None
+
+
+def _way_to(program: Program, name: str) -> list[Value]:
+    first, *inner = [name] if name in program.main.values else name.split(_INTO_CALL)
+    way = [program.main.values[first]]
+    for part in inner:
+        call = way[-1].node
+        way.append((next(iter(call.bodies.values())).values if call and call.is_call else {})[part])
+    return way
 
 
 def nodes_of(program: Program, cut: Cut) -> list[Node]:
     """The cut's nodes of the main graph, in an order in which they can run."""
     main = program.main
     fed = {main.values.get(name) for name in cut.inputs}
-    pending = [main.values[name] for name in cut.outputs if name in main.values]
+    names = (name if name in main.values else name.partition(_INTO_CALL)[0] for name in cut.outputs)
+    pending = [main.values[name] for name in names if name in main.values]
     needed: set[Node] = set()
     while pending:
         value = pending.pop()
@@ -55,6 +75,18 @@ def with_nested(nodes: Iterable[Node]) -> Iterator[Node]:
         yield node
         for body in node.bodies.values():
             yield from with_nested(body.nodes)
+
+
+def with_called(nodes: Iterable[Node]) -> Iterator[Node]:
+    """The nodes, and those of the functions that they call. A cut can name the values of all these."""
+    for node in nodes:
+        yield node
+        if node.is_call and any(result.name for result in node.outputs):
+            yield from with_called(next(iter(node.bodies.values())).nodes)
+
+
+def is_computed(value: Value) -> bool:
+    return bool(value.name) and not value.is_model_input and not is_stored(value)
 
 
 def is_stored(value: Value) -> bool:

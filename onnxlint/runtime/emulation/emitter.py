@@ -7,7 +7,7 @@ left, ONNX Runtime keeps those pairs. Without them, the same graph is the model'
 Every value gets a new name, and each call of a function is replaced by its body, which may have other types at each.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -22,10 +22,11 @@ from onnxlint.model.walk import own_tensors
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
 from onnxlint.runtime.emulation import packed
-from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_TYPE_CODES, Builder
+from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_TYPE_CODES, Builder, Disturbance
 from onnxlint.runtime.emulation.cuts import Cut, is_stored, is_unknown, nodes_of, values_named
+from onnxlint.runtime.emulation.inner_sums import Kernel, inner_sum, running_sum
 from onnxlint.runtime.emulation.packed import Packed
-from onnxlint.runtime.emulation.probes import Peaks, Probes
+from onnxlint.runtime.emulation.probes import Inside, Peaks, Probes
 from onnxlint.runtime.emulation.quantizers import RUNTIME_ATTRIBUTES, QuantizedOps
 from onnxlint.runtime.emulation.weights import Weights
 from onnxlint.runtime.failures import Cause, RunError
@@ -34,9 +35,8 @@ from onnxlint.typecheck.checker import Typing
 Rounding = Callable[[Node], bool]  # whether a node's 16-bit results are rounded
 
 _TYPE_ATTRIBUTES = frozenset({*traits.TYPE_VALUED_ATTRIBUTES, "softmax_precision", "precision"})
-_RANDOM = frozenset(
-    {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial"}
-)
+# It lets MatMulNBits choose a kernel, and the fastest returns zeros if its scales come out of a Cast.
+_COARSER_KERNEL = "accuracy_level"
 _FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer has to be an input too
 _FIRST_OPSET_WITH_SEEDED_DROPOUT = _FIRST_OPSET_WITH_FLOAT64_CLIP = 12
 
@@ -53,6 +53,8 @@ class Variant(NamedTuple):
     """How a run departs from the model as it is written."""
 
     assignment: Assignment | None = None  # other types and constants, as a repair would write them
+    disturbances: Mapping[Use, Disturbance] = {}  # these inputs are changed on their way in
+    sums_in_16_bits: frozenset[str] = frozenset()  # where these ops round, their inner sums do too
     is_probed: bool = False  # the peak of each float result is returned too
     unquantized: frozenset[Node] = frozenset()  # the quantisers of these nodes are left out
     saturates: bool = False  # integer products do as on x86 without VNNI; otherwise they are exact on any CPU
@@ -92,7 +94,7 @@ def carrier(type_: str) -> str:
 class _Emitter:
     def __init__(self, typing: Typing, weights: Weights, rounding: Rounding, variant: Variant) -> None:
         self.assignment = variant.assignment or Assignment(typing)
-        self.program, self.type_of = typing.program, self.assignment.type_of
+        self.program, self.type_of, self.constants = typing.program, self.assignment.type_of, typing.facts.constants
         self.weights, self.rounding, self.variant = weights, rounding, variant
         self.model = ModelProto(ir_version=max(self.program.model.proto.ir_version, _FIRST_IR_WITH_CONSTANTS))
         self.opsets = {"": self.program.main.opsets.get("", FIRST_OPSET_WITH_TYPE_CODES + 1)}
@@ -240,6 +242,8 @@ class _Emitter:
         if node.bodies and node.op != "SequenceMap":  # whose outputs are sequences
             inner = {role: peaks for role, body in node.bodies.items() if (peaks := self.inner_peaks.get(body))}
             self.probes[node.scope].collect(graph.node[-1], inner)
+        if outputs and outputs[0] and (half := self.type_of(node.outputs[0])) in HALVES:
+            outputs[0] = self._with_inner_sum(Kernel(self.builder, graph, node, inputs, outputs[0]), half)
         for value, name in zip(node.outputs, outputs, strict=True):
             if name:
                 self.names.setdefault(value, self._result(node, value, name))
@@ -252,11 +256,24 @@ class _Emitter:
         proto = NodeProto(op_type=op or node.proto.op_type, domain=domain, input=inputs, output=outputs)
         for written in node.proto.attribute:
             attribute = node.scope.resolve(written)  # a caller may leave one out
-            if attribute is not None and not (op and written.name in RUNTIME_ATTRIBUTES):
+            is_dropped = written.name == _COARSER_KERNEL or (op and written.name in RUNTIME_ATTRIBUTES)
+            if attribute is not None and not is_dropped:
                 proto.attribute.append(self._attribute(node, text(written.name), attribute))
         self._add_seed(node, proto)
         self.graphs[node.scope].node.append(proto)
         return outputs
+
+    def _with_inner_sum(self, kernel: Kernel, half: str) -> str:
+        """The node's first result, as a kernel gives it that adds up in 16 bits, if the variant has one."""
+        node = kernel.node
+        is_narrow = node.op in self.variant.sums_in_16_bits and self.rounding(node)
+        if is_narrow and node.op == "CumSum" and (axis := self.constants.number(node.inputs[-1])) is not None:
+            return running_sum(kernel, int(axis), half)
+        if not (is_narrow or self.variant.is_probed) or (inner := inner_sum(kernel)) is None:
+            return kernel.result
+        if self.variant.is_probed:
+            self.probes[node.scope].watch(Inside(node.outputs[0]), inner.total)
+        return inner.result_from(self.builder.rounded(kernel.graph, inner.total, half)) if is_narrow else kernel.result
 
     def _operand(self, use: Use) -> str:
         node = use.node
@@ -264,6 +281,8 @@ class _Emitter:
             self._read(use),
             self.assignment.wants.get(use) or self.type_of(node.input(use.slot) or self.program.absent),
         )
+        if disturb := self.variant.disturbances.get(use):
+            name = disturb(self.builder, self.graphs[node.scope], name)
         if name and type_ and (computed := self._computed_as(node, type_)) != widened(type_):
             return self._cast(self.graphs[node.scope], name, computed)
         return name
@@ -292,7 +311,7 @@ class _Emitter:
         """A seed gives other numbers in float64, and casting everything up asks for kernels that do not exist."""
         if node.op == "Clip":
             return self.opsets[""] < _FIRST_OPSET_WITH_FLOAT64_CLIP
-        return node.op in _RANDOM or node.op in traits.LACKS_FLOAT64
+        return node.op in traits.RANDOM or node.op in traits.LACKS_FLOAT64
 
     def _attribute(self, node: Node, name: str, source: AttributeProto) -> AttributeProto:
         attribute = AttributeProto(type=source.type)
@@ -319,7 +338,7 @@ class _Emitter:
     def _add_seed(self, node: Node, proto: NodeProto) -> None:
         """Seeds go by order, because a repair keeps that and may change names."""
         drops = node.op == "Dropout" and node.input(2) and self.opsets[""] >= _FIRST_OPSET_WITH_SEEDED_DROPOUT
-        if not drops and node.op not in _RANDOM:
+        if not drops and node.op not in traits.RANDOM:
             return
         self.seeds += 1
         if node.attribute("seed") is None and drops:

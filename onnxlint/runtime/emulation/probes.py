@@ -12,13 +12,19 @@ from onnxlint.model.dtypes import CODES
 from onnxlint.model.proto import GraphProto, NodeProto
 from onnxlint.runtime.emulation.builder import Builder
 
-_FIRST_OPSET_WITH_WHERE, _FIRST_OPSET_WITH_AXES_INPUT = 9, 18
+_FIRST_OPSET_WITH_WHERE = 9
 _PER_SCAN_OUTPUT = ("scan_output_axes", "scan_output_directions")
+
+
+class Inside(NamedTuple):
+    """Stands for the sum that a kernel holds on its way to a value."""
+
+    value: Value
 
 
 class Peaks(NamedTuple):
     name: str  # of a float32 vector
-    values: list[Value]  # what its elements belong to
+    values: list[Value | Inside]  # what its elements belong to
 
 
 class Probes:
@@ -29,7 +35,7 @@ class Probes:
         self._parts: list[Peaks] = []
         self._constants: list[str] = []
 
-    def watch(self, value: Value, name: str) -> None:
+    def watch(self, value: Value | Inside, name: str) -> None:
         add, graph = self.builder.node, self.graph
         infinity, zero, vector = self._shared_constants()
         size = add(graph, "Abs", name)
@@ -65,9 +71,7 @@ class Probes:
         rows = builder.node(graph, "Reshape", name, builder.constant(graph, "int64", [-1, size]))
         # A Loop may make no trip at all.
         rows = builder.node(graph, "Concat", rows, builder.constant(graph, "float32", [0] * size, [1, size]), axis=0)
-        if builder.opset < _FIRST_OPSET_WITH_AXES_INPUT:
-            return builder.node(graph, "ReduceMax", rows, axes=[0], keepdims=0)
-        return builder.node(graph, "ReduceMax", rows, builder.constant(graph, "int64", [0]), keepdims=0)
+        return builder.reduce(graph, "ReduceMax", rows, 0, keepdims=0)
 
     def _shared_constants(self) -> list[str]:
         if not self._constants:

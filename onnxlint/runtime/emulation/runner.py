@@ -12,6 +12,7 @@ from onnxlint.ir.graph import Value
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.runtime.emulation.cuts import Cut, whole
 from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Emulation, Rounding, Variant, emulate, everywhere
+from onnxlint.runtime.emulation.probes import Inside
 from onnxlint.runtime.emulation.weights import Weights
 from onnxlint.runtime.failures import Cause, Failure, RunError
 from onnxlint.runtime.worker.sandbox import SECONDS, sandbox
@@ -47,7 +48,7 @@ class Runner:
     def __init__(self, cut: Cut, emulation: Emulation, weights: Weights, is_optimized: bool = False) -> None:
         self.cut, self._is_optimized = cut, is_optimized
         self.rounds = emulation.roundings > 0
-        self.peaks: dict[Value, float] = {}  # of the last run, if it was probed
+        self.peaks: dict[Value | Inside, float] = {}  # of the last run, if it was probed
         self._emulation, self._weights = emulation, weights
         self._key = next(_keys)
         self._worker: object = None  # the process that holds the session

@@ -50,7 +50,7 @@ def take_samples(runner: Runner, inputs: Inputs, nodes: list[Node], seconds: flo
 
     first = first_sample(inputs, take, inputs.layouts.candidates())
     taken, skipped = [first], dict[Kind, Failure]()
-    cost = _Cost(inputs, list(with_nested(nodes)), first)
+    cost = Cost(inputs, list(with_nested(nodes)), first)
     for alternatives in _variations(inputs, first.recipe, cost):
         for recipe in alternatives:
             if recipe.kind in skipped and skipped[recipe.kind].cause is Cause.TIMEOUT:
@@ -106,7 +106,7 @@ def _in_domain(sample: Sample, inputs: Inputs, take: Callable[[Recipe], Sample])
     return sample
 
 
-def _variations(inputs: Inputs, first: Recipe, cost: "_Cost") -> Iterator[list[Recipe]]:
+def _variations(inputs: Inputs, first: Recipe, cost: "Cost") -> Iterator[list[Recipe]]:
     """Lists of recipes, of each of which the first that runs is taken."""
     has_mask = inputs.has(Meaning.MASK)
     for flag in (first.flag, not first.flag) if inputs.has(Meaning.FLAG) else (first.flag,):
@@ -139,7 +139,7 @@ def _stretched(inputs: Inputs, ordinary: Sizes, length: int) -> Sizes | None:
     return ordinary._replace(batch=length) if Axis.BATCH in axes else None
 
 
-def _long_sizes(inputs: Inputs, ordinary: Sizes, cost: "_Cost") -> Iterator[list[Sizes]]:
+def _long_sizes(inputs: Inputs, ordinary: Sizes, cost: "Cost") -> Iterator[list[Sizes]]:
     """A moderate length comes first: at the longest, the right answer may itself be beyond the model."""
     axes = _open_axes(inputs, ordinary)
 
@@ -162,7 +162,7 @@ def _long_sizes(inputs: Inputs, ordinary: Sizes, cost: "_Cost") -> Iterator[list
             yield [ordinary._replace(trips=LONGEST)]
 
 
-class _Cost:
+class Cost:
     """What a run on other sizes would take, judging by the graph and the first sample."""
 
     def __init__(self, inputs: Inputs, nodes: list[Node], first: Sample) -> None:

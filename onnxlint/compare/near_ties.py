@@ -1,7 +1,7 @@
 """Tell a decision that tips over at a near tie from one that goes wrong.
 
-Two scores that differ by less than their rounding may swap places. One swap changes a label, the order of all
-detections, or the length of a sound, so by their outputs alone most such models would count as broken.
+Two scores that differ by less than their rounding may swap places. One swap changes a label or the order of all
+detections, so by their outputs alone most such models would count as broken.
 """
 
 from collections.abc import Collection
@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxlint.ir.flow import carried_to, closure
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
-from onnxlint.runtime.emulation.cuts import is_stored
+from onnxlint.runtime.emulation.cuts import is_computed, name_of, with_called
 from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.typecheck.checker import Typing
 
@@ -21,30 +22,45 @@ FEW = 0.1  # of one node's decisions; a single one is always few
 
 
 class Decisions:
-    """The nodes of the main graph that turn floats into a choice."""
+    """The nodes that turn floats into a choice, in the main graph and in the functions that it calls."""
 
     def __init__(self, typing: Typing, needed: Collection[Node]) -> None:
         self.operands: dict[Value, list[Value]] = {}  # by the choice
-        for node in needed:
-            floats = [v for v in node.inputs if typing.types.actual(v) in FLOATS and v.node and not is_stored(v)]
+        for node in with_called(needed):
+            floats = [v for v in node.inputs if typing.types.actual(v) in FLOATS and is_computed(v)]
             if node.op in traits.DECIDES and floats and node.outputs[-1].name:
                 self.operands[node.outputs[-1]] = floats
 
     @property
-    def watched(self) -> list[str]:
-        return [value.name for choice, operands in self.operands.items() for value in (choice, *operands)]
+    def watched(self) -> list[Value]:
+        return [value for choice, operands in self.operands.items() for value in (choice, *operands)]
 
     def flipped(self, expected: Outputs, actual: Outputs) -> list[Value]:
-        known = (c for c, operands in self.operands.items() if all(v.name in expected for v in (c, *operands)))
-        return [c for c in known if not np.array_equal(expected[c.name][0], actual[c.name][0], equal_nan=True)]
+        known = (c for c, operands in self.operands.items() if all(name_of(v) in expected for v in (c, *operands)))
+        return [choice for choice in known if not np.array_equal(*_both(choice, expected, actual), equal_nan=True)]
 
     def is_near_tie(self, choice: Value, expected: Outputs, actual: Outputs, tolerance: float) -> bool:
         """Whether the choice rests on numbers that are right, and differs in few places."""
-        pairs = [(expected[value.name][0], actual[value.name][0]) for value in self.operands[choice]]
+        pairs = [_both(value, expected, actual) for value in self.operands[choice]]
         if all(_are_integers(old) for old, _ in pairs):  # such as positions: they tie exactly or not at all
             return False
         is_close = all(_is_close(old, new, tolerance) for old, new in pairs)
-        return is_close and _are_few(choice.op, expected[choice.name][0], actual[choice.name][0])
+        return is_close and _are_few(choice.op, *_both(choice, expected, actual))
+
+
+def sets_shape(choice: Value) -> bool:
+    """Whether the choice is counted into a size, as a sound's durations are. Then no tie excuses it."""
+
+    def computed_from(value: Value) -> list[Value]:
+        steps = (use for use in value.uses if use.node.op not in traits.HEAVY | traits.IGNORES_TYPE)
+        return [later for use in steps for later in carried_to(use) or use.node.outputs]
+
+    uses = (use for value in closure([choice], computed_from) for use in value.uses)
+    return any(traits.record(node.op).settings.get(slot) in ("count", "length", "shape") for node, slot in uses)
+
+
+def _both(value: Value, expected: Outputs, actual: Outputs) -> tuple[NDArray[Any], NDArray[Any]]:
+    return expected[name_of(value)][0], actual[name_of(value)][0]
 
 
 def _are_integers(array: NDArray[Any]) -> bool:

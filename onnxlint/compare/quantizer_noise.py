@@ -13,27 +13,27 @@ from numpy.typing import NDArray
 
 from onnxlint.ir.graph import Node
 from onnxlint.ops import traits
-from onnxlint.runtime.emulation.cuts import is_stored
+from onnxlint.runtime.emulation.cuts import is_computed
 from onnxlint.runtime.emulation.runner import Outputs
 
 _NOISE = 1 / math.sqrt(12)  # of a step: the root mean square of what rounding to steps adds
 
 
-class Quantizers:
-    """Those of the main graph that quantise a computed value."""
+class QuantizerNoise:
+    """That of the nodes in the main graph that quantise a computed value."""
 
     def __init__(self, needed: Collection[Node]) -> None:
         quantizers = (node for node in needed if node.op in traits.QUANTIZERS)
-        self.nodes = [node for node in quantizers if node.inputs[0].node and not is_stored(node.inputs[0])]
-        self.results = [value.name for node in self.nodes for value in node.outputs if value.name]
-        self.watched = [*self.results, *(node.inputs[0].name for node in self.nodes)]
+        self.nodes = [node for node in quantizers if is_computed(node.inputs[0])]
+        self.results = [value for node in self.nodes for value in node.outputs if value.name]
+        self.watched = [*self.results, *(node.inputs[0] for node in self.nodes)]
 
     def exact_results(self, expected: Outputs) -> dict[str, NDArray[Any]]:
-        """Empty if the truth is a reference's, of which only the outputs are known."""
-        is_known = all(name in expected for name in self.watched)
-        return {name: expected[name][0] for name in self.results} if is_known else {}
+        """What the quantisers give in the truth. Empty if that is a model without them."""
+        is_known = all(value.name in expected for value in self.watched)
+        return {value.name: expected[value.name][0] for value in self.results} if is_known else {}
 
-    def drown_the_error(self, expected: Outputs, actual: Outputs) -> bool:
+    def drowns_the_error(self, expected: Outputs, actual: Outputs) -> bool:
         """Whether each operand is off by less than the noise that its quantiser adds anyway."""
         for node in self.nodes:
             old, new = expected[node.inputs[0].name][0], actual[node.inputs[0].name][0]

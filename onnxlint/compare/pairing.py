@@ -1,15 +1,47 @@
-"""Find the nodes of the main graph that differ between two versions of a model."""
+"""Pair two versions of a model: which value stands for which, and which nodes of the main graph differ."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from onnxlint.ir.graph import Node, Value
+from onnxlint.ir.constraints import cast_source
+from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model.model import Model
 from onnxlint.model.proto import TensorProto
-from onnxlint.runtime.emulation.cuts import is_stored, is_unknown, with_nested
+from onnxlint.runtime.emulation.cuts import is_stored, is_unknown, name_of, with_nested
+from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.runtime.emulation.weights import raw_chunks
 from onnxlint.typecheck.checker import Typing
+
+
+class Pairing:
+    """Finds in one model the counterparts of another's values."""
+
+    def __init__(self, program: Program) -> None:
+        self._values = {
+            (scope.definition, name): value for scope in program.scopes for name, value in scope.values.items()
+        }
+
+    def counterparts(self, value: Value) -> Iterator[Value]:
+        """The likeliest first. A tool keeps a value's name as a rule, and otherwise that of its reader's result."""
+        if same := self._namesake(value):
+            yield same
+        for node, slot in value.uses:
+            result = self._namesake(node.outputs[0]) if node.outputs else None
+            if result and result.node and result.op == node.op and (operand := result.node.input(slot)):
+                yield from filter(None, (cast_source(operand), operand))
+
+    def translated(self, values: Iterable[Value], outputs: Outputs) -> Outputs:
+        """Out of this model's run, what stands for the other's values, under their names."""
+        found = {}
+        for value in values:
+            names = (name_of(value), *(other.name for other in self.counterparts(value) if other.scope.owner is None))
+            if name := next(filter(outputs.__contains__, names), None):
+                found[name_of(value)] = outputs[name]
+        return found
+
+    def _namesake(self, value: Value) -> Value | None:
+        return self._values.get((value.scope.definition, value.name))
 
 
 class Changes(NamedTuple):

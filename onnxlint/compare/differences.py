@@ -13,10 +13,24 @@ from onnxlint.runtime.emulation.runner import Outputs
 _SMALLEST_SCALE = 2.0**-24
 
 
+class Ruin(NamedTuple):
+    """A slice of an output that is far off, however well the rest agrees."""
+
+    place: str  # as NumPy would index it: `y[0, 17, :]`
+    error: float
+
+
 class Difference(NamedTuple):
     error: float = 0.0
     largest: float = 0.0  # in absolute terms, among finite numbers
     output: str | None = None  # the one with the worst error, if any differs
+    ruin: Ruin | None = None
+    is_noise: bool = False  # the model is that sensitive on these generated inputs, whatever its types
+
+    @property
+    def harm(self) -> float:
+        """What a tolerance is held against."""
+        return 0.0 if self.is_noise else max(self.error, self.ruin.error if self.ruin else 0.0)
 
 
 def difference(expected: Outputs, actual: Outputs) -> Difference:

@@ -10,39 +10,41 @@ from onnxlint.ops import traits
 from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.inputs.axes import Axis
+from onnxlint.runtime.inputs.cases import Case
 from onnxlint.runtime.inputs.draws import Inputs, Recipe
-from onnxlint.runtime.inputs.ports import Port
 from onnxlint.runtime.inputs.roles import Meaning
 from onnxlint.runtime.inputs.samples import Sample, first_sample
 
 # A convolution also accepts far less, but a norm over the one position that is then left says nothing.
-_TOKENS, _PIXELS, _SECOND_OF_SOUND = 64, 224, 16_000
+TOKENS, _PIXELS, _SECOND_OF_SOUND = 64, 224, 16_000
 _ANY_RANK = 3
 _UNPADDED = 0.25  # of a padded signal: a short clip in a long window
 _SHORTEST_SIGNAL = 32  # a shorter axis holds features, not time or pixels
 
 
-def generate(program: Program, ports: list[Port], run: Callable[[Feeds], Outputs], count: int) -> list[Feeds]:
-    """Up to `count` sets of inputs on which `run` succeeds. Raises `RunError` if there is none."""
-    inputs = Inputs(program, ports)
+def generate(program: Program, inputs: Inputs, run: Callable[[Feeds], Outputs], count: int) -> list[Case]:
+    """Up to `count` cases on which `run` succeeds. Raises `RunError` if there is none."""
 
     def take(recipe: Recipe) -> Sample:
         feeds = inputs.feeds(recipe)
         if recipe.is_padded:
-            feeds |= {name: _padded(feeds[name]) for name in _signals(program, inputs)}
+            feeds |= {name: _padded(feeds[name]) for name in signals(program, inputs)}
         return Sample(recipe, feeds, run(feeds))
 
-    first = first_sample(inputs, take, inputs.layouts.candidates(_usual_length(program, inputs)))
-    return [first.feeds, *(_others(first, take, count) if ports else ())]
+    usual, *others = inputs.layouts.candidates(_usual_length(program, inputs))
+    # No model ever meets a cache of noise, so it starts empty if it can.
+    first = first_sample(inputs, take, dict.fromkeys((usual._replace(past=0), usual, *others)))
+    drawn = (first.feeds, *(_others(first, take, count) if inputs.ports else ()))
+    return [Case(feeds, is_generated=True) for feeds in drawn]
 
 
-def _filters(program: Program) -> bool:
+def has_filters(program: Program) -> bool:
     return bool(program.with_op(*traits.FILTERS))
 
 
-def _signals(program: Program, inputs: Inputs) -> list[str]:
+def signals(program: Program, inputs: Inputs) -> list[str]:
     """The inputs that may be sound or images."""
-    entries = zip(inputs.ports, inputs.roles, strict=True) if _filters(program) else ()
+    entries = zip(inputs.ports, inputs.roles, strict=True) if has_filters(program) else ()
     return [port.value.name for port, role in entries if role.meaning is Meaning.DATA and port.type in ALL_FLOATS]
 
 
@@ -57,15 +59,15 @@ def _padded(signal: Feed) -> Feed:
 
 def _usual_length(program: Program, inputs: Inputs) -> int:
     """Sound is a row of floats that is filtered, and an image a plane of them."""
-    if not _filters(program):
-        return _TOKENS
+    if not has_filters(program):
+        return TOKENS
     for port, role, layout in zip(inputs.ports, inputs.roles, inputs.layouts.at(_ANY_RANK), strict=True):
         axes = [axis for axis in layout if axis not in (Axis.BATCH, 1)]
         if role.meaning is Meaning.DATA and port.type in ALL_FLOATS and axes == [Axis.LENGTH]:
             return _SECOND_OF_SOUND
         if len(layout) == 4 and Axis.LENGTH in axes and Axis.OTHER in axes:
             return _PIXELS
-    return _TOKENS
+    return TOKENS
 
 
 def _others(first: Sample, take: Callable[[Recipe], Sample], count: int) -> Iterator[Feeds]:
@@ -81,10 +83,10 @@ def _others(first: Sample, take: Callable[[Recipe], Sample], count: int) -> Iter
                     raise
                 continue
             # A model that divides by its input's size was not made for padding.
-            if recipe is plain or _has_nan(first.outputs) or not _has_nan(sample.outputs):
+            if recipe is plain or has_nan(first.outputs) or not has_nan(sample.outputs):
                 yield sample.feeds
                 break
 
 
-def _has_nan(outputs: Outputs) -> bool:
+def has_nan(outputs: Outputs) -> bool:
     return any(np.isnan(array).any() for arrays in outputs.values() for array in arrays if array.dtype.kind == "f")

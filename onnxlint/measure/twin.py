@@ -1,0 +1,158 @@
+"""Run a model's exact twin: it finds the cases that the model accepts, and the peak of each value."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxlint.compare.comparator import Truth
+from onnxlint.compare.search import earliest_bad
+from onnxlint.compare.trials import SECONDS, Trials
+from onnxlint.ir.flow import closure
+from onnxlint.ir.graph import Value
+from onnxlint.measure.fitting import fitted, wanted
+from onnxlint.measure.sample_files import RawSample
+from onnxlint.model.dtypes import FLOATS
+from onnxlint.model.errors import MisfitError
+from onnxlint.runtime.emulation.cuts import is_computed, reads
+from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Variant, nowhere
+from onnxlint.runtime.emulation.probes import Inside
+from onnxlint.runtime.emulation.runner import Feeds, Outputs, open_runner
+from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.inputs.cases import Case
+from onnxlint.runtime.inputs.draws import Inputs
+from onnxlint.runtime.inputs.uses import Uses
+from onnxlint.runtime.inputs.usual import generate
+
+Run = Callable[[Feeds], Outputs]
+
+_GENERATED_IF_SMALL, _GENERATED_IF_LARGE = 4, 2
+_MOST_NAN = 0.5  # of an output in exact arithmetic; with more, agreeing with the rest shows nothing
+_NEAR = 8  # values upstream of a NaN, among which its cause is looked for
+
+
+class Twin:
+    def __init__(self, trials: Trials, inputs: Inputs, variant: Variant = AS_WRITTEN) -> None:
+        self.trials, self.inputs, self.variant = trials, inputs, variant
+        self.peaks: dict[Value, float] = {}  # over all cases so far
+        self.inner_peaks: dict[Value, float] = {}  # of the sum that a kernel holds on its way to the value
+        self.is_far_end_too_costly = False
+        self._program = trials.typing.program
+        self._results: dict[int, tuple[Feeds, Outputs, Mapping[Value | Inside, float]]] = {}
+
+    def on_samples(self, samples: Sequence[RawSample], *, has_angles: bool) -> Truth:
+        """Run the samples, or generated inputs in their place, and beside them the ways that the model is used."""
+        cases = [fitted(sample, self.inputs) for sample in samples]
+        with self._session() as run:
+            for case in cases:
+                self._run_sample(case, run, is_first=case is cases[0])
+            cases = cases or self._generate(run)
+            uses, outputs = Uses(self._program, self.inputs, run), self._outputs(cases[0].feeds)
+            cases += uses.beside(cases[0], outputs, has_angles=has_angles)
+            self.is_far_end_too_costly = uses.is_far_end_too_costly
+            return self._truth(cases)
+
+    def on_generated(self) -> Truth:
+        with self._session() as run:
+            return self._truth(self._generate(run))
+
+    def on(self, cases: Sequence[Case]) -> Truth:
+        with self._session() as run:
+            for case in cases:
+                run(case.feeds)
+            return self._truth(cases)
+
+    def values(self, case: Case, values: Sequence[Value]) -> list[NDArray[Any]]:
+        """What these tensors of the main graph hold."""
+        cut = self.trials.cut._replace(outputs=tuple(value.name for value in values))
+        self.trials.announce()
+        with open_runner(self.trials.typing, cut, nowhere, self.variant) as runner:
+            return [arrays[0] for arrays in runner.run(case.feeds, SECONDS).values()]
+
+    def floats(self) -> list[Value]:
+        type_of = self.trials.typing.types.actual
+        return [
+            value for value in self._program.main.values.values() if is_computed(value) and type_of(value) in FLOATS
+        ]
+
+    def demand_numbers(self, truth: Truth, *, is_own: bool) -> None:
+        """Raise `RunError` if there is nothing to compare with. In the twin's own outputs, it traces the cause."""
+        runs = zip(truth.cases, truth.outputs, strict=True)
+        arrays = [
+            (case, name, a) for case, outputs in runs for name in self.trials.outputs for a in outputs[name] if a.size
+        ]
+        if not arrays:
+            raise RunError(Cause.NO_RESULT, "all its outputs are empty")
+        for case, name, array in arrays:
+            # Not -inf, as most of an output may be masked.
+            for word, is_lost in (("NaN", np.isnan), ("infinite", np.isposinf)) if array.dtype.kind == "f" else ():
+                if is_lost(array).mean() > _MOST_NAN:
+                    cause = self._first_lost(case, name, is_lost) if is_own else ""
+                    raise RunError(Cause.NO_RESULT, f"`{name}` is {word} even in exact arithmetic{cause}")
+
+    def _first_lost(self, case: Case, output: str, is_lost: Callable[[NDArray[Any]], NDArray[Any]]) -> str:
+        """Words for the first node that gives such a number, and for a constant before it that may be to blame."""
+
+        def lost_among(values: list[Value]) -> list[Value]:
+            return [
+                value for value, array in zip(values, self.values(case, values), strict=True) if is_lost(array).any()
+            ]
+
+        first = earliest_bad(self._program, self._program.main.values[output], self.floats(), lost_among)
+        if first.node is None:
+            return ""
+        words, constants = f"; that begins at {first.node.op} `{first.name}`", self.trials.typing.facts.constants
+        for value in closure([first], lambda value: reads(value.node) if value.node else ())[:_NEAR]:
+            number = constants.number(value) if value.stored_type in FLOATS else None
+            if number is not None and (number == 0 or not math.isfinite(number)):
+                return f"{words}, and the constant `{value.name}` before it is {number:g}, which may have been lost"
+        return words
+
+    @contextmanager
+    def _session(self) -> Iterator[Run]:
+        with self.trials.open((), self.variant._replace(is_probed=True)) as runner:
+
+            def run(feeds: Feeds) -> Outputs:
+                self._results[id(feeds)] = feeds, self.trials.run_exactly(runner, feeds), runner.peaks
+                return self._outputs(feeds)
+
+            yield run
+        self._results.clear()
+
+    def _outputs(self, feeds: Feeds) -> Outputs:
+        return {name: self._results[id(feeds)][1][name] for name in self.trials.outputs}
+
+    def _truth(self, cases: Sequence[Case]) -> Truth:
+        """Only now do the peaks count, as some runs were mere tries."""
+        for case in cases:
+            for probed, peak in self._results[id(case.feeds)][2].items():
+                peaks, value = (self.inner_peaks, probed.value) if isinstance(probed, Inside) else (self.peaks, probed)
+                if math.isfinite(peak):
+                    peaks[value] = max(peak, peaks.get(value, 0.0))
+        return Truth(cases, [self._results[id(case.feeds)][1] for case in cases])
+
+    def _generate(self, run: Run) -> list[Case]:
+        count = _GENERATED_IF_SMALL if self.trials.is_small else _GENERATED_IF_LARGE
+        return generate(self._program, self.inputs, run, count)
+
+    def _run_sample(self, case: Case, run: Run, *, is_first: bool) -> None:
+        """If the model fails on generated inputs too, the fault may be its own, and it is only not measured."""
+        try:
+            run(case.feeds)
+        except RunError as error:
+            if error.failure.cause is not Cause.RUN_FAILED or (is_first and not self._runs_at_all(run)):
+                raise
+            added = f", to which {len(case.completed):,} generated inputs were added" if case.completed else ""
+            detail, ports = error.failure.detail, wanted(self.inputs.ports)
+            raise MisfitError(
+                f"the model fails on the sample {case.label}{added}: {detail}; it wants {ports}"
+            ) from error
+
+    def _runs_at_all(self, run: Run) -> bool:
+        try:
+            return bool(generate(self._program, self.inputs, run, 1))
+        except RunError:
+            return False

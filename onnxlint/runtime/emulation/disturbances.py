@@ -1,0 +1,48 @@
+"""Run a model with slightly other weights, to see what their last digits are worth."""
+
+from functools import partial
+
+from onnxlint.ir.graph import Use, Value
+from onnxlint.model import tensors
+from onnxlint.model.dtypes import HALVES
+from onnxlint.model.proto import GraphProto
+from onnxlint.runtime.emulation.builder import Builder, Disturbance
+from onnxlint.runtime.emulation.halves import LARGEST
+from onnxlint.typecheck.checker import Typing
+
+_MOST_HAND_WRITTEN = 16  # elements
+_OFF_GRID = 0.73  # no power of two, and below 1, so that nothing overflows
+
+
+def jittered_weights(typing: Typing) -> dict[Use, Disturbance]:
+    """Move each number in a layer's weights by up to half a step of the model's 16-bit type."""
+    types, facts = typing.types, typing.facts
+    half = "bfloat16" if "bfloat16" in types.table.values() else "float16"
+    layers = filter(facts.idioms.is_layer, typing.program.nodes())
+    operands = ((Use(node, slot), value) for node in layers for slot, value in enumerate(node.inputs))
+    floats = ((use, value) for use, value in operands if types.actual(value) in {*HALVES, "float32"})
+    weights = (use for use, value in floats if facts.is_constant(value) and not _is_hand_written(value))
+    return dict.fromkeys(weights, partial(_jitter, half))
+
+
+def constants_stored_as(typing: Typing, half: str) -> dict[Use, Disturbance]:
+    """Round the float32 constants to this type, as a converter does."""
+    stored = (value for _, value, _ in typing.program.stored if value and value.stored_type == "float32")
+    uses = (use for value in stored for use in value.uses if not use.node.is_exit)
+    return dict.fromkeys(uses, partial(_store, half))
+
+
+def _is_hand_written(value: Value) -> bool:
+    """Whether the constant is too small to have been learned, like a matrix of ones. Its digits are all meant."""
+    return value.tensor is not None and tensors.count(value.tensor) <= _MOST_HAND_WRITTEN
+
+
+def _jitter(half: str, builder: Builder, graph: GraphProto, name: str) -> str:
+    """Rounding to another grid gives errors that are as good as random, and needs no tensor of them."""
+    scale = builder.constant(graph, "float32", [_OFF_GRID], [])
+    return builder.node(graph, "Div", builder.rounded(graph, builder.node(graph, "Mul", name, scale), half), scale)
+
+
+def _store(half: str, builder: Builder, graph: GraphProto, name: str) -> str:
+    low, high = (builder.constant(graph, "float32", [sign * LARGEST[half]], []) for sign in (-1, 1))
+    return builder.rounded(graph, builder.node(graph, "Min", builder.node(graph, "Max", name, low), high), half)

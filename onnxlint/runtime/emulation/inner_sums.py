@@ -1,0 +1,120 @@
+"""Kernels that add up in their own 16-bit type, and so overflow or stall where their result would fit.
+
+The emulation computes each op in float32 first. From that result it works out the sum that such a kernel holds,
+rounds it, and goes on from there.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from onnxlint.ir.graph import Node
+from onnxlint.model.dtypes import CODES
+from onnxlint.model.proto import AttributeProto, GraphProto
+from onnxlint.runtime.emulation.builder import Builder
+
+_FIRST_OPSET_WITH_SOFTMAX_AXIS = 13  # before it, a Softmax flattens all axes from that one on
+_LARGEST_EXPONENT = 80.0  # whose Exp is far past float16's limit, and still within float32's
+
+
+class Kernel(NamedTuple):
+    """A node as it was just emitted."""
+
+    builder: Builder
+    graph: GraphProto
+    node: Node
+    inputs: list[str]
+    result: str
+
+    def add(self, op: str, *inputs: str) -> str:
+        return self.builder.node(self.graph, op, *inputs)
+
+
+class InnerSum(NamedTuple):
+    total: str  # the largest numbers that the kernel holds on its way
+    result_from: Callable[[str], str]  # the node's result, given that total as it is rounded
+
+
+def _of_mean(kernel: Kernel) -> InnerSum:
+    sizes = (kernel.add("Size", name) for name in (kernel.inputs[0], kernel.result))
+    count = kernel.add("Div", *(kernel.builder.cast(kernel.graph, size, "float32") for size in sizes))
+    return InnerSum(kernel.add("Mul", kernel.result, count), lambda total: kernel.add("Div", total, count))
+
+
+def _of_root(kernel: Kernel) -> InnerSum:
+    return InnerSum(kernel.add("Mul", kernel.result, kernel.result), lambda total: kernel.add("Sqrt", total))
+
+
+def _of_logarithm(kernel: Kernel) -> InnerSum:
+    limit = kernel.builder.constant(kernel.graph, "float32", [_LARGEST_EXPONENT], [])
+    return InnerSum(kernel.add("Exp", kernel.add("Min", kernel.result, limit)), lambda total: kernel.add("Log", total))
+
+
+def _of_softmax(kernel: Kernel) -> InnerSum:
+    """The largest term of its sum is 1, so the largest result is the reciprocal of that sum."""
+    builder = kernel.builder
+    axis = kernel.node.integer("axis", -1) if builder.opset >= _FIRST_OPSET_WITH_SOFTMAX_AXIS else -1
+    exact = kernel.add("Reciprocal", builder.reduce(kernel.graph, "ReduceMax", kernel.result, axis, keepdims=1))
+    return InnerSum(exact, lambda total: kernel.add("Mul", kernel.result, kernel.add("Div", exact, total)))
+
+
+def _of_residual(kernel: Kernel) -> InnerSum:
+    """An infinite sum makes the norm NaN, as it makes its own difference."""
+    exact = kernel.add("Add", *kernel.inputs[:2])
+    return InnerSum(exact, lambda total: kernel.add("Add", kernel.result, kernel.add("Sub", total, total)))
+
+
+_INNER_SUMS: dict[str, Callable[[Kernel], InnerSum]] = {
+    "ReduceMean": _of_mean,
+    "ReduceL2": _of_root,
+    "ReduceLogSum": _of_logarithm,
+    "ReduceLogSumExp": _of_logarithm,
+    "Softmax": _of_softmax,
+    "SkipSimplifiedLayerNormalization": _of_residual,
+    "SkipLayerNormalization": _of_residual,
+}
+# By target. `benchmarks/accuracy/inner_sums.py` holds the WebGPU row against the real provider.
+_SUMS_IN_16_BITS = {"ort-webgpu": {*_INNER_SUMS, "CumSum"}, "ort-cuda": {"CumSum"}}
+
+
+def sums_in_16_bits(targets: Iterable[str]) -> frozenset[str]:
+    """The ops whose kernels add up in 16 bits on one of these targets."""
+    return frozenset(op for target in targets for op in _SUMS_IN_16_BITS.get(target, ()))
+
+
+def has_inner_sum(op: str) -> bool:
+    """Whether the op's kernel adds up in 16 bits on any target."""
+    return any(op in ops for ops in _SUMS_IN_16_BITS.values())
+
+
+def inner_sum(kernel: Kernel) -> InnerSum | None:
+    """The sum that the op's kernel holds on some target, if that is not its result."""
+    make = _INNER_SUMS.get(kernel.node.op)
+    return make(kernel) if make else None
+
+
+def running_sum(kernel: Kernel, axis: int, half: str) -> str:
+    """A CumSum that rounds after each term, and so stalls once its terms are below half a step."""
+    builder, data = kernel.builder, kernel.inputs[0]
+    step = GraphProto(name=builder.fresh())
+    before, term = builder.fresh(), builder.fresh()
+    after = builder.rounded(step, builder.node(step, "Add", before, term), half)
+    given = builder.node(step, "Identity", before if kernel.node.integer("exclusive") else after)
+    for ports, names in ((step.input, (before, term)), (step.output, (after, given))):
+        for name in names:
+            ports.add(name=name).type.tensor_type.elem_type = CODES["float32"]
+    start = builder.reduce(kernel.graph, "ReduceMax", kernel.add("Sub", data, data), axis, keepdims=0)
+    way, result = [kernel.node.integer("reverse")], builder.fresh()
+    settings = {"scan_input_axes": [axis], "scan_output_axes": [axis]}
+    builder.node(
+        kernel.graph,
+        "Scan",
+        start,
+        data,
+        num_scan_inputs=1,
+        scan_input_directions=way,
+        scan_output_directions=way,
+        **settings,
+    )
+    kernel.graph.node[-1].attribute.add(name="body", type=AttributeProto.GRAPH, g=step)
+    kernel.graph.node[-1].output.append(result)
+    return result
