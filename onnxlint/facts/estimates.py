@@ -60,8 +60,6 @@ def of_result(op: str, result: ValueRange, operands: list[Estimate]) -> Estimate
     """What the assumptions about an op's operands say of its result, whose range the transfer function has given."""
     record = traits.record(op)
     kind, data = record.transfer, [operand for operand in operands if operand.is_data]
-    if result.number is not None:
-        return Estimate(result)
     is_noise = kind in ("normal noise", "uniform noise") and result.high - result.low >= assumptions.SMALLEST_DATA
     if record.bounds or is_noise or (kind in ("logarithm", "normalized") and result.peak < INF):
         return Estimate(result, _COARSEST, assumptions.SMALLEST_DATA)

@@ -57,7 +57,7 @@ class Narrowing:
         self.narrow, self._is_forced = narrow, is_forced
         self._types, self._constants, self._ranges = ranges.facts.types, ranges.facts.constants, ranges
         self._estimate = ranges.estimate
-        self._sensitivity = Sensitivities(ranges, self._is_narrowed_anyway)
+        self._sensitivity = Sensitivities(ranges, self._hides_error)
         self._commuting = traits.MODULAR if narrow in INTS else traits.COMMUTES_WITH_ROUNDING
         self._ends_narrow = Memo(self._commuted_to, self._derive_ends_narrow, False)
         self._harm_after: Memo[Harm | None] = Memo(self._followers, self._derive_harm_after, None)
@@ -68,7 +68,7 @@ class Narrowing:
 
     def own_harm(self, constraint: Constraint) -> Harm | None:
         """The harm of rounding this op's operands and results."""
-        if constraint.op in self._commuting and constraint.outputs and all(map(self._ends_narrow, constraint.outputs)):
+        if self._only_rounds_earlier(constraint):
             return None
         harms = (self._operand_harm(constraint, use) for use in constraint.uses)
         return next(filter(None, harms), None) or next(filter(None, map(self._result_harm, constraint.outputs)), None)
@@ -84,6 +84,15 @@ class Narrowing:
         if self._is_stored(value) and self._constants.fit(value, self.narrow) == Fit.OVERFLOWS:
             return True
         return self._ranges.of(value).fits(self.narrow) == Fits.NO
+
+    def _only_rounds_earlier(self, constraint: Constraint) -> bool:
+        """Whether the op merely hands its operands on to where they are narrowed anyway."""
+        results = constraint.outputs
+        return constraint.op in self._commuting and bool(results) and all(map(self._ends_narrow, results))
+
+    def _hides_error(self, use: Use) -> bool:
+        """Whether this input gets as much noise as narrowing would add, whatever the repair."""
+        return self._is_narrowed_anyway(use)
 
     def _is_stored(self, value: Value) -> bool:
         return value.tensor is not None and not self._constants.is_overridable(value)
@@ -196,6 +205,8 @@ class _MeantFloat32(Narrowing):
     """
 
     def harm(self, constraint: Constraint) -> Harm | None:
+        if self._only_rounds_earlier(constraint):
+            return None
         harms = [self._operand_harm(constraint, use) for use in constraint.uses]
         if not any(map(self._is_float32_data, constraint.operands)):
             harms += [self._value_harm(value, self._sensitivity.of_value(value)) for value in constraint.outputs]
@@ -236,9 +247,9 @@ class _MeantFloat32(Narrowing):
         held = self._ranges.held_in(value)
         return held in FLOATS and holds(self.narrow, held) and not self._constants.known(value)
 
-    def _is_narrowed_anyway(self, use: Use) -> bool:
+    def _hides_error(self, use: Use) -> bool:
         if is_converted(use):
-            return super()._is_narrowed_anyway(use)
+            return self._is_narrowed_anyway(use)
         constraint = constraint_at(use)
         others = [value for value in constraint.operands if value is not operand(use)] if constraint else []
         return any(map(self._is_float32_data, others))

@@ -7,14 +7,15 @@ from onnxlint.facts.estimates import Estimate
 from onnxlint.facts.idioms.masks import spans_mask
 from onnxlint.facts.ranges import Ranges
 from onnxlint.ir.constraints import constraint_at, is_converted
-from onnxlint.ir.flow import before_identities
+from onnxlint.ir.flow import Reach, before_identities
 from onnxlint.ir.graph import STATE, Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo
-from onnxlint.model.dtypes import FLOATS
+from onnxlint.model.dtypes import FLOATS, INTS
 from onnxlint.ops import traits, transfer
 from onnxlint.ops.assumptions import LARGEST_OFFSET
 from onnxlint.ops.value_range import ValueRange
 
+_LIGHT = traits.having("moves", "selects", "elementwise", "reduces", "totals")
 _LARGEST_EXPONENT = 4  # a power multiplies the relative error by its exponent
 
 
@@ -30,6 +31,7 @@ class Sensitivities:
     def __init__(self, ranges: Ranges, is_last: Callable[[Use], bool]) -> None:
         self._types, self._ranges, self._is_last = ranges.facts.types, ranges, is_last
         self._of_value = Memo(self._results, self._derive, (Sensitivity.RELATIVE, False))
+        self._reaches_step = Reach(self._is_step, _LIGHT)
         self._of_sum: dict[Constraint, Sensitivity] = {}
 
     def of_value(self, value: Value) -> Sensitivity:
@@ -61,7 +63,9 @@ class Sensitivities:
 
     def _of_use(self, use: Use) -> tuple[Sensitivity, bool]:
         if self._is_last(use):
-            return Sensitivity.RELATIVE, False
+            # The error may still change the last digit that the Cast keeps.
+            tips_step = is_converted(use) and self._reaches_step.from_use(use)
+            return Sensitivity.EXACT if tips_step else Sensitivity.RELATIVE, False
         later = [self._of_value(result) for result in results_of(use)]
         meets_pole = self._is_pole(use) or any(pole for _, pole in later)
         return max([self._own(use, meets_pole), *(level for level, _ in later)]), meets_pole
@@ -83,6 +87,12 @@ class Sensitivities:
         if op == "CastLike":  # its second input only lends a type
             return Sensitivity.RELATIVE
         return Sensitivity.ABSOLUTE if op in traits.KEEPS_ABSOLUTE_ERROR else Sensitivity.EXACT
+
+    def _is_step(self, use: Use) -> bool:
+        """Whether the op turns a float into a whole number or a choice."""
+        if is_converted(use):
+            return self._types.actual(use.node.outputs[0]) in INTS
+        return use.node.op in traits.STEPS and use.node.op not in traits.PHASES
 
     def _is_pole(self, use: Use) -> bool:
         node, slot = use

@@ -93,6 +93,7 @@ class Op:
         rank: int | None = None,
         type_attribute: str | None = None,
         settings: Mapping[int, Setting] = {},
+        scales: Mapping[int, str] = {},
         tables: Mapping[int, int] = {},
         float32_inputs: tuple[int, ...] = (),
         on_cpu_from: int | None = None,
@@ -106,6 +107,7 @@ class Op:
         self.rank = rank  # of the result, if it is always the same
         self.type_attribute = type_attribute  # sets the first output's type, where any float will do
         self.settings = settings  # by input
+        self.scales = scales  # the inputs that the result is scaled by, each with what it is called
         self.tables = tables  # for an input of indices, the input that they point into
         self.float32_inputs = float32_inputs  # coordinates and scales, which need their digits beside 16-bit data
         self.on_cpu_from = on_cpu_from  # an accelerator's kernel reads this input, and all later ones, on the CPU

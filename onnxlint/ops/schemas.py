@@ -60,7 +60,30 @@ def _entry(schema: Any, standard: bool, type_sets: dict[str, int]) -> list[Any]:
         allowed,
         schema.min_input,
         [name for name, on in flags if on],
+        _attributes(schema) if standard and _checks_attributes(schema) else None,
     ]
+
+
+def _attributes(schema: Any) -> str:
+    """Each one's name and type, and a `!` if it is required."""
+    attributes = sorted(schema.attributes.items())
+    return "|".join(f"{name}:{int(each.type)}{'!' * each.required}" for name, each in attributes)
+
+
+def _checks_attributes(schema: Any) -> bool:
+    """Whether the checker refuses an attribute that the op lacks. A schema does not tell, so this tries one."""
+    import onnx
+
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {schema.domain: schema.since_version}
+    inputs, outputs = ["x"] * schema.min_input, ["y"] * max(schema.min_output, 1)
+    try:
+        onnx.checker.check_node(
+            onnx.helper.make_node(schema.name, inputs, outputs, domain=schema.domain, no=1), context
+        )
+    except onnx.checker.ValidationError as error:
+        return "Unrecognized attribute" in str(error)
+    return False
 
 
 def _spell(type_: str) -> str:

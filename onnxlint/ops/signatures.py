@@ -2,7 +2,7 @@
 
 import json
 import os
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 TABLE_PATH = os.path.join(os.path.dirname(__file__), "signatures.json")
@@ -17,9 +17,14 @@ class Parameter(NamedTuple):
     arity: str  # one, optional, many (of one type) or mixed (many, of any types)
 
 
+class Attribute(NamedTuple):
+    type: int  # an AttributeProto.AttributeType
+    is_required: bool
+
+
 class Signature:
     def __init__(self, domain: str, op: str, entry: list[Any], type_sets: list[str], *, exact: bool) -> None:
-        since, inputs, outputs, allowed, min_inputs, flags = entry
+        since, inputs, outputs, allowed, min_inputs, flags, attributes = entry
         self.domain, self.op = domain, op
         self.since: int = since
         self.min_inputs: int = min_inputs
@@ -28,8 +33,17 @@ class Signature:
         self.standard = "standard" in flags
         self.deprecated = "deprecated" in flags and op not in _STILL_RUN
         self.nested = "nested" in flags  # may have graphs or tensors as attributes
+        self._attributes: str | None = attributes
         self.exact = exact  # False at an opset newer than any known, which may accept more
         self.cache: dict[tuple[int, TypeList], tuple[bool, TypeList]] = {}
+
+    @cached_property
+    def attributes(self) -> dict[str, Attribute] | None:
+        """By name. None if the op may have others than are known."""
+        if self._attributes is None or not self.exact:
+            return None
+        entries = (entry.split(":") for entry in self._attributes.split("|") if entry)
+        return {name: Attribute(int(type_.rstrip("!")), type_.endswith("!")) for name, type_ in entries}
 
     def input(self, slot: int) -> Parameter | None:
         return _at(self.inputs, slot)

@@ -67,6 +67,7 @@ ELEMENTWISE = having("elementwise")
 LACKS_FLOAT64 = having("no float64")
 MIXES_FLOATS = having("mixes floats")
 
+SCALED = frozenset(name for name, op in OPS.items() if op.scales)
 ADDS_ZEROS = _transferring("padded")
 # The result is one of the operands' numbers, whichever way they are rounded.
 PICKS = _transferring("picked", "padded", "clipped")

@@ -1,12 +1,9 @@
-"""Keep a spelled-out layer norm in a form that ONNX Runtime can fuse.
-
-Its fusion swallows the Casts around the division, and hands the kernel the uncast data with the scale and the bias.
-If those differ in type, the model is refused from opset 17 on, and before that WebGPU fails to run it.
-"""
+"""Keep spelled-out norms and Gelus in a form that ONNX Runtime can fuse."""
 
 from typing import TYPE_CHECKING
 
-from onnxlint.ir.constraints import constraints_of
+from onnxlint.ir.constraints import constraints_of, ignores_type
+from onnxlint.ir.graph import Constraint
 from onnxlint.model.dtypes import HALVES
 from onnxlint.precision.assignment import Assignment
 
@@ -14,19 +11,44 @@ if TYPE_CHECKING:
     from onnxlint.facts.idioms.norms import Norm
 
 
-def match_scales_to_data(assignment: Assignment) -> None:
-    """Where a 16-bit layer norm is widened, have its scale and bias compute in the type that its data arrives in."""
-    if not assignment.types or not assignment.program.with_op("Sqrt"):
+def keep_fusable(assignment: Assignment) -> None:
+    """Widen whole each 16-bit norm or Gelu of which a part is widened."""
+    if HALVES.isdisjoint(assignment.before.table.values()):
         return
-    for norm in assignment.facts.idioms.norms:
-        weighted = [constraint for node in norm.weighting for constraint in constraints_of(node)]
-        stored = {assignment.before.actual(value) for constraint in weighted for value in constraint.operands}
-        is_widened = assignment.type_of(norm.nodes[0].outputs[0]) == "float32" and len(stored) == 1 and stored <= HALVES
-        if is_widened and norm.is_centred and assignment.frozen.isdisjoint(weighted):
-            type_ = _arriving_type(assignment, norm)
-            for constraint in weighted:
-                assignment.retype_constraint(constraint, type_)
-                assignment.required.add(constraint)
+    idioms = assignment.facts.idioms
+    nodes = (use.node for use, type_ in assignment.wants.items() if type_ == "float32" and not ignores_type(use))
+    units = dict.fromkeys(member for node in nodes for member in idioms.unit_of(node))
+    for constraint in (constraint for node in units for constraint in constraints_of(node)):
+        if _type_of(assignment, constraint) in HALVES:
+            _require(assignment, constraint, "float32")
+    for norm in idioms.norms if units else ():
+        if norm.nodes[0] in units and norm.is_centred:
+            _match_weighting(assignment, norm)
+
+
+def _match_weighting(assignment: Assignment, norm: "Norm") -> None:
+    """Have a widened layer norm's 16-bit scale and bias compute in the type that its data arrives in.
+
+    The fusion swallows the Casts around the norm, and hands its kernel the uncast data with the scale and the bias.
+    If those differ in type, the model is refused from opset 17 on, and before that WebGPU fails to run it.
+    """
+    weighting = [constraint for node in norm.weighting for constraint in constraints_of(node)]
+    weights = (value for each in weighting for value in each.operands if assignment.facts.is_constant(value))
+    if set(map(assignment.before.actual, weights)) <= HALVES:
+        type_ = _arriving_type(assignment, norm)
+        for constraint in weighting:
+            _require(assignment, constraint, type_)
+
+
+def _type_of(assignment: Assignment, constraint: Constraint) -> str | None:
+    return assignment.wants.get(constraint.uses[0]) or assignment.type_of(constraint.operands[0])
+
+
+def _require(assignment: Assignment, constraint: Constraint, type_: str) -> None:
+    is_frozen = not assignment.frozen.isdisjoint((constraint, *constraint.outputs))
+    if not is_frozen and not ignores_type(constraint.uses[0]) and constraint.can_change_type:
+        assignment.retype_constraint(constraint, type_)
+        assignment.required.add(constraint)
 
 
 def _arriving_type(assignment: Assignment, norm: "Norm") -> str:

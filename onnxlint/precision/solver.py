@@ -8,7 +8,7 @@ from onnxlint.ir.constraints import cast_source, constraint_of, constraints_of, 
 from onnxlint.ir.graph import Constraint, Node, Use, Value, operand
 from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NAMES, holds
 from onnxlint.precision.assignment import Assignment, Width
-from onnxlint.precision.fusion import match_scales_to_data
+from onnxlint.precision.fusion import keep_fusable
 from onnxlint.precision.push_back import push_back
 from onnxlint.precision.requirements import Change, Reason, Requirement
 from onnxlint.precision.spread import spread
@@ -16,7 +16,7 @@ from onnxlint.precision.widths import Widths
 from onnxlint.typecheck.checker import Typing
 from onnxlint.typecheck.conflicts import Conflict
 from onnxlint.typecheck.conversions import truncating_power
-from onnxlint.typecheck.widened import declared_accumulators
+from onnxlint.typecheck.widened import declared_accumulators, entering_float32_bodies
 
 if TYPE_CHECKING:
     from onnxlint.targets.placement import Placement
@@ -52,7 +52,7 @@ def solve(
     _mend_types(assignment, changes, style)
     _keep_wide(assignment, required)
     if not style.casts_only:
-        match_scales_to_data(assignment)
+        keep_fusable(assignment)
     if style.retype_outputs:
         _release_outputs(assignment, _retyped(required, Reason.RANGE))
     push_back(assignment)
@@ -74,8 +74,7 @@ def _mend_types(assignment: Assignment, changes: Sequence[Change], style: Style)
     conflicts = dict.fromkeys(conflict for change in changes for conflict in change.conflicts)
     _resolve(assignment, conflicts)
     mismatched = dict(assignment.wants)
-    misdeclared = (value for conflict in conflicts for value in conflict.misdeclared)
-    proposed = _whole_powers(assignment) | declared_accumulators(assignment.before, misdeclared)
+    proposed = _whole_powers(assignment) | declared_accumulators(assignment.before, conflicts)
     for value, tensor in (item for change in changes for item in change.restores.items()):
         assignment.restores[value] = tensor
         assignment.retype_source(value, NAMES[tensor.data_type])
@@ -84,7 +83,7 @@ def _mend_types(assignment: Assignment, changes: Sequence[Change], style: Style)
     narrowing = [change for change in changes if change.is_accepted or not style.casts_only]
     _retype(assignment, _retyped((each for change in narrowing for each in change.requires), Reason.MEANT))
     proposed |= _narrow_upcasts(assignment, narrowing)
-    Widths(assignment, style.width, proposed, mismatched).run()
+    Widths(assignment, style.width, proposed, mismatched, entering_float32_bodies(assignment.before, conflicts)).run()
 
 
 def _resolve(assignment: Assignment, conflicts: Mapping[Conflict, None]) -> None:
@@ -98,6 +97,9 @@ def _resolve(assignment: Assignment, conflicts: Mapping[Conflict, None]) -> None
         assignment.relabels.update(conflict.misdeclared)
         assignment.types |= typing.mistyped_defaults(conflict)
     assignment.sources |= assignment.types
+    for value, type_ in (item for conflict in conflicts for item in conflict.stand_ins.items()):
+        assignment.retype_source(value, type_)
+        assignment.required.add(value)
 
 
 def _whole_powers(assignment: Assignment) -> dict[Constraint, str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from onnxlint.ir.constraints import constraint_at, ignores_type
 from onnxlint.ir.graph import STATE, Constraint, Value
-from onnxlint.model.dtypes import holds
+from onnxlint.model.dtypes import HALVES, holds
 from onnxlint.precision.assignment import Assignment
 
 
@@ -39,6 +39,8 @@ def spread(assignment: Assignment, casts: Mapping[Value, str]) -> dict[Constrain
 
 def _can_take(assignment: Assignment, constraint: Constraint, type_: str) -> bool:
     if constraint.kind == STATE or not constraint.can_change_type or not constraint.accepts(type_):
+        return False
+    if type_ in HALVES and assignment.facts.idioms.needs_float32(constraint.node):
         return False
     if constraint in assignment.frozen or not assignment.frozen.isdisjoint(constraint.outputs):
         return False

@@ -7,7 +7,7 @@ downstream, and keeps an op as wide as its operands unless the file leaves no ch
 import heapq
 from collections.abc import Iterable, Mapping
 
-from onnxlint.facts.narrowing import Harm, Narrowing
+from onnxlint.facts.narrowing import Harm, Narrowing, narrowing_to
 from onnxlint.ir.constraints import constraint_at, constraints_of, ignores_type
 from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
 from onnxlint.model.dtypes import BITS, FLOATS, HALVES, INTS, NUMBERS, holds, widest
@@ -20,11 +20,19 @@ Group = list[Constraint]  # of one node, which runtimes have kernels for only in
 
 class Widths:
     def __init__(
-        self, assignment: Assignment, width: Width, proposed: Mapping[Constraint, str], mismatched: Mapping[Use, str]
+        self,
+        assignment: Assignment,
+        width: Width,
+        proposed: Mapping[Constraint, str],
+        mismatched: Mapping[Use, str],
+        read_wide: Iterable[Use],
     ) -> None:
-        """The `mismatched` uses lack their intended types, in whose place `proposed` ones stand."""
+        """The `mismatched` uses lack their intended types, in whose place `proposed` ones stand.
+
+        The file has the `read_wide` uses in float32, though their values are narrower.
+        """
         self._assignment, self._width, self._proposed = assignment, width, proposed
-        self._mismatched = mismatched
+        self._mismatched, self._read_wide = mismatched, dict.fromkeys(read_wide, "float32")
         self._narrowings: dict[str, Narrowing] = {}
         self._widened_data: dict[Conflict, set[str | None]] = {}
         self._decided: dict[Constraint, str] = {}
@@ -35,7 +43,7 @@ class Widths:
 
     def run(self) -> None:
         assignment = self._assignment
-        self._enqueue([*map(constraint_at, self._mismatched), *self._proposed])
+        self._enqueue([*map(constraint_at, [*self._mismatched, *self._read_wide]), *self._proposed])
         for node in assignment.program.with_op(*traits.ATTENTION):  # a wide query and a narrow cache are no conflict
             if not assignment.typing.taints.keys().isdisjoint(node.inputs):
                 self._enqueue(constraints_of(node))
@@ -131,6 +139,7 @@ class Widths:
     def _choose(self, group: Group, intended: str) -> tuple[str, Harm | None]:
         """The type to compute in, and why that is no narrower one."""
         arriving = {v: type_ for constraint in group for v in constraint.operands if (type_ := self._arriving(v))}
+        arriving |= {operand(use): self._read_wide[use] for c in group for use in c.uses if use in self._read_wide}
         candidates = self._candidates(group, intended, arriving)
         harm = None
         for type_ in candidates[:-1]:
@@ -208,7 +217,7 @@ class Widths:
             return self._is_heavy(constraint) and self._intended(constraint) == type_
 
         if type_ not in self._narrowings:
-            self._narrowings[type_] = Narrowing(self._assignment.typing.ranges, type_, is_forced)
+            self._narrowings[type_] = narrowing_to(type_, self._assignment.typing.ranges, is_forced)
         return self._narrowings[type_]
 
 

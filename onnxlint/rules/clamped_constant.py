@@ -1,4 +1,4 @@
-"""An fp16 factor or divisor sits exactly on a converter's clamp, so its real value was probably larger.
+"""An fp16 factor, divisor or variance sits exactly on a converter's clamp, so its real value was probably larger.
 
 The clamps are 10000 and 65504, with either sign. A mask is no finding: a product on its way to a Softmax,
 or a negative factor of `1 - m` or of a bool.
@@ -24,6 +24,7 @@ from collections.abc import Iterator
 
 from onnxlint.facts.rounding import CLAMPS
 from onnxlint.model.dtypes import FLOATS
+from onnxlint.ops import traits
 from onnxlint.rules.base import Context, Diagnostic
 from onnxlint.rules.lost_constants import restoration
 
@@ -33,17 +34,17 @@ _CONVERTERS = dict(zip(CLAMPS, ("onnxconverter-common", "ONNX Runtime's fp16 con
 def check(context: Context) -> Iterator[Diagnostic]:
     if "float16" not in context.program.stored_types:
         return
-    for node in context.program.with_op("Mul", "Div"):
-        scales = node.inputs[1:] if node.op == "Div" else node.inputs
-        for value in scales:
-            known = context.constants.literal(value) if context.types.intended(value) in FLOATS else None
+    for node in context.program.with_op(*traits.SCALED):
+        for slot, role in traits.record(node.op).scales.items():
+            value = node.input(slot)
+            known = context.constants.literal(value) if value and context.types.intended(value) in FLOATS else None
             if not known or known.sources[0].stored_type != "float16":
                 continue
             number = next((number for number in known.numbers if abs(number) in CLAMPS), None)
             if number is None or (node.op == "Mul" and context.facts.idioms.masks.makes_mask(node, number)):
                 continue
-            constant, role = known.sources[0], "divisor" if node.op == "Div" else "factor"
-            message = f"the {role} `{constant.name}` is exactly {number:g}, so it was probably clamped"
+            constant, verb = known.sources[0], "is" if len(known.numbers) == 1 else "holds"
+            message = f"the {role} `{constant.name}` {verb} exactly {number:g}, so it was probably clamped"
             no_fix = (
                 f"{_CONVERTERS[abs(number)]} cuts larger constants off there; give the float32 source as --reference, "
                 "convert again with this node in `node_block_list`, or list it under `allow` if the number is right"

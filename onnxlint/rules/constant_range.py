@@ -1,9 +1,9 @@
 """A constant is out of its type's range: it overflows, is infinite, or has become zero.
 
 It fires if a constant overflows or flushes to zero in a Cast, if an infinite constant is a factor, or if
-an fp16 zero is added as the epsilon under a Sqrt or in a denominator. An infinity that is only selected or
-added, as a mask is, is no finding. Nor are a few tiny values among weights. Tensors of more than 4,096
-elements are not read.
+an fp16 zero is the epsilon: added under a Sqrt or in a denominator, or the lower bound of a length that is
+divided by. An infinity that is only selected or added, as a mask is, is no finding. Nor are a few tiny
+values among weights. Tensors of more than 4,096 elements are not read.
 
 **Why:** float16 ends at 65504 and 6e-8. `(1 - mask) * -1e9` becomes `0 * -inf`, and an epsilon of 1e-12
 becomes 0. The model loads, and returns NaN.
@@ -25,7 +25,7 @@ source if `--reference` names one, which is safe. Otherwise export again.
 import math
 from collections.abc import Iterator
 
-from onnxlint.facts.idioms.poles import guards
+from onnxlint.facts.idioms.poles import zero_epsilons
 from onnxlint.facts.lossy_casts import lossy_casts
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import constraint_at, typed_uses
@@ -45,7 +45,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
     for node in context.program.with_op("Mul"):
         yield from _infinite_factor(context, node)
     if "float16" in context.program.stored_types:
-        for node, epsilon in guards(context.facts):
+        for node, epsilon in zero_epsilons(context.facts):
             yield from _zero_epsilon(context, node, epsilon)
 
 
@@ -93,7 +93,7 @@ def _infinite_factor(context: Context, node: Node) -> Iterator[Diagnostic]:
 
 def _zero_epsilon(context: Context, node: Node, value: Value) -> Iterator[Diagnostic]:
     stored = _stored(context, value)
-    if stored and stored[0].stored_type == "float16" and stored[1] == (0,) and context.facts.is_scalar(value):
+    if stored and stored[0].stored_type == "float16" and stored[1] == (0,):
         message = f"the epsilon `{stored[0].name}` is 0 in float16, so it no longer prevents a division by zero"
         no_fix = "its real value is lost; export again with 1e-6 or more, or keep this layer in float32"
         yield _lost_before_storing(context, Diagnostic(message, node.scope, node, no_fix=no_fix), stored[0])

@@ -1,8 +1,9 @@
 """The graph is malformed.
 
 It fires for an undefined or twice-defined value, a graph's input or output with no name, a cycle, a duplicate
-node name, a missing opset import, a standard op that the opset lacks, a wrong number of inputs or outputs, a
-missing type, and tensor data of the wrong length. An op of an unknown domain is no finding, nor is a TensorRT plugin.
+node name, a missing opset import, a standard op that the opset lacks, a wrong number of inputs or outputs, an
+attribute that is missing, mistyped or not in the opset, a missing type, and tensor data of the wrong length. An op
+of an unknown domain is no finding, nor is a TensorRT plugin.
 
 **Why:** graph surgery leaves these behind. Runtimes refuse the model, though the ONNX checker passes some.
 
@@ -19,15 +20,19 @@ The rest has to be mended by the tool that made the model.
 from collections.abc import Callable, Iterator
 from functools import cache
 
+from onnxlint.facts.idioms.quantizers import LATE_ATTRIBUTES, LINEAR
 from onnxlint.ir.build import domain_of
 from onnxlint.ir.constraints import has_standard_bodies
 from onnxlint.ir.graph import UNDEFINED, Node, Program, Scope
 from onnxlint.model import tensors
-from onnxlint.model.proto import text
+from onnxlint.model.proto import AttributeProto, text
 from onnxlint.ops import imports, signatures, traits
 from onnxlint.ops.signatures import Signature
 from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import Context, Diagnostic, Fix
+
+_CHECKED_APART = ("Cast", "Constant", *traits.CONTROL_FLOW)  # what their attributes hold is checked too
+_ATTRIBUTE_TYPES = {number: name.lower() for name, number in AttributeProto.AttributeType.items()}
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
@@ -47,8 +52,9 @@ def check(context: Context) -> Iterator[Diagnostic]:
     for scope in program.scopes:
         yield from _duplicate_names(scope)
         yield from _operators(scope, gapped, import_fix)
-    for node in program.with_op("Cast", "Constant", *traits.CONTROL_FLOW):
-        if problem := _attribute_problem(node):
+        yield from _attributes(scope)
+    for node in program.with_op(*_CHECKED_APART):
+        if problem := _content_problem(node):
             yield _at(node, problem)
 
 
@@ -90,6 +96,41 @@ def _operators(scope: Scope, gapped: set[Node], import_fix: Callable[[str], Fix 
             yield _at(node, problem)
         else:
             sound.add(shape)
+
+
+def _attributes(scope: Scope) -> Iterator[Diagnostic]:
+    # Most nodes are alike in their attributes' names and types, so each such form is judged once.
+    forms = [(proto.op_type, *[(each.name, each.type) for each in proto.attribute]) for proto in scope.messages]
+    sound: set[tuple[object, ...]] = set()
+    for node in scope.nodes:
+        if node.signature and (form := (node.signature, forms[node.index])) not in sound:
+            problems = dict(_attribute_problems(node, node.signature))
+            for name, problem in problems.items():
+                yield _at(node, problem)._replace(aspect=f"attribute {name}", blocks_fixes=False)
+            if not problems:
+                sound.add(form)
+
+
+def _attribute_problems(node: Node, signature: Signature) -> Iterator[tuple[str, str]]:
+    """The name of each attribute that the ONNX checker and ONNX Runtime refuse, and why."""
+    if (known := signature.attributes) is None or signature.domain not in node.scope.opsets:
+        return
+    given = {text(attribute.name): attribute.type for attribute in node.proto.attribute}
+    for name, type_ in given.items():
+        if name.startswith("__") or (node.op in LINEAR and name in LATE_ATTRIBUTES and name not in known):
+            continue  # the checker leaves the first kind to tools, and `invalid-quantization` repairs the second
+        if name not in known:
+            later = [
+                v.since for v in signatures.versions(signature.domain, signature.op) if name in (v.attributes or ())
+            ]
+            advice = f"; it needs opset {later[0]}" if later and later[0] > signature.since else ""
+            yield name, f"{node.op} has no attribute `{name}` at opset {node.scope.opsets[signature.domain]}{advice}"
+        elif type_ not in (0, known[name].type):
+            found, wanted = map(_ATTRIBUTE_TYPES.get, (type_, known[name].type))
+            yield name, f"the attribute `{name}` of {node.op} is of type {found}, and must be of type {wanted}"
+    if node.op not in _CHECKED_APART:
+        missing = (name for name, attribute in known.items() if attribute.is_required and name not in given)
+        yield from ((name, f"{node.op} needs the attribute `{name}`") for name in missing)
 
 
 def _import_fix(program: Program, domain: str) -> Fix | None:
@@ -139,7 +180,7 @@ def _count_problem(node: Node, signature: Signature) -> str | None:
     return None
 
 
-def _attribute_problem(node: Node) -> str | None:
+def _content_problem(node: Node) -> str | None:
     if node.op in traits.CONTROL_FLOW:
         by_reference = any(attribute.ref_attr_name for attribute in node.proto.attribute)
         fine = by_reference or has_standard_bodies(node)

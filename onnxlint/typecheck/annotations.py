@@ -1,6 +1,6 @@
 """Give a value its type, and check that against what the file declares."""
 
-from onnxlint.ir.constraints import constraint_at, constraint_of, is_model_output
+from onnxlint.ir.constraints import constraint_at, constraint_of, is_model_output, type_sources
 from onnxlint.ir.graph import UNDEFINED, Node, Value, operand
 from onnxlint.model.dtypes import FLOATS, INTS, NUMBERS, element
 from onnxlint.ops import traits
@@ -39,7 +39,10 @@ def _record(recorder: Recorder, site: Site, *, after_clash: bool) -> None:
     taint = recorder.taints.get(value)
     if taint and not after_clash and not _explains(taint, declared):
         taint = None
-    conflict = taint.conflict if taint else recorder.conflict(value, site)
+    conflict = (
+        taint.conflict if taint else recorder.dropped_cast(site.node, type_sources(value), (site.found, declared))
+    )
+    conflict = conflict or recorder.conflict(value, site)
     conflict.misdeclared.append(value)
     conflict.obstacle = conflict.obstacle or conversions.bits_obstacle(recorder.facts, value, site.found, declared)
     if not taint and conversions.may_be_a_view(recorder.facts, value, site.found, declared):

@@ -2,8 +2,8 @@
 
 from onnxlint.ir.constraints import constraints_of
 from onnxlint.ir.graph import Node, Use, Value
-from onnxlint.model.dtypes import BITS, contents
-from onnxlint.ops import results
+from onnxlint.model.dtypes import BITS, HALVES, contents
+from onnxlint.ops import results, signatures, traits
 from onnxlint.ops.signatures import Signature, TypeList
 from onnxlint.typecheck.conflicts import Kind, Site
 from onnxlint.typecheck.recorder import Recorder
@@ -12,7 +12,10 @@ from onnxlint.typecheck.recorder import Recorder
 def check_chosen_types(recorder: Recorder, node: Node, signature: Signature, types: TypeList, chosen: TypeList) -> None:
     def reject(value: Value, found: str, detail: str | None = None) -> None:
         conflict = recorder.conflict(value, Site(Kind.UNSUPPORTED, node, value, found, detail=detail))
-        conflict.obstacle = "the op has to be exported with another type"
+        if not detail and (stand_in := _stand_in(node, signature, found)):
+            conflict.stand_ins[value], conflict.target = stand_in, stand_in
+        else:
+            conflict.obstacle = "the op has to be exported with another type"
 
     for slot, type_ in enumerate(chosen):
         value, parameter = node.outputs[slot], signature.output(slot)
@@ -30,6 +33,15 @@ def check_chosen_types(recorder: Recorder, node: Node, signature: Signature, typ
         source, result = types[0], chosen[0]
         if source in BITS and result in BITS and BITS[source] != BITS[result]:
             reject(node.outputs[0], result, f"BitCast cannot turn {source} into {result}")
+
+
+def _stand_in(node: Node, signature: Signature, rejected: str) -> str | None:
+    """float32, if the op can make its result in that, and a Cast can then give the rejected type."""
+    is_free = node.op in traits.TYPE_ATTRIBUTES or (node.op == "ConstantOfShape" and node.outputs[0].tensor is not None)
+    cast = signatures.find("", "Cast", node.scope.opsets.get("", 1))
+    if not is_free or rejected not in HALVES or cast is None or not cast.accepts(cast.outputs[0], rejected):
+        return None
+    return "float32" if signature.accepts(signature.outputs[0], "float32") else None
 
 
 def _rejects_an_input(recorder: Recorder, node: Node) -> bool:

@@ -44,7 +44,7 @@ class Typing:
         """The ranges that values have if every collision is cast up, as far as the next heavy op."""
         from onnxlint.typecheck.widened import ranges_of
 
-        return ranges_of(self.facts, self.mismatches, (v for conflict in self.conflicts for v in conflict.misdeclared))
+        return ranges_of(self.facts, self.mismatches, self.conflicts)
 
     @cached_property
     def float32(self) -> "Narrowing":

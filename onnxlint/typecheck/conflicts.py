@@ -58,6 +58,7 @@ class Conflict:
         self.types: set[str] = set()  # the element types involved, right and wrong
         self.constraints: list[Constraint] = []  # where operands disagree or are rejected
         self.misdeclared: list[Value] = []  # the values whose annotations it makes untrue
+        self.stand_ins: dict[Value, str] = {}  # an op cannot give these results, so it makes them in this type
         self.target: str | None = None  # the intended type at the site
         self.affected = 0  # nodes after the site that take their type from it
         self.guess: Guess | None = None

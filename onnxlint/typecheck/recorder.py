@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnxlint.facts.facts import Facts
-from onnxlint.ir.constraints import typed_uses
-from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
-from onnxlint.model.dtypes import FLOATS, INTS, NUMBERS, element
+from onnxlint.ir.constraints import type_sources, typed_uses
+from onnxlint.ir.graph import OPERATOR, Constraint, Node, Use, Value, operand
+from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, element
 from onnxlint.typecheck import conversions
 from onnxlint.typecheck.conflicts import Conflict, Kind, Mismatch, Site, Taint
 from onnxlint.typecheck.draft import Draft
@@ -35,6 +35,8 @@ class Recorder:
         self.taints: dict[Value, Taint] = {}
         self.origin = Origins(facts)
         self._integers_among_floats: dict[Value, Conflict] = {}
+        self._at_node: dict[Node, Conflict] = {}
+        self._read_as_wider: dict[Value, Conflict] = {}  # by a node whose result is declared so
 
     @cached_property
     def resolver(self) -> "Resolver":
@@ -47,6 +49,10 @@ class Recorder:
         if site.kind < conflict.site.kind:
             conflict.site, conflict.target = site, None
         conflict.types.update(element(type_) for type_ in (site.found, site.against) if type_)
+        if site.node:
+            self._at_node.setdefault(site.node, conflict)
+        if site.kind == Kind.STALE and site.found in HALVES and site.against == "float32":
+            self._read_as_wider |= dict.fromkeys(type_sources(origin), conflict)
         return conflict
 
     def cause(self, values: Iterable[Value], types: Iterable[str]) -> Conflict | None:
@@ -54,6 +60,18 @@ class Recorder:
         elements = set(map(element, types))
         taints = (taint for taint in map(self.taints.get, values) if taint and taint.explains_clashes)
         return next((taint.conflict for taint in taints if elements <= taint.conflict.types), None)
+
+    def dropped_cast(self, node: Node | None, values: Iterable[Value], types: Iterable[str]) -> Conflict | None:
+        """The earlier conflict between 16 bits and float32 that the same missing Cast explains.
+
+        That is one in the same spelled-out norm or Gelu, or at another node that takes one of the values as float32.
+        """
+        pair = set(types)
+        if not self.draft or not self.conflicts or len(pair) != 2 or "float32" not in pair or not pair & HALVES:
+            return None
+        unit = self.draft.facts.idioms.unit_of(node) if node else []
+        earlier = (*map(self._read_as_wider.get, values), *map(self._at_node.get, unit))
+        return next((conflict for conflict in earlier if conflict and conflict.types == pair), None)
 
     def mismatch(self, conflict: Conflict, use: Use, intended: str) -> None:
         self._add(Mismatch(conflict, use, self.types.intended(operand(use)) or intended, intended))
@@ -81,6 +99,7 @@ class Recorder:
             return Outcome(Resolution(types[0])) if types else None
         resolution = self.resolver.resolve(constraint)
         cause = self.cause(filter(type_of, constraint.operands), types)
+        cause = cause or self.dropped_cast(constraint.node, constraint.operands, types)
         origin_use = next((use for use in constraint.uses if operand(use) is resolution.origin), None)
         conflicts: dict[Conflict, None] = {}
         for use in constraint.uses:

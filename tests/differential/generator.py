@@ -15,7 +15,7 @@ from tests.differential.idioms import IDIOMS, WIDTH
 _STREAM = f"T[N, {WIDTH}]"
 _TYPES = "T|float|double|int64|int8|bool"
 _LITERAL = re.compile(rf"\b({_TYPES})(\[[\d, ]+\])?\(([^()]*)\)")
-_ATTRIBUTES = ("to", "axis", "fmod", "pads", "body", "num_outputs", "num_scan_inputs")
+_ATTRIBUTES = ("to", "axis", "fmod", "keepdims", "pads", "body", "num_outputs", "num_scan_inputs")
 _NOT_LOCAL = {*_TYPES.split("|"), *_ATTRIBUTES, *inputs.DECLARED, "lowest", "inf"}
 _PLACES = {"plain": 12, "If": 1, "Loop": 1, "Scan": 1, "function": 1.5}
 

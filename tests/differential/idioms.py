@@ -238,6 +238,46 @@ def accumulator(chance):
 
 
 @_idiom
+def scanned_statistic(chance):
+    """A body whose own arithmetic needs float32. A converter that skips it leaves it so."""
+    step = chance.choice(
+        [
+            f"square = {_square(chance, 'row')}  size = ReduceMean<keepdims = 0>(square)  next = Add(sum, size)",
+            "square = Mul(row, row)  all = ReduceSum<keepdims = 0>(square)  size = Sqrt(all)  next = Max(sum, size)",
+        ]
+    )
+    body = f"""
+        total = Scan<num_scan_inputs = 1, body = step (U sum, U[{WIDTH}] row) => (U next) {{ {step} }}>(U(1), v)
+        root = Sqrt(total)  u = Div(v, root)"""
+    return _result(_island(chance, body, share=0.3))
+
+
+@_idiom
+def own_mask(chance):
+    """Seconds between events, which are zero for padding, and so serve as the mask too."""
+    switch = chance.choice(["Cast<to = bool>(gaps)", "Greater(gaps, int64(0))"])
+    return f"""
+        keep = {switch}  m = Cast<to = T>(keep)  off = Sub(T(1), m)  bias = Mul(off, T(-10000))
+        keys = Tanh(h)  t = Transpose(keys)  scores = MatMul({_weights(chance, 1, WIDTH)}, t)
+        masked = Add(scores, bias)  p = Softmax(masked)  pooled = MatMul(p, h)
+        column = Unsqueeze(gaps, int64[1](1))  seconds = Cast<to = float>(column)  days = Div(seconds, float(8192))
+        e = Cast<to = T>(days)  shifted = Sub(h, pooled)  r = Add(shifted, e)"""
+
+
+@_idiom
+def first_step(chance):
+    """Arithmetic on the length of a cache, which starts empty."""
+    feature = chance.choice(
+        [
+            "has = Min(n, int64(1))  first = Sub(int64(1), has)  big = Mul(first, int64(100000))  f = Cast<to = float>(big)  q = Div(f, float(32768))",
+            "f = Cast<to = float>(n)  d = Add(f, float(0.00001))  i = Div(float(1), d)  q = Mul(i, float(0.0001))",
+            "f = Cast<to = float>(n)  d = Add(f, float(1))  root = Sqrt(d)  q = Div(float(1), root)",
+        ]
+    )
+    return f"shape = Shape(past)  n = Gather(shape, int64(0))  {feature}  e = Cast<to = T>(q)  {_merge(chance, 'e')}"
+
+
+@_idiom
 def pole(chance):
     near = chance.choice([0.99, 0.999, 0.9999, 0.999999])
     body = chance.choice(

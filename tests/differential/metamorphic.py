@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import onnxlint
 from tests.differential import cases, computing, judge
-from tests.differential.transforms import TRANSFORMS
+from tests.differential.transforms import TRANSFORMS, grow_constants
 
 
 class Verdict(NamedTuple):
@@ -34,6 +34,8 @@ def differences(seeds, transforms=TRANSFORMS):
     for case in map(cases.case, seeds):
         before = verdict(case.broken)
         for transform in transforms:
+            if transform is grow_constants and "scalar_upcast" in case.breakages:
+                continue  # it would take away the scalar, and so the fault
             model = transformed(case, transform)
             if model != case.broken and (after := verdict(model)) != before:
                 line = f"{transform.__name__}: {case}: {_describe(before, after)}"

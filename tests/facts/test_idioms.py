@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnx.numpy_helper import from_array
 
 import onnxlint
 from tests.rules.cases import table
@@ -96,6 +97,30 @@ def test_a_widened_norm_is_still_fused(unit, fused, arriving, opset):
     proto = around(body, "float16")
     proto.opset_import[0].version = opset
     result = onnxlint.fix(proto, extend_select="float16-hazard")
+    assert_fused(result, fused)
+
+
+@pytest.mark.parametrize("unit", ["a layer norm", "a Gelu", "one with a Tanh"])
+@pytest.mark.parametrize("is_annotated", [False, True])
+def test_one_dropped_cast_before_a_unit_is_one_finding(unit, is_annotated):
+    """The unit's constants are float32, and its data is not."""
+    proto = onnx.shape_inference.infer_shapes(around(UNITS[unit])) if is_annotated else around(UNITS[unit])
+    for value in (proto.graph.input[0], *proto.graph.value_info[:1]):
+        value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    del proto.graph.node[-1]
+    del proto.graph.value_info[-1:]
+    proto.graph.output[0].name = "u"
+    assert len(onnxlint.check(proto).findings) == 1
+    assert onnxlint.fix(proto).ok
+
+
+def test_a_type_repair_widens_a_norm_whole():
+    proto = around(LAYER_NORM, "float16")
+    next(t for t in proto.graph.initializer if t.name == "eps").CopyFrom(from_array(np.float32(1e-12), "eps"))
+    assert_fused(onnxlint.fix(proto), "LayerNormalization")
+
+
+def assert_fused(result, fused):
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = "optimised.onnx", 3
     onnxruntime.InferenceSession(result.data, options)

@@ -57,7 +57,7 @@ def test_a_wrong_safe_fix_does_not_hide_behind_an_unsafe_one(spoil):
     ("damage", "reason"),
     [
         (lambda graph: graph.node[0].input.append("x"), "it leads to invalid-graph"),
-        (lambda graph: graph.node[0].attribute.add(name="nonsense", type=2), "onnx.checker objects"),
+        (lambda graph: graph.node[0].attribute.add(name="__typeless"), "onnx.checker objects"),
         (lambda graph: setattr(graph.input[0].type.tensor_type.shape.dim[0], "dim_value", 9), "inputs or outputs"),
     ],
 )

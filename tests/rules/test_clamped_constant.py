@@ -9,6 +9,7 @@ def scaled(number, body):
 FIRES = {
     "a factor": (scaled(10000, "y = Mul(x, c)"), "c", None),
     "a divisor": (scaled(-65504, "y = Div(x, c)"), "c", None),
+    "a variance": (scaled(10000, "y = BatchNormalization(x, x, x, x, c)"), "c", None),
     "a temperature": (scaled(10000, "t = Mul(x, c) y = Softmax(t)"), "c", None),
     "before a blocked op": (
         scaled(

@@ -52,3 +52,29 @@ def test_fires(case):
 @table(QUIET)
 def test_stays_quiet(case):
     assert found(case) == []
+
+
+def bounded(body):
+    return f"g (float16[2, 2] x, int64[2, 2] m) => (float16[2, 2] y) <float16 eps = {{0}}> {{ {body} }}"
+
+
+LOST_BOUNDS = {
+    "a length": "n = ReduceL2(x)  d = Clip(n, eps)  y = Div(x, d)",
+    "a count": "f = Cast<to = 10>(m)  n = ReduceSum(f)  d = Clip(n, eps)  y = Div(x, d)",
+    "under a root": "s = Mul(x, x)  n = ReduceSum(s)  d = Max(eps, n)  r = Sqrt(d)  i = Reciprocal(r)  y = Mul(x, i)",
+}
+MEANT_BOUNDS = {
+    "no division": "n = ReduceSum(x)  d = Clip(n, eps)  r = Sqrt(d)  y = Add(x, r)",
+    "a difference": "n = Exp(x)  v = Sub(n, x)  d = Max(v, eps)  r = Sqrt(d)  y = Div(x, r)",
+    "an upper bound": "n = ReduceSum(x)  d = Clip(n, , eps)  y = Div(x, d)",
+}
+
+
+@table(LOST_BOUNDS)
+def test_a_lower_bound_of_zero_under_a_divisor_was_an_epsilon(case):
+    assert found(bounded(case)) == [("constant-range", "eps")]
+
+
+@table(MEANT_BOUNDS)
+def test_other_bounds_of_zero_are_meant(case):
+    assert found(bounded(case)) == []

@@ -1,8 +1,9 @@
+import onnx
 import pytest
 
 import onnxlint
-from tests.rules.cases import assert_fires, found, table
-from tests.support import model
+from tests.rules.cases import as_model, assert_fires, found, table
+from tests.support import model, session
 
 
 def nested(before, result, body):
@@ -25,6 +26,10 @@ FIRES = {
     "too many inputs": ("g (float[2] x) => (float[2] y) { y = Neg(x, x) }", "y", None),
     "an omitted input": ('g (float[2] x) => (float[2] y) { y = Add(x, "") }', "y", None),
     "a Cast to nothing": ("g (float[2] x) => (float[2] y) { y = Cast<to = 0>(x) }", "y", None),
+    "an attribute of an earlier opset": ("g (float[2] x) => (float[1] y) { y = ReduceMean<axes = [0]>(x) }", "y", None),
+    "an attribute of a later one": (model("g (float[2] x) => (int64[1] y) { y = Shape<start = 0>(x) }", 14), "y", None),
+    "an attribute of another type": ("g (float[2] x) => (float[2] y) { y = Elu<alpha = 1>(x) }", "y", None),
+    "a missing attribute": ("g (float[2] x) => (float[4] y) { y = Concat(x, x) }", "y", None),
     "too little data": ("g (float[3] x) => (float[3] y) <float[3] c = {1, 2}> { y = Add(x, c) }", "c", None),
     "recursion": (
         'g (float[2] x) => (float[2] y) { y = local.F(x) } <domain: "local", opset_import: ["local": 1]> F (a) => (b) { b = local.F(a) }',
@@ -39,6 +44,8 @@ QUIET = {
     "an op of a later opset": model("g (float[2] x) => (float[2] y) { y = NotYetInvented(x) }", 99),
     "a branch named like its If": nested("", "y", "y = Abs(x)"),
     "an optional input left out": 'g (float[2] x, float m) => (float[2] y) { y = Clip(x, "", m) }',
+    "a tool's own attribute": "g (float[2] x) => (float[2] y) { y = Neg<__note = 1>(x) }",
+    "an op that takes any attribute": "g (float[2] x) => (float[2] y) { y = LayerNormalization<note = 1>(x, x) }",
     "unsorted": "g (float[2] x) => (float[2] y) { y = Neg(t) t = Abs(x) }",
 }
 
@@ -74,3 +81,13 @@ def test_a_port_of_the_graph_needs_a_name(kind):
 def test_a_nameless_port_is_not_measured_when_its_finding_is_ignored(kind):
     findings = onnxlint.check(with_nameless(kind), measure=True, ignore=["invalid-graph"]).findings
     assert [finding.rule for finding in findings] == ["not-measured"]
+
+
+@pytest.mark.parametrize("name", [name for name in (*FIRES, *QUIET) if "attribute" in name])
+def test_the_checker_and_the_runtime_agree_about_attributes(name):
+    for check in (onnx.checker.check_model, session):
+        if name in QUIET:
+            check(as_model(QUIET[name]))
+        else:
+            with pytest.raises(Exception, match="ttribute"):
+                check(as_model(FIRES[name][0]))

@@ -165,3 +165,18 @@ def test_a_timestamp_lies_just_after_the_epoch_that_is_subtracted_from_it(epoch,
     text = f"g (int64[8] t) => (double[8] y) <double e = {{{epoch}}}> {{ d = Cast<to = 11>(t)  y = Sub(d, e) }}"
     (ordinary,) = feeds(text)["ordinary"]
     assert start <= ordinary["t"].min() and ordinary["t"].max() <= start + 100
+
+
+@pytest.mark.parametrize(
+    "reader", ["n = Size(past)  y = Cast<to = 1>(n)", "c = Concat<axis = 0>(past, x)  y = ReduceSum<keepdims = 0>(c)"]
+)
+def test_an_input_that_is_only_measured_or_appended_to_is_also_fed_empty(reader):
+    (empty,) = feeds(f"g (float[p] past, float[n] x) => (float y) {{ {reader} }}")["empty"]
+    assert empty["past"].size == 0 and empty["x"].size
+
+
+@pytest.mark.parametrize(("other", "is_mask"), [("f", True), ("g", False)])
+def test_ids_that_are_their_own_mask_are_fed_as_ids(other, is_mask):
+    found = feeds(f"""g (int64[8] t) => (float[8] y) {{
+        b = Cast<to = 9>(t)  f = Cast<to = 1>(b)  g = Cast<to = 1>(t)  y = Mul(f, {other}) }}""")
+    assert (max(each["t"].max() for kind in found.values() for each in kind) == 1) == is_mask

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from onnxlint.facts.facts import Facts
-from onnxlint.ir.flow import Reach
+from onnxlint.ir.flow import Reach, carried_from, closure
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ops import traits
 
@@ -22,9 +22,22 @@ def exponent_at(facts: Facts, use: Use) -> float | None:
     return max(exponent.numbers) if exponent and exponent.numbers and 0 != max(exponent.numbers) < 1 else None
 
 
-def guards(facts: Facts) -> Iterator[tuple[Node, Value]]:
-    """Each node that keeps a divisor or a root's operand from zero, with each operand that may be its epsilon."""
+def zero_epsilons(facts: Facts) -> Iterator[tuple[Node, Value]]:
+    """Each scalar zero in the place of the epsilon that guards a divisor or a root, with the node that reads it."""
     needs_guard = Reach(lambda use: bool(exponent_at(facts, use)), _SHAPING)
-    for node in facts.program.with_op("Add"):
-        if node.outputs and needs_guard.from_value(node.outputs[0]):
-            yield from ((node, value) for value in node.inputs)
+    # A lower bound of zero is meant under a root alone, where it keeps out a negative number.
+    divides = Reach(lambda use: (exponent_at(facts, use) or 0) < 0, _SHAPING | {"Sqrt"})
+    for node in facts.program.with_op("Add", "Max", "Clip"):
+        is_added = node.op == "Add"
+        if node.outputs and (needs_guard if is_added else divides).from_value(node.outputs[0]):
+            for value in node.inputs[1:2] if node.op == "Clip" else node.inputs:
+                known = facts.constants.literal(value)
+                is_zero = known is not None and known.numbers == (0,) and facts.is_scalar(value)
+                if is_zero and (is_added or all(_is_magnitude(facts, v) for v in node.inputs[:2] if v is not value)):
+                    yield node, value
+
+
+def _is_magnitude(facts: Facts, value: Value) -> bool:
+    """Whether the value is a length, a count or never negative, so that a lower bound of zero has no use."""
+    is_total = any(traits.has(source.op, "reduces") for source in closure([value], carried_from))
+    return is_total or facts.ranges.of(value).low >= 0

@@ -10,6 +10,7 @@ from onnxlint.ops.traits import LAYOUTS
 
 OUTPUT_DTYPE_OPSET = 21  # where QuantizeLinear gained that attribute
 LINEAR = ("QuantizeLinear", "DequantizeLinear")
+LATE_ATTRIBUTES = {"block_size": 21, "axis": 13}  # of those two, with the opset that brought each
 
 
 class Quantizer(NamedTuple):

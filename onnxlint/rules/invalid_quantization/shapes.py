@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
-from onnxlint.facts.idioms.quantizers import LINEAR, Quantizer, all_quantizers, float_op
+from onnxlint.facts.idioms.quantizers import LATE_ATTRIBUTES, LINEAR, Quantizer, all_quantizers, float_op
 from onnxlint.facts.parameters import Parameters, Shape
 from onnxlint.ir.graph import Use, Value, operand
 from onnxlint.precision.rewrites import Reshape, Rewrite, SetAttribute, UseRuntimeOp
 from onnxlint.rules.base import Context, Diagnostic, Fix, rewriting
 
-_FIRST_OPSETS = {"block_size": 21, "axis": 13}
 _ONE = ((), (1,))
 _PACKED_BITS, _LEAST_BLOCK = (2, 4, 8), 16  # of MatMulNBits
 Dims = tuple[int, ...]
@@ -62,7 +61,7 @@ def _beyond_opset(quantizer: Quantizer, scale: Value, dims: Dims | None) -> Iter
     opset = node.scope.opsets.get("", 0)
     if not (node.signature and node.signature.standard):
         return
-    late = [name for name, first in _FIRST_OPSETS.items() if opset < first and node.attribute(name)]
+    late = [name for name, first in LATE_ATTRIBUTES.items() if opset < first and node.attribute(name)]
     if not late:
         return
     fix, rewrites = None, list[Rewrite](SetAttribute(node, name, None) for name in late)
@@ -71,7 +70,7 @@ def _beyond_opset(quantizer: Quantizer, scale: Value, dims: Dims | None) -> Iter
     elif late == ["axis"]:
         fix = rewriting(f"use ONNX Runtime's own {node.op}, which has an axis", UseRuntimeOp(node))
     name = late[0]
-    note = f"export at opset {_FIRST_OPSETS[name]} or later before quantising"
+    note = f"export at opset {LATE_ATTRIBUTES[name]} or later before quantising"
     note += ", or leave `per_channel` off" if name == "axis" else ""
     message = f"{node.op} has no `{name}` at opset {opset}"
     yield Misfit(scale, f"{message}, and `{scale.name}` is given one", message, fix, note)

@@ -22,7 +22,7 @@ from onnxlint.ir.constraints import (
 from onnxlint.ir.flow import before_identities, uses_past_identities
 from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo
-from onnxlint.model.dtypes import FLOATS, holds
+from onnxlint.model.dtypes import FLOATS, HALVES, holds
 from onnxlint.ops import traits
 from onnxlint.ops.assumptions import LARGEST_OFFSET
 from onnxlint.typecheck.checker import Typing
@@ -87,6 +87,8 @@ class _UpcastFinder:
         if len(found) < len(meetings) or self.facts.is_scalar(source):
             return None
         if not traced and any(self._shows_intent(*meeting) for meeting in found):
+            return None
+        if self.narrow in HALVES and any(self.facts.idioms.needs_float32(reader.node) for reader, _ in found):
             return None
         return Upcast(wide, wide_type, self.narrow, *found[0], traced)
 

@@ -25,6 +25,7 @@ class Sizes(NamedTuple):
     past: int = 0
     rank: int = 2  # of a value whose rank is unknown
     trips: int = 5  # of a Loop, or the elements of a Range
+    is_empty: bool = False  # along the axes that `_emptiable_axes` finds
 
 
 Layout = tuple[int | Axis, ...]
@@ -56,7 +57,14 @@ class Layouts:
             Axis.TOTAL: sizes.past + sizes.length,
             Axis.OTHER: sizes.other,
         }
-        return [tuple(of_axis[dim] if isinstance(dim, Axis) else dim for dim in dims) for dims in self.at(sizes.rank)]
+        empty = _emptiable_axes(self.ports) if sizes.is_empty else set()
+        return [
+            tuple(
+                0 if (index, at) in empty else of_axis[dim] if isinstance(dim, Axis) else dim
+                for at, dim in enumerate(dims)
+            )
+            for index, dims in enumerate(self.at(sizes.rank))
+        ]
 
     def candidates(self, *preferred: int) -> Iterator[Sizes]:
         """Sizes to try until the model runs, the `preferred` lengths and then the likeliest. All differ."""
@@ -96,6 +104,21 @@ def _lay_out(ports: list[Port], all_dims: list[Dims], roles: list[Role]) -> list
             for at, dim in enumerate(dims)
         )
     return [layouts[index] for index in range(len(ports))]
+
+
+def _emptiable_axes(ports: list[Port]) -> set[tuple[int, int]]:
+    """The ports and open axes along which the model only measures or appends to an input, so that it may be empty."""
+    axes = set()
+    for index, port in enumerate(ports):
+        uses = [use for use in _direct_uses(port.value) if use.node.op not in traits.IGNORES_TYPE]
+        is_appended_to = all(node.op == "Concat" and slot == 0 and len(node.inputs) > 1 for node, slot in uses)
+        if port.dims and port.value.is_input and port.value.uses and is_appended_to:
+            appended = {node.integer("axis") % len(port.dims) for node, _ in uses}
+            open_axes = [at for at, dim in enumerate(port.dims) if isinstance(dim, str) and appended <= {at}]
+            axes |= {(index, at) for at in open_axes[-1:]}
+    named = ((index, at, dim) for index, port in enumerate(ports) for at, dim in enumerate(port.dims or ()))
+    needed = {dim for index, at, dim in named if dim and (index, at) not in axes}
+    return {(index, at) for index, at in axes if (ports[index].dims or ())[at] not in needed}
 
 
 def _guess_axes(dims: Dims) -> dict[int, Axis]:

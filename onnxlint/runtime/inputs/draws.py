@@ -23,6 +23,7 @@ class Kind(StrEnum):
     LARGE = "large"
     LONG = "long"
     LARGE_ID = "large-id"
+    EMPTY = "empty"  # a cache, or another input that is only measured or appended to
 
 
 class Recipe(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
+from onnxlint.ir.flow import carried_to, closure
 from onnxlint.ir.graph import Node, Program, Use, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import ALL_FLOATS, NAMES
@@ -71,7 +72,7 @@ def role_of(program: Program, port: Port) -> Role:
         return Role(Meaning.FIXED, next(filter(None, _equated(program, direct)), _SAMPLE_RATE))
     if not is_float and is_single and any(map(_ends_a_loop, direct)):
         return _COUNT
-    if not is_float and not is_single and any(_reads_as_mask(program, use) for use in direct):
+    if not is_float and not is_single and _is_only_a_mask(program, port.value, direct):
         return _MASK
     if not is_float and words & {"length", "lengths", "len", "lens"}:
         return _LENGTH
@@ -163,9 +164,24 @@ def _ends_a_loop(use: Use) -> bool:
     return is_in_loop and node.op in traits.COMPARISONS and any((node.scope.exit, 0) in v.uses for v in node.outputs)
 
 
-def _reads_as_mask(program: Program, use: Use) -> bool:
-    """Whether the use takes integers as truth values: `mask.bool()` or `1 - mask`."""
-    node, slot = use
-    if node.op == "Cast":
-        return NAMES.get(node.integer("to")) == "bool"
-    return node.op == "Sub" and slot == 1 and _constant(program, node.input(0)) == 1
+def _is_only_a_mask(program: Program, value: Value, direct: list[Use]) -> bool:
+    """Whether integers serve as truth values: in `1 - mask`, or in nothing but `mask.bool()`.
+
+    Ids or counts may be their own mask, and must then be fed as what they are.
+    """
+    if any(node.op == "Sub" and slot == 1 and _constant(program, node.input(0)) == 1 for node, slot in direct):
+        return True
+    ends = [use for copy in closure([value], _numbers_after) for use in copy.uses if not _keeps_numbers(use)]
+    return {_is_cast_to_bool(use) for use in ends if use.node.op not in traits.IGNORES_TYPE} == {True}
+
+
+def _is_cast_to_bool(use: Use) -> bool:
+    return use.node.op == "Cast" and NAMES.get(use.node.integer("to")) == "bool"
+
+
+def _keeps_numbers(use: Use) -> bool:
+    return bool(carried_to(use)) and not _is_cast_to_bool(use)
+
+
+def _numbers_after(value: Value) -> list[Value]:
+    return [later for use in value.uses if _keeps_numbers(use) for later in carried_to(use)]

@@ -122,6 +122,9 @@ def _variations(inputs: Inputs, first: Recipe, cost: "Cost") -> Iterator[list[Re
                 yield [base._replace(kind=Kind.LARGE, sizes=sizes, is_shifted=True, is_padded=has_mask)]
         for offset in filter(inputs.can_be_offset, OFFSETS):
             yield [base._replace(kind=Kind.LARGE_ID, offset=offset)]
+        empty = first.sizes._replace(past=0, is_empty=True)
+        if inputs.layouts.shapes(empty) != inputs.layouts.shapes(first.sizes):
+            yield [base._replace(kind=Kind.EMPTY, sizes=empty)]
         for alternatives in _long_sizes(inputs, first.sizes, cost):
             yield [base._replace(kind=Kind.LONG, sizes=sizes) for sizes in alternatives]
 
