@@ -38,7 +38,7 @@ def test_a_fixed_input_does_not_hide_how_large_long_outputs_get():
     write("m.onnx", "g (float16[300] x, float[1, n, 1] z) => (float[1, n, 300] y) { y = Mul(x, z) }")
     typing = typing_of(onnxlint.fix("m.onnx").model)
     with open_runner(typing) as runner:
-        inputs = Inputs(typing.program, ports_of(typing, runner.cut, lambda _: UNBOUNDED))
+        inputs = Inputs(typing.facts, ports_of(typing, runner.cut, lambda _: UNBOUNDED))
         taken = take_samples(runner, inputs, typing.program.main.nodes, 15).taken
     assert 300_000 < max(sample.outputs["y"][0].size for sample in taken) <= 2**24
 

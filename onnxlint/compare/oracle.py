@@ -147,7 +147,7 @@ class Oracle:
     def _run_oracle(self, cut: Cut) -> _Runs:
         program = self.typing.program
         with open_runner(self.typing, cut) as runner:
-            inputs = Inputs(program, ports_of(self.typing, cut, self.bounds))
+            inputs = Inputs(self.typing.facts, ports_of(self.typing, cut, self.bounds))
             taken, skipped = take_samples(runner, inputs, nodes_of(program, cut), self.seconds)
             for feeds in self.samples if cut == self._whole else ():
                 with suppress(RunError):  # measuring says why

@@ -19,13 +19,13 @@ def is_heavy(node: Node) -> bool:
     return node.op in traits.HEAVY
 
 
-def continues_chain(node: Node) -> bool:
+def _continues_chain(node: Node) -> bool:
     """Whether a chain goes on with this node's results."""
     return not (is_heavy(node) or node.op in traits.BOUNDS_RESULT)
 
 
 def _is_link(producer: Node, reader: Node) -> bool:
-    return continues_chain(producer) and not is_heavy(reader)
+    return _continues_chain(producer) and not is_heavy(reader)
 
 
 def _moved_to(use: Use) -> list[Value]:
@@ -93,11 +93,11 @@ class Chains:
         return closure([node, *self.readers[node]], self._later)
 
     def siblings(self, node: Node) -> list[Node]:
-        """The node is among them."""
+        """The nodes that play the same part in other layers, and the node itself."""
         return self._families[self.pattern(node)]
 
     def pattern(self, node: Node) -> tuple[object, ...]:
-        """What is done with a result tells its part better than where its operands come from, as in a first layer."""
+        """A node's op and those of the next two steps. Its operands would tell less, as a first layer's differ."""
         steps = {(reader.op, frozenset(later.op for later in self.readers[reader])) for reader in self.readers[node]}
         return node.op, frozenset(steps)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from onnxlint.facts import rounding
 from onnxlint.facts.rounding import Fit
-from onnxlint.facts.stored import Stored
+from onnxlint.facts.stored import LargeTensors
 from onnxlint.ir.constraints import cast_source, constraint_of, type_sources
 from onnxlint.ir.graph import STATE, Value
 from onnxlint.ir.memo import Memo, nearest_first, until
@@ -17,32 +17,34 @@ from onnxlint.ops import traits
 _MOST_SOURCES = 16  # a value that is made of more constants counts as computed, which keeps the cost linear
 
 
-class Known(NamedTuple):
+class KnownNumbers(NamedTuple):
+    """Every number that a constant value holds, each once."""
+
     numbers: tuple[float, ...]
-    unread: tuple[Value, ...]  # large constants, read only if their fit is asked for
+    unread: tuple[Value, ...]  # large constants whose numbers count too, and are read only on request
     sources: tuple[Value, ...]  # every stored constant behind the value
 
 
 class Constants:
-    def __init__(self, types: Types, stored: Stored) -> None:
+    def __init__(self, types: Types, stored: LargeTensors) -> None:
         self.types, self.stored, self.model = types, stored, stored.model
-        self.known: Memo[Known | None] = Memo(self._telling_ingredients, self._derive, None)
+        self.known: Memo[KnownNumbers | None] = Memo(self._ingredients_to_try, self._derive, None)
         self.is_stray_double = Memo(self._wide_sources, self._derive_stray, False)
         self._wrapped: dict[Value, Value] = {}
         self._fits: dict[tuple[Value, str], Fit] = {}
 
     def number(self, value: Value) -> float | None:
-        """The one number that fills the value."""
+        """The one number that fills the value, if it is such a constant."""
         known = self.known(value)
         if known is None or len(known.numbers) > 1:
             return None
         numbers = {*known.numbers, *(number for large in known.unread for number in self.stored.uniform(large))}
         return numbers.pop() if len(numbers) == 1 else None
 
-    def literal(self, value: Value) -> Known | None:
-        """A small constant, perhaps reshaped, negated or cast. Cheap to ask of any value, unlike `known`."""
+    def literal(self, value: Value) -> KnownNumbers | None:
+        """The numbers of a small constant, perhaps reshaped, negated or cast. Unlike `known`, it is always cheap."""
         if value.tensor is not None and (number := tensors.plain_scalar(value.tensor)) is not None:
-            return Known((number,), (), (value,))
+            return KnownNumbers((number,), (), (value,))
         stored = self._unwrapped(value) if _wrapped_by(value) else value
         if stored.tensor is None or tensors.count(stored.tensor) > tensors.SMALL:
             return None
@@ -77,17 +79,19 @@ class Constants:
         return known is not None and any(source.is_model_input for source in known.sources)
 
     def fits(self, value: Value, dtype: str, worst: Fit = Fit.ROUNDED) -> bool:
+        """Whether the value is a constant that fares no worse than this in `dtype`."""
         fit = self.fit(value, dtype)
         return fit is not None and fit <= worst
 
-    def _telling_ingredients(self, value: Value) -> Iterator[Value]:
+    def _ingredients_to_try(self, value: Value) -> Iterator[Value]:
+        """The ingredients up to the first that is no constant, which settles the question."""
         return until(lambda ingredient: not self.known(ingredient), nearest_first(_ingredients(value)))
 
-    def _derive(self, value: Value) -> Known | None:
+    def _derive(self, value: Value) -> KnownNumbers | None:
         if value.tensor is not None:
             if (numbers := tensors.numbers(self.model, value.tensor)) is not None:
-                return Known(tuple(dict.fromkeys(numbers)), (), (value,))
-            return Known((), (value,), (value,)) if tensors.is_readable(self.model, value.tensor) else None
+                return KnownNumbers(tuple(dict.fromkeys(numbers)), (), (value,))
+            return KnownNumbers((), (value,), (value,)) if tensors.is_readable(self.model, value.tensor) else None
         ingredients = _ingredients(value)
         if not ingredients or not all(map(self.known, nearest_first(ingredients))):
             return None
@@ -95,7 +99,7 @@ class Constants:
         if cast_source(value):
             return _converted(parts[0], self.types.actual(value) or "")
         if value.node and value.op in traits.ADDS_ZEROS:  # or, for a Pad up to opset 10, its attribute
-            parts.append(Known((value.node.number("value", 0),), (), ()))
+            parts.append(KnownNumbers((value.node.number("value", 0),), (), ()))
         if len(parts) == 1 and value.op not in traits.ARITHMETIC:
             return parts[0]
         sources = tuple(dict.fromkeys(source for part in parts for source in part.sources))
@@ -104,7 +108,7 @@ class Constants:
         if value.op in traits.ARITHMETIC:
             return _computed(value.op, self.types.actual(value), parts, sources)
         numbers = tuple(dict.fromkeys(number for part in parts for number in part.numbers))
-        return Known(numbers, tuple({large: None for part in parts for large in part.unread}), sources)
+        return KnownNumbers(numbers, tuple({large: None for part in parts for large in part.unread}), sources)
 
     def _wide_sources(self, value: Value) -> list[Value]:
         return type_sources(value) if self.types.actual(value) == "float64" else []
@@ -137,7 +141,7 @@ def _ingredients(value: Value) -> list[Value]:
     return constraint.operands if constraint and constraint.kind != STATE and constraint.op in traits.MOVES else []
 
 
-def _converted(known: Known, dtype: str) -> Known | None:
+def _converted(known: KnownNumbers, dtype: str) -> KnownNumbers | None:
     if any(not holds(dtype, large.stored_type or "") for large in known.unread):
         return None
     numbers = [rounding.cast(number, dtype) for number in known.numbers]
@@ -146,7 +150,7 @@ def _converted(known: Known, dtype: str) -> Known | None:
     return known._replace(numbers=tuple({number: None for number in numbers if number is not None}))
 
 
-def _computed(op: str, dtype: str | None, parts: list[Known], sources: tuple[Value, ...]) -> Known | None:
+def _computed(op: str, dtype: str | None, parts: list[KnownNumbers], sources: tuple[Value, ...]) -> KnownNumbers | None:
     if op == "Neg" and not parts[0].unread:
         return parts[0]._replace(numbers=tuple(-number for number in parts[0].numbers))
     if dtype not in FLOATS or any(len(part.numbers) != 1 or part.unread for part in parts):
@@ -155,4 +159,4 @@ def _computed(op: str, dtype: str | None, parts: list[Known], sources: tuple[Val
         number = traits.ARITHMETIC[op](*(float(part.numbers[0]) for part in parts))
     except (ArithmeticError, ValueError, TypeError):
         return None
-    return _converted(Known((number,), (), sources), dtype)
+    return _converted(KnownNumbers((number,), (), sources), dtype)

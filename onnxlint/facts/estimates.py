@@ -73,6 +73,7 @@ def of_result(op: str, result: ValueRange, operands: list[Estimate]) -> Estimate
 
 
 def _of_sizes(op: str, result: ValueRange) -> Estimate:
+    """The estimate for a size, or for what an op makes of sizes alone."""
     kind = traits.record(op).transfer
     if kind == "quotient":
         ratio = between(1 / assumptions.MOST_LOPSIDED, assumptions.MOST_LOPSIDED)
@@ -97,7 +98,7 @@ def _ordinary_result(op: str, operands: list[Estimate]) -> float | None:
         case "power" if (exponent := last.range.number) is not None and 0 <= exponent < INF:
             return transfer.raised(first.smallest, exponent)
         case "power" | "inverse" if first.range.distance_from_zero and first.is_data:
-            return 0.0
+            return 0.0  # its range says how small it gets
         case "exponential":
             return 0.0
         case "mean" | "total":

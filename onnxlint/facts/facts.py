@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from onnxlint.facts.constants import Constants
 from onnxlint.facts.retypable import Retypable
 from onnxlint.facts.scalars import Scalars
-from onnxlint.facts.stored import Stored
+from onnxlint.facts.stored import LargeTensors
 from onnxlint.ir.constraints import type_sources
 from onnxlint.ir.flow import ingredients
 from onnxlint.ir.graph import Program, Value
@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 class Facts:
     """The facts that go with one table of types. `scalars` and `stored` hold for any, and are shared."""
 
-    def __init__(self, program: Program, types: Types, scalars: Scalars, stored: Stored) -> None:
+    def __init__(self, program: Program, types: Types, scalars: Scalars, stored: LargeTensors) -> None:
         self.program, self.types, self.scalars = program, types, scalars
         self.is_scalar = scalars.is_scalar
         self.constants = Constants(types, stored)
         self.is_retypable = Retypable(types, self.constants, scalars)
-        self.is_constant = Memo(self._telling_ingredients, self._derive_constant, False)
+        self.is_constant = Memo(self._ingredients_to_try, self._derive_constant, False)
         self._extreme: dict[str, Memo[bool]] = {}
 
     @cached_property
@@ -46,12 +46,13 @@ class Facts:
 
     @cached_property
     def parameters(self) -> "Parameters":
-        """Of quantisers."""
+        """The scales and zero points of quantisers."""
         from onnxlint.facts.parameters import Parameters
 
         return Parameters(self.constants)
 
-    def _telling_ingredients(self, value: Value) -> Iterator[Value]:
+    def _ingredients_to_try(self, value: Value) -> Iterator[Value]:
+        """The ingredients up to the first that is no constant, which settles the question."""
         return until(lambda part: not self.is_constant(part), nearest_first(ingredients(value)))
 
     def _derive_constant(self, value: Value) -> bool:

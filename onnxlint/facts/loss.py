@@ -21,6 +21,7 @@ class Loss(Enum):
 
 
 def loss(facts: Facts, value: Value, source: str, target: str) -> Loss | None:
+    """What converting the value from `source` to `target` would lose, or None if that is only rounding."""
     if source in INTS and source != target and quantized_origin(value):
         return Loss.SCALE if target in FLOATS else Loss.SIGN
     if source not in NUMBERS or holds(target, source) or target == "bool":

@@ -26,6 +26,7 @@ class LossyCast(NamedTuple):
 
     @property
     def outcome(self) -> str:
+        """What becomes of the number, in words."""
         after = rounding.cast(self.number, self.target)
         becomes = "overflows" if after is None else f"becomes {after:g}"
         return f"`{self.constant.name}` is {self.number:g}, which {becomes} in the {self.node.op} to {self.target}"

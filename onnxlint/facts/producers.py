@@ -18,7 +18,7 @@ def is_pytorch(model: ModelProto) -> bool:
 
 
 def is_old_pytorch(model: ModelProto) -> bool:
-    """Before 2.2, the exporter promoted a tensor to the type of a scalar that it met."""
+    """Whether PyTorch before 2.2 exported the model. It promoted a tensor to the type of a scalar that it met."""
     version = re.match(r"(\d{1,9})\.(\d{1,9})", text(model.producer_version)) if is_pytorch(model) else None
     return version is not None and (int(version[1]), int(version[2])) < (2, 2)
 

@@ -19,7 +19,10 @@ _ANYTHING, _ZERO_OR_ONE = Estimate(UNKNOWN), Estimate(whole_numbers(0, 1))
 
 
 class Ranges:
-    """`held_in` gives the type that a value is rounded to, or None if a repair may yet widen it."""
+    """Gives each value its `estimate`: its range, and what is assumed of it.
+
+    `held_in` gives the type that a value is rounded to, or None if a repair may yet widen it.
+    """
 
     def __init__(self, facts: Facts, held_in: Callable[[Value], str | None]) -> None:
         self.facts, self._constants, self.held_in = facts, facts.constants, held_in

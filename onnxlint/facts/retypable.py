@@ -32,6 +32,8 @@ def _only_selects(constraint: Constraint) -> bool:
 
 
 class Retypable:
+    """Call it with a value and a type, to ask whether the value could be made in that type."""
+
     def __init__(self, types: Types, constants: Constants, scalars: Scalars) -> None:
         self.types, self.constants, self.scalars = types, constants, scalars
         self._memos: dict[str, Memo[bool]] = {}
@@ -52,11 +54,15 @@ class Retypable:
 
     def _operands(self, value: Value, target: str) -> list[Value]:
         constraint = constraint_of(value)
-        if constraint is None or self.types.actual(value) == target or not self._passes(constraint, value, target):
+        if (
+            constraint is None
+            or self.types.actual(value) == target
+            or not self._computes_alike(constraint, value, target)
+        ):
             return []
         return constraint.operands
 
-    def _passes(self, constraint: Constraint, value: Value, target: str) -> bool:
+    def _computes_alike(self, constraint: Constraint, value: Value, target: str) -> bool:
         """Whether this op gives the same results, but for rounding, when it computes in `target`."""
         now = self.types.actual(value)
         is_fixed = constraint.kind == STATE or constraint.op == "CastLike" or not constraint.can_change_type

@@ -6,13 +6,12 @@ from enum import IntEnum
 
 from onnxlint.model.dtypes import FLOATS, INT_RANGES
 
-# Where the fp16 converters cut off large constants.
 _MOST_ROUNDING = 2**-8  # of a number: bfloat16 rounds by as much, so only a subnormal is further off
-CLAMPS = (10000.0, 65504.0)
+CLAMPS = (10000.0, 65504.0)  # where the fp16 converters cut off large constants
 
 
 class Fit(IntEnum):
-    """From best to worst."""
+    """How a number fares in a Cast, from best to worst."""
 
     EXACT = 0
     ROUNDED = 1

@@ -119,6 +119,7 @@ class Scalars:
 
 
 def squeezes_all(node: Node) -> bool:
+    """Whether a Squeeze names no axes, and so drops all of size 1."""
     return _axes(node) == 0
 
 
@@ -152,7 +153,7 @@ def _rank_sources(value: Value) -> list[Value]:
 
 
 def _spreading_operands(value: Value) -> list[Value]:
-    """If one of these is no scalar, neither is the value."""
+    """The operands whose shape spreads to the value, so that it is no scalar if one of them is none."""
     node = value.node
     if node is None or node.bodies or _declared_rank(value) == 0:
         return []

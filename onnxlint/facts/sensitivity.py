@@ -26,7 +26,7 @@ class Sensitivity(IntEnum):
 
 
 class Sensitivities:
-    """`is_last` tells the uses beyond which it makes no difference, since the value is rounded there anyway."""
+    """Follows an error downstream, as far as the uses that `is_last` tells, where the value is rounded anyway."""
 
     def __init__(self, ranges: Ranges, is_last: Callable[[Use], bool]) -> None:
         self._types, self._ranges, self._is_last = ranges.facts.types, ranges, is_last
@@ -38,6 +38,7 @@ class Sensitivities:
         return self._of_value(value)[0]
 
     def meets_pole(self, value: Value) -> bool:
+        """Whether the value reaches a divisor, a root or a logarithm."""
         return self._of_value(value)[1]
 
     def of_reader(self, use: Use) -> Sensitivity:
@@ -71,6 +72,7 @@ class Sensitivities:
         return max([self._own(use, meets_pole), *(level for level, _ in later)]), meets_pole
 
     def _own(self, use: Use, meets_pole: bool) -> Sensitivity:
+        """What the reader makes of an error, given whether a pole follows."""
         if is_converted(use):
             return Sensitivity.RELATIVE if self._types.actual(use.node.outputs[0]) in FLOATS else Sensitivity.EXACT
         constraint = constraint_at(use)

@@ -7,7 +7,7 @@ from onnxlint.model.dtypes import NUMBERS, holds
 from onnxlint.model.model import Model
 
 
-class Stored:
+class LargeTensors:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._fits: dict[tuple[Value, str], Fit] = {}

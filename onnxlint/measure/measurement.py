@@ -47,7 +47,7 @@ def measure(typing: Typing, request: Request, reference: Reference | None, targe
     try:
         cut = _cut_for(typing, samples)
         trials = Trials(Comparator(typing, cut, tolerance), request.progress, sums_in_16_bits(targets))
-        twin = Twin(trials, Inputs(typing.program, ports_of(typing, cut, lambda value: UNBOUNDED)))
+        twin = Twin(trials, Inputs(typing.facts, ports_of(typing, cut, lambda value: UNBOUNDED)))
         return _Measurer(twin, chains, request, reference).run(samples)
     except RunError as error:
         return Measurement(tolerance, tuple(sample.label for sample in samples), not samples, error.failure)

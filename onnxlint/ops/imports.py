@@ -10,7 +10,7 @@ _ML_ATTRIBUTES = ((4, ("keys_tensor", "values_tensor", "default_tensor")), (3, (
 
 
 def implied_version(domain: str, nodes: list[NodeProto], opset: int) -> int | None:
-    """None if the nodes do not settle it."""
+    """The version to import for these nodes, or None if they do not settle it."""
     if domain == "com.microsoft":
         return 1  # it has no other
     if domain != "ai.onnx.ml":

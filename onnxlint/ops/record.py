@@ -100,7 +100,7 @@ class Op:
         layout: Layout | None = None,
     ) -> None:
         self.traits = frozenset(traits)
-        self.transfer = transfer  # the function in `transfer.py` that gives the first result's range
+        self.transfer = transfer  # the name in `transfer.py` of the function that gives the first result's range
         self.bounds = bounds  # of that result, whatever the operands
         self.compute = compute  # the op on single numbers
         self.pole = pole  # the input at whose zero the result is infinite or infinitely steep

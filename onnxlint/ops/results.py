@@ -9,7 +9,7 @@ from onnxlint.model.proto import AttributeProto
 from onnxlint.ops.signatures import Signature, TypeList
 
 
-class Node(Protocol):
+class TypedNode(Protocol):
     """As much of a node as its result types depend on."""
 
     signature: Signature | None
@@ -22,10 +22,11 @@ class Node(Protocol):
 
 
 # From a node and its input types to the types of its first outputs. None leaves one to the signature.
-Rule = Callable[[Node, TypeList], TypeList]
+ResultRule = Callable[[TypedNode, TypeList], TypeList]
 
 
-def named_type(node: Node, name: str) -> str | None:
+def named_type(node: TypedNode, name: str) -> str | None:
+    """The type that an attribute holds."""
     if (attribute := node.attribute(name)) is None:
         return None
     if attribute.s:  # before opset 6, and in ai.onnx.ml
@@ -34,10 +35,10 @@ def named_type(node: Node, name: str) -> str | None:
     return NAMES.get(attribute.i)
 
 
-def _attribute(name: str, default: str | int | None) -> Rule:
+def _attribute(name: str, default: str | int | None) -> ResultRule:
     """The attribute's type, or else the default: a type, or the slot of the input to follow."""
 
-    def rule(node: Node, inputs: TypeList) -> TypeList:
+    def rule(node: TypedNode, inputs: TypeList) -> TypeList:
         if named := named_type(node, name):
             return (named,)
         if node.integer(name):  # a type newer than onnxlint
@@ -55,36 +56,36 @@ def _wrapped(container: str, type_: str | None) -> TypeList:
     return (type_ and f"{container}({type_})",)
 
 
-def _statistics(node: Node, inputs: TypeList) -> TypeList:
+def _statistics(node: TypedNode, inputs: TypeList) -> TypeList:
     stash = named_type(node, "stash_type") or "float32"
     return None, stash, stash
 
 
-def _quantized(node: Node, inputs: TypeList) -> TypeList:
+def _quantized(node: TypedNode, inputs: TypeList) -> TypeList:
     return (None,) if node.input(2) else _attribute("output_dtype", "uint8")(node, inputs)
 
 
-def _dequantized(node: Node, inputs: TypeList) -> TypeList:
+def _dequantized(node: TypedNode, inputs: TypeList) -> TypeList:
     return _attribute("output_dtype", 1)(node, inputs) if node.signature and node.signature.since >= 23 else ()
 
 
-def _optional(node: Node, inputs: TypeList) -> TypeList:
+def _optional(node: TypedNode, inputs: TypeList) -> TypeList:
     if node.input(0):
         return _wrapped("optional", inputs[0])
     attribute = node.attribute("type")
     return _wrapped("optional", describe(attribute.tp) if attribute else None)
 
 
-def _attention_state(node: Node, inputs: TypeList) -> TypeList:
+def _attention_state(node: TypedNode, inputs: TypeList) -> TypeList:
     state = _at(inputs, 3 if node.input(3) else 0)
     return None, state, state
 
 
-def _swapped(node: Node, inputs: TypeList) -> TypeList:
+def _swapped(node: TypedNode, inputs: TypeList) -> TypeList:
     return ({"string": "int64", "int64": "string"}.get(_at(inputs, 0) or ""),)
 
 
-def _encoded(node: Node, inputs: TypeList) -> TypeList:
+def _encoded(node: TypedNode, inputs: TypeList) -> TypeList:
     if node.signature and node.signature.since == 1:
         return _swapped(node, inputs)
     if attribute := node.attribute("values_tensor"):
@@ -93,15 +94,15 @@ def _encoded(node: Node, inputs: TypeList) -> TypeList:
     return (next((type_ for name, type_ in lists.items() if node.attribute(name)), None),)
 
 
-def _label(node: Node) -> str:
+def _label(node: TypedNode) -> str:
     attribute = node.attribute("classlabels_strings")
     return "string" if attribute and attribute.strings else "int64"
 
 
-def _updated(groups: int) -> Rule:
-    """An optimiser takes a rate, a count and groups of tensors, and gives each group anew but the gradients."""
+def _updated(groups: int) -> ResultRule:
+    """The rule of an optimiser, which takes a rate, a count and groups of tensors, and renews all but the gradients."""
 
-    def rule(node: Node, inputs: TypeList) -> TypeList:
+    def rule(node: TypedNode, inputs: TypeList) -> TypeList:
         size = (len(inputs) - 2) // groups
         return (*inputs[2 : 2 + size], *inputs[2 + 2 * size :])
 
@@ -111,7 +112,7 @@ def _updated(groups: int) -> Rule:
 _FLOAT_SOURCES = ("RandomNormal", "RandomUniform")
 _WINDOWS = ("BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix")
 # These do not depend on the input types.
-_SELF_TYPED: dict[str, Rule] = {
+_SELF_TYPED: dict[str, ResultRule] = {
     **dict.fromkeys(("Cast", "BitCast"), _attribute("to", None)),
     **dict.fromkeys(("Constant", "ConstantOfShape"), lambda node, _: (node.stored_type,)),
     **dict.fromkeys(_FLOAT_SOURCES, _attribute("dtype", "float32")),
@@ -130,7 +131,7 @@ _SELF_TYPED: dict[str, Rule] = {
     "com.microsoft.DequantizeWithOrder": _attribute("to", None),
     "com.microsoft.MurmurHash3": lambda node, _: ("uint32" if node.integer("positive", 1) else "int32",),
 }
-_INPUT_TYPED: dict[str, Rule] = {
+_INPUT_TYPED: dict[str, ResultRule] = {
     **dict.fromkeys(("RandomNormalLike", "RandomUniformLike", "EyeLike", "Bernoulli"), _attribute("dtype", 0)),
     **dict.fromkeys(("SequenceConstruct", "SplitToSequence"), lambda _, t: _wrapped("seq", _at(t, 0))),
     **dict.fromkeys(("SequenceAt", "ConcatFromSequence"), lambda _, t: (contents(_at(t, 0), "seq"),)),
@@ -157,13 +158,15 @@ def _key(signature: Signature) -> str:
 
 
 @cache
-def rule_for(signature: Signature) -> Rule | None:
+def rule_for(signature: Signature) -> ResultRule | None:
     return _SELF_TYPED.get(_key(signature)) or _INPUT_TYPED.get(_key(signature))
 
 
 def rules_first_result(signature: Signature) -> bool:
+    """Whether a rule, and not the signature, gives the first output its type."""
     return rule_for(signature) not in (None, _statistics)
 
 
-def reads_input_types(node: Node) -> bool:
+def reads_input_types(node: TypedNode) -> bool:
+    """Whether an output's type follows from an input's in a way that the signature does not show."""
     return node.signature is not None and _key(node.signature) in _INPUT_TYPED

@@ -39,7 +39,7 @@ class Signature:
 
     @cached_property
     def attributes(self) -> dict[str, Attribute] | None:
-        """By name. None if the op may have others than are known."""
+        """The op's attributes by name, or None if it may have others than are known."""
         if self._attributes is None or not self.exact:
             return None
         entries = (entry.split(":") for entry in self._attributes.split("|") if entry)
@@ -129,6 +129,7 @@ def is_known_opset(domain: str, opset: int) -> bool:
 
 @cache
 def find(domain: str, op: str, opset: int) -> Signature | None:
+    """The version of an operator that is in force at this opset."""
     table = _table(domain, op, opset)
     entries = [entry for entry in table["operators"].get(f"{domain}::{op}", ()) if entry[0] <= opset]
     exact = opset <= table["latest"].get(domain, opset)

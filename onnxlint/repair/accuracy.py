@@ -126,7 +126,7 @@ class Judge:
 
 def _samples(typing: Typing, request: Request) -> list[Feeds]:
     try:
-        inputs = Inputs(typing.program, ports_of(typing, whole(typing.program), lambda value: UNBOUNDED))
+        inputs = Inputs(typing.facts, ports_of(typing, whole(typing.program), lambda value: UNBOUNDED))
         return [fitted(sample, inputs).feeds for sample in read_samples(request, typing.program)]
     except RunError:  # measuring says why
         return []

@@ -30,7 +30,7 @@ to its sine, and an accumulator until it is scaled. Weights stay in 16 bits.
 from collections.abc import Iterator
 
 from onnxlint.facts.chains import Chains
-from onnxlint.facts.idioms.idiom import Idiom, Reason
+from onnxlint.facts.idioms.idiom import Fragility, Idiom
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import HALVES
 from onnxlint.precision.requirements import widening
@@ -48,7 +48,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
     for idiom in context.facts.idioms.needing_float32:
         rounded = (v for v in idiom.fragile if context.types.actual(v) in idiom.spoiled_in and chains.computes(v.node))
         origin = min(rounded, key=context.program.order.__getitem__, default=None)
-        if origin and idiom.reason is not Reason.INDEX:  # most indices are small
+        if origin and idiom.reason is not Fragility.INDEX:  # most indices are small
             by_origin.setdefault(origin, []).append(idiom)
     for origin, idioms in by_origin.items():
         yield _diagnostic(context, chains, origin, idioms)
@@ -67,6 +67,6 @@ def _diagnostic(context: Context, chains: Chains, origin: Value, idioms: list[Id
         origin,
         fix=None if output else Fix(widening_summary(nodes, []), widening(nodes), unsafe=None),
         no_fix=f"the sum is the output `{output.name}`, which is float16 itself" if output else None,
-        notes=(_ANGLE_NOTE,) if reason is Reason.ANGLE else (),
+        notes=(_ANGLE_NOTE,) if reason is Fragility.ANGLE else (),
         cause=what,
     )

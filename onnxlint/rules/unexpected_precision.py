@@ -116,8 +116,9 @@ def _fix(context: Context, precision: Precision, region: WideRegion, expected: s
     retypes: dict[Value | Constraint, str] = dict.fromkeys(layers, expected)
     stays_wide = _kept_wide(context.facts)
     for light in _light_constraints(precision, region.origin):
-        if can_narrow(light) and not context.facts.idioms.needs_float32(light.node):
-            retypes |= {} if any(map(stays_wide, light.outputs)) else {light: expected}
+        is_kept = context.facts.idioms.needs_float32(light.node) or any(map(stays_wide, light.outputs))
+        if can_narrow(light) and not is_kept:
+            retypes[light] = expected
     summary = f"compute in {expected} from `{region.origin.name}` on"
     return Fix(
         summary, Change(requires=require(retypes, expected, Reason.MEANT)), unsafe="it changes what the model returns"

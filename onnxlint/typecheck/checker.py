@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from onnxlint.facts.facts import Facts
 from onnxlint.facts.scalars import Scalars
-from onnxlint.facts.stored import Stored
+from onnxlint.facts.stored import LargeTensors
 from onnxlint.ir.graph import Program, Value
 from onnxlint.ir.types import Types
 from onnxlint.typecheck.conflicts import Conflict, Mismatch
@@ -62,7 +62,7 @@ class Typing:
 
 
 def typecheck(program: Program) -> Typing:
-    scalars, stored = Scalars(program.model), Stored(program.model)
+    scalars, stored = Scalars(program.model), LargeTensors(program.model)
     first = Typing(program, Facts(program, Types(), scalars, stored), None)
     if not first.conflicts:
         return first

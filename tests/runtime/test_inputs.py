@@ -16,7 +16,7 @@ from tests.runtime.support import typed, with_weights
 def samples(source):
     typing = typed(source)
     cut = whole(typing.program)
-    inputs = Inputs(typing.program, ports_of(typing, cut, lambda value: UNBOUNDED))
+    inputs = Inputs(typing.facts, ports_of(typing, cut, lambda value: UNBOUNDED))
     with open_runner(typing) as runner:
         return take_samples(runner, inputs, nodes_of(typing.program, cut), 15)
 

@@ -27,7 +27,7 @@ ORDINARY = Recipe(Kind.ORDINARY, Sizes(1, 1, 1))
 
 def inputs_of(source):
     typing = typed(source)
-    return Inputs(typing.program, ports_of(typing, whole(typing.program), lambda _: UNBOUNDED))
+    return Inputs(typing.facts, ports_of(typing, whole(typing.program), lambda _: UNBOUNDED))
 
 
 def drawn(source, **recipe):
@@ -84,9 +84,9 @@ def test_fractions_keep_a_256th_away_from_0_and_1():
 
 
 def test_numbers_that_are_drawn_again_span_six_deviations():
-    program = typed(copy_of("double[10000]")).program
-    port = Port(program.main.values["x"], "float64", (10_000,), Bounds(1000, INF, False))
-    x = Inputs(program, [port]).feeds(ORDINARY)["x"]
+    facts = typed(copy_of("double[10000]")).facts
+    port = Port(facts.program.main.values["x"], "float64", (10_000,), Bounds(1000, INF, False))
+    x = Inputs(facts, [port]).feeds(ORDINARY)["x"]
     assert [x.min(), x.max()] == pytest.approx([1000, 1006], abs=0.01)
 
 

@@ -37,7 +37,7 @@ class Idioms:
 
     @cached_property
     def norms(self) -> "list[Norm]":
-        """Those that are spelled out."""
+        """The norms that are spelled out in several nodes."""
         from onnxlint.facts.idioms.norms import norms
 
         return norms(self._facts)

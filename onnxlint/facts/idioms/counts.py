@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from onnxlint.facts.facts import Facts
-from onnxlint.facts.idioms.idiom import Idiom, Reason
+from onnxlint.facts.idioms.idiom import Fragility, Idiom
 from onnxlint.facts.idioms.paths import copies, leading_to, onward, producers, readers
 from onnxlint.ir.constraints import constraint_of
 from onnxlint.ir.flow import closure
@@ -13,6 +13,7 @@ from onnxlint.ops import traits
 
 
 def accumulators(facts: Facts) -> Iterator[Idiom]:
+    """Each such sum. A count comes with the light nodes after it, and a product with those up to its scaling."""
     for node in facts.program.with_op(*traits.having("unscaled")):
         yield from _unscaled_products(facts, node)
     for node in facts.program.with_op("CumSum", *traits.SUMS):
@@ -20,7 +21,7 @@ def accumulators(facts: Facts) -> Iterator[Idiom]:
         if is_float and (_is_running_count(facts, node) or _is_counter(facts, node)):
             count = node.outputs[0]
             light = (later for later in readers(onward(facts, count)) if later.op not in traits.HEAVY)
-            yield Idiom(Reason.COUNT, list(dict.fromkeys([node, *readers(copies(count)), *light])), [count], HALVES)
+            yield Idiom(Fragility.COUNT, list(dict.fromkeys([node, *readers(copies(count)), *light])), [count], HALVES)
 
 
 def _unscaled_products(facts: Facts, product: Node) -> Iterator[Idiom]:
@@ -30,12 +31,14 @@ def _unscaled_products(facts: Facts, product: Node) -> Iterator[Idiom]:
 
     for cast in readers(closure(product.outputs, integers_after)):
         if cast.op in traits.CASTS:
-            scalings = [use for value in onward(facts, cast.outputs[0], _scales) for use in value.uses if _scales(use)]
-            unscaled = leading_to(facts, map(operand, scalings), onward(facts, cast.outputs[0], _scales))
+            later = onward(facts, cast.outputs[0], _scales)
+            scalings = [use for value in later for use in value.uses if _scales(use)]
+            unscaled = leading_to(facts, map(operand, scalings), later)
             # The scale is a product of two small numbers itself, which float16 flushes.
             scales = producers(factor for node, _ in scalings for factor in node.inputs if factor.op == "Mul")
             nodes = [*producers(unscaled), *(node for node, _ in scalings), *scales]
-            yield from [Idiom(Reason.PRODUCTS, nodes, unscaled, {"float16"})] if scalings else []
+            if scalings:
+                yield Idiom(Fragility.PRODUCTS, nodes, unscaled, {"float16"})
 
 
 def _scales(use: Use) -> bool:

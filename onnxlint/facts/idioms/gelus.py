@@ -14,7 +14,7 @@ _MOST_VALUES = 16  # before or after the gate; the longest spelling has half as 
 
 
 def gelus(facts: Facts) -> Iterator[list[Node]]:
-    """The nodes of each."""
+    """The nodes of each spelled-out Gelu."""
     for gate in facts.program.with_op("Erf", "Tanh"):
         if gate.inputs and gate.outputs and (values := _values(facts, gate)):
             yield producers(values)

@@ -10,7 +10,7 @@ from onnxlint.model.dtypes import SIGNIFICANT_BITS
 _SKIPS_INTEGERS = "{dtype}, which skips integers past {whole:,}"
 
 
-class Reason(Enum):
+class Fragility(Enum):
     """Why an idiom needs float32. Each completes "`name` is ..."."""
 
     SQUARES = "part of a sum of squares in {dtype}, where the square of 256 is already infinite"
@@ -20,11 +20,12 @@ class Reason(Enum):
     INDEX = f"part of the arithmetic on an index or a size, in {_SKIPS_INTEGERS}"
 
     def in_type(self, dtype: str) -> str:
+        """The reason in words, for a value of this 16-bit type."""
         return self.value.format(dtype=dtype, whole=2 ** SIGNIFICANT_BITS[dtype])
 
 
 class Idiom(NamedTuple):
-    reason: Reason
+    reason: Fragility
     nodes: list[Node]  # that have to compute in float32
     fragile: list[Value]  # rounding one of these does the harm
     spoiled_in: Collection[str]  # the 16-bit types in which it does; none if the graph shows that the numbers are small

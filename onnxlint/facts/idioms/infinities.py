@@ -33,6 +33,7 @@ def spoiled_by(constants: Constants, constant: Value, number: float, *, is_fille
 
 
 def _is_meant(use: Use, number: float, is_filler: bool) -> bool:
+    """Whether the op makes sense of this non-finite number, as a bound, a stand-in or a mask."""
     node, slot = use
     if node.op in traits.IGNORES_TYPE or (node.op in traits.CASTS and not is_converted(use)):
         return True
@@ -52,6 +53,7 @@ def _is_unknown(node: Node) -> bool:
 
 
 def _as_term(use: Use, number: float) -> float:
+    """The number with the sign that the op gives it."""
     node, slot = use
     return -number if node.op == "Neg" or (node.op == "Sub" and slot == 1) else number
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from onnxlint.facts.facts import Facts
 from onnxlint.ir.constraints import cast_source, is_converted
-from onnxlint.ir.flow import Reach, carried_from, carried_to
+from onnxlint.ir.flow import Reach, carried_from, carried_to, closure
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS
@@ -56,10 +56,19 @@ class Masks:
         """
         return self._only_switches(value) and self._is_fed(value)
 
-    def reads_as_switch(self, use: Use) -> bool:
-        """Whether the op takes this input as truth values: `mask.bool()` or `1 - mask`."""
-        is_cast_to_bool = is_converted(use) and self._facts.types.actual(use.node.outputs[0]) == "bool"
-        return is_cast_to_bool or self._is_complemented(use)
+    def holds_truth_values(self, value: Value) -> bool:
+        """Whether integers serve as a switch: in `1 - mask`, or in nothing but `mask.bool()`.
+
+        Ids or counts may be their own mask by way of a bool, and then hold other numbers too.
+        """
+
+        def copied_to(use: Use) -> list[Value]:
+            return [later for later in carried_to(use) if self._facts.types.actual(later) != "bool"]
+
+        copies = closure([value], lambda copy: (later for use in copy.uses for later in copied_to(use)))
+        uses = [use for copy in copies for use in copy.uses if use.node.op not in traits.IGNORES_TYPE]
+        ends = [use for use in uses if not copied_to(use)]
+        return any(map(self._is_complemented, ends)) or (bool(ends) and all(map(is_converted, ends)))
 
     def _is_complemented(self, use: Use) -> bool:
         return use.node.op == "Sub" and use.slot == 1 and self._constants.number(use.node.inputs[0]) == 1

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from onnxlint.facts.facts import Facts
-from onnxlint.facts.idioms.idiom import Idiom, Reason
+from onnxlint.facts.idioms.idiom import Fragility, Idiom
 from onnxlint.facts.idioms.paths import copies, leading_to, onward, producers, readers, sole_results
 from onnxlint.facts.idioms.poles import exponent_at
 from onnxlint.ir.constraints import is_model_output
@@ -46,7 +46,7 @@ def sums_of_squares(facts: Facts) -> Iterator[Idiom]:
             outputs = (value for value in copies(total.outputs[0]) if any(map(is_model_output, value.uses)))
             narrow = (value for value in outputs if facts.types.actual(value) == "float16")
             output = None if roots or is_mean else next(narrow, None)
-            yield Idiom(Reason.SQUARES, norm.nodes if norm else nodes, large, types, output)
+            yield Idiom(Fragility.SQUARES, norm.nodes if norm else nodes, large, types, output)
 
 
 def norms(facts: Facts) -> list[Norm]:
@@ -71,6 +71,8 @@ def _is_square(facts: Facts, node: Node) -> bool:
 
 
 def _follow(facts: Facts, square: Node, total: Node) -> _SumOfSquares:
+    """Follow a sum of squares to its roots, and find the norm around it."""
+
     def is_root(use: Use) -> bool:
         """Whether this brings the sum back to the size of its data: a root, a logarithm, or a division of data."""
         exponent = exponent_at(facts, use)
@@ -95,7 +97,7 @@ def _is_reciprocal(facts: Facts, node: Node) -> bool:
 
 
 def _square_of_mean(facts: Facts, square: Node, under_roots: list[Value]) -> list[Node]:
-    """A variance may be spelled E[x * x] - E[x] * E[x], and then the second term is as large as the first."""
+    """The nodes of the second term, if the variance is spelled E[x * x] - E[x] * E[x]. It is as large as the first."""
     data, joins = copies(before_identities(square.inputs[0])), set(producers(under_roots))
 
     def is_end(use: Use) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property, reduce
 from operator import or_
 
 from onnxlint.facts.facts import Facts
-from onnxlint.facts.idioms.idiom import Idiom, Reason
+from onnxlint.facts.idioms.idiom import Fragility, Idiom
 from onnxlint.facts.idioms.paths import producers
 from onnxlint.ir.flow import carried_from, carried_to, closure
 from onnxlint.ir.graph import Node, Value
@@ -42,7 +42,7 @@ class Positions:
             if (angle := phase.input(0)) and self._is_position(angle):
                 peak = self._facts.ranges.of(angle).peak
                 if types := {half for half in HALVES if peak * 2.0 ** -SIGNIFICANT_BITS[half] > HARMLESS_ERROR}:
-                    yield self._idiom(Reason.ANGLE, angle, phase, types)
+                    yield self._idiom(Fragility.ANGLE, angle, phase, types)
 
     def index_arithmetic(self) -> Iterator[Idiom]:
         """Each float that is made of integers and constants alone, and becomes an integer, a choice or a scale."""
@@ -52,9 +52,9 @@ class Positions:
             slots = range(1 if is_truncated else len(node.inputs)) if is_step else traits.record(node.op).float32_inputs
             for value in filter(None, map(node.input, slots)):
                 if self._type_of(value) in FLOATS and self._is_position(value):
-                    yield self._idiom(Reason.INDEX, value, node if is_step else None, HALVES)
+                    yield self._idiom(Fragility.INDEX, value, node if is_step else None, HALVES)
 
-    def _idiom(self, reason: Reason, end: Value, reader: Node | None, types: frozenset[str] | set[str]) -> Idiom:
+    def _idiom(self, reason: Fragility, end: Value, reader: Node | None, types: frozenset[str] | set[str]) -> Idiom:
         path = closure([end], self._ingredients)
         nodes = [*producers(filter(self._ingredients, path)), *filter(None, [reader])]
         return Idiom(reason, nodes, list(filter(self._is_position, path)), types)

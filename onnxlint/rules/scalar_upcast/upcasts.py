@@ -30,7 +30,7 @@ from onnxlint.typecheck.checker import Typing
 _MOST_OPERANDS = 4  # more make a Concat or a Sum, and no meeting with a scalar
 
 
-class Evidence(Flag):
+class _Hint(Flag):
     """What happens to a wide value further on."""
 
     NONE = 0
@@ -71,11 +71,11 @@ class _UpcastFinder:
         self.faulty = {constraint for conflict in typing.conflicts for constraint in conflict.constraints}
         self.evidence = Memo(
             type_dependents,
-            lambda value: reduce(or_, map(self._evidence_after, value.uses), Evidence.NONE),
-            Evidence.NONE,
+            lambda value: reduce(or_, map(self._evidence_after, value.uses), _Hint.NONE),
+            _Hint.NONE,
         )
         self.is_wide_itself = Memo(type_sources, self._derive_wide, False)
-        self._own_evidence: dict[Constraint, Evidence] = {}
+        self._own_evidence: dict[Constraint, _Hint] = {}
 
     def upcast_at(self, source: Value, wide: Value, wide_type: str) -> Upcast | None:
         uses = [use for use in uses_past_identities(wide) if use.node.op not in traits.IGNORES_TYPE]
@@ -151,14 +151,14 @@ class _UpcastFinder:
             return self.types.intended(use.node.outputs[0]) == self.narrow
         return is_model_output(use) and operand(use).declared == self.narrow
 
-    def _later(self, constraint: Constraint) -> Evidence:
-        return reduce(or_, map(self.evidence, constraint.outputs), Evidence.NONE)
+    def _later(self, constraint: Constraint) -> _Hint:
+        return reduce(or_, map(self.evidence, constraint.outputs), _Hint.NONE)
 
     def _shows_intent(self, constraint: Constraint, scalar: Value) -> bool:
         later = self._later(constraint)
-        if Evidence.INTENT in later or traits.has(constraint.op, "upcast for"):
+        if _Hint.INTENT in later or traits.has(constraint.op, "upcast for"):
             return True
-        return Evidence.SHRINKS in later and self._enlarges(constraint, scalar)
+        return _Hint.SHRINKS in later and self._enlarges(constraint, scalar)
 
     def _enlarges(self, constraint: Constraint, scalar: Value) -> bool:
         """Whether the file shows that this op makes the tensor larger."""
@@ -170,23 +170,23 @@ class _UpcastFinder:
         # A smaller offset cannot carry a value past 65504.
         return op not in traits.SELECTS and range_.distance_from_zero >= LARGEST_OFFSET
 
-    def _evidence_after(self, use: Use) -> Evidence:
+    def _evidence_after(self, use: Use) -> _Hint:
         constraint = constraint_at(use)
         # Where the model is refused, nothing is intended.
         if constraint is None or ignores_type(use) or constraint in self.faulty:
-            return Evidence.NONE
+            return _Hint.NONE
         if constraint not in self._own_evidence:
             self._own_evidence[constraint] = self._evidence_at(constraint)
         return self._own_evidence[constraint] | self._later(constraint)
 
-    def _evidence_at(self, constraint: Constraint) -> Evidence:
+    def _evidence_at(self, constraint: Constraint) -> _Hint:
         op = constraint.op
         needs_width = traits.has(op, "upcast for") or not constraint.accepts(self.narrow)
         if needs_width or any(map(self.is_wide_itself, constraint.operands)):
-            return Evidence.INTENT
+            return _Hint.INTENT
         scalar = next(filter(self.facts.is_scalar, constraint.operands), None)
         enlarges = scalar is not None and op in ("Mul", "Div") and self._enlarges(constraint, scalar)
-        return Evidence.SHRINKS if op in traits.SHRINKS and not enlarges else Evidence.NONE
+        return _Hint.SHRINKS if op in traits.SHRINKS and not enlarges else _Hint.NONE
 
     def _derive_wide(self, value: Value) -> bool:
         """Whether the value needs the wide type in its own right."""

@@ -28,7 +28,7 @@ class Sizes(NamedTuple):
     is_empty: bool = False  # along the axes that `_emptiable_axes` finds
 
 
-Layout = tuple[int | Axis, ...]
+PortAxes = tuple[int | Axis, ...]
 
 _BATCH, _LENGTH, _PAST = 2, 8, 4  # small, but none so small that it broadcasts, and all different
 # What strided convolutions and fixed reshapes take: powers of two, usual images, frames and a second of speech.
@@ -42,9 +42,9 @@ class Layouts:
 
     def __init__(self, ports: list[Port], roles: list[Role]) -> None:
         self.ports, self.roles = ports, roles
-        self._by_rank: dict[int, list[Layout]] = {}
+        self._by_rank: dict[int, list[PortAxes]] = {}
 
-    def at(self, rank: int) -> list[Layout]:
+    def at(self, rank: int) -> list[PortAxes]:
         if rank not in self._by_rank:
             self._by_rank[rank] = _lay_out(self.ports, [_dims(port, rank) for port in self.ports], self.roles)
         return self._by_rank[rank]
@@ -85,12 +85,12 @@ class Layouts:
                     yield sizes
 
 
-def _lay_out(ports: list[Port], all_dims: list[Dims], roles: list[Role]) -> list[Layout]:
+def _lay_out(ports: list[Port], all_dims: list[Dims], roles: list[Role]) -> list[PortAxes]:
     caches = [_cache_axis(port.value, dims) for port, dims in zip(ports, all_dims, strict=True)]
     has_cache = any(axis is not None for axis in caches)
     masks = [role.meaning is Meaning.MASK for role in roles]
     named: dict[str, Axis] = {}
-    layouts: dict[int, Layout] = {}
+    layouts: dict[int, PortAxes] = {}
     # The first port to use a name settles it. Caches and masks follow the others, so they come last.
     for index in sorted(range(len(ports)), key=lambda index: (masks[index], caches[index] is not None)):
         dims = all_dims[index]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.ir.graph import Program
+from onnxlint.facts.facts import Facts
 from onnxlint.model.dtypes import ALL_FLOATS, BITS, HALVES, INT_RANGES, INTS, contents, element
 from onnxlint.runtime.emulation.emitter import carrier
 from onnxlint.runtime.emulation.halves import LARGEST, rounded
@@ -56,9 +56,9 @@ _SMALLEST_VOCABULARY = 1000  # a smaller table holds positions, types or charact
 class Inputs:
     """Makes feeds for some ports. The same recipe always gives the same."""
 
-    def __init__(self, program: Program, ports: list[Port]) -> None:
+    def __init__(self, facts: Facts, ports: list[Port]) -> None:
         self.ports = ports
-        self.roles = [role_of(program, port) for port in ports]
+        self.roles = [role_of(facts, port) for port in ports]
         self.layouts = Layouts(ports, self.roles)
 
     def has(self, meaning: Meaning) -> bool:

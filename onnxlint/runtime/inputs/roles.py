@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from onnxlint.ir.flow import carried_to, closure
-from onnxlint.ir.graph import Node, Program, Use, Value
-from onnxlint.model import tensors
-from onnxlint.model.dtypes import ALL_FLOATS, NAMES
+from onnxlint.facts.facts import Facts
+from onnxlint.ir.graph import Node, Use, Value
+from onnxlint.model.dtypes import ALL_FLOATS
 from onnxlint.ops import traits
 from onnxlint.ops.record import Setting
 from onnxlint.runtime.emulation.cuts import is_stored
@@ -48,7 +47,7 @@ _KEEP_NUMBERS = traits.COMMUTES_WITH_ROUNDING | traits.CASTS
 _COMPUTE_INDICES = traits.SUMS | {"Mul", "Div", "Neg", "CumSum"}
 
 
-def role_of(program: Program, port: Port) -> Role:
+def role_of(facts: Facts, port: Port) -> Role:
     words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", port.value.name).lower()))
     if not port.value.is_input:  # an exporter names what is computed after the layer that it lies in
         words = set()
@@ -69,15 +68,15 @@ def role_of(program: Program, port: Port) -> Role:
         return roles[0]
     direct = [use for use, is_direct in uses if is_direct]
     if is_single and ("sr" in words or (words & {"sample", "sampling"} and "rate" in words)):
-        return Role(Meaning.FIXED, next(filter(None, _equated(program, direct)), _SAMPLE_RATE))
+        return Role(Meaning.FIXED, next(filter(None, _equated(facts, direct)), _SAMPLE_RATE))
     if not is_float and is_single and any(map(_ends_a_loop, direct)):
         return _COUNT
-    if not is_float and not is_single and _is_only_a_mask(program, port.value, direct):
+    if not is_float and not is_single and facts.idioms.masks.holds_truth_values(port.value):
         return _MASK
     if not is_float and words & {"length", "lengths", "len", "lens"}:
         return _LENGTH
     can_count_time = not is_float or port.type == "float64"
-    return Role(Meaning.DATA, min(_epochs(program, direct), default=None) if can_count_time else None)
+    return Role(Meaning.DATA, min(_epochs(facts, direct), default=None) if can_count_time else None)
 
 
 def stored_behind(value: Value | None) -> Value | None:
@@ -137,22 +136,17 @@ def _table_size(node: Node, slot: int) -> int:
     return size if isinstance(size, int) else _SMALLEST_TABLE
 
 
-def _constant(program: Program, value: Value | None) -> float | None:
-    stored = stored_behind(value)
-    numbers = tensors.numbers(program.model, stored.tensor) if stored and stored.tensor is not None else None
-    return numbers[0] if numbers and len(numbers) == 1 else None
-
-
-def _equated(program: Program, uses: list[Use]) -> Iterator[int]:
+def _equated(facts: Facts, uses: list[Use]) -> Iterator[int]:
     for node, slot in uses:
-        if node.op == "Equal" and slot < 2 and isinstance(number := _constant(program, node.input(1 - slot)), int):
+        other = node.input(1 - slot) if node.op == "Equal" and slot < 2 else None
+        if other and isinstance(number := facts.constants.number(other), int):
             yield number
 
 
-def _epochs(program: Program, uses: list[Use]) -> Iterator[int]:
+def _epochs(facts: Facts, uses: list[Use]) -> Iterator[int]:
     """The large constants that are subtracted from an input, which real inputs therefore lie close to."""
     for node, slot in uses:
-        number = _constant(program, node.input(1)) if node.op == "Sub" and slot == 0 else None
+        number = facts.constants.number(node.inputs[-1]) if node.op == "Sub" and slot == 0 else None
         if number is not None and _SMALLEST_EPOCH < number < 2**62:
             yield int(number)
 
@@ -162,26 +156,3 @@ def _ends_a_loop(use: Use) -> bool:
     node = use.node
     is_in_loop = node.scope.owner is not None and node.scope.owner.op == "Loop"
     return is_in_loop and node.op in traits.COMPARISONS and any((node.scope.exit, 0) in v.uses for v in node.outputs)
-
-
-def _is_only_a_mask(program: Program, value: Value, direct: list[Use]) -> bool:
-    """Whether integers serve as truth values: in `1 - mask`, or in nothing but `mask.bool()`.
-
-    Ids or counts may be their own mask, and must then be fed as what they are.
-    """
-    if any(node.op == "Sub" and slot == 1 and _constant(program, node.input(0)) == 1 for node, slot in direct):
-        return True
-    ends = [use for copy in closure([value], _numbers_after) for use in copy.uses if not _keeps_numbers(use)]
-    return {_is_cast_to_bool(use) for use in ends if use.node.op not in traits.IGNORES_TYPE} == {True}
-
-
-def _is_cast_to_bool(use: Use) -> bool:
-    return use.node.op == "Cast" and NAMES.get(use.node.integer("to")) == "bool"
-
-
-def _keeps_numbers(use: Use) -> bool:
-    return bool(carried_to(use)) and not _is_cast_to_bool(use)
-
-
-def _numbers_after(value: Value) -> list[Value]:
-    return [later for use in value.uses if _keeps_numbers(use) for later in carried_to(use)]
