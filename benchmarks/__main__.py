@@ -6,10 +6,10 @@ import platform
 import sys
 from importlib.metadata import version
 
-from benchmarks import scaling, speed
+from benchmarks import against, scaling, speed
 from benchmarks.timing import Method
 
-PARTS = ("graphs", "weights", "imports", "tools", "growth")
+PARTS = ("graphs", "weights", "against", "imports", "tools", "growth")
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("--only", choices=PARTS, action="append", help="run this part, and not all")
@@ -28,6 +28,8 @@ print(
 holds = "graphs" not in parts or speed.graphs(method)
 if "weights" in parts:
     holds &= speed.weights(method)
+if "against" in parts:
+    holds &= against.against(method)
 if "imports" in parts:
     speed.without_imports()
 if "tools" in parts:
