@@ -76,6 +76,8 @@ def run_file(path: str, job: Job, progress: Progress | None = None) -> FileRepor
             return report._replace(skipped=str(error).partition(";")[0])
         return report._replace(error=str(error))
     except MisfitError as error:
+        if job.against and job.options.measure:  # a changed input is the likely cause, and the report should show it
+            report = run_file(path, job._replace(mode="check", options=job.options._replace(measure=None)))
         return report._replace(error=str(error), unmeasured="misfit")
     except ModelError as error:
         return report._replace(error=str(error))
@@ -151,7 +153,7 @@ class Run:
             return None
         from onnxlint.report.changes import changes
 
-        return changes(result.evidence.previous, result.typing)
+        return changes(result.evidence.previous, result)
 
     def _unmeasured(self, result: Lint) -> Unmeasured | None:
         """Why the numbers of a 16-bit model were not looked at. If the run failed, a finding says so."""

@@ -47,9 +47,9 @@ class Jobs:
         if not choices.runtime:
             self._refuse_named(registry.RUNTIME_RULES, "loads the model", "runtime")
         if not choices.measure:
-            self._refuse_named(registry.MEASURED_RULES, "runs the model", "measure")
+            self._refuse_named(registry.MEASURED_RULES | registry.DRIFT_RULES, "runs the model", "measure")
         if not choices.against:
-            self._refuse_named(registry.AGAINST_RULES, "compares two versions", "against")
+            self._refuse_named(registry.AGAINST_RULES | registry.DRIFT_RULES, "compares two versions", "against")
 
     def job(self, config: Config, path: str) -> Job:
         choices = self._choices
@@ -84,6 +84,7 @@ class Jobs:
         rules |= registry.RUNTIME_RULES if choices.runtime else _NO_RULES
         rules |= registry.WITH_MEASURE if choices.measure else _NO_RULES
         rules = rules | registry.AGAINST_RULES if choices.against else rules - registry.AGAINST_RULES
+        rules -= _NO_RULES if choices.against and choices.measure else registry.DRIFT_RULES
         return rules - ignore
 
     def against(self, path: str) -> "Against | None":

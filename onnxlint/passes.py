@@ -8,7 +8,7 @@ from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.model.model import Model
 from onnxlint.rules.base import Evidence, Options
 from onnxlint.rules.lint import IsWaived, Lint, Problem, lint, with_rules
-from onnxlint.rules.registry import MEASURED_RULES, RULES, RUNTIME_RULES, TARGET_RULES
+from onnxlint.rules.registry import DRIFT_RULES, MEASURED_RULES, RULES, RUNTIME_RULES, TARGET_RULES
 
 
 class Need(Enum):
@@ -24,6 +24,7 @@ class Pass(NamedTuple):
     rules: frozenset[str]
     needs: Need = Need.NOTHING
     run: Callable[[Lint], Evidence] | None = None
+    is_always_run: bool = False  # since the report shows its result, whether or not a rule is selected
 
 
 def _load(result: Lint) -> Evidence:
@@ -47,6 +48,17 @@ def _measure(result: Lint) -> Evidence:
     return result.evidence._replace(measurement=measure(typing, request, reference, result.options.targets))
 
 
+def _compare_versions(result: Lint) -> Evidence:
+    request, previous = result.options.measure, result.evidence.previous
+    if request is None or previous is None or previous.typing is None:
+        return result.evidence
+    from onnxlint.compare.reference import Reference
+    from onnxlint.measure.drift import drift
+
+    old = Reference(previous.typing, f"({previous.place})")
+    return result.evidence._replace(drift=drift(result.typing, old, request))
+
+
 _LATER_PASSES = (
     # Each of these has a pass to itself, since their rewrites may meet at one quantiser.
     *(
@@ -58,6 +70,7 @@ _LATER_PASSES = (
     Pass(MEASURED_RULES, Need.NO_REPORTED_ERROR, _measure),
     # After measuring, or mending what can go wrong would hide some of what does.
     Pass(frozenset({"float16-hazard"})),
+    Pass(DRIFT_RULES, Need.NO_REPORTED_ERROR, _compare_versions, is_always_run=True),
 )
 # Types come first, since only a valid model can be run.
 PASSES = (Pass(frozenset(RULES).difference(*(each.rules for each in _LATER_PASSES))), *_LATER_PASSES)
@@ -84,7 +97,8 @@ class Checker(NamedTuple):
         """Run the model for each selected pass that can begin, and add what that pass finds."""
         result = result._replace(options=self.options)
         for each in PASSES:
-            if each.run and (selected := each.rules & self.rules) and self.meets(each.needs, result):
+            selected = each.rules & self.rules
+            if each.run and (selected or each.is_always_run) and self.meets(each.needs, result):
                 result = with_rules(result._replace(evidence=each.run(result)), selected, self.is_waived)
         return result
 

@@ -40,7 +40,6 @@ class Previous(NamedTuple):
     label: str
     status: Status
     reason: str | None = None  # why it was not compared
-    is_pointer: bool = False
     former_path: str | None = None  # from the repository's root, if the model was renamed
     typing: Typing | None = None  # these three are there if it has changed
     interface: Interface | None = None
@@ -69,7 +68,7 @@ def open_previous(against: Against, model: Model, *, with_data: bool, skip_point
         except PointerError as error:
             if not skip_pointers:
                 raise ModelError(f"cannot be compared with {label}: the version there {error}") from error
-            previous = Previous(label, "not-compared", f"the version there {error}", is_pointer=True)
+            previous = Previous(label, "not-compared", f"the version there {error}")
         except UnavailableError as error:
             previous = Previous(label, "not-compared", f"the version there {error}")
         except (ModelError, GitError, OSError) as error:
@@ -150,15 +149,17 @@ class _Lookup:
         return content.is_same_as(_bytes_of(self.model))
 
     def _has_same_data(self, old_name: str) -> bool:
-        """Ask only if the model's own file is the same. Data that git never held cannot count as a change."""
+        """Ask only if the model's own file is the same."""
         for location in sorted(external.locations(self.model.proto)):
             if (file := self.model.data_file(location)) is None or file.problem:
                 continue  # a finding says so
             name = _data_name(old_name, location)
             if name == self.revision.name_of(file.path) and self.revision.is_untouched(name):
                 continue
+            if (content := stored.find(self.revision, name)) is None:
+                raise UnavailableError(f"has the same graph, but its data file `{location}` was not committed")
             with stored.open_bytes(file.path) as data:
-                if (content := stored.find(self.revision, name)) and not content.is_same_as(data):
+                if not content.is_same_as(data):
                     return False
         return True
 
@@ -173,14 +174,12 @@ class _Lookup:
     def _former_self(self) -> tuple[str, Stored] | None:
         """The deleted model that is most like this one, if it is so much alike that this is a rename."""
         deleted = dict.fromkeys(name.removesuffix(dvc.SUFFIX) for name in self.revision.changed("--diff-filter=D"))
-        suffix = posixpath.splitext(self.name)[1].lower()
+        suffixes = (".onnx", posixpath.splitext(self.name)[1].lower() or ".onnx")
         candidates = {}
         # Of two that are as much alike, the one with this name is taken.
         for name in sorted(deleted, key=lambda name: posixpath.basename(name) != posixpath.basename(self.name)):
             with suppress(UnavailableError):
-                if name.lower().endswith((".onnx", suffix or ".onnx")) and (
-                    content := stored.find(self.revision, name)
-                ):
+                if name.lower().endswith(suffixes) and (content := stored.find(self.revision, name)):
                     candidates[name] = content
         if same := next((pair for pair in candidates.items() if self._is_same(pair[1])), None):
             return same

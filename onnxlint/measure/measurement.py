@@ -28,6 +28,7 @@ from onnxlint.runtime.emulation.halves import rounded
 from onnxlint.runtime.emulation.inner_sums import sums_in_16_bits
 from onnxlint.runtime.emulation.runner import Feeds
 from onnxlint.runtime.failures import RunError
+from onnxlint.runtime.inputs.cases import Case
 from onnxlint.runtime.inputs.draws import Inputs
 from onnxlint.runtime.inputs.ports import UNBOUNDED
 from onnxlint.typecheck.checker import Typing
@@ -40,12 +41,10 @@ _MOST_DESCRIBED = 4  # inputs
 def measure(typing: Typing, request: Request, reference: Reference | None, targets: Iterable[str] = ()) -> Measurement:
     """Raises `MisfitError` if a sample or the reference does not fit."""
     chains = Chains(typing.program, typing.types)
-    types = {typing.types.actual(value) or "" for node in chains.nodes for value in (*node.inputs, *node.outputs)}
-    default = max((TOLERANCES[type_] for type_ in types if type_ in TOLERANCES), default=TOLERANCES["float16"])
-    tolerance = default if request.tolerance is None else request.tolerance
+    tolerance = tolerance_for(typing, chains, request)
     samples = list(read_samples(request, typing.program))
     try:
-        cut = _cut_for(typing, samples)
+        cut = cut_for(typing, samples)
         trials = Trials(Comparator(typing, cut, tolerance), request.progress, sums_in_16_bits(targets))
         twin = Twin(trials, Inputs(typing.facts, ports_of(typing, cut, lambda value: UNBOUNDED)))
         return _Measurer(twin, chains, request, reference).run(samples)
@@ -71,7 +70,7 @@ class _Measurer:
         self.twin.demand_numbers(truth, is_own=truth is exact)
         result = Measurement(
             trials.tolerance,
-            inputs=tuple(sample.label for sample in samples) or (_shapes(exact.cases[0].feeds),),
+            inputs=described(samples, exact.cases),
             is_generated=not samples,
             difference=trials.difference(truth, self.chains.rounding),
             completed=tuple(dict.fromkeys(name for case in exact.cases for name in case.completed)),
@@ -194,11 +193,22 @@ class _Measurer:
         return result._replace(remedy=search.remedy(origins, Headroom(self.twin, self.chains), self.lost, others))
 
 
-def _cut_for(typing: Typing, samples: Sequence[RawSample]) -> Cut:
+def tolerance_for(typing: Typing, chains: Chains, request: Request) -> float:
+    types = {typing.types.actual(value) or "" for node in chains.nodes for value in (*node.inputs, *node.outputs)}
+    default = max((TOLERANCES[type_] for type_ in types if type_ in TOLERANCES), default=TOLERANCES["float16"])
+    return default if request.tolerance is None else request.tolerance
+
+
+def cut_for(typing: Typing, samples: Sequence[RawSample]) -> Cut:
     """An input with a default is fed too, if every sample has it."""
     cut = whole(typing.program)
     defaults = (value.name for value in typing.program.main.inputs if value.stored_type and samples)
     return cut._replace(inputs=(*cut.inputs, *(n for n in defaults if all(n in sample.arrays for sample in samples))))
+
+
+def described(samples: Sequence[RawSample], cases: Sequence[Case]) -> tuple[str, ...]:
+    """Where the samples came from, or else the shapes of the generated inputs."""
+    return tuple(sample.label for sample in samples) or (_shapes(cases[0].feeds),)
 
 
 def _shapes(feeds: Feeds) -> str:

@@ -16,6 +16,7 @@ class MisfitError(ModelError):
 
     def __init__(self, problem: str) -> None:
         super().__init__(f"cannot be measured: {problem}")
+        self.problem = problem
 
 
 class LimitError(ModelError):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from onnxlint.model.model import Model
 from onnxlint.rules.lint import Key, Lint, Problem
-from onnxlint.rules.registry import AGAINST_RULES, TARGET_RULES
+from onnxlint.rules.registry import AGAINST_RULES, DRIFT_RULES, TARGET_RULES
 from onnxlint.runtime import checks
 from onnxlint.runtime.failures import Cause, Failure
 
@@ -69,7 +69,7 @@ def errors_of(problems: Collection[Problem]) -> set[Key]:
 
 
 def _of_model(problems: Collection[Problem]) -> list[Problem]:
-    return [problem for problem in problems if problem.rule not in TARGET_RULES | AGAINST_RULES]
+    return [problem for problem in problems if problem.rule not in TARGET_RULES | AGAINST_RULES | DRIFT_RULES]
 
 
 def troubles_of(lint: Lint) -> tuple[int, int]:

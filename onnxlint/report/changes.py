@@ -1,5 +1,6 @@
 """A model before and after a change, as plain data and as the rows that every format shows."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,9 @@ from onnxlint.history.breaks import pairs
 from onnxlint.history.interface import Interface, Parameter, interface_of
 from onnxlint.history.previous import Previous, Status, short_label, size_of
 from onnxlint.report.overview import overview, size_text
+from onnxlint.report.summary import inputs_text
 from onnxlint.report.text import unicode
+from onnxlint.rules.lint import Lint
 from onnxlint.typecheck.checker import Typing
 
 _MOST_SAME, _MOST_CHANGED = 4, 12  # inputs or outputs that get a row; a decoder has dozens
@@ -38,6 +41,29 @@ class Row(NamedTuple):
     is_changed: bool
 
 
+class Movement(NamedTuple):
+    """How far the outputs have moved. The fields are the keys of `drift` in the JSON report."""
+
+    error: float | None  # None if it could not be measured
+    reason: str | None  # why not
+    tolerance: float | None = None
+    output: str | None = None  # the one that has moved most
+    inputs: tuple[str, ...] = ()
+    generated: bool = False
+
+    @property
+    def sentence(self) -> str:
+        if self.error is None:
+            return f"Its outputs were not compared: {self.reason}."
+        inputs = inputs_text(self.inputs, generated=self.generated)
+        if not self.error:
+            return f"Its outputs are the same, on {inputs}."
+        if math.isinf(self.error):
+            return f"Its output `{self.output}` has another shape, or new NaNs or infinities, on {inputs}."
+        share = f"{self.error:,.0%}" if self.error >= 0.1 else f"{100 * self.error:.2g}%"
+        return f"Its outputs have moved by {share} (`{self.output}`), on {inputs}."
+
+
 class Changes(NamedTuple):
     against: str
     status: Status
@@ -45,10 +71,11 @@ class Changes(NamedTuple):
     former_path: str | None
     before: Version | None
     after: Version | None  # None unless the model is new or changed
+    drift: Movement | None  # None unless it has changed, and `--measure` is given
 
     def public(self) -> dict[str, Any]:
         versions = {name: each and each.public() for name, each in (("before", self.before), ("after", self.after))}
-        return self._asdict() | versions
+        return self._asdict() | versions | {"drift": self.drift and self.drift._asdict()}
 
     @property
     def is_news(self) -> bool:
@@ -84,17 +111,29 @@ class Changes(NamedTuple):
     def remarks(self) -> list[str]:
         """The sentences under the rows."""
         is_inside = self.status == "changed" and not any(row.is_changed for row in self.rows())
-        return ["Only its weights, nodes or metadata differ."] if is_inside else []
+        remarks = ["Only its weights, nodes or metadata differ."] if is_inside else []
+        return remarks + ([self.drift.sentence] if self.drift else [])
 
 
-def changes(previous: Previous, typing: Typing) -> Changes:
-    before = after = None
+def changes(previous: Previous, lint: Lint) -> Changes:
+    typing, before, after = lint.typing, None, None
     if previous.typing:
         before = _version(previous.typing, previous.size)
     if previous.status in ("new", "changed"):
         after = _version(typing, size_of(typing.program.model))
-    texts = (text and unicode(text) for text in (previous.reason, previous.former_path))
-    return Changes(unicode(previous.label), previous.status, next(texts), next(texts), before, after)
+    reason, former_path = (text and unicode(text) for text in (previous.reason, previous.former_path))
+    drift = _movement(lint) if before and lint.options.measure else None
+    return Changes(unicode(previous.label), previous.status, reason, former_path, before, after, drift)
+
+
+def _movement(lint: Lint) -> Movement:
+    if (drift := lint.evidence.drift) is None:
+        return Movement(None, "its errors have to be repaired first")
+    if drift.failure:
+        return Movement(None, unicode(drift.failure))
+    error, output = drift.difference.error, drift.difference.output
+    inputs = tuple(map(unicode, drift.inputs))
+    return Movement(error, None, drift.tolerance, output and unicode(output), inputs, drift.is_generated)
 
 
 def _version(typing: Typing, size: int) -> Version:

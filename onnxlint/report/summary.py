@@ -53,9 +53,7 @@ def measurement(file: FileReport) -> str | None:
     """What was run, and with which result."""
     if (measured := file.measured) is None:
         return None
-    inputs = _some(measured.inputs)
-    if measured.generated:
-        inputs = f"generated inputs ({inputs or 'it takes none'})"
+    inputs = inputs_text(measured.inputs, generated=measured.generated)
     if measured.completed:
         inputs += f" (with {_some(measured.completed)} generated to fit)"
     inputs += "".join(f", {use}" for use in measured.also_run)
@@ -64,6 +62,10 @@ def measurement(file: FileReport) -> str | None:
     error = "error beyond quantisation noise" if measured.omits_quantization_noise else "error"
     figures = f"{_error(measured.error_before)}{after}; tolerance {measured.tolerance:g}"
     return "; ".join((f"on {inputs}{against}: the {error} is {figures}", *measured.remarks))
+
+
+def inputs_text(inputs: tuple[str, ...], *, generated: bool) -> str:
+    return f"generated inputs ({_some(inputs) or 'it takes none'})" if generated else _some(inputs)
 
 
 def _some(names: tuple[str, ...]) -> str:
@@ -102,6 +104,7 @@ def summary(report: Report, escape: Callable[[str], str] = str) -> list[str]:
         (hidden, "finding", "The diff leaves out the unsafe fix for {}; `--unsafe-fixes` shows it."),
         (sum(map(_was_not_compared, files)), "repaired model", "No outputs were compared for {}."),
         (sum(bool(f._details.dropped) for f in left), "finding", "Verification rejected the fix for {}."),
+        (sum(map(_lacks_drift, files)), "changed model", "The outputs of {} were not compared with the last version."),
         (suppressed, "finding", "{} allowed or in the baseline."),
         (sum(file.unchecked_nodes for file in files), "node", "{} not checked: unknown op or type."),
         (skipped + sum(file.skipped_data_files for file in files), "pointer file", "{} skipped."),
@@ -125,6 +128,10 @@ def _comparison(files: list[FileReport]) -> list[str]:
     counts = Counter(changes.status.replace("-", " ") for changes in compared)
     parts = [f"{counts[word]:,} {word}" for word in ("changed", "new", "unchanged", "not compared") if counts[word]]
     return [plain(f"Since {compared[0].label}: {', '.join(parts)}.")] if compared else []
+
+
+def _lacks_drift(file: FileReport) -> bool:
+    return bool(file.changes and file.changes.drift and file.changes.drift.reason)
 
 
 def _was_not_compared(file: FileReport) -> bool:

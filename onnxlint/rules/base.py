@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # a plain check imports nothing of the runtime
     from onnxlint.compare.reference import Reference
     from onnxlint.facts.parameters import Parameters
     from onnxlint.history.previous import Previous
+    from onnxlint.measure.drift import Drift
     from onnxlint.measure.request import Request
     from onnxlint.measure.result import Measurement
     from onnxlint.precision.rewrites import Rewrite
@@ -76,6 +77,7 @@ class Evidence(NamedTuple):
     previous: "Previous | None" = None  # its version at `--against`
     refusal: "Refusal | None" = None  # why ONNX Runtime does not load it
     measurement: "Measurement | None" = None
+    drift: "Drift | None" = None  # of its outputs, since that version
 
 
 class Context:

@@ -67,7 +67,9 @@ class Lint(NamedTuple):
     def without_runs(self) -> "Lint":
         """Only what the file itself shows."""
         problems = [problem for problem in self.problems if problem.rule not in RULES_ON_RUNS]
-        return self._replace(problems=problems, evidence=self.evidence._replace(refusal=None, measurement=None))
+        return self._replace(
+            problems=problems, evidence=self.evidence._replace(refusal=None, measurement=None, drift=None)
+        )
 
     @property
     def unchecked_nodes(self) -> int:

@@ -9,6 +9,7 @@ from onnxlint.rules.base import Context, Diagnostic, Severity
 
 DEFAULT, OPT_IN, RUNTIME, MEASURE = "default", "opt-in", "with --runtime", "with --measure"
 EXPECT, TARGET, AGAINST = "with --expect", "with --target", "with --against"
+DRIFT = "opt-in, with --against and --measure"
 
 
 class Rule(NamedTuple):
@@ -70,6 +71,7 @@ RULES = dict(
         _rule("not-measured", "warning", MEASURE),
         _rule("interface-changed", "warning", AGAINST),
         _rule("opset-raised", "warning", AGAINST),
+        _rule("outputs-changed", "warning", DRIFT),
         _rule("float16-hazard", "warning", OPT_IN),
         _rule("int8-saturation", "warning", OPT_IN),
         _rule("redundant-cast", "warning", OPT_IN),
@@ -79,7 +81,7 @@ RULES = dict(
 )
 DEFAULT_RULES, RUNTIME_RULES, MEASURED_RULES = _enabled(DEFAULT), _enabled(RUNTIME), _enabled(MEASURE)
 EXPECT_RULES, TARGET_RULES = _enabled(EXPECT), _enabled(TARGET)
-AGAINST_RULES = _enabled(AGAINST)
-RULES_ON_RUNS = RUNTIME_RULES | MEASURED_RULES
+AGAINST_RULES, DRIFT_RULES = _enabled(AGAINST), _enabled(DRIFT)
+RULES_ON_RUNS = RUNTIME_RULES | MEASURED_RULES | DRIFT_RULES
 # The weights are read anyway then, and a NaN among them would otherwise only show as a run without a result.
 WITH_MEASURE = MEASURED_RULES | {"non-finite-weights"}

@@ -8,7 +8,9 @@ import onnx
 import pytest
 
 from onnxlint.cli import batch, pool
+from onnxlint.compare import reference
 from tests.model.support import posix_only
+from tests.runtime.support import with_weights
 from tests.samples import write_text, write_with_data
 from tests.support import FAULTY, half, onnxlint_cli, onnxlint_json, write
 
@@ -37,7 +39,7 @@ def family():
 
 
 @pytest.mark.parametrize(
-    ("key", "model", "reference"),
+    ("key", "model", "original"),
     [
         ('{"*_fp16.onnx": "*.onnx"}', "a/b_c_fp16.onnx", "a/b_c.onnx"),
         ('{"*_int8.onnx, *_fp16.onnx": "*.onnx"}', "m_fp16.onnx", "m.onnx"),
@@ -48,12 +50,12 @@ def family():
         ("model.onnx", "half.onnx", "model.onnx"),
     ],
 )
-def test_a_variant_is_compared_with_its_source_whichever_is_named(key, model, reference):
+def test_a_variant_is_compared_with_its_source_whichever_is_named(key, model, original):
     write(model, variant())
-    write(reference, source())
+    write(original, source())
     write_text(".onnxlint.yaml", f"reference: {key}")
-    assert measured(model) == {model: str(Path(reference))}
-    assert measured(reference) == measured() == {reference: None, model: str(Path(reference))}
+    assert measured(model) == {model: str(Path(original))}
+    assert measured(original) == measured() == {original: None, model: str(Path(original))}
 
 
 def test_a_source_that_changes_alone_shows_its_stale_variant(family):
@@ -144,6 +146,19 @@ def test_a_family_stays_together_and_the_report_keeps_its_order(monkeypatch):
     )
     assert list(measured("--jobs=2", *names)) == names
     assert sent == [["x_a.onnx", "x.onnx", "x_b.onnx"], ["y_a.onnx", "y.onnx", "y_b.onnx"]]
+
+
+def test_a_source_runs_once_for_all_its_variants(monkeypatch):
+    """Its weight is large enough to stay in the file."""
+    text, weight = "g (float[1, 32] x) => (float[1, 32] y) { y = MatMul(x, w) }", np.eye(32, dtype=np.float32)
+    write("m.onnx", with_weights(text, w=weight))
+    for name in ("m_a.onnx", "m_b.onnx", "m_c.onnx"):
+        write(name, with_weights(text.replace("float", "float16"), w=weight.astype(np.float16)))
+    write_text(".onnxlint.yaml", 'reference: {"*_?.onnx": "*.onnx"}')
+    opened, open_runner = [], reference.open_runner
+    monkeypatch.setattr(reference, "open_runner", lambda *given: opened.append(given) or open_runner(*given))
+    assert list(measured().values()) == [None, "m.onnx", "m.onnx", "m.onnx"]
+    assert len(opened) == 1
 
 
 def files():

@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import onnxlint
@@ -92,6 +93,23 @@ def test_a_change_to_the_data_file_alone(store):
     assert verdicts() == {"m.onnx": UNCHANGED}
     data.write_bytes(bytes(256))
     assert verdicts() == {"m.onnx": ("changed", [])}
+
+
+def test_data_that_git_never_held_is_not_called_unchanged(repository):
+    write_with_data("m.onnx", "m.onnx.data")
+    commit("m.onnx")
+    assert verdicts() == {"m.onnx": NOT_COMPARED}
+
+
+def test_only_a_run_needs_the_old_data_file(store):
+    data = write_with_data("m.onnx", "m.onnx.data")
+    commit(".")
+    data.write_bytes((2 * np.arange(64, dtype="<f4")).tobytes())
+    assert onnxlint_json("--against", "HEAD", "--measure").files[0]["changes"]["drift"]["error"] == pytest.approx(1)
+    if os.path.exists(".git/lfs"):
+        next(path for path in Path(".git/lfs/objects").glob("*/*/*") if path.stat().st_size == 256).unlink()
+        assert verdicts() == {"m.onnx": ("changed", [])}
+        assert "git lfs fetch" in onnxlint_cli("--against", "HEAD", "--measure").out
 
 
 @posix_only

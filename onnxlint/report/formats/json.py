@@ -27,14 +27,16 @@ def _file(file: FileReport) -> dict[str, object]:
         "verified": file.verified,
         "not_verified": file.not_verified,
         "max_difference": file.max_difference if math.isfinite(file.max_difference or 0) else None,  # JSON has no inf
-        "measured": file.measured and {key: _number(value) for key, value in file.measured.public().items()},
-        "changes": file.changes and file.changes.public(),
+        "measured": file.measured and _number(file.measured.public()),
+        "changes": file.changes and _number(file.changes.public()),
         "findings": [_finding(finding) for finding in file.findings],
     }
 
 
 def _number(value: object) -> object:
     """Null would read as "not measured", so an infinite error is spelled as protobuf's JSON has it."""
+    if isinstance(value, dict):
+        return {key: _number(inner) for key, inner in value.items()}
     return "Infinity" if value == math.inf else value
 
 

@@ -1,0 +1,27 @@
+"""The outputs have moved by more than the tolerance since the last version.
+
+Both versions are run on the same inputs. Retraining moves the outputs, so by default the report only shows the
+figure. Select this rule where a change should keep them, as a new exporter or an optimiser should.
+
+**Why:** an export that has lost a mask or a scale has the same inputs and outputs as a sound one.
+
+**Fix:** none. Export it again, raise `tolerance`, or [accept the change](review.md#accept-a-change).
+"""
+
+from collections.abc import Iterator
+
+from onnxlint.rules.accepting import how_to_accept
+from onnxlint.rules.base import Context, Diagnostic
+
+
+def check(context: Context) -> Iterator[Diagnostic]:
+    from onnxlint.rules.measured import effect_words
+
+    previous, drift = context.evidence.previous, context.evidence.drift
+    if previous and drift and drift.difference.harm > drift.tolerance:
+        yield Diagnostic(
+            f"against {previous.place}, {effect_words(drift.difference)}; the tolerance is {drift.tolerance:g}",
+            context.program.main,
+            subject=drift.difference.output,
+            notes=(how_to_accept(context, "outputs-changed"),),
+        )
