@@ -124,9 +124,8 @@ def _identity(model: Model) -> object:
         return uuid.uuid4()
     files = filter(None, map(model.data_file, sorted(external.locations(model.proto))))
     statuses = [model.status, *(os.stat(file.path) for file in files if not file.problem)]
-    return model.proto.SerializeToString(), [
-        (each.st_dev, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses
-    ]
+    graph = model.proto.SerializeToString().replace(model.payloads.prefix, b"")  # which is new at each opening
+    return graph, [(each.st_dev, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses]
 
 
 def _digest(*parts: object) -> bytes:

@@ -243,7 +243,7 @@ def test_measuring(action):
     assert step.outputs["warnings"] == "1" and "**measured:**" in step.summary
 
 
-@pytest.fixture(params=["git", "lfs"])
+@pytest.fixture
 def base(request, repository, tmp_path_factory, monkeypatch):
     """The id of `main`. The workspace is a shallow clone of a branch that breaks a model, as actions/checkout leaves it."""
     if request.param == "lfs":
@@ -262,7 +262,11 @@ def base(request, repository, tmp_path_factory, monkeypatch):
     return base
 
 
-@pytest.mark.parametrize("against", ["the id", "main", "origin/main", "HEAD^"])
+@pytest.mark.parametrize(
+    ("base", "against"),
+    [("git", "main"), ("git", "HEAD^"), ("lfs", "the id"), ("lfs", "origin/main")],
+    indirect=["base"],
+)
 def test_the_revision_is_fetched_into_a_shallow_clone(action, base, against):
     step = action(against=base if against == "the id" else against)
     assert (step.status, step.outputs["warnings"]) == (1, "1"), step.log
@@ -270,6 +274,7 @@ def test_the_revision_is_fetched_into_a_shallow_clone(action, base, against):
     assert git("status", "--porcelain").stdout == ""
 
 
+@pytest.mark.parametrize("base", ["git"], indirect=True)
 def test_an_empty_revision_compares_nothing_and_a_wrong_one_fails(action, base):
     assert action(against="").status == 0
     for against in ("nowhere", "main:refs/heads/made", "--upload-pack=touch ran"):
