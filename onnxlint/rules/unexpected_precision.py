@@ -54,7 +54,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
         no_fix = f"export or convert the model in {expected}, or change what is expected"
         yield Diagnostic(message, context.program.main, no_fix=no_fix)
         return
-    for region in precision.regions(wide):
+    for region in precision.regions([node for node in wide if not context.facts.idioms.needs_float32(node)]):
         yield _diagnose(context, precision, region, expected)
 
 
