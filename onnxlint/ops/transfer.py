@@ -148,6 +148,8 @@ def _least(operands: _Ranges) -> ValueRange:
 
 def _clipped(node: Attributes, operands: _Ranges) -> ValueRange:
     """The range of a Clip, whose bounds are attributes before opset 11."""
+    if not node.input(0):
+        return UNKNOWN
     data, *given = operands
     low = given.pop(0) if node.input(1) else exactly(node.number("min", -INF))
     high = given.pop(0) if node.input(2) else exactly(node.number("max", INF))

@@ -73,6 +73,11 @@ def test_each_node_of_a_unit_leads_to_all_of_it(case, dtype):
     assert not any(typing.facts.idioms.unit_of(node) for node in nodes if node not in unit)
 
 
+def test_a_gate_in_a_cycle_is_no_unit():
+    typing = typing_of(around("e = Erf(h)  p = Add(e, one)  t = Mul(p, t2)  t2 = Mul(t, half)  u = Neg(h)"))
+    assert not any(map(typing.facts.idioms.unit_of, typing.program.main.nodes))
+
+
 @table(NO_UNITS)
 def test_near_misses_are_no_units(case):
     typing = typing_of(around(case))

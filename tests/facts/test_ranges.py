@@ -42,6 +42,7 @@ BOUNDS = {
     "a norm": ("s = Constant<value = float[1] {2}>()  v = LayerNormalization(x, s, s)", -514, 514),
     "normal noise": ("v = RandomNormalLike<mean = 1.0, scale = 2.0>(x)", -31, 33),
     "a Clip": ("a = Constant<value_float = -1.0>()  c = Constant<value_float = 6.0>()  v = Clip(x, a, c)", -1, 6),
+    "a Clip of nothing": ('d = Cast<to = 11>(h)  v = Clip("", d, d)', -math.inf, math.inf),
     "an op of which nothing is known": ("d = Cast<to = 11>(h)  v = Sinh(d)", -math.inf, math.inf),
 }
 

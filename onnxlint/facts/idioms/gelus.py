@@ -29,8 +29,8 @@ def _values(facts: Facts, gate: Node) -> list[Value]:
     end = after.index(product) + 1
     # The half may come before the product, on either side, or after it.
     end += any(value.op == "Mul" and 0.5 in _numbers(facts, value) for value in after[end : end + 1])
-    other = next(value for value in _data_operands(facts, product) if value not in after)
-    scaled = closure([other], lambda value: _data_operands(facts, value) if _only_scales(facts, value) else [])
+    others = [value for value in _data_operands(facts, product) if value not in after]
+    scaled = closure(others, lambda value: _data_operands(facts, value) if _only_scales(facts, value) else [])
     for index, x in enumerate(scaled):
         if (before := _polynomial(facts, gate.inputs[0], x)) is not None:
             return [*before, *scaled[:index], *after[:end]]
