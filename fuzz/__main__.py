@@ -22,7 +22,7 @@ from google.protobuf.message import DecodeError
 with atheris.instrument_imports(
     include=["onnxlint"],
     # atheris never frees the result of a comparison that it traces, and in these modules that is a large array.
-    exclude=[f"onnxlint.runtime.{name}" for name in ("inputs.draws", "compare.oracle", "emulation.differences")],
+    exclude=["onnxlint.runtime.inputs", "onnxlint.compare", "onnxlint.measure.twin"],
     enable_loader_override=False,
 ):
     import onnxlint

@@ -39,19 +39,3 @@ def heavy_ops(model: Path) -> tuple[int, int]:
     types = {value.name: protos.element_type(value) for graph in graphs for value in protos.declarations(graph)}
     results = [types[node.output[0]] for graph in graphs for node in graph.node if node.op_type in _HEAVY]
     return results.count(protos.HALF), len(results)
-
-
-def largest_square(source: Path, feeds: Feeds) -> float:
-    """In the float32 source, of all squares and all sums of squares."""
-    model = onnx.load(source)
-    nodes, twos = model.graph.node, {name for name, tensor in protos.constants(model).items() if _is_two(tensor)}
-    squares = {node.output[0] for node in nodes if node.op_type == "Pow" and node.input[1] in twos}
-    squares |= {node.output[0] for node in nodes if node.op_type == "Mul" and node.input[0] == node.input[1]}
-    squares |= {node.output[0] for node in nodes if node.op_type == "ReduceSum" and node.input[0] in squares}
-    del model.graph.output[:]
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in squares)
-    return max(float(array.max()) for array in support.run(model, **feeds)) if squares else 0.0
-
-
-def _is_two(tensor: onnx.TensorProto) -> bool:
-    return not tensor.dims and bool(onnx.numpy_helper.to_array(tensor) == 2)

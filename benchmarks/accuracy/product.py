@@ -23,10 +23,10 @@ def report(*arguments: str | Path) -> dict[str, Any]:
     return json.loads(done.stdout)["files"][0]
 
 
-def measured_without_samples(workload: Workload) -> dict[str, Any]:
+def measured_without_samples(model: Path) -> dict[str, Any]:
     """Under another name, since onnxlint would find the sample beside the model."""
     with tempfile.TemporaryDirectory(dir=FOLDER.parent) as folder:
-        os.link(workload.converted, alone := Path(folder, "model.onnx"))
+        os.link(model, alone := Path(folder, "model.onnx"))
         return report("--measure", alone)
 
 

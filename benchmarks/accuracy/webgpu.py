@@ -10,31 +10,51 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from benchmarks.accuracy import judge, product
-from benchmarks.accuracy.workloads import BROKEN, DINOV2, MENDABLE_WITHOUT_DATA, SOUND, Workload, chosen
+from benchmarks.accuracy.workloads import (
+    BROKEN,
+    DINOV2,
+    MENDABLE_WITHOUT_DATA,
+    SOUND,
+    WHISPER_ENCODER,
+    Workload,
+    chosen,
+)
 from benchmarks.timing import print_head, print_row
+from tests.differential import protos
 from tests.differential.true_half import error
 
 TOLERANCE = 0.05  # that of `--measure`
-# The provider fails on DINOv2's float16 Resize.
-RUNNABLE = tuple(workload for workload in (*BROKEN, *SOUND) if workload != DINOV2)
+# The provider fails on DINOv2's float16 Resize, and Whisper's few ruined frames hardly show in a whole output's error.
+RUNNABLE = tuple(workload for workload in (*BROKEN, *SOUND) if workload not in (DINOV2, WHISPER_ENCODER))
 
 
 def on_webgpu(folder: Path, model: Path, inputs: Path) -> list[np.ndarray]:
+    with tempfile.TemporaryDirectory() as temporary:
+        _start(folder, model, "", inputs, outputs := Path(temporary, "outputs.npz"))
+        return list(judge.read(outputs).values())
+
+
+def fused_units(folder: Path, model: Path) -> int:
+    """How many norms and Gelus are single nodes in the graph that the provider runs. The CPU fuses none in fp16."""
+    with tempfile.TemporaryDirectory() as temporary:
+        _start(folder, model, optimized := Path(temporary, "optimized.onnx"))
+        return sum(node.op_type.endswith(("LayerNormalization", "Gelu")) for node in protos.nodes(onnx.load(optimized)))
+
+
+def _start(folder: Path, model: Path, *arguments: Path | str) -> None:
     environment = {
         **os.environ,
         "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1",
         "LD_LIBRARY_PATH": str(folder / "vulkan/lib"),
         "VK_DRIVER_FILES": str(next(folder.glob("vulkan/share/vulkan/icd.d/lvp_icd*.json"))),
     }
-    with tempfile.TemporaryDirectory() as temporary:
-        script, outputs = Path(__file__).with_name("on_webgpu.py"), Path(temporary, "outputs.npz")
-        command = [folder / "webgpu/bin/python", "-P", script, model, inputs, outputs]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise SystemExit(f"{model.name} does not run on WebGPU:\n{done.stderr}")
-        return list(judge.read(outputs).values())
+    command = [folder / "webgpu/bin/python", "-P", Path(__file__).with_name("on_webgpu.py"), model, *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(f"{model.name} does not run on WebGPU:\n{done.stderr}")
 
 
 def without_padding(output: np.ndarray, feeds: judge.Feeds) -> np.ndarray:

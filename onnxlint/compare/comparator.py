@@ -11,7 +11,7 @@ from onnxlint.compare.differences import Difference, difference
 from onnxlint.compare.masked import unmasked
 from onnxlint.compare.near_ties import Decisions, sets_shape
 from onnxlint.compare.quantizer_noise import QuantizerNoise
-from onnxlint.compare.slices import ruined_slice
+from onnxlint.compare.slices import SLICE_BEYOND_NOISE, ruined_slice
 from onnxlint.ir.graph import Value
 from onnxlint.runtime.emulation.cuts import Cut, name_of, nodes_of
 from onnxlint.runtime.emulation.runner import Outputs
@@ -100,7 +100,8 @@ class Comparator:
 
         for name in expected if found.error else ():
             for index, (old, new) in enumerate(zip(expected[name], actual[name], strict=True)):
-                if ruin := ruined_slice(name, old, new, self.tolerance + _RUINED, partial(moves, name, index)):
+                ruin = ruined_slice(name, old, new, self.tolerance + _RUINED, partial(moves, name, index))
+                if ruin and ruin.error > SLICE_BEYOND_NOISE * noise().error:
                     return found._replace(output=name, ruin=ruin, is_noise=False)
         return found
 

@@ -13,7 +13,7 @@ Index = tuple[int | slice, ...]
 
 _LEAST_NUMBERS = 4  # that are not zero; fewer may all be small by chance
 _LEAST_SIZE = smallest_normal("float16")  # a slice of smaller numbers is zero, for all practical purposes
-_BEYOND_NOISE = 8  # among thousands of slices, some are always several times further off than their noise
+SLICE_BEYOND_NOISE = 8  # among thousands of slices, some are always several times further off than their noise
 _MOST_EXAMINED = 32  # of each kind of slice
 
 
@@ -32,7 +32,11 @@ def ruined_slice(
             if np.count_nonzero(old[index]) < _LEAST_NUMBERS or _size(old[index]) < _LEAST_SIZE:
                 continue
             moves = noise()
-            if moves is None or moves.shape != old.shape or _size(gaps[index]) > _BEYOND_NOISE * _size(moves[index]):
+            if (
+                moves is None
+                or moves.shape != old.shape
+                or _size(gaps[index]) > SLICE_BEYOND_NOISE * _size(moves[index])
+            ):
                 return Ruin(f"{name}[{', '.join(str(at) if isinstance(at, int) else ':' for at in index)}]", error)
     return None
 

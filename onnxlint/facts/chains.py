@@ -30,6 +30,8 @@ def _is_link(producer: Node, reader: Node) -> bool:
 
 def _moved_to(use: Use) -> list[Value]:
     """The values that hold this input's numbers, in the same scope or across its border."""
+    if traits.has(use.node.op, "sequence"):
+        return use.node.outputs
     constraint = constraint_at(use)
     return constraint.outputs if constraint and constraint.op in traits.MOVES else []
 
@@ -53,7 +55,8 @@ class Chains:
     def _does_arithmetic(self, node: Node) -> bool:
         if node.bodies or not node.outputs or node.op in traits.MOVES or node.op in traits.IGNORES_TYPE:
             return False
-        return not node.stored_type and any(map(self.is_half, (*node.inputs, *node.outputs)))
+        is_arithmetic = not node.stored_type and not traits.has(node.op, "sequence")
+        return is_arithmetic and any(map(self.is_half, (*node.inputs, *node.outputs)))
 
     def results(self, node: Node) -> list[Value]:
         return [value for value in node.outputs if self.is_half(value)]

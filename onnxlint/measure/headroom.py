@@ -15,7 +15,7 @@ class Headroom:
     def __init__(self, twin: Twin, chains: Chains) -> None:
         self._twin, self._chains = twin, chains
         near = (node for node in chains.rounding if self._share(node) * HEADROOM > 1)
-        self.near = dict.fromkeys(sorted(near, key=self._share, reverse=True))  # in results, or in sums on the way
+        self.near = dict.fromkeys(near)  # in results, or in sums on the way
         # These are large by design, and no larger for other inputs.
         readers = (reader for mask in self._masks() for reader in chains.readers_of(mask) if reader in self.near)
         self.masked = set(closure(readers, lambda node: filter(self.near.__contains__, chains.readers[node])))

@@ -1,11 +1,13 @@
 """What measuring found."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
 from onnxlint.compare.differences import Difference
 from onnxlint.ir.graph import Node, Value
+from onnxlint.ir.types import Types
+from onnxlint.model.dtypes import FLOATS
 from onnxlint.model.proto import TensorProto
 from onnxlint.precision.requirements import Requirement
 from onnxlint.runtime.failures import Failure
@@ -49,10 +51,17 @@ class Remedy(NamedTuple):
     wide_outputs: tuple[Value, ...]
 
     @property
-    def block_list(self) -> list[str]:
-        """The names by which a converter can be told to leave these nodes alone."""
-        nodes = sorted((node for region in self.regions for node in region), key=lambda node: node.index)
-        return list(dict.fromkeys(node.name for node in nodes if node.name))
+    def nodes(self) -> list[Node]:
+        return sorted((node for region in self.regions for node in region), key=lambda node: node.index)
+
+
+def block_list(nodes: Iterable[Node], types: Types) -> list[str]:
+    """The names by which a converter can be told to leave these nodes alone.
+
+    A Cast between floats is the last converter's own, and the source has no such node.
+    """
+    own = (node for node in nodes if not (node.op == "Cast" and types.actual(node.inputs[0]) in FLOATS))
+    return list(dict.fromkeys(node.name for node in own if node.name))
 
 
 class Measurement(NamedTuple):

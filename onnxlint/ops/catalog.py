@@ -82,9 +82,10 @@ _LINES = {
     "Col2Im": Op("whole"),
     "Dropout": Op("keeps rank", "never folded", on_cpu_from=1),
     "SequenceEmpty": Op(type_attribute="dtype"),
-    "SequenceAt": Op(settings={1: "zero"}, on_cpu_from=1),
-    "SequenceConstruct SequenceInsert SequenceErase SplitToSequence ConcatFromSequence Optional OptionalGetElement "
-    "OptionalHasElement MaxUnpool RemovePadding RestorePadding UnfoldTensor ExpandDims": Op(),
+    "SequenceAt": Op("sequence", settings={1: "zero"}, on_cpu_from=1),
+    "SequenceConstruct SequenceInsert SequenceErase SplitToSequence ConcatFromSequence": Op("sequence"),
+    "Optional OptionalGetElement OptionalHasElement": Op(),
+    "MaxUnpool RemovePadding RestorePadding UnfoldTensor ExpandDims": Op(),
 
     # Choosing
     "Min": Op(*_PICK, "limits", "elementwise", "shrinks", transfer="least"),

@@ -10,6 +10,7 @@ Trait = Literal[
     "wraps",  # all of one operand, with another shape, sign or type
     "fills",  # a tensor with a stand-in written over some places
     "limits",  # the least or the largest of its operands
+    "sequence",  # it puts tensors into a sequence as they are, or takes them out
     "casts", "measures", "control flow", "compares", "logic", "rounds",
     "tests",  # whether a number is finite
     "sums",  # of its operands, element by element

@@ -84,7 +84,7 @@ class Assignment:
         return on_clamp and not all(node.op in traits.TAKES_INFINITY for node, _ in value.uses)
 
     def retype_source(self, value: Value, type_: str) -> None:
-        self._retype(value, type_)
+        self.retype(value, type_)
         self.sources[value] = type_
 
     def retype_constraint(self, constraint: Constraint, type_: str) -> None:
@@ -92,10 +92,10 @@ class Assignment:
             self.wants |= dict.fromkeys(constraint.uses, type_)
         for value in constraint.outputs:
             if self.type_of(value) != type_:
-                self._retype(value, type_)
+                self.retype(value, type_)
 
-    def _retype(self, value: Value, type_: str) -> None:
-        """Its readers go on wanting what they had."""
+    def retype(self, value: Value, type_: str) -> None:
+        """Give a value another type. Its readers go on wanting what they had."""
         for use in value.uses:
             if ignores_type(use):
                 self.wants[use] = type_

@@ -6,7 +6,8 @@ from onnxlint.facts.idioms.quantizers import quantized_origin
 from onnxlint.facts.retypable import Retypable
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import cast_source, constraint_of, is_converted, typed_uses
-from onnxlint.ir.graph import Value, operand
+from onnxlint.ir.graph import Constraint, Value, operand
+from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, HALVES, NUMBERS, holds
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
@@ -49,11 +50,20 @@ def push_back(assignment: Assignment) -> None:
             loses_digits = assignment.type_of(value) == "float64" and constraint.op not in traits.COMMUTES_WITH_ROUNDING
             if type_ == "float32" and loses_digits and assignment.typing.float32.harm(constraint):
                 continue
+            if _would_widen_table(assignment, constraint, type_):
+                continue
             assignment.retype_constraint(constraint, type_)
             for source in constraint.operands:
                 if source in order and order[source] not in pending:
                     pending[order[source]] = source
                     heapq.heappush(queue, -order[source])
+
+
+def _would_widen_table(assignment: Assignment, constraint: Constraint, type_: str) -> bool:
+    """Whether the op looks up a few rows of a weight. A runtime would hold all of it wide, for a Cast before it."""
+    tables = (value.tensor for value in constraint.operands if value.tensor is not None)
+    is_wider = not holds(assignment.type_of(constraint.operands[0]) or type_, type_)
+    return is_wider and traits.has(constraint.op, "indexes") and any(tensors.count(t) > tensors.SMALL for t in tables)
 
 
 def _undoes_fix(assignment: Assignment, value: Value, type_: str) -> bool:

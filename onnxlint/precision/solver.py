@@ -7,10 +7,12 @@ from onnxlint.facts.chains import Chains
 from onnxlint.ir.constraints import cast_source, constraint_of, constraints_of, ignores_type
 from onnxlint.ir.graph import Constraint, Node, Use, Value, operand
 from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NAMES, holds
+from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment, Width
 from onnxlint.precision.fusion import keep_fusable
 from onnxlint.precision.push_back import push_back
 from onnxlint.precision.requirements import Change, Reason, Requirement
+from onnxlint.precision.sequences import widen_sequence
 from onnxlint.precision.spread import spread
 from onnxlint.precision.widths import Widths
 from onnxlint.typecheck.checker import Typing
@@ -147,7 +149,10 @@ def _keep_wide(assignment: Assignment, required: Sequence[Requirement]) -> None:
     wide = chains.with_moves(set(filter(chains.computes, reasons)) - spared, assignment.restores, outputs)
     assignment.widened = [node for node in program.nodes() if node in wide]
     for node in assignment.widened:
-        _compute_in(assignment, node, "float32", instead_of=HALVES)
+        if traits.has(node.op, "sequence"):
+            widen_sequence(assignment, node)
+        else:
+            _compute_in(assignment, node, "float32", instead_of=HALVES)
     for node in spared:
         if Use(node, 0) in assignment.wants and (read := assignment.before.actual(node.inputs[0])) in HALVES:
             assignment.wants[Use(node, 0)] = read

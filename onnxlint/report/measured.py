@@ -66,12 +66,15 @@ def measured(before: Lint, after: Lint | None, reference: str | bytes | None) ->
 
 def _block_list(before: Lint, after: Lint | None) -> list[str]:
     """The nodes that a fix has widened, or else those that it would."""
+    from onnxlint.measure.result import block_list
+
     assert before.measurement
-    if after is None:
-        return before.measurement.remedy.block_list if before.measurement.remedy else []
-    narrow = dict.fromkeys(node.name for node in before.typing.program.nodes() if _is_narrow(before, node))
-    wide = {node.name for node in after.typing.program.nodes() if not _is_narrow(after, node)}
-    return [name for name in narrow if name and name in wide]
+    remedy = before.measurement.remedy
+    nodes = remedy.nodes if remedy else []
+    if after:
+        wide = {node.name for node in after.typing.program.nodes() if not _is_narrow(after, node)}
+        nodes = [node for node in before.typing.program.nodes() if _is_narrow(before, node) and node.name in wide]
+    return block_list(nodes, before.typing.types)
 
 
 def _is_narrow(lint: Lint, node: Node) -> bool:

@@ -7,7 +7,7 @@ from onnxlint.compare.constants import numbers_of
 from onnxlint.compare.differences import Difference
 from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.ir.graph import Node, Value
-from onnxlint.measure.result import Damage, Measurement, Origin, Remedy
+from onnxlint.measure.result import Damage, Measurement, Origin, Remedy, block_list
 from onnxlint.model.dtypes import SIGNIFICANT_BITS
 from onnxlint.model.sample_names import default_sample
 from onnxlint.ops.value_range import largest, smallest_normal
@@ -131,10 +131,10 @@ def _general_notes(context: Context, measurement: Measurement) -> list[str]:
     notes = ["ONNX Runtime on the CPU computes 16-bit floats in float32, so a test there may well pass"]
     if measurement.is_generated:
         notes.append(f"the inputs were generated; for real ones, {_how_to_add_samples(context)}")
-    if names := measurement.remedy.block_list if measurement.remedy else []:
+    if names := block_list(measurement.remedy.nodes, context.types) if measurement.remedy else []:
         elsewhere = f"the {len(names):,} names under `measured.block_list` in the JSON report"
         listed = ", ".join(names) if len(names) <= _MOST_NAMES else elsewhere
-        notes.append(f"to convert again instead, put in `node_block_list`: {listed}")
+        notes.append(f"to convert again instead, give ONNX Runtime's `OnnxModel` as `node_block_list`: {listed}")
     return notes
 
 

@@ -40,8 +40,9 @@ def _round_results(graph):
     rewritten = []
     for node in graph.node:
         rewritten.append(node)
-        if node.op_type == "Cast" and helper.get_node_attr_value(node, "to") == HALF:
-            next(attribute for attribute in node.attribute if attribute.name == "to").i = FLOAT
+        for attribute in node.attribute:
+            if attribute.name in ("to", "dtype") and attribute.i == HALF:
+                attribute.i = FLOAT
         for slot, name in enumerate(node.output):
             if types[name] == HALF:  # a value without a type must raise, or it would escape rounding
                 node.output[slot] = f"{name}.unrounded"

@@ -65,6 +65,7 @@ def _of_residual(kernel: Kernel) -> InnerSum:
 
 _INNER_SUMS: dict[str, Callable[[Kernel], InnerSum]] = {
     "ReduceMean": _of_mean,
+    "GlobalAveragePool": _of_mean,
     "ReduceL2": _of_root,
     "ReduceLogSum": _of_logarithm,
     "ReduceLogSumExp": _of_logarithm,

@@ -23,10 +23,10 @@ from onnxlint.runtime.inputs.ports import Port
 from onnxlint.runtime.inputs.roles import Meaning, Role
 from onnxlint.runtime.inputs.samples import Cost, Sample
 from onnxlint.runtime.inputs.usual import TOKENS, has_filters, has_nan, signals
+from onnxlint.runtime.inputs.voice import voice
 
 FAR_END = 8192  # positions; most models with rotary angles are made for at least as many
-_SAMPLE_RATE, _PITCHES = 16_000, (60, 180)  # in hertz: a voice that glides upwards
-_SHORTEST_SOUND = 256  # samples: one period of the lowest pitch
+_SHORTEST_SOUND = 256  # samples: less holds no period of a voice
 _STATE_WORDS = {"state", "cache", "memory", "h", "c", "key", "value"}
 # These tell a state's input from its output, and nothing else.
 _TURN_WORDS = {"past", "present", "values", "prev", "initial", "new", "next", "in", "input", "out", "output", "n"}
@@ -103,14 +103,17 @@ class Uses:
             self.is_far_end_too_costly = True
 
     def _voiced(self, base: Case) -> Iterator[Case]:
-        """A sawtooth, as loud as the base case. A voice drives a few filters much harder than noise does."""
+        """A voice in place of each row of sound, as loud as the base case."""
         names, voices = signals(self._program, self._inputs), {}
         for port in (port for port in self._inputs.ports if port.value.name in names):
             sound = np.asarray(base.feeds[port.value.name])
             rows = sound.size // max(sound.shape[-1], 1) if sound.ndim else 0
-            if sound.ndim in (1, 2, 3) and sound.shape[-1] >= _SHORTEST_SOUND and rows in (1, len(sound)):
-                wave = 2 * (np.cumsum(np.linspace(*_PITCHES, sound.shape[-1])) / _SAMPLE_RATE % 1) - 1
-                wave *= np.sqrt(np.square(sound, dtype=np.float64).mean()) / wave.std()
+            if (
+                sound.ndim in (1, 2, 3)
+                and sound.shape[-1] >= _SHORTEST_SOUND
+                and rows == (len(sound) if sound.ndim > 1 else 1)
+            ):
+                wave = voice(sound.shape[-1]) * np.sqrt(np.square(sound, dtype=np.float64).mean())
                 voices[port.value.name] = _held_in(port, np.broadcast_to(wave, sound.shape).astype(sound.dtype))
         if voices:
             yield from (case for case, _ in self._tried("a voiced sound", lambda: {**base.feeds, **voices}))
