@@ -25,6 +25,7 @@ options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 run = lambda path: ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])"""
 _LINT = "import onnxlint; run = onnxlint.check"
 _EACH = "\nimport sys\nfor path in sys.argv[1:]: run(path)"
+LOAD_EACH = _LOAD + _EACH
 _TIMED = """
 import statistics, sys, timeit
 print(statistics.median(timeit.repeat(lambda: run(sys.argv[1]), "import gc; gc.collect()", number=1, repeat=3)))"""
@@ -55,7 +56,7 @@ def _judge(name: str, own: Timing, rivals: dict[str, Timing], most_ratio: float,
 
 
 def _rivals(path: Path) -> dict[str, Command]:
-    return {"checker": python(_CHECK + _EACH, path), "ONNX Runtime": python(_LOAD + _EACH, path)}
+    return {"checker": python(_CHECK + _EACH, path), "ONNX Runtime": python(LOAD_EACH, path)}
 
 
 def _measure(
@@ -105,7 +106,7 @@ def weights(method: Method) -> bool:
 
     folder, few = build("many_models(500)"), build("many_models(50)")
     flat = 1.25 * alternate({"few": [*ONNXLINT, few]}, Method(1))["few"].mebibytes
-    loop = {"ONNX Runtime": python(_LOAD + _EACH, *sorted(folder.iterdir()))}
+    loop = {"ONNX Runtime": python(LOAD_EACH, *sorted(folder.iterdir()))}
     results.append(_measure("500 models of 1,000 nodes", [folder], loop, (1.0, flat), method))
 
     faulty = build("cached('faulty.onnx', lambda: weights(faults=3))")
