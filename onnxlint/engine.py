@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from onnxlint.config.baseline import Known
 from onnxlint.config.file import Allowance
 from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.model.errors import MisfitError, ModelError
 from onnxlint.model.model import Model, open_model
 from onnxlint.model.sniff import PointerError
@@ -156,12 +157,14 @@ class Run:
         return changes(result.evidence.previous, result)
 
     def _unmeasured(self, result: Lint) -> Unmeasured | None:
-        """Why the numbers of a 16-bit model were not looked at. If the run failed, a finding says so."""
-        if (
-            result.measurement
-            or not self.job.rules
-            or not computes_in_16_bits(result.typing.program, result.typing.types)
-        ):
+        """Why the numbers of a 16-bit or quantised model were not looked at, unless a finding says so."""
+        program, measurement = result.typing.program, result.measurement
+        if measurement:
+            from onnxlint.rules.not_measured import is_owed
+
+            return "cannot run" if measurement.failure and not is_owed(result.typing, result.evidence) else None
+        is_asked = self.job.options.measure is not None and is_quantized(program)
+        if not self.job.rules or not (is_asked or computes_in_16_bits(program, result.typing.types)):
             return None
         if self.job.options.measure is None:
             return "not asked"

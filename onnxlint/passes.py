@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.model.model import Model
 from onnxlint.rules.base import Evidence, Options
 from onnxlint.rules.lint import IsWaived, Lint, Problem, lint, with_rules
@@ -36,9 +37,8 @@ def _load(result: Lint) -> Evidence:
 def _measure(result: Lint) -> Evidence:
     request, typing = result.options.measure, result.typing
     reference = result.evidence.reference
-    if request is None or not (
-        reference or request.runs_any_model or computes_in_16_bits(typing.program, typing.types)
-    ):
+    has_lossy_types = computes_in_16_bits(typing.program, typing.types) or is_quantized(typing.program)
+    if request is None or result.measurement or not (reference or request.runs_any_model or has_lossy_types):
         return result.evidence
     from onnxlint.runtime import checks
 
@@ -59,15 +59,19 @@ def _compare_versions(result: Lint) -> Evidence:
     return result.evidence._replace(drift=drift(result.typing, old, request))
 
 
+def _measure_saturation(result: Lint) -> Evidence:
+    """As a rule the model has been measured by now."""
+    return _measure(result) if is_quantized(result.typing.program) and not result.errors else result.evidence
+
+
 _LATER_PASSES = (
-    # Each of these has a pass to itself, since their rewrites may meet at one quantiser.
-    *(
-        Pass(frozenset({rule}), Need.RIGHT_TYPES)
-        for rule in ("invalid-quantization", "quantization-scale", "int8-saturation")
-    ),
+    # The rules on quantisers have a pass each, since their rewrites may meet at one node.
+    Pass(frozenset({"invalid-quantization"}), Need.RIGHT_TYPES),
+    Pass(frozenset({"quantization-scale"}), Need.RIGHT_TYPES),
     Pass(TARGET_RULES, Need.RIGHT_TYPES),
     Pass(RUNTIME_RULES, Need.NO_KNOWN_ERROR, _load),
     Pass(MEASURED_RULES, Need.NO_REPORTED_ERROR, _measure),
+    Pass(frozenset({"int8-saturation"}), Need.NOTHING, _measure_saturation),
     # After measuring, or mending what can go wrong would hide some of what does.
     Pass(frozenset({"float16-hazard"})),
     Pass(DRIFT_RULES, Need.NO_REPORTED_ERROR, _compare_versions, is_always_run=True),

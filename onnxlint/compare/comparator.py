@@ -48,9 +48,12 @@ NO_NOISE = Noise(0.0, {})
 class Comparator:
     """Judges runs of one cut of a model."""
 
-    def __init__(self, typing: Typing, cut: Cut, tolerance: float, *, excuses_ties: bool = True) -> None:
+    def __init__(
+        self, typing: Typing, cut: Cut, tolerance: float, *, excuses_ties: bool = True, excuses_quantizers: bool = True
+    ) -> None:
         self.typing, self.cut, self.tolerance, self._excuses_ties = typing, cut, tolerance, excuses_ties
-        self.goal = GOAL * tolerance
+        self._excuses_quantizers = excuses_quantizers
+        self.goal, self.slice_limit = GOAL * tolerance, tolerance + _RUINED
         self.has_left_out_noise = False  # that of quantisation
         self.changed_shapes: dict[Value, None] = {}  # the decisions on a shape that have tipped over in some run
 
@@ -60,7 +63,7 @@ class Comparator:
 
     @cached_property
     def _quantizers(self) -> QuantizerNoise:
-        return QuantizerNoise(nodes_of(self.typing.program, self.cut))
+        return QuantizerNoise(nodes_of(self.typing.program, self.cut) if self._excuses_quantizers else [])
 
     @property
     def has_quantizers(self) -> bool:
@@ -100,7 +103,7 @@ class Comparator:
 
         for name in expected if found.error else ():
             for index, (old, new) in enumerate(zip(expected[name], actual[name], strict=True)):
-                ruin = ruined_slice(name, old, new, self.tolerance + _RUINED, partial(moves, name, index))
+                ruin = ruined_slice(name, old, new, self.slice_limit, partial(moves, name, index))
                 if ruin and ruin.error > SLICE_BEYOND_NOISE * noise().error:
                     return found._replace(output=name, ruin=ruin, is_noise=False)
         return found

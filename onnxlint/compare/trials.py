@@ -82,6 +82,10 @@ class Trials:
 
     def difference(self, truth: Truth, rounded: Collection[Node], variant: Variant = AS_WRITTEN) -> Difference:
         """Run the variant with these nodes rounded, and judge it."""
+        return self.judged(truth, rounded, variant)[0]
+
+    def judged(self, truth: Truth, rounded: Collection[Node], variant: Variant) -> tuple[Difference, list[Outputs]]:
+        """The difference, and the outputs that it is of. There are none if a run fails."""
 
         def run_with(case: Case, pinned: Pinned) -> Outputs | None:
             with self.open(rounded, variant, list(pinned)) as runner:
@@ -92,9 +96,9 @@ class Trials:
         settled = []
         for case, expected, actual in zip(truth.cases, truth.outputs, results, strict=True):
             if actual is None:
-                return Difference(math.inf)
+                return Difference(math.inf), []
             settled.append(self.comparator.settled(case, expected, actual, partial(run_with, case)))
-        return self.compare(truth, settled)
+        return self.compare(truth, settled), settled
 
     def compare(self, truth: Truth, results: Sequence[Outputs]) -> Difference:
         return self.comparator.worst(truth, results, self.noise)

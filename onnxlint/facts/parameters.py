@@ -11,7 +11,8 @@ from onnxlint.ir.constraints import cast_source, type_sources
 from onnxlint.ir.graph import Value
 from onnxlint.ir.memo import Memo
 from onnxlint.model import tensors
-from onnxlint.model.dtypes import BITS, FLOATS, INT_RANGES, NUMBERS, holds
+from onnxlint.model.dtypes import BITS, FLOATS, INT_RANGES, NAMES, NUMBERS, holds
+from onnxlint.model.proto import TensorProto
 from onnxlint.ops import traits
 
 Shape = tuple[int | None, ...]
@@ -41,18 +42,12 @@ class Parameters:
 
     def all_numbers(self, value: Value) -> Sequence[float] | None:
         """Whatever the size. Those of a float8 tensor are its bit patterns."""
-        if (stored := self.stored(value)) is None or stored.tensor is None:
+        if (stored := self.stored(value)) is None or stored.tensor is None or not self.is_readable(value):
             return None
-        model, tensor, dtype = self.model, stored.tensor, stored.stored_type or ""
-        size = tensors.count(tensor)
+        dtype, size = stored.stored_type or "", tensors.count(stored.tensor)
         if not holds(self.type_of(value) or dtype, dtype):
-            number = self._constants.number(value) if size <= tensors.SMALL else None
-            return None if number is None else [number] * size
-        if dtype not in NUMBERS and BITS.get(dtype) in (2, 4, 8):
-            tensor = tensors.as_bytes(tensor)
-        if not tensors.is_readable(model, tensor):
-            return None
-        chunks = tensors.raw_chunks(model, tensor)
+            return [self._constants.number(value) or 0] * size
+        chunks = tensors.raw_chunks(self.model, _readable_form(stored.tensor))
         if dtype not in NUMBERS:
             return unpack_bits(b"".join(chunks), BITS[dtype], signed=dtype.startswith("int"))[:size]
         code = "f" if dtype in FLOATS - {"float64"} else "B" if dtype == "bool" else tensors.STRUCT_CODES[dtype]
@@ -73,10 +68,19 @@ class Parameters:
         low, high = ((level - zero_points[0]) * scales[0] for level in levels)
         return min(low, high), max(low, high)
 
+    def is_readable(self, value: Value) -> bool:
+        """Whether this is a constant whose numbers can be had. Behind a narrowing Cast, they have to be all alike."""
+        if (stored := self.stored(value)) is None or stored.tensor is None:
+            return False
+        if not holds(self.type_of(value) or stored.stored_type or "", stored.stored_type or ""):
+            return tensors.count(stored.tensor) <= tensors.SMALL and self._constants.number(value) is not None
+        return tensors.is_readable(self.model, _readable_form(stored.tensor))
+
     def is_fixed(self, value: Value | None) -> bool:
-        """Whether this is a constant in whose place no caller can feed other numbers."""
-        stored = value and self.stored(value)
-        return stored is not None and not (stored.is_model_input and self.model.has_overridable_inputs)
+        """Whether this is a constant that a rewrite can rely on: readable numbers, which no caller can override."""
+        if value is None or (stored := self.stored(value)) is None or (stored.stored_type or "").startswith("float8"):
+            return False
+        return self.is_readable(value) and not (stored.is_model_input and self.model.has_overridable_inputs)
 
     def _derive_stored(self, value: Value) -> Value | None:
         return value if value.contents is not None else next(map(self.stored, _copied(value)), None)
@@ -102,6 +106,11 @@ def unpack_bits(raw: bytes, bits: int, *, signed: bool) -> "array[int]":
         table = bytes((field - span) % 256 if signed and field >= span // 2 else field for field in fields)
         spread[place::per_byte] = raw.translate(table)
     return array("b" if signed else "B", spread)
+
+
+def _readable_form(tensor: TensorProto) -> TensorProto:
+    dtype = NAMES.get(tensor.data_type, "")
+    return tensors.as_bytes(tensor) if dtype not in NUMBERS and BITS.get(dtype) in (2, 4, 8) else tensor
 
 
 def _copied(value: Value) -> list[Value]:

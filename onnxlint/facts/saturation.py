@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.facts.idioms.products import Product, fused_op
+from onnxlint.facts.idioms.products import Product, fused_op, products
 from onnxlint.facts.idioms.quantizers import float_op, writer_of
+from onnxlint.facts.parameters import Parameters
 from onnxlint.facts.weights import Weights
+from onnxlint.ir.graph import Program
 from onnxlint.ops.traits import LAYOUTS
 
 _MOST_SAFE_SUM = 128  # 255 * 128 is the last such product that int16 holds
@@ -51,6 +53,7 @@ def risky_pairs(matrices: NDArray[Any]) -> NDArray[np.bool_]:
     return np.abs(sums) > _MOST_SAFE_SUM
 
 
-def count_risky_pairs(product: Product, weights: Weights) -> int:
-    matrices = kernel_matrices(product, weights)
-    return 0 if matrices is None else int(risky_pairs(matrices).sum())
+def risky_products(program: Program, parameters: Parameters) -> list[Product]:
+    """Those with a pair of weights that can saturate."""
+    found = ((product, kernel_matrices(product, Weights(parameters))) for product in products(program))
+    return [product for product, matrices in found if matrices is not None and risky_pairs(matrices).any()]

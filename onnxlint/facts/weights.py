@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxlint.facts.idioms.quantizers import Quantizer, writer_of
-from onnxlint.facts.parameters import LEVELS, Parameters
+from onnxlint.facts.parameters import LEVELS, Parameters, unpack_bits
 from onnxlint.ir.graph import Value
 from onnxlint.model import tensors
 from onnxlint.model.arrays import chunks_of
@@ -43,6 +43,34 @@ class Weights:
         with np.errstate(all="ignore"):
             integers: Array = np.nan_to_num(np.rint(floats / spread[0]) + spread[1]).clip(*levels)
         return integers.astype(np.int32)
+
+    def dequantized(self, quantizer: Quantizer, stored: Value) -> tuple[Array, Array] | None:
+        """The real numbers that these stored integers stand for, and their steps. Packed ones come as [K, N]."""
+        if (integers := self.array(stored)) is None:
+            return None
+        if quantizer.node.op == "MatMulNBits":
+            return self._unpacked(quantizer, integers)
+        if (spread := self.spread(quantizer, integers.shape)) is None:
+            return None
+        with np.errstate(all="ignore"):
+            return ((integers - spread[1]) * spread[0]).astype(np.float32), spread[0]
+
+    def _unpacked(self, quantizer: Quantizer, packed: Array) -> tuple[Array, Array] | None:
+        node, scales, zero_points = quantizer.node, self.array(quantizer.scale), self.array(quantizer.zero_point)
+        bits, rows, columns = node.integer("bits", 4), node.integer("K"), node.integer("N")
+        if scales is None or packed.ndim != 3 or node.input(4) or node.integer("weight_prepacked"):
+            return None
+
+        def fields(array: Array) -> Array:
+            return np.array(unpack_bits(array.tobytes(), bits, signed=False)).reshape(columns, -1)
+
+        def by_row(array: Array) -> Array:
+            return array.reshape(columns, -1).repeat(quantizer.block, 1)[:, :rows].T.astype(np.float32)
+
+        if zero_points is not None and zero_points.dtype == np.uint8:
+            zero_points = fields(zero_points)
+        centres = 2 ** (bits - 1) if zero_points is None else by_row(zero_points)
+        return (fields(packed)[:, :rows].T.astype(np.float32) - centres) * by_row(scales), by_row(scales)
 
     def spread(self, quantizer: Quantizer, shape: tuple[int, ...]) -> tuple[Array, Array] | None:
         """The scales and zero points, shaped to broadcast against a tensor of this shape."""

@@ -8,8 +8,9 @@ from onnxlint.compare.reference import Reference
 from onnxlint.compare.regions import ports_of
 from onnxlint.compare.trials import Trials
 from onnxlint.facts.chains import Chains
-from onnxlint.measure.measurement import cut_for, described, tolerance_for
+from onnxlint.measure.measurement import cut_for, tolerance_for
 from onnxlint.measure.request import Request
+from onnxlint.measure.result import described
 from onnxlint.measure.sample_files import read_samples
 from onnxlint.measure.twin import Twin
 from onnxlint.model.errors import MisfitError
@@ -48,7 +49,7 @@ def drift(typing: Typing, old: Reference, request: Request) -> Drift:
         return Drift(tolerance, failure=error.problem)
     except RunError as error:
         return Drift(tolerance, failure=str(error))
-    return Drift(tolerance, difference, described(samples, exact.cases), is_generated=not samples)
+    return Drift(tolerance, difference, described(exact.cases), is_generated=not samples)
 
 
 def _with_common_outputs(cut: Cut, old: Reference) -> Cut:

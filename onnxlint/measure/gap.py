@@ -79,7 +79,7 @@ def departure(twin: Twin, reference: Reference, truth: Truth, exact: Truth, gap:
     is_swapped = reference.is_16_bit and HALVES.isdisjoint(typing.types.table.values())
     first = None
     with suppress(RunError):  # then it goes unnamed
-        first = _first_apart(twin, reference, truth, exact, gap)
+        first = first_apart(twin, reference, truth, exact, gap)
     return Departure(first, foreign, compared, is_swapped)
 
 
@@ -94,7 +94,7 @@ def _rounding_explains(trials: Trials, reference: Reference, truth: Truth, gap: 
     return False
 
 
-def _first_apart(twin: Twin, reference: Reference, truth: Truth, exact: Truth, gap: Difference) -> Value | None:
+def first_apart(twin: Twin, reference: Reference, truth: Truth, exact: Truth, gap: Difference) -> Value | None:
     trials, theirs = twin.trials, reference.typing.program.main.values
     runs = zip(truth.cases, truth.outputs, exact.outputs, strict=True)
     case = max(runs, key=lambda run: trials.comparator.plain(*run).error)[0]

@@ -1,10 +1,8 @@
 """Measure a model: run it exactly, run it rounded, and if the two differ, find out why and what mends it."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-
-import numpy as np
 
 from onnxlint.compare.comparator import Comparator, Truth
 from onnxlint.compare.differences import Difference
@@ -12,12 +10,16 @@ from onnxlint.compare.reference import Reference
 from onnxlint.compare.regions import ports_of
 from onnxlint.compare.trials import Trials
 from onnxlint.facts.chains import Chains
+from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.ir.graph import Value
 from onnxlint.measure import gap
 from onnxlint.measure.headroom import Headroom
 from onnxlint.measure.origins import Diagnosis
+from onnxlint.measure.quantization.judging import QuantizedTrials
+from onnxlint.measure.quantization.measuring import QuantizationMeasurer
 from onnxlint.measure.remedy import Search, before_shapes
-from onnxlint.measure.request import TOLERANCES, Request
+from onnxlint.measure.request import QUANTIZED_TOLERANCE, TOLERANCES, Request
 from onnxlint.measure.result import Damage, Measurement, Origin
 from onnxlint.measure.sample_files import RawSample, read_samples
 from onnxlint.measure.twin import Twin
@@ -26,34 +28,64 @@ from onnxlint.model.proto import TensorProto
 from onnxlint.runtime.emulation.cuts import Cut, whole
 from onnxlint.runtime.emulation.halves import rounded
 from onnxlint.runtime.emulation.inner_sums import sums_in_16_bits
-from onnxlint.runtime.emulation.runner import Feeds
 from onnxlint.runtime.failures import RunError
-from onnxlint.runtime.inputs.cases import Case
 from onnxlint.runtime.inputs.draws import Inputs
 from onnxlint.runtime.inputs.ports import UNBOUNDED
 from onnxlint.typecheck.checker import Typing
 
 # Of the tolerance. Where no one cause passes it, the search goes on for those that contribute.
 _THRESHOLDS = (1, 0.25)
-_MOST_DESCRIBED = 4  # inputs
 
 
-def measure(typing: Typing, request: Request, reference: Reference | None, targets: Iterable[str] = ()) -> Measurement:
+def measure(
+    typing: Typing, request: Request, reference: Reference | None, targets: Collection[str] = ()
+) -> Measurement:
     """Raises `MisfitError` if a sample or the reference does not fit."""
     chains = Chains(typing.program, typing.types)
     tolerance = tolerance_for(typing, chains, request)
     samples = list(read_samples(request, typing.program))
     try:
+        if _is_only_quantized(typing):
+            return quantization_measurer(typing, samples, request, reference, targets).run(samples)
         cut = cut_for(typing, samples)
         trials = Trials(Comparator(typing, cut, tolerance), request.progress, sums_in_16_bits(targets))
         twin = Twin(trials, Inputs(typing.facts, ports_of(typing, cut, lambda value: UNBOUNDED)))
-        return _Measurer(twin, chains, request, reference).run(samples)
+        if not is_quantized(typing.program):
+            return _Measurer(twin, chains, request, reference).run(samples)
+        # A reference in floats is far off by design. It then judges the quantisation, and here only gives constants.
+        in_floats = reference if reference and not is_quantized(reference.typing.program) else None
+        result = _Measurer(twin, chains, request, reference, is_truth=not in_floats).run(samples)
+        other = quantization_measurer(typing, samples, request, in_floats, targets).run(samples)
+        result = result._replace(quantization=other.quantization)
+        return result._replace(gap=other.gap, departure=other.departure) if other.departure else result
     except RunError as error:
         return Measurement(tolerance, tuple(sample.label for sample in samples), not samples, error.failure)
 
 
+def _tolerance(request: Request, default: float) -> float:
+    return default if request.tolerance is None else request.tolerance
+
+
+def quantization_measurer(
+    typing: Typing,
+    samples: Sequence[RawSample],
+    request: Request,
+    reference: Reference | None,
+    targets: Collection[str] = (),
+) -> QuantizationMeasurer:
+    cut = cut_for(typing, samples)
+    comparator = Comparator(typing, cut, _tolerance(request, QUANTIZED_TOLERANCE), excuses_quantizers=False)
+    inputs = Inputs(typing.facts, ports_of(typing, cut, lambda value: UNBOUNDED))
+    is_for_cpu = not targets or "ort-cpu" in targets
+    return QuantizationMeasurer(QuantizedTrials(comparator, request.progress), inputs, reference, is_for_cpu=is_for_cpu)
+
+
 class _Measurer:
-    def __init__(self, twin: Twin, chains: Chains, request: Request, reference: Reference | None) -> None:
+    def __init__(
+        self, twin: Twin, chains: Chains, request: Request, reference: Reference | None, *, is_truth: bool = True
+    ) -> None:
+        """Unless the reference `is_truth`, the truth is the exact run with the reference's constants."""
+        self.is_truth = is_truth
         self.twin = twin  # with the harmful constants restored, once they are known
         self.trials, self.typing = twin.trials, twin.trials.typing
         self.chains, self.request, self.reference = chains, request, reference
@@ -63,22 +95,21 @@ class _Measurer:
         trials = self.trials
         trials.begin("measuring")
         exact = truth = self.twin.on_samples(samples, has_angles=self._has_fragile_angles())
-        if self.reference:
+        if self.reference and not self.is_truth:
+            if lost := self.reference.originals.lost(self.typing.program):
+                truth = trials.exact(exact.cases, gap.restoring(self.typing, lost))
+        elif self.reference:
             # With the two swapped, it is the reference whose 16 bits are in question.
             is_swapped = not self.chains.nodes and not self.request.runs_any_model
             truth = self.reference.truth(trials, exact.cases, as_deployed=is_swapped and self.reference.is_16_bit)
         self.twin.demand_numbers(truth, is_own=truth is exact)
         result = Measurement(
             trials.tolerance,
-            inputs=described(samples, exact.cases),
-            is_generated=not samples,
             difference=trials.difference(truth, self.chains.rounding),
-            completed=tuple(dict.fromkeys(name for case in exact.cases for name in case.completed)),
-            uses=tuple(case.label for case in exact.cases if case.is_generated and case.label),
             peaks=dict(self.twin.peaks),
             near_limit=Headroom(self.twin, self.chains).values(),
             omits_quantization_noise=trials.comparator.has_left_out_noise,
-        )
+        ).on(exact.cases)
         try:
             result = result._replace(origins=tuple(self._untried_positions()))
             if result.difference.harm > trials.tolerance:
@@ -115,10 +146,11 @@ class _Measurer:
         shapes = list(trials.comparator.changed_shapes) if math.isinf(result.error) else []
         trials.begin("finding the cause")
         if self.reference:
-            origins, truth = gap.rounded_inputs(trials, self.reference, truth)
+            if self.is_truth:
+                origins, truth = gap.rounded_inputs(trials, self.reference, truth)
             constants, exact = self._restore_constants(self.reference, truth, exact)
             origins += constants
-            if left := self._gap(truth, exact):
+            if self.is_truth and (left := self._gap(truth, exact)):
                 departure = gap.departure(self.twin, self.reference, truth, exact, left)
                 result, truth = result._replace(gap=left, departure=departure), exact
         if spared := before_shapes(self.chains, shapes) if not result.gap else set():
@@ -196,7 +228,11 @@ class _Measurer:
 def tolerance_for(typing: Typing, chains: Chains, request: Request) -> float:
     types = {typing.types.actual(value) or "" for node in chains.nodes for value in (*node.inputs, *node.outputs)}
     default = max((TOLERANCES[type_] for type_ in types if type_ in TOLERANCES), default=TOLERANCES["float16"])
-    return default if request.tolerance is None else request.tolerance
+    return _tolerance(request, QUANTIZED_TOLERANCE if _is_only_quantized(typing) else default)
+
+
+def _is_only_quantized(typing: Typing) -> bool:
+    return is_quantized(typing.program) and not computes_in_16_bits(typing.program, typing.types)
 
 
 def cut_for(typing: Typing, samples: Sequence[RawSample]) -> Cut:
@@ -204,14 +240,3 @@ def cut_for(typing: Typing, samples: Sequence[RawSample]) -> Cut:
     cut = whole(typing.program)
     defaults = (value.name for value in typing.program.main.inputs if value.stored_type and samples)
     return cut._replace(inputs=(*cut.inputs, *(n for n in defaults if all(n in sample.arrays for sample in samples))))
-
-
-def described(samples: Sequence[RawSample], cases: Sequence[Case]) -> tuple[str, ...]:
-    """Where the samples came from, or else the shapes of the generated inputs."""
-    return tuple(sample.label for sample in samples) or (_shapes(cases[0].feeds),)
-
-
-def _shapes(feeds: Feeds) -> str:
-    shapes = [f"{name}{list(np.shape(feed))}" for name, feed in feeds.items()]
-    rest = len(shapes) - _MOST_DESCRIBED
-    return ", ".join(shapes[:_MOST_DESCRIBED]) + (f" and {rest} more" if rest > 0 else "")

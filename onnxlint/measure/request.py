@@ -8,6 +8,7 @@ Progress = Callable[[str, int], None]  # the step, and how many runs have been s
 
 # Sound models stay several times below these, and broken ones lie well above: see docs/measuring.md.
 TOLERANCES = {"float16": 0.05, "bfloat16": 0.1}
+QUANTIZED_TOLERANCE = 0.5  # no figure parts sound quantised models from bad ones, so this only catches collapse
 
 
 class Request(NamedTuple):

@@ -4,13 +4,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+import numpy as np
+
 from onnxlint.compare.differences import Difference
 from onnxlint.ir.graph import Node, Value
 from onnxlint.ir.types import Types
+from onnxlint.measure.quantization.result import Quantization
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.model.proto import TensorProto
 from onnxlint.precision.requirements import Requirement
+from onnxlint.runtime.emulation.runner import Feeds
 from onnxlint.runtime.failures import Failure
+from onnxlint.runtime.inputs.cases import Case
+
+_MOST_DESCRIBED = 4  # inputs
 
 
 class Damage(Enum):
@@ -81,6 +88,17 @@ class Measurement(NamedTuple):
     departure: Departure | None = None  # unless that gap comes of rounding the weights
     interruption: Failure | None = None  # why the search for origins or for a remedy was cut short
     omits_quantization_noise: bool = False
+    quantization: Quantization | None = None  # if the model is quantised
+    is_of_quantization: bool = False  # so are the tolerance and the difference, as it has no 16-bit arithmetic
+
+    def on(self, cases: Sequence[Case]) -> "Measurement":
+        """With the words for these cases."""
+        return self._replace(
+            inputs=described(cases),
+            is_generated=cases[0].is_generated,
+            completed=tuple(dict.fromkeys(name for case in cases for name in case.completed)),
+            uses=tuple(case.label for case in cases if case.is_generated and case.label),
+        )
 
     @property
     def error(self) -> float:
@@ -89,3 +107,14 @@ class Measurement(NamedTuple):
     @property
     def is_wrong(self) -> bool:
         return self.difference.harm > self.tolerance or bool(self.origins)
+
+
+def described(cases: Sequence[Case]) -> tuple[str, ...]:
+    """Where the samples came from, or else the shapes of the generated inputs."""
+    return tuple(case.label for case in cases if not case.is_generated) or (_shapes(cases[0].feeds),)
+
+
+def _shapes(feeds: Feeds) -> str:
+    shapes = [f"{name}{list(np.shape(feed))}" for name, feed in feeds.items()]
+    rest = len(shapes) - _MOST_DESCRIBED
+    return ", ".join(shapes[:_MOST_DESCRIBED]) + (f" and {rest} more" if rest > 0 else "")

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from onnxlint.measure.quantization.fusion import why_fused_otherwise
 from onnxlint.precision.assignment import Width
 from onnxlint.precision.solver import CAST_UP, Style
 from onnxlint.repair.accuracy import Judge
 from onnxlint.repair.rounds import Candidate, Policy, apply_fixes
 from onnxlint.repair.safety import Safety
-from onnxlint.repair.verify import Verification, Verifier, errors_of, is_retargeting
+from onnxlint.repair.verify import FUSED_OUTPUTS, Verification, Verifier, errors_of, is_retargeting
 from onnxlint.rules.lint import Key, Lint
 from onnxlint.runtime import checks
-from onnxlint.runtime.failures import Cause
+from onnxlint.runtime.failures import Cause, RunError
 
 
 class Repair(NamedTuple):
@@ -39,10 +40,15 @@ class Attempts:
         if not candidate.applied:
             failure = "it only works together with a fix that failed"
             return Repair(self._lint, frozenset(), Verification(failure=failure))
+        repair = self._judged(candidate, held_back)
+        return self._against_fusion(repair) if candidate.requantizes and not repair.verification.failure else repair
+
+    def _judged(self, candidate: Candidate, held_back: set[Key]) -> Repair:
         widest = cache(lambda: apply_fixes(self._lint, self._safety, self._policy, held_back, CAST_UP).lint)
         # A model with conflicts will be compared with its widest repair, and a large graph takes seconds to load.
         repair = self._verified(candidate, widest if self._lint.typing.conflicts else None)
-        if repair.verification.failure or self._policy.pass_.run:  # whose own run has judged the numbers
+        is_exact = candidate.requantizes and candidate.keeps_results  # and so can be held to the original's outputs
+        if repair.verification.failure or (self._policy.pass_.run and not is_exact):  # whose run has judged them
             return repair
         # A model that a target refuses is valid, and its 16-bit types are emulated, so it needs no other oracle.
         if self.verifier.loaded or (is_retargeting(candidate.applied) and not self.verifier.errors):
@@ -70,6 +76,26 @@ class Attempts:
         if failure := accuracy.why_broken() or (accuracy.why_different() if must_agree else None):
             return repair.rejected(failure)
         return repair._replace(verification=accuracy.recorded_in(repair.verification, may_differ=True))
+
+    def _against_fusion(self, repair: Repair) -> Repair:
+        """ONNX Runtime's optimisations read some parameters of quantisers otherwise."""
+        if errors_of(repair.lint.problems):
+            return repair
+        try:
+            fault = why_fused_otherwise(repair.lint.typing, repair.lint.options.measure)
+        except RunError as error:
+            return repair._replace(verification=repair.verification.with_check(FUSED_OUTPUTS, str(error.failure)))
+        if fault and self._fuses_rightly:
+            return repair.rejected(fault)
+        return repair._replace(verification=repair.verification.with_check(FUSED_OUTPUTS, fault))
+
+    @cached_property
+    def _fuses_rightly(self) -> bool:
+        """Whether the original runs, and is the same once it is fused."""
+        try:
+            return not self.verifier.errors and not why_fused_otherwise(self._lint.typing, self._lint.options.measure)
+        except RunError:
+            return False
 
     def _against_widest(self, first: Repair, widest: Lint, held_back: set[Key]) -> Repair:
         if widest.typing.conflicts:

@@ -36,6 +36,7 @@ class Candidate(NamedTuple):
     lint: Lint  # of the repaired model
     applied: frozenset[Key]
     keeps_results: bool  # its fixes are safe, and bring back no lost constant
+    requantizes: bool = False
 
 
 def choose(lint: Lint, safety: Safety, policy: Policy, wanted: Callable[[Problem], bool]) -> list[Problem]:
@@ -49,7 +50,7 @@ def choose(lint: Lint, safety: Safety, policy: Policy, wanted: Callable[[Problem
 def apply_fixes(lint: Lint, safety: Safety, policy: Policy, held_back: set[Key], style: Style) -> Candidate:
     known = {problem.key for problem in lint.problems}
     applied: set[Key] = set()
-    keeps_results, bypassed = True, False
+    keeps_results, bypassed, requantizes = True, False, False
 
     def wanted(problem: Problem) -> bool:
         if style.casts_only and problem.severity != "error" and not safety.why_unsafe(problem):
@@ -71,10 +72,11 @@ def apply_fixes(lint: Lint, safety: Safety, policy: Policy, held_back: set[Key],
         assignment = solve(lint.typing, changes, style, frozen, lint.placements)
         applied.update(problem.key for problem in chosen)
         keeps_results &= not any(change.is_accepted or change.restores for change in changes)
+        requantizes |= any(change.rewrites for change in changes)
         bypassed |= any(change.bypasses for change in changes)
         lint = policy.lint(lint.model.edited(emit(assignment, edit(assignment, changes))))
         safety = Safety(lint)
-    return Candidate(lint, frozenset(applied), keeps_results)
+    return Candidate(lint, frozenset(applied), keeps_results, requantizes)
 
 
 def _evidence(problems: set[Problem]) -> Iterator[Value]:

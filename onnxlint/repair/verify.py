@@ -12,6 +12,7 @@ from onnxlint.runtime import checks
 from onnxlint.runtime.failures import Cause, Failure
 
 COMPARISONS = ("outputs", "region-outputs")  # the checks of a whole model's numbers, and of a part's
+FUSED_OUTPUTS = "fused-outputs"  # of a quantised model, with ONNX Runtime's optimisations on
 MOST_OPTIMIZED_NODES = 20_000
 _ABOUT_TYPES = r"TypeInferenceError|inconsistent type|unsupported type|onnxlint_"  # in the checker's words
 
@@ -87,6 +88,12 @@ def why_measured_worse(before: Lint, after: Lint) -> str | None:
     if new.is_wrong and new.difference.harm > old.difference.harm + new.tolerance:
         return f"measured again, the error grows from {old.error:.2g} to {new.error:.2g}"
     return None
+
+
+def _loss_left(lint: Lint) -> str:
+    """So that the user can tell which tolerance a repair would meet."""
+    found = lint.measurement.quantization if lint.measurement else None
+    return f"; the error would be {found.difference.harm:.2g}" if found and found.is_wrong else ""
 
 
 def is_retargeting(applied: Collection[Key]) -> bool:
@@ -175,7 +182,7 @@ class Verifier:
             return "it would change the model's inputs or outputs"
         before, after = _of_model(self.lint.problems), _of_model(lint.problems)
         if any(problem.key in applied for problem in after):
-            return "the finding is still there afterwards"
+            return f"the finding is still there afterwards{_loss_left(lint)}"
         # A problem that stays may be known by a new name, so errors are counted and not matched.
         errors = errors_of(lint.problems)
         if len(errors) > len(self.errors.difference(applied)):
@@ -186,5 +193,5 @@ class Verifier:
         if not self.errors and troubles_of(lint)[0] > troubles_of(self.lint)[0] == 0:
             return "a target would refuse the result"
         if len(errors) == len(self.errors) and len(after) >= len(before):
-            return "it leads to as many findings as it removes"
+            return f"it leads to as many findings as it removes{_loss_left(lint)}"
         return None

@@ -10,6 +10,8 @@ from onnxlint.report.text import unicode
 
 if TYPE_CHECKING:
     from onnxlint.ir.graph import Node
+    from onnxlint.measure.quantization.result import Quantization
+    from onnxlint.measure.result import Measurement
     from onnxlint.rules.lint import Lint
 
 MOST_POINTS = 1_200  # more would lie on top of each other
@@ -38,6 +40,7 @@ class Measured(NamedTuple):
     omits_quantization_noise: bool = False
     completed: tuple[str, ...] = ()
     also_run: tuple[str, ...] = ()
+    quantization: dict[str, float | bool | None] | None = None  # of the model as it now is
     remarks: tuple[str, ...] = ()  # on the model as it now is
 
     def public(self) -> dict[str, object]:
@@ -60,8 +63,40 @@ def measured(before: Lint, after: Lint | None, reference: str | bytes | None) ->
         omits_quantization_noise=any(each and each.omits_quantization_noise for each in (measurement, again)),
         completed=tuple(map(unicode, measurement.completed)),
         also_run=measurement.uses,
+        quantization=_quantization(again or measurement),
         remarks=tuple(map(unicode, _remarks(after if after and again else before))),
     )
+
+
+def _quantization(measurement: Measurement) -> dict[str, float | bool | None] | None:
+    if (found := measurement.quantization) is None:
+        return None
+    return {
+        "error": found.difference.error,
+        "tolerance": found.tolerance,
+        "cosine": found.cosine,
+        "top_choices": found.top_choices,
+        "error_without_vnni": (found.saturated or found.difference).error,
+        "weights_judged": found.judges_weights,
+        "activations_judged": found.judges_activations,
+    }
+
+
+def _quantization_remarks(found: Quantization, *, is_alone: bool) -> Iterator[str]:
+    if not is_alone:
+        yield f"that of quantisation is {found.difference.error:.2g}, with a tolerance of {found.tolerance:g}"
+    if found.cosine is not None:
+        yield f"the cosine is {found.cosine:.4f}"
+    if found.top_choices is not None:
+        yield f"{found.top_choices:.0%} of the top choices are kept"
+    if found.saturated:
+        yield f"on x86 without VNNI the error is {found.saturated.error:.2g}"
+    if found.reshaped:
+        yield f"`{found.reshaped[0]}` changes its shape, and went unjudged"
+    if not found.judges_activations:
+        yield "static quantisers went unjudged, as generated inputs do not fit their ranges; add a sample"
+    if not found.judges_weights:
+        yield "the quantised weights went unjudged, which takes a reference"
 
 
 def _block_list(before: Lint, after: Lint | None) -> list[str]:
@@ -89,6 +124,8 @@ def _remarks(lint: Lint) -> Iterator[str]:
         yield f"in `{ruin.place}` it is {ruin.error:.2g}"
     if measurement.difference.is_noise:
         yield "that is the model's own noise on such inputs"
+    if found := measurement.quantization:
+        yield from _quantization_remarks(found, is_alone=measurement.is_of_quantization)
     if measurement.near_limit and not measurement.is_wrong:
         value = measurement.near_limit[0]
         limit = f"within a quarter of {lint.typing.types.actual(value)}'s limit"

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from onnxlint.report.finding import Finding
     from onnxlint.report.measured import Measured
 
-Unmeasured = Literal["not asked", "has errors", "misfit"]
+Unmeasured = Literal["not asked", "has errors", "misfit", "cannot run"]
 Overview = tuple[tuple[str, str], ...]  # labelled lines on a model's precision
 
 
@@ -29,7 +29,7 @@ class FileReport(NamedTuple):
     not_verified: tuple[str, ...] = ()
     max_difference: float | None = None
     measured: Measured | None = None
-    unmeasured: Unmeasured | None = None  # only for a model that computes in 16 bits
+    unmeasured: Unmeasured | None = None  # only for a model that computes in 16 bits or is quantised
     diff: str = ""
     overview: Overview = ()  # of the model as it now is, if one was asked for
     changes: Changes | None = None  # with `--against`

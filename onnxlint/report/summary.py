@@ -112,6 +112,7 @@ def summary(report: Report, escape: Callable[[str], str] = str) -> list[str]:
         (report.ignored.models, "model", f"{at_least}{{}} skipped: ignored by git, and not named."),
         (failed - unmeasured["misfit"], "file", "{} could not be read or written."),
         (unmeasured["misfit"], "model", "{} not measured: a sample or the reference does not fit."),
+        (unmeasured["cannot run"], "quantised model", "{} not measured: no run on generated inputs; add a sample."),
         (unmeasured["has errors"], "model", "{} not measured: errors have to be repaired first."),
         (
             unmeasured["not asked"],

@@ -130,7 +130,7 @@ def _places(origin: Origin) -> set[Node]:
 def _general_notes(context: Context, measurement: Measurement) -> list[str]:
     notes = ["ONNX Runtime on the CPU computes 16-bit floats in float32, so a test there may well pass"]
     if measurement.is_generated:
-        notes.append(f"the inputs were generated; for real ones, {_how_to_add_samples(context)}")
+        notes.append(f"the inputs were generated; for real ones, {how_to_add_samples(context)}")
     if names := block_list(measurement.remedy.nodes, context.types) if measurement.remedy else []:
         elsewhere = f"the {len(names):,} names under `measured.block_list` in the JSON report"
         listed = ", ".join(names) if len(names) <= _MOST_NAMES else elsewhere
@@ -138,7 +138,7 @@ def _general_notes(context: Context, measurement: Measurement) -> list[str]:
     return notes
 
 
-def _how_to_add_samples(context: Context) -> str:
+def how_to_add_samples(context: Context) -> str:
     path = context.program.model.path
     if path is None:
         return "pass arrays by input name as `inputs`"
@@ -159,6 +159,12 @@ def without_origin(context: Context, measurement: Measurement) -> Diagnostic:
 def not_measured(context: Context, measurement: Measurement, failure: Failure) -> Diagnostic:
     no_fix = None
     if failure.cause in _NEEDS_SAMPLES and measurement.is_generated:
-        no_fix = f"it needs real inputs: {_how_to_add_samples(context)}"
-    why = "computes in 16 bits" if computes_in_16_bits(context.program, context.types) else "has a reference"
+        no_fix = f"it needs real inputs: {how_to_add_samples(context)}"
+    why = (
+        "computes in 16 bits"
+        if computes_in_16_bits(context.program, context.types)
+        else "has a reference"
+        if context.evidence.reference
+        else "is quantised"
+    )
     return Diagnostic(f"the model {why} and was not measured, as {failure}", context.program.main, no_fix=no_fix)

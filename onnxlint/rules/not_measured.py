@@ -19,11 +19,21 @@ under `allow` for that file.
 
 from collections.abc import Iterator
 
-from onnxlint.rules.base import Context, Diagnostic
+from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.facts.idioms.quantizers import is_quantized
+from onnxlint.rules.base import Context, Diagnostic, Evidence
+from onnxlint.typecheck.checker import Typing
+
+
+def is_owed(typing: Typing, evidence: Evidence) -> bool:
+    """Whether a failed run is a finding. For a model that is only quantised, with nothing to go by, it is a note."""
+    has_samples = evidence.measurement is not None and not evidence.measurement.is_generated
+    is_only_quantized = is_quantized(typing.program) and not computes_in_16_bits(typing.program, typing.types)
+    return has_samples or evidence.reference is not None or not is_only_quantized
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
     from onnxlint.rules.measured import not_measured
 
-    if (measurement := context.measurement) and measurement.failure:
+    if (measurement := context.measurement) and measurement.failure and is_owed(context.typing, context.evidence):
         yield not_measured(context, measurement, measurement.failure)

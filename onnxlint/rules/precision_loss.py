@@ -31,7 +31,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
     from onnxlint.measure.result import Damage
     from onnxlint.rules.measured import diagnose, without_origin
 
-    if (measurement := context.measurement) is None:
+    if (measurement := context.measurement) is None or measurement.is_of_quantization:
         return
     for origin in measurement.origins:
         if origin.damage is not Damage.OVERFLOW:

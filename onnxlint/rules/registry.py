@@ -67,6 +67,7 @@ RULES = dict(
         _rule("non-finite-weights", "warning", OPT_IN),
         _rule("float16-overflow", "warning", MEASURE),
         _rule("precision-loss", "warning", MEASURE),
+        _rule("quantization-loss", "warning", MEASURE),
         _rule("reference-mismatch", "warning", MEASURE),
         _rule("not-measured", "warning", MEASURE),
         _rule("interface-changed", "warning", AGAINST),
@@ -82,6 +83,7 @@ RULES = dict(
 DEFAULT_RULES, RUNTIME_RULES, MEASURED_RULES = _enabled(DEFAULT), _enabled(RUNTIME), _enabled(MEASURE)
 EXPECT_RULES, TARGET_RULES = _enabled(EXPECT), _enabled(TARGET)
 AGAINST_RULES, DRIFT_RULES = _enabled(AGAINST), _enabled(DRIFT)
-RULES_ON_RUNS = RUNTIME_RULES | MEASURED_RULES | DRIFT_RULES
+# `int8-saturation` waits to see whether the model is measured.
+RULES_ON_RUNS = RUNTIME_RULES | MEASURED_RULES | DRIFT_RULES | {"int8-saturation"}
 # The weights are read anyway then, and a NaN among them would otherwise only show as a run without a result.
-WITH_MEASURE = MEASURED_RULES | {"non-finite-weights"}
+WITH_MEASURE = MEASURED_RULES | {"non-finite-weights", "int8-saturation"}

@@ -22,12 +22,17 @@ class Network:
         self.random, self.nodes, self.weights = random, [], []
         self.opset = self.pick(11, 12, 13, 17, 18, 21)
         self.masked = []  # attention weights, which are outputs too, since later layers may hide their ruin
+        self.gain = self.pick(1, 1, 1, 300)  # of the input; it gives steps above 1, and would make attention chaotic
         self.width = self.pick(3, 8, 16, 32)
         is_image = self.pick(True, False)
         self.shape = (2, self.width, SIDE, SIDE) if is_image else (2, TOKENS, self.width)
         value = "x"
         for _ in range(self.pick(1, 2, 3, 4)):
-            layers = (self.conv, self.conv, self.branches, self.pool) if is_image else (self.dense, self.attention)
+            layers = (
+                (self.conv, self.conv, self.branches, self.pool)
+                if is_image
+                else (self.dense, self.attention)[: 1 + (self.gain == 1)]
+            )
             value = self.pick(*layers)(value)
         value = self.classify(value) if is_image else self.dense(value)
         self.nodes[-1].output[0] = "y"
@@ -97,7 +102,7 @@ class Network:
 
     def feeds(self):
         mask = np.arange(TOKENS) < np.array([TOKENS, TOKENS // 2])[:, None, None]
-        x = self.random.normal(0, 1, self.shape).astype(np.float32)
+        x = self.random.normal(0, self.gain, self.shape).astype(np.float32)
         return {"x": x} | ({"mask": mask.astype(np.float32)} if self.masked else {})
 
     def model(self):
@@ -121,6 +126,7 @@ class Case(NamedTuple):
     model: onnx.ModelProto
     mode: str
     feeds: dict  # which calibration has not seen
+    unseen: dict  # nor a repair
 
 
 def make(seed):
@@ -133,7 +139,7 @@ def make(seed):
             warnings.simplefilter("ignore")
             onnx.save(source, path := Path(folder, "model.onnx"))
             mode = network.pick(_static, _static, _static, _dynamic, _weights_only)(network, path)
-            return Case(source, onnx.load(path), mode, network.feeds())
+            return Case(source, onnx.load(path), mode, network.feeds(), network.feeds())
     except (ValueError, AssertionError, RuntimeError, NotImplementedError, TypeError):
         return None
     finally:

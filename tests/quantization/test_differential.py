@@ -6,6 +6,7 @@ For more seeds: `python -m tests.quantization.test_differential 0 1000`.
 import math
 import sys
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -38,6 +39,33 @@ def judge(seed):
     return "repaired", None
 
 
+def judge_measuring(seed, *, with_reference):
+    """The same for `--measure` on one input, and for the unsafe fixes on another."""
+    case = networks.make(seed)
+    if case is None or math.isinf((before := networks.errors(case.model, case.source, case.feeds))[0]):
+        return "does not run", None
+    options = {"inputs": case.feeds, "reference": case.source if with_reference else None, "ignore": "int8-saturation"}
+    findings = onnxlint.check(case.model, **options).findings
+    if findings and max(before) < RIGHT:
+        return "false alarm", f"{findings[0]}, at errors of {before}"
+    if "reference-mismatch" in {finding.rule for finding in findings}:
+        return "wrong blame", str(findings)
+    if with_reference and not findings and min(before) > 0.6:
+        return "missed", f"errors of {before}"
+    result = onnxlint.fix(case.model, unsafe=True, tolerance=max(before[0] / 2, 0.001), **options)
+    if not result.changed:
+        return "left", None
+    before, after = (networks.errors(model, case.source, case.unseen) for model in (case.model, result.model))
+    return ("worse", f"from {before} to {after}") if max(after) > 1.2 * max(before) + NOISE else ("repaired", None)
+
+
+@pytest.mark.parametrize("with_reference", [False, True])
+def test_measuring_and_its_fixes(with_reference):
+    outcomes = {seed: judge_measuring(seed, with_reference=with_reference) for seed in range(25)}
+    assert {seed: fault for seed, (_, fault) in outcomes.items() if fault} == {}
+    assert "repaired" in {outcome for outcome, _ in outcomes.values()}
+
+
 @pytest.mark.parametrize("seeds", [range(start, start + 20) for start in (0, 20, 40)], ids=str)
 def test_no_false_alarm_and_no_fix_that_harms(seeds):
     outcomes = {seed: judge(seed) for seed in seeds}
@@ -46,10 +74,16 @@ def test_no_false_alarm_and_no_fix_that_harms(seeds):
 
 
 if __name__ == "__main__":
-    counts = Counter()
-    for seed in range(*map(int, sys.argv[1:])):
-        outcome, fault = judge(seed)
-        counts[outcome] += 1
-        if fault or outcome.startswith("fails"):
-            print(f"{seed}: {outcome}: {fault}; {networks.make(seed).mode}", flush=True)
-    print(dict(counts))
+    judges = {
+        "plain": judge,
+        "measured": partial(judge_measuring, with_reference=False),
+        "with a reference": partial(judge_measuring, with_reference=True),
+    }
+    for name, each in judges.items():
+        counts = Counter()
+        for seed in range(*map(int, sys.argv[1:])):
+            outcome, fault = each(seed)
+            counts[outcome] += 1
+            if fault or outcome.startswith("fails"):
+                print(f"{seed}: {outcome}: {fault}; {networks.make(seed).mode}", flush=True)
+        print(f"{name}: {dict(counts)}", flush=True)

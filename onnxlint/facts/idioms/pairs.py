@@ -36,7 +36,7 @@ def absorbed_bounds(writer: Quantizer, facts: Facts) -> tuple[float | None, floa
     layer = writer.tensor.node if node.op == "QuantizeLinear" else node
     scales, real_range = parameters.numbers(writer.scale), parameters.real_range(writer)
     # A scale of 1 is what a quantiser writes if it has seen only zeros.
-    if layer is None or layer.op == "Constant" or not (scales and real_range and 0 < scales[0] < 1):
+    if layer is None or layer.op == "Constant" or not (scales and real_range and 0 < scales[0] != 1):
         return None, None
     low, high = real_range
     span = high - low

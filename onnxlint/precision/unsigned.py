@@ -1,0 +1,32 @@
+"""Which int8 tensors have to become uint8, so that some products no longer saturate."""
+
+from collections.abc import Collection
+
+from onnxlint.facts.idioms.products import Product
+from onnxlint.facts.idioms.quantizers import Quantizer, all_quantizers
+from onnxlint.facts.parameters import Parameters
+from onnxlint.ir.graph import Program, Value
+from onnxlint.precision.rewrites import MakeUnsigned
+
+
+def make_unsigned(program: Program, parameters: Parameters, chosen: Collection[Product]) -> list[MakeUnsigned] | None:
+    """None if the weights of one of these products cannot change their sign."""
+    signed: dict[Value, list[Quantizer]] = {}
+    for quantizer in all_quantizers(program):
+        if parameters.type_of(quantizer.integers) == "int8":
+            signed.setdefault(quantizer.integers, []).append(quantizer)
+
+    def can_shift(integers: Value) -> bool:
+        """Whether its sign is known only to quantisers, whose zero points can make up for it."""
+        quantizers = signed[integers]
+        is_made_here = parameters.is_fixed(integers) or integers.op == "QuantizeLinear"
+        has_known_zeros = all(parameters.is_fixed(each.zero_point or each.scale or integers) for each in quantizers)
+        return is_made_here and has_known_zeros and {each.integers_at for each in quantizers} >= {*integers.uses}
+
+    tensors = dict.fromkeys(product.weights.integers for product in chosen if product.weights.integers in signed)
+    if not all(map(can_shift, tensors)):
+        return None
+    if any(product.data and product.data.integers in signed for product in chosen):
+        # No kernel takes signed data with unsigned weights, and all of an op's pairs need one type to be fused.
+        tensors |= dict.fromkeys(filter(can_shift, signed))
+    return [MakeUnsigned(tuple(signed[integers])) for integers in tensors]

@@ -1,0 +1,71 @@
+"""Words and fixes for a measured loss by quantisation."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from onnxlint.facts.idioms.quantizers import writer_of
+from onnxlint.measure.quantization.result import Loss, Quantization
+from onnxlint.measure.result import Measurement
+from onnxlint.precision.rewrites import DropPair, MakeUnsigned, ScalePerChannel, ScalePerToken
+from onnxlint.rules import quantization_scale
+from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix, rewriting
+from onnxlint.rules.measured import effect_words, how_to_add_samples
+
+_ACTIONS = {
+    ScalePerChannel: "give {:,} weight tensor{} a scale for each channel",
+    ScalePerToken: "give {:,} dynamic quantiser{} a scale for each token",
+    DropPair: "drop {:,} pair{} feeding no weight's op",
+    MakeUnsigned: "store {:,} int8 tensor{} as uint8",
+}
+
+
+def of_loss(context: Context, measurement: Measurement, found: Quantization) -> Iterator[Diagnostic]:
+    loss, fix = found.loss, _fix(found)
+    if loss and any(proven.node is loss.node for proven in quantization_scale.check(context)):
+        return  # one cause, in the file and in a run
+    notes = [_advice(loss)] if loss else []
+    if measurement.is_generated:
+        notes.append(f"the inputs were generated; for real ones, {how_to_add_samples(context)}")
+    cause = _cause(context, loss) if loss else "the model is quantised"
+    yield Diagnostic(
+        f"{cause}, and {effect_words(found.difference)}",
+        loss.node.scope if loss else context.program.main,
+        loss.node if loss else None,
+        loss.value if loss else None,
+        subject=found.difference.output,
+        fix=fix,
+        no_fix=None if fix else _why_no_fix(measurement, found),
+        notes=tuple(notes),
+    )
+
+
+def _cause(context: Context, loss: Loss) -> str:
+    name = loss.value.name
+    if loss.share is not None:
+        return f"the weights lose too much, most of all `{name}`, whose average channel is off by {loss.share:.0%}"
+    writer = writer_of(loss.node.outputs[0])
+    if writer is None:
+        return f"the loss begins where the peak of `{name}` sets one scale for all its numbers"
+    scales = context.parameters.numbers(writer.scale)
+    steps = f"rounded to steps of {scales[0]:.3g}" if scales and len(scales) == 1 else "quantised"
+    return f"the loss begins where `{name}` is {steps}"
+
+
+def _advice(loss: Loss) -> str:
+    if loss.share is None:
+        return "to avoid it, leave this op out with the quantiser's `nodes_to_exclude` or `op_types_to_quantize`"
+    if loss.node.op == "MatMulNBits":
+        return "to lose less, quantise with a smaller `block_size`, or with more `bits`"
+    return "to lose less, quantise with `per_channel=True` and `weight_type=QuantType.QUInt8`"
+
+
+def _fix(found: Quantization) -> Fix | None:
+    counts = Counter(map(type, found.rewrites))
+    actions = [words.format(counts[kind], "s" * (counts[kind] > 1)) for kind, words in _ACTIONS.items() if counts[kind]]
+    return rewriting(", and ".join(actions), *found.rewrites, unsafe=CHANGES_RESULTS) if actions else None
+
+
+def _why_no_fix(measurement: Measurement, found: Quantization) -> str:
+    if measurement.interruption:
+        return f"the search for one was cut short, as {measurement.interruption}"
+    return "no known rewrite would help; quantise fewer ops, or calibrate on data like this"

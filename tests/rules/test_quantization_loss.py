@@ -1,0 +1,200 @@
+"""Models come from ONNX Runtime's quantisers, and repairs are judged by ONNX Runtime on other inputs."""
+
+import json
+import logging
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantFormat, QuantType
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+import onnxlint
+from tests.quantization.networks import Samples, errors
+from tests.rules.cases import found, only
+from tests.runtime.support import with_weights
+from tests.support import model, onnxlint_cli, onnxlint_json, write
+
+RULE = "quantization-loss"
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(0, 1, shape).astype(np.float32)
+
+
+def dynamic(source, **options):
+    quantization.quantize_dynamic(write("source.onnx", source), "q.onnx", **{"reduce_range": True} | options)
+    return onnx.load("q.onnx")
+
+
+def static(source, feeds, **options):
+    quantization.quantize_static(write("source.onnx", source), "q.onnx", Samples([feeds]), **options)
+    return onnx.load("q.onnx")
+
+
+@pytest.fixture(autouse=True)
+def _quiet_quantisers(caplog):
+    caplog.set_level(logging.ERROR)
+
+
+def dense(weights, after="Identity(h)", opset=17, **more):
+    return with_weights(
+        f"g (float[n, 16] x) => (float[n, 8] y) {{ h = MatMul(x, w) y = {after} }}", opset, w=weights, **more
+    )
+
+
+def uneven(op, opset=17):
+    """One channel's weights are 300 times the others', and are divided by that afterwards."""
+    gain = np.float32([300, 1, 1, 1, 1, 1, 1, 1])
+    if op == "MatMul":
+        return dense(normal(16, 8) * gain, "Div(h, gain)", opset, gain=gain), (32, 16)
+    text = "g (float[n, 4, 5, 5] x) => (float[n, 8, 3, 3] y) { h = Conv(x, w, b) y = Div(h, gain) }"
+    return with_weights(
+        text, opset, w=normal(8, 4, 3, 3) * gain.reshape(8, 1, 1, 1), b=normal(8), gain=gain.reshape(8, 1, 1)
+    ), (4, 4, 5, 5)
+
+
+def outliers(seed):
+    x = normal(12, 16, seed=seed)
+    x[seed, 3] = 900
+    return {"x": x}
+
+
+def test_a_token_with_an_outlier_gets_its_own_scale():
+    for opset in (17, 18):
+        source = dense(normal(16, 8), "LpNormalization(h)", opset)
+        quantized = dynamic(source)
+        finding = only(quantized, inputs=outliers(1))
+        assert (finding.rule, finding.origin, finding.fix) == (RULE, "x", "unsafe")
+        repaired = onnxlint.fix(quantized, inputs=outliers(1), unsafe=True).model
+        assert min(errors(quantized, source, outliers(2))) > 0.5 > 0.03 > max(errors(repaired, source, outliers(2)))
+        assert "MatMulInteger" in {node.op_type for node in repaired.graph.node}
+
+
+@pytest.mark.parametrize("op", ["MatMul", "Conv"])
+def test_weights_are_judged_and_mended_only_with_a_reference(op):
+    source, shape = uneven(op)
+    quantized, sample, unseen = dynamic(source), {"x": normal(*shape, seed=1)}, {"x": normal(*shape, seed=2)}
+    alone = onnxlint.check(quantized, inputs=sample)
+    assert alone.ok and "weights went unjudged" in str(alone)
+    assert found(quantized, inputs=sample, reference=source) == [(RULE, "w_quantized")]
+    repaired = onnxlint.fix(quantized, inputs=sample, reference=source, unsafe=True).model
+    assert min(errors(quantized, source, unseen)) > 0.5 > 0.03 > max(errors(repaired, source, unseen))
+
+
+@pytest.mark.parametrize(
+    ("opset", "options"),
+    [(17, {}), (12, {}), (17, {"quant_format": QuantFormat.QOperator, "activation_type": QuantType.QUInt8})],
+    ids=["QDQ", "QDQ before opset 13", "QOperator"],
+)
+def test_a_static_convs_bias_follows_its_weights_new_scales(opset, options):
+    """The large weights meet a channel of zeros, so the result's own quantiser is fine."""
+    weights, x = normal(8, 4, 3, 3), normal(4, 4, 5, 5, seed=1)
+    weights[0, 0], x[:, 0] = 400, 0
+    source = with_weights(
+        "g (float[n, 4, 5, 5] x) => (float[n, 8, 3, 3] y) { y = Conv(x, w, b) }", opset, w=weights, b=3 * normal(8)
+    )
+    quantized = static(source, {"x": x}, **options)
+    result = onnxlint.fix(quantized, inputs={"x": x}, reference=source, unsafe=True)
+    assert result.ok and "fused-outputs" in result.verified
+    assert max(errors(result.model, source, {"x": x})) < 0.6 * min(errors(quantized, source, {"x": x}))
+
+
+def detector():
+    text = """g (float[n, 4] box, float[n, 12] logit) => (float[n, 16] y) { score = Sigmoid(logit) y = Concat<axis = 1>(box, score) }"""
+    logits = np.full((200, 12), -9, np.float32)
+    logits[::40] = normal(5, 12) + 2
+    return model(text, 17), {"box": np.abs(normal(200, 4)) * 200, "logit": logits}
+
+
+def test_a_few_scores_that_are_wiped_out_beside_boxes():
+    source, feeds = detector()
+    quantized = static(source, feeds, op_types_to_quantize=["Sigmoid", "Concat"])
+    assert max(errors(quantized, source, feeds)) < 0.02
+    finding = only(quantized, inputs=feeds)
+    assert finding.rule == RULE and "which the whole output hides" in finding.message
+    scores = onnxlint.fix(quantized, inputs=feeds, unsafe=True).model
+    assert max(errors(scores, source, feeds | {"box": 0 * feeds["box"]})) < 0.05
+
+
+def test_small_probabilities_may_round_to_zero():
+    source, feeds = dense(normal(16, 8), "Softmax(s)"), {"x": normal(20, 16, seed=1)}
+    source.graph.node.insert(1, onnx.helper.make_node("Add", ["h", "prior"], ["s"]))
+    source.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([-25, 0, 0, 0, 0, 0, 0, 0]), "prior"))
+    result = onnxlint.check(static(source, feeds, reduce_range=True), inputs=feeds, reference=source)
+    assert result.ok and result.measured["quantization"]["top_choices"] >= 0.9
+
+
+def test_generated_inputs_cannot_fail_a_quantiser_that_was_made_for_others():
+    source = dense(normal(16, 8))
+    result = onnxlint.check(
+        static(source, {"x": 500 * normal(20, 16)}, reduce_range=True), measure=True, reference=source
+    )
+    assert result.ok and "static quantisers went unjudged" in str(result)
+
+
+def four_bits(source):
+    quantizer = MatMulNBitsQuantizer(source, block_size=16)
+    quantizer.process()
+    return quantizer.model.model
+
+
+@pytest.mark.parametrize("quantize", [dynamic, four_bits], ids=["dynamic", "4 bits"])
+def test_another_checkpoint_is_no_loss_of_quantisation(quantize):
+    quantized = quantize(dense(normal(16, 8)))
+    assert found(quantized, reference=dense(normal(16, 8))) == []
+    assert dict(found(quantized, reference=dense(normal(16, 8)), tolerance=0.001)).keys() == {RULE}
+    finding = only(quantized, reference=dense(normal(16, 8, seed=5)))
+    assert finding.rule == "reference-mismatch" and "the weights differ in 1 of 1 tensors" in finding.message
+    finding = only(quantized, reference=dense(normal(16, 8), "Neg(h)"))
+    assert finding.rule == "reference-mismatch" and "the weights are the same" in finding.message
+
+
+def test_a_fix_that_misses_the_tolerance_says_what_it_reaches():
+    result = onnxlint.fix(dynamic(dense(normal(16, 8))), inputs=outliers(1), tolerance=1e-5, unsafe=True)
+    assert not result.changed and "the error would be 0.00" in str(result)
+
+
+def test_measured_saturation_fires_only_for_harm():
+    harmful = dense(np.abs(normal(16, 8)) + 5)
+    harmless = dense(np.where(np.arange(16)[:, None] < 2, 3, normal(16, 8) / 3).astype(np.float32))
+    feeds = {"x": np.abs(normal(12, 16)) * np.where(np.arange(16) < 2, 0.1, 1).astype(np.float32)}
+    quantized = dynamic(harmless, reduce_range=False)
+    assert found(quantized, extend_select="int8-saturation") == [("int8-saturation", "w_quantized")]
+    assert found(quantized, inputs={"x": feeds["x"]}) == []
+    feeds["x"] += 3
+    result = onnxlint.fix(dynamic(harmful, reduce_range=False), inputs=feeds)
+    assert [(finding.rule, finding.fixed) for finding in result.findings] == [("int8-saturation", True)]
+    assert {"outputs", "fused-outputs"} <= set(result.verified)
+    assert max(errors(result.model, harmful, feeds)) < 0.01
+
+
+def test_one_cause_in_the_file_and_in_a_run_is_one_finding():
+    source = model(
+        "g (float[4, 4] x) => (float[4, 4] y) <float s = {0}> { q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }"
+    )
+    assert found(source, inputs={"x": normal(4, 4)}) == [("quantization-scale", "s")]
+
+
+def test_a_model_that_cannot_be_run_gets_a_note_unless_it_has_a_sample():
+    write(
+        "m.onnx",
+        "g (float[2] x) => (float[2] y) <float s = {1}> { q = QuantizeLinear(x, s) d = DequantizeLinear(q, s) y = custom.Op(d) }",
+    )
+    outcome = onnxlint_cli("--measure", "m.onnx")
+    assert outcome.status == 0 and "1 quantised model not measured" in outcome.out
+    np.savez("m.inputs.npz", x=np.ones(2))
+    assert [finding["rule"] for finding in onnxlint_json("--measure", "m.onnx").files[0]["findings"]] == [
+        "not-measured"
+    ]
+
+
+def test_16_bits_and_quantisation_have_a_tolerance_each():
+    text = "g (float[n, 16] x) => (float[n, 8] y) { h = MatMul(x, w) c = Cast<to = 10>(h) t = Tanh(c) y = Cast<to = 1>(t) }"
+    write("m.onnx", four_bits(with_weights(text, 17, w=normal(16, 8))))
+    write("source.onnx", dense(normal(16, 8), "Tanh(h)"))
+    outcome = onnxlint_json("--reference", "source.onnx", "m.onnx")
+    measured = json.loads(outcome.out)["files"][0]["measured"]
+    assert outcome.status == 0
+    assert measured["error_before"] < measured["tolerance"] == 0.05 < measured["quantization"]["error"] < 0.5
