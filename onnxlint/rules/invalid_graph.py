@@ -99,21 +99,24 @@ def _operators(scope: Scope, gapped: set[Node], import_fix: Callable[[str], Fix 
 
 
 def _attributes(scope: Scope) -> Iterator[Diagnostic]:
-    # Most nodes are alike in their attributes' names and types, so each such form is judged once.
-    forms = [(proto.op_type, *[(each.name, each.type) for each in proto.attribute]) for proto in scope.messages]
-    sound: set[tuple[object, ...]] = set()
-    for node in scope.nodes:
-        if node.signature and (form := (node.signature, forms[node.index])) not in sound:
-            problems = dict(_attribute_problems(node, node.signature))
-            for name, problem in problems.items():
+    """Most nodes are alike in their attributes' names and types, or have none, so each such form is judged once."""
+    forms = {
+        index: tuple([(each.name, each.type) for each in attributes[:]])
+        for index, proto in enumerate(scope.messages)
+        if (attributes := proto.attribute)
+    }
+    examples = {(node.signature, forms.get(node.index)): node for node in scope.nodes}
+    faulty = {form for form, node in examples.items() if any(_attribute_problems(node))}
+    for node in scope.nodes if faulty else ():
+        if (node.signature, forms.get(node.index)) in faulty:
+            for name, problem in _attribute_problems(node):
                 yield _at(node, problem)._replace(aspect=f"attribute {name}", blocks_fixes=False)
-            if not problems:
-                sound.add(form)
 
 
-def _attribute_problems(node: Node, signature: Signature) -> Iterator[tuple[str, str]]:
+def _attribute_problems(node: Node) -> Iterator[tuple[str, str]]:
     """The name of each attribute that the ONNX checker and ONNX Runtime refuse, and why."""
-    if (known := signature.attributes) is None or signature.domain not in node.scope.opsets:
+    signature = node.signature
+    if signature is None or (known := signature.attributes) is None or signature.domain not in node.scope.opsets:
         return
     given = {text(attribute.name): attribute.type for attribute in node.proto.attribute}
     for name, type_ in given.items():
