@@ -23,6 +23,10 @@ def main(source: str, sample: str, tolerance: str, result: str) -> None:
     def accuracy(model: onnx.ModelProto, _samples: object) -> tuple[float, None]:
         return 1 - judge.relative_error(judge.session(model.SerializeToString()).run(None, feeds)[0], wanted), None
 
+    # SmoothQuant, its default, makes MiniLM worse with one sample. The overflow fix is its remedy for saturation.
+    options = nncf.AdvancedQuantizationParameters(
+        overflow_fix=nncf.OverflowFix.ENABLE, smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(-1, -1)
+    )
     data = nncf.Dataset([feeds])
     quantized = nncf.quantize_with_accuracy_control(
         onnx.load(source),
@@ -32,6 +36,7 @@ def main(source: str, sample: str, tolerance: str, result: str) -> None:
         max_drop=float(tolerance),
         subset_size=1,
         model_type=nncf.ModelType.TRANSFORMER,
+        advanced_quantization_parameters=options,
     )
     onnx.save(quantized, result)
 

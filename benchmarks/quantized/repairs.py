@@ -31,7 +31,7 @@ CASES = (
     Case(Variant("distilbert", "dynamic-per-channel"), 0.15),
     Case(Variant("t5-small-encoder", "dynamic"), 0.07, has_reference=True),
     Case(Variant("flan-t5-small", "dynamic"), 0.08),
-    Case(Variant("minilm", "static"), 0.45),
+    Case(Variant("minilm", "static-padded"), 0.45),
     Case(Variant("t5-small-encoder", "static"), 0.25),
 )
 

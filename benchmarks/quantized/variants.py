@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import onnx
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
@@ -45,9 +46,9 @@ class Variant:
         return path
 
 
-class _OneSample(quantization.CalibrationDataReader):
-    def __init__(self, path: Path) -> None:
-        self.left = [judge.read(path)]
+class _Samples(quantization.CalibrationDataReader):
+    def __init__(self, *samples: judge.Feeds) -> None:
+        self.left = list(samples)
 
     def get_next(self) -> judge.Feeds | None:
         return self.left.pop() if self.left else None
@@ -58,7 +59,14 @@ def _dynamic(variant: Variant, path: Path, **options: bool) -> None:
 
 
 def _static(variant: Variant, path: Path) -> None:
-    quantization.quantize_static(variant.source, path, _OneSample(variant.sample))
+    quantization.quantize_static(variant.source, path, _Samples(judge.read(variant.sample)))
+
+
+def _static_with_padding(variant: Variant, path: Path) -> None:
+    """Calibration then meets the attention mask's huge number."""
+    sample = judge.read(variant.sample)
+    padded = {name: np.pad(array, ((0, 0), (0, 6))) for name, array in sample.items()}
+    quantization.quantize_static(variant.source, path, _Samples(sample, padded))
 
 
 def _four_bits(variant: Variant, path: Path) -> None:
@@ -69,6 +77,7 @@ def _four_bits(variant: Variant, path: Path) -> None:
 
 MODES: dict[str, Callable[[Variant, Path], None]] = {
     "static": _static,
+    "static-padded": _static_with_padding,
     "dynamic": _dynamic,
     "dynamic-per-channel": partial(_dynamic, per_channel=True),
     "4-bit": _four_bits,
@@ -78,7 +87,7 @@ MODES: dict[str, Callable[[Variant, Path], None]] = {
 def main() -> None:
     logging.disable(logging.WARNING)
     variants = [Variant(name, mode) for name in TRANSFORMERS for mode in ("static", "dynamic", "4-bit")]
-    for variant in (*variants, Variant("distilbert", "dynamic-per-channel"), Variant("resnet-50", "static")):
+    for variant in (*variants, Variant("distilbert", "dynamic-per-channel"), Variant("minilm", "static-padded")):
         print(f"{variant.path.name}: {variant.path.stat().st_size / 2**20:.0f} MiB", flush=True)
 
 

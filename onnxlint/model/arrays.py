@@ -63,8 +63,16 @@ def mapped(
 
 def tensor_of(model: Model, array: NDArray[Any], dtype: str) -> TensorProto:
     """A nameless tensor for this model."""
-    raw = _encode(array, dtype)
+    raw = _packed(array, BITS[dtype]) if BITS[dtype] < 8 else _encode(array, dtype)
     return _filled(model, TensorProto(dims=array.shape), dtype, lambda: iter([raw]))
+
+
+def _packed(integers: NDArray[Any], bits: int) -> bytes:
+    """Lowest bits first."""
+    fields = np.unpackbits(
+        integers.astype(np.int8).view(np.uint8).reshape(-1, 1), axis=1, count=bits, bitorder="little"
+    )
+    return np.packbits(fields, bitorder="little").tobytes()
 
 
 def _filled(model: Model, tensor: TensorProto, dtype: str, chunks: Callable[[], Iterator[bytes]]) -> TensorProto:
@@ -72,5 +80,5 @@ def _filled(model: Model, tensor: TensorProto, dtype: str, chunks: Callable[[], 
     if elements <= tensors.SMALL:
         tensor.raw_data = b"".join(chunks())
     else:
-        tensor.raw_data = model.payloads.add(Payload(RAW_DATA, Stream(elements * BITS[dtype] // 8, chunks)))
+        tensor.raw_data = model.payloads.add(Payload(RAW_DATA, Stream(tensors.byte_size(tensor), chunks)))
     return tensor

@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+from onnx import TensorProto, helper
 
 import onnxlint
 from tests.quantization.support import feeds_for, filled, graph, integers, outputs, qdq, tensor
@@ -105,6 +106,13 @@ def test_stays_quiet(case):
 def test_the_repair_computes_what_was_meant(name):
     (result,) = outputs(onnxlint.fix(FIRES[name][0]).model)
     assert (result == (WEIGHTS - 3) * np.arange(1, 7)[:, None] / 8).all()
+
+
+def test_a_4_bit_zero_point_is_repeated_for_each_scale():
+    source = graph("", "float[1, 3]", ["float[3] s = {1, 2, 4}"], "y = DequantizeLinear(w, s, z)")
+    source.graph.initializer.append(helper.make_tensor("w", TensorProto.INT4, [1, 3], [-8, 0, 7]))
+    source.graph.initializer.append(helper.make_tensor("z", TensorProto.INT4, [], [-3]))
+    assert outputs(onnxlint.fix(source).model)[0].tolist() == [[-5, 6, 40]]
 
 
 def test_a_pair_with_one_wrong_axis_is_one_finding():

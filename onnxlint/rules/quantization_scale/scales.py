@@ -140,8 +140,10 @@ def _disagreement(parameters: Parameters, reader: Quantizer, writer: Quantizer) 
     has_same_types = (
         reader.scale and writer.scale and parameters.type_of(reader.scale) == parameters.type_of(writer.scale)
     )
+    needs_zeros = reader.zero_point and not writer.zero_point
+    can_store = not needs_zeros or all(map(parameters.is_fixed, (reader.zero_point, writer.scale)))
     fix = None
-    if is_in_reach and fits and has_same_types:
+    if is_in_reach and fits and has_same_types and can_store:
         fix = rewriting("read it as it was written", ReadAsWritten(reader, writer), unsafe=CHANGES_RESULTS)
     yield Diagnostic(
         f"`{writer.integers.name}` is written with the {what} {written:g}, but {reader.node.op} reads it with {read:g}",
