@@ -40,7 +40,7 @@ def spread(assignment: Assignment, casts: Mapping[Value, str]) -> dict[Constrain
 def _can_take(assignment: Assignment, constraint: Constraint, type_: str) -> bool:
     if constraint.kind == STATE or not constraint.can_change_type or not constraint.accepts(type_):
         return False
-    if type_ in HALVES and assignment.facts.idioms.needs_float32(constraint.node):
+    if type_ in HALVES and assignment.facts.idioms.is_protected(constraint.node):
         return False
     if constraint in assignment.frozen or not assignment.frozen.isdisjoint(constraint.outputs):
         return False

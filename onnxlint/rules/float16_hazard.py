@@ -46,8 +46,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
     chains = Chains(context.program, context.types)
     by_origin: dict[Value, list[Idiom]] = {}
     for idiom in context.facts.idioms.needing_float32:
-        rounded = (v for v in idiom.fragile if context.types.actual(v) in idiom.spoiled_in and chains.computes(v.node))
-        origin = min(rounded, key=context.program.order.__getitem__, default=None)
+        origin = context.facts.idioms.first_rounded(idiom)
         if origin and idiom.reason is not Fragility.INDEX:  # most indices are small
             by_origin.setdefault(origin, []).append(idiom)
     for origin, idioms in by_origin.items():

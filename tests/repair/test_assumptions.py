@@ -91,3 +91,10 @@ def test_a_type_that_an_op_cannot_give_is_cast_from_float32(source):
     )
     result = fixed(model(text, 15), loads=False)
     assert ReferenceEvaluator(result).run(None, {"x": np.float32([[5]])})[0].tolist() == [[1]]
+
+
+def test_an_upcast_in_a_norm_that_has_already_rounded_its_squares_is_dropped():
+    text = """g (float16[2, 2] x) => (float16[2, 2] y) <int64[1] last = {-1}, float floor = {0.125}> {
+        s = Mul(x, x)  t = ReduceSum(s, last)  r = Sqrt(t)  w = Cast<to = 1>(r)  m = Max(w, floor)
+        d = Cast<to = 10>(m)  y = Div(x, d) }"""
+    assert "Max:float16" in outline(fixed(text)).split()

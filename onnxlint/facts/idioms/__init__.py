@@ -6,7 +6,7 @@ Ask through `facts.idioms`, which imports and runs a recogniser only when it is 
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from onnxlint.ir.graph import Node
+from onnxlint.ir.graph import Node, Value
 from onnxlint.ops import traits
 
 if TYPE_CHECKING:
@@ -51,8 +51,18 @@ class Idioms:
         return [*self.positions.angles(), *sums, *self.positions.index_arithmetic()]
 
     def needs_float32(self, node: Node) -> bool:
-        """Whether the node is part of such an idiom, so that no fix may narrow it."""
+        """Whether the node is part of such an idiom."""
         return node in self._wide_nodes
+
+    def first_rounded(self, idiom: "Idiom") -> Value | None:
+        """The value at which the model's 16 bits begin to spoil the idiom, if they do."""
+        computed = (v for v in idiom.fragile if v.node and not (v.node.bodies or v.stored_type or v.op in traits.MOVES))
+        rounded = (value for value in computed if self._facts.types.actual(value) in idiom.spoiled_in)
+        return min(rounded, key=self._facts.program.order.__getitem__, default=None)
+
+    def is_protected(self, node: Node) -> bool:
+        """Whether the node is part of an idiom that the model's types keep from harm."""
+        return node in self._protected_nodes
 
     def unit_of(self, node: Node) -> list[Node]:
         """The spelled-out norm or Gelu that the node is part of, or else nothing.
@@ -71,6 +81,10 @@ class Idioms:
     @cached_property
     def _wide_nodes(self) -> set[Node]:
         return {node for idiom in self.needing_float32 for node in idiom.nodes}
+
+    @cached_property
+    def _protected_nodes(self) -> set[Node]:
+        return {node for idiom in self.needing_float32 if not self.first_rounded(idiom) for node in idiom.nodes}
 
     @cached_property
     def _units(self) -> dict[Node, list[Node]]:
