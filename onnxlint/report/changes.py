@@ -14,7 +14,7 @@ from onnxlint.rules.lint import Lint
 from onnxlint.typecheck.checker import Typing
 
 _MOST_SAME, _MOST_CHANGED = 4, 12  # inputs or outputs that get a row; a decoder has dozens
-_PRECISION = ("heavy ops", "weights")  # the lines of the overview that are compared
+_PRECISION = ("heavy ops", "quantised", "weights")  # the lines of the overview that are compared
 
 
 class Version(NamedTuple):
@@ -103,9 +103,8 @@ class Changes(NamedTuple):
             *_parameter_rows("output", old.outputs if old else (), new.outputs),
         ]
         before, after = _facts(self.before) if self.before else {}, _facts(self.after)
-        return rows + [
-            Row(label, before.get(label, ""), text, before.get(label) != text) for label, text in after.items()
-        ]
+        facts = (Row(label, before.get(label, ""), text, before.get(label) != text) for label, text in after.items())
+        return rows + [row for row in facts if row.before or row.after]
 
     @property
     def remarks(self) -> list[str]:
@@ -137,7 +136,9 @@ def _movement(lint: Lint) -> Movement:
 
 
 def _version(typing: Typing, size: int) -> Version:
-    return Version(interface_of(typing), {label: text for label, text in overview(typing) if label in _PRECISION}, size)
+    lines = overview(typing)
+    precision = {wanted: "; ".join(text for label, text in lines if label == wanted) for wanted in _PRECISION}
+    return Version(interface_of(typing), precision, size)
 
 
 def _public(parameter: Parameter) -> dict[str, Any]:

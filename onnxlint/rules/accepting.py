@@ -11,7 +11,7 @@ def how_to_accept(context: Context, rule: str, origin: str | None = None) -> str
     path = context.program.model.path
     fields = {"rule": rule, "path": path and os.path.basename(path), "origin": origin}
     entry = ", ".join(f"{key}: {_as_yaml(value)}" for key, value in fields.items() if value)
-    return f"if it is meant, add to the config: `allow: [{{{entry}}}]`"
+    return f"if it is meant, add `{{{entry}}}` to the config's `allow` list"
 
 
 def _as_yaml(text: str) -> str:

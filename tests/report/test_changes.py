@@ -4,7 +4,7 @@ import pytest
 
 from onnxlint.report.formats import FORMATS
 from tests.history.support import BREAKING, OLD, RETRAINED
-from tests.samples import HOSTILE_NAMES
+from tests.samples import HOSTILE_NAMES, layers
 from tests.support import model, onnxlint_cli, onnxlint_json, write
 
 
@@ -64,3 +64,12 @@ def test_names_stay_text(output_format):
         assert "<script" not in out
     if output_format == "markdown":
         assert "[link]" not in out
+
+
+def test_a_quantised_model_says_how_and_keeps_the_columns_of_the_table():
+    new = """g (float[1, 1] h0) => (int32[1, 1] y) <uint8[1, 1] w = {1}> {
+        q, s, z = DynamicQuantizeLinear(h0) y = MatMulInteger(q, w, z) }"""
+    lines = report(new, layers("float", 1), "markdown").splitlines()
+    assert any(line.startswith("| **quantised** |  | <b>1 heavy op as MatMulInteger") for line in lines)
+    [head] = (number for number, line in enumerate(lines) if line.startswith("| Model |"))
+    assert lines[head + 2].count("|") == lines[head].count("|")

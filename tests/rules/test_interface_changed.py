@@ -84,7 +84,7 @@ def test_the_advice_accepts_the_change():
     write("old.onnx", net())
     write("m.onnx", FIRES["retyped"][0])
     [finding] = onnxlint.check("m.onnx", against="old.onnx").findings
-    write_text(".onnxlint.yaml", finding.notes[-1].split("`")[1])
+    write_text(".onnxlint.yaml", f"allow: [{finding.notes[-1].split('`')[1]}]")
     assert onnxlint_cli("--against", "old.onnx", "m.onnx").status == 0
 
 

@@ -15,6 +15,7 @@ from onnxlint.report.text import plain
 if TYPE_CHECKING:
     from onnxlint.report.changes import Changes, Row
 
+_OVERVIEW_COLUMNS = ("inputs", "outputs", "heavy ops", "weights", "Casts", "wide")
 _MOST_PICTURES = 25  # a page with many more is slow to draw
 # Left alone, so that the source stays readable: `_` inside a word, and `:` before a space.
 _ACTIVE = re.compile(r"[^\w ,.;'=/():-]|(?<![^\W_])_|_(?![^\W_])|:(?! )|(?<=www)\.", re.IGNORECASE)
@@ -24,15 +25,11 @@ def render(report: Report) -> str:
     lines = ["## onnxlint", "", " ".join(summary(report, _escape)), ""]
     for file, changes in report.news():
         lines += _before_and_after(file, changes)
-    about_files = [line for file in report.files for line in _about_file(file)]
-    lines += [*about_files, ""] if about_files else []
-    if with_overview := [file for file in report.files if file.overview]:
-        lines += ["| Model | Inputs | Outputs | Heavy ops | Weights | Casts | Wide regions |", "|---" * 7 + "|"]
-        lines += [*map(_overview_row, with_overview), ""]
     groups = [(file, group) for file in report.files for group in grouped(file.findings)]
-    if groups:
-        lines += ["| Level | Rule | Where | Finding | Fix |", "|---|---|---|---|---|"]
-        lines += [*(_row(file, group) for file, group in groups), ""]
+    if report.news():  # a reviewer wants to know what is wrong with the change, before what else there is
+        lines += ["---", "", *_causes(groups), *_models(report)]
+    else:
+        lines += [*_models(report), *_causes(groups)]
     for file, group in sorted(groups, key=lambda pair: pair[1].first.fixed)[:_MOST_PICTURES]:
         lines += _details(file, group)
     if len(groups) > _MOST_PICTURES:
@@ -41,6 +38,20 @@ def render(report: Report) -> str:
             "",
         ]
     return "\n".join(lines)
+
+
+def _models(report: Report) -> Iterator[str]:
+    if about_files := [line for file in report.files for line in _about_file(file)]:
+        yield from (*about_files, "")
+    if with_overview := [file for file in report.files if file.overview]:
+        yield from ("| Model | Inputs | Outputs | Heavy ops | Weights | Casts | Wide regions |", "|---" * 7 + "|")
+        yield from (*map(_overview_row, with_overview), "")
+
+
+def _causes(groups: list[tuple[FileReport, Group]]) -> Iterator[str]:
+    if groups:
+        yield from ("| Level | Rule | Where | Finding | Fix |", "|---|---|---|---|---|")
+        yield from (*(_row(file, group) for file, group in groups), "")
 
 
 def inert(text: str) -> str:
@@ -56,7 +67,7 @@ def _escape(text: str) -> str:
 def _before_and_after(file: FileReport, changes: "Changes") -> Iterator[str]:
     yield from (f"#### {_code(file.path)} {inert(changes.headline)}", "")
     if rows := changes.rows():
-        yield from ("| | Before | After |", "|---|---|---|") if changes.before else ("| | |", "|---|---|")
+        yield from ("| | Before | After |", "|---|---|---|") if changes.before else ("| | New |", "|---|---|")
         yield from (_change_row(row, is_new=changes.before is None) for row in rows)
         yield ""
     yield from (line for remark in changes.remarks for line in (inert(remark), ""))
@@ -89,9 +100,9 @@ def _code(text: str) -> str:
 
 
 def _overview_row(file: FileReport) -> str:
-    cells: dict[str, list[str]] = {label: [] for label, _ in (*file.overview, ("wide", ""))}
-    for label, text in file.overview:
-        cells[label].append(inert(text))
+    cells: dict[str, list[str]] = {label: [] for label in _OVERVIEW_COLUMNS}
+    for label, text in file.overview:  # any other line says more of the heavy ops, as how they are quantised
+        cells.get(label, cells["heavy ops"]).append(inert(text))
     return _table_row(_code(file.path), *("<br>".join(lines) or "none" for lines in cells.values()))
 
 
