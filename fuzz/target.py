@@ -6,7 +6,7 @@ from pathlib import Path
 from random import Random
 
 from fuzz.samples import write_sample
-from onnxlint.engine import Job, start_run
+from onnxlint.engine import start_run
 from onnxlint.ir.build import build
 from onnxlint.measure.request import Request
 from onnxlint.model.errors import MisfitError, ModelError
@@ -16,6 +16,7 @@ from onnxlint.report.graph_text import graph_text
 from onnxlint.report.results import FileReport, Report
 from onnxlint.rules.base import Options
 from onnxlint.rules.registry import DEFAULT_RULES, EXPECT_RULES, MEASURED_RULES, RULES, RUNTIME_RULES, TARGET_RULES
+from onnxlint.run import Job
 from onnxlint.targets.registry import NAMES as TARGETS
 from onnxlint.typecheck.checker import typecheck
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 from onnxlint.model.errors import ModelError
 from onnxlint.version import VERSION
 
-__all__ = ["Finding", "FixResult", "ModelError", "Result", "__version__", "check", "fix"]
+__all__ = ["Finding", "FixResult", "ModelError", "Result", "__version__", "check", "convert", "fix"]
 __version__ = VERSION
 
 if TYPE_CHECKING:
-    from onnxlint.api import FixResult, Result, check, fix
+    from onnxlint.api import FixResult, Result, check, convert, fix
     from onnxlint.report.finding import Finding
 else:
     # The API is imported on first use, since the command line starts here too and does not need it.

@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from onnxlint.config.errors import SettingsError
 from onnxlint.config.file import Config, ConfigFinder, read_named
 from onnxlint.config.names import precision_name, rule_names, target_names
-from onnxlint.engine import Job, collector_paused, start_run
+from onnxlint.engine import collector_paused, start_run
 from onnxlint.jobs import Choices, Jobs, file_or_revision
+from onnxlint.model.dtypes import HALVES
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model, from_bytes, open_model
 from onnxlint.report import formats
 from onnxlint.report.finding import Finding
 from onnxlint.report.results import FileReport, Report
+from onnxlint.run import Job
 
 if TYPE_CHECKING:
     import onnx
@@ -56,7 +58,9 @@ class Result:
 
     @property
     def ok(self) -> bool:
-        """Whether no finding is left."""
+        """Whether no finding is left. For a conversion, whether it is within the tolerance."""
+        if self._report.conversion:
+            return not self._report.conversion.failure
         return all(finding.fixed for finding in self.findings)
 
     @property
@@ -151,7 +155,47 @@ def fix(
         job = _job(choices, config, _name(path or model))._replace(unsafe=unsafe, retype_outputs=retype_outputs)
     with _opened(model) as (opened, name), start_run(opened, job, name) as run:
         repaired, report = run.repair()
-        data = to_bytes(repaired.model if repaired else opened)
+        return _fix_result(report, to_bytes(repaired.model if repaired else opened))
+
+
+def convert(
+    model: ModelLike,
+    to: str,
+    *,
+    convert_io: bool = False,
+    unsafe: bool = False,
+    retype_outputs: bool = False,
+    select: Iterable[str] | None = None,
+    extend_select: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    runtime: bool = False,
+    measure: bool = True,
+    inputs: "SampleLike | Iterable[SampleLike] | None" = None,
+    tolerance: float | None = None,
+    expect: str | None = None,
+    target: Iterable[str] = (),
+    config: "ConfigLike" = False,
+    path: "str | os.PathLike[str] | None" = None,
+) -> FixResult:
+    """Make a "float16" or "bfloat16" copy of a float32 model, and measure it against that, whatever `measure` says.
+
+    If none is found that is within the tolerance, the result is not `ok`, and holds the model as it was.
+    """
+    from onnxlint.conversion.pipeline import converted
+    from onnxlint.model.writer import to_bytes
+
+    if to not in HALVES:
+        raise ValueError(f"a model is converted to float16 or bfloat16, not to {to!r}")
+    request = _request(True, inputs, None, tolerance, retype_outputs=retype_outputs)
+    with _as_value_error():
+        choices = _choices(select, extend_select, ignore, expect, target)._replace(runtime=runtime, measure=request)
+        job = _job(choices, config, _name(path or model))._replace(unsafe=unsafe, retype_outputs=retype_outputs)
+    job = job._replace(mode="fix", convert=to, converts_io=convert_io)
+    with _opened(model) as (opened, name), converted(opened, job, name) as (result, report):
+        return _fix_result(report, to_bytes(result or opened))
+
+
+def _fix_result(report: FileReport, data: bytes) -> FixResult:
     return FixResult(
         findings=report.findings,
         unchecked_nodes=report.unchecked_nodes,

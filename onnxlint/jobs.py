@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from onnxlint.config.baseline import Baseline, Known
 from onnxlint.config.errors import SettingsError
 from onnxlint.config.file import Config
-from onnxlint.engine import Job
 from onnxlint.model.git import GitError
 from onnxlint.rules import registry
 from onnxlint.rules.base import Options
+from onnxlint.run import Job
 
 if TYPE_CHECKING:
     from onnxlint.history.previous import Against

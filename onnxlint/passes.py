@@ -119,4 +119,8 @@ class Checker(NamedTuple):
     def measuring_any_model(self) -> "Checker":
         """A repair of a measured model is measured again, even if it has no 16-bit arithmetic left."""
         request = self.options.measure
-        return self._replace(options=self.options._replace(measure=request and request._replace(runs_any_model=True)))
+        return self._replace(
+            options=self.options._replace(
+                measure=request and request._replace(runs_any_model=True, wants_headroom=False)
+            )
+        )

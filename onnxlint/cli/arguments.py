@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from onnxlint.config.file import LEVELS
+from onnxlint.model.dtypes import HALVES
 from onnxlint.report.formats import FOR_TERMINALS, FORMATS
 from onnxlint.report.text import plain
 from onnxlint.targets.registry import NAMES as TARGETS
@@ -13,7 +14,7 @@ from onnxlint.version import VERSION
 
 _SHIELD = "\0"  # no real argument can hold it
 _COMMON = (
-    "--expect", "--target", "--measure", "--inputs", "--reference", "--fix", "--fix-to", "--against",
+    "--expect", "--target", "--measure", "--inputs", "--reference", "--fix", "--fix-to", "--convert", "--against",
     "--summary", "--explain",
 )  # fmt: skip
 
@@ -31,9 +32,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             setattr(arguments, name, [item.removeprefix(_SHIELD) for item in value])
     arguments.paths = [path for word in arguments.paths for path in expand(word) or [word]]
     arguments.inputs = [path for word in arguments.inputs for path in expand(word) or [word]]
+    problem = _conflict_with_converting(arguments)
     arguments.fix |= arguments.fix_to is not None
-    arguments.measure |= bool(arguments.inputs) or arguments.reference is not None
-    if problem := _conflict(arguments):
+    arguments.measure |= bool(arguments.inputs or arguments.convert) or arguments.reference is not None
+    if problem := problem or _conflict(arguments):
         parser.error(problem)
     return arguments
 
@@ -57,6 +59,15 @@ def expand(word: str) -> list[str]:
     import glob
 
     return sorted(glob.glob(word, recursive=True))
+
+
+def _conflict_with_converting(arguments: argparse.Namespace) -> str | None:
+    if not arguments.convert:
+        return "--convert-io needs --convert" if arguments.convert_io else None
+    if arguments.fix:
+        return "--convert never replaces its source, so it takes --fix-to PATH and not --fix"
+    others = (name for name in ("reference", "against", "diff", "show", "write_baseline") if getattr(arguments, name))
+    return next((f"--convert cannot be combined with --{name.replace('_', '-')}" for name in others), None)
 
 
 def _conflict(arguments: argparse.Namespace) -> str | None:
@@ -129,6 +140,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--diff", action="store_true", help="print what --fix would change, and write nothing")
     add("--unsafe-fixes", action="store_true", help="also apply fixes that guess, or change results")
     add("--retype-outputs", action="store_true", help="let outputs return to the type that was meant")
+
+    add = group("converting")
+    add(
+        "--convert",
+        choices=sorted(HALVES, reverse=True),
+        metavar="TYPE",
+        help="try float16 or bfloat16; --fix-to writes it",
+    )
+    add("--convert-io", action="store_true", help="convert the inputs and outputs too")
 
     add = group("reviewing in a team")
     add("--against", metavar="REV|FILE", help="show what changed, and find what breaks callers")

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from onnxlint.cli.progress import ProgressBar
-from onnxlint.engine import Job, free_last_graph, run_file
+from onnxlint.engine import free_last_graph, run_file
 from onnxlint.report.results import FileReport
+from onnxlint.run import Job
 
 Task = tuple[str, Job]
 _SERIAL_SECONDS = 0.1  # about what it costs to start workers

@@ -106,7 +106,7 @@ def _tasks(found: list[str], settings: Settings) -> list[Task]:
     tasks = [(path, settings.job(path)) for path in paths]
     if arguments.reference:
         return _without_self_reference(tasks, arguments.reference)
-    if arguments.measure and not arguments.fix_to and not settings.is_against_file:
+    if arguments.measure and not (arguments.fix_to or arguments.convert) and not settings.is_against_file:
         from onnxlint.cli.variants import variants_of
 
         # These are only checked: a config key must not choose files to write.

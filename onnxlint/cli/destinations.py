@@ -9,10 +9,10 @@ from onnxlint.cli.batch import Task
 from onnxlint.cli.settings import Settings
 from onnxlint.config.errors import SettingsError
 from onnxlint.config.paths import is_inside, same_file
-from onnxlint.engine import Job
 from onnxlint.model.model import data_files
 from onnxlint.model.sample_names import samples_beside
 from onnxlint.report.results import FileReport
+from onnxlint.run import Job
 
 _MODEL_OR_DATA = r"(?i)\.onnx([._]data(_\d+)?)?$"
 
@@ -43,6 +43,8 @@ def _roles(path: str, task: Task, settings: Settings) -> Iterator[str]:
     """What a file is to the check of one model."""
     model, job = task
     config, request = settings.config(model), job.options.measure
+    if job.convert and _is_part_of(model, path):
+        yield "the source"
     for other, role in compared_files(job):
         if _is_part_of(other, path):
             yield role

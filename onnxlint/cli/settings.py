@@ -10,10 +10,10 @@ from onnxlint.config.errors import SettingsError
 from onnxlint.config.file import Allowance, Config, ConfigFinder, read_named
 from onnxlint.config.names import precision_name, rule_names, target_names
 from onnxlint.config.paths import matches, relative_to
-from onnxlint.engine import Job
 from onnxlint.jobs import Choices, Jobs, file_or_revision
 from onnxlint.report.formats import WITH_OVERVIEW
 from onnxlint.report.results import FileReport
+from onnxlint.run import Job
 
 if TYPE_CHECKING:
     from onnxlint.measure.request import Request
@@ -81,6 +81,8 @@ class Settings:
             unsafe=arguments.unsafe_fixes,
             retype_outputs=arguments.retype_outputs,
             destination=arguments.fix_to,
+            convert=arguments.convert,
+            converts_io=arguments.convert_io,
             writes_baseline=bool(arguments.write_baseline),
             wants_overview=arguments.summary or arguments.output_format in WITH_OVERVIEW,
         )
@@ -90,6 +92,8 @@ class Settings:
         self._jobs.against(os.path.join(os.curdir, ""))
 
     def fails(self, file: FileReport) -> bool:
+        if file.conversion and self.arguments.fix_to:  # only a model that is within the tolerance is written
+            return not file.written_to
         level = self.arguments.fail_on or self.config(file.path).fail_on
         return any(level == "warning" or finding.severity == "error" for finding in file.remaining)
 

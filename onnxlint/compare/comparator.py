@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from onnxlint.compare.differences import Difference, difference
 from onnxlint.compare.masked import unmasked
-from onnxlint.compare.near_ties import Decisions, sets_shape
+from onnxlint.compare.near_ties import Decisions
 from onnxlint.compare.quantizer_noise import QuantizerNoise
 from onnxlint.compare.slices import SLICE_BEYOND_NOISE, ruined_slice
+from onnxlint.facts.idioms.steering import sets_shape
 from onnxlint.ir.graph import Value
 from onnxlint.runtime.emulation.cuts import Cut, name_of, nodes_of
 from onnxlint.runtime.emulation.runner import Outputs

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxlint.compare.pairing import Pairing
+from onnxlint.facts.idioms.masks import CONVERTED_MASK
 from onnxlint.facts.rounding import CLAMPS
 from onnxlint.ir.graph import Program, Value
 from onnxlint.model import arrays, tensors
@@ -116,6 +117,7 @@ def _converts_to(source: NDArray[Any], stored: NDArray[Any], stored_type: str | 
         return False
     is_same = (source == stored) | (np.isnan(source) & np.isnan(stored))
     is_clamped = np.isin(np.abs(stored), CLAMPS) & (np.abs(source) >= np.abs(stored))
+    is_clamped |= (stored == CONVERTED_MASK) & (source <= stored)
     is_flushed = (np.abs(source) < _TINY) & (np.abs(stored) < _TINY)
     is_explained = is_same | is_flushed | (is_clamped & (np.sign(source) == np.sign(stored)))
     halves = [stored_type] if stored_type in HALVES else sorted(HALVES)

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxlint.facts.idioms.masks import CONVERTED_MASK
 from onnxlint.ops.value_range import largest
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
 from onnxlint.typecheck.checker import Typing
@@ -55,5 +57,7 @@ def _padded(paddings: Sequence[NDArray[Any]], found: NDArray[Any]) -> NDArray[An
 
 def _looks_masked(array: NDArray[Any]) -> NDArray[Any]:
     """Whether a number is a float32 mask, or a score plus one or two of float16's."""
-    masks = array / -largest("float16")
-    return np.asarray((array <= FLOAT32_MASK) | (np.abs(masks - 1) < _MARGIN) | (np.abs(masks - 2) < _MARGIN))
+    masks = (
+        np.abs(array / mask - count) < _MARGIN for mask in (-largest("float16"), CONVERTED_MASK) for count in (1, 2)
+    )
+    return np.asarray(reduce(np.logical_or, masks, array <= FLOAT32_MASK))

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.ir.flow import carried_to, closure
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
@@ -46,17 +45,6 @@ class Decisions:
             return False
         is_close = all(_is_close(old, new, tolerance) for old, new in pairs)
         return is_close and _are_few(choice.op, *_both(choice, expected, actual))
-
-
-def sets_shape(choice: Value) -> bool:
-    """Whether the choice is counted into a size, as a sound's durations are. Then no tie excuses it."""
-
-    def computed_from(value: Value) -> list[Value]:
-        steps = (use for use in value.uses if use.node.op not in traits.HEAVY | traits.IGNORES_TYPE)
-        return [later for use in steps for later in carried_to(use) or use.node.outputs]
-
-    uses = (use for value in closure([choice], computed_from) for use in value.uses)
-    return any(traits.record(node.op).settings.get(slot) in ("count", "length", "shape") for node, slot in uses)
 
 
 def _both(value: Value, expected: Outputs, actual: Outputs) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -23,6 +23,8 @@ SECONDS = 600.0  # for one run: a model of many gigabytes on one core
 _STUCK_SECONDS, _STUCK_FACTOR = 5.0, 20
 # A search starts nothing new after this many variants. They are counted and not timed, so all machines agree.
 _VARIANTS_IF_SMALL, _VARIANTS_IF_LARGE = 400, 60
+# Whatever the count, a search ends after this many seconds, or exact runs if those take longer, with what it knows.
+_SEARCH_SECONDS, _SEARCH_RUNS = 120.0, 30
 _SMALL_BYTES, _SMALL_NODES = 16 << 20, 500  # such a model runs in a few hundredths of a second
 
 Progress = Callable[[str, int], None]  # the step, and how many runs have been started
@@ -45,14 +47,27 @@ class Trials:
         self.step = ""
         self._runs = self._variants = 0
         self._slowest_exact = 0.0
+        self._search_began: float | None = None
         self._noises: dict[int, tuple[Case, Noise]] = {}  # the case is held, so that its id stays its own
 
     def begin(self, step: str) -> None:
+        """Each step after the first is a search, with a budget of its own."""
+        self._search_began = time.monotonic() if self.step else None
         self.step, self._variants = step, 0
 
     @property
+    def _search_seconds(self) -> float:
+        return max(_SEARCH_SECONDS, _SEARCH_RUNS * self._slowest_exact)
+
+    def _has_used(self, share: float) -> bool:
+        """Whether the search has had this share of its time."""
+        return self._search_began is not None and time.monotonic() - self._search_began > share * self._search_seconds
+
+    @property
     def has_budget(self) -> bool:
-        return self._variants < (_VARIANTS_IF_SMALL if self.is_small else _VARIANTS_IF_LARGE)
+        """Whether a search may start on a new question, which takes several runs to answer."""
+        most = _VARIANTS_IF_SMALL if self.is_small else _VARIANTS_IF_LARGE
+        return self._variants < most and not self._has_used(0.5)
 
     def announce(self) -> None:
         self._runs += 1
@@ -62,6 +77,8 @@ class Trials:
     @contextmanager
     def open(self, rounded: Collection[Node], variant: Variant, pinned: Sequence[str] = ()) -> Iterator[Runner]:
         """A runner in which only the results of the `rounded` nodes are rounded."""
+        if self._has_used(1):
+            raise RunError(Cause.SEARCH_OVER, f"{self._search_seconds:.0f} s")
         self._variants += 1
         cut = self.cut._replace(inputs=(*self.cut.inputs, *pinned))
         variant = variant._replace(sums_in_16_bits=self.sums_in_16_bits)

@@ -35,7 +35,8 @@ class Headroom:
 
     def _masks(self) -> Iterator[Value]:
         facts = self._twin.trials.typing.facts
+        masks = facts.idioms.masks
         for _, value, _ in self._chains.program.stored if self.near else ():
             is_small = value and self._chains.is_half(value) and facts.constants.literal(value)
-            if value and is_small and facts.idioms.masks.is_mask_constant(value):
+            if value and is_small and masks.is_mask_constant(value) and masks.reaches_scores(value):
                 yield from [value] if -HEADROOM * facts.ranges.of(value).low > self._limit(value) else []

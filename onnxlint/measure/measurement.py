@@ -156,10 +156,13 @@ class _Measurer:
         if spared := before_shapes(self.chains, shapes) if not result.gap else set():
             origins += (Origin(choice, Damage.SHAPE, result.difference) for choice in shapes)
         diagnosis = Diagnosis(self.twin, self.chains, exact, spared)
-        for share in _THRESHOLDS:
-            origins += diagnosis.origins(share * trials.tolerance)
-            if origins or result.gap:
-                break
+        try:
+            for share in _THRESHOLDS:
+                origins.extend(diagnosis.origins(share * trials.tolerance))
+                if origins or result.gap:
+                    break
+        except RunError as error:  # those that were found by then still hold
+            return result._replace(origins=tuple(origins), interruption=error.failure), truth, exact
         unfit = self._unfit_outputs(exact)
         known = {origin.value for origin in origins}
         origins = [self._with_unfit_output(origin, unfit, diagnosis) for origin in origins]
@@ -212,7 +215,7 @@ class _Measurer:
     def _with_remedy(self, result: Measurement, truth: Truth, exact: Truth) -> Measurement:
         origins = [origin for origin in result.origins if origin.damage is not Damage.INPUT]
         origins = [origin for origin in origins if self.request.retype_outputs or not origin.unfit_output]
-        if not origins:
+        if result.interruption or (not origins and (result.is_wrong or not self.request.wants_headroom)):
             return result
         self.trials.begin("finding a repair")
         others, unfit = None, self._unfit_outputs(exact)
@@ -221,8 +224,10 @@ class _Measurer:
                 others = self.twin.on_generated()
         if not self.request.retype_outputs:
             truth, unfit = truth._replace(ignored={value.name for value in unfit}), []
-        search = Search(self.trials, self.chains, truth, unfit)
-        return result._replace(remedy=search.remedy(origins, Headroom(self.twin, self.chains), self.lost, others))
+        headroom, search = Headroom(self.twin, self.chains), Search(self.trials, self.chains, truth, unfit)
+        if not origins and headroom.near.keys() <= headroom.masked and search.is_good_enough(result.difference.harm):
+            return result
+        return result._replace(remedy=search.remedy(origins, headroom, self.lost, others))
 
 
 def tolerance_for(typing: Typing, chains: Chains, request: Request) -> float:

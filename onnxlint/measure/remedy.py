@@ -12,13 +12,11 @@ from onnxlint.compare.differences import Difference
 from onnxlint.compare.search import LossySites
 from onnxlint.compare.trials import Trials
 from onnxlint.facts.chains import Chains, is_heavy
-from onnxlint.ir.constraints import type_sources
-from onnxlint.ir.flow import closure
+from onnxlint.facts.idioms.steering import upstream
 from onnxlint.ir.graph import Node, Value
 from onnxlint.measure.headroom import Headroom
 from onnxlint.measure.result import Damage, Origin, Remedy
 from onnxlint.model.proto import TensorProto
-from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
 from onnxlint.precision.requirements import Change, Reason, Requirement, require
 from onnxlint.precision.solver import Style, solve
@@ -102,7 +100,7 @@ class Search:
     def _widen_more(self, error: float) -> float:
         """Add the node that does the most harm, for as long as that pays."""
         tolerance = self.trials.tolerance
-        while not self._is_good_enough(error) and self.trials.has_budget and not self._is_mostly_wide():
+        while not self.is_good_enough(error) and self.trials.has_budget and not self._is_mostly_wide():
             if (culprit := self._culprit(min(error / 2, tolerance))) is None:
                 break
             wider = self.wide | self._around([culprit])
@@ -112,7 +110,7 @@ class Search:
             self.wide, error = wider, after
         return error
 
-    def _is_good_enough(self, error: float) -> bool:
+    def is_good_enough(self, error: float) -> bool:
         """Whether the error is at the goal, or within the tolerance and no more than the model's own noise."""
         if error <= self.trials.goal or error > self.trials.tolerance:
             return error <= self.trials.goal
@@ -169,14 +167,7 @@ class Search:
 
 def before_shapes(chains: Chains, choices: Iterable[Value]) -> set[Node]:
     """The 16-bit nodes whose numbers go into these decisions on a shape. The least rounding in one can tip them."""
-
-    def sources(value: Value) -> list[Value]:
-        node = value.node
-        if node is None or node.bodies:
-            return type_sources(value)
-        return [] if node.op in traits.IGNORES_TYPE else node.inputs
-
-    return {value.node for value in closure(choices, sources) if value.node and chains.computes(value.node)}
+    return set(filter(chains.computes, upstream(choices)))
 
 
 def nodes_for_constant(typing: Typing, constant: Value) -> list[Node]:

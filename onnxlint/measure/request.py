@@ -17,5 +17,6 @@ class Request(NamedTuple):
     tolerance: float | None = None
     retype_outputs: bool = False
     progress: Progress | None = None
+    wants_headroom: bool = False  # a remedy is looked for even if the model is right on these inputs
     runs_any_model: bool = False  # also one with no 16-bit arithmetic
     unfetched: tuple[str, ...] = ()  # the samples and the reference that are left out, as they are only pointers

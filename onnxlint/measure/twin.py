@@ -128,11 +128,20 @@ class Twin:
     def _truth(self, cases: Sequence[Case]) -> Truth:
         """Only now do the peaks count, as some runs were mere tries."""
         for case in cases:
-            for probed, peak in self._results[id(case.feeds)][2].items():
+            for probed, peak in self._finite_peaks(case).items():
                 peaks, value = (self.inner_peaks, probed.value) if isinstance(probed, Inside) else (self.peaks, probed)
                 if math.isfinite(peak):
                     peaks[value] = max(peak, peaks.get(value, 0.0))
         return Truth(cases, [self._results[id(case.feeds)][1] for case in cases])
+
+    def _finite_peaks(self, case: Case) -> Mapping[Value | Inside, float]:
+        """A run is repeated for the values in which an infinity, such as a mask's, has hidden the other numbers."""
+        peaks = self._results[id(case.feeds)][2]
+        if not (hidden := {probed for probed, peak in peaks.items() if not peak < math.inf}):
+            return peaks
+        with self.trials.open((), self.variant._replace(is_probed=True, not_finite=hidden)) as runner:
+            self.trials.run_exactly(runner, case.feeds)
+            return runner.peaks
 
     def _generate(self, run: Run) -> list[Case]:
         count = _GENERATED_IF_SMALL if self.trials.is_small else _GENERATED_IF_LARGE

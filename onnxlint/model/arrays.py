@@ -18,7 +18,7 @@ def _decode(raw: bytes, dtype: str) -> NDArray[Any]:
     return (array.astype("<u4") << 16).view("<f4") if dtype == "bfloat16" else array
 
 
-def _encode(array: NDArray[Any], dtype: str) -> bytes:
+def encode(array: NDArray[Any], dtype: str) -> bytes:
     with np.errstate(all="ignore"):
         if dtype != "bfloat16":
             return array.astype("<" + tensors.STRUCT_CODES[dtype]).tobytes()
@@ -36,13 +36,23 @@ def witnesses(model: Model, tensor: TensorProto, target: str) -> list[float]:
     found: list[float] = []
     for array in chunks_of(model, tensor):
         with np.errstate(all="ignore"):
-            back = _decode(_encode(array, target), target)
+            back = _decode(encode(array, target), target)
             changed = array[(back.astype(array.dtype) != array) | (back != array)]
         if target in ("float16", "bfloat16", "float32", "float64"):
             changed = changed[changed == changed]  # NaN stays NaN
         if changed.size:
             found += [changed.min().item(), changed.max().item(), changed[np.abs(changed).argmin()].item()]
     return found
+
+
+def emptied(tensor: TensorProto, dtype: str) -> TensorProto:
+    """A copy of this type that has no data yet."""
+    copy = TensorProto()
+    copy.CopyFrom(tensor)
+    for field in (*DATA_FIELDS.values(), "external_data", "data_location"):
+        copy.ClearField(field)
+    copy.data_type = CODES[dtype]
+    return copy
 
 
 def convert(model: Model, tensor: TensorProto, target: str) -> TensorProto:
@@ -54,16 +64,13 @@ def mapped(
     model: Model, tensor: TensorProto, target: str, change: Callable[[NDArray[Any]], NDArray[Any]]
 ) -> TensorProto:
     """As `convert`, with each chunk of numbers changed first."""
-    copy = TensorProto()
-    copy.CopyFrom(tensor)
-    for field in (*DATA_FIELDS.values(), "external_data", "data_location"):
-        copy.ClearField(field)
-    return _filled(model, copy, target, lambda: (_encode(change(array), target) for array in chunks_of(model, tensor)))
+    copy = emptied(tensor, target)
+    return _filled(model, copy, target, lambda: (encode(change(array), target) for array in chunks_of(model, tensor)))
 
 
 def tensor_of(model: Model, array: NDArray[Any], dtype: str) -> TensorProto:
     """A nameless tensor for this model."""
-    raw = _packed(array, BITS[dtype]) if BITS[dtype] < 8 else _encode(array, dtype)
+    raw = _packed(array, BITS[dtype]) if BITS[dtype] < 8 else encode(array, dtype)
     return _filled(model, TensorProto(dims=array.shape), dtype, lambda: iter([raw]))
 
 

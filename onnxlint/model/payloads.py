@@ -26,6 +26,7 @@ class Stream(NamedTuple):
 
     size: int
     chunks: Callable[[], Iterator[bytes]]
+    place: tuple[str, int] | None = None  # a file and an offset, if they lie ready there
 
 
 class Payload(NamedTuple):

@@ -3,9 +3,11 @@
 import filecmp
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from onnxlint.model import external, textforms
 from onnxlint.model.atomic import replace_file
+from onnxlint.model.data_file import with_own_data
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.model.links import shared_store
 from onnxlint.model.model import Model
@@ -18,7 +20,8 @@ def to_bytes(model: Model) -> bytes:
     return b"".join(stream(_pieces(model), model.source))
 
 
-def check_destination(model: Model, destination: str) -> None:
+def _check_destination(model: Model, destination: str) -> None:
+    """Refuse a destination that other projects share, or that holds the model's own data."""
     if store := shared_store(destination):
         raise ModelError(
             f"cannot be written: {destination} is a link into {store[0]}, which other projects share; "
@@ -28,6 +31,9 @@ def check_destination(model: Model, destination: str) -> None:
     for location in sorted(external.locations(model.original)):
         if (here := model.data_file(location)) and _same_file(here.path, destination):
             raise ModelError(f"cannot be written to {destination}, which holds its external data")
+
+
+def _check_data_is_found(model: Model, destination: str) -> None:
     if model.path is None or destination == model.path:
         return
     for location in sorted(external.locations(model.proto)):
@@ -41,7 +47,36 @@ def check_destination(model: Model, destination: str) -> None:
 
 def save(model: Model, destination: str, progress: Progress | None = None) -> None:
     """Write the model to `destination`, and close its source."""
-    check_destination(model, destination)
+    _check_destination(model, destination)
+    _check_data_is_found(model, destination)
+    _write(model, destination, progress)
+
+
+def save_with_own_data(model: Model, destination: str, progress: Progress | None = None) -> str | None:
+    """As `save`, but a model that had external data gets a data file of its own, whose path is returned.
+
+    That file is whole before the model appears, so a kill leaves either the old pair or the new.
+    """
+    if not external.locations(model.original):
+        save(model, destination, progress)
+        return None
+    _check_destination(model, destination)
+    with _failing_as(destination):
+        data = with_own_data(model, destination)
+        if not data.exists:
+            replace_file(
+                data.path, _reporting(data.chunks(), data.size, progress) if progress and data.size else data.chunks()
+            )
+    try:
+        _write(data.model, destination, None)
+    except ModelError:
+        if not data.exists:
+            os.unlink(data.path)
+        raise
+    return data.path
+
+
+def _write(model: Model, destination: str, progress: Progress | None) -> None:
     pieces = _pieces(model)
     chunks: Iterable[bytes] = stream(pieces, model.source)
     if form := textforms.form_of(destination):
@@ -55,8 +90,14 @@ def save(model: Model, destination: str, progress: Progress | None = None) -> No
         if _has_changed(model):
             raise ModelError("changed after it was read, so nothing was written; run onnxlint again")
 
-    try:
+    with _failing_as(destination):
         replace_file(destination, chunks, before_rename)
+
+
+@contextmanager
+def _failing_as(destination: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise ModelError(
             f"cannot be written to {destination}: {error.strerror or error}; nothing was changed, "

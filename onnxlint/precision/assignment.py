@@ -74,10 +74,10 @@ class Assignment:
         grows = tensors.count(value.tensor) > tensors.SMALL and BITS.get(type_, 0) > BITS.get(
             value.stored_type or "", 0
         )
-        return not grows and self.facts.is_retypable.is_storable(value, type_) and not self._looks_clamped(value, type_)
+        return not grows and self.facts.is_retypable.is_storable(value, type_) and not self.looks_clamped(value, type_)
 
-    def _looks_clamped(self, value: Value, type_: str) -> bool:
-        """Stored as float16, a genuine factor of 10000 would look like a converter's clamp from then on."""
+    def looks_clamped(self, value: Value, type_: str) -> bool:
+        """Whether, stored as float16, a genuine factor of 10000 would look like a converter's clamp from then on."""
         known = self.facts.constants.known(value)
         numbers = known.numbers if known and type_ == "float16" else ()
         on_clamp = any(abs(rounding.cast(number, type_) or 0) in CLAMPS for number in numbers)

@@ -6,7 +6,7 @@ from onnxlint.facts.idioms.quantizers import quantized_origin
 from onnxlint.facts.retypable import Retypable
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import cast_source, constraint_of, is_converted, typed_uses
-from onnxlint.ir.graph import Constraint, Value, operand
+from onnxlint.ir.graph import Constraint, Use, Value, operand
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, HALVES, NUMBERS, holds
 from onnxlint.ops import traits
@@ -91,4 +91,5 @@ def _has_kernel(assignment: Assignment, value: Value, type_: str) -> bool:
     node = value.node
     if node is None or node.op not in traits.TYPE_ATTRIBUTES or type_ not in HALVES:
         return True
-    return node.op.endswith("Like") and all(assignment.type_of(source) == type_ for source in node.inputs)
+    read = (assignment.wants.get(Use(node, slot), assignment.type_of(each)) for slot, each in enumerate(node.inputs))
+    return node.op.endswith("Like") and all(each == type_ for each in read)

@@ -52,6 +52,7 @@ def solve(
         move_for_targets(assignment, moves, placements)
         return assignment
     _mend_types(assignment, changes, style)
+    _convert(assignment, required)
     _keep_wide(assignment, required)
     if not style.casts_only:
         keep_fusable(assignment)
@@ -133,6 +134,29 @@ def _narrow_upcasts(assignment: Assignment, changes: Sequence[Change]) -> dict[C
         assignment.retype_constraint(constraint, type_)
     assignment.required.update(insisted, constraints)
     return spread(assignment, proposed)
+
+
+def _convert(assignment: Assignment, required: Sequence[Requirement]) -> None:
+    """Narrow all that a conversion asks for, but for the nodes that another requirement holds in float32."""
+    asked = [each for each in required if each.reason is Reason.CONVERSION]
+    held = {each.subject for each in required if each.reason is not Reason.CONVERSION} if asked else set()
+    for subject, half, _ in asked:
+        if isinstance(subject, Node):
+            outputs = (Use(subject, slot) for slot in range(len(subject.inputs)))
+            assignment.wants |= {use: half for use in outputs if assignment.before.actual(operand(use)) == "float32"}
+        elif subject.node in held:
+            continue
+        elif isinstance(subject, Constraint):
+            assignment.retype_constraint(subject, half)
+        elif subject.is_input:
+            assignment.retype(subject, half)
+        else:
+            assignment.retype_source(subject, half)
+        assignment.required.update(() if isinstance(subject, Node) else [subject])
+    for node in (each.subject for each in required if each.subject in held and isinstance(each.subject, Node)):
+        if node.op in traits.HEAVY:
+            _compute_in(assignment, node, "float32", instead_of=frozenset({"float32"}))  # which marks it as meant
+        assignment.frozen.update(constraints_of(node))
 
 
 def _keep_wide(assignment: Assignment, required: Sequence[Requirement]) -> None:

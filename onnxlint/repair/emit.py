@@ -79,7 +79,7 @@ class _Emitter:
         stored = [*scope.initializers[len(graph.sparse_initializer) :], *edits.new_initializers.get(scope, ())]
         self._initializers(stored, graph)
         for value, declaration in zip(scope.inputs, graph.input, strict=True):
-            if value.stored_type or not value.is_model_input:
+            if value.stored_type or not value.is_model_input or value in self.assignment.types:
                 self._update(value, declaration)
         for index in reversed([i for i, value in enumerate(scope.inputs) if value in edits.removed]):
             del graph.input[index]

@@ -101,7 +101,8 @@ def is_retargeting(applied: Collection[Key]) -> bool:
 
 
 class Verifier:
-    def __init__(self, lint: Lint, *, retype_outputs: bool) -> None:
+    def __init__(self, lint: Lint, *, retype_outputs: bool, may_lack_kernels: bool = False) -> None:
+        self._may_lack_kernels = may_lack_kernels or not lint.options.needs_cpu_kernels
         self.lint, self.model = lint, lint.model
         self.retype_outputs = retype_outputs
         self.errors = errors_of(lint.problems)
@@ -125,6 +126,10 @@ class Verifier:
         """`meanwhile` is done while ONNX Runtime loads the model, if it comes to that."""
         if failure := self._lints_worse(lint, applied) or why_measured_worse(self.lint, lint):
             return Verification(failure=failure)
+        return self.check_validity(lint, meanwhile)
+
+    def check_validity(self, lint: Lint, meanwhile: Callable[[], object] | None = None) -> Verification:
+        """Have onnx check the model, and ONNX Runtime load it. Neither may think less of it than of the original."""
         after, is_clean = checks.prepare(lint.model), not errors_of(lint.problems)
         plain, full = checks.check(after)
         if full and self._is_new_complaint(plain, full, is_clean=is_clean):
@@ -167,7 +172,7 @@ class Verifier:
 
     def is_excused(self, refusal: Failure | None) -> bool:
         """Whether it is only the CPU that lacks a kernel, in a model that is meant for other targets."""
-        return refusal is not None and refusal.cause is Cause.NO_KERNEL and not self.lint.options.needs_cpu_kernels
+        return refusal is not None and refusal.cause is Cause.NO_KERNEL and self._may_lack_kernels
 
     def _is_new_complaint(self, plain: str | None, full: str, *, is_clean: bool) -> bool:
         """The checker stops at its first complaint, so one behind the old one is only new if it is about types."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from onnxlint.report.changes import Changes
+    from onnxlint.report.conversion import Conversion
     from onnxlint.report.finding import Finding
     from onnxlint.report.measured import Measured
 
@@ -21,6 +22,9 @@ class FileReport(NamedTuple):
     skipped_data_files: int = 0
     changed: bool = False
     written_to: str | None = None
+    own_data: str | None = None  # the data file that was written with it
+    shared_data: tuple[str, ...] = ()  # the original's data files, which the written copy still needs
+    conversion: Conversion | None = None
     unchecked_nodes: int = 0
     suppressed: int = 0  # allowed, or in the baseline
     has_rules: bool = True  # whether any rule is selected for it

@@ -86,7 +86,12 @@ def summary(report: Report, escape: Callable[[str], str] = str) -> list[str]:
     levels: Counter[str] = Counter(finding.severity for finding in left)
     counts = " and ".join(plural(levels[level], level) for level in ("error", "warning") if levels[level])
     suppressed = sum(file.suppressed for file in files)
-    if fixed:
+    if converted := [file for file in files if file.conversion and not file.conversion.is_plain]:
+        left_over = f"; {counts} left" if counts else ""
+        lines = [
+            f"Converted {plural(sum(not f.conversion.failure for f in converted if f.conversion), 'model')}{left_over}."
+        ]
+    elif fixed:
         changed = plural(sum(file.changed for file in files), "model")
         lines = [f"Fixed {plural(fixed, 'finding')} in {changed}; {counts or 'none'} left."]
     elif not files:
@@ -146,6 +151,8 @@ def _was_checked(file: FileReport) -> bool:
 def _offers(report: Report, *, after_fix: bool) -> list[str]:
     fixable = [(file, finding) for file, finding in report.remaining() if finding.fix and not finding._details.dropped]
     fixes = Counter(finding.fix for _, finding in fixable)
+    if any(file.conversion for file, _ in fixable):
+        return []  # its own line says what writes one
     if any(file.measured and finding.fix == "safe" for file, finding in fixable):
         fixer = "`--measure --fix`"  # the fixing hook does not measure
     else:

@@ -66,9 +66,14 @@ def _about_file(report: Report, file: FileReport) -> Iterator[str]:
         yield f"skipped: {path}: {plain(file.skipped)}"
     if (line := measurement(file)) and not report.quiet:
         yield f"{paint(report, 'bold', 'measured')} {path} {plain(line)}"
+    if file.conversion and (file.conversion.failure or not report.quiet):
+        headline, *details = file.conversion.lines()
+        yield from (f"{path} {plain(headline)}", *(f"  {plain(line)}" for line in details))
     if file.written_to and not report.quiet:
         copy = "" if file.changed else f", an unchanged copy of {path}"
-        yield f"{paint(report, 'fixed', 'wrote')} {plain(file.written_to)}{copy}"
+        files = " and ".join(filter(None, (file.written_to, file.own_data)))
+        yield f"{paint(report, 'fixed', 'wrote')} {plain(files)}{copy}"
+        yield from (f"  it still needs the original's data file {plain(name)}" for name in file.shared_data)
         yield from (f"  {plain(line)}" for line in verification(file))
     if file.changed and report.committing:
         # git stages a link as a link, and the fix is in its target.

@@ -20,7 +20,7 @@ g (float16[2, 2] x, float16[2, 2] w) => (float[2, 2] y) <float[2, 2] v = {1, 2, 
 
 **Fix:** the region is narrowed from its origin on. Weights keep their digits in the file, behind a Cast that
 runtimes fold. Norms, angles, running sums and what is known not to fit stay wide. It changes results, so it
-is unsafe; add `--measure` to check them. A model that is wide throughout has no fix.
+is unsafe; add `--measure` to check them. A model that is wide throughout needs `--convert`.
 """
 
 from collections.abc import Callable, Iterator
@@ -33,7 +33,7 @@ from onnxlint.ir.constraints import cast_source, constraint_at, constraints_of, 
 from onnxlint.ir.flow import is_self_product
 from onnxlint.ir.graph import Constraint, Value
 from onnxlint.ir.memo import Memo
-from onnxlint.model.dtypes import BITS, FLOATS
+from onnxlint.model.dtypes import BITS, FLOATS, HALVES
 from onnxlint.ops import traits
 from onnxlint.precision.requirements import Change, Reason, require
 from onnxlint.rules.base import Context, Diagnostic, Fix
@@ -51,7 +51,8 @@ def check(context: Context) -> Iterator[Diagnostic]:
     if wide and len(wide) == in_floats:
         types = " or ".join(sorted({precision.layers[node] for node in wide}))
         message = f"{_heavy_ops(len(wide), len(precision.layers))} in {types}, and none in {expected}"
-        no_fix = f"export or convert the model in {expected}, or change what is expected"
+        no_fix = f"convert it with `onnxlint --convert {expected} --fix-to PATH`, or change what is expected"
+        no_fix = no_fix if expected in HALVES else f"export the model in {expected}, or change what is expected"
         yield Diagnostic(message, context.program.main, no_fix=no_fix)
         return
     for region in precision.regions([node for node in wide if not context.facts.idioms.needs_float32(node)]):

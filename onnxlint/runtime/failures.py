@@ -18,6 +18,7 @@ class Cause(Enum):
     UNCHANGED = "no computation changed"
     # The model gave no answer.
     TIMEOUT = "the run takes too long"
+    SEARCH_OVER = "its time is up"
     OUT_OF_MEMORY = "the run needs too much memory"
     CRASHED = "the worker process crashed"
     UNAVAILABLE = "nothing can be run here"

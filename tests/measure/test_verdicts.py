@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import onnxlint
+from onnxlint.compare import trials
 from tests.differential import true_half
 from tests.measure.models import LARGE, LOSS, NOISE, OVERFLOW, Case, X, Y, norm
 from tests.measure.test_findings import assert_right, types
@@ -233,6 +234,21 @@ class TestUses:
         assert run(case.model("float"), **case.inputs)[0].max() < 200
         result = onnxlint.check(case.model(), inputs=case.inputs)
         assert found(result) == [(OVERFLOW, "square")] and result.measured["also_run"] == ("a voiced sound",)
+
+
+def test_an_embedding_beside_sound_gets_no_voice():
+    text = "g (float16[1, 256] style, float16[1, 1, 8] x) => (float16[1, 1, 8] y) { gain = MatMul(style, w)  h = Conv(x, k)  y = Mul(h, gain) }"
+    result = onnxlint.check(
+        Case(text, {"w": np.ones((256, 1)) / 16, "k": np.ones((1, 1, 1))}, {}).model(), measure=True
+    )
+    assert result.measured["also_run"] == ()
+
+
+def test_a_search_ends_in_time_with_what_is_known(monkeypatch):
+    monkeypatch.setattr(trials, "_SEARCH_SECONDS", 0.0)
+    monkeypatch.setattr(trials, "_SEARCH_RUNS", 0)
+    [finding] = onnxlint.check(model(f"g ({X}) => ({Y}) {{ {norm('x', 'y')} }}"), inputs=LARGE).findings
+    assert "off by 100%" in finding.message and "its time is up" in finding.notes[-1]
 
 
 class TestDecisions:

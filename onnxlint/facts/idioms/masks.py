@@ -15,6 +15,8 @@ from onnxlint.ops import traits
 from onnxlint.ops.value_range import ValueRange
 
 LEAST_MASK = 1000.0  # the smallest in use is 10,000, and no offset of a score comes near it
+# What a conversion clamps a mask to: two of them and a score still fit float16, and no score in range makes up for one.
+CONVERTED_MASK = -24576.0
 _KEEPS_MASK = traits.MOVES | traits.APPLIES_MASK
 _FIRST_MASK_SLOT = 3  # of an attention op, after its data and weights
 
@@ -42,6 +44,10 @@ class Masks:
     def is_mask_constant(self, value: Value) -> bool:
         """Whether this is a constant with numbers that are low enough to mask a score."""
         return self._constants.known(value) is not None and self._facts.ranges.of(value).low <= -LEAST_MASK
+
+    def reaches_scores(self, value: Value) -> bool:
+        """Whether the value goes into scores of which the very low ones become zeros."""
+        return self._scores.from_value(value) or self.only_reaches_softmax(value)
 
     def makes_mask(self, product: Node, factor: float) -> bool:
         """Whether a Mul by this number makes a mask: one that goes to scores, or is made of a complement or a bool."""

@@ -29,6 +29,7 @@ def _file(file: FileReport) -> dict[str, object]:
         "max_difference": file.max_difference if math.isfinite(file.max_difference or 0) else None,  # JSON has no inf
         "measured": file.measured and _number(file.measured.public()),
         "changes": file.changes and _number(file.changes.public()),
+        "conversion": file.conversion and file.conversion.public(),
         "findings": [_finding(finding) for finding in file.findings],
     }
 

@@ -7,7 +7,7 @@ left, ONNX Runtime keeps those pairs. Without them, the same graph is the model'
 Every value gets a new name, and each call of a function is replaced by its body, which may have other types at each.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -55,7 +55,8 @@ class Variant(NamedTuple):
     assignment: Assignment | None = None  # other types and constants, as a repair would write them
     disturbances: Mapping[Use, Disturbance] = {}  # these inputs are changed on their way in
     sums_in_16_bits: frozenset[str] = frozenset()  # where these ops round, their inner sums do too
-    is_probed: bool = False  # the peak of each float result is returned too
+    is_probed: bool = False  # the peak of each float that is computed is returned too
+    not_finite: Container[Value | Inside] = ()  # of these, that is the peak of the finite numbers
     unquantized: frozenset[Node] = frozenset()  # the quantisers of these nodes are left out
     saturates: bool = False  # integer products do as on x86 without VNNI; otherwise they are exact on any CPU
     is_optimized: bool = False  # ONNX Runtime may fuse it, which also drops the roundings to 16 bits
@@ -272,7 +273,7 @@ class _Emitter:
         if not (is_narrow or self.variant.is_probed) or (inner := inner_sum(kernel)) is None:
             return kernel.result
         if self.variant.is_probed:
-            self.probes[node.scope].watch(Inside(node.outputs[0]), inner.total)
+            self._watch(node, Inside(node.outputs[0]), inner.total)
         return inner.result_from(self.builder.rounded(kernel.graph, inner.total, half)) if is_narrow else kernel.result
 
     def _operand(self, use: Use) -> str:
@@ -292,12 +293,15 @@ class _Emitter:
         graph, type_ = self.graphs[node.scope], self.type_of(value)
         if type_ and self._computed_as(node, type_) != widened(type_):
             return self._cast(graph, name, widened(type_))
-        if self.variant.is_probed and (type_ in HALVES or type_ == "float32"):
-            self.probes[node.scope].watch(value, name)
+        if self.variant.is_probed and (type_ in HALVES or type_ == "float32") and node.op not in traits.MOVES:
+            self._watch(node, value, name)
         if type_ in HALVES and not node.bodies and self.rounding(node):  # a body has rounded its own
             self.roundings += 1
             return self.builder.rounded(graph, name, type_)
         return name
+
+    def _watch(self, node: Node, value: Value | Inside, name: str) -> None:
+        self.probes[node.scope].watch(value, name, skips_infinities=value in self.variant.not_finite)
 
     def _computed_as(self, node: Node, type_: str) -> str:
         """The type that the node itself sees in place of `type_`."""

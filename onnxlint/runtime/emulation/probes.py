@@ -35,13 +35,16 @@ class Probes:
         self._parts: list[Peaks] = []
         self._constants: list[str] = []
 
-    def watch(self, value: Value | Inside, name: str) -> None:
+    def watch(self, value: Value | Inside, name: str, *, skips_infinities: bool) -> None:
+        """Leaving out infinities and NaN, which would hide the other numbers, takes three copies of the value."""
         add, graph = self.builder.node, self.graph
         infinity, zero, vector = self._shared_constants()
-        size = add(graph, "Abs", name)
-        if self.builder.opset >= _FIRST_OPSET_WITH_WHERE:  # a mask's infinities would hide the other numbers
-            size = add(graph, "Where", add(graph, "Less", size, infinity), size, zero)
-        self._parts.append(Peaks(add(graph, "Reshape", add(graph, "ReduceMax", size, keepdims=0), vector), [value]))
+        if skips_infinities and self.builder.opset >= _FIRST_OPSET_WITH_WHERE:
+            name = add(graph, "Where", add(graph, "Less", add(graph, "Abs", name), infinity), name, zero)
+        high, low = (add(graph, op, name, keepdims=0) for op in ("ReduceMax", "ReduceMin"))
+        self._parts.append(
+            Peaks(add(graph, "Reshape", add(graph, "Max", high, add(graph, "Neg", low)), vector), [value])
+        )
 
     def joined(self) -> Peaks | None:
         if not self._parts:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from onnxlint.model import arrays, external, tensors
 from onnxlint.model.dtypes import HALVES, NAMES, NUMBERS
 from onnxlint.model.model import Model
-from onnxlint.model.payloads import VARINT_FIELDS, Payload
+from onnxlint.model.payloads import VARINT_FIELDS, Payload, Stream
 from onnxlint.model.proto import TensorProto
 from onnxlint.model.wire import Span, header
 from onnxlint.runtime.failures import Cause, RunError
@@ -105,6 +105,8 @@ class Weights:
         model, payload = self.model, self.model.payloads.of(tensor)
         if (reference := external.reference(tensor)) and (file := model.data_file(reference.location)):
             path, offset = file.path, reference.offset or 0
+        elif payload and isinstance(payload.content, Stream) and payload.content.place:
+            path, offset = payload.content.place
         elif payload and model.path and (span := self._raw_span(payload)):
             path, offset = model.path, span.start
         else:

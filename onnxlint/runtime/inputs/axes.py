@@ -1,5 +1,6 @@
 """Shapes for the inputs: what each open dimension stands for, and which sizes to try for it."""
 
+import re
 from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
@@ -97,6 +98,8 @@ def _lay_out(ports: list[Port], all_dims: list[Dims], roles: list[Role]) -> list
         guesses = _guess_axes(dims)
         if (cache := caches[index]) is not None:
             guesses = {at: Axis.BATCH if at == 0 else Axis.OTHER for at in guesses} | {cache: Axis.PAST}
+        elif _is_recurrent_state(ports[index].value, dims):
+            guesses = dict.fromkeys(guesses, Axis.BATCH)
         elif masks[index] and has_cache:
             guesses |= {len(dims) - 1: Axis.TOTAL}
         layouts[index] = tuple(
@@ -119,6 +122,12 @@ def _emptiable_axes(ports: list[Port]) -> set[tuple[int, int]]:
     named = ((index, at, dim) for index, port in enumerate(ports) for at, dim in enumerate(port.dims or ()))
     needed = {dim for index, at, dim in named if dim and (index, at) not in axes}
     return {(index, at) for index, at in axes if (ports[index].dims or ())[at] not in needed}
+
+
+def _is_recurrent_state(value: Value, dims: Dims) -> bool:
+    """Whether the input is laid out as an LSTM's state is: layers, batch, features."""
+    has_one_open_axis = [isinstance(dim, str) for dim in dims] == [False, True, False]
+    return has_one_open_axis and re.search(r"(?i)(^|_)(state|[hc]\d?)$", value.name) is not None
 
 
 def _guess_axes(dims: Dims) -> dict[int, Axis]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from onnxlint.ir.flow import carried_to, closure
 from onnxlint.ir.graph import Program, Value
 from onnxlint.model.dtypes import ALL_FLOATS, HALVES
+from onnxlint.ops import traits
 from onnxlint.runtime.emulation.cuts import with_nested
 from onnxlint.runtime.emulation.halves import rounded
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
@@ -105,7 +106,7 @@ class Uses:
     def _voiced(self, base: Case) -> Iterator[Case]:
         """A voice in place of each row of sound, as loud as the base case."""
         names, voices = signals(self._program, self._inputs), {}
-        for port in (port for port in self._inputs.ports if port.value.name in names):
+        for port in (port for port in self._inputs.ports if port.value.name in names and _is_filtered(port.value)):
             sound = np.asarray(base.feeds[port.value.name])
             rows = sound.size // max(sound.shape[-1], 1) if sound.ndim else 0
             if (
@@ -117,6 +118,17 @@ class Uses:
                 voices[port.value.name] = _held_in(port, np.broadcast_to(wave, sound.shape).astype(sound.dtype))
         if voices:
             yield from (case for case, _ in self._tried("a voiced sound", lambda: {**base.feeds, **voices}))
+
+
+def _is_filtered(start: Value) -> bool:
+    """Whether the first layer that meets this input is a filter. A row that goes to a MatMul is an embedding."""
+
+    def before_layers(value: Value) -> list[Value]:
+        uses = (use for use in value.uses if use.node.op not in traits.HEAVY | traits.IGNORES_TYPE)
+        return [later for use in uses for later in carried_to(use) or use.node.outputs]
+
+    uses = (use for value in closure([start], before_layers) for use in value.uses)
+    return any(node.op in traits.FILTERS and slot == 0 for node, slot in uses)
 
 
 def _handed_on(program: Program, ports: list[Port], caches: list[Port]) -> dict[Port, str]:

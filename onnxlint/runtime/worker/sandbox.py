@@ -23,7 +23,12 @@ _EXIT_SECONDS = 2.0  # for a worker that has closed its pipes to end, and so giv
 
 # -P and an explicit path keep a file in the checked repository from being imported in a library's place.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from onnxlint.runtime.worker.serve import serve; serve()"
-_ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+_ENVIRONMENT = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Each activation gets fresh memory, and in small pages the faults take as long as the arithmetic.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 
 
 class WorkerStopped(RunError):

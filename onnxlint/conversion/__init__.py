@@ -1,0 +1,1 @@
+"""`--convert`: ask for 16 bits everywhere, and let idioms, targets and measuring object."""

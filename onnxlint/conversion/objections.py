@@ -1,0 +1,105 @@
+"""The nodes that a conversion leaves in float32 before anything is run, each with its reason."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import StrEnum
+
+from onnxlint.conversion.constants import Converted
+from onnxlint.facts.facts import Facts
+from onnxlint.facts.idioms import steering
+from onnxlint.facts.idioms.idiom import Fragility
+from onnxlint.facts.idioms.paths import onward, readers
+from onnxlint.facts.idioms.quantizers import dequantizer_of, layout
+from onnxlint.ir.constraints import constraints_of, ignores_type
+from onnxlint.ir.graph import Constraint, Node, Value, operand
+from onnxlint.ops import traits
+from onnxlint.ops.catalog import OPS
+from onnxlint.runtime.emulation.cuts import bytes_of, weights_of
+from onnxlint.targets import placement, registry
+from onnxlint.typecheck.checker import Typing
+
+# A decision that hangs on more of the weights, as a detector's number of boxes does, is left to measuring.
+_MOST_STEERING_SHARE = 0.6
+
+
+class Objection(StrEnum):
+    """Of two, a node is listed under the earlier."""
+
+    OPERATOR = "ops that cannot compute in 16 bits"
+    QUANTIZED = "quantised arithmetic"
+    TARGET = "ops that a target has no 16-bit kernel for"
+    SQUARES = "norms and sums of squares"
+    POSITIONS = "positions, counts and indices"
+    STEERING = "what goes into a duration or a phase"
+    CONSTANT = "what computes with a constant that does not fit"
+    MEASURED = "what measuring found too large or too fine"
+
+
+_FOR_IDIOMS = {Fragility.SQUARES: Objection.SQUARES, Fragility.PRODUCTS: Objection.QUANTIZED}
+
+
+def narrowable(facts: Facts, node: Node) -> list[Constraint]:
+    """The node's float32 constraints that have a choice of type, but for those of coordinates and scales."""
+    kept = traits.record(node.op).float32_inputs
+
+    def has_choice(constraint: Constraint) -> bool:
+        use = constraint.uses[0]
+        is_free = constraint.allowed != frozenset({"float32"}) and not (use.node is node and use.slot in kept)
+        return is_free and facts.types.actual(operand(use)) == "float32" and not ignores_type(use)
+
+    return list(filter(has_choice, constraints_of(node)))
+
+
+def necessary(typing: Typing, half: str, targets: Sequence[str]) -> dict[Node, Objection]:
+    """What no conversion can narrow, however plain."""
+    facts, found = typing.facts, {}
+    # ONNX Runtime's CPU is where a model is tried first, so it must not refuse a node that it ran before.
+    placements = [placement.place(typing, registry.load(name)) for name in targets or ["ort-cpu"] * (half == "float16")]
+    for node in typing.program.nodes():
+        if not (constraints := narrowable(facts, node)):
+            continue
+        # A generator in 16 bits has no kernel unless its input has that type too.
+        is_known = (node.op in OPS and node.op not in traits.RANDOM) or node.is_call
+        if not is_known or not all(each.can_change_type and each.accepts(half) for each in constraints):
+            found[node] = Objection.OPERATOR
+        elif _is_quantized(node):
+            found[node] = Objection.QUANTIZED
+        for each in placements if node not in found else ():
+            before, after = each.landing_with(node, {}), each.landing_with(node, dict.fromkeys(constraints, half))
+            if after.severity > before.severity and (targets or after.is_refusal):
+                found[node] = Objection.TARGET if targets else Objection.OPERATOR
+    return found
+
+
+def _is_quantized(node: Node) -> bool:
+    """Whether it is a quantiser, or an op between quantisers, which a runtime fuses into one on their integers."""
+    if node.op in traits.HEAVY:
+        return len(node.inputs) > 1 and all(map(dequantizer_of, node.inputs[:2]))
+    results = [reader for value in node.outputs for reader, _ in value.uses]
+    is_between = any(map(dequantizer_of, node.inputs)) and all(reader.op in traits.QUANTIZERS for reader in results)
+    return layout(node) is not None or node.op in traits.QUANTIZED_HEAVY or is_between
+
+
+def prudent(facts: Facts, constants: Mapping[Value, Converted]) -> Iterator[tuple[Node, Objection]]:
+    """What is known to go wrong in 16 bits."""
+    yield from ((node, Objection.OPERATOR) for node in facts.program.with_op(*traits.having("float32 only")))
+    for idiom in facts.idioms.needing_float32:
+        yield from ((node, _FOR_IDIOMS.get(idiom.reason, Objection.POSITIONS)) for node in idiom.nodes)
+    for ends in (steering.durations(facts), steering.phases(facts)):
+        yield from ((node, Objection.STEERING) for node in _affordable(facts, ends))
+    for lost in (value for value, converted in constants.items() if not converted.survives):
+        # An idiom, such as the norm of an epsilon, ends where its numbers are ordinary again.
+        carriers = onward(facts, lost, lambda use: facts.idioms.needs_float32(use.node))
+        later = (node for node in readers(carriers) if node.op not in traits.HEAVY)
+        yield from ((node, Objection.CONSTANT) for node in (*readers([lost]), *later))
+
+
+def _affordable(facts: Facts, ends: Iterable[Value]) -> Iterator[Node]:
+    """What goes into each of these values, weights included, unless that is most of the model."""
+    most = _MOST_STEERING_SHARE * bytes_of(weights_of(facts.program.main.nodes))
+    taken: set[Node] = set()
+    for end in sorted(ends, key=facts.program.order.__getitem__):
+        nodes = set() if end.node in taken else steering.upstream([end]) - taken
+        is_light = not any(map(facts.idioms.is_layer, nodes))
+        if is_light or bytes_of(weights_of(node for node in taken | nodes if not node.bodies)) <= most:
+            taken |= nodes
+    return filter(taken.__contains__, facts.program.nodes())

@@ -1,0 +1,55 @@
+"""Numbers that steer a model, so that their least error changes all that follows: durations and phases."""
+
+from collections.abc import Iterable, Iterator
+
+from onnxlint.facts.facts import Facts
+from onnxlint.facts.idioms.paths import onward, readers
+from onnxlint.ir.constraints import type_sources
+from onnxlint.ir.flow import carried_to, closure
+from onnxlint.ir.graph import Node, Value
+from onnxlint.model.dtypes import FLOATS, INTS
+from onnxlint.ops import traits
+
+
+def sets_shape(choice: Value) -> bool:
+    """Whether a choice is counted into a size, as the durations of a sound are."""
+
+    def computed_from(value: Value) -> list[Value]:
+        steps = (use for use in value.uses if use.node.op not in traits.HEAVY | traits.IGNORES_TYPE)
+        return [later for use in steps for later in carried_to(use) or use.node.outputs]
+
+    uses = (use for value in closure([choice], computed_from) for use in value.uses)
+    return any(traits.record(node.op).settings.get(slot) in ("count", "length", "shape") for node, slot in uses)
+
+
+def durations(facts: Facts) -> Iterator[Value]:
+    """Each float that is rounded to whole numbers which set a shape."""
+    type_of = facts.types.actual
+    for node in facts.program.with_op(*traits.ROUNDS_TO_WHOLE, *traits.CASTS):
+        if node.inputs and node.outputs and type_of(node.inputs[0]) in FLOATS:
+            rounds = node.op in traits.ROUNDS_TO_WHOLE or type_of(node.outputs[0]) in INTS
+            if rounds and sets_shape(node.outputs[0]):
+                yield node.outputs[0]
+
+
+def phases(facts: Facts) -> Iterator[Value]:
+    """Each sine of a running sum, and the angles that are later read off that wave's spectrum."""
+    for total in (node for node in facts.program.with_op("CumSum") if node.outputs):
+        waves = [node.outputs[0] for node in readers(onward(facts, total.outputs[0])) if node.op in traits.PHASES]
+        yield from waves
+        later = closure(waves, lambda value: (result for use in value.uses for result in use.node.outputs))
+        for spectrum in (value for value in later if value.op in ("STFT", "DFT")):
+            after = onward(facts, spectrum)
+            yield from (*after, *(node.outputs[0] for node in readers(after) if node.op not in traits.HEAVY))
+
+
+def upstream(values: Iterable[Value]) -> set[Node]:
+    """The nodes whose numbers go into these values. A size that is taken of a tensor holds none of its numbers."""
+
+    def sources(value: Value) -> list[Value]:
+        node = value.node
+        if node is None or node.bodies:
+            return type_sources(value)
+        return [] if node.op in traits.IGNORES_TYPE else node.inputs
+
+    return {value.node for value in closure(values, sources) if value.node}
