@@ -124,6 +124,17 @@ def exported(count: int, faults: int = 0, dtype: type = np.float32, *, annotated
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
 
 
+def overflowing_chain(layers: int) -> onnx.ModelProto:
+    """A float16 chain whose every layer squares a value of about 300 and takes the root."""
+    nodes = [helper.make_node("Add", ["x", "offset"], ["t0"])]
+    for index in range(0, 3 * layers, 3):
+        nodes += [link("Mul", index, f"t{index}"), link("Sqrt", index + 1), link("Identity", index + 2)]
+    ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT16, [1, 8]) for name in ("x", f"t{3 * layers}")]
+    offset = numpy_helper.from_array(np.array(300, np.float16), "offset")
+    graph = helper.make_graph(nodes, "overflowing", ends[:1], ends[1:], [offset])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
+
+
 def many_subgraphs(count: int) -> onnx.ModelProto:
     def branch(index: int, role: str) -> onnx.GraphProto:
         node = helper.make_node("Mul", [f"t{index}", f"{role}{index}_scale"], [f"{role}{index}"])

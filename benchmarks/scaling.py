@@ -23,6 +23,9 @@ WORKLOADS = {
     # Each fault reaches the residual stream, so its fix is only safe by the ranges of all that follows.
     "float16 nodes with faults, which need ranges": Workload("exported(n, n // 100, np.float16)", 5000, is_fixed=False),
     "float16 nodes, `--measure`": Workload("exported(n, 0, np.float16)", 1000, ("--measure",), is_fixed=False),
+    "layers in a chain that each overflow, `--measure`": Workload(
+        "overflowing_chain(n)", 200, ("--measure",), is_fixed=False
+    ),
     "float64 nodes, `--target ort-webgpu`": Workload(
         "exported(n, 0, np.float64)", 1000, ("--target=ort-webgpu", "--unsafe-fixes", "--exit-zero")
     ),
