@@ -13,7 +13,7 @@ g (uint8[1, 2] x) => (int32[1, 1] y) <int8[2, 1] w = {127, 127}> { y = MatMulInt
 ```
 
 **Fix:** the weights and their zero points are stored as uint8, 128 higher, and so are signed activations. That is
-exact, so it is safe. Those kernels are slower, by a third or so.
+exact, so it is safe. Those kernels are a quarter or so slower.
 """
 
 from collections.abc import Iterator
