@@ -3,10 +3,11 @@ import onnx
 import pytest
 
 import onnxlint
+from onnxlint.measure.quantization.fusion import why_fused_otherwise
 from tests.quantization.networks import error, run
 from tests.quantization.support import feeds_for, filled, fusion_gap, graph, integers, outputs, qdq, tensor
 from tests.rules.cases import assert_fires, found, table
-from tests.support import model
+from tests.support import model, typing_of
 
 RULE = "quantization-scale"
 BIAS = integers(8, 3000)
@@ -157,3 +158,9 @@ def test_many_scales_are_read_only_with_measure():
     )
     assert found(source) == []
     assert found(source, measure=True) == [(RULE, "s")]
+
+
+def test_verification_sees_what_fusion_misreads():
+    assert "the outputs move by" in why_fused_otherwise(typing_of(MISREAD["a Conv's input channels"][0]), None)
+    assert "it fails" in why_fused_otherwise(typing_of(qdq("Conv", (1, 8, 3, 3), (6, 8, 1, 1), axis=1)), None)
+    assert why_fused_otherwise(typing_of(qdq(*CONV, axis=0, bias=BIAS, signed=True, limit=127)), None) is None
