@@ -25,7 +25,9 @@ def why_fused_otherwise(typing: Typing, request: Request | None) -> str | None:
     trials, floats = measurer.trials, measurer.twin.on_samples(samples, has_angles=False)
     plain = trials.exact(floats.cases)
     measurer.twin.demand_numbers(plain, is_own=False)
-    noise = trials.compare(floats, plain.outputs).error
+    # Generated inputs are often clipped, which is no noise.
+    unrounded = trials.exact(floats.cases, measurer.twin.variant._replace(keeps_ranges=True))
+    noise = trials.compare(unrounded, plain.outputs).error
     try:
         fused = trials.exact(floats.cases, Variant(is_optimized=True))
     except RunError as error:

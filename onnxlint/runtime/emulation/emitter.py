@@ -58,6 +58,7 @@ class Variant(NamedTuple):
     is_probed: bool = False  # the peak of each float that is computed is returned too
     not_finite: Container[Value | Inside] = ()  # of these, that is the peak of the finite numbers
     unquantized: frozenset[Node] = frozenset()  # the quantisers of these nodes are left out
+    keeps_ranges: bool = False  # but they still clip
     saturates: bool = False  # integer products do as on x86 without VNNI; otherwise they are exact on any CPU
     is_optimized: bool = False  # ONNX Runtime may fuse it, which also drops the roundings to 16 bits
 
@@ -113,6 +114,7 @@ class _Emitter:
                 typing.facts,
                 self.builder,
                 variant.unquantized,
+                keeps_ranges=variant.keeps_ranges,
                 saturates=variant.saturates,
                 is_fused=variant.is_optimized,
             )

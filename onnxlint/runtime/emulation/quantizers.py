@@ -20,6 +20,7 @@ from onnxlint.runtime.emulation import saturation
 from onnxlint.runtime.emulation.builder import Builder
 
 RUNTIME_ATTRIBUTES = ("channels_last", "opset")  # of ONNX Runtime's QLinear ops, and of no float op
+_LARGEST_FLOAT = 3e38
 _SHIFT = 128  # from int8 to uint8
 _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS, _FIRST_OPSET_WITH_AXES_INPUT = 13, 18
 
@@ -55,11 +56,18 @@ def _has_float_form(node: Node) -> bool:
 
 class QuantizedOps:
     def __init__(
-        self, facts: Facts, builder: Builder, left_out: Collection[Node], *, saturates: bool, is_fused: bool
+        self,
+        facts: Facts,
+        builder: Builder,
+        left_out: Collection[Node],
+        *,
+        keeps_ranges: bool,
+        saturates: bool,
+        is_fused: bool,
     ) -> None:
         """It `saturates` as x86 without VNNI does. If it `is_fused`, the runtime will make integer ops of pairs."""
         self.facts, self.builder, self.left_out = facts, builder, left_out
-        self.saturates, self.is_fused = saturates, is_fused
+        self.keeps_ranges, self.saturates, self.is_fused = keeps_ranges, saturates, is_fused
         self.type_of, self.weights = facts.types.actual, Weights(facts.parameters)
         self._floats: dict[str, _Floats] = {}  # by the name of the integers
         self._dequantized: dict[str, list[str]] = {}  # the inputs of the DequantizeLinear that gives each name
@@ -89,6 +97,8 @@ class QuantizedOps:
     def _keep_floats(self, node: Node, floats: str, integers: str, scale: str) -> None:
         writers = [each for each in quantizers_of(node) if each.integers_at is None]
         bounds = absorbed_bounds(writers[0], self.facts) if writers else (None, None)
+        if writers and self.keeps_ranges and (limits := self.facts.parameters.real_range(writers[0])):
+            bounds = limits if all(abs(limit) < _LARGEST_FLOAT for limit in limits) else bounds
         for op, bound in zip(("Max", "Min"), bounds, strict=True):
             floats = floats if bound is None else self._op(op, floats, self._scalar(bound))
         self._floats[integers] = _Floats(floats, scale)
