@@ -122,7 +122,7 @@ class Revisions:
             return find_commit(root, "HEAD")
         if commit := self._find(root, self._revision):
             return commit
-        advice = "; the clone is shallow, and `git fetch --unshallow` brings the rest" if is_shallow(root) else ""
+        advice = "; the clone is shallow, so it may have to be fetched first" if is_shallow(root) else ""
         if self._may_fetch:
             advice = ", and cannot be fetched from `origin`"
         raise GitError(f"it is no file, and no revision of the repository {root}{advice}")
