@@ -28,7 +28,7 @@ from onnxlint.measure.twin import Twin
 from onnxlint.precision.rewrites import DropPair, Rewrite
 from onnxlint.precision.unsigned import make_unsigned
 from onnxlint.runtime.emulation.emitter import Variant
-from onnxlint.runtime.emulation.quantizers import can_leave_out
+from onnxlint.runtime.emulation.quantizers import can_leave_out, stays_quantized
 from onnxlint.runtime.failures import RunError
 from onnxlint.runtime.inputs.draws import Inputs
 
@@ -145,6 +145,8 @@ class QuantizationMeasurer:
         sources, reference = self._sources, self.reference
         assert sources and reference
         if len(sources.foreign) < len(sources.found):  # or else it is another checkpoint
+            if any(map(stays_quantized, self.program.nodes())):
+                return None  # the gap may be that node's
             # A single slice may tip over by chance, and one constant that is rounded outward may overflow.
             if not self.tolerance < apart.error < math.inf or not (roundings := sources.roundings()):
                 return None

@@ -44,13 +44,19 @@ def can_leave_out(node: Node) -> bool:
     return _has_float_form(node) and any(each.integers_at is None for each in quantizers_of(node))
 
 
+def stays_quantized(node: Node) -> bool:
+    """Whether this node computes on quantised activations even where every quantiser is left out."""
+    return layout(node) is not None and node.op != "MatMulNBits" and not _has_float_form(node)
+
+
 def _has_float_form(node: Node) -> bool:
     """Whether the standard op computes the same with this node's attributes."""
     op, opset = float_op(node), node.scope.opsets.get("", 0)
     if not layout(node) or op in ("Attention", "LSTM") or node.op == "MatMulNBits" or node.integer("channels_last"):
         return False
     if op == "Softmax":
-        return min(opset, node.integer("opset")) >= _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS
+        is_new, was_new = (each >= _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS for each in (opset, node.integer("opset")))
+        return is_new == was_new and (is_new or node.attribute("axis") is not None)
     return op != "ReduceMean" or opset < _FIRST_OPSET_WITH_AXES_INPUT
 
 
