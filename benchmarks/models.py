@@ -124,6 +124,25 @@ def exported(count: int, faults: int = 0, dtype: type = np.float32, *, annotated
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
 
 
+def blocks(count: int, faults: int = 0, dtype: type = np.float32) -> onnx.ModelProto:
+    """A chain with no residual sum, five nodes to a block. Its faulty Constant nodes are annotated as if sound."""
+    total, random = count // 5, np.random.default_rng(0)
+    faulty = {total * (index + 1) // (faults + 2) for index in range(faults)}
+    nodes, stored, annotations = [], [], []
+    code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    for block in range(total):
+        index, (weight, bias, half) = 4 * block, (f"{role}{block}" for role in ("weight", "bias", "half"))
+        for name, shape in ((weight, (8, 8)), (bias, 8)):
+            stored.append(numpy_helper.from_array((random.standard_normal(shape) / 4).astype(dtype), name))
+        constant = helper.make_node("Constant", [], [half], value=scalar("", np.float64 if block in faulty else dtype))
+        nodes += [link("MatMul", index, weight), link("Add", index + 1, bias), constant]
+        nodes += [link("Mul", index + 2, half), link("Tanh", index + 3)]
+        annotations.append(helper.make_tensor_value_info(half, code, []))
+    first, *inner, last = (helper.make_tensor_value_info(f"t{i}", code, [1, 8]) for i in range(4 * total + 1))
+    graph = helper.make_graph(nodes, "blocks", [first], [last], stored, value_info=[*annotations, *inner])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
+
+
 def overflowing_chain(layers: int) -> onnx.ModelProto:
     """A float16 chain whose every layer squares a value of about 300 and takes the root."""
     nodes = [helper.make_node("Add", ["x", "offset"], ["t0"])]

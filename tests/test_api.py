@@ -28,7 +28,8 @@ def public(thing):
 
 
 def test_the_public_names():
-    assert onnxlint.__all__ == ["Finding", "FixResult", "ModelError", "Result", "__version__", "check", "fix"]
+    released = ["Finding", "FixResult", "ModelError", "Result", "__version__", "check", "fix"]
+    assert onnxlint.__all__ == sorted([*released, "convert"])
     shared = {
         "model",
         "select",

@@ -19,7 +19,6 @@ from onnxlint.model.dtypes import HALVES
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.ops import traits
-from onnxlint.precision.requirements import Change
 from onnxlint.precision.solver import Style, solve
 from onnxlint.repair.editor import edit
 from onnxlint.repair.emit import emit
@@ -121,7 +120,7 @@ def _finished(source: Lint, made: Draft, job: Job, path: str) -> Outcome:
     run = _measured(source, made.model, job, path, wants_headroom=True)
     measurement, summary = run.lint.measurement, Conversion(job.convert or "")
     if measurement and measurement.remedy and not measurement.is_wrong:  # no finding asks for it, and it is prudent
-        change = Change(requires=measurement.remedy.requires, restores=measurement.remedy.restored)
+        change = measurement.remedy.change
         assignment = solve(run.lint.typing, [change], Style(retype_outputs=job.retype_outputs))
         widened = run.lint.model.edited(emit(assignment, edit(assignment, [change])))
         run = _measured(source, widened, job, path, wants_headroom=False)

@@ -49,7 +49,7 @@ class Search:
         if others:
             self._hold_on(others)
         regions = self.chains.regions(set(self._assignment(self.wide).widened))
-        return Remedy(regions, self._requirements(self.wide), self.restored, self.wide_outputs)
+        return Remedy(origins, regions, self._change(self.wide), self.wide_outputs)
 
     def _mend(self, origins: Sequence[Origin], lost: Mapping[Value, TensorProto]) -> None:
         places = []
@@ -151,9 +151,11 @@ class Search:
         copies = (copy for value in self.chains.results(node) for copy in self.chains.copies(value))
         return bool(self.wide_outputs) and any(copy in self.wide_outputs for copy in copies)
 
+    def _change(self, wide: Collection[Node]) -> Change:
+        return Change(requires=self._requirements(wide), restores=self.restored)
+
     def _assignment(self, wide: Collection[Node]) -> Assignment:
-        change = Change(requires=self._requirements(wide), restores=self.restored)
-        return solve(self.trials.typing, [change], Style(retype_outputs=bool(self.wide_outputs)))
+        return solve(self.trials.typing, [self._change(wide)], Style(retype_outputs=bool(self.wide_outputs)))
 
     def _difference(self, wide: Collection[Node]) -> Difference:
         """If the run shows a further shape to be fragile, it is repeated with that one protected too."""

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxlint.compare.differences import Difference
+from onnxlint.facts.chains import is_heavy
 from onnxlint.ir.graph import Node, Value
 from onnxlint.ir.types import Types
 from onnxlint.measure.quantization.result import Quantization
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.model.proto import TensorProto
-from onnxlint.precision.requirements import Requirement
+from onnxlint.precision.requirements import Change
 from onnxlint.runtime.emulation.runner import Feeds
 from onnxlint.runtime.failures import Failure
 from onnxlint.runtime.inputs.cases import Case
@@ -51,15 +52,47 @@ class Departure(NamedTuple):
     is_swapped: bool  # it is the reference that computes in 16 bits
 
 
-class Remedy(NamedTuple):
-    regions: list[list[Node]]  # to compute in float32; each is connected
-    requires: Sequence[Requirement]
-    restored: Mapping[Value, TensorProto]
-    wide_outputs: tuple[Value, ...]
+class Part(NamedTuple):
+    """The share of a remedy that one origin needs."""
 
-    @property
-    def nodes(self) -> list[Node]:
-        return sorted((node for region in self.regions for node in region), key=lambda node: node.index)
+    nodes: int
+    heavy_nodes: int
+    change: Change
+
+
+class Remedy:
+    """What mends all the origins together."""
+
+    def __init__(
+        self, origins: Iterable[Origin], regions: list[list[Node]], change: Change, wide_outputs: Sequence[Value]
+    ) -> None:
+        """Each of the `regions` is connected, and is to compute in float32."""
+        self.change, self.wide_outputs = change, wide_outputs
+        self.nodes = sorted((node for region in regions for node in region), key=lambda node: node.index)
+        self._regions = regions
+        self._region_of = {node: number for number, region in enumerate(regions) for node in region}
+        self._shared = frozenset(range(len(regions))).difference(*map(self._regions_at, origins))
+        self._requirement_on = {each.subject: each for each in change.requires}
+        self._parts: dict[tuple[frozenset[int], Value | None], Part] = {}
+
+    def part_for(self, origin: Origin) -> Part:
+        """Without the regions that only other origins lie in, so that a finding can be allowed on its own."""
+        key = self._regions_at(origin), origin.value if origin.value in self.change.restores else None
+        if key not in self._parts:  # one region may hold thousands of origins
+            self._parts[key] = self._part(*key)
+        return self._parts[key]
+
+    def _regions_at(self, origin: Origin) -> frozenset[int]:
+        nodes = (origin.value.node, *(reader for reader, _ in origin.value.uses))
+        return frozenset(self._region_of[node] for node in nodes if node and node in self._region_of)
+
+    def _part(self, regions: frozenset[int], constant: Value | None) -> Part:
+        nodes = [node for number in sorted(regions | self._shared) for node in self._regions[number]]
+        read = {constant, *(value for node in nodes for value in node.inputs)}
+        restores = {value: tensor for value, tensor in self.change.restores.items() if value in read}
+        subjects: list[Node | Value] = [*nodes, *self.wide_outputs]
+        requires = [self._requirement_on[subject] for subject in subjects if subject in self._requirement_on]
+        return Part(len(nodes), sum(map(is_heavy, nodes)), Change(requires=requires, restores=restores))
 
 
 def block_list(nodes: Iterable[Node], types: Types) -> list[str]:

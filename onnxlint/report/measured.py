@@ -135,7 +135,7 @@ def _remarks(lint: Lint) -> Iterator[str]:
 def _points(lint: Lint) -> list[Point]:
     measurement, order = lint.measurement, lint.typing.program.order
     assert measurement
-    wide = {node for region in measurement.remedy.regions for node in region} if measurement.remedy else set()
+    wide = set(measurement.remedy.nodes) if measurement.remedy else set()
     origins = {origin.value for origin in measurement.origins}
     points = []
     for value in sorted(measurement.peaks, key=order.__getitem__):

@@ -29,7 +29,7 @@ to its sine, and an accumulator until it is scaled. Weights stay in 16 bits.
 
 from collections.abc import Iterator
 
-from onnxlint.facts.chains import Chains
+from onnxlint.facts.chains import Chains, is_heavy
 from onnxlint.facts.idioms.idiom import Fragility, Idiom
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import HALVES
@@ -64,7 +64,9 @@ def _diagnostic(context: Context, chains: Chains, origin: Value, idioms: list[Id
         origin.scope,
         origin.node,
         origin,
-        fix=None if output else Fix(widening_summary(nodes, []), widening(nodes), unsafe=None),
+        fix=None
+        if output
+        else Fix(widening_summary(len(nodes), sum(map(is_heavy, nodes)), []), widening(nodes), unsafe=None),
         no_fix=f"the sum is the output `{output.name}`, which is float16 itself" if output else None,
         notes=(_ANGLE_NOTE,) if reason is Fragility.ANGLE else (),
         cause=what,

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from onnxlint.ir.graph import Node, Value
-from onnxlint.ops import traits
+from onnxlint.facts.chains import is_heavy
+from onnxlint.ir.graph import Value
 from onnxlint.precision.requirements import widening
 from onnxlint.rules.base import Context, Fix
 
@@ -23,12 +23,12 @@ def restoration(context: Context, constant: Value) -> Restoration:
         return Restoration(is_original=original is not None)
     nodes = nodes_for_constant(context.typing, constant)
     change = widening(nodes, {constant: original.tensor})
-    return Restoration(fix=Fix(widening_summary(nodes, [constant]), change, unsafe=None))
+    summary = widening_summary(len(nodes), sum(map(is_heavy, nodes)), [constant])
+    return Restoration(fix=Fix(summary, change, unsafe=None))
 
 
-def widening_summary(nodes: list[Node], restored: list[Value]) -> str:
-    heavy = sum(node.op in traits.HEAVY for node in nodes)
-    summary = f"compute {len(nodes):,} node{'s' * (len(nodes) != 1)} in float32"
+def widening_summary(nodes: int, heavy: int, restored: list[Value]) -> str:
+    summary = f"compute {nodes:,} node{'s' * (nodes != 1)} in float32"
     if heavy:
         summary += f", {heavy} of them heavy"
     if restored:

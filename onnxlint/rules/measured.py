@@ -6,12 +6,11 @@ import os
 from onnxlint.compare.constants import numbers_of
 from onnxlint.compare.differences import Difference
 from onnxlint.facts.halves import computes_in_16_bits
-from onnxlint.ir.graph import Node, Value
+from onnxlint.ir.graph import Value
 from onnxlint.measure.result import Damage, Measurement, Origin, Remedy, block_list
 from onnxlint.model.dtypes import SIGNIFICANT_BITS
 from onnxlint.model.sample_names import default_sample
 from onnxlint.ops.value_range import largest, smallest_normal
-from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.rules.lost_constants import widening_summary
 from onnxlint.runtime.failures import Cause, Failure
@@ -27,7 +26,7 @@ def diagnose(context: Context, origin: Origin) -> Diagnostic:
     node = value.uses[0].node if value.uses and (value.stored_type or value.node is None) else value.node
     fix, no_fix = None, _why_no_fix(context, measurement, origin)
     if measurement.remedy and not no_fix:
-        fix = _fix(measurement, measurement.remedy, origin)
+        fix = _fix(measurement.remedy, origin)
     notes = []
     if origin.siblings:
         notes.append(f"the error is that of all {origin.siblings + 1} places with this pattern")
@@ -107,24 +106,12 @@ def _why_no_fix(context: Context, measurement: Measurement, origin: Origin) -> s
     return None
 
 
-def _fix(measurement: Measurement, remedy: Remedy, origin: Origin) -> Fix:
-    """It leaves out the regions that only other origins lie in, so that a finding can be allowed on its own."""
-    own = _places(origin)
-    others = {node for other in measurement.origins for node in _places(other)}
-    regions = [region for region in remedy.regions if not own.isdisjoint(region) or others.isdisjoint(region)]
-    nodes = [node for region in regions for node in region]
-    read = {value for node in nodes for value in node.inputs}
-    restores = {value: tensor for value, tensor in remedy.restored.items() if value in read or value is origin.value}
-    summary = widening_summary(nodes, [origin.value] if origin.value in restores else list(restores))
+def _fix(remedy: Remedy, origin: Origin) -> Fix:
+    nodes, heavy, change = remedy.part_for(origin)
+    summary = widening_summary(nodes, heavy, [origin.value] if origin.value in change.restores else [*change.restores])
     if remedy.wide_outputs and origin.unfit_output:
         summary += f", and make the output `{origin.unfit_output.name}` float32"
-    subjects = {*nodes, *remedy.wide_outputs}
-    required = [each for each in remedy.requires if each.subject in subjects]
-    return Fix(summary, Change(requires=required, restores=restores), unsafe=None)
-
-
-def _places(origin: Origin) -> set[Node]:
-    return {node for node in (origin.value.node, *(reader for reader, _ in origin.value.uses)) if node}
+    return Fix(summary, change, unsafe=None)
 
 
 def _general_notes(context: Context, measurement: Measurement) -> list[str]:

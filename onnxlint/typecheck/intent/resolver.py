@@ -64,7 +64,8 @@ class Resolver:
             return facts.is_retypable(value, declared)
         if expected.strength >= Strength.SOFT:
             # Widening the other operands loses nothing, unless the result has to be narrowed in the end anyway.
-            return expected.final == declared or not loss(facts, value, found, declared)
+            # That is asked last, since the end may be the whole graph away.
+            return not loss(facts, value, found, declared) or expected.final == declared
         return {found, declared} <= FLOATS and (bool(taint) or facts.is_retypable(value, declared))
 
     def strong_type(self, value: Value) -> str | None:
