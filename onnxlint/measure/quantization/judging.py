@@ -35,7 +35,7 @@ class QuantizedTrials(Trials):
 
         def noise(case: Case) -> Noise:
             expected, actual = unmasked(self.typing, self.outputs, case.feeds, *runs[id(case)])
-            even_noise = partial(_even_noise, math.inf if case.is_generated else self.comparator.slice_limit)
+            even_noise = partial(_even_noise, None if case.is_generated else self.comparator.slice_limit)
             return Noise(0.0, {name: list(map(even_noise, expected[name], actual[name])) for name in expected})
 
         found = self.comparator.worst(truth._replace(ignored=self.reshaped(truth, results)), results, noise)
@@ -75,8 +75,11 @@ class QuantizedTrials(Trials):
                     yield np.where(known, old, 0).astype(np.float64), np.where(known, new, 0).astype(np.float64)
 
 
-def _even_noise(limit: float, expected: Array, actual: Array) -> Array:
-    """How far each number may move: as far as is typical, but not in a slice that is wiped out, nor in a lost token."""
+def _even_noise(limit: float | None, expected: Array, actual: Array) -> Array:
+    """How far each number may move: as far as is typical, but not in a slice that is wiped out, nor in a lost token.
+
+    Made-up tokens are lost by chance, so generated inputs have no `limit`, and only what is wiped out counts.
+    """
     if expected.dtype.kind != "f" or expected.shape != actual.shape or expected.ndim < 2 or not expected.size:
         return np.zeros(())
     known = np.isfinite(expected) & np.isfinite(actual)
@@ -86,6 +89,8 @@ def _even_noise(limit: float, expected: Array, actual: Array) -> Array:
     for axis in range(old.ndim):
         others = tuple(other for other in range(old.ndim) if other != axis)
         counts |= (np.ptp(new, others, keepdims=True) == 0) & (np.ptp(old, others, keepdims=True) >= significant)
+    if limit is None:
+        return np.where(counts, 0, math.inf)
     if old.ndim <= _MOST_AXES_OF_TOKENS:
         sizes, errors = (np.sqrt(np.square(each).mean(-1, keepdims=True)) for each in (old, old - new))
         counts |= (sizes >= significant) & (errors / np.maximum(sizes, significant or 1) > limit)
