@@ -1,4 +1,4 @@
-"""Fuzz reading, linting, measuring and fixing with atheris, on Linux: `python -m fuzz FOLDER -max_total_time=600`.
+"""Fuzz all that onnxlint does to a file with atheris, on Linux: `python -m fuzz FOLDER -max_total_time=600`.
 
 FOLDER keeps the corpus and the failing inputs. Flags go to libFuzzer, except `--keep-going`, which saves one
 input for each place that raises, and carries on.
@@ -10,6 +10,7 @@ import pkgutil
 import resource
 import sys
 import traceback
+import zlib
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -33,6 +34,7 @@ with atheris.instrument_imports(
             importlib.import_module(module.name)
 
 from fuzz.mutate import mutate
+from fuzz.review import review
 from fuzz.seeds import seeds
 from fuzz.target import exercise
 
@@ -72,7 +74,8 @@ def main(folder: Path, flags: list[str]) -> None:
 
     def test_one(data: bytes) -> None:
         try:
-            outcomes[exercise(data, scratch)] += 1
+            is_reviewed = zlib.crc32(data) % 4 == 0
+            outcomes[review(data, scratch, SEEDS) if is_reviewed else exercise(data, scratch)] += 1
         except Exception as error:
             if "--keep-going" not in flags:
                 raise

@@ -17,8 +17,9 @@ _SPECIAL_OPS = (
     "Add", "Cast", "CastLike", "Clip", "Concat", "Constant", "ConstantOfShape", "Div", "Equal", "Expand", "Gather",
     "Identity", "If", "Less", "Loop", "MatMul", "Mul", "Pow", "Range", "Reciprocal", "Reshape", "Scan",
     "SequenceMap", "Shape", "Softmax", "Sqrt", "Squeeze", "Sub", "Unsqueeze", "Where",
+    "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger",
 )  # fmt: skip
-_TYPES = (1, 1, 10, 10, 11, 11, 16, 6, 7, 7, 9, 2, 13)
+_TYPES = (1, 1, 10, 10, 11, 11, 16, 6, 7, 7, 9, 2, 3, 13)
 _INTEGERS = (*range(-1, 31), 2**31 - 1, -(2**31), 2**40, 2**63 - 1, -(2**63))
 _FLOATS = (0.0, -0.0, 0.5, 1.5, -1.0, 255.0, 1e4, 65504.0, 1e-12, 1e38, 1e300, 5e-324, math.inf, -math.inf, math.nan)
 _WORDS = ("", "local", "ai.onnx", "ai.onnx.ml", "com.microsoft", "to", "value", "body", "FLOAT16", "é\n", DATA_FILE)

@@ -29,7 +29,7 @@ def write_sample(data: bytes, folder: Path, random: Random) -> Path:
         for position, array in enumerate(array for array in arrays.values() if array.dtype.kind in "fc"):
             (folder / f"input_{position}.pb").write_bytes(onnx.numpy_helper.from_array(array).SerializeToString())
     if random.random() < 0.3 and (files := sorted(folder.iterdir())):
-        _damage(random.choice(files), random)
+        damage(random.choice(files), random)
     return path
 
 
@@ -53,7 +53,7 @@ def _array(value: onnx.ValueInfoProto, random: Random) -> np.ndarray:
     )
 
 
-def _damage(path: Path, random: Random) -> None:
+def damage(path: Path, random: Random) -> None:
     data = bytearray(path.read_bytes())
     for _ in range(random.randint(1, 4)):
         data[random.randrange(len(data))] = random.choice((0, 255, ord("9"), random.getrandbits(8)))

@@ -7,7 +7,7 @@ import onnx
 
 from fuzz.target import DATA_FILE
 
-_HEADER = '<ir_version: 10, opset_import: ["": 18, "local": 1, "custom": 1]>'
+_HEADER = '<ir_version: 10, opset_import: ["": 18, "local": 1, "custom": 1, "com.microsoft": 1]>'
 _LOCAL = '<domain: "local", opset_import: ["": 18, "local": 1]>'
 _GRAPHS = (
     "g (float[2] x) => (float[2] y) <double s = {0.5}> { h = Relu(x) y = Mul(h, s) }",
@@ -59,12 +59,33 @@ _GRAPHS = (
     f"""g (float[2] x, bool c) => (float[2] y) {{ y = local.F(x, c) }}
         {_LOCAL} F (a, c) => (b) {{ k = Constant<value = double {{2}}>() b = If(c) <
             then_branch = t () => (p) {{ p = Mul(a, k) }}, else_branch = e () => (q) {{ q = Neg(a) }}> }}""",
+    """g (float[n, 2] x) => (float[n, 2] y) <float[2, 2] w = {300, 1, 2, 400}, float eps = {1e-12}> {
+        h = MatMul(x, w) s = Mul(h, h) m = ReduceMean(s) a = Add(m, eps) r = Sqrt(a) y = Div(h, r) }""",
+    """g () => (float[3, 2] y) <int8[3, 2] w = {1, 2, 3, 4, 5, 6}, float[3] s = {0.1, 0.2, 0.3}> {
+        y = DequantizeLinear(w, s) }""",
+    """g (float[n, 2] x) => (float[n, 2] y) <float s = {0.1}, uint8 z = {128}, int8[2, 2] w = {127, 127, 127, -3},
+        float[2] ws = {0.1, 0.2}, int8[2] wz = {0, 0}, int32[2] b = {5, 7}, float[2] bs = {0.5, 0.02}> {
+        q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) v = DequantizeLinear<axis = 1>(w, ws, wz)
+        c = DequantizeLinear<axis = 0>(b, bs) h = Gemm(d, v, c)
+        p = QuantizeLinear(h, s, z) y = DequantizeLinear(p, s, z) }""",
+    """g (float[n, 2] x) => (float[n, 1] y) <int8[2, 1] w = {127, 127}, int8 wz = {0}, float ws = {0.1}> {
+        q, s, z = DynamicQuantizeLinear(x) m = MatMulInteger(q, w, z, wz)
+        f = Cast<to = 1>(m) k = Mul(s, ws) y = Mul(f, k) }""",
+    """g (uint8[1, 1, 3] x) => (uint8[1, 2, 2] y) <float s = {0.1}, uint8 z = {9}, int8[2, 1, 2] w = {127, 127, 1, 2},
+        float[2] ws = {0.1, 0}, int8[2] wz = {0, 0}, int32[2] b = {2147483647, 1}> {
+        y = QLinearConv(x, s, z, w, ws, wz, s, z, b) }""",
+    """g (float[n, 16] x) => (float[n, 1] y) <uint8[1, 1, 8] w = {1, 2, 3, 4, 5, 6, 7, 8}, float[1] s = {0.1},
+        uint8[1] z = {8}> { y = com.microsoft.MatMulNBits<K = 16, N = 1, bits = 4, block_size = 16>(x, w, s, z) }""",
 )
+_IN_BLOCKS = """<ir_version: 10, opset_import: ["": 21]>
+    g (float[n, 4] x) => (float[n, 1] y) <int8[4, 1] w = {1, 2, 3, 4}, float[2, 1] s = {0.1, 0.2}> {
+        v = DequantizeLinear<axis = 0, block_size = 2>(w, s) y = MatMul(x, v) }"""
 
 
 def seeds() -> Iterator[bytes]:
     for graph in _GRAPHS:
         yield onnx.parser.parse_model(f"{_HEADER} {graph}").SerializeToString()
+    yield onnx.parser.parse_model(_IN_BLOCKS).SerializeToString()
     for size in (2, 300, 4100):
         yield from _stored_every_way(size)
     first = onnx.parser.parse_model(f"{_HEADER} {_GRAPHS[0]}")

@@ -20,7 +20,7 @@ from onnxlint.run import Job
 from onnxlint.targets.registry import NAMES as TARGETS
 from onnxlint.typecheck.checker import typecheck
 
-DATA_FILE = "weights.bin"
+DATA_FILE, DATA = "weights.bin", bytes(range(64)) * 1024
 _TEXT_STARTS = {b"<": ".onnxtxt", b"{": ".json", b"i": ".textproto"}
 _ALL_RULES = frozenset(RULES) - RUNTIME_RULES - MEASURED_RULES - TARGET_RULES - EXPECT_RULES
 
@@ -29,7 +29,7 @@ def exercise(data: bytes, folder: Path) -> str:
     """Read, lint, measure, fix and report the input as a file in `folder`. Returns how far it got."""
     path = folder / f"model{_TEXT_STARTS.get(data[:1], '.onnx')}"
     path.write_bytes(data)
-    (folder / DATA_FILE).write_bytes(bytes(range(64)) * 1024)
+    (folder / DATA_FILE).write_bytes(DATA)
     # The options follow from the input, so that a saved input is a plain model file.
     random = Random(zlib.crc32(data))
     job = _job(data, folder, random)
@@ -60,7 +60,7 @@ def _job(data: bytes, folder: Path, random: Random) -> Job:
             options._replace(targets=tuple(random.sample(TARGETS, random.randint(1, 2)))),
         )
     if random.random() < 0.2:
-        rules, options = rules | EXPECT_RULES, options._replace(expect="float16")
+        rules, options = rules | EXPECT_RULES, options._replace(expect=random.choice(("float16", "int8")))
     unsafe, wants_overview = random.random() < 0.75, random.random() < 0.15
     return Job(rules, options=options, unsafe=unsafe, retype_outputs=retype_outputs, wants_overview=wants_overview)
 

@@ -8,6 +8,7 @@ import pytest
 
 from fuzz import target
 from fuzz.mutate import mutate
+from fuzz.review import review
 from fuzz.seeds import seeds
 
 
@@ -27,6 +28,12 @@ def test_seeded_mutations_raise_nothing(tmp_path):
             mutate(model, donors, random, gently=round_ % 2 == 0)
         outcomes[target.exercise(model.SerializeToString(), tmp_path)] += 1
     assert min(outcomes["fixed"], outcomes["findings"]) > 30
+
+
+def test_seeds_reach_the_review_gate_and_the_conversion(tmp_path):
+    models = list(seeds())
+    outcomes = {review(seed, tmp_path, models) for seed in models}
+    assert {"review exits 1", "conversion exits 0"} <= outcomes
 
 
 def test_exception_reaches_the_fuzzer(tmp_path, monkeypatch):
