@@ -1,4 +1,4 @@
-"""Write the example models, one for each core fault: `python examples/make.py`."""
+"""Write the example models, one for each core fault and one to convert: `python examples/make.py`."""
 
 from collections import Counter
 from pathlib import Path
@@ -27,6 +27,15 @@ MODELS = {
     # In this syntax, fp16 numbers are bit patterns: the gain is 400, and the weights are those of an identity.
     "float16_overflow": """
         norm (float16[8, 2] x) => (float16[8, 2] y) <float16 gain = {24128}, float16[2, 2] w = {15360, 0, 0, 15360}> {
+            hidden = Mul(x, gain)
+            square = Mul(hidden, hidden)
+            mean = ReduceMean(square)
+            rms = Sqrt(mean)
+            normed = Div(hidden, rms)
+            y = MatMul(normed, w)
+        }""",
+    "float32_norm": """
+        norm (float[8, 2] x) => (float[8, 2] y) <float gain = {400}, float[2, 2] w = {1, 0, 0, 1}> {
             hidden = Mul(x, gain)
             square = Mul(hidden, hidden)
             mean = ReduceMean(square)

@@ -4,7 +4,6 @@ With `--tables`, also the stored descriptor and signatures, from the installed o
 """
 
 import json
-import re
 import sys
 from pathlib import Path
 
@@ -43,26 +42,20 @@ def rules_page() -> str:
         _RULES_INTRODUCTION,
         "",
     ]
-    lines += [rules_table(""), ""]
+    lines += [_rules_table(), ""]
     for rule in RULES.values():
         lines += [f"## {rule.name}", "", rule.explanation, ""]
     return "\n".join(lines)
 
 
-def rules_table(page: str) -> str:
+def _rules_table() -> str:
     from onnxlint.rules.registry import DEFAULT, RULES
 
     rows = ["| Rule | Level | Finds |", "|---|---|---|"]
     for rule in RULES.values():
         level = rule.severity if rule.enabled == DEFAULT else f"{rule.severity}, {rule.enabled}"
-        rows.append(f"| [`{rule.name}`]({page}#{rule.name}) | {level} | {rule.summary} |")
+        rows.append(f"| [`{rule.name}`](#{rule.name}) | {level} | {rule.summary} |")
     return "\n".join(rows)
-
-
-def readme() -> str:
-    """The README with its table of rules brought up to date."""
-    text = (ROOT / "README.md").read_text("utf-8")
-    return re.sub(r"\| Rule \| Level .*?(?=\n\n)", lambda _: rules_table("docs/rules.md"), text, count=1, flags=re.S)
 
 
 if __name__ == "__main__":
@@ -70,4 +63,3 @@ if __name__ == "__main__":
         (ROOT / "onnxlint/model/onnx.desc").write_bytes(descriptor())
         (ROOT / "onnxlint/ops/signatures.json").write_text(signatures(), "utf-8", newline="\n")
     (ROOT / "docs/rules.md").write_text(rules_page(), "utf-8", newline="\n")
-    (ROOT / "README.md").write_text(readme(), "utf-8", newline="\n")

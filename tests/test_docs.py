@@ -25,10 +25,8 @@ BROKEN = [
 ]
 
 
-def test_the_generated_pages_are_up_to_date():
-    hint = "run `python scripts/generate.py`"
-    assert (ROOT / "docs/rules.md").read_text("utf-8") == generate.rules_page(), hint
-    assert (ROOT / "README.md").read_text("utf-8") == generate.readme(), hint
+def test_the_generated_page_is_up_to_date():
+    assert (ROOT / "docs/rules.md").read_text("utf-8") == generate.rules_page(), "run `python scripts/generate.py`"
 
 
 @pytest.mark.parametrize("rule", EXAMPLES)
@@ -48,13 +46,23 @@ def test_the_readmes_output_is_real(command, shown):
     assert [part for part in shown.split("  ...\n") if part not in out] == []
 
 
+def test_the_readmes_finding_of_the_gate_is_real():
+    old, new = (model(f"g (float[{size}, 2] x) => (float[n, 2] y) {{ y = Relu(x) }}") for size in ("batch", 1))
+    [finding] = onnxlint.check(new, against=old).findings
+    assert f"warning[{finding.rule}]: {finding.message}\n" in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_the_readme_lists_every_page():
+    index = (ROOT / "README.md").read_text("utf-8").partition("## Documentation")[2]
+    assert [page.name for page in PAGES[1:] if f"{page.name})" not in index] == []
+
+
 @pytest.mark.parametrize("name", make.MODELS)
 def test_each_example_is_made_by_the_script_and_has_its_fault(name):
     path = ROOT / "examples" / f"{name}.onnx"
     assert onnx.printer.to_text(onnx.load(path)) == onnx.printer.to_text(make.build(name))
-    assert [(finding.rule, finding.fixed) for finding in onnxlint.fix(path, measure=True).findings] == [
-        (name.replace("_", "-"), True)
-    ]
+    faults = [] if name == "float32_norm" else [(name.replace("_", "-"), True)]
+    assert [(finding.rule, finding.fixed) for finding in onnxlint.fix(path, measure=True).findings] == faults
 
 
 def test_the_quoted_error_messages_are_real():

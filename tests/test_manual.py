@@ -30,9 +30,10 @@ def test_every_flag_is_documented():
 def test_every_format_json_key_input_and_output_is_documented():
     [file] = onnxlint_json(write("m.onnx", FAULTY)).files
     [half] = onnxlint_json("--measure", write("h.onnx", "g (float16[2] x) => (float16[2] y) { y = Neg(x) }")).files
-    assert missing(half["measured"], "ci.md") == []
+    assert missing(half["measured"], "reports.md") == []
     action = yaml.safe_load((ROOT / "action.yml").read_text())
-    assert missing([*FORMATS, *file, *file["findings"][0], *action["inputs"], *action["outputs"]], "ci.md") == []
+    assert missing([*FORMATS, *file, *file["findings"][0]], "reports.md") == []
+    assert missing([*action["inputs"], *action["outputs"]], "ci.md") == []
 
 
 def test_the_api_example(capsys):

@@ -1,1 +1,1 @@
-"""Hold the targets' verdicts against real runtimes. See docs/targets.md."""
+"""Hold the targets' verdicts against real runtimes. See docs/testing.md."""

@@ -1,4 +1,15 @@
-"""Judge whether an op can compute in a narrower type, and say what could go wrong if not. Unknown is not harmless."""
+"""Judge whether an op can compute in a narrower type, and say what could go wrong if not. Unknown is not harmless.
+
+It can if each of its operands and results is one of these, and the same holds as far as the next heavy op:
+
+- Exact in that type: a bool, 0.125, a mask of 0 and -inf, a Cast up from that type.
+- Narrowed next anyway, and only moved or selected before that: a product that goes to an output or a MatMul.
+- A score with a mask added, on its way to a Softmax.
+- In range, and in need of no more digits: the root of a size, a cosine, 16-bit data times 0.3.
+
+float32 has digits to spare. A float64 or an integer stays out of it only if it does not fit, if constants cancel, or if
+it may pass 1,024 and needs its digits, as a timestamp or a hashed id does.
+"""
 
 from collections.abc import Callable
 from enum import Enum

@@ -1,4 +1,9 @@
-"""How much the nodes downstream make of a rounding error in a value."""
+"""How much the nodes downstream make of a rounding error in a value.
+
+Digits are needed where values cancel against a constant or a large offset (`x - 1000.3`), next to a pole (`1 - p` under
+a Log, Atanh), under `Log(1 + x)`, at a step (Floor, a comparison, a Cast to an integer), also behind a narrowing Cast,
+in a phase, in a loop's state, and by any op of which nothing is known.
+"""
 
 from collections.abc import Callable
 from enum import IntEnum

@@ -1,6 +1,8 @@
 """Find where a model goes wrong, by rounding some values and computing the rest exactly.
 
-Peaks come from the exact run, where nothing overflows, so one overflow cannot hide the next.
+Peaks come from the exact run, where nothing overflows, so one overflow cannot hide the next. An origin is a value that
+passes the limit while its operands do not, and it does harm if the model is wrong with only that value rounded. If the
+model is still wrong with no overflow left, bisection finds the first rounding that takes it past the tolerance.
 """
 
 from collections.abc import Collection, Iterator, Sequence

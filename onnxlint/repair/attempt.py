@@ -1,4 +1,12 @@
-"""Apply a set of fixes and verify the result. A repair that is off gives way to a wider one."""
+"""Apply a set of fixes and verify the result. A repair that is off gives way to a wider one.
+
+If the original does not load, the oracle is the widest repair, which casts every collision up. The fallbacks are:
+
+1. Wide as far as the next heavy op with 16-bit weights.
+2. Wide everywhere downstream, but for those heavy ops.
+3. The widest, if the repair is off by five times the tolerance. Large inputs do not count here: that a 16-bit layer
+   overflows on them is the model's own limit, and the report says so.
+"""
 
 from collections.abc import Callable
 from functools import cache, cached_property

@@ -1,4 +1,9 @@
-"""Decide whether a repaired model is valid enough to be written. `accuracy.py` judges its numbers."""
+"""Decide whether a repaired model is valid enough to be written. `accuracy.py` judges its numbers.
+
+It has to load if the original did, or if no error is left. A failure under graph optimisation drops the fix if the
+original passed there, and is reported otherwise. If ONNX Runtime alone refuses it, and the widest repair too, that is a
+limit of the runtime: the fix is written, and `onnxruntime` is not verified.
+"""
 
 import re
 from collections.abc import Callable, Collection

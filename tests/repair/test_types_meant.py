@@ -1,4 +1,4 @@
-"""Before and after, for each row of the table in docs/fixes.md. `>type` is a Cast."""
+"""Before and after, for each case that `typecheck/intent/promotion.py` lists. `>type` is a Cast."""
 
 import numpy as np
 import pytest

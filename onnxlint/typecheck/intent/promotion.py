@@ -1,4 +1,22 @@
-"""Choose the type that was meant where different types meet. docs/fixes.md has this as a table."""
+"""Choose the type that was meant where different types meet. The first of these that fits decides.
+
+- An integer constant that may hold a float's bit patterns: no fix. Fed integers that are only moved, and then declared
+  as floats of their width, get an unsafe one.
+- Quantised data and another integer type: never a Cast. A QuantizeLinear that is unsigned only by default gets
+  `output_dtype` or a zero point; otherwise the zero point takes the data's type. A change of sign is unsafe.
+- A stray float64 constant counts as float32 below. Weights that use their 64 bits on the way to a float64 result stay.
+- Operands of a comparison: a type that holds both.
+- A required type, and Casts and exact constants that lead away from it: the required type. An integer Range stays so.
+- A constant branch or loop start, and a computed one: the computed one's type, if the constant fits. A state that its
+  body declares wider stays wide.
+- Integers of two widths: the wider.
+- An integer tensor and a float tensor: float, or integer if an output takes nothing else. Unsafe.
+- An integer tensor and a float scalar: float. A Pow with a fractional or negative exponent has its base cast; unsafe.
+- A scalar or an integer literal, and a float tensor: the tensor's type, unless the number does not fit it or counts
+  elements.
+- A wide constant that is exact in the narrower type, and a narrower tensor: the narrower type.
+- Two float tensors: the wider type; float16 with bfloat16 gives float32. A float KV cache keeps the query's type.
+"""
 
 from collections.abc import Iterable
 
