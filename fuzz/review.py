@@ -111,7 +111,7 @@ def _as_yaml(value: Any, random: Random) -> str:
     """With an odd value here and there. JSON is YAML too."""
 
     def spoil(part: Any) -> Any:
-        if random.random() < 0.04:
+        if random.random() < 0.02:
             return random.choice(_ODD_VALUES)
         if isinstance(part, dict):
             return {str(spoil(key)): spoil(each) for key, each in part.items()}

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 from onnx import TensorProto
 
 import onnxlint
@@ -12,7 +13,7 @@ from onnxlint.runtime.inputs.draws import Inputs
 from onnxlint.runtime.inputs.ports import UNBOUNDED
 from onnxlint.runtime.inputs.samples import take_samples
 from tests.model.support import rules_of
-from tests.support import onnxlint_cli, typing_of, write
+from tests.support import onnxlint_cli, session, typing_of, write
 
 
 def test_subgraph_attribute_given_twice():
@@ -67,3 +68,12 @@ def test_a_sample_whose_header_is_never_closed():
     sample.write_bytes(sample.read_bytes().replace(b"}", b" "))
     result = onnxlint_cli("--measure", "--inputs", "x.npy", "m.onnx")
     assert result.status == 2 and "x.npy" in result.out and "is damaged" in result.out
+
+
+def test_a_node_that_lacks_a_required_output():
+    write("m.onnx", "g (float[2] x) => (float[2] y) { q = DynamicQuantizeLinear(x)  y = Cast<to = 1>(q) }")
+    with pytest.raises(Exception, match="output size 1"):
+        session("m.onnx")
+    assert "DynamicQuantizeLinear has to list its output `y_scale`" in onnxlint_cli("m.onnx").out
+    result = onnxlint_cli("--measure", "--ignore", "invalid-graph", "m.onnx")
+    assert result.status == 0 and "1 quantised model not measured" in result.out

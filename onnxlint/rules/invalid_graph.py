@@ -180,6 +180,8 @@ def _count_problem(node: Node, signature: Signature) -> str | None:
         return f"{node.op} takes at most {len(signature.inputs)} inputs, but is given {inputs}"
     if outputs and not signature.output(outputs - 1):
         return f"{node.op} gives at most {len(signature.outputs)} outputs, but lists {outputs}"
+    if lacking := next((each for each in signature.outputs[outputs:] if each.arity == "one"), None):
+        return f"{node.op} has to list its output `{lacking.name}`"
     return None
 
 

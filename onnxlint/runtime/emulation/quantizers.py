@@ -84,7 +84,8 @@ class QuantizedOps:
         self._graph = graph
         if node.op in traits.QUANTIZERS and node in self.left_out:
             outputs = copy(inputs)
-            self._keep_floats(node, inputs[0], outputs[0], inputs[1] if len(inputs) > 1 else outputs[1])
+            if scales := inputs[1:] or outputs[1:]:  # with none, ONNX Runtime will refuse the node
+                self._keep_floats(node, inputs[0], outputs[0], scales[0])
             return outputs
         if node.op == "DequantizeLinear" and layout(node):
             return [self._dequantize(node, inputs, copy)]
