@@ -119,7 +119,7 @@ def _parser() -> argparse.ArgumentParser:
             parser.exit()
 
     add = group("checking")
-    add("--expect", metavar="TYPE", help="the type that heavy ops should compute in")
+    add("--expect", metavar="TYPE", help="the type that MatMul, Conv and their kin should have")
     add("--target", action="append", default=[], metavar="NAMES", help=", ".join(TARGETS))
     add("--runtime", action="store_true", help="also load each model in ONNX Runtime")
     add("--select", action="append", metavar="RULES", help="check only these (comma-separated, or `all`)")

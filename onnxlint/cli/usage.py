@@ -5,10 +5,11 @@ from argparse import Action, ArgumentParser
 from collections.abc import Collection, Mapping, Sequence
 
 _COLUMNS = 80
+_BY_DEFAULT = "With no flag, it checks types, runs nothing, and exits 1 on findings."
 
 
 def short_help(parser: ArgumentParser, groups: Mapping[str, Sequence[Action]], common: Collection[str]) -> str:
-    lines = [f"usage: {parser.usage}", parser.description or ""]
+    lines = [f"usage: {parser.usage}", parser.description or "", _BY_DEFAULT, ""]
     for title, flags in groups.items():
         shown = [flag for flag in flags if flag.option_strings[0] in common]
         others = " ".join(flag.option_strings[0] for flag in flags if flag not in shown)

@@ -23,7 +23,7 @@ from onnxlint.model.model import Model, from_bytes, open_model
 from onnxlint.runtime.emulation.cuts import Cut, name_of, whole
 from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Variant, carrier, everywhere, nowhere
 from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs, open_runner
-from onnxlint.runtime.failures import RunError
+from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.inputs.cases import Case
 from onnxlint.typecheck.checker import Typing, typecheck
 
@@ -69,7 +69,10 @@ class Reference:
         except RunError as error:
             if error.failure.is_about_machine or variant is not AS_WRITTEN:
                 raise
-            raise MisfitError(f"the reference {self.label} does not run on the same inputs: {error}") from error
+            what = f"does not run on the same inputs: {error}"
+            if error.failure.cause is Cause.REFUSED:
+                what = f"does not load, so mend that first: {error.failure.detail}"
+            raise MisfitError(f"the reference {self.label} {what}") from error
         outputs = [{name: result[source] for name, source in names.items()} for result in results]
         inner = [self.pairing.translated(watched, result) for result in results]
         return Truth(cases, [more | each for each, more in zip(outputs, inner, strict=True)])

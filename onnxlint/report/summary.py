@@ -58,6 +58,8 @@ def measurement(file: FileReport) -> str | None:
         inputs += f" (with {_some(measured.completed)} generated to fit)"
     inputs += "".join(f", {use}" for use in measured.also_run)
     against = f" against {measured.reference}" if measured.reference else ""
+    if file.conversion and measured.reference == file.path:
+        against = f", in {file.conversion.type} against its source"
     after = "" if measured.error_after is None else f" before the fix and {_error(measured.error_after)} after"
     error = "error beyond quantisation noise" if measured.omits_quantization_noise else "error"
     figures = f"{_error(measured.error_before)}{after}; tolerance {measured.tolerance:g}"
@@ -116,7 +118,7 @@ def summary(report: Report, escape: Callable[[str], str] = str) -> list[str]:
         (sum(not file.has_rules for file in files), "model", "{} not checked: no rule is selected."),
         (report.ignored.models, "model", f"{at_least}{{}} skipped: ignored by git, and not named."),
         (failed - unmeasured["misfit"], "file", "{} could not be read or written."),
-        (unmeasured["misfit"], "model", "{} not measured: a sample or the reference does not fit."),
+        (unmeasured["misfit"], "model", "{} not measured: a sample or the reference cannot be used."),
         (unmeasured["cannot run"], "quantised model", "{} not measured: no run on generated inputs; add a sample."),
         (unmeasured["has errors"], "model", "{} not measured: errors have to be repaired first."),
         (

@@ -197,3 +197,10 @@ def test_a_source_is_not_fixed_by_a_run_that_compares_with_it(family):
     assert outcome.status == 2 and "m.onnx: was not fixed, since this run reads it as a reference" in outcome.out
     assert Path("m.onnx").read_bytes() == faulty
     assert onnxlint_cli("--fix", "m.onnx").status == 0
+
+
+def test_a_source_that_does_not_load_is_blamed_and_not_the_inputs(family):
+    write("m.onnx", source().replace("<float w", "<double w"))
+    result = onnxlint_cli("--measure", "m.onnx")
+    assert result.status == 2 and "error[folded-float64]" in result.out
+    assert "m_fp16.onnx: cannot be measured: the reference m.onnx does not load, so mend that first" in result.out
