@@ -15,7 +15,8 @@ An **error** means that the model is invalid or will not load. A **warning** mea
 wrong or slow. There is one finding for each origin, however many nodes it affects. If several rules fit a fault, the
 first in this list reports it. If that is a warning rule and you ignore or allow it, the next one does: an invalid model
 is still an error. The examples are in [ONNX text syntax](https://onnx.ai/onnx/repo-docs/Syntax.html),
-where `to = 1` is float32 and `to = 10` is float16. `onnxlint --explain RULE` prints a rule's section."""
+where `to = 1` is float32 and `to = 10` is float16, whose numbers are written as bit patterns.
+`onnxlint --explain RULE` prints a rule's section."""
 
 
 def descriptor() -> bytes:
@@ -32,7 +33,7 @@ def signatures() -> str:
 
 
 def rules_page() -> str:
-    from onnxlint.rules.registry import RULES
+    from onnxlint.rules.registry import DEFAULT, RULES
 
     lines = [
         "# Rules",
@@ -44,7 +45,8 @@ def rules_page() -> str:
     ]
     lines += [_rules_table(), ""]
     for rule in RULES.values():
-        lines += [f"## {rule.name}", "", rule.explanation, ""]
+        when = "" if rule.enabled == DEFAULT else f"*{rule.enabled[0].upper()}{rule.enabled[1:]}.* "
+        lines += [f"## {rule.name}", "", when + rule.explanation, ""]
     return "\n".join(lines)
 
 

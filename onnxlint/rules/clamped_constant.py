@@ -12,7 +12,7 @@ of 32768 becomes 10000; the model loads, and is wrong.
 g (float16[2] x) => (float16[2] y) <float16 scale = {28898}> { y = Mul(x, scale) }
 ```
 
-In this syntax fp16 numbers are bit patterns: 28898 is 10000.
+As a bit pattern, 28898 is 10000.
 
 **Fix:** with `--reference`, the real value is restored from the float32 source, and its readers compute
 in float32; a number that is the same there is no finding. Without it the value is lost: convert again

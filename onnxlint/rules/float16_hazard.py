@@ -1,16 +1,15 @@
 """The model computes something in 16 bits that is known to go wrong there.
 
-It is opt-in, and needs no data and no run. So it tells what can go wrong, and `--measure` tells what does.
-It fires on three patterns, unless the graph shows that the numbers are small:
+It needs no run, so it tells what can go wrong, and `--measure` tells what does. It fires on three patterns, unless
+the graph shows that the numbers are small:
 
 - A sum of squares in float16, as in a norm that the exporter has spelled out.
 - The Sin or Cos of a position or a timestep.
 - An integer accumulator: the result of a quantised product cast to float16, a running count, or a loop's
   counter.
 
-**Why:** the square of 256 is past float16's limit, and the activations of many language models reach
-thousands. Past 2048 float16 skips integers, and bfloat16 past 256. ONNX Runtime on the CPU computes
-in float32, and hides both.
+**Why:** the square of 256 is past float16's limit, and the activations of many language models reach thousands.
+Past 2048 float16 skips integers, and bfloat16 past 256.
 
 **Example:**
 

@@ -1,11 +1,9 @@
 """A value passes the limit of its 16-bit type, and the outputs go wrong because of it.
 
-It runs only with `--measure`. An overflow that does no harm is no finding: masked scores that reach -inf,
-or the Exp inside a sigmoid.
+An overflow that does no harm is no finding: masked scores that reach -inf, or the Exp inside a sigmoid.
 
-**Why:** float16 ends at 65504, and the square of 256 is past that. ONNX Runtime on the CPU computes
-float16 in float32 and so hides it. On a GPU the model returns NaN, or more often numbers that are finite
-and wrong.
+**Why:** float16 ends at 65504, and the square of 256 is past that. A test on the CPU hides it. On a GPU the model
+returns NaN, or more often numbers that are finite and wrong.
 
 **Example:**
 
@@ -17,11 +15,10 @@ g (float16[8] x) => (float16[8] y) <float16 gain = {25552}> {
 }
 ```
 
-In this syntax fp16 numbers are bit patterns: 25552 is 1000.
+As a bit pattern, 25552 is 1000.
 
-**Fix:** the nodes around the value, and those like them in other layers, compute in float32. Weights
-stay in 16 bits. The result is measured before it is written. If an output cannot hold its values,
-`--retype-outputs` makes it float32.
+**Fix:** the nodes around the value, and those like them in other layers, compute in float32. Weights stay in 16
+bits. If an output cannot hold its values, `--retype-outputs` makes it float32.
 """
 
 from collections.abc import Iterator

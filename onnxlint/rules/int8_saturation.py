@@ -1,6 +1,6 @@
 """On x86 CPUs without VNNI, products of uint8 data and int8 weights are clipped to 16 bits.
 
-It is opt-in, and reads every weight. The weights alone show only that it *can* happen, and in many models it does
+It reads every weight. The weights alone show only that it *can* happen, and in many models it does
 no harm. `--measure` turns the rule on, emulates those kernels on any CPU, and fires only for harm.
 
 **Why:** ONNX Runtime's quantisers give these types by default. The model is right on a recent server or on Arm,

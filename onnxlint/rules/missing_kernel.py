@@ -1,8 +1,7 @@
 """ONNX Runtime refuses the model, for a reason that no other rule gives.
 
-It runs only with `--runtime`, and only if no other error is reported. The installed ONNX Runtime loads the
-model on the CPU, with and without optimisation, without its large weights, in a process of its own.
-The message says what it refused: a shape, an attribute or a kernel.
+It runs only if no other error is reported. The installed ONNX Runtime loads the model on the CPU, with and without
+optimisation, and without its large weights. The message says what it refused: a shape, an attribute or a kernel.
 With `--target`, a missing kernel counts only for `ort-cpu`, and only if `target-unsupported` does not report it.
 
 **Why:** a valid model may use an op with a type that the runtime has no kernel for, such as a float64

@@ -1,7 +1,6 @@
 """Inputs that must share a type are different floats.
 
-This covers every operator with a shared type variable: Add, MatMul, Conv, Concat, Where,
-LayerNormalization and so on. Legal mixes, such as Pow's base and exponent, are no finding.
+Legal mixes, such as Pow's base and exponent, are no finding.
 
 **Why:** frameworks promote silently and ONNX never does, so runtimes refuse the model.
 

@@ -1,8 +1,7 @@
 """A weight holds NaN or infinity.
 
-It is opt-in, since it reads every weight, and `--measure` turns it on too. It covers tensors of 16, 32 and
-64 bits and of any size, wherever they are stored. A mask's -inf is no finding, nor is an infinity that is
-only a bound, or a NaN that is only filled in.
+It reads every weight, and `--measure` turns it on too. It covers floats of 16, 32 and 64 bits.
+A mask's -inf is no finding, nor is an infinity that is only a bound, or a NaN that is only filled in.
 
 **Why:** a training run that diverged, a damaged file, or a cast of a number past 65504 to float16 leaves
 such a weight. The model loads, and one NaN spreads to all that is computed from it.
@@ -13,7 +12,7 @@ such a weight. The model loads, and one NaN spreads to all that is computed from
 g (float16[1, 2] x) => (float16[1, 1] y) <float16[2, 1] w = {15360, 31744}> { y = MatMul(x, w) }
 ```
 
-In this syntax fp16 numbers are bit patterns: 31744 is infinity.
+As a bit pattern, 31744 is infinity.
 
 **Fix:** a small weight that overflowed in the conversion is restored from the float32 source, if `--reference`
 names one. Otherwise export again from weights that are finite, and keep in float32 those that do not fit.

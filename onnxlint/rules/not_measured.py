@@ -1,8 +1,7 @@
 """A model computes in 16 bits and could not be run, so nothing is known of its numbers.
 
-It runs only with `--measure`, and says why: no inputs could be guessed, an op is unknown, a weight is
-missing, or the run needs too much time or memory. Samples that do not fit the model are an error of the
-command instead, with exit status 2.
+It says why: no inputs could be guessed, an op is unknown, a weight is missing, or the run needs too much time or
+memory.
 
 **Why:** a model that was not run must not pass for one that was found sound.
 
@@ -12,9 +11,8 @@ command instead, with exit status 2.
 g (float16[2] x) => (float16[2] y) { y = custom.Op(x) }
 ```
 
-**Fix:** none. Where inputs are lacking, save real ones beside the model with
-`numpy.savez("model.inputs.npz", name=array)`. To accept a model that cannot be run here, list the rule
-under `allow` for that file.
+**Fix:** none. Where inputs are lacking, save real ones beside `m.onnx` as `m.inputs.npz`. To accept a model that
+cannot be run here, list the rule under `allow` for that file.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
 """The outputs go wrong because a value is rounded to 16 bits, or flushed to zero.
 
-It runs only with `--measure`. With `--reference` it also finds the constants that a converter rounded,
-clamped or flushed to harmful effect. A few decisions that tip over at near ties are no finding.
+With `--reference` it also finds the constants that a converter rounded, clamped or flushed to harmful effect. A few
+decisions that tip over at near ties are no finding.
 
 **Why:** float16 keeps about three digits, and bfloat16 two. Past 2048 and 256 they skip integers, so
 positions and phases go wrong; and where two values nearly cancel, nothing is left of the difference.
@@ -16,10 +16,9 @@ g (float16[8] x) => (float16[8] y) <float16 offset = {27600}> {
 }
 ```
 
-In this syntax fp16 numbers are bit patterns: 27600 is 4000.
+As a bit pattern, 27600 is 4000.
 
-**Fix:** the nodes around the value compute in float32, and a lost constant is restored from the
-reference. The result is measured before it is written.
+**Fix:** the nodes around the value compute in float32, and a lost constant is restored from the reference.
 """
 
 from collections.abc import Iterator

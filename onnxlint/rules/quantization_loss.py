@@ -1,8 +1,7 @@
 """Quantisation takes the outputs past the tolerance, or wipes out a slice of them.
 
-It runs only with `--measure`, and names the quantiser or the weight where that begins. The default tolerance of 0.5
-catches only collapse, so set your own. Without `--reference`, the truth is the model with float activations, and
-the weights go unjudged.
+It names the quantiser or the weight where that begins. The default tolerance of 0.5 catches only collapse, so set
+your own. Without `--reference`, the weights go unjudged.
 
 **Why:** one scale serves a whole tensor. A few large numbers then set it, and all others round to nothing.
 

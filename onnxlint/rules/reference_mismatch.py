@@ -1,7 +1,6 @@
 """The outputs differ from the reference's, and rounding is not the cause.
 
-It runs only with `--measure` and a reference, whatever the model's types. It says where the two models first part,
-and whether their weights differ.
+It needs a reference, and says where the two models first part, and whether their weights differ.
 
 **Why:** a variant that was made from the wrong checkpoint, or was not made again when its source changed, loads
 and runs like any other.

@@ -1,7 +1,7 @@
 """These nodes leave a target's accelerator for the CPU, or the target silently narrows their type.
 
-It runs for each target that is named. Arithmetic on sizes, which ONNX Runtime puts on the CPU on purpose, is no
-finding, and nor is what it computes once at load.
+Arithmetic on sizes, which ONNX Runtime puts on the CPU on purpose, is no finding, and nor is what it computes once
+at load.
 
 **Why:** the model loads and gives no warning, but each such group costs copies to the CPU and back, and the GPU waits.
 TensorRT computes float64 in float32.

@@ -1,7 +1,6 @@
 """A deployment target refuses these nodes, at load or at run time.
 
-It runs for each target that is named, from stored tables: `ort-cpu`, `ort-cuda`, `ort-webgpu`, `ort-web` and
-`tensorrt`. There is one finding for each connected group of nodes, with the types and the opset that would work.
+There is one finding for each connected group of nodes, with the types and the opset that would work.
 
 **Why:** ONNX allows many more types than any runtime implements. ONNX Runtime then says "Could not find an
 implementation", and names only the first such node.
@@ -12,9 +11,8 @@ implementation", and names only the first such node.
 g (int16[4] x) => (int16[4] y) <int16 cap = {300}> { y = Min(x, cap) }
 ```
 
-**Fix:** the group computes in a type that suits all of the named targets, with the fewest Casts. Inputs and outputs
-keep their types, and so do weights if each target can cast them at load. Widening is safe. Narrowing is safe only where
-the values are shown to fit.
+**Fix:** the group computes in a type that suits all of the named targets, with the fewest Casts. Widening is safe.
+Narrowing is safe only where the values are shown to fit.
 """
 
 from collections.abc import Iterator

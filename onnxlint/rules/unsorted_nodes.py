@@ -12,7 +12,7 @@ g (float[2] x) => (float[2] y) {
 }
 ```
 
-**Fix:** each producer moves ahead of its first reader. Any other fix to a model sorts it too.
+**Fix:** each producer moves ahead of its first reader. Any other fix sorts the nodes too.
 """
 
 from collections.abc import Iterator

@@ -16,19 +16,13 @@ g (float16[2] x) => (float16[2] y) <float s = {0.5}> {
 }
 ```
 
-**What it cannot see:** a deliberate `x.float() * s` has the same nodes, so the rule stays quiet on any
-sign of intent, and misses the accidents that look alike. The signs are: the wide value feeds a reduction,
-Softmax, Exp, Log, Pow or a normalisation, or meets a tensor that is wide in its own right; the scalar
-does not fit the narrow type, or enlarges values that a later node shrinks; the consumer is a comparison
-(unless the Cast goes to float64); the producer is PyTorch 2.2 or later, skl2onnx, tf2onnx or an ONNX
-Runtime tool; a runtime or converter inserted the Cast. The tracer's own patterns are reported all the
-same: a shape-`[1]` Constant node, a Where of two, or a Squeeze with no axes, when the result is not cast
-straight back. If you wrote one of those on purpose, list it under `allow`.
+**What it cannot see:** a deliberate `x.float() * s` has the same nodes, so the rule stays quiet on any sign of
+intent, and misses the accidents that look alike. Such signs are a reduction or a Softmax after it, a scalar that
+does not fit, or an exporter that is known to keep types. If it reports one that you meant, list it under `allow`.
 
-**Fix:** the scalar takes the tensor's type, and the nodes after it return to that type. In a model that
-works, this is safe if each of those nodes is shown to lose nothing by it, and the result is cast back anyway.
-In one that is refused, a node that could lose something stays wide. A wide output keeps its type through a
-Cast, unless you pass `--retype-outputs`.
+**Fix:** the scalar takes the tensor's type, and the nodes after it return to that type. In a model that works, this
+is safe if each of those nodes is shown to lose nothing by it, and the result is cast back anyway. In one that is
+refused, a node that could lose something stays wide. A wide output stays so without `--retype-outputs`.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,13 @@
-"""Find tensors that are cast up to meet a scalar, and weigh the signs that their author meant it."""
+"""Find tensors that are cast up to meet a scalar, and weigh the signs that their author meant it.
+
+The signs are: the wide value feeds a reduction, Softmax, Exp, Log, Pow or a normalisation, or meets a tensor that is
+wide in its own right; the scalar does not fit the narrow type, or enlarges values that a later node shrinks; the
+consumer is a comparison, unless the Cast goes to float64; the producer is PyTorch 2.2 or later, skl2onnx, tf2onnx or an
+ONNX Runtime tool; a runtime or converter inserted the Cast.
+
+The tracer's own patterns are reported all the same, if the result is not cast straight back: a Constant node of shape
+`[1]`, a Where of two, or a Squeeze with no axes.
+"""
 
 import math
 from collections.abc import Iterator
