@@ -57,12 +57,13 @@ def save_with_own_data(model: Model, destination: str, progress: Progress | None
 
     That file is whole before the model appears, so a kill leaves either the old pair or the new.
     """
-    if not external.locations(model.original):
-        save(model, destination, progress)
-        return None
     _check_destination(model, destination)
     with _failing_as(destination):
-        data = with_own_data(model, destination)
+        data = with_own_data(model, destination) if external.locations(model.original) else None
+    if data is None or not external.locations(data.model.proto):  # small weights end up inline
+        _write(model, destination, progress)
+        return None
+    with _failing_as(destination):
         if not data.exists:
             replace_file(
                 data.path, _reporting(data.chunks(), data.size, progress) if progress and data.size else data.chunks()

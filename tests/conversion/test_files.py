@@ -95,6 +95,15 @@ def test_a_data_file_that_is_there_is_never_replaced():
     assert_right("copy.onnx"), assert_right("half.onnx", seed=1)
 
 
+def test_no_empty_data_file_is_left_if_all_weights_end_up_inline():
+    small = with_weights("g (float[2, 32] x) => (float[2, 32] y) { y = MatMul(x, w) }", w=np.eye(32, dtype="f4"))
+    onnx.save(small, "m.onnx", save_as_external_data=True, location="m.onnx.data")
+    Path("out").mkdir()
+    assert onnxlint_cli(*CONVERT, "--fix-to", "out/half.onnx", "m.onnx").status == 0
+    assert os.listdir("out") == ["half.onnx"]
+    assert true_half.error(run("out/half.onnx", x=X[:, :32]), [X[:, :32]]) < 0.01
+
+
 @pytest.mark.parametrize("failing", [1, 2], ids=["the data", "the model"])
 def test_a_full_disk_leaves_all_as_it_was(monkeypatch, failing):
     save_with_data(), write("half.onnx", source())
