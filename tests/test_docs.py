@@ -16,7 +16,9 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 EXAMPLES = {
     name: match[1] for name, rule in RULES.items() if (match := re.search(r"```onnx\n(.*?)```", rule.explanation, re.S))
 }
-README_RUNS = re.findall(r"(?m)^\$ onnxlint (.*)\n((?:[^`\n].*\n)+)", (ROOT / "README.md").read_text("utf-8"))
+RUNS = [
+    run for page in PAGES for run in re.findall(r"(?m)^\$ onnxlint (.*)\n((?:[^`\n].*\n)+)", page.read_text("utf-8"))
+]
 # More models for the messages that docs/errors.md quotes, beside the rules' own examples.
 BROKEN = [
     "g (int64[2] n) => (int64[2] y) { y = Sqrt(n) }",
@@ -39,8 +41,8 @@ def test_a_rules_example_fires_that_rule(rule):
     assert [finding.rule for finding in findings] == [rule]
 
 
-@pytest.mark.parametrize(("command", "shown"), README_RUNS, ids=[command for command, _ in README_RUNS])
-def test_the_readmes_output_is_real(command, shown):
+@pytest.mark.parametrize(("command", "shown"), RUNS, ids=[command for command, _ in RUNS])
+def test_the_output_that_is_shown_is_real(command, shown):
     shutil.copytree(ROOT / "examples", "examples")
     out = onnxlint_cli(*command.split()).out
     assert [part for part in shown.split("  ...\n") if part not in out] == []
