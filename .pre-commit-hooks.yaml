@@ -34,13 +34,13 @@
   require_serial: true
   minimum_pre_commit_version: "2.9.2"
 
-# A changed source stands for its variants, and a DVC file for what it tracks.
+# A changed source stands for its variants, and a DVC file for what it tracks. A changed config is validated.
 - id: onnxlint-review
   name: onnxlint (review)
   description: Check ONNX models against their last commit, and variants against their source.
   entry: onnxlint --measure --runtime --against HEAD
   language: python
-  files: '(?i)\.onnx([._]data(_\d+)?)?$|(\.onnx|\.inputs?\.([^/]*\.)?np[yz])(\.dvc)?$'
+  files: '(?i)\.onnx([._]data(_\d+)?)?$|(\.onnx|\.inputs?\.([^/]*\.)?np[yz])(\.dvc)?$|(^|/)(\.onnxlint\.ya?ml|pyproject\.toml)$'
   types: []
   types_or: [file, symlink]
   require_serial: true

@@ -90,4 +90,8 @@ def start_run(model: Model, job: Job, path: str) -> Iterator[Run]:
                 job.against, model, with_data=request is not None, skip_pointers=job.options.skip_pointers
             )
             evidence = evidence._replace(previous=files.enter_context(previous))
+        if job.source_against:
+            from onnxlint.history.staleness import source_change
+
+            evidence = evidence._replace(source_change=source_change(*job.source_against))
         yield Run(model, job, path, evidence)

@@ -68,7 +68,8 @@ class Jobs:
         )
         entries = enumerate(config.allow)
         allow = {n: entry for n, entry in entries if entry.path is None or config.matches(entry.path, path)}
-        return Job(self.rules(config, path), allow, self._known(config, path), options, self.against(path))
+        rules, known = self.rules(config, path), self._known(config, path)
+        return Job(rules, allow, known, options, self.against(path), self._source_against(options.measure))
 
     def rules(self, config: Config, path: str) -> frozenset[str]:
         choices = self._choices
@@ -99,6 +100,15 @@ class Jobs:
         except GitError as error:
             raise SettingsError(f"{path} cannot be compared with `{against}`: {error}") from error
         return Against(against, revision, revision.name_of(path))
+
+    def _source_against(self, request: "Request | None") -> "tuple[str, Against] | None":
+        if not (request and isinstance(request.reference, str) and isinstance(self._choices.against, str)):
+            return None
+        try:
+            against = self.against(request.reference)
+        except SettingsError:  # `--reference` may name a file outside the repository
+            return None
+        return against and (request.reference, against)
 
     def _refuse_named(self, rules: frozenset[str], does: str, option: str) -> None:
         """Naming a rule that would not run must not pass for a clean check. `all` names none."""

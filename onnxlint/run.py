@@ -35,6 +35,7 @@ class Job(NamedTuple):
     baseline: Mapping[str, Known] = {}  # by fingerprint
     options: Options = Options()
     against: Against | None = None
+    source_against: tuple[str, Against] | None = None  # the reference's path, and what `--against` means for it
     mode: Literal["check", "fix", "diff"] = "check"
     unsafe: bool = False
     retype_outputs: bool = False

@@ -11,6 +11,7 @@ from onnxlint.cli.arguments import parse
 from onnxlint.cli.batch import Task, run_all, with_request
 from onnxlint.cli.destinations import check_destinations, check_report_file, kept_from_fixing, with_refusal
 from onnxlint.cli.discovery import find_models
+from onnxlint.cli.named_configs import is_config_file, validate
 from onnxlint.cli.progress import ProgressBar
 from onnxlint.cli.settings import Settings
 from onnxlint.cli.signals import exit_on_termination
@@ -69,9 +70,14 @@ def run(argv: Sequence[str]) -> int:
 def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.warn) -> tuple[Report, int]:
     """The report, and the exit status that goes with it."""
     settings = Settings(arguments, warn)
-    found, ignored = find_models(arguments.paths or [os.curdir], console.tell)
+    paths = arguments.paths or [os.curdir]
+    configs = list(filter(is_config_file, paths))
+    validated = [task for config in configs for task in validate(config, settings)]
+    found, ignored = find_models((path for path in paths if path not in configs), console.tell)
     tasks = _tasks(found, settings)
-    check_destinations(arguments, tasks, settings)
+    check_destinations(arguments, tasks + validated, settings)
+    for config in () if tasks or arguments.quiet else configs:
+        console.tell(f"{config} was only validated; name its folder to check the models")
     baseline = Baseline(arguments.write_baseline, may_be_missing=True) if arguments.write_baseline else None
     kept = kept_from_fixing(tasks) if arguments.fix else {}
     tasks = [(path, job._replace(mode="check") if path in kept else job) for path, job in tasks]
@@ -79,7 +85,7 @@ def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.warn)
     files = [with_refusal(file, kept.get(file.path), unsafe=arguments.unsafe_fixes) for file in files]
     for message in settings.empty_selections(files):
         warn(message)
-    for message in () if arguments.quiet else settings.idle_allowances(files):
+    for message in () if arguments.quiet else settings.idle_entries(files):
         console.tell(message)
     wants_fixes = (arguments.fix or arguments.diff) and not arguments.quiet and not settings.committing
     if wants_fixes and any(job.baseline and file.suppressed for (_, job), file in zip(tasks, files, strict=True)):
@@ -109,8 +115,9 @@ def _tasks(found: list[str], settings: Settings) -> list[Task]:
     if arguments.measure and not (arguments.fix_to or arguments.convert) and not settings.is_against_file:
         from onnxlint.cli.variants import variants_of
 
+        sources = found + settings.deleted_models(found)
         # These are only checked: a config key must not choose files to write.
-        variants = [path for path in variants_of(found, settings) if not settings.is_excluded(path)]
+        variants = [path for path in variants_of(sources, settings) if not settings.is_excluded(path)]
         tasks += [(path, settings.job(path)._replace(mode="check")) for path in variants]
     return tasks
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
+from onnxlint.cli.search import is_model_name
 from onnxlint.config.errors import SettingsError
 from onnxlint.config.file import Allowance, Config, ConfigFinder, read_named
 from onnxlint.config.names import precision_name, rule_names, target_names
@@ -91,6 +92,19 @@ class Settings:
         """For a run that has found no model, and so has not yet asked git."""
         self._jobs.against(os.path.join(os.curdir, ""))
 
+    def deleted_models(self, models: list[str]) -> list[str]:
+        """Those that are gone since `--against`. They count in a commit, and if one of `models` has a new name."""
+        if not self.arguments.against:
+            return []
+        deleted: list[str] = []
+        versions = [against for path in models if not self.is_excluded(path) and (against := self._jobs.against(path))]
+        for revision in dict.fromkeys(each.source for each in versions):
+            if isinstance(revision, str | bytes) or not (names := list(filter(is_model_name, revision.deleted()))):
+                continue
+            if self.committing or any(each.source == revision and not revision.entry(each.name) for each in versions):
+                deleted += (os.path.relpath(revision.path_of(name)) for name in names)
+        return deleted
+
     def fails(self, file: FileReport) -> bool:
         if file.conversion and self.arguments.fix_to:  # only a model that is within the tolerance is written
             return not file.written_to
@@ -110,7 +124,8 @@ class Settings:
             places = ["--select"] if configs and not self.select else []
         return [f"{place} is empty, so no rule is checked; remove it to get the default rules" for place in places]
 
-    def idle_allowances(self, files: list[FileReport]) -> Iterator[str]:
+    def idle_entries(self, files: list[FileReport]) -> Iterator[str]:
+        """The `allow` entries, and the globs of the per-file keys, that have had no effect."""
         groups: dict[Config, list[FileReport]] = {}
         for file in files:
             groups.setdefault(self.config(file.path), []).append(file)
@@ -120,15 +135,26 @@ class Settings:
                 if number not in used and self._can_judge(entry, found, group):
                     fields = ", ".join(f"{key}: {glob}" for key, glob in entry._asdict().items() if glob)
                     yield f"{found.path}: `allow` entry {number + 1} ({fields}) matches nothing in the models checked"
+            for key, glob in found.globs:
+                if not any(found.matches(glob, file.path) for file in group) and self._has_searched(glob, found):
+                    yield f"{found.path}: the `{key}` glob `{glob}` matches nothing in the models checked"
 
     def _can_judge(self, entry: Allowance, found: Config, files: list[FileReport]) -> bool:
         """Whether this run has looked where the entry points."""
-        if self.committing and (entry.path is None or any(sign in entry.path for sign in "*?[")):
-            return False  # a hook sees only some of the models
+        if self._sees_only_some(entry.path):
+            return False
         if meant := [file for file in files if entry.path is None or found.matches(entry.path, file.path)]:
             checked = {rule for file in meant for rule in self.rules(file.path)}
             all_read = not any(file.error or file.skipped for file in meant)
             return all_read and any(fnmatchcase(rule, entry.rule) for rule in checked)
-        target = os.path.join(found.folder, (entry.path or "").lstrip("/"))
-        folders = filter(os.path.isdir, self.arguments.paths or [os.curdir])
+        return self._has_searched(entry.path or "", found)
+
+    def _sees_only_some(self, glob: str | None) -> bool:
+        """A hook is given only the models that have changed."""
+        return self.committing and (glob is None or any(sign in glob for sign in "*?["))
+
+    def _has_searched(self, glob: str, found: Config) -> bool:
+        """Whether a folder of this run holds all that the glob could match."""
+        target = os.path.join(found.folder, glob.lstrip("/"))
+        folders = () if self._sees_only_some(glob) else filter(os.path.isdir, self.arguments.paths or [os.curdir])
         return any(not relative_to(folder, target).startswith("../") for folder in folders)

@@ -15,7 +15,7 @@ from onnxlint.config.names import precision_name, rule_names, target_names
 from onnxlint.config.paths import matches, read_bytes
 from onnxlint.rules.registry import RULES
 
-_NAMES = (".onnxlint.yaml", ".onnxlint.yml", "pyproject.toml")
+NAMES = (".onnxlint.yaml", ".onnxlint.yml", "pyproject.toml")
 _FLAGS_ONLY = ("fix", "unsafe-fixes", "runtime", "measure", "inputs", "against")
 _KEYS = (
     "select", "extend-select", "ignore", "exclude", "per-file-ignores", "allow", "baseline", "fail-on", "skip-pointers",
@@ -70,6 +70,17 @@ class Config(NamedTuple):
     def has_targets(self) -> bool:
         return any(names for _, names in self.targets)
 
+    @property
+    def globs(self) -> list[tuple[str, str]]:
+        """The keys that map globs to values, once with each glob."""
+        keys: dict[str, PerFile[object]] = {
+            "expect": self.expect,
+            "target": self.targets,
+            "reference": self.references,
+            "tolerance": self.tolerances,
+        }
+        return [(key, glob) for key, entries in keys.items() for glob, _ in entries if glob is not None]
+
     def matches(self, pattern: str, path: str) -> bool:
         return matches(pattern, path, self.folder)
 
@@ -93,7 +104,7 @@ class ConfigFinder:
     def nearest(self, folder: str) -> Config:
         folder = os.path.abspath(folder)
         if folder not in self._by_folder:
-            paths = (os.path.join(folder, name) for name in _NAMES)
+            paths = (os.path.join(folder, name) for name in NAMES)
             found = next((config for path in paths if os.path.isfile(path) and (config := read(path))), None)
             for message in near_misses.unread(folder, found.path if found else None):
                 self._warn(message)

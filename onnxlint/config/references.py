@@ -17,7 +17,7 @@ def reference_of(config: Config, model: str) -> str | None:
     if not _stays_inside(config.folder, path):
         problem = "lies outside the config's folder"
     elif not os.path.lexists(path) and not dvc.is_unfetched(path):
-        problem = "does not exist; add it, or mend the key `reference`"
+        problem = "does not exist; add it, rename or remove the variant too, or mend the key `reference`"
     elif not same_file(path, model):
         return path
     elif _has_variant_beside(config, model):

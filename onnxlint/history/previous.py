@@ -173,7 +173,7 @@ class _Lookup:
 
     def _former_self(self) -> tuple[str, Stored] | None:
         """The deleted model that is most like this one, if it is so much alike that this is a rename."""
-        deleted = dict.fromkeys(name.removesuffix(dvc.SUFFIX) for name in self.revision.changed("--diff-filter=D"))
+        deleted = self.revision.deleted()
         suffixes = (".onnx", posixpath.splitext(self.name)[1].lower() or ".onnx")
         candidates = {}
         # Of two that are as much alike, the one with this name is taken.

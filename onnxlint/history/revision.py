@@ -5,7 +5,7 @@ import re
 from typing import BinaryIO, NamedTuple
 
 from onnxlint.history.fetching import fetch_commit, is_shallow
-from onnxlint.model import git
+from onnxlint.model import dvc, git
 from onnxlint.model.git import GitError
 
 LINK, SUBMODULE, FOLDER = "120000", "160000", "040000"
@@ -69,6 +69,10 @@ class Revision(NamedTuple):
         if self.commit is None:
             return []
         return git.names(git.run(self.root, "diff-index", "-z", "--name-only", self.commit, *arguments))
+
+    def deleted(self) -> list[str]:
+        """The files that are gone since the commit. A DVC file stands for what it tracked."""
+        return list(dict.fromkeys(name.removesuffix(dvc.SUFFIX) for name in self.changed("--diff-filter=D")))
 
     def is_ignored(self, name: str) -> bool:
         return bool(git.list_files(self.root, "--others", "--ignored", "--exclude-standard", "--", _literal(name)))

@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # a plain check imports nothing of the runtime
     from onnxlint.compare.reference import Reference
     from onnxlint.facts.parameters import Parameters
     from onnxlint.history.previous import Previous
+    from onnxlint.history.staleness import SourceChange
     from onnxlint.measure.drift import Drift
     from onnxlint.measure.request import Request
     from onnxlint.measure.result import Measurement
@@ -78,6 +79,7 @@ class Evidence(NamedTuple):
     refusal: "Refusal | None" = None  # why ONNX Runtime does not load it
     measurement: "Measurement | None" = None
     drift: "Drift | None" = None  # of its outputs, since that version
+    source_change: "SourceChange | None" = None  # of the reference's interface, since `--against`
 
 
 class Context:

@@ -3,7 +3,8 @@
 Heavy ops are MatMul, Conv, attention and their kin. There is one finding for each place where a wide region
 begins, and a single one for a model that is wide throughout. Norms, softmaxes and rotary angles that are
 kept wide are no finding, nor is what onnxlint itself has widened. float16 and bfloat16 do not pass for each other.
-With int8 or int4, it fires if most of the heavy ops' weights are stored wider.
+With int8 or int4, it fires if most of the heavy ops' weights are stored wider. A model that is narrower than
+expected passes, unless `--against` shows that it has lost all its 16-bit arithmetic.
 
 **Why:** nobody can see from a binary that a float32 export was committed over the fp16 one, or that one norm
 with float32 weights sends every layer after it to float32. The model is right, and half as fast.
@@ -26,6 +27,7 @@ is unsafe; add `--measure` to check them. A model that is wide throughout needs 
 from collections.abc import Callable, Iterator
 
 from onnxlint.facts.facts import Facts
+from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.narrowing import narrowing_to
 from onnxlint.facts.precision import Precision, WideRegion, is_kept_wide
 from onnxlint.facts.storage import weights_by_type
@@ -47,6 +49,8 @@ def check(context: Context) -> Iterator[Diagnostic]:
         yield from _wide_weights(context, precision, expected)
         return
     wide = [node for node in precision.wider_than(expected) if not is_kept_wide(node)]
+    if not wide and expected in HALVES:
+        yield from _replaced_by_integers(context, precision, expected)
     in_floats = sum(type_ in FLOATS for type_ in precision.layers.values())
     if wide and len(wide) == in_floats:
         types = " or ".join(sorted({precision.layers[node] for node in wide}))
@@ -67,6 +71,23 @@ def _wide_weights(context: Context, precision: Precision, expected: str) -> Iter
         message = f"{share:.0%} of the heavy ops' weights are stored in {' or '.join(wide)}, not {expected}"
         no_fix = f"quantise the model to {expected}, or change what is expected"
         yield Diagnostic(message, context.program.main, no_fix=no_fix)
+
+
+def _replaced_by_integers(context: Context, precision: Precision, expected: str) -> Iterator[Diagnostic]:
+    """An int8 file that is committed over the fp16 one has no wide layer. Only the earlier version gives it away."""
+    previous, types = context.evidence.previous, set(precision.layers.values())
+    if not (previous and (old := previous.typing) and types and types.isdisjoint(FLOATS)):
+        return
+    was_as_expected = expected in Precision(old.program, old.facts).counts()
+    if was_as_expected and not computes_in_16_bits(context.program, context.types):
+        count = len(precision.layers)
+        yield Diagnostic(
+            f"{_heavy_ops(count, count)} in {' or '.join(sorted(types))}, and nothing in {expected}",
+            context.program.main,
+            aspect="integers",
+            notes=(f"{previous.place} computes in {expected}",),
+            no_fix=f"put the {expected} model back, or change what is expected",
+        )
 
 
 def _heavy_ops(count: int, total: int) -> str:

@@ -54,12 +54,15 @@ STOPPED = {
     "fp16 from another checkpoint": (lambda: export("m_fp16.onnx", 1), ["reference-mismatch", "measured m_fp16.onnx"]),
     "int8 from another checkpoint": (lambda: export("m_int8.onnx", 1), ["reference-mismatch", "measured m_int8.onnx"]),
     "forgotten variants": (lambda: export("m.onnx", 1), ["reference-mismatch", "--> m_fp16.onnx", "--> m_int8.onnx"]),
+    "a misspelt key alone": (lambda: write_text(".onnxlint.yaml", "refrence: m.onnx"), ["unknown key `refrence`"]),
+    "a renamed source": (lambda: git("mv", "m.onnx", "n.onnx"), ["m.onnx, does not exist"]),
     "a shape fault": (lambda: export("m.onnx", columns=7), ["missing-kernel", "refuses a shape"]),
     "a shape fault in fp16": (lambda: export("m_fp16.onnx", columns=7), ["missing-kernel", "refuses a shape"]),
 }  # fmt: skip
 PASSED = {
     "a new model": lambda: export("other.onnx", 2),
     "retraining, with fresh variants": lambda: export_all(checkpoint=1),
+    "another tool's settings": lambda: write_text("pyproject.toml", "[tool.other]"),
     "renamed nodes": rename_nodes,
     "a renamed and an opened axis": lambda: export_all(checkpoint=1, edits={"batch, 4": "n, length"}),
 }

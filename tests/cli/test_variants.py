@@ -120,6 +120,38 @@ def test_a_wrong_key_is_an_error(family, settings, words):
     assert outcome.status == 2 and ".onnxlint.yaml" in outcome.err and words in outcome.err
 
 
+@pytest.mark.parametrize(
+    ("name", "settings", "words"),
+    [
+        (".onnxlint.yaml", "refrence: m.onnx", "unknown key `refrence`"),
+        (".onnxlint.yaml", 'reference: {"*_fp16.onnx": "*_fp32.onnx"}', "m_fp32.onnx, does not exist"),
+        (".onnxlint.yml", "baseline: gone.json", "the baseline does not exist"),
+        ("pyproject.toml", "[tool.onnxlint]\ntolerance = 0", "above 0"),
+        ("pyproject.toml", "[tool.other]\ntolerance = 0", None),
+        (".onnxlint.yaml", FAMILY + "exclude: [orphan*]", None),
+    ],
+)
+def test_a_named_config_is_validated_and_no_model_is_checked(name, settings, words):
+    for path in ("a/m.onnx", "a/m_fp16.onnx", "a/orphan_fp16.onnx", "a/own/m.onnx"):
+        write(path, FAULTY)
+    write_text("a/own/.onnxlint.yaml", "wrong: key")
+    write_text(f"a/{name}", settings)
+    outcome = onnxlint_cli("--measure", f"a/{name}")
+    assert outcome.status == (2 if words else 0) and (words or "only validated") in outcome.err
+
+
+@pytest.mark.parametrize("key", ["reference: {G: m.onnx}", "expect: {G: fp16}", "target: {G: []}", "tolerance: {G: 1}"])
+def test_a_glob_that_matches_no_model_is_mentioned_where_all_were_seen(family, key, monkeypatch):
+    write_text(".onnxlint.yaml", key.replace("G", '"*_fp16.onnx"'))
+    assert onnxlint_cli().err == ""
+    write_text(".onnxlint.yaml", key.replace("G", '"*-fp16.onnx"'))
+    outcome = onnxlint_cli()
+    assert outcome.status == 0 and f"`{key.partition(':')[0]}` glob `*-fp16.onnx` matches nothing" in outcome.err
+    assert onnxlint_cli("m.onnx").err == onnxlint_cli("--quiet").err == ""
+    monkeypatch.setenv("PRE_COMMIT", "1")
+    assert onnxlint_cli().err == ""
+
+
 @posix_only
 def test_a_reference_may_not_link_out_of_the_folder():
     write("project/m_fp16.onnx", variant())
