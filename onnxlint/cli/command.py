@@ -97,7 +97,12 @@ def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.warn)
     color = console.wants_color(arguments.color, to_file=bool(arguments.output_file))
     status = 2 if any(file.error for file in files) else int(failed or changed)
     diff_omits_unsafe = arguments.diff and not arguments.unsafe_fixes
-    return Report(files, color, arguments.quiet, settings.committing, ignored, diff_omits_unsafe), status
+    report = Report(files, color, arguments.quiet, settings.committing, ignored, diff_omits_unsafe)
+    if arguments.against:
+        from onnxlint.cli.deleted import deleted_from
+
+        report = report._replace(deleted=deleted_from(list(filter(os.path.isdir, paths)), files, settings))
+    return report, status
 
 
 def _tasks(found: list[str], settings: Settings) -> list[Task]:
@@ -113,9 +118,10 @@ def _tasks(found: list[str], settings: Settings) -> list[Task]:
     if arguments.reference:
         return _without_self_reference(tasks, arguments.reference)
     if arguments.measure and not (arguments.fix_to or arguments.convert) and not settings.is_against_file:
+        from onnxlint.cli.deleted import former_sources
         from onnxlint.cli.variants import variants_of
 
-        sources = found + settings.deleted_models(found)
+        sources = found + former_sources(paths, settings)
         # These are only checked: a config key must not choose files to write.
         variants = [path for path in variants_of(sources, settings) if not settings.is_excluded(path)]
         tasks += [(path, settings.job(path)._replace(mode="check")) for path in variants]

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from onnxlint.cli.search import is_model_name
 from onnxlint.config.errors import SettingsError
 from onnxlint.config.file import Allowance, Config, ConfigFinder, read_named
 from onnxlint.config.names import precision_name, rule_names, target_names
@@ -17,6 +16,7 @@ from onnxlint.report.results import FileReport
 from onnxlint.run import Job
 
 if TYPE_CHECKING:
+    from onnxlint.history.revision import Revision
     from onnxlint.measure.request import Request
 
 
@@ -92,18 +92,10 @@ class Settings:
         """For a run that has found no model, and so has not yet asked git."""
         self._jobs.against(os.path.join(os.curdir, ""))
 
-    def deleted_models(self, models: list[str]) -> list[str]:
-        """Those that are gone since `--against`. They count in a commit, and if one of `models` has a new name."""
-        if not self.arguments.against:
-            return []
-        deleted: list[str] = []
-        versions = [against for path in models if not self.is_excluded(path) and (against := self._jobs.against(path))]
-        for revision in dict.fromkeys(each.source for each in versions):
-            if isinstance(revision, str | bytes) or not (names := list(filter(is_model_name, revision.deleted()))):
-                continue
-            if self.committing or any(each.source == revision and not revision.entry(each.name) for each in versions):
-                deleted += (os.path.relpath(revision.path_of(name)) for name in names)
-        return deleted
+    def revision(self, path: str) -> "Revision | None":
+        """The commit that `--against` stands for in a model's repository."""
+        against = self._jobs.against(path)
+        return None if against is None or isinstance(against.source, str | bytes) else against.source
 
     def fails(self, file: FileReport) -> bool:
         if file.conversion and self.arguments.fix_to:  # only a model that is within the tolerance is written

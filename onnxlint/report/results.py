@@ -57,6 +57,7 @@ class Report(NamedTuple):
     committing: bool = False
     ignored: Ignored = Ignored()
     diff_omits_unsafe: bool = False
+    deleted: tuple[str, ...] = ()  # the models that the searched folders have lost since `--against`
 
     def news(self) -> list[tuple[FileReport, Changes]]:
         """The models of which `--against` has something to say."""

@@ -80,7 +80,7 @@ def _error(error: float) -> str:
 
 
 def summary(report: Report, escape: Callable[[str], str] = str) -> list[str]:
-    """`escape` is for the one part that is not onnxlint's own words: the name of a revision."""
+    """`escape` is for the parts that are not onnxlint's own words: the names of a revision and of deleted models."""
     files, left = report.files, [finding for _, finding in report.remaining()]
     failed, skipped = sum(bool(file.error) for file in files), sum(bool(file.skipped) for file in files)
     checked = sum(map(_was_checked, files))
@@ -103,6 +103,8 @@ def summary(report: Report, escape: Callable[[str], str] = str) -> list[str]:
     else:
         lines = []
     lines += map(escape, _comparison(files))
+    if report.deleted:
+        lines.append(escape(plain(f"{plural(len(report.deleted), 'model')} deleted: {_some(report.deleted)}.")))
     lines += _offers(report, after_fix=bool(fixed))
     hidden = sum(finding.fix == "unsafe" for finding in left) if report.diff_omits_unsafe else 0
     unmeasured = Counter(file.unmeasured for file in files)

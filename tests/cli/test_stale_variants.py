@@ -78,6 +78,19 @@ def test_a_deleted_source_stops_a_commit_but_not_the_check_of_another_model(fami
     assert "the reference of m_fp16.onnx, m.onnx, does not exist" in onnxlint_cli(*GATE, "m_int8.onnx").err
 
 
+def test_a_folder_check_names_the_models_that_it_has_lost(family):
+    for name in ("sub/a.onnx", "sub/kept.onnx"):
+        write(name, FORMS["plain"].replace("T[", "float["))
+    commit(".")
+    git("rm", "m_int8.onnx", "sub/a.onnx")
+    git("mv", "m.onnx", "new.onnx")
+    git("rm", "--cached", "m_fp16.onnx")
+    outcome = onnxlint_cli("--against", "HEAD")
+    assert outcome.status == 0 and "2 models deleted: m_int8.onnx, sub/a.onnx." in outcome.out
+    assert "1 model deleted: sub/a.onnx." in onnxlint_cli("--against", "HEAD", "sub").out
+    assert "deleted" not in onnxlint_cli("--against", "HEAD", "new.onnx").out
+
+
 QUANTISED = """g (T[2, 2] x) => (T[2, 2] y) <int8[2, 2] w = {1, 2, 3, 4}, float step = {0.1}> {
     s = CastLike(step, x) q = QuantizeLinear(x, s) a = DequantizeLinear(q, s) b = DequantizeLinear(w, s) y = MatMul(a, b) }"""
 
