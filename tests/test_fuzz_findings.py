@@ -13,7 +13,7 @@ from onnxlint.runtime.inputs.draws import Inputs
 from onnxlint.runtime.inputs.ports import UNBOUNDED
 from onnxlint.runtime.inputs.samples import take_samples
 from tests.model.support import rules_of
-from tests.support import onnxlint_cli, session, typing_of, write
+from tests.support import model, onnxlint_cli, session, typing_of, write
 
 
 def test_subgraph_attribute_given_twice():
@@ -77,3 +77,11 @@ def test_a_node_that_lacks_a_required_output():
     assert "DynamicQuantizeLinear has to list its output `y_scale`" in onnxlint_cli("m.onnx").out
     result = onnxlint_cli("--measure", "--ignore", "invalid-graph", "m.onnx")
     assert result.status == 0 and "1 quantised model not measured" in result.out
+
+
+def test_an_input_whose_default_has_no_type():
+    proto = model("g (float[2] x) => (float[2] y) <double s = {0.5}> { y = Mul(x, s) }")
+    proto.graph.initializer.add(name="x")
+    result = onnxlint.fix(proto)
+    assert "invalid-graph" in [finding.rule for finding in result.findings if not finding.fixed]
+    assert [each.name for each in result.model.graph.input] == ["x"]

@@ -83,8 +83,8 @@ class _Emitter:
                 self._update(value, declaration)
         for index in reversed([i for i, value in enumerate(scope.inputs) if value in edits.removed]):
             del graph.input[index]
-        for value in stored:
-            if value.is_input and not value.stored_type:
+        for value in edits.new_initializers.get(scope, ()):
+            if value.is_input:
                 self._list_as_input(value, graph.input.add())
         for value, declaration in zip(edits.inputs(scope.exit), graph.output, strict=True):
             self._update(value, declaration, force=value.declared is None and scope.exit in edits.protos)
