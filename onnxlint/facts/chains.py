@@ -91,9 +91,9 @@ class Chains:
         """The chains that these nodes lie in. A heavy op stands alone."""
         return closure(nodes, lambda node: self._later(node) + self._earlier(node))
 
-    def onward(self, node: Node) -> list[Node]:
-        """The node, its readers, and the rest of their chains from there."""
-        return closure([node, *self.readers[node]], self._later)
+    def onward(self, *nodes: Node) -> list[Node]:
+        """The nodes, their readers, and the rest of their chains from there."""
+        return closure([*nodes, *(reader for node in nodes for reader in self.readers[node])], self._later)
 
     def siblings(self, node: Node) -> list[Node]:
         """The nodes that play the same part in other layers, and the node itself."""

@@ -156,9 +156,10 @@ class _Measurer:
         if spared := before_shapes(self.chains, shapes) if not result.gap else set():
             origins += (Origin(choice, Damage.SHAPE, result.difference) for choice in shapes)
         diagnosis = Diagnosis(self.twin, self.chains, exact, spared)
+        lost = [origin.value for origin in origins if origin.damage is Damage.CONSTANT]
         try:
             for share in _THRESHOLDS:
-                origins.extend(diagnosis.origins(share * trials.tolerance))
+                origins.extend(diagnosis.origins(share * trials.tolerance, lost))
                 if origins or result.gap:
                     break
         except RunError as error:  # those that were found by then still hold

@@ -46,9 +46,11 @@ class Diagnosis:
         results = reversed(self.chains.results(node))
         return (value for value in results if self._overflows(value) or value in self._inner_peaks)
 
-    def origins(self, threshold: float) -> Iterator[Origin]:
+    def origins(self, threshold: float, lost: Collection[Value]) -> Iterator[Origin]:
+        """The `lost` constants are origins already. That 16 bits lose them again where they are used is no new one."""
         yield from self._harmful_overflows(threshold)
-        yield from self._harmful_roundings(threshold)
+        readers = (reader for constant in lost for reader in self.chains.readers_of(constant))
+        yield from self._harmful_roundings(threshold, set(self.chains.onward(*readers)))
 
     def carried_on(self, nodes: Sequence[Node]) -> list[Node]:
         """These nodes, and those whose results overflow in turn."""
@@ -94,8 +96,9 @@ class Diagnosis:
     def _are_layers(self, family: Sequence[Node]) -> bool:
         return len(family) > (_MOST_JUDGED_ALONE_IF_SMALL if self.trials.is_small else MOST_JUDGED_ALONE)
 
-    def _harmful_roundings(self, threshold: float) -> Iterator[Origin]:
-        sites, suspects = self._sites, [node for node in self.suspects if node not in self.overflowing]
+    def _harmful_roundings(self, threshold: float, explained: Collection[Node]) -> Iterator[Origin]:
+        sites = self._sites
+        suspects = [node for node in self.suspects if node not in self.overflowing and node not in explained]
 
         def with_layers(node: Node, among: Sequence[Node]) -> list[Node]:
             family = sorted(set(self.chains.siblings(node)).intersection(among), key=lambda other: other is not node)

@@ -103,11 +103,13 @@ _LINES = {
     "Unique": Op(*_SELECT),
     "ArgMax ArgMin": Op("reduces", "decides", "float64", transfer="index"),
     "Hardmax": Op(transfer="zero or one"),
-    "NonZero": Op("steps", "no float64", transfer="index", rank=2),
+    "NonZero": Op("steps", "no float64", transfer="index", rank=2,
+                  way_out="PyTorch exports it for indexing with a mask; `where` and `masked_fill` need none"),
     "NonMaxSuppression": Op("decides", "float32 only", settings={2: "length"}),
     "Equal Less LessOrEqual Greater GreaterOrEqual": Op(*_MATH, "compares", "decides"),
-    "IsInf": Op(*_MATH, "tests", "steps"),
-    "IsNaN": Op(*_MATH, "tests"),
+    "IsInf": Op(*_MATH, "tests", "steps", way_out="PyTorch exports it for `nan_to_num`; `clamp` needs none"),
+    "IsNaN": Op(*_MATH, "tests", way_out="PyTorch exports it for `nan_to_num`, and after the Softmax of "
+                "`scaled_dot_product_attention`, which `attn_implementation=\"eager\"` avoids in Transformers"),
     "And Or Xor Not": Op(*_MATH, "logic"),
     "BitShift BitwiseAnd BitwiseOr BitwiseXor BitwiseNot Shrink": Op("integer"),
 

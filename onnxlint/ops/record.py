@@ -99,6 +99,7 @@ class Op:
         float32_inputs: tuple[int, ...] = (),
         on_cpu_from: int | None = None,
         layout: Layout | None = None,
+        way_out: str | None = None,
     ) -> None:
         self.traits = frozenset(traits)
         self.transfer = transfer  # the name in `transfer.py` of the function that gives the first result's range
@@ -113,3 +114,4 @@ class Op:
         self.float32_inputs = float32_inputs  # coordinates and scales, which need their digits beside 16-bit data
         self.on_cpu_from = on_cpu_from  # an accelerator's kernel reads this input, and all later ones, on the CPU
         self.layout = layout
+        self.way_out = way_out  # for an op that few people write: why an export has it, and how to go without

@@ -202,7 +202,7 @@ class _Search:
         return self._numbers.can_recast(value, new) and all(constraint_at(use) in moves for use in typed_uses(value))
 
     def _border_obstacle(self, crossings: list[_Crossing], mended: int) -> Obstacle | None:
-        """The Casts need kernels too. They may fall back if they are fewer than the nodes that are `mended`."""
+        """The Casts need kernels too, unless they spare the CPU real work in the `mended` nodes."""
         group = self._group
         for placement in self._placements:
             before = [placement.verdict(node).landing.severity for node in group.nodes]
@@ -211,7 +211,7 @@ class _Search:
             after = [landings[each].severity for each in troubled]
             was, now = max(before), max(after, default=0)
             if placement is self._own:
-                is_gain = now < was or (len(troubled) < mended and not group.verdict.landing.is_refusal)
+                is_gain = now < was or (len(troubled) < mended and self._is_worth(troubled))
                 if now > was or not is_gain:
                     return _why_not_crossed(placement, max(troubled, key=lambda each: landings[each].severity))
                 continue
@@ -220,6 +220,16 @@ class _Search:
             if (now, after.count(now)) > (was, before.count(was)) and not is_lesser_evil:
                 return _why_not_crossed(placement, troubled[after.index(now)])
         return None
+
+    def _is_worth(self, falling_back: list[_Crossing]) -> bool:
+        """Masks and indices cost only their copies between the devices, and a Cast on the CPU needs those too."""
+        if self._group.verdict.landing.is_refusal:
+            return False
+        has_layers = any(node.op in traits.HEAVY for node in self._group.nodes)
+        has_floats = any(self._numbers.type_of(subject) in FLOATS for subject in self._subjects)
+        # After another Cast, the new one reads what that reads, and so need not fall back.
+        are_avoidable = all(each.is_inward and cast_source(each.value) for each in falling_back)
+        return has_layers or has_floats or are_avoidable
 
 
 def _landing(placement: Placement, crossing: _Crossing) -> Landing:

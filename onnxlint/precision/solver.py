@@ -45,7 +45,6 @@ def solve(
     `frozen` values are the evidence of problems that stay. `placements` are for requirements of targets.
     """
     assignment = Assignment(typing, frozen, casts_only=style.casts_only)
-    changes = list({id(change): change for change in changes}.values())  # many findings may share one large change
     required = _strongest(each for change in changes for each in change.requires)
     if moves := _retyped(required, Reason.TARGET):  # in a pass of their own, so there is no other requirement
         from onnxlint.precision.borders import move_for_targets

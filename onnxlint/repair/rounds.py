@@ -66,7 +66,8 @@ def apply_fixes(lint: Lint, safety: Safety, policy: Policy, held_back: set[Key],
             break
         # Whether a Cast can be skipped depends on types, so those fixes wait until the types are right.
         chosen = [p for p in chosen if not any(fix.change.bypasses for fix in p.fixes)] or chosen
-        fixes = dict.fromkeys(fix for problem in chosen for fix in problem.fixes)
+        # Thousands of fixes may hold one and the same large change.
+        fixes = {id(fix.change): fix for problem in chosen for fix in problem.fixes}.values()
         changes = [fix.change._replace(is_accepted=bool(safety.of_fix(fix))) for fix in fixes]
         frozen = _evidence(set(lint.problems).difference(chosen))
         assignment = solve(lint.typing, changes, style, frozen, lint.placements)

@@ -158,7 +158,12 @@ def _why_no_type_helps(group: Group) -> str | None:
         return None if cause is Cause.TYPE else "it is no matter of type"
     if instance and group.placement.target.implements(instance):
         return "neither another type nor another opset would be enough by itself"
-    return "the target has no kernel for this op in any type or opset; write the model without it"
+    lack = "the target has no kernel for this op in any type or opset"
+    if way_out := traits.record(group.worst[0].op).way_out:
+        return f"{lack}. {way_out}"
+    if group.verdict.landing.is_refusal:
+        return f"{lack}; rewrite the layer that it comes from with other ops"
+    return f"{lack}; the model works, and if the copies to the CPU cost too little to matter, list it under `allow`"
 
 
 def _advice(group: Group) -> str | None:

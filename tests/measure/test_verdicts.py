@@ -95,6 +95,12 @@ class TestAReference:
         assert finding.rule == "reference-mismatch" and finding.fix is None
         assert "first part at `p`; the weights differ in 1 of 2 tensors, such as `w`" in finding.message
 
+    def test_a_lost_constant_is_one_finding_though_its_reader_would_lose_it_again(self):
+        case = Case(f"g ({X}) => ({Y}) {{ e = Add(x, tiny)  y = Log(e) }}", {"tiny": 1e-10}, {"x": NOISE.clip(0)})
+        result = onnxlint.fix(case.model(), reference=case.model("float"), inputs=case.inputs)
+        assert found(result) == [(LOSS, "tiny")] and result.ok
+        assert_right(result.model, case, case.inputs)
+
     def test_another_graph_with_the_same_weights(self):
         other = self.LAYERS._replace(text=self.LAYERS.text.replace("Relu", "Abs"))
         [finding] = onnxlint.check(other.model(), reference=self.LAYERS.model("float")).findings

@@ -11,14 +11,14 @@ ON_WEBGPU = {
         "s",
         "safe",
     ),
-    "int64 that is only moved before its Cast": (
+    "int64 whose Cast would fall back wherever it stood": (
         "g (int64[2, 3] x) => (float[3, 2] y) { t = Transpose(x)  y = Cast<to = 1>(t) }",
         "t",
-        "safe",
+        None,
     ),
     "int64 that may not fit": (
-        """g (int64[4] x) => (float[4] y) <int64 two = {2}> {
-            h = Div(x, two)  s = Add(h, two)  y = Cast<to = 1>(s) }""",
+        """g (int32[4] n) => (float[4] y) <int64 two = {2}> {
+            x = Cast<to = 7>(n)  h = Mul(x, x)  s = Add(h, two)  y = Cast<to = 1>(s) }""",
         "h",
         "unsafe",
     ),
@@ -45,14 +45,18 @@ def test_fires_on_webgpu(case):
     assert (finding.rule, finding.origin, finding.fix) == (RULE, origin, fix)
     if fix:
         result = onnxlint.fix(model(source), target="ort-webgpu", unsafe=fix == "unsafe")
-        # All that may be left is the Cast of an int64 input.
-        assert result.changed and {finding.op for finding in result.findings if not finding.fixed} <= {"Cast"}
+        assert result.changed and result.ok
         assert not onnxlint.fix(result.model, target="ort-webgpu", unsafe=True).changed
 
 
 @table(QUIET)
 def test_stays_quiet(case):
     assert found(case, target="ort-webgpu") == []
+
+
+def test_an_op_that_only_an_exporter_writes_has_its_cause_named():
+    finding = only("g (float[4] x) => (bool[4] y) { y = IsNaN(x) }", target="ort-webgpu")
+    assert "scaled_dot_product_attention" in str(finding.fix_summary)
 
 
 def test_tensorrt_narrows_float64():
