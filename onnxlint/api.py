@@ -30,11 +30,13 @@ if TYPE_CHECKING:
 
 SampleLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any]"
 ConfigLike: TypeAlias = "str | os.PathLike[str] | bool | None"
-ModelLike: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | _Program | _IrModel"
+ModelLike: TypeAlias = (
+    "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | _TorchExport | _IrModel"
+)
 _IN_MEMORY = "<model>"
 
 
-class _Program(Protocol):
+class _TorchExport(Protocol):
     """`torch.onnx.ONNXProgram`."""
 
     @property

@@ -15,7 +15,7 @@ from onnxlint.rules.base import Evidence
 from onnxlint.run import Job, Run
 
 if TYPE_CHECKING:
-    from onnxlint.model.writer import Progress
+    from onnxlint.model.writer import ByteProgress
 
 
 @contextmanager
@@ -35,7 +35,7 @@ def free_last_graph() -> None:
     gc.collect(1)
 
 
-def run_file(path: str, job: Job, progress: Progress | None = None) -> FileReport:
+def run_file(path: str, job: Job, progress: ByteProgress | None = None) -> FileReport:
     """Whatever is wrong with the file ends up in the report."""
     report = FileReport(path)
     try:
@@ -62,7 +62,7 @@ def run_file(path: str, job: Job, progress: Progress | None = None) -> FileRepor
         return report._replace(error=f"hit a bug in onnxlint and was left as it is; please report: {error!r}")
 
 
-def _convert_file(path: str, job: Job, progress: Progress | None) -> FileReport:
+def _convert_file(path: str, job: Job, progress: ByteProgress | None) -> FileReport:
     from onnxlint.conversion.pipeline import converted
     from onnxlint.model.writer import save_with_own_data
 

@@ -20,7 +20,7 @@ from onnxlint.rules.registry import DEFAULT_RULES, MEASURED_RULES
 
 if TYPE_CHECKING:
     from onnxlint.history.previous import Against
-    from onnxlint.model.writer import Progress
+    from onnxlint.model.writer import ByteProgress
     from onnxlint.repair.fixer import Repairs
     from onnxlint.report.changes import Changes
     from onnxlint.report.finding import Finding
@@ -191,7 +191,7 @@ class Run:
             else:
                 yield replace(finding, fixed=True, fix_summary="none of its own, as another fix has ended it")
 
-    def fix_file(self, destination: str, progress: Progress | None) -> FileReport:
+    def fix_file(self, destination: str, progress: ByteProgress | None) -> FileReport:
         repaired, report = self.repair()
         if repaired is None and destination == report.path:
             return report

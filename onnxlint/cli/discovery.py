@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from onnxlint.cli.search import Search, is_dvc_stub, is_model_name, models_among
+from onnxlint.cli.search import ModelFinder, is_dvc_stub, is_model_name, models_among
 from onnxlint.model import dvc, textforms
 from onnxlint.model.model import data_files
 from onnxlint.model.sample_names import is_sample_name, is_sample_of
@@ -26,7 +26,7 @@ def find_models(paths: Iterable[str], tell: Callable[[str], None]) -> Found:
     skipped: list[str] = []
     for path in paths:
         if os.path.isdir(path):
-            search = Search(path)
+            search = ModelFinder(path)
             models = list(search.models())
             skipped += search.skipped
         elif is_dvc_stub(path):

@@ -21,7 +21,7 @@ def is_dvc_stub(path: str) -> bool:
     return path.endswith(dvc.SUFFIX) and is_model_name(path.removesuffix(dvc.SUFFIX))
 
 
-class Search:
+class ModelFinder:
     def __init__(self, root: str) -> None:
         self.root = root
         self.skipped: list[str] = []  # the files and folders left out as ignored

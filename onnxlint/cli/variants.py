@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
-from onnxlint.cli.search import Search
+from onnxlint.cli.search import ModelFinder
 from onnxlint.cli.settings import Settings
 from onnxlint.config.errors import SettingsError
 from onnxlint.config.references import named_reference
@@ -15,7 +15,7 @@ def variants_of(sources: list[str], settings: Settings) -> list[str]:
     real, seen = set(map(os.path.realpath, sources)), set(map(os.path.abspath, sources))
     variants = []
     for folder in dict.fromkeys(folder for source in sources for folder in _folders_to_search(source, settings)):
-        for model in Search(folder).models():
+        for model in ModelFinder(folder).models():
             with suppress(SettingsError):  # a run that names this model says what is wrong with its settings
                 reference = named_reference(settings.config(model), model)
                 if reference and os.path.realpath(reference) in real and os.path.abspath(model) not in seen:

@@ -22,7 +22,7 @@ from onnxlint.runtime.emulation.halves import LARGEST, rounded
 from onnxlint.runtime.emulation.runner import Feeds, Outputs, open_runner
 from onnxlint.runtime.failures import Cause, Failure, RunError
 from onnxlint.runtime.inputs.cases import Case
-from onnxlint.runtime.inputs.draws import Inputs, Kind
+from onnxlint.runtime.inputs.draws import DrawKind, Inputs
 from onnxlint.runtime.inputs.ports import Bounds
 from onnxlint.runtime.inputs.samples import Sample, finite_share, take_samples
 from onnxlint.typecheck.checker import Typing
@@ -43,7 +43,7 @@ class Extent(StrEnum):
 class Trial(NamedTuple):
     """The outcome on one set of inputs. `difference` says what an error is."""
 
-    kind: Kind
+    kind: DrawKind
     error: float  # of the candidate against the oracle
     largest_difference: float
     oracle_error: float  # against its exact twin; infinite if that does not run
@@ -59,7 +59,7 @@ class Comparison(NamedTuple):
     extent: Extent
     trials: tuple[Trial, ...] = ()  # a kind may have several, such as two lengths or both sides of a flag
     obstacle: Failure | None = None  # why no more was run; None for the whole model
-    skipped: tuple[tuple[Kind, Failure], ...] = ()  # the kinds that the oracle could not be run on
+    skipped: tuple[tuple[DrawKind, Failure], ...] = ()  # the kinds that the oracle could not be run on
 
     @property
     def candidate_failure(self) -> Failure | None:
@@ -67,8 +67,8 @@ class Comparison(NamedTuple):
         return next((trial.failure for trial in self.trials if trial.failure), None)
 
 
-class _Expectation(NamedTuple):
-    kind: Kind
+class _ExpectedRun(NamedTuple):
+    kind: DrawKind
     feeds: Feeds
     outputs: Outputs
     error: float
@@ -79,8 +79,8 @@ class _Expectation(NamedTuple):
 class _Runs(NamedTuple):
     """The oracle's runs of one cut."""
 
-    expectations: list[_Expectation]
-    skipped: dict[Kind, Failure]
+    expectations: list[_ExpectedRun]
+    skipped: dict[DrawKind, Failure]
 
 
 class Oracle:
@@ -180,7 +180,7 @@ class Oracle:
             trials.append(trial)
         return tuple(trials)
 
-    def _looked_into(self, trial: Trial, comparator: Comparator, expected: _Expectation) -> Trial:
+    def _looked_into(self, trial: Trial, comparator: Comparator, expected: _ExpectedRun) -> Trial:
         """The trial without quantisation noise, and with a word on near ties. Both need the oracle's inner values."""
         candidate, cut, tolerance = comparator.typing, comparator.cut, comparator.tolerance
         own = tuple(map(name_of, Comparator(self.typing, cut, tolerance).watched))
@@ -215,20 +215,20 @@ def _run_all(
     return results
 
 
-def _expectation(sample: Sample, exact: Outputs | None) -> _Expectation:
+def _expectation(sample: Sample, exact: Outputs | None) -> _ExpectedRun:
     kind, share = sample.recipe.kind, finite_share(sample.outputs)
     if exact is None:
-        return _Expectation(kind, sample.feeds, sample.outputs, math.inf, share)
+        return _ExpectedRun(kind, sample.feeds, sample.outputs, math.inf, share)
     outputs = {name: list(arrays) for name, arrays in sample.outputs.items()}
     # Where the oracle overflows and its twin does not, nothing is known of the right answer.
     for name, arrays in outputs.items() if share < 1 else ():
         for index, (array, twin) in enumerate(zip(arrays, exact[name], strict=False)):
             if array.dtype.kind == "f" and array.shape == twin.shape:
                 arrays[index] = np.where(np.isinf(array) & (array != twin), np.nan, array)
-    return _Expectation(kind, sample.feeds, outputs, difference(exact, sample.outputs).error, share, exact)
+    return _ExpectedRun(kind, sample.feeds, outputs, difference(exact, sample.outputs).error, share, exact)
 
 
-def _trial(comparator: Comparator, expected: _Expectation, result: Outputs | Failure) -> Trial:
+def _trial(comparator: Comparator, expected: _ExpectedRun, result: Outputs | Failure) -> Trial:
     failure = result if isinstance(result, Failure) else None
     case = Case(expected.feeds)
     found = Difference(math.inf) if isinstance(result, Failure) else comparator.plain(case, expected.outputs, result)
@@ -245,7 +245,7 @@ def _trial(comparator: Comparator, expected: _Expectation, result: Outputs | Fai
     )
 
 
-def _exact_error(expected: _Expectation, result: Outputs | Failure) -> float:
+def _exact_error(expected: _ExpectedRun, result: Outputs | Failure) -> float:
     if expected.exact is None or isinstance(result, Failure) or not finite_share(expected.exact):
         return math.inf
     return difference(expected.exact, result).error

@@ -44,7 +44,7 @@ class Pairing:
         return self._values.get((value.scope.definition, value.name))
 
 
-class Changes(NamedTuple):
+class ChangedNodes(NamedTuple):
     """A node has changed if the other model lacks it, or if it reads another type or other stored numbers there."""
 
     oracle: list[Node]
@@ -52,7 +52,7 @@ class Changes(NamedTuple):
     values: set[str]  # those that both models have, with another type or other stored numbers
 
 
-def changes_between(oracle: Typing, candidate: Typing) -> Changes:
+def changes_between(oracle: Typing, candidate: Typing) -> ChangedNodes:
     old, new = oracle.program.main.values, candidate.program.main.values
     values = {name for name in old if name in new and not _is_same_value(oracle, old[name], candidate, new[name])}
     touched = {old[name] for name in values}
@@ -61,7 +61,7 @@ def changes_between(oracle: Typing, candidate: Typing) -> Changes:
         counterpart = _counterpart(node, new)
         if counterpart and _is_same_node(node, counterpart) and touched.isdisjoint((*node.inputs, *node.captures)):
             kept.update((node, counterpart))
-    return Changes(list(_changed(oracle, kept)), list(_changed(candidate, kept)), values)
+    return ChangedNodes(list(_changed(oracle, kept)), list(_changed(candidate, kept)), values)
 
 
 def _counterpart(node: Node, values: dict[str, Value]) -> Node | None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from onnxlint.compare.pairing import Changes
+from onnxlint.compare.pairing import ChangedNodes
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model import tensors
 from onnxlint.model.errors import ModelError
@@ -32,7 +32,7 @@ PRODUCER_BYTES = 32 << 20
 _MOST_INFERRED_NODES = 20_000  # shape inference over more would cost more than the comparison
 
 
-def changed_region(oracle: Typing, candidate: Typing, changes: Changes, *, with_producers: bool) -> Cut:
+def changed_region(oracle: Typing, candidate: Typing, changes: ChangedNodes, *, with_producers: bool) -> Cut:
     """Cheap producers give the changed nodes real masks and consistent shapes. Without them, less can go wrong."""
     old, new = oracle.program.main.values, candidate.program.main.values
     changed = {*changes.oracle, *changes.candidate}
@@ -108,7 +108,7 @@ def _is_sure_to_run(typing: Typing, node: Node) -> bool:
     )
 
 
-def _results(oracle: Typing, changes: Changes, inside: set[Node]) -> list[Value]:
+def _results(oracle: Typing, changes: ChangedNodes, inside: set[Node]) -> list[Value]:
     """The values that carry a change out of the region."""
     main, changed = oracle.program.main, set(changes.oracle)
     affected = {value: None for value in main.exit.inputs if value.name in changes.values and is_stored(value)}

@@ -28,29 +28,29 @@ class Wish(NamedTuple):
     is_plain: bool = False  # as any converter or a runtime's own switch would make it, to see whether that survives
 
 
-class Draft(NamedTuple):
+class ModelDraft(NamedTuple):
     model: Model
     objections: Mapping[Node, Objection]  # by the source's nodes
 
 
-def draft(typing: Typing, wish: Wish, constants: Mapping[Value, Converted], targets: Sequence[str]) -> Draft:
+def draft(typing: Typing, wish: Wish, constants: Mapping[Value, Converted], targets: Sequence[str]) -> ModelDraft:
     objections = necessary(typing, wish.half, targets)
     for node, objection in () if wish.is_plain else prudent(typing.facts, constants):
         objections.setdefault(node, objection)
     for node, objection in list(objections.items()):  # a runtime fuses a norm or a Gelu only if it is of one type
         for other in typing.facts.idioms.unit_of(node):
             objections.setdefault(other, objection)
-    narrowing = _Narrowing(typing, wish, objections)
+    narrowing = _Drafter(typing, wish, objections)
     # ONNX Runtime's fusion breaks a norm whose scale is narrower than its data arrives.
     while scales := [node for node in narrowing.weightings_of_wide_data() if node not in objections]:
         objections |= dict.fromkeys(scales, Objection.SQUARES)
-        narrowing = _Narrowing(typing, wish, objections)
+        narrowing = _Drafter(typing, wish, objections)
     change = narrowing.change(constants)
     assignment = solve(typing, [change])
-    return Draft(typing.program.model.edited(emit(assignment, edit(assignment, [change]))), objections)
+    return ModelDraft(typing.program.model.edited(emit(assignment, edit(assignment, [change]))), objections)
 
 
-class _Narrowing:
+class _Drafter:
     """Ops that only move values follow those that compute: they stay wide only between wide ones."""
 
     def __init__(self, typing: Typing, wish: Wish, objections: Mapping[Node, Objection]) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from onnxlint.compare.reference import Reference
 from onnxlint.conversion.constants import Converted, convert_constants
-from onnxlint.conversion.draft import Draft, Wish, draft
+from onnxlint.conversion.draft import ModelDraft, Wish, draft
 from onnxlint.conversion.objections import Objection
 from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.precision import Precision
@@ -33,13 +33,13 @@ from onnxlint.run import Job, Run
 from onnxlint.runtime import checks
 
 
-class Outcome(NamedTuple):
+class ConvertedModel(NamedTuple):
     model: Model | None  # None if it is only tried, or if none was found that is within the tolerance
     report: FileReport
 
 
 @contextmanager
-def converted(model: Model, job: Job, path: str) -> Iterator[Outcome]:
+def converted(model: Model, job: Job, path: str) -> Iterator[ConvertedModel]:
     """The result's weights lie in a scratch folder for as long as this lasts."""
     assert job.convert and job.options.measure
     wish = Wish(job.convert, job.converts_io, is_plain=job.mode == "check")
@@ -56,7 +56,7 @@ def converted(model: Model, job: Job, path: str) -> Iterator[Outcome]:
         return
     repaired, report = first.repair()
     if (source := repaired or first.lint).errors:
-        yield Outcome(
+        yield ConvertedModel(
             None,
             first.report._replace(conversion=Conversion(wish.half, failure="its errors have to be repaired first")),
         )
@@ -65,7 +65,7 @@ def converted(model: Model, job: Job, path: str) -> Iterator[Outcome]:
         made = draft(source.typing, wish, _constants(source, job, wish.half, scratch), job.options.targets)
         result, later = (_tried if wish.is_plain else _finished)(source, made, job, path)
         repairs = [replace(finding, fixed=result is not None) for finding in report.findings if finding.fixed]
-        yield Outcome(result, later._replace(findings=(*repairs, *later.findings)))
+        yield ConvertedModel(result, later._replace(findings=(*repairs, *later.findings)))
 
 
 def _constants(source: Lint, job: Job, half: str, scratch: str) -> dict[Value, Converted]:
@@ -93,15 +93,15 @@ def _has_only(source: Lint, half: str) -> bool:
     )
 
 
-def _mended(run: Run, wish: Wish) -> Outcome:
+def _mended(run: Run, wish: Wish) -> ConvertedModel:
     summary = Conversion(wish.half, was_converted=True)
     if wish.is_plain:
-        return Outcome(None, run.report._replace(conversion=summary))
+        return ConvertedModel(None, run.report._replace(conversion=summary))
     repaired, report = run.repair()
     lint = repaired or run.lint
     if failure := _why_unfit(lint, may_be_unmeasured=True):
-        return Outcome(None, run.report._replace(conversion=summary._replace(failure=failure)))
-    return Outcome(lint.model, report._replace(conversion=summary))
+        return ConvertedModel(None, run.report._replace(conversion=summary._replace(failure=failure)))
+    return ConvertedModel(lint.model, report._replace(conversion=summary))
 
 
 def _measured(source: Lint, model: Model, job: Job, path: str, *, wants_headroom: bool) -> Run:
@@ -111,12 +111,12 @@ def _measured(source: Lint, model: Model, job: Job, path: str, *, wants_headroom
     return Run(model, job._replace(options=job.options._replace(measure=request)), path, evidence)
 
 
-def _tried(source: Lint, made: Draft, job: Job, path: str) -> Outcome:
+def _tried(source: Lint, made: ModelDraft, job: Job, path: str) -> ConvertedModel:
     run = _measured(source, made.model, job, path, wants_headroom=False)
-    return Outcome(None, run.report._replace(conversion=Conversion(job.convert or "", is_plain=True)))
+    return ConvertedModel(None, run.report._replace(conversion=Conversion(job.convert or "", is_plain=True)))
 
 
-def _finished(source: Lint, made: Draft, job: Job, path: str) -> Outcome:
+def _finished(source: Lint, made: ModelDraft, job: Job, path: str) -> ConvertedModel:
     run = _measured(source, made.model, job, path, wants_headroom=True)
     measurement, summary = run.lint.measurement, Conversion(job.convert or "")
     if measurement and measurement.remedy and not measurement.is_wrong:  # no finding asks for it, and it is prudent
@@ -128,7 +128,7 @@ def _finished(source: Lint, made: Draft, job: Job, path: str) -> Outcome:
     lint = repaired or run.lint
     verifier = Verifier(source, retype_outputs=True, may_lack_kernels=job.convert == "bfloat16")
     if (failure := _why_unfit(lint)) or (failure := (verification := verifier.check_validity(lint)).failure):
-        return Outcome(None, run.report._replace(conversion=summary._replace(failure=failure)))
+        return ConvertedModel(None, run.report._replace(conversion=summary._replace(failure=failure)))
     verification = verification.with_measurement(lint)
     precision = Precision(lint.typing.program, lint.typing.facts).counts()
     summary = summary._replace(
@@ -139,7 +139,7 @@ def _finished(source: Lint, made: Draft, job: Job, path: str) -> Outcome:
         bytes_after=data_file.total_bytes(lint.model),
     )
     skipped = tuple(f"{check}: {reason}" for check, reason in verification.skipped)
-    return Outcome(
+    return ConvertedModel(
         lint.model,
         report._replace(
             changed=True, verified=verification.passed, not_verified=skipped, max_difference=None, conversion=summary
@@ -160,7 +160,7 @@ def _why_unfit(lint: Lint, *, may_be_unmeasured: bool = False) -> str | None:
     return "no model was found that is within the tolerance" if measurement.is_wrong else None
 
 
-def _kept(made: Draft, result: Lint) -> tuple[Kept, ...]:
+def _kept(made: ModelDraft, result: Lint) -> tuple[Kept, ...]:
     """The nodes that compute in float32 in the result, by the reason for it."""
 
     def is_wide(node: Node) -> bool:

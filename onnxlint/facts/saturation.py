@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from onnxlint.facts.idioms.products import Product, fused_op, products
 from onnxlint.facts.idioms.quantizers import float_op, writer_of
 from onnxlint.facts.parameters import Parameters
-from onnxlint.facts.weights import Weights
+from onnxlint.facts.weights import QuantizedWeights
 from onnxlint.ir.graph import Program
 from onnxlint.ops.traits import LAYOUTS
 
 _MOST_SAFE_SUM = 128  # 255 * 128 is the last such product that int16 holds
 
 
-def _meets_unsigned_data(product: Product, weights: Weights) -> bool:
+def _meets_unsigned_data(product: Product, weights: QuantizedWeights) -> bool:
     """Whether a kernel that saturates multiplies these weights as int8."""
     parameters, data = weights.parameters, product.data
     op = fused_op(product, parameters) if product.is_qdq else product.node.op
@@ -30,7 +30,7 @@ def _meets_unsigned_data(product: Product, weights: Weights) -> bool:
     return data is None or is_made_unsigned or parameters.type_of(data.integers) == "uint8"
 
 
-def kernel_matrices(product: Product, weights: Weights) -> NDArray[Any] | None:
+def kernel_matrices(product: Product, weights: QuantizedWeights) -> NDArray[Any] | None:
     """The weights as [..., terms, channels], with the terms in the kernel's order. None if the kernel is exact."""
     integers = weights.integers(product.weights) if _meets_unsigned_data(product, weights) else None
     if integers is None or not integers.size:
@@ -55,5 +55,5 @@ def risky_pairs(matrices: NDArray[Any]) -> NDArray[np.bool_]:
 
 def risky_products(program: Program, parameters: Parameters) -> list[Product]:
     """Those with a pair of weights that can saturate."""
-    found = ((product, kernel_matrices(product, Weights(parameters))) for product in products(program))
+    found = ((product, kernel_matrices(product, QuantizedWeights(parameters))) for product in products(program))
     return [product for product, matrices in found if matrices is not None and risky_pairs(matrices).any()]

@@ -15,7 +15,7 @@ from onnxlint.model.dtypes import NUMBERS
 Array = NDArray[Any]
 
 
-class Weights:
+class QuantizedWeights:
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
 

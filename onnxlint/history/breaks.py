@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from onnxlint.history.interface import Interface, Parameter
+from onnxlint.history.interface import Interface, InterfacePort
 
 Side = Literal["input", "output"]
 
@@ -11,8 +11,8 @@ Side = Literal["input", "output"]
 class Pair(NamedTuple):
     """One input or output in both versions. One that is gone has no `new`, and one that is added no `old`."""
 
-    old: Parameter | None
-    new: Parameter | None
+    old: InterfacePort | None
+    new: InterfacePort | None
 
 
 class Break(NamedTuple):
@@ -22,7 +22,7 @@ class Break(NamedTuple):
     outcome: str  # what it has become, which tells this change from a later one
 
 
-def pairs(old: Sequence[Parameter], new: Sequence[Parameter]) -> list[Pair]:
+def pairs(old: Sequence[InterfacePort], new: Sequence[InterfacePort]) -> list[Pair]:
     """By name. One that is gone counts as renamed if an added one of the same form takes its place."""
     by_name, old_names = {each.name: each for each in new}, {each.name for each in old}
     added = [each for each in new if each.name not in old_names]
@@ -34,12 +34,12 @@ def pairs(old: Sequence[Parameter], new: Sequence[Parameter]) -> list[Pair]:
     return paired + [Pair(None, each) for each in added if each not in renamed.values()]
 
 
-def _is_alike(old: Parameter, new: Parameter) -> bool:
+def _is_alike(old: InterfacePort, new: InterfacePort) -> bool:
     return old.type == new.type and not _shape_change("output", old, new)
 
 
 def breaks(old: Interface, new: Interface) -> Iterator[Break]:
-    sides: dict[Side, tuple[Sequence[Parameter], Sequence[Parameter]]] = {
+    sides: dict[Side, tuple[Sequence[InterfacePort], Sequence[InterfacePort]]] = {
         "input": (old.inputs, new.inputs),
         "output": (old.outputs, new.outputs),
     }
@@ -59,7 +59,7 @@ def breaks(old: Interface, new: Interface) -> Iterator[Break]:
             yield Break(side, None, f"were in the order {_names(before)}, and are now {order}", f"{side}s {order}")
 
 
-def _changes(side: Side, old: Parameter, new: Parameter) -> Iterator[Break]:
+def _changes(side: Side, old: InterfacePort, new: InterfacePort) -> Iterator[Break]:
     if old.name != new.name:
         yield Break(side, old.name, f"is renamed to `{new.name}`", new.name)
     is_retyped = old.type and new.type and new.type not in (old.type, *_widened(side, old.type))
@@ -75,7 +75,7 @@ def _widened(side: Side, type_: str) -> tuple[str, ...]:
     return (f"optional({type_})",) if side == "input" else ()
 
 
-def _shape_change(side: Side, old: Parameter, new: Parameter) -> str | None:
+def _shape_change(side: Side, old: InterfacePort, new: InterfacePort) -> str | None:
     if old.shape is None or new.shape is None:
         return None
     if len(old.shape) != len(new.shape):
@@ -93,7 +93,7 @@ def _in_its_place(side: Side, paired: Sequence[Pair]) -> str:
     return f", and the new {side} is `{added[0].name}`, {added[0].form}" if len(added) == 1 else ""
 
 
-def _is_reordered(side: Side, paired: Sequence[Pair], after: Sequence[Parameter]) -> bool:
+def _is_reordered(side: Side, paired: Sequence[Pair], after: Sequence[InterfacePort]) -> bool:
     """For callers that go by position. A shift that only follows from another break is none of its own."""
     kept = [(position, pair.old, pair.new) for position, pair in enumerate(paired) if pair.old and pair.new]
     if side == "input":  # runtimes do not count those with a default
@@ -103,5 +103,5 @@ def _is_reordered(side: Side, paired: Sequence[Pair], after: Sequence[Parameter]
     return has_moved and [new for _, _, new in kept] != list(after[: len(kept)])
 
 
-def _names(parameters: Sequence[Parameter]) -> str:
+def _names(parameters: Sequence[InterfacePort]) -> str:
     return ", ".join(f"`{each.name}`" for each in parameters)

@@ -12,7 +12,7 @@ from onnxlint.typecheck.checker import Typing
 STANDARD = "ai.onnx"
 
 
-class Parameter(NamedTuple):
+class InterfacePort(NamedTuple):
     """An input or an output."""
 
     name: str
@@ -28,8 +28,8 @@ class Parameter(NamedTuple):
 
 
 class Interface(NamedTuple):
-    inputs: tuple[Parameter, ...]
-    outputs: tuple[Parameter, ...]
+    inputs: tuple[InterfacePort, ...]
+    outputs: tuple[InterfacePort, ...]
     opsets: dict[str, int]  # of the domains whose operators a runtime has to supply
     ir_version: int
     weights: frozenset[str]  # those that the exporter has listed as inputs, and that `inputs` leaves out
@@ -39,13 +39,13 @@ def interface_of(typing: Typing) -> Interface:
     program = typing.program
     graph, main, weights = program.model.proto.graph, program.main, _listed_weights(program)
 
-    def parameter(declaration: ValueInfoProto, *, is_input: bool) -> Parameter:
+    def parameter(declaration: ValueInfoProto, *, is_input: bool) -> InterfacePort:
         name, type_ = text(declaration.name), declared_type(declaration)
         value = main.values.get(name)
         if type_ in (None, UNDEFINED):
             type_ = typing.types.actual(value) if value and not is_input else None
         has_default = bool(value and value.stored_type) or contents(type_, "optional") is not None
-        return Parameter(name, type_, declared_dims(declaration), is_input and has_default)
+        return InterfacePort(name, type_, declared_dims(declaration), is_input and has_default)
 
     return Interface(
         tuple(parameter(each, is_input=True) for each in graph.input if text(each.name) not in weights),

@@ -29,12 +29,12 @@ def _opsets(imports: Iterable[Any]) -> dict[str, int]:
 
 def build(model: Model) -> Program:
     main = Scope(model.proto.graph, None, "", _opsets(model.proto.opset_import) or {"": 1})
-    builder = _Builder(Program(model, main))
+    builder = _Linker(Program(model, main))
     builder.fill(main)
     return builder.program
 
 
-class _Builder:
+class _Linker:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.functions = Functions(program.model)

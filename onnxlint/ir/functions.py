@@ -8,7 +8,7 @@ from onnxlint.model.model import Model
 from onnxlint.model.proto import AttributeProto, FunctionProto, GraphProto, NodeProto
 from onnxlint.model.walk import subgraphs
 
-Key = tuple[str, str, str]
+FunctionKey = tuple[str, str, str]
 # How many nodes the calls may stand for. A kilobyte of them with a fault in each then takes a few seconds, and a real
 # model, whose every call has weights or at least a line of its own, stays far below.
 FREE_NODES = 5_000
@@ -24,7 +24,7 @@ def too_nested() -> LimitError:
     return LimitError(f"nests function calls and subgraphs more than {MAX_SCOPE_DEPTH} deep")
 
 
-def key_of(proto: FunctionProto | NodeProto) -> Key:
+def key_of(proto: FunctionProto | NodeProto) -> FunctionKey:
     return proto.domain, proto.name if isinstance(proto, FunctionProto) else proto.op_type, proto.overload
 
 
@@ -44,9 +44,9 @@ def _count(*lists: Sized) -> int:
 class Functions:
     def __init__(self, model: Model) -> None:
         self.by_key = {key_of(function): function for function in model.proto.functions}
-        self.recursive: set[Key] = set()
+        self.recursive: set[FunctionKey] = set()
         self._imports = len(model.proto.opset_import)
-        self._sizes: dict[Key, int | None] = {}
+        self._sizes: dict[FunctionKey, int | None] = {}
         self._budget = Budget(model.budget_bytes)
         self._most = min(FREE_NODES + NODES_PER_BYTE * model.budget_bytes, MOST_NODES)
         # Counted before anything is built: a few kilobytes can stand for billions of nodes.
@@ -77,7 +77,7 @@ class Functions:
             nested += self._size(graph.node, depth + 1, is_called=is_called)
         return nested + own if is_called else nested
 
-    def _call_size(self, key: Key, depth: int) -> int:
+    def _call_size(self, key: FunctionKey, depth: int) -> int:
         if (function := self.by_key.get(key)) is None:
             return 0
         if key not in self._sizes:

@@ -18,7 +18,7 @@ from onnxlint.measure.headroom import Headroom
 from onnxlint.measure.origins import Diagnosis
 from onnxlint.measure.quantization.judging import QuantizedTrials
 from onnxlint.measure.quantization.measuring import QuantizationMeasurer
-from onnxlint.measure.remedy import Search, before_shapes
+from onnxlint.measure.remedy import RemedySearch, before_shapes
 from onnxlint.measure.request import QUANTIZED_TOLERANCE, TOLERANCES, Request
 from onnxlint.measure.result import Damage, Measurement, Origin
 from onnxlint.measure.sample_files import RawSample, read_samples
@@ -225,7 +225,7 @@ class _Measurer:
                 others = self.twin.on_generated()
         if not self.request.retype_outputs:
             truth, unfit = truth._replace(ignored={value.name for value in unfit}), []
-        headroom, search = Headroom(self.twin, self.chains), Search(self.trials, self.chains, truth, unfit)
+        headroom, search = Headroom(self.twin, self.chains), RemedySearch(self.trials, self.chains, truth, unfit)
         if not origins and headroom.near.keys() <= headroom.masked and search.is_good_enough(result.difference.harm):
             return result
         return result._replace(remedy=search.remedy(origins, headroom, self.lost, others))

@@ -29,7 +29,7 @@ _LIGHT_GAIN, _HEAVY_GAIN = 0.8, 0.5  # within the tolerance, more is widened onl
 MOST_HEAVY_SHARE, _FEW_HEAVY = 0.5, 4
 
 
-class Search:
+class RemedySearch:
     def __init__(self, trials: Trials, chains: Chains, truth: Truth, wide_outputs: Collection[Value]) -> None:
         self.trials, self.chains, self.truth, self.wide_outputs = trials, chains, truth, tuple(wide_outputs)
         self.idioms = trials.typing.facts.idioms

@@ -1,10 +1,11 @@
 """What the user asked to have measured."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 SampleSource = str | Mapping[str, Any]  # a path, or arrays by input name
-Progress = Callable[[str, int], None]  # the step, and how many runs have been started
+if TYPE_CHECKING:
+    from onnxlint.compare.trials import Progress
 
 # Sound models stay several times below these, and broken ones lie well above: see docs/measuring.md.
 TOLERANCES = {"float16": 0.05, "bfloat16": 0.1}
@@ -16,7 +17,7 @@ class Request(NamedTuple):
     reference: str | bytes | None = None  # a path, or a serialised model
     tolerance: float | None = None
     retype_outputs: bool = False
-    progress: Progress | None = None
+    progress: "Progress | None" = None
     wants_headroom: bool = False  # a remedy is looked for even if the model is right on these inputs
     runs_any_model: bool = False  # also one with no 16-bit arithmetic
     unfetched: tuple[str, ...] = ()  # the samples and the reference that are left out, as they are only pointers

@@ -27,7 +27,7 @@ from onnxlint.runtime.inputs.draws import Inputs
 from onnxlint.runtime.inputs.uses import Uses
 from onnxlint.runtime.inputs.usual import generate
 
-Run = Callable[[Feeds], Outputs]
+ExactRun = Callable[[Feeds], Outputs]
 
 _GENERATED_IF_SMALL, _GENERATED_IF_LARGE = 4, 2
 _MOST_NAN = 0.5  # of an output in exact arithmetic; with more, agreeing with the rest shows nothing
@@ -112,7 +112,7 @@ class Twin:
         return words
 
     @contextmanager
-    def _session(self) -> Iterator[Run]:
+    def _session(self) -> Iterator[ExactRun]:
         with self.trials.open((), self.variant._replace(is_probed=True)) as runner:
 
             def run(feeds: Feeds) -> Outputs:
@@ -143,11 +143,11 @@ class Twin:
             self.trials.run_exactly(runner, case.feeds)
             return runner.peaks
 
-    def _generate(self, run: Run) -> list[Case]:
+    def _generate(self, run: ExactRun) -> list[Case]:
         count = _GENERATED_IF_SMALL if self.trials.is_small else _GENERATED_IF_LARGE
         return generate(self._program, self.inputs, run, count)
 
-    def _run_sample(self, case: Case, run: Run, *, is_first: bool) -> None:
+    def _run_sample(self, case: Case, run: ExactRun, *, is_first: bool) -> None:
         """If the model fails on generated inputs too, the fault may be its own, and it is only not measured."""
         try:
             run(case.feeds)
@@ -160,7 +160,7 @@ class Twin:
                 f"the model fails on the sample {case.label}{added}: {detail}; it wants {ports}"
             ) from error
 
-    def _runs_at_all(self, run: Run) -> bool:
+    def _runs_at_all(self, run: ExactRun) -> bool:
         try:
             return bool(generate(self._program, self.inputs, run, 1))
         except RunError:

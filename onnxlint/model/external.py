@@ -13,7 +13,7 @@ _LONGEST_PATH = 4096
 MISSING = "is missing"
 
 
-class Reference(NamedTuple):
+class DataLocation(NamedTuple):
     location: str
     offset: int | None  # None if it is no number
     length: int | None  # 0 if it is not given, None if it is no number
@@ -26,11 +26,11 @@ class DataFile(NamedTuple):
     is_pointer: bool = False
 
 
-def reference(tensor: TensorProto) -> Reference | None:
+def reference(tensor: TensorProto) -> DataLocation | None:
     if tensor.data_location != 1:
         return None
     keys = {entry.key: text(entry.value) for entry in tensor.external_data}
-    return Reference(keys.get("location", ""), _number(keys.get("offset")), _number(keys.get("length")))
+    return DataLocation(keys.get("location", ""), _number(keys.get("offset")), _number(keys.get("length")))
 
 
 def _number(digits: str | None) -> int | None:

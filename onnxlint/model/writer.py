@@ -13,7 +13,7 @@ from onnxlint.model.links import shared_store
 from onnxlint.model.model import Model
 from onnxlint.model.splice import Piece, size_of, splice, stream
 
-Progress = Callable[[int, int], None]  # bytes written, and in all
+ByteProgress = Callable[[int, int], None]  # bytes written, and in all
 
 
 def to_bytes(model: Model) -> bytes:
@@ -45,14 +45,14 @@ def _check_data_is_found(model: Model, destination: str) -> None:
             )
 
 
-def save(model: Model, destination: str, progress: Progress | None = None) -> None:
+def save(model: Model, destination: str, progress: ByteProgress | None = None) -> None:
     """Write the model to `destination`, and close its source."""
     _check_destination(model, destination)
     _check_data_is_found(model, destination)
     _write(model, destination, progress)
 
 
-def save_with_own_data(model: Model, destination: str, progress: Progress | None = None) -> str | None:
+def save_with_own_data(model: Model, destination: str, progress: ByteProgress | None = None) -> str | None:
     """As `save`, but a model that had external data gets a data file of its own, whose path is returned.
 
     That file is whole before the model appears, so a kill leaves either the old pair or the new.
@@ -77,7 +77,7 @@ def save_with_own_data(model: Model, destination: str, progress: Progress | None
     return data.path
 
 
-def _write(model: Model, destination: str, progress: Progress | None) -> None:
+def _write(model: Model, destination: str, progress: ByteProgress | None) -> None:
     pieces = _pieces(model)
     chunks: Iterable[bytes] = stream(pieces, model.source)
     if form := textforms.form_of(destination):
@@ -113,7 +113,7 @@ def _pieces(model: Model) -> list[Piece]:
     return pieces
 
 
-def _reporting(chunks: Iterable[bytes], total: int, progress: Progress) -> Iterator[bytes]:
+def _reporting(chunks: Iterable[bytes], total: int, progress: ByteProgress) -> Iterator[bytes]:
     done = 0
     for chunk in chunks:
         yield chunk

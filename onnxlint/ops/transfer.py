@@ -22,11 +22,11 @@ class Attributes(Protocol):
     def input(self, slot: int) -> object | None: ...
 
 
-_Ranges = list[ValueRange]
+_OperandRanges = list[ValueRange]
 _ZERO = exactly(0)
 
 
-def result_range(op: str, node: Attributes, operands: _Ranges) -> ValueRange:
+def result_range(op: str, node: Attributes, operands: _OperandRanges) -> ValueRange:
     """The range of the op's first result. `operands` may be empty unless the op `reads_operands`."""
     record = traits.record(op)
     if record.bounds:
@@ -48,7 +48,7 @@ def may_cancel(a: ValueRange, b: ValueRange) -> bool:
     return bool(a.peak and b.peak) and (a.low < 0 < b.high or b.low < 0 < a.high)
 
 
-def terms(op: str, operands: _Ranges) -> _Ranges:
+def terms(op: str, operands: _OperandRanges) -> _OperandRanges:
     """The operands of a sum or a difference, with the signs that they are added with."""
     return [operands[0], *map(_negated, operands[1:])] if op == "Sub" else operands
 
@@ -66,7 +66,7 @@ def times(a: float, b: float) -> float:
     return a * b if a and b else 0.0
 
 
-def _computed(compute: Callable[..., float], operands: _Ranges) -> float | None:
+def _computed(compute: Callable[..., float], operands: _OperandRanges) -> float | None:
     numbers = [operand.number for operand in operands]
     try:
         return None if None in numbers else float(compute(*numbers))
@@ -117,14 +117,14 @@ def _power(base: ValueRange, exponent: float | None) -> ValueRange:
     return result._replace(peak=raised(base.peak, exponent), integral=base.integral and exponent % 1 == 0)
 
 
-def _logarithm(_: Attributes, operands: _Ranges) -> ValueRange:
+def _logarithm(_: Attributes, operands: _OperandRanges) -> ValueRange:
     a, tiniest = operands[0], math.ulp(0)
     ends = (min(max(end, tiniest), math.nextafter(INF, 0)) for end in (max(a.low, min(a.smallest, 1)), a.high))
     result = between(*sorted(map(math.log, ends)))
     return result if a.low > 0 else result._replace(low=-INF)
 
 
-def _normalized(_: Attributes, operands: _Ranges) -> ValueRange:
+def _normalized(_: Attributes, operands: _OperandRanges) -> ValueRange:
     """The range of a norm, whose operands are its data, a scale, and perhaps a bias."""
     if len(operands) < 2:
         return UNKNOWN
@@ -132,21 +132,21 @@ def _normalized(_: Attributes, operands: _Ranges) -> ValueRange:
     return between(-peak, peak)
 
 
-def _gated(_: Attributes, operands: _Ranges) -> ValueRange:
+def _gated(_: Attributes, operands: _OperandRanges) -> ValueRange:
     """The operand, plus a bias if there is one, times a gate between 0 and 1."""
     ungated = reduce(_sum, operands).join(_ZERO)
     return ValueRange(ungated.low, ungated.high, ungated.peak)
 
 
-def _largest(operands: _Ranges) -> ValueRange:
+def _largest(operands: _OperandRanges) -> ValueRange:
     return any_of(operands).within(max(operand.low for operand in operands), INF)
 
 
-def _least(operands: _Ranges) -> ValueRange:
+def _least(operands: _OperandRanges) -> ValueRange:
     return any_of(operands).within(-INF, min(operand.high for operand in operands))
 
 
-def _clipped(node: Attributes, operands: _Ranges) -> ValueRange:
+def _clipped(node: Attributes, operands: _OperandRanges) -> ValueRange:
     """The range of a Clip, whose bounds are attributes before opset 11."""
     if not node.input(0):
         return UNKNOWN
@@ -157,22 +157,22 @@ def _clipped(node: Attributes, operands: _Ranges) -> ValueRange:
     return raised_to_low if high.low == INF else _least([raised_to_low, high])
 
 
-def _whole(_: Attributes, operands: _Ranges) -> ValueRange:
+def _whole(_: Attributes, operands: _OperandRanges) -> ValueRange:
     whole = whole_numbers(operands[0].low - 1, operands[0].high + 1)
     return whole._replace(peak=min(whole.peak, operands[0].peak + 1), digits=min(whole.digits, operands[0].digits))
 
 
-def _remainder(_: Attributes, operands: _Ranges) -> ValueRange:
+def _remainder(_: Attributes, operands: _OperandRanges) -> ValueRange:
     bound = max(-operands[-1].low, operands[-1].high)
     return whole_numbers(-bound, bound) if all(operand.integral for operand in operands) else between(-bound, bound)
 
 
-def _mean(node: Attributes, operands: _Ranges) -> ValueRange:
+def _mean(node: Attributes, operands: _OperandRanges) -> ValueRange:
     data = operands[0].join(_ZERO) if node.integer("count_include_pad") else operands[0]
     return between(data.low, data.high)._replace(peak=data.peak)
 
 
-def _total(_: Attributes, operands: _Ranges) -> ValueRange:
+def _total(_: Attributes, operands: _OperandRanges) -> ValueRange:
     """The range of a sum along an axis. It may have no terms, as an exclusive running sum starts with none."""
     term = operands[0]
     total = _product(term, whole_numbers(0, assumptions.MOST_ELEMENTS))
@@ -182,7 +182,7 @@ def _total(_: Attributes, operands: _Ranges) -> ValueRange:
     )
 
 
-def _positions(_: Attributes, operands: _Ranges) -> ValueRange:
+def _positions(_: Attributes, operands: _OperandRanges) -> ValueRange:
     """Range gives numbers from its start towards its limit, and no more than an axis can hold."""
     if len(operands) < 3:
         return UNKNOWN
@@ -192,12 +192,12 @@ def _positions(_: Attributes, operands: _Ranges) -> ValueRange:
     return whole_numbers(ends.low, ends.high) if start.integral and step.integral else between(ends.low, ends.high)
 
 
-def _normal_noise(node: Attributes, _: _Ranges) -> ValueRange:
+def _normal_noise(node: Attributes, _: _OperandRanges) -> ValueRange:
     mean, reach = node.number("mean", 0), assumptions.MOST_DEVIATIONS * abs(node.number("scale", 1))
     return between(mean - reach, mean + reach)
 
 
-_Transfer = Callable[[Attributes, _Ranges], ValueRange]
+_Transfer = Callable[[Attributes, _OperandRanges], ValueRange]
 _OF_OPERANDS: dict[str, _Transfer] = {
     "picked": lambda _, operands: any_of(operands),
     "padded": lambda node, operands: any_of([*operands, exactly(node.number("value", 0))]),  # up to opset 10

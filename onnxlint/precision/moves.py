@@ -51,10 +51,10 @@ class _Crossing(NamedTuple):
 
 def best_move(group: Group, placements: Sequence[Placement], numbers: Numbers) -> Move | Obstacle:
     """For a group whose trouble is a matter of type. Nodes that only fall back must not hold up the refused ones."""
-    whole = _Search(group, placements, numbers).run()
+    whole = _MoveSearch(group, placements, numbers).run()
     if _rank(whole) == _SAFE or len(group.worst) == len(group.nodes):
         return whole
-    return min(whole, _Search(group._replace(nodes=group.worst), placements, numbers).run(), key=_rank)
+    return min(whole, _MoveSearch(group._replace(nodes=group.worst), placements, numbers).run(), key=_rank)
 
 
 def _rank(outcome: Move | Obstacle) -> int:
@@ -73,7 +73,7 @@ def is_quantized(subject: Subject) -> bool:
     return any(map(quantized_origin, made_by(subject))) or any(is_quantized_data(u) or is_zero_point(u) for u in uses)
 
 
-class _Search:
+class _MoveSearch:
     def __init__(self, group: Group, placements: Sequence[Placement], numbers: Numbers) -> None:
         self._group, self._placements, self._numbers = group, placements, numbers
         self._own, self._typing = group.placement, group.placement.typing

@@ -15,7 +15,7 @@ from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment, Width
 from onnxlint.typecheck.conflicts import Conflict
 
-_Group = list[Constraint]  # of one node, which runtimes have kernels for only in one type
+_Linked = list[Constraint]  # of one node, which runtimes have kernels for only in one type
 
 
 class Widths:
@@ -96,7 +96,7 @@ class Widths:
     def _arriving(self, value: Value) -> str | None:
         return self._cast_up.get(value) or self._assignment.type_of(value)
 
-    def _group(self, constraint: Constraint) -> _Group:
+    def _group(self, constraint: Constraint) -> _Linked:
         own = self._intended(constraint)
         if constraint.kind != OPERATOR or constraint.op in traits.MIXES_FLOATS or own not in FLOATS:
             return [constraint]
@@ -107,7 +107,7 @@ class Widths:
             return [other for other in floats if other is floats[0] or _is_cache(other)]
         return [other for other in floats if self._intended(other) == own]
 
-    def _decide(self, group: _Group) -> None:
+    def _decide(self, group: _Linked) -> None:
         assignment = self._assignment
         intended = min(filter(None, map(self._intended, group)), key=lambda type_: BITS.get(type_, 0), default=None)
         if intended not in NUMBERS or any(map(self._is_fixed, group)):
@@ -136,7 +136,7 @@ class Widths:
         )
         return is_still_wrong or not assignment.frozen.isdisjoint(constraint.outputs)
 
-    def _choose(self, group: _Group, intended: str) -> tuple[str, Harm | None]:
+    def _choose(self, group: _Linked, intended: str) -> tuple[str, Harm | None]:
         """The type to compute in, and why that is no narrower one."""
         arriving = {v: type_ for constraint in group for v in constraint.operands if (type_ := self._arriving(v))}
         arriving |= {operand(use): self._read_wide[use] for c in group for use in c.uses if use in self._read_wide}
@@ -153,7 +153,7 @@ class Widths:
                 harm = found
         return candidates[-1], harm
 
-    def _candidates(self, group: _Group, intended: str, arriving: dict[Value, str]) -> list[str]:
+    def _candidates(self, group: _Linked, intended: str, arriving: dict[Value, str]) -> list[str]:
         """The types worth trying, from the narrowest."""
         if intended in FLOATS:
             narrowest = self._narrowest_float(intended, arriving)
@@ -179,7 +179,7 @@ class Widths:
     def _is_heavy(self, constraint: Constraint) -> bool:
         return constraint.op in traits.HEAVY and self._assignment.facts.idioms.is_layer(constraint.node)
 
-    def _is_forced(self, group: _Group, type_: str, wide: list[Value]) -> bool:
+    def _is_forced(self, group: _Linked, type_: str, wide: list[Value]) -> bool:
         """Whether this is a heavy op, which stays narrow unless the file proves that it cannot."""
         if not self._is_heavy(group[0]) or type_ not in FLOATS or (self._width == Width.WIDEST and type_ in HALVES):
             return False
@@ -188,7 +188,7 @@ class Widths:
             return False
         return not any(map(self._narrowing(type_).cannot_fit, wide))
 
-    def _may_try(self, group: _Group, type_: str, arriving: dict[Value, str], wide: list[Value]) -> bool:
+    def _may_try(self, group: _Linked, type_: str, arriving: dict[Value, str], wide: list[Value]) -> bool:
         """Whether narrowing here is worth judging."""
         own = set(arriving.values())
         # Moving wide values is left wide, so that the op that computes with them decides.

@@ -11,7 +11,7 @@ from onnxlint.runtime.checks import NoAnswerError
 from onnxlint.runtime.emulation.cuts import whole
 from onnxlint.runtime.emulation.runner import Feeds
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.inputs.draws import Inputs, Kind
+from onnxlint.runtime.inputs.draws import DrawKind, Inputs
 from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds
 from onnxlint.typecheck.checker import Typing
 
@@ -52,7 +52,7 @@ class Accuracy:
     @property
     def needs_wide_layers(self) -> bool:
         """Whether the error is worth widening heavy ops. Overflow on large inputs and near ties are a layer's own."""
-        counted = (trial for trial in self.failing if trial.kind is not Kind.LARGE and not trial.is_near_tie)
+        counted = (trial for trial in self.failing if trial.kind is not DrawKind.LARGE and not trial.is_near_tie)
         return any(trial.error > WRONG_FACTOR * self.tolerance for trial in counted)
 
     @property
@@ -65,7 +65,7 @@ class Accuracy:
 
     def why_broken(self) -> str | None:
         """What no fix may do, not even an unsafe one."""
-        ordinary = [trial for trial in self.comparison.trials if trial.kind is Kind.ORDINARY]
+        ordinary = [trial for trial in self.comparison.trials if trial.kind is DrawKind.ORDINARY]
         if failure := next((trial.failure for trial in ordinary if trial.failure), None):
             return f"the repaired model does not run as the original does: {failure}"
         if any(trial.is_less_finite for trial in ordinary):
@@ -92,7 +92,7 @@ class Accuracy:
             verification = verification.with_check(
                 f"{name} on {kinds} inputs", "they are off, and casting everything up is not"
             )
-        if any(trial.kind is Kind.ORDINARY for trial in failing):
+        if any(trial.kind is DrawKind.ORDINARY for trial in failing):
             return verification
         if not agreeing:
             return verification.with_check(name, "on generated inputs the model is far from its exact result")
@@ -100,7 +100,7 @@ class Accuracy:
             verification = verification.with_check(
                 f"{name} on {' and '.join(untried)} inputs", "they would take too long"
             )
-        ordinary = [trial for trial in agreeing if trial.kind is Kind.ORDINARY] or agreeing
+        ordinary = [trial for trial in agreeing if trial.kind is DrawKind.ORDINARY] or agreeing
         return verification.with_check(name)._replace(difference=max(trial.largest_difference for trial in ordinary))
 
 

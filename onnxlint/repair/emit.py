@@ -22,7 +22,7 @@ from onnxlint.repair.names import Names
 
 
 def emit(assignment: Assignment, edits: Edits) -> ModelProto:
-    emitter, model = _Emitter(assignment, edits), ModelProto()
+    emitter, model = _MessageWriter(assignment, edits), ModelProto()
     model.CopyFrom(assignment.program.model.proto)
     emitter.functions(model)
     emitter.graph(assignment.program.main, model.graph)
@@ -32,7 +32,7 @@ def emit(assignment: Assignment, edits: Edits) -> ModelProto:
     return model
 
 
-class _Emitter:
+class _MessageWriter:
     def __init__(self, assignment: Assignment, edits: Edits) -> None:
         self.assignment, self.edits = assignment, edits
         self._touched = {*assignment.types, *assignment.relabels, *edits.renamed}

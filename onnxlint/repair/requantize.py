@@ -8,7 +8,7 @@ from onnxlint.facts.idioms.pairs import absorbed_bounds
 from onnxlint.facts.idioms.products import Product, bias_scales
 from onnxlint.facts.idioms.quantizers import LINEAR, Quantizer, channel_axis, readers_of, scaling_of
 from onnxlint.facts.parameters import Parameters
-from onnxlint.facts.weights import Array, Weights
+from onnxlint.facts.weights import Array, QuantizedWeights
 from onnxlint.ir.graph import Node, Scope, Use, Value, operand
 from onnxlint.model import arrays, tensors
 from onnxlint.model.proto import AttributeProto, TensorProto
@@ -35,7 +35,7 @@ class _Rewriter:
     def __init__(self, edits: Edits, assignment: Assignment) -> None:
         self.edits, self.assignment, self.model = edits, assignment, assignment.program.model
         self.parameters = Parameters(assignment.facts.constants, reads_large=True)
-        self.weights = Weights(self.parameters)
+        self.weights = QuantizedWeights(self.parameters)
         self._shared: dict[tuple[Scope, str, bytes], Value] = {}
 
     def apply(self, rewrite: rewrites.Rewrite) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from onnxlint.history.breaks import pairs
-from onnxlint.history.interface import Interface, Parameter, interface_of
+from onnxlint.history.interface import Interface, InterfacePort, interface_of
 from onnxlint.history.previous import Previous, Status, short_label, size_of
 from onnxlint.report.overview import overview, size_text
 from onnxlint.report.summary import inputs_text
@@ -141,7 +141,7 @@ def _version(typing: Typing, size: int) -> Version:
     return Version(interface_of(typing), precision, size)
 
 
-def _public(parameter: Parameter) -> dict[str, Any]:
+def _public(parameter: InterfacePort) -> dict[str, Any]:
     shape = parameter.shape and [dim if isinstance(dim, int) else unicode(dim) or None for dim in parameter.shape]
     return parameter._asdict() | {"name": unicode(parameter.name), "shape": None if shape is None else list(shape)}
 
@@ -152,7 +152,7 @@ def _facts(version: Version) -> dict[str, str]:
     return versions | version.precision | {"size": size_text(version.size)}
 
 
-def _parameter_rows(side: str, old: Sequence[Parameter], new: Sequence[Parameter]) -> Iterator[Row]:
+def _parameter_rows(side: str, old: Sequence[InterfacePort], new: Sequence[InterfacePort]) -> Iterator[Row]:
     paired = pairs(old, new)
     kept = [pair.new for pair in paired if pair.old and pair.new]
     is_shifted = side == "output" and len(kept) == len(old) and kept != list(new[: len(kept)])
@@ -169,11 +169,11 @@ def _parameter_rows(side: str, old: Sequence[Parameter], new: Sequence[Parameter
             yield Row(f"{side}s", "" if is_changed else text, text, is_changed)
 
 
-def _names(parameters: Sequence[Parameter]) -> str:
+def _names(parameters: Sequence[InterfacePort]) -> str:
     return ", ".join(each.name for each in parameters)
 
 
-def _declaration(parameter: Parameter | None) -> str:
+def _declaration(parameter: InterfacePort | None) -> str:
     if parameter is None:
         return ""
     return f"{parameter.name}: {parameter.form}{', with a default' if parameter.has_default else ''}"

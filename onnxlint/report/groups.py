@@ -15,7 +15,7 @@ _MOST_PLACES = 3  # named besides the first
 _PARTICULARS = r"`[^`]*`|\b\d[\d,.e+-]*"  # names and figures
 
 
-class Group(NamedTuple):
+class FindingGroup(NamedTuple):
     findings: list[Finding]
 
     @property
@@ -62,12 +62,12 @@ def _place(finding: Finding) -> str:
     return ", ".join(filter(None, (finding._details.place, origin))) or finding.message
 
 
-def grouped(findings: Iterable[Finding]) -> list[Group]:
+def grouped(findings: Iterable[Finding]) -> list[FindingGroup]:
     """In the order of the graph, but for causes with a cost, which follow with the worst first."""
     alike: dict[object, list[Finding]] = {}
     for finding in findings:
         alike.setdefault(_likeness(finding), []).append(finding)
-    groups = (Group(sorted(members, key=lambda finding: -finding._details.cost)) for members in alike.values())
+    groups = (FindingGroup(sorted(members, key=lambda finding: -finding._details.cost)) for members in alike.values())
     return sorted(groups, key=_precedence)
 
 
@@ -78,6 +78,6 @@ def _likeness(finding: Finding) -> object:
     return finding.rule, finding.severity, finding.fixed, finding.fix, details.dropped is None, cause
 
 
-def _precedence(group: Group) -> tuple[bool, bool, int]:
+def _precedence(group: FindingGroup) -> tuple[bool, bool, int]:
     cost = sum(finding._details.cost for finding in group.findings)
     return bool(cost), bool(cost) and group.first.severity != "error", -cost

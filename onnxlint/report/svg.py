@@ -7,7 +7,7 @@ from onnxlint.report.picture import COLLISION_COLOR, ORIGIN_COLOR, Box, Edge, pi
 
 _WIDTH, _HEIGHT, _GAP_X, _GAP_Y, _MARGIN = 200, 46, 20, 58, 12
 _LETTER, _PILL = 7, 16  # a letter's width in the labels' font, and a label's height
-Point = tuple[int, int]
+Position = tuple[int, int]
 
 
 def svg(steps: tuple[Step, ...]) -> str:
@@ -36,7 +36,7 @@ def _columns(count: int, edges: list[Edge]) -> list[float]:
     return columns
 
 
-def _edge(edge: Edge, source: Point, target: Point) -> str:
+def _edge(edge: Edge, source: Position, target: Position) -> str:
     x1, y1 = source[0] + _WIDTH // 2, source[1] + _HEIGHT
     x2, y2 = target[0] + _WIDTH // 2 + (source[0] - target[0]) // 4, target[1]
     bend, tip = y2 - _GAP_Y + 24, y2 - 7

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from onnxlint.facts.idioms.quantizers import writer_of
-from onnxlint.measure.quantization.result import Loss, Quantization
+from onnxlint.measure.quantization.result import LossOrigin, Quantization
 from onnxlint.measure.result import Measurement
 from onnxlint.precision.rewrites import DropPair, MakeUnsigned, ScalePerChannel, ScalePerToken
 from onnxlint.rules import quantization_scale
@@ -39,7 +39,7 @@ def of_loss(context: Context, measurement: Measurement, found: Quantization) -> 
     )
 
 
-def _cause(context: Context, loss: Loss) -> str:
+def _cause(context: Context, loss: LossOrigin) -> str:
     name = loss.value.name
     if loss.share is not None:
         return f"the weights lose too much, most of all `{name}`, whose average channel is off by {loss.share:.0%}"
@@ -51,7 +51,7 @@ def _cause(context: Context, loss: Loss) -> str:
     return f"the loss begins where `{name}` is {steps}"
 
 
-def _advice(loss: Loss) -> str:
+def _advice(loss: LossOrigin) -> str:
     if loss.share is None:
         return "to avoid it, leave this op out with the quantiser's `nodes_to_exclude` or `op_types_to_quantize`"
     if loss.node.op == "MatMulNBits":

@@ -13,7 +13,7 @@ from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.targets.causes import working_opset
 from onnxlint.targets.groups import Group, groups_of, unsettled_nodes
 from onnxlint.targets.placement import Placement
-from onnxlint.targets.verdicts import Cause, Landing, Verdict
+from onnxlint.targets.verdicts import Blame, Landing, Verdict
 
 # What one node costs, only to rank causes. A refusal stops the model; then come its layers, its activations, and
 # last its masks and indices, which are small.
@@ -48,7 +48,7 @@ def _cause_of(group: Group) -> object:
     verdict = group.verdict
     if verdict.culprits:
         return verdict.landing, verdict.culprits[0].type, verdict.condition
-    return verdict, None if verdict.cause is Cause.OPSET or verdict.condition else group.worst[0].op
+    return verdict, None if verdict.cause is Blame.OPSET or verdict.condition else group.worst[0].op
 
 
 def _of_group(context: Context, group: Group, numbers: Numbers) -> Diagnostic:
@@ -103,7 +103,7 @@ def _sentence(group: Group, nodes: list[Node]) -> str:
     verdict, what = group.verdict, _briefly(_ops(nodes))
     if verdict.culprits:
         what += f" {_in_type(group, nodes)}"
-    elif verdict.cause is Cause.OPSET and (instance := group.placement.instance(nodes[0])):
+    elif verdict.cause is Blame.OPSET and (instance := group.placement.instance(nodes[0])):
         what += f" at opset {instance.opset}"
     elif verdict.condition and _advice(group):  # one op may have several such limits
         what += f" if {verdict.condition}"
@@ -154,8 +154,8 @@ def _why_no_type_helps(group: Group) -> str | None:
     cause, instance = group.verdict.cause, group.placement.instance(group.worst[0])
     if advice := _advice(group):
         return advice
-    if cause is not Cause.OPERATOR:
-        return None if cause is Cause.TYPE else "it is no matter of type"
+    if cause is not Blame.OPERATOR:
+        return None if cause is Blame.TYPE else "it is no matter of type"
     if instance and group.placement.target.implements(instance):
         return "neither another type nor another opset would be enough by itself"
     lack = "the target has no kernel for this op in any type or opset"

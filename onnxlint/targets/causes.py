@@ -8,7 +8,7 @@ from onnxlint.model.dtypes import CODES
 from onnxlint.ops import signatures
 from onnxlint.targets.instances import Instance
 from onnxlint.targets.target import Target
-from onnxlint.targets.verdicts import Cause, Culprit, Landing, Verdict
+from onnxlint.targets.verdicts import Blame, Culprit, Landing, Verdict
 
 # The search is exponential in this. BatchNormalization and Attention have three float variables.
 _MOST_CULPRITS = 3
@@ -26,8 +26,8 @@ def explain(target: Target, instance: Instance) -> Verdict:
     searches = (_culprits(target, instance, goal) for goal in _goals(landing))
     culprits = next(filter(None, searches), ()) or _mixed_culprits(target, instance) or _banned(target, instance)
     if culprits and _is_matter_of_type(target, instance, culprits, opset):
-        return Verdict(landing, Cause.TYPE, culprits, opset, condition, target.narrowed_to(instance))
-    cause = Cause.ATTRIBUTE if condition else Cause.OPSET if opset else Cause.OPERATOR
+        return Verdict(landing, Blame.TYPE, culprits, opset, condition, target.narrowed_to(instance))
+    cause = Blame.ATTRIBUTE if condition else Blame.OPSET if opset else Blame.OPERATOR
     return Verdict(landing, cause, (), opset, condition)
 
 

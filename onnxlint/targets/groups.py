@@ -7,7 +7,7 @@ from onnxlint.ir.constraints import constraint_at, constraint_of, constraints_of
 from onnxlint.ir.graph import Constraint, Node, Value, operand
 from onnxlint.ops import traits
 from onnxlint.targets.placement import Placement
-from onnxlint.targets.verdicts import Cause, Landing, Verdict
+from onnxlint.targets.verdicts import Blame, Landing, Verdict
 from onnxlint.typecheck.checker import Typing
 
 
@@ -29,7 +29,7 @@ def groups_of(placement: Placement, unsettled: set[Node]) -> Iterator[Group]:
     verdicts, order = placement.verdicts, placement.typing.program.order
     troubled = (node for node, verdict in verdicts.items() if verdict.landing.is_problem and node not in unsettled)
     pending = {node: _kind(node, verdicts[node]) for node in troubled if node.outputs}
-    behind = {node for node in pending if verdicts[node].cause is Cause.UPSTREAM}
+    behind = {node for node in pending if verdicts[node].cause is Blame.UPSTREAM}
     for start in [node for node in pending if node not in behind]:
         if start in pending:
             nodes = sorted(_take_connected(placement, start, pending), key=lambda node: order.get(node.outputs[0], 0))
@@ -56,7 +56,7 @@ def _kind(node: Node, verdict: Verdict) -> object:
     """What neighbours must have in common to be one group."""
     if verdict.culprits:
         return verdict.culprits[0].type
-    op = None if verdict.cause is Cause.OPSET or verdict.condition else node.op
+    op = None if verdict.cause is Blame.OPSET or verdict.condition else node.op
     return verdict.landing, verdict.cause, verdict.opset, verdict.condition, op
 
 

@@ -11,7 +11,7 @@ from onnxlint.targets.conditions import OTHER_BODY, Condition
 from onnxlint.targets.instances import Instance
 from onnxlint.targets.kernels import Kernels
 from onnxlint.targets.target import Target
-from onnxlint.targets.verdicts import NATIVE, Cause, Culprit, Landing, Verdict
+from onnxlint.targets.verdicts import NATIVE, Blame, Culprit, Landing, Verdict
 
 
 class OnnxRuntime(Target):
@@ -56,7 +56,7 @@ class OnnxRuntime(Target):
         if type_ not in self._refused_at_interface:
             return NATIVE
         alternatives = tuple(other for other in CODES if other not in self._refused_at_interface)
-        return Verdict(Landing.REFUSED_AT_LOAD, Cause.TYPE, (Culprit("", type_, alternatives),))
+        return Verdict(Landing.REFUSED_AT_LOAD, Blame.TYPE, (Culprit("", type_, alternatives),))
 
     def has_kernels(self, instance: Instance) -> bool:
         return bool(self._own.for_version(instance))

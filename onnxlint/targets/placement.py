@@ -12,7 +12,7 @@ from onnxlint.targets.causes import explain
 from onnxlint.targets.host import HostSweep
 from onnxlint.targets.instances import ABSENT, Instance
 from onnxlint.targets.target import Target
-from onnxlint.targets.verdicts import NATIVE, Cause, Landing, Verdict
+from onnxlint.targets.verdicts import NATIVE, Blame, Landing, Verdict
 from onnxlint.typecheck.checker import Typing
 
 # What can be given another type: a constraint, or an output that sets its own type, as that of a Cast does.
@@ -120,7 +120,7 @@ class Placement:
         if not landing.is_problem or (instance := self.instance(node)) is None:
             return _PLAIN[landing]
         if self.target.landing(instance) is Landing.NATIVE:
-            return Verdict(landing, Cause.UPSTREAM)
+            return Verdict(landing, Blame.UPSTREAM)
         return explain(self.target, instance)
 
     def _interface(self, main: Scope) -> Iterator[tuple[Value, Verdict]]:

@@ -9,7 +9,7 @@ from onnxlint.ir.constraints import is_model_output
 from onnxlint.ir.graph import Node
 from onnxlint.targets.instances import Instance
 from onnxlint.targets.target import Target
-from onnxlint.targets.verdicts import NATIVE, Cause, Culprit, Landing, Verdict
+from onnxlint.targets.verdicts import NATIVE, Blame, Culprit, Landing, Verdict
 
 _READS_GIVEN_BYTES = "it reads a uint8 input or constant"
 _WRITES_BYTES_OUT = "it writes a uint8 output"
@@ -91,10 +91,10 @@ class TensorRT(Target):
             return NATIVE
         culprits = (Culprit("", type_, alternatives),)
         if type_ in self._narrowed:
-            return Verdict(Landing.NARROWED, Cause.TYPE, culprits, narrowed_to=self._narrowed[type_])
+            return Verdict(Landing.NARROWED, Blame.TYPE, culprits, narrowed_to=self._narrowed[type_])
         # Quantised data may come from outside, and the node that reads it is judged anyway.
         if type_ in self._refused and not type_.startswith("float8"):
-            return Verdict(Landing.REFUSED_AT_LOAD, Cause.TYPE, culprits)
+            return Verdict(Landing.REFUSED_AT_LOAD, Blame.TYPE, culprits)
         return Verdict(Landing.UNCHECKED)
 
     def objects_to(self, type_: str) -> bool:

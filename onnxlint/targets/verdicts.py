@@ -28,7 +28,7 @@ class Landing(Enum):
         return self.is_problem + self.is_refusal
 
 
-class Cause(Enum):
+class Blame(Enum):
     TYPE = "type"  # a type is at fault: see `Verdict.culprits`
     OPSET = "opset"  # another opset would work: see `Verdict.opset`
     ATTRIBUTE = "attribute"  # an attribute or an optional input rules the kernel out: see `Verdict.condition`
@@ -48,7 +48,7 @@ class Verdict(NamedTuple):
     """Only a landing that `is_problem` has more than the first field."""
 
     landing: Landing
-    cause: Cause | None = None
+    cause: Blame | None = None
     culprits: tuple[Culprit, ...] = ()  # the fewest that must change together; only for Cause.TYPE
     opset: int | None = None  # the nearest at which these types are native, whatever the cause
     condition: str | None = None  # what it is about the node that matters, as in "select_last_index is set"

@@ -9,7 +9,7 @@ from onnxlint.facts.stored import LargeTensors
 from onnxlint.ir.graph import Program, Value
 from onnxlint.ir.types import Types
 from onnxlint.typecheck.conflicts import Conflict, Mismatch
-from onnxlint.typecheck.draft import Draft
+from onnxlint.typecheck.draft import TypeDraft
 from onnxlint.typecheck.inference import Inference
 from onnxlint.typecheck.recorder import Recorder
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class Typing:
     """The result of one pass over a program."""
 
-    def __init__(self, program: Program, facts: Facts, draft: Draft | None) -> None:
+    def __init__(self, program: Program, facts: Facts, draft: TypeDraft | None) -> None:
         recorder = Recorder(facts, draft)
         self.program, self.facts, self.types = program, facts, facts.types
         self.unchecked_nodes = Inference(program, recorder).run()
@@ -67,5 +67,5 @@ def typecheck(program: Program) -> Typing:
     if not first.conflicts:
         return first
     # Which side of a clash is wrong shows downstream, so go again now that those types are drafted.
-    draft = Draft(program, first.facts, first.conflicts, first.mismatches)
+    draft = TypeDraft(program, first.facts, first.conflicts, first.mismatches)
     return Typing(program, Facts(program, Types(first.types), scalars, stored), draft)

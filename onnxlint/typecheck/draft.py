@@ -8,7 +8,7 @@ from onnxlint.model.dtypes import INTS
 from onnxlint.typecheck.conflicts import Conflict, Mismatch
 
 
-class Draft(NamedTuple):
+class TypeDraft(NamedTuple):
     program: Program
     facts: Facts
     conflicts: list[Conflict]

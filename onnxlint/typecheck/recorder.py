@@ -10,7 +10,7 @@ from onnxlint.ir.graph import OPERATOR, Constraint, Node, Use, Value, operand
 from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, element
 from onnxlint.typecheck import conversions
 from onnxlint.typecheck.conflicts import Conflict, Kind, Mismatch, Site, Taint
-from onnxlint.typecheck.draft import Draft
+from onnxlint.typecheck.draft import TypeDraft
 from onnxlint.typecheck.intent.resolution import Resolution
 from onnxlint.typecheck.origins import Origins
 
@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 class Recorder:
     """The state of one pass over the types."""
 
-    def __init__(self, facts: Facts, draft: Draft | None) -> None:
+    def __init__(self, facts: Facts, draft: TypeDraft | None) -> None:
         self.facts, self.types, self.draft = facts, facts.types, draft
         self.conflicts: dict[Value, Conflict] = {}
         self.mismatches: list[Mismatch] = []

@@ -9,7 +9,7 @@ from onnxlint.repair import rounds
 from onnxlint.repair.accuracy import Accuracy
 from onnxlint.repair.verify import Verification, Verifier
 from onnxlint.runtime import checks
-from onnxlint.runtime.inputs.draws import Kind
+from onnxlint.runtime.inputs.draws import DrawKind
 from tests.rules.cases import found, only, table
 from tests.support import FAULTY, half, model, typing_of
 
@@ -113,7 +113,7 @@ def accuracy(dtype, *trials):
     return Accuracy(Comparison(Extent.MODEL, trials), typing)
 
 
-def trial(error, oracle_error=0.0, kind=Kind.ORDINARY):
+def trial(error, oracle_error=0.0, kind=DrawKind.ORDINARY):
     return Trial(kind, error, error, oracle_error, 1.0, "y")
 
 
@@ -131,7 +131,7 @@ def test_an_oracle_that_is_wrong_itself_shows_nothing():
 
 
 def test_heavy_ops_are_widened_only_for_a_wrong_result_on_inputs_of_ordinary_size():
-    trials = [trial(0.049), trial(0.051), trial(np.inf, kind=Kind.LARGE), trial(np.inf, kind=Kind.LONG)]
+    trials = [trial(0.049), trial(0.051), trial(np.inf, kind=DrawKind.LARGE), trial(np.inf, kind=DrawKind.LONG)]
     assert [accuracy("float16", one).needs_wide_layers for one in trials] == [False, True, False, True]
 
 

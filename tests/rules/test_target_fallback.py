@@ -55,8 +55,8 @@ def test_stays_quiet(case):
 
 
 def test_an_op_that_only_an_exporter_writes_has_its_cause_named():
-    finding = only("g (float[4] x) => (bool[4] y) { y = IsNaN(x) }", target="ort-webgpu")
-    assert "scaled_dot_product_attention" in str(finding.fix_summary)
+    source = model("g (float[4] x) => (bool[4] y) { y = IsNaN(x) }")
+    assert "scaled_dot_product_attention" in str(onnxlint.check(source, target="ort-webgpu"))
 
 
 def test_tensorrt_narrows_float64():

@@ -14,7 +14,7 @@ from onnxlint.runtime import checks
 from onnxlint.runtime.emulation.cuts import Cut, whole
 from onnxlint.runtime.failures import RunError
 from onnxlint.runtime.inputs.axes import Sizes
-from onnxlint.runtime.inputs.draws import Inputs, Kind, Recipe
+from onnxlint.runtime.inputs.draws import DrawKind, Inputs, Recipe
 from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds, Port
 from onnxlint.runtime.inputs.samples import Cost, Sample
 from tests.runtime.support import INF, typed, with_weights
@@ -22,7 +22,7 @@ from tests.runtime.test_inputs import feeds, ones
 from tests.support import model
 
 MIB = 2**20
-ORDINARY = Recipe(Kind.ORDINARY, Sizes(1, 1, 1))
+ORDINARY = Recipe(DrawKind.ORDINARY, Sizes(1, 1, 1))
 
 
 def inputs_of(source):
@@ -69,13 +69,13 @@ def test_the_sizes_of_a_cache_and_of_a_sequence():
 
 def test_the_ids_that_are_tried():
     found = feeds(copy_of("int64[4096]"))
-    extremes = [(feed["x"].min() - 1, feed["x"].max() + 1) for feed in found["ordinary"] + found[Kind.LARGE_ID]]
+    extremes = [(feed["x"].min() - 1, feed["x"].max() + 1) for feed in found["ordinary"] + found[DrawKind.LARGE_ID]]
     assert extremes == [(offset, offset + 100) for offset in (0, 30_000, 100_000_000, 1_700_000_000_000)]
 
 
 def test_large_inputs_are_300_times_the_ordinary_ones():
     text = copy_of("double[8]")
-    np.testing.assert_allclose(drawn(text, kind=Kind.LARGE), 300 * drawn(text))
+    np.testing.assert_allclose(drawn(text, kind=DrawKind.LARGE), 300 * drawn(text))
 
 
 def test_fractions_keep_a_256th_away_from_0_and_1():

@@ -3,7 +3,7 @@
 import pytest
 
 from onnxlint.targets.placement import subjects_of
-from onnxlint.targets.verdicts import Cause, Landing
+from onnxlint.targets.verdicts import Blame, Landing
 from tests.targets.support import placed, verdict
 
 
@@ -13,7 +13,7 @@ def culprits(found):
 
 def test_a_type_and_those_that_would_work():
     found = verdict("ort-webgpu", "g (int64[2] x) => (int64[2] y) { y = Sub(x, x) }")
-    assert (found.cause, culprits(found), found.opset) == (Cause.TYPE, {"T": "int64"}, None)
+    assert (found.cause, culprits(found), found.opset) == (Blame.TYPE, {"T": "int64"}, None)
     assert set(found.culprits[0].alternatives) == {"float32", "float16", "int32", "uint32"}
 
 
@@ -28,19 +28,19 @@ def test_two_variables_that_must_both_change():
 
 def test_a_type_can_work_at_another_opset():
     found = verdict("ort-cpu", "g (double[2] x) => (double[2] y) { y = Elu(x) }", 21)
-    assert (found.cause, found.opset) == (Cause.TYPE, 18)
+    assert (found.cause, found.opset) == (Blame.TYPE, 18)
 
 
 def test_an_opset():
     found = verdict(
         "ort-cuda", "g (float[1,1,2,2] x) => (float[1,1,2,2] y) { y = MaxPool<kernel_shape = [1, 1]>(x) }", 22
     )
-    assert (found.cause, found.culprits, found.opset) == (Cause.OPSET, (), 21)
+    assert (found.cause, found.culprits, found.opset) == (Blame.OPSET, (), 21)
 
 
 def test_an_attribute():
     found = verdict("ort-cuda", "g (float[2] x) => (int64[1] y) { y = ArgMax<select_last_index = 1>(x) }")
-    assert (found.cause, found.condition, found.opset) == (Cause.ATTRIBUTE, "select_last_index is set", None)
+    assert (found.cause, found.condition, found.opset) == (Blame.ATTRIBUTE, "select_last_index is set", None)
 
 
 def test_a_type_with_an_attribute():
@@ -48,7 +48,7 @@ def test_a_type_with_an_attribute():
     found = verdict("ort-cpu", text)
     assert (found.landing, found.cause, found.condition) == (
         Landing.REFUSED_AT_RUN,
-        Cause.TYPE,
+        Blame.TYPE,
         "reduction is add or mul",
     )
     assert "float32" in found.culprits[0].alternatives
@@ -57,12 +57,12 @@ def test_a_type_with_an_attribute():
 
 def test_an_operator():
     found = verdict("ort-cuda", "g (float[2,2] x) => (float y) { y = Det(x) }")
-    assert (found.landing, found.cause, found.opset) == (Landing.FALLBACK, Cause.OPERATOR, None)
+    assert (found.landing, found.cause, found.opset) == (Landing.FALLBACK, Blame.OPERATOR, None)
 
 
 def test_a_node_that_only_follows_another():
     text = "g (float[N] x) => (float[N] y) { s = Shape(x) n = Cast<to = 1>(s) t = Relu(x) z = Mean(t, n) y = Neg(z) }"
-    assert verdict("ort-cuda", text).cause is Cause.UPSTREAM
+    assert verdict("ort-cuda", text).cause is Blame.UPSTREAM
 
 
 @pytest.mark.parametrize(

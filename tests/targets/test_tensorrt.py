@@ -2,7 +2,7 @@
 
 import pytest
 
-from onnxlint.targets.verdicts import Cause, Landing
+from onnxlint.targets.verdicts import Blame, Landing
 from tests.rules.cases import only
 from tests.targets.support import landings, placed
 
@@ -54,7 +54,7 @@ def test_float64_is_narrowed_at_the_interface_too():
     placement, _ = placed("tensorrt", "g (double[2] x, uint8[2] image) => (double[2] y) { y = Neg(x) }")
     assert [value.name for value in placement.interface] == ["x", "y"]
     verdicts = [*placement.interface.values(), *placement.verdicts.values()]
-    assert {(v.landing, v.cause, v.narrowed_to) for v in verdicts} == {(Landing.NARROWED, Cause.TYPE, "float32")}
+    assert {(v.landing, v.cause, v.narrowed_to) for v in verdicts} == {(Landing.NARROWED, Blame.TYPE, "float32")}
 
 
 def test_no_type_is_advised_for_an_op_that_it_lacks():

@@ -3,10 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from onnxlint.compare.comparator import Noise, Truth
 from onnxlint.compare.differences import Difference
@@ -14,6 +12,7 @@ from onnxlint.compare.masked import unmasked
 from onnxlint.compare.trials import Trials
 from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms.quantizers import LINEAR
+from onnxlint.facts.weights import Array
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Value
 from onnxlint.measure.request import QUANTIZED_TOLERANCE
@@ -21,7 +20,6 @@ from onnxlint.ops import traits
 from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.runtime.inputs.cases import Case
 
-Array = NDArray[Any]
 _EVEN_NOISE = 0.4  # of the typical error; the comparator excuses a slice up to eight times that
 _SIGNIFICANT = 0.25  # of 1, or of the output's peak if that is less; so a probability near 0 may be rounded away
 # Random tokens put the published MiniLM 0.58 from its source, and real text 0.15. Collapsed models are past this.

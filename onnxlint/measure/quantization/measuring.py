@@ -20,7 +20,7 @@ from onnxlint.ir.graph import Node
 from onnxlint.measure import gap
 from onnxlint.measure.quantization import remedy
 from onnxlint.measure.quantization.judging import QuantizedTrials
-from onnxlint.measure.quantization.result import Loss, Quantization
+from onnxlint.measure.quantization.result import LossOrigin, Quantization
 from onnxlint.measure.quantization.sources import Sources
 from onnxlint.measure.result import Departure, Measurement
 from onnxlint.measure.sample_files import RawSample
@@ -127,7 +127,7 @@ class QuantizationMeasurer:
         loss = self._worst_weight() if of_weights.harm > of_sites else None
         if loss is None and of_sites:
             site = sites.first_harmful(judged, min(self.tolerance, of_sites / 2))
-            loss = Loss(site.outputs[0] if site.op.startswith(("QLinear", "QGemm")) else site.inputs[0], site)
+            loss = LossOrigin(site.outputs[0] if site.op.startswith(("QLinear", "QGemm")) else site.inputs[0], site)
         of_constants = [site for site in self.sites if self.typing.facts.is_constant(site.inputs[0])]
         contributes, chosen, rewrites = _CONTRIBUTES * self.tolerance, list[Product](), list[Rewrite]()
         if max(of_weights.harm, sites.harm(of_constants) if of_constants else 0) > contributes:
@@ -158,14 +158,14 @@ class QuantizationMeasurer:
             first = gap.first_apart(self.twin, reference, truth, self.floats, apart)
         return Departure(first, sources.foreign, len(sources.foreign) + len(sources.found), is_swapped=False)
 
-    def _worst_weight(self) -> Loss | None:
+    def _worst_weight(self) -> LossOrigin | None:
         sources = self._sources
         known = [product for product in self.products if sources and product.weights.integers in sources.found]
         errors = [sources.channel_error(each.weights, channel_axis(each.node)) for each in known if sources]
         if not errors:
             return None
         worst = known[errors.index(max(errors))]
-        return Loss(worst.weights.integers, worst.node, max(errors))
+        return LossOrigin(worst.weights.integers, worst.node, max(errors))
 
     def _for_weights(self, chosen: list[Product]) -> Iterator[Rewrite]:
         """Give these scales per channel. Finer scales fill the integers' range, so what can saturate becomes uint8."""
@@ -181,7 +181,7 @@ class QuantizationMeasurer:
     def _has_signed_data(self, product: Product) -> bool:
         return product.data is not None and self.parameters.type_of(product.data.integers) == "int8"
 
-    def _dropping(self, sites: LossySites[Node], judged: list[Node], loss: Loss | None) -> list[DropPair]:
+    def _dropping(self, sites: LossySites[Node], judged: list[Node], loss: LossOrigin | None) -> list[DropPair]:
         """The pair where the loss begins, or all from there on, or all: the first that is enough, if any helps."""
         idle = [writer for writer in idle_pairs(self.program, self.parameters) if writer.node in judged]
         later = set(judged[judged.index(loss.node) :] if loss and loss.share is None else ())

@@ -7,7 +7,7 @@ from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms.products import Product, bias_scales, products_of
 from onnxlint.facts.idioms.quantizers import LINEAR, channel_axis, float_op, writer_of
 from onnxlint.facts.parameters import Parameters
-from onnxlint.facts.weights import Weights
+from onnxlint.facts.weights import QuantizedWeights
 from onnxlint.ir.graph import Value
 from onnxlint.measure.quantization.sources import Sources
 from onnxlint.model import tensors
@@ -70,7 +70,7 @@ def per_channel(product: Product, parameters: Parameters, sources: Sources | Non
     if sources and product.weights.integers in sources.found:
         yield ScalePerChannel(product, partial(sources.floats, product.weights.integers), dtype)
     else:
-        yield ScalePerChannel(product, partial(Weights(parameters).array, product.source), dtype)
+        yield ScalePerChannel(product, partial(QuantizedWeights(parameters).array, product.source), dtype)
     for quantizer in filter(None, (product.weights, product.bias)):
         node = quantizer.node
         if node.op in LINEAR and not node.proto.domain and node.scope.opsets.get("", 0) < _FIRST_OPSET_WITH_AXIS:

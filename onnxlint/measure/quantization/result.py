@@ -8,7 +8,7 @@ from onnxlint.ir.graph import Node, Value
 from onnxlint.precision.rewrites import Rewrite
 
 
-class Loss(NamedTuple):
+class LossOrigin(NamedTuple):
     """Where it begins."""
 
     value: Value  # a weight's integers, or what a quantiser rounds
@@ -26,7 +26,7 @@ class Quantization(NamedTuple):
     judges_weights: bool = False  # which takes a reference
     judges_activations: bool = True  # which takes inputs like those that calibration saw
     reshaped: Sequence[str] = ()  # outputs that come in another shape, as detections may, and so were not judged
-    loss: Loss | None = None  # None also if the reference is to blame
+    loss: LossOrigin | None = None  # None also if the reference is to blame
     rewrites: Sequence[Rewrite] = ()
 
     @property

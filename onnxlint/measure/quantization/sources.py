@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms.quantizers import Quantizer, all_quantizers
-from onnxlint.facts.weights import Array, Weights
+from onnxlint.facts.weights import Array, QuantizedWeights
 from onnxlint.ir.constraints import type_sources
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Use, Value
@@ -23,7 +23,7 @@ _GLANCE = 4096  # numbers, by which a wrong candidate is told
 _FIRST_OPSET_WITH_ROUND = 11
 
 
-class Source(NamedTuple):
+class FloatWeight(NamedTuple):
     floats: Value  # in the reference
     is_transposed: bool
     error: float  # the root mean square of what rounding has changed
@@ -31,13 +31,13 @@ class Source(NamedTuple):
 
 class Sources:
     def __init__(self, facts: Facts, reference: Facts) -> None:
-        self._own, self._theirs = Weights(facts.parameters), Weights(reference.parameters)
+        self._own, self._theirs = QuantizedWeights(facts.parameters), QuantizedWeights(reference.parameters)
         self._reference = reference.program
         self._by_shape: dict[tuple[int, ...], list[Value]] = {}
         for tensor, value, _ in reference.program.stored:
             if value and value.stored_type in FLOATS and value.contents is not None and value.uses:
                 self._by_shape.setdefault(tuple(tensor.dims), []).append(value)
-        self.found: dict[Value, Source] = {}  # by the stored integers
+        self.found: dict[Value, FloatWeight] = {}  # by the stored integers
         self.foreign: list[Value] = []  # the reference has tensors of their shape, and none gives them
         for integers, quantizer in dict(self._stored(facts)).items():
             self._match(integers, quantizer)
@@ -93,7 +93,7 @@ class Sources:
             if array is not None and _is_near(array, real, np.broadcast_to(steps, real.shape)):
                 with np.errstate(all="ignore"):
                     error = math.sqrt(np.square(array - real, dtype=np.float64).mean())
-                self.found[integers] = Source(floats, is_transposed, error if math.isfinite(error) else 0.0)
+                self.found[integers] = FloatWeight(floats, is_transposed, error if math.isfinite(error) else 0.0)
                 return
         self.foreign += [integers] if candidates else []
 

@@ -13,7 +13,7 @@ from onnxlint.report.text import plain
 if TYPE_CHECKING:
     from onnxlint.report.changes import Changes
     from onnxlint.report.finding import Finding
-    from onnxlint.report.groups import Group
+    from onnxlint.report.groups import FindingGroup
 
 _COLUMNS = 120
 _HANGING = " " * 4
@@ -45,7 +45,7 @@ def _findings(report: Report, file: FileReport, findings: list[Finding]) -> Iter
         yield from (_fixed if group.first.fixed else _found)(report, file, group)
 
 
-def _fixed(report: Report, file: FileReport, group: Group) -> Iterator[str]:
+def _fixed(report: Report, file: FileReport, group: FindingGroup) -> Iterator[str]:
     from onnxlint.report.chain import short_names
 
     for finding in (group.first, *group.others):
@@ -59,7 +59,7 @@ def _fixed(report: Report, file: FileReport, group: Group) -> Iterator[str]:
         yield f"{tag(report, group.first)}: {plain(file.path)}: {group.unlisted}"
 
 
-def _found(report: Report, file: FileReport, group: Group) -> Iterator[str]:
+def _found(report: Report, file: FileReport, group: FindingGroup) -> Iterator[str]:
     from onnxlint.report.chain import chain_lines, short_names
 
     first = group.first

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnxlint.report.chain import chain_lines, short_names
-from onnxlint.report.groups import Group, grouped
+from onnxlint.report.groups import FindingGroup, grouped
 from onnxlint.report.plot import plot
 from onnxlint.report.results import FileReport, Report
 from onnxlint.report.summary import measurement, summary, verification
@@ -86,17 +86,17 @@ def _file(file: FileReport) -> Iterator[str]:
         yield f"<details><summary>{title}</summary><p>{names}</p></details>"
 
 
-def _level(group: Group) -> str:
+def _level(group: FindingGroup) -> str:
     return "fixed" if group.first.fixed else group.first.severity
 
 
-def _brief(group: Group) -> str:
+def _brief(group: FindingGroup) -> str:
     first = group.first
     text, place = (_text(plain(part, _LONGEST_BRIEF)) for part in (group.headline, first._details.place))
     return f'<p><b>{_level(group)}: {first.rule}</b> {text}{group.tally} <span class="place">{place}</span></p>'
 
 
-def _cause(group: Group) -> Iterator[str]:
+def _cause(group: FindingGroup) -> Iterator[str]:
     first, level, steps = group.first, _level(group), group.first._details.steps
     shorten = short_names(first)
     yield f'<article class="{level}"><div>'

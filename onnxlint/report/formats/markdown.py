@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from onnxlint.report.chain import short_names
 from onnxlint.report.finding import Finding
-from onnxlint.report.groups import Group, grouped
+from onnxlint.report.groups import FindingGroup, grouped
 from onnxlint.report.mermaid import mermaid
 from onnxlint.report.results import FileReport, Report
 from onnxlint.report.summary import measurement, summary, verification
@@ -48,7 +48,7 @@ def _models(report: Report) -> Iterator[str]:
         yield from (*map(_overview_row, with_overview), "")
 
 
-def _causes(groups: list[tuple[FileReport, Group]]) -> Iterator[str]:
+def _causes(groups: list[tuple[FileReport, FindingGroup]]) -> Iterator[str]:
     if groups:
         yield from ("| Level | Rule | Where | Finding | Fix |", "|---|---|---|---|---|")
         yield from (*(_row(file, group) for file, group in groups), "")
@@ -106,7 +106,7 @@ def _overview_row(file: FileReport) -> str:
     return _table_row(_code(file.path), *("<br>".join(lines) or "none" for lines in cells.values()))
 
 
-def _row(file: FileReport, group: Group) -> str:
+def _row(file: FileReport, group: FindingGroup) -> str:
     first = group.first
     level, headline = "fixed" if first.fixed else first.severity, short_names(first)(group.headline)
     return _table_row(level, first.rule, _where(file, first), inert(headline + group.tally), first.fix or "none")
@@ -116,7 +116,7 @@ def _table_row(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _details(file: FileReport, group: Group) -> Iterator[str]:
+def _details(file: FileReport, group: FindingGroup) -> Iterator[str]:
     first = group.first
     shorten = short_names(first)
     title = f"{first.rule}{' (fixed)' if first.fixed else ''}: {inert(shorten(group.headline) + group.tally)}"

@@ -12,7 +12,7 @@ from onnxlint.rules.base import Context, Diagnostic, Fix, rewriting
 
 _ONE = ((), (1,))
 _PACKED_BITS, _LEAST_BLOCK = (2, 4, 8), 16  # of MatMulNBits
-Dims = tuple[int, ...]
+KnownDims = tuple[int, ...]
 
 
 class Misfit(NamedTuple):
@@ -56,7 +56,7 @@ def _of_linear(parameters: Parameters, quantizer: Quantizer) -> Iterator[Misfit]
         yield Misfit(zero_point, message, "float8 zero points are not 0")
 
 
-def _beyond_opset(quantizer: Quantizer, scale: Value, dims: Dims | None) -> Iterator[Misfit]:
+def _beyond_opset(quantizer: Quantizer, scale: Value, dims: KnownDims | None) -> Iterator[Misfit]:
     node = quantizer.node
     opset = node.scope.opsets.get("", 0)
     if not (node.signature and node.signature.standard):
@@ -76,7 +76,7 @@ def _beyond_opset(quantizer: Quantizer, scale: Value, dims: Dims | None) -> Iter
     yield Misfit(scale, f"{message}, and `{scale.name}` is given one", message, fix, note)
 
 
-def _of_axis(parameters: Parameters, quantizer: Quantizer, scale: Value, dims: Dims) -> Iterator[Misfit]:
+def _of_axis(parameters: Parameters, quantizer: Quantizer, scale: Value, dims: KnownDims) -> Iterator[Misfit]:
     tensor, axis = quantizer.tensor, quantizer.axis or 0
     shape = parameters.shape(tensor)
     if dims in _ONE:
@@ -95,7 +95,7 @@ def _of_axis(parameters: Parameters, quantizer: Quantizer, scale: Value, dims: D
         yield Misfit(scale, message, "scales do not fit their axis", fix, note)
 
 
-def _flattening(parameters: Parameters, quantizer: Quantizer, dims: Dims, shape: Shape | None) -> Fix | None:
+def _flattening(parameters: Parameters, quantizer: Quantizer, dims: KnownDims, shape: Shape | None) -> Fix | None:
     """For a scale that is shaped to broadcast along one axis, as frameworks hold it."""
     long_axes = [index - len(dims) for index, size in enumerate(dims) if size != 1]
     uses = [use for use in (quantizer.scale_at, quantizer.zero_point_at) if use and use.node.input(use.slot)]
@@ -111,7 +111,7 @@ def _flattening(parameters: Parameters, quantizer: Quantizer, dims: Dims, shape:
     return rewriting(f"make it a list along axis {axis}", SetAttribute(quantizer.node, "axis", axis), *reshapes)
 
 
-def _of_blocks(parameters: Parameters, quantizer: Quantizer, scale: Value, dims: Dims) -> Iterator[Misfit]:
+def _of_blocks(parameters: Parameters, quantizer: Quantizer, scale: Value, dims: KnownDims) -> Iterator[Misfit]:
     tensor, axis, block = quantizer.tensor, quantizer.axis or 0, quantizer.block
     shape, cause = parameters.shape(tensor), "scales do not fit their blocks"
     if block < 0:
@@ -132,7 +132,7 @@ def _of_blocks(parameters: Parameters, quantizer: Quantizer, scale: Value, dims:
 
 def _of_integer_op(parameters: Parameters, quantizer: Quantizer) -> Iterator[Misfit]:
     """ONNX allows more, such as a zero point for each row, but ONNX Runtime does not run that."""
-    node, allowed = quantizer.node, list[Dims](_ONE)
+    node, allowed = quantizer.node, list[KnownDims](_ONE)
     if quantizer.axis is not None and node.op != "ConvInteger":
         shape = _dims(parameters, quantizer.integers)
         if shape is None or len(shape) < 2 or node.op == "DynamicQuantizeLSTM":
@@ -168,7 +168,9 @@ def _of_packed(parameters: Parameters, quantizer: Quantizer) -> Iterator[Misfit]
             yield misfit._replace(note=f"uint8 zero points are packed, {8 // bits} to a byte" if is_packed else "")
 
 
-def _shaped(parameters: Parameters, use: Use | None, *allowed: Dims, like: Value | None = None) -> Iterator[Misfit]:
+def _shaped(
+    parameters: Parameters, use: Use | None, *allowed: KnownDims, like: Value | None = None
+) -> Iterator[Misfit]:
     """The fault of an input that has none of these shapes."""
     value = use and use.node.input(use.slot)
     if not use or not value or (dims := _dims(parameters, value)) is None or dims in allowed:
@@ -181,7 +183,7 @@ def _shaped(parameters: Parameters, use: Use | None, *allowed: Dims, like: Value
     yield Misfit(value, message, f"{use.node.op}'s {role} has the wrong shape", _reshaping(parameters, use, allowed))
 
 
-def _reshaping(parameters: Parameters, use: Use, allowed: tuple[Dims, ...]) -> Fix | None:
+def _reshaping(parameters: Parameters, use: Use, allowed: tuple[KnownDims, ...]) -> Fix | None:
     value = operand(use)
     dims = _dims(parameters, value)
     if dims is None or not parameters.is_fixed(value):
@@ -195,13 +197,13 @@ def _reshaping(parameters: Parameters, use: Use, allowed: tuple[Dims, ...]) -> F
     return None if shape is None else rewriting(f"give it the shape {list(shape)}", Reshape(use, shape))
 
 
-def _only_regroups(old: Dims, new: Dims) -> bool:
+def _only_regroups(old: KnownDims, new: KnownDims) -> bool:
     """Whether one shape only merges axes of the other, so that no number can have been meant for another place."""
     one, other = ({prod(dims[:end]) for end in range(len(dims) + 1)} for dims in (old, new))
     return one <= other or other <= one
 
 
-def _dims(parameters: Parameters, value: Value) -> Dims | None:
+def _dims(parameters: Parameters, value: Value) -> KnownDims | None:
     """The shape, if all of it is known."""
     shape = parameters.shape(value)
     return None if shape is None or None in shape else tuple(size or 0 for size in shape)

@@ -11,7 +11,7 @@ from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms.pairs import absorbed_bounds
 from onnxlint.facts.idioms.products import Product, products_of
 from onnxlint.facts.idioms.quantizers import Quantizer, float_op, layout, quantizers_of
-from onnxlint.facts.weights import Weights
+from onnxlint.facts.weights import QuantizedWeights
 from onnxlint.ir.constraints import constraint_of
 from onnxlint.ir.graph import Node
 from onnxlint.model.proto import GraphProto
@@ -74,7 +74,7 @@ class QuantizedOps:
         """It `saturates` as x86 without VNNI does. If it `is_fused`, the runtime will make integer ops of pairs."""
         self.facts, self.builder, self.left_out = facts, builder, left_out
         self.keeps_ranges, self.saturates, self.is_fused = keeps_ranges, saturates, is_fused
-        self.type_of, self.weights = facts.types.actual, Weights(facts.parameters)
+        self.type_of, self.weights = facts.types.actual, QuantizedWeights(facts.parameters)
         self._floats: dict[str, _Floats] = {}  # by the name of the integers
         self._dequantized: dict[str, list[str]] = {}  # the inputs of the DequantizeLinear that gives each name
         self._graph = GraphProto()

@@ -11,7 +11,7 @@ import numpy as np
 from onnxlint.facts.idioms.products import Product
 from onnxlint.facts.idioms.quantizers import float_op
 from onnxlint.facts.saturation import kernel_matrices, risky_pairs
-from onnxlint.facts.weights import Array, Weights
+from onnxlint.facts.weights import Array, QuantizedWeights
 from onnxlint.ir.graph import Node
 from onnxlint.model.dtypes import CODES, INT_RANGES
 from onnxlint.model.proto import GraphProto
@@ -77,7 +77,7 @@ class Risks(NamedTuple):
         return op("Sub", gather(running, borders[1:]), gather(running, borders[:-1]))
 
 
-def risks(product: Product, weights: Weights) -> Risks | None:
+def risks(product: Product, weights: QuantizedWeights) -> Risks | None:
     """None if no pair can saturate, or if the op is one that cannot be emulated."""
     node, op = product.node, float_op(product.node)
     if (

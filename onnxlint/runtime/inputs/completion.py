@@ -4,7 +4,7 @@ import numpy as np
 
 from onnxlint.runtime.emulation.runner import Feed, Feeds
 from onnxlint.runtime.inputs.axes import Axis, Sizes
-from onnxlint.runtime.inputs.draws import Inputs, Kind, Recipe
+from onnxlint.runtime.inputs.draws import DrawKind, Inputs, Recipe
 
 _ANY_RANK = 3
 
@@ -26,4 +26,4 @@ def completed(inputs: Inputs, given: Feeds, length: int = 1) -> dict[str, Feed]:
     """`length` is for a sequence of which nothing is given. A switch such as `use_cache` is on if there is a past."""
     sizes = sizes_of(inputs, given, length)
     is_first_step = not sizes.past and any(Axis.PAST in layout for layout in inputs.layouts.at(sizes.rank))
-    return inputs.feeds(Recipe(Kind.ORDINARY, sizes, flag=not is_first_step, is_textlike=True)) | dict(given)
+    return inputs.feeds(Recipe(DrawKind.ORDINARY, sizes, flag=not is_first_step, is_textlike=True)) | dict(given)

@@ -18,7 +18,7 @@ from onnxlint.runtime.inputs.ports import Port
 from onnxlint.runtime.inputs.roles import Meaning, Role, role_of
 
 
-class Kind(StrEnum):
+class DrawKind(StrEnum):
     ORDINARY = "ordinary"
     LARGE = "large"
     LONG = "long"
@@ -27,7 +27,7 @@ class Kind(StrEnum):
 
 
 class Recipe(NamedTuple):
-    kind: Kind
+    kind: DrawKind
     sizes: Sizes
     offset: int = 0  # of ids and timestamps
     is_fraction: bool = False  # floats lie between 0 and 1, or are such numbers scaled
@@ -199,7 +199,7 @@ class _Draw(NamedTuple):
         return self._scale() * (noise + 1 if self.recipe.is_shifted else noise)
 
     def _scale(self) -> int:
-        return LARGE_SCALE if self.recipe.kind is Kind.LARGE else 1
+        return LARGE_SCALE if self.recipe.kind is DrawKind.LARGE else 1
 
     def _within_bounds(self, numbers: NDArray[Any]) -> NDArray[Any]:
         """Numbers that the producer cannot give are drawn again, from the nearest stretch that it can."""

@@ -14,7 +14,7 @@ from onnxlint.runtime.emulation.cuts import with_nested
 from onnxlint.runtime.emulation.runner import Feeds, Outputs, Runner
 from onnxlint.runtime.failures import Cause, Failure, RunError
 from onnxlint.runtime.inputs.axes import Axis, Sizes
-from onnxlint.runtime.inputs.draws import OFFSETS, Inputs, Kind, Recipe
+from onnxlint.runtime.inputs.draws import OFFSETS, DrawKind, Inputs, Recipe
 from onnxlint.runtime.inputs.roles import Meaning, stored_behind
 
 LONG = 4_400  # twice as far as float16 counts exactly; with 16 numbers at each position, their count overflows it
@@ -38,7 +38,7 @@ class Sample(NamedTuple):
 
 class Samples(NamedTuple):
     taken: list[Sample]  # the first is ordinary
-    skipped: dict[Kind, Failure]  # kinds that would differ from that, and could not be run
+    skipped: dict[DrawKind, Failure]  # kinds that would differ from that, and could not be run
 
 
 def take_samples(runner: Runner, inputs: Inputs, nodes: list[Node], seconds: float) -> Samples:
@@ -49,14 +49,14 @@ def take_samples(runner: Runner, inputs: Inputs, nodes: list[Node], seconds: flo
         return Sample(recipe, feeds, runner.run(feeds, seconds))
 
     first = first_sample(inputs, take, inputs.layouts.candidates())
-    taken, skipped = [first], dict[Kind, Failure]()
+    taken, skipped = [first], dict[DrawKind, Failure]()
     cost = Cost(inputs, list(with_nested(nodes)), first)
     for alternatives in _variations(inputs, first.recipe, cost):
         for recipe in alternatives:
             if recipe.kind in skipped and skipped[recipe.kind].cause is Cause.TIMEOUT:
                 break  # the next of its kind would cost as much again
             try:
-                if recipe.kind is Kind.LONG and not cost.allows(recipe.sizes):
+                if recipe.kind is DrawKind.LONG and not cost.allows(recipe.sizes):
                     raise RunError(Cause.LARGE, "long inputs would take too long")
                 taken.append(take(recipe))
                 break
@@ -83,7 +83,7 @@ def first_sample(inputs: Inputs, take: Callable[[Recipe], Sample], candidates: I
     for sizes in candidates:
         for flag in (True, False) if inputs.has(Meaning.FLAG) else (True,):
             try:
-                sample = take(Recipe(Kind.ORDINARY, sizes, flag=flag))
+                sample = take(Recipe(DrawKind.ORDINARY, sizes, flag=flag))
             except RunError as error:
                 if error.failure.cause not in (Cause.RUN_FAILED, Cause.NO_INPUTS):
                     raise
@@ -116,17 +116,17 @@ def _variations(inputs: Inputs, first: Recipe, cost: "Cost") -> Iterator[list[Re
         if has_mask:
             yield [base._replace(is_padded=True)]
         if inputs.can_be_large():
-            yield [base._replace(kind=Kind.LARGE, is_padded=has_mask)]
+            yield [base._replace(kind=DrawKind.LARGE, is_padded=has_mask)]
             # Sums of large numbers overflow at lengths where neither large nor long inputs alone do.
             if (sizes := _stretched(inputs, first.sizes, MODERATE)) and cost.allows(sizes):
-                yield [base._replace(kind=Kind.LARGE, sizes=sizes, is_shifted=True, is_padded=has_mask)]
+                yield [base._replace(kind=DrawKind.LARGE, sizes=sizes, is_shifted=True, is_padded=has_mask)]
         for offset in filter(inputs.can_be_offset, OFFSETS):
-            yield [base._replace(kind=Kind.LARGE_ID, offset=offset)]
+            yield [base._replace(kind=DrawKind.LARGE_ID, offset=offset)]
         empty = first.sizes._replace(past=0, is_empty=True)
         if inputs.layouts.shapes(empty) != inputs.layouts.shapes(first.sizes):
-            yield [base._replace(kind=Kind.EMPTY, sizes=empty)]
+            yield [base._replace(kind=DrawKind.EMPTY, sizes=empty)]
         for alternatives in _long_sizes(inputs, first.sizes, cost):
-            yield [base._replace(kind=Kind.LONG, sizes=sizes) for sizes in alternatives]
+            yield [base._replace(kind=DrawKind.LONG, sizes=sizes) for sizes in alternatives]
 
 
 def _open_axes(inputs: Inputs, ordinary: Sizes) -> set[Axis | int]:

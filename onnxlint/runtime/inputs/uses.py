@@ -19,7 +19,7 @@ from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.inputs.axes import Axis
 from onnxlint.runtime.inputs.cases import Case
 from onnxlint.runtime.inputs.completion import completed, sizes_of
-from onnxlint.runtime.inputs.draws import Inputs, Kind, Recipe
+from onnxlint.runtime.inputs.draws import DrawKind, Inputs, Recipe
 from onnxlint.runtime.inputs.ports import Port
 from onnxlint.runtime.inputs.roles import Meaning, Role
 from onnxlint.runtime.inputs.samples import Cost, Sample
@@ -97,7 +97,7 @@ class Uses:
             not has_length or sizes.length + sizes.past >= FAR_END or has_filters(self._program)
         ):  # no image is that long
             return
-        recipe, far = Recipe(Kind.ORDINARY, sizes), sizes._replace(batch=1, length=FAR_END, past=0)
+        recipe, far = Recipe(DrawKind.ORDINARY, sizes), sizes._replace(batch=1, length=FAR_END, past=0)
         if Cost(inputs, list(with_nested(self._program.main.nodes)), Sample(recipe, base.feeds, outputs)).allows(far):
             yield from (case for case, _ in self._tried(label, lambda: inputs.feeds(recipe._replace(sizes=far))))
         else:

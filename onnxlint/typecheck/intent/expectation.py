@@ -17,7 +17,7 @@ from onnxlint.ir.graph import UNDEFINED, Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo, nearest_first, until
 from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, holds
 from onnxlint.ops import traits
-from onnxlint.typecheck.draft import Draft
+from onnxlint.typecheck.draft import TypeDraft
 
 
 class Strength(IntEnum):
@@ -58,7 +58,7 @@ class Expectation:
 NO_EXPECTATION = Expectation(_NO_VOTE, lambda: _NO_VOTE)
 
 
-class _Operands(NamedTuple):
+class _OperandsByType(NamedTuple):
     """A constraint's operands by type. Two of each are enough to leave any one out."""
 
     strong: dict[str, list[Value]]  # tensors
@@ -67,13 +67,13 @@ class _Operands(NamedTuple):
 
 
 class Expectations:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: TypeDraft) -> None:
         self._draft, self.facts, self.types = draft, draft.facts, draft.facts.types
         self._far = Memo(type_dependents, self._derive_far, _NO_VOTE)
         # The same strength and type, from no more nodes than it takes.
         self._near = Memo(self._telling_dependents, self._derive_near, _NO_VOTE) if draft.is_local else self._far
         self.strong_type: Memo[str | None] = Memo(self._telling_sources, self._derive_strong, None)
-        self._operands: dict[Constraint, _Operands] = {}
+        self._operands: dict[Constraint, _OperandsByType] = {}
 
     def of(self, value: Value) -> Expectation:
         return Expectation(self._near(value), lambda: self._far(value))
@@ -172,9 +172,9 @@ class Expectations:
             self.types.intended(value) == type_ and known(value) for value in constraint.operands
         )
 
-    def _grouped(self, constraint: Constraint) -> _Operands:
+    def _grouped(self, constraint: Constraint) -> _OperandsByType:
         if constraint not in self._operands:
-            groups = self._operands[constraint] = _Operands({}, {}, {})
+            groups = self._operands[constraint] = _OperandsByType({}, {}, {})
             for value in dict.fromkeys(constraint.operands):
                 if strong := self.strong_type(value):
                     group, type_ = groups.strong, strong

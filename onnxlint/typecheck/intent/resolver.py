@@ -6,7 +6,7 @@ from onnxlint.facts.loss import loss
 from onnxlint.ir.graph import UNDEFINED, Constraint, Value
 from onnxlint.model.dtypes import FLOATS, NUMBERS, QUANTIZED, holds
 from onnxlint.typecheck.conflicts import Taint
-from onnxlint.typecheck.draft import Draft
+from onnxlint.typecheck.draft import TypeDraft
 from onnxlint.typecheck.intent.acceptance import accepted
 from onnxlint.typecheck.intent.expectation import NO_EXPECTATION, Expectation, Expectations, Strength
 from onnxlint.typecheck.intent.promotion import Promotion
@@ -16,7 +16,7 @@ from onnxlint.typecheck.intent.resolution import Resolution
 class Resolver:
     """Without a `draft` of the types downstream, it goes by the operands alone."""
 
-    def __init__(self, facts: Facts, taints: dict[Value, Taint], draft: Draft | None) -> None:
+    def __init__(self, facts: Facts, taints: dict[Value, Taint], draft: TypeDraft | None) -> None:
         self._facts, self._types, self._taints = facts, facts.types, taints
         self._expectations = Expectations(draft) if draft else None
 
