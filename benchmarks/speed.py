@@ -42,6 +42,9 @@ SINGLE_MODELS = {
 }
 _ANNOTATED = "cached('exported-100000.onnx', lambda: exported(100_000))"
 _FAULTY = "cached('exported-100000-faulty.onnx', lambda: exported(100_000, 3))"
+_CHAIN = "cached('blocks-100000.onnx', lambda: blocks(100_000))"
+_FAULTY_CHAIN = "cached('blocks-100000-faulty.onnx', lambda: blocks(100_000, 3))"
+_FAULTY_HALVES = "cached('blocks-100000-float16.onnx', lambda: blocks(100_000, 3, np.float16))"
 _PLAIN = "cached('nodes-100000.onnx', lambda: many_nodes(100_000))"
 _COLUMNS = ("Workload", "onnxlint", "Against", "Ratio", "At most")
 
@@ -92,6 +95,20 @@ def graphs(method: Method) -> bool:
         results.append(_measure(name, [export], _rivals(export), (0.5, 50), method))
     else:
         print_row(name, "not run: it needs torch, transformers and onnxscript", "", "", "")
+    return all(results)
+
+
+def chains(method: Method) -> bool:
+    """ONNX Runtime would take many minutes over the float16 chain, so its rival loads the float32 one."""
+    print_head("A faulty chain of 100,000 annotated nodes", *_COLUMNS)
+    clean, faulty, halves = map(build, (_CHAIN, _FAULTY_CHAIN, _FAULTY_HALVES))
+    checker, runtime = ({name: command} for name, command in _rivals(clean).items())
+    fix, longer = ["--fix-to", faulty.with_name("result.onnx")], method._replace(seconds=5 * method.seconds)
+    results = [
+        _measure("Check", ["--exit-zero", faulty], checker, (1.2, 400), longer),
+        _measure("Fix, verified", [*fix, faulty], runtime, (2, 700), longer),
+        _measure("Fix in float16", [*fix, halves], runtime, (10, 1500), method),
+    ]
     return all(results)
 
 

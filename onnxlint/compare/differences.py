@@ -25,6 +25,7 @@ class Difference(NamedTuple):
     largest: float = 0.0  # in absolute terms, among finite numbers
     output: str | None = None  # the one with the worst error, if any differs
     ruin: Ruin | None = None
+    shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # expected and actual, if they differ
     is_noise: bool = False  # the model is that sensitive on these generated inputs, whatever its types
 
     @property
@@ -44,9 +45,11 @@ def difference(expected: Outputs, actual: Outputs) -> Difference:
     for name, arrays in expected.items():
         if len(arrays) != len(actual[name]):
             return worst._replace(error=math.inf, output=name)
-        for error, largest in map(_between, arrays, actual[name]):
+        for old, new in zip(arrays, actual[name], strict=True):
+            error, largest = _between(old, new)
             if error > worst.error:
-                worst = worst._replace(error=error, output=name)
+                shapes = None if old.shape == new.shape else (old.shape, new.shape)
+                worst = worst._replace(error=error, output=name, shapes=shapes)
             worst = worst._replace(largest=max(worst.largest, largest))
     return worst
 

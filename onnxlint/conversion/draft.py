@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from onnxlint.conversion.constants import Converted
-from onnxlint.conversion.objections import Objection, narrowable, necessary, prudent
+from onnxlint.conversion.objections import Objection, fused_transposes, narrowable, necessary, prudent
 from onnxlint.ir.constraints import cast_source, constraint_at, ignores_type, is_converted, is_model_output
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Constraint, Node, Use, Value
@@ -26,6 +26,7 @@ class Wish(NamedTuple):
     half: str
     converts_io: bool = False
     is_plain: bool = False  # as any converter or a runtime's own switch would make it, to see whether that survives
+    spares_optimizer: bool = False  # which has refused a first result
 
 
 class ModelDraft(NamedTuple):
@@ -37,6 +38,8 @@ def draft(typing: Typing, wish: Wish, constants: Mapping[Value, Converted], targ
     objections = necessary(typing, wish.half, targets)
     for node, objection in () if wish.is_plain else prudent(typing.facts, constants):
         objections.setdefault(node, objection)
+    for node in fused_transposes(typing.facts) if wish.spares_optimizer else ():
+        objections.setdefault(node, Objection.OPTIMIZER)
     for node, objection in list(objections.items()):  # a runtime fuses a norm or a Gelu only if it is of one type
         for other in typing.facts.idioms.unit_of(node):
             objections.setdefault(other, objection)

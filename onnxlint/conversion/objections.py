@@ -29,8 +29,9 @@ class Objection(StrEnum):
     TARGET = "ops that a target has no 16-bit kernel for"
     SQUARES = "norms and sums of squares"
     POSITIONS = "positions, counts and indices"
-    STEERING = "what goes into a duration or a phase"
+    STEERING = "what goes into a size, a duration or a phase"
     CONSTANT = "what computes with a constant that does not fit"
+    OPTIMIZER = "Transposes that ONNX Runtime's optimiser fails on in 16 bits"
     MEASURED = "what measuring found too large or too fine"
 
 
@@ -91,6 +92,13 @@ def prudent(facts: Facts, constants: Mapping[Value, Converted]) -> Iterator[tupl
         carriers = onward(facts, lost, lambda use: facts.idioms.needs_float32(use.node))
         later = (node for node in readers(carriers) if node.op not in traits.HEAVY)
         yield from ((node, Objection.CONSTANT) for node in (*readers([lost]), *later))
+
+
+def fused_transposes(facts: Facts) -> list[Node]:
+    """Those of data that ONNX Runtime fuses into a MatMul. Across its own Casts, that can crash it."""
+    products = facts.program.with_op(*traits.having("matmul"))
+    operands = (value for node in products for value in node.inputs if not facts.is_constant(value))
+    return [value.node for value in operands if value.node and value.op == "Transpose"]
 
 
 def _affordable(facts: Facts, ends: Iterable[Value]) -> Iterator[Node]:

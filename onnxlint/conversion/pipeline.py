@@ -22,7 +22,7 @@ from onnxlint.ops import traits
 from onnxlint.precision.solver import Style, solve
 from onnxlint.repair.editor import edit
 from onnxlint.repair.emit import emit
-from onnxlint.repair.verify import Verifier
+from onnxlint.repair.verify import OPTIMIZER_REFUSES, Verifier
 from onnxlint.report.conversion import Conversion, Kept
 from onnxlint.report.results import FileReport
 from onnxlint.report.text import unicode
@@ -62,8 +62,11 @@ def converted(model: Model, job: Job, path: str) -> Iterator[ConvertedModel]:
         )
         return
     with tempfile.TemporaryDirectory(prefix="onnxlint-") as scratch:
-        made = draft(source.typing, wish, _constants(source, job, wish.half, scratch), job.options.targets)
-        result, later = (_tried if wish.is_plain else _finished)(source, made, job, path)
+        constants, finish = _constants(source, job, wish.half, scratch), _tried if wish.is_plain else _finished
+        for attempt in (wish, wish._replace(spares_optimizer=True)):
+            result, later = finish(source, draft(source.typing, attempt, constants, job.options.targets), job, path)
+            if not (later.conversion and OPTIMIZER_REFUSES in (later.conversion.failure or "")):
+                break
         repairs = [replace(finding, fixed=result is not None) for finding in report.findings if finding.fixed]
         yield ConvertedModel(result, later._replace(findings=(*repairs, *later.findings)))
 

@@ -1,5 +1,6 @@
 """The numbers that a value can hold, where the file settles them."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -72,6 +73,15 @@ class Constants:
                 fits.append(Fit.ROUNDED if dtype in FLOATS else Fit.TRUNCATED)
             self._fits[value, dtype] = max(fits, default=Fit.EXACT)
         return self._fits[value, dtype]
+
+    def overflows(self, value: Value, dtype: str) -> bool:
+        """Whether the value is a constant with a number beyond the range of `dtype`."""
+        if (known := self.known(value)) is None:
+            return False
+        if known.unread or not math.isfinite(sum(known.numbers)):
+            return self.fit(value, dtype) == Fit.OVERFLOWS
+        extremes = (min(known.numbers), max(known.numbers)) if known.numbers else ()
+        return any(rounding.fit(number, dtype) == Fit.OVERFLOWS for number in extremes)
 
     def is_overridable(self, value: Value) -> bool:
         """Whether the constant is only a default, in whose place a caller may feed other numbers."""

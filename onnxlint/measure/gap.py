@@ -17,6 +17,7 @@ from onnxlint.ir.graph import Value
 from onnxlint.measure.origins import MOST_JUDGED_ALONE, OWN_SHARE
 from onnxlint.measure.result import Damage, Departure, Origin
 from onnxlint.measure.twin import Twin
+from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, HALVES
 from onnxlint.model.proto import TensorProto
 from onnxlint.precision.assignment import Assignment
@@ -25,6 +26,13 @@ from onnxlint.runtime.emulation.disturbances import constants_stored_as
 from onnxlint.runtime.emulation.emitter import Variant
 from onnxlint.runtime.failures import RunError
 from onnxlint.typecheck.checker import Typing
+
+# In an output with few numbers, two errors of one size may differ by a large factor by chance.
+_ENOUGH_NUMBERS, _BEYOND_CHANCE = 100, 25
+_BEYOND_ROUNDING = 2  # a quantiser that moves weights on purpose, as GPTQ does, ends up closer than rounding would
+_MOST_HAND_WRITTEN = 16  # numbers in a constant that is no weight
+
+Stale = tuple[Difference, Departure]
 
 
 def restoring(typing: Typing, constants: Mapping[Value, TensorProto]) -> Variant:
@@ -84,14 +92,48 @@ def departure(twin: Twin, reference: Reference, truth: Truth, exact: Truth, gap:
 
 
 def _rounding_explains(trials: Trials, reference: Reference, truth: Truth, gap: Difference) -> bool:
-    for half in sorted(HALVES.intersection(trials.typing.program.stored_types)):
+    for rounding in _roundings(trials, reference):
         with suppress(RunError):
-            converted = reference.truth(
-                trials, truth.cases, Variant(disturbances=constants_stored_as(reference.typing, half))
-            )
+            converted = reference.truth(trials, truth.cases, rounding)
             if BEYOND_NOISE * trials.comparator.worst(truth, converted.outputs).harm >= gap.harm:
                 return True
     return False
+
+
+def _roundings(trials: Trials, reference: Reference) -> list[Variant]:
+    halves = sorted(HALVES.intersection(trials.typing.program.stored_types))
+    return [Variant(disturbances=constants_stored_as(reference.typing, half)) for half in halves]
+
+
+def of_stale_halves(twin: Twin, reference: Reference, truth: Truth, exact: Truth) -> Stale | None:
+    trials = twin.trials
+    if trials.compare(truth, exact.outputs).error <= trials.goal:
+        return None
+    departure = Departure(None, *reference.originals.foreign(trials.typing.program), is_swapped=False)
+    return of_stale_variant(twin, reference, truth, departure, _roundings(trials, reference))
+
+
+def of_stale_variant(
+    twin: Twin, reference: Reference, truth: Truth, departure: Departure, roundings: Sequence[Variant]
+) -> Stale | None:
+    """A tolerance is for rounding, and excuses no weights of another checkpoint.
+
+    An optimiser changes weights too, so the outputs have to move clearly more than by `roundings` of the reference's.
+    """
+    trials = twin.trials
+    weights = (value.tensor for value in departure.foreign if value.tensor is not None)
+    if not roundings or all(tensors.count(tensor) <= _MOST_HAND_WRITTEN for tensor in weights):
+        return None
+    with suppress(RunError):  # then nothing is proved
+        gap = trials.difference(truth, (), twin.variant)
+        if gap.output is None or gap.error <= trials.goal:
+            return None
+        numbers = sum(array.size for outputs in truth.outputs for array in outputs[gap.output])
+        factor = _BEYOND_ROUNDING if numbers >= _ENOUGH_NUMBERS else _BEYOND_CHANCE
+        rounded = (reference.truth(trials, truth.cases, each).outputs for each in roundings)
+        if all(gap.error > factor * trials.compare(truth, outputs).error for outputs in rounded):
+            return gap, departure
+    return None
 
 
 def first_apart(twin: Twin, reference: Reference, truth: Truth, exact: Truth, gap: Difference) -> Value | None:

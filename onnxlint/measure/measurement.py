@@ -114,9 +114,15 @@ class _Measurer:
             result = result._replace(origins=tuple(self._untried_positions()))
             if result.difference.harm > trials.tolerance:
                 result, truth, exact = self._with_origins(result, truth, exact)
-            return self._with_remedy(result._replace(lost=self.lost), truth, exact)
+            stale = None if result.gap else self._staleness(truth, exact)
+            result = self._with_remedy(result._replace(lost=self.lost), truth, exact)
+            return result._replace(gap=stale[0], departure=stale[1]) if stale else result
         except RunError as error:  # the model is known to be wrong, and stays so
             return result._replace(interruption=error.failure, lost=self.lost)
+
+    def _staleness(self, truth: Truth, exact: Truth) -> gap.Stale | None:
+        reference = self.reference if self.is_truth and not is_quantized(self.typing.program) else None
+        return gap.of_stale_halves(self.twin, reference, truth, exact) if reference else None
 
     def _has_fragile_angles(self) -> bool:
         """Whether far positions could bring out an error: of 16 bits, or of frequencies that were rounded."""

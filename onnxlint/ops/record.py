@@ -53,6 +53,7 @@ Trait = Literal[
     "keeps rank",  # of the first operand
     "reduces", "adds or drops axes",
     "combines ranks",
+    "sized by data",  # the operands' numbers set it
     "on sizes",  # an exporter writes it for Python's arithmetic on sizes
     "last axis",  # a stored second input is as long as the first one's last axis
     # In ONNX Runtime. Of an op with neither of the first two, nothing is claimed.

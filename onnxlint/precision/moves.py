@@ -61,6 +61,12 @@ def _rank(outcome: Move | Obstacle) -> int:
     return _NONE if isinstance(outcome, Obstacle) else _UNSAFE if outcome.unsafe else _SAFE
 
 
+def _are_only_narrower(types: Sequence[str], move: Move) -> bool:
+    """Whether these are floats that lose all that the move's own do, and so cannot be safer."""
+    tried = set(move.types.values())
+    return all(new in FLOATS and holds(other, new) for new in types for other in tried)
+
+
 def can_cast_freely(placements: Sequence[Placement], old: str, new: str) -> bool:
     """Whether every target has kernels for the way there and back."""
     ways = ((old, new), (new, old))
@@ -90,6 +96,8 @@ class _MoveSearch:
         best: Move | None = None
         obstacle = None
         for news in product(*map(self._candidates, olds)):
+            if best and not best.misfits and _are_only_narrower(news, best):
+                continue
             outcome = self._try(dict(zip(olds, news, strict=True)))
             if isinstance(outcome, Move):
                 best = min(best or outcome, outcome, key=lambda move: (_rank(move), move.misfits))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 
 from onnxlint.facts.narrowing import Narrowing, narrowing_to
-from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import cast_source, constraint_at, is_converted
 from onnxlint.ir.flow import uses_past_identities
 from onnxlint.ir.graph import Constraint, Use, Value, operand
@@ -58,7 +57,7 @@ class Numbers:
         if holds(new, self.type_of(subject)):
             return None
         values = subject.operands if isinstance(subject, Constraint) else [subject]
-        return next((value for value in values if self._constants.fit(value, new) == Fit.OVERFLOWS), None)
+        return next((value for value in values if self._constants.overflows(value, new)), None)
 
     def can_recast(self, value: Value, new: str) -> bool:
         """Whether the Cast that makes this value gives its numbers, or finer ones, if it goes to `new` instead."""

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import NamedTuple
 
+from onnxlint.model.dtypes import HALVES
 from onnxlint.model.model import Model
 from onnxlint.rules.lint import Key, Lint, Problem
 from onnxlint.rules.registry import AGAINST_RULES, DRIFT_RULES, TARGET_RULES
@@ -18,6 +19,7 @@ from onnxlint.runtime.failures import Cause, Failure
 
 COMPARISONS = ("outputs", "region-outputs")  # the checks of a whole model's numbers, and of a part's
 FUSED_OUTPUTS = "fused-outputs"  # of a quantised model, with ONNX Runtime's optimisations on
+OPTIMIZER_REFUSES = "ONNX Runtime's optimiser refuses the result"
 MOST_OPTIMIZED_NODES = 20_000
 _ABOUT_TYPES = r"TypeInferenceError|inconsistent type|unsupported type|onnxlint_"  # in the checker's words
 
@@ -101,6 +103,13 @@ def _loss_left(lint: Lint) -> str:
     return f"; the error would be {found.difference.harm:.2g}" if found and found.is_wrong else ""
 
 
+def _is_too_slow_to_load(lint: Lint) -> bool:
+    """ONNX Runtime casts around each 16-bit node in quadratic time. The emulation has none, and is still run."""
+    types = lint.typing.types
+    halves = (node for node in lint.typing.program.nodes() if node.outputs and types.actual(node.outputs[0]) in HALVES)
+    return sum(1 for _ in halves) > MOST_OPTIMIZED_NODES
+
+
 def is_retargeting(applied: Collection[Key]) -> bool:
     return any(rule in TARGET_RULES for rule, *_ in applied)
 
@@ -123,7 +132,9 @@ class Verifier:
     @cached_property
     def loaded(self) -> bool:
         """Whether the original loads. One with a conflict is not tried: its types say too little to run it by."""
-        return not self.lint.typing.conflicts and checks.load(self._before) is None
+        if self.lint.typing.conflicts:
+            return False
+        return not any(self._complaints) if _is_too_slow_to_load(self.lint) else checks.load(self._before) is None
 
     def verify(
         self, lint: Lint, applied: Collection[Key], meanwhile: Callable[[], object] | None = None
@@ -145,6 +156,8 @@ class Verifier:
         verification = Verification(("lint",)).with_check("onnx.checker", objection)
         if not is_clean and not self.loaded:
             return verification.with_check("onnxruntime", "other errors remain")
+        if _is_too_slow_to_load(lint):
+            return verification.with_check("onnxruntime", "it takes minutes to load this many 16-bit nodes on the CPU")
         if (refusal := checks.load(after, meanwhile=meanwhile)) is None:
             # A second load of a huge graph takes seconds, which only a model that worked before is worth.
             is_huge = sum(len(scope.nodes) for scope in lint.typing.program.scopes) > MOST_OPTIMIZED_NODES
@@ -172,7 +185,7 @@ class Verifier:
         if refusal is None:
             return verification.with_check("onnxruntime")
         if self.loaded and checks.load(self._before, optimize=True) is None:
-            return Verification(failure=f"ONNX Runtime's optimiser refuses the result: {refusal.detail}")
+            return Verification(failure=f"{OPTIMIZER_REFUSES}: {refusal.detail}")
         return verification.with_check("onnxruntime", f"it loads only with graph optimisation off: {refusal.detail}")
 
     def is_excused(self, refusal: Failure | None) -> bool:

@@ -163,7 +163,9 @@ def _offers(report: Report, *, after_fix: bool) -> list[str]:
         fixer = "`--fix`, or the hook `onnxlint-fix`," if report.committing else "`--fix`"
     offers = [f"{fixer} repairs {fixes['safe']:,}"] if fixes["safe"] else []
     if fixes["unsafe"]:
-        offers.append(f"`--fix --unsafe-fixes` repairs {fixes['unsafe']:,}{' more' if offers or after_fix else ''}")
+        needs_run = any(file.measured and finding.fix == "unsafe" for file, finding in fixable)
+        flags = f"{'--measure ' * needs_run}--fix --unsafe-fixes"
+        offers.append(f"`{flags}` repairs {fixes['unsafe']:,}{' more' if offers or after_fix else ''}")
     return [f"{'; '.join(offers)}."] if offers else []
 
 

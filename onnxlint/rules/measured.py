@@ -79,8 +79,11 @@ def _change(context: Context, constant: Value) -> str:
 def effect_words(effect: Difference) -> str:
     if effect.ruin:
         return f"`{effect.ruin.place}` is off by {_percent(effect.ruin.error)}, which the whole output hides"
+    if effect.shapes:
+        expected, actual = map(list, effect.shapes)
+        return f"`{effect.output}` has the shape {actual} in place of {expected}"
     if math.isinf(effect.error):
-        return "the outputs break down: NaN, infinity, another shape or none at all"
+        return "the outputs break down: NaN, infinity or none at all"
     return f"the outputs are off by {_percent(effect.error)}"
 
 

@@ -1,6 +1,7 @@
 """The outputs differ from the reference's, and rounding is not the cause.
 
-It needs a reference, and says where the two models first part, and whether their weights differ.
+It needs a reference, and says where the two models first part, and whether their weights differ. If a 16-bit or
+quantised model has other weights, a tenth of the tolerance is enough, provided that rounding does much less.
 
 **Why:** a variant that was made from the wrong checkpoint, or was not made again when its source changed, loads
 and runs like any other.
@@ -49,6 +50,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 def _weights(departure: "Departure") -> str:
     if not departure.foreign:
-        return "the weights are the same" if departure.compared else "there are no weights of one shape to compare"
+        same = "the weights are the same wherever their shapes are"
+        return same if departure.compared else "there are no weights of one shape to compare"
     first, count = departure.foreign[0].name, len(departure.foreign)
     return f"the weights differ in {count:,} of {departure.compared:,} tensors, such as `{first}`"

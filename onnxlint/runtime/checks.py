@@ -4,13 +4,14 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from onnxlint.model import tensors
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import DATA_FIELDS
-from onnxlint.model.proto import ModelProto, TensorProto
+from onnxlint.model.proto import ModelProto, TensorProto, text
 from onnxlint.model.sparse import write_zeros
 from onnxlint.model.walk import all_tensors
 from onnxlint.model.wire import header
@@ -30,6 +31,7 @@ class Prepared(NamedTuple):
     data: bytes
     largest_hollow: int
     hollow_bytes: int
+    halves_as_inputs: bytes  # appended to the data, it lets a caller feed the large 16-bit weights
 
 
 class Refusal(NamedTuple):
@@ -67,7 +69,20 @@ def prepare(model: Model, most_weights: int = MOST_WEIGHTS) -> Prepared:
         tensor.external_data.add(key="location", value=ZEROS)
         tensor.external_data.add(key="length", value=str(tensors.byte_size(tensor)))
         hollow.append(min(max(tensors.byte_size(tensor), 1), _LARGEST_ZEROS))
-    return Prepared(proto.SerializeToString(), max(hollow), sum(hollow))
+    return Prepared(proto.SerializeToString(), max(hollow), sum(hollow), _halves_as_inputs(proto))
+
+
+def _halves_as_inputs(proto: ModelProto) -> bytes:
+    """The optimiser holds each float16 constant in float32, and then goes over the graph again. One is enough."""
+    declared, addition = {value.name for value in proto.graph.input}, ModelProto()
+    hollow = (tensor for tensor in proto.graph.initializer if tensor.data_location == TensorProto.EXTERNAL)
+    halves = [tensor for tensor in hollow if tensor.data_type == TensorProto.FLOAT16 and tensor.name not in declared]
+    for tensor in sorted(halves, key=tensors.count)[1:]:
+        type_ = addition.graph.input.add(name=text(tensor.name)).type.tensor_type
+        type_.elem_type = tensor.data_type
+        for size in tensor.dims:
+            type_.shape.dim.add(dim_value=size)
+    return addition.SerializeToString()
 
 
 def _size_elsewhere(model: Model, tensor: TensorProto) -> int | None:
@@ -104,10 +119,14 @@ def load(model: Prepared, *, optimize: bool = False, meanwhile: Callable[[], obj
     """Why ONNX Runtime refuses the model, if it does. `meanwhile` is other work for the time that this takes."""
     try:
         with _folder_of_zeros(model.largest_hollow) as folder:
-            failure: Failure | None = sandbox.call(
-                "sessions.load", model.data, folder, optimize, weights=model.hollow_bytes, meanwhile=meanwhile
-            )
+            call = partial(sandbox.call, "sessions.load", weights=model.hollow_bytes)
+            is_spared = bool(model.halves_as_inputs)
+            failure: Failure | None = call(model.data, folder, optimize, is_spared, meanwhile=meanwhile)
+            if optimize and is_spared and not failure:
+                failure = call(model.data + model.halves_as_inputs, folder, optimize, False)
     except WorkerStopped as error:
+        if optimize and error.is_segfault:  # of a model that has loaded without the optimiser
+            return Failure(Cause.REFUSED, "it crashes the process")
         raise NoAnswerError(error.failure) from error
     except OSError as error:
         raise NoAnswerError(Failure(Cause.UNAVAILABLE, f"no temporary file can be made: {error}")) from error

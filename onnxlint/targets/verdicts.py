@@ -1,6 +1,7 @@
 """What a target does with a node, and why."""
 
 from enum import Enum
+from functools import cached_property
 from typing import NamedTuple
 
 
@@ -14,15 +15,15 @@ class Landing(Enum):
     REFUSED_AT_RUN = "refused at run time"
     UNCHECKED = "unchecked"  # the table does not know the op or the opset, or a type is unknown or illegal
 
-    @property
+    @cached_property
     def is_refusal(self) -> bool:
         return self in (Landing.REFUSED_AT_LOAD, Landing.REFUSED_AT_RUN)
 
-    @property
+    @cached_property
     def is_problem(self) -> bool:
         return self.is_refusal or self in (Landing.FALLBACK, Landing.NARROWED)
 
-    @property
+    @cached_property
     def severity(self) -> int:
         """For telling which of two landings is worse."""
         return self.is_problem + self.is_refusal

@@ -1,10 +1,14 @@
 """A conversion is valid, right in true 16-bit arithmetic, and as narrow as it can be."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import pytest
 
 import onnxlint
+from onnxlint.runtime import checks
 from tests.differential import protos, true_half
 from tests.measure.models import LARGE, NOISE, norm
 from tests.measure.test_findings import types
@@ -35,6 +39,22 @@ def stored(proto):
 
 def interface(proto):
     return [(value.name, protos.element_type(value)) for value in (*proto.graph.input, *proto.graph.output)]
+
+
+@pytest.mark.parametrize("has_large_weights", [False, True])
+def test_a_result_that_would_crash_the_optimiser_is_made_otherwise(has_large_weights, monkeypatch):
+    if has_large_weights:
+        monkeypatch.setattr(checks.prepare, "__defaults__", (0,))
+        monkeypatch.setattr(checks, "_ALWAYS_KEPT", 64)
+    text = """g (float[N, 1, 16] x, float[1, N, M] a) => (float[1, 32, M] y) {
+        h = LSTM<hidden_size = 16, direction = "bidirectional">(x, w, r)  p = Transpose<perm = [0, 2, 1, 3]>(h)
+        s = Reshape(p, shape)  t = Transpose<perm = [1, 2, 0]>(s)  y = MatMul(t, a) }"""
+    w, r = RANDOM.standard_normal((2, 2, 64, 16)).astype(F) / 4
+    feeds = {"x": RANDOM.standard_normal((5, 1, 16)).astype(F), "a": RANDOM.standard_normal((1, 5, 3)).astype(F)}
+    result = converted(with_weights(text, w=w, r=r, shape=np.array([0, 0, -1])), feeds, inputs=feeds)
+    assert types(result.model, "MatMul") == [HALF]
+    load = "import sys, onnxruntime; onnxruntime.InferenceSession(sys.stdin.buffer.read())"
+    subprocess.run([sys.executable, "-c", load], input=result.data, check=True)
 
 
 def test_layers_and_weights_become_narrow_and_all_else_stays():

@@ -6,7 +6,7 @@ import pytest
 
 import onnxlint
 from onnxlint.model import arrays
-from onnxlint.repair import accuracy, rounds
+from onnxlint.repair import accuracy, rounds, verify
 from onnxlint.runtime import checks
 from tests.support import CLEAN, FAULTY, model, onnxlint_cli, onnxlint_json, run, write
 
@@ -33,6 +33,13 @@ def test_a_wrong_repair_is_rejected_and_the_file_left_as_it_was(spoil):
     outcome = onnxlint_cli("--fix", path)
     assert (outcome.status, path.read_bytes()) == (1, before)
     assert "fix dropped: outputs differ by up to" in outcome.out
+
+
+def test_a_graph_of_too_many_halves_to_load_is_fixed_and_still_compared(monkeypatch):
+    monkeypatch.setattr(verify, "MOST_OPTIMIZED_NODES", 1)
+    result = onnxlint.fix(model("g (float16[2] x) => (float16[2] y) <double s = {0.5}> { t = Tanh(x)  y = Mul(t, s) }"))
+    assert result.ok and "outputs" in result.verified and "onnxruntime" not in result.verified
+    assert run(result.model, x=[0, 20])[0].tolist() == [0, 0.5]
 
 
 def test_the_other_fixes_still_apply(spoil):

@@ -32,6 +32,15 @@ def durations(facts: Facts) -> Iterator[Value]:
                 yield node.outputs[0]
 
 
+def has_decided_size(facts: Facts, output: Value) -> bool:
+    """Whether the numbers that a model computes can change how large this is, and not only the inputs' sizes."""
+    nodes = (node for node in facts.program.nodes() if traits.has(node.op, "sized by data") or node.op == "Loop")
+    starts = [*durations(facts), *(value for node in nodes for value in node.outputs)]
+    return output in closure(
+        starts, lambda value: (v for use in value.uses for v in carried_to(use) or use.node.outputs)
+    )
+
+
 def phases(facts: Facts) -> Iterator[Value]:
     """Each sine of a running sum, and the angles that are later read off that wave's spectrum."""
     for total in (node for node in facts.program.with_op("CumSum") if node.outputs):

@@ -12,6 +12,7 @@ from onnxlint.compare.masked import unmasked
 from onnxlint.compare.trials import Trials
 from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms.quantizers import LINEAR
+from onnxlint.facts.idioms.steering import has_decided_size
 from onnxlint.facts.weights import Array
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Value
@@ -41,13 +42,14 @@ class QuantizedTrials(Trials):
         return found._replace(is_noise=is_short_of_collapse and all(case.is_generated for case in truth.cases))
 
     def reshaped(self, truth: Truth, results: Sequence[Outputs]) -> list[str]:
-        """The outputs that hold more or fewer numbers. One that has lost them all is not among them."""
+        """The outputs in which the data has led to more or fewer numbers, as in detections, but not to none."""
 
         def is_reshaped(old: Array, new: Array) -> bool:
             return old.shape != new.shape and old.ndim == new.ndim and new.size > 0
 
         runs = list(zip(truth.outputs, results, strict=True))
-        return [name for name in self.outputs if any(any(map(is_reshaped, old[name], new[name])) for old, new in runs)]
+        names = (name for name in self.outputs if any(any(map(is_reshaped, old[name], new[name])) for old, new in runs))
+        return [name for name in names if has_decided_size(self.typing.facts, self.typing.program.main.values[name])]
 
     def likeness(self, truth: Truth, results: Sequence[Outputs]) -> tuple[float | None, float | None]:
         """The least cosine of an output, and the least share of top choices that one with scores keeps."""

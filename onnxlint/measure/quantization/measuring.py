@@ -65,12 +65,24 @@ class QuantizationMeasurer:
         result = Measurement(
             self.tolerance, difference=found.difference, quantization=found, is_of_quantization=True
         ).on(truth.cases)
+        if stale := self._staleness(truth):
+            return result._replace(gap=stale[0], departure=stale[1])
         if not found.is_wrong:
             return result
         try:
             return self._explained(result, found, truth, judged)
         except RunError as error:  # the model is known to be wrong, and stays so
             return result._replace(interruption=error.failure)
+
+    def _staleness(self, truth: Truth) -> gap.Stale | None:
+        """For a gap within the tolerance. A larger one is traced to where it begins."""
+        is_in_doubt = self.trials.goal < self.trials.compare(truth, self.floats.outputs).error <= self.tolerance
+        if not is_in_doubt or any(map(stays_quantized, self.program.nodes())):
+            return None
+        if self.reference is None or (sources := self._sources) is None or sources.are_rescaled:
+            return None
+        variants = [Variant(disturbances=roundings)] if (roundings := sources.roundings()) else []
+        return gap.of_stale_variant(self.twin, self.reference, truth, sources.departure(), variants)
 
     def _rounding_only(self, sites: Collection[Node]) -> Variant:
         return Variant(unquantized=frozenset(self.sites).difference(sites))
@@ -144,7 +156,7 @@ class QuantizationMeasurer:
         """How the model departs from its reference. None if rounding the reference's constants does as much."""
         sources, reference = self._sources, self.reference
         assert sources and reference
-        if len(sources.foreign) < len(sources.found):  # or else it is another checkpoint
+        if len(sources.foreign) < len(sources.found) and not apart.shapes:  # or else it is another model
             if any(map(stays_quantized, self.program.nodes())):
                 return None  # the gap may be that node's
             # A single slice may tip over by chance, and one constant that is rounded outward may overflow.
@@ -156,7 +168,7 @@ class QuantizationMeasurer:
         first = None
         with suppress(RunError):  # then it goes unnamed
             first = gap.first_apart(self.twin, reference, truth, self.floats, apart)
-        return Departure(first, sources.foreign, len(sources.foreign) + len(sources.found), is_swapped=False)
+        return sources.departure(first)
 
     def _worst_weight(self) -> LossOrigin | None:
         sources = self._sources

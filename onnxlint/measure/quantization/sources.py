@@ -13,6 +13,7 @@ from onnxlint.facts.weights import Array, QuantizedWeights
 from onnxlint.ir.constraints import type_sources
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Use, Value
+from onnxlint.measure.result import Departure
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.model.proto import GraphProto
 from onnxlint.ops import traits
@@ -20,6 +21,7 @@ from onnxlint.runtime.emulation.builder import Builder, Disturbance
 
 _FEWEST_NEAR = 0.98  # of the numbers are within a step of their source; the rest may have been clipped
 _GLANCE = 4096  # numbers, by which a wrong candidate is told
+_GLANCED_CHANNELS, _LEAST_RESCALING = 16, 0.1
 _FIRST_OPSET_WITH_ROUND = 11
 
 
@@ -39,6 +41,8 @@ class Sources:
                 self._by_shape.setdefault(tuple(tensor.dims), []).append(value)
         self.found: dict[Value, FloatWeight] = {}  # by the stored integers
         self.foreign: list[Value] = []  # the reference has tensors of their shape, and none gives them
+        self.are_rescaled = False  # an optimiser has folded a norm into some of those, or smoothed them
+        self._likely_steps: dict[Value, float] = {}  # for those tensors, had they been quantised as coarsely
         for integers, quantizer in dict(self._stored(facts)).items():
             self._match(integers, quantizer)
 
@@ -63,8 +67,12 @@ class Sources:
         if self._reference.main.opsets.get("", 0) < _FIRST_OPSET_WITH_ROUND:
             return {}
         rounded = (source for source in self.found.values() if source.error)
-        steps = {use: source.error * math.sqrt(12) for source in rounded for use in source.floats.uses}
-        return {use: partial(_round, step) for use, step in steps.items() if not use.node.is_exit}
+        steps = self._likely_steps | {source.floats: source.error * math.sqrt(12) for source in rounded}
+        uses = ((use, step) for floats, step in steps.items() for use in floats.uses if not use.node.is_exit)
+        return {use: partial(_round, step) for use, step in uses}
+
+    def departure(self, first: Value | None = None) -> Departure:
+        return Departure(first, self.foreign, len(self.foreign) + len(self.found), is_swapped=False)
 
     def _stored(self, facts: Facts) -> Iterator[tuple[Value, Quantizer]]:
         """A table is read by way of a Gather."""
@@ -87,6 +95,7 @@ class Sources:
             for is_transposed in layouts
             for floats in self._by_shape.get(real.shape[:: -1 if is_transposed else 1], ())
         ]
+        sizes = {}
         for floats, is_transposed in sorted(candidates, key=lambda each: not integers.name.startswith(each[0].name)):
             array = self._theirs.array(floats)
             array = array.T if array is not None and is_transposed else array
@@ -95,7 +104,30 @@ class Sources:
                     error = math.sqrt(np.square(array - real, dtype=np.float64).mean())
                 self.found[integers] = FloatWeight(floats, is_transposed, error if math.isfinite(error) else 0.0)
                 return
+            if array is not None:
+                sizes[floats] = _root_mean_square(array.flat[:_GLANCE])
+                self.are_rescaled = self.are_rescaled or _is_rescaled(array, real, np.broadcast_to(steps, real.shape))
         self.foreign += [integers] if candidates else []
+        coarseness = _root_mean_square(steps) / (_root_mean_square(real) or 1) if candidates else 0.0
+        likely = {floats: coarseness * size for floats, size in sizes.items()}
+        self._likely_steps |= {floats: step for floats, step in likely.items() if 0 < step < math.inf}
+
+
+def _root_mean_square(array: Array) -> float:
+    with np.errstate(all="ignore"):
+        return math.sqrt(np.square(array, dtype=np.float64).mean())
+
+
+def _is_rescaled(floats: Array, real: Array, steps: Array) -> bool:
+    """Whether some channels of the first or the last axis are near once each has a factor of its own."""
+    for axis in (0, -1) if real.ndim > 1 else ():
+        parts = (np.moveaxis(each, axis, 0)[:_GLANCED_CHANNELS] for each in (floats, real, steps))
+        old, new, step = (part.reshape(len(part), -1).astype(np.float64) for part in parts)
+        with np.errstate(all="ignore"):
+            factors = np.nan_to_num((old * new).sum(1, keepdims=True) / np.square(old).sum(1, keepdims=True))
+        if (np.abs(factors - 1) > _LEAST_RESCALING).any() and _is_near(factors * old, new, step):
+            return True
+    return False
 
 
 def _is_near(floats: Array, real: Array, steps: Array) -> bool:

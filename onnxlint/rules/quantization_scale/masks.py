@@ -65,12 +65,29 @@ def _coarse(parameters: Parameters, softmax: Node, mask: Value | None) -> tuple[
 
 
 def _clipping(parameters: Parameters, terms: list[Value], mask: Value) -> tuple[Quantizer, str, str] | None:
+    applied = (value for value in terms if value.node and float_op(value.node) in ("Where", "Mul"))
+    if any(mask in closure([value], _terms) and _is_uniform(parameters, value) for value in applied):
+        return None  # as where an export made its own mask of ones: no position is ever masked
     for writer in filter(None, map(writer_of, terms)):
         low = (parameters.real_range(writer) or (-math.inf,))[0]
         if low > _WEAKEST_MASK and mask in closure([writer.integers], _terms):
             message = f"the scale of `{writer.tensor.name}` clips its mask to {low + 0:.2g}"
             return writer, f"{message}, so masked positions still get attention", "scales clip a mask"
     return None
+
+
+def _is_uniform(parameters: Parameters, value: Value) -> bool:
+    """Whether the value is one number over and over, whatever the model is given."""
+
+    def made_from(value: Value) -> list[Value]:
+        node = value.node
+        if node and traits.has(node.op, "elementwise"):
+            return node.inputs
+        is_picked = node and node.op in traits.MOVES and node.op != "Concat" and not traits.has(node.op, "fills")
+        return node.inputs[:1] if node and (is_picked or node.op in (*LINEAR, "Resize")) else []
+
+    starts = (each for each in closure([value], made_from) if not made_from(each))
+    return all(each.op == "ConstantOfShape" or len(set(parameters.numbers(each) or ())) == 1 for each in starts)
 
 
 def _moved_from(value: Value) -> list[Value]:

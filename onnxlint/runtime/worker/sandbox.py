@@ -19,6 +19,7 @@ from onnxlint.runtime.worker.serve import WATCHDOG_STATUS
 SECONDS = 60.0  # for one check
 MEMORY = 4 << 30  # on top of the weights
 _TAIL_BYTES = 400  # enough for the last lines of a traceback, or a failed assertion in C++
+_ACCESS_VIOLATION = 0xC0000005  # the exit status for a segfault on Windows
 _EXIT_SECONDS = 2.0  # for a worker that has closed its pipes to end, and so give its status
 
 # -P and an explicit path keep a file in the checked repository from being imported in a library's place.
@@ -33,6 +34,8 @@ _ENVIRONMENT = {
 
 class WorkerStopped(RunError):
     """The worker could not start, crashed, or ran out of time or memory."""
+
+    is_segfault = False
 
 
 class _Sandbox:
@@ -132,7 +135,9 @@ class _Sandbox:
         self.stop()
         if process.returncode == WATCHDOG_STATUS and elapsed >= limit:
             return WorkerStopped(Cause.TIMEOUT, f"the limit is {limit:g} s")
-        return WorkerStopped(Cause.CRASHED, _ending(process.returncode) + (words and f", after: {words}"))
+        crash = WorkerStopped(Cause.CRASHED, _ending(process.returncode) + (words and f", after: {words}"))
+        crash.is_segfault = process.returncode in (-signal.SIGSEGV, _ACCESS_VIOLATION)
+        return crash
 
 
 def _ending(status: int) -> str:

@@ -18,10 +18,10 @@ _WIDENS_WEIGHTS = "FuseFp16InitializerToFp32NodeTransformer"  # it would hold th
 _open: dict[int, Any] = {}
 
 
-def load(model: bytes, folder: str | None, optimize: bool) -> Failure | None:
+def load(model: bytes, folder: str | None, optimize: bool, keeps_weights_narrow: bool = False) -> Failure | None:
     """`folder` is given if weights lie on disk."""
     options = _options(folder, optimize=optimize)
-    if folder:
+    if keeps_weights_narrow:
         options.add_session_config_entry("optimization.disable_specified_optimizers", _WIDENS_WEIGHTS)
     try:
         onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
