@@ -12,6 +12,7 @@ from onnxlint.model.model import Model, open_model
 from onnxlint.model.sniff import PointerError
 from onnxlint.report.results import FileReport
 from onnxlint.rules.base import Evidence
+from onnxlint.rules.registry import WITH_MEASURE
 from onnxlint.run import Job, Run
 
 if TYPE_CHECKING:
@@ -52,7 +53,8 @@ def run_file(path: str, job: Job, progress: ByteProgress | None = None) -> FileR
         return report._replace(error=str(error))
     except MisfitError as error:
         if job.against and job.options.measure:  # a changed input is the likely cause, and the report should show it
-            report = run_file(path, job._replace(mode="check", options=job.options._replace(measure=None)))
+            static = job._replace(rules=job.rules - WITH_MEASURE, options=job.options._replace(measure=None))
+            report = run_file(path, static._replace(mode="check"))
         return report._replace(error=str(error), unmeasured="misfit")
     except ModelError as error:
         return report._replace(error=str(error))

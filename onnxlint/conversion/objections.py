@@ -24,7 +24,7 @@ _MOST_STEERING_SHARE = 0.6
 class Objection(StrEnum):
     """Of two, a node is listed under the earlier."""
 
-    OPERATOR = "ops that cannot compute in 16 bits"
+    OPERATOR = "ops that cannot compute in 16 bits at this opset"
     QUANTIZED = "quantised arithmetic"
     TARGET = "ops that a target has no 16-bit kernel for"
     SQUARES = "norms and sums of squares"

@@ -12,6 +12,7 @@ from onnxlint.conversion.constants import Converted, convert_constants
 from onnxlint.conversion.draft import ModelDraft, Wish, draft
 from onnxlint.conversion.objections import Objection
 from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.facts.precision import Precision
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model import data_file
@@ -86,11 +87,11 @@ def _is_converted(source: Lint, half: str) -> bool:
     counts = Precision(source.typing.program, source.typing.facts).counts()
     if counts.keys() & (HALVES - {half}):
         raise ModelError(f"computes in {min(HALVES - {half})}; convert its float32 source to {half} instead")
-    return counts[half] >= counts["float32"] if counts[half] or counts["float32"] else _has_only(source, half)
+    return counts[half] >= counts["float32"] if counts[half] or counts["float32"] else _computes_in(source, half)
 
 
-def _has_only(source: Lint, half: str) -> bool:
-    """For a model without layers: whether any of its arithmetic is in 16 bits."""
+def _computes_in(source: Lint, half: str) -> bool:
+    """Whether any of its arithmetic is in this 16-bit type."""
     return (
         computes_in_16_bits(source.typing.program, source.typing.types) and half in source.typing.types.table.values()
     )
@@ -129,6 +130,9 @@ def _finished(source: Lint, made: ModelDraft, job: Job, path: str) -> ConvertedM
         run = _measured(source, widened, job, path, wants_headroom=False)
     repaired, report = run.repair()
     lint = repaired or run.lint
+    if is_quantized(lint.typing.program) and not _computes_in(lint, summary.type):
+        failure: str | None = "all its arithmetic is quantised; convert its float32 source instead"
+        return ConvertedModel(None, run.report._replace(conversion=summary._replace(failure=failure)))
     verifier = Verifier(source, retype_outputs=True, may_lack_kernels=job.convert == "bfloat16")
     if (failure := _why_unfit(lint)) or (failure := (verification := verifier.check_validity(lint)).failure):
         return ConvertedModel(None, run.report._replace(conversion=summary._replace(failure=failure)))

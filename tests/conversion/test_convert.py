@@ -57,6 +57,13 @@ def test_a_result_that_would_crash_the_optimiser_is_made_otherwise(has_large_wei
     subprocess.run([sys.executable, "-c", load], input=result.data, check=True)
 
 
+def test_a_model_with_nothing_but_quantised_arithmetic_is_no_success():
+    text = f"""{XY} {{ q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  v = DequantizeLinear(w, s, z)
+        h = MatMul(d, v)  r = QuantizeLinear(h, s, z)  y = DequantizeLinear(r, s, z) }}"""
+    result = onnxlint.convert(with_weights(text, s=F(0.05), z=np.int8(0), w=(W * 20).astype(np.int8)), "float16")
+    assert not result.ok and "convert its float32 source instead" in str(result)
+
+
 def test_layers_and_weights_become_narrow_and_all_else_stays():
     source = with_weights(f"{XY} {{ [first] h = MatMul(x, w)  [second] y = Relu(h) }}", w=W)
     source.metadata_props.add(key="author", value="nobody")

@@ -30,14 +30,14 @@ def stored(weights, scales, attributes="axis = 1", type_="int8"):
     )
 
 
-def attention(mask, scale, zero_point):
+def attention(mask, scale, zero_point, keep="Identity(keep)"):
     constants = [
         f"float lowest = {{{mask}}}",
         "float nought = {0}",
         f"float s = {{{scale}}}",
         f"int8 z = {{{zero_point}}}",
     ]
-    nodes = """padding = Less(keep, nought) bias = Where(padding, lowest, nought) sum = Add(x, bias)
+    nodes = f"""size = Shape(x) kept = {keep} padding = Less(kept, nought) bias = Where(padding, lowest, nought) sum = Add(x, bias)
                q = QuantizeLinear(sum, s, z) d = DequantizeLinear(q, s, z) y = Softmax(d)"""
     return graph("float[4, 8] x, float[4, 8] keep", "float[4, 8]", constants, nodes)
 
@@ -84,6 +84,10 @@ QUIET = {
     "equal scales under two names": pair("(x, s, z)", "(x, t, z)", ["float t = {0.01}"]),
     "one axis in two spellings": pair("<axis = -1>(x, t)", "(x, t)", ["float[2] t = {0.01, 0.02}"]),
     "a mask that is clipped low enough": attention(-10000, 0.2, 100),
+    "a clipped mask that the export has filled with ones": attention(
+        -10000, 0.008, 0, "ConstantOfShape<value = float[1] {1}>(size)"
+    ),
+    "a clipped mask that no position can meet": attention(-10000, 0.008, 0, "Abs(keep)"),
     "coarse scores with no mask": attention(-5, 39.3, 127),
     "a bias near its limit": qdq(*GEMM, bias=[2_147_269_014, *BIAS[1:]]),
     "a bias that keeps a Conv from fusing": qdq(*CONV, bias=BIAS, bias_scale=4),

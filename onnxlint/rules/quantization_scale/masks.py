@@ -6,6 +6,7 @@ If calibration met a masked position, the mask's huge number sets the scale. If 
 import math
 from collections.abc import Iterator
 from functools import cache
+from operator import ge, gt, le, lt
 
 from onnxlint.facts.idioms.masks import LEAST_MASK
 from onnxlint.facts.idioms.pairs import idle_pairs, is_droppable
@@ -22,6 +23,7 @@ _RUINOUS_STEP = LEAST_MASK / 256  # scores that differ by this much get weights 
 _BEYOND_ANY_DATA = 1e20  # as a step
 _WEAKEST_MASK = -12.0  # 500 positions with this score take 0.3% of the attention from one with a score of 0
 _APPLIES = traits.SUMS | {"Where"}
+_ORDERINGS = {"Less": lt, "LessOrEqual": le, "Greater": gt, "GreaterOrEqual": ge}
 _NOTE = "pass `op_types_to_quantize=['MatMul', 'Gemm', 'Conv']` to the quantiser, or quantise dynamically"
 
 
@@ -39,7 +41,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
         if not any(value.node and float_op(value.node) in _APPLIES for value in terms):
             continue
         mask = next((value for value in terms if _is_mask(parameters, value)), None)
-        if fault := _coarse(parameters, softmax, mask) or (mask and _clipping(parameters, terms, mask)):
+        if fault := _coarse(parameters, softmax, mask) or (mask and _clipping(context, terms, mask)):
             writer, message, cause = fault
             can_drop = is_droppable(writer, parameters)
             yield Diagnostic(
@@ -64,9 +66,10 @@ def _coarse(parameters: Parameters, softmax: Node, mask: Value | None) -> tuple[
     return writer, f"{message}, so the Softmax cannot tell its scores apart", "a mask sets the scale of scores"
 
 
-def _clipping(parameters: Parameters, terms: list[Value], mask: Value) -> tuple[Quantizer, str, str] | None:
+def _clipping(context: Context, terms: list[Value], mask: Value) -> tuple[Quantizer, str, str] | None:
+    parameters = context.parameters
     applied = (value for value in terms if value.node and float_op(value.node) in ("Where", "Mul"))
-    if any(mask in closure([value], _terms) and _is_uniform(parameters, value) for value in applied):
+    if any(mask in closure([value], _terms) and _is_uniform(context, value) for value in applied):
         return None  # as where an export made its own mask of ones: no position is ever masked
     for writer in filter(None, map(writer_of, terms)):
         low = (parameters.real_range(writer) or (-math.inf,))[0]
@@ -76,18 +79,24 @@ def _clipping(parameters: Parameters, terms: list[Value], mask: Value) -> tuple[
     return None
 
 
-def _is_uniform(parameters: Parameters, value: Value) -> bool:
+def _is_uniform(context: Context, value: Value) -> bool:
     """Whether the value is one number over and over, whatever the model is given."""
 
-    def made_from(value: Value) -> list[Value]:
-        node = value.node
-        if node and traits.has(node.op, "elementwise"):
-            return node.inputs
-        is_picked = node and node.op in traits.MOVES and node.op != "Concat" and not traits.has(node.op, "fills")
-        return node.inputs[:1] if node and (is_picked or node.op in (*LINEAR, "Resize")) else []
+    def is_settled(value: Value) -> bool:
+        if value.node and (compare := _ORDERINGS.get(value.node.op)) and len(value.node.inputs) == 2:
+            left, right = map(context.facts.ranges.of, value.node.inputs)
+            return bool(compare(left.low, right.high) == compare(left.high, right.low))
+        return value.op == "ConstantOfShape" or context.constants.number(value) is not None
 
-    starts = (each for each in closure([value], made_from) if not made_from(each))
-    return all(each.op == "ConstantOfShape" or len(set(parameters.numbers(each) or ())) == 1 for each in starts)
+    def made_from(value: Value) -> list[Value]:
+        if (node := value.node) is None or is_settled(value):
+            return []
+        if traits.has(node.op, "elementwise"):
+            return node.inputs
+        is_picked = node.op in traits.MOVES and node.op != "Concat" and not traits.has(node.op, "fills")
+        return node.inputs[:1] if is_picked or node.op in (*LINEAR, "Resize") else []
+
+    return all(is_settled(each) for each in closure([value], made_from) if not made_from(each))
 
 
 def _moved_from(value: Value) -> list[Value]:
