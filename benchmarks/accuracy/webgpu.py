@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from benchmarks.accuracy import judge, product
+from benchmarks.accuracy import converting, judge, product
 from benchmarks.accuracy.workloads import (
     BROKEN,
     DINOV2,
@@ -73,14 +73,15 @@ def row(folder: Path, workload: Workload) -> bool:
     converted = errors(workload.converted)
     measured = errors(product.repaired_with_sample(workload)) if workload in BROKEN else []
     unmeasured = errors(product.repaired_without_data(workload)) if workload in MENDABLE_WITHOUT_DATA else []
-    print_row(workload.name, *(" / ".join(f"{e:.2g}" for e in pair) for pair in (converted, measured, unmeasured)))
-    return (max(converted) > TOLERANCE) == (workload in BROKEN) and all(e <= TOLERANCE for e in measured + unmeasured)
+    own = errors(converting.converted(workload, has_sample=True))
+    print_row(workload.name, *(" / ".join(f"{e:.2g}" for e in pair) for pair in (converted, measured, unmeasured, own)))
+    return (max(converted) > TOLERANCE) == (workload in BROKEN) and max(measured + unmeasured + own) <= TOLERANCE
 
 
 def main(arguments: list[str]) -> int:
     if not arguments:
         raise SystemExit(__doc__)
-    columns = ("Model", "As converted", "Repaired with a sample", "Repaired without data")
+    columns = ("Model", "As converted", "Repaired with a sample", "Repaired without data", "By `--convert`")
     print_head("On WebGPU, with graph optimisation off / on", *columns)
     passed = [row(Path(arguments[0]).resolve(), workload) for workload in chosen(arguments[1:], RUNNABLE)]
     return int(not all(passed))
