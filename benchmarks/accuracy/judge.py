@@ -35,7 +35,20 @@ def in_true_fp16(model: Path, feeds: Feeds) -> list[np.ndarray]:
 
 
 def true_fp16_runner(model: Path) -> Callable[[Feeds], list[np.ndarray]]:
-    return true_half.runner(onnx.load(model))
+    return true_half.runner(_load(model))
+
+
+def _load(path: Path) -> onnx.ModelProto:
+    """ONNX Runtime lets an STFT's real signal go without its last axis, and onnx's type inference does not."""
+    model = onnx.load(path)
+    for index, node in reversed(list(enumerate(model.graph.node))):
+        if node.op_type == "STFT":
+            shape, signal = f"{node.output[0]}.shape", f"{node.output[0]}.signal"
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([0, 0, -1], np.int64), shape))
+            reshape = onnx.helper.make_node("Reshape", [node.input[0], shape], [signal])
+            node.input[0] = signal
+            model.graph.node.insert(index, reshape)
+    return model
 
 
 def heavy_ops(model: Path) -> tuple[int, int]:
@@ -48,7 +61,7 @@ def heavy_ops(model: Path) -> tuple[int, int]:
 
 def narrow_share_of_work(model: Path, feeds: Feeds) -> float:
     """The share of fp16 among the multiply-adds of the main graph's products and convolutions, on these inputs."""
-    proto = protos.annotated(onnx.load(model))
+    proto = protos.annotated(_load(model))
     types = {value.name: protos.element_type(value) for value in protos.declarations(proto.graph)}
     nodes = [node for node in proto.graph.node if node.op_type in _HEAVY]
     names = list(dict.fromkeys(name for node in nodes for name in (*node.input[:2], node.output[0])))

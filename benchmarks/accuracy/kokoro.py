@@ -9,7 +9,7 @@ from tests.differential.true_half import error
 
 
 def main() -> int:
-    """The judge's emulation needs onnx's type inference, which fails on this model's STFT. So it runs on the CPU."""
+    """On the CPU, which shows what the rounded weights do by themselves."""
     if not KOKORO.converted.exists():
         export.build(KOKORO)
     product.REPAIRED.mkdir(exist_ok=True)
