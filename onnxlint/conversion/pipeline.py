@@ -130,11 +130,9 @@ def _finished(source: Lint, made: ModelDraft, job: Job, path: str) -> ConvertedM
         run = _measured(source, widened, job, path, wants_headroom=False)
     repaired, report = run.repair()
     lint = repaired or run.lint
-    if is_quantized(lint.typing.program) and not _computes_in(lint, summary.type):
-        failure: str | None = "all its arithmetic is quantised; convert its float32 source instead"
-        return ConvertedModel(None, run.report._replace(conversion=summary._replace(failure=failure)))
     verifier = Verifier(source, retype_outputs=True, may_lack_kernels=job.convert == "bfloat16")
-    if (failure := _why_unfit(lint)) or (failure := (verification := verifier.check_validity(lint)).failure):
+    failure = _why_unfit(lint) or _why_pointless(lint, summary.type)
+    if failure or (failure := (verification := verifier.check_validity(lint)).failure):
         return ConvertedModel(None, run.report._replace(conversion=summary._replace(failure=failure)))
     verification = verification.with_measurement(lint)
     precision = Precision(lint.typing.program, lint.typing.facts).counts()
@@ -165,6 +163,15 @@ def _why_unfit(lint: Lint, *, may_be_unmeasured: bool = False) -> str | None:
     if measurement.difference.is_noise:
         return "on generated inputs its own noise is past the tolerance, so it takes a real sample to judge it"
     return "no model was found that is within the tolerance" if measurement.is_wrong else None
+
+
+def _why_pointless(result: Lint, half: str) -> str | None:
+    program = result.typing.program
+    if _computes_in(result, half) or not Precision(program, result.typing.facts).layers:
+        return None
+    if is_quantized(program):
+        return "all its arithmetic is quantised; convert its float32 source instead"
+    return f"none of its ops can compute in {half}, at its opset and on its targets"
 
 
 def _kept(made: ModelDraft, result: Lint) -> tuple[Kept, ...]:

@@ -64,6 +64,11 @@ def test_a_model_with_nothing_but_quantised_arithmetic_is_no_success():
     assert not result.ok and "convert its float32 source instead" in str(result)
 
 
+def test_nor_is_one_whose_target_takes_none_of_its_ops_in_16_bits():
+    result = onnxlint.convert(with_weights(f"{XY} {{ y = MatMul(x, w) }}", w=W), "bfloat16", target="ort-cpu")
+    assert not result.ok and "none of its ops can compute in bfloat16" in str(result)
+
+
 def test_layers_and_weights_become_narrow_and_all_else_stays():
     source = with_weights(f"{XY} {{ [first] h = MatMul(x, w)  [second] y = Relu(h) }}", w=W)
     source.metadata_props.add(key="author", value="nobody")
