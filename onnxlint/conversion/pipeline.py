@@ -123,6 +123,8 @@ def _tried(source: Lint, made: ModelDraft, job: Job, path: str) -> ConvertedMode
 def _finished(source: Lint, made: ModelDraft, job: Job, path: str) -> ConvertedModel:
     run = _measured(source, made.model, job, path, wants_headroom=True)
     measurement, summary = run.lint.measurement, Conversion(job.convert or "")
+    if failure := _why_pointless(run.lint, summary.type):
+        return ConvertedModel(None, run.report._replace(conversion=summary._replace(failure=failure)))
     if measurement and measurement.remedy and not measurement.is_wrong:  # no finding asks for it, and it is prudent
         change = measurement.remedy.change
         assignment = solve(run.lint.typing, [change], Style(retype_outputs=job.retype_outputs))
@@ -131,8 +133,7 @@ def _finished(source: Lint, made: ModelDraft, job: Job, path: str) -> ConvertedM
     repaired, report = run.repair()
     lint = repaired or run.lint
     verifier = Verifier(source, retype_outputs=True, may_lack_kernels=job.convert == "bfloat16")
-    failure = _why_unfit(lint) or _why_pointless(lint, summary.type)
-    if failure or (failure := (verification := verifier.check_validity(lint)).failure):
+    if (failure := _why_unfit(lint)) or (failure := (verification := verifier.check_validity(lint)).failure):
         return ConvertedModel(None, run.report._replace(conversion=summary._replace(failure=failure)))
     verification = verification.with_measurement(lint)
     precision = Precision(lint.typing.program, lint.typing.facts).counts()
@@ -165,9 +166,9 @@ def _why_unfit(lint: Lint, *, may_be_unmeasured: bool = False) -> str | None:
     return "no model was found that is within the tolerance" if measurement.is_wrong else None
 
 
-def _why_pointless(result: Lint, half: str) -> str | None:
-    program = result.typing.program
-    if _computes_in(result, half) or not Precision(program, result.typing.facts).layers:
+def _why_pointless(drafted: Lint, half: str) -> str | None:
+    program = drafted.typing.program
+    if _computes_in(drafted, half) or not Precision(program, drafted.typing.facts).layers:
         return None
     if is_quantized(program):
         return "all its arithmetic is quantised; convert its float32 source instead"
