@@ -2,9 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+from onnxlint.facts import rounding
+from onnxlint.facts.idioms.gelus import GATES, GELU_CONSTANTS
 from onnxlint.ir.constraints import constraints_of, ignores_type
-from onnxlint.ir.graph import Constraint
-from onnxlint.model.dtypes import HALVES
+from onnxlint.ir.graph import Constraint, Node
+from onnxlint.model import tensors
+from onnxlint.model.dtypes import CODES, HALVES
+from onnxlint.model.proto import TensorProto
 from onnxlint.precision.assignment import Assignment
 
 if TYPE_CHECKING:
@@ -24,6 +28,31 @@ def keep_fusable(assignment: Assignment) -> None:
     for norm in idioms.norms if units else ():
         if norm.nodes[0] in units and norm.is_centred:
             _match_weighting(assignment, norm)
+    for gate in (node for node in assignment.widened if node.op in GATES):
+        _restore_gelu_constants(assignment, idioms.unit_of(gate))
+        _leave_halving_narrow(assignment, idioms.unit_of(gate))
+
+
+def _restore_gelu_constants(assignment: Assignment, gelu: list[Node]) -> None:
+    """In float32, the fusion knows a Gelu's constants only with all their digits."""
+    for value in (value for node in gelu for value in node.inputs if value.stored_type in HALVES):
+        number, half = assignment.facts.constants.number(value), value.stored_type or ""
+        exact = next((each for each in GELU_CONSTANTS if rounding.cast(each, half) == number), None)
+        if exact and value.tensor and tensors.count(value.tensor) == 1 and assignment.can_store(value, "float32"):
+            tensor = TensorProto(data_type=CODES["float32"], dims=value.tensor.dims, float_data=[exact])
+            assignment.restores[value] = tensor
+            assignment.retype_source(value, "float32")
+            assignment.required.add(value)
+
+
+def _leave_halving_narrow(assignment: Assignment, gelu: list[Node]) -> None:
+    """If a Cast feeds the cube, the fusion wants `x * 0.5` made before a Cast of its own. That loses nothing."""
+    cubed = [node.inputs[0] for node in gelu if node.op == "Pow"]
+    for node in (node for node in gelu if node.op == "Mul" and cubed and cubed[0] in node.inputs):
+        halves = 0.5 in map(assignment.facts.constants.number, node.inputs)
+        if halves and (type_ := assignment.type_of(cubed[0])) in HALVES:
+            for constraint in constraints_of(node):
+                _require(assignment, constraint, type_)
 
 
 def _match_weighting(assignment: Assignment, norm: "Norm") -> None:

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import onnxlint
@@ -354,11 +355,20 @@ class TestRepairs:
         constants = {"three": 3.0, "c1": 0.044715, "c2": 0.7978846, "one": 1.0, "half": 0.5, "w": np.eye(8)}
         case = Case(f"g ({X}) => ({Y}) {{ {gelu}  p = MatMul(h, w)  {norm('p', 'y')} }}", constants, LARGE)
         result = onnxlint.fix(case.model(), inputs=LARGE)
-        assert result.ok and {
-            *types(result.model, "Tanh"),
-            *types(result.model, "Add"),
-            *types(result.model, "Mul"),
-        } == {FLOAT}
+        assert result.ok and {*types(result.model, "Tanh"), *types(result.model, "Add")} == {FLOAT}
+        # This is the one arrangement of Casts that ONNX Runtime's fusion on a GPU knows.
+        assert types(result.model, "Mul")[:4] == [FLOAT, FLOAT, HALF, FLOAT]
+        assert_right(result.model, case, LARGE)
+
+    def test_a_widened_gelu_is_still_fused(self):
+        gelu = "a = Div(s, root)  e = Erf(a)  b = Add(e, one)  c = Mul(s, half)  h = Mul(c, b)"
+        constants = {"root": 2**0.5, "one": 1.0, "half": 0.5, "small": 1e-3}
+        case = Case(f"g ({X}) => ({Y}) {{ s = Mul(x, x)  {gelu}  y = Mul(h, small) }}", constants, LARGE)
+        result, options = onnxlint.fix(case.model(), inputs=LARGE), onnxruntime.SessionOptions()
+        options.optimized_model_filepath, options.log_severity_level = "fused.onnx", 4
+        onnxruntime.InferenceSession(result.data, options)
+        assert result.ok and "Gelu" in {node.op_type for node in onnx.load("fused.onnx").graph.node}
+        assert_right(result.model, case, LARGE)
 
     @pytest.mark.parametrize(
         "head", ["up = Cast<to = 1>(unit)  wide = MatMul(up, w)  a = Cast<to = 10>(wide)", "a = local.Head(unit, w)"]

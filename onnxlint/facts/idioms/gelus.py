@@ -1,5 +1,6 @@
 """Gelus that are spelled out: `x * 0.5 * (1 + gate)`, where the gate is an Erf or a Tanh of a polynomial in `x`."""
 
+import math
 from collections.abc import Iterator
 
 from onnxlint.facts.facts import Facts
@@ -8,6 +9,8 @@ from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Node, Value
 from onnxlint.ops import traits
 
+GATES = ("Erf", "Tanh")
+GELU_CONSTANTS = (math.sqrt(2), math.sqrt(0.5), math.sqrt(2 / math.pi), 0.044715)
 _SCALING = traits.CASTS | {"Identity", "Mul", "Div"}
 _POLYNOMIAL = _SCALING | {"Add", "Pow"}
 _MOST_VALUES = 16  # before or after the gate; the longest spelling has half as many, and each may have a Cast
@@ -15,7 +18,7 @@ _MOST_VALUES = 16  # before or after the gate; the longest spelling has half as 
 
 def gelus(facts: Facts) -> Iterator[list[Node]]:
     """The nodes of each spelled-out Gelu."""
-    for gate in facts.program.with_op("Erf", "Tanh"):
+    for gate in facts.program.with_op(*GATES):
         if gate.inputs and gate.outputs and (values := _values(facts, gate)):
             yield producers(values)
 
