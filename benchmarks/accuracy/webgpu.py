@@ -17,6 +17,7 @@ from benchmarks.accuracy.workloads import (
     BROKEN,
     DINOV2,
     MENDABLE_WITHOUT_DATA,
+    SILERO,
     SOUND,
     WHISPER_ENCODER,
     Workload,
@@ -27,8 +28,9 @@ from tests.differential import protos
 from tests.differential.true_half import error
 
 TOLERANCE = 0.05  # that of `--measure`
-# The provider fails on DINOv2's float16 Resize, and Whisper's few ruined frames hardly show in a whole output's error.
-RUNNABLE = tuple(workload for workload in (*BROKEN, *SOUND) if workload not in (DINOV2, WHISPER_ENCODER))
+# The provider fails on DINOv2's float16 Resize, and is as wrong on silero-vad in float32. Whisper's few ruined frames
+# hardly show in a whole output's error.
+RUNNABLE = tuple(workload for workload in (*BROKEN, *SOUND) if workload not in (DINOV2, SILERO, WHISPER_ENCODER))
 
 
 def on_webgpu(folder: Path, model: Path, inputs: Path) -> list[np.ndarray]:
