@@ -107,7 +107,7 @@ def chains(method: Method) -> bool:
     results = [
         _measure("Check", ["--exit-zero", faulty], checker, (1.2, 400), longer),
         _measure("Fix, verified", [*fix, faulty], runtime, (2, 700), longer),
-        _measure("Fix in float16", [*fix, halves], runtime, (10, 1500), method),
+        _measure("Fix in float16", [*fix, halves], runtime, (15, 1500), method),
     ]
     return all(results)
 

@@ -12,7 +12,6 @@ from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.model.model import Model
 from onnxlint.passes import Checker
-from onnxlint.report.context import context_of
 from onnxlint.report.results import FileReport, Overview, Unmeasured
 from onnxlint.rules.base import Evidence, Options
 from onnxlint.rules.lint import Key, Lint, Problem
@@ -138,6 +137,7 @@ class Run:
         return bool(used) or not rules <= self.job.rules
 
     def _is_in_baseline(self, problem: Problem) -> bool:
+        from onnxlint.report.context import context_of
         from onnxlint.report.fingerprint import fingerprint, fingerprint_under_former_rule, former_fingerprints
 
         prints = filter(None, (fingerprint(problem), fingerprint_under_former_rule(problem)))

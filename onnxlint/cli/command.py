@@ -11,12 +11,12 @@ from onnxlint.cli.arguments import parse
 from onnxlint.cli.batch import Task, run_all, with_request
 from onnxlint.cli.destinations import check_destinations, check_report_file, kept_from_fixing, with_refusal
 from onnxlint.cli.discovery import find_models
-from onnxlint.cli.named_configs import is_config_file, validate
 from onnxlint.cli.progress import ProgressBar
 from onnxlint.cli.settings import Settings
 from onnxlint.cli.signals import exit_on_termination
 from onnxlint.config.baseline import Baseline
 from onnxlint.config.errors import SettingsError
+from onnxlint.config.file import is_config_file
 from onnxlint.config.names import rule_names
 from onnxlint.config.paths import matches, same_file
 from onnxlint.engine import free_last_graph
@@ -72,7 +72,7 @@ def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.warn)
     settings = Settings(arguments, warn)
     paths = arguments.paths or [os.curdir]
     configs = list(filter(is_config_file, paths))
-    validated = [task for config in configs for task in validate(config, settings)]
+    validated = [task for config in configs for task in _validated(config, settings)]
     found, ignored = find_models((path for path in paths if path not in configs), console.tell)
     tasks = _tasks(found, settings)
     check_destinations(arguments, tasks + validated, settings)
@@ -103,6 +103,12 @@ def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.warn)
 
         report = report._replace(deleted=deleted_from(list(filter(os.path.isdir, paths)), files, settings))
     return report, status
+
+
+def _validated(config: str, settings: Settings) -> list[Task]:
+    from onnxlint.cli.named_configs import validate
+
+    return validate(config, settings)
 
 
 def _tasks(found: list[str], settings: Settings) -> list[Task]:

@@ -7,12 +7,7 @@ from onnxlint.cli.batch import Task
 from onnxlint.cli.discovery import find_models
 from onnxlint.cli.settings import Settings
 from onnxlint.config.errors import SettingsError
-from onnxlint.config.file import NAMES
 from onnxlint.config.paths import same_file
-
-
-def is_config_file(path: str) -> bool:
-    return os.path.basename(path) in NAMES and os.path.isfile(path)
 
 
 def validate(path: str, settings: Settings) -> list[Task]:

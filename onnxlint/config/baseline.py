@@ -12,10 +12,10 @@ from onnxlint.config.errors import SettingsError
 from onnxlint.config.paths import read_bytes, relative_to
 from onnxlint.model import dvc
 from onnxlint.model.atomic import replace_file
-from onnxlint.report.context import FaultContext
 from onnxlint.report.results import FileReport
 
 if TYPE_CHECKING:
+    from onnxlint.report.context import FaultContext
     from onnxlint.report.finding import Finding
 
 VERSION = 1
@@ -108,5 +108,7 @@ def _is_context(context: object) -> bool:
 
 
 def _context(entry: dict[str, Any]) -> FaultContext | None:
+    from onnxlint.report.context import FaultContext
+
     context = entry.get("context")
     return FaultContext(context["source"], tuple(context["readers"])) if context else None

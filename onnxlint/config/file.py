@@ -266,3 +266,7 @@ def _allowance(entry: Any) -> Allowance:
     if not any(fnmatchcase(name, rule) for name in RULES):
         raise unknown("rule", fields["rule"], RULES)
     return Allowance(rule, fields.get("path"), fields.get("node"), fields.get("origin"))
+
+
+def is_config_file(path: str) -> bool:
+    return os.path.basename(path) in NAMES and os.path.isfile(path)

@@ -30,6 +30,7 @@ from onnxlint.runtime.inputs.usual import generate
 ExactRun = Callable[[Feeds], Outputs]
 
 _GENERATED_IF_SMALL, _GENERATED_IF_LARGE = 4, 2
+_MOST_SMALL_INPUT = 3 * 256 * 256  # numbers; with more, even few weights make for a slow run
 _MOST_NAN = 0.5  # of an output in exact arithmetic; with more, agreeing with the rest shows nothing
 _NEAR = 8  # values upstream of a NaN, among which its cause is looked for
 
@@ -144,8 +145,9 @@ class Twin:
             return runner.peaks
 
     def _generate(self, run: ExactRun) -> list[Case]:
-        count = _GENERATED_IF_SMALL if self.trials.is_small else _GENERATED_IF_LARGE
-        return generate(self._program, self.inputs, run, count)
+        fixed = sum(math.prod(size for size in port.dims or () if isinstance(size, int)) for port in self.inputs.ports)
+        is_quick = self.trials.is_small and fixed <= _MOST_SMALL_INPUT
+        return generate(self._program, self.inputs, run, _GENERATED_IF_SMALL if is_quick else _GENERATED_IF_LARGE)
 
     def _run_sample(self, case: Case, run: ExactRun, *, is_first: bool) -> None:
         """If the model fails on generated inputs too, the fault may be its own, and it is only not measured."""

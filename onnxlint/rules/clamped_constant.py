@@ -32,8 +32,6 @@ _CONVERTERS = dict(zip(CLAMPS, ("onnxconverter-common", "ONNX Runtime's fp16 con
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    if "float16" not in context.program.stored_types:
-        return
     for node in context.program.with_op(*traits.SCALED):
         for slot, role in traits.record(node.op).scales.items():
             value = node.input(slot)

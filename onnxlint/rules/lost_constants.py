@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from onnxlint.facts.chains import is_heavy
 from onnxlint.ir.graph import Value
 from onnxlint.precision.requirements import widening
 from onnxlint.rules.base import Context, Fix
@@ -16,6 +15,7 @@ class Restoration(NamedTuple):
 def restoration(context: Context, constant: Value) -> Restoration:
     if (reference := context.evidence.reference) is None:
         return Restoration()
+    from onnxlint.facts.chains import is_heavy
     from onnxlint.measure.remedy import nodes_for_constant
 
     original = reference.originals.of(context.program.model, constant)

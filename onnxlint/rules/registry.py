@@ -1,26 +1,30 @@
 """The list of rules. A rule is named after its file."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from types import ModuleType
 from typing import NamedTuple
 
+from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.rules.base import Context, Diagnostic, Severity
 
 DEFAULT, OPT_IN, RUNTIME, MEASURE = "default", "opt-in", "with --runtime", "with --measure"
 EXPECT, TARGET, AGAINST = "with --expect", "with --target", "with --against"
 DRIFT = "opt-in, with --against and --measure"
 
+Applies = Callable[[Context], bool]
+
 
 class Rule(NamedTuple):
-    """Its file is imported on first use, so that a rule that is off costs a check nothing."""
+    """Its file is imported on first use, so that a rule that is off, or does not apply, costs a check nothing."""
 
     name: str
     severity: Severity
     enabled: str
+    applies: Applies
 
     def check(self, context: Context) -> Iterable[Diagnostic]:
-        diagnostics: Iterable[Diagnostic] = self._module().check(context)
+        diagnostics: Iterable[Diagnostic] = self._module().check(context) if self.applies(context) else ()
         return diagnostics
 
     @property
@@ -35,8 +39,20 @@ class Rule(NamedTuple):
         return import_module(f"onnxlint.rules.{self.name.replace('-', '_')}")
 
 
-def _rule(name: str, severity: Severity, enabled: str) -> tuple[str, Rule]:
-    return name, Rule(name, severity, enabled)
+def _rule(name: str, severity: Severity, enabled: str, applies: Applies = lambda context: True) -> tuple[str, Rule]:
+    return name, Rule(name, severity, enabled, applies)
+
+
+def _has_conflicts(context: Context) -> bool:
+    return bool(context.conflicts)
+
+
+def _is_quantized(context: Context) -> bool:
+    return is_quantized(context.program)
+
+
+def _stores(type_: str) -> Applies:
+    return lambda context: type_ in context.program.stored_types
 
 
 def _enabled(way: str) -> frozenset[str]:
@@ -46,20 +62,20 @@ def _enabled(way: str) -> frozenset[str]:
 # In order of precedence: the first rule that fits a conflict reports it. A new rule starts as OPT_IN.
 RULES = dict(
     [
-        _rule("folded-float64", "error", DEFAULT),
+        _rule("folded-float64", "error", DEFAULT, _stores("float64")),
         _rule("scalar-upcast", "warning", DEFAULT),
-        _rule("branch-mismatch", "error", DEFAULT),
-        _rule("unsupported-type", "error", DEFAULT),
-        _rule("stale-annotation", "error", DEFAULT),
-        _rule("mixed-float", "error", DEFAULT),
-        _rule("mixed-types", "error", DEFAULT),
+        _rule("branch-mismatch", "error", DEFAULT, _has_conflicts),
+        _rule("unsupported-type", "error", DEFAULT, _has_conflicts),
+        _rule("stale-annotation", "error", DEFAULT, _has_conflicts),
+        _rule("mixed-float", "error", DEFAULT, _has_conflicts),
+        _rule("mixed-types", "error", DEFAULT, _has_conflicts),
         _rule("narrowed-comparison", "warning", DEFAULT),
         _rule("constant-range", "warning", DEFAULT),
-        _rule("clamped-constant", "warning", DEFAULT),
+        _rule("clamped-constant", "warning", DEFAULT, _stores("float16")),
         _rule("invalid-graph", "error", DEFAULT),
         _rule("external-data", "error", DEFAULT),
-        _rule("invalid-quantization", "error", DEFAULT),
-        _rule("quantization-scale", "warning", DEFAULT),
+        _rule("invalid-quantization", "error", DEFAULT, _is_quantized),
+        _rule("quantization-scale", "warning", DEFAULT, _is_quantized),
         _rule("target-unsupported", "error", TARGET),
         _rule("target-fallback", "warning", TARGET),
         _rule("missing-kernel", "error", RUNTIME),

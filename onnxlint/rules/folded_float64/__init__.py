@@ -41,8 +41,6 @@ _OTHER_SIDES = {
 
 def check(context: Context) -> Iterator[Diagnostic]:
     program = context.program
-    if "float64" not in program.stored_types:
-        return
     regions = Regions(context.typing)
     conflicts: dict[Region, list[Conflict]] = {}
     for conflict in context.conflicts:

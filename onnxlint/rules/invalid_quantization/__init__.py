@@ -19,12 +19,9 @@ opset 13 is kept by using ONNX Runtime's own op. Otherwise quantise again.
 
 from collections.abc import Iterator
 
-from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.rules.base import Context, Diagnostic
+from onnxlint.rules.invalid_quantization.shapes import misfits
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    if is_quantized(context.program):
-        from onnxlint.rules.invalid_quantization.shapes import misfits
-
-        yield from misfits(context)
+    yield from misfits(context)

@@ -24,12 +24,11 @@ from collections.abc import Iterator
 
 from onnxlint.facts.idioms.quantizers import all_quantizers
 from onnxlint.rules.base import Context, Diagnostic
+from onnxlint.rules.quantization_scale import fusion, masks, scales
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
     if quantizers := all_quantizers(context.program):
-        from onnxlint.rules.quantization_scale import fusion, masks, scales
-
         yield from scales.check(context, quantizers)
         yield from masks.check(context)
         yield from fusion.check(context)
