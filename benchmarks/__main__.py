@@ -9,7 +9,7 @@ from importlib.metadata import version
 from benchmarks import against, scaling, speed
 from benchmarks.timing import Method
 
-PARTS = ("graphs", "chains", "weights", "against", "imports", "tools", "growth")
+PARTS = ("graphs", "chains", "groups", "weights", "against", "imports", "tools", "growth")
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("--only", choices=PARTS, action="append", help="run this part, and not all")
@@ -28,6 +28,8 @@ print(
 holds = "graphs" not in parts or speed.graphs(method)
 if "chains" in parts:
     holds &= speed.chains(method)
+if "groups" in parts:
+    holds &= speed.large_groups(method)
 if "weights" in parts:
     holds &= speed.weights(method)
 if "against" in parts:

@@ -112,6 +112,13 @@ def chains(method: Method) -> bool:
     return all(results)
 
 
+def large_groups(method: Method) -> bool:
+    print_head("A target that has trouble with a whole model", *_COLUMNS)
+    path = build("cached('float64-2000.onnx', lambda: exported(2000, 0, np.float64))")
+    arguments, plain = ["--exit-zero", "--target=ort-webgpu", path], {"plain check": [*ONNXLINT, path]}
+    return _measure("2,000 float64 nodes, `--target ort-webgpu`", arguments, plain, (1.25, 50), method.patient(2))
+
+
 def weights(method: Method) -> bool:
     print_head("Large weights and many files", *_COLUMNS)
     results = []
