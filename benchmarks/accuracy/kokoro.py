@@ -2,16 +2,15 @@
 
 import sys
 
-from benchmarks.accuracy import export, judge, product
-from benchmarks.accuracy.workloads import KOKORO
+from benchmarks.accuracy import judge, product
+from benchmarks.accuracy.workloads import KOKORO, chosen
 from benchmarks.timing import print_head, print_row
 from tests.differential.true_half import error
 
 
 def main() -> int:
     """On the CPU, which shows what the rounded weights do by themselves."""
-    if not KOKORO.converted.exists():
-        export.build(KOKORO)
+    chosen([], (KOKORO,))  # says how to export it, if it is missing
     product.REPAIRED.mkdir(exist_ok=True)
     fixed = product.REPAIRED / f"{KOKORO.name}.measured.onnx"
     report = product.report("--reference", KOKORO.source, "--fix-to", fixed, KOKORO.converted)
