@@ -11,13 +11,11 @@ from numpy.typing import NDArray
 from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms.masks import CONVERTED_MASK
 from onnxlint.ir.graph import Value
-from onnxlint.model import arrays, tensors
+from onnxlint.model import arrays, external, tensors
 from onnxlint.model.payloads import RAW_DATA, Payload, Stream
 from onnxlint.model.proto import TensorProto
 from onnxlint.model.wire import Source, Span
 from onnxlint.ops.value_range import largest, least
-
-_ALIGNMENT = 4096  # what the ONNX specification asks of an offset
 
 
 class Converted(NamedTuple):
@@ -62,7 +60,7 @@ def _convert(facts: Facts, value: Value, tensor: TensorProto, half: str, file: B
             wide = arrays.emptied(tensor, "float32")
             wide.raw_data = b"".join(arrays.encode(chunk, "float32") for chunk in chunks)
     else:
-        file.write(bytes(-file.tell() % _ALIGNMENT))
+        file.write(bytes(-file.tell() % external.ALIGNMENT))
         start = file.tell()
         file.writelines(arrays.encode(chunk, half) for chunk in numbers())
         stream = Stream(file.tell() - start, partial(_read, file.name, Span(start, file.tell())), (file.name, start))

@@ -19,7 +19,6 @@ from onnxlint.model.errors import ModelError
 from onnxlint.model.git import GitError
 from onnxlint.model.model import Model, from_bytes, open_model
 from onnxlint.model.sniff import PointerError
-from onnxlint.model.walk import all_tensors
 from onnxlint.model.wire import Source
 from onnxlint.typecheck.checker import Typing, typecheck
 
@@ -82,8 +81,7 @@ def _subject(error: Exception) -> str:
 
 def size_of(model: Model) -> int:
     """With the data that lies in other files, as its tensors declare it."""
-    outside = (max(tensors.byte_size(tensor), 0) for tensor in all_tensors(model.proto) if external.reference(tensor))
-    return _bytes_of(model).size + sum(outside)
+    return _bytes_of(model).size + tensors.external_bytes(model)
 
 
 def _changed(label: str, old: Model) -> Previous:

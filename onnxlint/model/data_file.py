@@ -5,15 +5,13 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from typing import NamedTuple
 
-from onnxlint.model import tensors
+from onnxlint.model import external, tensors
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import Stream
 from onnxlint.model.proto import ModelProto, TensorProto, set_text
 from onnxlint.model.splice import size_of, splice
 from onnxlint.model.walk import all_tensors
-
-_ALIGNMENT = 4096  # what the ONNX specification asks of an offset
 
 
 class OwnData(NamedTuple):
@@ -26,9 +24,7 @@ class OwnData(NamedTuple):
 
 def total_bytes(model: Model) -> int:
     """The size of the model with its external data."""
-    outside = (tensor for tensor in all_tensors(model.proto) if tensor.data_location == TensorProto.EXTERNAL)
-    inside = size_of(splice(model.source, model.payloads, model.original, model.proto))
-    return inside + sum(map(tensors.byte_size, outside))
+    return size_of(splice(model.source, model.payloads, model.original, model.proto)) + tensors.external_bytes(model)
 
 
 def with_own_data(model: Model, destination: str) -> OwnData:
@@ -40,7 +36,7 @@ def with_own_data(model: Model, destination: str) -> OwnData:
     for tensor in all_tensors(proto):
         payload = model.payloads.of(tensor)
         if tensor.data_location == TensorProto.EXTERNAL or (payload and isinstance(payload.content, Stream)):
-            size += -size % _ALIGNMENT
+            size += -size % external.ALIGNMENT
             places.append((tensor, TensorProto.FromString(tensor.SerializeToString()), size))
             size += tensors.byte_size(tensor)
 

@@ -11,6 +11,7 @@ from onnxlint.model.walk import all_tensors
 
 _LONGEST_PATH = 4096
 MISSING = "is missing"
+ALIGNMENT = 4096  # what the ONNX specification asks of an offset
 
 
 class DataLocation(NamedTuple):

@@ -11,6 +11,7 @@ from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import DATA_FIELDS, FIXED_WIDTHS, RAW_DATA, VARINT_FIELDS, Payload
 from onnxlint.model.proto import TensorProto
+from onnxlint.model.walk import all_tensors
 from onnxlint.model.wire import Source, Span, delimited
 
 SMALL = 4096  # elements
@@ -184,6 +185,12 @@ def unpack(raw: bytes, dtype: str) -> tuple[float, ...]:
     if dtype == "bfloat16":
         return struct.unpack(f"<{elements}f", struct.pack(f"<{elements}I", *(bits << 16 for bits in values)))
     return values
+
+
+def external_bytes(model: Model) -> int:
+    """The size of the data that lies in other files, as the tensors declare it."""
+    outside = (tensor for tensor in all_tensors(model.proto) if tensor.data_location == TensorProto.EXTERNAL)
+    return sum(max(byte_size(tensor), 0) for tensor in outside)
 
 
 def as_bytes(tensor: TensorProto) -> TensorProto:

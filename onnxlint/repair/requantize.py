@@ -15,12 +15,12 @@ from onnxlint.model.proto import AttributeProto, TensorProto
 from onnxlint.precision import rewrites
 from onnxlint.precision.assignment import Assignment
 from onnxlint.repair.edits import Edits
+from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_AXES_INPUT
 
 _RUNTIME_DOMAIN = "com.microsoft"
 _SHIFT, _LARGEST_WEIGHT = 128, 127  # from int8 to uint8; of symmetric weights
 _LARGEST_BIAS = 2**30  # which leaves the products room in int32
 _LEAST_PEAK = 1e-12  # so that a row of zeros is not divided by zero
-_AXES_AS_INPUT = 18  # the opset from which ReduceMax has them so
 
 
 def requantize(edits: Edits, assignment: Assignment, wanted: Iterable[rewrites.Rewrite]) -> None:
@@ -156,7 +156,7 @@ class _Rewriter:
     def _scale_per_token(self, node: Node, products: tuple[Product, ...]) -> None:
         edits, rows, scope = self.edits, node.inputs[0], node.scope
         magnitudes = self._node("Abs", rows, scope=scope)
-        if scope.opsets.get("", 0) >= _AXES_AS_INPUT:
+        if scope.opsets.get("", 0) >= FIRST_OPSET_WITH_AXES_INPUT:
             peaks = self._node("ReduceMax", magnitudes, self._constant(magnitudes, [-1], "int64"))
         else:
             peaks = self._node("ReduceMax", magnitudes)

@@ -1,6 +1,6 @@
 """Follow floats through light nodes, in any float type, as far as a heavy op or one whose result is bounded."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from onnxlint.facts.facts import Facts
 from onnxlint.ir.flow import carried_to, closure
@@ -44,6 +44,16 @@ def sole_results(value: Value) -> list[Value]:
     """The first result of the only node that reads the value's numbers, if there is just one."""
     uses = [use for use in value.uses if use.node.op not in traits.IGNORES_TYPE]
     return uses[0].node.outputs[:1] if len(uses) == 1 else []
+
+
+def uses_up_to_layers(start: Value) -> Iterator[Use]:
+    """The uses of a value and of all that light nodes compute from its numbers, in any type."""
+
+    def computed_from(value: Value) -> list[Value]:
+        steps = (use for use in value.uses if use.node.op not in traits.HEAVY | traits.IGNORES_TYPE)
+        return [later for use in steps for later in carried_to(use) or use.node.outputs]
+
+    return (use for value in closure([start], computed_from) for use in value.uses)
 
 
 def _results(facts: Facts, use: Use) -> list[Value]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from onnxlint.facts.facts import Facts
-from onnxlint.facts.idioms.paths import onward, readers
+from onnxlint.facts.idioms.paths import onward, readers, uses_up_to_layers
 from onnxlint.ir.constraints import type_sources
 from onnxlint.ir.flow import carried_to, closure
 from onnxlint.ir.graph import Node, Value
@@ -13,12 +13,7 @@ from onnxlint.ops import traits
 
 def sets_shape(choice: Value) -> bool:
     """Whether a choice is counted into a size, as the durations of a sound are."""
-
-    def computed_from(value: Value) -> list[Value]:
-        steps = (use for use in value.uses if use.node.op not in traits.HEAVY | traits.IGNORES_TYPE)
-        return [later for use in steps for later in carried_to(use) or use.node.outputs]
-
-    uses = (use for value in closure([choice], computed_from) for use in value.uses)
+    uses = uses_up_to_layers(choice)
     return any(traits.record(node.op).settings.get(slot) in ("count", "length", "shape") for node, slot in uses)
 
 

@@ -76,10 +76,12 @@ class QuantizationMeasurer:
 
     def _staleness(self, truth: Truth) -> gap.Stale | None:
         """For a gap within the tolerance. A larger one is traced to where it begins."""
+        if self.reference is None:
+            return None
         is_in_doubt = self.trials.goal < self.trials.compare(truth, self.floats.outputs).error <= self.tolerance
         if not is_in_doubt or any(map(stays_quantized, self.program.nodes())):
             return None
-        if self.reference is None or (sources := self._sources) is None or sources.are_rescaled:
+        if (sources := self._sources) is None or sources.are_rescaled:
             return None
         variants = [Variant(disturbances=roundings)] if (roundings := sources.roundings()) else []
         return gap.of_stale_variant(self.twin, self.reference, truth, sources.departure(), variants)

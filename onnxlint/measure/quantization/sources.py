@@ -101,7 +101,7 @@ class Sources:
             array = array.T if array is not None and is_transposed else array
             if array is not None and _is_near(array, real, np.broadcast_to(steps, real.shape)):
                 with np.errstate(all="ignore"):
-                    error = math.sqrt(np.square(array - real, dtype=np.float64).mean())
+                    error = _root_mean_square(array - real)
                 self.found[integers] = FloatWeight(floats, is_transposed, error if math.isfinite(error) else 0.0)
                 return
             if array is not None:

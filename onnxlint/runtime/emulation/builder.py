@@ -9,7 +9,7 @@ from onnxlint.model.proto import AttributeProto, GraphProto
 from onnxlint.model.tensors import STRUCT_CODES
 
 FIRST_OPSET_WITH_TYPE_CODES = 6  # before it, Cast spells its type out
-_FIRST_OPSET_WITH_AXES_INPUT = 18
+FIRST_OPSET_WITH_AXES_INPUT = 18  # of ReduceMax, ReduceMean and their kin
 
 Disturbance = Callable[["Builder", GraphProto, str], str]  # adds nodes that change a value, and names the result
 
@@ -44,7 +44,7 @@ class Builder:
         return self.cast(graph, self.cast(graph, name, type_), "float32")
 
     def reduce(self, graph: GraphProto, op: str, name: str, axis: int, *, keepdims: int) -> str:
-        if self.opset < _FIRST_OPSET_WITH_AXES_INPUT:
+        if self.opset < FIRST_OPSET_WITH_AXES_INPUT:
             return self.node(graph, op, name, axes=[axis], keepdims=keepdims)
         return self.node(graph, op, name, self.constant(graph, "int64", [axis]), keepdims=keepdims)
 

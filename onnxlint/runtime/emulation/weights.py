@@ -13,7 +13,6 @@ from onnxlint.model.wire import Span, header
 from onnxlint.runtime.failures import Cause, RunError
 
 INLINE_BYTES = 16 << 20  # up to here, copying weights costs less than the session options that files need
-_ALIGNMENT = 4096  # what the ONNX specification asks of an offset
 _Place = tuple[str, int]  # a file's real path, and an offset in it
 
 
@@ -127,7 +126,7 @@ class Weights:
         self._temporary = self._temporary or tempfile.TemporaryDirectory(prefix="onnxlint-")
         path = os.path.join(os.path.realpath(self._temporary.name), "weights")
         with open(path, "ab") as file:
-            file.write(bytes(-file.tell() % _ALIGNMENT))
+            file.write(bytes(-file.tell() % external.ALIGNMENT))
             self._spilled[marker] = path, file.tell()
             file.writelines(chunks)
         return self._spilled[marker]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxlint.facts.idioms.paths import uses_up_to_layers
 from onnxlint.ir.flow import carried_to, closure
 from onnxlint.ir.graph import Program, Value
 from onnxlint.model.dtypes import ALL_FLOATS, HALVES
@@ -122,13 +123,7 @@ class Uses:
 
 def _is_filtered(start: Value) -> bool:
     """Whether the first layer that meets this input is a filter. A row that goes to a MatMul is an embedding."""
-
-    def before_layers(value: Value) -> list[Value]:
-        uses = (use for use in value.uses if use.node.op not in traits.HEAVY | traits.IGNORES_TYPE)
-        return [later for use in uses for later in carried_to(use) or use.node.outputs]
-
-    uses = (use for value in closure([start], before_layers) for use in value.uses)
-    return any(node.op in traits.FILTERS and slot == 0 for node, slot in uses)
+    return any(node.op in traits.FILTERS and slot == 0 for node, slot in uses_up_to_layers(start))
 
 
 def _handed_on(program: Program, ports: list[Port], caches: list[Port]) -> dict[Port, str]:
