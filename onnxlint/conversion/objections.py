@@ -17,6 +17,8 @@ from onnxlint.runtime.emulation.cuts import bytes_of, weights_of
 from onnxlint.targets import placement, registry
 from onnxlint.typecheck.checker import Typing
 
+# With no target named, none of these may refuse a node that it ran before: where a model is tried, and a browser's GPU.
+_USUAL_TARGETS = ("ort-cpu", "ort-webgpu")
 # A decision that hangs on more of the weights, as a detector's number of boxes does, is left to measuring.
 _MOST_STEERING_SHARE = 0.6
 
@@ -53,8 +55,8 @@ def narrowable(facts: Facts, node: Node) -> list[Constraint]:
 def necessary(typing: Typing, half: str, targets: Sequence[str]) -> dict[Node, Objection]:
     """What no conversion can narrow, however plain."""
     facts, found = typing.facts, {}
-    # ONNX Runtime's CPU is where a model is tried first, so it must not refuse a node that it ran before.
-    placements = [placement.place(typing, registry.load(name)) for name in targets or ["ort-cpu"] * (half == "float16")]
+    names = targets or (_USUAL_TARGETS if half == "float16" else ())
+    placements = [placement.place(typing, registry.load(name)) for name in names]
     for node in typing.program.nodes():
         if not (constraints := narrowable(facts, node)):
             continue
