@@ -17,15 +17,18 @@ LEAST_NARROW, MOST_SIZE = 0.95, 1.03  # the size is over half of the source's
 SPEECH_ERROR, SPEECH_NARROW, SPEECH_SIZE = 0.02, 0.9, 1.5
 
 
-def converted(workload: Workload, *, has_sample: bool) -> Path | None:
+def converted(workload: Workload, *, has_sample: bool, target: str | None = None) -> Path | None:
     """None if onnxlint wrote nothing. The source goes by another name, or the sample beside it might be found."""
     product.REPAIRED.mkdir(exist_ok=True)
-    path = product.REPAIRED / f"{workload.name}.converted{'' if has_sample else '-without-sample'}.onnx"
+    label = "converted" + ("" if has_sample else "-without-sample") + (f"-for-{target}" if target else "")
+    path = product.REPAIRED / f"{workload.name}.{label}.onnx"
     path.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(dir=FOLDER.parent) as folder:
         os.link(workload.source, alone := Path(folder, "model.onnx"))
         sample = ("--inputs", workload.sample) if has_sample else ()
-        product.report("--convert", "float16", *sample, "--fix-to", path, alone)
+        product.report(
+            "--convert", "float16", *sample, *(("--target", target) if target else ()), "--fix-to", path, alone
+        )
     return path if path.exists() else None
 
 

@@ -1,6 +1,7 @@
 """Does `--measure` know WebGPU's 16-bit sums? `python -m benchmarks.accuracy.inner_sums FOLDER`.
 
 FOLDER is as for `webgpu.py`. Each op gets numbers whose sum passes float16's limit, or stalls, while its result fits.
+A ConvTranspose gets more positions than float16 counts, which its stride of 8 makes up for.
 """
 
 import sys
@@ -31,12 +32,15 @@ NODES = {
     "com.microsoft.SkipSimplifiedLayerNormalization(x, x, gain)": _RESIDUAL,
     "com.microsoft.SkipLayerNormalization(x, x, gain)": _RESIDUAL,
     "MatMul(x, column)": _RANDOM.uniform(0, 1, (1, 2, 4096)),
+    "ConvTranspose<strides = [6]>(x, taps)": _RANDOM.standard_normal((1, 2, 1000)),
+    "ConvTranspose<strides = [8]>(x, taps)": _RANDOM.standard_normal((1, 2, 1000)),
 }
 _CONSTANTS = {
     "last": np.array([-1]),
     "axis": np.array(2),
     "gain": np.ones(768, "f2"),
     "column": np.ones((4096, 4), "f2"),
+    "taps": _RANDOM.standard_normal((2, 2, 16)).astype("f2"),
 }
 
 

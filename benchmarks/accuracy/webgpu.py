@@ -19,6 +19,7 @@ from benchmarks.accuracy.workloads import (
     MENDABLE_WITHOUT_DATA,
     SILERO,
     SOUND,
+    TEXT_TO_SPEECH,
     WHISPER_ENCODER,
     Workload,
     chosen,
@@ -28,9 +29,10 @@ from tests.differential import protos
 from tests.differential.true_half import error
 
 TOLERANCE = 0.05  # that of `--measure`
-# The provider fails on DINOv2's float16 Resize, and is as wrong on silero-vad in float32. Whisper's few ruined frames
-# hardly show in a whole output's error.
-RUNNABLE = tuple(workload for workload in (*BROKEN, *SOUND) if workload not in (DINOV2, SILERO, WHISPER_ENCODER))
+# The provider is as wrong on silero-vad in float32.
+RUNNABLE = tuple(workload for workload in (*BROKEN, *SOUND, *TEXT_TO_SPEECH) if workload is not SILERO)
+# These meet the provider's own 16-bit arithmetic: a long weighted mean, and the positions of a ConvTranspose.
+NEED_TARGET = (WHISPER_ENCODER, *TEXT_TO_SPEECH)
 
 
 def on_webgpu(folder: Path, model: Path, inputs: Path) -> list[np.ndarray]:
@@ -67,23 +69,32 @@ def without_padding(output: np.ndarray, feeds: judge.Feeds) -> np.ndarray:
 
 def row(folder: Path, workload: Workload) -> bool:
     feeds = judge.read(workload.unseen)
-    right = without_padding(judge.on_cpu(workload.source, feeds)[0], feeds)
+    right = [judge.on_cpu(workload.source, feeds)[0]] * 2
+    if workload in TEXT_TO_SPEECH:  # Kokoro's float32 waveform is already 0.06 from the CPU's
+        right = on_webgpu(folder, workload.source, workload.unseen)
 
     def errors(model: Path) -> list[float]:
-        return [error([without_padding(found, feeds)], [right]) for found in on_webgpu(folder, model, workload.unseen)]
+        pairs = zip(on_webgpu(folder, model, workload.unseen), right, strict=True)
+        return [error([without_padding(found, feeds)], [without_padding(wanted, feeds)]) for found, wanted in pairs]
 
-    converted = errors(workload.converted)
-    measured = errors(product.repaired_with_sample(workload)) if workload in BROKEN else []
+    has_plain = workload not in (DINOV2, *TEXT_TO_SPEECH)  # the provider refuses it, or the sound has another length
+    plain = errors(workload.converted) if has_plain else []
+    needs_target = workload in NEED_TARGET
+    measured = errors(product.repaired_with_sample(workload)) if workload in BROKEN and not needs_target else []
     unmeasured = errors(product.repaired_without_data(workload)) if workload in MENDABLE_WITHOUT_DATA else []
     own = errors(converting.converted(workload, has_sample=True))
-    print_row(workload.name, *(" / ".join(f"{e:.2g}" for e in pair) for pair in (converted, measured, unmeasured, own)))
-    return (max(converted) > TOLERANCE) == (workload in BROKEN) and max(measured + unmeasured + own) <= TOLERANCE
+    targeted = errors(converting.converted(workload, has_sample=True, target="ort-webgpu")) if needs_target else []
+    cells = (plain, measured, unmeasured, own, targeted)
+    print_row(workload.name, *(" / ".join(f"{each:.2g}" for each in pair) for pair in cells))
+    is_verdict_true = not plain or (max(plain) > TOLERANCE) == (workload in BROKEN)
+    return is_verdict_true and max(measured + unmeasured + (targeted or own)) <= TOLERANCE
 
 
 def main(arguments: list[str]) -> int:
     if not arguments:
         raise SystemExit(__doc__)
-    columns = ("Model", "As converted", "Repaired with a sample", "Repaired without data", "By `--convert`")
+    repairs = ("Repaired with a sample", "Repaired without data")
+    columns = ("Model", "As converted", *repairs, "By `--convert`", "With `--target ort-webgpu`")
     print_head("On WebGPU, with graph optimisation off / on", *columns)
     passed = [row(Path(arguments[0]).resolve(), workload) for workload in chosen(arguments[1:], RUNNABLE)]
     return int(not all(passed))

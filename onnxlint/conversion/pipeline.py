@@ -32,6 +32,7 @@ from onnxlint.rules.lint import Lint
 from onnxlint.rules.registry import DEFAULT_RULES, EXPECT_RULES
 from onnxlint.run import Job, Run
 from onnxlint.runtime import checks
+from onnxlint.runtime.emulation.inner_sums import counts_positions
 
 
 class ConvertedModel(NamedTuple):
@@ -145,12 +146,21 @@ def _finished(source: Lint, made: ModelDraft, job: Job, path: str) -> ConvertedM
         bytes_after=data_file.total_bytes(lint.model),
     )
     skipped = tuple(f"{check}: {reason}" for check, reason in verification.skipped)
+    skipped += () if job.options.targets else _untried_on_webgpu(lint)
     return ConvertedModel(
         lint.model,
         report._replace(
             changed=True, verified=verification.passed, not_verified=skipped, max_difference=None, conversion=summary
         ),
     )
+
+
+def _untried_on_webgpu(result: Lint) -> tuple[str, ...]:
+    """A kernel that is known to ruin long outputs there. Keeping it wide for all would cost the others speed."""
+    typing = result.typing
+    narrow = (node for node in typing.program.nodes() if "float16" in map(typing.types.actual, node.outputs))
+    ops = dict.fromkeys(node.op for node in narrow if counts_positions(node.op))
+    return tuple(f"ort-webgpu: its float16 {op} is wrong past 2,048 positions; name it with --target" for op in ops)
 
 
 def _why_unfit(lint: Lint, *, may_be_unmeasured: bool = False) -> str | None:

@@ -2,23 +2,26 @@
 
 from collections.abc import Iterator
 
-from onnxlint.facts.chains import Chains
+from onnxlint.facts.chains import Chains, is_heavy
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Node, Value
-from onnxlint.measure.twin import Twin
+from onnxlint.measure.twin import HEADROOM, Twin
+from onnxlint.model.dtypes import SIGNIFICANT_BITS
 from onnxlint.runtime.emulation.halves import LARGEST
-
-HEADROOM = 4  # a value that comes this near to the limit on a few samples will pass it on others
 
 
 class Headroom:
     def __init__(self, twin: Twin, chains: Chains) -> None:
         self._twin, self._chains = twin, chains
-        near = (node for node in chains.rounding if self._share(node) * HEADROOM > 1)
-        self.near = dict.fromkeys(near)  # in results, or in sums on the way
+        self.near = dict.fromkeys(filter(self._is_near, chains.rounding))  # in results, or in sums on the way
         # These are large by design, and no larger for other inputs.
         readers = (reader for mask in self._masks() for reader in chains.readers_of(mask) if reader in self.near)
         self.masked = set(closure(readers, lambda node: filter(self.near.__contains__, chains.readers[node])))
+        self.long_sums = list(self._long_weighted_means())
+
+    @property
+    def is_enough(self) -> bool:
+        return self.near.keys() <= self.masked and not self.long_sums
 
     def values(self) -> list[Value]:
         """The results that are near the limit, the nearest first."""
@@ -26,9 +29,19 @@ class Headroom:
         shares = {value: self._twin.peaks.get(value, 0) / self._limit(value) for value in results}
         return sorted((value for value, share in shares.items() if 1 >= share > 1 / HEADROOM), key=lambda v: -shares[v])
 
-    def _share(self, node: Node) -> float:
-        peaks = (self._twin.peaks, self._twin.inner_peaks)
-        return max(each.get(value, 0) / self._limit(value) for value in self._chains.results(node) for each in peaks)
+    def _is_near(self, node: Node) -> bool:
+        twin = self._twin
+        return any(
+            factor * peaks.get(value, 0) > self._limit(value)
+            for value in self._chains.results(node)
+            for factor, peaks in ((HEADROOM, twin.peaks), (HEADROOM, twin.inner_peaks), (1, twin.loud_peaks))
+        )
+
+    def _long_weighted_means(self) -> Iterator[Node]:
+        """The products that add up so many of a Softmax's weights that 16 bits would drop the small ones."""
+        for weights, count in self._twin.weight_counts.items():
+            if HEADROOM * count > 2 ** SIGNIFICANT_BITS[self._chains.type_of(weights) or ""]:
+                yield from filter(is_heavy, self._chains.readers_of(weights))
 
     def _limit(self, value: Value) -> float:
         return LARGEST[self._chains.type_of(value) or ""]

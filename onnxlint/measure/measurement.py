@@ -228,11 +228,11 @@ class _Measurer:
         others, unfit = None, self._unfit_outputs(exact)
         if not result.is_generated:
             with suppress(RunError):  # the user's samples will have to do
-                others = self.twin.on_generated()
+                others = self.twin.on_generated(truth.cases)
         if not self.request.retype_outputs:
             truth, unfit = truth._replace(ignored={value.name for value in unfit}), []
         headroom, search = Headroom(self.twin, self.chains), RemedySearch(self.trials, self.chains, truth, unfit)
-        if not origins and headroom.near.keys() <= headroom.masked and search.is_good_enough(result.difference.harm):
+        if not origins and headroom.is_enough and search.is_good_enough(result.difference.harm):
             return result
         return result._replace(remedy=search.remedy(origins, headroom, self.lost, others))
 

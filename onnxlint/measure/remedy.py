@@ -21,7 +21,7 @@ from onnxlint.precision.assignment import Assignment
 from onnxlint.precision.requirements import Change, Reason, Requirement, require
 from onnxlint.precision.solver import Style, solve
 from onnxlint.runtime.emulation.emitter import Variant
-from onnxlint.runtime.emulation.inner_sums import has_inner_sum
+from onnxlint.runtime.emulation.inner_sums import counts_positions, has_inner_sum
 from onnxlint.typecheck.checker import Typing
 
 _LIGHT_GAIN, _HEAVY_GAIN = 0.8, 0.5  # within the tolerance, more is widened only if the error falls to this share
@@ -35,6 +35,7 @@ class RemedySearch:
         self.idioms = trials.typing.facts.idioms
         self.wide: set[Node] = set()
         self.near_limit: set[Node] = set()  # the nodes that give or read such numbers
+        self.long_sums: Collection[Node] = ()
         self.restored: dict[Value, TensorProto] = {}
 
     def remedy(
@@ -53,7 +54,8 @@ class RemedySearch:
 
     def _mend(self, origins: Sequence[Origin], lost: Mapping[Value, TensorProto]) -> None:
         places = []
-        for value, damage, *_ in origins:
+        for origin in origins:
+            value, damage = origin.value, origin.damage
             if damage is Damage.CONSTANT:
                 self.restored[value] = lost[value]
                 self.wide.update(_readers_kept_wide(self.chains, value))
@@ -63,6 +65,8 @@ class RemedySearch:
                 angles = [node for idiom in self.idioms.positions.angles() for node in idiom.nodes]
                 self.wide.update(filter(self.chains.computes, angles))
                 self.restored |= {value: lost[value] for node in angles for value in node.inputs if value in lost}
+            elif origin.is_inner_sum and counts_positions(value.op):  # a longer input breaks the others too
+                self.wide.update(node for node in self.chains.nodes if node.op == value.op)
             elif value.node and self.chains.computes(value.node):
                 places.append(value.node)
                 if damage is Damage.OVERFLOW:  # also if a mask is part of it
@@ -73,8 +77,8 @@ class RemedySearch:
         """Widen what comes near the limit. The heavy ops among it are given up before the repair is."""
         near = [node for node in headroom.near if node in self.wide or node not in headroom.masked]
         self.near_limit = {*near, *(reader for node in near for reader in self.chains.readers[node])}
-        needed = self.wide
-        self.wide = needed | self._around(near) | set(filter(is_heavy, self.near_limit))
+        needed, self.long_sums = self.wide, headroom.long_sums
+        self.wide = {*needed, *self._around(near), *filter(is_heavy, self.near_limit), *self.long_sums}
         if self._is_mostly_wide():
             self.wide = {node for node in self.wide if node in needed or not is_heavy(node)}
 
@@ -140,7 +144,7 @@ class RemedySearch:
         # A runtime fuses a norm or a Gelu only if it is all of one type.
         units = filter(chains.computes, (other for node in chosen for other in self.idioms.unit_of(node)))
         wide = {*chosen, *units, *before_shapes(chains, self.trials.comparator.changed_shapes)}
-        keeps = {node for value in self.restored for node in chains.readers_of(value)}
+        keeps = {*self.long_sums, *(node for value in self.restored for node in chains.readers_of(value))}
         keeps |= {node for node in wide if self._gives_wide_output(node) or has_inner_sum(node.op)}
         # Between narrow neighbours, any other wide node gives what it gave before.
         useful = {n for n in wide if n in keeps or not wide.isdisjoint((*chains.readers[n], *chains.producers[n]))}

@@ -25,10 +25,11 @@ from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.inputs.cases import Case
 from onnxlint.runtime.inputs.draws import Inputs
 from onnxlint.runtime.inputs.uses import Uses
-from onnxlint.runtime.inputs.usual import generate
+from onnxlint.runtime.inputs.usual import generate, signals
 
 ExactRun = Callable[[Feeds], Outputs]
 
+HEADROOM = 4  # a value that comes this near to the limit on a few samples will pass it on others
 _GENERATED_IF_SMALL, _GENERATED_IF_LARGE = 4, 2
 _MOST_SMALL_INPUT = 3 * 256 * 256  # numbers; with more, even few weights make for a slow run
 _MOST_NAN = 0.5  # of an output in exact arithmetic; with more, agreeing with the rest shows nothing
@@ -40,6 +41,8 @@ class Twin:
         self.trials, self.inputs, self.variant = trials, inputs, variant
         self.peaks: dict[Value, float] = {}  # over all cases so far
         self.inner_peaks: dict[Value, float] = {}  # of the sum that a kernel holds on its way to the value
+        self.loud_peaks: dict[Value, float] = {}  # of either, on generated signals far louder than the samples
+        self.weight_counts: dict[Value, float] = {}  # of each Softmax, if a target sums its products in 16 bits
         self.is_far_end_too_costly = False
         self._program = trials.typing.program
         self._results: dict[int, tuple[Feeds, Outputs, Mapping[Value | Inside, float]]] = {}
@@ -56,9 +59,12 @@ class Twin:
             self.is_far_end_too_costly = uses.is_far_end_too_costly
             return self._truth(cases)
 
-    def on_generated(self) -> Truth:
+    def on_generated(self, samples: Sequence[Case]) -> Truth:
+        """Run generated inputs beside the samples. Those that are far louder have the headroom in them already."""
+        names = signals(self._program, self.inputs)
         with self._session() as run:
-            return self._truth(self._generate(run))
+            cases = self._generate(run)
+            return self._truth(cases, are_loud=all(_is_far_louder(case, samples, names) for case in cases))
 
     def on(self, cases: Sequence[Case]) -> Truth:
         with self._session() as run:
@@ -126,14 +132,19 @@ class Twin:
     def _outputs(self, feeds: Feeds) -> Outputs:
         return {name: self._results[id(feeds)][1][name] for name in self.trials.outputs}
 
-    def _truth(self, cases: Sequence[Case]) -> Truth:
+    def _truth(self, cases: Sequence[Case], *, are_loud: bool = False) -> Truth:
         """Only now do the peaks count, as some runs were mere tries."""
         for case in cases:
             for probed, peak in self._finite_peaks(case).items():
-                peaks, value = (self.inner_peaks, probed.value) if isinstance(probed, Inside) else (self.peaks, probed)
+                value, peaks = probed.value if isinstance(probed, Inside) else probed, self._table(probed, are_loud)
                 if math.isfinite(peak):
                     peaks[value] = max(peak, peaks.get(value, 0.0))
         return Truth(cases, [self._results[id(case.feeds)][1] for case in cases])
+
+    def _table(self, probed: Value | Inside, is_loud: bool) -> dict[Value, float]:
+        if isinstance(probed, Inside) and probed.is_count:
+            return self.weight_counts
+        return self.loud_peaks if is_loud else self.inner_peaks if isinstance(probed, Inside) else self.peaks
 
     def _finite_peaks(self, case: Case) -> Mapping[Value | Inside, float]:
         """A run is repeated for the values in which an infinity, such as a mask's, has hidden the other numbers."""
@@ -167,3 +178,12 @@ class Twin:
             return bool(generate(self._program, self.inputs, run, 1))
         except RunError:
             return False
+
+
+def _is_far_louder(case: Case, samples: Sequence[Case], names: Sequence[str]) -> bool:
+    """Whether one of these inputs passes all the samples' by the headroom. Silence says nothing of loudness."""
+
+    def peak(of: Case, name: str) -> float:
+        return float(np.abs(of.feeds[name]).max(initial=0))
+
+    return any(0 < HEADROOM * max(peak(sample, name) for sample in samples) < peak(case, name) for name in names)

@@ -13,6 +13,7 @@ from onnxlint.model.sample_names import default_sample
 from onnxlint.ops.value_range import largest, smallest_normal
 from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.rules.lost_constants import widening_summary
+from onnxlint.runtime.emulation.inner_sums import counts_positions
 from onnxlint.runtime.failures import Cause, Failure
 from onnxlint.runtime.inputs.uses import FAR_END
 
@@ -48,6 +49,9 @@ def _cause(context: Context, origin: Origin) -> str:
         return f"`{name}` {harm}; nothing bounds them, but a sequence of {FAR_END:,} costs too much"
     if origin.damage is Damage.SHAPE:
         return f"`{name}` sets a shape, and comes out otherwise once its operands are rounded to 16 bits"
+    if origin.is_inner_sum and counts_positions(origin.value.op):
+        reach = f"{2 ** SIGNIFICANT_BITS[type_]:,}"
+        return f"the target works out the positions of `{name}` in {type_}, which skips integers past {reach}"
     if origin.is_inner_sum and origin.damage is Damage.OVERFLOW:
         limit = f"past {type_}'s limit of {_number(largest(type_))}"
         return f"the target adds up `{name}` in {type_}, where the sum reaches {_number(peak)}, {limit}"

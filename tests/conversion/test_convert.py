@@ -196,6 +196,45 @@ def test_a_target_is_obeyed():
     assert onnxlint.check(result.data, inputs=sample, target="ort-webgpu").ok
 
 
+@pytest.mark.parametrize(
+    ("terms", "target", "wanted"), [(600, "ort-webgpu", FLOAT), (500, "ort-webgpu", HALF), (600, (), HALF)]
+)
+def test_a_long_weighted_mean_stays_wide_where_the_target_adds_it_up_in_16_bits(terms, target, wanted):
+    text = "g (float[2, N] x, float[N, 8] v) => (float[2, 8] y) { p = Softmax(x)  m = MatMul(p, v)  y = MatMul(m, w) }"
+    sample = {"x": np.zeros((2, terms), F), "v": RANDOM.uniform(0, 1, (terms, 8)).astype(F)}
+    result = converted(with_weights(text, w=W), sample, inputs=sample, target=target)
+    assert types(result.model, "MatMul") == [wanted, HALF]
+
+
+@pytest.mark.parametrize(
+    ("mode", "target", "wanted"), [("cubic", (), FLOAT), ("linear", (), HALF), ("cubic", "ort-cuda", HALF)]
+)
+def test_with_no_target_no_op_is_narrowed_that_webgpu_would_then_refuse(mode, target, wanted):
+    text = f'g (float[1, 1, 4, 4] x) => (float[1, 1, 8, 8] y) {{ r = Resize<mode = "{mode}">(x, "", "", sizes)  y = MatMul(r, w) }}'
+    source = with_weights(text, w=W, sizes=np.array([1, 1, 8, 8]))
+    result = converted(source, {"x": NOISE[None, None, :4, :4]}, target=target)
+    assert types(result.model, "Resize") == [wanted]
+
+
+@pytest.mark.parametrize(
+    ("loudness", "gain", "wanted"), [(0.01, 8000, HALF), (0.4, 8000, FLOAT), (0.01, 30_000, FLOAT)]
+)
+def test_generated_sound_far_louder_than_the_sample_needs_only_to_fit(loudness, gain, wanted):
+    text = "g (float[1, 1, 200] x) => (float[1, 1, 200] y) { h = Conv(x, k)  y = Mul(h, small) }"
+    sample = {"x": F(loudness * RANDOM.standard_normal((1, 1, 200)))}
+    result = converted(with_weights(text, k=F([[[gain]]]), small=F(0.001)), sample, inputs=sample)
+    assert types(result.model, "Conv") == [wanted]
+
+
+def test_a_kernel_that_webgpu_gets_wrong_is_named_unless_a_target_is():
+    text = "g (float[1, 2, 3000] x) => (float[1, 2, 6002] y) { h = Conv(x, k)  y = ConvTranspose<strides = [2]>(h, w) }"
+    source = with_weights(text, k=W[:2, :2, None], w=W[:2].reshape(2, 2, 4))
+    results = [onnxlint.convert(source, "float16", target=target) for target in ((), "ort-cpu", "ort-webgpu")]
+    assert [types(result.model, "ConvTranspose") for result in results] == [[HALF], [HALF], [FLOAT]]
+    assert [len(result.not_verified) for result in results] == [1, 0, 0]
+    assert "ort-webgpu: its float16 ConvTranspose is wrong past 2,048 positions" in results[0].not_verified[0]
+
+
 def test_type_errors_in_the_source_are_repaired_first():
     source = with_weights(f"{XY} {{ h = MatMul(x, w)  y = Mul(h, k) }}", w=W, k=np.float64(0.5))
     result = onnxlint.convert(source, "float16")

@@ -297,6 +297,23 @@ def test_a_sum_inside_a_targets_kernel_counts(op):
     assert types(result.model, op) == [FLOAT]
 
 
+@pytest.mark.parametrize(
+    ("stride", "length", "is_right"),
+    [(2, 1000, True), (2, 2000, False), (8, 1000, True), (8, 2000, False), (6, 1000, False)],
+)
+def test_a_targets_kernel_that_counts_positions_in_16_bits(stride, length, is_right):
+    """The real provider gave these verdicts."""
+    text = f"""g (float16[1, 2, L] x, float16[1, 2, 8] short) => (float16[1, 2, M] y, float16[1, 2, N] z) {{
+        y = ConvTranspose<strides = [{stride}]>(x, w)  z = ConvTranspose<strides = [2]>(short, w) }}"""
+    proto = Case(text, {"w": RANDOM.standard_normal((2, 2, 16))}, {}).model()
+    inputs = {"x": RANDOM.standard_normal((1, 2, length)), "short": RANDOM.standard_normal((1, 2, 8))}
+    assert onnxlint.check(proto, inputs=inputs).ok
+    result = onnxlint.fix(proto, inputs=inputs, target="ort-webgpu")
+    assert result.ok and found(result) == ([] if is_right else [(LOSS, "y")])
+    assert is_right or "the target works out the positions of `y` in float16" in result.findings[0].message
+    assert types(result.model, "ConvTranspose") == [HALF if is_right else FLOAT] * 2
+
+
 def test_a_repair_keeps_such_a_sum_wide_with_no_target():
     text = f"g ({X}, float16[2, 768] z) => ({Y}, float16[2, 1] size) {{ {norm('x', 'y')}  size = ReduceL2(z, last) }}"
     result = onnxlint.fix(Case(text, LAST, {}).model(), inputs=LARGE | {"z": INNER_SUMS["ReduceL2"][1]})

@@ -24,7 +24,7 @@ from onnxlint.precision.assignment import Assignment
 from onnxlint.runtime.emulation import packed
 from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_TYPE_CODES, Builder, Disturbance
 from onnxlint.runtime.emulation.cuts import Cut, is_stored, is_unknown, nodes_of, values_named
-from onnxlint.runtime.emulation.inner_sums import Kernel, inner_sum, running_sum
+from onnxlint.runtime.emulation.inner_sums import Kernel, in_16_bits, inner_sum, weight_count
 from onnxlint.runtime.emulation.packed import Packed
 from onnxlint.runtime.emulation.probes import Inside, Peaks, Probes
 from onnxlint.runtime.emulation.quantizers import RUNTIME_ATTRIBUTES, QuantizedOps
@@ -246,7 +246,9 @@ class _Emitter:
             inner = {role: peaks for role, body in node.bodies.items() if (peaks := self.inner_peaks.get(body))}
             self.probes[node.scope].collect(graph.node[-1], inner)
         if outputs and outputs[0] and (half := self.type_of(node.outputs[0])) in HALVES:
-            outputs[0] = self._with_inner_sum(Kernel(self.builder, graph, node, inputs, outputs[0]), half)
+            outputs[0] = self._with_inner_sum(
+                Kernel(self.builder, graph, node, inputs, outputs[0], half, self.constants)
+            )
         for value, name in zip(node.outputs, outputs, strict=True):
             if name:
                 self.names.setdefault(value, self._result(node, value, name))
@@ -266,17 +268,14 @@ class _Emitter:
         self.graphs[node.scope].node.append(proto)
         return outputs
 
-    def _with_inner_sum(self, kernel: Kernel, half: str) -> str:
+    def _with_inner_sum(self, kernel: Kernel) -> str:
         """The node's first result, as a kernel gives it that adds up in 16 bits, if the variant has one."""
         node = kernel.node
-        is_narrow = node.op in self.variant.sums_in_16_bits and self.rounding(node)
-        if is_narrow and node.op == "CumSum" and (axis := self.constants.number(node.inputs[-1])) is not None:
-            return running_sum(kernel, int(axis), half)
-        if not (is_narrow or self.variant.is_probed) or (inner := inner_sum(kernel)) is None:
-            return kernel.result
-        if self.variant.is_probed:
+        if self.variant.is_probed and (inner := inner_sum(kernel)):
             self._watch(node, Inside(node.outputs[0]), inner.total)
-        return inner.result_from(self.builder.rounded(kernel.graph, inner.total, half)) if is_narrow else kernel.result
+            if node.op == "Softmax" and "MatMul" in self.variant.sums_in_16_bits:
+                self._watch(node, Inside(node.outputs[0], is_count=True), weight_count(kernel))
+        return in_16_bits(kernel) if node.op in self.variant.sums_in_16_bits and self.rounding(node) else kernel.result
 
     def _operand(self, use: Use) -> str:
         node = use.node

@@ -1,18 +1,20 @@
 """Kernels that add up in their own 16-bit type, and so overflow or stall where their result would fit.
 
 The emulation computes each op in float32 first. From that result it works out the sum that such a kernel holds,
-rounds it, and goes on from there.
+rounds it, and goes on from there. Two kernels go wrong step by step, and have emulations of their own.
 """
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from onnxlint.facts.constants import Constants
 from onnxlint.ir.graph import Node
 from onnxlint.model.dtypes import CODES
 from onnxlint.model.proto import AttributeProto, GraphProto
 from onnxlint.runtime.emulation.builder import Builder
 
 _FIRST_OPSET_WITH_SOFTMAX_AXIS = 13  # before it, a Softmax flattens all axes from that one on
+_FIRST_OPSET_WITH_RANGE = 11
 _LARGEST_EXPONENT = 80.0  # whose Exp is far past float16's limit, and still within float32's
 
 
@@ -24,9 +26,16 @@ class Kernel(NamedTuple):
     node: Node
     inputs: list[str]
     result: str
+    half: str
+    constants: Constants
 
     def add(self, op: str, *inputs: str) -> str:
         return self.builder.node(self.graph, op, *inputs)
+
+    def size(self, name: str, axis: int) -> str:
+        """Of one axis, as a float."""
+        size = self.add("Gather", self.add("Shape", name), self.builder.constant(self.graph, "int64", [axis], []))
+        return self.builder.cast(self.graph, size, "float32")
 
 
 class InnerSum(NamedTuple):
@@ -49,11 +58,19 @@ def _of_logarithm(kernel: Kernel) -> InnerSum:
     return InnerSum(kernel.add("Exp", kernel.add("Min", kernel.result, limit)), lambda total: kernel.add("Log", total))
 
 
+def _softmax_axis(kernel: Kernel) -> int:
+    return kernel.node.integer("axis", -1) if kernel.builder.opset >= _FIRST_OPSET_WITH_SOFTMAX_AXIS else -1
+
+
+def weight_count(softmax: Kernel) -> str:
+    """How many weights a Softmax gives to each row."""
+    return softmax.size(softmax.result, _softmax_axis(softmax))
+
+
 def _of_softmax(kernel: Kernel) -> InnerSum:
     """The largest term of its sum is 1, so the largest result is the reciprocal of that sum."""
-    builder = kernel.builder
-    axis = kernel.node.integer("axis", -1) if builder.opset >= _FIRST_OPSET_WITH_SOFTMAX_AXIS else -1
-    exact = kernel.add("Reciprocal", builder.reduce(kernel.graph, "ReduceMax", kernel.result, axis, keepdims=1))
+    largest = kernel.builder.reduce(kernel.graph, "ReduceMax", kernel.result, _softmax_axis(kernel), keepdims=1)
+    exact = kernel.add("Reciprocal", largest)
     return InnerSum(exact, lambda total: kernel.add("Mul", kernel.result, kernel.add("Div", exact, total)))
 
 
@@ -63,42 +80,14 @@ def _of_residual(kernel: Kernel) -> InnerSum:
     return InnerSum(exact, lambda total: kernel.add("Add", kernel.result, kernel.add("Sub", total, total)))
 
 
-_INNER_SUMS: dict[str, Callable[[Kernel], InnerSum]] = {
-    "ReduceMean": _of_mean,
-    "GlobalAveragePool": _of_mean,
-    "ReduceL2": _of_root,
-    "ReduceLogSum": _of_logarithm,
-    "ReduceLogSumExp": _of_logarithm,
-    "Softmax": _of_softmax,
-    "SkipSimplifiedLayerNormalization": _of_residual,
-    "SkipLayerNormalization": _of_residual,
-}
-# By target. `benchmarks/accuracy/inner_sums.py` holds the WebGPU row against the real provider.
-_SUMS_IN_16_BITS = {"ort-webgpu": {*_INNER_SUMS, "CumSum"}, "ort-cuda": {"CumSum"}}
-
-
-def sums_in_16_bits(targets: Iterable[str]) -> frozenset[str]:
-    """The ops whose kernels add up in 16 bits on one of these targets."""
-    return frozenset(op for target in targets for op in _SUMS_IN_16_BITS.get(target, ()))
-
-
-def has_inner_sum(op: str) -> bool:
-    """Whether the op's kernel adds up in 16 bits on any target."""
-    return any(op in ops for ops in _SUMS_IN_16_BITS.values())
-
-
-def inner_sum(kernel: Kernel) -> InnerSum | None:
-    """The sum that the op's kernel holds on some target, if that is not its result."""
-    make = _INNER_SUMS.get(kernel.node.op)
-    return make(kernel) if make else None
-
-
-def running_sum(kernel: Kernel, axis: int, half: str) -> str:
+def _running_sum(kernel: Kernel) -> str:
     """A CumSum that rounds after each term, and so stalls once its terms are below half a step."""
-    builder, data = kernel.builder, kernel.inputs[0]
+    if (number := kernel.constants.number(kernel.node.inputs[-1])) is None:
+        return kernel.result
+    builder, data, axis = kernel.builder, kernel.inputs[0], int(number)
     step = GraphProto(name=builder.fresh())
     before, term = builder.fresh(), builder.fresh()
-    after = builder.rounded(step, builder.node(step, "Add", before, term), half)
+    after = builder.rounded(step, builder.node(step, "Add", before, term), kernel.half)
     given = builder.node(step, "Identity", before if kernel.node.integer("exclusive") else after)
     for ports, names in ((step.input, (before, term)), (step.output, (after, given))):
         for name in names:
@@ -119,3 +108,70 @@ def running_sum(kernel: Kernel, axis: int, half: str) -> str:
     kernel.graph.node[-1].attribute.add(name="body", type=AttributeProto.GRAPH, g=step)
     kernel.graph.node[-1].output.append(result)
     return result
+
+
+def _at_rounded_positions(kernel: Kernel) -> str:
+    """A ConvTranspose that works out its positions in 16 bits, and so takes the wrong taps past the first 2,048."""
+    builder, graph, result = kernel.builder, kernel.graph, kernel.result
+    if builder.opset < _FIRST_OPSET_WITH_RANGE:
+        return result
+
+    def scalar(number: float) -> str:
+        return builder.constant(graph, "float32", [number], [])
+
+    strides = attribute.ints if (attribute := kernel.node.attribute("strides")) else [1]
+    for axis, stride in enumerate(strides, start=-len(strides)):
+        # Only multiples of the stride have to be exact, so each factor of two in it, but for one, doubles the reach.
+        unit = scalar(max((stride & -stride) // 2, 1))
+        size = kernel.size(result, axis)
+        positions = kernel.add("Range", scalar(0), size, scalar(1))
+        units = kernel.add("Floor", kernel.add("Div", positions, unit))
+        slip = kernel.add("Mul", kernel.add("Sub", builder.rounded(graph, units, kernel.half), units), unit)
+        taken = kernel.add("Min", kernel.add("Add", positions, slip), kernel.add("Sub", size, scalar(1)))
+        result = builder.node(graph, "Gather", result, builder.cast(graph, taken, "int64"), axis=axis)
+    return result
+
+
+_INNER_SUMS: dict[str, Callable[[Kernel], InnerSum]] = {
+    "ReduceMean": _of_mean,
+    "GlobalAveragePool": _of_mean,
+    "ReduceL2": _of_root,
+    "ReduceLogSum": _of_logarithm,
+    "ReduceLogSumExp": _of_logarithm,
+    "Softmax": _of_softmax,
+    "SkipSimplifiedLayerNormalization": _of_residual,
+    "SkipLayerNormalization": _of_residual,
+}
+_STEPWISE: dict[str, Callable[[Kernel], str]] = {"CumSum": _running_sum, "ConvTranspose": _at_rounded_positions}
+# By target. `benchmarks/accuracy/inner_sums.py` holds the WebGPU row against the real provider. A MatMul's sum would
+# take a step for each term, so it is not emulated; `measure/headroom.py` keeps the longest ones wide.
+_SUMS_IN_16_BITS = {"ort-webgpu": {*_INNER_SUMS, *_STEPWISE, "MatMul"}, "ort-cuda": {"CumSum"}}
+
+
+def sums_in_16_bits(targets: Iterable[str]) -> frozenset[str]:
+    """The ops whose kernels add up or count in 16 bits on one of these targets."""
+    return frozenset(op for target in targets for op in _SUMS_IN_16_BITS.get(target, ()))
+
+
+def has_inner_sum(op: str) -> bool:
+    """Whether the emulation knows how the op's kernel adds up or counts in 16 bits, on some target."""
+    return op in _INNER_SUMS or op in _STEPWISE
+
+
+def counts_positions(op: str) -> bool:
+    """Whether it is the size of the op's result, and not its numbers, that such a kernel fails on."""
+    return _STEPWISE.get(op) is _at_rounded_positions
+
+
+def inner_sum(kernel: Kernel) -> InnerSum | None:
+    """The sum that the op's kernel holds on some target, if that is not its result."""
+    make = _INNER_SUMS.get(kernel.node.op)
+    return make(kernel) if make else None
+
+
+def in_16_bits(kernel: Kernel) -> str:
+    """The node's first result, as a kernel gives it that adds up or counts in its own type."""
+    if inner := inner_sum(kernel):
+        return inner.result_from(kernel.builder.rounded(kernel.graph, inner.total, kernel.half))
+    emulate = _STEPWISE.get(kernel.node.op)
+    return emulate(kernel) if emulate else kernel.result

@@ -17,9 +17,10 @@ _PER_SCAN_OUTPUT = ("scan_output_axes", "scan_output_directions")
 
 
 class Inside(NamedTuple):
-    """Stands for the sum that a kernel holds on its way to a value."""
+    """Stands for the sum that a kernel holds on its way to a value, or for the number of its terms."""
 
     value: Value
+    is_count: bool = False
 
 
 class Peaks(NamedTuple):
