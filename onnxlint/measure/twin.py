@@ -44,6 +44,7 @@ class Twin:
         self.loud_peaks: dict[Value, float] = {}  # of either, on generated signals far louder than the samples
         self.weight_counts: dict[Value, float] = {}  # of each Softmax, if a target sums its products in 16 bits
         self.is_far_end_too_costly = False
+        self._not_finite: set[Value | Inside] = set()  # in some run so far, and so likely in the next
         self._program = trials.typing.program
         self._results: dict[int, tuple[Feeds, Outputs, Mapping[Value | Inside, float]]] = {}
 
@@ -120,7 +121,7 @@ class Twin:
 
     @contextmanager
     def _session(self) -> Iterator[ExactRun]:
-        with self.trials.open((), self.variant._replace(is_probed=True)) as runner:
+        with self.trials.open((), self.variant._replace(is_probed=True, not_finite=self._not_finite)) as runner:
 
             def run(feeds: Feeds) -> Outputs:
                 self._results[id(feeds)] = feeds, self.trials.run_exactly(runner, feeds), runner.peaks
@@ -151,7 +152,8 @@ class Twin:
         peaks = self._results[id(case.feeds)][2]
         if not (hidden := {probed for probed, peak in peaks.items() if not peak < math.inf}):
             return peaks
-        with self.trials.open((), self.variant._replace(is_probed=True, not_finite=hidden)) as runner:
+        self._not_finite |= hidden
+        with self.trials.open((), self.variant._replace(is_probed=True, not_finite=self._not_finite)) as runner:
             self.trials.run_exactly(runner, case.feeds)
             return runner.peaks
 

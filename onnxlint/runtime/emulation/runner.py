@@ -6,10 +6,11 @@ from contextlib import closing, contextmanager, suppress
 from itertools import count
 from typing import Any
 
+from google.protobuf.message import EncodeError
 from numpy.typing import NDArray
 
 from onnxlint.ir.graph import Value
-from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
+from onnxlint.model.errors import ModelError
 from onnxlint.runtime.emulation.cuts import Cut, whole
 from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Emulation, Rounding, Variant, emulate, everywhere
 from onnxlint.runtime.emulation.probes import Inside
@@ -85,9 +86,10 @@ class Runner:
 
     def _open(self, seconds: float) -> None:
         model = self._emulation.model
-        if model.ByteSize() > MAX_FILE_BYTES:
-            raise RunError(Cause.LARGE, "its graph alone passes protobuf's limit")
-        data = model.SerializeToString()
+        try:
+            data = model.SerializeToString()
+        except EncodeError as error:
+            raise RunError(Cause.LARGE, "its graph alone passes protobuf's limit") from error
         if model.opset_import[0].version < _OLDEST_OPSET:
             data = self._call("conversions.upgrade", data, _OLDEST_OPSET)
         is_probed = self._emulation.peaks is not None

@@ -59,11 +59,14 @@ class Weights:
         size = tensors.byte_size(tensor)
         if tensors.count(tensor) <= tensors.SMALL:  # shape inference reads these, and only inline
             return self.widened(tensor)
-        if self._inline_bytes + size <= INLINE_BYTES or (chunks := raw_chunks(self.model, tensor)) is None:
+        # A large model needs files anyway, so nothing is copied that one holds.
+        place = self._in_place(tensor) if self.model.source.size > INLINE_BYTES else None
+        fits = not place and self._inline_bytes + size <= INLINE_BYTES
+        if fits or (chunks := raw_chunks(self.model, tensor)) is None:
             self._inline_bytes += size
             return self._inline(tensor)
         self._check(tensor)
-        path, offset = self._in_place(tensor) or self._spill(tensor, chunks)
+        path, offset = place or self._in_place(tensor) or self._spill(tensor, chunks)
         copy = TensorProto(data_type=tensor.data_type, dims=tensor.dims, data_location=TensorProto.EXTERNAL)
         location = os.path.relpath(path, self._root).replace(os.sep, "/")
         for key, value in (("location", location), ("offset", offset), ("length", size)):
