@@ -92,7 +92,7 @@ def graphs(method: Method) -> bool:
     ]
     name = "Llama of 32 layers, by the dynamo exporter"
     if export := _dynamo_export():
-        results.append(_measure(name, [export], _rivals(export), (0.5, 50), method))
+        results.append(_measure(name, [export], _rivals(export), (0.5, 50), method.patient(3)))
     else:
         print_row(name, "not run: it needs torch, transformers and onnxscript", "", "", "")
     return all(results)

@@ -12,7 +12,7 @@ from onnxlint.model.errors import (
     too_many_nodes,
 )
 from onnxlint.model.payloads import DATA_FIELDS, FIXED_WIDTHS, RAW_DATA, STRING_DATA, Payload, Payloads
-from onnxlint.model.wire import DELIMITED, Source, Span, WireError, delimited
+from onnxlint.model.wire import DELIMITED, Source, Span, WireError, delimited, header
 
 LARGE = 1024  # smaller messages are parsed whole
 # An attribute or tensor with more fields than this is an unpacked list, which protobuf walks faster.
@@ -37,7 +37,7 @@ _LONG_ATTRIBUTE = re.compile(rb"\x2a[\x80-\xff]")
 
 
 def read_skeleton(source: Source, payloads: Payloads) -> bytes:
-    return _Reader(source, payloads).strip("model", Span(0, source.size), -1)
+    return b"".join(_Reader(source, payloads).strip("model", Span(0, source.size), -1))
 
 
 class _Reader:
@@ -47,15 +47,16 @@ class _Reader:
         self.nodes = 0  # of all graphs, so that too many are refused before protobuf builds them
         self.entries = 0
 
-    def strip(self, kind: str, span: Span, depth: int) -> bytes:
+    def strip(self, kind: str, span: Span, depth: int) -> list[bytes]:
+        """The message in pieces, since joining them at each level would copy a graph's stack traces again."""
         source = self.source
         if kind == "tensor":
-            return _strip_tensor(source, self.payloads, span)
+            return [_strip_tensor(source, self.payloads, span)]
         depth += kind == "graph"
         if depth > MAX_SUBGRAPH_DEPTH:
             raise too_deep()
         if kind in _SINGLE_TENSORS and not _is_plain(source, kind, span):
-            return source.read(*span)
+            return [source.read(*span)]
         children, node_field = CHILDREN[kind], _NODE_FIELDS.get(kind)
         pieces, kept, seen = [], span.start, 0
 
@@ -82,11 +83,11 @@ class _Reader:
         for number, wire_type, first, content, end in source.fields(*span, skip if node_field else None):
             if end - content > LARGE and wire_type == DELIMITED and number in children:
                 child = self.strip(children[number], Span(content, end), depth)
-                pieces += [source.read(kept, first), delimited(number, child)]
+                pieces += [source.read(kept, first), header(number, sum(map(len, child))), *child]
                 kept = end
             count(number, 1, end)
         pieces.append(source.read(kept, span.end))
-        return b"".join(pieces)
+        return pieces
 
 
 def _small_run(window: bytes, at: int, node_field: int | None) -> tuple[int, int]:
