@@ -141,7 +141,7 @@ class _MoveSearch:
             if constant := numbers.lost_constant(subject, new):
                 return Obstacle(f"`{constant.name}` does not fit {new}")
         casts_freely = all(can_cast_freely(self._placements, old, new) for old, new in types.items())
-        if not casts_freely:
+        if not casts_freely and self._typing.program.model.proto.functions:
             _add_calls(moves)
         if not isinstance(bordered := self._within_border(moves), dict):
             return bordered

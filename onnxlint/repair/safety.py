@@ -1,8 +1,11 @@
 """Decide whether a fix is safe, by what the solver would make of it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from onnxlint.facts.loss import Loss, loss
 from onnxlint.facts.rounding import Fit
@@ -11,12 +14,13 @@ from onnxlint.ir.flow import uses_past_identities
 from onnxlint.ir.graph import Value, operand
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
-from onnxlint.precision.assignment import Assignment
-from onnxlint.precision.solver import solve
-from onnxlint.precision.upcasts import Upcasts
 from onnxlint.rules.base import Fix
 from onnxlint.rules.lint import Lint, Problem
 from onnxlint.typecheck.conflicts import Conflict, Doubt, Mismatch
+
+if TYPE_CHECKING:  # only conflicts and upcasts need the solver, so other findings do not wait for its import
+    from onnxlint.precision.assignment import Assignment
+    from onnxlint.precision.upcasts import Upcasts
 
 _DOUBTS = {
     Doubt.INTEGERS_OR_FLOATS: "the file does not show whether integers or floats were meant",
@@ -51,11 +55,15 @@ class Safety:
     @cached_property
     def assignment(self) -> Assignment:
         """For all conflicts at once. What changes a model's results is left out."""
+        from onnxlint.precision.solver import solve
+
         changes = [fix.change for fix in self._fixes if fix.change.conflicts or fix.change.narrowed_upcasts]
         return solve(self._typing, changes)
 
     @cached_property
     def _upcasts(self) -> Upcasts:
+        from onnxlint.precision.upcasts import Upcasts
+
         return Upcasts(
             self._typing, {cast: type_ for fix in self._fixes for cast, type_ in fix.change.narrowed_upcasts.items()}
         )
