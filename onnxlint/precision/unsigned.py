@@ -21,6 +21,7 @@ def make_unsigned(program: Program, parameters: Parameters, chosen: Collection[P
         quantizers = signed[integers]
         is_made_here = parameters.is_fixed(integers) or integers.op == "QuantizeLinear"
         has_known_zeros = all(parameters.is_fixed(each.zero_point or each.scale or integers) for each in quantizers)
+        has_known_zeros &= all(parameters.type_of(each.zero_point or integers) == "int8" for each in quantizers)
         return is_made_here and has_known_zeros and {each.integers_at for each in quantizers} >= {*integers.uses}
 
     tensors = dict.fromkeys(product.weights.integers for product in chosen if product.weights.integers in signed)

@@ -71,3 +71,12 @@ def test_a_signed_model_stays_fused():
     assert onnx.TensorProto.INT8 not in {each.data_type for each in repaired.graph.initializer}
     assert error(outputs(repaired), outputs(source)) == 0
     assert error(outputs(repaired, optimized=True), outputs(source)) < 0.01
+
+
+@pytest.mark.parametrize("zero_point", ["float z = {1e30}", "int32 z = {100000}", "uint8 z = {200}"])
+def test_a_zero_point_that_is_no_int8_is_not_shifted(zero_point):
+    constants = [tensor("int8", "w", [[65], [64]]), zero_point]
+    result = onnxlint.fix(
+        graph("uint8[3, 2] x", "int32[3, ?]", constants, "y = MatMulInteger(x, w, , z)"), extend_select=RULE
+    )
+    assert RULE in [finding.rule for finding in result.findings] and not result.changed
