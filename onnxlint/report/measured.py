@@ -64,7 +64,9 @@ def measured(before: Lint, after: Lint | None, reference: str | bytes | None) ->
         completed=tuple(map(unicode, measurement.completed)),
         also_run=measurement.uses,
         quantization=_quantization(again or measurement),
-        remarks=tuple(map(unicode, _remarks(after if after and again else before))),
+        remarks=tuple(
+            map(unicode, (*_remarks(after if after and again else before), *_saturation_ended(measurement, again)))
+        ),
     )
 
 
@@ -97,6 +99,13 @@ def _quantization_remarks(found: Quantization, *, is_alone: bool) -> Iterator[st
         yield "static quantisers went unjudged, as generated inputs do not fit their ranges; add a sample"
     if not found.judges_weights:
         yield "the quantised weights went unjudged, which takes a reference"
+
+
+def _saturation_ended(before: Measurement, after: Measurement | None) -> Iterator[str]:
+    """Such a fix leaves the error on other CPUs as it was, so the two figures alone would show no gain."""
+    old, new = before.quantization, after and after.quantization
+    if old and old.saturated and new and not new.saturated:
+        yield f"on x86 without VNNI it was {old.saturated.error:.2g}, and is now the same as elsewhere"
 
 
 def _block_list(before: Lint, after: Lint | None) -> list[str]:
