@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from onnxlint.facts.facts import Facts
     from onnxlint.facts.idioms.idiom import Idiom
     from onnxlint.facts.idioms.masks import Masks
-    from onnxlint.facts.idioms.norms import Norm
+    from onnxlint.facts.idioms.norms import Norm, SumOfSquares
     from onnxlint.facts.idioms.positions import Positions
 
 _HEAVY = traits.HEAVY | traits.QUANTIZED_HEAVY
@@ -38,16 +38,20 @@ class Idioms:
     @cached_property
     def norms(self) -> "list[Norm]":
         """The norms that are spelled out in several nodes."""
-        from onnxlint.facts.idioms.norms import norms
+        return [found.norm for found in self._sums_of_squares if found.norm]
 
-        return norms(self._facts)
+    @cached_property
+    def _sums_of_squares(self) -> "list[SumOfSquares]":
+        from onnxlint.facts.idioms.norms import sums_of_squares
+
+        return list(sums_of_squares(self._facts))
 
     @cached_property
     def needing_float32(self) -> "list[Idiom]":
         """Every idiom that 16 bits can spoil, with its nodes and the reason, whatever type the model has it in."""
         from onnxlint.facts.idioms import counts, norms
 
-        sums = [*norms.sums_of_squares(self._facts), *counts.accumulators(self._facts)]
+        sums = [*norms.fragile_sums(self._facts, self._sums_of_squares), *counts.accumulators(self._facts)]
         return [*self.positions.angles(), *sums, *self.positions.index_arithmetic()]
 
     def needs_float32(self, node: Node) -> bool:

@@ -3,7 +3,7 @@
 Only float16 overflows on them: bfloat16 has float32's range.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from onnxlint.facts.facts import Facts
@@ -28,7 +28,7 @@ class Norm(NamedTuple):
     weighting: list[Node]  # the Mul by a scale and the Add of a bias that follow
 
 
-class _SumOfSquares(NamedTuple):
+class SumOfSquares(NamedTuple):
     square: Node
     total: Node
     large: list[Value]  # from the square up to its roots
@@ -37,9 +37,9 @@ class _SumOfSquares(NamedTuple):
     norm: Norm | None  # that it is part of
 
 
-def sums_of_squares(facts: Facts) -> Iterator[Idiom]:
+def fragile_sums(facts: Facts, sums: Iterable[SumOfSquares]) -> Iterator[Idiom]:
     """Each norm, whole, and each other sum of squares that may overflow."""
-    for square, total, large, roots, nodes, norm in _find(facts):
+    for square, total, large, roots, nodes, norm in sums:
         peak, is_mean = facts.ranges.of(square.inputs[0]).peak, total.op in traits.AVERAGES
         types = {"float16"} if peak * peak * (1 if is_mean else MOST_TERMS) > largest("float16") else set()
         if types or norm:
@@ -49,11 +49,7 @@ def sums_of_squares(facts: Facts) -> Iterator[Idiom]:
             yield Idiom(Fragility.SQUARES, norm.nodes if norm else nodes, large, types, output)
 
 
-def norms(facts: Facts) -> list[Norm]:
-    return [found.norm for found in _find(facts) if found.norm]
-
-
-def _find(facts: Facts) -> Iterator[_SumOfSquares]:
+def sums_of_squares(facts: Facts) -> Iterator[SumOfSquares]:
     for square in facts.program.with_op("Mul", "Pow", "ReduceSumSquare"):
         if not square.inputs or not square.outputs:
             continue
@@ -70,7 +66,7 @@ def _is_square(facts: Facts, node: Node) -> bool:
     return facts.constants.number(node.inputs[1]) == 2 if node.op == "Pow" else is_self_product(node.outputs[0])
 
 
-def _follow(facts: Facts, square: Node, total: Node) -> _SumOfSquares:
+def _follow(facts: Facts, square: Node, total: Node) -> SumOfSquares:
     """Follow a sum of squares to its roots, and find the norm around it."""
 
     def is_root(use: Use) -> bool:
@@ -87,7 +83,7 @@ def _follow(facts: Facts, square: Node, total: Node) -> _SumOfSquares:
     nodes = [square, *producers([*summed, *(under_roots if roots else later)]), *roots]
     nodes += [*(n for n in after_roots if _is_reciprocal(facts, n)), *_square_of_mean(facts, square, under_roots)]
     nodes = list(dict.fromkeys(nodes))
-    return _SumOfSquares(square, total, [*summed, *under_roots], roots, nodes, _norm(facts, nodes, roots))
+    return SumOfSquares(square, total, [*summed, *under_roots], roots, nodes, _norm(facts, nodes, roots))
 
 
 def _is_reciprocal(facts: Facts, node: Node) -> bool:
