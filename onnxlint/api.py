@@ -193,7 +193,7 @@ def convert(
         choices = _choices(select, extend_select, ignore, expect, target)._replace(runtime=runtime, measure=request)
         job = _job(choices, config, _name(path or model))._replace(unsafe=unsafe, retype_outputs=retype_outputs)
     job = job._replace(mode="fix", convert=to, converts_io=convert_io)
-    with _opened(model) as (opened, name), converted(opened, job, name) as (result, report):
+    with _opened(model) as (opened, name), converted(opened, job, name) as (result, report, _):
         return _fix_result(report, to_bytes(result or opened))
 
 

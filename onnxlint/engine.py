@@ -68,7 +68,7 @@ def _convert_file(path: str, job: Job, progress: ByteProgress | None) -> FileRep
     from onnxlint.conversion.pipeline import converted
     from onnxlint.model.writer import save_with_own_data
 
-    with collector_paused(), open_model(path) as model, converted(model, job, path) as (result, report):
+    with collector_paused(), open_model(path) as model, converted(model, job, path) as (result, report, _):
         if result is None or job.destination is None:
             return report
         return report._replace(

@@ -23,7 +23,7 @@ from onnxlint.ops import traits
 from onnxlint.precision.solver import Style, solve
 from onnxlint.repair.editor import edit
 from onnxlint.repair.emit import emit
-from onnxlint.repair.verify import OPTIMIZER_REFUSES, Verifier
+from onnxlint.repair.verify import Verification, Verifier
 from onnxlint.report.conversion import Conversion, Kept
 from onnxlint.report.results import FileReport
 from onnxlint.report.text import unicode
@@ -38,6 +38,7 @@ from onnxlint.runtime.emulation.inner_sums import counts_positions
 class ConvertedModel(NamedTuple):
     model: Model | None  # None if it is only tried, or if none was found that is within the tolerance
     report: FileReport
+    is_refused_by_optimizer: bool = False
 
 
 @contextmanager
@@ -66,8 +67,9 @@ def converted(model: Model, job: Job, path: str) -> Iterator[ConvertedModel]:
     with tempfile.TemporaryDirectory(prefix="onnxlint-") as scratch:
         constants, finish = _constants(source, job, wish.half, scratch), _tried if wish.is_plain else _finished
         for attempt in (wish, wish._replace(spares_optimizer=True)):
-            result, later = finish(source, draft(source.typing, attempt, constants, job.options.targets), job, path)
-            if not (later.conversion and OPTIMIZER_REFUSES in (later.conversion.failure or "")):
+            made = draft(source.typing, attempt, constants, job.options.targets)
+            result, later, is_refused_by_optimizer = finish(source, made, job, path)
+            if not is_refused_by_optimizer:
                 break
         repairs = [replace(finding, fixed=result is not None) for finding in report.findings if finding.fixed]
         yield ConvertedModel(result, later._replace(findings=(*repairs, *later.findings)))
@@ -134,8 +136,10 @@ def _finished(source: Lint, made: ModelDraft, job: Job, path: str) -> ConvertedM
     repaired, report = run.repair()
     lint = repaired or run.lint
     verifier = Verifier(source, retype_outputs=True, may_lack_kernels=job.convert == "bfloat16")
-    if (failure := _why_unfit(lint)) or (failure := (verification := verifier.check_validity(lint)).failure):
-        return ConvertedModel(None, run.report._replace(conversion=summary._replace(failure=failure)))
+    verification = Verification(failure=failure) if (failure := _why_unfit(lint)) else verifier.check_validity(lint)
+    if verification.failure:
+        failed = run.report._replace(conversion=summary._replace(failure=verification.failure))
+        return ConvertedModel(None, failed, verification.is_optimizers)
     verification = verification.with_measurement(lint)
     precision = Precision(lint.typing.program, lint.typing.facts).counts()
     summary = summary._replace(

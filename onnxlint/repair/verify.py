@@ -19,7 +19,6 @@ from onnxlint.runtime.failures import Cause, Failure
 
 COMPARISONS = ("outputs", "region-outputs")  # the checks of a whole model's numbers, and of a part's
 FUSED_OUTPUTS = "fused-outputs"  # of a quantised model, with ONNX Runtime's optimisations on
-OPTIMIZER_REFUSES = "ONNX Runtime's optimiser refuses the result"
 MOST_OPTIMIZED_NODES = 20_000
 _ABOUT_TYPES = r"TypeInferenceError|inconsistent type|unsupported type|onnxlint_"  # in the checker's words
 
@@ -32,6 +31,7 @@ class Verification(NamedTuple):
     difference: float | None = None
     failure: str | None = None
     is_whole_model: bool = False  # the failure cannot be traced to one fix
+    is_optimizers: bool = False  # the failure shows only with graph optimisation on
     refusal: Failure | None = None  # by ONNX Runtime, of a model that the ONNX checker finds no fault in
 
     def with_check(self, name: str, why_not_run: str | None = None) -> "Verification":
@@ -185,7 +185,9 @@ class Verifier:
         if refusal is None:
             return verification.with_check("onnxruntime")
         if self.loaded and checks.load(self._before, optimize=True) is None:
-            return Verification(failure=f"{OPTIMIZER_REFUSES}: {refusal.detail}")
+            return Verification(
+                failure=f"ONNX Runtime's optimiser refuses the result: {refusal.detail}", is_optimizers=True
+            )
         return verification.with_check("onnxruntime", f"it loads only with graph optimisation off: {refusal.detail}")
 
     def is_excused(self, refusal: Failure | None) -> bool:
