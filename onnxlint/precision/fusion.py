@@ -20,17 +20,23 @@ def keep_fusable(assignment: Assignment) -> None:
     if HALVES.isdisjoint(assignment.before.table.values()):
         return
     idioms = assignment.facts.idioms
-    nodes = (use.node for use, type_ in assignment.wants.items() if type_ == "float32" and not ignores_type(use))
+    nodes = [use.node for use, type_ in assignment.wants.items() if type_ == "float32" and not ignores_type(use)]
     units = dict.fromkeys(member for node in nodes for member in idioms.unit_of(node))
     for constraint in (constraint for node in units for constraint in constraints_of(node)):
         if _type_of(assignment, constraint) in HALVES:
             _require(assignment, constraint, "float32")
-    for norm in idioms.norms if units else ():
-        if norm.nodes[0] in units and norm.is_centred:
+    for norm in idioms.norms if nodes else ():
+        if norm.is_centred and (norm.nodes[0] in units or _gets_wider_data(assignment, norm)):
             _match_weighting(assignment, norm)
     for gate in (node for node in assignment.widened if node.op in GATES):
         _restore_gelu_constants(assignment, idioms.unit_of(gate))
         _leave_halving_narrow(assignment, idioms.unit_of(gate))
+
+
+def _gets_wider_data(assignment: Assignment, norm: "Norm") -> bool:
+    """Whether a norm that was float32 behind a Cast is now handed float32."""
+    data = norm.data[-1]
+    return assignment.before.actual(data) in HALVES and assignment.type_of(data) == "float32"
 
 
 def _restore_gelu_constants(assignment: Assignment, gelu: list[Node]) -> None:
@@ -56,7 +62,7 @@ def _leave_halving_narrow(assignment: Assignment, gelu: list[Node]) -> None:
 
 
 def _match_weighting(assignment: Assignment, norm: "Norm") -> None:
-    """Have a widened layer norm's 16-bit scale and bias compute in the type that its data arrives in.
+    """Have a float32 layer norm's 16-bit scale and bias compute in the type that its data arrives in.
 
     The fusion swallows the Casts around the norm, and hands its kernel the uncast data with the scale and the bias.
     If those differ in type, the model is refused from opset 17 on, and before that WebGPU fails to run it.
