@@ -47,6 +47,7 @@ _MOST_AXES = 32  # that every version of NumPy allows
 _SPREAD = 100  # of ordinary integers, and of ids and timestamps above their offset
 _DEVIATIONS = 3  # how far normal noise reaches, for all practical purposes
 _MARGIN = 2**-8  # keeps a fraction from rounding to 0 or 1, even in bfloat16
+_USUAL_SETTING = (0.5, 1)
 _SEQUENCE_LENGTH = 2
 # Where tokenizers keep the marks of a text's start and end: WordPiece, then SentencePiece and RoBERTa's, then GPT-2's.
 _SPECIAL_TOKENS = (101, 1, 2, -1, 102)
@@ -154,6 +155,8 @@ class _Draw(NamedTuple):
                 return np.full(shape, sizes.past + sizes.length + (number or 0))
             case Meaning.SHAPE:  # every element in the first dimension fits any tensor
                 return np.where(self._along_row() == 0, -1, np.ones(shape, int))
+            case Meaning.SETTINGS:
+                return self.random.uniform(*_USUAL_SETTING, shape)
             case Meaning.FIXED:
                 return np.full(shape, number)
         return self._data()
@@ -192,7 +195,7 @@ class _Draw(NamedTuple):
         if offset:
             return offset + self.random.uniform(0, _SPREAD, self.shape)
         if math.prod(self.shape) == 1:  # a scale, a rate or a threshold
-            return self._scale() * self.random.uniform(0.5, 1, self.shape)
+            return self._scale() * self.random.uniform(*_USUAL_SETTING, self.shape)
         if self.recipe.is_fraction:
             return self._scale() * self.random.uniform(_MARGIN, 1 - _MARGIN, self.shape)
         noise = self.random.standard_normal(self.shape, np.float64 if dtype == "float64" else np.float32)

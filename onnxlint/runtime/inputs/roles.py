@@ -6,6 +6,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from onnxlint.facts.facts import Facts
+from onnxlint.facts.idioms import steering
+from onnxlint.facts.idioms.paths import uses_up_to_layers
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.model.dtypes import ALL_FLOATS
 from onnxlint.ops import traits
@@ -24,6 +26,7 @@ class Meaning(Enum):
     LENGTH = auto()  # of the sequence, plus `number`
     TOTAL_LENGTH = auto()  # the same with the cached past
     SHAPE = auto()  # that Reshape gives a tensor
+    SETTINGS = auto()  # a few floats that scale a duration, and so are positive
     FIXED = auto()  # always `number`
 
 
@@ -34,6 +37,7 @@ class Role(NamedTuple):
 
 _SAMPLE_RATE = 16_000  # what speech models are trained on
 _SMALLEST_EPOCH = 65_504  # with ordinary inputs, the difference would overflow float16
+_MOST_SETTINGS = 4
 _SMALLEST_TABLE = 2  # assumed where the size is unknown: token types have two rows, and little has fewer
 _ZERO, _ONE, _LENGTH = Role(Meaning.FIXED, 0), Role(Meaning.FIXED, 1), Role(Meaning.LENGTH, 0)
 _COUNT, _MASK = Role(Meaning.COUNT), Role(Meaning.MASK)
@@ -75,8 +79,19 @@ def role_of(facts: Facts, port: Port) -> Role:
         return _MASK
     if not is_float and words & {"length", "lengths", "len", "lens"}:
         return _LENGTH
+    if is_float and _holds_settings(facts, port):
+        return Role(Meaning.SETTINGS)
     can_count_time = not is_float or port.type == "float64"
     return Role(Meaning.DATA, min(_epochs(facts, direct), default=None) if can_count_time else None)
+
+
+def _holds_settings(facts: Facts, port: Port) -> bool:
+    """A speed below zero would leave next to no output to judge. A single float is drawn positive anyway."""
+    is_short_list = port.dims is not None and len(port.dims) == 1 and port.dims[0] in range(2, _MOST_SETTINGS + 1)
+    if not is_short_list or not port.value.is_input:
+        return False
+    results = (value for node, _ in uses_up_to_layers(port.value) for value in node.outputs)
+    return not set(steering.durations(facts)).isdisjoint(results)
 
 
 def stored_behind(value: Value | None) -> Value | None:
