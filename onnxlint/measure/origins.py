@@ -16,7 +16,6 @@ from onnxlint.ir.graph import Node, Value
 from onnxlint.measure.result import Damage, Origin
 from onnxlint.measure.twin import Twin
 from onnxlint.runtime.emulation.halves import overflows
-from onnxlint.runtime.emulation.inner_sums import has_inner_sum
 
 # In a large model, more siblings than this are layers, and are judged together to save runs.
 MOST_JUDGED_ALONE = 3
@@ -110,7 +109,7 @@ class Diagnosis:
             value = self.chains.results(group[0])[0]
             peak, is_inner = (
                 self.peaks.get(value, 0),
-                has_inner_sum(value.op) and value.op in self.trials.sums_in_16_bits,
+                value.op in self.trials.sums_in_16_bits,
             )
             if sites.harm(group) < OWN_SHARE * threshold:
                 yield Origin(value, Damage.SPREAD, sites.effect(among), peak)

@@ -35,7 +35,6 @@ class RemedySearch:
         self.idioms = trials.typing.facts.idioms
         self.wide: set[Node] = set()
         self.near_limit: set[Node] = set()  # the nodes that give or read such numbers
-        self.long_sums: Collection[Node] = ()
         self.restored: dict[Value, TensorProto] = {}
 
     def remedy(
@@ -77,8 +76,8 @@ class RemedySearch:
         """Widen what comes near the limit. The heavy ops among it are given up before the repair is."""
         near = [node for node in headroom.near if node in self.wide or node not in headroom.masked]
         self.near_limit = {*near, *(reader for node in near for reader in self.chains.readers[node])}
-        needed, self.long_sums = self.wide, headroom.long_sums
-        self.wide = {*needed, *self._around(near), *filter(is_heavy, self.near_limit), *self.long_sums}
+        needed = self.wide
+        self.wide = {*needed, *self._around(near), *filter(is_heavy, self.near_limit), *headroom.long_sums}
         if self._is_mostly_wide():
             self.wide = {node for node in self.wide if node in needed or not is_heavy(node)}
 
@@ -144,8 +143,9 @@ class RemedySearch:
         # A runtime fuses a norm or a Gelu only if it is all of one type.
         units = filter(chains.computes, (other for node in chosen for other in self.idioms.unit_of(node)))
         wide = {*chosen, *units, *before_shapes(chains, self.trials.comparator.changed_shapes)}
-        keeps = {*self.long_sums, *(node for value in self.restored for node in chains.readers_of(value))}
+        keeps = {node for value in self.restored for node in chains.readers_of(value)}
         keeps |= {node for node in wide if self._gives_wide_output(node) or has_inner_sum(node.op)}
+        keeps |= {node for node in wide if node.op in self.trials.sums_in_16_bits}
         # Between narrow neighbours, any other wide node gives what it gave before.
         useful = {n for n in wide if n in keeps or not wide.isdisjoint((*chains.readers[n], *chains.producers[n]))}
         for_range = require([*useful & self.near_limit, *self.wide_outputs], "float32", Reason.RANGE)

@@ -1,6 +1,7 @@
 """No average, short sample or idle reference lets a wrong model pass, and no noise fails a right one."""
 
 import json
+import re
 import warnings
 
 import numpy as np
@@ -266,6 +267,14 @@ class TestDecisions:
         {"x": [2, *np.linspace(0.3, 4.3, 15)]},
     )
 
+    def test_settings_that_scale_a_duration_are_drawn_positive(self):
+        """With normal noise the second is below zero, and no sound is long enough to overflow."""
+        text = """g (float[3] scales) => (float16[N] y) { slowness = Gather(scales, one)  long = Mul(slowness, k)  whole = Ceil(long)
+            count = Cast<to = 7>(whole)  frames = Max(count, one)  times = Range(zero, frames, one)  t = Cast<to = 10>(times)
+            square = Mul(t, t)  y = Sqrt(square) }"""
+        proto = with_weights(text, k=np.float32(600), zero=np.array(0), one=np.array(1))
+        assert found(onnxlint.check(proto, measure=True)) == [(OVERFLOW, "square")]
+
     def test_one_that_sets_a_shape_is_no_near_tie(self):
         result = onnxlint.fix(self.DURATIONS.model(), inputs=self.DURATIONS.inputs)
         assert found(result) == [(LOSS, "durations")] and "sets a shape" in result.findings[0].message
@@ -312,6 +321,26 @@ def test_a_targets_kernel_that_counts_positions_in_16_bits(stride, length, is_ri
     assert result.ok and found(result) == ([] if is_right else [(LOSS, "y")])
     assert is_right or "the target works out the positions of `y` in float16" in result.findings[0].message
     assert types(result.model, "ConvTranspose") == [HALF if is_right else FLOAT] * 2
+
+
+PRODUCTS = {
+    "MatMul(x, w)": ((64, 3072), (3072, 64), 0.0079),
+    "Gemm(x, w)": ((64, 768), (768, 64), 0.0041),
+    "Gemm<transB = 1>(x, w)": ((64, 768), (64, 768), 0.0021),
+    "Conv(x, w)": ((1, 192, 200), (64, 192, 5), 0.0046),
+}
+
+
+@pytest.mark.parametrize("node", PRODUCTS)
+def test_half_of_what_a_targets_product_loses_counts(node):
+    """The last figure of each is the real provider's error."""
+    shape, weights, real = PRODUCTS[node]
+    text = f"g (float16{list(shape)} x) => (float16[{', '.join('?' * len(shape))}] y) {{ y = {node} }}"
+    proto, inputs = Case(text, {"w": RANDOM.standard_normal(weights)}, {}).model(), {"x": RANDOM.standard_normal(shape)}
+    assert onnxlint.check(proto, inputs=inputs).measured["error_before"] < 0.0003
+    result = onnxlint.fix(proto, inputs=inputs, target="ort-webgpu", tolerance=real / 3)
+    assert result.measured["error_before"] == pytest.approx(real / 2, rel=0.1)
+    assert result.ok and types(result.model, re.match(r"\w+", node)[0]) == [FLOAT]
 
 
 def test_a_repair_keeps_such_a_sum_wide_with_no_target():

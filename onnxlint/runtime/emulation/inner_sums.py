@@ -1,7 +1,7 @@
 """Kernels that add up in their own 16-bit type, and so overflow or stall where their result would fit.
 
 The emulation computes each op in float32 first. From that result it works out the sum that such a kernel holds,
-rounds it, and goes on from there. Two kernels go wrong step by step, and have emulations of their own.
+rounds it, and goes on from there. Those that go wrong step by step have emulations of their own.
 """
 
 from collections.abc import Callable, Iterable
@@ -132,6 +132,32 @@ def _at_rounded_positions(kernel: Kernel) -> str:
     return result
 
 
+def _rounded_at_each_term(kernel: Kernel) -> str:
+    """A product whose sum is rounded after each of its n terms, which would take n steps to emulate.
+
+    With terms of both signs those errors are independent, and add up to sqrt(n / 2) times that of the last. On
+    whole models that estimate can be twice too large, and it must cause no false alarm. So the result's own rounding
+    error is magnified by half of it.
+    """
+    builder, graph, result = kernel.builder, kernel.graph, kernel.result
+    eight, one = (builder.constant(graph, "float32", [number], []) for number in (8, 1))
+    factor = kernel.add("Max", kernel.add("Sqrt", kernel.add("Div", _term_count(kernel), eight)), one)
+    error = kernel.add("Sub", builder.rounded(graph, result, kernel.half), result)
+    return kernel.add("Add", result, kernel.add("Mul", error, factor))
+
+
+def _term_count(product: Kernel) -> str:
+    """How many times each number of the result is added to."""
+    node, (data, weights) = product.node, product.inputs[:2]
+    if node.op == "Conv":
+        size = product.builder.cast(product.graph, product.add("Size", weights), "float32")
+        return product.add("Div", size, product.size(weights, 0))
+    count = product.size(data, 0 if node.integer("transA") else -1)
+    if node.integer("transB"):  # then four terms are taken at a time
+        return product.add("Div", count, product.builder.constant(product.graph, "float32", [4], []))
+    return count
+
+
 _INNER_SUMS: dict[str, Callable[[Kernel], InnerSum]] = {
     "ReduceMean": _of_mean,
     "GlobalAveragePool": _of_mean,
@@ -143,9 +169,9 @@ _INNER_SUMS: dict[str, Callable[[Kernel], InnerSum]] = {
     "SkipLayerNormalization": _of_residual,
 }
 _STEPWISE: dict[str, Callable[[Kernel], str]] = {"CumSum": _running_sum, "ConvTranspose": _at_rounded_positions}
-# By target. `benchmarks/accuracy/inner_sums.py` holds the WebGPU row against the real provider. A MatMul's sum would
-# take a step for each term, so it is not emulated; `measure/headroom.py` keeps the longest ones wide.
-_SUMS_IN_16_BITS = {"ort-webgpu": {*_INNER_SUMS, *_STEPWISE, "MatMul"}, "ort-cuda": {"CumSum"}}
+_PRODUCTS = dict.fromkeys(("MatMul", "Gemm", "Conv"), _rounded_at_each_term)
+# By target. `benchmarks/accuracy/inner_sums.py` holds the WebGPU row against the real provider.
+_SUMS_IN_16_BITS = {"ort-webgpu": {*_INNER_SUMS, *_STEPWISE, *_PRODUCTS}, "ort-cuda": {"CumSum"}}
 
 
 def sums_in_16_bits(targets: Iterable[str]) -> frozenset[str]:
@@ -154,7 +180,7 @@ def sums_in_16_bits(targets: Iterable[str]) -> frozenset[str]:
 
 
 def has_inner_sum(op: str) -> bool:
-    """Whether the emulation knows how the op's kernel adds up or counts in 16 bits, on some target."""
+    """Whether the op's kernel can break down in 16 bits on some target. A product's only loses a few digits."""
     return op in _INNER_SUMS or op in _STEPWISE
 
 
@@ -173,5 +199,5 @@ def in_16_bits(kernel: Kernel) -> str:
     """The node's first result, as a kernel gives it that adds up or counts in its own type."""
     if inner := inner_sum(kernel):
         return inner.result_from(kernel.builder.rounded(kernel.graph, inner.total, kernel.half))
-    emulate = _STEPWISE.get(kernel.node.op)
+    emulate = _STEPWISE.get(kernel.node.op) or _PRODUCTS.get(kernel.node.op)
     return emulate(kernel) if emulate else kernel.result
