@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxlint.facts import rounding
 from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms.masks import CONVERTED_MASK
 from onnxlint.ir.graph import Value
@@ -20,7 +21,7 @@ from onnxlint.ops.value_range import largest, least
 
 class Converted(NamedTuple):
     tensor: TensorProto  # in 16 bits
-    survives: bool  # no number becomes infinite, and the tensor as a whole keeps its digits
+    survives: bool  # no number becomes infinite, the tensor as a whole keeps its digits, and a guard stays short of 1
     wide: TensorProto | None = None  # of a mask: its clamped numbers in float32
 
 
@@ -65,7 +66,13 @@ def _convert(facts: Facts, value: Value, tensor: TensorProto, half: str, file: B
         file.writelines(arrays.encode(chunk, half) for chunk in numbers())
         stream = Stream(file.tell() - start, partial(_read, file.name, Span(start, file.tell())), (file.name, start))
         result.raw_data = model.payloads.add(Payload(RAW_DATA, stream))
-    return Converted(result, peak <= largest(half) and not 0 < peak < least(half), wide)
+    is_lost = peak > largest(half) or 0 < peak < least(half) or (facts.is_scalar(value) and _becomes_one(peak, half))
+    return Converted(result, not is_lost, wide)
+
+
+def _becomes_one(number: float, half: str) -> bool:
+    """Such as 0.9999, which is there to keep a logarithm or a quotient off its pole."""
+    return number != 1 and rounding.cast(number, half) == 1
 
 
 def _finite_ends(numbers: NDArray[Any]) -> tuple[float, float]:

@@ -235,6 +235,17 @@ def test_a_kernel_that_webgpu_gets_wrong_is_named_unless_a_target_is():
     assert "ort-webgpu: its float16 ConvTranspose is wrong past 2,048 positions" in results[0].not_verified[0]
 
 
+@pytest.mark.parametrize(
+    "body",
+    ["s = Sigmoid(h)  c = Min(s, guard)  d = Sub(one, c)  o = Log(d)", "s = Tanh(h)  c = Mul(s, guard)  o = Atanh(c)"],
+)
+def test_a_guard_that_would_round_to_one_stays_wide_though_the_sample_never_meets_it(body):
+    constants = {"guard": F(0.9999), "w": W} | ({"one": F(1)} if "one" in body else {})
+    source = with_weights(f"{XY} {{ h = MatMul(x, w)  {body}  y = MatMul(o, w) }}", **constants)
+    result = converted(source, {"x": 10 * NOISE}, tolerance=0.05, inputs={"x": NOISE / 2})
+    assert types(result.model, "MatMul") == [HALF, HALF]
+
+
 def test_type_errors_in_the_source_are_repaired_first():
     source = with_weights(f"{XY} {{ h = MatMul(x, w)  y = Mul(h, k) }}", w=W, k=np.float64(0.5))
     result = onnxlint.convert(source, "float16")
