@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from onnxlint.facts import rounding
 from onnxlint.facts.idioms.gelus import GATES, GELU_CONSTANTS
 from onnxlint.ir.constraints import constraints_of, ignores_type
-from onnxlint.ir.graph import Constraint, Node
+from onnxlint.ir.graph import Constraint, Node, Use, operand
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import CODES, HALVES
 from onnxlint.model.proto import TensorProto
@@ -86,8 +86,14 @@ def _require(assignment: Assignment, constraint: Constraint, type_: str) -> None
         assignment.required.add(constraint)
 
 
+def _reads_wide(assignment: Assignment, use: Use) -> bool:
+    return not ignores_type(use) and assignment.wants.get(use, assignment.type_of(operand(use))) == "float32"
+
+
 def _arriving_type(assignment: Assignment, norm: "Norm") -> str:
-    """The type of the data before the Cast that widens it, if there will be one."""
+    """The type of the data before the Cast that widens it, if there will be one that the fusion takes in."""
+    if not norm.has_own_cast(lambda use: _reads_wide(assignment, use)):
+        return "float32"
     use = next(use for value in norm.data for use in value.uses if use.node in norm.nodes)
     source = assignment.source_of(use) if use in assignment.wants else use.node.inputs[use.slot]
     types = map(assignment.type_of, norm.data[norm.data.index(source) :] if source in norm.data else [source])

@@ -3,7 +3,7 @@
 Only float16 overflows on them: bfloat16 has float32's range.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from onnxlint.facts.facts import Facts
@@ -26,6 +26,12 @@ class Norm(NamedTuple):
     data: list[Value]  # what it normalises, and the values before the Casts that make that
     is_centred: bool  # as a layer norm is, and an RMS norm is not
     weighting: list[Node]  # the Mul by a scale and the Add of a bias that follow
+
+    def has_own_cast(self, reads_wide: Callable[[Use], bool]) -> bool:
+        """Whether a Cast of its data would serve it alone, in its own graph. Only then does a fusion take that in."""
+        inside = {*self.nodes, *(value.node for value in self.data[:-1])}
+        others = (use for value in self.data for use in value.uses if use.node not in inside)
+        return self.data[-1].scope is self.nodes[0].scope and not any(map(reads_wide, others))
 
 
 class SumOfSquares(NamedTuple):
