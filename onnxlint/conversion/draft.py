@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from onnxlint.conversion.constants import Converted
 from onnxlint.conversion.objections import Objection, fused_transposes, narrowable, necessary, prudent
+from onnxlint.facts.idioms.norms import Norm
 from onnxlint.ir.constraints import cast_source, constraint_at, ignores_type, is_converted, is_model_output
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Constraint, Node, Use, Value
@@ -36,7 +37,7 @@ class ModelDraft(NamedTuple):
 
 def draft(typing: Typing, wish: Wish, constants: Mapping[Value, Converted], targets: Sequence[str]) -> ModelDraft:
     objections = necessary(typing, wish.half, targets)
-    for node, objection in () if wish.is_plain else prudent(typing.facts, constants):
+    for node, objection in () if wish.is_plain else prudent(typing.facts, wish.half, constants):
         objections.setdefault(node, objection)
     for node in fused_transposes(typing.facts) if wish.spares_optimizer else ():
         objections.setdefault(node, Objection.OPTIMIZER)
@@ -75,7 +76,10 @@ class _Drafter:
     def weightings_of_wide_data(self) -> list[Node]:
         """The scales and biases of the norms that are handed float32."""
         norms = self._typing.facts.idioms.norms
-        return [node for norm in norms if norm.data[-1] in self._wide for node in norm.weighting]
+        return [node for norm in norms if self._arrives_wide(norm) for node in norm.weighting]
+
+    def _arrives_wide(self, norm: Norm) -> bool:
+        return norm.data[-1] in self._wide or not norm.has_own_cast(self._stays_wide)
 
     def change(self, constants: Mapping[Value, Converted]) -> Change:
         half, main = self._wish.half, self._typing.program.main

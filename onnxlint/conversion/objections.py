@@ -7,12 +7,13 @@ from onnxlint.conversion.constants import Converted
 from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms import steering
 from onnxlint.facts.idioms.idiom import Fragility
-from onnxlint.facts.idioms.paths import onward, readers
+from onnxlint.facts.idioms.paths import onward, producers, readers
 from onnxlint.facts.idioms.quantizers import dequantizer_of, layout
 from onnxlint.ir.constraints import constraints_of, ignores_type
 from onnxlint.ir.graph import Constraint, Node, Value, operand
 from onnxlint.ops import traits
 from onnxlint.ops.catalog import OPS
+from onnxlint.ops.value_range import largest
 from onnxlint.runtime.emulation.cuts import bytes_of, weights_of
 from onnxlint.targets import placement, registry
 from onnxlint.typecheck.checker import Typing
@@ -82,11 +83,16 @@ def _is_quantized(node: Node) -> bool:
     return layout(node) is not None or node.op in traits.QUANTIZED_HEAVY or is_between
 
 
-def prudent(facts: Facts, constants: Mapping[Value, Converted]) -> Iterator[tuple[Node, Objection]]:
+def prudent(facts: Facts, half: str, constants: Mapping[Value, Converted]) -> Iterator[tuple[Node, Objection]]:
     """What is known to go wrong in 16 bits."""
     yield from ((node, Objection.OPERATOR) for node in facts.program.with_op(*traits.having("float32 only")))
     for idiom in facts.idioms.needing_float32:
         yield from ((node, _FOR_IDIOMS.get(idiom.reason, Objection.POSITIONS)) for node in idiom.nodes)
+    for count in facts.idioms.positions.past(largest(half)):
+        light = [node for node in readers([count]) if node.op not in traits.HEAVY]
+        # What is divided by such a count is as large.
+        totals = (value for node in light for value in node.inputs if traits.has(value.op, "reduces"))
+        yield from ((node, Objection.POSITIONS) for node in (*producers([count, *totals]), *light))
     for ends in (steering.durations(facts), steering.phases(facts)):
         yield from ((node, Objection.STEERING) for node in _affordable(facts, ends))
     for lost in (value for value, converted in constants.items() if not converted.survives):

@@ -246,6 +246,28 @@ def test_a_guard_that_would_round_to_one_stays_wide_though_the_sample_never_meet
     assert types(result.model, "MatMul") == [HALF, HALF]
 
 
+@pytest.mark.parametrize(
+    ("body", "unseen"),
+    [
+        ("n = Size(h)  count = Cast<to = 1>(n)  size = Abs(h)  total = ReduceSum(size)  mean = Div(total, count)  y = Div(h, mean)", {"x": np.tile(NOISE, (2000, 1))}),
+        ("f = Cast<to = 1>(id)  l = Log(f)  y = Mul(h, l)", {"id": np.array([10**7])}),
+    ],
+)  # fmt: skip
+def test_a_float_made_of_a_size_or_an_id_stays_wide_until_it_is_small(body, unseen):
+    source = with_weights(f"g (float[N, 8] x, int64[1] id) => (float[N, 8] y) {{ h = MatMul(x, w)  {body} }}", w=W)
+    sample = {"x": NOISE, "id": np.array([7])}
+    result = converted(source, sample | unseen, inputs=sample)
+    assert types(result.model, "MatMul") == [HALF]
+
+
+def test_a_norm_whose_cast_is_shared_keeps_a_wide_scale():
+    """ONNX Runtime's fusion then leaves the Cast, and refuses the norm for its mixed types."""
+    text = """g (float[8, 8] x) => (float[8, 8] y, float[8, 8] h) { h = MatMul(x, w)  m = ReduceMean(h, last)  d = Sub(h, m)
+        p = Pow(d, two)  v = ReduceMean(p, last)  e = Add(v, eps)  q = Sqrt(e)  n = Div(d, q)  g = Mul(n, gain)  b = Add(g, bias)  y = MatMul(b, w) }"""
+    source = with_weights(text, w=W, last=np.array([-1]), two=F(2), eps=F(1e-5), gain=NOISE[0], bias=NOISE[1])
+    assert types(converted(source, {"x": NOISE}).model, "MatMul") == [HALF, HALF]
+
+
 def test_type_errors_in_the_source_are_repaired_first():
     source = with_weights(f"{XY} {{ h = MatMul(x, w)  y = Mul(h, k) }}", w=W, k=np.float64(0.5))
     result = onnxlint.convert(source, "float16")

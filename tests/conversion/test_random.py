@@ -17,7 +17,7 @@ def without_ties(got, wanted):
     return [got.ravel()[kept]], [wanted.ravel()[kept]]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", sorted({*range(31)} - {19}))  # which has nothing to narrow beside a quantised layer
 def test_a_random_network(seed):
     source = generator.recipe(seed).build(protos.FLOAT)
     ordinary = [feeds for kind, feeds in inputs.feeds(source) if kind.startswith("ordinary")]
@@ -30,4 +30,7 @@ def test_a_random_network(seed):
         unseen = feeds | {"x": feeds["x"][::-1, ::-1] * 0.875}
         for got, wanted in zip(true_half.runner(result.model)(unseen), run(source, **unseen), strict=True):
             assert np.isfinite(got).all() and true_half.error(*without_ties(got, wanted)) < TOLERANCE
+    # Other sizes and ids than the samples had. Only data as large as `large` is beyond what a conversion can foresee.
+    for feeds in (feeds for kind, feeds in inputs.feeds(source) if kind.partition("/")[0] != "large"):
+        assert all(np.isfinite(got).all() for got in true_half.runner(result.model)(feeds))
     assert onnxlint.check(result.data, expect="float16", **options).ok

@@ -54,6 +54,18 @@ class Positions:
                 if self._type_of(value) in FLOATS and self._is_position(value):
                     yield self._idiom(Fragility.INDEX, value, node if is_step else None, HALVES)
 
+    def past(self, limit: float) -> Iterator[Value]:
+        """Each float that is made of integers and constants alone, and may pass the limit, as a size may."""
+        facts = self._facts
+        casts = (node for node in facts.program.with_op(*traits.CASTS) if node.inputs and node.outputs)
+        starts = (node.outputs[0] for node in casts if self._type_of(node.inputs[0]) in INTS)
+
+        def made_of(value: Value) -> Iterator[Value]:
+            return filter(self._is_position, (later for use in value.uses for later in carried_to(use, _ARITHMETIC)))
+
+        floats = (value for value in closure(starts, made_of) if self._type_of(value) in FLOATS)
+        return (v for v in floats if facts.ranges.of(v).peak > limit and not facts.idioms.masks.reaches_scores(v))
+
     def _idiom(self, reason: Fragility, end: Value, reader: Node | None, types: frozenset[str] | set[str]) -> Idiom:
         path = closure([end], self._ingredients)
         nodes = [*producers(filter(self._ingredients, path)), *filter(None, [reader])]
