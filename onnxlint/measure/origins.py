@@ -107,10 +107,7 @@ class Diagnosis:
         # What follows a cause has the same digits to lose, so it is no new one.
         for group, among in sites.causes(suspects, threshold, with_layers, self.chains.onward):
             value = self.chains.results(group[0])[0]
-            peak, is_inner = (
-                self.peaks.get(value, 0),
-                value.op in self.trials.sums_in_16_bits,
-            )
+            peak, is_inner = self.peaks.get(value, 0), value.op in self.trials.sums_in_16_bits
             if sites.harm(group) < OWN_SHARE * threshold:
                 yield Origin(value, Damage.SPREAD, sites.effect(among), peak)
                 return

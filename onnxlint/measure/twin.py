@@ -137,15 +137,19 @@ class Twin:
         """Only now do the peaks count, as some runs were mere tries."""
         for case in cases:
             for probed, peak in self._finite_peaks(case).items():
-                value, peaks = probed.value if isinstance(probed, Inside) else probed, self._table(probed, are_loud)
+                value = probed.value if isinstance(probed, Inside) else probed
+                peaks = self._table(probed, is_loud=are_loud)
                 if math.isfinite(peak):
                     peaks[value] = max(peak, peaks.get(value, 0.0))
         return Truth(cases, [self._results[id(case.feeds)][1] for case in cases])
 
-    def _table(self, probed: Value | Inside, is_loud: bool) -> dict[Value, float]:
+    def _table(self, probed: Value | Inside, *, is_loud: bool) -> dict[Value, float]:
+        """Where a probe's peaks are kept."""
         if isinstance(probed, Inside) and probed.is_count:
             return self.weight_counts
-        return self.loud_peaks if is_loud else self.inner_peaks if isinstance(probed, Inside) else self.peaks
+        if is_loud:
+            return self.loud_peaks
+        return self.inner_peaks if isinstance(probed, Inside) else self.peaks
 
     def _finite_peaks(self, case: Case) -> Mapping[Value | Inside, float]:
         """A run is repeated for the values in which an infinity, such as a mask's, has hidden the other numbers."""

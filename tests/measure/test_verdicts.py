@@ -343,6 +343,12 @@ def test_half_of_what_a_targets_product_loses_counts(node):
     assert result.ok and types(result.model, re.match(r"\w+", node)[0]) == [FLOAT]
 
 
+def test_a_mask_in_a_targets_product_is_no_error():
+    constants = {"w": RANDOM.standard_normal((8, 8)), "mask": np.where(np.arange(8) < 4, 0, -np.inf)}
+    proto = Case(f"g ({X}) => ({Y}) {{ s = Gemm(x, w, mask)  y = Softmax(s) }}", constants, {}).model()
+    assert onnxlint.check(proto, measure=True, target="ort-webgpu", ignore="non-finite-weights").ok
+
+
 def test_a_repair_keeps_such_a_sum_wide_with_no_target():
     text = f"g ({X}, float16[2, 768] z) => ({Y}, float16[2, 1] size) {{ {norm('x', 'y')}  size = ReduceL2(z, last) }}"
     result = onnxlint.fix(Case(text, LAST, {}).model(), inputs=LARGE | {"z": INNER_SUMS["ReduceL2"][1]})

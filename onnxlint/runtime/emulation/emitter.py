@@ -24,7 +24,8 @@ from onnxlint.precision.assignment import Assignment
 from onnxlint.runtime.emulation import packed
 from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_TYPE_CODES, Builder, Disturbance
 from onnxlint.runtime.emulation.cuts import Cut, is_stored, is_unknown, nodes_of, values_named
-from onnxlint.runtime.emulation.inner_sums import Kernel, in_16_bits, inner_sum, weight_count
+from onnxlint.runtime.emulation.inner_sums import in_16_bits, inner_sum, weight_count
+from onnxlint.runtime.emulation.kernel import Kernel
 from onnxlint.runtime.emulation.packed import Packed
 from onnxlint.runtime.emulation.probes import Inside, Peaks, Probes
 from onnxlint.runtime.emulation.quantizers import RUNTIME_ATTRIBUTES, QuantizedOps
