@@ -162,8 +162,8 @@ def _finished(source: Lint, made: ModelDraft, job: Job, path: str) -> ConvertedM
 def _untried_on_webgpu(result: Lint) -> tuple[str, ...]:
     """A kernel that is known to ruin long outputs there. Keeping it wide for all would cost the others speed."""
     typing = result.typing
-    narrow = (node for node in typing.program.nodes() if "float16" in map(typing.types.actual, node.outputs))
-    ops = dict.fromkeys(node.op for node in narrow if counts_positions(node.op))
+    nodes = typing.program.with_op(*filter(counts_positions, typing.program.by_op))
+    ops = dict.fromkeys(node.op for node in nodes if "float16" in map(typing.types.actual, node.outputs))
     return tuple(f"ort-webgpu: its float16 {op} is wrong past 2,048 positions; name it with --target" for op in ops)
 
 

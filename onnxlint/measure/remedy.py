@@ -144,12 +144,15 @@ class RemedySearch:
         units = filter(chains.computes, (other for node in chosen for other in self.idioms.unit_of(node)))
         wide = {*chosen, *units, *before_shapes(chains, self.trials.comparator.changed_shapes)}
         keeps = {node for value in self.restored for node in chains.readers_of(value)}
-        keeps |= {node for node in wide if self._gives_wide_output(node) or has_inner_sum(node.op)}
-        keeps |= {node for node in wide if node.op in self.trials.sums_in_16_bits}
+        keeps |= {node for node in wide if self._gives_wide_output(node) or self._rounds_inside(node)}
         # Between narrow neighbours, any other wide node gives what it gave before.
         useful = {n for n in wide if n in keeps or not wide.isdisjoint((*chains.readers[n], *chains.producers[n]))}
         for_range = require([*useful & self.near_limit, *self.wide_outputs], "float32", Reason.RANGE)
         return require(useful - self.near_limit, "float32", Reason.ACCURACY) + for_range
+
+    def _rounds_inside(self, node: Node) -> bool:
+        """Whether float32 changes what the node gives even if its operands and its result are rounded."""
+        return has_inner_sum(node.op) or node.op in self.trials.sums_in_16_bits
 
     def _gives_wide_output(self, node: Node) -> bool:
         copies = (copy for value in self.chains.results(node) for copy in self.chains.copies(value))

@@ -76,7 +76,11 @@ def _match_weighting(assignment: Assignment, norm: "Norm") -> None:
 
 
 def _type_of(assignment: Assignment, constraint: Constraint) -> str | None:
-    return assignment.wants.get(constraint.uses[0]) or assignment.type_of(constraint.operands[0])
+    return _read_as(assignment, constraint.uses[0])
+
+
+def _read_as(assignment: Assignment, use: Use) -> str | None:
+    return assignment.wants.get(use) or assignment.type_of(operand(use))
 
 
 def _require(assignment: Assignment, constraint: Constraint, type_: str) -> None:
@@ -86,13 +90,9 @@ def _require(assignment: Assignment, constraint: Constraint, type_: str) -> None
         assignment.required.add(constraint)
 
 
-def _reads_wide(assignment: Assignment, use: Use) -> bool:
-    return not ignores_type(use) and assignment.wants.get(use, assignment.type_of(operand(use))) == "float32"
-
-
 def _arriving_type(assignment: Assignment, norm: "Norm") -> str:
     """The type of the data before the Cast that widens it, if there will be one that the fusion takes in."""
-    if not norm.has_own_cast(lambda use: _reads_wide(assignment, use)):
+    if not norm.has_own_cast(lambda use: not ignores_type(use) and _read_as(assignment, use) == "float32"):
         return "float32"
     use = next(use for value in norm.data for use in value.uses if use.node in norm.nodes)
     source = assignment.source_of(use) if use in assignment.wants else use.node.inputs[use.slot]

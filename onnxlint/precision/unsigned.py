@@ -21,8 +21,9 @@ def make_unsigned(program: Program, parameters: Parameters, chosen: Collection[P
         quantizers = signed[integers]
         is_made_here = parameters.is_fixed(integers) or integers.op == "QuantizeLinear"
         has_known_zeros = all(parameters.is_fixed(each.zero_point or each.scale or integers) for each in quantizers)
-        has_known_zeros &= all(parameters.type_of(each.zero_point or integers) == "int8" for each in quantizers)
-        return is_made_here and has_known_zeros and {each.integers_at for each in quantizers} >= {*integers.uses}
+        has_int8_zeros = all(parameters.type_of(each.zero_point or integers) == "int8" for each in quantizers)
+        has_no_other_reader = {each.integers_at for each in quantizers} >= {*integers.uses}
+        return is_made_here and has_known_zeros and has_int8_zeros and has_no_other_reader
 
     tensors = dict.fromkeys(product.weights.integers for product in chosen if product.weights.integers in signed)
     if not all(map(can_shift, tensors)):
