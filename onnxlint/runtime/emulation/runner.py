@@ -10,7 +10,7 @@ from google.protobuf.message import EncodeError
 from numpy.typing import NDArray
 
 from onnxlint.ir.graph import Value
-from onnxlint.model.errors import ModelError
+from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.runtime.emulation.cuts import Cut, whole
 from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Emulation, Rounding, Variant, emulate, everywhere
 from onnxlint.runtime.emulation.probes import Inside
@@ -86,10 +86,11 @@ class Runner:
 
     def _open(self, seconds: float) -> None:
         model = self._emulation.model
-        try:
+        data = None
+        with suppress(EncodeError):  # how protobuf refuses a message past its limit, if it does
             data = model.SerializeToString()
-        except EncodeError as error:
-            raise RunError(Cause.LARGE, "its graph alone passes protobuf's limit") from error
+        if data is None or len(data) > MAX_FILE_BYTES:
+            raise RunError(Cause.LARGE, "its graph alone passes protobuf's limit")
         if model.opset_import[0].version < _OLDEST_OPSET:
             data = self._call("conversions.upgrade", data, _OLDEST_OPSET)
         is_probed = self._emulation.peaks is not None
