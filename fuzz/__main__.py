@@ -23,7 +23,7 @@ from google.protobuf.message import DecodeError
 with atheris.instrument_imports(
     include=["onnxlint"],
     # atheris never frees the result of a comparison that it traces, and in these modules that is a large array.
-    exclude=["onnxlint.runtime.inputs", "onnxlint.compare", "onnxlint.measure.twin"],
+    exclude=["onnxlint.runtime.inputs", "onnxlint.evaluate"],
     enable_loader_override=False,
 ):
     import onnxlint

@@ -7,14 +7,14 @@ from random import Random
 
 from fuzz.samples import write_sample
 from onnxlint.engine import start_run
+from onnxlint.evaluate.request import Request
 from onnxlint.ir.build import build
-from onnxlint.measure.request import Request
 from onnxlint.model.errors import MisfitError, ModelError
 from onnxlint.model.model import open_model
 from onnxlint.report import formats
 from onnxlint.report.graph_text import graph_text
 from onnxlint.report.results import FileReport, Report
-from onnxlint.rules.base import Options
+from onnxlint.rules.base import RuleOptions
 from onnxlint.rules.registry import DEFAULT_RULES, EXPECT_RULES, MEASURED_RULES, RULES, RUNTIME_RULES, TARGET_RULES
 from onnxlint.run import Job
 from onnxlint.targets.registry import NAMES as TARGETS
@@ -48,7 +48,7 @@ def exercise(data: bytes, folder: Path) -> str:
 
 
 def _job(data: bytes, folder: Path, random: Random) -> Job:
-    rules, options = random.choice((_ALL_RULES, DEFAULT_RULES)), Options()
+    rules, options = random.choice((_ALL_RULES, DEFAULT_RULES)), RuleOptions()
     retype_outputs = random.random() < 0.5
     if random.random() < 0.4:
         inputs = (str(write_sample(data, folder / "samples", random)),) if random.random() < 0.6 else ()

@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from onnxlint.config.errors import SettingsError
+from onnxlint.config.errors import MissingFileError, SettingsError
 from onnxlint.config.file import Config, ConfigFinder, read_named
-from onnxlint.config.names import precision_name, rule_names, target_names
 from onnxlint.engine import collector_paused, start_run
-from onnxlint.jobs import Choices, Jobs, file_or_revision
-from onnxlint.model.dtypes import HALVES
+from onnxlint.jobs import IN_MEMORY, Jobs
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model, from_bytes, open_model
+from onnxlint.options import Options
 from onnxlint.report import formats
 from onnxlint.report.finding import Finding
 from onnxlint.report.results import FileReport, Report
@@ -25,15 +24,12 @@ from onnxlint.run import Job
 if TYPE_CHECKING:
     import onnx
 
-    from onnxlint.history.previous import Against
-    from onnxlint.measure.request import Request
 
 SampleLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any]"
 ConfigLike: TypeAlias = "str | os.PathLike[str] | bool | None"
 ModelLike: TypeAlias = (
     "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | _TorchExport | _IrModel"
 )
-_IN_MEMORY = "<model>"
 
 
 class _TorchExport(Protocol):
@@ -64,6 +60,11 @@ class Result:
         if self._report.conversion:
             return not self._report.conversion.failure
         return all(finding.fixed for finding in self.findings)
+
+    @property
+    def checks(self) -> tuple[Mapping[str, str | None], ...]:
+        """Each check that was asked for, with the keys of the JSON report's `checks`."""
+        return tuple(check.public() for check in self._report.checks)
 
     @property
     def measured(self) -> Mapping[str, Any] | None:
@@ -118,11 +119,8 @@ def check(
     path: "str | os.PathLike[str] | None" = None,
 ) -> Result:
     """Lint a path, bytes, a `ModelProto` or what an exporter returns. Raises `ModelError` if it cannot be read."""
-    request = _request(measure, inputs, reference, tolerance, retype_outputs=False)
-    with _as_value_error():
-        choices = _choices(select, extend_select, ignore, expect, target)._replace(runtime=runtime, measure=request)
-        choices = choices._replace(against=_against(against, has_path=_name(path or model) != _IN_MEMORY))
-        job = _job(choices, config, _name(path or model))
+    options = _options(select, extend_select, ignore, expect, target, runtime, inputs, tolerance)
+    job = _job(_compared(options, measure, reference, against), model, config, path)
     with _opened(model) as (opened, name), start_run(opened, job, name) as run:
         report = run.report
     return Result(findings=report.findings, unchecked_nodes=report.unchecked_nodes, _report=report)
@@ -150,11 +148,9 @@ def fix(
     """Repair a copy of anything that `check` takes, and verify it. The argument never changes."""
     from onnxlint.model.writer import to_bytes
 
-    request = _request(measure, inputs, reference, tolerance, retype_outputs=retype_outputs)
-    with _as_value_error():
-        choices = _choices(select, extend_select, ignore, expect, target)._replace(runtime=runtime, measure=request)
-        choices = choices._replace(against=_against(against, has_path=_name(path or model) != _IN_MEMORY))
-        job = _job(choices, config, _name(path or model))._replace(unsafe=unsafe, retype_outputs=retype_outputs)
+    options = _options(select, extend_select, ignore, expect, target, runtime, inputs, tolerance)
+    options = options._replace(mode="fix", unsafe=unsafe, retype_outputs=retype_outputs)
+    job = _job(_compared(options, measure, reference, against), model, config, path)
     with _opened(model) as (opened, name), start_run(opened, job, name) as run:
         repaired, report = run.repair()
         return _fix_result(report, to_bytes(repaired.model if repaired else opened))
@@ -186,13 +182,9 @@ def convert(
     from onnxlint.conversion.pipeline import converted
     from onnxlint.model.writer import to_bytes
 
-    if to not in HALVES:
-        raise ValueError(f"a model is converted to float16 or bfloat16, not to {to!r}")
-    request = _request(True, inputs, None, tolerance, retype_outputs=retype_outputs)
-    with _as_value_error():
-        choices = _choices(select, extend_select, ignore, expect, target)._replace(runtime=runtime, measure=request)
-        job = _job(choices, config, _name(path or model))._replace(unsafe=unsafe, retype_outputs=retype_outputs)
-    job = job._replace(mode="fix", convert=to, converts_io=convert_io)
+    options = _options(select, extend_select, ignore, expect, target, runtime, inputs, tolerance)
+    options = options._replace(mode="fix", unsafe=unsafe, retype_outputs=retype_outputs)
+    job = _job(options._replace(convert=str(to), convert_io=convert_io), model, config, path)
     with _opened(model) as (opened, name), converted(opened, job, name) as (result, report, _):
         return _fix_result(report, to_bytes(result or opened))
 
@@ -209,34 +201,41 @@ def _fix_result(report: FileReport, data: bytes) -> FixResult:
     )
 
 
-def _request(
-    measure: bool, inputs: Any, reference: Any, tolerance: float | None, *, retype_outputs: bool
-) -> "Request | None":
-    if not measure and inputs is None and reference is None:
-        if tolerance is not None:
-            raise ValueError("tolerance needs measure=True")
-        return None
-    if tolerance is not None and not 0 < tolerance < float("inf"):
-        raise ValueError("tolerance must be a number above 0")
-    from onnxlint.measure.request import Request
+def _options(
+    select: Iterable[str] | None,
+    extend_select: Iterable[str],
+    ignore: Iterable[str],
+    expect: str | None,
+    target: Iterable[str],
+    runtime: bool,
+    inputs: Any,
+    tolerance: float | None,
+) -> Options:
+    """Those that all three functions take."""
 
+    def listed(names: Iterable[str]) -> list[str]:
+        return [names] if isinstance(names, str) else list(names)
+
+    return Options(
+        select=None if select is None else listed(select),
+        extend_select=listed(extend_select),
+        ignore=listed(ignore),
+        expect=expect,
+        target=listed(target),
+        runtime=runtime,
+        measure=inputs is not None,
+        inputs=_samples(inputs),
+        tolerance=tolerance,
+    )
+
+
+def _compared(options: Options, measure: bool, reference: Any, against: Any) -> Options:
+    """The options, with the models to compare with as paths or bytes."""
     if reference is not None:
         reference = os.fsdecode(reference) if isinstance(reference, str | os.PathLike) else _serialized(reference)
-    return Request(_samples(inputs), reference, tolerance, retype_outputs)
-
-
-def _against(against: Any, *, has_path: bool) -> "Against | str | None":
-    if against is None:
-        return None
-    from onnxlint.history.previous import Against
-
-    if isinstance(against, os.PathLike):
-        return Against(os.fsdecode(against), os.fsdecode(against))
-    if not isinstance(against, str):
-        return Against(_IN_MEMORY, _serialized(against))
-    if isinstance(chosen := file_or_revision(against), str) and not has_path:
-        raise ValueError(f"`{against}` is no file; to compare a model in memory with a revision, give its path=")
-    return chosen
+    if against is not None and not isinstance(against, str | os.PathLike):
+        against = _serialized(against)
+    return options._replace(measure=measure or options.measure, reference=reference, against=against)
 
 
 def _samples(inputs: Any) -> tuple[str | Mapping[str, Any], ...]:
@@ -248,45 +247,29 @@ def _samples(inputs: Any) -> tuple[str | Mapping[str, Any], ...]:
     return tuple(sample if isinstance(sample, Mapping) else os.fsdecode(sample) for sample in samples)
 
 
-def _choices(
-    select: Iterable[str] | None,
-    extend: Iterable[str],
-    ignore: Iterable[str],
-    expect: str | None,
-    target: Iterable[str],
-) -> Choices:
-    def listed(names: Iterable[str]) -> Iterable[str]:
-        return [names] if isinstance(names, str) else names
-
-    return Choices(
-        select=None if select is None else rule_names(listed(select)),
-        extend_select=rule_names(listed(extend)),
-        ignore=rule_names(listed(ignore)),
-        expect=None if expect is None else precision_name(expect),
-        targets=target_names(listed(target)),
-    )
-
-
-def _job(choices: Choices, config: "ConfigLike", path: str) -> Job:
-    if config is True:
-        found = ConfigFinder(warnings.warn).nearest(os.path.dirname(path))
-    else:
-        found = read_named(os.fsdecode(config), warnings.warn) if config else Config()
-    jobs = Jobs(choices, lambda option: f"{option}=True" if option in ("runtime", "measure") else f"{option}=")
-    job = jobs.job(found, path)
-    return job._replace(rules=frozenset()) if found.excludes(path) else job
-
-
-@contextmanager
-def _as_value_error() -> Iterator[None]:
+def _job(options: Options, model: ModelLike, config: "ConfigLike", path: "str | os.PathLike[str] | None") -> Job:
+    name, file = _name(path or model), None if _name(model) == IN_MEMORY else _name(model)
     try:
-        yield
+        jobs = Jobs(options, _as_argument)
+        jobs.validate_models([file])
+        if config is True:
+            found = ConfigFinder(warnings.warn).nearest(os.path.dirname(name))
+        else:
+            found = read_named(os.fsdecode(config), warnings.warn) if config else Config()
+        job = jobs.job(found, name, file)
+    except MissingFileError as error:
+        raise ModelError(f"{_name(model)}: {error}") from None
     except SettingsError as error:
         raise ValueError(str(error)) from None
+    return job._replace(rules=frozenset()) if found.excludes(name) else job
+
+
+def _as_argument(option: str) -> str:
+    return f"{option}=True" if option in ("runtime", "measure") else f"{option.replace('-', '_')}="
 
 
 def _name(model: ModelLike) -> str:
-    return os.fsdecode(model) if isinstance(model, str | os.PathLike) else _IN_MEMORY
+    return os.fsdecode(model) if isinstance(model, str | os.PathLike) else IN_MEMORY
 
 
 @contextmanager

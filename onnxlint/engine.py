@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from onnxlint.model.errors import MisfitError, ModelError
 from onnxlint.model.model import Model, open_model
 from onnxlint.model.sniff import PointerError
-from onnxlint.report.results import FileReport
+from onnxlint.report.results import Check, FileReport, Skip
 from onnxlint.rules.base import Evidence
 from onnxlint.rules.registry import WITH_MEASURE
 from onnxlint.run import Job, Run
@@ -38,6 +38,18 @@ def free_last_graph() -> None:
 
 def run_file(path: str, job: Job, progress: ByteProgress | None = None) -> FileReport:
     """Whatever is wrong with the file ends up in the report."""
+    with ExitStack() as stack:
+        if job.verbose:
+            from onnxlint.verbose import logging_to_stderr
+
+            stack.enter_context(logging_to_stderr(path))
+        report = _run_file(path, job, progress)
+    if report.checks:
+        return report
+    return report._replace(checks=(Check("types", "skipped", report.error or report.skipped),))
+
+
+def _run_file(path: str, job: Job, progress: ByteProgress | None) -> FileReport:
     report = FileReport(path)
     try:
         if job.convert:
@@ -54,14 +66,20 @@ def run_file(path: str, job: Job, progress: ByteProgress | None = None) -> FileR
     except MisfitError as error:
         if job.against and job.options.measure:  # a changed input is the likely cause, and the report should show it
             static = job._replace(rules=job.rules - WITH_MEASURE, options=job.options._replace(measure=None))
-            report = run_file(path, static._replace(mode="check"))
-        return report._replace(error=str(error), unmeasured="misfit")
+            report = _run_file(path, static._replace(mode="check"), None)
+        others = (check for check in report.checks if check.name != "rounding")
+        return report._replace(error=str(error), checks=(*others, Check("run", "skipped", str(error), Skip.MISFIT)))
     except ModelError as error:
         return report._replace(error=str(error))
     except MemoryError:
         return report._replace(error="needs more memory than there is")
     except Exception as error:  # one file must not take the others with it
-        return report._replace(error=f"hit a bug in onnxlint and was left as it is; please report: {error!r}")
+        import logging
+
+        logging.getLogger(__name__).debug("a bug in onnxlint", exc_info=True)
+        return report._replace(
+            error=f"hit a bug in onnxlint and was left as it is; please report (see --verbose): {error!r}"
+        )
 
 
 def _convert_file(path: str, job: Job, progress: ByteProgress | None) -> FileReport:
@@ -82,7 +100,7 @@ def start_run(model: Model, job: Job, path: str) -> Iterator[Run]:
     with ExitStack() as files:
         evidence = Evidence()
         if (request := job.options.measure) and request.reference is not None:
-            from onnxlint.compare.reference import open_reference
+            from onnxlint.evaluate.reference import open_reference
 
             evidence = evidence._replace(reference=files.enter_context(open_reference(request.reference)))
         if job.against:

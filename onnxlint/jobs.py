@@ -1,100 +1,140 @@
 """Combine what the caller chose with a model's config and baseline. docs/configuration.md says which wins."""
 
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from onnxlint.config.baseline import Baseline, Known
 from onnxlint.config.errors import SettingsError
 from onnxlint.config.file import Config
+from onnxlint.config.names import precision_name, rule_names, target_names
+from onnxlint.config.paths import same_file
 from onnxlint.model.git import GitError
+from onnxlint.options import Options, Spell
 from onnxlint.rules import registry
-from onnxlint.rules.base import Options
+from onnxlint.rules.base import RuleOptions
 from onnxlint.run import Job
 
 if TYPE_CHECKING:
+    from onnxlint.evaluate.request import Request
     from onnxlint.history.previous import Against
     from onnxlint.history.revision import Revisions
-    from onnxlint.measure.request import Request
 
+IN_MEMORY = "<model>"  # stands for the path of a model that has none
 _NO_RULES: frozenset[str] = frozenset()
 
 
-class Choices(NamedTuple):
-    """The flags of the command, or the arguments of `check` and `fix`."""
-
-    select: frozenset[str] | None = None
-    extend_select: frozenset[str] = _NO_RULES
-    ignore: frozenset[str] = _NO_RULES
-    runtime: bool = False
-    measure: "Request | None" = None
-    against: "Against | str | None" = None  # a file or a model in memory, or a revision
-    expect: str | None = None
-    targets: tuple[str, ...] = ()
-    baseline: str | None = None  # empty for none, whatever the config says
-    skip_pointers: bool = False
-    committing: bool = False
-    may_fetch: bool = False  # what the checkout lacks of the revision
-
-
 class Jobs:
-    """`spell` turns an option's name into what the caller would have to write."""
+    """Makes each model's job. This and its methods raise `SettingsError` for options that will not do."""
 
-    def __init__(self, choices: Choices, spell: Callable[[str], str]) -> None:
-        self._choices, self._spell = choices, spell
+    def __init__(self, options: Options, spell: Spell) -> None:
+        options.validate(spell)
+        self.options, self._spell = options, spell
+        self.select = None if options.select is None else rule_names(options.select)
+        self._extend_select, self._ignore = rule_names(options.extend_select), rule_names(options.ignore)
+        self._expect = None if options.expect is None else precision_name(options.expect)
+        self._targets = target_names(options.target)
+        self._against = None if options.against is None else _file_or_revision(options.against)
+        self.is_against_file = self._against is not None and not isinstance(self._against, str)
         self._revisions: Revisions | None = None
         self._baselines: dict[str, Baseline] = {}
-        if not choices.runtime:
+        if not options.runtime:
             self._refuse_named(registry.RUNTIME_RULES, "loads the model", "runtime")
-        if not choices.measure:
+        if not options.measures:
             self._refuse_named(registry.MEASURED_RULES | registry.DRIFT_RULES, "runs the model", "measure")
-        if not choices.against:
+        if not self._against:
             self._refuse_named(registry.AGAINST_RULES | registry.DRIFT_RULES, "compares two versions", "against")
 
-    def job(self, config: Config, path: str) -> Job:
-        choices = self._choices
-        if not (choices.targets or config.has_targets):
+    def validate_models(self, files: Sequence[str | None]) -> None:
+        """Some options take just one model, or another than their own. None stands for a model in memory."""
+        options, spell = self.options, self._spell
+        if options.fix_to and len(files) != 1:
+            raise SettingsError(f"{spell('fix-to')} takes one model, but {len(files)} were found")
+        if self.is_against_file and len(files) != 1:
+            raise SettingsError(f"{spell('against')} with a file takes one model, but {len(files)} were found")
+        if files and all(map(self._is_reference, files)):
+            raise SettingsError(
+                f"the reference {options.reference!s} is the model itself; name the source that it was made from"
+            )
+
+    def job(self, config: Config, path: str, file: str | None) -> Job:
+        """`path` is what the config and the revision know the model by, and `file` is where it lies, if anywhere."""
+        options = self.options
+        if not (self._targets or config.has_targets):
             self._refuse_named(registry.TARGET_RULES, "checks for a target", "target")
-        if not (choices.expect or config.expect):
+        if not (self._expect or config.expect):
             self._refuse_named(registry.EXPECT_RULES, "checks for a precision", "expect")
-        skip_pointers = choices.skip_pointers or config.skip_pointers
-        request = choices.measure and _request(choices.measure, config, path)
-        options = Options(
+        skip_pointers = options.skip_pointers or config.skip_pointers
+        request = self._request(config, path, file) if options.measures else None
+        for_rules = RuleOptions(
             skip_pointers=skip_pointers,
-            committing=choices.committing,
+            committing=options.committing,
             measure=_without_pointers(request, path) if request and skip_pointers else request,
-            targets=choices.targets or config.value(config.targets, path) or (),
-            expect=choices.expect or config.value(config.expect, path),
+            targets=self._targets or config.value(config.targets, path) or (),
+            expect=self._expect or config.value(config.expect, path),
         )
         entries = enumerate(config.allow)
-        allow = {n: entry for n, entry in entries if entry.path is None or config.matches(entry.path, path)}
-        rules, known = self.rules(config, path), self._known(config, path)
-        return Job(rules, allow, known, options, self.against(path), self._source_against(options.measure))
+        return Job(
+            rules=self.rules(config, path),
+            allow={n: entry for n, entry in entries if entry.path is None or config.matches(entry.path, path)},
+            baseline=self._known(config, path),
+            options=for_rules,
+            against=self.against(path),
+            source_against=self._source_against(for_rules.measure),
+            mode=options.mode,
+            unsafe=options.unsafe,
+            retype_outputs=options.retype_outputs,
+            destination=options.fix_to,
+            convert=options.convert,
+            converts_io=options.convert_io,
+            wants_overview=options.wants_overview,
+            writes_baseline=options.writes_baseline,
+            verbose=options.verbose,
+        )
+
+    def _is_reference(self, file: str | None) -> bool:
+        return file is not None and isinstance(self.options.reference, str) and same_file(file, self.options.reference)
+
+    def _request(self, config: Config, path: str, file: str | None) -> "Request":
+        """What is to be measured, with the config's reference and tolerance where the caller gave none."""
+        from onnxlint.config.references import reference_of
+        from onnxlint.evaluate.request import Request
+
+        options = self.options
+        reference = reference_of(config, path) if options.reference is None else options.reference
+        return Request(
+            inputs=options.inputs,
+            reference=None if self._is_reference(file) else reference,  # a folder may hold the source too
+            tolerance=options.tolerance or config.value(config.tolerances, path),
+            retype_outputs=options.retype_outputs,
+        )
 
     def rules(self, config: Config, path: str) -> frozenset[str]:
-        choices = self._choices
+        options = self.options
         by_keys = _rules_for(config.value(config.expect, path), config.value(config.targets, path) or ())
         configured = registry.DEFAULT_RULES if config.select is None else config.select
         configured = (configured | config.extend_select | by_keys) - config.ignore
-        named = (configured if choices.select is None else choices.select) | choices.extend_select
-        ignore = choices.ignore | (config.ignore - named)
+        named = (configured if self.select is None else self.select) | self._extend_select
+        ignore = self._ignore | (config.ignore - named)
         ignore = ignore.union(*(names for glob, names in config.per_file_ignores if config.matches(glob, path)))
         # Only the caller turns on the rules that load or run the model, so that no config file can.
         rules = named - registry.RUNTIME_RULES - registry.MEASURED_RULES - registry.EXPECT_RULES - registry.TARGET_RULES
-        rules |= (named & by_keys) | _rules_for(choices.expect, choices.targets)
-        rules |= registry.RUNTIME_RULES if choices.runtime else _NO_RULES
-        rules |= registry.WITH_MEASURE if choices.measure else _NO_RULES
-        rules = rules | registry.AGAINST_RULES if choices.against else rules - registry.AGAINST_RULES
-        rules -= _NO_RULES if choices.against and choices.measure else registry.DRIFT_RULES
+        rules |= (named & by_keys) | _rules_for(self._expect, self._targets)
+        rules |= registry.RUNTIME_RULES if options.runtime else _NO_RULES
+        rules |= registry.WITH_MEASURE if options.measures else _NO_RULES
+        rules = rules | registry.AGAINST_RULES if self._against else rules - registry.AGAINST_RULES
+        rules -= _NO_RULES if self._against and options.measures else registry.DRIFT_RULES
         return rules - ignore
 
     def against(self, path: str) -> "Against | None":
-        if not isinstance(against := self._choices.against, str):
+        if not isinstance(against := self._against, str):
             return against
+        if path == IN_MEMORY:
+            raise SettingsError(f"`{against}` is no file; to compare a model in memory with a revision, give its path=")
         from onnxlint.history.previous import Against
         from onnxlint.history.revision import Revisions
 
-        self._revisions = self._revisions or Revisions(against, may_fetch=self._choices.may_fetch)
+        self._revisions = self._revisions or Revisions(against, may_fetch=self.options.may_fetch)
         try:
             revision = self._revisions.of_folder(os.path.dirname(path) or os.curdir)
         except GitError as error:
@@ -102,7 +142,7 @@ class Jobs:
         return Against(against, revision, revision.name_of(path))
 
     def _source_against(self, request: "Request | None") -> "tuple[str, Against] | None":
-        if not (request and isinstance(request.reference, str) and isinstance(self._choices.against, str)):
+        if not (request and isinstance(request.reference, str) and isinstance(self._against, str)):
             return None
         try:
             against = self.against(request.reference)
@@ -112,41 +152,33 @@ class Jobs:
 
     def _refuse_named(self, rules: frozenset[str], does: str, option: str) -> None:
         """Naming a rule that would not run must not pass for a clean check. `all` names none."""
-        named = (self._choices.select or _NO_RULES) | self._choices.extend_select
+        named = (self.select or _NO_RULES) | self._extend_select
         if len(named) < len(registry.RULES) and (idle := named & rules):
             raise SettingsError(f"{min(idle)} {does}, so it needs {self._spell(option)}")
 
     def _known(self, config: Config, path: str) -> dict[str, Known]:
-        baseline = config.baseline if self._choices.baseline is None else self._choices.baseline
-        if not baseline:
+        baseline = config.baseline if self.options.baseline is None else self.options.baseline
+        if not baseline or self.options.writes_baseline:
             return {}
         if baseline not in self._baselines:
             self._baselines[baseline] = Baseline(baseline)
         return self._baselines[baseline].known(path)
 
 
-def file_or_revision(against: str) -> "Against | str":
-    """What `Choices.against` is for a word. A file named `HEAD`, which a pull request could add, is no model."""
+def _file_or_revision(against: "str | os.PathLike[str] | bytes") -> "Against | str":
+    """The model to compare with, or else a revision. A file `HEAD`, which a pull request could add, is no model."""
     from onnxlint.history.previous import Against
     from onnxlint.history.revision import find_commit
     from onnxlint.model import textforms
 
+    if isinstance(against, bytes):
+        return Against(IN_MEMORY, against)
+    if not isinstance(against, str):
+        return Against(os.fsdecode(against), os.fsdecode(against))
     is_named_as_model = against.lower().endswith(".onnx") or textforms.form_of(against)
-    if not against:  # an unset shell variable must not mean "compare with nothing"
-        raise SettingsError("there is no revision or file to compare against")
     if (is_named_as_model or os.path.isfile(against)) and not find_commit(os.curdir, against):
         return Against(against, against)
     return against
-
-
-def _request(asked: "Request", config: Config, path: str) -> "Request":
-    """What the caller asked to have measured, with the config's reference and tolerance where it gave none."""
-    from onnxlint.config.references import reference_of
-
-    return asked._replace(
-        reference=reference_of(config, path) if asked.reference is None else asked.reference,
-        tolerance=asked.tolerance or config.value(config.tolerances, path),
-    )
 
 
 def _without_pointers(request: "Request", path: str) -> "Request":

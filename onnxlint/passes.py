@@ -7,7 +7,7 @@ from typing import NamedTuple
 from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.model.model import Model
-from onnxlint.rules.base import Evidence, Options
+from onnxlint.rules.base import Evidence, RuleOptions
 from onnxlint.rules.lint import IsWaived, Lint, Problem, lint, with_rules
 from onnxlint.rules.registry import DRIFT_RULES, MEASURED_RULES, RULES, RUNTIME_RULES, TARGET_RULES
 
@@ -31,7 +31,7 @@ class Pass(NamedTuple):
 def _load(result: Lint) -> Evidence:
     from onnxlint.runtime import checks
 
-    return result.evidence._replace(refusal=checks.refusal(result.model))
+    return result.evidence._replace(was_loaded=True, refusal=checks.refusal(result.model))
 
 
 def _measure(result: Lint) -> Evidence:
@@ -43,7 +43,7 @@ def _measure(result: Lint) -> Evidence:
     from onnxlint.runtime import checks
 
     checks.warm_up(with_checker=False)  # while this process imports NumPy
-    from onnxlint.measure.measurement import measure
+    from onnxlint.measuring import measure
 
     return result.evidence._replace(measurement=measure(typing, request, reference, result.options.targets))
 
@@ -52,8 +52,8 @@ def _compare_versions(result: Lint) -> Evidence:
     request, previous = result.options.measure, result.evidence.previous
     if request is None or previous is None or previous.typing is None:
         return result.evidence
-    from onnxlint.compare.reference import Reference
-    from onnxlint.measure.drift import drift
+    from onnxlint.evaluate.last_version import drift
+    from onnxlint.evaluate.reference import Reference
 
     old = Reference(previous.typing, f"({previous.place})")
     return result.evidence._replace(drift=drift(result.typing, old, request))
@@ -84,7 +84,7 @@ class Checker(NamedTuple):
     """Finds the problems of a model, and of its repairs, under one user's choices."""
 
     rules: frozenset[str]
-    options: Options = Options()
+    options: RuleOptions = RuleOptions()
     evidence: Evidence = Evidence()  # what holds for the repairs too
     is_waived: IsWaived = lambda problem: False
     is_reported: Callable[[Problem], bool] = lambda problem: True  # selected, and neither allowed nor in the baseline

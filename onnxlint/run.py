@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from onnxlint.config.baseline import Known
 from onnxlint.config.file import Allowance
-from onnxlint.facts.halves import computes_in_16_bits
-from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.model.model import Model
 from onnxlint.passes import Checker
-from onnxlint.report.results import FileReport, Overview, Unmeasured
-from onnxlint.rules.base import Evidence, Options
+from onnxlint.report.checks import checks_of
+from onnxlint.report.results import FileReport, Overview
+from onnxlint.rules.base import Evidence, RuleOptions
 from onnxlint.rules.lint import Key, Lint, Problem
-from onnxlint.rules.registry import DEFAULT_RULES, MEASURED_RULES
+from onnxlint.rules.registry import DEFAULT_RULES
 
 if TYPE_CHECKING:
     from onnxlint.history.previous import Against
@@ -32,7 +31,7 @@ class Job(NamedTuple):
     rules: frozenset[str] = DEFAULT_RULES
     allow: Mapping[int, Allowance] = {}  # those for this file, by their place in the config
     baseline: Mapping[str, Known] = {}  # by fingerprint
-    options: Options = Options()
+    options: RuleOptions = RuleOptions()
     against: Against | None = None
     source_against: tuple[str, Against] | None = None  # the reference's path, and what `--against` means for it
     mode: Literal["check", "fix", "diff"] = "check"
@@ -43,6 +42,7 @@ class Job(NamedTuple):
     converts_io: bool = False
     wants_overview: bool = False
     writes_baseline: bool = False
+    verbose: bool = False
 
 
 class Run:
@@ -68,7 +68,7 @@ class Run:
             has_rules=bool(job.rules),
             allowances_used=frozenset(self.allowances_used),
             measured=self._measured(self.lint, None),
-            unmeasured=self._unmeasured(self.lint),
+            checks=checks_of(self.lint, job.rules, list(self.findings.values())),
             overview=self._overview(self.lint),
             changes=self._changes(self.lint),
         )
@@ -98,20 +98,6 @@ class Run:
 
         return changes(result.evidence.previous, result)
 
-    def _unmeasured(self, result: Lint) -> Unmeasured | None:
-        """Why the numbers of a 16-bit or quantised model were not looked at, unless a finding says so."""
-        program, measurement = result.typing.program, result.measurement
-        if measurement:
-            from onnxlint.rules.not_measured import is_owed
-
-            return "cannot run" if measurement.failure and not is_owed(result.typing, result.evidence) else None
-        is_asked = self.job.options.measure is not None and is_quantized(program)
-        if not self.job.rules or not (is_asked or computes_in_16_bits(program, result.typing.types)):
-            return None
-        if self.job.options.measure is None:
-            return "not asked"
-        return None if MEASURED_RULES.isdisjoint(self.job.rules) else "has errors"
-
     def _describe(self, result: Lint) -> dict[Key, Finding]:
         if not result.problems:
             return {}
@@ -130,21 +116,19 @@ class Run:
     def _is_silenced(self, problem: Problem) -> bool:
         node = problem.diagnostic.node
         name = node.name if node else None
-        rules = {problem.rule, problem.diagnostic.formerly or problem.rule}
-        allow = self.job.allow.items()
-        used = {number for number, entry in allow if any(entry.covers(rule, name, problem.origin) for rule in rules)}
+        used = {number for number, entry in self.job.allow.items() if entry.covers(problem.rule, name, problem.origin)}
         self.allowances_used |= used
-        return bool(used) or not rules <= self.job.rules
+        return bool(used) or problem.rule not in self.job.rules
 
     def _is_in_baseline(self, problem: Problem) -> bool:
+        if not self.job.baseline:
+            return False
+        from onnxlint.config.baseline_migration import former_entries
         from onnxlint.report.context import context_of
-        from onnxlint.report.fingerprint import fingerprint, fingerprint_under_former_rule, former_fingerprints
+        from onnxlint.report.fingerprint import fingerprint
 
-        prints = filter(None, (fingerprint(problem), fingerprint_under_former_rule(problem)))
-        if (known := next(filter(None, map(self.job.baseline.get, prints)), None)) is None:
-            # An entry without a context is from a release that chose some origins otherwise.
-            entries = map(self.job.baseline.get, former_fingerprints(problem)) if self.job.baseline else ()
-            return any(entry and entry.context is None and entry.hides(problem.severity) for entry in entries)
+        if (known := self.job.baseline.get(fingerprint(problem))) is None:
+            return any(entry.hides(problem.severity) for entry in former_entries(problem, self.job.baseline))
         # The first answer stands, since the repair of a neighbour may change the context.
         if problem.key not in self._recognised:
             self._recognised[problem.key] = known.context is None or known.context.fits(context_of(problem, self.model))
@@ -169,7 +153,7 @@ class Run:
             not_verified=tuple(f"{check}: {reason}" for check, reason in verification.skipped),
             max_difference=verification.difference,
             measured=self._measured(next((lint for lint in lints if lint.measurement), self.lint), repairs.lint),
-            unmeasured=self._unmeasured(repairs.lint),
+            checks=checks_of(repairs.lint, self.job.rules, report.remaining),
             overview=self._overview(repairs.lint),
             changes=self._changes(repairs.lint),
         )
@@ -186,6 +170,8 @@ class Run:
         for key, finding in (self.findings | fixed | left).items():
             if key in left:
                 yield replace(finding, _details=finding._details._replace(dropped=repairs.dropped.get(key)))
+            elif key in repairs.lessened:
+                continue  # it is not gone, and what is left of it is reported under its new origin
             elif key in fixed or not finding.fix:
                 yield replace(finding, fixed=True)
             else:

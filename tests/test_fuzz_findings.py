@@ -7,11 +7,11 @@ import pytest
 from onnx import TensorProto
 
 import onnxlint
-from onnxlint.compare.regions import ports_of
+from onnxlint.evaluate.plan.planner import Planner
+from onnxlint.evaluate.regions import ports_of
 from onnxlint.runtime.emulation.runner import open_runner
 from onnxlint.runtime.inputs.draws import Inputs
 from onnxlint.runtime.inputs.ports import UNBOUNDED
-from onnxlint.runtime.inputs.samples import take_samples
 from tests.model.support import rules_of
 from tests.support import model, onnxlint_cli, session, typing_of, write
 
@@ -40,7 +40,7 @@ def test_a_fixed_input_does_not_hide_how_large_long_outputs_get():
     typing = typing_of(onnxlint.fix("m.onnx").model)
     with open_runner(typing) as runner:
         inputs = Inputs(typing.facts, ports_of(typing, runner.cut, lambda _: UNBOUNDED))
-        taken = take_samples(runner, inputs, typing.program.main.nodes, 15).taken
+        taken = Planner(typing.program, inputs, runner.run).stressing(typing.program.main.nodes)[0]
     assert 300_000 < max(sample.outputs["y"][0].size for sample in taken) <= 2**24
 
 
@@ -76,7 +76,7 @@ def test_a_node_that_lacks_a_required_output():
         session("m.onnx")
     assert "DynamicQuantizeLinear has to list its output `y_scale`" in onnxlint_cli("m.onnx").out
     result = onnxlint_cli("--measure", "--ignore", "invalid-graph", "m.onnx")
-    assert result.status == 0 and "1 quantised model not measured" in result.out
+    assert result.status == 0 and "1 model not measured in full" in result.out
 
 
 def test_an_input_whose_default_has_no_type():

@@ -25,7 +25,7 @@ from onnxlint.precision.solver import Style
 from onnxlint.repair.rounds import Policy, apply_fixes
 from onnxlint.repair.safety import Safety
 from onnxlint.repair.verify import troubles_of
-from onnxlint.rules.base import Options
+from onnxlint.rules.base import RuleOptions
 from onnxlint.rules.registry import TARGET_RULES
 from onnxlint.targets.registry import NAMES
 
@@ -180,7 +180,7 @@ def _fixed(source: bytes, targets: tuple[str, ...]) -> tuple[bytes | None, bool]
     """The model after its safe fixes, if it has any, and whether the targets then have less trouble."""
 
     (moving,) = (each for each in PASSES if each.rules == TARGET_RULES)
-    policy = Policy(Checker(TARGET_RULES, Options(targets=targets)), pass_=moving)
+    policy = Policy(Checker(TARGET_RULES, RuleOptions(targets=targets)), pass_=moving)
     before = policy.lint(from_bytes(source))
     after = apply_fixes(before, Safety(before), policy, set(), Style())
     content = after.lint.model.proto.SerializeToString() if after.applied else None

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from onnxlint.config.file import LEVELS
 from onnxlint.model.dtypes import HALVES
 from onnxlint.report.formats import FOR_TERMINALS, FORMATS
-from onnxlint.report.text import plain
 from onnxlint.targets.registry import NAMES as TARGETS
 from onnxlint.version import VERSION
 
@@ -32,11 +31,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             setattr(arguments, name, [item.removeprefix(_SHIELD) for item in value])
     arguments.paths = [path for word in arguments.paths for path in expand(word) or [word]]
     arguments.inputs = [path for word in arguments.inputs for path in expand(word) or [word]]
-    problem = _conflict_with_converting(arguments)
-    arguments.fix |= arguments.fix_to is not None
-    arguments.measure |= bool(arguments.inputs or arguments.convert) or arguments.reference is not None
-    if problem := problem or _conflict(arguments):
+    if problem := _conflict(arguments):
         parser.error(problem)
+    arguments.fix |= arguments.fix_to is not None
     return arguments
 
 
@@ -61,32 +58,17 @@ def expand(word: str) -> list[str]:
     return sorted(glob.glob(word, recursive=True))
 
 
-def _conflict_with_converting(arguments: argparse.Namespace) -> str | None:
-    if not arguments.convert:
-        return "--convert-io needs --convert" if arguments.convert_io else None
-    if arguments.fix:
-        return "--convert never replaces its source, so it takes --fix-to PATH and not --fix"
-    others = (name for name in ("reference", "against", "diff", "show", "write_baseline") if getattr(arguments, name))
-    return next((f"--convert cannot be combined with --{name.replace('_', '-')}" for name in others), None)
-
-
 def _conflict(arguments: argparse.Namespace) -> str | None:
+    """Among the flags that only the command has. `Options.validate` has the rest."""
+    if arguments.convert and arguments.fix:
+        return "--convert never replaces its source, so it takes --fix-to PATH and not --fix"
+    if arguments.convert and arguments.show:
+        return "--convert cannot be combined with --show"
     if arguments.jobs is not None and arguments.jobs < 1:
         return "--jobs must be 1 or more"
-    if arguments.fix_to == "":  # an unset shell variable must not mean "in place"
-        return "--fix-to needs a path"
-    if any(not names.strip(", ") for names in arguments.target):  # nor "no target"
-        return "--target needs a name"
-    if arguments.tolerance is not None and not arguments.measure:
-        return "--tolerance needs --measure"
-    if arguments.tolerance is not None and not 0 < arguments.tolerance < float("inf"):
-        return "--tolerance must be a number above 0"
-    for flag, path in (("--reference", arguments.reference), *(("--inputs", path) for path in arguments.inputs)):
-        if path is not None and not os.path.exists(path):
-            return f"{flag} {plain(path)}: there is no such file"
     if arguments.isolated and arguments.config:
         return "--isolated and --config exclude each other"
-    if arguments.write_baseline and (arguments.fix or arguments.diff):
+    if arguments.write_baseline and (arguments.fix or arguments.fix_to or arguments.diff) and not arguments.convert:
         return "--write-baseline cannot be combined with --fix or --diff"
     if arguments.diff and arguments.output_format not in FOR_TERMINALS:
         return "--diff prints a diff, so it takes no --output-format"
@@ -169,6 +151,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--list-rules", action="store_true", help="list the rules")
     add("--show", action="store_true", help="print the typed graph as text")
     add("--quiet", "-q", action="store_true", help="print only findings and errors")
+    add("--verbose", "-v", action="store_true", help="log each run and each decision to stderr")
     add("--color", choices=("auto", "always", "never"), default="auto", help="auto honours NO_COLOR")
     add("--jobs", "-j", type=int, metavar="N", help="processes to use (default: all cores)")
     add("--version", action="version", version=f"onnxlint {VERSION}")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from onnxlint.cli import console
 from onnxlint.cli.arguments import parse
-from onnxlint.cli.batch import Task, run_all, with_request
+from onnxlint.cli.batch import Task, run_all
 from onnxlint.cli.destinations import check_destinations, check_report_file, kept_from_fixing, with_refusal
 from onnxlint.cli.discovery import find_models
 from onnxlint.cli.progress import ProgressBar
@@ -18,7 +18,7 @@ from onnxlint.config.baseline import Baseline
 from onnxlint.config.errors import SettingsError
 from onnxlint.config.file import is_config_file
 from onnxlint.config.names import rule_names
-from onnxlint.config.paths import matches, same_file
+from onnxlint.config.paths import matches
 from onnxlint.engine import free_last_graph
 from onnxlint.model.errors import ModelError
 from onnxlint.report import formats
@@ -81,7 +81,7 @@ def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.warn)
     baseline = Baseline(arguments.write_baseline, may_be_missing=True) if arguments.write_baseline else None
     kept = kept_from_fixing(tasks) if arguments.fix else {}
     tasks = [(path, job._replace(mode="check") if path in kept else job) for path, job in tasks]
-    files = run_all(tasks, arguments.jobs, ProgressBar(enabled=not arguments.quiet))
+    files = run_all(tasks, arguments.jobs, ProgressBar(enabled=not arguments.quiet and not arguments.verbose))
     files = [with_refusal(file, kept.get(file.path), unsafe=arguments.unsafe_fixes) for file in files]
     for message in settings.empty_selections(files):
         warn(message)
@@ -114,16 +114,12 @@ def _validated(config: str, settings: Settings) -> list[Task]:
 def _tasks(found: list[str], settings: Settings) -> list[Task]:
     arguments = settings.arguments
     paths = [path for path in found if not settings.is_excluded(path)]
-    if arguments.fix_to and len(paths) != 1:
-        raise SettingsError(f"--fix-to takes one model, but {len(paths)} were found")
-    if settings.is_against_file and len(paths) != 1:
-        raise SettingsError(f"--against with a file takes one model, but {len(paths)} were found")
+    settings.jobs.validate_models(paths)
     if arguments.against and not paths:
         settings.check_revision()
     tasks = [(path, settings.job(path)) for path in paths]
-    if arguments.reference:
-        return _without_self_reference(tasks, arguments.reference)
-    if arguments.measure and not (arguments.fix_to or arguments.convert) and not settings.is_against_file:
+    has_own_partner = arguments.reference or arguments.fix_to or arguments.convert or settings.jobs.is_against_file
+    if settings.options.measures and not has_own_partner:
         from onnxlint.cli.deleted import former_sources
         from onnxlint.cli.variants import variants_of
 
@@ -132,13 +128,6 @@ def _tasks(found: list[str], settings: Settings) -> list[Task]:
         variants = [path for path in variants_of(sources, settings) if not settings.is_excluded(path)]
         tasks += [(path, settings.job(path)._replace(mode="check")) for path in variants]
     return tasks
-
-
-def _without_self_reference(tasks: list[Task], reference: str) -> list[Task]:
-    """A folder may hold the source beside its variants, and that has no reference."""
-    if tasks and all(same_file(path, reference) for path, _ in tasks):
-        raise SettingsError(f"--reference {reference} is the model itself; name the source that it was made from")
-    return [(path, with_request(job, reference=None) if same_file(path, reference) else job) for path, job in tasks]
 
 
 def _record(baseline: Baseline, files: list[FileReport], settings: Settings) -> list[FileReport]:

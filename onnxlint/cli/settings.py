@@ -8,48 +8,51 @@ from typing import TYPE_CHECKING
 
 from onnxlint.config.errors import SettingsError
 from onnxlint.config.file import Allowance, Config, ConfigFinder, read_named
-from onnxlint.config.names import precision_name, rule_names, target_names
 from onnxlint.config.paths import matches, relative_to
-from onnxlint.jobs import Choices, Jobs, file_or_revision
+from onnxlint.jobs import Jobs
+from onnxlint.options import Options
 from onnxlint.report.formats import WITH_OVERVIEW
 from onnxlint.report.results import FileReport
 from onnxlint.run import Job
 
 if TYPE_CHECKING:
     from onnxlint.history.revision import Revision
-    from onnxlint.measure.request import Request
 
 
-def _choices(arguments: Namespace) -> Choices:
-    return Choices(
-        select=None if arguments.select is None else rule_names(arguments.select),
-        extend_select=rule_names(arguments.extend_select),
-        ignore=rule_names(arguments.ignore),
+def _options(arguments: Namespace) -> Options:
+    return Options(
+        select=arguments.select,
+        extend_select=arguments.extend_select,
+        ignore=arguments.ignore,
+        expect=arguments.expect,
+        target=arguments.target,
         runtime=arguments.runtime,
-        measure=_request(arguments) if arguments.measure else None,
-        against=None if arguments.against is None else file_or_revision(arguments.against),
-        expect=None if arguments.expect is None else precision_name(arguments.expect),
-        targets=target_names(arguments.target),
-        baseline="" if arguments.write_baseline else arguments.baseline,
+        measure=arguments.measure,
+        inputs=tuple(arguments.inputs),
+        reference=arguments.reference,
+        tolerance=arguments.tolerance,
+        against=arguments.against,
+        mode="diff" if arguments.diff else "fix" if arguments.fix else "check",
+        unsafe=arguments.unsafe_fixes,
+        retype_outputs=arguments.retype_outputs,
+        fix_to=arguments.fix_to,
+        convert=arguments.convert,
+        convert_io=arguments.convert_io,
+        baseline=arguments.baseline,
+        writes_baseline=bool(arguments.write_baseline),
         skip_pointers=arguments.skip_pointers,
-        may_fetch=arguments.may_fetch,
         committing=bool(os.environ.get("PRE_COMMIT")),
+        may_fetch=arguments.may_fetch,
+        wants_overview=arguments.summary or arguments.output_format in WITH_OVERVIEW,
+        verbose=arguments.verbose,
     )
-
-
-def _request(arguments: Namespace) -> "Request":
-    from onnxlint.measure.request import Request
-
-    return Request(tuple(arguments.inputs), arguments.reference, arguments.tolerance, arguments.retype_outputs)
 
 
 class Settings:
     def __init__(self, arguments: Namespace, warn: Callable[[str], None]) -> None:
-        self.arguments = arguments
-        choices = _choices(arguments)
-        self.select, self.committing = choices.select, choices.committing
-        self.is_against_file = choices.against is not None and not isinstance(choices.against, str)
-        self._jobs = Jobs(choices, lambda option: f"--{option}")
+        self.arguments, self.options = arguments, _options(arguments)
+        self.jobs = Jobs(self.options, lambda option: f"--{option}")
+        self.select, self.committing = self.jobs.select, self.options.committing
         self._fixed = Config() if arguments.isolated else None
         if arguments.config:
             self._fixed = read_named(arguments.config, warn)
@@ -73,28 +76,18 @@ class Settings:
         return by_flag or self.config(path).excludes(path)
 
     def rules(self, path: str) -> frozenset[str]:
-        return self._jobs.rules(self.config(path), path)
+        return self.jobs.rules(self.config(path), path)
 
     def job(self, path: str) -> Job:
-        arguments = self.arguments
-        return self._jobs.job(self.config(path), path)._replace(
-            mode="diff" if arguments.diff else "fix" if arguments.fix else "check",
-            unsafe=arguments.unsafe_fixes,
-            retype_outputs=arguments.retype_outputs,
-            destination=arguments.fix_to,
-            convert=arguments.convert,
-            converts_io=arguments.convert_io,
-            writes_baseline=bool(arguments.write_baseline),
-            wants_overview=arguments.summary or arguments.output_format in WITH_OVERVIEW,
-        )
+        return self.jobs.job(self.config(path), path, path)
 
     def check_revision(self) -> None:
         """For a run that has found no model, and so has not yet asked git."""
-        self._jobs.against(os.path.join(os.curdir, ""))
+        self.jobs.against(os.path.join(os.curdir, ""))
 
     def revision(self, path: str) -> "Revision | None":
         """The commit that `--against` stands for in a model's repository."""
-        against = self._jobs.against(path)
+        against = self.jobs.against(path)
         return None if against is None or isinstance(against.source, str | bytes) else against.source
 
     def fails(self, file: FileReport) -> bool:

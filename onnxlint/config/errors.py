@@ -7,6 +7,10 @@ class SettingsError(Exception):
     """A flag, a config file or a baseline is wrong. The message names which."""
 
 
+class MissingFileError(SettingsError):
+    """An option names a file that is not there."""
+
+
 def unknown(kind: str, name: object, valid: Collection[str]) -> SettingsError:
     from difflib import get_close_matches
 

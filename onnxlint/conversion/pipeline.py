@@ -7,10 +7,10 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
-from onnxlint.compare.reference import Reference
 from onnxlint.conversion.constants import Converted, convert_constants
 from onnxlint.conversion.draft import ModelDraft, Wish, draft
 from onnxlint.conversion.objections import Objection
+from onnxlint.evaluate.reference import Reference
 from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.facts.precision import Precision
@@ -114,7 +114,7 @@ def _mended(run: Run, wish: Wish) -> ConvertedModel:
 def _measured(source: Lint, model: Model, job: Job, path: str, *, wants_headroom: bool) -> Run:
     assert job.options.measure
     request = job.options.measure._replace(wants_headroom=wants_headroom)
-    evidence = Evidence(reference=Reference(source.typing, path))
+    evidence = Evidence(reference=Reference(source.typing, path, is_converted=True))
     return Run(model, job._replace(options=job.options._replace(measure=request)), path, evidence)
 
 
@@ -173,9 +173,9 @@ def _why_unfit(lint: Lint, *, may_be_unmeasured: bool = False) -> str | None:
         return f"the result would have an error: {lint.errors[0].diagnostic.message}"
     if measurement is None:
         return None if may_be_unmeasured else "the rules that measure it are all ignored"
-    if measurement.failure:
-        return f"it cannot be measured, as {measurement.failure}"
-    if measurement.difference.is_noise:
+    if measurement.why_skipped:
+        return f"it cannot be measured, as {measurement.why_skipped}"
+    if measurement.verdict.is_noise:
         return "on generated inputs its own noise is past the tolerance, so it takes a real sample to judge it"
     return "no model was found that is within the tolerance" if measurement.is_wrong else None
 

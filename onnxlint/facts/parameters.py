@@ -10,7 +10,7 @@ from onnxlint.facts.idioms.quantizers import LINEAR, Quantizer
 from onnxlint.ir.constraints import cast_source, type_sources
 from onnxlint.ir.graph import Value
 from onnxlint.ir.memo import Memo
-from onnxlint.model import tensors
+from onnxlint.model import float8, tensors
 from onnxlint.model.dtypes import BITS, FLOATS, INT_RANGES, NAMES, NUMBERS, holds
 from onnxlint.model.proto import TensorProto
 from onnxlint.ops import traits
@@ -41,13 +41,15 @@ class Parameters:
         return self._small[value]
 
     def all_numbers(self, value: Value) -> Sequence[float] | None:
-        """Whatever the size. Those of a float8 tensor are its bit patterns."""
+        """Whatever the size."""
         if (stored := self.stored(value)) is None or stored.tensor is None or not self.is_readable(value):
             return None
         dtype, size = stored.stored_type or "", tensors.count(stored.tensor)
         if not holds(self.type_of(value) or dtype, dtype):
             return [self._constants.number(value) or 0] * size
         chunks = tensors.raw_chunks(self.model, _readable_form(stored.tensor))
+        if dtype in float8.FORMATS:
+            return array("f", map(float8.numbers_by_byte(dtype).__getitem__, b"".join(chunks)))
         if dtype not in NUMBERS:
             return unpack_bits(b"".join(chunks), BITS[dtype], signed=dtype.startswith("int"))[:size]
         code = "f" if dtype in FLOATS - {"float64"} else "B" if dtype == "bool" else tensors.STRUCT_CODES[dtype]

@@ -1,18 +1,74 @@
 """Quantised weights as arrays. This module imports NumPy."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.facts.idioms.quantizers import Quantizer, writer_of
+from onnxlint.facts.idioms.quantizers import Quantizer, all_quantizers, writer_of
 from onnxlint.facts.parameters import LEVELS, Parameters, unpack_bits
-from onnxlint.ir.graph import Value
+from onnxlint.ir.constraints import type_sources
+from onnxlint.ir.flow import closure
+from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import tensors
-from onnxlint.model.arrays import chunks_of
-from onnxlint.model.dtypes import NUMBERS
+from onnxlint.model.arrays import first_numbers
+from onnxlint.model.dtypes import HALVES, NUMBERS
+from onnxlint.ops import traits
+from onnxlint.ops.record import Slots
 
 Array = NDArray[Any]
+# What MatMulBnb4's codes stand for, by its `quant_type`: a float of four bits, or quantiles of a normal curve.
+_FP4 = np.array([0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4], np.float32)
+_NF4 = [-1, -0.6961928, -0.5250731, -0.3949175, -0.2844414, -0.1847734, -0.09105, 0]
+_NF4 += [0.0795803, 0.1609302, 0.2461123, 0.3379152, 0.4407098, 0.562617, 0.7229568, 1]
+_BNB4_LEVELS = (np.concatenate([_FP4, -_FP4]), np.array(_NF4, np.float32))
+_BLURRED_STEP = 2e-5  # a step in float16 may be a subnormal number, whose error adds up to this over the integers
+
+
+class QuantizedConstant(NamedTuple):
+    """Stored integers, and what reads them."""
+
+    integers: Value
+    node: Node
+    quantizer: Quantizer | None  # None for an op that keeps its parameters in a way of its own
+
+    @property
+    def parameters(self) -> list[Value]:
+        """Its scales and zero points."""
+        if self.quantizer is None:
+            return self.node.inputs[2:4]
+        return [value for value in (self.quantizer.scale, self.quantizer.zero_point) if value]
+
+
+class Dequantized(NamedTuple):
+    """The real numbers that a constant stands for. The other two arrays broadcast against them."""
+
+    numbers: Array
+    steps: Array = np.zeros((), np.float32)  # between neighbouring levels
+    is_clipped: Array = np.zeros((), bool)  # at the lowest or the highest level, where the source may lie far beyond
+
+    @property
+    def is_quantized(self) -> bool:
+        return bool(self.steps.ndim or self.steps)
+
+    def part(self, index: Any) -> "Dequantized":
+        return Dequantized(*(np.broadcast_to(each, self.numbers.shape)[index] if each.ndim else each for each in self))
+
+
+def quantized_constants(parameters: Parameters, program: Program) -> Iterator[tuple[Value, QuantizedConstant]]:
+    """Each stored tensor of quantised numbers. A table is read by way of a Gather."""
+
+    def moved_from(value: Value) -> list[Value]:
+        return type_sources(value)[:1] if value.op in traits.MOVES else []
+
+    for quantizer in all_quantizers(program):
+        origin = closure([quantizer.integers], moved_from)[-1]
+        if quantizer.integers_at and parameters.stored(origin):
+            yield origin, QuantizedConstant(origin, quantizer.node, quantizer)
+    for node in program.with_op(*traits.QUANTIZED_WEIGHTS - traits.LAYOUTS.keys()):
+        if (weights := node.input(0 if traits.has(node.op, "indexes") else 1)) and parameters.stored(weights):
+            yield weights, QuantizedConstant(weights, node, None)
 
 
 class QuantizedWeights:
@@ -26,7 +82,7 @@ class QuantizedWeights:
             return None
         dtype, model = stored.stored_type, self.parameters.model
         if dtype in NUMBERS and dtype == self.parameters.type_of(value) and tensors.is_readable(model, tensor):
-            numbers = np.concatenate(list(chunks_of(model, tensor)) or [np.zeros(0)])
+            numbers = first_numbers(model, tensor, tensors.count(tensor))
         elif (listed := self.parameters.all_numbers(value)) is not None and not (dtype or "").startswith("float8"):
             numbers = np.asarray(listed)
         else:
@@ -44,33 +100,68 @@ class QuantizedWeights:
             integers: Array = np.nan_to_num(np.rint(floats / spread[0]) + spread[1]).clip(*levels)
         return integers.astype(np.int32)
 
-    def dequantized(self, quantizer: Quantizer, stored: Value) -> tuple[Array, Array] | None:
-        """The real numbers that these stored integers stand for, and their steps. Packed ones come as [K, N]."""
-        if (integers := self.array(stored)) is None:
+    def dequantized(self, constant: QuantizedConstant) -> Dequantized | None:
+        """None if the numbers cannot be had. A product's packed weights come as [K, N]."""
+        if (integers := self.array(constant.integers)) is None or not integers.size:
             return None
-        if quantizer.node.op == "MatMulNBits":
-            return self._unpacked(quantizer, integers)
-        if (spread := self.spread(quantizer, integers.shape)) is None:
+        node, quantizer = constant.node, constant.quantizer
+        try:
+            if node.op == "MatMulBnb4":
+                return self._of_bnb4(node, integers)
+            if node.op == "GatherBlockQuantized":
+                return self._of_table(node, integers)
+            if quantizer and node.op == "MatMulNBits":
+                return self._of_packed_product(quantizer, integers)
+        except (ValueError, IndexError, ZeroDivisionError):  # the shapes do not fit, and the runtime will refuse them
             return None
-        with np.errstate(all="ignore"):
-            return ((integers - spread[1]) * spread[0]).astype(np.float32), spread[0]
+        spread = self.spread(quantizer, integers.shape) if quantizer else None
+        return _linear(integers, *spread, self._has_half_scale(constant.parameters)) if spread else None
 
-    def _unpacked(self, quantizer: Quantizer, packed: Array) -> tuple[Array, Array] | None:
+    def _has_half_scale(self, parameters: list[Value]) -> bool:
+        return any((stored := self.parameters.stored(value)) and stored.stored_type in HALVES for value in parameters)
+
+    def _of_packed_product(self, quantizer: Quantizer, packed: Array) -> Dequantized | None:
         node, scales, zero_points = quantizer.node, self.array(quantizer.scale), self.array(quantizer.zero_point)
         bits, rows, columns = node.integer("bits", 4), node.integer("K"), node.integer("N")
         if scales is None or packed.ndim != 3 or node.input(4) or node.integer("weight_prepacked"):
             return None
 
-        def fields(array: Array) -> Array:
-            return np.array(unpack_bits(array.tobytes(), bits, signed=False)).reshape(columns, -1)
-
         def by_row(array: Array) -> Array:
-            return array.reshape(columns, -1).repeat(quantizer.block, 1)[:, :rows].T.astype(np.float32)
+            return array.reshape(columns, -1).astype(np.float32).repeat(quantizer.block, 1)[:, :rows].T
 
         if zero_points is not None and zero_points.dtype == np.uint8:
-            zero_points = fields(zero_points)
-        centres = 2 ** (bits - 1) if zero_points is None else by_row(zero_points)
-        return (fields(packed)[:, :rows].T.astype(np.float32) - centres) * by_row(scales), by_row(scales)
+            zero_points = _fields(zero_points, bits)
+        centres = np.array(2 ** (bits - 1), np.float32) if zero_points is None else by_row(zero_points)
+        integers = _fields(packed, bits).reshape(columns, -1)[:, :rows].T
+        return _linear(integers, by_row(scales), centres, self._has_half_scale(node.inputs[2:3]))
+
+    def _of_table(self, node: Node, integers: Array) -> Dequantized | None:
+        scales, zero_points = self.array(node.input(2)), self.array(node.input(3))
+        if scales is None:
+            return None
+        bits, centre = node.integer("bits", 4), 0
+        if self.parameters.type_of(node.inputs[0]) == "uint8":
+            integers, centre = _fields(integers, bits), 2 ** (bits - 1)
+            zero_points = None if zero_points is None else _fields(zero_points, bits)[..., : scales.shape[-1]]
+        blocks = Quantizer(
+            node, Slots(0, 2, 3), None, node.integer("quantize_axis", 1), node.integer("block_size", 128)
+        )
+        centres = np.array(centre if zero_points is None else zero_points, np.float32)
+        spread = (_spread(each, blocks, integers.shape) for each in (scales, centres))
+        return _linear(integers, next(spread), next(spread), self._has_half_scale(node.inputs[2:3]))
+
+    def _of_bnb4(self, node: Node, packed: Array) -> Dequantized | None:
+        """Each block has a peak, of which a code gives the share. The first code of a byte lies in its high bits."""
+        if (peaks := self.array(node.input(2))) is None:
+            return None
+        rows, columns, levels = node.integer("K"), node.integer("N"), _BNB4_LEVELS[node.integer("quant_type")]
+        codes = _fields(packed, 4).reshape(-1, 2)[:, ::-1].ravel()[: rows * columns]
+        peaks = peaks.astype(np.float32).ravel().repeat(node.integer("block_size"))[: rows * columns]
+        ordered = np.unique(levels)
+        gaps = np.diff(ordered, prepend=ordered[0], append=ordered[-1])
+        steps = np.maximum(gaps[:-1], gaps[1:])[np.searchsorted(ordered, levels)]
+        numbers, steps = ((table[codes] * peaks).reshape(columns, rows).T for table in (levels, steps))
+        return Dequantized(numbers, steps)
 
     def spread(self, quantizer: Quantizer, shape: tuple[int, ...]) -> tuple[Array, Array] | None:
         """The scales and zero points, shaped to broadcast against a tensor of this shape."""
@@ -82,6 +173,19 @@ class QuantizedWeights:
             return _spread(scales, quantizer, shape), _spread(zero_points.astype(np.float32), quantizer, shape)
         except (ValueError, IndexError):  # `invalid-quantization` says why
             return None
+
+
+def _fields(packed: Array, bits: int) -> Array:
+    """The unsigned numbers that are packed into bytes along the last axis, lowest bits first."""
+    return np.asarray(unpack_bits(packed.tobytes(), bits, signed=False)).reshape(*packed.shape[:-1], -1)
+
+
+def _linear(integers: Array, scales: Array, zero_points: Array, has_half_scale: bool) -> Dequantized:
+    with np.errstate(all="ignore"):
+        scales = scales.astype(np.float32)
+        numbers = np.asarray((integers.astype(np.float32) - zero_points) * scales)
+    is_clipped = np.asarray((integers == integers.min()) | (integers == integers.max()))
+    return Dequantized(numbers, np.asarray(np.abs(scales) + np.float32(_BLURRED_STEP * has_half_scale)), is_clipped)
 
 
 def _spread(numbers: Array, quantizer: Quantizer, shape: tuple[int, ...]) -> Array:

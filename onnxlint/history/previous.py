@@ -125,7 +125,9 @@ class _Lookup:
             raise PointerError(
                 f"is in a commit that its submodule lacks; run `git fetch origin {revision.commit}` there"
             )
-        is_untouched = self.model.path is not None and revision.is_untouched(name)
+        # The API may name a model by a path where it does not lie, and git speaks only of the file there.
+        is_there = self.model.path is not None and revision.name_of(self.model.path) == name
+        is_untouched = is_there and revision.is_untouched(name)
         if is_untouched and self._has_same_data(name):
             return Previous(self.label, "unchanged")
         if (content := stored.find(revision, name)) is None:

@@ -31,6 +31,16 @@ def chunks_of(model: Model, tensor: TensorProto) -> Iterator[NDArray[Any]]:
     return (_decode(raw, NAMES[tensor.data_type]) for raw in tensors.raw_chunks(model, tensor))
 
 
+def first_numbers(model: Model, tensor: TensorProto, count: int) -> NDArray[Any]:
+    """The start of a readable tensor, flat. It reads no more chunks than that takes."""
+    chunks: list[NDArray[Any]] = []
+    for chunk in chunks_of(model, tensor):
+        chunks.append(chunk)
+        if sum(map(len, chunks)) >= count:
+            break
+    return (chunks[0] if len(chunks) == 1 else np.concatenate(chunks or [np.zeros(0)]))[:count]
+
+
 def witnesses(model: Model, tensor: TensorProto, target: str) -> list[float]:
     """A few values that fare as badly in `target` as the tensor does: the extremes of those that change."""
     found: list[float] = []

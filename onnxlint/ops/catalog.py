@@ -209,8 +209,9 @@ _LINES = {
     "DecoderMaskedSelfAttention LongformerAttention PackedAttention PackedMultiHeadAttention DynamicSparseAttention "
     "SparsePagedAttention": Op(*_ATTENTION),
     "DeformConv GroupedMatMul CausalConvWithState VarlenCausalConvWithState FusedMatMulActivation TransposeMatMul "
-    "FusedGemm GemmFastGelu NhwcConv NhwcFusedConv MoE MoEPacked MatMulPacked MatMulBlockQuantizedFp8Weight":
+    "FusedGemm GemmFastGelu NhwcConv NhwcFusedConv MoE":
         Op(*_HEAVY),
+    "MoEPacked MatMulPacked MatMulBlockQuantizedFp8Weight": Op(*_HEAVY, "quantized weights"),
     "QMoE MatMulNBitsMlp MatMulNBitsQkv MatMulNBitsQLoRA MatMulBnb4 MatMulFpQ4 MatMulBlockQuantizedFp4Weight":
         Op(*_HEAVY, "packs weights"),
     "MatMulNBits": Op(*_HEAVY, "packs weights", layout=Layout("MatMul", weights=(Slots(1, 2, 3),))),
@@ -220,8 +221,8 @@ _LINES = {
     "QuantizeLinear": Op("quantizes", "quantized", layout=Layout("Identity", result=Slots(None, 1, 2))),
     "DynamicQuantizeLinear": Op("quantizes"),
     "DequantizeLinear": Op("never folded", layout=Layout("Identity", _FIRST)),
-    "GatherBlockQuantized": Op("indexes", tables={1: 0}),
-    "GatherPacked": Op("indexes"),
+    "GatherBlockQuantized": Op("indexes", "quantized weights", tables={1: 0}),
+    "GatherPacked": Op("indexes", "quantized weights"),
     "MatMulInteger16": Op("quantized heavy", "unscaled", "matmul"),
     "MatMulInteger": Op("quantized heavy", "unscaled", "matmul", layout=Layout("MatMul", *_UNSCALED, saturates=True)),
     "ConvInteger": Op("quantized heavy", "unscaled", "convolution", "filters", layout=Layout("Conv", *_UNSCALED)),
@@ -235,7 +236,7 @@ _LINES = {
     "DynamicQuantizeMatMul": Op("quantized heavy", layout=Layout("MatMul", weights=(Slots(1, 2, 3),), saturates=True)),
     "DynamicQuantizeLSTM": Op("quantized heavy",
         layout=Layout("LSTM", weights=(Slots(1, 8, 9), Slots(2, 10, 11)), saturates=True)),
-    "QAttention": Op(*_ATTENTION, "quantized heavy",
+    "QAttention": Op(*_ATTENTION, "quantized heavy", settings={5: "mask"},
         layout=Layout("Attention", (Slots(0, 3, 6),), (Slots(1, 4, 7),), saturates=True)),
     "QLinearWhere": Op("quantized", layout=Layout("Where", (Slots(1, 2, 3), Slots(4, 5, 6)), result=Slots(None, 7, 8))),
     "QLinearConcat": Op("quantized", layout=Layout("Concat", result=Slots(None, 0, 1))),  # any number of triples follow

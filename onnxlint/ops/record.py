@@ -20,6 +20,7 @@ Trait = Literal[
     "quantizes",  # floats to a grid that is far coarser than 16 bits
     "quantized",  # integers that mean nothing without their scale
     "unscaled",  # sums of products of quantised integers, which the graph goes on to scale
+    "quantized weights",  # it takes floats or indices, and weights in a few bits with scales of their own
     "packs weights",  # into uint8, with 4 bits each unless an attribute says otherwise
     # Where a model does its work.
     "heavy", "quantized heavy",

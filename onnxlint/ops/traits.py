@@ -47,6 +47,7 @@ RANDOM = having("random")
 QUANTIZERS = having("quantizes")
 HEAVY = having("heavy")
 QUANTIZED_HEAVY = having("quantized heavy")
+QUANTIZED_WEIGHTS = having("quantized weights", "packs weights")
 LAYOUTS = {name: op.layout for name, op in OPS.items() if op.layout}
 PRODUCTS = having("product")
 ATTENTION = having("attention")

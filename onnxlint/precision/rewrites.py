@@ -74,7 +74,14 @@ class ScalePerToken(NamedTuple):
     products: tuple[Product, ...]
 
 
+class FloatActivations(NamedTuple):
+    """A DynamicQuantizeLinear goes, and its products compute in float on the same stored integers."""
+
+    node: Node
+    products: tuple[Product, ...]
+
+
 Rewrite = (
     SetAttribute | UseRuntimeOp | Reshape | ReadAsWritten | RescaleBias | StoreAsBytes | MakeUnsigned | DropPair
-    | ScalePerChannel | ScalePerToken
+    | ScalePerChannel | ScalePerToken | FloatActivations
 )  # fmt: skip

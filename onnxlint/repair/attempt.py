@@ -1,6 +1,6 @@
 """Apply a set of fixes and verify the result. A repair that is off gives way to a wider one.
 
-If the original does not load, the oracle is the widest repair, which casts every collision up. The fallbacks are:
+If the original does not load, the widest repair stands for it, which casts every collision up. The fallbacks are:
 
 1. Wide as far as the next heavy op with 16-bit weights.
 2. Wide everywhere downstream, but for those heavy ops.
@@ -12,10 +12,11 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from onnxlint.measure.quantization.fusion import why_fused_otherwise
+from onnxlint.evaluate.repair_outputs import Original
 from onnxlint.precision.assignment import Width
 from onnxlint.precision.solver import CAST_UP, Style
-from onnxlint.repair.accuracy import Judge
+from onnxlint.quantization.fusion import why_fused_otherwise
+from onnxlint.repair.outputs import compare_outputs
 from onnxlint.repair.rounds import Candidate, Policy, apply_fixes
 from onnxlint.repair.safety import Safety
 from onnxlint.repair.verify import FUSED_OUTPUTS, Verification, Verifier, errors_of, is_retargeting
@@ -58,7 +59,7 @@ class Attempts:
         is_exact = candidate.requantizes and candidate.keeps_results  # and so can be held to the original's outputs
         if repair.verification.failure or (self._policy.pass_.run and not is_exact):  # whose run has judged them
             return repair
-        # A model that a target refuses is valid, and its 16-bit types are emulated, so it needs no other oracle.
+        # A model that a target refuses is valid, and its 16-bit types are emulated, so it needs no stand-in.
         if self.verifier.loaded or (is_retargeting(candidate.applied) and not self.verifier.errors):
             return self._against_original(repair, must_agree=candidate.keeps_results)
         if errors_of(candidate.lint.problems):
@@ -74,16 +75,16 @@ class Attempts:
         return Repair(lint, applied, self.verifier.verify(lint, applied, meanwhile))
 
     @cached_property
-    def _judge_by_original(self) -> Judge:
-        return Judge(self._lint.typing, self._lint.options.measure)
+    def _original(self) -> Original:
+        return Original(self._lint.typing, self._lint.options.measure)
 
     def _against_original(self, repair: Repair, *, must_agree: bool) -> Repair:
-        accuracy = self._judge_by_original(repair.lint.typing)
-        if self.verifier.is_excused(lack := accuracy.comparison.candidate_failure):
+        outputs = compare_outputs(self._original, repair.lint.typing)
+        if self.verifier.is_excused(lack := outputs.comparison.candidate_failure):
             return repair.not_compared(str(lack))
-        if failure := accuracy.why_broken() or (accuracy.why_different() if must_agree else None):
+        if failure := outputs.why_broken() or (outputs.why_different() if must_agree else None):
             return repair.rejected(failure)
-        return repair._replace(verification=accuracy.recorded_in(repair.verification, may_differ=True))
+        return repair._replace(verification=outputs.recorded_in(repair.verification, may_differ=True))
 
     def _against_fusion(self, repair: Repair) -> Repair:
         """ONNX Runtime's optimisations read some parameters of quantisers otherwise."""
@@ -110,17 +111,19 @@ class Attempts:
             return first.not_compared("casting up does not mend the model")
         if self._is_refused_for_its_fixes(first, widest):
             return first.rejected(f"ONNX Runtime refuses the result: {first.verification.refusal}")
-        judge = Judge(widest.typing, widest.options.measure)
-        best, accuracy = first, judge(first.lint.typing)
+        original = Original(widest.typing, widest.options.measure)
+        best, outputs = first, compare_outputs(original, first.lint.typing)
         for width in (Width.UNTIL_HEAVY, Width.AROUND_HEAVY, Width.WIDEST):
-            if not accuracy.failing or (width == Width.WIDEST and not accuracy.needs_wide_layers):
+            if not outputs.failing or (width == Width.WIDEST and not outputs.needs_wide_layers):
                 break
             wider = self._verified(self._apply(held_back, width))
-            if not wider.verification.failure and (its := judge(wider.lint.typing)).improves_on(accuracy):
-                best, accuracy = wider, its
-        if accuracy.needs_wide_layers:
-            return first.rejected(f"against casting up, {accuracy.why_different()}")
-        return best._replace(verification=accuracy.recorded_in(best.verification))
+            if not wider.verification.failure and (its := compare_outputs(original, wider.lint.typing)).improves_on(
+                outputs
+            ):
+                best, outputs = wider, its
+        if outputs.needs_wide_layers:
+            return first.rejected(f"against casting up, {outputs.why_different()}")
+        return best._replace(verification=outputs.recorded_in(best.verification))
 
     @staticmethod
     def _is_refused_for_its_fixes(repair: Repair, widest: Lint) -> bool:

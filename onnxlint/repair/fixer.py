@@ -26,6 +26,7 @@ class Repairs(NamedTuple):
     verification: Verification | None  # None if nothing was fixed
     applied: list[Applied]
     dropped: dict[Key, str]  # why each fix that failed did
+    lessened: frozenset[Key] = frozenset()  # the fixes that were made, and stop short of the tolerance
 
 
 def repair(original: Lint, policy: Policy) -> Repairs:
@@ -55,7 +56,9 @@ def repair(original: Lint, policy: Policy) -> Repairs:
     lint = lint if has_runs else policy.checker.with_runs(lint)
     if failure := why_measured_worse(original, lint):
         return Repairs(original, None, [], {problem.key: failure for problem in original.problems if problem.fixes})
-    return Repairs(lint, verification.with_measurement(lint), applied, dropped)
+    is_left = any(problem.rule == "quantization-loss" for problem in lint.problems)
+    lessened = frozenset(key for each in applied for key in each.keys if is_left and key[0] == "quantization-loss")
+    return Repairs(lint, verification.with_measurement(lint), applied, dropped, lessened)
 
 
 def _best_repair(

@@ -6,7 +6,15 @@ import numpy as np
 
 from onnxlint.facts.idioms.pairs import absorbed_bounds
 from onnxlint.facts.idioms.products import Product, bias_scales
-from onnxlint.facts.idioms.quantizers import LINEAR, Quantizer, channel_axis, readers_of, scaling_of
+from onnxlint.facts.idioms.quantizers import (
+    LATE_ATTRIBUTES,
+    LINEAR,
+    Quantizer,
+    channel_axis,
+    float_op,
+    readers_of,
+    scaling_of,
+)
 from onnxlint.facts.parameters import Parameters
 from onnxlint.facts.weights import Array, QuantizedWeights
 from onnxlint.ir.graph import Node, Scope, Use, Value, operand
@@ -62,6 +70,10 @@ class _Rewriter:
                 self._scale_per_channel(product, source(), dtype)
             case rewrites.ScalePerToken(node, products):
                 self._scale_per_token(node, products)
+            case rewrites.FloatActivations(node, products):
+                for product in products:
+                    self._compute_in_float(node.inputs[0], product)
+                self.edits.remove(node.outputs[0])
 
     def _read_as_written(self, reader: Quantizer, writer: Quantizer) -> None:
         assert reader.scale_at and writer.scale
@@ -173,6 +185,34 @@ class _Rewriter:
             for use in readers:
                 edits.set_input(use, restored)
 
+    def _compute_in_float(self, data: Value, product: Product) -> None:
+        edits, node, scaling = self.edits, product.node, scaling_of(product.node)
+        assert scaling
+        result = self._node(float_op(node), data, self._dequantized(product), scope=node.scope)
+        assert result.node
+        edits.proto(result.node).attribute.extend(node.proto.attribute)
+        for use in edits.readers(scaling.node.outputs[0]):
+            edits.set_input(use, result)
+        for value in (scaling.node.outputs[0], *scaling.node.inputs, node.outputs[0]):
+            edits.remove(value)
+
+    def _dequantized(self, product: Product) -> Value:
+        """An Integer op's weights as floats, by a new DequantizeLinear."""
+        weights, scope = product.weights, product.node.scope
+        scales = self._array(weights.scale)
+        scales = scales.reshape(-1 if scales.size > 1 else ())
+        zero_points = np.resize(self._array(weights.zero_point) if weights.zero_point else 0, scales.shape)
+        result = self.edits.add_value(scope, f"{weights.integers.name}_float32", "float32")
+        dtype = self.parameters.type_of(weights.integers) or ""
+        parameters = self._constant(result, scales, "float32"), self._constant(result, zero_points, dtype)
+        node = self.edits.add_node("DequantizeLinear", [weights.integers, *parameters], result)
+        if scales.ndim:
+            rank = len(self.parameters.shape(weights.integers) or "?")
+            self.edits.set_integer(node, "axis", channel_axis(product.node) % rank)
+            if scope.opsets.get("", 0) < LATE_ATTRIBUTES["axis"]:
+                self.apply(rewrites.UseRuntimeOp(node))
+        return result
+
     def _array(self, value: Value | None) -> Array:
         array = self.weights.array(value)
         assert array is not None  # the rule has made sure
@@ -198,7 +238,7 @@ class _Rewriter:
         self.edits.set_tensor(value, tensor)
         self.assignment.types[value] = dtype
 
-    def _constant(self, beside: Value, numbers: float | list[int], dtype: str) -> Value:
+    def _constant(self, beside: Value, numbers: float | list[int] | Array, dtype: str) -> Value:
         tensor = arrays.tensor_of(self.model, np.array(numbers), dtype)
         return self._shared_constant(beside.scope, f"onnxlint_{dtype}_constant", tensor)
 

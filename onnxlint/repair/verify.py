@@ -1,10 +1,11 @@
-"""Decide whether a repaired model is valid enough to be written. `accuracy.py` judges its numbers.
+"""Decide whether a repaired model is valid enough to be written. `outputs.py` says what its numbers mean for that.
 
 It has to load if the original did, or if no error is left. A failure under graph optimisation drops the fix if the
 original passed there, and is reported otherwise. If ONNX Runtime alone refuses it, and the widest repair too, that is a
 limit of the runtime: the fix is written, and `onnxruntime` is not verified.
 """
 
+import math
 import re
 from collections.abc import Callable, Collection
 from functools import cached_property
@@ -42,9 +43,9 @@ class Verification(NamedTuple):
     def with_measurement(self, lint: Lint) -> "Verification":
         if (measurement := lint.measurement) is None:
             return self
-        if measurement.failure:
-            return self.with_check("measured", str(measurement.failure))
-        return self.with_check("measured", "the outputs are still wrong" if measurement.is_wrong else None)
+        return self.with_check(
+            "measured", "the outputs are still wrong" if measurement.has_failed else measurement.why_skipped
+        )
 
     def after(self, earlier: "Verification | None") -> "Verification":
         """Join two passes in a row. The last says whether the model is valid, but each has to keep the outputs."""
@@ -92,15 +93,24 @@ def why_measured_worse(before: Lint, after: Lint) -> str | None:
         return None
     if new.failure:
         return f"the result cannot be measured, as {new.failure}"
-    if new.is_wrong and new.difference.harm > old.difference.harm + new.tolerance:
+    if new.is_wrong and new.verdict.harm > old.verdict.harm + new.tolerance:
         return f"measured again, the error grows from {old.error:.2g} to {new.error:.2g}"
     return None
+
+
+def has_halved_loss(before: Lint, after: Lint) -> bool:
+    """Whether a quantised model is still wrong, but so much less that it is worth writing."""
+    old, new = (lint.measurement.quantization if lint.measurement else None for lint in (before, after))
+    if old is None or new is None or not new.verdict.failed:
+        return False
+    pairs = ((new.verdict.error, old.verdict.error), (new.verdict.harm, old.verdict.harm))
+    return any(2 * now <= then < math.inf or now < then == math.inf for now, then in pairs)
 
 
 def _loss_left(lint: Lint) -> str:
     """So that the user can tell which tolerance a repair would meet."""
     found = lint.measurement.quantization if lint.measurement else None
-    return f"; the error would be {found.difference.harm:.2g}" if found and found.is_wrong else ""
+    return f"; the error would be {found.verdict.harm:.2g}" if found and found.verdict.failed else ""
 
 
 def _is_too_slow_to_load(lint: Lint) -> bool:
@@ -206,6 +216,8 @@ class Verifier:
         if interface(lint.model) != interface(self.model) or not keeps_outputs:
             return "it would change the model's inputs or outputs"
         before, after = _of_model(self.lint.problems), _of_model(lint.problems)
+        if has_halved_loss(self.lint, lint):
+            after = [problem for problem in after if problem.rule != "quantization-loss"]
         if any(problem.key in applied for problem in after):
             return f"the finding is still there afterwards{_loss_left(lint)}"
         # A problem that stays may be known by a new name, so errors are counted and not matched.

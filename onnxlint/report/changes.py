@@ -130,7 +130,7 @@ def _movement(lint: Lint) -> Movement:
         return Movement(None, "its errors have to be repaired first")
     if drift.failure:
         return Movement(None, unicode(drift.failure))
-    error, output = drift.difference.error, drift.difference.output
+    error, output = drift.movement.error, drift.movement.output
     inputs = tuple(map(unicode, drift.inputs))
     return Movement(error, None, drift.tolerance, output and unicode(output), inputs, drift.is_generated)
 

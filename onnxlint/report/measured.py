@@ -9,13 +9,12 @@ from onnxlint.model.dtypes import HALVES
 from onnxlint.report.text import unicode
 
 if TYPE_CHECKING:
+    from onnxlint.evaluate.result import Measurement, Quantization
     from onnxlint.ir.graph import Node
-    from onnxlint.measure.quantization.result import Quantization
-    from onnxlint.measure.result import Measurement
     from onnxlint.rules.lint import Lint
 
 MOST_POINTS = 1_200  # more would lie on top of each other
-_FOR_PEOPLE = ("points", "omits_quantization_noise", "remarks")
+_FOR_PEOPLE = ("points", "remarks")
 
 
 class Point(NamedTuple):
@@ -37,7 +36,8 @@ class Measured(NamedTuple):
     error_after: float | None  # None unless a fix was made, and measured
     block_list: tuple[str, ...]
     points: tuple[Point, ...]
-    omits_quantization_noise: bool = False
+    excuses: tuple[str, ...] = ()  # of the model as it now is
+    error_before_excuses: float = 0.0
     completed: tuple[str, ...] = ()
     also_run: tuple[str, ...] = ()
     quantization: dict[str, float | bool | None] | None = None  # of the model as it now is
@@ -60,7 +60,8 @@ def measured(before: Lint, after: Lint | None, reference: str | bytes | None) ->
         error_after=again.error if again and not again.failure else None,
         block_list=tuple(map(unicode, _block_list(before, after))),
         points=_thinned(_points(before)),
-        omits_quantization_noise=any(each and each.omits_quantization_noise for each in (measurement, again)),
+        excuses=tuple(map(str, (again or measurement).verdict.excuses)),
+        error_before_excuses=(again or measurement).verdict.raw_error,
         completed=tuple(map(unicode, measurement.completed)),
         also_run=measurement.uses,
         quantization=_quantization(again or measurement),
@@ -74,11 +75,11 @@ def _quantization(measurement: Measurement) -> dict[str, float | bool | None] | 
     if (found := measurement.quantization) is None:
         return None
     return {
-        "error": found.difference.error,
+        "error": found.verdict.error,
         "tolerance": found.tolerance,
         "cosine": found.cosine,
         "top_choices": found.top_choices,
-        "error_without_vnni": (found.saturated or found.difference).error,
+        "error_without_vnni": (found.saturated or found.verdict).error,
         "weights_judged": found.judges_weights,
         "activations_judged": found.judges_activations,
     }
@@ -86,15 +87,13 @@ def _quantization(measurement: Measurement) -> dict[str, float | bool | None] | 
 
 def _quantization_remarks(found: Quantization, *, is_alone: bool) -> Iterator[str]:
     if not is_alone:
-        yield f"that of quantisation is {found.difference.error:.2g}, with a tolerance of {found.tolerance:g}"
+        yield f"that of quantisation is {found.verdict.error:.2g}, with a tolerance of {found.tolerance:g}"
     if found.cosine is not None:
         yield f"the cosine is {found.cosine:.4f}"
     if found.top_choices is not None:
         yield f"{found.top_choices:.0%} of the top choices are kept"
     if found.saturated:
         yield f"on x86 without VNNI the error is {found.saturated.error:.2g}"
-    if found.reshaped:
-        yield f"`{found.reshaped[0]}` changes its shape, and went unjudged"
     if not found.judges_activations:
         yield "static quantisers went unjudged, as generated inputs do not fit their ranges; add a sample"
     if not found.judges_weights:
@@ -110,7 +109,7 @@ def _saturation_ended(before: Measurement, after: Measurement | None) -> Iterato
 
 def _block_list(before: Lint, after: Lint | None) -> list[str]:
     """The nodes that a fix has widened, or else those that it would."""
-    from onnxlint.measure.result import block_list
+    from onnxlint.evaluate.result import block_list
 
     assert before.measurement
     remedy = before.measurement.remedy
@@ -129,10 +128,19 @@ def _remarks(lint: Lint) -> Iterator[str]:
     """What the error alone does not tell."""
     measurement = lint.measurement
     assert measurement
-    if ruin := measurement.difference.ruin:
-        yield f"in `{ruin.place}` it is {ruin.error:.2g}"
-    if measurement.difference.is_noise:
-        yield "that is the model's own noise on such inputs"
+    verdict = measurement.verdict
+    if verdict.bad_slice:
+        yield f"in `{verdict.bad_slice.place}` it is {verdict.bad_slice.error:.2g}"
+    if verdict.is_unaligned:
+        yield f"`{verdict.output}` has another length or timing, and was compared without lining it up"
+    if verdict.is_noise:
+        yield f"that is {verdict.excuses[-1]} on such inputs"
+    elif verdict.raw_error > measurement.tolerance and verdict.raw_error > verdict.error:
+        yield f"counting {' and '.join(verdict.excuses)}, it is {verdict.raw_error:.2g}"
+    for name in (*verdict.unjudged, *(measurement.quantization.verdict.unjudged if measurement.quantization else ()))[
+        :1
+    ]:
+        yield f"`{name}` changes its length or timing, and went unjudged; add a sample"
     if found := measurement.quantization:
         yield from _quantization_remarks(found, is_alone=measurement.is_of_quantization)
     if measurement.near_limit and not measurement.is_wrong:

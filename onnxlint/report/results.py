@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
@@ -10,8 +11,29 @@ if TYPE_CHECKING:
     from onnxlint.report.finding import Finding
     from onnxlint.report.measured import Measured
 
-Unmeasured = Literal["not asked", "has errors", "misfit", "cannot run"]
 Overview = tuple[tuple[str, str], ...]  # labelled lines on a model's precision
+
+
+class Skip(Enum):
+    """Why a check was skipped, as the summary says it of so many models."""
+
+    MISFIT = "{} not measured: a sample or the reference cannot be used."
+    NEEDS_SAMPLE = "{} not measured in full: generated inputs do not do; add a sample."
+    HAS_ERRORS = "{} not measured: errors have to be repaired first."
+    WAIVED = "{} past the tolerance, with the finding ignored or allowed."
+    NOT_ASKED = "The numbers of {} with 16-bit arithmetic were not checked; `--measure` does that."
+
+
+class Check(NamedTuple):
+    """One question that was asked of a model, and its answer."""
+
+    name: str
+    status: Literal["passed", "failed", "skipped"]
+    reason: str | None = None
+    skip: Skip | None = None  # if the summary has to count it, as no finding tells of it
+
+    def public(self) -> dict[str, str | None]:
+        return {"name": self.name, "status": self.status, "reason": self.reason}
 
 
 class FileReport(NamedTuple):
@@ -33,7 +55,7 @@ class FileReport(NamedTuple):
     not_verified: tuple[str, ...] = ()
     max_difference: float | None = None
     measured: Measured | None = None
-    unmeasured: Unmeasured | None = None  # only for a model that computes in 16 bits or is quantised
+    checks: tuple[Check, ...] = ()  # of the model as it now is
     diff: str = ""
     overview: Overview = ()  # of the model as it now is, if one was asked for
     changes: Changes | None = None  # with `--against`

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from onnxlint.report.results import FileReport, Report
+from onnxlint.report.results import FileReport, Report, Skip
 from onnxlint.report.text import plain, plural
 
 if TYPE_CHECKING:
@@ -61,9 +61,8 @@ def measurement(file: FileReport) -> str | None:
     if file.conversion and measured.reference == file.path:
         against = f", in {file.conversion.type} against its source"
     after = "" if measured.error_after is None else f" before the fix and {_error(measured.error_after)} after"
-    error = "error beyond quantisation noise" if measured.omits_quantization_noise else "error"
     figures = f"{_error(measured.error_before)}{after}; tolerance {measured.tolerance:g}"
-    return "; ".join((f"on {inputs}{against}: the {error} is {figures}", *measured.remarks))
+    return "; ".join((f"on {inputs}{against}: the error is {figures}", *measured.remarks))
 
 
 def inputs_text(inputs: tuple[str, ...], *, generated: bool) -> str:
@@ -87,6 +86,7 @@ def summary(report: Report, escape: Callable[[str], str] = str) -> list[str]:
     fixed = sum(finding.fixed for file in files for finding in file.findings)
     levels: Counter[str] = Counter(finding.severity for finding in left)
     counts = " and ".join(plural(levels[level], level) for level in ("error", "warning") if levels[level])
+    skips = Counter(skip for file in files for skip in {check.skip for check in file.checks})
     suppressed = sum(file.suppressed for file in files)
     if converted := [file for file in files if file.conversion and not file.conversion.is_plain]:
         left_over = f"; {counts} left" if counts else ""
@@ -96,10 +96,13 @@ def summary(report: Report, escape: Callable[[str], str] = str) -> list[str]:
     elif fixed:
         changed = plural(sum(file.changed for file in files), "model")
         lines = [f"Fixed {plural(fixed, 'finding')} in {changed}; {counts or 'none'} left."]
+    elif improved := sum(file.changed and bool(file.remaining) for file in files):
+        lines = [f"Improved {plural(improved, 'model')}; {counts} left."]
     elif not files:
         lines = ["No model was checked." if report.ignored.models else "No ONNX models found."]
     elif checked:
-        lines = [f"Found {counts or ('no new faults' if suppressed else 'no faults')} in {plural(checked, 'model')}."]
+        nothing = "no new faults" if suppressed else "nothing to report" if skips[Skip.WAIVED] else "no faults"
+        lines = [f"Found {counts or nothing} in {plural(checked, 'model')}."]
     else:
         lines = []
     lines += map(escape, _comparison(files))
@@ -107,7 +110,6 @@ def summary(report: Report, escape: Callable[[str], str] = str) -> list[str]:
         lines.append(escape(plain(f"{plural(len(report.deleted), 'model')} deleted: {_some(report.deleted)}.")))
     lines += _offers(report, after_fix=bool(fixed))
     hidden = sum(finding.fix == "unsafe" for finding in left) if report.diff_omits_unsafe else 0
-    unmeasured = Counter(file.unmeasured for file in files)
     at_least = "" if report.ignored.is_exact else "At least "
     tallies = (
         (hidden, "finding", "The diff leaves out the unsafe fix for {}; `--unsafe-fixes` shows it."),
@@ -119,15 +121,8 @@ def summary(report: Report, escape: Callable[[str], str] = str) -> list[str]:
         (skipped + sum(file.skipped_data_files for file in files), "pointer file", "{} skipped."),
         (sum(not file.has_rules for file in files), "model", "{} not checked: no rule is selected."),
         (report.ignored.models, "model", f"{at_least}{{}} skipped: ignored by git, and not named."),
-        (failed - unmeasured["misfit"], "file", "{} could not be read or written."),
-        (unmeasured["misfit"], "model", "{} not measured: a sample or the reference cannot be used."),
-        (unmeasured["cannot run"], "quantised model", "{} not measured: no run on generated inputs; add a sample."),
-        (unmeasured["has errors"], "model", "{} not measured: errors have to be repaired first."),
-        (
-            unmeasured["not asked"],
-            "model",
-            "The numbers of {} with 16-bit arithmetic were not checked; `--measure` does that.",
-        ),
+        (failed - skips[Skip.MISFIT], "file", "{} could not be read or written."),
+        *((skips[skip], "model", skip.value) for skip in Skip),
     )
     return lines + [line.format(plural(count, noun)) for count, noun, line in tallies if count]
 

@@ -11,13 +11,13 @@ from onnxlint.typecheck.checker import Typing
 from onnxlint.typecheck.conflicts import Conflict, Kind
 
 if TYPE_CHECKING:  # a plain check imports nothing of the runtime
-    from onnxlint.compare.reference import Reference
+    from onnxlint.evaluate.last_version import Drift
+    from onnxlint.evaluate.reference import Reference
+    from onnxlint.evaluate.request import Request
+    from onnxlint.evaluate.result import Measurement
     from onnxlint.facts.parameters import Parameters
     from onnxlint.history.previous import Previous
     from onnxlint.history.staleness import SourceChange
-    from onnxlint.measure.drift import Drift
-    from onnxlint.measure.request import Request
-    from onnxlint.measure.result import Measurement
     from onnxlint.precision.rewrites import Rewrite
     from onnxlint.runtime.checks import Refusal
     from onnxlint.targets.placement import Placement
@@ -52,13 +52,12 @@ class Diagnostic(NamedTuple):
     affected: int = 0
     remark: str = ""  # on the origin
     aspect: str = ""  # tells apart diagnostics of one rule and origin
-    formerly: str | None = None  # the rule that reported this in a release; what hid it there still does
     blocks_fixes: bool = False  # the graph is too broken to edit
     cause: str = ""  # a headline that names no place; a rule's findings with the same one are shown once
     cost: int = 0  # causes that cost more, in the sum of their findings, are shown first
 
 
-class Options(NamedTuple):
+class RuleOptions(NamedTuple):
     skip_pointers: bool = False
     committing: bool = False  # running as a pre-commit hook
     measure: "Request | None" = None
@@ -76,6 +75,7 @@ class Evidence(NamedTuple):
 
     reference: "Reference | None" = None  # the model that it was made from
     previous: "Previous | None" = None  # its version at `--against`
+    was_loaded: bool = False  # whether ONNX Runtime was asked to load it
     refusal: "Refusal | None" = None  # why ONNX Runtime does not load it
     measurement: "Measurement | None" = None
     drift: "Drift | None" = None  # of its outputs, since that version
@@ -89,7 +89,7 @@ class Context:
         self,
         typing: Typing,
         conflicts: Sequence[Conflict],
-        options: Options,
+        options: RuleOptions,
         evidence: Evidence,
         placements: "Sequence[Placement]",
     ) -> None:

@@ -27,7 +27,7 @@ from onnxlint.rules.base import Context, Diagnostic
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    from onnxlint.measure.result import Damage
+    from onnxlint.evaluate.result import Damage
     from onnxlint.rules.measured import diagnose
 
     for origin in context.measurement.origins if context.measurement else ():

@@ -37,10 +37,10 @@ def check(context: Context) -> Iterator[Diagnostic]:
     others = f" and {len(risky) - 1:,} more" if len(risky) > 1 else ""
     message = f"products with the int8 weights `{first.source.name}`{others}"
     if found and found.saturated:
-        errors = f"{found.difference.error:.2g} to {found.saturated.error:.2g}"
+        errors = f"{found.verdict.error:.2g} to {found.saturated.error:.2g}"
         message += f" saturate on x86 CPUs without VNNI, which takes the error from {errors}"
-        if ruin := found.saturated.ruin:
-            message += f", and to {ruin.error:.2g} in `{ruin.place}`"
+        if worst := found.saturated.bad_slice:
+            message += f", and to {worst.error:.2g} in `{worst.place}`"
     else:
         message += " can saturate on x86 CPUs without VNNI"
     yield Diagnostic(

@@ -71,7 +71,8 @@ def _duplicate_names(scope: Scope) -> Iterator[Diagnostic]:
         return
     first: dict[str, Node] = {}
     for node in scope.nodes:
-        if node.name and first.setdefault(node.name, node) is not node:
+        # ONNX Runtime makes an initializer of each Constant before it looks at the names.
+        if node.name and node.op != "Constant" and first.setdefault(node.name, node) is not node:
             fix = Fix("add a suffix to the name", Change(renames=[node]), unsafe=None)
             note = "the ONNX checker accepts this, but ONNX Runtime does not"
             message = f"more than one node is named `{node.name}`"

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from onnxlint.ir.build import build
 from onnxlint.model.model import Model
-from onnxlint.rules.base import Context, Diagnostic, Evidence, Fix, Options, Severity
+from onnxlint.rules.base import Context, Diagnostic, Evidence, Fix, RuleOptions, Severity
 from onnxlint.rules.registry import DEFAULT_RULES, MEASURED_RULES, RULES, RULES_ON_RUNS, TARGET_RULES, Rule
 from onnxlint.typecheck.checker import Typing, typecheck
 
 if TYPE_CHECKING:
-    from onnxlint.measure.result import Measurement
+    from onnxlint.evaluate.result import Measurement
     from onnxlint.targets.placement import Placement
 
 Key = tuple[str, ...]
@@ -50,7 +50,7 @@ class Lint(NamedTuple):
 
     typing: Typing
     problems: list[Problem]
-    options: Options
+    options: RuleOptions
     evidence: Evidence
     placements: "Sequence[Placement]"
     uneditable: str | None  # why no fix can be made
@@ -68,7 +68,8 @@ class Lint(NamedTuple):
         """Only what the file itself shows."""
         problems = [problem for problem in self.problems if problem.rule not in RULES_ON_RUNS]
         return self._replace(
-            problems=problems, evidence=self.evidence._replace(refusal=None, measurement=None, drift=None)
+            problems=problems,
+            evidence=self.evidence._replace(was_loaded=False, refusal=None, measurement=None, drift=None),
         )
 
     @property
@@ -86,7 +87,7 @@ class Lint(NamedTuple):
 
 
 def lint(
-    model: Model, selected: Collection[str], options: Options, is_waived: IsWaived, evidence: Evidence | None = None
+    model: Model, selected: Collection[str], options: RuleOptions, is_waived: IsWaived, evidence: Evidence | None = None
 ) -> Lint:
     """Apply the rules that need no run of the model.
 
@@ -126,7 +127,7 @@ def with_rules(start: Lint, names: Collection[str], is_waived: IsWaived) -> Lint
     return start._replace(problems=sorted(problems.values(), key=_position), uneditable=uneditable)
 
 
-def _place(typing: Typing, options: Options) -> "list[Placement]":
+def _place(typing: Typing, options: RuleOptions) -> "list[Placement]":
     from onnxlint.targets import placement, registry
 
     return [placement.place(typing, registry.load(name)) for name in dict.fromkeys(options.targets)]

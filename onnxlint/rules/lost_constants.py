@@ -15,14 +15,16 @@ class Restoration(NamedTuple):
 def restoration(context: Context, constant: Value) -> Restoration:
     if (reference := context.evidence.reference) is None:
         return Restoration()
+    from onnxlint.evaluate.explain.remedy import nodes_for_constant
     from onnxlint.facts.chains import is_heavy
-    from onnxlint.measure.remedy import nodes_for_constant
 
-    original = reference.originals.of(context.program.model, constant)
-    if original is None or original.is_unchanged:
-        return Restoration(is_original=original is not None)
+    if (original := reference.weights_of(context.typing).original(constant)) is None:
+        return Restoration()
+    tensor, is_unchanged = original
+    if is_unchanged:
+        return Restoration(is_original=True)
     nodes = nodes_for_constant(context.typing, constant)
-    change = widening(nodes, {constant: original.tensor})
+    change = widening(nodes, {constant: tensor})
     summary = widening_summary(len(nodes), sum(map(is_heavy, nodes)), [constant])
     return Restoration(fix=Fix(summary, change, unsafe=None))
 

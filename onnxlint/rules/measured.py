@@ -3,22 +3,22 @@
 import math
 import os
 
-from onnxlint.compare.constants import numbers_of
-from onnxlint.compare.differences import Difference
+from onnxlint.evaluate.judge.verdict import Verdict
+from onnxlint.evaluate.plan.usage import FAR_END
+from onnxlint.evaluate.result import Damage, Measurement, Origin, Remedy, block_list
 from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.facts.weights import QuantizedWeights
 from onnxlint.ir.graph import Value
-from onnxlint.measure.result import Damage, Measurement, Origin, Remedy, block_list
 from onnxlint.model.dtypes import SIGNIFICANT_BITS
 from onnxlint.model.sample_names import default_sample
 from onnxlint.ops.value_range import largest, smallest_normal
 from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.rules.lost_constants import widening_summary
 from onnxlint.runtime.emulation.inner_sums import counts_positions
-from onnxlint.runtime.failures import Cause, Failure
-from onnxlint.runtime.inputs.uses import FAR_END
+from onnxlint.runtime.failures import Cause
 
 _MOST_NAMES = 12  # of a block list, in a note
-_NEEDS_SAMPLES = (Cause.NO_INPUTS, Cause.NO_RESULT, Cause.RUN_FAILED)
+_NEEDS_SAMPLES = (Cause.NO_INPUTS, Cause.NO_RESULT, Cause.RUN_FAILED, Cause.OUT_OF_MEMORY, Cause.TIMEOUT)
 
 
 def diagnose(context: Context, origin: Origin) -> Diagnostic:
@@ -73,21 +73,23 @@ def _change(context: Context, constant: Value) -> str:
     """Of the number that has changed most."""
     assert context.measurement
     tensor = context.measurement.lost[constant]
-    stored = numbers_of(context.program.model, constant)
+    stored = QuantizedWeights(context.facts.parameters).array(constant)
     assert stored is not None
     pairs = zip(memoryview(tensor.raw_data).cast("f"), stored.ravel().tolist(), strict=True)
     old, new = max(pairs, key=lambda pair: abs(pair[1] - pair[0]) if math.isfinite(pair[0]) else 0)
     return f"holds {new:.7g} where the reference has {old:.7g}"
 
 
-def effect_words(effect: Difference) -> str:
-    if effect.ruin:
-        return f"`{effect.ruin.place}` is off by {_percent(effect.ruin.error)}, which the whole output hides"
+def effect_words(effect: Verdict) -> str:
+    if effect.bad_slice:
+        return f"`{effect.bad_slice.place}` is off by {_percent(effect.bad_slice.error)}, which the whole output hides"
     if effect.shapes:
         expected, actual = map(list, effect.shapes)
         return f"`{effect.output}` has the shape {actual} in place of {expected}"
     if math.isinf(effect.error):
         return "the outputs break down: NaN, infinity or none at all"
+    if effect.is_unaligned:
+        return f"`{effect.output}` is off by {_percent(effect.error)}, by a measure that needs no alignment"
     return f"the outputs are off by {_percent(effect.error)}"
 
 
@@ -144,15 +146,15 @@ def without_origin(context: Context, measurement: Measurement) -> Diagnostic:
         message = f"against the reference, {effect_words(measurement.gap)} even in exact arithmetic"
         no_fix = "rounding the reference's weights does as much, so some of them need more than 16 bits"
     else:
-        message = f"in true 16-bit arithmetic {effect_words(measurement.difference)}"
+        message = f"in true 16-bit arithmetic {effect_words(measurement.verdict)}"
         why = f", as {measurement.interruption}" if measurement.interruption else ""
         no_fix = f"no single cause was found{why}"
-    return Diagnostic(message, context.program.main, subject=measurement.difference.output, no_fix=no_fix)
+    return Diagnostic(message, context.program.main, subject=measurement.verdict.output, no_fix=no_fix)
 
 
-def not_measured(context: Context, measurement: Measurement, failure: Failure) -> Diagnostic:
+def not_measured(context: Context, measurement: Measurement) -> Diagnostic:
     no_fix = None
-    if failure.cause in _NEEDS_SAMPLES and measurement.is_generated:
+    if measurement.is_generated and (measurement.failure is None or measurement.failure.cause in _NEEDS_SAMPLES):
         no_fix = f"it needs real inputs: {how_to_add_samples(context)}"
     why = (
         "computes in 16 bits"
@@ -161,4 +163,7 @@ def not_measured(context: Context, measurement: Measurement, failure: Failure) -
         if context.evidence.reference
         else "is quantised"
     )
-    return Diagnostic(f"the model {why} and was not measured, as {failure}", context.program.main, no_fix=no_fix)
+    message = (
+        f"the model {why} and was not measured{'' if measurement.failure else ' in full'}, as {measurement.why_skipped}"
+    )
+    return Diagnostic(message, context.program.main, no_fix=no_fix)

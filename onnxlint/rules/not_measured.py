@@ -1,7 +1,7 @@
-"""A model computes in 16 bits and could not be run, so nothing is known of its numbers.
+"""A 16-bit model, or one with a reference, could not be compared in full, so its numbers may be wrong.
 
-It says why: no inputs could be guessed, an op is unknown, a weight is missing, or the run needs too much time or
-memory.
+It says why: no inputs could be guessed, an op is unknown, a weight is missing, the run needs too much time or
+memory, or it takes a real input to judge an output or a static quantiser.
 
 **Why:** a model that was not run must not pass for one that was found sound.
 
@@ -23,7 +23,7 @@ from onnxlint.rules.base import Context, Diagnostic, Evidence
 from onnxlint.typecheck.checker import Typing
 
 
-def is_owed(typing: Typing, evidence: Evidence) -> bool:
+def _is_owed(typing: Typing, evidence: Evidence) -> bool:
     """Whether a failed run is a finding. For a model that is only quantised, with nothing to go by, it is a note."""
     has_samples = evidence.measurement is not None and not evidence.measurement.is_generated
     is_only_quantized = is_quantized(typing.program) and not computes_in_16_bits(typing.program, typing.types)
@@ -33,5 +33,5 @@ def is_owed(typing: Typing, evidence: Evidence) -> bool:
 def check(context: Context) -> Iterator[Diagnostic]:
     from onnxlint.rules.measured import not_measured
 
-    if (measurement := context.measurement) and measurement.failure and is_owed(context.typing, context.evidence):
-        yield not_measured(context, measurement, measurement.failure)
+    if (measurement := context.measurement) and measurement.why_skipped and _is_owed(context.typing, context.evidence):
+        yield not_measured(context, measurement)

@@ -18,10 +18,10 @@ def check(context: Context) -> Iterator[Diagnostic]:
     from onnxlint.rules.measured import effect_words
 
     previous, drift = context.evidence.previous, context.evidence.drift
-    if previous and drift and drift.difference.harm > drift.tolerance:
+    if previous and drift and drift.verdict.failed:
         yield Diagnostic(
-            f"against {previous.place}, {effect_words(drift.difference)}; the tolerance is {drift.tolerance:g}",
+            f"against {previous.place}, {effect_words(drift.verdict)}; the tolerance is {drift.tolerance:g}",
             context.program.main,
-            subject=drift.difference.output,
+            subject=drift.verdict.output,
             notes=(how_to_accept(context, "outputs-changed"),),
         )

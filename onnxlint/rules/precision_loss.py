@@ -27,7 +27,7 @@ from onnxlint.rules.base import Context, Diagnostic
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    from onnxlint.measure.result import Damage
+    from onnxlint.evaluate.result import Damage
     from onnxlint.rules.measured import diagnose, without_origin
 
     if (measurement := context.measurement) is None or measurement.is_of_quantization:
@@ -35,5 +35,5 @@ def check(context: Context) -> Iterator[Diagnostic]:
     for origin in measurement.origins:
         if origin.damage is not Damage.OVERFLOW:
             yield diagnose(context, origin)
-    if not measurement.departure and (measurement.gap or (measurement.is_wrong and not measurement.origins)):
+    if not measurement.mismatch and (measurement.gap or (measurement.is_wrong and not measurement.origins)):
         yield without_origin(context, measurement)

@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from onnxlint.evaluate.result import LossOrigin, Measurement, Quantization
 from onnxlint.facts.idioms.quantizers import writer_of
-from onnxlint.measure.quantization.result import LossOrigin, Quantization
-from onnxlint.measure.result import Measurement
-from onnxlint.precision.rewrites import DropPair, MakeUnsigned, ScalePerChannel, ScalePerToken
+from onnxlint.precision.rewrites import DropPair, FloatActivations, MakeUnsigned, ScalePerChannel, ScalePerToken
 from onnxlint.rules import quantization_scale
 from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix, rewriting
 from onnxlint.rules.measured import effect_words, how_to_add_samples
@@ -14,7 +13,8 @@ from onnxlint.rules.measured import effect_words, how_to_add_samples
 _ACTIONS = {
     ScalePerChannel: "give {:,} weight tensor{} a scale for each channel",
     ScalePerToken: "give {:,} dynamic quantiser{} a scale for each token",
-    DropPair: "drop {:,} pair{} feeding no weight's op",
+    DropPair: "drop {:,} Q/DQ pair{}",
+    FloatActivations: "compute the readers of {:,} dynamic quantiser{} in float",
     MakeUnsigned: "store {:,} int8 tensor{} as uint8",
 }
 
@@ -28,11 +28,11 @@ def of_loss(context: Context, measurement: Measurement, found: Quantization) -> 
         notes.append(f"the inputs were generated; for real ones, {how_to_add_samples(context)}")
     cause = _cause(context, loss) if loss else "the model is quantised"
     yield Diagnostic(
-        f"{cause}, and {effect_words(found.difference)}",
+        f"{cause}, and {effect_words(found.verdict)}",
         loss.node.scope if loss else context.program.main,
         loss.node if loss else None,
         loss.value if loss else None,
-        subject=found.difference.output,
+        subject=found.verdict.output,
         fix=fix,
         no_fix=None if fix else _why_no_fix(measurement, found),
         notes=tuple(notes),

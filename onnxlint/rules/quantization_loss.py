@@ -18,8 +18,9 @@ g (float[256, 4] x) => (float[256, 8] y) <float far = {9000}> {
 ```
 
 **Fix:** weights get a scale for each channel, from the reference; dynamic activations get one for each token; and
-pairs that feed no weight's op are dropped. Every integer op with weights stays. It changes results, so it is unsafe,
-and it is written only if it then measures within the tolerance.
+pairs that feed no weight's op are dropped. If that is not enough, the kinds of op that lose most get float
+activations, which is slower. It changes results, so it is unsafe. It is written if it then measures within the
+tolerance, or at least halves the error; such a model is still reported as wrong.
 """
 
 from collections.abc import Iterator
@@ -29,7 +30,7 @@ from onnxlint.rules.base import Context, Diagnostic
 
 def check(context: Context) -> Iterator[Diagnostic]:
     measurement = context.measurement
-    if measurement and (found := measurement.quantization) and found.is_wrong and not measurement.departure:
+    if measurement and (found := measurement.quantization) and found.verdict.failed and not measurement.mismatch:
         from onnxlint.rules.quantization_findings import of_loss
 
         yield from of_loss(context, measurement, found)

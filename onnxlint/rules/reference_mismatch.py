@@ -1,7 +1,8 @@
 """The outputs differ from the reference's, and rounding is not the cause.
 
-It needs a reference, and says where the two models first part, and whether their weights differ. If a 16-bit or
-quantised model has other weights, a tenth of the tolerance is enough, provided that rounding does much less.
+It needs a reference, and says where the two models first part, and whether their weights differ. Weights that are
+much like the reference's, but no rounding of them, are a mismatch whatever the tolerance. So are those of GPTQ or of
+quantisation-aware training, which move weights on purpose: allow the rule for such a model.
 
 **Why:** a variant that was made from the wrong checkpoint, or was not made again when its source changed, loads
 and runs like any other.
@@ -18,39 +19,33 @@ g (float[8] x) => (float[8] y) <float gain = {2}> { y = Mul(x, gain) }
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.rules.base import Context, Diagnostic
 
 if TYPE_CHECKING:
-    from onnxlint.measure.result import Departure
+    from onnxlint.evaluate.result import Mismatch
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
     from onnxlint.rules.measured import effect_words
 
-    measurement = context.measurement
-    if measurement is None or (departure := measurement.departure) is None or (gap := measurement.gap) is None:
+    if context.measurement is None or (mismatch := context.measurement.mismatch) is None:
         return
-    message = f"against the reference, {effect_words(gap)}"
     no_fix = "make this model from the reference again, or name the model that it was made from"
-    if departure.is_swapped:
+    if mismatch.is_swapped:
         no_fix = "it is the reference that computes in 16 bits, so the two may be swapped"
-    else:
-        message += " even in exact arithmetic"
-    if departure.first:
-        message += f"; the two first part at `{departure.first.name}`"
-    yield Diagnostic(
-        f"{message}; {_weights(departure)}",
-        context.program.main,
-        subject=measurement.difference.output,
-        no_fix=no_fix,
-        formerly="precision-loss" if computes_in_16_bits(context.program, context.types) else None,
-    )
+    message = "it was made from other weights than its reference has"
+    if mismatch.gap.failed:
+        message = f"against the reference, {effect_words(mismatch.gap)}"
+        message += "" if mismatch.is_swapped else " even in exact arithmetic"
+    if mismatch.first:
+        message += f"; the two first part at `{mismatch.first.name}`"
+    subject = context.measurement.verdict.output
+    yield Diagnostic(f"{message}; {_weights(mismatch)}", context.program.main, subject=subject, no_fix=no_fix)
 
 
-def _weights(departure: "Departure") -> str:
-    if not departure.foreign:
+def _weights(mismatch: "Mismatch") -> str:
+    if not mismatch.other_weights:
         same = "the weights are the same wherever their shapes are"
-        return same if departure.compared else "there are no weights of one shape to compare"
-    first, count = departure.foreign[0].name, len(departure.foreign)
-    return f"the weights differ in {count:,} of {departure.compared:,} tensors, such as `{first}`"
+        return same if mismatch.compared else "there are no weights of one shape to compare"
+    first, count = mismatch.other_weights[0].name, len(mismatch.other_weights)
+    return f"the weights differ in {count:,} of {mismatch.compared:,} tensors, such as `{first}`"

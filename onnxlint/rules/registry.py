@@ -11,7 +11,9 @@ from onnxlint.rules.base import Context, Diagnostic, Severity
 DEFAULT, OPT_IN, RUNTIME, MEASURE = "default", "opt-in", "with --runtime", "with --measure"
 EXPECT, TARGET, AGAINST = "with --expect", "with --target", "with --against"
 DRIFT = "opt-in, with --against and --measure"
-
+_CHECKS = {RUNTIME: "load", MEASURE: "rounding", EXPECT: "precision", TARGET: "target"}
+_CHECKS |= dict.fromkeys((AGAINST, DRIFT), "last-version")
+_OWN_CHECKS = {"reference-mismatch": "reference", "not-measured": ""}
 Applies = Callable[[Context], bool]
 
 
@@ -26,6 +28,11 @@ class Rule(NamedTuple):
     def check(self, context: Context) -> Iterable[Diagnostic]:
         diagnostics: Iterable[Diagnostic] = self._module().check(context) if self.applies(context) else ()
         return diagnostics
+
+    @property
+    def check_name(self) -> str:
+        """The check that a finding of this rule fails. One of `not-measured` fails none: it tells of a skipped one."""
+        return _OWN_CHECKS.get(self.name, _CHECKS.get(self.enabled, "types"))
 
     @property
     def explanation(self) -> str:

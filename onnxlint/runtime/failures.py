@@ -18,7 +18,7 @@ class Cause(Enum):
     UNCHANGED = "no computation changed"
     # The model gave no answer.
     TIMEOUT = "the run takes too long"
-    SEARCH_OVER = "its time is up"
+    SEARCH_OVER = "it has had all its runs"
     OUT_OF_MEMORY = "the run needs too much memory"
     CRASHED = "the worker process crashed"
     UNAVAILABLE = "nothing can be run here"

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxlint.measure import sample_files
+from onnxlint.evaluate.plan import sample_files
 from onnxlint.report.formats import FORMATS
 from tests.measure.models import BROKEN, LARGE, NOISE, NORM
 from tests.samples import POINTER, write_text

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from onnxlint.cli import batch, pool
-from onnxlint.compare import reference
+from onnxlint.evaluate import reference
 from tests.model.support import posix_only
 from tests.runtime.support import with_weights
 from tests.samples import write_text, write_with_data
@@ -187,8 +187,8 @@ def test_a_source_runs_once_for_all_its_variants(monkeypatch):
     for name in ("m_a.onnx", "m_b.onnx", "m_c.onnx"):
         write(name, with_weights(text.replace("float", "float16"), w=weight.astype(np.float16)))
     write_text(".onnxlint.yaml", 'reference: {"*_?.onnx": "*.onnx"}')
-    opened, open_runner = [], reference.open_runner
-    monkeypatch.setattr(reference, "open_runner", lambda *given: opened.append(given) or open_runner(*given))
+    opened, runs = [], reference.Runs
+    monkeypatch.setattr(reference, "Runs", lambda *given: opened.append(given) or runs(*given))
     assert list(measured().values()) == [None, "m.onnx", "m.onnx", "m.onnx"]
     assert len(opened) == 1
 

@@ -229,3 +229,8 @@ def test_the_api(repository):
         onnxlint.check(BREAKING, against="HEAD")
     with pytest.raises(ValueError, match="no revision"):
         onnxlint.check("m.onnx", against="nowhere")
+
+
+def test_the_api_judges_the_model_that_it_is_given_and_not_the_one_at_its_path(committed):
+    write("elsewhere.onnx", BREAKING)
+    assert not onnxlint.check("elsewhere.onnx", path="models/m.onnx", against="HEAD").ok

@@ -5,7 +5,8 @@ import onnx
 import pytest
 
 import onnxlint
-from onnxlint.compare import trials
+from onnxlint.evaluate import evaluator
+from onnxlint.evaluate import run as running
 from tests.differential import true_half
 from tests.measure.models import BROKEN, LARGE, LOSS, NOISE, NORM, OVERFLOW, SOUND, Case, X, Y, norm
 from tests.rules.cases import table
@@ -70,7 +71,7 @@ def test_the_fix_holds_where_another_layer_overflows_on_other_inputs():
 
 
 def test_layers_of_a_large_model_are_judged_together(monkeypatch):
-    monkeypatch.setattr(trials, "_SMALL_NODES", 0)
+    monkeypatch.setattr(running, "_SMALL_NODES", 0)
     count = 4
     case = layers(count, dict.fromkeys(range(count), 500.0))._replace(inputs={"h0": 300 * NOISE})
     findings = onnxlint.check(case.model(), inputs=case.inputs).findings
@@ -78,7 +79,7 @@ def test_layers_of_a_large_model_are_judged_together(monkeypatch):
 
 
 def test_a_rounding_is_named_even_if_earlier_searches_used_up_the_budget(monkeypatch):
-    monkeypatch.setattr(trials, "_VARIANTS_IF_SMALL", 0)
+    monkeypatch.setattr(evaluator, "_RUNS_IF_SMALL", 0)
     case = BROKEN["positions"]
     assert found(onnxlint.check(case.model(), inputs=case.inputs)) == case.origins
 
@@ -118,8 +119,7 @@ def test_an_invalid_model_is_repaired_and_then_measured():
     assert result.measured["error_before"] > 0.5 > 0.01 > result.measured["error_after"]
 
 
-def test_a_counter_that_sticks_is_found(monkeypatch):
-    monkeypatch.setattr(trials, "_STUCK_SECONDS", 1.0)
+def test_a_counter_that_sticks_is_found():
     body = "b (int64 i, bool c, float16 old) => (bool d, float16 new) { new = Add(old, one) d = Less(new, end) }"
     case = Case(
         f"g (float16 x, bool go) => (float16 y) {{ y = Loop(, go, x) <body = {body}> }}",

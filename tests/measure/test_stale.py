@@ -38,8 +38,9 @@ def test_a_source_that_was_trained_a_little_more(made, moved):
     assert rules(made(W), source(W + moved * OTHER)) == ["reference-mismatch"]
 
 
-def test_weights_that_moved_too_little_to_matter():
-    assert rules(in_float16(W), source(W + 0.003 * OTHER)) == []
+@pytest.mark.parametrize(("moved", "expected"), [(0.003, ["reference-mismatch"]), (0.00001, [])])
+def test_weights_that_moved_less_than_the_outputs_show(moved, expected):
+    assert rules(in_float16(W), source(W + moved * OTHER * np.abs(W) * 8)) == expected
 
 
 def test_weights_that_an_optimiser_has_rescaled():

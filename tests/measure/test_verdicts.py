@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 
 import onnxlint
-from onnxlint.compare import trials
+from onnxlint.evaluate import evaluator
 from tests.differential import true_half
 from tests.measure.models import LARGE, LOSS, NOISE, OVERFLOW, Case, X, Y, norm
 from tests.measure.test_findings import assert_right, types
@@ -50,11 +50,28 @@ class TestSlices:
         x[5], z[5] = lost, 1 - lost
         assert onnxlint.check(Case(text, {"big": 2048.0}, {}).model(), inputs={"x": x, "z": z}).ok != is_ruined
 
-    @pytest.mark.parametrize(("name", "is_padding"), [("attention_mask", True), ("key_padding_mask", False)])
-    def test_a_position_that_the_inputs_mask_is_left_out(self, name, is_padding):
-        case = self.TOKENS._replace(text=self.TOKENS.text.replace(" x)", f" x, int64[1, N] {name})", 1))
-        sample = self.sample(32) | {name: [[1] * 16 + [0] * 16]}
-        assert onnxlint.check(case.model(), inputs=sample).ok == is_padding
+    @pytest.mark.parametrize(
+        ("masking", "padding"),
+        [
+            ("off = Sub(one, keep)  bias = Mul(off, low)", 0),
+            ("bias = Mul(keep, low)", 1),
+            ("on = Cast<to = 9>(keep)  bias = Where(on, nought, low)", 0),
+            ("on = Cast<to = 9>(keep)  off = Not(on)  bias = Where(off, low, nought)", 0),
+            ("off = Equal(keep, one)  bias = Where(off, low, nought)", 1),
+            ("bias = Mul(keep, one)", None),
+            ("bias = Identity(one)", None),
+        ],
+    )
+    @pytest.mark.parametrize("marked", [0, 1])
+    def test_a_position_that_attention_skips_is_left_out(self, masking, padding, marked):
+        """The graph tells which number marks padding, if any does. The input's name tells nothing."""
+        text = f"""g (float16[1, N, 8] x, float16[1, N] attention_mask) => (float16[1, N, 8] y, float16[1, N] p) {{
+            keep = Identity(attention_mask)  {masking}  even = Mul(keep, nought)  s = Add(bias, even)  p = Softmax(s)  {ROW_NORM} }}"""
+        case = Case(text, {"one": 1.0, "nought": 0.0, "low": -1e4, **LAST}, {})
+        sample = self.sample(32) | {"attention_mask": [[1 - marked] * 16 + [marked] * 16]}
+        result = onnxlint.check(case.model(), inputs=sample)
+        assert result.ok == (marked == padding)
+        assert ("masked positions" in result.measured["excuses"]) == (padding is not None)
 
     def test_probabilities_that_are_flushed_to_zero_are_no_ruin(self):
         x = RANDOM.standard_normal((16, 8)) - 30 * (np.arange(8) == 3)
@@ -92,7 +109,7 @@ class TestAReference:
 
     @pytest.mark.parametrize("type_", ["float", "float16"])
     def test_another_checkpoint_is_named_whatever_the_types(self, type_):
-        other = self.LAYERS._replace(constants=self.LAYERS.constants | {"w": NOISE / 9})
+        other = self.LAYERS._replace(constants=self.LAYERS.constants | {"w": NOISE[::-1] / 9})
         [finding] = onnxlint.check(other.model(type_), reference=self.LAYERS.model("float")).findings
         assert finding.rule == "reference-mismatch" and finding.fix is None
         assert "first part at `p`; the weights differ in 1 of 2 tensors, such as `w`" in finding.message
@@ -152,9 +169,14 @@ class TestAReference:
         assert_right(result.model, case, case.inputs)
 
     @pytest.mark.parametrize(
-        "hiding", ["ignore: [precision-loss]", "allow: [{rule: precision-loss, origin: y}]", "baseline: known.json"]
+        ("hiding", "status"),
+        [
+            ("ignore: [precision-loss]", 1),
+            ("allow: [{rule: precision-loss, origin: y}]", 1),
+            ("baseline: known.json", 0),
+        ],
     )
-    def test_what_hid_the_gap_as_precision_loss_still_does(self, hiding, tmp_path):
+    def test_only_a_baseline_hides_the_gap_under_its_former_rule(self, hiding, status, tmp_path):
         other = self.LAYERS._replace(constants=self.LAYERS.constants | {"w": NOISE / 9})
         write("m.onnx", other.model()), write("source.onnx", self.LAYERS.model("float"))
         assert onnxlint_cli("--reference", "source.onnx", "m.onnx").status == 1
@@ -168,7 +190,7 @@ class TestAReference:
         }
         (tmp_path / "known.json").write_text(json.dumps({"version": 1, "findings": [entry]}))
         (tmp_path / ".onnxlint.yaml").write_text(hiding)
-        assert onnxlint_cli("--reference", "source.onnx", "m.onnx").status == 0
+        assert onnxlint_cli("--reference", "source.onnx", "m.onnx").status == status
 
 
 class TestUses:
@@ -252,11 +274,11 @@ def test_an_embedding_beside_sound_gets_no_voice():
     assert result.measured["also_run"] == ()
 
 
-def test_a_search_ends_in_time_with_what_is_known(monkeypatch):
-    monkeypatch.setattr(trials, "_SEARCH_SECONDS", 0.0)
-    monkeypatch.setattr(trials, "_SEARCH_RUNS", 0)
+def test_a_search_ends_after_its_runs_with_what_is_known(monkeypatch):
+    monkeypatch.setattr(evaluator, "_RUNS_IF_SMALL", 0)
+    monkeypatch.setattr(evaluator, "_RUNS_IF_LARGE", 0)
     [finding] = onnxlint.check(model(f"g ({X}) => ({Y}) {{ {norm('x', 'y')} }}"), inputs=LARGE).findings
-    assert "off by 100%" in finding.message and "its time is up" in finding.notes[-1]
+    assert "off by 100%" in finding.message and "it has had all its runs" in finding.notes[-1]
 
 
 class TestDecisions:

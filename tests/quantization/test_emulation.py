@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from onnxlint.runtime.emulation.emitter import Variant
+from onnxlint.runtime.emulation.emitter import Overrides
 from onnxlint.runtime.emulation.quantizers import can_leave_out
 from onnxlint.runtime.emulation.runner import open_runner
 from tests.quantization import networks
@@ -29,7 +29,7 @@ def emulated(proto, feeds, **variant):
     typing = typing_of(proto)
     if variant.pop("floats", False):
         variant["unquantized"] = frozenset(filter(can_leave_out, typing.program.nodes()))
-    with open_runner(typing, variant=Variant(**variant)) as runner:
+    with open_runner(typing, overrides=Overrides(**variant)) as runner:
         return [arrays[0] for arrays in runner.run(feeds).values()]
 
 

@@ -5,8 +5,7 @@ import onnx
 import pytest
 
 import onnxlint
-from onnxlint.compare.oracle import Comparison, Extent
-from onnxlint.repair.accuracy import Accuracy, Judge
+from onnxlint.evaluate.repair_outputs import Comparison, Extent, Original
 from tests.differential import true_half
 from tests.repair.checks import fixed, outline
 from tests.rules.cases import found, only, table
@@ -20,7 +19,7 @@ def in_true_half(proto, **feeds):
 @pytest.fixture
 def nothing_runs(monkeypatch):
     """The plan must be right by itself, for the models that cannot be run."""
-    monkeypatch.setattr(Judge, "__call__", lambda _, typing: Accuracy(Comparison(Extent.NOTHING), typing))
+    monkeypatch.setattr(Original, "compare", lambda *_: Comparison(Extent.NOTHING))
 
 
 LONG = np.ones(70_000)

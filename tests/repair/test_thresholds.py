@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import onnxlint
-from onnxlint.compare.oracle import Comparison, Extent, Trial
+from onnxlint.evaluate.judge.verdict import Verdict
+from onnxlint.evaluate.repair_outputs import Comparison, Extent, Original, Outcome
 from onnxlint.repair import rounds
-from onnxlint.repair.accuracy import Accuracy
+from onnxlint.repair.outputs import OutputCheck, compare_outputs
 from onnxlint.repair.verify import Verification, Verifier
 from onnxlint.runtime import checks
 from onnxlint.runtime.inputs.draws import DrawKind
@@ -108,36 +109,47 @@ def test_a_value_made_of_many_constants_counts_as_computed(count, is_known):
     assert bool(typing.facts.constants.known(typing.program.main.values["y"])) == is_known
 
 
-def accuracy(dtype, *trials):
-    typing = typing_of(model(f"g ({dtype} x) => ({dtype} y) {{ y = Identity(x) }}"))
-    return Accuracy(Comparison(Extent.MODEL, trials), typing)
+def is_off(dtype, error, own_error=0.0):
+    """For a candidate whose output is `error` above the original's, which is itself `own_error` below its exact one."""
+
+    def giving(number):
+        text = f"""g ({dtype} x) => (float y, {dtype} z) <float start = {{{number}}}, float lost = {{{own_error}}}, float big = {{4096}}> {{
+            z = Identity(x)  y = Add(start, kept)"""
+        losing = "s = Add(lost, big)  h = Cast<to = 10>(s)  w = Cast<to = 1>(h)  kept = Sub(big, w)"
+        return typing_of(model(f"{text}  {losing if own_error else 'kept = Identity(lost)'} }}"))
+
+    return bool(compare_outputs(Original(giving(1)), giving(1 + error)).failing)
 
 
-def trial(error, oracle_error=0.0, kind=DrawKind.ORDINARY):
-    return Trial(kind, error, error, oracle_error, 1.0, "y")
+def accuracy(*outcomes):
+    return OutputCheck(Comparison(Extent.MODEL, 0.01, outcomes))
+
+
+def trial(error, kind=DrawKind.ORDINARY):
+    return Outcome(kind, Verdict(failed=True, error=error))
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float", 1e-4), ("float16", 1e-2), ("bfloat16", 5e-2)])
 def test_what_counts_as_rounding(dtype, tolerance):
-    assert [bool(accuracy(dtype, trial(tolerance * factor)).failing) for factor in (0.99, 1.01)] == [False, True]
+    assert [is_off(dtype, tolerance * factor) for factor in (0.99, 1.01)] == [False, True]
 
 
-def test_the_noise_of_the_oracle_is_allowed_for_twice():
-    assert [bool(accuracy("float16", trial(error, 0.02)).failing) for error in (0.049, 0.051)] == [False, True]
+def test_three_times_the_originals_own_rounding_is_allowed_for():
+    assert [is_off("float16", error, 0.02) for error in (0.059, 0.064)] == [False, True]
 
 
-def test_an_oracle_that_is_wrong_itself_shows_nothing():
-    assert [bool(accuracy("float16", trial(1.0, error)).failing) for error in (0.049, 0.051)] == [True, False]
+def test_an_original_that_is_wrong_itself_shows_nothing():
+    assert [is_off("float16", 1.0, error) for error in (0.046, 0.05)] == [True, False]
 
 
 def test_heavy_ops_are_widened_only_for_a_wrong_result_on_inputs_of_ordinary_size():
     trials = [trial(0.049), trial(0.051), trial(np.inf, kind=DrawKind.LARGE), trial(np.inf, kind=DrawKind.LONG)]
-    assert [accuracy("float16", one).needs_wide_layers for one in trials] == [False, True, False, True]
+    assert [accuracy(one).needs_wide_layers for one in trials] == [False, True, False, True]
 
 
 @pytest.mark.parametrize(("left", "improves"), [(0.79, True), (0.81, False)])
 def test_a_wider_repair_has_to_be_clearly_better(left, improves):
-    assert accuracy("float16", trial(left)).improves_on(accuracy("float16", trial(np.inf))) == improves
+    assert accuracy(trial(left)).improves_on(accuracy(trial(np.inf))) == improves
 
 
 @pytest.mark.parametrize(("threshold", "type_"), [(2**23 - 0.5, "float32"), (2**23, "float64")])

@@ -1,12 +1,14 @@
 """Nothing is written unverified, and no model can hang or crash the verification."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
 
 import onnxlint
 from onnxlint.model import arrays
-from onnxlint.repair import accuracy, rounds, verify
+from onnxlint.repair import attempt, rounds, verify
 from onnxlint.runtime import checks
 from tests.support import CLEAN, FAULTY, model, onnxlint_cli, onnxlint_json, run, write
 
@@ -134,7 +136,7 @@ def test_overflow_that_the_runtime_hides_is_caught():
     ids=["an endless Loop", "a huge ConstantOfShape"],
 )
 def test_a_model_that_never_finishes_is_compared_where_it_changed(monkeypatch, trouble):
-    monkeypatch.setattr(accuracy, "SECONDS", 4.0)
+    monkeypatch.setattr(attempt, "Original", partial(attempt.Original, seconds=2.0))
     text = f"""g (float16[4] x) => (float16[4] y, float16[4] z)
         <float s = {{0.5}}, bool go = {{1}}, int64[2] huge = {{100000, 100000}}> {{ {UPCAST}  {trouble} }}"""
     result = onnxlint.fix(model(text))

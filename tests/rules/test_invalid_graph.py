@@ -3,7 +3,7 @@ import pytest
 
 import onnxlint
 from tests.rules.cases import as_model, assert_fires, found, table
-from tests.support import model, session
+from tests.support import model, run, session
 
 
 def nested(before, result, body):
@@ -91,3 +91,12 @@ def test_the_checker_and_the_runtime_agree_about_attributes(name):
         else:
             with pytest.raises(Exception, match="ttribute"):
                 check(as_model(FIRES[name][0]))
+
+
+def test_constants_may_share_a_name():
+    proto = model(
+        "g () => (float y) { a = Constant<value_float = 1.0>()  b = Constant<value_float = 2.0>()  y = Add(a, b) }"
+    )
+    for node in proto.graph.node:
+        node.name = "same"
+    assert run(proto) == [3] and found(proto) == []

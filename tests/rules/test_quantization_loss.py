@@ -128,10 +128,16 @@ def test_small_probabilities_may_round_to_zero():
 
 def test_generated_inputs_cannot_fail_a_quantiser_that_was_made_for_others():
     source = dense(normal(16, 8))
-    result = onnxlint.check(
-        static(source, {"x": 500 * normal(20, 16)}, reduce_range=True), measure=True, reference=source
-    )
-    assert result.ok and "static quantisers went unjudged" in str(result)
+    quantized = static(source, {"x": 500 * normal(20, 16)}, reduce_range=True)
+    alone = onnxlint.check(quantized, measure=True)
+    assert alone.ok and "static quantisers went unjudged" in str(alone) and alone.checks[-1]["status"] == "skipped"
+    assert found(quantized, reference=source) == [("not-measured", None)]
+
+
+def test_but_they_can_pass_it():
+    source = dense(normal(16, 8))
+    result = onnxlint.check(static(source, {"x": 12 * normal(20, 16)}, reduce_range=True), reference=source)
+    assert result.ok and {check["status"] for check in result.checks} == {"passed"}
 
 
 def four_bits(source):
@@ -151,9 +157,42 @@ def test_another_checkpoint_is_no_loss_of_quantisation(quantize):
     assert finding.rule == "reference-mismatch" and "the weights are the same" in finding.message
 
 
-def test_a_fix_that_misses_the_tolerance_says_what_it_reaches():
-    result = onnxlint.fix(dynamic(dense(normal(16, 8))), inputs=outliers(1), tolerance=1e-5, unsafe=True)
-    assert not result.changed and "the error would be 0.00" in str(result)
+def test_a_fix_that_halves_the_error_is_written_and_still_wrong():
+    source, options = dense(normal(16, 8), "LpNormalization(h)"), {"inputs": outliers(1), "tolerance": 1e-5}
+    result = onnxlint.fix(dynamic(source), reference=source, unsafe=True, **options)
+    assert result.changed and not result.ok and "measured: the outputs are still wrong" in result.not_verified
+    assert [finding.fixed for finding in result.findings] == [False] and "Improved 1 model" in str(result)
+    assert max(errors(result.model, source, outliers(2))) < 0.02
+    assert not onnxlint.fix(result.data, reference=source, unsafe=True, **options).changed
+
+
+def test_a_fix_that_gains_little_says_what_it_reaches():
+    source = dense(normal(16, 8))
+    result = onnxlint.fix(dynamic(source), inputs={"x": normal(12, 16)}, reference=source, tolerance=1e-5, unsafe=True)
+    assert not result.changed and "the error would be 0.0" in str(result)
+
+
+@pytest.mark.parametrize("op", ["MatMul", "Conv"])
+@pytest.mark.parametrize("quantize", ["dynamic", "static"])
+def test_only_the_kind_of_op_that_needs_them_gets_float_activations(op, quantize):
+    """One feature of the second layer's input is huge, and its weights are zero."""
+    shape, kernel = ((16, 8), (8, 8)) if op == "MatMul" else ((4, 8, 3, 3), (8, 8, 1, 1))
+    spike, w = np.float32([3000, *[0] * 7]).reshape(8, *[1] * (len(shape) - 2)), normal(*kernel, seed=3)
+    np.moveaxis(w, 0 if op == "MatMul" else 1, 0)[0] = 0
+    body = f"h = {op}(x, v)  s = Add(h, spike)  y = {op}(s, w)"
+    source = with_weights(
+        f"g (float{list(shape)} x) => (float{list(shape)} y) {{ {body} }}", 17, v=normal(*kernel), w=w, spike=spike
+    )
+    sample, unseen = {"x": normal(*shape, seed=1)}, {"x": normal(*shape, seed=2)}
+    options = {"weight_type": QuantType.QUInt8, "op_types_to_quantize": [op]}
+    quantized = (
+        dynamic(source, **options)
+        if quantize == "dynamic"
+        else static(source, sample, activation_type=QuantType.QUInt8, **options)
+    )
+    result = onnxlint.fix(quantized, inputs=sample, unsafe=True)
+    assert result.ok and min(errors(quantized, source, unseen)) > 0.5 > 0.1 > max(errors(result.model, source, unseen))
+    assert any("QuantizeLinear" in node.op_type and node.input[0].startswith("x") for node in result.model.graph.node)
 
 
 def test_measured_saturation_fires_only_for_harm():
@@ -184,7 +223,7 @@ def test_a_model_that_cannot_be_run_gets_a_note_unless_it_has_a_sample():
         "g (float[2] x) => (float[2] y) <float s = {1}> { q = QuantizeLinear(x, s) d = DequantizeLinear(q, s) y = custom.Op(d) }",
     )
     outcome = onnxlint_cli("--measure", "m.onnx")
-    assert outcome.status == 0 and "1 quantised model not measured" in outcome.out
+    assert outcome.status == 0 and "1 model not measured in full" in outcome.out
     np.savez("m.inputs.npz", x=np.ones(2))
     assert [finding["rule"] for finding in onnxlint_json("--measure", "m.onnx").files[0]["findings"]] == [
         "not-measured"
@@ -199,3 +238,17 @@ def test_16_bits_and_quantisation_have_a_tolerance_each():
     measured = json.loads(outcome.out)["files"][0]["measured"]
     assert outcome.status == 0
     assert measured["error_before"] < measured["tolerance"] == 0.05 < measured["quantization"]["error"] < 0.5
+
+
+def test_confident_scores_that_are_left_one_step():
+    """No channel is constant, and the whole error is under 1%."""
+    text = """g (float[1, 4, 128] box, float[1, 2, 128] logit) => (float[1, 6, 128] y) <float s = {@}> {
+        score = Sigmoid(logit)  both = Concat<axis = 1>(box, score)  q = QuantizeLinear(both, s)  y = DequantizeLinear(q, s) }"""
+    logits = np.where(np.arange(128) % 4, -6, 3 + normal(1, 2, 128))
+    coarse, fine = (
+        found(
+            model(text.replace("@", str(step))), inputs={"box": np.abs(normal(1, 4, 128)) * 60 * step, "logit": logits}
+        )
+        for step in (1.255, 0.1)
+    )
+    assert coarse == [(RULE, "both")] and fine == []

@@ -3,10 +3,12 @@ import onnx
 import pytest
 
 import onnxlint
-from onnxlint.measure.quantization.fusion import why_fused_otherwise
+from onnxlint.model import float8
+from onnxlint.quantization.fusion import why_fused_otherwise
 from tests.quantization.networks import error, run
 from tests.quantization.support import feeds_for, filled, fusion_gap, graph, integers, outputs, qdq, tensor
 from tests.rules.cases import assert_fires, found, table
+from tests.runtime.support import with_weights
 from tests.support import model, typing_of
 
 RULE = "quantization-scale"
@@ -168,3 +170,38 @@ def test_verification_sees_what_fusion_misreads():
     assert "the outputs move by" in why_fused_otherwise(typing_of(MISREAD["a Conv's input channels"][0]), None)
     assert "it fails" in why_fused_otherwise(typing_of(qdq("Conv", (1, 8, 3, 3), (6, 8, 1, 1), axis=1)), None)
     assert why_fused_otherwise(typing_of(qdq(*CONV, axis=0, bias=BIAS, signed=True, limit=127)), None) is None
+
+
+@pytest.mark.parametrize(("byte", "words"), [(0, None), (255, "NaN")])
+def test_an_exponent_has_no_zero_and_one_nan(byte, words):
+    proto = model(
+        "g (float[1, 32] x) => (float[1, 16] y) { f = DequantizeLinear<axis = 0, block_size = 16, output_dtype = 1>(w, s) y = MatMul(x, f) }",
+        24,
+        ir=12,
+    )
+    proto.graph.initializer.append(onnx.helper.make_tensor("w", onnx.TensorProto.FLOAT8E4M3FN, [32, 16], [1, 2] * 256))
+    proto.graph.initializer.append(
+        onnx.helper.make_tensor("s", onnx.TensorProto.FLOAT8E8M0, [2, 16], bytes([byte] + [125] * 31), raw=True)
+    )
+    assert [words in finding.message for finding in onnxlint.check(proto).findings] == [True] * bool(words)
+
+
+@pytest.mark.parametrize("dtype", float8.FORMATS)
+def test_float8_is_read_as_onnx_reads_it(dtype):
+    stored = onnx.helper.make_tensor(
+        "t", onnx.TensorProto.DataType.Value(dtype.upper()), [256], bytes(range(256)), raw=True
+    )
+    np.testing.assert_array_equal(float8.numbers_by_byte(dtype), onnx.numpy_helper.to_array(stored).astype("f8"))
+
+
+@pytest.mark.parametrize(("weight_scale", "expected"), [(2e-6, [(RULE, "b")]), (1.5e-5, [])])
+def test_a_bias_scale_that_a_converter_has_raised(weight_scale, expected):
+    text = """g (float16[4, 8] x) => (float16[4, 8] y) { q = QuantizeLinear(x, s)  d = DequantizeLinear(q, s)
+        weight = DequantizeLinear(w, ws)  bias = DequantizeLinear(b, bs)  y = Gemm(d, weight, bias) }"""
+    scales = {"s": np.float16(0.008), "ws": np.float16(weight_scale), "bs": np.float16(1e-7)}
+    assert found(with_weights(text, 21, w=np.ones((8, 8), "i1"), b=np.full(8, 10**7, "i4"), **scales)) == expected
+
+
+def test_a_product_may_come_without_its_packed_weights():
+    text = "g (float[1, 32] x) => (float[1, 4] y) { y = com.microsoft.MatMulNBits<K = 32, N = 4, bits = 4, block_size = 32>(x, b, s) }"
+    assert found(with_weights(text, b=np.zeros(0, "u1"), s=np.ones(4, "f4"))) == []

@@ -72,3 +72,10 @@ def test_4_bit_weights_are_stored_as_bytes_for_an_op_that_needs_it():
     source.graph.initializer[0].CopyFrom(onnx.helper.make_tensor("w", onnx.TensorProto.INT4, [2, 2], [-8, 7, -1, 2]))
     assert_fires("unsupported-type", (source, "w", "safe"))
     assert run(onnxlint.fix(source).model, x=[[10, 1]])[0].tolist() == [[-81, 72]]
+
+
+def test_no_fix_turns_a_fraction_into_a_count_of_zero():
+    text = """g (float[1, 3, 4] boxes, float[1, 1, 3] scores) => (int64[K, 3] y) <float[1] least = {0.25}, float[1] iou = {0.5}> {
+        y = NonMaxSuppression(boxes, scores, least, iou) }"""
+    result = onnxlint.fix(model(text), unsafe=True)
+    assert not result.changed and "wrong order" in result.findings[0].notes[-1]

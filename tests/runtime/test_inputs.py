@@ -1,16 +1,20 @@
 """Generated inputs are valid for the model, and each kind stresses what it is meant to."""
 
+from collections import namedtuple
+
 import numpy as np
 import pytest
 
-from onnxlint.compare.regions import ports_of
+from onnxlint.evaluate.plan.planner import Planner, finite_share
+from onnxlint.evaluate.regions import ports_of
 from onnxlint.runtime.emulation.cuts import nodes_of, whole
 from onnxlint.runtime.emulation.runner import open_runner
 from onnxlint.runtime.failures import Cause
 from onnxlint.runtime.inputs.draws import Inputs
 from onnxlint.runtime.inputs.ports import UNBOUNDED
-from onnxlint.runtime.inputs.samples import finite_share, take_samples
 from tests.runtime.support import typed, with_weights
+
+Planned = namedtuple("Planned", "taken skipped")
 
 
 def samples(source):
@@ -18,14 +22,14 @@ def samples(source):
     cut = whole(typing.program)
     inputs = Inputs(typing.facts, ports_of(typing, cut, lambda value: UNBOUNDED))
     with open_runner(typing) as runner:
-        return take_samples(runner, inputs, nodes_of(typing.program, cut), 15)
+        return Planned(*Planner(typing.program, inputs, runner.run).stressing(nodes_of(typing.program, cut)))
 
 
 def feeds(source):
     """The feeds of each kind."""
     found = {}
     for sample in samples(source).taken:
-        found.setdefault(sample.recipe.kind, []).append(sample.feeds)
+        found.setdefault(sample.case.recipe.kind, []).append(sample.case.feeds)
     return found
 
 

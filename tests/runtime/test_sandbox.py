@@ -24,7 +24,7 @@ from tests.support import CLEAN, FAULTY, model, write
         ("print('assertion failed', file=sys.stderr, flush=True); os.abort()", Cause.CRASHED, "assertion failed"),
         ("raise KeyError('a bug')", Cause.CRASHED, "KeyError: 'a bug'"),
         ("bytearray(1 << 50)", Cause.OUT_OF_MEMORY, "MiB"),
-        ("time.sleep(9)", Cause.TIMEOUT, "0.5 s"),
+        ("all(iter(lambda: 1, 0))", Cause.TIMEOUT, "0.5 s"),
     ],
 )
 def test_the_real_cause_is_kept(tmp_path, monkeypatch, action, cause, words):
@@ -81,11 +81,11 @@ import sys
 import time
 from onnxlint.ir.build import build
 from onnxlint.model.model import open_model
-from onnxlint.compare.oracle import Oracle
+from onnxlint.evaluate.repair_outputs import Original
 from onnxlint.typecheck.checker import typecheck
 with open_model("m.onnx") as model:
     typing = typecheck(build(model))
-    print(Oracle(typing, None).compare(typing).extent, {"onnx", "onnxruntime"} & set(sys.modules))
+    print(Original(typing).compare(typing).extent, {"onnx", "onnxruntime"} & set(sys.modules))
 """
     write("m.onnx", CLEAN)
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)

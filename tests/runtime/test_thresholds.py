@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxlint.compare import oracle
-from onnxlint.compare.differences import difference
-from onnxlint.compare.oracle import Extent, Oracle
-from onnxlint.compare.pairing import changes_between
-from onnxlint.compare.regions import changed_region, ports_of
+from onnxlint.evaluate import repair_outputs
+from onnxlint.evaluate.pairing import changes_between
+from onnxlint.evaluate.plan.stress import Cost
+from onnxlint.evaluate.regions import changed_region, ports_of
+from onnxlint.evaluate.repair_outputs import Extent, Original
 from onnxlint.model.model import from_bytes
 from onnxlint.runtime import checks
 from onnxlint.runtime.emulation.cuts import Cut, whole
@@ -16,7 +16,7 @@ from onnxlint.runtime.failures import RunError
 from onnxlint.runtime.inputs.axes import Sizes
 from onnxlint.runtime.inputs.draws import DrawKind, Inputs, Recipe
 from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds, Port
-from onnxlint.runtime.inputs.samples import Cost, Sample
+from tests.evaluate.test_errors import difference
 from tests.runtime.support import INF, typed, with_weights
 from tests.runtime.test_inputs import feeds, ones
 from tests.support import model
@@ -126,14 +126,14 @@ COSTS = {
 
 @pytest.mark.parametrize(("source", "returned", "longest"), COSTS.values(), ids=COSTS)
 def test_what_a_long_run_may_cost(source, returned, longest):
-    cost = Cost(inputs_of(source), typed(source).program.main.nodes, Sample(ORDINARY, {}, {"y": [ones(returned)]}))
+    cost = Cost(inputs_of(source), typed(source).program.main.nodes, ORDINARY.sizes, {"y": [ones(returned)]})
     assert [cost.allows(Sizes(1, length, 1)) for length in (longest, longest + 1)] == [True, False]
 
 
 @pytest.mark.parametrize(("make", "most"), [(chain, 4_999), (weighted, 16 * MIB)])
 def test_a_larger_model_is_compared_by_its_changed_region(make, most):
     def extent(size):
-        return Oracle(typed(make(size, "Abs")), lambda _: UNBOUNDED).compare(typed(make(size, "Sign"))).extent
+        return Original(typed(make(size, "Abs"))).compare(typed(make(size, "Sign"))).extent
 
     assert [extent(most), extent(most + 1)] == [Extent.MODEL, Extent.REGION]
 
@@ -154,10 +154,12 @@ def test_the_shape_of_a_border_is_inferred_through_20000_nodes(nodes, is_inferre
     assert (port.dims is not None) == is_inferred
 
 
-def test_a_candidate_gets_three_times_the_15_seconds_of_the_oracle(monkeypatch):
-    limits, run_all = [], oracle._run_all
-    monkeypatch.setattr(oracle, "_run_all", lambda *given: limits.append(given[3]) or run_all(*given))
-    Oracle(typed(chain(1)), lambda _: UNBOUNDED).compare(typed(chain(1, "Abs")))
+def test_a_candidate_gets_three_times_the_15_seconds_of_the_original(monkeypatch):
+    limits, evaluator = [], repair_outputs.Evaluator
+    monkeypatch.setattr(
+        repair_outputs, "Evaluator", lambda *given, seconds: limits.append(seconds) or evaluator(*given)
+    )
+    Original(typed(chain(1))).compare(typed(chain(1, "Abs")))
     assert limits[-1] == 45
 
 

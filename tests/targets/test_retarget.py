@@ -12,7 +12,7 @@ import onnxlint
 from benchmarks.targets import random_graphs
 from onnxlint.model.model import from_bytes
 from onnxlint.precision.min_cut import side_of
-from onnxlint.rules.base import Options
+from onnxlint.rules.base import RuleOptions
 from onnxlint.rules.lint import lint
 from onnxlint.rules.registry import TARGET_RULES
 from tests.support import model, run
@@ -183,6 +183,6 @@ def test_what_a_table_does_not_know_is_counted_once():
 
     def unchecked(*targets):
         opened = from_bytes(model(text).SerializeToString())
-        return lint(opened, TARGET_RULES, Options(targets=targets), lambda _: False).unchecked_nodes
+        return lint(opened, TARGET_RULES, RuleOptions(targets=targets), lambda _: False).unchecked_nodes
 
     assert (unchecked(), unchecked("ort-cpu"), unchecked("ort-cpu", "tensorrt")) == (2, 2, 3)

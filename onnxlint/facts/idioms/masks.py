@@ -3,20 +3,26 @@
 A *switch* is the 0 or 1 that a mask is made of, as in `(1 - switch) * -10000`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from onnxlint.facts.facts import Facts
+from onnxlint.facts.idioms.quantizers import LINEAR, float_op, quantizers_of
+from onnxlint.facts.parameters import Parameters
 from onnxlint.ir.constraints import cast_source, is_converted
 from onnxlint.ir.flow import Reach, carried_from, carried_to, closure
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
-from onnxlint.ops.value_range import ValueRange
+from onnxlint.ops.value_range import ValueRange, largest
 
 LEAST_MASK = 1000.0  # the smallest in use is 10,000, and no offset of a score comes near it
 # What a conversion clamps a mask to: two of them and a score still fit float16, and no score in range makes up for one.
 CONVERTED_MASK = -24576.0
+FLOAT32_MASK = -1e9  # what models use, or less
+CLAMPED_MASK = -1e4  # the least that a converter makes of that
+_MARGIN = 0.02  # scores are tiny beside the mask that is added to them
 _KEEPS_MASK = traits.MOVES | traits.APPLIES_MASK
 _FIRST_MASK_SLOT = 3  # of an attention op, after its data and weights
 
@@ -31,6 +37,34 @@ def spans_mask(term: ValueRange) -> bool:
     return term.high <= 0 and term.low <= -LEAST_MASK
 
 
+def looks_masked(scores: Any) -> Any:
+    """Which numbers of an array are a float32 mask, or a score plus one or two of float16's."""
+    found = scores <= FLOAT32_MASK
+    for mask in (-largest("float16"), CONVERTED_MASK):
+        found = found | (abs(scores / mask - 1) < _MARGIN) | (abs(scores / mask - 2) < _MARGIN)
+    return found
+
+
+def holds_mask_numbers(parameters: Parameters, value: Value) -> bool:
+    """Whether a constant or an input, quantised or not, holds a mask's number and none above 0."""
+    if value.contents is None and not value.is_model_input:
+        return False
+    numbers = parameters.numbers(value)
+    bounds = (min(numbers), max(numbers)) if numbers else None
+    readers = (each for node, _ in value.uses for each in quantizers_of(node) if each.tensor is value)
+    if (reader := next(readers, None)) and not (bounds and reader.node.op == "QuantizeLinear"):
+        bounds = parameters.real_range(reader, bounds)
+    return bounds is not None and spans_mask(ValueRange(*bounds))
+
+
+class _FromSwitch(NamedTuple):
+    """A value that is computed from an input of zeros and ones."""
+
+    value: Value
+    lowest_at: int  # the number of the input at which this value is lowest
+    is_mask: bool = False  # by now that is low enough to mask a score
+
+
 class Masks:
     def __init__(self, facts: Facts) -> None:
         self._facts, self._constants = facts, facts.constants
@@ -40,6 +74,21 @@ class Masks:
         self._only_switches = Memo(self._switches_after, self._derive_only_switches, False)
         self.only_reaches_softmax = Memo(_masked_next, self._derive_only_scores, False)
         self.may_be_masked = Memo(_masked_from, self._derive_masked, False)
+        self._padding_numbers: dict[Value, int | None] = {}
+
+    def padding_number(self, given: Value) -> int | None:
+        """The number, 0 or 1, by which an input hides a position from attention. None if it is no such mask."""
+        if given not in self._padding_numbers:
+            reached = closure([_FromSwitch(given, 0)], self._computed_from)
+            found = {each.lowest_at for each in reached for use in each.value.uses if _hides_scores(use, each)}
+            self._padding_numbers[given] = found.pop() if len(found) == 1 else None
+        return self._padding_numbers[given]
+
+    def score_masks(self) -> Iterator[Value]:
+        """The small constants that mask scores."""
+        for _, value, _ in self._facts.program.stored:
+            if value and self._constants.literal(value) and self.is_mask_constant(value) and self.reaches_scores(value):
+                yield value
 
     def is_mask_constant(self, value: Value) -> bool:
         """Whether this is a constant with numbers that are low enough to mask a score."""
@@ -75,6 +124,44 @@ class Masks:
         uses = [use for copy in copies for use in copy.uses if use.node.op not in traits.IGNORES_TYPE]
         ends = [use for use in uses if not copied_to(use)]
         return any(map(self._is_complemented, ends)) or (bool(ends) and all(map(is_converted, ends)))
+
+    def _computed_from(self, source: _FromSwitch) -> Iterator[_FromSwitch]:
+        for use in source.value.uses:
+            if effect := self._effect(use, source.is_mask):
+                reverses, makes_mask = effect
+                for result in carried_to(use) or use.node.outputs[:1]:
+                    yield _FromSwitch(result, source.lowest_at ^ reverses, source.is_mask or makes_mask)
+
+    def _effect(self, use: Use, is_mask: bool) -> tuple[bool, bool] | None:
+        """Whether an op's result falls as this input rises, and whether it makes a mask. None if that is unknown."""
+        node, slot = use
+        op = float_op(node)
+        if is_converted(use):  # a mask is true where it is lowest
+            return is_mask and self._facts.types.actual(node.outputs[0]) == "bool", False
+        if op == "Where" and slot == 0:
+            if_true, if_false = (self._mask_sign(value) < 0 for value in _data_of(node)[-2:])
+            return (if_true, True) if if_true != if_false else None
+        if op == "Mul":
+            others = [value for value in _data_of(node) if value is not node.inputs[slot]]
+            sign = next(filter(None, map(self._mask_sign, others)), 0)
+            return sign < 0 or any((self._constants.number(value) or 0) < 0 for value in others), bool(sign)
+        if op == "Equal" and len(node.inputs) == 2:
+            number = self._constants.number(node.inputs[1 - slot])
+            return (number == 0 and not is_mask, False) if number in (0, 1) else None
+        if op in ("Not", "Neg") or (op == "Sub" and slot == 1):
+            return True, False
+        if op in traits.COMPARISONS:
+            return op.startswith("Less") == (slot == 0), False
+        keeps_order = op in traits.APPLIES_MASK or op in ("And", "Or") or (op in ("Div", "ReduceSum") and slot == 0)
+        return (False, False) if keeps_order or carried_to(use) or (node.op in LINEAR and slot == 0) else None
+
+    def _mask_sign(self, value: Value) -> int:
+        """-1 for a constant as low as a mask, 1 for one as high, and else 0."""
+        while value.node and value.op in LINEAR:
+            value = value.node.inputs[0]
+        if self.is_mask_constant(value) or holds_mask_numbers(self._facts.parameters, value):
+            return -1
+        return int((self._constants.number(value) or 0) >= LEAST_MASK)
 
     def _is_complemented(self, use: Use) -> bool:
         return use.node.op == "Sub" and use.slot == 1 and self._constants.number(use.node.inputs[0]) == 1
@@ -130,6 +217,18 @@ class Masks:
         if value.tensor is not None:
             return self.is_mask_constant(value)
         return value.is_model_input or any(map(self.may_be_masked, _masked_from(value)))
+
+
+def _hides_scores(use: Use, source: _FromSwitch) -> bool:
+    """Whether attention skips the positions where this input is lowest."""
+    is_switch = traits.record(use.node.op).settings.get(use.slot) == "mask"
+    is_scores = float_op(use.node) in traits.SOFTMAXES or takes_masked_scores(use)
+    return is_switch or (source.is_mask and is_scores)
+
+
+def _data_of(node: Node) -> list[Value]:
+    """The operands of an op, without the scales and zero points of its quantised form."""
+    return [each.integers for each in quantizers_of(node) if each.integers_at] or node.inputs
 
 
 def _all_lead_to(

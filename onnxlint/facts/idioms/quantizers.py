@@ -11,6 +11,7 @@ from onnxlint.ops.traits import LAYOUTS
 OUTPUT_DTYPE_OPSET = 21  # where QuantizeLinear gained that attribute
 LINEAR = ("QuantizeLinear", "DequantizeLinear")
 LATE_ATTRIBUTES = {"block_size": 21, "axis": 13}  # of those two, with the opset that brought each
+_QUANTIZED_OPS = frozenset(LAYOUTS).union(traits.QUANTIZERS, traits.QUANTIZED_HEAVY, traits.QUANTIZED_WEIGHTS)
 
 
 class Quantizer(NamedTuple):
@@ -51,7 +52,7 @@ class Quantizer(NamedTuple):
 
 
 def is_quantized(program: Program) -> bool:
-    return not program.by_op.keys().isdisjoint((*LAYOUTS, *traits.QUANTIZERS))
+    return not program.by_op.keys().isdisjoint(_QUANTIZED_OPS)
 
 
 def all_quantizers(program: Program) -> list[Quantizer]:

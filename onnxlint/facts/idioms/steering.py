@@ -27,13 +27,19 @@ def durations(facts: Facts) -> Iterator[Value]:
                 yield node.outputs[0]
 
 
-def has_decided_size(facts: Facts, output: Value) -> bool:
-    """Whether the numbers that a model computes can change how large this is, and not only the inputs' sizes."""
+def sized_by_data(facts: Facts) -> set[Value]:
+    """The values whose size the numbers that a model computes can change, and not only the inputs' sizes."""
     nodes = (node for node in facts.program.nodes() if traits.has(node.op, "sized by data") or node.op == "Loop")
-    starts = [*durations(facts), *(value for node in nodes for value in node.outputs)]
-    return output in closure(
-        starts, lambda value: (v for use in value.uses for v in carried_to(use) or use.node.outputs)
-    )
+    return _downstream([*durations(facts), *(value for node in nodes for value in node.outputs)])
+
+
+def timed_by_data(facts: Facts) -> set[Value]:
+    """The values that come after a duration or a phase, and so move in time with the least error in it."""
+    return _downstream([*durations(facts), *phases(facts)])
+
+
+def _downstream(starts: list[Value]) -> set[Value]:
+    return set(closure(starts, lambda value: (v for use in value.uses for v in carried_to(use) or use.node.outputs)))
 
 
 def phases(facts: Facts) -> Iterator[Value]:

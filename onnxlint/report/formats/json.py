@@ -30,6 +30,7 @@ def _file(file: FileReport) -> dict[str, object]:
         "measured": file.measured and _number(file.measured.public()),
         "changes": file.changes and _number(file.changes.public()),
         "conversion": file.conversion and file.conversion.public(),
+        "checks": [check.public() for check in file.checks],
         "findings": [_finding(finding) for finding in file.findings],
     }
 

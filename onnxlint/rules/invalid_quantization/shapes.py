@@ -158,7 +158,7 @@ def _of_packed(parameters: Parameters, quantizer: Quantizer) -> Iterator[Misfit]
     elif block < _LEAST_BLOCK or block.bit_count() != 1:
         message = f"`{weights.name}` has blocks of {block}, and MatMulNBits takes a power of two from {_LEAST_BLOCK}"
         yield Misfit(weights, message, f"MatMulNBits does not take blocks of {block}")
-    elif not node.integer("weight_prepacked"):
+    elif not node.integer("weight_prepacked") and 0 not in (_dims(parameters, weights) or ()):  # a provider has them
         blocks = -(-rows // block)
         is_packed = quantizer.zero_point and parameters.type_of(quantizer.zero_point) == "uint8"
         per_column = -(-blocks * bits // 8) if is_packed else blocks

@@ -1,9 +1,10 @@
 """The file proves a scale, zero point or bias wrong.
 
 It fires for a scale that is NaN, infinite, zero over live data, or set by an attention mask or clipping it; for a
-DequantizeLinear that disagrees with its QuantizeLinear; for a bias that is stuck at the limit of int32; and for a
-scale that ONNX Runtime reads otherwise once it has fused the nodes. A negative scale is no finding, nor is a zero
-for a pruned channel. Tensors of more than 4,096 scales, zero points or biases are read only with `--measure`.
+DequantizeLinear that disagrees with its QuantizeLinear; for a bias that is stuck at the limit of int32, or
+whose scale an fp16 converter has raised; and for a scale that ONNX Runtime reads otherwise once it has fused the
+nodes. A negative scale is no finding, nor is a zero for a pruned channel.
+Tensors of more than 4,096 scales, zero points or biases are read only with `--measure`.
 
 **Why:** such a model passes the checker and runs, and its answers are wrong.
 

@@ -22,8 +22,8 @@ def check(context: Context) -> Iterator[Diagnostic]:
         yield from stuck
         if fused := fused_op(product, parameters):
             yield from _misread_axis(parameters, product, fused)
-            if product.bias and not stuck:
-                yield from _misread_bias(parameters, product, product.bias, fused)
+        if product.is_qdq and product.bias and not stuck:
+            yield from _misread_bias(parameters, product, product.bias, fused)
 
 
 def _stuck_bias(parameters: Parameters, product: Product, bias: Quantizer) -> Iterator[Diagnostic]:
@@ -72,7 +72,8 @@ def _varies(parameters: Parameters, quantizer: Quantizer) -> bool:
     return max(scales) - min(scales) > _NOTICEABLE * max(map(abs, scales))
 
 
-def _misread_bias(parameters: Parameters, product: Product, bias: Quantizer, fused: str) -> Iterator[Diagnostic]:
+def _misread_bias(parameters: Parameters, product: Product, bias: Quantizer, fused: str | None) -> Iterator[Diagnostic]:
+    """A bias in another scale than the product's. Without fusion, that does harm only if a converter has changed it."""
     integers, scales = parameters.numbers(bias.integers), parameters.numbers(bias.scale)
     zero_points, assumed = parameters.zero_points(bias), bias_scales(product, parameters)
     if not (integers and scales and zero_points and assumed) or {len(scales), len(assumed)} - {1, len(integers)}:
@@ -88,7 +89,11 @@ def _misread_bias(parameters: Parameters, product: Product, bias: Quantizer, fus
     _, zero_point, scale, other = rows[gaps.index(max(gaps))]
     has = f"the zero point {zero_point:g}" if zero_point else f"the scale {scale:.3g}"
     fits = all(abs(real / row[-1]) < _STUCK for real, row in zip(written, rows, strict=True))
-    fix = _bias_fix(parameters, product, bias, math.isclose(scale, _LIFTED_SCALE, rel_tol=0.25), fits)
+    was_lifted = math.isclose(scale, _LIFTED_SCALE, rel_tol=0.25) and not zero_point
+    if fused is None:
+        yield from [_lifted_bias(product, bias, scale, other)] if was_lifted and abs(other) < scale else []
+        return
+    fix = _bias_fix(parameters, product, bias, was_lifted, fits)
     yield Diagnostic(
         f"the bias `{bias.integers.name}` has {has}, "
         f"but ONNX Runtime fuses the {product.node.op} into {fused}, which assumes {0 if zero_point else other:.3g}",
@@ -100,6 +105,19 @@ def _misread_bias(parameters: Parameters, product: Product, bias: Quantizer, fus
         notes=("a bias's scale has to be the data's scale times the weights'", _ONLY_FUSED),
         aspect="fusion",
         cause="biases have another scale than ONNX Runtime's fusion assumes",
+    )
+
+
+def _lifted_bias(product: Product, bias: Quantizer, scale: float, meant: float) -> Diagnostic:
+    return Diagnostic(
+        f"the bias `{bias.integers.name}` has the scale {scale:.3g}, the least that an fp16 converter writes, "
+        f"and so is {scale / meant:.2g} times too large for the data's scale times the weights', {meant:.3g}",
+        product.node.scope,
+        product.node,
+        bias.integers,
+        no_fix="float16 cannot hold that scale; convert the model again, with its quantisers kept in float32",
+        aspect="fusion",
+        cause="an fp16 converter has raised the scales of biases",
     )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 from operator import ge, gt, le, lt
 
-from onnxlint.facts.idioms.masks import LEAST_MASK
+from onnxlint.facts.idioms.masks import LEAST_MASK, holds_mask_numbers
 from onnxlint.facts.idioms.pairs import idle_pairs, is_droppable
 from onnxlint.facts.idioms.quantizers import LINEAR, Quantizer, float_op, quantizers_of, writer_of
 from onnxlint.facts.parameters import Parameters
@@ -40,7 +40,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
         terms = closure(softmax.inputs[:1], _terms)
         if not any(value.node and float_op(value.node) in _APPLIES for value in terms):
             continue
-        mask = next((value for value in terms if _is_mask(parameters, value)), None)
+        mask = next((value for value in terms if holds_mask_numbers(parameters, value)), None)
         if fault := _coarse(parameters, softmax, mask) or (mask and _clipping(context, terms, mask)):
             writer, message, cause = fault
             can_drop = is_droppable(writer, parameters)
@@ -115,15 +115,3 @@ def _terms(value: Value) -> list[Value]:
     if node and (float_op(node) in _APPLIES or float_op(node) == "Mul"):
         return [each.integers for each in quantizers_of(node) if each.integers_at] or type_sources(value)
     return _moved_from(value)
-
-
-def _is_mask(parameters: Parameters, value: Value) -> bool:
-    """Whether this is a constant or an input that holds a mask's number, and none above 0."""
-    if value.contents is None and not value.is_model_input:
-        return False
-    numbers = parameters.numbers(value)
-    bounds = (min(numbers), max(numbers)) if numbers else None
-    readers = (each for node, _ in value.uses for each in quantizers_of(node) if each.tensor is value)
-    if (reader := next(readers, None)) and not (bounds and reader.node.op == "QuantizeLinear"):
-        bounds = parameters.real_range(reader, bounds)
-    return bounds is not None and bounds[0] <= -LEAST_MASK and bounds[1] <= 0

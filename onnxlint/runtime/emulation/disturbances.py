@@ -10,14 +10,16 @@ from onnxlint.runtime.emulation.builder import Builder, Disturbance
 from onnxlint.runtime.emulation.halves import LARGEST
 from onnxlint.typecheck.checker import Typing
 
-_MOST_HAND_WRITTEN = 16  # elements
+MOST_HAND_WRITTEN = 16  # elements
 _OFF_GRID = 0.73  # no power of two, and below 1, so that nothing overflows
 
 
 def jittered_weights(typing: Typing) -> dict[Use, Disturbance]:
-    """Move each number in a layer's weights by up to half a step of the model's 16-bit type."""
+    """Move each number in a layer's weights by up to half a step of the model's 16-bit type, if it has one."""
     types, facts = typing.types, typing.facts
-    half = "bfloat16" if "bfloat16" in types.table.values() else "float16"
+    if not (halves := HALVES.intersection(types.table.values())):
+        return {}
+    half = "bfloat16" if "bfloat16" in halves else "float16"
     layers = filter(facts.idioms.is_layer, typing.program.nodes())
     operands = ((Use(node, slot), value) for node in layers for slot, value in enumerate(node.inputs))
     floats = ((use, value) for use, value in operands if types.actual(value) in {*HALVES, "float32"})
@@ -32,9 +34,14 @@ def constants_stored_as(typing: Typing, half: str) -> dict[Use, Disturbance]:
     return dict.fromkeys(uses, partial(_store, half))
 
 
+def rounding_to_steps(step: float, builder: Builder, graph: GraphProto, name: str) -> str:
+    size = builder.constant(graph, "float32", [step], [])
+    return builder.node(graph, "Mul", builder.node(graph, "Round", builder.node(graph, "Div", name, size)), size)
+
+
 def _is_hand_written(value: Value) -> bool:
     """Whether the constant is too small to have been learned, like a matrix of ones. Its digits are all meant."""
-    return value.tensor is not None and tensors.count(value.tensor) <= _MOST_HAND_WRITTEN
+    return value.tensor is not None and tensors.count(value.tensor) <= MOST_HAND_WRITTEN
 
 
 def _jitter(half: str, builder: Builder, graph: GraphProto, name: str) -> str:

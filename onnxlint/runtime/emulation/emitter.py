@@ -14,6 +14,7 @@ from typing import NamedTuple
 from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.ir.build import domain_of
 from onnxlint.ir.constraints import is_model_output
+from onnxlint.ir.flow import before_identities
 from onnxlint.ir.graph import Node, Scope, Use, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import BITS, CODES, HALVES, NAMES, declare, describe, element
@@ -38,6 +39,7 @@ Rounding = Callable[[Node], bool]  # whether a node's 16-bit results are rounded
 _TYPE_ATTRIBUTES = frozenset({*traits.TYPE_VALUED_ATTRIBUTES, "softmax_precision", "precision"})
 # It lets MatMulNBits choose a kernel, and the fastest returns zeros if its scales come out of a Cast.
 _COARSER_KERNEL = "accuracy_level"
+MOST_TRIPS = 1 << 17  # of a Loop that may stick; twice as far as float16 reaches
 _FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer has to be an input too
 _FIRST_OPSET_WITH_SEEDED_DROPOUT = _FIRST_OPSET_WITH_FLOAT64_CLIP = 12
 
@@ -50,7 +52,7 @@ def nowhere(node: Node) -> bool:
     return False
 
 
-class Variant(NamedTuple):
+class Overrides(NamedTuple):
     """How a run departs from the model as it is written."""
 
     assignment: Assignment | None = None  # other types and constants, as a repair would write them
@@ -64,7 +66,7 @@ class Variant(NamedTuple):
     is_optimized: bool = False  # ONNX Runtime may fuse it, which also drops the roundings to 16 bits
 
 
-AS_WRITTEN = Variant()
+AS_WRITTEN = Overrides()
 
 
 class Emulation(NamedTuple):
@@ -77,10 +79,10 @@ class Emulation(NamedTuple):
 
 
 def emulate(
-    typing: Typing, cut: Cut, weights: Weights, rounding: Rounding = everywhere, variant: Variant = AS_WRITTEN
+    typing: Typing, cut: Cut, weights: Weights, rounding: Rounding = everywhere, overrides: Overrides = AS_WRITTEN
 ) -> Emulation:
     """The cut as a model of its own. Its inputs and outputs have the types that `carrier` gives."""
-    return _Emitter(typing, weights, rounding, variant).emit(cut)
+    return _Emitter(typing, weights, rounding, overrides).emit(cut)
 
 
 def widened(type_: str) -> str:
@@ -95,10 +97,10 @@ def carrier(type_: str) -> str:
 
 
 class _Emitter:
-    def __init__(self, typing: Typing, weights: Weights, rounding: Rounding, variant: Variant) -> None:
-        self.assignment = variant.assignment or Assignment(typing)
+    def __init__(self, typing: Typing, weights: Weights, rounding: Rounding, overrides: Overrides) -> None:
+        self.assignment = overrides.assignment or Assignment(typing)
         self.program, self.type_of, self.constants = typing.program, self.assignment.type_of, typing.facts.constants
-        self.weights, self.rounding, self.variant = weights, rounding, variant
+        self.types, self.weights, self.rounding, self.overrides = typing.types, weights, rounding, overrides
         self.model = ModelProto(ir_version=max(self.program.model.proto.ir_version, _FIRST_IR_WITH_CONSTANTS))
         self.opsets = {"": self.program.main.opsets.get("", FIRST_OPSET_WITH_TYPE_CODES + 1)}
         self.builder = Builder(self.opsets[""])
@@ -114,10 +116,10 @@ class _Emitter:
             self.quantized = QuantizedOps(
                 typing.facts,
                 self.builder,
-                variant.unquantized,
-                keeps_ranges=variant.keeps_ranges,
-                saturates=variant.saturates,
-                is_fused=variant.is_optimized,
+                overrides.unquantized,
+                keeps_ranges=overrides.keeps_ranges,
+                saturates=overrides.saturates,
+                is_fused=overrides.is_optimized,
             )
 
     def emit(self, cut: Cut) -> Emulation:
@@ -270,13 +272,15 @@ class _Emitter:
         return outputs
 
     def _with_inner_sum(self, kernel: Kernel) -> str:
-        """The node's first result, as a kernel gives it that adds up in 16 bits, if the variant has one."""
+        """The node's first result, as a kernel gives it that adds up in 16 bits, if the overrides has one."""
         node = kernel.node
-        if self.variant.is_probed and (inner := inner_sum(kernel)):
+        if self.overrides.is_probed and (inner := inner_sum(kernel)):
             self._watch(node, Inside(node.outputs[0]), inner.total)
-            if node.op == "Softmax" and "MatMul" in self.variant.sums_in_16_bits:
+            if node.op == "Softmax" and "MatMul" in self.overrides.sums_in_16_bits:
                 self._watch(node, Inside(node.outputs[0], is_count=True), weight_count(kernel))
-        return in_16_bits(kernel) if node.op in self.variant.sums_in_16_bits and self.rounding(node) else kernel.result
+        return (
+            in_16_bits(kernel) if node.op in self.overrides.sums_in_16_bits and self.rounding(node) else kernel.result
+        )
 
     def _operand(self, use: Use) -> str:
         node = use.node
@@ -284,7 +288,7 @@ class _Emitter:
             self._read(use),
             self.assignment.wants.get(use) or self.type_of(node.input(use.slot) or self.program.absent),
         )
-        if disturb := self.variant.disturbances.get(use):
+        if disturb := self.overrides.disturbances.get(use):
             name = disturb(self.builder, self.graphs[node.scope], name)
         if name and type_ and (computed := self._computed_as(node, type_)) != widened(type_):
             return self._cast(self.graphs[node.scope], name, computed)
@@ -295,7 +299,7 @@ class _Emitter:
         graph, type_ = self.graphs[node.scope], self.type_of(value)
         if type_ and self._computed_as(node, type_) != widened(type_):
             return self._cast(graph, name, widened(type_))
-        if self.variant.is_probed and (type_ in HALVES or type_ == "float32") and node.op not in traits.MOVES:
+        if self.overrides.is_probed and (type_ in HALVES or type_ == "float32") and node.op not in traits.MOVES:
             self._watch(node, value, name)
         if type_ in HALVES and not node.bodies and self.rounding(node):  # a body has rounded its own
             self.roundings += 1
@@ -303,7 +307,7 @@ class _Emitter:
         return name
 
     def _watch(self, node: Node, value: Value | Inside, name: str) -> None:
-        self.probes[node.scope].watch(value, name, skips_infinities=value in self.variant.not_finite)
+        self.probes[node.scope].watch(value, name, skips_infinities=value in self.overrides.not_finite)
 
     def _computed_as(self, node: Node, type_: str) -> str:
         """The type that the node itself sees in place of `type_`."""
@@ -352,6 +356,14 @@ class _Emitter:
         elif node.attribute("seed") is None:
             proto.attribute.add(name="seed", type=AttributeProto.FLOAT, f=self.seeds)
 
+    def _may_stick(self, body: Scope) -> bool:
+        """Whether this is the body of a Loop that computes when to stop, in a model with 16-bit values."""
+        if body.owner is None or body.owner.op != "Loop" or len(body.inputs) < 2 or not body.exit.inputs:
+            return False
+        condition = before_identities(body.exit.inputs[0])
+        is_computed = condition.node is not None and not is_stored(condition)
+        return is_computed and not HALVES.isdisjoint(self.types.table.values())
+
     def _fill_subgraph(self, scope: Scope, graph: GraphProto) -> None:
         assert isinstance(scope.proto, GraphProto)
         self.graphs[scope], self.probes[scope], graph.name = graph, Probes(self.builder, graph), self._fresh()
@@ -361,6 +373,8 @@ class _Emitter:
                 graph.input.append(_declaration(self.names[value], self.type_of(value), declared))
         self._add_nodes(scope.nodes)
         results = [self._read(Use(scope.exit, slot)) for slot in range(len(scope.exit.inputs))]
+        if self._may_stick(scope):
+            results[0] = _with_bounded_trips(self.builder, graph, results[0])
         self.inner_peaks[scope] = self.probes[scope].joined()
         unused = {name for node in graph.node for name in node.output} | {entry.name for entry in graph.input}
         for name, value, declared in zip(results, scope.exit.inputs, scope.proto.output, strict=True):
@@ -369,6 +383,17 @@ class _Emitter:
             else:  # a subgraph cannot return an outer value, as an inlined function may leave it to, nor one twice
                 name = graph.node.add(op_type="Identity", input=[name], output=[self._fresh()]).output[0]
             graph.output.append(_declaration(name, self.type_of(value), declared))
+
+
+def _with_bounded_trips(builder: Builder, body: GraphProto, condition: str) -> str:
+    """The Loop's condition, by way of a lookup that fails past `MOST_TRIPS`.
+
+    A counter that 16 bits cannot raise never ends its Loop. A count tells that on any machine, where a clock does not.
+    """
+    overrun = builder.node(body, "Div", body.input[0].name, builder.constant(body, "int64", [MOST_TRIPS], []))
+    yes = builder.node(body, "Gather", builder.constant(body, "bool", [True]), overrun)
+    body.node[-1].name = f"a Loop does not end within {MOST_TRIPS:,} trips ({yes})"
+    return builder.node(body, "And", condition, yes)
 
 
 def _declaration(name: str, type_: str | None, source: ValueInfoProto | None) -> ValueInfoProto:

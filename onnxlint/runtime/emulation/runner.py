@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from onnxlint.ir.graph import Value
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.runtime.emulation.cuts import Cut, whole
-from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Emulation, Rounding, Variant, emulate, everywhere
+from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Emulation, Overrides, Rounding, emulate, everywhere
 from onnxlint.runtime.emulation.probes import Inside
 from onnxlint.runtime.emulation.weights import Weights
 from onnxlint.runtime.failures import Cause, Failure, RunError
@@ -29,19 +29,19 @@ _keys = count()
 
 @contextmanager
 def open_runner(
-    typing: Typing, cut: Cut | None = None, rounding: Rounding = everywhere, variant: Variant = AS_WRITTEN
+    typing: Typing, cut: Cut | None = None, rounding: Rounding = everywhere, overrides: Overrides = AS_WRITTEN
 ) -> Iterator["Runner"]:
     """A runner for the cut, or else the whole model. This and `Runner.run` raise `RunError`."""
     cut = cut or whole(typing.program)
     # The lock keeps another thread's timeout from taking the session with it.
     with sandbox.lock, closing(Weights(typing.program.model)) as weights:
         try:
-            emulation = emulate(typing, cut, weights, rounding, variant)
+            emulation = emulate(typing, cut, weights, rounding, overrides)
         except ModelError as error:
             raise RunError(Cause.MISSING_DATA, f"the model {error}") from error
         except OSError as error:
             raise RunError(Cause.UNAVAILABLE, f"weights cannot be copied to a temporary file: {error}") from error
-        with closing(Runner(cut, emulation, weights, variant.is_optimized)) as runner:
+        with closing(Runner(cut, emulation, weights, overrides.is_optimized)) as runner:
             yield runner
 
 

@@ -13,7 +13,7 @@ from onnxlint.runtime.emulation.emitter import carrier
 from onnxlint.runtime.emulation.halves import LARGEST, rounded
 from onnxlint.runtime.emulation.runner import Feed
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.inputs.axes import Layouts, Sizes
+from onnxlint.runtime.inputs.axes import Layouts, PortAxes, Sizes
 from onnxlint.runtime.inputs.ports import Port
 from onnxlint.runtime.inputs.roles import Meaning, Role, role_of
 
@@ -31,6 +31,7 @@ class Recipe(NamedTuple):
     sizes: Sizes
     offset: int = 0  # of ids and timestamps
     is_fraction: bool = False  # floats lie between 0 and 1, or are such numbers scaled
+    has_fractional_pictures: bool = False  # only pictures do
     is_shifted: bool = False  # normal noise has a mean of one deviation, so that its sums grow with their length
     is_padded: bool = False  # masks end in zeros
     flag: bool = True
@@ -49,6 +50,7 @@ _DEVIATIONS = 3  # how far normal noise reaches, for all practical purposes
 _MARGIN = 2**-8  # keeps a fraction from rounding to 0 or 1, even in bfloat16
 _USUAL_SETTING = (0.5, 1)
 _SEQUENCE_LENGTH = 2
+_PICTURE_CHANNELS, _LEAST_SIDE = (1, 3, 4), 16
 # Where tokenizers keep the marks of a text's start and end: WordPiece, then SentencePiece and RoBERTa's, then GPT-2's.
 _SPECIAL_TOKENS = (101, 1, 2, -1, 102)
 _SMALLEST_VOCABULARY = 1000  # a smaller table holds positions, types or characters
@@ -64,6 +66,11 @@ class Inputs:
 
     def has(self, meaning: Meaning) -> bool:
         return any(role.meaning is meaning for role in self.roles)
+
+    def pictures(self, rank: int) -> list[Port]:
+        """The float inputs that are laid out as a batch of pictures, with their few channels first or last."""
+        entries = zip(self.ports, self.roles, self.layouts.at(rank), strict=True)
+        return [port for port, role, axes in entries if _is_float_data(port, role) and _is_laid_out_as_picture(axes)]
 
     def can_be_large(self) -> bool:
         return any(map(_is_float_data, self.ports, self.roles))
@@ -81,11 +88,14 @@ class Inputs:
             raise RunError(Cause.NO_INPUTS, f"one of them has {rank} axes")
         flags = [port for port, role in zip(self.ports, self.roles, strict=True) if role.meaning is Meaning.FLAG]
         opposed = flags[1::2] if recipe.has_mixed_flags else []
+        fractions = self.pictures(recipe.sizes.rank) if recipe.has_fractional_pictures else []
         feeds: dict[str, Feed] = {}
         entries = zip(self.ports, self.roles, self.layouts.shapes(recipe.sizes), strict=True)
         for seed, (port, role, shape) in enumerate(entries):
             random = np.random.default_rng(seed + recipe.draw * len(self.ports))
-            draw = _Draw(port, role, shape, recipe._replace(flag=recipe.flag != (port in opposed)), random)
+            is_fraction = recipe.is_fraction or port in fractions
+            own = recipe._replace(flag=recipe.flag != (port in opposed), is_fraction=is_fraction)
+            draw = _Draw(port, role, shape, own, random)
             type_ = contents(port.type, "optional") or port.type
             if contents(type_, "seq") in BITS:
                 feeds[port.value.name] = [draw.array() for _ in range(_SEQUENCE_LENGTH)]
@@ -98,6 +108,16 @@ class Inputs:
 
 def _is_float_data(port: Port, role: Role) -> bool:
     return role.meaning is Meaning.DATA and element(port.type) in ALL_FLOATS
+
+
+def _is_laid_out_as_picture(axes: PortAxes) -> bool:
+    if len(axes) != 4:
+        return False
+    layouts = ((axes[1], axes[2:]), (axes[3], axes[1:3]))
+    return any(
+        channels in _PICTURE_CHANNELS and all(not isinstance(side, int) or side >= _LEAST_SIDE for side in sides)
+        for channels, sides in layouts
+    )
 
 
 def _limits(port: Port) -> tuple[float, float]:
@@ -144,7 +164,7 @@ class _Draw(NamedTuple):
                 positions = np.broadcast_to(self._along_row() + sizes.past + self._offset(), shape)
                 return positions % number if number else positions
             case Meaning.MASK:
-                return self._mask()
+                return 1 - self._mask() if number else self._mask()
             case Meaning.FLAG:
                 return np.full(shape, self.recipe.flag)
             case Meaning.COUNT:

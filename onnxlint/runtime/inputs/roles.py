@@ -20,7 +20,7 @@ class Meaning(Enum):
     DATA = auto()  # any number will do, or those just above `number`
     INDEX = auto()  # below `number`
     POSITION = auto()  # 0, 1, 2 and so on, below `number` if there is one
-    MASK = auto()  # ones, or zeros for padding
+    MASK = auto()  # zeros and ones, of which `number` marks padding; by default 0 does
     FLAG = auto()  # one bool
     COUNT = auto()  # of a Loop's trips or a Range's elements
     LENGTH = auto()  # of the sequence, plus `number`
@@ -52,6 +52,13 @@ _COMPUTE_INDICES = traits.SUMS | {"Mul", "Div", "Neg", "CumSum"}
 
 
 def role_of(facts: Facts, port: Port) -> Role:
+    role = _guessed_role(facts, port)
+    if role.meaning is Meaning.MASK and facts.idioms.masks.padding_number(port.value) == 1:
+        return Role(Meaning.MASK, 1)
+    return role
+
+
+def _guessed_role(facts: Facts, port: Port) -> Role:
     words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", port.value.name).lower()))
     if not port.value.is_input:  # an exporter names what is computed after the layer that it lies in
         words = set()

@@ -8,15 +8,14 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.worker.serve import WATCHDOG_STATUS
+from onnxlint.runtime.worker.serve import TIMEOUT_STATUS
 
-SECONDS = 60.0  # for one check
+SECONDS = 60.0  # of processor time, for one check
 MEMORY = 4 << 30  # on top of the weights
 _TAIL_BYTES = 400  # enough for the last lines of a traceback, or a failed assertion in C++
 _ACCESS_VIOLATION = 0xC0000005  # the exit status for a segfault on Windows
@@ -59,16 +58,15 @@ class _Sandbox:
             except OSError as error:
                 raise WorkerStopped(Cause.UNAVAILABLE, f"the worker process does not start: {error}") from error
             assert process.stdin and process.stdout
-            started = time.monotonic()
             try:
-                with self._listening(process, seconds, started):
+                with self._listening(process, seconds):
                     request = (task, arguments, seconds, MEMORY + 2 * weights)
                     pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
                     process.stdin.flush()
                 if meanwhile:
                     with self._set_aside():
                         meanwhile()
-                with self._listening(process, seconds, started):
+                with self._listening(process, seconds):
                     answer, failure = pickle.load(process.stdout)
             except BaseException:  # its answer would be taken for the next call's
                 self.stop()
@@ -78,12 +76,12 @@ class _Sandbox:
             return answer
 
     @contextmanager
-    def _listening(self, process: "subprocess.Popen[bytes]", limit: float, started: float) -> Iterator[None]:
+    def _listening(self, process: "subprocess.Popen[bytes]", limit: float) -> Iterator[None]:
         """A pipe that breaks means that the worker has ended."""
         try:
             yield
         except (OSError, EOFError, pickle.UnpicklingError) as error:
-            raise self._post_mortem(process, limit, time.monotonic() - started) from error
+            raise self._post_mortem(process, limit) from error
 
     @contextmanager
     def _set_aside(self) -> Iterator[None]:
@@ -128,13 +126,13 @@ class _Sandbox:
         self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
         return " ".join(self._stderr.read().decode(errors="replace").split())
 
-    def _post_mortem(self, process: "subprocess.Popen[bytes]", limit: float, elapsed: float) -> WorkerStopped:
+    def _post_mortem(self, process: "subprocess.Popen[bytes]", limit: float) -> WorkerStopped:
         with suppress(subprocess.TimeoutExpired):
             process.wait(_EXIT_SECONDS)
         words = self._last_words()
         self.stop()
-        if process.returncode == WATCHDOG_STATUS and elapsed >= limit:
-            return WorkerStopped(Cause.TIMEOUT, f"the limit is {limit:g} s")
+        if process.returncode == TIMEOUT_STATUS:
+            return WorkerStopped(Cause.TIMEOUT, f"the limit is {limit:g} s of processor time")
         crash = WorkerStopped(Cause.CRASHED, _ending(process.returncode) + (words and f", after: {words}"))
         crash.is_segfault = process.returncode in (-signal.SIGSEGV, _ACCESS_VIOLATION)
         return crash

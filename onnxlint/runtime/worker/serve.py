@@ -1,19 +1,22 @@
 """The worker process: it runs each task under a limit on time and memory."""
 
-import faulthandler
 import os
 import pickle
 import select
+import signal
 import sys
 import threading
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
 from onnxlint.runtime.failures import Cause, Failure
 
-WATCHDOG_STATUS = 1  # what `faulthandler` exits with
-_BUG_STATUS = 70  # Python's own for an exception is the watchdog's
+# The exit status of a worker that has used up its processor time.
+TIMEOUT_STATUS = 75 if sys.platform == "win32" else -signal.SIGPROF
+_BUG_STATUS = 70
 
 
 def serve() -> None:
@@ -34,7 +37,7 @@ def serve() -> None:
 
 
 def _end_with_parent() -> None:
-    """A parent that is killed cannot stop a task, but its end of the pipe closes. On Windows the watchdog ends it."""
+    """A parent that is killed cannot stop a task, but its end of the pipe closes. On Windows the time limit does."""
     if sys.platform != "win32":
         pipe = select.poll()
         pipe.register(0, select.POLLHUP)
@@ -49,17 +52,39 @@ def _answer(task: str, arguments: tuple[Any, ...], seconds: float, memory: int) 
     except Exception as error:  # a broken installation raises all sorts
         return None, Failure(Cause.UNAVAILABLE, f"{type(error).__name__}: {error}")
     _limit_memory(memory)
-    # This watchdog is a C thread, so it ends a kernel that never returns, even if the parent is gone.
-    faulthandler.dump_traceback_later(seconds, exit=True)
     try:
-        return function(*arguments), None
+        with _processor_time_limit(seconds):
+            return function(*arguments), None
     except MemoryError:
         return None, Failure(Cause.OUT_OF_MEMORY, f"the limit is {memory >> 20:,} MiB")
     except Exception:
         sys.excepthook(*sys.exc_info())
         sys.exit(_BUG_STATUS)
-    finally:
-        faulthandler.cancel_dump_traceback_later()
+
+
+@contextmanager
+def _processor_time_limit(seconds: float) -> Iterator[None]:
+    """End this process once it has worked so long, even inside a kernel. Waiting and pauses do not count."""
+    if sys.platform == "win32":
+        done, deadline = threading.Event(), time.process_time() + seconds
+
+        def watch() -> None:
+            while not done.wait(0.1):
+                if time.process_time() > deadline:
+                    os._exit(TIMEOUT_STATUS)
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+    else:
+        signal.signal(signal.SIGPROF, signal.SIG_DFL)  # which ends the process
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def _limit_memory(limit: int) -> None:

@@ -23,7 +23,15 @@ def accepted(constraint: Constraint, resolution: Resolution, facts: Facts, wante
     if rejected not in NUMBERS or not allowed & NUMBERS or resolution.obstacle:
         return resolution._replace(obstacle=resolution.obstacle or "no Cast leads to a type that the op accepts")
     if len(allowed) == 1 or (allowed <= INTS and not constraint.outputs):
-        return _fixed_slot(op, resolution, "int64" if "int64" in allowed else min(allowed))
+        target = "int64" if "int64" in allowed else min(allowed)
+        fits = (
+            facts.constants.fit(value, target)
+            for value in constraint.operands
+            if not facts.constants.is_overridable(value)
+        )
+        if target in INTS and not constraint.outputs and Fit.TRUNCATED in fits:
+            return resolution._replace(obstacle="a fraction is no count or index; the inputs may be in the wrong order")
+        return _fixed_slot(op, resolution, target)
     if wanted in allowed & INTS and are_exact_constants(wanted):
         return resolution._replace(type=wanted)
     counts = rejected == "bool" and op not in traits.SELECTS

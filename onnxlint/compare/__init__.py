@@ -1,1 +1,0 @@
-"""Compare a repair with a version of the model that is known to be right."""

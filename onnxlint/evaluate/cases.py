@@ -1,0 +1,38 @@
+"""A set of inputs that a model is judged on."""
+
+from enum import Enum, auto
+from types import MappingProxyType
+from typing import NamedTuple
+
+from onnxlint.runtime.emulation.runner import Feeds
+from onnxlint.runtime.inputs.draws import DrawKind, Recipe
+
+
+class Trust(Enum):
+    """How much it shows if a model goes wrong on a case."""
+
+    SAMPLE = auto()  # the user gave it
+    PLAUSIBLE = auto()  # it was generated, and a caller might well send the like
+    DOUBTFUL = auto()  # the model was not made for such numbers, so it may pass on them, but cannot fail
+
+
+class Case(NamedTuple):
+    feeds: Feeds  # rounded to the types of the model's inputs
+    trust: Trust = Trust.PLAUSIBLE
+    label: str = ""  # a sample's file, or the use of the model that the case stands for
+    recipe: Recipe | None = None  # by which it was drawn
+    unrounded: Feeds = MappingProxyType({})  # a sample's own numbers, where the input's type does not hold them
+    completed: tuple[str, ...] = ()  # the inputs that a sample lacks, and that were generated to fit it
+
+    @property
+    def is_generated(self) -> bool:
+        return self.trust is not Trust.SAMPLE
+
+    @property
+    def is_random_draw(self) -> bool:
+        """Whether it is one of the ordinary generated cases, which differ only by chance."""
+        return self.is_generated and not self.label
+
+    @property
+    def kind(self) -> DrawKind:
+        return self.recipe.kind if self.recipe else DrawKind.ORDINARY

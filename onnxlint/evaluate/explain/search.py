@@ -1,0 +1,81 @@
+"""Searches whose every question costs a run of the model."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from typing import Generic, TypeVar
+
+from onnxlint.evaluate.evaluator import Evaluator
+from onnxlint.evaluate.judge.verdict import Verdict
+from onnxlint.ir.flow import closure
+from onnxlint.ir.graph import Program, Value
+from onnxlint.runtime.emulation.cuts import reads
+
+Site = TypeVar("Site", bound=Hashable)
+_LOOKED_AT_ONCE = 16  # values; each is copied out of the run whole
+
+
+class LossySites(Generic[Site]):
+    """Places of one kind where a model loses something: roundings, constants, quantisers.
+
+    `run_with` judges the model with only the given ones lossy.
+    """
+
+    def __init__(self, evaluator: Evaluator, run_with: Callable[[frozenset[Site]], Verdict]) -> None:
+        self._evaluator, self._run_with = evaluator, run_with
+        self._effects: dict[frozenset[Site], Verdict] = {}
+
+    def effect(self, sites: Iterable[Site]) -> Verdict:
+        if (key := frozenset(sites)) not in self._effects:
+            self._effects[key] = self._run_with(key)
+        return self._effects[key]
+
+    def harm(self, sites: Iterable[Site]) -> float:
+        return self.effect(sites).harm
+
+    def first_harmful(self, suspects: Sequence[Site], threshold: float) -> Site:
+        """The suspect that ends the shortest harmful start of the list. The whole list is known to be harmful."""
+        lengths = range(1, len(suspects))
+        return suspects[bisect_left(lengths, True, key=lambda length: self.harm(suspects[:length]) > threshold)]
+
+    def causes(
+        self,
+        suspects: Sequence[Site],
+        threshold: float,
+        group_of: Callable[[Site, Sequence[Site]], Sequence[Site]],
+        explains: Callable[[Site], Iterable[Site]] = lambda site: [site],
+    ) -> Iterator[tuple[Sequence[Site], Sequence[Site]]]:
+        """Each group that takes the error past the threshold, with the suspects among which it was found.
+
+        `group_of` gives a site and the suspects that are judged with it. What a site `explains` is no new cause.
+        """
+        while suspects and self.harm(suspects) > threshold:
+            group = group_of(self.first_harmful(suspects, threshold), suspects)
+            yield group, suspects
+            explained = {other for site in group for other in explains(site)}
+            suspects = [suspect for suspect in suspects if suspect not in explained]
+            if not self._evaluator.has_budget:  # asked only now, since the first cause may be the one that matters most
+                return
+
+
+def earliest_bad(
+    program: Program, bad: Value, visible: Collection[Value], bad_among: Callable[[list[Value]], list[Value]]
+) -> Value:
+    """Follow a bad value of the main graph upstream, to one that is computed from no other that is bad.
+
+    `bad_among` runs the model, and picks out the bad ones of some `visible` values.
+    """
+
+    def with_sources(values: list[Value]) -> set[Value]:
+        return set(closure(values, lambda value: reads(value.node) if value.node else ()))
+
+    suspects = with_sources([bad]).intersection(visible) - {bad}
+    while suspects:
+        ordered = sorted(suspects, key=program.order.__getitem__)
+        step = math.ceil(len(ordered) / _LOOKED_AT_ONCE)
+        some = ordered[(len(ordered) - 1) % step :: step]
+        if found := bad_among(some):
+            bad = found[0]
+            suspects &= with_sources([bad]) - {bad}
+        suspects -= with_sources([value for value in some if value not in found])
+    return bad

@@ -1,0 +1,185 @@
+"""The one function that decides whether two sets of outputs agree, with what it is given and what it returns."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxlint.evaluate.cases import Case, Trust
+from onnxlint.evaluate.judge.errors import Array, ArrayError, error_between
+from onnxlint.evaluate.judge.slices import SLICE_MARGIN, SliceError, has_slices, wiped_out_slice, worst_slice
+from onnxlint.evaluate.judge.unaligned import unaligned_error
+from onnxlint.runtime.emulation.runner import Outputs
+
+_GOAL = 0.1  # of the tolerance: a repair aims this low, so that other inputs and a GPU's own roundings stay within it
+_MANY_NUMBERS = 1000  # in an output: chance does not make them all small
+Place = tuple[str, int]  # an output, and one of its arrays
+
+
+class Excuse(StrEnum):
+    """A reason why a difference does not count. `excuses.py` has the condition of each."""
+
+    MASKED = "masked positions"
+    REDRAWN_NOISE = "redrawn quantisation noise"
+    NEAR_TIES = "near ties"
+    EXACT_ARITHMETIC = "agreement with exact arithmetic"
+    BASELINE_NOISE = "the original's own rounding"
+    OWN_NOISE = "the model's own noise"
+    QUANTIZATION_NOISE = "ordinary quantisation noise"
+
+
+class Policy(NamedTuple):
+    """What counts as agreeing."""
+
+    tolerance: float
+    excuses: frozenset[Excuse] = frozenset()
+    may_resize: frozenset[str] = frozenset()  # the outputs whose length the model's numbers decide
+    may_shift: frozenset[str] = frozenset()  # those in which the least change moves all that follows, as in speech
+    steps: Mapping[str, float | None] = {}  # by output of a quantised model: its step, None if dynamic, or else 0
+
+    @property
+    def goal(self) -> float:
+        return _GOAL * self.tolerance
+
+    @property
+    def slice_limit(self) -> float:
+        return self.tolerance + SLICE_MARGIN
+
+
+class Allowance(NamedTuple):
+    """How much of a difference is noise."""
+
+    error: float = 0.0  # of a whole output
+    slice_error: float = 0.0
+    moves: Mapping[Place, Array] = {}  # how far each number may move
+
+
+class Pair(NamedTuple):
+    """The outputs of two runs on one case. Either may hold inner values too."""
+
+    case: Case
+    expected: Outputs
+    actual: Outputs
+    masked: Mapping[Place, Array] = {}  # the numbers that nobody reads
+    allowance: Allowance = Allowance()
+    pinned: Mapping[str, Array] = {}  # the inner values that the second run was given from the first
+
+    def arrays(self, names: Collection[str]) -> Iterator[tuple[Place, Array, Array]]:
+        """The expected and the actual arrays of these outputs, with zeros for what is masked."""
+        for name in names:
+            for index, (old, new) in enumerate(zip(self.expected[name], self.actual[name], strict=False)):
+                if (masked := self.masked.get((name, index))) is not None:
+                    old, new = np.where(masked, 0, old), np.where(masked, 0, new)
+                yield (name, index), old, new
+
+
+class Verdict(NamedTuple):
+    failed: bool = False
+    error: float = 0.0  # of the worst output
+    largest: float = 0.0  # absolute difference, among finite numbers
+    output: str | None = None  # the worst, if any differs
+    bad_slice: SliceError | None = None  # one that fails, however well the whole output agrees
+    shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # expected and actual, if they differ
+    is_unaligned: bool = False  # the error is one that needs no alignment
+    is_noise: bool = False  # the error is past the tolerance, and within the allowance
+    unjudged: tuple[str, ...] = ()  # the outputs that differ, on inputs that prove nothing about them
+    excuses: tuple[Excuse, ...] = ()  # those that made a difference
+    raw_error: float = 0.0  # before them
+    by_case: Sequence["Verdict"] = ()
+
+    @property
+    def harm(self) -> float:
+        """The larger of the whole error and a bad slice's, which is what searches try to lower."""
+        return max(0.0 if self.is_noise else self.error, self.bad_slice.error if self.bad_slice else 0.0)
+
+
+NO_OUTPUTS = Verdict(failed=True, error=math.inf, raw_error=math.inf)  # of a run that fails
+
+
+def judge(pairs: Sequence[Pair], names: Collection[str], policy: Policy) -> Verdict:
+    """Compare the named outputs on each case, whole and slice by slice. The worst case counts."""
+    pooled = _pooled_errors(pairs, names)
+    return worst_of([_judge_case(pair, names, policy, pooled if pair.case.is_random_draw else {}) for pair in pairs])
+
+
+def worst_of(verdicts: Sequence[Verdict]) -> Verdict:
+    real = [each for each in verdicts if each.failed or not each.is_noise] or verdicts
+    return max(real, key=lambda each: (each.failed, each.harm))._replace(
+        error=max(each.error for each in real),
+        raw_error=max(each.raw_error for each in verdicts),
+        unjudged=tuple(dict.fromkeys(name for each in verdicts for name in each.unjudged)),
+        excuses=tuple(dict.fromkeys(excuse for each in verdicts for excuse in each.excuses)),
+        by_case=verdicts,
+    )
+
+
+def _judge_case(pair: Pair, names: Collection[str], policy: Policy, pooled: Mapping[str, ArrayError]) -> Verdict:
+    verdict, aligned = Verdict(), []
+    for name in names:
+        if len(pair.expected[name]) != len(pair.actual[name]):
+            verdict = verdict._replace(error=math.inf, output=name)
+    for place, old, new in pair.arrays(names):
+        name = place[0]
+        error, largest = pooled.get(name) or error_between(old, new)
+        if is_unaligned := error > policy.tolerance and _may_be_unaligned(name, old, new, policy):
+            if pair.case.is_generated:  # a made-up voice or picture is off by any measure
+                verdict = verdict._replace(unjudged=(*verdict.unjudged, name))
+                continue
+            error = unaligned_error(old, new)
+        elif error and name not in pooled and has_slices(old, new):
+            aligned.append((place, old, new))
+        if error > verdict.error:
+            shapes = None if old.shape == new.shape or math.isfinite(error) else (old.shape, new.shape)
+            verdict = verdict._replace(error=error, output=name, shapes=shapes, is_unaligned=is_unaligned)
+        verdict = verdict._replace(largest=max(verdict.largest, largest))
+    verdict = verdict._replace(raw_error=verdict.error)
+    if verdict.error > max(policy.tolerance, pair.allowance.error):
+        return _convicted(verdict, pair.case)
+    verdict = verdict._replace(is_noise=verdict.error > policy.tolerance)
+    for place, old, new in aligned:
+        if bad_slice := _bad_slice(place, old, new, pair.allowance, policy):
+            return _convicted(verdict._replace(output=place[0], bad_slice=bad_slice), pair.case)
+    return verdict
+
+
+def _convicted(verdict: Verdict, case: Case) -> Verdict:
+    if case.trust is Trust.DOUBTFUL:
+        return Verdict(unjudged=(verdict.output or "",), raw_error=verdict.raw_error)
+    return verdict._replace(failed=True)
+
+
+def _may_be_unaligned(name: str, old: Array, new: Array, policy: Policy) -> bool:
+    """Whether the numbers may be right, though in other places. A sound that is gone or not finite is just wrong."""
+    is_there = new.size > 0 and old.ndim == new.ndim and (new.dtype.kind != "f" or bool(np.isfinite(new).all()))
+    return is_there and name in (policy.may_shift if old.shape == new.shape else policy.may_resize)
+
+
+def _bad_slice(place: Place, old: Array, new: Array, allowance: Allowance, policy: Policy) -> SliceError | None:
+    name = place[0]
+    if name in policy.steps:
+        step = policy.steps[name]
+        if wiped_out := wiped_out_slice(name, old, new, _dynamic_step(new) if step is None else step):
+            return wiped_out
+    return worst_slice(name, old, new, max(policy.slice_limit, allowance.slice_error), allowance.moves.get(place))
+
+
+def _dynamic_step(numbers: Array) -> float:
+    """DynamicQuantizeLinear spreads its 255 steps over the numbers and zero."""
+    finite = numbers[np.isfinite(numbers)]
+    return float(finite.max(initial=0) - finite.min(initial=0)) / 255
+
+
+def _pooled_errors(pairs: Sequence[Pair], names: Collection[str]) -> dict[str, ArrayError]:
+    """For a small output, the ordinary generated cases count as one, since it may be near zero by chance."""
+    pool = [pair for pair in pairs if pair.case.is_random_draw]
+    pooled = {}
+    for name in names if len(pool) > 1 else ():
+        if min(sum(array.size for array in pair.expected[name]) for pair in pool) >= _MANY_NUMBERS:
+            continue
+        arrays = [(old, new) for pair in pool for _, old, new in pair.arrays([name])]
+        if arrays and all(old.shape == new.shape for old, new in arrays):
+            olds, news = (np.concatenate([array.ravel() for array in side]) for side in zip(*arrays, strict=True))
+            pooled[name] = error_between(olds, news)
+    return pooled

@@ -1,0 +1,80 @@
+"""Tell a decision that tips over at a near tie from one that goes wrong.
+
+Two scores that differ by less than their rounding may swap places. One swap changes a label or the order of all
+detections, so by their outputs alone most such models would count as broken.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxlint.ir.graph import Node, Value
+from onnxlint.model.dtypes import FLOATS
+from onnxlint.ops import traits
+from onnxlint.runtime.emulation.cuts import is_computed, name_of, with_called
+from onnxlint.runtime.emulation.runner import Outputs
+from onnxlint.typecheck.checker import Typing
+
+_FEW = 0.1  # of one node's decisions; a single one is always few
+
+
+class Decisions:
+    """The nodes that turn floats into a choice, in the main graph and in the functions that it calls."""
+
+    def __init__(self, typing: Typing, needed: Collection[Node]) -> None:
+        self.operands: dict[Value, list[Value]] = {}  # by the choice
+        for node in with_called(needed):
+            floats = [v for v in node.inputs if typing.types.actual(v) in FLOATS and is_computed(v)]
+            if node.op in traits.DECIDES and floats and node.outputs[-1].name:
+                self.operands[node.outputs[-1]] = floats
+
+    @property
+    def watched(self) -> list[Value]:
+        return [value for choice, operands in self.operands.items() for value in (choice, *operands)]
+
+    def flipped(self, expected: Outputs, actual: Outputs) -> list[Value]:
+        known = (c for c, operands in self.operands.items() if all(name_of(v) in expected for v in (c, *operands)))
+        return [choice for choice in known if not np.array_equal(*_both(choice, expected, actual), equal_nan=True)]
+
+    def is_near_tie(self, choice: Value, expected: Outputs, actual: Outputs, tolerance: float) -> bool:
+        """Whether the choice rests on numbers that are right, and differs in few places."""
+        pairs = [_both(value, expected, actual) for value in self.operands[choice]]
+        if all(_are_integers(old) for old, _ in pairs):  # such as positions: they tie exactly or not at all
+            return False
+        is_close = all(_is_close(old, new, tolerance) for old, new in pairs)
+        return is_close and _are_few(choice.op, *_both(choice, expected, actual))
+
+
+def _both(value: Value, expected: Outputs, actual: Outputs) -> tuple[NDArray[Any], NDArray[Any]]:
+    return expected[name_of(value)][0], actual[name_of(value)][0]
+
+
+def _are_integers(array: NDArray[Any]) -> bool:
+    return bool((array == np.rint(array)).all())
+
+
+def _is_close(old: NDArray[Any], new: NDArray[Any], tolerance: float) -> bool:
+    """Against the spread of the numbers, since a common offset decides nothing."""
+    if old.shape != new.shape:
+        return False
+    differs = old != new
+    if not (np.isfinite(old[differs]).all() and np.isfinite(new[differs]).all()):
+        return False
+    finite = old[np.isfinite(old)].astype(np.float64)
+    if not finite.size:
+        return True
+    gap = np.sqrt(np.square(old[differs].astype(np.float64) - new[differs]).sum() / finite.size)
+    return bool(gap <= tolerance * (finite.std() if finite.size > 1 else abs(finite[0])))
+
+
+def _are_few(op: str, old: NDArray[Any], new: NDArray[Any]) -> bool:
+    if op == "TopK":  # one swap can shift every later place
+        return old.shape == new.shape
+    if op == "NonMaxSuppression":
+        changed = set(map(tuple, old.tolist())) ^ set(map(tuple, new.tolist()))
+        return len(changed) <= max(1, _FEW * len(old))
+    if op in traits.ROUNDS_TO_WHOLE and old.shape == new.shape and (np.abs(old - new) > 1).any():
+        return False  # no tie lies between numbers that far apart
+    return old.shape == new.shape and int((old != new).sum()) <= max(1, _FEW * old.size)

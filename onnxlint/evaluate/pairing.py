@@ -1,0 +1,109 @@
+"""Pair two versions of a model: which value stands for which, and which nodes of the main graph differ."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from onnxlint.ir.constraints import cast_source
+from onnxlint.ir.graph import Node, Program, Value
+from onnxlint.model.model import Model
+from onnxlint.model.proto import TensorProto
+from onnxlint.runtime.emulation.cuts import is_stored, is_unknown, name_of, with_nested
+from onnxlint.runtime.emulation.runner import Outputs
+from onnxlint.runtime.emulation.weights import raw_chunks
+from onnxlint.typecheck.checker import Typing
+
+
+class Pairing:
+    """Finds in one model the counterparts of another's values."""
+
+    def __init__(self, program: Program) -> None:
+        self._values = {
+            (scope.definition, name): value for scope in program.scopes for name, value in scope.values.items()
+        }
+
+    def counterparts(self, value: Value) -> Iterator[Value]:
+        """The likeliest first. A tool keeps a value's name as a rule, and otherwise that of its reader's result."""
+        if same := self._namesake(value):
+            yield same
+        for node, slot in value.uses:
+            result = self._namesake(node.outputs[0]) if node.outputs else None
+            if result and result.node and result.op == node.op and (operand := result.node.input(slot)):
+                yield from filter(None, (cast_source(operand), operand))
+
+    def translated(self, values: Iterable[Value], outputs: Outputs) -> Outputs:
+        """Out of this model's run, what stands for the other's values, under their names."""
+        found = {}
+        for value in values:
+            names = (name_of(value), *(other.name for other in self.counterparts(value) if other.scope.owner is None))
+            if name := next(filter(outputs.__contains__, names), None):
+                found[name_of(value)] = outputs[name]
+        return found
+
+    def _namesake(self, value: Value) -> Value | None:
+        return self._values.get((value.scope.definition, value.name))
+
+
+class ChangedNodes(NamedTuple):
+    """A node has changed if the other model lacks it, or if it reads another type or other stored numbers there."""
+
+    old: list[Node]
+    new: list[Node]
+    values: set[str]  # those that both models have, with another type or other stored numbers
+
+
+def changes_between(original: Typing, candidate: Typing) -> ChangedNodes:
+    old, new = original.program.main.values, candidate.program.main.values
+    values = {name for name in old if name in new and not _is_same_value(original, old[name], candidate, new[name])}
+    touched = {old[name] for name in values}
+    kept: set[Node] = set()
+    for node in original.program.main.nodes:
+        counterpart = _counterpart(node, new)
+        if counterpart and _is_same_node(node, counterpart) and touched.isdisjoint((*node.inputs, *node.captures)):
+            kept.update((node, counterpart))
+    return ChangedNodes(list(_changed(original, kept)), list(_changed(candidate, kept)), values)
+
+
+def _counterpart(node: Node, values: dict[str, Value]) -> Node | None:
+    for output in node.outputs:
+        if found := values.get(output.name):
+            return found.node
+    return None
+
+
+def _changed(typing: Typing, kept: set[Node]) -> Iterator[Node]:
+    """A Constant counts as the value that it stores, and a custom op cannot be run whether it changed or not."""
+    for node in typing.program.main.nodes:
+        if node not in kept and not any(map(is_stored, node.outputs)) and not any(map(is_unknown, with_nested([node]))):
+            yield node
+
+
+def _is_same_node(old: Node, new: Node) -> bool:
+    if old.proto != new.proto:
+        return False
+    pairs = zip(with_nested([old]), with_nested([new]), strict=False) if old.bodies else ()
+    return all(
+        [body.proto for body in first.bodies.values()] == [body.proto for body in second.bodies.values()]
+        for first, second in pairs
+        if first.is_call
+    )
+
+
+def _is_same_value(original: Typing, old: Value, candidate: Typing, new: Value) -> bool:
+    if original.types.actual(old) != candidate.types.actual(new) or is_stored(old) != is_stored(new):
+        return False
+    if old.tensor is None or new.tensor is None or old.tensor == new.tensor:
+        return True
+    # Large tensors are only markers here, and two conversions of one weight have different ones.
+    digest = _digest(original.program.model, old.tensor)
+    is_same_data = digest is not None and digest == _digest(candidate.program.model, new.tensor)
+    return is_same_data and old.tensor.dims == new.tensor.dims
+
+
+def _digest(model: Model, tensor: TensorProto) -> bytes | None:
+    if (chunks := raw_chunks(model, tensor)) is None:
+        return None
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.digest()

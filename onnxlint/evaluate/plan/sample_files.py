@@ -1,0 +1,141 @@
+"""Find and read the files that hold sample inputs. Nothing is ever unpickled."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+
+from onnxlint.evaluate.request import Request
+from onnxlint.ir.graph import Program, Value
+from onnxlint.model.errors import MisfitError
+from onnxlint.model.sample_names import samples_beside
+from onnxlint.model.sniff import HEAD_BYTES, unfetched_as
+
+_DATA_SET = "test_data_set_"
+_FORMS = f"an .npz keyed by input name, an .npy for a single input, or a {_DATA_SET}* folder"
+_ZIP_MAGIC = b"PK"
+
+
+class RawSample(NamedTuple):
+    label: str
+    arrays: Mapping[str, Any]  # by the input's name
+
+
+def read_samples(request: Request, program: Program) -> Iterator[RawSample]:
+    """Those that were asked for, or else those beside the model, or else those beside its reference."""
+    paths = (path for path in (program.model.path, request.reference) if isinstance(path, str))
+    for number, source in enumerate(request.inputs or next(filter(None, map(samples_beside, paths)), ()), 1):
+        if not isinstance(source, str):
+            yield RawSample(f"<inputs {number}>", dict(source.items()))
+        elif source not in request.unfetched:
+            try:
+                yield from (_read_folder if os.path.isdir(source) else _read_file)(source, program.main.inputs)
+            except OSError as error:
+                raise MisfitError(f"the sample {source} cannot be read: {error.strerror or error}") from error
+
+
+def _read_file(path: str, inputs: Sequence[Value]) -> list[RawSample]:
+    _demand_content(path)
+    with open(path, "rb") as file:
+        if not file.read(HEAD_BYTES).startswith((_ZIP_MAGIC, np.lib.format.MAGIC_PREFIX)):
+            raise MisfitError(f"the sample {path} is no NumPy file, and pickles are never loaded; give {_FORMS}")
+        file.seek(0)
+        with _numpy_errors(f"the sample {path}"):
+            loaded = np.load(file, allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return [RawSample(path, {_only_input(path, inputs): loaded})]
+        # An array that no input asks for is never read, so it may be anything, as a tokenizer's None is.
+        arrays, names = dict.fromkeys(loaded.files), {value.name for value in inputs}
+        for name in filter(names.__contains__, loaded.files):
+            with _numpy_errors(f"in the sample {path}, `{name}`"):
+                arrays[name] = loaded[name]
+        return [RawSample(path, arrays)]
+
+
+def _demand_content(path: str) -> None:
+    if pointer := unfetched_as(path):
+        raise MisfitError(f"the sample {path} is {pointer}; --skip-pointers measures without it")
+
+
+def _only_input(path: str, inputs: Sequence[Value]) -> str:
+    fed = [value for value in inputs if not value.stored_type] or inputs
+    if len(fed) != 1:
+        raise MisfitError(f"the sample {path} is one array, and the model has {len(fed)} inputs; give {_FORMS}")
+    return fed[0].name
+
+
+@contextmanager
+def _numpy_errors(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise MisfitError(
+            f"{subject} holds pickled objects, such as None, which are never loaded, or is damaged ({error}); "
+            "save plain arrays with `numpy.savez(path, name=array)`"
+        ) from error
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:  # NumPy passes on whatever its unzipper or Python's parser raises
+        raise MisfitError(f"{subject} is damaged ({error}); save it again") from error
+
+
+def _read_folder(path: str, inputs: Sequence[Value]) -> list[RawSample]:
+    """One data set, or a folder of data sets and NumPy files."""
+    names = sorted(os.listdir(path))
+    if "input_0.pb" in names:
+        return [RawSample(path, _by_input(path, _read_data_set(path), inputs))]
+    samples = []
+    for name in names:
+        if name.startswith(_DATA_SET):
+            samples += _read_folder(os.path.join(path, name), inputs)
+        elif name.lower().endswith((".npz", ".npy")) and not name.startswith("."):
+            samples += _read_file(os.path.join(path, name), inputs)
+    if not samples:
+        raise MisfitError(f"the folder {path} holds no input_0.pb, {_DATA_SET}* folder or .npz; give {_FORMS}")
+    return samples
+
+
+def _read_data_set(folder: str) -> list[tuple[str, NDArray[Any]]]:
+    """The tensors in order, with their names, which may be empty."""
+    tensors: list[tuple[str, NDArray[Any]]] = []
+    while os.path.exists(path := os.path.join(folder, f"input_{len(tensors)}.pb")):
+        _demand_content(path)
+        with open(path, "rb") as file:
+            data = file.read()
+        try:
+            tensors.append(_parse_tensor(data))
+        except (DecodeError, ValueError, TypeError, KeyError) as error:
+            raise MisfitError(f"the sample {path} is no tensor ({error})") from error
+    return tensors
+
+
+def _parse_tensor(data: bytes) -> tuple[str, NDArray[Any]]:
+    import onnx
+
+    tensor = onnx.TensorProto.FromString(data)
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        raise ValueError("its data lies in another file")
+    if tensor.data_type != onnx.TensorProto.BFLOAT16:
+        return tensor.name, onnx.numpy_helper.to_array(tensor)
+    tensor.data_type = onnx.TensorProto.UINT16  # onnx 1.18 gives the bits as if they were the numbers
+    return tensor.name, np.array(onnx.numpy_helper.to_array(tensor).astype(np.uint32) << 16, np.uint32).view(np.float32)
+
+
+def _by_input(folder: str, tensors: list[tuple[str, NDArray[Any]]], inputs: Sequence[Value]) -> dict[str, Any]:
+    """A tensor goes to the input of its name, or else to the one at its position, if that has none yet."""
+    names, fed = {value.name for value in inputs}, [value.name for value in inputs if not value.stored_type]
+    arrays = {name: array for name, array in tensors if name in names}
+    for (name, array), place in zip(tensors, fed, strict=False):
+        if name not in names and place in arrays and not arrays.keys() >= set(fed):
+            lacking = next(other for other in fed if other not in arrays)
+            raise MisfitError(
+                f"in the sample {folder}, {f'`{name}`' if name else 'a tensor with no name'} is no input's name, "
+                f"and `{place}`, whose place it has, is given too; name it `{lacking}` if that is meant"
+            )
+        if name not in names:
+            arrays.setdefault(place, array)
+    return arrays

@@ -1,0 +1,142 @@
+"""Cut the changed nodes out of a model that cannot be run whole, and describe what feeds them."""
+
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from onnxlint.evaluate.pairing import ChangedNodes
+from onnxlint.ir.graph import Node, Value
+from onnxlint.model import tensors
+from onnxlint.model.errors import ModelError
+from onnxlint.runtime.emulation.cuts import (
+    Cut,
+    bytes_of,
+    is_stored,
+    is_unknown,
+    nodes_of,
+    reads,
+    values_named,
+    weights_of,
+    whole,
+    with_nested,
+)
+from onnxlint.runtime.emulation.emitter import emulate, nowhere
+from onnxlint.runtime.emulation.weights import Weights, is_available
+from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds, Dims, Port, declared_dims
+from onnxlint.runtime.worker.sandbox import sandbox
+from onnxlint.typecheck.checker import Typing
+
+# What the producers that are run along with the changed nodes may add. Either takes a few tenths of a second.
+PRODUCER_NODES = 2_000
+PRODUCER_BYTES = 32 << 20
+_MOST_INFERRED_NODES = 20_000  # shape inference over more would cost more than the comparison
+
+
+def changed_region(original: Typing, candidate: Typing, changes: ChangedNodes, *, with_producers: bool) -> Cut:
+    """Cheap producers give the changed nodes real masks and consistent shapes. Without them, less can go wrong."""
+    old, new = original.program.main.values, candidate.program.main.values
+    changed = {*changes.old, *changes.new}
+    # Whatever a changed node reads from an unchanged one has the same name in both models.
+    sources = [
+        old[value.name]
+        for node in (*changes.old, *changes.new)
+        for value in reads(node)
+        if value.node not in changed and value.name in old and old[value.name].node not in changed
+    ]
+    inside = set(changes.old) | (_cheap_producers(original, sources, changed) if with_producers else set())
+    outputs = {value.name for value in _results(original, changes, inside) if value.name in new}
+    if not outputs:
+        raise RunError(Cause.UNCHANGED)
+    read = [*sources, *(value for node in inside for value in reads(node))]
+    border = (value for value in read if value.node not in inside and value.name in new)
+    inputs = {value.name for value in border if not _is_at_hand(original, value)}
+    return Cut(tuple(sorted(inputs)), tuple(sorted(outputs)))
+
+
+def ports_of(typing: Typing, cut: Cut, bounds: Callable[[Value], Bounds] = lambda value: UNBOUNDED) -> list[Port]:
+    """What has to be fed to a cut. `bounds` tells what the producer of an inner value can give."""
+    values = values_named(typing.program, cut.inputs)
+    inferred = _inferred_dims(typing, [value for value in values if value.node and not is_stored(value)])
+    ports = []
+    for value in values:
+        if (type_ := typing.types.actual(value)) is None:
+            raise RunError(Cause.NO_INPUTS, f"the type of `{value.name}` is unknown")
+        if is_stored(value) and value.tensor is not None:
+            ports.append(Port(value, type_, tuple(value.tensor.dims)))
+        elif value.is_input:
+            ports.append(Port(value, type_, declared_dims(value.declaration)))
+        else:
+            ports.append(Port(value, type_, inferred.get(value, declared_dims(value.declaration)), bounds(value)))
+    return ports
+
+
+def _is_at_hand(typing: Typing, value: Value) -> bool:
+    """Whether the value is stored, and so needs no feeding. A weight whose file is missing does."""
+    if is_stored(value) and value.tensor is not None:
+        return is_available(typing.program.model, value.tensor)
+    return value.stored_type is not None and value.op != "ConstantOfShape"
+
+
+def _cheap_producers(typing: Typing, sources: list[Value], changed: set[Node]) -> set[Node]:
+    """The unchanged nodes behind `sources`, nearest first, as far as the budgets go."""
+    found: set[Node] = set()
+    counted: set[Value] = set()
+    nodes = size = 0
+    pending, seen = list(sources), set(changed)
+    for value in pending:
+        if (node := value.node) is None or node in seen or is_stored(value):
+            continue
+        seen.add(node)
+        nested = list(with_nested([node]))
+        weights = weights_of([node]) - counted
+        # Integers are mostly shapes and indices, which cannot be guessed, so they get a second budget.
+        most_nodes = PRODUCER_NODES * (1 if "float" in (typing.types.actual(value) or "") else 2)
+        is_affordable = nodes + len(nested) <= most_nodes and size + bytes_of(weights) <= PRODUCER_BYTES
+        if is_affordable and _is_sure_to_run(typing, node):
+            found.add(node)
+            counted |= weights
+            nodes, size = nodes + len(nested), size + bytes_of(weights)
+            pending += reads(node)
+    return found
+
+
+def _is_sure_to_run(typing: Typing, node: Node) -> bool:
+    """A Loop may never end, and a value of unknown type cannot be fed."""
+    return (
+        not any(is_unknown(inner) or inner.op == "Loop" for inner in with_nested([node]))
+        and all(typing.types.actual(value) for value in reads(node))
+        and all(_is_at_hand(typing, weight) for weight in weights_of([node]))
+    )
+
+
+def _results(original: Typing, changes: ChangedNodes, inside: set[Node]) -> list[Value]:
+    """The values that carry a change out of the region."""
+    main, changed = original.program.main, set(changes.old)
+    affected = {value: None for value in main.exit.inputs if value.name in changes.values and is_stored(value)}
+    leaving = set(main.exit.inputs)
+    for node in main.nodes:
+        if node not in inside:
+            leaving.update(node.inputs, node.captures)
+        elif node in changed or any(value in affected for value in reads(node)):
+            affected.update(dict.fromkeys(node.outputs))
+    return [value for value in affected if value in leaving and value.name]
+
+
+def _inferred_dims(typing: Typing, values: list[Value]) -> dict[Value, Dims]:
+    """Ask onnx about all that leads to these values, with the large weights as inputs so that none is read."""
+    program, names = typing.program, tuple(value.name for value in values)
+    inputs = whole(program).inputs
+    nodes = nodes_of(program, Cut(inputs, names)) if values else []
+    if not 0 < len(nodes) <= _MOST_INFERRED_NODES:
+        return {}
+    stored = {v.name: v.tensor for v in weights_of(nodes) if v.scope is program.main and v.tensor is not None}
+    large = {name: tensor for name, tensor in sorted(stored.items()) if tensors.count(tensor) > tensors.SMALL}
+    with suppress(RunError, ModelError, OSError), closing(Weights(program.model)) as weights:  # then they are guessed
+        emulation = emulate(typing, Cut((*large, *inputs), names), weights, nowhere)
+        for entry, tensor in zip(emulation.model.graph.input, large.values(), strict=False):
+            entry.type.tensor_type.ClearField("shape")
+            for size in tensor.dims:
+                entry.type.tensor_type.shape.dim.add(dim_value=size)
+        found = sandbox.call("conversions.inferred_dims", emulation.model.SerializeToString(), emulation.outputs)
+        return {value: dims for value, dims in zip(values, found, strict=True) if dims is not None}
+    return {}

@@ -1,0 +1,25 @@
+"""What the user asked to have measured."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+SampleSource = str | Mapping[str, Any]  # a path, or arrays by input name
+Progress = Callable[[str, int], None]  # is told the step, and how many runs have been started
+
+# Sound models stay several times below these, and broken ones lie well above: see docs/measuring.md.
+TOLERANCES = {"float16": 0.05, "bfloat16": 0.1}
+QUANTIZED_TOLERANCE = 0.5  # no figure parts sound quantised models from bad ones, so this only catches collapse
+
+
+class Request(NamedTuple):
+    inputs: tuple[SampleSource, ...] = ()
+    reference: str | bytes | None = None  # a path, or a serialised model
+    tolerance: float | None = None
+    retype_outputs: bool = False
+    progress: Progress | None = None
+    wants_headroom: bool = False  # a remedy is looked for even if the model is right on these inputs
+    runs_any_model: bool = False  # also one with no 16-bit arithmetic
+    unfetched: tuple[str, ...] = ()  # the samples and the reference that are left out, as they are only pointers
+
+    def tolerance_or(self, default: float) -> float:
+        return default if self.tolerance is None else self.tolerance

@@ -1,0 +1,328 @@
+"""Match a model's constants with those of its source, by content, and say how each has come from its match.
+
+Tools rename, transpose, pack and rescale weights, so names and readers only suggest which tensor to look at first.
+"""
+
+import math
+from collections.abc import Iterator
+from enum import Enum, auto
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxlint.evaluate.judge.errors import Array, root_mean_square
+from onnxlint.evaluate.pairing import Pairing
+from onnxlint.facts.idioms.masks import CONVERTED_MASK
+from onnxlint.facts.rounding import CLAMPS
+from onnxlint.facts.weights import Dequantized, QuantizedWeights, quantized_constants
+from onnxlint.ir.graph import Use, Value
+from onnxlint.model import arrays, tensors
+from onnxlint.model.dtypes import CODES, FLOATS, HALVES, SIGNIFICANT_BITS
+from onnxlint.model.proto import TensorProto
+from onnxlint.ops import traits
+from onnxlint.runtime.emulation.builder import Disturbance
+from onnxlint.runtime.emulation.disturbances import MOST_HAND_WRITTEN, constants_stored_as, rounding_to_steps
+from onnxlint.typecheck.checker import Typing
+
+# Tables of positions or frequencies fit. Beyond it lie weights, which would make the file grow.
+_MOST_RESTORED_ELEMENTS = 1 << 17
+_TINY = 1e-6  # converters lift what is smaller to 1e-7, or to float16's least number
+_HALF_STEP = 0.51  # with room for the rounding of the scale itself
+_LEAST_WEIGHT, _FEWEST_OFF = 64, 16  # numbers in a weight, and those of them that have to be off for it to be stale
+_LEAST_LIKENESS = 0.9  # the cosine from which a weight is its source's, trained on; unrelated ones have about 0.2
+_BEYOND_CHANCE = 3  # standard deviations
+_CORNER = 16  # rows and columns, by which a wrong candidate is told
+_BLOCK = 1 << 18  # numbers that are compared at a time, so that the copies stay in the cache
+_FIRST_OPSET_WITH_ROUND = 11
+
+
+class Kinship(Enum):
+    """How a constant has come from its match, the closest first."""
+
+    ROUNDED = auto()  # or copied, clamped or flushed to zero
+    RESCALED = auto()  # each channel has a factor of its own, as after an optimiser has folded a norm into it
+    STALE = auto()  # it is much like its match, and no rounding of it
+    FOREIGN = auto()  # the source has tensors of its shape, and none is like it
+
+
+class Candidate(NamedTuple):
+    value: Value  # a float constant of the source
+    is_transposed: bool = False
+
+
+class Match(NamedTuple):
+    kinship: Kinship
+    source: Candidate
+    off: int = 0  # how many numbers are no rounding of the source's
+    step: float = 0.0  # the coarseness of the quantiser that would do as much to the source
+
+
+class WeightMatcher:
+    def __init__(self, typing: Typing, source: Typing, pairing: Pairing) -> None:
+        self.typing, self._source, self._pairing = typing, source, pairing
+        self._own, self._theirs = QuantizedWeights(typing.facts.parameters), QuantizedWeights(source.facts.parameters)
+        self._quantized = dict(quantized_constants(typing.facts.parameters, typing.program))
+        has_bfloat16 = "bfloat16" in {*typing.program.stored_types, *typing.types.table.values()}
+        # A whole step, since float16 may lie between a source and its int8 weights too.
+        self._relative_step = 2.0 ** (1 - SIGNIFICANT_BITS["bfloat16" if has_bfloat16 else "float16"])
+        self._matches: dict[Value, list[Match]] = {}
+        self._corners: dict[tuple[int, ...], Array] = {}
+
+    def matches(self, value: Value) -> list[Match]:
+        """One for a constant, three for attention's packed weights, and none if the source has nothing of its shape."""
+        if value not in self._matches:
+            stored = self._read(value)
+            parts = [] if stored is None else self._parts(value, stored)
+            self._matches[value] = [self._match(value, part) for part in parts]
+        return self._matches[value]
+
+    @cached_property
+    def kinships(self) -> dict[Value, Kinship]:
+        """For each constant that can be compared, that of its least like part. This reads all weights."""
+        parameters = {used for each in self._quantized.values() for used in each.parameters}
+        floats = (value for value in _float_constants(self.typing) if value not in parameters)
+        matched = ((value, self.matches(value)) for value in (*floats, *self._quantized))
+        return {
+            value: max((each.kinship for each in found), key=lambda k: k.value) for value, found in matched if found
+        }
+
+    def of_kinship(self, *kinships: Kinship) -> list[Value]:
+        return [value for value, kinship in self.kinships.items() if kinship in kinships]
+
+    @property
+    def has_rescaled_integers(self) -> bool:
+        return any(value in self._quantized for value in self.of_kinship(Kinship.RESCALED))
+
+    @property
+    def has_unread_weights(self) -> bool:
+        """Whether some weights are packed in a way that cannot be undone here."""
+        return any(self._read(value) is None for value in self._quantized if not self.matches(value))
+
+    def is_rounded(self, value: Value) -> bool:
+        """Whether a constant is one whole tensor of the source, rounded."""
+        return [match.kinship for match in self.matches(value)] == [Kinship.ROUNDED]
+
+    def source_floats(self, value: Value) -> Array | None:
+        """The floats that a constant was rounded from, laid out as it is."""
+        return self._numbers(self.matches(value)[0].source).astype(np.float32) if self.is_rounded(value) else None
+
+    def original(self, constant: Value) -> tuple[TensorProto, bool] | None:
+        """The float32 tensor that a small constant was converted from, and whether the two are the same.
+
+        The constant's own type says nothing, since a repair may have stored its rounded numbers in float32.
+        """
+        if not self._can_be_restored(constant) or len(found := self.matches(constant)) != 1:
+            return None
+        (match,), stored = found, self._own.array(constant)
+        assert stored is not None
+        # Many small constants round to 0 or to a clamp, so for those only the graph can tell which it was.
+        is_certain = stored.size > MOST_HAND_WRITTEN or match.source.value in self._pairing.counterparts(constant)
+        if match.kinship is not Kinship.ROUNDED or match.off or not is_certain:
+            return None
+        with np.errstate(over="ignore"):
+            numbers = self._numbers(match.source).astype("<f4")
+        tensor = TensorProto(data_type=CODES["float32"], dims=numbers.shape, raw_data=numbers.tobytes())
+        return tensor, np.array_equal(numbers, stored, equal_nan=True)
+
+    @cached_property
+    def lost(self) -> dict[Value, TensorProto]:
+        """The small constants that a conversion has changed, as the source has them."""
+        originals = ((value, self.original(value)) for value in _float_constants(self.typing))
+        return {value: found[0] for value, found in originals if found and not found[1]}
+
+    def source_roundings(self) -> dict[Use, Disturbance]:
+        """For a run of the source: round each of its constants about as coarsely as the model has it."""
+        roundings: dict[Use, Disturbance] = {}
+        for half in sorted(HALVES.intersection(self.typing.program.stored_types), reverse=True):
+            roundings |= constants_stored_as(self._source, half)
+        can_round = self._source.program.main.opsets.get("", 0) >= _FIRST_OPSET_WITH_ROUND
+        for match in (match for value in self._quantized if can_round for match in self.matches(value) if match.step):
+            uses = (use for use in match.source.value.uses if not use.node.is_exit)
+            roundings |= dict.fromkeys(uses, partial(rounding_to_steps, match.step))
+        return roundings
+
+    def _can_be_restored(self, value: Value) -> bool:
+        """An input's default belongs to the interface, and a heavy op keeps its weights."""
+        if value.contents is None or value.stored_type not in FLOATS - {"float64"} or not value.uses:
+            return False
+        count = tensors.count(value.contents)
+        is_weight = count > tensors.SMALL and any(node.op in traits.HEAVY for node, _ in value.uses)
+        is_interface = value.is_input and self.typing.program.model.has_overridable_inputs
+        return count <= _MOST_RESTORED_ELEMENTS and not is_weight and not is_interface
+
+    def _read(self, value: Value) -> Dequantized | None:
+        if value in self._quantized:
+            return self._own.dequantized(self._quantized[value])
+        numbers = self._own.array(value)
+        return None if numbers is None else Dequantized(numbers)
+
+    def _parts(self, value: Value, stored: Dequantized) -> list[Dequantized]:
+        """Attention keeps the weights of queries, keys and values side by side in one tensor."""
+        shape = stored.numbers.shape
+        if not stored.numbers.size:
+            return []
+        is_packed = any(node.op in traits.ATTENTION for node, _ in value.uses) and shape and shape[-1] % 3 == 0
+        if is_packed and shape not in self._by_shape and (*shape[:-1], third := shape[-1] // 3) in self._by_shape:
+            return [stored.part((..., slice(start, start + third))) for start in range(0, shape[-1], third)]
+        return [stored] if shape in self._by_shape else []
+
+    @cached_property
+    def _by_shape(self) -> dict[tuple[int, ...], list[Candidate]]:
+        by_shape: dict[tuple[int, ...], list[Candidate]] = {}
+        for value in _float_constants(self._source):
+            shape = _shape_of(value)
+            by_shape.setdefault(shape, []).append(Candidate(value))
+            if len(shape) == 2:
+                by_shape.setdefault(shape[::-1], []).append(Candidate(value, is_transposed=True))
+        return by_shape
+
+    @cached_property
+    def _readable(self) -> set[Value]:
+        return set(_float_constants(self._source))
+
+    def _match(self, value: Value, stored: Dequantized) -> Match:
+        tried: dict[Candidate, Match] = {}
+        for candidate in self._candidates(value, stored.numbers):
+            if candidate not in tried:
+                tried[candidate] = self._compared(stored, candidate)
+                if tried[candidate].kinship is Kinship.ROUNDED:
+                    break
+        return min(tried.values(), key=lambda match: match.kinship.value)
+
+    def _candidates(self, value: Value, numbers: Array) -> Iterator[Candidate]:
+        """What the graph suggests; then the nearest tensors of the shape; then those with the likest rows."""
+        for other in self._pairing.counterparts(value):
+            if other in self._readable and _shape_of(other) == numbers.shape:
+                yield Candidate(other)
+        candidates, corner = self._by_shape[numbers.shape], _corner(numbers)
+        if numbers.shape not in self._corners:
+            self._corners[numbers.shape] = np.stack([self._corner_of(each) for each in candidates])
+        corners = self._corners[numbers.shape]
+        distances = np.square(corners - corner).sum(axis=(1, 2))
+        # Tensors that begin alike, as with a row of zeros, are told apart only by the rest.
+        yield from (candidates[index] for index in np.flatnonzero(distances == distances.min())[:_CORNER])
+        yield candidates[int(np.argmax(_likeness(corners, corner)))]
+
+    def _corner_of(self, candidate: Candidate) -> Array:
+        """Reads only the tensor's first rows."""
+        tensor, shape = candidate.value.contents, _shape_of(candidate.value)
+        assert tensor is not None
+        rows = min(shape[0], _CORNER) if len(shape) > 1 else 1
+        needed = rows * math.prod(shape[1:]) if len(shape) > 1 else min(math.prod(shape), _CORNER**2)
+        start = arrays.first_numbers(self._source.program.model, tensor, needed)
+        corner = _corner(start.reshape(rows, -1) if len(shape) > 1 else start)
+        return corner.T if candidate.is_transposed else corner
+
+    def _numbers(self, candidate: Candidate) -> Array:
+        numbers = self._theirs.array(candidate.value)
+        assert numbers is not None  # only readable constants are candidates
+        return numbers.T if candidate.is_transposed else numbers
+
+    def _compared(self, stored: Dequantized, candidate: Candidate) -> Match:
+        source = self._numbers(candidate)
+        is_weight = source.ndim >= 2 and source.size >= _LEAST_WEIGHT
+        off, step = self._deviation(stored, source)
+        if off < (_FEWEST_OFF if is_weight else 1):
+            return Match(Kinship.ROUNDED, candidate, off, step)
+        with np.errstate(all="ignore"):
+            fits = list(_channel_factors(stored.numbers, source)) if is_weight else []
+        for factors in fits:
+            left, finer_step = self._deviation(stored, source, factors)
+            if left < _FEWEST_OFF:
+                return Match(Kinship.RESCALED, candidate, off, finer_step)
+        if is_weight and _cosine(stored.numbers, source) >= _LEAST_LIKENESS:
+            return Match(Kinship.STALE, candidate, off)
+        return Match(Kinship.FOREIGN, candidate, off)
+
+    def _deviation(self, stored: Dequantized, source: Array, factors: Array | None = None) -> tuple[int, float]:
+        """How many numbers are no rounding of the source's, and the step that would move the source as far."""
+        off, squares, share = 0, 0.0, _HALF_STEP
+        if factors is not None:  # a fitted factor is itself a little off, the more so the fewer numbers it has
+            share += _BEYOND_CHANCE * math.sqrt(factors.size / source.size)
+        with np.errstate(all="ignore"):
+            for rows in _row_blocks(source):
+                part, scaled = stored.part(rows), np.asarray(source[rows], np.float32)
+                gain = None if factors is None else np.broadcast_to(factors, source.shape)[rows]
+                scaled = scaled if gain is None else scaled * gain
+                gaps = np.abs(part.numbers.astype(np.float32) - scaled)
+                slack = share * part.steps + self._relative_step * np.abs(scaled)
+                if (is_off := np.logical_not((gaps <= slack) | part.is_clipped)).any():
+                    off += int(np.count_nonzero(~_was_clamped(scaled[is_off], np.asarray(part.numbers)[is_off])))
+                if stored.is_quantized:
+                    squares += float(np.square(np.nan_to_num(gaps if gain is None else gaps / gain, posinf=0)).sum())
+        step = math.sqrt(12 * squares / source.size)  # rounding to steps adds noise of a step over the root of 12
+        return off, step if math.isfinite(step) else 0.0
+
+
+def _float_constants(typing: Typing) -> list[Value]:
+    """The stored floats that are read, and whose numbers can be had."""
+    stored = (value for _, value, _ in typing.program.stored if value and value.uses and value.stored_type in FLOATS)
+    model = typing.program.model
+    return [value for value in stored if value.contents is not None and tensors.is_readable(model, value.contents)]
+
+
+def _shape_of(value: Value) -> tuple[int, ...]:
+    return tuple(value.contents.dims) if value.contents is not None else ()
+
+
+def _row_blocks(array: Array) -> list[slice | tuple[()]]:
+    rows = max(_BLOCK * len(array) // array.size, 1) if array.ndim else 0
+    return [slice(start, start + rows) for start in range(0, len(array), rows)] if rows else [()]
+
+
+def _corner(numbers: Array) -> Array:
+    """A few numbers from the start of a tensor, as a finite matrix."""
+    if numbers.ndim < 2:
+        corner = numbers.reshape(1, -1)[:, : _CORNER**2]
+    else:
+        corner = numbers[:_CORNER].reshape(min(len(numbers), _CORNER), -1)[:, :_CORNER]
+    return np.asarray(np.nan_to_num(corner.astype(np.float64).clip(-(2.0**100), 2.0**100)))
+
+
+def _likeness(corners: Array, corner: Array) -> Array:
+    """For each of the corners, the mean cosine of its rows, or of its columns, which no factor for each changes."""
+
+    def along(axis: int) -> Array:
+        sizes = np.sqrt(np.square(corners).sum(axis) * np.square(corner).sum(axis))
+        return np.asarray((np.abs((corners * corner).sum(axis)) / np.where(sizes > 0, sizes, 1)).mean(-1))
+
+    axes = [axis for axis in (-1, -2) if corner.shape[axis] > 1] or [-1]
+    return np.asarray(np.max([along(axis) for axis in axes], axis=0))
+
+
+def _channel_factors(stored: Array, source: Array) -> Iterator[Array]:
+    """The factors that fit best, for each axis along which most channels clearly have one other than 1.
+
+    Channels lie along the first axis or the last, and a ConvTranspose's along the second.
+    """
+    own, theirs = (np.nan_to_num(np.asarray(each, np.float32), posinf=0, neginf=0) for each in (stored, source))
+    for axis in dict.fromkeys((0, source.ndim - 1, 1)):
+        others = tuple(other for other in range(source.ndim) if other != axis)
+        products, own_sizes, sizes = (
+            np.sum(one * other, axis=others, dtype=np.float64)
+            for one, other in ((own, theirs), (own, own), (theirs, theirs))
+        )
+        sizes = np.maximum(sizes, np.finfo(np.float32).tiny)
+        factors, count = products / sizes, source.size // source.shape[axis]
+        by_chance = np.sqrt(np.maximum(own_sizes - factors * products, 0) / (count * sizes))
+        if np.mean(np.abs(factors - 1) > _BEYOND_CHANCE * by_chance) > 0.5:
+            yield np.expand_dims(factors.astype(np.float32), others)
+
+
+def _cosine(one: Array, other: Array) -> float:
+    with np.errstate(all="ignore"):
+        one, other = (np.nan_to_num(np.asarray(each, np.float32), posinf=0, neginf=0) for each in (one, other))
+        sizes = root_mean_square(one) * root_mean_square(other)
+        return float(np.mean(one * other, dtype=np.float64) / sizes) if sizes else 0.0
+
+
+def _was_clamped(source: Array, stored: Array) -> Array:
+    """Which of the numbers a converter has put in place of one that is too large or too small, or left not finite."""
+    stored = stored.astype(np.float32)
+    is_same = (source == stored) | (np.isnan(source) & np.isnan(stored))
+    is_limit = np.isin(np.abs(stored), CLAMPS) | (stored == CONVERTED_MASK)
+    is_clamped = (is_limit & (np.abs(source) >= np.abs(stored))) | (np.isinf(stored) & (np.abs(source) > max(CLAMPS)))
+    is_flushed = (np.abs(source) < _TINY) & (np.abs(stored) < _TINY)
+    is_subnormal = np.abs(source - stored) <= 2.0**-24  # the step of float16's smallest numbers
+    return np.asarray(is_same | is_flushed | is_subnormal | (is_clamped & (np.sign(source) == np.sign(stored))))

@@ -1,0 +1,122 @@
+"""Measure a quantised model against its reference, or else against its own twin with float activations."""
+
+import logging
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from onnxlint.evaluate.cases import Trust
+from onnxlint.evaluate.evaluator import Evaluator
+from onnxlint.evaluate.judge.verdict import Verdict
+from onnxlint.evaluate.mismatch import find_mismatch
+from onnxlint.evaluate.plan.sample_files import RawSample
+from onnxlint.evaluate.reference import Reference
+from onnxlint.evaluate.result import Measurement, Quantization
+from onnxlint.evaluate.run import Baseline, Version
+from onnxlint.evaluate.twin import Twin
+from onnxlint.facts.idioms.products import Product
+from onnxlint.facts.idioms.quantizers import Quantizer, writer_of
+from onnxlint.facts.parameters import Parameters
+from onnxlint.facts.saturation import risky_products
+from onnxlint.ir.graph import Node
+from onnxlint.quantization.likeness import least_cosine, top_choices_kept
+from onnxlint.quantization.loss import LossSearch, quantizing_only
+from onnxlint.runtime.emulation.quantizers import can_leave_out
+from onnxlint.runtime.failures import RunError
+
+log = logging.getLogger(__name__)
+_LEAST_SATURATION = 0.02  # an error that nobody would trade speed for
+_FILLED = (1 / 8, 2)  # of a quantiser's range: data that peaks in between is like what calibration saw
+_MOSTLY = 0.75
+
+
+class QuantizationCheck:
+    def __init__(self, evaluator: Evaluator, reference: Reference | None, *, is_for_cpu: bool) -> None:
+        self.evaluator, self.reference, self.is_for_cpu = evaluator, reference, is_for_cpu
+        self.typing, self.program = evaluator.typing, evaluator.typing.program
+        self.parameters = Parameters(self.typing.facts.constants, reads_large=True)
+        self.sites = list(filter(can_leave_out, self.program.nodes()))
+        self.twin = Twin(evaluator, quantizing_only(self.program, ()).overrides)
+
+    def run(self, samples: Sequence[RawSample]) -> Measurement:
+        self.evaluator.begin("measuring quantisation", is_search=False)
+        floats = baseline = self.twin.on_samples(samples)
+        if self.reference:
+            baseline = self.reference.baseline(self.evaluator, floats.cases)
+        self.twin.demand_numbers(baseline, is_own=baseline is floats)
+        found, judged = self._on_plausible_inputs(baseline, floats)
+        result = Measurement(found.tolerance, verdict=found.verdict, quantization=found, is_of_quantization=True)
+        result = result.on(baseline.cases)
+        try:
+            if self.reference and (mismatch := find_mismatch(self.twin, self.reference, baseline, floats)):
+                return result._replace(mismatch=mismatch)
+            if not found.verdict.failed:
+                return result
+            weights = self.reference.weights_of(self.typing) if self.reference else None
+            search = LossSearch(self.evaluator, baseline, floats, judged, weights, self.parameters)
+            loss, rewrites = search.run(self._risky if self.is_for_cpu else None)
+            return result._replace(quantization=found._replace(loss=loss, rewrites=rewrites))
+        except RunError as error:  # the verdict stands
+            return result._replace(interruption=error.failure)
+
+    def _on_plausible_inputs(self, baseline: Baseline, floats: Baseline) -> tuple[Quantization, list[Node]]:
+        """The result, and the quantisers that it speaks for.
+
+        A static quantiser is made for one kind of data. It may pass on other numbers, but cannot fail on them.
+        """
+        if not floats.cases[0].is_generated or self._is_like_calibration(floats):
+            return self._compared(baseline, self.sites), self.sites
+        log.debug("the generated inputs do not fit the ranges of the static quantisers")
+        doubtful = baseline._replace(cases=[case._replace(trust=Trust.DOUBTFUL) for case in baseline.cases])
+        found = self._compared(doubtful, self.sites)
+        if not (found.verdict.unjudged or found.verdict.is_noise or found.verdict.failed):
+            return found._replace(saturation_harms=False), self.sites
+        dynamic = list(filter(self._is_dynamic, self.sites))
+        return self._compared(baseline, dynamic)._replace(judges_activations=False), dynamic
+
+    def _is_dynamic(self, site: Node) -> bool:
+        """Whether it fits itself to any data, or rounds only constants."""
+        writer = writer_of(site.outputs[0])
+        return writer is None or self.typing.facts.is_constant(writer.tensor)
+
+    def _is_like_calibration(self, floats: Baseline) -> bool:
+        fills = []
+        for site in self.sites:
+            writer = None if self._is_dynamic(site) else writer_of(site.outputs[0])
+            limits = self.parameters.real_range(writer) if writer else None
+            if writer and limits and (peak := self._peak(writer, floats)) is not None:
+                fills.append(_FILLED[0] * max(map(abs, limits)) <= peak <= _FILLED[1] * max(map(abs, limits)))
+        return not fills or (fills[0] and fills[-1] and sum(fills) >= _MOSTLY * len(fills))
+
+    def _peak(self, writer: Quantizer, floats: Baseline) -> float | None:
+        if writer.node.op != "QuantizeLinear":
+            return self.twin.peaks.get(writer.integers)
+        fed = [case.feeds[writer.tensor.name] for case in floats.cases if writer.tensor.name in case.feeds]
+        return max(float(np.abs(feed).max(initial=0)) for feed in fed) if fed else self.twin.peaks.get(writer.tensor)
+
+    def _compared(self, baseline: Baseline, sites: list[Node]) -> Quantization:
+        evaluator, version = self.evaluator, quantizing_only(self.program, sites)
+        verdict, pairs = evaluator.verdict_with_pairs(baseline, version)
+        found = Quantization(evaluator.tolerance, verdict, judges_weights=self.reference is not None)
+        if pairs and not verdict.is_unaligned and not verdict.unjudged:
+            found = found._replace(
+                cosine=least_cosine(pairs, evaluator.outputs),
+                top_choices=top_choices_kept(self.typing.facts, pairs, evaluator.outputs),
+            )
+        if not self._risky:
+            return found
+        saturated = evaluator.verdict(baseline, Version((), version.overrides._replace(saturates=True)))
+        tips_it_over = not verdict.failed and saturated.harm - _LEAST_SATURATION > evaluator.tolerance
+        harms = tips_it_over or _added(saturated, verdict) > max(verdict.error, _LEAST_SATURATION)
+        return found._replace(saturated=saturated, saturation_harms=harms)
+
+    @cached_property
+    def _risky(self) -> list[Product]:
+        return risky_products(self.program, self.parameters) if self.is_for_cpu else []
+
+
+def _added(saturated: Verdict, exact: Verdict) -> float:
+    """The part of the error that saturation adds. Independent errors add up as squares."""
+    return math.sqrt(max(saturated.error**2 - exact.error**2, 0)) if math.isfinite(exact.error) else 0.0

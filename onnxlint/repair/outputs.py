@@ -1,0 +1,97 @@
+"""What the verdicts on a repair's outputs mean for writing it: keep it, widen it, or drop it."""
+
+from onnxlint.evaluate.judge.verdict import Excuse
+from onnxlint.evaluate.repair_outputs import WRONG_FACTOR, Comparison, Extent, Original, Outcome
+from onnxlint.repair.verify import Verification
+from onnxlint.runtime.checks import NoAnswerError
+from onnxlint.runtime.failures import Cause
+from onnxlint.runtime.inputs.draws import DrawKind
+from onnxlint.typecheck.checker import Typing
+
+_LEAST_GAIN = 0.2  # a wider repair costs speed, so it has to take away this share of the damage
+_TOO_COSTLY = (Cause.LARGE, Cause.TIMEOUT, Cause.OUT_OF_MEMORY)
+_BROKEN_MACHINE = (Cause.UNAVAILABLE, Cause.CRASHED)
+
+
+def compare_outputs(original: Original, candidate: Typing) -> "OutputCheck":
+    """Raises `NoAnswerError` if the machine is at fault, or a time limit would decide what is written."""
+    comparison = original.compare(candidate)
+    failure = comparison.obstacle if comparison.extent is Extent.NOTHING else comparison.candidate_failure
+    is_cut_off = failure is not None and failure is comparison.candidate_failure and failure.cause is Cause.TIMEOUT
+    if failure and (is_cut_off or failure.cause in _BROKEN_MACHINE):
+        raise NoAnswerError(failure)
+    return OutputCheck(comparison)
+
+
+class OutputCheck:
+    """How one candidate fares."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison = comparison
+        # A choice that tips over is no fault of a layer's, but a wider repair may still avoid it.
+        self.failing = [
+            outcome
+            for outcome in comparison.outcomes
+            if outcome.verdict.failed or (_has_tipped(outcome) and outcome.verdict.raw_error > comparison.tolerance)
+        ]
+
+    @property
+    def needs_wide_layers(self) -> bool:
+        """Whether the error is worth widening heavy ops. Overflow on large inputs is a layer's own."""
+        counted = (each.verdict for each in self.failing if each.kind is not DrawKind.LARGE)
+        return any(verdict.harm > WRONG_FACTOR * self.comparison.tolerance for verdict in counted)
+
+    @property
+    def _damage(self) -> float:
+        """For ranking candidates. A NaN is no worse than any other output that is all wrong."""
+        return sum(min(_size(outcome), 1.0) for outcome in self.failing)
+
+    def improves_on(self, other: "OutputCheck") -> bool:
+        return self._damage < (1 - _LEAST_GAIN) * other._damage
+
+    def why_broken(self) -> str | None:
+        """What no fix may do, not even an unsafe one."""
+        ordinary = [outcome for outcome in self.comparison.outcomes if outcome.kind is DrawKind.ORDINARY]
+        if failure := next((outcome.failure for outcome in ordinary if outcome.failure), None):
+            return f"the repaired model does not run as the original does: {failure}"
+        if any(outcome.is_less_finite for outcome in ordinary):
+            return "the repaired model gives NaN or infinity where the original does not"
+        return None
+
+    def why_different(self) -> str | None:
+        if not self.failing:
+            return None
+        worst = max(self.failing, key=_size)
+        amount = f"differ by up to {worst.verdict.largest:.3g}" if worst.verdict.failed else "tip over at near ties"
+        where = f", most in `{worst.verdict.output}`" if worst.verdict.output else ""
+        return (
+            f"outputs {'are NaN or infinite' if worst.is_less_finite else amount} on {worst.kind.value} inputs{where}"
+        )
+
+    def recorded_in(self, verification: Verification, *, may_differ: bool = False) -> Verification:
+        comparison = self.comparison
+        if comparison.extent is Extent.NOTHING:
+            return verification.with_check("outputs", str(comparison.obstacle))
+        name = "outputs" if comparison.extent is Extent.MODEL else "region-outputs"
+        failing = [] if may_differ else self.failing
+        agreeing = [outcome for outcome in comparison.outcomes if outcome.is_conclusive and outcome not in failing]
+        if kinds := " and ".join(dict.fromkeys(outcome.kind.value for outcome in failing)):
+            reason = "they are off, and casting everything up is not"
+            verification = verification.with_check(f"{name} on {kinds} inputs", reason)
+        if any(outcome.kind is DrawKind.ORDINARY for outcome in failing):
+            return verification
+        if not agreeing:
+            return verification.with_check(name, "on generated inputs the model is far from its exact result")
+        if untried := " and ".join(kind.value for kind, failure in comparison.skipped if failure.cause in _TOO_COSTLY):
+            verification = verification.with_check(f"{name} on {untried} inputs", "they would take too long")
+        ordinary = [outcome for outcome in agreeing if outcome.kind is DrawKind.ORDINARY] or agreeing
+        return verification.with_check(name)._replace(difference=max(outcome.largest for outcome in ordinary))
+
+
+def _has_tipped(outcome: Outcome) -> bool:
+    excuses = outcome.verdict.excuses
+    return outcome.is_conclusive and Excuse.NEAR_TIES in excuses and Excuse.EXACT_ARITHMETIC not in excuses
+
+
+def _size(outcome: Outcome) -> float:
+    return outcome.verdict.harm if outcome.verdict.failed else outcome.verdict.raw_error
