@@ -112,6 +112,8 @@ def check(
     inputs: "SampleLike | Iterable[SampleLike] | None" = None,
     reference: "ModelLike | None" = None,
     tolerance: float | None = None,
+    provider: str | None = None,
+    custom_ops: "Iterable[str | os.PathLike[str]]" = (),
     against: "ModelLike | None" = None,
     expect: str | None = None,
     target: Iterable[str] = (),
@@ -119,7 +121,7 @@ def check(
     path: "str | os.PathLike[str] | None" = None,
 ) -> Result:
     """Lint a path, bytes, a `ModelProto` or what an exporter returns. Raises `ModelError` if it cannot be read."""
-    options = _options(select, extend_select, ignore, expect, target, runtime, inputs, tolerance)
+    options = _options(select, extend_select, ignore, expect, target, runtime, inputs, tolerance, provider, custom_ops)
     job = _job(_compared(options, measure, reference, against), model, config, path)
     with _opened(model) as (opened, name), start_run(opened, job, name) as run:
         report = run.report
@@ -139,6 +141,8 @@ def fix(
     inputs: "SampleLike | Iterable[SampleLike] | None" = None,
     reference: "ModelLike | None" = None,
     tolerance: float | None = None,
+    provider: str | None = None,
+    custom_ops: "Iterable[str | os.PathLike[str]]" = (),
     against: "ModelLike | None" = None,
     expect: str | None = None,
     target: Iterable[str] = (),
@@ -148,7 +152,7 @@ def fix(
     """Repair a copy of anything that `check` takes, and verify it. The argument never changes."""
     from onnxlint.model.writer import to_bytes
 
-    options = _options(select, extend_select, ignore, expect, target, runtime, inputs, tolerance)
+    options = _options(select, extend_select, ignore, expect, target, runtime, inputs, tolerance, provider, custom_ops)
     options = options._replace(mode="fix", unsafe=unsafe, retype_outputs=retype_outputs)
     job = _job(_compared(options, measure, reference, against), model, config, path)
     with _opened(model) as (opened, name), start_run(opened, job, name) as run:
@@ -161,6 +165,7 @@ def convert(
     to: str,
     *,
     convert_io: bool = False,
+    keep_float32: Iterable[str] = (),
     unsafe: bool = False,
     retype_outputs: bool = False,
     select: Iterable[str] | None = None,
@@ -170,6 +175,8 @@ def convert(
     measure: bool = True,
     inputs: "SampleLike | Iterable[SampleLike] | None" = None,
     tolerance: float | None = None,
+    provider: str | None = None,
+    custom_ops: "Iterable[str | os.PathLike[str]]" = (),
     expect: str | None = None,
     target: Iterable[str] = (),
     config: "ConfigLike" = False,
@@ -182,9 +189,10 @@ def convert(
     from onnxlint.conversion.pipeline import converted
     from onnxlint.model.writer import to_bytes
 
-    options = _options(select, extend_select, ignore, expect, target, runtime, inputs, tolerance)
+    options = _options(select, extend_select, ignore, expect, target, runtime, inputs, tolerance, provider, custom_ops)
     options = options._replace(mode="fix", unsafe=unsafe, retype_outputs=retype_outputs)
-    job = _job(options._replace(convert=str(to), convert_io=convert_io), model, config, path)
+    options = options._replace(convert=str(to), convert_io=convert_io, keep_float32=tuple(_listed(keep_float32)))
+    job = _job(options, model, config, path)
     with _opened(model) as (opened, name), converted(opened, job, name) as (result, report, _):
         return _fix_result(report, to_bytes(result or opened))
 
@@ -210,23 +218,29 @@ def _options(
     runtime: bool,
     inputs: Any,
     tolerance: float | None,
+    provider: str | None,
+    custom_ops: Any,
 ) -> Options:
     """Those that all three functions take."""
 
-    def listed(names: Iterable[str]) -> list[str]:
-        return [names] if isinstance(names, str) else list(names)
-
     return Options(
-        select=None if select is None else listed(select),
-        extend_select=listed(extend_select),
-        ignore=listed(ignore),
+        select=None if select is None else _listed(select),
+        extend_select=_listed(extend_select),
+        ignore=_listed(ignore),
         expect=expect,
-        target=listed(target),
+        target=_listed(target),
         runtime=runtime,
         measure=inputs is not None,
         inputs=_samples(inputs),
         tolerance=tolerance,
+        provider=provider,
+        custom_ops=tuple(map(os.fsdecode, _listed(custom_ops))),
     )
+
+
+def _listed(names: Any) -> list[Any]:
+    """One name or path stands for a list of it."""
+    return [names] if isinstance(names, str | os.PathLike) else list(names)
 
 
 def _compared(options: Options, measure: bool, reference: Any, against: Any) -> Options:

@@ -99,6 +99,10 @@ def start_run(model: Model, job: Job, path: str) -> Iterator[Run]:
     """Check a model. What it is compared with stays open for its repairs."""
     with ExitStack() as files:
         evidence = Evidence()
+        if job.options.custom_ops:
+            from onnxlint.runtime.extensions import with_libraries
+
+            files.enter_context(with_libraries(job.options.custom_ops))
         if (request := job.options.measure) and request.reference is not None:
             from onnxlint.evaluate.reference import open_reference
 

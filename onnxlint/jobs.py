@@ -14,6 +14,7 @@ from onnxlint.options import Options, Spell
 from onnxlint.rules import registry
 from onnxlint.rules.base import RuleOptions
 from onnxlint.run import Job
+from onnxlint.targets.registry import runtime_of, runtimes_of
 
 if TYPE_CHECKING:
     from onnxlint.evaluate.request import Request
@@ -38,6 +39,11 @@ class Jobs:
         self.is_against_file = self._against is not None and not isinstance(self._against, str)
         self._revisions: Revisions | None = None
         self._baselines: dict[str, Baseline] = {}
+        if options.custom_ops or options.provider:
+            from onnxlint.runtime.extensions import why_unusable
+
+            if problem := why_unusable(options.custom_ops, options.provider):
+                raise SettingsError(problem)
         if not options.runtime:
             self._refuse_named(registry.RUNTIME_RULES, "loads the model", "runtime")
         if not options.measures:
@@ -66,11 +72,14 @@ class Jobs:
             self._refuse_named(registry.EXPECT_RULES, "checks for a precision", "expect")
         skip_pointers = options.skip_pointers or config.skip_pointers
         request = self._request(config, path, file) if options.measures else None
+        targets = self._targets or config.value(config.targets, path) or ()
         for_rules = RuleOptions(
             skip_pointers=skip_pointers,
             committing=options.committing,
             measure=_without_pointers(request, path) if request and skip_pointers else request,
-            targets=self._targets or config.value(config.targets, path) or (),
+            custom_ops=tuple(map(os.path.abspath, options.custom_ops)),
+            targets=runtimes_of(targets),
+            versioned_targets=tuple(name for name in targets if name != runtime_of(name)),
             expect=self._expect or config.value(config.expect, path),
         )
         entries = enumerate(config.allow)
@@ -87,6 +96,7 @@ class Jobs:
             destination=options.fix_to,
             convert=options.convert,
             converts_io=options.convert_io,
+            keep_float32=options.keep_float32,
             wants_overview=options.wants_overview,
             writes_baseline=options.writes_baseline,
             verbose=options.verbose,
@@ -106,6 +116,7 @@ class Jobs:
             inputs=options.inputs,
             reference=None if self._is_reference(file) else reference,  # a folder may hold the source too
             tolerance=options.tolerance or config.value(config.tolerances, path),
+            provider=options.provider,
             retype_outputs=options.retype_outputs,
         )
 

@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from onnxlint.config.errors import MissingFileError, SettingsError
+from onnxlint.config.errors import MissingFileError, SettingsError, unknown
 from onnxlint.model.dtypes import HALVES
+from onnxlint.runtime.providers import PROVIDERS
 
 Spell = Callable[[str], str]  # turns an option's name into what the caller would have to write
 
@@ -23,6 +24,8 @@ class Options(NamedTuple):
     inputs: tuple[str | Mapping[str, Any], ...] = ()  # paths, or arrays by input name
     reference: str | bytes | None = None  # a path, or a serialised model
     tolerance: float | None = None
+    provider: str | None = None  # a real execution provider, to run on as well
+    custom_ops: tuple[str, ...] = ()  # the paths of libraries for ONNX Runtime
     against: "str | os.PathLike[str] | bytes | None" = None  # a string may be a file or a revision
     mode: Literal["check", "fix", "diff"] = "check"
     unsafe: bool = False
@@ -30,6 +33,7 @@ class Options(NamedTuple):
     fix_to: str | None = None
     convert: str | None = None
     convert_io: bool = False
+    keep_float32: tuple[str, ...] = ()  # globs of nodes' names or op types
     baseline: str | None = None  # empty for none, whatever the config says
     writes_baseline: bool = False
     skip_pointers: bool = False
@@ -41,7 +45,7 @@ class Options(NamedTuple):
     @property
     def measures(self) -> bool:
         """Whether models are run. Each option that is of no use without a run asks for one."""
-        return self.measure or bool(self.inputs or self.convert) or self.reference is not None
+        return self.measure or bool(self.inputs or self.convert or self.provider) or self.reference is not None
 
     def validate(self, spell: Spell) -> None:
         """Raises `SettingsError` for a value that will not do, and for options that do not go together."""
@@ -56,15 +60,21 @@ class Options(NamedTuple):
             raise SettingsError(f"{spell('target')} needs a name")
         if self.against == "":
             raise SettingsError("there is no revision or file to compare against")
+        if self.provider is not None and self.provider not in PROVIDERS:
+            raise unknown("provider", self.provider, PROVIDERS)
         self._validate_conversion(spell)
-        for what, path in (("reference", self.reference), *(("sample", each) for each in self.inputs)):
-            if isinstance(path, str) and not os.path.exists(path):
-                raise MissingFileError(f"the {what} {path}: there is no such file")
+        named = {"reference": [self.reference], "sample": self.inputs, "library": self.custom_ops}
+        for what, paths in named.items():
+            for path in paths:
+                if isinstance(path, str) and not os.path.exists(path):
+                    raise MissingFileError(f"the {what} {path}: there is no such file")
 
     def _validate_conversion(self, spell: Spell) -> None:
         if self.convert is None:
-            if self.convert_io:
-                raise SettingsError(f"{spell('convert-io')} needs {spell('convert')}")
+            if self.convert_io or self.keep_float32:
+                raise SettingsError(
+                    f"{spell('convert-io' if self.convert_io else 'keep-float32')} needs {spell('convert')}"
+                )
             return
         if self.convert not in HALVES:
             raise SettingsError(f"a model is converted to float16 or bfloat16, not to {self.convert!r}")

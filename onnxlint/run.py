@@ -40,6 +40,7 @@ class Job(NamedTuple):
     destination: str | None = None
     convert: str | None = None  # the 16-bit type
     converts_io: bool = False
+    keep_float32: tuple[str, ...] = ()  # globs of nodes' names or op types
     wants_overview: bool = False
     writes_baseline: bool = False
     verbose: bool = False

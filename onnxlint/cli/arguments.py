@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from onnxlint.config.file import LEVELS
 from onnxlint.model.dtypes import HALVES
 from onnxlint.report.formats import FOR_TERMINALS, FORMATS
+from onnxlint.runtime.providers import PROVIDERS
 from onnxlint.targets.registry import NAMES as TARGETS
 from onnxlint.version import VERSION
 
@@ -102,8 +103,15 @@ def _parser() -> argparse.ArgumentParser:
 
     add = group("checking")
     add("--expect", metavar="TYPE", help="the type that MatMul, Conv and their kin should have")
-    add("--target", action="append", default=[], metavar="NAMES", help=", ".join(TARGETS))
+    add(
+        "--target",
+        action="append",
+        default=[],
+        metavar="NAMES",
+        help=f"{', '.join(TARGETS)}; or with a version, as in ort-cpu@1.17 or opset@15",
+    )
     add("--runtime", action="store_true", help="also load each model in ONNX Runtime")
+    add("--custom-ops", action="append", default=[], metavar="LIBRARY", help="load it wherever a model is run")
     add("--select", action="append", metavar="RULES", help="check only these (comma-separated, or `all`)")
     add("--extend-select", action="append", default=[], metavar="RULES", help="check these too")
     add("--ignore", action="append", default=[], metavar="RULES", help="neither report nor fix these")
@@ -114,6 +122,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--measure", action="store_true", help="run each model as a GPU would, and judge its outputs")
     add("--inputs", action="append", default=[], metavar="PATH", help="samples: .npz, .npy or a folder")
     add("--reference", metavar="MODEL", help="the float32 source, to compare with")
+    add("--provider", metavar="NAME", help=f"also run on this real one: {', '.join(PROVIDERS)}")
     add("--tolerance", type=float, metavar="X", help="the error that is still right (float16: 0.05, bfloat16: 0.1)")
 
     add = group("fixing")
@@ -130,6 +139,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="TYPE",
         help="try float16 or bfloat16; --fix-to writes it",
     )
+    add("--keep-float32", action="append", default=[], metavar="GLOB", help="keep these nodes wide, by name or op")
     add("--convert-io", action="store_true", help="convert the inputs and outputs too")
 
     add = group("reviewing in a team")

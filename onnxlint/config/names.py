@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from onnxlint.config.errors import unknown
+from onnxlint.config.errors import SettingsError, unknown
 from onnxlint.rules.registry import RULES
 from onnxlint.targets import registry as targets
 
@@ -24,8 +24,13 @@ def rule_names(names: Iterable[str]) -> frozenset[str]:
 def target_names(names: Iterable[str]) -> tuple[str, ...]:
     spelled = {name.lower().replace("_", "-"): name for name in _words(names)}
     for name, written in spelled.items():
-        if name not in targets.NAMES:
+        if targets.runtime_of(name) not in (*targets.NAMES, targets.ANY_RUNTIME):
             raise unknown("target", written, targets.NAMES)
+        if name not in targets.NAMES:
+            from onnxlint.targets.versions import why_malformed
+
+            if problem := why_malformed(name):
+                raise SettingsError(f"the target `{written}` {problem}")
     return tuple(spelled)
 
 

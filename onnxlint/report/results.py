@@ -19,6 +19,8 @@ class Skip(Enum):
 
     MISFIT = "{} not measured: a sample or the reference cannot be used."
     NEEDS_SAMPLE = "{} not measured in full: generated inputs do not do; add a sample."
+    NOT_RUN = "{} not run: no working input could be made up; add a sample."
+    CANNOT_RUN = "{} not run: the `run` check in the JSON report says why."
     HAS_ERRORS = "{} not measured: errors have to be repaired first."
     WAIVED = "{} past the tolerance, with the finding ignored or allowed."
     NOT_ASKED = "The numbers of {} with 16-bit arithmetic were not checked; `--measure` does that."

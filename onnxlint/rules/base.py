@@ -61,7 +61,9 @@ class RuleOptions(NamedTuple):
     skip_pointers: bool = False
     committing: bool = False  # running as a pre-commit hook
     measure: "Request | None" = None
-    targets: tuple[str, ...] = ()
+    custom_ops: tuple[str, ...] = ()  # the libraries that ONNX Runtime is given
+    targets: tuple[str, ...] = ()  # the runtimes, without their versions
+    versioned_targets: tuple[str, ...] = ()  # those that were named with one, such as `ort-cpu@1.17` and `opset@15`
     expect: str | None = None  # the type that heavy ops should compute in
 
     @property

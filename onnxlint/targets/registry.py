@@ -1,5 +1,6 @@
 """The targets by name. Importing this module loads none of them."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -7,6 +8,17 @@ if TYPE_CHECKING:
     from onnxlint.targets.target import Target
 
 NAMES = ("ort-cpu", "ort-cuda", "ort-webgpu", "ort-web", "tensorrt")
+ANY_RUNTIME = "opset"  # as in `opset@15`, which bounds the opset and says nothing of kernels
+
+
+def runtime_of(target: str) -> str:
+    """A target's name without its version: `ort-cpu` for `ort-cpu@1.17`."""
+    return target.partition("@")[0]
+
+
+def runtimes_of(targets: Iterable[str]) -> tuple[str, ...]:
+    """The runtimes that these targets name, each once and without its version."""
+    return tuple(dict.fromkeys(name for name in map(runtime_of, targets) if name != ANY_RUNTIME))
 
 
 @cache

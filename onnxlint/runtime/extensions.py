@@ -1,0 +1,36 @@
+"""What a caller adds to ONNX Runtime: libraries of custom ops, and an execution provider."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from onnxlint.runtime.failures import RunError
+from onnxlint.runtime.worker.sandbox import sandbox
+
+# Every session of one check gets them: those of the model, of its repairs, its source and its last version.
+libraries: ContextVar[tuple[str, ...]] = ContextVar("libraries", default=())
+
+
+@contextmanager
+def with_libraries(paths: Sequence[str]) -> Iterator[None]:
+    token = libraries.set(tuple(paths))
+    try:
+        yield
+    finally:
+        libraries.reset(token)
+
+
+def why_unusable(paths: Sequence[str], provider: str | None) -> str | None:
+    """Try each library and the provider, before any model is blamed for what they lack."""
+    trials = [(f"the library {path} does not load", "sessions.try_library", os.path.abspath(path)) for path in paths]
+    if provider:
+        trials.append((f"the provider {provider} cannot be used", "providers.try_provider", provider))
+    for problem, task, argument in trials:
+        try:
+            cause = sandbox.call(task, argument)
+        except RunError as error:
+            cause = str(error)
+        if cause:
+            return f"{problem}: {cause}"
+    return None
