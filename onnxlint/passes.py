@@ -9,7 +9,7 @@ from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.model.model import Model
 from onnxlint.rules.base import Evidence, RuleOptions
 from onnxlint.rules.lint import IsWaived, Lint, Problem, lint, with_rules
-from onnxlint.rules.registry import DRIFT_RULES, MEASURED_RULES, RULES, RUNTIME_RULES, TARGET_RULES
+from onnxlint.rules.registry import DRIFT_RULES, MEASURED_RULES, RULES, RUN_RULES, RUNTIME_RULES, TARGET_RULES
 
 
 class Need(Enum):
@@ -26,6 +26,7 @@ class Pass(NamedTuple):
     needs: Need = Need.NOTHING
     run: Callable[[Lint], Evidence] | None = None
     is_always_run: bool = False  # since the report shows its result, whether or not a rule is selected
+    judges_its_fixes: bool = False  # by its run, so they are not compared with the original
 
 
 def _load(result: Lint) -> Evidence:
@@ -46,6 +47,24 @@ def _measure(result: Lint) -> Evidence:
     from onnxlint.measuring import measure
 
     return result.evidence._replace(measurement=measure(typing, request, reference, result.options.targets))
+
+
+def _run(result: Lint) -> Evidence:
+    """The model is measured first, if it is to be, since that run serves this check too."""
+    request, evidence = result.options.measure, result.evidence
+    if request is None or evidence.run:
+        return evidence
+    from onnxlint.runtime import checks
+
+    checks.warm_up(with_checker=False)
+    evidence = _measure(result)
+    from onnxlint.evaluate.reference import Reference
+    from onnxlint.evaluate.running.check import check_running
+
+    others = [("its source", evidence.reference)] if evidence.reference else []
+    if (previous := evidence.previous) and previous.typing:
+        others.append((previous.place, Reference(previous.typing, previous.place)))
+    return evidence._replace(run=check_running(result.typing, request, others))
 
 
 def _compare_versions(result: Lint) -> Evidence:
@@ -70,8 +89,9 @@ _LATER_PASSES = (
     Pass(frozenset({"quantization-scale"}), Need.RIGHT_TYPES),
     Pass(TARGET_RULES, Need.RIGHT_TYPES),
     Pass(RUNTIME_RULES, Need.NO_KNOWN_ERROR, _load),
-    Pass(MEASURED_RULES, Need.NO_REPORTED_ERROR, _measure),
-    Pass(frozenset({"int8-saturation"}), Need.NOTHING, _measure_saturation),
+    Pass(RUN_RULES, Need.NO_REPORTED_ERROR, _run),
+    Pass(MEASURED_RULES - RUN_RULES, Need.NO_REPORTED_ERROR, _measure, judges_its_fixes=True),
+    Pass(frozenset({"int8-saturation"}), Need.NOTHING, _measure_saturation, judges_its_fixes=True),
     # After measuring, or mending what can go wrong would hide some of what does.
     Pass(frozenset({"float16-hazard"})),
     Pass(DRIFT_RULES, Need.NO_REPORTED_ERROR, _compare_versions, is_always_run=True),
@@ -99,28 +119,35 @@ class Checker(NamedTuple):
 
     def with_runs(self, result: Lint) -> Lint:
         """Run the model for each selected pass that can begin, and add what that pass finds."""
-        result = result._replace(options=self.options)
+        evidence = result.evidence._replace(run=result.evidence.run or self.evidence.run)
+        result = result._replace(options=self.options, evidence=evidence)
         for each in PASSES:
             selected = each.rules & self.rules
-            if each.run and (selected or each.is_always_run) and self.meets(each.needs, result):
+            if each.run and (selected or each.is_always_run) and self.can_begin(each, result):
                 result = with_rules(result._replace(evidence=each.run(result)), selected, self.is_waived)
         return result
 
-    def meets(self, need: Need, result: Lint) -> bool:
-        match need:
+    def can_begin(self, pass_: Pass, result: Lint) -> bool:
+        """Whether the model is as the pass needs it. The errors that it finds itself do not stand in its way."""
+        errors = [problem for problem in result.errors if problem.rule not in pass_.rules]
+        match pass_.needs:
             case Need.RIGHT_TYPES:
                 return not result.typing.conflicts
             case Need.NO_KNOWN_ERROR:
-                return all(map(self.is_waived, result.errors))
+                return all(map(self.is_waived, errors))
             case Need.NO_REPORTED_ERROR:
-                return self.writes_baseline or not any(map(self.is_reported, result.errors))
+                return self.writes_baseline or not any(map(self.is_reported, errors))
         return True
 
-    def measuring_any_model(self) -> "Checker":
-        """A repair of a measured model is measured again, even if it has no 16-bit arithmetic left."""
-        request = self.options.measure
+    def for_repairs_of(self, measured: Lint) -> "Checker":
+        """A repair of a measured model is measured again, even if it has no 16-bit arithmetic left.
+
+        It changes no shape, so if the `run` check has found nothing, that is not made again.
+        """
+        request, run = self.options.measure, measured.evidence.run
         return self._replace(
+            evidence=self.evidence._replace(run=None if run is None or run.has_faults else run),
             options=self.options._replace(
                 measure=request and request._replace(runs_any_model=True, wants_headroom=False)
-            )
+            ),
         )

@@ -29,10 +29,11 @@ from onnxlint.report.results import FileReport
 from onnxlint.report.text import unicode
 from onnxlint.rules.base import Evidence
 from onnxlint.rules.lint import Lint
-from onnxlint.rules.registry import DEFAULT_RULES, EXPECT_RULES
+from onnxlint.rules.registry import DEFAULT_RULES, EXPECT_RULES, RUN_RULES
 from onnxlint.run import Job, Run
 from onnxlint.runtime import checks
 from onnxlint.runtime.emulation.inner_sums import counts_positions
+from onnxlint.runtime.extensions import with_libraries
 
 
 class ConvertedModel(NamedTuple):
@@ -44,10 +45,18 @@ class ConvertedModel(NamedTuple):
 @contextmanager
 def converted(model: Model, job: Job, path: str) -> Iterator[ConvertedModel]:
     """The result's weights lie in a scratch folder for as long as this lasts."""
+    with with_libraries(job.options.custom_ops), _converted(model, job, path) as result:
+        yield result
+
+
+@contextmanager
+def _converted(model: Model, job: Job, path: str) -> Iterator[ConvertedModel]:
     assert job.convert and job.options.measure
     wish = Wish(job.convert, job.converts_io, is_plain=job.mode == "check")
     request = job.options.measure._replace(reference=None, retype_outputs=job.retype_outputs or job.converts_io)
-    job = job._replace(rules=job.rules - EXPECT_RULES, retype_outputs=request.retype_outputs)
+    job = job._replace(
+        rules=job.rules - EXPECT_RULES - RUN_RULES - {"training-mode"}, retype_outputs=request.retype_outputs
+    )
     job = job._replace(options=job.options._replace(measure=request))
     checks.warm_up()
     typed = job._replace(

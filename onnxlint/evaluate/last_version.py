@@ -36,7 +36,7 @@ def drift(typing: Typing, old: Reference, request: Request) -> Drift:
         cut = _with_common_outputs(cut_for(typing, samples), old)
         evaluator = Evaluator(typing, cut, policy, RunCounter(request.progress))
         evaluator.begin("comparing with the last version", is_search=False)
-        twin = Twin(evaluator)
+        twin = Twin(evaluator, wants_peaks=False)
         exact = twin.on_samples(samples)
         baseline = old.baseline(evaluator, exact.cases, old.as_deployed)
         twin.demand_numbers(baseline, is_own=False)

@@ -1,15 +1,11 @@
 """Another model whose outputs count as right: a variant's source, a model's last version, or a repair's original."""
 
-import hashlib
-import os
-import pickle
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
 
 import numpy as np
 
+from onnxlint.evaluate import memory
 from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.evaluator import Evaluator, Watched
 from onnxlint.evaluate.pairing import Pairing
@@ -17,18 +13,14 @@ from onnxlint.evaluate.run import DEPLOYED, EXACT, Baseline, RunCounter, Runs, V
 from onnxlint.evaluate.weights import WeightMatcher
 from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.ir.build import build
-from onnxlint.model import external
 from onnxlint.model.dtypes import BITS
 from onnxlint.model.errors import MisfitError, ModelError
-from onnxlint.model.model import Model, from_bytes, open_model
+from onnxlint.model.model import from_bytes, open_model
 from onnxlint.runtime.emulation.cuts import Cut, whole
 from onnxlint.runtime.emulation.emitter import AS_WRITTEN, carrier
 from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.typecheck.checker import Typing, typecheck
-
-_MOST_REMEMBERED = 8  # runs: enough for the cases of a few variants, each of which may give a language model's logits
-_remembered: dict[bytes, Outputs] = {}  # so that the variants of one source have it run once
 
 
 @contextmanager
@@ -90,16 +82,16 @@ class Reference:
         values = self.typing.program.main.values
         cut = Cut(tuple(sorted(name for name in all_feeds[0] if name in values)), tuple(dict.fromkeys(wanted)))
         adapted = [{name: self._adapted(name, feeds[name]) for name in cut.inputs} for feeds in all_feeds]
-        keys = [_digest(self._identity, cut.outputs, version.rounded is None, feeds) for feeds in adapted]
-        known = _remembered if version in (EXACT, DEPLOYED) else {}
-        results = {key: known[key] for key in keys if key in known}
-        if missing := {key: Case(feeds) for key, feeds in zip(keys, adapted, strict=True) if key not in results}:
-            outputs = Runs(self.typing, cut, counter).outputs(version, list(missing.values()))
-            results |= zip(missing, outputs, strict=True)
-            known |= results
-        for key in list(known)[:-_MOST_REMEMBERED]:
-            del known[key]
-        return [results[key] for key in keys]
+        rounds, is_as_written = version.rounded is None, version in (EXACT, DEPLOYED)
+        known = [
+            memory.recalled(self.typing, feeds, cut.outputs, rounds=rounds) if is_as_written else None
+            for feeds in adapted
+        ]
+        missing = [Case(feeds) for feeds, outputs in zip(adapted, known, strict=True) if outputs is None]
+        results = Runs(self.typing, cut, counter).outputs(version, missing) if missing else []
+        for case, outputs in zip(missing, results if is_as_written else (), strict=False):
+            memory.remember(self.typing, case.feeds, outputs, rounds=rounds)
+        return [outputs or results.pop(0) for outputs in known]
 
     def _output_names(self, outputs: Sequence[str]) -> dict[str, str]:
         """Its own name for each of the model's outputs: the same, or else that of the output in the same place."""
@@ -114,21 +106,3 @@ class Reference:
     def _adapted(self, name: str, feed: Feed) -> Feed:
         type_ = self.typing.types.actual(self.typing.program.main.values[name])
         return feed.astype(carrier(type_)) if isinstance(feed, np.ndarray) and type_ and BITS.get(type_) else feed
-
-    @cached_property
-    def _identity(self) -> object:
-        return _identity(self.typing.program.model)
-
-
-def _identity(model: Model) -> object:
-    """What tells one version of a model's files from the next. A model in memory is only ever itself."""
-    if model.path is None or model.status is None:
-        return uuid.uuid4()
-    files = filter(None, map(model.data_file, sorted(external.locations(model.proto))))
-    statuses = [model.status, *(os.stat(file.path) for file in files if not file.problem)]
-    graph = model.proto.SerializeToString().replace(model.payloads.prefix, b"")  # which is new at each opening
-    return graph, [(each.st_dev, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses]
-
-
-def _digest(*parts: object) -> bytes:
-    return hashlib.sha256(pickle.dumps(parts)).digest()

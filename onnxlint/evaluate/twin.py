@@ -9,20 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxlint.evaluate import memory
 from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.explain.search import earliest_bad
-from onnxlint.evaluate.plan.fitting import fitted, wanted
+from onnxlint.evaluate.plan.fitting import demand_fit, fitted
 from onnxlint.evaluate.plan.planner import Planner, shapes_of, signals
 from onnxlint.evaluate.plan.sample_files import RawSample
 from onnxlint.evaluate.plan.usage import Usage
 from onnxlint.evaluate.regions import ports_of
 from onnxlint.evaluate.run import Baseline, Version
-from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import FLOATS
-from onnxlint.model.errors import MisfitError
-from onnxlint.runtime.emulation.cuts import Cut, is_computed, reads, whole
+from onnxlint.runtime.emulation.cuts import Cut, is_computed, sources_of, whole
 from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Overrides
 from onnxlint.runtime.emulation.probes import Inside
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
@@ -45,7 +44,8 @@ def cut_for(typing: Typing, samples: Sequence[RawSample]) -> Cut:
 
 
 class Twin:
-    def __init__(self, evaluator: Evaluator, overrides: Overrides = AS_WRITTEN) -> None:
+    def __init__(self, evaluator: Evaluator, overrides: Overrides = AS_WRITTEN, *, wants_peaks: bool = True) -> None:
+        self._wants_peaks = wants_peaks
         self.evaluator, self.typing, self.overrides = evaluator, evaluator.typing, overrides
         self.version = Version((), overrides)
         self.inputs = Inputs(self.typing.facts, ports_of(self.typing, evaluator.cut))
@@ -65,7 +65,7 @@ class Twin:
         cases = [fitted(sample, self.inputs) for sample in samples]
         with self._planner() as (planner, run):
             for case in cases:
-                self._run_sample(case, planner, run, is_first=case is cases[0])
+                self._run_sample(case, run)
             cases = cases or self._generate(planner)
             usage, outputs = Usage(planner), self._outputs(cases[0].feeds)
             cases += usage.beside(cases[0], outputs, has_angles=has_angles)
@@ -127,16 +127,12 @@ class Twin:
         first = earliest_bad(self._program, self._program.main.values[output], self.floats(), lost_among)
         if first.node is None:
             return ""
-        words, constants = f"; that begins at {first.node.op} `{first.name}`", self.typing.facts.constants
-        for value in closure([first], lambda value: reads(value.node) if value.node else ())[:_NEAR]:
-            number = constants.number(value) if value.stored_type in FLOATS else None
-            if number is not None and (number == 0 or not math.isfinite(number)):
-                return f"{words}, and the constant `{value.name}` before it is {number:g}, which may have been lost"
-        return words
+        words, constant = f"; that begins at {first.node.op} `{first.name}`", lost_constant_before(self.typing, first)
+        return f"{words}, and {constant}" if constant else words
 
     @property
     def _probed(self) -> Version:
-        return Version((), self.overrides._replace(is_probed=True, not_finite=self._not_finite))
+        return Version((), self.overrides._replace(is_probed=self._wants_peaks, not_finite=self._not_finite))
 
     @contextmanager
     def _planner(self) -> Iterator[tuple[Planner, Callable[[Feeds], Outputs]]]:
@@ -144,7 +140,12 @@ class Twin:
         with self._runs.open(self._probed) as runner:
 
             def run(feeds: Feeds) -> Outputs:
-                self._results[id(feeds)] = feeds, self._runs.run(runner, feeds), runner.peaks
+                is_shared, names = self.overrides is AS_WRITTEN, self._runs.cut.outputs
+                known = memory.recalled(self.typing, feeds, names) if is_shared and not self._wants_peaks else None
+                outputs = known or self._runs.run(runner, feeds)
+                if is_shared and not known:
+                    memory.remember(self.typing, feeds, outputs)
+                self._results[id(feeds)] = feeds, outputs, runner.peaks
                 return self._outputs(feeds)
 
             yield Planner(self._program, self.inputs, run), run
@@ -185,26 +186,23 @@ class Twin:
         count = _GENERATED_IF_SMALL if self.evaluator.is_small else _GENERATED_IF_LARGE
         return [tried.case for tried in planner.usual(count)]
 
-    def _run_sample(self, case: Case, planner: Planner, run: Callable[[Feeds], Outputs], *, is_first: bool) -> None:
-        """If the model fails on generated inputs too, the fault may be its own, and it is only not measured."""
+    def _run_sample(self, case: Case, run: Callable[[Feeds], Outputs]) -> None:
         log.debug("inputs: %s (%s)", shapes_of(case.feeds), case.label)
         try:
             run(case.feeds)
         except RunError as error:
-            if error.failure.cause is not Cause.RUN_FAILED or (is_first and not _runs_at_all(planner)):
-                raise
-            added = f", to which {len(case.completed):,} generated inputs were added" if case.completed else ""
-            detail, ports = error.failure.detail, wanted(self.inputs.ports)
-            raise MisfitError(
-                f"the model fails on the sample {case.label}{added}: {detail}; it wants {ports}"
-            ) from error
+            if error.failure.cause is Cause.RUN_FAILED:
+                demand_fit(case, self.inputs.ports, error.failure)
+            raise
 
 
-def _runs_at_all(planner: Planner) -> bool:
-    try:
-        return bool(planner.usual(1))
-    except RunError:
-        return False
+def lost_constant_before(typing: Typing, value: Value) -> str | None:
+    """Words for a constant of 0 or infinity shortly before a value that is not finite."""
+    for source in sources_of([value])[:_NEAR]:
+        number = typing.facts.constants.number(source) if source.stored_type in FLOATS else None
+        if number is not None and (number == 0 or not math.isfinite(number)):
+            return f"the constant `{source.name}` before it is {number:g}, which may have been lost"
+    return None
 
 
 def _is_far_louder(case: Case, samples: Sequence[Case], names: Sequence[str]) -> bool:

@@ -25,6 +25,14 @@ def subgraphs(attribute: AttributeProto) -> Iterable[GraphProto]:
     return (attribute.g,) if attribute.HasField("g") else attribute.graphs
 
 
+def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    """The graph and its subgraphs, however deep."""
+    yield graph
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        for inner in subgraphs(attribute):
+            yield from all_graphs(inner)
+
+
 def own_tensors(attribute: AttributeProto) -> Iterator[TensorProto]:
     """An attribute's tensors, without those of its graphs."""
     if attribute.HasField("t"):

@@ -1,11 +1,11 @@
 """What a fix asks for. The solver works out the types and the Casts, for all fixes together."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnxlint.ir.graph import Constraint, Node, Use, Value
-from onnxlint.model.proto import TensorProto
+from onnxlint.model.proto import ModelProto, TensorProto
 from onnxlint.typecheck.conflicts import Conflict
 
 if TYPE_CHECKING:
@@ -43,6 +43,9 @@ class Change(NamedTuple):
     renames: Sequence[Node] = ()  # these nodes get unique names
     imports: Mapping[str, int] = {}  # this domain is imported at that version
     rewrites: "Sequence[Rewrite]" = ()  # of quantisers
+    operands: Mapping[Use, Value | TensorProto] = {}  # this input reads that value, or a new constant
+    removes: Sequence[Value] = ()  # initializers that nothing reads
+    amend: Callable[[ModelProto], None] | None = None  # changes what lies outside the flow of data, such as metadata
     is_accepted: bool = False  # as an unsafe fix, and so whatever it narrows
 
     @property

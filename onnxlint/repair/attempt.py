@@ -57,7 +57,7 @@ class Attempts:
         # A model with conflicts will be compared with its widest repair, and a large graph takes seconds to load.
         repair = self._verified(candidate, widest if self._lint.typing.conflicts else None)
         is_exact = candidate.requantizes and candidate.keeps_results  # and so can be held to the original's outputs
-        if repair.verification.failure or (self._policy.pass_.run and not is_exact):  # whose run has judged them
+        if repair.verification.failure or (self._policy.pass_.judges_its_fixes and not is_exact):
             return repair
         # A model that a target refuses is valid, and its 16-bit types are emulated, so it needs no stand-in.
         if self.verifier.loaded or (is_retargeting(candidate.applied) and not self.verifier.errors):

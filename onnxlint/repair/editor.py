@@ -55,6 +55,7 @@ class _Editor:
         edits.imports = {domain: version for change in self.changes for domain, version in change.imports.items()}
         for node in (node for change in self.changes for node in change.renames):
             set_text(edits.proto(node), "name", edits.node_names(node.scope).fresh(node.name))
+        self._replace_operands()
         if rewrites := [rewrite for change in self.changes for rewrite in change.rewrites]:
             from onnxlint.repair.requantize import requantize
 
@@ -64,6 +65,16 @@ class _Editor:
             if scope.exit in edits.protos:
                 self._mend_outputs(scope)
         return edits
+
+    def _replace_operands(self) -> None:
+        edits = self.edits
+        for use, new in {use: new for change in self.changes for use, new in change.operands.items()}.items():
+            if not isinstance(new, Value):
+                tensor = TensorProto.FromString(new.SerializeToString())
+                new = edits.add_constant(use.node.scope, operand(use).name, tensor)
+            edits.set_input(use, new)
+        for value in (value for change in self.changes for value in change.removes):
+            edits.remove(value)
 
     def _type_of(self, value: Value) -> str | None:
         return self.edits.new_types.get(value) or self.assignment.type_of(value)

@@ -38,12 +38,12 @@ def repair(original: Lint, policy: Policy) -> Repairs:
         if each.run and not has_runs:
             lint, has_runs = policy.checker.with_runs(lint), True
         if lint.measurement:
-            policy = policy._replace(checker=policy.checker.measuring_any_model())
+            policy = policy._replace(checker=policy.checker.for_repairs_of(lint))
         start, own = lint if each.run else lint.without_runs(), policy._replace(pass_=each)
         safety = Safety(start)
         chosen = choose(start, safety, own, own.is_due)
-        if not policy.checker.meets(each.needs, start):
-            dropped |= {problem.key: "the model's own type errors have to be mended first" for problem in chosen}
+        if not policy.checker.can_begin(each, start):
+            dropped |= {problem.key: "the model's own errors have to be mended first" for problem in chosen}
         elif chosen:
             result, failed = _best_repair(start, safety, own, chosen)
             dropped |= failed

@@ -75,7 +75,10 @@ def apply_fixes(lint: Lint, safety: Safety, policy: Policy, held_back: set[Key],
         keeps_results &= not any(change.is_accepted or change.restores for change in changes)
         requantizes |= any(change.rewrites for change in changes)
         bypassed |= any(change.bypasses for change in changes)
-        lint = policy.lint(lint.model.edited(emit(assignment, edit(assignment, changes))))
+        proto = emit(assignment, edit(assignment, changes))
+        for amend in filter(None, (change.amend for change in changes)):
+            amend(proto)
+        lint = policy.lint(lint.model.edited(proto))
         safety = Safety(lint)
     return Candidate(lint, frozenset(applied), keeps_results, requantizes)
 

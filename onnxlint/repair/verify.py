@@ -8,7 +8,7 @@ limit of the runtime: the fix is written, and `onnxruntime` is not verified.
 import math
 import re
 from collections.abc import Callable, Collection
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from onnxlint.model.dtypes import HALVES
@@ -17,6 +17,7 @@ from onnxlint.rules.lint import Key, Lint, Problem
 from onnxlint.rules.registry import AGAINST_RULES, DRIFT_RULES, TARGET_RULES
 from onnxlint.runtime import checks
 from onnxlint.runtime.failures import Cause, Failure
+from onnxlint.targets.versions import breaches
 
 COMPARISONS = ("outputs", "region-outputs")  # the checks of a whole model's numbers, and of a part's
 FUSED_OUTPUTS = "fused-outputs"  # of a quantised model, with ONNX Runtime's optimisations on
@@ -62,9 +63,10 @@ class Verification(NamedTuple):
         )
 
 
-def interface(model: Model) -> tuple[list[bytes], list[str]]:
+def interface(model: Model, *, with_defaults: bool = True) -> tuple[list[bytes], list[str]]:
+    """The declarations of a model's inputs, and the names of its outputs."""
     graph = model.proto.graph
-    stored = set() if model.has_overridable_inputs else {tensor.name for tensor in graph.initializer}
+    stored = set() if model.has_overridable_inputs and with_defaults else {tensor.name for tensor in graph.initializer}
     return [v.SerializeToString() for v in graph.input if v.name not in stored], [v.name for v in graph.output]
 
 
@@ -84,7 +86,8 @@ def _of_model(problems: Collection[Problem]) -> list[Problem]:
 def troubles_of(lint: Lint) -> tuple[int, int]:
     """How many nodes the targets refuse, and how many more they have trouble with."""
     troubles = [placement.troubles for placement in lint.placements]
-    return sum(each.refused for each in troubles), sum(each.others for each in troubles)
+    too_new = breaches(lint.typing, lint.options.versioned_targets)
+    return sum(each.refused for each in troubles) + len(too_new), sum(each.others for each in troubles)
 
 
 def why_measured_worse(before: Lint, after: Lint) -> str | None:
@@ -213,7 +216,8 @@ class Verifier:
     def _lints_worse(self, lint: Lint, applied: Collection[Key]) -> str | None:
         kept = zip(_output_types(self.model), _output_types(lint.model), strict=False)
         keeps_outputs = self.retype_outputs or all(old in (0, new) for old, new in kept)
-        if interface(lint.model) != interface(self.model) or not keeps_outputs:
+        of = partial(interface, with_defaults=all(rule != "initializer-input" for rule, *_ in applied))
+        if of(lint.model) != of(self.model) or not keeps_outputs:
             return "it would change the model's inputs or outputs"
         before, after = _of_model(self.lint.problems), _of_model(lint.problems)
         if has_halved_loss(self.lint, lint):

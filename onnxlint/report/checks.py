@@ -11,7 +11,7 @@ from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.report.results import Check, Skip
 from onnxlint.rules.lint import Lint
-from onnxlint.rules.registry import MEASURED_RULES, RULES, RUNTIME_RULES
+from onnxlint.rules.registry import MEASURED_RULES, RULES, RUN_RULES, RUNTIME_RULES
 
 if TYPE_CHECKING:
     from onnxlint.report.finding import Finding
@@ -41,12 +41,43 @@ def _check_of(rule: str, lint: Lint) -> str:
 def _without_findings(lint: Lint, selected: Collection[str], *, has_findings: bool) -> Iterator[Check]:
     """The status that each check has if none of its findings is reported."""
     static = (RULES[rule].check_name for rule in RULES if rule in selected)
-    yield from (Check(name, "passed") for name in dict.fromkeys(static) if name in ("types", "precision", "target"))
+    for name in dict.fromkeys(static):
+        if name in ("types", "precision", "target"):
+            yield _target(lint) if name == "target" else Check(name, "passed")
     if not RUNTIME_RULES.isdisjoint(selected):
         yield _load(lint)
+    if lint.options.measure and not RUN_RULES.isdisjoint(selected):
+        yield _run(lint, has_findings)
     yield from _measured(lint, selected, has_findings)
     if lint.evidence.previous:
         yield _last_version(lint)
+
+
+def _target(lint: Lint) -> Check:
+    if lint.options.versioned_targets:
+        from onnxlint.targets.versions import ceiling_of
+
+        for ceiling in filter(None, map(ceiling_of, lint.options.versioned_targets)):
+            if ceiling.assumed:
+                reason = (
+                    f"{ceiling.runtime} is newer than any that is known, so the limits of {ceiling.assumed} were used"
+                )
+                return Check("target", "passed", reason, Skip.NEWER_TARGET)
+    return Check("target", "passed")
+
+
+def _run(lint: Lint, has_findings: bool) -> Check:
+    from onnxlint.runtime.failures import Cause
+
+    if (run := lint.evidence.run) is None:
+        return Check("run", "skipped", _HAS_ERRORS, Skip.HAS_ERRORS)
+    if run.has_faults:
+        return Check("run", "skipped", "it has a fault whose finding is ignored, allowed or put down to another")
+    if run.not_run:
+        skip = Skip.NOT_RUN if run.not_run.cause is Cause.NO_INPUTS else Skip.CANNOT_RUN
+        is_counted = has_findings or bool(lint.measurement and lint.measurement.why_skipped)
+        return Check("run", "skipped", str(run.not_run), None if is_counted else skip)
+    return Check("run", "passed")
 
 
 def _load(lint: Lint) -> Check:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # a plain check imports nothing of the runtime
     from onnxlint.evaluate.reference import Reference
     from onnxlint.evaluate.request import Request
     from onnxlint.evaluate.result import Measurement
+    from onnxlint.evaluate.running.check import RunResult
     from onnxlint.facts.parameters import Parameters
     from onnxlint.history.previous import Previous
     from onnxlint.history.staleness import SourceChange
@@ -79,6 +80,7 @@ class Evidence(NamedTuple):
     previous: "Previous | None" = None  # its version at `--against`
     was_loaded: bool = False  # whether ONNX Runtime was asked to load it
     refusal: "Refusal | None" = None  # why ONNX Runtime does not load it
+    run: "RunResult | None" = None
     measurement: "Measurement | None" = None
     drift: "Drift | None" = None  # of its outputs, since that version
     source_change: "SourceChange | None" = None  # of the reference's interface, since `--against`

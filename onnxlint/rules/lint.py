@@ -69,7 +69,7 @@ class Lint(NamedTuple):
         problems = [problem for problem in self.problems if problem.rule not in RULES_ON_RUNS]
         return self._replace(
             problems=problems,
-            evidence=self.evidence._replace(was_loaded=False, refusal=None, measurement=None, drift=None),
+            evidence=self.evidence._replace(was_loaded=False, refusal=None, run=None, measurement=None, drift=None),
         )
 
     @property
@@ -112,6 +112,8 @@ def with_rules(start: Lint, names: Collection[str], is_waived: IsWaived) -> Lint
         for diagnostic in rule.check(context):
             if rule.name in MEASURED_RULES and _is_restored_by(start.problems, diagnostic, is_waived):
                 continue
+            if rule.name == "non-finite-output" and _reads_bad_weight(start.problems, diagnostic, is_waived):
+                continue
             problem = Problem(rule, diagnostic)
             if diagnostic.conflicts and rule.severity == "warning" and is_waived(problem):
                 problem = Problem(rule, diagnostic._replace(conflicts=()))
@@ -137,6 +139,13 @@ def _is_restored_by(problems: Iterable[Problem], diagnostic: Diagnostic, is_waiv
     """Whether another problem's fix restores this constant. It is one cause, in the file and in a run."""
     same = (problem for problem in problems if problem.diagnostic.origin is diagnostic.origin)
     return any(fix.change.restores and not is_waived(problem) for problem in same for fix in problem.fixes)
+
+
+def _reads_bad_weight(problems: Iterable[Problem], diagnostic: Diagnostic, is_waived: IsWaived) -> bool:
+    """Whether the node reads a weight that is reported as not finite. That is where the fault begins."""
+    operands = diagnostic.node.inputs if diagnostic.node else []
+    weights = (problem for problem in problems if problem.rule == "non-finite-weights" and not is_waived(problem))
+    return any(problem.diagnostic.origin in operands for problem in weights)
 
 
 def _why_not_editable(model: Model) -> str | None:

@@ -14,8 +14,9 @@ from onnxlint.model.sample_names import default_sample
 from onnxlint.ops.value_range import largest, smallest_normal
 from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.rules.lost_constants import widening_summary
+from onnxlint.rules.wording import CUSTOM_OPS_ADVICE
 from onnxlint.runtime.emulation.inner_sums import counts_positions
-from onnxlint.runtime.failures import Cause
+from onnxlint.runtime.failures import Cause, Failure
 
 _MOST_NAMES = 12  # of a block list, in a note
 _NEEDS_SAMPLES = (Cause.NO_INPUTS, Cause.NO_RESULT, Cause.RUN_FAILED, Cause.OUT_OF_MEMORY, Cause.TIMEOUT)
@@ -152,8 +153,12 @@ def without_origin(context: Context, measurement: Measurement) -> Diagnostic:
     return Diagnostic(message, context.program.main, subject=measurement.verdict.output, no_fix=no_fix)
 
 
+def how_to_run(failure: Failure) -> str | None:
+    return CUSTOM_OPS_ADVICE if failure.cause is Cause.UNKNOWN_OP else None
+
+
 def not_measured(context: Context, measurement: Measurement) -> Diagnostic:
-    no_fix = None
+    no_fix = how_to_run(measurement.failure) if measurement.failure else None
     if measurement.is_generated and (measurement.failure is None or measurement.failure.cause in _NEEDS_SAMPLES):
         no_fix = f"it needs real inputs: {how_to_add_samples(context)}"
     why = (

@@ -1,7 +1,8 @@
 """ONNX Runtime refuses the model, for a reason that no other rule gives.
 
 It runs only if no other error is reported. The installed ONNX Runtime loads the model on the CPU, with and without
-optimisation, and without its large weights. The message says what it refused: a shape, an attribute or a kernel.
+optimisation, and without its large weights. The message says what it refused, and the way out: a kernel, a custom op,
+a version, an attribute or a shape.
 With `--target`, a missing kernel counts only for `ort-cpu`, and only if `target-unsupported` does not report it.
 
 **Why:** a valid model may use an op with a type that the runtime has no kernel for, such as a float64
@@ -22,16 +23,23 @@ from collections.abc import Iterator
 
 from onnxlint.ir.graph import Node, Program
 from onnxlint.rules.base import Context, Diagnostic
+from onnxlint.rules.wording import CUSTOM_OPS_ADVICE
 
 _OPTIMIZED = "it loads with graph optimisation off, so one of the default optimisations is at fault"
 # ONNX Runtime has few types of error, so its words have to tell what it refused. The first that fits counts.
+_IN_EXPORT = "mend the layer that this comes from, and export again"
 _REFUSALS = (
-    (r"not a registered function/op|No Op registered", "lacks an operator"),
-    (r"Unsupported model IR version|official released onnx opset", "does not know the model's version"),
-    (r"(?i)attribute|'axis' must be", "refuses an attribute"),
-    (r"ShapeInferenceError|(?i:\b(shapes?|dimensions?|rank)\b)", "refuses a shape"),
-    (r"Exception during initialization", "refuses a node's settings"),
+    (r"not a registered function/op|No Op registered", "lacks an operator", CUSTOM_OPS_ADVICE),
+    (
+        r"Unsupported model IR version|official released onnx opset",
+        "does not know the model's version",
+        "upgrade it, or export at a lower opset; `--target ort-cpu@VERSION --fix` lowers an IR version that is too new",
+    ),
+    (r"(?i)attribute|'axis' must be", "refuses an attribute", "export without that setting, or at another opset"),
+    (r"ShapeInferenceError|(?i:\b(shapes?|dimensions?|rank)\b)", "refuses a shape", _IN_EXPORT),
+    (r"Exception during initialization", "refuses a node's settings", "export without that setting"),
 )
+_NO_KERNEL = ("lacks a kernel", "export that part in another type or opset; `--target ort-cpu` says which would work")
 _PREAMBLE = r"^[A-Z_]+ : (void |Fatal error: |This is an invalid model\. )?|Exception during initialization: "
 
 
@@ -51,12 +59,20 @@ def check(context: Context) -> Iterator[Diagnostic]:
         return
     node, detail = _node_without_kernel(context.program, failure.detail), re.sub(_PREAMBLE, "", failure.detail).strip()
     reason = re.sub(r'Node \(.*?\) Op |".*?"', "", failure.detail)  # without the names from the model
-    kinds = (words for pattern, words in _REFUSALS if re.search(pattern, reason))
-    what = "lacks a kernel" if lacks_kernel else next(kinds, "cannot load the model")
+    kinds = ((words, way_out) for pattern, words, way_out in _REFUSALS if re.search(pattern, reason))
+    what, way_out = _NO_KERNEL if lacks_kernel else next(kinds, ("cannot load the model", _IN_EXPORT))
     types = sorted(set(filter(None, map(context.types.intended, node.inputs)))) if node else []
     notes: tuple[str, ...] = (f"its inputs are {', '.join(types)}",) if types else ()
+    if node is None and (suspect := _node_in_words(context.program, failure.detail)):
+        notes += (f"the node is `{suspect.label}`",)
     notes += (_OPTIMIZED,) if is_optimizers else ()
-    yield Diagnostic(f"ONNX Runtime {what}: {detail}", node.scope if node else context.program.main, node, notes=notes)
+    yield Diagnostic(
+        f"ONNX Runtime {what}: {detail}",
+        node.scope if node else context.program.main,
+        node,
+        notes=notes,
+        no_fix=way_out,
+    )
 
 
 def _node_without_kernel(program: Program, detail: str) -> Node | None:
@@ -65,3 +81,12 @@ def _node_without_kernel(program: Program, detail: str) -> Node | None:
         candidates = [node for node in program.with_op(named[1]) if node.name == named[2]]
         return candidates[0] if len(candidates) == 1 else None
     return None
+
+
+def _node_in_words(program: Program, detail: str) -> Node | None:
+    """The one node that has the op and the attribute, or else either, which ONNX Runtime's words name."""
+    words = set(re.findall(r"\w+", detail))
+    of_op = [node for node in program.nodes() if node.proto.op_type in words or node.name in words]
+    with_attribute = [node for node in of_op or program.nodes() if any(a.name in words for a in node.proto.attribute)]
+    candidates = with_attribute or of_op
+    return candidates[0] if len(candidates) == 1 else None

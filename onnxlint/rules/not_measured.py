@@ -1,4 +1,4 @@
-"""A 16-bit model, or one with a reference, could not be compared in full, so its numbers may be wrong.
+"""A 16-bit model, or one with a reference or a sample, could not be compared in full, so its numbers may be wrong.
 
 It says why: no inputs could be guessed, an op is unknown, a weight is missing, the run needs too much time or
 memory, or it takes a real input to judge an output or a static quantiser.
@@ -31,7 +31,13 @@ def _is_owed(typing: Typing, evidence: Evidence) -> bool:
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    from onnxlint.rules.measured import not_measured
+    from onnxlint.rules.measured import how_to_run, not_measured
 
-    if (measurement := context.measurement) and measurement.why_skipped and _is_owed(context.typing, context.evidence):
+    measurement, run = context.measurement, context.evidence.run
+    if run and (run.crash or run.nan):  # which is why, and has a finding of its own
+        return
+    if measurement and measurement.why_skipped and _is_owed(context.typing, context.evidence):
         yield not_measured(context, measurement)
+    elif run and run.not_run and run.has_samples:
+        message = f"the model has a sample and was not run on it, as {run.not_run}"
+        yield Diagnostic(message, context.program.main, no_fix=how_to_run(run.not_run))

@@ -14,6 +14,8 @@ DRIFT = "opt-in, with --against and --measure"
 _CHECKS = {RUNTIME: "load", MEASURE: "rounding", EXPECT: "precision", TARGET: "target"}
 _CHECKS |= dict.fromkeys((AGAINST, DRIFT), "last-version")
 _OWN_CHECKS = {"reference-mismatch": "reference", "not-measured": ""}
+RUN_RULES = frozenset({"run-failure", "baked-size", "stale-shape", "non-finite-output"})  # those of the `run` check
+_OWN_CHECKS |= dict.fromkeys(RUN_RULES, "run")
 Applies = Callable[[Context], bool]
 
 
@@ -88,6 +90,10 @@ RULES = dict(
         _rule("missing-kernel", "error", RUNTIME),
         _rule("unexpected-precision", "warning", EXPECT),
         _rule("non-finite-weights", "warning", OPT_IN),
+        _rule("run-failure", "error", MEASURE),
+        _rule("baked-size", "warning", MEASURE),
+        _rule("stale-shape", "warning", MEASURE),
+        _rule("non-finite-output", "warning", MEASURE),
         _rule("float16-overflow", "warning", MEASURE),
         _rule("precision-loss", "warning", MEASURE),
         _rule("quantization-loss", "warning", MEASURE),
@@ -101,6 +107,10 @@ RULES = dict(
         _rule("redundant-cast", "warning", OPT_IN),
         _rule("float64-compute", "warning", OPT_IN),
         _rule("unsorted-nodes", "warning", OPT_IN),
+        _rule("training-mode", "warning", OPT_IN),
+        _rule("initializer-input", "warning", OPT_IN),
+        _rule("unused-weights", "warning", OPT_IN),
+        _rule("export-traces", "warning", OPT_IN),
     ]
 )
 DEFAULT_RULES, RUNTIME_RULES, MEASURED_RULES = _enabled(DEFAULT), _enabled(RUNTIME), _enabled(MEASURE)
@@ -109,4 +119,4 @@ AGAINST_RULES, DRIFT_RULES = _enabled(AGAINST), _enabled(DRIFT)
 # `int8-saturation` waits to see whether the model is measured.
 RULES_ON_RUNS = RUNTIME_RULES | MEASURED_RULES | DRIFT_RULES | {"int8-saturation"}
 # The weights are read anyway then, and a NaN among them would otherwise only show as a run without a result.
-WITH_MEASURE = MEASURED_RULES | {"non-finite-weights", "int8-saturation"}
+WITH_MEASURE = MEASURED_RULES | {"non-finite-weights", "int8-saturation", "training-mode"}

@@ -1,6 +1,7 @@
 """A deployment target refuses these nodes, at load or at run time.
 
-There is one finding for each connected group of nodes, with the types and the opset that would work.
+There is one finding for each connected group of nodes, with the types and the opset that would work. A target
+with a version, such as `ort-cpu@1.17` or `opset@15`, also refuses an IR version or an opset that is too new for it.
 
 **Why:** ONNX allows many more types than any runtime implements. ONNX Runtime then says "Could not find an
 implementation", and names only the first such node.
@@ -12,16 +13,73 @@ g (int16[4] x) => (int16[4] y) <int16 cap = {300}> { y = Min(x, cap) }
 ```
 
 **Fix:** the group computes in a type that suits all of the named targets, with the fewest Casts. Widening is safe.
-Narrowing is safe only where the values are shown to fit.
+Narrowing is safe only where the values are shown to fit. The IR version is lowered if nothing newer is used, and an
+unused import is dropped.
 """
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from onnxlint.rules.base import Context, Diagnostic
+from onnxlint.model.proto import ModelProto
+from onnxlint.precision.requirements import Change
+from onnxlint.rules.base import Context, Diagnostic, Fix
+
+if TYPE_CHECKING:
+    from onnxlint.targets.versions import Breach
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
+    if context.options.versioned_targets:
+        from onnxlint.targets.versions import breaches
+
+        found = breaches(context.typing, context.options.versioned_targets)
+        yield from (
+            _of_ir_version(context, each) if each.domain is None else _of_opset(context, each) for each in found
+        )
     if any(placement.troubles.refused for placement in context.placements):
         from onnxlint.rules.target_findings import diagnose
 
         yield from diagnose(context, refusals=True)
+
+
+def _of_ir_version(context: Context, breach: "Breach") -> Diagnostic:
+    from onnxlint.targets.versions import newer_feature
+
+    newest = breach.ceiling.ir_version
+    assert newest
+
+    def lower(model: ModelProto) -> None:
+        model.ir_version = min(model.ir_version, newest)
+
+    diagnostic = _too_new(context, breach, "IR version", newest)
+    if feature := newer_feature(context.typing, newest):
+        return diagnostic._replace(no_fix=f"the model has {feature}, which IR version {newest} lacks")
+    return diagnostic._replace(fix=Fix(f"set the IR version to {newest}", Change(amend=lower), unsafe=None))
+
+
+def _of_opset(context: Context, breach: "Breach") -> Diagnostic:
+    domain = breach.domain or ""
+    newest = breach.ceiling.opsets[domain]
+
+    def drop_import(model: ModelProto) -> None:
+        for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
+            for entry in [entry for entry in imports if entry.domain == domain]:
+                imports.remove(entry)
+
+    diagnostic = _too_new(context, breach, f"`{domain}` opset" if domain else "opset", newest)
+    if domain and all(node.proto.domain != domain for node in context.program.nodes()):
+        return diagnostic._replace(
+            fix=Fix("drop the import, which no node uses", Change(amend=drop_import), unsafe=None)
+        )
+    return diagnostic._replace(no_fix=f"ops change between opsets; export again at opset {newest} or below")
+
+
+def _too_new(context: Context, breach: "Breach", what: str, newest: int) -> Diagnostic:
+    ceiling = breach.ceiling
+    return Diagnostic(
+        f"{ceiling.runtime} loads up to {what} {newest}, and the model has {breach.version}",
+        context.program.main,
+        subject=breach.target,
+        aspect=what,
+        notes=(f"that is the limit of {ceiling.assumed}, the newest version that is known",) if ceiling.assumed else (),
+    )

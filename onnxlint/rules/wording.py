@@ -7,6 +7,7 @@ from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.typecheck.conflicts import Conflict
 
+CUSTOM_OPS_ADVICE = "if a library has the op, as onnxruntime-extensions does, name it with `--custom-ops LIBRARY`"
 CONVERTER_NOTE = (
     "fp16 converters such as onnxconverter-common's leave `to`, `dtype` and `value_float` at float32; "
     "exporting the model in float16 directly avoids it"

@@ -15,6 +15,7 @@ from onnxlint.model.proto import ModelProto, TensorProto, text
 from onnxlint.model.sparse import write_zeros
 from onnxlint.model.walk import all_tensors
 from onnxlint.model.wire import header
+from onnxlint.runtime.extensions import libraries
 from onnxlint.runtime.failures import Cause, Failure
 from onnxlint.runtime.worker.sandbox import WorkerStopped, sandbox
 
@@ -121,9 +122,11 @@ def load(model: Prepared, *, optimize: bool = False, meanwhile: Callable[[], obj
         with _folder_of_zeros(model.largest_hollow) as folder:
             call = partial(sandbox.call, "sessions.load", weights=model.hollow_bytes)
             is_spared = bool(model.halves_as_inputs)
-            failure: Failure | None = call(model.data, folder, optimize, is_spared, meanwhile=meanwhile)
+            failure: Failure | None = call(
+                model.data, folder, libraries.get(), optimize, is_spared, meanwhile=meanwhile
+            )
             if optimize and is_spared and not failure:
-                failure = call(model.data + model.halves_as_inputs, folder, optimize, False)
+                failure = call(model.data + model.halves_as_inputs, folder, libraries.get(), optimize, False)
     except WorkerStopped as error:
         if optimize and error.is_segfault:  # of a model that has loaded without the optimiser
             return Failure(Cause.REFUSED, "it crashes the process")

@@ -7,9 +7,8 @@ from typing import Generic, TypeVar
 
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.judge.verdict import Verdict
-from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Program, Value
-from onnxlint.runtime.emulation.cuts import reads
+from onnxlint.runtime.emulation.cuts import sources_of
 
 Site = TypeVar("Site", bound=Hashable)
 _LOOKED_AT_ONCE = 16  # values; each is copied out of the run whole
@@ -67,7 +66,7 @@ def earliest_bad(
     """
 
     def with_sources(values: list[Value]) -> set[Value]:
-        return set(closure(values, lambda value: reads(value.node) if value.node else ()))
+        return set(sources_of(values))
 
     suspects = with_sources([bad]).intersection(visible) - {bad}
     while suspects:

@@ -101,7 +101,10 @@ NO_OUTPUTS = Verdict(failed=True, error=math.inf, raw_error=math.inf)  # of a ru
 def judge(pairs: Sequence[Pair], names: Collection[str], policy: Policy) -> Verdict:
     """Compare the named outputs on each case, whole and slice by slice. The worst case counts."""
     pooled = _pooled_errors(pairs, names)
-    return worst_of([_judge_case(pair, names, policy, pooled if pair.case.is_random_draw else {}) for pair in pairs])
+    verdicts = [_judge_case(pair, names, policy, pooled if pair.case.is_random_draw else {}) for pair in pairs]
+    if not all(pair.case.is_generated for pair in pairs):  # what a sample has judged is not left unjudged
+        verdicts = [v._replace(unjudged=()) if p.case.is_generated else v for p, v in zip(pairs, verdicts, strict=True)]
+    return worst_of(verdicts)
 
 
 def worst_of(verdicts: Sequence[Verdict]) -> Verdict:

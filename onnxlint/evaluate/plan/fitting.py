@@ -15,6 +15,7 @@ from onnxlint.model.errors import MisfitError
 from onnxlint.runtime.emulation.emitter import carrier
 from onnxlint.runtime.emulation.halves import rounded
 from onnxlint.runtime.emulation.runner import Feed
+from onnxlint.runtime.failures import Failure
 from onnxlint.runtime.inputs.completion import completed
 from onnxlint.runtime.inputs.draws import Inputs
 from onnxlint.runtime.inputs.ports import Port
@@ -52,6 +53,26 @@ def fitted(sample: RawSample, inputs: Inputs) -> Case:
     unrounded = {name: feed for name, feed in exact.items() if _was_rounded(feed, feeds[name])}
     feeds = completed(inputs, feeds) if missing else feeds
     return Case(feeds, Trust.SAMPLE, sample.label, unrounded=unrounded, completed=tuple(missing))
+
+
+def demand_fit(case: Case, ports: Sequence[Port], failure: Failure) -> None:
+    """Raise `MisfitError` if a sample that the model fails on is incomplete, or gives one axis two sizes."""
+    sizes: dict[str, set[int]] = {}
+    for port in ports:
+        if isinstance(feed := case.feeds[port.value.name], np.ndarray):
+            for dim, size in zip(port.dims or (), feed.shape, strict=False):
+                if isinstance(dim, str) and dim.isidentifier():
+                    sizes.setdefault(dim, set()).add(size)
+    clashes = [name for name, found in sizes.items() if len(found) > 1]
+    if case.completed or clashes:
+        flaw = (
+            f"to which {len(case.completed):,} generated inputs were added"
+            if case.completed
+            else f"in which the axis `{clashes[0]}` has several sizes"
+        )
+        raise MisfitError(
+            f"the model fails on the sample {case.label}, {flaw}: {failure.detail}; it wants {wanted(ports)}"
+        )
 
 
 def _misnamed(missing: Sequence[str], unused: Collection[str]) -> list[str]:

@@ -22,7 +22,7 @@ from onnxlint.runtime.inputs.roles import Meaning
 log = logging.getLogger(__name__)
 # A convolution also accepts far less, but a norm over the one position that is then left says nothing.
 TOKENS, _PIXELS, _SECOND_OF_SOUND = 64, 224, 16_000
-_ANY_RANK = 3
+ANY_RANK = 3
 _UNPADDED = 0.25  # of a padded signal: a short clip in a long window
 _SHORTEST_SIGNAL = 32  # a shorter axis holds features, not time or pixels
 # Normal noise reaches about five times as far as a picture in 0..1. A model whose outputs grow far more than that was
@@ -198,7 +198,7 @@ def _usual_length(program: Program, inputs: Inputs) -> int:
     """Sound is a row of floats that is filtered, and an image a plane of them."""
     if not has_filters(program):
         return TOKENS
-    for port, role, layout in zip(inputs.ports, inputs.roles, inputs.layouts.at(_ANY_RANK), strict=True):
+    for port, role, layout in zip(inputs.ports, inputs.roles, inputs.layouts.at(ANY_RANK), strict=True):
         axes = [axis for axis in layout if axis not in (Axis.BATCH, 1)]
         if role.meaning is Meaning.DATA and port.type in ALL_FLOATS and axes == [Axis.LENGTH]:
             return _SECOND_OF_SOUND

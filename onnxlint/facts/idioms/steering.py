@@ -33,6 +33,30 @@ def sized_by_data(facts: Facts) -> set[Value]:
     return _downstream([*durations(facts), *(value for node in nodes for value in node.outputs)])
 
 
+def computed_from_inputs(facts: Facts) -> set[Value]:
+    """The values that depend on the inputs' numbers, and not only on their sizes."""
+
+    def results(value: Value) -> Iterator[Value]:
+        for use in (use for use in value.uses if use.node.op not in traits.IGNORES_TYPE):
+            owner = use.node.scope.owner  # what a subgraph reads may reach any of its owner's results
+            yield from (*use.node.outputs, *carried_to(use), *(owner.outputs if owner else ()))
+
+    return set(closure((value for value in facts.program.main.inputs if not value.stored_type), results))
+
+
+def shaped_by_numbers(facts: Facts) -> set[Value]:
+    """The values whose shapes may depend on the inputs' numbers: by a setting, a branch or an op such as NonZero."""
+    from_inputs = computed_from_inputs(facts)
+
+    def is_steered(node: Node) -> bool:
+        if traits.has(node.op, "sized by data") or (node.bodies and not node.is_call):
+            return not from_inputs.isdisjoint(node.inputs)
+        settings = traits.record(node.op).settings
+        return any(node.input(slot) in from_inputs for slot, kind in settings.items() if kind not in ("index", "mask"))
+
+    return _downstream([value for node in facts.program.nodes() if is_steered(node) for value in node.outputs])
+
+
 def timed_by_data(facts: Facts) -> set[Value]:
     """The values that come after a duration or a phase, and so move in time with the least error in it."""
     return _downstream([*durations(facts), *phases(facts)])

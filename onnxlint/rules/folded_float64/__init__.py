@@ -158,6 +158,11 @@ def _is_exact(context: Context, value: Value) -> bool:
     return context.constants.fits(value, "float32", Fit.EXACT)
 
 
+def _is_widened_float32(context: Context, value: Value) -> bool:
+    """Whether it has float32's rounding, as 0.10000000149 does. A number such as 2 or 0.5 is exact in any float."""
+    return _is_exact(context, value) and not context.constants.fits(value, "float16", Fit.EXACT)
+
+
 def _remark(context: Context, value: Value) -> str:
     return "exact in float32" if _is_exact(context, value) else ""
 
@@ -165,6 +170,6 @@ def _remark(context: Context, value: Value) -> str:
 def _cause(context: Context, value: Value) -> str:
     if value.node and producers.is_pytorch(context.program.model.proto):
         return "TorchScript exports a Python number as float64; write it as a tensor with a dtype"
-    if _is_exact(context, value):
-        return "exact in float32, so probably a `value_float` that onnx-graphsurgeon or onnxslim folded"
-    return "float64 comes from NumPy's default type, or from folding in onnx-graphsurgeon or onnxslim"
+    if _is_widened_float32(context, value):
+        return "it is a float32 number to the last digit, so probably a `value_float` that a constant folder widened"
+    return "float64 is NumPy's default type, and what some constant folders make of a `value_float`"

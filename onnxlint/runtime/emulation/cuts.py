@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import tensors
 from onnxlint.runtime.failures import Cause, RunError
@@ -67,6 +68,11 @@ def nodes_of(program: Program, cut: Cut) -> list[Node]:
 def reads(node: Node) -> list[Value]:
     """The values of its own scope that a node or its subgraphs read."""
     return [value for value in (*node.inputs, *node.captures) if value.name]
+
+
+def sources_of(values: Iterable[Value]) -> list[Value]:
+    """The values, and all of their scope that they are computed from, nearest first."""
+    return closure(values, lambda value: reads(value.node) if value.node else ())
 
 
 def with_nested(nodes: Iterable[Node]) -> Iterator[Node]:

@@ -7,7 +7,7 @@ left, ONNX Runtime keeps those pairs. Without them, the same graph is the model'
 Every value gets a new name, and each call of a function is replaced by its body, which may have other types at each.
 """
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -31,6 +31,7 @@ from onnxlint.runtime.emulation.packed import Packed
 from onnxlint.runtime.emulation.probes import Inside, Peaks, Probes
 from onnxlint.runtime.emulation.quantizers import RUNTIME_ATTRIBUTES, QuantizedOps
 from onnxlint.runtime.emulation.weights import Weights
+from onnxlint.runtime.extensions import libraries
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.typecheck.checker import Typing
 
@@ -60,6 +61,7 @@ class Overrides(NamedTuple):
     sums_in_16_bits: frozenset[str] = frozenset()  # where these ops round, their inner sums do too
     is_probed: bool = False  # the peak of each float that is computed is returned too
     not_finite: Container[Value | Inside] = ()  # of these, that is the peak of the finite numbers
+    shapes_of: Sequence[Value] = ()  # the shapes of these tensors of the main graph are returned too
     unquantized: frozenset[Node] = frozenset()  # the quantisers of these nodes are left out
     keeps_ranges: bool = False  # but they still clip
     saturates: bool = False  # integer products do as on x86 without VNNI; otherwise they are exact on any CPU
@@ -76,6 +78,8 @@ class Emulation(NamedTuple):
     roundings: int  # with none, the emulation is its own twin
     is_random: bool
     peaks: Peaks | None
+    shapes: dict[Value, str]  # the outputs that hold the shapes which were asked for
+    nodes: dict[str, Node]  # by the names of their copies
 
 
 def emulate(
@@ -111,6 +115,7 @@ class _Emitter:
         self.inner_peaks: dict[Scope, Peaks | None] = {}
         self.packed: dict[Value, Packed] = {}
         self.roundings = self.seeds = 0
+        self.copied: dict[str, Node] = {}
         self.quantized = None
         if is_quantized(self.program):
             self.quantized = QuantizedOps(
@@ -127,15 +132,18 @@ class _Emitter:
         fed, returned = values_named(self.program, cut.inputs), values_named(self.program, cut.outputs)
         graph.name = "emulation"
         inputs = [self._add_input(value) for value in fed]
-        self._add_nodes(nodes_of(self.program, cut))
+        watched = self.overrides.shapes_of
+        needed = cut if cut.outputs else cut._replace(outputs=tuple(value.name for value in watched))
+        self._add_nodes(nodes_of(self.program, needed))
+        shapes = {v: self.builder.node(graph, "Shape", self.names[v]) for v in watched if self.names.get(v)}
         outputs = [self._add_output(value) for value in returned]
         peaks = self.probes[main].joined()
-        graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys(outputs))
+        graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys((*outputs, *shapes.values())))
         if peaks:
             graph.output.add(name=peaks.name)
         for domain, version in self.opsets.items():
             self.model.opset_import.add(domain=domain, version=version)
-        return Emulation(self.model, inputs, outputs, self.roundings, self.seeds > 0, peaks)
+        return Emulation(self.model, inputs, outputs, self.roundings, self.seeds > 0, peaks, shapes, self.copied)
 
     def _add_input(self, value: Value) -> str:
         if (type_ := self.type_of(value)) is None:
@@ -200,7 +208,7 @@ class _Emitter:
         for node in nodes:
             if node.is_call:
                 self._add_call(node)
-            elif is_unknown(node):
+            elif is_unknown(node) and not libraries.get():
                 raise RunError(Cause.UNKNOWN_OP, node.op)
             elif not (node.outputs and is_stored(node.outputs[0])):
                 self._add_operator(node)
@@ -262,6 +270,8 @@ class _Emitter:
         self.opsets.setdefault(domain, node.scope.opsets.get(domain, 1))
         outputs = [value.name and self._fresh() for value in node.outputs]
         proto = NodeProto(op_type=op or node.proto.op_type, domain=domain, input=inputs, output=outputs)
+        proto.name = f"node_{len(self.copied)}"
+        self.copied[proto.name] = node
         for written in node.proto.attribute:
             attribute = node.scope.resolve(written)  # a caller may leave one out
             is_dropped = written.name == _COARSER_KERNEL or (op and written.name in RUNTIME_ATTRIBUTES)
@@ -272,7 +282,7 @@ class _Emitter:
         return outputs
 
     def _with_inner_sum(self, kernel: Kernel) -> str:
-        """The node's first result, as a kernel gives it that adds up in 16 bits, if the overrides has one."""
+        """The node's first result, as a kernel gives it that adds up in 16 bits, if the target has one."""
         node = kernel.node
         if self.overrides.is_probed and (inner := inner_sum(kernel)):
             self._watch(node, Inside(node.outputs[0]), inner.total)

@@ -9,12 +9,14 @@ from typing import Any
 from google.protobuf.message import EncodeError
 from numpy.typing import NDArray
 
-from onnxlint.ir.graph import Value
+from onnxlint.ir.graph import Node, Value
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
+from onnxlint.model.proto import ModelProto
 from onnxlint.runtime.emulation.cuts import Cut, whole
 from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Emulation, Overrides, Rounding, emulate, everywhere
 from onnxlint.runtime.emulation.probes import Inside
 from onnxlint.runtime.emulation.weights import Weights
+from onnxlint.runtime.extensions import libraries
 from onnxlint.runtime.failures import Cause, Failure, RunError
 from onnxlint.runtime.worker.sandbox import SECONDS, sandbox
 from onnxlint.typecheck.checker import Typing
@@ -24,6 +26,7 @@ Feeds = Mapping[str, Feed]
 Outputs = dict[str, list[NDArray[Any]]]  # one array for a tensor, any number for a container
 
 _OLDEST_OPSET = 7  # that ONNX Runtime has kernels for
+_FAILING_NODE = r"Name:'(node_\d+)' Status Message: "
 _keys = count()
 
 
@@ -45,68 +48,97 @@ def open_runner(
             yield runner
 
 
-class Runner:
+class NodeError(RunError):
+    """A run that fails at a known node."""
+
+    def __init__(self, node: Node, detail: str) -> None:
+        super().__init__(Cause.RUN_FAILED, f"{node.op} `{node.label}`: {detail}")
+        self.node, self.words = node, detail
+
+
+def serialized(model: ModelProto) -> bytes:
+    with suppress(EncodeError):  # how protobuf refuses a message past its limit, if it does
+        if len(data := model.SerializeToString()) <= MAX_FILE_BYTES:
+            return data
+    raise RunError(Cause.LARGE, "its graph alone passes protobuf's limit")
+
+
+class Session:
+    """The handle of a session in the worker. Its methods raise `RunError`."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._weights, self._key = weights, next(_keys)
+        self._worker: object = None  # the process that holds the session
+
+    def is_open(self) -> bool:
+        return sandbox.process is not None and sandbox.process is self._worker and sandbox.process.poll() is None
+
+    def open(self, task: str, model: bytes, *settings: Any, seconds: float) -> None:
+        self.call(task, model, self._weights.folder, libraries.get(), *settings, seconds=max(seconds, SECONDS))
+        self._worker = sandbox.process
+
+    def call(self, task: str, *arguments: Any, seconds: float = SECONDS) -> Any:
+        """Run a task of the worker's on this session."""
+        answer = sandbox.call(task, self._key, *arguments, seconds=seconds, weights=self._weights.disk_bytes)
+        if isinstance(answer, Failure):
+            raise RunError(*answer)
+        return answer
+
+    def close(self) -> None:
+        """The session has to go before its files can, on Windows."""
+        if self.is_open():
+            with suppress(RunError):
+                self.call("sessions.close")
+
+
+class Runner(Session):
     def __init__(self, cut: Cut, emulation: Emulation, weights: Weights, is_optimized: bool = False) -> None:
-        self.cut, self._is_optimized = cut, is_optimized
+        super().__init__(weights)
+        self.cut, self._emulation, self._is_optimized = cut, emulation, is_optimized
         self.rounds = emulation.roundings > 0
         self.peaks: dict[Value | Inside, float] = {}  # of the last run, if it was probed
-        self._emulation, self._weights = emulation, weights
-        self._key = next(_keys)
-        self._worker: object = None  # the process that holds the session
+        self.shapes: dict[Value, tuple[int, ...]] = {}  # likewise
 
     def run(self, feeds: Feeds, seconds: float = SECONDS) -> Outputs:
         """16-bit values go in and come out as float32. Inputs are taken as they are, so round them first."""
         emulation = self._emulation
         # A session's random numbers go on from run to run, so only a new one repeats them.
-        if not self._is_open() or emulation.is_random:
-            self._open(max(seconds, SECONDS))
+        if not self.is_open() or emulation.is_random:
+            self._open(seconds)
         renamed = {new: feeds[name] for name, new in zip(self.cut.inputs, emulation.inputs, strict=True)}
-        wanted = [*emulation.outputs, emulation.peaks.name] if emulation.peaks else emulation.outputs
+        wanted = [*emulation.outputs, *emulation.shapes.values(), *([emulation.peaks.name] if emulation.peaks else [])]
         try:
-            results = self._call("sessions.run", self._key, renamed, wanted, seconds=seconds)
+            results = self.call("sessions.run", renamed, wanted, seconds=seconds)
         except RunError as error:
-            raise RunError(error.failure.cause, self._with_own_names(error.failure.detail)) from error
+            raise self._in_own_terms(error.failure) from error
         if emulation.peaks:
             self.peaks = dict(zip(emulation.peaks.values, results.pop()[0].tolist(), strict=True))
-        return dict(zip(self.cut.outputs, results, strict=True))
+        shapes = results[len(emulation.outputs) :]
+        self.shapes = {value: tuple(shape.tolist()) for value, (shape,) in zip(emulation.shapes, shapes, strict=True)}
+        return dict(zip(self.cut.outputs, results, strict=False))
 
-    def _with_own_names(self, message: str) -> str:
-        """ONNX Runtime knows the inputs only by their names in the emulation."""
+    def _in_own_terms(self, failure: Failure) -> RunError:
+        """ONNX Runtime knows the inputs and the nodes only by their names in the emulation."""
         names = dict(zip(self._emulation.inputs, self.cut.inputs, strict=True))
-        return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), message)
-
-    def close(self) -> None:
-        """The session has to go before its files can, on Windows."""
-        if self._is_open():
-            with suppress(RunError):
-                self._call("sessions.close", self._key)
-
-    def _is_open(self) -> bool:
-        return sandbox.process is not None and sandbox.process is self._worker and sandbox.process.poll() is None
+        detail = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), failure.detail)
+        # For a subgraph it names the owner first, and then the node itself.
+        place = list(re.finditer(_FAILING_NODE, detail))[-1:]
+        if failure.cause is Cause.RUN_FAILED and place and (node := self._emulation.nodes.get(place[0][1])):
+            return NodeError(node, detail[place[0].end() :])
+        return RunError(failure.cause, re.sub(_FAILING_NODE, "", detail))
 
     def _open(self, seconds: float) -> None:
         model = self._emulation.model
-        data = None
-        with suppress(EncodeError):  # how protobuf refuses a message past its limit, if it does
-            data = model.SerializeToString()
-        if data is None or len(data) > MAX_FILE_BYTES:
-            raise RunError(Cause.LARGE, "its graph alone passes protobuf's limit")
+        data = serialized(model)
         if model.opset_import[0].version < _OLDEST_OPSET:
-            data = self._call("conversions.upgrade", data, _OLDEST_OPSET)
-        is_probed = self._emulation.peaks is not None
-        self._call(
-            "sessions.open_emulation",
-            self._key,
-            data,
-            self._weights.folder,
-            is_probed,
-            self._is_optimized,
-            seconds=seconds,
-        )
-        self._worker = sandbox.process
-
-    def _call(self, task: str, *arguments: Any, seconds: float = SECONDS) -> Any:
-        answer = sandbox.call(task, *arguments, seconds=seconds, weights=self._weights.disk_bytes)
-        if isinstance(answer, Failure):
-            raise RunError(*answer)
-        return answer
+            data = sandbox.call("conversions.upgrade", data, _OLDEST_OPSET)
+            if isinstance(data, Failure):
+                raise RunError(*data)
+        try:
+            self.open(
+                "sessions.open_emulation", data, self._emulation.peaks is not None, self._is_optimized, seconds=seconds
+            )
+        except RunError as error:
+            nodes = self._emulation.nodes
+            detail = re.sub(r"node_\d+", lambda n: nodes[n[0]].label if n[0] in nodes else n[0], error.failure.detail)
+            raise RunError(error.failure.cause, detail) from error

@@ -56,9 +56,13 @@ class Weights:
 
     def for_initializer(self, tensor: TensorProto) -> TensorProto:
         """A nameless copy. A large one keeps its type, and may refer to a file."""
+        return self.widened(tensor) if tensors.count(tensor) <= tensors.SMALL else self.as_stored(tensor)
+
+    def as_stored(self, tensor: TensorProto) -> TensorProto:
+        """A nameless copy in the tensor's own type. A large one may refer to a file."""
         size = tensors.byte_size(tensor)
         if tensors.count(tensor) <= tensors.SMALL:  # shape inference reads these, and only inline
-            return self.widened(tensor)
+            return self._inline(tensor)
         # A large model needs files anyway, so nothing is copied that one holds.
         place = self._in_place(tensor) if self.model.source.size > INLINE_BYTES else None
         fits = not place and self._inline_bytes + size <= INLINE_BYTES

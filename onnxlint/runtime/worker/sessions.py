@@ -1,7 +1,7 @@
 """In the worker: ONNX Runtime sessions. The parent has turned off its telemetry."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,38 +14,58 @@ from onnxlint.runtime.failures import Cause, Failure
 _NO_MEMORY = re.compile(r"bad_alloc|bad allocation|Failed to allocate|Cannot allocate memory")
 # Outputs are copied to the parent, whose memory has no limit of its own.
 _MOST_OUTPUT_BYTES = 1 << 29
+CPU = "CPUExecutionProvider"
 _WIDENS_WEIGHTS = "FuseFp16InitializerToFp32NodeTransformer"  # it would hold them all in float32
 _open: dict[int, Any] = {}
 
 
-def load(model: bytes, folder: str | None, optimize: bool, keeps_weights_narrow: bool = False) -> Failure | None:
+def load(
+    model: bytes, folder: str | None, libraries: Sequence[str], optimize: bool, keeps_weights_narrow: bool = False
+) -> Failure | None:
     """`folder` is given if weights lie on disk."""
-    options = _options(folder, optimize=optimize)
+    options = options_for(folder, libraries, optimize=optimize)
     if keeps_weights_narrow:
         options.add_session_config_entry("optimization.disable_specified_optimizers", _WIDENS_WEIGHTS)
     try:
-        onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+        onnxruntime.InferenceSession(model, options, providers=[CPU], enable_fallback=False)
     except Exception as error:  # its error types share no base
         return _failure(error, Cause.REFUSED)
     return None
 
 
 def open_emulation(
-    key: int, model: bytes, folder: str | None, is_probed: bool = False, optimize: bool = False
+    key: int, model: bytes, folder: str | None, libraries: Sequence[str], is_probed: bool, optimize: bool
 ) -> Failure | None:
     """Keep a session under `key`. `folder` is given if weights lie on disk."""
-    options = _options(folder, optimize=optimize)  # an optimiser drops the Casts that round
+    options = options_for(folder, libraries, optimize=optimize)  # an optimiser drops the Casts that round
     # Each of these holds on to the memory of values that are no longer needed.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
     if folder or is_probed:
         # The default order would widen every weight before the first is used, and take the peaks last.
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    return keep(key, model, options)
+
+
+def open_as_shipped(key: int, model: bytes, folder: str | None, libraries: Sequence[str]) -> Failure | None:
+    """Keep a session with the default optimisations under `key`."""
+    return keep(key, model, options_for(folder, libraries, optimize=True))
+
+
+def keep(key: int, model: bytes, options: Any, providers: Sequence[str] | None = (CPU,)) -> Failure | None:
+    """Load a model, and keep its session under `key`. With no `providers`, those in the options count."""
     try:
-        _open[key] = onnxruntime.InferenceSession(
-            model, options, providers=["CPUExecutionProvider"], enable_fallback=False
-        )
+        _open[key] = onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=False)
     except Exception as error:
         return _failure(error, Cause.REFUSED)
+    return None
+
+
+def try_library(path: str) -> str | None:
+    """Why a library of custom ops does not load, if it does not."""
+    try:
+        options_for(None, [path], optimize=False)
+    except Exception as error:
+        return brief(error)
     return None
 
 
@@ -67,16 +87,20 @@ def close(key: int) -> None:
 def brief(error: Exception) -> str:
     message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : |\S*onnxruntime\S*\.(cc|h):\d+ ", "", str(error))
     # What names the C++ function, or a node of the emulation, tells a user nothing.
+    message = re.sub(r"(\w+ )?onnxruntime::.* was false\. (?=\S)", "", message)
     message = re.sub(r"onnxruntime::[\w:]+\([^()]*\)( const)? |Name:'' Status Message: ", "", message)
+    message = re.sub(r"(virtual )?\S+ \[ONNXRuntimeError\] : \d+ : \w+ : ", "", message)
     return " ".join(message.split())[:600] or type(error).__name__
 
 
-def _options(folder: str | None, *, optimize: bool) -> Any:
+def options_for(folder: str | None, libraries: Sequence[str], *, optimize: bool) -> Any:
     options = onnxruntime.SessionOptions()
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
+    for path in libraries:
+        options.register_custom_ops_library(path)
     if folder:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         # Prepacking would copy every weight. Without it, the memory pattern is planned for the initializers too,

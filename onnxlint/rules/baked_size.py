@@ -1,0 +1,74 @@
+"""An axis is declared open, but the graph holds the size that it was traced with.
+
+The model is run at half, twice and three times a size that works. It fires if all of those fail at a Reshape with a
+constant target, if the size spills into another axis of an output, or if the model ignores all that is added.
+
+**Why:** a tracer records `len(x)`, `int(x.shape[0])` or a Python loop as constants, and an axis that is opened by
+editing the file leaves every Reshape as it was. The model passes a test at the traced size, and at no other.
+
+**Example:**
+
+```onnx
+g (float[batch, 2, 2] x) => (float[batch, 4] y) <int64[2] flat = {1, 4}> { y = Reshape(x, flat) }
+```
+
+**Fix:** unsafe. Each such Reshape takes the size from its input. It is offered only if the model then runs at other
+sizes, and gives on a longer batch what the original gives on each part. Along an axis whose positions affect each
+other, as in attention, there is nothing to compare with, so another constant may still hold the size.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from onnxlint.ir.graph import Use
+from onnxlint.model.proto import TensorProto
+from onnxlint.precision.requirements import Change
+from onnxlint.rules.base import Context, Diagnostic, Fix
+
+if TYPE_CHECKING:
+    from onnxlint.evaluate.running.baked import BakedSize
+
+_HOW_TO_EXPORT = (
+    "export with `dynamic_shapes` (or `dynamic_axes`) and an example size above 1, and take no `len(x)` or `int()` "
+    "of a size; if only one size is meant, declare that one"
+)
+
+
+def check(context: Context) -> Iterator[Diagnostic]:
+    run = context.evidence.run
+    for found in run.baked.sizes if run else ():
+        node = found.node
+        yield Diagnostic(
+            f"{found.axis.words} is declared open, but {_symptom(found)}",
+            context.program.main,
+            node,
+            subject=found.axis.places[0][0],
+            aspect=f"axis {found.axis.places[0][1]}",
+            fix=opening_fix(context) if found.is_repaired else None,
+            no_fix=None if found.is_repaired else "no change to its Reshapes could be verified at other sizes",
+            notes=(_HOW_TO_EXPORT,),
+        )
+
+
+def _symptom(found: "BakedSize") -> str:
+    from onnxlint.evaluate.running.baked import Symptom
+
+    output = found.output.name if found.output else ""
+    if found.symptom is Symptom.FAILS:
+        return f"a Reshape has a constant target, so the model runs only if that size is {found.size}"
+    if found.symptom is Symptom.SPILLS:
+        return f"a Reshape has a constant target, so a larger size spills into another axis of `{output}`"
+    return f"`{output}` keeps its size, and all that is added along the axis is ignored"
+
+
+def opening_fix(context: Context) -> Fix:
+    assert context.evidence.run
+    targets = context.evidence.run.baked.targets
+    operands = {
+        Use(node, 1): TensorProto(data_type=TensorProto.INT64, dims=[len(target)], int64_data=target)
+        for node, target in targets.items()
+    }
+    which = "the Reshape takes" if len(targets) == 1 else f"{len(targets):,} Reshapes take"
+    return Fix(
+        f"{which} the size from the data", Change(operands=operands), unsafe="another constant may hold the size too"
+    )

@@ -1,0 +1,77 @@
+"""The file holds stack traces or paths from the machine that exported it.
+
+**Why:** PyTorch's exporters store a trace with each node. It shows user names, folders and lines of source code to
+whoever gets the model, and can be larger than the graph.
+
+**Example:**
+
+```onnx
+<doc_string: "trained on /home/ada/data/train.yaml">
+g (float[2] x) => (float[2] y) { y = Relu(x) }
+```
+
+**Fix:** traces are removed, and a path in a home folder is cut to its last part. Other metadata stays. It is unsafe
+if the model's own `metadata_props` change, since a program may read those.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from onnxlint.model.proto import ModelProto, set_text, text
+from onnxlint.model.walk import all_graphs, subgraphs
+from onnxlint.precision.requirements import Change
+from onnxlint.rules.base import Context, Diagnostic, Fix
+
+# A frame as Python prints it, with its indented line of source, or as TorchScript does.
+_FRAME = re.compile(
+    r'(?m)^[ \t]*File "[^"\n]+", line \d+.*\n?(?:[ \t]+(?!File ").*\n?)*|^.*\.py(?:\(\d+\):|:\d+:\d+).*\n?'
+)
+_HOME_FOLDERS = re.compile(r"(?<![\w.:/])(?:/home|/Users|/root|[A-Za-z]:[\\/]+Users)[\\/]+(?:[^\s\\/'\"]+[\\/]+)*")
+
+
+def check(context: Context) -> Iterator[Diagnostic]:
+    model = context.program.model.proto
+    texts = [words for message in _messages(model) for words in _texts(message)]
+    if not (traces := [words for words in texts if _cleaned(words) != words]):
+        return
+    is_read = any(_cleaned(text(entry.value)) != text(entry.value) for entry in model.metadata_props)
+    size = sum(len(words) - len(_cleaned(words)) for words in traces)
+    yield Diagnostic(
+        f"the file holds {size:,} characters of stack traces or local paths",
+        context.program.main,
+        subject="metadata",
+        fix=Fix(
+            "remove them", Change(amend=_clean), unsafe="a program may read the model's metadata" if is_read else None
+        ),
+    )
+
+
+def _cleaned(words: str) -> str:
+    return _HOME_FOLDERS.sub("", _FRAME.sub("", words))
+
+
+def _messages(model: ModelProto) -> Iterator[Any]:
+    """All that has a `doc_string` and `metadata_props`."""
+    in_functions = [node for function in model.functions for node in function.node]
+    roots = [model.graph, *(g for node in in_functions for attribute in node.attribute for g in subgraphs(attribute))]
+    yield from (model, *model.functions, *in_functions)
+    for graph in (graph for root in roots for graph in all_graphs(root)):
+        yield from (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer)
+
+
+def _texts(message: Any) -> list[str]:
+    return [text(message.doc_string), *(text(entry.value) for entry in message.metadata_props)]
+
+
+def _clean(model: ModelProto) -> None:
+    for message in _messages(model):
+        if (words := _cleaned(text(message.doc_string))) != text(message.doc_string):
+            set_text(message, "doc_string", *filter(str.strip, [words]))
+        for index, entry in reversed(list(enumerate(message.metadata_props))):
+            if (words := _cleaned(text(entry.value))) == text(entry.value):
+                continue
+            if words.strip():
+                set_text(entry, "value", words)
+            else:
+                del message.metadata_props[index]

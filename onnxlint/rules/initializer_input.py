@@ -1,0 +1,55 @@
+"""Weights are listed as inputs.
+
+A single number with a default, such as a threshold, is no finding. Nor is a model before IR 4, which has to list them.
+
+**Why:** a caller may then replace them, so ONNX Runtime folds and fuses nothing that reads them, and warns of each.
+
+**Example:**
+
+```onnx
+g (float[1, 2] x, float[2, 1] w = {1, 2}) => (float[1, 1] y) { y = MatMul(x, w) }
+```
+
+**Fix:** unsafe, since a caller may feed one. They are taken off the list of inputs.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+from onnxlint.ir.graph import Value
+from onnxlint.model import tensors
+from onnxlint.model.proto import ModelProto, text
+from onnxlint.precision.requirements import Change
+from onnxlint.rules.base import Context, Diagnostic, Fix
+
+
+def check(context: Context) -> Iterator[Diagnostic]:
+    main = context.program.main
+    listed = [value for value in main.inputs if value.tensor is not None]
+    if not context.program.model.has_overridable_inputs or not any(map(_is_layer_weight, listed)):
+        return
+    # An exporter that lists every initializer meant none of them as a setting.
+    weights = [value for value in listed if len(listed) == len(main.initializers) or _count(value) > 1]
+    others = f" and {len(weights) - 1:,} more are listed as inputs" if len(weights) > 1 else " is listed as an input"
+    change = Change(amend=partial(_unlist, {value.name for value in weights}))
+    yield Diagnostic(
+        f"the weight `{weights[0].name}`{others}, which keeps a runtime from optimising",
+        main,
+        subject="inputs",
+        fix=Fix("take the weights off the list of inputs", change, unsafe="a caller may feed one of them"),
+        notes=("export with `keep_initializers_as_inputs=False`",),
+    )
+
+
+def _count(value: Value) -> int:
+    return 0 if value.tensor is None else tensors.count(value.tensor)
+
+
+def _is_layer_weight(value: Value) -> bool:
+    return value.tensor is not None and len(value.tensor.dims) > 1 and _count(value) > 1
+
+
+def _unlist(names: set[str], model: ModelProto) -> None:
+    for index in reversed(range(len(model.graph.input))):
+        if text(model.graph.input[index].name) in names:
+            del model.graph.input[index]

@@ -1,0 +1,61 @@
+"""A run contradicts a declared shape.
+
+It fires if an output has another rank or fixed size than it declares, and if an inner declaration makes ONNX Runtime
+fail or return other numbers. An output that only reuses the name of an input's axis is no finding.
+
+**Why:** ONNX Runtime believes declarations. It warns at each run, refuses a buffer that is bound to the output, folds
+a Shape to the declared size, and reuses memory for values whose axes have the same names.
+
+**Example:**
+
+```onnx
+g (float[batch, 3] x) => (float[8, 3] y) { y = Relu(x) }
+```
+
+**Fix:** an output declares what it really gives, and an inner value that is contradicted declares no shape.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from onnxlint.precision.requirements import Change
+from onnxlint.rules.base import Context, Diagnostic, Fix
+
+if TYPE_CHECKING:
+    from onnxlint.evaluate.running.stale import StaleShape
+
+_OF_OUTPUT = "ONNX Runtime warns at each run, and refuses a bound buffer; with `dynamic_axes`, list the outputs too"
+_OF_INNER = "after editing a graph or its inputs, drop its `value_info` and infer the shapes again"
+
+
+def check(context: Context) -> Iterator[Diagnostic]:
+    if (run := context.evidence.run) is None or not run.stale:
+        return
+    corrected = [f"declare `{name}` as {_shape(dims)}" for name, dims in run.correction.outputs.items()]
+    summary = "; ".join(corrected[:2] + ["and so on"] * (len(corrected) > 2)) or "drop the inner shapes that are wrong"
+    fix = Fix(summary, Change(amend=run.correction.apply_to), unsafe=None)
+    for found in run.stale:
+        yield Diagnostic(
+            _message(found),
+            context.program.main,
+            found.value.node if found.value else None,
+            origin=found.value,
+            fix=fix,
+            notes=(_OF_INNER if found.harm else _OF_OUTPUT,),
+            severity="error" if found.breaks_sample else None,
+        )
+
+
+def _message(found: "StaleShape") -> str:
+    from onnxlint.evaluate.plan.planner import shapes_of
+
+    inputs = shapes_of(found.seen.case.feeds) if found.seen else ""
+    on = f" on {inputs}" if inputs else ""
+    if found.value is None:
+        return f"the shapes that are declared inside the model are wrong{on}, so ONNX Runtime {found.harm}"
+    message = f"`{found.value.name}` is declared as {_shape(found.declared)}, but is {_shape(found.actual)}{on}"
+    return f"{message}, so ONNX Runtime {found.harm}" if found.harm else f"the output {message}"
+
+
+def _shape(dims: Iterable[int | str]) -> str:
+    return f"[{', '.join(str(dim) or '?' for dim in dims)}]"

@@ -1,0 +1,71 @@
+"""A Dropout or a BatchNormalization is fixed in training mode.
+
+`--measure` turns it on too. A Dropout whose mode is an input, or whose ratio is 0, is no finding.
+
+**Why:** a model that is exported without `model.eval()` drops random numbers at each run, or normalises by the
+statistics of whatever batch it is given.
+
+**Example:**
+
+```onnx
+g (float[2] x) => (float[2] y) <float ratio = {0.5}, bool training = {1}> { y = Dropout(x, ratio, training) }
+```
+
+**Fix:** unsafe, since Monte Carlo dropout is meant. The node is put in inference mode.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+from onnxlint.ir.graph import Node, Use
+from onnxlint.model.proto import ModelProto, TensorProto, text
+from onnxlint.model.walk import all_graphs
+from onnxlint.precision.requirements import Change
+from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix
+
+_NOTE = "call `model.eval()` before the export"
+
+
+def check(context: Context) -> Iterator[Diagnostic]:
+    if context.program.model.proto.training_info:
+        return
+    for node in context.program.with_op("Dropout"):
+        if _drops(context, node):
+            false = TensorProto(data_type=TensorProto.BOOL, raw_data=b"\0")
+            yield _diagnostic(node, "drops random numbers at each run", Change(operands={Use(node, 2): false}))
+    for node in context.program.with_op("BatchNormalization"):
+        # Before opset 14, it is the further outputs that ask for training.
+        if node.outputs and (node.integer("training_mode") or any(value.name for value in node.outputs[1:])):
+            is_free = not node.scope.root.is_function and not any(
+                value.uses for value in node.outputs[1:] if value.name
+            )
+            change = Change(amend=partial(_to_inference, node.outputs[0].name)) if is_free else None
+            yield _diagnostic(node, "uses the statistics of each batch, and not those that it has learnt", change)
+
+
+def _drops(context: Context, node: Node) -> bool:
+    ratio, mode = node.input(1), node.input(2)
+    is_training = mode is not None and bool(context.constants.number(mode))
+    return bool(node.outputs) and is_training and (ratio is None or context.constants.number(ratio) != 0)
+
+
+def _diagnostic(node: Node, effect: str, change: Change | None) -> Diagnostic:
+    return Diagnostic(
+        f"{node.op} is in training mode, so it {effect}",
+        node.scope,
+        node,
+        node.outputs[0],
+        fix=Fix("put it in inference mode", change, unsafe=CHANGES_RESULTS) if change else None,
+        no_fix=None if change else "its running statistics are read, or it lies in a function",
+        notes=(_NOTE,),
+        cause=f"{node.op} is in training mode",
+    )
+
+
+def _to_inference(output: str, model: ModelProto) -> None:
+    for node in (node for graph in all_graphs(model.graph) for node in graph.node):
+        if node.op_type == "BatchNormalization" and node.output and text(node.output[0]) == output:
+            del node.output[1:]
+            for attribute in node.attribute:
+                if attribute.name == "training_mode":
+                    attribute.i = 0

@@ -1,0 +1,72 @@
+"""Run a model as its users do: the file as it is, with ONNX Runtime's default optimisations."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+import numpy as np
+
+from onnxlint.model.dtypes import element
+from onnxlint.model.errors import ModelError
+from onnxlint.model.proto import ModelProto, TensorProto, set_text, text
+from onnxlint.model.walk import all_tensors
+from onnxlint.runtime.emulation.emitter import carrier
+from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs, Session, serialized
+from onnxlint.runtime.emulation.weights import Weights
+from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.worker.sandbox import sandbox
+from onnxlint.typecheck.checker import Typing
+
+
+@contextmanager
+def open_as_shipped(
+    typing: Typing, amend: Callable[[ModelProto], None] | None = None, provider: str | None = None
+) -> Iterator["ShippedRunner"]:
+    """A runner for the model, or for what `amend` makes of it. This and its `run` raise `RunError`."""
+    model, main = typing.program.model, typing.program.main
+    for value in (*main.inputs, *main.exit.inputs):
+        type_ = element(typing.types.actual(value) or "")
+        if carrier(type_) != type_ and type_ != "float16" and not value.stored_type:
+            raise RunError(Cause.NO_INPUTS, f"NumPy has no {type_}, the type of `{value.name}`")
+    proto = ModelProto()
+    proto.CopyFrom(model.proto)
+    if amend:
+        amend(proto)
+    with sandbox.lock, closing(Weights(model)) as weights:
+        try:
+            for tensor in all_tensors(proto):
+                if tensor.data_location == TensorProto.EXTERNAL or model.payloads.of(tensor):
+                    name = text(tensor.name)
+                    tensor.CopyFrom(weights.as_stored(tensor))
+                    set_text(tensor, "name", name)
+        except ModelError as error:
+            raise RunError(Cause.MISSING_DATA, f"the model {error}") from error
+        except OSError as error:
+            raise RunError(Cause.UNAVAILABLE, f"weights cannot be copied to a temporary file: {error}") from error
+        with closing(ShippedRunner(typing, proto, weights, provider)) as runner:
+            yield runner
+
+
+class ShippedRunner(Session):
+    def __init__(self, typing: Typing, proto: ModelProto, weights: Weights, provider: str | None) -> None:
+        super().__init__(weights)
+        self._typing, self._proto, self._provider = typing, proto, provider
+
+    def run(self, feeds: Feeds, seconds: float) -> Outputs:
+        """As in an emulation, float16 goes in and comes out as float32."""
+        if not self.is_open():
+            task = "providers.open_on" if self._provider else "sessions.open_as_shipped"
+            self.open(task, serialized(self._proto), *filter(None, [self._provider]), seconds=seconds)
+        names = list(dict.fromkeys(value.name for value in self._typing.program.main.exit.inputs))
+        results = self.call(
+            "sessions.run", {name: self._fed(name, feeds[name]) for name in feeds}, names, seconds=seconds
+        )
+        return {
+            name: [array.astype(np.float32) if array.dtype == np.float16 else array for array in arrays]
+            for name, arrays in zip(names, results, strict=True)
+        }
+
+    def _fed(self, name: str, feed: Feed) -> Feed:
+        if element(self._typing.types.actual(self._typing.program.main.values[name]) or "") != "float16":
+            return feed
+        with np.errstate(over="ignore"):
+            return [part.astype(np.float16) for part in feed] if isinstance(feed, list) else feed.astype(np.float16)
