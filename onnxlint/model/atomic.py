@@ -9,27 +9,44 @@ from contextlib import contextmanager, suppress
 def replace_file(path: str, chunks: Iterable[bytes], before_rename: Callable[[], None] = lambda: None) -> None:
     """Write beside `path` and rename. Other hard links to the old file keep the old bytes."""
     path = os.path.realpath(path)
-    folder = os.path.dirname(path)
-    temporary = os.path.join(folder, f".onnxlint-{os.urandom(6).hex()}.tmp")
+    temporary = os.path.join(os.path.dirname(path), f".onnxlint-{os.urandom(6).hex()}.tmp")
+    try:
+        write_new(temporary, chunks, like=path)
+        before_rename()
+        rename(temporary, path)
+    finally:
+        with suppress(OSError):
+            remove(temporary)
+
+
+def write_new(path: str, chunks: Iterable[bytes], like: str | None = None) -> None:
+    """Create and sync a file, with the mode and owner of `like` if that exists."""
     file = None
     try:
-        file = open(temporary, "xb")  # noqa: SIM115 (a signal can land between a `with` block and its exit)
-        _copy_permissions(path, temporary)
+        file = open(path, "xb")  # noqa: SIM115 (a signal can land between a `with` block and its exit)
+        if like:
+            _copy_permissions(like, path)
         file.writelines(chunks)
         file.flush()
         os.fsync(file.fileno())
         file.close()
-        before_rename()
-        with _unlocked(path):
-            os.replace(temporary, path)
     finally:
         if file:
             with suppress(OSError):
                 file.close()  # Windows cannot delete an open file
-        with suppress(OSError), _unlocked(temporary):
-            os.unlink(temporary)
+
+
+def remove(path: str) -> None:
+    with _unlocked(path):
+        os.unlink(path)
+
+
+def rename(temporary: str, path: str) -> None:
+    """Rename over `path`, and sync the folder so that renames reach the disk in their order."""
+    with _unlocked(path):
+        os.replace(temporary, path)
     with suppress(OSError):  # Windows and some file systems cannot sync a folder
-        descriptor = os.open(folder, os.O_RDONLY)
+        descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:

@@ -1,65 +1,79 @@
-"""Give a model a data file of its own. No file that is already there is ever replaced, as others may point into it."""
+"""Lay out a model's large weights as one data file of its own."""
 
 import os
-from collections.abc import Callable, Iterator
-from itertools import count
-from typing import NamedTuple
+import re
+from collections.abc import Iterator
 
 from onnxlint.model import external, tensors
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import Stream
 from onnxlint.model.proto import ModelProto, TensorProto, set_text
-from onnxlint.model.splice import size_of, splice
+from onnxlint.model.splice import ByteProgress, reporting, size_of, splice
 from onnxlint.model.walk import all_tensors
 
 
-class OwnData(NamedTuple):
-    model: Model  # that refers to it
-    path: str
-    size: int
-    chunks: Callable[[], Iterator[bytes]]
-    exists: bool  # with this very content
+class OwnData:
+    """The external tensors and the converted weights of a model, in the order and at the offsets of their new file."""
+
+    def __init__(self, model: Model, progress: ByteProgress | None = None) -> None:
+        self._model, self._progress = model, progress
+        self._places: list[tuple[TensorProto, int]] = []  # each tensor, and its offset
+        self.size = 0
+        for tensor in self._moved(model.proto):
+            self.size += -self.size % external.ALIGNMENT
+            self._places.append((tensor, self.size))
+            self.size += tensors.byte_size(tensor)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._places
+
+    @property
+    def suffix(self) -> str:
+        """What follows the model's name, in the source's style: Transformers.js fetches only `.onnx_data`."""
+        locations = external.locations(self._model.original)
+        return "_data" if any(re.search(r"_data(_\d+)?$", location) for location in locations) else ".data"
+
+    def model(self, name: str) -> Model:
+        """The model that finds these weights in the file of this name."""
+        proto = ModelProto()
+        proto.CopyFrom(self._model.proto)
+        for tensor, (source, offset) in zip(self._moved(proto), self._places, strict=True):
+            tensor.ClearField("raw_data")
+            tensor.ClearField("external_data")
+            tensor.data_location = TensorProto.EXTERNAL
+            for key, text in (("location", name), ("offset", offset), ("length", tensors.byte_size(source))):
+                set_text(tensor.external_data.add(key=key), "value", str(text))
+        return self._model.edited(proto)
+
+    def reported_chunks(self) -> Iterator[bytes]:
+        """The file's content, with progress reported as it is taken."""
+        return reporting(self._chunks(), self.size, self._progress)
+
+    def is_held_by(self, path: str) -> bool:
+        if os.path.islink(path) or not os.path.isfile(path) or os.path.getsize(path) != self.size:
+            return False
+        with open(path, "rb") as file:
+            return all(file.read(len(chunk)) == chunk for chunk in self._chunks())
+
+    def _moved(self, proto: ModelProto) -> Iterator[TensorProto]:
+        for tensor in all_tensors(proto):
+            payload = self._model.payloads.of(tensor)
+            if tensor.data_location == TensorProto.EXTERNAL or (payload and isinstance(payload.content, Stream)):
+                yield tensor
+
+    def _chunks(self) -> Iterator[bytes]:
+        written = 0
+        for tensor, offset in self._places:
+            yield bytes(offset - written)
+            yield from _data(self._model, tensor)
+            written = offset + tensors.byte_size(tensor)
 
 
 def total_bytes(model: Model) -> int:
     """The size of the model with its external data."""
     return size_of(splice(model.source, model.payloads, model.original, model.proto)) + tensors.external_bytes(model)
-
-
-def with_own_data(model: Model, destination: str) -> OwnData:
-    """Move the external tensors and the converted weights to a file beside the destination."""
-    proto = ModelProto()
-    proto.CopyFrom(model.proto)
-    places: list[tuple[TensorProto, TensorProto, int]] = []  # each tensor, what it was, and its offset
-    size = 0
-    for tensor in all_tensors(proto):
-        payload = model.payloads.of(tensor)
-        if tensor.data_location == TensorProto.EXTERNAL or (payload and isinstance(payload.content, Stream)):
-            size += -size % external.ALIGNMENT
-            places.append((tensor, TensorProto.FromString(tensor.SerializeToString()), size))
-            size += tensors.byte_size(tensor)
-
-    def chunks() -> Iterator[bytes]:
-        written = 0
-        for _, source, offset in places:
-            yield bytes(offset - written)
-            yield from _data(model, source)
-            written = offset + tensors.byte_size(source)
-
-    names = (f"{destination}.data{f'_{number}' if number else ''}" for number in count())
-    path = next(name for name in names if not os.path.lexists(name) or _holds(name, size, chunks()))
-    for tensor, source, offset in places:
-        tensor.ClearField("raw_data")
-        tensor.ClearField("external_data")
-        tensor.data_location = TensorProto.EXTERNAL
-        for key, text in (
-            ("location", os.path.basename(path)),
-            ("offset", offset),
-            ("length", tensors.byte_size(source)),
-        ):
-            set_text(tensor.external_data.add(key=key), "value", str(text))
-    return OwnData(model.edited(proto), path, size, chunks, os.path.lexists(path))
 
 
 def _data(model: Model, tensor: TensorProto) -> Iterator[bytes]:
@@ -68,10 +82,3 @@ def _data(model: Model, tensor: TensorProto) -> Iterator[bytes]:
     if (chunks := tensors.external_chunks(model, tensor)) is None:
         raise ModelError(f"lacks the external data of {tensor.name!r}, so nothing was written")
     return chunks
-
-
-def _holds(path: str, size: int, chunks: Iterator[bytes]) -> bool:
-    if os.path.islink(path) or not os.path.isfile(path) or os.path.getsize(path) != size:
-        return False
-    with open(path, "rb") as file:
-        return all(file.read(len(chunk)) == chunk for chunk in chunks)

@@ -1,10 +1,11 @@
 """An open model: its parsed graph, and the file that still holds its weights."""
 
 import copy
+import errno
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from google.protobuf.message import DecodeError
 
@@ -28,6 +29,7 @@ class Model:
         self.payloads = Payloads()
         self.original = self.proto = _parse(source, self.payloads)
         self._data_files: dict[str, external.DataFile] = {}
+        self._data_versions: dict[str, tuple[int, ...]] = {}  # by path, when each was first asked for
 
     @property
     def has_overridable_inputs(self) -> bool:
@@ -47,12 +49,26 @@ class Model:
     def data_file(self, location: str) -> external.DataFile | None:
         """None for a model in memory, which has no folder to look in."""
         if self.path is not None and location not in self._data_files:
-            self._data_files[location] = external.locate(self.path, location)
+            file = self._data_files[location] = external.locate(self.path, location)
+            if not file.problem:
+                self._data_versions.setdefault(file.path, _version(file.path))
         return self._data_files.get(location)
+
+    def has_changed_data(self) -> bool:
+        """Whether a data file was rewritten, replaced or deleted since it was first asked for."""
+        return any(_version(path) != version for path, version in self._data_versions.items())
 
     def data_pointers(self) -> int:
         """How many of the data files asked for so far are only pointers."""
         return sum(file.is_pointer for file in self._data_files.values())
+
+
+def _version(path: str) -> tuple[int, ...]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def from_bytes(data: bytes) -> Model:
@@ -62,19 +78,39 @@ def from_bytes(data: bytes) -> Model:
 
 @contextmanager
 def open_model(path: str) -> Iterator[Model]:
+    with ExitStack() as files:
+        model = _open(path, files)
+        try:
+            yield model
+        except OSError as error:
+            raise ModelError(_failure_in_use(error)) from error
+
+
+def _failure_in_use(error: OSError) -> str:
+    """Word an error that came after the model was opened, and so is seldom about the model's own file."""
+    cause = error.strerror or str(error)
+    # `tempfile` has no other sign that it could write nowhere.
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "No usable temporary directory" in cause:
+        return f"needs a temporary file, and there is no room for one: {cause}; free some space, or set TMPDIR"
+    if error.filename:
+        return f"needs {error.filename}, which cannot be used: {cause}"
+    return f"cannot be read: {cause}"
+
+
+def _open(path: str, files: ExitStack) -> Model:
     try:
         _check_kind(path)
-        with open(path, "rb") as file:
-            status = os.fstat(file.fileno())
-            _check_head(file.read(sniff.HEAD_BYTES), status.st_size)
-            source, content = Source(file, status.st_size), None
-            if form := textforms.form_of(path):
-                content = source.read(0, source.size)
-                source = Source.of(textforms.parse(content, form))
-                file.close()
-            model = Model(source, path)
-            model.status, model.text = status, content
-            yield model
+        file = files.enter_context(open(path, "rb"))  # noqa: SIM115 (the caller's stack closes it)
+        status = os.fstat(file.fileno())
+        _check_head(file.read(sniff.HEAD_BYTES), status.st_size)
+        source, content = Source(file, status.st_size), None
+        if form := textforms.form_of(path):
+            content = source.read(0, source.size)
+            source = Source.of(textforms.parse(content, form))
+            file.close()
+        model = Model(source, path)
+        model.status, model.text = status, content
+        return model
     except (FileNotFoundError, NotADirectoryError) as error:
         if is_annex_stub(path):
             raise sniff.PointerError(f"is {sniff.ANNEX_STUB}") from error

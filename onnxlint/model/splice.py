@@ -1,7 +1,7 @@
 """Encode an edited model so that every message that did not change keeps its author's bytes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from google.protobuf.message import Message
 
@@ -10,6 +10,7 @@ from onnxlint.model.proto import AttributeProto, FunctionProto, GraphProto, Mode
 from onnxlint.model.skeleton import CHILDREN
 from onnxlint.model.wire import DELIMITED, Field, Source, Span, header
 
+ByteProgress = Callable[[int, int], None]  # bytes written, and in all
 Piece = bytes | Span | Stream
 _Places = Sequence[int]  # starts and ends in turn: a span for each message of a large graph would cost too much
 
@@ -24,6 +25,15 @@ def stream(pieces: list[Piece], source: Source) -> Iterator[bytes]:
             yield piece
         else:
             yield from source.chunks(piece) if isinstance(piece, Span) else piece.chunks()
+
+
+def reporting(chunks: Iterable[bytes], total: int, progress: ByteProgress | None) -> Iterator[bytes]:
+    done = 0
+    for chunk in chunks:
+        yield chunk
+        done += len(chunk)
+        if progress and total:
+            progress(done, total)
 
 
 def splice(source: Source, payloads: Payloads, original: ModelProto, edited: ModelProto) -> list[Piece]:

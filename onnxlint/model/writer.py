@@ -2,18 +2,21 @@
 
 import filecmp
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import product
 
 from onnxlint.model import external, textforms
 from onnxlint.model.atomic import replace_file
-from onnxlint.model.data_file import with_own_data
+from onnxlint.model.data_file import OwnData
+from onnxlint.model.data_users import same_file
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.model.links import shared_store
+from onnxlint.model.lock import locked
 from onnxlint.model.model import Model
-from onnxlint.model.splice import Piece, size_of, splice, stream
-
-ByteProgress = Callable[[int, int], None]  # bytes written, and in all
+from onnxlint.model.pair import Pair, replace_pair
+from onnxlint.model.splice import ByteProgress as ByteProgress
+from onnxlint.model.splice import Piece, reporting, size_of, splice, stream
 
 
 def to_bytes(model: Model) -> bytes:
@@ -29,18 +32,22 @@ def _check_destination(model: Model, destination: str) -> None:
         )
     # A fix may bring a tensor inline, but the original still needs its data file.
     for location in sorted(external.locations(model.original)):
-        if (here := model.data_file(location)) and _same_file(here.path, destination):
+        if (here := model.data_file(location)) and same_file(here.path, destination):
             raise ModelError(f"cannot be written to {destination}, which holds its external data")
 
 
 def _check_data_is_found(model: Model, destination: str) -> None:
     if model.path is None or destination == model.path:
         return
-    for location in sorted(external.locations(model.proto)):
-        here, there = model.data_file(location), external.locate(destination, location)
+    # Data is looked for beside the name that is opened, and a link gives the new model two names.
+    names = [destination]
+    if os.path.islink(destination) and (target := os.path.realpath(destination)) != os.path.realpath(model.path):
+        names.append(target)
+    for name, location in product(names, sorted(external.locations(model.proto))):
+        here, there = model.data_file(location), external.locate(name, location)
         if here and not here.problem and (there.problem or not _same_content(here.path, there.path)):
             raise ModelError(
-                f"cannot be written to {destination}, from where its external data {location!r} "
+                f"cannot be written to {name}, from where its external data {location!r} "
                 "would not be found; choose a folder that has it, or copy that file there first"
             )
 
@@ -48,51 +55,52 @@ def _check_data_is_found(model: Model, destination: str) -> None:
 def save(model: Model, destination: str, progress: ByteProgress | None = None) -> None:
     """Write the model to `destination`, and close its source."""
     _check_destination(model, destination)
-    _check_data_is_found(model, destination)
-    _write(model, destination, progress)
+    # The lock keeps a conversion from replacing the data that this model is about to refer to.
+    lock = locked(os.path.dirname(os.path.realpath(destination))) if external.locations(model.proto) else nullcontext()
+    with _failing_as(destination), lock:
+        _check_data_is_found(model, destination)
+        replace_file(destination, _encoded(model, destination, progress), lambda: _close_unchanged(model))
 
 
 def save_with_own_data(model: Model, destination: str, progress: ByteProgress | None = None) -> str | None:
     """As `save`, but a model that had external data gets a data file of its own, whose path is returned.
 
-    That file is whole before the model appears, so a kill leaves either the old pair or the new.
+    Whatever happens, the destination is the old model with its old data or the new one with its new data.
     """
     _check_destination(model, destination)
+    data = OwnData(model, progress) if external.locations(model.original) else None
+    if data and data.is_empty:  # small weights end up inline
+        data = None
+    folder, target = os.path.dirname(destination), os.path.realpath(destination)
+    if data and os.path.realpath(folder) != os.path.dirname(target):
+        raise ModelError(
+            f"cannot be written to {destination}, a link into another folder, as one data file cannot lie beside "
+            f"both of its names; write to {target}, or remove the link"
+        )
+
+    def encode(name: str | None) -> Iterable[bytes]:
+        if data and name:
+            return _encoded(data.model(name), destination, None)
+        return _encoded(model, destination, progress)
+
     with _failing_as(destination):
-        data = with_own_data(model, destination) if external.locations(model.original) else None
-    if data is None or not external.locations(data.model.proto):  # small weights end up inline
-        _write(model, destination, progress)
-        return None
-    with _failing_as(destination):
-        if not data.exists:
-            replace_file(
-                data.path, _reporting(data.chunks(), data.size, progress) if progress and data.size else data.chunks()
-            )
-    try:
-        _write(data.model, destination, None)
-    except ModelError:
-        if not data.exists:
-            os.unlink(data.path)
-        raise
-    return data.path
+        name = replace_pair(target, Pair(model, data, encode, lambda: _close_unchanged(model)))
+    return name and os.path.join(folder, name)
 
 
-def _write(model: Model, destination: str, progress: ByteProgress | None) -> None:
+def _encoded(model: Model, destination: str, progress: ByteProgress | None) -> Iterable[bytes]:
     pieces = _pieces(model)
-    chunks: Iterable[bytes] = stream(pieces, model.source)
+    chunks = stream(pieces, model.source)
     if form := textforms.form_of(destination):
-        replaced = model.path is not None and _same_file(model.path, destination)
-        chunks = [textforms.render(b"".join(chunks), form, (replaced and model.text) or b"")]
-    elif progress:
-        chunks = _reporting(chunks, size_of(pieces), progress)
+        replaced = model.path is not None and same_file(model.path, destination)
+        return [textforms.render(b"".join(chunks), form, (replaced and model.text) or b"")]
+    return reporting(chunks, size_of(pieces), progress)
 
-    def before_rename() -> None:
-        model.source.file.close()  # Windows cannot replace an open file
-        if _has_changed(model):
-            raise ModelError("changed after it was read, so nothing was written; run onnxlint again")
 
-    with _failing_as(destination):
-        replace_file(destination, chunks, before_rename)
+def _close_unchanged(model: Model) -> None:
+    model.source.file.close()  # Windows cannot replace an open file
+    if _has_changed(model) or model.has_changed_data():
+        raise ModelError("changed after it was read, so nothing was written; run onnxlint again")
 
 
 @contextmanager
@@ -113,14 +121,6 @@ def _pieces(model: Model) -> list[Piece]:
     return pieces
 
 
-def _reporting(chunks: Iterable[bytes], total: int, progress: ByteProgress) -> Iterator[bytes]:
-    done = 0
-    for chunk in chunks:
-        yield chunk
-        done += len(chunk)
-        progress(done, total)
-
-
 def _has_changed(model: Model) -> bool:
     if model.path is None or model.status is None:
         return False
@@ -134,8 +134,4 @@ def _identity(status: os.stat_result) -> tuple[int, ...]:
 
 
 def _same_content(first: str, second: str) -> bool:
-    return _same_file(first, second) or filecmp.cmp(first, second, shallow=False)
-
-
-def _same_file(first: str, second: str) -> bool:
-    return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
+    return same_file(first, second) or filecmp.cmp(first, second, shallow=False)

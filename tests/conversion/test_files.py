@@ -11,8 +11,9 @@ import pytest
 from onnxlint.model import atomic
 from tests.differential import true_half
 from tests.measure.models import norm
+from tests.model.support import limited
 from tests.runtime.support import with_weights
-from tests.support import FAULTY, onnxlint_cli, onnxlint_json, run, write
+from tests.support import FAULTY, onnxlint_cli, onnxlint_json, onnxlint_process, run, write
 
 X = np.random.default_rng(0).standard_normal((2, 128)).astype("f4")
 CONVERT = ("--convert", "float16")
@@ -87,12 +88,28 @@ def test_external_data_goes_to_a_file_of_its_own_in_any_folder():
     assert_right("out/half.onnx")
 
 
-def test_a_data_file_that_is_there_is_never_replaced():
+def test_a_data_file_that_another_model_uses_is_never_replaced():
     save_with_data("old.onnx"), save_with_data("new.onnx", seed=1)
     onnxlint_cli(*CONVERT, "--fix-to", "half.onnx", "old.onnx")
     Path("copy.onnx").write_bytes(Path("half.onnx").read_bytes())
     assert "half.onnx.data_1" in onnxlint_cli(*CONVERT, "--fix-to", "half.onnx", "new.onnx").out
     assert_right("copy.onnx"), assert_right("half.onnx", seed=1)
+
+
+@pytest.mark.parametrize("suffix", [".data", "_data"])
+def test_converting_again_leaves_one_data_file_named_like_the_sources(suffix):
+    for seed in (0, 1):
+        Path(f"m.onnx{suffix}").unlink(missing_ok=True)
+        onnx.save(source(seed), "m.onnx", save_as_external_data=True, location=f"m.onnx{suffix}")
+        assert f"and half.onnx{suffix}" in onnxlint_cli(*CONVERT, "--fix-to", "half.onnx", "m.onnx").out
+    assert sorted(files()) == ["half.onnx", f"half.onnx{suffix}", "m.onnx", f"m.onnx{suffix}"]
+    assert_right("half.onnx", seed=1)
+
+
+def test_no_room_for_a_temporary_file_is_named():
+    write("m.onnx", source())
+    outcome = onnxlint_process(*CONVERT, "--fix-to", "half.onnx", "m.onnx", **limited("RLIMIT_FSIZE", 0))
+    assert outcome.status == 2 and "there is no room" in outcome.out and list(files()) == ["m.onnx"]
 
 
 def test_no_empty_data_file_is_left_if_all_weights_end_up_inline():
@@ -104,7 +121,7 @@ def test_no_empty_data_file_is_left_if_all_weights_end_up_inline():
     assert true_half.error(run("out/half.onnx", x=X[:, :32]), [X[:, :32]]) < 0.01
 
 
-@pytest.mark.parametrize("failing", [1, 2], ids=["the data", "the model"])
+@pytest.mark.parametrize("failing", [1, 2, 3], ids=["the list of leftovers", "the data", "the model"])
 def test_a_full_disk_leaves_all_as_it_was(monkeypatch, failing):
     save_with_data(), write("half.onnx", source())
     before, synced = files(), []

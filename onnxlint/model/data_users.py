@@ -1,0 +1,103 @@
+"""Find which data files the models around a destination use. A data file keeps no record of that itself."""
+
+import mmap
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from onnxlint.model import external, lock, textforms
+from onnxlint.model.errors import LimitError, ModelError
+from onnxlint.model.model import Model, open_model
+from onnxlint.model.sniff import PointerError
+
+_IR_VERSION = b"\x08"  # the field that exporters write first
+_SCRATCH = (".onnxlint-", lock.NAME)  # a model that is not renamed into place yet uses nothing
+
+
+class Uses:
+    """The data files that some models refer to, whether or not those files exist."""
+
+    def __init__(self) -> None:
+        self.paths: set[str] = set()
+        self.is_complete = True  # False if one of the models could not be read
+
+    def add(self, model: Model) -> None:
+        if model.path is not None:
+            names = filter(None, map(external.file_name, external.locations(model.original)))
+            self.paths.update(os.path.realpath(os.path.join(os.path.dirname(model.path), name)) for name in names)
+
+    def add_file(self, path: str) -> None:
+        try:
+            with open_model(path) as model:
+                self.add(model)
+        except ModelError as error:
+            is_shut = isinstance(error.__cause__, OSError) and os.path.exists(path)
+            if is_shut or isinstance(error, PointerError | LimitError):
+                self.is_complete = False
+
+    def includes(self, path: str) -> bool:
+        return os.path.realpath(path) in self.paths or any(same_file(path, used) for used in self.paths)
+
+    def may_include(self, path: str) -> bool:
+        return self.includes(path) or (not self.is_complete and os.path.lexists(path))
+
+
+def uses_of(path: str) -> Uses:
+    uses = Uses()
+    uses.add_file(path)
+    return uses
+
+
+def uses_around(folder: str, source: Model, but: str | None = None) -> Uses:
+    """What the source uses, and each model in or above a folder, except the one whose real path is `but`."""
+    uses = Uses()
+    uses.add(source)
+    for path in (os.path.join(folder, name) for name in os.listdir(folder) if not name.startswith(_SCRATCH)):
+        if os.path.realpath(path) == but:
+            continue
+        if _has_model_name(path):
+            uses.add_file(path)
+        elif _may_be_model(path):
+            uses.paths |= uses_of(path).paths
+    # A location may lead into a subfolder, but never out of the model's own.
+    for path in _models_above(folder):
+        if os.path.realpath(path) != but:
+            uses.paths |= uses_of(path).paths
+    return uses
+
+
+def folders_that_link_to(target: str) -> list[str]:
+    """The folders above a model that hold a link to it. Whoever loads such a link looks for the data there."""
+    links = (path for path in _models_above(os.path.dirname(target)) if os.path.realpath(path) == target)
+    return [os.path.dirname(link) for link in links]
+
+
+def same_file(first: str, second: str) -> bool:
+    return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
+
+
+def _models_above(folder: str) -> Iterator[str]:
+    while (parent := os.path.dirname(folder)) != folder:
+        folder = parent
+        names: Iterable[str] = ()
+        with suppress(OSError):
+            names = os.listdir(folder)
+        yield from (os.path.join(folder, name) for name in names if _has_model_name(name))
+
+
+def _has_model_name(path: str) -> bool:
+    return path.lower().endswith(".onnx")
+
+
+def _may_be_model(path: str) -> bool:
+    """A quick look that spares parsing a folder's other files, such as a tokenizer's JSON."""
+    if not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            if not textforms.form_of(path):
+                return file.read(1) == _IR_VERSION
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                return content.find(b'"location"') >= 0
+    except (OSError, ValueError):  # an empty file cannot be mapped
+        return False

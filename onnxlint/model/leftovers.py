@@ -1,0 +1,55 @@
+"""Record the files that replacing a model may leave unused, and delete them, also after a kill.
+
+Only the holder of the folder's lock may sweep, or it would delete another writer's work.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+
+from onnxlint.model import atomic
+from onnxlint.model.data_users import uses_around
+from onnxlint.model.model import Model
+
+_OWN = re.compile(r"\.onnxlint-pair-[0-9a-f]{12}\.(tmp|list)")
+_DATA = re.compile(r"[^/\\:]+[._]data(_\d+)?")
+
+
+def temporary(folder: str, kind: str = "tmp") -> str:
+    """A new path that the next sweep deletes."""
+    return os.path.join(folder, f".onnxlint-pair-{os.urandom(6).hex()}.{kind}")
+
+
+def record(folder: str, paths: Iterable[str]) -> None:
+    """Have the next sweep delete these data files, unless a model uses them then."""
+    if names := [os.fsencode(os.path.basename(path)) + b"\0" for path in paths]:
+        atomic.write_new(temporary(folder, "list"), names)
+
+
+def sweep(folder: str, source: Model) -> None:
+    """Delete what can be deleted. The rest stays on record for the next run."""
+    with suppress(OSError):
+        for name in filter(_OWN.fullmatch, os.listdir(folder)):
+            with suppress(OSError):
+                path = os.path.join(folder, name)
+                if name.endswith(".list") and is_plain_file(path):
+                    _remove_unused(folder, _recorded(path), source)
+                atomic.remove(path)
+
+
+def is_plain_file(path: str) -> bool:
+    return os.path.isfile(path) and not os.path.islink(path)
+
+
+def _recorded(path: str) -> list[str]:
+    with open(path, "rb") as file:
+        *names, _cut_short = file.read().split(b"\0")
+    return list(filter(_DATA.fullmatch, map(os.fsdecode, names)))
+
+
+def _remove_unused(folder: str, names: list[str], source: Model) -> None:
+    uses = uses_around(folder, source)
+    for path in (os.path.join(folder, name) for name in names):
+        if is_plain_file(path) and not uses.may_include(path):
+            atomic.remove(path)
