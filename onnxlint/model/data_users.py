@@ -48,12 +48,12 @@ def uses_of(path: str) -> Uses:
     return uses
 
 
-def uses_around(folder: str, source: Model, but: str | None = None) -> Uses:
-    """What the source uses, and each model in or above a folder, except the one whose real path is `but`."""
-    uses = Uses()
+def uses_around(target: str, source: Model) -> Uses:
+    """What the source uses, and each other model in or above the folder of `target`, which is a real path."""
+    folder, uses = os.path.dirname(target), Uses()
     uses.add(source)
     for path in (os.path.join(folder, name) for name in os.listdir(folder) if not name.startswith(_SCRATCH)):
-        if os.path.realpath(path) == but:
+        if os.path.realpath(path) == target:
             continue
         if _has_model_name(path):
             uses.add_file(path)
@@ -61,7 +61,7 @@ def uses_around(folder: str, source: Model, but: str | None = None) -> Uses:
             uses.paths |= uses_of(path).paths
     # A location may lead into a subfolder, but never out of the model's own.
     for path in _models_above(folder):
-        if os.path.realpath(path) != but:
+        if os.path.realpath(path) != target:
             uses.paths |= uses_of(path).paths
     return uses
 

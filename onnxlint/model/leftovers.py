@@ -27,14 +27,15 @@ def record(folder: str, paths: Iterable[str]) -> None:
         atomic.write_new(temporary(folder, "list"), names)
 
 
-def sweep(folder: str, source: Model) -> None:
-    """Delete what can be deleted. The rest stays on record for the next run."""
+def sweep(target: str, source: Model) -> None:
+    """Delete the leftovers beside a destination. What cannot be deleted stays on record for the next run."""
+    folder = os.path.dirname(target)
     with suppress(OSError):
         for name in filter(_OWN.fullmatch, os.listdir(folder)):
             with suppress(OSError):
                 path = os.path.join(folder, name)
                 if name.endswith(".list") and is_plain_file(path):
-                    _remove_unused(folder, _recorded(path), source)
+                    _remove_unused(target, _recorded(path), source)
                 atomic.remove(path)
 
 
@@ -48,8 +49,10 @@ def _recorded(path: str) -> list[str]:
     return list(filter(_DATA.fullmatch, map(os.fsdecode, names)))
 
 
-def _remove_unused(folder: str, names: list[str], source: Model) -> None:
-    uses = uses_around(folder, source)
+def _remove_unused(target: str, names: list[str], source: Model) -> None:
+    folder = os.path.dirname(target)
+    uses = uses_around(target, source)
+    uses.add_file(target)  # whatever its name and form
     for path in (os.path.join(folder, name) for name in names):
         if is_plain_file(path) and not uses.may_include(path):
             atomic.remove(path)

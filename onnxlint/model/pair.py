@@ -34,10 +34,10 @@ def replace_pair(target: str, pair: Pair) -> str | None:
         if not is_alone:
             return _replace_unlocked(target, pair)
         try:
-            leftovers.sweep(folder, pair.source)
+            leftovers.sweep(target, pair.source)
             return _replace(target, pair)
         finally:
-            leftovers.sweep(folder, pair.source)
+            leftovers.sweep(target, pair.source)
 
 
 def _replace(target: str, pair: Pair) -> str | None:
@@ -72,7 +72,7 @@ def _replace(target: str, pair: Pair) -> str | None:
 
 def _choose_paths(target: str, source: Model, data: OwnData, old: Uses) -> tuple[str, bool, str | None]:
     """Where the data goes, whether it is there already, and the spare path if the old model is in the way."""
-    others, aliases = uses_around(os.path.dirname(target), source, but=target), folders_that_link_to(target)
+    others, aliases = uses_around(target, source), folders_that_link_to(target)
 
     def paths() -> Iterator[str]:
         for number in count():

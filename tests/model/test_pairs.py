@@ -276,6 +276,13 @@ def test_files_that_are_not_the_old_models_stay():
     assert listing() == ["broken.onnx", *PAIR, "h.onnx.data_1", "notes.json"]
 
 
+@pytest.mark.parametrize("name", ["h.bin", "h.json", ".onnxlint-h"])
+def test_a_destination_of_any_name(name):
+    for number in (1, 2):
+        store(number, to=f"out/{name}")
+        assert (number_of(f"out/{name}"), listing()) == (number, [name, f"{name}.data"])
+
+
 def test_a_link_within_the_folder():
     store(1), link("out/latest.onnx", "out/h.onnx")
     store(2, to="out/latest.onnx")
