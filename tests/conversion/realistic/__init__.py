@@ -1,0 +1,1 @@
+"""Seeded float32 networks like those that people convert, and a judge of their conversion."""
