@@ -66,7 +66,9 @@ def kind_of(site: Node) -> tuple[str, frozenset[str]]:
     """The op before a quantiser and those after it, which its likes in other layers share."""
     integers = site.outputs[0]
     floats = [node.outputs[0] for node, _ in integers.uses if node.op == "DequantizeLinear"]
-    return site.inputs[0].op, frozenset(node.op for value in floats or [integers] for node, _ in value.uses)
+    data = site.inputs[0]
+    source = data.node.inputs[0] if data.node and _divides_by_own_peak(data) else data  # before a scale for each token
+    return source.op, frozenset(node.op for value in floats or [integers] for node, _ in value.uses)
 
 
 def _sole_products(node: Node) -> list[Product]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from onnxlint.targets.placement import Placement
 
 Key = tuple[str, ...]
+_OF_BAD_NUMBERS = ("non-finite-weights", "quantization-scale")
 
 
 class Problem:
@@ -142,9 +143,9 @@ def _is_restored_by(problems: Iterable[Problem], diagnostic: Diagnostic, is_waiv
 
 
 def _reads_bad_weight(problems: Iterable[Problem], diagnostic: Diagnostic, is_waived: IsWaived) -> bool:
-    """Whether the node reads a weight that is reported as not finite. That is where the fault begins."""
+    """Whether the node reads a weight or a scale that is reported as unusable. That is where the fault begins."""
     operands = diagnostic.node.inputs if diagnostic.node else []
-    weights = (problem for problem in problems if problem.rule == "non-finite-weights" and not is_waived(problem))
+    weights = (problem for problem in problems if problem.rule in _OF_BAD_NUMBERS and not is_waived(problem))
     return any(problem.diagnostic.origin in operands for problem in weights)
 
 

@@ -68,9 +68,9 @@ def test_a_clock_that_jumps_changes_no_verdict_and_no_byte(monkeypatch):
 @posix_only
 def test_a_paused_worker_does_not_run_out_of_time():
     data = model(CLEAN).SerializeToString()
-    assert sandbox.call("sessions.load", data, None, False) is None
+    assert sandbox.call("sessions.load", data, None, (), False) is None
     text = "g (float[1] x, int64 n) => (float[1] y) { y = Loop(n, , x) <body = b (int64 i, bool c, float[1] a) => (bool d, float[1] r) { d = Identity(c) r = Neg(a) }> }"
-    assert sandbox.call("sessions.open_emulation", -1, model(text).SerializeToString(), None) is None
+    assert sandbox.call("sessions.open_emulation", -1, model(text).SerializeToString(), None, (), False, False) is None
     pid = sandbox.process.pid
 
     def pause():

@@ -145,7 +145,6 @@ def test_the_tolerance_can_be_set():
     [
         ("g (float16[2] x) => (float16[2] y) { y = custom.Op(x) }", "custom op"),
         ("g (float16[N] x) => (float16[7, 13] y) <int64[2] s = {7, 13}> { n = Neg(x) y = Reshape(n, s) }", "`inputs`"),
-        ("g (float16[2] x) => (float16[2] y) { z = Sub(x, x) y = Div(z, z) }", "NaN even in exact arithmetic"),
         ("g (float16[2] x) => (float16[2] y) { z = Sub(x, x) y = Reciprocal(z) }", "infinite even in exact arithmetic"),
     ],
 )

@@ -125,7 +125,7 @@ def test_an_output_far_below_the_least_float16_is_noise_about_zero(x, expected):
 def test_an_output_that_is_mostly_nan_anyway_is_not_measured(negatives, is_measured):
     proto = built("g (float16[20] x) => (float16[20] y) { y = Sqrt(x) }")
     result = onnxlint.check(proto, inputs={"x": [-4] * negatives + [4] * (20 - negatives)})
-    assert result.ok == is_measured
+    assert [finding.rule for finding in result.findings] == ["non-finite-output"]
     assert (result.measured is not None) == is_measured
 
 
@@ -393,8 +393,8 @@ def test_four_generated_inputs_are_described(count, ending):
 
 
 @pytest.mark.parametrize(("count", "ending"), [(8, "`x6` as float16[2]"), (9, "`x6` as float16[2] and 1 more")])
-def test_eight_inputs_are_listed_for_a_sample_that_fails(count, ending):
-    sample = {"row": [5]} | {f"x{n}": [1, 1] for n in range(count - 1)}
+def test_eight_inputs_are_listed_for_an_incomplete_sample_that_fails(count, ending):
+    sample = {"row": [5]} | {f"x{n}": [1, 1] for n in range(count - 2)}
     with pytest.raises(onnxlint.ModelError) as raised:
         onnxlint.check(with_inputs(count), inputs=sample)
     assert str(raised.value).endswith(ending)

@@ -471,7 +471,7 @@ class TestRepairs:
 def test_a_nan_in_exact_arithmetic_is_traced_and_asks_for_no_other_sample():
     text = f"g ({X}) => ({Y}) {{ h = Mul(x, eps)  q = Div(h, h)  r = Neg(q)  y = Abs(r) }}"
     [finding] = onnxlint.check(Case(text, {"eps": 0.0}, {}).model(), inputs={"x": NOISE}).findings
-    assert "begins at Div `q`, and the constant `eps` before it is 0" in finding.message and not finding.notes
+    assert "begins at Div `q`" in finding.message and "the constant `eps` before it is 0" in finding.notes[0]
 
 
 @pytest.mark.parametrize(("size", "is_near"), [(120, False), (130, True)])

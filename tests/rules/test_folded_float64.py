@@ -70,9 +70,10 @@ def test_is_a_warning_only_if_the_model_is_valid():
     assert only(FIRES["meets float32"][0]).severity == "error"
 
 
-def test_exact_values_are_called_a_sign_of_folding():
-    assert "exact in float32" in only(FIRES["two consumers"][0]).notes[0]
-    assert "exact in float32" not in only(FIRES["meets float32"][0]).notes[0]
+@pytest.mark.parametrize(("number", "is_sign"), [(0.10000000149011612, True), (0.1, False), (0.5, False)])
+def test_only_float32s_own_rounding_is_called_a_sign_of_folding(number, is_sign):
+    text = f"g (float[2] x) => (float[2] y) <double c = {{{number}}}> {{ y = Mul(x, c) }}"
+    assert ("a constant folder widened" in only(text).notes[0]) == is_sign
 
 
 def test_no_fault_hides_a_later_one():

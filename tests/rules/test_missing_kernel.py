@@ -53,7 +53,7 @@ def test_loads_with_the_default_optimisations_too():
     try:
         onnxruntime.InferenceSession(model(text, 21).SerializeToString(), providers=["CPUExecutionProvider"])
     except Exception:
-        assert "optimisation off" in only(model(text, 21), runtime=True).notes[-1]
+        assert "optimisation off" in only(model(text, 21), runtime=True).notes[-2]
     else:
         assert found(model(text, 21), runtime=True) == []
 

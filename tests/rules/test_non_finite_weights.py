@@ -72,7 +72,7 @@ def test_stays_quiet(case):
 
 
 def test_it_is_off_by_default_and_on_with_measuring():
-    proto = reading("y = MatMul(x, w)", [1, NAN])
+    proto = reading("y = Add(x, w)", [1, NAN])
     assert found(proto) == [] and found(proto, measure=True) == [(RULE, "w")]
 
 

@@ -167,8 +167,10 @@ def test_a_fix_that_halves_the_error_is_written_and_still_wrong():
 
 
 def test_a_fix_that_gains_little_says_what_it_reaches():
-    source = dense(normal(16, 8))
-    result = onnxlint.fix(dynamic(source), inputs={"x": normal(12, 16)}, reference=source, tolerance=1e-5, unsafe=True)
+    source = dense(np.sign(normal(16, 8)) * (1 + normal(16, 8, seed=1) / 20))  # alike in every channel
+    result = onnxlint.fix(
+        dynamic(source), inputs={"x": np.sign(normal(12, 16))}, reference=source, tolerance=1e-5, unsafe=True
+    )
     assert not result.changed and "the error would be 0.0" in str(result)
 
 
@@ -191,6 +193,9 @@ def test_only_the_kind_of_op_that_needs_them_gets_float_activations(op, quantize
         else static(source, sample, activation_type=QuantType.QUInt8, **options)
     )
     result = onnxlint.fix(quantized, inputs=sample, unsafe=True)
+    if (op, quantize) == ("MatMul", "dynamic"):  # ONNX Runtime fuses this into a kernel that quantises the data again
+        assert not result.changed and "with ONNX Runtime's optimisations on, the outputs move" in str(result)
+        return
     assert result.ok and min(errors(quantized, source, unseen)) > 0.5 > 0.1 > max(errors(result.model, source, unseen))
     assert any("QuantizeLinear" in node.op_type and node.input[0].startswith("x") for node in result.model.graph.node)
 

@@ -33,7 +33,7 @@ def test_the_real_cause_is_kept(tmp_path, monkeypatch, action, cause, words):
     sandbox.stop()
     try:
         with pytest.raises(WorkerStopped) as raised:
-            sandbox.call("sessions.open_emulation", 0, b"", None, seconds=0.5)
+            sandbox.call("sessions.open_emulation", 0, b"", None, (), False, False, seconds=0.5)
     finally:
         sandbox.stop()
     assert raised.value.failure.cause is cause and words in raised.value.failure.detail
@@ -44,7 +44,7 @@ def test_an_exception_in_a_worker_that_starts_slowly_is_no_timeout(tmp_path, mon
     (tmp_path / "onnxruntime.py").write_text("import time\ntime.sleep(0.6)\ndef SessionOptions(): raise KeyError")
     sandbox.stop()
     with pytest.raises(WorkerStopped) as raised:
-        sandbox.call("sessions.open_emulation", 0, b"", None, seconds=0.5)
+        sandbox.call("sessions.open_emulation", 0, b"", None, (), False, False, seconds=0.5)
     assert raised.value.failure.cause is Cause.CRASHED
 
 
@@ -55,8 +55,9 @@ def test_a_call_made_meanwhile_gets_its_own_answer():
         "sessions.load",
         sound,
         None,
+        (),
         False,
-        meanwhile=lambda: inner.append(sandbox.call("sessions.load", faulty, None, False)),
+        meanwhile=lambda: inner.append(sandbox.call("sessions.load", faulty, None, (), False)),
     )
     assert outer is None and inner[0].cause is Cause.REFUSED
 
@@ -64,8 +65,8 @@ def test_a_call_made_meanwhile_gets_its_own_answer():
 def test_an_error_meanwhile_is_the_callers_and_leaves_no_stale_answer():
     sound, faulty = (model(text).SerializeToString() for text in (CLEAN, FAULTY))
     with pytest.raises(FileNotFoundError):
-        sandbox.call("sessions.load", sound, None, False, meanwhile=Path("absent").read_bytes)
-    assert sandbox.call("sessions.load", faulty, None, False).cause is Cause.REFUSED
+        sandbox.call("sessions.load", sound, None, (), False, meanwhile=Path("absent").read_bytes)
+    assert sandbox.call("sessions.load", faulty, None, (), False).cause is Cause.REFUSED
 
 
 def test_a_runner_outlives_its_worker():
@@ -94,7 +95,7 @@ with open_model("m.onnx") as model:
 
 def test_no_memory_pattern_is_planned_without_prepacking(tmp_path):
     """Together they make the load of 40,000 small initializers take minutes."""
-    options = sessions._options(str(tmp_path), optimize=False)
+    options = sessions.options_for(str(tmp_path), (), optimize=False)
     assert options.get_session_config_entry("session.disable_prepacking") == "1"
     assert not options.enable_mem_pattern
 
@@ -106,7 +107,7 @@ def test_a_worker_in_an_endless_loop_ends_with_its_killed_parent():
     script = """if True:
         import os, numpy, time
         from onnxlint.runtime.worker.sandbox import sandbox
-        assert not sandbox.call("sessions.open_emulation", 0, open("m.onnx", "rb").read(), None)
+        assert not sandbox.call("sessions.open_emulation", 0, open("m.onnx", "rb").read(), None, (), False, False)
         print(sandbox.process.pid, flush=True)
         feeds = {"x": numpy.ones(1, "f")}
         sandbox.call("sessions.run", 0, feeds, ["y"], meanwhile=lambda: (time.sleep(0.3), os.kill(os.getpid(), 9)))"""

@@ -17,7 +17,7 @@ from onnxlint.evaluate.reference import Reference
 from onnxlint.evaluate.regions import ports_of
 from onnxlint.evaluate.request import Request
 from onnxlint.evaluate.result import described
-from onnxlint.evaluate.run import RUN_SECONDS, RunCounter, Runs, is_small
+from onnxlint.evaluate.run import RUN_SECONDS, RunCounter, Runs
 from onnxlint.evaluate.running import proofs, stale
 from onnxlint.evaluate.running.baked import Baked, Symptom, find_baked
 from onnxlint.evaluate.running.probe import Crash, Observation, Probe
@@ -176,7 +176,7 @@ class _RunCheck:
         found = found._replace(stale=outputs, correction=Correction(corrected))
         contradicting = [seen for seen in runs[usual:] if stale.stale_inner_values(typing, seen, axes)]
         # On the CPU, ONNX Runtime holds 16-bit weights in float32 too, which is slow for a large model.
-        is_cheap = is_small(typing) or not computes_in_16_bits(typing.program, typing.types)
+        is_cheap = not computes_in_16_bits(typing.program, typing.types)
         suspects = [*(runs[:usual] if is_cheap else ()), *contradicting[:2]]
         if outputs:  # an inner declaration that is left would bring the old size back
             inner = [each for seen in runs for each in self._stale_inner(seen, axes)]
