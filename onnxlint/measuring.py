@@ -27,7 +27,11 @@ def measure(
     try:
         if is_only_quantized:
             return _of_quantization(typing, samples, request, reference, targets, counter)
-        twin = Twin(Evaluator(typing, cut_for(typing, samples), policy, counter, sums_in_16_bits(targets)))
+        twin = Twin(
+            Evaluator(
+                typing, cut_for(typing, samples), policy, counter, sums_in_16_bits(targets or request.emulated_targets)
+            )
+        )
         if not is_quantized(typing.program):
             return RoundingCheck(twin, request, reference).run(samples)
         # A reference in floats is far off by design. It then judges the quantisation, and here only gives constants.

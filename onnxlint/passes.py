@@ -67,6 +67,15 @@ def _run(result: Lint) -> Evidence:
     return evidence._replace(run=check_running(result.typing, request, others))
 
 
+def _run_on_provider(result: Lint) -> Evidence:
+    request = result.options.measure
+    if request is None or request.provider is None:
+        return result.evidence
+    from onnxlint.evaluate.provider import run_on_provider
+
+    return result.evidence._replace(provider=run_on_provider(result.typing, request, result.evidence.reference))
+
+
 def _compare_versions(result: Lint) -> Evidence:
     request, previous = result.options.measure, result.evidence.previous
     if request is None or previous is None or previous.typing is None:
@@ -83,6 +92,7 @@ def _measure_saturation(result: Lint) -> Evidence:
     return _measure(result) if is_quantized(result.typing.program) and not result.errors else result.evidence
 
 
+_ON_PROVIDER = frozenset({"provider-mismatch"})
 _LATER_PASSES = (
     # The rules on quantisers have a pass each, since their rewrites may meet at one node.
     Pass(frozenset({"invalid-quantization"}), Need.RIGHT_TYPES),
@@ -90,7 +100,8 @@ _LATER_PASSES = (
     Pass(TARGET_RULES, Need.RIGHT_TYPES),
     Pass(RUNTIME_RULES, Need.NO_KNOWN_ERROR, _load),
     Pass(RUN_RULES, Need.NO_REPORTED_ERROR, _run),
-    Pass(MEASURED_RULES - RUN_RULES, Need.NO_REPORTED_ERROR, _measure, judges_its_fixes=True),
+    Pass(MEASURED_RULES - RUN_RULES - _ON_PROVIDER, Need.NO_REPORTED_ERROR, _measure, judges_its_fixes=True),
+    Pass(_ON_PROVIDER, Need.NO_REPORTED_ERROR, _run_on_provider, judges_its_fixes=True),
     Pass(frozenset({"int8-saturation"}), Need.NOTHING, _measure_saturation, judges_its_fixes=True),
     # After measuring, or mending what can go wrong would hide some of what does.
     Pass(frozenset({"float16-hazard"})),

@@ -23,6 +23,7 @@ class Converted(NamedTuple):
     tensor: TensorProto  # in 16 bits
     survives: bool  # no number becomes infinite, the tensor as a whole keeps its digits, and a guard stays short of 1
     wide: TensorProto | None = None  # of a mask: its clamped numbers in float32
+    is_too_large: bool = False
 
 
 def convert_constants(facts: Facts, half: str, scratch: str, progress: Callable[[], object]) -> dict[Value, Converted]:
@@ -67,7 +68,7 @@ def _convert(facts: Facts, value: Value, tensor: TensorProto, half: str, file: B
         stream = Stream(file.tell() - start, partial(_read, file.name, Span(start, file.tell())), (file.name, start))
         result.raw_data = model.payloads.add(Payload(RAW_DATA, stream))
     is_lost = peak > largest(half) or 0 < peak < least(half) or (facts.is_scalar(value) and _becomes_one(peak, half))
-    return Converted(result, not is_lost, wide)
+    return Converted(result, not is_lost, wide, peak > largest(half))
 
 
 def _becomes_one(number: float, half: str) -> bool:

@@ -1,14 +1,14 @@
 """Make the 16-bit model that is then measured: all is narrow that nothing objects to."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from onnxlint.conversion.constants import Converted
-from onnxlint.conversion.objections import Objection, fused_transposes, narrowable, necessary, prudent
+from onnxlint.conversion.objections import Objection, fused_transposes, narrowable
 from onnxlint.facts.idioms.norms import Norm
 from onnxlint.ir.constraints import cast_source, constraint_at, ignores_type, is_converted, is_model_output
-from onnxlint.ir.flow import closure
-from onnxlint.ir.graph import Constraint, Node, Use, Value
+from onnxlint.ir.flow import carried_from, closure
+from onnxlint.ir.graph import Constraint, Node, Use, Value, operand
 from onnxlint.model import tensors
 from onnxlint.model.model import Model
 from onnxlint.model.proto import TensorProto
@@ -20,6 +20,9 @@ from onnxlint.repair.editor import edit
 from onnxlint.repair.emit import emit
 from onnxlint.typecheck.checker import Typing
 
+_LARGE = (Objection.GROWTH, Objection.CONSTANT)
+_NEEDS_WIDE_INPUT = (Objection.POSITIONS, Objection.STEERING, Objection.CONSTANT, Objection.RAW_FEATURES)
+
 
 class Wish(NamedTuple):
     """What the user asks of a conversion."""
@@ -28,6 +31,7 @@ class Wish(NamedTuple):
     converts_io: bool = False
     is_plain: bool = False  # as any converter or a runtime's own switch would make it, to see whether that survives
     spares_optimizer: bool = False  # which has refused a first result
+    wide_inputs: Collection[str] = ()  # whose samples come near the limit of 16 bits
 
 
 class ModelDraft(NamedTuple):
@@ -35,10 +39,11 @@ class ModelDraft(NamedTuple):
     objections: Mapping[Node, Objection]  # by the source's nodes
 
 
-def draft(typing: Typing, wish: Wish, constants: Mapping[Value, Converted], targets: Sequence[str]) -> ModelDraft:
-    objections = necessary(typing, wish.half, targets)
-    for node, objection in () if wish.is_plain else prudent(typing.facts, wish.half, constants):
-        objections.setdefault(node, objection)
+def draft(
+    typing: Typing, wish: Wish, constants: Mapping[Value, Converted], known: Mapping[Node, Objection]
+) -> ModelDraft:
+    """`known` are the nodes that have to stay wide, by what has been found so far."""
+    objections = dict(known)
     for node in fused_transposes(typing.facts) if wish.spares_optimizer else ():
         objections.setdefault(node, Objection.OPTIMIZER)
     for node, objection in list(objections.items()):  # a runtime fuses a norm or a Gelu only if it is of one type
@@ -85,7 +90,8 @@ class _Drafter:
         half, main = self._wish.half, self._typing.program.main
         narrow = [c for c in self._free if c not in self._movers or self._wide.isdisjoint(c.outputs)]
         casts = [value for value in self._casts if value not in self._wide]
-        interface: list[Value | Node] = [*self._inputs, main.exit] if self._wish.converts_io else []
+        outputs = [use for value in main.exit.inputs for use in value.uses if is_model_output(use)]
+        interface: list[Value | Use] = [*self._inputs, *(use for use in outputs if self._is_converted_output(use))]
         required = require([*narrow, *casts, *interface], half, Reason.CONVERSION)
         required += require(self._objections, "float32", Reason.ACCURACY)
         return Change(requires=required, restores=self._stored(constants, narrow))
@@ -114,7 +120,7 @@ class _Drafter:
     def _stays_wide(self, use: Use) -> bool:
         """Whether this input is computed with, or returned, in more than 16 bits."""
         if is_model_output(use):
-            return not self._wish.converts_io
+            return not self._is_converted_output(use)
         if is_converted(use):
             return use.node.outputs[0] not in self._casts
         return not ignores_type(use) and constraint_at(use) not in self._free
@@ -129,12 +135,28 @@ class _Drafter:
             return not self._moved_from(value)
         return value.constraint not in self._free
 
+    def _is_converted_output(self, use: Use) -> bool:
+        """One that grows with the input, or that a constant makes large, keeps its range."""
+        if not self._wish.converts_io or not self._is_wide(operand(use)):
+            return False
+        sources = closure([operand(use)], carried_from)
+        return not any(
+            self._objections.get(value.node) in _LARGE
+            for value in sources
+            if value.node and value.op not in traits.BOUNDS_RESULT
+        )
+
     def _is_converted_input(self, value: Value) -> bool:
-        """A timestep or a speed keeps its digits, since no later Cast could give them back."""
-        if not self._wish.converts_io or not self._is_wide(value) or value.stored_type:
+        """A timestep, a speed or a raw feature keeps its type, since no later Cast could give back what it loses."""
+        if (
+            not self._wish.converts_io
+            or not self._is_wide(value)
+            or value.stored_type
+            or value.name in self._wish.wide_inputs
+        ):
             return False
         readers = (use.node for copy in closure([value], self._moved_to) for use in copy.uses)
-        return all(self._objections.get(node) not in (Objection.POSITIONS, Objection.STEERING) for node in readers)
+        return all(self._objections.get(node) not in _NEEDS_WIDE_INPUT for node in readers)
 
     def _moved_to(self, value: Value) -> list[Value]:
         cast = (use.node.outputs[0] for use in value.uses if is_converted(use))

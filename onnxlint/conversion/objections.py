@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
+from fnmatch import fnmatchcase
 
+from onnxlint.conversion import growth
 from onnxlint.conversion.constants import Converted
+from onnxlint.conversion.survey import Survey
 from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms import steering
 from onnxlint.facts.idioms.idiom import Fragility
@@ -11,15 +14,17 @@ from onnxlint.facts.idioms.paths import onward, producers, readers
 from onnxlint.facts.idioms.quantizers import dequantizer_of, layout
 from onnxlint.ir.constraints import constraints_of, ignores_type
 from onnxlint.ir.graph import Constraint, Node, Value, operand
+from onnxlint.model.errors import ModelError
 from onnxlint.ops import traits
 from onnxlint.ops.catalog import OPS
 from onnxlint.ops.value_range import largest
-from onnxlint.runtime.emulation.cuts import bytes_of, weights_of
+from onnxlint.runtime.emulation.cuts import bytes_of, weights_of, with_nested
+from onnxlint.runtime.emulation.inner_sums import KNOWN_TARGETS, sums_in_16_bits
 from onnxlint.targets import placement, registry
 from onnxlint.typecheck.checker import Typing
 
-# With no target named, none of these may refuse a node that it ran before: where a model is tried, and a browser's GPU.
-_USUAL_TARGETS = ("ort-cpu", "ort-webgpu")
+# With no target named, none of these may refuse a node that it ran before. The CPU has next to no bfloat16 kernels.
+_USUAL_TARGETS = {"float16": ("ort-cpu", "ort-webgpu"), "bfloat16": ("ort-cuda",)}
 # A decision that hangs on more of the weights, as a detector's number of boxes does, is left to measuring.
 _MOST_STEERING_SHARE = 0.6
 
@@ -27,6 +32,7 @@ _MOST_STEERING_SHARE = 0.6
 class Objection(StrEnum):
     """Of two, a node is listed under the earlier."""
 
+    USER = "what --keep-float32 names"
     OPERATOR = "ops that cannot compute in 16 bits at this opset"
     QUANTIZED = "quantised arithmetic"
     TARGET = "ops that a target has no 16-bit kernel for"
@@ -34,8 +40,14 @@ class Objection(StrEnum):
     POSITIONS = "positions, counts and indices"
     STEERING = "what goes into a size, a duration or a phase"
     CONSTANT = "what computes with a constant that does not fit"
+    RAW_FEATURES = "the first steps on inputs that the constants or the samples show to be large"
+    GROWTH = "sums and states that grow with an open axis"
+    KERNEL = "ops that a known target gets wrong in 16 bits on long inputs"
+    BRANCH = "branches that could not be run and found right in 16 bits"
+    FRONT_END = "the first layers, whose weights need more digits than 16 bits have"
     OPTIMIZER = "Transposes that ONNX Runtime's optimiser fails on in 16 bits"
     MEASURED = "what measuring found too large or too fine"
+    PROVIDER = "what the provider gets wrong in 16 bits"
 
 
 _FOR_IDIOMS = {Fragility.SQUARES: Objection.SQUARES, Fragility.PRODUCTS: Objection.QUANTIZED}
@@ -56,7 +68,7 @@ def narrowable(facts: Facts, node: Node) -> list[Constraint]:
 def necessary(typing: Typing, half: str, targets: Sequence[str]) -> dict[Node, Objection]:
     """What no conversion can narrow, however plain."""
     facts, found = typing.facts, {}
-    names = targets or (_USUAL_TARGETS if half == "float16" else ())
+    names = targets or _USUAL_TARGETS[half]
     placements = [placement.place(typing, registry.load(name)) for name in names]
     for node in typing.program.nodes():
         if not (constraints := narrowable(facts, node)):
@@ -65,7 +77,7 @@ def necessary(typing: Typing, half: str, targets: Sequence[str]) -> dict[Node, O
         is_known = (node.op in OPS and node.op not in traits.RANDOM) or node.is_call
         if not is_known or not all(each.can_change_type and each.accepts(half) for each in constraints):
             found[node] = Objection.OPERATOR
-        elif _is_quantized(node):
+        elif _is_quantized(node, half):
             found[node] = Objection.QUANTIZED
         for each in placements if node not in found else ():
             before, after = each.landing_with(node, {}), each.landing_with(node, dict.fromkeys(constraints, half))
@@ -74,13 +86,60 @@ def necessary(typing: Typing, half: str, targets: Sequence[str]) -> dict[Node, O
     return found
 
 
-def _is_quantized(node: Node) -> bool:
-    """Whether it is a quantiser, or an op between quantisers, which a runtime fuses into one on their integers."""
+def named(facts: Facts, globs: Sequence[str]) -> list[Node]:
+    """The nodes that match one of these globs by name or by op. Raises `ModelError` for one that matches none."""
+    found: list[Node] = []
+    for glob in globs:
+        matching = [
+            node
+            for node in facts.program.nodes()
+            if any(glob == word or fnmatchcase(word, glob) for word in (node.name, node.op) if word)
+        ]
+        if not matching:
+            raise ModelError(f"has no node whose name or op matches `{glob}`, which is to be kept in float32")
+        found += with_nested(matching)
+    return found
+
+
+def _is_quantized(node: Node, half: str) -> bool:
+    """Whether a runtime fuses the node with its quantisers, which a Cast between them would prevent."""
     if node.op in traits.HEAVY:
-        return len(node.inputs) > 1 and all(map(dequantizer_of, node.inputs[:2]))
+        data, weights = (dequantizer_of(value) if value else None for value in map(node.input, (0, 1)))
+        is_fused = weights is not None and traits.has(node.op, "matmul") and not _can_give(weights.node, half)
+        return is_fused or (data is not None and weights is not None)
+    if _dequantizes_weights_alone(node):
+        return not _can_give(node, half)
     results = [reader for value in node.outputs for reader, _ in value.uses]
     is_between = any(map(dequantizer_of, node.inputs)) and all(reader.op in traits.QUANTIZERS for reader in results)
     return layout(node) is not None or node.op in traits.QUANTIZED_HEAVY or is_between
+
+
+def _dequantizes_weights_alone(node: Node) -> bool:
+    """Whether this is a DequantizeLinear of a weight, for layers whose data is not quantised."""
+    if node.op != "DequantizeLinear" or not all(value.contents is not None for value in node.inputs if value.name):
+        return False
+    uses = [use for value in node.outputs for use in value.uses]
+    return all(layer.op in traits.HEAVY and slot == 1 and not dequantizer_of(layer.inputs[0]) for layer, slot in uses)
+
+
+def _can_give(dequantizer: Node, half: str) -> bool:
+    """Whether a DequantizeLinear gives 16 bits if its scale has them."""
+    scales = [constraint for constraint in constraints_of(dequantizer) if constraint.uses[0].slot == 1]
+    return any(each.accepts(half) for each in scales) and _dequantizes_weights_alone(dequantizer)
+
+
+def surveyed(facts: Facts, half: str, found: Survey, targets: Sequence[str]) -> Iterator[tuple[Node, Objection]]:
+    """What would go wrong on inputs that are larger than those which are measured, or that take other branches."""
+    states = list(growth.carried_states(facts))
+    sums = [*(node.outputs[0] for node in found.growing), *(value for _, values in states for value in values)]
+    nodes = [*(node for nodes, _ in states for node in nodes), *growth.while_large(facts, sums)]
+    yield from ((node, Objection.GROWTH) for node in nodes)
+    if half == "float16":
+        in_16_bits = sums_in_16_bits(targets or KNOWN_TARGETS)
+        yield from ((node, Objection.KERNEL) for node in found.long if node.op in in_16_bits)
+        yield from ((node, Objection.RAW_FEATURES) for node in growth.on_raw_features(facts))
+    for scope in found.unreached:
+        yield from ((node, Objection.BRANCH) for node in with_nested(scope.nodes))
 
 
 def prudent(facts: Facts, half: str, constants: Mapping[Value, Converted]) -> Iterator[tuple[Node, Objection]]:
@@ -99,7 +158,16 @@ def prudent(facts: Facts, half: str, constants: Mapping[Value, Converted]) -> It
         # An idiom, such as the norm of an epsilon, ends where its numbers are ordinary again.
         carriers = onward(facts, lost, lambda use: facts.idioms.needs_float32(use.node))
         later = (node for node in readers(carriers) if node.op not in traits.HEAVY)
-        yield from ((node, Objection.CONSTANT) for node in (*readers([lost]), *later))
+        earlier = growth.back_to_origin(facts, lost) if constants[lost].is_too_large else []
+        yield from ((node, Objection.CONSTANT) for node in (*readers([lost]), *later, *earlier))
+
+
+def front_ends(facts: Facts) -> Iterator[set[Node]]:
+    """All up to the first layer, the second, the fourth and so on, for as long as that is less than half of them."""
+    layers = [node for node in facts.program.main.nodes if facts.idioms.is_layer(node)]
+    for count in (1, 2, 4):
+        if 2 * count < len(layers):
+            yield steering.upstream(node.outputs[0] for node in layers[:count])
 
 
 def fused_transposes(facts: Facts) -> list[Node]:

@@ -1,17 +1,27 @@
 """From a float32 model to a verified 16-bit one: repair its types, draft, measure, and widen what that shows."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from enum import Enum, auto
 from itertools import count
 from typing import NamedTuple
 
+import numpy as np
+
+from onnxlint.conversion import objections
+from onnxlint.conversion.account import kept_wide, size_note
+from onnxlint.conversion.branches import doubtful_branches
 from onnxlint.conversion.constants import Converted, convert_constants
 from onnxlint.conversion.draft import ModelDraft, Wish, draft
 from onnxlint.conversion.objections import Objection
+from onnxlint.conversion.survey import survey
+from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.reference import Reference
+from onnxlint.evaluate.twin import HEADROOM
 from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.facts.idioms.masks import FLOAT32_MASK
 from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.facts.precision import Precision
 from onnxlint.ir.graph import Node, Value
@@ -19,27 +29,32 @@ from onnxlint.model import data_file
 from onnxlint.model.dtypes import HALVES
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
-from onnxlint.ops import traits
+from onnxlint.ops.value_range import largest
 from onnxlint.precision.solver import Style, solve
 from onnxlint.repair.editor import edit
 from onnxlint.repair.emit import emit
 from onnxlint.repair.verify import Verification, Verifier
-from onnxlint.report.conversion import Conversion, Kept
+from onnxlint.report.conversion import Conversion
 from onnxlint.report.results import FileReport
-from onnxlint.report.text import unicode
 from onnxlint.rules.base import Evidence
 from onnxlint.rules.lint import Lint
 from onnxlint.rules.registry import DEFAULT_RULES, EXPECT_RULES, RUN_RULES
 from onnxlint.run import Job, Run
 from onnxlint.runtime import checks
-from onnxlint.runtime.emulation.inner_sums import counts_positions
+from onnxlint.runtime.emulation.cuts import with_nested
+from onnxlint.runtime.emulation.inner_sums import KNOWN_TARGETS
 from onnxlint.runtime.extensions import with_libraries
+
+
+class Setback(Enum):
+    OPTIMIZER = auto()  # ONNX Runtime's refuses the result
+    WEIGHTS = auto()  # rounding them is enough to take it past the tolerance
 
 
 class ConvertedModel(NamedTuple):
     model: Model | None  # None if it is only tried, or if none was found that is within the tolerance
     report: FileReport
-    is_refused_by_optimizer: bool = False
+    setback: Setback | None = None  # if another draft may succeed
 
 
 @contextmanager
@@ -54,6 +69,7 @@ def _converted(model: Model, job: Job, path: str) -> Iterator[ConvertedModel]:
     assert job.convert and job.options.measure
     wish = Wish(job.convert, job.converts_io, is_plain=job.mode == "check")
     request = job.options.measure._replace(reference=None, retype_outputs=job.retype_outputs or job.converts_io)
+    request = request._replace(emulated_targets=KNOWN_TARGETS if wish.half == "float16" and not wish.is_plain else ())
     job = job._replace(
         rules=job.rules - EXPECT_RULES - RUN_RULES - {"training-mode"}, retype_outputs=request.retype_outputs
     )
@@ -73,15 +89,66 @@ def _converted(model: Model, job: Job, path: str) -> Iterator[ConvertedModel]:
             first.report._replace(conversion=Conversion(wish.half, failure="its errors have to be repaired first")),
         )
         return
-    with tempfile.TemporaryDirectory(prefix="onnxlint-") as scratch:
-        constants, finish = _constants(source, job, wish.half, scratch), _tried if wish.is_plain else _finished
-        for attempt in (wish, wish._replace(spares_optimizer=True)):
-            made = draft(source.typing, attempt, constants, job.options.targets)
-            result, later, is_refused_by_optimizer = finish(source, made, job, path)
-            if not is_refused_by_optimizer:
-                break
+    facts = source.typing.facts
+    known = dict.fromkeys(objections.named(facts, job.keep_float32), Objection.USER)
+    known = objections.necessary(source.typing, wish.half, job.options.targets) | known
+    with _scratch_folder() as scratch:
+        constants = _constants(source, job, wish.half, scratch)
+        if wish.is_plain:
+            result, later, _ = _tried(source, draft(source.typing, wish, constants, known), job, path)
+        else:
+            result, later, _ = _careful(source, job, path, wish, constants, known)
         repairs = [replace(finding, fixed=result is not None) for finding in report.findings if finding.fixed]
         yield ConvertedModel(result, later._replace(findings=(*repairs, *later.findings)))
+
+
+def _careful(
+    source: Lint, job: Job, path: str, wish: Wish, constants: Mapping[Value, Converted], known: dict[Node, Objection]
+) -> ConvertedModel:
+    """Keep wide all that the graph and a survey of the source speak against, and then what measuring does."""
+    assert job.options.measure
+    typing, found = source.typing, survey(source.typing, job.options.measure)
+    for node, objection in (
+        *objections.prudent(typing.facts, wish.half, constants),
+        *objections.surveyed(typing.facts, wish.half, found, job.options.targets),
+    ):
+        known.setdefault(node, objection)
+    wish = wish._replace(wide_inputs=_large_inputs(found.samples, wish.half))
+    made = draft(typing, wish, constants, known)
+    if doubtful := doubtful_branches(typing, made.model, found.forced, job.options.measure, job.options.targets):
+        known = (
+            dict.fromkeys((node for scope in doubtful for node in with_nested(scope.nodes)), Objection.BRANCH) | known
+        )
+        made = draft(typing, wish, constants, known)
+    result = _finished(source, made, job, path)
+    # A spectrum's weak bins lie far below the rounding error of the weights that make it.
+    for front in objections.front_ends(typing.facts):
+        if result.setback is Setback.WEIGHTS:
+            known = dict.fromkeys(front, Objection.FRONT_END) | known
+            result = _finished(source, draft(typing, wish, constants, known), job, path)
+    if result.setback is Setback.OPTIMIZER:
+        return _finished(source, draft(typing, wish._replace(spares_optimizer=True), constants, known), job, path)
+    return result
+
+
+def _large_inputs(samples: Sequence[Case], half: str) -> set[str]:
+    """The float inputs whose samples leave too little headroom in 16 bits. A mask's huge numbers do not count."""
+    feeds = (
+        (name, np.asarray(feed)) for case in samples for name, feed in case.feeds.items() if not isinstance(feed, list)
+    )
+    return {
+        name
+        for name, feed in feeds
+        if feed.dtype.kind == "f"
+        and np.abs(feed[np.isfinite(feed) & (feed > FLOAT32_MASK)]).max(initial=0) > largest(half) / HEADROOM
+    }
+
+
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    try:
+        return tempfile.TemporaryDirectory(prefix="onnxlint-")
+    except OSError as error:
+        raise ModelError(f"cannot be converted, as there is no room for a temporary file: {error}") from error
 
 
 def _constants(source: Lint, job: Job, half: str, scratch: str) -> dict[Value, Converted]:
@@ -134,8 +201,9 @@ def _tried(source: Lint, made: ModelDraft, job: Job, path: str) -> ConvertedMode
 
 def _finished(source: Lint, made: ModelDraft, job: Job, path: str) -> ConvertedModel:
     run = _measured(source, made.model, job, path, wants_headroom=True)
+    drafted = run.lint.typing
     measurement, summary = run.lint.measurement, Conversion(job.convert or "")
-    if failure := _why_pointless(run.lint, summary.type):
+    if failure := _why_pointless(run.lint, summary.type, made.objections):
         return ConvertedModel(None, run.report._replace(conversion=summary._replace(failure=failure)))
     if measurement and measurement.remedy and not measurement.is_wrong:  # no finding asks for it, and it is prudent
         change = measurement.remedy.change
@@ -148,18 +216,26 @@ def _finished(source: Lint, made: ModelDraft, job: Job, path: str) -> ConvertedM
     verification = Verification(failure=failure) if (failure := _why_unfit(lint)) else verifier.check_validity(lint)
     if verification.failure:
         failed = run.report._replace(conversion=summary._replace(failure=verification.failure))
-        return ConvertedModel(None, failed, verification.is_optimizers)
+        if lint.measurement and lint.measurement.gap:
+            return ConvertedModel(None, failed, Setback.WEIGHTS)
+        return ConvertedModel(None, failed, Setback.OPTIMIZER if verification.is_optimizers else None)
     verification = verification.with_measurement(lint)
     precision = Precision(lint.typing.program, lint.typing.facts).counts()
     summary = summary._replace(
-        kept=_kept(made, lint),
+        kept=kept_wide(
+            source.typing,
+            made.objections,
+            drafted,
+            run.lint.typing if _is_wrong_there(run.lint) else lint.typing,
+            lint.typing,
+        ),
+        size_note=size_note(source.typing, lint.typing),
         narrow_layers=precision[summary.type],
         layers=precision.total(),
         bytes_before=data_file.total_bytes(source.model),
         bytes_after=data_file.total_bytes(lint.model),
     )
     skipped = tuple(f"{check}: {reason}" for check, reason in verification.skipped)
-    skipped += () if job.options.targets else _untried_on_webgpu(lint)
     return ConvertedModel(
         lint.model,
         report._replace(
@@ -168,12 +244,10 @@ def _finished(source: Lint, made: ModelDraft, job: Job, path: str) -> ConvertedM
     )
 
 
-def _untried_on_webgpu(result: Lint) -> tuple[str, ...]:
-    """A kernel that is known to ruin long outputs there. Keeping it wide for all would cost the others speed."""
-    typing = result.typing
-    nodes = typing.program.with_op(*filter(counts_positions, typing.program.by_op))
-    ops = dict.fromkeys(node.op for node in nodes if "float16" in map(typing.types.actual, node.outputs))
-    return tuple(f"ort-webgpu: its float16 {op} is wrong past 2,048 positions; name it with --target" for op in ops)
+def _is_wrong_there(lint: Lint) -> bool:
+    """Whether it is only the provider that finds fault with the model."""
+    run = lint.evidence.provider
+    return run is not None and run.has_failed and not (lint.measurement and lint.measurement.is_wrong)
 
 
 def _why_unfit(lint: Lint, *, may_be_unmeasured: bool = False) -> str | None:
@@ -186,33 +260,22 @@ def _why_unfit(lint: Lint, *, may_be_unmeasured: bool = False) -> str | None:
         return f"it cannot be measured, as {measurement.why_skipped}"
     if measurement.verdict.is_noise:
         return "on generated inputs its own noise is past the tolerance, so it takes a real sample to judge it"
-    return "no model was found that is within the tolerance" if measurement.is_wrong else None
+    if measurement.is_wrong:
+        return "no model was found that is within the tolerance"
+    if (run := lint.evidence.provider) and run.not_run:
+        return f"it cannot be judged on {run.provider}, as {run.not_run}"
+    if run and run.is_wrong_in_float32:
+        return f"it is wrong on {run.provider} even in float32, so the provider is at fault"
+    return f"no model was found that is right on {run.provider}" if run and run.has_failed else None
 
 
-def _why_pointless(drafted: Lint, half: str) -> str | None:
+def _why_pointless(drafted: Lint, half: str, objections: Mapping[Node, Objection]) -> str | None:
     program = drafted.typing.program
-    if _computes_in(drafted, half) or not Precision(program, drafted.typing.facts).layers:
+    if half in drafted.typing.types.table.values() and (
+        _computes_in(drafted, half) or not Precision(program, drafted.typing.facts).layers
+    ):
         return None
     if is_quantized(program):
         return "all its arithmetic is quantised; convert its float32 source instead"
-    return f"none of its ops can compute in {half}, at its opset and on its targets"
-
-
-def _kept(made: ModelDraft, result: Lint) -> tuple[Kept, ...]:
-    """The nodes that compute in float32 in the result, by the reason for it."""
-
-    def is_wide(node: Node) -> bool:
-        computes = node.op not in traits.NO_ARITHMETIC and not node.stored_type and not node.bodies
-        return computes and any(result.typing.types.actual(value) == "float32" for value in node.outputs)
-
-    reasons = {_identity(node): objection for node, objection in made.objections.items()}
-    names: dict[Objection, list[str]] = {objection: [] for objection in Objection}
-    for node in result.typing.program.nodes():
-        if is_wide(node):
-            names[reasons.get(_identity(node), Objection.MEASURED)].append(unicode(node.name or node.outputs[0].name))
-    return tuple(Kept(str(objection), tuple(dict.fromkeys(nodes))) for objection, nodes in names.items() if nodes)
-
-
-def _identity(node: Node) -> tuple[str, str]:
-    """What a node is known by in both models. An edit renames a model's output where it puts a Cast after it."""
-    return node.op, node.name or "".join(value.name for value in node.outputs[:1]).removesuffix("_float32")
+    reasons = "; ".join(dict.fromkeys(objections.values())) or Objection.OPERATOR
+    return f"none of its ops can compute in {half}, as they are all among these: {reasons}"

@@ -16,6 +16,7 @@ class Request(NamedTuple):
     reference: str | bytes | None = None  # a path, or a serialised model
     tolerance: float | None = None
     provider: str | None = None  # a real execution provider, to run on as well
+    emulated_targets: tuple[str, ...] = ()  # whose kernels are emulated, if no target is named
     retype_outputs: bool = False
     progress: Progress | None = None
     wants_headroom: bool = False  # a remedy is looked for even if the model is right on these inputs

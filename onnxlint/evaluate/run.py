@@ -10,8 +10,9 @@ from onnxlint.evaluate.request import Progress
 from onnxlint.ir.graph import Node
 from onnxlint.runtime.emulation.cuts import Cut, bytes_of, weights_of
 from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Overrides, everywhere
-from onnxlint.runtime.emulation.runner import Feeds, Outputs, Runner, open_runner
+from onnxlint.runtime.emulation.runner import Feeds, Outputs, Session, open_runner
 from onnxlint.runtime.failures import Cause, Failure, RunError
+from onnxlint.runtime.shipped import open_as_shipped
 from onnxlint.typecheck.checker import Typing
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ class Version(NamedTuple):
 
     rounded: Collection[Node] | None = ()  # the nodes whose 16-bit results are rounded; None for all
     overrides: Overrides = AS_WRITTEN
+    is_shipped: bool = False  # it is the file itself that runs, and no emulation
 
 
 EXACT, DEPLOYED = Version(), Version(rounded=None)
@@ -66,14 +68,18 @@ class Runs:
         self.sums_in_16_bits, self._seconds = sums_in_16_bits, seconds
 
     @contextmanager
-    def open(self, version: Version, cut: Cut | None = None) -> Iterator[Runner]:
+    def open(self, version: Version, cut: Cut | None = None) -> Iterator[Session]:
         """Load a version, to be given to `run`."""
+        if version.is_shipped:
+            with open_as_shipped(self.typing, None, version.overrides.provider, cut or self.cut) as shipped:
+                yield shipped
+            return
         rounding = everywhere if version.rounded is None else frozenset(version.rounded).__contains__
         overrides = version.overrides._replace(sums_in_16_bits=self.sums_in_16_bits)
         with open_runner(self.typing, cut or self.cut, rounding, overrides) as runner:
             yield runner
 
-    def run(self, runner: Runner, feeds: Feeds) -> Outputs:
+    def run(self, runner: Session, feeds: Feeds) -> Outputs:
         self.counter.count()
         return runner.run(feeds, self._seconds)
 

@@ -166,7 +166,7 @@ class Twin:
 
     def _table(self, probed: Value | Inside, *, is_loud: bool) -> dict[Value, float]:
         """Where a probe's peaks are kept."""
-        if isinstance(probed, Inside) and probed.is_count:
+        if isinstance(probed, Inside) and probed.what == "count":
             return self.weight_counts
         if is_loud:
             return self.loud_peaks

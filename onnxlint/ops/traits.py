@@ -1,7 +1,5 @@
 """Families of ops. Each derives from the records in `catalog.py`, and `record.py` says what each trait means."""
 
-from typing import Literal
-
 from onnxlint.ops.catalog import OPS
 from onnxlint.ops.record import Op, Trait
 
@@ -91,13 +89,6 @@ ARITHMETIC = {name: op.compute for name, op in OPS.items() if op.compute}
 TYPE_ATTRIBUTES = {name: op.type_attribute for name, op in OPS.items() if op.type_attribute}
 # Every attribute that holds a type.
 TYPE_VALUED_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type", "stash_type")
-
-
-def when_to_narrow(op: str) -> Literal["always", "with its operands", "never"]:
-    """An op's part in a conversion to 16 bits. Its record may also name `float32_inputs`."""
-    if op not in OPS or has(op, "float32 only"):
-        return "never"
-    return "always" if op in HEAVY else "with its operands"
 
 
 def has(op: str, trait: Trait) -> bool:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class Reason(IntEnum):
     """Why a type is required. Where two requirements have one subject, the later reason wins."""
 
-    CONVERSION = auto()  # of a constraint, a Cast's result, an input or a model's exit: 16 bits are asked for
+    CONVERSION = auto()  # of a constraint, a Cast's result, an input or an output: 16 bits are asked for
     MEANT = auto()  # of a constant or a constraint: the file or the user shows that this type was meant
     NO_UPCAST = auto()  # of a Cast's result: it stays narrow, and so does what follows it
     TARGET = auto()  # of a constant, a Cast's result or a constraint: a target has a kernel for this type
@@ -24,12 +24,12 @@ class Reason(IntEnum):
 
 
 class Requirement(NamedTuple):
-    subject: Value | Constraint | Node
+    subject: Value | Constraint | Node | Use
     type: str
     reason: Reason
 
 
-def require(subjects: Iterable[Value | Constraint | Node], type_: str, reason: Reason) -> list[Requirement]:
+def require(subjects: Iterable[Value | Constraint | Node | Use], type_: str, reason: Reason) -> list[Requirement]:
     return [Requirement(subject, type_, reason) for subject in subjects]
 
 

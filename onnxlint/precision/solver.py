@@ -69,7 +69,7 @@ def _strongest(requirements: Iterable[Requirement]) -> list[Requirement]:
 
 def _retyped(requirements: Iterable[Requirement], reason: Reason) -> dict[Value | Constraint, str]:
     chosen = (each for each in requirements if each.reason is reason)
-    return {each.subject: each.type for each in chosen if not isinstance(each.subject, Node)}
+    return {each.subject: each.type for each in chosen if isinstance(each.subject, Value | Constraint)}
 
 
 def _mend_types(assignment: Assignment, changes: Sequence[Change], style: Style) -> None:
@@ -141,18 +141,18 @@ def _convert(assignment: Assignment, required: Sequence[Requirement]) -> None:
     asked = [each for each in required if each.reason is Reason.CONVERSION]
     held = {each.subject for each in required if each.reason is not Reason.CONVERSION} if asked else set()
     for subject, half, _ in asked:
-        if isinstance(subject, Node):
-            outputs = (Use(subject, slot) for slot in range(len(subject.inputs)))
-            assignment.wants |= {use: half for use in outputs if assignment.before.actual(operand(use)) == "float32"}
-        elif subject.node in held:
+        if isinstance(subject, Use):
+            assignment.wants[subject] = half
             continue
-        elif isinstance(subject, Constraint):
+        if isinstance(subject, Node) or subject.node in held:
+            continue
+        if isinstance(subject, Constraint):
             assignment.retype_constraint(subject, half)
         elif subject.is_input:
             assignment.retype(subject, half)
         else:
             assignment.retype_source(subject, half)
-        assignment.required.update(() if isinstance(subject, Node) else [subject])
+        assignment.required.add(subject)
     for node in (each.subject for each in required if each.subject in held and isinstance(each.subject, Node)):
         if node.op in traits.HEAVY:
             _compute_in(assignment, node, "float32", instead_of=frozenset({"float32"}))  # which marks it as meant

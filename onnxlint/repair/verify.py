@@ -205,7 +205,10 @@ class Verifier:
 
     def is_excused(self, refusal: Failure | None) -> bool:
         """Whether it is only the CPU that lacks a kernel, in a model that is meant for other targets."""
-        return refusal is not None and refusal.cause is Cause.NO_KERNEL and self._may_lack_kernels
+        if refusal is None or not self._may_lack_kernels:
+            return False
+        # In a kernel's place it tries the op's function body, whose own ops may not take bfloat16.
+        return refusal.cause is Cause.NO_KERNEL or "Type 'tensor(bfloat16)' of input parameter" in refusal.detail
 
     def _is_new_complaint(self, plain: str | None, full: str, *, is_clean: bool) -> bool:
         """The checker stops at its first complaint, so one behind the old one is only new if it is about types."""

@@ -49,6 +49,8 @@ def _without_findings(lint: Lint, selected: Collection[str], *, has_findings: bo
     if lint.options.measure and not RUN_RULES.isdisjoint(selected):
         yield _run(lint, has_findings)
     yield from _measured(lint, selected, has_findings)
+    if lint.options.measure and lint.options.measure.provider:
+        yield _provider(lint, has_findings)
     if lint.evidence.previous:
         yield _last_version(lint)
 
@@ -110,6 +112,19 @@ def _measured(lint: Lint, selected: Collection[str], has_findings: bool) -> Iter
             yield Check(name, "skipped", reason, None if has_findings else Skip.WAIVED)
         else:
             yield Check(name, "passed")
+
+
+def _provider(lint: Lint, has_findings: bool) -> Check:
+    if (run := lint.evidence.provider) is None:
+        return Check("provider", "skipped", _HAS_ERRORS, Skip.HAS_ERRORS)
+    if run.not_run:
+        return Check("provider", "skipped", str(run.not_run), Skip.NOT_ON_PROVIDER)
+    if run.has_failed:
+        reason = "it is wrong there, and the finding is ignored, allowed or put down to another"
+        return Check("provider", "skipped", reason, None if has_findings else Skip.WAIVED)
+    emulated = f" ({lint.measurement.error:.2g} emulated)" if lint.measurement else ""
+    taken = f"it has taken {run.nodes_taken:,} of {run.nodes:,} nodes"
+    return Check("provider", "passed", f"on {run.provider} the error is {run.verdict.error:.2g}{emulated}; {taken}")
 
 
 def _last_version(lint: Lint) -> Check:

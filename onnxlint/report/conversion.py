@@ -23,6 +23,7 @@ class Conversion(NamedTuple):
     layers: int = 0
     bytes_before: int = 0  # with the data files
     bytes_after: int = 0
+    size_note: str | None = None  # why the file has not halved, if the nodes that are kept do not say
 
     def public(self) -> dict[str, object]:
         figures = {"heavy_ops": self.layers, "heavy_ops_converted": self.narrow_layers}
@@ -42,6 +43,7 @@ class Conversion(NamedTuple):
             sizes = f"{_size(self.bytes_before)} became {_size(self.bytes_after)}"
             yield f"is now {self.type} in {self.narrow_layers:,} of {plural(self.layers, 'heavy op')}; {sizes}"
         yield from (f"kept float32: {reason} ({plural(len(nodes), 'node')})" for reason, nodes in self.kept)
+        yield from filter(None, [self.size_note])
 
 
 def _size(count: int) -> str:

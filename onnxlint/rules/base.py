@@ -12,6 +12,7 @@ from onnxlint.typecheck.conflicts import Conflict, Kind
 
 if TYPE_CHECKING:  # a plain check imports nothing of the runtime
     from onnxlint.evaluate.last_version import Drift
+    from onnxlint.evaluate.provider import ProviderRun
     from onnxlint.evaluate.reference import Reference
     from onnxlint.evaluate.request import Request
     from onnxlint.evaluate.result import Measurement
@@ -82,6 +83,7 @@ class Evidence(NamedTuple):
     refusal: "Refusal | None" = None  # why ONNX Runtime does not load it
     run: "RunResult | None" = None
     measurement: "Measurement | None" = None
+    provider: "ProviderRun | None" = None
     drift: "Drift | None" = None  # of its outputs, since that version
     source_change: "SourceChange | None" = None  # of the reference's interface, since `--against`
 

@@ -70,7 +70,9 @@ class Lint(NamedTuple):
         problems = [problem for problem in self.problems if problem.rule not in RULES_ON_RUNS]
         return self._replace(
             problems=problems,
-            evidence=self.evidence._replace(was_loaded=False, refusal=None, run=None, measurement=None, drift=None),
+            evidence=self.evidence._replace(
+                was_loaded=False, refusal=None, run=None, measurement=None, provider=None, drift=None
+            ),
         )
 
     @property

@@ -13,7 +13,7 @@ EXPECT, TARGET, AGAINST = "with --expect", "with --target", "with --against"
 DRIFT = "opt-in, with --against and --measure"
 _CHECKS = {RUNTIME: "load", MEASURE: "rounding", EXPECT: "precision", TARGET: "target"}
 _CHECKS |= dict.fromkeys((AGAINST, DRIFT), "last-version")
-_OWN_CHECKS = {"reference-mismatch": "reference", "not-measured": ""}
+_OWN_CHECKS = {"reference-mismatch": "reference", "provider-mismatch": "provider", "not-measured": ""}
 RUN_RULES = frozenset({"run-failure", "baked-size", "stale-shape", "non-finite-output"})  # those of the `run` check
 _OWN_CHECKS |= dict.fromkeys(RUN_RULES, "run")
 Applies = Callable[[Context], bool]
@@ -98,6 +98,7 @@ RULES = dict(
         _rule("precision-loss", "warning", MEASURE),
         _rule("quantization-loss", "warning", MEASURE),
         _rule("reference-mismatch", "warning", MEASURE),
+        _rule("provider-mismatch", "warning", MEASURE),
         _rule("not-measured", "warning", MEASURE),
         _rule("interface-changed", "warning", AGAINST),
         _rule("opset-raised", "warning", AGAINST),

@@ -5,23 +5,30 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
-from onnxlint.model.dtypes import element
+from onnxlint.model.dtypes import declare, element
 from onnxlint.model.errors import ModelError
-from onnxlint.model.proto import ModelProto, TensorProto, set_text, text
+from onnxlint.model.proto import ModelProto, TensorProto, ValueInfoProto, set_text, text
 from onnxlint.model.walk import all_tensors
+from onnxlint.runtime.emulation.cuts import Cut, values_named, whole
 from onnxlint.runtime.emulation.emitter import carrier
 from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs, Session, serialized
 from onnxlint.runtime.emulation.weights import Weights
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.worker.sandbox import sandbox
+from onnxlint.runtime.worker.sandbox import SECONDS, sandbox
 from onnxlint.typecheck.checker import Typing
 
 
 @contextmanager
 def open_as_shipped(
-    typing: Typing, amend: Callable[[ModelProto], None] | None = None, provider: str | None = None
+    typing: Typing,
+    amend: Callable[[ModelProto], None] | None = None,
+    provider: str | None = None,
+    cut: Cut | None = None,
 ) -> Iterator["ShippedRunner"]:
-    """A runner for the model, or for what `amend` makes of it. This and its `run` raise `RunError`."""
+    """A runner for the model, or for what `amend` makes of it. This and its `run` raise `RunError`.
+
+    A `cut` may name inner values of the main graph, which are then returned too, or fed.
+    """
     model, main = typing.program.model, typing.program.main
     for value in (*main.inputs, *main.exit.inputs):
         type_ = element(typing.types.actual(value) or "")
@@ -31,6 +38,8 @@ def open_as_shipped(
     proto.CopyFrom(model.proto)
     if amend:
         amend(proto)
+    cut = cut or whole(typing.program)
+    _expose(typing, cut, proto)
     with sandbox.lock, closing(Weights(model)) as weights:
         try:
             for tensor in all_tensors(proto):
@@ -42,21 +51,37 @@ def open_as_shipped(
             raise RunError(Cause.MISSING_DATA, f"the model {error}") from error
         except OSError as error:
             raise RunError(Cause.UNAVAILABLE, f"weights cannot be copied to a temporary file: {error}") from error
-        with closing(ShippedRunner(typing, proto, weights, provider)) as runner:
+        with closing(ShippedRunner(typing, cut, proto, weights, provider)) as runner:
             yield runner
 
 
-class ShippedRunner(Session):
-    def __init__(self, typing: Typing, proto: ModelProto, weights: Weights, provider: str | None) -> None:
-        super().__init__(weights)
-        self._typing, self._proto, self._provider = typing, proto, provider
+def _expose(typing: Typing, cut: Cut, proto: ModelProto) -> None:
+    """Make inputs and outputs of the cut's inner values."""
+    graph, main = proto.graph, typing.program.main
+    for value in values_named(typing.program, (*cut.inputs, *cut.outputs)):
+        if value.scope is not main:
+            raise RunError(Cause.REFUSED, f"`{value.name}` lies in a function")
+    for name in (name for name in cut.inputs if not main.values[name].is_input):
+        producer = main.values[name].node
+        assert producer
+        outputs = graph.node[producer.index].output
+        outputs[list(outputs).index(name)] = f"{name} (not used)"
+        declare(graph.input.add(name=name).type, typing.types.actual(main.values[name]) or "")
+    returned = {value.name for value in main.exit.inputs}
+    graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys(cut.outputs) if name not in returned)
 
-    def run(self, feeds: Feeds, seconds: float) -> Outputs:
+
+class ShippedRunner(Session):
+    def __init__(self, typing: Typing, cut: Cut, proto: ModelProto, weights: Weights, provider: str | None) -> None:
+        super().__init__(weights, provider)
+        self._typing, self._cut, self._proto = typing, cut, proto
+
+    def run(self, feeds: Feeds, seconds: float = SECONDS) -> Outputs:
         """As in an emulation, float16 goes in and comes out as float32."""
         if not self.is_open():
             task = "providers.open_on" if self._provider else "sessions.open_as_shipped"
             self.open(task, serialized(self._proto), *filter(None, [self._provider]), seconds=seconds)
-        names = list(dict.fromkeys(value.name for value in self._typing.program.main.exit.inputs))
+        names = list(dict.fromkeys(self._cut.outputs))
         results = self.call(
             "sessions.run", {name: self._fed(name, feeds[name]) for name in feeds}, names, seconds=seconds
         )

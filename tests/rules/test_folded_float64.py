@@ -1,3 +1,5 @@
+import pytest
+
 from tests.rules.cases import assert_fires, found, only, table
 
 FIRES = {

@@ -167,9 +167,9 @@ def test_a_fix_that_halves_the_error_is_written_and_still_wrong():
 
 
 def test_a_fix_that_gains_little_says_what_it_reaches():
-    source = dense(np.sign(normal(16, 8)) * (1 + normal(16, 8, seed=1) / 20))  # alike in every channel
+    source = dense(np.sin(100 * normal(512, 8)))  # alike in every channel
     result = onnxlint.fix(
-        dynamic(source), inputs={"x": np.sign(normal(12, 16))}, reference=source, tolerance=1e-5, unsafe=True
+        dynamic(source), inputs={"x": np.float32(normal(12, 512) > 0)}, reference=source, tolerance=1e-5, unsafe=True
     )
     assert not result.changed and "the error would be 0.0" in str(result)
 

@@ -11,7 +11,7 @@ from onnxlint.evaluate.plan.planner import shapes_of
 from onnxlint.evaluate.run import Runs, Version
 from onnxlint.ir.graph import Node, Value
 from onnxlint.runtime.emulation.emitter import Overrides
-from onnxlint.runtime.emulation.runner import NodeError, Outputs, Runner
+from onnxlint.runtime.emulation.runner import NodeError, Outputs, Session
 from onnxlint.runtime.failures import Cause, Failure, RunError
 
 log = logging.getLogger(__name__)
@@ -43,16 +43,16 @@ class Probe:
         """The shapes of the `watched` values are reported with each run."""
         self.runs, self.typing, self.watched = runs, runs.typing, watched
         self.crashes: list[Crash] = []
-        self._sessions, self._runner = sessions, list[Runner]()
+        self._sessions, self._runner = sessions, list[Session]()
 
     @contextmanager
-    def opened(self, overrides: Overrides, watched: Sequence[Value]) -> Iterator[Runner]:
+    def opened(self, overrides: Overrides, watched: Sequence[Value]) -> Iterator[Session]:
         """A runner that stops once it has the shapes of these values, or else that of the whole model."""
         cut = self.runs.cut._replace(outputs=()) if watched else None
         with self.runs.open(Version((), overrides._replace(shapes_of=watched or self.watched)), cut) as runner:
             yield runner
 
-    def run(self, case: Case, runner: Runner | None = None) -> Observation | Crash:
+    def run(self, case: Case, runner: Session | None = None) -> Observation | Crash:
         """Run the model as it is written, or with another runner."""
         is_as_written, runner = runner is None, runner or self._as_written()
         try:
@@ -81,7 +81,7 @@ class Probe:
         again = self.run(seen.case) if self.watched and not seen.shapes else seen
         return again if isinstance(again, Observation) else seen
 
-    def _as_written(self) -> Runner:
+    def _as_written(self) -> Session:
         if not self._runner:
             self._runner.append(self._sessions.enter_context(self.opened(Overrides(), ())))
         return self._runner[0]

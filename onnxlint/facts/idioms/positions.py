@@ -34,12 +34,12 @@ class Positions:
 
     def makes_angle(self, node: Node) -> bool:
         """Whether the node computes with a position on the way to a sine."""
-        return not self._before_phases.isdisjoint(node.outputs) and any(map(self._is_position, node.inputs))
+        return not self._before_phases.isdisjoint(node.outputs) and any(map(self.is_position, node.inputs))
 
     def angles(self) -> Iterator[Idiom]:
         """Each sine of positions and constants alone, unless the angle is so small that 16 bits hold it."""
         for phase in self._facts.program.with_op(*traits.PHASES):
-            if (angle := phase.input(0)) and self._is_position(angle):
+            if (angle := phase.input(0)) and self.is_position(angle):
                 peak = self._facts.ranges.of(angle).peak
                 if types := {half for half in HALVES if peak * 2.0 ** -SIGNIFICANT_BITS[half] > HARMLESS_ERROR}:
                     yield self._idiom(Fragility.ANGLE, angle, phase, types)
@@ -51,7 +51,7 @@ class Positions:
             is_step = is_truncated or (node.op in traits.STEPS and node.op not in traits.PHASES)
             slots = range(1 if is_truncated else len(node.inputs)) if is_step else traits.record(node.op).float32_inputs
             for value in filter(None, map(node.input, slots)):
-                if self._type_of(value) in FLOATS and self._is_position(value):
+                if self._type_of(value) in FLOATS and self.is_position(value):
                     yield self._idiom(Fragility.INDEX, value, node if is_step else None, HALVES)
 
     def past(self, limit: float) -> Iterator[Value]:
@@ -61,7 +61,7 @@ class Positions:
         starts = (node.outputs[0] for node in casts if self._type_of(node.inputs[0]) in INTS)
 
         def made_of(value: Value) -> Iterator[Value]:
-            return filter(self._is_position, (later for use in value.uses for later in carried_to(use, _ARITHMETIC)))
+            return filter(self.is_position, (later for use in value.uses for later in carried_to(use, _ARITHMETIC)))
 
         floats = (value for value in closure(starts, made_of) if self._type_of(value) in FLOATS)
         return (v for v in floats if facts.ranges.of(v).peak > limit and not facts.idioms.masks.reaches_scores(v))
@@ -69,14 +69,15 @@ class Positions:
     def _idiom(self, reason: Fragility, end: Value, reader: Node | None, types: frozenset[str] | set[str]) -> Idiom:
         path = closure([end], self._ingredients)
         nodes = [*producers(filter(self._ingredients, path)), *filter(None, [reader])]
-        return Idiom(reason, nodes, list(filter(self._is_position, path)), types)
+        return Idiom(reason, nodes, list(filter(self.is_position, path)), types)
 
     @cached_property
     def _before_phases(self) -> set[Value]:
         phases = self._facts.program.with_op(*traits.PHASES)
         return set(closure((angle for phase in phases for angle in phase.inputs), self._ingredients))
 
-    def _is_position(self, value: Value) -> bool:
+    def is_position(self, value: Value) -> bool:
+        """Whether the value is made of integers and constants alone, as a position or a size is."""
         return self._makeup(value) == _Makeup.POSITIONS
 
     def _ingredients(self, value: Value) -> list[Value]:

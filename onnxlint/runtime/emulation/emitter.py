@@ -62,10 +62,12 @@ class Overrides(NamedTuple):
     is_probed: bool = False  # the peak of each float that is computed is returned too
     not_finite: Container[Value | Inside] = ()  # of these, that is the peak of the finite numbers
     shapes_of: Sequence[Value] = ()  # the shapes of these tensors of the main graph are returned too
+    observe: Callable[[Kernel], Iterable[tuple[str, str]]] | None = None  # adds floats to probe, each with a word
     unquantized: frozenset[Node] = frozenset()  # the quantisers of these nodes are left out
     keeps_ranges: bool = False  # but they still clip
     saturates: bool = False  # integer products do as on x86 without VNNI; otherwise they are exact on any CPU
     is_optimized: bool = False  # ONNX Runtime may fuse it, which also drops the roundings to 16 bits
+    provider: str | None = None  # it runs there, and not on the CPU
 
 
 AS_WRITTEN = Overrides()
@@ -260,6 +262,10 @@ class _Emitter:
             outputs[0] = self._with_inner_sum(
                 Kernel(self.builder, graph, node, inputs, outputs[0], half, self.constants)
             )
+        if self.overrides.observe and outputs and outputs[0]:
+            kernel = Kernel(self.builder, graph, node, inputs, outputs[0], "", self.constants)
+            for what, name in self.overrides.observe(kernel):
+                self._watch(node, Inside(node.outputs[0], what), name)
         for value, name in zip(node.outputs, outputs, strict=True):
             if name:
                 self.names.setdefault(value, self._result(node, value, name))
@@ -287,7 +293,7 @@ class _Emitter:
         if self.overrides.is_probed and (inner := inner_sum(kernel)):
             self._watch(node, Inside(node.outputs[0]), inner.total)
             if node.op == "Softmax" and "MatMul" in self.overrides.sums_in_16_bits:
-                self._watch(node, Inside(node.outputs[0], is_count=True), weight_count(kernel))
+                self._watch(node, Inside(node.outputs[0], "count"), weight_count(kernel))
         return (
             in_16_bits(kernel) if node.op in self.overrides.sums_in_16_bits and self.rounding(node) else kernel.result
         )

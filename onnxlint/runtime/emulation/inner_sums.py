@@ -73,6 +73,7 @@ _STEPWISE: dict[str, Callable[[Kernel], str]] = {
 _PRODUCTS = dict.fromkeys(("MatMul", "Gemm", "Conv"), stepwise.rounded_at_each_term)
 # By target. `benchmarks/accuracy/inner_sums.py` holds the WebGPU row against the real provider.
 _SUMS_IN_16_BITS = {"ort-webgpu": {*_INNER_SUMS, *_STEPWISE, *_PRODUCTS}, "ort-cuda": {"CumSum"}}
+KNOWN_TARGETS = tuple(_SUMS_IN_16_BITS)
 
 
 def sums_in_16_bits(targets: Iterable[str]) -> frozenset[str]:

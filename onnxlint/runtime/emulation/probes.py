@@ -17,10 +17,10 @@ _PER_SCAN_OUTPUT = ("scan_output_axes", "scan_output_directions")
 
 
 class Inside(NamedTuple):
-    """Stands for the sum that a kernel holds on its way to a value, or for the number of its terms."""
+    """A number that a node computes on its way to a value, and that is probed as the value itself is."""
 
     value: Value
-    is_count: bool = False
+    what: str = "sum"  # the largest that the kernel holds; or "count", of its terms; or an observer's own word
 
 
 class Peaks(NamedTuple):

@@ -1,6 +1,7 @@
 """Run a model in true 16-bit arithmetic, or as its exact twin. ONNX Runtime does so in the worker."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from itertools import count
@@ -27,6 +28,7 @@ Outputs = dict[str, list[NDArray[Any]]]  # one array for a tensor, any number fo
 
 _OLDEST_OPSET = 7  # that ONNX Runtime has kernels for
 _FAILING_NODE = r"Name:'(node_\d+)' Status Message: "
+_DRIVER_BYTES = 1 << 45  # a GPU's driver reserves address space by the terabyte, so memory is not limited there
 _keys = count()
 
 
@@ -44,7 +46,7 @@ def open_runner(
             raise RunError(Cause.MISSING_DATA, f"the model {error}") from error
         except OSError as error:
             raise RunError(Cause.UNAVAILABLE, f"weights cannot be copied to a temporary file: {error}") from error
-        with closing(Runner(cut, emulation, weights, overrides.is_optimized)) as runner:
+        with closing(Runner(cut, emulation, weights, overrides)) as runner:
             yield runner
 
 
@@ -63,12 +65,18 @@ def serialized(model: ModelProto) -> bytes:
     raise RunError(Cause.LARGE, "its graph alone passes protobuf's limit")
 
 
-class Session:
+class Session(ABC):
     """The handle of a session in the worker. Its methods raise `RunError`."""
 
-    def __init__(self, weights: Weights) -> None:
-        self._weights, self._key = weights, next(_keys)
+    def __init__(self, weights: Weights, provider: str | None) -> None:
+        self._weights, self._provider, self._key = weights, provider, next(_keys)
+        self.rounds = False  # whether it emulates any rounding to 16 bits
+        self.peaks: dict[Value | Inside, float] = {}  # of the last run, if it was probed
+        self.shapes: dict[Value, tuple[int, ...]] = {}  # likewise
         self._worker: object = None  # the process that holds the session
+
+    @abstractmethod
+    def run(self, feeds: Feeds, seconds: float = SECONDS) -> Outputs: ...
 
     def is_open(self) -> bool:
         return sandbox.process is not None and sandbox.process is self._worker and sandbox.process.poll() is None
@@ -79,7 +87,8 @@ class Session:
 
     def call(self, task: str, *arguments: Any, seconds: float = SECONDS) -> Any:
         """Run a task of the worker's on this session."""
-        answer = sandbox.call(task, self._key, *arguments, seconds=seconds, weights=self._weights.disk_bytes)
+        weights = _DRIVER_BYTES if self._provider else self._weights.disk_bytes
+        answer = sandbox.call(task, self._key, *arguments, seconds=seconds, weights=weights)
         if isinstance(answer, Failure):
             raise RunError(*answer)
         return answer
@@ -92,12 +101,10 @@ class Session:
 
 
 class Runner(Session):
-    def __init__(self, cut: Cut, emulation: Emulation, weights: Weights, is_optimized: bool = False) -> None:
-        super().__init__(weights)
-        self.cut, self._emulation, self._is_optimized = cut, emulation, is_optimized
+    def __init__(self, cut: Cut, emulation: Emulation, weights: Weights, overrides: Overrides) -> None:
+        super().__init__(weights, overrides.provider)
+        self.cut, self._emulation, self._overrides = cut, emulation, overrides
         self.rounds = emulation.roundings > 0
-        self.peaks: dict[Value | Inside, float] = {}  # of the last run, if it was probed
-        self.shapes: dict[Value, tuple[int, ...]] = {}  # likewise
 
     def run(self, feeds: Feeds, seconds: float = SECONDS) -> Outputs:
         """16-bit values go in and come out as float32. Inputs are taken as they are, so round them first."""
@@ -135,9 +142,11 @@ class Runner(Session):
             if isinstance(data, Failure):
                 raise RunError(*data)
         try:
-            self.open(
-                "sessions.open_emulation", data, self._emulation.peaks is not None, self._is_optimized, seconds=seconds
-            )
+            if provider := self._overrides.provider:
+                self.open("providers.open_on", data, provider, self._overrides.is_optimized, seconds=seconds)
+            else:
+                is_probed = self._emulation.peaks is not None
+                self.open("sessions.open_emulation", data, is_probed, self._overrides.is_optimized, seconds=seconds)
         except RunError as error:
             nodes = self._emulation.nodes
             detail = re.sub(r"node_\d+", lambda n: nodes[n[0]].label if n[0] in nodes else n[0], error.failure.detail)

@@ -60,6 +60,10 @@ def keep(key: int, model: bytes, options: Any, providers: Sequence[str] | None =
     return None
 
 
+def kept(key: int) -> Any:
+    return _open[key]
+
+
 def try_library(path: str) -> str | None:
     """Why a library of custom ops does not load, if it does not."""
     try:

@@ -1,0 +1,58 @@
+"""In the worker: sessions on an execution provider other than the CPU's."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import onnxruntime
+
+from onnxlint.runtime.failures import Cause, Failure
+from onnxlint.runtime.providers import PROVIDERS
+from onnxlint.runtime.worker import sessions
+
+
+def try_provider(name: str) -> str | None:
+    """Why the provider cannot be used, if it cannot."""
+    if not hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info"):
+        return f"ONNX Runtime {onnxruntime.__version__} does not tell which nodes a provider takes; upgrade it"
+    try:
+        if _devices(name) or PROVIDERS[name] in onnxruntime.get_available_providers():
+            return None
+    except Exception as error:  # from a plugin's own code
+        return sessions.brief(error)
+    return f"ONNX Runtime {onnxruntime.__version__}, as installed here, has no {PROVIDERS[name]} or no device for it"
+
+
+def open_on(
+    key: int, model: bytes, folder: str | None, libraries: Sequence[str], name: str, optimize: bool = True
+) -> Failure | None:
+    """Keep a session under `key` in which the provider takes all the nodes that it can."""
+    options = sessions.options_for(folder, libraries, optimize=optimize)
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    options.add_session_config_entry("session.disable_prepacking", "0")  # a provider may copy its weights there
+    if devices := _devices(name):
+        options.add_provider_for_devices(devices[:1], {})
+    if failure := sessions.keep(key, model, options, None if devices else [PROVIDERS[name], sessions.CPU]):
+        return failure
+    if PROVIDERS[name] not in sessions.kept(key).get_providers():  # it only logs that a driver is missing
+        return Failure(Cause.UNAVAILABLE, f"{PROVIDERS[name]} does not start")
+    return None
+
+
+def node_counts(key: int, name: str) -> tuple[int, int]:
+    """How many nodes of the optimised graph the provider has taken, and how many there are."""
+    parts = sessions.kept(key).get_provider_graph_assignment_info()
+    taken = sum(len(part.get_nodes()) for part in parts if part.ep_name == PROVIDERS[name])
+    return taken, sum(len(part.get_nodes()) for part in parts)
+
+
+@cache
+def _devices(name: str) -> list[Any]:
+    """Those of a provider that comes as a plugin, in a package such as onnxruntime-ep-webgpu."""
+    try:
+        plugin = import_module(f"onnxruntime_ep_{name}")
+    except ModuleNotFoundError:
+        return []
+    onnxruntime.register_execution_provider_library(name, plugin.get_library_path())
+    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == PROVIDERS[name]]
