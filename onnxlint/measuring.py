@@ -24,14 +24,11 @@ def measure(
     samples, counter = list(read_samples(request, typing.program)), RunCounter(request.progress)
     is_only_quantized = policies.is_only_quantized(typing)
     policy = (policies.for_quantization if is_only_quantized else policies.for_floats)(typing, request)
+    kernels = sums_in_16_bits(targets) | request.sums_in_16_bits
     try:
         if is_only_quantized:
             return _of_quantization(typing, samples, request, reference, targets, counter)
-        twin = Twin(
-            Evaluator(
-                typing, cut_for(typing, samples), policy, counter, sums_in_16_bits(targets or request.emulated_targets)
-            )
-        )
+        twin = Twin(Evaluator(typing, cut_for(typing, samples), policy, counter, kernels))
         if not is_quantized(typing.program):
             return RoundingCheck(twin, request, reference).run(samples)
         # A reference in floats is far off by design. It then judges the quantisation, and here only gives constants.

@@ -36,7 +36,7 @@ def doubtful_branches(
         return []
     typing = typecheck(build(draft))
     cut = whole(typing.program)._replace(inputs=tuple(forced[0].case.feeds))
-    kernels = sums_in_16_bits(targets or request.emulated_targets)
+    kernels = sums_in_16_bits(targets) | request.sums_in_16_bits
     evaluator = Evaluator(typing, cut, policies.for_floats(typing, request), RunCounter(request.progress), kernels)
     evaluator.begin("measuring the other branches", is_search=False)
     return [branch.scope for branch in forced if not _holds(evaluator, source, branch)]

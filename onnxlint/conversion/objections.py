@@ -125,7 +125,9 @@ def _dequantizes_weights_alone(node: Node) -> bool:
 def _can_give(dequantizer: Node, half: str) -> bool:
     """Whether a DequantizeLinear gives 16 bits if its scale has them."""
     scales = [constraint for constraint in constraints_of(dequantizer) if constraint.uses[0].slot == 1]
-    return any(each.accepts(half) for each in scales) and _dequantizes_weights_alone(dequantizer)
+    return any(each.accepts(half) and each.can_change_type for each in scales) and _dequantizes_weights_alone(
+        dequantizer
+    )
 
 
 def surveyed(facts: Facts, half: str, found: Survey, targets: Sequence[str]) -> Iterator[tuple[Node, Objection]]:

@@ -42,7 +42,7 @@ from onnxlint.rules.registry import DEFAULT_RULES, EXPECT_RULES, RUN_RULES
 from onnxlint.run import Job, Run
 from onnxlint.runtime import checks
 from onnxlint.runtime.emulation.cuts import with_nested
-from onnxlint.runtime.emulation.inner_sums import KNOWN_TARGETS
+from onnxlint.runtime.emulation.inner_sums import BREAKING_DOWN
 from onnxlint.runtime.extensions import with_libraries
 
 
@@ -69,7 +69,8 @@ def _converted(model: Model, job: Job, path: str) -> Iterator[ConvertedModel]:
     assert job.convert and job.options.measure
     wish = Wish(job.convert, job.converts_io, is_plain=job.mode == "check")
     request = job.options.measure._replace(reference=None, retype_outputs=job.retype_outputs or job.converts_io)
-    request = request._replace(emulated_targets=KNOWN_TARGETS if wish.half == "float16" and not wish.is_plain else ())
+    if wish.half == "float16" and not wish.is_plain and not job.options.targets:  # it may be run anywhere
+        request = request._replace(sums_in_16_bits=BREAKING_DOWN)
     job = job._replace(
         rules=job.rules - EXPECT_RULES - RUN_RULES - {"training-mode"}, retype_outputs=request.retype_outputs
     )

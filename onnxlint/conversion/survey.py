@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from onnxlint.evaluate import memory, policies
 from onnxlint.evaluate.cases import Case
+from onnxlint.evaluate.evaluator import Watched
 from onnxlint.evaluate.plan.fitting import demand_fit, fitted
 from onnxlint.evaluate.plan.planner import ANY_RANK, Planner
 from onnxlint.evaluate.plan.sample_files import read_samples
@@ -13,18 +15,18 @@ from onnxlint.evaluate.regions import ports_of
 from onnxlint.evaluate.request import Request
 from onnxlint.evaluate.run import RunCounter, Runs, Version, is_small
 from onnxlint.evaluate.running.resizing import OpenAxis, open_axes, scaled
-from onnxlint.evaluate.twin import cut_for
+from onnxlint.evaluate.twin import HEADROOM, cut_for
 from onnxlint.ir.graph import Node, Scope, Use
-from onnxlint.model.dtypes import FLOATS
+from onnxlint.model.dtypes import FLOATS, SIGNIFICANT_BITS
 from onnxlint.model.errors import MisfitError
 from onnxlint.model.proto import GraphProto
 from onnxlint.ops import traits
 from onnxlint.runtime.emulation.builder import Builder
 from onnxlint.runtime.emulation.emitter import Overrides
-from onnxlint.runtime.emulation.inner_sums import counts_positions, has_inner_sum
+from onnxlint.runtime.emulation.inner_sums import BREAKING_DOWN, counts_positions
 from onnxlint.runtime.emulation.kernel import Kernel
 from onnxlint.runtime.emulation.probes import Inside
-from onnxlint.runtime.emulation.runner import Session
+from onnxlint.runtime.emulation.runner import Feeds, Outputs, Session
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.inputs.axes import Axis
 from onnxlint.runtime.inputs.draws import Inputs
@@ -32,8 +34,10 @@ from onnxlint.typecheck.checker import Typing
 
 log = logging.getLogger(__name__)
 
+_FIRST_OPSET_WITH_EXPAND = 8
 _MOST_FORCED = 16  # branches; each takes a session of its own
 _WEIGHTED_MEAN = 1.5  # a product whose weights add up to less, as a Softmax's or an alignment's do, does not grow
+_MOST_WEIGHTS = 2 ** SIGNIFICANT_BITS["float16"] // HEADROOM  # of such a mean; with more, a 16-bit sum drops the small
 _TERMS, _WEIGHT, _REACHED = "terms", "weight", "reached"
 
 Readings = Mapping[tuple[Node, str], float]
@@ -48,8 +52,8 @@ class ForcedBranch(NamedTuple):
 
 
 class Survey(NamedTuple):
-    long: Sequence[Node] = ()  # the more there is along an open axis, the more terms or positions these have
-    growing: Sequence[Node] = ()  # those of them whose results grow too
+    long: Sequence[Node] = ()  # these have many terms or positions, or more of them if an open axis is longer
+    growing: Sequence[Node] = ()  # those of them whose results grow with such an axis
     forced: Sequence[ForcedBranch] = ()
     unreached: Sequence[Scope] = ()
     samples: Sequence[Case] = ()
@@ -76,7 +80,10 @@ def forcing(conditions: Mapping[Node, bool]) -> Overrides:
 class _Surveyor:
     def __init__(self, typing: Typing, request: Request) -> None:
         raw = list(read_samples(request, typing.program))
-        self.typing, self.runs = typing, Runs(typing, cut_for(typing, raw), RunCounter(request.progress))
+        cut = cut_for(typing, raw)
+        # With the values that excuses look at, the first run also serves as the baseline for the result.
+        cut = Watched.of(typing, cut, policies.for_floats(typing, request).excuses).added_to(cut)
+        self.typing, self.runs = typing, Runs(typing, cut, RunCounter(request.progress))
         self.runs.counter.step = "running the source"
         self.inputs = Inputs(typing.facts, ports_of(typing, self.runs.cut))
         self.samples = [fitted(sample, self.inputs) for sample in raw]
@@ -87,14 +94,6 @@ class _Surveyor:
         branches = [
             scope for scope in self.typing.program.scopes if scope.owner and not scope.is_function and _computes(scope)
         ]
-        has_open_axes = any(
-            isinstance(axis, Axis)
-            for layout in self.inputs.layouts.at(ANY_RANK)
-            for axis in layout
-            if self._is_tried(axis)
-        )
-        if not branches and not has_open_axes:
-            return Survey(samples=self.samples)
         with self.runs.open(self._version({})) as runner:
             base, readings = self._first_run(runner)
             self._compare_sizes(runner, base, readings)
@@ -118,23 +117,32 @@ class _Surveyor:
         return _readings(runner)
 
     def _first_run(self, runner: Session) -> tuple[Case, Readings]:
-        if not self.samples:
-            ((case, _),) = Planner(self.typing.program, self.inputs, partial(self.runs.run, runner)).usual(1)
-            return case, self._read(runner, case)
+        """The first sample, or else generated inputs."""
+        found: dict[int, Readings] = {}
+
+        def run(feeds: Feeds) -> Outputs:
+            memory.remember(self.typing, feeds, outputs := self.runs.run(runner, feeds))
+            found[id(feeds)] = _readings(runner)
+            return outputs
+
+        case = self.samples[0] if self.samples else Planner(self.typing.program, self.inputs, run).usual(1)[0].case
         try:
-            return self.samples[0], self._read(runner, self.samples[0])
+            if self.samples:
+                run(case.feeds)
         except RunError as error:
             if error.failure.cause is not Cause.RUN_FAILED:
                 raise
-            demand_fit(self.samples[0], self.inputs.ports, error.failure)
-            raise MisfitError(
-                f"the model fails on the sample {self.samples[0].label}: {error.failure.detail}"
-            ) from error
+            demand_fit(case, self.inputs.ports, error.failure)
+            raise MisfitError(f"the model fails on the sample {case.label}: {error.failure.detail}") from error
+        return case, found[id(case.feeds)]
 
     def _compare_sizes(self, runner: Session, base: Case, readings: Readings) -> None:
         """Note what the base case reaches, and the nodes that have more terms if an open axis is longer."""
         self.reached |= {_graph_of(node) for (node, what), count in readings.items() if what == _REACHED and count}
-        axes = open_axes(self.inputs, base)
+        for (node, what), weight in readings.items():
+            if what == _WEIGHT and weight <= _WEIGHTED_MEAN and readings[node, _TERMS] > _MOST_WEIGHTS:
+                self.long.setdefault(node, False)
+        axes = open_axes(self.inputs, base) if any(what == _TERMS for _, what in readings) else []
         layouts = dict(
             zip((port.value.name for port in self.inputs.ports), self.inputs.layouts.at(ANY_RANK), strict=True)
         )
@@ -219,7 +227,7 @@ def _observe(typing: Typing, marked: set[Scope], kernel: Kernel) -> Iterator[tup
         yield from _of_product(kernel)
     elif counts_positions(node.op):
         yield _TERMS, kernel.add("Add", *(kernel.size(kernel.result, axis) for axis in (2, -1)))
-    elif _adds_up(node) or (has_inner_sum(node.op) and node.op in traits.AVERAGES):
+    elif _adds_up(node) or (node.op in BREAKING_DOWN and node.op in traits.AVERAGES):
         sizes = (
             kernel.builder.cast(kernel.graph, kernel.add("Size", name), "float32")
             for name in (kernel.inputs[0], kernel.result)
@@ -230,10 +238,21 @@ def _observe(typing: Typing, marked: set[Scope], kernel: Kernel) -> Iterator[tup
 def _of_product(kernel: Kernel) -> Iterator[tuple[str, str]]:
     """Its number of terms, and the lesser of the largest sums of magnitudes that either operand brings to a result."""
     sizes = [kernel.add("Abs", kernel.builder.cast(kernel.graph, name, "float32")) for name in kernel.inputs[:2]]
-    ones = [kernel.add("Sign", kernel.add("Add", size, kernel.scalar(1))) for size in sizes]
 
     def largest(left: str, right: str) -> str:
         return kernel.builder.node(kernel.graph, "ReduceMax", kernel.again(left, right), keepdims=0)
+
+    if kernel.node.op == "MatMul" and kernel.builder.opset >= _FIRST_OPSET_WITH_EXPAND:  # a vector of ones is enough
+        terms = kernel.size(sizes[0], -1)
+        length = kernel.add(
+            "Reshape",
+            kernel.builder.cast(kernel.graph, terms, "int64"),
+            kernel.builder.constant(kernel.graph, "int64", [1]),
+        )
+        vector = kernel.add("Expand", kernel.scalar(1), length)
+        yield from ((_TERMS, terms), (_WEIGHT, kernel.add("Min", largest(sizes[0], vector), largest(vector, sizes[1]))))
+        return
+    ones = [kernel.add("Sign", kernel.add("Add", size, kernel.scalar(1))) for size in sizes]
 
     if len(kernel.inputs) == 2 or kernel.node.op == "Gemm":
         yield _TERMS, largest(*ones)

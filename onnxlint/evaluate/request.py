@@ -16,7 +16,7 @@ class Request(NamedTuple):
     reference: str | bytes | None = None  # a path, or a serialised model
     tolerance: float | None = None
     provider: str | None = None  # a real execution provider, to run on as well
-    emulated_targets: tuple[str, ...] = ()  # whose kernels are emulated, if no target is named
+    sums_in_16_bits: frozenset[str] = frozenset()  # the ops whose kernels are emulated so, beside those of the targets
     retype_outputs: bool = False
     progress: Progress | None = None
     wants_headroom: bool = False  # a remedy is looked for even if the model is right on these inputs

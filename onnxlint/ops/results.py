@@ -169,4 +169,6 @@ def rules_first_result(signature: Signature) -> bool:
 
 def reads_input_types(node: TypedNode) -> bool:
     """Whether an output's type follows from an input's in a way that the signature does not show."""
-    return node.signature is not None and _key(node.signature) in _INPUT_TYPED
+    if node.signature is None or (node.signature.op == "DequantizeLinear" and node.signature.since < 23):
+        return False  # until it had `output_dtype`, its signature tied the result to the scale
+    return _key(node.signature) in _INPUT_TYPED

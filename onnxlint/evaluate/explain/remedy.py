@@ -22,7 +22,7 @@ from onnxlint.precision.assignment import Assignment
 from onnxlint.precision.requirements import Change, Reason, Requirement, require
 from onnxlint.precision.solver import Style, solve
 from onnxlint.runtime.emulation.emitter import Overrides
-from onnxlint.runtime.emulation.inner_sums import counts_positions, has_inner_sum
+from onnxlint.runtime.emulation.inner_sums import BREAKING_DOWN, counts_positions
 from onnxlint.typecheck.checker import Typing
 
 log = logging.getLogger(__name__)
@@ -162,7 +162,7 @@ class RemedySearch:
 
     def _rounds_inside(self, node: Node) -> bool:
         """Whether float32 changes what the node gives even if its operands and its result are rounded."""
-        return has_inner_sum(node.op) or node.op in self.evaluator.runs.sums_in_16_bits
+        return node.op in BREAKING_DOWN or node.op in self.evaluator.runs.sums_in_16_bits
 
     def _gives_wide_output(self, node: Node) -> bool:
         copies = (copy for value in self.chains.results(node) for copy in self.chains.copies(value))

@@ -74,16 +74,12 @@ _PRODUCTS = dict.fromkeys(("MatMul", "Gemm", "Conv"), stepwise.rounded_at_each_t
 # By target. `benchmarks/accuracy/inner_sums.py` holds the WebGPU row against the real provider.
 _SUMS_IN_16_BITS = {"ort-webgpu": {*_INNER_SUMS, *_STEPWISE, *_PRODUCTS}, "ort-cuda": {"CumSum"}}
 KNOWN_TARGETS = tuple(_SUMS_IN_16_BITS)
+BREAKING_DOWN = frozenset({*_INNER_SUMS, *_STEPWISE})  # on some target; a product only loses a few digits
 
 
 def sums_in_16_bits(targets: Iterable[str]) -> frozenset[str]:
     """The ops whose kernels add up or count in 16 bits on one of these targets."""
     return frozenset(op for target in targets for op in _SUMS_IN_16_BITS.get(target, ()))
-
-
-def has_inner_sum(op: str) -> bool:
-    """Whether the op's kernel can break down in 16 bits on some target. A product's only loses a few digits."""
-    return op in _INNER_SUMS or op in _STEPWISE
 
 
 def counts_positions(op: str) -> bool:

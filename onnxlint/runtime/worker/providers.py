@@ -7,9 +7,13 @@ from typing import Any
 
 import onnxruntime
 
+from onnxlint.model.dtypes import declare
+from onnxlint.model.proto import ModelProto
 from onnxlint.runtime.failures import Cause, Failure
 from onnxlint.runtime.providers import PROVIDERS
 from onnxlint.runtime.worker import sessions
+
+_TRIAL = -1  # the key of a session that only shows whether the provider starts
 
 
 def try_provider(name: str) -> str | None:
@@ -17,11 +21,23 @@ def try_provider(name: str) -> str | None:
     if not hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info"):
         return f"ONNX Runtime {onnxruntime.__version__} does not tell which nodes a provider takes; upgrade it"
     try:
-        if _devices(name) or PROVIDERS[name] in onnxruntime.get_available_providers():
-            return None
+        if not _devices(name) and PROVIDERS[name] not in onnxruntime.get_available_providers():
+            return f"ONNX Runtime {onnxruntime.__version__}, as installed here, has no {PROVIDERS[name]}"
     except Exception as error:  # from a plugin's own code
         return sessions.brief(error)
-    return f"ONNX Runtime {onnxruntime.__version__}, as installed here, has no {PROVIDERS[name]} or no device for it"
+    failure = open_on(_TRIAL, _least_model(), None, (), name)  # only a session shows that a driver is missing
+    sessions.close(_TRIAL)
+    return failure.detail if failure else None
+
+
+def _least_model() -> bytes:
+    model = ModelProto(ir_version=8)
+    model.opset_import.add(version=13)
+    model.graph.node.add(op_type="Relu", input=["x"], output=["y"])
+    for port in (model.graph.input.add(name="x"), model.graph.output.add(name="y")):
+        declare(port.type, "float32")
+        port.type.tensor_type.shape.dim.add(dim_value=1)
+    return model.SerializeToString()
 
 
 def open_on(

@@ -93,6 +93,7 @@ def brief(error: Exception) -> str:
     # What names the C++ function, or a node of the emulation, tells a user nothing.
     message = re.sub(r"(\w+ )?onnxruntime::.* was false\. (?=\S)", "", message)
     message = re.sub(r"onnxruntime::[\w:]+\([^()]*\)( const)? |Name:'' Status Message: ", "", message)
+    message = re.sub(r"virtual std::unique_ptr<", "", message)
     message = re.sub(r"(virtual )?\S+ \[ONNXRuntimeError\] : \d+ : \w+ : ", "", message)
     return " ".join(message.split())[:600] or type(error).__name__
 
