@@ -1,4 +1,7 @@
-"""Is `--convert` right the first time? `python -m benchmarks.accuracy.converting [--no-sample] [NAME ...]`."""
+"""Is `--convert` right the first time? `python -m benchmarks.accuracy.converting [--no-sample] [NAME ...]`.
+
+It converts for `ort-cuda`, which leaves the most in 16 bits. `webgpu.py` has the conversions with no target.
+"""
 
 import os
 import sys
@@ -34,7 +37,7 @@ def converted(workload: Workload, *, has_sample: bool, target: str | None = None
 
 def row(workload: Workload, *, has_sample: bool) -> bool:
     started = time.monotonic()
-    path = converted(workload, has_sample=has_sample)
+    path = converted(workload, has_sample=has_sample, target="ort-cuda")
     seconds = f"{time.monotonic() - started:.0f} s"
     if path is None:
         print_row(workload.name, "nothing written", "", "", seconds)

@@ -4,6 +4,7 @@ FOLDER is as for `webgpu.py`. Each op gets numbers whose sum passes float16's li
 A ConvTranspose gets more positions than float16 counts, which its stride of 8 makes up for.
 """
 
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import onnxlint
-from benchmarks.accuracy.webgpu import TOLERANCE, on_webgpu
+from benchmarks.accuracy.webgpu import TOLERANCE, environment, on_webgpu
 from benchmarks.timing import print_head, print_row
 from tests.differential import true_half
 from tests.runtime.support import with_weights
@@ -57,14 +58,33 @@ def row(folder: Path, work: Path, node: str, x: np.ndarray) -> bool:
 
     result, real = onnxlint.fix(model, inputs=feeds, target="ort-webgpu"), real_error(model.SerializeToString())
     emulated, after = result.measured["error_before"], real_error(result.data) if result.changed else real
-    print_row(node.partition("(")[0], f"{real:.2g}", f"{emulated:.2g}", f"{after:.2g}" if result.changed else "")
-    return (real > TOLERANCE) == (emulated > TOLERANCE) and after <= TOLERANCE
+    (work / "model.onnx").write_bytes(model.SerializeToString())
+    is_found = fails_with_provider(folder, work / "model.onnx", sample)
+    cells = (f"{real:.2g}", f"{emulated:.2g}", f"{after:.2g}" if result.changed else "", "fails" if is_found else "")
+    print_row(node.partition("(")[0], *cells)
+    return (real > TOLERANCE) == (emulated > TOLERANCE) == is_found and after <= TOLERANCE
+
+
+def fails_with_provider(folder: Path, model: Path, sample: Path) -> bool:
+    """This takes onnxruntime-ep-webgpu in onnxlint's own environment."""
+    command = [sys.executable, "-m", "onnxlint", "--provider", "webgpu", "--inputs", sample, model]
+    done = subprocess.run(command, env=environment(folder), capture_output=True, text=True, check=False)
+    if done.returncode > 1:
+        raise SystemExit(done.stderr)
+    return "provider-mismatch" in done.stdout
 
 
 def main(arguments: list[str]) -> int:
     if not arguments:
         raise SystemExit(__doc__)
-    print_head("Inner sums", "Op", "On WebGPU", "`--measure --target ort-webgpu`", "On WebGPU after `--fix`")
+    print_head(
+        "Inner sums",
+        "Op",
+        "On WebGPU",
+        "`--measure --target ort-webgpu`",
+        "On WebGPU after `--fix`",
+        "`--provider webgpu`",
+    )
     with tempfile.TemporaryDirectory() as work:
         passed = [row(Path(arguments[0]).resolve(), Path(work), node, x) for node, x in NODES.items()]
     return int(not all(passed))

@@ -32,7 +32,7 @@ TOLERANCE = 0.05  # that of `--measure`
 # The provider is as wrong on silero-vad in float32.
 RUNNABLE = tuple(workload for workload in (*BROKEN, *SOUND, *TEXT_TO_SPEECH) if workload is not SILERO)
 # These meet the provider's own 16-bit arithmetic: a long weighted mean, and the positions of a ConvTranspose.
-NEED_TARGET = (WHISPER_ENCODER, *TEXT_TO_SPEECH)
+MEET_ITS_KERNELS = (WHISPER_ENCODER, *TEXT_TO_SPEECH)
 
 
 def on_webgpu(folder: Path, model: Path, inputs: Path) -> list[np.ndarray]:
@@ -48,15 +48,19 @@ def fused_units(folder: Path, model: Path) -> int:
         return sum(node.op_type.endswith(("LayerNormalization", "Gelu")) for node in protos.nodes(onnx.load(optimized)))
 
 
-def _start(folder: Path, model: Path, *arguments: Path | str) -> None:
-    environment = {
+def environment(folder: Path) -> dict[str, str]:
+    """The variables under which the provider finds the software driver."""
+    return {
         **os.environ,
         "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1",
         "LD_LIBRARY_PATH": str(folder / "vulkan/lib"),
         "VK_DRIVER_FILES": str(next(folder.glob("vulkan/share/vulkan/icd.d/lvp_icd*.json"))),
     }
+
+
+def _start(folder: Path, model: Path, *arguments: Path | str) -> None:
     command = [folder / "webgpu/bin/python", "-P", Path(__file__).with_name("on_webgpu.py"), model, *arguments]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, env=environment(folder), capture_output=True, text=True, check=False)
     if done.returncode:
         raise SystemExit(f"{model.name} does not run on WebGPU:\n{done.stderr}")
 
@@ -79,22 +83,21 @@ def row(folder: Path, workload: Workload) -> bool:
 
     has_plain = workload not in (DINOV2, *TEXT_TO_SPEECH)  # the provider refuses it, or the sound has another length
     plain = errors(workload.converted) if has_plain else []
-    needs_target = workload in NEED_TARGET
-    measured = errors(product.repaired_with_sample(workload)) if workload in BROKEN and not needs_target else []
+    is_mendable = workload in BROKEN and workload not in MEET_ITS_KERNELS  # a repair has to be told the target
+    measured = errors(product.repaired_with_sample(workload)) if is_mendable else []
     unmeasured = errors(product.repaired_without_data(workload)) if workload in MENDABLE_WITHOUT_DATA else []
     own = errors(converting.converted(workload, has_sample=True))
-    targeted = errors(converting.converted(workload, has_sample=True, target="ort-webgpu")) if needs_target else []
-    cells = (plain, measured, unmeasured, own, targeted)
+    cells = (plain, measured, unmeasured, own)
     print_row(workload.name, *(" / ".join(f"{each:.2g}" for each in pair) for pair in cells))
     is_verdict_true = not plain or (max(plain) > TOLERANCE) == (workload in BROKEN)
-    return is_verdict_true and max(measured + unmeasured + (targeted or own)) <= TOLERANCE
+    return is_verdict_true and max(measured + unmeasured + own) <= TOLERANCE
 
 
 def main(arguments: list[str]) -> int:
     if not arguments:
         raise SystemExit(__doc__)
     repairs = ("Repaired with a sample", "Repaired without data")
-    columns = ("Model", "As converted", *repairs, "By `--convert`", "With `--target ort-webgpu`")
+    columns = ("Model", "As converted", *repairs, "By `--convert`")
     print_head("On WebGPU, with graph optimisation off / on", *columns)
     passed = [row(Path(arguments[0]).resolve(), workload) for workload in chosen(arguments[1:], RUNNABLE)]
     return int(not all(passed))

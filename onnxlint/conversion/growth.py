@@ -13,6 +13,7 @@ from onnxlint.model import arrays, tensors
 from onnxlint.model.dtypes import FLOATS, SIGNIFICANT_BITS
 from onnxlint.ops import traits
 
+_LARGE = 2 ** SIGNIFICANT_BITS["float16"]  # from here on, float16 skips whole numbers
 _MOST_READ = 1 << 20  # numbers of a first layer's weights; a table of raw features has few columns
 
 
@@ -85,7 +86,15 @@ def back_to_origin(facts: Facts, constant: Value) -> list[Node]:
     operands = (value for node, _ in meetings for value in node.inputs if value.name and not facts.is_constant(value))
     if facts.idioms.masks.reaches_scores(constant):
         return []
-    values = closure(operands, lambda value: (v for v in _light_operands(value) if facts.types.actual(v) in FLOATS))
+
+    def as_large(value: Value) -> list[Value]:
+        sources = [source for source in _light_operands(value) if facts.types.actual(source) in FLOATS]
+        factors = (
+            facts.ranges.of(source).peak for source in sources if value.op == "Mul" and facts.is_constant(source)
+        )
+        return [] if any(factor > _LARGE for factor in factors) else sources  # such a factor is what makes it large
+
+    values = closure(operands, as_large)
     return producers(value for value in values if value.op not in traits.BOUNDS_RESULT)
 
 
@@ -102,7 +111,7 @@ def on_raw_features(facts: Facts) -> Iterator[Node]:
             continue
         early = closure([start], lambda value: (v for v in _light_results(value) if _has_one_source(facts, v)))
         uses = [use for value in early for use in value.uses if not use.node.is_exit]
-        if large := [use.node for use in uses if _implied_size(facts, use) > 2 ** SIGNIFICANT_BITS["float16"]]:
+        if large := [use.node for use in uses if _implied_size(facts, use) > _LARGE]:
             ahead = closure((value for node in large for value in node.inputs), _light_operands)
             scaled = (value for node in large if node.op in traits.SUMS for value in _light_results(node.outputs[0]))
             yield from (*producers(value for value in (*ahead, *scaled) if value in early), *large)

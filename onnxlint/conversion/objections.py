@@ -36,6 +36,7 @@ class Objection(StrEnum):
     OPERATOR = "ops that cannot compute in 16 bits at this opset"
     QUANTIZED = "quantised arithmetic"
     TARGET = "ops that a target has no 16-bit kernel for"
+    FRAGILE = "ops that need float32 whatever their data, such as CumSum"
     SQUARES = "norms and sums of squares"
     POSITIONS = "positions, counts and indices"
     STEERING = "what goes into a size, a duration or a phase"
@@ -82,7 +83,7 @@ def necessary(typing: Typing, half: str, targets: Sequence[str]) -> dict[Node, O
         for each in placements if node not in found else ():
             before, after = each.landing_with(node, {}), each.landing_with(node, dict.fromkeys(constraints, half))
             if after.severity > before.severity and (targets or after.is_refusal):
-                found[node] = Objection.TARGET if targets else Objection.OPERATOR
+                found[node] = Objection.TARGET
     return found
 
 
@@ -146,7 +147,7 @@ def surveyed(facts: Facts, half: str, found: Survey, targets: Sequence[str]) -> 
 
 def prudent(facts: Facts, half: str, constants: Mapping[Value, Converted]) -> Iterator[tuple[Node, Objection]]:
     """What is known to go wrong in 16 bits."""
-    yield from ((node, Objection.OPERATOR) for node in facts.program.with_op(*traits.having("float32 only")))
+    yield from ((node, Objection.FRAGILE) for node in facts.program.with_op(*traits.having("float32 only")))
     for idiom in facts.idioms.needing_float32:
         yield from ((node, _FOR_IDIOMS.get(idiom.reason, Objection.POSITIONS)) for node in idiom.nodes)
     for count in facts.idioms.positions.past(largest(half)):

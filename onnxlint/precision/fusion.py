@@ -1,8 +1,10 @@
 """Keep spelled-out norms and Gelus in a form that ONNX Runtime can fuse."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, TypeVar
 
 from onnxlint.facts import rounding
+from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms.gelus import GATES, GELU_CONSTANTS
 from onnxlint.ir.constraints import constraints_of, ignores_type
 from onnxlint.ir.graph import Constraint, Node, Use, operand
@@ -14,6 +16,13 @@ from onnxlint.precision.assignment import Assignment
 if TYPE_CHECKING:
     from onnxlint.facts.idioms.norms import Norm
 
+T = TypeVar("T")
+
+
+def with_units(facts: Facts, reasons: Mapping[Node, T]) -> dict[Node, T]:
+    """The nodes with the rest of their norms and Gelus, which a runtime fuses only if they are all of one type."""
+    return {other: reason for node, reason in reasons.items() for other in facts.idioms.unit_of(node)} | dict(reasons)
+
 
 def keep_fusable(assignment: Assignment) -> None:
     """Widen whole each 16-bit norm or Gelu of which a part is widened."""
@@ -21,12 +30,13 @@ def keep_fusable(assignment: Assignment) -> None:
         return
     idioms = assignment.facts.idioms
     nodes = [use.node for use, type_ in assignment.wants.items() if type_ == "float32" and not ignores_type(use)]
-    units = dict.fromkeys(member for node in nodes for member in idioms.unit_of(node))
+    units = [node for node in with_units(assignment.facts, dict.fromkeys(nodes)) if idioms.unit_of(node)]
     for constraint in (constraint for node in units for constraint in constraints_of(node)):
         if _type_of(assignment, constraint) in HALVES:
             _require(assignment, constraint, "float32")
+    widened = set(units)
     for norm in idioms.norms if nodes else ():
-        if norm.is_centred and (norm.nodes[0] in units or _gets_wider_data(assignment, norm)):
+        if norm.is_centred and (norm.nodes[0] in widened or _gets_wider_data(assignment, norm)):
             _match_weighting(assignment, norm)
     for gate in (node for node in assignment.widened if node.op in GATES):
         _restore_gelu_constants(assignment, idioms.unit_of(gate))

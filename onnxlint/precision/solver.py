@@ -9,7 +9,7 @@ from onnxlint.ir.graph import Constraint, Node, Use, Value, operand
 from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NAMES, holds
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment, Width
-from onnxlint.precision.fusion import keep_fusable
+from onnxlint.precision.fusion import keep_fusable, with_units
 from onnxlint.precision.push_back import push_back
 from onnxlint.precision.requirements import Change, Reason, Requirement
 from onnxlint.precision.sequences import widen_sequence
@@ -161,7 +161,8 @@ def _convert(assignment: Assignment, required: Sequence[Requirement]) -> None:
 
 def _keep_wide(assignment: Assignment, required: Sequence[Requirement]) -> None:
     """Widen the nodes that need it, and those that only move values between them."""
-    reasons = {each.subject: each.reason for each in required if isinstance(each.subject, Node)}
+    nodes = {each.subject: each.reason for each in required if isinstance(each.subject, Node)}
+    reasons = with_units(assignment.facts, nodes)
     if not reasons and not assignment.restores:
         return
     chains, program = Chains(assignment.program, assignment.before), assignment.program

@@ -48,7 +48,7 @@ def test_a_result_that_would_crash_the_optimiser_is_made_otherwise(has_large_wei
         monkeypatch.setattr(checks, "_ALWAYS_KEPT", 64)
     text = """g (float[N, 1, 16] x, float[1, N, M] a) => (float[1, 32, M] y) {
         h = LSTM<hidden_size = 16, direction = "bidirectional">(x, w, r)  p = Transpose<perm = [0, 2, 1, 3]>(h)
-        s = Reshape(p, shape)  t = Transpose<perm = [1, 2, 0]>(s)  y = MatMul(t, a) }"""
+        s = Reshape(p, shape)  t = Transpose<perm = [1, 2, 0]>(s)  m = Softmax<axis = 1>(a)  y = MatMul(t, m) }"""
     w, r = RANDOM.standard_normal((2, 2, 64, 16)).astype(F) / 4
     feeds = {"x": RANDOM.standard_normal((5, 1, 16)).astype(F), "a": RANDOM.standard_normal((1, 5, 3)).astype(F)}
     result = converted(with_weights(text, w=w, r=r, shape=np.array([0, 0, -1])), feeds, inputs=feeds)
@@ -197,7 +197,8 @@ def test_a_target_is_obeyed():
 
 
 @pytest.mark.parametrize(
-    ("terms", "target", "wanted"), [(600, "ort-webgpu", FLOAT), (500, "ort-webgpu", HALF), (600, (), HALF)]
+    ("terms", "target", "wanted"),
+    [(600, "ort-webgpu", FLOAT), (500, "ort-webgpu", HALF), (600, "ort-cuda", HALF), (600, (), FLOAT)],
 )
 def test_a_long_weighted_mean_stays_wide_where_the_target_adds_it_up_in_16_bits(terms, target, wanted):
     text = "g (float[2, N] x, float[N, 8] v) => (float[2, 8] y) { p = Softmax(x)  m = MatMul(p, v)  y = MatMul(m, w) }"
@@ -226,13 +227,16 @@ def test_generated_sound_far_louder_than_the_sample_needs_only_to_fit(loudness, 
     assert types(result.model, "Conv") == [wanted]
 
 
-def test_a_kernel_that_webgpu_gets_wrong_is_named_unless_a_target_is():
-    text = "g (float[1, 2, 3000] x) => (float[1, 2, 6002] y) { h = Conv(x, k)  y = ConvTranspose<strides = [2]>(h, w) }"
+@pytest.mark.parametrize("length", ["3000", "N"])
+def test_a_kernel_that_webgpu_gets_wrong_stays_wide_unless_other_targets_are_named(length):
+    text = f"g (float[1, 2, {length}] x) => (float[1, 2, M] y) {{ h = Conv(x, k)  y = ConvTranspose<strides = [2]>(h, w) }}"
     source = with_weights(text, k=W[:2, :2, None], w=W[:2].reshape(2, 2, 4))
-    results = [onnxlint.convert(source, "float16", target=target) for target in ((), "ort-cpu", "ort-webgpu")]
-    assert [types(result.model, "ConvTranspose") for result in results] == [[HALF], [HALF], [FLOAT]]
-    assert [len(result.not_verified) for result in results] == [1, 0, 0]
-    assert "ort-webgpu: its float16 ConvTranspose is wrong past 2,048 positions" in results[0].not_verified[0]
+    sample = {"x": RANDOM.standard_normal((1, 2, 3000 if length == "3000" else 20)).astype(F)}
+    results = [
+        onnxlint.convert(source, "float16", inputs=sample, target=each) for each in ((), "ort-cpu", "ort-webgpu")
+    ]
+    assert [types(result.model, "ConvTranspose") for result in results] == [[FLOAT], [HALF], [FLOAT]]
+    assert not any(result.not_verified for result in results)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ def without_ties(got, wanted):
     return [got.ravel()[kept]], [wanted.ravel()[kept]]
 
 
-@pytest.mark.parametrize("seed", sorted({*range(31)} - {19}))  # which has nothing to narrow beside a quantised layer
+@pytest.mark.parametrize("seed", sorted({*range(31)} - {12, 13, 19}))  # which have nothing to narrow
 def test_a_random_network(seed):
     source = generator.recipe(seed).build(protos.FLOAT)
     ordinary = [feeds for kind, feeds in inputs.feeds(source) if kind.startswith("ordinary")]

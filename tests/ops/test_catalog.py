@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 
 from onnxlint.facts.ranges import Ranges
-from onnxlint.ops import catalog, signatures, traits
+from onnxlint.ops import catalog, signatures
 from tests.support import model, typing_of
 
 # A capital letter is a float tensor of shape [2, 4, 4], and S and T are scalars. V is a vector of 4.
@@ -127,11 +127,6 @@ def test_each_record_is_of_a_real_op_and_stands_once():
     known = {key.partition("::")[2] for key in json.loads(Path(signatures.TABLE_PATH).read_text("utf-8"))["operators"]}
     names = [name for line in catalog._LINES for name in line.split()]
     assert set(names) <= known and len(names) == len(set(names))
-
-
-def test_an_op_with_no_record_is_never_narrowed():
-    policies = [traits.when_to_narrow(op) for op in ("MatMul", "Relu", "SkipLayerNormalization", "CumSum", "my.Relu")]
-    assert policies == ["always", "with its operands", "with its operands", "never", "never"]
 
 
 def test_a_constant_is_padded_with_the_attribute_up_to_opset_10():

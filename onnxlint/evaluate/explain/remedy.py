@@ -150,11 +150,10 @@ class RemedySearch:
 
     def _requirements(self, chosen: Collection[Node]) -> list[Requirement]:
         chains = self.chains
-        # A runtime fuses a norm or a Gelu only if it is all of one type.
-        units = filter(chains.computes, (other for node in chosen for other in self.idioms.unit_of(node)))
-        wide = {*chosen, *units, *before_shapes(chains, self.evaluator.changed_shapes)}
+        wide = {*chosen, *before_shapes(chains, self.evaluator.changed_shapes)}
         keeps = {node for value in self.restored for node in chains.readers_of(value)}
         keeps |= {node for node in wide if self._gives_wide_output(node) or self._rounds_inside(node)}
+        keeps |= set(filter(self.idioms.unit_of, wide))  # the solver widens the rest of it
         # Between narrow neighbours, any other wide node gives what it gave before.
         useful = {n for n in wide if n in keeps or not wide.isdisjoint((*chains.readers[n], *chains.producers[n]))}
         for_range = require([*useful & self.near_limit, *self.wide_outputs], "float32", Reason.RANGE)
