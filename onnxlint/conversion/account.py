@@ -20,7 +20,10 @@ Place = tuple[str, int]  # an op, and how many of its kind come before: edits ad
 def kept_wide(
     source: Typing, objections: Mapping[Node, Objection], drafted: Typing, measured: Typing, result: Typing
 ) -> tuple[Kept, ...]:
-    """The nodes that compute in float32 in the result, by the reason. That is told by the step that widened each."""
+    """The nodes that still compute in float32 in the result, grouped by the reason why.
+
+    A node's reason is that of the first step after which it was wide: the draft, measuring, or the provider.
+    """
     originals, in_draft, after_measuring = _arithmetic(source), _wide(drafted), _wide(measured)
     names: dict[Objection, list[str]] = {objection: [] for objection in Objection}
     for place, node in _wide(result).items():
@@ -46,7 +49,7 @@ def _arithmetic(typing: Typing) -> dict[Place, Node]:
 
 
 def _wide(typing: Typing) -> dict[Place, Node]:
-    """A norm that computes in 16 bits may still give its statistics in float32, so only the first result counts."""
+    """The nodes that compute in float32. Only the first result counts, as a 16-bit norm may give wide statistics."""
     return {
         place: node for place, node in _arithmetic(typing).items() if typing.types.actual(node.outputs[0]) == "float32"
     }

@@ -20,6 +20,8 @@ from onnxlint.ops.value_range import largest, least
 
 
 class Converted(NamedTuple):
+    """A float32 constant as it would be stored in 16 bits, and whether that harms it."""
+
     tensor: TensorProto  # in 16 bits
     survives: bool  # no number becomes infinite, the tensor as a whole keeps its digits, and a guard stays short of 1
     wide: TensorProto | None = None  # of a mask: its clamped numbers in float32
@@ -27,7 +29,10 @@ class Converted(NamedTuple):
 
 
 def convert_constants(facts: Facts, half: str, scratch: str, progress: Callable[[], object]) -> dict[Value, Converted]:
-    """Large ones are streamed to a file in the `scratch` folder, where each run of the model finds them."""
+    """Convert each float32 constant of a model to a 16-bit type.
+
+    Large ones are streamed to a file in the `scratch` folder, where each run of the model finds them.
+    """
     program, converted = facts.program, dict[Value, Converted]()
     by_message: dict[bytes, Converted] = {}  # a function's constants appear at each call
     with open(os.path.join(scratch, "weights"), "wb") as file:
@@ -72,7 +77,7 @@ def _convert(facts: Facts, value: Value, tensor: TensorProto, half: str, file: B
 
 
 def _becomes_one(number: float, half: str) -> bool:
-    """Such as 0.9999, which is there to keep a logarithm or a quotient off its pole."""
+    """Whether a number that is not 1 rounds to 1, as 0.9999 does, which is there to keep a logarithm off its pole."""
     return number != 1 and rounding.cast(number, half) == 1
 
 

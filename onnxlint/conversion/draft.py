@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from onnxlint.conversion.constants import Converted
-from onnxlint.conversion.objections import Objection, fused_transposes, narrowable
+from onnxlint.conversion.objections import Objection, narrowable
 from onnxlint.facts.idioms.norms import Norm
 from onnxlint.ir.constraints import cast_source, constraint_at, ignores_type, is_converted, is_model_output
 from onnxlint.ir.flow import carried_from, closure
@@ -31,11 +31,12 @@ class Wish(NamedTuple):
     half: str
     converts_io: bool = False
     is_plain: bool = False  # as any converter or a runtime's own switch would make it, to see whether that survives
-    spares_optimizer: bool = False  # which has refused a first result
     wide_inputs: Collection[str] = ()  # whose samples come near the limit of 16 bits
 
 
 class ModelDraft(NamedTuple):
+    """A converted model before it is measured, with the reason for each node that was left in float32."""
+
     model: Model
     objections: Mapping[Node, Objection]  # by the source's nodes
 
@@ -43,11 +44,8 @@ class ModelDraft(NamedTuple):
 def draft(
     typing: Typing, wish: Wish, constants: Mapping[Value, Converted], known: Mapping[Node, Objection]
 ) -> ModelDraft:
-    """`known` are the nodes that have to stay wide, by what has been found so far."""
-    objections = dict(known)
-    for node in fused_transposes(typing.facts) if wish.spares_optimizer else ():
-        objections.setdefault(node, Objection.OPTIMIZER)
-    objections = with_units(typing.facts, objections)
+    """Convert a model, leaving in float32 the `known` nodes and those that a runtime fuses with them."""
+    objections = with_units(typing.facts, known)
     narrowing = _Drafter(typing, wish, objections)
     # ONNX Runtime's fusion breaks a norm whose scale is narrower than its data arrives.
     while scales := [node for node in narrowing.weightings_of_wide_data() if node not in objections]:
@@ -59,7 +57,7 @@ def draft(
 
 
 class _Drafter:
-    """Ops that only move values follow those that compute: they stay wide only between wide ones."""
+    """Decides which of the nodes that only move values stay in float32: those that lie between wide ones."""
 
     def __init__(self, typing: Typing, wish: Wish, objections: Mapping[Node, Objection]) -> None:
         self._typing, self._wish, self._objections = typing, wish, objections
@@ -135,7 +133,7 @@ class _Drafter:
         return value.constraint not in self._free
 
     def _is_converted_output(self, use: Use) -> bool:
-        """One that grows with the input, or that a constant makes large, keeps its range."""
+        """Whether a model's output becomes 16-bit. One that grows with the input, or that is large, does not."""
         if not self._wish.converts_io or not self._is_wide(operand(use)):
             return False
         sources = closure([operand(use)], carried_from)
@@ -146,13 +144,9 @@ class _Drafter:
         )
 
     def _is_converted_input(self, value: Value) -> bool:
-        """A timestep, a speed or a raw feature keeps its type, since no later Cast could give back what it loses."""
-        if (
-            not self._wish.converts_io
-            or not self._is_wide(value)
-            or value.stored_type
-            or value.name in self._wish.wide_inputs
-        ):
+        """Whether a model's input becomes 16-bit. A timestep or a raw feature does not, as no Cast could restore it."""
+        is_fed = self._is_wide(value) and not value.stored_type
+        if not self._wish.converts_io or not is_fed or value.name in self._wish.wide_inputs:
             return False
         readers = (use.node for copy in closure([value], self._moved_to) for use in copy.uses)
         return all(self._objections.get(node) not in _NEEDS_WIDE_INPUT for node in readers)

@@ -30,7 +30,7 @@ _MOST_STEERING_SHARE = 0.6
 
 
 class Objection(StrEnum):
-    """Of two, a node is listed under the earlier."""
+    """A reason why a conversion leaves a node in float32, in the words of the report."""
 
     USER = "what --keep-float32 names"
     OPERATOR = "ops that cannot compute in 16 bits at this opset"
@@ -67,7 +67,7 @@ def narrowable(facts: Facts, node: Node) -> list[Constraint]:
 
 
 def necessary(typing: Typing, half: str, targets: Sequence[str]) -> dict[Node, Objection]:
-    """What no conversion can narrow, however plain."""
+    """The nodes that no conversion can narrow, however plain, each with its reason."""
     facts, found = typing.facts, {}
     names = targets or _USUAL_TARGETS[half]
     placements = [placement.place(typing, registry.load(name)) for name in names]
@@ -132,7 +132,7 @@ def _can_give(dequantizer: Node, half: str) -> bool:
 
 
 def surveyed(facts: Facts, half: str, found: Survey, targets: Sequence[str]) -> Iterator[tuple[Node, Objection]]:
-    """What would go wrong on inputs that are larger than those which are measured, or that take other branches."""
+    """The nodes that would go wrong on larger inputs than are measured, or in branches that these do not take."""
     states = list(growth.carried_states(facts))
     sums = [*(node.outputs[0] for node in found.growing), *(value for _, values in states for value in values)]
     nodes = [*(node for nodes, _ in states for node in nodes), *growth.while_large(facts, sums)]
@@ -146,7 +146,7 @@ def surveyed(facts: Facts, half: str, found: Survey, targets: Sequence[str]) -> 
 
 
 def prudent(facts: Facts, half: str, constants: Mapping[Value, Converted]) -> Iterator[tuple[Node, Objection]]:
-    """What is known to go wrong in 16 bits."""
+    """The nodes that the graph alone shows to be at risk in 16 bits, each with its reason."""
     yield from ((node, Objection.FRAGILE) for node in facts.program.with_op(*traits.having("float32 only")))
     for idiom in facts.idioms.needing_float32:
         yield from ((node, _FOR_IDIOMS.get(idiom.reason, Objection.POSITIONS)) for node in idiom.nodes)
@@ -166,7 +166,7 @@ def prudent(facts: Facts, half: str, constants: Mapping[Value, Converted]) -> It
 
 
 def front_ends(facts: Facts) -> Iterator[set[Node]]:
-    """All up to the first layer, the second, the fourth and so on, for as long as that is less than half of them."""
+    """Ever larger starts of the model: all up to its first layer, its second and its fourth, if it has enough."""
     layers = [node for node in facts.program.main.nodes if facts.idioms.is_layer(node)]
     for count in (1, 2, 4):
         if 2 * count < len(layers):
@@ -174,14 +174,14 @@ def front_ends(facts: Facts) -> Iterator[set[Node]]:
 
 
 def fused_transposes(facts: Facts) -> list[Node]:
-    """Those of data that ONNX Runtime fuses into a MatMul. Across its own Casts, that can crash it."""
+    """The Transposes of data that ONNX Runtime fuses into a MatMul. Across its own Casts, that can crash it."""
     products = facts.program.with_op(*traits.having("matmul"))
     operands = (value for node in products for value in node.inputs if not facts.is_constant(value))
     return [value.node for value in operands if value.node and value.op == "Transpose"]
 
 
 def _affordable(facts: Facts, ends: Iterable[Value]) -> Iterator[Node]:
-    """What goes into each of these values, weights included, unless that is most of the model."""
+    """The nodes that go into these values, but for those values that take most of the model's weights."""
     most = _MOST_STEERING_SHARE * bytes_of(weights_of(facts.program.main.nodes))
     taken: set[Node] = set()
     for end in sorted(ends, key=facts.program.order.__getitem__):

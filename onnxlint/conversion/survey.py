@@ -52,6 +52,8 @@ class ForcedBranch(NamedTuple):
 
 
 class Survey(NamedTuple):
+    """What runs of the float32 source have shown about inputs that will not be measured."""
+
     long: Sequence[Node] = ()  # these have many terms or positions, or more of them if an open axis is longer
     growing: Sequence[Node] = ()  # those of them whose results grow with such an axis
     forced: Sequence[ForcedBranch] = ()
@@ -60,7 +62,10 @@ class Survey(NamedTuple):
 
 
 def survey(typing: Typing, request: Request) -> Survey:
-    """Raises `MisfitError` for a sample that the source fails on. Where nothing runs, measuring will say why."""
+    """Run a model at two sizes and through its branches. Raises `MisfitError` for a sample that it fails on.
+
+    If nothing runs at all, the survey is empty, and measuring will say why.
+    """
     try:
         return _Surveyor(typing, request).run()
     except RunError as error:
@@ -106,7 +111,7 @@ class _Surveyor:
         return Survey(list(self.long), growing, forced, unreached, self.samples)
 
     def _is_tried(self, axis: int | Axis) -> bool:
-        """A large model is spared a second run for its batch, across which next to none adds up."""
+        """Whether an axis is resized. A large model's batch is not, since next to none adds up across it."""
         return axis is not Axis.BATCH or is_small(self.typing)
 
     def _version(self, conditions: Mapping[Node, bool]) -> Version:
@@ -117,7 +122,7 @@ class _Surveyor:
         return _readings(runner)
 
     def _first_run(self, runner: Session) -> tuple[Case, Readings]:
-        """The first sample, or else generated inputs."""
+        """Run the first sample, or else generated inputs, and return that case with its readings."""
         found: dict[int, Readings] = {}
 
         def run(feeds: Feeds) -> Outputs:
@@ -236,7 +241,10 @@ def _observe(typing: Typing, marked: set[Scope], kernel: Kernel) -> Iterator[tup
 
 
 def _of_product(kernel: Kernel) -> Iterator[tuple[str, str]]:
-    """Its number of terms, and the lesser of the largest sums of magnitudes that either operand brings to a result."""
+    """The readings for a product: its number of terms, and how much the weights of one sum add up to.
+
+    Either operand may hold the weights, so the lesser total counts.
+    """
     sizes = [kernel.add("Abs", kernel.builder.cast(kernel.graph, name, "float32")) for name in kernel.inputs[:2]]
 
     def largest(left: str, right: str) -> str:

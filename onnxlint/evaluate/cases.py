@@ -9,7 +9,7 @@ from onnxlint.runtime.inputs.draws import DrawKind, Recipe
 
 
 class Trust(Enum):
-    """How much it shows if a model goes wrong on a case."""
+    """How far a case can be trusted to show a real fault."""
 
     SAMPLE = auto()  # the user gave it
     PLAUSIBLE = auto()  # it was generated, and a caller might well send the like
@@ -17,6 +17,8 @@ class Trust(Enum):
 
 
 class Case(NamedTuple):
+    """One set of inputs for a model: a user's sample, or generated numbers."""
+
     feeds: Feeds  # rounded to the types of the model's inputs
     trust: Trust = Trust.PLAUSIBLE
     label: str = ""  # a sample's file, or the use of the model that the case stands for
@@ -35,4 +37,5 @@ class Case(NamedTuple):
 
     @property
     def kind(self) -> DrawKind:
+        """The kind of numbers that were drawn. A sample counts as ordinary."""
         return self.recipe.kind if self.recipe else DrawKind.ORDINARY

@@ -26,13 +26,14 @@ _MOST_SMALL_INPUT = 3 * 256 * 256  # numbers; with more, even few weights make f
 
 
 class Watched(NamedTuple):
-    """The nodes whose inner values excuses look at, in both runs."""
+    """The nodes whose inner values are returned along with the outputs, since excuses compare them."""
 
     decisions: Decisions
     quantizers: QuantizerNoise
 
     @classmethod
     def of(cls, typing: Typing, cut: Cut, excuses: Collection[Excuse]) -> "Watched":
+        """Find the nodes of a cut that these excuses look at."""
         nodes = nodes_of(typing.program, cut)
         return cls(Decisions(typing, nodes), QuantizerNoise(nodes if Excuse.REDRAWN_NOISE in excuses else []))
 
@@ -41,11 +42,12 @@ class Watched(NamedTuple):
         return list(dict.fromkeys((*self.decisions.watched, *self.quantizers.watched)))
 
     def added_to(self, cut: Cut) -> Cut:
+        """The cut, with the watched values as further outputs."""
         return cut._replace(outputs=tuple(dict.fromkeys((*cut.outputs, *map(name_of, self.values)))))
 
 
 class Evaluator:
-    """Judges one cut of one model. Its methods raise `RunError` if the model cannot be run."""
+    """Runs and judges versions of one model, or of a part of it. Its methods raise `RunError` if it does not run."""
 
     def __init__(
         self,
@@ -66,6 +68,7 @@ class Evaluator:
         self._jittered: dict[int, tuple[Case, Pair | None]] = {}  # the case is held, so that its id stays its own
 
     def note_input_size(self, numbers: int) -> None:
+        """Record how many numbers the inputs hold, since a search gets fewer runs if they are many."""
         self.is_small &= numbers <= _MOST_SMALL_INPUT
 
     def begin(self, step: str, *, is_search: bool = True) -> None:
@@ -85,7 +88,7 @@ class Evaluator:
         return self._spent < self._budget
 
     def exact(self, cases: Sequence[Case], overrides: Overrides = EXACT.overrides) -> Baseline:
-        """What the model gives if nothing is rounded."""
+        """Run the model with nothing rounded, and return that as a baseline."""
         return Baseline(cases, self.runs.outputs(Version((), overrides), cases))
 
     def verdict(self, baseline: Baseline, version: Version) -> Verdict:
@@ -93,7 +96,7 @@ class Evaluator:
         return self.verdict_with_pairs(baseline, version)[0]
 
     def verdict_with_pairs(self, baseline: Baseline, version: Version) -> tuple[Verdict, list[Pair]]:
-        """Also the outputs that were judged. There are none if a run fails."""
+        """Run and judge a version, and also return the outputs that were compared: none if a run fails."""
         self._spent += 1
         if self._is_searching and self._spent > 2 * max(self._budget, _RUNS_IF_LARGE):
             raise RunError(Cause.SEARCH_OVER, f"{self._spent - 1} runs")
@@ -130,6 +133,7 @@ class Evaluator:
         return noise_error(_Trial(self, Baseline([], []), None), jittered) if jittered else 0.0
 
     def jittered(self, case: Case) -> Pair | None:
+        """The exact outputs on a case, paired with those for weights that are off by half a rounding step."""
         if id(case) not in self._jittered:
             self._jittered[id(case)] = case, self._jitter(case)
         return self._jittered[id(case)][1]

@@ -58,7 +58,7 @@ def is_within_noise(error: float, noise: float) -> bool:
 
 
 def with_masks(typing: Typing, names: Collection[str], pair: Pair) -> Pair:
-    """The pair, with the padded positions and the masked scores of its outputs marked."""
+    """Mark the padded positions and the masked scores in a pair of outputs, so that they are not judged."""
     masks, values = typing.facts.idioms.masks, typing.program.main.values
     paddings = [
         feed == number
@@ -94,7 +94,7 @@ def _padded(paddings: list[Array], found: Array) -> Array:
 
 
 def _masked(trial: Trial, pair: Pair, verdict: Verdict) -> Pair | None:
-    """It applies to a pair that passes too, since the huge numbers of a mask would drown a real error."""
+    """Excuse masked positions, even in a pair that passes: a mask's huge numbers would drown a real error."""
     marked = with_masks(trial.typing, trial.names, pair)
     return marked if marked.masked else None
 
@@ -155,7 +155,7 @@ def noise_error(trial: Trial, noise: Pair) -> float:
 
 
 def _allowance(trial: Trial, noise: Pair) -> Allowance:
-    """What a pair that differs only by noise accounts for in another."""
+    """How much difference is allowed, given a pair of outputs that differ only by noise."""
     error, moves = noise_error(trial, noise), {}
     for place, calm, shaken in noise._replace(masked={}).arrays(trial.names):
         if has_slices(calm, shaken):
@@ -188,6 +188,8 @@ def _even_moves(old: Array, new: Array, limit: float) -> Array:
 
 
 class Condition(NamedTuple):
+    """When an excuse holds: in words for the log, and as the function that applies it."""
+
     words: str
     apply: Callable[[Trial, Pair, Verdict], Pair | None]
 

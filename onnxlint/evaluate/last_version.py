@@ -20,6 +20,8 @@ from onnxlint.typecheck.checker import Typing
 
 
 class Drift(NamedTuple):
+    """How far a model's outputs have moved since its last version."""
+
     tolerance: float
     verdict: Verdict = Verdict()
     movement: Verdict = Verdict()  # of all that is not masked, so that the figure does not depend on the tolerance
@@ -29,7 +31,10 @@ class Drift(NamedTuple):
 
 
 def drift(typing: Typing, old: Reference, request: Request) -> Drift:
-    """A failure is no error, since the change may be the one that mends the old version."""
+    """Compare a model's outputs with those of its last version.
+
+    If either does not run, that is recorded and not raised, since the change may be the one that mends it.
+    """
     policy = policies.for_last_version(typing, request)
     try:
         samples = list(read_samples(request, typing.program))
@@ -59,6 +64,6 @@ def drift(typing: Typing, old: Reference, request: Request) -> Drift:
 
 
 def _with_common_outputs(cut: Cut, old: Reference) -> Cut:
-    """With no name in common, the outputs are paired by their place."""
+    """The cut, with only the outputs that the old version has too. With no name in common, all stay."""
     known = whole(old.typing.program).outputs
     return cut._replace(outputs=tuple(name for name in cut.outputs if name in known) or cut.outputs)

@@ -32,9 +32,11 @@ class Decisions:
 
     @property
     def watched(self) -> list[Value]:
+        """The choices and their operands, which both runs have to return."""
         return [value for choice, operands in self.operands.items() for value in (choice, *operands)]
 
     def flipped(self, expected: Outputs, actual: Outputs) -> list[Value]:
+        """The choices that differ between two runs."""
         known = (c for c, operands in self.operands.items() if all(name_of(v) in expected for v in (c, *operands)))
         return [choice for choice in known if not np.array_equal(*_both(choice, expected, actual), equal_nan=True)]
 
@@ -56,7 +58,7 @@ def _are_integers(array: NDArray[Any]) -> bool:
 
 
 def _is_close(old: NDArray[Any], new: NDArray[Any], tolerance: float) -> bool:
-    """Against the spread of the numbers, since a common offset decides nothing."""
+    """Whether two arrays differ by little, relative to their spread, since a common offset decides nothing."""
     if old.shape != new.shape:
         return False
     differs = old != new

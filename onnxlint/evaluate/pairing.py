@@ -23,7 +23,10 @@ class Pairing:
         }
 
     def counterparts(self, value: Value) -> Iterator[Value]:
-        """The likeliest first. A tool keeps a value's name as a rule, and otherwise that of its reader's result."""
+        """This model's values that may stand for another model's, the likeliest first.
+
+        A tool keeps a value's name as a rule, and otherwise that of its reader's result.
+        """
         if same := self._namesake(value):
             yield same
         for node, slot in value.uses:
@@ -32,7 +35,7 @@ class Pairing:
                 yield from filter(None, (cast_source(operand), operand))
 
     def translated(self, values: Iterable[Value], outputs: Outputs) -> Outputs:
-        """Out of this model's run, what stands for the other's values, under their names."""
+        """Pick from a run of this model the counterparts of another model's values, under that model's names."""
         found = {}
         for value in values:
             names = (name_of(value), *(other.name for other in self.counterparts(value) if other.scope.owner is None))
@@ -45,7 +48,10 @@ class Pairing:
 
 
 class ChangedNodes(NamedTuple):
-    """A node has changed if the other model lacks it, or if it reads another type or other stored numbers there."""
+    """The nodes in which two models differ.
+
+    A node has changed if the other model lacks it, or if it reads another type or other stored numbers there.
+    """
 
     old: list[Node]
     new: list[Node]
@@ -53,6 +59,7 @@ class ChangedNodes(NamedTuple):
 
 
 def changes_between(original: Typing, candidate: Typing) -> ChangedNodes:
+    """Find the nodes that a repair has added, removed or given other operands."""
     old, new = original.program.main.values, candidate.program.main.values
     values = {name for name in old if name in new and not _is_same_value(original, old[name], candidate, new[name])}
     touched = {old[name] for name in values}
@@ -72,7 +79,7 @@ def _counterpart(node: Node, values: dict[str, Value]) -> Node | None:
 
 
 def _changed(typing: Typing, kept: set[Node]) -> Iterator[Node]:
-    """A Constant counts as the value that it stores, and a custom op cannot be run whether it changed or not."""
+    """The nodes of one model that the other lacks or has otherwise, Constants and custom ops aside."""
     for node in typing.program.main.nodes:
         if node not in kept and not any(map(is_stored, node.outputs)) and not any(map(is_unknown, with_nested([node]))):
             yield node

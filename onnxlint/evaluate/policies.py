@@ -17,7 +17,7 @@ _ALWAYS = frozenset({Excuse.MASKED, Excuse.NEAR_TIES})
 
 
 def for_floats(typing: Typing, request: Request) -> Policy:
-    """For a model's float arithmetic, against its own exact run or a reference."""
+    """The policy for a model's float arithmetic, against its own exact run or a reference."""
     chains = Chains(typing.program, typing.types)
     types = {typing.types.actual(value) or "" for node in chains.nodes for value in (*node.inputs, *node.outputs)}
     default = max((TOLERANCES[type_] for type_ in types if type_ in TOLERANCES), default=TOLERANCES["float16"])
@@ -25,27 +25,27 @@ def for_floats(typing: Typing, request: Request) -> Policy:
 
 
 def for_quantization(typing: Typing, request: Request) -> Policy:
-    """For a model's quantisation, against its run with float activations or a reference."""
+    """The policy for a model's quantisation, against its run with float activations or a reference."""
     steps = {value.name: _step_of(typing.facts, value) for value in typing.program.main.exit.inputs}
     policy = Policy(request.tolerance_or(QUANTIZED_TOLERANCE), _ALWAYS | {Excuse.QUANTIZATION_NOISE}, steps=steps)
     return _without_alignment(policy, typing)
 
 
 def for_last_version(typing: Typing, request: Request) -> Policy:
-    """For a change between two versions, which no quantiser's noise excuses."""
+    """The policy for a change between two versions, which no quantiser's noise excuses."""
     policy = for_quantization(typing, request) if is_only_quantized(typing) else for_floats(typing, request)
     return _without_alignment(policy._replace(excuses=_ALWAYS | (policy.excuses & {Excuse.OWN_NOISE})), typing)
 
 
 def for_repair(repaired: Typing) -> Policy:
-    """For a repair against the original, from which it may differ by rounding alone."""
+    """The policy for a repair against the original, from which it may differ by rounding alone."""
     types = _ROUNDING_ERRORS.keys() & {*repaired.types.table.values(), "float32"}
     excuses = _ALWAYS | {Excuse.REDRAWN_NOISE, Excuse.EXACT_ARITHMETIC, Excuse.BASELINE_NOISE}
     return Policy(max(_ROUNDING_ERRORS[name] for name in types), excuses)
 
 
 def for_fusion(typing: Typing) -> Policy:
-    """For a quantised model with ONNX Runtime's optimisations against itself without them.
+    """The policy for a quantised model with ONNX Runtime's optimisations, against itself without them.
 
     Fused kernels round some steps the other way, which may draw all of the model's noise anew, but no more. The
     tolerance is not 0, since a fused product with float data may quantise that data itself.
@@ -55,6 +55,7 @@ def for_fusion(typing: Typing) -> Policy:
 
 
 def is_only_quantized(typing: Typing) -> bool:
+    """Whether the model is quantised, and has no 16-bit arithmetic."""
     return is_quantized(typing.program) and not computes_in_16_bits(typing.program, typing.types)
 
 

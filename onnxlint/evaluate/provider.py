@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 
 class ProviderRun(NamedTuple):
+    """How a model fares on a real execution provider."""
+
     provider: str
     tolerance: float
     verdict: Verdict = Verdict()
@@ -44,7 +46,10 @@ class ProviderRun(NamedTuple):
 
 
 def run_on_provider(typing: Typing, request: Request, reference: Reference | None) -> ProviderRun:
-    """Raises `ModelError` if the provider does not start, or leaves the whole model to the CPU."""
+    """Run a model on the request's provider and judge it.
+
+    Raises `ModelError` if the provider does not start, or leaves the whole model to the CPU.
+    """
     assert request.provider
     policy = (policies.for_quantization if is_quantized(typing.program) else policies.for_floats)(typing, request)
     result, samples = ProviderRun(request.provider, policy.tolerance), list(read_samples(request, typing.program))

@@ -20,7 +20,7 @@ _NOISE = 1 / math.sqrt(12)  # of a step: the root mean square of what rounding t
 
 
 class QuantizerNoise:
-    """That of the nodes in the main graph that quantise a computed value."""
+    """Judges whether a difference is no more than the noise that the model's activation quantisers add."""
 
     def __init__(self, needed: Collection[Node]) -> None:
         quantizers = (node for node in needed if node.op in traits.QUANTIZERS)
@@ -29,7 +29,7 @@ class QuantizerNoise:
         self.watched = [*self.results, *(node.inputs[0] for node in self.nodes)]
 
     def exact_results(self, expected: Outputs) -> dict[str, NDArray[Any]]:
-        """What the quantisers give in the truth. Empty if that is a model without them."""
+        """The quantisers' results in the baseline, by name. Empty if that is a model without them."""
         is_known = all(value.name in expected for value in self.watched)
         return {value.name: expected[value.name][0] for value in self.results} if is_known else {}
 

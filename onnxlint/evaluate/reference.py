@@ -25,6 +25,7 @@ from onnxlint.typecheck.checker import Typing, typecheck
 
 @contextmanager
 def open_reference(reference: str | bytes) -> Iterator["Reference"]:
+    """Read the model at a path, or in these bytes, to compare with. Raises `MisfitError` if it cannot be read."""
     label = reference if isinstance(reference, str) else "in memory"
     with ExitStack() as stack:
         try:
@@ -36,6 +37,8 @@ def open_reference(reference: str | bytes) -> Iterator["Reference"]:
 
 
 class Reference:
+    """A model that another is compared with."""
+
     def __init__(self, typing: Typing, label: str, *, is_converted: bool = False) -> None:
         """If it `is_converted` by this very run, the model's weights are known to be made from its own."""
         self.typing, self.label, self.is_converted = typing, label, is_converted
@@ -46,13 +49,13 @@ class Reference:
         self._matcher: WeightMatcher | None = None
 
     def weights_of(self, typing: Typing) -> WeightMatcher:
-        """A model's constants, matched with this one's."""
+        """Match another model's constants with this one's."""
         if self._matcher is None or self._matcher.typing is not typing:
             self._matcher = WeightMatcher(typing, self.typing, self.pairing)
         return self._matcher
 
     def baseline(self, evaluator: Evaluator, cases: Sequence[Case], version: Version = EXACT) -> Baseline:
-        """Its outputs under the names of the model on trial, with those of the watched values that it has too."""
+        """Run the reference on the evaluator's cases, and return its outputs under the judged model's names."""
         if lacking := [name for name in self._whole.inputs if name not in evaluator.cut.inputs]:
             raise MisfitError(f"the reference {self.label} takes `{lacking[0]}`, and the model does not")
         names = self._output_names(evaluator.outputs)
@@ -78,7 +81,7 @@ class Reference:
     def run(
         self, all_feeds: Sequence[Feeds], wanted: Sequence[str], counter: RunCounter, version: Version = EXACT
     ) -> list[Outputs]:
-        """The values with these names of its own, for each set of the other model's inputs."""
+        """Run the reference on another model's inputs, and return the `wanted` values for each set of them."""
         values = self.typing.program.main.values
         cut = Cut(tuple(sorted(name for name in all_feeds[0] if name in values)), tuple(dict.fromkeys(wanted)))
         adapted = [{name: self._adapted(name, feeds[name]) for name in cut.inputs} for feeds in all_feeds]

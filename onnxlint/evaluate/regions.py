@@ -33,7 +33,10 @@ _MOST_INFERRED_NODES = 20_000  # shape inference over more would cost more than 
 
 
 def changed_region(original: Typing, candidate: Typing, changes: ChangedNodes, *, with_producers: bool) -> Cut:
-    """Cheap producers give the changed nodes real masks and consistent shapes. Without them, less can go wrong."""
+    """The part of a model around the changed nodes, which can be run on its own.
+
+    Their cheap producers give them real masks and consistent shapes. Without those, less can go wrong.
+    """
     old, new = original.program.main.values, candidate.program.main.values
     changed = {*changes.old, *changes.new}
     # Whatever a changed node reads from an unchanged one has the same name in both models.
@@ -101,7 +104,7 @@ def _cheap_producers(typing: Typing, sources: list[Value], changed: set[Node]) -
 
 
 def _is_sure_to_run(typing: Typing, node: Node) -> bool:
-    """A Loop may never end, and a value of unknown type cannot be fed."""
+    """Whether a node can be run in a region. A Loop may never end, and a value of unknown type cannot be fed."""
     return (
         not any(is_unknown(inner) or inner.op == "Loop" for inner in with_nested([node]))
         and all(typing.types.actual(value) for value in reads(node))

@@ -44,13 +44,15 @@ WRONG_FACTOR = 5
 
 
 class Extent(StrEnum):
+    """How much of a model could be run for a comparison."""
+
     MODEL = "the model"
     REGION = "the changed region"
     NOTHING = "nothing"
 
 
 class Outcome(NamedTuple):
-    """How a candidate fares on one case."""
+    """How a repaired model fares on one case."""
 
     kind: DrawKind
     verdict: Verdict
@@ -61,6 +63,8 @@ class Outcome(NamedTuple):
 
 
 class Comparison(NamedTuple):
+    """How a repaired model fares against the original, on all cases."""
+
     extent: Extent
     tolerance: float = 0.0
     outcomes: tuple[Outcome, ...] = ()  # a kind may have several, such as two lengths or both sides of a flag
@@ -74,7 +78,7 @@ class Comparison(NamedTuple):
 
 
 class _OriginalRuns(NamedTuple):
-    """Those of one cut."""
+    """The original's outputs for one cut, and how far they can be trusted."""
 
     baseline: Baseline
     own_errors: list[float]  # against its exact run; infinite if there is none, or nothing finite to compare
@@ -83,6 +87,8 @@ class _OriginalRuns(NamedTuple):
 
 
 class Original:
+    """The model before a repair, whose outputs the repaired candidates are compared with."""
+
     def __init__(
         self,
         typing: Typing,
@@ -99,7 +105,7 @@ class Original:
         self._runs: dict[Cut, _OriginalRuns | Failure] = {}
 
     def compare(self, candidate: Typing) -> Comparison:
-        """The candidate has the original's inputs and output names."""
+        """Run a repaired model, or its changed region, and judge it against this one."""
         obstacles, policy = [self._size_obstacle] if self._size_obstacle else [], policies.for_repair(candidate)
         try:
             for cut in self._cuts(candidate):
@@ -129,7 +135,7 @@ class Original:
         return None
 
     def _cuts(self, candidate: Typing) -> Iterator[Cut]:
-        """What to run, the best first."""
+        """The parts of the model that could be compared, the best first."""
         if not self._size_obstacle:
             yield self._whole
         changes = changes_between(self.typing, candidate)
@@ -176,7 +182,7 @@ class Original:
         )
 
     def _samples(self, planner: Planner) -> list[Tried]:
-        """Of one that does not run, measuring says why."""
+        """Run the user's samples. One that fails is left out, since measuring reports it."""
         taken = []
         for sample in read_samples(self._request, self.typing.program) if self._request else ():
             with suppress(RunError):
@@ -191,7 +197,7 @@ class Original:
         return [None if isinstance(result, Failure) else self._saturated(result) for result in results]
 
     def _saturated(self, exact: Outputs) -> Outputs:
-        """A number that its output's type cannot hold is rightly infinite there."""
+        """The exact outputs, with infinity for each number that its output's type cannot hold."""
         for name, arrays in exact.items():
             dtype = element(self.typing.types.actual(self.typing.program.main.values[name]) or "")
             for index, array in enumerate(arrays if dtype in LARGEST else ()):
@@ -239,7 +245,7 @@ def _own_error(tried: Tried, exact: Outputs | None) -> float:
 
 
 def _known_part(outputs: Outputs, exact: Outputs | None) -> Outputs:
-    """Where the original overflows and its exact run does not, nothing is known of the right answer: NaN says so."""
+    """The original's outputs, with NaN wherever it overflows, since the right answer is not known there."""
     known = {name: list(arrays) for name, arrays in outputs.items()}
     for name, arrays in known.items():
         for index, (array, twin) in enumerate(zip(arrays, exact[name] if exact else (), strict=False)):
@@ -249,5 +255,5 @@ def _known_part(outputs: Outputs, exact: Outputs | None) -> Outputs:
 
 
 def _precedence(obstacle: Failure) -> tuple[bool, bool]:
-    """Trouble with the machine is the first thing to tell, and the model's size the last."""
+    """Sorts the obstacles to a comparison: trouble with the machine is told first, and the model's size last."""
     return not obstacle.is_about_machine, obstacle.cause is Cause.LARGE

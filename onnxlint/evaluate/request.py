@@ -12,6 +12,8 @@ QUANTIZED_TOLERANCE = 0.5  # no figure parts sound quantised models from bad one
 
 
 class Request(NamedTuple):
+    """The user's choices for measuring one model."""
+
     inputs: tuple[SampleSource, ...] = ()
     reference: str | bytes | None = None  # a path, or a serialised model
     tolerance: float | None = None
@@ -24,4 +26,5 @@ class Request(NamedTuple):
     unfetched: tuple[str, ...] = ()  # the samples and the reference that are left out, as they are only pointers
 
     def tolerance_or(self, default: float) -> float:
+        """The tolerance that the user gave, or else this default."""
         return default if self.tolerance is None else self.tolerance

@@ -18,6 +18,8 @@ from onnxlint.runtime.failures import Failure
 
 
 class Damage(Enum):
+    """The way in which a value goes wrong in 16 bits."""
+
     OVERFLOW = auto()
     ROUNDING = auto()
     CONSTANT = auto()  # the reference stores other numbers
@@ -28,7 +30,7 @@ class Damage(Enum):
 
 
 class Origin(NamedTuple):
-    """The first value that goes wrong."""
+    """The first value that goes wrong in 16 bits, with how and with what effect."""
 
     value: Value
     damage: Damage
@@ -81,7 +83,7 @@ class Part(NamedTuple):
 
 
 class Remedy:
-    """What mends all the origins together."""
+    """The nodes to widen and the constants to restore, which together mend all the origins."""
 
     def __init__(
         self, origins: Iterable[Origin], regions: list[list[Node]], change: Change, wide_outputs: Sequence[Value]
@@ -96,7 +98,7 @@ class Remedy:
         self._parts: dict[tuple[frozenset[int], Value | None], Part] = {}
 
     def part_for(self, origin: Origin) -> Part:
-        """Without the regions that only other origins lie in, so that a finding can be allowed on its own."""
+        """The share of the remedy that one origin needs, so that its finding can be fixed or allowed on its own."""
         key = self._regions_at(origin), origin.value if origin.value in self.change.restores else None
         if key not in self._parts:  # one region may hold thousands of origins
             self._parts[key] = self._part(*key)
@@ -125,6 +127,8 @@ def block_list(nodes: Iterable[Node], types: Types) -> list[str]:
 
 
 class Measurement(NamedTuple):
+    """All that measuring has found out about a model's 16-bit arithmetic and its quantisation."""
+
     tolerance: float
     inputs: tuple[str, ...] = ()  # where the samples came from, or the shapes of the generated ones
     is_generated: bool = False
@@ -144,7 +148,7 @@ class Measurement(NamedTuple):
     is_of_quantization: bool = False  # so are the tolerance and the verdict, as it has no 16-bit arithmetic
 
     def on(self, cases: Sequence[Case]) -> "Measurement":
-        """With the words for these cases."""
+        """A copy that records these cases as the inputs that were run."""
         return self._replace(
             inputs=described(cases),
             is_generated=cases[0].is_generated,
@@ -175,9 +179,10 @@ class Measurement(NamedTuple):
 
     @property
     def is_wrong(self) -> bool:
+        """Whether the float arithmetic is past the tolerance, or is shown by the graph to go wrong."""
         return self.verdict.failed or bool(self.origins)
 
 
 def described(cases: Sequence[Case]) -> tuple[str, ...]:
-    """Where the samples came from, or else the shapes of the generated inputs."""
+    """Name some cases for a report: the samples' files, or else the shapes of the generated inputs."""
     return tuple(case.label for case in cases if not case.is_generated) or (shapes_of(cases[0].feeds),)

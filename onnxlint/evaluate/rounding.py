@@ -28,6 +28,8 @@ _THRESHOLDS = (1, 0.25)
 
 
 class RoundingCheck:
+    """Compares a model in true 16-bit arithmetic with its exact run, or with its reference."""
+
     def __init__(self, twin: Twin, request: Request, reference: Reference | None, *, is_baseline: bool = True) -> None:
         """Unless the reference `is_baseline`, the baseline is the exact run with the reference's constants."""
         self.is_baseline = is_baseline
@@ -37,6 +39,7 @@ class RoundingCheck:
         self.lost: Mapping[Value, TensorProto] = {}
 
     def run(self, samples: Sequence[RawSample]) -> Measurement:
+        """Measure on these samples, or on generated inputs, and on a failure find its origins and a remedy."""
         evaluator = self.evaluator
         evaluator.begin("measuring", is_search=False)
         exact = self.twin.on_samples(samples, has_angles=self._has_fragile_angles())
@@ -81,7 +84,7 @@ class RoundingCheck:
         return any(self.reference or self.chains.computes(node) for node in nodes)
 
     def _untried_positions(self) -> list[Origin]:
-        """What the graph shows of far positions, if no run could."""
+        """The origins that the graph shows for far positions, if no run of that length was affordable."""
         if not self.twin.is_far_end_too_costly:
             return []
         facts, origins = self.typing.facts, {}
@@ -100,7 +103,7 @@ class RoundingCheck:
     def _with_origins(
         self, result: Measurement, baseline: Baseline, exact: Baseline
     ) -> tuple[Measurement, Baseline, Baseline]:
-        """Also the baseline on the rounded inputs, and the exact run with the harmful constants restored."""
+        """Add the origins to a result. Also returns the baseline and the exact run as the search has left them."""
         evaluator, origins = self.evaluator, list[Origin]()
         shapes = list(evaluator.changed_shapes) if math.isinf(result.error) else []
         evaluator.begin("finding the cause")
@@ -156,7 +159,7 @@ class RoundingCheck:
         return origins, self.twin.on(exact.cases)
 
     def _unfit_outputs(self, exact: Baseline) -> list[Value]:
-        """Those that would be wrong even if nothing but their own type rounded them."""
+        """The outputs that would be wrong even if nothing but their own 16-bit type rounded them."""
         unfit = []
         for value in filter(self.chains.is_half, dict.fromkeys(self.typing.program.main.exit.inputs)):
             name, type_ = value.name, self.chains.type_of(value) or ""

@@ -21,7 +21,7 @@ _SMALL_BYTES, _SMALL_NODES = 16 << 20, 500  # such a model runs in a few hundred
 
 
 class Version(NamedTuple):
-    """One way to run a model."""
+    """One way to run a model: which of its nodes round, and what else is changed."""
 
     rounded: Collection[Node] | None = ()  # the nodes whose 16-bit results are rounded; None for all
     overrides: Overrides = AS_WRITTEN
@@ -53,7 +53,7 @@ class RunCounter:
 
 
 class Runs:
-    """Runs a cut of one model. Every method raises `RunError` if the model cannot be run."""
+    """Runs one model, or a part of it, and counts the runs. Each method raises `RunError` if it does not run."""
 
     def __init__(
         self,
@@ -80,15 +80,17 @@ class Runs:
             yield runner
 
     def run(self, runner: Session, feeds: Feeds) -> Outputs:
+        """Run a version that is open on one set of inputs."""
         self.counter.count()
         return runner.run(feeds, self._seconds)
 
     def outputs(self, version: Version, cases: Sequence[Case], cut: Cut | None = None) -> list[Outputs]:
+        """Load a version, and run it on each case."""
         with self.open(version, cut) as runner:
             return [self.run(runner, case.feeds) for case in cases]
 
     def attempts(self, version: Version, all_feeds: Sequence[Feeds], cut: Cut | None = None) -> list[Outputs | Failure]:
-        """As `outputs`, where rounding may make a run fail, as an index that is computed in 16 bits can."""
+        """Run a version on each set of inputs, and return a failure in place of the outputs where one fails."""
         results: list[Outputs | Failure] = []
         with self.open(version, cut) as runner:
             for feeds in all_feeds:

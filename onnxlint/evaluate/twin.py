@@ -37,13 +37,15 @@ _NEAR = 8  # values upstream of a NaN, among which its cause is looked for
 
 
 def cut_for(typing: Typing, samples: Sequence[RawSample]) -> Cut:
-    """The whole model. An input with a default is fed too, if every sample has it."""
+    """The cut of the whole model for these samples. An input with a default is fed too, if every sample has it."""
     cut = whole(typing.program)
     defaults = (value.name for value in typing.program.main.inputs if value.stored_type and samples)
     return cut._replace(inputs=(*cut.inputs, *(n for n in defaults if all(n in sample.arrays for sample in samples))))
 
 
 class Twin:
+    """Runs a model with nothing rounded, which gives the baseline and the largest number in each value."""
+
     def __init__(self, evaluator: Evaluator, overrides: Overrides = AS_WRITTEN, *, wants_peaks: bool = True) -> None:
         self._wants_peaks = wants_peaks
         self.evaluator, self.typing, self.overrides = evaluator, evaluator.typing, overrides
@@ -80,18 +82,20 @@ class Twin:
             return self._baseline(cases, are_loud=all(_is_far_louder(case, samples, names) for case in cases))
 
     def on(self, cases: Sequence[Case]) -> Baseline:
+        """Run these cases, and return the outputs as a baseline."""
         with self._planner() as (_, run):
             for case in cases:
                 run(case.feeds)
             return self._baseline(cases)
 
     def values(self, case: Case, values: Sequence[Value]) -> list[NDArray[Any]]:
-        """What these tensors of the main graph hold."""
+        """The arrays that these tensors of the main graph hold on a case."""
         cut = self._runs.cut._replace(outputs=tuple(value.name for value in values))
         (outputs,) = self._runs.outputs(self.version, [case], cut)
         return [arrays[0] for arrays in outputs.values()]
 
     def floats(self) -> list[Value]:
+        """The float tensors that the main graph computes."""
         type_of = self.typing.types.actual
         return [
             value for value in self._program.main.values.values() if is_computed(value) and type_of(value) in FLOATS
@@ -155,7 +159,7 @@ class Twin:
         return {name: self._results[id(feeds)][1][name] for name in self.evaluator.outputs}
 
     def _baseline(self, cases: Sequence[Case], *, are_loud: bool = False) -> Baseline:
-        """Only now do the peaks count, as some runs were mere tries."""
+        """Make a baseline of cases that have been run, and record their peaks. Those of mere tries do not count."""
         for case in cases:
             for probed, peak in self._finite_peaks(case).items():
                 value = probed.value if isinstance(probed, Inside) else probed
@@ -173,7 +177,7 @@ class Twin:
         return self.inner_peaks if isinstance(probed, Inside) else self.peaks
 
     def _finite_peaks(self, case: Case) -> Mapping[Value | Inside, float]:
-        """A run is repeated for the values in which an infinity, such as a mask's, has hidden the other numbers."""
+        """The peaks of a case. It is run again if an infinity, such as a mask's, has hidden a value's other numbers."""
         peaks = self._results[id(case.feeds)][2]
         if not (hidden := {probed for probed, peak in peaks.items() if not peak < math.inf}):
             return peaks

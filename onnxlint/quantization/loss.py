@@ -34,11 +34,13 @@ _LEAST_GAIN = 0.2
 
 
 def quantizing_only(program: Program, sites: Collection[Node]) -> Version:
-    """The model with all its other quantisers left out."""
+    """The version of a model in which only these quantisers round."""
     return Version((), Overrides(unquantized=frozenset(filter(can_leave_out, program.nodes())).difference(sites)))
 
 
 class LossSearch:
+    """Searches for where a quantised model loses its accuracy, and for the rewrites that would lessen that."""
+
     def __init__(
         self,
         evaluator: Evaluator,
@@ -63,7 +65,10 @@ class LossSearch:
         return LossySites(evaluator, lambda some: evaluator.verdict(baseline, quantizing_only(self.program, some)))
 
     def run(self, risky: list[Product] | None) -> tuple[LossOrigin | None, list[Rewrite]]:
-        """`risky` are the products that can saturate, or None if the model is not for a CPU that does."""
+        """Return where the loss begins, and the rewrites for it.
+
+        `risky` are the products that can saturate, or None if the model is not for a CPU that does.
+        """
         evaluator, sites = self.evaluator, self._against_floats
         evaluator.begin("finding the cause")
         of_weights = evaluator.verdict_on(self.baseline, self.floats.outputs) if self.weights else Verdict()
@@ -120,7 +125,7 @@ class LossSearch:
         return product.data is not None and self.parameters.type_of(product.data.integers) == "int8"
 
     def _dropping_idle_pairs(self, loss: LossOrigin | None) -> list[DropPair]:
-        """The pair where the loss begins, or all from there on, or all: the first that is enough, if any helps."""
+        """Choose Q/DQ pairs to remove: the one where the loss begins, all from there on, or all, whichever is enough."""
         sites, judged = self._against_floats, self.sites
         idle = [writer for writer in idle_pairs(self.program, self.parameters) if writer.node in judged]
         later = set(judged[judged.index(loss.node) :] if loss and loss.share is None else ())

@@ -33,6 +33,8 @@ _MOSTLY = 0.75
 
 
 class QuantizationCheck:
+    """Compares a quantised model with its run in floats, or with its reference."""
+
     def __init__(self, evaluator: Evaluator, reference: Reference | None, *, is_for_cpu: bool) -> None:
         self.evaluator, self.reference, self.is_for_cpu = evaluator, reference, is_for_cpu
         self.typing, self.program = evaluator.typing, evaluator.typing.program
@@ -41,6 +43,7 @@ class QuantizationCheck:
         self.twin = Twin(evaluator, quantizing_only(self.program, ()).overrides)
 
     def run(self, samples: Sequence[RawSample]) -> Measurement:
+        """Measure on these samples, or on generated inputs, and on a failure find the cause and the rewrites."""
         self.evaluator.begin("measuring quantisation", is_search=False)
         floats = baseline = self.twin.on_samples(samples)
         if self.reference:

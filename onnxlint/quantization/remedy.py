@@ -27,7 +27,7 @@ _FIRST_OPSET_WITH_AXIS = 13
 
 
 def per_token(facts: Facts) -> Iterator[ScalePerToken]:
-    """For each DynamicQuantizeLinear that serves only products with a matrix of weights."""
+    """The rewrites that give a scale to each token, for each DynamicQuantizeLinear that serves only MatMuls."""
     for node in facts.program.with_op("DynamicQuantizeLinear"):
         readers = _sole_products(node)
         shapes = (facts.parameters.shape(product.weights.integers) for product in readers)
@@ -63,7 +63,7 @@ def _has_plain_weights(product: Product, parameters: Parameters) -> bool:
 
 
 def kind_of(site: Node) -> tuple[str, frozenset[str]]:
-    """The op before a quantiser and those after it, which its likes in other layers share."""
+    """What tells a quantiser's kind: the op before it and the ops after it, which it shares with other layers."""
     integers = site.outputs[0]
     floats = [node.outputs[0] for node, _ in integers.uses if node.op == "DequantizeLinear"]
     data = site.inputs[0]
@@ -118,6 +118,7 @@ def can_scale_per_channel(product: Product, parameters: Parameters, matcher: Wei
 def per_channel(
     product: Product, parameters: Parameters, matcher: WeightMatcher | None, dtype: str
 ) -> Iterator[Rewrite]:
+    """The rewrites that give a product's weights a scale for each channel."""
     if matcher and not writer_of(product.weights.integers):
         yield ScalePerChannel(product, partial(matcher.source_floats, product.weights.integers), dtype)
     else:

@@ -26,14 +26,14 @@ from onnxlint.typecheck.checker import Typing
 
 
 def restoring(typing: Typing, constants: Mapping[Value, TensorProto]) -> Overrides:
-    """The model with other numbers in these constants, and with all its types as they are."""
+    """The overrides that put other numbers into these constants, and leave all types as they are."""
     assignment = Assignment(typing)
     assignment.restores |= constants
     return Overrides(assignment)
 
 
 def rounded_inputs(evaluator: Evaluator, reference: Reference, baseline: Baseline) -> tuple[list[Origin], Baseline]:
-    """The inputs whose type spoils a sample, and the baseline on what the model is given, which no fix changes."""
+    """Find the inputs whose 16-bit type spoils a sample, and return them with a baseline on the rounded numbers."""
     names = list(dict.fromkeys(name for case in baseline.cases for name in case.unrounded))
     if not names:
         return [], baseline
@@ -56,7 +56,7 @@ def rounded_inputs(evaluator: Evaluator, reference: Reference, baseline: Baselin
 def harmful_constants(
     evaluator: Evaluator, best: Baseline, lost: Mapping[Value, TensorProto], threshold: float
 ) -> Iterator[Origin]:
-    """Those that put even exact arithmetic off the `best` run, which has all of `lost` restored."""
+    """Find the lost constants that spoil the outputs even in exact arithmetic. `best` has them all restored."""
 
     def with_converted(some: Collection[Value]) -> Verdict:
         restored = {value: tensor for value, tensor in lost.items() if value not in some}
@@ -98,5 +98,5 @@ def _is_float_result(reference: Reference, value: Value) -> bool:
 
 
 def _error(expected: Array, actual: Array) -> float:
-    """How low a mask is makes no difference."""
+    """The error between two arrays, in which it makes no difference how low a mask is."""
     return error_between(np.maximum(expected, -LEAST_MASK), np.maximum(actual, -LEAST_MASK)).relative

@@ -11,6 +11,8 @@ from onnxlint.runtime.emulation.halves import LARGEST
 
 
 class Headroom:
+    """Finds the 16-bit nodes whose measured peaks leave too little room below the limit of their type."""
+
     def __init__(self, twin: Twin, chains: Chains) -> None:
         self._twin, self._chains = twin, chains
         self.near = dict.fromkeys(filter(self._is_near, chains.rounding))  # in results, or in sums on the way
@@ -21,6 +23,7 @@ class Headroom:
 
     @property
     def is_enough(self) -> bool:
+        """Whether nothing but masks comes near the limit."""
         return self.near.keys() <= self.masked and not self.long_sums
 
     def values(self) -> list[Value]:
@@ -47,7 +50,7 @@ class Headroom:
         return LARGEST[self._chains.type_of(value) or ""]
 
     def _masks(self) -> Iterator[Value]:
-        """Those that are near the limit themselves."""
+        """The attention masks whose own numbers are near the limit."""
         facts = self._twin.typing.facts
         for mask in facts.idioms.masks.score_masks() if self.near else ():
             if self._chains.is_half(mask) and -HEADROOM * facts.ranges.of(mask).low > self._limit(mask):

@@ -24,6 +24,8 @@ OWN_SHARE = 0.5  # of the threshold; a value that does less harm by itself only 
 
 
 class Diagnosis:
+    """Searches for the values at which a model's 16-bit arithmetic first goes wrong."""
+
     def __init__(self, twin: Twin, chains: Chains, exact: Baseline, spared: Collection[Node]) -> None:
         """`exact` is the twin's run. The `spared` nodes are known to need float32, and are never rounded here."""
         self.evaluator, self.chains, self.peaks = twin.evaluator, chains, twin.peaks
@@ -47,7 +49,7 @@ class Diagnosis:
         return (value for value in results if self._overflows(value) or value in self._inner_peaks)
 
     def origins(self, threshold: float, lost: Collection[Value]) -> Iterator[Origin]:
-        """The `lost` constants are origins already. That 16 bits lose them again where they are used is no new one."""
+        """Each place whose overflow or rounding takes the error past the threshold, but for the `lost` constants."""
         yield from self._harmful_overflows(threshold)
         readers = (reader for constant in lost for reader in self.chains.readers_of(constant))
         yield from self._harmful_roundings(threshold, set(self.chains.onward(*readers)))
@@ -75,7 +77,7 @@ class Diagnosis:
                 yield Origin(value, Damage.OVERFLOW, effects[node], peak, len(group) - 1, is_inner_sum=is_inner)
 
     def _first_overflows(self) -> list[Node]:
-        """In a Loop's state every overflow follows from another, and then the earliest stands for them."""
+        """The overflows that follow from no other. In a Loop's state all do, and then the earliest counts."""
         firsts = [node for node in self.overflowing if self.overflowing.keys().isdisjoint(self.chains.producers[node])]
         reached = set(self.carried_on(firsts))
         for node in self.overflowing:

@@ -32,6 +32,8 @@ MOST_HEAVY_SHARE, _FEW_HEAVY = 0.5, 4
 
 
 class RemedySearch:
+    """Searches for the fewest nodes that have to compute in float32 for a model to be right."""
+
     def __init__(
         self, evaluator: Evaluator, chains: Chains, baseline: Baseline, wide_outputs: Collection[Value]
     ) -> None:
@@ -44,7 +46,10 @@ class RemedySearch:
     def remedy(
         self, origins: Sequence[Origin], headroom: Headroom, lost: Mapping[Value, TensorProto], others: Baseline | None
     ) -> Remedy | None:
-        """`lost` are the constants that the reference could give back, and `others` are generated cases."""
+        """Find one repair for all the origins, or None if none is good enough.
+
+        `lost` are the constants that the reference could give back, and `others` are generated cases.
+        """
         self._mend(origins, lost)
         _log_widened(self.wide, "lies in the chain of an origin, or of a sibling of one")
         before = set(self.wide)
@@ -90,7 +95,7 @@ class RemedySearch:
             self.wide = {node for node in self.wide if node in needed or not is_heavy(node)}
 
     def _around(self, nodes: Collection[Node]) -> set[Node]:
-        """What keeps these nodes' results from being rounded, here and at their siblings, as far as light nodes can."""
+        """The nodes to widen along with these: their chains of light nodes, here and in the other layers."""
         one_of_each = {self.chains.pattern(node): node for node in nodes}.values()
         places = [place for node in one_of_each for place in self.chains.siblings(node)]
         near = [*places, *(reader for place in places for reader in self.chains.readers[place])]
@@ -174,7 +179,7 @@ class RemedySearch:
         return solve(self.evaluator.typing, [self._change(wide)], Style(retype_outputs=bool(self.wide_outputs)))
 
     def _verdict(self, wide: Collection[Node]) -> Verdict:
-        """If the run shows a further shape to be fragile, it is repeated with that one protected too."""
+        """Judge the model with these nodes wide, and again if the run shows a further shape to be fragile."""
         known = len(self.evaluator.changed_shapes)
         found = self.evaluator.verdict(self.baseline, Version(self.chains.rounding, Overrides(self._assignment(wide))))
         return self._verdict(wide) if len(self.evaluator.changed_shapes) > known else found

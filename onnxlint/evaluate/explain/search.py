@@ -25,15 +25,17 @@ class LossySites(Generic[Site]):
         self._effects: dict[frozenset[Site], Verdict] = {}
 
     def effect(self, sites: Iterable[Site]) -> Verdict:
+        """The verdict on the model if only these sites are lossy. Each set is run once."""
         if (key := frozenset(sites)) not in self._effects:
             self._effects[key] = self._run_with(key)
         return self._effects[key]
 
     def harm(self, sites: Iterable[Site]) -> float:
+        """The error of the model if only these sites are lossy."""
         return self.effect(sites).harm
 
     def first_harmful(self, suspects: Sequence[Site], threshold: float) -> Site:
-        """The suspect that ends the shortest harmful start of the list. The whole list is known to be harmful."""
+        """Bisect for the first suspect that, with all before it, takes the error past the threshold."""
         lengths = range(1, len(suspects))
         return suspects[bisect_left(lengths, True, key=lambda length: self.harm(suspects[:length]) > threshold)]
 

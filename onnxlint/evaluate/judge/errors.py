@@ -14,6 +14,8 @@ _SMALLEST_SCALE = 2.0**-24
 
 
 class ArrayError(NamedTuple):
+    """How far one array is from another: relative to its size, and at the most."""
+
     relative: float
     largest: float = 0.0  # absolute difference, among finite numbers
 
@@ -53,7 +55,7 @@ def root_mean_square(numbers: Array) -> float:
 
 
 def _between_finite(expected: Array, actual: Array) -> ArrayError | None:
-    """The usual case, without copies in float64: a language model's outputs are large. None unless all is finite."""
+    """The error between arrays of finite numbers, found without large copies. None if any number is not finite."""
     with np.errstate(all="ignore"):
         old = expected.ravel()
         gaps = old - actual.ravel()
@@ -64,6 +66,6 @@ def _between_finite(expected: Array, actual: Array) -> ArrayError | None:
 
 
 def _agree_beyond_range(old: Array, new: Array) -> bool:
-    """An infinity may stay, or become the number that float16 could not hold."""
+    """Whether the infinities agree. One may also have become the large number that float16 could not hold."""
     stays_huge = np.isinf(old) & (new * np.sign(old) >= LARGEST["float16"])
     return bool((np.isnan(old) | stays_huge).all())

@@ -19,6 +19,8 @@ _FEWEST_STEPS, _LEAST_QUANTIZED_NUMBERS = 2, 8
 
 
 class SliceError(NamedTuple):
+    """A row or a plane of an output that is wrong, however small the error of the whole may be."""
+
     place: str  # as NumPy would index it: `y[0, 17, :]`
     error: float
 
@@ -30,6 +32,7 @@ def finite_parts(expected: Array, actual: Array) -> tuple[Array, Array]:
 
 
 def has_slices(expected: Array, actual: Array) -> bool:
+    """Whether two arrays can be compared slice by slice."""
     return expected.dtype.kind == "f" and expected.shape == actual.shape and np.squeeze(expected).ndim >= 2
 
 
@@ -72,7 +75,7 @@ def wiped_out_slice(name: str, expected: Array, actual: Array, step: float) -> S
 
 
 def _far_off(old: Array, gaps: Array, limit: float) -> Iterator[tuple[float, Index]]:
-    """The slices are the rows along the last axis, and all that lies at one place of any one axis."""
+    """Find the slices that are far off: among the rows of the last axis, and the planes across each axis."""
     axes = list(range(old.ndim))
     for kept in dict.fromkeys([tuple(axes[:-1]), *((axis,) for axis in axes if old.shape[axis] > 1)]):
         sizes, squares = (np.einsum(array, axes, array, axes, list(kept)) for array in (old, gaps))

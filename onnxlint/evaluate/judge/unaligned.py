@@ -15,7 +15,10 @@ _MOST_ROWS = 512  # that are looked for in the other output
 
 
 def unaligned_error(expected: Array, actual: Array) -> float:
-    """Sound is compared by its long-term spectrum, and anything else by the distance of each row to the nearest."""
+    """The error between outputs whose numbers cannot be lined up.
+
+    Sound is compared by its long-term spectrum, and anything else by the distance of each row to the nearest.
+    """
     if expected.ndim != actual.ndim or not (expected.size and actual.size and expected.ndim):
         return math.inf
     resized = [axis for axis in range(expected.ndim) if expected.shape[axis] != actual.shape[axis]]

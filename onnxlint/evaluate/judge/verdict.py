@@ -31,7 +31,7 @@ class Excuse(StrEnum):
 
 
 class Policy(NamedTuple):
-    """What counts as agreeing."""
+    """The rules by which two sets of outputs are held to agree."""
 
     tolerance: float
     excuses: frozenset[Excuse] = frozenset()
@@ -41,10 +41,12 @@ class Policy(NamedTuple):
 
     @property
     def goal(self) -> float:
+        """The error at which a search for a repair stops, well within the tolerance."""
         return _GOAL * self.tolerance
 
     @property
     def slice_limit(self) -> float:
+        """The error from which a single slice fails."""
         return self.tolerance + SLICE_MARGIN
 
 
@@ -76,6 +78,8 @@ class Pair(NamedTuple):
 
 
 class Verdict(NamedTuple):
+    """The result of comparing two sets of outputs."""
+
     failed: bool = False
     error: float = 0.0  # of the worst output
     largest: float = 0.0  # absolute difference, among finite numbers
@@ -108,6 +112,7 @@ def judge(pairs: Sequence[Pair], names: Collection[str], policy: Policy) -> Verd
 
 
 def worst_of(verdicts: Sequence[Verdict]) -> Verdict:
+    """Join the verdicts on several cases into one, which is that of the worst."""
     real = [each for each in verdicts if each.failed or not each.is_noise] or verdicts
     return max(real, key=lambda each: (each.failed, each.harm))._replace(
         error=max(each.error for each in real),
@@ -169,13 +174,13 @@ def _bad_slice(place: Place, old: Array, new: Array, allowance: Allowance, polic
 
 
 def _dynamic_step(numbers: Array) -> float:
-    """DynamicQuantizeLinear spreads its 255 steps over the numbers and zero."""
+    """The step that DynamicQuantizeLinear would choose for these numbers."""
     finite = numbers[np.isfinite(numbers)]
     return float(finite.max(initial=0) - finite.min(initial=0)) / 255
 
 
 def _pooled_errors(pairs: Sequence[Pair], names: Collection[str]) -> dict[str, ArrayError]:
-    """For a small output, the ordinary generated cases count as one, since it may be near zero by chance."""
+    """The error of each small output over all ordinary generated cases, since in one it may be near 0 by chance."""
     pool = [pair for pair in pairs if pair.case.is_random_draw]
     pooled = {}
     for name in names if len(pool) > 1 else ():

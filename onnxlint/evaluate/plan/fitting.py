@@ -29,7 +29,9 @@ class _ArrayError(Exception):
 
 
 def fitted(sample: RawSample, inputs: Inputs) -> Case:
-    """Arrays that no input asks for are left out, as a tokenizer gives more than many models take.
+    """Make a case of a sample, or raise `MisfitError` if it does not fit the model's inputs.
+
+    Arrays that no input asks for are left out, as a tokenizer gives more than many models take.
 
     Inputs that the sample lacks are generated, as a tokenizer gives no cache.
     """
@@ -90,6 +92,7 @@ def _was_rounded(exact: Feed, held: Feed) -> bool:
 
 
 def wanted(ports: Sequence[Port]) -> str:
+    """Describe these inputs for a message, as in "`x` as float32[batch, 3]"."""
     return _listed([f"`{port.value.name}` as {port.type}{_shape(port.dims)}" for port in ports]) or "no inputs"
 
 

@@ -39,7 +39,7 @@ class Tried(NamedTuple):
 
 
 class Planner:
-    """`run` runs the model. The methods that return cases raise `RunError` if they find none that runs."""
+    """Finds inputs that a model accepts, by trying them with `run`. It raises `RunError` if it finds none."""
 
     def __init__(self, program: Program, inputs: Inputs, run: Callable[[Feeds], Outputs]) -> None:
         self.program, self.inputs, self._run = program, inputs, run
@@ -66,7 +66,7 @@ class Planner:
         return [first, *filter(None, draws)]
 
     def stressing(self, nodes: list[Node]) -> tuple[list[Tried], dict[DrawKind, Failure]]:
-        """A small ordinary case, and those of each other kind that these nodes run on. Also why the rest do not."""
+        """Cases that are made to break 16 bits, after a small ordinary one; and why any kind of them did not run."""
         first = self._first(self.inputs.layouts.candidates(), has_fractional_pictures=False)
         assert first.case.recipe
         taken, skipped = [first], dict[DrawKind, Failure]()
@@ -84,6 +84,7 @@ class Planner:
         return taken, {kind: failure for kind, failure in skipped.items() if kind not in kinds}
 
     def drawn(self, recipe: Recipe, label: str = "") -> Tried | Failure:
+        """Generate a case by a recipe and run it, or else say why the model does not take it."""
         return self.attempt(lambda: Case(self.inputs.feeds(recipe), label=label, recipe=recipe))
 
     def _stressed(self, recipe: Recipe, before: Failure | None) -> Tried | Failure:
@@ -114,7 +115,7 @@ class Planner:
         raise RunError(Cause.NO_INPUTS if self.inputs.ports else refusals[0].cause, refusals[0].detail)
 
     def _in_domain(self, tried: Tried, recipe: Recipe) -> Tried:
-        """NaN hides every difference, and usually comes of a root, a logarithm or the like outside its domain."""
+        """Swap a case that gives NaN for one with numbers in 0..1, if that gives less: NaN hides every difference."""
         if finite_share(tried.outputs) == 1 or not self.inputs.can_be_large():
             return tried
         fractions = self.drawn(recipe._replace(is_fraction=True))
@@ -129,7 +130,7 @@ class Planner:
         return None
 
     def _other_recipes(self, first: Tried, draw: int) -> Iterator[Recipe]:
-        """Other numbers; every second time with padding, with a switch turned over, and with pictures of noise."""
+        """The recipes for a further draw. Every second one has padding, a switch turned over, and pictures of noise."""
         assert first.case.recipe
         plain = first.case.recipe._replace(draw=draw, is_textlike=True, has_mixed_flags=draw > 1)
         if draw % 2:
@@ -158,13 +159,13 @@ class Planner:
 
 
 def shapes_of(feeds: Feeds, most: int = 4) -> str:
-    """As in `x[1, 3], mask[1] and 2 more`."""
+    """Describe the shapes of some inputs, as in `x[1, 3], mask[1] and 2 more`."""
     shapes = [f"{name}{list(np.shape(feed))}" for name, feed in feeds.items()]
     return ", ".join(shapes[:most]) + (f" and {len(shapes) - most} more" if len(shapes) > most else "")
 
 
 def finite_share(outputs: Outputs) -> float:
-    """Of the output that has the fewest finite numbers."""
+    """The share of numbers that are finite, in the output that has the fewest."""
     floats = (array for arrays in outputs.values() for array in arrays if array.dtype.kind == "f" and array.size)
     return min((float(np.isfinite(array).mean()) for array in floats), default=1.0)
 
@@ -176,6 +177,7 @@ def _peak(outputs: Outputs) -> float:
 
 
 def has_filters(program: Program) -> bool:
+    """Whether the model has a convolution or a Fourier transform, and so takes sound or images."""
     return bool(program.with_op(*traits.FILTERS))
 
 
@@ -186,7 +188,7 @@ def signals(program: Program, inputs: Inputs) -> list[str]:
 
 
 def _padded(signal: Feed) -> Feed:
-    """With zeros at the end of its longest axis: activations peak on silence and on plain backgrounds."""
+    """A copy of a signal that ends in zeros, since activations peak on silence and on plain backgrounds."""
     padded = np.array(signal)
     if max(padded.shape, default=0) >= _SHORTEST_SIGNAL:
         along = np.moveaxis(padded, int(np.argmax(padded.shape)), 0)
@@ -195,7 +197,7 @@ def _padded(signal: Feed) -> Feed:
 
 
 def _usual_length(program: Program, inputs: Inputs) -> int:
-    """Sound is a row of floats that is filtered, and an image a plane of them."""
+    """The size that an open axis has in real use: a second of sound, an image's side, or a number of tokens."""
     if not has_filters(program):
         return TOKENS
     for port, role, layout in zip(inputs.ports, inputs.roles, inputs.layouts.at(ANY_RANK), strict=True):

@@ -21,12 +21,14 @@ _ZIP_MAGIC = b"PK"
 
 
 class RawSample(NamedTuple):
+    """A sample as it was read, before it is checked against the model's inputs."""
+
     label: str
     arrays: Mapping[str, Any]  # by the input's name
 
 
 def read_samples(request: Request, program: Program) -> Iterator[RawSample]:
-    """Those that were asked for, or else those beside the model, or else those beside its reference."""
+    """Read the samples that were asked for, or else those beside the model, or else those beside its reference."""
     paths = (path for path in (program.model.path, request.reference) if isinstance(path, str))
     for number, source in enumerate(request.inputs or next(filter(None, map(samples_beside, paths)), ()), 1):
         if not isinstance(source, str):
@@ -84,7 +86,7 @@ def _numpy_errors(subject: str) -> Iterator[None]:
 
 
 def _read_folder(path: str, inputs: Sequence[Value]) -> list[RawSample]:
-    """One data set, or a folder of data sets and NumPy files."""
+    """Read one of ONNX's test data sets, or a folder of such sets and of NumPy files."""
     names = sorted(os.listdir(path))
     if "input_0.pb" in names:
         return [RawSample(path, _by_input(path, _read_data_set(path), inputs))]
@@ -126,7 +128,7 @@ def _parse_tensor(data: bytes) -> tuple[str, NDArray[Any]]:
 
 
 def _by_input(folder: str, tensors: list[tuple[str, NDArray[Any]]], inputs: Sequence[Value]) -> dict[str, Any]:
-    """A tensor goes to the input of its name, or else to the one at its position, if that has none yet."""
+    """Assign each tensor to the input of its name, or else to the one at its position, if that has none yet."""
     names, fed = {value.name for value in inputs}, [value.name for value in inputs if not value.stored_type]
     arrays = {name: array for name, array in tensors if name in names}
     for (name, array), place in zip(tensors, fed, strict=False):

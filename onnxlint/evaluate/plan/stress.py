@@ -29,7 +29,7 @@ def element_count(outputs: Outputs) -> int:
 
 
 def stressing_recipes(inputs: Inputs, first: Recipe, cost: "Cost") -> Iterator[list[Recipe]]:
-    """Lists of recipes, of each of which the first that runs is taken."""
+    """Recipes for large, long and empty inputs. Each item lists alternatives, of which the first that runs counts."""
     has_mask = inputs.has(Meaning.MASK)
     for flag in (first.flag, not first.flag) if inputs.has(Meaning.FLAG) else (first.flag,):
         base = first._replace(flag=flag)
@@ -57,7 +57,7 @@ def _open_axes(inputs: Inputs, ordinary: Sizes) -> set[Axis | int]:
 
 
 def _stretched(inputs: Inputs, ordinary: Sizes, length: int) -> Sizes | None:
-    """A model without a length gets that many rows. None if it has neither."""
+    """The sizes with a longer sequence, or else with that many rows. None if the model has neither."""
     axes = _open_axes(inputs, ordinary)
     if Axis.LENGTH in axes:
         return ordinary._replace(batch=1, length=length)
@@ -65,7 +65,7 @@ def _stretched(inputs: Inputs, ordinary: Sizes, length: int) -> Sizes | None:
 
 
 def _long_sizes(inputs: Inputs, ordinary: Sizes, cost: "Cost") -> Iterator[list[Sizes]]:
-    """A moderate length comes first: at the longest, the right answer may itself be beyond the model."""
+    """The long sizes to try. A moderate one comes first: at the longest, the model itself may be wrong."""
     axes = _open_axes(inputs, ordinary)
 
     def stretched(length: int) -> Sizes:
@@ -88,7 +88,7 @@ def _long_sizes(inputs: Inputs, ordinary: Sizes, cost: "Cost") -> Iterator[list[
 
 
 class Cost:
-    """What a run on other sizes would take, judging by the graph and by one run."""
+    """Estimates what a run on other sizes would take, from the graph and from one run."""
 
     def __init__(self, inputs: Inputs, nodes: list[Node], sizes: Sizes, outputs: Outputs) -> None:
         self.inputs, self.sizes, self.output_elements, self.nodes = inputs, sizes, element_count(outputs), len(nodes)
@@ -99,12 +99,13 @@ class Cost:
         self.weights = sum(tensors.count(value.tensor) for value in weights if value and value.tensor is not None)
 
     def _input_growth(self, sizes: Sizes) -> float:
-        """Of those that grow at all: a fixed input is broadcast against them."""
+        """How many times larger the inputs get. Fixed ones do not count, as they are broadcast against the rest."""
         shapes = zip(self.inputs.layouts.shapes(self.sizes), self.inputs.layouts.shapes(sizes), strict=True)
         growing = [(math.prod(old), math.prod(new)) for old, new in shapes if old != new]
         return sum(new for _, new in growing) / max(sum(old for old, _ in growing), 1)
 
     def allows(self, sizes: Sizes) -> bool:
+        """Whether a run on these sizes is affordable."""
         ordinary, elements = self.sizes, self.inputs.elements(sizes)
         positions = sizes.batch * sizes.length * sizes.trips / ordinary.trips
         growth = max(self._input_growth(sizes), sizes.trips / ordinary.trips)

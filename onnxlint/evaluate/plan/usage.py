@@ -34,17 +34,19 @@ _TURN_WORDS = {"past", "present", "values", "prev", "initial", "new", "next", "i
 
 
 class Usage:
+    """Makes cases for the ways in which a model is really used: decoding steps, far positions and speech."""
+
     def __init__(self, planner: Planner) -> None:
         self._planner, self._program, self._inputs = planner, planner.program, planner.inputs
         self.is_far_end_too_costly = False
 
     def beside(self, base: Case, outputs: Outputs, *, has_angles: bool) -> list[Case]:
-        """`base` is a case that the model runs on, with these outputs."""
+        """The cases to run beside `base`, which the model runs on with these outputs."""
         far = self._far_end(base, outputs) if has_angles else ()
         return [*self._steps(base, outputs), *far, *self._voiced(base)]
 
     def _tried(self, label: str, make: Callable[[], Feeds]) -> Iterator[Tried]:
-        """A case that the model refuses, or turns into NaN, is no use of it."""
+        """Run a case, and yield it unless the model refuses it or turns it into NaN."""
         tried = self._planner.attempt(lambda: Case(make(), label=label))
         if isinstance(tried, Tried) and not has_nan(tried.outputs):
             yield tried
@@ -66,7 +68,7 @@ class Usage:
         yield from (case for case, _ in later)
 
     def _first_steps(self, base: Case, outputs: Outputs, states: list[Port]) -> Iterator[Tried]:
-        """With these states at zero; or else with an empty cache, and a prompt if the model takes one."""
+        """Cases for a first step: with these states at zero, or else with an empty cache and perhaps a prompt."""
         if states:
             zeros = {port.value.name: np.zeros_like(base.feeds[port.value.name]) for port in states}
             yield from self._tried("a first step", lambda: {**base.feeds, **zeros})
@@ -77,7 +79,7 @@ class Usage:
                 yield from self._tried("a first step", partial(completed, self._inputs, {}, length))
 
     def _far_end(self, base: Case, outputs: Outputs) -> Iterator[Case]:
-        """Positions that no table bounds. If they are no input, only a sequence of that length brings them about."""
+        """A case with very large positions: given as an input, or else brought about by a long sequence."""
         inputs, label = self._inputs, f"positions up to {FAR_END:,}"
         ports = (port for port, role in zip(inputs.ports, inputs.roles, strict=True) if role == Role(Meaning.POSITION))
         if given := {port.value.name: np.asarray(base.feeds[port.value.name]) for port in ports}:
@@ -136,7 +138,7 @@ def _handed_on(program: Program, ports: list[Port], caches: list[Port]) -> dict[
 
 
 def _own_words(value: Value) -> tuple[str, ...]:
-    """Those that `past_key_values.0.key` shares with `present.0.key`, `state` with `stateN`, and `h` with `hn`."""
+    """The words of a name without those that tell input from output, so that `past.0.key` equals `present.0.key`."""
     name = re.sub("past_key_values|(?<=[a-z])N$|(?<=^[hc])n$", "", value.name).lower()
     return tuple(word for word in re.findall(r"[a-z]+|\d+", name) if word not in _TURN_WORDS)
 
