@@ -20,7 +20,7 @@ from onnxlint.typecheck.checker import Typing
 def measure(
     typing: Typing, request: Request, reference: Reference | None, targets: Collection[str] = ()
 ) -> Measurement:
-    """Raises `MisfitError` if a sample or the reference does not fit."""
+    """Measure a model's 16-bit arithmetic and its quantisation. Raises `MisfitError` for an unfit sample or reference."""
     samples, counter = list(read_samples(request, typing.program)), RunCounter(request.progress)
     is_only_quantized = policies.is_only_quantized(typing)
     policy = (policies.for_quantization if is_only_quantized else policies.for_floats)(typing, request)

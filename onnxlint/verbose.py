@@ -21,7 +21,7 @@ class _Formatter(logging.Formatter):
 
 @contextmanager
 def logging_to_stderr(path: str) -> Iterator[None]:
-    """For as long as one model is checked."""
+    """Print onnxlint's log while one model is checked."""
     log, handler = logging.getLogger("onnxlint"), logging.StreamHandler(sys.stderr)
     level = log.level
     handler.setFormatter(_Formatter(path))

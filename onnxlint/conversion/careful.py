@@ -180,7 +180,7 @@ def why_unfit(lint: Lint, *, may_be_unmeasured: bool = False) -> str | None:
 
 
 def _why_pointless(drafted: Typing, half: str, wide: Mapping[Node, Objection]) -> str | None:
-    """Why nothing is gained by a draft, if nothing is. A model with no layers, such as a table, gains by its storage."""
+    """Why a draft gains nothing, if so. A model with no layers, such as a table, gains by its storage alone."""
     has_layers = bool(Precision(drafted.program, drafted.facts).layers)
     if computes_in(drafted, half) or (not has_layers and half in drafted.types.table.values()):
         return None

@@ -125,7 +125,7 @@ class LossSearch:
         return product.data is not None and self.parameters.type_of(product.data.integers) == "int8"
 
     def _dropping_idle_pairs(self, loss: LossOrigin | None) -> list[DropPair]:
-        """Choose Q/DQ pairs to remove: the one where the loss begins, all from there on, or all, whichever is enough."""
+        """Choose Q/DQ pairs to remove: the one where the loss begins, all from there on, or all."""
         sites, judged = self._against_floats, self.sites
         idle = [writer for writer in idle_pairs(self.program, self.parameters) if writer.node in judged]
         later = set(judged[judged.index(loss.node) :] if loss and loss.share is None else ())

@@ -28,6 +28,8 @@ Severity = Literal["error", "warning"]
 
 
 class Fix:
+    """A repair that a rule offers: the change, its summary, and why it is unsafe if it is."""
+
     def __init__(self, summary: str | None, change: Change, *, unsafe: str | None) -> None:
         """`unsafe` is the rule's reason, and has no default. The repair adds its own for conflicts and narrowings."""
         self.summary, self.change, self.unsafe = summary, change, unsafe
@@ -37,10 +39,13 @@ CHANGES_RESULTS = "it changes what the model returns"  # as the reason why a fix
 
 
 def rewriting(summary: str, *rewrites: "Rewrite", unsafe: str | None = None) -> Fix:
+    """A fix that consists of these rewrites of quantisers."""
     return Fix(summary, Change(rewrites=rewrites), unsafe=unsafe)
 
 
 class Diagnostic(NamedTuple):
+    """One fault as a rule reports it, with references into the graph."""
+
     message: str
     scope: Scope
     node: Node | None = None  # where it shows
@@ -60,6 +65,8 @@ class Diagnostic(NamedTuple):
 
 
 class RuleOptions(NamedTuple):
+    """The user's settings that rules can see."""
+
     skip_pointers: bool = False
     committing: bool = False  # running as a pre-commit hook
     measure: "Request | None" = None
@@ -114,14 +121,16 @@ class Context:
 
     @cached_property
     def parameters(self) -> "Parameters":
-        """Those of quantisers. Large ones are read only if the model is measured too."""
+        """The scales and zero points of quantisers. Large ones are read only if the model is measured too."""
         from onnxlint.facts.parameters import Parameters
 
         return Parameters(self.constants, reads_large=True) if self.options.measure else self.facts.parameters
 
     def conflicts_of(self, kind: Kind) -> list[Conflict]:
+        """The type conflicts of one kind that no other rule has reported."""
         return [conflict for conflict in self.conflicts if conflict.site.kind == kind]
 
 
 def bypass(cast: Node, uses: Iterable[Use]) -> Change:
+    """The change by which these inputs read what the Cast reads."""
     return Change(bypasses=dict.fromkeys(uses, cast))

@@ -53,7 +53,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 
 def _diagnostic(context: Context, chains: Chains, origin: Value, idioms: list[Idiom]) -> Diagnostic:
-    """The origin is the first value that is rounded. It may lead to several idioms, as to a Sin and a Cos."""
+    """The finding for the first value that is rounded on the way to these idioms, such as a Sin and a Cos."""
     reason, output = idioms[0].reason, idioms[0].output
     what = reason.in_type(context.types.actual(origin) or "")
     wide = chains.with_moves({node for idiom in idioms for node in idiom.nodes if chains.computes(node)}, (), ())

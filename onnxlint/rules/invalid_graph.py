@@ -80,7 +80,7 @@ def _duplicate_names(scope: Scope) -> Iterator[Diagnostic]:
 
 
 def _operators(scope: Scope, gapped: set[Node], import_fix: Callable[[str], Fix | None]) -> Iterator[Diagnostic]:
-    """`gapped` nodes omit an input, so their counts do not tell whether they are sound."""
+    """Find unknown ops, missing imports and wrong numbers of inputs. The `gapped` nodes omit an input."""
     sound: set[tuple[Signature | None, int, int]] = set()
     for node in scope.nodes:
         shape = (node.signature, len(node.inputs), len(node.outputs))
@@ -100,7 +100,7 @@ def _operators(scope: Scope, gapped: set[Node], import_fix: Callable[[str], Fix 
 
 
 def _attributes(scope: Scope) -> Iterator[Diagnostic]:
-    """Most nodes are alike in their attributes' names and types, or have none, so each such form is judged once."""
+    """Find wrong attributes. Nodes that are alike in their attributes' names and types are judged once."""
     forms = {
         index: tuple([(each.name, each.type) for each in attributes[:]])
         for index, proto in enumerate(scope.messages)

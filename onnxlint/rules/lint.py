@@ -33,6 +33,7 @@ class Problem:
         self.notes, self.no_fix = diagnostic.notes, diagnostic.no_fix
 
     def absorb(self, other: "Problem") -> None:
+        """Take in another problem of the same rule and origin, so that the two are reported as one."""
         self.affected += other.affected + 1
         self.diagnostic = self.diagnostic._replace(cost=self.diagnostic.cost + other.diagnostic.cost)
         if other.severity == "error":
@@ -66,7 +67,7 @@ class Lint(NamedTuple):
         return [p for p in self.problems if p.severity == "error" and p.rule not in TARGET_RULES]
 
     def without_runs(self) -> "Lint":
-        """Only what the file itself shows."""
+        """A copy without the problems and the evidence that come of running the model."""
         problems = [problem for problem in self.problems if problem.rule not in RULES_ON_RUNS]
         return self._replace(
             problems=problems,
@@ -77,7 +78,7 @@ class Lint(NamedTuple):
 
     @property
     def unchecked_nodes(self) -> int:
-        """Those that the type checker, or a target's table, does not know."""
+        """How many nodes the type checker, or a target's table, does not know."""
         if not self.placements:
             return self.typing.unchecked_nodes
         from onnxlint.targets.placement import count_unchecked

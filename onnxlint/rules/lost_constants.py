@@ -8,11 +8,14 @@ from onnxlint.rules.base import Context, Fix
 
 
 class Restoration(NamedTuple):
+    """The fix that brings a lost constant back from the reference, or why there is none."""
+
     is_original: bool = False  # the source has the very same numbers
     fix: Fix | None = None
 
 
 def restoration(context: Context, constant: Value) -> Restoration:
+    """Find out whether a constant that 16 bits have spoilt can be restored from the reference."""
     if (reference := context.evidence.reference) is None:
         return Restoration()
     from onnxlint.evaluate.explain.remedy import nodes_for_constant
@@ -30,6 +33,7 @@ def restoration(context: Context, constant: Value) -> Restoration:
 
 
 def widening_summary(nodes: int, heavy: int, restored: list[Value]) -> str:
+    """Describe a fix that widens so many nodes and restores these constants."""
     summary = f"compute {nodes:,} node{'s' * (nodes != 1)} in float32"
     if heavy:
         summary += f", {heavy} of them heavy"

@@ -23,6 +23,7 @@ _NEEDS_SAMPLES = (Cause.NO_INPUTS, Cause.NO_RESULT, Cause.RUN_FAILED, Cause.OUT_
 
 
 def diagnose(context: Context, origin: Origin) -> Diagnostic:
+    """The finding for one place at which measuring saw a model go wrong, with its fix."""
     measurement, value = context.measurement, origin.value
     assert measurement
     node = value.uses[0].node if value.uses and (value.stored_type or value.node is None) else value.node
@@ -71,7 +72,7 @@ def _cause(context: Context, origin: Origin) -> str:
 
 
 def _change(context: Context, constant: Value) -> str:
-    """Of the number that has changed most."""
+    """Describe the number of a constant that differs most from the reference's."""
     assert context.measurement
     tensor = context.measurement.lost[constant]
     stored = QuantizedWeights(context.facts.parameters).array(constant)
@@ -82,6 +83,7 @@ def _change(context: Context, constant: Value) -> str:
 
 
 def effect_words(effect: Verdict) -> str:
+    """Describe how wrong the outputs are, as in "the outputs are off by 12%"."""
     if effect.bad_slice:
         return f"`{effect.bad_slice.place}` is off by {_percent(effect.bad_slice.error)}, which the whole output hides"
     if effect.shapes:
@@ -136,6 +138,7 @@ def _general_notes(context: Context, measurement: Measurement) -> list[str]:
 
 
 def how_to_add_samples(context: Context) -> str:
+    """Advice on where to put real inputs for this model."""
     path = context.program.model.path
     if path is None:
         return "pass arrays by input name as `inputs`"
@@ -143,6 +146,7 @@ def how_to_add_samples(context: Context) -> str:
 
 
 def without_origin(context: Context, measurement: Measurement) -> Diagnostic:
+    """The finding for a model that is wrong, if no single place was found to blame."""
     if measurement.gap:
         message = f"against the reference, {effect_words(measurement.gap)} even in exact arithmetic"
         no_fix = "rounding the reference's weights does as much, so some of them need more than 16 bits"
@@ -154,10 +158,12 @@ def without_origin(context: Context, measurement: Measurement) -> Diagnostic:
 
 
 def how_to_run(failure: Failure) -> str | None:
+    """Advice on how to get past this failure, if there is any."""
     return CUSTOM_OPS_ADVICE if failure.cause is Cause.UNKNOWN_OP else None
 
 
 def not_measured(context: Context, measurement: Measurement) -> Diagnostic:
+    """The finding for a model that should have been measured, and could not be."""
     no_fix = how_to_run(measurement.failure) if measurement.failure else None
     if measurement.is_generated and (measurement.failure is None or measurement.failure.cause in _NEEDS_SAMPLES):
         no_fix = f"it needs real inputs: {how_to_add_samples(context)}"

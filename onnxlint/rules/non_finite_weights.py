@@ -45,7 +45,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 
 def _weights(program: Program, scales: set[Value | None]) -> Iterator[tuple[TensorProto, Value]]:
-    """The attributes of other ops than Constant are left out: there NaN often stands for a missing value."""
+    """The float weights to read. Attributes of other ops than Constant are none: NaN there may mean "missing"."""
     for tensor, value, node in program.stored:
         is_sparse_constant = value is None and node is not None and node.op == "Constant" and node.outputs
         weight = node.outputs[0] if node and is_sparse_constant else value

@@ -20,6 +20,7 @@ _ACTIONS = {
 
 
 def of_loss(context: Context, measurement: Measurement, found: Quantization) -> Iterator[Diagnostic]:
+    """The finding for a model that its quantisation spoils, with the rewrites as its fix."""
     loss, fix = found.loss, _fix(found)
     if loss and any(proven.node is loss.node for proven in quantization_scale.check(context)):
         return  # one cause, in the file and in a run

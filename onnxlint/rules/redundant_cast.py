@@ -49,6 +49,6 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 
 def _settled_type(context: Context, value: Value) -> str | None:
-    """None if the repair of a conflict may still change it."""
+    """A value's type, or None if the repair of a conflict may still change it."""
     is_open = context.types.is_overruled(value) or value in context.typing.taints
     return None if is_open else context.types.intended(value)

@@ -20,7 +20,7 @@ Applies = Callable[[Context], bool]
 
 
 class Rule(NamedTuple):
-    """Its file is imported on first use, so that a rule that is off, or does not apply, costs a check nothing."""
+    """A rule's name and level, and when it is on. Its file is imported on first use, to keep a check quick."""
 
     name: str
     severity: Severity
@@ -28,16 +28,18 @@ class Rule(NamedTuple):
     applies: Applies
 
     def check(self, context: Context) -> Iterable[Diagnostic]:
+        """Apply the rule to a model, unless the model has nothing that it could fire on."""
         diagnostics: Iterable[Diagnostic] = self._module().check(context) if self.applies(context) else ()
         return diagnostics
 
     @property
     def check_name(self) -> str:
-        """The check that a finding of this rule fails. One of `not-measured` fails none: it tells of a skipped one."""
+        """The name of the check that fails if this rule has a finding."""
         return _OWN_CHECKS.get(self.name, _CHECKS.get(self.enabled, "types"))
 
     @property
     def explanation(self) -> str:
+        """The rule's documentation, which is its file's docstring."""
         return (self._module().__doc__ or self.name).strip()
 
     @property

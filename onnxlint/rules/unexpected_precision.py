@@ -64,7 +64,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 
 def _wide_weights(context: Context, precision: Precision, expected: str) -> Iterator[Diagnostic]:
-    """Quantisers leave some layers alone on purpose, so only a majority counts."""
+    """Report a model whose weights are mostly stored wider than expected. Quantisers spare some layers on purpose."""
     counts = weights_by_type(precision, context.facts)
     wide = {type_: count for type_, count in counts.most_common() if BITS.get(type_, 0) > BITS[expected]}
     if (share := sum(wide.values()) / max(counts.total(), 1)) > 0.5:
@@ -74,7 +74,7 @@ def _wide_weights(context: Context, precision: Precision, expected: str) -> Iter
 
 
 def _replaced_by_integers(context: Context, precision: Precision, expected: str) -> Iterator[Diagnostic]:
-    """An int8 file that is committed over the fp16 one has no wide layer. Only the earlier version gives it away."""
+    """Report an int8 file that has been committed over the 16-bit one, which only the last version shows."""
     previous, types = context.evidence.previous, set(precision.layers.values())
     if not (previous and (old := previous.typing) and types and types.isdisjoint(FLOATS)):
         return
@@ -152,7 +152,7 @@ def _type_of(context: Context, constraint: Constraint) -> str | None:
 
 
 def _light_constraints(precision: Precision, origin: Value) -> Iterator[Constraint]:
-    """Those that take their type from the origin, but for heavy ops', which may be meant to stay wide."""
+    """The constraints of light ops that take their type from the origin."""
     values, seen = [origin], set[Constraint]()
     for value in values:  # grows as it is read
         for use in value.uses:
@@ -165,7 +165,7 @@ def _light_constraints(precision: Precision, origin: Value) -> Iterator[Constrai
 
 
 def _kept_wide(facts: Facts) -> Callable[[Value], bool]:
-    """Tells the results that may be large: squares, those that people upcast for, and what is made of these alone."""
+    """A test for the results that may be large: squares, those that people upcast for, and what is made of them."""
 
     def data(value: Value) -> list[Value]:
         return [source for source in type_sources(value) if not facts.is_constant(source)]

@@ -59,7 +59,7 @@ def _diagnose(context: Context, conflict: Conflict, first_opset: int | None, eno
 
 
 def _unpacking(context: Context, site: Site, allowed: list[str]) -> Fix | None:
-    """For stored 4-bit or 2-bit integers at an op that takes bytes, as `quantize_dynamic` leaves them."""
+    """The fix for stored 4-bit or 2-bit integers at an op that takes bytes, as `quantize_dynamic` leaves them."""
     from onnxlint.facts.parameters import PACKED_RANGES
     from onnxlint.precision.rewrites import StoreAsBytes
 

@@ -15,6 +15,7 @@ CONVERTER_NOTE = (
 
 
 def diagnose(conflict: Conflict, message: str, *notes: str | None, cause: str = "") -> Diagnostic:
+    """The finding for a type conflict, with this message, these notes and the fix that settles it."""
     node, origin = conflict.site.node, conflict.origin
     return Diagnostic(
         message,
@@ -31,10 +32,12 @@ def diagnose(conflict: Conflict, message: str, *notes: str | None, cause: str = 
 
 
 def is_between_floats(conflict: Conflict) -> bool:
+    """Whether both of the types that clash are floats."""
     return {element(conflict.site.found), element(conflict.site.against or "")} <= ALL_FLOATS
 
 
 def clash_message(conflict: Conflict) -> str:
+    """Say which types meet at a conflict's node."""
     site = conflict.site
     op = site.node.op if site.node else "the node"
     via = "" if site.value is conflict.origin else f" by way of `{site.value.name}`"
@@ -42,6 +45,7 @@ def clash_message(conflict: Conflict) -> str:
 
 
 def clash_cause(conflict: Conflict) -> str:
+    """Say how the wrong type came about, where the graph shows it."""
     origin, site = conflict.origin, conflict.site
     kind = "constants" if origin.stored_type else f"results of {origin.op}" if origin.node else "inputs"
     return f"{kind} are {site.found}, but meet {site.against}"

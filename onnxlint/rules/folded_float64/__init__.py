@@ -119,7 +119,7 @@ def _fix(context: Context, region: Region, conflicts: list[Conflict]) -> Fix | N
 
 
 def _is_storable(context: Context, region: Region, conflicts: list[Conflict]) -> bool:
-    """A region that needs float64 stays so. In a model that works, digits may be given up on request."""
+    """Whether the region's constants may become float32. One that needs float64 may not."""
     from onnxlint.facts.narrowing import Risk  # a clean check does without ranges
 
     if region.called_for or not all(context.constants.fits(constant, "float32") for constant in region.constants):

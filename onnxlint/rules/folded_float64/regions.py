@@ -9,6 +9,8 @@ from onnxlint.typecheck.checker import Typing
 
 
 class Region:
+    """Float64 values that are linked by their types, and so can only become float32 together."""
+
     def __init__(self) -> None:
         self.constants: list[Value] = []
         self.constraints: list[Constraint] = []
@@ -17,6 +19,8 @@ class Region:
 
 
 class Regions:
+    """Finds the region of each float64 constant."""
+
     def __init__(self, typing: Typing) -> None:
         self._regions: dict[Value, Region] = {}
         self._types, self._constants = typing.types, typing.facts.constants
@@ -25,6 +29,7 @@ class Regions:
         self._promoted = {mismatch.use for mismatch in typing.mismatches if mismatch.intended == "float64"}
 
     def of(self, start: Value) -> Region:
+        """The region that a value lies in."""
         if start not in self._regions:
             region = self._regions[start] = Region()
             region.values.append(start)
@@ -54,7 +59,7 @@ class Regions:
         return constraints
 
     def _is_cast_on_purpose(self, use: Use) -> bool:
-        """A repair casts the constants that it cannot store anew, and a large integer needs float64's digits."""
+        """Whether a Cast to float64 was meant: by an earlier repair, or for a large integer's digits."""
         if not is_converted(use):
             return False
         known = self._constants.known(operand(use)) if self._types.actual(use.node.outputs[0]) in INTS else None

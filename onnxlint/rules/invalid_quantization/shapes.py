@@ -16,6 +16,8 @@ KnownDims = tuple[int, ...]
 
 
 class Misfit(NamedTuple):
+    """A scale, a zero point or a packed weight whose shape does not fit its op."""
+
     value: Value  # at fault
     message: str
     cause: str
@@ -24,6 +26,7 @@ class Misfit(NamedTuple):
 
 
 def misfits(context: Context) -> Iterator[Diagnostic]:
+    """Find each quantisation parameter of the model that has the wrong shape or axis."""
     parameters = context.parameters
     for quantizer in all_quantizers(context.program):
         node = quantizer.node
@@ -96,7 +99,7 @@ def _of_axis(parameters: Parameters, quantizer: Quantizer, scale: Value, dims: K
 
 
 def _flattening(parameters: Parameters, quantizer: Quantizer, dims: KnownDims, shape: Shape | None) -> Fix | None:
-    """For a scale that is shaped to broadcast along one axis, as frameworks hold it."""
+    """The fix for a scale that is shaped to broadcast along one axis, as frameworks hold it."""
     long_axes = [index - len(dims) for index, size in enumerate(dims) if size != 1]
     uses = [use for use in (quantizer.scale_at, quantizer.zero_point_at) if use and use.node.input(use.slot)]
     if not all(parameters.is_fixed(operand(use)) and _dims(parameters, operand(use)) == dims for use in uses):
@@ -131,7 +134,7 @@ def _of_blocks(parameters: Parameters, quantizer: Quantizer, scale: Value, dims:
 
 
 def _of_integer_op(parameters: Parameters, quantizer: Quantizer) -> Iterator[Misfit]:
-    """ONNX allows more, such as a zero point for each row, but ONNX Runtime does not run that."""
+    """The misfits of an op on integers. ONNX allows more, such as a zero point for each row, than ORT runs."""
     node, allowed = quantizer.node, list[KnownDims](_ONE)
     if quantizer.axis is not None and node.op != "ConvInteger":
         shape = _dims(parameters, quantizer.integers)

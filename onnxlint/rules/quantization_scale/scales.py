@@ -17,6 +17,7 @@ _LOST = "the real scale is lost; quantise the model again"
 
 
 def check(context: Context, quantizers: list[Quantizer]) -> Iterator[Diagnostic]:
+    """Find the scales that are zero, negative or not finite, or that differ between a writer and its reader."""
     parameters = context.parameters
     ruined: dict[Value, list[Quantizer]] = {}
     for quantizer in quantizers:
@@ -117,7 +118,7 @@ def _dropping(parameters: Parameters, users: list[Quantizer]) -> Fix | None:
 
 
 def _writer(parameters: Parameters, reader: Quantizer) -> Quantizer | None:
-    """The one that wrote what this one reads, if what lies between them cannot change which scale applies."""
+    """The quantiser that wrote the integers which this one reads, if nothing between them changes their scale."""
     if writer := writer_of(reader.integers):
         return writer
     origin, value = quantized_origin(reader.integers), reader.integers
@@ -157,7 +158,7 @@ def _disagreement(parameters: Parameters, reader: Quantizer, writer: Quantizer) 
 
 
 def _difference(parameters: Parameters, reader: Quantizer, writer: Quantizer) -> tuple[str, float, float] | None:
-    """What differs first, as it is written and as it is read."""
+    """Describe the first scale or zero point that differs between a quantiser and its dequantiser."""
     if parameters.type_of(reader.integers) != parameters.type_of(reader.zero_point or reader.integers):
         return None  # a conflict of types, which has its own finding
     scales = parameters.numbers(writer.scale), parameters.numbers(reader.scale)

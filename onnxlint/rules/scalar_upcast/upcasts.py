@@ -48,6 +48,8 @@ class _Hint(Flag):
 
 
 class Upcast(NamedTuple):
+    """A Cast that widens a tensor only because it meets a wider scalar."""
+
     wide: Value  # the Cast's result
     wide_type: str
     narrow: str
@@ -57,6 +59,7 @@ class Upcast(NamedTuple):
 
 
 def find_upcasts(typing: Typing) -> Iterator[Upcast]:
+    """Find each Cast of a model that only a scalar has brought about."""
     types, finders = typing.types, dict[str, _UpcastFinder]()
     for node in typing.program.with_op("Cast"):
         source, wide = node.input(0), node.outputs[0] if node.outputs else None
