@@ -34,14 +34,16 @@
   require_serial: true
   minimum_pre_commit_version: "2.9.2"
 
-# A changed source stands for its variants, and a DVC file for what it tracks. A changed config is validated.
+# It always runs, since a hook is not given deleted files, and asks git what the commit touches.
 - id: onnxlint-review
   name: onnxlint (review)
   description: Check ONNX models against their last commit, and variants against their source.
-  entry: onnxlint --measure --runtime --against HEAD
+  entry: onnxlint --measure --runtime --against HEAD --changed
   language: python
-  files: '(?i)\.onnx([._]data(_\d+)?)?$|(\.onnx|\.inputs?\.([^/]*\.)?np[yz])(\.dvc)?$|(^|/)(\.onnxlint\.ya?ml|pyproject\.toml)$'
+  files: '(?i)\.onnx(\.dvc)?$|(^|/)(\.onnxlint\.ya?ml|pyproject\.toml)$'
   types: []
   types_or: [file, symlink]
+  always_run: true
+  stages: [pre-commit, pre-merge-commit, pre-push, manual]
   require_serial: true
-  minimum_pre_commit_version: "2.9.2"
+  minimum_pre_commit_version: "3.2.0"

@@ -12,7 +12,9 @@ inputs:
     description: More arguments for onnxlint, such as `--fail-on error`.
     default: ""
   against:
-    description: A branch, tag or commit to compare each model with. It is fetched if the checkout lacks it.
+    description: >-
+      What to compare each model with: `auto` for the base of the pull request or the push, or a branch, tag or commit.
+      It is fetched if the checkout lacks it.
     default: ""
   sarif-file:
     description: Also write a SARIF report to this file.

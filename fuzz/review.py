@@ -15,8 +15,8 @@ from fuzz.samples import damage, write_sample
 from fuzz.target import DATA, DATA_FILE
 from onnxlint.cli.arguments import parse
 from onnxlint.cli.command import lint_paths
-from onnxlint.config.errors import SettingsError
 from onnxlint.report import formats
+from onnxlint.repository.errors import SettingsError
 
 _MODEL, _SOURCE, _RESULT = "out/m_fp16.onnx", "out/m.onnx", "out/result.onnx"
 _SETTINGS: dict[str, Any] = {

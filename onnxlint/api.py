@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from onnxlint.config.errors import MissingFileError, SettingsError
-from onnxlint.config.file import Config, ConfigFinder, read_named
 from onnxlint.engine import collector_paused, start_run
 from onnxlint.jobs import IN_MEMORY, Jobs
 from onnxlint.model.errors import ModelError
@@ -19,6 +17,8 @@ from onnxlint.options import Options
 from onnxlint.report import formats
 from onnxlint.report.finding import Finding
 from onnxlint.report.results import FileReport, Report
+from onnxlint.repository.config import Config, ConfigFinder, read_named
+from onnxlint.repository.errors import MissingFileError, SettingsError
 from onnxlint.run import Job
 
 if TYPE_CHECKING:
@@ -264,10 +264,10 @@ def _samples(inputs: Any) -> tuple[str | Mapping[str, Any], ...]:
 def _job(options: Options, model: ModelLike, config: "ConfigLike", path: "str | os.PathLike[str] | None") -> Job:
     name, file = _name(path or model), None if _name(model) == IN_MEMORY else _name(model)
     try:
-        jobs = Jobs(options, _as_argument)
+        jobs = Jobs(options._replace(reads_default_baseline=bool(config)), _as_argument)
         jobs.validate_models([file])
         if config is True:
-            found = ConfigFinder(warnings.warn).nearest(os.path.dirname(name))
+            found = ConfigFinder(warnings.warn).of(name)
         else:
             found = read_named(os.fsdecode(config), warnings.warn) if config else Config()
         job = jobs.job(found, name, file)

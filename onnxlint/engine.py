@@ -16,6 +16,7 @@ from onnxlint.rules.registry import WITH_MEASURE
 from onnxlint.run import Job, Run
 
 if TYPE_CHECKING:
+    from onnxlint.interface.versions import Previous
     from onnxlint.model.writer import ByteProgress
 
 
@@ -64,7 +65,9 @@ def _run_file(path: str, job: Job, progress: ByteProgress | None) -> FileReport:
             return report._replace(skipped=str(error).partition(";")[0])
         return report._replace(error=str(error))
     except MisfitError as error:
-        if job.against and job.options.measure:  # a changed input is the likely cause, and the report should show it
+        if (
+            job.against or job.variant
+        ) and job.options.measure:  # a changed input is the likely cause, and the report should show it
             static = job._replace(rules=job.rules - WITH_MEASURE, options=job.options._replace(measure=None))
             report = _run_file(path, static._replace(mode="check"), None)
         others = (check for check in report.checks if check.name != "rounding")
@@ -103,19 +106,57 @@ def start_run(model: Model, job: Job, path: str) -> Iterator[Run]:
             from onnxlint.runtime.extensions import with_libraries
 
             files.enter_context(with_libraries(job.options.custom_ops))
-        if (request := job.options.measure) and request.reference is not None:
-            from onnxlint.evaluate.reference import open_reference
-
-            evidence = evidence._replace(reference=files.enter_context(open_reference(request.reference)))
         if job.against:
-            from onnxlint.history.previous import open_previous
+            evidence = evidence._replace(previous=_last_version(model, job, files))
+        if job.variant or job.options.measure:
+            evidence = _with_source(evidence, model, job, files)
+        try:
+            run = Run(model, job, path, evidence)
+        except MisfitError as error:
+            if not (evidence.source and evidence.source.is_by_name and evidence.reference):
+                raise
+            # Only their names have paired the two, so that is no bad usage.
+            source = evidence.source._replace(why_not_run=error.problem)
+            run = Run(model, _without_reference(job), path, evidence._replace(reference=None, source=source))
+        yield run
 
-            previous = open_previous(
-                job.against, model, with_data=request is not None, skip_pointers=job.options.skip_pointers
-            )
-            evidence = evidence._replace(previous=files.enter_context(previous))
-        if job.source_against:
-            from onnxlint.history.staleness import source_change
 
-            evidence = evidence._replace(source_change=source_change(*job.source_against))
-        yield Run(model, job, path, evidence)
+def _last_version(model: Model, job: Job, files: ExitStack) -> Previous:
+    from onnxlint.repository.previous import demand_recorded, open_previous
+
+    assert job.against
+    if job.is_of_commit:
+        demand_recorded(job.against, model, job.variant and job.variant.source)
+    is_run, skip_pointers = job.options.measure is not None, job.options.skip_pointers
+    return files.enter_context(open_previous(job.against, model, with_data=is_run, skip_pointers=skip_pointers))
+
+
+def _with_source(evidence: Evidence, model: Model, job: Job, files: ExitStack) -> Evidence:
+    """Add the model that this one was made from. Raises `MisfitError` if it was named, and cannot be read."""
+    request, variant, problem = job.options.measure, job.variant, None
+    if request and request.reference is not None:
+        from onnxlint.evaluate.reference import open_reference
+
+        try:
+            evidence = evidence._replace(reference=files.enter_context(open_reference(request.reference)))
+        except MisfitError as error:
+            if not (variant and variant.is_by_name):
+                raise
+            problem = error.problem
+    if variant is None:
+        return evidence
+    from onnxlint.repository import source
+
+    typing = evidence.reference.typing if evidence.reference else source.read(variant, files)
+    if variant.source:
+        found = source.as_source(variant, typing, evidence.previous, files)
+        evidence = evidence._replace(source=found._replace(why_not_run=problem))
+    if job.against and evidence.previous:
+        lost = source.lost_source(variant, model, typing, job.against, evidence.previous, files)
+        evidence = evidence._replace(lost_source=lost)
+    return evidence
+
+
+def _without_reference(job: Job) -> Job:
+    request = job.options.measure
+    return job._replace(options=job.options._replace(measure=request and request._replace(reference=None)))

@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from onnxlint.config.baseline import Baseline, Known
-from onnxlint.config.errors import SettingsError
-from onnxlint.config.file import Config
-from onnxlint.config.names import precision_name, rule_names, target_names
-from onnxlint.config.paths import same_file
-from onnxlint.model.git import GitError
 from onnxlint.options import Options, Spell
+from onnxlint.repository.baseline import DEFAULT_NAME, Baseline, baseline_path
+from onnxlint.repository.config import Config
+from onnxlint.repository.errors import SettingsError
+from onnxlint.repository.git import GitError, Untracked, find_commit
+from onnxlint.repository.names import precision_name, rule_names, target_names
+from onnxlint.repository.paths import relative_to, same_file
 from onnxlint.rules import registry
 from onnxlint.rules.base import RuleOptions
 from onnxlint.run import Job
@@ -18,11 +19,15 @@ from onnxlint.targets.registry import runtime_of, runtimes_of
 
 if TYPE_CHECKING:
     from onnxlint.evaluate.request import Request
-    from onnxlint.history.previous import Against
-    from onnxlint.history.revision import Revisions
+    from onnxlint.interface.versions import SourceMove
+    from onnxlint.repository.families import Families
+    from onnxlint.repository.previous import Against
+    from onnxlint.repository.revision import Revisions
+    from onnxlint.repository.source import Variant
 
 IN_MEMORY = "<model>"  # stands for the path of a model that has none
 _NO_RULES: frozenset[str] = frozenset()
+_OF_VARIANTS = frozenset({"interface-changed"})  # it needs no last version to hold a variant against its source
 
 
 class Jobs:
@@ -39,6 +44,8 @@ class Jobs:
         self.is_against_file = self._against is not None and not isinstance(self._against, str)
         self._revisions: Revisions | None = None
         self._baselines: dict[str, Baseline] = {}
+        self._untracked = Untracked() if options.committing else None
+        self._source_moves: dict[str, SourceMove | None] = {}
         if options.custom_ops or options.provider:
             from onnxlint.runtime.extensions import why_unusable
 
@@ -49,7 +56,14 @@ class Jobs:
         if not options.measures:
             self._refuse_named(registry.MEASURED_RULES | registry.DRIFT_RULES, "runs the model", "measure")
         if not self._against:
-            self._refuse_named(registry.AGAINST_RULES | registry.DRIFT_RULES, "compares two versions", "against")
+            needs_history = registry.AGAINST_RULES - _OF_VARIANTS if options.measures else registry.AGAINST_RULES
+            self._refuse_named(needs_history | registry.DRIFT_RULES, "compares two versions", "against")
+
+    @cached_property
+    def families(self) -> "Families":
+        from onnxlint.repository.families import Families
+
+        return Families(self._untracked)
 
     def validate_models(self, files: Sequence[str | None]) -> None:
         """Some options take just one model, or another than their own. None stands for a model in memory."""
@@ -71,11 +85,14 @@ class Jobs:
         if not (self._expect or config.expect):
             self._refuse_named(registry.EXPECT_RULES, "checks for a precision", "expect")
         skip_pointers = options.skip_pointers or config.skip_pointers
-        request = self._request(config, path, file) if options.measures else None
+        variant = self._variant(config, path, file) if options.measures or self._against else None
+        request = self._request(config, path, variant) if options.measures else None
         targets = self._targets or config.value(config.targets, path) or ()
         for_rules = RuleOptions(
             skip_pointers=skip_pointers,
-            committing=options.committing,
+            untracked=self._untracked or (),
+            program=options.program,
+            config_glob=f"/{relative_to(config.folder, path)}" if variant and config.path else None,
             measure=_without_pointers(request, path) if request and skip_pointers else request,
             custom_ops=tuple(map(os.path.abspath, options.custom_ops)),
             targets=runtimes_of(targets),
@@ -86,10 +103,10 @@ class Jobs:
         return Job(
             rules=self.rules(config, path),
             allow={n: entry for n, entry in entries if entry.path is None or config.matches(entry.path, path)},
-            baseline=self._known(config, path),
+            baseline=baseline.of(path) if (baseline := self.baseline(config, path)) else (),
             options=for_rules,
             against=self.against(path),
-            source_against=self._source_against(for_rules.measure),
+            variant=variant,
             mode=options.mode,
             unsafe=options.unsafe,
             retype_outputs=options.retype_outputs,
@@ -100,21 +117,42 @@ class Jobs:
             wants_overview=options.wants_overview,
             writes_baseline=options.writes_baseline,
             verbose=options.verbose,
+            is_of_commit=options.committing,
         )
 
     def _is_reference(self, file: str | None) -> bool:
         return file is not None and isinstance(self.options.reference, str) and same_file(file, self.options.reference)
 
-    def _request(self, config: Config, path: str, file: str | None) -> "Request":
-        """What is to be measured, with the config's reference and tolerance where the caller gave none."""
-        from onnxlint.config.references import reference_of
+    def _variant(self, config: Config, path: str, file: str | None) -> "Variant | None":
+        """What is known of a model's source: the caller's reference, or else the config's, or else its namesake."""
+        from onnxlint.repository.families import MissingSourceError
+        from onnxlint.repository.source import Variant
+
+        reference, moves = self.options.reference, self._source_moves
+        if self.options.convert or isinstance(reference, bytes) or self._is_reference(file):  # a folder may hold it too
+            return None
+        if reference is not None:  # one comparison by hand may well be of two models that name their outputs otherwise
+            return Variant(reference, False, moves, bool(self._against), self._against_of(reference))
+        try:
+            found = self.families.source_of(config, path)
+        except SettingsError as error:
+            if isinstance(error, MissingSourceError) and self._was_there(error.path):
+                return Variant(None, is_by_name=False, moves=moves, missing=error.path)
+            if self.options.measures:
+                raise
+            return None
+        if found is None:
+            return None if config.entry(config.references, path) else Variant(None, is_by_name=True, moves=moves)
+        return Variant(*found, moves, self.options.measures, self._against_of(found.path))
+
+    def _request(self, config: Config, path: str, variant: "Variant | None") -> "Request":
+        """What is to be measured, with the config's tolerance where the caller gave none."""
         from onnxlint.evaluate.request import Request
 
         options = self.options
-        reference = reference_of(config, path) if options.reference is None else options.reference
         return Request(
             inputs=options.inputs,
-            reference=None if self._is_reference(file) else reference,  # a folder may hold the source too
+            reference=options.reference if isinstance(options.reference, bytes) else variant and variant.source,
             tolerance=options.tolerance or config.value(config.tolerances, path),
             provider=options.provider,
             retype_outputs=options.retype_outputs,
@@ -134,6 +172,7 @@ class Jobs:
         rules |= registry.RUNTIME_RULES if options.runtime else _NO_RULES
         rules |= registry.WITH_MEASURE if options.measures else _NO_RULES
         rules = rules | registry.AGAINST_RULES if self._against else rules - registry.AGAINST_RULES
+        rules |= _OF_VARIANTS if options.measures else _NO_RULES
         rules -= _NO_RULES if self._against and options.measures else registry.DRIFT_RULES
         return rules - ignore
 
@@ -142,24 +181,30 @@ class Jobs:
             return against
         if path == IN_MEMORY:
             raise SettingsError(f"`{against}` is no file; to compare a model in memory with a revision, give its path=")
-        from onnxlint.history.previous import Against
-        from onnxlint.history.revision import Revisions
+        from onnxlint.repository.previous import Against
+        from onnxlint.repository.revision import Revisions
 
         self._revisions = self._revisions or Revisions(against, may_fetch=self.options.may_fetch)
         try:
             revision = self._revisions.of_folder(os.path.dirname(path) or os.curdir)
         except GitError as error:
-            raise SettingsError(f"{path} cannot be compared with `{against}`: {error}") from error
+            subject = path if os.path.basename(path) else "this folder"
+            raise SettingsError(f"{subject} cannot be compared with `{against}`: {error}") from error
         return Against(against, revision, revision.name_of(path))
 
-    def _source_against(self, request: "Request | None") -> "tuple[str, Against] | None":
-        if not (request and isinstance(request.reference, str) and isinstance(self._against, str)):
-            return None
+    def _against_of(self, source: str) -> "Against | None":
+        """What a revision means for a model's source, which `--reference` may name outside the repository."""
         try:
-            against = self.against(request.reference)
-        except SettingsError:  # `--reference` may name a file outside the repository
+            return self.against(source) if isinstance(self._against, str) else None
+        except SettingsError:
             return None
-        return against and (request.reference, against)
+
+    def _was_there(self, source: str) -> bool:
+        from onnxlint.repository.revision import Revision
+        from onnxlint.repository.stored import was_there
+
+        against = self._against_of(source)
+        return against is not None and isinstance(against.source, Revision) and was_there(against.source, against.name)
 
     def _refuse_named(self, rules: frozenset[str], does: str, option: str) -> None:
         """Naming a rule that would not run must not pass for a clean check. `all` names none."""
@@ -167,20 +212,26 @@ class Jobs:
         if len(named) < len(registry.RULES) and (idle := named & rules):
             raise SettingsError(f"{min(idle)} {does}, so it needs {self._spell(option)}")
 
-    def _known(self, config: Config, path: str) -> dict[str, Known]:
-        baseline = config.baseline if self.options.baseline is None else self.options.baseline
-        if not baseline or self.options.writes_baseline:
-            return {}
-        if baseline not in self._baselines:
-            self._baselines[baseline] = Baseline(baseline)
-        return self._baselines[baseline].known(path)
+    def baseline(self, config: Config, model: str) -> Baseline | None:
+        """The one that applies to a model. Each is read once."""
+        options = self.options
+        named = config.baseline if options.baseline is None else options.baseline
+        if options.writes_baseline or named == "" or not (named or options.reads_default_baseline):
+            return None
+        path = named or baseline_path(config, model)
+        if (key := os.path.abspath(path)) not in self._baselines:
+            if not named and self._untracked and os.path.exists(path) and path in self._untracked:
+                raise SettingsError(f"the commit would leave {DEFAULT_NAME} behind; run `git add` on it")
+            self._baselines[key] = Baseline.read(path, may_be_missing=options.accepts or not named)
+            if options.accepts:  # before the run, so that a change which is made again is recorded again
+                self._baselines[key].drop_merged()
+        return self._baselines[key]
 
 
 def _file_or_revision(against: "str | os.PathLike[str] | bytes") -> "Against | str":
     """The model to compare with, or else a revision. A file `HEAD`, which a pull request could add, is no model."""
-    from onnxlint.history.previous import Against
-    from onnxlint.history.revision import find_commit
     from onnxlint.model import textforms
+    from onnxlint.repository.previous import Against
 
     if isinstance(against, bytes):
         return Against(IN_MEMORY, against)

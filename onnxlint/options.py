@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from onnxlint.config.errors import MissingFileError, SettingsError, unknown
 from onnxlint.model.dtypes import HALVES
+from onnxlint.repository.errors import MissingFileError, SettingsError, unknown
 from onnxlint.runtime.providers import PROVIDERS
 
 Spell = Callable[[str], str]  # turns an option's name into what the caller would have to write
@@ -36,8 +36,11 @@ class Options(NamedTuple):
     keep_float32: tuple[str, ...] = ()  # globs of nodes' names or op types
     baseline: str | None = None  # empty for none, whatever the config says
     writes_baseline: bool = False
+    reads_default_baseline: bool = False  # the one at the repository's root, where none is named
+    accepts: bool = False  # the warnings are then added to the baseline
     skip_pointers: bool = False
     committing: bool = False  # running as a pre-commit hook
+    program: str = "onnxlint"  # how the user starts it
     may_fetch: bool = False  # what the checkout lacks of the revision
     wants_overview: bool = False
     verbose: bool = False

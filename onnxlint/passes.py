@@ -48,6 +48,15 @@ def _measure(result: Lint) -> Evidence:
     return result.evidence._replace(measurement=measure(typing, request, reference, result.options.targets))
 
 
+def _measure_with_source(result: Lint) -> Evidence:
+    evidence, request = _measure(result), result.options.measure
+    if evidence.source is None or request is None:
+        return evidence
+    from onnxlint.evaluate.mismatch import find_staleness
+
+    return evidence._replace(staleness=find_staleness(result.typing, evidence.source, evidence.measurement, request))
+
+
 def _compare_versions(result: Lint) -> Evidence:
     request, previous = result.options.measure, result.evidence.previous
     if request is None or previous is None or previous.typing is None:
@@ -70,7 +79,7 @@ _LATER_PASSES = (
     Pass(frozenset({"quantization-scale"}), Need.RIGHT_TYPES),
     Pass(TARGET_RULES, Need.RIGHT_TYPES),
     Pass(RUNTIME_RULES, Need.NO_KNOWN_ERROR, _load),
-    Pass(MEASURED_RULES, Need.NO_REPORTED_ERROR, _measure),
+    Pass(MEASURED_RULES, Need.NO_REPORTED_ERROR, _measure_with_source),
     Pass(frozenset({"int8-saturation"}), Need.NOTHING, _measure_saturation),
     # After measuring, or mending what can go wrong would hide some of what does.
     Pass(frozenset({"float16-hazard"})),

@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from onnxlint.config.baseline import Known
-from onnxlint.config.file import Allowance
+from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.ir.build import build
 from onnxlint.model.model import Model
 from onnxlint.passes import Checker
 from onnxlint.report.checks import checks_of
-from onnxlint.report.results import FileReport, Overview
+from onnxlint.report.results import Check, FileReport, Overview, Skip
+from onnxlint.repository.config import Allowance
 from onnxlint.rules.base import Evidence, RuleOptions
 from onnxlint.rules.lint import Key, Lint, Problem
 from onnxlint.rules.registry import DEFAULT_RULES
+from onnxlint.typecheck.checker import typecheck
 
 if TYPE_CHECKING:
-    from onnxlint.history.previous import Against
     from onnxlint.model.writer import ByteProgress
     from onnxlint.repair.fixer import Repairs
     from onnxlint.report.changes import Changes
     from onnxlint.report.finding import Finding
     from onnxlint.report.measured import Measured
+    from onnxlint.repository.baseline import Entry
+    from onnxlint.repository.known import KnownFindings
+    from onnxlint.repository.previous import Against
+    from onnxlint.repository.source import Variant
 
 # What only a finding or a fix needs is imported where it is used, to keep a clean check quick.
 
@@ -30,10 +36,10 @@ if TYPE_CHECKING:
 class Job(NamedTuple):
     rules: frozenset[str] = DEFAULT_RULES
     allow: Mapping[int, Allowance] = {}  # those for this file, by their place in the config
-    baseline: Mapping[str, Known] = {}  # by fingerprint
+    baseline: Sequence[Entry] = ()  # its entries for this file
     options: RuleOptions = RuleOptions()
     against: Against | None = None
-    source_against: tuple[str, Against] | None = None  # the reference's path, and what `--against` means for it
+    variant: Variant | None = None  # if it has a source, or may have had one
     mode: Literal["check", "fix", "diff"] = "check"
     unsafe: bool = False
     retype_outputs: bool = False
@@ -44,6 +50,10 @@ class Job(NamedTuple):
     wants_overview: bool = False
     writes_baseline: bool = False
     verbose: bool = False
+    is_of_commit: bool = False  # a hook is asking, so it is what is committed that counts
+
+
+Task = tuple[str, Job]  # a model's path, and its job
 
 
 class Run:
@@ -52,13 +62,13 @@ class Run:
     def __init__(self, model: Model, job: Job, path: str, evidence: Evidence) -> None:
         self.model, self.job = model, job
         self.allowances_used: set[int] = set()
-        self._recognised: dict[Key, bool] = {}
+        self._known: KnownFindings | None = None
         self._checker = Checker(
             job.rules, job.options, evidence, self._is_waived, self._is_reported, job.writes_baseline
         )
         self.lint = self._checker.check(model)
         self.findings = self._describe(self.lint)
-        suppressed = sum(problem.rule in job.rules for problem in self.lint.problems) - len(self.findings)
+        suppressed = sum(self._is_asked_for(problem) for problem in self.lint.problems) - len(self.findings)
         unfetched = job.options.measure.unfetched if job.options.measure else ()
         self.report = FileReport(
             path,
@@ -69,10 +79,35 @@ class Run:
             has_rules=bool(job.rules),
             allowances_used=frozenset(self.allowances_used),
             measured=self._measured(self.lint, None),
-            checks=checks_of(self.lint, job.rules, list(self.findings.values())),
+            checks=self._checks(self.lint, list(self.findings.values())),
             overview=self._overview(self.lint),
             changes=self._changes(self.lint),
+            source=other.path if (other := evidence.source or evidence.lost_source) else None,
+            size=self._size(model),
         )
+
+    def _size(self, model: Model) -> int | None:
+        if not (self.job.options.measure or self.job.against):  # nothing shows it
+            return None
+        from onnxlint.interface.versions import size_of
+
+        return size_of(model)
+
+    def _checks(self, result: Lint, findings: list[Finding]) -> tuple[Check, ...]:
+        """A variant's `reference` check also speaks for its interface, and for a source that could not be run."""
+        if (source := result.evidence.source) is None:
+            return checks_of(result, self.job.rules, findings)
+        from onnxlint.rules.interface_changed import OF_SOURCE
+
+        misfits = [f for f in findings if f.rule == "interface-changed" and (f.origin or "").startswith(OF_SOURCE)]
+        checks = {
+            check.name: check for check in checks_of(result, self.job.rules, [f for f in findings if f not in misfits])
+        }
+        if misfits:
+            checks["reference"] = Check("reference", "failed", f"{misfits[0].rule}: {misfits[0].message}")
+        elif source.why_not_run:
+            checks.setdefault("reference", Check("reference", "skipped", source.why_not_run, Skip.NO_SOURCE))
+        return tuple(checks.values())
 
     def _measured(self, before: Lint, after: Lint | None) -> Measured | None:
         if self.job.options.measure is None:
@@ -119,21 +154,31 @@ class Run:
         name = node.name if node else None
         used = {number for number, entry in self.job.allow.items() if entry.covers(problem.rule, name, problem.origin)}
         self.allowances_used |= used
-        return bool(used) or problem.rule not in self.job.rules
+        return bool(used) or not self._is_asked_for(problem)
+
+    def _is_asked_for(self, problem: Problem) -> bool:
+        """Whether its rule is selected. Nobody has asked for a run that only a file's name calls for."""
+        if (
+            problem.rule == "not-measured"
+            and self.job.variant
+            and self.job.variant.is_by_name
+            and self.job.variant.source
+        ):
+            return problem.rule in self.job.rules and self._is_16_bit
+        return problem.rule in self.job.rules
+
+    @cached_property
+    def _is_16_bit(self) -> bool:
+        typing = typecheck(build(self.model))
+        return computes_in_16_bits(typing.program, typing.types)
 
     def _is_in_baseline(self, problem: Problem) -> bool:
         if not self.job.baseline:
             return False
-        from onnxlint.config.baseline_migration import former_entries
-        from onnxlint.report.context import context_of
-        from onnxlint.report.fingerprint import fingerprint
+        from onnxlint.repository.known import KnownFindings
 
-        if (known := self.job.baseline.get(fingerprint(problem))) is None:
-            return any(entry.hides(problem.severity) for entry in former_entries(problem, self.job.baseline))
-        # The first answer stands, since the repair of a neighbour may change the context.
-        if problem.key not in self._recognised:
-            self._recognised[problem.key] = known.context is None or known.context.fits(context_of(problem, self.model))
-        return self._recognised[problem.key] and known.hides(problem.severity)
+        self._known = self._known or KnownFindings(self.job.baseline, self.model)
+        return self._known.hides(problem)
 
     def repair(self) -> tuple[Lint | None, FileReport]:
         """The repaired model's lint, if anything was fixed, and the report as it stands once that is written."""
@@ -154,7 +199,7 @@ class Run:
             not_verified=tuple(f"{check}: {reason}" for check, reason in verification.skipped),
             max_difference=verification.difference,
             measured=self._measured(next((lint for lint in lints if lint.measurement), self.lint), repairs.lint),
-            checks=checks_of(repairs.lint, self.job.rules, report.remaining),
+            checks=self._checks(repairs.lint, report.remaining),
             overview=self._overview(repairs.lint),
             changes=self._changes(repairs.lint),
         )

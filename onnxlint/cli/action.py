@@ -2,19 +2,23 @@
 
 import contextlib
 import io
+import json
 import os
 import shlex
 import sys
+import tempfile
 from argparse import Namespace
+from collections.abc import Iterator
 
 from onnxlint.cli import console
 from onnxlint.cli.arguments import expand, parse
 from onnxlint.cli.command import as_process, lint_paths, print_report
-from onnxlint.config.errors import SettingsError
+from onnxlint.cli.events import base_of_event
 from onnxlint.report import formats
 from onnxlint.report.formats.github import annotation
 from onnxlint.report.formats.markdown import inert
 from onnxlint.report.results import Report
+from onnxlint.repository.errors import SettingsError
 
 _SUMMARY_BYTES = 1_000_000  # GitHub drops a summary of over 1 MiB whole
 _CUT = "\n\nThe summary is cut here to fit GitHub's limit. The step's log has every finding.\n"
@@ -34,7 +38,7 @@ def run() -> int:
         if arguments.output_format != "github" or arguments.output_file or arguments.diff:
             console.write(formats.render("github", report), as_utf8=True)
         print_report(arguments, report)
-        if not report.files:
+        if not report.files and not report.is_of_change:
             _warn("No model was checked. Is the repository checked out, and is `paths` right?")
         if sarif:
             console.write(formats.render("sarif", report), sarif)
@@ -46,6 +50,20 @@ def run() -> int:
     return status
 
 
+@contextlib.contextmanager
+def _trusted_checkout() -> Iterator[None]:
+    """Let git read a checkout that another user owns, as in a container job. git takes that only from a global file."""
+    user_folder = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+    own = os.environ.get("GIT_CONFIG_GLOBAL")
+    included = [os.path.abspath(own)] if own else [os.path.join(user_folder, "git", "config"), "~/.gitconfig"]
+    lines = ["[include]", *(f"path = {json.dumps(os.path.expanduser(each), ensure_ascii=False)}" for each in included)]
+    with tempfile.TemporaryDirectory(prefix="onnxlint-") as folder:
+        os.environ["GIT_CONFIG_GLOBAL"] = os.path.join(folder, "gitconfig")
+        with open(os.environ["GIT_CONFIG_GLOBAL"], "w", encoding="utf-8") as file:
+            file.write("\n".join([*lines, "[safe]", "directory = *", ""]))
+        yield
+
+
 def _warn(message: str) -> None:
     console.write(f"{annotation('warning', message)}\n", as_utf8=True)
 
@@ -53,11 +71,15 @@ def _warn(message: str) -> None:
 def _arguments() -> Namespace:
     extra, paths = _words(os.environ.get("ONNXLINT_ARGS", ""), "args"), _paths(os.environ.get("ONNXLINT_PATHS", ""))
     if against := os.environ.get("ONNXLINT_AGAINST", "").strip():  # an event that has no base leaves it empty
-        extra.insert(0, f"--against={against}")
+        if base := base_of_event(os.curdir) if against == "auto" else against:
+            extra.insert(0, f"--against={base}")
+        elif "--changed" in extra:  # with nothing to compare with, all models are checked
+            extra.remove("--changed")
     complaint = io.StringIO()
     try:
         with contextlib.redirect_stderr(complaint):
-            return parse(["--output-format", "github", *extra, "--", *paths])
+            is_default = paths == [os.curdir] and "--changed" in extra  # which would name every model
+            return parse(["--output-format", "github", *extra, "--", *([] if is_default else paths)])
     except SystemExit as stop:
         if not stop.code:  # --help or --version
             raise
@@ -108,4 +130,5 @@ def _append(variable: str, text: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(as_process(run))
+    with _trusted_checkout():
+        sys.exit(as_process(run))

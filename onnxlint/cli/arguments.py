@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
-from onnxlint.config.file import LEVELS
 from onnxlint.model.dtypes import HALVES
 from onnxlint.report.formats import FOR_TERMINALS, FORMATS
+from onnxlint.repository.config import LEVELS
 from onnxlint.runtime.providers import PROVIDERS
 from onnxlint.targets.registry import NAMES as TARGETS
 from onnxlint.version import VERSION
@@ -71,9 +71,24 @@ def _conflict(arguments: argparse.Namespace) -> str | None:
         return "--isolated and --config exclude each other"
     if arguments.write_baseline and (arguments.fix or arguments.fix_to or arguments.diff) and not arguments.convert:
         return "--write-baseline cannot be combined with --fix or --diff"
+    if arguments.changed and not arguments.against:
+        return "--changed needs --against REV, the revision since which files have changed"
+    if arguments.accept and (other := _excluding_accept(arguments)):
+        return f"--accept cannot be combined with {other}"
     if arguments.diff and arguments.output_format not in FOR_TERMINALS:
         return "--diff prints a diff, so it takes no --output-format"
     return None
+
+
+def _excluding_accept(arguments: argparse.Namespace) -> str | None:
+    flags = {
+        "--write-baseline": arguments.write_baseline,
+        "--convert": arguments.convert,
+        "--fix or --diff": arguments.fix or arguments.fix_to or arguments.diff,
+        "an empty --baseline": arguments.baseline == "",
+        "--isolated, unless --baseline names a file": arguments.isolated and not arguments.baseline,
+    }
+    return next((flag for flag, is_given in flags.items() if is_given), None)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -144,6 +159,8 @@ def _parser() -> argparse.ArgumentParser:
 
     add = group("reviewing in a team")
     add("--against", metavar="REV|FILE", help="show what changed, and find what breaks callers")
+    add("--changed", action="store_true", help="also check all that the change touches, and by default only that")
+    add("--accept", action="store_true", help="add this run's warnings to the baseline")
     add("--config", metavar="FILE", help="use this config file for every model")
     add("--isolated", action="store_true", help="read no config file")
     add("--baseline", metavar="FILE", help="skip the findings in this file; if empty, use no baseline")

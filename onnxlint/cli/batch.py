@@ -8,9 +8,8 @@ from typing import Any
 from onnxlint.cli.progress import ProgressBar
 from onnxlint.engine import free_last_graph, run_file
 from onnxlint.report.results import FileReport
-from onnxlint.run import Job
+from onnxlint.run import Job, Task
 
-Task = tuple[str, Job]
 _SERIAL_SECONDS = 0.1  # about what it costs to start workers
 
 
@@ -39,7 +38,8 @@ def _families(tasks: list[Task]) -> list[list[Task]]:
     families: dict[str, list[Task]] = {}
     for path, job in tasks:
         real = os.path.realpath(path)
-        families.setdefault(heads[real] or real, []).append((path, job))
+        source = heads[real] or real
+        families.setdefault(heads.get(source) or source, []).append((path, job))  # a source may be a variant itself
     return list(families.values())
 
 

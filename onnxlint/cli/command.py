@@ -8,24 +8,23 @@ from collections.abc import Callable, Sequence
 
 from onnxlint.cli import console
 from onnxlint.cli.arguments import parse
-from onnxlint.cli.batch import Task, run_all
+from onnxlint.cli.batch import run_all
 from onnxlint.cli.destinations import check_destinations, check_report_file, kept_from_fixing, with_refusal
-from onnxlint.cli.discovery import find_models
 from onnxlint.cli.progress import ProgressBar
 from onnxlint.cli.settings import Settings
 from onnxlint.cli.signals import exit_on_termination
-from onnxlint.config.baseline import Baseline
-from onnxlint.config.errors import SettingsError
-from onnxlint.config.file import is_config_file
-from onnxlint.config.names import rule_names
-from onnxlint.config.paths import matches
+from onnxlint.cli.tasks import deleted_since, select
 from onnxlint.engine import free_last_graph
 from onnxlint.model.errors import ModelError
 from onnxlint.report import formats
-from onnxlint.report.results import FileReport, Report
+from onnxlint.report.results import Report
 from onnxlint.report.summary import statistics, summary
 from onnxlint.report.terminal import labelled, overview_lines
-from onnxlint.report.text import plural
+from onnxlint.repository.baseline import Baseline
+from onnxlint.repository.discovery import find_models
+from onnxlint.repository.errors import SettingsError
+from onnxlint.repository.names import rule_names
+from onnxlint.repository.paths import matches
 from onnxlint.rules.registry import RULES
 
 
@@ -70,15 +69,9 @@ def run(argv: Sequence[str]) -> int:
 def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.warn) -> tuple[Report, int]:
     """The report, and the exit status that goes with it."""
     settings = Settings(arguments, warn)
-    paths = arguments.paths or [os.curdir]
-    configs = list(filter(is_config_file, paths))
-    validated = [task for config in configs for task in _validated(config, settings)]
-    found, ignored = find_models((path for path in paths if path not in configs), console.tell)
-    tasks = _tasks(found, settings)
+    tasks, validated, ignored = select(settings)
     check_destinations(arguments, tasks + validated, settings)
-    for config in () if tasks or arguments.quiet else configs:
-        console.tell(f"{config} was only validated; name its folder to check the models")
-    baseline = Baseline(arguments.write_baseline, may_be_missing=True) if arguments.write_baseline else None
+    baseline = Baseline.read(arguments.write_baseline, may_be_missing=True) if arguments.write_baseline else None
     kept = kept_from_fixing(tasks) if arguments.fix else {}
     tasks = [(path, job._replace(mode="check") if path in kept else job) for path, job in tasks]
     files = run_all(tasks, arguments.jobs, ProgressBar(enabled=not arguments.quiet and not arguments.verbose))
@@ -90,8 +83,10 @@ def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.warn)
     wants_fixes = (arguments.fix or arguments.diff) and not arguments.quiet and not settings.committing
     if wants_fixes and any(job.baseline and file.suppressed for (_, job), file in zip(tasks, files, strict=True)):
         console.tell("findings in the baseline are not fixed; add --baseline= to fix them too")
-    if baseline:
-        files = _record(baseline, files, settings)
+    if baseline or arguments.accept:
+        from onnxlint.cli.accepting import accept, write_baseline
+
+        files = write_baseline(baseline, files, settings) if baseline else accept(files, settings)
     failed = any(map(settings.fails, files)) and not arguments.exit_zero
     changed = arguments.exit_non_zero_on_fix and any(file.changed for file in files)
     color = console.wants_color(arguments.color, to_file=bool(arguments.output_file))
@@ -99,48 +94,12 @@ def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.warn)
     diff_omits_unsafe = arguments.diff and not arguments.unsafe_fixes
     report = Report(files, color, arguments.quiet, settings.committing, ignored, diff_omits_unsafe)
     if arguments.against:
-        from onnxlint.cli.deleted import deleted_from
+        report = report._replace(deleted=deleted_since(files, settings), is_of_change=arguments.changed)
+    if any(file.remaining for file in files) and not arguments.accept:
+        from onnxlint.cli.accepting import accept_command
 
-        report = report._replace(deleted=deleted_from(list(filter(os.path.isdir, paths)), files, settings))
+        report = report._replace(accept_command=accept_command(files, settings))
     return report, status
-
-
-def _validated(config: str, settings: Settings) -> list[Task]:
-    from onnxlint.cli.named_configs import validate
-
-    return validate(config, settings)
-
-
-def _tasks(found: list[str], settings: Settings) -> list[Task]:
-    arguments = settings.arguments
-    paths = [path for path in found if not settings.is_excluded(path)]
-    settings.jobs.validate_models(paths)
-    if arguments.against and not paths:
-        settings.check_revision()
-    tasks = [(path, settings.job(path)) for path in paths]
-    has_own_partner = arguments.reference or arguments.fix_to or arguments.convert or settings.jobs.is_against_file
-    if settings.options.measures and not has_own_partner:
-        from onnxlint.cli.deleted import former_sources
-        from onnxlint.cli.variants import variants_of
-
-        sources = found + former_sources(paths, settings)
-        # These are only checked: a config key must not choose files to write.
-        variants = [path for path in variants_of(sources, settings) if not settings.is_excluded(path)]
-        tasks += [(path, settings.job(path)._replace(mode="check")) for path in variants]
-    return tasks
-
-
-def _record(baseline: Baseline, files: list[FileReport], settings: Settings) -> list[FileReport]:
-    """Write the baseline, and return the reports as a run with it would give them."""
-    count = baseline.write(files, settings.rules)
-    if not settings.arguments.quiet:
-        console.tell(f"wrote {plural(count, 'finding')} to {baseline.path}")
-        if not any(settings.is_configured_baseline(baseline.path, file.path) for file in files):
-            console.tell(f"to use it, pass --baseline, or put `baseline: {baseline.path}` in .onnxlint.yaml")
-    for file in files:
-        if any(finding.rule == "external-data" for finding in file.findings):
-            console.warn(f"the baseline now hides that {file.path} lacks its data; fetch it, and write again")
-    return [file._replace(findings=(), suppressed=file.suppressed + len(file.findings)) for file in files]
 
 
 def print_report(arguments: Namespace, report: Report) -> None:

@@ -8,9 +8,9 @@ import sys
 from contextlib import suppress
 from typing import TextIO
 
-from onnxlint.config.errors import SettingsError
 from onnxlint.model.atomic import replace_file
 from onnxlint.report.text import plain
+from onnxlint.repository.errors import SettingsError
 
 
 def wants_color(choice: str, *, to_file: bool) -> bool:

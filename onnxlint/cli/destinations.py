@@ -4,15 +4,16 @@ import os
 import re
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 
-from onnxlint.cli.batch import Task
 from onnxlint.cli.settings import Settings
-from onnxlint.config.errors import SettingsError
-from onnxlint.config.paths import is_inside, same_file
 from onnxlint.model.model import data_files
 from onnxlint.model.sample_names import samples_beside
 from onnxlint.report.results import FileReport
-from onnxlint.run import Job
+from onnxlint.repository.baseline import baseline_path
+from onnxlint.repository.errors import SettingsError
+from onnxlint.repository.paths import is_inside, same_file
+from onnxlint.run import Job, Task
 
 _MODEL_OR_DATA = r"(?i)\.onnx([._]data(_\d+)?)?$"
 
@@ -26,13 +27,23 @@ def check_destinations(arguments: Namespace, tasks: Sequence[Task], settings: Se
     """Raises `SettingsError` if a flag would replace a file that the run reads."""
     reports = {"--output-file": arguments.output_file, "--write-baseline": arguments.write_baseline}
     reports["the input `sarif-file`"] = arguments.sarif_file
+    written = {"--fix-to": arguments.fix_to, **reports}
+    for (flag, path), (other_flag, other) in combinations(written.items(), 2):
+        if path and other and _is_one_file(path, other):
+            raise SettingsError(f"{flag} and {other_flag} both name {other}; give each a file of its own")
     for flag, path in reports.items():
         check_report_file(flag, path, [model for model, _ in tasks])
-    for flag, path in {"--fix-to": arguments.fix_to, **reports}.items():
+    for flag, path in written.items():
         roles = (role for task in tasks for role in _roles(path, task, settings)) if _exists(path) else ()
         for role in roles:
             if (flag, role) != ("--write-baseline", "the baseline"):
                 raise SettingsError(f"{flag} would overwrite {path}, which this run reads as {role}; name another file")
+
+
+def _is_one_file(first: str, second: str) -> bool:
+    """Also if it does not exist yet. Two streams, such as /dev/stdout, lose nothing."""
+    is_stream = os.path.exists(first) and not os.path.isfile(first)
+    return not is_stream and (same_file(first, second) or os.path.realpath(first) == os.path.realpath(second))
 
 
 def _exists(path: str | None) -> bool:
@@ -55,7 +66,7 @@ def _roles(path: str, task: Task, settings: Settings) -> Iterator[str]:
             yield "a sample"
     if same_file(config.path, path):
         yield "the config"
-    if same_file(settings.arguments.baseline or config.baseline or "", path):
+    if same_file(settings.arguments.baseline or baseline_path(config, model), path):
         yield "the baseline"
 
 
@@ -87,7 +98,11 @@ def _is_sample_data(path: str) -> bool:
 
 def kept_from_fixing(tasks: Sequence[Task]) -> dict[str, str]:
     """The models that `--fix` must not replace, as the run compares with them, and the reason for each."""
-    compared = {os.path.realpath(other): (model, role) for model, job in tasks for other, role in compared_files(job)}
+    # A name alone keeps no source from being fixed.
+    asked = (
+        (model, job) for model, job in tasks if not (job.variant and job.variant.is_by_name and job.variant.source)
+    )
+    compared = {os.path.realpath(other): (model, role) for model, job in asked for other, role in compared_files(job)}
     reasons = {}
     for path, job in tasks:
         if job.mode == "fix" and not job.destination and (use := compared.get(os.path.realpath(path))):

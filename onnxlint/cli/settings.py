@@ -1,25 +1,28 @@
 """Find each model's config, turn the flags into its job, and warn of settings that have no effect."""
 
 import os
+import shlex
+import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from onnxlint.config.errors import SettingsError
-from onnxlint.config.file import Allowance, Config, ConfigFinder, read_named
-from onnxlint.config.paths import matches, relative_to
 from onnxlint.jobs import Jobs
 from onnxlint.options import Options
 from onnxlint.report.formats import WITH_OVERVIEW
 from onnxlint.report.results import FileReport
+from onnxlint.repository.baseline import Baseline, baseline_path
+from onnxlint.repository.config import Allowance, Config, ConfigFinder, read_named
+from onnxlint.repository.errors import SettingsError
+from onnxlint.repository.paths import matches, relative_to
 from onnxlint.run import Job
 
 if TYPE_CHECKING:
-    from onnxlint.history.revision import Revision
+    from onnxlint.repository.revision import Revision
 
 
-def _options(arguments: Namespace) -> Options:
+def _options(arguments: Namespace, against: str | None) -> Options:
     return Options(
         select=arguments.select,
         extend_select=arguments.extend_select,
@@ -33,7 +36,7 @@ def _options(arguments: Namespace) -> Options:
         tolerance=arguments.tolerance,
         provider=arguments.provider,
         custom_ops=tuple(arguments.custom_ops),
-        against=arguments.against,
+        against=against,
         mode="diff" if arguments.diff else "fix" if arguments.fix else "check",
         unsafe=arguments.unsafe_fixes,
         retype_outputs=arguments.retype_outputs,
@@ -43,50 +46,81 @@ def _options(arguments: Namespace) -> Options:
         keep_float32=tuple(arguments.keep_float32),
         baseline=arguments.baseline,
         writes_baseline=bool(arguments.write_baseline),
+        reads_default_baseline=not arguments.isolated,
+        accepts=arguments.accept,
         skip_pointers=arguments.skip_pointers,
-        committing=bool(os.environ.get("PRE_COMMIT")),
+        committing=_is_hook(),
+        program=_program(),
         may_fetch=arguments.may_fetch,
         wants_overview=arguments.summary or arguments.output_format in WITH_OVERVIEW,
         verbose=arguments.verbose,
     )
 
 
+def _is_hook() -> bool:
+    return bool(os.environ.get("PRE_COMMIT"))
+
+
+def _program() -> str:
+    """The words that start this onnxlint in the user's shell. A hook's may lie only in pre-commit's environment."""
+    folder, name = os.path.split(os.path.abspath(sys.argv[0]))
+    if name == "__main__.py" and os.path.basename(folder) == "onnxlint":
+        return f"{shlex.quote(sys.executable)} -m onnxlint"
+    is_off_path = name.removesuffix(".exe") == "onnxlint" and (_is_hook() or folder not in os.get_exec_path())
+    return shlex.quote(os.path.join(folder, name)) if is_off_path else "onnxlint"
+
+
+def _range_start(arguments: Namespace) -> str | None:
+    """In a hook, HEAD stands for what precedes the commits that are checked."""
+    if not (_is_hook() and arguments.against == "HEAD"):
+        return None
+    from onnxlint.repository.change import range_start
+
+    return range_start(os.curdir)
+
+
 class Settings:
     def __init__(self, arguments: Namespace, warn: Callable[[str], None]) -> None:
-        self.arguments, self.options = arguments, _options(arguments)
+        self.against: str | None = _range_start(arguments) or arguments.against
+        self.arguments, self.options = arguments, _options(arguments, self.against)
         self.jobs = Jobs(self.options, lambda option: f"--{option}")
         self.select, self.committing = self.jobs.select, self.options.committing
-        self._fixed = Config() if arguments.isolated else None
-        if arguments.config:
-            self._fixed = read_named(arguments.config, warn)
-        self._finder = ConfigFinder(warn)
+        self.is_staged = self.committing and self.against == "HEAD"  # the change is what the index holds
+        self.paths: list[str] = arguments.paths or ([] if arguments.changed else [os.curdir])
+        fixed = read_named(arguments.config, warn) if arguments.config else Config() if arguments.isolated else None
+        self.configs = ConfigFinder(warn, fixed)
+        if arguments.changed and self.jobs.is_against_file:
+            raise SettingsError(f"--changed needs a revision, and --against names the file {arguments.against}")
+
+    @property
+    def finds_variants(self) -> bool:
+        """Whether a source stands for its variants too. It does not where the flags give a model its partner."""
+        arguments = self.arguments
+        has_partner = arguments.reference or arguments.fix_to or arguments.convert or self.jobs.is_against_file
+        return self.options.measures and not has_partner
+
+    def _known_as(self, path: str) -> str:
+        """A conversion takes the settings of the file that it writes."""
+        return str(self.arguments.fix_to) if self.arguments.convert and self.arguments.fix_to else path
 
     def config(self, path: str) -> Config:
-        return self._fixed or self._finder.nearest(os.path.dirname(path))
-
-    def configs_above(self, path: str) -> Iterator[Config]:
-        """A model's own config, and those that it takes the place of."""
-        config = self.config(path)
-        yield config
-        while not self._fixed and config.path and (parent := os.path.dirname(config.folder)) != config.folder:
-            try:
-                yield (config := self._finder.nearest(parent))
-            except SettingsError:  # no model of this run has that config
-                return
+        return self.configs.of(self._known_as(path))
 
     def is_excluded(self, path: str) -> bool:
         by_flag = any(matches(glob, path, os.curdir) for glob in self.arguments.exclude)
-        return by_flag or self.config(path).excludes(path)
+        return by_flag or self.configs.of(path).excludes(path)
 
     def rules(self, path: str) -> frozenset[str]:
-        return self.jobs.rules(self.config(path), path)
+        return self.jobs.rules(self.config(path), self._known_as(path))
 
     def job(self, path: str) -> Job:
-        return self.jobs.job(self.config(path), path, path)
+        return self.jobs.job(self.config(path), self._known_as(path), path)
 
-    def check_revision(self) -> None:
-        """For a run that has found no model, and so has not yet asked git."""
-        self.jobs.against(os.path.join(os.curdir, ""))
+    def baseline(self, path: str) -> Baseline:
+        """The one that `--accept` adds to."""
+        baseline = self.jobs.baseline(self.config(path), path)
+        assert baseline  # the flags that would leave none are refused
+        return baseline
 
     def revision(self, path: str) -> "Revision | None":
         """The commit that `--against` stands for in a model's repository."""
@@ -100,8 +134,7 @@ class Settings:
         return any(level == "warning" or finding.severity == "error" for finding in file.remaining)
 
     def is_configured_baseline(self, baseline: str, path: str) -> bool:
-        configured = self.config(path).baseline
-        return configured is not None and os.path.realpath(configured) == os.path.realpath(baseline)
+        return os.path.realpath(baseline_path(self.config(path), path)) == os.path.realpath(baseline)
 
     def empty_selections(self, files: list[FileReport]) -> list[str]:
         """Where `select` leaves a model with no rule. Ignoring every rule is taken as meant."""
@@ -138,11 +171,11 @@ class Settings:
         return self._has_searched(entry.path or "", found)
 
     def _sees_only_some(self, glob: str | None) -> bool:
-        """A hook is given only the models that have changed."""
-        return self.committing and (glob is None or any(sign in glob for sign in "*?["))
+        """A hook, or `--changed`, checks only the models that have changed."""
+        return (self.committing or self.arguments.changed) and (glob is None or any(sign in glob for sign in "*?["))
 
     def _has_searched(self, glob: str, found: Config) -> bool:
         """Whether a folder of this run holds all that the glob could match."""
         target = os.path.join(found.folder, glob.lstrip("/"))
-        folders = () if self._sees_only_some(glob) else filter(os.path.isdir, self.arguments.paths or [os.curdir])
+        folders = () if self._sees_only_some(glob) else filter(os.path.isdir, self.paths)
         return any(not relative_to(folder, target).startswith("../") for folder in folders)

@@ -2,24 +2,40 @@
 
 import logging
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from onnxlint.evaluate.excuses import is_within_noise
 from onnxlint.evaluate.explain.departure import first_apart
 from onnxlint.evaluate.judge.verdict import Verdict
+from onnxlint.evaluate.last_version import drift
 from onnxlint.evaluate.reference import Reference
-from onnxlint.evaluate.result import Mismatch
+from onnxlint.evaluate.request import Request
+from onnxlint.evaluate.result import Measurement, Mismatch
 from onnxlint.evaluate.run import Baseline, Version
 from onnxlint.evaluate.twin import Twin
 from onnxlint.evaluate.weights import Kinship, WeightMatcher
+from onnxlint.interface.versions import Source, SourceMove, digest_of
+from onnxlint.ir.graph import Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import HALVES
 from onnxlint.runtime.emulation.disturbances import MOST_HAND_WRITTEN
 from onnxlint.runtime.emulation.emitter import Overrides
 from onnxlint.runtime.emulation.quantizers import stays_quantized
 from onnxlint.runtime.failures import RunError
+from onnxlint.typecheck.checker import Typing
 
 log = logging.getLogger(__name__)
 _ENOUGH_NUMBERS = 100  # in an output with fewer, two errors of one size may differ by a large factor by chance
+_LEAST_MOVE = 1e-3  # of a source's outputs; a new export that computes the same moves them far less
+
+
+class Staleness(NamedTuple):
+    """What shows that a variant was made from another version of its source, besides a comparison of their outputs."""
+
+    move: SourceMove | None = None  # of the source, away from a variant that stayed as it was
+    other_weights: Sequence[Value] = ()  # if the two could not be run
+    compared: int = 0
 
 
 def find_mismatch(twin: Twin, reference: Reference, baseline: Baseline, exact: Baseline) -> Mismatch | None:
@@ -71,3 +87,44 @@ def _is_rounding(twin: Twin, reference: Reference, weights: WeightMatcher, basel
     log.debug("the gap to the reference is %.3g, and rounding its weights gives %.3g", gap.error, noise.error)
     # A single slice may tip over by chance, and one constant that is rounded outward may overflow.
     return math.isinf(noise.error) or is_within_noise(gap.error, noise.error)
+
+
+def find_staleness(typing: Typing, source: Source, measurement: Measurement | None, request: Request) -> Staleness:
+    """Hold a variant against its source's last version; and if the two could not be run, against its weights."""
+    if source.typing is None:
+        return Staleness()
+    reference, request = Reference(source.typing, source.path), request._replace(reference=source.path)
+    move = _move_of(source, request)
+    if move and not (measurement and measurement.mismatch) and _has_followed(typing, source, reference, move, request):
+        move = None
+    if measurement and not measurement.failure and not source.why_not_run:
+        return Staleness(move)
+    weights = reference.weights_of(typing)
+    return Staleness(move, weights.from_other_training(), len(weights.kinships))
+
+
+def _move_of(source: Source, request: Request) -> SourceMove | None:
+    """How far a source has moved, if it has, while the variant stayed as it was."""
+    if not source.is_variant_unchanged:
+        return None
+    if source.path not in source.moves:
+        source.moves[source.path] = None
+        if source.typing and (previous := source.previous()) and previous.typing:
+            error = drift(source.typing, Reference(previous.typing, previous.place), request).movement.error
+            log.debug("the outputs of %s have moved by %.3g", source.path, error)
+            if error > _LEAST_MOVE:
+                before, after = (digest_of(each.program.model) for each in (previous.typing, source.typing))
+                source.moves[source.path] = SourceMove(error, (before, after))
+    return source.moves[source.path]
+
+
+def _has_followed(typing: Typing, source: Source, reference: Reference, move: SourceMove, request: Request) -> bool:
+    """Whether it is the source that has caught up with the variant, which is clearly nearer to it than before."""
+    previous = source.previous()
+    assert previous and previous.typing
+    then, now = (drift(typing, each, request) for each in (Reference(previous.typing, previous.place), reference))
+    if then.failure or now.failure:
+        return not now.failure
+    before, after = then.movement.error, now.movement.error
+    # Independent errors add up as squares, so the move is in the one or in the other.
+    return after < before and (math.isinf(before) or before**2 - after**2 > min(move.error, before) ** 2 / 2)

@@ -90,6 +90,12 @@ class WeightMatcher:
     def of_kinship(self, *kinships: Kinship) -> list[Value]:
         return [value for value, kinship in self.kinships.items() if kinship in kinships]
 
+    def from_other_training(self) -> list[Value]:
+        """The constants that prove with no run that the model is not its source: stale ones, or all its weights."""
+        weights = [value for value in self.kinships if _is_weight(_shape_of(value))]
+        is_foreign = all(self.kinships[value] is Kinship.FOREIGN for value in weights) and not self.has_unread_weights
+        return self.of_kinship(Kinship.STALE) or (weights if is_foreign else [])
+
     @property
     def has_rescaled_integers(self) -> bool:
         return any(value in self._quantized for value in self.of_kinship(Kinship.RESCALED))
@@ -221,7 +227,7 @@ class WeightMatcher:
 
     def _compared(self, stored: Dequantized, candidate: Candidate) -> Match:
         source = self._numbers(candidate)
-        is_weight = source.ndim >= 2 and source.size >= _LEAST_WEIGHT
+        is_weight = _is_weight(source.shape)
         off, step = self._deviation(stored, source)
         if off < (_FEWEST_OFF if is_weight else 1):
             return Match(Kinship.ROUNDED, candidate, off, step)
@@ -264,6 +270,10 @@ def _float_constants(typing: Typing) -> list[Value]:
 
 def _shape_of(value: Value) -> tuple[int, ...]:
     return tuple(value.contents.dims) if value.contents is not None else ()
+
+
+def _is_weight(shape: tuple[int, ...]) -> bool:
+    return len(shape) >= 2 and math.prod(shape) >= _LEAST_WEIGHT
 
 
 def _row_blocks(array: Array) -> list[slice | tuple[()]]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from google.protobuf.message import DecodeError
 
-from onnxlint.model import dvc, external, sniff, textforms
+from onnxlint.model import external, sniff, textforms
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError, too_deep
 from onnxlint.model.links import is_annex_stub
 from onnxlint.model.payloads import Payloads
@@ -78,8 +78,8 @@ def open_model(path: str) -> Iterator[Model]:
     except (FileNotFoundError, NotADirectoryError) as error:
         if is_annex_stub(path):
             raise sniff.PointerError(f"is {sniff.ANNEX_STUB}") from error
-        if dvc.is_unfetched(path):
-            raise sniff.PointerError(dvc.UNFETCHED) from error
+        if sniff.is_unfetched_by_dvc(path):
+            raise sniff.PointerError(f"is {sniff.DVC_STUB}; --skip-pointers skips such files") from error
         cause = "is a link to a file that does not exist" if os.path.islink(path) else "does not exist"
         raise ModelError(f"{cause}; check the path") from error
     except OSError as error:

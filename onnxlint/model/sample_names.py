@@ -6,7 +6,7 @@ Names that plainly mean the same count too, as `m.input.npy` does, so that no sa
 import os
 import re
 
-from onnxlint.model import dvc
+from onnxlint.model.sniff import DVC_SUFFIX
 
 _ENDING = r"(\.onnx)?\.inputs?(\..*)?\.np[yz]"
 
@@ -27,5 +27,5 @@ def samples_beside(model_path: str) -> list[str]:
     """With those that DVC has not fetched."""
     folder, model_name = os.path.split(model_path)
     listed = os.listdir(folder or os.curdir) if os.path.isdir(folder or os.curdir) else []
-    names = sorted({name.removesuffix(dvc.SUFFIX) for name in listed})
+    names = sorted({name.removesuffix(DVC_SUFFIX) for name in listed})
     return [os.path.join(folder, name) for name in names if is_sample_of(name, model_name)]

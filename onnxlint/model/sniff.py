@@ -4,7 +4,6 @@ import os
 import re
 from contextlib import suppress
 
-from onnxlint.model import dvc
 from onnxlint.model.errors import ModelError
 from onnxlint.model.links import is_annex_stub
 
@@ -22,6 +21,9 @@ _MAGIC = (
 )
 
 ANNEX_STUB = "a git-annex stub, not the content; run `git annex get`"
+DVC_SUFFIX = ".dvc"
+DVC_STUB = "tracked by DVC, and was not fetched; run `dvc pull`"
+_CONFLICT = rb"(?m)^<{7} .*\n(?:oid|size|version) "
 
 
 class PointerError(ModelError):
@@ -30,7 +32,7 @@ class PointerError(ModelError):
 
 def pointer_kind(head: bytes) -> str | None:
     head = head.removeprefix(_BOM)
-    if head.startswith(_LFS):
+    if head.startswith(_LFS) and not re.search(_CONFLICT, head):
         return (
             "a Git LFS pointer, not the content; run `git lfs pull`, "
             "or set `lfs: true` on actions/checkout in GitHub Actions"
@@ -47,7 +49,17 @@ def unfetched_as(path: str) -> str | None:
             return pointer_kind(file.read(HEAD_BYTES))
     if is_annex_stub(path):
         return ANNEX_STUB
-    return "tracked by DVC, and was not fetched; run `dvc pull`" if dvc.is_unfetched(path) else None
+    return DVC_STUB if is_unfetched_by_dvc(path) else None
+
+
+def is_unfetched_by_dvc(path: str) -> bool:
+    """Whether a file, or a folder above it, is missing beside its `.dvc` file."""
+    path = os.path.abspath(path)
+    while not os.path.lexists(path) and path != os.path.dirname(path):
+        if os.path.isfile(path + DVC_SUFFIX):
+            return True
+        path = os.path.dirname(path)
+    return False
 
 
 def is_tensor(head: bytes) -> bool:
@@ -59,6 +71,8 @@ def other_format(head: bytes) -> str | None:
     """Ask only about a file that failed to parse: some of these starts are valid protobuf."""
     if head.startswith(b"\x93NUMPY") or re.match(rb"(?s)PK\x03\x04.{26}[^/\0]*\.npy", head):
         return "is a NumPy file, not a model; give a sample to --inputs"
+    if re.search(_CONFLICT, head):
+        return "is a Git LFS pointer with a merge conflict; take one side with `git checkout --ours` or `--theirs`"
     for magic, description in _MAGIC:
         if head.startswith(magic):
             return description

@@ -4,17 +4,18 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from onnxlint.history.breaks import pairs
-from onnxlint.history.interface import Interface, InterfacePort, interface_of
-from onnxlint.history.previous import Previous, Status, short_label, size_of
-from onnxlint.report.overview import overview, size_text
-from onnxlint.report.summary import inputs_text
-from onnxlint.report.text import unicode
+from onnxlint.interface.breaks import pairs
+from onnxlint.interface.ports import Interface, InterfacePort, interface_of, labels_text
+from onnxlint.interface.versions import Previous, Status, short_label, size_of
+from onnxlint.report.overview import overview
+from onnxlint.report.text import percent, unicode
 from onnxlint.rules.lint import Lint
 from onnxlint.typecheck.checker import Typing
 
-_MOST_SAME, _MOST_CHANGED = 4, 12  # inputs or outputs that get a row; a decoder has dozens
+_MOST_ROWS = 12  # for inputs, or for outputs; a decoder has dozens
+_SAME_WITHIN = 1e-5  # float32 arithmetic in another order moves outputs this far
 _PRECISION = ("heavy ops", "quantised", "weights")  # the lines of the overview that are compared
+_KINDS = dict.fromkeys(_PRECISION, "precision") | {"opsets": "opset", "IR version": "IR version"}
 
 
 class Version(NamedTuple):
@@ -29,6 +30,7 @@ class Version(NamedTuple):
             "outputs": outputs,
             "opsets": {unicode(domain): version for domain, version in self.interface.opsets.items()},
             "ir_version": self.interface.ir_version,
+            "class_labels": [[unicode(x) if isinstance(x, str) else x for x in each] for each in self.interface.labels],
             "precision": {label.replace(" ", "_"): text for label, text in self.precision.items()},
             "size": self.size,
         }
@@ -38,7 +40,6 @@ class Row(NamedTuple):
     label: str
     before: str
     after: str
-    is_changed: bool
 
 
 class Movement(NamedTuple):
@@ -52,16 +53,12 @@ class Movement(NamedTuple):
     generated: bool = False
 
     @property
-    def sentence(self) -> str:
+    def gist(self) -> str:
         if self.error is None:
-            return f"Its outputs were not compared: {self.reason}."
-        inputs = inputs_text(self.inputs, generated=self.generated)
-        if not self.error:
-            return f"Its outputs are the same, on {inputs}."
+            return "outputs not compared"
         if math.isinf(self.error):
-            return f"Its output `{self.output}` has another shape, or new NaNs or infinities, on {inputs}."
-        share = f"{self.error:,.0%}" if self.error >= 0.1 else f"{100 * self.error:.2g}%"
-        return f"Its outputs have moved by {share} (`{self.output}`), on {inputs}."
+            return "outputs of another shape, or not finite"
+        return f"outputs moved {percent(self.error)}" if self.error >= _SAME_WITHIN else "same outputs"
 
 
 class Changes(NamedTuple):
@@ -94,24 +91,33 @@ class Changes(NamedTuple):
             return f"{renamed}was not compared with {self.label}: {self.reason}"
         return f"{renamed}{words[self.status]} {self.label}"
 
+    @property
+    def gist(self) -> str:
+        """A few words for the table of models."""
+        words = [f"was {self.former_path}"] if self.former_path else []
+        if self.status != "changed":
+            return ", ".join(words + [self.status.replace("-", " ")] * (self.status != "unchanged" or not words))
+        kinds = list(dict.fromkeys(_KINDS.get(row.label, "interface") for row in self.rows()))
+        words += [f"new {' and '.join(kinds)}"] if kinds else [] if self.drift else ["new weights, nodes or metadata"]
+        return ", ".join(words + ([self.drift.gist] if self.drift else []))
+
     def rows(self) -> list[Row]:
+        """The lines in which the two versions differ. Of a new model, those of its interface."""
         if self.after is None:
             return []
         old, new = self.before.interface if self.before else None, self.after.interface
-        rows = [
+        before, after = _facts(old) if old else {}, _facts(new)
+        if self.before:
+            before, after = before | self.before.precision, after | self.after.precision
+        return [
             *_parameter_rows("input", old.inputs if old else (), new.inputs),
             *_parameter_rows("output", old.outputs if old else (), new.outputs),
+            *(
+                Row(label, before.get(label, ""), text)
+                for label, text in after.items()
+                if before.get(label, "") != text
+            ),
         ]
-        before, after = _facts(self.before) if self.before else {}, _facts(self.after)
-        facts = (Row(label, before.get(label, ""), text, before.get(label) != text) for label, text in after.items())
-        return rows + [row for row in facts if row.before or row.after]
-
-    @property
-    def remarks(self) -> list[str]:
-        """The sentences under the rows."""
-        is_inside = self.status == "changed" and not any(row.is_changed for row in self.rows())
-        remarks = ["Only its weights, nodes or metadata differ."] if is_inside else []
-        return remarks + ([self.drift.sentence] if self.drift else [])
 
 
 def changes(previous: Previous, lint: Lint) -> Changes:
@@ -146,10 +152,10 @@ def _public(parameter: InterfacePort) -> dict[str, Any]:
     return parameter._asdict() | {"name": unicode(parameter.name), "shape": None if shape is None else list(shape)}
 
 
-def _facts(version: Version) -> dict[str, str]:
-    opsets = [f"{domain} {number}" for domain, number in version.interface.opsets.items()]
-    versions = {"opsets": ", ".join(opsets) or "none", "IR version": str(version.interface.ir_version)}
-    return versions | version.precision | {"size": size_text(version.size)}
+def _facts(interface: Interface) -> dict[str, str]:
+    opsets = ", ".join(f"{domain} {number}" for domain, number in interface.opsets.items()) or "none"
+    labels = labels_text(interface.labels, _MOST_ROWS)
+    return {"class labels": labels, "opsets": opsets, "IR version": str(interface.ir_version)}
 
 
 def _parameter_rows(side: str, old: Sequence[InterfacePort], new: Sequence[InterfacePort]) -> Iterator[Row]:
@@ -157,16 +163,11 @@ def _parameter_rows(side: str, old: Sequence[InterfacePort], new: Sequence[Inter
     kept = [pair.new for pair in paired if pair.old and pair.new]
     is_shifted = side == "output" and len(kept) == len(old) and kept != list(new[: len(kept)])
     if is_shifted or kept != [each for each in new if each in kept]:
-        yield Row(f"order of {side}s", _names(old), _names(new), True)
-    left = {False: _MOST_SAME, True: _MOST_CHANGED}
-    for before, after in paired:
-        left[before != after] -= 1
-        if left[before != after] >= 0:
-            yield Row(side, _declaration(before), _declaration(after), before != after)
-    for is_changed, count in left.items():
-        if count < 0:
-            text = f"{-count:,} more" + (", changed" if old and is_changed else "")
-            yield Row(f"{side}s", "" if is_changed else text, text, is_changed)
+        yield Row(f"order of {side}s", _names(old), _names(new))
+    changed = [Row(side, _declaration(before), _declaration(after)) for before, after in paired if before != after]
+    yield from changed[:_MOST_ROWS]
+    if rest := len(changed[_MOST_ROWS:]):
+        yield Row(f"{side}s", "", f"{rest:,} more" + (", changed" if old else ""))
 
 
 def _names(parameters: Sequence[InterfacePort]) -> str:

@@ -39,6 +39,8 @@ def describe(problem: Problem, typing: Typing, safety: Safety) -> Finding:
             context=context,
             cause=unicode(diagnostic.cause),
             cost=diagnostic.cost,
+            change=diagnostic.change and (unicode(diagnostic.change[0]), unicode(diagnostic.change[1])),
+            error=diagnostic.error,
         ),
     )
 

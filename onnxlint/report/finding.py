@@ -32,6 +32,8 @@ class Details(NamedTuple):
     context: FaultContext = FaultContext()  # for the baseline
     cause: str = ""  # see `Diagnostic`
     cost: int = 0
+    change: tuple[str, str] | None = None
+    error: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnxlint.model.dtypes import HALVES
-from onnxlint.report.text import unicode
+from onnxlint.report.text import percent, unicode
 
 if TYPE_CHECKING:
+    from onnxlint.evaluate.judge.verdict import Verdict
     from onnxlint.evaluate.result import Measurement, Quantization
     from onnxlint.ir.graph import Node
     from onnxlint.rules.lint import Lint
 
 MOST_POINTS = 1_200  # more would lie on top of each other
-_FOR_PEOPLE = ("points", "remarks")
+_FOR_PEOPLE = ("points", "remarks", "errors", "limit")
 
 
 class Point(NamedTuple):
@@ -42,6 +43,8 @@ class Measured(NamedTuple):
     also_run: tuple[str, ...] = ()
     quantization: dict[str, float | bool | None] | None = None  # of the model as it now is
     remarks: tuple[str, ...] = ()  # on the model as it now is
+    errors: tuple[float, ...] = ()  # the one that matters most, and after a fix that one again
+    limit: float | None = None  # its tolerance; None if it is past that, and put down to noise
 
     def public(self) -> dict[str, object]:
         return {key: value for key, value in self._asdict().items() if key not in _FOR_PEOPLE}
@@ -51,6 +54,8 @@ def measured(before: Lint, after: Lint | None, reference: str | bytes | None) ->
     if (measurement := before.measurement) is None or measurement.failure:
         return None
     again = after and after.measurement
+    shown = [_foremost(each) for each in (measurement, again) if each and not each.failure]
+    (last, tolerance), errors = shown[-1], tuple(verdict.error for verdict, _ in shown)
     return Measured(
         inputs=tuple(map(unicode, measurement.inputs)),
         generated=measurement.is_generated,
@@ -64,11 +69,20 @@ def measured(before: Lint, after: Lint | None, reference: str | bytes | None) ->
         error_before_excuses=(again or measurement).verdict.raw_error,
         completed=tuple(map(unicode, measurement.completed)),
         also_run=measurement.uses,
+        errors=errors,
+        limit=None if last.error > tolerance and not last.failed else tolerance,
         quantization=_quantization(again or measurement),
         remarks=tuple(
             map(unicode, (*_remarks(after if after and again else before), *_saturation_ended(measurement, again)))
         ),
     )
+
+
+def _foremost(measurement: Measurement) -> tuple[Verdict, float]:
+    """Of the verdicts on its 16 bits and on its quantisation, one that fails or else the worse, with its tolerance."""
+    found = measurement.quantization
+    verdicts = [(measurement.verdict, measurement.tolerance), *([(found.verdict, found.tolerance)] if found else [])]
+    return max(verdicts, key=lambda each: (each[0].failed, each[0].error))
 
 
 def _quantization(measurement: Measurement) -> dict[str, float | bool | None] | None:
@@ -85,15 +99,9 @@ def _quantization(measurement: Measurement) -> dict[str, float | bool | None] | 
     }
 
 
-def _quantization_remarks(found: Quantization, *, is_alone: bool) -> Iterator[str]:
-    if not is_alone:
-        yield f"that of quantisation is {found.verdict.error:.2g}, with a tolerance of {found.tolerance:g}"
-    if found.cosine is not None:
-        yield f"the cosine is {found.cosine:.4f}"
-    if found.top_choices is not None:
-        yield f"{found.top_choices:.0%} of the top choices are kept"
+def _quantization_remarks(found: Quantization) -> Iterator[str]:
     if found.saturated:
-        yield f"on x86 without VNNI the error is {found.saturated.error:.2g}"
+        yield f"on x86 without VNNI the error is {percent(found.saturated.error)}"
     if not found.judges_activations:
         yield "static quantisers went unjudged, as generated inputs do not fit their ranges; add a sample"
     if not found.judges_weights:
@@ -104,7 +112,7 @@ def _saturation_ended(before: Measurement, after: Measurement | None) -> Iterato
     """Such a fix leaves the error on other CPUs as it was, so the two figures alone would show no gain."""
     old, new = before.quantization, after and after.quantization
     if old and old.saturated and new and not new.saturated:
-        yield f"on x86 without VNNI it was {old.saturated.error:.2g}, and is now the same as elsewhere"
+        yield f"on x86 without VNNI the error was {percent(old.saturated.error)}, and is now the same as elsewhere"
 
 
 def _block_list(before: Lint, after: Lint | None) -> list[str]:
@@ -130,19 +138,19 @@ def _remarks(lint: Lint) -> Iterator[str]:
     assert measurement
     verdict = measurement.verdict
     if verdict.bad_slice:
-        yield f"in `{verdict.bad_slice.place}` it is {verdict.bad_slice.error:.2g}"
+        yield f"in `{verdict.bad_slice.place}` the error is {percent(verdict.bad_slice.error)}"
     if verdict.is_unaligned:
         yield f"`{verdict.output}` has another length or timing, and was compared without lining it up"
     if verdict.is_noise:
-        yield f"that is {verdict.excuses[-1]} on such inputs"
+        yield f"an error of {percent(verdict.error)} is {verdict.excuses[-1]} on such inputs"
     elif verdict.raw_error > measurement.tolerance and verdict.raw_error > verdict.error:
-        yield f"counting {' and '.join(verdict.excuses)}, it is {verdict.raw_error:.2g}"
+        yield f"counting {' and '.join(verdict.excuses)}, the error is {percent(verdict.raw_error)}"
     for name in (*verdict.unjudged, *(measurement.quantization.verdict.unjudged if measurement.quantization else ()))[
         :1
     ]:
         yield f"`{name}` changes its length or timing, and went unjudged; add a sample"
     if found := measurement.quantization:
-        yield from _quantization_remarks(found, is_alone=measurement.is_of_quantization)
+        yield from _quantization_remarks(found)
     if measurement.near_limit and not measurement.is_wrong:
         value = measurement.near_limit[0]
         limit = f"within a quarter of {lint.typing.types.actual(value)}'s limit"

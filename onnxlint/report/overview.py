@@ -9,17 +9,15 @@ from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, NAMES
 from onnxlint.ops import traits
 from onnxlint.report.quantization import schemes
-from onnxlint.report.results import Overview
-from onnxlint.report.text import plain, plural
+from onnxlint.report.text import plain, plural, size_text
 from onnxlint.typecheck.checker import Typing
 
 _MOST_NAMES = 3  # of the inputs or outputs of one type
 _LONGEST_NAME = 24
 _MOST_REGIONS = 5
-_UNITS = ((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"))
 
 
-def overview(typing: Typing, expected: str | None = None) -> Overview:
+def overview(typing: Typing, expected: str | None = None) -> tuple[tuple[str, str], ...]:
     """Unless a type is expected, a region is wide if other heavy ops compute in a narrower float."""
     program = typing.program
     precision = Precision(program, typing.facts)
@@ -55,10 +53,6 @@ def _weights(program: Program) -> str:
     for tensor in {id(tensor): tensor for tensor, _, _ in program.stored}.values():
         sizes[NAMES.get(tensor.data_type, "unknown")] += max(tensors.byte_size(tensor), 0)
     return ", ".join(f"{size_text(size)} of {type_}" for type_, size in sizes.most_common() if size) or "none"
-
-
-def size_text(size: int) -> str:
-    return next((f"{size / unit:,.1f} {name}" for unit, name in _UNITS if size >= unit), f"{size} B")
 
 
 def _wide_regions(precision: Precision, expected: str | None) -> Iterator[str]:

@@ -21,6 +21,7 @@ class Skip(Enum):
     NEEDS_SAMPLE = "{} not measured in full: generated inputs do not do; add a sample."
     NOT_RUN = "{} not run: no working input could be made up; add a sample."
     CANNOT_RUN = "{} not run: the `run` check in the JSON report says why."
+    NO_SOURCE = "{} not compared with the outputs of the source that the name suggests."
     HAS_ERRORS = "{} not measured: errors have to be repaired first."
     WAIVED = "{} past the tolerance, with the finding ignored or allowed."
     NOT_ASKED = "The numbers of {} with 16-bit arithmetic were not checked; `--measure` does that."
@@ -61,6 +62,8 @@ class FileReport(NamedTuple):
     diff: str = ""
     overview: Overview = ()  # of the model as it now is, if one was asked for
     changes: Changes | None = None  # with `--against`
+    source: str | None = None  # the model that it is a variant of, or was
+    size: int | None = None  # with its data files; only with `--measure` or `--against`
 
     @property
     def remaining(self) -> list[Finding]:
@@ -82,10 +85,13 @@ class Report(NamedTuple):
     ignored: Ignored = Ignored()
     diff_omits_unsafe: bool = False
     deleted: tuple[str, ...] = ()  # the models that the searched folders have lost since `--against`
+    is_of_change: bool = False  # only the models that a change affects were checked
+    accept_command: str | None = None  # for the warnings of a review
 
-    def news(self) -> list[tuple[FileReport, Changes]]:
-        """The models of which `--against` has something to say."""
-        return [(file, file.changes) for file in self.files if file.changes and file.changes.is_news]
+    @property
+    def shows_only_failures(self) -> bool:
+        """Whoever is stopped by a hook wants to know why, and nothing else."""
+        return self.committing and any(file.error or file.remaining for file in self.files)
 
     def remaining(self) -> list[tuple[FileReport, Finding]]:
         return [(file, finding) for file in self.files for finding in file.remaining]

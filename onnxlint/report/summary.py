@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from onnxlint.report.results import FileReport, Report, Skip
-from onnxlint.report.text import plain, plural
+from onnxlint.report.text import plain, plural, some
 
 if TYPE_CHECKING:
     from onnxlint.report.finding import Finding
 
-_MOST_SAMPLES = 3  # named in a line
 _COMPARISONS = frozenset({"outputs", "region-outputs", "measured"})  # the checks that look at numbers
 
 
@@ -49,35 +49,6 @@ def verification(file: FileReport) -> list[str]:
     ]
 
 
-def measurement(file: FileReport) -> str | None:
-    """What was run, and with which result."""
-    if (measured := file.measured) is None:
-        return None
-    inputs = inputs_text(measured.inputs, generated=measured.generated)
-    if measured.completed:
-        inputs += f" (with {_some(measured.completed)} generated to fit)"
-    inputs += "".join(f", {use}" for use in measured.also_run)
-    against = f" against {measured.reference}" if measured.reference else ""
-    if file.conversion and measured.reference == file.path:
-        against = f", in {file.conversion.type} against its source"
-    after = "" if measured.error_after is None else f" before the fix and {_error(measured.error_after)} after"
-    figures = f"{_error(measured.error_before)}{after}; tolerance {measured.tolerance:g}"
-    return "; ".join((f"on {inputs}{against}: the error is {figures}", *measured.remarks))
-
-
-def inputs_text(inputs: tuple[str, ...], *, generated: bool) -> str:
-    return f"generated inputs ({_some(inputs) or 'it takes none'})" if generated else _some(inputs)
-
-
-def _some(names: tuple[str, ...]) -> str:
-    rest = len(names) - _MOST_SAMPLES
-    return ", ".join(names[:_MOST_SAMPLES]) + (f" and {rest:,} more" if rest > 0 else "")
-
-
-def _error(error: float) -> str:
-    return "infinite" if error == float("inf") else f"{error:.3g}" if error >= 0.01 else f"{error:.2g}"
-
-
 def summary(report: Report, escape: Callable[[str], str] = str) -> list[str]:
     """`escape` is for the parts that are not onnxlint's own words: the names of a revision and of deleted models."""
     files, left = report.files, [finding for _, finding in report.remaining()]
@@ -98,6 +69,8 @@ def summary(report: Report, escape: Callable[[str], str] = str) -> list[str]:
         lines = [f"Fixed {plural(fixed, 'finding')} in {changed}; {counts or 'none'} left."]
     elif improved := sum(file.changed and bool(file.remaining) for file in files):
         lines = [f"Improved {plural(improved, 'model')}; {counts} left."]
+    elif not files and report.is_of_change:
+        lines = ["The change leaves no model to check."]
     elif not files:
         lines = ["No model was checked." if report.ignored.models else "No ONNX models found."]
     elif checked:
@@ -107,7 +80,7 @@ def summary(report: Report, escape: Callable[[str], str] = str) -> list[str]:
         lines = []
     lines += map(escape, _comparison(files))
     if report.deleted:
-        lines.append(escape(plain(f"{plural(len(report.deleted), 'model')} deleted: {_some(report.deleted)}.")))
+        lines.append(escape(plain(f"{plural(len(report.deleted), 'model')} deleted: {some(report.deleted)}.")))
     lines += _offers(report, after_fix=bool(fixed))
     hidden = sum(finding.fix == "unsafe" for finding in left) if report.diff_omits_unsafe else 0
     at_least = "" if report.ignored.is_exact else "At least "
@@ -162,6 +135,13 @@ def _offers(report: Report, *, after_fix: bool) -> list[str]:
         flags = f"{'--measure ' * needs_run}--fix --unsafe-fixes"
         offers.append(f"`{flags}` repairs {fixes['unsafe']:,}{' more' if offers or after_fix else ''}")
     return [f"{'; '.join(offers)}."] if offers else []
+
+
+def how_to_accept(report: Report) -> list[str]:
+    """A sentence and the command, which stays on one line however long it is; or nothing."""
+    if report.accept_command is None:
+        return []
+    return ["If that is meant, accept it, and commit the baseline too:", plain(report.accept_command, sys.maxsize)]
 
 
 def statistics(report: Report) -> list[str]:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from onnxlint.report.results import FileReport, Overview, Report
-from onnxlint.report.summary import measurement, summary, verification
+from onnxlint.report.summary import how_to_accept, summary, verification
 from onnxlint.report.text import plain
 
 if TYPE_CHECKING:
     from onnxlint.report.finding import Finding
 
+COLUMNS = 120
 _STYLES = {
     "error": "1;31",
     "warning": "1;33",
@@ -35,18 +36,59 @@ def tag(report: Report, finding: Finding) -> str:
     return paint(report, level, f"{level}[{finding.rule}]")
 
 
-def render_files(
-    report: Report, show: Callable[[Report, FileReport, list[Finding]], Iterable[str]], start: Iterable[str]
-) -> str:
-    lines = [] if report.quiet else list(start)
+def render_files(report: Report, findings: Iterable[str], *, with_changes: bool) -> str:
+    """The findings come first, then the table of models, what has changed, and the summary."""
+    lines = list(findings)
     for file in report.files:
-        if findings := file.remaining if report.quiet else list(file.findings):
-            lines += show(report, file, findings)
         lines += overview_lines(file)
         lines += _about_file(report, file)
     if not report.quiet:
-        lines += summary(report)
+        lines += table_lines(report, with_changes=with_changes)
+        lines += _before_and_after(report) if with_changes and not report.shows_only_failures else ()
+        lines += closing_lines(report)
     return "".join(f"{line}\n" for line in lines)
+
+
+def closing_lines(report: Report) -> list[str]:
+    sentence_and_command = how_to_accept(report)
+    return [*summary(report), *sentence_and_command[:1], *(f"  {command}" for command in sentence_and_command[1:])]
+
+
+def table_lines(report: Report, *, with_changes: bool = True) -> list[str]:
+    """The table of models with its notes; nothing for a plain check."""
+    if not any(file.measured or file.changes or file.source for file in report.files):
+        return []
+    from onnxlint.report import table
+
+    files = [file for file in report.files if table.has_row(file) or (file.changes and file.remaining)]
+    if report.shows_only_failures:
+        files = list(filter(table.has_failed, files))
+    notes = [] if report.shows_only_failures else [plain(note) for note in table.notes(files)]
+    if not files or not (with_changes or any(file.measured for file in files)):
+        return notes
+    for is_brief in (False, True):
+        headings, rows = table.table(files, is_brief=is_brief)
+        heading, *lines = table.aligned(table.Table(headings, [list(map(plain, row)) for row in rows]))
+        if max(map(len, lines)) <= COLUMNS:
+            break
+    return [paint(report, "bold", heading), *lines, *notes, ""]
+
+
+def _before_and_after(report: Report) -> Iterator[str]:
+    """As a diff."""
+    if not any(file.changes for file in report.files):
+        return
+    from onnxlint.report.families import comparisons
+
+    for title, rows, _ in comparisons(report.files):
+        yield paint(report, "bold", plain(title))
+        width = max(len(row.label) for row in rows)
+        for label, before, after in rows:
+            sides = (("before", "-", before), ("after", "+", after))
+            yield from (
+                paint(report, style, f"  {sign} {label:{width}}  {plain(text)}") for style, sign, text in sides if text
+            )
+        yield ""
 
 
 def overview_lines(file: FileReport) -> list[str]:
@@ -64,8 +106,6 @@ def _about_file(report: Report, file: FileReport) -> Iterator[str]:
         yield f"{paint(report, 'error', 'error')}: {path}: {plain(file.error)}"
     if file.skipped and not report.quiet:
         yield f"skipped: {path}: {plain(file.skipped)}"
-    if (line := measurement(file)) and not report.quiet:
-        yield f"{paint(report, 'bold', 'measured')} {path} {plain(line)}"
     if file.conversion and (file.conversion.failure or not report.quiet):
         headline, *details = file.conversion.lines()
         yield from (f"{path} {plain(headline)}", *(f"  {plain(line)}" for line in details))

@@ -1,8 +1,12 @@
-"""Make text from a model inert: a name must never steer a terminal, a CI runner or a page."""
+"""Word figures and lists, and make text from a model inert: no name may steer a terminal, a CI runner or a page."""
 
+import math
 import re
+from collections.abc import Sequence
 
 _LONGEST = 2000
+_UNITS = ((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"))
+_LEAST_SHARE = 1e-4
 
 
 def unicode(text: str) -> str:
@@ -26,3 +30,25 @@ def plain(text: str, most: int = _LONGEST) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def inputs_text(inputs: Sequence[str], *, generated: bool) -> str:
+    return f"generated inputs ({some(inputs) or 'it takes none'})" if generated else some(inputs)
+
+
+def percent(share: float) -> str:
+    """An error as people read it, never with an exponent."""
+    if not math.isfinite(share):
+        return "infinite"
+    if 0 < share < _LEAST_SHARE:
+        return f"<{_LEAST_SHARE:.2%}"
+    return f"{share:,.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
+
+
+def size_text(size: int) -> str:
+    return next((f"{size / unit:,.1f} {name}" for unit, name in _UNITS if size >= unit), f"{size} B")

@@ -1,6 +1,6 @@
 """What a rule is given, and what it returns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -12,12 +12,12 @@ from onnxlint.typecheck.conflicts import Conflict, Kind
 
 if TYPE_CHECKING:  # a plain check imports nothing of the runtime
     from onnxlint.evaluate.last_version import Drift
+    from onnxlint.evaluate.mismatch import Staleness
     from onnxlint.evaluate.reference import Reference
     from onnxlint.evaluate.request import Request
     from onnxlint.evaluate.result import Measurement
     from onnxlint.facts.parameters import Parameters
-    from onnxlint.history.previous import Previous
-    from onnxlint.history.staleness import SourceChange
+    from onnxlint.interface.versions import LostSource, Previous, Source
     from onnxlint.precision.rewrites import Rewrite
     from onnxlint.runtime.checks import Refusal
     from onnxlint.targets.placement import Placement
@@ -55,11 +55,16 @@ class Diagnostic(NamedTuple):
     blocks_fixes: bool = False  # the graph is too broken to edit
     cause: str = ""  # a headline that names no place; a rule's findings with the same one are shown once
     cost: int = 0  # causes that cost more, in the sum of their findings, are shown first
+    change: tuple[str, str] | None = None  # from what to what; a baseline hides only that one change
+    error: float | None = None  # its size; a baseline hides it only at about that size
+    former_keys: Sequence[tuple[str, str]] = ()  # the origins and aspects under which an earlier release reported it
 
 
 class RuleOptions(NamedTuple):
     skip_pointers: bool = False
-    committing: bool = False  # running as a pre-commit hook
+    untracked: Container[str] = ()  # in a hook, the files that the commit would leave behind
+    program: str = "onnxlint"  # how an advised command starts
+    config_glob: str | None = None  # what an advised `allow` entry calls the model
     measure: "Request | None" = None
     custom_ops: tuple[str, ...] = ()  # the libraries that ONNX Runtime is given
     targets: tuple[str, ...] = ()  # the runtimes, without their versions
@@ -81,7 +86,9 @@ class Evidence(NamedTuple):
     refusal: "Refusal | None" = None  # why ONNX Runtime does not load it
     measurement: "Measurement | None" = None
     drift: "Drift | None" = None  # of its outputs, since that version
-    source_change: "SourceChange | None" = None  # of the reference's interface, since `--against`
+    source: "Source | None" = None  # the file that it is a variant of
+    staleness: "Staleness | None" = None  # what shows that it was made from another version of that
+    lost_source: "LostSource | None" = None  # since `--against`
 
 
 class Context:

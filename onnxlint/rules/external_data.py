@@ -13,7 +13,7 @@ file's place, a runtime may even load the model and compute with garbage.
 from collections.abc import Iterator
 
 from onnxlint.ir.graph import Node, Program, Value
-from onnxlint.model import external, git, tensors
+from onnxlint.model import external, tensors
 from onnxlint.model.proto import GraphProto, TensorProto, text
 from onnxlint.model.walk import tensors_outside_graph
 from onnxlint.rules.base import Context, Diagnostic
@@ -33,7 +33,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
             problem = problem or f"is too short: it has {file.size:,} bytes, and `{name}` ends at {end:,}"
         first_sight = reference.location not in judged
         judged.add(reference.location)
-        if not problem and first_sight and context.options.committing and git.is_left_out(file.path):
+        if not problem and first_sight and file.path in context.options.untracked:
             problem = "is neither tracked nor ignored, so the commit would leave it behind; run `git add` on it"
         if problem:
             message = f"the data file `{reference.location}` {problem}"

@@ -1,9 +1,9 @@
 """The inputs or outputs have changed, so that a caller of the last version would break.
 
 It fires if an input or output is gone, renamed, retyped, reordered or of another rank; if a new input has no
-default; if an input's open axis is now fixed; or if a fixed size differs. An opened or renamed axis, and an output
-that is added at the end, are no finding. It also fires on a variant that has not followed such a change to its
-reference, or lacks the reference's new output.
+default; if an input's open axis is now fixed; if a fixed size differs; or if the class labels of an `ai.onnx.ml` op
+do. An opened or renamed axis, and an output that is added at the end, are no finding. With `--measure`, it also
+fires on a variant that differs from its source in one of those ways, the widths of floats aside.
 
 **Why:** an exporter takes names, types and shapes from the example that it traced, so they change unnoticed, and
 the diff of a binary does not show it.
@@ -11,37 +11,66 @@ the diff of a binary does not show it.
 **Fix:** none. Export it as before, or [accept the change](review.md#accept-a-change).
 """
 
+import json
+import re
 from collections.abc import Iterator
 
-from onnxlint.history.breaks import Break, breaks
-from onnxlint.history.interface import interface_of
-from onnxlint.history.staleness import not_followed
-from onnxlint.rules.accepting import how_to_accept
+from onnxlint.interface.breaks import Break, breaks
+from onnxlint.interface.ports import Interface, interface_of, with_any_float
 from onnxlint.rules.base import Context, Diagnostic
+
+OF_SOURCE = "reference."  # starts the origin of a difference from the source, which the source's own `allow` lacks
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    if (previous := context.evidence.previous) and previous.interface:
+    previous, source = context.evidence.previous, context.evidence.source
+    if previous and previous.interface:
         for change in breaks(previous.interface, interface_of(context.typing)):
-            yield _diagnose(context, change, _words(change), f"callers of {previous.place} would break")
-    if source := context.evidence.source_change:
-        for change in not_followed(interface_of(context.typing), source):
-            message = f"it has not followed its reference, where {_words(change)}"
-            # With an origin of its own, the `allow` entry that accepts the source's change does not hide this.
-            yield _diagnose(context, change, message, f"it is stale; make it from {source.path} again", "reference.")
+            yield Diagnostic(
+                change.words,
+                context.program.main,
+                subject=_subject(change),
+                aspect=_aspect(change),
+                notes=(f"callers of {previous.place} would break",),
+                change=change.states,
+            )
+    if source and source.typing and source.binds_interface:
+        own, theirs = (with_any_float(interface_of(typing)) for typing in (context.typing, source.typing))
+        yield from _against_source(context, source.path, own, theirs)
 
 
-def _words(change: Break) -> str:
-    side, name, what, _ = change
-    return f"the {side}s {what}" if name is None else f"the {side} `{name}` {what}"
+def _against_source(context: Context, path: str, own: Interface, theirs: Interface) -> Iterator[Diagnostic]:
+    # A converter folds the defaults of inputs into the weights.
+    names = {each.name for each in own.inputs}
+    theirs = theirs._replace(inputs=tuple(e for e in theirs.inputs if e.name in names or not e.has_default))
+    for change in breaks(theirs, own):
+        # A renamed input or output goes by the variant's name for it.
+        subject = OF_SOURCE + (change.outcome if change.what.startswith("is renamed") else _subject(change))
+        # Earlier releases told it as the source's change, which the variant had not followed.
+        aspects = ("output added", *map(_aspect, breaks(own, theirs)))
+        yield Diagnostic(
+            f"it cannot serve the callers of its source: compared with {path}, {change.words}",
+            context.program.main,
+            subject=subject,
+            aspect=f"from {_aspect(change)}",
+            notes=("make it from the source again", *_how_to_allow(context, subject)),
+            former_keys=[(subject, aspect) for aspect in aspects],
+        )
 
 
-def _diagnose(context: Context, change: Break, message: str, note: str, prefix: str = "") -> Diagnostic:
-    subject = prefix + (f"{change.side}s" if change.name is None else change.name)
-    return Diagnostic(
-        message,
-        context.program.main,
-        subject=subject,
-        aspect=f"{change.side} {change.outcome}",
-        notes=(note, how_to_accept(context, "interface-changed", subject)),
-    )
+def _subject(change: Break) -> str:
+    return change.noun or (f"{change.side}s" if change.name is None else change.name)
+
+
+def _aspect(change: Break) -> str:
+    return f"{change.side} {change.outcome}"
+
+
+def _how_to_allow(context: Context, origin: str) -> Iterator[str]:
+    if path := context.options.config_glob:
+        entry = f"{{rule: interface-changed, path: {_as_yaml(path)}, origin: {_as_yaml(origin)}}}"
+        yield f"if the two are always to differ, add `{entry}` to the config's `allow` list"
+
+
+def _as_yaml(text: str) -> str:
+    return text if re.fullmatch(r"[\w/][\w./-]*", text) else json.dumps(text, ensure_ascii=False)

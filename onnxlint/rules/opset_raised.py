@@ -10,26 +10,31 @@ Domains that are imported and not used do not count, nor do the model's own func
 
 from collections.abc import Iterator
 
-from onnxlint.history.interface import STANDARD, Interface, interface_of
-from onnxlint.rules.accepting import how_to_accept
+from onnxlint.interface.ports import STANDARD, Interface, interface_of
 from onnxlint.rules.base import Context, Diagnostic
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
     if (previous := context.evidence.previous) is None or previous.interface is None:
         return
-    for subject, version, message in _rises(previous.interface, interface_of(context.typing)):
-        why = f"a runtime that loads {previous.place} may refuse this one"
-        notes = (why, how_to_accept(context, "opset-raised", subject))
-        yield Diagnostic(message, context.program.main, subject=subject, aspect=str(version), notes=notes)
+    for subject, before, version, message in _rises(previous.interface, interface_of(context.typing)):
+        yield Diagnostic(
+            message,
+            context.program.main,
+            subject=subject,
+            aspect=str(version),
+            notes=(f"a runtime that loads {previous.place} may refuse this one",),
+            change=(f"{subject} {before}" if before else f"no {subject}", f"{subject} {version}"),
+        )
 
 
-def _rises(old: Interface, new: Interface) -> Iterator[tuple[str, int, str]]:
+def _rises(old: Interface, new: Interface) -> Iterator[tuple[str, int | None, int, str]]:
+    """Each domain that has risen, or the IR version: its name, its old and its new version, and the words for that."""
     for domain, version in new.opsets.items():
         if domain not in old.opsets and domain != STANDARD:
-            yield domain, version, f"the model now needs the domain `{domain}`, at version {version}"
+            yield domain, None, version, f"the model now needs the domain `{domain}`, at version {version}"
         elif version > (before := old.opsets.get(domain, version)):
             opset = "the opset" if domain == STANDARD else f"the opset of `{domain}`"
-            yield domain, version, f"{opset} has gone from {before} to {version}"
-    if new.ir_version > old.ir_version:
-        yield "ir_version", new.ir_version, f"the IR version has gone from {old.ir_version} to {new.ir_version}"
+            yield domain, before, version, f"{opset} has gone from {before} to {version}"
+    if (now := new.ir_version) > (was := old.ir_version):
+        yield "ir_version", was, now, f"the IR version has gone from {was} to {now}"

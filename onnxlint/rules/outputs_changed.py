@@ -10,7 +10,7 @@ figure. Select this rule where a change should keep them, as a new exporter or a
 
 from collections.abc import Iterator
 
-from onnxlint.rules.accepting import how_to_accept
+from onnxlint.interface.versions import digest_of
 from onnxlint.rules.base import Context, Diagnostic
 
 
@@ -18,10 +18,10 @@ def check(context: Context) -> Iterator[Diagnostic]:
     from onnxlint.rules.measured import effect_words
 
     previous, drift = context.evidence.previous, context.evidence.drift
-    if previous and drift and drift.verdict.failed:
+    if previous and previous.typing and drift and drift.verdict.failed:
         yield Diagnostic(
             f"against {previous.place}, {effect_words(drift.verdict)}; the tolerance is {drift.tolerance:g}",
             context.program.main,
             subject=drift.verdict.output,
-            notes=(how_to_accept(context, "outputs-changed"),),
+            change=(digest_of(previous.typing.program.model), digest_of(context.program.model)),
         )

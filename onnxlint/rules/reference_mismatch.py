@@ -1,8 +1,9 @@
 """The outputs differ from the reference's, and rounding is not the cause.
 
 It needs a reference, and says where the two models first part, and whether their weights differ. Weights that are
-much like the reference's, but no rounding of them, are a mismatch whatever the tolerance. So are those of GPTQ or of
-quantisation-aware training, which move weights on purpose: allow the rule for such a model.
+much like the reference's, but no rounding of them, are a mismatch whatever the tolerance. With `--against`, so is a
+variant that stayed as it was while its source's outputs moved away from it. GPTQ and quantisation-aware training move
+weights on purpose: [accept](review.md#accept-a-change) the finding for such a model.
 
 **Why:** a variant that was made from the wrong checkpoint, or was not made again when its source changed, loads
 and runs like any other.
@@ -16,36 +17,80 @@ g (float[8] x) => (float[8] y) <float gain = {2}> { y = Mul(x, gain) }
 **Fix:** none. Convert or quantise the reference again. If the two are not meant to agree, name another reference.
 """
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.facts.idioms.quantizers import is_quantized
+from onnxlint.ir.graph import Value
+from onnxlint.model.dtypes import HALVES
 from onnxlint.rules.base import Context, Diagnostic
 
 if TYPE_CHECKING:
     from onnxlint.evaluate.result import Mismatch
 
+_OTHER_WEIGHTS = "it was made from other weights than its reference has"
+_LARGEST_ERROR = 1e9  # stands for infinity, which JSON lacks
+
 
 def check(context: Context) -> Iterator[Diagnostic]:
+    measurement, staleness = context.measurement, context.evidence.staleness
+    mismatch, move = measurement and measurement.mismatch, staleness and staleness.move
+    diagnostic = Diagnostic("", context.program.main, no_fix=_how_to_remake(context))
+    if measurement and mismatch:
+        diagnostic = diagnostic._replace(
+            message=_mismatch_words(mismatch),
+            subject=measurement.verdict.output,
+            error=min(mismatch.gap.error, _LARGEST_ERROR),
+        )
+        if mismatch.is_swapped:
+            swapped = "it is the reference that computes in 16 bits, so the two may be swapped"
+            diagnostic = diagnostic._replace(no_fix=swapped)
+    elif staleness and staleness.other_weights:
+        message = f"{_OTHER_WEIGHTS}; {_weights(staleness.other_weights, staleness.compared)}"
+        diagnostic = diagnostic._replace(message=message, error=len(staleness.other_weights) / staleness.compared)
+    if move:
+        moved = f"have moved by {move.error:,.1%}" if move.error < _LARGEST_ERROR else "have another shape"
+        lead = f"it stayed as it was, while the outputs of its source {moved}"
+        notes = (diagnostic.message,) if diagnostic.message else ()
+        diagnostic = diagnostic._replace(message=lead, notes=notes, change=move.digests)
+    if diagnostic.message:
+        yield diagnostic
+
+
+def _mismatch_words(mismatch: "Mismatch") -> str:
     from onnxlint.rules.measured import effect_words
 
-    if context.measurement is None or (mismatch := context.measurement.mismatch) is None:
-        return
-    no_fix = "make this model from the reference again, or name the model that it was made from"
-    if mismatch.is_swapped:
-        no_fix = "it is the reference that computes in 16 bits, so the two may be swapped"
-    message = "it was made from other weights than its reference has"
+    message = _OTHER_WEIGHTS
     if mismatch.gap.failed:
         message = f"against the reference, {effect_words(mismatch.gap)}"
         message += "" if mismatch.is_swapped else " even in exact arithmetic"
     if mismatch.first:
         message += f"; the two first part at `{mismatch.first.name}`"
-    subject = context.measurement.verdict.output
-    yield Diagnostic(f"{message}; {_weights(mismatch)}", context.program.main, subject=subject, no_fix=no_fix)
+    return f"{message}; {_weights(mismatch.other_weights, mismatch.compared)}"
 
 
-def _weights(mismatch: "Mismatch") -> str:
-    if not mismatch.other_weights:
+def _weights(others: Sequence[Value], compared: int) -> str:
+    if not others:
         same = "the weights are the same wherever their shapes are"
-        return same if mismatch.compared else "there are no weights of one shape to compare"
-    first, count = mismatch.other_weights[0].name, len(mismatch.other_weights)
-    return f"the weights differ in {count:,} of {mismatch.compared:,} tensors, such as `{first}`"
+        return same if compared else "there are no weights of one shape to compare"
+    return f"the weights differ in {len(others):,} of {compared:,} tensors, such as `{others[0].name}`"
+
+
+def _how_to_remake(context: Context) -> str:
+    """For a 16-bit model that is not quantised, that is a command."""
+    source, program = context.evidence.source, context.program
+    if source is None:
+        return "make this model from the reference again, or name the model that it was made from"
+    if program.model.path is None or is_quantized(program) or not computes_in_16_bits(program, context.types):
+        return f"make it from {source.path} again"
+    half = "bfloat16" if "bfloat16" in context.types.table.values() else "float16"
+    has_half_ports = any(
+        context.types.actual(value) in HALVES
+        for value in (*program.main.inputs, *program.main.exit.inputs)
+        if not value.stored_type
+    )
+    variant, original = (f"./{path}" if path.startswith("-") else path for path in (program.model.path, source.path))
+    flags = ["--convert", half, *["--convert-io"] * has_half_ports, "--fix-to", variant, original]
+    return f"make it again, as with `{context.options.program} {shlex.join(flags)}`"

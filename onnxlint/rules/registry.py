@@ -13,7 +13,7 @@ EXPECT, TARGET, AGAINST = "with --expect", "with --target", "with --against"
 DRIFT = "opt-in, with --against and --measure"
 _CHECKS = {RUNTIME: "load", MEASURE: "rounding", EXPECT: "precision", TARGET: "target"}
 _CHECKS |= dict.fromkeys((AGAINST, DRIFT), "last-version")
-_OWN_CHECKS = {"reference-mismatch": "reference", "not-measured": ""}
+_OWN_CHECKS = {"reference-mismatch": "reference", "orphaned-variant": "reference", "not-measured": ""}
 Applies = Callable[[Context], bool]
 
 
@@ -95,6 +95,7 @@ RULES = dict(
         _rule("not-measured", "warning", MEASURE),
         _rule("interface-changed", "warning", AGAINST),
         _rule("opset-raised", "warning", AGAINST),
+        _rule("orphaned-variant", "warning", AGAINST),
         _rule("outputs-changed", "warning", DRIFT),
         _rule("float16-hazard", "warning", OPT_IN),
         _rule("int8-saturation", "warning", OPT_IN),

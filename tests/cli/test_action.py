@@ -14,10 +14,10 @@ import pytest
 import yaml
 from filelock import FileLock
 
-from tests.history.support import BREAKING, OLD
 from tests.measure.models import LARGE, NORM
 from tests.model.support import linux_only
 from tests.programs import call, commit, git, program, use_lfs
+from tests.repository.support import BREAKING, OLD
 from tests.samples import POINTER, UPCAST, hostile, write_text
 from tests.support import CLEAN, FAULTY, ROOT, write
 

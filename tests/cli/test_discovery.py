@@ -83,7 +83,7 @@ class TestGitIgnore:
         assert "\n1 model skipped" in onnxlint_cli(".", "sub", "build", "x.tmp.onnx").out
 
     def test_a_large_ignored_folder_is_not_walked_to_its_end(self, monkeypatch):
-        monkeypatch.setattr("onnxlint.cli.search._MOST_IGNORED_NAMES", 2)
+        monkeypatch.setattr("onnxlint.repository.search._MOST_IGNORED_NAMES", 2)
         assert "At least 3 models skipped" in onnxlint_cli().out
 
     def test_only_ignored_models_are_not_said_to_be_none(self):

@@ -3,7 +3,7 @@
 import pytest
 
 from onnxlint.report.formats import FORMATS
-from tests.history.support import BREAKING, OLD, RETRAINED
+from tests.repository.support import BREAKING, OLD, RETRAINED
 from tests.samples import HOSTILE_NAMES, layers
 from tests.support import model, onnxlint_cli, onnxlint_json, write
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from onnxlint.report.results import FileReport, Report
@@ -15,12 +14,9 @@ if TYPE_CHECKING:
 
 
 def render(report: Report) -> str:
-    skipped = ((file, changes) for file, changes in report.news() if changes.reason)
-    return render_files(report, _findings, (plain(f"{file.path} {changes.headline}") for file, changes in skipped))
-
-
-def _findings(report: Report, file: FileReport, findings: list[Finding]) -> Iterator[str]:
-    return (_line(report, file, finding) for finding in findings)
+    shown = ((file, finding) for file in report.files for finding in file.findings)
+    lines = (_line(report, file, finding) for file, finding in shown if not (finding.fixed and report.quiet))
+    return render_files(report, lines, with_changes=False)
 
 
 def _line(report: Report, file: FileReport, finding: Finding) -> str:

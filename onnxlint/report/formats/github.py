@@ -1,25 +1,31 @@
 """GitHub Actions workflow commands, which become annotations."""
 
+from onnxlint.report.families import causes
 from onnxlint.report.repository import repository_path
 from onnxlint.report.results import Report
-from onnxlint.report.summary import measurement, sentence, summary
+from onnxlint.report.summary import sentence
+from onnxlint.report.terminal import closing_lines, table_lines
 from onnxlint.report.text import plain
 
 
 def render(report: Report) -> str:
+    # The log shows only the message, so each repeats the path.
     lines = []
     for file in report.files:
-        # The log shows only the message, so it repeats the path.
         if file.error:
             lines.append(annotation("error", f"{file.path}: {file.error}", file.path))
         if file.skipped:
             lines.append(annotation("notice", f"{file.path} was skipped: it {file.skipped}", file.path))
         if file.changes and file.changes.reason:
             lines.append(annotation("notice", f"{file.path} {file.changes.headline}", file.path))
-        lines += [annotation(f.severity, sentence(file, f), file.path, f"onnxlint ({f.rule})") for f in file.remaining]
-        if (line := measurement(file)) and not report.quiet:
-            lines.append(plain(f"measured {file.path} {line}"))
-    return "".join(f"{line}\n" for line in (*lines, *([] if report.quiet else summary(report))))
+    for cause in causes(report.files):
+        likewise = "".join(f"; {label}: {text}" for label, text in cause.likewise())
+        for finding in (finding for finding in cause.group.findings if not finding.fixed):
+            message, title = sentence(cause.file, finding) + likewise, f"onnxlint ({finding.rule})"
+            lines.append(annotation(finding.severity, message, cause.file.path, title))
+    if not report.quiet:
+        lines += table_lines(report._replace(color=False)) + closing_lines(report)
+    return "".join(f"{line}\n" for line in lines)
 
 
 def annotation(level: str, message: str, path: str | None = None, title: str = "onnxlint") -> str:

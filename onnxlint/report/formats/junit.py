@@ -3,7 +3,8 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.summary import measurement, sentence
+from onnxlint.report.summary import sentence
+from onnxlint.report.table import as_sentence
 from onnxlint.report.text import plain
 
 
@@ -27,8 +28,8 @@ def _suite(file: FileReport) -> Element:
         case = SubElement(suite, "testcase", classname=path, name="onnxlint")
         if why := file.error or file.skipped:
             SubElement(case, "error" if file.error else "skipped", message=plain(why))
-    if line := measurement(file):
-        SubElement(suite, "system-out").text = plain(f"measured {line}")
+    if line := as_sentence(file):
+        SubElement(suite, "system-out").text = plain(f"measured: {line}")
     _count(suite)
     return suite
 

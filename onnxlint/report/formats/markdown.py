@@ -1,19 +1,16 @@
-"""Markdown: each model's precision, a table of every cause, then the first ones in detail with a Mermaid picture."""
+"""Markdown: a table of every cause, one of the models, what has changed, and the first causes with a picture."""
 
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
 
+from onnxlint.report import table
 from onnxlint.report.chain import short_names
+from onnxlint.report.families import Cause, Comparison, causes, comparisons
 from onnxlint.report.finding import Finding
-from onnxlint.report.groups import FindingGroup, grouped
 from onnxlint.report.mermaid import mermaid
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.summary import measurement, summary, verification
+from onnxlint.report.summary import how_to_accept, summary, verification
 from onnxlint.report.text import plain
-
-if TYPE_CHECKING:
-    from onnxlint.report.changes import Changes, Row
 
 _OVERVIEW_COLUMNS = ("inputs", "outputs", "heavy ops", "weights", "Casts", "wide")
 _MOST_PICTURES = 25  # a page with many more is slow to draw
@@ -22,36 +19,36 @@ _ACTIVE = re.compile(r"[^\w ,.;'=/():-]|(?<![^\W_])_|_(?![^\W_])|:(?! )|(?<=www)
 
 
 def render(report: Report) -> str:
-    lines = ["## onnxlint", "", " ".join(summary(report, _escape)), ""]
-    for file, changes in report.news():
-        lines += _before_and_after(file, changes)
-    groups = [(file, group) for file in report.files for group in grouped(file.findings)]
-    if report.news():  # a reviewer wants to know what is wrong with the change, before what else there is
-        lines += ["---", "", *_causes(groups), *_models(report)]
-    else:
-        lines += [*_models(report), *_causes(groups)]
-    for file, group in sorted(groups, key=lambda pair: pair[1].first.fixed)[:_MOST_PICTURES]:
-        lines += _details(file, group)
-    if len(groups) > _MOST_PICTURES:
-        lines += [
-            f"The other {len(groups) - _MOST_PICTURES:,} are only in the table.",
-            "",
-        ]
+    lines, found = ["## onnxlint", "", " ".join(summary(report, _escape)), ""], causes(report.files)
+    if about_files := [line for file in report.files for line in _about_file(file)]:
+        lines += [*about_files, ""]
+    if found:
+        lines += _table(["Level", "Rule", "Where", "Finding", "Fix"], map(_row, found))
+    if accepting := how_to_accept(report):
+        lines += [accepting[0], "", f"    {accepting[1]}", ""]
+    lines += _models(report)
+    lines += (line for comparison in comparisons(report.files) for line in _before_and_after(comparison))
+    if with_overview := [file for file in report.files if file.overview]:
+        headings = ["Model", "Inputs", "Outputs", "Heavy ops", "Weights", "Casts", "Wide regions"]
+        lines += _table(headings, map(_overview_row, with_overview))
+    for cause in sorted(found, key=lambda cause: cause.group.first.fixed)[:_MOST_PICTURES]:
+        lines += _details(cause)
+    if len(found) > _MOST_PICTURES:
+        lines += [f"The other {len(found) - _MOST_PICTURES:,} are only in the table.", ""]
     return "\n".join(lines)
 
 
+def _table(headings: list[str], rows: Iterable[str]) -> list[str]:
+    return [_table_row(*headings), "|---" * len(headings) + "|", *rows, ""]
+
+
 def _models(report: Report) -> Iterator[str]:
-    if about_files := [line for file in report.files for line in _about_file(file)]:
-        yield from (*about_files, "")
-    if with_overview := [file for file in report.files if file.overview]:
-        yield from ("| Model | Inputs | Outputs | Heavy ops | Weights | Casts | Wide regions |", "|---" * 7 + "|")
-        yield from (*map(_overview_row, with_overview), "")
-
-
-def _causes(groups: list[tuple[FileReport, FindingGroup]]) -> Iterator[str]:
-    if groups:
-        yield from ("| Level | Rule | Where | Finding | Fix |", "|---|---|---|---|---|")
-        yield from (*(_row(file, group) for file, group in groups), "")
+    if files := table.for_review(report.files):
+        headings, rows = table.table(files)
+        cells = ([_code(path), *(_escape(plain(cell)) for cell in rest)] for path, *rest in rows)
+        yield from _table([heading.capitalize() for heading in headings], (_table_row(*row) for row in cells))
+        if notes := [f"- {inert(note)}" for note in table.notes(files)]:
+            yield from (*notes, "")
 
 
 def inert(text: str) -> str:
@@ -64,29 +61,18 @@ def _escape(text: str) -> str:
     return _ACTIVE.sub(lambda match: f"&#{ord(match[0])};", text)
 
 
-def _before_and_after(file: FileReport, changes: "Changes") -> Iterator[str]:
-    yield from (f"#### {_code(file.path)} {inert(changes.headline)}", "")
-    if rows := changes.rows():
-        yield from ("| | Before | After |", "|---|---|---|") if changes.before else ("| | New |", "|---|---|")
-        yield from (_change_row(row, is_new=changes.before is None) for row in rows)
-        yield ""
-    yield from (line for remark in changes.remarks for line in (inert(remark), ""))
-
-
-def _change_row(row: "Row", *, is_new: bool) -> str:
-    before, after = (_escape(plain(text)) for text in (row.before, row.after))
-    if is_new:
-        return _table_row(row.label, after)
-    if not row.is_changed:
-        return _table_row(row.label, before, after)
-    return _table_row(f"**{row.label}**", f"<b>{before}</b>" if before else "", f"<b>{after or 'gone'}</b>")
+def _before_and_after(comparison: Comparison) -> Iterator[str]:
+    yield from (f"#### {_code(comparison.title)}", "")
+    rows = ((row.label, _escape(plain(row.before)), _escape(plain(row.after))) for row in comparison.rows)
+    if comparison.is_new:
+        yield from _table(["", "New"], (_table_row(label, after) for label, _, after in rows))
+    else:
+        yield from _table(["", "Before", "After"], (_table_row(label, old, new or "gone") for label, old, new in rows))
 
 
 def _about_file(file: FileReport) -> Iterator[str]:
     if why := file.error or file.skipped:
         yield f"- **{'error' if file.error else 'skipped'}:** {inert(f'`{file.path}` {why}')}"
-    if line := measurement(file):
-        yield f"- **measured:** {inert(f'`{file.path}` {line}')}"
     if file.changed:
         yield f"- **fixed:** {inert(f'`{file.path}`; ' + '; '.join(verification(file)))}"
 
@@ -106,22 +92,24 @@ def _overview_row(file: FileReport) -> str:
     return _table_row(_code(file.path), *("<br>".join(lines) or "none" for lines in cells.values()))
 
 
-def _row(file: FileReport, group: FindingGroup) -> str:
-    first = group.first
+def _row(cause: Cause) -> str:
+    group, first = cause.group, cause.group.first
     level, headline = "fixed" if first.fixed else first.severity, short_names(first)(group.headline)
-    return _table_row(level, first.rule, _where(file, first), inert(headline + group.tally), first.fix or "none")
+    where = _where(cause.file, first) + (f" and {len(cause.relatives):,} more" if cause.relatives else "")
+    return _table_row(level, first.rule, where, inert(headline + group.tally), first.fix or "none")
 
 
 def _table_row(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _details(file: FileReport, group: FindingGroup) -> Iterator[str]:
-    first = group.first
+def _details(cause: Cause) -> Iterator[str]:
+    file, group, first = cause.file, cause.group, cause.group.first
     shorten = short_names(first)
     title = f"{first.rule}{' (fixed)' if first.fixed else ''}: {inert(shorten(group.headline) + group.tally)}"
     yield from (f"### {title}", "", f"In {_where(file, first)}", "")
     if first._details.steps:
         yield from ("```mermaid", *mermaid(first._details.steps), "```", "")
-    yield from (f"- **{label}:** {inert(line)}" for label, line in group.explanation(shorten) + group.other_places())
+    remarks = group.explanation(shorten) + group.other_places() + cause.likewise()
+    yield from (f"- **{label}:** {inert(line)}" for label, line in remarks)
     yield ""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from onnxlint.model import dvc, git
+from onnxlint.repository import dvc, git
 
 _NEVER_SEARCHED = frozenset({".git", ".hg", ".dvc", "node_modules", "site-packages"})
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
@@ -19,6 +19,22 @@ def is_model_name(path: str) -> bool:
 
 def is_dvc_stub(path: str) -> bool:
     return path.endswith(dvc.SUFFIX) and is_model_name(path.removesuffix(dvc.SUFFIX))
+
+
+def models_in(folder: str) -> list[str]:
+    """The models in one folder, with those that DVC has not fetched; none if it cannot be listed."""
+    try:
+        names = {name.removesuffix(dvc.SUFFIX) for name in os.listdir(folder or os.curdir)}
+    except OSError:
+        return []
+    paths = (os.path.join(folder, name) for name in sorted(names) if is_model_name(name))
+    return [path for path in paths if not os.path.isdir(path)]
+
+
+def is_searched(root: str, name: str) -> bool:
+    """Whether a search from `root` would get to a file: it lies in no environment, and in no tool's own folder."""
+    parts = name.split("/")
+    return all(_is_entered(os.path.join(root, *parts[:end])) for end in range(1, len(parts)))
 
 
 class ModelFinder:
@@ -40,7 +56,7 @@ class ModelFinder:
             if folder != self.root and starts_a_project:  # git stops at a submodule
                 self._ask_about(folder)
             names = {n.removesuffix(dvc.SUFFIX) for n in files if is_model_name(n) or is_dvc_stub(n)} - {*subfolders}
-            subfolders[:] = self._kept(folder, (n for n in subfolders if _is_searched(os.path.join(folder, n))))
+            subfolders[:] = self._kept(folder, (n for n in subfolders if _is_entered(os.path.join(folder, n))))
             yield from (_join(folder, name) for name in self._kept(folder, names))
         yield from (os.path.normpath(error.filename) for error in unreadable)
 
@@ -72,7 +88,7 @@ def models_among(skipped: Iterable[str]) -> tuple[list[str], bool]:
     while waiting:
         if not os.path.isdir(path := waiting.popleft()):
             models.append(path)
-        elif left and not os.path.islink(path) and _is_searched(path):
+        elif left and not os.path.islink(path) and _is_entered(path):
             with suppress(OSError), os.scandir(path) as listing:
                 entries = list(islice(listing, left))
                 left -= len(entries)
@@ -84,6 +100,6 @@ def _join(folder: str, name: str) -> str:
     return os.path.normpath(os.path.join(folder, name))
 
 
-def _is_searched(folder: str) -> bool:
+def _is_entered(folder: str) -> bool:
     is_environment = any(os.path.exists(os.path.join(folder, mark)) for mark in _ENVIRONMENT_MARKS)
     return os.path.basename(folder) not in _NEVER_SEARCHED and not is_environment

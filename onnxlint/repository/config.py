@@ -4,19 +4,19 @@ A pull request can edit these files, so no key may write a file or run a model.
 """
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeVar
 
-from onnxlint.config import near_misses
-from onnxlint.config.errors import SettingsError, unknown
-from onnxlint.config.names import precision_name, rule_names, target_names
-from onnxlint.config.paths import matches, read_bytes
+from onnxlint.repository import near_misses
+from onnxlint.repository.errors import SettingsError, unknown
+from onnxlint.repository.names import precision_name, rule_names, target_names
+from onnxlint.repository.paths import matches, read_bytes
 from onnxlint.rules.registry import RULES
 
 NAMES = (".onnxlint.yaml", ".onnxlint.yml", "pyproject.toml")
-_FLAGS_ONLY = ("fix", "unsafe-fixes", "runtime", "measure", "inputs", "against")
+_FLAGS_ONLY = ("fix", "unsafe-fixes", "runtime", "measure", "inputs", "against", "changed", "accept")
 _KEYS = (
     "select", "extend-select", "ignore", "exclude", "per-file-ignores", "allow", "baseline", "fail-on", "skip-pointers",
     "expect", "target", "reference", "tolerance",
@@ -95,27 +95,64 @@ class Config(NamedTuple):
         entry = self.entry(key, path)
         return entry[1] if entry else None
 
+    def settings_of(self, path: str) -> tuple[object, ...]:
+        """All that the config says of one model, so that two configs can be compared for it."""
+        ignored = [names for glob, names in self.per_file_ignores if self.matches(glob, path)]
+        allowed = {
+            entry._replace(path=None) for entry in self.allow if not entry.path or self.matches(entry.path, path)
+        }
+        rules = self.select, self.extend_select, self.ignore.union(*ignored), allowed
+        values = self.value(self.expect, path), self.value(self.targets, path), self.value(self.tolerances, path)
+        return self.excludes(path), self.fail_on, self.skip_pointers, rules, values, self.entry(self.references, path)
+
 
 class ConfigFinder:
-    def __init__(self, warn: Callable[[str], None]) -> None:
-        self._warn = warn
+    """Finds each model's config: the nearest, unless one is `fixed` for all."""
+
+    def __init__(self, warn: Callable[[str], None] | None, fixed: Config | None = None) -> None:
+        self._warn, self._fixed = warn, fixed
+        self._content: Callable[[str], bytes | None] = self.content
         self._by_folder: dict[str, Config] = {}
 
-    def nearest(self, folder: str) -> Config:
+    @staticmethod
+    def content(path: str) -> bytes | None:
+        return read_bytes(path) if os.path.isfile(path) else None
+
+    def at(self, content: Callable[[str], bytes | None]) -> "ConfigFinder":
+        """The finder for another version of the files."""
+        finder = ConfigFinder(None, self._fixed)
+        finder._content = content
+        if self._fixed and self._fixed.path:
+            with suppress(SettingsError):
+                finder._fixed = Config()
+                finder._fixed = parse(self._fixed.path, content(self._fixed.path) or b"") or Config()
+        return finder
+
+    def of(self, model: str) -> Config:
+        return self._fixed or self._nearest(os.path.dirname(model))
+
+    def above(self, model: str) -> Iterator[Config]:
+        """A model's own config, and those that it takes the place of."""
+        with suppress(SettingsError):  # a run that checks a model of that config says what is wrong with it
+            yield (config := self.of(model))
+            while not self._fixed and config.path and (parent := os.path.dirname(config.folder)) != config.folder:
+                yield (config := self._nearest(parent))
+
+    def _nearest(self, folder: str) -> Config:
         folder = os.path.abspath(folder)
         if folder not in self._by_folder:
-            paths = (os.path.join(folder, name) for name in NAMES)
-            found = next((config for path in paths if os.path.isfile(path) and (config := read(path))), None)
-            for message in near_misses.unread(folder, found.path if found else None):
-                self._warn(message)
+            files = ((path, self._content(path)) for path in (os.path.join(folder, name) for name in NAMES))
+            found = next(filter(None, (parse(path, data) for path, data in files if data is not None)), None)
+            if self._warn:
+                for message in near_misses.unread(folder, found.path if found else None):
+                    self._warn(message)
             parent = os.path.dirname(folder)
-            self._by_folder[folder] = found or (self.nearest(parent) if parent != folder else Config())
+            self._by_folder[folder] = found or (self._nearest(parent) if parent != folder else Config())
         return self._by_folder[folder]
 
 
-def read(path: str) -> Config | None:
+def parse(path: str, data: bytes) -> Config | None:
     """None for a `pyproject.toml` that says nothing about onnxlint."""
-    data = read_bytes(path)
     try:
         table = _toml_table(data, path) if path.lower().endswith(".toml") else _yaml_table(data)
         return None if table is None else _config(path, table)
@@ -125,7 +162,7 @@ def read(path: str) -> Config | None:
 
 def read_named(path: str, warn: Callable[[str], None]) -> Config:
     """A file that the user has pointed to should have settings."""
-    if found := read(path):
+    if found := parse(path, read_bytes(path)):
         return found
     warn(next(near_misses.misnamed_table(path), f"{path} has no [tool.onnxlint] table"))
     return Config(path)

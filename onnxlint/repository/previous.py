@@ -2,29 +2,26 @@
 
 import os
 import posixpath
-import re
+import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from onnxlint.history import stored
-from onnxlint.history.interface import Interface, interface_of
-from onnxlint.history.likeness import Pieces, likeness, pieces_of
-from onnxlint.history.revision import Revision
-from onnxlint.history.stored import Cached, Stored, UnavailableError
+from onnxlint.interface.ports import interface_of
+from onnxlint.interface.versions import Previous, size_of
 from onnxlint.ir.build import build
-from onnxlint.model import dvc, external, tensors, textforms
+from onnxlint.model import external, textforms
 from onnxlint.model.errors import ModelError
-from onnxlint.model.git import GitError
 from onnxlint.model.model import Model, from_bytes, open_model
 from onnxlint.model.sniff import PointerError
 from onnxlint.model.wire import Source
-from onnxlint.typecheck.checker import Typing, typecheck
-
-Status = Literal["new", "unchanged", "changed", "not-compared"]
-_RENAMED_FROM = 0.5  # the likeness that git asks of a rename
-_pieces: dict[str, Pieces] = {}  # of the deleted models, by their id, since each new model is held against them
+from onnxlint.repository import dvc, stored
+from onnxlint.repository.git import GitError
+from onnxlint.repository.renames import deleted_models
+from onnxlint.repository.revision import Revision
+from onnxlint.repository.stored import Cached, Stored, UnavailableError
+from onnxlint.typecheck.checker import typecheck
 
 
 class Against(NamedTuple):
@@ -33,25 +30,6 @@ class Against(NamedTuple):
     label: str  # as the user wrote it
     source: Revision | str | bytes  # or a file's path, or a serialised model
     name: str = ""  # of the model, in the revision's repository
-
-
-class Previous(NamedTuple):
-    label: str
-    status: Status
-    reason: str | None = None  # why it was not compared
-    former_path: str | None = None  # from the repository's root, if the model was renamed
-    typing: Typing | None = None  # these three are there if it has changed
-    interface: Interface | None = None
-    size: int = 0
-
-    @property
-    def place(self) -> str:
-        """Words for the old version."""
-        return f"{self.former_path or 'the version'} at {short_label(self.label)}"
-
-
-def short_label(label: str) -> str:
-    return label[:12] if re.fullmatch("[0-9a-f]{40,64}", label) else label
 
 
 @contextmanager
@@ -75,13 +53,20 @@ def open_previous(against: Against, model: Model, *, with_data: bool, skip_point
         yield previous
 
 
+def demand_recorded(against: Against, model: Model, source: str | None) -> None:
+    """Raise `ModelError` unless the files that a check reads are those that DVC has recorded, and so will be shared."""
+    if not isinstance(revision := against.source, Revision):
+        return
+    files = map(model.data_file, sorted(external.locations(model.proto)))
+    for path in filter(None, (model.path, *(file.path for file in files if file and not file.problem), source)):
+        if stored.is_unrecorded(revision, path):
+            subject = "is" if path == model.path else f"needs {path}, which is"
+            advice = "`dvc commit` records it, and `dvc checkout --force` restores it"
+            raise ModelError(f"{subject} not the file that DVC has recorded; {advice}")
+
+
 def _subject(error: Exception) -> str:
     return "that file " if isinstance(error, ModelError) else ""
-
-
-def size_of(model: Model) -> int:
-    """With the data that lies in other files, as its tensors declare it."""
-    return _bytes_of(model).size + tensors.external_bytes(model)
 
 
 def _changed(label: str, old: Model) -> Previous:
@@ -117,33 +102,42 @@ class _Lookup:
 
     def __init__(self, label: str, revision: Revision, name: str, model: Model, files: ExitStack) -> None:
         self.label, self.revision, self.name, self.model, self.files = label, revision, name, model, files
-        self._doubt: str | None = None  # a deleted model that could not be looked at
 
     def previous(self, with_data: bool) -> Previous:
         revision, name = self.revision, self.name
         if not revision.is_fetched:
-            raise PointerError(
-                f"is in a commit that its submodule lacks; run `git fetch origin {revision.commit}` there"
-            )
-        # The API may name a model by a path where it does not lie, and git speaks only of the file there.
-        is_there = self.model.path is not None and revision.name_of(self.model.path) == name
-        is_untouched = is_there and revision.is_untouched(name)
-        if is_untouched and self._has_same_data(name):
+            command = f"git fetch {shlex.quote(revision.remote)} {revision.commit}"
+            raise PointerError(f"is in a commit that its submodule lacks; run `{command}` there")
+        merged = (_Lookup(self.label, parent, name, self.model, self.files) for parent in revision.merged)
+        if (self._is_untouched() and self._has_same_data(name)) or any(map(_Lookup._is_unchanged, merged)):
             return Previous(self.label, "unchanged")
         if (content := stored.find(revision, name)) is None:
-            if (former := self._former_self()) is None:
-                return self._without_history()
-            name, content = former
+            deleted = deleted_models(revision, posixpath.splitext(name)[1].lower() or ".onnx", _open_graph)
+            if (former := deleted.former_name(name, self.model, _bytes_of(self.model))) is None:
+                return self._without_history(deleted.doubt)
+            name, content = former, deleted.contents[former]
         former_path = name if name != self.name else None
         if self._is_same(content) and self._has_same_data(name):
             return Previous(self.label, "unchanged", former_path=former_path)
         try:
-            previous = _changed(self.label, self._open(name, content, self.files, with_data))
+            previous = _changed(self.label, _open(revision, name, content, self.files, with_data))
         except PointerError:
             raise
         except ModelError as error:  # this change may be the one that mends it
             previous = Previous(self.label, "not-compared", f"the version there {str(error).partition(';')[0]}")
         return previous._replace(former_path=former_path)
+
+    def _is_untouched(self) -> bool:
+        # The API may name a model by a path where it does not lie, and git speaks only of the file there.
+        is_there = self.model.path is not None and self.revision.name_of(self.model.path) == self.name
+        return is_there and self.revision.is_untouched(self.name)
+
+    def _is_unchanged(self) -> bool:
+        """Whether the revision is known to have the model just as it is, under this name."""
+        with suppress(UnavailableError):
+            content = stored.find(self.revision, self.name)
+            return content is not None and self._is_same(content) and self._has_same_data(self.name)
+        return False
 
     def _is_same(self, content: Stored) -> bool:
         return content.is_same_as(_bytes_of(self.model))
@@ -163,59 +157,38 @@ class _Lookup:
                     return False
         return True
 
-    def _without_history(self) -> Previous:
+    def _without_history(self, doubt: str | None) -> Previous:
         path = self.revision.path_of(self.name)
-        if self._doubt:
-            return Previous(self.label, "not-compared", f"it is new, unless it is {self._doubt}")
+        if doubt:
+            return Previous(self.label, "not-compared", f"it is new, unless it is {doubt}")
         if self.revision.is_ignored(self.name) and dvc.tracked(os.path.dirname(path)).isdisjoint(dvc.upwards(path)):
             return Previous(self.label, "not-compared", "git ignores it, and so has no version of it")
         return Previous(self.label, "new")
 
-    def _former_self(self) -> tuple[str, Stored] | None:
-        """The deleted model that is most like this one, if it is so much alike that this is a rename."""
-        deleted = self.revision.deleted()
-        suffixes = (".onnx", posixpath.splitext(self.name)[1].lower() or ".onnx")
-        candidates = {}
-        # Of two that are as much alike, the one with this name is taken.
-        for name in sorted(deleted, key=lambda name: posixpath.basename(name) != posixpath.basename(self.name)):
-            with suppress(UnavailableError):
-                if name.lower().endswith(suffixes) and (content := stored.find(self.revision, name)):
-                    candidates[name] = content
-        if same := next((pair for pair in candidates.items() if self._is_same(pair[1])), None):
-            return same
-        own = pieces_of(self.model) if candidates else Pieces()
-        scores = {name: likeness(own, self._pieces_of(name, content)) for name, content in candidates.items()}
-        best = max(scores, key=scores.__getitem__, default=None)
-        return (best, candidates[best]) if best and scores[best] >= _RENAMED_FROM else None
 
-    def _pieces_of(self, name: str, content: Stored) -> Pieces:
-        if content.id not in _pieces:
-            try:
-                with ExitStack() as files:
-                    _pieces[content.id] = pieces_of(self._open(name, content, files, with_data=False))
-            except (PointerError, UnavailableError) as error:
-                self._doubt = f"{name} renamed, whose version there {error}"
-            except ModelError:
-                return Pieces()
-        return _pieces.get(content.id, Pieces())
+def _open(revision: Revision, name: str, content: Stored, files: ExitStack, with_data: bool) -> Model:
+    """A binary is read where its store has it. All else is first streamed into a temporary folder."""
+    if isinstance(content, Cached) and not with_data and not textforms.form_of(name):
+        path = content.demand()
+    else:
+        folder = files.enter_context(tempfile.TemporaryDirectory(prefix="onnxlint-"))
+        content.copy_to(path := os.path.join(folder, posixpath.basename(name)))
+    old = files.enter_context(open_model(path))
+    if not with_data:
+        old.path = None  # so that nothing looks for its data files
+    for location in sorted(external.locations(old.proto)) if with_data else ():
+        file = external.locate(path, location)
+        if file.problem == external.MISSING and (data := stored.find(revision, _data_name(name, location))):
+            os.makedirs(os.path.dirname(file.path), exist_ok=True)
+            with suppress(UnavailableError):  # the run says that it is missing
+                data.copy_to(file.path)
+    return old
 
-    def _open(self, name: str, content: Stored, files: ExitStack, with_data: bool) -> Model:
-        """A binary is read where its store has it. All else is first streamed into a temporary folder."""
-        if isinstance(content, Cached) and not with_data and not textforms.form_of(name):
-            path = content.demand()
-        else:
-            folder = files.enter_context(tempfile.TemporaryDirectory(prefix="onnxlint-"))
-            content.copy_to(path := os.path.join(folder, posixpath.basename(name)))
-        old = files.enter_context(open_model(path))
-        if not with_data:
-            old.path = None  # so that nothing looks for its data files
-        for location in sorted(external.locations(old.proto)) if with_data else ():
-            file = external.locate(path, location)
-            if file.problem == external.MISSING and (data := stored.find(self.revision, _data_name(name, location))):
-                os.makedirs(os.path.dirname(file.path), exist_ok=True)
-                with suppress(UnavailableError):  # the run says that it is missing
-                    data.copy_to(file.path)
-        return old
+
+@contextmanager
+def _open_graph(revision: Revision, name: str, content: Stored) -> Iterator[Model]:
+    with ExitStack() as files:
+        yield _open(revision, name, content, files, with_data=False)
 
 
 def _data_name(model_name: str, location: str) -> str:

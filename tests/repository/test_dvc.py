@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.history.support import BREAKING, BROKEN, NEW, NOT_COMPARED, OLD, UNCHANGED, verdicts
 from tests.programs import commit
+from tests.repository.support import BREAKING, BROKEN, NEW, NOT_COMPARED, OLD, UNCHANGED, verdicts
 from tests.samples import write_text
 from tests.support import write
 

@@ -1,5 +1,7 @@
-"""What a model asks of its callers and of its runtime: inputs, outputs and versions."""
+"""What a model asks of its callers and of its runtime: inputs, outputs, class labels and versions."""
 
+import re
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from onnxlint.ir.declarations import declared_type
@@ -10,6 +12,8 @@ from onnxlint.runtime.inputs.ports import Dims, declared_dims
 from onnxlint.typecheck.checker import Typing
 
 STANDARD = "ai.onnx"
+_ML = "ai.onnx.ml"
+Labels = tuple[str | int, ...]
 
 
 class InterfacePort(NamedTuple):
@@ -33,6 +37,7 @@ class Interface(NamedTuple):
     opsets: dict[str, int]  # of the domains whose operators a runtime has to supply
     ir_version: int
     weights: frozenset[str]  # those that the exporter has listed as inputs, and that `inputs` leaves out
+    labels: tuple[Labels, ...] = ()  # the classes of its classifiers and ZipMaps, each list once
 
 
 def interface_of(typing: Typing) -> Interface:
@@ -53,7 +58,30 @@ def interface_of(typing: Typing) -> Interface:
         _opsets(program),
         program.model.proto.ir_version,
         weights,
+        tuple(dict.fromkeys(_class_labels(program))),
     )
+
+
+def _class_labels(program: Program) -> Iterator[Labels]:
+    for node in program.nodes():
+        for attribute in node.proto.attribute if node.proto.domain == _ML else ():
+            if text(attribute.name).startswith("classlabels_") and (attribute.strings or attribute.ints):
+                yield tuple(map(text, attribute.strings)) or tuple(attribute.ints)
+
+
+def with_any_float(interface: Interface) -> Interface:
+    """The interface without the widths of its floats, in which a variant may differ from its source."""
+    inputs, outputs = (
+        tuple(each._replace(type=each.type and re.sub(r"b?float\w+", "float", each.type)) for each in side)
+        for side in (interface.inputs, interface.outputs)
+    )
+    return interface._replace(inputs=inputs, outputs=outputs)
+
+
+def labels_text(labels: Iterable[Labels], most: int | None = None) -> str:
+    """As `no, yes`, with the first `most` of each list."""
+    lists = ([*map(str, each[:most]), *["..."] * (most is not None and len(each) > most)] for each in labels)
+    return "; ".join(", ".join(each) for each in lists)
 
 
 def _listed_weights(program: Program) -> frozenset[str]:

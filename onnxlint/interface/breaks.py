@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from onnxlint.history.interface import Interface, InterfacePort
+from onnxlint.interface.ports import Interface, InterfacePort, labels_text
 
 Side = Literal["input", "output"]
+_MOST_LABELS = 8  # in a message
 
 
 class Pair(NamedTuple):
@@ -20,6 +21,13 @@ class Break(NamedTuple):
     name: str | None  # as callers know it; None if the order is what changed
     what: str  # completes "the input `x` ..." or "the inputs ..."
     outcome: str  # what it has become, which tells this change from a later one
+    states: tuple[str, str]  # before and after, as a baseline records them
+    noun: str = ""  # for what is no input or output
+
+    @property
+    def words(self) -> str:
+        subject = self.noun or (f"{self.side}s" if self.name is None else f"{self.side} `{self.name}`")
+        return f"the {subject} {self.what}"
 
 
 def pairs(old: Sequence[InterfacePort], new: Sequence[InterfacePort]) -> list[Pair]:
@@ -49,25 +57,39 @@ def breaks(old: Interface, new: Interface) -> Iterator[Break]:
             if pair.old and pair.new:
                 yield from _changes(side, pair.old, pair.new)
             elif pair.old and not (side == "input" and pair.old.name in new.weights):
-                yield Break(
-                    side, pair.old.name, f"is gone; it was {pair.old.form}{_in_its_place(side, paired)}", "gone"
-                )
+                what, port = f"is gone; it was {pair.old.form}{_in_its_place(side, paired)}", f"{side} {pair.old.name}"
+                yield Break(side, pair.old.name, what, "gone", (port, f"no {port}"))
             elif pair.new and side == "input" and not pair.new.has_default:
-                yield Break(side, pair.new.name, f"is new and has no default; it is {pair.new.form}", "required")
+                what, port = f"is new and has no default; it is {pair.new.form}", f"{side} {pair.new.name}"
+                yield Break(side, pair.new.name, what, "required", (f"no {port}", port))
         if _is_reordered(side, paired, after):
-            order = _names(after)
-            yield Break(side, None, f"were in the order {_names(before)}, and are now {order}", f"{side}s {order}")
+            was, now = _names(before), _names(after)
+            states = f"{side}s {was}", f"{side}s {now}"
+            yield Break(side, None, f"were in the order {was}, and are now {now}", states[1], states)
+    if old.labels and new.labels and set(old.labels) != set(new.labels):
+        yield _relabelled(old, new)
+
+
+def _relabelled(old: Interface, new: Interface) -> Break:
+    was, now = (labels_text(each.labels, _MOST_LABELS) for each in (old, new))
+    what = f"were {was}, and are now {now}" if was != now else f"differ after the first {_MOST_LABELS}"
+    states = f"labels {labels_text(old.labels)}", f"labels {labels_text(new.labels)}"
+    return Break("output", None, what, states[1], states, noun="class labels")
 
 
 def _changes(side: Side, old: InterfacePort, new: InterfacePort) -> Iterator[Break]:
     if old.name != new.name:
-        yield Break(side, old.name, f"is renamed to `{new.name}`", new.name)
+        yield Break(
+            side, old.name, f"is renamed to `{new.name}`", new.name, (f"{side} {old.name}", f"{side} {new.name}")
+        )
     is_retyped = old.type and new.type and new.type not in (old.type, *_widened(side, old.type))
     if (detail := _shape_change(side, old, new)) or is_retyped:
         lead = "has another type" if not detail else f"has another type, and {detail}" if is_retyped else detail
-        yield Break(side, old.name, f"{lead}: it was {old.form}, and is now {new.form}", new.form)
+        states = f"{side} {old.name}: {old.form}", f"{side} {new.name}: {new.form}"
+        yield Break(side, old.name, f"{lead}: it was {old.form}, and is now {new.form}", new.form, states)
     if old.has_default and not new.has_default:
-        yield Break(side, old.name, "had a default, and now has to be given", "required")
+        states = f"{side} {old.name} with a default", f"{side} {new.name} without a default"
+        yield Break(side, old.name, "had a default, and now has to be given", "required", states)
 
 
 def _widened(side: Side, type_: str) -> tuple[str, ...]:

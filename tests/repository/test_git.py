@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import onnxlint
-from tests.history.support import BREAKING, BROKEN, NEW, NOT_COMPARED, OLD, RETRAINED, UNCHANGED, net, verdicts
 from tests.model.support import posix_only
 from tests.programs import commit, git, use_lfs
+from tests.repository.support import BREAKING, BROKEN, NEW, NOT_COMPARED, OLD, RETRAINED, UNCHANGED, net, verdicts
 from tests.samples import write_text, write_with_data
 from tests.support import CLEAN, onnxlint_cli, onnxlint_json, write
 

@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from onnxlint.cli.search import ModelFinder, is_dvc_stub, is_model_name, models_among
-from onnxlint.model import dvc, textforms
+from onnxlint.model import textforms
 from onnxlint.model.model import data_files
 from onnxlint.model.sample_names import is_sample_name, is_sample_of
 from onnxlint.report.results import Ignored
+from onnxlint.repository import dvc
+from onnxlint.repository.search import ModelFinder, is_dvc_stub, is_model_name, models_among, models_in
 
 _DATA_SUFFIX = r"(?i)(?<=\.onnx)[._]data(_\d+)?$"
 
@@ -22,7 +23,7 @@ class Found(NamedTuple):
 def find_models(paths: Iterable[str], tell: Callable[[str], None]) -> Found:
     """Each model once, in the order given. What cannot be read is kept, to be reported."""
     found: dict[str, str] = {}
-    users: dict[str, dict[str, list[str]]] = {}
+    users = DataUsers()
     skipped: list[str] = []
     for path in paths:
         if os.path.isdir(path):
@@ -34,44 +35,45 @@ def find_models(paths: Iterable[str], tell: Callable[[str], None]) -> Found:
         elif is_model_name(path) or textforms.form_of(path) or not os.path.lexists(path):
             models = [path]
         elif is_sample_name(os.path.basename(sample := path.removesuffix(dvc.SUFFIX))):
-            models = _sampled_models(sample, tell)
+            if not (models := sampled_models(sample)):
+                tell(f"{sample} is skipped: no model beside it has its name")
         else:
-            folder = os.path.dirname(path)
-            if folder not in users:
-                users[folder] = _data_users(folder)
-            models = users[folder].get(os.path.abspath(path)) or _unclaimed(path, tell)
+            models = users.of(path) or _unclaimed(path, tell)
         for model in models:
             found.setdefault(os.path.abspath(model), model)
     ignored, is_exact = models_among(skipped)
     return Found(list(found.values()), Ignored(len(set(map(os.path.abspath, ignored)) - found.keys()), is_exact))
 
 
-def _sampled_models(sample: str, tell: Callable[[str], None]) -> list[str]:
+def sampled_models(sample: str) -> list[str]:
+    """The models that a sample belongs to."""
     folder, name = os.path.split(sample)
-    names = sorted(os.listdir(folder or os.curdir))
-    models = [os.path.join(folder, other) for other in names if is_model_name(other) and is_sample_of(name, other)]
-    if not models:
-        tell(f"{sample} is skipped: no model beside it has its name")
-    return models
+    return [model for model in models_in(folder) if is_sample_of(name, os.path.basename(model))]
 
 
-def _data_users(folder: str) -> dict[str, list[str]]:
-    """The models in a folder, by the data files that they refer to."""
-    users: dict[str, list[str]] = {}
-    try:
-        names = sorted(filter(is_model_name, os.listdir(folder or os.curdir)))
-    except OSError:
-        return users
-    for path in (os.path.join(folder, name) for name in names):
-        for data in data_files(path):
-            users.setdefault(os.path.abspath(data), []).append(path)
-    return users
+class DataUsers:
+    """Finds the models that refer to a data file. The models of each folder are read once."""
+
+    def __init__(self) -> None:
+        self._folders: set[str] = set()
+        self._users: dict[str, list[str]] = {}
+
+    def of(self, path: str, levels: int = 0) -> list[str]:
+        """Those beside the file, and up to so many folders above it. A model that cannot be read goes by its name."""
+        folder = os.path.dirname(path)
+        for _ in range(levels + 1):
+            for model in () if folder in self._folders else models_in(folder):
+                for data in data_files(model):
+                    self._users.setdefault(os.path.abspath(data), []).append(model)
+            self._folders.add(folder)
+            folder = os.path.normpath(os.path.join(folder, os.pardir))
+        namesake = re.sub(_DATA_SUFFIX, "", path)
+        return self._users.get(os.path.abspath(path)) or [namesake] * (namesake != path and dvc.is_there(namesake))
 
 
 def _unclaimed(path: str, tell: Callable[[str], None]) -> list[str]:
     """A file that no readable model refers to is a model itself, unless its name says that it is data."""
-    namesake = re.sub(_DATA_SUFFIX, "", path)
-    if os.path.lexists(namesake):
-        return [namesake]
+    if not re.search(_DATA_SUFFIX, path):
+        return [path]
     tell(f"{path} is skipped: no model beside it refers to it")
     return []

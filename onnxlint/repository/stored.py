@@ -4,19 +4,19 @@ import hashlib
 import os
 import posixpath
 import re
+import shlex
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from onnxlint.history.fetching import REMOTE, fetch_lfs_object
-from onnxlint.history.revision import FOLDER, LINK, SUBMODULE, Entry, Revision
-from onnxlint.model import dvc, git, sniff
-from onnxlint.model.git import GitError
+from onnxlint.model import sniff
 from onnxlint.model.links import store_of
 from onnxlint.model.wire import Source, Span
+from onnxlint.repository import dvc
+from onnxlint.repository.remote import fetch_lfs_object
+from onnxlint.repository.revision import FOLDER, LINK, SUBMODULE, Entry, Revision
 
-_LARGEST_POINTER = 1024  # by the Git LFS specification
 _MOST_LINKS = 8
 _BLOCK = 1 << 18
 
@@ -35,9 +35,12 @@ class Blob(NamedTuple):
     def id(self) -> str:
         return self.entry.id
 
+    @property
+    def algorithm(self) -> str:
+        return "blob-sha1" if len(self.id) == 40 else "blob-sha256"
+
     def is_same_as(self, other: Source) -> bool:
-        size, algorithm = self.entry.size, "sha1" if len(self.id) == 40 else "sha256"
-        return other.size == size and _digest(other, algorithm, b"blob %d\0" % size) == self.id
+        return id_of(other, self.algorithm) == self.id
 
     def copy_to(self, path: str) -> None:
         with open(path, "wb") as file:
@@ -55,7 +58,7 @@ class Cached(NamedTuple):
 
     def is_same_as(self, other: Source) -> bool:
         if self.place is None:
-            return self.algorithm is not None and _digest(other, self.algorithm) == self.id
+            return self.algorithm is not None and id_of(other, self.algorithm) == self.id
         with open_bytes(self.place) as own:
             return have_same_bytes(own, other)
 
@@ -73,16 +76,34 @@ Stored = Blob | Cached
 
 def find(revision: Revision, name: str, links: int = 0) -> Stored | None:
     """None if the revision has no such file. Raises `UnavailableError`."""
-    if (entry := revision.entry(name)) is None:
+    if (entry := revision.tree.get(name)) is None:
         return _in_dvc(revision, name)
     if entry.mode in (FOLDER, SUBMODULE):
         return None
     if entry.mode == LINK:
-        return _linked(revision, name, os.fsdecode(revision.content(entry)), links)
-    content = revision.content(entry) if entry.size < _LARGEST_POINTER else b""
+        return _linked(revision, name, os.fsdecode(revision.read(name)), links)
+    content = revision.small_content(entry) or b""
     if sniff.pointer_kind(content) == sniff.ANNEX_STUB:
         raise UnavailableError("is an unlocked git-annex file")
     return _in_lfs(revision, name, content) or Blob(revision, entry)
+
+
+def was_there(revision: Revision, name: str) -> bool:
+    """Whether the revision has a file, be its content at hand or not."""
+    try:
+        return find(revision, name) is not None
+    except UnavailableError:
+        return name in revision.tree
+
+
+def is_unrecorded(revision: Revision, path: str) -> bool:
+    """Whether DVC tracks a file, and has recorded other content than it has now."""
+    if (project := dvc.project_root(os.path.dirname(path))) is None:
+        return False
+    with suppress(OSError, dvc.UnlistedError, dvc.AmbiguousError), open_bytes(path) as file:
+        md5 = revision.current_dvc_records.checksum(project, revision.name_of(path))
+        return bool(md5) and id_of(file, "md5") != md5
+    return False
 
 
 def _linked(revision: Revision, name: str, target: str, links: int) -> Stored:
@@ -100,9 +121,9 @@ def _in_lfs(revision: Revision, name: str, content: bytes) -> Cached | None:
     if not sniff.pointer_kind(content) or not fields:
         return None
     id_, size = fields[1].decode(), int(fields[2])
-    place = os.path.join(_lfs_store(revision.root), id_[:2], id_[2:4], id_)
+    place = os.path.join(revision.lfs_store, id_[:2], id_[2:4], id_)
     absence = sniff.PointerError(
-        f"is a Git LFS pointer, not the content; run `git lfs fetch {REMOTE} {revision.commit}`"
+        f"is a Git LFS pointer, not the content; run `git lfs fetch {shlex.quote(revision.remote)} {revision.commit}`"
     )
 
     def look() -> str | None:
@@ -116,29 +137,23 @@ def _in_lfs(revision: Revision, name: str, content: bytes) -> Cached | None:
     return Cached(look(), "sha256", id_, absence, fetch)
 
 
-def _lfs_store(root: str) -> str:
-    """All worktrees share it."""
-    common = git.run(root, "rev-parse", "--git-common-dir").removesuffix(b"\n")
-    try:
-        storage = git.run(root, "config", "--path", "lfs.storage").removesuffix(b"\n")
-    except GitError:  # it is not set
-        storage = b"lfs"
-    return os.path.join(root, os.fsdecode(common), os.fsdecode(storage), "objects")
-
-
 def _in_dvc(revision: Revision, name: str) -> Cached | None:
     if (project := dvc.project_root(os.path.dirname(revision.path_of(name)))) is None:
         return None
-    from onnxlint.history import dvc_cache
-
     absence = UnavailableError(f"is not in DVC's cache; `git checkout {revision.commit}` and `dvc fetch` bring it")
-    if (md5 := dvc_cache.checksum(revision, project, name, absence)) is None:
-        return None
-    return Cached(dvc_cache.place(project, md5), "md5", md5, absence)
+    try:
+        md5 = revision.dvc_records.checksum(project, name)
+    except dvc.UnlistedError:
+        raise absence from None
+    except dvc.AmbiguousError:
+        raise UnavailableError("is the output of one of several DVC stages, whose `wdir` has a variable") from None
+    return None if md5 is None else Cached(dvc.cached(project, md5), "md5", md5, absence)
 
 
-def _digest(source: Source, algorithm: str, header: bytes = b"") -> str:
-    digest = hashlib.new(algorithm, header, usedforsecurity=False)
+def id_of(source: Source, algorithm: str) -> str:
+    """The hash by which a store knows this content. git's is that of a blob, which has a header."""
+    header = b"blob %d\0" % source.size if algorithm.startswith("blob-") else b""
+    digest = hashlib.new(algorithm.removeprefix("blob-"), header, usedforsecurity=False)
     for chunk in source.chunks(Span(0, source.size)):
         digest.update(chunk)
     return digest.hexdigest()

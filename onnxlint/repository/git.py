@@ -1,8 +1,10 @@
 """Run git, from a terminal or from inside one of its hooks."""
 
 import os
+from collections.abc import Iterable
 from typing import BinaryIO
 
+NO_COMMIT = "0" * 40
 # A hook has these for its own repository, relative to where it started.
 _LOCATIONS = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 
@@ -11,22 +13,61 @@ class GitError(Exception):
     """git is not there, or has failed. The message has its own words."""
 
 
-def run(folder: str, *arguments: str, to: BinaryIO | None = None) -> bytes:
-    """What git prints when it is run in `folder`, unless that goes `to` a file."""
+def run(folder: str, *arguments: str, to: BinaryIO | None = None, feed: Iterable[str] = ()) -> bytes:
+    """What git prints when it is run in `folder`, unless that goes `to` a file. It reads the lines of `feed`."""
     import subprocess
 
     if (program := _program()) is None:
         raise GitError("git is not installed")
     command, pipe = [program, "-c", "core.fsmonitor=false", *arguments], subprocess.PIPE
+    lines = "".join(f"{each}\n" for each in feed).encode()
     try:
         done = subprocess.run(
-            command, cwd=folder, env=_environment(folder), stdout=to or pipe, stderr=pipe, check=False
+            command, cwd=folder, env=_environment(folder), input=lines, stdout=to or pipe, stderr=pipe, check=False
         )
     except OSError as error:
         raise GitError(f"git cannot be run: {error}") from error
     if done.returncode:
         raise GitError(f"git says: {' '.join(os.fsdecode(done.stderr).split()).removeprefix('fatal: ')}")
     return done.stdout or b""
+
+
+def line(folder: str, *arguments: str) -> str:
+    """What git prints, as text without the last line end."""
+    return os.fsdecode(run(folder, *arguments).removesuffix(b"\n"))
+
+
+def _answer(folder: str, *arguments: str) -> str | None:
+    """For a question that git answers with a failure if there is no such thing."""
+    try:
+        return line(folder, *arguments)
+    except GitError:
+        return None
+
+
+def setting(folder: str, key: str) -> str | None:
+    return _answer(folder, "config", "--get", key)
+
+
+def find_commit(folder: str, revision: str) -> str | None:
+    if revision.startswith(("-", "^")) or "\0" in revision:  # an option, or a negation
+        return None
+    return _answer(folder, "rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")
+
+
+def merge_base(folder: str, first: str, second: str) -> str | None:
+    return _answer(folder, "merge-base", "--", first, second)
+
+
+def merge_heads(root: str) -> list[str]:
+    """The commits that are being merged into HEAD. For `pre-merge-commit`, git has them only in variables."""
+    announced = [name.removeprefix("GITHEAD_") for name in os.environ if name.startswith("GITHEAD_")]
+    return list(filter(None, (find_commit(root, head) for head in announced or ["MERGE_HEAD"])))
+
+
+def names_between(folder: str, first: str, second: str) -> list[str]:
+    """The files in which two commits differ."""
+    return names(run(folder, "diff-tree", "-r", "-z", "--name-only", first, second, "--"))
 
 
 def names(printed: bytes) -> list[str]:
@@ -67,7 +108,17 @@ def _program() -> str | None:
     return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 
 
-def is_left_out(path: str) -> bool:
-    """Whether a file is neither tracked nor ignored."""
-    folder, name = os.path.split(os.path.abspath(path))
-    return bool(list_files(folder, "--others", "--exclude-standard", "--", f":(literal){name}"))
+class Untracked:
+    """The files that are neither tracked nor ignored, and that a commit would leave behind."""
+
+    def __init__(self) -> None:
+        self._by_root: dict[str, set[str]] = {}
+
+    def __contains__(self, path: object) -> bool:
+        folder, name = os.path.split(os.path.abspath(str(path)))
+        if (root := checkout_of(folder)) is None:
+            return False
+        if root not in self._by_root:
+            listed = list_files(root, "--others", "--exclude-standard") or ()
+            self._by_root[root] = {os.path.normpath(os.path.join(root, each)) for each in listed}
+        return os.path.join(os.path.realpath(folder), name) in self._by_root[root]

@@ -3,8 +3,11 @@
 import os
 import re
 from fnmatch import fnmatchcase, translate
+from itertools import product
 
-from onnxlint.config.errors import SettingsError
+from onnxlint.repository.errors import SettingsError
+
+_MOST_DOUBLE_STARS = 6  # each doubles the work
 
 
 def relative_to(folder: str, path: str) -> str:
@@ -71,8 +74,14 @@ def _matches(pattern: str, path: str, folder: str) -> bool:
     # A leading slash starts either an absolute path or, as in .gitignore, a path from `folder`.
     anchored = [written.removeprefix("./").removeprefix("/")]
     anchored += [relative_to(folder, pattern)] if os.path.isabs(pattern) else []
-    globs = {glob for whole in anchored for glob in (whole, whole.replace("**/", ""))}
+    globs = {glob for whole in anchored for glob in _without_double_stars(whole)}
     return any(name == g or fnmatchcase(name, g) for g in globs for name in names if _same_side(g, name))
+
+
+def _without_double_stars(glob: str) -> list[str]:
+    """The glob in each way that its `**/` can be read, since each may stand for no folder at all."""
+    *parts, last = glob.split("**/", _MOST_DOUBLE_STARS)
+    return ["".join(each) + last for each in product(*((part, f"{part}**/") for part in parts))]
 
 
 def _same_side(glob: str, name: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from onnxlint.config.errors import SettingsError, unknown
+from onnxlint.repository.errors import SettingsError, unknown
 from onnxlint.rules.registry import RULES
 from onnxlint.targets import registry as targets
 

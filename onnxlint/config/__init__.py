@@ -1,1 +1,0 @@
-"""The files that a team commits: the config and the baseline."""

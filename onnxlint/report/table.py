@@ -1,0 +1,134 @@
+"""The table of models: for each, what has changed, its size, its error, and how its checks have ended."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from onnxlint.report.results import Check, FileReport, Skip
+from onnxlint.report.text import inputs_text, percent, size_text, some
+
+HEADINGS = ("model", "change", "size", "error", "limit", "against", "cosine", "top choices", "checks")
+
+
+class Table(NamedTuple):
+    """Columns that are empty in every row are left out."""
+
+    headings: list[str]
+    rows: list[list[str]]
+
+
+def has_row(file: FileReport) -> bool:
+    """Whether there is more to tell of a model than its findings."""
+    return bool(file.measured or (file.changes and file.changes.is_news) or _skip_notes(file))
+
+
+def for_review(files: Sequence[FileReport]) -> list[FileReport]:
+    """All models, those that have failed or changed first; or none if the table would say nothing."""
+    if not any(map(has_row, files)):
+        return []
+    return sorted(files, key=lambda file: (not has_failed(file), not (file.changes and file.changes.is_news)))
+
+
+def table(files: Sequence[FileReport], *, is_brief: bool = False) -> Table:
+    """If it `is_brief`, the checks that have passed are only counted."""
+    rows = [[file.path, _change(file), _size(file), *_figures(file), _checks(file, is_brief)] for file in files]
+    used = [column for column in range(len(HEADINGS)) if any(row[column] for row in rows)]
+    return Table([HEADINGS[column] for column in used], [[row[column] for column in used] for row in rows])
+
+
+def has_failed(file: FileReport) -> bool:
+    return bool(file.error or file.remaining)
+
+
+def _change(file: FileReport) -> str:
+    return file.changes.gist if file.changes else ""
+
+
+def _size(file: FileReport) -> str:
+    if file.size is None:
+        return ""
+    now, before = size_text(file.size), file.changes and file.changes.before and size_text(file.changes.before.size)
+    return f"{before} -> {now}" if before and before != now else now
+
+
+def _figures(file: FileReport) -> tuple[str, str, str, str, str]:
+    """The error, its limit, what it is measured against, the cosine and the share of top choices that are kept."""
+    if (measured := file.measured) is None or not any(check.name in ("rounding", "reference") for check in file.checks):
+        return "", "", "", "", ""
+    errors = " -> ".join(map(percent, measured.errors))
+    limit = "its noise" if measured.limit is None else f"{100 * measured.limit:.3g}%"
+    against = measured.reference or "its exact run"
+    if against == file.path:
+        against = "its source"
+    elif os.path.dirname(against) == os.path.dirname(file.path):
+        against = os.path.basename(against)
+    cosine, kept = map((measured.quantization or {}).get, ("cosine", "top_choices"))
+    return errors, limit, against, "" if cosine is None else f"{cosine:.4f}", "" if kept is None else f"{kept:.0%}"
+
+
+def _checks(file: FileReport, is_brief: bool) -> str:
+    if file.error or file.skipped:
+        return "FAILED: see its error" if file.error else "skipped: a pointer"
+    names: dict[str, list[str]] = {"failed": [], "skipped": [], "passed": []}
+    for check in file.checks:
+        if not _is_moot(check, file):
+            names[check.status].append(check.name)
+    counted = [f"{len(passed)} passed"] if is_brief and (passed := names.pop("passed")) else []
+    listed = [f"{status.replace('failed', 'FAILED')}: {', '.join(each)}" for status, each in names.items() if each]
+    return "; ".join(listed + counted)
+
+
+def _is_moot(check: Check, file: FileReport) -> bool:
+    """A new model has no last version, and the row says so already."""
+    return check.name == "last-version" and check.status == "skipped" and _change(file) == "new"
+
+
+def _skip_notes(file: FileReport) -> list[str]:
+    reasons = [check.reason for check in file.checks if check.skip is Skip.NO_SOURCE]
+    return [f"its outputs were not compared with its source's: {reason}" for reason in reasons]
+
+
+def notes(files: Sequence[FileReport]) -> Iterator[str]:
+    """The lines under the table: what was run, and what the figures alone do not tell. Each is told once."""
+    owners: dict[str, list[str]] = {}
+    for file in files:
+        for note in (*_inputs(file), *_remarks(file)):
+            owners.setdefault(note, []).append(file.path)
+    for note, paths in owners.items():
+        yield note[0].upper() + note[1:] if len(paths) == len(files) else f"{some(paths)}: {note}"
+
+
+def _inputs(file: FileReport) -> Iterator[str]:
+    if measured := file.measured:
+        inputs = inputs_text(measured.inputs, generated=measured.generated)
+        if measured.completed:
+            inputs += f" (with {some(measured.completed)} generated to fit)"
+        yield ", ".join((f"run on {inputs}", *measured.also_run))
+    elif file.changes and (drift := file.changes.drift) and drift.error is not None:
+        yield f"run on {inputs_text(drift.inputs, generated=drift.generated)}"
+
+
+def _remarks(file: FileReport) -> Iterator[str]:
+    yield from file.measured.remarks if file.measured else ()
+    yield from _skip_notes(file)
+    if file.changes and file.changes.reason:
+        yield f"it {file.changes.headline}"
+    if file.changes and file.changes.drift and file.changes.drift.reason:
+        yield f"its outputs were not compared with the last version's: {file.changes.drift.reason}"
+
+
+def as_sentence(file: FileReport) -> str | None:
+    """A measured model's row and notes, for the formats that have no tables."""
+    error, limit, against, *_ = _figures(file)
+    if not error:
+        return None
+    return "; ".join((f"error {error} against {against}, limit {limit}", *_inputs(file), *_remarks(file)))
+
+
+def aligned(shown: Table) -> list[str]:
+    """As lines of text. The cells have to be inert already."""
+    rows = [shown.headings, *shown.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]

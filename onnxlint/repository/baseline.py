@@ -1,0 +1,180 @@
+"""The baseline: known findings that no longer fail a run. Its paths are relative to its own folder."""
+
+from __future__ import annotations
+
+import json
+import os
+import posixpath
+from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING, Any
+
+from onnxlint.model.atomic import replace_file
+from onnxlint.report.results import FileReport
+from onnxlint.repository import dvc, git
+from onnxlint.repository.config import Config
+from onnxlint.repository.errors import SettingsError
+from onnxlint.repository.paths import read_bytes, relative_to
+from onnxlint.rules.registry import AGAINST_RULES, DRIFT_RULES
+
+if TYPE_CHECKING:
+    from onnxlint.report.finding import Finding
+
+VERSION = 1
+DEFAULT_NAME = ".onnxlint-baseline.json"
+_FIELDS = ("path", "rule", "severity", "fingerprint")
+Entry = dict[str, Any]
+
+
+def baseline_path(config: Config, model: str) -> str:
+    """The configured one, or else the one at the root of the model's repository, which need not exist."""
+    if config.baseline:
+        return config.baseline
+    return os.path.join(
+        git.checkout_of(os.path.dirname(model) or os.curdir) or os.path.abspath(config.folder), DEFAULT_NAME
+    )
+
+
+class Baseline:
+    def __init__(self, path: str, data: bytes) -> None:
+        """Empty `data` has no entries."""
+        self.path, self.folder = path, os.path.dirname(os.path.abspath(path))
+        self.entries: dict[str, list[Entry]] = {}
+        for entry in _parsed(path, data) if data else ():
+            self.entries.setdefault(posixpath.normpath(entry["path"]), []).append(entry)
+        self.is_edited = False
+
+    @classmethod
+    def read(cls, path: str, *, may_be_missing: bool = False) -> Baseline:
+        if not os.path.exists(path):
+            if may_be_missing:
+                return cls(path, b"")
+            raise SettingsError(f"{path}: the baseline does not exist; create it with --write-baseline {path}")
+        if not os.path.isfile(path):
+            raise SettingsError(f"{path}: is not a file; a baseline has a name such as onnxlint-baseline.json")
+        if not (data := read_bytes(path)) and not may_be_missing:
+            raise SettingsError(f"{path}: is not a baseline, as it is not JSON: it is empty")
+        return cls(path, data)
+
+    def of(self, model_path: str) -> list[Entry]:
+        return self.entries.get(relative_to(self.folder, model_path), [])
+
+    def lost_in(self, later: Baseline) -> set[str]:
+        """The absolute paths of the models that have an entry here, for a lasting finding, which `later` lacks."""
+        paths = {os.path.normpath(os.path.join(self.folder, name)): entries for name, entries in self.entries.items()}
+        return {
+            path
+            for path, entries in paths.items()
+            if not _identities(e for e in entries if not _is_of_a_change(e)) <= _identities(later.of(path))
+        }
+
+    def record(self, files: Iterable[FileReport], rules_for: Callable[[str], Collection[str]]) -> None:
+        """Replace what this run has checked. Entries for other rules, and for other files that still exist, stay."""
+        self.entries = {path: e for path, e in self.entries.items() if dvc.is_there(os.path.join(self.folder, path))}
+        for file in files:
+            if not file.error and not file.skipped:
+                path, checked = relative_to(self.folder, file.path), rules_for(file.path)
+                unchecked = [
+                    entry
+                    for entry in self.entries.get(path, ())
+                    if entry["rule"] not in checked or (file.changes is None and _is_of_a_change(entry))
+                ]
+                self.entries[path] = unchecked + [_entry(path, finding) for finding in file.remaining]
+
+    def accept(self, model_path: str, findings: Iterable[Finding]) -> None:
+        """Add entries. Each replaces only an earlier one for the same lasting finding."""
+        path = relative_to(self.folder, model_path)
+        for finding in findings:
+            others = [e for e in self.of(model_path) if e["fingerprint"] != finding.fingerprint or _is_of_a_change(e)]
+            self.entries[path], self.is_edited = [*others, _entry(path, finding)], True
+
+    def drop_merged(self) -> None:
+        """Drop the accepted changes that the main branch has: no later run compares with the version before them."""
+        from onnxlint.repository import remote
+        from onnxlint.repository.revision import Revision
+
+        if not any("from" in entry for entries in self.entries.values() for entry in entries):
+            return
+        try:
+            root = git.checkout_of(self.folder) or self.folder
+            main = Revision(root, remote.main_branch(root))
+            merged = Baseline(self.path, main.read(main.name_of(self.path))).entries
+        except (git.GitError, SettingsError):  # then nothing is known to be merged
+            return
+        for path, entries in self.entries.items():
+            self.entries[path] = [
+                e for e in entries if not ("from" in e and _is_of_a_change(e) and e in merged.get(path, ()))
+            ]
+            self.is_edited |= len(self.entries[path]) < len(entries)
+
+    def write(self) -> int:
+        """Returns the number of entries."""
+        entries = [entry for group in self.entries.values() for entry in group]
+        entries.sort(key=lambda e: (e["path"], e["rule"], str(e.get("origin") or ""), e["fingerprint"]))
+        try:
+            os.makedirs(self.folder, exist_ok=True)
+            replace_file(self.path, [json.dumps({"version": VERSION, "findings": entries}, indent=2).encode(), b"\n"])
+        except OSError as error:
+            raise SettingsError(f"{self.path}: cannot be written: {error.strerror or error}") from error
+        return len(entries)
+
+
+def _parsed(path: str, data: bytes) -> list[Entry]:
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        if b"\n<<<<<<< " in b"\n" + data:
+            advice = "take one side with `git checkout --ours`, and run --accept or --write-baseline again"
+            raise SettingsError(f"{path}: has a merge conflict; {advice}") from error
+        raise SettingsError(f"{path}: is not a baseline, as it is not JSON: {error}") from error
+    version, findings = map(document.get, ("version", "findings")) if isinstance(document, dict) else (None, None)
+    if isinstance(version, int) and version > VERSION:
+        raise SettingsError(f"{path}: has baseline version {version}; upgrade onnxlint to read it")
+    if version != VERSION or not isinstance(findings, list):
+        raise SettingsError(f"{path}: is not a baseline: it needs `version` 1 and a list of `findings`")
+    for number, entry in enumerate(findings, 1):
+        if problem := _why_malformed(entry):
+            raise SettingsError(f"{path}: finding {number} {problem}")
+    return findings
+
+
+def _why_malformed(entry: object) -> str | None:
+    if not isinstance(entry, dict) or not all(isinstance(entry.get(field), str) for field in _FIELDS):
+        return f"needs the strings {', '.join(_FIELDS)}"
+    if entry["severity"] not in ("error", "warning"):
+        return "needs a severity of `error` or `warning`"
+    if "context" in entry and not _is_context(entry["context"]):
+        return "has a `context` without `source` and `readers`"
+    if ("from" in entry or "to" in entry) and not all(isinstance(entry.get(key), str) for key in ("from", "to")):
+        return "needs the strings `from` and `to`, or neither"
+    if not isinstance(entry.get("error", 0), int | float):
+        return "has an `error` that is no number"
+    return None
+
+
+def _is_context(context: object) -> bool:
+    match context:
+        case {"source": str(), "readers": list(readers)}:
+            return all(isinstance(reader, str) for reader in readers)
+    return False
+
+
+def _entry(path: str, finding: Finding) -> Entry:
+    details = finding._details
+    entry = {"path": path} | {name: getattr(finding, name) for name in ("rule", "severity", "origin", "fingerprint")}
+    entry["context"] = details.context._asdict()
+    if details.change:
+        entry["from"], entry["to"] = details.change
+    if details.error is not None:
+        entry["error"] = float(f"{details.error:.3g}")
+    return entry
+
+
+def _is_of_a_change(entry: Entry) -> bool:
+    """Whether an entry's finding ends once the change is the last version. Other findings last."""
+    if "from" in entry:
+        return "error" not in entry
+    return entry["rule"] in AGAINST_RULES | DRIFT_RULES and not str(entry.get("origin")).startswith("reference.")
+
+
+def _identities(entries: Iterable[Entry]) -> set[tuple[object, ...]]:
+    return {(entry["fingerprint"], entry["severity"], entry.get("error")) for entry in entries}

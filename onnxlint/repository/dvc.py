@@ -1,0 +1,234 @@
+"""Ask DVC's files what it tracks, and find that in its cache.
+
+DVC has git ignore those paths, though they are part of the project.
+"""
+
+import json
+import os
+import posixpath
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any, NamedTuple
+
+from onnxlint.model.sniff import DVC_SUFFIX, is_unfetched_by_dvc
+from onnxlint.repository import git
+
+SUFFIX = DVC_SUFFIX
+PIPELINE, LOCK = "dvc.yaml", "dvc.lock"
+_VARIABLE = r"\$\{[^}]*}"
+
+
+class Output(NamedTuple):
+    """A file or a folder that DVC tracks."""
+
+    glob: str  # from the folder of the file that lists it; a wildcard stands for each variable of a stage's `wdir`
+    md5: str
+    item: str = ""  # `small`, for the stage `train@small` of a `foreach` or a `matrix`
+
+
+class UnlistedError(Exception):
+    """DVC tracks a folder, and its cache lacks the list of the files in it."""
+
+
+class AmbiguousError(Exception):
+    """A file may be the output of several stages."""
+
+
+def is_there(path: str) -> bool:
+    """Whether a file exists, or would after `dvc pull`."""
+    return os.path.lexists(path) or is_unfetched_by_dvc(path)
+
+
+def is_lock(name: str) -> bool:
+    return name.rpartition("/")[2] == LOCK
+
+
+def upwards(path: str) -> Iterator[str]:
+    """An absolute path, and the folders above it."""
+    while path != os.path.dirname(path):
+        yield path
+        path = os.path.dirname(path)
+
+
+def project_root(folder: str) -> str | None:
+    return next((at for at in upwards(os.path.abspath(folder)) if os.path.isdir(os.path.join(at, SUFFIX))), None)
+
+
+def tracked(folder: str) -> set[str]:
+    """The absolute paths of the files and folders that the DVC project around `folder` tracks."""
+    if (root := project_root(folder)) is None:
+        return set()
+    names = git.list_files(root, "--cached", "--others", "--exclude-standard", "--", f"*{SUFFIX}", f"*{LOCK}") or ()
+    paths: set[str] = set()
+    for path in (os.path.join(root, name) for name in names):
+        paths.update([path.removesuffix(SUFFIX)] if path.endswith(SUFFIX) else _locked_paths(os.path.dirname(path)))
+    return set(map(os.path.normpath, paths))
+
+
+def _locked_paths(folder: str) -> Iterator[str]:
+    from glob import iglob
+
+    for output in stage_outputs(_read(folder, PIPELINE), _read(folder, LOCK)):
+        yield from (os.path.join(folder, path) for path in iglob(output.glob, root_dir=folder, recursive=True))
+
+
+class Records:
+    """The `.dvc` files and the locks of one version of a repository. Files are named from its root."""
+
+    def __init__(self, read: Callable[[str], bytes], locks: Sequence[str]) -> None:
+        self._read, self._locks = read, locks
+        self._outputs: dict[str, list[Output]] = {}
+
+    @classmethod
+    def of_folder(cls, root: str) -> "Records":
+        return cls(partial(_read, root), git.list_files(root, "--", f"*{LOCK}") or ())
+
+    def outputs(self, record: str) -> list[Output]:
+        """What one `.dvc` file or lock lists."""
+        from glob import escape
+
+        if record not in self._outputs:
+            folder, content = posixpath.dirname(record), self._read(record)
+            if is_lock(record):
+                listed = list(stage_outputs(self._read(posixpath.join(folder, PIPELINE)), content))
+            else:
+                listed = stub_outputs(content) if content else []
+            self._outputs[record] = [
+                each._replace(glob=posixpath.normpath(posixpath.join(escape(folder), each.glob.replace(os.sep, "/"))))
+                for each in listed
+            ]
+        return self._outputs[record]
+
+    def checksum(self, project: str, name: str) -> str | None:
+        """The MD5 of a file; None if DVC does not track it. Raises `UnlistedError` or `AmbiguousError`."""
+        places = ["/".join(name.split("/")[:end]) for end in range(name.count("/") + 1, 0, -1)]
+        outputs = [each for record in (*(at + SUFFIX for at in places), *self._locks) for each in self.outputs(record)]
+        matches = [(at, output) for output in outputs for at in places if _names(output, at)]
+        if len(matches) > 1:  # the stages of a `foreach` differ by their item
+            matches = [(at, output) for at, output in matches if output.item in at.split("/")] or matches
+        if len({output.md5 for _, output in matches}) > 1:
+            raise AmbiguousError
+        if not matches:
+            return None
+        at, output = matches[0]
+        return output.md5 if at == name else _listing(project, output.md5).get(posixpath.relpath(name, at))
+
+
+def _names(output: Output, name: str) -> bool:
+    return fnmatchcase(name, output.glob) or fnmatchcase(name, output.glob.replace("**/", ""))
+
+
+def changed_files(root: str, project: str, record: str, earlier: Records) -> set[str]:
+    """The files whose checksums a record has gained or lost. A folder whose files are not known stands for them."""
+    from glob import glob, has_magic
+
+    checksums: set[tuple[str, str]] = set()
+    for output in set(earlier.outputs(record)) ^ set(Records(partial(_read, root), ()).outputs(record)):
+        names = glob(output.glob, root_dir=root, recursive=True) if has_magic(output.glob) else [output.glob]
+        for name in (each.replace(os.sep, "/") for each in names):
+            files = {"": output.md5}
+            with suppress(UnlistedError):
+                files = _listing(project, output.md5) if output.md5.endswith(".dir") else files
+            checksums ^= {(posixpath.normpath(posixpath.join(name, inner)), md5) for inner, md5 in files.items()}
+    return {name for name, _ in checksums if not name.startswith(("/", "../"))}
+
+
+def _listing(project: str, md5: str) -> dict[str, str]:
+    """The checksums of a folder's files, by their paths in it."""
+    if place := cached(project, md5):
+        with suppress(OSError, ValueError, TypeError, KeyError), open(place, "rb") as file:
+            return {str(each["relpath"]): str(each["md5"]) for each in json.load(file)}
+    raise UnlistedError
+
+
+def cached(project: str, md5: str) -> str | None:
+    """Where the cache has this content, in the layout of DVC 3 or of DVC 2."""
+    if not re.fullmatch(r"[0-9a-f]{32}(\.dir)?", md5):
+        return None
+    cache = _cache_folder(project)
+    places = (os.path.join(cache, *layout, md5[:2], md5[2:]) for layout in (("files", "md5"), ()))
+    return next(filter(os.path.isfile, places), None)
+
+
+def _cache_folder(project: str) -> str:
+    """That of the first config that sets `cache.dir`: the clone's, the project's, the user's or the machine's."""
+    import configparser
+
+    own = os.path.join(project, SUFFIX)
+    for folder, name in ((own, "config.local"), (own, "config"), *((each, "config") for each in _config_folders())):
+        settings = configparser.ConfigParser(interpolation=None, strict=False)
+        with suppress(configparser.Error, UnicodeError):
+            settings.read(os.path.join(folder, name), "utf-8")
+        if written := settings.get("cache", "dir", fallback=None):
+            return os.path.join(folder, os.path.expanduser(written.strip("\"'")))
+    return os.path.join(own, "cache")
+
+
+def _config_folders() -> tuple[str, str]:
+    """Where DVC looks for the user's config, and for the machine's."""
+    variable = os.environ.get
+    if os.name == "nt":
+        user, system = (os.path.join(variable(name, ""), "iterative") for name in ("LOCALAPPDATA", "PROGRAMDATA"))
+    elif sys.platform == "darwin":
+        user, system = "~/Library/Application Support", "/Library/Application Support"
+    else:
+        user, system = (
+            variable("XDG_CONFIG_HOME") or "~/.config",
+            (variable("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")[0],
+        )
+    return (
+        variable("DVC_GLOBAL_CONFIG_DIR") or os.path.join(os.path.expanduser(user), "dvc"),
+        variable("DVC_SYSTEM_CONFIG_DIR") or os.path.join(system, "dvc"),
+    )
+
+
+def stub_outputs(stub: bytes) -> list[Output]:
+    """What a `.dvc` file lists."""
+    document = _document(stub)
+    return list(_outputs(document, str(document.get("wdir", "")), ""))
+
+
+def stage_outputs(pipeline: bytes, lock: bytes) -> Iterator[Output]:
+    """The lock has the paths with their variables filled in, and the pipeline has the folder that they start at."""
+    stages = _mapping(_document(pipeline).get("stages"))
+    for name, stage in _mapping(_document(lock).get("stages")).items():
+        group, _, item = name.partition("@")
+        written = _mapping(stages.get(group))
+        yield from _outputs(_mapping(stage), str(_mapping(written.get("do", written)).get("wdir", "")), item)
+
+
+def _outputs(stage: dict[str, Any], start: str, item: str) -> Iterator[Output]:
+    from glob import escape
+
+    # A variable that stands alone may hold a whole path.
+    parts = ("**" if re.fullmatch(_VARIABLE, p) else re.sub(_VARIABLE, "*", escape(p)) for p in start.split("/"))
+    folder = "/".join(parts)
+    for output in map(_mapping, stage.get("outs", ())):
+        if "path" in output:
+            glob = os.path.join(folder, escape(str(output["path"])))
+            yield Output(glob if "**" in folder else os.path.normpath(glob), str(output.get("md5", "")), item)
+
+
+def _read(folder: str, name: str) -> bytes:
+    try:
+        with open(os.path.join(folder, name), "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def _document(data: bytes) -> dict[str, Any]:
+    import yaml
+
+    try:
+        return _mapping(yaml.load(data, yaml.BaseLoader))
+    except (RecursionError, yaml.YAMLError):  # its models are then counted as ignored
+        return {}
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
