@@ -40,6 +40,8 @@ def test_the_public_names():
         "inputs",
         "reference",
         "tolerance",
+        "provider",
+        "custom_ops",
         "against",
         "expect",
         "target",

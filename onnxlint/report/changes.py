@@ -98,7 +98,7 @@ class Changes(NamedTuple):
         if self.status != "changed":
             return ", ".join(words + [self.status.replace("-", " ")] * (self.status != "unchanged" or not words))
         kinds = list(dict.fromkeys(_KINDS.get(row.label, "interface") for row in self.rows()))
-        words += [f"new {' and '.join(kinds)}"] if kinds else [] if self.drift else ["new weights, nodes or metadata"]
+        words += [f"new {' and '.join(kinds)}"] if kinds else [] if self.drift else ["other weights, nodes or metadata"]
         return ", ".join(words + ([self.drift.gist] if self.drift else []))
 
     def rows(self) -> list[Row]:

@@ -97,7 +97,8 @@ def notes(files: Sequence[FileReport]) -> Iterator[str]:
         for note in (*_inputs(file), *_remarks(file)):
             owners.setdefault(note, []).append(file.path)
     for note, paths in owners.items():
-        yield note[0].upper() + note[1:] if len(paths) == len(files) else f"{some(paths)}: {note}"
+        is_for_all = len(paths) == len(files) and note.startswith("run on")
+        yield f"R{note[1:]}" if is_for_all else f"{some(paths)}: {note}"
 
 
 def _inputs(file: FileReport) -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from onnxlint.report.results import FileReport, Overview, Report
@@ -36,10 +36,11 @@ def tag(report: Report, finding: Finding) -> str:
     return paint(report, level, f"{level}[{finding.rule}]")
 
 
-def render_files(report: Report, findings: Iterable[str], *, with_changes: bool) -> str:
-    """The findings come first, then the table of models, what has changed, and the summary."""
-    lines = list(findings)
+def render_files(report: Report, findings: Mapping[str, list[str]], *, with_changes: bool) -> str:
+    """The `findings`, as lines by path, come first. Then come the table of models, the changes and the summary."""
+    lines = []
     for file in report.files:
+        lines += findings.get(file.path, [])
         lines += overview_lines(file)
         lines += _about_file(report, file)
     if not report.quiet:

@@ -240,7 +240,7 @@ def test_measuring(action):
     write("m.onnx", NORM.model())
     np.savez("m.inputs.npz", **LARGE)
     step = action(args="--measure")
-    assert step.outputs["warnings"] == "1" and "**measured:**" in step.summary
+    assert step.outputs["warnings"] == "1" and "| Error | Limit |" in step.summary
 
 
 @pytest.fixture
@@ -270,7 +270,7 @@ def base(request, repository, tmp_path_factory, monkeypatch):
 def test_the_revision_is_fetched_into_a_shallow_clone(action, base, against):
     step = action(against=base if against == "the id" else against)
     assert (step.status, step.outputs["warnings"]) == (1, "1"), step.log
-    assert step.summary.index("ids: int64") < step.summary.index("ids: int32") < step.summary.index("interface-changed")
+    assert step.summary.index("interface-changed") < step.summary.index("ids: int64") < step.summary.index("ids: int32")
     assert git("status", "--porcelain").stdout == ""
 
 
@@ -281,3 +281,83 @@ def test_an_empty_revision_compares_nothing_and_a_wrong_one_fails(action, base):
         step = action(against=against)
         assert step.status == 2 and "no revision" in step.summary
     assert "made" not in git("branch").stdout and not Path("ran").exists()
+
+
+@pytest.fixture
+def event(repository, tmp_path_factory, monkeypatch):
+    """Gives the commits, and a function that starts a job: a shallow checkout of a branch, and the event's file.
+
+    `main` has moved on since `topic` left it, with a break of its own. `merge` joins the two, as GitHub does.
+    """
+
+    def committed(*paths):
+        commit(*paths)
+        return git("rev-parse", "HEAD").stdout.strip()
+
+    git("checkout", "-b", "main")
+    ids = {"start": committed(write("ours.onnx", OLD), write("theirs.onnx", OLD))}
+    ids["main"] = committed(write("theirs.onnx", BREAKING))
+    git("checkout", "-b", "topic", ids["start"])
+    ids["broken"] = committed(write("ours.onnx", BREAKING))
+    ids["topic"] = committed(write_text("README.md", "words"))
+    git("checkout", "-b", "merge", "main")
+    git("merge", "--no-edit", "topic")
+    origin = Path.cwd().as_uri()
+
+    def start(branch, payload):
+        git("clone", "--depth=1", "--branch", branch, origin, workspace := tmp_path_factory.mktemp("workspace"))
+        monkeypatch.chdir(workspace)
+        file = write_text(tmp_path_factory.mktemp("event") / "event.json", json.dumps(payload))
+        monkeypatch.setenv("GITHUB_EVENT_PATH", str(file))
+
+    return ids, start
+
+
+def flagged(step):
+    assert step.status != 2, step.log
+    return re.findall(r"::warning file=([^,]*)", step.log)
+
+
+@pytest.mark.parametrize("checkout_of", ["merge", "topic"])
+@pytest.mark.parametrize("base_sha", ["start", "main"])
+def test_auto_for_a_pull_request_whose_base_has_moved_on(action, event, checkout_of, base_sha):
+    ids, start = event
+    start(checkout_of, {"pull_request": {"base": {"sha": ids[base_sha]}, "head": {"sha": ids["topic"]}}})
+    assert flagged(action(against="auto")) == ["ours.onnx"]
+
+
+@pytest.mark.parametrize(
+    ("branch", "before", "expected"),
+    [
+        ("topic", "start", ["ours.onnx"]),
+        ("topic", "broken", []),
+        ("topic", "0" * 40, ["ours.onnx"]),
+        ("topic", "1" * 40, ["ours.onnx"]),
+        ("main", "0" * 40, []),
+    ],
+    ids=["a push", "a later push", "a new branch", "a forced push", "the first push"],
+)
+def test_auto_for_a_push(action, event, branch, before, expected):
+    ids, start = event
+    start(
+        branch,
+        {"before": ids.get(before, before), "ref": f"refs/heads/{branch}", "repository": {"default_branch": "main"}},
+    )
+    assert flagged(action(against="auto", args="--changed")) == expected
+
+
+def test_auto_compares_nothing_for_another_event(action, event):
+    event[1]("topic", {"schedule": "0 0 * * *"})
+    step = action(against="auto", args="--changed")
+    assert step.status == 0 and "Found no faults in 2 models." in step.summary
+
+
+@linux_only
+def test_a_checkout_that_another_user_owns(action, event):
+    if os.geteuid():
+        pytest.skip("only root can give files away")
+    ids, start = event
+    start("topic", {"before": ids["start"]})
+    call("chown", "-R", "12345", ".")
+    assert "dubious ownership" in git("status", check=False).stdout
+    assert flagged(action(against="auto")) == ["ours.onnx"]

@@ -34,7 +34,7 @@ def test_a_plain_check_ends_by_saying_that_numbers_were_not_checked():
 
 def test_generated_inputs_are_named():
     outcome = onnxlint_cli("--measure")
-    assert outcome.status == 0 and "measured m.onnx on generated inputs (x[8, 8])" in outcome.out
+    assert outcome.status == 0 and "Run on generated inputs (x[8, 8])" in outcome.out
 
 
 def test_every_sample_beside_the_model_is_used():

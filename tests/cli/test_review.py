@@ -1,41 +1,17 @@
 """The hook `onnxlint-review`, on real commits to a repository with a source and two variants."""
 
-import numpy as np
+import shlex
+import subprocess
+from pathlib import Path
+
 import onnx
 import pytest
 
 from tests.cli.test_hooks import committed, use_hook  # noqa: F401 (a fixture)
-from tests.programs import commit, git, use_lfs
-from tests.runtime.support import with_weights
+from tests.programs import call, commit, git, use_lfs
+from tests.repository.family import NAMES, export, export_all
 from tests.samples import write_text
-from tests.support import ROOT, write
-
-VARIANTS = {
-    "m.onnx": "e = Gather(table, ids) h = MatMul(e, w) y = Tanh(h)",
-    "m_fp16.onnx": "e = Gather(table, ids) h = MatMul(e, w) t = Tanh(h) y = Cast<to = 1>(t)",
-    "m_int8.onnx": """e = Gather(table, ids) q, s, z = DynamicQuantizeLinear(e) i = MatMulInteger(q, w, z)
-        f = Cast<to = 1>(i) both = Mul(s, step) h = Mul(f, both) y = Tanh(h)""",
-}
-
-
-def export(name, checkpoint=0, opset=18, edits=(), columns=8):
-    random = np.random.default_rng(checkpoint)
-    table, w = random.standard_normal((32, 8), np.float32), random.standard_normal((8, 8), np.float32) / 3
-    weights = {"table": table[:, :columns], "w": w}
-    if "fp16" in name:
-        weights = {key: array.astype(np.float16) for key, array in weights.items()}
-    elif "int8" in name:
-        step = np.abs(w).max() / np.float32(63)
-        weights |= {"w": np.round(w / step).astype(np.int8), "step": np.array(step)}
-    text = f"g (int64[batch, 4] ids) => (float[batch, 4, 8] y) {{ {VARIANTS.get(name, VARIANTS['m.onnx'])} }}"
-    for old, new in dict(edits).items():
-        text = text.replace(old, new)
-    return write(name, with_weights(text, opset, **weights))
-
-
-def export_all(**options):
-    for name in VARIANTS:
-        export(name, **options)
+from tests.support import write
 
 
 def rename_nodes():
@@ -51,11 +27,12 @@ STOPPED = {
     "a fixed axis": (lambda: export_all(edits={"batch": "1"}), ["interface-changed", "was int64[batch, 4], and is now int64[1, 4]"]),
     "a required input": (lambda: export_all(edits={"ids) =>": "ids, float t) =>"}), ["interface-changed", "`t` is new and has no default"]),
     "a higher opset": (lambda: export("m.onnx", opset=23), ["opset-raised", "from 18 to 23"]),
-    "fp16 from another checkpoint": (lambda: export("m_fp16.onnx", 1), ["reference-mismatch", "measured m_fp16.onnx"]),
-    "int8 from another checkpoint": (lambda: export("m_int8.onnx", 1), ["reference-mismatch", "measured m_int8.onnx"]),
-    "forgotten variants": (lambda: export("m.onnx", 1), ["reference-mismatch", "--> m_fp16.onnx", "--> m_int8.onnx"]),
+    "fp16 from another checkpoint": (lambda: export("m_fp16.onnx", 1), ["reference-mismatch", "--> m_fp16.onnx"]),
+    "int8 from another checkpoint": (lambda: export("m_int8.onnx", 1), ["reference-mismatch", "--> m_int8.onnx"]),
+    "forgotten variants": (lambda: export("m.onnx", 1), ["reference-mismatch", "--> m_fp16.onnx", "likewise: m_int8.onnx"]),
     "a misspelt key alone": (lambda: write_text(".onnxlint.yaml", "refrence: m.onnx"), ["unknown key `refrence`"]),
-    "a renamed source": (lambda: git("mv", "m.onnx", "n.onnx"), ["m.onnx, does not exist"]),
+    "a renamed source": (lambda: git("mv", "m.onnx", "n.onnx"), ["orphaned-variant"]),
+    "a deleted source": (lambda: git("rm", "m.onnx"), ["orphaned-variant"]),
     "a shape fault": (lambda: export("m.onnx", columns=7), ["missing-kernel", "refuses a shape"]),
     "a shape fault in fp16": (lambda: export("m_fp16.onnx", columns=7), ["missing-kernel", "refuses a shape"]),
 }  # fmt: skip
@@ -68,23 +45,22 @@ PASSED = {
 }
 
 
-@pytest.fixture
-def runner():
-    return "pre-commit"
+@pytest.fixture(params=["pre-commit", "prek"])
+def runner(request):
+    return request.param
 
 
 @pytest.fixture(params=["git", "lfs"])
 def gate(request, use_hook):  # noqa: F811
-    """The README's config. The models come in the repository's first commit."""
+    """The hook alone. The models come in the repository's first commit."""
     use_hook("onnxlint-review")
     git("update-ref", "-d", "HEAD")
     if request.param == "lfs":
         use_lfs()
-    write_text(".onnxlint.yaml", (ROOT / "README.md").read_text("utf-8").split("# .onnxlint.yaml")[1].split("```")[0])
     export_all()
     first = commit(".")
     assert first.returncode == 0 and "Passed" in first.stdout, first.stdout
-    assert committed() >= set(VARIANTS)
+    assert committed() >= set(NAMES)
 
 
 def test_bad_changes_are_stopped_and_good_ones_pass(gate):
@@ -98,3 +74,20 @@ def test_bad_changes_are_stopped_and_good_ones_pass(gate):
         change()
         done = commit(".")
         assert done.returncode == 0 and "Passed" in done.stdout, f"{name}: {done.stdout}"
+
+
+def test_a_committed_break_is_stopped_on_a_push_and_its_command_accepts_it(gate, runner, tmp_path_factory):
+    call(runner, "install", "--overwrite", "--hook-type", "pre-push")
+    git("init", "--bare", remote := tmp_path_factory.mktemp("remote"))
+    git("remote", "add", "hub", remote.as_uri())
+    git("push", "hub", "HEAD")
+    export_all(edits={" y": " out"})
+    git("commit", "--all", "--no-verify", "-m", "Break")
+    assert call(runner, "run", "--from-ref", "HEAD~", "--to-ref", "HEAD", check=False).returncode == 1
+    stopped = git("push", "hub", "HEAD", check=False)
+    assert stopped.returncode and stopped.stdout.count("[interface-changed]") == 1
+    [command] = (shlex.split(line) for line in stopped.stdout.splitlines() if " --accept " in line)
+    assert Path(command[0]).is_absolute()  # it is the one in the hook's own environment
+    subprocess.run(command, check=True, capture_output=True)
+    assert commit(".").returncode == 0
+    git("push", "hub", "HEAD")

@@ -179,7 +179,7 @@ def test_a_corrupt_old_version_does_not_block_its_repair(store, content):
     commit(".")
     write("m.onnx", OLD)
     outcome = onnxlint_cli("--against", "HEAD")
-    assert outcome.status == 0 and "m.onnx was not compared with HEAD: the version there is " in outcome.out
+    assert outcome.status == 0 and "m.onnx: it was not compared with HEAD: the version there is " in outcome.out
 
 
 def test_a_model_that_git_ignores_is_said_not_to_be_compared(repository):

@@ -80,11 +80,10 @@ def test_it_is_off_until_asked_for():
         onnxlint.check(net(), select="interface-changed")
 
 
-def test_the_advice_accepts_the_change():
+def test_an_allow_entry_accepts_the_change():
     write("old.onnx", net())
     write("m.onnx", FIRES["retyped"][0])
-    [finding] = onnxlint.check("m.onnx", against="old.onnx").findings
-    write_text(".onnxlint.yaml", f"allow: [{finding.notes[-1].split('`')[1]}]")
+    write_text(".onnxlint.yaml", "allow: [{rule: interface-changed, path: m.onnx, origin: m}]")
     assert onnxlint_cli("--against", "old.onnx", "m.onnx").status == 0
 
 

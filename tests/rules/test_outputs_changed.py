@@ -18,7 +18,7 @@ def compare(new, old, **options):
 def test_by_default_the_figure_is_only_shown():
     rules, drift = compare(gain(3), gain(2))
     assert (rules, drift["error"], drift["output"]) == ([], pytest.approx(0.5), "y")
-    assert "Its outputs have moved by 50% (`y`)" in str(onnxlint.check(gain(3), against=gain(2), measure=True))
+    assert "outputs moved 50%" in str(onnxlint.check(gain(3), against=gain(2), measure=True))
     assert onnxlint.check(gain(3), against=gain(2)).changes["drift"] is None
 
 

@@ -14,8 +14,10 @@ if TYPE_CHECKING:
 
 
 def render(report: Report) -> str:
-    shown = ((file, finding) for file in report.files for finding in file.findings)
-    lines = (_line(report, file, finding) for file, finding in shown if not (finding.fixed and report.quiet))
+    lines = {
+        file.path: [_line(report, file, finding) for finding in (file.remaining if report.quiet else file.findings)]
+        for file in report.files
+    }
     return render_files(report, lines, with_changes=False)
 
 

@@ -24,16 +24,18 @@ def render(report: Report) -> str:
     return render_files(report, _findings(report), with_changes=True)
 
 
-def _findings(report: Report) -> Iterator[str]:
-    if not any(file.findings for file in report.files):
-        return
-    from onnxlint.report.families import causes
+def _findings(report: Report) -> dict[str, list[str]]:
+    """The lines for each model, by its path."""
+    lines: dict[str, list[str]] = {}
+    if any(file.findings for file in report.files):
+        from onnxlint.report.families import causes
 
-    for cause in causes(report.files):
-        if not cause.group.first.fixed:
-            yield from _found(report, cause)
-        elif not report.quiet:
-            yield from _fixed(report, cause.file, cause.group)
+        for cause in causes(report.files):
+            if not cause.group.first.fixed:
+                lines.setdefault(cause.file.path, []).extend(_found(report, cause))
+            elif not report.quiet:
+                lines.setdefault(cause.file.path, []).extend(_fixed(report, cause.file, cause.group))
+    return lines
 
 
 def _fixed(report: Report, file: FileReport, group: FindingGroup) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """GitHub Actions workflow commands, which become annotations."""
 
-from onnxlint.report.families import causes
+from onnxlint.report.families import Cause, causes
 from onnxlint.report.repository import repository_path
 from onnxlint.report.results import Report
 from onnxlint.report.summary import sentence
@@ -10,7 +10,9 @@ from onnxlint.report.text import plain
 
 def render(report: Report) -> str:
     # The log shows only the message, so each repeats the path.
-    lines = []
+    lines, by_path = [], dict[str, list[Cause]]()
+    for cause in causes(report.files):
+        by_path.setdefault(cause.file.path, []).append(cause)
     for file in report.files:
         if file.error:
             lines.append(annotation("error", f"{file.path}: {file.error}", file.path))
@@ -18,14 +20,16 @@ def render(report: Report) -> str:
             lines.append(annotation("notice", f"{file.path} was skipped: it {file.skipped}", file.path))
         if file.changes and file.changes.reason:
             lines.append(annotation("notice", f"{file.path} {file.changes.headline}", file.path))
-    for cause in causes(report.files):
-        likewise = "".join(f"; {label}: {text}" for label, text in cause.likewise())
-        for finding in (finding for finding in cause.group.findings if not finding.fixed):
-            message, title = sentence(cause.file, finding) + likewise, f"onnxlint ({finding.rule})"
-            lines.append(annotation(finding.severity, message, cause.file.path, title))
+        lines += (line for cause in by_path.get(file.path, ()) for line in _annotations(cause))
     if not report.quiet:
         lines += table_lines(report._replace(color=False)) + closing_lines(report)
     return "".join(f"{line}\n" for line in lines)
+
+
+def _annotations(cause: Cause) -> list[str]:
+    file, likewise = cause.file, "".join(f"; {label}: {text}" for label, text in cause.likewise())
+    left = (finding for finding in cause.group.findings if not finding.fixed)
+    return [annotation(f.severity, sentence(file, f) + likewise, file.path, f"onnxlint ({f.rule})") for f in left]
 
 
 def annotation(level: str, message: str, path: str | None = None, title: str = "onnxlint") -> str:

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.cli.test_review import export, export_all
 from tests.programs import commit, git
+from tests.repository.family import export, export_all
 from tests.samples import write_text
 from tests.support import model, onnxlint_cli, onnxlint_json, write
 
@@ -24,11 +24,12 @@ CHANGES = {
     "a renamed output": ("plain", "renamed output", "plain", "plain", ["y"]),
     "a renamed input, which cannot be measured": ("plain", "renamed input", "plain", "plain", ["x"]),
     "an added output": ("plain", "two outputs", "plain", "plain", ["b"]),
-    "a dropped output": ("two outputs", "plain", "two outputs", "two outputs", ["b"]),
-    "a fixed axis": ("plain", "fixed", "plain", "plain", ["x"]),
+    "a dropped output": ("two outputs", "plain", "two outputs", "two outputs", []),
+    "a fixed axis": ("plain", "fixed", "plain", "plain", []),
+    "an opened axis": ("fixed", "plain", "fixed", "fixed", ["x"]),
     "a variant that follows": ("plain", "two outputs", "plain", "two outputs", []),
-    "a variant that had its own name": ("plain", "renamed output", "own output name", "own output name", []),
-    "a variant that left outputs out": ("two outputs", "three outputs", "plain", "plain", []),
+    "a variant that had its own name": ("plain", "renamed output", "own output name", "own output name", ["own"]),
+    "a variant that left outputs out": ("two outputs", "three outputs", "plain", "plain", ["b", "c"]),
     "another float type": ("plain", "float64", "plain", "plain", []),
 }
 
@@ -48,7 +49,7 @@ def test_a_variant_has_to_follow_its_sources_interface(repository, case):
     _, variant = onnxlint_json(*GATE, "m.onnx").files
     stale = [finding for finding in variant["findings"] if finding["rule"] == "interface-changed"]
     assert [finding["origin"] for finding in stale] == [f"reference.{name}" for name in origins]
-    assert all("has not followed its reference" in finding["message"] for finding in stale)
+    assert all("cannot serve the callers of its source" in finding["message"] for finding in stale)
 
 
 @pytest.fixture
@@ -66,16 +67,16 @@ def test_a_reference_outside_the_repository_has_no_history(family, tmp_path_fact
 def test_a_renamed_source_stands_for_the_variants_of_its_old_name(family):
     git("mv", "m.onnx", "new.onnx")
     outcome = onnxlint_cli(*GATE, "new.onnx")
-    assert outcome.status == 2 and "the reference of m_fp16.onnx, m.onnx, does not exist" in outcome.err
+    assert outcome.status == 1 and "it was made from m.onnx, and now has no source" in outcome.out
     git("mv", "m_fp16.onnx", "new_fp16.onnx")
+    git("mv", "m_int8.onnx", "new_int8.onnx")
     assert onnxlint_cli(*GATE, "new.onnx").status == 0
 
 
-def test_a_deleted_source_stops_a_commit_but_not_the_check_of_another_model(family, monkeypatch):
+def test_a_reference_that_was_missing_before_is_an_error(family):
     git("rm", "m.onnx")
-    assert onnxlint_cli(*GATE, "m_int8.onnx").status == 0
-    monkeypatch.setenv("PRE_COMMIT", "1")
-    assert "the reference of m_fp16.onnx, m.onnx, does not exist" in onnxlint_cli(*GATE, "m_int8.onnx").err
+    commit(".")
+    assert "the reference of m_fp16.onnx, m.onnx, does not exist" in onnxlint_cli(*GATE, "m_fp16.onnx").err
 
 
 def test_a_folder_check_names_the_models_that_it_has_lost(family):
@@ -85,7 +86,7 @@ def test_a_folder_check_names_the_models_that_it_has_lost(family):
     git("rm", "m_int8.onnx", "sub/a.onnx")
     git("mv", "m.onnx", "new.onnx")
     git("rm", "--cached", "m_fp16.onnx")
-    outcome = onnxlint_cli("--against", "HEAD")
+    outcome = onnxlint_cli("--against", "HEAD", "--ignore", "orphaned-variant")
     assert outcome.status == 0 and "2 models deleted: m_int8.onnx, sub/a.onnx." in outcome.out
     assert "1 model deleted: sub/a.onnx." in onnxlint_cli("--against", "HEAD", "sub").out
     assert "deleted" not in onnxlint_cli("--against", "HEAD", "new.onnx").out
