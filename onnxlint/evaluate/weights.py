@@ -20,6 +20,7 @@ from onnxlint.ir.graph import Use, Value
 from onnxlint.model import arrays, tensors
 from onnxlint.model.dtypes import CODES, FLOATS, HALVES, SIGNIFICANT_BITS
 from onnxlint.model.proto import TensorProto
+from onnxlint.model.wire import Span
 from onnxlint.ops import traits
 from onnxlint.runtime.emulation.builder import Disturbance
 from onnxlint.runtime.emulation.disturbances import MOST_HAND_WRITTEN, constants_stored_as, rounding_to_steps
@@ -28,12 +29,13 @@ from onnxlint.typecheck.checker import Typing
 # Tables of positions or frequencies fit. Beyond it lie weights, which would make the file grow.
 _MOST_RESTORED_ELEMENTS = 1 << 17
 _TINY = 1e-6  # converters lift what is smaller to 1e-7, or to float16's least number
+_LEAST_STEP = 2.0**-24  # between float16's smallest numbers
 _HALF_STEP = 0.51  # with room for the rounding of the scale itself
 _LEAST_WEIGHT, _FEWEST_OFF = 64, 16  # numbers in a weight, and those of them that have to be off for it to be stale
 _LEAST_LIKENESS = 0.9  # the cosine from which a weight is its source's, trained on; unrelated ones have about 0.2
 _BEYOND_CHANCE = 3  # standard deviations
 _CORNER = 16  # rows and columns, by which a wrong candidate is told
-_BLOCK = 1 << 18  # numbers that are compared at a time, so that the copies stay in the cache
+_BLOCK = 1 << 16  # numbers that are compared at a time, so that the copies stay in the cache
 _FIRST_OPSET_WITH_ROUND = 11
 
 
@@ -61,7 +63,7 @@ class Match(NamedTuple):
 class WeightMatcher:
     def __init__(self, typing: Typing, source: Typing, pairing: Pairing) -> None:
         self.typing, self._source, self._pairing = typing, source, pairing
-        self._own, self._theirs = QuantizedWeights(typing.facts.parameters), QuantizedWeights(source.facts.parameters)
+        self._own = QuantizedWeights(typing.facts.parameters)
         self._quantized = dict(quantized_constants(typing.facts.parameters, typing.program))
         has_bfloat16 = "bfloat16" in {*typing.program.stored_types, *typing.types.table.values()}
         # A whole step, since float16 may lie between a source and its int8 weights too.
@@ -216,14 +218,23 @@ class WeightMatcher:
         assert tensor is not None
         rows = min(shape[0], _CORNER) if len(shape) > 1 else 1
         needed = rows * math.prod(shape[1:]) if len(shape) > 1 else min(math.prod(shape), _CORNER**2)
-        start = arrays.first_numbers(self._source.program.model, tensor, needed)
+        start = self._first_numbers(tensor, needed)
         corner = _corner(start.reshape(rows, -1) if len(shape) > 1 else start)
         return corner.T if candidate.is_transposed else corner
 
     def _numbers(self, candidate: Candidate) -> Array:
-        numbers = self._theirs.array(candidate.value)
-        assert numbers is not None  # only readable constants are candidates
+        tensor = candidate.value.contents
+        assert tensor is not None  # only readable constants are candidates
+        numbers = self._first_numbers(tensor, tensors.count(tensor)).reshape(tensor.dims)
         return numbers.T if candidate.is_transposed else numbers
+
+    def _first_numbers(self, tensor: TensorProto, count: int) -> Array:
+        """The start of one of the source's tensors. Each variant reads them all, so the usual kind takes one read."""
+        model = self._source.program.model
+        payload = model.payloads.of(tensor)
+        if payload and isinstance(span := payload.content, Span) and tensor.data_type == CODES["float32"]:
+            return np.frombuffer(model.source.read(span.start, min(span.start + 4 * count, span.end)), "<f4")
+        return arrays.first_numbers(model, tensor, count)
 
     def _compared(self, stored: Dequantized, candidate: Candidate) -> Match:
         source = self._numbers(candidate)
@@ -251,14 +262,24 @@ class WeightMatcher:
                 part, scaled = stored.part(rows), np.asarray(source[rows], np.float32)
                 gain = None if factors is None else np.broadcast_to(factors, source.shape)[rows]
                 scaled = scaled if gain is None else scaled * gain
-                gaps = np.abs(part.numbers.astype(np.float32) - scaled)
-                slack = share * part.steps + self._relative_step * np.abs(scaled)
-                if (is_off := np.logical_not((gaps <= slack) | part.is_clipped)).any():
-                    off += int(np.count_nonzero(~_was_clamped(scaled[is_off], np.asarray(part.numbers)[is_off])))
+                gaps = np.abs(np.asarray(part.numbers, np.float32) - scaled)
+                if not gaps.any():  # copied, as are the weights that a tool does not handle
+                    continue
+                off += self._count_off(part, scaled, gaps, share)
                 if stored.is_quantized:
-                    squares += float(np.square(np.nan_to_num(gaps if gain is None else gaps / gain, posinf=0)).sum())
+                    squares += _sum_of_squares(gaps if gain is None else gaps / gain)
         step = math.sqrt(12 * squares / source.size)  # rounding to steps adds noise of a step over the root of 12
         return off, step if math.isfinite(step) else 0.0
+
+    def _count_off(self, stored: Dequantized, source: Array, gaps: Array, share: float) -> int:
+        """How many numbers lie further from the source's than `share` of a step, and no clipping or clamp explains."""
+        slack = np.abs(source)
+        slack *= self._relative_step
+        slack += share * stored.steps + _LEAST_STEP
+        if (is_near := gaps <= slack).all():
+            return 0
+        is_off = np.logical_not(is_near | stored.is_clipped)
+        return int(np.count_nonzero(~_was_clamped(source[is_off], np.asarray(stored.numbers)[is_off])))
 
 
 def _float_constants(typing: Typing) -> list[Value]:
@@ -270,6 +291,12 @@ def _float_constants(typing: Typing) -> list[Value]:
 
 def _shape_of(value: Value) -> tuple[int, ...]:
     return tuple(value.contents.dims) if value.contents is not None else ()
+
+
+def _sum_of_squares(gaps: Array) -> float:
+    """Of those that are finite."""
+    total = float(np.square(gaps).sum())
+    return total if math.isfinite(total) else float(np.square(np.nan_to_num(gaps, posinf=0)).sum())
 
 
 def _is_weight(shape: tuple[int, ...]) -> bool:
@@ -334,5 +361,4 @@ def _was_clamped(source: Array, stored: Array) -> Array:
     is_limit = np.isin(np.abs(stored), CLAMPS) | (stored == CONVERTED_MASK)
     is_clamped = (is_limit & (np.abs(source) >= np.abs(stored))) | (np.isinf(stored) & (np.abs(source) > max(CLAMPS)))
     is_flushed = (np.abs(source) < _TINY) & (np.abs(stored) < _TINY)
-    is_subnormal = np.abs(source - stored) <= 2.0**-24  # the step of float16's smallest numbers
-    return np.asarray(is_same | is_flushed | is_subnormal | (is_clamped & (np.sign(source) == np.sign(stored))))
+    return np.asarray(is_same | is_flushed | (is_clamped & (np.sign(source) == np.sign(stored))))

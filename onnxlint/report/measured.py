@@ -100,7 +100,7 @@ def _quantization(measurement: Measurement) -> dict[str, float | bool | None] | 
 
 
 def _quantization_remarks(found: Quantization) -> Iterator[str]:
-    if found.saturated:
+    if found.saturated and percent(found.saturated.error) != percent(found.verdict.error):
         yield f"on x86 without VNNI the error is {percent(found.saturated.error)}"
     if not found.judges_activations:
         yield "static quantisers went unjudged, as generated inputs do not fit their ranges; add a sample"

@@ -97,7 +97,7 @@ def notes(files: Sequence[FileReport]) -> Iterator[str]:
         for note in (*_inputs(file), *_remarks(file)):
             owners.setdefault(note, []).append(file.path)
     for note, paths in owners.items():
-        is_for_all = len(paths) == len(files) and note.startswith("run on")
+        is_for_all = note.startswith("run on") and sum(other.startswith("run on") for other in owners) == 1
         yield f"R{note[1:]}" if is_for_all else f"{some(paths)}: {note}"
 
 
