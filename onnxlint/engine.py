@@ -110,6 +110,8 @@ def start_run(model: Model, job: Job, path: str) -> Iterator[Run]:
             evidence = evidence._replace(previous=_last_version(model, job, files))
         if job.variant or job.options.measure:
             evidence = _with_source(evidence, model, job, files)
+        if evidence.source and evidence.source.why_not_run:
+            job = _without_reference(job)
         try:
             run = Run(model, job, path, evidence)
         except MisfitError as error:

@@ -78,7 +78,10 @@ def accept_command(files: list[FileReport], settings: Settings) -> str | None:
     paths = [file.path for file in warned if not (settings.finds_variants and file.source in named)]
     words = _flags(arguments) + (["--against", settings.against] if settings.against else [])
     if len(paths) > _MOST_PATHS:
-        words, paths = words + ["--changed"] * arguments.changed, [] if settings.is_staged else arguments.paths
+        words, paths = (
+            words + ["--changed"] * arguments.changed,
+            [] if settings.committing and arguments.changed else arguments.paths,
+        )
     return f"{settings.options.program} {shlex.join([*words, '--accept', *map(_as_argument, paths)])}"
 
 

@@ -19,6 +19,7 @@ from onnxlint.repository.paths import matches, relative_to
 from onnxlint.run import Job
 
 if TYPE_CHECKING:
+    from onnxlint.repository.change import Range
     from onnxlint.repository.revision import Revision
 
 
@@ -70,22 +71,25 @@ def _program() -> str:
     return shlex.quote(os.path.join(folder, name)) if is_off_path else "onnxlint"
 
 
-def _range_start(arguments: Namespace) -> str | None:
+def _range(arguments: Namespace) -> "Range | None":
     """In a hook, HEAD stands for what precedes the commits that are checked."""
     if not (_is_hook() and arguments.against == "HEAD"):
         return None
-    from onnxlint.repository.change import range_start
+    from onnxlint.repository.change import range_of_hook
 
-    return range_start(os.curdir)
+    return range_of_hook(os.curdir)
 
 
 class Settings:
     def __init__(self, arguments: Namespace, warn: Callable[[str], None]) -> None:
-        self.against: str | None = _range_start(arguments) or arguments.against
+        self.commits = _range(arguments)
+        self.against: str | None = self.commits.start if self.commits else arguments.against
         self.arguments, self.options = arguments, _options(arguments, self.against)
         self.jobs = Jobs(self.options, lambda option: f"--{option}")
         self.select, self.committing = self.jobs.select, self.options.committing
-        self.is_staged = self.committing and self.against == "HEAD"  # the change is what the index holds
+        self.is_staged = (
+            self.committing and self.against == "HEAD" and not self.commits
+        )  # the change is what the index holds
         self.paths: list[str] = arguments.paths or ([] if arguments.changed else [os.curdir])
         fixed = read_named(arguments.config, warn) if arguments.config else Config() if arguments.isolated else None
         self.configs = ConfigFinder(warn, fixed)

@@ -30,7 +30,9 @@ def select(settings: Settings) -> Selection:
     if arguments.changed and (revision := settings.revision(_HERE)):
         from onnxlint.repository.change import Change
 
-        change = Change(revision, settings.configs, settings.jobs.families, is_staged=settings.is_staged)
+        change = Change(
+            revision, settings.configs, settings.jobs.families, is_staged=settings.is_staged, commits=settings.commits
+        )
         paths = [path for path in paths if not change.came_with_merge(path)]
         configs, affected = list(dict.fromkeys(configs + change.changed_configs())), change.models()
     validated = [task for config in configs for task in _validated(config, settings)]

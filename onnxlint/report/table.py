@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from onnxlint.report.results import Check, FileReport, Skip
-from onnxlint.report.text import inputs_text, percent, size_text, some
+from onnxlint.report.text import inputs_text, percent, plain, size_text, some
 
 HEADINGS = ("model", "change", "size", "error", "limit", "against", "cosine", "top choices", "checks")
+_EXPENDABLE = ("top choices", "cosine", "against")
 
 
 class Table(NamedTuple):
@@ -128,8 +129,17 @@ def as_sentence(file: FileReport) -> str | None:
     return "; ".join((f"error {error} against {against}, limit {limit}", *_inputs(file), *_remarks(file)))
 
 
-def aligned(shown: Table) -> list[str]:
-    """As lines of text. The cells have to be inert already."""
-    rows = [shown.headings, *shown.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+def as_lines(files: Sequence[FileReport], width: int) -> list[str]:
+    """The table as inert text. To fit the width, it only counts the checks that passed, and then gives up columns."""
+    lines = _aligned(table(files), ())
+    for count in range(len(_EXPENDABLE) + 1):
+        if max(map(len, lines)) > width:
+            lines = _aligned(table(files, is_brief=True), _EXPENDABLE[:count])
+    return lines
+
+
+def _aligned(shown: Table, without: Sequence[str]) -> list[str]:
+    columns = [list(map(plain, column)) for column in zip(shown.headings, *shown.rows, strict=True)]
+    columns = [column for column in columns if column[0] not in without]
+    widths = [max(map(len, column)) for column in columns]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)]

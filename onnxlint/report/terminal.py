@@ -67,11 +67,7 @@ def table_lines(report: Report, *, with_changes: bool = True) -> list[str]:
     notes = [] if report.shows_only_failures else [plain(note) for note in table.notes(files)]
     if not files or not (with_changes or any(file.measured for file in files)):
         return notes
-    for is_brief in (False, True):
-        headings, rows = table.table(files, is_brief=is_brief)
-        heading, *lines = table.aligned(table.Table(headings, [list(map(plain, row)) for row in rows]))
-        if max(map(len, lines)) <= COLUMNS:
-            break
+    heading, *lines = table.as_lines(files, COLUMNS)
     return [paint(report, "bold", heading), *lines, *notes, ""]
 
 

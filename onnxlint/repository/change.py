@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from onnxlint.model.sample_names import is_sample_name
 from onnxlint.repository import dvc, git, stored
@@ -20,11 +21,21 @@ from onnxlint.repository.search import ModelFinder, is_model_name, is_searched
 _TEXT = (".md", ".rst", ".txt", ".py", ".ipynb", ".json", ".yaml", ".yml", ".toml", ".cfg", ".lock", ".sh")
 
 
-class Change:
-    """What differs from a revision: in a hook the staged files, and otherwise the working tree."""
+class Range(NamedTuple):
+    """The commits that a hook is asked about, as on a push."""
 
-    def __init__(self, revision: Revision, configs: ConfigFinder, families: Families, *, is_staged: bool) -> None:
-        self._revision, self._configs, self._families, self._is_staged = revision, configs, families, is_staged
+    start: str
+    end: str
+
+
+class Change:
+    """What differs from a revision: the working tree, or in a hook the staged files or a range of commits."""
+
+    def __init__(
+        self, revision: Revision, configs: ConfigFinder, families: Families, *, is_staged: bool, commits: Range | None
+    ) -> None:
+        self._revision, self._configs, self._families = revision, configs, families
+        self._is_staged, self._commits = is_staged, commits
         self._data_users = DataUsers()
 
     def models(self) -> list[str]:
@@ -61,6 +72,8 @@ class Change:
         """All that differ. DVC's records stand for the files whose checksums differ in them."""
         if self._is_staged:
             files = dict(revision.staged)
+        elif self._commits and revision.commit:
+            files = dict.fromkeys(git.names_between(revision.root, revision.commit, self._commits.end), Difference())
         else:
             new = git.list_files(revision.root, "--others", "--exclude-standard") or ()
             files = revision.differences | {name: Difference() for name in new if is_searched(revision.root, name)}
@@ -87,6 +100,9 @@ class Change:
         return self._data_users.of(path, levels=name.count("/"))
 
     def _is_settings(self, name: str) -> bool:
+        """Whether a file is a config or a baseline, or was one."""
+        if posixpath.basename(name) == "pyproject.toml":  # most are only for other tools
+            return b"onnxlint" in self._revision.read(name) + (ConfigFinder.content(self._path(name)) or b"")
         if posixpath.basename(name) in NAMES:
             return True
         if name.lower().endswith(".json"):
@@ -130,8 +146,8 @@ def deleted_models(revision: Revision) -> list[str]:
     return [os.path.relpath(path) for path in paths if not dvc.is_there(path)]
 
 
-def range_start(folder: str) -> str | None:
-    """Where the range of commits starts that pre-commit checks, as on a push; None if it checks the staged files.
+def range_of_hook(folder: str) -> Range | None:
+    """The range that pre-commit or prek checks; None if it checks the staged files.
 
     Raises `SettingsError` if the range ends in other models than the working tree has, since only those can be read.
     """
@@ -144,4 +160,4 @@ def range_start(folder: str) -> str | None:
         in_range, not_here = (set(git.names_between(folder, other, last)) for other in (first, "HEAD"))
         if models := sorted(name for name in in_range & not_here if ".onnx" in name.lower()):
             raise SettingsError(f"{models[0]} differs at {end}, which is not checked out; check it out and try again")
-    return start
+    return Range(start, last)

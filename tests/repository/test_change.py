@@ -93,6 +93,8 @@ def test_a_range_starts_where_its_ends_parted(family):
     git("checkout", "topic")
     assert staged() == {}
     assert staged(PRE_COMMIT_FROM_REF="main", PRE_COMMIT_TO_REF="HEAD") == ALL_PASS | {"m.onnx": ["opset-raised"]}
+    git("branch", "words", git("commit-tree", "-p", family, "-m", "No model", f"{family}^{{tree}}").stdout.strip())
+    assert staged(PRE_COMMIT_FROM_REF=family, PRE_COMMIT_TO_REF="words") == {}
     outcome = as_hook(PRE_COMMIT_FROM_REF=family, PRE_COMMIT_TO_REF="main")
     assert outcome.status == 2 and "differs at main, which is not checked out" in outcome.err
 

@@ -115,6 +115,7 @@ def test_a_namesake_that_cannot_be_read_is_no_error_and_no_pass():
     export("m_fp16.onnx")
     outcome = onnxlint_cli("--measure", "m_fp16.onnx")
     assert outcome.status == 0 and "skipped: reference" in outcome.out and "git lfs pull" in outcome.out
+    assert onnxlint_json("--measure", "m_fp16.onnx").files[0]["measured"]["reference"] is None
 
 
 @pytest.mark.parametrize("settings", ["", KEY], ids=["by name", "by key"])
@@ -181,3 +182,12 @@ def test_class_labels_are_part_of_the_interface(old, new, fires):
 
     findings = onnxlint.check(classifier(new), against=classifier(old)).findings
     assert [finding.origin for finding in findings] == ["class labels"] * fires
+
+
+def test_the_random_numbers_of_a_source_are_no_move(repository):
+    noisy = {"h = MatMul(e, w)": "p = MatMul(e, w) n = RandomNormalLike(p) h = Add(p, n)"}
+    export("m.onnx", edits=noisy)
+    export("m_fp16.onnx", edits=noisy)
+    committed()
+    export("m.onnx", edits=noisy | {"g (": "again ("})
+    assert staged() == {"m.onnx": [], "m_fp16.onnx": []}
