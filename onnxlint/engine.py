@@ -65,9 +65,8 @@ def _run_file(path: str, job: Job, progress: ByteProgress | None) -> FileReport:
             return report._replace(skipped=str(error).partition(";")[0])
         return report._replace(error=str(error))
     except MisfitError as error:
-        if (
-            job.against or job.variant
-        ) and job.options.measure:  # a changed input is the likely cause, and the report should show it
+        # Other inputs than the last version or the source has are the likely cause, and the report should show them.
+        if job.options.measure and (job.against or (job.variant and job.variant.source)):
             static = job._replace(rules=job.rules - WITH_MEASURE, options=job.options._replace(measure=None))
             report = _run_file(path, static._replace(mode="check"), None)
         others = (check for check in report.checks if check.name != "rounding")
@@ -115,7 +114,7 @@ def start_run(model: Model, job: Job, path: str) -> Iterator[Run]:
         try:
             run = Run(model, job, path, evidence)
         except MisfitError as error:
-            if not (evidence.source and evidence.source.is_by_name and evidence.reference):
+            if not (job.is_paired_by_name and evidence.source and evidence.reference):
                 raise
             # Only their names have paired the two, so that is no bad usage.
             source = evidence.source._replace(why_not_run=error.problem)
@@ -142,7 +141,7 @@ def _with_source(evidence: Evidence, model: Model, job: Job, files: ExitStack) -
         try:
             evidence = evidence._replace(reference=files.enter_context(open_reference(request.reference)))
         except MisfitError as error:
-            if not (variant and variant.is_by_name):
+            if not job.is_paired_by_name:
                 raise
             problem = error.problem
     if variant is None:

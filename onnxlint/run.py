@@ -52,6 +52,11 @@ class Job(NamedTuple):
     verbose: bool = False
     is_of_commit: bool = False  # a hook is asking, so it is what is committed that counts
 
+    @property
+    def is_paired_by_name(self) -> bool:
+        """Whether the model has a source that no flag and no key has named."""
+        return self.variant is not None and self.variant.source is not None and self.variant.is_by_name
+
 
 Task = tuple[str, Job]  # a model's path, and its job
 
@@ -158,12 +163,7 @@ class Run:
 
     def _is_asked_for(self, problem: Problem) -> bool:
         """Whether its rule is selected. Nobody has asked for a run that only a file's name calls for."""
-        if (
-            problem.rule == "not-measured"
-            and self.job.variant
-            and self.job.variant.is_by_name
-            and self.job.variant.source
-        ):
+        if problem.rule == "not-measured" and self.job.is_paired_by_name:
             return problem.rule in self.job.rules and self._is_16_bit
         return problem.rule in self.job.rules
 

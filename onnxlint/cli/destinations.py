@@ -99,9 +99,7 @@ def _is_sample_data(path: str) -> bool:
 def kept_from_fixing(tasks: Sequence[Task]) -> dict[str, str]:
     """The models that `--fix` must not replace, as the run compares with them, and the reason for each."""
     # A name alone keeps no source from being fixed.
-    asked = (
-        (model, job) for model, job in tasks if not (job.variant and job.variant.is_by_name and job.variant.source)
-    )
+    asked = ((model, job) for model, job in tasks if not job.is_paired_by_name)
     compared = {os.path.realpath(other): (model, role) for model, job in asked for other, role in compared_files(job)}
     reasons = {}
     for path, job in tasks:

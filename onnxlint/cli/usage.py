@@ -13,7 +13,7 @@ def short_help(parser: ArgumentParser, groups: Mapping[str, Sequence[Action]], c
     for title, flags in groups.items():
         shown = [flag for flag in flags if flag.option_strings[0] in common]
         others = " ".join(flag.option_strings[0] for flag in flags if flag not in shown)
-        lines += [f"{title}:", *(f"  {_spelled(flag):24}{flag.help}" for flag in shown)]
+        lines += [f"{title}:", *(f"  {_spelled(flag):24}{_first_clause(flag)}" for flag in shown)]
         lines += textwrap.wrap(
             others,
             _COLUMNS,
@@ -22,6 +22,10 @@ def short_help(parser: ArgumentParser, groups: Mapping[str, Sequence[Action]], c
             break_on_hyphens=False,
         )
     return "\n".join([*lines, "--help-all explains every flag.", ""])
+
+
+def _first_clause(flag: Action) -> str:
+    return (flag.help or "").partition("; or ")[0]
 
 
 def _spelled(flag: Action) -> str:

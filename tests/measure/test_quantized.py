@@ -31,7 +31,7 @@ def test_steps_that_tip_over_are_no_finding():
     """Each product is rounded to halfway between two steps."""
     halfway = np.arange(32).reshape(4, 8) % 4 + 0.5
     result = onnxlint.check(quantized("h = Mul(x, step)"), inputs={"x": halfway / np.float16(1.0005)})
-    assert result.ok and "is 0; tolerance 0.05; counting redrawn quantisation noise, it is 0.3" in str(result)
+    assert result.ok and "counting redrawn quantisation noise, the error is 30%" in str(result)
 
 
 def test_an_overflow_before_a_quantiser_is_found():

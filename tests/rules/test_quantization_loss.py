@@ -205,7 +205,7 @@ def test_measured_saturation_fires_only_for_harm():
     feeds["x"] += 3
     result = onnxlint.fix(dynamic(harmful, reduce_range=False), inputs=feeds)
     assert [(finding.rule, finding.fixed) for finding in result.findings] == [("int8-saturation", True)]
-    assert "without VNNI it was" in str(result)
+    assert "without VNNI the error was" in str(result)
     assert {"outputs", "fused-outputs"} <= set(result.verified)
     assert max(errors(result.model, harmful, feeds)) < 0.01
 
