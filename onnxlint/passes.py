@@ -76,6 +76,15 @@ def _run_on_provider(result: Lint) -> Evidence:
     return result.evidence._replace(provider=run_on_provider(result.typing, request, result.evidence.reference))
 
 
+def _measure_with_source(result: Lint) -> Evidence:
+    evidence, request = _measure(result), result.options.measure
+    if evidence.source is None or request is None:
+        return evidence
+    from onnxlint.evaluate.mismatch import find_staleness
+
+    return evidence._replace(staleness=find_staleness(result.typing, evidence.source, evidence.measurement, request))
+
+
 def _compare_versions(result: Lint) -> Evidence:
     request, previous = result.options.measure, result.evidence.previous
     if request is None or previous is None or previous.typing is None:
@@ -100,7 +109,9 @@ _LATER_PASSES = (
     Pass(TARGET_RULES, Need.RIGHT_TYPES),
     Pass(RUNTIME_RULES, Need.NO_KNOWN_ERROR, _load),
     Pass(RUN_RULES, Need.NO_REPORTED_ERROR, _run),
-    Pass(MEASURED_RULES - RUN_RULES - _ON_PROVIDER, Need.NO_REPORTED_ERROR, _measure, judges_its_fixes=True),
+    Pass(
+        MEASURED_RULES - RUN_RULES - _ON_PROVIDER, Need.NO_REPORTED_ERROR, _measure_with_source, judges_its_fixes=True
+    ),
     Pass(_ON_PROVIDER, Need.NO_REPORTED_ERROR, _run_on_provider, judges_its_fixes=True),
     Pass(frozenset({"int8-saturation"}), Need.NOTHING, _measure_saturation, judges_its_fixes=True),
     # After measuring, or mending what can go wrong would hide some of what does.

@@ -15,7 +15,7 @@ _CHECKS = {RUNTIME: "load", MEASURE: "rounding", EXPECT: "precision", TARGET: "t
 _CHECKS |= dict.fromkeys((AGAINST, DRIFT), "last-version")
 _OWN_CHECKS = {"reference-mismatch": "reference", "provider-mismatch": "provider", "not-measured": ""}
 RUN_RULES = frozenset({"run-failure", "baked-size", "stale-shape", "non-finite-output"})  # those of the `run` check
-_OWN_CHECKS |= dict.fromkeys(RUN_RULES, "run")
+_OWN_CHECKS |= {"orphaned-variant": "reference"} | dict.fromkeys(RUN_RULES, "run")
 Applies = Callable[[Context], bool]
 
 
@@ -104,6 +104,7 @@ RULES = dict(
         _rule("not-measured", "warning", MEASURE),
         _rule("interface-changed", "warning", AGAINST),
         _rule("opset-raised", "warning", AGAINST),
+        _rule("orphaned-variant", "warning", AGAINST),
         _rule("outputs-changed", "warning", DRIFT),
         _rule("float16-hazard", "warning", OPT_IN),
         _rule("int8-saturation", "warning", OPT_IN),
