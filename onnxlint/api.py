@@ -94,6 +94,11 @@ class FixResult(Result):
     data: bytes = field(repr=False)
     """The repaired model, serialised. Its external data is still that of the original."""
 
+    @property
+    def conversion(self) -> Mapping[str, Any] | None:
+        """The keys of the JSON report's `conversion`; None unless this is the result of `convert`."""
+        return self._report.conversion.public() if self._report.conversion else None
+
     @cached_property
     def model(self) -> "onnx.ModelProto":
         import onnx

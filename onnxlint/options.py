@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from onnxlint.model.dtypes import HALVES
 from onnxlint.repository.errors import MissingFileError, SettingsError, unknown
-from onnxlint.runtime.providers import PROVIDERS
+from onnxlint.targets.registry import PROVIDERS
 
 Spell = Callable[[str], str]  # turns an option's name into what the caller would have to write
 

@@ -39,7 +39,9 @@ def _measure(result: Lint) -> Evidence:
     request, typing = result.options.measure, result.typing
     reference = result.evidence.reference
     has_lossy_types = computes_in_16_bits(typing.program, typing.types) or is_quantized(typing.program)
-    if request is None or result.measurement or not (reference or request.runs_any_model or has_lossy_types):
+    if request is None or result.measurement:
+        return result.evidence
+    if not (has_lossy_types or reference or request.provider or request.runs_any_model):
         return result.evidence
     from onnxlint.runtime import checks
 

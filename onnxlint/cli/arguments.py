@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from onnxlint.model.dtypes import HALVES
 from onnxlint.report.formats import FOR_TERMINALS, FORMATS
 from onnxlint.repository.config import LEVELS
-from onnxlint.runtime.providers import PROVIDERS
 from onnxlint.targets.registry import NAMES as TARGETS
+from onnxlint.targets.registry import PROVIDERS
 from onnxlint.version import VERSION
 
 _SHIELD = "\0"  # no real argument can hold it

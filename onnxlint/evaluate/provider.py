@@ -44,6 +44,12 @@ class ProviderRun(NamedTuple):
     def has_failed(self) -> bool:
         return self.verdict.failed or self.refusal is not None
 
+    def in_words(self, emulated: float | None) -> str:
+        """The real error beside the emulated one, and how much of the model the provider has taken."""
+        beside = "" if emulated is None else f" ({emulated:.2g} emulated)"
+        taken = f"it has taken {self.nodes_taken:,} of {self.nodes:,} nodes"
+        return f"on {self.provider} the error is {self.verdict.error:.2g}{beside}; {taken}"
+
 
 def run_on_provider(typing: Typing, request: Request, reference: Reference | None) -> ProviderRun:
     """Run a model on the request's provider and judge it.

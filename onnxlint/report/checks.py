@@ -122,9 +122,7 @@ def _provider(lint: Lint, has_findings: bool) -> Check:
     if run.has_failed:
         reason = "it is wrong there, and the finding is ignored, allowed or put down to another"
         return Check("provider", "skipped", reason, None if has_findings else Skip.WAIVED)
-    emulated = f" ({lint.measurement.error:.2g} emulated)" if lint.measurement else ""
-    taken = f"it has taken {run.nodes_taken:,} of {run.nodes:,} nodes"
-    return Check("provider", "passed", f"on {run.provider} the error is {run.verdict.error:.2g}{emulated}; {taken}")
+    return Check("provider", "passed", run.in_words(lint.measurement.error if lint.measurement else None))
 
 
 def _last_version(lint: Lint) -> Check:

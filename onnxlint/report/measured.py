@@ -42,6 +42,7 @@ class Measured(NamedTuple):
     completed: tuple[str, ...] = ()
     also_run: tuple[str, ...] = ()
     quantization: dict[str, float | bool | None] | None = None  # of the model as it now is
+    provider: dict[str, str | float] | None = None  # likewise
     remarks: tuple[str, ...] = ()  # on the model as it now is
     errors: tuple[float, ...] = ()  # the one that matters most, and after a fix that one again
     limit: float | None = None  # its tolerance; None if it is past that, and put down to noise
@@ -54,6 +55,7 @@ def measured(before: Lint, after: Lint | None, reference: str | bytes | None) ->
     if (measurement := before.measurement) is None or measurement.failure:
         return None
     again = after and after.measurement
+    now = after if after and again else before
     shown = [_foremost(each) for each in (measurement, again) if each and not each.failure]
     (last, tolerance), errors = shown[-1], tuple(verdict.error for verdict, _ in shown)
     return Measured(
@@ -72,10 +74,23 @@ def measured(before: Lint, after: Lint | None, reference: str | bytes | None) ->
         errors=errors,
         limit=None if last.error > tolerance and not last.failed else tolerance,
         quantization=_quantization(again or measurement),
-        remarks=tuple(
-            map(unicode, (*_remarks(after if after and again else before), *_saturation_ended(measurement, again)))
-        ),
+        provider=_provider(now),
+        remarks=tuple(map(unicode, (*_remarks(now), *_saturation_ended(measurement, again), *_provider_remarks(now)))),
     )
+
+
+def _provider(lint: Lint) -> dict[str, str | float] | None:
+    if (run := lint.evidence.provider) is None or run.not_run or run.refusal:
+        return None
+    return {"name": run.provider, "error": run.verdict.error, "nodes_taken": run.nodes_taken, "nodes": run.nodes}
+
+
+def _provider_remarks(lint: Lint) -> Iterator[str]:
+    run = lint.evidence.provider
+    if run and run.not_run:
+        yield f"it was not judged on {run.provider}, as {run.not_run}"
+    elif run and not run.refusal:
+        yield run.in_words(lint.measurement.error if lint.measurement else None)
 
 
 def _foremost(measurement: Measurement) -> tuple[Verdict, float]:

@@ -21,7 +21,7 @@ class Skip(Enum):
     NEEDS_SAMPLE = "{} not measured in full: generated inputs do not do; add a sample."
     NOT_RUN = "{} not run: no working input could be made up; add a sample."
     CANNOT_RUN = "{} could not be run here; `--runtime` or `--verbose` says why."
-    NOT_ON_PROVIDER = "{} not judged on the provider; the `provider` check in the JSON report says why."
+    NOT_ON_PROVIDER = "{} not judged on the provider."
     NEWER_TARGET = "{} held to the newest ONNX Runtime that is known, as the target's version is newer."
     NO_SOURCE = "{} not compared with the outputs of the source that the name suggests."
     HAS_ERRORS = "{} not measured: errors have to be repaired first."

@@ -42,7 +42,6 @@ def _diagnostic(context: Context, run: "ProviderRun") -> Diagnostic:
 
     node = run.origin.node if run.origin else None
     emulated = f", where the emulated error is {context.measurement.error:.2g}" if context.measurement else ""
-    notes = [f"{run.provider} has taken {run.nodes_taken:,} of {run.nodes:,} nodes"]
     nodes = [] if run.is_wrong_in_float32 or run.origin is None else _to_widen(context, run.origin)
     no_fix = "no 16-bit node was found to be the cause"
     if run.is_wrong_in_float32:
@@ -57,7 +56,6 @@ def _diagnostic(context: Context, run: "ProviderRun") -> Diagnostic:
         aspect=run.provider,
         fix=Fix(summary, widening(nodes), unsafe=None) if nodes else None,
         no_fix=None if nodes else no_fix,
-        notes=tuple(notes),
     )
 
 

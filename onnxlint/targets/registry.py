@@ -8,6 +8,15 @@ if TYPE_CHECKING:
     from onnxlint.targets.target import Target
 
 NAMES = ("ort-cpu", "ort-cuda", "ort-webgpu", "ort-web", "tensorrt")
+# The execution providers that `--provider` takes, with ONNX Runtime's own names for them.
+PROVIDERS = {
+    "webgpu": "WebGpuExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+    "coreml": "CoreMLExecutionProvider",
+    "directml": "DmlExecutionProvider",
+    "openvino": "OpenVINOExecutionProvider",
+}
 ANY_RUNTIME = "opset"  # as in `opset@15`, which bounds the opset and says nothing of kernels
 
 

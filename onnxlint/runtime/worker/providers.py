@@ -10,8 +10,8 @@ import onnxruntime
 from onnxlint.model.dtypes import declare
 from onnxlint.model.proto import ModelProto
 from onnxlint.runtime.failures import Cause, Failure
-from onnxlint.runtime.providers import PROVIDERS
 from onnxlint.runtime.worker import sessions
+from onnxlint.targets.registry import PROVIDERS
 
 _TRIAL = -1  # the key of a session that only shows whether the provider starts
 

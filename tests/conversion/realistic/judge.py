@@ -23,7 +23,7 @@ def judge(case):
         result = onnxlint.convert(case.model, "float16", inputs=case.sample, convert_io=case.convert_io)
     except onnxlint.ModelError as error:
         return Verdict("refused", str(error))
-    summary = result._report.conversion.public()  # the API has no other way to these figures
+    summary = result.conversion
     if not result.ok:
         return Verdict("refused", summary["failure"])
     source, converted = session(case.model), true_half.runner(result.model)

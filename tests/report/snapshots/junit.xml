@@ -10,24 +10,24 @@
   </testsuite>
   <testsuite name="folded.onnx" tests="1" failures="1" errors="0" skipped="0">
     <testcase classname="folded.onnx" name="folded-float64: scale">
-      <failure type="error" message="`scale` is float64, but what it meets is float32">folded.onnx, node #0 (Mul, output `y`): `scale` is float64, but what it meets is float32; note: exact in float32, so probably a `value_float` that onnx-graphsurgeon or onnxslim folded; fix (safe): store `scale` as float32</failure>
+      <failure type="error" message="`scale` is float64, but what it meets is float32">folded.onnx, node #0 (Mul, output `y`): `scale` is float64, but what it meets is float32; note: float64 is NumPy's default type, and what some constant folders make of a `value_float`; fix (safe): store `scale` as float32</failure>
     </testcase>
   </testsuite>
   <testsuite name="hostile.onnx" tests="5" failures="5" errors="0" skipped="0">
     <testcase classname="hostile.onnx" name="folded-float64: a\n::error::forged\r# #[error]forged %0A">
-      <failure type="error" message="`a\n::error::forged\r# #[error]forged %0A` is float64, but what it meets is float32">hostile.onnx, node a\n::error::forged\r# #[error]forged %0A: `a\n::error::forged\r# #[error]forged %0A` is float64, but what it meets is float32; note: exact in float32, so probably a `value_float` that onnx-graphsurgeon or onnxslim folded; fix (safe): store `a\n::error::forged\r# #[error]forged %0A` as float32</failure>
+      <failure type="error" message="`a\n::error::forged\r# #[error]forged %0A` is float64, but what it meets is float32">hostile.onnx, node a\n::error::forged\r# #[error]forged %0A: `a\n::error::forged\r# #[error]forged %0A` is float64, but what it meets is float32; note: float64 is NumPy's default type, and what some constant folders make of a `value_float`; fix (safe): store `a\n::error::forged\r# #[error]forged %0A` as float32</failure>
     </testcase>
     <testcase classname="hostile.onnx" name="folded-float64: &lt;script&gt;alert(1)&lt;/script&gt;&quot;]]&gt;&amp;amp;">
-      <failure type="error" message="`&lt;script&gt;alert(1)&lt;/script&gt;&quot;]]&gt;&amp;amp;` is float64, but what it meets is float32">hostile.onnx, node &lt;script&gt;alert(1)&lt;/script&gt;"]]&gt;&amp;amp;: `&lt;script&gt;alert(1)&lt;/script&gt;"]]&gt;&amp;amp;` is float64, but what it meets is float32; note: exact in float32, so probably a `value_float` that onnx-graphsurgeon or onnxslim folded; fix (safe): store `&lt;script&gt;alert(1)&lt;/script&gt;"]]&gt;&amp;amp;` as float32</failure>
+      <failure type="error" message="`&lt;script&gt;alert(1)&lt;/script&gt;&quot;]]&gt;&amp;amp;` is float64, but what it meets is float32">hostile.onnx, node &lt;script&gt;alert(1)&lt;/script&gt;"]]&gt;&amp;amp;: `&lt;script&gt;alert(1)&lt;/script&gt;"]]&gt;&amp;amp;` is float64, but what it meets is float32; note: float64 is NumPy's default type, and what some constant folders make of a `value_float`; fix (safe): store `&lt;script&gt;alert(1)&lt;/script&gt;"]]&gt;&amp;amp;` as float32</failure>
     </testcase>
     <testcase classname="hostile.onnx" name="folded-float64: [link](//x.invalid) | `*b*` _i_ {0} @x">
-      <failure type="error" message="`[link](//x.invalid) | `*b*` _i_ {0} @x` is float64, but what it meets is float32">hostile.onnx, node [link](//x.invalid) | `*b*` _i_ {0} @x: `[link](//x.invalid) | `*b*` _i_ {0} @x` is float64, but what it meets is float32; note: exact in float32, so probably a `value_float` that onnx-graphsurgeon or onnxslim folded; fix (safe): store `[link](//x.invalid) | `*b*` _i_ {0} @x` as float32</failure>
+      <failure type="error" message="`[link](//x.invalid) | `*b*` _i_ {0} @x` is float64, but what it meets is float32">hostile.onnx, node [link](//x.invalid) | `*b*` _i_ {0} @x: `[link](//x.invalid) | `*b*` _i_ {0} @x` is float64, but what it meets is float32; note: float64 is NumPy's default type, and what some constant folders make of a `value_float`; fix (safe): store `[link](//x.invalid) | `*b*` _i_ {0} @x` as float32</failure>
     </testcase>
     <testcase classname="hostile.onnx" name="folded-float64: \x1b[2J\x00\u202e\u2028 naïve">
-      <failure type="error" message="`\x1b[2J\x00\u202e\u2028 naïve` is float64, but what it meets is float32">hostile.onnx, node \x1b[2J\x00\u202e\u2028 naïve: `\x1b[2J\x00\u202e\u2028 naïve` is float64, but what it meets is float32; note: exact in float32, so probably a `value_float` that onnx-graphsurgeon or onnxslim folded; fix (safe): store `\x1b[2J\x00\u202e\u2028 naïve` as float32</failure>
+      <failure type="error" message="`\x1b[2J\x00\u202e\u2028 naïve` is float64, but what it meets is float32">hostile.onnx, node \x1b[2J\x00\u202e\u2028 naïve: `\x1b[2J\x00\u202e\u2028 naïve` is float64, but what it meets is float32; note: float64 is NumPy's default type, and what some constant folders make of a `value_float`; fix (safe): store `\x1b[2J\x00\u202e\u2028 naïve` as float32</failure>
     </testcase>
     <testcase classname="hostile.onnx" name="folded-float64: x&quot;] --&gt; y; direction TB">
-      <failure type="error" message="`x&quot;] --&gt; y; direction TB` is float64, but what it meets is float32">hostile.onnx, node x"] --&gt; y; direction TB: `x"] --&gt; y; direction TB` is float64, but what it meets is float32; note: exact in float32, so probably a `value_float` that onnx-graphsurgeon or onnxslim folded; fix (safe): store `x"] --&gt; y; direction TB` as float32</failure>
+      <failure type="error" message="`x&quot;] --&gt; y; direction TB` is float64, but what it meets is float32">hostile.onnx, node x"] --&gt; y; direction TB: `x"] --&gt; y; direction TB` is float64, but what it meets is float32; note: float64 is NumPy's default type, and what some constant folders make of a `value_float`; fix (safe): store `x"] --&gt; y; direction TB` as float32</failure>
     </testcase>
   </testsuite>
   <testsuite name="pointer.onnx" tests="1" failures="0" errors="1" skipped="0">
