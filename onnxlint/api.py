@@ -101,6 +101,7 @@ class FixResult(Result):
 
     @cached_property
     def model(self) -> "onnx.ModelProto":
+        """The repaired model, parsed."""
         import onnx
 
         return onnx.ModelProto.FromString(self.data)
@@ -226,7 +227,7 @@ def _options(
     provider: str | None,
     custom_ops: Any,
 ) -> Options:
-    """Those that all three functions take."""
+    """The options for the arguments that `check`, `fix` and `convert` all take."""
 
     return Options(
         select=None if select is None else _listed(select),
@@ -317,7 +318,7 @@ def _serialized(model: Any) -> bytes:
 
 
 def _proto(model: Any) -> Any:
-    """An exporter's package is loaded already if its object is here, so nothing is imported."""
+    """The `ModelProto` of whatever an exporter returns. Nothing is imported, as its package is loaded already."""
     if type(model).__name__ == "ModelProto":
         return model
     if hasattr(type(model), "model_proto"):

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A graph is many small objects that all stay alive, so collecting while it grows only costs time."""
+    """Pause the garbage collector. A graph's many small objects all stay alive, so collecting only costs time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -33,12 +33,12 @@ def collector_paused() -> Iterator[None]:
 
 
 def free_last_graph() -> None:
-    """Nothing was collected while it was in use, so all of it is still in the youngest generation."""
+    """Collect the last model's graph, all of which is still in the collector's youngest generation."""
     gc.collect(1)
 
 
 def run_file(path: str, job: Job, progress: ByteProgress | None = None) -> FileReport:
-    """Whatever is wrong with the file ends up in the report."""
+    """Check, fix or convert one file. Whatever is wrong with it ends up in the report, and is not raised."""
     with ExitStack() as stack:
         if job.verbose:
             from onnxlint.verbose import logging_to_stderr

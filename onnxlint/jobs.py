@@ -61,12 +61,13 @@ class Jobs:
 
     @cached_property
     def families(self) -> "Families":
+        """Finds each variant's source, and each source's variants."""
         from onnxlint.repository.families import Families
 
         return Families(self._untracked)
 
     def validate_models(self, files: Sequence[str | None]) -> None:
-        """Some options take just one model, or another than their own. None stands for a model in memory."""
+        """Refuse options that do not suit these models, as `--fix-to` does not several. None is a model in memory."""
         options, spell = self.options, self._spell
         if options.fix_to and len(files) != 1:
             raise SettingsError(f"{spell('fix-to')} takes one model, but {len(files)} were found")
@@ -78,7 +79,10 @@ class Jobs:
             )
 
     def job(self, config: Config, path: str, file: str | None) -> Job:
-        """`path` is what the config and the revision know the model by, and `file` is where it lies, if anywhere."""
+        """Make one model's job.
+
+        `path` is what the config and the revision know the model by, and `file` is where it lies, if anywhere.
+        """
         options = self.options
         if not (self._targets or config.has_targets):
             self._refuse_named(registry.TARGET_RULES, "checks for a target", "target")
@@ -159,6 +163,7 @@ class Jobs:
         )
 
     def rules(self, config: Config, path: str) -> frozenset[str]:
+        """The rules that the flags and the config select for a model."""
         options = self.options
         by_keys = _rules_for(config.value(config.expect, path), config.value(config.targets, path) or ())
         configured = registry.DEFAULT_RULES if config.select is None else config.select
@@ -177,6 +182,7 @@ class Jobs:
         return rules - ignore
 
     def against(self, path: str) -> "Against | None":
+        """Where a model's last version is to be found, if `--against` is given."""
         if not isinstance(against := self._against, str):
             return against
         if path == IN_MEMORY:
@@ -207,13 +213,13 @@ class Jobs:
         return against is not None and isinstance(against.source, Revision) and was_there(against.source, against.name)
 
     def _refuse_named(self, rules: frozenset[str], does: str, option: str) -> None:
-        """Naming a rule that would not run must not pass for a clean check. `all` names none."""
+        """Raise if one of these rules is named and would not run, which must not pass for a clean check."""
         named = (self.select or _NO_RULES) | self._extend_select
         if len(named) < len(registry.RULES) and (idle := named & rules):
             raise SettingsError(f"{min(idle)} {does}, so it needs {self._spell(option)}")
 
     def baseline(self, config: Config, model: str) -> Baseline | None:
-        """The one that applies to a model. Each is read once."""
+        """The baseline that applies to a model. Each is read once."""
         options = self.options
         named = config.baseline if options.baseline is None else options.baseline
         if options.writes_baseline or named == "" or not (named or options.reads_default_baseline):

@@ -13,6 +13,8 @@ from onnxlint.rules.registry import DRIFT_RULES, MEASURED_RULES, RULES, RUN_RULE
 
 
 class Need(Enum):
+    """What has to hold of a model before a pass can begin."""
+
     NOTHING = auto()
     RIGHT_TYPES = auto()  # no conflict is left
     NO_KNOWN_ERROR = auto()  # but for those that the user waives; a runtime would only repeat it
@@ -52,7 +54,7 @@ def _measure(result: Lint) -> Evidence:
 
 
 def _run(result: Lint) -> Evidence:
-    """The model is measured first, if it is to be, since that run serves this check too."""
+    """Make the `run` check. A model that is to be measured is measured first, since that run serves here too."""
     request, evidence = result.options.measure, result.evidence
     if request is None or evidence.run:
         return evidence
@@ -99,7 +101,7 @@ def _compare_versions(result: Lint) -> Evidence:
 
 
 def _measure_saturation(result: Lint) -> Evidence:
-    """As a rule the model has been measured by now."""
+    """Measure a quantised model, unless an earlier pass has."""
     return _measure(result) if is_quantized(result.typing.program) and not result.errors else result.evidence
 
 
@@ -135,10 +137,11 @@ class Checker(NamedTuple):
     writes_baseline: bool = False  # which has to record what a run with it will find
 
     def check(self, model: Model) -> Lint:
+        """Apply all selected rules to a model, and run it for those that need a run."""
         return self.with_runs(self.lint(model))
 
     def lint(self, model: Model) -> Lint:
-        """Without running the model."""
+        """Apply the rules that need no run of the model."""
         return lint(model, self.rules, self.options, self.is_waived, self.evidence)
 
     def with_runs(self, result: Lint) -> Lint:
@@ -164,7 +167,7 @@ class Checker(NamedTuple):
         return True
 
     def for_repairs_of(self, measured: Lint) -> "Checker":
-        """A repair of a measured model is measured again, even if it has no 16-bit arithmetic left.
+        """The checker for repairs of a measured model, which measures even those with no 16-bit arithmetic left.
 
         It changes no shape, so if the `run` check has found nothing, that is not made again.
         """

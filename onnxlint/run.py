@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 
 class Job(NamedTuple):
+    """All that is to be done to one model, from the flags and its config."""
+
     rules: frozenset[str] = DEFAULT_RULES
     allow: Mapping[int, Allowance] = {}  # those for this file, by their place in the config
     baseline: Sequence[Entry] = ()  # its entries for this file
@@ -99,7 +101,7 @@ class Run:
         return size_of(model)
 
     def _checks(self, result: Lint, findings: list[Finding]) -> tuple[Check, ...]:
-        """A variant's `reference` check also speaks for its interface, and for a source that could not be run."""
+        """The status of each check. A variant's `reference` check also covers its interface."""
         if (source := result.evidence.source) is None:
             return checks_of(result, self.job.rules, findings)
         from onnxlint.rules.interface_changed import OF_SOURCE
@@ -205,7 +207,7 @@ class Run:
         )
 
     def _findings_after(self, repairs: Repairs) -> Iterator[Finding]:
-        """Each is told as it stood when its fix was made. What showed only after an earlier pass is among them."""
+        """The findings after a repair. One that is fixed is told as it stood when its fix was made."""
         from dataclasses import replace
 
         fixed: dict[Key, Finding] = {}
@@ -224,6 +226,7 @@ class Run:
                 yield replace(finding, fixed=True, fix_summary="none of its own, as another fix has ended it")
 
     def fix_file(self, destination: str, progress: ByteProgress | None) -> FileReport:
+        """Repair the model, and write it to the destination if that changes anything there."""
         repaired, report = self.repair()
         if repaired is None and destination == report.path:
             return report
@@ -237,6 +240,7 @@ class Run:
         return report._replace(written_to=destination, shared_data=tuple(map(unicode, sorted(shared))))
 
     def diff(self) -> FileReport:
+        """The report, with the diff of the graph that a fix would make."""
         from onnxlint.report.diff import unified_diff
         from onnxlint.report.graph_text import graph_text
 

@@ -60,7 +60,7 @@ def expand(word: str) -> list[str]:
 
 
 def _conflict(arguments: argparse.Namespace) -> str | None:
-    """Among the flags that only the command has. `Options.validate` has the rest."""
+    """Why some flags that only the command has do not go together, if they do not."""
     if arguments.convert and arguments.fix:
         return "--convert never replaces its source, so it takes --fix-to PATH and not --fix"
     if arguments.convert and arguments.show:

@@ -14,6 +14,7 @@ _SERIAL_SECONDS = 0.1  # about what it costs to start workers
 
 
 def run_all(tasks: list[Task], jobs: int | None, bar: ProgressBar) -> list[FileReport]:
+    """Check, fix or convert each model, in several processes if that pays."""
     reports = {}
     try:
         for report in _reports(_families(tasks), jobs or _cores(), bar):

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from onnxlint.cli import console
 from onnxlint.cli.arguments import parse
 from onnxlint.cli.batch import run_all
+from onnxlint.cli.console import exit_on_termination
 from onnxlint.cli.destinations import check_destinations, check_report_file, kept_from_fixing, with_refusal
 from onnxlint.cli.progress import ProgressBar
 from onnxlint.cli.settings import Settings
-from onnxlint.cli.signals import exit_on_termination
 from onnxlint.cli.tasks import deleted_since, select
 from onnxlint.engine import free_last_graph
 from onnxlint.model.errors import ModelError
@@ -29,6 +29,7 @@ from onnxlint.rules.registry import RULES
 
 
 def main() -> int:
+    """The entry point of the `onnxlint` command."""
     return as_process(lambda: run(sys.argv[1:]))
 
 
@@ -46,6 +47,7 @@ def as_process(command: Callable[[], int]) -> int:
 
 
 def run(argv: Sequence[str]) -> int:
+    """Run the command with these arguments, and return its exit status."""
     arguments = parse(argv)
     try:
         if arguments.list_rules:
@@ -67,7 +69,7 @@ def run(argv: Sequence[str]) -> int:
 
 
 def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.warn) -> tuple[Report, int]:
-    """The report, and the exit status that goes with it."""
+    """Do all that the arguments ask for, and return the report with its exit status."""
     settings = Settings(arguments, warn)
     tasks, validated, ignored = select(settings)
     check_destinations(arguments, tasks + validated, settings)
@@ -103,7 +105,7 @@ def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.warn)
 
 
 def print_report(arguments: Namespace, report: Report) -> None:
-    """The report goes to stdout or its file. What a person would miss there goes to stderr."""
+    """Write the report to stdout or to its file. What a person would miss there goes to stderr."""
     for_people = arguments.output_format in formats.FOR_TERMINALS
     errors = [f"error: {file.path}: {file.error}" for file in report.files if file.error]
     overviews = [line for file in report.files if arguments.summary for line in overview_lines(file)]

@@ -1,9 +1,10 @@
-"""Write to stdout, stderr and report files, whatever state they are in."""
+"""The process's surroundings: stdout, stderr and report files in whatever state they are, and requests to end."""
 
 import atexit
 import errno
 import io
 import os
+import signal
 import sys
 from contextlib import suppress
 from typing import TextIO
@@ -14,6 +15,7 @@ from onnxlint.repository.errors import SettingsError
 
 
 def wants_color(choice: str, *, to_file: bool) -> bool:
+    """Whether to use colours, by `--color`, the environment and the terminal."""
     if choice != "auto":
         return choice == "always"
     if to_file or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
@@ -45,7 +47,7 @@ def _flush() -> None:
 
 
 def write(text: str, path: str | None = None, *, as_utf8: bool = False) -> None:
-    """Text for people takes the console's encoding, and text for programs is UTF-8."""
+    """Write a report to a file or to stdout: in the console's encoding if it is for people, and else in UTF-8."""
     try:
         if path:
             _store(path, text.encode())
@@ -69,7 +71,7 @@ def _store(path: str, data: bytes) -> None:
 
 
 def _can_be_replaced(path: str) -> bool:
-    """Not a pipe or a device, a file mounted into a container, or one in a read-only folder."""
+    """Whether a file can be renamed over: it is no pipe, device or mount, and its folder is writable."""
     if not os.path.exists(path):
         return True
     is_stream = path.startswith(("/dev/std", "/dev/fd/", "/proc/")) or not os.path.isfile(path)
@@ -85,3 +87,16 @@ def _send(stream: TextIO, text: str) -> None:
         with open(os.devnull, "wb") as nowhere:  # or the flush at exit fails again
             os.dup2(nowhere.fileno(), stream.fileno())
         raise
+
+
+def exit_on_termination() -> None:
+    """Turn a request to terminate into an ordinary exit, so that temporary files are removed."""
+    for name in ("SIGTERM", "SIGHUP"):
+        # Windows has no SIGHUP, and under nohup it must stay ignored.
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, exit_once)
+
+
+def exit_once(number: int, _: object) -> None:
+    signal.signal(number, lambda *_: None)  # a repeat must not cut the clean-up short
+    sys.exit(128 + number)

@@ -19,6 +19,7 @@ _MODEL_OR_DATA = r"(?i)\.onnx([._]data(_\d+)?)?$"
 
 
 def check_report_file(flag: str, path: str | None, models: Sequence[str]) -> None:
+    """Raise `SettingsError` if a report would be written over a model."""
     if path and (re.search(_MODEL_OR_DATA, path) or any(_is_part_of(model, path) for model in models)):
         raise SettingsError(f"{flag} would overwrite {path}, which is a model or its data; --fix-to writes a model")
 
@@ -41,7 +42,7 @@ def check_destinations(arguments: Namespace, tasks: Sequence[Task], settings: Se
 
 
 def _is_one_file(first: str, second: str) -> bool:
-    """Also if it does not exist yet. Two streams, such as /dev/stdout, lose nothing."""
+    """Whether two paths name one file, even one that does not exist yet. Two streams such as /dev/stdout do not."""
     is_stream = os.path.exists(first) and not os.path.isfile(first)
     return not is_stream and (same_file(first, second) or os.path.realpath(first) == os.path.realpath(second))
 
@@ -112,6 +113,6 @@ def kept_from_fixing(tasks: Sequence[Task]) -> dict[str, str]:
 
 
 def with_refusal(file: FileReport, reason: str | None, *, unsafe: bool) -> FileReport:
-    """A model that was kept from a fix is an error only if there was one to apply."""
+    """Add the error to a model that was kept from `--fix`, if it had a fix to apply."""
     has_fix = any(finding.fix == "safe" or (unsafe and finding.fix) for finding in file.findings)
     return file._replace(error=reason) if reason and has_fix else file

@@ -33,7 +33,7 @@ def _event() -> dict[str, Any]:
 
 
 def _of_pull_request(root: str, request: dict[str, Any]) -> str:
-    """By default the checkout is a merge onto the base branch as it is now, which may be later than `base.sha`."""
+    """The commit that a pull request is merged onto, which may be later than the event's `base.sha`."""
     # A shallow clone hides the parents from every other command.
     header = git.line(root, "cat-file", "commit", "HEAD").partition("\n\n")[0]
     parents = [line.removeprefix("parent ") for line in header.splitlines() if line.startswith("parent ")]
@@ -44,7 +44,7 @@ def _of_pull_request(root: str, request: dict[str, Any]) -> str:
 
 
 def _of_push(root: str, event: dict[str, Any]) -> str:
-    """A branch's first push has no commit before it, and a forced one may have lost it."""
+    """The commit before a push. A branch's first push has none, and a forced one may have lost it."""
     if event["before"].strip("0") and (before := remote.find_or_fetch(root, event["before"])):
         return before
     main = event.get("repository", {}).get("default_branch")

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import chdir
 
-from onnxlint.cli.signals import exit_on_termination, exit_once
+from onnxlint.cli.console import exit_on_termination, exit_once
 from onnxlint.engine import free_last_graph, run_file
 from onnxlint.report.results import FileReport
 from onnxlint.run import Task
@@ -22,7 +22,7 @@ _working = threading.Lock()
 
 
 def in_parallel(families: list[list[Task]], jobs: int) -> Iterator[FileReport]:
-    """Each family stays together in one worker."""
+    """Run the tasks in worker processes. A source and its variants stay together in one."""
     workers, folder, done = min(jobs, len(families), _MOST_WORKERS), os.getcwd(), 0
     with _away_from_the_repository():
         pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(folder,))
@@ -39,12 +39,12 @@ def in_parallel(families: list[list[Task]], jobs: int) -> Iterator[FileReport]:
 
 
 def _away_from_the_repository() -> "chdir[str]":
-    """A new interpreter imports from the folder that it starts in, and under `-E` ignores PYTHONSAFEPATH."""
+    """Start workers in an empty folder, since a new interpreter imports from the one that it starts in."""
     return chdir(os.path.dirname(__file__))
 
 
 def _submit(pool: ProcessPoolExecutor, families: list[list[Task]], workers: int) -> list[Future[list[FileReport]]]:
-    """Not `map`, whose cancelling makes Python 3.11 print a traceback if the workers end at the same time."""
+    """Hand the tasks to the pool. `map` is avoided, as its cancelling makes Python 3.11 print a traceback."""
     size = max(1, min(_MOST_AT_ONCE, len(families) // (_MOST_AT_ONCE * workers)))
     with _away_from_the_repository():  # workers start on demand
         return [pool.submit(_work, _tasks(families[start : start + size])) for start in range(0, len(families), size)]
@@ -65,7 +65,7 @@ def _start_worker(folder: str) -> None:
 
 
 def _end_with_parent() -> None:
-    """A parent that is killed cannot stop its workers, which would hold its stdout open for ever."""
+    """Have a worker end when its parent does. Otherwise it would hold a killed parent's stdout open for ever."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()

@@ -8,20 +8,24 @@ _LEFT_AFTER_RUN = 0.85
 
 
 class ProgressBar:
+    """Shows on stderr how far a long run has come."""
+
     def __init__(self, *, enabled: bool) -> None:
         self.enabled = enabled and sys.stderr is not None and sys.stderr.isatty()
         self._due = time.monotonic() + _DELAY
         self._drawn = 0
 
     def files(self, done: int, total: int) -> None:
+        """Show how many files are done."""
         if total > 1:
             self._draw(done / total, f"{done}/{total} models")
 
     def writing(self, done: int, total: int) -> None:
+        """Show how many bytes have been written."""
         self._draw(done / total, f"writing {done >> 20}/{total >> 20} MiB")
 
     def measuring(self, step: str, runs: int) -> None:
-        """How many runs a search takes is not known ahead, so each fills a share of what is left."""
+        """Show a further run. Their number is not known ahead, so each fills a share of what is left."""
         self._due = 0  # the run that starts now may be a long one
         self._draw(1 - _LEFT_AFTER_RUN**runs, f"{step}, run {runs}")
 

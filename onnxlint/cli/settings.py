@@ -72,7 +72,7 @@ def _program() -> str:
 
 
 def _range(arguments: Namespace) -> "Range | None":
-    """In a hook, HEAD stands for what precedes the commits that are checked."""
+    """The revision that `--against` stands for. In a hook, HEAD is what precedes the commits that are checked."""
     if not (_is_hook() and arguments.against == "HEAD"):
         return None
     from onnxlint.repository.change import range_of_hook
@@ -81,6 +81,8 @@ def _range(arguments: Namespace) -> "Range | None":
 
 
 class Settings:
+    """The flags and the config files of one run of the command."""
+
     def __init__(self, arguments: Namespace, warn: Callable[[str], None]) -> None:
         self.commits = _range(arguments)
         self.against: str | None = self.commits.start if self.commits else arguments.against
@@ -104,10 +106,11 @@ class Settings:
         return self.options.measures and not has_partner
 
     def _known_as(self, path: str) -> str:
-        """A conversion takes the settings of the file that it writes."""
+        """The path whose settings apply to a model: its own, or for a conversion that of the destination."""
         return str(self.arguments.fix_to) if self.arguments.convert and self.arguments.fix_to else path
 
     def config(self, path: str) -> Config:
+        """The config that applies to a model."""
         return self.configs.of(self._known_as(path))
 
     def is_excluded(self, path: str) -> bool:
@@ -115,13 +118,15 @@ class Settings:
         return by_flag or self.configs.of(path).excludes(path)
 
     def rules(self, path: str) -> frozenset[str]:
+        """The rules that are selected for a model."""
         return self.jobs.rules(self.config(path), self._known_as(path))
 
     def job(self, path: str) -> Job:
+        """All that is to be done to a model."""
         return self.jobs.job(self.config(path), self._known_as(path), path)
 
     def baseline(self, path: str) -> Baseline:
-        """The one that `--accept` adds to."""
+        """The baseline that `--accept` adds a model's findings to."""
         baseline = self.jobs.baseline(self.config(path), path)
         assert baseline  # the flags that would leave none are refused
         return baseline
@@ -132,16 +137,18 @@ class Settings:
         return None if against is None or isinstance(against.source, str | bytes) else against.source
 
     def fails(self, file: FileReport) -> bool:
+        """Whether a file's result makes the command exit with 1."""
         if file.conversion and self.arguments.fix_to:  # only a model that is within the tolerance is written
             return not file.written_to
         level = self.arguments.fail_on or self.config(file.path).fail_on
         return any(level == "warning" or finding.severity == "error" for finding in file.remaining)
 
     def is_configured_baseline(self, baseline: str, path: str) -> bool:
+        """Whether this is the baseline that a model's config names."""
         return os.path.realpath(baseline_path(self.config(path), path)) == os.path.realpath(baseline)
 
     def empty_selections(self, files: list[FileReport]) -> list[str]:
-        """Where `select` leaves a model with no rule. Ignoring every rule is taken as meant."""
+        """Warnings for each `select` that leaves a model with no rule. Ignoring every rule is taken as meant."""
         configs = dict.fromkeys(self.config(file.path) for file in files if not file.has_rules)
         if self.select is None:
             places = [f"{found.path}: `select`" for found in configs if found.selects_nothing]

@@ -18,12 +18,15 @@ _HERE = os.path.join(os.curdir, "")  # stands for a model in the current folder
 
 
 class Selection(NamedTuple):
+    """The models that a run checks, each with its job, and those that it leaves out."""
+
     tasks: list[Task]
     validated: list[Task]  # those under a config that was named or has changed; they are not run
     ignored: Ignored
 
 
 def select(settings: Settings) -> Selection:
+    """Find the models that the paths and the change stand for."""
     arguments = settings.arguments
     paths, affected = settings.paths, []
     configs = list(filter(is_config_file, paths))

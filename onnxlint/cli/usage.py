@@ -9,6 +9,7 @@ _BY_DEFAULT = "With no flag, it checks types, runs nothing, and exits 1 on findi
 
 
 def short_help(parser: ArgumentParser, groups: Mapping[str, Sequence[Action]], common: Collection[str]) -> str:
+    """The text of `--help`, which explains only the common flags."""
     lines = [f"usage: {parser.usage}", parser.description or "", _BY_DEFAULT]
     for title, flags in groups.items():
         shown = [flag for flag in flags if flag.option_strings[0] in common]

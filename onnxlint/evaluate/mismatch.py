@@ -39,7 +39,9 @@ class Staleness(NamedTuple):
 
 
 def find_mismatch(twin: Twin, reference: Reference, baseline: Baseline, exact: Baseline) -> Mismatch | None:
-    """`baseline` is the reference's run, and `exact` the twin's, in which only the stored numbers are rounded.
+    """Find out whether a model differs from its reference by more than rounding.
+
+    `baseline` is the reference's run, and `exact` the twin's, in which only the stored numbers are rounded.
 
     A tolerance is for rounding, so stale weights are a mismatch however little the outputs show of them.
     """

@@ -49,11 +49,15 @@ class Kinship(Enum):
 
 
 class Candidate(NamedTuple):
+    """A tensor of the source that a constant may have been made from, and how it would be laid out."""
+
     value: Value  # a float constant of the source
     is_transposed: bool = False
 
 
 class Match(NamedTuple):
+    """A constant's counterpart in the source, and how far the two differ."""
+
     kinship: Kinship
     source: Candidate
     off: int = 0  # how many numbers are no rounding of the source's
@@ -61,6 +65,8 @@ class Match(NamedTuple):
 
 
 class WeightMatcher:
+    """Pairs a variant's constants with its source's by their numbers, and says how each was derived."""
+
     def __init__(self, typing: Typing, source: Typing, pairing: Pairing) -> None:
         self.typing, self._source, self._pairing = typing, source, pairing
         self._own = QuantizedWeights(typing.facts.parameters)
@@ -72,7 +78,7 @@ class WeightMatcher:
         self._corners: dict[tuple[int, ...], Array] = {}
 
     def matches(self, value: Value) -> list[Match]:
-        """One for a constant, three for attention's packed weights, and none if the source has nothing of its shape."""
+        """A constant's counterparts: one as a rule, three for attention's packed weights, or none."""
         if value not in self._matches:
             stored = self._read(value)
             parts = [] if stored is None else self._parts(value, stored)
@@ -81,7 +87,7 @@ class WeightMatcher:
 
     @cached_property
     def kinships(self) -> dict[Value, Kinship]:
-        """For each constant that can be compared, that of its least like part. This reads all weights."""
+        """How each constant was derived from the source, going by its least like part. This reads all weights."""
         parameters = {used for each in self._quantized.values() for used in each.parameters}
         floats = (value for value in _float_constants(self.typing) if value not in parameters)
         matched = ((value, self.matches(value)) for value in (*floats, *self._quantized))
@@ -90,6 +96,7 @@ class WeightMatcher:
         }
 
     def of_kinship(self, *kinships: Kinship) -> list[Value]:
+        """The constants that were derived in one of these ways."""
         return [value for value, kinship in self.kinships.items() if kinship in kinships]
 
     def from_other_training(self) -> list[Value]:
@@ -100,6 +107,7 @@ class WeightMatcher:
 
     @property
     def has_rescaled_integers(self) -> bool:
+        """Whether some quantised weights are the source's times a factor for each channel."""
         return any(value in self._quantized for value in self.of_kinship(Kinship.RESCALED))
 
     @property
@@ -151,7 +159,7 @@ class WeightMatcher:
         return roundings
 
     def _can_be_restored(self, value: Value) -> bool:
-        """An input's default belongs to the interface, and a heavy op keeps its weights."""
+        """Whether a fix may put a constant back: an input's default and a heavy op's weights stay."""
         if value.contents is None or value.stored_type not in FLOATS - {"float64"} or not value.uses:
             return False
         count = tensors.count(value.contents)
@@ -166,7 +174,7 @@ class WeightMatcher:
         return None if numbers is None else Dequantized(numbers)
 
     def _parts(self, value: Value, stored: Dequantized) -> list[Dequantized]:
-        """Attention keeps the weights of queries, keys and values side by side in one tensor."""
+        """Split a constant into the tensors that it packs, as attention packs queries, keys and values."""
         shape = stored.numbers.shape
         if not stored.numbers.size:
             return []
@@ -199,7 +207,7 @@ class WeightMatcher:
         return min(tried.values(), key=lambda match: match.kinship.value)
 
     def _candidates(self, value: Value, numbers: Array) -> Iterator[Candidate]:
-        """What the graph suggests; then the nearest tensors of the shape; then those with the likest rows."""
+        """The source's tensors to try: what the graph suggests, the nearest of the shape, and the likest by rows."""
         for other in self._pairing.counterparts(value):
             if other in self._readable and _shape_of(other) == numbers.shape:
                 yield Candidate(other)
@@ -213,7 +221,7 @@ class WeightMatcher:
         yield candidates[int(np.argmax(_likeness(corners, corner)))]
 
     def _corner_of(self, candidate: Candidate) -> Array:
-        """Reads only the tensor's first rows."""
+        """A few numbers from the start of one of the source's tensors."""
         tensor, shape = candidate.value.contents, _shape_of(candidate.value)
         assert tensor is not None
         rows = min(shape[0], _CORNER) if len(shape) > 1 else 1
@@ -294,7 +302,7 @@ def _shape_of(value: Value) -> tuple[int, ...]:
 
 
 def _sum_of_squares(gaps: Array) -> float:
-    """Of those that are finite."""
+    """The sum of the squares of the finite numbers."""
     total = float(np.square(gaps).sum())
     return total if math.isfinite(total) else float(np.square(np.nan_to_num(gaps, posinf=0)).sum())
 

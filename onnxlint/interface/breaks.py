@@ -17,6 +17,8 @@ class Pair(NamedTuple):
 
 
 class Break(NamedTuple):
+    """A change to an input or an output that would break a caller."""
+
     side: Side
     name: str | None  # as callers know it; None if the order is what changed
     what: str  # completes "the input `x` ..." or "the inputs ..."
@@ -26,12 +28,13 @@ class Break(NamedTuple):
 
     @property
     def words(self) -> str:
+        """The change as a sentence."""
         subject = self.noun or (f"{self.side}s" if self.name is None else f"{self.side} `{self.name}`")
         return f"the {subject} {self.what}"
 
 
 def pairs(old: Sequence[InterfacePort], new: Sequence[InterfacePort]) -> list[Pair]:
-    """By name. One that is gone counts as renamed if an added one of the same form takes its place."""
+    """Pair the old inputs or outputs with the new by name. One of the same form in a lost one's place is a rename."""
     by_name, old_names = {each.name: each for each in new}, {each.name for each in old}
     added = [each for each in new if each.name not in old_names]
     gone = [each for each in old if each.name not in by_name]
@@ -47,6 +50,7 @@ def _is_alike(old: InterfacePort, new: InterfacePort) -> bool:
 
 
 def breaks(old: Interface, new: Interface) -> Iterator[Break]:
+    """The changes between two interfaces that would break a caller of the old one."""
     sides: dict[Side, tuple[Sequence[InterfacePort], Sequence[InterfacePort]]] = {
         "input": (old.inputs, new.inputs),
         "output": (old.outputs, new.outputs),
@@ -93,7 +97,7 @@ def _changes(side: Side, old: InterfacePort, new: InterfacePort) -> Iterator[Bre
 
 
 def _widened(side: Side, type_: str) -> tuple[str, ...]:
-    """An optional input takes all that the plain one did."""
+    """Whether an input has only become optional, and so takes all that it did."""
     return (f"optional({type_})",) if side == "input" else ()
 
 
@@ -116,7 +120,7 @@ def _in_its_place(side: Side, paired: Sequence[Pair]) -> str:
 
 
 def _is_reordered(side: Side, paired: Sequence[Pair], after: Sequence[InterfacePort]) -> bool:
-    """For callers that go by position. A shift that only follows from another break is none of its own."""
+    """Whether the order has changed for callers that go by position, other than as the result of another break."""
     kept = [(position, pair.old, pair.new) for position, pair in enumerate(paired) if pair.old and pair.new]
     if side == "input":  # runtimes do not count those with a default
         required = [new for _, old, new in kept if not old.has_default and not new.has_default]

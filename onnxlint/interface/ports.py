@@ -26,12 +26,14 @@ class InterfacePort(NamedTuple):
 
     @property
     def form(self) -> str:
-        """As `int64[batch, 128]`."""
+        """The type and the shape, as in `int64[batch, 128]`."""
         shape = "" if self.shape is None else f"[{', '.join(str(dim) or '?' for dim in self.shape)}]"
         return f"{self.type or 'unknown'}{shape}"
 
 
 class Interface(NamedTuple):
+    """What a model asks of its callers and of its runtime."""
+
     inputs: tuple[InterfacePort, ...]
     outputs: tuple[InterfacePort, ...]
     opsets: dict[str, int]  # of the domains whose operators a runtime has to supply
@@ -41,6 +43,7 @@ class Interface(NamedTuple):
 
 
 def interface_of(typing: Typing) -> Interface:
+    """Read a model's inputs, outputs, class labels and versions."""
     program = typing.program
     graph, main, weights = program.model.proto.graph, program.main, _listed_weights(program)
 
@@ -79,13 +82,13 @@ def with_any_float(interface: Interface) -> Interface:
 
 
 def labels_text(labels: Iterable[Labels], most: int | None = None) -> str:
-    """As `no, yes`, with the first `most` of each list."""
+    """Class labels as text, such as `no, yes`, with the first `most` of each list."""
     lists = ([*map(str, each[:most]), *["..."] * (most is not None and len(each) > most)] for each in labels)
     return "; ".join(", ".join(each) for each in lists)
 
 
 def _listed_weights(program: Program) -> frozenset[str]:
-    """Before IR 4 every weight had to be an input, and some exporters still list them all. No caller feeds those."""
+    """The weights that are listed as inputs only because an exporter lists them all. No caller feeds those."""
     graph = program.model.proto.graph
     stored = frozenset(text(tensor.name) for tensor in graph.initializer)
     lists_all = stored <= {text(each.name) for each in graph.input}
@@ -94,7 +97,7 @@ def _listed_weights(program: Program) -> frozenset[str]:
 
 
 def _opsets(program: Program) -> dict[str, int]:
-    """Tools import many domains that no node uses, and the model's own functions need nothing of a runtime."""
+    """The version of each domain that a node uses. The model's own functions need nothing of a runtime."""
     proto = program.model.proto
     used = {text(node.proto.domain) or STANDARD for node in program.nodes() if not node.is_call}
     opsets: dict[str, int] = {}

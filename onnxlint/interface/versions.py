@@ -60,6 +60,7 @@ class LostSource(NamedTuple):
 
 
 def short_label(label: str) -> str:
+    """A revision's name for a report, with a commit's hash cut short."""
     return label[:12] if re.fullmatch("[0-9a-f]{40,64}", label) else label
 
 

@@ -18,7 +18,7 @@ _ALIGNED = 60  # remarks line up, unless that would take them far to the right
 
 
 def short_names(finding: Finding) -> Callable[[str], str]:
-    """Leaves names whole if the finding fits with them."""
+    """A function that shortens the names in a finding, unless the finding fits with them whole."""
     steps, details = finding._details.steps, finding._details
     lines = [f"{finding.severity}[{finding.rule}]: {finding.message}", *map("".join, _lines(steps, str, None))]
     if max(map(len, lines)) <= WIDTH:
@@ -27,7 +27,7 @@ def short_names(finding: Finding) -> Callable[[str], str]:
 
 
 def chain_lines(steps: tuple[Step, ...], shorten: Callable[[str], str]) -> Iterator[tuple[str, str]]:
-    """Each step's code, and its remark."""
+    """The lines that show the way from a finding's origin to its node: each step's code, and its remark."""
     return _lines(steps, shorten, WIDTH)
 
 
@@ -49,7 +49,7 @@ def _lines(steps: tuple[Step, ...], shorten: Callable[[str], str], width: int | 
 
 
 def _fitted_call(call: str, most: int | None) -> str:
-    """Whole arguments go first, from the last."""
+    """Write a node as a call that fits the width, by leaving out arguments from the last on."""
     kept = text = plain(call)
     while most and len(text) > most and ", " in kept and call.endswith(")"):
         kept = kept.rpartition(", ")[0]
@@ -58,5 +58,5 @@ def _fitted_call(call: str, most: int | None) -> str:
 
 
 def _fitted(text: str, most: int | None) -> str:
-    """Escapes lengthen a name, so it is cut after they are made."""
+    """Escape a name and then cut it to length, since escapes lengthen it."""
     return plain(plain(text), most) if most else plain(text)

@@ -19,11 +19,14 @@ _KINDS = dict.fromkeys(_PRECISION, "precision") | {"opsets": "opset", "IR versio
 
 
 class Version(NamedTuple):
+    """What the report shows of one version of a model."""
+
     interface: Interface
     precision: dict[str, str]
     size: int
 
     def public(self) -> dict[str, Any]:
+        """The keys of the JSON report."""
         inputs, outputs = ([_public(each) for each in side] for side in (self.interface.inputs, self.interface.outputs))
         return {
             "inputs": inputs,
@@ -37,6 +40,8 @@ class Version(NamedTuple):
 
 
 class Row(NamedTuple):
+    """One line in which two versions of a model differ."""
+
     label: str
     before: str
     after: str
@@ -54,6 +59,7 @@ class Movement(NamedTuple):
 
     @property
     def gist(self) -> str:
+        """A few words for the table of models."""
         if self.error is None:
             return "outputs not compared"
         if math.isinf(self.error):
@@ -62,6 +68,8 @@ class Movement(NamedTuple):
 
 
 class Changes(NamedTuple):
+    """How a model differs from its last version, as plain data."""
+
     against: str
     status: Status
     reason: str | None
@@ -71,20 +79,23 @@ class Changes(NamedTuple):
     drift: Movement | None  # None unless it has changed, and `--measure` is given
 
     def public(self) -> dict[str, Any]:
+        """The keys of `changes` in the JSON report."""
         versions = {name: each and each.public() for name, each in (("before", self.before), ("after", self.after))}
         return self._asdict() | versions | {"drift": self.drift and self.drift._asdict()}
 
     @property
     def is_news(self) -> bool:
+        """Whether there is anything to tell a reviewer."""
         return self.status != "unchanged" or self.former_path is not None
 
     @property
     def label(self) -> str:
+        """A short name for the revision or the file that the model is compared with."""
         return short_label(self.against)
 
     @property
     def headline(self) -> str:
-        """Completes a sentence that starts with the model's path."""
+        """What has happened to the model, in words that follow its path."""
         renamed = f"was {self.former_path}, and " if self.former_path else ""
         words = {"new": "is new since", "unchanged": "is unchanged since", "changed": "has changed since"}
         if self.status == "not-compared":
@@ -121,6 +132,7 @@ class Changes(NamedTuple):
 
 
 def changes(previous: Previous, lint: Lint) -> Changes:
+    """Compare a model with its last version, for the report."""
     typing, before, after = lint.typing, None, None
     if previous.typing:
         before = _version(previous.typing, previous.size)

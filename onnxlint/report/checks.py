@@ -20,7 +20,7 @@ _HAS_ERRORS = "its errors have to be repaired first"
 
 
 def checks_of(lint: Lint, selected: Collection[str], findings: Sequence["Finding"]) -> tuple[Check, ...]:
-    """`findings` are those that are reported, and not fixed."""
+    """The status of each check of a model. `findings` are those that are reported, and not fixed."""
     if not selected:
         return (Check("types", "skipped", "no rule is selected"),)
     first: dict[str, Finding] = {}

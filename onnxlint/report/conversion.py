@@ -14,6 +14,8 @@ class Kept(NamedTuple):
 
 
 class Conversion(NamedTuple):
+    """What `--convert` has done to one model."""
+
     type: str
     is_plain: bool = False  # it was only tried, with no care taken
     was_converted: bool = False  # the model had that type already
@@ -26,13 +28,14 @@ class Conversion(NamedTuple):
     size_note: str | None = None  # why the file has not halved, if the nodes that are kept do not say
 
     def public(self) -> dict[str, object]:
+        """The keys of `conversion` in the JSON report."""
         figures = {"heavy_ops": self.layers, "heavy_ops_converted": self.narrow_layers}
         sizes = {"bytes_before": self.bytes_before, "bytes_after": self.bytes_after}
         kept = {each.reason: each.nodes for each in self.kept}
         return {"type": self.type, "failure": self.failure, "kept_float32": kept, **figures, **sizes}
 
     def lines(self) -> Iterator[str]:
-        """The first one follows the model's name."""
+        """The lines that tell of the conversion. The first one follows the model's name."""
         if self.failure:
             yield f"was not converted to {self.type}, and nothing was written: {self.failure}"
         elif self.was_converted:

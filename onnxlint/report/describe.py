@@ -2,9 +2,8 @@
 
 from onnxlint.repair.safety import Safety
 from onnxlint.repair.summary import summarize
-from onnxlint.report.context import context_of
+from onnxlint.report.context import context_of, fingerprint
 from onnxlint.report.finding import Details, Finding
-from onnxlint.report.fingerprint import fingerprint
 from onnxlint.report.text import unicode
 from onnxlint.report.trace import trace
 from onnxlint.rules.lint import Problem
@@ -12,6 +11,7 @@ from onnxlint.typecheck.checker import Typing
 
 
 def describe(problem: Problem, typing: Typing, safety: Safety) -> Finding:
+    """Make the finding for a problem, with its fix's summary and safety."""
     diagnostic, fixes = problem.diagnostic, problem.fixes
     node, unsafe = diagnostic.node, safety.why_unsafe(problem)
     notes, no_fix = tuple(map(unicode, problem.notes)), problem.no_fix and unicode(problem.no_fix)

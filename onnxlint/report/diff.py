@@ -12,6 +12,7 @@ _CONTEXT = 3
 
 
 def unified_diff(path: str, before: list[str], after: list[str]) -> str:
+    """A unified diff between two texts of a model's graph."""
     name = plain(path)
     lines = [f"--- {name}", f"+++ {name} (fixed)"]
     for group in _Matcher(before, after).get_grouped_opcodes(_CONTEXT):
@@ -24,7 +25,7 @@ def unified_diff(path: str, before: list[str], after: list[str]) -> str:
 
 
 class _Matcher(difflib.SequenceMatcher[str]):
-    """difflib is quadratic in the number of changes, so it only sees what lies between unique lines."""
+    """A quicker matcher of lines: difflib is quadratic, so it is only given what lies between unique lines."""
 
     def __init__(self, before: list[str], after: list[str]) -> None:
         super().__init__(None, before, after)

@@ -28,6 +28,7 @@ class Cause(NamedTuple):
 
     @property
     def paths(self) -> list[str]:
+        """The models in which this cause has findings."""
         return [self.file.path, *(file.path for file, _ in self.relatives)]
 
     def likewise(self) -> list[tuple[str, str]]:
@@ -43,7 +44,7 @@ class Cause(NamedTuple):
 
 
 def causes(files: Sequence[FileReport]) -> list[Cause]:
-    """In the order of the files."""
+    """Group the findings so that one change to a source and its variants is told once, in the order of the files."""
     heads, told = _heads(files), dict[object, Cause]()
     for file in files:
         for group in grouped(file.findings):

@@ -44,7 +44,10 @@ def _number(number: float, dtype: str) -> str:
 
 
 def graph_text(typing: Typing, *, checksums: bool) -> list[str]:
-    """With `checksums`, inline weights are read so that a change in them shows."""
+    """Write a model's graph as text, with each value's type.
+
+    With `checksums`, inline weights are read so that a change in them shows.
+    """
     return [plain(line, _LONGEST_LINE) for line in _Printer(typing, checksums).model(typing.program.main)]
 
 

@@ -16,6 +16,8 @@ _PARTICULARS = r"`[^`]*`|\b\d[\d,.e+-]*"  # names and figures
 
 
 class FindingGroup(NamedTuple):
+    """Findings of one rule and one cause, which are shown as one."""
+
     findings: list[Finding]
 
     @property
@@ -24,24 +26,27 @@ class FindingGroup(NamedTuple):
 
     @property
     def headline(self) -> str:
+        """The message for the whole group."""
         return self.first._details.cause if self.has_own_headline else self.first.message
 
     @property
     def has_own_headline(self) -> bool:
-        """If so, the first finding's message is an example of it."""
+        """Whether the group has a message of its own, of which the first finding's is an example."""
         return len(self.findings) > 1 and self.first._details.cause not in ("", self.first.message)
 
     @property
     def tally(self) -> str:
+        """Words for how many findings the group holds."""
         return f" ({len(self.findings):,} places)" if len(self.findings) > 1 else ""
 
     @property
     def others(self) -> list[Finding]:
-        """The first few besides the first."""
+        """The few findings that are listed after the first."""
         return self.findings[1 : 1 + _MOST_PLACES]
 
     @property
     def unlisted(self) -> str | None:
+        """How many findings are only counted."""
         rest = len(self.findings) - 1 - _MOST_PLACES
         return f"{rest:,} more; `--output-format concise` lists them all" if rest > 0 else None
 
@@ -51,6 +56,7 @@ class FindingGroup(NamedTuple):
         return example + advice(self.first, shorten)
 
     def other_places(self) -> list[tuple[str, str]]:
+        """Words for where the other findings are."""
         return [("also", place) for place in (*map(_place, self.others), self.unlisted) if place]
 
 
@@ -63,7 +69,7 @@ def _place(finding: Finding) -> str:
 
 
 def grouped(findings: Iterable[Finding]) -> list[FindingGroup]:
-    """In the order of the graph, but for causes with a cost, which follow with the worst first."""
+    """Group a model's findings by cause: in the order of the graph, and then those with a cost, the worst first."""
     alike: dict[object, list[Finding]] = {}
     for finding in findings:
         alike.setdefault(_likeness(finding), []).append(finding)
@@ -72,7 +78,7 @@ def grouped(findings: Iterable[Finding]) -> list[FindingGroup]:
 
 
 def _likeness(finding: Finding) -> object:
-    """What the first finding says of its level and its fix has to hold for all."""
+    """What findings must share to be one group, since the first one's level and fix are told for all."""
     details = finding._details
     cause = details.cause or re.sub(_PARTICULARS, "", finding.message)
     return finding.rule, finding.severity, finding.fixed, finding.fix, details.dropped is None, cause

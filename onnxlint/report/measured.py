@@ -29,6 +29,8 @@ class Point(NamedTuple):
 
 
 class Measured(NamedTuple):
+    """What a report tells of a model's measurement."""
+
     inputs: tuple[str, ...]
     generated: bool
     reference: str | None
@@ -48,10 +50,12 @@ class Measured(NamedTuple):
     limit: float | None = None  # its tolerance; None if it is past that, and put down to noise
 
     def public(self) -> dict[str, object]:
+        """The keys of `measured` in the JSON report."""
         return {key: value for key, value in self._asdict().items() if key not in _FOR_PEOPLE}
 
 
 def measured(before: Lint, after: Lint | None, reference: str | bytes | None) -> Measured | None:
+    """Turn a model's measurements, before and after any fix, into plain data. None if it was not measured."""
     if (measurement := before.measurement) is None or measurement.failure:
         return None
     again = after and after.measurement
@@ -124,7 +128,7 @@ def _quantization_remarks(found: Quantization) -> Iterator[str]:
 
 
 def _saturation_ended(before: Measurement, after: Measurement | None) -> Iterator[str]:
-    """Such a fix leaves the error on other CPUs as it was, so the two figures alone would show no gain."""
+    """A remark if a fix has ended int8 saturation, which the two errors alone would not show."""
     old, new = before.quantization, after and after.quantization
     if old and old.saturated and new and not new.saturated:
         yield f"on x86 without VNNI the error was {percent(old.saturated.error)}, and is now the same as elsewhere"
@@ -187,7 +191,7 @@ def _points(lint: Lint) -> list[Point]:
 
 
 def _thinned(points: list[Point]) -> tuple[Point, ...]:
-    """Of each few neighbours, the one that matters most."""
+    """Fewer points for the plot: of each few neighbours, the one that matters most."""
     step = max(-(-len(points) // MOST_POINTS), 1)
     groups = (points[start : start + step] for start in range(0, len(points), step))
     return tuple(max(group, key=lambda point: (point.is_origin, point.peak)) for group in groups)

@@ -24,7 +24,7 @@ def shortener(texts: Iterable[str]) -> Callable[[str], str]:
 
 
 def _prefixes(name: str) -> list[str]:
-    """Each ends just before a separator. A dot before a digit is within one part, as in `layers.0`."""
+    """The starts of a name that end before a separator. A dot before a digit is none, as in `layers.0`."""
     return [name[: match.start()] for match in re.finditer(r"/|\.(?!\d)", name) if match.start() > len(_GAP)]
 
 

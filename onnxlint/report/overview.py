@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from onnxlint.facts.idioms.products import Product, products
+from onnxlint.facts.idioms.quantizers import Quantizer
+from onnxlint.facts.parameters import Parameters
 from onnxlint.facts.precision import Precision, WideRegion, is_kept_wide
 from onnxlint.ir.graph import Program, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, NAMES
 from onnxlint.ops import traits
-from onnxlint.report.quantization import schemes
 from onnxlint.report.text import plain, plural, size_text
 from onnxlint.typecheck.checker import Typing
 
@@ -18,7 +20,10 @@ _MOST_REGIONS = 5
 
 
 def overview(typing: Typing, expected: str | None = None) -> tuple[tuple[str, str], ...]:
-    """Unless a type is expected, a region is wide if other heavy ops compute in a narrower float."""
+    """The lines of `--summary`: the types of a model's inputs, outputs, heavy ops and weights.
+
+    Unless a type is expected, a region is wide if other heavy ops compute in a narrower float.
+    """
     program = typing.program
     precision = Precision(program, typing.facts)
     fed = [value for value in program.main.inputs if not value.stored_type]
@@ -70,3 +75,29 @@ def _wide_regions(precision: Precision, expected: str | None) -> Iterator[str]:
 def _region(region: WideRegion) -> str:
     by_whom = ", kept wide by onnxlint" if all(map(is_kept_wide, region.layers)) else ""
     return f"{plural(len(region.layers), 'heavy op')} in {region.type} from `{region.origin.name}`{by_whom}"
+
+
+def schemes(typing: Typing) -> Iterator[str]:
+    """One line for each way in which heavy ops are quantised, the commonest first."""
+    parameters = typing.facts.parameters
+    counts = Counter(_scheme(product, parameters) for product in products(typing.program))
+    return (f"{plural(count, 'heavy op')} {scheme}" for scheme, count in counts.most_common())
+
+
+def _scheme(product: Product, parameters: Parameters) -> str:
+    node, weights, data = product.node, product.weights, product.data
+    type_ = f"{node.integer('bits', 4)}-bit" if node.op == "MatMulNBits" else parameters.type_of(weights.integers)
+    second = f"{type_} {'weights' if parameters.stored(product.source) else 'data'} {_extent(weights, parameters)}"
+    if data is None:
+        first = "dynamic uint8" if node.op.startswith("Dynamic") else "float"
+    else:
+        is_dynamic = data.integers.op == "DynamicQuantizeLinear"
+        first = f"{'dynamic' if is_dynamic else 'static'} {parameters.type_of(data.integers)}"
+    return f"as {'QDQ' if product.is_qdq else node.op}, {first} data, {second}"
+
+
+def _extent(quantizer: Quantizer, parameters: Parameters) -> str:
+    if quantizer.block:
+        return f"in blocks of {quantizer.block}"
+    parameter = quantizer.scale or quantizer.zero_point
+    return "per channel" if parameter and parameters.shape(parameter) not in (None, (), (1,)) else "per tensor"

@@ -1,5 +1,6 @@
-"""A finding's neighbourhood as boxes and typed edges, for Mermaid and SVG to draw."""
+"""Lay out a finding's neighbourhood as boxes and typed edges, and write that for Mermaid. `svg.py` draws it too."""
 
+import re
 from typing import NamedTuple
 
 from onnxlint.report.finding import Step
@@ -13,6 +14,8 @@ _LONGEST = 26
 
 
 class Box(NamedTuple):
+    """One value in the picture of a finding."""
+
     title: str
     name: str
     mark: str  # "origin", "collision" or nothing
@@ -20,6 +23,8 @@ class Box(NamedTuple):
 
 
 class Edge(NamedTuple):
+    """An arrow between two boxes, with its label."""
+
     source: int
     target: int
     label: str
@@ -28,6 +33,7 @@ class Edge(NamedTuple):
 
 
 def picture(steps: tuple[Step, ...]) -> tuple[list[Box], list[Edge]]:
+    """Lay out the steps of a finding as boxes and arrows, for Mermaid and for SVG."""
     steps = _with_annotation(steps)
     unread: dict[str, list[int]] = {}  # two branches may use one name
     edges = []
@@ -47,7 +53,7 @@ def picture(steps: tuple[Step, ...]) -> tuple[list[Box], list[Edge]]:
 
 
 def _with_annotation(steps: tuple[Step, ...]) -> tuple[Step, ...]:
-    """Where a value collides with its own annotation, that annotation is the last box."""
+    """Add a last box for a value's annotation, if it is the annotation that the value collides with."""
     if not steps or not (steps[-1].is_origin and steps[-1].declared):
         return steps
     last = steps[-1]
@@ -63,5 +69,27 @@ def _box(step: Step, row: int) -> Box:
 
 
 def _fitted(text: str) -> str:
-    """Escapes lengthen a name, so it is cut after they are made."""
+    """Escape a name and then cut it to length, since escapes lengthen it."""
     return plain(plain(text), _LONGEST)
+
+
+def mermaid(steps: tuple[Step, ...]) -> list[str]:
+    """Draw the steps of a finding as a Mermaid flowchart."""
+    boxes, edges = picture(steps)
+    lines = ["flowchart TD"]
+    for number, box in enumerate(boxes):
+        label = "<br/>".join(_label(part) for part in (box.title, box.name, box.mark and f"({box.mark})") if part)
+        lines.append(f'  n{number}["{label}"]')
+        if box.mark:
+            color = ORIGIN_COLOR if box.mark == "origin" else COLLISION_COLOR
+            lines.append(f"  style n{number} stroke:{color},stroke-width:3px")
+    for number, edge in enumerate(edges):
+        arrow = "-.->" if edge.is_indirect else "-->"
+        lines.append(f'  n{edge.source} {arrow}|"{_label(edge.label)}"| n{edge.target}')
+        lines.append(f"  linkStyle {number} stroke:{edge.color},stroke-width:2px")
+    return lines
+
+
+def _label(text: str) -> str:
+    """Escape a text for a Mermaid label, where even `direction TB` in quotes is a statement, and `1. ` a list."""
+    return re.sub(r"[^A-Za-z0-9 ./,()]|(?<=direction) |(?<=[.)]) ", lambda match: f"#{ord(match[0])};", text)

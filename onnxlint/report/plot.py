@@ -34,6 +34,7 @@ class _Scale:
 
 
 def plot(points: Sequence[Point]) -> str:
+    """Draw the peak of each value against the limit of 16 bits, as SVG."""
     if not points:
         return ""
     # bfloat16 reaches as far as float32, so it has no limit worth drawing.

@@ -15,7 +15,7 @@ Overview = tuple[tuple[str, str], ...]  # labelled lines on a model's precision
 
 
 class Skip(Enum):
-    """Why a check was skipped, as the summary says it of so many models."""
+    """Why a check was skipped. Each value is the summary's sentence, with a place for the number of models."""
 
     MISFIT = "{} not measured: a sample or the reference cannot be used."
     NEEDS_SAMPLE = "{} not measured in full: generated inputs do not do; add a sample."
@@ -38,10 +38,13 @@ class Check(NamedTuple):
     skip: Skip | None = None  # if the summary has to count it, as no finding tells of it
 
     def public(self) -> dict[str, str | None]:
+        """The keys of an entry of `checks` in the JSON report."""
         return {"name": self.name, "status": self.status, "reason": self.reason}
 
 
 class FileReport(NamedTuple):
+    """All that was found out about one file, and done to it."""
+
     path: str
     findings: tuple[Finding, ...] = ()
     error: str | None = None
@@ -69,6 +72,7 @@ class FileReport(NamedTuple):
 
     @property
     def remaining(self) -> list[Finding]:
+        """The findings that have not been fixed."""
         return [finding for finding in self.findings if not finding.fixed]
 
 
@@ -80,6 +84,8 @@ class Ignored(NamedTuple):
 
 
 class Report(NamedTuple):
+    """The results for all files of a run, with the settings for showing them."""
+
     files: list[FileReport]
     color: bool = False
     quiet: bool = False
@@ -92,8 +98,9 @@ class Report(NamedTuple):
 
     @property
     def shows_only_failures(self) -> bool:
-        """Whoever is stopped by a hook wants to know why, and nothing else."""
+        """Whether to leave out all that has passed, as whoever is stopped by a hook only wants to know why."""
         return self.committing and any(file.error or file.remaining for file in self.files)
 
     def remaining(self) -> list[tuple[FileReport, Finding]]:
+        """The findings that have not been fixed, each with its file."""
         return [(file, finding) for file in self.files for finding in file.remaining]

@@ -17,6 +17,7 @@ _COMPARISONS = frozenset({"outputs", "region-outputs", "measured"})  # the check
 
 
 def location(file: FileReport, finding: Finding) -> str:
+    """The path of a model, and the place of a finding in it."""
     return ", ".join(filter(None, (file.path, finding._details.place)))
 
 
@@ -40,6 +41,7 @@ def sentence(file: FileReport, finding: Finding) -> str:
 
 
 def verification(file: FileReport) -> list[str]:
+    """The lines that say which checks a repair has passed, and which could not be made."""
     if not file.verified:
         return []
     difference = "" if file.max_difference is None else f"; largest output difference {file.max_difference:.3g}"
@@ -50,7 +52,10 @@ def verification(file: FileReport) -> list[str]:
 
 
 def summary(report: Report, escape: Callable[[str], str] = str) -> list[str]:
-    """`escape` is for the parts that are not onnxlint's own words: the names of a revision and of deleted models."""
+    """The closing lines of a report.
+
+    `escape` is for the parts that are not onnxlint's own words: the names of a revision and of deleted models.
+    """
     files, left = report.files, [finding for _, finding in report.remaining()]
     failed, skipped = sum(bool(file.error) for file in files), sum(bool(file.skipped) for file in files)
     checked = sum(map(_was_checked, files))
@@ -145,6 +150,7 @@ def how_to_accept(report: Report) -> list[str]:
 
 
 def statistics(report: Report) -> list[str]:
+    """The lines of `--statistics`: how many findings each rule has, and how many can be fixed."""
     findings = [finding for _, finding in report.remaining()]
     fixable = Counter(finding.rule for finding in findings if finding.fix)
     counts = sorted(Counter(finding.rule for finding in findings).items(), key=lambda item: (-item[1], item[0]))

@@ -11,6 +11,7 @@ Position = tuple[int, int]
 
 
 def svg(steps: tuple[Step, ...]) -> str:
+    """Draw the steps of a finding as SVG."""
     boxes, edges = picture(steps)
     if not boxes:
         return ""
@@ -26,7 +27,7 @@ def svg(steps: tuple[Step, ...]) -> str:
 
 
 def _columns(count: int, edges: list[Edge]) -> list[float]:
-    """Each box without inputs starts a column, and the others are centred under their inputs."""
+    """Place the boxes across the page. One without inputs starts a column, and the others lie under their inputs."""
     columns: list[float] = []
     started = 0
     for number in range(count):

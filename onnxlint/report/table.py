@@ -14,7 +14,7 @@ _EXPENDABLE = ("top choices", "cosine", "against")
 
 
 class Table(NamedTuple):
-    """Columns that are empty in every row are left out."""
+    """The headings and the rows of the table of models, without the columns that are empty."""
 
     headings: list[str]
     rows: list[list[str]]
@@ -33,13 +33,14 @@ def for_review(files: Sequence[FileReport]) -> list[FileReport]:
 
 
 def table(files: Sequence[FileReport], *, is_brief: bool = False) -> Table:
-    """If it `is_brief`, the checks that have passed are only counted."""
+    """Make the table of models. If it `is_brief`, the checks that have passed are only counted."""
     rows = [[file.path, _change(file), _size(file), *_figures(file), _checks(file, is_brief)] for file in files]
     used = [column for column in range(len(HEADINGS)) if any(row[column] for row in rows)]
     return Table([HEADINGS[column] for column in used], [[row[column] for column in used] for row in rows])
 
 
 def has_failed(file: FileReport) -> bool:
+    """Whether a file has an error or a failed check."""
     return bool(file.error or file.remaining)
 
 
@@ -82,7 +83,7 @@ def _checks(file: FileReport, is_brief: bool) -> str:
 
 
 def _is_moot(check: Check, file: FileReport) -> bool:
-    """A new model has no last version, and the row says so already."""
+    """Whether a skipped check needs no mention: a new model has no last version, and its row says so."""
     return check.name == "last-version" and check.status == "skipped" and _change(file) == "new"
 
 

@@ -28,16 +28,18 @@ _STYLES = {
 
 
 def paint(report: Report, style: str, text: str) -> str:
+    """Put a text in a colour or a style, if the report has colours."""
     return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if report.color and text else text
 
 
 def tag(report: Report, finding: Finding) -> str:
+    """A finding's level and rule, as in `error[folded-float64]`."""
     level = "fixed" if finding.fixed else finding.severity
     return paint(report, level, f"{level}[{finding.rule}]")
 
 
 def render_files(report: Report, findings: Mapping[str, list[str]], *, with_changes: bool) -> str:
-    """The `findings`, as lines by path, come first. Then come the table of models, the changes and the summary."""
+    """Join a terminal's report: the `findings`, as lines by path, then the table, the changes and the summary."""
     lines = []
     for file in report.files:
         lines += findings.get(file.path, [])
@@ -51,6 +53,7 @@ def render_files(report: Report, findings: Mapping[str, list[str]], *, with_chan
 
 
 def closing_lines(report: Report) -> list[str]:
+    """The lines after a report's findings."""
     sentence_and_command = how_to_accept(report)
     return [*summary(report), *sentence_and_command[:1], *(f"  {command}" for command in sentence_and_command[1:])]
 
@@ -72,7 +75,7 @@ def table_lines(report: Report, *, with_changes: bool = True) -> list[str]:
 
 
 def _before_and_after(report: Report) -> Iterator[str]:
-    """As a diff."""
+    """The lines in which models differ from their last versions, as a diff."""
     if not any(file.changes for file in report.files):
         return
     from onnxlint.report.families import comparisons
@@ -89,10 +92,12 @@ def _before_and_after(report: Report) -> Iterator[str]:
 
 
 def overview_lines(file: FileReport) -> list[str]:
+    """The lines of `--summary` for one file."""
     return [f"precision of {plain(file.path)}", *labelled(file.overview, "  ")] if file.overview else []
 
 
 def labelled(overview: Overview, indent: str) -> list[str]:
+    """Align labelled lines in two columns."""
     width = max(len(label) for label, _ in overview)
     return [f"{indent}{label:{width}}  {plain(text)}" for label, text in overview]
 

@@ -15,11 +15,12 @@ def unicode(text: str) -> str:
 
 
 def shorten(text: str, most: int) -> str:
+    """Cut a text to so many characters, and mark the cut."""
     return text if len(text) <= most else f"{text[: most // 3]}...{text[-(most - most // 3 - 3) :]}"
 
 
 def plain(text: str, most: int = _LONGEST) -> str:
-    """One line, with no control characters and nothing that a CI runner takes for a command."""
+    """Make a text inert: one line, with no control characters and nothing that a CI runner takes for a command."""
     text = shorten(unicode(text), most)
     if not text.isprintable():
         text = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -29,6 +30,7 @@ def plain(text: str, most: int = _LONGEST) -> str:
 
 
 def plural(count: int, noun: str) -> str:
+    """A count with its noun, as in "2 models"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -38,6 +40,7 @@ def some(names: Sequence[str], most: int = 3) -> str:
 
 
 def inputs_text(inputs: Sequence[str], *, generated: bool) -> str:
+    """Name the samples that were run, or say that the inputs were generated."""
     return f"generated inputs ({some(inputs) or 'it takes none'})" if generated else some(inputs)
 
 
@@ -51,4 +54,5 @@ def percent(share: float) -> str:
 
 
 def size_text(size: int) -> str:
+    """A number of bytes as people read it."""
     return next((f"{size / unit:,.1f} {name}" for unit, name in _UNITS if size >= unit), f"{size} B")

@@ -16,6 +16,7 @@ _AT_EACH_END = 2  # values that are shown of a long chain
 
 
 def trace(problem: Problem, typing: Typing) -> tuple[Step, ...]:
+    """The few steps from a problem's origin to the node where it shows."""
     node, origin = problem.diagnostic.node, problem.diagnostic.origin
     at_origin = node is not None and origin in node.outputs
     operands = _operands(node, origin) if node else []

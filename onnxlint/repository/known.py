@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from onnxlint.model.model import Model
-from onnxlint.report.context import FaultContext, context_of
-from onnxlint.report.fingerprint import fingerprint, hashed
+from onnxlint.report.context import FaultContext, context_of, fingerprint, hashed
 from onnxlint.report.text import unicode
 from onnxlint.repository.baseline import Entry
 from onnxlint.rules.lint import Key, Problem

@@ -10,4 +10,5 @@ WITH_OVERVIEW = ("markdown", "html")  # these show each model's precision unaske
 
 
 def render(name: str, report: Report) -> str:
+    """Write a report in the format of this name."""
     return str(import_module(f"{__name__}.{name}").render(report))

@@ -33,6 +33,7 @@ def _annotations(cause: Cause) -> list[str]:
 
 
 def annotation(level: str, message: str, path: str | None = None, title: str = "onnxlint") -> str:
+    """One workflow command that puts a message on a file in GitHub's view."""
     file = path and _escape(repository_path(path)).replace(":", "%3A").replace(",", "%2C")
     return f"::{level} {f'file={file},line=1,' if file else ''}title={title}::{_escape(message)}"
 

@@ -2,9 +2,9 @@
 
 import hashlib
 
+from onnxlint.report.formats.json import dump
 from onnxlint.report.repository import repository_path
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.serialize import dump
 from onnxlint.report.summary import sentence
 from onnxlint.report.text import plain, unicode
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import math
+import re
 from typing import TYPE_CHECKING
 
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.serialize import dump
 
 if TYPE_CHECKING:
     from onnxlint.report.finding import Finding
@@ -45,3 +46,9 @@ def _number(value: object) -> object:
 def _finding(finding: Finding) -> dict[str, object]:
     public = {name: value for name, value in vars(finding).items() if not name.startswith("_")}
     return {**public, "fix_dropped": finding._details.dropped}
+
+
+def dump(document: object) -> str:
+    """Write a document as JSON text."""
+    # A runner obeys `##[command]` anywhere in a line, and `#` only occurs inside strings.
+    return re.sub(r"#(?=#\w*\[)", r"\\u0023", json.dumps(document, indent=2)) + "\n"

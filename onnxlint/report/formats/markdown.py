@@ -7,7 +7,7 @@ from onnxlint.report import table
 from onnxlint.report.chain import short_names
 from onnxlint.report.families import Cause, Comparison, causes, comparisons
 from onnxlint.report.finding import Finding
-from onnxlint.report.mermaid import mermaid
+from onnxlint.report.picture import mermaid
 from onnxlint.report.results import FileReport, Report
 from onnxlint.report.summary import how_to_accept, summary, verification
 from onnxlint.report.text import plain

@@ -5,9 +5,9 @@ import re
 from urllib.parse import quote
 
 from onnxlint.report.finding import Finding
+from onnxlint.report.formats.json import dump
 from onnxlint.report.repository import repository_path
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.serialize import dump
 from onnxlint.report.summary import sentence
 from onnxlint.report.table import as_sentence
 from onnxlint.report.text import plain
