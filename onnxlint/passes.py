@@ -1,11 +1,13 @@
 """The passes of a check and of a fix, in their order, and what each needs before it can begin."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum, auto
 from typing import NamedTuple
 
 from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms.quantizers import is_quantized
+from onnxlint.model.errors import MisfitError
 from onnxlint.model.model import Model
 from onnxlint.rules.base import Evidence, RuleOptions
 from onnxlint.rules.lint import IsWaived, Lint, Problem, lint, with_rules
@@ -33,6 +35,18 @@ def _load(result: Lint) -> Evidence:
     from onnxlint.runtime import checks
 
     return result.evidence._replace(was_loaded=True, refusal=checks.refusal(result.model))
+
+
+def _load_by_running(result: Lint) -> Evidence:
+    """A file that has been run as it is shipped loads, so the `run` check is made first. A refusal still voids it."""
+    if result.evidence.run:  # which may be the run of a repair's original
+        return _load(result)
+    evidence = result.evidence
+    with suppress(MisfitError):  # the pass of the `run` check raises it again, if the model loads
+        evidence = _run(result)
+    if (evidence.run and evidence.run.declarations.was_shipped) or not (refused := _load(result)).refusal:
+        return evidence._replace(was_loaded=True, refusal=None)
+    return refused
 
 
 def _measure(result: Lint) -> Evidence:
@@ -111,7 +125,15 @@ class Checker(NamedTuple):
     writes_baseline: bool = False  # which has to record what a run with it will find
 
     def check(self, model: Model) -> Lint:
+        if self._runs_every_model:
+            from onnxlint.runtime import checks
+
+            checks.warm_up(with_checker=False)  # while the weights are read
         return self.with_runs(self.lint(model))
+
+    @property
+    def _runs_every_model(self) -> bool:
+        return self.options.measure is not None and not RUN_RULES.isdisjoint(self.rules)
 
     def lint(self, model: Model) -> Lint:
         """Without running the model."""
@@ -124,7 +146,8 @@ class Checker(NamedTuple):
         for each in PASSES:
             selected = each.rules & self.rules
             if each.run and (selected or each.is_always_run) and self.can_begin(each, result):
-                result = with_rules(result._replace(evidence=each.run(result)), selected, self.is_waived)
+                run = _load_by_running if each.run is _load and self._runs_every_model else each.run
+                result = with_rules(result._replace(evidence=run(result)), selected, self.is_waived)
         return result
 
     def can_begin(self, pass_: Pass, result: Lint) -> bool:

@@ -175,5 +175,8 @@ def _parse(source: Source, payloads: Payloads) -> ModelProto:
         raise ModelError(sniff.other_format(head) or f"has no graph: it is truncated or no ONNX model; {_AGAIN}")
     # The imports follow the graph, so this is what a cut between two fields looks like.
     if not proto.opset_import and proto.ir_version >= 3:
-        raise ModelError(f"has no opset import, so it is probably truncated; {_AGAIN}")
+        raise ModelError(
+            "has no opset import, which an exporter may leave out and a cut-off download loses; "
+            f"add the opset that it was made for to `opset_import`, or else {_AGAIN}"
+        )
     return proto

@@ -4,7 +4,7 @@ from collections import Counter
 
 from onnxlint.facts.producers import OWN_CAST_PREFIX
 from onnxlint.ir.graph import Node, Program, Scope, Use, Value
-from onnxlint.model.dtypes import CODES, NAMES, to_onnx_name
+from onnxlint.model.dtypes import CODES, FLOATS, NAMES, to_onnx_name
 from onnxlint.model.proto import AttributeProto, NodeProto, TensorProto, set_text, text
 from onnxlint.repair.names import Names
 
@@ -137,7 +137,11 @@ class Edits:
     def add_constant(self, scope: Scope, stem: str, tensor: TensorProto) -> Value:
         """An initializer where the scope can have one that is no input, and otherwise a Constant."""
         value = self.add_value(scope, stem, NAMES[tensor.data_type])
-        if scope.is_function or not self.program.model.has_overridable_inputs:
+        # Before opset 9 a Constant holds only floats, and before IR 4 every initializer is listed as an input.
+        is_old = not self.program.model.has_overridable_inputs
+        needs_initializer = scope.opsets.get("", DEFAULT_OPSET) < 9 and NAMES[tensor.data_type] not in FLOATS
+        value.is_input = is_old and needs_initializer and scope.owner is None
+        if scope.is_function or (is_old and not value.is_input):
             self.add_node("Constant", [], value)
         else:
             self.new_initializers.setdefault(scope, []).append(value)

@@ -77,7 +77,8 @@ def _run(lint: Lint, has_findings: bool) -> Check:
         skip = Skip.NOT_RUN if run.not_run.cause is Cause.NO_INPUTS else Skip.CANNOT_RUN
         is_counted = has_findings or bool(lint.measurement and lint.measurement.why_skipped)
         return Check("run", "skipped", str(run.not_run), None if is_counted else skip)
-    return Check("run", "passed")
+    stuck = [f"{each.axis.words} took no size but {each.axis.size_in(each.base.case)}" for each in run.stuck]
+    return Check("run", "passed", f"{'; '.join(stuck)}, which may be meant" if stuck else None)
 
 
 def _load(lint: Lint) -> Check:

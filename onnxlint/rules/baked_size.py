@@ -1,7 +1,8 @@
 """An axis is declared open, but the graph holds the size that it was traced with.
 
 The model is run at half, twice and three times a size that works. It fires if all of those fail at a Reshape with a
-constant target, if the size spills into another axis of an output, or if the model ignores all that is added.
+constant target or at a stored state, if the size spills into another axis of an output, or if the model ignores all
+that is added.
 
 **Why:** a tracer records `len(x)`, `int(x.shape[0])` or a Python loop as constants, and an axis that is opened by
 editing the file leaves every Reshape as it was. The model passes a test at the traced size, and at no other.
@@ -12,15 +13,15 @@ editing the file leaves every Reshape as it was. The model passes a test at the 
 g (float[batch, 2, 2] x) => (float[batch, 4] y) <int64[2] flat = {1, 4}> { y = Reshape(x, flat) }
 ```
 
-**Fix:** unsafe. Each such Reshape takes the size from its input. It is offered only if the model then runs at other
-sizes, and gives on a longer batch what the original gives on each part. Along an axis whose positions affect each
-other, as in attention, there is nothing to compare with, so another constant may still hold the size.
+**Fix:** unsafe. Each such Reshape takes the size from its input, and the inner shapes are dropped. It is offered only
+if the model then runs at other sizes, and gives on a longer batch what the original gives on each part. Along an axis
+whose positions affect each other, as in attention, there is nothing to compare with, so another constant may still
+hold the size.
 """
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from onnxlint.ir.graph import Use
 from onnxlint.model.proto import TensorProto
 from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import Context, Diagnostic, Fix
@@ -55,20 +56,24 @@ def _symptom(found: "BakedSize") -> str:
 
     output = found.output.name if found.output else ""
     if found.symptom is Symptom.FAILS:
-        return f"a Reshape has a constant target, so the model runs only if that size is {found.size}"
+        op = found.node.op if found.node else "Reshape"
+        cause = "a Reshape has a constant target" if op == "Reshape" else f"{op} has a stored operand"
+        return f"{cause}, so the model runs only if that size is {found.size}"
     if found.symptom is Symptom.SPILLS:
-        return f"a Reshape has a constant target, so a larger size spills into another axis of `{output}`"
+        return f"a larger size spills into another axis of `{output}`"
     return f"`{output}` keeps its size, and all that is added along the axis is ignored"
 
 
 def opening_fix(context: Context) -> Fix:
+    from onnxlint.evaluate.running.stale import Correction
+
     assert context.evidence.run
-    targets = context.evidence.run.baked.targets
+    baked = context.evidence.run.baked
     operands = {
-        Use(node, 1): TensorProto(data_type=TensorProto.INT64, dims=[len(target)], int64_data=target)
-        for node, target in targets.items()
+        use: TensorProto(data_type=TensorProto.INT64, dims=[len(sizes)], int64_data=sizes)
+        for use, sizes in baked.operands.items()
     }
-    which = "the Reshape takes" if len(targets) == 1 else f"{len(targets):,} Reshapes take"
-    return Fix(
-        f"{which} the size from the data", Change(operands=operands), unsafe="another constant may hold the size too"
-    )
+    which = "the Reshape takes" if len(baked.opened) == 1 else f"{len(baked.opened):,} Reshapes take"
+    # The inner shapes are those of the trace too.
+    change = Change(operands=operands, amend=Correction(inner=None).apply_to)
+    return Fix(f"{which} the size from the data", change, unsafe="another constant may hold the size too")

@@ -3,12 +3,7 @@
 **Why:** PyTorch's exporters store a trace with each node. It shows user names, folders and lines of source code to
 whoever gets the model, and can be larger than the graph.
 
-**Example:**
-
-```onnx
-<doc_string: "trained on /home/ada/data/train.yaml">
-g (float[2] x) => (float[2] y) { y = Relu(x) }
-```
+**Example:** a node's metadata holds `File "/home/user/net.py", line 7, in forward`.
 
 **Fix:** traces are removed, and a path in a home folder is cut to its last part. Other metadata stays. It is unsafe
 if the model's own `metadata_props` change, since a program may read those.

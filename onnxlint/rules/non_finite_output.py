@@ -1,7 +1,8 @@
 """The model returns NaN, even in exact arithmetic.
 
 It fires for NaN on a sample, on inputs for which the model's source or last version gives none, or on every kind of
-made-up input: normal noise, and numbers in 0..1, 1..2 and -1..0. It names the first node that gives NaN.
+made-up input: normal noise, numbers in 0..1, 1..2 and -1..0, and large ones that rise or fall. It names the first node
+that gives NaN. A sample's own NaN is no finding, nor is a single stored NaN that is copied into place as a marker.
 
 **Why:** such a model loads and runs without a word, and each comparison with its result is false.
 

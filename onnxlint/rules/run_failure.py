@@ -28,7 +28,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
     case, node = crash.case, crash.node
     inputs = shapes_of(case.feeds) or "no inputs"
     where = inputs if case.is_generated else f"the sample {case.label} ({inputs})"
-    is_baked = any(each.is_repaired for each in run.baked.sizes) and node in run.baked.targets
+    is_baked = any(each.is_repaired for each in run.baked.sizes) and node in run.baked.opened
     yield Diagnostic(
         f"{node.op if node else 'the model'} fails on {where}: {crash.failure.detail}",
         node.scope if node else context.program.main,

@@ -29,12 +29,13 @@ _OF_INNER = "after editing a graph or its inputs, drop its `value_info` and infe
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    if (run := context.evidence.run) is None or not run.stale:
+    if (run := context.evidence.run) is None or not run.declarations.stale:
         return
-    corrected = [f"declare `{name}` as {_shape(dims)}" for name, dims in run.correction.outputs.items()]
+    correction = run.declarations.correction
+    corrected = [f"declare `{name}` as {_shape(dims)}" for name, dims in correction.outputs.items()]
     summary = "; ".join(corrected[:2] + ["and so on"] * (len(corrected) > 2)) or "drop the inner shapes that are wrong"
-    fix = Fix(summary, Change(amend=run.correction.apply_to), unsafe=None)
-    for found in run.stale:
+    fix = Fix(summary, Change(amend=correction.apply_to), unsafe=None)
+    for found in run.declarations.stale:
         yield Diagnostic(
             _message(found),
             context.program.main,

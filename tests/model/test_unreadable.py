@@ -102,7 +102,7 @@ def test_download_cut_at_any_byte():
     whole = model(CLEAN).SerializeToString()
     for size in range(1, len(whole)):
         message = error_of(put("m.onnx", whole[:size]))
-        assert "truncated" in message
+        assert "truncated" in message or "a cut-off download" in message
         assert message.endswith("download or export it again")
 
 

@@ -45,19 +45,23 @@ class Stuck(NamedTuple):
 
     axis: OpenAxis
     base: Observation
-    attempts: Sequence[
-        tuple[Sequence[OpenAxis], Sequence[Crash]]
-    ]  # each set of axes that was resized, and how it failed
+    attempts: Sequence[tuple[Sequence[OpenAxis], Sequence[Crash]]]  # the axes that were resized, and how it failed
 
 
 def open_axes(inputs: Inputs, case: Case) -> list[OpenAxis]:
     """The longest first. Axes without a name are one if they have the same role and size."""
+    found = [
+        (dim, layout[at], np.shape(feed)[at], (port.value.name, at))
+        for port, layout in zip(inputs.ports, inputs.layouts.at(ANY_RANK), strict=True)
+        if isinstance(feed := case.feeds[port.value.name], np.ndarray)
+        for at, dim in enumerate(port.dims or ())
+        if isinstance(dim, str) and np.shape(feed)[at]
+    ]
     places: dict[tuple[str, object, int], list[tuple[str, int]]] = {}
-    for port, layout in zip(inputs.ports, inputs.layouts.at(ANY_RANK), strict=True):
-        feed = case.feeds[port.value.name]
-        for at, dim in enumerate(port.dims or () if isinstance(feed, np.ndarray) else ()):
-            if isinstance(dim, str) and (size := np.shape(feed)[at]):
-                places.setdefault((dim, None if dim else layout[at], size), []).append((port.value.name, at))
+    for dim, role, size, place in found:
+        # Some exporters write one placeholder, such as "?" or "-1", for every open axis.
+        is_name = any(map(str.isalpha, dim)) and all(size == other for name, _, other, _ in found if name == dim)
+        places.setdefault((dim, None, size) if is_name else ("", role, size), []).append(place)
     return [OpenAxis(name, tuple(places[name, role, size])) for name, role, size in sorted(places, key=lambda k: -k[2])]
 
 
@@ -81,7 +85,19 @@ def _resized(array: NDArray[Any], axis: int, size: int) -> NDArray[Any]:
 
 
 def scaled(case: Case, axes: Iterable[OpenAxis], factor: float) -> Case:
-    return resized(case, [(axis, max(1, int(axis.size_in(case) * factor))) for axis in axes])
+    return resized(case, [(axis, max(1, int(axis.size_in(case) * factor + 0.25))) for axis in axes])
+
+
+def reversed_along(case: Case, axes: Iterable[OpenAxis]) -> Case:
+    feeds = dict(case.feeds)
+    for name, at in (place for axis in axes for place in axis.places):
+        feeds[name] = np.flip(np.asarray(feeds[name]), at).copy()
+    return Case(feeds)
+
+
+def is_affordable(case: Case, factor: float) -> bool:
+    """Whether the inputs may grow so many times."""
+    return sum(feed.size for feed in case.feeds.values() if isinstance(feed, np.ndarray)) * factor <= MOST_ELEMENTS
 
 
 def try_other_sizes(probe: Probe, axes: Sequence[OpenAxis], base: Observation) -> Iterator[Resize | Stuck]:
@@ -95,15 +111,14 @@ def try_other_sizes(probe: Probe, axes: Sequence[OpenAxis], base: Observation) -
 
 
 def _try_axis(probe: Probe, axis: OpenAxis, axes: Sequence[OpenAxis], base: Observation) -> Resize | Stuck | None:
-    """None if the machine sets the limit. Strides absorb one more, so the size is halved, doubled and trebled."""
+    """None if the machine sets the limit."""
     size, attempts = axis.size_in(base.case), []
-    elements = sum(feed.size for feed in base.case.feeds.values() if isinstance(feed, np.ndarray))
     others = [other for other in axes if other != axis]
     alike = [other for other in others if other.size_in(base.case) == size]
     for group in dict.fromkeys(((axis,), (axis, *alike), (axis, *others))):  # axes of other names may be coupled
         crashes = []
-        for factor in (0.5, 2, 3) if size > 1 else (2, 3):
-            if elements * factor ** len(group) > MOST_ELEMENTS:
+        for factor in _factors(size):
+            if factor > 1 and not is_affordable(base.case, factor ** len(group)):
                 break
             try:
                 result = probe.run(scaled(base.case, group, factor))
@@ -116,3 +131,8 @@ def _try_axis(probe: Probe, axis: OpenAxis, axes: Sequence[OpenAxis], base: Obse
         else:
             attempts.append((group, crashes))
     return Stuck(axis, base, attempts) if attempts else None
+
+
+def _factors(size: int) -> tuple[float, ...]:
+    """Strides would absorb one more. A model that wants one more than a multiple, such as 513, takes 2z - 1."""
+    return (2, 3) if size == 1 else (0.5, 2, 3) if size == 2 else (0.5, 2, 2 - 1 / size, 3)

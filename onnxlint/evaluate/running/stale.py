@@ -7,7 +7,7 @@ from onnxlint.evaluate.running.probe import Observation, Shape
 from onnxlint.evaluate.running.resizing import OpenAxis
 from onnxlint.ir.graph import Program, Value
 from onnxlint.model.dtypes import BITS
-from onnxlint.model.proto import GraphProto, ModelProto, text
+from onnxlint.model.proto import ModelProto, ValueInfoProto, text
 from onnxlint.model.walk import all_graphs
 from onnxlint.runtime.emulation.cuts import is_computed
 from onnxlint.runtime.inputs.ports import Dims, declared_dims
@@ -27,7 +27,7 @@ class Correction(NamedTuple):
     """The change to a model's declarations that ends their contradictions."""
 
     outputs: Mapping[str, Dims] = {}
-    inner: Collection[str] | None = ()  # the values whose shapes are dropped; None for all, in subgraphs too
+    inner: Collection[str] | None = ()  # the values whose shapes are dropped; None for all, wherever they lie
 
     def apply_to(self, model: ModelProto) -> None:
         for entry in (*model.graph.output, *model.graph.value_info):
@@ -37,8 +37,7 @@ class Correction(NamedTuple):
                 shape.SetInParent()
                 for dim in dims:
                     shape.dim.add(**{"dim_value": dim} if isinstance(dim, int) else {"dim_param": dim} if dim else {})
-        graphs: Iterator[GraphProto] = all_graphs(model.graph) if self.inner is None else iter([model.graph])
-        for entry in (entry for graph in graphs for entry in graph.value_info):
+        for entry in _all_inner_entries(model) if self.inner is None else model.graph.value_info:
             if entry.type.HasField("tensor_type") and (self.inner is None or text(entry.name) in self.inner):
                 entry.type.tensor_type.ClearField("shape")
 
@@ -51,8 +50,12 @@ def declared_inner_values(typing: Typing) -> list[Value]:
 
 
 def has_inner_shapes(program: Program) -> bool:
-    entries = (entry for graph in all_graphs(program.model.proto.graph) for entry in graph.value_info)
-    return any(entry.type.tensor_type.HasField("shape") for entry in entries)
+    return any(entry.type.tensor_type.HasField("shape") for entry in _all_inner_entries(program.model.proto))
+
+
+def _all_inner_entries(model: ModelProto) -> Iterator[ValueInfoProto]:
+    yield from (entry for graph in all_graphs(model.graph) for entry in graph.value_info)
+    yield from (entry for function in model.functions for entry in function.value_info)
 
 
 def stale_outputs(typing: Typing, runs: Sequence[Observation], unsure: Collection[Value]) -> Iterator[StaleShape]:
@@ -70,10 +73,10 @@ def stale_outputs(typing: Typing, runs: Sequence[Observation], unsure: Collectio
 
 def stale_inner_values(typing: Typing, seen: Observation, axes: Sequence[OpenAxis]) -> list[StaleShape]:
     """The inner values that have another shape than they declare, or that give an axis' name a second size."""
-    sizes, stale = {axis.name: axis.size_in(seen.case) for axis in axes}, []
+    main, sizes, stale = typing.program.main, {axis.name: axis.size_in(seen.case) for axis in axes}, []
     for value in sorted(seen.shapes, key=typing.program.order.__getitem__):
         dims, actual = declared_dims(value.declaration), seen.shapes[value]
-        if dims is None or value.name in typing.program.main.ports:
+        if dims is None or value.scope is not main or value.name in main.ports:
             continue
         named = [(dim, size) for dim, size in zip(dims, actual, strict=False) if dim and isinstance(dim, str)]
         if not _fits(dims, actual) or any(sizes.setdefault(name, size) != size for name, size in named):
@@ -88,11 +91,12 @@ def corrected_dims(output: Value, runs: Sequence[Observation], axes: Sequence[Op
     dims: list[int | str] = []
     for at, sizes in enumerate(zip(*shapes, strict=False)):
         old = declared[at] if len(declared) == len(shapes[0]) else None
-        followed = (axis.name for axis in axes if sizes == tuple(axis.size_in(seen.case) for seen in runs))
-        if isinstance(old, str) or set(sizes) == {old}:
-            dims.append(sizes[0] if old is None else old)
+        followed = [axis.name for axis in axes if sizes == tuple(axis.size_in(seen.case) for seen in runs)]
+        is_own_name = isinstance(old, str) and all(axis.name != old for axis in axes if axis.name)
+        if old is not None and (is_own_name or old in followed or set(sizes) == {old}):
+            dims.append(old)
         elif len(set(sizes)) > 1:
-            dims.append(next(followed, ""))
+            dims.append(followed[0] if followed else "")
         else:
             dims.append(sizes[0] if is_settled else "")
     return tuple(dims)

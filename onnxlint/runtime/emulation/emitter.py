@@ -24,7 +24,7 @@ from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
 from onnxlint.runtime.emulation import packed
 from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_TYPE_CODES, Builder, Disturbance
-from onnxlint.runtime.emulation.cuts import Cut, is_stored, is_unknown, nodes_of, values_named
+from onnxlint.runtime.emulation.cuts import Cut, is_stored, is_unknown, name_of, nodes_of, values_named
 from onnxlint.runtime.emulation.inner_sums import in_16_bits, inner_sum, weight_count
 from onnxlint.runtime.emulation.kernel import Kernel
 from onnxlint.runtime.emulation.packed import Packed
@@ -133,8 +133,11 @@ class _Emitter:
         graph.name = "emulation"
         inputs = [self._add_input(value) for value in fed]
         watched = self.overrides.shapes_of
-        needed = cut if cut.outputs else cut._replace(outputs=tuple(value.name for value in watched))
+        needed = cut if cut.outputs else cut._replace(outputs=tuple(map(name_of, watched)))
         self._add_nodes(nodes_of(self.program, needed))
+        if watched and not cut.outputs:  # the rest of a function's body would run too, and may fail
+            names = {self.names.get(value) for value in watched}
+            del graph.node[max((at + 1 for at, n in enumerate(graph.node) if names & {*n.output}), default=0) :]
         shapes = {v: self.builder.node(graph, "Shape", self.names[v]) for v in watched if self.names.get(v)}
         outputs = [self._add_output(value) for value in returned]
         peaks = self.probes[main].joined()

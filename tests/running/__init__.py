@@ -1,0 +1,1 @@
+"""Every model is run, and held to what it declares."""
