@@ -1,6 +1,7 @@
 """Build the models that the benchmarks time. They are kept in `benchmarks/workloads/` between runs."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -186,3 +187,21 @@ def many_models(count: int) -> Path:
     for index in range(count):
         (folder / f"model{index:03}.onnx").write_bytes(data)
     return folder
+
+
+def small_convolutional() -> Path:
+    """A classifier of five layers and 0.4 MB, with an open batch and image size, and a sample beside it."""
+    random, widths = np.random.default_rng(0), (3, 16, 32, 64, 64, 64)
+    nodes, stored = [], []
+    for layer, (before, after) in enumerate(pairwise(widths)):
+        weight = random.standard_normal((after, before, 3, 3), np.float32) / (9 * before) ** 0.5
+        stored.append(numpy_helper.from_array(weight, f"w{layer}"))
+        nodes += [link("Conv", 2 * layer, f"w{layer}", strides=[2, 2], pads=[1] * 4), link("Relu", 2 * layer + 1)]
+    nodes += [link("GlobalAveragePool", len(nodes)), link("Flatten", len(nodes) + 1)]
+    image = helper.make_tensor_value_info("t0", TensorProto.FLOAT, ["batch", 3, "height", "width"])
+    scores = helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, ["batch", widths[-1]])
+    graph = helper.make_graph(nodes, "classifier", [image], [scores], stored)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
+    path = cached("small-convolutional.onnx", lambda: model)
+    np.savez(path.with_suffix(".inputs.npz"), t0=random.random((1, 3, 224, 224), np.float32))
+    return path

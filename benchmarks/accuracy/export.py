@@ -72,6 +72,7 @@ RECIPES: dict[Workload, Recipe] = {
         traced, transformers.AutoModel, "sentence-transformers/all-MiniLM-L12-v2", samples.texts
     ),
     workloads.RERANKER: partial(traced, transformers.AutoModel, "cross-encoder/ms-marco-MiniLM-L6-v2", samples.texts),
+    workloads.MPNET: partial(traced, transformers.AutoModel, "sentence-transformers/all-mpnet-base-v2", samples.texts),
     workloads.RESNET: partial(
         traced, transformers.AutoModelForImageClassification, "microsoft/resnet-50", _photographs
     ),
