@@ -66,7 +66,7 @@ def narrowing_to(
 class Narrowing:
     def __init__(self, ranges: Ranges, narrow: str, is_forced: Callable[[Constraint], bool]) -> None:
         self.narrow, self._is_forced = narrow, is_forced
-        self._types, self._constants, self._ranges = ranges.facts.types, ranges.facts.constants, ranges
+        self._types, self._constants, self._ranges = ranges.constants.types, ranges.constants, ranges
         self._estimate = ranges.estimate
         self._sensitivity = Sensitivities(ranges, self._hides_error)
         self._commuting = traits.MODULAR if narrow in INTS else traits.COMMUTES_WITH_ROUNDING

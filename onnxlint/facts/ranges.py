@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from onnxlint.facts import estimates
+from onnxlint.facts.constants import Constants
 from onnxlint.facts.estimates import Estimate
-from onnxlint.facts.facts import Facts
+from onnxlint.facts.idioms.mask_flow import MaskFlow
 from onnxlint.ir.constraints import cast_source, constraint_of
 from onnxlint.ir.flow import is_self_product
 from onnxlint.ir.graph import STATE, Constraint, Value
@@ -24,8 +25,8 @@ class Ranges:
     `held_in` gives the type that a value is rounded to, or None if a repair may yet widen it.
     """
 
-    def __init__(self, facts: Facts, held_in: Callable[[Value], str | None]) -> None:
-        self.facts, self._constants, self.held_in = facts, facts.constants, held_in
+    def __init__(self, constants: Constants, mask_flow: MaskFlow, held_in: Callable[[Value], str | None]) -> None:
+        self.constants, self.mask_flow, self.held_in = constants, mask_flow, held_in
         self.estimate = Memo(_operands, self._derive, _ANYTHING)
 
     def of(self, value: Value) -> ValueRange:
@@ -35,9 +36,9 @@ class Ranges:
         dtype = self.held_in(value)
         if dtype == "bool":
             return _ZERO_OR_ONE
-        if value.tensor is not None and not self._constants.is_overridable(value):
+        if value.tensor is not None and not self.constants.is_overridable(value):
             return self._of_stored(value)
-        if self.facts.idioms.masks.is_switch(value):
+        if self.mask_flow.is_switch(value):
             return _ZERO_OR_ONE
         unrounded = self._unrounded(value)
         if dtype in INT_RANGES and not unrounded.range.integral:  # a quotient or a Cast rounds towards zero
@@ -45,13 +46,13 @@ class Ranges:
         return unrounded.held_in(dtype) if dtype else unrounded
 
     def _of_stored(self, value: Value) -> Estimate:
-        known, dtype = self._constants.known(value), value.stored_type or ""
+        known, dtype = self.constants.known(value), value.stored_type or ""
         if known and not known.unread:
             return Estimate(any_of(map(exactly, known.numbers)))
         assert value.tensor is not None
         if not known or (dtype in HALVES and tensors.count(value.tensor) > _MOST_WEIGHTS_READ):
             return _ANYTHING.held_in(dtype)
-        return Estimate(any_of(map(exactly, self._constants.stored.extremes(value))))
+        return Estimate(any_of(map(exactly, self.constants.stored.extremes(value))))
 
     def _unrounded(self, value: Value) -> Estimate:
         """The estimate before the result is rounded to its type."""

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from enum import IntEnum
 
 from onnxlint.facts.estimates import Estimate
-from onnxlint.facts.idioms.masks import spans_mask
+from onnxlint.facts.idioms.mask_flow import spans_mask
 from onnxlint.facts.ranges import Ranges
 from onnxlint.ir.constraints import constraint_at, is_converted
 from onnxlint.ir.flow import Reach, before_identities
@@ -34,7 +34,7 @@ class Sensitivities:
     """Follows an error downstream, as far as the uses that `is_last` tells, where the value is rounded anyway."""
 
     def __init__(self, ranges: Ranges, is_last: Callable[[Use], bool]) -> None:
-        self._types, self._ranges, self._is_last = ranges.facts.types, ranges, is_last
+        self._types, self._ranges, self._is_last = ranges.constants.types, ranges, is_last
         self._of_value = Memo(self._results, self._derive, (Sensitivity.RELATIVE, False))
         self._reaches_step = Reach(self._is_step, _LIGHT)
         self._of_sum: dict[Constraint, Sensitivity] = {}
@@ -55,7 +55,7 @@ class Sensitivities:
 
     def applies_mask(self, constraint: Constraint) -> bool:
         """Whether this op adds a mask to scores that go nowhere but to a Softmax."""
-        masks = self._ranges.facts.idioms.masks
+        masks = self._ranges.mask_flow
         is_softmaxed = constraint.op in traits.SUMS and all(map(masks.only_reaches_softmax, constraint.outputs))
         return is_softmaxed and any(map(spans_mask, self._terms(constraint)))
 

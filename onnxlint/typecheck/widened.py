@@ -22,7 +22,7 @@ def ranges_of(facts: Facts, mismatches: list[Mismatch], conflicts: list[Conflict
         actual = facts.types.actual(value)
         return actual if value not in widened else None if actual in FLOATS else "int64"
 
-    return Ranges(facts, held_in)
+    return Ranges(facts.constants, facts.mask_flow, held_in)
 
 
 def declared_accumulators(types: Types, conflicts: Iterable[Conflict]) -> dict[Constraint, str]:

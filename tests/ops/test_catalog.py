@@ -87,7 +87,10 @@ def with_numbers(proto, feeds):
 
 def unrounded_range(proto):
     typing = typing_of(proto)
-    ranges = Ranges(typing.facts, lambda value: "int64" if typing.types.actual(value) == "int64" else None)
+    facts = typing.facts
+    ranges = Ranges(
+        facts.constants, facts.mask_flow, lambda value: "int64" if typing.types.actual(value) == "int64" else None
+    )
     return ranges.of(typing.program.main.values["y"])
 
 

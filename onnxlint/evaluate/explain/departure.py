@@ -14,7 +14,7 @@ from onnxlint.evaluate.reference import Reference
 from onnxlint.evaluate.result import Damage, Origin
 from onnxlint.evaluate.run import Baseline, Version
 from onnxlint.evaluate.twin import Twin
-from onnxlint.facts.idioms.masks import LEAST_MASK
+from onnxlint.facts.idioms.mask_flow import LEAST_MASK
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.model.proto import TensorProto

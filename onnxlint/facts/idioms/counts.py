@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms.idiom import Fragility, Idiom
 from onnxlint.facts.idioms.paths import copies, leading_to, onward, producers, readers
+from onnxlint.facts.values import ValueFacts
 from onnxlint.ir.constraints import constraint_of
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import STATE, Node, Use, Value, operand
@@ -12,7 +12,7 @@ from onnxlint.model.dtypes import FLOATS, HALVES
 from onnxlint.ops import traits
 
 
-def accumulators(facts: Facts) -> Iterator[Idiom]:
+def accumulators(facts: ValueFacts) -> Iterator[Idiom]:
     """Each such sum. A count comes with the light nodes after it, and a product with those up to its scaling."""
     for node in facts.program.with_op(*traits.having("unscaled")):
         yield from _unscaled_products(facts, node)
@@ -24,7 +24,7 @@ def accumulators(facts: Facts) -> Iterator[Idiom]:
             yield Idiom(Fragility.COUNT, list(dict.fromkeys([node, *readers(copies(count)), *light])), [count], HALVES)
 
 
-def _unscaled_products(facts: Facts, product: Node) -> Iterator[Idiom]:
+def _unscaled_products(facts: ValueFacts, product: Node) -> Iterator[Idiom]:
     def integers_after(value: Value) -> list[Value]:
         steps = (node for node in readers([value]) if node.op in traits.MOVES | traits.SUMS)
         return [result for node in steps for result in node.outputs if facts.types.actual(result) not in FLOATS]
@@ -45,11 +45,11 @@ def _scales(use: Use) -> bool:
     return use.node.op in ("Mul", "Div")
 
 
-def _is_running_count(facts: Facts, node: Node) -> bool:
+def _is_running_count(facts: ValueFacts, node: Node) -> bool:
     return node.op == "CumSum" and facts.ranges.of(node.inputs[0]).integral
 
 
-def _is_counter(facts: Facts, node: Node) -> bool:
+def _is_counter(facts: ValueFacts, node: Node) -> bool:
     """Whether the node adds a whole number to a loop's state, and hands the result to the next turn."""
     if node.op not in traits.SUMS or node.scope.owner is None:
         return False

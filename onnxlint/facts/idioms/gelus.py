@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms.paths import producers, sole_results
+from onnxlint.facts.values import ValueFacts
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Node, Value
 from onnxlint.ops import traits
@@ -16,14 +16,14 @@ _POLYNOMIAL = _SCALING | {"Add", "Pow"}
 _MOST_VALUES = 16  # before or after the gate; the longest spelling has half as many, and each may have a Cast
 
 
-def gelus(facts: Facts) -> Iterator[list[Node]]:
+def gelus(facts: ValueFacts) -> Iterator[list[Node]]:
     """The nodes of each spelled-out Gelu."""
     for gate in facts.program.with_op(*GATES):
         if gate.inputs and gate.outputs and (values := _values(facts, gate)):
             yield producers(values)
 
 
-def _values(facts: Facts, gate: Node) -> list[Value]:
+def _values(facts: ValueFacts, gate: Node) -> list[Value]:
     """All that a Gelu computes around this gate, or nothing if it is the gate of none."""
     after = _sole_path(gate.outputs[0])
     product = next((value for value in after[1:] if len(_data_operands(facts, value)) == 2), None)
@@ -48,7 +48,7 @@ def _sole_path(start: Value) -> list[Value]:
     return path
 
 
-def _polynomial(facts: Facts, result: Value, x: Value) -> list[Value] | None:
+def _polynomial(facts: ValueFacts, result: Value, x: Value) -> list[Value] | None:
     """The values from `x` to the result, if it is made of `x` and numbers alone."""
     values = [result]
     for value in values:  # grows as it is read
@@ -58,14 +58,14 @@ def _polynomial(facts: Facts, result: Value, x: Value) -> list[Value] | None:
     return [value for value in values if value is not x] if x in values else None
 
 
-def _only_scales(facts: Facts, value: Value) -> bool:
+def _only_scales(facts: ValueFacts, value: Value) -> bool:
     return value.op in _SCALING and len(_data_operands(facts, value)) == 1
 
 
-def _numbers(facts: Facts, value: Value) -> list[float | None]:
+def _numbers(facts: ValueFacts, value: Value) -> list[float | None]:
     return [facts.constants.number(other) for other in value.node.inputs] if value.node else []
 
 
-def _data_operands(facts: Facts, value: Value) -> list[Value]:
+def _data_operands(facts: ValueFacts, value: Value) -> list[Value]:
     inputs = [] if value.node is None else value.node.inputs[: 1 if value.op in traits.CASTS else None]
     return [other for other in dict.fromkeys(inputs) if facts.constants.number(other) is None]

@@ -3,7 +3,7 @@
 import math
 
 from onnxlint.facts.constants import Constants
-from onnxlint.facts.idioms.masks import takes_masked_scores
+from onnxlint.facts.idioms.mask_flow import takes_masked_scores
 from onnxlint.ir.constraints import is_converted, is_model_output
 from onnxlint.ir.flow import carried_to
 from onnxlint.ir.graph import Node, Use, Value

@@ -6,10 +6,10 @@ Only float16 overflows on them: bfloat16 has float32's range.
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms.idiom import Fragility, Idiom
 from onnxlint.facts.idioms.paths import copies, leading_to, onward, producers, readers, sole_results
 from onnxlint.facts.idioms.poles import exponent_at
+from onnxlint.facts.values import ValueFacts
 from onnxlint.ir.constraints import is_model_output
 from onnxlint.ir.flow import before_identities, closure, is_self_product
 from onnxlint.ir.graph import Node, Use, Value, operand
@@ -43,7 +43,7 @@ class SumOfSquares(NamedTuple):
     norm: Norm | None  # that it is part of
 
 
-def fragile_sums(facts: Facts, sums: Iterable[SumOfSquares]) -> Iterator[Idiom]:
+def fragile_sums(facts: ValueFacts, sums: Iterable[SumOfSquares]) -> Iterator[Idiom]:
     """Each norm, whole, and each other sum of squares that may overflow."""
     for square, total, large, roots, nodes, norm in sums:
         peak, is_mean = facts.ranges.of(square.inputs[0]).peak, total.op in traits.AVERAGES
@@ -55,7 +55,7 @@ def fragile_sums(facts: Facts, sums: Iterable[SumOfSquares]) -> Iterator[Idiom]:
             yield Idiom(Fragility.SQUARES, norm.nodes if norm else nodes, large, types, output)
 
 
-def sums_of_squares(facts: Facts) -> Iterator[SumOfSquares]:
+def sums_of_squares(facts: ValueFacts) -> Iterator[SumOfSquares]:
     for square in facts.program.with_op("Mul", "Pow", "ReduceSumSquare"):
         if not square.inputs or not square.outputs:
             continue
@@ -66,13 +66,13 @@ def sums_of_squares(facts: Facts) -> Iterator[SumOfSquares]:
             yield from (_follow(facts, square, total) for total in totals)
 
 
-def _is_square(facts: Facts, node: Node) -> bool:
+def _is_square(facts: ValueFacts, node: Node) -> bool:
     if len(node.inputs) != 2:
         return False
     return facts.constants.number(node.inputs[1]) == 2 if node.op == "Pow" else is_self_product(node.outputs[0])
 
 
-def _follow(facts: Facts, square: Node, total: Node) -> SumOfSquares:
+def _follow(facts: ValueFacts, square: Node, total: Node) -> SumOfSquares:
     """Follow a sum of squares to its roots, and find the norm around it."""
 
     def is_root(use: Use) -> bool:
@@ -92,13 +92,13 @@ def _follow(facts: Facts, square: Node, total: Node) -> SumOfSquares:
     return SumOfSquares(square, total, [*summed, *under_roots], roots, nodes, _norm(facts, nodes, roots))
 
 
-def _is_reciprocal(facts: Facts, node: Node) -> bool:
+def _is_reciprocal(facts: ValueFacts, node: Node) -> bool:
     if node.op == "Div":
         return facts.constants.known(node.inputs[0]) is not None
     return traits.record(node.op).pole is not None and exponent_at(facts, Use(node, 0)) == -1
 
 
-def _square_of_mean(facts: Facts, square: Node, under_roots: list[Value]) -> list[Node]:
+def _square_of_mean(facts: ValueFacts, square: Node, under_roots: list[Value]) -> list[Node]:
     """The nodes of the second term, if the variance is spelled E[x * x] - E[x] * E[x]. It is as large as the first."""
     data, joins = copies(before_identities(square.inputs[0])), set(producers(under_roots))
 
@@ -111,7 +111,7 @@ def _square_of_mean(facts: Facts, square: Node, under_roots: list[Value]) -> lis
     return producers(leading_to(facts, joining, statistics))
 
 
-def _norm(facts: Facts, nodes: list[Node], roots: list[Node]) -> Norm | None:
+def _norm(facts: ValueFacts, nodes: list[Node], roots: list[Node]) -> Norm | None:
     """The norm around a sum of squares, if the squared data is divided by the root."""
     squared = _uncopied(nodes[0].inputs[0])
     data = _uncentred(squared)
@@ -150,18 +150,18 @@ def _centring(uncopied: list[Value]) -> list[Node]:
     return producers([*mean, *uncopied]) if _uncopied(reduction.inputs[0])[-1] is data[-1] else []
 
 
-def _adjusted(facts: Facts, root: Value) -> list[Value]:
+def _adjusted(facts: ValueFacts, root: Value) -> list[Value]:
     """What a root becomes on its way to the division: a copy, its reciprocal, or itself with an epsilon."""
     steps = (node for node in readers([root]) if node.op in traits.WRAPPERS or _has_only_scalars(facts, node, root))
     return [node.outputs[0] for node in steps]
 
 
-def _has_only_scalars(facts: Facts, node: Node, value: Value) -> bool:
+def _has_only_scalars(facts: ValueFacts, node: Node, value: Value) -> bool:
     others = (other for other in node.inputs if other.name and other is not value)
     return node.op in traits.ELEMENTWISE and all(facts.constants.number(other) is not None for other in others)
 
 
-def _weighting(facts: Facts, division: Node) -> list[Node]:
+def _weighting(facts: ValueFacts, division: Node) -> list[Node]:
     """The Mul and then the Add of weights that alone read a normalised value, perhaps behind a Cast."""
     nodes: list[Node] = []
     value = division.outputs[0]

@@ -2,10 +2,10 @@
 
 import math
 
-from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms.products import products
 from onnxlint.facts.idioms.quantizers import Quantizer, all_quantizers, float_op, readers_of
 from onnxlint.facts.parameters import Parameters
+from onnxlint.facts.values import ValueFacts
 from onnxlint.ir.graph import Program
 from onnxlint.ops import traits
 
@@ -27,7 +27,7 @@ def idle_pairs(program: Program, parameters: Parameters) -> list[Quantizer]:
     return [writer for writer in writers if writer.integers not in busy and is_droppable(writer, parameters)]
 
 
-def absorbed_bounds(writer: Quantizer, facts: Facts) -> tuple[float | None, float | None]:
+def absorbed_bounds(writer: Quantizer, facts: ValueFacts) -> tuple[float | None, float | None]:
     """Those of the Relu or Clip that may have been deleted before this quantiser, as it clips there anyway.
 
     The file keeps no trace of one. But a range that starts at 0, or spans a round number after a layer, suggests it.

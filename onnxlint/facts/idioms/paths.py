@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from onnxlint.facts.facts import Facts
+from onnxlint.facts.values import ValueFacts
 from onnxlint.ir.flow import carried_to, closure
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.model.dtypes import FLOATS
@@ -16,12 +16,12 @@ def copies(value: Value) -> list[Value]:
     return closure([value], lambda copy: (later for use in copy.uses for later in carried_to(use)))
 
 
-def onward(facts: Facts, start: Value, is_end: Callable[[Use], bool] = lambda _: False) -> list[Value]:
+def onward(facts: ValueFacts, start: Value, is_end: Callable[[Use], bool] = lambda _: False) -> list[Value]:
     """The value and the floats that are computed from it, up to the uses that are ends."""
     return closure([start], lambda value: (r for use in value.uses if not is_end(use) for r in _results(facts, use)))
 
 
-def leading_to(facts: Facts, ends: Iterable[Value], values: Collection[Value]) -> list[Value]:
+def leading_to(facts: ValueFacts, ends: Iterable[Value], values: Collection[Value]) -> list[Value]:
     """The ends, and those of the values that they are computed from."""
     sources: dict[Value, list[Value]] = {}
     for value in values:
@@ -56,6 +56,6 @@ def uses_up_to_layers(start: Value) -> Iterator[Use]:
     return (use for value in closure([start], computed_from) for use in value.uses)
 
 
-def _results(facts: Facts, use: Use) -> list[Value]:
+def _results(facts: ValueFacts, use: Use) -> list[Value]:
     later = carried_to(use) if use.node.bodies or use.node.op in _NOT_COMPUTED_ON else use.node.outputs
     return [value for value in later if facts.types.actual(value) in FLOATS]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from onnxlint.facts.facts import Facts
+from onnxlint.facts.values import ValueFacts
 from onnxlint.ir.flow import Reach, carried_from, closure
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ops import traits
@@ -11,7 +11,7 @@ _EXPONENTS = {"quotient": -1.0, "inverse": -1.0, "root": 0.5, "logarithm": 0.0} 
 _SHAPING = traits.MOVES - traits.FILLS
 
 
-def exponent_at(facts: Facts, use: Use) -> float | None:
+def exponent_at(facts: ValueFacts, use: Use) -> float | None:
     """The power that an op raises this input to, if that is below 1, so that zero is a pole."""
     record = traits.record(use.node.op)
     if record.pole != use.slot:
@@ -22,7 +22,7 @@ def exponent_at(facts: Facts, use: Use) -> float | None:
     return max(exponent.numbers) if exponent and exponent.numbers and 0 != max(exponent.numbers) < 1 else None
 
 
-def zero_epsilons(facts: Facts) -> Iterator[tuple[Node, Value]]:
+def zero_epsilons(facts: ValueFacts) -> Iterator[tuple[Node, Value]]:
     """Each scalar zero in the place of the epsilon that guards a divisor or a root, with the node that reads it."""
     needs_guard = Reach(lambda use: bool(exponent_at(facts, use)), _SHAPING)
     # A lower bound of zero is meant under a root alone, where it keeps out a negative number.
@@ -37,7 +37,7 @@ def zero_epsilons(facts: Facts) -> Iterator[tuple[Node, Value]]:
                     yield node, value
 
 
-def _is_magnitude(facts: Facts, value: Value) -> bool:
+def _is_magnitude(facts: ValueFacts, value: Value) -> bool:
     """Whether the value is a length, a count or never negative, so that a lower bound of zero has no use."""
     is_total = any(traits.has(source.op, "reduces") for source in closure([value], carried_from))
     return is_total or facts.ranges.of(value).low >= 0

@@ -5,9 +5,9 @@ from enum import Flag, auto
 from functools import cached_property, reduce
 from operator import or_
 
-from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms.idiom import Fragility, Idiom
 from onnxlint.facts.idioms.paths import producers
+from onnxlint.facts.values import ValueFacts
 from onnxlint.ir.flow import carried_from, carried_to, closure
 from onnxlint.ir.graph import Node, Value
 from onnxlint.ir.memo import Memo
@@ -28,7 +28,7 @@ class _Makeup(Flag):
 
 
 class Positions:
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: ValueFacts) -> None:
         self._facts, self._type_of = facts, facts.types.actual
         self._makeup = Memo(self._ingredients, self._derive_makeup, _Makeup.CONSTANTS)
 
@@ -64,7 +64,7 @@ class Positions:
             return filter(self.is_position, (later for use in value.uses for later in carried_to(use, _ARITHMETIC)))
 
         floats = (value for value in closure(starts, made_of) if self._type_of(value) in FLOATS)
-        return (v for v in floats if facts.ranges.of(v).peak > limit and not facts.idioms.masks.reaches_scores(v))
+        return (v for v in floats if facts.ranges.of(v).peak > limit and not facts.mask_flow.reaches_scores(v))
 
     def _idiom(self, reason: Fragility, end: Value, reader: Node | None, types: frozenset[str] | set[str]) -> Idiom:
         path = closure([end], self._ingredients)

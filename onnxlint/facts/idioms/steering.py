@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms.paths import onward, readers, uses_up_to_layers
+from onnxlint.facts.values import ValueFacts
 from onnxlint.ir.constraints import type_sources
 from onnxlint.ir.flow import carried_to, closure
 from onnxlint.ir.graph import Node, Value
@@ -17,7 +17,7 @@ def sets_shape(choice: Value) -> bool:
     return any(traits.record(node.op).settings.get(slot) in ("count", "length", "shape") for node, slot in uses)
 
 
-def durations(facts: Facts) -> Iterator[Value]:
+def durations(facts: ValueFacts) -> Iterator[Value]:
     """Each float that is rounded to whole numbers which set a shape."""
     type_of = facts.types.actual
     for node in facts.program.with_op(*traits.ROUNDS_TO_WHOLE, *traits.CASTS):
@@ -27,13 +27,13 @@ def durations(facts: Facts) -> Iterator[Value]:
                 yield node.outputs[0]
 
 
-def sized_by_data(facts: Facts) -> set[Value]:
+def sized_by_data(facts: ValueFacts) -> set[Value]:
     """The values whose size the numbers that a model computes can change, and not only the inputs' sizes."""
     nodes = (node for node in facts.program.nodes() if traits.has(node.op, "sized by data") or node.op == "Loop")
     return _downstream([*durations(facts), *(value for node in nodes for value in node.outputs)])
 
 
-def computed_from_inputs(facts: Facts) -> set[Value]:
+def computed_from_inputs(facts: ValueFacts) -> set[Value]:
     """The values that depend on the inputs' numbers, and not only on their sizes."""
 
     def results(value: Value) -> Iterator[Value]:
@@ -44,7 +44,7 @@ def computed_from_inputs(facts: Facts) -> set[Value]:
     return set(closure((value for value in facts.program.main.inputs if not value.stored_type), results))
 
 
-def shaped_by_numbers(facts: Facts) -> set[Value]:
+def shaped_by_numbers(facts: ValueFacts) -> set[Value]:
     """The values whose shapes may depend on the inputs' numbers: by a setting, a branch or an op such as NonZero."""
     from_inputs = computed_from_inputs(facts)
 
@@ -57,7 +57,7 @@ def shaped_by_numbers(facts: Facts) -> set[Value]:
     return _downstream([value for node in facts.program.nodes() if is_steered(node) for value in node.outputs])
 
 
-def timed_by_data(facts: Facts) -> set[Value]:
+def timed_by_data(facts: ValueFacts) -> set[Value]:
     """The values that come after a duration or a phase, and so move in time with the least error in it."""
     return _downstream([*durations(facts), *phases(facts)])
 
@@ -66,7 +66,7 @@ def _downstream(starts: list[Value]) -> set[Value]:
     return set(closure(starts, lambda value: (v for use in value.uses for v in carried_to(use) or use.node.outputs)))
 
 
-def phases(facts: Facts) -> Iterator[Value]:
+def phases(facts: ValueFacts) -> Iterator[Value]:
     """Each sine of a running sum, and the angles that are later read off that wave's spectrum."""
     for total in (node for node in facts.program.with_op("CumSum") if node.outputs):
         waves = [node.outputs[0] for node in readers(onward(facts, total.outputs[0])) if node.op in traits.PHASES]

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from functools import cache
 from operator import ge, gt, le, lt
 
-from onnxlint.facts.idioms.masks import LEAST_MASK, holds_mask_numbers
+from onnxlint.facts.idioms.mask_flow import LEAST_MASK
+from onnxlint.facts.idioms.masks import holds_mask_numbers
 from onnxlint.facts.idioms.pairs import idle_pairs, is_droppable
 from onnxlint.facts.idioms.quantizers import LINEAR, Quantizer, float_op, quantizers_of, writer_of
 from onnxlint.facts.parameters import Parameters
