@@ -4,8 +4,8 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms.quantizers import is_quantized
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.model.model import Model
 from onnxlint.rules.base import Evidence, RuleOptions
 from onnxlint.rules.lint import IsWaived, Lint, Problem, lint, with_rules

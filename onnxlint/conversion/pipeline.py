@@ -20,10 +20,10 @@ from onnxlint.conversion.survey import survey
 from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.reference import Reference
 from onnxlint.evaluate.twin import HEADROOM
-from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms.masks import FLOAT32_MASK
 from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.facts.precision import Precision
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model import data_file
 from onnxlint.model.dtypes import HALVES

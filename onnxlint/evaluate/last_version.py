@@ -12,7 +12,7 @@ from onnxlint.evaluate.request import Request
 from onnxlint.evaluate.result import described
 from onnxlint.evaluate.run import DEPLOYED, RunCounter
 from onnxlint.evaluate.twin import Twin, cut_for
-from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.model.errors import MisfitError
 from onnxlint.runtime.emulation.cuts import Cut, whole
 from onnxlint.runtime.failures import RunError

@@ -4,9 +4,9 @@ from onnxlint.evaluate.judge.verdict import Excuse, Policy
 from onnxlint.evaluate.request import QUANTIZED_TOLERANCE, TOLERANCES, Request
 from onnxlint.facts.chains import Chains
 from onnxlint.facts.facts import Facts
-from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms import steering
 from onnxlint.facts.idioms.quantizers import dequantizer_of, is_quantized
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.ir.flow import carried_from, closure
 from onnxlint.ir.graph import Value
 from onnxlint.typecheck.checker import Typing

@@ -15,8 +15,8 @@ from onnxlint.evaluate.reference import Reference
 from onnxlint.evaluate.request import Request
 from onnxlint.evaluate.run import EXACT, Baseline, RunCounter, Version
 from onnxlint.evaluate.twin import Twin, cut_for
-from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms.quantizers import is_quantized
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.ir.graph import Value
 from onnxlint.model.errors import ModelError
 from onnxlint.ops import traits

@@ -11,7 +11,7 @@ from onnxlint.evaluate.evaluator import Evaluator, Watched
 from onnxlint.evaluate.pairing import Pairing
 from onnxlint.evaluate.run import DEPLOYED, EXACT, Baseline, RunCounter, Runs, Version
 from onnxlint.evaluate.weights import WeightMatcher
-from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.ir.build import build
 from onnxlint.model.dtypes import BITS
 from onnxlint.model.errors import MisfitError, ModelError

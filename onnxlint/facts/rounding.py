@@ -4,10 +4,14 @@ import math
 import struct
 from enum import IntEnum
 
-from onnxlint.model.dtypes import FLOATS, INT_RANGES
+from onnxlint.ir.graph import Node, Program
+from onnxlint.ir.types import Types
+from onnxlint.model.dtypes import FLOATS, HALVES, INT_RANGES
+from onnxlint.ops import traits
 
 _MOST_ROUNDING = 2**-8  # of a number: bfloat16 rounds by as much, so only a subnormal is further off
 CLAMPS = (10000.0, 65504.0)  # where the fp16 converters cut off large constants
+_NEVER_ROUND = traits.having("moves", "measures", "control flow")
 
 
 class Fit(IntEnum):
@@ -56,3 +60,15 @@ def fit(number: float, dtype: str) -> Fit:
     if result == 0:
         return Fit.FLUSHED
     return Fit.ROUNDED if abs(result - number) <= abs(number) * _MOST_ROUNDING else Fit.BLURRED
+
+
+def computes_in_16_bits(program: Program, types: Types) -> bool:
+    """Whether any op rounds to 16 bits. Weights that are only stored so, and cast up to be used, do not count."""
+
+    def rounds(node: Node) -> bool:
+        if node.op in _NEVER_ROUND or node.is_call or node.stored_type:
+            return False
+        values = node.outputs if node.op in traits.CASTS else (*node.inputs, *node.outputs)
+        return any(types.intended(value) in HALVES for value in values)
+
+    return not HALVES.isdisjoint(types.table.values()) and any(map(rounds, program.nodes()))

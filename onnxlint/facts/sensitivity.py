@@ -8,9 +8,8 @@ in a phase, in a loop's state, and by any op of which nothing is known.
 from collections.abc import Callable
 from enum import IntEnum
 
-from onnxlint.facts.estimates import Estimate
 from onnxlint.facts.idioms.mask_flow import spans_mask
-from onnxlint.facts.ranges import Ranges
+from onnxlint.facts.ranges import Estimate, Ranges
 from onnxlint.ir.constraints import constraint_at, is_converted
 from onnxlint.ir.flow import Reach, before_identities
 from onnxlint.ir.graph import STATE, Constraint, Use, Value, operand

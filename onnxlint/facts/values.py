@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from onnxlint.facts.constants import Constants
+from onnxlint.facts.constants import Constants, LargeTensors
 from onnxlint.facts.retypable import Retypable
 from onnxlint.facts.scalars import Scalars
-from onnxlint.facts.stored import LargeTensors
 from onnxlint.ir.constraints import type_sources
 from onnxlint.ir.flow import ingredients
 from onnxlint.ir.graph import Program, Value

@@ -5,9 +5,9 @@ from itertools import chain
 from typing import Any
 
 from onnxlint.ir.declarations import attach_annotations, attach_constant, declared_type
+from onnxlint.ir.flow import sort_nodes
 from onnxlint.ir.functions import Functions, entries_of, key_of, too_nested
 from onnxlint.ir.graph import Defect, Node, Program, Scope, Use, Value
-from onnxlint.ir.ordering import sort_nodes
 from onnxlint.model.budget import MOST_DAMAGE, Budget
 from onnxlint.model.dtypes import NAMES
 from onnxlint.model.errors import MAX_NODES, MAX_SCOPE_DEPTH, MAX_SUBGRAPH_DEPTH, too_deep, too_many_nodes

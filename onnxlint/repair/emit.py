@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from onnxlint.ir.flow import sort_nodes
 from onnxlint.ir.graph import Node, Scope, Value
-from onnxlint.ir.ordering import sort_nodes
 from onnxlint.model.dtypes import declare, describe
 from onnxlint.model.proto import (
     FunctionProto,

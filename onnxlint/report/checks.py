@@ -7,8 +7,8 @@ exit status and the summary, which count findings and skipped checks, cannot dis
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms.quantizers import is_quantized
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.report.results import Check, Skip
 from onnxlint.rules.lint import Lint
 from onnxlint.rules.registry import MEASURED_RULES, RULES, RUN_RULES, RUNTIME_RULES

@@ -26,7 +26,7 @@ import math
 from collections.abc import Iterator
 
 from onnxlint.facts.idioms.poles import zero_epsilons
-from onnxlint.facts.lossy_casts import lossy_casts
+from onnxlint.facts.loss import lossy_casts
 from onnxlint.facts.rounding import Fit
 from onnxlint.ir.constraints import constraint_at, typed_uses
 from onnxlint.ir.flow import Reach, carried_to

@@ -6,7 +6,7 @@ import os
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.plan.usage import FAR_END
 from onnxlint.evaluate.result import Damage, Measurement, Origin, Remedy, block_list
-from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.facts.weights import QuantizedWeights
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import SIGNIFICANT_BITS

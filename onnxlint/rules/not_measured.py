@@ -17,8 +17,8 @@ cannot be run here, list the rule under `allow` for that file.
 
 from collections.abc import Iterator
 
-from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms.quantizers import is_quantized
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.rules.base import Context, Diagnostic, Evidence
 from onnxlint.typecheck.checker import Typing
 

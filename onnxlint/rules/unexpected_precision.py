@@ -27,9 +27,9 @@ is unsafe; add `--measure` to check them. A model that is wide throughout needs 
 from collections.abc import Callable, Iterator
 
 from onnxlint.facts.facts import Facts
-from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.narrowing import narrowing_to
 from onnxlint.facts.precision import Precision, WideRegion, is_kept_wide
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.facts.storage import weights_by_type
 from onnxlint.ir.constraints import cast_source, constraint_at, constraints_of, ignores_type, type_sources
 from onnxlint.ir.flow import is_self_product

@@ -3,13 +3,12 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from onnxlint.facts.constants import LargeTensors
 from onnxlint.facts.facts import Facts
 from onnxlint.facts.scalars import Scalars
-from onnxlint.facts.stored import LargeTensors
 from onnxlint.ir.graph import Program, Value
 from onnxlint.ir.types import Types
-from onnxlint.typecheck.conflicts import Conflict, Mismatch
-from onnxlint.typecheck.draft import TypeDraft
+from onnxlint.typecheck.conflicts import Conflict, Mismatch, TypeDraft
 from onnxlint.typecheck.inference import Inference
 from onnxlint.typecheck.recorder import Recorder
 

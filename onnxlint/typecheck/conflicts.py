@@ -3,7 +3,9 @@
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
-from onnxlint.ir.graph import Constraint, Node, Use, Value
+from onnxlint.facts.facts import Facts
+from onnxlint.ir.graph import Constraint, Node, Program, Use, Value
+from onnxlint.model.dtypes import INTS
 
 
 class Kind(IntEnum):
@@ -86,3 +88,32 @@ class Taint(NamedTuple):
         """Where an annotation agrees, the file is right again, and what goes wrong later has another cause."""
         explains = self.explains_annotations or self.explains_clashes
         return Taint(self.conflict, explains_annotations=False) if explains else self
+
+
+class TypeDraft(NamedTuple):
+    program: Program
+    facts: Facts
+    conflicts: list[Conflict]
+    mismatches: list[Mismatch]
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the nearest firm operand settles an expected type, whatever lies beyond it."""
+        return not self.program.with_op("Loop", "Scan") and not self._may_truncate()
+
+    def _may_truncate(self) -> bool:
+        """Whether another type may be on its way to an integer, which changes what every op before that expects."""
+        return (
+            any(mismatch.intended in INTS and mismatch.found not in INTS for mismatch in self.mismatches)
+            or any(value.declared in INTS for conflict in self.conflicts for value in conflict.misdeclared)
+            or any(conflict.obstacle and INTS & {*conflict.types, conflict.target} for conflict in self.conflicts)
+        )
+
+
+class Resolution(NamedTuple):
+    type: str
+    origin: Value | None = None  # the one cause, if that is not each operand that has to change
+    guess: Guess | None = None
+    obstacle: str | None = None  # why no conversion leads to that type
+    is_for_range: bool = False  # wider than the tensor, for a number that would not fit
+    returns_to: str | None = None  # the results' type, if the op only borrows another

@@ -9,8 +9,7 @@ from onnxlint.ops.signatures import Signature, TypeList
 from onnxlint.typecheck.annotations import assign
 from onnxlint.typecheck.attributes import check_chosen_types
 from onnxlint.typecheck.nesting import infer_nested, infer_own_bodies
-from onnxlint.typecheck.recorder import Outcome, Recorder
-from onnxlint.typecheck.taint import pass_taint_on, taint_outputs
+from onnxlint.typecheck.recorder import Outcome, Recorder, pass_taint_on, taint_outputs
 
 _ALWAYS_LEGAL = ("float32", "int64", "float16")  # for a Constant, which is every third node of an export
 

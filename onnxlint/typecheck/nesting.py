@@ -8,10 +8,8 @@ from onnxlint.ir.types import Types
 from onnxlint.model.dtypes import FLOATS, INTS, contents
 from onnxlint.ops import results
 from onnxlint.typecheck.annotations import assign
-from onnxlint.typecheck.conflicts import Doubt, Guess, Kind, Site, Taint
-from onnxlint.typecheck.intent.resolution import Resolution
-from onnxlint.typecheck.recorder import Outcome, Recorder
-from onnxlint.typecheck.taint import inherit_taint
+from onnxlint.typecheck.conflicts import Doubt, Guess, Kind, Resolution, Site, Taint
+from onnxlint.typecheck.recorder import Outcome, Recorder, inherit_taint
 
 
 def infer_own_bodies(recorder: Recorder, node: Node, infer_scope: Callable[[Scope], None]) -> None:

@@ -26,8 +26,8 @@ from onnxlint.evaluate.running.reshapes import constant_reshapes
 from onnxlint.evaluate.running.resizing import OpenAxis, Resize, open_axes, resized, try_other_sizes
 from onnxlint.evaluate.running.stale import Correction, StaleShape
 from onnxlint.evaluate.twin import cut_for
-from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms import steering
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.ops import traits
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
 from onnxlint.runtime.failures import Cause, Failure, RunError

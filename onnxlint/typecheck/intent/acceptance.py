@@ -5,8 +5,7 @@ from onnxlint.facts.rounding import Fit
 from onnxlint.ir.graph import Constraint
 from onnxlint.model.dtypes import FLOATS, INTS, NUMBERS, holds
 from onnxlint.ops import traits
-from onnxlint.typecheck.conflicts import Doubt, Guess
-from onnxlint.typecheck.intent.resolution import Resolution
+from onnxlint.typecheck.conflicts import Doubt, Guess, Resolution
 
 _FOR_FLOATS = ("float32", "float64", "int64", "int32")
 _FOR_INTEGERS = ("int32", "int64", "uint32", "uint64", "float32", "float64")

@@ -17,7 +17,7 @@ from onnxlint.ir.graph import UNDEFINED, Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo, nearest_first, until
 from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, holds
 from onnxlint.ops import traits
-from onnxlint.typecheck.draft import TypeDraft
+from onnxlint.typecheck.conflicts import TypeDraft
 
 
 class Strength(IntEnum):

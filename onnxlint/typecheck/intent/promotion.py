@@ -27,11 +27,10 @@ from onnxlint.ir.constraints import cast_source, is_model_output
 from onnxlint.ir.graph import OPERATOR, Constraint, Node, Value, operand
 from onnxlint.model.dtypes import ALL_FLOATS, BITS, FLOATS, HALVES, INTS, NUMBERS, holds, widest
 from onnxlint.ops import traits
-from onnxlint.typecheck.conflicts import Doubt, Guess, Taint
+from onnxlint.typecheck.conflicts import Doubt, Guess, Resolution, Taint
 from onnxlint.typecheck.conversions import bits_obstacle
 from onnxlint.typecheck.intent.expectation import NO_EXPECTATION, Expectations, Strength
 from onnxlint.typecheck.intent.operands import Operands
-from onnxlint.typecheck.intent.resolution import Resolution
 
 _NO_COMMON_INTEGER = Resolution("int64", guess=Guess(Doubt.NO_COMMON_INTEGER))
 _FLOAT_MOD_OPSET = 28  # from here on, Mod takes floats without `fmod`

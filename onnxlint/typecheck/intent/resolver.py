@@ -5,12 +5,10 @@ from onnxlint.facts.idioms.quantizers import is_sign_open
 from onnxlint.facts.loss import loss
 from onnxlint.ir.graph import UNDEFINED, Constraint, Value
 from onnxlint.model.dtypes import FLOATS, NUMBERS, QUANTIZED, holds
-from onnxlint.typecheck.conflicts import Taint
-from onnxlint.typecheck.draft import TypeDraft
+from onnxlint.typecheck.conflicts import Resolution, Taint, TypeDraft
 from onnxlint.typecheck.intent.acceptance import accepted
 from onnxlint.typecheck.intent.expectation import NO_EXPECTATION, Expectation, Expectations, Strength
 from onnxlint.typecheck.intent.promotion import Promotion
-from onnxlint.typecheck.intent.resolution import Resolution
 
 
 class Resolver:
