@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from onnxlint.ir.constraints import constraint_at
-from onnxlint.ir.flow import closure
+from onnxlint.ir.flow import closure, downstream
 from onnxlint.ir.graph import Node, Program, Use, Value
 from onnxlint.ir.types import Types
 from onnxlint.model.dtypes import HALVES
@@ -63,7 +63,7 @@ class Chains:
 
     def copies(self, value: Value) -> list[Value]:
         """The value, and those that it is moved into."""
-        return closure([value], lambda copy: (later for use in copy.uses for later in _moved_to(use)))
+        return downstream([value], _moved_to)
 
     def readers_of(self, value: Value) -> list[Node]:
         readers = (node for copy in self.copies(value) for node, _ in copy.uses if node in self._computing)
@@ -114,7 +114,7 @@ class Chains:
     def with_moves(self, wide: Collection[Node], constants: Iterable[Value], outputs: Collection[Value]) -> set[Node]:
         """The wide nodes, and all that moves a value between them, from these constants, or to these outputs."""
         starts = [*constants, *(value for node in wide for value in self.results(node))]
-        reached = closure(starts, lambda value: (later for use in value.uses for later in _moved_to(use)))
+        reached = downstream(starts, _moved_to)
         sources: dict[Value, list[tuple[Node, Value]]] = {}
         for value in reached:
             for node, slot in value.uses:
@@ -129,10 +129,8 @@ class Chains:
         """The connected parts of a set of nodes."""
 
         def neighbours(node: Node) -> list[Node]:
-            values = [
-                value for value in (*node.inputs, *node.outputs) if self.is_half(value) and value.contents is None
-            ]
-            near = [value.node or value.scope.owner for value in values]
+            halves = filter(self.is_half, (*node.inputs, *node.outputs))
+            near = [value.node or value.scope.owner for value in halves if value.contents is None]
             near += [reader for value in node.outputs for reader, _ in value.uses]
             near += [inner for body in node.bodies.values() for inner in body.nodes] + [node.scope.owner]
             return [other for other in near if other is not None and other in wide]

@@ -81,12 +81,14 @@ def lossy_casts(program: Program, constants: Constants) -> Iterator[LossyCast]:
         if not (source := node.input(0)) or not node.outputs or not node.outputs[0].uses:
             continue
         start, target = type_of(source), type_of(node.outputs[0])
-        if not start or target not in FLOATS | INTS or holds(target, start) or not (known := constants.literal(source)):
+        if not start or target not in FLOATS | INTS or holds(target, start):
+            continue
+        if not (known := constants.literal(source)):
             continue
         fits = {number: rounding.fit(number, target) for number in known.numbers if number}
         worst = max(fits.values(), default=Fit.EXACT)
-        # A few tiny values among weights are no loss.
-        if worst < Fit.TRUNCATED or (worst == Fit.FLUSHED and min(fits.values()) < Fit.TRUNCATED):
+        flushes_only_some = worst == Fit.FLUSHED and min(fits.values()) < Fit.TRUNCATED  # as tiny weights are
+        if worst < Fit.TRUNCATED or flushes_only_some:
             continue
         number = next(number for number, fit in fits.items() if fit == worst)
         comparisons = [use for use in node.outputs[0].uses if compared.from_use(use)]

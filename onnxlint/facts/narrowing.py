@@ -11,7 +11,7 @@ float32 has digits to spare. A float64 or an integer stays out of it only if it 
 it may pass 1,024 and needs its digits, as a timestamp or a hashed id does.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from onnxlint.facts.ranges import Ranges
 from onnxlint.facts.rounding import Fit
 from onnxlint.facts.sensitivity import Sensitivities, Sensitivity, results_of
 from onnxlint.ir.constraints import constraint_at, constraint_of, is_converted, is_model_output
+from onnxlint.ir.flow import next_values
 from onnxlint.ir.graph import Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS, INTS, holds
@@ -60,7 +61,13 @@ def narrowing_to(
     `is_forced` tells the ops that compute in it whatever they are given. The type `is_meant` where a wider one is
     only a fault of the file, so that there are no wider results to keep.
     """
-    return (_MeantFloat32 if is_meant and narrow == "float32" else Narrowing)(ranges, narrow, is_forced)
+    if is_meant and narrow == "float32":
+        return _MeantFloat32(ranges, narrow, is_forced)
+    return Narrowing(ranges, narrow, is_forced)
+
+
+def _first(harms: Iterable[Harm | None]) -> Harm | None:
+    return next(filter(None, harms), None)
 
 
 class Narrowing:
@@ -70,19 +77,19 @@ class Narrowing:
         self._estimate = ranges.estimate
         self._sensitivity = Sensitivities(ranges, self._hides_error)
         self._commuting = traits.MODULAR if narrow in INTS else traits.COMMUTES_WITH_ROUNDING
-        self._ends_narrow = Memo(self._commuted_to, self._derive_ends_narrow, False)
+        self._ends_narrow = Memo(lambda value: next_values(value, self._commuted_by), self._derive_ends_narrow, False)
         self._harm_after: Memo[Harm | None] = Memo(self._followers, self._derive_harm_after, None)
 
     def harm(self, constraint: Constraint) -> Harm | None:
         """The harm of narrowing this op, and with it the ops that take their type from it."""
-        return self.own_harm(constraint) or next(filter(None, map(self._harm_after, constraint.outputs)), None)
+        return self.own_harm(constraint) or _first(map(self._harm_after, constraint.outputs))
 
     def own_harm(self, constraint: Constraint) -> Harm | None:
         """The harm of rounding this op's operands and results."""
         if self._only_rounds_earlier(constraint):
             return None
-        harms = (self._operand_harm(constraint, use) for use in constraint.uses)
-        return next(filter(None, harms), None) or next(filter(None, map(self._result_harm, constraint.outputs)), None)
+        operand_harm = _first(self._operand_harm(constraint, use) for use in constraint.uses)
+        return operand_harm or _first(map(self._result_harm, constraint.outputs))
 
     def is_exact(self, value: Value) -> bool:
         """Whether the narrow type holds the value without rounding."""
@@ -169,9 +176,6 @@ class Narrowing:
         constraint = constraint_at(use)
         return constraint.outputs if constraint and constraint.op in self._commuting else []
 
-    def _commuted_to(self, value: Value) -> list[Value]:
-        return [later for use in value.uses for later in self._commuted_by(use)]
-
     def _derive_ends_narrow(self, value: Value) -> bool:
         """Whether the value is rounded to the narrow type anyway, before anything is computed with it."""
 
@@ -188,7 +192,7 @@ class Narrowing:
 
     def _derive_harm_after(self, value: Value) -> Harm | None:
         harms = (self._follower_harm(later) or self._harm_after(later) for later in self._followers(value))
-        return next(filter(None, harms), None)
+        return _first(harms)
 
     def _follower_harm(self, value: Value) -> Harm | None:
         """The harm of rounding a follower. An overflow counts only where its op enlarges the numbers."""
@@ -221,7 +225,7 @@ class _MeantFloat32(Narrowing):
         harms = [self._operand_harm(constraint, use) for use in constraint.uses]
         if not any(map(self._is_float32_data, constraint.operands)):
             harms += [self._value_harm(value, self._sensitivity.of_value(value)) for value in constraint.outputs]
-        return next(filter(None, harms), None)
+        return _first(harms)
 
     def is_exact(self, value: Value) -> bool:
         return self._is_float32_data(value) or super().is_exact(value)
@@ -247,7 +251,8 @@ class _MeantFloat32(Narrowing):
             return Harm(Risk.OVERFLOW, value, self.narrow)
         if estimate.smallest and not estimate.is_data and estimate.may_underflow(self.narrow):
             return Harm(Risk.UNDERFLOW, value, self.narrow)
-        return Harm(Risk.DIGITS, value, self.narrow) if level == Sensitivity.EXACT and peak > MOST_MAGNIFIED else None
+        needs_every_digit = level == Sensitivity.EXACT and peak > MOST_MAGNIFIED
+        return Harm(Risk.DIGITS, value, self.narrow) if needs_every_digit else None
 
     def _cancels(self, term: Value, total: Value) -> bool:
         """Whether the sum is so much smaller than its term that it consists of the term's last digits."""

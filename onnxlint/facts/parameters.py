@@ -52,8 +52,7 @@ class Parameters:
             return array("f", map(float8.numbers_by_byte(dtype).__getitem__, b"".join(chunks)))
         if dtype not in NUMBERS:
             return unpack_bits(b"".join(chunks), BITS[dtype], signed=dtype.startswith("int"))[:size]
-        code = "f" if dtype in FLOATS - {"float64"} else "B" if dtype == "bool" else tensors.STRUCT_CODES[dtype]
-        numbers: array[Any] = array(code)
+        numbers: array[Any] = array(_array_code(dtype))
         for chunk in chunks:
             numbers.extend(tensors.unpack(chunk, dtype))
         return numbers
@@ -110,6 +109,13 @@ def unpack_bits(raw: bytes, bits: int, *, signed: bool) -> "array[int]":
     return array("b" if signed else "B", spread)
 
 
+def _array_code(dtype: str) -> str:
+    """The `array` type code that holds this type's numbers. It has none for 16-bit floats or bools."""
+    if dtype in FLOATS - {"float64"}:
+        return "f"
+    return "B" if dtype == "bool" else tensors.STRUCT_CODES[dtype]
+
+
 def _readable_form(tensor: TensorProto) -> TensorProto:
     dtype = NAMES.get(tensor.data_type, "")
     return tensors.as_bytes(tensor) if dtype not in NUMBERS and BITS.get(dtype) in (2, 4, 8) else tensor
@@ -132,7 +138,5 @@ def _shaped_like(value: Value) -> list[Value]:
 
 
 def _declared_shape(value: Value) -> Shape | None:
-    declaration = value.declaration
-    if declaration is None or not declaration.type.tensor_type.HasField("shape"):
-        return None
-    return tuple(dim.dim_value if dim.dim_value > 0 else None for dim in declaration.type.tensor_type.shape.dim)
+    sizes = value.declared_sizes
+    return None if sizes is None else tuple(size if size > 0 else None for size in sizes)

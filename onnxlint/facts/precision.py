@@ -27,7 +27,7 @@ class Precision:
         self._program, self._type_of = program, facts.types.intended
         self.is_constant = facts.is_constant
         self.origin_of: Memo[Value | None] = Memo(self._same_typed_data, self._derive_origin, None)
-        heavy = program.with_op(*traits.HEAVY | traits.QUANTIZED_HEAVY)
+        heavy = program.with_op(*traits.ANY_HEAVY)
         self.layers = {
             node: type_ for node in heavy if facts.idioms.is_layer(node) and (type_ := self._layer_type(node))
         }
@@ -61,7 +61,7 @@ class Precision:
         return [value for value in typed if not self.is_constant(value)] or typed
 
     def _layer_type(self, node: Node) -> str | None:
-        operands = [value for value in node.inputs if value.name]
+        operands = node.given_inputs
         if node.op in traits.QUANTIZED_HEAVY:
             return next((type_ for value in operands if (type_ := self._type_of(value)) not in FLOATS), None)
         # A runtime fuses an op between DequantizeLinear nodes into one on their integers.

@@ -55,7 +55,8 @@ class Estimate(NamedTuple):
         return self.range._replace(smallest=self.smallest).is_exact_in(dtype)
 
     def may_overflow(self, dtype: str) -> bool:
-        return self.range.peak > largest(dtype) * (1 + assumptions.DATA_SLACK * self.is_data)
+        slack = assumptions.DATA_SLACK if self.is_data else 0
+        return self.range.peak > largest(dtype) * (1 + slack)
 
     def may_underflow(self, dtype: str) -> bool:
         # Finer data may hold numbers that matter and that this type cannot tell from zero.
@@ -84,7 +85,8 @@ def _of_result(op: str, result: ValueRange, operands: list[Estimate]) -> Estimat
     record = traits.record(op)
     kind, data = record.transfer, [operand for operand in operands if operand.is_data]
     is_noise = kind in ("normal noise", "uniform noise") and result.high - result.low >= assumptions.SMALLEST_DATA
-    if record.bounds or is_noise or (kind in ("logarithm", "normalized") and result.peak < INF):
+    is_compressed = kind in ("logarithm", "normalized") and result.peak < INF
+    if record.bounds or is_noise or is_compressed:
         return Estimate(result, _COARSEST, assumptions.SMALLEST_DATA)
     if kind == "total product" and operands and operands[0].is_size:
         return Estimate(whole_numbers(0, assumptions.MOST_ELEMENTS))
@@ -176,7 +178,9 @@ class Ranges:
             return _ANYTHING
         operands = [self.estimate(operand) for operand in _operands(value)]
         result = transfer.result_range(op, node, [operand.range for operand in operands])
-        return _of_result(op, result.within(0, result.high) if is_self_product(value) else result, operands)
+        if is_self_product(value):  # a square is never negative
+            result = result.within(0, result.high)
+        return _of_result(op, result, operands)
 
 
 def _picking(value: Value) -> Constraint | None:
@@ -192,4 +196,4 @@ def _operands(value: Value) -> list[Value]:
     if picking := _picking(value):
         return picking.operands
     node = value.node
-    return [source for source in node.inputs if source.name] if node and transfer.reads_operands(node.op) else []
+    return node.given_inputs if node and transfer.reads_operands(node.op) else []

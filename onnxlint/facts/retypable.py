@@ -19,9 +19,7 @@ def can_retarget(source: str | None, now: str | None, target: str) -> bool:
     """Whether a Cast could go straight to `target`. One that truncates or wraps on purpose cannot."""
     if source not in NUMBERS or now not in NUMBERS or target not in NUMBERS - {"bool"}:
         return False
-    if now in FLOATS:
-        return target in FLOATS or holds(target, source)
-    if holds(now, source):
+    if now in FLOATS or holds(now, source):
         return target in FLOATS or holds(target, source)
     return now in ("int32", "int64") and target in INTS and holds(target, now)
 
@@ -54,13 +52,9 @@ class Retypable:
 
     def _operands(self, value: Value, target: str) -> list[Value]:
         constraint = constraint_of(value)
-        if (
-            constraint is None
-            or self.types.actual(value) == target
-            or not self._computes_alike(constraint, value, target)
-        ):
+        if constraint is None or self.types.actual(value) == target:
             return []
-        return constraint.operands
+        return constraint.operands if self._computes_alike(constraint, value, target) else []
 
     def _computes_alike(self, constraint: Constraint, value: Value, target: str) -> bool:
         """Whether this op gives the same results, but for rounding, when it computes in `target`."""

@@ -62,7 +62,8 @@ class Scalars:
             start, end = int(numbers[0]), int(numbers[1])
         else:
             return False
-        return (end - start == 1 and end != 0) or (start == -1 and end >= _NO_END)
+        is_last_size = start == -1 and end >= _NO_END
+        return is_last_size or (end - start == 1 and end != 0)
 
     def _derive_number(self, value: Value) -> bool:
         """Whether the value comes from constants and sizes alone, as a number in Python code does."""
@@ -107,14 +108,15 @@ class Scalars:
                 return _squeezed_rank(node.inputs[0])
             axes = _axes(node)
             return None if axes is None else first + (axes if op == "Unsqueeze" else -axes)
-        ranks = [self.rank(value) for value in node.inputs if value.name]
+        ranks = [self.rank(value) for value in node.given_inputs]
         known = [rank for rank in ranks if rank is not None]
         if len(known) < len(ranks):
             return None
         if op == "Gather":
             return sum(known) - 1
         if op == "MatMul":
-            return max(known) - (min(known) == 1)
+            has_vector = min(known) == 1
+            return max(known) - 1 if has_vector else max(known)
         return max(known)
 
 
@@ -127,8 +129,7 @@ def _squeezed_rank(value: Value) -> int | None:
     """The rank without dimensions of size 1, where the sizes show that something is left."""
     if value.contents is not None:
         return sum(size != 1 for size in value.contents.dims)
-    dims = value.declaration.type.tensor_type.shape.dim if value.declaration else ()
-    return sum(dim.dim_value > 1 for dim in dims) or None
+    return sum(size > 1 for size in value.declared_sizes or ()) or None
 
 
 def _is_handed_on(value: Value) -> bool:
@@ -145,7 +146,7 @@ def _sources(value: Value) -> list[Value]:
         # A state may start as a scalar and grow by broadcasting, which only its end shows.
         return constraint.operands if constraint and value.node else type_sources(value)
     node = value.node
-    return [source for source in node.inputs if source.name] if node and not node.bodies else []
+    return node.given_inputs if node and not node.bodies else []
 
 
 def _rank_sources(value: Value) -> list[Value]:
@@ -159,8 +160,10 @@ def _spreading_operands(value: Value) -> list[Value]:
         return []
     if node.op in _KEEPS_RANK:
         operands = node.inputs[:1]
+    elif node.op == "Where":
+        operands = node.inputs[1:]
     else:
-        operands = node.inputs[node.op == "Where" :] if node.op in traits.ELEMENTWISE else []
+        operands = node.inputs if node.op in traits.ELEMENTWISE else []
     return nearest_first([operand for operand in operands if operand.name])
 
 
@@ -172,9 +175,8 @@ def _has_weight_matrix(value: Value) -> bool:
 
 
 def _declared_rank(value: Value) -> int | None:
-    declaration = value.declaration
-    has_shape = declaration and declaration.type.tensor_type.HasField("shape")
-    return len(declaration.type.tensor_type.shape.dim) if declaration and has_shape else None
+    sizes = value.declared_sizes
+    return None if sizes is None else len(sizes)
 
 
 def _length(value: Value | None) -> int | None:

@@ -98,7 +98,7 @@ class Sensitivities:
         """Whether the op turns a float into a whole number or a choice."""
         if is_converted(use):
             return self._types.actual(use.node.outputs[0]) in INTS
-        return use.node.op in traits.STEPS and use.node.op not in traits.PHASES
+        return use.node.op in traits.DISCRETE
 
     def _is_pole(self, use: Use) -> bool:
         node, slot = use

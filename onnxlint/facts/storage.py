@@ -21,11 +21,9 @@ def weights_by_type(precision: Precision, facts: Facts) -> Counter[str]:
         largest = max((_size(weights) for weights, _ in weighed), default=0)
         for weights, sources in weighed:
             # An LSTM has two weight tensors. What is far smaller is a bias or a scale.
-            if (
-                _size(weights)
-                and 3 * _size(weights) > largest
-                and len(weights.tensor.dims if weights.tensor else ()) > 1
-            ):
+            is_large = _size(weights) > 0 and 3 * _size(weights) > largest
+            is_matrix = weights.tensor is not None and len(weights.tensor.dims) > 1
+            if is_large and is_matrix:
                 quantized = next((value for value in sources if value.op == "QuantizeLinear"), weights)
                 found[weights] = _unpacked(layer, facts.types.intended(quantized) or "", _size(weights))
     counts: Counter[str] = Counter()
@@ -40,5 +38,7 @@ def _size(value: Value) -> int:
 
 def _unpacked(layer: Node, type_: str, count: int) -> tuple[str, int]:
     """Some of ONNX Runtime's ops pack several weights into each uint8."""
-    bits = next(filter(None, map(layer.integer, _BITS_ATTRIBUTES)), 4) if traits.has(layer.op, "packs weights") else 8
-    return (f"uint{bits}", count * 8 // bits) if type_ == "uint8" and bits in (2, 4) else (type_, count)
+    if type_ != "uint8" or not traits.has(layer.op, "packs weights"):
+        return type_, count
+    bits = next(filter(None, map(layer.integer, _BITS_ATTRIBUTES)), 4)
+    return (f"uint{bits}", count * 8 // bits) if bits in (2, 4) else (type_, count)

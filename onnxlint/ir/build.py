@@ -196,10 +196,8 @@ class _Linker:
                 self._defect(f"the function `{text(function.name)}` calls itself", node.scope, node, None)
                 return
             opsets = self.program.main.opsets | _opsets(function.opset_import)
-            node.is_call, node.bodies = (
-                True,
-                {text(function.name): Scope(function, node, text(function.name), opsets)},
-            )
+            node.is_call = True
+            node.bodies = {text(function.name): Scope(function, node, text(function.name), opsets)}
         else:
             bodies = {}
             for attribute in node.proto.attribute:

@@ -44,7 +44,9 @@ def constraint_of(value: Value) -> Constraint | None:
 def type_sources(value: Value) -> list[Value]:
     """The values that this one takes its type from. A loop's state takes it from its start."""
     constraint = constraint_of(value)
-    return [] if constraint is None else constraint.operands[:1] if constraint.kind == STATE else constraint.operands
+    if constraint is None:
+        return []
+    return constraint.operands[:1] if constraint.kind == STATE else constraint.operands
 
 
 def type_dependents(value: Value) -> list[Value]:

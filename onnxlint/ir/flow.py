@@ -23,6 +23,21 @@ def closure(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list
     return found
 
 
+def next_values(value: Value, step: Callable[[Use], Iterable[Value]]) -> list[Value]:
+    """The values that one `step` from each of this value's uses leads to."""
+    return [later for use in value.uses for later in step(use)]
+
+
+def downstream(starts: Iterable[Value], step: Callable[[Use], Iterable[Value]]) -> list[Value]:
+    """The starts, and every value that repeated steps along their uses lead to, nearest first."""
+    return closure(starts, lambda value: next_values(value, step))
+
+
+def numeric_uses(value: Value) -> list[Use]:
+    """The uses that read the value's numbers, which leaves out ops such as Shape and Size."""
+    return [use for use in value.uses if use.node.op not in traits.IGNORES_TYPE]
+
+
 def carried_to(use: Use, through: frozenset[str] = traits.MOVES) -> list[Value]:
     """The values that carry this input on."""
     if is_converted(use):
@@ -42,7 +57,7 @@ def carried_from(value: Value, through: frozenset[str] = traits.MOVES) -> list[V
 def ingredients(value: Value) -> list[Value]:
     """All that the value is computed from, in its own scope or across the border."""
     node = value.node
-    return [source for source in node.inputs if source.name] if node and not node.bodies else type_sources(value)
+    return node.given_inputs if node and not node.bodies else type_sources(value)
 
 
 class Reach:
@@ -51,7 +66,7 @@ class Reach:
     def __init__(self, test: Callable[[Use], bool], through: frozenset[str] = traits.MOVES) -> None:
         self._test, self._through = test, through
         self.from_value = Memo(
-            lambda value: [later for use in value.uses for later in carried_to(use, through)],
+            lambda value: next_values(value, lambda use: carried_to(use, through)),
             lambda value: any(map(self.from_use, value.uses)),
             False,
         )

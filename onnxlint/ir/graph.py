@@ -71,6 +71,14 @@ class Value:
         return self.scope.proto.value_info[self.annotation] if port is None else port
 
     @property
+    def declared_sizes(self) -> list[int] | None:
+        """The declared size of each axis, with 0 for a symbolic one. None if no shape is declared."""
+        declaration = self.declaration
+        if declaration is None or not declaration.type.tensor_type.HasField("shape"):
+            return None
+        return [dim.dim_value for dim in declaration.type.tensor_type.shape.dim]
+
+    @property
     def op(self) -> str:
         return self.node.op if self.node else ""
 
@@ -148,6 +156,11 @@ class Node:
 
     def input(self, slot: int) -> Value | None:
         return self.inputs[slot] if slot < len(self.inputs) and self.inputs[slot].name else None
+
+    @property
+    def given_inputs(self) -> list[Value]:
+        """The inputs without the optional ones that are omitted."""
+        return [value for value in self.inputs if value.name]
 
     def sees(self, value: Value) -> bool:
         """Whether the node could read the value. A subgraph's own input may hide an outer one of the same name."""

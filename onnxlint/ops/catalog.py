@@ -28,14 +28,14 @@ _UNSCALED = (Slots(0, None, 2),), (Slots(1, None, 3),)
 # fmt: off
 _LINES = {
     # Types, sizes and control flow
-    "Cast": Op("casts", "wraps", *_MATH),
-    "CastLike": Op("casts", "wraps", "keeps rank", "mixes floats"),
+    "Cast": Op("casts", "copies", "wraps", *_MATH),
+    "CastLike": Op("casts", "copies", "wraps", "keeps rank", "mixes floats"),
     "Shape": Op("measures", transfer="size", rank=1),
     "Size": Op("measures", transfer="element count", rank=0),
     "SequenceLength": Op("measures", transfer="size", rank=0),
     "If": Op("control flow", on_cpu_from=0),
-    "Loop": Op("control flow", "stepwise", settings={0: "count"}, on_cpu_from=0),
-    "Scan": Op("control flow", "stepwise"),
+    "Loop": Op("control flow", "loops", "stepwise", settings={0: "count"}, on_cpu_from=0),
+    "Scan": Op("control flow", "loops", "stepwise"),
     "SequenceMap": Op("control flow"),
 
     # Sources
@@ -53,12 +53,14 @@ _LINES = {
     "MelWeightMatrix": Op(type_attribute="output_datatype", settings={0: "length", 1: "length"}),
 
     # Moving
-    "Identity": Op(*_MOVE, "wraps", "elementwise", "on sizes", transfer="picked"),
-    "Reshape": Op(*_MOVE, "wraps", "on sizes", transfer="picked", settings={1: "shape"}, on_cpu_from=1),
+    "Identity": Op(*_MOVE, "copies", "wraps", "elementwise", "on sizes", transfer="picked"),
+    "Reshape": Op(*_MOVE, "wraps", "on sizes", "may add axes", transfer="picked", settings={1: "shape"},
+                  on_cpu_from=1),
     "Flatten": Op(*_MOVE, transfer="picked", rank=2),
     "Squeeze": Op(*_MOVE, "wraps", "adds or drops axes", "on sizes", transfer="picked", settings={1: "zero"},
                   on_cpu_from=1),
-    "Unsqueeze": Op(*_MOVE, "wraps", "adds or drops axes", transfer="picked", settings={1: "zero"}, on_cpu_from=1),
+    "Unsqueeze": Op(*_MOVE, "wraps", "adds or drops axes", "may add axes", transfer="picked", settings={1: "zero"},
+                    on_cpu_from=1),
     "Transpose": Op(*_MOVE, "wraps", "keeps rank", transfer="picked"),
     "Expand": Op(*_MOVE, "wraps", transfer="picked", settings={1: "length"}, on_cpu_from=1),
     "Tile": Op(*_MOVE, transfer="picked", settings={1: "one"}, on_cpu_from=1),
@@ -119,9 +121,9 @@ _LINES = {
     "Sub": Op(*_SUM, "modular", "last axis", "shrinks", transfer="added", compute=operator.sub),
     "Sum": Op(*_SUM, transfer="added"),
     "Mean": Op(*_CURVE, "shrinks"),
-    "Mul": Op(*_MATH, "whole", "modular", "relative error", "shrinks", "on sizes", "last axis",
+    "Mul": Op(*_MATH, "multiplies", "whole", "modular", "relative error", "shrinks", "on sizes", "last axis",
               transfer="product", compute=operator.mul, scales={0: "factor", 1: "factor"}),
-    "Div": Op(*_MATH, "divides", "never enlarges", "relative error", "shrinks", "on sizes", "last axis",
+    "Div": Op(*_MATH, "multiplies", "divides", "never enlarges", "relative error", "shrinks", "on sizes", "last axis",
               transfer="quotient", compute=operator.truediv, pole=1, scales={1: "divisor"}),
     "Mod": Op(*_MATH, "integer", "never enlarges", "steps", "shrinks", transfer="remainder"),
     "Pow": Op(*_MATH, "integer", "relative error", "upcast for", "on sizes", "mixes floats",
@@ -172,8 +174,8 @@ _LINES = {
     "LpPool GlobalLpPool": Op(),
     "SoftmaxCrossEntropyLoss NegativeLogLikelihoodLoss": Op("upcast for", "float32 only", settings={1: "index"}),
     "LogCumSumExp Det Inverse CDist": Op("float32 only"),
-    "DFT": Op("float32 only", settings={1: "length"}),
-    "STFT": Op("filters", "float32 only", settings={1: "length", 3: "length"}),
+    "DFT": Op("fourier", "float32 only", settings={1: "length"}),
+    "STFT": Op("fourier", "filters", "float32 only", settings={1: "length", 3: "length"}),
 
     # Norms
     "LayerNormalization RMSNormalization": Op(*_NORM, "last axis", transfer="normalized"),
@@ -195,11 +197,12 @@ _LINES = {
     "MRotaryEmbedding RelativePositionBias GatedRelativePositionBias": Op(),
 
     # Heavy ops
-    "MatMul": Op(*_HEAVY, "product", "matmul", "whole", "combines ranks", "float64"),
-    "Einsum": Op(*_HEAVY, "product", "whole"),
+    "MatMul": Op(*_HEAVY, "product", "matmul", "whole", "combines ranks", "float64", qdq_fusion="QLinearMatMul"),
+    "Einsum": Op(*_HEAVY, "product", "whole", "may add axes"),
     "FusedMatMul": Op(*_HEAVY, "product"),
-    "Gemm": Op(*_HEAVY, "product", "integer", "float64", rank=2),
-    "Conv ConvTranspose": Op(*_CONVOLUTION, "no float64"),
+    "Gemm": Op(*_HEAVY, "product", "integer", "float64", rank=2, qdq_fusion="QGemm"),
+    "Conv": Op(*_CONVOLUTION, "no float64", qdq_fusion="QLinearConv"),
+    "ConvTranspose": Op(*_CONVOLUTION, "no float64"),
     "FusedConv": Op(*_CONVOLUTION),
     "LSTM GRU RNN": Op(*_HEAVY, "stepwise", "no float64", settings={4: "length"}),
     "Attention": Op(*_ATTENTION, settings={3: "mask"}),

@@ -4,63 +4,66 @@ from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 Trait = Literal[
-    # What the result is made of.
-    "moves",  # elements of the operands, or zeros
-    "selects",  # an operand, or a whole number next to it, so it needs no more digits
-    "wraps",  # all of one operand, with another shape, sign or type
-    "fills",  # a tensor with a stand-in written over some places
-    "limits",  # the least or the largest of its operands
-    "sequence",  # it puts tensors into a sequence as they are, or takes them out
-    "casts", "measures", "control flow", "compares", "logic", "rounds",
-    "tests",  # whether a number is finite
-    "sums",  # of its operands, element by element
+    # What the op does.
+    "moves",  # rearranges its operands' elements, and may add zeros
+    "selects",  # gives an operand's number, or a whole number next to it, and so needs no more digits
+    "wraps",  # gives all of one operand, with another shape, sign or type
+    "copies",  # gives its operand as it is, but for its type
+    "fills",  # writes other numbers over some places of a tensor
+    "limits",  # gives the least or the largest of its operands
+    "sequence",  # puts tensors into a sequence as they are, or takes them out
+    "measures",  # reads only its operand's shape or length
+    "casts", "control flow", "loops", "compares", "logic", "random", "softmax", "normalizes", "fourier",
+    "rounds",  # to whole numbers
+    "tests",  # tells whether a number is finite
+    "sums",  # adds or subtracts its operands, element by element
+    "multiplies",  # multiplies or divides them, element by element
     "totals", "averages",  # along an axis
-    "phase", "softmax", "normalizes",
-    "random",
-    "quantizes",  # floats to a grid that is far coarser than 16 bits
-    "quantized",  # integers that mean nothing without their scale
-    "unscaled",  # sums of products of quantised integers, which the graph goes on to scale
-    "quantized weights",  # it takes floats or indices, and weights in a few bits with scales of their own
-    "packs weights",  # into uint8, with 4 bits each unless an attribute says otherwise
-    # Where a model does its work.
-    "heavy", "quantized heavy",
-    "product",  # of two matrices, either of which may be data
+    "phase",  # takes an angle
+    "quantizes",  # rounds floats to a grid that is far coarser than 16 bits
+    "quantized",  # gives integers that mean nothing without their scale
+    "unscaled",  # gives sums of products of quantised integers, which the graph goes on to scale
+    "quantized weights",  # takes floats or indices, and weights in a few bits with scales of their own
+    "packs weights",  # takes weights packed into uint8, with 4 bits each unless an attribute says otherwise
+    # Where a model spends its time.
+    "heavy", "quantized heavy",  # does a layer's main work, as MatMul and Conv do; on floats, or on integers
+    "product",  # multiplies two matrices, either of which may be an activation
     "matmul",  # a product over the first input's last axis
     "attention",
     "convolution",  # with channels first, and weights as the second input
-    "filters",  # sound or images
-    "stepwise",  # it takes time for each position, however small that is
-    "pairs positions",  # it takes time for each pair of them
+    "filters",  # slides a window over sound or images
+    "stepwise",  # takes time for each position of a sequence, however little that holds
+    "pairs positions",  # takes time for each pair of positions
     # What a rounding error in an operand does. An op with none of the first three needs its operands exact.
     "commutes",  # rounding the operands gives what rounding the result would
-    "relative error",  # stays as small as it is
-    "absolute error",  # values may cancel
-    "decides",  # it can tip over the last output, which is a choice
+    "relative error",  # a relative error stays as small as it is
+    "absolute error",  # values may cancel, so only the absolute error stays small
+    "decides",  # it can flip the last output, which is a choice
     "steps",  # it can move the result by a whole step
-    # On integers.
-    "whole",  # it gives what it gives in floats
-    "modular",  # wrapping the operands gives what wrapping the result would
-    "divides",  # it rounds
-    "integer",  # it gives the same in every integer type that is wide enough
-    "never enlarges",
-    "indexes",  # its second input holds indices
-    # On large numbers.
-    "shrinks",  # it can bring one back into range
-    "zeroes -inf",
-    "upcast for",  # people upcast on purpose before it
-    "float32 only",  # 16 bits are known not to do
+    # What the op does on integers.
+    "whole",  # gives what it gives in floats
+    "modular",  # wrapping the operands around gives what wrapping the result would
+    "divides",  # drops the fraction of a quotient
+    "integer",  # gives the same in every integer type that is wide enough
+    "never enlarges",  # gives no number that is larger than its operands
+    "indexes",  # takes indices as its second input
+    # What the op does on large numbers.
+    "shrinks",  # can bring one back into range
+    "zeroes -inf",  # turns -inf into zero
+    "upcast for",  # people cast up on purpose before it
+    "float32 only",  # is known to go wrong in 16 bits
     # The result's shape.
-    "elementwise",
-    "keeps rank",  # of the first operand
-    "reduces", "adds or drops axes",
-    "combines ranks",
-    "sized by data",  # the operands' numbers set it
-    "on sizes",  # an exporter writes it for Python's arithmetic on sizes
+    "elementwise", "reduces", "adds or drops axes",
+    "may add axes",  # exporters write it to give a vector a new axis
+    "keeps rank",  # has the rank of the first operand
+    "combines ranks",  # has a rank that follows from those of both operands
+    "sized by data",  # depends on the operands' numbers
+    "on sizes",  # exporters write it for Python's arithmetic on sizes
     "last axis",  # a stored second input is as long as the first one's last axis
     # In ONNX Runtime. Of an op with neither of the first two, nothing is claimed.
-    "float64", "no float64",
-    "mixes floats",  # elsewhere there are kernels only for operands of one float type
-    "never folded",  # a later pass fuses it with its readers, or it may be random
+    "float64", "no float64",  # whether it has a float64 kernel
+    "mixes floats",  # has kernels for operands of different float types
+    "never folded",  # is spared by constant folding, as it is fused with its readers later or may be random
 ]  # fmt: skip
 # What an input that is no data holds, which tells the numbers that it may be fed.
 Setting = Literal["zero", "one", "count", "length", "total length", "last position", "shape", "mask", "index"]
@@ -101,6 +104,7 @@ class Op:
         float32_inputs: tuple[int, ...] = (),
         on_cpu_from: int | None = None,
         layout: Layout | None = None,
+        qdq_fusion: str | None = None,
         way_out: str | None = None,
     ) -> None:
         self.traits = frozenset(traits)
@@ -115,5 +119,6 @@ class Op:
         self.tables = tables  # for an input of indices, the input that they point into
         self.float32_inputs = float32_inputs  # coordinates and scales, which need their digits beside 16-bit data
         self.on_cpu_from = on_cpu_from  # an accelerator's kernel reads this input, and all later ones, on the CPU
-        self.layout = layout
+        self.layout = layout  # of an op on quantised tensors
+        self.qdq_fusion = qdq_fusion  # the integer op that ONNX Runtime makes of this one between Q/DQ pairs
         self.way_out = way_out  # for an op that few people write: why an export has it, and how to go without

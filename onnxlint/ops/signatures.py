@@ -115,9 +115,8 @@ def _table(domain: str, op: str, opset: int) -> Any:
     stored = _stored_table()
     if opset > stored["latest"].get(domain, opset):
         installed = _installed_table()
-        if installed["latest"].get(domain, 0) > stored["latest"][domain] and (
-            f"{domain}::{op}" in installed["operators"]
-        ):
+        is_newer = installed["latest"].get(domain, 0) > stored["latest"][domain]
+        if is_newer and f"{domain}::{op}" in installed["operators"]:
             return installed
     return stored
 

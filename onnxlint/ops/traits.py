@@ -25,6 +25,7 @@ def _transferring(*functions: str) -> frozenset[str]:
 
 
 CASTS = having("casts")
+COPIES = having("copies")
 IGNORES_TYPE = having("measures")
 CONTROL_FLOW = having("control flow")
 COMPARISONS = having("compares")
@@ -36,6 +37,7 @@ WRAPPERS = having("wraps")
 FILLS = having("fills")
 LIMITS = having("limits")
 SUMS = having("sums")
+MULTIPLIES = having("multiplies")
 COUNTS = having("totals")
 AVERAGES = having("averages")
 PHASES = having("phase")
@@ -45,8 +47,10 @@ RANDOM = having("random")
 QUANTIZERS = having("quantizes")
 HEAVY = having("heavy")
 QUANTIZED_HEAVY = having("quantized heavy")
+ANY_HEAVY = HEAVY | QUANTIZED_HEAVY
 QUANTIZED_WEIGHTS = having("quantized weights", "packs weights")
 LAYOUTS = {name: op.layout for name, op in OPS.items() if op.layout}
+QDQ_FUSIONS = {name: op.qdq_fusion for name, op in OPS.items() if op.qdq_fusion}
 PRODUCTS = having("product")
 ATTENTION = having("attention")
 CONVOLUTIONS = having("convolution")
@@ -71,6 +75,8 @@ ADDS_ZEROS = _transferring("padded")
 # The result is one of the operands' numbers, whichever way they are rounded.
 PICKS = _transferring("picked", "padded", "clipped")
 OFFSETS = SUMS | _transferring("positions")
+# These turn a float into a whole number or a choice.
+DISCRETE = STEPS - PHASES
 # These neither compute with numbers nor choose between them.
 NO_ARITHMETIC = (MOVES - (FILLS & ELEMENTWISE)) | CASTS | IGNORES_TYPE
 # A mask is added or taken as a bound, and there its size does not matter.

@@ -177,9 +177,8 @@ def _total(_: Attributes, operands: _OperandRanges) -> ValueRange:
     term = operands[0]
     total = _product(term, whole_numbers(0, assumptions.MOST_ELEMENTS))
     smallest = float(term.integral) if may_cancel(term, term) else term.smallest
-    return total._replace(
-        smallest=smallest, digits=whole_numbers(0, total.peak).digits if term.integral else ALL_DIGITS
-    )
+    digits = whole_numbers(0, total.peak).digits if term.integral else ALL_DIGITS
+    return total._replace(smallest=smallest, digits=digits)
 
 
 def _positions(_: Attributes, operands: _OperandRanges) -> ValueRange:

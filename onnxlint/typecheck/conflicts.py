@@ -6,6 +6,7 @@ from typing import NamedTuple
 from onnxlint.facts.facts import Facts
 from onnxlint.ir.graph import Constraint, Node, Program, Use, Value
 from onnxlint.model.dtypes import INTS
+from onnxlint.ops import traits
 
 
 class Kind(IntEnum):
@@ -99,7 +100,7 @@ class TypeDraft(NamedTuple):
     @property
     def is_local(self) -> bool:
         """Whether the nearest firm operand settles an expected type, whatever lies beyond it."""
-        return not self.program.with_op("Loop", "Scan") and not self._may_truncate()
+        return not self.program.with_op(*traits.having("loops")) and not self._may_truncate()
 
     def _may_truncate(self) -> bool:
         """Whether another type may be on its way to an integer, which changes what every op before that expects."""

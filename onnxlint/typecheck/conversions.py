@@ -22,9 +22,9 @@ def obstacle(facts: Facts, mismatch: Mismatch) -> str | None:
 
 
 def bits_obstacle(facts: Facts, value: Value, found: str, intended: str) -> str | None:
-    return (
-        f"`{value.name}` may hold {intended} bit patterns" if looks_like_bits(facts, value, found, intended) else None
-    )
+    if looks_like_bits(facts, value, found, intended):
+        return f"`{value.name}` may hold {intended} bit patterns"
+    return None
 
 
 def guess(facts: Facts, mismatch: Mismatch) -> Guess | None:

@@ -20,7 +20,9 @@ def ranges_of(facts: Facts, mismatches: list[Mismatch], conflicts: list[Conflict
 
     def held_in(value: Value) -> str | None:
         actual = facts.types.actual(value)
-        return actual if value not in widened else None if actual in FLOATS else "int64"
+        if value not in widened:
+            return actual
+        return None if actual in FLOATS else "int64"
 
     return Ranges(facts.constants, facts.mask_flow, held_in)
 

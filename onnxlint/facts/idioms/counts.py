@@ -21,7 +21,8 @@ def accumulators(facts: ValueFacts) -> Iterator[Idiom]:
         if is_float and (_is_running_count(facts, node) or _is_counter(facts, node)):
             count = node.outputs[0]
             light = (later for later in readers(onward(facts, count)) if later.op not in traits.HEAVY)
-            yield Idiom(Fragility.COUNT, list(dict.fromkeys([node, *readers(copies(count)), *light])), [count], HALVES)
+            nodes = list(dict.fromkeys([node, *readers(copies(count)), *light]))
+            yield Idiom(Fragility.COUNT, nodes, [count], HALVES)
 
 
 def _unscaled_products(facts: ValueFacts, product: Node) -> Iterator[Idiom]:
@@ -31,8 +32,8 @@ def _unscaled_products(facts: ValueFacts, product: Node) -> Iterator[Idiom]:
 
     for cast in readers(closure(product.outputs, integers_after)):
         if cast.op in traits.CASTS:
-            later = onward(facts, cast.outputs[0], _scales)
-            scalings = [use for value in later for use in value.uses if _scales(use)]
+            later = onward(facts, cast.outputs[0], _is_scaling)
+            scalings = [use for value in later for use in value.uses if _is_scaling(use)]
             unscaled = leading_to(facts, map(operand, scalings), later)
             # The scale is a product of two small numbers itself, which float16 flushes.
             scales = producers(factor for node, _ in scalings for factor in node.inputs if factor.op == "Mul")
@@ -41,8 +42,8 @@ def _unscaled_products(facts: ValueFacts, product: Node) -> Iterator[Idiom]:
                 yield Idiom(Fragility.PRODUCTS, nodes, unscaled, {"float16"})
 
 
-def _scales(use: Use) -> bool:
-    return use.node.op in ("Mul", "Div")
+def _is_scaling(use: Use) -> bool:
+    return use.node.op in traits.MULTIPLIES
 
 
 def _is_running_count(facts: ValueFacts, node: Node) -> bool:

@@ -11,7 +11,7 @@ from onnxlint.ops import traits
 
 GATES = ("Erf", "Tanh")
 GELU_CONSTANTS = (math.sqrt(2), math.sqrt(0.5), math.sqrt(2 / math.pi), 0.044715)
-_SCALING = traits.CASTS | {"Identity", "Mul", "Div"}
+_SCALING = traits.COPIES | traits.MULTIPLIES
 _POLYNOMIAL = _SCALING | {"Add", "Pow"}
 _MOST_VALUES = 16  # before or after the gate; the longest spelling has half as many, and each may have a Cast
 
@@ -27,11 +27,14 @@ def _values(facts: ValueFacts, gate: Node) -> list[Value]:
     """All that a Gelu computes around this gate, or nothing if it is the gate of none."""
     after = _sole_path(gate.outputs[0])
     product = next((value for value in after[1:] if len(_data_operands(facts, value)) == 2), None)
-    if product is None or product.op != "Mul" or not any(value.op == "Add" for value in after[: after.index(product)]):
+    if product is None or product.op != "Mul":
         return []
     end = after.index(product) + 1
+    if not any(value.op == "Add" for value in after[:end]):
+        return []
     # The half may come before the product, on either side, or after it.
-    end += any(value.op == "Mul" and 0.5 in _numbers(facts, value) for value in after[end : end + 1])
+    if end < len(after) and after[end].op == "Mul" and 0.5 in _numbers(facts, after[end]):
+        end += 1
     others = [value for value in _data_operands(facts, product) if value not in after]
     scaled = closure(others, lambda value: _data_operands(facts, value) if _only_scales(facts, value) else [])
     for index, x in enumerate(scaled):
@@ -52,9 +55,11 @@ def _polynomial(facts: ValueFacts, result: Value, x: Value) -> list[Value] | Non
     """The values from `x` to the result, if it is made of `x` and numbers alone."""
     values = [result]
     for value in values:  # grows as it is read
-        if value is not x and (value.op not in _POLYNOMIAL or len(values) > _MOST_VALUES):
+        if value is x:
+            continue
+        if value.op not in _POLYNOMIAL or len(values) > _MOST_VALUES:
             return None
-        values += [] if value is x else [other for other in _data_operands(facts, value) if other not in values]
+        values += [other for other in _data_operands(facts, value) if other not in values]
     return [value for value in values if value is not x] if x in values else None
 
 
@@ -67,5 +72,7 @@ def _numbers(facts: ValueFacts, value: Value) -> list[float | None]:
 
 
 def _data_operands(facts: ValueFacts, value: Value) -> list[Value]:
-    inputs = [] if value.node is None else value.node.inputs[: 1 if value.op in traits.CASTS else None]
+    if value.node is None:
+        return []
+    inputs = value.node.inputs[:1] if value.op in traits.CASTS else value.node.inputs
     return [other for other in dict.fromkeys(inputs) if facts.constants.number(other) is None]

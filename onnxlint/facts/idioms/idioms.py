@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from onnxlint.facts.idioms.norms import Norm, SumOfSquares
     from onnxlint.facts.idioms.positions import Positions
 
-_HEAVY = traits.HEAVY | traits.QUANTIZED_HEAVY
-
 
 class Idioms:
     def __init__(self, facts: ValueFacts) -> None:
@@ -57,7 +55,7 @@ class Idioms:
 
     def first_rounded(self, idiom: "Idiom") -> Value | None:
         """The value at which the model's 16 bits begin to spoil the idiom, if they do."""
-        computed = (v for v in idiom.fragile if v.node and not (v.node.bodies or v.stored_type or v.op in traits.MOVES))
+        computed = filter(_is_computed, idiom.fragile)
         rounded = (value for value in computed if self._facts.types.actual(value) in idiom.spoiled_in)
         return min(rounded, key=self._facts.program.order.__getitem__, default=None)
 
@@ -75,9 +73,9 @@ class Idioms:
 
     def is_layer(self, node: Node) -> bool:
         """Whether this is a heavy op that works on data. One that makes angles, or only combines weights, is none."""
-        if node.op not in _HEAVY or self.positions.makes_angle(node):
+        if node.op not in traits.ANY_HEAVY or self.positions.makes_angle(node):
             return False
-        return not all(self._facts.is_constant(value) for value in node.inputs if value.name)
+        return not all(map(self._facts.is_constant, node.given_inputs))
 
     @cached_property
     def _wide_nodes(self) -> set[Node]:
@@ -93,3 +91,9 @@ class Idioms:
 
         units = [*(norm.nodes for norm in self.norms), *gelus.gelus(self._facts)]
         return {node: unit for unit in units for node in unit}
+
+
+def _is_computed(value: Value) -> bool:
+    """Whether arithmetic or a Cast makes the value, so that it is neither stored nor merely passed on."""
+    node = value.node
+    return node is not None and not (node.bodies or value.stored_type or node.op in traits.MOVES)

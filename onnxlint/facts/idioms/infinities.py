@@ -11,6 +11,7 @@ from onnxlint.ops import traits
 
 # To these, infinity is a bound like any other.
 _COMPARES = traits.having("decides", "limits", "tests")
+_DIVISORS = (("Div", 1), ("Reciprocal", 0))  # by op and input
 
 
 def spoiled_by(constants: Constants, constant: Value, number: float, *, is_filler: bool) -> Node | None:
@@ -43,7 +44,7 @@ def _is_meant(use: Use, number: float, is_filler: bool) -> bool:
         return is_filler or not math.isnan(number)
     if is_filler and node.op in traits.SUMS:
         return _as_term(use, number) < 0
-    if is_filler and (node.op, slot) in (("Div", 1), ("Reciprocal", 0)):
+    if is_filler and (node.op, slot) in _DIVISORS:
         return math.isinf(number)
     return number < 0 and takes_masked_scores(use)
 
@@ -63,7 +64,7 @@ def _handed_on(constants: Constants, use: Use, number: float) -> list[tuple[Valu
     node, slot = use
     if math.isinf(number) and (node.op in traits.SUMS or node.op == "Neg"):
         return [(result, _as_term(use, number)) for result in node.outputs]
-    is_scaled = node.op in ("Mul", "Div") and len(node.inputs) == 2 and traits.record(node.op).pole != slot
+    is_scaled = node.op in traits.MULTIPLIES and len(node.inputs) == 2 and traits.record(node.op).pole != slot
     if math.isinf(number) and is_scaled and (factor := constants.number(node.inputs[1 - slot])):
         return [(result, number * factor) for result in node.outputs]
     return [(later, number) for later in carried_to(use)]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from onnxlint.facts.constants import Constants
 from onnxlint.ir.constraints import cast_source, is_converted
-from onnxlint.ir.flow import Reach, carried_from, carried_to
+from onnxlint.ir.flow import Reach, carried_from, carried_to, next_values, numeric_uses
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS
@@ -35,11 +35,13 @@ class MaskFlow:
 
     def __init__(self, constants: Constants) -> None:
         self._constants, self._types = constants, constants.types
-        self._scores = Reach(takes_masked_scores, KEEPS_MASK | {"Mul", "Div"})
+        self._scores = Reach(takes_masked_scores, KEEPS_MASK | traits.MULTIPLIES)
         self._applied = Reach(self._applies)
         self._is_fed = Memo(self._switch_sources, self._derive_fed, False)
-        self._only_switches = Memo(self._switches_after, self._derive_only_switches, False)
-        self.only_reaches_softmax = Memo(_masked_next, self._derive_only_scores, False)
+        self._only_switches = Memo(
+            lambda value: next_values(value, self._switch_after), self._derive_only_switches, False
+        )
+        self.only_reaches_softmax = Memo(lambda value: next_values(value, _masked_by), self._derive_only_scores, False)
 
     def reaches_scores(self, value: Value) -> bool:
         """Whether the value goes into scores of which the very low ones become zeros."""
@@ -47,9 +49,9 @@ class MaskFlow:
 
     def makes_mask(self, product: Node, factor: float) -> bool:
         """Whether a Mul by this number makes a mask: one that goes to scores, or is made of a complement or a bool."""
-        return any(map(self._applied.from_value, product.outputs)) or (
-            factor < 0 and any(map(self._is_written_as_switch, product.inputs))
-        )
+        if any(map(self._applied.from_value, product.outputs)):
+            return True
+        return factor < 0 and any(map(self._is_written_as_switch, product.inputs))
 
     def is_switch(self, value: Value) -> bool:
         """Whether this is an input, or a form of one, that is made into a mask and serves nothing else.
@@ -79,17 +81,16 @@ class MaskFlow:
         return carried_from(value)
 
     def _derive_fed(self, value: Value) -> bool:
-        return (value.is_model_input and not value.stored_type) or any(map(self._is_fed, self._switch_sources(value)))
+        is_plain_input = value.is_model_input and not value.stored_type
+        return is_plain_input or any(map(self._is_fed, self._switch_sources(value)))
 
     def _switch_after(self, use: Use) -> list[Value]:
         """The values that hold 0 or 1 only if this input does. Any number casts to a bool, and a fraction to 0."""
         if is_converted(use):
             found, to = map(self._types.actual, (use.node.inputs[0], use.node.outputs[0]))
-            return use.node.outputs if to in FLOATS or (to != "bool" and found not in FLOATS) else []
+            is_between_integers = to != "bool" and found not in FLOATS
+            return use.node.outputs if to in FLOATS or is_between_integers else []
         return use.node.outputs if self.is_complemented(use) else carried_to(use)
-
-    def _switches_after(self, value: Value) -> list[Value]:
-        return [later for use in value.uses for later in self._switch_after(use)]
 
     def _derive_only_switches(self, value: Value) -> bool:
         def is_multiplied_into_mask(use: Use) -> bool:
@@ -110,8 +111,13 @@ def _all_lead_to(
     value: Value, is_goal: Callable[[Use], bool], step: Callable[[Use], list[Value]], leads: Callable[[Value], bool]
 ) -> bool:
     """Whether the value's numbers are read, and each use is a goal, or a `step` to values that all lead to one."""
-    uses = [use for use in value.uses if use.node.op not in traits.IGNORES_TYPE]
-    return bool(uses) and all(is_goal(use) or (bool(step(use)) and all(map(leads, step(use)))) for use in uses)
+
+    def leads_on(use: Use) -> bool:
+        later = step(use)
+        return bool(later) and all(map(leads, later))
+
+    uses = numeric_uses(value)
+    return bool(uses) and all(is_goal(use) or leads_on(use) for use in uses)
 
 
 def _is_product(node: Node) -> bool:
@@ -120,7 +126,3 @@ def _is_product(node: Node) -> bool:
 
 def _masked_by(use: Use) -> list[Value]:
     return [] if is_converted(use) else carried_to(use, KEEPS_MASK)
-
-
-def _masked_next(value: Value) -> list[Value]:
-    return [later for use in value.uses for later in _masked_by(use)]

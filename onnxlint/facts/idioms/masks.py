@@ -11,7 +11,7 @@ from onnxlint.facts.idioms.quantizers import LINEAR, float_op, quantizers_of
 from onnxlint.facts.parameters import Parameters
 from onnxlint.facts.values import ValueFacts
 from onnxlint.ir.constraints import is_converted
-from onnxlint.ir.flow import carried_from, carried_to, closure
+from onnxlint.ir.flow import carried_from, carried_to, closure, downstream, numeric_uses
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ir.memo import Memo
 from onnxlint.ops import traits
@@ -52,6 +52,13 @@ class _FromSwitch(NamedTuple):
     is_mask: bool = False  # by now that is low enough to mask a score
 
 
+class _Effect(NamedTuple):
+    """What an op does to an input that derives from a binary mask."""
+
+    reverses: bool  # the result falls as the input rises
+    makes_mask: bool = False  # the result is an additive mask
+
+
 class Masks:
     def __init__(self, facts: ValueFacts) -> None:
         self._facts, self._constants = facts, facts.constants
@@ -86,40 +93,44 @@ class Masks:
         def copied_to(use: Use) -> list[Value]:
             return [later for later in carried_to(use) if self._facts.types.actual(later) != "bool"]
 
-        copies = closure([value], lambda copy: (later for use in copy.uses for later in copied_to(use)))
-        uses = [use for copy in copies for use in copy.uses if use.node.op not in traits.IGNORES_TYPE]
+        copies = downstream([value], copied_to)
+        uses = [use for copy in copies for use in numeric_uses(copy)]
         ends = [use for use in uses if not copied_to(use)]
-        return any(map(self._facts.mask_flow.is_complemented, ends)) or (bool(ends) and all(map(is_converted, ends)))
+        is_only_cast_to_bool = bool(ends) and all(map(is_converted, ends))
+        return any(map(self._facts.mask_flow.is_complemented, ends)) or is_only_cast_to_bool
 
     def _computed_from(self, source: _FromSwitch) -> Iterator[_FromSwitch]:
         for use in source.value.uses:
             if effect := self._effect(use, source.is_mask):
-                reverses, makes_mask = effect
                 for result in carried_to(use) or use.node.outputs[:1]:
-                    yield _FromSwitch(result, source.lowest_at ^ reverses, source.is_mask or makes_mask)
+                    yield _FromSwitch(result, source.lowest_at ^ effect.reverses, source.is_mask or effect.makes_mask)
 
-    def _effect(self, use: Use, is_mask: bool) -> tuple[bool, bool] | None:
-        """Whether an op's result falls as this input rises, and whether it makes a mask. None if that is unknown."""
+    def _effect(self, use: Use, is_mask: bool) -> _Effect | None:
+        """What the op does to this input, or None if that is unknown. `is_mask` says that the input is additive."""
         node, slot = use
         op = float_op(node)
         if is_converted(use):  # a mask is true where it is lowest
-            return is_mask and self._facts.types.actual(node.outputs[0]) == "bool", False
+            return _Effect(reverses=is_mask and self._facts.types.actual(node.outputs[0]) == "bool")
         if op == "Where" and slot == 0:
-            if_true, if_false = (self._mask_sign(value) < 0 for value in _data_of(node)[-2:])
-            return (if_true, True) if if_true != if_false else None
+            masks_if_true, masks_if_false = (self._mask_sign(value) < 0 for value in _data_of(node)[-2:])
+            return _Effect(reverses=masks_if_true, makes_mask=True) if masks_if_true != masks_if_false else None
         if op == "Mul":
             others = [value for value in _data_of(node) if value is not node.inputs[slot]]
             sign = next(filter(None, map(self._mask_sign, others)), 0)
-            return sign < 0 or any((self._constants.number(value) or 0) < 0 for value in others), bool(sign)
+            is_negated = sign < 0 or any((self._constants.number(value) or 0) < 0 for value in others)
+            return _Effect(reverses=is_negated, makes_mask=bool(sign))
         if op == "Equal" and len(node.inputs) == 2:
             number = self._constants.number(node.inputs[1 - slot])
-            return (number == 0 and not is_mask, False) if number in (0, 1) else None
+            return _Effect(reverses=number == 0 and not is_mask) if number in (0, 1) else None
         if op in ("Not", "Neg") or (op == "Sub" and slot == 1):
-            return True, False
+            return _Effect(reverses=True)
         if op in traits.COMPARISONS:
-            return op.startswith("Less") == (slot == 0), False
-        keeps_order = op in traits.APPLIES_MASK or op in ("And", "Or") or (op in ("Div", "ReduceSum") and slot == 0)
-        return (False, False) if keeps_order or carried_to(use) or (node.op in LINEAR and slot == 0) else None
+            return _Effect(reverses=op.startswith("Less") == (slot == 0))
+        rises_with_any_input = op in traits.APPLIES_MASK or op in ("And", "Or")
+        rises_with_first_input = op in ("Div", "ReduceSum") or node.op in LINEAR
+        if rises_with_any_input or (rises_with_first_input and slot == 0) or carried_to(use):
+            return _Effect(reverses=False)
+        return None
 
     def _mask_sign(self, value: Value) -> int:
         """-1 for a constant as low as a mask, 1 for one as high, and else 0."""

@@ -18,7 +18,6 @@ from onnxlint.ops.assumptions import MOST_TERMS
 from onnxlint.ops.value_range import largest
 
 _REDUCES = traits.AVERAGES | {"ReduceSum"}
-_COPIES = traits.CASTS | {"Identity"}
 
 
 class Norm(NamedTuple):
@@ -47,7 +46,8 @@ def fragile_sums(facts: ValueFacts, sums: Iterable[SumOfSquares]) -> Iterator[Id
     """Each norm, whole, and each other sum of squares that may overflow."""
     for square, total, large, roots, nodes, norm in sums:
         peak, is_mean = facts.ranges.of(square.inputs[0]).peak, total.op in traits.AVERAGES
-        types = {"float16"} if peak * peak * (1 if is_mean else MOST_TERMS) > largest("float16") else set()
+        largest_total = peak * peak * (1 if is_mean else MOST_TERMS)
+        types = {"float16"} if largest_total > largest("float16") else set()
         if types or norm:
             outputs = (value for value in copies(total.outputs[0]) if any(map(is_model_output, value.uses)))
             narrow = (value for value in outputs if facts.types.actual(value) == "float16")
@@ -116,8 +116,8 @@ def _norm(facts: ValueFacts, nodes: list[Node], roots: list[Node]) -> Norm | Non
     squared = _uncopied(nodes[0].inputs[0])
     data = _uncentred(squared)
     for root in roots:
-        divisors = closure(root.outputs, lambda value: _adjusted(facts, value)) if root.op != "Div" else root.inputs[1:]
-        for division in (node for node in readers(divisors) if node.op in ("Mul", "Div")):
+        divisors = root.inputs[1:] if root.op == "Div" else closure(root.outputs, lambda value: _adjusted(facts, value))
+        for division in (node for node in readers(divisors) if node.op in traits.MULTIPLIES):
             divided = next((_uncopied(value) for value in division.inputs if value not in divisors), None)
             if divided and _uncentred(divided)[-1] is data[-1]:
                 adjusting = producers(leading_to(facts, (v for v in division.inputs if v in divisors), divisors))
@@ -129,7 +129,7 @@ def _norm(facts: ValueFacts, nodes: list[Node], roots: list[Node]) -> Norm | Non
 
 def _uncopied(value: Value) -> list[Value]:
     """The value, and those before the Casts and Identities that make it. The original comes last."""
-    return closure([value], lambda copy: copy.node.inputs[:1] if copy.node and copy.op in _COPIES else [])
+    return closure([value], lambda copy: copy.node.inputs[:1] if copy.node and copy.op in traits.COPIES else [])
 
 
 def _uncentred(uncopied: list[Value]) -> list[Value]:
@@ -157,7 +157,7 @@ def _adjusted(facts: ValueFacts, root: Value) -> list[Value]:
 
 
 def _has_only_scalars(facts: ValueFacts, node: Node, value: Value) -> bool:
-    others = (other for other in node.inputs if other.name and other is not value)
+    others = (other for other in node.given_inputs if other is not value)
     return node.op in traits.ELEMENTWISE and all(facts.constants.number(other) is not None for other in others)
 
 
@@ -166,7 +166,7 @@ def _weighting(facts: ValueFacts, division: Node) -> list[Node]:
     nodes: list[Node] = []
     value = division.outputs[0]
     for op in ("Mul", "Add"):
-        last = closure([value], lambda copy: [later for later in sole_results(copy) if later.op in _COPIES])[-1]
+        last = closure([value], lambda copy: [later for later in sole_results(copy) if later.op in traits.COPIES])[-1]
         node = next((later.node for later in sole_results(last) if later.op == op), None)
         if node is None or not all(facts.is_constant(other) for other in node.inputs if other is not last):
             break

@@ -35,12 +35,16 @@ def absorbed_bounds(writer: Quantizer, facts: ValueFacts) -> tuple[float | None,
     parameters, node = facts.parameters, writer.node
     layer = writer.tensor.node if node.op == "QuantizeLinear" else node
     scales, real_range = parameters.numbers(writer.scale), parameters.real_range(writer)
-    # A scale of 1 is what a quantiser writes if it has seen only zeros.
-    if layer is None or layer.op == "Constant" or not (scales and real_range and 0 < scales[0] != 1):
+    if layer is None or layer.op == "Constant" or not scales or not real_range:
+        return None, None
+    is_calibrated = scales[0] > 0 and scales[0] != 1  # a quantiser writes a scale of 1 if it has seen only zeros
+    if not is_calibrated:
         return None, None
     low, high = real_range
     span = high - low
-    if float_op(layer) in _BEFORE_CLIPS and span <= _WIDEST_CLIP and math.isclose(span, round(span), rel_tol=1e-6):
-        return (round(2 * low) / 2, round(2 * high) / 2) if abs(round(2 * low) / 2 - low) < scales[0] else (None, None)
+    has_round_span = span <= _WIDEST_CLIP and math.isclose(span, round(span), rel_tol=1e-6)
+    if float_op(layer) in _BEFORE_CLIPS and has_round_span:
+        clip_low, clip_high = round(2 * low) / 2, round(2 * high) / 2  # to the nearest half
+        return (clip_low, clip_high) if abs(clip_low - low) < scales[0] else (None, None)
     is_needless = node.op == "QuantizeLinear" and facts.ranges.of(writer.tensor).low >= 0
-    return 0.0 if low == 0 and not is_needless else None, None
+    return (0.0, None) if low == 0 and not is_needless else (None, None)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from onnxlint.facts.values import ValueFacts
-from onnxlint.ir.flow import carried_to, closure
+from onnxlint.ir.flow import carried_to, closure, downstream, next_values, numeric_uses
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
@@ -13,19 +13,19 @@ _NOT_COMPUTED_ON = traits.MOVES | traits.CASTS | traits.HEAVY | traits.BOUNDS_RE
 
 def copies(value: Value) -> list[Value]:
     """The value, and those that it is moved or cast into."""
-    return closure([value], lambda copy: (later for use in copy.uses for later in carried_to(use)))
+    return downstream([value], carried_to)
 
 
 def onward(facts: ValueFacts, start: Value, is_end: Callable[[Use], bool] = lambda _: False) -> list[Value]:
     """The value and the floats that are computed from it, up to the uses that are ends."""
-    return closure([start], lambda value: (r for use in value.uses if not is_end(use) for r in _results(facts, use)))
+    return downstream([start], lambda use: [] if is_end(use) else _results(facts, use))
 
 
 def leading_to(facts: ValueFacts, ends: Iterable[Value], values: Collection[Value]) -> list[Value]:
     """The ends, and those of the values that they are computed from."""
     sources: dict[Value, list[Value]] = {}
     for value in values:
-        for result in (result for use in value.uses for result in _results(facts, use)):
+        for result in next_values(value, lambda use: _results(facts, use)):
             sources.setdefault(result, []).append(value)
     return closure(ends, lambda value: sources.get(value, ()))
 
@@ -42,18 +42,18 @@ def readers(values: Iterable[Value]) -> list[Node]:
 
 def sole_results(value: Value) -> list[Value]:
     """The first result of the only node that reads the value's numbers, if there is just one."""
-    uses = [use for use in value.uses if use.node.op not in traits.IGNORES_TYPE]
+    uses = numeric_uses(value)
     return uses[0].node.outputs[:1] if len(uses) == 1 else []
 
 
 def uses_up_to_layers(start: Value) -> Iterator[Use]:
     """The uses of a value and of all that light nodes compute from its numbers, in any type."""
 
-    def computed_from(value: Value) -> list[Value]:
-        steps = (use for use in value.uses if use.node.op not in traits.HEAVY | traits.IGNORES_TYPE)
-        return [later for use in steps for later in carried_to(use) or use.node.outputs]
+    def results(use: Use) -> list[Value]:
+        is_end = use.node.op in traits.HEAVY or use.node.op in traits.IGNORES_TYPE
+        return [] if is_end else carried_to(use) or use.node.outputs
 
-    return (use for value in closure([start], computed_from) for use in value.uses)
+    return (use for value in downstream([start], results) for use in value.uses)
 
 
 def _results(facts: ValueFacts, use: Use) -> list[Value]:

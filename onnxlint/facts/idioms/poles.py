@@ -19,7 +19,10 @@ def exponent_at(facts: ValueFacts, use: Use) -> float | None:
     if record.transfer != "power":
         return _EXPONENTS.get(record.transfer or "")
     exponent = facts.constants.literal(use.node.inputs[-1])
-    return max(exponent.numbers) if exponent and exponent.numbers and 0 != max(exponent.numbers) < 1 else None
+    if exponent is None or not exponent.numbers:
+        return None
+    highest = max(exponent.numbers)
+    return highest if highest < 1 and highest != 0 else None
 
 
 def zero_epsilons(facts: ValueFacts) -> Iterator[tuple[Node, Value]]:
@@ -29,12 +32,19 @@ def zero_epsilons(facts: ValueFacts) -> Iterator[tuple[Node, Value]]:
     divides = Reach(lambda use: (exponent_at(facts, use) or 0) < 0, _SHAPING | {"Sqrt"})
     for node in facts.program.with_op("Add", "Max", "Clip"):
         is_added = node.op == "Add"
-        if node.outputs and (needs_guard if is_added else divides).from_value(node.outputs[0]):
-            for value in node.inputs[1:2] if node.op == "Clip" else node.inputs:
-                known = facts.constants.literal(value)
-                is_zero = known is not None and known.numbers == (0,) and facts.is_scalar(value)
-                if is_zero and (is_added or all(_is_magnitude(facts, v) for v in node.inputs[:2] if v is not value)):
-                    yield node, value
+        reaches_pole = needs_guard if is_added else divides
+        if not node.outputs or not reaches_pole.from_value(node.outputs[0]):
+            continue
+        candidates = node.inputs[1:2] if node.op == "Clip" else node.inputs
+        for zero in (value for value in candidates if _is_scalar_zero(facts, value)):
+            guarded = (value for value in node.inputs[:2] if value is not zero)
+            if is_added or all(_is_magnitude(facts, value) for value in guarded):
+                yield node, zero
+
+
+def _is_scalar_zero(facts: ValueFacts, value: Value) -> bool:
+    known = facts.constants.literal(value)
+    return known is not None and known.numbers == (0,) and facts.is_scalar(value)
 
 
 def _is_magnitude(facts: ValueFacts, value: Value) -> bool:

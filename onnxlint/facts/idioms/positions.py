@@ -1,6 +1,6 @@
 """Positions, timesteps and sizes in floats: on their way to a sine, or back to an index."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Flag, auto
 from functools import cached_property, reduce
 from operator import or_
@@ -8,14 +8,14 @@ from operator import or_
 from onnxlint.facts.idioms.idiom import Fragility, Idiom
 from onnxlint.facts.idioms.paths import producers
 from onnxlint.facts.values import ValueFacts
-from onnxlint.ir.flow import carried_from, carried_to, closure
-from onnxlint.ir.graph import Node, Value
+from onnxlint.ir.flow import carried_from, carried_to, closure, downstream
+from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS, HALVES, INTS, SIGNIFICANT_BITS
 from onnxlint.ops import traits
 
 HARMLESS_ERROR = 2**-6  # of an angle, in radians; its sine is then off by less than 2%
-_SPREADING = traits.PRODUCTS | traits.SUMS | {"Mul", "Div"}  # these join a position with its frequencies
+_SPREADING = traits.PRODUCTS | traits.SUMS | traits.MULTIPLIES  # these join a position with its frequencies
 _ARITHMETIC = (traits.MOVES | traits.ELEMENTWISE | traits.COUNTS | traits.OFFSETS | _SPREADING) - traits.BOUNDS_RESULT
 
 
@@ -48,8 +48,10 @@ class Positions:
         """Each float that is made of integers and constants alone, and becomes an integer, a choice or a scale."""
         for node in self._facts.program.nodes():
             is_truncated = node.op in traits.CASTS and any(self._type_of(value) in INTS for value in node.outputs)
-            is_step = is_truncated or (node.op in traits.STEPS and node.op not in traits.PHASES)
-            slots = range(1 if is_truncated else len(node.inputs)) if is_step else traits.record(node.op).float32_inputs
+            is_step = is_truncated or node.op in traits.DISCRETE
+            slots: Sequence[int] = traits.record(node.op).float32_inputs
+            if is_step:
+                slots = [0] if is_truncated else range(len(node.inputs))
             for value in filter(None, map(node.input, slots)):
                 if self._type_of(value) in FLOATS and self.is_position(value):
                     yield self._idiom(Fragility.INDEX, value, node if is_step else None, HALVES)
@@ -59,11 +61,8 @@ class Positions:
         facts = self._facts
         casts = (node for node in facts.program.with_op(*traits.CASTS) if node.inputs and node.outputs)
         starts = (node.outputs[0] for node in casts if self._type_of(node.inputs[0]) in INTS)
-
-        def made_of(value: Value) -> Iterator[Value]:
-            return filter(self.is_position, (later for use in value.uses for later in carried_to(use, _ARITHMETIC)))
-
-        floats = (value for value in closure(starts, made_of) if self._type_of(value) in FLOATS)
+        positions = downstream(starts, lambda use: filter(self.is_position, carried_to(use, _ARITHMETIC)))
+        floats = (value for value in positions if self._type_of(value) in FLOATS)
         return (v for v in floats if facts.ranges.of(v).peak > limit and not facts.mask_flow.reaches_scores(v))
 
     def _idiom(self, reason: Fragility, end: Value, reader: Node | None, types: frozenset[str] | set[str]) -> Idiom:
@@ -96,21 +95,16 @@ class Positions:
         return _Makeup.DATA if known is None or known.unread else _Makeup.CONSTANTS
 
     def _has_one_number_per_sample(self, value: Value) -> bool:
-        return self._facts.scalars.rank(value) in (0, 1) or _declared_sizes(value)[1:] == [1]
+        return self._facts.scalars.rank(value) in (0, 1) or (value.declared_sizes or [])[1:] == [1]
 
     def _is_timestep(self, start: Value) -> bool:
         """Whether the input gets an axis, and meets a table of frequencies there. A row of data does neither."""
 
-        def before_phases(value: Value) -> list[Value]:
-            results = (later for use in value.uses for later in carried_to(use, _ARITHMETIC))
-            return [later for later in results if later in self._before_phases]
+        def towards_phase(use: Use) -> list[Value]:
+            return [later for later in carried_to(use, _ARITHMETIC) if later in self._before_phases]
 
-        values = closure([start], before_phases)
-        has_own_axis = self._facts.is_scalar(start) or _declared_sizes(start)[-1:] == [1]
-        has_axis = has_own_axis or any(value.op in ("Unsqueeze", "Reshape", "Einsum") for value in values)
+        values = downstream([start], towards_phase)
+        has_own_axis = self._facts.is_scalar(start) or (start.declared_sizes or [])[-1:] == [1]
+        has_axis = has_own_axis or any(traits.has(value.op, "may add axes") for value in values)
         operands = (operand for node in producers(values) if node.op in _SPREADING for operand in node.inputs)
         return has_axis and not all(map(self._facts.is_scalar, set(operands).difference(values)))
-
-
-def _declared_sizes(value: Value) -> list[int]:
-    return [dim.dim_value for dim in value.declaration.type.tensor_type.shape.dim] if value.declaration else []

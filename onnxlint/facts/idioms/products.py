@@ -16,9 +16,7 @@ from onnxlint.facts.parameters import Parameters, paired
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model.dtypes import QUANTIZED
 from onnxlint.ops.record import Slots
-from onnxlint.ops.traits import LAYOUTS
-
-_FUSED_INTO = {"Conv": "QLinearConv", "Gemm": "QGemm", "MatMul": "QLinearMatMul"}
+from onnxlint.ops.traits import LAYOUTS, QDQ_FUSIONS
 
 
 class Product(NamedTuple):
@@ -42,8 +40,10 @@ class Product(NamedTuple):
 def products(program: Program) -> Iterator[Product]:
     """An op with two weight tensors gives two."""
     has_pairs = "DequantizeLinear" in program.by_op
-    ops = {op for op, found in LAYOUTS.items() if found.weights}.union(_FUSED_INTO if has_pairs else ())
-    for node in program.nodes() if not ops.isdisjoint(program.by_op) else ():
+    ops = {op for op, found in LAYOUTS.items() if found.weights}.union(QDQ_FUSIONS if has_pairs else ())
+    if ops.isdisjoint(program.by_op):
+        return
+    for node in program.nodes():
         if node.op in ops:
             yield from products_of(node)
 
@@ -55,7 +55,7 @@ def products_of(node: Node) -> list[Product]:
         has_bias = found.bias is not None and node.input(found.bias)
         bias = Quantizer(node, Slots(found.bias, None, len(node.inputs)), None) if has_bias else None
         return [Product(node, next(iter(data), None), each, writer_of(node.outputs[0]), bias) for each in weights]
-    if node.op not in _FUSED_INTO or not node.outputs or not (dequantizer := dequantizer_of(node.input(1))):
+    if node.op not in QDQ_FUSIONS or not node.outputs or not (dequantizer := dequantizer_of(node.input(1))):
         return []
     reader = only_reader(node.outputs[0], "QuantizeLinear")
     result = writer_of(reader.node.outputs[0]) if reader else None
@@ -79,16 +79,13 @@ def fused_op(product: Product, parameters: Parameters) -> str | None:
     if not has_zero_points or not _is_one(parameters, data) or not _has_scale_per_channel(product, parameters):
         return None
     is_plain = node.number("alpha", 1) == node.number("beta", 1) == 1
-    return _FUSED_INTO[node.op] if is_plain and not only_reader(node.outputs[0], "Relu", "Clip") else None
+    return QDQ_FUSIONS[node.op] if is_plain and not only_reader(node.outputs[0], "Relu", "Clip") else None
 
 
 def _are_bytes(parameters: Parameters, data: Quantizer, weights: Quantizer, result: Quantizer | None) -> bool:
     data_type, weight_type = parameters.type_of(data.integers), parameters.type_of(weights.integers)
-    if (
-        not {data_type, weight_type} <= QUANTIZED
-        or weights.block
-        or parameters.type_of(data.node.outputs[0]) != "float32"
-    ):
+    is_from_float32 = parameters.type_of(data.node.outputs[0]) == "float32"
+    if not {data_type, weight_type} <= QUANTIZED or weights.block or not is_from_float32:
         return False
     is_convertible = data_type == "uint8" or weight_type == "int8" or writer_of(data.integers) is not None
     return is_convertible and (result is None or parameters.type_of(result.integers) == data_type)

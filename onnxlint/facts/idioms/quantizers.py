@@ -186,6 +186,5 @@ def is_quantized_data(use: Use) -> bool:
     constraint = constraint_at(use)
     if is_zero_point(use):
         return False
-    return quantized_origin(operand(use)) is not None or (
-        constraint is not None and any(map(is_zero_point, constraint.uses))
-    )
+    has_zero_point = constraint is not None and any(map(is_zero_point, constraint.uses))
+    return has_zero_point or quantized_origin(operand(use)) is not None

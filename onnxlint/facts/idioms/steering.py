@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from onnxlint.facts.idioms.paths import onward, readers, uses_up_to_layers
 from onnxlint.facts.values import ValueFacts
 from onnxlint.ir.constraints import type_sources
-from onnxlint.ir.flow import carried_to, closure
+from onnxlint.ir.flow import carried_to, closure, downstream, numeric_uses
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.dtypes import FLOATS, INTS
 from onnxlint.ops import traits
@@ -30,14 +30,14 @@ def durations(facts: ValueFacts) -> Iterator[Value]:
 def sized_by_data(facts: ValueFacts) -> set[Value]:
     """The values whose size the numbers that a model computes can change, and not only the inputs' sizes."""
     nodes = (node for node in facts.program.nodes() if traits.has(node.op, "sized by data") or node.op == "Loop")
-    return _downstream([*durations(facts), *(value for node in nodes for value in node.outputs)])
+    return _dependents([*durations(facts), *(value for node in nodes for value in node.outputs)])
 
 
 def computed_from_inputs(facts: ValueFacts) -> set[Value]:
     """The values that depend on the inputs' numbers, and not only on their sizes."""
 
     def results(value: Value) -> Iterator[Value]:
-        for use in (use for use in value.uses if use.node.op not in traits.IGNORES_TYPE):
+        for use in numeric_uses(value):
             owner = use.node.scope.owner  # what a subgraph reads may reach any of its owner's results
             yield from (*use.node.outputs, *carried_to(use), *(owner.outputs if owner else ()))
 
@@ -54,16 +54,16 @@ def shaped_by_numbers(facts: ValueFacts) -> set[Value]:
         settings = traits.record(node.op).settings
         return any(node.input(slot) in from_inputs for slot, kind in settings.items() if kind not in ("index", "mask"))
 
-    return _downstream([value for node in facts.program.nodes() if is_steered(node) for value in node.outputs])
+    return _dependents([value for node in facts.program.nodes() if is_steered(node) for value in node.outputs])
 
 
 def timed_by_data(facts: ValueFacts) -> set[Value]:
     """The values that come after a duration or a phase, and so move in time with the least error in it."""
-    return _downstream([*durations(facts), *phases(facts)])
+    return _dependents([*durations(facts), *phases(facts)])
 
 
-def _downstream(starts: list[Value]) -> set[Value]:
-    return set(closure(starts, lambda value: (v for use in value.uses for v in carried_to(use) or use.node.outputs)))
+def _dependents(starts: list[Value]) -> set[Value]:
+    return set(downstream(starts, lambda use: carried_to(use) or use.node.outputs))
 
 
 def phases(facts: ValueFacts) -> Iterator[Value]:
@@ -71,8 +71,8 @@ def phases(facts: ValueFacts) -> Iterator[Value]:
     for total in (node for node in facts.program.with_op("CumSum") if node.outputs):
         waves = [node.outputs[0] for node in readers(onward(facts, total.outputs[0])) if node.op in traits.PHASES]
         yield from waves
-        later = closure(waves, lambda value: (result for use in value.uses for result in use.node.outputs))
-        for spectrum in (value for value in later if value.op in ("STFT", "DFT")):
+        later = downstream(waves, lambda use: use.node.outputs)
+        for spectrum in (value for value in later if traits.has(value.op, "fourier")):
             after = onward(facts, spectrum)
             yield from (*after, *(node.outputs[0] for node in readers(after) if node.op not in traits.HEAVY))
 

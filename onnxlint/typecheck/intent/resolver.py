@@ -41,11 +41,8 @@ class Resolver:
         losers = [value for value in constraint.operands if self._types.intended(value) == expected.type]
         # Widening a constant on the way to a wide output leaves the result where it always was.
         are_constants = all(map(self._facts.constants.known, losers))
-        return (
-            self._expectations is not None
-            and bool(losers)
-            and not (are_constants and expected.final == resolution.type)
-        )
+        is_harmless = are_constants and expected.final == resolution.type
+        return self._expectations is not None and bool(losers) and not is_harmless
 
     def prefers_annotation(self, value: Value, declared: str, taint: Taint | None) -> bool:
         """Whether a value was meant as it is declared, and not as it is produced."""
