@@ -61,7 +61,7 @@ def is_only_quantized(typing: Typing) -> bool:
 def _without_alignment(policy: Policy, typing: Typing) -> Policy:
     """The policy, with the outputs whose length or timing the model's own numbers decide."""
     facts, outputs = typing.facts, typing.program.main.exit.inputs
-    resized, shifted = steering.sized_by_data(facts), steering.timed_by_data(facts)
+    resized, shifted = steering.sized_by_data(facts), steering.after_durations_or_phases(facts)
     return policy._replace(
         may_resize=frozenset(value.name for value in outputs if value in resized),
         may_shift=frozenset(value.name for value in outputs if value in shifted),

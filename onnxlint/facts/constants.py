@@ -1,4 +1,4 @@
-"""The numbers that a value can hold, where the file settles them."""
+"""Constant propagation: the numbers that a value holds, where stored tensors alone determine them."""
 
 import math
 from collections.abc import Iterator
@@ -19,6 +19,8 @@ _MOST_SOURCES = 16  # a value that is made of more constants counts as computed,
 
 
 class LargeTensors:
+    """Answers questions about large stored tensors, reading their data in chunks and only on request."""
+
     def __init__(self, model: Model) -> None:
         self.model = model
         self._fits: dict[tuple[Value, str], Fit] = {}
@@ -26,7 +28,7 @@ class LargeTensors:
         self._extremes: dict[Value, list[float]] = {}
 
     def fit(self, value: Value, dtype: str) -> Fit:
-        """How the tensor's worst number fares in `dtype`."""
+        """The worst that happens to any of the tensor's numbers in a Cast to `dtype`."""
         if value.tensor is None or holds(dtype, value.stored_type or ""):
             return Fit.EXACT
         if dtype not in NUMBERS:
@@ -39,7 +41,7 @@ class LargeTensors:
         return self._fits[value, dtype]
 
     def uniform(self, value: Value) -> list[float]:
-        """The tensor's one number, or else two that differ. Weights show that at once, and are not read further."""
+        """The one number that fills the tensor, or else two that differ. Reading stops at the first difference."""
         if value not in self._uniform and value.tensor is not None:
             from onnxlint.model.extremes import first_different
 
@@ -56,7 +58,7 @@ class LargeTensors:
 
 
 class KnownNumbers(NamedTuple):
-    """Every number that a constant value holds, each once."""
+    """The distinct numbers that a constant holds, and the stored tensors that they come from."""
 
     numbers: tuple[float, ...]
     unread: tuple[Value, ...]  # large constants whose numbers count too, and are read only on request
@@ -64,15 +66,21 @@ class KnownNumbers(NamedTuple):
 
 
 class Constants:
+    """Tells which values are constants, what numbers they hold, and whether those fit a type.
+
+    `known(value)` gives the numbers, or None. `is_float64_from_constants(value)` tells a value that is float64 only
+    because constants are.
+    """
+
     def __init__(self, types: Types, stored: LargeTensors) -> None:
         self.types, self.stored, self.model = types, stored, stored.model
-        self.known: Memo[KnownNumbers | None] = Memo(self._ingredients_to_try, self._derive, None)
-        self.is_stray_double = Memo(self._wide_sources, self._derive_stray, False)
+        self.known: Memo[KnownNumbers | None] = Memo(self._operands_until_variable, self._derive_known, None)
+        self.is_float64_from_constants = Memo(self._float64_sources, self._derive_float64_from_constants, False)
         self._wrapped: dict[Value, Value] = {}
         self._fits: dict[tuple[Value, str], Fit] = {}
 
     def number(self, value: Value) -> float | None:
-        """The one number that fills the value, if it is such a constant."""
+        """The number in a constant whose elements are all equal. None for any other value."""
         known = self.known(value)
         if known is None or len(known.numbers) > 1:
             return None
@@ -100,7 +108,7 @@ class Constants:
         return core
 
     def fit(self, value: Value, dtype: str) -> Fit | None:
-        """How the value's worst number fares in `dtype`; None if the value is no constant."""
+        """The worst that happens to any of a constant's numbers in a Cast to `dtype`. None if it is no constant."""
         if (known := self.known(value)) is None:
             return None
         if (value, dtype) not in self._fits:
@@ -121,30 +129,30 @@ class Constants:
         return any(rounding.fit(number, dtype) == Fit.OVERFLOWS for number in extremes)
 
     def is_overridable(self, value: Value) -> bool:
-        """Whether the constant is only a default, in whose place a caller may feed other numbers."""
+        """Whether the constant derives from an input's default, which a caller may replace with other numbers."""
         known = self.known(value) if self.model.has_overridable_inputs else None
         return known is not None and any(source.is_model_input for source in known.sources)
 
     def fits(self, value: Value, dtype: str, worst: Fit = Fit.ROUNDED) -> bool:
-        """Whether the value is a constant that fares no worse than this in `dtype`."""
+        """Whether the value is a constant that a Cast to `dtype` changes by no more than `worst`."""
         fit = self.fit(value, dtype)
         return fit is not None and fit <= worst
 
-    def _ingredients_to_try(self, value: Value) -> Iterator[Value]:
-        """The ingredients up to the first that is no constant, which settles the question."""
-        return until(lambda ingredient: not self.known(ingredient), nearest_first(_ingredients(value)))
+    def _operands_until_variable(self, value: Value) -> Iterator[Value]:
+        """The value's operands up to the first that is no constant, after which the rest do not matter."""
+        return until(lambda ingredient: not self.known(ingredient), nearest_first(_foldable_operands(value)))
 
-    def _derive(self, value: Value) -> KnownNumbers | None:
+    def _derive_known(self, value: Value) -> KnownNumbers | None:
         if value.tensor is not None:
             if (numbers := tensors.numbers(self.model, value.tensor)) is not None:
                 return KnownNumbers(tuple(dict.fromkeys(numbers)), (), (value,))
             return KnownNumbers((), (value,), (value,)) if tensors.is_readable(self.model, value.tensor) else None
-        ingredients = _ingredients(value)
+        ingredients = _foldable_operands(value)
         if not ingredients or not all(map(self.known, nearest_first(ingredients))):
             return None
         parts = [part for part in map(self.known, ingredients) if part]
         if cast_source(value):
-            return _converted(parts[0], self.types.actual(value) or "")
+            return _fold_cast(parts[0], self.types.actual(value) or "")
         if value.node and value.op in traits.ADDS_ZEROS:  # or, for a Pad up to opset 10, its attribute
             parts.append(KnownNumbers((value.node.number("value", 0),), (), ()))
         if len(parts) == 1 and value.op not in traits.ARITHMETIC:
@@ -153,31 +161,33 @@ class Constants:
         if len(sources) > _MOST_SOURCES:
             return None
         if value.op in traits.ARITHMETIC:
-            return _computed(value.op, self.types.actual(value), parts, sources)
+            return _fold_arithmetic(value.op, self.types.actual(value), parts, sources)
         numbers = tuple(dict.fromkeys(number for part in parts for number in part.numbers))
         return KnownNumbers(numbers, tuple({large: None for part in parts for large in part.unread}), sources)
 
-    def _wide_sources(self, value: Value) -> list[Value]:
+    def _float64_sources(self, value: Value) -> list[Value]:
         return type_sources(value) if self.types.actual(value) == "float64" else []
 
-    def _derive_stray(self, value: Value) -> bool:
+    def _derive_float64_from_constants(self, value: Value) -> bool:
         """Whether the value is float64 only because constants are."""
         if self.types.actual(value) != "float64":
             return False
         if value.stored_type:
             return True
         doubles = [source for source in type_sources(value) if self.types.intended(source) == "float64"]
-        return bool(doubles) and all(self.is_stray_double(source) for source in doubles)
+        return bool(doubles) and all(self.is_float64_from_constants(source) for source in doubles)
 
 
 def _wrapped_by(value: Value) -> Value | None:
+    """The value that this one only reshapes, negates, casts or takes as a function's argument, if any."""
     if value.node:
         return value.node.input(0) if value.node.op in traits.WRAPPERS else None
     is_argument = value.is_input and value.scope.is_function
     return next(iter(type_sources(value)), None) if is_argument else None
 
 
-def _ingredients(value: Value) -> list[Value]:
+def _foldable_operands(value: Value) -> list[Value]:
+    """The operands that the value's numbers can be folded from. Empty if its op is not folded."""
     if value.tensor is not None:
         return []
     if source := cast_source(value):
@@ -188,7 +198,8 @@ def _ingredients(value: Value) -> list[Value]:
     return constraint.operands if constraint and constraint.kind != STATE and constraint.op in traits.MOVES else []
 
 
-def _converted(known: KnownNumbers, dtype: str) -> KnownNumbers | None:
+def _fold_cast(known: KnownNumbers, dtype: str) -> KnownNumbers | None:
+    """The numbers after a Cast to `dtype`. None if that is undefined, or would take reading a large tensor."""
     if any(not holds(dtype, large.stored_type or "") for large in known.unread):
         return None
     numbers = [rounding.cast(number, dtype) for number in known.numbers]
@@ -197,7 +208,10 @@ def _converted(known: KnownNumbers, dtype: str) -> KnownNumbers | None:
     return known._replace(numbers=tuple({number: None for number in numbers if number is not None}))
 
 
-def _computed(op: str, dtype: str | None, parts: list[KnownNumbers], sources: tuple[Value, ...]) -> KnownNumbers | None:
+def _fold_arithmetic(
+    op: str, dtype: str | None, parts: list[KnownNumbers], sources: tuple[Value, ...]
+) -> KnownNumbers | None:
+    """The numbers that an arithmetic op gives on constants. Only Neg is folded for more than one number."""
     if op == "Neg" and not parts[0].unread:
         return parts[0]._replace(numbers=tuple(-number for number in parts[0].numbers))
     if dtype not in FLOATS or any(len(part.numbers) != 1 or part.unread for part in parts):
@@ -206,4 +220,4 @@ def _computed(op: str, dtype: str | None, parts: list[KnownNumbers], sources: tu
         number = traits.ARITHMETIC[op](*(float(part.numbers[0]) for part in parts))
     except (ArithmeticError, ValueError, TypeError):
         return None
-    return _converted(KnownNumbers((number,), (), sources), dtype)
+    return _fold_cast(KnownNumbers((number,), (), sources), dtype)

@@ -1,4 +1,4 @@
-"""What a value loses, beyond its last digits, if it is converted to another type."""
+"""What a Cast loses beyond rounding: a quantised tensor's scale, a fraction, high bits, or a constant's value."""
 
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -19,8 +19,10 @@ _SMALLEST_HALF_PATTERN, _SMALLEST_FLOAT_PATTERN = 2**10, 2**23
 
 
 class Loss(Enum):
-    SCALE = auto()  # it is quantised
-    SIGN = auto()  # of a quantised type
+    """What a conversion to another type loses, beyond rounding."""
+
+    SCALE = auto()  # quantised integers become floats without being scaled
+    SIGN = auto()  # quantised integers change their type, and with it their zero point
     CONSTANT = auto()  # a number in the file does not fit
     FRACTION = auto()
     HIGH_BITS = auto()
@@ -39,14 +41,14 @@ def loss(facts: Facts, value: Value, source: str, target: str) -> Loss | None:
     return Loss.FRACTION if source in FLOATS else Loss.HIGH_BITS
 
 
-def has_width_of(integer: str, float_: str) -> bool:
-    """Whether an integer type could hold a float type's bit patterns."""
+def has_same_width(integer: str, float_: str) -> bool:
+    """Whether the first is an integer type with as many bits as the second, a float type."""
     return integer in INTS and float_ in ALL_FLOATS and BITS[integer] == BITS[float_]
 
 
 def looks_like_bits(facts: Facts, value: Value, integer: str, float_: str) -> bool:
-    """Whether an integer constant's numbers are what the bit patterns of floats would be."""
-    if not has_width_of(integer, float_) or not (known := facts.constants.known(value)):
+    """Whether an integer constant's numbers are large enough to be the bit patterns of floats."""
+    if not has_same_width(integer, float_) or not (known := facts.constants.known(value)):
         return False
     if BITS[integer] > 16 and integer.startswith("int") and facts.is_scalar(value):
         return False  # a large literal
@@ -55,12 +57,14 @@ def looks_like_bits(facts: Facts, value: Value, integer: str, float_: str) -> bo
 
 
 class LossyCast(NamedTuple):
+    """A Cast that truncates a constant, flushes it to zero or makes it overflow."""
+
     node: Node
     target: str
     constant: Value
-    number: float  # the one that fares worst
+    number: float  # the one that the Cast changes most
     fit: Fit
-    comparisons: list[Use]  # the result's uses that lead to one
+    comparisons: list[Use]  # the result's uses that lead to a comparison
 
     @property
     def result(self) -> Value:
@@ -68,13 +72,14 @@ class LossyCast(NamedTuple):
 
     @property
     def outcome(self) -> str:
-        """What becomes of the number, in words."""
+        """A phrase for a message that says what the Cast makes of the number."""
         after = rounding.cast(self.number, self.target)
         becomes = "overflows" if after is None else f"becomes {after:g}"
         return f"`{self.constant.name}` is {self.number:g}, which {becomes} in the {self.node.op} to {self.target}"
 
 
 def lossy_casts(program: Program, constants: Constants) -> Iterator[LossyCast]:
+    """Each Cast that changes a small constant by more than rounding."""
     type_of = constants.types.intended
     compared = Reach(lambda use: use.node.op in traits.COMPARISONS)
     for node in program.with_op(*traits.CASTS):

@@ -1,4 +1,4 @@
-"""Judge whether an op can compute in a narrower type, and say what could go wrong if not. Unknown is not harmless.
+"""Judge whether an op can compute in a narrower type, and say what could go wrong if not. Unknown counts as harmful.
 
 It can if each of its operands and results is one of these, and the same holds as far as the next heavy op:
 
@@ -29,10 +29,12 @@ from onnxlint.ops.value_range import INF, Fits, largest, least
 # Added to a score of any size, a mask of up to this share of the limit leaves a wholly masked row finite.
 _LARGEST_MASK_SHARE = 0.5
 # In float32, a number this many times the size of what is left of it has an error of 0.006% of that.
-MOST_MAGNIFIED = 2**10
+MOST_ERROR_GROWTH = 2**10
 
 
 class Risk(Enum):
+    """The ways in which a narrower type can spoil a value, each as a template for a message."""
+
     OVERFLOW = "{name} may not fit {narrow}"
     UNDERFLOW = "{name} may be too close to zero for {narrow}"
     DIGITS = "the nodes after {name} need more digits than {narrow} has"
@@ -40,6 +42,8 @@ class Risk(Enum):
 
 
 class Harm(NamedTuple):
+    """A reason not to narrow: the value that is at risk in the `narrow` type, and what the risk is."""
+
     risk: Risk
     value: Value
     narrow: str
@@ -48,7 +52,7 @@ class Harm(NamedTuple):
         return self.about(None)
 
     def about(self, subject: Value | None) -> str:
-        """The harm in words, for a sentence that has already named `subject`."""
+        """The harm as a phrase, with "it" for the value if that is the `subject` of the sentence."""
         name = "it" if self.value is subject else f"`{self.value.name}`"
         return self.risk.value.format(name=name, narrow=self.narrow)
 
@@ -56,40 +60,44 @@ class Harm(NamedTuple):
 def narrowing_to(
     narrow: str, ranges: Ranges, is_forced: Callable[[Constraint], bool] = lambda _: False, *, is_meant: bool = False
 ) -> "Narrowing":
-    """The judge of narrowings to one type.
+    """Make the object that judges whether ops can compute in the type `narrow`.
 
-    `is_forced` tells the ops that compute in it whatever they are given. The type `is_meant` where a wider one is
-    only a fault of the file, so that there are no wider results to keep.
+    `is_forced` tells the ops that compute in that type whatever they are given. `is_meant` says that the model was
+    written for it, so that a wider type is a fault of the file and there are no wider results to keep.
     """
     if is_meant and narrow == "float32":
-        return _MeantFloat32(ranges, narrow, is_forced)
+        return _IntendedFloat32(ranges, narrow, is_forced)
     return Narrowing(ranges, narrow, is_forced)
 
 
-def _first(harms: Iterable[Harm | None]) -> Harm | None:
+def _first_harm(harms: Iterable[Harm | None]) -> Harm | None:
     return next(filter(None, harms), None)
 
 
 class Narrowing:
+    """Judges, op by op, whether computing in one narrower type could spoil the results."""
+
     def __init__(self, ranges: Ranges, narrow: str, is_forced: Callable[[Constraint], bool]) -> None:
         self.narrow, self._is_forced = narrow, is_forced
         self._types, self._constants, self._ranges = ranges.constants.types, ranges.constants, ranges
         self._estimate = ranges.estimate
         self._sensitivity = Sensitivities(ranges, self._hides_error)
         self._commuting = traits.MODULAR if narrow in INTS else traits.COMMUTES_WITH_ROUNDING
-        self._ends_narrow = Memo(lambda value: next_values(value, self._commuted_by), self._derive_ends_narrow, False)
-        self._harm_after: Memo[Harm | None] = Memo(self._followers, self._derive_harm_after, None)
+        self._is_rounded_later = Memo(
+            lambda value: next_values(value, self._commuting_results), self._derive_rounded_later, False
+        )
+        self._harm_after: Memo[Harm | None] = Memo(self._narrowed_with, self._derive_harm_after, None)
 
     def harm(self, constraint: Constraint) -> Harm | None:
-        """The harm of narrowing this op, and with it the ops that take their type from it."""
-        return self.own_harm(constraint) or _first(map(self._harm_after, constraint.outputs))
+        """What could go wrong if this op is narrowed, along with the ops that take their type from it."""
+        return self.own_harm(constraint) or _first_harm(map(self._harm_after, constraint.outputs))
 
     def own_harm(self, constraint: Constraint) -> Harm | None:
-        """The harm of rounding this op's operands and results."""
+        """What could go wrong if only this op's operands and results are rounded."""
         if self._only_rounds_earlier(constraint):
             return None
-        operand_harm = _first(self._operand_harm(constraint, use) for use in constraint.uses)
-        return operand_harm or _first(map(self._result_harm, constraint.outputs))
+        operand_harm = _first_harm(self._operand_harm(constraint, use) for use in constraint.uses)
+        return operand_harm or _first_harm(map(self._result_harm, constraint.outputs))
 
     def is_exact(self, value: Value) -> bool:
         """Whether the narrow type holds the value without rounding."""
@@ -98,7 +106,7 @@ class Narrowing:
         return self._estimate(value).is_exact_in(self.narrow)
 
     def cannot_fit(self, value: Value) -> bool:
-        """Whether the file proves that the value is lost in the narrow type."""
+        """Whether the file proves that the value overflows or underflows in the narrow type."""
         if self._is_stored(value) and self._constants.fit(value, self.narrow) == Fit.OVERFLOWS:
             return True
         return self._ranges.of(value).fits(self.narrow) == Fits.NO
@@ -106,10 +114,10 @@ class Narrowing:
     def _only_rounds_earlier(self, constraint: Constraint) -> bool:
         """Whether the op merely hands its operands on to where they are narrowed anyway."""
         results = constraint.outputs
-        return constraint.op in self._commuting and bool(results) and all(map(self._ends_narrow, results))
+        return constraint.op in self._commuting and bool(results) and all(map(self._is_rounded_later, results))
 
     def _hides_error(self, use: Use) -> bool:
-        """Whether this input gets as much noise as narrowing would add, whatever the repair."""
+        """Whether this input is rounded as coarsely as narrowing would round it, whatever the repair."""
         return self._is_narrowed_anyway(use)
 
     def _is_stored(self, value: Value) -> bool:
@@ -131,7 +139,7 @@ class Narrowing:
     def _is_rounded_anew(self, value: Value) -> bool:
         """Whether narrowing the value's producer adds a rounding that can matter."""
         constraint = constraint_of(value)
-        if self._ends_narrow(value) or self.is_exact(value):
+        if self._is_rounded_later(value) or self.is_exact(value):
             return False
         return not (constraint and self._applies_harmless_mask(constraint))
 
@@ -144,9 +152,9 @@ class Narrowing:
     def _range_harm(self, value: Value) -> Harm | None:
         if self.narrow not in FLOATS or self._estimate(value).may_overflow(self.narrow):
             return Harm(Risk.OVERFLOW, value, self.narrow)
-        return self._underflow(value)
+        return self._underflow_harm(value)
 
-    def _underflow(self, value: Value) -> Harm | None:
+    def _underflow_harm(self, value: Value) -> Harm | None:
         estimate = self._estimate(value)
         # Next to a pole, even data's smallest numbers matter.
         may_vanish = estimate.is_data and estimate.range.distance_from_zero < least(self.narrow)
@@ -156,7 +164,7 @@ class Narrowing:
         return None
 
     def _digit_harm(self, value: Value, level: Sensitivity, carriers: list[Value]) -> Harm | None:
-        """The harm of losing the value's last digits, unless it or the `carriers` of its error have that noise."""
+        """The harm of rounding off digits that are needed. `carriers` are the results that inherit the error."""
         has_noise = any(self._estimate(carrier).is_data_in(self.narrow) for carrier in (value, *carriers))
         if level == Sensitivity.EXACT or (level == Sensitivity.ABSOLUTE and not has_noise):
             return Harm(Risk.DIGITS, value, self.narrow)
@@ -171,31 +179,31 @@ class Narrowing:
         constraint = constraint_at(use)
         return use.node.op in traits.IGNORES_TYPE or (constraint is not None and self._is_forced(constraint))
 
-    def _commuted_by(self, use: Use) -> list[Value]:
+    def _commuting_results(self, use: Use) -> list[Value]:
         """The reader's results, if narrowing them is the same as narrowing this input."""
         constraint = constraint_at(use)
         return constraint.outputs if constraint and constraint.op in self._commuting else []
 
-    def _derive_ends_narrow(self, value: Value) -> bool:
+    def _derive_rounded_later(self, value: Value) -> bool:
         """Whether the value is rounded to the narrow type anyway, before anything is computed with it."""
 
         def ends_narrow(use: Use) -> bool:
-            later = self._commuted_by(use)
-            return self._is_narrowed_anyway(use) or (bool(later) and all(map(self._ends_narrow, later)))
+            later = self._commuting_results(use)
+            return self._is_narrowed_anyway(use) or (bool(later) and all(map(self._is_rounded_later, later)))
 
         return all(map(ends_narrow, value.uses))
 
-    def _followers(self, value: Value) -> list[Value]:
-        """The results that turn narrow only because this value does."""
+    def _narrowed_with(self, value: Value) -> list[Value]:
+        """The results of the value's readers that would become narrow only because the value does."""
         uses = (use for use in value.uses if not is_converted(use) and not self._is_narrowed_anyway(use))
         return [later for use in uses for later in results_of(use)]
 
     def _derive_harm_after(self, value: Value) -> Harm | None:
-        harms = (self._follower_harm(later) or self._harm_after(later) for later in self._followers(value))
-        return _first(harms)
+        harms = (self._downstream_harm(later) or self._harm_after(later) for later in self._narrowed_with(value))
+        return _first_harm(harms)
 
-    def _follower_harm(self, value: Value) -> Harm | None:
-        """The harm of rounding a follower. An overflow counts only where its op enlarges the numbers."""
+    def _downstream_harm(self, value: Value) -> Harm | None:
+        """The harm of rounding a result downstream. An overflow counts only where its op enlarges the numbers."""
         constraint = constraint_of(value)
         if constraint is None or constraint.op in traits.COMMUTES_WITH_ROUNDING or not self._is_rounded_anew(value):
             return None
@@ -204,7 +212,7 @@ class Narrowing:
         grows = self._ranges.of(value).peak > max(self._ranges.of(source).peak for source in constraint.operands)
         if grows and self._estimate(value).may_overflow(self.narrow) and not self._is_residual_sum(constraint):
             return Harm(Risk.OVERFLOW, value, self.narrow)
-        return self._underflow(value) or self._digit_harm(value, self._sensitivity.of_value(value), [])
+        return self._underflow_harm(value) or self._digit_harm(value, self._sensitivity.of_value(value), [])
 
     def _is_residual_sum(self, constraint: Constraint) -> bool:
         """Whether this adds a tensor that the file holds in the narrow type. Such a sum is the model's own risk."""
@@ -212,8 +220,8 @@ class Narrowing:
         return constraint.op in traits.SUMS and any(is_narrow)
 
 
-class _MeantFloat32(Narrowing):
-    """Lets a float64 or an integer into a float32 model more readily.
+class _IntendedFloat32(Narrowing):
+    """A more lenient judge, for a float64 or an integer in a model that was written for float32.
 
     float32 has so many digits that the model's own arithmetic is trusted, and a number from Python is meant to be
     rounded to it. What is left to harm are numbers that are large, or that cancel down to their last digits.
@@ -225,7 +233,7 @@ class _MeantFloat32(Narrowing):
         harms = [self._operand_harm(constraint, use) for use in constraint.uses]
         if not any(map(self._is_float32_data, constraint.operands)):
             harms += [self._value_harm(value, self._sensitivity.of_value(value)) for value in constraint.outputs]
-        return _first(harms)
+        return _first_harm(harms)
 
     def is_exact(self, value: Value) -> bool:
         return self._is_float32_data(value) or super().is_exact(value)
@@ -246,20 +254,22 @@ class _MeantFloat32(Narrowing):
         if estimate.is_exact_in(self.narrow):
             return None
         # Of a quotient of integers nothing may be known, and yet it is far from the limit.
-        is_float64_data = self._types.actual(value) == "float64" and not self._constants.is_stray_double(value)
+        is_float64_data = self._types.actual(value) == "float64" and not self._constants.is_float64_from_constants(
+            value
+        )
         if (peak < INF or is_float64_data) and estimate.may_overflow(self.narrow):
             return Harm(Risk.OVERFLOW, value, self.narrow)
         if estimate.smallest and not estimate.is_data and estimate.may_underflow(self.narrow):
             return Harm(Risk.UNDERFLOW, value, self.narrow)
-        needs_every_digit = level == Sensitivity.EXACT and peak > MOST_MAGNIFIED
+        needs_every_digit = level == Sensitivity.EXACT and peak > MOST_ERROR_GROWTH
         return Harm(Risk.DIGITS, value, self.narrow) if needs_every_digit else None
 
     def _cancels(self, term: Value, total: Value) -> bool:
         """Whether the sum is so much smaller than its term that it consists of the term's last digits."""
-        return 0 < self._ranges.of(total).peak * MOST_MAGNIFIED < self._ranges.of(term).peak
+        return 0 < self._ranges.of(total).peak * MOST_ERROR_GROWTH < self._ranges.of(term).peak
 
     def _is_float32_data(self, value: Value) -> bool:
-        """Whether it is computed in float32 or narrower whatever the repair, so that what it meets has its noise."""
+        """Whether the value is computed at run time in float32 or narrower, whatever the repair."""
         held = self._ranges.held_in(value)
         return held in FLOATS and holds(self.narrow, held) and not self._constants.known(value)
 

@@ -1,4 +1,4 @@
-"""The shapes and numbers of quantisers' parameters, in their stored order. NumPy is not needed."""
+"""Read the shapes and numbers of scales and zero points, in their stored order and without NumPy."""
 
 from array import array
 from collections.abc import Iterator, Sequence
@@ -21,16 +21,19 @@ LEVELS = INT_RANGES | PACKED_RANGES  # the least and the greatest integer of eac
 
 
 class Parameters:
+    """Reads the constants of a quantised model: mostly scales and zero points, but also weights."""
+
     def __init__(self, constants: Constants, *, reads_large: bool = False) -> None:
-        """Unless it `reads_large`, a tensor of more than `tensors.SMALL` elements has no known numbers."""
+        """Without `reads_large`, `numbers` gives None for a tensor of more than `tensors.SMALL` elements."""
         self._constants, self._reads_large = constants, reads_large
         self.model, self.type_of = constants.model, constants.types.intended
         # The constant that a value is a copy of, perhaps in another type.
-        self.stored: Memo[Value | None] = Memo(_copied, self._derive_stored, None)
-        self.shape: Memo[Shape | None] = Memo(_shaped_like, self._derive_shape, None)
+        self.stored: Memo[Value | None] = Memo(_copy_source, self._derive_stored, None)
+        self.shape: Memo[Shape | None] = Memo(_shape_source, self._derive_shape, None)
         self._small: dict[Value, Sequence[float] | None] = {}
 
     def numbers(self, value: Value | None) -> Sequence[float] | None:
+        """A constant's elements in order. None if it is no constant, or is too large to be read."""
         if value is None or (stored := self.stored(value)) is None:
             return None
         if value not in self._small:
@@ -41,7 +44,7 @@ class Parameters:
         return self._small[value]
 
     def all_numbers(self, value: Value) -> Sequence[float] | None:
-        """Whatever the size."""
+        """A constant's elements in order, however many there are. None if they cannot be read."""
         if (stored := self.stored(value)) is None or stored.tensor is None or not self.is_readable(value):
             return None
         dtype, size = stored.stored_type or "", tensors.count(stored.tensor)
@@ -58,10 +61,14 @@ class Parameters:
         return numbers
 
     def zero_points(self, quantizer: Quantizer) -> Sequence[float] | None:
+        """The quantiser's zero points, or a single 0 if it omits them."""
         return self.numbers(quantizer.zero_point) if quantizer.zero_point else (0,)
 
     def real_range(self, quantizer: Quantizer, of: tuple[float, float] | None = None) -> tuple[float, float] | None:
-        """What these two integers stand for, or else the least and the greatest. None unless there is one scale."""
+        """The real numbers that the two integers `of` stand for; by default, the ends of the integer type.
+
+        None unless the quantiser has a single, known scale.
+        """
         scales, zero_points = self.numbers(quantizer.scale), self.zero_points(quantizer)
         levels = of or LEVELS.get(self.type_of(quantizer.integers) or "")
         if not (scales and zero_points and levels) or len(scales) > 1:
@@ -70,7 +77,7 @@ class Parameters:
         return min(low, high), max(low, high)
 
     def is_readable(self, value: Value) -> bool:
-        """Whether this is a constant whose numbers can be had. Behind a narrowing Cast, they have to be all alike."""
+        """Whether this is a constant whose numbers can be read. Behind a narrowing Cast, they must all be equal."""
         if (stored := self.stored(value)) is None or stored.tensor is None:
             return False
         if not holds(self.type_of(value) or stored.stored_type or "", stored.stored_type or ""):
@@ -84,22 +91,22 @@ class Parameters:
         return self.is_readable(value) and not (stored.is_model_input and self.model.has_overridable_inputs)
 
     def _derive_stored(self, value: Value) -> Value | None:
-        return value if value.contents is not None else next(map(self.stored, _copied(value)), None)
+        return value if value.contents is not None else next(map(self.stored, _copy_source(value)), None)
 
     def _derive_shape(self, value: Value) -> Shape | None:
         if value.contents is not None:
             return tuple(value.contents.dims)
-        shape = next(map(self.shape, _shaped_like(value)), None)
+        shape = next(map(self.shape, _shape_source(value)), None)
         return _declared_shape(value) if shape is None else shape
 
 
 def paired(*parameters: Sequence[float]) -> Iterator[tuple[float, ...]]:
-    """Their numbers side by side, where a single number stands for all."""
+    """Zip lists of scales or zero points, repeating a single number to match the longest list."""
     return islice(zip(*map(cycle, parameters), strict=False), max(map(len, parameters)))
 
 
 def unpack_bits(raw: bytes, bits: int, *, signed: bool) -> "array[int]":
-    """The numbers that are packed into bytes, lowest bits first."""
+    """Unpack numbers of so many bits each from bytes, lowest bits first."""
     per_byte, span = 8 // bits, 1 << bits
     spread = bytearray(len(raw) * per_byte)
     for place in range(per_byte):
@@ -117,24 +124,27 @@ def _array_code(dtype: str) -> str:
 
 
 def _readable_form(tensor: TensorProto) -> TensorProto:
+    """The tensor, declared as bytes if its elements are float8 or packed integers."""
     dtype = NAMES.get(tensor.data_type, "")
     return tensors.as_bytes(tensor) if dtype not in NUMBERS and BITS.get(dtype) in (2, 4, 8) else tensor
 
 
-def _copied(value: Value) -> list[Value]:
+def _copy_source(value: Value) -> list[Value]:
+    """The value that this one is a Cast, an Identity or a function argument of, in a list that may be empty."""
     if source := cast_source(value):
         return [source]
     is_copy = value.op == "Identity" or (value.is_input and value.scope.is_function)
     return type_sources(value)[:1] if is_copy else []
 
 
-def _shaped_like(value: Value) -> list[Value]:
+def _shape_source(value: Value) -> list[Value]:
+    """The operand whose shape this value has, in a list that may be empty."""
     node = value.node
     if node and value is node.outputs[0] and node.input(0):
         keeps_shape = node.op in LINEAR or node.op in traits.QUANTIZERS
         if keeps_shape or (node.op in traits.ELEMENTWISE and len(node.inputs) == 1):
             return node.inputs[:1]
-    return _copied(value)
+    return _copy_source(value)
 
 
 def _declared_shape(value: Value) -> Shape | None:

@@ -15,48 +15,52 @@ KEPT_WIDE_NOTE = "onnxlint: kept wide on purpose"  # in a heavy op's doc_string
 
 
 class WideRegion(NamedTuple):
+    """Layers that compute in a type that is too wide, and all take it from the same value."""
+
     origin: Value  # the first wide value
     type: str
     layers: list[Node]
 
 
 class Precision:
-    """`layers` has the type that each layer computes in."""
+    """The type that each layer of a model computes in, as `layers`, and where those types come from."""
 
     def __init__(self, program: Program, facts: Facts) -> None:
         self._program, self._type_of = program, facts.types.intended
         self.is_constant = facts.is_constant
-        self.origin_of: Memo[Value | None] = Memo(self._same_typed_data, self._derive_origin, None)
+        self.origin_of: Memo[Value | None] = Memo(self._variable_operands_of_same_type, self._derive_origin, None)
         heavy = program.with_op(*traits.ANY_HEAVY)
         self.layers = {
             node: type_ for node in heavy if facts.idioms.is_layer(node) and (type_ := self._layer_type(node))
         }
 
     def counts(self) -> Counter[str]:
+        """How many layers compute in each type."""
         return Counter(self.layers.values())
 
     def narrowest_float(self) -> str | None:
+        """The float type with the fewest bits that any layer computes in."""
         return min((type_ for type_ in self.counts() if type_ in FLOATS), key=BITS.__getitem__, default=None)
 
     def wider_than(self, expected: str) -> list[Node]:
-        """The layers whose type does not fit. bfloat16 is wider than float16 in range, and narrower in digits."""
+        """The layers whose float type `expected` cannot hold. Neither 16-bit type holds the other."""
         return [node for node, type_ in self.layers.items() if type_ in FLOATS and not holds(expected, type_)]
 
     def regions(self, layers: list[Node]) -> list[WideRegion]:
         """The layers grouped by where their type begins, the largest group first."""
         by_origin: dict[Value, list[Node]] = {}
         for node in sorted(layers, key=self._position):
-            data = self._data(node)
+            data = self._typed_operands(node)
             origins = [origin for value in data if (origin := self.origin_of(value))] or data
-            by_origin.setdefault(min(origins, key=self._precedence), []).append(node)
+            by_origin.setdefault(min(origins, key=self._origin_sort_key), []).append(node)
         regions = (WideRegion(origin, self.layers[nodes[0]], nodes) for origin, nodes in by_origin.items())
         return sorted(regions, key=lambda region: -len(region.layers))
 
     def _position(self, node: Node) -> int:
         return max((self._program.order.get(value, 0) for value in node.outputs), default=0)
 
-    def _data(self, node: Node) -> list[Value]:
-        """The operands that bring a layer its type."""
+    def _typed_operands(self, node: Node) -> list[Value]:
+        """The operands that have the layer's type, without its weights unless it has nothing else."""
         typed = [value for value in node.inputs if self._type_of(value) == self.layers[node]]
         return [value for value in typed if not self.is_constant(value)] or typed
 
@@ -68,17 +72,20 @@ class Precision:
         quantized = [value.node.inputs[0] for value in operands[:2] if value.node and _is_dequantized(value)]
         return self._type_of(quantized[0] if len(quantized) == 2 else operands[0])
 
-    def _same_typed_data(self, value: Value) -> list[Value]:
+    def _variable_operands_of_same_type(self, value: Value) -> list[Value]:
         type_ = self._type_of(value)
         return [other for other in ingredients(value) if self._type_of(other) == type_ and not self.is_constant(other)]
 
     def _derive_origin(self, value: Value) -> Value:
-        """The first value of this type behind this one. What is cast up only to meet a wide value has its origin."""
-        origins = (origin for other in self._same_typed_data(value) if (origin := self.origin_of(other)))
-        return min(origins, key=self._precedence, default=value)
+        """The value at which this one's type begins, following its operands of the same type upstream."""
+        origins = (origin for other in self._variable_operands_of_same_type(value) if (origin := self.origin_of(other)))
+        return min(origins, key=self._origin_sort_key, default=value)
 
-    def _precedence(self, origin: Value) -> tuple[bool, int]:
-        """Sorts origins by age, but data first: masks and sizes are made early, yet take the type of what they meet."""
+    def _origin_sort_key(self, origin: Value) -> tuple[bool, int]:
+        """A sort key for origins: activations before masks and sizes, and then the earliest.
+
+        Masks and sizes are made early, yet take the type of what they meet.
+        """
         source = cast_source(origin)
         is_from_integers = source is not None and self._type_of(source) not in FLOATS
         is_made_up = origin.node is not None and not source and not traits.has(origin.op, "indexes")
@@ -86,7 +93,7 @@ class Precision:
 
 
 def is_kept_wide(layer: Node) -> bool:
-    """Whether a repair widened this heavy op."""
+    """Whether a repair widened this heavy op, and left a note in it to say so."""
     return KEPT_WIDE_NOTE in str(layer.proto.doc_string)
 
 

@@ -1,4 +1,4 @@
-"""What a model's producer, and the names that tools give their Casts, say about its types."""
+"""Recognise the tool that wrote a model, and the Casts that tools have inserted."""
 
 import re
 
@@ -24,6 +24,7 @@ def is_old_pytorch(model: ModelProto) -> bool:
 
 
 def writes_only_explicit_casts(model: ModelProto) -> bool:
+    """Whether the model's exporter adds no Casts of its own to promote types."""
     return not is_old_pytorch(model) if is_pytorch(model) else text(model.producer_name).startswith(_EXPLICIT_PRODUCERS)
 
 
@@ -34,5 +35,5 @@ def is_tool_cast(node: Node) -> bool:
 
 
 def is_converter_cast(node: Node) -> bool:
-    """Whether it has the name that an fp16 converter gives its Casts."""
+    """Whether the node is named as fp16 converters name their Casts."""
     return re.search(_CONVERTER_CAST, node.name) is not None

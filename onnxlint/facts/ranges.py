@@ -1,4 +1,8 @@
-"""The range of every value, worked out on request from the graph's constants, input types and ops."""
+"""Range analysis: the numbers that each value can hold, worked out from constants, input types and ops.
+
+*Data* means activations that have been rounded at run time, and so have that much noise anyway. They are assumed to be
+of ordinary size; `ops/assumptions.py` has the figures.
+"""
 
 import math
 from collections.abc import Callable
@@ -32,6 +36,8 @@ _COARSEST = min(SIGNIFICANT_BITS.values())  # every float holds a bounded activa
 
 
 class Estimate(NamedTuple):
+    """A value's range, with what is assumed of it: that it is data of ordinary size, or the size of an axis."""
+
     range: ValueRange
     rounded_to: int = ALL_DIGITS  # of data: the bits that it was rounded to
     ordinary: float = 0.0  # of data: the smallest magnitude that matters
@@ -44,11 +50,11 @@ class Estimate(NamedTuple):
 
     @property
     def smallest(self) -> float:
-        """The smallest magnitude that matters."""
+        """The smallest magnitude, other than zero, that a type has to be able to hold for this value."""
         return max(self.range.smallest, self.ordinary)
 
     def is_data_in(self, dtype: str) -> bool:
-        """Whether it already has the noise that rounding to this type would add."""
+        """Whether the value has already been rounded at least as coarsely as this type would round it."""
         return self.rounded_to <= SIGNIFICANT_BITS[dtype]
 
     def is_exact_in(self, dtype: str) -> bool:
@@ -64,7 +70,7 @@ class Estimate(NamedTuple):
         return (self.range.distance_from_zero if is_finer else self.smallest) < least(dtype)
 
     def held_in(self, dtype: str) -> "Estimate":
-        """The estimate after a Cast to this type. Rounding makes data of what may lie anywhere near zero."""
+        """The estimate after a Cast to this type. A value that is rounded, and may lie near zero, becomes data."""
         if dtype not in FLOATS:
             return Estimate(self.range.held_in(dtype), is_size=self.is_size)
         is_unbounded = self.range.peak == INF and dtype != "float64"
@@ -80,8 +86,8 @@ class Estimate(NamedTuple):
 _ANYTHING, _ZERO_OR_ONE = Estimate(UNKNOWN), Estimate(whole_numbers(0, 1))
 
 
-def _of_result(op: str, result: ValueRange, operands: list[Estimate]) -> Estimate:
-    """What the assumptions about an op's operands say of its result, whose range the transfer function has given."""
+def _estimate_result(op: str, result: ValueRange, operands: list[Estimate]) -> Estimate:
+    """The estimate for an op's result, from its range and from what is assumed of the operands."""
     record = traits.record(op)
     kind, data = record.transfer, [operand for operand in operands if operand.is_data]
     is_noise = kind in ("normal noise", "uniform noise") and result.high - result.low >= assumptions.SMALLEST_DATA
@@ -91,23 +97,23 @@ def _of_result(op: str, result: ValueRange, operands: list[Estimate]) -> Estimat
     if kind == "total product" and operands and operands[0].is_size:
         return Estimate(whole_numbers(0, assumptions.MOST_ELEMENTS))
     if kind == "size" or (operands and all(operand.is_size for operand in operands)):
-        return _of_sizes(op, result)
-    if not data or (ordinary := _ordinary_result(op, operands)) is None:
+        return _estimate_from_sizes(op, result)
+    if not data or (ordinary := _smallest_relevant_result(op, operands)) is None:
         return Estimate(result)
     return Estimate(result, max(operand.rounded_to for operand in data), ordinary)
 
 
-def _of_sizes(op: str, result: ValueRange) -> Estimate:
+def _estimate_from_sizes(op: str, result: ValueRange) -> Estimate:
     """The estimate for a size, or for what an op makes of sizes alone."""
     kind = traits.record(op).transfer
     if kind == "quotient":
-        ratio = between(1 / assumptions.MOST_LOPSIDED, assumptions.MOST_LOPSIDED)
+        ratio = between(1 / assumptions.LARGEST_SIZE_RATIO, assumptions.LARGEST_SIZE_RATIO)
         return Estimate(result._replace(peak=ratio.peak, smallest=ratio.smallest))
     return Estimate(result, is_size=kind in ("size", "picked", "largest", "least", "absolute"))
 
 
-def _ordinary_result(op: str, operands: list[Estimate]) -> float | None:
-    """The smallest magnitude that matters in what an op makes of data. None if the result is no longer data."""
+def _smallest_relevant_result(op: str, operands: list[Estimate]) -> float | None:
+    """The smallest magnitude that matters in an op's result on data. None if the result is no longer data."""
     first, last = operands[0], operands[-1]
     if op in traits.COMMUTES_WITH_ROUNDING:
         return min(operand.smallest for operand in operands)
@@ -132,32 +138,33 @@ def _ordinary_result(op: str, operands: list[Estimate]) -> float | None:
 
 
 class Ranges:
-    """Gives each value its `estimate`: its range, and what is assumed of it.
+    """Works out the range of each value on request. `estimate(value)` adds what is assumed of it.
 
     `held_in` gives the type that a value is rounded to, or None if a repair may yet widen it.
     """
 
     def __init__(self, constants: Constants, mask_flow: MaskFlow, held_in: Callable[[Value], str | None]) -> None:
         self.constants, self.mask_flow, self.held_in = constants, mask_flow, held_in
-        self.estimate = Memo(_operands, self._derive, _ANYTHING)
+        self.estimate = Memo(_operands, self._derive_estimate, _ANYTHING)
 
     def of(self, value: Value) -> ValueRange:
+        """The bounds on the numbers that the value can hold."""
         return self.estimate(value).range
 
-    def _derive(self, value: Value) -> Estimate:
+    def _derive_estimate(self, value: Value) -> Estimate:
         dtype = self.held_in(value)
         if dtype == "bool":
             return _ZERO_OR_ONE
         if value.tensor is not None and not self.constants.is_overridable(value):
-            return self._of_stored(value)
-        if self.mask_flow.is_switch(value):
+            return self._estimate_stored(value)
+        if self.mask_flow.is_binary_mask(value):
             return _ZERO_OR_ONE
-        unrounded = self._unrounded(value)
+        unrounded = self._estimate_unrounded(value)
         if dtype in INT_RANGES and not unrounded.range.integral:  # a quotient or a Cast rounds towards zero
             unrounded = unrounded._replace(range=unrounded.range.join(exactly(0)))
         return unrounded.held_in(dtype) if dtype else unrounded
 
-    def _of_stored(self, value: Value) -> Estimate:
+    def _estimate_stored(self, value: Value) -> Estimate:
         known, dtype = self.constants.known(value), value.stored_type or ""
         if known and not known.unread:
             return Estimate(any_of(map(exactly, known.numbers)))
@@ -166,11 +173,11 @@ class Ranges:
             return _ANYTHING.held_in(dtype)
         return Estimate(any_of(map(exactly, self.constants.stored.extremes(value))))
 
-    def _unrounded(self, value: Value) -> Estimate:
+    def _estimate_unrounded(self, value: Value) -> Estimate:
         """The estimate before the result is rounded to its type."""
         if source := cast_source(value):
             return self.estimate(source)
-        if picking := _picking(value):
+        if picking := _picking_constraint(value):
             op, node = picking.op, picking.node
         elif value.node and value is value.node.outputs[0] and value.op not in traits.PICKS:
             op, node = value.op, value.node
@@ -180,20 +187,23 @@ class Ranges:
         result = transfer.result_range(op, node, [operand.range for operand in operands])
         if is_self_product(value):  # a square is never negative
             result = result.within(0, result.high)
-        return _of_result(op, result, operands)
+        return _estimate_result(op, result, operands)
 
 
-def _picking(value: Value) -> Constraint | None:
-    """The constraint whose operands' numbers this value holds. A loop's state may grow with each turn, and has none."""
+def _picking_constraint(value: Value) -> Constraint | None:
+    """The constraint of an op that makes this value by picking among its operands' numbers, if there is one.
+
+    A loop's state does not count, as it may grow with each iteration.
+    """
     constraint = constraint_of(value)
     return constraint if constraint and constraint.kind != STATE and constraint.op in traits.PICKS else None
 
 
 def _operands(value: Value) -> list[Value]:
-    """The values whose ranges make that of this one."""
+    """The values from whose ranges this value's range is computed."""
     if source := cast_source(value):
         return [source]
-    if picking := _picking(value):
+    if picking := _picking_constraint(value):
         return picking.operands
     node = value.node
     return node.given_inputs if node and transfer.reads_operands(node.op) else []

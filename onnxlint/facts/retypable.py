@@ -1,7 +1,7 @@
 """Which values could as well have been made in another type, because only Casts and constants set it."""
 
 from onnxlint.facts.constants import Constants
-from onnxlint.facts.idioms.quantizers import is_sign_open
+from onnxlint.facts.idioms.quantizers import is_unsigned_by_default
 from onnxlint.facts.rounding import Fit
 from onnxlint.facts.scalars import Scalars
 from onnxlint.ir.constraints import cast_source, constraint_of
@@ -16,7 +16,7 @@ _ACCUMULATIONS = ("add", "mul")  # as its `reduction`, these make a running sum 
 
 
 def can_retarget(source: str | None, now: str | None, target: str) -> bool:
-    """Whether a Cast could go straight to `target`. One that truncates or wraps on purpose cannot."""
+    """Whether a Cast from `source` to `now` could go to `target` instead. One that truncates on purpose cannot."""
     if source not in NUMBERS or now not in NUMBERS or target not in NUMBERS - {"bool"}:
         return False
     if now in FLOATS or holds(now, source):
@@ -25,12 +25,13 @@ def can_retarget(source: str | None, now: str | None, target: str) -> bool:
 
 
 def _only_selects(constraint: Constraint) -> bool:
+    """Whether the op gives only numbers of its operands. A Scatter that accumulates does not."""
     reduction = constraint.node.attribute("reduction")
     return constraint.op in traits.SELECTS and not (reduction and text(reduction.s) in _ACCUMULATIONS)
 
 
 class Retypable:
-    """Call it with a value and a type, to ask whether the value could be made in that type."""
+    """Called with a value and a type, tells whether changing only Casts and constants can give it that type."""
 
     def __init__(self, types: Types, constants: Constants, scalars: Scalars) -> None:
         self.types, self.constants, self.scalars = types, constants, scalars
@@ -74,20 +75,20 @@ class Retypable:
         return _only_selects(constraint) and constraint.op not in traits.STEPS
 
     def is_source(self, value: Value, target: str) -> bool:
-        """Whether the value sets its own type, and could set `target` instead."""
+        """Whether the value sets its own type, as a constant or a Cast does, and could set `target` instead."""
         if value.tensor is not None:
             return self.is_storable(value, target)
         if source := cast_source(value):
             fits = self.constants.known(source) is None or self.constants.fits(source, target)
             return fits and can_retarget(self.types.intended(source), self.types.actual(value), target)
-        if is_sign_open(value):
+        if is_unsigned_by_default(value):
             return target in QUANTIZED
         if value.op == "SequenceEmpty":
             return contents(target, "seq") in NUMBERS
         return value.op in traits.TYPE_ATTRIBUTES and self.types.actual(value) in FLOATS and target in FLOATS
 
     def is_storable(self, value: Value, target: str) -> bool:
-        """Whether a constant keeps its meaning in `target`: a scalar may round, a tensor may not."""
+        """Whether a constant can be stored as `target`. A scalar may be rounded, and so may float64 to float32."""
         if target not in NUMBERS - {"bool"}:
             return False
         may_round = self.scalars.is_scalar(value) or (self.types.actual(value), target) == ("float64", "float32")

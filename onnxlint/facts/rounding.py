@@ -1,4 +1,4 @@
-"""What becomes of a number in another type."""
+"""What becomes of a number in another type, and whether a model rounds to 16 bits at all."""
 
 import math
 import struct
@@ -15,7 +15,7 @@ _NEVER_ROUND = traits.having("moves", "measures", "control flow")
 
 
 class Fit(IntEnum):
-    """How a number fares in a Cast, from best to worst."""
+    """What a Cast does to a number, from best to worst."""
 
     EXACT = 0
     ROUNDED = 1
@@ -26,7 +26,7 @@ class Fit(IntEnum):
 
 
 def cast(number: float, dtype: str) -> float | None:
-    """The result of ONNX's Cast; None where it is undefined or wraps around."""
+    """The number after ONNX's Cast to `dtype`. None where that is undefined or wraps around."""
     if dtype == "bool":
         return bool(number)
     if dtype in INT_RANGES:
@@ -48,6 +48,7 @@ def cast(number: float, dtype: str) -> float | None:
 
 
 def fit(number: float, dtype: str) -> Fit:
+    """Classify what a Cast to `dtype` does to the number."""
     result = cast(number, dtype)
     if result is None:
         return Fit.OVERFLOWS

@@ -20,7 +20,7 @@ _MOST_SAFE_SUM = 128  # 255 * 128 is the last such product that int16 holds
 
 
 def _meets_unsigned_data(product: Product, weights: QuantizedWeights) -> bool:
-    """Whether a kernel that saturates multiplies these weights as int8."""
+    """Whether ONNX Runtime multiplies these weights, as int8, by uint8 data in a kernel that can saturate."""
     parameters, data = weights.parameters, product.data
     op = fused_op(product, parameters) if product.is_qdq else product.node.op
     if op is None or not LAYOUTS[op].saturates or parameters.type_of(product.weights.integers) != "int8":
@@ -31,7 +31,7 @@ def _meets_unsigned_data(product: Product, weights: QuantizedWeights) -> bool:
 
 
 def kernel_matrices(product: Product, weights: QuantizedWeights) -> NDArray[Any] | None:
-    """The weights as [..., terms, channels], with the terms in the kernel's order. None if the kernel is exact."""
+    """The weights as [..., terms, channels], in the order in which the kernel sums. None if it cannot saturate."""
     integers = weights.integers(product.weights) if _meets_unsigned_data(product, weights) else None
     if integers is None or not integers.size:
         return None
@@ -46,14 +46,14 @@ def kernel_matrices(product: Product, weights: QuantizedWeights) -> NDArray[Any]
     return np.moveaxis(integers, 1, -1).reshape(groups, filters // groups, -1).swapaxes(1, 2)
 
 
-def risky_pairs(matrices: NDArray[Any]) -> NDArray[np.bool_]:
-    """For rows 2k and 2k + 1 of each column, whether they can saturate."""
+def saturating_pairs(matrices: NDArray[Any]) -> NDArray[np.bool_]:
+    """For each pair of rows 2k and 2k + 1 and each column, whether the two weights can saturate the int16 sum."""
     end = matrices.shape[-2] // 2 * 2
     sums: NDArray[np.int16] = matrices[..., 0:end:2, :].astype(np.int16) + matrices[..., 1:end:2, :]
     return np.abs(sums) > _MOST_SAFE_SUM
 
 
-def risky_products(program: Program, parameters: Parameters) -> list[Product]:
-    """Those with a pair of weights that can saturate."""
+def saturating_products(program: Program, parameters: Parameters) -> list[Product]:
+    """The quantised MatMuls and Convs that have a pair of weights which can saturate."""
     found = ((product, kernel_matrices(product, QuantizedWeights(parameters))) for product in products(program))
-    return [product for product, matrices in found if matrices is not None and risky_pairs(matrices).any()]
+    return [product for product, matrices in found if matrices is not None and saturating_pairs(matrices).any()]

@@ -16,23 +16,25 @@ _READS_RANKS = traits.having("keeps rank", "elementwise", "adds or drops axes", 
 
 
 class Scalars:
+    """Infers each value's `rank`, whether it `is_scalar`, and whether it `is_python_number` in the source code."""
+
     def __init__(self, model: Model) -> None:
         self.model = model
         self.rank: Memo[int | None] = Memo(_rank_sources, self._derive_rank, None)
         self.is_scalar = Memo(self._scalar_sources, self._derive_scalar, False)
-        self.is_python_number = Memo(_sources, self._derive_number, False)
+        self.is_python_number = Memo(_sources, self._derive_python_number, False)
 
     def _scalar_sources(self, value: Value) -> Iterable[Value]:
-        if spreading := _spreading_operands(value):
+        if spreading := _broadcast_operands(value):
             return until(lambda operand: not self.is_scalar(operand), spreading)
-        follows = value.op in traits.ELEMENTWISE or value.op in _KEEPS_SIZE or _is_handed_on(value)
+        follows = value.op in traits.ELEMENTWISE or value.op in _KEEPS_SIZE or _crosses_scope(value)
         return _sources(value) if follows else []
 
     def _derive_scalar(self, value: Value) -> bool:
-        if value.node and self._is_one_size(value.node):
+        if value.node and self._takes_one_size(value.node):
             return True
         # Most tensors can be told by their neighbours, while their rank may take all that lies upstream.
-        if _has_weight_matrix(value) or not all(map(self.is_scalar, _spreading_operands(value))):
+        if _has_weight_matrix(value) or not all(map(self.is_scalar, _broadcast_operands(value))):
             return False
         if self.rank(value) == 0:
             return True
@@ -47,15 +49,15 @@ class Scalars:
         sources = _sources(value)
         if value.op in traits.ELEMENTWISE:
             return bool(sources) and all(map(self.is_scalar, sources))
-        return _is_handed_on(value) and all(map(self.is_scalar, sources))
+        return _crosses_scope(value) and all(map(self.is_scalar, sources))
 
-    def _is_one_size(self, node: Node) -> bool:
+    def _takes_one_size(self, node: Node) -> bool:
         """Whether the node gives a one-element slice of a shape, which is how exporters often take a size."""
         if node.op == "Shape":
             start, end = node.integer("start"), node.integer("end", _NO_END)
         elif node.op in ("Slice", "Gather") and len(node.inputs) > 1 and node.inputs[0].op == "Shape":
             if node.op == "Gather":
-                return _length(node.inputs[1]) == 1
+                return _element_count(node.inputs[1]) == 1
             bounds = [v.tensor and tensors.numbers(self.model, v.tensor) for v in node.inputs[1:3]]
             if len(numbers := [number for bound in bounds if bound for number in bound]) != 2:
                 return False
@@ -65,20 +67,20 @@ class Scalars:
         is_last_size = start == -1 and end >= _NO_END
         return is_last_size or (end - start == 1 and end != 0)
 
-    def _derive_number(self, value: Value) -> bool:
+    def _derive_python_number(self, value: Value) -> bool:
         """Whether the value comes from constants and sizes alone, as a number in Python code does."""
         if value.tensor is not None or value.op in traits.IGNORES_TYPE:
             return True
         if source := cast_source(value):
             return self.is_python_number(source)
-        passes = traits.has(value.op, "on sizes") or _is_handed_on(value)
+        passes = traits.has(value.op, "on sizes") or _crosses_scope(value)
         return passes and all(map(self.is_python_number, _sources(value)))
 
     def _derive_rank(self, value: Value) -> int | None:
         if value.contents is not None:
             return len(value.contents.dims)
         rank = None
-        if _is_handed_on(value):
+        if _crosses_scope(value):
             ranks = set(map(self.rank, _sources(value)))
             rank = ranks.pop() if len(ranks) == 1 else None
         elif value.node and value.node.inputs:
@@ -90,14 +92,14 @@ class Scalars:
         if (rank := traits.record(op).rank) is not None:
             return rank
         if op in ("Reshape", "ConstantOfShape"):
-            return _length(node.input(1 if op == "Reshape" else 0))
+            return _element_count(node.input(1 if op == "Reshape" else 0))
         if op not in _READS_RANKS:
             return None
         first = self.rank(node.inputs[0])
         if traits.has(op, "reduces"):
             if node.integer("keepdims", 1):
                 return first
-            axes = 1 if op.startswith("Arg") else _axes(node)
+            axes = 1 if op.startswith("Arg") else _axis_count(node)
             if axes == 0:
                 return first if node.integer("noop_with_empty_axes") else 0
             return None if first is None or axes is None else first - axes
@@ -106,7 +108,7 @@ class Scalars:
         if traits.has(op, "adds or drops axes"):
             if op == "Squeeze" and squeezes_all(node):
                 return _squeezed_rank(node.inputs[0])
-            axes = _axes(node)
+            axes = _axis_count(node)
             return None if axes is None else first + (axes if op == "Unsqueeze" else -axes)
         ranks = [self.rank(value) for value in node.given_inputs]
         known = [rank for rank in ranks if rank is not None]
@@ -122,18 +124,18 @@ class Scalars:
 
 def squeezes_all(node: Node) -> bool:
     """Whether a Squeeze names no axes, and so drops all of size 1."""
-    return _axes(node) == 0
+    return _axis_count(node) == 0
 
 
 def _squeezed_rank(value: Value) -> int | None:
-    """The rank without dimensions of size 1, where the sizes show that something is left."""
+    """The value's rank without its axes of size 1. None unless it is stored, or declares a larger axis."""
     if value.contents is not None:
         return sum(size != 1 for size in value.contents.dims)
     return sum(size > 1 for size in value.declared_sizes or ()) or None
 
 
-def _is_handed_on(value: Value) -> bool:
-    """Whether the value enters or leaves a scope unchanged. Scan slices and stacks its values."""
+def _crosses_scope(value: Value) -> bool:
+    """Whether the value enters or leaves a subgraph or function with its shape unchanged, as Scan's do not."""
     if value.node and not value.node.bodies:
         return False
     constraint = constraint_of(value)
@@ -141,7 +143,7 @@ def _is_handed_on(value: Value) -> bool:
 
 
 def _sources(value: Value) -> list[Value]:
-    if _is_handed_on(value):
+    if _crosses_scope(value):
         constraint = constraint_of(value)
         # A state may start as a scalar and grow by broadcasting, which only its end shows.
         return constraint.operands if constraint and value.node else type_sources(value)
@@ -150,11 +152,11 @@ def _sources(value: Value) -> list[Value]:
 
 
 def _rank_sources(value: Value) -> list[Value]:
-    return _sources(value) if value.op in _READS_RANKS or _is_handed_on(value) else []
+    return _sources(value) if value.op in _READS_RANKS or _crosses_scope(value) else []
 
 
-def _spreading_operands(value: Value) -> list[Value]:
-    """The operands whose shape spreads to the value, so that it is no scalar if one of them is none."""
+def _broadcast_operands(value: Value) -> list[Value]:
+    """The operands that broadcast into the value, so that it is no scalar unless they all are."""
     node = value.node
     if node is None or node.bodies or _declared_rank(value) == 0:
         return []
@@ -179,12 +181,13 @@ def _declared_rank(value: Value) -> int | None:
     return None if sizes is None else len(sizes)
 
 
-def _length(value: Value | None) -> int | None:
+def _element_count(value: Value | None) -> int | None:
     return tensors.count(value.tensor) if value and value.tensor is not None else None
 
 
-def _axes(node: Node) -> int | None:
+def _axis_count(node: Node) -> int | None:
+    """How many axes the node names, by input or attribute. None if they are computed."""
     if axes := node.input(1):
-        return _length(axes)
+        return _element_count(axes)
     attribute = node.attribute("axes")
     return len(attribute.ints) if attribute else 0

@@ -1,4 +1,4 @@
-"""How much the nodes downstream make of a rounding error in a value.
+"""How much the nodes downstream magnify a rounding error in a value.
 
 Digits are needed where values cancel against a constant or a large offset (`x - 1000.3`), next to a pole (`1 - p` under
 a Log, Atanh), under `Log(1 + x)`, at a step (Floor, a comparison, a Cast to an integer), also behind a narrowing Cast,
@@ -24,21 +24,24 @@ _LARGEST_EXPONENT = 4  # a power multiplies the relative error by its exponent
 
 
 class Sensitivity(IntEnum):
+    """How much a rounding error in a value matters downstream, from least to most."""
+
     RELATIVE = 0  # a relative error stays as small as it is
     ABSOLUTE = 1  # values may cancel, so the error counts in absolute terms
     EXACT = 2  # a step, a phase, a running sum, or a cancellation that is magnified
 
 
 class Sensitivities:
-    """Follows an error downstream, as far as the uses that `is_last` tells, where the value is rounded anyway."""
+    """Follows a rounding error downstream. It stops at the uses for which `is_last` holds: they round anyway."""
 
     def __init__(self, ranges: Ranges, is_last: Callable[[Use], bool]) -> None:
         self._types, self._ranges, self._is_last = ranges.constants.types, ranges, is_last
-        self._of_value = Memo(self._results, self._derive, (Sensitivity.RELATIVE, False))
+        self._of_value = Memo(self._results, self._follow_value, (Sensitivity.RELATIVE, False))
         self._reaches_step = Reach(self._is_step, _LIGHT)
         self._of_sum: dict[Constraint, Sensitivity] = {}
 
     def of_value(self, value: Value) -> Sensitivity:
+        """The sensitivity of the value's most demanding use."""
         return self._of_value(value)[0]
 
     def meets_pole(self, value: Value) -> bool:
@@ -46,11 +49,12 @@ class Sensitivities:
         return self._of_value(value)[1]
 
     def of_reader(self, use: Use) -> Sensitivity:
-        """How much the reader itself makes of an error, whatever follows it."""
-        return self._own(use, meets_pole=False)
+        """How much the node that reads this input magnifies an error in it, ignoring what follows."""
+        return self._reader_sensitivity(use, meets_pole=False)
 
     def of_use(self, use: Use) -> Sensitivity:
-        return self._of_use(use)[0]
+        """How much an error in this input is magnified by its reader and by all that follows."""
+        return self._follow_use(use)[0]
 
     def applies_mask(self, constraint: Constraint) -> bool:
         """Whether this op adds a mask to scores that go nowhere but to a Softmax."""
@@ -61,22 +65,22 @@ class Sensitivities:
     def _results(self, value: Value) -> list[Value]:
         return [result for use in value.uses if not self._is_last(use) for result in results_of(use)]
 
-    def _derive(self, value: Value) -> tuple[Sensitivity, bool]:
+    def _follow_value(self, value: Value) -> tuple[Sensitivity, bool]:
         """The value's sensitivity, and whether it reaches a pole, which magnifies a cancellation before it."""
-        found = [self._of_use(use) for use in value.uses]
+        found = [self._follow_use(use) for use in value.uses]
         return max((level for level, _ in found), default=Sensitivity.RELATIVE), any(pole for _, pole in found)
 
-    def _of_use(self, use: Use) -> tuple[Sensitivity, bool]:
+    def _follow_use(self, use: Use) -> tuple[Sensitivity, bool]:
         if self._is_last(use):
             # The error may still change the last digit that the Cast keeps.
             tips_step = is_converted(use) and self._reaches_step.from_use(use)
             return Sensitivity.EXACT if tips_step else Sensitivity.RELATIVE, False
         later = [self._of_value(result) for result in results_of(use)]
         meets_pole = self._is_pole(use) or any(pole for _, pole in later)
-        return max([self._own(use, meets_pole), *(level for level, _ in later)]), meets_pole
+        return max([self._reader_sensitivity(use, meets_pole), *(level for level, _ in later)]), meets_pole
 
-    def _own(self, use: Use, meets_pole: bool) -> Sensitivity:
-        """What the reader makes of an error, given whether a pole follows."""
+    def _reader_sensitivity(self, use: Use, meets_pole: bool) -> Sensitivity:
+        """How much the reader alone magnifies an error, given whether a divisor, root or logarithm follows."""
         if is_converted(use):
             return Sensitivity.RELATIVE if self._types.actual(use.node.outputs[0]) in FLOATS else Sensitivity.EXACT
         constraint = constraint_at(use)
@@ -115,7 +119,7 @@ class Sensitivities:
         return total.is_data and total.range.low <= 1 <= total.range.high
 
     def _cancellation(self, constraint: Constraint) -> Sensitivity:
-        """How much a sum makes of an error in its terms."""
+        """How much a sum magnifies an error in its terms, by letting them cancel."""
         if constraint not in self._of_sum:
             terms, level = self._terms(constraint), Sensitivity.RELATIVE
             if len(terms) > 2 or transfer.may_cancel(terms[0], terms[-1]):
@@ -135,7 +139,7 @@ def _is_large(term: Estimate) -> bool:
 
 
 def results_of(use: Use) -> list[Value]:
-    """The values that take this input's numbers on, in its type or by a Cast."""
+    """The reader's outputs that are computed from this input and share its type, or are a Cast of it."""
     if is_converted(use):
         return use.node.outputs
     constraint = constraint_at(use)

@@ -13,7 +13,7 @@ _BITS_ATTRIBUTES = ("bits", "expert_weight_bits")
 
 
 def weights_by_type(precision: Precision, facts: Facts) -> Counter[str]:
-    """How many weights each type holds. Floats behind a QuantizeLinear count as what it makes of them."""
+    """How many weights are stored in each type. Floats behind a QuantizeLinear count as its integer type."""
     found: dict[Value, tuple[str, int]] = {}
     for layer in precision.layers:
         operands = (closure([value], ingredients) for value in layer.inputs if facts.is_constant(value))
@@ -25,7 +25,7 @@ def weights_by_type(precision: Precision, facts: Facts) -> Counter[str]:
             is_matrix = weights.tensor is not None and len(weights.tensor.dims) > 1
             if is_large and is_matrix:
                 quantized = next((value for value in sources if value.op == "QuantizeLinear"), weights)
-                found[weights] = _unpacked(layer, facts.types.intended(quantized) or "", _size(weights))
+                found[weights] = _unpacked_type_and_count(layer, facts.types.intended(quantized) or "", _size(weights))
     counts: Counter[str] = Counter()
     for type_, count in found.values():
         counts[type_] += count
@@ -36,8 +36,8 @@ def _size(value: Value) -> int:
     return tensors.count(value.contents) if value.contents is not None else 0
 
 
-def _unpacked(layer: Node, type_: str, count: int) -> tuple[str, int]:
-    """Some of ONNX Runtime's ops pack several weights into each uint8."""
+def _unpacked_type_and_count(layer: Node, type_: str, count: int) -> tuple[str, int]:
+    """The real type and number of weights, for ops of ONNX Runtime that pack several into each uint8."""
     if type_ != "uint8" or not traits.has(layer.op, "packs weights"):
         return type_, count
     bits = next(filter(None, map(layer.integer, _BITS_ATTRIBUTES)), 4)

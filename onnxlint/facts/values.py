@@ -30,12 +30,12 @@ class ValueFacts:
         self.is_scalar = scalars.is_scalar
         self.constants = Constants(types, stored)
         self.is_retypable = Retypable(types, self.constants, scalars)
-        self.is_constant = Memo(self._ingredients_to_try, self._derive_constant, False)
+        self.is_constant = Memo(self._operands_until_variable, self._derive_constant, False)
         self._extreme: dict[str, Memo[bool]] = {}
 
     @cached_property
     def ranges(self) -> "Ranges":
-        """The ranges that values have in their actual types."""
+        """The range of each value, given the type that it actually has."""
         from onnxlint.facts.ranges import Ranges
 
         return Ranges(self.constants, self.mask_flow, self.types.actual)
@@ -48,13 +48,13 @@ class ValueFacts:
 
     @cached_property
     def parameters(self) -> "Parameters":
-        """The scales and zero points of quantisers."""
+        """Reads the scales and zero points of quantised tensors."""
         from onnxlint.facts.parameters import Parameters
 
         return Parameters(self.constants)
 
-    def _ingredients_to_try(self, value: Value) -> Iterator[Value]:
-        """The ingredients up to the first that is no constant, which settles the question."""
+    def _operands_until_variable(self, value: Value) -> Iterator[Value]:
+        """The value's operands up to the first that is no constant, after which the rest do not matter."""
         return until(lambda part: not self.is_constant(part), nearest_first(ingredients(value)))
 
     def _derive_constant(self, value: Value) -> bool:
@@ -62,8 +62,8 @@ class ValueFacts:
         parts = nearest_first(ingredients(value))
         return bool(value.stored_type) or (bool(parts) and all(map(self.is_constant, parts)))
 
-    def is_extreme(self, value: Value, dtype: str) -> bool:
-        """Whether this is a constant that does not fit, or a scalar computed with one, as `norm + 1e-12` is."""
+    def involves_unfit_constant(self, value: Value, dtype: str) -> bool:
+        """Whether this is a constant that does not fit `dtype`, or a scalar made with one, as `norm + 1e-12` is."""
 
         def terms(value: Value) -> list[Value]:
             return type_sources(value) if self.is_scalar(value) and not self.constants.known(value) else []

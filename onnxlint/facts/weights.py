@@ -1,4 +1,4 @@
-"""Quantised weights as arrays. This module imports NumPy."""
+"""Read quantised weights as arrays, and dequantise them. This module imports NumPy."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ _BLURRED_STEP = 2e-5  # a step in float16 may be a subnormal number, whose error
 
 
 class QuantizedConstant(NamedTuple):
-    """Stored integers, and what reads them."""
+    """A stored tensor of quantised integers, with the node that reads it."""
 
     integers: Value
     node: Node
@@ -35,14 +35,14 @@ class QuantizedConstant(NamedTuple):
 
     @property
     def parameters(self) -> list[Value]:
-        """Its scales and zero points."""
+        """The inputs that hold the tensor's scales and zero points."""
         if self.quantizer is None:
             return self.node.inputs[2:4]
         return [value for value in (self.quantizer.scale, self.quantizer.zero_point) if value]
 
 
 class Dequantized(NamedTuple):
-    """The real numbers that a constant stands for. The other two arrays broadcast against them."""
+    """The real numbers that a quantised constant stands for. The other two arrays broadcast against them."""
 
     numbers: Array
     steps: Array = np.zeros((), np.float32)  # between neighbouring levels
@@ -53,11 +53,12 @@ class Dequantized(NamedTuple):
         return bool(self.steps.ndim or self.steps)
 
     def part(self, index: Any) -> "Dequantized":
+        """The same for only the elements that a NumPy index selects."""
         return Dequantized(*(np.broadcast_to(each, self.numbers.shape)[index] if each.ndim else each for each in self))
 
 
 def quantized_constants(parameters: Parameters, program: Program) -> Iterator[tuple[Value, QuantizedConstant]]:
-    """Each stored tensor of quantised numbers. A table is read by way of a Gather."""
+    """Each stored tensor of quantised numbers, including embedding tables that are read through a Gather."""
 
     def moved_from(value: Value) -> list[Value]:
         return type_sources(value)[:1] if value.op in traits.MOVES else []
@@ -72,11 +73,13 @@ def quantized_constants(parameters: Parameters, program: Program) -> Iterator[tu
 
 
 class QuantizedWeights:
+    """Reads a model's quantised weights, scales and zero points as NumPy arrays."""
+
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
 
     def array(self, value: Value | None) -> Array | None:
-        """A constant of any size. Packed integers take a byte each."""
+        """A constant as an array, or None if it cannot be read. Packed integers take a byte each."""
         stored = value and self.parameters.stored(value)
         if value is None or stored is None or (tensor := stored.tensor) is None:
             return None
@@ -90,7 +93,7 @@ class QuantizedWeights:
         return numbers.reshape(tensor.dims)
 
     def integers(self, quantizer: Quantizer) -> Array | None:
-        """Those that are stored, or that a QuantizeLinear makes of stored floats."""
+        """The quantised integers of a weight: as stored, or as a QuantizeLinear makes them of stored floats."""
         if (writer := writer_of(quantizer.integers)) is None or writer.node.op != "QuantizeLinear":
             return self.array(quantizer.integers)
         floats, levels = self.array(writer.tensor), LEVELS.get(self.parameters.type_of(writer.integers) or "")
@@ -101,26 +104,26 @@ class QuantizedWeights:
         return integers.astype(np.int32)
 
     def dequantized(self, constant: QuantizedConstant) -> Dequantized | None:
-        """None if the numbers cannot be had. A product's packed weights come as [K, N]."""
+        """The constant's real numbers, or None if they cannot be read. Packed MatMul weights come as [K, N]."""
         if (integers := self.array(constant.integers)) is None or not integers.size:
             return None
         node, quantizer = constant.node, constant.quantizer
         try:
             if node.op == "MatMulBnb4":
-                return self._of_bnb4(node, integers)
+                return self._dequantize_bnb4(node, integers)
             if node.op == "GatherBlockQuantized":
-                return self._of_table(node, integers)
+                return self._dequantize_table(node, integers)
             if quantizer and node.op == "MatMulNBits":
-                return self._of_packed_product(quantizer, integers)
+                return self._dequantize_nbits(quantizer, integers)
         except (ValueError, IndexError, ZeroDivisionError):  # the shapes do not fit, and the runtime will refuse them
             return None
         spread = self.spread(quantizer, integers.shape) if quantizer else None
-        return _linear(integers, *spread, self._has_half_scale(constant.parameters)) if spread else None
+        return _dequantize_linear(integers, *spread, self._has_half_scale(constant.parameters)) if spread else None
 
     def _has_half_scale(self, parameters: list[Value]) -> bool:
         return any((stored := self.parameters.stored(value)) and stored.stored_type in HALVES for value in parameters)
 
-    def _of_packed_product(self, quantizer: Quantizer, packed: Array) -> Dequantized | None:
+    def _dequantize_nbits(self, quantizer: Quantizer, packed: Array) -> Dequantized | None:
         node, scales, zero_points = quantizer.node, self.array(quantizer.scale), self.array(quantizer.zero_point)
         bits, rows, columns = node.integer("bits", 4), node.integer("K"), node.integer("N")
         if scales is None or packed.ndim != 3 or node.input(4) or node.integer("weight_prepacked"):
@@ -130,32 +133,35 @@ class QuantizedWeights:
             return array.reshape(columns, -1).astype(np.float32).repeat(quantizer.block, 1)[:, :rows].T
 
         if zero_points is not None and zero_points.dtype == np.uint8:
-            zero_points = _fields(zero_points, bits)
+            zero_points = _unpack_last_axis(zero_points, bits)
         centres = np.array(2 ** (bits - 1), np.float32) if zero_points is None else by_row(zero_points)
-        integers = _fields(packed, bits).reshape(columns, -1)[:, :rows].T
-        return _linear(integers, by_row(scales), centres, self._has_half_scale(node.inputs[2:3]))
+        integers = _unpack_last_axis(packed, bits).reshape(columns, -1)[:, :rows].T
+        return _dequantize_linear(integers, by_row(scales), centres, self._has_half_scale(node.inputs[2:3]))
 
-    def _of_table(self, node: Node, integers: Array) -> Dequantized | None:
+    def _dequantize_table(self, node: Node, integers: Array) -> Dequantized | None:
         scales, zero_points = self.array(node.input(2)), self.array(node.input(3))
         if scales is None:
             return None
         bits, centre = node.integer("bits", 4), 0
         if self.parameters.type_of(node.inputs[0]) == "uint8":
-            integers, centre = _fields(integers, bits), 2 ** (bits - 1)
-            zero_points = None if zero_points is None else _fields(zero_points, bits)[..., : scales.shape[-1]]
+            integers, centre = _unpack_last_axis(integers, bits), 2 ** (bits - 1)
+            zero_points = None if zero_points is None else _unpack_last_axis(zero_points, bits)[..., : scales.shape[-1]]
         blocks = Quantizer(
             node, Slots(0, 2, 3), None, node.integer("quantize_axis", 1), node.integer("block_size", 128)
         )
         centres = np.array(centre if zero_points is None else zero_points, np.float32)
-        spread = (_spread(each, blocks, integers.shape) for each in (scales, centres))
-        return _linear(integers, next(spread), next(spread), self._has_half_scale(node.inputs[2:3]))
+        spread = (_broadcastable(each, blocks, integers.shape) for each in (scales, centres))
+        return _dequantize_linear(integers, next(spread), next(spread), self._has_half_scale(node.inputs[2:3]))
 
-    def _of_bnb4(self, node: Node, packed: Array) -> Dequantized | None:
-        """Each block has a peak, of which a code gives the share. The first code of a byte lies in its high bits."""
+    def _dequantize_bnb4(self, node: Node, packed: Array) -> Dequantized | None:
+        """Dequantise MatMulBnb4's weights, whose 4-bit codes each give a share of their block's peak.
+
+        The first code of a byte lies in its high bits.
+        """
         if (peaks := self.array(node.input(2))) is None:
             return None
         rows, columns, levels = node.integer("K"), node.integer("N"), _BNB4_LEVELS[node.integer("quant_type")]
-        codes = _fields(packed, 4).reshape(-1, 2)[:, ::-1].ravel()[: rows * columns]
+        codes = _unpack_last_axis(packed, 4).reshape(-1, 2)[:, ::-1].ravel()[: rows * columns]
         peaks = peaks.astype(np.float32).ravel().repeat(node.integer("block_size"))[: rows * columns]
         ordered = np.unique(levels)
         gaps = np.diff(ordered, prepend=ordered[0], append=ordered[-1])
@@ -170,17 +176,19 @@ class QuantizedWeights:
         if scales is None or zero_points is None:
             return None
         try:
-            return _spread(scales, quantizer, shape), _spread(zero_points.astype(np.float32), quantizer, shape)
+            return _broadcastable(scales, quantizer, shape), _broadcastable(
+                zero_points.astype(np.float32), quantizer, shape
+            )
         except (ValueError, IndexError):  # `invalid-quantization` says why
             return None
 
 
-def _fields(packed: Array, bits: int) -> Array:
+def _unpack_last_axis(packed: Array, bits: int) -> Array:
     """The unsigned numbers that are packed into bytes along the last axis, lowest bits first."""
     return np.asarray(unpack_bits(packed.tobytes(), bits, signed=False)).reshape(*packed.shape[:-1], -1)
 
 
-def _linear(integers: Array, scales: Array, zero_points: Array, has_half_scale: bool) -> Dequantized:
+def _dequantize_linear(integers: Array, scales: Array, zero_points: Array, has_half_scale: bool) -> Dequantized:
     with np.errstate(all="ignore"):
         scales = scales.astype(np.float32)
         numbers = np.asarray((integers.astype(np.float32) - zero_points) * scales)
@@ -188,7 +196,8 @@ def _linear(integers: Array, scales: Array, zero_points: Array, has_half_scale: 
     return Dequantized(numbers, np.asarray(np.abs(scales) + np.float32(_BLURRED_STEP * has_half_scale)), is_clipped)
 
 
-def _spread(numbers: Array, quantizer: Quantizer, shape: tuple[int, ...]) -> Array:
+def _broadcastable(numbers: Array, quantizer: Quantizer, shape: tuple[int, ...]) -> Array:
+    """Reshape or repeat scales or zero points so that they broadcast against a tensor of this shape."""
     axis = quantizer.axis or 0
     if numbers.size == 1:
         return numbers.reshape(())

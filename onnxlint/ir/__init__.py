@@ -1,1 +1,1 @@
-"""The program: values, nodes and scopes, the type constraints between them, and a dataflow helper."""
+"""The program: values, nodes and scopes, the type constraints between them, and walks over the graph."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxlint.ir.declarations import attach_annotations, attach_constant, declared_type
 from onnxlint.ir.flow import sort_nodes
-from onnxlint.ir.functions import Functions, entries_of, key_of, too_nested
+from onnxlint.ir.functions import Functions, budget_entries, key_of, too_nested
 from onnxlint.ir.graph import Defect, Node, Program, Scope, Use, Value
 from onnxlint.model.budget import MOST_DAMAGE, Budget
 from onnxlint.model.dtypes import NAMES
@@ -20,6 +20,7 @@ from onnxlint.ops.signatures import Signature
 
 
 def domain_of(name: str) -> str:
+    """An op's domain, with "" for both spellings of the standard one."""
     return "" if name == "ai.onnx" else text(name)
 
 
@@ -28,6 +29,7 @@ def _opsets(imports: Iterable[Any]) -> dict[str, int]:
 
 
 def build(model: Model) -> Program:
+    """Link a model's protobuf messages into a program of values, nodes and scopes."""
     main = Scope(model.proto.graph, None, "", _opsets(model.proto.opset_import) or {"": 1})
     builder = _Linker(Program(model, main))
     builder.fill(main)
@@ -35,6 +37,8 @@ def build(model: Model) -> Program:
 
 
 class _Linker:
+    """Resolves the names in a model's graphs to values, and records the defects that it meets."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.functions = Functions(program.model)
@@ -44,6 +48,7 @@ class _Linker:
         self.operators: dict[Scope, dict[tuple[str, str], tuple[str, Signature | None]]] = {}
 
     def fill(self, scope: Scope) -> None:
+        """Create the values and nodes of a scope, and of all scopes inside it."""
         proto = scope.proto
         self.node_count += len(proto.node)
         if self.node_count > MAX_NODES:
@@ -53,16 +58,16 @@ class _Linker:
         if scope.depth - scope.root.depth > MAX_SUBGRAPH_DEPTH:
             raise too_deep()
         if isinstance(proto, GraphProto):
-            self._spend(scope, entries_of(proto))
+            self._spend(scope, budget_entries(proto))
         self.program.scopes.append(scope)
         if isinstance(proto, FunctionProto):
             scope.inputs = [self._define(scope, name, None) for name in proto.input]
             outputs = list(proto.output)
         else:
-            self._add_sources(scope, proto)
+            self._add_inputs_and_initializers(scope, proto)
             outputs = [output.name for output in proto.output]
-            self._demand_names(scope, "input", [value.name for value in scope.inputs])
-            self._demand_names(scope, "output", outputs)
+            self._require_names(scope, "input", [value.name for value in scope.inputs])
+            self._require_names(scope, "output", outputs)
         for value in scope.inputs:
             value.is_input = True
         self._add_nodes(scope)
@@ -75,17 +80,18 @@ class _Linker:
             for node, value in cycles:
                 self._defect(f"`{value.name}` depends on itself: the graph has a cycle", scope, node, value.name)
 
-    def _demand_names(self, scope: Scope, kind: str, names: list[str]) -> None:
-        """A node may omit an input or an output by an empty name, but a graph may not."""
+    def _require_names(self, scope: Scope, kind: str, names: list[str]) -> None:
+        """Record a defect if a graph's input or output has no name. Only a node may omit one that way."""
         if "" in names:
             self._defect(f"{kind} #{names.index('')} of the graph has no name", scope, None, None)
 
     def _spend(self, scope: Scope, entries: int) -> None:
-        """Before they are built. What calls stand for has been counted, and may well be more than the file holds."""
+        """Charge entries to the size budget before building them. Function bodies are charged by `Functions`."""
         if scope.root is self.program.main:
             self.budget.spend(entries)
 
-    def _add_sources(self, scope: Scope, graph: GraphProto) -> None:
+    def _add_inputs_and_initializers(self, scope: Scope, graph: GraphProto) -> None:
+        """Create the values of a graph's inputs and initializers."""
         for declaration in graph.input:
             value = self._define(scope, declaration.name, None)
             value.declared = declared_type(declaration)
@@ -160,6 +166,7 @@ class _Linker:
         return value
 
     def _resolve(self, node: Node, slot: int, name: str) -> Value:
+        """Find the value that a node's input names, and record the use."""
         if not name:
             self.program.absent.uses.append(Use(node, slot))
             return self.program.absent
@@ -184,6 +191,7 @@ class _Linker:
         return value
 
     def _add_contents(self, node: Node) -> None:
+        """Link what a node holds: its tensors, its subgraphs, or the body of the function that it calls."""
         self._spend(node.scope, len(node.proto.attribute))
         if node.op in ("Constant", "ConstantOfShape") and node.outputs:
             attach_constant(node)
@@ -221,6 +229,7 @@ class _Linker:
 
 
 def _operator(scope: Scope, domain: str, op: str) -> tuple[str, Signature | None]:
+    """The name that onnxlint knows an op by, and its signature at the scope's opset."""
     domain, op = domain_of(domain), text(op)
     signature = signatures.find(domain, op, scope.opsets.get(domain, 1)) if domain or "" in scope.opsets else None
     # A name in another domain may mean anything, so it must not pass for the standard op.

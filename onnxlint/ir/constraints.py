@@ -12,6 +12,7 @@ from onnxlint.ops import traits
 
 
 def constraints_of(node: Node) -> list[Constraint]:
+    """The node's type constraints, which are made on the first call."""
     if node.constraints is None:
         node.constraints = [*_operator_constraints(node), *_scope_constraints(node)]
         for reader in (node, *(body.exit for body in node.bodies.values())):
@@ -25,7 +26,7 @@ def constraints_of(node: Node) -> list[Constraint]:
 
 
 def constraint_at(use: Use) -> Constraint | None:
-    """The constraint that takes this input. A model's output, or an input of an unknown op, has none."""
+    """The type constraint that this input is part of. A model's output, or an input of an unknown op, has none."""
     node, slot = use
     owner = node.scope.owner if node.is_exit else node
     if owner is None:
@@ -60,19 +61,22 @@ def is_model_output(use: Use) -> bool:
 
 
 def is_converted(use: Use) -> bool:
-    """Whether this is the value that a Cast or CastLike converts."""
+    """Whether this is the input that a Cast or CastLike converts."""
     return use.slot == 0 and use.node.op in traits.CASTS and bool(use.node.outputs)
 
 
 def ignores_type(use: Use) -> bool:
+    """Whether any type will do at this input, as for a Cast or a Shape."""
     return is_converted(use) or use.node.op in traits.IGNORES_TYPE
 
 
 def typed_uses(value: Value) -> list[Use]:
+    """The value's uses at which its type matters."""
     return [use for use in value.uses if not ignores_type(use)]
 
 
 def cast_source(value: Value) -> Value | None:
+    """The value that this one is a Cast or CastLike of, if it is one."""
     return value.node.input(0) if value.node and value.node.op in traits.CASTS else None
 
 
@@ -133,7 +137,11 @@ def _scope_constraints(node: Node) -> Iterator[Constraint]:
 
 
 def _body_constraints(node: Node, body: Scope, skipped: tuple[int, int, int], states: int) -> Iterator[Constraint]:
-    """Pair the node's ports with the body's, after skipping some inputs of each and outputs of the body."""
+    """The constraints that tie a node's inputs and outputs to those of its body.
+
+    `skipped` counts the leading inputs of the node, inputs of the body and outputs of the body that have no partner.
+    The next `states` of each are carried from one iteration to the next.
+    """
     given = [Use(node, slot) for slot in range(skipped[0], len(node.inputs))]
     taken = body.inputs[skipped[1] :]
     returned = [Use(body.exit, slot) for slot in range(skipped[2], len(body.exit.inputs))]

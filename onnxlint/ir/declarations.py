@@ -6,6 +6,7 @@ from onnxlint.model.proto import GraphProto, TensorProto, ValueInfoProto, text
 
 
 def declared_type(declaration: ValueInfoProto) -> str | None:
+    """The type that a declaration states, or None if it states none."""
     type_ = declaration.type
     if name := NAMES.get(type_.tensor_type.elem_type) or describe(type_):
         return name
@@ -13,7 +14,7 @@ def declared_type(declaration: ValueInfoProto) -> str | None:
 
 
 def attach_annotations(scope: Scope, graph: GraphProto) -> None:
-    """Call this once the scope's inputs and outputs are linked."""
+    """Give values the types that the graph's outputs and `value_info` declare. The scope must be linked."""
     for value, declaration in zip(scope.exit.inputs, graph.output, strict=True):
         if not value.is_model_input:  # runtimes hand such an output back, whatever it declares
             _attach(value, declared_type(declaration), scope)
@@ -41,6 +42,7 @@ def _attach(value: Value, declared: str | None, scope: Scope) -> None:
 
 
 def attach_constant(node: Node) -> None:
+    """Give the output of a Constant or ConstantOfShape the tensor and type that its attributes hold."""
     value = node.outputs[0]
     for written in node.proto.attribute[:]:
         if (attribute := node.scope.resolve(written)) is None:

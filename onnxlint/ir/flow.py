@@ -1,4 +1,4 @@
-"""Where a value goes, looking through ops that only move or cast it."""
+"""Walks over the graph: where a value goes and comes from, and the order in which nodes can run."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def closure(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list[T]:
-    """The starts and all that can be reached from them, nearest first."""
+    """The starts and all that can be reached from them through `neighbours`, breadth first."""
     found = list(dict.fromkeys(starts))
     seen = set(found)
     for item in found:
@@ -39,7 +39,7 @@ def numeric_uses(value: Value) -> list[Use]:
 
 
 def carried_to(use: Use, through: frozenset[str] = traits.MOVES) -> list[Value]:
-    """The values that carry this input on."""
+    """The reader's outputs that hold this input's numbers, if it is a Cast or one of the ops in `through`."""
     if is_converted(use):
         return use.node.outputs
     constraint = constraint_at(use)
@@ -47,7 +47,7 @@ def carried_to(use: Use, through: frozenset[str] = traits.MOVES) -> list[Value]:
 
 
 def carried_from(value: Value, through: frozenset[str] = traits.MOVES) -> list[Value]:
-    """The values that this one carries on: the way back of `carried_to`."""
+    """The operands whose numbers this value holds, if a Cast or one of the ops in `through` made it."""
     if source := cast_source(value):
         return [source]
     constraint = constraint_of(value)
@@ -55,13 +55,13 @@ def carried_from(value: Value, through: frozenset[str] = traits.MOVES) -> list[V
 
 
 def ingredients(value: Value) -> list[Value]:
-    """All that the value is computed from, in its own scope or across the border."""
+    """The values that this one is directly computed from, in its own scope or another."""
     node = value.node
     return node.given_inputs if node and not node.bodies else type_sources(value)
 
 
 class Reach:
-    """Whether an input meets a test, where it is or further on."""
+    """Tells whether a value reaches a use that passes a test, directly or by way of Casts and the ops in `through`."""
 
     def __init__(self, test: Callable[[Use], bool], through: frozenset[str] = traits.MOVES) -> None:
         self._test, self._through = test, through
@@ -72,6 +72,7 @@ class Reach:
         )
 
     def from_use(self, use: Use) -> bool:
+        """Whether this use passes the test, or leads to one that does."""
         return self._test(use) or any(map(self.from_value, carried_to(use, self._through)))
 
 
@@ -89,7 +90,7 @@ def uses_past_identities(value: Value) -> list[Use]:
 
 
 def before_identities(value: Value) -> Value:
-    """The value that this one is a mere copy of, or else itself."""
+    """The original of a value that Identity nodes have copied, or else the value itself."""
     seen = {value}
     while value.node and value.op == "Identity" and value.node.inputs and value.node.inputs[0] not in seen:
         seen.add(value := value.node.inputs[0])
@@ -97,14 +98,14 @@ def before_identities(value: Value) -> Value:
 
 
 def is_self_product(value: Value) -> bool:
-    """Whether this is a square that is written as a Mul."""
+    """Whether the value is `x * x`."""
     return value.node is not None and value.op == "Mul" and len(set(map(before_identities, value.node.inputs))) == 1
 
 
 def sort_nodes(
     nodes: list[Node], reads: Callable[[Node], Iterable[Value]]
 ) -> tuple[list[Node], list[tuple[Node, Value]]]:
-    """The nodes with each producer pulled ahead of its first reader, and the reads that close a cycle."""
+    """Sort nodes topologically, moving as few as possible. Also returns the reads that close a cycle."""
     waiting = set(nodes)
     ordered: list[Node] = []
     cycles: list[tuple[Node, Value]] = []

@@ -25,15 +25,16 @@ def too_nested() -> LimitError:
 
 
 def key_of(proto: FunctionProto | NodeProto) -> FunctionKey:
+    """The domain, name and overload that identify a function, or the one that a node calls."""
     return proto.domain, proto.name if isinstance(proto, FunctionProto) else proto.op_type, proto.overload
 
 
-def entries_of(graph: GraphProto) -> int:
-    """With the graph itself, and what its scope costs."""
-    return 1 + _SCOPE_WEIGHT + _sources(graph) + _count(graph.node, graph.value_info, graph.output)
+def budget_entries(graph: GraphProto) -> int:
+    """What a graph counts towards the size budget: its nodes and declarations, and a fixed cost for its scope."""
+    return 1 + _SCOPE_WEIGHT + _source_count(graph) + _count(graph.node, graph.value_info, graph.output)
 
 
-def _sources(graph: GraphProto) -> int:
+def _source_count(graph: GraphProto) -> int:
     return _count(graph.input, graph.initializer, graph.sparse_initializer)
 
 
@@ -42,6 +43,8 @@ def _count(*lists: Sized) -> int:
 
 
 class Functions:
+    """A model's local functions by key. Raises `LimitError` if expanding their calls would be too large."""
+
     def __init__(self, model: Model) -> None:
         self.by_key = {key_of(function): function for function in model.proto.functions}
         self.recursive: set[FunctionKey] = set()
@@ -51,10 +54,10 @@ class Functions:
         self._most = min(FREE_NODES + NODES_PER_BYTE * model.budget_bytes, MOST_NODES)
         # Counted before anything is built: a few kilobytes can stand for billions of nodes.
         if self.by_key:
-            self._size(model.proto.graph.node, 0, is_called=False)
+            self._expanded_size(model.proto.graph.node, 0, is_called=False)
 
-    def _size(self, nodes: Iterable[NodeProto], depth: int, *, is_called: bool) -> int:
-        """Outside functions, only what the calls stand for counts."""
+    def _expanded_size(self, nodes: Iterable[NodeProto], depth: int, *, is_called: bool) -> int:
+        """The size of these nodes with their calls expanded. Outside functions, only the expansions count."""
         if depth > MAX_SCOPE_DEPTH:
             raise too_nested()
         size = 0
@@ -73,8 +76,8 @@ class Functions:
         self._budget.spend(len(attribute.graphs))
         own, nested = _count(attribute.tensors, attribute.sparse_tensors), 0
         for graph in subgraphs(attribute):
-            own += _SCOPE_WEIGHT + _sources(graph) + _count(graph.output, graph.value_info) // _ENTRIES_PER_NODE
-            nested += self._size(graph.node, depth + 1, is_called=is_called)
+            own += _SCOPE_WEIGHT + _source_count(graph) + _count(graph.output, graph.value_info) // _ENTRIES_PER_NODE
+            nested += self._expanded_size(graph.node, depth + 1, is_called=is_called)
         return nested + own if is_called else nested
 
     def _call_size(self, key: FunctionKey, depth: int) -> int:
@@ -82,13 +85,15 @@ class Functions:
             return 0
         if key not in self._sizes:
             self._sizes[key] = None
-            self._sizes[key] = self._frame_size(function) + self._size(function.node, depth + 1, is_called=True)
+            self._sizes[key] = self._frame_size(function) + self._expanded_size(
+                function.node, depth + 1, is_called=True
+            )
         if self._sizes[key] is None:
             self.recursive.add(key)
         return self._sizes[key] or 0
 
     def _frame_size(self, function: FunctionProto) -> int:
-        """What a call costs besides its nodes."""
+        """The size that each call of the function adds apart from its nodes."""
         entries = self._imports + _count(function.output, function.attribute_proto, function.opset_import)
         return (
             _SCOPE_WEIGHT + len(function.input) + entries // _ENTRIES_PER_NODE + function.ByteSize() // _BYTES_PER_NODE

@@ -28,6 +28,8 @@ _NO_BODIES: Mapping[str, Scope] = {}
 
 
 class Value:
+    """A named tensor or container in one scope, with the node that makes it and the inputs that read it."""
+
     __slots__ = (
         "_tensor", "also_declared", "annotation", "constraint", "declared", "is_input", "name", "node", "scope",
         "stored_type", "uses",
@@ -56,15 +58,16 @@ class Value:
 
     @property
     def contents(self) -> TensorProto | None:
-        """`tensor` if that is the value itself, and not only what ConstantOfShape fills it with."""
+        """The stored tensor that this value equals. None for a ConstantOfShape, which stores only its fill."""
         return None if self.op == "ConstantOfShape" else self.tensor
 
     def store(self, tensor: TensorProto | int | None) -> None:
-        """An initializer is given by its index, and found on request, as a node's message is."""
+        """Set the value's tensor. An initializer is given by its index, and is looked up on first use."""
         self._tensor = tensor
 
     @property
     def declaration(self) -> ValueInfoProto | None:
+        """The entry among the graph's inputs, outputs or `value_info` that declares the value's type."""
         if not self.declared:
             return None
         port = self.scope.ports.get(self.name)
@@ -80,6 +83,7 @@ class Value:
 
     @property
     def op(self) -> str:
+        """The op of the node that makes the value, or "" for an input or an initializer."""
         return self.node.op if self.node else ""
 
     @property
@@ -91,6 +95,8 @@ class Value:
 
 
 class Node:
+    """One op in a scope, linked to its input and output values."""
+
     __slots__ = (
         "_proto", "bodies", "captures", "constraints", "index", "inputs", "is_call", "op", "outputs", "scope",
         "signature", "slot_constraints",
@@ -106,7 +112,7 @@ class Node:
         outputs: list[Value],
         proto: NodeProto | None = None,
     ) -> None:
-        """A node of the file needs no `proto`: its index leads there."""
+        """A node that is in the file needs no `proto`, since `index` finds it in the scope."""
         self._proto = proto
         self.op = op  # qualified by its domain, if it is neither standard nor ONNX Runtime's
         self.scope = scope
@@ -121,11 +127,12 @@ class Node:
 
     @property
     def is_exit(self) -> bool:
+        """Whether this is the added node whose inputs are the scope's outputs."""
         return self is self.scope.exit
 
     @property
     def proto(self) -> NodeProto:
-        """Found on request, since protobuf spends memory and time on each message that Python holds."""
+        """The node's protobuf message. It is looked up each time, as holding one costs memory and time."""
         return self.scope.messages[self.index] if self._proto is None else self._proto
 
     @property
@@ -134,27 +141,33 @@ class Node:
 
     @property
     def label(self) -> str:
+        """The node's name, or its op and index if it has none."""
         return self.name or f"{self.op}#{self.index}"
 
     @property
     def stored_type(self) -> str | None:
+        """The type of the constant that the node holds, if it is a Constant or a ConstantOfShape."""
         return self.outputs[0].stored_type if self.outputs else None
 
     def attribute(self, name: str) -> AttributeProto | None:
+        """The attribute of this name. In a function's body, a reference is resolved to the caller's attribute."""
         for attribute in self.proto.attribute:
             if attribute.name == name:
                 return self.scope.resolve(attribute)
         return None
 
     def integer(self, name: str, default: int = 0) -> int:
+        """The value of an integer attribute, or the default."""
         attribute = self.attribute(name)
         return default if attribute is None else attribute.i
 
     def number(self, name: str, default: float) -> float:
+        """The value of a float attribute, or the default."""
         attribute = self.attribute(name)
         return default if attribute is None else attribute.f
 
     def input(self, slot: int) -> Value | None:
+        """The input in this slot, or None if it is omitted."""
         return self.inputs[slot] if slot < len(self.inputs) and self.inputs[slot].name else None
 
     @property
@@ -178,10 +191,15 @@ class Use(NamedTuple):
 
 
 def operand(use: Use) -> Value:
+    """The value that is read at this use."""
     return use.node.inputs[use.slot]
 
 
-OPERATOR, PASSAGE, BRANCHES, STATE = "operator", "passage", "branches", "state"
+# The kinds of constraint.
+OPERATOR = "operator"  # one type variable of an op
+PASSAGE = "passage"  # a value that is passed into or out of a body
+BRANCHES = "branches"  # one output of an If, and what each branch returns for it
+STATE = "state"  # a value that a Loop or Scan carries from one iteration to the next
 
 
 class Constraint:
@@ -201,7 +219,7 @@ class Constraint:
 
     @property
     def can_change_type(self) -> bool:
-        """Whether the type can change with no effect beyond the constraint's own outputs."""
+        """Whether changing this type affects none of the node's outputs but the constraint's own."""
         return self.kind != OPERATOR or not reads_input_types(self.node)
 
     def accepts(self, type_: str) -> bool:
@@ -229,10 +247,11 @@ class Scope:
         self.initializers: list[Value] = []
         self.nodes: list[Node] = []  # in an order in which they can run
         self.misplaced: tuple[Node, Value] | None = None  # the first node that precedes an input's producer
-        # A stand-in node reads the scope's outputs, so that they are uses like any other.
+        # An added node reads the scope's outputs, so that they are uses like any other.
         self.exit = Node("output", self, -1, [], [], NodeProto())
 
     def lookup(self, name: str) -> Value | None:
+        """The value that a name means here, searching outer graphs too."""
         scope: Scope | None = self
         while scope and name not in scope.values:
             scope = scope.outer
@@ -250,18 +269,19 @@ class Scope:
 
     @cached_property
     def ports(self) -> dict[str, ValueInfoProto]:
-        """The declarations of the inputs and outputs."""
+        """The declarations of the graph's inputs and outputs, by name."""
         graph = self.proto
         entries = (*graph.output, *graph.input) if isinstance(graph, GraphProto) else ()
         return {text(entry.name): entry for entry in entries}
 
     @cached_property
     def path(self) -> tuple[str, ...]:
+        """The nodes and attributes that lead from the main graph to this scope."""
         return (*self.owner.scope.path, self.owner.label, self.role) if self.owner else ()
 
     @cached_property
     def definition(self) -> tuple[str, ...]:
-        """Names the graph in the file: the same at every call, and after edits elsewhere."""
+        """A key for the graph's place in the file. It is the same for each call of a function, and survives edits."""
         if isinstance(self.proto, FunctionProto):
             return text(self.proto.domain), text(self.proto.name), text(self.proto.overload)
         if self.owner is None:
@@ -284,6 +304,8 @@ StoredTensor = tuple[TensorProto, Value | None, Node | None]  # with the value a
 
 
 class Program:
+    """A linked model: all its scopes, its stored tensors, and the defects in its structure."""
+
     def __init__(self, model: Model, main: Scope) -> None:
         self.model = model
         self.main = main
@@ -307,7 +329,7 @@ class Program:
 
     @cached_property
     def stored(self) -> list[StoredTensor]:
-        """Every tensor of the graphs, and of the functions that they call."""
+        """Every stored tensor in the graphs and the functions that they call, with its value and node."""
         entries = ((entry.tensor, entry, None) if isinstance(entry, Value) else entry for entry in self.storage)
         return [(tensor, value, node) for tensor, value, node in entries if tensor is not None]
 
@@ -318,11 +340,12 @@ class Program:
         return {value.stored_type for value in values if value}
 
     def with_op(self, *ops: str) -> list[Node]:
+        """The nodes in all scopes that have one of these ops, grouped by op."""
         return [node for op in sorted(ops) for node in self.by_op.get(op, ())]
 
     @cached_property
     def order(self) -> dict[Value, int]:
-        """Numbers every value after those that it is computed from, loops aside."""
+        """Each value's position in a topological order of the whole program."""
         values = _in_order(self.main)
         return dict(zip(values, range(len(values)), strict=True))
 

@@ -9,9 +9,10 @@ Fact = TypeVar("Fact")
 
 
 class Memo(Generic[Fact]):
-    """`derive` may ask this memo about the values that `needs` names. In a cycle it gets `default`.
+    """A cached function of values whose result depends on its results for neighbours, computed without recursion.
 
-    Each of those is worked out before the next is drawn, so `needs` can stop as soon as the answer is plain.
+    `derive` computes one result, and may ask the memo about the values that `needs` names. In a cycle it gets
+    `default`. Each of those is worked out before the next is drawn, so `needs` can stop as soon as the answer is plain.
     """
 
     def __init__(
@@ -39,7 +40,7 @@ class Memo(Generic[Fact]):
 
 
 def until(settles: Callable[[Value], object], values: Iterable[Value]) -> Iterator[Value]:
-    """For `needs`: the values up to the first whose fact settles the question."""
+    """Yield the values up to and including the first for which `settles` holds, so that a `Memo` can stop early."""
     for value in values:
         yield value
         if settles(value):
@@ -47,7 +48,10 @@ def until(settles: Callable[[Value], object], values: Iterable[Value]) -> Iterat
 
 
 def nearest_first(operands: list[Value]) -> list[Value]:
-    """Weights, and then the latest results. The other operand of a residual sum leads back through every layer."""
+    """Sort operands so that the cheapest to analyse come first: constants, and then the latest results.
+
+    The older operand of a residual sum leads back through every layer.
+    """
     return sorted(operands, key=_age) if len(operands) > 1 else operands
 
 

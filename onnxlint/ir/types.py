@@ -4,25 +4,28 @@ from onnxlint.ir.graph import Value
 
 
 class Types:
-    """A type of None is unknown.
+    """The actual and the intended type of each value. None stands for an unknown type.
 
     The *actual* type is what a value's producer gives, once its operands agree. The *intended* type is the one
     that its readers are checked against. They differ where the producer is the one at fault.
     """
 
     def __init__(self, draft: "Types | None" = None) -> None:
-        """Values that are not assigned yet have the types of the `draft`."""
+        """Start empty, or as a copy of the intended types of an earlier table."""
         self.table: dict[Value, str | None] = dict(draft.table) if draft else {}
         self.intended = self.table.get
         self._overruled: dict[Value, str] = {}
 
     def actual(self, value: Value) -> str | None:
+        """The type that the value's producer gives it."""
         return self._overruled.get(value) or self.table.get(value)
 
     def is_overruled(self, value: Value) -> bool:
+        """Whether the value's intended type differs from its actual one."""
         return value in self._overruled
 
     def overrule(self, value: Value, intended: str) -> None:
+        """Set the value's intended type, and keep the type that it has so far as its actual one."""
         actual = self.actual(value)
         self.table[value] = intended
         if actual and actual != intended:

@@ -1,4 +1,4 @@
-"""What the analysis takes for granted, though no file proves it. docs/fixes.md lists the same.
+"""The bounds that range analysis takes for granted, though no file proves them. docs/fixes.md lists the same.
 
 The first group bounds the ops that numbers start from. The second is about *data*: a value that has been rounded at
 run time, and so has that much noise anyway.
@@ -6,7 +6,7 @@ run time, and so has that much noise anyway.
 
 LONGEST_AXIS = 2**24  # no tensor that fits in memory is longer, and float32 holds every size up to here
 MOST_ELEMENTS = 2**40
-MOST_LOPSIDED = 2**14  # the ratio of two sizes, each of which may pass float16's limit
+LARGEST_SIZE_RATIO = 2**14  # the ratio of two sizes, each of which may pass float16's limit
 MOST_TERMS = 2**15  # of a sum of squares: no model is wider, so squares of a Tanh or a Sigmoid fit float16
 LARGEST_NORMALIZED = 2**8  # an element of a norm is at most the root of their number, here 65,536
 MOST_DEVIATIONS = 16  # no normal sample is further from its mean

@@ -1,4 +1,4 @@
-"""The version of a domain that a model's nodes imply, where its import is missing."""
+"""Infer the opset version of a domain from its nodes, for a model that does not import it."""
 
 from onnxlint.model.proto import NodeProto, text
 from onnxlint.ops import signatures
@@ -15,13 +15,13 @@ def implied_version(domain: str, nodes: list[NodeProto], opset: int) -> int | No
         return 1  # it has no other
     if domain != "ai.onnx.ml":
         return None
-    fitting = [version for version in _ML_RELEASES if all(_is_in(node, version) for node in nodes)]
+    fitting = [version for version in _ML_RELEASES if all(_exists_in(node, version) for node in nodes)]
     # A runtime that is as old as the model knows the versions up to the model's release.
     known = [version for version in fitting if _ML_RELEASES[version] <= opset]
     return max(known) if known else min(fitting, default=None)
 
 
-def _is_in(node: NodeProto, version: int) -> bool:
+def _exists_in(node: NodeProto, version: int) -> bool:
     signature = signatures.find("ai.onnx.ml", text(node.op_type), version)
     names = [text(attribute.name) for attribute in node.attribute]
     if signature is None or signature.deprecated:

@@ -1,4 +1,4 @@
-"""What can be said of an op's numbers. `catalog.py` says it of each op, and its signature has the types it takes."""
+"""The fields and traits of an op's record. `catalog.py` has the records, and `signatures.py` the types."""
 
 from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
@@ -70,7 +70,7 @@ Setting = Literal["zero", "one", "count", "length", "total length", "last positi
 
 
 class Slots(NamedTuple):
-    """Places among a node's inputs."""
+    """The input slots in which an op takes one quantised tensor's integers, scale and zero point."""
 
     integers: int | None  # None for the node's result
     scale: int | None
@@ -78,7 +78,7 @@ class Slots(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """Where an op on quantised tensors keeps the integers, scale and zero point of each."""
+    """Which inputs of a quantised op hold the integers, scale and zero point of each of its tensors."""
 
     float_op: str  # does the same on floats
     data: tuple[Slots, ...] = ()
@@ -89,6 +89,8 @@ class Layout(NamedTuple):
 
 
 class Op:
+    """All that onnxlint knows of one op beyond its signature."""
+
     def __init__(
         self,
         *traits: Trait,
@@ -114,7 +116,7 @@ class Op:
         self.pole = pole  # the input at whose zero the result is infinite or infinitely steep
         self.rank = rank  # of the result, if it is always the same
         self.type_attribute = type_attribute  # sets the first output's type, where any float will do
-        self.settings = settings  # by input
+        self.settings = settings  # what each input that is no data holds, by slot
         self.scales = scales  # the inputs that the result is scaled by, each with what it is called
         self.tables = tables  # for an input of indices, the input that they point into
         self.float32_inputs = float32_inputs  # coordinates and scales, which need their digits beside 16-bit data

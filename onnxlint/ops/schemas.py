@@ -16,6 +16,7 @@ _PRIVATE_DOMAINS = ("com.ms.internal.nhwc",)
 
 
 def build_table(*, with_runtime: bool = True) -> dict[str, Any]:
+    """The contents of `signatures.json`, read from the installed onnx and, optionally, ONNX Runtime."""
     import onnx
 
     schemas = {(s.domain, s.name, s.since_version): s for s in onnx.defs.get_all_schemas_with_history()}
@@ -38,6 +39,7 @@ def build_table(*, with_runtime: bool = True) -> dict[str, Any]:
 
 
 def _entry(schema: Any, standard: bool, type_sets: dict[str, int]) -> list[Any]:
+    """One version of an op, in the packed form that `Signature` reads."""
     constraints = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
     allowed: dict[str, int] = {}
 
@@ -65,7 +67,7 @@ def _entry(schema: Any, standard: bool, type_sets: dict[str, int]) -> list[Any]:
 
 
 def _attributes(schema: Any) -> str:
-    """Each one's name and type, and a `!` if it is required."""
+    """The op's attributes as `name:type`, with a `!` after each that is required."""
     attributes = sorted(schema.attributes.items())
     return "|".join(f"{name}:{int(each.type)}{'!' * each.required}" for name, each in attributes)
 
@@ -87,5 +89,6 @@ def _checks_attributes(schema: Any) -> bool:
 
 
 def _spell(type_: str) -> str:
+    """An ONNX type string such as `seq(tensor(float))` in onnxlint's spelling, `seq(float32)`."""
     type_ = re.sub(r"\btensor\((\w+)\)", r"\1", re.sub(r", *", ", ", type_))
     return re.sub(r"\w+", lambda word: from_onnx_name(word[0]), type_)

@@ -12,6 +12,8 @@ _STILL_RUN = ("GroupNormalization",)
 
 
 class Parameter(NamedTuple):
+    """One input or output in an op's signature, with its type variable."""
+
     name: str
     variable: str
     arity: str  # one, optional, many (of one type) or mixed (many, of any types)
@@ -23,6 +25,8 @@ class Attribute(NamedTuple):
 
 
 class Signature:
+    """The inputs, outputs, attributes and allowed types of one version of an op."""
+
     def __init__(self, domain: str, op: str, entry: list[Any], type_sets: list[str], *, exact: bool) -> None:
         since, inputs, outputs, allowed, min_inputs, flags, attributes = entry
         self.domain, self.op = domain, op
@@ -52,11 +56,11 @@ class Signature:
         return _at(self.outputs, slot)
 
     def is_shared(self, parameter: Parameter) -> bool:
-        """Whether this parameter's type is bound up with that of others."""
+        """Whether the parameter must have the same type as all others with its type variable."""
         return parameter.arity != "mixed" and len(self.allowed[parameter.variable]) > 1
 
     def sources(self, output: int, inputs: int) -> tuple[int, ...]:
-        """Which of so many inputs share their type with this output."""
+        """The slots of the inputs that share their type with this output, in a node with so many `inputs`."""
         result = self.output(output)
         shared = ((slot, given) for slot in range(inputs) if (given := self.input(slot)) and self.is_shared(given))
         return tuple(slot for slot, given in shared if result and given.variable == result.variable)
@@ -112,6 +116,7 @@ def _installed_table() -> Any:
 
 
 def _table(domain: str, op: str, opset: int) -> Any:
+    """The stored signature table, or that of the installed onnx if the opset is newer and it knows the op."""
     stored = _stored_table()
     if opset > stored["latest"].get(domain, opset):
         installed = _installed_table()
@@ -128,7 +133,7 @@ def is_known_opset(domain: str, opset: int) -> bool:
 
 @cache
 def find(domain: str, op: str, opset: int) -> Signature | None:
-    """The version of an operator that is in force at this opset."""
+    """The signature of an op at this opset, or None if the op is unknown there."""
     table = _table(domain, op, opset)
     entries = [entry for entry in table["operators"].get(f"{domain}::{op}", ()) if entry[0] <= opset]
     exact = opset <= table["latest"].get(domain, opset)

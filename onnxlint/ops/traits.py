@@ -1,4 +1,4 @@
-"""Families of ops. Each derives from the records in `catalog.py`, and `record.py` says what each trait means."""
+"""Sets of ops that share a trait. They derive from `catalog.py`, and `record.py` says what each trait means."""
 
 from onnxlint.ops.catalog import OPS
 from onnxlint.ops.record import Op, Trait
@@ -11,7 +11,7 @@ for _name, _record in OPS.items():
 
 
 def record(op: str) -> Op:
-    """An op that onnxlint does not know gets an empty one."""
+    """The op's record in the catalogue, or an empty record if it has none."""
     return OPS.get(op, _NO_RECORD)
 
 
@@ -20,7 +20,7 @@ def having(*traits: Trait) -> frozenset[str]:
     return frozenset().union(*(_BY_TRAIT[trait] for trait in traits))
 
 
-def _transferring(*functions: str) -> frozenset[str]:
+def _with_transfer(*functions: str) -> frozenset[str]:
     return frozenset(name for name, op in OPS.items() if op.transfer in functions)
 
 
@@ -71,10 +71,10 @@ LACKS_FLOAT64 = having("no float64")
 MIXES_FLOATS = having("mixes floats")
 
 SCALED = frozenset(name for name, op in OPS.items() if op.scales)
-ADDS_ZEROS = _transferring("padded")
+ADDS_ZEROS = _with_transfer("padded")
 # The result is one of the operands' numbers, whichever way they are rounded.
-PICKS = _transferring("picked", "padded", "clipped")
-OFFSETS = SUMS | _transferring("positions")
+PICKS = _with_transfer("picked", "padded", "clipped")
+OFFSETS = SUMS | _with_transfer("positions")
 # These turn a float into a whole number or a choice.
 DISCRETE = STEPS - PHASES
 # These neither compute with numbers nor choose between them.
@@ -86,7 +86,7 @@ TAKES_INFINITY = APPLIES_MASK | FILLS | IGNORES_TYPE
 # The result is of ordinary size, however large or small the operand.
 BOUNDS_RESULT = NORMS | SOFTMAXES | {name for name, op in OPS.items() if op.bounds}
 # These make the same of whole numbers whatever type holds them, or whatever integer type.
-SAME_IN_ANY_TYPE = KEEPS_INTEGERS | DECIDES | CASTS | IGNORES_TYPE | _transferring("index")
+SAME_IN_ANY_TYPE = KEEPS_INTEGERS | DECIDES | CASTS | IGNORES_TYPE | _with_transfer("index")
 SAME_IN_INTEGERS = SAME_IN_ANY_TYPE | having("divides", "integer")
 # These may relate every position to every other. So does a product of two tensors that are both data.
 PAIRS_POSITIONS = having("attention", "pairs positions")
@@ -98,6 +98,7 @@ TYPE_VALUED_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "out
 
 
 def has(op: str, trait: Trait) -> bool:
+    """Whether the op has this trait."""
     return op in _BY_TRAIT[trait]
 
 

@@ -13,7 +13,7 @@ from onnxlint.ops.value_range import ALL_DIGITS, INF, UNKNOWN, ValueRange, any_o
 
 
 class Attributes(Protocol):
-    """As much of a node as its range depends on."""
+    """The parts of a node that the range of its result depends on."""
 
     op: str
 
@@ -33,18 +33,18 @@ def result_range(op: str, node: Attributes, operands: _OperandRanges) -> ValueRa
         return between(*record.bounds)
     if record.transfer is None or (reads_operands(op) and not operands):
         return UNKNOWN
-    if record.compute and (number := _computed(record.compute, operands)) is not None:
+    if record.compute and (number := _folded(record.compute, operands)) is not None:
         return exactly(number)
     return _TRANSFERS[record.transfer](node, operands)
 
 
 def reads_operands(op: str) -> bool:
-    """Whether the result's range depends on those of the operands."""
+    """Whether the range of the op's result depends on the ranges of its operands."""
     return traits.record(op).transfer in _OF_OPERANDS
 
 
 def may_cancel(a: ValueRange, b: ValueRange) -> bool:
-    """Whether a sum of the two can be smaller than its terms."""
+    """Whether numbers from the two ranges can have opposite signs, so that their sum is smaller than they are."""
     return bool(a.peak and b.peak) and (a.low < 0 < b.high or b.low < 0 < a.high)
 
 
@@ -54,7 +54,7 @@ def terms(op: str, operands: _OperandRanges) -> _OperandRanges:
 
 
 def raised(number: float, exponent: float) -> float:
-    """A power that is infinite where it overflows."""
+    """`number` to the power of `exponent`, or infinity if that overflows."""
     try:
         return math.pow(number, exponent)
     except OverflowError:
@@ -62,11 +62,11 @@ def raised(number: float, exponent: float) -> float:
 
 
 def times(a: float, b: float) -> float:
-    """A product of bounds, in which zero wins over infinity."""
+    """The product of two bounds, where zero times infinity is zero."""
     return a * b if a and b else 0.0
 
 
-def _computed(compute: Callable[..., float], operands: _OperandRanges) -> float | None:
+def _folded(compute: Callable[..., float], operands: _OperandRanges) -> float | None:
     numbers = [operand.number for operand in operands]
     try:
         return None if None in numbers else float(compute(*numbers))
@@ -133,7 +133,7 @@ def _normalized(_: Attributes, operands: _OperandRanges) -> ValueRange:
 
 
 def _gated(_: Attributes, operands: _OperandRanges) -> ValueRange:
-    """The operand, plus a bias if there is one, times a gate between 0 and 1."""
+    """The range of a Gelu or the like: its operand, plus any bias, times a gate between 0 and 1."""
     ungated = reduce(_sum, operands).join(_ZERO)
     return ValueRange(ungated.low, ungated.high, ungated.peak)
 
@@ -157,7 +157,7 @@ def _clipped(node: Attributes, operands: _OperandRanges) -> ValueRange:
     return raised_to_low if high.low == INF else _least([raised_to_low, high])
 
 
-def _whole(_: Attributes, operands: _OperandRanges) -> ValueRange:
+def _rounded_to_whole(_: Attributes, operands: _OperandRanges) -> ValueRange:
     whole = whole_numbers(operands[0].low - 1, operands[0].high + 1)
     return whole._replace(peak=min(whole.peak, operands[0].peak + 1), digits=min(whole.digits, operands[0].digits))
 
@@ -182,7 +182,7 @@ def _total(_: Attributes, operands: _OperandRanges) -> ValueRange:
 
 
 def _positions(_: Attributes, operands: _OperandRanges) -> ValueRange:
-    """Range gives numbers from its start towards its limit, and no more than an axis can hold."""
+    """The range of a Range op: from its start towards its limit, with no more steps than an axis can hold."""
     if len(operands) < 3:
         return UNKNOWN
     start, limit, step = operands[:3]
@@ -206,7 +206,7 @@ _OF_OPERANDS: dict[str, _Transfer] = {
     "rectified": lambda _, operands: _largest([operands[0], _ZERO]),
     "negated": lambda _, operands: _negated(operands[0]),
     "absolute": lambda _, a: a[0]._replace(low=a[0].distance_from_zero, high=max(-a[0].low, a[0].high)),
-    "whole": _whole,
+    "whole": _rounded_to_whole,
     "added": lambda node, operands: reduce(_sum, terms(node.op, operands)),
     "product": lambda _, operands: reduce(_product, operands),
     "quotient": lambda _, operands: _product(operands[0], _inverse(operands[-1])),

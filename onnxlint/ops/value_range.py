@@ -17,13 +17,15 @@ _USABLE_SUBNORMAL = 2.0**-3
 
 
 class Fits(Enum):
+    """Whether a type can hold a range: surely, surely not, or perhaps."""
+
     YES = auto()
     NO = auto()
     UNKNOWN = auto()
 
 
 class ValueRange(NamedTuple):
-    """Bounds that hold for every number, but for rounding and overflow. The defaults say nothing."""
+    """Bounds on the numbers that a value can hold, ignoring rounding and overflow. The default allows any."""
 
     low: float = -INF
     high: float = INF
@@ -42,7 +44,7 @@ class ValueRange(NamedTuple):
         return max(self.low, -self.high, 0.0)
 
     def join(self, other: "ValueRange") -> "ValueRange":
-        """The range of a value that may be either."""
+        """The smallest range that holds both this one and the other."""
         return ValueRange(
             min(self.low, other.low),
             max(self.high, other.high),
@@ -86,6 +88,7 @@ class ValueRange(NamedTuple):
         return Fits.NO if self.smallest > _LARGEST[dtype] or self.peak < least(dtype) else Fits.UNKNOWN
 
     def is_exact_in(self, dtype: str) -> bool:
+        """Whether the type holds every number in the range without rounding."""
         if dtype in INT_RANGES:
             return self.integral and self.fits(dtype) == Fits.YES
         has_digits = self.digits <= SIGNIFICANT_BITS[dtype]
@@ -96,6 +99,7 @@ UNKNOWN = ValueRange()
 
 
 def largest(dtype: str) -> float:
+    """The largest finite number of a float type. For float64 it is taken to be infinite."""
     return _LARGEST[dtype]
 
 
@@ -104,7 +108,7 @@ def smallest_normal(dtype: str) -> float:
 
 
 def least(dtype: str) -> float:
-    """The smallest magnitude that keeps enough digits to be of use."""
+    """The smallest magnitude that a float type holds while losing no more than 3 of its significant bits."""
     return _SMALLEST_NORMAL[dtype] * _USABLE_SUBNORMAL
 
 
@@ -115,12 +119,14 @@ def between(low: float, high: float, smallest: float = 0.0) -> ValueRange:
 
 
 def whole_numbers(low: float, high: float) -> ValueRange:
+    """The range of the integers from `low` to `high`."""
     bounds = between(low, high, smallest=1.0)
     digits = max(int(bounds.peak) - 1, 1).bit_length() if bounds.peak < INF else ALL_DIGITS
     return bounds._replace(integral=True, digits=min(digits, ALL_DIGITS))
 
 
 def exactly(number: float) -> ValueRange:
+    """The range that holds only this number."""
     if math.isnan(number):
         return exactly(0.0)  # it stays NaN in every float type
     if not number or math.isinf(number):
@@ -131,5 +137,6 @@ def exactly(number: float) -> ValueRange:
 
 
 def any_of(ranges: Iterable[ValueRange]) -> ValueRange:
+    """The smallest range that holds all of these. With none, it allows any number."""
     ranges = list(ranges)
     return reduce(ValueRange.join, ranges) if ranges else UNKNOWN

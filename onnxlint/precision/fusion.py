@@ -21,7 +21,9 @@ T = TypeVar("T")
 
 def with_units(facts: Facts, reasons: Mapping[Node, T]) -> dict[Node, T]:
     """The nodes with the rest of their norms and Gelus, which a runtime fuses only if they are all of one type."""
-    return {other: reason for node, reason in reasons.items() for other in facts.idioms.unit_of(node)} | dict(reasons)
+    return {other: reason for node, reason in reasons.items() for other in facts.idioms.fusable_group_of(node)} | dict(
+        reasons
+    )
 
 
 def keep_fusable(assignment: Assignment) -> None:
@@ -30,7 +32,7 @@ def keep_fusable(assignment: Assignment) -> None:
         return
     idioms = assignment.facts.idioms
     nodes = [use.node for use, type_ in assignment.wants.items() if type_ == "float32" and not ignores_type(use)]
-    units = [node for node in with_units(assignment.facts, dict.fromkeys(nodes)) if idioms.unit_of(node)]
+    units = [node for node in with_units(assignment.facts, dict.fromkeys(nodes)) if idioms.fusable_group_of(node)]
     for constraint in (constraint for node in units for constraint in constraints_of(node)):
         if _type_of(assignment, constraint) in HALVES:
             _require(assignment, constraint, "float32")
@@ -39,8 +41,8 @@ def keep_fusable(assignment: Assignment) -> None:
         if norm.is_centred and (norm.nodes[0] in widened or _gets_wider_data(assignment, norm)):
             _match_weighting(assignment, norm)
     for gate in (node for node in assignment.widened if node.op in GATES):
-        _restore_gelu_constants(assignment, idioms.unit_of(gate))
-        _leave_halving_narrow(assignment, idioms.unit_of(gate))
+        _restore_gelu_constants(assignment, idioms.fusable_group_of(gate))
+        _leave_halving_narrow(assignment, idioms.fusable_group_of(gate))
 
 
 def _gets_wider_data(assignment: Assignment, norm: "Norm") -> bool:

@@ -100,7 +100,7 @@ def _resolve(assignment: Assignment, conflicts: Mapping[Conflict, None]) -> None
         assignment.relabels.update(conflict.misdeclared)
         assignment.types |= typing.mistyped_defaults(conflict)
     assignment.sources |= assignment.types
-    for value, type_ in (item for conflict in conflicts for item in conflict.stand_ins.items()):
+    for value, type_ in (item for conflict in conflicts for item in conflict.substitute_types.items()):
         assignment.retype_source(value, type_)
         assignment.required.add(value)
 
@@ -171,7 +171,7 @@ def _keep_wide(assignment: Assignment, required: Sequence[Requirement]) -> None:
     spared = {value.node for value in upcasts if not chains.is_half(value) and value.node}
     spared -= {node for node in spared if reasons.get(node) is Reason.RANGE}
     outputs = [subject for subject in _retyped(required, Reason.RANGE) if isinstance(subject, Value)]
-    wide = chains.with_moves(set(filter(chains.computes, reasons)) - spared, assignment.restores, outputs)
+    wide = chains.with_data_movement(set(filter(chains.computes, reasons)) - spared, assignment.restores, outputs)
     assignment.widened = [node for node in program.nodes() if node in wide]
     for node in assignment.widened:
         if traits.has(node.op, "sequence"):

@@ -52,5 +52,5 @@ def _can_follow(assignment: Assignment, value: Value, type_: str) -> bool:
     if own is None or holds(type_, own):
         return own is not None
     if assignment.facts.is_scalar(value):
-        return not assignment.facts.is_extreme(value, type_)
+        return not assignment.facts.involves_unfit_constant(value, type_)
     return assignment.facts.is_retypable(value, type_)

@@ -15,7 +15,7 @@ from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.result import LossOrigin
 from onnxlint.evaluate.run import Baseline, Version
 from onnxlint.evaluate.weights import WeightMatcher
-from onnxlint.facts.idioms.pairs import idle_pairs
+from onnxlint.facts.idioms.pairs import weightless_pairs
 from onnxlint.facts.idioms.products import Product, products
 from onnxlint.facts.idioms.quantizers import Quantizer, channel_axis
 from onnxlint.facts.parameters import Parameters
@@ -122,7 +122,7 @@ class LossSearch:
     def _dropping_idle_pairs(self, loss: LossOrigin | None) -> list[DropPair]:
         """The pair where the loss begins, or all from there on, or all: the first that is enough, if any helps."""
         sites, judged = self._against_floats, self.sites
-        idle = [writer for writer in idle_pairs(self.program, self.parameters) if writer.node in judged]
+        idle = [writer for writer in weightless_pairs(self.program, self.parameters) if writer.node in judged]
         later = set(judged[judged.index(loss.node) :] if loss and loss.share is None else ())
         first = [writer for writer in idle if loss and writer.node is loss.node]
 

@@ -19,7 +19,7 @@ from onnxlint.evaluate.twin import Twin
 from onnxlint.facts.idioms.products import Product
 from onnxlint.facts.idioms.quantizers import Quantizer, writer_of
 from onnxlint.facts.parameters import Parameters
-from onnxlint.facts.saturation import risky_products
+from onnxlint.facts.saturation import saturating_products
 from onnxlint.ir.graph import Node
 from onnxlint.quantization.likeness import least_cosine, top_choices_kept
 from onnxlint.quantization.loss import LossSearch, quantizing_only
@@ -114,7 +114,7 @@ class QuantizationCheck:
 
     @cached_property
     def _risky(self) -> list[Product]:
-        return risky_products(self.program, self.parameters) if self.is_for_cpu else []
+        return saturating_products(self.program, self.parameters) if self.is_for_cpu else []
 
 
 def _added(saturated: Verdict, exact: Verdict) -> float:

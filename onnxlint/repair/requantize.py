@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from onnxlint.facts.idioms.pairs import absorbed_bounds
+from onnxlint.facts.idioms.pairs import absorbed_clip_bounds
 from onnxlint.facts.idioms.products import Product, bias_scales
 from onnxlint.facts.idioms.quantizers import (
     LATE_ATTRIBUTES,
@@ -132,7 +132,7 @@ class _Rewriter:
 
     def _drop_pair(self, writer: Quantizer) -> None:
         floats, dtype = self.edits.inputs(writer.node)[0], self.parameters.type_of(writer.tensor) or ""
-        low, high = absorbed_bounds(writer, self.assignment.facts)
+        low, high = absorbed_clip_bounds(writer, self.assignment.facts)
         scope = writer.node.scope
         if low is not None:
             bound = [self._constant(writer.integers, low, dtype)] if low else []

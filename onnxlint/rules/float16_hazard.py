@@ -56,7 +56,9 @@ def _diagnostic(context: Context, chains: Chains, origin: Value, idioms: list[Id
     """The origin is the first value that is rounded. It may lead to several idioms, as to a Sin and a Cos."""
     reason, output = idioms[0].reason, idioms[0].output
     what = reason.in_type(context.types.actual(origin) or "")
-    wide = chains.with_moves({node for idiom in idioms for node in idiom.nodes if chains.computes(node)}, (), ())
+    wide = chains.with_data_movement(
+        {node for idiom in idioms for node in idiom.nodes if chains.computes(node)}, (), ()
+    )
     nodes = sorted(wide, key=lambda node: context.program.order[node.outputs[0]])
     return Diagnostic(
         f"`{origin.name}` is {what}",

@@ -28,10 +28,10 @@ def check(context: Context) -> Iterator[Diagnostic]:
     found = context.measurement.quantization if context.measurement else None
     if not is_quantized(context.program) or (context.options.measure and not (found and found.saturation_harms)):
         return
-    from onnxlint.facts.saturation import risky_products
+    from onnxlint.facts.saturation import saturating_products
     from onnxlint.precision.unsigned import make_unsigned
 
-    if not (risky := risky_products(context.program, context.parameters)):
+    if not (risky := saturating_products(context.program, context.parameters)):
         return
     first, rewrites = risky[0], make_unsigned(context.program, context.parameters, risky)
     others = f" and {len(risky) - 1:,} more" if len(risky) > 1 else ""

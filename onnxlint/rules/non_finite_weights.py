@@ -21,7 +21,7 @@ names one. Otherwise export again from weights that are finite, and keep in floa
 import math
 from collections.abc import Iterator
 
-from onnxlint.facts.idioms.infinities import spoiled_by
+from onnxlint.facts.idioms.infinities import first_spoiled_node
 from onnxlint.facts.idioms.quantizers import all_quantizers
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import tensors
@@ -58,7 +58,7 @@ def _spoiled(context: Context, weight: Value, tensor: TensorProto, found: Census
     size = tensors.count(tensor)
     is_filler = found.non_finite + found.zeros == size
     for number, count in ((math.nan, found.nans), (math.inf, found.positive), (-math.inf, found.negative)):
-        if count and (reader := spoiled_by(context.constants, weight, number, is_filler=is_filler)):
+        if count and (reader := first_spoiled_node(context.constants, weight, number, is_filler=is_filler)):
             # A single infinite factor is a mask's constant that overflowed, which `constant-range` explains.
             return None if size == 1 and not found.nans and reader.op == "Mul" else reader
     return None

@@ -10,10 +10,12 @@ from onnxlint.typecheck.recorder import Recorder
 
 
 def check_chosen_types(recorder: Recorder, node: Node, signature: Signature, types: TypeList, chosen: TypeList) -> None:
+    """Record a conflict for each output type that the node's attributes choose and its op does not allow."""
+
     def reject(value: Value, found: str, detail: str | None = None) -> None:
         conflict = recorder.conflict(value, Site(Kind.UNSUPPORTED, node, value, found, detail=detail))
-        if not detail and (stand_in := _stand_in(node, signature, found)):
-            conflict.stand_ins[value], conflict.target = stand_in, stand_in
+        if not detail and (stand_in := _substitute_type(node, signature, found)):
+            conflict.substitute_types[value], conflict.target = stand_in, stand_in
         else:
             conflict.obstacle = "the op has to be exported with another type"
 
@@ -35,8 +37,8 @@ def check_chosen_types(recorder: Recorder, node: Node, signature: Signature, typ
             reject(node.outputs[0], result, f"BitCast cannot turn {source} into {result}")
 
 
-def _stand_in(node: Node, signature: Signature, rejected: str) -> str | None:
-    """float32, if the op can make its result in that, and a Cast can then give the rejected type."""
+def _substitute_type(node: Node, signature: Signature, rejected: str) -> str | None:
+    """float32, if the op can make its result in that and a Cast can then give the rejected type. Otherwise None."""
     is_free = node.op in traits.TYPE_ATTRIBUTES or (node.op == "ConstantOfShape" and node.outputs[0].tensor is not None)
     cast = signatures.find("", "Cast", node.scope.opsets.get("", 1))
     if not is_free or rejected not in HALVES or cast is None or not cast.accepts(cast.outputs[0], rejected):

@@ -8,7 +8,7 @@ from onnxlint.facts.facts import Facts
 from onnxlint.facts.scalars import Scalars
 from onnxlint.ir.graph import Program, Value
 from onnxlint.ir.types import Types
-from onnxlint.typecheck.conflicts import Conflict, Mismatch, TypeDraft
+from onnxlint.typecheck.conflicts import Conflict, FirstPass, Mismatch
 from onnxlint.typecheck.inference import Inference
 from onnxlint.typecheck.recorder import Recorder
 
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 
 class Typing:
-    """The result of one pass over a program."""
+    """The result of type-checking a program once: its types, its facts and its conflicts."""
 
-    def __init__(self, program: Program, facts: Facts, draft: TypeDraft | None) -> None:
+    def __init__(self, program: Program, facts: Facts, draft: FirstPass | None) -> None:
         recorder = Recorder(facts, draft)
         self.program, self.facts, self.types = program, facts, facts.types
         self.unchecked_nodes = Inference(program, recorder).run()
@@ -32,7 +32,7 @@ class Typing:
         return self._mismatches.get(conflict, [])
 
     def mistyped_defaults(self, conflict: Conflict) -> dict[Value, str]:
-        """The inputs whose default is stored in another type than callers feed, with the type that they do."""
+        """The conflict's model inputs whose default is stored in another type than declared, with the declared type."""
         if not self.program.model.has_overridable_inputs:
             return {}
         inputs = (value for value in conflict.misdeclared if value.is_model_input and self.types.is_overruled(value))
@@ -40,14 +40,14 @@ class Typing:
 
     @cached_property
     def ranges(self) -> "Ranges":
-        """The ranges that values have if every collision is cast up, as far as the next heavy op."""
+        """The ranges that values have if each clash is resolved by casting up, as far as the next heavy op."""
         from onnxlint.typecheck.widened import ranges_of
 
         return ranges_of(self.facts, self.mismatches, self.conflicts)
 
     @cached_property
     def float32(self) -> "Narrowing":
-        """Judges whether float32, where it was meant, will do for a float64 or an integer."""
+        """Judges whether a float64 or an integer can become float32, in a model that was written for float32."""
         from onnxlint.facts.narrowing import narrowing_to
 
         return narrowing_to("float32", self.ranges, is_meant=True)
@@ -61,10 +61,11 @@ class Typing:
 
 
 def typecheck(program: Program) -> Typing:
+    """Infer every value's type and find the conflicts. A program that has any is checked a second time."""
     scalars, stored = Scalars(program.model), LargeTensors(program.model)
     first = Typing(program, Facts(program, Types(), scalars, stored), None)
     if not first.conflicts:
         return first
     # Which side of a clash is wrong shows downstream, so go again now that those types are drafted.
-    draft = TypeDraft(program, first.facts, first.conflicts, first.mismatches)
+    draft = FirstPass(program, first.facts, first.conflicts, first.mismatches)
     return Typing(program, Facts(program, Types(first.types), scalars, stored), draft)

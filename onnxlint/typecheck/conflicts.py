@@ -1,4 +1,4 @@
-"""A conflict is one cause of wrong types, with everything that follows from it."""
+"""The type checker's records. A conflict is one cause of wrong types, with everything that follows from it."""
 
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
@@ -10,16 +10,16 @@ from onnxlint.ops import traits
 
 
 class Kind(IntEnum):
-    """If one origin causes several kinds, the first names the conflict."""
+    """The kinds of conflict. If one origin causes several, it is reported as the first of them."""
 
-    BRANCH = 0
-    UNSUPPORTED = 1
-    STALE = 2
-    MIXED = 3
+    BRANCH = 0  # the branches of an If, or the start and the end of a loop's state, disagree
+    UNSUPPORTED = 1  # an op does not accept the type
+    STALE = 2  # a declaration disagrees with the value
+    MIXED = 3  # an op's operands disagree
 
 
 class Site(NamedTuple):
-    """Where a conflict shows."""
+    """The node and value at which a conflict first shows, with the types that disagree there."""
 
     kind: Kind
     node: Node | None
@@ -49,19 +49,23 @@ class Doubt(Enum):
 
 
 class Guess(NamedTuple):
+    """Marks a chosen type as uncertain, with the reason and the types involved."""
+
     doubt: Doubt
     found: str = ""
     chosen: str = ""
 
 
 class Conflict:
+    """One cause of wrong types: the value where they begin, where they first show, and all that follows."""
+
     def __init__(self, origin: Value, site: Site) -> None:
         self.origin = origin
         self.site = site
         self.types: set[str] = set()  # the element types involved, right and wrong
         self.constraints: list[Constraint] = []  # where operands disagree or are rejected
         self.misdeclared: list[Value] = []  # the values whose annotations it makes untrue
-        self.stand_ins: dict[Value, str] = {}  # an op cannot give these results, so it makes them in this type
+        self.substitute_types: dict[Value, str] = {}  # an op cannot give these results, so it makes them in this type
         self.target: str | None = None  # the intended type at the site
         self.affected = 0  # nodes after the site that take their type from it
         self.guess: Guess | None = None
@@ -79,19 +83,21 @@ class Mismatch(NamedTuple):
 
 
 class Taint(NamedTuple):
-    """Marks a value whose type rests on how a conflict was resolved."""
+    """Marks a value whose type depends on how a conflict was resolved, so that later faults are blamed on that."""
 
     conflict: Conflict
     explains_annotations: bool = True  # an annotation that disagrees downstream is part of this conflict
     explains_clashes: bool = False  # so is a clash downstream, as the nodes there expect another type
 
     def past_annotation(self) -> "Taint":
-        """Where an annotation agrees, the file is right again, and what goes wrong later has another cause."""
+        """The taint after a declaration that agrees with the value's type. It explains no later fault."""
         explains = self.explains_annotations or self.explains_clashes
         return Taint(self.conflict, explains_annotations=False) if explains else self
 
 
-class TypeDraft(NamedTuple):
+class FirstPass(NamedTuple):
+    """The result of a first pass over a program with conflicts, from which the second reads the types downstream."""
+
     program: Program
     facts: Facts
     conflicts: list[Conflict]
@@ -99,11 +105,11 @@ class TypeDraft(NamedTuple):
 
     @property
     def is_local(self) -> bool:
-        """Whether the nearest firm operand settles an expected type, whatever lies beyond it."""
+        """Whether the type that is expected of a value can be told from its nearest readers alone."""
         return not self.program.with_op(*traits.having("loops")) and not self._may_truncate()
 
     def _may_truncate(self) -> bool:
-        """Whether another type may be on its way to an integer, which changes what every op before that expects."""
+        """Whether a float may have to become an integer somewhere, which changes what every op before that expects."""
         return (
             any(mismatch.intended in INTS and mismatch.found not in INTS for mismatch in self.mismatches)
             or any(value.declared in INTS for conflict in self.conflicts for value in conflict.misdeclared)
@@ -112,6 +118,8 @@ class TypeDraft(NamedTuple):
 
 
 class Resolution(NamedTuple):
+    """The type that is chosen for operands that disagree, with how sure and how feasible that choice is."""
+
     type: str
     origin: Value | None = None  # the one cause, if that is not each operand that has to change
     guess: Guess | None = None

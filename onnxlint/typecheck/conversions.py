@@ -1,8 +1,8 @@
-"""Types that are no plain numbers, so that a Cast between them would not give what was meant."""
+"""Tell where a Cast would not give what was meant: strings, quantised integers, bit patterns, truncated powers."""
 
 from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms import quantizers
-from onnxlint.facts.loss import has_width_of, looks_like_bits
+from onnxlint.facts.loss import has_same_width, looks_like_bits
 from onnxlint.ir.graph import Value, operand
 from onnxlint.model.dtypes import BITS, FLOATS, INTS, NUMBERS
 from onnxlint.ops import traits
@@ -10,25 +10,26 @@ from onnxlint.typecheck.conflicts import Doubt, Guess, Mismatch
 
 
 def obstacle(facts: Facts, mismatch: Mismatch) -> str | None:
-    """Why no conversion mends this mismatch."""
+    """The reason why no conversion can mend this mismatch, or None if one can."""
     value, found, intended = operand(mismatch.use), mismatch.found, mismatch.intended
     if not {found, intended} <= NUMBERS and not facts.is_retypable(value, intended):
         return f"no Cast turns {found} into {intended} and keeps its meaning"
     if {found, intended} <= INTS and found != intended and quantizers.is_quantized_data(mismatch.use):
         source = quantizers.quantized_origin(value)
-        if not (source and quantizers.is_sign_open(source) and facts.is_retypable(value, intended)):
+        if not (source and quantizers.is_unsigned_by_default(source) and facts.is_retypable(value, intended)):
             return f"`{value.name}` is quantised as {found}, so a Cast would change what it stands for; quantise again"
     return bits_obstacle(facts, value, found, intended)
 
 
 def bits_obstacle(facts: Facts, value: Value, found: str, intended: str) -> str | None:
+    """The reason not to convert an integer constant that may hold the bit patterns of floats, or None."""
     if looks_like_bits(facts, value, found, intended):
         return f"`{value.name}` may hold {intended} bit patterns"
     return None
 
 
 def guess(facts: Facts, mismatch: Mismatch) -> Guess | None:
-    """Why the conversion that mends this mismatch may not be what was meant."""
+    """The doubt, if any, that converting this input to its intended type gives what the author meant."""
     found, intended = mismatch.found, mismatch.intended
     if quantizers.is_zero_point(mismatch.use) and {found, intended} <= INTS and BITS[found] == BITS[intended]:
         return Guess(Doubt.QUANTIZED_SIGN, found, intended)
@@ -37,14 +38,14 @@ def guess(facts: Facts, mismatch: Mismatch) -> Guess | None:
     return None
 
 
-def may_be_a_view(facts: Facts, value: Value, found: str, declared: str) -> bool:
+def may_hold_float_bits(facts: Facts, value: Value, found: str, declared: str) -> bool:
     """Whether integers that are only moved, and then declared as floats of their width, may be those floats' bits."""
     is_buffer = not facts.constants.known(value) and not facts.scalars.is_python_number(value)
-    return has_width_of(found, declared) and value.op in traits.MOVES and is_buffer
+    return has_same_width(found, declared) and value.op in traits.MOVES and is_buffer
 
 
 def truncating_power(facts: Facts, value: Value) -> list[Value]:
-    """The values from this integer back to a Pow whose exponent may leave a fraction, which its base then drops."""
+    """The values from this one back to an integer Pow that may drop a fraction. Empty if there is no such Pow."""
     path = {value: None}
     while value.node and value.op in traits.MOVES and value.node.inputs and value.node.inputs[0] not in path:
         path[value := value.node.inputs[0]] = None

@@ -15,7 +15,7 @@ _ALWAYS_LEGAL = ("float32", "int64", "float16")  # for a Constant, which is ever
 
 
 class _Shortcut(NamedTuple):
-    """What holds for every node of one signature and one list of input types."""
+    """The cached result type for all nodes that have the same signature and input types."""
 
     type: str | None = None  # of the first result; None if each node needs a look of its own
     sources: tuple[int, ...] = ()  # the slots of the inputs that it takes this type from
@@ -23,13 +23,15 @@ class _Shortcut(NamedTuple):
 
 def _shortcut(node: Node, types: TypeList) -> _Shortcut:
     signature = node.signature
-    if signature is None or signature.nested or results.rules_first_result(signature) or None in types:
+    if signature is None or signature.nested or results.has_rule_for_first_output(signature) or None in types:
         return _Shortcut()
     legal, (result,) = signature.apply(1, types)
     return _Shortcut(result, signature.sources(0, len(types))) if legal else _Shortcut()
 
 
 class Inference:
+    """One pass that gives every value its type, and hands each disagreement to the recorder."""
+
     def __init__(self, program: Program, recorder: Recorder) -> None:
         self.program = program
         self.recorder = recorder
@@ -37,14 +39,14 @@ class Inference:
         self._shortcuts: dict[tuple[object, ...], _Shortcut] = {}
 
     def run(self) -> int:
-        """Returns how many nodes could not be checked."""
+        """Type the whole program, and return how many nodes could not be checked."""
         for value in self.program.main.inputs:
             if not value.stored_type:
                 assign(self.recorder, value, None)
-        self._scope(self.program.main)
+        self._infer_scope(self.program.main)
         return self._unchecked
 
-    def _scope(self, scope: Scope) -> None:
+    def _infer_scope(self, scope: Scope) -> None:
         recorder, shortcuts = self.recorder, self._shortcuts
         table, type_of = recorder.types.table, recorder.types.intended
         taints = recorder.taints if recorder.draft else {}  # the first pass only drafts types
@@ -68,16 +70,16 @@ class Inference:
                     if taints:
                         pass_taint_on(taints, node, sources)
                     continue
-            self._node(node)
+            self._infer_node(node)
 
-    def _node(self, node: Node) -> None:
+    def _infer_node(self, node: Node) -> None:
         recorder = self.recorder
         if node.bodies:
             if node.is_call or node.op in traits.CONTROL_FLOW:
                 self._unchecked += not has_standard_bodies(node)
-                infer_nested(recorder, node, self._scope)
+                infer_nested(recorder, node, self._infer_scope)
                 return
-            infer_own_bodies(recorder, node, self._scope)
+            infer_own_bodies(recorder, node, self._infer_scope)
         if node.op == "Constant" and len(node.outputs) == 1 and node.outputs[0].stored_type in _ALWAYS_LEGAL:
             assign(recorder, node.outputs[0], node.outputs[0].stored_type)
         elif node.signature is None:
@@ -88,14 +90,14 @@ class Inference:
             types = tuple(map(recorder.types.intended, node.inputs))
             if None in types and any(value.name and not type_ for value, type_ in zip(node.inputs, types, strict=True)):
                 self._unchecked += 1
-            self._operator(node, node.signature, types)
+            self._infer_operator(node, node.signature, types)
 
-    def _operator(self, node: Node, signature: Signature, types: TypeList) -> None:
+    def _infer_operator(self, node: Node, signature: Signature, types: TypeList) -> None:
         recorder = self.recorder
         legal, outputs = signature.apply(len(node.outputs), types)
         clashes: dict[Constraint | None, Outcome] = {}
         if not legal:
-            clashes, types = self._settle(node, types)
+            clashes, types = self._resolve_clashes(node, types)
             outputs = signature.apply(len(node.outputs), types)[1]
         if rule := results.rule_for(signature):
             chosen = rule(node, types)[: len(outputs)]
@@ -112,8 +114,8 @@ class Inference:
                 type_ = back
             assign(recorder, value, type_, after_clash=clash is not None)
 
-    def _settle(self, node: Node, types: TypeList) -> tuple[dict[Constraint | None, Outcome], TypeList]:
-        """The node's clashes, and its input types once they are resolved."""
+    def _resolve_clashes(self, node: Node, types: TypeList) -> tuple[dict[Constraint | None, Outcome], TypeList]:
+        """Resolve the node's constraints. Returns those that clashed, and the input types to go on with."""
         clashes: dict[Constraint | None, Outcome] = {}
         settled = list(types)
         for constraint in constraints_of(node):

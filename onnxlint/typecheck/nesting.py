@@ -13,15 +13,16 @@ from onnxlint.typecheck.recorder import Outcome, Recorder, inherit_taint
 
 
 def infer_own_bodies(recorder: Recorder, node: Node, infer_scope: Callable[[Scope], None]) -> None:
-    """Subgraphs that an op calls in a way of its own, so that mostly their declarations are all there is."""
+    """Type the subgraphs of an op that is not standard control flow, mostly from their own declarations."""
     for body in node.bodies.values():
         for slot, value in enumerate(body.inputs):
             if not value.stored_type:
-                assign(recorder, value, _body_input(recorder.types, node, slot))
+                assign(recorder, value, _body_input_type(recorder.types, node, slot))
         infer_scope(body)
 
 
 def infer_nested(recorder: Recorder, node: Node, infer_scope: Callable[[Scope], None]) -> None:
+    """Type a call, If, Loop, Scan or SequenceMap: its bodies' inputs, then the bodies, then its outputs."""
     states: dict[Constraint, Outcome | None] = {}
     for constraint in constraints_of(node):
         if constraint.kind == STATE:
@@ -43,7 +44,7 @@ def _assign_inputs(recorder: Recorder, node: Node, body: Scope, states: dict[Con
             type_ = outcome.resolution.type if outcome else recorder.types.intended(constraint.operands[0])
             assign(recorder, value, type_, Kind.BRANCH if constraint.kind == STATE else Kind.STALE)
         elif not value.stored_type:
-            assign(recorder, value, _body_input(recorder.types, node, slot) if standard else None)
+            assign(recorder, value, _body_input_type(recorder.types, node, slot) if standard else None)
 
 
 def _assign_outputs(recorder: Recorder, node: Node, states: dict[Constraint, Outcome | None]) -> None:
@@ -75,7 +76,7 @@ def _enter_state(recorder: Recorder, state: Constraint) -> Outcome | None:
     start, end = map(recorder.types.intended, state.operands)
     if not start:
         return None
-    if recorder.draft is None or not end or _plain(start) == _plain(end):
+    if recorder.draft is None or not end or _without_optional(start) == _without_optional(end):
         return Outcome(Resolution(start))
     # If no tensor is behind the other type, this pass will mend it inside the body.
     if {start, end} <= FLOATS and recorder.resolver.strong_type(state.operands[1]) == start:
@@ -88,12 +89,13 @@ def _enter_state(recorder: Recorder, state: Constraint) -> Outcome | None:
 
 
 def _leave_state(recorder: Recorder, state: Constraint, entered: Outcome | None) -> Outcome | None:
+    """Check that a loop's body returns a state in the type that it took, and record a conflict if not."""
     end = state.operands[1]
     taken, returned = recorder.types.intended(state.outputs[0]), recorder.types.intended(end)
     if not taken or not returned:
         return entered
     taint = entered.taint if entered else None
-    if _plain(taken) == _plain(returned):
+    if _without_optional(taken) == _without_optional(returned):
         return Outcome(Resolution(returned), taint)
     site = Site(Kind.BRANCH, state.node, end, returned, taken, slot=state.uses[1][1])
     conflict = taint.conflict if taint else recorder.cause([end], (taken, returned))
@@ -104,12 +106,13 @@ def _leave_state(recorder: Recorder, state: Constraint, entered: Outcome | None)
     return Outcome(Resolution(taken), Taint(conflict))
 
 
-def _plain(type_: str) -> str:
-    """A loop may take an optional and return its content."""
+def _without_optional(type_: str) -> str:
+    """The type without an `optional(...)` around it, since a loop may take an optional and return its content."""
     return contents(type_, "optional") or type_
 
 
-def _body_input(types: Types, node: Node, slot: int) -> str | None:
+def _body_input_type(types: Types, node: Node, slot: int) -> str | None:
+    """The type that an op gives to this input of its body, where no constraint says so."""
     if node.op == "Loop" and slot < 2:
         return ("int64", "bool")[slot]
     if node.op == "FlexAttention" and node.inputs and (query := types.intended(node.inputs[0])):

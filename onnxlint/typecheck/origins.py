@@ -1,4 +1,4 @@
-"""Where a value's type was chosen."""
+"""Trace a value back to the place where its type was chosen."""
 
 from onnxlint.facts.facts import Facts
 from onnxlint.ir.constraints import constraint_of, type_sources
@@ -8,21 +8,21 @@ from onnxlint.ops import traits
 
 
 class Origins:
-    """The one constant, Cast or argument that a value merely carries on, or else the value itself."""
+    """Called with a value, gives the constant, Cast or argument that alone sets its type, or else the value."""
 
     def __init__(self, facts: Facts) -> None:
         self._facts, self._types = facts, facts.types
-        self._carried: Memo[Value | None] = Memo(type_sources, self._derive, None)
-        self._roots: Memo[Value | None] = Memo(self._counted, self._derive_root, None)
+        self._origins: Memo[Value | None] = Memo(type_sources, self._derive_origin, None)
+        self._roots: Memo[Value | None] = Memo(self._rearranged_or_summed, self._derive_root, None)
 
     def __call__(self, value: Value) -> Value:
-        return self._carried(value) or value
+        return self._origins(value) or value
 
     def integer_root(self, value: Value) -> Value:
-        """The integer tensor that a value is a rearrangement or a sum of."""
+        """The tensor that this value only rearranges or sums up, or else the value itself."""
         return self._roots(value) or value
 
-    def _counted(self, value: Value) -> list[Value]:
+    def _rearranged_or_summed(self, value: Value) -> list[Value]:
         constraint = constraint_of(value)
         is_derived = constraint and (constraint.op in traits.MOVES or constraint.op in traits.COUNTS)
         sources = type_sources(value) if is_derived else []
@@ -30,9 +30,9 @@ class Origins:
         return sources if len(sources) == 1 and sources[0].op != "Shape" else []
 
     def _derive_root(self, value: Value) -> Value | None:
-        return next(map(self.integer_root, self._counted(value)), value)
+        return next(map(self.integer_root, self._rearranged_or_summed(value)), value)
 
-    def _derive(self, value: Value) -> Value | None:
+    def _derive_origin(self, value: Value) -> Value | None:
         types, constraint = self._types, constraint_of(value)
         if constraint is None:
             return value if _chooses_its_type(value) else None
@@ -43,7 +43,7 @@ class Origins:
             return self(sources[0])
         if constraint.op == "CastLike":
             return value
-        origins = set(map(self._carried, sources))
+        origins = set(map(self._origins, sources))
         carries = constraint.op in traits.MOVES or self._facts.is_scalar(value)
         return origins.pop() if carries and len(origins) == 1 else None
 

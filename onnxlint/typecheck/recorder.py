@@ -1,4 +1,4 @@
-"""Record each disagreement under the conflict that causes it."""
+"""Record each disagreement of types under the conflict that causes it, and mark the values that it affects."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -11,7 +11,7 @@ from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, element
 from onnxlint.ops import results, traits
 from onnxlint.ops.signatures import TypeList
 from onnxlint.typecheck import conversions
-from onnxlint.typecheck.conflicts import Conflict, Kind, Mismatch, Resolution, Site, Taint, TypeDraft
+from onnxlint.typecheck.conflicts import Conflict, FirstPass, Kind, Mismatch, Resolution, Site, Taint
 from onnxlint.typecheck.origins import Origins
 
 if TYPE_CHECKING:
@@ -19,16 +19,16 @@ if TYPE_CHECKING:
 
 
 class Outcome(NamedTuple):
-    """The type that a constraint goes on with."""
+    """The type that checking goes on with after a constraint, and a taint if its operands clashed."""
 
     resolution: Resolution
     taint: Taint | None = None  # None if nothing was wrong
 
 
 class Recorder:
-    """The state of one pass over the types."""
+    """Collects the conflicts, mismatches and taints of one pass of the type checker."""
 
-    def __init__(self, facts: Facts, draft: TypeDraft | None) -> None:
+    def __init__(self, facts: Facts, draft: FirstPass | None) -> None:
         self.facts, self.types, self.draft = facts, facts.types, draft
         self.conflicts: dict[Value, Conflict] = {}
         self.mismatches: list[Mismatch] = []
@@ -45,6 +45,7 @@ class Recorder:
         return Resolver(self.facts, self.taints, self.draft)
 
     def conflict(self, origin: Value, site: Site) -> Conflict:
+        """The conflict that begins at `origin`, which is created if it is new, with this site added to it."""
         conflict = self.conflicts.setdefault(origin, Conflict(origin, site))
         if site.kind < conflict.site.kind:
             conflict.site, conflict.target = site, None
@@ -56,7 +57,7 @@ class Recorder:
         return conflict
 
     def cause(self, values: Iterable[Value], types: Iterable[str]) -> Conflict | None:
-        """The earlier conflict that a clash between these types follows from."""
+        """The earlier conflict that explains why these values clash in these types, if there is one."""
         elements = set(map(element, types))
         taints = (taint for taint in map(self.taints.get, values) if taint and taint.explains_clashes)
         return next((taint.conflict for taint in taints if elements <= taint.conflict.types), None)
@@ -69,15 +70,16 @@ class Recorder:
         pair = set(types)
         if not self.draft or not self.conflicts or len(pair) != 2 or "float32" not in pair or not pair & HALVES:
             return None
-        unit = self.draft.facts.idioms.unit_of(node) if node else []
+        unit = self.draft.facts.idioms.fusable_group_of(node) if node else []
         earlier = (*map(self._read_as_wider.get, values), *map(self._at_node.get, unit))
         return next((conflict for conflict in earlier if conflict and conflict.types == pair), None)
 
     def mismatch(self, conflict: Conflict, use: Use, intended: str) -> None:
+        """Record that this input should arrive in the intended type, and does not."""
         self._add(Mismatch(conflict, use, self.types.intended(operand(use)) or intended, intended))
 
     def overrule(self, conflict: Conflict, value: Value, intended: str, *, is_round_trip: bool = False) -> None:
-        """Go on as if `value` had the intended type, which is then what each of its readers lacks."""
+        """Go on as if `value` had the intended type, and record a mismatch at each of its readers."""
         found = self.types.actual(value) or intended
         self.types.overrule(value, intended)
         for use in typed_uses(value):
@@ -92,7 +94,10 @@ class Recorder:
             conflict.guess = conflict.guess or conversions.guess(self.facts, mismatch)
 
     def settle(self, constraint: Constraint, uses: list[Use] | None = None) -> Outcome | None:
-        """Resolve a constraint, and record the mismatches among `uses`, or all. None if no type is known."""
+        """Choose one type for a constraint, and record the mismatches at `uses`, or at all its inputs.
+
+        None if no operand's type is known.
+        """
         type_of = self.types.intended
         types = list({type_: None for type_ in map(type_of, constraint.operands) if type_})
         if len(types) < 2 and all(map(constraint.accepts, types)):
@@ -106,7 +111,7 @@ class Recorder:
             found = type_of(operand(use))
             if found and (found != resolution.type or not constraint.accepts(found)):
                 origin = self.origin(resolution.origin or operand(use))
-                conflict = cause or self._lost_cast(operand(use), resolution)
+                conflict = cause or self._same_integer_conflict(operand(use), resolution)
                 conflict = conflict or self.conflict(origin, self._site(constraint, use, origin_use, types, resolution))
                 if found in INTS and resolution.type in FLOATS and not self.facts.constants.known(operand(use)):
                     self._integers_among_floats.setdefault(self.origin.integer_root(operand(use)), conflict)
@@ -122,8 +127,8 @@ class Recorder:
         surprises = self.resolver.surprises_readers(constraint, resolution)
         return Outcome(resolution, Taint(next(iter(conflicts)), explains_clashes=surprises))
 
-    def _lost_cast(self, value: Value, resolution: Resolution) -> Conflict | None:
-        """One integer tensor that meets floats in several places, as a mask and as its sum, lost one Cast."""
+    def _same_integer_conflict(self, value: Value, resolution: Resolution) -> Conflict | None:
+        """The earlier conflict in which the same integer tensor met floats. One missing Cast explains both."""
         if self.types.intended(value) not in INTS or resolution.type not in FLOATS:
             return None
         return self._integers_among_floats.get(self.origin.integer_root(value))
@@ -143,6 +148,7 @@ class Recorder:
 
 
 def taint_outputs(recorder: Recorder, node: Node, types: TypeList, clashes: dict[Constraint | None, Outcome]) -> None:
+    """Mark the node's outputs whose types depend on a clash, at this node or upstream."""
     if not clashes and recorder.taints.keys().isdisjoint(node.inputs):
         return
     for value, type_ in zip(node.outputs, types, strict=True):
@@ -158,19 +164,23 @@ def taint_outputs(recorder: Recorder, node: Node, types: TypeList, clashes: dict
 
 
 def inherit_taint(recorder: Recorder, value: Value, operands: list[Value], outcome: Outcome | None = None) -> None:
+    """Give the value the taint of a clash's outcome, or else the strongest taint among the operands."""
     if not recorder.draft:  # the first pass only drafts types
         return
     taints = [outcome.taint] if outcome and outcome.taint else list(filter(None, map(recorder.taints.get, operands)))
     if taints:
-        recorder.taints[value] = max(taints, key=_reach)
+        recorder.taints[value] = max(taints, key=_taint_strength)
 
 
 def pass_taint_on(taints: dict[Value, Taint], node: Node, sources: tuple[int, ...]) -> None:
-    """All that is left to do for a sound node with one result. Most of a model may lie behind one conflict."""
+    """Copy the strongest taint among the `sources` inputs to the only output of a node without a clash.
+
+    This is the quick form of `taint_outputs`, as most of a model may lie behind one conflict.
+    """
     taint = None
     for slot in sources:
         other = taints.get(node.inputs[slot])
-        if other and (taint is None or (other is not taint and _reach(other) > _reach(taint))):
+        if other and (taint is None or (other is not taint and _taint_strength(other) > _taint_strength(taint))):
             taint = other
     if taint:
         taint.conflict.affected += 1
@@ -178,5 +188,5 @@ def pass_taint_on(taints: dict[Value, Taint], node: Node, sources: tuple[int, ..
         taints[value] = taint.past_annotation() if value.declared else taint
 
 
-def _reach(taint: Taint) -> tuple[bool, bool]:
+def _taint_strength(taint: Taint) -> tuple[bool, bool]:
     return taint.explains_clashes, taint.explains_annotations

@@ -1,4 +1,4 @@
-"""The values whose intended type is no bound on their range, since a repair may keep them wider."""
+"""Ranges for a model with conflicts, in which a repair may keep values wider than their intended type."""
 
 from collections.abc import Iterable
 
@@ -14,6 +14,7 @@ from onnxlint.typecheck.conflicts import Conflict, Mismatch
 
 
 def ranges_of(facts: Facts, mismatches: list[Mismatch], conflicts: list[Conflict]) -> Ranges:
+    """The program's ranges, where no value that a repair may widen is bounded by its present type."""
     uses = [mismatch.use for mismatch in mismatches if _may_stay_wide(facts, mismatch)]
     uses += [state.uses[0] for state in declared_accumulators(facts.types, conflicts)]
     widened = _widened(facts, [*uses, *entering_float32_bodies(facts.types, conflicts)])
@@ -28,7 +29,7 @@ def ranges_of(facts: Facts, mismatches: list[Mismatch], conflicts: list[Conflict
 
 
 def declared_accumulators(types: Types, conflicts: Iterable[Conflict]) -> dict[Constraint, str]:
-    """The loop states that their body declares wider than they start. A sum is kept wide on purpose."""
+    """The loop states that the body declares wider than they start, as a sum is on purpose, with that type."""
     states = {}
     for value in (value for conflict in conflicts for value in conflict.misdeclared):
         state, start = constraint_of(value) if value.is_input else None, types.actual(value)
@@ -75,7 +76,7 @@ def _may_stay_wide(facts: Facts, mismatch: Mismatch) -> bool:
 
 
 def _widened(facts: Facts, pending: list[Use]) -> set[Value]:
-    """All that takes its type from these inputs, as far as the next layer."""
+    """The values that take their type from these inputs, as far as the next layer."""
     widened, seen = set[Value](), set[Constraint]()
     for use in pending:  # grows as it is read
         constraint = constraint_at(use)

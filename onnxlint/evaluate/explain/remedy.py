@@ -153,7 +153,7 @@ class RemedySearch:
         wide = {*chosen, *before_shapes(chains, self.evaluator.changed_shapes)}
         keeps = {node for value in self.restored for node in chains.readers_of(value)}
         keeps |= {node for node in wide if self._gives_wide_output(node) or self._rounds_inside(node)}
-        keeps |= set(filter(self.idioms.unit_of, wide))  # the solver widens the rest of it
+        keeps |= set(filter(self.idioms.fusable_group_of, wide))  # the solver widens the rest of it
         # Between narrow neighbours, any other wide node gives what it gave before.
         useful = {n for n in wide if n in keeps or not wide.isdisjoint((*chains.readers[n], *chains.producers[n]))}
         for_range = require([*useful & self.near_limit, *self.wide_outputs], "float32", Reason.RANGE)
@@ -196,7 +196,7 @@ def before_shapes(chains: Chains, choices: Iterable[Value]) -> set[Node]:
 def nodes_for_constant(typing: Typing, constant: Value) -> list[Node]:
     """What has to compute in float32 for a restored constant to be of use."""
     chains = Chains(typing.program, typing.types)
-    wide = chains.with_moves(set(_readers_kept_wide(chains, constant)), [constant], ())
+    wide = chains.with_data_movement(set(_readers_kept_wide(chains, constant)), [constant], ())
     return [node for node in typing.program.nodes() if node in wide]
 
 

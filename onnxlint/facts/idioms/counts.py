@@ -13,7 +13,10 @@ from onnxlint.ops import traits
 
 
 def accumulators(facts: ValueFacts) -> Iterator[Idiom]:
-    """Each such sum. A count comes with the light nodes after it, and a product with those up to its scaling."""
+    """Each running count, loop counter or sum of quantised products that is held in floats.
+
+    A count comes with the nodes after it up to a heavy op, and a product with those up to its scaling.
+    """
     for node in facts.program.with_op(*traits.having("unscaled")):
         yield from _unscaled_products(facts, node)
     for node in facts.program.with_op("CumSum", *traits.SUMS):
@@ -26,6 +29,8 @@ def accumulators(facts: ValueFacts) -> Iterator[Idiom]:
 
 
 def _unscaled_products(facts: ValueFacts, product: Node) -> Iterator[Idiom]:
+    """The nodes that hold an integer op's sums as floats before they are scaled down, for each Cast of them."""
+
     def integers_after(value: Value) -> list[Value]:
         steps = (node for node in readers([value]) if node.op in traits.MOVES | traits.SUMS)
         return [result for node in steps for result in node.outputs if facts.types.actual(result) not in FLOATS]
@@ -51,7 +56,7 @@ def _is_running_count(facts: ValueFacts, node: Node) -> bool:
 
 
 def _is_counter(facts: ValueFacts, node: Node) -> bool:
-    """Whether the node adds a whole number to a loop's state, and hands the result to the next turn."""
+    """Whether the node adds a whole number to a loop's state, and hands the result to the next iteration."""
     if node.op not in traits.SUMS or node.scope.owner is None:
         return False
     counts = {copy for state in filter(_is_state, copies(node.outputs[0])) for copy in copies(state)}

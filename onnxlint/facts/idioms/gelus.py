@@ -1,9 +1,9 @@
-"""Gelus that are spelled out: `x * 0.5 * (1 + gate)`, where the gate is an Erf or a Tanh of a polynomial in `x`."""
+"""Recognise Gelus that are written as `x * 0.5 * (1 + gate)`, where the gate is Erf or Tanh of a polynomial in `x`."""
 
 import math
 from collections.abc import Iterator
 
-from onnxlint.facts.idioms.paths import producers, sole_results
+from onnxlint.facts.idioms.paths import producers, sole_reader_output
 from onnxlint.facts.values import ValueFacts
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Node, Value
@@ -17,61 +17,62 @@ _MOST_VALUES = 16  # before or after the gate; the longest spelling has half as 
 
 
 def gelus(facts: ValueFacts) -> Iterator[list[Node]]:
-    """The nodes of each spelled-out Gelu."""
+    """The nodes of each Gelu that is written as several nodes."""
     for gate in facts.program.with_op(*GATES):
-        if gate.inputs and gate.outputs and (values := _values(facts, gate)):
+        if gate.inputs and gate.outputs and (values := _gelu_values(facts, gate)):
             yield producers(values)
 
 
-def _values(facts: ValueFacts, gate: Node) -> list[Value]:
-    """All that a Gelu computes around this gate, or nothing if it is the gate of none."""
-    after = _sole_path(gate.outputs[0])
-    product = next((value for value in after[1:] if len(_data_operands(facts, value)) == 2), None)
+def _gelu_values(facts: ValueFacts, gate: Node) -> list[Value]:
+    """All values of the Gelu around this Erf or Tanh. Empty if it is not part of one."""
+    after = _unbranched_path(gate.outputs[0])
+    product = next((value for value in after[1:] if len(_variable_operands(facts, value)) == 2), None)
     if product is None or product.op != "Mul":
         return []
     end = after.index(product) + 1
     if not any(value.op == "Add" for value in after[:end]):
         return []
     # The half may come before the product, on either side, or after it.
-    if end < len(after) and after[end].op == "Mul" and 0.5 in _numbers(facts, after[end]):
+    if end < len(after) and after[end].op == "Mul" and 0.5 in _constant_operands(facts, after[end]):
         end += 1
-    others = [value for value in _data_operands(facts, product) if value not in after]
-    scaled = closure(others, lambda value: _data_operands(facts, value) if _only_scales(facts, value) else [])
+    others = [value for value in _variable_operands(facts, product) if value not in after]
+    scaled = closure(others, lambda value: _variable_operands(facts, value) if _only_scales(facts, value) else [])
     for index, x in enumerate(scaled):
         if (before := _polynomial(facts, gate.inputs[0], x)) is not None:
             return [*before, *scaled[:index], *after[:end]]
     return []
 
 
-def _sole_path(start: Value) -> list[Value]:
-    """The start, and the arithmetic after it for as long as each value has one reader."""
+def _unbranched_path(start: Value) -> list[Value]:
+    """The start, and the results of the arithmetic after it for as long as each value has one reader."""
     path = [start]
-    while len(path) < _MOST_VALUES and (later := sole_results(path[-1])) and later[0].op in _POLYNOMIAL:
+    while len(path) < _MOST_VALUES and (later := sole_reader_output(path[-1])) and later[0].op in _POLYNOMIAL:
         path += later
     return path
 
 
 def _polynomial(facts: ValueFacts, result: Value, x: Value) -> list[Value] | None:
-    """The values from `x` to the result, if it is made of `x` and numbers alone."""
+    """The values between `x` and the result. None unless the result is a polynomial in `x` alone."""
     values = [result]
     for value in values:  # grows as it is read
         if value is x:
             continue
         if value.op not in _POLYNOMIAL or len(values) > _MOST_VALUES:
             return None
-        values += [other for other in _data_operands(facts, value) if other not in values]
+        values += [other for other in _variable_operands(facts, value) if other not in values]
     return [value for value in values if value is not x] if x in values else None
 
 
 def _only_scales(facts: ValueFacts, value: Value) -> bool:
-    return value.op in _SCALING and len(_data_operands(facts, value)) == 1
+    return value.op in _SCALING and len(_variable_operands(facts, value)) == 1
 
 
-def _numbers(facts: ValueFacts, value: Value) -> list[float | None]:
+def _constant_operands(facts: ValueFacts, value: Value) -> list[float | None]:
     return [facts.constants.number(other) for other in value.node.inputs] if value.node else []
 
 
-def _data_operands(facts: ValueFacts, value: Value) -> list[Value]:
+def _variable_operands(facts: ValueFacts, value: Value) -> list[Value]:
+    """The operands of the value's producer that are not single constant numbers."""
     if value.node is None:
         return []
     inputs = value.node.inputs[:1] if value.op in traits.CASTS else value.node.inputs

@@ -1,4 +1,4 @@
-"""An idiom that needs float32, as its recogniser describes it."""
+"""The record that recognisers return for a pattern that needs float32."""
 
 from collections.abc import Collection
 from enum import Enum
@@ -11,7 +11,7 @@ _SKIPS_INTEGERS = "{dtype}, which skips integers past {whole:,}"
 
 
 class Fragility(Enum):
-    """Why an idiom needs float32. Each completes "`name` is ..."."""
+    """Why a pattern needs float32. Each is a template that completes the sentence "`name` is ..."."""
 
     SQUARES = "part of a sum of squares in {dtype}, where the square of 256 is already infinite"
     ANGLE = f"a position or timestep on its way to a sine, in {_SKIPS_INTEGERS}"
@@ -25,8 +25,10 @@ class Fragility(Enum):
 
 
 class Idiom(NamedTuple):
+    """A pattern of nodes that 16 bits can spoil, such as a norm or the angles of a position embedding."""
+
     reason: Fragility
-    nodes: list[Node]  # that have to compute in float32
+    nodes: list[Node]  # the nodes that have to compute in float32
     fragile: list[Value]  # rounding one of these does the harm
     spoiled_in: Collection[str]  # the 16-bit types in which it does; none if the graph shows that the numbers are small
     output: Value | None = None  # the model returns this fragile value, so its type is not free

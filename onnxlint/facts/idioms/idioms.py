@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Idioms:
+    """Finds a program's masks, positions, norms and Gelus, and tells which of their nodes need float32."""
+
     def __init__(self, facts: ValueFacts) -> None:
         self._facts = facts
 
@@ -32,7 +34,7 @@ class Idioms:
 
     @cached_property
     def norms(self) -> "list[Norm]":
-        """The norms that are spelled out in several nodes."""
+        """The layer norms and RMS norms that are written as several nodes."""
         return [found.norm for found in self._sums_of_squares if found.norm]
 
     @cached_property
@@ -43,42 +45,42 @@ class Idioms:
 
     @cached_property
     def needing_float32(self) -> "list[Idiom]":
-        """Every idiom that 16 bits can spoil, with its nodes and the reason, whatever type the model has it in."""
+        """Every pattern that 16 bits can spoil, with its nodes and the reason, whatever type it has now."""
         from onnxlint.facts.idioms import counts, norms
 
         sums = [*norms.fragile_sums(self._facts, self._sums_of_squares), *counts.accumulators(self._facts)]
         return [*self.positions.angles(), *sums, *self.positions.index_arithmetic()]
 
     def needs_float32(self, node: Node) -> bool:
-        """Whether the node is part of such an idiom."""
-        return node in self._wide_nodes
+        """Whether the node is part of a pattern that 16 bits can spoil."""
+        return node in self._float32_nodes
 
     def first_rounded(self, idiom: "Idiom") -> Value | None:
-        """The value at which the model's 16 bits begin to spoil the idiom, if they do."""
+        """The earliest value of the pattern that the model computes in a type that spoils it, if there is one."""
         computed = filter(_is_computed, idiom.fragile)
         rounded = (value for value in computed if self._facts.types.actual(value) in idiom.spoiled_in)
         return min(rounded, key=self._facts.program.order.__getitem__, default=None)
 
     def is_protected(self, node: Node) -> bool:
-        """Whether the node is part of an idiom that the model's types keep from harm."""
+        """Whether the node is part of a pattern that 16 bits would spoil, and that the model keeps wide enough."""
         return node in self._protected_nodes
 
-    def unit_of(self, node: Node) -> list[Node]:
-        """The spelled-out norm or Gelu that the node is part of, or else nothing.
+    def fusable_group_of(self, node: Node) -> list[Node]:
+        """All nodes of the norm or Gelu that this node is part of. Empty if it is part of neither.
 
-        A runtime fuses such a unit into one kernel, but only if all its nodes compute in one type. A norm ends
-        with its division, since its scale and bias must have the type that its data arrives in.
+        A runtime fuses them into one kernel, but only if they all compute in one type. A norm ends with its division,
+        since its scale and bias must have the type that its data arrives in.
         """
-        return self._units.get(node, [])
+        return self._fusable_groups.get(node, [])
 
     def is_layer(self, node: Node) -> bool:
-        """Whether this is a heavy op that works on data. One that makes angles, or only combines weights, is none."""
+        """Whether this is a heavy op on activations, and not one that makes angles or only combines weights."""
         if node.op not in traits.ANY_HEAVY or self.positions.makes_angle(node):
             return False
         return not all(map(self._facts.is_constant, node.given_inputs))
 
     @cached_property
-    def _wide_nodes(self) -> set[Node]:
+    def _float32_nodes(self) -> set[Node]:
         return {node for idiom in self.needing_float32 for node in idiom.nodes}
 
     @cached_property
@@ -86,7 +88,7 @@ class Idioms:
         return {node for idiom in self.needing_float32 if not self.first_rounded(idiom) for node in idiom.nodes}
 
     @cached_property
-    def _units(self) -> dict[Node, list[Node]]:
+    def _fusable_groups(self) -> dict[Node, list[Node]]:
         from onnxlint.facts.idioms import gelus
 
         units = [*(norm.nodes for norm in self.norms), *gelus.gelus(self._facts)]

@@ -21,7 +21,7 @@ _FIRST_MASK_SLOT = 3  # of an attention op, after its data and weights
 
 
 def takes_masked_scores(use: Use) -> bool:
-    """Whether the op gives zero where this input is very low. Exp is what is left of a Softmax that was inlined."""
+    """Whether the op gives zero where this input is very low, as Softmax, Exp and attention's mask input do."""
     return traits.has(use.node.op, "zeroes -inf") or (use.node.op in traits.ATTENTION and use.slot >= _FIRST_MASK_SLOT)
 
 
@@ -36,81 +36,88 @@ class MaskFlow:
     def __init__(self, constants: Constants) -> None:
         self._constants, self._types = constants, constants.types
         self._scores = Reach(takes_masked_scores, KEEPS_MASK | traits.MULTIPLIES)
-        self._applied = Reach(self._applies)
-        self._is_fed = Memo(self._switch_sources, self._derive_fed, False)
-        self._only_switches = Memo(
-            lambda value: next_values(value, self._switch_after), self._derive_only_switches, False
+        self._applied = Reach(self._applies_to_scores)
+        self._is_from_input = Memo(self._binary_sources, self._derive_from_input, False)
+        self._only_makes_masks = Memo(
+            lambda value: next_values(value, self._binary_results), self._derive_only_makes_masks, False
         )
-        self.only_reaches_softmax = Memo(lambda value: next_values(value, _masked_by), self._derive_only_scores, False)
+        self.only_reaches_softmax = Memo(
+            lambda value: next_values(value, _masked_results), self._derive_only_softmax, False
+        )
 
     def reaches_scores(self, value: Value) -> bool:
-        """Whether the value goes into scores of which the very low ones become zeros."""
+        """Whether the value flows into a Softmax, or another op that turns very low numbers into zeros."""
         return self._scores.from_value(value) or self.only_reaches_softmax(value)
 
     def makes_mask(self, product: Node, factor: float) -> bool:
-        """Whether a Mul by this number makes a mask: one that goes to scores, or is made of a complement or a bool."""
+        """Whether a Mul by `factor` makes an additive mask: it is applied to scores, or scales `1 - x` or a bool."""
         if any(map(self._applied.from_value, product.outputs)):
             return True
-        return factor < 0 and any(map(self._is_written_as_switch, product.inputs))
+        return factor < 0 and any(map(self._is_complement_or_bool, product.inputs))
 
-    def is_switch(self, value: Value) -> bool:
-        """Whether this is an input, or a form of one, that is made into a mask and serves nothing else.
+    def is_binary_mask(self, value: Value) -> bool:
+        """Whether this is an input, or a copy or complement of one, that only serves to make an additive mask.
 
         It is then assumed to hold 0 or 1, whatever its type allows.
         """
-        return self._only_switches(value) and self._is_fed(value)
+        return self._only_makes_masks(value) and self._is_from_input(value)
 
     def is_complemented(self, use: Use) -> bool:
+        """Whether this input is the `x` in `1 - x`."""
         return use.node.op == "Sub" and use.slot == 1 and self._constants.number(use.node.inputs[0]) == 1
 
-    def _is_written_as_switch(self, value: Value) -> bool:
+    def _is_complement_or_bool(self, value: Value) -> bool:
+        """Whether the value is `1 - x`, or a Cast of a bool."""
         if source := cast_source(value):
             return self._types.intended(source) == "bool"
         return value.node is not None and bool(value.node.input(1)) and self.is_complemented(Use(value.node, 1))
 
-    def _applies(self, use: Use) -> bool:
-        """Whether the op joins this input to scores, as it would a mask."""
+    def _applies_to_scores(self, use: Use) -> bool:
+        """Whether the op applies this input to attention scores, as it would a mask."""
         op = use.node.op
         if op in traits.ATTENTION or (op in traits.SOFTMAXES and len(use.node.inputs) > 1):
             return True
         return (op in traits.APPLIES_MASK or op == "Where") and self._scores.from_use(use)
 
-    def _switch_sources(self, value: Value) -> list[Value]:
+    def _binary_sources(self, value: Value) -> list[Value]:
         if value.node and value.node.input(1) and self.is_complemented(Use(value.node, 1)):
             return value.node.inputs[1:]
         return carried_from(value)
 
-    def _derive_fed(self, value: Value) -> bool:
+    def _derive_from_input(self, value: Value) -> bool:
         is_plain_input = value.is_model_input and not value.stored_type
-        return is_plain_input or any(map(self._is_fed, self._switch_sources(value)))
+        return is_plain_input or any(map(self._is_from_input, self._binary_sources(value)))
 
-    def _switch_after(self, use: Use) -> list[Value]:
-        """The values that hold 0 or 1 only if this input does. Any number casts to a bool, and a fraction to 0."""
+    def _binary_results(self, use: Use) -> list[Value]:
+        """The reader's results that hold 0 or 1 only if this input does.
+
+        A Cast to bool or from a float to an integer gives none, as any number casts to a bool, and a fraction to 0.
+        """
         if is_converted(use):
             found, to = map(self._types.actual, (use.node.inputs[0], use.node.outputs[0]))
             is_between_integers = to != "bool" and found not in FLOATS
             return use.node.outputs if to in FLOATS or is_between_integers else []
         return use.node.outputs if self.is_complemented(use) else carried_to(use)
 
-    def _derive_only_switches(self, value: Value) -> bool:
+    def _derive_only_makes_masks(self, value: Value) -> bool:
         def is_multiplied_into_mask(use: Use) -> bool:
             node, slot = use
             factor = self._constants.number(node.inputs[1 - slot]) if _is_product(node) else None
             return factor is not None and factor <= -LEAST_MASK and any(map(self._applied.from_value, node.outputs))
 
-        return _all_lead_to(value, is_multiplied_into_mask, self._switch_after, self._only_switches)
+        return _all_lead_to(value, is_multiplied_into_mask, self._binary_results, self._only_makes_masks)
 
-    def _derive_only_scores(self, value: Value) -> bool:
+    def _derive_only_softmax(self, value: Value) -> bool:
         def is_softmax(use: Use) -> bool:
             return use.node.op in traits.SOFTMAXES or use.node.op in traits.ATTENTION
 
-        return _all_lead_to(value, is_softmax, _masked_by, self.only_reaches_softmax)
+        return _all_lead_to(value, is_softmax, _masked_results, self.only_reaches_softmax)
 
 
 def _all_lead_to(
     value: Value, is_goal: Callable[[Use], bool], step: Callable[[Use], list[Value]], leads: Callable[[Value], bool]
 ) -> bool:
-    """Whether the value's numbers are read, and each use is a goal, or a `step` to values that all lead to one."""
+    """Whether the value is used, and each use is a goal or a `step` to values for which `leads` holds."""
 
     def leads_on(use: Use) -> bool:
         later = step(use)
@@ -124,5 +131,6 @@ def _is_product(node: Node) -> bool:
     return node.op == "Mul" and len(node.inputs) == 2
 
 
-def _masked_by(use: Use) -> list[Value]:
+def _masked_results(use: Use) -> list[Value]:
+    """The reader's results that are masked wherever this input is."""
     return [] if is_converted(use) else carried_to(use, KEEPS_MASK)

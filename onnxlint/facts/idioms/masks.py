@@ -25,7 +25,10 @@ _MARGIN = 0.02  # scores are tiny beside the mask that is added to them
 
 
 def looks_masked(scores: Any) -> Any:
-    """Which numbers of an array are a float32 mask, or a score plus one or two of float16's."""
+    """For each number of an array of scores, whether it is as low as a float32 mask, or near a float16 mask.
+
+    In float16 that is one mask, or the sum of two.
+    """
     found = scores <= FLOAT32_MASK
     for mask in (-largest("float16"), CONVERTED_MASK):
         found = found | (abs(scores / mask - 1) < _MARGIN) | (abs(scores / mask - 2) < _MARGIN)
@@ -33,7 +36,7 @@ def looks_masked(scores: Any) -> Any:
 
 
 def holds_mask_numbers(parameters: Parameters, value: Value) -> bool:
-    """Whether a constant or an input, quantised or not, holds a mask's number and none above 0."""
+    """Whether a constant or an input, quantised or not, goes as low as a mask does and never above 0."""
     if value.contents is None and not value.is_model_input:
         return False
     numbers = parameters.numbers(value)
@@ -44,8 +47,8 @@ def holds_mask_numbers(parameters: Parameters, value: Value) -> bool:
     return bounds is not None and spans_mask(ValueRange(*bounds))
 
 
-class _FromSwitch(NamedTuple):
-    """A value that is computed from an input of zeros and ones."""
+class _FromBinaryMask(NamedTuple):
+    """A value that is computed from a binary mask, with which of 0 and 1 makes it lowest."""
 
     value: Value
     lowest_at: int  # the number of the input at which this value is lowest
@@ -60,22 +63,27 @@ class _Effect(NamedTuple):
 
 
 class Masks:
+    """Finds the constants that mask attention scores, and the inputs that mark padding.
+
+    `may_be_masked(value)` tells whether a mask may have been added to a value.
+    """
+
     def __init__(self, facts: ValueFacts) -> None:
         self._facts, self._constants = facts, facts.constants
         self.reaches_scores, self.makes_mask = facts.mask_flow.reaches_scores, facts.mask_flow.makes_mask
-        self.may_be_masked = Memo(_masked_from, self._derive_masked, False)
+        self.may_be_masked = Memo(_mask_sources, self._derive_masked, False)
         self._padding_numbers: dict[Value, int | None] = {}
 
     def padding_number(self, given: Value) -> int | None:
         """The number, 0 or 1, by which an input hides a position from attention. None if it is no such mask."""
         if given not in self._padding_numbers:
-            reached = closure([_FromSwitch(given, 0)], self._computed_from)
+            reached = closure([_FromBinaryMask(given, 0)], self._next_from_mask)
             found = {each.lowest_at for each in reached for use in each.value.uses if _hides_scores(use, each)}
             self._padding_numbers[given] = found.pop() if len(found) == 1 else None
         return self._padding_numbers[given]
 
     def score_masks(self) -> Iterator[Value]:
-        """The small constants that mask scores."""
+        """The small constants that are low enough to mask a score, and flow into a Softmax or the like."""
         for _, value, _ in self._facts.program.stored:
             if value and self._constants.literal(value) and self.is_mask_constant(value) and self.reaches_scores(value):
                 yield value
@@ -85,7 +93,7 @@ class Masks:
         return self._constants.known(value) is not None and self._facts.ranges.of(value).low <= -LEAST_MASK
 
     def holds_truth_values(self, value: Value) -> bool:
-        """Whether integers serve as a switch: in `1 - mask`, or in nothing but `mask.bool()`.
+        """Whether an integer input is used as a binary mask: in `1 - mask`, or in nothing but `mask.bool()`.
 
         Ids or counts may be their own mask by way of a bool, and then hold other numbers too.
         """
@@ -99,11 +107,13 @@ class Masks:
         is_only_cast_to_bool = bool(ends) and all(map(is_converted, ends))
         return any(map(self._facts.mask_flow.is_complemented, ends)) or is_only_cast_to_bool
 
-    def _computed_from(self, source: _FromSwitch) -> Iterator[_FromSwitch]:
+    def _next_from_mask(self, source: _FromBinaryMask) -> Iterator[_FromBinaryMask]:
         for use in source.value.uses:
             if effect := self._effect(use, source.is_mask):
                 for result in carried_to(use) or use.node.outputs[:1]:
-                    yield _FromSwitch(result, source.lowest_at ^ effect.reverses, source.is_mask or effect.makes_mask)
+                    yield _FromBinaryMask(
+                        result, source.lowest_at ^ effect.reverses, source.is_mask or effect.makes_mask
+                    )
 
     def _effect(self, use: Use, is_mask: bool) -> _Effect | None:
         """What the op does to this input, or None if that is unknown. `is_mask` says that the input is additive."""
@@ -112,10 +122,10 @@ class Masks:
         if is_converted(use):  # a mask is true where it is lowest
             return _Effect(reverses=is_mask and self._facts.types.actual(node.outputs[0]) == "bool")
         if op == "Where" and slot == 0:
-            masks_if_true, masks_if_false = (self._mask_sign(value) < 0 for value in _data_of(node)[-2:])
+            masks_if_true, masks_if_false = (self._mask_sign(value) < 0 for value in _unscaled_operands(node)[-2:])
             return _Effect(reverses=masks_if_true, makes_mask=True) if masks_if_true != masks_if_false else None
         if op == "Mul":
-            others = [value for value in _data_of(node) if value is not node.inputs[slot]]
+            others = [value for value in _unscaled_operands(node) if value is not node.inputs[slot]]
             sign = next(filter(None, map(self._mask_sign, others)), 0)
             is_negated = sign < 0 or any((self._constants.number(value) or 0) < 0 for value in others)
             return _Effect(reverses=is_negated, makes_mask=bool(sign))
@@ -146,20 +156,21 @@ class Masks:
             return any(map(self.is_mask_constant, value.node.inputs))
         if value.tensor is not None:
             return self.is_mask_constant(value)
-        return value.is_model_input or any(map(self.may_be_masked, _masked_from(value)))
+        return value.is_model_input or any(map(self.may_be_masked, _mask_sources(value)))
 
 
-def _hides_scores(use: Use, source: _FromSwitch) -> bool:
-    """Whether attention skips the positions where this input is lowest."""
-    is_switch = traits.record(use.node.op).settings.get(use.slot) == "mask"
+def _hides_scores(use: Use, source: _FromBinaryMask) -> bool:
+    """Whether this use makes attention skip the positions where the value is lowest."""
+    is_mask_input = traits.record(use.node.op).settings.get(use.slot) == "mask"
     is_scores = float_op(use.node) in traits.SOFTMAXES or takes_masked_scores(use)
-    return is_switch or (source.is_mask and is_scores)
+    return is_mask_input or (source.is_mask and is_scores)
 
 
-def _data_of(node: Node) -> list[Value]:
+def _unscaled_operands(node: Node) -> list[Value]:
     """The operands of an op, without the scales and zero points of its quantised form."""
     return [each.integers for each in quantizers_of(node) if each.integers_at] or node.inputs
 
 
-def _masked_from(value: Value) -> list[Value]:
+def _mask_sources(value: Value) -> list[Value]:
+    """The operands whose mask, if they have one, is still there in this value."""
     return carried_from(value, KEEPS_MASK | {"LogSoftmax"})

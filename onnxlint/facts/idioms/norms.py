@@ -1,4 +1,4 @@
-"""Sums of squares, and the norms that exporters spell out around them.
+"""Recognise sums of squares, and the layer norms and RMS norms that exporters write around them.
 
 Only float16 overflows on them: bfloat16 has float32's range.
 """
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from onnxlint.facts.idioms.idiom import Fragility, Idiom
-from onnxlint.facts.idioms.paths import copies, leading_to, onward, producers, readers, sole_results
+from onnxlint.facts.idioms.paths import copies, leading_to, onward, producers, readers, sole_reader_output
 from onnxlint.facts.idioms.poles import exponent_at
 from onnxlint.facts.values import ValueFacts
 from onnxlint.ir.constraints import is_model_output
@@ -21,29 +21,36 @@ _REDUCES = traits.AVERAGES | {"ReduceSum"}
 
 
 class Norm(NamedTuple):
+    """A layer norm or an RMS norm that is written as several nodes."""
+
     nodes: list[Node]  # from the first mean through the division; the square comes first
     data: list[Value]  # what it normalises, and the values before the Casts that make that
     is_centred: bool  # as a layer norm is, and an RMS norm is not
     weighting: list[Node]  # the Mul by a scale and the Add of a bias that follow
 
     def has_own_cast(self, reads_wide: Callable[[Use], bool]) -> bool:
-        """Whether a Cast of its data would serve it alone, in its own graph. Only then does a fusion take that in."""
+        """Whether a Cast up of the norm's input would serve the norm alone, and lie in the same graph.
+
+        Only then does a runtime fuse that Cast with the norm. `reads_wide` tells the other uses that would share it.
+        """
         inside = {*self.nodes, *(value.node for value in self.data[:-1])}
         others = (use for value in self.data for use in value.uses if use.node not in inside)
         return self.data[-1].scope is self.nodes[0].scope and not any(map(reads_wide, others))
 
 
 class SumOfSquares(NamedTuple):
+    """A sum or mean of squares, with the nodes that carry its large numbers until a root shrinks them."""
+
     square: Node
     total: Node
-    large: list[Value]  # from the square up to its roots
+    large: list[Value]  # the values from the square up to its roots
     roots: list[Node]
-    nodes: list[Node]  # that compute with the large values
-    norm: Norm | None  # that it is part of
+    nodes: list[Node]  # the nodes that compute with the large values
+    norm: Norm | None  # the norm that it is part of
 
 
 def fragile_sums(facts: ValueFacts, sums: Iterable[SumOfSquares]) -> Iterator[Idiom]:
-    """Each norm, whole, and each other sum of squares that may overflow."""
+    """The sums of squares that need float32: every norm, whole, and any other sum that may overflow float16."""
     for square, total, large, roots, nodes, norm in sums:
         peak, is_mean = facts.ranges.of(square.inputs[0]).peak, total.op in traits.AVERAGES
         largest_total = peak * peak * (1 if is_mean else MOST_TERMS)
@@ -56,14 +63,15 @@ def fragile_sums(facts: ValueFacts, sums: Iterable[SumOfSquares]) -> Iterator[Id
 
 
 def sums_of_squares(facts: ValueFacts) -> Iterator[SumOfSquares]:
+    """Each place where the program squares a tensor and sums or averages the result."""
     for square in facts.program.with_op("Mul", "Pow", "ReduceSumSquare"):
         if not square.inputs or not square.outputs:
             continue
         if square.op == "ReduceSumSquare":
-            yield _follow(facts, square, square)
+            yield _trace_sum(facts, square, square)
         elif _is_square(facts, square):
             totals = (node for node in readers(copies(square.outputs[0])) if node.op in _REDUCES)
-            yield from (_follow(facts, square, total) for total in totals)
+            yield from (_trace_sum(facts, square, total) for total in totals)
 
 
 def _is_square(facts: ValueFacts, node: Node) -> bool:
@@ -72,7 +80,7 @@ def _is_square(facts: ValueFacts, node: Node) -> bool:
     return facts.constants.number(node.inputs[1]) == 2 if node.op == "Pow" else is_self_product(node.outputs[0])
 
 
-def _follow(facts: ValueFacts, square: Node, total: Node) -> SumOfSquares:
+def _trace_sum(facts: ValueFacts, square: Node, total: Node) -> SumOfSquares:
     """Follow a sum of squares to its roots, and find the norm around it."""
 
     def is_root(use: Use) -> bool:
@@ -99,7 +107,7 @@ def _is_reciprocal(facts: ValueFacts, node: Node) -> bool:
 
 
 def _square_of_mean(facts: ValueFacts, square: Node, under_roots: list[Value]) -> list[Node]:
-    """The nodes of the second term, if the variance is spelled E[x * x] - E[x] * E[x]. It is as large as the first."""
+    """The nodes of the second term, if a variance is written as E[x * x] - E[x] * E[x]. Both terms are large."""
     data, joins = copies(before_identities(square.inputs[0])), set(producers(under_roots))
 
     def is_end(use: Use) -> bool:
@@ -113,45 +121,47 @@ def _square_of_mean(facts: ValueFacts, square: Node, under_roots: list[Value]) -
 
 def _norm(facts: ValueFacts, nodes: list[Node], roots: list[Node]) -> Norm | None:
     """The norm around a sum of squares, if the squared data is divided by the root."""
-    squared = _uncopied(nodes[0].inputs[0])
-    data = _uncentred(squared)
+    squared = _copy_chain(nodes[0].inputs[0])
+    data = _before_centring(squared)
     for root in roots:
-        divisors = root.inputs[1:] if root.op == "Div" else closure(root.outputs, lambda value: _adjusted(facts, value))
+        divisors = (
+            root.inputs[1:] if root.op == "Div" else closure(root.outputs, lambda value: _adjusted_roots(facts, value))
+        )
         for division in (node for node in readers(divisors) if node.op in traits.MULTIPLIES):
-            divided = next((_uncopied(value) for value in division.inputs if value not in divisors), None)
-            if divided and _uncentred(divided)[-1] is data[-1]:
+            divided = next((_copy_chain(value) for value in division.inputs if value not in divisors), None)
+            if divided and _before_centring(divided)[-1] is data[-1]:
                 adjusting = producers(leading_to(facts, (v for v in division.inputs if v in divisors), divisors))
-                centring = [*_centring(squared), *_centring(divided)]
+                centring = [*_centring_nodes(squared), *_centring_nodes(divided)]
                 whole = list(dict.fromkeys([*nodes, *centring, *adjusting, division]))
-                return Norm(whole, data, bool(centring), _weighting(facts, division))
+                return Norm(whole, data, bool(centring), _scale_and_bias(facts, division))
     return None
 
 
-def _uncopied(value: Value) -> list[Value]:
-    """The value, and those before the Casts and Identities that make it. The original comes last."""
+def _copy_chain(value: Value) -> list[Value]:
+    """The value and those that it is a Cast or an Identity of, ending with the original."""
     return closure([value], lambda copy: copy.node.inputs[:1] if copy.node and copy.op in traits.COPIES else [])
 
 
-def _uncentred(uncopied: list[Value]) -> list[Value]:
-    """`x`, if these are copies of `x - mean(x)`, and else the same values."""
+def _before_centring(uncopied: list[Value]) -> list[Value]:
+    """Given the copies of `x - mean(x)`, those of `x`. Given any other values, the same values."""
     difference = uncopied[-1].node
-    return _uncopied(difference.inputs[0]) if difference and _centring(uncopied) else uncopied
+    return _copy_chain(difference.inputs[0]) if difference and _centring_nodes(uncopied) else uncopied
 
 
-def _centring(uncopied: list[Value]) -> list[Node]:
-    """The nodes that make these copies of `x - mean(x)`, if they are that."""
+def _centring_nodes(uncopied: list[Value]) -> list[Node]:
+    """Given the copies of `x - mean(x)`, the nodes that compute them. Empty for any other values."""
     difference = uncopied[-1].node
     if difference is None or difference.op != "Sub" or len(difference.inputs) != 2:
         return []
-    data, mean = map(_uncopied, difference.inputs)
+    data, mean = map(_copy_chain, difference.inputs)
     reduction = mean[-1].node
     if reduction is None or reduction.op not in traits.AVERAGES or not reduction.inputs:
         return []
-    return producers([*mean, *uncopied]) if _uncopied(reduction.inputs[0])[-1] is data[-1] else []
+    return producers([*mean, *uncopied]) if _copy_chain(reduction.inputs[0])[-1] is data[-1] else []
 
 
-def _adjusted(facts: ValueFacts, root: Value) -> list[Value]:
-    """What a root becomes on its way to the division: a copy, its reciprocal, or itself with an epsilon."""
+def _adjusted_roots(facts: ValueFacts, root: Value) -> list[Value]:
+    """What the root's readers make of it without another tensor: a copy, its reciprocal, or it plus an epsilon."""
     steps = (node for node in readers([root]) if node.op in traits.WRAPPERS or _has_only_scalars(facts, node, root))
     return [node.outputs[0] for node in steps]
 
@@ -161,13 +171,15 @@ def _has_only_scalars(facts: ValueFacts, node: Node, value: Value) -> bool:
     return node.op in traits.ELEMENTWISE and all(facts.constants.number(other) is not None for other in others)
 
 
-def _weighting(facts: ValueFacts, division: Node) -> list[Node]:
-    """The Mul and then the Add of weights that alone read a normalised value, perhaps behind a Cast."""
+def _scale_and_bias(facts: ValueFacts, division: Node) -> list[Node]:
+    """The Mul by a scale and the Add of a bias that follow a norm's division, perhaps behind a Cast."""
     nodes: list[Node] = []
     value = division.outputs[0]
     for op in ("Mul", "Add"):
-        last = closure([value], lambda copy: [later for later in sole_results(copy) if later.op in traits.COPIES])[-1]
-        node = next((later.node for later in sole_results(last) if later.op == op), None)
+        last = closure(
+            [value], lambda copy: [later for later in sole_reader_output(copy) if later.op in traits.COPIES]
+        )[-1]
+        node = next((later.node for later in sole_reader_output(last) if later.op == op), None)
         if node is None or not all(facts.is_constant(other) for other in node.inputs if other is not last):
             break
         nodes.append(node)

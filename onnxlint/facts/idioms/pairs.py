@@ -1,4 +1,4 @@
-"""Pairs of QuantizeLinear and DequantizeLinear: which can go, and what they do beside rounding."""
+"""Q/DQ pairs: which can be removed, and which also stand for a Relu or a Clip."""
 
 import math
 
@@ -14,21 +14,21 @@ _WIDEST_CLIP = 20
 
 
 def is_droppable(writer: Quantizer, parameters: Parameters) -> bool:
-    """Whether the readers could be given the floats themselves."""
+    """Whether a QuantizeLinear and its DequantizeLinear nodes can be removed without changing any type."""
     readers, type_ = readers_of(writer), parameters.type_of(writer.tensor)
     return bool(readers) and all(parameters.type_of(reader.node.outputs[0]) == type_ for reader in readers or ())
 
 
-def idle_pairs(program: Program, parameters: Parameters) -> list[Quantizer]:
-    """The writers of those that feed no op with stored weights. They cost accuracy, and save little time."""
+def weightless_pairs(program: Program, parameters: Parameters) -> list[Quantizer]:
+    """The QuantizeLinear of each Q/DQ pair that feeds no op with weights, and so costs accuracy for little speed."""
     with_weights = [product for product in products(program) if parameters.stored(product.source)]
     busy = {each.integers for product in with_weights for each in (product.data, product.weights) if each}
     writers = (quantizer for quantizer in all_quantizers(program) if quantizer.integers_at is None)
     return [writer for writer in writers if writer.integers not in busy and is_droppable(writer, parameters)]
 
 
-def absorbed_bounds(writer: Quantizer, facts: ValueFacts) -> tuple[float | None, float | None]:
-    """Those of the Relu or Clip that may have been deleted before this quantiser, as it clips there anyway.
+def absorbed_clip_bounds(writer: Quantizer, facts: ValueFacts) -> tuple[float | None, float | None]:
+    """The bounds of a Relu or Clip that a tool may have deleted before this quantiser, which clips there anyway.
 
     The file keeps no trace of one. But a range that starts at 0, or spans a round number after a layer, suggests it.
     """

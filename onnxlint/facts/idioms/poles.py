@@ -1,4 +1,4 @@
-"""Divisors and roots, which must not be zero, and the epsilons that guard them."""
+"""Recognise divisors, roots and logarithms, which must not be given zero, and the epsilons that guard them."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ _SHAPING = traits.MOVES - traits.FILLS
 
 
 def exponent_at(facts: ValueFacts, use: Use) -> float | None:
-    """The power that an op raises this input to, if that is below 1, so that zero is a pole."""
+    """The power that an op raises this input to, such as -1 for a divisor or 0.5 for Sqrt. None unless below 1."""
     record = traits.record(use.node.op)
     if record.pole != use.slot:
         return None
@@ -26,7 +26,7 @@ def exponent_at(facts: ValueFacts, use: Use) -> float | None:
 
 
 def zero_epsilons(facts: ValueFacts) -> Iterator[tuple[Node, Value]]:
-    """Each scalar zero in the place of the epsilon that guards a divisor or a root, with the node that reads it."""
+    """Each scalar zero that stands where an epsilon should guard a divisor or a root, with the node that reads it."""
     needs_guard = Reach(lambda use: bool(exponent_at(facts, use)), _SHAPING)
     # A lower bound of zero is meant under a root alone, where it keeps out a negative number.
     divides = Reach(lambda use: (exponent_at(facts, use) or 0) < 0, _SHAPING | {"Sqrt"})

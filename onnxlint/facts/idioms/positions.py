@@ -1,4 +1,4 @@
-"""Positions, timesteps and sizes in floats: on their way to a sine, or back to an index."""
+"""Recognise positions, timesteps and sizes that are held in floats, on their way to a sine or back to an index."""
 
 from collections.abc import Iterator, Sequence
 from enum import Flag, auto
@@ -15,12 +15,12 @@ from onnxlint.model.dtypes import FLOATS, HALVES, INTS, SIGNIFICANT_BITS
 from onnxlint.ops import traits
 
 HARMLESS_ERROR = 2**-6  # of an angle, in radians; its sine is then off by less than 2%
-_SPREADING = traits.PRODUCTS | traits.SUMS | traits.MULTIPLIES  # these join a position with its frequencies
-_ARITHMETIC = (traits.MOVES | traits.ELEMENTWISE | traits.COUNTS | traits.OFFSETS | _SPREADING) - traits.BOUNDS_RESULT
+_COMBINING = traits.PRODUCTS | traits.SUMS | traits.MULTIPLIES  # these join a position with its frequencies
+_ARITHMETIC = (traits.MOVES | traits.ELEMENTWISE | traits.COUNTS | traits.OFFSETS | _COMBINING) - traits.BOUNDS_RESULT
 
 
-class _Makeup(Flag):
-    """What a float is computed from, beside small constants."""
+class _Sources(Flag):
+    """What a float is computed from, apart from small constants."""
 
     CONSTANTS = 0
     POSITIONS = auto()  # integers and timesteps
@@ -28,16 +28,18 @@ class _Makeup(Flag):
 
 
 class Positions:
+    """Finds the floats that are computed from positions, timesteps or sizes, and the patterns that they form."""
+
     def __init__(self, facts: ValueFacts) -> None:
         self._facts, self._type_of = facts, facts.types.actual
-        self._makeup = Memo(self._ingredients, self._derive_makeup, _Makeup.CONSTANTS)
+        self._sources = Memo(self._arithmetic_operands, self._derive_sources, _Sources.CONSTANTS)
 
     def makes_angle(self, node: Node) -> bool:
         """Whether the node computes with a position on the way to a sine."""
         return not self._before_phases.isdisjoint(node.outputs) and any(map(self.is_position, node.inputs))
 
     def angles(self) -> Iterator[Idiom]:
-        """Each sine of positions and constants alone, unless the angle is so small that 16 bits hold it."""
+        """Each Sin, Cos or Tan of a position, as in a position embedding, unless 16 bits hold its angle well enough."""
         for phase in self._facts.program.with_op(*traits.PHASES):
             if (angle := phase.input(0)) and self.is_position(angle):
                 peak = self._facts.ranges.of(angle).peak
@@ -45,7 +47,7 @@ class Positions:
                     yield self._idiom(Fragility.ANGLE, angle, phase, types)
 
     def index_arithmetic(self) -> Iterator[Idiom]:
-        """Each float that is made of integers and constants alone, and becomes an integer, a choice or a scale."""
+        """Each float computation on positions or sizes that ends in an integer, a choice or a Resize's scale."""
         for node in self._facts.program.nodes():
             is_truncated = node.op in traits.CASTS and any(self._type_of(value) in INTS for value in node.outputs)
             is_step = is_truncated or node.op in traits.DISCRETE
@@ -57,7 +59,7 @@ class Positions:
                     yield self._idiom(Fragility.INDEX, value, node if is_step else None, HALVES)
 
     def past(self, limit: float) -> Iterator[Value]:
-        """Each float that is made of integers and constants alone, and may pass the limit, as a size may."""
+        """Each float that is computed from positions or sizes, and may exceed the limit. Masks are left out."""
         facts = self._facts
         casts = (node for node in facts.program.with_op(*traits.CASTS) if node.inputs and node.outputs)
         starts = (node.outputs[0] for node in casts if self._type_of(node.inputs[0]) in INTS)
@@ -66,39 +68,39 @@ class Positions:
         return (v for v in floats if facts.ranges.of(v).peak > limit and not facts.mask_flow.reaches_scores(v))
 
     def _idiom(self, reason: Fragility, end: Value, reader: Node | None, types: frozenset[str] | set[str]) -> Idiom:
-        path = closure([end], self._ingredients)
-        nodes = [*producers(filter(self._ingredients, path)), *filter(None, [reader])]
+        path = closure([end], self._arithmetic_operands)
+        nodes = [*producers(filter(self._arithmetic_operands, path)), *filter(None, [reader])]
         return Idiom(reason, nodes, list(filter(self.is_position, path)), types)
 
     @cached_property
     def _before_phases(self) -> set[Value]:
         phases = self._facts.program.with_op(*traits.PHASES)
-        return set(closure((angle for phase in phases for angle in phase.inputs), self._ingredients))
+        return set(closure((angle for phase in phases for angle in phase.inputs), self._arithmetic_operands))
 
     def is_position(self, value: Value) -> bool:
         """Whether the value is made of integers and constants alone, as a position or a size is."""
-        return self._makeup(value) == _Makeup.POSITIONS
+        return self._sources(value) == _Sources.POSITIONS
 
-    def _ingredients(self, value: Value) -> list[Value]:
-        """The operands of the arithmetic that makes a float. A path begins at an integer."""
+    def _arithmetic_operands(self, value: Value) -> list[Value]:
+        """The operands of the arithmetic that makes a float. Empty for an integer, where a path begins."""
         return carried_from(value, _ARITHMETIC) if self._type_of(value) in FLOATS else []
 
-    def _derive_makeup(self, value: Value) -> _Makeup:
-        if ingredients := self._ingredients(value):
-            own = _Makeup.POSITIONS if value.op == "Range" else _Makeup.CONSTANTS
-            return reduce(or_, map(self._makeup, ingredients), own)
+    def _derive_sources(self, value: Value) -> _Sources:
+        if ingredients := self._arithmetic_operands(value):
+            own = _Sources.POSITIONS if value.op == "Range" else _Sources.CONSTANTS
+            return reduce(or_, map(self._sources, ingredients), own)
         if self._type_of(value) not in (*FLOATS, None):
-            return _Makeup.POSITIONS
+            return _Sources.POSITIONS
         if value.is_model_input and not value.stored_type and self._has_one_number_per_sample(value):
-            return _Makeup.POSITIONS if self._is_timestep(value) else _Makeup.CONSTANTS
+            return _Sources.POSITIONS if self._is_timestep(value) else _Sources.CONSTANTS
         known = self._facts.constants.known(value)
-        return _Makeup.DATA if known is None or known.unread else _Makeup.CONSTANTS
+        return _Sources.DATA if known is None or known.unread else _Sources.CONSTANTS
 
     def _has_one_number_per_sample(self, value: Value) -> bool:
         return self._facts.scalars.rank(value) in (0, 1) or (value.declared_sizes or [])[1:] == [1]
 
     def _is_timestep(self, start: Value) -> bool:
-        """Whether the input gets an axis, and meets a table of frequencies there. A row of data does neither."""
+        """Whether a float input is used as a timestep: it gets an axis, and is combined with a table of frequencies."""
 
         def towards_phase(use: Use) -> list[Value]:
             return [later for later in carried_to(use, _ARITHMETIC) if later in self._before_phases]
@@ -106,5 +108,5 @@ class Positions:
         values = downstream([start], towards_phase)
         has_own_axis = self._facts.is_scalar(start) or (start.declared_sizes or [])[-1:] == [1]
         has_axis = has_own_axis or any(traits.has(value.op, "may add axes") for value in values)
-        operands = (operand for node in producers(values) if node.op in _SPREADING for operand in node.inputs)
+        operands = (operand for node in producers(values) if node.op in _COMBINING for operand in node.inputs)
         return has_axis and not all(map(self._facts.is_scalar, set(operands).difference(values)))

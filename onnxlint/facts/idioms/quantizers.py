@@ -1,4 +1,4 @@
-"""Quantised tensors, whose integers mean nothing without their scale, zero point and sign."""
+"""Find the integers, scale and zero point of each quantised tensor that a node reads or writes."""
 
 from typing import NamedTuple
 
@@ -25,12 +25,12 @@ class Quantizer(NamedTuple):
 
     @property
     def integers_at(self) -> Use | None:
-        """None if the node writes them."""
+        """The input at which the node reads the integers. None if it writes them."""
         return None if self.slots.integers is None else Use(self.node, self.slots.integers)
 
     @property
     def zero_point_at(self) -> Use:
-        """Whether or not the node has that input."""
+        """The input slot of the zero point, even if the node omits it."""
         return Use(self.node, self.slots.zero_point)
 
     @property
@@ -52,18 +52,22 @@ class Quantizer(NamedTuple):
 
 
 def is_quantized(program: Program) -> bool:
+    """Whether the program has any op that reads or writes quantised tensors."""
     return not program.by_op.keys().isdisjoint(_QUANTIZED_OPS)
 
 
 def all_quantizers(program: Program) -> list[Quantizer]:
-    """In the order of their scopes and nodes."""
+    """The quantisers of every node, in the order of the scopes and their nodes."""
     if not is_quantized(program):
         return []
     return [quantizer for node in program.nodes() if node.op in LAYOUTS for quantizer in quantizers_of(node)]
 
 
 def layout(node: Node) -> Layout | None:
-    """None also for a node that lacks what its op requires, which `invalid-graph` reports."""
+    """Which of the node's inputs hold integers, scales and zero points.
+
+    None if its op is not quantised, or if it lacks a required input, which `invalid-graph` reports.
+    """
     found = LAYOUTS.get(node.op)
     if found is None or node.signature is None or not node.outputs:
         return None
@@ -74,7 +78,7 @@ def layout(node: Node) -> Layout | None:
 
 
 def quantizers_of(node: Node) -> list[Quantizer]:
-    """Those of the node's data, then of its weights, then of its result."""
+    """The node's quantisers: first those of its data, then of its weights, then of its result."""
     if (found := layout(node)) is None:
         return []
     if node.op in LINEAR:
@@ -105,7 +109,7 @@ def _scale_after(node: Node) -> Use | None:
 
 
 def scaling_of(node: Node) -> Use | None:
-    """The input of the Mul that scales an Integer op's sums."""
+    """The input at which a Mul scales the sums of a MatMulInteger or ConvInteger, after their Cast."""
     cast = only_reader(node.outputs[0], "Cast")
     scaling = only_reader(cast.node.outputs[0], "Mul") if cast else None
     return scaling if scaling and len(scaling.node.inputs) == 2 else None
@@ -118,7 +122,7 @@ def only_reader(value: Value, *ops: str) -> Use | None:
 
 
 def float_op(node: Node) -> str:
-    """The op that does on floats what this node does."""
+    """The float op that a quantised node stands for, such as Conv for QLinearConv. Otherwise the node's own op."""
     return LAYOUTS[node.op].float_op if node.op in LAYOUTS else node.op
 
 
@@ -131,13 +135,13 @@ def channel_axis(node: Node) -> int:
 
 
 def dequantizer_of(value: Value | None) -> Quantizer | None:
-    """The DequantizeLinear that gives this value."""
+    """The quantiser of the DequantizeLinear that gives this value, if one does."""
     node = value.node if value and value.op == "DequantizeLinear" else None
     return next(iter(quantizers_of(node)), None) if node else None
 
 
 def writer_of(integers: Value) -> Quantizer | None:
-    """The quantiser by which this value's producer wrote it."""
+    """The quantiser of the node that wrote these integers, if a quantising node did."""
     last = quantizers_of(integers.node)[-1:] if integers.node else []
     return last[0] if last and last[0].integers_at is None else None
 
@@ -150,7 +154,7 @@ def readers_of(writer: Quantizer) -> list[Quantizer] | None:
 
 
 def quantized_origin(value: Value) -> Value | None:
-    """The result of a quantising op that this value only moves on."""
+    """The output of a quantising op from which this value comes by data movement alone, if there is one."""
     seen: set[Value] = set()
     while not traits.has(value.op, "quantized"):
         constraint = constraint_of(value)
@@ -161,7 +165,7 @@ def quantized_origin(value: Value) -> Value | None:
     return value
 
 
-def is_sign_open(value: Value) -> bool:
+def is_unsigned_by_default(value: Value) -> bool:
     """Whether this is a QuantizeLinear's result that is unsigned only by default, and could be made signed."""
     node = value.node
     if node is None or node.op != "QuantizeLinear" or node.input(2) or node.integer("output_dtype"):
@@ -172,6 +176,7 @@ def is_sign_open(value: Value) -> bool:
 
 
 def has_output_dtype(value: Value) -> bool:
+    """Whether the value's QuantizeLinear is of a version that has the attribute `output_dtype`."""
     signature = value.node.signature if value.node else None
     return signature is not None and signature.standard and signature.since >= OUTPUT_DTYPE_OPSET
 

@@ -1,4 +1,4 @@
-"""Numbers that steer a model, so that their least error changes all that follows: durations and phases."""
+"""Find the numbers, such as durations and phases, whose slightest error changes the size or timing of what follows."""
 
 from collections.abc import Iterable, Iterator
 
@@ -12,13 +12,13 @@ from onnxlint.ops import traits
 
 
 def sets_shape(choice: Value) -> bool:
-    """Whether a choice is counted into a size, as the durations of a sound are."""
+    """Whether the value flows into a count, a length or a shape, as the durations of a speech model do."""
     uses = uses_up_to_layers(choice)
     return any(traits.record(node.op).settings.get(slot) in ("count", "length", "shape") for node, slot in uses)
 
 
 def durations(facts: ValueFacts) -> Iterator[Value]:
-    """Each float that is rounded to whole numbers which set a shape."""
+    """The results of rounding floats to whole numbers which then set a shape."""
     type_of = facts.types.actual
     for node in facts.program.with_op(*traits.ROUNDS_TO_WHOLE, *traits.CASTS):
         if node.inputs and node.outputs and type_of(node.inputs[0]) in FLOATS:
@@ -28,7 +28,7 @@ def durations(facts: ValueFacts) -> Iterator[Value]:
 
 
 def sized_by_data(facts: ValueFacts) -> set[Value]:
-    """The values whose size the numbers that a model computes can change, and not only the inputs' sizes."""
+    """The values whose size depends on numbers that the model computes, and not only on the inputs' sizes."""
     nodes = (node for node in facts.program.nodes() if traits.has(node.op, "sized by data") or node.op == "Loop")
     return _dependents([*durations(facts), *(value for node in nodes for value in node.outputs)])
 
@@ -45,7 +45,7 @@ def computed_from_inputs(facts: ValueFacts) -> set[Value]:
 
 
 def shaped_by_numbers(facts: ValueFacts) -> set[Value]:
-    """The values whose shapes may depend on the inputs' numbers: by a setting, a branch or an op such as NonZero."""
+    """The values whose shapes may depend on the inputs' numbers, by a shape input, a branch or an op like NonZero."""
     from_inputs = computed_from_inputs(facts)
 
     def is_steered(node: Node) -> bool:
@@ -57,8 +57,8 @@ def shaped_by_numbers(facts: ValueFacts) -> set[Value]:
     return _dependents([value for node in facts.program.nodes() if is_steered(node) for value in node.outputs])
 
 
-def timed_by_data(facts: ValueFacts) -> set[Value]:
-    """The values that come after a duration or a phase, and so move in time with the least error in it."""
+def after_durations_or_phases(facts: ValueFacts) -> set[Value]:
+    """The values downstream of a duration or a phase, which shift in time with the slightest error in it."""
     return _dependents([*durations(facts), *phases(facts)])
 
 
@@ -67,7 +67,7 @@ def _dependents(starts: list[Value]) -> set[Value]:
 
 
 def phases(facts: ValueFacts) -> Iterator[Value]:
-    """Each sine of a running sum, and the angles that are later read off that wave's spectrum."""
+    """Each sine of a running sum, as in a vocoder's oscillator, and the values computed from its spectrum."""
     for total in (node for node in facts.program.with_op("CumSum") if node.outputs):
         waves = [node.outputs[0] for node in readers(onward(facts, total.outputs[0])) if node.op in traits.PHASES]
         yield from waves
@@ -78,7 +78,7 @@ def phases(facts: ValueFacts) -> Iterator[Value]:
 
 
 def upstream(values: Iterable[Value]) -> set[Node]:
-    """The nodes whose numbers go into these values. A size that is taken of a tensor holds none of its numbers."""
+    """The nodes whose numbers go into these values. The walk stops at ops such as Shape, which read no numbers."""
 
     def sources(value: Value) -> list[Value]:
         node = value.node

@@ -44,7 +44,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
     regions = Regions(context.typing)
     conflicts: dict[Region, list[Conflict]] = {}
     for conflict in context.conflicts:
-        if context.constants.is_stray_double(conflict.origin) and _is_folded(
+        if context.constants.is_float64_from_constants(conflict.origin) and _is_folded(
             context, conflict, regions.of(conflict.origin)
         ):
             conflicts.setdefault(regions.of(conflict.origin), []).append(conflict)

@@ -10,7 +10,7 @@ from operator import ge, gt, le, lt
 
 from onnxlint.facts.idioms.mask_flow import LEAST_MASK
 from onnxlint.facts.idioms.masks import holds_mask_numbers
-from onnxlint.facts.idioms.pairs import idle_pairs, is_droppable
+from onnxlint.facts.idioms.pairs import is_droppable, weightless_pairs
 from onnxlint.facts.idioms.quantizers import LINEAR, Quantizer, float_op, quantizers_of, writer_of
 from onnxlint.facts.parameters import Parameters
 from onnxlint.ir.constraints import cast_source, type_sources
@@ -34,7 +34,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
     @cache
     def fix() -> Fix:
         """A quantiser that took the mask took every sum and norm too, and dropping only this pair mends little."""
-        pairs = map(DropPair, idle_pairs(context.program, parameters))
+        pairs = map(DropPair, weightless_pairs(context.program, parameters))
         return rewriting("drop the pairs that feed no weight's op", *pairs, unsafe=CHANGES_RESULTS)
 
     for softmax in context.program.with_op(*traits.SOFTMAXES, "QLinearSoftmax"):

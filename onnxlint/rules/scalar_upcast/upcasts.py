@@ -126,7 +126,7 @@ class _UpcastFinder:
         return self.types.intended(cast_source(before_identities(value)) or value) == self.narrow
 
     def _is_out_of_range(self, value: Value) -> bool:
-        return self.facts.is_extreme(value, self.narrow)
+        return self.facts.involves_unfit_constant(value, self.narrow)
 
     def _is_traced(self, use: Use) -> bool:
         constraint = constraint_at(use)

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
 from onnxlint.facts.facts import Facts
-from onnxlint.facts.idioms.pairs import absorbed_bounds
+from onnxlint.facts.idioms.pairs import absorbed_clip_bounds
 from onnxlint.facts.idioms.products import Product, products_of
 from onnxlint.facts.idioms.quantizers import Quantizer, float_op, layout, quantizers_of
 from onnxlint.facts.weights import QuantizedWeights
@@ -103,7 +103,7 @@ class QuantizedOps:
 
     def _keep_floats(self, node: Node, floats: str, integers: str, scale: str) -> None:
         writers = [each for each in quantizers_of(node) if each.integers_at is None]
-        bounds = absorbed_bounds(writers[0], self.facts) if writers else (None, None)
+        bounds = absorbed_clip_bounds(writers[0], self.facts) if writers else (None, None)
         if writers and self.keeps_ranges and (limits := self.facts.parameters.real_range(writers[0])):
             bounds = limits if all(abs(limit) < _LARGEST_FLOAT for limit in limits) else bounds
         for op, bound in zip(("Max", "Min"), bounds, strict=True):

@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxlint.facts.idioms.products import Product
 from onnxlint.facts.idioms.quantizers import float_op
-from onnxlint.facts.saturation import kernel_matrices, risky_pairs
+from onnxlint.facts.saturation import kernel_matrices, saturating_pairs
 from onnxlint.facts.weights import Array, QuantizedWeights
 from onnxlint.ir.graph import Node
 from onnxlint.model.dtypes import CODES, INT_RANGES
@@ -91,7 +91,7 @@ def risks(product: Product, weights: QuantizedWeights) -> Risks | None:
     if not is_plain or (matrices := kernel_matrices(product, weights)) is None:
         return None
     matrices = matrices.reshape(-1, *matrices.shape[-2:])
-    groups, columns, pairs = np.nonzero(risky_pairs(matrices).swapaxes(1, 2))
+    groups, columns, pairs = np.nonzero(saturating_pairs(matrices).swapaxes(1, 2))
     if not pairs.size:
         return None
     rows = np.stack([2 * pairs, 2 * pairs + 1])

@@ -13,7 +13,7 @@ _FOR_COUNTS = ("int64", *_FOR_INTEGERS)
 
 
 def accepted(constraint: Constraint, resolution: Resolution, facts: Facts, wanted: str | None) -> Resolution:
-    """`wanted` is the type that the result's consumers ask for."""
+    """Replace a type that the op rejects with the best that it accepts. `wanted` is what its readers expect."""
     op, rejected, allowed = constraint.op, resolution.type, constraint.allowed or frozenset()
 
     def are_exact_constants(type_: str) -> bool:
@@ -30,7 +30,7 @@ def accepted(constraint: Constraint, resolution: Resolution, facts: Facts, wante
         )
         if target in INTS and not constraint.outputs and Fit.TRUNCATED in fits:
             return resolution._replace(obstacle="a fraction is no count or index; the inputs may be in the wrong order")
-        return _fixed_slot(op, resolution, target)
+        return _resolve_fixed_slot(op, resolution, target)
     if wanted in allowed & INTS and are_exact_constants(wanted):
         return resolution._replace(type=wanted)
     counts = rejected == "bool" and op not in traits.SELECTS
@@ -46,20 +46,21 @@ def accepted(constraint: Constraint, resolution: Resolution, facts: Facts, wante
             lacks_kernel = type_ == "float64" and op in traits.LACKS_FLOAT64
             guess = Guess(Doubt.NO_FLOAT64_KERNEL) if lacks_kernel else resolution.guess
             return resolution._replace(type=type_, returns_to=back, guess=guess)
-    if guess := _nearest(rejected, choices):
+    if guess := _least_lossy(rejected, choices):
         return resolution._replace(type=guess.chosen, returns_to=back, guess=guess)
     return resolution._replace(obstacle=f"no type that the op accepts holds {rejected} values")
 
 
-def _nearest(rejected: str, choices: list[str]) -> Guess | None:
-    """The best of types that each lose some values."""
+def _least_lossy(rejected: str, choices: list[str]) -> Guess | None:
+    """The accepted type that loses least, as a guess, when none holds every value of the rejected type."""
     same_kind = [type_ for type_ in choices if (type_ in FLOATS) == (rejected in FLOATS)]
     if rejected in INTS and (widest := same_kind[1:2] or same_kind or choices[-1:]):
         return Guess(Doubt.FEWER_INTEGERS, rejected, widest[0])
     return Guess(Doubt.FEWER_DIGITS, rejected, same_kind[0]) if same_kind else None
 
 
-def _fixed_slot(op: str, resolution: Resolution, target: str) -> Resolution:
+def _resolve_fixed_slot(op: str, resolution: Resolution, target: str) -> Resolution:
+    """The resolution for an input that takes just one type, with a doubt if a Cast may not be what was meant."""
     doubt = None
     if target in INTS and traits.has(op, "indexes"):
         if resolution.type == "bool":

@@ -17,10 +17,12 @@ from onnxlint.ir.graph import UNDEFINED, Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo, nearest_first, until
 from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, holds
 from onnxlint.ops import traits
-from onnxlint.typecheck.conflicts import TypeDraft
+from onnxlint.typecheck.conflicts import FirstPass
 
 
 class Strength(IntEnum):
+    """How firmly the nodes downstream ask for a type."""
+
     NONE = 0
     HINT = 1  # annotations only
     SOFT = 2  # a scalar or a Cast, either of which may be the mistake
@@ -28,6 +30,8 @@ class Strength(IntEnum):
 
 
 class _Vote(NamedTuple):
+    """The type that one use asks of a value, and how firmly. `Expectation` explains the other two fields."""
+
     strength: Strength = Strength.NONE
     type: str | None = None
     final: str | None = None
@@ -38,7 +42,10 @@ _NO_VOTE = _Vote()
 
 
 class Expectation:
-    """The type is mostly settled by the next few nodes. The rest lies far downstream, and is found on request."""
+    """The type that the nodes downstream expect of a value, and how firmly.
+
+    The next few nodes mostly settle that. `final` and `cast_to` lie far downstream, and are found on request.
+    """
 
     def __init__(self, near: _Vote, far: Callable[[], _Vote]) -> None:
         self.strength, self.type = near.strength, near.type
@@ -46,12 +53,12 @@ class Expectation:
 
     @property
     def final(self) -> str | None:
-        """What an output or a fixed slot requires in the end."""
+        """The type that a model output, or an input of fixed type, requires at the end of the value's path."""
         return self._far().final
 
     @property
     def cast_to(self) -> str | None:
-        """Where a Cast downstream leads, which it would not if the value were there."""
+        """The target of a Cast downstream. The value was hardly meant to have that type, or the Cast would be idle."""
         return self._far().cast_to
 
 
@@ -67,25 +74,31 @@ class _OperandsByType(NamedTuple):
 
 
 class Expectations:
-    def __init__(self, draft: TypeDraft) -> None:
+    """Works out the expected type of each value, from the types that a first pass found.
+
+    `strong_type(value)` gives the type of the tensors behind a value.
+    """
+
+    def __init__(self, draft: FirstPass) -> None:
         self._draft, self.facts, self.types = draft, draft.facts, draft.facts.types
         self._far = Memo(type_dependents, self._derive_far, _NO_VOTE)
         # The same strength and type, from no more nodes than it takes.
-        self._near = Memo(self._telling_dependents, self._derive_near, _NO_VOTE) if draft.is_local else self._far
-        self.strong_type: Memo[str | None] = Memo(self._telling_sources, self._derive_strong, None)
+        self._near = Memo(self._relevant_dependents, self._derive_near, _NO_VOTE) if draft.is_local else self._far
+        self.strong_type: Memo[str | None] = Memo(self._relevant_sources, self._derive_strong, None)
         self._operands: dict[Constraint, _OperandsByType] = {}
 
     def of(self, value: Value) -> Expectation:
         return Expectation(self._near(value), lambda: self._far(value))
 
     def of_result(self, constraint: Constraint) -> Expectation:
-        return Expectation(_of_result(constraint, self._near), lambda: _of_result(constraint, self._far))
+        """What the nodes downstream expect of the constraint's outputs."""
+        return Expectation(_result_vote(constraint, self._near), lambda: _result_vote(constraint, self._far))
 
     def _derive_far(self, value: Value) -> _Vote:
-        votes = [self._vote(use, lambda reader: _of_result(reader, self._far)) for use in value.uses]
+        votes = [self._vote(use, lambda reader: _result_vote(reader, self._far)) for use in value.uses]
         return _strongest(votes, self.types.intended(value))
 
-    def _telling_dependents(self, value: Value) -> Iterator[Value]:
+    def _relevant_dependents(self, value: Value) -> Iterator[Value]:
         for use in value.uses:
             if (reader := constraint_at(use)) and not self._settled_type(reader, value):
                 yield from reader.outputs
@@ -102,7 +115,7 @@ class Expectations:
 
     def _near_vote(self, use: Use) -> _Vote:
         def below(reader: Constraint) -> _Vote:
-            return _NO_VOTE if self._settled_type(reader, operand(use)) else _of_result(reader, self._near)
+            return _NO_VOTE if self._settled_type(reader, operand(use)) else _result_vote(reader, self._near)
 
         return self._vote(use, below)
 
@@ -127,9 +140,9 @@ class Expectations:
         return _Vote(strength, type_, below.final, below.cast_to) if type_ and constraint.accepts(type_) else _NO_VOTE
 
     def _settled_type(self, constraint: Constraint, value: Value) -> str | None:
-        """The type that the other operands ask for so firmly that `_weigh` heeds nothing downstream."""
-        strong, weak, _ = self._others(constraint, value)
-        if annotated := _annotated(constraint):
+        """The type that the other operands ask for so firmly that nothing downstream matters, if there is one."""
+        strong, weak, _ = self._other_operand_types(constraint, value)
+        if annotated := _declared_output_type(constraint):
             return annotated if annotated in (*strong, *weak) else None
         if not strong:
             return None
@@ -138,7 +151,7 @@ class Expectations:
 
     @cached_property
     def _contested(self) -> set[str]:
-        """The types that a node downstream may require wider. Types only change at conflicts, so those tell."""
+        """The types for which some node may require a wider one. Types only change at conflicts, so those tell."""
         conflicts = self._draft.conflicts
         if any(conflict.misdeclared or conflict.obstacle for conflict in conflicts):
             return set(NUMBERS)
@@ -148,9 +161,10 @@ class Expectations:
         return {type_ for type_ in NUMBERS for wide in firm if wide and wide != type_ and holds(wide, type_)}
 
     def _weigh(self, constraint: Constraint, value: Value, below: _Vote) -> tuple[Strength, str | None]:
-        strong, weak, hinted = self._others(constraint, value)
+        """The type that a reader asks of this operand and how firmly, given its other operands and the vote `below`."""
+        strong, weak, hinted = self._other_operand_types(constraint, value)
         required = below.type if below.strength == Strength.HARD else None
-        annotated = _annotated(constraint)
+        annotated = _declared_output_type(constraint)
         if annotated and annotated in (*strong, *weak, required):
             return Strength.HARD, annotated
         # A narrower tensor would be cast up to meet the requirement, unless it is a layer's weight.
@@ -162,11 +176,12 @@ class Expectations:
             return Strength.SOFT, weak[0]
         return Strength.HINT, annotated or below.type or next(iter(hinted), None)
 
-    def _others(self, constraint: Constraint, value: Value) -> list[list[str]]:
-        """The strong, the weak and the hinted types of the other operands."""
+    def _other_operand_types(self, constraint: Constraint, value: Value) -> list[list[str]]:
+        """The types of the constraint's other operands, as three lists: strong, weak and hinted."""
         return [[type_ for type_, values in group.items() if values != [value]] for group in self._grouped(constraint)]
 
     def has_weight(self, constraint: Constraint, type_: str) -> bool:
+        """Whether this is a heavy op with a constant operand of this type."""
         known = self.facts.constants.known
         return constraint.op in traits.HEAVY and any(
             self.types.intended(value) == type_ and known(value) for value in constraint.operands
@@ -180,7 +195,7 @@ class Expectations:
                     group, type_ = groups.strong, strong
                 elif value.declared and value.declared not in (self.types.intended(value), UNDEFINED):
                     group, type_ = groups.hinted, value.declared
-                elif (own := self.types.intended(value)) and not self.facts.constants.is_stray_double(value):
+                elif (own := self.types.intended(value)) and not self.facts.constants.is_float64_from_constants(value):
                     group, type_ = groups.weak, own
                 else:
                     continue
@@ -188,7 +203,7 @@ class Expectations:
                     group[type_].append(value)
         return self._operands[constraint]
 
-    def _telling_sources(self, value: Value) -> Iterator[Value]:
+    def _relevant_sources(self, value: Value) -> Iterator[Value]:
         own = self.types.intended(value)
         return until(lambda source: own and self.strong_type(source) == own, nearest_first(type_sources(value)))
 
@@ -201,22 +216,22 @@ class Expectations:
             return next(filter(None, map(self.strong_type, sources)), None)
         if value.declared not in (None, own):
             return None
-        if self.facts.is_scalar(value) or self.facts.constants.is_stray_double(value):
+        if self.facts.is_scalar(value) or self.facts.constants.is_float64_from_constants(value):
             return None
         chosen = cast_source(value) or value.op in traits.TYPE_ATTRIBUTES or value.op == "ConstantOfShape"
         return None if chosen and not value.declared and own not in HALVES else own
 
 
-def _annotated(constraint: Constraint) -> str | None:
+def _declared_output_type(constraint: Constraint) -> str | None:
     return next((v.declared for v in constraint.outputs if v.declared and v.declared != UNDEFINED), None)
 
 
-def _of_result(constraint: Constraint, of_value: Memo[_Vote]) -> _Vote:
+def _result_vote(constraint: Constraint, of_value: Memo[_Vote]) -> _Vote:
     return _strongest([of_value(output) for output in constraint.outputs], None)
 
 
 def _strongest(votes: list[_Vote], own: str | None) -> _Vote:
-    """Where equally strong votes differ, the value keeps its own type."""
+    """Merge votes into the strongest. Among equally strong ones, that for the value's `own` type wins."""
     if len(votes) < 2:
         return votes[0] if votes else _NO_VOTE
     best = max(votes, key=lambda vote: (vote.strength, vote.type == own))

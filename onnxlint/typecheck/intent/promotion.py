@@ -38,7 +38,7 @@ _LARGEST_FLOAT32_FRACTION = 2**23  # from here on, every float32 is whole
 
 
 class Promotion:
-    """The decision for one constraint whose operands have several types."""
+    """Chooses the intended type for one constraint whose operands have several types."""
 
     def __init__(
         self, constraint: Constraint, facts: Facts, taints: dict[Value, Taint], expectations: Expectations | None
@@ -51,26 +51,27 @@ class Promotion:
         self.types = self.operands.types
 
     def decide(self) -> Resolution:
+        """Apply the rules in this module's docstring, in their order."""
         if not set(self.types.values()) <= NUMBERS:
-            return self._without_casts()
-        if resolution := self._bit_patterns():
+            return self._resolve_uncastable()
+        if resolution := self._resolve_bit_patterns():
             return resolution
-        if resolution := self._quantized():
+        if resolution := self._resolve_quantized():
             return resolution
         strays = [value for value in self.types if self.operands.is_accidental_double(value, self.expected)]
         self.types |= dict.fromkeys(strays, "float32")
         if self.op in traits.COMPARISONS:
-            resolution = self._comparison()
+            resolution = self._resolve_comparison()
         else:
-            resolution = self._expected_type() or self._type_beside_constants() or self._by_kind()
+            resolution = self._expected_type() or self._type_beside_constants() or self._resolve_by_kind()
         if self.op == "Mod" and resolution.type in FLOATS and _needs_fmod(self.constraint.node):
             obstacle = "a float Mod needs `fmod`, which treats negative numbers differently"
             resolution = resolution._replace(obstacle=obstacle)
         # Whatever else has to change for a stray float64 is part of the same conflict.
         return resolution._replace(origin=strays[0]) if len(strays) == 1 and not resolution.origin else resolution
 
-    def _without_casts(self) -> Resolution:
-        """For strings, sequences and the like, which only their producers can give in another type."""
+    def _resolve_uncastable(self) -> Resolution:
+        """Resolve a clash of strings, sequences or the like, which no Cast converts."""
         computed = [type_ for value, type_ in self.types.items() if not value.stored_type]
         choices = [type_ for type_ in (*computed, *self.types.values()) if self.constraint.accepts(type_)]
         target = (choices or list(self.types.values()))[0]
@@ -78,15 +79,15 @@ class Promotion:
             return Resolution(target)
         return Resolution(target, obstacle="no Cast between these types keeps the values' meaning")
 
-    def _bit_patterns(self) -> Resolution | None:
+    def _resolve_bit_patterns(self) -> Resolution | None:
         float_ = next((type_ for type_ in self.types.values() if type_ in ALL_FLOATS), None)
         for value in self.types:
             if float_ and (obstacle := bits_obstacle(self.facts, value, self.types[value], float_)):
                 return Resolution(float_, origin=value, obstacle=obstacle)
         return None
 
-    def _quantized(self) -> Resolution | None:
-        """Quantised data keeps its type, unless it is unsigned only by default and its zero point says otherwise."""
+    def _resolve_quantized(self) -> Resolution | None:
+        """Resolve a clash of quantised data and its zero point. The data wins, unless it is unsigned by default."""
         uses = self.constraint.uses
         zero_points = [operand(use) for use in uses if is_zero_point(use) and operand(use) in self.types]
         data = [operand(use) for use in uses if is_quantized_data(use) and operand(use) in self.types]
@@ -100,7 +101,7 @@ class Promotion:
             return Resolution(own)
         return Resolution(own, obstacle=f"the zero point `{zero_points[0].name}` does not fit the data's {own}")
 
-    def _comparison(self) -> Resolution:
+    def _resolve_comparison(self) -> Resolution:
         computed = self.operands.computed_types()
         if len(computed) == 1 and (resolution := self._against_thresholds(computed.pop(), self.operands.constant())):
             return resolution
@@ -157,7 +158,7 @@ class Promotion:
         return ends_here or is_offset or self.op in traits.NEVER_ENLARGES_INTEGERS
 
     def _type_beside_constants(self) -> Resolution | None:
-        """A constant takes the other side's type where nothing is computed with it: a branch, or a zero point."""
+        """The type of the other operand, for a constant that is a branch's result or a zero point."""
         computed = self.operands.computed_types()
         if self.constraint.kind == OPERATOR:
             computed = computed or {next(iter(self.types.values()))}
@@ -170,7 +171,7 @@ class Promotion:
         all_fit = all(self.constants.fits(value, target) for value in self.operands.constant())
         return Resolution(target) if all_fit and target != "bool" else None
 
-    def _by_kind(self) -> Resolution:
+    def _resolve_by_kind(self) -> Resolution:
         floats, integers = self.operands.of_kind(FLOATS), self.operands.of_kind(INTS)
         if not floats:
             holder = widest(self.types.values())
@@ -183,15 +184,15 @@ class Promotion:
         return self._wider_for_range(target) or Resolution(target, origin=self._single_cause(target))
 
     def _wider_for_range(self, target: str) -> Resolution | None:
-        """A number that the tensor's type cannot hold was not meant to take it."""
+        """A wider type than `target`, if a scalar or an integer operand does not fit that."""
         for value in filter(self.operands.is_weakly_typed, self.types):
             if not holds(target, self.facts.types.intended(value) or "") and self.operands.outgrows(value, target):
-                wide = "float64" if self.facts.is_extreme(value, "float32") else "float32"
+                wide = "float64" if self.facts.involves_unfit_constant(value, "float32") else "float32"
                 return Resolution(wide, origin=value, is_for_range=True)
         return None
 
     def _integer_and_float_tensors(self, float_: str) -> Resolution:
-        """Floats are truncated only for an output or a slot that takes nothing else."""
+        """Choose the float type, unless a model output or an input of fixed type requires the integers'."""
         required = self.expected.type if self.expected.strength == Strength.HARD else None
         is_met = required in FLOATS or required == self.expected.final
         chosen = required if required and is_met and required in self.types.values() else float_
@@ -201,7 +202,7 @@ class Promotion:
         return Resolution(chosen, guess=None if is_plain else Guess(Doubt.INTEGERS_OR_FLOATS))
 
     def _float_for_integer_tensors(self, integers: list[Value], scalar_type: str) -> str:
-        """An integer tensor has no float type to hand to a scalar, and may not fit in 16 bits."""
+        """The float type for integer tensors that meet a float scalar: the scalar's, unless a wider one is needed."""
         if self.expected.type == "float64":
             return "float64"
         too_narrow = scalar_type in HALVES and not all(holds(scalar_type, self.types[value]) for value in integers)
@@ -241,17 +242,18 @@ class Promotion:
         return narrow if were_widened or ((has_weight or are_weak) and self.expected.final in (None, narrow)) else None
 
     def _is_annotated_as(self, type_: str) -> bool:
-        """By an annotation, that is: an output's type says nothing about the node before it."""
+        """Whether `value_info` declares a result as this type. A graph output's type says nothing of its node."""
         return any(v.declared == type_ and v not in v.scope.exit.inputs for v in self.constraint.outputs)
 
     def _readers_may_take(self, narrow: str) -> bool:
-        """They expect it, or they cast the result to another type anyway."""
+        """Whether the result's readers expect the narrow type, or cast it to another type anyway."""
         expected = self.expected
         if expected.type == narrow:
             return True
         return expected.strength != Strength.HARD and expected.cast_to not in (None, narrow)
 
     def _single_cause(self, target: str) -> Value | None:
+        """The one operand to blame for the clash, or None if each operand that has to change is blamed."""
         if target not in self.types.values():  # all operands change, as float16 and bfloat16 do
             return list(self.types)[-1]
         expected = self.expected.type

@@ -1,25 +1,25 @@
 """Choose the intended type, wherever the file gives more than one."""
 
 from onnxlint.facts.facts import Facts
-from onnxlint.facts.idioms.quantizers import is_sign_open
+from onnxlint.facts.idioms.quantizers import is_unsigned_by_default
 from onnxlint.facts.loss import loss
 from onnxlint.ir.graph import UNDEFINED, Constraint, Value
 from onnxlint.model.dtypes import FLOATS, NUMBERS, QUANTIZED, holds
-from onnxlint.typecheck.conflicts import Resolution, Taint, TypeDraft
+from onnxlint.typecheck.conflicts import FirstPass, Resolution, Taint
 from onnxlint.typecheck.intent.acceptance import accepted
 from onnxlint.typecheck.intent.expectation import NO_EXPECTATION, Expectation, Expectations, Strength
 from onnxlint.typecheck.intent.promotion import Promotion
 
 
 class Resolver:
-    """Without a `draft` of the types downstream, it goes by the operands alone."""
+    """Chooses the intended type where types disagree. Without a first pass, it goes by the operands alone."""
 
-    def __init__(self, facts: Facts, taints: dict[Value, Taint], draft: TypeDraft | None) -> None:
+    def __init__(self, facts: Facts, taints: dict[Value, Taint], draft: FirstPass | None) -> None:
         self._facts, self._types, self._taints = facts, facts.types, taints
         self._expectations = Expectations(draft) if draft else None
 
     def resolve(self, constraint: Constraint) -> Resolution:
-        """For operands that differ, or that the op rejects."""
+        """Choose one type for a constraint whose operands differ, or have a type that the op rejects."""
         types = {value: type_ for value in constraint.operands if (type_ := self._types.intended(value))}
         if len(set(types.values())) > 1:
             resolution = Promotion(constraint, self._facts, self._taints, self._expectations).decide()
@@ -32,7 +32,7 @@ class Resolver:
         return accepted(constraint, resolution, self._facts, expected.type or expected.cast_to)
 
     def surprises_readers(self, constraint: Constraint, resolution: Resolution) -> bool:
-        """Whether the nodes downstream were written for the operand that lost."""
+        """Whether the nodes downstream were written for another type than the chosen one, and so will clash too."""
         if resolution.is_for_range or resolution.obstacle:
             return True
         expected = self._expected_result(constraint)
@@ -45,13 +45,15 @@ class Resolver:
         return self._expectations is not None and bool(losers) and not is_harmless
 
     def prefers_annotation(self, value: Value, declared: str, taint: Taint | None) -> bool:
-        """Whether a value was meant as it is declared, and not as it is produced."""
+        """Whether a value's declared type is the intended one, and not the type that its producer gives."""
         facts, found = self._facts, self._types.intended(value) or ""
         is_fed = value.is_input and (not value.stored_type or facts.constants.model.has_overridable_inputs)
         if is_fed and declared != UNDEFINED:
             return value.is_model_input
         expected = self._expectations.of(value) if self._expectations else NO_EXPECTATION
-        if is_sign_open(value) and declared in QUANTIZED:  # the annotation is all that says which sign was meant
+        if (
+            is_unsigned_by_default(value) and declared in QUANTIZED
+        ):  # the annotation is all that says which sign was meant
             return True
         if expected.type != declared or (taint and holds(declared, found)):
             return False
@@ -64,6 +66,7 @@ class Resolver:
         return {found, declared} <= FLOATS and (bool(taint) or facts.is_retypable(value, declared))
 
     def strong_type(self, value: Value) -> str | None:
+        """The type of the tensors behind a value, leaving out scalars and Casts. None in the first pass."""
         return self._expectations.strong_type(value) if self._expectations else None
 
     def _expected_result(self, constraint: Constraint) -> Expectation:
