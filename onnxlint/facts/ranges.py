@@ -61,10 +61,12 @@ class Estimate(NamedTuple):
         return self.range._replace(smallest=self.smallest).is_exact_in(dtype)
 
     def may_overflow(self, dtype: str) -> bool:
+        """Whether a number may pass this type's limit. Data is allowed a little slack."""
         slack = assumptions.DATA_SLACK if self.is_data else 0
         return self.range.peak > largest(dtype) * (1 + slack)
 
     def may_underflow(self, dtype: str) -> bool:
+        """Whether a number that matters may be too close to zero for this type."""
         # Finer data may hold numbers that matter and that this type cannot tell from zero.
         is_finer = self.is_data and not self.is_data_in(dtype)
         return (self.range.distance_from_zero if is_finer else self.smallest) < least(dtype)

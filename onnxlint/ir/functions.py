@@ -21,6 +21,7 @@ _BYTES_PER_NODE = 1024
 
 
 def too_nested() -> LimitError:
+    """The error for a model whose calls and subgraphs nest too deep."""
     return LimitError(f"nests function calls and subgraphs more than {MAX_SCOPE_DEPTH} deep")
 
 

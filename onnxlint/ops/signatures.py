@@ -50,9 +50,11 @@ class Signature:
         return {name: Attribute(int(type_.rstrip("!")), type_.endswith("!")) for name, type_ in entries}
 
     def input(self, slot: int) -> Parameter | None:
+        """The parameter for this input slot. A variadic one covers all slots from its own on."""
         return _at(self.inputs, slot)
 
     def output(self, slot: int) -> Parameter | None:
+        """The parameter for this output slot. A variadic one covers all slots from its own on."""
         return _at(self.outputs, slot)
 
     def is_shared(self, parameter: Parameter) -> bool:

@@ -41,6 +41,7 @@ class ValueRange(NamedTuple):
 
     @property
     def distance_from_zero(self) -> float:
+        """How close to zero a number in the range can be, which is 0 if the range spans zero."""
         return max(self.low, -self.high, 0.0)
 
     def join(self, other: "ValueRange") -> "ValueRange":

@@ -70,8 +70,8 @@ class Recorder:
         pair = set(types)
         if not self.draft or not self.conflicts or len(pair) != 2 or "float32" not in pair or not pair & HALVES:
             return None
-        unit = self.draft.facts.idioms.fusable_group_of(node) if node else []
-        earlier = (*map(self._read_as_wider.get, values), *map(self._at_node.get, unit))
+        group = self.draft.facts.idioms.fusable_group_of(node) if node else []
+        earlier = (*map(self._read_as_wider.get, values), *map(self._at_node.get, group))
         return next((conflict for conflict in earlier if conflict and conflict.types == pair), None)
 
     def mismatch(self, conflict: Conflict, use: Use, intended: str) -> None:

@@ -23,8 +23,8 @@ def accumulators(facts: ValueFacts) -> Iterator[Idiom]:
         is_float = node.inputs and node.outputs and facts.types.actual(node.outputs[0]) in FLOATS
         if is_float and (_is_running_count(facts, node) or _is_counter(facts, node)):
             count = node.outputs[0]
-            light = (later for later in readers(onward(facts, count)) if later.op not in traits.HEAVY)
-            nodes = list(dict.fromkeys([node, *readers(copies(count)), *light]))
+            not_heavy = (later for later in readers(onward(facts, count)) if later.op not in traits.HEAVY)
+            nodes = list(dict.fromkeys([node, *readers(copies(count)), *not_heavy]))
             yield Idiom(Fragility.COUNT, nodes, [count], HALVES)
 
 

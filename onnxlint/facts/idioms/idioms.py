@@ -91,8 +91,8 @@ class Idioms:
     def _fusable_groups(self) -> dict[Node, list[Node]]:
         from onnxlint.facts.idioms import gelus
 
-        units = [*(norm.nodes for norm in self.norms), *gelus.gelus(self._facts)]
-        return {node: unit for unit in units for node in unit}
+        groups = [*(norm.nodes for norm in self.norms), *gelus.gelus(self._facts)]
+        return {node: group for group in groups for node in group}
 
 
 def _is_computed(value: Value) -> bool:

@@ -58,7 +58,7 @@ class Expectation:
 
     @property
     def cast_to(self) -> str | None:
-        """The target of a Cast downstream. The value was hardly meant to have that type, or the Cast would be idle."""
+        """The target of a Cast downstream, which suggests that the value was not meant to have that type yet."""
         return self._far().cast_to
 
 
@@ -88,6 +88,7 @@ class Expectations:
         self._operands: dict[Constraint, _OperandsByType] = {}
 
     def of(self, value: Value) -> Expectation:
+        """What the nodes downstream expect of the value."""
         return Expectation(self._near(value), lambda: self._far(value))
 
     def of_result(self, constraint: Constraint) -> Expectation:

@@ -20,6 +20,7 @@ class Operands:
         self.types = {value: type_ for value in constraint.operands if (type_ := facts.types.intended(value))}
 
     def constant(self) -> list[Value]:
+        """The operands that are constants."""
         return [value for value in self.types if self.constants.known(value)]
 
     def computed_types(self) -> set[str]:
@@ -27,6 +28,7 @@ class Operands:
         return {type_ for value, type_ in self.types.items() if not self.constants.known(value)}
 
     def of_kind(self, kind: frozenset[str]) -> list[Value]:
+        """The operands whose type is in this set, such as the floats."""
         return [value for value, type_ in self.types.items() if type_ in kind]
 
     def is_accidental_double(self, value: Value, expected: Expectation) -> bool:
