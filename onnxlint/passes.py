@@ -5,8 +5,8 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import NamedTuple
 
-from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms.quantizers import is_quantized
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.model.errors import MisfitError
 from onnxlint.model.model import Model
 from onnxlint.rules.base import Evidence, RuleOptions

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.ir.build import build
 from onnxlint.model.model import Model
 from onnxlint.passes import Checker

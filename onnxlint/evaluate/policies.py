@@ -4,9 +4,9 @@ from onnxlint.evaluate.judge.verdict import Excuse, Policy
 from onnxlint.evaluate.request import QUANTIZED_TOLERANCE, TOLERANCES, Request
 from onnxlint.facts.chains import Chains
 from onnxlint.facts.facts import Facts
-from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms import steering
 from onnxlint.facts.idioms.quantizers import dequantizer_of, is_quantized
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.ir.flow import carried_from, closure
 from onnxlint.ir.graph import Value
 from onnxlint.typecheck.checker import Typing
@@ -62,7 +62,7 @@ def is_only_quantized(typing: Typing) -> bool:
 def _without_alignment(policy: Policy, typing: Typing) -> Policy:
     """The policy, with the outputs whose length or timing the model's own numbers decide."""
     facts, outputs = typing.facts, typing.program.main.exit.inputs
-    resized, shifted = steering.sized_by_data(facts), steering.timed_by_data(facts)
+    resized, shifted = steering.sized_by_data(facts), steering.after_durations_or_phases(facts)
     return policy._replace(
         may_resize=frozenset(value.name for value in outputs if value in resized),
         may_shift=frozenset(value.name for value in outputs if value in shifted),

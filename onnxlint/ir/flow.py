@@ -1,10 +1,10 @@
-"""Where a value goes, looking through ops that only move or cast it."""
+"""Walks over the graph: where a value goes and comes from, and the order in which nodes can run."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from onnxlint.ir.constraints import cast_source, constraint_at, constraint_of, is_converted, type_sources
-from onnxlint.ir.graph import Use, Value
+from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ir.memo import Memo
 from onnxlint.ops import traits
 
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def closure(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list[T]:
-    """The starts and all that can be reached from them, nearest first."""
+    """The starts and all that can be reached from them through `neighbours`, breadth first."""
     found = list(dict.fromkeys(starts))
     seen = set(found)
     for item in found:
@@ -23,8 +23,23 @@ def closure(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list
     return found
 
 
+def next_values(value: Value, step: Callable[[Use], Iterable[Value]]) -> list[Value]:
+    """The values that one `step` from each of this value's uses leads to."""
+    return [later for use in value.uses for later in step(use)]
+
+
+def downstream(starts: Iterable[Value], step: Callable[[Use], Iterable[Value]]) -> list[Value]:
+    """The starts, and every value that repeated steps along their uses lead to, nearest first."""
+    return closure(starts, lambda value: next_values(value, step))
+
+
+def numeric_uses(value: Value) -> list[Use]:
+    """The uses that read the value's numbers, which leaves out ops such as Shape and Size."""
+    return [use for use in value.uses if use.node.op not in traits.IGNORES_TYPE]
+
+
 def carried_to(use: Use, through: frozenset[str] = traits.MOVES) -> list[Value]:
-    """The values that carry this input on."""
+    """The reader's outputs that hold this input's numbers, if it is a Cast or one of the ops in `through`."""
     if is_converted(use):
         return use.node.outputs
     constraint = constraint_at(use)
@@ -32,7 +47,7 @@ def carried_to(use: Use, through: frozenset[str] = traits.MOVES) -> list[Value]:
 
 
 def carried_from(value: Value, through: frozenset[str] = traits.MOVES) -> list[Value]:
-    """The values that this one carries on: the way back of `carried_to`."""
+    """The operands whose numbers this value holds, if a Cast or one of the ops in `through` made it."""
     if source := cast_source(value):
         return [source]
     constraint = constraint_of(value)
@@ -40,23 +55,24 @@ def carried_from(value: Value, through: frozenset[str] = traits.MOVES) -> list[V
 
 
 def ingredients(value: Value) -> list[Value]:
-    """All that the value is computed from, in its own scope or across the border."""
+    """The values that this one is directly computed from, in its own scope or another."""
     node = value.node
-    return [source for source in node.inputs if source.name] if node and not node.bodies else type_sources(value)
+    return node.given_inputs if node and not node.bodies else type_sources(value)
 
 
 class Reach:
-    """Whether an input meets a test, where it is or further on."""
+    """Tells whether a value reaches a use that passes a test, directly or by way of Casts and the ops in `through`."""
 
     def __init__(self, test: Callable[[Use], bool], through: frozenset[str] = traits.MOVES) -> None:
         self._test, self._through = test, through
         self.from_value = Memo(
-            lambda value: [later for use in value.uses for later in carried_to(use, through)],
+            lambda value: next_values(value, lambda use: carried_to(use, through)),
             lambda value: any(map(self.from_use, value.uses)),
             False,
         )
 
     def from_use(self, use: Use) -> bool:
+        """Whether this use passes the test, or leads to one that does."""
         return self._test(use) or any(map(self.from_value, carried_to(use, self._through)))
 
 
@@ -74,7 +90,7 @@ def uses_past_identities(value: Value) -> list[Use]:
 
 
 def before_identities(value: Value) -> Value:
-    """The value that this one is a mere copy of, or else itself."""
+    """The original of a value that Identity nodes have copied, or else the value itself."""
     seen = {value}
     while value.node and value.op == "Identity" and value.node.inputs and value.node.inputs[0] not in seen:
         seen.add(value := value.node.inputs[0])
@@ -82,5 +98,38 @@ def before_identities(value: Value) -> Value:
 
 
 def is_self_product(value: Value) -> bool:
-    """Whether this is a square that is written as a Mul."""
+    """Whether the value is `x * x`."""
     return value.node is not None and value.op == "Mul" and len(set(map(before_identities, value.node.inputs))) == 1
+
+
+def sort_nodes(
+    nodes: list[Node], reads: Callable[[Node], Iterable[Value]]
+) -> tuple[list[Node], list[tuple[Node, Value]]]:
+    """Sort nodes topologically, moving as few as possible. Also returns the reads that close a cycle."""
+    waiting = set(nodes)
+    ordered: list[Node] = []
+    cycles: list[tuple[Node, Value]] = []
+    for first in nodes:
+        if first not in waiting:
+            continue
+        is_in_place = waiting.isdisjoint([value.node for value in reads(first)])
+        waiting.remove(first)
+        if is_in_place:
+            ordered.append(first)
+            continue
+        open_: dict[Node, Iterator[Value]] = {first: iter(reads(first))}
+        stack = [first]
+        while stack:
+            node = stack[-1]
+            for value in open_[node]:
+                if value.node in open_:
+                    cycles.append((node, value))
+                elif value.node is not None and value.node in waiting:
+                    waiting.remove(value.node)
+                    open_[value.node] = iter(reads(value.node))
+                    stack.append(value.node)
+                    break
+            else:
+                del open_[node]
+                ordered.append(stack.pop())
+    return ordered, cycles

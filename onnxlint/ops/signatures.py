@@ -12,6 +12,8 @@ _STILL_RUN = ("GroupNormalization",)
 
 
 class Parameter(NamedTuple):
+    """One input or output in an op's signature, with its type variable."""
+
     name: str
     variable: str
     arity: str  # one, optional, many (of one type) or mixed (many, of any types)
@@ -23,6 +25,8 @@ class Attribute(NamedTuple):
 
 
 class Signature:
+    """The inputs, outputs, attributes and allowed types of one version of an op."""
+
     def __init__(self, domain: str, op: str, entry: list[Any], type_sets: list[str], *, exact: bool) -> None:
         since, inputs, outputs, allowed, min_inputs, flags, attributes = entry
         self.domain, self.op = domain, op
@@ -46,17 +50,19 @@ class Signature:
         return {name: Attribute(int(type_.rstrip("!")), type_.endswith("!")) for name, type_ in entries}
 
     def input(self, slot: int) -> Parameter | None:
+        """The parameter for this input slot. A variadic one covers all slots from its own on."""
         return _at(self.inputs, slot)
 
     def output(self, slot: int) -> Parameter | None:
+        """The parameter for this output slot. A variadic one covers all slots from its own on."""
         return _at(self.outputs, slot)
 
     def is_shared(self, parameter: Parameter) -> bool:
-        """Whether this parameter's type is bound up with that of others."""
+        """Whether the parameter must have the same type as all others with its type variable."""
         return parameter.arity != "mixed" and len(self.allowed[parameter.variable]) > 1
 
     def sources(self, output: int, inputs: int) -> tuple[int, ...]:
-        """Which of so many inputs share their type with this output."""
+        """The slots of the inputs that share their type with this output, in a node with so many `inputs`."""
         result = self.output(output)
         shared = ((slot, given) for slot in range(inputs) if (given := self.input(slot)) and self.is_shared(given))
         return tuple(slot for slot, given in shared if result and given.variable == result.variable)
@@ -112,12 +118,12 @@ def _installed_table() -> Any:
 
 
 def _table(domain: str, op: str, opset: int) -> Any:
+    """The stored signature table, or that of the installed onnx if the opset is newer and it knows the op."""
     stored = _stored_table()
     if opset > stored["latest"].get(domain, opset):
         installed = _installed_table()
-        if installed["latest"].get(domain, 0) > stored["latest"][domain] and (
-            f"{domain}::{op}" in installed["operators"]
-        ):
+        is_newer = installed["latest"].get(domain, 0) > stored["latest"][domain]
+        if is_newer and f"{domain}::{op}" in installed["operators"]:
             return installed
     return stored
 
@@ -129,7 +135,7 @@ def is_known_opset(domain: str, opset: int) -> bool:
 
 @cache
 def find(domain: str, op: str, opset: int) -> Signature | None:
-    """The version of an operator that is in force at this opset."""
+    """The signature of an op at this opset, or None if the op is unknown there."""
     table = _table(domain, op, opset)
     entries = [entry for entry in table["operators"].get(f"{domain}::{op}", ()) if entry[0] <= opset]
     exact = opset <= table["latest"].get(domain, opset)

@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from typing import NamedTuple
 
-from onnxlint.facts.halves import computes_in_16_bits
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.interface.versions import LostSource, Previous, Source, SourceMove
 from onnxlint.ir.build import build
 from onnxlint.model import tensors

@@ -21,8 +21,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms.quantizers import is_quantized
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import HALVES
 from onnxlint.rules.base import Context, Diagnostic

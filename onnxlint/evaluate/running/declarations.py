@@ -19,8 +19,8 @@ from onnxlint.evaluate.running.stale import (
     stale_inner_values,
     stale_outputs,
 )
-from onnxlint.facts.halves import computes_in_16_bits
 from onnxlint.facts.idioms import steering
+from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import BITS
 from onnxlint.ops import traits

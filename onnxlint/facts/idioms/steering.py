@@ -1,24 +1,24 @@
-"""Numbers that steer a model, so that their least error changes all that follows: durations and phases."""
+"""Find the numbers, such as durations and phases, whose slightest error changes the size or timing of what follows."""
 
 from collections.abc import Iterable, Iterator
 
-from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms.paths import onward, readers, uses_up_to_layers
+from onnxlint.facts.values import ValueFacts
 from onnxlint.ir.constraints import type_sources
-from onnxlint.ir.flow import carried_to, closure
+from onnxlint.ir.flow import carried_to, closure, downstream, numeric_uses
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.dtypes import FLOATS, INTS
 from onnxlint.ops import traits
 
 
 def sets_shape(choice: Value) -> bool:
-    """Whether a choice is counted into a size, as the durations of a sound are."""
+    """Whether the value flows into a count, a length or a shape, as the durations of a speech model do."""
     uses = uses_up_to_layers(choice)
     return any(traits.record(node.op).settings.get(slot) in ("count", "length", "shape") for node, slot in uses)
 
 
-def durations(facts: Facts) -> Iterator[Value]:
-    """Each float that is rounded to whole numbers which set a shape."""
+def durations(facts: ValueFacts) -> Iterator[Value]:
+    """The results of rounding floats to whole numbers which then set a shape."""
     type_of = facts.types.actual
     for node in facts.program.with_op(*traits.ROUNDS_TO_WHOLE, *traits.CASTS):
         if node.inputs and node.outputs and type_of(node.inputs[0]) in FLOATS:
@@ -27,25 +27,25 @@ def durations(facts: Facts) -> Iterator[Value]:
                 yield node.outputs[0]
 
 
-def sized_by_data(facts: Facts) -> set[Value]:
-    """The values whose size the numbers that a model computes can change, and not only the inputs' sizes."""
+def sized_by_data(facts: ValueFacts) -> set[Value]:
+    """The values whose size depends on numbers that the model computes, and not only on the inputs' sizes."""
     nodes = (node for node in facts.program.nodes() if traits.has(node.op, "sized by data") or node.op == "Loop")
-    return _downstream([*durations(facts), *(value for node in nodes for value in node.outputs)])
+    return _dependents([*durations(facts), *(value for node in nodes for value in node.outputs)])
 
 
-def computed_from_inputs(facts: Facts) -> set[Value]:
+def computed_from_inputs(facts: ValueFacts) -> set[Value]:
     """The values that depend on the inputs' numbers, and not only on their sizes."""
 
     def results(value: Value) -> Iterator[Value]:
-        for use in (use for use in value.uses if use.node.op not in traits.IGNORES_TYPE):
+        for use in numeric_uses(value):
             owner = use.node.scope.owner  # what a subgraph reads may reach any of its owner's results
             yield from (*use.node.outputs, *carried_to(use), *(owner.outputs if owner else ()))
 
     return set(closure((value for value in facts.program.main.inputs if not value.stored_type), results))
 
 
-def shaped_by_numbers(facts: Facts) -> set[Value]:
-    """The values whose shapes may depend on the inputs' numbers: by a setting, a branch or an op such as NonZero."""
+def shaped_by_numbers(facts: ValueFacts) -> set[Value]:
+    """The values whose shapes may depend on the inputs' numbers, by a shape input, a branch or an op like NonZero."""
     from_inputs = computed_from_inputs(facts)
 
     def is_steered(node: Node) -> bool:
@@ -54,31 +54,31 @@ def shaped_by_numbers(facts: Facts) -> set[Value]:
         settings = traits.record(node.op).settings
         return any(node.input(slot) in from_inputs for slot, kind in settings.items() if kind not in ("index", "mask"))
 
-    return _downstream([value for node in facts.program.nodes() if is_steered(node) for value in node.outputs])
+    return _dependents([value for node in facts.program.nodes() if is_steered(node) for value in node.outputs])
 
 
-def timed_by_data(facts: Facts) -> set[Value]:
-    """The values that come after a duration or a phase, and so move in time with the least error in it."""
-    return _downstream([*durations(facts), *phases(facts)])
+def after_durations_or_phases(facts: ValueFacts) -> set[Value]:
+    """The values downstream of a duration or a phase, which shift in time with the slightest error in it."""
+    return _dependents([*durations(facts), *phases(facts)])
 
 
-def _downstream(starts: list[Value]) -> set[Value]:
-    return set(closure(starts, lambda value: (v for use in value.uses for v in carried_to(use) or use.node.outputs)))
+def _dependents(starts: list[Value]) -> set[Value]:
+    return set(downstream(starts, lambda use: carried_to(use) or use.node.outputs))
 
 
-def phases(facts: Facts) -> Iterator[Value]:
-    """Each sine of a running sum, and the angles that are later read off that wave's spectrum."""
+def phases(facts: ValueFacts) -> Iterator[Value]:
+    """Each sine of a running sum, as in a vocoder's oscillator, and the values computed from its spectrum."""
     for total in (node for node in facts.program.with_op("CumSum") if node.outputs):
         waves = [node.outputs[0] for node in readers(onward(facts, total.outputs[0])) if node.op in traits.PHASES]
         yield from waves
-        later = closure(waves, lambda value: (result for use in value.uses for result in use.node.outputs))
-        for spectrum in (value for value in later if value.op in ("STFT", "DFT")):
+        later = downstream(waves, lambda use: use.node.outputs)
+        for spectrum in (value for value in later if traits.has(value.op, "fourier")):
             after = onward(facts, spectrum)
             yield from (*after, *(node.outputs[0] for node in readers(after) if node.op not in traits.HEAVY))
 
 
 def upstream(values: Iterable[Value]) -> set[Node]:
-    """The nodes whose numbers go into these values. A size that is taken of a tensor holds none of its numbers."""
+    """The nodes whose numbers go into these values. The walk stops at ops such as Shape, which read no numbers."""
 
     def sources(value: Value) -> list[Value]:
         node = value.node
