@@ -21,10 +21,9 @@ from onnxlint.model.dtypes import FLOATS, SIGNIFICANT_BITS
 from onnxlint.model.errors import MisfitError
 from onnxlint.model.proto import GraphProto
 from onnxlint.ops import traits
-from onnxlint.runtime.emulation.builder import Builder
-from onnxlint.runtime.emulation.emitter import Overrides
+from onnxlint.runtime.emulation.builder import Builder, Kernel
 from onnxlint.runtime.emulation.inner_sums import BREAKING_DOWN, counts_positions
-from onnxlint.runtime.emulation.kernel import Kernel
+from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.probes import Inside
 from onnxlint.runtime.emulation.runner import Feeds, Outputs, Session
 from onnxlint.runtime.failures import Cause, RunError

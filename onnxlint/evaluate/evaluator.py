@@ -13,7 +13,7 @@ from onnxlint.evaluate.run import EXACT, RUN_SECONDS, Baseline, RunCounter, Runs
 from onnxlint.ir.graph import Value
 from onnxlint.runtime.emulation.cuts import Cut, name_of, nodes_of
 from onnxlint.runtime.emulation.disturbances import jittered_weights
-from onnxlint.runtime.emulation.emitter import Overrides
+from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.runtime.failures import Cause, Failure, RunError
 from onnxlint.typecheck.checker import Typing

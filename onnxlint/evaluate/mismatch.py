@@ -14,7 +14,7 @@ from onnxlint.evaluate.weights import Kinship, WeightMatcher
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import HALVES
 from onnxlint.runtime.emulation.disturbances import MOST_HAND_WRITTEN
-from onnxlint.runtime.emulation.emitter import Overrides
+from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.quantizers import stays_quantized
 from onnxlint.runtime.failures import RunError
 

@@ -20,7 +20,7 @@ from onnxlint.facts.idioms.quantizers import is_quantized
 from onnxlint.ir.graph import Value
 from onnxlint.model.errors import ModelError
 from onnxlint.ops import traits
-from onnxlint.runtime.emulation.emitter import Overrides
+from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.failures import Cause, Failure, RunError
 from onnxlint.typecheck.checker import Typing
 

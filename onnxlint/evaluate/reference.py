@@ -17,7 +17,8 @@ from onnxlint.model.dtypes import BITS
 from onnxlint.model.errors import MisfitError, ModelError
 from onnxlint.model.model import from_bytes, open_model
 from onnxlint.runtime.emulation.cuts import Cut, whole
-from onnxlint.runtime.emulation.emitter import AS_WRITTEN, carrier
+from onnxlint.runtime.emulation.halves import carrier
+from onnxlint.runtime.emulation.overrides import AS_WRITTEN
 from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.typecheck.checker import Typing, typecheck

@@ -19,7 +19,8 @@ from onnxlint.runtime.emulation.cuts import (
     whole,
     with_nested,
 )
-from onnxlint.runtime.emulation.emitter import emulate, nowhere
+from onnxlint.runtime.emulation.emitter import emulate
+from onnxlint.runtime.emulation.overrides import nowhere
 from onnxlint.runtime.emulation.weights import Weights, is_available
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds, Dims, Port, declared_dims

@@ -9,7 +9,7 @@ from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.request import Progress
 from onnxlint.ir.graph import Node
 from onnxlint.runtime.emulation.cuts import Cut, bytes_of, weights_of
-from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Overrides, everywhere
+from onnxlint.runtime.emulation.overrides import AS_WRITTEN, Overrides, everywhere
 from onnxlint.runtime.emulation.runner import Feeds, Outputs, Session, open_runner
 from onnxlint.runtime.failures import Cause, Failure, RunError
 from onnxlint.runtime.shipped import open_as_shipped

@@ -22,7 +22,7 @@ from onnxlint.evaluate.run import Baseline, Version
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.runtime.emulation.cuts import Cut, is_computed, sources_of, whole
-from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Overrides
+from onnxlint.runtime.emulation.overrides import AS_WRITTEN, Overrides
 from onnxlint.runtime.emulation.probes import Inside
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
 from onnxlint.runtime.failures import Cause, RunError

@@ -30,7 +30,7 @@ class LargeTensors:
     def uniform(self, value: Value) -> list[float]:
         """The tensor's one number, or else two that differ. Weights show that at once, and are not read further."""
         if value not in self._uniform and value.tensor is not None:
-            from onnxlint.model.extremes import first_different
+            from onnxlint.model.arrays import first_different
 
             self._uniform[value] = first_different(self.model, value.tensor)
         return self._uniform[value]
@@ -38,7 +38,7 @@ class LargeTensors:
     def extremes(self, value: Value) -> list[float]:
         """A few of the tensor's numbers, whose range is that of them all."""
         if value not in self._extremes and value.tensor is not None:
-            from onnxlint.model.extremes import extremes
+            from onnxlint.model.arrays import extremes
 
             self._extremes[value] = extremes(self.model, value.tensor)
         return self._extremes[value]

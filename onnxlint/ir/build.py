@@ -8,9 +8,16 @@ from onnxlint.ir.declarations import attach_annotations, attach_constant, declar
 from onnxlint.ir.functions import Functions, entries_of, key_of, too_nested
 from onnxlint.ir.graph import Defect, Node, Program, Scope, Use, Value
 from onnxlint.ir.ordering import sort_nodes
-from onnxlint.model.budget import MOST_DAMAGE, Budget
 from onnxlint.model.dtypes import NAMES
-from onnxlint.model.errors import MAX_NODES, MAX_SCOPE_DEPTH, MAX_SUBGRAPH_DEPTH, too_deep, too_many_nodes
+from onnxlint.model.errors import (
+    MAX_NODES,
+    MAX_SCOPE_DEPTH,
+    MAX_SUBGRAPH_DEPTH,
+    MOST_DAMAGE,
+    Budget,
+    too_deep,
+    too_many_nodes,
+)
 from onnxlint.model.model import Model
 from onnxlint.model.proto import FunctionProto, GraphProto, TensorProto, text
 from onnxlint.model.tensors import is_plain, length_problem

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Sized
 
-from onnxlint.model.budget import Budget
-from onnxlint.model.errors import MAX_SCOPE_DEPTH, LimitError
+from onnxlint.model.errors import MAX_SCOPE_DEPTH, Budget, LimitError
 from onnxlint.model.model import Model
 from onnxlint.model.proto import AttributeProto, FunctionProto, GraphProto, NodeProto
 from onnxlint.model.walk import subgraphs

@@ -10,7 +10,7 @@ from onnxlint.model import tensors
 from onnxlint.model.dtypes import BITS, CODES, NAMES
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import DATA_FIELDS, RAW_DATA, Payload, Stream
-from onnxlint.model.proto import TensorProto
+from onnxlint.model.proto import TensorProto, copy_of
 
 
 def _decode(raw: bytes, dtype: str) -> NDArray[Any]:
@@ -18,13 +18,18 @@ def _decode(raw: bytes, dtype: str) -> NDArray[Any]:
     return (array.astype("<u4") << 16).view("<f4") if dtype == "bfloat16" else array
 
 
+def bfloat16_bits(array: NDArray[Any]) -> NDArray[Any]:
+    """The bit pattern of the bfloat16 nearest to each number, as uint32. Ties go to even; NaN is not handled."""
+    bits = array.astype("<f4").view("<u4")
+    nearest_even: NDArray[Any] = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return nearest_even
+
+
 def encode(array: NDArray[Any], dtype: str) -> bytes:
     with np.errstate(all="ignore"):
         if dtype != "bfloat16":
             return array.astype("<" + tensors.STRUCT_CODES[dtype]).tobytes()
-        bits = array.astype("<f4").view("<u4")
-        nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-        return np.where(np.isnan(array), 0x7FC0, nearest_even).astype("<u2").tobytes()
+        return np.where(np.isnan(array), 0x7FC0, bfloat16_bits(array)).astype("<u2").tobytes()
 
 
 def chunks_of(model: Model, tensor: TensorProto) -> Iterator[NDArray[Any]]:
@@ -57,8 +62,7 @@ def witnesses(model: Model, tensor: TensorProto, target: str) -> list[float]:
 
 def emptied(tensor: TensorProto, dtype: str) -> TensorProto:
     """A copy of this type that has no data yet."""
-    copy = TensorProto()
-    copy.CopyFrom(tensor)
+    copy = copy_of(tensor)
     for field in (*DATA_FIELDS.values(), "external_data", "data_location"):
         copy.ClearField(field)
     copy.data_type = CODES[dtype]
@@ -99,3 +103,29 @@ def _filled(model: Model, tensor: TensorProto, dtype: str, chunks: Callable[[], 
     else:
         tensor.raw_data = model.payloads.add(Payload(RAW_DATA, Stream(tensors.byte_size(tensor), chunks)))
     return tensor
+
+
+def extremes(model: Model, tensor: TensorProto) -> list[float]:
+    """The least, the greatest, the nearest to zero, a fraction, and the one with the most significant bits."""
+    found: set[float] = set()
+    for chunk in chunks_of(model, tensor):
+        numbers = chunk.astype(np.float64)
+        found.update(np.unique(numbers[np.isinf(numbers)]).tolist())
+        finite = numbers[np.isfinite(numbers)]
+        if finite.size:
+            found.update((finite.min().item(), finite.max().item()))
+        if (nonzero := finite[finite != 0]).size:
+            significands = nonzero.view(np.int64) | 1 << 52
+            places = (np.abs(nonzero).argmin(), (nonzero % 1).argmax(), (significands & -significands).argmin())
+            found.update(nonzero[list(places)].tolist())
+    return sorted(found)
+
+
+def first_different(model: Model, tensor: TensorProto) -> list[float]:
+    """The first number, and one that differs from it if there is any."""
+    found: list[float] = []
+    for chunk in chunks_of(model, tensor):
+        found = found or chunk[:1].tolist()
+        if others := chunk[chunk != found[0]][:1].tolist():
+            return [*found, *others]
+    return found

@@ -8,7 +8,7 @@ from onnxlint.model import external, tensors
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import Stream
-from onnxlint.model.proto import ModelProto, TensorProto, set_text
+from onnxlint.model.proto import ModelProto, TensorProto, copy_of, set_text
 from onnxlint.model.splice import ByteProgress, reporting, size_of, splice
 from onnxlint.model.walk import all_tensors
 
@@ -37,8 +37,7 @@ class OwnData:
 
     def model(self, name: str) -> Model:
         """The model that finds these weights in the file of this name."""
-        proto = ModelProto()
-        proto.CopyFrom(self._model.proto)
+        proto = copy_of(self._model.proto)
         for tensor, (source, offset) in zip(self._moved(proto), self._places, strict=True):
             tensor.ClearField("raw_data")
             tensor.ClearField("external_data")

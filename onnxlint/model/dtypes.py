@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from onnxlint.model.proto import TypeProto
+from onnxlint.model.proto import AttributeProto, TypeProto
 
 # Name and width in bits, in the order of TensorProto.DataType.
 _TABLE = (
@@ -31,6 +31,7 @@ QUANTIZED = frozenset({"int8", "uint8"})
 # The types whose values onnxlint reads and converts.
 NUMBERS = FLOATS | INTS | {"bool"}
 SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
+FIRST_OPSET_WITH_TYPE_CODES = 6  # before it, Cast spells its type out
 # Smaller integers are left out: runtimes have few kernels for them.
 _HOLDERS = ("int32", "int64", "float32", "float64")
 
@@ -63,6 +64,13 @@ def from_onnx_name(name: str) -> str:
 
 def to_onnx_name(name: str) -> str:
     return {"float32": "float", "float64": "double"}.get(name, name).upper()
+
+
+def type_attribute(name: str, type_: str, opset: int) -> AttributeProto:
+    """A node attribute that names an element type, such as Cast's `to`, in the form that this opset wants."""
+    if name == "to" and opset < FIRST_OPSET_WITH_TYPE_CODES:
+        return AttributeProto(name=name, type=AttributeProto.STRING, s=to_onnx_name(type_).encode())
+    return AttributeProto(name=name, type=AttributeProto.INT, i=CODES[type_])
 
 
 def contents(type_: str | None, container: str) -> str | None:

@@ -6,6 +6,10 @@ MAX_FIELDS = 5 * MAX_NODES  # nodes, initializers, annotations and the like in o
 MAX_SUBGRAPH_DEPTH = 30  # protobuf's parser gives up a little further down
 MAX_SCOPE_DEPTH = 100  # subgraphs and function calls together
 
+FREE_ENTRIES = 20_000
+BYTES_PER_ENTRY = 8  # a node, an initializer or an annotation that means something takes a dozen or more
+MOST_DAMAGE = 10_000  # each is a finding, which costs some thirty times as much as a sound node
+
 
 class ModelError(Exception):
     """A model could not be read or written. The message gives the cause and the way out."""
@@ -36,3 +40,25 @@ def too_many_fields() -> LimitError:
 
 def too_deep() -> LimitError:
     return LimitError(f"nests subgraphs more than {MAX_SUBGRAPH_DEPTH} deep")
+
+
+def too_dense() -> LimitError:
+    return LimitError(f"has more than one entry for every {BYTES_PER_ENTRY} bytes")
+
+
+class Budget:
+    """How many more nodes, values, attributes and the like a file of this size may hold."""
+
+    def __init__(self, file_bytes: int) -> None:
+        self._left = FREE_ENTRIES + file_bytes // BYTES_PER_ENTRY
+        self._damage = 0
+
+    def spend(self, entries: int) -> None:
+        self._left -= entries
+        if self._left < 0:
+            raise too_dense()
+
+    def note_damage(self) -> None:
+        self._damage += 1
+        if self._damage > MOST_DAMAGE:
+            raise LimitError(f"has more than {MOST_DAMAGE:,} broken names or initializers")

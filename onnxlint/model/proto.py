@@ -1,7 +1,7 @@
 """ONNX's protobuf messages, built from a stored descriptor because `import onnx` takes a second."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.message import Message
@@ -17,10 +17,12 @@ __all__ = [
     "TensorProto",
     "TypeProto",
     "ValueInfoProto",
+    "copy_of",
     "set_text",
     "text",
 ]
 
+_Message = TypeVar("_Message", bound=Message)
 DESCRIPTOR_PATH = os.path.join(os.path.dirname(__file__), "onnx.desc")
 
 if TYPE_CHECKING:
@@ -50,6 +52,13 @@ else:
     TensorProto = _message("TensorProto")
     TypeProto = _message("TypeProto")
     ValueInfoProto = _message("ValueInfoProto")
+
+
+def copy_of(message: _Message) -> _Message:
+    """A deep copy of a protobuf message."""
+    copy = type(message)()
+    copy.CopyFrom(message)
+    return copy
 
 
 def text(name: str | bytes) -> str:

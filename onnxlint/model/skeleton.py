@@ -2,12 +2,14 @@
 
 import re
 
-from onnxlint.model.budget import BYTES_PER_ENTRY, FREE_ENTRIES, too_dense
 from onnxlint.model.errors import (
+    BYTES_PER_ENTRY,
+    FREE_ENTRIES,
     MAX_FIELDS,
     MAX_NODES,
     MAX_SUBGRAPH_DEPTH,
     too_deep,
+    too_dense,
     too_many_fields,
     too_many_nodes,
 )

@@ -10,7 +10,7 @@ from onnxlint.model.dtypes import BITS, CODES, HALVES, NAMES, NUMBERS
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import DATA_FIELDS, FIXED_WIDTHS, RAW_DATA, VARINT_FIELDS, Payload
-from onnxlint.model.proto import TensorProto
+from onnxlint.model.proto import TensorProto, copy_of
 from onnxlint.model.walk import all_tensors
 from onnxlint.model.wire import Source, Span, delimited
 
@@ -138,7 +138,7 @@ def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
             chunk = rest + chunk
             whole = chunk.rstrip(_CONTINUATIONS)
             rest = chunk[len(whole) :]
-            raw = _pack_typed(merge_data(TensorProto(), delimited(payload.field, whole)), dtype)
+            raw = _pack_typed(_merge_data(TensorProto(), delimited(payload.field, whole)), dtype)
             size += len(raw)
             if len(rest) >= _LONGEST_VARINT or size > byte_size(tensor):
                 break
@@ -147,7 +147,22 @@ def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
             raise ModelError(f"tensor {tensor.name!r} has the wrong amount of data; export the model again")
 
 
-def merge_data(tensor: TensorProto, field: bytes) -> TensorProto:
+def bring_inline(model: Model, tensor: TensorProto) -> bool:
+    """Read a tensor's data from its file into the tensor itself. Returns False if external data is missing."""
+    if tensor.data_location == TensorProto.EXTERNAL:
+        if (chunks := external_chunks(model, tensor)) is None:
+            return False
+        tensor.raw_data = b"".join(chunks)
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+    elif payload := model.payloads.of(tensor):
+        data = b"".join(payload_chunks(model, payload))
+        tensor.ClearField("raw_data")
+        _merge_data(tensor, delimited(payload.field, data))
+    return True
+
+
+def _merge_data(tensor: TensorProto, field: bytes) -> TensorProto:
     """Parse a data field that the reader left in the file."""
     try:
         tensor.MergeFromString(field)
@@ -195,8 +210,7 @@ def external_bytes(model: Model) -> int:
 
 def as_bytes(tensor: TensorProto) -> TensorProto:
     """A tensor of 8 bits or fewer as the uint8 tensor of its bytes, which makes packed types readable."""
-    view = TensorProto()
-    view.CopyFrom(tensor)
+    view = copy_of(tensor)
     view.data_type, view.dims[:] = CODES["uint8"], [byte_size(tensor)]
     return view
 

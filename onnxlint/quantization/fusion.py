@@ -7,7 +7,7 @@ from onnxlint.evaluate.request import Request
 from onnxlint.evaluate.run import Version
 from onnxlint.evaluate.twin import Twin, cut_for
 from onnxlint.runtime.emulation.cuts import bytes_of, weights_of
-from onnxlint.runtime.emulation.emitter import Overrides
+from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.quantizers import can_leave_out
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.typecheck.checker import Typing

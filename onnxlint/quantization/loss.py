@@ -24,7 +24,7 @@ from onnxlint.ir.graph import Node, Program
 from onnxlint.precision.rewrites import DropPair, Rewrite
 from onnxlint.precision.unsigned import make_unsigned
 from onnxlint.quantization import remedy
-from onnxlint.runtime.emulation.emitter import Overrides
+from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.quantizers import can_leave_out
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from onnxlint.ir.constraints import cast_source, constraint_at, is_converted
 from onnxlint.ir.graph import Node, Scope, Use, Value, operand
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import CODES, FLOATS, HALVES, element, holds
-from onnxlint.model.proto import TensorProto, set_text, text
+from onnxlint.model.proto import TensorProto, copy_of, set_text, text
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
 from onnxlint.precision.requirements import Change
@@ -70,7 +70,7 @@ class _Editor:
         edits = self.edits
         for use, new in {use: new for change in self.changes for use, new in change.operands.items()}.items():
             if not isinstance(new, Value):
-                tensor = TensorProto.FromString(new.SerializeToString())
+                tensor = copy_of(new)
                 new = edits.add_constant(use.node.scope, operand(use).name, tensor)
             edits.set_input(use, new)
         for value in (value for change in self.changes for value in change.removes):
@@ -99,9 +99,7 @@ class _Editor:
                 is_unique = edits.value_names(node.scope).counts[result.name] == 1
                 if assignment.type_of(result) == type_ and result not in assignment.frozen and is_unique:
                     return result
-        result = edits.add_value(value.scope, f"{value.name}_{type_}", type_)
-        edits.set_type_attribute(edits.add_node("Cast", [value], result), "to", type_)
-        return result
+        return edits.add_cast(value, type_)
 
     def _copy(self, value: Value, type_: str) -> Value:
         edits = self.edits
@@ -125,7 +123,7 @@ class _Editor:
     def _retype_source(self, value: Value, type_: str) -> None:
         node, edits = value.node, self.edits
         if value in self.assignment.restores:
-            tensor = TensorProto.FromString(self.assignment.restores[value].SerializeToString())
+            tensor = copy_of(self.assignment.restores[value])
             set_text(tensor, "name", *([] if node else [value.name]))
             edits.set_tensor(value, tensor)
         elif value.tensor is not None:
@@ -225,6 +223,6 @@ class _Editor:
         edits = self.edits
         name = edits.value_names(value.scope).fresh(f"{edits.name(value)}_{self.assignment.type_of(value)}")
         if value.node is None and value.tensor is not None:
-            tensor = edits.tensors.setdefault(value, TensorProto.FromString(value.tensor.SerializeToString()))
+            tensor = edits.tensors.setdefault(value, copy_of(value.tensor))
             set_text(tensor, "name", name)
         edits.rename(value, name)

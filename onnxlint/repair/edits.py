@@ -1,14 +1,28 @@
 """Small changes to a program, kept beside it: the program itself stays as it was read."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from onnxlint.facts.producers import OWN_CAST_PREFIX
 from onnxlint.ir.graph import Node, Program, Scope, Use, Value
-from onnxlint.model.dtypes import CODES, NAMES, to_onnx_name
-from onnxlint.model.proto import AttributeProto, NodeProto, TensorProto, set_text, text
-from onnxlint.repair.names import Names
+from onnxlint.model.dtypes import NAMES, type_attribute
+from onnxlint.model.proto import AttributeProto, NodeProto, TensorProto, copy_of, set_text, text
 
 DEFAULT_OPSET = 13  # imported if a model of other domains alone needs a Cast
+
+
+class Names:
+    def __init__(self, taken: Iterable[str]) -> None:
+        self.counts = Counter(taken)
+        self._suffixes: Counter[str] = Counter()
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self.counts:
+            self._suffixes[stem] += 1
+            name = f"{stem}_{self._suffixes[stem] + 1}"
+        self.counts[name] = 1
+        return name
 
 
 class Edits:
@@ -69,8 +83,7 @@ class Edits:
     def proto(self, node: Node) -> NodeProto:
         """The node's message, to be changed."""
         if node not in self.protos:
-            self.protos[node] = NodeProto()
-            self.protos[node].CopyFrom(node.proto)
+            self.protos[node] = copy_of(node.proto)
             self._inputs[node] = list(node.inputs)
         return self.protos[node]
 
@@ -115,11 +128,7 @@ class Edits:
         proto.attribute.extend(kept)
 
     def set_type_attribute(self, node: Node, name: str, type_: str) -> None:
-        if name == "to" and node.scope.opsets.get("", DEFAULT_OPSET) < 6:
-            attribute = AttributeProto(name=name, type=AttributeProto.STRING, s=to_onnx_name(type_).encode())
-        else:
-            attribute = AttributeProto(name=name, type=AttributeProto.INT, i=CODES[type_])
-        self.set_attribute(node, attribute)
+        self.set_attribute(node, type_attribute(name, type_, node.scope.opsets.get("", DEFAULT_OPSET)))
 
     def set_tensor(self, value: Value, tensor: TensorProto) -> None:
         if value.node is None:
@@ -154,6 +163,12 @@ class Edits:
         self.new_nodes.setdefault(scope, []).append(node)
         self.extended.add(scope.root)
         return node
+
+    def add_cast(self, value: Value, type_: str) -> Value:
+        """Add a Cast of the value to this type, and return its result."""
+        result = self.add_value(value.scope, f"{value.name}_{type_}", type_)
+        self.set_type_attribute(self.add_node("Cast", [value], result), "to", type_)
+        return result
 
     def remove(self, value: Value) -> None:
         self.removed.add(value)

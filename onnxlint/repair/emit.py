@@ -12,18 +12,18 @@ from onnxlint.model.proto import (
     ModelProto,
     NodeProto,
     ValueInfoProto,
+    copy_of,
     set_text,
     text,
 )
 from onnxlint.model.walk import subgraphs
 from onnxlint.precision.assignment import Assignment
-from onnxlint.repair.edits import DEFAULT_OPSET, Edits
-from onnxlint.repair.names import Names
+from onnxlint.repair.edits import DEFAULT_OPSET, Edits, Names
 
 
 def emit(assignment: Assignment, edits: Edits) -> ModelProto:
-    emitter, model = _MessageWriter(assignment, edits), ModelProto()
-    model.CopyFrom(assignment.program.model.proto)
+    emitter = _MessageWriter(assignment, edits)
+    model = copy_of(assignment.program.model.proto)
     emitter.functions(model)
     emitter.graph(assignment.program.main, model.graph)
     _import(model, edits.imports)
@@ -61,7 +61,8 @@ class _MessageWriter:
                     set_text(self.edits.proto(owner), "op_type", fresh)
 
     def _function(self, scope: Scope) -> FunctionProto:
-        function = FunctionProto.FromString(scope.proto.SerializeToString())
+        assert isinstance(scope.proto, FunctionProto)
+        function = copy_of(scope.proto)
         self._nodes(scope, function)
         if scope.exit in self.edits.protos:
             set_text(function, "output", *map(self.edits.name, self.edits.inputs(scope.exit)))

@@ -118,8 +118,8 @@ class _Rewriter:
         elif integers.contents is not None and self._is_editable(integers):
             self._replace(integers, arrays.mapped(self.model, integers.contents, "uint8", _shifted), "uint8")
         else:  # runtimes fold this when they load the model
-            wide = self._node("Add", self._cast(integers, "int32"), self._constant(integers, _SHIFT, "int32"))
-            shifted = self._cast(wide, "uint8")
+            wide = self._node("Add", self.edits.add_cast(integers, "int32"), self._constant(integers, _SHIFT, "int32"))
+            shifted = self.edits.add_cast(wide, "uint8")
             for use in integers.uses:
                 self.edits.set_input(use, shifted)
         for each in quantizers:
@@ -253,11 +253,6 @@ class _Rewriter:
         dtype = self.edits.new_types.get(first) or self.parameters.type_of(first)
         result = self.edits.add_value(scope or first.scope, f"{self.edits.name(first)}_{op.lower()}", dtype)
         self.edits.add_node(op, list(inputs), result)
-        return result
-
-    def _cast(self, value: Value, dtype: str) -> Value:
-        result = self.edits.add_value(value.scope, f"{value.name}_{dtype}", dtype)
-        self.edits.set_type_attribute(self.edits.add_node("Cast", [value], result), "to", dtype)
         return result
 
 

@@ -1,6 +1,7 @@
 """What the parent process can ask of onnx and ONNX Runtime."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,10 +12,8 @@ from onnxlint.model import tensors
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import DATA_FIELDS
-from onnxlint.model.proto import ModelProto, TensorProto, text
-from onnxlint.model.sparse import write_zeros
+from onnxlint.model.proto import ModelProto, TensorProto, copy_of, text
 from onnxlint.model.walk import all_tensors
-from onnxlint.model.wire import header
 from onnxlint.runtime.extensions import libraries
 from onnxlint.runtime.failures import Cause, Failure
 from onnxlint.runtime.worker.sandbox import WorkerStopped, sandbox
@@ -24,6 +23,8 @@ ZEROS = "#zeros"
 MOST_WEIGHTS = 16 << 20  # a model with more is checked without its large tensors
 _ALWAYS_KEPT = 1 << 16  # shape inference reads small tensors
 _LARGEST_ZEROS = 16 << 30
+
+_FSCTL_SET_SPARSE = 0x900C4
 
 
 class Prepared(NamedTuple):
@@ -55,13 +56,12 @@ def warm_up(*, with_checker: bool = True) -> None:
 
 
 def prepare(model: Model, most_weights: int = MOST_WEIGHTS) -> Prepared:
-    proto = ModelProto()
-    proto.CopyFrom(model.proto)
+    proto = copy_of(model.proto)
     sizes = [(tensor, size) for tensor in all_tensors(proto) if (size := _size_elsewhere(model, tensor)) is not None]
     keeps_all = sum(size for _, size in sizes) <= most_weights
     budget, hollow = 2 * MOST_WEIGHTS, [0]
     for tensor, size in sizes:
-        if (keeps_all or size <= min(_ALWAYS_KEPT, budget)) and _bring_inline(model, tensor):
+        if (keeps_all or size <= min(_ALWAYS_KEPT, budget)) and tensors.bring_inline(model, tensor):
             budget -= size
             continue
         for field in (*DATA_FIELDS.values(), "external_data"):
@@ -91,20 +91,6 @@ def _size_elsewhere(model: Model, tensor: TensorProto) -> int | None:
         return max(tensors.byte_size(tensor), 0)
     payload = model.payloads.of(tensor)
     return payload.content.size if payload else None
-
-
-def _bring_inline(model: Model, tensor: TensorProto) -> bool:
-    if tensor.data_location == TensorProto.EXTERNAL:
-        if (chunks := tensors.external_chunks(model, tensor)) is None:
-            return False
-        tensor.raw_data = b"".join(chunks)
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
-    elif payload := model.payloads.of(tensor):
-        data = b"".join(tensors.payload_chunks(model, payload))
-        tensor.ClearField("raw_data")
-        tensors.merge_data(tensor, header(payload.field, len(data)) + data)
-    return True
 
 
 def check(model: Prepared) -> tuple[str | None, str | None]:
@@ -154,3 +140,23 @@ def _folder_of_zeros(size: int) -> Iterator[str | None]:
     with tempfile.TemporaryDirectory(prefix="onnxlint-") as folder:
         write_zeros(os.path.join(folder, ZEROS), size)
         yield folder
+
+
+def write_zeros(path: str, size: int) -> None:
+    """On a file system with no sparse files, such as FAT, the zeros are stored."""
+    with open(path, "wb") as file:
+        _allow_holes(file.fileno())
+        if size:  # not `truncate`, which on Windows writes every zero
+            file.seek(size - 1)
+            file.write(b"\0")
+
+
+def _allow_holes(descriptor: int) -> None:
+    """Windows fills a gap unless the file is marked as sparse."""
+    if sys.platform == "win32":
+        import ctypes
+        import msvcrt
+        from ctypes.wintypes import DWORD, HANDLE
+
+        handle, returned = HANDLE(msvcrt.get_osfhandle(descriptor)), ctypes.byref(DWORD())
+        ctypes.windll.kernel32.DeviceIoControl(handle, _FSCTL_SET_SPARSE, None, 0, None, 0, returned, None)

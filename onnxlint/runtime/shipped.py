@@ -10,7 +10,7 @@ from onnxlint.model.errors import ModelError
 from onnxlint.model.proto import ModelProto, TensorProto, ValueInfoProto, set_text, text
 from onnxlint.model.walk import all_tensors
 from onnxlint.runtime.emulation.cuts import Cut, values_named, whole
-from onnxlint.runtime.emulation.emitter import carrier
+from onnxlint.runtime.emulation.halves import carrier
 from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs, Session, serialized
 from onnxlint.runtime.emulation.weights import Weights
 from onnxlint.runtime.failures import Cause, RunError

@@ -5,7 +5,7 @@ import pytest
 
 import onnxlint
 from onnxlint.evaluate.judge.unaligned import unaligned_error
-from onnxlint.runtime.inputs.voice import voice
+from onnxlint.runtime.inputs.draws import voice
 from tests.runtime.support import INF, with_weights
 
 RANDOM = np.random.default_rng(0)

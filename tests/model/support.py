@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxlint.model.sparse import write_zeros
 from onnxlint.model.wire import header
+from onnxlint.runtime.checks import write_zeros
 from tests.support import CLEAN, model, onnxlint_json, write
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"ab" * 32 + b"\nsize 12345\n"

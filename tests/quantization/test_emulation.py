@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from onnxlint.runtime.emulation.emitter import Overrides
+from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.quantizers import can_leave_out
 from onnxlint.runtime.emulation.runner import open_runner
 from tests.quantization import networks

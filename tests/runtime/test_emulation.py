@@ -6,7 +6,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from onnxlint.model.model import from_bytes
-from onnxlint.runtime.emulation.emitter import nowhere
+from onnxlint.runtime.emulation.overrides import nowhere
 from onnxlint.runtime.emulation.runner import open_runner
 from onnxlint.runtime.failures import Cause, RunError
 from tests.runtime.support import INF, emulated, typed, with_weights

@@ -20,7 +20,7 @@ from onnxlint.model.dtypes import FLOATS
 from onnxlint.model.proto import TensorProto
 from onnxlint.precision.assignment import Assignment
 from onnxlint.runtime.emulation.cuts import is_computed
-from onnxlint.runtime.emulation.emitter import Overrides
+from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.failures import RunError
 from onnxlint.typecheck.checker import Typing
 

@@ -21,8 +21,8 @@ from onnxlint.model.proto import TensorProto
 from onnxlint.precision.assignment import Assignment
 from onnxlint.precision.requirements import Change, Reason, Requirement, require
 from onnxlint.precision.solver import Style, solve
-from onnxlint.runtime.emulation.emitter import Overrides
 from onnxlint.runtime.emulation.inner_sums import BREAKING_DOWN, counts_positions
+from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.typecheck.checker import Typing
 
 log = logging.getLogger(__name__)

@@ -12,12 +12,10 @@ from onnxlint.evaluate.plan.sample_files import RawSample
 from onnxlint.facts.idioms.masks import FLOAT32_MASK
 from onnxlint.model.dtypes import BITS, HALVES, INT_RANGES, contents, element
 from onnxlint.model.errors import MisfitError
-from onnxlint.runtime.emulation.emitter import carrier
-from onnxlint.runtime.emulation.halves import rounded
+from onnxlint.runtime.emulation.halves import carrier, rounded
 from onnxlint.runtime.emulation.runner import Feed
 from onnxlint.runtime.failures import Failure
-from onnxlint.runtime.inputs.completion import completed
-from onnxlint.runtime.inputs.draws import Inputs
+from onnxlint.runtime.inputs.draws import Inputs, completed
 from onnxlint.runtime.inputs.ports import Port
 
 _ALIKE = 0.8  # `inputs_ids` is that close to `input_ids`, and `token_type_ids` is far from `position_ids`

@@ -20,11 +20,9 @@ from onnxlint.runtime.emulation.cuts import with_nested
 from onnxlint.runtime.emulation.halves import rounded
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
 from onnxlint.runtime.inputs.axes import Axis
-from onnxlint.runtime.inputs.completion import completed, sizes_of
-from onnxlint.runtime.inputs.draws import DrawKind, Recipe
+from onnxlint.runtime.inputs.draws import DrawKind, Recipe, completed, sizes_of, voice
 from onnxlint.runtime.inputs.ports import Port
 from onnxlint.runtime.inputs.roles import Meaning, Role
-from onnxlint.runtime.inputs.voice import voice
 
 FAR_END = 8192  # positions; most models with rotary angles are made for at least as many
 _SHORTEST_SOUND = 256  # samples: less holds no period of a voice

@@ -10,7 +10,7 @@ from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.plan.planner import shapes_of
 from onnxlint.evaluate.run import Runs, Version
 from onnxlint.ir.graph import Node, Value
-from onnxlint.runtime.emulation.emitter import Overrides
+from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.runner import NodeError, Outputs, Session
 from onnxlint.runtime.failures import Cause, Failure, RunError
 

@@ -19,7 +19,7 @@ from onnxlint.model import tensors
 from onnxlint.model.proto import GraphProto
 from onnxlint.runtime.emulation.builder import Builder
 from onnxlint.runtime.emulation.cuts import sources_of
-from onnxlint.runtime.emulation.emitter import Overrides
+from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.runtime.failures import RunError
 from onnxlint.typecheck.checker import Typing

@@ -3,12 +3,18 @@
 import struct
 from collections.abc import Callable, Sequence
 from itertools import count
+from typing import Any, NamedTuple
 
-from onnxlint.model.dtypes import CODES, to_onnx_name
+from numpy.typing import NDArray
+
+from onnxlint.facts.constants import Constants
+from onnxlint.ir.graph import Node
+from onnxlint.model.arrays import encode
+from onnxlint.model.dtypes import CODES, type_attribute
 from onnxlint.model.proto import AttributeProto, GraphProto
 from onnxlint.model.tensors import STRUCT_CODES
 
-FIRST_OPSET_WITH_TYPE_CODES = 6  # before it, Cast spells its type out
+FIRST_OPSET_WITH_SOFTMAX_AXIS = 13  # before it, a Softmax flattens all axes from that one on
 FIRST_OPSET_WITH_AXES_INPUT = 18  # of ReduceMax, ReduceMean and their kin
 
 Disturbance = Callable[["Builder", GraphProto, str], str]  # adds nodes that change a value, and names the result
@@ -34,10 +40,8 @@ class Builder:
         return result
 
     def cast(self, graph: GraphProto, name: str, type_: str) -> str:
-        if self.opset >= FIRST_OPSET_WITH_TYPE_CODES:
-            return self.node(graph, "Cast", name, to=CODES[type_])
         result = self.node(graph, "Cast", name)
-        graph.node[-1].attribute.add(name="to", type=AttributeProto.STRING, s=to_onnx_name(type_).encode())
+        graph.node[-1].attribute.append(type_attribute("to", type_, self.opset))
         return result
 
     def rounded(self, graph: GraphProto, name: str, type_: str) -> str:
@@ -52,7 +56,47 @@ class Builder:
         self, graph: GraphProto, type_: str, numbers: Sequence[float], dims: Sequence[int] | None = None
     ) -> str:
         """A vector, unless `dims` says otherwise."""
-        name, data = self.fresh(), struct.pack(f"<{len(numbers)}{STRUCT_CODES[type_]}", *numbers)
-        shape = [len(numbers)] if dims is None else dims
+        data = struct.pack(f"<{len(numbers)}{STRUCT_CODES[type_]}", *numbers)
+        return self._initializer(graph, type_, [len(numbers)] if dims is None else dims, data)
+
+    def array(self, graph: GraphProto, array: NDArray[Any], type_: str) -> str:
+        """Add a NumPy array as an initializer of this type, and return its name."""
+        return self._initializer(graph, type_, array.shape, encode(array, type_))
+
+    def _initializer(self, graph: GraphProto, type_: str, shape: Sequence[int], data: bytes) -> str:
+        name = self.fresh()
         graph.initializer.add(name=name, data_type=CODES[type_], dims=shape, raw_data=data)
         return name
+
+
+class Kernel(NamedTuple):
+    """A node as it was just emitted."""
+
+    builder: Builder
+    graph: GraphProto
+    node: Node
+    inputs: list[str]
+    result: str
+    half: str
+    constants: Constants
+
+    def add(self, op: str, *inputs: str) -> str:
+        return self.builder.node(self.graph, op, *inputs)
+
+    def again(self, *inputs: str) -> str:
+        """The node's own op, with its attributes, on other inputs."""
+        result = self.add(self.node.proto.op_type, *inputs)
+        self.graph.node[-1].domain = self.node.proto.domain
+        for written in self.node.proto.attribute:
+            if attribute := self.node.scope.resolve(written):
+                self.graph.node[-1].attribute.append(attribute)
+                self.graph.node[-1].attribute[-1].name = written.name
+        return result
+
+    def size(self, name: str, axis: int) -> str:
+        """Of one axis, as a float."""
+        size = self.add("Gather", self.add("Shape", name), self.builder.constant(self.graph, "int64", [axis], []))
+        return self.builder.cast(self.graph, size, "float32")
+
+    def scalar(self, number: float) -> str:
+        return self.builder.constant(self.graph, "float32", [number], [])

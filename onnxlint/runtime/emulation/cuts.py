@@ -55,13 +55,9 @@ def nodes_of(program: Program, cut: Cut) -> list[Node]:
     main = program.main
     fed = {main.values.get(name) for name in cut.inputs}
     names = (name if name in main.values else name.partition(_INTO_CALL)[0] for name in cut.outputs)
-    pending = [main.values[name] for name in names if name in main.values]
-    needed: set[Node] = set()
-    while pending:
-        value = pending.pop()
-        if value.node and value.node not in needed and value not in fed:
-            needed.add(value.node)
-            pending += reads(value.node)
+    outputs = [main.values[name] for name in names if name in main.values]
+    values = closure(outputs, lambda value: reads(value.node) if value.node and value not in fed else ())
+    needed = {value.node for value in values if value not in fed}
     return [node for node in main.nodes if node in needed]
 
 

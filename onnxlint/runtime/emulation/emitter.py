@@ -7,7 +7,7 @@ left, ONNX Runtime keeps those pairs. Without them, the same graph is the model'
 Every value gets a new name, and each call of a function is replaced by its body, which may have other types at each.
 """
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -17,16 +17,17 @@ from onnxlint.ir.constraints import is_model_output
 from onnxlint.ir.flow import before_identities
 from onnxlint.ir.graph import Node, Scope, Use, Value
 from onnxlint.model import tensors
-from onnxlint.model.dtypes import BITS, CODES, HALVES, NAMES, declare, describe, element
+from onnxlint.model.dtypes import CODES, FIRST_OPSET_WITH_TYPE_CODES, HALVES, NAMES, declare, describe
 from onnxlint.model.proto import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, text
 from onnxlint.model.walk import own_tensors
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
 from onnxlint.runtime.emulation import packed
-from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_TYPE_CODES, Builder, Disturbance
+from onnxlint.runtime.emulation.builder import Builder, Kernel
 from onnxlint.runtime.emulation.cuts import Cut, is_stored, is_unknown, nodes_of, values_named
+from onnxlint.runtime.emulation.halves import carrier, widened
 from onnxlint.runtime.emulation.inner_sums import in_16_bits, inner_sum, weight_count
-from onnxlint.runtime.emulation.kernel import Kernel
+from onnxlint.runtime.emulation.overrides import AS_WRITTEN, Overrides, Rounding, everywhere
 from onnxlint.runtime.emulation.packed import Packed
 from onnxlint.runtime.emulation.probes import Inside, Peaks, Probes
 from onnxlint.runtime.emulation.quantizers import RUNTIME_ATTRIBUTES, QuantizedOps
@@ -35,42 +36,12 @@ from onnxlint.runtime.extensions import libraries
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.typecheck.checker import Typing
 
-Rounding = Callable[[Node], bool]  # whether a node's 16-bit results are rounded
-
 _TYPE_ATTRIBUTES = frozenset({*traits.TYPE_VALUED_ATTRIBUTES, "softmax_precision", "precision"})
 # It lets MatMulNBits choose a kernel, and the fastest returns zeros if its scales come out of a Cast.
 _COARSER_KERNEL = "accuracy_level"
 MOST_TRIPS = 1 << 17  # of a Loop that may stick; twice as far as float16 reaches
 _FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer has to be an input too
 _FIRST_OPSET_WITH_SEEDED_DROPOUT = _FIRST_OPSET_WITH_FLOAT64_CLIP = 12
-
-
-def everywhere(node: Node) -> bool:
-    return True
-
-
-def nowhere(node: Node) -> bool:
-    return False
-
-
-class Overrides(NamedTuple):
-    """How a run departs from the model as it is written."""
-
-    assignment: Assignment | None = None  # other types and constants, as a repair would write them
-    disturbances: Mapping[Use, Disturbance] = {}  # these inputs are changed on their way in
-    sums_in_16_bits: frozenset[str] = frozenset()  # where these ops round, their inner sums do too
-    is_probed: bool = False  # the peak of each float that is computed is returned too
-    not_finite: Container[Value | Inside] = ()  # of these, that is the peak of the finite numbers
-    shapes_of: Sequence[Value] = ()  # the shapes of these tensors of the main graph are returned too
-    observe: Callable[[Kernel], Iterable[tuple[str, str]]] | None = None  # adds floats to probe, each with a word
-    unquantized: frozenset[Node] = frozenset()  # the quantisers of these nodes are left out
-    keeps_ranges: bool = False  # but they still clip
-    saturates: bool = False  # integer products do as on x86 without VNNI; otherwise they are exact on any CPU
-    is_optimized: bool = False  # ONNX Runtime may fuse it, which also drops the roundings to 16 bits
-    provider: str | None = None  # it runs there, and not on the CPU
-
-
-AS_WRITTEN = Overrides()
 
 
 class Emulation(NamedTuple):
@@ -89,17 +60,6 @@ def emulate(
 ) -> Emulation:
     """The cut as a model of its own. Its inputs and outputs have the types that `carrier` gives."""
     return _Emitter(typing, weights, rounding, overrides).emit(cut)
-
-
-def widened(type_: str) -> str:
-    inner = element(type_)
-    return type_.replace(inner, "float32") if inner in HALVES else type_
-
-
-def carrier(type_: str) -> str:
-    """The type in which a value enters or leaves an emulation: NumPy lacks the small floats and integers."""
-    is_small = type_ in BITS and (0 < BITS[type_] < 8 or type_.startswith("float8"))
-    return "float32" if is_small else widened(type_)
 
 
 class _Emitter:

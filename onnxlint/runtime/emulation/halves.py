@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.model.dtypes import HALVES
+from onnxlint.model.arrays import bfloat16_bits
+from onnxlint.model.dtypes import BITS, HALVES, element
 from onnxlint.ops.value_range import largest
 
 LARGEST = {dtype: largest(dtype) for dtype in HALVES}
@@ -16,11 +17,21 @@ def rounded(array: NDArray[Any], dtype: str) -> NDArray[Any]:
     with np.errstate(over="ignore"):
         if dtype == "float16":
             return array.astype(np.float16).astype(np.float32)
-        bits = np.atleast_1d(array).astype(np.float32).view(np.uint32)
-        nearest = ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32).reshape(array.shape)
+        nearest = (bfloat16_bits(np.atleast_1d(array)) << 16).view(np.float32).reshape(array.shape)
         return np.where(np.isnan(array), array, nearest)
 
 
 def overflows(number: float, dtype: str) -> bool:
     """Whether a finite number becomes infinite. One just past the largest still rounds down to it."""
     return abs(number) > LARGEST[dtype] and bool(np.isinf(rounded(np.array([number]), dtype))[0])
+
+
+def widened(type_: str) -> str:
+    inner = element(type_)
+    return type_.replace(inner, "float32") if inner in HALVES else type_
+
+
+def carrier(type_: str) -> str:
+    """The type in which a value enters or leaves an emulation: NumPy lacks the small floats and integers."""
+    is_small = type_ in BITS and (0 < BITS[type_] < 8 or type_.startswith("float8"))
+    return "float32" if is_small else widened(type_)

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from onnxlint.runtime.emulation import stepwise
-from onnxlint.runtime.emulation.kernel import Kernel
+from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_SOFTMAX_AXIS, Kernel
 
-_FIRST_OPSET_WITH_SOFTMAX_AXIS = 13  # before it, a Softmax flattens all axes from that one on
 _LARGEST_EXPONENT = 80.0  # whose Exp is far past float16's limit, and still within float32's
 
 
@@ -35,7 +34,7 @@ def _of_logarithm(kernel: Kernel) -> InnerSum:
 
 
 def _softmax_axis(kernel: Kernel) -> int:
-    return kernel.node.integer("axis", -1) if kernel.builder.opset >= _FIRST_OPSET_WITH_SOFTMAX_AXIS else -1
+    return kernel.node.integer("axis", -1) if kernel.builder.opset >= FIRST_OPSET_WITH_SOFTMAX_AXIS else -1
 
 
 def weight_count(softmax: Kernel) -> str:

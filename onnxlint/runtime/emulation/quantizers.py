@@ -17,12 +17,11 @@ from onnxlint.ir.graph import Node
 from onnxlint.model.proto import GraphProto
 from onnxlint.ops import traits
 from onnxlint.runtime.emulation import saturation
-from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_AXES_INPUT, Builder
+from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_AXES_INPUT, FIRST_OPSET_WITH_SOFTMAX_AXIS, Builder
 
 RUNTIME_ATTRIBUTES = ("channels_last", "opset")  # of ONNX Runtime's QLinear ops, and of no float op
 _LARGEST_FLOAT = 3e38
 _SHIFT = 128  # from int8 to uint8
-_FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13
 
 
 class Copy(Protocol):
@@ -55,7 +54,7 @@ def _has_float_form(node: Node) -> bool:
     if not layout(node) or op in ("Attention", "LSTM") or node.op == "MatMulNBits" or node.integer("channels_last"):
         return False
     if op == "Softmax":
-        is_new, was_new = (each >= _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS for each in (opset, node.integer("opset")))
+        is_new, was_new = (each >= FIRST_OPSET_WITH_SOFTMAX_AXIS for each in (opset, node.integer("opset")))
         return is_new == was_new and (is_new or node.attribute("axis") is not None)
     return op != "ReduceMean" or opset < FIRST_OPSET_WITH_AXES_INPUT
 

@@ -14,7 +14,8 @@ from onnxlint.ir.graph import Node, Value
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.model.proto import ModelProto
 from onnxlint.runtime.emulation.cuts import Cut, whole
-from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Emulation, Overrides, Rounding, emulate, everywhere
+from onnxlint.runtime.emulation.emitter import Emulation, emulate
+from onnxlint.runtime.emulation.overrides import AS_WRITTEN, Overrides, Rounding, everywhere
 from onnxlint.runtime.emulation.probes import Inside
 from onnxlint.runtime.emulation.weights import Weights
 from onnxlint.runtime.extensions import libraries

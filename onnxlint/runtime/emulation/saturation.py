@@ -13,7 +13,7 @@ from onnxlint.facts.idioms.quantizers import float_op
 from onnxlint.facts.saturation import kernel_matrices, risky_pairs
 from onnxlint.facts.weights import Array, QuantizedWeights
 from onnxlint.ir.graph import Node
-from onnxlint.model.dtypes import CODES, INT_RANGES
+from onnxlint.model.dtypes import INT_RANGES
 from onnxlint.model.proto import GraphProto
 from onnxlint.runtime.emulation.builder import Builder
 
@@ -50,7 +50,7 @@ class Risks(NamedTuple):
         kernel, groups = self.shape[2:], self.shape[1] * self.node.integer("group", 1)
         picks = np.tile(np.eye(math.prod(kernel)), (groups, 1)).reshape(-1, 1, *kernel)
         centred = builder.node(graph, "Sub", data, zero_point)  # since padding holds the zero point
-        patches = builder.node(graph, "Conv", centred, _constant(builder, graph, picks, "float32"), group=groups)
+        patches = builder.node(graph, "Conv", centred, builder.array(graph, picks, "float32"), group=groups)
         for name in ("auto_pad", "dilations", "pads", "strides"):
             if attribute := self.node.attribute(name):
                 graph.node[-1].attribute.append(attribute)
@@ -64,15 +64,15 @@ class Risks(NamedTuple):
             return builder.node(graph, name, *inputs)
 
         def gather(name: str, indices: Array) -> str:
-            return builder.node(graph, "Gather", name, _constant(builder, graph, indices, "int32"), axis=axis)
+            return builder.node(graph, "Gather", name, builder.array(graph, indices, "int32"), axis=axis)
 
         # A first pair of zeros starts the running sum at 0.
         terms, weights = (np.pad(array[:, pairs], ((0, 0), (1, 0))) for array in (self.terms, self.weights))
-        factors = (_constant(builder, graph, row.reshape(-1, *[1] * later_axes), "float32") for row in weights)
+        factors = (builder.array(graph, row.reshape(-1, *[1] * later_axes), "float32") for row in weights)
         sums = op("Add", *(op("Mul", gather(data, row), factor) for row, factor in zip(terms, factors, strict=True)))
-        low, high = (_constant(builder, graph, np.array(limit), "float32") for limit in INT_RANGES["int16"])
+        low, high = (builder.array(graph, np.array(limit), "float32") for limit in INT_RANGES["int16"])
         clipped_off = builder.cast(graph, op("Sub", op("Clip", sums, low, high), sums), "float64")
-        running = op("CumSum", clipped_off, _constant(builder, graph, np.array(axis), "int32"))
+        running = op("CumSum", clipped_off, builder.array(graph, np.array(axis), "int32"))
         borders = np.searchsorted(self.channels[pairs], np.arange(self.channel_count + 1))
         return op("Sub", gather(running, borders[1:]), gather(running, borders[:-1]))
 
@@ -102,9 +102,3 @@ def risks(product: Product, weights: QuantizedWeights) -> Risks | None:
     per_group = matrices.shape[-1]
     channels = groups * per_group + columns
     return Risks(node, shape, len(matrices) * per_group, channels, terms, matrices[groups, rows, columns])
-
-
-def _constant(builder: Builder, graph: GraphProto, array: Array, type_: str) -> str:
-    name, data = builder.fresh(), array.astype(np.dtype(type_).newbyteorder("<")).tobytes()
-    graph.initializer.add(name=name, data_type=CODES[type_], dims=array.shape, raw_data=data)
-    return name

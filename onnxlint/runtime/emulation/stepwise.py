@@ -2,8 +2,8 @@
 
 from onnxlint.model.dtypes import CODES
 from onnxlint.model.proto import AttributeProto, GraphProto
+from onnxlint.runtime.emulation.builder import Kernel
 from onnxlint.runtime.emulation.halves import LARGEST
-from onnxlint.runtime.emulation.kernel import Kernel
 
 _FIRST_OPSET_WITH_BROADCAST_MAX, _FIRST_OPSET_WITH_RANGE = 8, 11
 

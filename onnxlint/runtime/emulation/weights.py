@@ -8,8 +8,8 @@ from onnxlint.model import arrays, external, tensors
 from onnxlint.model.dtypes import HALVES, NAMES, NUMBERS
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import VARINT_FIELDS, Payload, Stream
-from onnxlint.model.proto import TensorProto
-from onnxlint.model.wire import Span, header
+from onnxlint.model.proto import TensorProto, copy_of
+from onnxlint.model.wire import Span
 from onnxlint.runtime.failures import Cause, RunError
 
 INLINE_BYTES = 16 << 20  # up to here, copying weights costs less than the session options that files need
@@ -92,18 +92,11 @@ class Weights:
             raise RunError(Cause.MISSING_DATA, f"{tensor.name!r} {problem}")
 
     def _inline(self, tensor: TensorProto) -> TensorProto:
-        copy = TensorProto()
-        copy.CopyFrom(tensor)
-        copy.ClearField("name")
         if tensor.data_location == TensorProto.EXTERNAL:
             self._check(tensor)
-            copy.raw_data = b"".join(raw_chunks(self.model, tensor) or ())
-            copy.ClearField("external_data")
-            copy.ClearField("data_location")
-        elif payload := self.model.payloads.of(tensor):
-            data = b"".join(tensors.payload_chunks(self.model, payload))
-            copy.ClearField("raw_data")
-            tensors.merge_data(copy, header(payload.field, len(data)) + data)
+        copy = copy_of(tensor)
+        copy.ClearField("name")
+        tensors.bring_inline(self.model, copy)
         return copy
 
     def _in_place(self, tensor: TensorProto) -> _Place | None:

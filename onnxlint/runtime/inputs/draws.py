@@ -9,13 +9,21 @@ from numpy.typing import NDArray
 
 from onnxlint.facts.facts import Facts
 from onnxlint.model.dtypes import ALL_FLOATS, BITS, HALVES, INT_RANGES, INTS, contents, element
-from onnxlint.runtime.emulation.emitter import carrier
-from onnxlint.runtime.emulation.halves import LARGEST, rounded
-from onnxlint.runtime.emulation.runner import Feed
+from onnxlint.runtime.emulation.halves import LARGEST, carrier, rounded
+from onnxlint.runtime.emulation.runner import Feed, Feeds
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.inputs.axes import Layouts, PortAxes, Sizes
+from onnxlint.runtime.inputs.axes import Axis, Layouts, PortAxes, Sizes
 from onnxlint.runtime.inputs.ports import Port
-from onnxlint.runtime.inputs.roles import Meaning, Role, role_of
+from onnxlint.runtime.inputs.roles import SAMPLE_RATE, Meaning, Role, role_of
+
+_ANY_RANK = 3
+
+_PITCHES = (100, 180)  # in hertz, from start to end
+_SYLLABLES = 3  # in a second, each followed by a pause
+# The first three resonances of the vowels in "father", "heed", "who" and "head", in hertz.
+_VOWELS = np.array([(730, 1090, 2440), (270, 2290, 3010), (300, 870, 2240), (530, 1840, 2480)])
+_BANDWIDTH = 100  # of a resonance
+_OVERTONES = 40  # of the highest pitch, that stay below half the sample rate
 
 
 class DrawKind(StrEnum):
@@ -234,3 +242,35 @@ class _Draw(NamedTuple):
         if numbers.dtype.kind == "f" and (self.port.bounds.integral or element(self.port.type) in INT_RANGES):
             return np.asarray(np.rint(numbers))
         return numbers
+
+
+def sizes_of(inputs: Inputs, given: Feeds, length: int = 1) -> Sizes:
+    """Read the size of each open axis off the given inputs. A cache that none of them has is empty."""
+    found: dict[Axis | int, int] = {}
+    for port, layout in zip(inputs.ports, inputs.layouts.at(_ANY_RANK), strict=True):
+        if isinstance(feed := given.get(port.value.name), np.ndarray):
+            found = dict(zip(layout, feed.shape, strict=False)) | found
+    if Axis.TOTAL in found:
+        length = found[Axis.TOTAL] - found.get(Axis.PAST, 0)
+    length = found.get(Axis.LENGTH, length)
+    past = found.get(Axis.PAST, max(found.get(Axis.TOTAL, 0) - length, 0))
+    return Sizes(found.get(Axis.BATCH, 1), length, found.get(Axis.OTHER, length), past, _ANY_RANK)
+
+
+def completed(inputs: Inputs, given: Feeds, length: int = 1) -> dict[str, Feed]:
+    """`length` is for a sequence of which nothing is given. A switch such as `use_cache` is on if there is a past."""
+    sizes = sizes_of(inputs, given, length)
+    is_first_step = not sizes.past and any(Axis.PAST in layout for layout in inputs.layouts.at(sizes.rank))
+    return inputs.feeds(Recipe(DrawKind.ORDINARY, sizes, flag=not is_first_step, is_textlike=True)) | dict(given)
+
+
+def voice(length: int) -> NDArray[Any]:
+    """So many samples of a gliding sawtooth, shaped into vowels and syllables. Their root mean square is 1."""
+    syllables, pitch = np.arange(length) * _SYLLABLES / SAMPLE_RATE, np.linspace(*_PITCHES, length)
+    phase, resonances = 2 * np.pi * np.cumsum(pitch) / SAMPLE_RATE, _VOWELS[syllables.astype(int) % len(_VOWELS)].T
+    wave = np.zeros(length)
+    for overtone in range(1, _OVERTONES):
+        gain = (1 / (1 + np.square((overtone * pitch - resonances) / _BANDWIDTH))).sum(axis=0)
+        wave += gain * np.sin(overtone * phase) / overtone
+    wave *= np.maximum(np.sin(2 * np.pi * syllables), 0)
+    return np.asarray(wave / np.sqrt(np.square(wave).mean()))

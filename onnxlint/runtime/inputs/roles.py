@@ -35,7 +35,7 @@ class Role(NamedTuple):
     number: int | None = None
 
 
-_SAMPLE_RATE = 16_000  # what speech models are trained on
+SAMPLE_RATE = 16_000  # what speech models are trained on
 _SMALLEST_EPOCH = 65_504  # with ordinary inputs, the difference would overflow float16
 _MOST_SETTINGS = 4
 _SMALLEST_TABLE = 2  # assumed where the size is unknown: token types have two rows, and little has fewer
@@ -79,7 +79,7 @@ def _guessed_role(facts: Facts, port: Port) -> Role:
         return roles[0]
     direct = [use for use, is_direct in uses if is_direct]
     if is_single and ("sr" in words or (words & {"sample", "sampling"} and "rate" in words)):
-        return Role(Meaning.FIXED, next(filter(None, _equated(facts, direct)), _SAMPLE_RATE))
+        return Role(Meaning.FIXED, next(filter(None, _equated(facts, direct)), SAMPLE_RATE))
     if not is_float and is_single and any(map(_ends_a_loop, direct)):
         return _COUNT
     if not is_float and not is_single and facts.idioms.masks.holds_truth_values(port.value):

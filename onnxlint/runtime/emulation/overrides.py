@@ -1,0 +1,39 @@
+"""The options of an emulated run: which nodes round to 16 bits, and what else differs from the file."""
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from onnxlint.ir.graph import Node, Use, Value
+from onnxlint.precision.assignment import Assignment
+from onnxlint.runtime.emulation.builder import Disturbance, Kernel
+from onnxlint.runtime.emulation.probes import Inside
+
+Rounding = Callable[[Node], bool]  # whether a node's 16-bit results are rounded
+
+
+def everywhere(node: Node) -> bool:
+    return True
+
+
+def nowhere(node: Node) -> bool:
+    return False
+
+
+class Overrides(NamedTuple):
+    """How a run departs from the model as it is written."""
+
+    assignment: Assignment | None = None  # other types and constants, as a repair would write them
+    disturbances: Mapping[Use, Disturbance] = {}  # these inputs are changed on their way in
+    sums_in_16_bits: frozenset[str] = frozenset()  # where these ops round, their inner sums do too
+    is_probed: bool = False  # the peak of each float that is computed is returned too
+    not_finite: Container[Value | Inside] = ()  # of these, that is the peak of the finite numbers
+    shapes_of: Sequence[Value] = ()  # the shapes of these tensors of the main graph are returned too
+    observe: Callable[[Kernel], Iterable[tuple[str, str]]] | None = None  # adds floats to probe, each with a word
+    unquantized: frozenset[Node] = frozenset()  # the quantisers of these nodes are left out
+    keeps_ranges: bool = False  # but they still clip
+    saturates: bool = False  # integer products do as on x86 without VNNI; otherwise they are exact on any CPU
+    is_optimized: bool = False  # ONNX Runtime may fuse it, which also drops the roundings to 16 bits
+    provider: str | None = None  # it runs there, and not on the CPU
+
+
+AS_WRITTEN = Overrides()
