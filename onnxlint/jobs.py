@@ -194,11 +194,11 @@ def _file_or_revision(against: "str | os.PathLike[str] | bytes") -> "Against | s
 
 def _without_pointers(request: "Request", path: str) -> "Request":
     from onnxlint.model.sample_names import samples_beside
-    from onnxlint.model.sniff import unfetched_as
+    from onnxlint.model.sniff import why_unfetched
 
     references = [request.reference] if isinstance(request.reference, str) else []
     samples = request.inputs or samples_beside(path) or [s for other in references for s in samples_beside(other)]
-    unfetched = tuple(file for file in (*references, *samples) if isinstance(file, str) and unfetched_as(file))
+    unfetched = tuple(file for file in (*references, *samples) if isinstance(file, str) and why_unfetched(file))
     return request._replace(
         unfetched=unfetched, reference=None if request.reference in unfetched else request.reference
     )

@@ -13,21 +13,26 @@ from benchmarks.targets.cases import Case, cases, with_defaults
 from onnxlint.ir.build import build
 from onnxlint.model.model import from_bytes
 from onnxlint.targets import registry
+from onnxlint.targets.decisions import NodePlacement
 from onnxlint.targets.placement import Placement, place
-from onnxlint.targets.verdicts import Landing
 from onnxlint.typecheck.checker import typecheck
 from scripts.targets.oracle import Oracle
 from scripts.targets.samples import operator_tests
 
 LEAST_AGREEMENT = {"ort-cpu": 0.995, "ort-cuda": 0.97, "ort-webgpu": 0.97, "ort-web": 0.97}
 MOST_FALSE_ERRORS = 0.002
-_WORST_FIRST = (Landing.REFUSED_AT_LOAD, Landing.REFUSED_AT_RUN, Landing.UNCHECKED, Landing.FALLBACK)
+_WORST_FIRST = (
+    NodePlacement.REFUSED_AT_LOAD,
+    NodePlacement.REFUSED_AT_RUN,
+    NodePlacement.UNCHECKED,
+    NodePlacement.FALLBACK,
+)
 
 
 class Comparison(NamedTuple):
     case: Case
-    said: Landing
-    real: Landing
+    said: NodePlacement
+    real: NodePlacement
     error: str
 
     @property
@@ -36,31 +41,31 @@ class Comparison(NamedTuple):
 
     @property
     def is_false_warning(self) -> bool:
-        return self.said is Landing.FALLBACK and self.real is Landing.NATIVE
+        return self.said is NodePlacement.FALLBACK and self.real is NodePlacement.NATIVE
 
 
 def placement_of(model: onnx.ModelProto, target: str) -> Placement:
     return place(typecheck(build(from_bytes(model.SerializeToString()))), registry.load(target))
 
 
-def worst(placement: Placement) -> Landing:
-    landings = {verdict.landing for verdict in (*placement.verdicts.values(), *placement.interface.values())}
-    return next((landing for landing in _WORST_FIRST if landing in landings), Landing.NATIVE)
+def worst(placement: Placement) -> NodePlacement:
+    node_placements = {decision.where for decision in (*placement.decisions.values(), *placement.interface.values())}
+    return next((where for where in _WORST_FIRST if where in node_placements), NodePlacement.NATIVE)
 
 
 def compare(case: Case, oracle: Oracle, *, run_all: bool = False) -> Comparison:
     """A model is run only if it is said to fail then, or with `run_all`."""
     placement = placement_of(case.model, oracle.target)
     said = worst(placement)
-    if said is Landing.NATIVE and placement.verdicts:
-        said = Landing.FALLBACK  # a runtime tells only that a node is on the CPU, not whether that is by design
+    if said is NodePlacement.NATIVE and placement.decisions:
+        said = NodePlacement.FALLBACK  # a runtime tells only that a node is on the CPU, not whether that is by design
     answer = oracle.load(case.model)
-    real = Landing.REFUSED_AT_LOAD if answer.crashed else oracle.landing(case.model, answer)
+    real = NodePlacement.REFUSED_AT_LOAD if answer.crashed else oracle.placement_of(case.model, answer)
     # Nothing can be computed on the stand-ins for CUDA, but a node that falls back needs none of them.
-    can_run = real is Landing.FALLBACK or (real is Landing.NATIVE and oracle.target != "ort-cuda")
-    if can_run and (run_all or said is Landing.REFUSED_AT_RUN) and (runnable := with_defaults(case)):
+    can_run = real is NodePlacement.FALLBACK or (real is NodePlacement.NATIVE and oracle.target != "ort-cuda")
+    if can_run and (run_all or said is NodePlacement.REFUSED_AT_RUN) and (runnable := with_defaults(case)):
         answer = oracle.load(runnable, run=True)
-        real = Landing.REFUSED_AT_RUN if answer.run_error or answer.crashed else real
+        real = NodePlacement.REFUSED_AT_RUN if answer.run_error or answer.crashed else real
     return Comparison(case, said, real, "a crash" if answer.crashed else answer.load_error or answer.run_error)
 
 

@@ -22,9 +22,9 @@ from onnxlint.model.model import from_bytes
 from onnxlint.ops import signatures
 from onnxlint.passes import PASSES, Checker
 from onnxlint.precision.solver import Style
-from onnxlint.repair.rounds import Policy, apply_fixes
+from onnxlint.repair.rounds import FixOptions, apply_fixes
 from onnxlint.repair.safety import Safety
-from onnxlint.repair.verify import troubles_of
+from onnxlint.repair.verify import count_target_troubles
 from onnxlint.rules.base import RuleOptions
 from onnxlint.rules.registry import TARGET_RULES
 from onnxlint.targets.registry import NAMES
@@ -180,11 +180,11 @@ def _fixed(source: bytes, targets: tuple[str, ...]) -> tuple[bytes | None, bool]
     """The model after its safe fixes, if it has any, and whether the targets then have less trouble."""
 
     (moving,) = (each for each in PASSES if each.rules == TARGET_RULES)
-    policy = Policy(Checker(TARGET_RULES, RuleOptions(targets=targets)), pass_=moving)
-    before = policy.lint(from_bytes(source))
-    after = apply_fixes(before, Safety(before), policy, set(), Style())
+    options = FixOptions(Checker(TARGET_RULES, RuleOptions(targets=targets)), pass_=moving)
+    before = options.lint(from_bytes(source))
+    after = apply_fixes(before, Safety(before), options, set(), Style())
     content = after.lint.model.proto.SerializeToString() if after.applied else None
-    return content, troubles_of(after.lint) < troubles_of(before)
+    return content, count_target_troubles(after.lint) < count_target_troubles(before)
 
 
 def outcome_of(seed: int) -> tuple[Outcome, Graph]:

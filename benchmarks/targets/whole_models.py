@@ -16,12 +16,12 @@ from benchmarks.targets.operators import LEAST_AGREEMENT, placement_of, worst
 from onnxlint.ir.build import build
 from onnxlint.model.model import from_bytes
 from onnxlint.model.walk import subgraphs
+from onnxlint.targets.decisions import NodePlacement
 from onnxlint.targets.placement import Placement
-from onnxlint.targets.verdicts import Landing
 from onnxlint.typecheck.checker import typecheck
 from scripts.targets.oracle import Answer, Oracle
 
-_ON_CPU = (Landing.SHAPE, Landing.FOLDED, Landing.FALLBACK)
+_ON_CPU = (NodePlacement.SHAPE, NodePlacement.FOLDED, NodePlacement.FALLBACK)
 _NAME = re.compile(r"<\d+>")  # inlining adds to a name at both ends
 
 
@@ -48,24 +48,24 @@ def real_places(answer: Answer) -> set[tuple[str, str, bool]]:
 
 def misplaced(model: onnx.ModelProto, placement: Placement, answer: Answer) -> tuple[int, list[str]]:
     """How many nodes were compared, and a line for each that is elsewhere than said."""
-    said = {(node.name, node.op): verdict.landing for node, verdict in placement.verdicts.items()}
+    said = {(node.name, node.op): decision.where for node, decision in placement.decisions.items()}
     own = {(node.name, node.op) for node in build(from_bytes(model.SerializeToString())).nodes()}
     compared = sorted(place for place in real_places(answer) if place[:2] in own)
-    landings = ((name, op, on_cpu, said.get((name, op), Landing.NATIVE)) for name, op, on_cpu in compared)
+    node_placements = ((name, op, on_cpu, said.get((name, op), NodePlacement.NATIVE)) for name, op, on_cpu in compared)
     wrong = [
-        f"{op} {name} is not {landing.value}"
-        for name, op, on_cpu, landing in landings
-        if on_cpu != (landing in _ON_CPU)
+        f"{op} {name} is not {where.value}"
+        for name, op, on_cpu, where in node_placements
+        if on_cpu != (where in _ON_CPU)
     ]
     return len(compared), wrong
 
 
 def false_alarms(placement: Placement, optimized: Answer) -> list[str]:
     """The errors and fallbacks that default optimisation, which is what users run, proves wrong."""
-    if worst(placement) is Landing.REFUSED_AT_LOAD:
+    if worst(placement) is NodePlacement.REFUSED_AT_LOAD:
         return [] if optimized.load_error else ["loads once optimised"]
     on_device = {(name, op) for name, op, on_cpu in real_places(optimized) if not on_cpu}
-    fallen = (node for node, verdict in placement.verdicts.items() if verdict.landing is Landing.FALLBACK)
+    fallen = (node for node, decision in placement.decisions.items() if decision.where is NodePlacement.FALLBACK)
     return [f"{node.op} {node.name} stays once optimised" for node in fallen if (node.name, node.op) in on_device]
 
 
@@ -73,11 +73,11 @@ def check(path: Path, oracle: Oracle) -> tuple[int, list[str]]:
     model = numbered(path)
     placement, answer = placement_of(model, oracle.target), oracle.load(model)
     compared, problems = misplaced(model, placement, answer)
-    if answer.crashed or bool(answer.load_error) != (worst(placement) is Landing.REFUSED_AT_LOAD):
+    if answer.crashed or bool(answer.load_error) != (worst(placement) is NodePlacement.REFUSED_AT_LOAD):
         problems.append(f"does not load: {answer.load_error[-200:]}" if answer.load_error else "loads, or crashes")
     problems += false_alarms(placement, oracle.load(model, optimize=True))
-    counts = Counter(verdict.landing.value for verdict in placement.verdicts.values())
-    told = ", ".join(f"{count} {landing}" for landing, count in sorted(counts.items())) or "all native"
+    counts = Counter(decision.where.value for decision in placement.decisions.values())
+    told = ", ".join(f"{count} {where}" for where, count in sorted(counts.items())) or "all native"
     print(f"{path.name}: {told}: {f'{len(problems)} DISAGREE' if problems else 'agrees'}", *problems[:5], sep="\n  ")
     return compared, problems
 

@@ -14,7 +14,7 @@ from onnxlint.model.model import Model
 from onnxlint.model.proto import TensorProto
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
-from onnxlint.precision.fusion import with_units
+from onnxlint.precision.fusion import with_fused_units
 from onnxlint.precision.requirements import Change, Reason, require
 from onnxlint.precision.solver import solve
 from onnxlint.repair.editor import edit
@@ -47,7 +47,7 @@ def draft(
     objections = dict(known)
     for node in fused_transposes(typing.facts) if wish.spares_optimizer else ():
         objections.setdefault(node, Objection.OPTIMIZER)
-    objections = with_units(typing.facts, objections)
+    objections = with_fused_units(typing.facts, objections)
     narrowing = _Drafter(typing, wish, objections)
     # ONNX Runtime's fusion breaks a norm whose scale is narrower than its data arrives.
     while scales := [node for node in narrowing.weightings_of_wide_data() if node not in objections]:

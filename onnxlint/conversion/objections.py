@@ -81,7 +81,10 @@ def necessary(typing: Typing, half: str, targets: Sequence[str]) -> dict[Node, O
         elif _is_quantized(node, half):
             found[node] = Objection.QUANTIZED
         for each in placements if node not in found else ():
-            before, after = each.landing_with(node, {}), each.landing_with(node, dict.fromkeys(constraints, half))
+            before, after = (
+                each.place_with_types(node, {}),
+                each.place_with_types(node, dict.fromkeys(constraints, half)),
+            )
             if after.severity > before.severity and (targets or after.is_refusal):
                 found[node] = Objection.TARGET
     return found

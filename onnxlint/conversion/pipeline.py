@@ -42,7 +42,7 @@ from onnxlint.rules.registry import DEFAULT_RULES, EXPECT_RULES, RUN_RULES
 from onnxlint.run import Job, Run
 from onnxlint.runtime import checks
 from onnxlint.runtime.emulation.cuts import with_nested
-from onnxlint.runtime.emulation.inner_sums import BREAKING_DOWN
+from onnxlint.runtime.emulation.inner_sums import OPS_THAT_FAIL_IN_16_BITS
 from onnxlint.runtime.extensions import with_libraries
 
 
@@ -70,7 +70,7 @@ def _converted(model: Model, job: Job, path: str) -> Iterator[ConvertedModel]:
     wish = Wish(job.convert, job.converts_io, is_plain=job.mode == "check")
     request = job.options.measure._replace(reference=None, retype_outputs=job.retype_outputs or job.converts_io)
     if wish.half == "float16" and not wish.is_plain and not job.options.targets:  # it may be run anywhere
-        request = request._replace(sums_in_16_bits=BREAKING_DOWN)
+        request = request._replace(sums_in_16_bits=OPS_THAT_FAIL_IN_16_BITS)
     job = job._replace(
         rules=job.rules - EXPECT_RULES - RUN_RULES - {"training-mode"}, retype_outputs=request.retype_outputs
     )
@@ -219,7 +219,7 @@ def _finished(source: Lint, made: ModelDraft, job: Job, path: str) -> ConvertedM
         failed = run.report._replace(conversion=summary._replace(failure=verification.failure))
         if lint.measurement and lint.measurement.gap:
             return ConvertedModel(None, failed, Setback.WEIGHTS)
-        return ConvertedModel(None, failed, Setback.OPTIMIZER if verification.is_optimizers else None)
+        return ConvertedModel(None, failed, Setback.OPTIMIZER if verification.only_when_optimized else None)
     verification = verification.with_measurement(lint)
     precision = Precision(lint.typing.program, lint.typing.facts).counts()
     summary = summary._replace(

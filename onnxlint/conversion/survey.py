@@ -22,7 +22,7 @@ from onnxlint.model.errors import MisfitError
 from onnxlint.model.proto import GraphProto
 from onnxlint.ops import traits
 from onnxlint.runtime.emulation.builder import Builder, Kernel
-from onnxlint.runtime.emulation.inner_sums import BREAKING_DOWN, counts_positions
+from onnxlint.runtime.emulation.inner_sums import OPS_THAT_FAIL_IN_16_BITS, counts_positions
 from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.probes import Inside
 from onnxlint.runtime.emulation.runner import Feeds, Outputs, Session
@@ -226,7 +226,7 @@ def _observe(typing: Typing, marked: set[Scope], kernel: Kernel) -> Iterator[tup
         yield from _of_product(kernel)
     elif counts_positions(node.op):
         yield _TERMS, kernel.add("Add", *(kernel.size(kernel.result, axis) for axis in (2, -1)))
-    elif _adds_up(node) or (node.op in BREAKING_DOWN and node.op in traits.AVERAGES):
+    elif _adds_up(node) or (node.op in OPS_THAT_FAIL_IN_16_BITS and node.op in traits.AVERAGES):
         sizes = (
             kernel.builder.cast(kernel.graph, kernel.add("Size", name), "float32")
             for name in (kernel.inputs[0], kernel.result)

@@ -30,9 +30,9 @@ class LargeTensors:
     def uniform(self, value: Value) -> list[float]:
         """The tensor's one number, or else two that differ. Weights show that at once, and are not read further."""
         if value not in self._uniform and value.tensor is not None:
-            from onnxlint.model.arrays import first_different
+            from onnxlint.model.arrays import first_two_distinct
 
-            self._uniform[value] = first_different(self.model, value.tensor)
+            self._uniform[value] = first_two_distinct(self.model, value.tensor)
         return self._uniform[value]
 
     def extremes(self, value: Value) -> list[float]:

@@ -79,16 +79,18 @@ def mapped(
 ) -> TensorProto:
     """As `convert`, with each chunk of numbers changed first."""
     copy = emptied(tensor, target)
-    return _filled(model, copy, target, lambda: (encode(change(array), target) for array in chunks_of(model, tensor)))
+    return _with_data(
+        model, copy, target, lambda: (encode(change(array), target) for array in chunks_of(model, tensor))
+    )
 
 
 def tensor_of(model: Model, array: NDArray[Any], dtype: str) -> TensorProto:
     """A nameless tensor for this model."""
-    raw = _packed(array, BITS[dtype]) if BITS[dtype] < 8 else encode(array, dtype)
-    return _filled(model, TensorProto(dims=array.shape), dtype, lambda: iter([raw]))
+    raw = _pack_bits(array, BITS[dtype]) if BITS[dtype] < 8 else encode(array, dtype)
+    return _with_data(model, TensorProto(dims=array.shape), dtype, lambda: iter([raw]))
 
 
-def _packed(integers: NDArray[Any], bits: int) -> bytes:
+def _pack_bits(integers: NDArray[Any], bits: int) -> bytes:
     """Lowest bits first."""
     fields = np.unpackbits(
         integers.astype(np.int8).view(np.uint8).reshape(-1, 1), axis=1, count=bits, bitorder="little"
@@ -96,7 +98,7 @@ def _packed(integers: NDArray[Any], bits: int) -> bytes:
     return np.packbits(fields, bitorder="little").tobytes()
 
 
-def _filled(model: Model, tensor: TensorProto, dtype: str, chunks: Callable[[], Iterator[bytes]]) -> TensorProto:
+def _with_data(model: Model, tensor: TensorProto, dtype: str, chunks: Callable[[], Iterator[bytes]]) -> TensorProto:
     tensor.data_type, elements = CODES[dtype], tensors.count(tensor)
     if elements <= tensors.SMALL:
         tensor.raw_data = b"".join(chunks())
@@ -121,7 +123,7 @@ def extremes(model: Model, tensor: TensorProto) -> list[float]:
     return sorted(found)
 
 
-def first_different(model: Model, tensor: TensorProto) -> list[float]:
+def first_two_distinct(model: Model, tensor: TensorProto) -> list[float]:
     """The first number, and one that differs from it if there is any."""
     found: list[float] = []
     for chunk in chunks_of(model, tensor):

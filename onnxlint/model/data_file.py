@@ -13,14 +13,14 @@ from onnxlint.model.splice import ByteProgress, reporting, size_of, splice
 from onnxlint.model.walk import all_tensors
 
 
-class OwnData:
+class DataFileLayout:
     """The external tensors and the converted weights of a model, in the order and at the offsets of their new file."""
 
     def __init__(self, model: Model, progress: ByteProgress | None = None) -> None:
         self._model, self._progress = model, progress
         self._places: list[tuple[TensorProto, int]] = []  # each tensor, and its offset
         self.size = 0
-        for tensor in self._moved(model.proto):
+        for tensor in self._tensors_to_store(model.proto):
             self.size += -self.size % external.ALIGNMENT
             self._places.append((tensor, self.size))
             self.size += tensors.byte_size(tensor)
@@ -38,7 +38,7 @@ class OwnData:
     def model(self, name: str) -> Model:
         """The model that finds these weights in the file of this name."""
         proto = copy_of(self._model.proto)
-        for tensor, (source, offset) in zip(self._moved(proto), self._places, strict=True):
+        for tensor, (source, offset) in zip(self._tensors_to_store(proto), self._places, strict=True):
             tensor.ClearField("raw_data")
             tensor.ClearField("external_data")
             tensor.data_location = TensorProto.EXTERNAL
@@ -56,7 +56,7 @@ class OwnData:
         with open(path, "rb") as file:
             return all(file.read(len(chunk)) == chunk for chunk in self._chunks())
 
-    def _moved(self, proto: ModelProto) -> Iterator[TensorProto]:
+    def _tensors_to_store(self, proto: ModelProto) -> Iterator[TensorProto]:
         for tensor in all_tensors(proto):
             payload = self._model.payloads.of(tensor)
             if tensor.data_location == TensorProto.EXTERNAL or (payload and isinstance(payload.content, Stream)):
@@ -66,7 +66,7 @@ class OwnData:
         written = 0
         for tensor, offset in self._places:
             yield bytes(offset - written)
-            yield from _data(self._model, tensor)
+            yield from _tensor_chunks(self._model, tensor)
             written = offset + tensors.byte_size(tensor)
 
 
@@ -75,7 +75,7 @@ def total_bytes(model: Model) -> int:
     return size_of(splice(model.source, model.payloads, model.original, model.proto)) + tensors.external_bytes(model)
 
 
-def _data(model: Model, tensor: TensorProto) -> Iterator[bytes]:
+def _tensor_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
     if payload := model.payloads.of(tensor):
         return tensors.payload_chunks(model, payload)
     if (chunks := tensors.external_chunks(model, tensor)) is None:

@@ -14,7 +14,7 @@ _IR_VERSION = b"\x08"  # the field that exporters write first
 _SCRATCH = (".onnxlint-", lock.NAME)  # a model that is not renamed into place yet uses nothing
 
 
-class Uses:
+class UsedDataFiles:
     """The data files that some models refer to, whether or not those files exist."""
 
     def __init__(self) -> None:
@@ -31,8 +31,8 @@ class Uses:
             with open_model(path) as model:
                 self.add(model)
         except ModelError as error:
-            is_shut = isinstance(error.__cause__, OSError) and os.path.exists(path)
-            if is_shut or isinstance(error, PointerError | LimitError):
+            is_unreadable = isinstance(error.__cause__, OSError) and os.path.exists(path)
+            if is_unreadable or isinstance(error, PointerError | LimitError):
                 self.is_complete = False
 
     def includes(self, path: str) -> bool:
@@ -42,15 +42,15 @@ class Uses:
         return self.includes(path) or (not self.is_complete and os.path.lexists(path))
 
 
-def uses_of(path: str) -> Uses:
-    uses = Uses()
+def data_used_by(path: str) -> UsedDataFiles:
+    uses = UsedDataFiles()
     uses.add_file(path)
     return uses
 
 
-def uses_around(target: str, source: Model) -> Uses:
+def data_used_nearby(target: str, source: Model) -> UsedDataFiles:
     """What the source uses, and each other model in or above the folder of `target`, which is a real path."""
-    folder, uses = os.path.dirname(target), Uses()
+    folder, uses = os.path.dirname(target), UsedDataFiles()
     uses.add(source)
     for path in (os.path.join(folder, name) for name in os.listdir(folder) if not name.startswith(_SCRATCH)):
         if os.path.realpath(path) == target:
@@ -58,11 +58,11 @@ def uses_around(target: str, source: Model) -> Uses:
         if _has_model_name(path):
             uses.add_file(path)
         elif _may_be_model(path):
-            uses.paths |= uses_of(path).paths
+            uses.paths |= data_used_by(path).paths
     # A location may lead into a subfolder, but never out of the model's own.
     for path in _models_above(folder):
         if os.path.realpath(path) != target:
-            uses.paths |= uses_of(path).paths
+            uses.paths |= data_used_by(path).paths
     return uses
 
 

@@ -6,6 +6,7 @@ MAX_FIELDS = 5 * MAX_NODES  # nodes, initializers, annotations and the like in o
 MAX_SUBGRAPH_DEPTH = 30  # protobuf's parser gives up a little further down
 MAX_SCOPE_DEPTH = 100  # subgraphs and function calls together
 
+# An empty entry takes two bytes of a file, and a kilobyte of memory once it is linked, so their number is bounded.
 FREE_ENTRIES = 20_000
 BYTES_PER_ENTRY = 8  # a node, an initializer or an annotation that means something takes a dozen or more
 MOST_DAMAGE = 10_000  # each is a finding, which costs some thirty times as much as a sound node

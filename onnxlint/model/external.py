@@ -28,7 +28,7 @@ class DataFile(NamedTuple):
 
 
 def reference(tensor: TensorProto) -> DataLocation | None:
-    if tensor.data_location != 1:
+    if tensor.data_location != TensorProto.EXTERNAL:
         return None
     keys = {entry.key: text(entry.value) for entry in tensor.external_data}
     return DataLocation(keys.get("location", ""), _number(keys.get("offset")), _number(keys.get("length")))

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from onnxlint.model import atomic
-from onnxlint.model.data_users import uses_around
+from onnxlint.model.data_users import data_used_nearby
 from onnxlint.model.model import Model
 
-_OWN = re.compile(r"\.onnxlint-pair-[0-9a-f]{12}\.(tmp|list)")
-_DATA = re.compile(r"[^/\\:]+[._]data(_\d+)?")
+_LEFTOVER_NAME = re.compile(r"\.onnxlint-pair-[0-9a-f]{12}\.(tmp|list)")
+_DATA_FILE_NAME = re.compile(r"[^/\\:]+[._]data(_\d+)?")
 
 
 def temporary(folder: str, kind: str = "tmp") -> str:
@@ -31,7 +31,7 @@ def sweep(target: str, source: Model) -> None:
     """Delete the leftovers beside a destination. What cannot be deleted stays on record for the next run."""
     folder = os.path.dirname(target)
     with suppress(OSError):
-        for name in filter(_OWN.fullmatch, os.listdir(folder)):
+        for name in filter(_LEFTOVER_NAME.fullmatch, os.listdir(folder)):
             with suppress(OSError):
                 path = os.path.join(folder, name)
                 if name.endswith(".list") and is_plain_file(path):
@@ -46,12 +46,12 @@ def is_plain_file(path: str) -> bool:
 def _recorded(path: str) -> list[str]:
     with open(path, "rb") as file:
         *names, _cut_short = file.read().split(b"\0")
-    return list(filter(_DATA.fullmatch, map(os.fsdecode, names)))
+    return list(filter(_DATA_FILE_NAME.fullmatch, map(os.fsdecode, names)))
 
 
 def _remove_unused(target: str, names: list[str], source: Model) -> None:
     folder = os.path.dirname(target)
-    uses = uses_around(target, source)
+    uses = data_used_nearby(target, source)
     uses.add_file(target)  # whatever its name and form
     for path in (os.path.join(folder, name) for name in names):
         if is_plain_file(path) and not uses.may_include(path):

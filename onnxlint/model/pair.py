@@ -12,22 +12,22 @@ from itertools import count
 from typing import NamedTuple
 
 from onnxlint.model import atomic, leftovers
-from onnxlint.model.data_file import OwnData
-from onnxlint.model.data_users import Uses, folders_that_link_to, same_file, uses_around, uses_of
+from onnxlint.model.data_file import DataFileLayout
+from onnxlint.model.data_users import UsedDataFiles, data_used_by, data_used_nearby, folders_that_link_to, same_file
 from onnxlint.model.lock import locked
 from onnxlint.model.model import Model
 
 _COPY_BYTES = 1 << 20
 
 
-class Pair(NamedTuple):
+class ModelWithData(NamedTuple):
     source: Model  # whose data files must stay
-    data: OwnData | None  # None if the model holds all its weights
+    data: DataFileLayout | None  # None if the model holds all its weights
     encode: Callable[[str | None], Iterable[bytes]]  # the model's file, given the name of its data file
     before_rename: Callable[[], None]  # may raise, and then nothing is changed
 
 
-def replace_pair(target: str, pair: Pair) -> str | None:
+def replace_pair(target: str, pair: ModelWithData) -> str | None:
     """Write the pair to a path without links, and return the name of its data file."""
     folder = os.path.dirname(target)
     with locked(folder) as is_alone:
@@ -40,11 +40,11 @@ def replace_pair(target: str, pair: Pair) -> str | None:
             leftovers.sweep(target, pair.source)
 
 
-def _replace(target: str, pair: Pair) -> str | None:
-    folder, old = os.path.dirname(target), uses_of(target)
+def _replace(target: str, pair: ModelWithData) -> str | None:
+    folder, old = os.path.dirname(target), data_used_by(target)
     leftovers.record(folder, (path for path in old.paths if _is_named_after(target, path)))
     if pair.data is None:
-        model = _staged(target, pair.encode(None))
+        model = _write_temporary(target, pair.encode(None))
         pair.before_rename()
         atomic.rename(model, target)
         return None
@@ -53,12 +53,12 @@ def _replace(target: str, pair: Pair) -> str | None:
 
     # All is written before anything is renamed, so that a full disk changes nothing.
     like = final if os.path.exists(final) else target
-    renames = [] if is_written else [(_staged(like, pair.data.reported_chunks()), final)]
-    renames.append((_staged(target, pair.encode(os.path.basename(final))), target))
+    renames = [] if is_written else [(_write_temporary(like, pair.data.reported_chunks()), final)]
+    renames.append((_write_temporary(target, pair.encode(os.path.basename(final))), target))
     finish: list[tuple[str, str]] = []
     if spare:
-        finish, copy = renames, _staged(like, _content(renames[0][0]))
-        renames = [(copy, spare), (_staged(target, pair.encode(os.path.basename(spare))), target)]
+        finish, copy = renames, _write_temporary(like, _read_chunks(renames[0][0]))
+        renames = [(copy, spare), (_write_temporary(target, pair.encode(os.path.basename(spare))), target)]
     pair.before_rename()
     for rename in renames:
         atomic.rename(*rename)
@@ -70,9 +70,9 @@ def _replace(target: str, pair: Pair) -> str | None:
     return os.path.basename(final)
 
 
-def _choose_paths(target: str, source: Model, data: OwnData, old: Uses) -> tuple[str, bool, str | None]:
+def _choose_paths(target: str, source: Model, data: DataFileLayout, old: UsedDataFiles) -> tuple[str, bool, str | None]:
     """Where the data goes, whether it is there already, and the spare path if the old model is in the way."""
-    others, aliases = uses_around(target, source), folders_that_link_to(target)
+    others, aliases = data_used_nearby(target, source), folders_that_link_to(target)
 
     def paths() -> Iterator[str]:
         for number in count():
@@ -97,7 +97,7 @@ def _choose_paths(target: str, source: Model, data: OwnData, old: Uses) -> tuple
     return final, False, next(filter(is_free, spares))
 
 
-def _replace_unlocked(target: str, pair: Pair) -> str | None:
+def _replace_unlocked(target: str, pair: ModelWithData) -> str | None:
     """With no lock, only a name that no other writer can choose is safe, and no old file may be deleted."""
     if pair.data is None:
         atomic.replace_file(target, pair.encode(None), pair.before_rename)
@@ -107,7 +107,7 @@ def _replace_unlocked(target: str, pair: Pair) -> str | None:
         atomic.replace_file(path, pair.data.reported_chunks())
         atomic.replace_file(target, pair.encode(os.path.basename(path)), pair.before_rename)
     except BaseException:
-        if not uses_of(target).may_include(path):
+        if not data_used_by(target).may_include(path):
             with suppress(OSError):
                 atomic.remove(path)
         raise
@@ -118,13 +118,13 @@ def _is_named_after(target: str, path: str) -> bool:
     return bool(re.fullmatch(re.escape(target) + r"[._]data(_\d+)?", path))
 
 
-def _staged(like: str, chunks: Iterable[bytes]) -> str:
+def _write_temporary(like: str, chunks: Iterable[bytes]) -> str:
     path = leftovers.temporary(os.path.dirname(like))
     atomic.write_new(path, chunks, like)
     return path
 
 
-def _content(path: str) -> Iterator[bytes]:
+def _read_chunks(path: str) -> Iterator[bytes]:
     with open(path, "rb") as file:
         while chunk := file.read(_COPY_BYTES):
             yield chunk

@@ -40,7 +40,7 @@ def pointer_kind(head: bytes) -> str | None:
     return None
 
 
-def unfetched_as(path: str) -> str | None:
+def why_unfetched(path: str) -> str | None:
     """What stands in the place of a file whose content was not fetched, and how to fetch it."""
     if os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:

@@ -76,11 +76,11 @@ def length_problem(model: Model, tensor: TensorProto) -> str | None:
     else:
         unit = "entries"
         need = need if BITS[dtype] in (2, 4) else elements * (2 if dtype.startswith("complex") else 1)
-        have = _entries(model, payload, field, need) if payload else len(getattr(tensor, field))
+        have = _count_entries(model, payload, field, need) if payload else len(getattr(tensor, field))
     return None if have == need else f"has {have:,} {unit} of data, but {dtype}{tensor.dims[:8]} needs {need:,}"
 
 
-def _entries(model: Model, payload: Payload, field: str, need: int) -> int:
+def _count_entries(model: Model, payload: Payload, field: str, need: int) -> int:
     size = payload.content.size
     if DATA_FIELDS[payload.field] != field:
         return 0
@@ -95,7 +95,7 @@ def is_readable(model: Model, tensor: TensorProto) -> bool:
     """Whether `raw_chunks` can give this tensor's numbers."""
     if NAMES.get(tensor.data_type) not in NUMBERS or tensor.HasField("segment") or length_problem(model, tensor):
         return False
-    return tensor.data_location != 1 or _external_place(model, tensor) is not None
+    return tensor.data_location != TensorProto.EXTERNAL or _external_place(model, tensor) is not None
 
 
 def _external_place(model: Model, tensor: TensorProto) -> tuple[str, Span] | None:
@@ -217,4 +217,4 @@ def as_bytes(tensor: TensorProto) -> TensorProto:
 
 def is_bulk_external(tensor: TensorProto) -> bool:
     """Whether the tensor is too large to be brought inline, and so can never be converted."""
-    return tensor.data_location == 1 and count(tensor) > SMALL
+    return tensor.data_location == TensorProto.EXTERNAL and count(tensor) > SMALL

@@ -53,7 +53,7 @@ def render(binary: bytes, form: str, like: bytes) -> bytes:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             data = bytes(onnx.serialization.registry.get(form).serialize_proto(model))
-        same = _meaning(parse(data, form)) == _meaning(binary)
+        same = _canonical_bytes(parse(data, form)) == _canonical_bytes(binary)
     except Exception as error:
         raise ModelError(refusal.format("content")) from error
     if not same:
@@ -64,7 +64,7 @@ def render(binary: bytes, form: str, like: bytes) -> bytes:
     return like[:3] + data if like.startswith(b"\xef\xbb\xbf") else data
 
 
-def _meaning(binary: bytes) -> bytes:
+def _canonical_bytes(binary: bytes) -> bytes:
     """The model without what a text form may change freely: how numbers are stored, and empty names."""
     import onnx
     from google.protobuf.message import Message
@@ -73,7 +73,11 @@ def _meaning(binary: bytes) -> bytes:
     pending: list[Message] = [model]
     while pending:
         message = pending.pop()
-        if isinstance(message, onnx.TensorProto) and message.data_type != 8 and message.data_location != 1:
+        if (
+            isinstance(message, onnx.TensorProto)
+            and message.data_type != message.STRING
+            and message.data_location != message.EXTERNAL
+        ):
             raw = onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(message)).raw_data
             for name in ("float_data", "int32_data", "int64_data", "double_data", "uint64_data"):
                 message.ClearField(name)

@@ -6,18 +6,18 @@ from onnxlint.model.proto import AttributeProto, GraphProto, ModelProto, TensorP
 
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
-    yield from _in_graph(model.graph)
+    yield from _tensors_in_graph(model.graph)
     yield from tensors_outside_graph(model)
 
 
 def tensors_outside_graph(model: ModelProto) -> Iterator[TensorProto]:
     for training in model.training_info:
-        yield from _in_graph(training.initialization)
-        yield from _in_graph(training.algorithm)
+        yield from _tensors_in_graph(training.initialization)
+        yield from _tensors_in_graph(training.algorithm)
     for function in model.functions:
-        yield from _in_attributes(function.attribute_proto)
+        yield from _tensors_in_attributes(function.attribute_proto)
         for node in function.node:
-            yield from _in_attributes(node.attribute)
+            yield from _tensors_in_attributes(node.attribute)
 
 
 def subgraphs(attribute: AttributeProto) -> Iterable[GraphProto]:
@@ -43,19 +43,19 @@ def own_tensors(attribute: AttributeProto) -> Iterator[TensorProto]:
         yield from (sparse.values, sparse.indices)
 
 
-def _in_graph(graph: GraphProto) -> Iterator[TensorProto]:
+def _tensors_in_graph(graph: GraphProto) -> Iterator[TensorProto]:
     yield from graph.initializer
     for sparse in graph.sparse_initializer:
         yield from (sparse.values, sparse.indices)
     for node in graph.node:
         if node.attribute:
-            yield from _in_attributes(node.attribute)
+            yield from _tensors_in_attributes(node.attribute)
 
 
-def _in_attributes(attributes: Iterable[AttributeProto]) -> Iterator[TensorProto]:
+def _tensors_in_attributes(attributes: Iterable[AttributeProto]) -> Iterator[TensorProto]:
     for attribute in attributes:
         yield from own_tensors(attribute)
         if attribute.HasField("g"):
-            yield from _in_graph(attribute.g)
+            yield from _tensors_in_graph(attribute.g)
         for graph in attribute.graphs:
-            yield from _in_graph(graph)
+            yield from _tensors_in_graph(graph)

@@ -8,13 +8,13 @@ from itertools import product
 
 from onnxlint.model import external, textforms
 from onnxlint.model.atomic import replace_file
-from onnxlint.model.data_file import OwnData
+from onnxlint.model.data_file import DataFileLayout
 from onnxlint.model.data_users import same_file
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.model.links import shared_store
 from onnxlint.model.lock import locked
 from onnxlint.model.model import Model
-from onnxlint.model.pair import Pair, replace_pair
+from onnxlint.model.pair import ModelWithData, replace_pair
 from onnxlint.model.splice import ByteProgress as ByteProgress
 from onnxlint.model.splice import Piece, reporting, size_of, splice, stream
 
@@ -57,7 +57,7 @@ def save(model: Model, destination: str, progress: ByteProgress | None = None) -
     _check_destination(model, destination)
     # The lock keeps a conversion from replacing the data that this model is about to refer to.
     lock = locked(os.path.dirname(os.path.realpath(destination))) if external.locations(model.proto) else nullcontext()
-    with _failing_as(destination), lock:
+    with _reporting_write_errors(destination), lock:
         _check_data_is_found(model, destination)
         replace_file(destination, _encoded(model, destination, progress), lambda: _close_unchanged(model))
 
@@ -68,7 +68,7 @@ def save_with_own_data(model: Model, destination: str, progress: ByteProgress | 
     Whatever happens, the destination is the old model with its old data or the new one with its new data.
     """
     _check_destination(model, destination)
-    data = OwnData(model, progress) if external.locations(model.original) else None
+    data = DataFileLayout(model, progress) if external.locations(model.original) else None
     if data and data.is_empty:  # small weights end up inline
         data = None
     folder, target = os.path.dirname(destination), os.path.realpath(destination)
@@ -83,8 +83,8 @@ def save_with_own_data(model: Model, destination: str, progress: ByteProgress | 
             return _encoded(data.model(name), destination, None)
         return _encoded(model, destination, progress)
 
-    with _failing_as(destination):
-        name = replace_pair(target, Pair(model, data, encode, lambda: _close_unchanged(model)))
+    with _reporting_write_errors(destination):
+        name = replace_pair(target, ModelWithData(model, data, encode, lambda: _close_unchanged(model)))
     return name and os.path.join(folder, name)
 
 
@@ -104,7 +104,7 @@ def _close_unchanged(model: Model) -> None:
 
 
 @contextmanager
-def _failing_as(destination: str) -> Iterator[None]:
+def _reporting_write_errors(destination: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -124,10 +124,10 @@ def _pieces(model: Model) -> list[Piece]:
 def _has_changed(model: Model) -> bool:
     if model.path is None or model.status is None:
         return False
-    return not os.path.exists(model.path) or _identity(os.stat(model.path)) != _identity(model.status)
+    return not os.path.exists(model.path) or _file_identity(os.stat(model.path)) != _file_identity(model.status)
 
 
-def _identity(status: os.stat_result) -> tuple[int, ...]:
+def _file_identity(status: os.stat_result) -> tuple[int, ...]:
     # The change time catches a writer that restores the modification time; Windows has none.
     changed = status.st_ctime_ns if os.name == "posix" else 0
     return status.st_ino, status.st_size, status.st_mtime_ns, changed

@@ -71,10 +71,10 @@ class Assignment:
         if value in self.restores or tensors.is_bulk_external(value.tensor):
             return False
         # Runtimes fold the Cast of a weight when they load it, so the file need not grow.
-        grows = tensors.count(value.tensor) > tensors.SMALL and BITS.get(type_, 0) > BITS.get(
-            value.stored_type or "", 0
-        )
-        return not grows and self.facts.is_retypable.is_storable(value, type_) and not self.looks_clamped(value, type_)
+        is_large = tensors.count(value.tensor) > tensors.SMALL
+        if is_large and BITS.get(type_, 0) > BITS.get(value.stored_type or "", 0):
+            return False
+        return self.facts.is_retypable.is_storable(value, type_) and not self.looks_clamped(value, type_)
 
     def looks_clamped(self, value: Value, type_: str) -> bool:
         """Whether, stored as float16, a genuine factor of 10000 would look like a converter's clamp from then on."""

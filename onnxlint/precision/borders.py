@@ -9,26 +9,26 @@ from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, holds
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
-from onnxlint.precision.min_cut import side_of
+from onnxlint.precision.min_cut import source_side
 from onnxlint.precision.moves import can_cast_freely, is_quantized
-from onnxlint.precision.numbers import Moves, Numbers, converted_to, made_by
+from onnxlint.precision.numbers import Moves, NumericEffects, converted_to, results_of
+from onnxlint.targets.decisions import NodePlacement
 from onnxlint.targets.placement import Placement, Subject
-from onnxlint.targets.verdicts import Landing
 
 _MOVES, _STAYS = "moves", "stays"  # the two sides of the cut
 
 
 def move_for_targets(assignment: Assignment, required: Moves, placements: Sequence[Placement]) -> None:
-    moves, numbers = dict(required), Numbers(assignment.typing)
+    moves, numbers = dict(required), NumericEffects(assignment.typing)
     ways = dict.fromkeys((numbers.type_of(subject), new) for subject, new in moves.items())
     free = [way for way in ways if can_cast_freely(placements, *way)]
     for old, new in free:
-        moves |= dict.fromkeys(_Neighbours(placements, numbers, moves, old, new).worth_moving(), new)
+        moves |= dict.fromkeys(_NeighbourCut(placements, numbers, moves, old, new).worth_moving(), new)
     for subject, new in moves.items():
         _move(assignment, numbers, subject, new)
     assignment.frozen.update(_kept_weights(placements, assignment))
-    for value, new in _agreed_sources(assignment):
-        if _can_make(placements, assignment, numbers, value, new):
+    for value, new in _values_wanted_in_one_type(assignment):
+        if _can_produce_directly(placements, assignment, numbers, value, new):
             assignment.retype_source(value, new)
     assignment.frozen.update(_needed_casts(assignment, numbers))
     for use in numbers.unwrapped_uses(moves):
@@ -38,7 +38,7 @@ def move_for_targets(assignment: Assignment, required: Moves, placements: Sequen
             assignment.wraps[use] = old
 
 
-def _move(assignment: Assignment, numbers: Numbers, subject: Subject, new: str) -> None:
+def _move(assignment: Assignment, numbers: NumericEffects, subject: Subject, new: str) -> None:
     if isinstance(subject, Value):
         assignment.retype_source(subject, new)
         return
@@ -49,7 +49,7 @@ def _move(assignment: Assignment, numbers: Numbers, subject: Subject, new: str) 
         assignment.kept_wide[subject] = None
 
 
-def _agreed_sources(assignment: Assignment) -> list[tuple[Value, str]]:
+def _values_wanted_in_one_type(assignment: Assignment) -> list[tuple[Value, str]]:
     """The values that have not moved, though all of their readers have."""
     wanted = {operand(use): new for use, new in assignment.wants.items() if operand(use) not in assignment.types}
     return [
@@ -57,27 +57,27 @@ def _agreed_sources(assignment: Assignment) -> list[tuple[Value, str]]:
     ]
 
 
-def _can_make(
-    placements: Sequence[Placement], assignment: Assignment, numbers: Numbers, value: Value, new: str
+def _can_produce_directly(
+    placements: Sequence[Placement], assignment: Assignment, numbers: NumericEffects, value: Value, new: str
 ) -> bool:
     """Whether a constant or a Cast can give the new type at once."""
     if value in assignment.frozen or not numbers.suits_its_casts(value, new):
         return False
     if value.tensor is None:
-        return numbers.can_recast(value, new) and _fares_no_worse(placements, value, new)
-    return assignment.can_store(value, new) and _fares_no_worse(placements, value, new)
+        return numbers.can_recast(value, new) and _is_placed_no_worse(placements, value, new)
+    return assignment.can_store(value, new) and _is_placed_no_worse(placements, value, new)
 
 
 def _kept_weights(placements: Sequence[Placement], assignment: Assignment) -> Iterator[Value]:
     """Weights stay as they are stored, if every target can cast them at load."""
     for use, new in assignment.wants.items():
         if _is_weight(value := operand(use)):
-            landings = {placement.cast_landing(value.stored_type or "", new) for placement in placements}
-            if landings <= {Landing.NATIVE, Landing.FALLBACK}:
+            node_placements = {placement.place_cast(value.stored_type or "", new) for placement in placements}
+            if node_placements <= {NodePlacement.NATIVE, NodePlacement.FALLBACK}:
                 yield value
 
 
-def _needed_casts(assignment: Assignment, numbers: Numbers) -> Iterator[Value]:
+def _needed_casts(assignment: Assignment, numbers: NumericEffects) -> Iterator[Value]:
     """Those that may wrap around or round on purpose, which a reader that moves to a wider type must not skip."""
     for use, new in assignment.wants.items():
         value = operand(use)
@@ -92,24 +92,26 @@ def _is_weight(value: Value) -> bool:
     return value.tensor is not None and tensors.count(value.tensor) > most
 
 
-def _fares_no_worse(placements: Sequence[Placement], subject: Subject, new: str) -> bool:
+def _is_placed_no_worse(placements: Sequence[Placement], subject: Subject, new: str) -> bool:
     if (node := subject.node) is None:
         return True
     changes = {(constraint_of(subject) if isinstance(subject, Value) else None) or subject: new}
-    pairs = ((each.landing_with(node, {}), each.landing_with(node, changes)) for each in placements)
-    return all(after in (before, Landing.NATIVE) for before, after in pairs)
+    pairs = ((each.place_with_types(node, {}), each.place_with_types(node, changes)) for each in placements)
+    return all(after in (before, NodePlacement.NATIVE) for before, after in pairs)
 
 
-class _Neighbours:
+class _NeighbourCut:
     """The ops around those that move from `old` to `new`, which work as well in either type."""
 
-    def __init__(self, placements: Sequence[Placement], numbers: Numbers, moves: Moves, old: str, new: str) -> None:
+    def __init__(
+        self, placements: Sequence[Placement], numbers: NumericEffects, moves: Moves, old: str, new: str
+    ) -> None:
         self._placements, self._numbers, self._moves, self._old, self._new = placements, numbers, moves, old, new
         self._subjects = [each for each in moves if (numbers.type_of(each), moves[each]) == (old, new)]
         self._sides: dict[Constraint, Hashable] = {}
 
     def worth_moving(self) -> list[Constraint]:
-        moving = side_of(_MOVES, _STAYS, self._links())
+        moving = source_side(_MOVES, _STAYS, self._links())
         return [constraint for constraint in self._sides if constraint in moving]
 
     def _links(self) -> Iterator[list[Hashable]]:
@@ -117,20 +119,20 @@ class _Neighbours:
         subjects = list(self._subjects)
         seen: set[Value | Constraint] = set()
         for subject in subjects:  # grows as it is read
-            for value in (*(subject.operands if isinstance(subject, Constraint) else ()), *made_by(subject)):
+            for value in (*(subject.operands if isinstance(subject, Constraint) else ()), *results_of(subject)):
                 # A small constant is copied at no cost.
                 if value not in seen and (value.tensor is None or _is_weight(value)):
                     seen.add(value)
-                    link = list(self._ends(value))
+                    link = list(self._sides_around(value))
                     free = [end for end in dict.fromkeys(link) if isinstance(end, Constraint) and end not in seen]
                     seen.update(free)
                     subjects += free
                     yield link
 
     @cached_property
-    def _rounded(self) -> set[Value]:
+    def _exact_in_new_type(self) -> set[Value]:
         """The values that the new type will hold exactly, since they are only picked from results in it."""
-        values = [value for subject in self._subjects for value in made_by(subject)]
+        values = [value for subject in self._subjects for value in results_of(subject)]
         rounded = set(values)
         for use in (use for value in values for use in value.uses):  # grows as it is read
             reader = constraint_at(use)
@@ -139,21 +141,21 @@ class _Neighbours:
                 rounded.update(reader.outputs)
         return rounded
 
-    def _ends(self, value: Value) -> Iterator[Hashable]:
+    def _sides_around(self, value: Value) -> Iterator[Hashable]:
         source = cast_source(value)
         if self._moves.get(value) == self._new:
             yield _MOVES
         elif source is None or not self._numbers.can_recast(value, self._new):
-            yield self._side(constraint_of(value))
+            yield self._side_of(constraint_of(value))
         elif self._numbers.type_of(source) == self._new:
             yield _MOVES  # the Cast goes if no reader stays
         for use in value.uses:
             if not ignores_type(use):
-                yield self._side(constraint_at(use))
+                yield self._side_of(constraint_at(use))
             elif converted_to(self._numbers.typing, use) == self._new:
                 yield _MOVES  # the Cast goes if the value moves
 
-    def _side(self, constraint: Constraint | None) -> Hashable:
+    def _side_of(self, constraint: Constraint | None) -> Hashable:
         """A constraint that is free to choose stands for itself."""
         if constraint is None:
             return _STAYS
@@ -166,11 +168,11 @@ class _Neighbours:
     def _is_free(self, constraint: Constraint) -> bool:
         if not constraint.can_change_type or not constraint.accepts(self._new) or constraint.op in traits.CASTS:
             return False
-        values = (*constraint.operands, *made_by(constraint))
+        values = (*constraint.operands, *results_of(constraint))
         # An embedding table would be widened whole, for the few rows that are read.
         if constraint.op in traits.MOVES and any(map(_is_weight, values)):
             return False
-        if not all(value in self._rounded or self._numbers.is_exact(value, self._new) for value in values):
+        if not all(value in self._exact_in_new_type or self._numbers.is_exact(value, self._new) for value in values):
             return False
         if self._old in FLOATS and holds(self._new, self._old):
             keeps_results = constraint.op in traits.SELECTS | traits.ELEMENTWISE
@@ -180,5 +182,5 @@ class _Neighbours:
         return (
             keeps_results
             and (self._old in FLOATS or not is_quantized(constraint))
-            and _fares_no_worse(self._placements, constraint, self._new)
+            and _is_placed_no_worse(self._placements, constraint, self._new)
         )

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def with_units(facts: Facts, reasons: Mapping[Node, T]) -> dict[Node, T]:
+def with_fused_units(facts: Facts, reasons: Mapping[Node, T]) -> dict[Node, T]:
     """The nodes with the rest of their norms and Gelus, which a runtime fuses only if they are all of one type."""
     return {other: reason for node, reason in reasons.items() for other in facts.idioms.unit_of(node)} | dict(reasons)
 
@@ -30,14 +30,14 @@ def keep_fusable(assignment: Assignment) -> None:
         return
     idioms = assignment.facts.idioms
     nodes = [use.node for use, type_ in assignment.wants.items() if type_ == "float32" and not ignores_type(use)]
-    units = [node for node in with_units(assignment.facts, dict.fromkeys(nodes)) if idioms.unit_of(node)]
+    units = [node for node in with_fused_units(assignment.facts, dict.fromkeys(nodes)) if idioms.unit_of(node)]
     for constraint in (constraint for node in units for constraint in constraints_of(node)):
         if _type_of(assignment, constraint) in HALVES:
             _require(assignment, constraint, "float32")
     widened = set(units)
     for norm in idioms.norms if nodes else ():
         if norm.is_centred and (norm.nodes[0] in widened or _gets_wider_data(assignment, norm)):
-            _match_weighting(assignment, norm)
+            _retype_scale_and_bias(assignment, norm)
     for gate in (node for node in assignment.widened if node.op in GATES):
         _restore_gelu_constants(assignment, idioms.unit_of(gate))
         _leave_halving_narrow(assignment, idioms.unit_of(gate))
@@ -71,7 +71,7 @@ def _leave_halving_narrow(assignment: Assignment, gelu: list[Node]) -> None:
                 _require(assignment, constraint, type_)
 
 
-def _match_weighting(assignment: Assignment, norm: "Norm") -> None:
+def _retype_scale_and_bias(assignment: Assignment, norm: "Norm") -> None:
     """Have a float32 layer norm's 16-bit scale and bias compute in the type that its data arrives in.
 
     The fusion swallows the Casts around the norm, and hands its kernel the uncast data with the scale and the bias.
@@ -80,16 +80,16 @@ def _match_weighting(assignment: Assignment, norm: "Norm") -> None:
     weighting = [constraint for node in norm.weighting for constraint in constraints_of(node)]
     weights = (value for each in weighting for value in each.operands if assignment.facts.is_constant(value))
     if set(map(assignment.before.actual, weights)) <= HALVES:
-        type_ = _arriving_type(assignment, norm)
+        type_ = _type_before_upcast(assignment, norm)
         for constraint in weighting:
             _require(assignment, constraint, type_)
 
 
 def _type_of(assignment: Assignment, constraint: Constraint) -> str | None:
-    return _read_as(assignment, constraint.uses[0])
+    return _type_read_at(assignment, constraint.uses[0])
 
 
-def _read_as(assignment: Assignment, use: Use) -> str | None:
+def _type_read_at(assignment: Assignment, use: Use) -> str | None:
     return assignment.wants.get(use) or assignment.type_of(operand(use))
 
 
@@ -100,9 +100,9 @@ def _require(assignment: Assignment, constraint: Constraint, type_: str) -> None
         assignment.required.add(constraint)
 
 
-def _arriving_type(assignment: Assignment, norm: "Norm") -> str:
+def _type_before_upcast(assignment: Assignment, norm: "Norm") -> str:
     """The type of the data before the Cast that widens it, if there will be one that the fusion takes in."""
-    if not norm.has_own_cast(lambda use: not ignores_type(use) and _read_as(assignment, use) == "float32"):
+    if not norm.has_own_cast(lambda use: not ignores_type(use) and _type_read_at(assignment, use) == "float32"):
         return "float32"
     use = next(use for value in norm.data for use in value.uses if use.node in norm.nodes)
     source = assignment.source_of(use) if use in assignment.wants else use.node.inputs[use.slot]

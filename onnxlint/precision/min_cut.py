@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
 Capacities = dict[Hashable, dict[Hashable, float]]
-_ENDLESS = float("inf")
+_INFINITE = float("inf")
 
 
-def side_of(source: Hashable, sink: Hashable, links: Iterable[Iterable[Hashable]]) -> set[Hashable]:
+def source_side(source: Hashable, sink: Hashable, links: Iterable[Iterable[Hashable]]) -> set[Hashable]:
     """The items on the source's side. Of equally good cuts, this is the one with the fewest there."""
     capacities: Capacities = defaultdict(lambda: defaultdict(float))
     items = {source}
@@ -17,7 +17,7 @@ def side_of(source: Hashable, sink: Hashable, links: Iterable[Iterable[Hashable]
         capacities[entry][exit_] = 1
         for item in link:
             items.add(item)
-            capacities[item][entry] = capacities[exit_][item] = _ENDLESS
+            capacities[item][entry] = capacities[exit_][item] = _INFINITE
     reached: dict[Hashable, Hashable] = {}
     # A start that finds no path never finds one later, and nor does anything that it reached.
     for start in list(capacities[source]):

@@ -14,32 +14,32 @@ from onnxlint.ir.constraints import (
     is_model_output,
     typed_uses,
 )
-from onnxlint.ir.graph import Constraint, Node, Value
+from onnxlint.ir.graph import Constraint, Node, Value, operand
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import BITS, FLOATS, NUMBERS, holds
 from onnxlint.ops import traits
-from onnxlint.precision.numbers import Moves, Numbers, converted_to, made_by
-from onnxlint.targets.groups import Group
+from onnxlint.precision.numbers import Moves, NumericEffects, converted_to, results_of
+from onnxlint.targets.decisions import NodePlacement
+from onnxlint.targets.groups import NodeGroup
 from onnxlint.targets.placement import Placement, Subject, subjects_of
-from onnxlint.targets.verdicts import Landing
 
 # Best first: the types with the most kernels, and then the cheapest.
-_FOR_FLOATS = ("float32", "float64", "float16", "bfloat16")
-_FOR_INTEGERS = ("int32", "int64", "float32", "float64")
+_FLOAT_CANDIDATES = ("float32", "float64", "float16", "bfloat16")
+_INTEGER_CANDIDATES = ("int32", "int64", "float32", "float64")
 _SAFE, _UNSAFE, _NONE = range(3)
 
 
 class Move(NamedTuple):
     types: Moves
     unsafe: str | None
-    misfits: int  # the nodes that some target still has trouble with
+    still_troubled: int  # the nodes that some target still has trouble with
 
 
 class Obstacle(NamedTuple):
     reason: str
 
 
-class _Crossing(NamedTuple):
+class _BorderCast(NamedTuple):
     """A Cast at the group's border."""
 
     value: Value
@@ -49,16 +49,18 @@ class _Crossing(NamedTuple):
     is_inward: bool
 
 
-def best_move(group: Group, placements: Sequence[Placement], numbers: Numbers) -> Move | Obstacle:
+def best_move(group: NodeGroup, placements: Sequence[Placement], numbers: NumericEffects) -> Move | Obstacle:
     """For a group whose trouble is a matter of type. Nodes that only fall back must not hold up the refused ones."""
     whole = _MoveSearch(group, placements, numbers).run()
-    if _rank(whole) == _SAFE or len(group.worst) == len(group.nodes):
+    if _safety_rank(whole) == _SAFE or len(group.worst) == len(group.nodes):
         return whole
-    return min(whole, _MoveSearch(group._replace(nodes=group.worst), placements, numbers).run(), key=_rank)
+    return min(whole, _MoveSearch(group._replace(nodes=group.worst), placements, numbers).run(), key=_safety_rank)
 
 
-def _rank(outcome: Move | Obstacle) -> int:
-    return _NONE if isinstance(outcome, Obstacle) else _UNSAFE if outcome.unsafe else _SAFE
+def _safety_rank(result: Move | Obstacle) -> int:
+    if isinstance(result, Obstacle):
+        return _NONE
+    return _UNSAFE if result.unsafe else _SAFE
 
 
 def _are_only_narrower(types: Sequence[str], move: Move) -> bool:
@@ -70,22 +72,24 @@ def _are_only_narrower(types: Sequence[str], move: Move) -> bool:
 def can_cast_freely(placements: Sequence[Placement], old: str, new: str) -> bool:
     """Whether every target has kernels for the way there and back."""
     ways = ((old, new), (new, old))
-    return not any(placement.cast_landing(*way).is_problem for placement in placements for way in ways)
+    return not any(placement.place_cast(*way).is_problem for placement in placements for way in ways)
 
 
 def is_quantized(subject: Subject) -> bool:
-    uses = [use for value in made_by(subject) for use in value.uses]
+    uses = [use for value in results_of(subject) for use in value.uses]
     uses += subject.uses if isinstance(subject, Constraint) else []
-    return any(map(quantized_origin, made_by(subject))) or any(is_quantized_data(u) or is_zero_point(u) for u in uses)
+    return any(map(quantized_origin, results_of(subject))) or any(
+        is_quantized_data(u) or is_zero_point(u) for u in uses
+    )
 
 
 class _MoveSearch:
-    def __init__(self, group: Group, placements: Sequence[Placement], numbers: Numbers) -> None:
+    def __init__(self, group: NodeGroup, placements: Sequence[Placement], numbers: NumericEffects) -> None:
         self._group, self._placements, self._numbers = group, placements, numbers
         self._own, self._typing = group.placement, group.placement.typing
         self._subjects: dict[Subject, Node] = {}
         for node in group.nodes:
-            for culprit in self._own.verdict(node).culprits:
+            for culprit in self._own.decision(node).culprits:
                 holders = subjects_of(node, culprit.variable)
                 self._subjects |= {each: node for each in holders if numbers.type_of(each) == culprit.type}
 
@@ -96,15 +100,15 @@ class _MoveSearch:
         best: Move | None = None
         obstacle = None
         for news in product(*map(self._candidates, olds)):
-            if best and not best.misfits and _are_only_narrower(news, best):
+            if best and not best.still_troubled and _are_only_narrower(news, best):
                 continue
-            outcome = self._try(dict(zip(olds, news, strict=True)))
-            if isinstance(outcome, Move):
-                best = min(best or outcome, outcome, key=lambda move: (_rank(move), move.misfits))
+            result = self._try_types(dict(zip(olds, news, strict=True)))
+            if isinstance(result, Move):
+                best = min(best or result, result, key=lambda move: (_safety_rank(move), move.still_troubled))
                 # The floats after the first safe one have fewer kernels, and trying them may read all weights.
-                if not best.unsafe and (not best.misfits or FLOATS.issuperset(olds)):
+                if not best.unsafe and (not best.still_troubled or FLOATS.issuperset(olds)):
                     break
-            obstacle = obstacle or (outcome if isinstance(outcome, Obstacle) else None)
+            obstacle = obstacle or (result if isinstance(result, Obstacle) else None)
         everywhere = " on all of the targets" if len(self._placements) > 1 else ""
         return best or obstacle or Obstacle(f"no other type does the same work{everywhere}")
 
@@ -120,87 +124,93 @@ class _MoveSearch:
 
     def _candidates(self, old: str) -> list[str]:
         if old in FLOATS:
-            return [new for new in _FOR_FLOATS if new != old]
+            return [new for new in _FLOAT_CANDIDATES if new != old]
         # If the results are all cast to one type, computing in it saves a Cast.
-        uses = (use for subject in self._subjects for value in made_by(subject) for use in value.uses)
+        uses = (use for subject in self._subjects for value in results_of(subject) for use in value.uses)
         next_types = {converted_to(self._typing, use) for use in uses} - {None}
         saving = [new for new in ("float32", "float16") if next_types == {new}]
-        return [new for new in dict.fromkeys((*saving, *_FOR_INTEGERS)) if new != old]
+        return [new for new in dict.fromkeys((*saving, *_INTEGER_CANDIDATES)) if new != old]
 
-    def _try(self, types: dict[str, str]) -> Move | Obstacle | None:
+    def _try_types(self, types: dict[str, str]) -> Move | Obstacle | None:
         """None if the types themselves will not do."""
         numbers = self._numbers
         moves = {subject: types[numbers.type_of(subject)] for subject in self._subjects}
         if not all(numbers.is_same_operation(subject, new) for subject, new in moves.items()):
             return None
-        if (misfits := self._misfits(whole := moves | self._companions(types))) is not None:
-            moves = whole
-        elif len(whole) == len(moves) or (misfits := self._misfits(moves)) is None:
+        with_other_floats = moves | self._floats_widened_along(types)
+        still_troubled = self._count_troubled(with_other_floats)
+        if still_troubled is not None:
+            moves = with_other_floats
+        elif len(with_other_floats) > len(moves):
+            still_troubled = self._count_troubled(moves)
+        if still_troubled is None:
             return None
         for subject, new in moves.items():
             if constant := numbers.lost_constant(subject, new):
                 return Obstacle(f"`{constant.name}` does not fit {new}")
         casts_freely = all(can_cast_freely(self._placements, old, new) for old, new in types.items())
         if not casts_freely and self._typing.program.model.proto.functions:
-            _add_calls(moves)
-        if not isinstance(bordered := self._within_border(moves), dict):
+            _extend_through_calls(moves)
+        if not isinstance(bordered := self._settle_border(moves), dict):
             return bordered
         moves = bordered
         unsafe = numbers.why_unsafe(moves)
-        for node, slot in numbers.unwrapped_uses(moves)[:1] if not casts_freely else ():
-            value = node.inputs[slot]
+        if not casts_freely and (unwrapped := numbers.unwrapped_uses(moves)):
+            value = operand(unwrapped[0])
             unsafe = unsafe or f"`{value.name}` may not fit {numbers.type_of(value)}, and would no longer wrap around"
-        return Move(moves, unsafe, misfits)
+        return Move(moves, unsafe, still_troubled)
 
-    def _within_border(self, moves: dict[Subject, str]) -> dict[Subject, str] | Obstacle | None:
+    def _settle_border(self, moves: dict[Subject, str]) -> dict[Subject, str] | Obstacle | None:
         """Settle the Casts at the group's edge. None if there is then nothing left to gain."""
-        crossings = list(self._crossings(moves))
+        crossings = list(self._border_casts(moves))
         if obstacle := self._border_obstacle(crossings, len(self._group.nodes)):
             return obstacle
         # A Cast that is handed a value from outside the group is its border already, and stays as it is.
         outside = {crossing.value for crossing in crossings if crossing.is_inward}
-        staying = {subject for subject in moves if _converted_by(subject) in outside}
+        staying = {subject for subject in moves if _cast_operand(subject) in outside}
         if staying:
             moves = {subject: new for subject, new in moves.items() if subject not in staying}
             mended = set(self._group.nodes).difference(subject.node for subject in staying)
             if not mended:
                 return None
-            if obstacle := self._border_obstacle(list(self._crossings(moves)), len(mended)):
+            if obstacle := self._border_obstacle(list(self._border_casts(moves)), len(mended)):
                 return obstacle
         # Any other Cast can only be handed the new type by whatever makes its input.
-        made = {value for subject in moves for value in made_by(subject)}
-        sources = {value: new for each, new in moves.items() if (value := _converted_by(each)) and value not in made}
+        made = {value for subject in moves for value in results_of(subject)}
+        sources = {value: new for each, new in moves.items() if (value := _cast_operand(each)) and value not in made}
         return moves | sources if all(map(cast_source, sources)) else None
 
-    def _companions(self, types: dict[str, str]) -> dict[Subject, str]:
+    def _floats_widened_along(self, types: dict[str, str]) -> dict[Subject, str]:
         """A node's other floats widen along, as attention's mask does: runtimes are least sure of mixed floats."""
         widened = {old: new for old, new in types.items() if old in FLOATS and holds(new, old)}
         inputs = (c for node in self._group.nodes if not node.bodies for c in constraints_of(node))
         return {c: new for c in inputs if (new := widened.get(self._numbers.type_of(c))) and _can_change(c)}
 
-    def _misfits(self, moves: Moves) -> int | None:
+    def _count_troubled(self, moves: Moves) -> int | None:
         """None unless each node fares better on the group's target, and no worse on any other."""
         count = 0
         for placement, node in product(self._placements, self._group.nodes):
-            before, after = placement.landing_with(node, {}), placement.landing_with(node, moves)
+            before, after = placement.place_with_types(node, {}), placement.place_with_types(node, moves)
             if after.severity > before.severity:
                 return None
-            if placement is self._own and (after is Landing.UNCHECKED or after.severity == before.severity):
+            if placement is self._own and (after is NodePlacement.UNCHECKED or after.severity == before.severity):
                 return None
             count += after.is_problem
         return count
 
-    def _crossings(self, moves: Moves) -> Iterator[_Crossing]:
+    def _border_casts(self, moves: Moves) -> Iterator[_BorderCast]:
         numbers = self._numbers
-        made = {value: new for subject, new in moves.items() for value in made_by(subject)}
+        made = {value: new for subject, new in moves.items() for value in results_of(subject)}
         read = {v: new for subject, new in moves.items() if isinstance(subject, Constraint) for v in subject.operands}
         for value, new in read.items():
             if value not in made and not self._can_be_made_in(value, new, moves):
                 is_given = value.is_model_input or bool(value.stored_type)
-                yield _Crossing(value, numbers.type_of(value), new, is_given, is_inward=True)
+                yield _BorderCast(value, numbers.type_of(value), new, is_given, is_inward=True)
         for value, new in made.items():
             if outside := [use for use in typed_uses(value) if constraint_at(use) not in moves]:
-                yield _Crossing(value, new, numbers.type_of(value), all(map(is_model_output, outside)), is_inward=False)
+                yield _BorderCast(
+                    value, new, numbers.type_of(value), all(map(is_model_output, outside)), is_inward=False
+                )
 
     def _can_be_made_in(self, value: Value, new: str, moves: Moves) -> bool:
         if not self._numbers.suits_its_casts(value, new):
@@ -209,29 +219,31 @@ class _MoveSearch:
             return tensors.count(value.tensor) <= tensors.SMALL or BITS[new] <= BITS[self._numbers.type_of(value)]
         return self._numbers.can_recast(value, new) and all(constraint_at(use) in moves for use in typed_uses(value))
 
-    def _border_obstacle(self, crossings: list[_Crossing], mended: int) -> Obstacle | None:
+    def _border_obstacle(self, crossings: list[_BorderCast], mended: int) -> Obstacle | None:
         """The Casts need kernels too, unless they spare the CPU real work in the `mended` nodes."""
         group = self._group
         for placement in self._placements:
-            before = [placement.verdict(node).landing.severity for node in group.nodes]
-            landings = {each: _landing(placement, each) for each in crossings}
-            troubled = [each for each in crossings if landings[each].is_problem]
-            after = [landings[each].severity for each in troubled]
+            before = [placement.decision(node).where.severity for node in group.nodes]
+            node_placements = {each: _place_border_cast(placement, each) for each in crossings}
+            troubled = [each for each in crossings if node_placements[each].is_problem]
+            after = [node_placements[each].severity for each in troubled]
             was, now = max(before), max(after, default=0)
             if placement is self._own:
-                is_gain = now < was or (len(troubled) < mended and self._is_worth(troubled))
+                is_gain = now < was or (len(troubled) < mended and self._is_worth_casts_on_cpu(troubled))
                 if now > was or not is_gain:
-                    return _why_not_crossed(placement, max(troubled, key=lambda each: landings[each].severity))
+                    return _missing_cast_obstacle(
+                        placement, max(troubled, key=lambda each: node_placements[each].severity)
+                    )
                 continue
             # One target may be slowed down so that another can run the model at all.
-            is_lesser_evil = group.verdict.landing.is_refusal and now < group.verdict.landing.severity
+            is_lesser_evil = group.decision.where.is_refusal and now < group.decision.where.severity
             if (now, after.count(now)) > (was, before.count(was)) and not is_lesser_evil:
-                return _why_not_crossed(placement, troubled[after.index(now)])
+                return _missing_cast_obstacle(placement, troubled[after.index(now)])
         return None
 
-    def _is_worth(self, falling_back: list[_Crossing]) -> bool:
+    def _is_worth_casts_on_cpu(self, falling_back: list[_BorderCast]) -> bool:
         """Masks and indices cost only their copies between the devices, and a Cast on the CPU needs those too."""
-        if self._group.verdict.landing.is_refusal:
+        if self._group.decision.where.is_refusal:
             return False
         has_layers = any(node.op in traits.HEAVY for node in self._group.nodes)
         has_floats = any(self._numbers.type_of(subject) in FLOATS for subject in self._subjects)
@@ -240,15 +252,17 @@ class _MoveSearch:
         return has_layers or has_floats or are_avoidable
 
 
-def _landing(placement: Placement, crossing: _Crossing) -> Landing:
+def _place_border_cast(placement: Placement, crossing: _BorderCast) -> NodePlacement:
     value = crossing.value
-    landing = placement.cast_landing(crossing.source, crossing.to, is_at_interface=crossing.is_at_interface)
-    producer = placement.verdict(value.node).landing if value.node else None
-    is_off_device = producer in (Landing.SHAPE, Landing.FOLDED) or (value.stored_type and not value.is_model_input)
-    return Landing.FOLDED if landing is Landing.FALLBACK and is_off_device else landing
+    where = placement.place_cast(crossing.source, crossing.to, is_at_interface=crossing.is_at_interface)
+    producer = placement.decision(value.node).where if value.node else None
+    is_off_device = producer in (NodePlacement.SHAPE, NodePlacement.FOLDED) or (
+        value.stored_type and not value.is_model_input
+    )
+    return NodePlacement.FOLDED if where is NodePlacement.FALLBACK and is_off_device else where
 
 
-def _why_not_crossed(placement: Placement, crossing: _Crossing) -> Obstacle:
+def _missing_cast_obstacle(placement: Placement, crossing: _BorderCast) -> Obstacle:
     value, name = crossing.value, placement.target.name
     old = placement.typing.types.intended(value)
     lack = f"{name} has no Cast {'from' if old == crossing.source else 'to'} {old}"
@@ -264,16 +278,16 @@ def _can_change(subject: Subject) -> bool:
     return subject.op in traits.TYPE_ATTRIBUTES or subject.tensor is not None or cast_source(subject) is not None
 
 
-def _converted_by(subject: Subject) -> Value | None:
+def _cast_operand(subject: Subject) -> Value | None:
     return subject.operands[0] if isinstance(subject, Constraint) and is_converted(subject.uses[0]) else None
 
 
-def _add_calls(moves: dict[Subject, str]) -> None:
+def _extend_through_calls(moves: dict[Subject, str]) -> None:
     """Values pass in and out of functions in the new type, where a Cast at that edge would be trouble itself."""
     subjects = list(moves)
     for subject in subjects:  # grows as it is read
         before = map(constraint_of, subject.operands) if isinstance(subject, Constraint) else ()
-        after = (constraint_at(use) for value in made_by(subject) for use in value.uses)
+        after = (constraint_at(use) for value in results_of(subject) for use in value.uses)
         for passage in (*before, *after):
             if passage and passage.node.is_call and passage not in moves:
                 moves[passage] = moves[subject]

@@ -16,7 +16,7 @@ Moves = Mapping[Subject, str]  # the type that each moves to
 _NEVER_WRAPS = traits.COMMUTES_WITH_ROUNDING - {"Abs", "Neg"}  # the lowest integer has no opposite
 
 
-def made_by(subject: Subject) -> list[Value]:
+def results_of(subject: Subject) -> list[Value]:
     return [value for value in subject.outputs if value.name] if isinstance(subject, Constraint) else [subject]
 
 
@@ -25,12 +25,12 @@ def converted_to(typing: Typing, use: Use) -> str | None:
     return typing.types.intended(use.node.outputs[0]) if is_converted(use) else None
 
 
-def _loses_the_same(new: str, to: str) -> bool:
+def _cast_hides_narrowing(new: str, to: str) -> bool:
     """Whether a Cast to `to` drops all that narrowing to `new` would. One to bool, for instance, reads every bit."""
     return holds(new, to) and to in (FLOATS if new in FLOATS else INTS)
 
 
-class Numbers:
+class NumericEffects:
     def __init__(self, typing: Typing) -> None:
         self.typing, self._ranges, self._constants = typing, typing.facts.ranges, typing.facts.constants
         self._narrowings: dict[str, Narrowing] = {}
@@ -47,7 +47,7 @@ class Numbers:
         old = self.type_of(subject)
         if old in FLOATS:
             return True
-        if sources := [source for value in made_by(subject) if (source := cast_source(value))]:
+        if sources := [source for value in results_of(subject) if (source := cast_source(value))]:
             return new in INTS or all(self._ranges.of(source).integral for source in sources)  # or it would not round
         known = traits.SAME_IN_INTEGERS if old in INTS and new in INTS else traits.SAME_IN_ANY_TYPE
         return not isinstance(subject, Constraint) or subject.op in known
@@ -89,14 +89,14 @@ class Numbers:
 
     def why_unsafe(self, moves: Moves) -> str | None:
         """Integers that would no longer wrap around are a matter for `unwrapped_uses`."""
-        cast_anyway = self._cast_anyway(moves)
+        cast_anyway = self._moves_ending_in_cast(moves)
         harms = (harm for subject in moves if subject not in cast_anyway for harm in self._harms(subject, moves))
         return next(harms, None)
 
     def unwrapped_uses(self, moves: Moves) -> list[Use]:
         """The inputs that would get a widened integer where the file has it wrap around."""
         widened = (subject for subject, new in moves.items() if new in INTS and holds(new, self.type_of(subject)))
-        values = [value for subject in widened if self._may_wrap(subject) for value in made_by(subject)]
+        values = [value for subject in widened if self._may_wrap(subject) for value in results_of(subject)]
         seen, uses = set(values), []
         for use in (use for value in values for use in value.uses):  # grows as it is read
             reader = constraint_at(use)
@@ -118,7 +118,7 @@ class Numbers:
 
     def _harms(self, subject: Subject, moves: Moves) -> Iterator[str]:
         old, new = self.type_of(subject), moves[subject]
-        for value in made_by(subject):
+        for value in results_of(subject):
             if (source := cast_source(value)) and not self.can_recast(value, new):
                 if old in FLOATS:
                     yield f"`{source.name}` would no longer be rounded to {old}"
@@ -130,7 +130,7 @@ class Numbers:
             yield from self._harms_of_narrowing(subject, old, new, moves)
 
     def _harms_as_floats(self, subject: Subject, old: str, new: str) -> Iterator[str]:
-        results = made_by(subject)
+        results = results_of(subject)
         for value in (*(subject.operands if isinstance(subject, Constraint) else ()), *results):
             if not self.is_exact(value, new):
                 yield f"`{value.name}` may hold integers that {new} cannot"
@@ -142,17 +142,18 @@ class Numbers:
 
     def _harms_of_narrowing(self, subject: Subject, old: str, new: str, moves: Moves) -> Iterator[str]:
         if isinstance(subject, Constraint) and subject.op not in traits.CASTS | traits.IGNORES_TYPE:
-            yield from map(str, filter(None, [self._narrowing(new).own_harm(subject)]))
-            if old in FLOATS and self._piles_up_rounding(subject, new):
+            if harm := self._narrowing(new).own_harm(subject):
+                yield str(harm)
+            if old in FLOATS and self._accumulates_error(subject, new):
                 yield f"`{subject.outputs[0].name}` is a sum, which may need {old}'s digits"
-        for use in (use for value in made_by(subject) if not self.is_exact(value, new) for use in value.uses):
+        for use in (use for value in results_of(subject) if not self.is_exact(value, new) for use in value.uses):
             to = converted_to(self.typing, use)
             is_inside = constraint_at(use) in moves or use.node.op in traits.IGNORES_TYPE
-            if not (_loses_the_same(new, to) if to else is_inside):
+            if not (_cast_hides_narrowing(new, to) if to else is_inside):
                 name = operand(use).name
                 yield f"`{name}` gives up {old}'s precision" if old in FLOATS else f"`{name}` may not fit {new}"
 
-    def _piles_up_rounding(self, subject: Constraint, new: str) -> bool:
+    def _accumulates_error(self, subject: Constraint, new: str) -> bool:
         """A running sum does, and so do terms that are rounded and then cancel. They are why people use float64."""
         if all(self.is_exact(value, new) for value in subject.outputs):
             return False
@@ -164,7 +165,7 @@ class Numbers:
         is_rounded = any(value.tensor is None and not self.is_exact(value, new) for value in subject.operands)
         return is_rounded and transfer.may_cancel(terms[0], terms[-1])
 
-    def _cast_anyway(self, moves: Moves) -> set[Subject]:
+    def _moves_ending_in_cast(self, moves: Moves) -> set[Subject]:
         """The ops that only move values towards a Cast to the new type. That may as well come before them."""
         order, constraints = self.typing.program.order, [each for each in moves if isinstance(each, Constraint)]
         found: set[Subject] = {c for c in constraints if converted_to(self.typing, c.uses[0]) == moves[c]}

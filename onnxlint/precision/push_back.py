@@ -27,13 +27,10 @@ def push_back(assignment: Assignment) -> None:
     heapq.heapify(queue)
     while queue:
         value = pending[-heapq.heappop(queue)]
-        type_ = _agreed(assignment, value)
-        if (
-            not type_
-            or type_ == assignment.type_of(value)
-            or _undoes_fix(assignment, value, type_)
-            or not is_retypable(value, type_)
-        ):
+        type_ = _type_all_readers_want(assignment, value)
+        if not type_ or type_ == assignment.type_of(value):
+            continue
+        if _undoes_fix(assignment, value, type_) or not is_retypable(value, type_):
             continue
         if assignment.casts_only and type_ in NUMBERS and not quantized_origin(value):
             continue  # a Cast will do
@@ -44,19 +41,24 @@ def push_back(assignment: Assignment) -> None:
             )
             if can_be_made:
                 assignment.retype_source(value, type_)
-        elif constraint not in assignment.frozen and all(
-            _agreed(assignment, v, type_) == type_ for v in constraint.outputs
-        ):
-            loses_digits = assignment.type_of(value) == "float64" and constraint.op not in traits.COMMUTES_WITH_ROUNDING
-            if type_ == "float32" and loses_digits and assignment.typing.float32.harm(constraint):
-                continue
-            if _would_widen_table(assignment, constraint, type_):
-                continue
+        elif _can_retype_op(assignment, constraint, value, type_):
             assignment.retype_constraint(constraint, type_)
             for source in constraint.operands:
                 if source in order and order[source] not in pending:
                     pending[order[source]] = source
                     heapq.heappush(queue, -order[source])
+
+
+def _can_retype_op(assignment: Assignment, constraint: Constraint, result: Value, type_: str) -> bool:
+    """Whether the op that gives `result` can compute in this type, without harm and for all of its outputs."""
+    if constraint in assignment.frozen:
+        return False
+    if any(_type_all_readers_want(assignment, value, type_) != type_ for value in constraint.outputs):
+        return False
+    loses_digits = assignment.type_of(result) == "float64" and constraint.op not in traits.COMMUTES_WITH_ROUNDING
+    if type_ == "float32" and loses_digits and assignment.typing.float32.harm(constraint):
+        return False
+    return not _would_widen_table(assignment, constraint, type_)
 
 
 def _would_widen_table(assignment: Assignment, constraint: Constraint, type_: str) -> bool:
@@ -71,7 +73,7 @@ def _undoes_fix(assignment: Assignment, value: Value, type_: str) -> bool:
     return is_requested and type_ == assignment.before.actual(value)
 
 
-def _agreed(assignment: Assignment, value: Value, unread: str = "") -> str | None:
+def _type_all_readers_want(assignment: Assignment, value: Value, unread: str = "") -> str | None:
     """The one type that all of a value's readers want; `unread` if none of them cares."""
     if value in assignment.frozen:
         return None

@@ -10,11 +10,11 @@ from onnxlint.ir.graph import Constraint, Node, Use, Value, operand
 from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NAMES, contents, element, holds
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment, Width
-from onnxlint.precision.fusion import keep_fusable, with_units
+from onnxlint.precision.fusion import keep_fusable, with_fused_units
 from onnxlint.precision.push_back import push_back
 from onnxlint.precision.requirements import Change, Reason, Requirement
-from onnxlint.precision.upcasts import spread
-from onnxlint.precision.widths import Widths
+from onnxlint.precision.upcasts import propagate_narrow_types
+from onnxlint.precision.widths import WidthChooser
 from onnxlint.typecheck.checker import Typing
 from onnxlint.typecheck.conflicts import Conflict
 from onnxlint.typecheck.conversions import truncating_power
@@ -23,7 +23,7 @@ from onnxlint.typecheck.widened import declared_accumulators, entering_float32_b
 if TYPE_CHECKING:
     from onnxlint.targets.placement import Placement
 
-_WIDE = "seq(float32)"
+_WIDE_SEQUENCE = "seq(float32)"
 
 
 class Style(NamedTuple):
@@ -47,8 +47,10 @@ def solve(
     `frozen` values are the evidence of problems that stay. `placements` are for requirements of targets.
     """
     assignment = Assignment(typing, frozen, casts_only=style.casts_only)
-    required = _strongest(each for change in changes for each in change.requires)
-    if moves := _retyped(required, Reason.TARGET):  # in a pass of their own, so there is no other requirement
+    required = _strongest_per_subject(each for change in changes for each in change.requires)
+    if moves := _types_required_for(
+        required, Reason.TARGET
+    ):  # in a pass of their own, so there is no other requirement
         from onnxlint.precision.borders import move_for_targets
 
         move_for_targets(assignment, moves, placements)
@@ -59,17 +61,17 @@ def solve(
     if not style.casts_only:
         keep_fusable(assignment)
     if style.retype_outputs:
-        _release_outputs(assignment, _retyped(required, Reason.RANGE))
+        _retype_outputs(assignment, _types_required_for(required, Reason.RANGE))
     push_back(assignment)
     return assignment
 
 
-def _strongest(requirements: Iterable[Requirement]) -> list[Requirement]:
+def _strongest_per_subject(requirements: Iterable[Requirement]) -> list[Requirement]:
     """One for each subject."""
     return list({each.subject: each for each in sorted(requirements, key=lambda each: each.reason)}.values())
 
 
-def _retyped(requirements: Iterable[Requirement], reason: Reason) -> dict[Value | Constraint, str]:
+def _types_required_for(requirements: Iterable[Requirement], reason: Reason) -> dict[Value | Constraint, str]:
     chosen = (each for each in requirements if each.reason is reason)
     return {each.subject: each.type for each in chosen if isinstance(each.subject, Value | Constraint)}
 
@@ -77,21 +79,23 @@ def _retyped(requirements: Iterable[Requirement], reason: Reason) -> dict[Value 
 def _mend_types(assignment: Assignment, changes: Sequence[Change], style: Style) -> None:
     """Give conflicts, constants and upcasts the types that were meant, as far as narrowing late allows."""
     conflicts = dict.fromkeys(conflict for change in changes for conflict in change.conflicts)
-    _resolve(assignment, conflicts)
+    _resolve_conflicts(assignment, conflicts)
     mismatched = dict(assignment.wants)
-    proposed = _whole_powers(assignment) | declared_accumulators(assignment.before, conflicts)
+    proposed = _integer_powers_in_float(assignment) | declared_accumulators(assignment.before, conflicts)
     for value, tensor in (item for change in changes for item in change.restores.items()):
         assignment.restores[value] = tensor
         assignment.retype_source(value, NAMES[tensor.data_type])
         assignment.required.add(value)
-    # What narrows a model safely is for the comparison to check, so the oracle goes without.
+    # What narrows a model safely is for the comparison to check, so the casts-only baseline goes without.
     narrowing = [change for change in changes if change.is_accepted or not style.casts_only]
-    _retype(assignment, _retyped((each for change in narrowing for each in change.requires), Reason.MEANT))
+    _retype(assignment, _types_required_for((each for change in narrowing for each in change.requires), Reason.MEANT))
     proposed |= _narrow_upcasts(assignment, narrowing)
-    Widths(assignment, style.width, proposed, mismatched, entering_float32_bodies(assignment.before, conflicts)).run()
+    WidthChooser(
+        assignment, style.width, proposed, mismatched, entering_float32_bodies(assignment.before, conflicts)
+    ).run()
 
 
-def _resolve(assignment: Assignment, conflicts: Mapping[Conflict, None]) -> None:
+def _resolve_conflicts(assignment: Assignment, conflicts: Mapping[Conflict, None]) -> None:
     """Have each mismatched input want its intended type. The other conflicts stay as they are."""
     typing = assignment.typing
     for conflict in typing.conflicts:
@@ -107,7 +111,7 @@ def _resolve(assignment: Assignment, conflicts: Mapping[Conflict, None]) -> None
         assignment.required.add(value)
 
 
-def _whole_powers(assignment: Assignment) -> dict[Constraint, str]:
+def _integer_powers_in_float(assignment: Assignment) -> dict[Constraint, str]:
     """Take in float each integer power that is wanted as a float, or its fraction would be lost by then."""
     wanted = [operand(use) for use, type_ in assignment.wants.items() if type_ in FLOATS]
     paths = (truncating_power(assignment.facts, value) for value in wanted if assignment.before.actual(value) in INTS)
@@ -129,13 +133,13 @@ def _narrow_upcasts(assignment: Assignment, changes: Sequence[Change]) -> dict[C
     for change in changes:
         is_proposal = assignment.typing.conflicts and not change.is_accepted
         (proposed if is_proposal else insisted).update(change.narrowed_upcasts)
-    constraints = spread(assignment, insisted)
+    constraints = propagate_narrow_types(assignment, insisted)
     for value, type_ in insisted.items():
         assignment.retype_source(value, type_)
     for constraint, type_ in constraints.items():
         assignment.retype_constraint(constraint, type_)
     assignment.required.update(insisted, constraints)
-    return spread(assignment, proposed)
+    return propagate_narrow_types(assignment, proposed)
 
 
 def _convert(assignment: Assignment, required: Sequence[Requirement]) -> None:
@@ -164,7 +168,7 @@ def _convert(assignment: Assignment, required: Sequence[Requirement]) -> None:
 def _keep_wide(assignment: Assignment, required: Sequence[Requirement]) -> None:
     """Widen the nodes that need it, and those that only move values between them."""
     nodes = {each.subject: each.reason for each in required if isinstance(each.subject, Node)}
-    reasons = with_units(assignment.facts, nodes)
+    reasons = with_fused_units(assignment.facts, nodes)
     if not reasons and not assignment.restores:
         return
     chains, program = Chains(assignment.program, assignment.before), assignment.program
@@ -172,12 +176,12 @@ def _keep_wide(assignment: Assignment, required: Sequence[Requirement]) -> None:
     upcasts = (value for value in assignment.frozen if isinstance(value, Value) and cast_source(value))
     spared = {value.node for value in upcasts if not chains.is_half(value) and value.node}
     spared -= {node for node in spared if reasons.get(node) is Reason.RANGE}
-    outputs = [subject for subject in _retyped(required, Reason.RANGE) if isinstance(subject, Value)]
+    outputs = [subject for subject in _types_required_for(required, Reason.RANGE) if isinstance(subject, Value)]
     wide = chains.with_moves(set(filter(chains.computes, reasons)) - spared, assignment.restores, outputs)
     assignment.widened = [node for node in program.nodes() if node in wide]
     for node in assignment.widened:
         if traits.has(node.op, "sequence"):
-            widen_sequence(assignment, node)
+            _widen_sequence(assignment, node)
         else:
             _compute_in(assignment, node, "float32", instead_of=HALVES)
     for node in spared:
@@ -200,7 +204,7 @@ def _compute_in(assignment: Assignment, node: Node, type_: str, *, instead_of: f
             assignment.required.add(value)
 
 
-def _release_outputs(assignment: Assignment, outgrown: Mapping[Value | Constraint, str]) -> None:
+def _retype_outputs(assignment: Assignment, outgrown: Mapping[Value | Constraint, str]) -> None:
     """Give each output the type that it is computed in, if that is narrower, or was widened for its range."""
     exit_ = assignment.program.main.exit
     for slot, value in enumerate(exit_.inputs):
@@ -210,7 +214,7 @@ def _release_outputs(assignment: Assignment, outgrown: Mapping[Value | Constrain
             assignment.relabels.add(value)
 
 
-def widen_sequence(assignment: Assignment, start: Node) -> None:
+def _widen_sequence(assignment: Assignment, start: Node) -> None:
     """Give float32 to the 16-bit sequences of this node, unless one of them crosses the border of its graph."""
 
     def sequences_of(node: Node) -> list[Value]:
@@ -221,17 +225,20 @@ def widen_sequence(assignment: Assignment, start: Node) -> None:
 
     nodes = closure([start], lambda node: (user for value in sequences_of(node) for user in users(value)))
     is_closed = all(value.node for node in nodes for value in sequences_of(node))
-    if not is_closed or not all(_can_follow(node.op) for node in nodes):
+    if not is_closed or not all(_can_take_wide_sequence(node.op) for node in nodes):
         return
     for node in nodes:
         for value in (value for value in node.outputs if element(assignment.type_of(value) or "") in HALVES):
-            type_ = "float32" if assignment.type_of(value) in HALVES else _WIDE
-            (assignment.retype_source if node.op in traits.TYPE_ATTRIBUTES else assignment.retype)(value, type_)
+            type_ = "float32" if assignment.type_of(value) in HALVES else _WIDE_SEQUENCE
+            if node.op in traits.TYPE_ATTRIBUTES:
+                assignment.retype_source(value, type_)
+            else:
+                assignment.retype(value, type_)
     for node in nodes:
         for slot, value in enumerate(node.inputs):
             if element(before := assignment.before.actual(value) or "") in HALVES:
-                assignment.wants[Use(node, slot)] = "float32" if before in HALVES else _WIDE
+                assignment.wants[Use(node, slot)] = "float32" if before in HALVES else _WIDE_SEQUENCE
 
 
-def _can_follow(op: str) -> bool:
+def _can_take_wide_sequence(op: str) -> bool:
     return traits.has(op, "sequence") or op in traits.IGNORES_TYPE or op in traits.TYPE_ATTRIBUTES

@@ -11,10 +11,10 @@ from onnxlint.model.dtypes import HALVES, holds
 from onnxlint.precision.assignment import Assignment
 from onnxlint.typecheck.checker import Typing
 
-_ESCAPES = "the wide result is not cast back, so what the model returns changes"
+_RESULT_STAYS_WIDE = "the wide result is not cast back, so what the model returns changes"
 
 
-def spread(assignment: Assignment, casts: Mapping[Value, str]) -> dict[Constraint, str]:
+def propagate_narrow_types(assignment: Assignment, casts: Mapping[Value, str]) -> dict[Constraint, str]:
     """Carry each Cast's narrow type forward, as far as everything that it meets allows. It only proposes."""
     order, narrowed = assignment.program.order if casts else {}, dict(casts)
     reached: dict[Constraint, str] = {}
@@ -33,7 +33,9 @@ def spread(assignment: Assignment, casts: Mapping[Value, str]) -> dict[Constrain
     while queue:
         *_, constraint, type_ = heapq.heappop(queue)
         others = [value for value in constraint.operands if narrowed.get(value) != type_]
-        if _can_take(assignment, constraint, type_) and all(_can_follow(assignment, value, type_) for value in others):
+        if _can_compute_in(assignment, constraint, type_) and all(
+            _can_be_narrowed(assignment, value, type_) for value in others
+        ):
             reached[constraint] = type_
             for value in constraint.outputs:
                 if assignment.type_of(value) != type_:
@@ -42,7 +44,7 @@ def spread(assignment: Assignment, casts: Mapping[Value, str]) -> dict[Constrain
     return reached
 
 
-def _can_take(assignment: Assignment, constraint: Constraint, type_: str) -> bool:
+def _can_compute_in(assignment: Assignment, constraint: Constraint, type_: str) -> bool:
     if constraint.kind == STATE or not constraint.can_change_type or not constraint.accepts(type_):
         return False
     if type_ in HALVES and assignment.facts.idioms.is_protected(constraint.node):
@@ -52,7 +54,7 @@ def _can_take(assignment: Assignment, constraint: Constraint, type_: str) -> boo
     return constraint.op != "CastLike" or assignment.facts.constants.fits(constraint.node.inputs[0], type_)
 
 
-def _can_follow(assignment: Assignment, value: Value, type_: str) -> bool:
+def _can_be_narrowed(assignment: Assignment, value: Value, type_: str) -> bool:
     own = assignment.before.intended(value)
     if own is None or holds(type_, own):
         return own is not None
@@ -61,23 +63,23 @@ def _can_follow(assignment: Assignment, value: Value, type_: str) -> bool:
     return assignment.facts.is_retypable(value, type_)
 
 
-class Upcasts:
+class UpcastSafety:
     def __init__(self, typing: Typing, casts: Mapping[Value, str]) -> None:
         self._types = typing.types
-        self._narrowed = spread(Assignment(typing), casts)
+        self._narrowed = propagate_narrow_types(Assignment(typing), casts)
         self._narrow = dict(casts) | {value: type_ for c, type_ in self._narrowed.items() for value in c.outputs}
         self._narrowings = {type_: narrowing_to(type_, typing.ranges) for type_ in set(casts.values())}
-        self._escapes = Memo(self._later, self._derive_escapes, False)
-        self._harm: Memo[str | None] = Memo(self._later, self._derive_harm, None)
+        self._escapes = Memo(self._narrowed_dependents, self._derive_escapes, False)
+        self._harm: Memo[str | None] = Memo(self._narrowed_dependents, self._derive_harm, None)
 
     def why_unsafe(self, cast: Value) -> str | None:
-        return _ESCAPES if self._escapes(cast) else self._harm(cast)
+        return _RESULT_STAYS_WIDE if self._escapes(cast) else self._harm(cast)
 
-    def _later(self, value: Value) -> list[Value]:
+    def _narrowed_dependents(self, value: Value) -> list[Value]:
         return [later for later in type_dependents(value) if later in self._narrow]
 
     def _derive_escapes(self, value: Value) -> bool:
-        return any(map(self._is_read_wide, value.uses)) or any(map(self._escapes, self._later(value)))
+        return any(map(self._is_read_wide, value.uses)) or any(map(self._escapes, self._narrowed_dependents(value)))
 
     def _is_read_wide(self, use: Use) -> bool:
         narrow = self._narrow[operand(use)]
@@ -89,4 +91,4 @@ class Upcasts:
         narrowing = self._narrowings[self._narrow[value]]
         readers = (reader for use in value.uses if (reader := constraint_at(use)) and reader in self._narrowed)
         harm = next(filter(None, map(narrowing.own_harm, readers)), None)
-        return str(harm) if harm else next(filter(None, map(self._harm, self._later(value))), None)
+        return str(harm) if harm else next(filter(None, map(self._harm, self._narrowed_dependents(value))), None)

@@ -15,10 +15,10 @@ from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment, Width
 from onnxlint.typecheck.conflicts import Conflict
 
-_Linked = list[Constraint]  # of one node, which runtimes have kernels for only in one type
+_TiedConstraints = list[Constraint]  # of one node, which runtimes have kernels for only in one type
 
 
-class Widths:
+class WidthChooser:
     def __init__(
         self,
         assignment: Assignment,
@@ -50,7 +50,7 @@ class Widths:
         while self._queue:
             constraint = heapq.heappop(self._queue)[-1]
             self._queued.remove(constraint)
-            self._decide(self._group(constraint))
+            self._decide(self._tied_to(constraint))
 
     def _enqueue(self, constraints: Iterable[Constraint | None]) -> None:
         for constraint in constraints:
@@ -64,7 +64,7 @@ class Widths:
         places = constraint.outputs or constraint.node.outputs or constraint.operands
         return min(order.get(value, 0) for value in places)
 
-    def _intended(self, constraint: Constraint) -> str | None:
+    def _intended_type(self, constraint: Constraint) -> str | None:
         if constraint in self._proposed:
             return self._proposed[constraint]
         types = (self._mismatched.get(use) or self._assignment.before.intended(operand(use)) for use in constraint.uses)
@@ -93,23 +93,27 @@ class Widths:
             }
         return self._widened_data[conflict]
 
-    def _arriving(self, value: Value) -> str | None:
+    def _arriving_type(self, value: Value) -> str | None:
         return self._cast_up.get(value) or self._assignment.type_of(value)
 
-    def _group(self, constraint: Constraint) -> _Linked:
-        own = self._intended(constraint)
+    def _tied_to(self, constraint: Constraint) -> _TiedConstraints:
+        own = self._intended_type(constraint)
         if constraint.kind != OPERATOR or constraint.op in traits.MIXES_FLOATS or own not in FLOATS:
             return [constraint]
-        floats = [c for c in constraints_of(constraint.node) if self._intended(c) in FLOATS and _has_choice(c)]
+        floats = [
+            c for c in constraints_of(constraint.node) if self._intended_type(c) in FLOATS and _allows_several_floats(c)
+        ]
         if constraint not in floats:
             return [constraint]
-        if any(map(_is_cache, floats)) and (constraint is floats[0] or _is_cache(constraint)):
-            return [other for other in floats if other is floats[0] or _is_cache(other)]
-        return [other for other in floats if self._intended(other) == own]
+        if any(map(_is_kv_cache, floats)) and (constraint is floats[0] or _is_kv_cache(constraint)):
+            return [other for other in floats if other is floats[0] or _is_kv_cache(other)]
+        return [other for other in floats if self._intended_type(other) == own]
 
-    def _decide(self, group: _Linked) -> None:
+    def _decide(self, group: _TiedConstraints) -> None:
         assignment = self._assignment
-        intended = min(filter(None, map(self._intended, group)), key=lambda type_: BITS.get(type_, 0), default=None)
+        intended = min(
+            filter(None, map(self._intended_type, group)), key=lambda type_: BITS.get(type_, 0), default=None
+        )
         if intended not in NUMBERS or any(map(self._is_fixed, group)):
             return
         type_, harm = self._choose(group, intended)
@@ -117,7 +121,7 @@ class Widths:
         type_ = max([type_, *(self._decided[c] for c in group if c in self._decided)], key=BITS.__getitem__)
         is_cast_up = self._width == Width.AROUND_HEAVY and type_ in HALVES and self._is_heavy(group[0])
         for constraint in group:
-            changed = [value for value in constraint.outputs if self._arriving(value) != type_]
+            changed = [value for value in constraint.outputs if self._arriving_type(value) != type_]
             self._decided[constraint] = type_
             assignment.retype_constraint(constraint, type_)
             if type_ != intended and holds(type_, intended):
@@ -136,24 +140,24 @@ class Widths:
         )
         return is_still_wrong or not assignment.frozen.isdisjoint(constraint.outputs)
 
-    def _choose(self, group: _Linked, intended: str) -> tuple[str, Harm | None]:
+    def _choose(self, group: _TiedConstraints, intended: str) -> tuple[str, Harm | None]:
         """The type to compute in, and why that is no narrower one."""
-        arriving = {v: type_ for constraint in group for v in constraint.operands if (type_ := self._arriving(v))}
+        arriving = {v: type_ for constraint in group for v in constraint.operands if (type_ := self._arriving_type(v))}
         arriving |= {operand(use): self._read_wide[use] for c in group for use in c.uses if use in self._read_wide}
         candidates = self._candidates(group, intended, arriving)
         harm = None
         for type_ in candidates[:-1]:
             wide = [value for value, own in arriving.items() if not holds(type_, own)]
-            if not wide or self._is_forced(group, type_, wide):
+            if not wide or self._must_stay_narrow(group, type_, wide):
                 return type_, harm
-            if self._may_try(group, type_, arriving, wide):
+            if self._may_try_narrowing(group, type_, arriving, wide):
                 found = next(filter(None, (self._harm(constraint, type_) for constraint in group)), None)
                 if found is None:
                     return type_, harm
                 harm = found
         return candidates[-1], harm
 
-    def _candidates(self, group: _Linked, intended: str, arriving: dict[Value, str]) -> list[str]:
+    def _candidates(self, group: _TiedConstraints, intended: str, arriving: dict[Value, str]) -> list[str]:
         """The types worth trying, from the narrowest."""
         if intended in FLOATS:
             narrowest = self._narrowest_float(intended, arriving)
@@ -161,7 +165,7 @@ class Widths:
         else:
             holder = widest([intended, *arriving.values()]) if set(arriving.values()) <= INTS else None
             ladder = [intended, holder] if holder in INTS else [intended]
-        usable = [type_ for type_ in ladder if type_ == intended or all(_can_take(c, type_) for c in group)]
+        usable = [type_ for type_ in ladder if type_ == intended or all(_can_compute_in(c, type_) for c in group)]
         return list(dict.fromkeys(usable))
 
     def _narrowest_float(self, intended: str, arriving: dict[Value, str]) -> str:
@@ -179,7 +183,7 @@ class Widths:
     def _is_heavy(self, constraint: Constraint) -> bool:
         return constraint.op in traits.HEAVY and self._assignment.facts.idioms.is_layer(constraint.node)
 
-    def _is_forced(self, group: _Linked, type_: str, wide: list[Value]) -> bool:
+    def _must_stay_narrow(self, group: _TiedConstraints, type_: str, wide: list[Value]) -> bool:
         """Whether this is a heavy op, which stays narrow unless the file proves that it cannot."""
         if not self._is_heavy(group[0]) or type_ not in FLOATS or (self._width == Width.WIDEST and type_ in HALVES):
             return False
@@ -188,7 +192,9 @@ class Widths:
             return False
         return not any(map(self._narrowing(type_).cannot_fit, wide))
 
-    def _may_try(self, group: _Linked, type_: str, arriving: dict[Value, str], wide: list[Value]) -> bool:
+    def _may_try_narrowing(
+        self, group: _TiedConstraints, type_: str, arriving: dict[Value, str], wide: list[Value]
+    ) -> bool:
         """Whether narrowing here is worth judging."""
         own = set(arriving.values())
         # Moving wide values is left wide, so that the op that computes with them decides.
@@ -205,31 +211,31 @@ class Widths:
         if type_ != "float32":
             return self._narrowing(type_).harm(constraint)
         # The type checker has shown that rounding cannot change how such a comparison ends.
-        is_shown = constraint.op in traits.COMPARISONS and any(self._arriving(v) in INTS for v in constraint.operands)
-        return (
-            None
-            if is_shown and self._intended(constraint) == type_
-            else self._assignment.typing.float32.harm(constraint)
+        is_shown = constraint.op in traits.COMPARISONS and any(
+            self._arriving_type(v) in INTS for v in constraint.operands
         )
+        if is_shown and self._intended_type(constraint) == type_:
+            return None
+        return self._assignment.typing.float32.harm(constraint)
 
     def _narrowing(self, type_: str) -> Narrowing:
         def is_forced(constraint: Constraint) -> bool:
-            return self._is_heavy(constraint) and self._intended(constraint) == type_
+            return self._is_heavy(constraint) and self._intended_type(constraint) == type_
 
         if type_ not in self._narrowings:
             self._narrowings[type_] = narrowing_to(type_, self._assignment.typing.ranges, is_forced)
         return self._narrowings[type_]
 
 
-def _has_choice(constraint: Constraint) -> bool:
+def _allows_several_floats(constraint: Constraint) -> bool:
     return constraint.kind == OPERATOR and (constraint.allowed is None or len(constraint.allowed & FLOATS) > 1)
 
 
-def _is_cache(constraint: Constraint) -> bool:
+def _is_kv_cache(constraint: Constraint) -> bool:
     node, slot = constraint.uses[0]
     parameter = node.signature.input(slot) if node.signature and node.op in traits.ATTENTION else None
     return parameter is not None and (parameter.name.startswith("past") or parameter.name.endswith("cache"))
 
 
-def _can_take(constraint: Constraint, type_: str) -> bool:
+def _can_compute_in(constraint: Constraint, type_: str) -> bool:
     return constraint.accepts(type_) and (type_ != "float64" or traits.has_float64_kernel(constraint.op))

@@ -17,9 +17,9 @@ from onnxlint.precision.assignment import Width
 from onnxlint.precision.solver import CAST_UP, Style
 from onnxlint.quantization.fusion import why_fused_otherwise
 from onnxlint.repair.outputs import compare_outputs
-from onnxlint.repair.rounds import Candidate, Policy, apply_fixes
+from onnxlint.repair.rounds import Candidate, FixOptions, apply_fixes
 from onnxlint.repair.safety import Safety
-from onnxlint.repair.verify import FUSED_OUTPUTS, Verification, Verifier, errors_of, is_retargeting
+from onnxlint.repair.verify import FUSED_OUTPUTS, Verification, Verifier, is_retargeting, validity_errors
 from onnxlint.rules.lint import Key, Lint
 from onnxlint.runtime import checks
 from onnxlint.runtime.failures import Cause, RunError
@@ -37,38 +37,38 @@ class Repair(NamedTuple):
         return self._replace(verification=self.verification.with_check("outputs", reason))
 
 
-class Attempts:
+class RepairAttempts:
     """All on one model, each with another set of fixes."""
 
-    def __init__(self, lint: Lint, safety: Safety, policy: Policy) -> None:
-        self._lint, self._safety, self._policy = lint, safety, policy
-        self.verifier = Verifier(lint, retype_outputs=policy.retype_outputs)
+    def __init__(self, lint: Lint, safety: Safety, options: FixOptions) -> None:
+        self._lint, self._safety, self._options = lint, safety, options
+        self.verifier = Verifier(lint, retype_outputs=options.retype_outputs)
 
-    def without(self, held_back: set[Key]) -> Repair:
+    def try_without(self, held_back: set[Key]) -> Repair:
         candidate = self._apply(held_back, Width.LATE)
         if not candidate.applied:
             failure = "it only works together with a fix that failed"
             return Repair(self._lint, frozenset(), Verification(failure=failure))
-        repair = self._judged(candidate, held_back)
-        return self._against_fusion(repair) if candidate.requantizes and not repair.verification.failure else repair
+        repair = self._verify_and_compare(candidate, held_back)
+        return self._compare_with_fused(repair) if candidate.requantizes and not repair.verification.failure else repair
 
-    def _judged(self, candidate: Candidate, held_back: set[Key]) -> Repair:
-        widest = cache(lambda: apply_fixes(self._lint, self._safety, self._policy, held_back, CAST_UP).lint)
+    def _verify_and_compare(self, candidate: Candidate, held_back: set[Key]) -> Repair:
+        widest = cache(lambda: apply_fixes(self._lint, self._safety, self._options, held_back, CAST_UP).lint)
         # A model with conflicts will be compared with its widest repair, and a large graph takes seconds to load.
         repair = self._verified(candidate, widest if self._lint.typing.conflicts else None)
         is_exact = candidate.requantizes and candidate.keeps_results  # and so can be held to the original's outputs
-        if repair.verification.failure or (self._policy.pass_.judges_its_fixes and not is_exact):
+        if repair.verification.failure or (self._options.pass_.judges_its_fixes and not is_exact):
             return repair
         # A model that a target refuses is valid, and its 16-bit types are emulated, so it needs no stand-in.
         if self.verifier.loaded or (is_retargeting(candidate.applied) and not self.verifier.errors):
-            return self._against_original(repair, must_agree=candidate.keeps_results)
-        if errors_of(candidate.lint.problems):
+            return self._compare_with_original(repair, must_agree=candidate.keeps_results)
+        if validity_errors(candidate.lint.problems):
             return repair.not_compared("other errors remain")
-        return self._against_widest(repair, widest(), held_back)
+        return self._compare_with_widest(repair, widest(), held_back)
 
     def _apply(self, held_back: set[Key], width: Width) -> Candidate:
-        style = Style(width, self._policy.retype_outputs)
-        return apply_fixes(self._lint, self._safety, self._policy, held_back, style)
+        style = Style(width, self._options.retype_outputs)
+        return apply_fixes(self._lint, self._safety, self._options, held_back, style)
 
     def _verified(self, candidate: Candidate, meanwhile: Callable[[], object] | None = None) -> Repair:
         lint, applied = candidate.lint, candidate.applied
@@ -78,7 +78,7 @@ class Attempts:
     def _original(self) -> Original:
         return Original(self._lint.typing, self._lint.options.measure)
 
-    def _against_original(self, repair: Repair, *, must_agree: bool) -> Repair:
+    def _compare_with_original(self, repair: Repair, *, must_agree: bool) -> Repair:
         outputs = compare_outputs(self._original, repair.lint.typing)
         if self.verifier.is_excused(lack := outputs.comparison.candidate_failure):
             return repair.not_compared(str(lack))
@@ -86,27 +86,27 @@ class Attempts:
             return repair.rejected(failure)
         return repair._replace(verification=outputs.recorded_in(repair.verification, may_differ=True))
 
-    def _against_fusion(self, repair: Repair) -> Repair:
+    def _compare_with_fused(self, repair: Repair) -> Repair:
         """ONNX Runtime's optimisations read some parameters of quantisers otherwise."""
-        if errors_of(repair.lint.problems):
+        if validity_errors(repair.lint.problems):
             return repair
         try:
             fault = why_fused_otherwise(repair.lint.typing, repair.lint.options.measure)
         except RunError as error:
             return repair._replace(verification=repair.verification.with_check(FUSED_OUTPUTS, str(error.failure)))
-        if fault and self._fuses_rightly:
+        if fault and self._original_survives_fusion:
             return repair.rejected(fault)
         return repair._replace(verification=repair.verification.with_check(FUSED_OUTPUTS, fault))
 
     @cached_property
-    def _fuses_rightly(self) -> bool:
+    def _original_survives_fusion(self) -> bool:
         """Whether the original runs, and is the same once it is fused."""
         try:
             return not self.verifier.errors and not why_fused_otherwise(self._lint.typing, self._lint.options.measure)
         except RunError:
             return False
 
-    def _against_widest(self, first: Repair, widest: Lint, held_back: set[Key]) -> Repair:
+    def _compare_with_widest(self, first: Repair, widest: Lint, held_back: set[Key]) -> Repair:
         if widest.typing.conflicts:
             return first.not_compared("casting up does not mend the model")
         if self._is_refused_for_its_fixes(first, widest):
@@ -117,10 +117,11 @@ class Attempts:
             if not outputs.failing or (width == Width.WIDEST and not outputs.needs_wide_layers):
                 break
             wider = self._verified(self._apply(held_back, width))
-            if not wider.verification.failure and (its := compare_outputs(original, wider.lint.typing)).improves_on(
-                outputs
-            ):
-                best, outputs = wider, its
+            if wider.verification.failure:
+                continue
+            wider_outputs = compare_outputs(original, wider.lint.typing)
+            if wider_outputs.improves_on(outputs):
+                best, outputs = wider, wider_outputs
         if outputs.needs_wide_layers:
             return first.rejected(f"against casting up, {outputs.why_different()}")
         return best._replace(verification=outputs.recorded_in(best.verification))

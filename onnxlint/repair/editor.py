@@ -27,7 +27,7 @@ class _Editor:
     def __init__(self, assignment: Assignment, changes: Sequence[Change]) -> None:
         self.assignment, self.program, self.changes = assignment, assignment.program, changes
         self.edits = Edits(assignment.program)
-        self.variants: dict[tuple[Value, str], Value] = {}
+        self.converted_values: dict[tuple[Value, str], Value] = {}
 
     def run(self) -> Edits:
         assignment, edits, order = self.assignment, self.edits, self.program.order
@@ -38,12 +38,12 @@ class _Editor:
         ]
         copies = {(value, t) for _, t, value in conversions if self._is_cheap_to_copy(value, t)}
         for use, type_, source in conversions:
-            edits.set_input(use, self._variant(source, type_, (source, type_) in copies))
+            edits.set_input(use, self._value_in_type(source, type_, (source, type_) in copies))
         for use, narrow in assignment.wraps.items():
-            wrapped = self._variant(operand(use), narrow, copy=False)
-            edits.set_input(
-                use, wrapped if is_converted(use) else self._variant(wrapped, assignment.wants[use], copy=False)
-            )
+            wrapped = self._value_in_type(operand(use), narrow, copy=False)
+            if not is_converted(use):
+                wrapped = self._value_in_type(wrapped, assignment.wants[use], copy=False)
+            edits.set_input(use, wrapped)
         for value, type_ in assignment.sources.items():
             self._retype_source(value, type_)
         bypasses = {use: cast for change in self.changes for use, cast in change.bypasses.items()}
@@ -60,7 +60,7 @@ class _Editor:
             from onnxlint.repair.requantize import requantize
 
             requantize(edits, assignment, rewrites)
-        self._drop_orphans()
+        self._drop_unread_values()
         for scope in self.program.scopes:
             if scope.exit in edits.protos:
                 self._mend_outputs(scope)
@@ -83,13 +83,13 @@ class _Editor:
         small = value.tensor is not None and tensors.count(value.tensor) <= tensors.SMALL
         return small and value.contents is not None and self.assignment.can_store(value, type_)
 
-    def _variant(self, value: Value, type_: str, copy: bool) -> Value:
+    def _value_in_type(self, value: Value, type_: str, copy: bool) -> Value:
         """The value in another type: a copy of a small constant, or else the result of a Cast."""
         if self.assignment.type_of(value) == type_:
             return value
-        if (value, type_) not in self.variants:
-            self.variants[value, type_] = self._copy(value, type_) if copy else self._cast(value, type_)
-        return self.variants[value, type_]
+        if (value, type_) not in self.converted_values:
+            self.converted_values[value, type_] = self._copy(value, type_) if copy else self._cast(value, type_)
+        return self.converted_values[value, type_]
 
     def _cast(self, value: Value, type_: str) -> Value:
         edits, assignment = self.edits, self.assignment
@@ -109,12 +109,12 @@ class _Editor:
         else:
             edits.new_initializers.setdefault(value.scope, []).append(copy)
             copy.is_input = value.is_input  # before IR 4, every initializer is listed as an input
-        tensor = self._converted(value, type_)
+        tensor = self._converted_tensor(value, type_)
         set_text(tensor, "name", *([] if value.node else [copy.name]))
         edits.set_tensor(copy, tensor)
         return copy
 
-    def _converted(self, value: Value, type_: str) -> TensorProto:
+    def _converted_tensor(self, value: Value, type_: str) -> TensorProto:
         from onnxlint.model.arrays import convert
 
         assert value.tensor is not None
@@ -127,15 +127,15 @@ class _Editor:
             set_text(tensor, "name", *([] if node else [value.name]))
             edits.set_tensor(value, tensor)
         elif value.tensor is not None:
-            edits.set_tensor(value, self._converted(value, type_))
+            edits.set_tensor(value, self._converted_tensor(value, type_))
         elif node and node.op == "QuantizeLinear":
-            self._requantize(value, node, type_)
+            self._set_quantized_type(value, node, type_)
         elif node and node.op in traits.CASTS:
             edits.make_cast(node, type_)
         elif node:
             edits.set_type_attribute(node, traits.TYPE_ATTRIBUTES[node.op], element(type_))
 
-    def _requantize(self, value: Value, node: Node, type_: str) -> None:
+    def _set_quantized_type(self, value: Value, node: Node, type_: str) -> None:
         edits, scale = self.edits, node.inputs[1].tensor
         if has_output_dtype(value) or scale is None:
             edits.set_type_attribute(node, "output_dtype", type_)
@@ -149,13 +149,9 @@ class _Editor:
     def _mark_kept_casts(self) -> None:
         """The repair has found these upcasts to be needed, so no later check should take them for accidents."""
         assignment = self.assignment
-        readers = (
-            *assignment.kept_wide,
-            *(constraint for c in assignment.typing.conflicts for constraint in c.constraints),
-        )
-        for value in dict.fromkeys(
-            value for reader in readers if reader not in assignment.frozen for value in reader.operands
-        ):
+        in_conflict = [constraint for conflict in assignment.typing.conflicts for constraint in conflict.constraints]
+        readers = [reader for reader in (*assignment.kept_wide, *in_conflict) if reader not in assignment.frozen]
+        for value in dict.fromkeys(value for reader in readers for value in reader.operands):
             node, source = value.node, cast_source(value)
             if node and source and value not in assignment.frozen and not node.proto.doc_string:
                 narrow, wide = assignment.type_of(source), assignment.type_of(value)
@@ -189,7 +185,7 @@ class _Editor:
                 for use in self.edits.readers(result):
                     self._redirect(use, source)
 
-    def _drop_orphans(self) -> None:
+    def _drop_unread_values(self) -> None:
         edits = self.edits
         while edits.released:
             value = edits.released.pop()
@@ -216,10 +212,10 @@ class _Editor:
             taken.add(value)
             if scope.owner is None and former:
                 if former not in edits.removed:
-                    self._give_up_name(former)
+                    self._free_name_of(former)
                 edits.rename(value, name)
 
-    def _give_up_name(self, value: Value) -> None:
+    def _free_name_of(self, value: Value) -> None:
         edits = self.edits
         name = edits.value_names(value.scope).fresh(f"{edits.name(value)}_{self.assignment.type_of(value)}")
         if value.node is None and value.tensor is not None:

@@ -11,7 +11,7 @@ from onnxlint.model.proto import AttributeProto, NodeProto, TensorProto, copy_of
 DEFAULT_OPSET = 13  # imported if a model of other domains alone needs a Cast
 
 
-class Names:
+class UniqueNames:
     def __init__(self, taken: Iterable[str]) -> None:
         self.counts = Counter(taken)
         self._suffixes: Counter[str] = Counter()
@@ -41,10 +41,10 @@ class Edits:
         self._new_uses: dict[Value, list[Use]] = {}
         self._lost_uses: Counter[Value] = Counter()
         self.renamed: dict[Value, str] = {}
-        self._families: dict[Scope, list[Scope]] = {}
+        self._scopes_by_root: dict[Scope, list[Scope]] = {}
         for scope in program.scopes:
-            self._families.setdefault(scope.root, []).append(scope)
-        self._names: dict[Scope, tuple[Names, Names]] = {}
+            self._scopes_by_root.setdefault(scope.root, []).append(scope)
+        self._names: dict[Scope, tuple[UniqueNames, UniqueNames]] = {}
 
     def inputs(self, node: Node) -> list[Value]:
         return self._inputs.get(node, node.inputs)
@@ -62,21 +62,21 @@ class Edits:
     def is_read(self, value: Value) -> bool:
         return self._lost_uses[value] < len(value.uses) + len(self._new_uses.get(value, ()))
 
-    def value_names(self, scope: Scope) -> Names:
+    def value_names(self, scope: Scope) -> UniqueNames:
         return self._names_of(scope.root)[0]
 
-    def node_names(self, scope: Scope) -> Names:
+    def node_names(self, scope: Scope) -> UniqueNames:
         return self._names_of(scope.root)[1]
 
-    def _names_of(self, root: Scope) -> tuple[Names, Names]:
+    def _names_of(self, root: Scope) -> tuple[UniqueNames, UniqueNames]:
         if root not in self._names:
-            family = self._families[root]
-            values = [name for scope in family for name in scope.values]
+            nested = self._scopes_by_root[root]
+            values = [name for scope in nested for name in scope.values]
             # An annotation of a name that no longer exists would apply to a new value of that name.
-            unused = {text(v.name) for scope in family for v in scope.proto.value_info}.difference(values)
+            unused = {text(v.name) for scope in nested for v in scope.proto.value_info}.difference(values)
             self._names[root] = (
-                Names([*values, *unused]),
-                Names(text(proto.name) for scope in family for proto in scope.proto.node),
+                UniqueNames([*values, *unused]),
+                UniqueNames(text(proto.name) for scope in nested for proto in scope.proto.node),
             )
         return self._names[root]
 

@@ -18,7 +18,7 @@ from onnxlint.model.proto import (
 )
 from onnxlint.model.walk import subgraphs
 from onnxlint.precision.assignment import Assignment
-from onnxlint.repair.edits import DEFAULT_OPSET, Edits, Names
+from onnxlint.repair.edits import DEFAULT_OPSET, Edits, UniqueNames
 
 
 def emit(assignment: Assignment, edits: Edits) -> ModelProto:
@@ -26,7 +26,7 @@ def emit(assignment: Assignment, edits: Edits) -> ModelProto:
     model = copy_of(assignment.program.model.proto)
     emitter.functions(model)
     emitter.graph(assignment.program.main, model.graph)
-    _import(model, edits.imports)
+    _add_opset_imports(model, edits.imports)
     if edits.extended:
         _import_default_domain(model, DEFAULT_OPSET)
     return model
@@ -44,7 +44,7 @@ class _MessageWriter:
             if scope.is_function:
                 calls.setdefault(scope.definition, []).append(scope)
         places = {(text(f.domain), text(f.name), text(f.overload)): i for i, f in enumerate(model.functions)}
-        names = Names(name for _, name, _ in places)
+        names = UniqueNames(name for _, name, _ in places)
         for (domain, name, overload), scopes in sorted(calls.items(), key=lambda c: -max(s.depth for s in c[1])):
             bodies: dict[bytes, list[Scope]] = {}
             for scope in scopes:
@@ -63,32 +63,34 @@ class _MessageWriter:
     def _function(self, scope: Scope) -> FunctionProto:
         assert isinstance(scope.proto, FunctionProto)
         function = copy_of(scope.proto)
-        self._nodes(scope, function)
+        self._write_nodes(scope, function)
         if scope.exit in self.edits.protos:
             set_text(function, "output", *map(self.edits.name, self.edits.inputs(scope.exit)))
         if scope in self.edits.extended:
             _import_default_domain(function, scope.opsets.get("", DEFAULT_OPSET))
-        _import(function, {domain: version for domain, version in self.edits.imports.items() if _uses(scope, domain)})
+        _add_opset_imports(
+            function, {domain: version for domain, version in self.edits.imports.items() if _uses_domain(scope, domain)}
+        )
         if function != scope.proto:  # its annotations are not linted, so any of them may be out of date now
-            self._annotations(scope, function, every=True)
+            self._update_value_info(scope, function, every=True)
         return function
 
     def graph(self, scope: Scope, graph: GraphProto) -> None:
         edits = self.edits
-        self._nodes(scope, graph)
-        self._annotations(scope, graph, every=False)
+        self._write_nodes(scope, graph)
+        self._update_value_info(scope, graph, every=False)
         stored = [*scope.initializers[len(graph.sparse_initializer) :], *edits.new_initializers.get(scope, ())]
-        self._initializers(stored, graph)
+        self._write_initializers(stored, graph)
         for value, declaration in zip(scope.inputs, graph.input, strict=True):
             if value.stored_type or not value.is_model_input or value in self.assignment.types:
-                self._update(value, declaration)
+                self._update_declaration(value, declaration)
         for index in reversed([i for i, value in enumerate(scope.inputs) if value in edits.removed]):
             del graph.input[index]
         for value in edits.new_initializers.get(scope, ()):
             if value.is_input:
                 self._list_as_input(value, graph.input.add())
         for value, declaration in zip(edits.inputs(scope.exit), graph.output, strict=True):
-            self._update(value, declaration, force=value.declared is None and scope.exit in edits.protos)
+            self._update_declaration(value, declaration, force=value.declared is None and scope.exit in edits.protos)
 
     def _list_as_input(self, value: Value, declaration: ValueInfoProto) -> None:
         set_text(declaration, "name", self.edits.name(value))
@@ -97,16 +99,16 @@ class _MessageWriter:
         for size in self.edits.tensors[value].dims:
             declaration.type.tensor_type.shape.dim.add(dim_value=size)
 
-    def _initializers(self, stored: list[Value], graph: GraphProto) -> None:
+    def _write_initializers(self, stored: list[Value], graph: GraphProto) -> None:
         tensors, removed, messages = self.edits.tensors, self.edits.removed, graph.initializer
         for index, value in enumerate(stored):
             if index == len(messages):
                 messages.add()
             if value in tensors:
                 messages[index].CopyFrom(tensors[value])
-        _arrange(messages, [index for index, value in enumerate(stored) if value not in removed])
+        _reorder(messages, [index for index, value in enumerate(stored) if value not in removed])
 
-    def _nodes(self, scope: Scope, target: GraphProto | FunctionProto) -> None:
+    def _write_nodes(self, scope: Scope, target: GraphProto | FunctionProto) -> None:
         order, changed, count = [], self.edits.protos, len(scope.nodes)
         for node in sort_nodes(self.edits.nodes(scope), self._reads)[0]:
             if node.index == count:  # a new one
@@ -116,7 +118,7 @@ class _MessageWriter:
             order.append(node.index)
             if node in changed or (node.bodies and not node.is_call):
                 target.node[node.index].CopyFrom(self._node(node))
-        _arrange(target.node, order)
+        _reorder(target.node, order)
 
     def _reads(self, node: Node) -> Iterable[Value]:
         return self._nested_reads(node) if node.bodies else self.edits.inputs(node)
@@ -138,7 +140,7 @@ class _MessageWriter:
                     self.graph(body, graph)
         return proto
 
-    def _annotations(self, scope: Scope, target: GraphProto | FunctionProto, *, every: bool) -> None:
+    def _update_value_info(self, scope: Scope, target: GraphProto | FunctionProto, *, every: bool) -> None:
         kept = []
         for index, declaration in enumerate(target.value_info):
             name = declaration.name
@@ -146,10 +148,10 @@ class _MessageWriter:
             if value not in self.edits.removed:
                 kept.append(index)
                 if value and (every or value in self._touched):
-                    self._update(value, declaration, force=every)
-        _arrange(target.value_info, kept)
+                    self._update_declaration(value, declaration, force=every)
+        _reorder(target.value_info, kept)
 
-    def _update(self, value: Value, declaration: ValueInfoProto, *, force: bool = False) -> None:
+    def _update_declaration(self, value: Value, declaration: ValueInfoProto, *, force: bool = False) -> None:
         renamed = text(declaration.name) != self.edits.name(value)
         if renamed:
             set_text(declaration, "name", self.edits.name(value))
@@ -159,7 +161,7 @@ class _MessageWriter:
             declare(declaration.type, type_)
 
 
-def _arrange(field: Any, order: list[int]) -> None:
+def _reorder(field: Any, order: list[int]) -> None:
     """Keep these messages of a repeated field, in this order. To list them anew would copy each, and free none."""
     if order != list(range(len(order))):
         messages = field[:]  # held, so that protobuf hands out the same objects again
@@ -168,12 +170,14 @@ def _arrange(field: Any, order: list[int]) -> None:
     del field[len(order) :]
 
 
-def _uses(scope: Scope, domain: str) -> bool:
+def _uses_domain(scope: Scope, domain: str) -> bool:
     bodies = (body for node in scope.nodes if not node.is_call for body in node.bodies.values())
-    return any(node.proto.domain == domain for node in scope.nodes) or any(_uses(body, domain) for body in bodies)
+    return any(node.proto.domain == domain for node in scope.nodes) or any(
+        _uses_domain(body, domain) for body in bodies
+    )
 
 
-def _import(proto: ModelProto | FunctionProto, versions: dict[str, int]) -> None:
+def _add_opset_imports(proto: ModelProto | FunctionProto, versions: dict[str, int]) -> None:
     for domain, version in versions.items():
         if all(entry.domain != domain for entry in proto.opset_import):
             proto.opset_import.add(domain=domain, version=version)

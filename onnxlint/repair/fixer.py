@@ -4,8 +4,8 @@ import gc
 from typing import NamedTuple
 
 from onnxlint.passes import PASSES
-from onnxlint.repair.attempt import Attempts, Repair
-from onnxlint.repair.rounds import Policy, choose
+from onnxlint.repair.attempt import Repair, RepairAttempts
+from onnxlint.repair.rounds import FixOptions, choose_problems
 from onnxlint.repair.safety import Safety
 from onnxlint.repair.verify import Verification, why_measured_worse
 from onnxlint.rules.lint import Key, Lint, Problem
@@ -14,7 +14,7 @@ from onnxlint.runtime import checks
 _MOST_ATTEMPTS = 24
 
 
-class Applied(NamedTuple):
+class AppliedFixes(NamedTuple):
     """The fixes that one pass made, and the model as that pass found it."""
 
     lint: Lint
@@ -24,36 +24,36 @@ class Applied(NamedTuple):
 class Repairs(NamedTuple):
     lint: Lint  # of the model as it now is
     verification: Verification | None  # None if nothing was fixed
-    applied: list[Applied]
+    applied: list[AppliedFixes]
     dropped: dict[Key, str]  # why each fix that failed did
     lessened: frozenset[Key] = frozenset()  # the fixes that were made, and stop short of the tolerance
 
 
-def repair(original: Lint, policy: Policy) -> Repairs:
+def repair(original: Lint, options: FixOptions) -> Repairs:
     """`original` has been through every pass, and so has the result."""
     lint, has_runs, verification = original, True, None
-    applied: list[Applied] = []
+    applied: list[AppliedFixes] = []
     dropped: dict[Key, str] = {}
     for each in PASSES:
         if each.run and not has_runs:
-            lint, has_runs = policy.checker.with_runs(lint), True
+            lint, has_runs = options.checker.with_runs(lint), True
         if lint.measurement:
-            policy = policy._replace(checker=policy.checker.for_repairs_of(lint))
-        start, own = lint if each.run else lint.without_runs(), policy._replace(pass_=each)
+            options = options._replace(checker=options.checker.for_repairs_of(lint))
+        start, own = lint if each.run else lint.without_runs(), options._replace(pass_=each)
         safety = Safety(start)
-        chosen = choose(start, safety, own, own.is_due)
-        if not policy.checker.can_begin(each, start):
+        chosen = choose_problems(start, safety, own, own.is_due)
+        if not options.checker.can_begin(each, start):
             dropped |= {problem.key: "the model's own errors have to be mended first" for problem in chosen}
         elif chosen:
             result, failed = _best_repair(start, safety, own, chosen)
             dropped |= failed
             if result:
-                applied.append(Applied(start, result.applied))
+                applied.append(AppliedFixes(start, result.applied))
                 lint, has_runs = result.lint, each.run is not None
                 verification = result.verification.after(verification)
     if verification is None:
         return Repairs(original, None, [], dropped)
-    lint = lint if has_runs else policy.checker.with_runs(lint)
+    lint = lint if has_runs else options.checker.with_runs(lint)
     if failure := why_measured_worse(original, lint):
         return Repairs(original, None, [], {problem.key: failure for problem in original.problems if problem.fixes})
     is_left = any(problem.rule == "quantization-loss" for problem in lint.problems)
@@ -62,12 +62,12 @@ def repair(original: Lint, policy: Policy) -> Repairs:
 
 
 def _best_repair(
-    lint: Lint, safety: Safety, policy: Policy, chosen: list[Problem]
+    lint: Lint, safety: Safety, options: FixOptions, chosen: list[Problem]
 ) -> tuple[Repair | None, dict[Key, str]]:
     """Try all fixes at once; on a failure, try each half in turn, and keep what passes. Also says why others fail."""
     candidates = [problem.key for problem in chosen]
     checks.warm_up()
-    attempts = Attempts(lint, safety, policy)
+    attempts = RepairAttempts(lint, safety, options)
     best: Repair | None = None
     dropped: dict[Key, str] = {}
     untried, groups = set(candidates), [candidates]
@@ -81,14 +81,14 @@ def _best_repair(
         if attempt:
             gc.collect()  # it is paused, and each attempt leaves whole graphs behind
         group = groups.pop()
-        result = attempts.without((untried - set(group)) | set(dropped))
+        result = attempts.try_without((untried - set(group)) | set(dropped))
         failure = result.verification.failure
         if failure is None:
             best = result
         elif result.verification.is_whole_model:
             # Any subset would leave an error, and so be spared the very check that failed.
             return None, dict.fromkeys(candidates, failure)
-        elif len(group) > 1 and not policy.pass_.run:  # fixes that a run has found are made for each other
+        elif len(group) > 1 and not options.pass_.run:  # fixes that a run has found are made for each other
             groups += [group[len(group) // 2 :], group[: len(group) // 2]]
             continue
         else:

@@ -32,7 +32,8 @@ class OutputCheck:
         self.failing = [
             outcome
             for outcome in comparison.outcomes
-            if outcome.verdict.failed or (_has_tipped(outcome) and outcome.verdict.raw_error > comparison.tolerance)
+            if outcome.verdict.failed
+            or (_has_flipped_near_tie(outcome) and outcome.verdict.raw_error > comparison.tolerance)
         ]
 
     @property
@@ -42,12 +43,12 @@ class OutputCheck:
         return any(verdict.harm > WRONG_FACTOR * self.comparison.tolerance for verdict in counted)
 
     @property
-    def _damage(self) -> float:
+    def _total_error(self) -> float:
         """For ranking candidates. A NaN is no worse than any other output that is all wrong."""
-        return sum(min(_size(outcome), 1.0) for outcome in self.failing)
+        return sum(min(_error_size(outcome), 1.0) for outcome in self.failing)
 
     def improves_on(self, other: "OutputCheck") -> bool:
-        return self._damage < (1 - _LEAST_GAIN) * other._damage
+        return self._total_error < (1 - _LEAST_GAIN) * other._total_error
 
     def why_broken(self) -> str | None:
         """What no fix may do, not even an unsafe one."""
@@ -61,7 +62,7 @@ class OutputCheck:
     def why_different(self) -> str | None:
         if not self.failing:
             return None
-        worst = max(self.failing, key=_size)
+        worst = max(self.failing, key=_error_size)
         amount = f"differ by up to {worst.verdict.largest:.3g}" if worst.verdict.failed else "tip over at near ties"
         where = f", most in `{worst.verdict.output}`" if worst.verdict.output else ""
         return (
@@ -88,10 +89,10 @@ class OutputCheck:
         return verification.with_check(name)._replace(difference=max(outcome.largest for outcome in ordinary))
 
 
-def _has_tipped(outcome: Outcome) -> bool:
+def _has_flipped_near_tie(outcome: Outcome) -> bool:
     excuses = outcome.verdict.excuses
     return outcome.is_conclusive and Excuse.NEAR_TIES in excuses and Excuse.EXACT_ARITHMETIC not in excuses
 
 
-def _size(outcome: Outcome) -> float:
+def _error_size(outcome: Outcome) -> float:
     return outcome.verdict.harm if outcome.verdict.failed else outcome.verdict.raw_error

@@ -16,7 +16,7 @@ from onnxlint.rules.registry import TARGET_RULES
 _MOST_ROUNDS = 6
 
 
-class Policy(NamedTuple):
+class FixOptions(NamedTuple):
     """Which fixes the user wants, and which of them are due."""
 
     checker: Checker
@@ -32,6 +32,9 @@ class Policy(NamedTuple):
         return self.checker.check(model) if self.pass_.run else self.checker.lint(model)
 
 
+Policy = FixOptions  # the name by which `run.py` imports it
+
+
 class Candidate(NamedTuple):
     lint: Lint  # of the repaired model
     applied: frozenset[Key]
@@ -39,37 +42,39 @@ class Candidate(NamedTuple):
     requantizes: bool = False
 
 
-def choose(lint: Lint, safety: Safety, policy: Policy, wanted: Callable[[Problem], bool]) -> list[Problem]:
+def choose_problems(
+    lint: Lint, safety: Safety, options: FixOptions, wanted: Callable[[Problem], bool]
+) -> list[Problem]:
     """A fix that several problems share applies only if all of them are to be fixed."""
     fixable = [problem for problem in lint.problems if problem.fixes and wanted(problem)]
-    chosen = [problem for problem in fixable if policy.unsafe or not safety.why_unsafe(problem)]
+    chosen = [problem for problem in fixable if options.unsafe or not safety.why_unsafe(problem)]
     withheld = {fix for problem in set(lint.problems).difference(chosen) for fix in problem.fixes}
     return [problem for problem in chosen if withheld.isdisjoint(problem.fixes)]
 
 
-def apply_fixes(lint: Lint, safety: Safety, policy: Policy, held_back: set[Key], style: Style) -> Candidate:
+def apply_fixes(lint: Lint, safety: Safety, options: FixOptions, held_back: set[Key], style: Style) -> Candidate:
     known = {problem.key for problem in lint.problems}
     applied: set[Key] = set()
     keeps_results, bypassed, requantizes = True, False, False
 
     def wanted(problem: Problem) -> bool:
         if style.casts_only and problem.severity != "error" and not safety.why_unsafe(problem):
-            return False  # it should change no result, which is what the oracle is there to check
+            return False  # it should change no result, which is what this baseline is there to check
         # Skipping a Cast makes types meet on purpose, and the next round settles them.
         induced = (
             bypassed and problem.severity == "error" and problem.key not in known and problem.rule not in TARGET_RULES
         )
-        return induced or (problem.key not in held_back and policy.is_due(problem))
+        return induced or (problem.key not in held_back and options.is_due(problem))
 
     for _ in range(_MOST_ROUNDS):
-        if not (chosen := choose(lint, safety, policy, wanted)):
+        if not (chosen := choose_problems(lint, safety, options, wanted)):
             break
         # Whether a Cast can be skipped depends on types, so those fixes wait until the types are right.
         chosen = [p for p in chosen if not any(fix.change.bypasses for fix in p.fixes)] or chosen
         # Thousands of fixes may hold one and the same large change.
         fixes = {id(fix.change): fix for problem in chosen for fix in problem.fixes}.values()
-        changes = [fix.change._replace(is_accepted=bool(safety.of_fix(fix))) for fix in fixes]
-        frozen = _evidence(set(lint.problems).difference(chosen))
+        changes = [fix.change._replace(is_accepted=bool(safety.why_fix_unsafe(fix))) for fix in fixes]
+        frozen = _values_to_freeze(set(lint.problems).difference(chosen))
         assignment = solve(lint.typing, changes, style, frozen, lint.placements)
         applied.update(problem.key for problem in chosen)
         keeps_results &= not any(change.is_accepted or change.restores for change in changes)
@@ -78,12 +83,12 @@ def apply_fixes(lint: Lint, safety: Safety, policy: Policy, held_back: set[Key],
         proto = emit(assignment, edit(assignment, changes))
         for amend in filter(None, (change.amend for change in changes)):
             amend(proto)
-        lint = policy.lint(lint.model.edited(proto))
+        lint = options.lint(lint.model.edited(proto))
         safety = Safety(lint)
     return Candidate(lint, frozenset(applied), keeps_results, requantizes)
 
 
-def _evidence(problems: set[Problem]) -> Iterator[Value]:
+def _values_to_freeze(problems: set[Problem]) -> Iterator[Value]:
     """The values by which these problems are known."""
     for problem in (problem for problem in problems if problem.rule not in TARGET_RULES):
         yield from [problem.diagnostic.origin] if problem.diagnostic.origin else []

@@ -20,9 +20,9 @@ from onnxlint.typecheck.conflicts import Conflict, Doubt, Mismatch
 
 if TYPE_CHECKING:  # only conflicts and upcasts need the solver, so other findings do not wait for its import
     from onnxlint.precision.assignment import Assignment
-    from onnxlint.precision.upcasts import Upcasts
+    from onnxlint.precision.upcasts import UpcastSafety
 
-_DOUBTS = {
+_DOUBT_MESSAGES = {
     Doubt.INTEGERS_OR_FLOATS: "the file does not show whether integers or floats were meant",
     Doubt.NO_COMMON_INTEGER: "no type holds every value of both",
     Doubt.NO_FLOAT64_KERNEL: "many runtimes have no float64 kernel for this op",
@@ -37,7 +37,7 @@ _DOUBTS = {
     Doubt.NUMBERS_OR_BITS: "the {found} values may be the bit patterns of {chosen} ones, which a Cast would spoil",
     Doubt.QUANTIZED_SIGN: "the file does not show whether the data is {found} or {chosen}, which changes what it means",
 }
-_LOSSES = {
+_LOSS_MESSAGES = {
     Loss.SCALE: "`{name}` is quantised, so it probably lacks a DequantizeLinear",
     Loss.SIGN: "quantising `{name}` as {target} changes which values are clipped",
     Loss.CONSTANT: "`{name}` does not fit {target}",
@@ -61,30 +61,31 @@ class Safety:
         return solve(self._typing, changes)
 
     @cached_property
-    def _upcasts(self) -> Upcasts:
-        from onnxlint.precision.upcasts import Upcasts
+    def _upcasts(self) -> UpcastSafety:
+        from onnxlint.precision.upcasts import UpcastSafety
 
-        return Upcasts(
+        return UpcastSafety(
             self._typing, {cast: type_ for fix in self._fixes for cast, type_ in fix.change.narrowed_upcasts.items()}
         )
 
     def why_unsafe(self, problem: Problem) -> str | None:
-        return next(filter(None, map(self.of_fix, problem.fixes)), None)
+        return next(filter(None, map(self.why_fix_unsafe, problem.fixes)), None)
 
-    def of_fix(self, fix: Fix) -> str | None:
+    def why_fix_unsafe(self, fix: Fix) -> str | None:
         if fix not in self._reasons:
             reasons = chain(
-                *map(self._of_conflict, fix.change.conflicts), map(self._of_upcast, fix.change.narrowed_upcasts)
+                *map(self._risks_of_conflict, fix.change.conflicts),
+                map(self._risk_of_narrowing, fix.change.narrowed_upcasts),
             )
             self._reasons[fix] = next(filter(None, reasons), fix.unsafe)
         return self._reasons[fix]
 
-    def _of_conflict(self, conflict: Conflict) -> Iterator[str]:
+    def _risks_of_conflict(self, conflict: Conflict) -> Iterator[str]:
         if guess := conflict.guess:
-            yield _DOUBTS[guess.doubt].format(found=guess.found, chosen=guess.chosen)
+            yield _DOUBT_MESSAGES[guess.doubt].format(found=guess.found, chosen=guess.chosen)
         for value, found, target in self._conversions(conflict):
             if lost := loss(self._typing.facts, value, found, target):
-                yield _LOSSES[lost].format(name=value.name, target=target)
+                yield _LOSS_MESSAGES[lost].format(name=value.name, target=target)
 
     def _conversions(self, conflict: Conflict) -> Iterator[tuple[Value, str, str]]:
         for value, intended in self._typing.mistyped_defaults(conflict).items():
@@ -98,13 +99,11 @@ class Safety:
         is_weight = mismatch.use.node.op in traits.HEAVY and mismatch.intended in FLOATS
         return is_weight and constants.fits(operand(mismatch.use), mismatch.intended, Fit.FLUSHED)
 
-    def _of_upcast(self, cast: Value) -> str | None:
+    def _risk_of_narrowing(self, cast: Value) -> str | None:
         if not self._typing.conflicts:
             return self._upcasts.why_unsafe(cast)
         # A model that does not load has no results to keep, so it is enough that the Cast may go.
-        kept = [
-            reader
-            for use in uses_past_identities(cast)
-            if (reader := constraint_at(use)) in self.assignment.kept_wide and reader
-        ]
-        return str(self.assignment.kept_wide[kept[0]] or "the nodes after it may need the wide type") if kept else None
+        for reader in map(constraint_at, uses_past_identities(cast)):
+            if reader and reader in self.assignment.kept_wide:
+                return str(self.assignment.kept_wide[reader] or "the nodes after it may need the wide type")
+        return None

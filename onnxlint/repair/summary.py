@@ -18,9 +18,8 @@ def summarize(fix: Fix, safety: Safety) -> str:
     if not mismatches:
         kept = assignment.type_of(origin)
         return f"keep `{origin.name}` in {kept}" if kept == origin.declared else f"declare `{origin.name}` as {kept}"
-    return _what_stays_wide(assignment, conflict, mismatches) or _what_is_converted(
-        assignment, origin, conflict, mismatches[0]
-    )
+    stays_wide = _what_stays_wide(assignment, conflict, mismatches)
+    return stays_wide or _what_is_converted(assignment, origin, conflict, mismatches[0])
 
 
 def _what_stays_wide(assignment: Assignment, conflict: Conflict, mismatches: list[Mismatch]) -> str | None:
@@ -44,14 +43,9 @@ def _what_is_converted(assignment: Assignment, origin: Value, conflict: Conflict
         return f"store `{origin.name}` as {made}" if origin.stored_type else f"have `{origin.name}` made as {made}"
     if origin.stored_type and value is origin and assignment.can_store(origin, wanted):
         return f"store `{origin.name}` as {wanted}"  # in a copy, since others read it as it is
-    if (
-        origin in conflict.misdeclared
-        and assignment.before.actual(origin) == conflict.target
-        and not is_model_output(first.use)
-    ):
+    is_only_misdeclared = origin in conflict.misdeclared and assignment.before.actual(origin) == conflict.target
+    if is_only_misdeclared and not is_model_output(first.use):
         return f"declare `{origin.name}` as {conflict.target}, and convert what it meets"
-    return (
-        f"compute `{value.name}` in {wanted}"
-        if assignment.type_of(value) == wanted
-        else f"cast `{value.name}` to {wanted}"
-    )
+    if assignment.type_of(value) == wanted:
+        return f"compute `{value.name}` in {wanted}"
+    return f"cast `{value.name}` to {wanted}"

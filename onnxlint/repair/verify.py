@@ -33,7 +33,7 @@ class Verification(NamedTuple):
     difference: float | None = None
     failure: str | None = None
     is_whole_model: bool = False  # the failure cannot be traced to one fix
-    is_optimizers: bool = False  # the failure shows only with graph optimisation on
+    only_when_optimized: bool = False  # the failure shows only with graph optimisation on
     refusal: Failure | None = None  # by ONNX Runtime, of a model that the ONNX checker finds no fault in
 
     def with_check(self, name: str, why_not_run: str | None = None) -> "Verification":
@@ -74,16 +74,16 @@ def _output_types(model: Model) -> list[int]:
     return [value.type.tensor_type.elem_type for value in model.proto.graph.output]
 
 
-def errors_of(problems: Collection[Problem]) -> set[Key]:
+def validity_errors(problems: Collection[Problem]) -> set[Key]:
     """Those that make a model invalid. The verification asks ONNX Runtime itself."""
-    return {p.key for p in _of_model(problems) if p.severity == "error" and p.rule != "missing-kernel"}
+    return {p.key for p in _intrinsic_problems(problems) if p.severity == "error" and p.rule != "missing-kernel"}
 
 
-def _of_model(problems: Collection[Problem]) -> list[Problem]:
+def _intrinsic_problems(problems: Collection[Problem]) -> list[Problem]:
     return [problem for problem in problems if problem.rule not in TARGET_RULES | AGAINST_RULES | DRIFT_RULES]
 
 
-def troubles_of(lint: Lint) -> tuple[int, int]:
+def count_target_troubles(lint: Lint) -> tuple[int, int]:
     """How many nodes the targets refuse, and how many more they have trouble with."""
     troubles = [placement.troubles for placement in lint.placements]
     too_new = breaches(lint.typing, lint.options.versioned_targets)
@@ -107,10 +107,10 @@ def has_halved_loss(before: Lint, after: Lint) -> bool:
     if old is None or new is None or not new.verdict.failed:
         return False
     pairs = ((new.verdict.error, old.verdict.error), (new.verdict.harm, old.verdict.harm))
-    return any(2 * now <= then < math.inf or now < then == math.inf for now, then in pairs)
+    return any(now < then if then == math.inf else 2 * now <= then for now, then in pairs)
 
 
-def _loss_left(lint: Lint) -> str:
+def _remaining_loss_note(lint: Lint) -> str:
     """So that the user can tell which tolerance a repair would meet."""
     found = lint.measurement.quantization if lint.measurement else None
     return f"; the error would be {found.verdict.harm:.2g}" if found and found.verdict.failed else ""
@@ -132,34 +132,38 @@ class Verifier:
         self._may_lack_kernels = may_lack_kernels or not lint.options.needs_cpu_kernels
         self.lint, self.model = lint, lint.model
         self.retype_outputs = retype_outputs
-        self.errors = errors_of(lint.problems)
+        self.errors = validity_errors(lint.problems)
 
     @cached_property
-    def _before(self) -> checks.Prepared:
+    def _prepared_original(self) -> checks.PreparedModel:
         return checks.prepare(self.model)
 
     @cached_property
-    def _complaints(self) -> tuple[str | None, str | None]:
-        return checks.check(self._before)
+    def _original_complaints(self) -> tuple[str | None, str | None]:
+        return checks.check(self._prepared_original)
 
     @cached_property
     def loaded(self) -> bool:
         """Whether the original loads. One with a conflict is not tried: its types say too little to run it by."""
         if self.lint.typing.conflicts:
             return False
-        return not any(self._complaints) if _is_too_slow_to_load(self.lint) else checks.load(self._before) is None
+        return (
+            not any(self._original_complaints)
+            if _is_too_slow_to_load(self.lint)
+            else checks.load(self._prepared_original) is None
+        )
 
     def verify(
         self, lint: Lint, applied: Collection[Key], meanwhile: Callable[[], object] | None = None
     ) -> Verification:
         """`meanwhile` is done while ONNX Runtime loads the model, if it comes to that."""
-        if failure := self._lints_worse(lint, applied) or why_measured_worse(self.lint, lint):
+        if failure := self._why_lint_is_worse(lint, applied) or why_measured_worse(self.lint, lint):
             return Verification(failure=failure)
         return self.check_validity(lint, meanwhile)
 
     def check_validity(self, lint: Lint, meanwhile: Callable[[], object] | None = None) -> Verification:
         """Have onnx check the model, and ONNX Runtime load it. Neither may think less of it than of the original."""
-        after, is_clean = checks.prepare(lint.model), not errors_of(lint.problems)
+        after, is_clean = checks.prepare(lint.model), not validity_errors(lint.problems)
         plain, full = checks.check(after)
         if full and self._is_new_complaint(plain, full, is_clean=is_clean):
             return Verification(failure=f"onnx.checker objects: {full}", is_whole_model=is_clean and not self.loaded)
@@ -174,11 +178,9 @@ class Verifier:
         if (refusal := checks.load(after, meanwhile=meanwhile)) is None:
             # A second load of a huge graph takes seconds, which only a model that worked before is worth.
             is_huge = sum(len(scope.nodes) for scope in lint.typing.program.scopes) > MOST_OPTIMIZED_NODES
-            return (
-                verification.with_check("onnxruntime")
-                if is_huge and not self.loaded
-                else self._optimized(verification, after)
-            )
+            if is_huge and not self.loaded:
+                return verification.with_check("onnxruntime")
+            return self._check_optimized_load(verification, after)
         if self.loaded and not self.is_excused(refusal):
             return Verification(failure=f"ONNX Runtime refuses the result: {refusal.detail}")
         # Both find a fault in the inference, such as a shape. Otherwise the runtime is at a limit of its own.
@@ -187,7 +189,7 @@ class Verifier:
             return Verification(failure=failure, is_whole_model=True)
         return verification.with_check("onnxruntime", refusal.detail)._replace(refusal=refusal)
 
-    def _optimized(self, verification: Verification, after: checks.Prepared) -> Verification:
+    def _check_optimized_load(self, verification: Verification, after: checks.PreparedModel) -> Verification:
         """Users load with the default optimisations, and those break some valid graphs."""
         try:
             refusal = checks.load(after, optimize=True)
@@ -197,9 +199,9 @@ class Verifier:
             )
         if refusal is None:
             return verification.with_check("onnxruntime")
-        if self.loaded and checks.load(self._before, optimize=True) is None:
+        if self.loaded and checks.load(self._prepared_original, optimize=True) is None:
             return Verification(
-                failure=f"ONNX Runtime's optimiser refuses the result: {refusal.detail}", is_optimizers=True
+                failure=f"ONNX Runtime's optimiser refuses the result: {refusal.detail}", only_when_optimized=True
             )
         return verification.with_check("onnxruntime", f"it loads only with graph optimisation off: {refusal.detail}")
 
@@ -212,30 +214,31 @@ class Verifier:
 
     def _is_new_complaint(self, plain: str | None, full: str, *, is_clean: bool) -> bool:
         """The checker stops at its first complaint, so one behind the old one is only new if it is about types."""
-        was_plain, was_full = self._complaints
+        was_plain, was_full = self._original_complaints
         is_about_types = is_clean and not plain and re.search(_ABOUT_TYPES, full) is not None
         return was_full is None or (plain is not None and was_plain is None) or is_about_types
 
-    def _lints_worse(self, lint: Lint, applied: Collection[Key]) -> str | None:
+    def _why_lint_is_worse(self, lint: Lint, applied: Collection[Key]) -> str | None:
         kept = zip(_output_types(self.model), _output_types(lint.model), strict=False)
         keeps_outputs = self.retype_outputs or all(old in (0, new) for old, new in kept)
-        of = partial(interface, with_defaults=all(rule != "initializer-input" for rule, *_ in applied))
-        if of(lint.model) != of(self.model) or not keeps_outputs:
+        interface_of = partial(interface, with_defaults=all(rule != "initializer-input" for rule, *_ in applied))
+        if interface_of(lint.model) != interface_of(self.model) or not keeps_outputs:
             return "it would change the model's inputs or outputs"
-        before, after = _of_model(self.lint.problems), _of_model(lint.problems)
+        before, after = _intrinsic_problems(self.lint.problems), _intrinsic_problems(lint.problems)
         if has_halved_loss(self.lint, lint):
             after = [problem for problem in after if problem.rule != "quantization-loss"]
         if any(problem.key in applied for problem in after):
-            return f"the finding is still there afterwards{_loss_left(lint)}"
+            return f"the finding is still there afterwards{_remaining_loss_note(lint)}"
         # A problem that stays may be known by a new name, so errors are counted and not matched.
-        errors = errors_of(lint.problems)
+        errors = validity_errors(lint.problems)
         if len(errors) > len(self.errors.difference(applied)):
             new = next(p for p in lint.problems if p.key in errors - self.errors)
             return f"it leads to {new.rule}: {new.diagnostic.message}"
         if is_retargeting(applied):
-            return None if troubles_of(lint) < troubles_of(self.lint) else "the targets have as much trouble afterwards"
-        if not self.errors and troubles_of(lint)[0] > troubles_of(self.lint)[0] == 0:
+            is_better = count_target_troubles(lint) < count_target_troubles(self.lint)
+            return None if is_better else "the targets have as much trouble afterwards"
+        if not self.errors and count_target_troubles(lint)[0] > count_target_troubles(self.lint)[0] == 0:
             return "a target would refuse the result"
         if len(errors) == len(self.errors) and len(after) >= len(before):
-            return f"it leads to as many findings as it removes{_loss_left(lint)}"
+            return f"it leads to as many findings as it removes{_remaining_loss_note(lint)}"
         return None

@@ -53,7 +53,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
     if context.evidence.refusal is None:
         return
-    failure, is_optimizers = context.evidence.refusal
+    failure, only_when_optimized = context.evidence.refusal
     lacks_kernel = failure.cause is Cause.NO_KERNEL
     if lacks_kernel and not _speaks_for_cpu(context):
         return
@@ -65,7 +65,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
     notes: tuple[str, ...] = (f"its inputs are {', '.join(types)}",) if types else ()
     if node is None and (suspect := _node_in_words(context.program, failure.detail)):
         notes += (f"the node is `{suspect.label}`",)
-    notes += (_OPTIMIZED,) if is_optimizers else ()
+    notes += (_OPTIMIZED,) if only_when_optimized else ()
     yield Diagnostic(
         f"ONNX Runtime {what}: {detail}",
         node.scope if node else context.program.main,

@@ -27,12 +27,12 @@ _LARGEST_ZEROS = 16 << 30
 _FSCTL_SET_SPARSE = 0x900C4
 
 
-class Prepared(NamedTuple):
+class PreparedModel(NamedTuple):
     """A model that refers to no file but one of zeros, which stands in for its large weights."""
 
     data: bytes
-    largest_hollow: int
-    hollow_bytes: int
+    largest_omitted_bytes: int
+    omitted_bytes: int
     halves_as_inputs: bytes  # appended to the data, it lets a caller feed the large 16-bit weights
 
 
@@ -40,7 +40,7 @@ class Refusal(NamedTuple):
     """Why ONNX Runtime does not load a model."""
 
     failure: Failure
-    is_optimizers: bool  # it loads with graph optimisation off
+    only_when_optimized: bool  # it loads with graph optimisation off
 
 
 class NoAnswerError(ModelError):
@@ -55,11 +55,11 @@ def warm_up(*, with_checker: bool = True) -> None:
     sandbox.start(*(f"onnxlint.runtime.worker.{module}" for module in modules))
 
 
-def prepare(model: Model, most_weights: int = MOST_WEIGHTS) -> Prepared:
+def prepare(model: Model, most_weights: int = MOST_WEIGHTS) -> PreparedModel:
     proto = copy_of(model.proto)
-    sizes = [(tensor, size) for tensor in all_tensors(proto) if (size := _size_elsewhere(model, tensor)) is not None]
+    sizes = [(tensor, size) for tensor in all_tensors(proto) if (size := _unloaded_size(model, tensor)) is not None]
     keeps_all = sum(size for _, size in sizes) <= most_weights
-    budget, hollow = 2 * MOST_WEIGHTS, [0]
+    budget, omitted = 2 * MOST_WEIGHTS, [0]
     for tensor, size in sizes:
         if (keeps_all or size <= min(_ALWAYS_KEPT, budget)) and tensors.bring_inline(model, tensor):
             budget -= size
@@ -69,15 +69,15 @@ def prepare(model: Model, most_weights: int = MOST_WEIGHTS) -> Prepared:
         tensor.data_location = TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=ZEROS)
         tensor.external_data.add(key="length", value=str(tensors.byte_size(tensor)))
-        hollow.append(min(max(tensors.byte_size(tensor), 1), _LARGEST_ZEROS))
-    return Prepared(proto.SerializeToString(), max(hollow), sum(hollow), _halves_as_inputs(proto))
+        omitted.append(min(max(tensors.byte_size(tensor), 1), _LARGEST_ZEROS))
+    return PreparedModel(proto.SerializeToString(), max(omitted), sum(omitted), _halves_as_inputs(proto))
 
 
 def _halves_as_inputs(proto: ModelProto) -> bytes:
     """The optimiser holds each float16 constant in float32, and then goes over the graph again. One is enough."""
     declared, addition = {value.name for value in proto.graph.input}, ModelProto()
-    hollow = (tensor for tensor in proto.graph.initializer if tensor.data_location == TensorProto.EXTERNAL)
-    halves = [tensor for tensor in hollow if tensor.data_type == TensorProto.FLOAT16 and tensor.name not in declared]
+    omitted = (tensor for tensor in proto.graph.initializer if tensor.data_location == TensorProto.EXTERNAL)
+    halves = [tensor for tensor in omitted if tensor.data_type == TensorProto.FLOAT16 and tensor.name not in declared]
     for tensor in sorted(halves, key=tensors.count)[1:]:
         type_ = addition.graph.input.add(name=text(tensor.name)).type.tensor_type
         type_.elem_type = tensor.data_type
@@ -86,14 +86,14 @@ def _halves_as_inputs(proto: ModelProto) -> bytes:
     return addition.SerializeToString()
 
 
-def _size_elsewhere(model: Model, tensor: TensorProto) -> int | None:
+def _unloaded_size(model: Model, tensor: TensorProto) -> int | None:
     if tensor.data_location == TensorProto.EXTERNAL:
         return max(tensors.byte_size(tensor), 0)
     payload = model.payloads.of(tensor)
     return payload.content.size if payload else None
 
 
-def check(model: Prepared) -> tuple[str | None, str | None]:
+def check(model: PreparedModel) -> tuple[str | None, str | None]:
     """The complaints of the plain checker and of the full one."""
     try:
         complaints: tuple[str | None, str | None] = sandbox.call("validity.check", model.data)
@@ -102,16 +102,18 @@ def check(model: Prepared) -> tuple[str | None, str | None]:
     return complaints
 
 
-def load(model: Prepared, *, optimize: bool = False, meanwhile: Callable[[], object] | None = None) -> Failure | None:
+def load(
+    model: PreparedModel, *, optimize: bool = False, meanwhile: Callable[[], object] | None = None
+) -> Failure | None:
     """Why ONNX Runtime refuses the model, if it does. `meanwhile` is other work for the time that this takes."""
     try:
-        with _folder_of_zeros(model.largest_hollow) as folder:
-            call = partial(sandbox.call, "sessions.load", weights=model.hollow_bytes)
-            is_spared = bool(model.halves_as_inputs)
+        with _folder_of_zeros(model.largest_omitted_bytes) as folder:
+            call = partial(sandbox.call, "sessions.load", weights=model.omitted_bytes)
+            has_large_halves = bool(model.halves_as_inputs)
             failure: Failure | None = call(
-                model.data, folder, libraries.get(), optimize, is_spared, meanwhile=meanwhile
+                model.data, folder, libraries.get(), optimize, has_large_halves, meanwhile=meanwhile
             )
-            if optimize and is_spared and not failure:
+            if optimize and has_large_halves and not failure:
                 failure = call(model.data + model.halves_as_inputs, folder, libraries.get(), optimize, False)
     except WorkerStopped as error:
         if optimize and error.is_segfault:  # of a model that has loaded without the optimiser
@@ -129,7 +131,7 @@ def refusal(model: Model) -> Refusal | None:
     prepared = prepare(model, most_weights=0)
     plain = load(prepared)
     failure = plain or load(prepared, optimize=True)
-    return Refusal(failure, is_optimizers=not plain) if failure else None
+    return Refusal(failure, only_when_optimized=not plain) if failure else None
 
 
 @contextmanager

@@ -6,57 +6,58 @@ from itertools import combinations, product
 
 from onnxlint.model.dtypes import CODES
 from onnxlint.ops import signatures
-from onnxlint.targets.instances import Instance
+from onnxlint.targets.decisions import Blame, Culprit, NodePlacement, PlacementDecision
+from onnxlint.targets.instances import OpInstance
 from onnxlint.targets.target import Target
-from onnxlint.targets.verdicts import Blame, Culprit, Landing, Verdict
 
 # The search is exponential in this. BatchNormalization and Attention have three float variables.
 _MOST_CULPRITS = 3
 _OLDEST_OPSET = 7  # ONNX Runtime promises nothing for older ones
-Goal = tuple[Landing, ...]
-_ON_DEVICE: Goal = (Landing.NATIVE,)
-_ANYWHERE: Goal = (Landing.NATIVE, Landing.FALLBACK)
+Goal = tuple[NodePlacement, ...]
+_ON_DEVICE: Goal = (NodePlacement.NATIVE,)
+_ANYWHERE: Goal = (NodePlacement.NATIVE, NodePlacement.FALLBACK)
 
 
 @cache
-def explain(target: Target, instance: Instance) -> Verdict:
+def explain(target: Target, instance: OpInstance) -> PlacementDecision:
     """The full verdict on a node whose landing is a problem."""
-    landing, opset = target.landing(instance), working_opset(target, [instance])
+    where, opset = target.place(instance), working_opset(target, [instance])
     condition = _deciding_condition(target, instance)
-    searches = (_culprits(target, instance, goal) for goal in _goals(landing))
-    culprits = next(filter(None, searches), ()) or _mixed_culprits(target, instance) or _banned(target, instance)
+    searches = (_culprits(target, instance, goal) for goal in _acceptable_placements(where))
+    culprits = next(filter(None, searches), ()) or _mixed_culprits(target, instance) or _banned_types(target, instance)
     if culprits and _is_matter_of_type(target, instance, culprits, opset):
-        return Verdict(landing, Blame.TYPE, culprits, opset, condition, target.narrowed_to(instance))
-    cause = Blame.ATTRIBUTE if condition else Blame.OPSET if opset else Blame.OPERATOR
-    return Verdict(landing, cause, (), opset, condition)
+        return PlacementDecision(where, Blame.TYPE, culprits, opset, condition, target.narrowed_to(instance))
+    if condition:
+        return PlacementDecision(where, Blame.ATTRIBUTE, (), opset, condition)
+    return PlacementDecision(where, Blame.OPSET if opset else Blame.OPERATOR, (), opset, condition)
 
 
-def _goals(landing: Landing) -> list[Goal]:
+def _acceptable_placements(where: NodePlacement) -> list[Goal]:
     """A refused op that the accelerator lacks altogether can still be made to run on the CPU."""
-    return [_ON_DEVICE, _ANYWHERE] if landing.is_refusal else [_ON_DEVICE]
+    return [_ON_DEVICE, _ANYWHERE] if where.is_refusal else [_ON_DEVICE]
 
 
-def _lands_within(target: Target, instance: Instance, goal: Goal) -> bool:
-    return target.landing(instance) in goal
+def _is_placed_within(target: Target, instance: OpInstance, goal: Goal) -> bool:
+    return target.place(instance) in goal
 
 
-def _is_matter_of_type(target: Target, instance: Instance, culprits: tuple[Culprit, ...], opset: int | None) -> bool:
+def _is_matter_of_type(target: Target, instance: OpInstance, culprits: tuple[Culprit, ...], opset: int | None) -> bool:
     """float32 is not to blame where only another type's function body or newer kernel happens to work."""
     if any(culprit.type != "float32" for culprit in culprits):
         return True
     return opset is None and target.has_kernels(instance)
 
 
-def _deciding_condition(target: Target, instance: Instance) -> str | None:
+def _deciding_condition(target: Target, instance: OpInstance) -> str | None:
     """The condition that makes the landing worse than it would be without any."""
-    plain = target.landing(instance._replace(conditions=()))
-    if plain is target.landing(instance) or plain.is_refusal:
+    plain = target.place(instance._replace(conditions=()))
+    if plain is target.place(instance) or plain.is_refusal:
         return None
-    alone = (name for name in instance.conditions if target.landing(instance._replace(conditions=(name,))) is not plain)
+    alone = (name for name in instance.conditions if target.place(instance._replace(conditions=(name,))) is not plain)
     return next(alone, None)
 
 
-def _culprits(target: Target, instance: Instance, goal: Goal) -> tuple[Culprit, ...]:
+def _culprits(target: Target, instance: OpInstance, goal: Goal) -> tuple[Culprit, ...]:
     binding = instance.binding()
     choices = {name: _other_types(instance, name, type_) for name, type_ in binding.items()}
     variables = [name for name in binding if choices[name]]
@@ -67,7 +68,7 @@ def _culprits(target: Target, instance: Instance, goal: Goal) -> tuple[Culprit, 
             working = [
                 types
                 for types in product(*(choices[name] for name in names))
-                if _lands_within(target, instance.rebound(dict(zip(names, types, strict=True))), goal)
+                if _is_placed_within(target, instance.rebound(dict(zip(names, types, strict=True))), goal)
             ]
             if working:
                 columns = zip(names, zip(*working, strict=True), strict=True)
@@ -75,7 +76,7 @@ def _culprits(target: Target, instance: Instance, goal: Goal) -> tuple[Culprit, 
     return ()
 
 
-def _other_types(instance: Instance, variable: str, type_: str) -> list[str]:
+def _other_types(instance: OpInstance, variable: str, type_: str) -> list[str]:
     """Those that the signature allows, and that differ only in their elements: a sequence stays a sequence."""
     outside, parenthesis, inside = type_.rpartition("(")
     closing = inside[len(inside.rstrip(")")) :]
@@ -83,43 +84,47 @@ def _other_types(instance: Instance, variable: str, type_: str) -> list[str]:
     return [other for other in others if other != type_ and other in instance.signature.allowed[variable]]
 
 
-def _mixed_culprits(target: Target, instance: Instance) -> tuple[Culprit, ...]:
+def _mixed_culprits(target: Target, instance: OpInstance) -> tuple[Culprit, ...]:
     """If and Loop pass on values of several types under one variable."""
     for parameter, old in instance.ports():
         others = _other_types(instance, parameter.variable, old) if parameter.arity == "mixed" else []
-        if working := tuple(new for new in others if _lands_within(target, instance.replaced(old, new), _ON_DEVICE)):
+        if working := tuple(
+            new for new in others if _is_placed_within(target, instance.replaced(old, new), _ON_DEVICE)
+        ):
             return (Culprit(parameter.variable, old, working),)
     return ()
 
 
-def _banned(target: Target, instance: Instance) -> tuple[Culprit, ...]:
+def _banned_types(target: Target, instance: OpInstance) -> tuple[Culprit, ...]:
     """The types that are at fault although no other is known to work."""
     if target.advice(instance):
         return ()
     return tuple(Culprit(name, type_, ()) for name, type_ in instance.binding().items() if target.objects_to(type_))
 
 
-def working_opset(target: Target, instances: Collection[Instance]) -> int | None:
+def working_opset(target: Target, instances: Collection[OpInstance]) -> int | None:
     """The nearest at which all of these are native, or failing that, at which none is refused any more."""
     return _working_opset(target, frozenset(instances))
 
 
 @cache
-def _working_opset(target: Target, instances: frozenset[Instance]) -> int | None:
+def _working_opset(target: Target, instances: frozenset[OpInstance]) -> int | None:
     imports = {(instance.signature.domain, instance.opset) for instance in instances}
     if len(imports) != 1:
         return None
     ((domain, current),) = imports
     oldest = 1 if domain else _OLDEST_OPSET
     opsets = sorted(range(oldest, target.newest_opsets.get(domain, 0) + 1), key=lambda opset: abs(opset - current))
-    for goal in _goals(max((target.landing(each) for each in instances), key=lambda landing: landing.severity)):
+    for goal in _acceptable_placements(
+        max((target.place(each) for each in instances), key=lambda where: where.severity)
+    ):
         for opset in opsets:
             moved = (_at_opset(instance, opset) for instance in instances)
-            if all(other and _lands_within(target, other, goal) for other in moved):
+            if all(other and _is_placed_within(target, other, goal) for other in moved):
                 return opset
     return None
 
 
-def _at_opset(instance: Instance, opset: int) -> Instance | None:
+def _at_opset(instance: OpInstance, opset: int) -> OpInstance | None:
     signature = signatures.find(instance.signature.domain, instance.signature.op, opset)
     return instance._replace(signature=signature, opset=opset) if signature and not signature.deprecated else None

@@ -58,7 +58,7 @@ CUBIC = is_one_of("mode", "cubic")
 PLAIN_CUBIC = Condition("mode is cubic, without antialias", lambda n: CUBIC.holds(n) and not n.integer("antialias"))
 UNEVEN_PADS = Condition("its pads differ between the two ends", _has_uneven_pads)
 # Operators whose function body is another one altogether if this holds. A table lists both.
-OTHER_BODY = {
+SECOND_BODY_CONDITIONS = {
     "Clip": Condition("it has no bounds", lambda node: not (node.input(1) or node.input(2))),
     "Gelu": is_one_of("approximate", "tanh"),
 }

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from onnxlint.ir.constraints import constraint_at, constraint_of, constraints_of, type_sources
 from onnxlint.ir.graph import Constraint, Node, Value, operand
 from onnxlint.ops import traits
+from onnxlint.targets.decisions import Blame, NodePlacement, PlacementDecision
 from onnxlint.targets.placement import Placement
-from onnxlint.targets.verdicts import Blame, Landing, Verdict
 from onnxlint.typecheck.checker import Typing
 
 
-class Group(NamedTuple):
+class NodeGroup(NamedTuple):
     """Of one type's nodes, some may be refused while the others only fall back. They are still one group."""
 
     placement: Placement
@@ -20,21 +20,21 @@ class Group(NamedTuple):
     followers: list[Node]  # these have kernels, but stay on the CPU behind the group
 
     @property
-    def verdict(self) -> Verdict:
-        return self.placement.verdict(self.worst[0])
+    def decision(self) -> PlacementDecision:
+        return self.placement.decision(self.worst[0])
 
 
-def groups_of(placement: Placement, unsettled: set[Node]) -> Iterator[Group]:
+def groups_of(placement: Placement, unsettled: set[Node]) -> Iterator[NodeGroup]:
     """The `unsettled` nodes are left out."""
-    verdicts, order = placement.verdicts, placement.typing.program.order
-    troubled = (node for node, verdict in verdicts.items() if verdict.landing.is_problem and node not in unsettled)
-    pending = {node: _kind(node, verdicts[node]) for node in troubled if node.outputs}
-    behind = {node for node in pending if verdicts[node].cause is Blame.UPSTREAM}
+    decisions, order = placement.decisions, placement.typing.program.order
+    troubled = (node for node, decision in decisions.items() if decision.where.is_problem and node not in unsettled)
+    pending = {node: _grouping_key(node, decisions[node]) for node in troubled if node.outputs}
+    behind = {node for node in pending if decisions[node].cause is Blame.UPSTREAM}
     for start in [node for node in pending if node not in behind]:
         if start in pending:
             nodes = sorted(_take_connected(placement, start, pending), key=lambda node: order.get(node.outputs[0], 0))
-            refused = [node for node in nodes if verdicts[node].landing.is_refusal]
-            yield Group(placement, nodes, refused or nodes, _take_followers(nodes, behind))
+            refused = [node for node in nodes if decisions[node].where.is_refusal]
+            yield NodeGroup(placement, nodes, refused or nodes, _take_followers(nodes, behind))
 
 
 def unsettled_nodes(typing: Typing) -> set[Node]:
@@ -52,19 +52,19 @@ def unsettled_nodes(typing: Typing) -> set[Node]:
     return {node for node in nodes if node}
 
 
-def _kind(node: Node, verdict: Verdict) -> object:
+def _grouping_key(node: Node, decision: PlacementDecision) -> object:
     """What neighbours must have in common to be one group."""
-    if verdict.culprits:
-        return verdict.culprits[0].type
-    op = None if verdict.cause is Blame.OPSET or verdict.condition else node.op
-    return verdict.landing, verdict.cause, verdict.opset, verdict.condition, op
+    if decision.culprits:
+        return decision.culprits[0].type
+    op = None if decision.cause is Blame.OPSET or decision.condition else node.op
+    return decision.where, decision.cause, decision.opset, decision.condition, op
 
 
 def _take_connected(placement: Placement, start: Node, pending: dict[Node, object]) -> list[Node]:
     """A type's nodes are also connected through those that only move values of that type."""
     kind, type_of = pending.pop(start), placement.typing.types.intended
-    is_of_type = bool(placement.verdict(start).culprits)
-    nodes, values = [start], list(_ports(start))
+    is_of_type = bool(placement.decision(start).culprits)
+    nodes, values = [start], list(_inputs_and_outputs(start))
     seen: set[Value | Constraint] = set()
     for value in values:  # grows as it is read
         # That two nodes read the same constant is no connection.
@@ -77,14 +77,14 @@ def _take_connected(placement: Placement, start: Node, pending: dict[Node, objec
             if node in pending and pending[node] == kind:
                 del pending[node]
                 nodes.append(node)
-                values += _ports(node)
-            elif is_of_type and constraint and constraint not in seen and _only_carries(placement, constraint):
+                values += _inputs_and_outputs(node)
+            elif is_of_type and constraint and constraint not in seen and _only_moves_values(placement, constraint):
                 seen.add(constraint)
                 values += (*constraint.operands, *constraint.outputs)
     return nodes
 
 
-def _ports(node: Node) -> Iterator[Value]:
+def _inputs_and_outputs(node: Node) -> Iterator[Value]:
     yield from (*node.inputs, *node.outputs)
     for constraint in constraints_of(node) if node.bodies else ():
         yield from (*constraint.operands, *constraint.outputs)
@@ -96,12 +96,13 @@ def _neighbours(value: Value) -> Iterator[tuple[Node, Constraint | None]]:
         (value.node, constraint_of(value)),
         *((use.node, constraint_at(use)) for use in value.uses),
     ):
-        if neighbour := constraint.node if constraint else node:
+        neighbour = constraint.node if constraint else node
+        if neighbour:
             yield neighbour, constraint
 
 
-def _only_carries(placement: Placement, constraint: Constraint) -> bool:
-    is_native = placement.verdict(constraint.node).landing is Landing.NATIVE
+def _only_moves_values(placement: Placement, constraint: Constraint) -> bool:
+    is_native = placement.decision(constraint.node).where is NodePlacement.NATIVE
     return is_native and constraint.op in traits.MOVES and bool(constraint.outputs)
 
 

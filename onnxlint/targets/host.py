@@ -10,29 +10,39 @@ from math import prod
 from onnxlint.ir.graph import Node, Scope, Value
 from onnxlint.ir.types import Types
 from onnxlint.ops import traits
-from onnxlint.targets.verdicts import Landing
+from onnxlint.targets.decisions import NodePlacement
 
 _MOST_ELEMENTS = 100  # of a constant that counts as small; ONNX Runtime's own figure
 # A node that reads one of these types stays on the accelerator.
 _SLOW_ON_CPU = ("float16", "bfloat16", "float8", "float4")
 
 
-class HostSweep:
-    """One pass in the order of execution, which revises `landings`. A node that is not in there is native."""
+class CpuPlacementPass:
+    """One pass in the order of execution, which revises `node_placements`. A node that is not in there is native."""
 
     def __init__(
-        self, landings: dict[Node, Landing], types: Types, is_foldable: Callable[[Node], bool], *, moves_readers: bool
+        self,
+        node_placements: dict[Node, NodePlacement],
+        types: Types,
+        is_foldable: Callable[[Node], bool],
+        *,
+        moves_readers: bool,
     ) -> None:
-        self._landings, self._types, self._is_foldable = landings, types, is_foldable
+        self._node_placements, self._types, self._is_foldable = node_placements, types, is_foldable
         self._moves_readers = moves_readers
         self._sources: dict[Value, Value] = {}  # calls are inlined, so what passes through one is one value
         self._constants: set[Value] = set()  # known at load
         self._sizes: set[Value] = set()  # computed on the CPU from sizes and constants alone
         self._on_cpu: set[Value] = set()  # as far as ONNX Runtime looks: downstream of a Shape
-        self._fallen: set[Value] = set()  # those of them that are there because of a fallback
+        self._after_fallback: set[Value] = set()  # those of them that are there because of a fallback
 
     def run(self, scope: Scope) -> None:
-        landings, constants, on_cpu, sources = self._landings, self._constants, self._on_cpu, self._sources
+        node_placements, constants, on_cpu, sources = (
+            self._node_placements,
+            self._constants,
+            self._on_cpu,
+            self._sources,
+        )
         constants.update(value for value in scope.initializers if not value.is_input)  # or a caller can replace it
         for node in scope.nodes:
             if node.is_call:
@@ -40,68 +50,68 @@ class HostSweep:
                 continue
             inputs = [sources.get(value, value) for value in node.inputs] if sources else node.inputs
             if node.op in traits.IGNORES_TYPE:  # an accelerator's kernels for these give their result on the CPU
-                self._measure(node, inputs)
+                self._place_shape_op(node, inputs)
             elif not on_cpu.isdisjoint(inputs):
-                if self._moves_readers or node in landings:
-                    self._follow(node, inputs)
+                if self._moves_readers or node in node_placements:
+                    self._place_cpu_reader(node, inputs)
             elif node.op == "Constant":
                 constants.update(node.outputs)
             elif inputs and inputs[0] in constants:
-                self._fold(node, inputs)
+                self._fold_if_constant(node, inputs)
             if node.bodies:
                 for body in node.bodies.values():
                     self.run(body)
 
     def _inline(self, call: Node) -> None:
         for body in call.bodies.values():
-            self._pass(call.inputs, body.inputs)
+            self._alias(call.inputs, body.inputs)
             self.run(body)
-            self._pass(body.exit.inputs, call.outputs)
+            self._alias(body.exit.inputs, call.outputs)
 
-    def _pass(self, given: list[Value], taken: list[Value]) -> None:
+    def _alias(self, given: list[Value], taken: list[Value]) -> None:
         for source, value in zip(given, taken, strict=False):
             self._sources[value] = self._sources.get(source, source)
 
-    def _measure(self, node: Node, inputs: list[Value]) -> None:
+    def _place_shape_op(self, node: Node, inputs: list[Value]) -> None:
         self._sizes.update(node.outputs)
         self._on_cpu.update(node.outputs)
-        landing = self._landings.get(node)
+        where = self._node_placements.get(node)
         # Without a kernel for its type, a tensor is measured on the CPU. That is free if it is there anyway.
-        is_free = landing is Landing.FALLBACK and all(map(self._is_off_device, inputs))
-        if is_free or (landing is None and self._is_moved(node, inputs)):
-            self._landings[node] = Landing.SHAPE
+        is_free = where is NodePlacement.FALLBACK and all(map(self._is_off_device, inputs))
+        if is_free or (where is None and self._prefers_cpu(node, inputs)):
+            self._node_placements[node] = NodePlacement.SHAPE
 
     def _is_off_device(self, value: Value) -> bool:
-        return value.node is None or value in self._constants or value.node in self._landings
+        return value.node is None or value in self._constants or value.node in self._node_placements
 
-    def _fold(self, node: Node, inputs: list[Value]) -> None:
+    def _fold_if_constant(self, node: Node, inputs: list[Value]) -> None:
         if all(value in self._constants or not value.name for value in inputs) and self._is_foldable(node):
             self._constants.update(node.outputs)
-            if self._landings.get(node) is Landing.FALLBACK:
-                self._landings[node] = Landing.FOLDED
+            if self._node_placements.get(node) is NodePlacement.FALLBACK:
+                self._node_placements[node] = NodePlacement.FOLDED
 
-    def _follow(self, node: Node, inputs: list[Value]) -> None:
+    def _place_cpu_reader(self, node: Node, inputs: list[Value]) -> None:
         """Place a node that reads a value on the CPU."""
-        landing = self._landings.get(node)
-        if landing is not Landing.FALLBACK and (landing or not self._is_moved(node, inputs)):
+        where = self._node_placements.get(node)
+        if where is not NodePlacement.FALLBACK and (where or not self._prefers_cpu(node, inputs)):
             return
         self._on_cpu.update(node.outputs)
-        if not node.bodies and all(map(self._serves_sizes, inputs)):
+        if not node.bodies and all(map(self._is_shape_data, inputs)):
             self._sizes.update(node.outputs)
-            self._landings[node] = Landing.SHAPE
-        elif self._fallen.isdisjoint(inputs) and self._is_moved(node, inputs):
-            self._landings[node] = Landing.SHAPE
+            self._node_placements[node] = NodePlacement.SHAPE
+        elif self._after_fallback.isdisjoint(inputs) and self._prefers_cpu(node, inputs):
+            self._node_placements[node] = NodePlacement.SHAPE
         else:
-            self._fallen.update(node.outputs)
-            self._landings[node] = Landing.FALLBACK
+            self._after_fallback.update(node.outputs)
+            self._node_placements[node] = NodePlacement.FALLBACK
 
-    def _serves_sizes(self, value: Value) -> bool:
+    def _is_shape_data(self, value: Value) -> bool:
         """A table of positions counts, however large: it has never been on the accelerator."""
         if value in self._constants:
             return _is_small(value) or self._types.intended(value) == "int64"
         return value in self._sizes or not value.name
 
-    def _is_moved(self, node: Node, inputs: list[Value]) -> bool:
+    def _prefers_cpu(self, node: Node, inputs: list[Value]) -> bool:
         """ONNX Runtime's test for putting a node on the CPU even if the accelerator has a kernel for it."""
         if not self._moves_readers:
             return False

@@ -9,7 +9,7 @@ ABSENT = ""  # in place of the type of an omitted input or output
 Binding = dict[str, str]  # a type for each type variable
 
 
-class Instance(NamedTuple):
+class OpInstance(NamedTuple):
     signature: Signature
     opset: int
     inputs: TypeList
@@ -46,14 +46,14 @@ class Instance(NamedTuple):
             for parameter, type_ in self.ports()
         )
 
-    def replaced(self, old: str, new: str) -> "Instance":
+    def replaced(self, old: str, new: str) -> "OpInstance":
         """With another type wherever it has this one."""
         inputs, outputs = (
             tuple(new if each == old else each for each in types) for types in (self.inputs, self.outputs)
         )
         return self._replace(inputs=inputs, outputs=outputs)
 
-    def rebound(self, changes: Mapping[str, str]) -> "Instance":
+    def rebound(self, changes: Mapping[str, str]) -> "OpInstance":
         """With other types for some variables. Of a variable's mixed types, only the first changes."""
         binding = self.binding()
 

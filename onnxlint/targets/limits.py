@@ -19,29 +19,29 @@ from onnxlint.targets.conditions import (
     is_set,
     is_unset,
 )
-from onnxlint.targets.instances import Instance
-from onnxlint.targets.verdicts import Landing
+from onnxlint.targets.decisions import NodePlacement
+from onnxlint.targets.instances import OpInstance
 
 
 class Limit(NamedTuple):
-    landing: Landing
+    where: NodePlacement
     condition: Condition | None = None
     types: Collection[str] | None = None  # of the first input; None is any
 
-    def applies(self, instance: Instance) -> bool:
+    def applies(self, instance: OpInstance) -> bool:
         has_type = self.types is None or any(type_ in self.types for type_ in instance.inputs[:1])
         return has_type and (self.condition is None or self.condition.name in instance.conditions)
 
 
 Limits = dict[str, list[Limit]]  # by op; the first that applies counts
 
-_AT_LOAD, _AT_RUN, _FALLBACK = Landing.REFUSED_AT_LOAD, Landing.REFUSED_AT_RUN, Landing.FALLBACK
+_AT_LOAD, _AT_RUN, _FALLBACK = NodePlacement.REFUSED_AT_LOAD, NodePlacement.REFUSED_AT_RUN, NodePlacement.FALLBACK
 _BATCH_FIRST = Limit(_AT_LOAD, is_set("layout"))
 _CLIPPED = Limit(_FALLBACK, is_given("clip"))
 _ARITHMETIC, _EXTREME = is_one_of("reduction", "add", "mul"), is_one_of("reduction", "max", "min")
-_AVERAGES = Limit(_AT_LOAD, is_one_of("reduction", "mean"))
+_MEAN_REDUCTION = Limit(_AT_LOAD, is_one_of("reduction", "mean"))
 
-OF_CPU: Limits = {
+CPU_LIMITS: Limits = {
     "GRU": [_BATCH_FIRST, Limit(_AT_RUN, types=["float64"])],
     "LSTM": [_BATCH_FIRST, Limit(_AT_RUN, types=["float64"])],
     "RNN": [_BATCH_FIRST],
@@ -49,7 +49,7 @@ OF_CPU: Limits = {
     "ScatterElements": [Limit(_AT_RUN, _ARITHMETIC, HALVES), Limit(_AT_RUN, _EXTREME, ["bfloat16", "bool"])],
     "ScatterND": [Limit(_AT_RUN, _ARITHMETIC, HALVES), Limit(_AT_RUN, _EXTREME, HALVES | {"bool"})],
 }
-_OF_CUDA: Limits = {
+_CUDA_LIMITS: Limits = {
     "ArgMax": [Limit(_FALLBACK, is_set("select_last_index"))],
     "ArgMin": [Limit(_FALLBACK, is_set("select_last_index"))],
     "BatchNormalization": [Limit(_AT_LOAD, is_set("training_mode"))],
@@ -60,23 +60,23 @@ _OF_CUDA: Limits = {
     "GRU": [_CLIPPED, Limit(_FALLBACK, is_unset("linear_before_reset")), _BATCH_FIRST],
     "LSTM": [_CLIPPED, Limit(_FALLBACK, has_input("P")), Limit(_FALLBACK, is_set("input_forget")), _BATCH_FIRST],
     "RNN": [_CLIPPED, _BATCH_FIRST],
-    "ScatterElements": [_AVERAGES],
-    "ScatterND": [_AVERAGES],
+    "ScatterElements": [_MEAN_REDUCTION],
+    "ScatterND": [_MEAN_REDUCTION],
 }
-_OF_WEBGPU: Limits = {
+_WEBGPU_LIMITS: Limits = {
     # These parameters are those of com.microsoft's Attention alone.
     "Attention": [
         Limit(_FALLBACK, each) for each in (has_input("mask_index"), has_input("past"), has_output("present"))
     ],
     "BatchNormalization": [Limit(_AT_RUN, is_set("training_mode"))],
     "Resize": [Limit(_AT_RUN, is_set("antialias")), Limit(_AT_RUN, CUBIC, INTS | {"float16"})],
-    "ScatterElements": [_AVERAGES],
-    "ScatterND": [_AVERAGES, Limit(_AT_RUN, _ARITHMETIC, ["float16"]), Limit(_AT_RUN, _EXTREME, ["float16"])],
+    "ScatterElements": [_MEAN_REDUCTION],
+    "ScatterND": [_MEAN_REDUCTION, Limit(_AT_RUN, _ARITHMETIC, ["float16"]), Limit(_AT_RUN, _EXTREME, ["float16"])],
     "ThresholdedRelu": [Limit(_AT_RUN, types=["float16"])],
 }
-OF_ACCELERATORS = {"ort-cuda": _OF_CUDA, "ort-webgpu": _OF_WEBGPU}
+ACCELERATOR_LIMITS = {"ort-cuda": _CUDA_LIMITS, "ort-webgpu": _WEBGPU_LIMITS}
 
 
-def landing(limits: Limits, instance: Instance) -> Landing | None:
+def imposed_placement(limits: Limits, instance: OpInstance) -> NodePlacement | None:
     """None if the node runs into no limit."""
-    return next((limit.landing for limit in limits.get(instance.signature.op, ()) if limit.applies(instance)), None)
+    return next((limit.where for limit in limits.get(instance.signature.op, ()) if limit.applies(instance)), None)

@@ -15,16 +15,16 @@ from onnxlint.ir.build import build
 from onnxlint.model.model import from_bytes
 from onnxlint.ops import signatures
 from onnxlint.ops.signatures import Signature
-from onnxlint.targets.conditions import OTHER_BODY
-from onnxlint.targets.instances import ABSENT, Binding, Instance
-from onnxlint.targets.kernels import Kernels, expansion_key
+from onnxlint.targets.conditions import SECOND_BODY_CONDITIONS
+from onnxlint.targets.decisions import NodePlacement
+from onnxlint.targets.instances import ABSENT, Binding, OpInstance
+from onnxlint.targets.kernels import KernelTable, expansion_key
 from onnxlint.targets.target import Target
-from onnxlint.targets.verdicts import Landing
 from scripts.targets import samples
 from scripts.targets.layout import Entry, Section
 from scripts.targets.oracle import Oracle
 
-_BEST_FIRST = (Landing.NATIVE, Landing.FALLBACK, Landing.REFUSED_AT_LOAD)
+_BEST_FIRST = (NodePlacement.NATIVE, NodePlacement.FALLBACK, NodePlacement.REFUSED_AT_LOAD)
 _OLDEST_OPSET = 7
 _SEEDS_PER_FORM = 3
 # ONNX Runtime does not say which of its own operators have a body. Those that do have few type variables.
@@ -39,7 +39,7 @@ class _Form(NamedTuple):
 
 
 class Expansions:
-    def __init__(self, oracle: Oracle, target: Target, providers: list[Kernels]) -> None:
+    def __init__(self, oracle: Oracle, target: Target, providers: list[KernelTable]) -> None:
         """`target` is what the kernels alone give; only what differs from that is recorded."""
         self._oracle, self._target, self._providers = oracle, target, providers
 
@@ -64,30 +64,32 @@ class Expansions:
             omitted = {name: frozenset() for other in forms for name in other.variables if name not in form.variables}
             for binding in _bindings(signature, form.variables):
                 inputs = tuple(binding.get(parameter.variable, ABSENT) for parameter in signature.inputs)
-                instance = Instance(signature, opset, inputs, (), form.conditions)
-                if landing := self._surprise(instance, seeds):
+                instance = OpInstance(signature, opset, inputs, (), form.conditions)
+                if where := self._surprise(instance, seeds):
                     types = {name: frozenset([type_]) for name, type_ in binding.items()}
-                    yield expansion_key(instance), Entry(opset, opset, omitted | types, landing.value)
+                    yield expansion_key(instance), Entry(opset, opset, omitted | types, where.value)
 
-    def _surprise(self, instance: Instance, seeds: list[onnx.ModelProto]) -> Landing | None:
+    def _surprise(self, instance: OpInstance, seeds: list[onnx.ModelProto]) -> NodePlacement | None:
         signature, opset, binding = instance.signature, instance.opset, instance.binding()
         if any(provider.match(instance) for provider in self._providers):
             return None
         models = [model for seed in seeds if samples.is_valid(model := _bound(seed, signature, opset, binding))]
-        landing = self._best(models or [samples.bare_node(signature, opset, binding)])
-        may_be_models_fault = landing is Landing.REFUSED_AT_LOAD and not models
-        return None if may_be_models_fault or landing is self._target.landing(instance) else landing
+        where = self._best(models or [samples.bare_node(signature, opset, binding)])
+        may_be_models_fault = where is NodePlacement.REFUSED_AT_LOAD and not models
+        return None if may_be_models_fault or where is self._target.place(instance) else where
 
-    def _best(self, models: list[onnx.ModelProto]) -> Landing:
-        landings = []
+    def _best(self, models: list[onnx.ModelProto]) -> NodePlacement:
+        node_placements = []
         for model in models:
             answer = self._oracle.load(model)
             if answer.is_interface_refused:  # which says nothing against the node
                 answer = answer._replace(load_error="")
-            landings.append(Landing.REFUSED_AT_LOAD if answer.crashed else self._oracle.landing(model, answer))
-            if landings[-1] is Landing.NATIVE:
+            node_placements.append(
+                NodePlacement.REFUSED_AT_LOAD if answer.crashed else self._oracle.placement_of(model, answer)
+            )
+            if node_placements[-1] is NodePlacement.NATIVE:
                 break
-        return min(landings, key=_BEST_FIRST.index)
+        return min(node_placements, key=_BEST_FIRST.index)
 
 
 def _may_have_body(signature: Signature) -> bool:
@@ -116,7 +118,7 @@ def _seeds_by_form(signature: Signature, opset: int) -> dict[_Form, list[onnx.Mo
 
 def _form(model: onnx.ModelProto, signature: Signature) -> _Form:
     variables = tuple(dict.fromkeys(samples.input_variables(model, signature).values()))
-    other = OTHER_BODY.get(signature.op)
+    other = SECOND_BODY_CONDITIONS.get(signature.op)
     has_other_body = other and other.holds(build(from_bytes(model.SerializeToString())).main.nodes[0])
     return _Form(variables, (other.name,) if has_other_body else ())
 

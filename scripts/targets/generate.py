@@ -8,7 +8,7 @@ from typing import Any
 from onnxlint.model.dtypes import CODES, declare
 from onnxlint.ops import signatures
 from onnxlint.targets import registry, tables
-from onnxlint.targets.kernels import Kernels
+from onnxlint.targets.kernels import KernelTable
 from onnxlint.targets.ort import OnnxRuntime
 from scripts.targets import kernels, layout, samples, tensorrt
 from scripts.targets.expansions import Expansions
@@ -56,7 +56,7 @@ def runtime_table(oracle: Oracle) -> dict[str, Any]:
             section = kernels.probed(oracle, kernels.listed(cpu.describe()), opsets)
     draft = layout.packed(head, section, {})
     fallback = tables.read(head["fallback"]) if head["fallback"] else None
-    providers = [Kernels(table) for table in (draft, fallback) if table]
+    providers = [KernelTable(table) for table in (draft, fallback) if table]
     expansions = Expansions(oracle, OnnxRuntime(draft, fallback), providers).of(list(section))
     return layout.packed(head, section, expansions)
 

@@ -17,7 +17,7 @@ class Entry(NamedTuple):
     first: int
     last: int
     constraints: Constraints
-    landing: str | None = None  # of an expansion
+    where: str | None = None  # of an expansion
 
 
 Section = dict[str, list[Entry]]
@@ -39,7 +39,7 @@ def merged(entries: Iterable[Entry]) -> list[Entry]:
 
 def _contents(entry: Entry, without: str = "") -> str:
     constraints = sorted((name, sorted(types)) for name, types in entry.constraints.items() if name != without)
-    return repr((entry.landing, sorted(entry.constraints), constraints))
+    return repr((entry.where, sorted(entry.constraints), constraints))
 
 
 def _merge_types(entries: list[Entry], variable: str) -> list[Entry]:
@@ -62,7 +62,7 @@ def packed(head: dict[str, Any], kernels: Section, expansions: Section) -> dict[
     def pack(entry: Entry) -> list[Any]:
         spelled = {name: "|".join(sorted(types)) for name, types in sorted(entry.constraints.items())}
         indices = {name: type_sets.setdefault(types, len(type_sets)) for name, types in spelled.items()}
-        return [entry.first, entry.last, *([entry.landing] if entry.landing else []), indices]
+        return [entry.first, entry.last, *([entry.where] if entry.where else []), indices]
 
     stored = {name: {key: list(map(pack, section[key])) for key in section} for name, section in sections.items()}
     return {**head, "type_sets": list(type_sets), **stored}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from onnxlint.targets.verdicts import Landing
+from onnxlint.targets.decisions import NodePlacement
 
 _MEASURES = ("Shape", "Size")
 # What the runtime adds by itself to move values between providers.
@@ -71,20 +71,20 @@ class Oracle:
         nodes = tuple(tuple(node) for node in answer.pop("nodes", ()) if node[1] not in _COPIES)
         return Answer(nodes, **answer)
 
-    def landing(self, model: onnx.ModelProto, answer: Answer) -> Landing:
+    def placement_of(self, model: onnx.ModelProto, answer: Answer) -> NodePlacement:
         """What became of a model of one node. That node may have been replaced by its function body."""
         if answer.load_error:
-            return Landing.REFUSED_AT_LOAD
+            return NodePlacement.REFUSED_AT_LOAD
         if answer.run_error:
-            return Landing.REFUSED_AT_RUN
+            return NodePlacement.REFUSED_AT_RUN
         if all(is_taken for _, _, is_taken in answer.nodes):
-            return Landing.NATIVE
+            return NodePlacement.NATIVE
         taken = Counter(op for _, op, is_taken in answer.nodes if is_taken)
         if not taken:
-            return Landing.FALLBACK
+            return NodePlacement.FALLBACK
         # The nodes of a body have no names, so count them. A copy of the data is among those that are not taken.
         placed = onnx.load_from_string(base64.b64decode(self._ask({"place": _encoded(model)})["model"]))
-        return Landing.NATIVE if Counter(_ops_on_data(placed.graph, set())) <= taken else Landing.FALLBACK
+        return NodePlacement.NATIVE if Counter(_ops_on_data(placed.graph, set())) <= taken else NodePlacement.FALLBACK
 
     def _ask(self, request: dict[str, Any]) -> dict[str, Any] | None:
         if self._process is None:

@@ -21,16 +21,16 @@ def placed(target, text, opset=18, **options):
     return place(typing, registry.load(target)), {node.outputs[0].name: node for node in typing.program.nodes()}
 
 
-def landings(target, text, opset=18):
+def node_placements(target, text, opset=18):
     """Of the nodes that are not native."""
-    verdicts = placement_of(model(text, opset), target).verdicts
-    return {node.outputs[0].name: verdict.landing.value for node, verdict in verdicts.items()}
+    decisions = placement_of(model(text, opset), target).decisions
+    return {node.outputs[0].name: decision.where.value for node, decision in decisions.items()}
 
 
-def verdict(target, text, opset=18):
+def decision(target, text, opset=18):
     """On the node that gives `y`."""
     placement, nodes = placed(target, text, opset)
-    return placement.verdict(nodes["y"])
+    return placement.decision(nodes["y"])
 
 
 def real_runtime(target):

@@ -2,9 +2,9 @@
 
 import pytest
 
+from onnxlint.targets.decisions import Blame, NodePlacement
 from onnxlint.targets.placement import subjects_of
-from onnxlint.targets.verdicts import Blame, Landing
-from tests.targets.support import placed, verdict
+from tests.targets.support import decision, placed
 
 
 def culprits(found):
@@ -12,42 +12,44 @@ def culprits(found):
 
 
 def test_a_type_and_those_that_would_work():
-    found = verdict("ort-webgpu", "g (int64[2] x) => (int64[2] y) { y = Sub(x, x) }")
+    found = decision("ort-webgpu", "g (int64[2] x) => (int64[2] y) { y = Sub(x, x) }")
     assert (found.cause, culprits(found), found.opset) == (Blame.TYPE, {"T": "int64"}, None)
     assert set(found.culprits[0].alternatives) == {"float32", "float16", "int32", "uint32"}
 
 
 def test_only_the_variable_at_fault_is_named():
-    assert culprits(verdict("ort-cpu", "g (float[2] x, int8[2] n) => (float[2] y) { y = Pow(x, n) }")) == {"T1": "int8"}
+    assert culprits(decision("ort-cpu", "g (float[2] x, int8[2] n) => (float[2] y) { y = Pow(x, n) }")) == {
+        "T1": "int8"
+    }
 
 
 def test_two_variables_that_must_both_change():
-    found = verdict("ort-cpu", "g (bfloat16[2] x) => (bfloat16[2] y) { y = Pow(x, x) }")
+    found = decision("ort-cpu", "g (bfloat16[2] x) => (bfloat16[2] y) { y = Pow(x, x) }")
     assert culprits(found) == {"T": "bfloat16", "T1": "bfloat16"}
 
 
 def test_a_type_can_work_at_another_opset():
-    found = verdict("ort-cpu", "g (double[2] x) => (double[2] y) { y = Elu(x) }", 21)
+    found = decision("ort-cpu", "g (double[2] x) => (double[2] y) { y = Elu(x) }", 21)
     assert (found.cause, found.opset) == (Blame.TYPE, 18)
 
 
 def test_an_opset():
-    found = verdict(
+    found = decision(
         "ort-cuda", "g (float[1,1,2,2] x) => (float[1,1,2,2] y) { y = MaxPool<kernel_shape = [1, 1]>(x) }", 22
     )
     assert (found.cause, found.culprits, found.opset) == (Blame.OPSET, (), 21)
 
 
 def test_an_attribute():
-    found = verdict("ort-cuda", "g (float[2] x) => (int64[1] y) { y = ArgMax<select_last_index = 1>(x) }")
+    found = decision("ort-cuda", "g (float[2] x) => (int64[1] y) { y = ArgMax<select_last_index = 1>(x) }")
     assert (found.cause, found.condition, found.opset) == (Blame.ATTRIBUTE, "select_last_index is set", None)
 
 
 def test_a_type_with_an_attribute():
     text = 'g (float16[1] x, int64[1,1] i) => (float16[1] y) { y = ScatterND<reduction = "add">(x, i, x) }'
-    found = verdict("ort-cpu", text)
-    assert (found.landing, found.cause, found.condition) == (
-        Landing.REFUSED_AT_RUN,
+    found = decision("ort-cpu", text)
+    assert (found.where, found.cause, found.condition) == (
+        NodePlacement.REFUSED_AT_RUN,
         Blame.TYPE,
         "reduction is add or mul",
     )
@@ -56,13 +58,13 @@ def test_a_type_with_an_attribute():
 
 
 def test_an_operator():
-    found = verdict("ort-cuda", "g (float[2,2] x) => (float y) { y = Det(x) }")
-    assert (found.landing, found.cause, found.opset) == (Landing.FALLBACK, Blame.OPERATOR, None)
+    found = decision("ort-cuda", "g (float[2,2] x) => (float y) { y = Det(x) }")
+    assert (found.where, found.cause, found.opset) == (NodePlacement.FALLBACK, Blame.OPERATOR, None)
 
 
 def test_a_node_that_only_follows_another():
     text = "g (float[N] x) => (float[N] y) { s = Shape(x) n = Cast<to = 1>(s) t = Relu(x) z = Mean(t, n) y = Neg(z) }"
-    assert verdict("ort-cuda", text).cause is Blame.UPSTREAM
+    assert decision("ort-cuda", text).cause is Blame.UPSTREAM
 
 
 @pytest.mark.parametrize(
@@ -78,11 +80,13 @@ def test_a_node_that_only_follows_another():
 def test_the_query_agrees_with_the_alternatives(target, text):
     placement, nodes = placed(target, text)
     node = nodes["y"]
-    [culprit] = placement.verdict(node).culprits
+    [culprit] = placement.decision(node).culprits
     holders = subjects_of(node, culprit.variable)
     allowed = node.signature.allowed[culprit.variable]
     working = {
-        type_ for type_ in allowed if placement.landing_with(node, dict.fromkeys(holders, type_)) is Landing.NATIVE
+        type_
+        for type_ in allowed
+        if placement.place_with_types(node, dict.fromkeys(holders, type_)) is NodePlacement.NATIVE
     }
     assert working == set(culprit.alternatives) != set()
 
@@ -90,6 +94,6 @@ def test_the_query_agrees_with_the_alternatives(target, text):
 def test_the_query_changes_only_what_it_is_given():
     placement, nodes = placed("ort-cpu", "g (bfloat16[2] x) => (bfloat16[2] y) { y = Pow(x, x) }")
     [base], [exponent] = (subjects_of(nodes["y"], variable) for variable in ("T", "T1"))
-    assert placement.landing_with(nodes["y"], {base: "float32"}) is Landing.REFUSED_AT_LOAD
-    assert placement.landing_with(nodes["y"], {base: "float32", exponent: "float32"}) is Landing.NATIVE
-    assert placement.landing_with(nodes["y"], {base: "bool", exponent: "float32"}) is Landing.UNCHECKED
+    assert placement.place_with_types(nodes["y"], {base: "float32"}) is NodePlacement.REFUSED_AT_LOAD
+    assert placement.place_with_types(nodes["y"], {base: "float32", exponent: "float32"}) is NodePlacement.NATIVE
+    assert placement.place_with_types(nodes["y"], {base: "bool", exponent: "float32"}) is NodePlacement.UNCHECKED

@@ -4,11 +4,16 @@ import pytest
 
 from benchmarks.targets.operators import placement_of, worst
 from onnxlint.targets import limits
-from onnxlint.targets.verdicts import Landing
+from onnxlint.targets.decisions import NodePlacement
 from tests.support import model
 from tests.targets.support import real_runtime
 
-NATIVE, FALLBACK, AT_LOAD, AT_RUN = Landing.NATIVE, Landing.FALLBACK, Landing.REFUSED_AT_LOAD, Landing.REFUSED_AT_RUN
+NATIVE, FALLBACK, AT_LOAD, AT_RUN = (
+    NodePlacement.NATIVE,
+    NodePlacement.FALLBACK,
+    NodePlacement.REFUSED_AT_LOAD,
+    NodePlacement.REFUSED_AT_RUN,
+)
 
 
 def graph(type_, node, result=None, **shapes):
@@ -48,7 +53,7 @@ def attention(outputs="y", more=""):
 
 TRAINING = unary("y, mean, variance = BatchNormalization<training_mode = 1>(x, c, c, c, c)")
 RESET = ", linear_before_reset = 1"
-OF_CPU = [
+CPU_LIMITS = [
     *((recurrent(op, attributes=", layout = 1"), AT_LOAD) for op in ("RNN", "GRU", "LSTM")),
     *((recurrent(op, "double"), AT_RUN) for op in ("GRU", "LSTM")),
     (recurrent("LSTM", "float16"), NATIVE),
@@ -64,8 +69,8 @@ OF_CPU = [
 ]
 AVERAGING = [(scatter(op, "float", "mean"), AT_LOAD) for op in ("ScatterElements", "ScatterND")]
 CASES = {
-    "ort-cpu": OF_CPU,
-    "ort-web": OF_CPU,
+    "ort-cpu": CPU_LIMITS,
+    "ort-web": CPU_LIMITS,
     "ort-cuda": [
         *((unary(f"y = {op}<select_last_index = 1>(x)", "int64"), FALLBACK) for op in ("ArgMax", "ArgMin")),
         (unary("y = ArgMax<select_last_index = 1>(x)", "int64", "bfloat16"), AT_LOAD),
@@ -113,17 +118,17 @@ def test_the_verdicts(target):
 @pytest.mark.parametrize("target", CASES)
 def test_the_real_runtime_agrees(target):
     with real_runtime(target) as oracle:
-        for text, landing in CASES[target]:
+        for text, where in CASES[target]:
             answer = oracle.load(model(text), run=target != "ort-cuda")
-            assert oracle.landing(model(text), answer) is landing, (text, answer)
+            assert oracle.placement_of(model(text), answer) is where, (text, answer)
 
 
-@pytest.mark.parametrize(("target", "table"), [("ort-cpu", limits.OF_CPU), *limits.OF_ACCELERATORS.items()])
+@pytest.mark.parametrize(("target", "table"), [("ort-cpu", limits.CPU_LIMITS), *limits.ACCELERATOR_LIMITS.items()])
 def test_every_limit_has_a_case(target, table):
     met = set()
     for text, _ in CASES[target]:
         placement = placement_of(model(text), target)
-        for node in placement.verdicts:
+        for node in placement.decisions:
             instance = placement.instance(node)
             met |= {(node.op, index) for index, limit in enumerate(table.get(node.op, ())) if limit.applies(instance)}
     assert met == {(op, index) for op in table for index in range(len(table[op]))}

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.targets import whole_models
 from tests.support import model, write
-from tests.targets.support import landings, placed, real_runtime
+from tests.targets.support import node_placements, placed, real_runtime
 
 REFUSED = "refused at load"
 FUNCTION = '<domain: "local", opset_import: ["": 18]> '
@@ -84,7 +84,7 @@ UNCHECKED = {
 @pytest.mark.parametrize("name", CASES)
 def test_landings(name):
     target, text, opset, expected = CASES[name]
-    assert landings(target, text, opset) == expected
+    assert node_placements(target, text, opset) == expected
 
 
 @pytest.mark.parametrize("target", ["ort-cpu", "ort-cuda", "ort-webgpu"])
@@ -98,25 +98,25 @@ def test_the_real_runtime_agrees(target):
 @pytest.mark.parametrize("name", UNCHECKED)
 def test_what_is_not_known_is_unchecked(name):
     text, opset, nodes = UNCHECKED[name]
-    assert landings("ort-cpu", text, opset) == dict.fromkeys(nodes, "unchecked")
+    assert node_placements("ort-cpu", text, opset) == dict.fromkeys(nodes, "unchecked")
 
 
 def test_an_unknown_type_hides_no_other_node():
     text = """g (float[2] x, int16[2] n) => (int16[2] y, int16[2] z) {
       t = custom.Op(x) y = Where(t, n, n) c = Cast<to = 9>(x) z = Where(c, n, n) }"""
-    assert landings("ort-cpu", text) == {"t": "unchecked", "y": "unchecked", "z": REFUSED}
+    assert node_placements("ort-cpu", text) == {"t": "unchecked", "y": "unchecked", "z": REFUSED}
 
 
 def test_the_web_refuses_some_types_at_the_interface_alone():
     text = "g (bfloat16[2] x) => (float[2] y) { t = Identity(x) y = Cast<to = 1>(t) }"
     placement, _ = placed("ort-web", text)
-    [(value, verdict)] = placement.interface.items()
-    assert (value.name, verdict.landing.value, placement.verdicts) == ("x", REFUSED, {})
-    assert "float16" in verdict.culprits[0].alternatives
+    [(value, decision)] = placement.interface.items()
+    assert (value.name, decision.where.value, placement.decisions) == ("x", REFUSED, {})
+    assert "float16" in decision.culprits[0].alternatives
     assert placed("ort-cpu", text)[0].interface == {}
 
 
 def test_an_opset_that_is_too_new():
     text = "g (float[2] x) => (float[2] y) { y = Neg(x) }"
-    assert landings("ort-web", text, 27) == {"y": "unchecked"}
-    assert landings("ort-cpu", text, 27) == {}
+    assert node_placements("ort-web", text, 27) == {"y": "unchecked"}
+    assert node_placements("ort-cpu", text, 27) == {}

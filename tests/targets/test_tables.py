@@ -9,7 +9,7 @@ import pytest
 from onnxlint.targets import registry, tables
 from scripts.targets import kernels, layout, tensorrt
 from tests.support import ROOT
-from tests.targets.support import landings, real_runtime
+from tests.targets.support import node_placements, real_runtime
 
 
 def test_an_unknown_name_opens_no_file():
@@ -35,11 +35,14 @@ def test_the_cpus_kernels_are_up_to_date():
 
 def test_the_web_keeps_a_kernel_of_which_it_lacks_one_type():
     text = 'g ({0}[2] x) => ({0}[2] y) {{ y = BitShift<direction = "LEFT">(x, x) }}'
-    assert [landings("ort-web", text.format(type_)) for type_ in ("uint8", "uint16")] == [{}, {"y": "refused at load"}]
+    assert [node_placements("ort-web", text.format(type_)) for type_ in ("uint8", "uint16")] == [
+        {},
+        {"y": "refused at load"},
+    ]
 
 
 def test_the_web_refuses_an_input_that_javascript_has_no_array_for():
-    assert [registry.load("ort-web").at_interface(type_).landing.is_refusal for type_ in ("int4", "int2")] == [
+    assert [registry.load("ort-web").at_interface(type_).where.is_refusal for type_ in ("int4", "int2")] == [
         False,
         True,
     ]

@@ -2,9 +2,9 @@
 
 import pytest
 
-from onnxlint.targets.verdicts import Blame, Landing
+from onnxlint.targets.decisions import Blame, NodePlacement
 from tests.rules.cases import only
-from tests.targets.support import landings, placed
+from tests.targets.support import node_placements, placed
 
 REFUSED = "refused at load"
 
@@ -47,14 +47,14 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_landings(name):
     text, expected = CASES[name]
-    assert landings("tensorrt", text, 21) == expected
+    assert node_placements("tensorrt", text, 21) == expected
 
 
 def test_float64_is_narrowed_at_the_interface_too():
     placement, _ = placed("tensorrt", "g (double[2] x, uint8[2] image) => (double[2] y) { y = Neg(x) }")
     assert [value.name for value in placement.interface] == ["x", "y"]
-    verdicts = [*placement.interface.values(), *placement.verdicts.values()]
-    assert {(v.landing, v.cause, v.narrowed_to) for v in verdicts} == {(Landing.NARROWED, Blame.TYPE, "float32")}
+    decisions = [*placement.interface.values(), *placement.decisions.values()]
+    assert {(v.where, v.cause, v.narrowed_to) for v in decisions} == {(NodePlacement.NARROWED, Blame.TYPE, "float32")}
 
 
 def test_no_type_is_advised_for_an_op_that_it_lacks():

@@ -21,7 +21,7 @@ from onnxlint.model.proto import TensorProto
 from onnxlint.precision.assignment import Assignment
 from onnxlint.precision.requirements import Change, Reason, Requirement, require
 from onnxlint.precision.solver import Style, solve
-from onnxlint.runtime.emulation.inner_sums import BREAKING_DOWN, counts_positions
+from onnxlint.runtime.emulation.inner_sums import OPS_THAT_FAIL_IN_16_BITS, counts_positions
 from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.typecheck.checker import Typing
 
@@ -161,7 +161,7 @@ class RemedySearch:
 
     def _rounds_inside(self, node: Node) -> bool:
         """Whether float32 changes what the node gives even if its operands and its result are rounded."""
-        return node.op in BREAKING_DOWN or node.op in self.evaluator.runs.sums_in_16_bits
+        return node.op in OPS_THAT_FAIL_IN_16_BITS or node.op in self.evaluator.runs.sums_in_16_bits
 
     def _gives_wide_output(self, node: Node) -> bool:
         copies = (copy for value in self.chains.results(node) for copy in self.chains.copies(value))

@@ -13,7 +13,7 @@ from onnxlint.evaluate.request import Request
 from onnxlint.ir.graph import Program, Value
 from onnxlint.model.errors import MisfitError
 from onnxlint.model.sample_names import samples_beside
-from onnxlint.model.sniff import HEAD_BYTES, unfetched_as
+from onnxlint.model.sniff import HEAD_BYTES, why_unfetched
 
 _DATA_SET = "test_data_set_"
 _FORMS = f"an .npz keyed by input name, an .npy for a single input, or a {_DATA_SET}* folder"
@@ -57,7 +57,7 @@ def _read_file(path: str, inputs: Sequence[Value]) -> list[RawSample]:
 
 
 def _demand_content(path: str) -> None:
-    if pointer := unfetched_as(path):
+    if pointer := why_unfetched(path):
         raise MisfitError(f"the sample {path} is {pointer}; --skip-pointers measures without it")
 
 

@@ -9,7 +9,7 @@ from onnxlint.ops import traits
 from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.runtime.inputs.axes import Axis, Sizes
 from onnxlint.runtime.inputs.draws import OFFSETS, DrawKind, Inputs, Recipe
-from onnxlint.runtime.inputs.roles import Meaning, stored_behind
+from onnxlint.runtime.inputs.roles import Meaning, underlying_constant
 
 LONG = 4_400  # twice as far as float16 counts exactly; with 16 numbers at each position, their count overflows it
 FAIRLY_LONG = 2_400  # still past 2,048, for a model whose cost is the square of the length, or lies in its trips
@@ -95,7 +95,7 @@ class Cost:
         self.pairings = sum(map(_pairs_positions, nodes))
         self.is_stepwise = any(node.op in traits.STEPWISE for node in nodes)
         heavy = [node for node in nodes if node.op in traits.HEAVY | traits.QUANTIZED_HEAVY]
-        weights = {stored_behind(value) for node in heavy for value in node.inputs}
+        weights = {underlying_constant(value) for node in heavy for value in node.inputs}
         self.weights = sum(tensors.count(value.tensor) for value in weights if value and value.tensor is not None)
 
     def _input_growth(self, sizes: Sizes) -> float:
@@ -120,5 +120,5 @@ class Cost:
 def _pairs_positions(node: Node) -> bool:
     """Whether the node may relate every position to every other, as attention does."""
     if node.op in ("MatMul", "FusedMatMul", "Einsum"):
-        return not any(map(stored_behind, node.inputs))
+        return not any(map(underlying_constant, node.inputs))
     return node.op in traits.PAIRS_POSITIONS

@@ -8,7 +8,7 @@ from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import tensors
 from onnxlint.runtime.failures import Cause, RunError
 
-_INTO_CALL = "\0"
+_CALL_SEPARATOR = "\0"
 
 
 class Cut(NamedTuple):
@@ -30,19 +30,19 @@ def name_of(value: Value) -> str:
     call = value.scope.owner
     if call is None:
         return value.name
-    return name_of(next(result for result in call.outputs if result.name)) + _INTO_CALL + value.name
+    return name_of(next(result for result in call.outputs if result.name)) + _CALL_SEPARATOR + value.name
 
 
 def values_named(program: Program, names: Iterable[str]) -> list[Value]:
     """Raises `RunError` if the model lacks one."""
     try:
-        return [_way_to(program, name)[-1] for name in names]
+        return [_call_path(program, name)[-1] for name in names]
     except KeyError as error:
         raise RunError(Cause.REFUSED, f"it has no value `{error.args[0]}`") from None
 
 
-def _way_to(program: Program, name: str) -> list[Value]:
-    first, *inner = [name] if name in program.main.values else name.split(_INTO_CALL)
+def _call_path(program: Program, name: str) -> list[Value]:
+    first, *inner = [name] if name in program.main.values else name.split(_CALL_SEPARATOR)
     way = [program.main.values[first]]
     for part in inner:
         call = way[-1].node
@@ -54,7 +54,7 @@ def nodes_of(program: Program, cut: Cut) -> list[Node]:
     """The cut's nodes of the main graph, in an order in which they can run."""
     main = program.main
     fed = {main.values.get(name) for name in cut.inputs}
-    names = (name if name in main.values else name.partition(_INTO_CALL)[0] for name in cut.outputs)
+    names = (name if name in main.values else name.partition(_CALL_SEPARATOR)[0] for name in cut.outputs)
     outputs = [main.values[name] for name in names if name in main.values]
     values = closure(outputs, lambda value: reads(value.node) if value.node and value not in fed else ())
     needed = {value.node for value in values if value not in fed}

@@ -11,7 +11,7 @@ from onnxlint.runtime.emulation.halves import LARGEST
 from onnxlint.typecheck.checker import Typing
 
 MOST_HAND_WRITTEN = 16  # elements
-_OFF_GRID = 0.73  # no power of two, and below 1, so that nothing overflows
+_JITTER_SCALE = 0.73  # no power of two, and below 1, so that nothing overflows
 
 
 def jittered_weights(typing: Typing) -> dict[Use, Disturbance]:
@@ -31,7 +31,7 @@ def constants_stored_as(typing: Typing, half: str) -> dict[Use, Disturbance]:
     """Round the float32 constants to this type, as a converter does."""
     stored = (value for _, value, _ in typing.program.stored if value and value.stored_type == "float32")
     uses = (use for value in stored for use in value.uses if not use.node.is_exit)
-    return dict.fromkeys(uses, partial(_store, half))
+    return dict.fromkeys(uses, partial(_clamp_and_round, half))
 
 
 def rounding_to_steps(step: float, builder: Builder, graph: GraphProto, name: str) -> str:
@@ -46,10 +46,10 @@ def _is_hand_written(value: Value) -> bool:
 
 def _jitter(half: str, builder: Builder, graph: GraphProto, name: str) -> str:
     """Rounding to another grid gives errors that are as good as random, and needs no tensor of them."""
-    scale = builder.constant(graph, "float32", [_OFF_GRID], [])
+    scale = builder.constant(graph, "float32", [_JITTER_SCALE], [])
     return builder.node(graph, "Div", builder.rounded(graph, builder.node(graph, "Mul", name, scale), half), scale)
 
 
-def _store(half: str, builder: Builder, graph: GraphProto, name: str) -> str:
+def _clamp_and_round(half: str, builder: Builder, graph: GraphProto, name: str) -> str:
     low, high = (builder.constant(graph, "float32", [sign * LARGEST[half]], []) for sign in (-1, 1))
     return builder.rounded(graph, builder.node(graph, "Min", builder.node(graph, "Max", name, low), high), half)

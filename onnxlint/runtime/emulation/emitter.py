@@ -28,7 +28,7 @@ from onnxlint.runtime.emulation.cuts import Cut, is_stored, is_unknown, nodes_of
 from onnxlint.runtime.emulation.halves import carrier, widened
 from onnxlint.runtime.emulation.inner_sums import in_16_bits, inner_sum, weight_count
 from onnxlint.runtime.emulation.overrides import AS_WRITTEN, Overrides, Rounding, everywhere
-from onnxlint.runtime.emulation.packed import Packed
+from onnxlint.runtime.emulation.packed import HalfWeight
 from onnxlint.runtime.emulation.probes import Inside, Peaks, Probes
 from onnxlint.runtime.emulation.quantizers import RUNTIME_ATTRIBUTES, QuantizedOps
 from onnxlint.runtime.emulation.weights import Weights
@@ -38,7 +38,7 @@ from onnxlint.typecheck.checker import Typing
 
 _TYPE_ATTRIBUTES = frozenset({*traits.TYPE_VALUED_ATTRIBUTES, "softmax_precision", "precision"})
 # It lets MatMulNBits choose a kernel, and the fastest returns zeros if its scales come out of a Cast.
-_COARSER_KERNEL = "accuracy_level"
+_ACCURACY_LEVEL = "accuracy_level"
 MOST_TRIPS = 1 << 17  # of a Loop that may stick; twice as far as float16 reaches
 _FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer has to be an input too
 _FIRST_OPSET_WITH_SEEDED_DROPOUT = _FIRST_OPSET_WITH_FLOAT64_CLIP = 12
@@ -75,7 +75,7 @@ class _Emitter:
         self.graphs: dict[Scope, GraphProto] = {self.program.main: self.model.graph}  # where a scope's nodes go
         self.probes: dict[Scope, Probes] = {self.program.main: Probes(self.builder, self.model.graph)}
         self.inner_peaks: dict[Scope, Peaks | None] = {}
-        self.packed: dict[Value, Packed] = {}
+        self.packed: dict[Value, HalfWeight] = {}
         self.roundings = self.seeds = 0
         self.copied: dict[str, Node] = {}
         self.quantized = None
@@ -134,19 +134,19 @@ class _Emitter:
 
     def _name_of(self, value: Value, graph: GraphProto) -> str:
         # Widening a weight anew for each reader is quick, and means that none stays in memory for a later one.
-        if weight := self._packed(value):
+        if weight := self._half_weight(value):
             return weight.widened(self.builder, graph)
         if value not in self.names:
             self.names[value] = self._add_stored(value)
         return self.names[value]
 
-    def _packed(self, value: Value | None) -> Packed | None:
+    def _half_weight(self, value: Value | None) -> HalfWeight | None:
         """The value as a large 16-bit weight, if it is one."""
         if value is None or value in self.names or value in self.assignment.restores:
             return None
         is_large = value.tensor is not None and tensors.count(value.tensor) > tensors.SMALL
         if value not in self.packed and value.tensor is not None and is_large and value.stored_type in HALVES:
-            self.packed[value] = Packed(self._add_stored(value), tuple(value.tensor.dims))
+            self.packed[value] = HalfWeight(self._add_stored(value), tuple(value.tensor.dims))
         return self.packed.get(value)
 
     def _add_stored(self, value: Value) -> str:
@@ -179,23 +179,23 @@ class _Emitter:
         (body,) = call.bodies.values()
         self.graphs[body], self.probes[body] = self.graphs[call.scope], self.probes[call.scope]
         for slot, parameter in enumerate(body.inputs):
-            self._pass(Use(call, slot), parameter)
+            self._pass_value(Use(call, slot), parameter)
         self._add_nodes(body.nodes)
         for slot, output in enumerate(call.outputs[: len(body.exit.inputs)]):
-            self._pass(Use(body.exit, slot), output)
+            self._pass_value(Use(body.exit, slot), output)
 
-    def _pass(self, use: Use, target: Value) -> None:
-        if weight := self._packed(use.node.input(use.slot)):
+    def _pass_value(self, use: Use, target: Value) -> None:
+        if weight := self._half_weight(use.node.input(use.slot)):
             self.packed[target] = weight
         else:
             self.names.setdefault(target, self._read(use))
 
-    def _add_on_packed(self, node: Node) -> bool:
+    def _add_on_half_weight(self, node: Node) -> bool:
         """Adds a node that need not widen its weight whole, and says whether this is one."""
         if node.op not in packed.OPS or len(node.outputs) != 1 or node.outputs[0] in self.names:
             return False
         (result,), graph = node.outputs, self.graphs[node.scope]
-        first, second = self._packed(node.input(0)), self._packed(node.input(1))
+        first, second = self._half_weight(node.input(0)), self._half_weight(node.input(1))
         if first and (moved := first.moved_by(node)):
             self.packed[result] = moved
             return True
@@ -206,11 +206,11 @@ class _Emitter:
             name = packed.product(self.builder, graph, node, data, second, bias)
         else:
             return False
-        self.names[result] = self._result(node, result, name)
+        self.names[result] = self._finish_result(node, result, name)
         return True
 
     def _add_operator(self, node: Node) -> None:
-        if self._add_on_packed(node):
+        if self._add_on_half_weight(node):
             return
         graph, inputs = self.graphs[node.scope], [self._operand(Use(node, slot)) for slot in range(len(node.inputs))]
         copy = partial(self._copy, node)
@@ -228,7 +228,7 @@ class _Emitter:
                 self._watch(node, Inside(node.outputs[0], what), name)
         for value, name in zip(node.outputs, outputs, strict=True):
             if name:
-                self.names.setdefault(value, self._result(node, value, name))
+                self.names.setdefault(value, self._finish_result(node, value, name))
 
     def _copy(self, node: Node, inputs: list[str], op: str | None = None) -> list[str]:
         """Add the node with these inputs, or a standard op with its attributes. Returns the outputs' names."""
@@ -240,7 +240,7 @@ class _Emitter:
         self.copied[proto.name] = node
         for written in node.proto.attribute:
             attribute = node.scope.resolve(written)  # a caller may leave one out
-            is_dropped = written.name == _COARSER_KERNEL or (op and written.name in RUNTIME_ATTRIBUTES)
+            is_dropped = written.name == _ACCURACY_LEVEL or (op and written.name in RUNTIME_ATTRIBUTES)
             if attribute is not None and not is_dropped:
                 proto.attribute.append(self._attribute(node, text(written.name), attribute))
         self._add_seed(node, proto)
@@ -254,23 +254,21 @@ class _Emitter:
             self._watch(node, Inside(node.outputs[0]), inner.total)
             if node.op == "Softmax" and "MatMul" in self.overrides.sums_in_16_bits:
                 self._watch(node, Inside(node.outputs[0], "count"), weight_count(kernel))
-        return (
-            in_16_bits(kernel) if node.op in self.overrides.sums_in_16_bits and self.rounding(node) else kernel.result
-        )
+        if node.op in self.overrides.sums_in_16_bits and self.rounding(node):
+            return in_16_bits(kernel)
+        return kernel.result
 
     def _operand(self, use: Use) -> str:
         node = use.node
-        name, type_ = (
-            self._read(use),
-            self.assignment.wants.get(use) or self.type_of(node.input(use.slot) or self.program.absent),
-        )
+        name = self._read(use)
+        type_ = self.assignment.wants.get(use) or self.type_of(node.input(use.slot) or self.program.absent)
         if disturb := self.overrides.disturbances.get(use):
             name = disturb(self.builder, self.graphs[node.scope], name)
         if name and type_ and (computed := self._computed_as(node, type_)) != widened(type_):
             return self._cast(self.graphs[node.scope], name, computed)
         return name
 
-    def _result(self, node: Node, value: Value, name: str) -> str:
+    def _finish_result(self, node: Node, value: Value, name: str) -> str:
         """The name under which the readers of a node's output find it."""
         graph, type_ = self.graphs[node.scope], self.type_of(value)
         if type_ and self._computed_as(node, type_) != widened(type_):
@@ -332,7 +330,7 @@ class _Emitter:
         elif node.attribute("seed") is None:
             proto.attribute.add(name="seed", type=AttributeProto.FLOAT, f=self.seeds)
 
-    def _may_stick(self, body: Scope) -> bool:
+    def _may_never_end(self, body: Scope) -> bool:
         """Whether this is the body of a Loop that computes when to stop, in a model with 16-bit values."""
         if body.owner is None or body.owner.op != "Loop" or len(body.inputs) < 2 or not body.exit.inputs:
             return False
@@ -349,7 +347,7 @@ class _Emitter:
                 graph.input.append(_declaration(self.names[value], self.type_of(value), declared))
         self._add_nodes(scope.nodes)
         results = [self._read(Use(scope.exit, slot)) for slot in range(len(scope.exit.inputs))]
-        if self._may_stick(scope):
+        if self._may_never_end(scope):
             results[0] = _with_bounded_trips(self.builder, graph, results[0])
         self.inner_peaks[scope] = self.probes[scope].joined()
         unused = {name for node in graph.node for name in node.output} | {entry.name for entry in graph.input}

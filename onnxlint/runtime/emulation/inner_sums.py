@@ -18,17 +18,17 @@ class InnerSum(NamedTuple):
     result_from: Callable[[str], str]  # the node's result, given that total as it is rounded
 
 
-def _of_mean(kernel: Kernel) -> InnerSum:
+def _sum_in_mean(kernel: Kernel) -> InnerSum:
     sizes = (kernel.add("Size", name) for name in (kernel.inputs[0], kernel.result))
     count = kernel.add("Div", *(kernel.builder.cast(kernel.graph, size, "float32") for size in sizes))
     return InnerSum(kernel.add("Mul", kernel.result, count), lambda total: kernel.add("Div", total, count))
 
 
-def _of_root(kernel: Kernel) -> InnerSum:
+def _sum_under_root(kernel: Kernel) -> InnerSum:
     return InnerSum(kernel.add("Mul", kernel.result, kernel.result), lambda total: kernel.add("Sqrt", total))
 
 
-def _of_logarithm(kernel: Kernel) -> InnerSum:
+def _sum_in_logarithm(kernel: Kernel) -> InnerSum:
     limit = kernel.scalar(_LARGEST_EXPONENT)
     return InnerSum(kernel.add("Exp", kernel.add("Min", kernel.result, limit)), lambda total: kernel.add("Log", total))
 
@@ -42,28 +42,28 @@ def weight_count(softmax: Kernel) -> str:
     return softmax.size(softmax.result, _softmax_axis(softmax))
 
 
-def _of_softmax(kernel: Kernel) -> InnerSum:
+def _sum_in_softmax(kernel: Kernel) -> InnerSum:
     """The largest term of its sum is 1, so the largest result is the reciprocal of that sum."""
     largest = kernel.builder.reduce(kernel.graph, "ReduceMax", kernel.result, _softmax_axis(kernel), keepdims=1)
     exact = kernel.add("Reciprocal", largest)
     return InnerSum(exact, lambda total: kernel.add("Mul", kernel.result, kernel.add("Div", exact, total)))
 
 
-def _of_residual(kernel: Kernel) -> InnerSum:
+def _sum_of_residual(kernel: Kernel) -> InnerSum:
     """An infinite sum makes the norm NaN, as it makes its own difference."""
     exact = kernel.add("Add", *kernel.inputs[:2])
     return InnerSum(exact, lambda total: kernel.add("Add", kernel.result, kernel.add("Sub", total, total)))
 
 
 _INNER_SUMS: dict[str, Callable[[Kernel], InnerSum]] = {
-    "ReduceMean": _of_mean,
-    "GlobalAveragePool": _of_mean,
-    "ReduceL2": _of_root,
-    "ReduceLogSum": _of_logarithm,
-    "ReduceLogSumExp": _of_logarithm,
-    "Softmax": _of_softmax,
-    "SkipSimplifiedLayerNormalization": _of_residual,
-    "SkipLayerNormalization": _of_residual,
+    "ReduceMean": _sum_in_mean,
+    "GlobalAveragePool": _sum_in_mean,
+    "ReduceL2": _sum_under_root,
+    "ReduceLogSum": _sum_in_logarithm,
+    "ReduceLogSumExp": _sum_in_logarithm,
+    "Softmax": _sum_in_softmax,
+    "SkipSimplifiedLayerNormalization": _sum_of_residual,
+    "SkipLayerNormalization": _sum_of_residual,
 }
 _STEPWISE: dict[str, Callable[[Kernel], str]] = {
     "CumSum": stepwise.running_sum,
@@ -73,7 +73,7 @@ _PRODUCTS = dict.fromkeys(("MatMul", "Gemm", "Conv"), stepwise.rounded_at_each_t
 # By target. `benchmarks/accuracy/inner_sums.py` holds the WebGPU row against the real provider.
 _SUMS_IN_16_BITS = {"ort-webgpu": {*_INNER_SUMS, *_STEPWISE, *_PRODUCTS}, "ort-cuda": {"CumSum"}}
 KNOWN_TARGETS = tuple(_SUMS_IN_16_BITS)
-BREAKING_DOWN = frozenset({*_INNER_SUMS, *_STEPWISE})  # on some target; a product only loses a few digits
+OPS_THAT_FAIL_IN_16_BITS = frozenset({*_INNER_SUMS, *_STEPWISE})  # on some target; a product only loses a few digits
 
 
 def sums_in_16_bits(targets: Iterable[str]) -> frozenset[str]:

@@ -11,14 +11,13 @@ from onnxlint.model.dtypes import CODES
 from onnxlint.model.proto import GraphProto
 from onnxlint.runtime.emulation.builder import Builder
 
-OPS = frozenset(
-    {"Identity", "Cast", "Transpose", "Gather", "MatMul", "Gemm"}
-)  # those that this module can stand in for
+# The ops that this module can emulate on a weight that stays in 16 bits.
+OPS = frozenset({"Identity", "Cast", "Transpose", "Gather", "MatMul", "Gemm"})
 MOST_WIDENED = 1 << 23  # elements at a time: 32 MiB in float32, and still an efficient product
 _FIRST_OPSET_WITH_SLICE_INPUTS = 10
 
 
-class Packed(NamedTuple):
+class HalfWeight(NamedTuple):
     """A weight that is still in 16 bits."""
 
     name: str
@@ -29,7 +28,7 @@ class Packed(NamedTuple):
         wide = builder.cast(graph, self.name, "float32")
         return builder.node(graph, "Transpose", wide) if self.is_transposed else wide
 
-    def moved_by(self, node: Node) -> "Packed | None":
+    def moved_by(self, node: Node) -> "HalfWeight | None":
         """The weight as this node's result, if that takes no computing."""
         if node.op == "Identity" or (node.op == "Cast" and node.integer("to") == CODES["float32"]):
             return self
@@ -38,11 +37,11 @@ class Packed(NamedTuple):
         return self._replace(is_transposed=not self.is_transposed) if swaps else None
 
 
-def lookup(builder: Builder, graph: GraphProto, node: Node, table: Packed, indices: str) -> str:
+def lookup(builder: Builder, graph: GraphProto, node: Node, table: HalfWeight, indices: str) -> str:
     return builder.cast(graph, builder.node(graph, "Gather", table.name, indices, axis=node.integer("axis")), "float32")
 
 
-def needs_slices(builder: Builder, node: Node, weight: Packed) -> bool:
+def needs_slices(builder: Builder, node: Node, weight: HalfWeight) -> bool:
     """Whether the node is a plain product, and its second operand too large to widen at once."""
     scales = (node.attribute(name) for name in ("alpha", "beta"))
     is_plain = not node.integer("transA") and all(scale is None or scale.f == 1 for scale in scales)
@@ -50,7 +49,7 @@ def needs_slices(builder: Builder, node: Node, weight: Packed) -> bool:
     return node.op in ("MatMul", "Gemm") and is_plain and is_large and builder.opset >= _FIRST_OPSET_WITH_SLICE_INPUTS
 
 
-def product(builder: Builder, graph: GraphProto, node: Node, data: str, weight: Packed, bias: str) -> str:
+def product(builder: Builder, graph: GraphProto, node: Node, data: str, weight: HalfWeight, bias: str) -> str:
     """A MatMul or Gemm, a few of the result's columns at a time."""
     is_transposed = weight.is_transposed != bool(node.integer("transB"))
     axis = 0 if is_transposed else 1
@@ -58,7 +57,7 @@ def product(builder: Builder, graph: GraphProto, node: Node, data: str, weight: 
     parts = []
     for start in range(0, weight.dims[axis], step):
         limits = [builder.constant(graph, "int64", [number]) for number in (start, start + step, axis)]
-        piece = Packed(builder.node(graph, "Slice", weight.name, *limits), (), is_transposed)
+        piece = HalfWeight(builder.node(graph, "Slice", weight.name, *limits), (), is_transposed)
         parts.append(builder.node(graph, "MatMul", data, piece.widened(builder, graph)))
     result = builder.node(graph, "Concat", *parts, axis=-1)
     return builder.node(graph, "Add", result, bias) if bias else result

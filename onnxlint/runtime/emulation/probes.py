@@ -64,13 +64,13 @@ class Probes:
                 elif attribute.name in _PER_SCAN_OUTPUT:
                     attribute.ints.append(0)
             owner.output.append(self.builder.fresh())
-            self._parts.append(Peaks(self._over_trips(owner.output[-1], len(peaks.values)), peaks.values))
+            self._parts.append(Peaks(self._max_over_trips(owner.output[-1], len(peaks.values)), peaks.values))
 
     def _zeros(self, graph: GraphProto, size: int) -> str:
         """What a branch returns for the other's values."""
         return self.builder.node(graph, "Identity", self.builder.constant(graph, "float32", [0] * size))
 
-    def _over_trips(self, name: str, size: int) -> str:
+    def _max_over_trips(self, name: str, size: int) -> str:
         builder, graph = self.builder, self.graph
         rows = builder.node(graph, "Reshape", name, builder.constant(graph, "int64", [-1, size]))
         # A Loop may make no trip at all.

@@ -29,7 +29,7 @@ class Copy(Protocol):
         """Add the node with these inputs, or a standard op with its attributes. Returns the outputs' names."""
 
 
-class _Floats(NamedTuple):
+class _UnroundedFloats(NamedTuple):
     """What some integers would stand for if they were not rounded."""
 
     name: str
@@ -74,7 +74,7 @@ class QuantizedOps:
         self.facts, self.builder, self.left_out = facts, builder, left_out
         self.keeps_ranges, self.saturates, self.is_fused = keeps_ranges, saturates, is_fused
         self.type_of, self.weights = facts.types.actual, QuantizedWeights(facts.parameters)
-        self._floats: dict[str, _Floats] = {}  # by the name of the integers
+        self._floats: dict[str, _UnroundedFloats] = {}  # by the name of the integers
         self._dequantized: dict[str, list[str]] = {}  # the inputs of the DequantizeLinear that gives each name
         self._graph = GraphProto()
 
@@ -93,7 +93,7 @@ class QuantizedOps:
         has_floats = not self._floats.keys().isdisjoint(inputs)
         if (has_floats or node in self.left_out) and _has_float_form(node) and node.op != "QuantizeLinear":
             condition = inputs[:1] if float_op(node) == "Where" else []
-            data = [self._real(each, inputs) for each in quantizers_of(node) if each.integers_at]
+            data = [self._real_numbers(each, inputs) for each in quantizers_of(node) if each.integers_at]
             return [self._quantize(node, copy(condition + data, float_op(node))[0], inputs)]
         outputs = copy(inputs)
         if has_floats and node.op in traits.PICKS and node.op not in traits.ADDS_ZEROS:
@@ -107,7 +107,7 @@ class QuantizedOps:
             bounds = limits if all(abs(limit) < _LARGEST_FLOAT for limit in limits) else bounds
         for op, bound in zip(("Max", "Min"), bounds, strict=True):
             floats = floats if bound is None else self._op(op, floats, self._scalar(bound))
-        self._floats[integers] = _Floats(floats, scale)
+        self._floats[integers] = _UnroundedFloats(floats, scale)
 
     def _move_floats(self, node: Node, inputs: list[str], outputs: list[str], copy: Copy) -> None:
         constraint = constraint_of(node.outputs[0])
@@ -122,7 +122,9 @@ class QuantizedOps:
         if floats := self._floats.get(inputs[0]):
             return self._op("Identity", floats.name)
         is_weight = any(use.slot == 1 and products_of(use.node) for use in node.outputs[0].uses)
-        (result,) = copy(self._unsigned(quantizers_of(node)[0], inputs) if self.is_fused and is_weight else inputs)
+        (result,) = copy(
+            self._shifted_to_uint8(quantizers_of(node)[0], inputs) if self.is_fused and is_weight else inputs
+        )
         self._dequantized[result] = inputs
         return result
 
@@ -132,22 +134,22 @@ class QuantizedOps:
         if product.is_qdq:
             outputs, (data, weights) = copy(inputs), map(self._dequantized.get, inputs[:2])
             if risks and data and weights and product.data:
-                excess = risks.excess(self.builder, self._graph, *self._as_unsigned(product.data, data))
+                excess = risks.excess(self.builder, self._graph, *self._unsigned_as_floats(product.data, data))
                 outputs = [self._op("Add", outputs[0], self._scaled(product, excess, data[1], weights[1]))]
             return outputs
         has_floats = node in self.left_out or not self._floats.keys().isdisjoint(inputs)
-        if (risks or has_floats) and _has_float_form(node) and self._rank(product):
+        if (risks or has_floats) and _has_float_form(node) and self._weight_rank(product):
             return [self._product_in_floats(product, inputs, copy, risks)]
-        return copy(self._exact(found, inputs))
+        return copy(self._inputs_without_saturation(found, inputs))
 
-    def _exact(self, found: list[Product], inputs: list[str]) -> list[str]:
+    def _inputs_without_saturation(self, found: list[Product], inputs: list[str]) -> list[str]:
         for product in found:
             is_signed = product.data is not None and self.type_of(product.data.integers) == "int8"
             if (op := layout(product.node)) and op.saturates and not is_signed:
-                inputs = self._unsigned(product.weights, inputs)
+                inputs = self._shifted_to_uint8(product.weights, inputs)
         return inputs
 
-    def _unsigned(self, quantizer: Quantizer, inputs: list[str]) -> list[str]:
+    def _shifted_to_uint8(self, quantizer: Quantizer, inputs: list[str]) -> list[str]:
         """The node's inputs, with this tensor and its zero point as uint8 if they are int8."""
         integers, scale, zero_point = quantizer.slots
         if integers is None or self.type_of(quantizer.integers) != "int8":
@@ -161,14 +163,16 @@ class QuantizedOps:
             inputs[slot] = self._cast(shifted, "uint8")
         return inputs
 
-    def _as_unsigned(self, data: Quantizer, inputs: list[str]) -> tuple[str, str]:
+    def _unsigned_as_floats(self, data: Quantizer, inputs: list[str]) -> tuple[str, str]:
         """The integers and the zero point that the kernel sees, as floats."""
-        inputs = self._unsigned(data, inputs)
-        zero_point = _at(inputs, data.slots.zero_point)
-        return self._cast(_at(inputs, data.slots.integers)), self._cast(zero_point) if zero_point else self._scalar(0)
+        inputs = self._shifted_to_uint8(data, inputs)
+        zero_point = _input_at(inputs, data.slots.zero_point)
+        return self._cast(_input_at(inputs, data.slots.integers)), self._cast(
+            zero_point
+        ) if zero_point else self._scalar(0)
 
     def _product_in_floats(
-        self, product: Product, inputs: list[str], copy: Copy, risks: saturation.Risks | None
+        self, product: Product, inputs: list[str], copy: Copy, risks: saturation.SaturatingPairs | None
     ) -> str:
         """It sums in steps, as the integer op does, and then scales."""
         node, data, weights = product.node, product.data, product.weights
@@ -176,42 +180,42 @@ class QuantizedOps:
             names = [self.builder.fresh() for _ in range(3)]
             self._graph.node.add(op_type="DynamicQuantizeLinear", input=inputs[:1], output=names)
             if node in self.left_out:
-                self._floats[names[0]] = _Floats(inputs[0], names[1])
-            scale, steps = names[1], self._steps(*names)
+                self._floats[names[0]] = _UnroundedFloats(inputs[0], names[1])
+            scale, steps = names[1], self._centred(*names)
             unsigned = self._cast(names[0]), self._cast(names[2])
         else:
-            integers, scale, zero_point = (_at(inputs, slot) for slot in data.slots)
-            steps, unsigned = self._steps(integers, scale, zero_point), self._as_unsigned(data, inputs)
-        integers, weight_scale, zero_point = (_at(inputs, slot) for slot in weights.slots)
+            integers, scale, zero_point = (_input_at(inputs, slot) for slot in data.slots)
+            steps, unsigned = self._centred(integers, scale, zero_point), self._unsigned_as_floats(data, inputs)
+        integers, weight_scale, zero_point = (_input_at(inputs, slot) for slot in weights.slots)
         if zero_point and weights.axis == 0:
-            zero_point = self._along_channels(zero_point, self._rank(product) - 1)
-        (sums,) = copy([steps, self._steps(integers, weight_scale, zero_point, is_weight=True)], float_op(node))
+            zero_point = self._along_channels(zero_point, self._weight_rank(product) - 1)
+        (sums,) = copy([steps, self._centred(integers, weight_scale, zero_point, is_weight=True)], float_op(node))
         if risks:
             sums = self._op("Add", sums, self._times_alpha(node, risks.excess(self.builder, self._graph, *unsigned)))
         if not weight_scale:  # an Integer op, whose readers scale its result
-            return sums if all(use.node.op == "Cast" for use in node.outputs[0].uses) else self._whole(sums)
+            return sums if all(use.node.op == "Cast" for use in node.outputs[0].uses) else self._round_to_int32(sums)
         if product.bias and product.bias.integers_at:
             bias = self._per_channel(product, self._cast(inputs[product.bias.integers_at.slot]))
             sums = self._op("Add", sums, self._times_alpha(node, bias))
         floats = self._scaled(product, sums, scale, weight_scale)
         if product.result:
             return self._quantize(node, floats, inputs)
-        float_bias = _at(inputs, weights.slots.zero_point + 1) if float_op(node) == "MatMul" else ""
+        float_bias = _input_at(inputs, weights.slots.zero_point + 1) if float_op(node) == "MatMul" else ""
         return self._op("Add", floats, float_bias) if float_bias else floats
 
-    def _steps(self, integers: str, scale: str, zero_point: str, *, is_weight: bool = False) -> str:
+    def _centred(self, integers: str, scale: str, zero_point: str, *, is_weight: bool = False) -> str:
         """The integers less their zero point, as floats, and unrounded if their quantiser is left out."""
         if (floats := self._floats.get(integers)) and not is_weight:
             return self._op("Div", floats.name, scale or floats.scale)
         return self._op("Sub", self._cast(integers), self._cast(zero_point)) if zero_point else self._cast(integers)
 
-    def _real(self, quantizer: Quantizer, inputs: list[str]) -> str:
-        integers, scale, zero_point = (_at(inputs, slot) for slot in quantizer.slots)
+    def _real_numbers(self, quantizer: Quantizer, inputs: list[str]) -> str:
+        integers, scale, zero_point = (_input_at(inputs, slot) for slot in quantizer.slots)
         floats = self._floats.get(integers)
-        return floats.name if floats else self._op("Mul", self._steps(integers, scale, zero_point), scale)
+        return floats.name if floats else self._op("Mul", self._centred(integers, scale, zero_point), scale)
 
     def _quantize(self, node: Node, floats: str, inputs: list[str]) -> str:
-        _, scale, zero_point = (_at(inputs, slot) for slot in quantizers_of(node)[-1].slots)
+        _, scale, zero_point = (_input_at(inputs, slot) for slot in quantizers_of(node)[-1].slots)
         zero_point = zero_point or self._scalar(0, self.type_of(node.outputs[0]) or "uint8")
         integers = self._op("QuantizeLinear", floats, scale, zero_point)
         if node in self.left_out:
@@ -223,12 +227,12 @@ class QuantizedOps:
 
     def _per_channel(self, product: Product, name: str) -> str:
         """Shaped to broadcast against the product's result."""
-        return self._along_channels(name, self._rank(product) - 2) if float_op(product.node) == "Conv" else name
+        return self._along_channels(name, self._weight_rank(product) - 2) if float_op(product.node) == "Conv" else name
 
     def _along_channels(self, name: str, later_axes: int) -> str:
         return self._op("Reshape", name, self.builder.constant(self._graph, "int64", [-1, *[1] * later_axes]))
 
-    def _rank(self, product: Product) -> int:
+    def _weight_rank(self, product: Product) -> int:
         """Of the weights. That of a MatMul's does not matter."""
         shape = self.facts.parameters.shape(product.weights.integers)
         return len(shape or ()) if float_op(product.node) == "Conv" else 2
@@ -237,7 +241,7 @@ class QuantizedOps:
         alpha = node.number("alpha", 1)
         return name if alpha == 1 else self._op("Mul", name, self._scalar(alpha))
 
-    def _whole(self, name: str) -> str:
+    def _round_to_int32(self, name: str) -> str:
         return self._cast(self._op("Round", name) if self.builder.opset > 10 else name, "int32")
 
     def _op(self, op: str, *inputs: str) -> str:
@@ -250,5 +254,5 @@ class QuantizedOps:
         return self.builder.constant(self._graph, type_, [number], ())
 
 
-def _at(inputs: list[str], slot: int | None) -> str:
+def _input_at(inputs: list[str], slot: int | None) -> str:
     return inputs[slot] if slot is not None and slot < len(inputs) else ""

@@ -118,14 +118,14 @@ class Runner(Session):
         try:
             results = self.call("sessions.run", renamed, wanted, seconds=seconds)
         except RunError as error:
-            raise self._in_own_terms(error.failure) from error
+            raise self._with_original_names(error.failure) from error
         if emulation.peaks:
             self.peaks = dict(zip(emulation.peaks.values, results.pop()[0].tolist(), strict=True))
         shapes = results[len(emulation.outputs) :]
         self.shapes = {value: tuple(shape.tolist()) for value, (shape,) in zip(emulation.shapes, shapes, strict=True)}
         return dict(zip(self.cut.outputs, results, strict=False))
 
-    def _in_own_terms(self, failure: Failure) -> RunError:
+    def _with_original_names(self, failure: Failure) -> RunError:
         """ONNX Runtime knows the inputs and the nodes only by their names in the emulation."""
         names = dict(zip(self._emulation.inputs, self.cut.inputs, strict=True))
         detail = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), failure.detail)

@@ -21,7 +21,7 @@ _PAIRS_AT_ONCE = 4096  # each takes a few numbers for every position of the data
 _FIRST_OPSET_WITH_CUMSUM = 11
 
 
-class Risks(NamedTuple):
+class SaturatingPairs(NamedTuple):
     """The pairs of one product that can saturate, sorted by the channel of the result that they add to."""
 
     node: Node
@@ -38,14 +38,14 @@ class Risks(NamedTuple):
     def excess(self, builder: Builder, graph: GraphProto, data: str, zero_point: str) -> str:
         """The saturated sums less the exact ones. `data` and `zero_point` are uint8 numbers in float32."""
         if self._is_conv:
-            data = self._patches(builder, graph, data, zero_point)
+            data = self._im2col(builder, graph, data, zero_point)
         total = None
         for start in range(0, len(self.channels), _PAIRS_AT_ONCE):
             part = self._excess_of(builder, graph, data, slice(start, start + _PAIRS_AT_ONCE))
             total = builder.node(graph, "Add", total, part) if total else part
         return builder.cast(graph, total or "", "float32")
 
-    def _patches(self, builder: Builder, graph: GraphProto, data: str, zero_point: str) -> str:
+    def _im2col(self, builder: Builder, graph: GraphProto, data: str, zero_point: str) -> str:
         """For each input channel and each place in the kernel, a channel with the numbers that meet it."""
         kernel, groups = self.shape[2:], self.shape[1] * self.node.integer("group", 1)
         picks = np.tile(np.eye(math.prod(kernel)), (groups, 1)).reshape(-1, 1, *kernel)
@@ -77,14 +77,11 @@ class Risks(NamedTuple):
         return op("Sub", gather(running, borders[1:]), gather(running, borders[:-1]))
 
 
-def risks(product: Product, weights: QuantizedWeights) -> Risks | None:
+def risks(product: Product, weights: QuantizedWeights) -> SaturatingPairs | None:
     """None if no pair can saturate, or if the op is one that cannot be emulated."""
     node, op = product.node, float_op(product.node)
-    if (
-        node.scope.opsets.get("", 0) < _FIRST_OPSET_WITH_CUMSUM
-        or node.integer("transA")
-        or node.integer("channels_last")
-    ):
+    has_cumsum = node.scope.opsets.get("", 0) >= _FIRST_OPSET_WITH_CUMSUM
+    if not has_cumsum or node.integer("transA") or node.integer("channels_last"):
         return None
     shape = tuple(size or 0 for size in weights.parameters.shape(product.weights.integers) or ())
     is_plain = op == "Conv" or (op in ("MatMul", "Gemm") and len(shape) == 2)
@@ -101,4 +98,4 @@ def risks(product: Product, weights: QuantizedWeights) -> Risks | None:
         terms = (groups * shape[1] + channel) * math.prod(shape[2:]) + place
     per_group = matrices.shape[-1]
     channels = groups * per_group + columns
-    return Risks(node, shape, len(matrices) * per_group, channels, terms, matrices[groups, rows, columns])
+    return SaturatingPairs(node, shape, len(matrices) * per_group, channels, terms, matrices[groups, rows, columns])

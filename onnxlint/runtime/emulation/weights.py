@@ -13,7 +13,7 @@ from onnxlint.model.wire import Span
 from onnxlint.runtime.failures import Cause, RunError
 
 INLINE_BYTES = 16 << 20  # up to here, copying weights costs less than the session options that files need
-_Place = tuple[str, int]  # a file's real path, and an offset in it
+_FilePosition = tuple[str, int]  # a file's real path, and an offset in it
 
 
 def is_available(model: Model, tensor: TensorProto) -> bool:
@@ -41,7 +41,7 @@ class Weights:
         self._inline_bytes = 0
         self._temporary: tempfile.TemporaryDirectory[str] | None = None
         # By marker: a function's constants are asked for at each call.
-        self._spilled: dict[bytes, _Place] = {}
+        self._spilled: dict[bytes, _FilePosition] = {}
         # ONNX Runtime takes one folder for all data, and follows no link out of it. The root holds every real path.
         self._root = os.path.splitdrive(os.path.realpath(tempfile.gettempdir()))[0] + os.sep
 
@@ -64,13 +64,13 @@ class Weights:
         if tensors.count(tensor) <= tensors.SMALL:  # shape inference reads these, and only inline
             return self._inline(tensor)
         # A large model needs files anyway, so nothing is copied that one holds.
-        place = self._in_place(tensor) if self.model.source.size > INLINE_BYTES else None
+        place = self._position_on_disk(tensor) if self.model.source.size > INLINE_BYTES else None
         fits = not place and self._inline_bytes + size <= INLINE_BYTES
         if fits or (chunks := raw_chunks(self.model, tensor)) is None:
             self._inline_bytes += size
             return self._inline(tensor)
-        self._check(tensor)
-        path, offset = place or self._in_place(tensor) or self._spill(tensor, chunks)
+        self._check_readable(tensor)
+        path, offset = place or self._position_on_disk(tensor) or self._write_to_temporary(tensor, chunks)
         copy = TensorProto(data_type=tensor.data_type, dims=tensor.dims, data_location=TensorProto.EXTERNAL)
         location = os.path.relpath(path, self._root).replace(os.sep, "/")
         for key, value in (("location", location), ("offset", offset), ("length", size)):
@@ -81,11 +81,11 @@ class Weights:
     def widened(self, tensor: TensorProto) -> TensorProto:
         """A nameless inline copy, in float32 if the tensor has 16 bits."""
         if NAMES.get(tensor.data_type) in HALVES:
-            self._check(tensor)
+            self._check_readable(tensor)
             tensor = arrays.convert(self.model, tensor, "float32")
         return self._inline(tensor)
 
-    def _check(self, tensor: TensorProto) -> None:
+    def _check_readable(self, tensor: TensorProto) -> None:
         if not is_available(self.model, tensor):
             raise RunError(Cause.MISSING_DATA, f"the external data of {tensor.name!r} is not there")
         if problem := tensors.length_problem(self.model, tensor):
@@ -93,13 +93,13 @@ class Weights:
 
     def _inline(self, tensor: TensorProto) -> TensorProto:
         if tensor.data_location == TensorProto.EXTERNAL:
-            self._check(tensor)
+            self._check_readable(tensor)
         copy = copy_of(tensor)
         copy.ClearField("name")
         tensors.bring_inline(self.model, copy)
         return copy
 
-    def _in_place(self, tensor: TensorProto) -> _Place | None:
+    def _position_on_disk(self, tensor: TensorProto) -> _FilePosition | None:
         """Where a file already holds the tensor's raw bytes, under a name that ONNX Runtime can be given."""
         model, payload = self.model, self.model.payloads.of(tensor)
         if (reference := external.reference(tensor)) and (file := model.data_file(reference.location)):
@@ -119,7 +119,7 @@ class Weights:
         is_raw = payload.field not in VARINT_FIELDS
         return payload.content if is_the_file and is_raw and isinstance(payload.content, Span) else None
 
-    def _spill(self, tensor: TensorProto, chunks: Iterator[bytes]) -> _Place:
+    def _write_to_temporary(self, tensor: TensorProto, chunks: Iterator[bytes]) -> _FilePosition:
         marker = tensor.raw_data
         if marker and marker in self._spilled:
             return self._spilled[marker]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ops import traits
 from onnxlint.runtime.inputs.ports import Dims, Port
-from onnxlint.runtime.inputs.roles import Meaning, Role, passed_on, stored_behind
+from onnxlint.runtime.inputs.roles import Meaning, Role, underlying_constant, values_across_border
 
 
 class Axis(Enum):
@@ -38,7 +38,7 @@ _RANKS = (3, 2, 1, 4)  # a sequence of vectors comes first: its batch and length
 _LENGTH_WORDS = ("seq", "len", "time", "frame")
 
 
-class Layouts:
+class InputLayouts:
     """The axes of every port. Dimensions of one name get one axis, and so one size."""
 
     def __init__(self, ports: list[Port], roles: list[Role]) -> None:
@@ -47,7 +47,7 @@ class Layouts:
 
     def at(self, rank: int) -> list[PortAxes]:
         if rank not in self._by_rank:
-            self._by_rank[rank] = _lay_out(self.ports, [_dims(port, rank) for port in self.ports], self.roles)
+            self._by_rank[rank] = _lay_out(self.ports, [_known_dims(port, rank) for port in self.ports], self.roles)
         return self._by_rank[rank]
 
     def shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:
@@ -160,16 +160,16 @@ def _cache_axis(value: Value, dims: Dims) -> int | None:
     return next((at for at, dim in enumerate(dims) if is_named and isinstance(dim, str) and "past" in dim), None)
 
 
-def _dims(port: Port, rank: int) -> Dims:
+def _known_dims(port: Port, rank: int) -> Dims:
     """The port's dimensions, with those filled in that the weights next to it settle."""
     known: dict[int, int] = {}
     for node, slot in _direct_uses(port.value):
         if slot == 0 and (weight := _weight_dims(node, 1)):
-            known = _settled_by_reader(node, weight) | known
-            rank = _settled_rank(node, weight) or rank
+            known = _dims_fixed_by_reader(node, weight) | known
+            rank = _rank_fixed_by_weight(node, weight) or rank
     if (producer := port.value.node) and (weight := _weight_dims(producer, 1)):
-        known |= _settled_by_producer(producer, weight)
-        rank = _settled_rank(producer, weight) or rank
+        known |= _dims_fixed_by_producer(producer, weight)
+        rank = _rank_fixed_by_weight(producer, weight) or rank
     dims = list(("",) * rank if port.dims is None else port.dims)
     for at, size in known.items():
         if -len(dims) <= at < len(dims) and isinstance(dims[at], str):
@@ -177,11 +177,11 @@ def _dims(port: Port, rank: int) -> Dims:
     return tuple(dims)
 
 
-def _settled_rank(node: Node, weight: list[int]) -> int | None:
+def _rank_fixed_by_weight(node: Node, weight: list[int]) -> int | None:
     return len(weight) if node.op in (*traits.CONVOLUTIONS, "Gemm") else None
 
 
-def _settled_by_reader(node: Node, weight: list[int]) -> dict[int, int]:
+def _dims_fixed_by_reader(node: Node, weight: list[int]) -> dict[int, int]:
     if node.op in traits.CONVOLUTIONS and len(weight) > 2:
         return {1: weight[0] if node.op == "ConvTranspose" else weight[1] * node.integer("group", 1)}
     if traits.has(node.op, "matmul"):
@@ -193,7 +193,7 @@ def _settled_by_reader(node: Node, weight: list[int]) -> dict[int, int]:
     return {-1: weight[-1]} if traits.has(node.op, "last axis") and weight[-1] > 1 else {}
 
 
-def _settled_by_producer(node: Node, weight: list[int]) -> dict[int, int]:
+def _dims_fixed_by_producer(node: Node, weight: list[int]) -> dict[int, int]:
     if node.op in traits.CONVOLUTIONS and len(weight) > 2:
         return {1: weight[1] * node.integer("group", 1) if node.op == "ConvTranspose" else weight[0]}
     if node.op == "Gemm":
@@ -204,7 +204,7 @@ def _settled_by_producer(node: Node, weight: list[int]) -> dict[int, int]:
 
 
 def _weight_dims(node: Node, slot: int) -> list[int]:
-    stored = stored_behind(node.input(slot))
+    stored = underlying_constant(node.input(slot))
     return list(stored.tensor.dims) if stored and stored.tensor is not None else []
 
 
@@ -216,6 +216,6 @@ def _direct_uses(value: Value) -> Iterator[Use]:
             if node.op in (*traits.CASTS, "Identity") and slot == 0:
                 pending += node.outputs
             elif node.is_call:
-                pending += passed_on(Use(node, slot))
+                pending += values_across_border(Use(node, slot))
             else:
                 yield Use(node, slot)

@@ -12,7 +12,7 @@ from onnxlint.model.dtypes import ALL_FLOATS, BITS, HALVES, INT_RANGES, INTS, co
 from onnxlint.runtime.emulation.halves import LARGEST, carrier, rounded
 from onnxlint.runtime.emulation.runner import Feed, Feeds
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.inputs.axes import Axis, Layouts, PortAxes, Sizes
+from onnxlint.runtime.inputs.axes import Axis, InputLayouts, PortAxes, Sizes
 from onnxlint.runtime.inputs.ports import Port
 from onnxlint.runtime.inputs.roles import SAMPLE_RATE, Meaning, Role, role_of
 
@@ -70,7 +70,7 @@ class Inputs:
     def __init__(self, facts: Facts, ports: list[Port]) -> None:
         self.ports = ports
         self.roles = [role_of(facts, port) for port in ports]
-        self.layouts = Layouts(ports, self.roles)
+        self.layouts = InputLayouts(ports, self.roles)
 
     def has(self, meaning: Meaning) -> bool:
         return any(role.meaning is meaning for role in self.roles)
@@ -103,7 +103,7 @@ class Inputs:
             random = np.random.default_rng(seed + recipe.draw * len(self.ports))
             is_fraction = recipe.is_fraction or port in fractions
             own = recipe._replace(flag=recipe.flag != (port in opposed), is_fraction=is_fraction)
-            draw = _Draw(port, role, shape, own, random)
+            draw = _ArrayGenerator(port, role, shape, own, random)
             type_ = contents(port.type, "optional") or port.type
             if contents(type_, "seq") in BITS:
                 feeds[port.value.name] = [draw.array() for _ in range(_SEQUENCE_LENGTH)]
@@ -146,7 +146,7 @@ def _takes_offset(port: Port, role: Role, offset: int) -> bool:
     return is_free and holds_ids and offset + _SPREAD <= _limits(port)[1]
 
 
-class _Draw(NamedTuple):
+class _ArrayGenerator(NamedTuple):
     port: Port
     role: Role
     shape: tuple[int, ...]
@@ -165,11 +165,11 @@ class _Draw(NamedTuple):
         sizes, number, shape = self.recipe.sizes, self.role.number, self.shape
         match self.role.meaning:
             case Meaning.INDEX if self.recipe.is_textlike:
-                return self._text(number or 1)
+                return self._token_ids(number or 1)
             case Meaning.INDEX:
                 return self.random.integers(0, number or 1, shape)
             case Meaning.POSITION:
-                positions = np.broadcast_to(self._along_row() + sizes.past + self._offset(), shape)
+                positions = np.broadcast_to(self._positions_in_row() + sizes.past + self._offset(), shape)
                 return positions % number if number else positions
             case Meaning.MASK:
                 return 1 - self._mask() if number else self._mask()
@@ -182,14 +182,14 @@ class _Draw(NamedTuple):
             case Meaning.TOTAL_LENGTH:
                 return np.full(shape, sizes.past + sizes.length + (number or 0))
             case Meaning.SHAPE:  # every element in the first dimension fits any tensor
-                return np.where(self._along_row() == 0, -1, np.ones(shape, int))
+                return np.where(self._positions_in_row() == 0, -1, np.ones(shape, int))
             case Meaning.SETTINGS:
                 return self.random.uniform(*_USUAL_SETTING, shape)
             case Meaning.FIXED:
                 return np.full(shape, number)
         return self._data()
 
-    def _text(self, vocabulary: int) -> NDArray[Any]:
+    def _token_ids(self, vocabulary: int) -> NDArray[Any]:
         """Activations peak on special tokens, and on the punctuation with which a vocabulary begins."""
         ids = np.asarray(np.floor((vocabulary + 1) ** self.random.uniform(0, 1, self.shape)) - 1)
         if vocabulary >= _SMALLEST_VOCABULARY and self.shape:
@@ -199,7 +199,7 @@ class _Draw(NamedTuple):
                 ids[..., places] = np.mod(_SPECIAL_TOKENS, vocabulary)
         return ids
 
-    def _along_row(self) -> NDArray[Any]:
+    def _positions_in_row(self) -> NDArray[Any]:
         return np.arange(self.shape[-1]) if self.shape else np.array(0)
 
     def _offset(self) -> int:
@@ -212,7 +212,7 @@ class _Draw(NamedTuple):
         if not self.recipe.is_padded or not self.shape or self.shape[-1] < 2:
             return np.ones(self.shape, int)
         kept = self.random.integers(self.shape[-1] // 2, self.shape[-1], (*self.shape[:-1], 1))
-        return np.asarray(self._along_row() < kept, int)
+        return np.asarray(self._positions_in_row() < kept, int)
 
     def _data(self) -> Any:
         dtype, offset = element(self.port.type), self._offset() or self.role.number or 0

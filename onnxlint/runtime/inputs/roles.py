@@ -68,7 +68,7 @@ def _guessed_role(facts: Facts, port: Port) -> Role:
     if not is_single and any(word.endswith(("mask", "masks")) for word in words):
         return _MASK
     is_float = port.type in ALL_FLOATS
-    uses = list(_uses(port.value, computes=not is_float))
+    uses = list(_downstream_uses(port.value, computes=not is_float))
     roles = [role for use, is_direct in uses if (role := _role_at(use, is_direct, is_float=is_float))]
     limit = min((role.number or 1 for role in roles if role.meaning is Meaning.INDEX), default=None)
     if not is_float and words & {"position", "positions", "pos"}:
@@ -79,7 +79,7 @@ def _guessed_role(facts: Facts, port: Port) -> Role:
         return roles[0]
     direct = [use for use, is_direct in uses if is_direct]
     if is_single and ("sr" in words or (words & {"sample", "sampling"} and "rate" in words)):
-        return Role(Meaning.FIXED, next(filter(None, _equated(facts, direct)), SAMPLE_RATE))
+        return Role(Meaning.FIXED, next(filter(None, _compared_integers(facts, direct)), SAMPLE_RATE))
     if not is_float and is_single and any(map(_ends_a_loop, direct)):
         return _COUNT
     if not is_float and not is_single and facts.idioms.masks.holds_truth_values(port.value):
@@ -89,7 +89,7 @@ def _guessed_role(facts: Facts, port: Port) -> Role:
     if is_float and _holds_settings(facts, port):
         return Role(Meaning.SETTINGS)
     can_count_time = not is_float or port.type == "float64"
-    return Role(Meaning.DATA, min(_epochs(facts, direct), default=None) if can_count_time else None)
+    return Role(Meaning.DATA, min(_subtracted_epochs(facts, direct), default=None) if can_count_time else None)
 
 
 def _holds_settings(facts: Facts, port: Port) -> bool:
@@ -101,16 +101,16 @@ def _holds_settings(facts: Facts, port: Port) -> bool:
     return not set(steering.durations(facts)).isdisjoint(results)
 
 
-def stored_behind(value: Value | None) -> Value | None:
+def underlying_constant(value: Value | None) -> Value | None:
     """The constant that a value is, or is a converted copy of."""
     while value and value.node and value.op in (*traits.CASTS, "Identity", "DequantizeLinear"):
         value = value.node.input(0)
     if value and value.is_input and value.scope.is_function and value.scope.owner:
-        return stored_behind(value.scope.owner.input(value.scope.inputs.index(value)))
+        return underlying_constant(value.scope.owner.input(value.scope.inputs.index(value)))
     return value if value and is_stored(value) else None
 
 
-def passed_on(use: Use) -> list[Value]:
+def values_across_border(use: Use) -> list[Value]:
     """What a use is called on the other side of a function's or subgraph's border."""
     node, slot = use
     if node.is_call or (node.op == "Loop" and slot > 1) or node.op == "Scan":
@@ -120,7 +120,7 @@ def passed_on(use: Use) -> list[Value]:
     return []
 
 
-def _uses(start: Value, *, computes: bool) -> Iterator[tuple[Use, bool]]:
+def _downstream_uses(start: Value, *, computes: bool) -> Iterator[tuple[Use, bool]]:
     """The readers of a value's numbers, nearest first, and whether they get them unchanged."""
     pending, seen = [(start, True)], {start}
     for value, is_direct in pending:
@@ -130,7 +130,7 @@ def _uses(start: Value, *, computes: bool) -> Iterator[tuple[Use, bool]]:
             computed = computes and node.op in _COMPUTE_INDICES
             is_data = use.slot == 0 or node.op in ("Concat", "Min", "Max")
             kept = node.op in _KEEP_NUMBERS and (use.slot > 0 if node.op == "Where" else is_data)
-            for later in node.outputs if computed or kept else passed_on(use):
+            for later in node.outputs if computed or kept else values_across_border(use):
                 if later not in seen:
                     seen.add(later)
                     pending.append((later, is_direct and not computed))
@@ -149,7 +149,7 @@ def _role_at(use: Use, is_direct: bool, *, is_float: bool) -> Role | None:
 
 def _table_size(node: Node, slot: int) -> int:
     table = node.input(slot)
-    if (stored := stored_behind(table)) and stored.tensor is not None:
+    if (stored := underlying_constant(table)) and stored.tensor is not None:
         dims: tuple[int | str, ...] = tuple(stored.tensor.dims)
     else:
         dims = (table and declared_dims(table.declaration)) or ()
@@ -158,14 +158,14 @@ def _table_size(node: Node, slot: int) -> int:
     return size if isinstance(size, int) else _SMALLEST_TABLE
 
 
-def _equated(facts: Facts, uses: list[Use]) -> Iterator[int]:
+def _compared_integers(facts: Facts, uses: list[Use]) -> Iterator[int]:
     for node, slot in uses:
         other = node.input(1 - slot) if node.op == "Equal" and slot < 2 else None
         if other and isinstance(number := facts.constants.number(other), int):
             yield number
 
 
-def _epochs(facts: Facts, uses: list[Use]) -> Iterator[int]:
+def _subtracted_epochs(facts: Facts, uses: list[Use]) -> Iterator[int]:
     """The large constants that are subtracted from an input, which real inputs therefore lie close to."""
     for node, slot in uses:
         number = facts.constants.number(node.inputs[-1]) if node.op == "Sub" and slot == 0 else None

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 
-class Landing(Enum):
+class NodePlacement(Enum):
     NATIVE = "native"  # runs on the target's own device
     SHAPE = "shape"  # arithmetic on sizes, which belongs on the CPU
     FOLDED = "folded"  # has no kernel on the accelerator, but reads only constants, so is computed once at load
@@ -17,11 +17,11 @@ class Landing(Enum):
 
     @cached_property
     def is_refusal(self) -> bool:
-        return self in (Landing.REFUSED_AT_LOAD, Landing.REFUSED_AT_RUN)
+        return self in (NodePlacement.REFUSED_AT_LOAD, NodePlacement.REFUSED_AT_RUN)
 
     @cached_property
     def is_problem(self) -> bool:
-        return self.is_refusal or self in (Landing.FALLBACK, Landing.NARROWED)
+        return self.is_refusal or self in (NodePlacement.FALLBACK, NodePlacement.NARROWED)
 
     @cached_property
     def severity(self) -> int:
@@ -30,9 +30,9 @@ class Landing(Enum):
 
 
 class Blame(Enum):
-    TYPE = "type"  # a type is at fault: see `Verdict.culprits`
-    OPSET = "opset"  # another opset would work: see `Verdict.opset`
-    ATTRIBUTE = "attribute"  # an attribute or an optional input rules the kernel out: see `Verdict.condition`
+    TYPE = "type"  # a type is at fault: see `PlacementDecision.culprits`
+    OPSET = "opset"  # another opset would work: see `PlacementDecision.opset`
+    ATTRIBUTE = "attribute"  # an attribute or an optional input rules the kernel out: see `PlacementDecision.condition`
     OPERATOR = "operator"  # neither another type nor another opset would work
     UPSTREAM = "upstream"  # has a kernel, but ONNX Runtime keeps it on the CPU behind a node that fell back
 
@@ -42,18 +42,18 @@ class Culprit(NamedTuple):
 
     variable: str  # of the node's signature; empty for a graph's input or output
     type: str
-    alternatives: tuple[str, ...]  # each is native, once the verdict's other culprits have changed suitably too
+    alternatives: tuple[str, ...]  # each is native, once the decision's other culprits have changed suitably too
 
 
-class Verdict(NamedTuple):
+class PlacementDecision(NamedTuple):
     """Only a landing that `is_problem` has more than the first field."""
 
-    landing: Landing
+    where: NodePlacement
     cause: Blame | None = None
-    culprits: tuple[Culprit, ...] = ()  # the fewest that must change together; only for Cause.TYPE
+    culprits: tuple[Culprit, ...] = ()  # the fewest that must change together; only for Blame.TYPE
     opset: int | None = None  # the nearest at which these types are native, whatever the cause
     condition: str | None = None  # what it is about the node that matters, as in "select_last_index is set"
     narrowed_to: str | None = None
 
 
-NATIVE = Verdict(Landing.NATIVE)
+NATIVE = PlacementDecision(NodePlacement.NATIVE)
