@@ -1,1 +1,1 @@
-"""Hold the targets' verdicts against real runtimes. See docs/testing.md."""
+"""Hold the targets' placements against real runtimes. See docs/testing.md."""

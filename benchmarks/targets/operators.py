@@ -78,7 +78,7 @@ def holds(target: str, comparisons: list[Comparison]) -> bool:
 
 
 def disagreements(comparisons: Iterable[Comparison]) -> list[str]:
-    """A line for each operator and pair of landings."""
+    """A line for each operator and pair of placements."""
     groups: dict[tuple[str, str, str], list[Comparison]] = {}
     for each in (each for each in comparisons if each.said is not each.real):
         groups.setdefault((each.case.model.graph.node[0].op_type, each.said.value, each.real.value), []).append(each)

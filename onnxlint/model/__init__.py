@@ -1,1 +1,1 @@
-"""Bytes to messages and back: the only code that knows the wire format and the model's files."""
+"""Read and write ONNX files. This is the only package that knows the wire format and external data."""

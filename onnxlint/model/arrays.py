@@ -26,6 +26,7 @@ def bfloat16_bits(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def encode(array: NDArray[Any], dtype: str) -> bytes:
+    """The array's numbers converted to `dtype`, as the bytes that a tensor's `raw_data` holds."""
     with np.errstate(all="ignore"):
         if dtype != "bfloat16":
             return array.astype("<" + tensors.STRUCT_CODES[dtype]).tobytes()
@@ -33,11 +34,12 @@ def encode(array: NDArray[Any], dtype: str) -> bytes:
 
 
 def chunks_of(model: Model, tensor: TensorProto) -> Iterator[NDArray[Any]]:
+    """A readable tensor's numbers as a series of flat arrays. bfloat16 comes as float32."""
     return (_decode(raw, NAMES[tensor.data_type]) for raw in tensors.raw_chunks(model, tensor))
 
 
 def first_numbers(model: Model, tensor: TensorProto, count: int) -> NDArray[Any]:
-    """The start of a readable tensor, flat. It reads no more chunks than that takes."""
+    """The first `count` numbers of a readable tensor as a flat array, read without loading the rest."""
     chunks: list[NDArray[Any]] = []
     for chunk in chunks_of(model, tensor):
         chunks.append(chunk)
@@ -47,7 +49,7 @@ def first_numbers(model: Model, tensor: TensorProto, count: int) -> NDArray[Any]
 
 
 def witnesses(model: Model, tensor: TensorProto, target: str) -> list[float]:
-    """A few values that fare as badly in `target` as the tensor does: the extremes of those that change."""
+    """The least, greatest and nearest-to-zero numbers of each chunk that a conversion to `target` would change."""
     found: list[float] = []
     for array in chunks_of(model, tensor):
         with np.errstate(all="ignore"):
@@ -61,7 +63,7 @@ def witnesses(model: Model, tensor: TensorProto, target: str) -> list[float]:
 
 
 def emptied(tensor: TensorProto, dtype: str) -> TensorProto:
-    """A copy of this type that has no data yet."""
+    """A copy of the tensor with element type `dtype` and no data."""
     copy = copy_of(tensor)
     for field in (*DATA_FIELDS.values(), "external_data", "data_location"):
         copy.ClearField(field)
@@ -77,7 +79,7 @@ def convert(model: Model, tensor: TensorProto, target: str) -> TensorProto:
 def mapped(
     model: Model, tensor: TensorProto, target: str, change: Callable[[NDArray[Any]], NDArray[Any]]
 ) -> TensorProto:
-    """As `convert`, with each chunk of numbers changed first."""
+    """A copy of the tensor in type `target`, with `change` applied to each chunk of its numbers."""
     copy = emptied(tensor, target)
     return _with_data(
         model, copy, target, lambda: (encode(change(array), target) for array in chunks_of(model, tensor))
@@ -85,13 +87,13 @@ def mapped(
 
 
 def tensor_of(model: Model, array: NDArray[Any], dtype: str) -> TensorProto:
-    """A nameless tensor for this model."""
+    """Make a nameless tensor of type `dtype` from an array."""
     raw = _pack_bits(array, BITS[dtype]) if BITS[dtype] < 8 else encode(array, dtype)
     return _with_data(model, TensorProto(dims=array.shape), dtype, lambda: iter([raw]))
 
 
 def _pack_bits(integers: NDArray[Any], bits: int) -> bytes:
-    """Lowest bits first."""
+    """Pack integers of fewer than 8 bits into bytes, lowest bits first."""
     fields = np.unpackbits(
         integers.astype(np.int8).view(np.uint8).reshape(-1, 1), axis=1, count=bits, bitorder="little"
     )
@@ -108,7 +110,11 @@ def _with_data(model: Model, tensor: TensorProto, dtype: str, chunks: Callable[[
 
 
 def extremes(model: Model, tensor: TensorProto) -> list[float]:
-    """The least, the greatest, the nearest to zero, a fraction, and the one with the most significant bits."""
+    """A few of a tensor's numbers that show which types can hold it all.
+
+    They are the infinities, the least, the greatest, the nearest to zero, a fraction, and the one with the most
+    significant bits.
+    """
     found: set[float] = set()
     for chunk in chunks_of(model, tensor):
         numbers = chunk.astype(np.float64)
@@ -124,7 +130,7 @@ def extremes(model: Model, tensor: TensorProto) -> list[float]:
 
 
 def first_two_distinct(model: Model, tensor: TensorProto) -> list[float]:
-    """The first number, and one that differs from it if there is any."""
+    """A tensor's first number, followed by the first that differs from it, if any does."""
     found: list[float] = []
     for chunk in chunks_of(model, tensor):
         found = found or chunk[:1].tolist()

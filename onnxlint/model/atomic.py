@@ -1,4 +1,4 @@
-"""Replace a file so that it is whole, old or new, at every moment."""
+"""Replace a file atomically, so that a crash leaves either the whole old file or the whole new one."""
 
 import os
 import stat
@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 
 def replace_file(path: str, chunks: Iterable[bytes], before_rename: Callable[[], None] = lambda: None) -> None:
-    """Write beside `path` and rename. Other hard links to the old file keep the old bytes."""
+    """Write a temporary file beside `path` and rename it over `path`. Other hard links keep the old bytes."""
     path = os.path.realpath(path)
     temporary = os.path.join(os.path.dirname(path), f".onnxlint-{os.urandom(6).hex()}.tmp")
     try:
@@ -37,6 +37,7 @@ def write_new(path: str, chunks: Iterable[bytes], like: str | None = None) -> No
 
 
 def remove(path: str) -> None:
+    """Delete a file, even a read-only one on Windows."""
     with _unlocked(path):
         os.unlink(path)
 
@@ -68,7 +69,7 @@ def _unlocked(path: str) -> Iterator[None]:
 
 
 def _can_unlock(path: str) -> bool:
-    """Only Windows needs it. Hard links share the flag, and a cache's copy must stay protected."""
+    """Whether this is a read-only file on Windows with no other hard link, such as a cache's, to share the flag."""
     return os.name == "nt" and os.path.exists(path) and not os.access(path, os.W_OK) and os.stat(path).st_nlink == 1
 
 

@@ -14,7 +14,7 @@ from onnxlint.model.walk import all_tensors
 
 
 class DataFileLayout:
-    """The external tensors and the converted weights of a model, in the order and at the offsets of their new file."""
+    """Where each of a model's external tensors and converted weights goes in its new data file."""
 
     def __init__(self, model: Model, progress: ByteProgress | None = None) -> None:
         self._model, self._progress = model, progress
@@ -31,12 +31,12 @@ class DataFileLayout:
 
     @property
     def suffix(self) -> str:
-        """What follows the model's name, in the source's style: Transformers.js fetches only `.onnx_data`."""
+        """The data file's suffix, `.data` or `_data`, as in the source: Transformers.js fetches only `.onnx_data`."""
         locations = external.locations(self._model.original)
         return "_data" if any(re.search(r"_data(_\d+)?$", location) for location in locations) else ".data"
 
     def model(self, name: str) -> Model:
-        """The model that finds these weights in the file of this name."""
+        """A copy of the model whose large tensors refer to the data file called `name`."""
         proto = copy_of(self._model.proto)
         for tensor, (source, offset) in zip(self._tensors_to_store(proto), self._places, strict=True):
             tensor.ClearField("raw_data")
@@ -47,10 +47,11 @@ class DataFileLayout:
         return self._model.edited(proto)
 
     def reported_chunks(self) -> Iterator[bytes]:
-        """The file's content, with progress reported as it is taken."""
+        """The data file's bytes, reporting progress as they are consumed."""
         return reporting(self._chunks(), self.size, self._progress)
 
     def is_held_by(self, path: str) -> bool:
+        """Whether the regular file at `path` already holds exactly this data."""
         if os.path.islink(path) or not os.path.isfile(path) or os.path.getsize(path) != self.size:
             return False
         with open(path, "rb") as file:

@@ -15,18 +15,20 @@ _SCRATCH = (".onnxlint-", lock.NAME)  # a model that is not renamed into place y
 
 
 class UsedDataFiles:
-    """The data files that some models refer to, whether or not those files exist."""
+    """The paths of the data files that some models refer to, whether or not those files exist."""
 
     def __init__(self) -> None:
         self.paths: set[str] = set()
         self.is_complete = True  # False if one of the models could not be read
 
     def add(self, model: Model) -> None:
+        """Add the data files of an open model."""
         if model.path is not None:
             names = filter(None, map(external.file_name, external.locations(model.original)))
             self.paths.update(os.path.realpath(os.path.join(os.path.dirname(model.path), name)) for name in names)
 
     def add_file(self, path: str) -> None:
+        """Add the data files of the model at `path`. A file that is no model adds none."""
         try:
             with open_model(path) as model:
                 self.add(model)
@@ -36,20 +38,23 @@ class UsedDataFiles:
                 self.is_complete = False
 
     def includes(self, path: str) -> bool:
+        """Whether one of the models is known to use the file at `path`."""
         return os.path.realpath(path) in self.paths or any(same_file(path, used) for used in self.paths)
 
     def may_include(self, path: str) -> bool:
+        """Whether one of the models uses the file at `path`, or might because it could not be read."""
         return self.includes(path) or (not self.is_complete and os.path.lexists(path))
 
 
 def data_used_by(path: str) -> UsedDataFiles:
+    """The data files that the model at `path` refers to."""
     uses = UsedDataFiles()
     uses.add_file(path)
     return uses
 
 
 def data_used_nearby(target: str, source: Model) -> UsedDataFiles:
-    """What the source uses, and each other model in or above the folder of `target`, which is a real path."""
+    """The data files used by `source`, and by the other models in or above the folder of the real path `target`."""
     folder, uses = os.path.dirname(target), UsedDataFiles()
     uses.add(source)
     for path in (os.path.join(folder, name) for name in os.listdir(folder) if not name.startswith(_SCRATCH)):
@@ -90,7 +95,7 @@ def _has_model_name(path: str) -> bool:
 
 
 def _may_be_model(path: str) -> bool:
-    """A quick look that spares parsing a folder's other files, such as a tokenizer's JSON."""
+    """Whether a file looks enough like a model to be worth parsing, unlike a tokenizer's JSON."""
     if not os.path.isfile(path):
         return False
     try:

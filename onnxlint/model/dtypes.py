@@ -51,18 +51,19 @@ def holds(wide: str, narrow: str) -> bool:
 
 
 def widest(types: Iterable[str]) -> str | None:
-    """A type that holds every value of all of these."""
+    """A type that holds every value of all the given types, or None if there is none."""
     types = list(dict.fromkeys(types))
     return next((wide for wide in (*types, *_HOLDERS) if all(holds(wide, type_) for type_ in types)), None)
 
 
 def from_onnx_name(name: str) -> str:
-    """`FLOAT` or `double` as onnxlint spells it."""
+    """Translate ONNX's name of a type to onnxlint's: `FLOAT` becomes `float32`."""
     name = name.lower()
     return {"float": "float32", "double": "float64"}.get(name, name)
 
 
 def to_onnx_name(name: str) -> str:
+    """Translate onnxlint's name of a type to ONNX's: `float32` becomes `FLOAT`."""
     return {"float32": "float", "float64": "double"}.get(name, name).upper()
 
 
@@ -74,7 +75,7 @@ def type_attribute(name: str, type_: str, opset: int) -> AttributeProto:
 
 
 def contents(type_: str | None, container: str) -> str | None:
-    """What a `seq` or an `optional` holds; None for any other type."""
+    """The type inside a container: `float32` for `seq(float32)`. None if the type is not that `container`."""
     return type_[len(container) + 1 : -1] if type_ and type_.startswith(container + "(") else None
 
 
@@ -84,7 +85,7 @@ def element(type_: str) -> str:
 
 
 def describe(proto: TypeProto) -> str | None:
-    """The declared type, or None if any part of it is missing or newer than onnxlint."""
+    """A `TypeProto` as a readable string, or None if any part of it is missing or newer than onnxlint."""
     if name := NAMES.get(proto.tensor_type.elem_type):
         return name
     match proto.WhichOneof("value"):
@@ -101,7 +102,7 @@ def describe(proto: TypeProto) -> str | None:
 
 
 def declare(proto: TypeProto, type_: str) -> None:
-    """Make a declaration say `type_`, and keep its shape."""
+    """Set a `TypeProto` to `type_`, and keep its shape."""
     if inner := contents(type_, "seq"):
         declare(proto.sequence_type.elem_type, inner)
     elif inner := contents(type_, "optional"):

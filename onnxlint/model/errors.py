@@ -1,4 +1,4 @@
-"""The error for a model that cannot be read or written, and the limits that raise it."""
+"""The errors for a model that cannot be read or written, and the size limits that raise them."""
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
 MAX_NODES = 1_000_000  # with every function call expanded
@@ -25,7 +25,7 @@ class MisfitError(ModelError):
 
 
 class LimitError(ModelError):
-    """A well-formed file is past one of the limits above."""
+    """The file is well formed, but larger or more deeply nested than onnxlint accepts."""
 
     def __init__(self, what: str) -> None:
         super().__init__(f"{what}, which is past onnxlint's limit; skip the file with --exclude")
@@ -44,22 +44,25 @@ def too_deep() -> LimitError:
 
 
 def too_dense() -> LimitError:
+    """The error for a file that holds more entries than its size can justify."""
     return LimitError(f"has more than one entry for every {BYTES_PER_ENTRY} bytes")
 
 
 class Budget:
-    """How many more nodes, values, attributes and the like a file of this size may hold."""
+    """Counts a model's nodes, values and attributes, so that a small file cannot take a lot of memory."""
 
     def __init__(self, file_bytes: int) -> None:
         self._left = FREE_ENTRIES + file_bytes // BYTES_PER_ENTRY
         self._damage = 0
 
     def spend(self, entries: int) -> None:
+        """Count some more entries. Raises `LimitError` if the file is too small for so many."""
         self._left -= entries
         if self._left < 0:
             raise too_dense()
 
     def note_damage(self) -> None:
+        """Count one broken name or initializer. Raises `LimitError` if there are too many."""
         self._damage += 1
         if self._damage > MOST_DAMAGE:
             raise LimitError(f"has more than {MOST_DAMAGE:,} broken names or initializers")

@@ -15,12 +15,16 @@ ALIGNMENT = 4096  # what the ONNX specification asks of an offset
 
 
 class DataLocation(NamedTuple):
+    """Where a tensor says that its external data lies."""
+
     location: str
     offset: int | None  # None if it is no number
     length: int | None  # 0 if it is not given, None if it is no number
 
 
 class DataFile(NamedTuple):
+    """An external data file as found on disk, with the reason if it cannot be read."""
+
     path: str
     size: int = 0
     problem: str | None = None
@@ -28,6 +32,7 @@ class DataFile(NamedTuple):
 
 
 def reference(tensor: TensorProto) -> DataLocation | None:
+    """Where the tensor says that its data lies, or None if the data is not external."""
     if tensor.data_location != TensorProto.EXTERNAL:
         return None
     keys = {entry.key: text(entry.value) for entry in tensor.external_data}
@@ -40,7 +45,7 @@ def _number(digits: str | None) -> int | None:
 
 
 def file_name(location: str) -> str | None:
-    """A location as this system spells it, whatever the locale; None if no file can have that name."""
+    """The file name for an external data location, whatever the locale; None if no file can have that name."""
     if not 0 < len(location) <= _LONGEST_PATH or "\0" in location:
         return None
     try:
@@ -50,6 +55,7 @@ def file_name(location: str) -> str | None:
 
 
 def locations(model: ModelProto) -> set[str]:
+    """The locations of all the data files that the model refers to."""
     return {found.location for tensor in all_tensors(model) if (found := reference(tensor))}
 
 

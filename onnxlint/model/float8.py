@@ -1,4 +1,4 @@
-"""The numbers that the bytes of the 8-bit float types stand for."""
+"""Decode the 8-bit float types without NumPy."""
 
 import math
 from functools import cache
@@ -23,6 +23,7 @@ FORMATS = {
 
 @cache
 def numbers_by_byte(dtype: str) -> list[float]:
+    """The number that each of the 256 bytes stands for in this 8-bit float type."""
     return [_decoded(byte, FORMATS[dtype]) for byte in range(256)]
 
 

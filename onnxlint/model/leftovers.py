@@ -17,7 +17,7 @@ _DATA_FILE_NAME = re.compile(r"[^/\\:]+[._]data(_\d+)?")
 
 
 def temporary(folder: str, kind: str = "tmp") -> str:
-    """A new path that the next sweep deletes."""
+    """A new path for a temporary file in the folder, named so that the next `sweep` deletes it."""
     return os.path.join(folder, f".onnxlint-pair-{os.urandom(6).hex()}.{kind}")
 
 
@@ -40,6 +40,7 @@ def sweep(target: str, source: Model) -> None:
 
 
 def is_plain_file(path: str) -> bool:
+    """Whether the path is a regular file, and not a link to one."""
     return os.path.isfile(path) and not os.path.islink(path)
 
 

@@ -13,12 +13,12 @@ _STORES = (
 
 
 def shared_store(path: str) -> tuple[str, str] | None:
-    """The name and root of the store that this symbolic link leads into."""
+    """The name and root of the content store that a symbolic link leads into; None for any other path."""
     return store_of(os.path.realpath(path)) if os.path.islink(path) else None
 
 
 def store_of(path: str) -> tuple[str, str] | None:
-    """The name and root of the store that an absolute path lies in."""
+    """The name and root of the content store, such as DVC's cache, that an absolute path lies in."""
     for name, pattern in _STORES:
         if match := re.match(pattern, path.replace(os.sep, "/")):
             return name, match[1]

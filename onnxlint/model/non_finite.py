@@ -10,6 +10,8 @@ from onnxlint.model.proto import TensorProto
 
 
 class Census(NamedTuple):
+    """How many NaNs, infinities and zeros a tensor holds."""
+
     nans: int = 0
     positive: int = 0  # infinities
     negative: int = 0
@@ -21,7 +23,7 @@ class Census(NamedTuple):
 
 
 def census(model: Model, tensor: TensorProto) -> Census:
-    """Of a readable tensor."""
+    """Count the NaNs and infinities of a readable float tensor."""
     if (numbers := tensors.numbers(model, tensor)) is not None:
         if all(map(math.isfinite, numbers)):
             return Census()
@@ -39,7 +41,7 @@ def census(model: Model, tensor: TensorProto) -> Census:
 
 
 def _is_finite(model: Model, tensor: TensorProto) -> bool:
-    """By the exponents' bits, since NumPy is slow on float16 and lacks bfloat16."""
+    """Whether all of a tensor's numbers are finite. It reads the bits: NumPy is slow on float16 and lacks bfloat16."""
     import numpy as np
 
     dtype = NAMES[tensor.data_type]

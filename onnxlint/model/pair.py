@@ -21,6 +21,8 @@ _COPY_BYTES = 1 << 20
 
 
 class ModelWithData(NamedTuple):
+    """A model file and its data file, ready to be written together."""
+
     source: Model  # whose data files must stay
     data: DataFileLayout | None  # None if the model holds all its weights
     encode: Callable[[str | None], Iterable[bytes]]  # the model's file, given the name of its data file
@@ -28,7 +30,7 @@ class ModelWithData(NamedTuple):
 
 
 def replace_pair(target: str, pair: ModelWithData) -> str | None:
-    """Write the pair to a path without links, and return the name of its data file."""
+    """Write a model to the real path `target`, and its data file beside it. Returns the data file's name."""
     folder = os.path.dirname(target)
     with locked(folder) as is_alone:
         if not is_alone:
@@ -71,7 +73,7 @@ def _replace(target: str, pair: ModelWithData) -> str | None:
 
 
 def _choose_paths(target: str, source: Model, data: DataFileLayout, old: UsedDataFiles) -> tuple[str, bool, str | None]:
-    """Where the data goes, whether it is there already, and the spare path if the old model is in the way."""
+    """The data file's path, whether it holds the data already, and a spare path if the old model still uses it."""
     others, aliases = data_used_nearby(target, source), folders_that_link_to(target)
 
     def paths() -> Iterator[str]:
@@ -98,7 +100,7 @@ def _choose_paths(target: str, source: Model, data: DataFileLayout, old: UsedDat
 
 
 def _replace_unlocked(target: str, pair: ModelWithData) -> str | None:
-    """With no lock, only a name that no other writer can choose is safe, and no old file may be deleted."""
+    """Write the model and its data on a file system without locks: under a random name, and deleting nothing."""
     if pair.data is None:
         atomic.replace_file(target, pair.encode(None), pair.before_rename)
         return None

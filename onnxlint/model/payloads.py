@@ -22,7 +22,7 @@ FIXED_WIDTHS = {FLOAT_DATA: 4, DOUBLE_DATA: 8}
 
 
 class Stream(NamedTuple):
-    """Bytes that are made as they are written."""
+    """Tensor data that is generated only when it is written."""
 
     size: int
     chunks: Callable[[], Iterator[bytes]]
@@ -30,20 +30,26 @@ class Stream(NamedTuple):
 
 
 class Payload(NamedTuple):
+    """A large tensor's data, kept out of the parsed model: its protobuf field, and where its bytes come from."""
+
     field: int
     content: Span | Stream
 
 
 class Payloads:
+    """The data of a model's large tensors, each found by the marker in its tensor's `raw_data`."""
+
     def __init__(self) -> None:
         # Random, so that no file can forge a marker.
         self.prefix = os.urandom(16)
         self._payloads: dict[bytes, Payload] = {}
 
     def add(self, payload: Payload) -> bytes:
+        """Register some data, and return the marker to put in `raw_data`."""
         marker = self.prefix + len(self._payloads).to_bytes(4, "little")
         self._payloads[marker] = payload
         return marker
 
     def of(self, tensor: TensorProto) -> Payload | None:
+        """The data that the tensor's marker stands for, or None if it has no marker."""
         return self._payloads.get(tensor.raw_data)

@@ -39,6 +39,7 @@ _LONG_ATTRIBUTE = re.compile(rb"\x2a[\x80-\xff]")
 
 
 def read_skeleton(source: Source, payloads: Payloads) -> bytes:
+    """The model's bytes with each large tensor's data replaced by a marker, which is added to `payloads`."""
     return b"".join(_Reader(source, payloads).strip("model", Span(0, source.size), -1))
 
 
@@ -50,7 +51,7 @@ class _Reader:
         self.entries = 0
 
     def strip(self, kind: str, span: Span, depth: int) -> list[bytes]:
-        """The message in pieces, since joining them at each level would copy a graph's stack traces again."""
+        """The message without its large tensor data. It comes in pieces, which each level would copy if joined."""
         source = self.source
         if kind == "tensor":
             return [_strip_tensor(source, self.payloads, span)]

@@ -29,6 +29,7 @@ class PointerError(ModelError):
 
 
 def pointer_kind(head: bytes) -> str | None:
+    """Describe the Git LFS pointer or git-annex stub that starts with these bytes; None for any other file."""
     head = head.removeprefix(_BOM)
     if head.startswith(_LFS):
         return (
@@ -41,7 +42,7 @@ def pointer_kind(head: bytes) -> str | None:
 
 
 def why_unfetched(path: str) -> str | None:
-    """What stands in the place of a file whose content was not fetched, and how to fetch it."""
+    """If the file's content was not fetched from Git LFS, git-annex or DVC, say so and how to fetch it."""
     if os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
             return pointer_kind(file.read(HEAD_BYTES))
@@ -51,12 +52,15 @@ def why_unfetched(path: str) -> str | None:
 
 
 def is_tensor(head: bytes) -> bool:
-    """Dims, then an element type. In a model, that field is the producer's name, and no number."""
+    """Whether a file that starts with these bytes is a serialised tensor, and not a model."""
     return re.match(rb"(?:\x08[\x80-\xff]*[\x00-\x7f])*\x10[\x01-\x3f]", head) is not None
 
 
 def other_format(head: bytes) -> str | None:
-    """Ask only about a file that failed to parse: some of these starts are valid protobuf."""
+    """Say what kind of file starts with these bytes, and what to do with it.
+
+    Ask only about a file that failed to parse: some of these starts are valid protobuf.
+    """
     if head.startswith(b"\x93NUMPY") or re.match(rb"(?s)PK\x03\x04.{26}[^/\0]*\.npy", head):
         return "is a NumPy file, not a model; give a sample to --inputs"
     for magic, description in _MAGIC:

@@ -20,6 +20,7 @@ def size_of(pieces: list[Piece]) -> int:
 
 
 def stream(pieces: list[Piece], source: Source) -> Iterator[bytes]:
+    """The bytes of the pieces in order, with spans read from `source`."""
     for piece in pieces:
         if isinstance(piece, bytes):
             yield piece
@@ -28,6 +29,7 @@ def stream(pieces: list[Piece], source: Source) -> Iterator[bytes]:
 
 
 def reporting(chunks: Iterable[bytes], total: int, progress: ByteProgress | None) -> Iterator[bytes]:
+    """Pass the chunks on, and tell `progress` how many bytes have gone by."""
     done = 0
     for chunk in chunks:
         yield chunk
@@ -37,7 +39,7 @@ def reporting(chunks: Iterable[bytes], total: int, progress: ByteProgress | None
 
 
 def splice(source: Source, payloads: Payloads, original: ModelProto, edited: ModelProto) -> list[Piece]:
-    """The edited model as new bytes between ranges of the source."""
+    """Encode the edited model as pieces: spans of the source for what is unchanged, and new bytes for the rest."""
     if edited == original:
         return [Span(0, source.size)]
     splicer = _Splicer(source, payloads)
@@ -89,6 +91,7 @@ class _Splicer:
             self.index(child_kind, child, _spans(contents))
 
     def encode(self, kind: str, encoded: bytes) -> list[Piece]:
+        """Split an encoded message into pieces, using the source's bytes for each child that did not change."""
         if kind == "tensor":
             return self._encode_tensor(encoded)
         pieces: list[Piece] = []

@@ -43,6 +43,7 @@ def count(tensor: TensorProto) -> int:
 
 
 def byte_size(tensor: TensorProto) -> int:
+    """How many bytes the tensor's dims and type call for."""
     return (count(tensor) * BITS.get(NAMES.get(tensor.data_type, ""), 0) + 7) // 8
 
 
@@ -57,7 +58,7 @@ def is_plain(model: Model, tensor: TensorProto) -> bool:
 
 
 def length_problem(model: Model, tensor: TensorProto) -> str | None:
-    """How the data's length contradicts the dims and the type, if it does."""
+    """Describe how the length of a tensor's data contradicts its dims and type; None if it does not."""
     dtype, elements = NAMES.get(tensor.data_type), count(tensor)
     if elements < 0:
         return "has a negative dimension"
@@ -119,6 +120,7 @@ def external_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None
 
 
 def payload_chunks(model: Model, payload: Payload) -> Iterator[bytes]:
+    """The bytes of a payload in chunks, whether they lie in the file or are generated."""
     content = payload.content
     return model.source.chunks(content) if isinstance(content, Span) else content.chunks()
 
@@ -180,7 +182,7 @@ def _pack_typed(tensor: TensorProto, dtype: str) -> bytes:
 
 
 def plain_scalar(tensor: TensorProto) -> float | None:
-    """The number of a rank-0 float in `raw_data`. Exports hold thousands, so they get this shortcut."""
+    """The number of a rank-0 float tensor in `raw_data`, or else None. It is a shortcut: exports hold thousands."""
     layout, raw = _SCALAR_LAYOUTS.get(tensor.data_type), tensor.raw_data
     if layout and len(raw) == layout.size and not tensor.dims and not tensor.data_location:
         return float(layout.unpack(raw)[0])
@@ -195,6 +197,7 @@ def numbers(model: Model, tensor: TensorProto) -> tuple[float, ...] | None:
 
 
 def unpack(raw: bytes, dtype: str) -> tuple[float, ...]:
+    """Decode the bytes of `raw_data` as numbers of this type."""
     elements = len(raw) * 8 // BITS[dtype]
     values = struct.unpack(f"<{elements}{STRUCT_CODES[dtype]}", raw)
     if dtype == "bfloat16":
@@ -216,5 +219,5 @@ def as_bytes(tensor: TensorProto) -> TensorProto:
 
 
 def is_bulk_external(tensor: TensorProto) -> bool:
-    """Whether the tensor is too large to be brought inline, and so can never be converted."""
+    """Whether the tensor is external and too large to be brought inline, and so can never be converted."""
     return tensor.data_location == TensorProto.EXTERNAL and count(tensor) > SMALL

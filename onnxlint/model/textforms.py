@@ -1,4 +1,4 @@
-"""The text forms that `onnx.load` reads, to and from the binary form."""
+"""Convert between the binary form of a model and the text forms that `onnx.load` reads."""
 
 import os
 import re
@@ -17,10 +17,12 @@ _NOT_TEXT = "is not UTF-8 text; save it as UTF-8, or if it is a binary model, gi
 
 
 def form_of(path: str) -> str | None:
+    """The text form that the path's extension stands for, or None for a binary model."""
     return _FORMS.get(os.path.splitext(path)[1].lower())
 
 
 def parse(data: bytes, form: str) -> bytes:
+    """Convert a model from a text form to the binary form."""
     import onnx.serialization
 
     try:
@@ -91,7 +93,7 @@ def _canonical_bytes(binary: bytes) -> bytes:
 
 
 def _check_nesting(text: str) -> None:
-    """The parsers recurse, and ONNX's own overflows the C++ stack."""
+    """Refuse text whose brackets nest too deeply: the parsers recurse, and ONNX's own overflows the C++ stack."""
     depth = 0
     for bracket in re.findall(r"[][{}()]", re.sub(_STRINGS_AND_COMMENTS, "", text)):
         depth = depth + 1 if bracket in "[{(" else max(depth - 1, 0)

@@ -11,6 +11,7 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
 
 
 def tensors_outside_graph(model: ModelProto) -> Iterator[TensorProto]:
+    """The tensors in a model's functions and training information."""
     for training in model.training_info:
         yield from _tensors_in_graph(training.initialization)
         yield from _tensors_in_graph(training.algorithm)

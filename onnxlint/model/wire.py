@@ -28,6 +28,8 @@ class TruncatedError(WireError):
 
 
 class Span(NamedTuple):
+    """A range of byte offsets, without its end."""
+
     start: int
     end: int
 
@@ -37,6 +39,7 @@ class Span(NamedTuple):
 
 
 def varint(number: int) -> bytes:
+    """Encode a number as a protobuf varint."""
     encoded = bytearray()
     while number > 0x7F:
         encoded.append(number & 0x7F | 0x80)
@@ -46,10 +49,12 @@ def varint(number: int) -> bytes:
 
 
 def header(number: int, length: int) -> bytes:
+    """The tag and length that precede the content of a length-delimited field."""
     return varint(number << 3 | DELIMITED) + varint(length)
 
 
 def delimited(number: int, content: bytes) -> bytes:
+    """Encode a whole length-delimited field."""
     return header(number, len(content)) + content
 
 

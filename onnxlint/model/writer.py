@@ -63,7 +63,7 @@ def save(model: Model, destination: str, progress: ByteProgress | None = None) -
 
 
 def save_with_own_data(model: Model, destination: str, progress: ByteProgress | None = None) -> str | None:
-    """As `save`, but a model that had external data gets a data file of its own, whose path is returned.
+    """Save a model, with a new data file beside it if it had external data. Returns that file's path.
 
     Whatever happens, the destination is the old model with its old data or the new one with its new data.
     """

@@ -1,1 +1,1 @@
-"""Which type each node computes in: rules state requirements, and one solver makes an assignment of them."""
+"""Decide which type each node computes in: rules state requirements, and one solver meets them all."""

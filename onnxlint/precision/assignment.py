@@ -21,17 +21,19 @@ from onnxlint.typecheck.checker import Typing
 
 
 class Width(IntEnum):
-    """How far a value that has to be wide stays so. Each is the fallback of the one before."""
+    """How far downstream a value that has to be wide stays wide. Each level is the fallback of the one before."""
 
     LATE = 0  # until narrowing it is shown to be harmless, or a heavy op reads it
     UNTIL_HEAVY = 1  # until a heavy op reads it
     AROUND_HEAVY = 2  # everywhere downstream, but for the heavy ops themselves
-    WIDEST = 3  # every collision is cast up
+    WIDEST = 3  # the narrower side is cast up wherever types clash
 
 
 class Assignment:
+    """The type that each value of a model will have after a repair, and the type that each input wants."""
+
     def __init__(self, typing: Typing, frozen: Iterable[Constraint | Value] = (), *, casts_only: bool = False) -> None:
-        """What is `frozen` belongs to problems that stay, whose evidence a repair must not erase."""
+        """Start from the model's present types. What is `frozen` must not change, as remaining problems point to it."""
         self.typing, self.program, self.facts, self.before = typing, typing.program, typing.facts, typing.types
         self.frozen = set(frozen)
         self.types: dict[Value, str] = {}
@@ -47,10 +49,11 @@ class Assignment:
         self._named_elsewhere = _quantization_parameters(typing.program)
 
     def type_of(self, value: Value) -> str | None:
+        """The type that the value will have after the repair."""
         return self.types.get(value) or self.before.actual(value)
 
     def source_of(self, use: Use) -> Value:
-        """The value to convert for this input. What a Cast gives can usually be made from what it reads."""
+        """The value to convert for this input: its operand, or what the operand was cast from if that Cast can go."""
         value, wanted = operand(use), self.wants[use]
         source = cast_source(value)
         if source is None or self.casts_only or self.before.is_overruled(source) or self.frozen & {value, source}:
@@ -60,7 +63,7 @@ class Assignment:
         return source if is_skippable and use.node.sees(source) else value
 
     def is_pinned(self, value: Value) -> bool:
-        """Whether something besides nodes relies on this constant as it is."""
+        """Whether a constant must stay as it is, since a caller can override it or an annotation names it."""
         overridable = value.is_input and (not value.is_model_input or self.program.model.has_overridable_inputs)
         return overridable or value.name in self._named_elsewhere
 
@@ -77,17 +80,19 @@ class Assignment:
         return self.facts.is_retypable.is_storable(value, type_) and not self.looks_clamped(value, type_)
 
     def looks_clamped(self, value: Value, type_: str) -> bool:
-        """Whether, stored as float16, a genuine factor of 10000 would look like a converter's clamp from then on."""
+        """Whether the constant, once stored as float16, would be mistaken for one that a converter has clamped."""
         known = self.facts.constants.known(value)
         numbers = known.numbers if known and type_ == "float16" else ()
         on_clamp = any(abs(rounding.cast(number, type_) or 0) in CLAMPS for number in numbers)
         return on_clamp and not all(node.op in traits.TAKES_INFINITY for node, _ in value.uses)
 
     def retype_source(self, value: Value, type_: str) -> None:
+        """Change the type of a value that sets its own: a constant, a Cast's result or a generator's."""
         self.retype(value, type_)
         self.sources[value] = type_
 
     def retype_constraint(self, constraint: Constraint, type_: str) -> None:
+        """Give this type to all the inputs and outputs that a constraint ties together."""
         if not ignores_type(constraint.uses[0]):
             self.wants |= dict.fromkeys(constraint.uses, type_)
         for value in constraint.outputs:

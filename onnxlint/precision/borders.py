@@ -1,4 +1,4 @@
-"""Make the moves that targets ask for, in a well-typed model. Neighbours move along wherever that saves a Cast."""
+"""Retype the nodes that targets need in another type, and place the Casts around them by a minimum cut."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
@@ -19,6 +19,7 @@ _MOVES, _STAYS = "moves", "stays"  # the two sides of the cut
 
 
 def move_for_targets(assignment: Assignment, required: Moves, placements: Sequence[Placement]) -> None:
+    """Record the `required` type changes in the assignment, and retype neighbours too where that saves Casts."""
     moves, numbers = dict(required), NumericEffects(assignment.typing)
     ways = dict.fromkeys((numbers.type_of(subject), new) for subject, new in moves.items())
     free = [way for way in ways if can_cast_freely(placements, *way)]
@@ -50,7 +51,7 @@ def _move(assignment: Assignment, numbers: NumericEffects, subject: Subject, new
 
 
 def _values_wanted_in_one_type(assignment: Assignment) -> list[tuple[Value, str]]:
-    """The values that have not moved, though all of their readers have."""
+    """The values that still have their old type though all their readers want one new type, with that type."""
     wanted = {operand(use): new for use, new in assignment.wants.items() if operand(use) not in assignment.types}
     return [
         (value, new) for value, new in wanted.items() if all(assignment.wants.get(u) == new for u in typed_uses(value))
@@ -60,7 +61,7 @@ def _values_wanted_in_one_type(assignment: Assignment) -> list[tuple[Value, str]
 def _can_produce_directly(
     placements: Sequence[Placement], assignment: Assignment, numbers: NumericEffects, value: Value, new: str
 ) -> bool:
-    """Whether a constant or a Cast can give the new type at once."""
+    """Whether a constant or a Cast can give the new type itself, with no Cast after it."""
     if value in assignment.frozen or not numbers.suits_its_casts(value, new):
         return False
     if value.tensor is None:
@@ -69,7 +70,7 @@ def _can_produce_directly(
 
 
 def _kept_weights(placements: Sequence[Placement], assignment: Assignment) -> Iterator[Value]:
-    """Weights stay as they are stored, if every target can cast them at load."""
+    """The weights that keep their stored type, since every target can cast them at load."""
     for use, new in assignment.wants.items():
         if _is_weight(value := operand(use)):
             node_placements = {placement.place_cast(value.stored_type or "", new) for placement in placements}
@@ -78,7 +79,7 @@ def _kept_weights(placements: Sequence[Placement], assignment: Assignment) -> It
 
 
 def _needed_casts(assignment: Assignment, numbers: NumericEffects) -> Iterator[Value]:
-    """Those that may wrap around or round on purpose, which a reader that moves to a wider type must not skip."""
+    """The results of Casts that may wrap around or round on purpose, and so must not be skipped."""
     for use, new in assignment.wants.items():
         value = operand(use)
         is_converted_again = cast_source(value) and value not in assignment.types and numbers.type_of(value) != new
@@ -87,7 +88,7 @@ def _needed_casts(assignment: Assignment, numbers: NumericEffects) -> Iterator[V
 
 
 def _is_weight(value: Value) -> bool:
-    """As against a single float, or a short list of integers."""
+    """Whether the value is a stored tensor larger than a single float or a short list of integers."""
     most = 1 if value.stored_type in FLOATS else tensors.SMALL
     return value.tensor is not None and tensors.count(value.tensor) > most
 
@@ -101,7 +102,7 @@ def _is_placed_no_worse(placements: Sequence[Placement], subject: Subject, new: 
 
 
 class _NeighbourCut:
-    """The ops around those that move from `old` to `new`, which work as well in either type."""
+    """Chooses which neighbours of the ops that change from `old` to `new` should change too, to save Casts."""
 
     def __init__(
         self, placements: Sequence[Placement], numbers: NumericEffects, moves: Moves, old: str, new: str
@@ -111,6 +112,7 @@ class _NeighbourCut:
         self._sides: dict[Constraint, Hashable] = {}
 
     def worth_moving(self) -> list[Constraint]:
+        """The neighbours that change type in the arrangement with the fewest Casts."""
         moving = source_side(_MOVES, _STAYS, self._links())
         return [constraint for constraint in self._sides if constraint in moving]
 
@@ -156,7 +158,7 @@ class _NeighbourCut:
                 yield _MOVES  # the Cast goes if the value moves
 
     def _side_of(self, constraint: Constraint | None) -> Hashable:
-        """A constraint that is free to choose stands for itself."""
+        """The side of the cut that a constraint is bound to, or the constraint itself if it is free to choose."""
         if constraint is None:
             return _STAYS
         if constraint in self._moves:

@@ -20,12 +20,12 @@ T = TypeVar("T")
 
 
 def with_fused_units(facts: Facts, reasons: Mapping[Node, T]) -> dict[Node, T]:
-    """The nodes with the rest of their norms and Gelus, which a runtime fuses only if they are all of one type."""
+    """Extend each node's reason to the rest of its norm or Gelu, which a runtime fuses only in a single type."""
     return {other: reason for node, reason in reasons.items() for other in facts.idioms.unit_of(node)} | dict(reasons)
 
 
 def keep_fusable(assignment: Assignment) -> None:
-    """Widen whole each 16-bit norm or Gelu of which a part is widened."""
+    """Where part of a 16-bit norm or Gelu is widened, widen all of it, so that it can still be fused."""
     if HALVES.isdisjoint(assignment.before.table.values()):
         return
     idioms = assignment.facts.idioms
@@ -50,7 +50,7 @@ def _gets_wider_data(assignment: Assignment, norm: "Norm") -> bool:
 
 
 def _restore_gelu_constants(assignment: Assignment, gelu: list[Node]) -> None:
-    """In float32, the fusion knows a Gelu's constants only with all their digits."""
+    """Give a widened Gelu its exact float32 constants, without which ONNX Runtime does not recognise it."""
     for value in (value for node in gelu for value in node.inputs if value.stored_type in HALVES):
         number, half = assignment.facts.constants.number(value), value.stored_type or ""
         exact = next((each for each in GELU_CONSTANTS if rounding.cast(each, half) == number), None)
@@ -62,7 +62,7 @@ def _restore_gelu_constants(assignment: Assignment, gelu: list[Node]) -> None:
 
 
 def _leave_halving_narrow(assignment: Assignment, gelu: list[Node]) -> None:
-    """If a Cast feeds the cube, the fusion wants `x * 0.5` made before a Cast of its own. That loses nothing."""
+    """Keep a Gelu's `x * 0.5` in 16 bits if its cube reads a Cast. The fusion expects that, and it loses nothing."""
     cubed = [node.inputs[0] for node in gelu if node.op == "Pow"]
     for node in (node for node in gelu if node.op == "Mul" and cubed and cubed[0] in node.inputs):
         halves = 0.5 in map(assignment.facts.constants.number, node.inputs)

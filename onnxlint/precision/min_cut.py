@@ -33,7 +33,7 @@ def source_side(source: Hashable, sink: Hashable, links: Iterable[Iterable[Hasha
 def _search(
     capacities: Capacities, start: Hashable, sink: Hashable, source: Hashable, dead: dict[Hashable, Hashable]
 ) -> dict[Hashable, Hashable]:
-    """Each point that can be reached, with the one before it. The search stops at the sink."""
+    """Search breadth-first until the sink is found. Returns each point that was reached, with its predecessor."""
     before, queue = {start: start}, [start]
     for point in queue:  # grows as it is read
         for later, capacity in capacities[point].items():

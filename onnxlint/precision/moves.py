@@ -1,4 +1,4 @@
-"""Choose the type that a group moves to, for all named targets at once. `borders.py` places the Casts."""
+"""Choose a type in which all named targets can run a group of nodes. `borders.py` places the Casts."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -30,17 +30,21 @@ _SAFE, _UNSAFE, _NONE = range(3)
 
 
 class Move(NamedTuple):
+    """New types that make a target run a group of nodes better, with the reason if that is unsafe."""
+
     types: Moves
     unsafe: str | None
     still_troubled: int  # the nodes that some target still has trouble with
 
 
 class Obstacle(NamedTuple):
+    """Why a group of nodes cannot change to another type."""
+
     reason: str
 
 
 class _BorderCast(NamedTuple):
-    """A Cast at the group's border."""
+    """A Cast that would be needed where a value enters or leaves the retyped nodes."""
 
     value: Value
     source: str
@@ -50,7 +54,10 @@ class _BorderCast(NamedTuple):
 
 
 def best_move(group: NodeGroup, placements: Sequence[Placement], numbers: NumericEffects) -> Move | Obstacle:
-    """For a group whose trouble is a matter of type. Nodes that only fall back must not hold up the refused ones."""
+    """Find the best new types for a group that a target cannot run in its present ones, or say why there are none.
+
+    If the whole group has no safe move, its refused nodes are tried alone.
+    """
     whole = _MoveSearch(group, placements, numbers).run()
     if _safety_rank(whole) == _SAFE or len(group.worst) == len(group.nodes):
         return whole
@@ -64,18 +71,19 @@ def _safety_rank(result: Move | Obstacle) -> int:
 
 
 def _are_only_narrower(types: Sequence[str], move: Move) -> bool:
-    """Whether these are floats that lose all that the move's own do, and so cannot be safer."""
+    """Whether these types are all floats no wider than the move's own, and so cannot be safer."""
     tried = set(move.types.values())
     return all(new in FLOATS and holds(other, new) for new in types for other in tried)
 
 
 def can_cast_freely(placements: Sequence[Placement], old: str, new: str) -> bool:
-    """Whether every target has kernels for the way there and back."""
+    """Whether every target can cast from `old` to `new` and back without trouble."""
     ways = ((old, new), (new, old))
     return not any(placement.place_cast(*way).is_problem for placement in placements for way in ways)
 
 
 def is_quantized(subject: Subject) -> bool:
+    """Whether the subject reads or gives quantised integers or their zero points."""
     uses = [use for value in results_of(subject) for use in value.uses]
     uses += subject.uses if isinstance(subject, Constraint) else []
     return any(map(quantized_origin, results_of(subject))) or any(
@@ -84,6 +92,8 @@ def is_quantized(subject: Subject) -> bool:
 
 
 class _MoveSearch:
+    """Tries candidate types for one group of nodes, and keeps the safest that helps."""
+
     def __init__(self, group: NodeGroup, placements: Sequence[Placement], numbers: NumericEffects) -> None:
         self._group, self._placements, self._numbers = group, placements, numbers
         self._own, self._typing = group.placement, group.placement.typing
@@ -132,7 +142,7 @@ class _MoveSearch:
         return [new for new in dict.fromkeys((*saving, *_INTEGER_CANDIDATES)) if new != old]
 
     def _try_types(self, types: dict[str, str]) -> Move | Obstacle | None:
-        """None if the types themselves will not do."""
+        """The move that replaces each old type by its new one, or what prevents it. None if those types do not help."""
         numbers = self._numbers
         moves = {subject: types[numbers.type_of(subject)] for subject in self._subjects}
         if not all(numbers.is_same_operation(subject, new) for subject, new in moves.items()):
@@ -161,7 +171,7 @@ class _MoveSearch:
         return Move(moves, unsafe, still_troubled)
 
     def _settle_border(self, moves: dict[Subject, str]) -> dict[Subject, str] | Obstacle | None:
-        """Settle the Casts at the group's edge. None if there is then nothing left to gain."""
+        """Adjust the moves for the Casts at the group's edge. None if there is then nothing left to gain."""
         crossings = list(self._border_casts(moves))
         if obstacle := self._border_obstacle(crossings, len(self._group.nodes)):
             return obstacle
@@ -181,13 +191,16 @@ class _MoveSearch:
         return moves | sources if all(map(cast_source, sources)) else None
 
     def _floats_widened_along(self, types: dict[str, str]) -> dict[Subject, str]:
-        """A node's other floats widen along, as attention's mask does: runtimes are least sure of mixed floats."""
+        """The nodes' other floats, such as attention's mask, which widen too: runtimes handle mixed floats badly."""
         widened = {old: new for old, new in types.items() if old in FLOATS and holds(new, old)}
         inputs = (c for node in self._group.nodes if not node.bodies for c in constraints_of(node))
         return {c: new for c in inputs if (new := widened.get(self._numbers.type_of(c))) and _can_change(c)}
 
     def _count_troubled(self, moves: Moves) -> int | None:
-        """None unless each node fares better on the group's target, and no worse on any other."""
+        """How many nodes are still a problem after the moves.
+
+        None if the group's target gains nothing, or another loses.
+        """
         count = 0
         for placement, node in product(self._placements, self._group.nodes):
             before, after = placement.place_with_types(node, {}), placement.place_with_types(node, moves)
@@ -220,7 +233,7 @@ class _MoveSearch:
         return self._numbers.can_recast(value, new) and all(constraint_at(use) in moves for use in typed_uses(value))
 
     def _border_obstacle(self, crossings: list[_BorderCast], mended: int) -> Obstacle | None:
-        """The Casts need kernels too, unless they spare the CPU real work in the `mended` nodes."""
+        """Why the border Casts would cost some target more than retyping `mended` nodes gains, if they would."""
         group = self._group
         for placement in self._placements:
             before = [placement.decision(node).where.severity for node in group.nodes]
@@ -242,7 +255,7 @@ class _MoveSearch:
         return None
 
     def _is_worth_casts_on_cpu(self, falling_back: list[_BorderCast]) -> bool:
-        """Masks and indices cost only their copies between the devices, and a Cast on the CPU needs those too."""
+        """Whether keeping the group on the accelerator pays for Casts on the CPU. For masks and indices it does not."""
         if self._group.decision.where.is_refusal:
             return False
         has_layers = any(node.op in traits.HEAVY for node in self._group.nodes)
@@ -283,7 +296,7 @@ def _cast_operand(subject: Subject) -> Value | None:
 
 
 def _extend_through_calls(moves: dict[Subject, str]) -> None:
-    """Values pass in and out of functions in the new type, where a Cast at that edge would be trouble itself."""
+    """Add the moves that let values pass in and out of functions in the new type, with no Cast at that edge."""
     subjects = list(moves)
     for subject in subjects:  # grows as it is read
         before = map(constraint_of, subject.operands) if isinstance(subject, Constraint) else ()

@@ -1,4 +1,4 @@
-"""What becomes of a model's numbers if some of its nodes move to another type."""
+"""Judge what happens to a model's numbers if some of its nodes compute in another type."""
 
 from collections.abc import Iterator, Mapping
 
@@ -17,11 +17,12 @@ _NEVER_WRAPS = traits.COMMUTES_WITH_ROUNDING - {"Abs", "Neg"}  # the lowest inte
 
 
 def results_of(subject: Subject) -> list[Value]:
+    """The named outputs of a constraint, or just the value if the subject is one."""
     return [value for value in subject.outputs if value.name] if isinstance(subject, Constraint) else [subject]
 
 
 def converted_to(typing: Typing, use: Use) -> str | None:
-    """The type that this input is cast to, if it is that of a Cast."""
+    """The type that a Cast converts this input to; None if the reader is no Cast."""
     return typing.types.intended(use.node.outputs[0]) if is_converted(use) else None
 
 
@@ -31,19 +32,23 @@ def _cast_hides_narrowing(new: str, to: str) -> bool:
 
 
 class NumericEffects:
+    """Answers whether a change of type would round, overflow or otherwise alter a model's values."""
+
     def __init__(self, typing: Typing) -> None:
         self.typing, self._ranges, self._constants = typing, typing.facts.ranges, typing.facts.constants
         self._narrowings: dict[str, Narrowing] = {}
 
     def type_of(self, subject: Subject) -> str:
+        """The present type of a value, or of a constraint's operands."""
         value = operand(subject.uses[0]) if isinstance(subject, Constraint) else subject
         return self.typing.types.intended(value) or ""
 
     def is_exact(self, value: Value, new: str) -> bool:
+        """Whether `new` holds every number that the value can have."""
         return holds(new, self.type_of(value)) or self._narrowing(new).is_exact(value)
 
     def is_same_operation(self, subject: Subject, new: str) -> bool:
-        """To an op that is not listed, a type may mean more than numbers: a bool mask is no additive one."""
+        """Whether the op means the same in the new type. Not all do: a bool mask is not an additive one."""
         old = self.type_of(subject)
         if old in FLOATS:
             return True
@@ -53,14 +58,14 @@ class NumericEffects:
         return not isinstance(subject, Constraint) or subject.op in known
 
     def lost_constant(self, subject: Subject, new: str) -> Value | None:
-        """One that the file shows to overflow the new type, which no fix may do."""
+        """A constant of the subject's that would overflow the new type, which no fix may allow."""
         if holds(new, self.type_of(subject)):
             return None
         values = subject.operands if isinstance(subject, Constraint) else [subject]
         return next((value for value in values if self._constants.overflows(value, new)), None)
 
     def can_recast(self, value: Value, new: str) -> bool:
-        """Whether the Cast that makes this value gives its numbers, or finer ones, if it goes to `new` instead."""
+        """Whether the Cast that gives this value can convert to `new` instead, and give the same or finer numbers."""
         source, old = cast_source(value), self.type_of(value)
         if source is None or not {self.type_of(source), old} <= NUMBERS or not self.is_same_operation(value, new):
             return False
@@ -70,31 +75,31 @@ class NumericEffects:
         return range_.fits(old) is Fits.YES and (old != "bool" or range_.integral)
 
     def _is_round_trip(self, value: Value, source: Value) -> bool:
-        """Whether a Cast rounds and the next widens again. The rounding is then all that they do, and may be meant."""
+        """Whether the value is rounded by one Cast only to be widened by the next, which may be on purpose."""
         old = self.type_of(value)
         next_types = (converted_to(self.typing, use) for use in uses_past_identities(value))
         return any(to in FLOATS and not holds(old, to) for to in next_types) and not self.is_exact(source, old)
 
     def suits_its_casts(self, value: Value, new: str) -> bool:
-        """Whether the Casts that read this value give what they did, if it is made in `new`."""
+        """Whether the Casts that read this value would give the same results if it had type `new`."""
         others = {converted_to(self.typing, use) for use in value.uses} - {None, new}
         if others and not self.is_exact(value, new):
             return False
         return new not in FLOATS or self.type_of(value) in FLOATS or self._wrapping_cast(value) is None
 
     def _wrapping_cast(self, value: Value) -> str | None:
-        """An integer type that this is cast to and may not fit. A float would not wrap around there."""
+        """An integer type that the value is cast to and may not fit. A float would not wrap around there."""
         types = (converted_to(self.typing, use) or "" for use in value.uses)
         return next((to for to in types if to in INTS and self._ranges.of(value).fits(to) is not Fits.YES), None)
 
     def why_unsafe(self, moves: Moves) -> str | None:
-        """Integers that would no longer wrap around are a matter for `unwrapped_uses`."""
+        """How the moves could change the model's results, if they could. `unwrapped_uses` covers lost wrap-around."""
         cast_anyway = self._moves_ending_in_cast(moves)
         harms = (harm for subject in moves if subject not in cast_anyway for harm in self._harms(subject, moves))
         return next(harms, None)
 
     def unwrapped_uses(self, moves: Moves) -> list[Use]:
-        """The inputs that would get a widened integer where the file has it wrap around."""
+        """The inputs that would get a widened integer where the original type wraps around."""
         widened = (subject for subject, new in moves.items() if new in INTS and holds(new, self.type_of(subject)))
         values = [value for subject in widened if self._may_wrap(subject) for value in results_of(subject)]
         seen, uses = set(values), []
@@ -154,7 +159,7 @@ class NumericEffects:
                 yield f"`{name}` gives up {old}'s precision" if old in FLOATS else f"`{name}` may not fit {new}"
 
     def _accumulates_error(self, subject: Constraint, new: str) -> bool:
-        """A running sum does, and so do terms that are rounded and then cancel. They are why people use float64."""
+        """Whether the op magnifies rounding to `new`, as running sums and cancelling terms do."""
         if all(self.is_exact(value, new) for value in subject.outputs):
             return False
         if subject.op not in traits.SUMS:
@@ -166,7 +171,7 @@ class NumericEffects:
         return is_rounded and transfer.may_cancel(terms[0], terms[-1])
 
     def _moves_ending_in_cast(self, moves: Moves) -> set[Subject]:
-        """The ops that only move values towards a Cast to the new type. That may as well come before them."""
+        """The ops that only pass values on to a Cast to their new type, so that casting earlier changes nothing."""
         order, constraints = self.typing.program.order, [each for each in moves if isinstance(each, Constraint)]
         found: set[Subject] = {c for c in constraints if converted_to(self.typing, c.uses[0]) == moves[c]}
         movers = [c for c in constraints if c.op in traits.MOVES and c.outputs]

@@ -14,7 +14,7 @@ from onnxlint.precision.assignment import Assignment
 
 
 def push_back(assignment: Assignment) -> None:
-    """Readers go first. A type moves only through ops that give the same results in it."""
+    """Move wanted types upstream, towards constants and Casts, through ops that give the same results in them."""
     values = [value for use, type_ in assignment.wants.items() if assignment.type_of(value := operand(use)) != type_]
     if not values:
         return
@@ -89,7 +89,7 @@ def _type_all_readers_want(assignment: Assignment, value: Value, unread: str = "
 
 
 def _has_kernel(assignment: Assignment, value: Value, type_: str) -> bool:
-    """ONNX Runtime can run a generator in 16 bits only if its input has that type too."""
+    """Whether the value's producer can give this type. A generator runs in 16 bits only if its input has that type."""
     node = value.node
     if node is None or node.op not in traits.TYPE_ATTRIBUTES or type_ not in HALVES:
         return True

@@ -24,17 +24,20 @@ class Reason(IntEnum):
 
 
 class Requirement(NamedTuple):
+    """A type that a fix needs for a value, a constraint, a node or an input, with the reason."""
+
     subject: Value | Constraint | Node | Use
     type: str
     reason: Reason
 
 
 def require(subjects: Iterable[Value | Constraint | Node | Use], type_: str, reason: Reason) -> list[Requirement]:
+    """Require one type of all these subjects, for one reason."""
     return [Requirement(subject, type_, reason) for subject in subjects]
 
 
 class Change(NamedTuple):
-    """All that one fix asks for."""
+    """Everything that one fix asks to have changed in the model."""
 
     conflicts: Sequence[Conflict] = ()  # these get their intended types
     requires: Sequence[Requirement] = ()
@@ -50,10 +53,11 @@ class Change(NamedTuple):
 
     @property
     def narrowed_upcasts(self) -> dict[Value, str]:
+        """The results of the widening Casts that this fix narrows, each with its new type."""
         upcasts = (each for each in self.requires if each.reason is Reason.NO_UPCAST)
         return {each.subject: each.type for each in upcasts if isinstance(each.subject, Value)}
 
 
 def widening(nodes: Iterable[Node], restores: Mapping[Value, TensorProto] | None = None) -> Change:
-    """The change by which these 16-bit nodes compute in float32."""
+    """A change that makes these 16-bit nodes compute in float32, and puts back the constants in `restores`."""
     return Change(requires=require(nodes, "float32", Reason.ACCURACY), restores=restores or {})

@@ -9,58 +9,60 @@ from onnxlint.ir.graph import Node, Use
 
 
 class SetAttribute(NamedTuple):
+    """Set or remove an integer attribute of a node."""
+
     node: Node
     name: str
     number: int | None  # None removes it
 
 
 class UseRuntimeOp(NamedTuple):
-    """The node becomes ONNX Runtime's own op of its name, which takes an axis at any opset."""
+    """Replace a node by ONNX Runtime's op of the same name, which takes an axis at any opset."""
 
     node: Node
 
 
 class Reshape(NamedTuple):
-    """This constant input gets another shape. If its size changes, it holds one number throughout."""
+    """Give a constant input another shape. If its size changes, it holds one number throughout."""
 
     use: Use
     shape: tuple[int, ...]
 
 
 class ReadAsWritten(NamedTuple):
-    """The reader takes the writer's scale, zero point and axis."""
+    """Dequantise with the scale, zero point and axis that the tensor was quantised with."""
 
     reader: Quantizer
     writer: Quantizer
 
 
 class RescaleBias(NamedTuple):
-    """The bias takes the scale in which an integer op reads it."""
+    """Give a quantised bias the scale that an integer op assumes for it."""
 
     product: Product
     keeps_integers: bool  # or else it keeps its real numbers
 
 
 class StoreAsBytes(NamedTuple):
-    """This packed constant input is stored with one number in each byte."""
+    """Store a packed constant input with one number in each byte."""
 
     use: Use
 
 
 class MakeUnsigned(NamedTuple):
-    """An int8 tensor becomes uint8, 128 higher, and so does the zero point of each of its quantisers."""
+    """Shift an int8 tensor and its zero points by 128, to uint8."""
 
     quantizers: tuple[Quantizer, ...]
 
 
 class DropPair(NamedTuple):
-    """A QuantizeLinear goes, with its DequantizeLinear nodes."""
+    """Remove a Q/DQ pair: a QuantizeLinear and the DequantizeLinear nodes that read it."""
 
     writer: Quantizer
 
 
 class ScalePerChannel(NamedTuple):
-    """The weights are quantised anew from their source, with one scale for each channel of the result."""
+    """Quantise weights anew from their float source, with one scale for each output channel."""
 
     product: Product
     source: Callable[[], Any]  # reads the float weights as a NumPy array, laid out as the integers are
@@ -68,14 +70,14 @@ class ScalePerChannel(NamedTuple):
 
 
 class ScalePerToken(NamedTuple):
-    """Each row is divided by its peak before this DynamicQuantizeLinear, and the products are multiplied by it."""
+    """Divide each row by its peak before a DynamicQuantizeLinear, and multiply the products by it afterwards."""
 
     node: Node
     products: tuple[Product, ...]
 
 
 class FloatActivations(NamedTuple):
-    """A DynamicQuantizeLinear goes, and its products compute in float on the same stored integers."""
+    """Remove a DynamicQuantizeLinear, so that its products compute in float on the same stored weights."""
 
     node: Node
     products: tuple[Product, ...]

@@ -27,6 +27,8 @@ _WIDE_SEQUENCE = "seq(float32)"
 
 
 class Style(NamedTuple):
+    """The solver's options: how far values stay wide, and whether the model's outputs may change type."""
+
     width: Width = Width.LATE
     retype_outputs: bool = False
     casts_only: bool = False  # only to compare with: it adds Casts, and leaves all else as the file has it
@@ -67,7 +69,7 @@ def solve(
 
 
 def _strongest_per_subject(requirements: Iterable[Requirement]) -> list[Requirement]:
-    """One for each subject."""
+    """Keep one requirement for each subject: that with the strongest reason."""
     return list({each.subject: each for each in sorted(requirements, key=lambda each: each.reason)}.values())
 
 
@@ -77,7 +79,7 @@ def _types_required_for(requirements: Iterable[Requirement], reason: Reason) -> 
 
 
 def _mend_types(assignment: Assignment, changes: Sequence[Change], style: Style) -> None:
-    """Give conflicts, constants and upcasts the types that were meant, as far as narrowing late allows."""
+    """Give conflicts, constants and upcasts their intended types, but keep ops wide where narrowing could do harm."""
     conflicts = dict.fromkeys(conflict for change in changes for conflict in change.conflicts)
     _resolve_conflicts(assignment, conflicts)
     mismatched = dict(assignment.wants)
@@ -112,7 +114,7 @@ def _resolve_conflicts(assignment: Assignment, conflicts: Mapping[Conflict, None
 
 
 def _integer_powers_in_float(assignment: Assignment) -> dict[Constraint, str]:
-    """Take in float each integer power that is wanted as a float, or its fraction would be lost by then."""
+    """The ops to compute in float32 so that an integer power that is read as a float keeps its fraction."""
     wanted = [operand(use) for use, type_ in assignment.wants.items() if type_ in FLOATS]
     paths = (truncating_power(assignment.facts, value) for value in wanted if assignment.before.actual(value) in INTS)
     return {constraint: "float32" for path in paths for value in path if (constraint := constraint_of(value))}
@@ -128,7 +130,10 @@ def _retype(assignment: Assignment, types: Mapping[Value | Constraint, str]) -> 
 
 
 def _narrow_upcasts(assignment: Assignment, changes: Sequence[Change]) -> dict[Constraint, str]:
-    """Narrow upcasts and what follows them. In a model that does not load, a safe fix only proposes the types."""
+    """Narrow the widening Casts and what follows them. Returns the types that are only proposed, not yet set.
+
+    A safe fix only proposes them in a model that does not load.
+    """
     proposed, insisted = dict[Value, str](), dict[Value, str]()
     for change in changes:
         is_proposal = assignment.typing.conflicts and not change.is_accepted

@@ -1,4 +1,4 @@
-"""Which int8 tensors have to become uint8, so that some products no longer saturate."""
+"""Work out which int8 tensors have to become uint8, so that integer products no longer saturate."""
 
 from collections.abc import Collection
 
@@ -10,14 +10,14 @@ from onnxlint.precision.rewrites import MakeUnsigned
 
 
 def make_unsigned(program: Program, parameters: Parameters, chosen: Collection[Product]) -> list[MakeUnsigned] | None:
-    """None if the weights of one of these products cannot change their sign."""
+    """The rewrites that make the chosen products' weights uint8, or None if one of them cannot be shifted."""
     signed: dict[Value, list[Quantizer]] = {}
     for quantizer in all_quantizers(program):
         if parameters.type_of(quantizer.integers) == "int8":
             signed.setdefault(quantizer.integers, []).append(quantizer)
 
     def can_shift(integers: Value) -> bool:
-        """Whether its sign is known only to quantisers, whose zero points can make up for it."""
+        """Whether the tensor can be shifted to uint8: only quantisers read it, and their zero points can follow."""
         quantizers = signed[integers]
         is_made_here = parameters.is_fixed(integers) or integers.op == "QuantizeLinear"
         has_known_zeros = all(parameters.is_fixed(each.zero_point or each.scale or integers) for each in quantizers)

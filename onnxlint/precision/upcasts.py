@@ -1,4 +1,4 @@
-"""Whether a model that works gives the same results without an upcast."""
+"""Work out which nodes can be narrow again once a widening Cast is gone, and whether that is safe."""
 
 import heapq
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ _RESULT_STAYS_WIDE = "the wide result is not cast back, so what the model return
 
 
 def propagate_narrow_types(assignment: Assignment, casts: Mapping[Value, str]) -> dict[Constraint, str]:
-    """Carry each Cast's narrow type forward, as far as everything that it meets allows. It only proposes."""
+    """The constraints downstream of these Casts that can take their narrow types. The assignment is not changed."""
     order, narrowed = assignment.program.order if casts else {}, dict(casts)
     reached: dict[Constraint, str] = {}
     queue: list[tuple[int, int, Constraint, str]] = []
@@ -64,6 +64,8 @@ def _can_be_narrowed(assignment: Assignment, value: Value, type_: str) -> bool:
 
 
 class UpcastSafety:
+    """Judges whether a working model gives the same results without some of its widening Casts."""
+
     def __init__(self, typing: Typing, casts: Mapping[Value, str]) -> None:
         self._types = typing.types
         self._narrowed = propagate_narrow_types(Assignment(typing), casts)
@@ -73,6 +75,7 @@ class UpcastSafety:
         self._harm: Memo[str | None] = Memo(self._narrowed_dependents, self._derive_harm, None)
 
     def why_unsafe(self, cast: Value) -> str | None:
+        """How narrowing this Cast's result could change the model's results, if it could."""
         return _RESULT_STAYS_WIDE if self._escapes(cast) else self._harm(cast)
 
     def _narrowed_dependents(self, value: Value) -> list[Value]:

@@ -1,4 +1,4 @@
-"""Narrow late: give each op that a repair touches the narrowest type that is shown to be harmless.
+"""Give each op that a repair touches the narrowest type that is shown to be harmless.
 
 The type checker has said which types were meant. Starting where the file departs from them, this pass goes
 downstream, and keeps an op as wide as its operands unless the file leaves no choice or nothing can go wrong.
@@ -19,6 +19,8 @@ _TiedConstraints = list[Constraint]  # of one node, which runtimes have kernels 
 
 
 class WidthChooser:
+    """Goes downstream from each type mismatch, and chooses the type that each op there computes in."""
+
     def __init__(
         self,
         assignment: Assignment,
@@ -27,7 +29,7 @@ class WidthChooser:
         mismatched: Mapping[Use, str],
         read_wide: Iterable[Use],
     ) -> None:
-        """The `mismatched` uses lack their intended types, in whose place `proposed` ones stand.
+        """Start from the `mismatched` inputs, which lack their intended types. `proposed` types replace intended ones.
 
         The file has the `read_wide` uses in float32, though their values are narrower.
         """
@@ -42,6 +44,7 @@ class WidthChooser:
         self._turns = 0
 
     def run(self) -> None:
+        """Choose the types, and record them in the assignment."""
         assignment = self._assignment
         self._enqueue([*map(constraint_at, [*self._mismatched, *self._read_wide]), *self._proposed])
         for node in assignment.program.with_op(*traits.ATTENTION):  # a wide query and a narrow cache are no conflict
@@ -71,7 +74,7 @@ class WidthChooser:
         return self._type_of_weights(constraint) or next(filter(None, types), None)
 
     def _type_of_weights(self, constraint: Constraint) -> str | None:
-        """The 16-bit type of a layer whose data is wide only because a collision upstream is cast up."""
+        """The 16-bit type of a layer's weights, if its data is wide only because of a conflict upstream."""
         assignment = self._assignment
         if constraint.op not in traits.HEAVY or constraint in assignment.frozen:
             return None
@@ -141,7 +144,7 @@ class WidthChooser:
         return is_still_wrong or not assignment.frozen.isdisjoint(constraint.outputs)
 
     def _choose(self, group: _TiedConstraints, intended: str) -> tuple[str, Harm | None]:
-        """The type to compute in, and why that is no narrower one."""
+        """The type for these constraints to compute in, and the harm that rules out a narrower one."""
         arriving = {v: type_ for constraint in group for v in constraint.operands if (type_ := self._arriving_type(v))}
         arriving |= {operand(use): self._read_wide[use] for c in group for use in c.uses if use in self._read_wide}
         candidates = self._candidates(group, intended, arriving)
@@ -169,7 +172,10 @@ class WidthChooser:
         return list(dict.fromkeys(usable))
 
     def _narrowest_float(self, intended: str, arriving: dict[Value, str]) -> str:
-        """Narrower than intended only after a narrowed op, or beside a tensor that is one number over and over."""
+        """The narrowest float to try.
+
+        It is below the intended one only after a narrowed op, or beside a uniform constant.
+        """
         before, constants = self._assignment.before, self._assignment.facts.constants
         narrower = {v: type_ for v, type_ in arriving.items() if type_ in FLOATS and BITS[type_] < BITS[intended]}
         data = {type_ for value, type_ in narrower.items() if not constants.known(value)}
@@ -195,7 +201,7 @@ class WidthChooser:
     def _may_try_narrowing(
         self, group: _TiedConstraints, type_: str, arriving: dict[Value, str], wide: list[Value]
     ) -> bool:
-        """Whether narrowing here is worth judging."""
+        """Whether this type is a candidate for the op, to be taken if it does no harm."""
         own = set(arriving.values())
         # Moving wide values is left wide, so that the op that computes with them decides.
         if group[0].op in traits.COMMUTES_WITH_ROUNDING and len(own) == 1 and (own <= FLOATS) == (type_ in FLOATS):

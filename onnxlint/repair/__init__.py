@@ -1,1 +1,1 @@
-"""From problems to one plan, from the plan to edits, and the verification of the result."""
+"""Apply the fixes of a model's problems, and verify the result."""

@@ -1,6 +1,6 @@
 """Apply a set of fixes and verify the result. A repair that is off gives way to a wider one.
 
-If the original does not load, the widest repair stands for it, which casts every collision up. The fallbacks are:
+If the original does not load, the widest repair stands for it, which casts up wherever types clash. The fallbacks are:
 
 1. Wide as far as the next heavy op with 16-bit weights.
 2. Wide everywhere downstream, but for those heavy ops.
@@ -26,25 +26,30 @@ from onnxlint.runtime.failures import Cause, RunError
 
 
 class Repair(NamedTuple):
+    """A repaired model, the fixes that it has, and how its verification went."""
+
     lint: Lint  # of the repaired model
     applied: frozenset[Key]
     verification: Verification
 
     def rejected(self, failure: str) -> "Repair":
+        """This repair, marked as failed for the given reason."""
         return self._replace(verification=Verification(failure=failure))
 
     def not_compared(self, reason: str) -> "Repair":
+        """This repair, with a note of why its outputs could not be compared."""
         return self._replace(verification=self.verification.with_check("outputs", reason))
 
 
 class RepairAttempts:
-    """All on one model, each with another set of fixes."""
+    """Tries different sets of fixes on one model, and verifies each result."""
 
     def __init__(self, lint: Lint, safety: Safety, options: FixOptions) -> None:
         self._lint, self._safety, self._options = lint, safety, options
         self.verifier = Verifier(lint, retype_outputs=options.retype_outputs)
 
     def try_without(self, held_back: set[Key]) -> Repair:
+        """Apply all due fixes except those `held_back`, and verify the result."""
         candidate = self._apply(held_back, Width.LATE)
         if not candidate.applied:
             failure = "it only works together with a fix that failed"
@@ -87,7 +92,7 @@ class RepairAttempts:
         return repair._replace(verification=outputs.recorded_in(repair.verification, may_differ=True))
 
     def _compare_with_fused(self, repair: Repair) -> Repair:
-        """ONNX Runtime's optimisations read some parameters of quantisers otherwise."""
+        """Check that a requantised model gives the same outputs with ONNX Runtime's optimisations on."""
         if validity_errors(repair.lint.problems):
             return repair
         try:
@@ -100,13 +105,14 @@ class RepairAttempts:
 
     @cached_property
     def _original_survives_fusion(self) -> bool:
-        """Whether the original runs, and is the same once it is fused."""
+        """Whether the original runs, and gives the same outputs with ONNX Runtime's optimisations on."""
         try:
             return not self.verifier.errors and not why_fused_otherwise(self._lint.typing, self._lint.options.measure)
         except RunError:
             return False
 
     def _compare_with_widest(self, first: Repair, widest: Lint, held_back: set[Key]) -> Repair:
+        """Compare a repair's outputs with those of the widest repair, and widen it step by step while they are off."""
         if widest.typing.conflicts:
             return first.not_compared("casting up does not mend the model")
         if self._is_refused_for_its_fixes(first, widest):
@@ -128,6 +134,6 @@ class RepairAttempts:
 
     @staticmethod
     def _is_refused_for_its_fixes(repair: Repair, widest: Lint) -> bool:
-        """If the runtime refuses the model however it is repaired, that is a limit of the runtime's own."""
+        """Whether ONNX Runtime refuses this repair though it loads the widest one, so that the fixes are to blame."""
         refusal = repair.verification.refusal
         return refusal is not None and refusal.cause is Cause.REFUSED and not checks.load(checks.prepare(widest.model))

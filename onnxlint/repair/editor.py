@@ -19,7 +19,7 @@ _DISPOSABLE = traits.CASTS | {"Constant", "Identity"}
 
 
 def edit(assignment: Assignment, changes: Sequence[Change]) -> Edits:
-    """Besides the assignment, it makes those edits of the `changes` that are no matter of types."""
+    """The edits that carry out an assignment, and whatever else the `changes` ask for besides types."""
     return _Editor(assignment, changes).run()
 
 
@@ -147,7 +147,7 @@ class _Editor:
         edits.set_input(Use(node, 2), zero_point)
 
     def _mark_kept_casts(self) -> None:
-        """The repair has found these upcasts to be needed, so no later check should take them for accidents."""
+        """Annotate the widening Casts that the repair found necessary, so that no later check reports them."""
         assignment = self.assignment
         in_conflict = [constraint for conflict in assignment.typing.conflicts for constraint in conflict.constraints]
         readers = [reader for reader in (*assignment.kept_wide, *in_conflict) if reader not in assignment.frozen]
@@ -159,7 +159,7 @@ class _Editor:
                     self.edits.proto(node).doc_string = KEPT_CAST_NOTE
 
     def _mark_widened_layers(self) -> None:
-        """So that `--expect` does not ask to narrow what the repair has widened."""
+        """Annotate the layers that the repair widened, so that `--expect` does not ask to narrow them."""
         assignment = self.assignment
         wide = (use for use, type_ in assignment.wants.items() if type_ == "float32" and use.node.op in traits.HEAVY)
         for layer in dict.fromkeys(filter(None, map(constraint_at, wide))):
@@ -195,7 +195,7 @@ class _Editor:
                     edits.remove(value)
 
     def _mend_outputs(self, scope: Scope) -> None:
-        """Each output must come from a node of its own scope, and a model's outputs keep their names."""
+        """Make each output of a scope come from one of its own nodes, and give the model's outputs their old names."""
         edits, exit_ = self.edits, scope.exit
         names = [text(output if isinstance(output, str | bytes) else output.name) for output in scope.proto.output]
         taken = {value for value, name in zip(edits.inputs(exit_), names, strict=True) if edits.name(value) == name}

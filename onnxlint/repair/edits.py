@@ -1,4 +1,4 @@
-"""Small changes to a program, kept beside it: the program itself stays as it was read."""
+"""Record changes to a program without touching it. `emit.py` writes them into a new model."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -12,11 +12,14 @@ DEFAULT_OPSET = 13  # imported if a model of other domains alone needs a Cast
 
 
 class UniqueNames:
+    """Hands out readable names that are not taken yet."""
+
     def __init__(self, taken: Iterable[str]) -> None:
         self.counts = Counter(taken)
         self._suffixes: Counter[str] = Counter()
 
     def fresh(self, stem: str) -> str:
+        """Reserve and return `stem`, with a number appended if it is taken."""
         name = stem
         while name in self.counts:
             self._suffixes[stem] += 1
@@ -26,6 +29,8 @@ class UniqueNames:
 
 
 class Edits:
+    """The pending changes to a program's nodes, values and initializers."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.protos: dict[Node, NodeProto] = {}  # of the nodes that changed
@@ -47,15 +52,19 @@ class Edits:
         self._names: dict[Scope, tuple[UniqueNames, UniqueNames]] = {}
 
     def inputs(self, node: Node) -> list[Value]:
+        """The node's inputs after the edits so far."""
         return self._inputs.get(node, node.inputs)
 
     def name(self, value: Value) -> str:
+        """The value's name after the edits so far."""
         return self.renamed.get(value, value.name)
 
     def nodes(self, scope: Scope) -> list[Node]:
+        """The scope's nodes after the edits so far, with the new ones last."""
         return [node for node in (*scope.nodes, *self.new_nodes.get(scope, ())) if node not in self.removed]
 
     def readers(self, value: Value) -> list[Use]:
+        """The inputs that read this value after the edits so far."""
         uses = dict.fromkeys((*value.uses, *self._new_uses.get(value, ())))
         return [use for use in uses if use.node not in self.removed and value in self.inputs(use.node)[use.slot :][:1]]
 
@@ -81,14 +90,14 @@ class Edits:
         return self._names[root]
 
     def proto(self, node: Node) -> NodeProto:
-        """The node's message, to be changed."""
+        """An editable copy of the node's message. Asking for it marks the node as changed."""
         if node not in self.protos:
             self.protos[node] = copy_of(node.proto)
             self._inputs[node] = list(node.inputs)
         return self.protos[node]
 
     def set_input(self, use: Use, value: Value) -> None:
-        """Also one that the node omits."""
+        """Make a node's input read this value, even an optional input that the node omits."""
         node, slot = use
         self.proto(node)
         inputs = self._inputs[node]
@@ -111,11 +120,12 @@ class Edits:
             self.proto(node)
 
     def set_attribute(self, node: Node, attribute: AttributeProto, *replaced: str) -> None:
+        """Set an attribute of a node, and remove those named in `replaced`."""
         self._drop_attributes(node, attribute.name, *replaced)
         self.proto(node).attribute.append(attribute)
 
     def set_integer(self, node: Node, name: str, number: int | None) -> None:
-        """None removes the attribute."""
+        """Set an integer attribute of a node, or remove it if `number` is None."""
         if number is None:
             self._drop_attributes(node, name)
         else:
@@ -131,6 +141,7 @@ class Edits:
         self.set_attribute(node, type_attribute(name, type_, node.scope.opsets.get("", DEFAULT_OPSET)))
 
     def set_tensor(self, value: Value, tensor: TensorProto) -> None:
+        """Replace the data of an initializer or a Constant node."""
         if value.node is None:
             self.tensors[value] = tensor
             set_text(tensor, "name", self.name(value))
@@ -139,12 +150,13 @@ class Edits:
             self.set_attribute(value.node, attribute, "value_float", "value_floats", "value_int", "value_ints")
 
     def add_value(self, scope: Scope, stem: str, type_: str | None) -> Value:
+        """Make a new value with a unique name that starts with `stem`. It has no producer yet."""
         value = Value(self.value_names(scope).fresh(stem), scope)
         self.new_types[value] = type_
         return value
 
     def add_constant(self, scope: Scope, stem: str, tensor: TensorProto) -> Value:
-        """An initializer where the scope can have one that is no input, and otherwise a Constant."""
+        """Add a tensor as an initializer, or as a Constant node where an initializer would have to be an input."""
         value = self.add_value(scope, stem, NAMES[tensor.data_type])
         if scope.is_function or not self.program.model.has_overridable_inputs:
             self.add_node("Constant", [], value)
@@ -171,6 +183,7 @@ class Edits:
         return result
 
     def remove(self, value: Value) -> None:
+        """Remove a value, and the node that produces it."""
         self.removed.add(value)
         if value.node:
             self.removed.add(value.node)

@@ -22,6 +22,7 @@ from onnxlint.repair.edits import DEFAULT_OPSET, Edits, UniqueNames
 
 
 def emit(assignment: Assignment, edits: Edits) -> ModelProto:
+    """A copy of the model's proto with the edits made, and its declared types brought up to date."""
     emitter = _MessageWriter(assignment, edits)
     model = copy_of(assignment.program.model.proto)
     emitter.functions(model)
@@ -38,7 +39,7 @@ class _MessageWriter:
         self._touched = {*assignment.types, *assignment.relabels, *edits.renamed}
 
     def functions(self, model: ModelProto) -> None:
-        """Calls that need different bodies get a function each. Callees go first, as they rename calls."""
+        """Write the edited functions into the model, with a copy for each call that now needs another body."""
         calls: dict[tuple[str, ...], list[Scope]] = {}
         for scope in self.assignment.program.scopes:
             if scope.is_function:
@@ -76,6 +77,7 @@ class _MessageWriter:
         return function
 
     def graph(self, scope: Scope, graph: GraphProto) -> None:
+        """Write a scope's edits into its graph's message."""
         edits = self.edits
         self._write_nodes(scope, graph)
         self._update_value_info(scope, graph, every=False)
@@ -162,7 +164,7 @@ class _MessageWriter:
 
 
 def _reorder(field: Any, order: list[int]) -> None:
-    """Keep these messages of a repeated field, in this order. To list them anew would copy each, and free none."""
+    """Keep only these messages of a repeated field, in this order. It sorts in place, so that none is copied."""
     if order != list(range(len(order))):
         messages = field[:]  # held, so that protobuf hands out the same objects again
         ranks = {id(messages[index]): rank for rank, index in enumerate(order)}

@@ -15,13 +15,15 @@ _MOST_ATTEMPTS = 24
 
 
 class AppliedFixes(NamedTuple):
-    """The fixes that one pass made, and the model as that pass found it."""
+    """The fixes that one pass made, and the model as it was before them."""
 
     lint: Lint
     keys: frozenset[Key]
 
 
 class Repairs(NamedTuple):
+    """The result of repairing a model: its new state, and which fixes were applied or dropped."""
+
     lint: Lint  # of the model as it now is
     verification: Verification | None  # None if nothing was fixed
     applied: list[AppliedFixes]
@@ -30,7 +32,7 @@ class Repairs(NamedTuple):
 
 
 def repair(original: Lint, options: FixOptions) -> Repairs:
-    """`original` has been through every pass, and so has the result."""
+    """Apply each pass's fixes in turn. Both `original` and the result have been checked by every pass."""
     lint, has_runs, verification = original, True, None
     applied: list[AppliedFixes] = []
     dropped: dict[Key, str] = {}
@@ -64,7 +66,10 @@ def repair(original: Lint, options: FixOptions) -> Repairs:
 def _best_repair(
     lint: Lint, safety: Safety, options: FixOptions, chosen: list[Problem]
 ) -> tuple[Repair | None, dict[Key, str]]:
-    """Try all fixes at once; on a failure, try each half in turn, and keep what passes. Also says why others fail."""
+    """Find as many fixes as pass verification together, by halving the set on a failure.
+
+    Returns the repair, and why each other fix failed.
+    """
     candidates = [problem.key for problem in chosen]
     checks.warm_up()
     attempts = RepairAttempts(lint, safety, options)

@@ -1,4 +1,4 @@
-"""What the verdicts on a repair's outputs mean for writing it: keep it, widen it, or drop it."""
+"""Decide from a repair's outputs whether to keep it, widen it or drop it."""
 
 from onnxlint.evaluate.judge.verdict import Excuse
 from onnxlint.evaluate.repair_outputs import WRONG_FACTOR, Comparison, Extent, Original, Outcome
@@ -14,7 +14,10 @@ _BROKEN_MACHINE = (Cause.UNAVAILABLE, Cause.CRASHED)
 
 
 def compare_outputs(original: Original, candidate: Typing) -> "OutputCheck":
-    """Raises `NoAnswerError` if the machine is at fault, or a time limit would decide what is written."""
+    """Run a repaired model against the original.
+
+    Raises `NoAnswerError` if the machine is at fault, or a time limit would decide what is written.
+    """
     comparison = original.compare(candidate)
     failure = comparison.obstacle if comparison.extent is Extent.NOTHING else comparison.candidate_failure
     is_cut_off = failure is not None and failure is comparison.candidate_failure and failure.cause is Cause.TIMEOUT
@@ -24,7 +27,7 @@ def compare_outputs(original: Original, candidate: Typing) -> "OutputCheck":
 
 
 class OutputCheck:
-    """How one candidate fares."""
+    """How a repaired model's outputs compare with the original's."""
 
     def __init__(self, comparison: Comparison) -> None:
         self.comparison = comparison
@@ -38,20 +41,21 @@ class OutputCheck:
 
     @property
     def needs_wide_layers(self) -> bool:
-        """Whether the error is worth widening heavy ops. Overflow on large inputs is a layer's own."""
+        """Whether the error is large enough to justify widening heavy ops. Overflow on large inputs does not count."""
         counted = (each.verdict for each in self.failing if each.kind is not DrawKind.LARGE)
         return any(verdict.harm > WRONG_FACTOR * self.comparison.tolerance for verdict in counted)
 
     @property
     def _total_error(self) -> float:
-        """For ranking candidates. A NaN is no worse than any other output that is all wrong."""
+        """The sum of the failing cases' errors, for ranking repairs. Each counts for at most 1, even a NaN."""
         return sum(min(_error_size(outcome), 1.0) for outcome in self.failing)
 
     def improves_on(self, other: "OutputCheck") -> bool:
+        """Whether this repair's error is enough below the other's to be worth its cost in speed."""
         return self._total_error < (1 - _LEAST_GAIN) * other._total_error
 
     def why_broken(self) -> str | None:
-        """What no fix may do, not even an unsafe one."""
+        """Describe a failed run or a new NaN or infinity, which not even an unsafe fix may cause."""
         ordinary = [outcome for outcome in self.comparison.outcomes if outcome.kind is DrawKind.ORDINARY]
         if failure := next((outcome.failure for outcome in ordinary if outcome.failure), None):
             return f"the repaired model does not run as the original does: {failure}"
@@ -60,6 +64,7 @@ class OutputCheck:
         return None
 
     def why_different(self) -> str | None:
+        """Describe the worst difference between the outputs, or return None if they agree."""
         if not self.failing:
             return None
         worst = max(self.failing, key=_error_size)
@@ -70,6 +75,7 @@ class OutputCheck:
         )
 
     def recorded_in(self, verification: Verification, *, may_differ: bool = False) -> Verification:
+        """The verification with this comparison added to its passed or skipped checks."""
         comparison = self.comparison
         if comparison.extent is Extent.NOTHING:
             return verification.with_check("outputs", str(comparison.obstacle))

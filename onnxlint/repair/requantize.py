@@ -32,9 +32,9 @@ _LEAST_PEAK = 1e-12  # so that a row of zeros is not divided by zero
 
 
 def requantize(edits: Edits, assignment: Assignment, wanted: Iterable[rewrites.Rewrite]) -> None:
-    """The assignment is told of each value that gets another type."""
+    """Add the edits for these rewrites, and note in the assignment each value whose type changes."""
     rewriter = _Rewriter(edits, assignment)
-    # Pairs are dropped last, so that no other rewrite edits a node that is gone.
+    # Q/DQ pairs are dropped last, so that no other rewrite edits a node that is gone.
     for rewrite in sorted(dict.fromkeys(wanted), key=lambda rewrite: isinstance(rewrite, rewrites.DropPair)):
         rewriter.apply(rewrite)
 
@@ -197,7 +197,7 @@ class _Rewriter:
             edits.remove(value)
 
     def _dequantized(self, product: Product) -> Value:
-        """An Integer op's weights as floats, by a new DequantizeLinear."""
+        """Add a DequantizeLinear for the weights of a MatMulInteger or ConvInteger, and return its result."""
         weights, scope = product.weights, product.node.scope
         scales = self._array(weights.scale)
         scales = scales.reshape(-1 if scales.size > 1 else ())
@@ -223,7 +223,7 @@ class _Rewriter:
         return not is_external and not self.assignment.is_pinned(value)
 
     def _store(self, use: Use, array: Array, dtype: str | None = None) -> None:
-        """Give an input these numbers, in its own constant if nothing else reads that."""
+        """Make an input read these numbers. Its constant is overwritten if nothing else reads it."""
         old = use.node.input(use.slot)
         dtype = dtype or (old and self.parameters.type_of(old)) or ""
         tensor = arrays.tensor_of(self.model, array, dtype)
@@ -248,7 +248,7 @@ class _Rewriter:
         return self._shared[key]
 
     def _node(self, op: str, *inputs: Value, scope: Scope | None = None) -> Value:
-        """The result of a new node, which has the type of its first input and by default its scope."""
+        """Add a node and return its result, which has the type of the first input and by default its scope."""
         first = inputs[0]
         dtype = self.edits.new_types.get(first) or self.parameters.type_of(first)
         result = self.edits.add_value(scope or first.scope, f"{self.edits.name(first)}_{op.lower()}", dtype)

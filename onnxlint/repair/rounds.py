@@ -17,7 +17,7 @@ _MOST_ROUNDS = 6
 
 
 class FixOptions(NamedTuple):
-    """Which fixes the user wants, and which of them are due."""
+    """Which fixes the user allows, and which pass is being repaired."""
 
     checker: Checker
     unsafe: bool = False
@@ -25,10 +25,11 @@ class FixOptions(NamedTuple):
     pass_: Pass = PASSES[0]
 
     def is_due(self, problem: Problem) -> bool:
+        """Whether the problem is reported, and belongs to the current pass."""
         return problem.rule in self.pass_.rules and self.checker.is_reported(problem)
 
     def lint(self, model: Model) -> Lint:
-        """Look for problems in a repair as this pass has found its own."""
+        """Check a repaired model, and run it too if the current pass needs runs."""
         return self.checker.check(model) if self.pass_.run else self.checker.lint(model)
 
 
@@ -36,6 +37,8 @@ Policy = FixOptions  # the name by which `run.py` imports it
 
 
 class Candidate(NamedTuple):
+    """A model with fixes applied, which is not verified yet."""
+
     lint: Lint  # of the repaired model
     applied: frozenset[Key]
     keeps_results: bool  # its fixes are safe, and bring back no lost constant
@@ -45,7 +48,7 @@ class Candidate(NamedTuple):
 def choose_problems(
     lint: Lint, safety: Safety, options: FixOptions, wanted: Callable[[Problem], bool]
 ) -> list[Problem]:
-    """A fix that several problems share applies only if all of them are to be fixed."""
+    """The wanted problems whose fixes are allowed. A shared fix applies only if all its problems are chosen."""
     fixable = [problem for problem in lint.problems if problem.fixes and wanted(problem)]
     chosen = [problem for problem in fixable if options.unsafe or not safety.why_unsafe(problem)]
     withheld = {fix for problem in set(lint.problems).difference(chosen) for fix in problem.fixes}
@@ -53,6 +56,7 @@ def choose_problems(
 
 
 def apply_fixes(lint: Lint, safety: Safety, options: FixOptions, held_back: set[Key], style: Style) -> Candidate:
+    """Fix the due problems that are not `held_back`, check the result, and repeat while new ones turn up."""
     known = {problem.key for problem in lint.problems}
     applied: set[Key] = set()
     keeps_results, bypassed, requantizes = True, False, False
@@ -89,7 +93,7 @@ def apply_fixes(lint: Lint, safety: Safety, options: FixOptions, held_back: set[
 
 
 def _values_to_freeze(problems: set[Problem]) -> Iterator[Value]:
-    """The values by which these problems are known."""
+    """The values that identify these problems, which a repair of other problems must leave alone."""
     for problem in (problem for problem in problems if problem.rule not in TARGET_RULES):
         yield from [problem.diagnostic.origin] if problem.diagnostic.origin else []
         yield from (cast for fix in problem.fixes for cast in fix.change.narrowed_upcasts)

@@ -47,6 +47,8 @@ _LOSS_MESSAGES = {
 
 
 class Safety:
+    """Says which of a model's fixes could change its results, and why."""
+
     def __init__(self, lint: Lint) -> None:
         self._typing = lint.typing
         self._fixes = list(dict.fromkeys(fix for problem in lint.problems for fix in problem.fixes))
@@ -54,7 +56,7 @@ class Safety:
 
     @cached_property
     def assignment(self) -> Assignment:
-        """For all conflicts at once. What changes a model's results is left out."""
+        """The types that fixing all conflicts and upcasts at once would give."""
         from onnxlint.precision.solver import solve
 
         changes = [fix.change for fix in self._fixes if fix.change.conflicts or fix.change.narrowed_upcasts]
@@ -69,6 +71,7 @@ class Safety:
         )
 
     def why_unsafe(self, problem: Problem) -> str | None:
+        """Why one of the problem's fixes is unsafe; None if all are safe."""
         return next(filter(None, map(self.why_fix_unsafe, problem.fixes)), None)
 
     def why_fix_unsafe(self, fix: Fix) -> str | None:

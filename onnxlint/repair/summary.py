@@ -9,6 +9,7 @@ from onnxlint.typecheck.conflicts import Conflict, Mismatch
 
 
 def summarize(fix: Fix, safety: Safety) -> str:
+    """A short phrase for a report that says what the fix does, such as "store `scale` as float32"."""
     if fix.summary:
         return fix.summary
     conflict, assignment = fix.change.conflicts[0], safety.assignment

@@ -26,7 +26,7 @@ _ABOUT_TYPES = r"TypeInferenceError|inconsistent type|unsupported type|onnxlint_
 
 
 class Verification(NamedTuple):
-    """The checks that a repair has been through. None is both passed and skipped."""
+    """Which checks a repair has passed, which could not run, and why it failed, if it did."""
 
     passed: tuple[str, ...] = ()
     skipped: tuple[tuple[str, str], ...] = ()  # the checks that could not run, with the reason
@@ -37,11 +37,13 @@ class Verification(NamedTuple):
     refusal: Failure | None = None  # by ONNX Runtime, of a model that the ONNX checker finds no fault in
 
     def with_check(self, name: str, why_not_run: str | None = None) -> "Verification":
+        """A copy with the named check added: as passed, or as skipped if `why_not_run` is given."""
         if why_not_run:
             return self._replace(skipped=(*self.skipped, (name, why_not_run)))
         return self._replace(passed=(*self.passed, name))
 
     def with_measurement(self, lint: Lint) -> "Verification":
+        """A copy that records the result of measuring the repaired model, if it was measured."""
         if (measurement := lint.measurement) is None:
             return self
         return self.with_check(
@@ -49,7 +51,7 @@ class Verification(NamedTuple):
         )
 
     def after(self, earlier: "Verification | None") -> "Verification":
-        """Join two passes in a row. The last says whether the model is valid, but each has to keep the outputs."""
+        """Combine this with the previous pass's verification. Outputs count as compared only if both compared them."""
         if earlier is None:
             return self
         doubts = [(name, reason) for name, reason in earlier.skipped if name.startswith(COMPARISONS)]
@@ -75,7 +77,7 @@ def _output_types(model: Model) -> list[int]:
 
 
 def validity_errors(problems: Collection[Problem]) -> set[Key]:
-    """Those that make a model invalid. The verification asks ONNX Runtime itself."""
+    """The keys of the problems that make a model invalid, whatever runtime loads it."""
     return {p.key for p in _intrinsic_problems(problems) if p.severity == "error" and p.rule != "missing-kernel"}
 
 
@@ -91,6 +93,7 @@ def count_target_troubles(lint: Lint) -> tuple[int, int]:
 
 
 def why_measured_worse(before: Lint, after: Lint) -> str | None:
+    """Describe how a repair has made the measured error worse, if it has."""
     old, new = before.measurement, after.measurement
     if old is None or old.failure or new is None:
         return None
@@ -102,7 +105,7 @@ def why_measured_worse(before: Lint, after: Lint) -> str | None:
 
 
 def has_halved_loss(before: Lint, after: Lint) -> bool:
-    """Whether a quantised model is still wrong, but so much less that it is worth writing."""
+    """Whether a quantised model still fails its tolerance, but with at most half its former error."""
     old, new = (lint.measurement.quantization if lint.measurement else None for lint in (before, after))
     if old is None or new is None or not new.verdict.failed:
         return False
@@ -111,23 +114,26 @@ def has_halved_loss(before: Lint, after: Lint) -> bool:
 
 
 def _remaining_loss_note(lint: Lint) -> str:
-    """So that the user can tell which tolerance a repair would meet."""
+    """The end of a message that gives the remaining error, so that the user can tell which tolerance it would meet."""
     found = lint.measurement.quantization if lint.measurement else None
     return f"; the error would be {found.verdict.harm:.2g}" if found and found.verdict.failed else ""
 
 
 def _is_too_slow_to_load(lint: Lint) -> bool:
-    """ONNX Runtime casts around each 16-bit node in quadratic time. The emulation has none, and is still run."""
+    """Whether the model has too many 16-bit nodes for ONNX Runtime, which casts around them in quadratic time."""
     types = lint.typing.types
     halves = (node for node in lint.typing.program.nodes() if node.outputs and types.actual(node.outputs[0]) in HALVES)
     return sum(1 for _ in halves) > MOST_OPTIMIZED_NODES
 
 
 def is_retargeting(applied: Collection[Key]) -> bool:
+    """Whether any of the applied fixes is for a deployment target."""
     return any(rule in TARGET_RULES for rule, *_ in applied)
 
 
 class Verifier:
+    """Checks that the repairs of one model are at least as valid as the original."""
+
     def __init__(self, lint: Lint, *, retype_outputs: bool, may_lack_kernels: bool = False) -> None:
         self._may_lack_kernels = may_lack_kernels or not lint.options.needs_cpu_kernels
         self.lint, self.model = lint, lint.model
@@ -144,7 +150,7 @@ class Verifier:
 
     @cached_property
     def loaded(self) -> bool:
-        """Whether the original loads. One with a conflict is not tried: its types say too little to run it by."""
+        """Whether ONNX Runtime loads the original. One with a type conflict is not tried."""
         if self.lint.typing.conflicts:
             return False
         return (
@@ -156,13 +162,13 @@ class Verifier:
     def verify(
         self, lint: Lint, applied: Collection[Key], meanwhile: Callable[[], object] | None = None
     ) -> Verification:
-        """`meanwhile` is done while ONNX Runtime loads the model, if it comes to that."""
+        """Check a repair's findings, measurement and validity. `meanwhile` is called while ONNX Runtime loads it."""
         if failure := self._why_lint_is_worse(lint, applied) or why_measured_worse(self.lint, lint):
             return Verification(failure=failure)
         return self.check_validity(lint, meanwhile)
 
     def check_validity(self, lint: Lint, meanwhile: Callable[[], object] | None = None) -> Verification:
-        """Have onnx check the model, and ONNX Runtime load it. Neither may think less of it than of the original."""
+        """Have onnx check the model and ONNX Runtime load it. Neither may object more than to the original."""
         after, is_clean = checks.prepare(lint.model), not validity_errors(lint.problems)
         plain, full = checks.check(after)
         if full and self._is_new_complaint(plain, full, is_clean=is_clean):
@@ -190,7 +196,7 @@ class Verifier:
         return verification.with_check("onnxruntime", refusal.detail)._replace(refusal=refusal)
 
     def _check_optimized_load(self, verification: Verification, after: checks.PreparedModel) -> Verification:
-        """Users load with the default optimisations, and those break some valid graphs."""
+        """Load the model with graph optimisation on, as users do: it breaks some valid graphs."""
         try:
             refusal = checks.load(after, optimize=True)
         except checks.NoAnswerError:  # as for a graph so large that optimising it takes too long
@@ -206,14 +212,17 @@ class Verifier:
         return verification.with_check("onnxruntime", f"it loads only with graph optimisation off: {refusal.detail}")
 
     def is_excused(self, refusal: Failure | None) -> bool:
-        """Whether it is only the CPU that lacks a kernel, in a model that is meant for other targets."""
+        """Whether a refusal can be ignored, since only the CPU lacks a kernel and the model is for other targets."""
         if refusal is None or not self._may_lack_kernels:
             return False
         # In a kernel's place it tries the op's function body, whose own ops may not take bfloat16.
         return refusal.cause is Cause.NO_KERNEL or "Type 'tensor(bfloat16)' of input parameter" in refusal.detail
 
     def _is_new_complaint(self, plain: str | None, full: str, *, is_clean: bool) -> bool:
-        """The checker stops at its first complaint, so one behind the old one is only new if it is about types."""
+        """Whether the repair caused the checker's complaint.
+
+        One that an older complaint hid counts only if it is about types.
+        """
         was_plain, was_full = self._original_complaints
         is_about_types = is_clean and not plain and re.search(_ABOUT_TYPES, full) is not None
         return was_full is None or (plain is not None and was_plain is None) or is_about_types

@@ -29,7 +29,7 @@ _PHRASES = {
 
 
 def diagnose(context: Context, *, refusals: bool) -> Iterator[Diagnostic]:
-    """Those of `target-unsupported`, or else those of `target-fallback`."""
+    """The findings of `target-unsupported` if `refusals` is set, and otherwise those of `target-fallback`."""
     numbers, unsettled = NumericEffects(context.typing), unsettled_nodes(context.typing)
     for placement in context.placements:
         by_cause: dict[object, list[NodeGroup]] = {}
@@ -113,7 +113,7 @@ def _message(group: NodeGroup, nodes: list[Node]) -> str:
 
 
 def _type_phrase(group: NodeGroup, nodes: list[Node]) -> str:
-    """An op whose data is fine, and only its mask or its indices are not, does not compute in their type."""
+    """Name the type at fault: "in float16", or "with int64 `indices`" if it is only that of a side input."""
     culprit, signature = group.decision.culprits[0], group.worst[0].signature
     if signature and len(_op_counts(nodes)) == 1:
         of_data = {parameter.variable for parameter in (*signature.inputs[:1], *signature.outputs)}
@@ -145,7 +145,7 @@ def _notes(group: NodeGroup) -> Iterator[str]:
 
 
 def _would_work(old: str, alternatives: Iterable[str]) -> str:
-    """Those that hold every number, or else those of the same kind, or else any."""
+    """A note that lists the best replacement types: lossless ones, or else those of the same kind, or else any."""
     alike = [new for new in alternatives if (element(new) in ALL_FLOATS) == (element(old) in ALL_FLOATS)]
     numbers = [new for new in alike if element(new) not in ("bool", "string")]
     holders = [new for new in numbers if holds(element(new), element(old))]
@@ -183,7 +183,7 @@ def _cost(placement: Placement, node: Node) -> int:
 
 
 def _op_counts(nodes: list[Node]) -> dict[str, int]:
-    """With their counts. Heavy ops come first, and then the most frequent."""
+    """How many of the nodes have each op. Heavy ops come first, and then the most frequent."""
     counts = Counter(node.op for node in nodes)
     return dict(sorted(counts.items(), key=lambda item: (item[0] not in traits.HEAVY, -item[1])))
 

@@ -1,4 +1,4 @@
-"""What the parent process can ask of onnx and ONNX Runtime."""
+"""Have the worker process check a model with onnx, and load it with ONNX Runtime."""
 
 import os
 import sys
@@ -28,7 +28,7 @@ _FSCTL_SET_SPARSE = 0x900C4
 
 
 class PreparedModel(NamedTuple):
-    """A model that refers to no file but one of zeros, which stands in for its large weights."""
+    """A model serialised for the worker, in which a file of zeros stands in for the large weights."""
 
     data: bytes
     largest_omitted_bytes: int
@@ -44,18 +44,20 @@ class Refusal(NamedTuple):
 
 
 class NoAnswerError(ModelError):
-    """The worker could not say. That is nothing against the model, and nothing for it."""
+    """The worker crashed, timed out or could not start, so it is unknown whether the model is valid."""
 
     def __init__(self, failure: Failure) -> None:
         super().__init__(f"could not be checked with onnx and ONNX Runtime, and was left as it is: {failure}")
 
 
 def warm_up(*, with_checker: bool = True) -> None:
+    """Start the worker and its imports ahead of the first request."""
     modules = ("sessions", "validity") if with_checker else ("sessions",)
     sandbox.start(*(f"onnxlint.runtime.worker.{module}" for module in modules))
 
 
 def prepare(model: Model, most_weights: int = MOST_WEIGHTS) -> PreparedModel:
+    """Serialise a model for `check` and `load`. Its large weights are left out if they pass `most_weights` bytes."""
     proto = copy_of(model.proto)
     sizes = [(tensor, size) for tensor in all_tensors(proto) if (size := _unloaded_size(model, tensor)) is not None]
     keeps_all = sum(size for _, size in sizes) <= most_weights
@@ -74,7 +76,10 @@ def prepare(model: Model, most_weights: int = MOST_WEIGHTS) -> PreparedModel:
 
 
 def _halves_as_inputs(proto: ModelProto) -> bytes:
-    """The optimiser holds each float16 constant in float32, and then goes over the graph again. One is enough."""
+    """Bytes to append to a model that declare its omitted float16 weights as inputs, all but the smallest.
+
+    The optimiser holds each float16 constant in float32, and then goes over the graph again. One is enough for that.
+    """
     declared, addition = {value.name for value in proto.graph.input}, ModelProto()
     omitted = (tensor for tensor in proto.graph.initializer if tensor.data_location == TensorProto.EXTERNAL)
     halves = [tensor for tensor in omitted if tensor.data_type == TensorProto.FLOAT16 and tensor.name not in declared]
@@ -94,7 +99,7 @@ def _unloaded_size(model: Model, tensor: TensorProto) -> int | None:
 
 
 def check(model: PreparedModel) -> tuple[str | None, str | None]:
-    """The complaints of the plain checker and of the full one."""
+    """Run `onnx.checker`. Returns the complaint of the plain check and that of the full one, or None for each."""
     try:
         complaints: tuple[str | None, str | None] = sandbox.call("validity.check", model.data)
     except WorkerStopped as error:
@@ -127,7 +132,7 @@ def load(
 
 
 def refusal(model: Model) -> Refusal | None:
-    """Load the model without its weights, with graph optimisation off and then on."""
+    """Why ONNX Runtime refuses the model without its weights, with optimisation off or on; None if it loads."""
     prepared = prepare(model, most_weights=0)
     plain = load(prepared)
     failure = plain or load(prepared, optimize=True)
@@ -145,7 +150,7 @@ def _folder_of_zeros(size: int) -> Iterator[str | None]:
 
 
 def write_zeros(path: str, size: int) -> None:
-    """On a file system with no sparse files, such as FAT, the zeros are stored."""
+    """Write a file of zeros that takes no disk space, except on a file system without sparse files, such as FAT."""
     with open(path, "wb") as file:
         _allow_holes(file.fileno())
         if size:  # not `truncate`, which on Windows writes every zero
@@ -154,7 +159,7 @@ def write_zeros(path: str, size: int) -> None:
 
 
 def _allow_holes(descriptor: int) -> None:
-    """Windows fills a gap unless the file is marked as sparse."""
+    """Mark a file as sparse on Windows, which would otherwise fill its gaps."""
     if sys.platform == "win32":
         import ctypes
         import msvcrt

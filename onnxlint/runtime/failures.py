@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Cause(Enum):
+    """The kinds of reason for which a model was not loaded or run."""
+
     # ONNX Runtime's answers about a model.
     REFUSED = "ONNX Runtime does not load the model"
     NO_KERNEL = "ONNX Runtime lacks a kernel"
@@ -25,6 +27,8 @@ class Cause(Enum):
 
 
 class Failure(NamedTuple):
+    """Why a model was not loaded or run."""
+
     cause: Cause
     detail: str = ""  # for people only
 
@@ -38,6 +42,8 @@ class Failure(NamedTuple):
 
 
 class RunError(Exception):
+    """A model could not be loaded or run. `failure` says why."""
+
     def __init__(self, cause: Cause, detail: str = "") -> None:
         self.failure = Failure(cause, detail)
         super().__init__(str(self.failure))

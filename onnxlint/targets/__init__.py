@@ -1,1 +1,1 @@
-"""Where each node of a well-typed model lands on a deployment target, from stored tables. Start at `placement.py`."""
+"""Work out from stored tables where a deployment target runs each node of a model. Start at `placement.py`."""

@@ -1,4 +1,4 @@
-"""Find why a node is not native, by asking the target about nodes that differ from it in one respect."""
+"""Find why a target does not run a node natively, by asking about nodes that differ from it in one respect."""
 
 from collections.abc import Collection
 from functools import cache
@@ -20,7 +20,7 @@ _ANYWHERE: Goal = (NodePlacement.NATIVE, NodePlacement.FALLBACK)
 
 @cache
 def explain(target: Target, instance: OpInstance) -> PlacementDecision:
-    """The full verdict on a node whose landing is a problem."""
+    """Find the type, attribute, opset or operator that keeps a target from running this op natively."""
     where, opset = target.place(instance), working_opset(target, [instance])
     condition = _deciding_condition(target, instance)
     searches = (_culprits(target, instance, goal) for goal in _acceptable_placements(where))
@@ -33,7 +33,7 @@ def explain(target: Target, instance: OpInstance) -> PlacementDecision:
 
 
 def _acceptable_placements(where: NodePlacement) -> list[Goal]:
-    """A refused op that the accelerator lacks altogether can still be made to run on the CPU."""
+    """The sets of placements to aim for, best first. For a refused op, running on the CPU is a gain too."""
     return [_ON_DEVICE, _ANYWHERE] if where.is_refusal else [_ON_DEVICE]
 
 
@@ -42,14 +42,14 @@ def _is_placed_within(target: Target, instance: OpInstance, goal: Goal) -> bool:
 
 
 def _is_matter_of_type(target: Target, instance: OpInstance, culprits: tuple[Culprit, ...], opset: int | None) -> bool:
-    """float32 is not to blame where only another type's function body or newer kernel happens to work."""
+    """Whether the types are really to blame. float32 is not if only another type's body or newer kernel works."""
     if any(culprit.type != "float32" for culprit in culprits):
         return True
     return opset is None and target.has_kernels(instance)
 
 
 def _deciding_condition(target: Target, instance: OpInstance) -> str | None:
-    """The condition that makes the landing worse than it would be without any."""
+    """The condition, such as an attribute's value, that makes the op's placement worse than it would be."""
     plain = target.place(instance._replace(conditions=()))
     if plain is target.place(instance) or plain.is_refusal:
         return None
@@ -77,7 +77,7 @@ def _culprits(target: Target, instance: OpInstance, goal: Goal) -> tuple[Culprit
 
 
 def _other_types(instance: OpInstance, variable: str, type_: str) -> list[str]:
-    """Those that the signature allows, and that differ only in their elements: a sequence stays a sequence."""
+    """The types that the signature allows in place of this one, in the same container: a sequence stays one."""
     outside, parenthesis, inside = type_.rpartition("(")
     closing = inside[len(inside.rstrip(")")) :]
     others = (f"{outside}{parenthesis}{element}{closing}" for element in CODES)
@@ -85,7 +85,7 @@ def _other_types(instance: OpInstance, variable: str, type_: str) -> list[str]:
 
 
 def _mixed_culprits(target: Target, instance: OpInstance) -> tuple[Culprit, ...]:
-    """If and Loop pass on values of several types under one variable."""
+    """The type at fault in an If or a Loop, which pass on values of several types under one variable."""
     for parameter, old in instance.ports():
         others = _other_types(instance, parameter.variable, old) if parameter.arity == "mixed" else []
         if working := tuple(
@@ -103,7 +103,7 @@ def _banned_types(target: Target, instance: OpInstance) -> tuple[Culprit, ...]:
 
 
 def working_opset(target: Target, instances: Collection[OpInstance]) -> int | None:
-    """The nearest at which all of these are native, or failing that, at which none is refused any more."""
+    """The nearest opset at which all these ops are native, or failing that, at which none is refused."""
     return _working_opset(target, frozenset(instances))
 
 

@@ -1,4 +1,4 @@
-"""Things that hold of a node beyond its operator and types, and on which ONNX Runtime's answer depends."""
+"""Tests of a node's attributes and optional inputs, on which ONNX Runtime's support for it can depend."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,23 +7,29 @@ from onnxlint.ir.graph import Node
 
 
 class Condition(NamedTuple):
+    """A test of a node, with the words that describe it in a finding."""
+
     name: str  # completes "because ..."
     holds: Callable[[Node], bool]
 
 
 def is_set(name: str) -> Condition:
+    """The condition that an integer attribute is not zero."""
     return Condition(f"{name} is set", lambda node: bool(node.integer(name)))
 
 
 def is_unset(name: str) -> Condition:
+    """The condition that an integer attribute is zero or absent."""
     return Condition(f"{name} is not set", lambda node: not node.integer(name))
 
 
 def is_given(name: str) -> Condition:
+    """The condition that the node has this attribute."""
     return Condition(f"{name} is given", lambda node: node.attribute(name) is not None)
 
 
 def is_one_of(name: str, *values: str) -> Condition:
+    """The condition that a string attribute has one of these values."""
     encoded = [value.encode() for value in values]
 
     def holds(node: Node) -> bool:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class NodePlacement(Enum):
+    """Where a target runs a node, or that it refuses to."""
+
     NATIVE = "native"  # runs on the target's own device
     SHAPE = "shape"  # arithmetic on sizes, which belongs on the CPU
     FOLDED = "folded"  # has no kernel on the accelerator, but reads only constants, so is computed once at load
@@ -21,15 +23,18 @@ class NodePlacement(Enum):
 
     @cached_property
     def is_problem(self) -> bool:
+        """Whether the user should hear of it: the node is refused, falls back to the CPU, or is narrowed."""
         return self.is_refusal or self in (NodePlacement.FALLBACK, NodePlacement.NARROWED)
 
     @cached_property
     def severity(self) -> int:
-        """For telling which of two landings is worse."""
+        """0 for no problem, 1 for a fallback or a narrowing, and 2 for a refusal."""
         return self.is_problem + self.is_refusal
 
 
 class Blame(Enum):
+    """What it is about a node that keeps a target from running it natively."""
+
     TYPE = "type"  # a type is at fault: see `PlacementDecision.culprits`
     OPSET = "opset"  # another opset would work: see `PlacementDecision.opset`
     ATTRIBUTE = "attribute"  # an attribute or an optional input rules the kernel out: see `PlacementDecision.condition`
@@ -38,7 +43,7 @@ class Blame(Enum):
 
 
 class Culprit(NamedTuple):
-    """A type that has to change."""
+    """A type that keeps a node from running natively, and the types that would work in its place."""
 
     variable: str  # of the node's signature; empty for a graph's input or output
     type: str
@@ -46,7 +51,7 @@ class Culprit(NamedTuple):
 
 
 class PlacementDecision(NamedTuple):
-    """Only a landing that `is_problem` has more than the first field."""
+    """Where a target runs a node and, if that is a problem, the cause and what would help."""
 
     where: NodePlacement
     cause: Blame | None = None

@@ -12,7 +12,7 @@ from onnxlint.typecheck.checker import Typing
 
 
 class NodeGroup(NamedTuple):
-    """Of one type's nodes, some may be refused while the others only fall back. They are still one group."""
+    """Connected nodes that a target has trouble with for one cause. Some may be refused, and others fall back."""
 
     placement: Placement
     nodes: list[Node]  # in the order of execution
@@ -21,11 +21,12 @@ class NodeGroup(NamedTuple):
 
     @property
     def decision(self) -> PlacementDecision:
+        """The target's decision on the first of the group's worst nodes, which stands for the whole group."""
         return self.placement.decision(self.worst[0])
 
 
 def groups_of(placement: Placement, unsettled: set[Node]) -> Iterator[NodeGroup]:
-    """The `unsettled` nodes are left out."""
+    """The groups of nodes that the target has trouble with, leaving out the `unsettled` nodes."""
     decisions, order = placement.decisions, placement.typing.program.order
     troubled = (node for node, decision in decisions.items() if decision.where.is_problem and node not in unsettled)
     pending = {node: _grouping_key(node, decisions[node]) for node in troubled if node.outputs}
@@ -38,7 +39,7 @@ def groups_of(placement: Placement, unsettled: set[Node]) -> Iterator[NodeGroup]
 
 
 def unsettled_nodes(typing: Typing) -> set[Node]:
-    """Those whose types the repair of a conflict is about to change. The conflict's own rule speaks for them."""
+    """The nodes whose types will change when a conflict is repaired, so that no target rule should report them."""
     nodes = {conflict.site.node for conflict in typing.conflicts}
     nodes.update(constraint.node for conflict in typing.conflicts for constraint in conflict.constraints)
     pending = [(operand(mismatch.use), mismatch.intended) for mismatch in typing.mismatches]
@@ -61,7 +62,7 @@ def _grouping_key(node: Node, decision: PlacementDecision) -> object:
 
 
 def _take_connected(placement: Placement, start: Node, pending: dict[Node, object]) -> list[Node]:
-    """A type's nodes are also connected through those that only move values of that type."""
+    """Remove from `pending` and return the nodes of `start`'s group. Ops that only move values connect them too."""
     kind, type_of = pending.pop(start), placement.typing.types.intended
     is_of_type = bool(placement.decision(start).culprits)
     nodes, values = [start], list(_inputs_and_outputs(start))

@@ -18,7 +18,10 @@ _SLOW_ON_CPU = ("float16", "bfloat16", "float8", "float4")
 
 
 class CpuPlacementPass:
-    """One pass in the order of execution, which revises `node_placements`. A node that is not in there is native."""
+    """Revises the placements of nodes that follow their inputs to the CPU, or are computed at load.
+
+    A node that is not in `node_placements` is native.
+    """
 
     def __init__(
         self,
@@ -37,6 +40,7 @@ class CpuPlacementPass:
         self._after_fallback: set[Value] = set()  # those of them that are there because of a fallback
 
     def run(self, scope: Scope) -> None:
+        """Revise the placements of a scope's nodes and of their bodies, in the order of execution."""
         node_placements, constants, on_cpu, sources = (
             self._node_placements,
             self._constants,
@@ -106,13 +110,13 @@ class CpuPlacementPass:
             self._node_placements[node] = NodePlacement.FALLBACK
 
     def _is_shape_data(self, value: Value) -> bool:
-        """A table of positions counts, however large: it has never been on the accelerator."""
+        """Whether the value is a size, or a constant that shape arithmetic reads: a small one, or any of int64."""
         if value in self._constants:
             return _is_small(value) or self._types.intended(value) == "int64"
         return value in self._sizes or not value.name
 
     def _prefers_cpu(self, node: Node, inputs: list[Value]) -> bool:
-        """ONNX Runtime's test for putting a node on the CPU even if the accelerator has a kernel for it."""
+        """Whether ONNX Runtime puts the node on the CPU even if the accelerator has a kernel for it."""
         if not self._moves_readers:
             return False
         graph, on_cpu_from = _graph_of(node.scope), traits.record(node.op).on_cpu_from

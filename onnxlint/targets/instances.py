@@ -1,4 +1,4 @@
-"""An operator at one opset with given types: all that a target's answer depends on, and so the key of its caches."""
+"""Describe a node by all that a target's support depends on, so that equal nodes share one cached answer."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -10,6 +10,8 @@ Binding = dict[str, str]  # a type for each type variable
 
 
 class OpInstance(NamedTuple):
+    """An operator at one opset, with the types of its inputs and outputs."""
+
     signature: Signature
     opset: int
     inputs: TypeList
@@ -29,7 +31,10 @@ class OpInstance(NamedTuple):
                     yield parameter, type_
 
     def binding(self) -> Binding:
-        """The first type of each variable. ONNX Runtime looks no further, even where the others may differ."""
+        """The type bound to each type variable.
+
+        That is its first: ONNX Runtime looks no further, even if others differ.
+        """
         binding: Binding = {}
         for parameter, type_ in self.ports():
             binding.setdefault(parameter.variable, type_)
@@ -47,14 +52,14 @@ class OpInstance(NamedTuple):
         )
 
     def replaced(self, old: str, new: str) -> "OpInstance":
-        """With another type wherever it has this one."""
+        """A copy with type `new` wherever this has `old`."""
         inputs, outputs = (
             tuple(new if each == old else each for each in types) for types in (self.inputs, self.outputs)
         )
         return self._replace(inputs=inputs, outputs=outputs)
 
     def rebound(self, changes: Mapping[str, str]) -> "OpInstance":
-        """With other types for some variables. Of a variable's mixed types, only the first changes."""
+        """A copy with other types for some type variables. Of a variable's mixed types, only the first changes."""
         binding = self.binding()
 
         def changed(parameter: Parameter | None, type_: str | None) -> str | None:

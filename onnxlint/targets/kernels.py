@@ -10,6 +10,8 @@ Constraints = dict[str, int]  # for each type variable, an index into the table'
 
 
 class KernelTable:
+    """The kernels and function bodies of one ONNX Runtime provider."""
+
     def __init__(self, table: dict[str, Any]) -> None:
         self._kernels: dict[str, list[tuple[int, int, Constraints]]] = table["kernels"]
         self._expansions: dict[str, list[tuple[int, int, str, Constraints]]] = table["expansions"]
@@ -24,16 +26,17 @@ class KernelTable:
         return bool(self._kernels.get(instance.key) or self._expansions.get(expansion_key(instance)))
 
     def for_version(self, instance: OpInstance) -> list[Constraints]:
-        """A kernel goes by the opset at which the operator last changed, not by the model's."""
+        """The type constraints of the kernels for this version of the op: the opset at which it last changed."""
         since = instance.signature.since
         return [types for first, last, types in self._kernels.get(instance.key, ()) if first <= since <= last]
 
     def match(self, instance: OpInstance) -> bool:
+        """Whether some kernel takes this op with these types."""
         binding = instance.binding()
         return any(self._allows(constraints, binding) for constraints in self.for_version(instance))
 
     def expansion(self, instance: OpInstance) -> NodePlacement | None:
-        """Where the nodes of the operator's function body land. None if having a body makes no difference."""
+        """The placement of the op when it is replaced by its function body. None if a body makes no difference."""
         binding = instance.binding()
         for first, last, where, constraints in self._expansions.get(expansion_key(instance), ()):
             if first <= instance.opset <= last and self._allows(constraints, binding):
@@ -41,10 +44,11 @@ class KernelTable:
         return None
 
     def _allows(self, constraints: Constraints, binding: Binding) -> bool:
-        """A variable that the node does not use is no obstacle."""
+        """Whether a kernel's constraints accept the bound types. Variables that the node does not use are ignored."""
         return all(binding[name] in self._type_sets[index] for name, index in constraints.items() if name in binding)
 
 
 def expansion_key(instance: OpInstance) -> str:
+    """The key of the op's function body in a table. Clip and Gelu have two bodies, and so two keys."""
     other = SECOND_BODY_CONDITIONS.get(instance.signature.op)
     return f"{instance.key} if {other.name}" if other and other.name in instance.conditions else instance.key

@@ -24,6 +24,8 @@ from onnxlint.targets.instances import OpInstance
 
 
 class Limit(NamedTuple):
+    """A case that a kernel turns down, and where the node is placed then."""
+
     where: NodePlacement
     condition: Condition | None = None
     types: Collection[str] | None = None  # of the first input; None is any
@@ -78,5 +80,5 @@ ACCELERATOR_LIMITS = {"ort-cuda": _CUDA_LIMITS, "ort-webgpu": _WEBGPU_LIMITS}
 
 
 def imposed_placement(limits: Limits, instance: OpInstance) -> NodePlacement | None:
-    """None if the node runs into no limit."""
+    """The placement that the first applicable limit forces on the op, or None if no limit applies."""
     return next((limit.where for limit in limits.get(instance.signature.op, ()) if limit.applies(instance)), None)

@@ -15,8 +15,10 @@ from onnxlint.targets.target import Target
 
 
 class OnnxRuntime(Target):
+    """One execution provider of ONNX Runtime as a target."""
+
     def __init__(self, table: dict[str, Any], fallback: dict[str, Any] | None) -> None:
-        """A provider for an accelerator has the CPU's table as its `fallback`."""
+        """Build the target from its table. An accelerator also gets the CPU's table, as its `fallback`."""
         super().__init__()
         self.name, self.version, self.newest_opsets = table["target"], table["version"], table["newest_opsets"]
         self.has_cpu_fallback = fallback is not None

@@ -21,14 +21,14 @@ _PLAIN = {where: PlacementDecision(where) for where in NodePlacement}
 
 
 class TroubleCounts(NamedTuple):
-    """Counts of nodes, inputs and outputs. Of two, the lesser is the better."""
+    """How many nodes, inputs and outputs a target has trouble with. Of two, the lesser is the better."""
 
     refused: int
     others: int  # these fall back, or are narrowed
 
 
 class Placement:
-    """The result of `place`."""
+    """Where one target runs each node of a model, and why."""
 
     def __init__(self, typing: Typing, target: Target) -> None:
         self.target, self.typing = target, typing
@@ -49,11 +49,11 @@ class Placement:
         self.troubles = TroubleCounts(refused, counts[NodePlacement.FALLBACK] + counts[NodePlacement.NARROWED])
 
     def decision(self, node: Node) -> PlacementDecision:
-        """A call of a local function is NATIVE: the nodes of its body have verdicts of their own."""
+        """What the target does with a node. A call of a local function is NATIVE: its body's nodes are judged."""
         return self.decisions.get(node, NATIVE)
 
     def place_with_types(self, node: Node, changes: Mapping[Subject, str]) -> NodePlacement:
-        """Where the node would land, on its own, if these had other types. Changes to other nodes are ignored."""
+        """Where the node would run, ignoring its neighbours, if its constraints and outputs had these types."""
         if node.is_call or node.op == "Constant":
             return NodePlacement.NATIVE
         if (instance := self.instance(node)) is None:
@@ -70,7 +70,7 @@ class Placement:
         return self.target.place(instance._replace(inputs=tuple(inputs), outputs=tuple(outputs)))
 
     def place_cast(self, source: str, to: str, *, is_at_interface: bool = False) -> NodePlacement:
-        """Where a new Cast would land."""
+        """Where a new Cast from type `source` to type `to` would run."""
         opset = self.typing.program.main.opsets.get("", 0)
         if (signature := signatures.find("", "Cast", opset)) is None:
             return NodePlacement.UNCHECKED
@@ -78,7 +78,7 @@ class Placement:
         return self.target.place(OpInstance(signature, opset, (source,), (to,), conditions))
 
     def _place_nodes(self, scope: Scope, node_placements: dict[Node, NodePlacement]) -> None:
-        """Note where each node lands on its own, unless that is NATIVE."""
+        """Record the placement of each of a scope's nodes that is not native, ignoring its neighbours."""
         type_of, conditional, native = self._types.intended, self.target.conditional_ops, NodePlacement.NATIVE
         seen: dict[object, NodePlacement] = {}
         # The hot loop: a model has few distinct kinds of node, so most cost one look-up.
@@ -102,7 +102,7 @@ class Placement:
         return self.target.place(instance) if instance else NodePlacement.UNCHECKED
 
     def instance(self, node: Node) -> OpInstance | None:
-        """The node as the target sees it. None for a call, or an operator that onnxlint does not know."""
+        """The node's op, opset and types. None for a call, or an operator that onnxlint does not know."""
         if (known := self._instances.get(node)) or (signature := node.signature) is None:
             return known
         conditions = self.target.conditions(node, self.typing.facts) if node.op in self.target.conditional_ops else ()
@@ -134,11 +134,12 @@ class Placement:
 
 
 def place(typing: Typing, target: Target) -> Placement:
+    """Work out where the target runs each node of a model."""
     return Placement(typing, target)
 
 
 def count_unchecked(placements: Iterable[Placement]) -> int:
-    """The nodes that some table does not know, beyond those that the type checker has counted."""
+    """How many nodes some target's table does not know, beyond those that the type checker has counted."""
     unchecked = set()
     for placement in placements:
         for node, decision in placement.decisions.items():
@@ -149,7 +150,7 @@ def count_unchecked(placements: Iterable[Placement]) -> int:
 
 
 def subjects_of(node: Node, variable: str) -> list[Subject]:
-    """What stands for a culprit's type variable at this node, for `Placement.place_with_types`."""
+    """The node's constraints or outputs that have this type variable, as `Placement.place_with_types` takes them."""
     if (signature := node.signature) is None:
         return []
 

@@ -23,7 +23,7 @@ def runtimes_of(targets: Iterable[str]) -> tuple[str, ...]:
 
 @cache
 def load(name: str) -> "Target":
-    """Raises KeyError for a name that is not in NAMES."""
+    """Load a target from its stored table. Raises KeyError for a name that is not in NAMES."""
     from onnxlint.targets import tables
 
     if name not in NAMES:

@@ -1,4 +1,4 @@
-"""What every target can answer."""
+"""The interface that every deployment target implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Container
@@ -10,6 +10,8 @@ from onnxlint.targets.instances import OpInstance
 
 
 class Target(ABC):
+    """A runtime and device that a model may be deployed on."""
+
     name: str
     version: str  # of the runtime that the table describes, as in "ONNX Runtime 1.32.0"
     newest_opsets: dict[str, int]  # by domain; that version refuses a model that imports a newer one
@@ -21,7 +23,7 @@ class Target(ABC):
         self._node_placements: dict[OpInstance, NodePlacement] = {}
 
     def place(self, instance: OpInstance) -> NodePlacement:
-        """Where a node lands if it stands alone."""
+        """Where the target runs an op of these types, ignoring its neighbours."""
         if instance not in self._node_placements:
             self._node_placements[instance] = (
                 self._place_uncached(instance) if instance.is_well_typed() else NodePlacement.UNCHECKED
@@ -33,7 +35,7 @@ class Target(ABC):
 
     @abstractmethod
     def conditions(self, node: Node, facts: Facts) -> tuple[str, ...]:
-        """What holds of this node, beyond its operator and types, that may bear on its landing."""
+        """The names of the conditions that hold for this node and may affect its placement."""
 
     @abstractmethod
     def at_interface(self, type_: str) -> PlacementDecision:
@@ -48,7 +50,7 @@ class Target(ABC):
         return True
 
     def advice(self, instance: OpInstance) -> str | None:
-        """How to avoid a refusal that no other type or opset would."""
+        """Advice for an op that is refused whatever its types and opset, if the target has any."""
         return None
 
     def objects_to(self, type_: str) -> bool:
@@ -60,9 +62,9 @@ class Target(ABC):
         return False
 
     def conditions_at_interface(self) -> tuple[str, ...]:
-        """Those of a Cast that reads a model's input or a constant, or that writes an output."""
+        """The conditions that hold for a Cast that reads a model's input or a constant, or that writes an output."""
         return ()
 
     def narrowed_to(self, instance: OpInstance) -> str | None:
-        """The type that is really used, for a node that lands NARROWED."""
+        """The type that the target really computes in, if it silently narrows this op's."""
         return None

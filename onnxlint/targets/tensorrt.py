@@ -30,6 +30,8 @@ _USE_QDQ_ADVICE = "TensorRT lacks this op in every type; use `quantize_static` w
 
 
 class TensorRT(Target):
+    """TensorRT as a target, as far as its documented limits go."""
+
     def __init__(self, table: dict[str, Any]) -> None:
         super().__init__()
         self.name, self.version, self.newest_opsets = table["target"], table["version"], {}

@@ -1,7 +1,7 @@
 """Ask a runtime what becomes of the operators that it can replace by a function body.
 
 A body depends on the opset, the types and the runtime's own copy of ONNX, so each combination that has no kernel is
-loaded. Where it depends on attributes too, the best landing among a few nodes counts: a miss, not a false alarm.
+loaded. Where it depends on attributes too, the best placement among a few nodes counts: a miss, not a false alarm.
 """
 
 from collections.abc import Iterator

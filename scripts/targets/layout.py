@@ -2,7 +2,7 @@
 
 In a table of ONNX Runtime, `kernels` has for each operator that the runtime knows a list of
 `[first version, last version, constraints]`, and `expansions` a list of
-`[first opset, last opset, landing, constraints]`. Constraints map type variables to indices into `type_sets`.
+`[first opset, last opset, placement, constraints]`. Constraints map type variables to indices into `type_sets`.
 An operator with two function bodies has a second key in `expansions`, which names the condition.
 """
 

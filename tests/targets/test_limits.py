@@ -1,4 +1,4 @@
-"""Each limit that is written by hand: the verdict, and that the real runtime bears it out."""
+"""Each limit that is written by hand: its placement, and that the real runtime bears it out."""
 
 import pytest
 
@@ -110,7 +110,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("target", CASES)
-def test_the_verdicts(target):
+def test_the_placements(target):
     said = [(text, worst(placement_of(model(text), target))) for text, _ in CASES[target]]
     assert said == CASES[target]
 

@@ -1,4 +1,4 @@
-"""Where the nodes of small graphs land on ONNX Runtime's providers."""
+"""Where the nodes of small graphs run on ONNX Runtime's providers."""
 
 import pytest
 
@@ -12,7 +12,7 @@ SIZES = """g (float[N,4] x) => (float[] y) <int64 zero = {0}, int64[1] axes = {0
   s = Shape(x) n = Gather(s, zero) u = Unsqueeze(n, axes) c = Concat<axis = 0>(u, rest) y = Reshape(x, c) }"""
 SCALED = """g (float[N] x) => (float[N] y) {
   s = Shape(x) n = Cast<to = 1>(s) r = Sqrt(n) t = Relu(x) y = Div(t, r) }"""
-# Target, model, opset, and the landing of each node that is not native.
+# Target, model, opset, and the placement of each node that is not native.
 CASES = {
     "a type with no kernel": ("ort-cpu", "g (int16[2] x) => (int16[2] y) { y = Min(x, x) }", 17, {"y": REFUSED}),
     "float16 is widened": ("ort-cpu", "g (float16[2] x) => (float16[2] y) { y = Tan(x) }", 18, {}),
@@ -82,7 +82,7 @@ UNCHECKED = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_landings(name):
+def test_placements(name):
     target, text, opset, expected = CASES[name]
     assert node_placements(target, text, opset) == expected
 

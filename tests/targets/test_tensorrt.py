@@ -45,7 +45,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_landings(name):
+def test_placements(name):
     text, expected = CASES[name]
     assert node_placements("tensorrt", text, 21) == expected
 

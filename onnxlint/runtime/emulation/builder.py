@@ -21,15 +21,18 @@ Disturbance = Callable[["Builder", GraphProto, str], str]  # adds nodes that cha
 
 
 class Builder:
+    """Adds nodes and constants to the graphs of a new model. Each method returns the name of the new value."""
+
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self._numbers = count()
 
     def fresh(self) -> str:
+        """A value name that has not been used."""
         return f"v{next(self._numbers)}"
 
     def node(self, graph: GraphProto, op: str, *inputs: str, **attributes: int | list[int]) -> str:
-        """Returns the name of its one output."""
+        """Add a node with one output, and return that output's name."""
         result = self.fresh()
         node = graph.node.add(op_type=op, input=inputs, output=[result])
         for name, setting in attributes.items():
@@ -45,9 +48,11 @@ class Builder:
         return result
 
     def rounded(self, graph: GraphProto, name: str, type_: str) -> str:
+        """Round a float32 value to `type_`, by a Cast down and a Cast back."""
         return self.cast(graph, self.cast(graph, name, type_), "float32")
 
     def reduce(self, graph: GraphProto, op: str, name: str, axis: int, *, keepdims: int) -> str:
+        """Add a reduction over one axis, in the form that the opset wants."""
         if self.opset < FIRST_OPSET_WITH_AXES_INPUT:
             return self.node(graph, op, name, axes=[axis], keepdims=keepdims)
         return self.node(graph, op, name, self.constant(graph, "int64", [axis]), keepdims=keepdims)
@@ -55,7 +60,7 @@ class Builder:
     def constant(
         self, graph: GraphProto, type_: str, numbers: Sequence[float], dims: Sequence[int] | None = None
     ) -> str:
-        """A vector, unless `dims` says otherwise."""
+        """Add an initializer that holds these numbers. It is a vector unless `dims` is given."""
         data = struct.pack(f"<{len(numbers)}{STRUCT_CODES[type_]}", *numbers)
         return self._initializer(graph, type_, [len(numbers)] if dims is None else dims, data)
 
@@ -70,7 +75,7 @@ class Builder:
 
 
 class Kernel(NamedTuple):
-    """A node as it was just emitted."""
+    """A node that was just copied into the emulation, with helpers for adding more nodes after it."""
 
     builder: Builder
     graph: GraphProto
@@ -81,10 +86,11 @@ class Kernel(NamedTuple):
     constants: Constants
 
     def add(self, op: str, *inputs: str) -> str:
+        """Add a node to the same graph, and return its result's name."""
         return self.builder.node(self.graph, op, *inputs)
 
     def again(self, *inputs: str) -> str:
-        """The node's own op, with its attributes, on other inputs."""
+        """Add another node with the same op and attributes, on other inputs."""
         result = self.add(self.node.proto.op_type, *inputs)
         self.graph.node[-1].domain = self.node.proto.domain
         for written in self.node.proto.attribute:
@@ -94,9 +100,10 @@ class Kernel(NamedTuple):
         return result
 
     def size(self, name: str, axis: int) -> str:
-        """Of one axis, as a float."""
+        """Add nodes that give the length of one axis of a tensor, as a float."""
         size = self.add("Gather", self.add("Shape", name), self.builder.constant(self.graph, "int64", [axis], []))
         return self.builder.cast(self.graph, size, "float32")
 
     def scalar(self, number: float) -> str:
+        """Add a float32 scalar constant."""
         return self.builder.constant(self.graph, "float32", [number], [])

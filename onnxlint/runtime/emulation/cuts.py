@@ -1,4 +1,4 @@
-"""A part of a model's main graph that can be run on its own."""
+"""Name a part of a model's main graph that can be run on its own, and find its nodes and weights."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -12,21 +12,24 @@ _CALL_SEPARATOR = "\0"
 
 
 class Cut(NamedTuple):
-    """All that it takes to compute `outputs` from `inputs`. These are names, so a cut fits a model's repairs too."""
+    """The part of a model that computes `outputs` from `inputs`.
+
+    These are names, so it fits the model's repairs too.
+    """
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
 
 
 def whole(program: Program) -> Cut:
-    """The model as a caller runs it, with overridable initializers left at their defaults."""
+    """The cut for the whole model as a caller runs it, with overridable initializers left at their defaults."""
     main = program.main
     inputs = (value.name for value in main.inputs if not value.stored_type)
     return Cut(tuple(inputs), tuple(value.name for value in main.exit.inputs))
 
 
 def name_of(value: Value) -> str:
-    """What a cut calls a value. In a function, that is the way there by the results of the calls."""
+    """A value's name in a cut. For one inside a function, it starts with the results of the calls that lead there."""
     call = value.scope.owner
     if call is None:
         return value.name
@@ -34,7 +37,7 @@ def name_of(value: Value) -> str:
 
 
 def values_named(program: Program, names: Iterable[str]) -> list[Value]:
-    """Raises `RunError` if the model lacks one."""
+    """Look up values by the names that `name_of` gives. Raises `RunError` if the model lacks one."""
     try:
         return [_call_path(program, name)[-1] for name in names]
     except KeyError as error:
@@ -88,6 +91,7 @@ def with_called(nodes: Iterable[Node]) -> Iterator[Node]:
 
 
 def is_computed(value: Value) -> bool:
+    """Whether the value is computed at run time, and so is neither a model input nor a stored tensor."""
     return bool(value.name) and not value.is_model_input and not is_stored(value)
 
 
@@ -96,6 +100,7 @@ def is_stored(value: Value) -> bool:
 
 
 def is_unknown(node: Node) -> bool:
+    """Whether the node is a custom op: onnxlint has no signature for it, and it calls no local function."""
     return node.signature is None and not node.is_call
 
 
@@ -105,4 +110,5 @@ def weights_of(nodes: Iterable[Node]) -> set[Value]:
 
 
 def bytes_of(weights: Iterable[Value]) -> int:
+    """The total size of these values' stored tensors."""
     return sum(tensors.byte_size(value.tensor) for value in weights if value.tensor is not None)

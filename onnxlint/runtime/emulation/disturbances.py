@@ -1,4 +1,4 @@
-"""Run a model with slightly other weights, to see what their last digits are worth."""
+"""Perturb a model's weights in an emulated run, to see how much their last digits matter."""
 
 from functools import partial
 
@@ -15,7 +15,7 @@ _JITTER_SCALE = 0.73  # no power of two, and below 1, so that nothing overflows
 
 
 def jittered_weights(typing: Typing) -> dict[Use, Disturbance]:
-    """Move each number in a layer's weights by up to half a step of the model's 16-bit type, if it has one."""
+    """Disturbances that move each weight of a layer by up to half a step of the model's 16-bit type, if it has one."""
     types, facts = typing.types, typing.facts
     if not (halves := HALVES.intersection(types.table.values())):
         return {}
@@ -28,13 +28,14 @@ def jittered_weights(typing: Typing) -> dict[Use, Disturbance]:
 
 
 def constants_stored_as(typing: Typing, half: str) -> dict[Use, Disturbance]:
-    """Round the float32 constants to this type, as a converter does."""
+    """Disturbances that round each float32 constant to this 16-bit type, as a converter does."""
     stored = (value for _, value, _ in typing.program.stored if value and value.stored_type == "float32")
     uses = (use for value in stored for use in value.uses if not use.node.is_exit)
     return dict.fromkeys(uses, partial(_clamp_and_round, half))
 
 
 def rounding_to_steps(step: float, builder: Builder, graph: GraphProto, name: str) -> str:
+    """Add nodes that round a value to the nearest multiple of `step`."""
     size = builder.constant(graph, "float32", [step], [])
     return builder.node(graph, "Mul", builder.node(graph, "Round", builder.node(graph, "Div", name, size)), size)
 
@@ -45,7 +46,7 @@ def _is_hand_written(value: Value) -> bool:
 
 
 def _jitter(half: str, builder: Builder, graph: GraphProto, name: str) -> str:
-    """Rounding to another grid gives errors that are as good as random, and needs no tensor of them."""
+    """Add nodes that scale a value, round it and scale it back, which gives errors that are as good as random."""
     scale = builder.constant(graph, "float32", [_JITTER_SCALE], [])
     return builder.node(graph, "Div", builder.rounded(graph, builder.node(graph, "Mul", name, scale), half), scale)
 

@@ -45,6 +45,8 @@ _FIRST_OPSET_WITH_SEEDED_DROPOUT = _FIRST_OPSET_WITH_FLOAT64_CLIP = 12
 
 
 class Emulation(NamedTuple):
+    """A model rewritten for an emulated run, with what it takes to map its names back to the original's."""
+
     model: ModelProto
     inputs: list[str]  # the new names, in the order of the cut
     outputs: list[str]
@@ -58,7 +60,10 @@ class Emulation(NamedTuple):
 def emulate(
     typing: Typing, cut: Cut, weights: Weights, rounding: Rounding = everywhere, overrides: Overrides = AS_WRITTEN
 ) -> Emulation:
-    """The cut as a model of its own. Its inputs and outputs have the types that `carrier` gives."""
+    """Rewrite a cut as a float32 model of its own that rounds where `rounding` says.
+
+    Its inputs and outputs have the types that `carrier` gives.
+    """
     return _Emitter(typing, weights, rounding, overrides).emit(cut)
 
 
@@ -141,7 +146,7 @@ class _Emitter:
         return self.names[value]
 
     def _half_weight(self, value: Value | None) -> HalfWeight | None:
-        """The value as a large 16-bit weight, if it is one."""
+        """The value as a large weight that stays in 16 bits, or None if it is no such weight."""
         if value is None or value in self.names or value in self.assignment.restores:
             return None
         is_large = value.tensor is not None and tensors.count(value.tensor) > tensors.SMALL
@@ -191,7 +196,7 @@ class _Emitter:
             self.names.setdefault(target, self._read(use))
 
     def _add_on_half_weight(self, node: Node) -> bool:
-        """Adds a node that need not widen its weight whole, and says whether this is one."""
+        """Add the node without widening all of its 16-bit weight, if that can be done. Returns whether it was."""
         if node.op not in packed.OPS or len(node.outputs) != 1 or node.outputs[0] in self.names:
             return False
         (result,), graph = node.outputs, self.graphs[node.scope]
@@ -248,7 +253,10 @@ class _Emitter:
         return outputs
 
     def _with_inner_sum(self, kernel: Kernel) -> str:
-        """The node's first result, as a kernel gives it that adds up in 16 bits, if the target has one."""
+        """Probe or round the sum inside the node's kernel, as the overrides ask.
+
+        Returns the name of its first result.
+        """
         node = kernel.node
         if self.overrides.is_probed and (inner := inner_sum(kernel)):
             self._watch(node, Inside(node.outputs[0]), inner.total)
@@ -269,7 +277,7 @@ class _Emitter:
         return name
 
     def _finish_result(self, node: Node, value: Value, name: str) -> str:
-        """The name under which the readers of a node's output find it."""
+        """Cast, probe and round a node's output as needed. Returns the name that its readers use."""
         graph, type_ = self.graphs[node.scope], self.type_of(value)
         if type_ and self._computed_as(node, type_) != widened(type_):
             return self._cast(graph, name, widened(type_))
@@ -284,7 +292,7 @@ class _Emitter:
         self.probes[node.scope].watch(value, name, skips_infinities=value in self.overrides.not_finite)
 
     def _computed_as(self, node: Node, type_: str) -> str:
-        """The type that the node itself sees in place of `type_`."""
+        """The type that the emulated node computes in where the original has `type_`."""
         if node.op == "BitCast":
             return type_
         if type_ == "float64" and self._avoids_float64(node):
@@ -292,7 +300,7 @@ class _Emitter:
         return widened(type_)
 
     def _avoids_float64(self, node: Node) -> bool:
-        """A seed gives other numbers in float64, and casting everything up asks for kernels that do not exist."""
+        """Whether the op is emulated in float32: it has no float64 kernel, or a seed gives other numbers there."""
         if node.op == "Clip":
             return self.opsets[""] < _FIRST_OPSET_WITH_FLOAT64_CLIP
         return node.op in traits.RANDOM or node.op in traits.LACKS_FLOAT64
@@ -320,7 +328,7 @@ class _Emitter:
             tensor.CopyFrom(self.weights.widened(tensor))
 
     def _add_seed(self, node: Node, proto: NodeProto) -> None:
-        """Seeds go by order, because a repair keeps that and may change names."""
+        """Seed a random op by its position among them, which a repair keeps though it may change names."""
         drops = node.op == "Dropout" and node.input(2) and self.opsets[""] >= _FIRST_OPSET_WITH_SEEDED_DROPOUT
         if not drops and node.op not in traits.RANDOM:
             return
@@ -360,7 +368,7 @@ class _Emitter:
 
 
 def _with_bounded_trips(builder: Builder, body: GraphProto, condition: str) -> str:
-    """The Loop's condition, by way of a lookup that fails past `MOST_TRIPS`.
+    """Add nodes that make a Loop fail after `MOST_TRIPS` trips, and return its new condition.
 
     A counter that 16 bits cannot raise never ends its Loop. A count tells that on any machine, where a clock does not.
     """
@@ -371,7 +379,7 @@ def _with_bounded_trips(builder: Builder, body: GraphProto, condition: str) -> s
 
 
 def _declaration(name: str, type_: str | None, source: ValueInfoProto | None) -> ValueInfoProto:
-    """It keeps the source's shape, which a Loop that never runs has to know."""
+    """Declare a graph's input or output. It keeps the source's shape, which a Loop that never runs has to know."""
     entry = ValueInfoProto(name=name)
     if source is not None and source.HasField("type"):
         entry.type.CopyFrom(source.type)

@@ -1,4 +1,4 @@
-"""The two 16-bit float types, on float32 arrays."""
+"""Stand in for float16 and bfloat16 with float32: round to them, and name the types that replace them."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ LARGEST = {dtype: largest(dtype) for dtype in HALVES}
 
 
 def rounded(array: NDArray[Any], dtype: str) -> NDArray[Any]:
-    """To the nearest number of `dtype`, and of two the even one."""
+    """Round an array to the 16-bit type `dtype`, with ties to even, and widen it again."""
     with np.errstate(over="ignore"):
         if dtype == "float16":
             return array.astype(np.float16).astype(np.float32)
@@ -22,11 +22,12 @@ def rounded(array: NDArray[Any], dtype: str) -> NDArray[Any]:
 
 
 def overflows(number: float, dtype: str) -> bool:
-    """Whether a finite number becomes infinite. One just past the largest still rounds down to it."""
+    """Whether a finite number becomes infinite in a 16-bit type. One just past the largest still rounds down."""
     return abs(number) > LARGEST[dtype] and bool(np.isinf(rounded(np.array([number]), dtype))[0])
 
 
 def widened(type_: str) -> str:
+    """The type with float32 in place of float16 or bfloat16, also inside a container."""
     inner = element(type_)
     return type_.replace(inner, "float32") if inner in HALVES else type_
 

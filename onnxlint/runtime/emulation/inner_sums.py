@@ -14,6 +14,8 @@ _LARGEST_EXPONENT = 80.0  # whose Exp is far past float16's limit, and still wit
 
 
 class InnerSum(NamedTuple):
+    """The sum that a kernel accumulates internally, and how its result follows from that sum."""
+
     total: str  # the largest numbers that the kernel holds on its way
     result_from: Callable[[str], str]  # the node's result, given that total as it is rounded
 
@@ -38,19 +40,19 @@ def _softmax_axis(kernel: Kernel) -> int:
 
 
 def weight_count(softmax: Kernel) -> str:
-    """How many weights a Softmax gives to each row."""
+    """Add nodes that give the length of the axis that a Softmax normalises."""
     return softmax.size(softmax.result, _softmax_axis(softmax))
 
 
 def _sum_in_softmax(kernel: Kernel) -> InnerSum:
-    """The largest term of its sum is 1, so the largest result is the reciprocal of that sum."""
+    """A Softmax's denominator. Its largest term is 1, so it is the reciprocal of the largest result."""
     largest = kernel.builder.reduce(kernel.graph, "ReduceMax", kernel.result, _softmax_axis(kernel), keepdims=1)
     exact = kernel.add("Reciprocal", largest)
     return InnerSum(exact, lambda total: kernel.add("Mul", kernel.result, kernel.add("Div", exact, total)))
 
 
 def _sum_of_residual(kernel: Kernel) -> InnerSum:
-    """An infinite sum makes the norm NaN, as it makes its own difference."""
+    """The sum of a skip norm's two inputs. If that is infinite the result is NaN, as is its difference from itself."""
     exact = kernel.add("Add", *kernel.inputs[:2])
     return InnerSum(exact, lambda total: kernel.add("Add", kernel.result, kernel.add("Sub", total, total)))
 
@@ -82,18 +84,18 @@ def sums_in_16_bits(targets: Iterable[str]) -> frozenset[str]:
 
 
 def counts_positions(op: str) -> bool:
-    """Whether it is the size of the op's result, and not its numbers, that such a kernel fails on."""
+    """Whether the op's 16-bit kernel goes wrong on a long output, and not on large numbers."""
     return _STEPWISE.get(op) is stepwise.at_rounded_positions
 
 
 def inner_sum(kernel: Kernel) -> InnerSum | None:
-    """The sum that the op's kernel holds on some target, if that is not its result."""
+    """Add nodes that compute the sum inside the op's kernel. None if it holds no sum besides its result."""
     make = _INNER_SUMS.get(kernel.node.op)
     return make(kernel) if make else None
 
 
 def in_16_bits(kernel: Kernel) -> str:
-    """The node's first result, as a kernel gives it that adds up or counts in its own type."""
+    """Add nodes that give the op's first result as a kernel would that sums or counts in 16 bits."""
     if inner := inner_sum(kernel):
         return inner.result_from(kernel.builder.rounded(kernel.graph, inner.total, kernel.half))
     emulate = _STEPWISE.get(kernel.node.op) or _PRODUCTS.get(kernel.node.op)

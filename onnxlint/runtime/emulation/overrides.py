@@ -12,15 +12,17 @@ Rounding = Callable[[Node], bool]  # whether a node's 16-bit results are rounded
 
 
 def everywhere(node: Node) -> bool:
+    """The `Rounding` by which every node rounds its 16-bit results."""
     return True
 
 
 def nowhere(node: Node) -> bool:
+    """The `Rounding` by which no node rounds, which gives the exact twin."""
     return False
 
 
 class Overrides(NamedTuple):
-    """How a run departs from the model as it is written."""
+    """The ways in which an emulated run differs from the model as it is written."""
 
     assignment: Assignment | None = None  # other types and constants, as a repair would write them
     disturbances: Mapping[Use, Disturbance] = {}  # these inputs are changed on their way in

@@ -18,18 +18,19 @@ _FIRST_OPSET_WITH_SLICE_INPUTS = 10
 
 
 class HalfWeight(NamedTuple):
-    """A weight that is still in 16 bits."""
+    """A large weight that the emulation keeps in 16 bits, and widens only where it is read."""
 
     name: str
     dims: tuple[int, ...]
     is_transposed: bool = False  # a matrix whose readers see its two axes swapped
 
     def widened(self, builder: Builder, graph: GraphProto) -> str:
+        """Add nodes that give the whole weight in float32."""
         wide = builder.cast(graph, self.name, "float32")
         return builder.node(graph, "Transpose", wide) if self.is_transposed else wide
 
     def moved_by(self, node: Node) -> "HalfWeight | None":
-        """The weight as this node's result, if that takes no computing."""
+        """The weight as it comes out of an Identity, a Cast to float32 or a Transpose; None for any other node."""
         if node.op == "Identity" or (node.op == "Cast" and node.integer("to") == CODES["float32"]):
             return self
         order = node.attribute("perm")
@@ -38,6 +39,7 @@ class HalfWeight(NamedTuple):
 
 
 def lookup(builder: Builder, graph: GraphProto, node: Node, table: HalfWeight, indices: str) -> str:
+    """Add a Gather on a 16-bit table, and widen only the rows that it picks."""
     return builder.cast(graph, builder.node(graph, "Gather", table.name, indices, axis=node.integer("axis")), "float32")
 
 
@@ -50,7 +52,7 @@ def needs_slices(builder: Builder, node: Node, weight: HalfWeight) -> bool:
 
 
 def product(builder: Builder, graph: GraphProto, node: Node, data: str, weight: HalfWeight, bias: str) -> str:
-    """A MatMul or Gemm, a few of the result's columns at a time."""
+    """Add a MatMul or Gemm that widens its weight a few columns at a time."""
     is_transposed = weight.is_transposed != bool(node.integer("transB"))
     axis = 0 if is_transposed else 1
     step = max(MOST_WIDENED // weight.dims[1 - axis], 1)

@@ -17,19 +17,21 @@ _PER_SCAN_OUTPUT = ("scan_output_axes", "scan_output_directions")
 
 
 class Inside(NamedTuple):
-    """A number that a node computes on its way to a value, and that is probed as the value itself is."""
+    """Identifies an intermediate number of the node that gives `value`, such as its inner sum, for probing."""
 
     value: Value
     what: str = "sum"  # the largest that the kernel holds; or "count", of its terms; or an observer's own word
 
 
 class Peaks(NamedTuple):
+    """A vector in the graph that holds the largest magnitude of each probed value."""
+
     name: str  # of a float32 vector
     values: list[Value | Inside]  # what its elements belong to
 
 
 class Probes:
-    """The peaks of one graph."""
+    """Adds the nodes that record the largest magnitude of each watched value in one graph."""
 
     def __init__(self, builder: Builder, graph: GraphProto) -> None:
         self.builder, self.graph = builder, graph
@@ -37,7 +39,7 @@ class Probes:
         self._constants: list[str] = []
 
     def watch(self, value: Value | Inside, name: str, *, skips_infinities: bool) -> None:
-        """Leaving out infinities and NaN, which would hide the other numbers, takes three copies of the value."""
+        """Record a value's largest magnitude. Skipping infinities and NaN costs three copies of the value."""
         add, graph = self.builder.node, self.graph
         infinity, zero, vector = self._shared_constants()
         if skips_infinities and self.builder.opset >= _FIRST_OPSET_WITH_WHERE:
@@ -48,6 +50,7 @@ class Probes:
         )
 
     def joined(self) -> Peaks | None:
+        """Concatenate the peaks recorded so far into one vector; None if there are none."""
         if not self._parts:
             return None
         name = self.builder.node(self.graph, "Concat", *(part.name for part in self._parts), axis=0)
@@ -67,7 +70,7 @@ class Probes:
             self._parts.append(Peaks(self._max_over_trips(owner.output[-1], len(peaks.values)), peaks.values))
 
     def _zeros(self, graph: GraphProto, size: int) -> str:
-        """What a branch returns for the other's values."""
+        """Add a vector of zeros, which one branch of an If returns in place of the other's peaks."""
         return self.builder.node(graph, "Identity", self.builder.constant(graph, "float32", [0] * size))
 
     def _max_over_trips(self, name: str, size: int) -> str:

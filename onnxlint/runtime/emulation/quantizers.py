@@ -25,12 +25,14 @@ _SHIFT = 128  # from int8 to uint8
 
 
 class Copy(Protocol):
+    """A callback that copies the node at hand into the emulation."""
+
     def __call__(self, inputs: list[str], op: str | None = None) -> list[str]:
         """Add the node with these inputs, or a standard op with its attributes. Returns the outputs' names."""
 
 
 class _UnroundedFloats(NamedTuple):
-    """What some integers would stand for if they were not rounded."""
+    """The floats that a quantiser was given, kept beside its integers if it is left out."""
 
     name: str
     scale: str
@@ -60,6 +62,8 @@ def _has_float_form(node: Node) -> bool:
 
 
 class QuantizedOps:
+    """Adds a quantised model's nodes to the emulation, so that they give the same results on every CPU."""
+
     def __init__(
         self,
         facts: Facts,
@@ -70,7 +74,10 @@ class QuantizedOps:
         saturates: bool,
         is_fused: bool,
     ) -> None:
-        """It `saturates` as x86 without VNNI does. If it `is_fused`, the runtime will make integer ops of pairs."""
+        """With `saturates`, products saturate as on x86 without VNNI.
+
+        With `is_fused`, the runtime will fuse Q/DQ pairs.
+        """
         self.facts, self.builder, self.left_out = facts, builder, left_out
         self.keeps_ranges, self.saturates, self.is_fused = keeps_ranges, saturates, is_fused
         self.type_of, self.weights = facts.types.actual, QuantizedWeights(facts.parameters)
@@ -164,7 +171,7 @@ class QuantizedOps:
         return inputs
 
     def _unsigned_as_floats(self, data: Quantizer, inputs: list[str]) -> tuple[str, str]:
-        """The integers and the zero point that the kernel sees, as floats."""
+        """The data's integers and zero point as the kernel sees them, shifted to uint8, and then cast to float32."""
         inputs = self._shifted_to_uint8(data, inputs)
         zero_point = _input_at(inputs, data.slots.zero_point)
         return self._cast(_input_at(inputs, data.slots.integers)), self._cast(
@@ -174,7 +181,7 @@ class QuantizedOps:
     def _product_in_floats(
         self, product: Product, inputs: list[str], copy: Copy, risks: saturation.SaturatingPairs | None
     ) -> str:
-        """It sums in steps, as the integer op does, and then scales."""
+        """Add an integer product as float ops, which sum the integers as the kernel does and then scale the result."""
         node, data, weights = product.node, product.data, product.weights
         if data is None:  # the op quantises its input itself
             names = [self.builder.fresh() for _ in range(3)]
@@ -226,14 +233,14 @@ class QuantizedOps:
         return self._op("Mul", sums, self._op("Mul", data_scale, self._per_channel(product, weight_scale)))
 
     def _per_channel(self, product: Product, name: str) -> str:
-        """Shaped to broadcast against the product's result."""
+        """Reshape a vector with a number for each channel, so that it broadcasts against the product's result."""
         return self._along_channels(name, self._weight_rank(product) - 2) if float_op(product.node) == "Conv" else name
 
     def _along_channels(self, name: str, later_axes: int) -> str:
         return self._op("Reshape", name, self.builder.constant(self._graph, "int64", [-1, *[1] * later_axes]))
 
     def _weight_rank(self, product: Product) -> int:
-        """Of the weights. That of a MatMul's does not matter."""
+        """The rank of a convolution's weights, and 2 for any other product."""
         shape = self.facts.parameters.shape(product.weights.integers)
         return len(shape or ()) if float_op(product.node) == "Conv" else 2
 

@@ -37,7 +37,7 @@ _keys = count()
 def open_runner(
     typing: Typing, cut: Cut | None = None, rounding: Rounding = everywhere, overrides: Overrides = AS_WRITTEN
 ) -> Iterator["Runner"]:
-    """A runner for the cut, or else the whole model. This and `Runner.run` raise `RunError`."""
+    """Open a `Runner` for the cut, or else for the whole model. This and `Runner.run` raise `RunError`."""
     cut = cut or whole(typing.program)
     # The lock keeps another thread's timeout from taking the session with it.
     with sandbox.lock, closing(Weights(typing.program.model)) as weights:
@@ -52,7 +52,7 @@ def open_runner(
 
 
 class NodeError(RunError):
-    """A run that fails at a known node."""
+    """A run has failed at a known node."""
 
     def __init__(self, node: Node, detail: str) -> None:
         super().__init__(Cause.RUN_FAILED, f"{node.op} `{node.label}`: {detail}")
@@ -60,6 +60,7 @@ class NodeError(RunError):
 
 
 def serialized(model: ModelProto) -> bytes:
+    """The model's bytes. Raises `RunError` if they pass protobuf's limit."""
     with suppress(EncodeError):  # how protobuf refuses a message past its limit, if it does
         if len(data := model.SerializeToString()) <= MAX_FILE_BYTES:
             return data
@@ -67,7 +68,7 @@ def serialized(model: ModelProto) -> bytes:
 
 
 class Session(ABC):
-    """The handle of a session in the worker. Its methods raise `RunError`."""
+    """A handle on an ONNX Runtime session in the worker process. Its methods raise `RunError`."""
 
     def __init__(self, weights: Weights, provider: str | None) -> None:
         self._weights, self._provider, self._key = weights, provider, next(_keys)
@@ -83,6 +84,7 @@ class Session(ABC):
         return sandbox.process is not None and sandbox.process is self._worker and sandbox.process.poll() is None
 
     def open(self, task: str, model: bytes, *settings: Any, seconds: float) -> None:
+        """Have the worker create the session, by the named task."""
         self.call(task, model, self._weights.folder, libraries.get(), *settings, seconds=max(seconds, SECONDS))
         self._worker = sandbox.process
 
@@ -95,20 +97,22 @@ class Session(ABC):
         return answer
 
     def close(self) -> None:
-        """The session has to go before its files can, on Windows."""
+        """Close the session. On Windows that has to happen before its files can be deleted."""
         if self.is_open():
             with suppress(RunError):
                 self.call("sessions.close")
 
 
 class Runner(Session):
+    """Runs an emulated model, with inputs and outputs under their original names."""
+
     def __init__(self, cut: Cut, emulation: Emulation, weights: Weights, overrides: Overrides) -> None:
         super().__init__(weights, overrides.provider)
         self.cut, self._emulation, self._overrides = cut, emulation, overrides
         self.rounds = emulation.roundings > 0
 
     def run(self, feeds: Feeds, seconds: float = SECONDS) -> Outputs:
-        """16-bit values go in and come out as float32. Inputs are taken as they are, so round them first."""
+        """Run the model. 16-bit values go in and come out as float32, and inputs have to be rounded beforehand."""
         emulation = self._emulation
         # A session's random numbers go on from run to run, so only a new one repeats them.
         if not self.is_open() or emulation.is_random:
@@ -126,7 +130,7 @@ class Runner(Session):
         return dict(zip(self.cut.outputs, results, strict=False))
 
     def _with_original_names(self, failure: Failure) -> RunError:
-        """ONNX Runtime knows the inputs and the nodes only by their names in the emulation."""
+        """The error for a failed run, with the emulation's names of inputs and nodes replaced by the model's own."""
         names = dict(zip(self._emulation.inputs, self.cut.inputs, strict=True))
         detail = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), failure.detail)
         # For a subgraph it names the owner first, and then the node itself.

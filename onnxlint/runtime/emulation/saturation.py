@@ -22,7 +22,7 @@ _FIRST_OPSET_WITH_CUMSUM = 11
 
 
 class SaturatingPairs(NamedTuple):
-    """The pairs of one product that can saturate, sorted by the channel of the result that they add to."""
+    """The pairs of adjacent weights in one product whose sum can saturate int16, sorted by output channel."""
 
     node: Node
     shape: tuple[int, ...]  # of the weights
@@ -36,7 +36,7 @@ class SaturatingPairs(NamedTuple):
         return float_op(self.node) == "Conv"
 
     def excess(self, builder: Builder, graph: GraphProto, data: str, zero_point: str) -> str:
-        """The saturated sums less the exact ones. `data` and `zero_point` are uint8 numbers in float32."""
+        """Add nodes that give the saturated sums minus the exact ones. `data` and `zero_point` are uint8 in float32."""
         if self._is_conv:
             data = self._im2col(builder, graph, data, zero_point)
         total = None
@@ -46,7 +46,7 @@ class SaturatingPairs(NamedTuple):
         return builder.cast(graph, total or "", "float32")
 
     def _im2col(self, builder: Builder, graph: GraphProto, data: str, zero_point: str) -> str:
-        """For each input channel and each place in the kernel, a channel with the numbers that meet it."""
+        """Add an im2col of the data, with one channel for each input channel and position in the kernel."""
         kernel, groups = self.shape[2:], self.shape[1] * self.node.integer("group", 1)
         picks = np.tile(np.eye(math.prod(kernel)), (groups, 1)).reshape(-1, 1, *kernel)
         centred = builder.node(graph, "Sub", data, zero_point)  # since padding holds the zero point
@@ -78,7 +78,7 @@ class SaturatingPairs(NamedTuple):
 
 
 def risks(product: Product, weights: QuantizedWeights) -> SaturatingPairs | None:
-    """None if no pair can saturate, or if the op is one that cannot be emulated."""
+    """Find the pairs of a product's weights that can saturate. None if there are none, or the op cannot be emulated."""
     node, op = product.node, float_op(product.node)
     has_cumsum = node.scope.opsets.get("", 0) >= _FIRST_OPSET_WITH_CUMSUM
     if not has_cumsum or node.integer("transA") or node.integer("channels_last"):

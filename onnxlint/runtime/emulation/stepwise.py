@@ -1,4 +1,4 @@
-"""Kernels that go wrong in 16 bits a little at each step. Each function gives a node's result as they would."""
+"""Emulate 16-bit kernels whose error grows step by step. Each function adds nodes, and returns the result's name."""
 
 from onnxlint.model.dtypes import CODES
 from onnxlint.model.proto import AttributeProto, GraphProto
@@ -9,7 +9,7 @@ _FIRST_OPSET_WITH_BROADCAST_MAX, _FIRST_OPSET_WITH_RANGE = 8, 11
 
 
 def running_sum(kernel: Kernel) -> str:
-    """A CumSum that rounds after each term, and so stalls once its terms are below half a step."""
+    """Emulate a CumSum that rounds after each term, and so stalls once its terms are below half a step."""
     if (number := kernel.constants.number(kernel.node.inputs[-1])) is None:
         return kernel.result
     builder, data, axis = kernel.builder, kernel.inputs[0], int(number)
@@ -39,7 +39,7 @@ def running_sum(kernel: Kernel) -> str:
 
 
 def at_rounded_positions(kernel: Kernel) -> str:
-    """A ConvTranspose that works out its positions in 16 bits, and so takes the wrong taps past the first 2,048."""
+    """Emulate a ConvTranspose that computes positions in 16 bits, and so takes the wrong taps past the first 2,048."""
     builder, graph, result = kernel.builder, kernel.graph, kernel.result
     if builder.opset < _FIRST_OPSET_WITH_RANGE:
         return result
@@ -58,7 +58,7 @@ def at_rounded_positions(kernel: Kernel) -> str:
 
 
 def rounded_at_each_term(kernel: Kernel) -> str:
-    """A product whose sum is rounded after each of its n terms, which would take n steps to emulate.
+    """Estimate the result of a product that rounds its sum after each of its n terms, without taking n steps.
 
     With terms of both signs those errors are independent, and add up to sqrt(n / 2) times that of the last. On
     whole models that estimate can be twice too large, and it must cause no false alarm. So the result's own rounding
@@ -77,7 +77,7 @@ def rounded_at_each_term(kernel: Kernel) -> str:
 
 
 def _term_count(product: Kernel) -> str:
-    """How many times each number of the result is added to."""
+    """Add nodes that give the number of additions behind each element of a product's result."""
     node, (data, weights) = product.node, product.inputs[:2]
     if node.op == "Conv":
         size = product.builder.cast(product.graph, product.add("Size", weights), "float32")

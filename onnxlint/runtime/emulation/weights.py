@@ -17,12 +17,12 @@ _FilePosition = tuple[str, int]  # a file's real path, and an offset in it
 
 
 def is_available(model: Model, tensor: TensorProto) -> bool:
-    """False for external data that is missing, or that a model in memory refers to."""
+    """Whether a tensor's data can be read. External data cannot if its file is missing, or the model is in memory."""
     return tensor.data_location != TensorProto.EXTERNAL or tensors.external_chunks(model, tensor) is not None
 
 
 def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None:
-    """The data of a tensor that lies outside the parsed model, as `raw_data` would hold it, if it can be had so."""
+    """The raw bytes of a tensor whose data lies outside the parsed model; None if they cannot be had in that form."""
     if tensor.data_location == TensorProto.EXTERNAL:
         return tensors.external_chunks(model, tensor)
     if (payload := model.payloads.of(tensor)) is None:
@@ -33,7 +33,7 @@ def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None:
 
 
 class Weights:
-    """The tensors of one emulation. Closing it removes what it had to write."""
+    """Copies a model's tensors for one emulation. Closing it removes the temporary files that this took."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -47,7 +47,7 @@ class Weights:
 
     @property
     def folder(self) -> str | None:
-        """What the locations of tensors on disk are relative to, if there are any."""
+        """The folder that the copies' external data locations are relative to; None if all copies are inline."""
         return self._root if self.disk_bytes else None
 
     def close(self) -> None:
@@ -55,11 +55,11 @@ class Weights:
             self._temporary.cleanup()
 
     def for_initializer(self, tensor: TensorProto) -> TensorProto:
-        """A nameless copy. A large one keeps its type, and may refer to a file."""
+        """A nameless copy of a tensor: widened if it is small, and otherwise in its own type, perhaps in a file."""
         return self.widened(tensor) if tensors.count(tensor) <= tensors.SMALL else self.as_stored(tensor)
 
     def as_stored(self, tensor: TensorProto) -> TensorProto:
-        """A nameless copy in the tensor's own type. A large one may refer to a file."""
+        """A nameless copy of a tensor in its own type. A large one may refer to a file."""
         size = tensors.byte_size(tensor)
         if tensors.count(tensor) <= tensors.SMALL:  # shape inference reads these, and only inline
             return self._inline(tensor)
@@ -79,7 +79,7 @@ class Weights:
         return copy
 
     def widened(self, tensor: TensorProto) -> TensorProto:
-        """A nameless inline copy, in float32 if the tensor has 16 bits."""
+        """A nameless inline copy of a tensor, in float32 if it has a 16-bit float type."""
         if NAMES.get(tensor.data_type) in HALVES:
             self._check_readable(tensor)
             tensor = arrays.convert(self.model, tensor, "float32")

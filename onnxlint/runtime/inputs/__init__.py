@@ -1,1 +1,1 @@
-"""Make up inputs that a model accepts."""
+"""Generate inputs that a model accepts."""

@@ -12,6 +12,8 @@ from onnxlint.runtime.inputs.roles import Meaning, Role, underlying_constant, va
 
 
 class Axis(Enum):
+    """What an open dimension of an input stands for."""
+
     BATCH = auto()
     LENGTH = auto()  # of the sequence; the one that grows in a long input
     PAST = auto()  # of a KV cache
@@ -20,6 +22,8 @@ class Axis(Enum):
 
 
 class Sizes(NamedTuple):
+    """The size to give each kind of open dimension."""
+
     batch: int
     length: int
     other: int
@@ -39,18 +43,20 @@ _LENGTH_WORDS = ("seq", "len", "time", "frame")
 
 
 class InputLayouts:
-    """The axes of every port. Dimensions of one name get one axis, and so one size."""
+    """What each dimension of a model's inputs stands for. Dimensions of one name get one size."""
 
     def __init__(self, ports: list[Port], roles: list[Role]) -> None:
         self.ports, self.roles = ports, roles
         self._by_rank: dict[int, list[PortAxes]] = {}
 
     def at(self, rank: int) -> list[PortAxes]:
+        """The axes of each input, taking `rank` for those whose rank is unknown."""
         if rank not in self._by_rank:
             self._by_rank[rank] = _lay_out(self.ports, [_known_dims(port, rank) for port in self.ports], self.roles)
         return self._by_rank[rank]
 
     def shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:
+        """The shape of each input at these sizes."""
         of_axis = {
             Axis.BATCH: sizes.batch,
             Axis.LENGTH: sizes.length,
@@ -68,7 +74,7 @@ class InputLayouts:
         ]
 
     def candidates(self, *preferred: int) -> Iterator[Sizes]:
-        """Sizes to try until the model runs, the `preferred` lengths and then the likeliest. All differ."""
+        """Distinct sizes to try until the model runs: the `preferred` lengths first, and then the likeliest."""
         has_cache = any(Axis.PAST in layout for layout in self.at(_RANKS[0]))
         past = _PAST if has_cache else 0
         fixed = {dim for layout in self.at(_RANKS[0]) for dim in layout if isinstance(dim, int) and dim > 1}
@@ -143,7 +149,7 @@ def _guess_axes(dims: Dims) -> dict[int, Axis]:
 
 
 def _cache_axis(value: Value, dims: Dims) -> int | None:
-    """The open axis along which the model appends to this input."""
+    """The open axis along which the model appends to this input, if it is a KV cache."""
     if len(dims) < 3 or not value.is_input:
         return None
     is_named = any(word in value.name.lower() for word in ("past", "cache"))
@@ -209,7 +215,7 @@ def _weight_dims(node: Node, slot: int) -> list[int]:
 
 
 def _direct_uses(value: Value) -> Iterator[Use]:
-    """The readers that get the value in its own shape."""
+    """The inputs that read this value, looking through Casts, Identities and function calls."""
     pending = [value]
     for same in pending:
         for node, slot in same.uses:

@@ -27,6 +27,8 @@ _OVERTONES = 40  # of the highest pitch, that stay below half the sample rate
 
 
 class DrawKind(StrEnum):
+    """The kinds of generated input, each of which stresses narrow types in another way."""
+
     ORDINARY = "ordinary"
     LARGE = "large"
     LONG = "long"
@@ -35,6 +37,8 @@ class DrawKind(StrEnum):
 
 
 class Recipe(NamedTuple):
+    """All the settings that determine one set of generated inputs."""
+
     kind: DrawKind
     sizes: Sizes
     offset: int = 0  # of ids and timestamps
@@ -65,7 +69,7 @@ _SMALLEST_VOCABULARY = 1000  # a smaller table holds positions, types or charact
 
 
 class Inputs:
-    """Makes feeds for some ports. The same recipe always gives the same."""
+    """Generates arrays for a model's inputs. The same recipe always gives the same arrays."""
 
     def __init__(self, facts: Facts, ports: list[Port]) -> None:
         self.ports = ports
@@ -73,6 +77,7 @@ class Inputs:
         self.layouts = InputLayouts(ports, self.roles)
 
     def has(self, meaning: Meaning) -> bool:
+        """Whether any input has this meaning."""
         return any(role.meaning is meaning for role in self.roles)
 
     def pictures(self, rank: int) -> list[Port]:
@@ -81,15 +86,22 @@ class Inputs:
         return [port for port, role, axes in entries if _is_float_data(port, role) and _is_laid_out_as_picture(axes)]
 
     def can_be_large(self) -> bool:
+        """Whether any input is float data, which can be scaled up."""
         return any(map(_is_float_data, self.ports, self.roles))
 
     def can_be_offset(self, offset: int) -> bool:
+        """Whether any input may be an id or a timestamp as large as `offset`."""
         return any(_takes_offset(port, role, offset) for port, role in zip(self.ports, self.roles, strict=True))
 
     def elements(self, sizes: Sizes) -> int:
+        """How many numbers all inputs hold together at these sizes."""
         return sum(map(math.prod, self.layouts.shapes(sizes)))
 
     def feeds(self, recipe: Recipe) -> dict[str, Feed]:
+        """Generate every input, by name.
+
+        Raises `RunError` if they are too large, or of a type that cannot be generated.
+        """
         if (elements := self.elements(recipe.sizes)) > MOST_ELEMENTS:
             raise RunError(Cause.NO_INPUTS, f"they would hold {elements:,} numbers")
         if (rank := max(map(len, self.layouts.shapes(recipe.sizes)), default=0)) > _MOST_AXES:
@@ -190,7 +202,7 @@ class _ArrayGenerator(NamedTuple):
         return self._data()
 
     def _token_ids(self, vocabulary: int) -> NDArray[Any]:
-        """Activations peak on special tokens, and on the punctuation with which a vocabulary begins."""
+        """Text-like token ids: mostly low ones, with special tokens among them, since activations peak on both."""
         ids = np.asarray(np.floor((vocabulary + 1) ** self.random.uniform(0, 1, self.shape)) - 1)
         if vocabulary >= _SMALLEST_VOCABULARY and self.shape:
             # Spread over the first half of each row, which is never padding.
@@ -203,12 +215,12 @@ class _ArrayGenerator(NamedTuple):
         return np.arange(self.shape[-1]) if self.shape else np.array(0)
 
     def _offset(self) -> int:
-        """The largest that the port can hold, up to the recipe's."""
+        """The largest of `OFFSETS` that the input can hold and the recipe allows, or else 0."""
         wanted = (offset for offset in OFFSETS if offset <= self.recipe.offset)
         return max((offset for offset in wanted if _takes_offset(self.port, self.role, offset)), default=0)
 
     def _mask(self) -> NDArray[Any]:
-        """Padding goes at the end of a row and spares its start, so that even a causal model attends to something."""
+        """An attention mask, padded at the end of each row if the recipe asks. A row's first half is never padding."""
         if not self.recipe.is_padded or not self.shape or self.shape[-1] < 2:
             return np.ones(self.shape, int)
         kept = self.random.integers(self.shape[-1] // 2, self.shape[-1], (*self.shape[:-1], 1))
@@ -233,7 +245,7 @@ class _ArrayGenerator(NamedTuple):
         return LARGE_SCALE if self.recipe.kind is DrawKind.LARGE else 1
 
     def _within_bounds(self, numbers: NDArray[Any]) -> NDArray[Any]:
-        """Numbers that the producer cannot give are drawn again, from the nearest stretch that it can."""
+        """Redraw the numbers that lie outside the input's bounds, from the nearest stretch inside them."""
         low, high = _limits(self.port)
         if (outside := (numbers < low) | (numbers > high)).any():
             width = 2 * _DEVIATIONS * self._scale()
@@ -258,14 +270,21 @@ def sizes_of(inputs: Inputs, given: Feeds, length: int = 1) -> Sizes:
 
 
 def completed(inputs: Inputs, given: Feeds, length: int = 1) -> dict[str, Feed]:
-    """`length` is for a sequence of which nothing is given. A switch such as `use_cache` is on if there is a past."""
+    """The given inputs, with the missing ones generated in sizes that fit them.
+
+    `length` is for a sequence of which nothing is given. A switch such as `use_cache` is on if there is a past.
+    """
     sizes = sizes_of(inputs, given, length)
     is_first_step = not sizes.past and any(Axis.PAST in layout for layout in inputs.layouts.at(sizes.rank))
     return inputs.feeds(Recipe(DrawKind.ORDINARY, sizes, flag=not is_first_step, is_textlike=True)) | dict(given)
 
 
 def voice(length: int) -> NDArray[Any]:
-    """So many samples of a gliding sawtooth, shaped into vowels and syllables. Their root mean square is 1."""
+    """Synthetic speech of `length` samples, with a root mean square of 1.
+
+    It is a gliding sawtooth, shaped into vowels and syllables. Speech drives a few of a model's filters far harder than
+    noise of the same loudness does.
+    """
     syllables, pitch = np.arange(length) * _SYLLABLES / SAMPLE_RATE, np.linspace(*_PITCHES, length)
     phase, resonances = 2 * np.pi * np.cumsum(pitch) / SAMPLE_RATE, _VOWELS[syllables.astype(int) % len(_VOWELS)].T
     wave = np.zeros(length)

@@ -1,4 +1,4 @@
-"""A value that has to be fed, and what is known of it."""
+"""Describe a value that has to be fed to a run: its type, its dimensions and its bounds."""
 
 import math
 from typing import NamedTuple
@@ -10,6 +10,8 @@ Dims = tuple[int | str, ...]  # a size, or the name of an open one; "" if it has
 
 
 class Bounds(NamedTuple):
+    """The range that an input's numbers must lie in, and whether they must be whole."""
+
     low: float
     high: float
     integral: bool
@@ -19,6 +21,8 @@ UNBOUNDED = Bounds(-math.inf, math.inf, integral=False)
 
 
 class Port(NamedTuple):
+    """A value that has to be fed to a run, with what is known of its type, shape and range."""
+
     value: Value
     type: str
     dims: Dims | None  # None if even the rank is unknown
@@ -26,7 +30,7 @@ class Port(NamedTuple):
 
 
 def declared_dims(declaration: ValueInfoProto | None) -> Dims | None:
-    """Of a tensor, or of the tensors in a container."""
+    """The declared dimensions of a tensor, or of the tensors in a container. None if its rank is unknown."""
     if declaration is None:
         return None
     type_ = declaration.type

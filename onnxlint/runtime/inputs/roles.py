@@ -1,4 +1,4 @@
-"""What an input means to the model, and so which numbers it may hold. The graph says, and failing that the name."""
+"""Guess what each input means to the model, and so which numbers it may hold, from the graph or else from its name."""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +17,8 @@ from onnxlint.runtime.inputs.ports import Port, declared_dims
 
 
 class Meaning(Enum):
+    """What an input is to the model. The comments say how each reads the `number` of its `Role`."""
+
     DATA = auto()  # any number will do, or those just above `number`
     INDEX = auto()  # below `number`
     POSITION = auto()  # 0, 1, 2 and so on, below `number` if there is one
@@ -31,6 +33,8 @@ class Meaning(Enum):
 
 
 class Role(NamedTuple):
+    """What an input means, with the limit or constant that goes with that meaning."""
+
     meaning: Meaning
     number: int | None = None
 
@@ -52,6 +56,7 @@ _COMPUTE_INDICES = traits.SUMS | {"Mul", "Div", "Neg", "CumSum"}
 
 
 def role_of(facts: Facts, port: Port) -> Role:
+    """Guess what an input means, from the ops that read it and from its name."""
     role = _guessed_role(facts, port)
     if role.meaning is Meaning.MASK and facts.idioms.masks.padding_number(port.value) == 1:
         return Role(Meaning.MASK, 1)
@@ -93,7 +98,7 @@ def _guessed_role(facts: Facts, port: Port) -> Role:
 
 
 def _holds_settings(facts: Facts, port: Port) -> bool:
-    """A speed below zero would leave next to no output to judge. A single float is drawn positive anyway."""
+    """Whether the input is a few floats that scale a duration, such as a speed, and so have to be positive."""
     is_short_list = port.dims is not None and len(port.dims) == 1 and port.dims[0] in range(2, _MOST_SETTINGS + 1)
     if not is_short_list or not port.value.is_input:
         return False
@@ -102,7 +107,7 @@ def _holds_settings(facts: Facts, port: Port) -> bool:
 
 
 def underlying_constant(value: Value | None) -> Value | None:
-    """The constant that a value is, or is a converted copy of."""
+    """The stored constant that a value is, or is a cast or dequantised copy of; None if there is none."""
     while value and value.node and value.op in (*traits.CASTS, "Identity", "DequantizeLinear"):
         value = value.node.input(0)
     if value and value.is_input and value.scope.is_function and value.scope.owner:
@@ -111,7 +116,7 @@ def underlying_constant(value: Value | None) -> Value | None:
 
 
 def values_across_border(use: Use) -> list[Value]:
-    """What a use is called on the other side of a function's or subgraph's border."""
+    """The values that an input becomes on the other side of a function's or subgraph's border."""
     node, slot = use
     if node.is_call or (node.op == "Loop" and slot > 1) or node.op == "Scan":
         return [value for body in node.bodies.values() for value in body.inputs[slot : slot + 1]]
@@ -121,7 +126,7 @@ def values_across_border(use: Use) -> list[Value]:
 
 
 def _downstream_uses(start: Value, *, computes: bool) -> Iterator[tuple[Use, bool]]:
-    """The readers of a value's numbers, nearest first, and whether they get them unchanged."""
+    """The inputs that a value's numbers reach, nearest first, each with whether they arrive unchanged."""
     pending, seen = [(start, True)], {start}
     for value, is_direct in pending:
         for use in value.uses:
@@ -174,7 +179,7 @@ def _subtracted_epochs(facts: Facts, uses: list[Use]) -> Iterator[int]:
 
 
 def _ends_a_loop(use: Use) -> bool:
-    """As `n` does in `while i < n`."""
+    """Whether the input is compared to decide if a Loop goes on, as `n` is in `while i < n`."""
     node = use.node
     is_in_loop = node.scope.owner is not None and node.scope.owner.op == "Loop"
     return is_in_loop and node.op in traits.COMPARISONS and any((node.scope.exit, 0) in v.uses for v in node.outputs)

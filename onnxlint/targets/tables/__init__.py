@@ -10,5 +10,6 @@ def path_of(target: str) -> str:
 
 
 def read(target: str) -> Any:
+    """The parsed JSON table of a target."""
     with open(path_of(target), encoding="utf-8") as file:
         return json.load(file)
