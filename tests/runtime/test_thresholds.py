@@ -167,14 +167,14 @@ def test_an_error_against_zeros_is_counted_in_the_least_float16():
     assert difference({"y": [np.zeros(2)]}, {"y": [np.full(2, 2.0**-24)]}).error == 1
 
 
-def hollow_bytes(*sizes):
+def omitted_bytes(*sizes):
     weights = {f"w{index}": np.ones(size, np.uint8) for index, size in enumerate(sizes)}
-    return checks.prepare(from_bytes(with_weights(copy_of("float"), **weights).SerializeToString())).hollow_bytes
+    return checks.prepare(from_bytes(with_weights(copy_of("float"), **weights).SerializeToString())).omitted_bytes
 
 
 def test_which_weights_the_checker_is_given():
-    assert [hollow_bytes(16 * MIB), hollow_bytes(16 * MIB + 1)] == [0, 16 * MIB + 1]
-    assert hollow_bytes(16 * MIB, 2**16, 2**16 + 1) == 16 * MIB + 2**16 + 1
+    assert [omitted_bytes(16 * MIB), omitted_bytes(16 * MIB + 1)] == [0, 16 * MIB + 1]
+    assert omitted_bytes(16 * MIB, 2**16, 2**16 + 1) == 16 * MIB + 2**16 + 1
 
 
 def test_the_zeros_that_stand_in_for_a_weight_end_at_16_gib():
@@ -182,4 +182,4 @@ def test_the_zeros_that_stand_in_for_a_weight_end_at_16_gib():
     weight = proto.graph.initializer.add(name="w", data_type=onnx.TensorProto.UINT8, dims=[2**40])
     weight.data_location = onnx.TensorProto.EXTERNAL
     weight.external_data.add(key="location", value="w.bin")
-    assert checks.prepare(from_bytes(proto.SerializeToString())).largest_hollow == 16 * 2**30
+    assert checks.prepare(from_bytes(proto.SerializeToString())).largest_omitted_bytes == 16 * 2**30
