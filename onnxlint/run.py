@@ -187,9 +187,9 @@ class Run:
         if not any(finding.fix for finding in self.findings.values()):
             return None, self.report
         from onnxlint.repair.fixer import repair
-        from onnxlint.repair.rounds import Policy
+        from onnxlint.repair.rounds import FixOptions
 
-        repairs = repair(self.lint, Policy(self._checker, self.job.unsafe, self.job.retype_outputs))
+        repairs = repair(self.lint, FixOptions(self._checker, self.job.unsafe, self.job.retype_outputs))
         report = self.report._replace(findings=tuple(self._findings_after(repairs)))
         if (verification := repairs.verification) is None:
             return None, report

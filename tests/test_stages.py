@@ -6,7 +6,7 @@ from onnxlint.ir.build import build
 from onnxlint.model.model import from_bytes
 from onnxlint.passes import Checker
 from onnxlint.repair.fixer import repair
-from onnxlint.repair.rounds import Policy
+from onnxlint.repair.rounds import FixOptions
 from onnxlint.typecheck.checker import typecheck
 from tests.oracles import graphs
 from tests.oracles.test_injected_faults import trial
@@ -29,7 +29,7 @@ def test_one_program_can_be_checked_twice(name):
 
 @pytest.mark.parametrize("name", graphs.TEMPLATES)
 def test_one_lint_can_be_repaired_twice(name):
-    policy, repaired = Policy(Checker(frozenset()), unsafe=True), 0
+    policy, repaired = FixOptions(Checker(frozenset()), unsafe=True), 0
     for seed in range(5):
         result = policy.checker.check(from_bytes(trial(name, seed)[1].SerializeToString()))
         before = structure(result.typing.program), dict(result.typing.types.table)

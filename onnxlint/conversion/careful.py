@@ -114,7 +114,7 @@ class Converter:
             return refused(run.report, Conversion(half, failure=failure), Setback.WEIGHTS if has_gap else None)
         verifier = Verifier(self._source, retype_outputs=True, may_lack_kernels=half == "bfloat16")
         if (verification := verifier.check_validity(result)).failure:
-            setback = Setback.OPTIMIZER if verification.is_optimizers else None
+            setback = Setback.OPTIMIZER if verification.only_when_optimized else None
             return refused(run.report, Conversion(half, failure=verification.failure), setback)
         verification = verification.with_measurement(result)
         before_provider = run.lint if _is_wrong_only_on_provider(run.lint) else result

@@ -14,7 +14,7 @@ from onnxlint.model.model import Model
 from onnxlint.model.proto import TensorProto
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
-from onnxlint.precision.fusion import with_units
+from onnxlint.precision.fusion import with_fused_units
 from onnxlint.precision.requirements import Change, Reason, require
 from onnxlint.precision.solver import solve
 from onnxlint.repair.editor import edit
@@ -45,7 +45,7 @@ def draft(
     typing: Typing, wish: Wish, constants: Mapping[Value, Converted], known: Mapping[Node, Objection]
 ) -> ModelDraft:
     """Convert a model, leaving in float32 the `known` nodes and those that a runtime fuses with them."""
-    objections = with_units(typing.facts, known)
+    objections = with_fused_units(typing.facts, known)
     narrowing = _Drafter(typing, wish, objections)
     # ONNX Runtime's fusion breaks a norm whose scale is narrower than its data arrives.
     while scales := [node for node in narrowing.weightings_of_wide_data() if node not in objections]:

@@ -20,7 +20,7 @@ from onnxlint.rules.lint import Lint
 from onnxlint.rules.registry import DEFAULT_RULES, EXPECT_RULES, RUN_RULES
 from onnxlint.run import Job, Run
 from onnxlint.runtime import checks
-from onnxlint.runtime.emulation.inner_sums import BREAKING_DOWN
+from onnxlint.runtime.emulation.inner_sums import OPS_THAT_FAIL_IN_16_BITS
 from onnxlint.runtime.extensions import with_libraries
 
 
@@ -39,7 +39,7 @@ def _for_the_result(job: Job, wish: Wish) -> Job:
     assert job.options.measure
     request = job.options.measure._replace(reference=None, retype_outputs=job.retype_outputs or job.converts_io)
     if wish.half == "float16" and not wish.is_plain and not job.options.targets:  # it may be run anywhere
-        request = request._replace(sums_in_16_bits=BREAKING_DOWN)
+        request = request._replace(sums_in_16_bits=OPS_THAT_FAIL_IN_16_BITS)
     rules = job.rules - EXPECT_RULES - RUN_RULES - {"training-mode"}
     return job._replace(
         rules=rules, retype_outputs=request.retype_outputs, options=job.options._replace(measure=request)

@@ -20,7 +20,7 @@ from onnxlint.ir.graph import Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import HALVES
 from onnxlint.runtime.emulation.disturbances import MOST_HAND_WRITTEN
-from onnxlint.runtime.emulation.emitter import Overrides
+from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.quantizers import stays_quantized
 from onnxlint.runtime.failures import RunError
 from onnxlint.typecheck.checker import Typing

@@ -43,15 +43,15 @@ class LargeTensors:
     def uniform(self, value: Value) -> list[float]:
         """The one number that fills the tensor, or else two that differ. Reading stops at the first difference."""
         if value not in self._uniform and value.tensor is not None:
-            from onnxlint.model.extremes import first_different
+            from onnxlint.model.arrays import first_two_distinct
 
-            self._uniform[value] = first_different(self.model, value.tensor)
+            self._uniform[value] = first_two_distinct(self.model, value.tensor)
         return self._uniform[value]
 
     def extremes(self, value: Value) -> list[float]:
         """A few of the tensor's numbers, whose range is that of them all."""
         if value not in self._extremes and value.tensor is not None:
-            from onnxlint.model.extremes import extremes
+            from onnxlint.model.arrays import extremes
 
             self._extremes[value] = extremes(self.model, value.tensor)
         return self._extremes[value]

@@ -10,7 +10,7 @@ from onnxlint.model import tensors
 from onnxlint.model.dtypes import BITS, CODES, NAMES
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import DATA_FIELDS, RAW_DATA, Payload, Stream
-from onnxlint.model.proto import TensorProto
+from onnxlint.model.proto import TensorProto, copy_of
 
 
 def _decode(raw: bytes, dtype: str) -> NDArray[Any]:
@@ -18,21 +18,28 @@ def _decode(raw: bytes, dtype: str) -> NDArray[Any]:
     return (array.astype("<u4") << 16).view("<f4") if dtype == "bfloat16" else array
 
 
+def bfloat16_bits(array: NDArray[Any]) -> NDArray[Any]:
+    """The bit pattern of the bfloat16 nearest to each number, as uint32. Ties go to even; NaN is not handled."""
+    bits = array.astype("<f4").view("<u4")
+    nearest_even: NDArray[Any] = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return nearest_even
+
+
 def encode(array: NDArray[Any], dtype: str) -> bytes:
+    """The array's numbers converted to `dtype`, as the bytes that a tensor's `raw_data` holds."""
     with np.errstate(all="ignore"):
         if dtype != "bfloat16":
             return array.astype("<" + tensors.STRUCT_CODES[dtype]).tobytes()
-        bits = array.astype("<f4").view("<u4")
-        nearest_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-        return np.where(np.isnan(array), 0x7FC0, nearest_even).astype("<u2").tobytes()
+        return np.where(np.isnan(array), 0x7FC0, bfloat16_bits(array)).astype("<u2").tobytes()
 
 
 def chunks_of(model: Model, tensor: TensorProto) -> Iterator[NDArray[Any]]:
+    """A readable tensor's numbers as a series of flat arrays. bfloat16 comes as float32."""
     return (_decode(raw, NAMES[tensor.data_type]) for raw in tensors.raw_chunks(model, tensor))
 
 
 def first_numbers(model: Model, tensor: TensorProto, count: int) -> NDArray[Any]:
-    """The start of a readable tensor, flat. It reads no more chunks than that takes."""
+    """The first `count` numbers of a readable tensor as a flat array, read without loading the rest."""
     chunks: list[NDArray[Any]] = []
     for chunk in chunks_of(model, tensor):
         chunks.append(chunk)
@@ -42,7 +49,7 @@ def first_numbers(model: Model, tensor: TensorProto, count: int) -> NDArray[Any]
 
 
 def witnesses(model: Model, tensor: TensorProto, target: str) -> list[float]:
-    """A few values that fare as badly in `target` as the tensor does: the extremes of those that change."""
+    """The least, greatest and nearest-to-zero numbers of each chunk that a conversion to `target` would change."""
     found: list[float] = []
     for array in chunks_of(model, tensor):
         with np.errstate(all="ignore"):
@@ -56,9 +63,8 @@ def witnesses(model: Model, tensor: TensorProto, target: str) -> list[float]:
 
 
 def emptied(tensor: TensorProto, dtype: str) -> TensorProto:
-    """A copy of this type that has no data yet."""
-    copy = TensorProto()
-    copy.CopyFrom(tensor)
+    """A copy of the tensor with element type `dtype` and no data."""
+    copy = copy_of(tensor)
     for field in (*DATA_FIELDS.values(), "external_data", "data_location"):
         copy.ClearField(field)
     copy.data_type = CODES[dtype]
@@ -73,29 +79,61 @@ def convert(model: Model, tensor: TensorProto, target: str) -> TensorProto:
 def mapped(
     model: Model, tensor: TensorProto, target: str, change: Callable[[NDArray[Any]], NDArray[Any]]
 ) -> TensorProto:
-    """As `convert`, with each chunk of numbers changed first."""
+    """A copy of the tensor in type `target`, with `change` applied to each chunk of its numbers."""
     copy = emptied(tensor, target)
-    return _filled(model, copy, target, lambda: (encode(change(array), target) for array in chunks_of(model, tensor)))
+    return _with_data(
+        model, copy, target, lambda: (encode(change(array), target) for array in chunks_of(model, tensor))
+    )
 
 
 def tensor_of(model: Model, array: NDArray[Any], dtype: str) -> TensorProto:
-    """A nameless tensor for this model."""
-    raw = _packed(array, BITS[dtype]) if BITS[dtype] < 8 else encode(array, dtype)
-    return _filled(model, TensorProto(dims=array.shape), dtype, lambda: iter([raw]))
+    """Make a nameless tensor of type `dtype` from an array."""
+    raw = _pack_bits(array, BITS[dtype]) if BITS[dtype] < 8 else encode(array, dtype)
+    return _with_data(model, TensorProto(dims=array.shape), dtype, lambda: iter([raw]))
 
 
-def _packed(integers: NDArray[Any], bits: int) -> bytes:
-    """Lowest bits first."""
+def _pack_bits(integers: NDArray[Any], bits: int) -> bytes:
+    """Pack integers of fewer than 8 bits into bytes, lowest bits first."""
     fields = np.unpackbits(
         integers.astype(np.int8).view(np.uint8).reshape(-1, 1), axis=1, count=bits, bitorder="little"
     )
     return np.packbits(fields, bitorder="little").tobytes()
 
 
-def _filled(model: Model, tensor: TensorProto, dtype: str, chunks: Callable[[], Iterator[bytes]]) -> TensorProto:
+def _with_data(model: Model, tensor: TensorProto, dtype: str, chunks: Callable[[], Iterator[bytes]]) -> TensorProto:
     tensor.data_type, elements = CODES[dtype], tensors.count(tensor)
     if elements <= tensors.SMALL:
         tensor.raw_data = b"".join(chunks())
     else:
         tensor.raw_data = model.payloads.add(Payload(RAW_DATA, Stream(tensors.byte_size(tensor), chunks)))
     return tensor
+
+
+def extremes(model: Model, tensor: TensorProto) -> list[float]:
+    """A few of a tensor's numbers that show which types can hold it all.
+
+    They are the infinities, the least, the greatest, the nearest to zero, a fraction, and the one with the most
+    significant bits.
+    """
+    found: set[float] = set()
+    for chunk in chunks_of(model, tensor):
+        numbers = chunk.astype(np.float64)
+        found.update(np.unique(numbers[np.isinf(numbers)]).tolist())
+        finite = numbers[np.isfinite(numbers)]
+        if finite.size:
+            found.update((finite.min().item(), finite.max().item()))
+        if (nonzero := finite[finite != 0]).size:
+            significands = nonzero.view(np.int64) | 1 << 52
+            places = (np.abs(nonzero).argmin(), (nonzero % 1).argmax(), (significands & -significands).argmin())
+            found.update(nonzero[list(places)].tolist())
+    return sorted(found)
+
+
+def first_two_distinct(model: Model, tensor: TensorProto) -> list[float]:
+    """A tensor's first number, followed by the first that differs from it, if any does."""
+    found: list[float] = []
+    for chunk in chunks_of(model, tensor):
+        found = found or chunk[:1].tolist()
+        if others := chunk[chunk != found[0]][:1].tolist():
+            return [*found, *others]
+    return found

@@ -8,19 +8,19 @@ from onnxlint.model import external, tensors
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import Stream
-from onnxlint.model.proto import ModelProto, TensorProto, set_text
+from onnxlint.model.proto import ModelProto, TensorProto, copy_of, set_text
 from onnxlint.model.splice import ByteProgress, reporting, size_of, splice
 from onnxlint.model.walk import all_tensors
 
 
-class OwnData:
-    """The external tensors and the converted weights of a model, in the order and at the offsets of their new file."""
+class DataFileLayout:
+    """Where each of a model's external tensors and converted weights goes in its new data file."""
 
     def __init__(self, model: Model, progress: ByteProgress | None = None) -> None:
         self._model, self._progress = model, progress
         self._places: list[tuple[TensorProto, int]] = []  # each tensor, and its offset
         self.size = 0
-        for tensor in self._moved(model.proto):
+        for tensor in self._tensors_to_store(model.proto):
             self.size += -self.size % external.ALIGNMENT
             self._places.append((tensor, self.size))
             self.size += tensors.byte_size(tensor)
@@ -31,15 +31,14 @@ class OwnData:
 
     @property
     def suffix(self) -> str:
-        """What follows the model's name, in the source's style: Transformers.js fetches only `.onnx_data`."""
+        """The data file's suffix, `.data` or `_data`, as in the source: Transformers.js fetches only `.onnx_data`."""
         locations = external.locations(self._model.original)
         return "_data" if any(re.search(r"_data(_\d+)?$", location) for location in locations) else ".data"
 
     def model(self, name: str) -> Model:
-        """The model that finds these weights in the file of this name."""
-        proto = ModelProto()
-        proto.CopyFrom(self._model.proto)
-        for tensor, (source, offset) in zip(self._moved(proto), self._places, strict=True):
+        """A copy of the model whose large tensors refer to the data file called `name`."""
+        proto = copy_of(self._model.proto)
+        for tensor, (source, offset) in zip(self._tensors_to_store(proto), self._places, strict=True):
             tensor.ClearField("raw_data")
             tensor.ClearField("external_data")
             tensor.data_location = TensorProto.EXTERNAL
@@ -48,16 +47,17 @@ class OwnData:
         return self._model.edited(proto)
 
     def reported_chunks(self) -> Iterator[bytes]:
-        """The file's content, with progress reported as it is taken."""
+        """The data file's bytes, reporting progress as they are consumed."""
         return reporting(self._chunks(), self.size, self._progress)
 
     def is_held_by(self, path: str) -> bool:
+        """Whether the regular file at `path` already holds exactly this data."""
         if os.path.islink(path) or not os.path.isfile(path) or os.path.getsize(path) != self.size:
             return False
         with open(path, "rb") as file:
             return all(file.read(len(chunk)) == chunk for chunk in self._chunks())
 
-    def _moved(self, proto: ModelProto) -> Iterator[TensorProto]:
+    def _tensors_to_store(self, proto: ModelProto) -> Iterator[TensorProto]:
         for tensor in all_tensors(proto):
             payload = self._model.payloads.of(tensor)
             if tensor.data_location == TensorProto.EXTERNAL or (payload and isinstance(payload.content, Stream)):
@@ -67,7 +67,7 @@ class OwnData:
         written = 0
         for tensor, offset in self._places:
             yield bytes(offset - written)
-            yield from _data(self._model, tensor)
+            yield from _tensor_chunks(self._model, tensor)
             written = offset + tensors.byte_size(tensor)
 
 
@@ -76,7 +76,7 @@ def total_bytes(model: Model) -> int:
     return size_of(splice(model.source, model.payloads, model.original, model.proto)) + tensors.external_bytes(model)
 
 
-def _data(model: Model, tensor: TensorProto) -> Iterator[bytes]:
+def _tensor_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
     if payload := model.payloads.of(tensor):
         return tensors.payload_chunks(model, payload)
     if (chunks := tensors.external_chunks(model, tensor)) is None:

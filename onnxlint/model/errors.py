@@ -1,10 +1,15 @@
-"""The error for a model that cannot be read or written, and the limits that raise it."""
+"""The errors for a model that cannot be read or written, and the size limits that raise them."""
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
 MAX_NODES = 1_000_000  # with every function call expanded
 MAX_FIELDS = 5 * MAX_NODES  # nodes, initializers, annotations and the like in one message
 MAX_SUBGRAPH_DEPTH = 30  # protobuf's parser gives up a little further down
 MAX_SCOPE_DEPTH = 100  # subgraphs and function calls together
+
+# An empty entry takes two bytes of a file, and a kilobyte of memory once it is linked, so their number is bounded.
+FREE_ENTRIES = 20_000
+BYTES_PER_ENTRY = 8  # a node, an initializer or an annotation that means something takes a dozen or more
+MOST_DAMAGE = 10_000  # each is a finding, which costs some thirty times as much as a sound node
 
 
 class ModelError(Exception):
@@ -20,7 +25,7 @@ class MisfitError(ModelError):
 
 
 class LimitError(ModelError):
-    """A well-formed file is past one of the limits above."""
+    """The file is well formed, but larger or more deeply nested than onnxlint accepts."""
 
     def __init__(self, what: str) -> None:
         super().__init__(f"{what}, which is past onnxlint's limit; skip the file with --exclude")
@@ -36,3 +41,28 @@ def too_many_fields() -> LimitError:
 
 def too_deep() -> LimitError:
     return LimitError(f"nests subgraphs more than {MAX_SUBGRAPH_DEPTH} deep")
+
+
+def too_dense() -> LimitError:
+    """The error for a file that holds more entries than its size can justify."""
+    return LimitError(f"has more than one entry for every {BYTES_PER_ENTRY} bytes")
+
+
+class Budget:
+    """Counts a model's nodes, values and attributes, so that a small file cannot take a lot of memory."""
+
+    def __init__(self, file_bytes: int) -> None:
+        self._left = FREE_ENTRIES + file_bytes // BYTES_PER_ENTRY
+        self._damage = 0
+
+    def spend(self, entries: int) -> None:
+        """Count some more entries. Raises `LimitError` if the file is too small for so many."""
+        self._left -= entries
+        if self._left < 0:
+            raise too_dense()
+
+    def note_damage(self) -> None:
+        """Count one broken name or initializer. Raises `LimitError` if there are too many."""
+        self._damage += 1
+        if self._damage > MOST_DAMAGE:
+            raise LimitError(f"has more than {MOST_DAMAGE:,} broken names or initializers")

@@ -2,12 +2,14 @@
 
 import re
 
-from onnxlint.model.budget import BYTES_PER_ENTRY, FREE_ENTRIES, too_dense
 from onnxlint.model.errors import (
+    BYTES_PER_ENTRY,
+    FREE_ENTRIES,
     MAX_FIELDS,
     MAX_NODES,
     MAX_SUBGRAPH_DEPTH,
     too_deep,
+    too_dense,
     too_many_fields,
     too_many_nodes,
 )
@@ -37,6 +39,7 @@ _LONG_ATTRIBUTE = re.compile(rb"\x2a[\x80-\xff]")
 
 
 def read_skeleton(source: Source, payloads: Payloads) -> bytes:
+    """The model's bytes with each large tensor's data replaced by a marker, which is added to `payloads`."""
     return b"".join(_Reader(source, payloads).strip("model", Span(0, source.size), -1))
 
 
@@ -48,7 +51,7 @@ class _Reader:
         self.entries = 0
 
     def strip(self, kind: str, span: Span, depth: int) -> list[bytes]:
-        """The message in pieces, since joining them at each level would copy a graph's stack traces again."""
+        """The message without its large tensor data. It comes in pieces, which each level would copy if joined."""
         source = self.source
         if kind == "tensor":
             return [_strip_tensor(source, self.payloads, span)]

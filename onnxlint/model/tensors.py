@@ -10,7 +10,7 @@ from onnxlint.model.dtypes import BITS, CODES, HALVES, NAMES, NUMBERS
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import DATA_FIELDS, FIXED_WIDTHS, RAW_DATA, VARINT_FIELDS, Payload
-from onnxlint.model.proto import TensorProto
+from onnxlint.model.proto import TensorProto, copy_of
 from onnxlint.model.walk import all_tensors
 from onnxlint.model.wire import Source, Span, delimited
 
@@ -43,6 +43,7 @@ def count(tensor: TensorProto) -> int:
 
 
 def byte_size(tensor: TensorProto) -> int:
+    """How many bytes the tensor's dims and type call for."""
     return (count(tensor) * BITS.get(NAMES.get(tensor.data_type, ""), 0) + 7) // 8
 
 
@@ -57,7 +58,7 @@ def is_plain(model: Model, tensor: TensorProto) -> bool:
 
 
 def length_problem(model: Model, tensor: TensorProto) -> str | None:
-    """How the data's length contradicts the dims and the type, if it does."""
+    """Describe how the length of a tensor's data contradicts its dims and type; None if it does not."""
     dtype, elements = NAMES.get(tensor.data_type), count(tensor)
     if elements < 0:
         return "has a negative dimension"
@@ -76,11 +77,11 @@ def length_problem(model: Model, tensor: TensorProto) -> str | None:
     else:
         unit = "entries"
         need = need if BITS[dtype] in (2, 4) else elements * (2 if dtype.startswith("complex") else 1)
-        have = _entries(model, payload, field, need) if payload else len(getattr(tensor, field))
+        have = _count_entries(model, payload, field, need) if payload else len(getattr(tensor, field))
     return None if have == need else f"has {have:,} {unit} of data, but {dtype}{tensor.dims[:8]} needs {need:,}"
 
 
-def _entries(model: Model, payload: Payload, field: str, need: int) -> int:
+def _count_entries(model: Model, payload: Payload, field: str, need: int) -> int:
     size = payload.content.size
     if DATA_FIELDS[payload.field] != field:
         return 0
@@ -95,7 +96,7 @@ def is_readable(model: Model, tensor: TensorProto) -> bool:
     """Whether `raw_chunks` can give this tensor's numbers."""
     if NAMES.get(tensor.data_type) not in NUMBERS or tensor.HasField("segment") or length_problem(model, tensor):
         return False
-    return tensor.data_location != 1 or _external_place(model, tensor) is not None
+    return tensor.data_location != TensorProto.EXTERNAL or _external_place(model, tensor) is not None
 
 
 def _external_place(model: Model, tensor: TensorProto) -> tuple[str, Span] | None:
@@ -119,6 +120,7 @@ def external_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None
 
 
 def payload_chunks(model: Model, payload: Payload) -> Iterator[bytes]:
+    """The bytes of a payload in chunks, whether they lie in the file or are generated."""
     content = payload.content
     return model.source.chunks(content) if isinstance(content, Span) else content.chunks()
 
@@ -138,7 +140,7 @@ def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
             chunk = rest + chunk
             whole = chunk.rstrip(_CONTINUATIONS)
             rest = chunk[len(whole) :]
-            raw = _pack_typed(merge_data(TensorProto(), delimited(payload.field, whole)), dtype)
+            raw = _pack_typed(_merge_data(TensorProto(), delimited(payload.field, whole)), dtype)
             size += len(raw)
             if len(rest) >= _LONGEST_VARINT or size > byte_size(tensor):
                 break
@@ -147,7 +149,22 @@ def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
             raise ModelError(f"tensor {tensor.name!r} has the wrong amount of data; export the model again")
 
 
-def merge_data(tensor: TensorProto, field: bytes) -> TensorProto:
+def bring_inline(model: Model, tensor: TensorProto) -> bool:
+    """Read a tensor's data from its file into the tensor itself. Returns False if external data is missing."""
+    if tensor.data_location == TensorProto.EXTERNAL:
+        if (chunks := external_chunks(model, tensor)) is None:
+            return False
+        tensor.raw_data = b"".join(chunks)
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+    elif payload := model.payloads.of(tensor):
+        data = b"".join(payload_chunks(model, payload))
+        tensor.ClearField("raw_data")
+        _merge_data(tensor, delimited(payload.field, data))
+    return True
+
+
+def _merge_data(tensor: TensorProto, field: bytes) -> TensorProto:
     """Parse a data field that the reader left in the file."""
     try:
         tensor.MergeFromString(field)
@@ -165,7 +182,7 @@ def _pack_typed(tensor: TensorProto, dtype: str) -> bytes:
 
 
 def plain_scalar(tensor: TensorProto) -> float | None:
-    """The number of a rank-0 float in `raw_data`. Exports hold thousands, so they get this shortcut."""
+    """The number of a rank-0 float tensor in `raw_data`, or else None. It is a shortcut: exports hold thousands."""
     layout, raw = _SCALAR_LAYOUTS.get(tensor.data_type), tensor.raw_data
     if layout and len(raw) == layout.size and not tensor.dims and not tensor.data_location:
         return float(layout.unpack(raw)[0])
@@ -180,6 +197,7 @@ def numbers(model: Model, tensor: TensorProto) -> tuple[float, ...] | None:
 
 
 def unpack(raw: bytes, dtype: str) -> tuple[float, ...]:
+    """Decode the bytes of `raw_data` as numbers of this type."""
     elements = len(raw) * 8 // BITS[dtype]
     values = struct.unpack(f"<{elements}{STRUCT_CODES[dtype]}", raw)
     if dtype == "bfloat16":
@@ -195,12 +213,11 @@ def external_bytes(model: Model) -> int:
 
 def as_bytes(tensor: TensorProto) -> TensorProto:
     """A tensor of 8 bits or fewer as the uint8 tensor of its bytes, which makes packed types readable."""
-    view = TensorProto()
-    view.CopyFrom(tensor)
+    view = copy_of(tensor)
     view.data_type, view.dims[:] = CODES["uint8"], [byte_size(tensor)]
     return view
 
 
 def is_bulk_external(tensor: TensorProto) -> bool:
-    """Whether the tensor is too large to be brought inline, and so can never be converted."""
-    return tensor.data_location == 1 and count(tensor) > SMALL
+    """Whether the tensor is external and too large to be brought inline, and so can never be converted."""
+    return tensor.data_location == TensorProto.EXTERNAL and count(tensor) > SMALL

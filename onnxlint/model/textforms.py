@@ -1,4 +1,4 @@
-"""The text forms that `onnx.load` reads, to and from the binary form."""
+"""Convert between the binary form of a model and the text forms that `onnx.load` reads."""
 
 import os
 import re
@@ -17,10 +17,12 @@ _NOT_TEXT = "is not UTF-8 text; save it as UTF-8, or if it is a binary model, gi
 
 
 def form_of(path: str) -> str | None:
+    """The text form that the path's extension stands for, or None for a binary model."""
     return _FORMS.get(os.path.splitext(path)[1].lower())
 
 
 def parse(data: bytes, form: str) -> bytes:
+    """Convert a model from a text form to the binary form."""
     import onnx.serialization
 
     try:
@@ -53,7 +55,7 @@ def render(binary: bytes, form: str, like: bytes) -> bytes:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             data = bytes(onnx.serialization.registry.get(form).serialize_proto(model))
-        same = _meaning(parse(data, form)) == _meaning(binary)
+        same = _canonical_bytes(parse(data, form)) == _canonical_bytes(binary)
     except Exception as error:
         raise ModelError(refusal.format("content")) from error
     if not same:
@@ -64,7 +66,7 @@ def render(binary: bytes, form: str, like: bytes) -> bytes:
     return like[:3] + data if like.startswith(b"\xef\xbb\xbf") else data
 
 
-def _meaning(binary: bytes) -> bytes:
+def _canonical_bytes(binary: bytes) -> bytes:
     """The model without what a text form may change freely: how numbers are stored, and empty names."""
     import onnx
     from google.protobuf.message import Message
@@ -73,7 +75,11 @@ def _meaning(binary: bytes) -> bytes:
     pending: list[Message] = [model]
     while pending:
         message = pending.pop()
-        if isinstance(message, onnx.TensorProto) and message.data_type != 8 and message.data_location != 1:
+        if (
+            isinstance(message, onnx.TensorProto)
+            and message.data_type != message.STRING
+            and message.data_location != message.EXTERNAL
+        ):
             raw = onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(message)).raw_data
             for name in ("float_data", "int32_data", "int64_data", "double_data", "uint64_data"):
                 message.ClearField(name)
@@ -87,7 +93,7 @@ def _meaning(binary: bytes) -> bytes:
 
 
 def _check_nesting(text: str) -> None:
-    """The parsers recurse, and ONNX's own overflows the C++ stack."""
+    """Refuse text whose brackets nest too deeply: the parsers recurse, and ONNX's own overflows the C++ stack."""
     depth = 0
     for bracket in re.findall(r"[][{}()]", re.sub(_STRINGS_AND_COMMENTS, "", text)):
         depth = depth + 1 if bracket in "[{(" else max(depth - 1, 0)

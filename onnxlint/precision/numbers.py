@@ -1,4 +1,4 @@
-"""What becomes of a model's numbers if some of its nodes move to another type."""
+"""Judge what happens to a model's numbers if some of its nodes compute in another type."""
 
 from collections.abc import Iterator, Mapping
 
@@ -16,51 +16,56 @@ Moves = Mapping[Subject, str]  # the type that each moves to
 _NEVER_WRAPS = traits.COMMUTES_WITH_ROUNDING - {"Abs", "Neg"}  # the lowest integer has no opposite
 
 
-def made_by(subject: Subject) -> list[Value]:
+def results_of(subject: Subject) -> list[Value]:
+    """The named outputs of a constraint, or just the value if the subject is one."""
     return [value for value in subject.outputs if value.name] if isinstance(subject, Constraint) else [subject]
 
 
 def converted_to(typing: Typing, use: Use) -> str | None:
-    """The type that this input is cast to, if it is that of a Cast."""
+    """The type that a Cast converts this input to; None if the reader is no Cast."""
     return typing.types.intended(use.node.outputs[0]) if is_converted(use) else None
 
 
-def _loses_the_same(new: str, to: str) -> bool:
+def _cast_hides_narrowing(new: str, to: str) -> bool:
     """Whether a Cast to `to` drops all that narrowing to `new` would. One to bool, for instance, reads every bit."""
     return holds(new, to) and to in (FLOATS if new in FLOATS else INTS)
 
 
-class Numbers:
+class NumericEffects:
+    """Answers whether a change of type would round, overflow or otherwise alter a model's values."""
+
     def __init__(self, typing: Typing) -> None:
         self.typing, self._ranges, self._constants = typing, typing.facts.ranges, typing.facts.constants
         self._narrowings: dict[str, Narrowing] = {}
 
     def type_of(self, subject: Subject) -> str:
+        """The present type of a value, or of a constraint's operands."""
         value = operand(subject.uses[0]) if isinstance(subject, Constraint) else subject
         return self.typing.types.intended(value) or ""
 
     def is_exact(self, value: Value, new: str) -> bool:
+        """Whether `new` holds every number that the value can have."""
         return holds(new, self.type_of(value)) or self._narrowing(new).is_exact(value)
 
     def is_same_operation(self, subject: Subject, new: str) -> bool:
-        """To an op that is not listed, a type may mean more than numbers: a bool mask is no additive one."""
+        """Whether the op means the same in the new type. Not all do: a bool mask is not an additive one."""
         old = self.type_of(subject)
         if old in FLOATS:
             return True
-        if sources := [source for value in made_by(subject) if (source := cast_source(value))]:
+        if sources := [source for value in results_of(subject) if (source := cast_source(value))]:
             return new in INTS or all(self._ranges.of(source).integral for source in sources)  # or it would not round
         known = traits.SAME_IN_INTEGERS if old in INTS and new in INTS else traits.SAME_IN_ANY_TYPE
         return not isinstance(subject, Constraint) or subject.op in known
 
     def lost_constant(self, subject: Subject, new: str) -> Value | None:
-        """One that the file shows to overflow the new type, which no fix may do."""
+        """A constant of the subject's that would overflow the new type, which no fix may allow."""
         if holds(new, self.type_of(subject)):
             return None
         values = subject.operands if isinstance(subject, Constraint) else [subject]
         return next((value for value in values if self._constants.overflows(value, new)), None)
 
     def can_recast(self, value: Value, new: str) -> bool:
-        """Whether the Cast that makes this value gives its numbers, or finer ones, if it goes to `new` instead."""
+        """Whether the Cast that gives this value can convert to `new` instead, and give the same or finer numbers."""
         source, old = cast_source(value), self.type_of(value)
         if source is None or not {self.type_of(source), old} <= NUMBERS or not self.is_same_operation(value, new):
             return False
@@ -70,33 +75,33 @@ class Numbers:
         return range_.fits(old) is Fits.YES and (old != "bool" or range_.integral)
 
     def _is_round_trip(self, value: Value, source: Value) -> bool:
-        """Whether a Cast rounds and the next widens again. The rounding is then all that they do, and may be meant."""
+        """Whether the value is rounded by one Cast only to be widened by the next, which may be on purpose."""
         old = self.type_of(value)
         next_types = (converted_to(self.typing, use) for use in uses_past_identities(value))
         return any(to in FLOATS and not holds(old, to) for to in next_types) and not self.is_exact(source, old)
 
     def suits_its_casts(self, value: Value, new: str) -> bool:
-        """Whether the Casts that read this value give what they did, if it is made in `new`."""
+        """Whether the Casts that read this value would give the same results if it had type `new`."""
         others = {converted_to(self.typing, use) for use in value.uses} - {None, new}
         if others and not self.is_exact(value, new):
             return False
         return new not in FLOATS or self.type_of(value) in FLOATS or self._wrapping_cast(value) is None
 
     def _wrapping_cast(self, value: Value) -> str | None:
-        """An integer type that this is cast to and may not fit. A float would not wrap around there."""
+        """An integer type that the value is cast to and may not fit. A float would not wrap around there."""
         types = (converted_to(self.typing, use) or "" for use in value.uses)
         return next((to for to in types if to in INTS and self._ranges.of(value).fits(to) is not Fits.YES), None)
 
     def why_unsafe(self, moves: Moves) -> str | None:
-        """Integers that would no longer wrap around are a matter for `unwrapped_uses`."""
-        cast_anyway = self._cast_anyway(moves)
+        """How the moves could change the model's results, if they could. `unwrapped_uses` covers lost wrap-around."""
+        cast_anyway = self._moves_ending_in_cast(moves)
         harms = (harm for subject in moves if subject not in cast_anyway for harm in self._harms(subject, moves))
         return next(harms, None)
 
     def unwrapped_uses(self, moves: Moves) -> list[Use]:
-        """The inputs that would get a widened integer where the file has it wrap around."""
+        """The inputs that would get a widened integer where the original type wraps around."""
         widened = (subject for subject, new in moves.items() if new in INTS and holds(new, self.type_of(subject)))
-        values = [value for subject in widened if self._may_wrap(subject) for value in made_by(subject)]
+        values = [value for subject in widened if self._may_wrap(subject) for value in results_of(subject)]
         seen, uses = set(values), []
         for use in (use for value in values for use in value.uses):  # grows as it is read
             reader = constraint_at(use)
@@ -118,7 +123,7 @@ class Numbers:
 
     def _harms(self, subject: Subject, moves: Moves) -> Iterator[str]:
         old, new = self.type_of(subject), moves[subject]
-        for value in made_by(subject):
+        for value in results_of(subject):
             if (source := cast_source(value)) and not self.can_recast(value, new):
                 if old in FLOATS:
                     yield f"`{source.name}` would no longer be rounded to {old}"
@@ -130,7 +135,7 @@ class Numbers:
             yield from self._harms_of_narrowing(subject, old, new, moves)
 
     def _harms_as_floats(self, subject: Subject, old: str, new: str) -> Iterator[str]:
-        results = made_by(subject)
+        results = results_of(subject)
         for value in (*(subject.operands if isinstance(subject, Constraint) else ()), *results):
             if not self.is_exact(value, new):
                 yield f"`{value.name}` may hold integers that {new} cannot"
@@ -142,18 +147,19 @@ class Numbers:
 
     def _harms_of_narrowing(self, subject: Subject, old: str, new: str, moves: Moves) -> Iterator[str]:
         if isinstance(subject, Constraint) and subject.op not in traits.CASTS | traits.IGNORES_TYPE:
-            yield from map(str, filter(None, [self._narrowing(new).own_harm(subject)]))
-            if old in FLOATS and self._piles_up_rounding(subject, new):
+            if harm := self._narrowing(new).own_harm(subject):
+                yield str(harm)
+            if old in FLOATS and self._accumulates_error(subject, new):
                 yield f"`{subject.outputs[0].name}` is a sum, which may need {old}'s digits"
-        for use in (use for value in made_by(subject) if not self.is_exact(value, new) for use in value.uses):
+        for use in (use for value in results_of(subject) if not self.is_exact(value, new) for use in value.uses):
             to = converted_to(self.typing, use)
             is_inside = constraint_at(use) in moves or use.node.op in traits.IGNORES_TYPE
-            if not (_loses_the_same(new, to) if to else is_inside):
+            if not (_cast_hides_narrowing(new, to) if to else is_inside):
                 name = operand(use).name
                 yield f"`{name}` gives up {old}'s precision" if old in FLOATS else f"`{name}` may not fit {new}"
 
-    def _piles_up_rounding(self, subject: Constraint, new: str) -> bool:
-        """A running sum does, and so do terms that are rounded and then cancel. They are why people use float64."""
+    def _accumulates_error(self, subject: Constraint, new: str) -> bool:
+        """Whether the op magnifies rounding to `new`, as running sums and cancelling terms do."""
         if all(self.is_exact(value, new) for value in subject.outputs):
             return False
         if subject.op not in traits.SUMS:
@@ -164,8 +170,8 @@ class Numbers:
         is_rounded = any(value.tensor is None and not self.is_exact(value, new) for value in subject.operands)
         return is_rounded and transfer.may_cancel(terms[0], terms[-1])
 
-    def _cast_anyway(self, moves: Moves) -> set[Subject]:
-        """The ops that only move values towards a Cast to the new type. That may as well come before them."""
+    def _moves_ending_in_cast(self, moves: Moves) -> set[Subject]:
+        """The ops that only pass values on to a Cast to their new type, so that casting earlier changes nothing."""
         order, constraints = self.typing.program.order, [each for each in moves if isinstance(each, Constraint)]
         found: set[Subject] = {c for c in constraints if converted_to(self.typing, c.uses[0]) == moves[c]}
         movers = [c for c in constraints if c.op in traits.MOVES and c.outputs]

@@ -9,7 +9,7 @@ from onnxlint.ir.constraints import cast_source, constraint_at, is_converted
 from onnxlint.ir.graph import Node, Scope, Use, Value, operand
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import CODES, FLOATS, HALVES, element, holds
-from onnxlint.model.proto import TensorProto, set_text, text
+from onnxlint.model.proto import TensorProto, copy_of, set_text, text
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
 from onnxlint.precision.requirements import Change
@@ -19,7 +19,7 @@ _DISPOSABLE = traits.CASTS | {"Constant", "Identity"}
 
 
 def edit(assignment: Assignment, changes: Sequence[Change]) -> Edits:
-    """Besides the assignment, it makes those edits of the `changes` that are no matter of types."""
+    """The edits that carry out an assignment, and whatever else the `changes` ask for besides types."""
     return _Editor(assignment, changes).run()
 
 
@@ -27,7 +27,7 @@ class _Editor:
     def __init__(self, assignment: Assignment, changes: Sequence[Change]) -> None:
         self.assignment, self.program, self.changes = assignment, assignment.program, changes
         self.edits = Edits(assignment.program)
-        self.variants: dict[tuple[Value, str], Value] = {}
+        self.converted_values: dict[tuple[Value, str], Value] = {}
 
     def run(self) -> Edits:
         assignment, edits, order = self.assignment, self.edits, self.program.order
@@ -38,12 +38,12 @@ class _Editor:
         ]
         copies = {(value, t) for _, t, value in conversions if self._is_cheap_to_copy(value, t)}
         for use, type_, source in conversions:
-            edits.set_input(use, self._variant(source, type_, (source, type_) in copies))
+            edits.set_input(use, self._value_in_type(source, type_, (source, type_) in copies))
         for use, narrow in assignment.wraps.items():
-            wrapped = self._variant(operand(use), narrow, copy=False)
-            edits.set_input(
-                use, wrapped if is_converted(use) else self._variant(wrapped, assignment.wants[use], copy=False)
-            )
+            wrapped = self._value_in_type(operand(use), narrow, copy=False)
+            if not is_converted(use):
+                wrapped = self._value_in_type(wrapped, assignment.wants[use], copy=False)
+            edits.set_input(use, wrapped)
         for value, type_ in assignment.sources.items():
             self._retype_source(value, type_)
         bypasses = {use: cast for change in self.changes for use, cast in change.bypasses.items()}
@@ -60,7 +60,7 @@ class _Editor:
             from onnxlint.repair.requantize import requantize
 
             requantize(edits, assignment, rewrites)
-        self._drop_orphans()
+        self._drop_unread_values()
         for scope in self.program.scopes:
             if scope.exit in edits.protos:
                 self._mend_outputs(scope)
@@ -70,7 +70,7 @@ class _Editor:
         edits = self.edits
         for use, new in {use: new for change in self.changes for use, new in change.operands.items()}.items():
             if not isinstance(new, Value):
-                tensor = TensorProto.FromString(new.SerializeToString())
+                tensor = copy_of(new)
                 new = edits.add_constant(use.node.scope, operand(use).name, tensor)
             edits.set_input(use, new)
         for value in (value for change in self.changes for value in change.removes):
@@ -83,13 +83,13 @@ class _Editor:
         small = value.tensor is not None and tensors.count(value.tensor) <= tensors.SMALL
         return small and value.contents is not None and self.assignment.can_store(value, type_)
 
-    def _variant(self, value: Value, type_: str, copy: bool) -> Value:
+    def _value_in_type(self, value: Value, type_: str, copy: bool) -> Value:
         """The value in another type: a copy of a small constant, or else the result of a Cast."""
         if self.assignment.type_of(value) == type_:
             return value
-        if (value, type_) not in self.variants:
-            self.variants[value, type_] = self._copy(value, type_) if copy else self._cast(value, type_)
-        return self.variants[value, type_]
+        if (value, type_) not in self.converted_values:
+            self.converted_values[value, type_] = self._copy(value, type_) if copy else self._cast(value, type_)
+        return self.converted_values[value, type_]
 
     def _cast(self, value: Value, type_: str) -> Value:
         edits, assignment = self.edits, self.assignment
@@ -99,9 +99,7 @@ class _Editor:
                 is_unique = edits.value_names(node.scope).counts[result.name] == 1
                 if assignment.type_of(result) == type_ and result not in assignment.frozen and is_unique:
                     return result
-        result = edits.add_value(value.scope, f"{value.name}_{type_}", type_)
-        edits.set_type_attribute(edits.add_node("Cast", [value], result), "to", type_)
-        return result
+        return edits.add_cast(value, type_)
 
     def _copy(self, value: Value, type_: str) -> Value:
         edits = self.edits
@@ -111,12 +109,12 @@ class _Editor:
         else:
             edits.new_initializers.setdefault(value.scope, []).append(copy)
             copy.is_input = value.is_input  # before IR 4, every initializer is listed as an input
-        tensor = self._converted(value, type_)
+        tensor = self._converted_tensor(value, type_)
         set_text(tensor, "name", *([] if value.node else [copy.name]))
         edits.set_tensor(copy, tensor)
         return copy
 
-    def _converted(self, value: Value, type_: str) -> TensorProto:
+    def _converted_tensor(self, value: Value, type_: str) -> TensorProto:
         from onnxlint.model.arrays import convert
 
         assert value.tensor is not None
@@ -125,19 +123,19 @@ class _Editor:
     def _retype_source(self, value: Value, type_: str) -> None:
         node, edits = value.node, self.edits
         if value in self.assignment.restores:
-            tensor = TensorProto.FromString(self.assignment.restores[value].SerializeToString())
+            tensor = copy_of(self.assignment.restores[value])
             set_text(tensor, "name", *([] if node else [value.name]))
             edits.set_tensor(value, tensor)
         elif value.tensor is not None:
-            edits.set_tensor(value, self._converted(value, type_))
+            edits.set_tensor(value, self._converted_tensor(value, type_))
         elif node and node.op == "QuantizeLinear":
-            self._requantize(value, node, type_)
+            self._set_quantized_type(value, node, type_)
         elif node and node.op in traits.CASTS:
             edits.make_cast(node, type_)
         elif node:
             edits.set_type_attribute(node, traits.TYPE_ATTRIBUTES[node.op], element(type_))
 
-    def _requantize(self, value: Value, node: Node, type_: str) -> None:
+    def _set_quantized_type(self, value: Value, node: Node, type_: str) -> None:
         edits, scale = self.edits, node.inputs[1].tensor
         if has_output_dtype(value) or scale is None:
             edits.set_type_attribute(node, "output_dtype", type_)
@@ -149,15 +147,11 @@ class _Editor:
         edits.set_input(Use(node, 2), zero_point)
 
     def _mark_kept_casts(self) -> None:
-        """The repair has found these upcasts to be needed, so no later check should take them for accidents."""
+        """Annotate the widening Casts that the repair found necessary, so that no later check reports them."""
         assignment = self.assignment
-        readers = (
-            *assignment.kept_wide,
-            *(constraint for c in assignment.typing.conflicts for constraint in c.constraints),
-        )
-        for value in dict.fromkeys(
-            value for reader in readers if reader not in assignment.frozen for value in reader.operands
-        ):
+        in_conflict = [constraint for conflict in assignment.typing.conflicts for constraint in conflict.constraints]
+        readers = [reader for reader in (*assignment.kept_wide, *in_conflict) if reader not in assignment.frozen]
+        for value in dict.fromkeys(value for reader in readers for value in reader.operands):
             node, source = value.node, cast_source(value)
             if node and source and value not in assignment.frozen and not node.proto.doc_string:
                 narrow, wide = assignment.type_of(source), assignment.type_of(value)
@@ -165,7 +159,7 @@ class _Editor:
                     self.edits.proto(node).doc_string = KEPT_CAST_NOTE
 
     def _mark_widened_layers(self) -> None:
-        """So that `--expect` does not ask to narrow what the repair has widened."""
+        """Annotate the layers that the repair widened, so that `--expect` does not ask to narrow them."""
         assignment = self.assignment
         wide = (use for use, type_ in assignment.wants.items() if type_ == "float32" and use.node.op in traits.HEAVY)
         for layer in dict.fromkeys(filter(None, map(constraint_at, wide))):
@@ -191,7 +185,7 @@ class _Editor:
                 for use in self.edits.readers(result):
                     self._redirect(use, source)
 
-    def _drop_orphans(self) -> None:
+    def _drop_unread_values(self) -> None:
         edits = self.edits
         while edits.released:
             value = edits.released.pop()
@@ -201,7 +195,7 @@ class _Editor:
                     edits.remove(value)
 
     def _mend_outputs(self, scope: Scope) -> None:
-        """Each output must come from a node of its own scope, and a model's outputs keep their names."""
+        """Make each output of a scope come from one of its own nodes, and give the model's outputs their old names."""
         edits, exit_ = self.edits, scope.exit
         names = [text(output if isinstance(output, str | bytes) else output.name) for output in scope.proto.output]
         taken = {value for value, name in zip(edits.inputs(exit_), names, strict=True) if edits.name(value) == name}
@@ -218,13 +212,13 @@ class _Editor:
             taken.add(value)
             if scope.owner is None and former:
                 if former not in edits.removed:
-                    self._give_up_name(former)
+                    self._free_name_of(former)
                 edits.rename(value, name)
 
-    def _give_up_name(self, value: Value) -> None:
+    def _free_name_of(self, value: Value) -> None:
         edits = self.edits
         name = edits.value_names(value.scope).fresh(f"{edits.name(value)}_{self.assignment.type_of(value)}")
         if value.node is None and value.tensor is not None:
-            tensor = edits.tensors.setdefault(value, TensorProto.FromString(value.tensor.SerializeToString()))
+            tensor = edits.tensors.setdefault(value, copy_of(value.tensor))
             set_text(tensor, "name", name)
         edits.rename(value, name)

@@ -32,9 +32,9 @@ _LEAST_PEAK = 1e-12  # so that a row of zeros is not divided by zero
 
 
 def requantize(edits: Edits, assignment: Assignment, wanted: Iterable[rewrites.Rewrite]) -> None:
-    """The assignment is told of each value that gets another type."""
+    """Add the edits for these rewrites, and note in the assignment each value whose type changes."""
     rewriter = _Rewriter(edits, assignment)
-    # Pairs are dropped last, so that no other rewrite edits a node that is gone.
+    # Q/DQ pairs are dropped last, so that no other rewrite edits a node that is gone.
     for rewrite in sorted(dict.fromkeys(wanted), key=lambda rewrite: isinstance(rewrite, rewrites.DropPair)):
         rewriter.apply(rewrite)
 
@@ -118,8 +118,8 @@ class _Rewriter:
         elif integers.contents is not None and self._is_editable(integers):
             self._replace(integers, arrays.mapped(self.model, integers.contents, "uint8", _shifted), "uint8")
         else:  # runtimes fold this when they load the model
-            wide = self._node("Add", self._cast(integers, "int32"), self._constant(integers, _SHIFT, "int32"))
-            shifted = self._cast(wide, "uint8")
+            wide = self._node("Add", self.edits.add_cast(integers, "int32"), self._constant(integers, _SHIFT, "int32"))
+            shifted = self.edits.add_cast(wide, "uint8")
             for use in integers.uses:
                 self.edits.set_input(use, shifted)
         for each in quantizers:
@@ -197,7 +197,7 @@ class _Rewriter:
             edits.remove(value)
 
     def _dequantized(self, product: Product) -> Value:
-        """An Integer op's weights as floats, by a new DequantizeLinear."""
+        """Add a DequantizeLinear for the weights of a MatMulInteger or ConvInteger, and return its result."""
         weights, scope = product.weights, product.node.scope
         scales = self._array(weights.scale)
         scales = scales.reshape(-1 if scales.size > 1 else ())
@@ -223,7 +223,7 @@ class _Rewriter:
         return not is_external and not self.assignment.is_pinned(value)
 
     def _store(self, use: Use, array: Array, dtype: str | None = None) -> None:
-        """Give an input these numbers, in its own constant if nothing else reads that."""
+        """Make an input read these numbers. Its constant is overwritten if nothing else reads it."""
         old = use.node.input(use.slot)
         dtype = dtype or (old and self.parameters.type_of(old)) or ""
         tensor = arrays.tensor_of(self.model, array, dtype)
@@ -248,16 +248,11 @@ class _Rewriter:
         return self._shared[key]
 
     def _node(self, op: str, *inputs: Value, scope: Scope | None = None) -> Value:
-        """The result of a new node, which has the type of its first input and by default its scope."""
+        """Add a node and return its result, which has the type of the first input and by default its scope."""
         first = inputs[0]
         dtype = self.edits.new_types.get(first) or self.parameters.type_of(first)
         result = self.edits.add_value(scope or first.scope, f"{self.edits.name(first)}_{op.lower()}", dtype)
         self.edits.add_node(op, list(inputs), result)
-        return result
-
-    def _cast(self, value: Value, dtype: str) -> Value:
-        result = self.edits.add_value(value.scope, f"{value.name}_{dtype}", dtype)
-        self.edits.set_type_attribute(self.edits.add_node("Cast", [value], result), "to", dtype)
         return result
 
 

@@ -26,22 +26,24 @@ _ABOUT_TYPES = r"TypeInferenceError|inconsistent type|unsupported type|onnxlint_
 
 
 class Verification(NamedTuple):
-    """The checks that a repair has been through. None is both passed and skipped."""
+    """Which checks a repair has passed, which could not run, and why it failed, if it did."""
 
     passed: tuple[str, ...] = ()
     skipped: tuple[tuple[str, str], ...] = ()  # the checks that could not run, with the reason
     difference: float | None = None
     failure: str | None = None
     is_whole_model: bool = False  # the failure cannot be traced to one fix
-    is_optimizers: bool = False  # the failure shows only with graph optimisation on
+    only_when_optimized: bool = False  # the failure shows only with graph optimisation on
     refusal: Failure | None = None  # by ONNX Runtime, of a model that the ONNX checker finds no fault in
 
     def with_check(self, name: str, why_not_run: str | None = None) -> "Verification":
+        """A copy with the named check added: as passed, or as skipped if `why_not_run` is given."""
         if why_not_run:
             return self._replace(skipped=(*self.skipped, (name, why_not_run)))
         return self._replace(passed=(*self.passed, name))
 
     def with_measurement(self, lint: Lint) -> "Verification":
+        """A copy that records the result of measuring the repaired model, if it was measured."""
         if (measurement := lint.measurement) is None:
             return self
         return self.with_check(
@@ -49,7 +51,7 @@ class Verification(NamedTuple):
         )
 
     def after(self, earlier: "Verification | None") -> "Verification":
-        """Join two passes in a row. The last says whether the model is valid, but each has to keep the outputs."""
+        """Combine this with the previous pass's verification. Outputs count as compared only if both compared them."""
         if earlier is None:
             return self
         doubts = [(name, reason) for name, reason in earlier.skipped if name.startswith(COMPARISONS)]
@@ -74,16 +76,16 @@ def _output_types(model: Model) -> list[int]:
     return [value.type.tensor_type.elem_type for value in model.proto.graph.output]
 
 
-def errors_of(problems: Collection[Problem]) -> set[Key]:
-    """Those that make a model invalid. The verification asks ONNX Runtime itself."""
-    return {p.key for p in _of_model(problems) if p.severity == "error" and p.rule != "missing-kernel"}
+def validity_errors(problems: Collection[Problem]) -> set[Key]:
+    """The keys of the problems that make a model invalid, whatever runtime loads it."""
+    return {p.key for p in _intrinsic_problems(problems) if p.severity == "error" and p.rule != "missing-kernel"}
 
 
-def _of_model(problems: Collection[Problem]) -> list[Problem]:
+def _intrinsic_problems(problems: Collection[Problem]) -> list[Problem]:
     return [problem for problem in problems if problem.rule not in TARGET_RULES | AGAINST_RULES | DRIFT_RULES]
 
 
-def troubles_of(lint: Lint) -> tuple[int, int]:
+def count_target_troubles(lint: Lint) -> tuple[int, int]:
     """How many nodes the targets refuse, and how many more they have trouble with."""
     troubles = [placement.troubles for placement in lint.placements]
     too_new = breaches(lint.typing, lint.options.versioned_targets)
@@ -91,6 +93,7 @@ def troubles_of(lint: Lint) -> tuple[int, int]:
 
 
 def why_measured_worse(before: Lint, after: Lint) -> str | None:
+    """Describe how a repair has made the measured error worse, if it has."""
     old, new = before.measurement, after.measurement
     if old is None or old.failure or new is None:
         return None
@@ -102,64 +105,71 @@ def why_measured_worse(before: Lint, after: Lint) -> str | None:
 
 
 def has_halved_loss(before: Lint, after: Lint) -> bool:
-    """Whether a quantised model is still wrong, but so much less that it is worth writing."""
+    """Whether a quantised model still fails its tolerance, but with at most half its former error."""
     old, new = (lint.measurement.quantization if lint.measurement else None for lint in (before, after))
     if old is None or new is None or not new.verdict.failed:
         return False
     pairs = ((new.verdict.error, old.verdict.error), (new.verdict.harm, old.verdict.harm))
-    return any(2 * now <= then < math.inf or now < then == math.inf for now, then in pairs)
+    return any(now < then if then == math.inf else 2 * now <= then for now, then in pairs)
 
 
-def _loss_left(lint: Lint) -> str:
-    """So that the user can tell which tolerance a repair would meet."""
+def _remaining_loss_note(lint: Lint) -> str:
+    """The end of a message that gives the remaining error, so that the user can tell which tolerance it would meet."""
     found = lint.measurement.quantization if lint.measurement else None
     return f"; the error would be {found.verdict.harm:.2g}" if found and found.verdict.failed else ""
 
 
 def _is_too_slow_to_load(lint: Lint) -> bool:
-    """ONNX Runtime casts around each 16-bit node in quadratic time. The emulation has none, and is still run."""
+    """Whether the model has too many 16-bit nodes for ONNX Runtime, which casts around them in quadratic time."""
     types = lint.typing.types
     halves = (node for node in lint.typing.program.nodes() if node.outputs and types.actual(node.outputs[0]) in HALVES)
     return sum(1 for _ in halves) > MOST_OPTIMIZED_NODES
 
 
 def is_retargeting(applied: Collection[Key]) -> bool:
+    """Whether any of the applied fixes is for a deployment target."""
     return any(rule in TARGET_RULES for rule, *_ in applied)
 
 
 class Verifier:
+    """Checks that the repairs of one model are at least as valid as the original."""
+
     def __init__(self, lint: Lint, *, retype_outputs: bool, may_lack_kernels: bool = False) -> None:
         self._may_lack_kernels = may_lack_kernels or not lint.options.needs_cpu_kernels
         self.lint, self.model = lint, lint.model
         self.retype_outputs = retype_outputs
-        self.errors = errors_of(lint.problems)
+        self.errors = validity_errors(lint.problems)
 
     @cached_property
-    def _before(self) -> checks.Prepared:
+    def _prepared_original(self) -> checks.PreparedModel:
         return checks.prepare(self.model)
 
     @cached_property
-    def _complaints(self) -> tuple[str | None, str | None]:
-        return checks.check(self._before)
+    def _original_complaints(self) -> tuple[str | None, str | None]:
+        return checks.check(self._prepared_original)
 
     @cached_property
     def loaded(self) -> bool:
-        """Whether the original loads. One with a conflict is not tried: its types say too little to run it by."""
+        """Whether ONNX Runtime loads the original. One with a type conflict is not tried."""
         if self.lint.typing.conflicts:
             return False
-        return not any(self._complaints) if _is_too_slow_to_load(self.lint) else checks.load(self._before) is None
+        return (
+            not any(self._original_complaints)
+            if _is_too_slow_to_load(self.lint)
+            else checks.load(self._prepared_original) is None
+        )
 
     def verify(
         self, lint: Lint, applied: Collection[Key], meanwhile: Callable[[], object] | None = None
     ) -> Verification:
-        """`meanwhile` is done while ONNX Runtime loads the model, if it comes to that."""
-        if failure := self._lints_worse(lint, applied) or why_measured_worse(self.lint, lint):
+        """Check a repair's findings, measurement and validity. `meanwhile` is called while ONNX Runtime loads it."""
+        if failure := self._why_lint_is_worse(lint, applied) or why_measured_worse(self.lint, lint):
             return Verification(failure=failure)
         return self.check_validity(lint, meanwhile)
 
     def check_validity(self, lint: Lint, meanwhile: Callable[[], object] | None = None) -> Verification:
-        """Have onnx check the model, and ONNX Runtime load it. Neither may think less of it than of the original."""
-        after, is_clean = checks.prepare(lint.model), not errors_of(lint.problems)
+        """Have onnx check the model and ONNX Runtime load it. Neither may object more than to the original."""
+        after, is_clean = checks.prepare(lint.model), not validity_errors(lint.problems)
         plain, full = checks.check(after)
         if full and self._is_new_complaint(plain, full, is_clean=is_clean):
             return Verification(failure=f"onnx.checker objects: {full}", is_whole_model=is_clean and not self.loaded)
@@ -174,11 +184,9 @@ class Verifier:
         if (refusal := checks.load(after, meanwhile=meanwhile)) is None:
             # A second load of a huge graph takes seconds, which only a model that worked before is worth.
             is_huge = sum(len(scope.nodes) for scope in lint.typing.program.scopes) > MOST_OPTIMIZED_NODES
-            return (
-                verification.with_check("onnxruntime")
-                if is_huge and not self.loaded
-                else self._optimized(verification, after)
-            )
+            if is_huge and not self.loaded:
+                return verification.with_check("onnxruntime")
+            return self._check_optimized_load(verification, after)
         if self.loaded and not self.is_excused(refusal):
             return Verification(failure=f"ONNX Runtime refuses the result: {refusal.detail}")
         # Both find a fault in the inference, such as a shape. Otherwise the runtime is at a limit of its own.
@@ -187,8 +195,8 @@ class Verifier:
             return Verification(failure=failure, is_whole_model=True)
         return verification.with_check("onnxruntime", refusal.detail)._replace(refusal=refusal)
 
-    def _optimized(self, verification: Verification, after: checks.Prepared) -> Verification:
-        """Users load with the default optimisations, and those break some valid graphs."""
+    def _check_optimized_load(self, verification: Verification, after: checks.PreparedModel) -> Verification:
+        """Load the model with graph optimisation on, as users do: it breaks some valid graphs."""
         try:
             refusal = checks.load(after, optimize=True)
         except checks.NoAnswerError:  # as for a graph so large that optimising it takes too long
@@ -197,45 +205,49 @@ class Verifier:
             )
         if refusal is None:
             return verification.with_check("onnxruntime")
-        if self.loaded and checks.load(self._before, optimize=True) is None:
+        if self.loaded and checks.load(self._prepared_original, optimize=True) is None:
             return Verification(
-                failure=f"ONNX Runtime's optimiser refuses the result: {refusal.detail}", is_optimizers=True
+                failure=f"ONNX Runtime's optimiser refuses the result: {refusal.detail}", only_when_optimized=True
             )
         return verification.with_check("onnxruntime", f"it loads only with graph optimisation off: {refusal.detail}")
 
     def is_excused(self, refusal: Failure | None) -> bool:
-        """Whether it is only the CPU that lacks a kernel, in a model that is meant for other targets."""
+        """Whether a refusal can be ignored, since only the CPU lacks a kernel and the model is for other targets."""
         if refusal is None or not self._may_lack_kernels:
             return False
         # In a kernel's place it tries the op's function body, whose own ops may not take bfloat16.
         return refusal.cause is Cause.NO_KERNEL or "Type 'tensor(bfloat16)' of input parameter" in refusal.detail
 
     def _is_new_complaint(self, plain: str | None, full: str, *, is_clean: bool) -> bool:
-        """The checker stops at its first complaint, so one behind the old one is only new if it is about types."""
-        was_plain, was_full = self._complaints
+        """Whether the repair caused the checker's complaint.
+
+        One that an older complaint hid counts only if it is about types.
+        """
+        was_plain, was_full = self._original_complaints
         is_about_types = is_clean and not plain and re.search(_ABOUT_TYPES, full) is not None
         return was_full is None or (plain is not None and was_plain is None) or is_about_types
 
-    def _lints_worse(self, lint: Lint, applied: Collection[Key]) -> str | None:
+    def _why_lint_is_worse(self, lint: Lint, applied: Collection[Key]) -> str | None:
         kept = zip(_output_types(self.model), _output_types(lint.model), strict=False)
         keeps_outputs = self.retype_outputs or all(old in (0, new) for old, new in kept)
-        of = partial(interface, with_defaults=all(rule != "initializer-input" for rule, *_ in applied))
-        if of(lint.model) != of(self.model) or not keeps_outputs:
+        interface_of = partial(interface, with_defaults=all(rule != "initializer-input" for rule, *_ in applied))
+        if interface_of(lint.model) != interface_of(self.model) or not keeps_outputs:
             return "it would change the model's inputs or outputs"
-        before, after = _of_model(self.lint.problems), _of_model(lint.problems)
+        before, after = _intrinsic_problems(self.lint.problems), _intrinsic_problems(lint.problems)
         if has_halved_loss(self.lint, lint):
             after = [problem for problem in after if problem.rule != "quantization-loss"]
         if any(problem.key in applied for problem in after):
-            return f"the finding is still there afterwards{_loss_left(lint)}"
+            return f"the finding is still there afterwards{_remaining_loss_note(lint)}"
         # A problem that stays may be known by a new name, so errors are counted and not matched.
-        errors = errors_of(lint.problems)
+        errors = validity_errors(lint.problems)
         if len(errors) > len(self.errors.difference(applied)):
             new = next(p for p in lint.problems if p.key in errors - self.errors)
             return f"it leads to {new.rule}: {new.diagnostic.message}"
         if is_retargeting(applied):
-            return None if troubles_of(lint) < troubles_of(self.lint) else "the targets have as much trouble afterwards"
-        if not self.errors and troubles_of(lint)[0] > troubles_of(self.lint)[0] == 0:
+            is_better = count_target_troubles(lint) < count_target_troubles(self.lint)
+            return None if is_better else "the targets have as much trouble afterwards"
+        if not self.errors and count_target_troubles(lint)[0] > count_target_troubles(self.lint)[0] == 0:
             return "a target would refuse the result"
         if len(errors) == len(self.errors) and len(after) >= len(before):
-            return f"it leads to as many findings as it removes{_loss_left(lint)}"
+            return f"it leads to as many findings as it removes{_remaining_loss_note(lint)}"
         return None

@@ -1,6 +1,7 @@
-"""What the parent process can ask of onnx and ONNX Runtime."""
+"""Have the worker process check a model with onnx, and load it with ONNX Runtime."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,10 +12,8 @@ from onnxlint.model import tensors
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import DATA_FIELDS
-from onnxlint.model.proto import ModelProto, TensorProto, text
-from onnxlint.model.sparse import write_zeros
+from onnxlint.model.proto import ModelProto, TensorProto, copy_of, text
 from onnxlint.model.walk import all_tensors
-from onnxlint.model.wire import header
 from onnxlint.runtime.extensions import libraries
 from onnxlint.runtime.failures import Cause, Failure
 from onnxlint.runtime.worker.sandbox import WorkerStopped, sandbox
@@ -25,13 +24,15 @@ MOST_WEIGHTS = 16 << 20  # a model with more is checked without its large tensor
 _ALWAYS_KEPT = 1 << 16  # shape inference reads small tensors
 _LARGEST_ZEROS = 16 << 30
 
+_FSCTL_SET_SPARSE = 0x900C4
 
-class Prepared(NamedTuple):
-    """A model that refers to no file but one of zeros, which stands in for its large weights."""
+
+class PreparedModel(NamedTuple):
+    """A model serialised for the worker, in which a file of zeros stands in for the large weights."""
 
     data: bytes
-    largest_hollow: int
-    hollow_bytes: int
+    largest_omitted_bytes: int
+    omitted_bytes: int
     halves_as_inputs: bytes  # appended to the data, it lets a caller feed the large 16-bit weights
 
 
@@ -39,29 +40,30 @@ class Refusal(NamedTuple):
     """Why ONNX Runtime does not load a model."""
 
     failure: Failure
-    is_optimizers: bool  # it loads with graph optimisation off
+    only_when_optimized: bool  # it loads with graph optimisation off
 
 
 class NoAnswerError(ModelError):
-    """The worker could not say. That is nothing against the model, and nothing for it."""
+    """The worker crashed, timed out or could not start, so it is unknown whether the model is valid."""
 
     def __init__(self, failure: Failure) -> None:
         super().__init__(f"could not be checked with onnx and ONNX Runtime, and was left as it is: {failure}")
 
 
 def warm_up(*, with_checker: bool = True) -> None:
+    """Start the worker and its imports ahead of the first request."""
     modules = ("sessions", "validity") if with_checker else ("sessions",)
     sandbox.start(*(f"onnxlint.runtime.worker.{module}" for module in modules))
 
 
-def prepare(model: Model, most_weights: int = MOST_WEIGHTS) -> Prepared:
-    proto = ModelProto()
-    proto.CopyFrom(model.proto)
-    sizes = [(tensor, size) for tensor in all_tensors(proto) if (size := _size_elsewhere(model, tensor)) is not None]
+def prepare(model: Model, most_weights: int = MOST_WEIGHTS) -> PreparedModel:
+    """Serialise a model for `check` and `load`. Its large weights are left out if they pass `most_weights` bytes."""
+    proto = copy_of(model.proto)
+    sizes = [(tensor, size) for tensor in all_tensors(proto) if (size := _unloaded_size(model, tensor)) is not None]
     keeps_all = sum(size for _, size in sizes) <= most_weights
-    budget, hollow = 2 * MOST_WEIGHTS, [0]
+    budget, omitted = 2 * MOST_WEIGHTS, [0]
     for tensor, size in sizes:
-        if (keeps_all or size <= min(_ALWAYS_KEPT, budget)) and _bring_inline(model, tensor):
+        if (keeps_all or size <= min(_ALWAYS_KEPT, budget)) and tensors.bring_inline(model, tensor):
             budget -= size
             continue
         for field in (*DATA_FIELDS.values(), "external_data"):
@@ -69,15 +71,18 @@ def prepare(model: Model, most_weights: int = MOST_WEIGHTS) -> Prepared:
         tensor.data_location = TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=ZEROS)
         tensor.external_data.add(key="length", value=str(tensors.byte_size(tensor)))
-        hollow.append(min(max(tensors.byte_size(tensor), 1), _LARGEST_ZEROS))
-    return Prepared(proto.SerializeToString(), max(hollow), sum(hollow), _halves_as_inputs(proto))
+        omitted.append(min(max(tensors.byte_size(tensor), 1), _LARGEST_ZEROS))
+    return PreparedModel(proto.SerializeToString(), max(omitted), sum(omitted), _halves_as_inputs(proto))
 
 
 def _halves_as_inputs(proto: ModelProto) -> bytes:
-    """The optimiser holds each float16 constant in float32, and then goes over the graph again. One is enough."""
+    """Bytes to append to a model that declare its omitted float16 weights as inputs, all but the smallest.
+
+    The optimiser holds each float16 constant in float32, and then goes over the graph again. One is enough for that.
+    """
     declared, addition = {value.name for value in proto.graph.input}, ModelProto()
-    hollow = (tensor for tensor in proto.graph.initializer if tensor.data_location == TensorProto.EXTERNAL)
-    halves = [tensor for tensor in hollow if tensor.data_type == TensorProto.FLOAT16 and tensor.name not in declared]
+    omitted = (tensor for tensor in proto.graph.initializer if tensor.data_location == TensorProto.EXTERNAL)
+    halves = [tensor for tensor in omitted if tensor.data_type == TensorProto.FLOAT16 and tensor.name not in declared]
     for tensor in sorted(halves, key=tensors.count)[1:]:
         type_ = addition.graph.input.add(name=text(tensor.name)).type.tensor_type
         type_.elem_type = tensor.data_type
@@ -86,29 +91,15 @@ def _halves_as_inputs(proto: ModelProto) -> bytes:
     return addition.SerializeToString()
 
 
-def _size_elsewhere(model: Model, tensor: TensorProto) -> int | None:
+def _unloaded_size(model: Model, tensor: TensorProto) -> int | None:
     if tensor.data_location == TensorProto.EXTERNAL:
         return max(tensors.byte_size(tensor), 0)
     payload = model.payloads.of(tensor)
     return payload.content.size if payload else None
 
 
-def _bring_inline(model: Model, tensor: TensorProto) -> bool:
-    if tensor.data_location == TensorProto.EXTERNAL:
-        if (chunks := tensors.external_chunks(model, tensor)) is None:
-            return False
-        tensor.raw_data = b"".join(chunks)
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
-    elif payload := model.payloads.of(tensor):
-        data = b"".join(tensors.payload_chunks(model, payload))
-        tensor.ClearField("raw_data")
-        tensors.merge_data(tensor, header(payload.field, len(data)) + data)
-    return True
-
-
-def check(model: Prepared) -> tuple[str | None, str | None]:
-    """The complaints of the plain checker and of the full one."""
+def check(model: PreparedModel) -> tuple[str | None, str | None]:
+    """Run `onnx.checker`. Returns the complaint of the plain check and that of the full one, or None for each."""
     try:
         complaints: tuple[str | None, str | None] = sandbox.call("validity.check", model.data)
     except WorkerStopped as error:
@@ -116,16 +107,18 @@ def check(model: Prepared) -> tuple[str | None, str | None]:
     return complaints
 
 
-def load(model: Prepared, *, optimize: bool = False, meanwhile: Callable[[], object] | None = None) -> Failure | None:
+def load(
+    model: PreparedModel, *, optimize: bool = False, meanwhile: Callable[[], object] | None = None
+) -> Failure | None:
     """Why ONNX Runtime refuses the model, if it does. `meanwhile` is other work for the time that this takes."""
     try:
-        with _folder_of_zeros(model.largest_hollow) as folder:
-            call = partial(sandbox.call, "sessions.load", weights=model.hollow_bytes)
-            is_spared = bool(model.halves_as_inputs)
+        with _folder_of_zeros(model.largest_omitted_bytes) as folder:
+            call = partial(sandbox.call, "sessions.load", weights=model.omitted_bytes)
+            has_large_halves = bool(model.halves_as_inputs)
             failure: Failure | None = call(
-                model.data, folder, libraries.get(), optimize, is_spared, meanwhile=meanwhile
+                model.data, folder, libraries.get(), optimize, has_large_halves, meanwhile=meanwhile
             )
-            if optimize and is_spared and not failure:
+            if optimize and has_large_halves and not failure:
                 failure = call(model.data + model.halves_as_inputs, folder, libraries.get(), optimize, False)
     except WorkerStopped as error:
         if optimize and error.is_segfault:  # of a model that has loaded without the optimiser
@@ -139,11 +132,11 @@ def load(model: Prepared, *, optimize: bool = False, meanwhile: Callable[[], obj
 
 
 def refusal(model: Model) -> Refusal | None:
-    """Load the model without its weights, with graph optimisation off and then on."""
+    """Why ONNX Runtime refuses the model without its weights, with optimisation off or on; None if it loads."""
     prepared = prepare(model, most_weights=0)
     plain = load(prepared)
     failure = plain or load(prepared, optimize=True)
-    return Refusal(failure, is_optimizers=not plain) if failure else None
+    return Refusal(failure, only_when_optimized=not plain) if failure else None
 
 
 @contextmanager
@@ -154,3 +147,23 @@ def _folder_of_zeros(size: int) -> Iterator[str | None]:
     with tempfile.TemporaryDirectory(prefix="onnxlint-") as folder:
         write_zeros(os.path.join(folder, ZEROS), size)
         yield folder
+
+
+def write_zeros(path: str, size: int) -> None:
+    """Write a file of zeros that takes no disk space, except on a file system without sparse files, such as FAT."""
+    with open(path, "wb") as file:
+        _allow_holes(file.fileno())
+        if size:  # not `truncate`, which on Windows writes every zero
+            file.seek(size - 1)
+            file.write(b"\0")
+
+
+def _allow_holes(descriptor: int) -> None:
+    """Mark a file as sparse on Windows, which would otherwise fill its gaps."""
+    if sys.platform == "win32":
+        import ctypes
+        import msvcrt
+        from ctypes.wintypes import DWORD, HANDLE
+
+        handle, returned = HANDLE(msvcrt.get_osfhandle(descriptor)), ctypes.byref(DWORD())
+        ctypes.windll.kernel32.DeviceIoControl(handle, _FSCTL_SET_SPARSE, None, 0, None, 0, returned, None)

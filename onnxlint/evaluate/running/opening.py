@@ -17,7 +17,7 @@ from onnxlint.evaluate.running.resizing import OpenAxis, Resize, scaled
 from onnxlint.ir.graph import Node, Use
 from onnxlint.model.proto import GraphProto
 from onnxlint.runtime.emulation.builder import Builder
-from onnxlint.runtime.emulation.emitter import Overrides
+from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.runtime.failures import RunError
 from onnxlint.runtime.inputs.ports import declared_dims

@@ -3,27 +3,36 @@
 import struct
 from collections.abc import Callable, Sequence
 from itertools import count
+from typing import Any, NamedTuple
 
-from onnxlint.model.dtypes import CODES, to_onnx_name
+from numpy.typing import NDArray
+
+from onnxlint.facts.constants import Constants
+from onnxlint.ir.graph import Node
+from onnxlint.model.arrays import encode
+from onnxlint.model.dtypes import CODES, type_attribute
 from onnxlint.model.proto import AttributeProto, GraphProto
 from onnxlint.model.tensors import STRUCT_CODES
 
-FIRST_OPSET_WITH_TYPE_CODES = 6  # before it, Cast spells its type out
+FIRST_OPSET_WITH_SOFTMAX_AXIS = 13  # before it, a Softmax flattens all axes from that one on
 FIRST_OPSET_WITH_AXES_INPUT = 18  # of ReduceMax, ReduceMean and their kin
 
 Disturbance = Callable[["Builder", GraphProto, str], str]  # adds nodes that change a value, and names the result
 
 
 class Builder:
+    """Adds nodes and constants to the graphs of a new model. Each method returns the name of the new value."""
+
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self._numbers = count()
 
     def fresh(self) -> str:
+        """A value name that has not been used."""
         return f"v{next(self._numbers)}"
 
     def node(self, graph: GraphProto, op: str, *inputs: str, **attributes: int | list[int]) -> str:
-        """Returns the name of its one output."""
+        """Add a node with one output, and return that output's name."""
         result = self.fresh()
         node = graph.node.add(op_type=op, input=inputs, output=[result])
         for name, setting in attributes.items():
@@ -34,16 +43,16 @@ class Builder:
         return result
 
     def cast(self, graph: GraphProto, name: str, type_: str) -> str:
-        if self.opset >= FIRST_OPSET_WITH_TYPE_CODES:
-            return self.node(graph, "Cast", name, to=CODES[type_])
         result = self.node(graph, "Cast", name)
-        graph.node[-1].attribute.add(name="to", type=AttributeProto.STRING, s=to_onnx_name(type_).encode())
+        graph.node[-1].attribute.append(type_attribute("to", type_, self.opset))
         return result
 
     def rounded(self, graph: GraphProto, name: str, type_: str) -> str:
+        """Round a float32 value to `type_`, by a Cast down and a Cast back."""
         return self.cast(graph, self.cast(graph, name, type_), "float32")
 
     def reduce(self, graph: GraphProto, op: str, name: str, axis: int, *, keepdims: int) -> str:
+        """Add a reduction over one axis, in the form that the opset wants."""
         if self.opset < FIRST_OPSET_WITH_AXES_INPUT:
             return self.node(graph, op, name, axes=[axis], keepdims=keepdims)
         return self.node(graph, op, name, self.constant(graph, "int64", [axis]), keepdims=keepdims)
@@ -51,8 +60,50 @@ class Builder:
     def constant(
         self, graph: GraphProto, type_: str, numbers: Sequence[float], dims: Sequence[int] | None = None
     ) -> str:
-        """A vector, unless `dims` says otherwise."""
-        name, data = self.fresh(), struct.pack(f"<{len(numbers)}{STRUCT_CODES[type_]}", *numbers)
-        shape = [len(numbers)] if dims is None else dims
+        """Add an initializer that holds these numbers. It is a vector unless `dims` is given."""
+        data = struct.pack(f"<{len(numbers)}{STRUCT_CODES[type_]}", *numbers)
+        return self._initializer(graph, type_, [len(numbers)] if dims is None else dims, data)
+
+    def array(self, graph: GraphProto, array: NDArray[Any], type_: str) -> str:
+        """Add a NumPy array as an initializer of this type, and return its name."""
+        return self._initializer(graph, type_, array.shape, encode(array, type_))
+
+    def _initializer(self, graph: GraphProto, type_: str, shape: Sequence[int], data: bytes) -> str:
+        name = self.fresh()
         graph.initializer.add(name=name, data_type=CODES[type_], dims=shape, raw_data=data)
         return name
+
+
+class Kernel(NamedTuple):
+    """A node that was just copied into the emulation, with helpers for adding more nodes after it."""
+
+    builder: Builder
+    graph: GraphProto
+    node: Node
+    inputs: list[str]
+    result: str
+    half: str
+    constants: Constants
+
+    def add(self, op: str, *inputs: str) -> str:
+        """Add a node to the same graph, and return its result's name."""
+        return self.builder.node(self.graph, op, *inputs)
+
+    def again(self, *inputs: str) -> str:
+        """Add another node with the same op and attributes, on other inputs."""
+        result = self.add(self.node.proto.op_type, *inputs)
+        self.graph.node[-1].domain = self.node.proto.domain
+        for written in self.node.proto.attribute:
+            if attribute := self.node.scope.resolve(written):
+                self.graph.node[-1].attribute.append(attribute)
+                self.graph.node[-1].attribute[-1].name = written.name
+        return result
+
+    def size(self, name: str, axis: int) -> str:
+        """Add nodes that give the length of one axis of a tensor, as a float."""
+        size = self.add("Gather", self.add("Shape", name), self.builder.constant(self.graph, "int64", [axis], []))
+        return self.builder.cast(self.graph, size, "float32")
+
+    def scalar(self, number: float) -> str:
+        """Add a float32 scalar constant."""
+        return self.builder.constant(self.graph, "float32", [number], [])

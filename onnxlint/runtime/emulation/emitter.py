@@ -7,7 +7,7 @@ left, ONNX Runtime keeps those pairs. Without them, the same graph is the model'
 Every value gets a new name, and each call of a function is replaced by its body, which may have other types at each.
 """
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -17,17 +17,18 @@ from onnxlint.ir.constraints import is_model_output
 from onnxlint.ir.flow import before_identities
 from onnxlint.ir.graph import Node, Scope, Use, Value
 from onnxlint.model import tensors
-from onnxlint.model.dtypes import BITS, CODES, HALVES, NAMES, declare, describe, element
+from onnxlint.model.dtypes import CODES, FIRST_OPSET_WITH_TYPE_CODES, HALVES, NAMES, declare, describe
 from onnxlint.model.proto import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, text
 from onnxlint.model.walk import own_tensors
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
 from onnxlint.runtime.emulation import packed
-from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_TYPE_CODES, Builder, Disturbance
+from onnxlint.runtime.emulation.builder import Builder, Kernel
 from onnxlint.runtime.emulation.cuts import Cut, is_stored, is_unknown, name_of, nodes_of, values_named
+from onnxlint.runtime.emulation.halves import carrier, widened
 from onnxlint.runtime.emulation.inner_sums import in_16_bits, inner_sum, weight_count
-from onnxlint.runtime.emulation.kernel import Kernel
-from onnxlint.runtime.emulation.packed import Packed
+from onnxlint.runtime.emulation.overrides import AS_WRITTEN, Overrides, Rounding, everywhere
+from onnxlint.runtime.emulation.packed import HalfWeight
 from onnxlint.runtime.emulation.probes import Inside, Peaks, Probes
 from onnxlint.runtime.emulation.quantizers import RUNTIME_ATTRIBUTES, QuantizedOps
 from onnxlint.runtime.emulation.weights import Weights
@@ -35,45 +36,17 @@ from onnxlint.runtime.extensions import libraries
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.typecheck.checker import Typing
 
-Rounding = Callable[[Node], bool]  # whether a node's 16-bit results are rounded
-
 _TYPE_ATTRIBUTES = frozenset({*traits.TYPE_VALUED_ATTRIBUTES, "softmax_precision", "precision"})
 # It lets MatMulNBits choose a kernel, and the fastest returns zeros if its scales come out of a Cast.
-_COARSER_KERNEL = "accuracy_level"
+_ACCURACY_LEVEL = "accuracy_level"
 MOST_TRIPS = 1 << 17  # of a Loop that may stick; twice as far as float16 reaches
 _FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer has to be an input too
 _FIRST_OPSET_WITH_SEEDED_DROPOUT = _FIRST_OPSET_WITH_FLOAT64_CLIP = 12
 
 
-def everywhere(node: Node) -> bool:
-    return True
-
-
-def nowhere(node: Node) -> bool:
-    return False
-
-
-class Overrides(NamedTuple):
-    """How a run departs from the model as it is written."""
-
-    assignment: Assignment | None = None  # other types and constants, as a repair would write them
-    disturbances: Mapping[Use, Disturbance] = {}  # these inputs are changed on their way in
-    sums_in_16_bits: frozenset[str] = frozenset()  # where these ops round, their inner sums do too
-    is_probed: bool = False  # the peak of each float that is computed is returned too
-    not_finite: Container[Value | Inside] = ()  # of these, that is the peak of the finite numbers
-    shapes_of: Sequence[Value] = ()  # the shapes of these tensors of the main graph are returned too
-    observe: Callable[[Kernel], Iterable[tuple[str, str]]] | None = None  # adds floats to probe, each with a word
-    unquantized: frozenset[Node] = frozenset()  # the quantisers of these nodes are left out
-    keeps_ranges: bool = False  # but they still clip
-    saturates: bool = False  # integer products do as on x86 without VNNI; otherwise they are exact on any CPU
-    is_optimized: bool = False  # ONNX Runtime may fuse it, which also drops the roundings to 16 bits
-    provider: str | None = None  # it runs there, and not on the CPU
-
-
-AS_WRITTEN = Overrides()
-
-
 class Emulation(NamedTuple):
+    """A model rewritten for an emulated run, with what it takes to map its names back to the original's."""
+
     model: ModelProto
     inputs: list[str]  # the new names, in the order of the cut
     outputs: list[str]
@@ -87,19 +60,11 @@ class Emulation(NamedTuple):
 def emulate(
     typing: Typing, cut: Cut, weights: Weights, rounding: Rounding = everywhere, overrides: Overrides = AS_WRITTEN
 ) -> Emulation:
-    """The cut as a model of its own. Its inputs and outputs have the types that `carrier` gives."""
+    """Rewrite a cut as a float32 model of its own that rounds where `rounding` says.
+
+    Its inputs and outputs have the types that `carrier` gives.
+    """
     return _Emitter(typing, weights, rounding, overrides).emit(cut)
-
-
-def widened(type_: str) -> str:
-    inner = element(type_)
-    return type_.replace(inner, "float32") if inner in HALVES else type_
-
-
-def carrier(type_: str) -> str:
-    """The type in which a value enters or leaves an emulation: NumPy lacks the small floats and integers."""
-    is_small = type_ in BITS and (0 < BITS[type_] < 8 or type_.startswith("float8"))
-    return "float32" if is_small else widened(type_)
 
 
 class _Emitter:
@@ -115,7 +80,7 @@ class _Emitter:
         self.graphs: dict[Scope, GraphProto] = {self.program.main: self.model.graph}  # where a scope's nodes go
         self.probes: dict[Scope, Probes] = {self.program.main: Probes(self.builder, self.model.graph)}
         self.inner_peaks: dict[Scope, Peaks | None] = {}
-        self.packed: dict[Value, Packed] = {}
+        self.packed: dict[Value, HalfWeight] = {}
         self.roundings = self.seeds = 0
         self.copied: dict[str, Node] = {}
         self.quantized = None
@@ -177,19 +142,19 @@ class _Emitter:
 
     def _name_of(self, value: Value, graph: GraphProto) -> str:
         # Widening a weight anew for each reader is quick, and means that none stays in memory for a later one.
-        if weight := self._packed(value):
+        if weight := self._half_weight(value):
             return weight.widened(self.builder, graph)
         if value not in self.names:
             self.names[value] = self._add_stored(value)
         return self.names[value]
 
-    def _packed(self, value: Value | None) -> Packed | None:
-        """The value as a large 16-bit weight, if it is one."""
+    def _half_weight(self, value: Value | None) -> HalfWeight | None:
+        """The value as a large weight that stays in 16 bits, or None if it is no such weight."""
         if value is None or value in self.names or value in self.assignment.restores:
             return None
         is_large = value.tensor is not None and tensors.count(value.tensor) > tensors.SMALL
         if value not in self.packed and value.tensor is not None and is_large and value.stored_type in HALVES:
-            self.packed[value] = Packed(self._add_stored(value), tuple(value.tensor.dims))
+            self.packed[value] = HalfWeight(self._add_stored(value), tuple(value.tensor.dims))
         return self.packed.get(value)
 
     def _add_stored(self, value: Value) -> str:
@@ -222,23 +187,23 @@ class _Emitter:
         (body,) = call.bodies.values()
         self.graphs[body], self.probes[body] = self.graphs[call.scope], self.probes[call.scope]
         for slot, parameter in enumerate(body.inputs):
-            self._pass(Use(call, slot), parameter)
+            self._pass_value(Use(call, slot), parameter)
         self._add_nodes(body.nodes)
         for slot, output in enumerate(call.outputs[: len(body.exit.inputs)]):
-            self._pass(Use(body.exit, slot), output)
+            self._pass_value(Use(body.exit, slot), output)
 
-    def _pass(self, use: Use, target: Value) -> None:
-        if weight := self._packed(use.node.input(use.slot)):
+    def _pass_value(self, use: Use, target: Value) -> None:
+        if weight := self._half_weight(use.node.input(use.slot)):
             self.packed[target] = weight
         else:
             self.names.setdefault(target, self._read(use))
 
-    def _add_on_packed(self, node: Node) -> bool:
-        """Adds a node that need not widen its weight whole, and says whether this is one."""
+    def _add_on_half_weight(self, node: Node) -> bool:
+        """Add the node without widening all of its 16-bit weight, if that can be done. Returns whether it was."""
         if node.op not in packed.OPS or len(node.outputs) != 1 or node.outputs[0] in self.names:
             return False
         (result,), graph = node.outputs, self.graphs[node.scope]
-        first, second = self._packed(node.input(0)), self._packed(node.input(1))
+        first, second = self._half_weight(node.input(0)), self._half_weight(node.input(1))
         if first and (moved := first.moved_by(node)):
             self.packed[result] = moved
             return True
@@ -249,11 +214,11 @@ class _Emitter:
             name = packed.product(self.builder, graph, node, data, second, bias)
         else:
             return False
-        self.names[result] = self._result(node, result, name)
+        self.names[result] = self._finish_result(node, result, name)
         return True
 
     def _add_operator(self, node: Node) -> None:
-        if self._add_on_packed(node):
+        if self._add_on_half_weight(node):
             return
         graph, inputs = self.graphs[node.scope], [self._operand(Use(node, slot)) for slot in range(len(node.inputs))]
         copy = partial(self._copy, node)
@@ -271,7 +236,7 @@ class _Emitter:
                 self._watch(node, Inside(node.outputs[0], what), name)
         for value, name in zip(node.outputs, outputs, strict=True):
             if name:
-                self.names.setdefault(value, self._result(node, value, name))
+                self.names.setdefault(value, self._finish_result(node, value, name))
 
     def _copy(self, node: Node, inputs: list[str], op: str | None = None) -> list[str]:
         """Add the node with these inputs, or a standard op with its attributes. Returns the outputs' names."""
@@ -283,7 +248,7 @@ class _Emitter:
         self.copied[proto.name] = node
         for written in node.proto.attribute:
             attribute = node.scope.resolve(written)  # a caller may leave one out
-            is_dropped = written.name == _COARSER_KERNEL or (op and written.name in RUNTIME_ATTRIBUTES)
+            is_dropped = written.name == _ACCURACY_LEVEL or (op and written.name in RUNTIME_ATTRIBUTES)
             if attribute is not None and not is_dropped:
                 proto.attribute.append(self._attribute(node, text(written.name), attribute))
         self._add_seed(node, proto)
@@ -291,30 +256,31 @@ class _Emitter:
         return outputs
 
     def _with_inner_sum(self, kernel: Kernel) -> str:
-        """The node's first result, as a kernel gives it that adds up in 16 bits, if the target has one."""
+        """Probe or round the sum inside the node's kernel, as the overrides ask.
+
+        Returns the name of its first result.
+        """
         node = kernel.node
         if self.overrides.is_probed and (inner := inner_sum(kernel)):
             self._watch(node, Inside(node.outputs[0]), inner.total)
             if node.op == "Softmax" and "MatMul" in self.overrides.sums_in_16_bits:
                 self._watch(node, Inside(node.outputs[0], "count"), weight_count(kernel))
-        return (
-            in_16_bits(kernel) if node.op in self.overrides.sums_in_16_bits and self.rounding(node) else kernel.result
-        )
+        if node.op in self.overrides.sums_in_16_bits and self.rounding(node):
+            return in_16_bits(kernel)
+        return kernel.result
 
     def _operand(self, use: Use) -> str:
         node = use.node
-        name, type_ = (
-            self._read(use),
-            self.assignment.wants.get(use) or self.type_of(node.input(use.slot) or self.program.absent),
-        )
+        name = self._read(use)
+        type_ = self.assignment.wants.get(use) or self.type_of(node.input(use.slot) or self.program.absent)
         if disturb := self.overrides.disturbances.get(use):
             name = disturb(self.builder, self.graphs[node.scope], name)
         if name and type_ and (computed := self._computed_as(node, type_)) != widened(type_):
             return self._cast(self.graphs[node.scope], name, computed)
         return name
 
-    def _result(self, node: Node, value: Value, name: str) -> str:
-        """The name under which the readers of a node's output find it."""
+    def _finish_result(self, node: Node, value: Value, name: str) -> str:
+        """Cast, probe and round a node's output as needed. Returns the name that its readers use."""
         graph, type_ = self.graphs[node.scope], self.type_of(value)
         if type_ and self._computed_as(node, type_) != widened(type_):
             return self._cast(graph, name, widened(type_))
@@ -329,7 +295,7 @@ class _Emitter:
         self.probes[node.scope].watch(value, name, skips_infinities=value in self.overrides.not_finite)
 
     def _computed_as(self, node: Node, type_: str) -> str:
-        """The type that the node itself sees in place of `type_`."""
+        """The type that the emulated node computes in where the original has `type_`."""
         if node.op == "BitCast":
             return type_
         if type_ == "float64" and self._avoids_float64(node):
@@ -337,7 +303,7 @@ class _Emitter:
         return widened(type_)
 
     def _avoids_float64(self, node: Node) -> bool:
-        """A seed gives other numbers in float64, and casting everything up asks for kernels that do not exist."""
+        """Whether the op is emulated in float32: it has no float64 kernel, or a seed gives other numbers there."""
         if node.op == "Clip":
             return self.opsets[""] < _FIRST_OPSET_WITH_FLOAT64_CLIP
         return node.op in traits.RANDOM or node.op in traits.LACKS_FLOAT64
@@ -365,7 +331,7 @@ class _Emitter:
             tensor.CopyFrom(self.weights.widened(tensor))
 
     def _add_seed(self, node: Node, proto: NodeProto) -> None:
-        """Seeds go by order, because a repair keeps that and may change names."""
+        """Seed a random op by its position among them, which a repair keeps though it may change names."""
         drops = node.op == "Dropout" and node.input(2) and self.opsets[""] >= _FIRST_OPSET_WITH_SEEDED_DROPOUT
         if not drops and node.op not in traits.RANDOM:
             return
@@ -375,7 +341,7 @@ class _Emitter:
         elif node.attribute("seed") is None:
             proto.attribute.add(name="seed", type=AttributeProto.FLOAT, f=self.seeds)
 
-    def _may_stick(self, body: Scope) -> bool:
+    def _may_never_end(self, body: Scope) -> bool:
         """Whether this is the body of a Loop that computes when to stop, in a model with 16-bit values."""
         if body.owner is None or body.owner.op != "Loop" or len(body.inputs) < 2 or not body.exit.inputs:
             return False
@@ -392,7 +358,7 @@ class _Emitter:
                 graph.input.append(_declaration(self.names[value], self.type_of(value), declared))
         self._add_nodes(scope.nodes)
         results = [self._read(Use(scope.exit, slot)) for slot in range(len(scope.exit.inputs))]
-        if self._may_stick(scope):
+        if self._may_never_end(scope):
             results[0] = _with_bounded_trips(self.builder, graph, results[0])
         self.inner_peaks[scope] = self.probes[scope].joined()
         unused = {name for node in graph.node for name in node.output} | {entry.name for entry in graph.input}
@@ -405,7 +371,7 @@ class _Emitter:
 
 
 def _with_bounded_trips(builder: Builder, body: GraphProto, condition: str) -> str:
-    """The Loop's condition, by way of a lookup that fails past `MOST_TRIPS`.
+    """Add nodes that make a Loop fail after `MOST_TRIPS` trips, and return its new condition.
 
     A counter that 16 bits cannot raise never ends its Loop. A count tells that on any machine, where a clock does not.
     """
@@ -416,7 +382,7 @@ def _with_bounded_trips(builder: Builder, body: GraphProto, condition: str) -> s
 
 
 def _declaration(name: str, type_: str | None, source: ValueInfoProto | None) -> ValueInfoProto:
-    """It keeps the source's shape, which a Loop that never runs has to know."""
+    """Declare a graph's input or output. It keeps the source's shape, which a Loop that never runs has to know."""
     entry = ValueInfoProto(name=name)
     if source is not None and source.HasField("type"):
         entry.type.CopyFrom(source.type)

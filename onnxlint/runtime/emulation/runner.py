@@ -14,7 +14,8 @@ from onnxlint.ir.graph import Node, Value
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.model.proto import ModelProto
 from onnxlint.runtime.emulation.cuts import Cut, whole
-from onnxlint.runtime.emulation.emitter import AS_WRITTEN, Emulation, Overrides, Rounding, emulate, everywhere
+from onnxlint.runtime.emulation.emitter import Emulation, emulate
+from onnxlint.runtime.emulation.overrides import AS_WRITTEN, Overrides, Rounding, everywhere
 from onnxlint.runtime.emulation.probes import Inside
 from onnxlint.runtime.emulation.weights import Weights
 from onnxlint.runtime.extensions import libraries
@@ -36,7 +37,7 @@ _keys = count()
 def open_runner(
     typing: Typing, cut: Cut | None = None, rounding: Rounding = everywhere, overrides: Overrides = AS_WRITTEN
 ) -> Iterator["Runner"]:
-    """A runner for the cut, or else the whole model. This and `Runner.run` raise `RunError`."""
+    """Open a `Runner` for the cut, or else for the whole model. This and `Runner.run` raise `RunError`."""
     cut = cut or whole(typing.program)
     # The lock keeps another thread's timeout from taking the session with it.
     with sandbox.lock, closing(Weights(typing.program.model)) as weights:
@@ -51,7 +52,7 @@ def open_runner(
 
 
 class NodeError(RunError):
-    """A run that fails at a known node."""
+    """A run has failed at a known node."""
 
     def __init__(self, node: Node, detail: str) -> None:
         super().__init__(Cause.RUN_FAILED, f"{node.op} `{node.label}`: {detail}")
@@ -59,6 +60,7 @@ class NodeError(RunError):
 
 
 def serialized(model: ModelProto) -> bytes:
+    """The model's bytes. Raises `RunError` if they pass protobuf's limit."""
     with suppress(EncodeError):  # how protobuf refuses a message past its limit, if it does
         if len(data := model.SerializeToString()) <= MAX_FILE_BYTES:
             return data
@@ -66,7 +68,7 @@ def serialized(model: ModelProto) -> bytes:
 
 
 class Session(ABC):
-    """The handle of a session in the worker. Its methods raise `RunError`."""
+    """A handle on an ONNX Runtime session in the worker process. Its methods raise `RunError`."""
 
     def __init__(self, weights: Weights, provider: str | None) -> None:
         self._weights, self._provider, self._key = weights, provider, next(_keys)
@@ -82,6 +84,7 @@ class Session(ABC):
         return sandbox.process is not None and sandbox.process is self._worker and sandbox.process.poll() is None
 
     def open(self, task: str, model: bytes, *settings: Any, seconds: float) -> None:
+        """Have the worker create the session, by the named task."""
         self.call(task, model, self._weights.folder, libraries.get(), *settings, seconds=max(seconds, SECONDS))
         self._worker = sandbox.process
 
@@ -94,20 +97,22 @@ class Session(ABC):
         return answer
 
     def close(self) -> None:
-        """The session has to go before its files can, on Windows."""
+        """Close the session. On Windows that has to happen before its files can be deleted."""
         if self.is_open():
             with suppress(RunError):
                 self.call("sessions.close")
 
 
 class Runner(Session):
+    """Runs an emulated model, with inputs and outputs under their original names."""
+
     def __init__(self, cut: Cut, emulation: Emulation, weights: Weights, overrides: Overrides) -> None:
         super().__init__(weights, overrides.provider)
         self.cut, self._emulation, self._overrides = cut, emulation, overrides
         self.rounds = emulation.roundings > 0
 
     def run(self, feeds: Feeds, seconds: float = SECONDS) -> Outputs:
-        """16-bit values go in and come out as float32. Inputs are taken as they are, so round them first."""
+        """Run the model. 16-bit values go in and come out as float32, and inputs have to be rounded beforehand."""
         emulation = self._emulation
         # A session's random numbers go on from run to run, so only a new one repeats them.
         if not self.is_open() or emulation.is_random:
@@ -117,15 +122,15 @@ class Runner(Session):
         try:
             results = self.call("sessions.run", renamed, wanted, seconds=seconds)
         except RunError as error:
-            raise self._in_own_terms(error.failure) from error
+            raise self._with_original_names(error.failure) from error
         if emulation.peaks:
             self.peaks = dict(zip(emulation.peaks.values, results.pop()[0].tolist(), strict=True))
         shapes = results[len(emulation.outputs) :]
         self.shapes = {value: tuple(shape.tolist()) for value, (shape,) in zip(emulation.shapes, shapes, strict=True)}
         return dict(zip(self.cut.outputs, results, strict=False))
 
-    def _in_own_terms(self, failure: Failure) -> RunError:
-        """ONNX Runtime knows the inputs and the nodes only by their names in the emulation."""
+    def _with_original_names(self, failure: Failure) -> RunError:
+        """The error for a failed run, with the emulation's names of inputs and nodes replaced by the model's own."""
         names = dict(zip(self._emulation.inputs, self.cut.inputs, strict=True))
         detail = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), failure.detail)
         # For a subgraph it names the owner first, and then the node itself.

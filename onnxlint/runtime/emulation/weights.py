@@ -8,21 +8,21 @@ from onnxlint.model import arrays, external, tensors
 from onnxlint.model.dtypes import HALVES, NAMES, NUMBERS
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import VARINT_FIELDS, Payload, Stream
-from onnxlint.model.proto import TensorProto
-from onnxlint.model.wire import Span, header
+from onnxlint.model.proto import TensorProto, copy_of
+from onnxlint.model.wire import Span
 from onnxlint.runtime.failures import Cause, RunError
 
 INLINE_BYTES = 16 << 20  # up to here, copying weights costs less than the session options that files need
-_Place = tuple[str, int]  # a file's real path, and an offset in it
+_FilePosition = tuple[str, int]  # a file's real path, and an offset in it
 
 
 def is_available(model: Model, tensor: TensorProto) -> bool:
-    """False for external data that is missing, or that a model in memory refers to."""
+    """Whether a tensor's data can be read. External data cannot if its file is missing, or the model is in memory."""
     return tensor.data_location != TensorProto.EXTERNAL or tensors.external_chunks(model, tensor) is not None
 
 
 def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None:
-    """The data of a tensor that lies outside the parsed model, as `raw_data` would hold it, if it can be had so."""
+    """The raw bytes of a tensor whose data lies outside the parsed model; None if they cannot be had in that form."""
     if tensor.data_location == TensorProto.EXTERNAL:
         return tensors.external_chunks(model, tensor)
     if (payload := model.payloads.of(tensor)) is None:
@@ -33,7 +33,7 @@ def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None:
 
 
 class Weights:
-    """The tensors of one emulation. Closing it removes what it had to write."""
+    """Copies a model's tensors for one emulation. Closing it removes the temporary files that this took."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -41,13 +41,13 @@ class Weights:
         self._inline_bytes = 0
         self._temporary: tempfile.TemporaryDirectory[str] | None = None
         # By marker: a function's constants are asked for at each call.
-        self._spilled: dict[bytes, _Place] = {}
+        self._spilled: dict[bytes, _FilePosition] = {}
         # ONNX Runtime takes one folder for all data, and follows no link out of it. The root holds every real path.
         self._root = os.path.splitdrive(os.path.realpath(tempfile.gettempdir()))[0] + os.sep
 
     @property
     def folder(self) -> str | None:
-        """What the locations of tensors on disk are relative to, if there are any."""
+        """The folder that the copies' external data locations are relative to; None if all copies are inline."""
         return self._root if self.disk_bytes else None
 
     def close(self) -> None:
@@ -55,22 +55,22 @@ class Weights:
             self._temporary.cleanup()
 
     def for_initializer(self, tensor: TensorProto) -> TensorProto:
-        """A nameless copy. A large one keeps its type, and may refer to a file."""
+        """A nameless copy of a tensor: widened if it is small, and otherwise in its own type, perhaps in a file."""
         return self.widened(tensor) if tensors.count(tensor) <= tensors.SMALL else self.as_stored(tensor)
 
     def as_stored(self, tensor: TensorProto) -> TensorProto:
-        """A nameless copy in the tensor's own type. A large one may refer to a file."""
+        """A nameless copy of a tensor in its own type. A large one may refer to a file."""
         size = tensors.byte_size(tensor)
         if tensors.count(tensor) <= tensors.SMALL:  # shape inference reads these, and only inline
             return self._inline(tensor)
         # A large model needs files anyway, so nothing is copied that one holds.
-        place = self._in_place(tensor) if self.model.source.size > INLINE_BYTES else None
+        place = self._position_on_disk(tensor) if self.model.source.size > INLINE_BYTES else None
         fits = not place and self._inline_bytes + size <= INLINE_BYTES
         if fits or (chunks := raw_chunks(self.model, tensor)) is None:
             self._inline_bytes += size
             return self._inline(tensor)
-        self._check(tensor)
-        path, offset = place or self._in_place(tensor) or self._spill(tensor, chunks)
+        self._check_readable(tensor)
+        path, offset = place or self._position_on_disk(tensor) or self._write_to_temporary(tensor, chunks)
         copy = TensorProto(data_type=tensor.data_type, dims=tensor.dims, data_location=TensorProto.EXTERNAL)
         location = os.path.relpath(path, self._root).replace(os.sep, "/")
         for key, value in (("location", location), ("offset", offset), ("length", size)):
@@ -79,34 +79,27 @@ class Weights:
         return copy
 
     def widened(self, tensor: TensorProto) -> TensorProto:
-        """A nameless inline copy, in float32 if the tensor has 16 bits."""
+        """A nameless inline copy of a tensor, in float32 if it has a 16-bit float type."""
         if NAMES.get(tensor.data_type) in HALVES:
-            self._check(tensor)
+            self._check_readable(tensor)
             tensor = arrays.convert(self.model, tensor, "float32")
         return self._inline(tensor)
 
-    def _check(self, tensor: TensorProto) -> None:
+    def _check_readable(self, tensor: TensorProto) -> None:
         if not is_available(self.model, tensor):
             raise RunError(Cause.MISSING_DATA, f"the external data of {tensor.name!r} is not there")
         if problem := tensors.length_problem(self.model, tensor):
             raise RunError(Cause.MISSING_DATA, f"{tensor.name!r} {problem}")
 
     def _inline(self, tensor: TensorProto) -> TensorProto:
-        copy = TensorProto()
-        copy.CopyFrom(tensor)
-        copy.ClearField("name")
         if tensor.data_location == TensorProto.EXTERNAL:
-            self._check(tensor)
-            copy.raw_data = b"".join(raw_chunks(self.model, tensor) or ())
-            copy.ClearField("external_data")
-            copy.ClearField("data_location")
-        elif payload := self.model.payloads.of(tensor):
-            data = b"".join(tensors.payload_chunks(self.model, payload))
-            copy.ClearField("raw_data")
-            tensors.merge_data(copy, header(payload.field, len(data)) + data)
+            self._check_readable(tensor)
+        copy = copy_of(tensor)
+        copy.ClearField("name")
+        tensors.bring_inline(self.model, copy)
         return copy
 
-    def _in_place(self, tensor: TensorProto) -> _Place | None:
+    def _position_on_disk(self, tensor: TensorProto) -> _FilePosition | None:
         """Where a file already holds the tensor's raw bytes, under a name that ONNX Runtime can be given."""
         model, payload = self.model, self.model.payloads.of(tensor)
         if (reference := external.reference(tensor)) and (file := model.data_file(reference.location)):
@@ -126,7 +119,7 @@ class Weights:
         is_raw = payload.field not in VARINT_FIELDS
         return payload.content if is_the_file and is_raw and isinstance(payload.content, Span) else None
 
-    def _spill(self, tensor: TensorProto, chunks: Iterator[bytes]) -> _Place:
+    def _write_to_temporary(self, tensor: TensorProto, chunks: Iterator[bytes]) -> _FilePosition:
         marker = tensor.raw_data
         if marker and marker in self._spilled:
             return self._spilled[marker]

@@ -9,16 +9,26 @@ from numpy.typing import NDArray
 
 from onnxlint.facts.facts import Facts
 from onnxlint.model.dtypes import ALL_FLOATS, BITS, HALVES, INT_RANGES, INTS, contents, element
-from onnxlint.runtime.emulation.emitter import carrier
-from onnxlint.runtime.emulation.halves import LARGEST, rounded
-from onnxlint.runtime.emulation.runner import Feed
+from onnxlint.runtime.emulation.halves import LARGEST, carrier, rounded
+from onnxlint.runtime.emulation.runner import Feed, Feeds
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.inputs.axes import Layouts, PortAxes, Sizes
+from onnxlint.runtime.inputs.axes import Axis, InputLayouts, PortAxes, Sizes
 from onnxlint.runtime.inputs.ports import Port
-from onnxlint.runtime.inputs.roles import Meaning, Role, role_of
+from onnxlint.runtime.inputs.roles import SAMPLE_RATE, Meaning, Role, role_of
+
+_ANY_RANK = 3
+
+_PITCHES = (100, 180)  # in hertz, from start to end
+_SYLLABLES = 3  # in a second, each followed by a pause
+# The first three resonances of the vowels in "father", "heed", "who" and "head", in hertz.
+_VOWELS = np.array([(730, 1090, 2440), (270, 2290, 3010), (300, 870, 2240), (530, 1840, 2480)])
+_BANDWIDTH = 100  # of a resonance
+_OVERTONES = 40  # of the highest pitch, that stay below half the sample rate
 
 
 class DrawKind(StrEnum):
+    """The kinds of generated input, each of which stresses narrow types in another way."""
+
     ORDINARY = "ordinary"
     LARGE = "large"
     LONG = "long"
@@ -27,6 +37,8 @@ class DrawKind(StrEnum):
 
 
 class Recipe(NamedTuple):
+    """All the settings that determine one set of generated inputs."""
+
     kind: DrawKind
     sizes: Sizes
     offset: int = 0  # of ids and timestamps
@@ -57,14 +69,15 @@ _SMALLEST_VOCABULARY = 1000  # a smaller table holds positions, types or charact
 
 
 class Inputs:
-    """Makes feeds for some ports. The same recipe always gives the same."""
+    """Generates arrays for a model's inputs. The same recipe always gives the same arrays."""
 
     def __init__(self, facts: Facts, ports: list[Port]) -> None:
         self.ports = ports
         self.roles = [role_of(facts, port) for port in ports]
-        self.layouts = Layouts(ports, self.roles)
+        self.layouts = InputLayouts(ports, self.roles)
 
     def has(self, meaning: Meaning) -> bool:
+        """Whether any input has this meaning."""
         return any(role.meaning is meaning for role in self.roles)
 
     def pictures(self, rank: int) -> list[Port]:
@@ -73,15 +86,22 @@ class Inputs:
         return [port for port, role, axes in entries if _is_float_data(port, role) and _is_laid_out_as_picture(axes)]
 
     def can_be_large(self) -> bool:
+        """Whether any input is float data, which can be scaled up."""
         return any(map(_is_float_data, self.ports, self.roles))
 
     def can_be_offset(self, offset: int) -> bool:
+        """Whether any input may be an id or a timestamp as large as `offset`."""
         return any(_takes_offset(port, role, offset) for port, role in zip(self.ports, self.roles, strict=True))
 
     def elements(self, sizes: Sizes) -> int:
+        """How many numbers all inputs hold together at these sizes."""
         return sum(map(math.prod, self.layouts.shapes(sizes)))
 
     def feeds(self, recipe: Recipe) -> dict[str, Feed]:
+        """Generate every input, by name.
+
+        Raises `RunError` if they are too large, or of a type that cannot be generated.
+        """
         if (elements := self.elements(recipe.sizes)) > MOST_ELEMENTS:
             raise RunError(Cause.NO_INPUTS, f"they would hold {elements:,} numbers")
         if (rank := max(map(len, self.layouts.shapes(recipe.sizes)), default=0)) > _MOST_AXES:
@@ -95,7 +115,7 @@ class Inputs:
             random = np.random.default_rng(seed + recipe.draw * len(self.ports))
             is_fraction = recipe.is_fraction or port in fractions
             own = recipe._replace(flag=recipe.flag != (port in opposed), is_fraction=is_fraction)
-            draw = _Draw(port, role, shape, own, random)
+            draw = _ArrayGenerator(port, role, shape, own, random)
             type_ = contents(port.type, "optional") or port.type
             if contents(type_, "seq") in BITS:
                 feeds[port.value.name] = [draw.array() for _ in range(_SEQUENCE_LENGTH)]
@@ -138,7 +158,7 @@ def _takes_offset(port: Port, role: Role, offset: int) -> bool:
     return is_free and holds_ids and offset + _SPREAD <= _limits(port)[1]
 
 
-class _Draw(NamedTuple):
+class _ArrayGenerator(NamedTuple):
     port: Port
     role: Role
     shape: tuple[int, ...]
@@ -157,11 +177,11 @@ class _Draw(NamedTuple):
         sizes, number, shape = self.recipe.sizes, self.role.number, self.shape
         match self.role.meaning:
             case Meaning.INDEX if self.recipe.is_textlike:
-                return self._text(number or 1)
+                return self._token_ids(number or 1)
             case Meaning.INDEX:
                 return self.random.integers(0, number or 1, shape)
             case Meaning.POSITION:
-                positions = np.broadcast_to(self._along_row() + sizes.past + self._offset(), shape)
+                positions = np.broadcast_to(self._positions_in_row() + sizes.past + self._offset(), shape)
                 return positions % number if number else positions
             case Meaning.MASK:
                 return 1 - self._mask() if number else self._mask()
@@ -174,15 +194,15 @@ class _Draw(NamedTuple):
             case Meaning.TOTAL_LENGTH:
                 return np.full(shape, sizes.past + sizes.length + (number or 0))
             case Meaning.SHAPE:  # every element in the first dimension fits any tensor
-                return np.where(self._along_row() == 0, -1, np.ones(shape, int))
+                return np.where(self._positions_in_row() == 0, -1, np.ones(shape, int))
             case Meaning.SETTINGS:
                 return self.random.uniform(*_USUAL_SETTING, shape)
             case Meaning.FIXED:
                 return np.full(shape, number)
         return self._data()
 
-    def _text(self, vocabulary: int) -> NDArray[Any]:
-        """Activations peak on special tokens, and on the punctuation with which a vocabulary begins."""
+    def _token_ids(self, vocabulary: int) -> NDArray[Any]:
+        """Text-like token ids: mostly low ones, with special tokens among them, since activations peak on both."""
         ids = np.asarray(np.floor((vocabulary + 1) ** self.random.uniform(0, 1, self.shape)) - 1)
         if vocabulary >= _SMALLEST_VOCABULARY and self.shape:
             # Spread over the first half of each row, which is never padding.
@@ -191,20 +211,20 @@ class _Draw(NamedTuple):
                 ids[..., places] = np.mod(_SPECIAL_TOKENS, vocabulary)
         return ids
 
-    def _along_row(self) -> NDArray[Any]:
+    def _positions_in_row(self) -> NDArray[Any]:
         return np.arange(self.shape[-1]) if self.shape else np.array(0)
 
     def _offset(self) -> int:
-        """The largest that the port can hold, up to the recipe's."""
+        """The largest of `OFFSETS` that the input can hold and the recipe allows, or else 0."""
         wanted = (offset for offset in OFFSETS if offset <= self.recipe.offset)
         return max((offset for offset in wanted if _takes_offset(self.port, self.role, offset)), default=0)
 
     def _mask(self) -> NDArray[Any]:
-        """Padding goes at the end of a row and spares its start, so that even a causal model attends to something."""
+        """An attention mask, padded at the end of each row if the recipe asks. A row's first half is never padding."""
         if not self.recipe.is_padded or not self.shape or self.shape[-1] < 2:
             return np.ones(self.shape, int)
         kept = self.random.integers(self.shape[-1] // 2, self.shape[-1], (*self.shape[:-1], 1))
-        return np.asarray(self._along_row() < kept, int)
+        return np.asarray(self._positions_in_row() < kept, int)
 
     def _data(self) -> Any:
         dtype, offset = element(self.port.type), self._offset() or self.role.number or 0
@@ -225,7 +245,7 @@ class _Draw(NamedTuple):
         return LARGE_SCALE if self.recipe.kind is DrawKind.LARGE else 1
 
     def _within_bounds(self, numbers: NDArray[Any]) -> NDArray[Any]:
-        """Numbers that the producer cannot give are drawn again, from the nearest stretch that it can."""
+        """Redraw the numbers that lie outside the input's bounds, from the nearest stretch inside them."""
         low, high = _limits(self.port)
         if (outside := (numbers < low) | (numbers > high)).any():
             width = 2 * _DEVIATIONS * self._scale()
@@ -234,3 +254,42 @@ class _Draw(NamedTuple):
         if numbers.dtype.kind == "f" and (self.port.bounds.integral or element(self.port.type) in INT_RANGES):
             return np.asarray(np.rint(numbers))
         return numbers
+
+
+def sizes_of(inputs: Inputs, given: Feeds, length: int = 1) -> Sizes:
+    """Read the size of each open axis off the given inputs. A cache that none of them has is empty."""
+    found: dict[Axis | int, int] = {}
+    for port, layout in zip(inputs.ports, inputs.layouts.at(_ANY_RANK), strict=True):
+        if isinstance(feed := given.get(port.value.name), np.ndarray):
+            found = dict(zip(layout, feed.shape, strict=False)) | found
+    if Axis.TOTAL in found:
+        length = found[Axis.TOTAL] - found.get(Axis.PAST, 0)
+    length = found.get(Axis.LENGTH, length)
+    past = found.get(Axis.PAST, max(found.get(Axis.TOTAL, 0) - length, 0))
+    return Sizes(found.get(Axis.BATCH, 1), length, found.get(Axis.OTHER, length), past, _ANY_RANK)
+
+
+def completed(inputs: Inputs, given: Feeds, length: int = 1) -> dict[str, Feed]:
+    """The given inputs, with the missing ones generated in sizes that fit them.
+
+    `length` is for a sequence of which nothing is given. A switch such as `use_cache` is on if there is a past.
+    """
+    sizes = sizes_of(inputs, given, length)
+    is_first_step = not sizes.past and any(Axis.PAST in layout for layout in inputs.layouts.at(sizes.rank))
+    return inputs.feeds(Recipe(DrawKind.ORDINARY, sizes, flag=not is_first_step, is_textlike=True)) | dict(given)
+
+
+def voice(length: int) -> NDArray[Any]:
+    """Synthetic speech of `length` samples, with a root mean square of 1.
+
+    It is a gliding sawtooth, shaped into vowels and syllables. Speech drives a few of a model's filters far harder than
+    noise of the same loudness does.
+    """
+    syllables, pitch = np.arange(length) * _SYLLABLES / SAMPLE_RATE, np.linspace(*_PITCHES, length)
+    phase, resonances = 2 * np.pi * np.cumsum(pitch) / SAMPLE_RATE, _VOWELS[syllables.astype(int) % len(_VOWELS)].T
+    wave = np.zeros(length)
+    for overtone in range(1, _OVERTONES):
+        gain = (1 / (1 + np.square((overtone * pitch - resonances) / _BANDWIDTH))).sum(axis=0)
+        wave += gain * np.sin(overtone * phase) / overtone
+    wave *= np.maximum(np.sin(2 * np.pi * syllables), 0)
+    return np.asarray(wave / np.sqrt(np.square(wave).mean()))

@@ -1,4 +1,4 @@
-"""What an input means to the model, and so which numbers it may hold. The graph says, and failing that the name."""
+"""Guess what each input means to the model, and so which numbers it may hold, from the graph or else from its name."""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +17,8 @@ from onnxlint.runtime.inputs.ports import Port, declared_dims
 
 
 class Meaning(Enum):
+    """What an input is to the model. The comments say how each reads the `number` of its `Role`."""
+
     DATA = auto()  # any number will do, or those just above `number`
     INDEX = auto()  # below `number`
     POSITION = auto()  # 0, 1, 2 and so on, below `number` if there is one
@@ -31,11 +33,13 @@ class Meaning(Enum):
 
 
 class Role(NamedTuple):
+    """What an input means, with the limit or constant that goes with that meaning."""
+
     meaning: Meaning
     number: int | None = None
 
 
-_SAMPLE_RATE = 16_000  # what speech models are trained on
+SAMPLE_RATE = 16_000  # what speech models are trained on
 _SMALLEST_EPOCH = 65_504  # with ordinary inputs, the difference would overflow float16
 _MOST_SETTINGS = 4
 _SMALLEST_TABLE = 2  # assumed where the size is unknown: token types have two rows, and little has fewer
@@ -52,6 +56,7 @@ _COMPUTE_INDICES = traits.SUMS | {"Mul", "Div", "Neg", "CumSum"}
 
 
 def role_of(facts: Facts, port: Port) -> Role:
+    """Guess what an input means, from the ops that read it and from its name."""
     role = _guessed_role(facts, port)
     if role.meaning is Meaning.MASK and facts.idioms.masks.padding_number(port.value) == 1:
         return Role(Meaning.MASK, 1)
@@ -68,7 +73,7 @@ def _guessed_role(facts: Facts, port: Port) -> Role:
     if not is_single and any(word.endswith(("mask", "masks")) for word in words):
         return _MASK
     is_float = port.type in ALL_FLOATS
-    uses = list(_uses(port.value, computes=not is_float))
+    uses = list(_downstream_uses(port.value, computes=not is_float))
     roles = [role for use, is_direct in uses if (role := _role_at(use, is_direct, is_float=is_float))]
     limit = min((role.number or 1 for role in roles if role.meaning is Meaning.INDEX), default=None)
     if not is_float and words & {"position", "positions", "pos"}:
@@ -79,7 +84,7 @@ def _guessed_role(facts: Facts, port: Port) -> Role:
         return roles[0]
     direct = [use for use, is_direct in uses if is_direct]
     if is_single and ("sr" in words or (words & {"sample", "sampling"} and "rate" in words)):
-        return Role(Meaning.FIXED, next(filter(None, _equated(facts, direct)), _SAMPLE_RATE))
+        return Role(Meaning.FIXED, next(filter(None, _compared_integers(facts, direct)), SAMPLE_RATE))
     if not is_float and is_single and any(map(_ends_a_loop, direct)):
         return _COUNT
     if not is_float and not is_single and facts.idioms.masks.holds_truth_values(port.value):
@@ -89,11 +94,11 @@ def _guessed_role(facts: Facts, port: Port) -> Role:
     if is_float and _holds_settings(facts, port):
         return Role(Meaning.SETTINGS)
     can_count_time = not is_float or port.type == "float64"
-    return Role(Meaning.DATA, min(_epochs(facts, direct), default=None) if can_count_time else None)
+    return Role(Meaning.DATA, min(_subtracted_epochs(facts, direct), default=None) if can_count_time else None)
 
 
 def _holds_settings(facts: Facts, port: Port) -> bool:
-    """A speed below zero would leave next to no output to judge. A single float is drawn positive anyway."""
+    """Whether the input is a few floats that scale a duration, such as a speed, and so have to be positive."""
     is_short_list = port.dims is not None and len(port.dims) == 1 and port.dims[0] in range(2, _MOST_SETTINGS + 1)
     if not is_short_list or not port.value.is_input:
         return False
@@ -101,17 +106,17 @@ def _holds_settings(facts: Facts, port: Port) -> bool:
     return not set(steering.durations(facts)).isdisjoint(results)
 
 
-def stored_behind(value: Value | None) -> Value | None:
-    """The constant that a value is, or is a converted copy of."""
+def underlying_constant(value: Value | None) -> Value | None:
+    """The stored constant that a value is, or is a cast or dequantised copy of; None if there is none."""
     while value and value.node and value.op in (*traits.CASTS, "Identity", "DequantizeLinear"):
         value = value.node.input(0)
     if value and value.is_input and value.scope.is_function and value.scope.owner:
-        return stored_behind(value.scope.owner.input(value.scope.inputs.index(value)))
+        return underlying_constant(value.scope.owner.input(value.scope.inputs.index(value)))
     return value if value and is_stored(value) else None
 
 
-def passed_on(use: Use) -> list[Value]:
-    """What a use is called on the other side of a function's or subgraph's border."""
+def values_across_border(use: Use) -> list[Value]:
+    """The values that an input becomes on the other side of a function's or subgraph's border."""
     node, slot = use
     if node.is_call or (node.op == "Loop" and slot > 1) or node.op == "Scan":
         return [value for body in node.bodies.values() for value in body.inputs[slot : slot + 1]]
@@ -120,8 +125,8 @@ def passed_on(use: Use) -> list[Value]:
     return []
 
 
-def _uses(start: Value, *, computes: bool) -> Iterator[tuple[Use, bool]]:
-    """The readers of a value's numbers, nearest first, and whether they get them unchanged."""
+def _downstream_uses(start: Value, *, computes: bool) -> Iterator[tuple[Use, bool]]:
+    """The inputs that a value's numbers reach, nearest first, each with whether they arrive unchanged."""
     pending, seen = [(start, True)], {start}
     for value, is_direct in pending:
         for use in value.uses:
@@ -130,7 +135,7 @@ def _uses(start: Value, *, computes: bool) -> Iterator[tuple[Use, bool]]:
             computed = computes and node.op in _COMPUTE_INDICES
             is_data = use.slot == 0 or node.op in ("Concat", "Min", "Max")
             kept = node.op in _KEEP_NUMBERS and (use.slot > 0 if node.op == "Where" else is_data)
-            for later in node.outputs if computed or kept else passed_on(use):
+            for later in node.outputs if computed or kept else values_across_border(use):
                 if later not in seen:
                     seen.add(later)
                     pending.append((later, is_direct and not computed))
@@ -149,7 +154,7 @@ def _role_at(use: Use, is_direct: bool, *, is_float: bool) -> Role | None:
 
 def _table_size(node: Node, slot: int) -> int:
     table = node.input(slot)
-    if (stored := stored_behind(table)) and stored.tensor is not None:
+    if (stored := underlying_constant(table)) and stored.tensor is not None:
         dims: tuple[int | str, ...] = tuple(stored.tensor.dims)
     else:
         dims = (table and declared_dims(table.declaration)) or ()
@@ -158,14 +163,14 @@ def _table_size(node: Node, slot: int) -> int:
     return size if isinstance(size, int) else _SMALLEST_TABLE
 
 
-def _equated(facts: Facts, uses: list[Use]) -> Iterator[int]:
+def _compared_integers(facts: Facts, uses: list[Use]) -> Iterator[int]:
     for node, slot in uses:
         other = node.input(1 - slot) if node.op == "Equal" and slot < 2 else None
         if other and isinstance(number := facts.constants.number(other), int):
             yield number
 
 
-def _epochs(facts: Facts, uses: list[Use]) -> Iterator[int]:
+def _subtracted_epochs(facts: Facts, uses: list[Use]) -> Iterator[int]:
     """The large constants that are subtracted from an input, which real inputs therefore lie close to."""
     for node, slot in uses:
         number = facts.constants.number(node.inputs[-1]) if node.op == "Sub" and slot == 0 else None
@@ -174,7 +179,7 @@ def _epochs(facts: Facts, uses: list[Use]) -> Iterator[int]:
 
 
 def _ends_a_loop(use: Use) -> bool:
-    """As `n` does in `while i < n`."""
+    """Whether the input is compared to decide if a Loop goes on, as `n` is in `while i < n`."""
     node = use.node
     is_in_loop = node.scope.owner is not None and node.scope.owner.op == "Loop"
     return is_in_loop and node.op in traits.COMPARISONS and any((node.scope.exit, 0) in v.uses for v in node.outputs)

@@ -5,7 +5,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 
-class Landing(Enum):
+class NodePlacement(Enum):
+    """Where a target runs a node, or that it refuses to."""
+
     NATIVE = "native"  # runs on the target's own device
     SHAPE = "shape"  # arithmetic on sizes, which belongs on the CPU
     FOLDED = "folded"  # has no kernel on the accelerator, but reads only constants, so is computed once at load
@@ -17,43 +19,46 @@ class Landing(Enum):
 
     @cached_property
     def is_refusal(self) -> bool:
-        return self in (Landing.REFUSED_AT_LOAD, Landing.REFUSED_AT_RUN)
+        return self in (NodePlacement.REFUSED_AT_LOAD, NodePlacement.REFUSED_AT_RUN)
 
     @cached_property
     def is_problem(self) -> bool:
-        return self.is_refusal or self in (Landing.FALLBACK, Landing.NARROWED)
+        """Whether the user should hear of it: the node is refused, falls back to the CPU, or is narrowed."""
+        return self.is_refusal or self in (NodePlacement.FALLBACK, NodePlacement.NARROWED)
 
     @cached_property
     def severity(self) -> int:
-        """For telling which of two landings is worse."""
+        """0 for no problem, 1 for a fallback or a narrowing, and 2 for a refusal."""
         return self.is_problem + self.is_refusal
 
 
 class Blame(Enum):
-    TYPE = "type"  # a type is at fault: see `Verdict.culprits`
-    OPSET = "opset"  # another opset would work: see `Verdict.opset`
-    ATTRIBUTE = "attribute"  # an attribute or an optional input rules the kernel out: see `Verdict.condition`
+    """What it is about a node that keeps a target from running it natively."""
+
+    TYPE = "type"  # a type is at fault: see `PlacementDecision.culprits`
+    OPSET = "opset"  # another opset would work: see `PlacementDecision.opset`
+    ATTRIBUTE = "attribute"  # an attribute or an optional input rules the kernel out: see `PlacementDecision.condition`
     OPERATOR = "operator"  # neither another type nor another opset would work
     UPSTREAM = "upstream"  # has a kernel, but ONNX Runtime keeps it on the CPU behind a node that fell back
 
 
 class Culprit(NamedTuple):
-    """A type that has to change."""
+    """A type that keeps a node from running natively, and the types that would work in its place."""
 
     variable: str  # of the node's signature; empty for a graph's input or output
     type: str
-    alternatives: tuple[str, ...]  # each is native, once the verdict's other culprits have changed suitably too
+    alternatives: tuple[str, ...]  # each is native, once the decision's other culprits have changed suitably too
 
 
-class Verdict(NamedTuple):
-    """Only a landing that `is_problem` has more than the first field."""
+class PlacementDecision(NamedTuple):
+    """Where a target runs a node and, if that is a problem, the cause and what would help."""
 
-    landing: Landing
+    where: NodePlacement
     cause: Blame | None = None
-    culprits: tuple[Culprit, ...] = ()  # the fewest that must change together; only for Cause.TYPE
+    culprits: tuple[Culprit, ...] = ()  # the fewest that must change together; only for Blame.TYPE
     opset: int | None = None  # the nearest at which these types are native, whatever the cause
     condition: str | None = None  # what it is about the node that matters, as in "select_last_index is set"
     narrowed_to: str | None = None
 
 
-NATIVE = Verdict(Landing.NATIVE)
+NATIVE = PlacementDecision(NodePlacement.NATIVE)
