@@ -1,11 +1,6 @@
 """An axis is declared open, but the graph holds the size that it was traced with.
 
-The model is run at half, twice and three times a size that works. It fires if all of those fail at a Reshape with a
-constant target or at a stored state, if the size spills into another axis of an output, or if the model ignores all
-that is added.
-
-**Why:** a tracer records `len(x)`, `int(x.shape[0])` or a Python loop as constants, and an axis that is opened by
-editing the file leaves every Reshape as it was. The model passes a test at the traced size, and at no other.
+**Why:** a tracer records `len(x)` or a Python loop as constants. The model works at the traced size only.
 
 **Example:**
 
@@ -13,10 +8,8 @@ editing the file leaves every Reshape as it was. The model passes a test at the 
 g (float[batch, 2, 2] x) => (float[batch, 4] y) <int64[2] flat = {1, 4}> { y = Reshape(x, flat) }
 ```
 
-**Fix:** unsafe. Each such Reshape takes the size from its input, and the inner shapes are dropped. It is offered only
-if the model then runs at other sizes, and gives on a longer batch what the original gives on each part. Along an axis
-whose positions affect each other, as in attention, there is nothing to compare with, so another constant may still
-hold the size.
+**Fix:** unsafe. Each such Reshape outside a subgraph takes the size from its input. Along an attention axis,
+another constant may still hold the size, so test the result.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,6 @@
 """The branches of an If return different types, or a Loop or Scan state changes its type.
 
-**Why:** Python lets a variable change its type, and ONNX does not. TorchScript exports a Python number
-in a branch as int64 or float64, and fp16 converters skip subgraphs.
+**Why:** Python lets a variable change its type, and fp16 converters skip subgraphs.
 
 **Example:**
 
@@ -12,8 +11,8 @@ g (bool c, float[2] a, float16[2] b) => (float[2] y) {
 }
 ```
 
-**Fix:** a constant takes the other side's type if it fits. Of two computed values, the narrower is cast
-up. Integers against floats are a guess, so that fix is unsafe.
+**Fix:** a constant takes the other side's type if it fits; otherwise the narrower value is cast up. Unsafe between
+integers and floats.
 """
 
 from collections.abc import Iterator

@@ -1,23 +1,17 @@
 """An fp16 factor, divisor or variance sits exactly on a converter's clamp, so its real value was probably larger.
 
-The clamps are 10000 and 65504, with either sign. A mask is no finding: a product on its way to a Softmax,
-or a negative factor of `1 - m` or of a bool.
+A mask is no finding.
 
-**Why:** onnxconverter-common cuts constants off at 10000, and ONNX Runtime's converter at 65504. A scale
-of 32768 becomes 10000; the model loads, and is wrong.
+**Why:** onnxconverter-common cuts constants off at 10000, and ONNX Runtime's converter at 65504.
 
-**Example:**
+**Example:** 28898 encodes 10000.
 
 ```onnx
 g (float16[2] x) => (float16[2] y) <float16 scale = {28898}> { y = Mul(x, scale) }
 ```
 
-As a bit pattern, 28898 is 10000.
-
-**Fix:** with `--reference`, the real value is restored from the float32 source, and its readers compute
-in float32; a number that is the same there is no finding. Without it the value is lost: convert again
-with a larger `max_finite_val`, or with the node in `node_block_list`. If the number is right, list it
-under `allow`.
+**Fix:** the value is restored from `--reference`. Otherwise convert again, or `allow` the finding if the number is
+right.
 """
 
 from collections.abc import Iterator

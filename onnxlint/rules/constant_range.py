@@ -1,12 +1,9 @@
 """A constant is out of its type's range: it overflows, is infinite, or has become zero.
 
-It fires if a constant overflows or flushes to zero in a Cast, if an infinite constant is a factor, or if
-an fp16 zero is the epsilon: added under a Sqrt or in a denominator, or the lower bound of a length that is
-divided by. An infinity that is only selected or added, as a mask is, is no finding. Nor are a few tiny
-values among weights. Tensors of more than 4,096 elements are not read.
+An infinity that only serves as a mask is no finding. Tensors of over 4,096 elements are not read.
 
-**Why:** float16 ends at 65504 and 6e-8. `(1 - mask) * -1e9` becomes `0 * -inf`, and an epsilon of 1e-12
-becomes 0. The model loads, and returns NaN.
+**Why:** in float16, `(1 - mask) * -1e9` becomes `0 * -inf`, and an epsilon of 1e-12 becomes 0. The model returns
+NaN.
 
 **Example:**
 
@@ -17,9 +14,8 @@ g (float16[2] x) => (float16[2] y) <float big = {-1e9}> {
 }
 ```
 
-**Fix:** where a Cast loses the value, the computation stays wide until it is back in range. That changes
-results, so it is unsafe. A value that was lost before it was stored is restored from the float32
-source if `--reference` names one, which is safe. Otherwise export again.
+**Fix:** where a Cast loses the value, the computation stays wide, which is unsafe. A stored value is restored from
+`--reference`.
 """
 
 import math

@@ -1,12 +1,10 @@
 """The file holds stack traces or paths from the machine that exported it.
 
-**Why:** PyTorch's exporters store a trace with each node. It shows user names, folders and lines of source code to
-whoever gets the model, and can be larger than the graph.
+**Why:** PyTorch's exporters store user names, folders and source lines with each node.
 
 **Example:** a node's metadata holds `File "/home/user/net.py", line 7, in forward`.
 
-**Fix:** traces are removed, and a path in a home folder is cut to its last part. Other metadata stays. It is unsafe
-if the model's own `metadata_props` change, since a program may read those.
+**Fix:** traces are removed, and paths shortened. Unsafe if the model's own `metadata_props` change.
 """
 
 import re

@@ -1,11 +1,8 @@
 """A file that holds the model's tensor data is missing or unusable.
 
-It fires if a data file is missing, too short, outside the model's folder, or a Git LFS or git-annex
-pointer. Under pre-commit it also fires if the file is neither tracked nor ignored. A file outside the
-model's folder is never opened.
+It may be too short, outside the model's folder, or a Git LFS pointer; or, in a hook, neither tracked nor ignored.
 
-**Why:** a large model keeps its weights in side files, which are easily left behind. With a pointer in a
-file's place, a runtime may even load the model and compute with garbage.
+**Why:** data files are easily left behind, and a runtime may load a pointer as weights.
 
 **Fix:** none. Copy or fetch the data file, or `git add` it.
 """

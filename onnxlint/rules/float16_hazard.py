@@ -1,15 +1,8 @@
 """The model computes something in 16 bits that is known to go wrong there.
 
-It needs no run, so it tells what can go wrong, and `--measure` tells what does. It fires on three patterns, unless
-the graph shows that the numbers are small:
+It needs no run. It finds sums of squares, the Sin or Cos of a position, and counters and integer sums.
 
-- A sum of squares in float16, as in a norm that the exporter has spelled out.
-- The Sin or Cos of a position or a timestep.
-- An integer accumulator: the result of a quantised product cast to float16, a running count, or a loop's
-  counter.
-
-**Why:** the square of 256 is past float16's limit, and the activations of many language models reach thousands.
-Past 2048 float16 skips integers, and bfloat16 past 256.
+**Why:** activations often pass 256, whose square overflows float16, and past 2048 it skips integers.
 
 **Example:**
 
@@ -22,8 +15,7 @@ g (float16[8] x) => (float16[8] y) {
 }
 ```
 
-**Fix:** those few nodes compute in float32: a norm as a whole, so that runtimes still fuse it, a position up
-to its sine, and an accumulator until it is scaled. Weights stay in 16 bits.
+**Fix:** those few nodes compute in float32.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,6 @@
 """The model computes in float64.
 
-**Why:** TensorRT, WebGPU and Core ML have no float64. `--target` covers the first two; select this rule for any
-other runtime that lacks it.
+**Why:** TensorRT, WebGPU and Core ML have no float64.
 
 **Example:**
 
@@ -9,7 +8,7 @@ other runtime that lacks it.
 g (double[2] x) => (double[2] y) { y = Sqrt(x) }
 ```
 
-**Fix:** none, since it would give up precision that the model asks for. Export in float32.
+**Fix:** none. Export in float32.
 """
 
 from collections.abc import Iterator

@@ -1,8 +1,6 @@
 """Weights are listed as inputs.
 
-A single number with a default, such as a threshold, is no finding. Nor is a model before IR 4, which has to list them.
-
-**Why:** a caller may then replace them, so ONNX Runtime folds and fuses nothing that reads them, and warns of each.
+**Why:** ONNX Runtime folds and fuses nothing that reads them.
 
 **Example:**
 

@@ -1,10 +1,10 @@
 """On x86 CPUs without VNNI, products of uint8 data and int8 weights are clipped to 16 bits.
 
-It reads every weight. The weights alone show only that it *can* happen, and in many models it does
-no harm. `--measure` turns the rule on, emulates those kernels on any CPU, and fires only for harm.
+The weights alone show that it *can* happen. `--measure` turns the rule on, and fires only for
+[measured harm](quantized.md#limits).
 
-**Why:** ONNX Runtime's quantisers give these types by default. The model is right on a recent server or on Arm,
-and wrong on many laptops and cloud machines.
+**Why:** ONNX Runtime's quantisers give these types by default, so the model is wrong on many laptops and cloud
+machines.
 
 **Example:** 255 * 127 + 255 * 127 comes out as 32,767.
 
@@ -12,8 +12,7 @@ and wrong on many laptops and cloud machines.
 g (uint8[1, 2] x) => (int32[1, 1] y) <int8[2, 1] w = {127, 127}> { y = MatMulInteger(x, w) }
 ```
 
-**Fix:** the weights and their zero points are stored as uint8, 128 higher, and so are signed activations. That is
-exact, so it is safe. Those kernels are a quarter or so slower.
+**Fix:** the weights are stored as uint8. That is exact, and somewhat slower.
 """
 
 from collections.abc import Iterator

@@ -1,12 +1,10 @@
 """The inputs or outputs have changed, so that a caller of the last version would break.
 
-It fires if an input or output is gone, renamed, retyped, reordered or of another rank; if a new input has no
-default; if an input's open axis is now fixed; if a fixed size differs; or if the class labels of an `ai.onnx.ml` op
-do. An opened or renamed axis, and an output that is added at the end, are no finding. With `--measure`, it also
-fires on a variant that differs from its source in one of those ways, the widths of floats aside.
+An input or output is gone, renamed, retyped, reordered or resized; a new input has no default; an input's open axis
+is fixed; or class labels differ. With `--measure`, a variant is held to its source in the same way, float widths
+aside.
 
-**Why:** an exporter takes names, types and shapes from the example that it traced, so they change unnoticed, and
-the diff of a binary does not show it.
+**Why:** an exporter takes the interface from the example that it traced, so it changes unnoticed.
 
 **Fix:** none. Export it as before, or [accept the change](review.md#accept-a-change).
 """

@@ -1,11 +1,9 @@
 """The graph is malformed.
 
-It fires for an undefined or twice-defined value, a graph's input or output with no name, a cycle, a duplicate
-node name, a missing opset import, a standard op that the opset lacks, a wrong number of inputs or outputs, an
-attribute that is missing, mistyped or not in the opset, a missing type, and tensor data of the wrong length. An op
-of an unknown domain is no finding, nor is a TensorRT plugin.
+That covers undefined or duplicate names, cycles, missing opset imports, unknown standard ops, wrong attributes or
+numbers of inputs, and tensor data of the wrong length.
 
-**Why:** graph surgery leaves these behind. Runtimes refuse the model, though the ONNX checker passes some.
+**Why:** graph surgery leaves these behind, and runtimes refuse the model.
 
 **Example:**
 
@@ -13,8 +11,8 @@ of an unknown domain is no finding, nor is a TensorRT plugin.
 g (float[2] x) => (float[2] y) { y = Add(x, missing) }
 ```
 
-**Fix:** duplicate node names get a suffix, and a missing import of `com.microsoft` or `ai.onnx.ml` is added.
-The rest has to be mended by the tool that made the model.
+**Fix:** duplicate node names get a suffix, and a missing import of `com.microsoft` or `ai.onnx.ml` is added. For
+the rest, export again.
 """
 
 from collections.abc import Callable, Iterator

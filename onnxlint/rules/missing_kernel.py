@@ -1,12 +1,8 @@
 """ONNX Runtime refuses the model, for a reason that no other rule gives.
 
-It runs only if no other error is reported. The installed ONNX Runtime loads the model on the CPU, with and without
-optimisation, and without its large weights. The message says what it refused, and the way out: a kernel, a custom op,
-a version, an attribute or a shape.
-With `--target`, a missing kernel counts only for `ort-cpu`, and only if `target-unsupported` does not report it.
+The message says whether a kernel, a custom op, a version, an attribute or a shape is the cause.
 
-**Why:** a valid model may use an op with a type that the runtime has no kernel for, such as a float64
-Conv or a bool Where.
+**Why:** a valid model may need a kernel that the runtime lacks, such as a float64 Conv.
 
 **Example:**
 
@@ -14,8 +10,7 @@ Conv or a bool Where.
 g (double[1, 1, 3] x, double[1, 1, 2] w) => (double[1, 1, 2] y) { y = Conv(x, w) }
 ```
 
-**Fix:** none. A shape or an attribute has to be mended in the export. For a kernel, another type would give
-up what the model asks for: export that part in float32, or see what `--target ort-cpu` offers.
+**Fix:** none. Mend the export, name a library with `--custom-ops`, or see what `--target ort-cpu` offers.
 """
 
 import re

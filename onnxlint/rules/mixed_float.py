@@ -1,7 +1,5 @@
 """Inputs that must share a type are different floats.
 
-Legal mixes, such as Pow's base and exponent, are no finding.
-
 **Why:** frameworks promote silently and ONNX never does, so runtimes refuse the model.
 
 **Example:**
@@ -10,8 +8,8 @@ Legal mixes, such as Pow's base and exponent, are no finding.
 g (float16[2] x) => (float16[2] y) <float s = {0.125}> { y = Mul(x, s) }
 ```
 
-**Fix:** a scalar, or a constant that is exact in the narrower type, takes the tensor's type if that is shown
-to be harmless. Otherwise they meet in the wider type, as two tensors do, and the result is narrowed later.
+**Fix:** a scalar takes the tensor's type if that is harmless. Otherwise they meet in the wider type, and the result
+is narrowed later.
 """
 
 from collections.abc import Iterator

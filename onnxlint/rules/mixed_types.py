@@ -8,10 +8,7 @@
 g (int32[2] x) => (bool[2] y) <float limit = {1.5}> { y = Less(x, limit) }
 ```
 
-**Fix:** integers of two widths meet in the wider, and a comparison in a type that holds both sides. An
-integer tensor with a float scalar becomes float. An integer tensor with a float tensor is a guess, so
-that fix is unsafe. An integer constant that may hold a float's bit patterns is left to you, and no
-Cast is put across a quantised type.
+**Fix:** they meet in a type that holds both. Unsafe for an integer tensor with a float tensor.
 """
 
 from collections.abc import Iterator

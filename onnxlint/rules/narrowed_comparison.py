@@ -1,10 +1,6 @@
 """A constant loses its value in a Cast on its way to a comparison.
 
-It fires if the constant is truncated to an integer, overflows or flushes to zero. Ordinary rounding to a
-narrower float is no finding, nor is a Cast of a run-time value.
-
-**Why:** exporters cast a threshold to the tensor's type, so `x < 1.5` becomes `x < 1`. The model loads,
-and answers wrongly.
+**Why:** exporters cast a threshold to the tensor's type, so `x < 1.5` becomes `x < 1`.
 
 **Example:**
 
@@ -15,7 +11,7 @@ g (int32[2] x) => (bool[2] y) <float limit = {1.5}> {
 }
 ```
 
-**Fix:** the comparison runs in a type that holds both sides. That changes results, so it is unsafe.
+**Fix:** unsafe. The comparison runs in a type that holds both sides.
 """
 
 from collections.abc import Iterator

@@ -1,10 +1,8 @@
 """The model returns NaN, even in exact arithmetic.
 
-It fires for NaN on a sample, on inputs for which the model's source or last version gives none, or on every kind of
-made-up input: normal noise, numbers in 0..1, 1..2 and -1..0, and large ones that rise or fall. It names the first node
-that gives NaN. A sample's own NaN is no finding, nor is a single stored NaN that is copied into place as a marker.
+It does so on a sample, where its source or last version does not, or on every kind of generated input.
 
-**Why:** such a model loads and runs without a word, and each comparison with its result is false.
+**Why:** such a model loads and runs without a word.
 
 **Example:**
 
@@ -12,7 +10,7 @@ that gives NaN. A sample's own NaN is no finding, nor is a single stored NaN tha
 g (float[2] x) => (float[2] y) { zero = Sub(x, x) y = Div(zero, zero) }
 ```
 
-**Fix:** none. Keep the operand of a root, a logarithm or a division in its domain, and export again.
+**Fix:** none. Add an epsilon or a clamp before the named node.
 """
 
 from collections.abc import Iterator

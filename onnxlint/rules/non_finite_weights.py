@@ -1,21 +1,16 @@
 """A weight holds NaN or infinity.
 
-It reads every weight, and `--measure` turns it on too. It covers floats of 16, 32 and 64 bits.
-A mask's -inf is no finding, nor is an infinity that is only a bound, or a NaN that is only filled in.
+`--measure` turns it on too. A mask's -inf is no finding.
 
-**Why:** a training run that diverged, a damaged file, or a cast of a number past 65504 to float16 leaves
-such a weight. The model loads, and one NaN spreads to all that is computed from it.
+**Why:** diverged training or a cast to float16 leaves such a weight, and one NaN spreads everywhere.
 
-**Example:**
+**Example:** 31744 encodes infinity.
 
 ```onnx
 g (float16[1, 2] x) => (float16[1, 1] y) <float16[2, 1] w = {15360, 31744}> { y = MatMul(x, w) }
 ```
 
-As a bit pattern, 31744 is infinity.
-
-**Fix:** a small weight that overflowed in the conversion is restored from the float32 source, if `--reference`
-names one. Otherwise export again from weights that are finite, and keep in float32 those that do not fit.
+**Fix:** a small weight is restored from `--reference`. Otherwise export again.
 """
 
 import math

@@ -1,8 +1,5 @@
 """A 16-bit model, or one with a reference or a sample, could not be compared in full, so its numbers may be wrong.
 
-It says why: no inputs could be guessed, an op is unknown, a weight is missing, the run needs too much time or
-memory, or it takes a real input to judge an output or a static quantiser.
-
 **Why:** a model that was not run must not pass for one that was found sound.
 
 **Example:**
@@ -11,8 +8,8 @@ memory, or it takes a real input to judge an output or a static quantiser.
 g (float16[2] x) => (float16[2] y) { y = custom.Op(x) }
 ```
 
-**Fix:** none. Where inputs are lacking, save real ones beside `m.onnx` as `m.inputs.npz`. To accept a model that
-cannot be run here, list the rule under `allow` for that file.
+**Fix:** none. Save real inputs beside `m.onnx` as `m.inputs.npz`, or `allow` the rule for a model that cannot be
+run here.
 """
 
 from collections.abc import Iterator

@@ -1,8 +1,6 @@
 """The model needs a higher opset or IR version than its last version did, or a new domain.
 
-Domains that are imported and not used do not count, nor do the model's own functions.
-
-**Why:** a newer exporter writes newer versions by default, and the runtime that is deployed may refuse them.
+**Why:** a newer exporter writes newer versions, which a deployed runtime may refuse.
 
 **Fix:** none. Export it with the old `opset_version` and `ir_version`, or
 [accept the change](review.md#accept-a-change).

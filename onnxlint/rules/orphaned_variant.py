@@ -1,12 +1,8 @@
 """A variant had a source in the last version, and has none now, or none that is wider than itself.
 
-It fires if the source was deleted, or renamed without its variants, or if one of the two was copied over the other.
+**Why:** without its source, a variant can be neither checked nor made again.
 
-**Why:** with its source gone, a variant can be neither checked nor made again. A tool that converts in place leaves
-the 16-bit model under the source's name.
-
-**Fix:** none. Restore the source, or delete or rename the variant with it. To keep the variant alone,
-[accept the change](review.md#accept-a-change).
+**Fix:** none. Restore the source, move the variant with it, or [accept the change](review.md#accept-a-change).
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,6 @@
 """The outputs have moved by more than the tolerance since the last version.
 
-Both versions are run on the same inputs. Retraining moves the outputs, so by default the report only shows the
-figure. Select this rule where a change should keep them, as a new exporter or an optimiser should.
+Select it where a change should keep the outputs, as a new exporter or optimiser should.
 
 **Why:** an export that has lost a mask or a scale has the same inputs and outputs as a sound one.
 

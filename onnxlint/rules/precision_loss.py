@@ -1,13 +1,9 @@
 """The outputs go wrong because a value is rounded to 16 bits, or flushed to zero.
 
-With `--reference` it also finds the constants that a converter rounded, clamped or flushed to harmful effect. A few
-decisions that tip over at near ties are no finding.
+**Why:** float16 skips integers past 2048, and bfloat16 past 256, so positions and phases go wrong while all stays
+finite.
 
-**Why:** float16 keeps about three digits, and bfloat16 two. Past 2048 and 256 they skip integers, so
-positions and phases go wrong; and where two values nearly cancel, nothing is left of the difference.
-Every number stays finite, so no check for NaN notices.
-
-**Example:**
+**Example:** 27600 encodes 4000.
 
 ```onnx
 g (float16[8] x) => (float16[8] y) <float16 offset = {27600}> {
@@ -15,8 +11,6 @@ g (float16[8] x) => (float16[8] y) <float16 offset = {27600}> {
   y = Sin(shifted)
 }
 ```
-
-As a bit pattern, 27600 is 4000.
 
 **Fix:** the nodes around the value compute in float32, and a lost constant is restored from the reference.
 """

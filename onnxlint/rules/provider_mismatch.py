@@ -1,10 +1,10 @@
 """The model is wrong on the execution provider that `--provider` names, or the provider refuses it.
 
-It names the first value that is wrong there. If the model is as wrong there in float32, the provider is at fault.
+If it is as wrong there in float32, the provider is at fault.
 
-**Why:** real kernels add up in 16 bits, take shortcuts and have bugs, and no emulation knows them all.
+**Why:** no emulation knows every real kernel.
 
-**Fix:** the node where it begins, and its likes in the other layers, compute in float32. The result is run there again.
+**Fix:** the node where it begins, and the same node in other layers, compute in float32.
 """
 
 from collections.abc import Iterator

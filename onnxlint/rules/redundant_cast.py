@@ -1,8 +1,5 @@
 """A Cast goes to the type that its input already has, or undoes the Cast before it.
 
-A round trip from float through an integer or bool is a truncation, and no finding. Nor is a Cast in a
-function, which another call may need.
-
 **Why:** such Casts cost time, and a round trip through float16 turns large values into infinities.
 
 **Example:**
@@ -15,8 +12,7 @@ g (float[2] x) => (float[2] y) {
 }
 ```
 
-**Fix:** the Casts are removed. That is unsafe for a round trip through a narrower type, since it changes
-results.
+**Fix:** the Casts are removed. Unsafe for a round trip through a narrower type.
 """
 
 from collections.abc import Iterator

@@ -1,12 +1,9 @@
 """The outputs differ from the reference's, and rounding is not the cause.
 
-It needs a reference, and says where the two models first part, and whether their weights differ. Weights that are
-much like the reference's, but no rounding of them, are a mismatch whatever the tolerance. With `--against`, so is a
-variant that stayed as it was while its source's outputs moved away from it. GPTQ and quantisation-aware training move
-weights on purpose: [accept](review.md#accept-a-change) the finding for such a model.
+Weights that are no rounding of the reference's fail whatever the tolerance. GPTQ and quantisation-aware training
+move weights on purpose: [accept](review.md#accept-a-change) the finding for such a model.
 
-**Why:** a variant that was made from the wrong checkpoint, or was not made again when its source changed, loads
-and runs like any other.
+**Why:** a variant that is stale, or from the wrong checkpoint, runs like any other.
 
 **Example:** with a reference whose `gain` is 3,
 
@@ -14,7 +11,7 @@ and runs like any other.
 g (float[8] x) => (float[8] y) <float gain = {2}> { y = Mul(x, gain) }
 ```
 
-**Fix:** none. Convert or quantise the reference again. If the two are not meant to agree, name another reference.
+**Fix:** none. Convert or quantise the reference again.
 """
 
 import shlex

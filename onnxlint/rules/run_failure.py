@@ -1,9 +1,9 @@
 """The model loads, and then fails to run.
 
-It fires if the model fails on a sample that fits its declared inputs, on inputs that its source or its last version
-runs, or on every possible input. A made-up input that fails is no finding by itself.
+It fails on a sample, on inputs that its source or last version runs, or on every possible input. A generated input
+that fails is no finding by itself.
 
-**Why:** shapes are only checked when numbers flow, so the ONNX checker and a load both pass such a model.
+**Why:** the ONNX checker and a load both miss many shape faults.
 
 **Example:**
 

@@ -1,9 +1,6 @@
 """A `value_info` or an output declares another element type than its producer gives.
 
-Shapes are not judged, nor is the output of a node whose inputs disagree.
-
-**Why:** fp16 converters relabel every value but leave `Cast(to=FLOAT)` and `dtype` attributes alone, and
-graph editors change nodes without their annotations. ONNX Runtime refuses the model.
+**Why:** fp16 converters relabel every value but leave `Cast(to=FLOAT)` alone. ONNX Runtime refuses the model.
 
 **Example:**
 
@@ -14,9 +11,8 @@ g (float16[2] x, int64[2] i) => (float16[2] y) <float16[2] t> {
 }
 ```
 
-**Fix:** the consumers decide. If they side with the annotation, the producer is changed or its result is
-cast. Otherwise the annotation is corrected. A model's output keeps its declared type. A Cast stays
-float32 unless narrowing it is shown to be harmless, since it may protect a sum, a count or a position.
+**Fix:** the producer or the annotation is corrected, whichever the consumers disagree with. A model's output keeps
+its declared type.
 """
 
 from collections.abc import Iterator

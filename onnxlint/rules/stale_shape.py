@@ -1,10 +1,6 @@
 """A run contradicts a declared shape.
 
-It fires if an output has another rank or fixed size than it declares, and if an inner declaration makes ONNX Runtime
-fail or return other numbers. An output that only reuses the name of an input's axis is no finding.
-
-**Why:** ONNX Runtime believes declarations. It warns at each run, refuses a buffer that is bound to the output, folds
-a Shape to the declared size, and reuses memory for values whose axes have the same names.
+**Why:** ONNX Runtime believes declared shapes, and may fail or return other numbers.
 
 **Example:**
 
@@ -12,7 +8,7 @@ a Shape to the declared size, and reuses memory for values whose axes have the s
 g (float[batch, 3] x) => (float[8, 3] y) { y = Relu(x) }
 ```
 
-**Fix:** an output declares what it really gives, and an inner value that is contradicted declares no shape.
+**Fix:** an output declares what it really gives, and a wrong inner shape is dropped.
 """
 
 from collections.abc import Iterable, Iterator

@@ -1,10 +1,8 @@
 """These nodes leave a target's accelerator for the CPU, or the target silently narrows their type.
 
-Arithmetic on sizes, which ONNX Runtime puts on the CPU on purpose, is no finding, and nor is what it computes once
-at load.
+Arithmetic on shapes, which belongs on the CPU, is no finding.
 
-**Why:** the model loads and gives no warning, but each such group costs copies to the CPU and back, and the GPU waits.
-TensorRT computes float64 in float32.
+**Why:** each fallback costs copies to the CPU and back.
 
 **Example:** with `--target ort-webgpu`,
 
@@ -16,9 +14,7 @@ g (float[2, 4] x) => (float[2] y) <int64 one = {1}> {
 }
 ```
 
-**Fix:** as for `target-unsupported`, where the cause is a type and fewer nodes fall back afterwards. In the example,
-the Cast from int64 still does. int64 becomes int32 safely only where the values are shown to fit. For a kernel that
-lacks the model's opset there is no fix, and the finding names an opset that would work.
+**Fix:** as for `target-unsupported`, if the cause is a type. Otherwise the finding says what to export differently.
 """
 
 from collections.abc import Iterator

@@ -1,10 +1,6 @@
 """A deployment target refuses these nodes, at load or at run time.
 
-There is one finding for each connected group of nodes, with the types and the opset that would work. A target
-with a version, such as `ort-cpu@1.17` or `opset@15`, also refuses an IR version or an opset that is too new for it.
-
-**Why:** ONNX allows many more types than any runtime implements. ONNX Runtime then says "Could not find an
-implementation", and names only the first such node.
+**Why:** ONNX allows many more types and versions than any runtime implements.
 
 **Example:** with `--target ort-cpu`,
 
@@ -12,9 +8,7 @@ implementation", and names only the first such node.
 g (int16[4] x) => (int16[4] y) <int16 cap = {300}> { y = Min(x, cap) }
 ```
 
-**Fix:** the group computes in a type that suits all of the named targets, with the fewest Casts. Widening is safe.
-Narrowing is safe only where the values are shown to fit. The IR version is lowered if nothing newer is used, and an
-unused import is dropped.
+**Fix:** the nodes compute in a type that suits all named [targets](targets.md), or the IR version is lowered.
 """
 
 from collections.abc import Iterator

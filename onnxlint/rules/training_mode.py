@@ -1,9 +1,8 @@
 """A Dropout or a BatchNormalization is fixed in training mode.
 
-`--measure` turns it on too. A Dropout whose mode is an input, or whose ratio is 0, is no finding.
+`--measure` turns it on too.
 
-**Why:** a model that is exported without `model.eval()` drops random numbers at each run, or normalises by the
-statistics of whatever batch it is given.
+**Why:** a model that is exported without `model.eval()` gives random or batch-dependent results.
 
 **Example:**
 
@@ -11,7 +10,7 @@ statistics of whatever batch it is given.
 g (float[2] x) => (float[2] y) <float ratio = {0.5}, bool training = {1}> { y = Dropout(x, ratio, training) }
 ```
 
-**Fix:** unsafe, since Monte Carlo dropout is meant. The node is put in inference mode.
+**Fix:** the node is put in inference mode. Unsafe, since Monte Carlo dropout may be meant.
 """
 
 from collections.abc import Iterator

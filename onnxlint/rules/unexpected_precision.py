@@ -1,13 +1,9 @@
 """Heavy ops compute in a wider type than `--expect` names.
 
-Heavy ops are MatMul, Conv, attention and their kin. There is one finding for each place where a wide region
-begins, and a single one for a model that is wide throughout. Norms, softmaxes and rotary angles that are
-kept wide are no finding, nor is what onnxlint itself has widened. float16 and bfloat16 do not pass for each other.
-With int8 or int4, it fires if most of the heavy ops' weights are stored wider. A model that is narrower than
-expected passes, unless `--against` shows that it has lost all its 16-bit arithmetic.
+Heavy ops are MatMul, Conv, attention and their kin. What onnxlint itself has widened is no finding. A narrower
+model passes, unless `--against` shows that it has lost all its 16-bit arithmetic.
 
-**Why:** nobody can see from a binary that a float32 export was committed over the fp16 one, or that one norm
-with float32 weights sends every layer after it to float32. The model is right, and half as fast.
+**Why:** one float32 weight can send every later layer to float32. The model is right, but slow.
 
 **Example:** with `--expect float16`,
 
@@ -19,9 +15,8 @@ g (float16[2, 2] x, float16[2, 2] w) => (float[2, 2] y) <float[2, 2] v = {1, 2, 
 }
 ```
 
-**Fix:** the region is narrowed from its origin on. Weights keep their digits in the file, behind a Cast that
-runtimes fold. Norms, angles, running sums and what is known not to fit stay wide. It changes results, so it
-is unsafe; add `--measure` to check them. A model that is wide throughout needs `--convert`.
+**Fix:** unsafe. The region is narrowed; add `--measure` to check the result. A model that is wide throughout needs
+`--convert`.
 """
 
 from collections.abc import Callable, Iterator

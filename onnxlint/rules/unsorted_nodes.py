@@ -1,7 +1,6 @@
 """Nodes are not in topological order.
 
-**Why:** ONNX requires the order, and its checker and several runtimes enforce it. ONNX Runtime does not,
-and its fp16 converter writes such files, so this rule is opt-in.
+**Why:** the ONNX checker and several runtimes require the order, though ONNX Runtime does not.
 
 **Example:**
 
@@ -12,7 +11,7 @@ g (float[2] x) => (float[2] y) {
 }
 ```
 
-**Fix:** each producer moves ahead of its first reader. Any other fix sorts the nodes too.
+**Fix:** the nodes are sorted.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,6 @@
 """An operator does not accept this type in this slot at the model's opset.
 
-**Why:** each opset fixes the types of every input, and some slots have one type only: Resize's scales are
-float32 even in an fp16 model. Converters and exporters do not always check.
+**Why:** each opset fixes the types of every input, and converters do not always check.
 
 **Example:**
 
@@ -9,8 +8,7 @@ float32 even in an fp16 model. Converters and exporters do not always check.
 g (float[6] x) => (float[2, 3] y) <int32[2] shape = {2, 3}> { y = Reshape(x, shape) }
 ```
 
-**Fix:** the input is converted to an accepted type that holds its values, and the result is cast back if
-it fits. The message names the first opset that accepts the type; exporting at it is often better.
+**Fix:** the input is converted to an accepted type. The message also names an opset that accepts it as it is.
 """
 
 from collections.abc import Iterator

@@ -1,8 +1,6 @@
 """A weight is never read, or is stored twice.
 
-Copies are looked for among the weights of 1 KiB or more, which this rule has to read.
-
-**Why:** graph surgery leaves weights behind, and an export unties a shared embedding. Users download them all.
+**Why:** graph surgery and untied embeddings make the download larger.
 
 **Example:**
 
@@ -10,7 +8,7 @@ Copies are looked for among the weights of 1 KiB or more, which this rule has to
 g (float[2] x) => (float[2] y) <float[2] old = {1, 2}> { y = Relu(x) }
 ```
 
-**Fix:** what is not read is removed, and the readers of a copy read the first. A data file keeps its size.
+**Fix:** unread weights and copies are removed. A data file keeps its size.
 """
 
 import hashlib

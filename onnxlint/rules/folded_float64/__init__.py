@@ -1,11 +1,8 @@
 """A float64 constant has strayed into a model that computes in narrower floats.
 
-It is an error where the constant meets a narrower float, directly or through other nodes. It is a
-warning where the model loads, but holds a float64 initializer that no float64 input, output or Cast
-calls for.
+It is only a warning if the model still loads.
 
-**Why:** ONNX defines `value_float` as float32, but onnx-graphsurgeon and onnxslim fold it to float64,
-and TorchScript exports Python numbers as float64. Runtimes refuse the mix, and many have no float64.
+**Why:** onnx-graphsurgeon and onnxslim fold `value_float` to float64, and TorchScript exports Python numbers so.
 
 **Example:**
 
@@ -13,8 +10,7 @@ and TorchScript exports Python numbers as float64. Runtimes refuse the mix, and 
 g (float[2] x) => (float[2] y) <double scale = {0.5}> { y = Mul(x, scale) }
 ```
 
-**Fix:** the constant is stored as float32, or in the type of the tensor that a scalar meets. To avoid it,
-give constants an explicit type before you fold them.
+**Fix:** the constant is stored as float32, or in the type of the tensor that a scalar meets.
 """
 
 from collections.abc import Iterator

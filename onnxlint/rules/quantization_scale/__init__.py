@@ -1,10 +1,7 @@
 """The file proves a scale, zero point or bias wrong.
 
-It fires for a scale that is NaN, infinite, zero over live data, or set by an attention mask or clipping it; for a
-DequantizeLinear that disagrees with its QuantizeLinear; for a bias that is stuck at the limit of int32, or
-whose scale an fp16 converter has raised; and for a scale that ONNX Runtime reads otherwise once it has fused the
-nodes. A negative scale is no finding, nor is a zero for a pruned channel.
-Tensors of more than 4,096 scales, zero points or biases are read only with `--measure`.
+Examples are a scale that is NaN or was set by an attention mask, and a Q/DQ pair whose halves disagree. Tensors of
+over 4,096 elements are read only with `--measure`.
 
 **Why:** such a model passes the checker and runs, and its answers are wrong.
 
@@ -17,8 +14,7 @@ g (float[4] x) => (float[4] y) <float scale = {0.1}, uint8 zero = {128}> {
 }
 ```
 
-**Fix:** a pair with a ruined scale is dropped, and after a mask so is every pair that feeds no weight's op. A
-reader takes its writer's parameters. Those are unsafe. Storing a bias in the scale that fusion assumes is safe.
+**Fix:** the pair is dropped or made to agree, which is unsafe. Correcting a bias's scale for fusion is safe.
 """
 
 from collections.abc import Iterator

@@ -1,10 +1,9 @@
 """A float tensor is cast up only to meet a scalar, so everything after it runs wide.
 
-It is a warning, or an error if the wide type makes the model invalid further on.
+It is an error if that makes the model invalid. A deliberate `x.float() * s` looks the same, so the rule is quiet on
+signs of intent, such as a Softmax after it.
 
-**Why:** in PyTorch, `x * 0.5` keeps the type of `x`. PyTorch before 2.2 exports it in float32, and the
-tracer still does so for the mask of `scaled_dot_product_attention` and for `log10`. The model is then
-slower than its source, and returns another type.
+**Why:** in PyTorch, `x * 0.5` keeps the type of `x`, but some exports compute it in float32, which is slower.
 
 **Example:**
 
@@ -16,13 +15,8 @@ g (float16[2] x) => (float16[2] y) <float s = {0.5}> {
 }
 ```
 
-**What it cannot see:** a deliberate `x.float() * s` has the same nodes, so the rule stays quiet on any sign of
-intent, and misses the accidents that look alike. Such signs are a reduction or a Softmax after it, a scalar that
-does not fit, or an exporter that is known to keep types. If it reports one that you meant, list it under `allow`.
-
-**Fix:** the scalar takes the tensor's type, and the nodes after it return to that type. In a model that works, this
-is safe if each of those nodes is shown to lose nothing by it, and the result is cast back anyway. In one that is
-refused, a node that could lose something stays wide. A wide output stays so without `--retype-outputs`.
+**Fix:** the scalar takes the tensor's type. That is safe if the nodes after it lose nothing. A wide output stays so
+without `--retype-outputs`.
 """
 
 from collections.abc import Iterator
