@@ -1,5 +1,6 @@
 """The nodes that hold large numbers on inputs which no run has seen: sums, states, and raw features."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -78,6 +79,21 @@ def _light_results(value: Value) -> Iterator[Value]:
 
 def _light_operands(value: Value) -> list[Value]:
     return value.node.inputs if value.node and _is_light(value.node) else carried_from(value)
+
+
+def long_sums_of_one_sign(facts: Facts) -> Iterator[Node]:
+    """The layers that add up many terms with weights of mostly one sign. A sum in 16 bits stalls on those."""
+    model = facts.program.model
+    for node in facts.program.with_op("MatMul", "Gemm", "Conv"):
+        weights = node.inputs[1].contents if len(node.inputs) > 1 else None
+        if weights is None or len(weights.dims) < 2 or not tensors.is_readable(model, weights):
+            continue
+        is_by_rows = node.op == "Conv" or node.integer("transB")
+        terms = math.prod(weights.dims[1:]) if is_by_rows else weights.dims[-2]
+        if terms > _LARGE // 2 and tensors.count(weights):
+            some = arrays.first_numbers(model, weights, tensors.SMALL).astype(np.float64)
+            if 2 * abs(some.sum()) > np.abs(some).sum():
+                yield node
 
 
 def back_to_origin(facts: Facts, constant: Value) -> list[Node]:

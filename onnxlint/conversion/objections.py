@@ -34,6 +34,7 @@ class Objection(StrEnum):
 
     USER = "what --keep-float32 names"
     OPERATOR = "ops that cannot compute in 16 bits at this opset"
+    UNKNOWN = "ops that onnxlint does not know, or that draw random numbers"
     QUANTIZED = "quantised arithmetic"
     TARGET = "ops that a target has no 16-bit kernel for"
     FRAGILE = "ops that need float32 whatever their data, such as CumSum"
@@ -76,7 +77,9 @@ def necessary(typing: Typing, half: str, targets: Sequence[str]) -> dict[Node, O
             continue
         # A generator in 16 bits has no kernel unless its input has that type too.
         is_known = (node.op in OPS and node.op not in traits.RANDOM) or node.is_call
-        if not is_known or not all(each.can_change_type and each.accepts(half) for each in constraints):
+        if not is_known:
+            found[node] = Objection.UNKNOWN
+        elif not all(each.can_change_type and each.accepts(half) for each in constraints):
             found[node] = Objection.OPERATOR
         elif _is_quantized(node, half):
             found[node] = Objection.QUANTIZED
@@ -142,7 +145,8 @@ def surveyed(facts: Facts, half: str, found: Survey, targets: Sequence[str]) -> 
     yield from ((node, Objection.GROWTH) for node in nodes)
     if half == "float16":
         in_16_bits = sums_in_16_bits(targets or KNOWN_TARGETS)
-        yield from ((node, Objection.KERNEL) for node in found.long if node.op in in_16_bits)
+        long = (*found.long, *growth.long_sums_of_one_sign(facts))
+        yield from ((node, Objection.KERNEL) for node in long if node.op in in_16_bits)
         yield from ((node, Objection.RAW_FEATURES) for node in growth.on_raw_features(facts))
     for scope in found.unreached:
         yield from ((node, Objection.BRANCH) for node in with_nested(scope.nodes))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from onnxlint.evaluate.pairing import ChangedNodes
+from onnxlint.ir.declarations import Dims, declared_dims
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model import tensors
 from onnxlint.model.errors import ModelError
@@ -23,7 +24,7 @@ from onnxlint.runtime.emulation.emitter import emulate
 from onnxlint.runtime.emulation.overrides import nowhere
 from onnxlint.runtime.emulation.weights import Weights, is_available
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds, Dims, Port, declared_dims
+from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds, Port
 from onnxlint.runtime.worker.sandbox import sandbox
 from onnxlint.typecheck.checker import Typing
 

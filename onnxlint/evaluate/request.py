@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 SampleSource = str | Mapping[str, Any]  # a path, or arrays by input name
 Progress = Callable[[str, int], None]  # is told the step, and how many runs have been started
 
-# Sound models stay several times below these, and broken ones lie well above: see docs/measuring.md.
+# In float16, sound published models measure up to 0.03, and broken ones 0.1 and more. In bfloat16, up to 0.013.
 TOLERANCES = {"float16": 0.05, "bfloat16": 0.1}
 QUANTIZED_TOLERANCE = 0.5  # no figure parts sound quantised models from bad ones, so this only catches collapse
 

@@ -68,6 +68,7 @@ class Quantization(NamedTuple):
     top_choices: float | None = None  # the share that is kept, if an output holds scores
     saturated: Verdict | None = None  # on x86 without VNNI, if anything can saturate there
     saturation_harms: bool = False
+    is_saturation_unknown: bool = False  # a kernel that can saturate cannot be emulated, so the weights have to tell
     judges_weights: bool = False  # which takes a reference
     judges_activations: bool = True  # which takes inputs like those that calibration saw
     loss: LossOrigin | None = None  # None also if the reference is to blame

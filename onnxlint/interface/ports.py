@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from onnxlint.ir.declarations import declared_type
+from onnxlint.ir.declarations import Dims, declared_dims, declared_type
 from onnxlint.ir.graph import UNDEFINED, Program
 from onnxlint.model.dtypes import contents
 from onnxlint.model.proto import ValueInfoProto, text
-from onnxlint.runtime.inputs.ports import Dims, declared_dims
 from onnxlint.typecheck.checker import Typing
 
 STANDARD = "ai.onnx"

@@ -4,6 +4,23 @@ from onnxlint.ir.graph import UNDEFINED, Node, Scope, Value
 from onnxlint.model.dtypes import CODES, NAMES, describe
 from onnxlint.model.proto import GraphProto, TensorProto, ValueInfoProto, text
 
+Dims = tuple[int | str, ...]  # a size, or the name of an open one; "" if it has no name
+
+
+def declared_dims(declaration: ValueInfoProto | None) -> Dims | None:
+    """The declared dimensions of a tensor, or of the tensors in a container. None if its rank is unknown."""
+    if declaration is None:
+        return None
+    type_ = declaration.type
+    while (kind := type_.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        type_ = getattr(type_, kind).elem_type
+    if not type_.tensor_type.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else text(dim.dim_param)
+        for dim in type_.tensor_type.shape.dim
+    )
+
 
 def declared_type(declaration: ValueInfoProto) -> str | None:
     """The type that a declaration states, or None if it states none."""

@@ -220,7 +220,7 @@ class Constraint:
     @property
     def can_change_type(self) -> bool:
         """Whether changing this type affects none of the node's outputs but the constraint's own."""
-        return self.kind != OPERATOR or not reads_input_types(self.node)
+        return self.kind != OPERATOR or not reads_input_types(self.node, self.uses[0].slot)
 
     def accepts(self, type_: str) -> bool:
         return self.allowed is None or type_ in self.allowed

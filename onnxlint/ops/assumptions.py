@@ -1,4 +1,4 @@
-"""The bounds that range analysis takes for granted, though no file proves them. docs/fixes.md lists the same.
+"""The bounds that range analysis takes for granted, though no file proves them.
 
 The first group bounds the ops that numbers start from. The second is about *data*: a value that has been rounded at
 run time, and so has that much noise anyway.

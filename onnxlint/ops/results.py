@@ -171,8 +171,10 @@ def has_rule_for_first_output(signature: Signature) -> bool:
     return rule_for(signature) not in (None, _norm_statistics)
 
 
-def reads_input_types(node: TypedNode) -> bool:
-    """Whether an output's type follows from an input's in a way that the signature does not show."""
-    if node.signature is None or (node.signature.op == "DequantizeLinear" and node.signature.since < 23):
+def reads_input_types(node: TypedNode, slot: int | None = None) -> bool:
+    """Whether an output's type follows from an input's, or from this input's, in a way that the signature hides."""
+    if node.signature is None:
+        return False
+    if (node.signature.op, slot) == ("DequantizeLinear", 1) and node.signature.since < 23:
         return False  # until it had `output_dtype`, its signature tied the result to the scale
     return _key(node.signature) in _INPUT_TYPED

@@ -20,10 +20,12 @@ from onnxlint.facts.idioms.products import Product
 from onnxlint.facts.idioms.quantizers import Quantizer, writer_of
 from onnxlint.facts.parameters import Parameters
 from onnxlint.facts.saturation import saturating_products
+from onnxlint.facts.weights import QuantizedWeights
 from onnxlint.ir.graph import Node
 from onnxlint.quantization.likeness import least_cosine, top_choices_kept
 from onnxlint.quantization.loss import LossSearch, quantizing_only
 from onnxlint.runtime.emulation.quantizers import can_leave_out
+from onnxlint.runtime.emulation.saturation import risks
 from onnxlint.runtime.failures import RunError
 
 log = logging.getLogger(__name__)
@@ -110,6 +112,9 @@ class QuantizationCheck:
             )
         if not self._risky:
             return found
+        weights = QuantizedWeights(self.parameters)
+        if any(risks(product, weights) is None for product in self._risky):
+            return found._replace(is_saturation_unknown=True)
         saturated = evaluator.verdict(baseline, Version((), version.overrides._replace(saturates=True)))
         tips_it_over = not verdict.failed and saturated.harm - _LEAST_SATURATION > evaluator.tolerance
         harms = tips_it_over or _added(saturated, verdict) > max(verdict.error, _LEAST_SATURATION)

@@ -112,7 +112,7 @@ def _quantization(measurement: Measurement) -> dict[str, float | bool | None] | 
         "tolerance": found.tolerance,
         "cosine": found.cosine,
         "top_choices": found.top_choices,
-        "error_without_vnni": (found.saturated or found.verdict).error,
+        "error_without_vnni": None if found.is_saturation_unknown else (found.saturated or found.verdict).error,
         "weights_judged": found.judges_weights,
         "activations_judged": found.judges_activations,
     }

@@ -1,7 +1,8 @@
 """On x86 CPUs without VNNI, products of uint8 data and int8 weights are clipped to 16 bits.
 
 The weights alone show that it *can* happen. `--measure` turns the rule on, and fires only for
-[measured harm](quantized.md#limits).
+measured harm, or
+for a kernel that cannot be emulated.
 
 **Why:** ONNX Runtime's quantisers give these types by default, so the model is wrong on many laptops and cloud
 machines.
@@ -25,7 +26,8 @@ _NOTE = "to avoid it, quantise with `weight_type=QuantType.QUInt8`, or with `red
 
 def check(context: Context) -> Iterator[Diagnostic]:
     found = context.measurement.quantization if context.measurement else None
-    if not is_quantized(context.program) or (context.options.measure and not (found and found.saturation_harms)):
+    may_harm = found is not None and (found.saturation_harms or found.is_saturation_unknown)
+    if not is_quantized(context.program) or (context.options.measure and not may_harm):
         return
     from onnxlint.facts.saturation import saturating_products
     from onnxlint.precision.unsigned import make_unsigned
@@ -41,7 +43,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
         if worst := found.saturated.bad_slice:
             message += f", and to {worst.error:.2g} in `{worst.place}`"
     else:
-        message += " can saturate on x86 CPUs without VNNI"
+        message += " can saturate on x86 CPUs without VNNI" + (", in a kernel that cannot be emulated" if found else "")
     yield Diagnostic(
         message,
         first.node.scope,

@@ -62,6 +62,15 @@ def test_a_product_over_an_open_axis_grows_unless_it_is_a_weighted_mean(weights,
     assert types(result.model, "MatMul") == [HALF, wanted]
 
 
+@pytest.mark.parametrize(
+    ("sign", "target", "wanted"), [(np.abs, (), FLOAT), (np.abs, "ort-cuda", HALF), (np.asarray, (), HALF)]
+)
+def test_a_long_sum_of_one_sign_stays_wide_where_it_would_stall(sign, target, wanted):
+    text = "g (float[1, 4096] x) => (float[1, 4] y) { a = Sigmoid(x)  y = MatMul(a, w) }"
+    result = onnxlint.convert(with_weights(text, w=sign(normal(4096, 4, scale=0.01))), "float16", target=target)
+    assert types(result.model, "MatMul") == [wanted]
+
+
 def test_a_state_that_is_added_to_stays_wide():
     text = """g (float[T, 8] x) => (float[8] y) {
         y = Scan<num_scan_inputs = 1, body = b (float[8] s, float[8] row) => (float[8] next) {

@@ -200,6 +200,14 @@ def test_only_the_kind_of_op_that_needs_them_gets_float_activations(op, quantize
     assert any("QuantizeLinear" in node.op_type and node.input[0].startswith("x") for node in result.model.graph.node)
 
 
+def test_saturation_that_cannot_be_emulated_is_reported_from_the_weights():
+    text = "g (float[5, 1, 16] x) => (float[5, 1, 1, 8] y) { y = LSTM<hidden_size = 8>(x, w, r) }"
+    weights = {"w": np.sin(normal(1, 32, 16) * 9), "r": np.sin(normal(1, 32, 8) * 9)}
+    result = onnxlint.check(dynamic(with_weights(text, 17, **weights), weight_type=QuantType.QInt8), measure=True)
+    assert [finding.rule for finding in result.findings] == ["int8-saturation"]
+    assert result.measured["quantization"]["error_without_vnni"] is None
+
+
 def test_measured_saturation_fires_only_for_harm():
     harmful = dense(np.abs(normal(16, 8)) + 5)
     harmless = dense(np.where(np.arange(16)[:, None] < 2, 3, normal(16, 8) / 3).astype(np.float32))

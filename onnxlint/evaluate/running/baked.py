@@ -11,9 +11,9 @@ from onnxlint.evaluate.running.probe import Observation, Probe, Shape
 from onnxlint.evaluate.running.reshapes import COMPUTED, Targets, is_spilling, leading_to
 from onnxlint.evaluate.running.resizing import OpenAxis, Resize, Stuck, resized, reversed_along, scaled
 from onnxlint.facts.idioms import steering
+from onnxlint.ir.declarations import declared_dims
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.runtime.emulation.cuts import sources_of
-from onnxlint.runtime.inputs.ports import declared_dims
 
 _SAME = 1e-6  # a longer input may take another kernel, which rounds otherwise
 # The operands that nothing is broadcast to: a stored class token or first state has to have the batch's very size.

@@ -14,13 +14,13 @@ from onnxlint.evaluate.plan.planner import finite_share
 from onnxlint.evaluate.running.probe import Observation, Probe, Shape
 from onnxlint.evaluate.running.reshapes import COMPUTED, COPY, INFER, Targets, grown_axis, new_operands, places_for
 from onnxlint.evaluate.running.resizing import OpenAxis, Resize, scaled
+from onnxlint.ir.declarations import declared_dims
 from onnxlint.ir.graph import Node, Use
 from onnxlint.model.proto import GraphProto
 from onnxlint.runtime.emulation.builder import Builder
 from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.runtime.failures import RunError
-from onnxlint.runtime.inputs.ports import declared_dims
 
 log = logging.getLogger(__name__)
 

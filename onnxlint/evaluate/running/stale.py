@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from onnxlint.evaluate.running.probe import Observation, Shape
 from onnxlint.evaluate.running.resizing import OpenAxis
+from onnxlint.ir.declarations import Dims, declared_dims
 from onnxlint.ir.graph import Program, Value
 from onnxlint.model.dtypes import BITS
 from onnxlint.model.proto import ModelProto, ValueInfoProto, text
 from onnxlint.model.walk import all_graphs
 from onnxlint.runtime.emulation.cuts import is_computed
-from onnxlint.runtime.inputs.ports import Dims, declared_dims
 from onnxlint.typecheck.checker import Typing
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
+from onnxlint.ir.declarations import Dims
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ops import traits
-from onnxlint.runtime.inputs.ports import Dims, Port
+from onnxlint.runtime.inputs.ports import Port
 from onnxlint.runtime.inputs.roles import Meaning, Role, underlying_constant, values_across_border
 
 

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from onnxlint.facts.facts import Facts
 from onnxlint.facts.idioms import steering
 from onnxlint.facts.idioms.paths import uses_up_to_layers
+from onnxlint.ir.declarations import declared_dims
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.model.dtypes import ALL_FLOATS
 from onnxlint.ops import traits
 from onnxlint.ops.record import Setting
 from onnxlint.runtime.emulation.cuts import is_stored
-from onnxlint.runtime.inputs.ports import Port, declared_dims
+from onnxlint.runtime.inputs.ports import Port
 
 
 class Meaning(Enum):

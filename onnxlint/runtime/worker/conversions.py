@@ -2,8 +2,8 @@
 
 import onnx
 
+from onnxlint.ir.declarations import Dims, declared_dims
 from onnxlint.runtime.failures import Cause, Failure
-from onnxlint.runtime.inputs.ports import Dims, declared_dims
 
 
 def upgrade(model: bytes, opset: int) -> bytes | Failure:
