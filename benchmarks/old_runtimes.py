@@ -15,7 +15,7 @@ import onnx
 import onnxlint
 from benchmarks.published import FOLDER
 from benchmarks.timing import print_head, print_row
-from onnxlint.targets.versions import ORT_RELEASES, ceiling_of
+from onnxlint.analysis.targets.versions import ORT_RELEASES, ceiling_of
 
 # The first and the last release of each row.
 RELEASES = sorted({*ORT_RELEASES, *(minor - 1 for minor in list(ORT_RELEASES)[1:])})

@@ -6,7 +6,10 @@ from pathlib import Path
 from random import Random
 
 from fuzz.samples import write_sample
-from onnxlint.engine import start_run
+from onnxlint.analysis.targets.registry import NAMES as TARGETS
+from onnxlint.analysis.typecheck.checker import typecheck
+from onnxlint.engine.files import start_run
+from onnxlint.engine.run import Job
 from onnxlint.evaluate.request import Request
 from onnxlint.ir.build import build
 from onnxlint.model.errors import MisfitError, ModelError
@@ -16,9 +19,6 @@ from onnxlint.report.graph_text import graph_text
 from onnxlint.report.results import FileReport, Report
 from onnxlint.rules.base import RuleOptions
 from onnxlint.rules.registry import DEFAULT_RULES, EXPECT_RULES, MEASURED_RULES, RULES, RUNTIME_RULES, TARGET_RULES
-from onnxlint.run import Job
-from onnxlint.targets.registry import NAMES as TARGETS
-from onnxlint.typecheck.checker import typecheck
 
 DATA_FILE, DATA = "weights.bin", bytes(range(64)) * 1024
 _TEXT_STARTS = {b"<": ".onnxtxt", b"{": ".json", b"i": ".textproto"}

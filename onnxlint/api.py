@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from onnxlint.engine import collector_paused, start_run
-from onnxlint.jobs import IN_MEMORY, Jobs
+from onnxlint.engine.files import collector_paused, start_run
+from onnxlint.engine.jobs import IN_MEMORY, Jobs
+from onnxlint.engine.options import Options
+from onnxlint.engine.run import Job
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model, from_bytes, open_model
-from onnxlint.options import Options
 from onnxlint.report import formats
 from onnxlint.report.finding import Finding
 from onnxlint.report.results import FileReport, Report
 from onnxlint.repository.config import Config, ConfigFinder, read_named
 from onnxlint.repository.errors import MissingFileError, SettingsError
-from onnxlint.run import Job
 
 if TYPE_CHECKING:
     import onnx
@@ -192,7 +192,7 @@ def convert(
 
     If none is found that is within the tolerance, the result is not `ok`, and holds the model as it was.
     """
-    from onnxlint.conversion.pipeline import converted
+    from onnxlint.engine.conversion.pipeline import converted
     from onnxlint.model.writer import to_bytes
 
     options = _options(select, extend_select, ignore, expect, target, runtime, inputs, tolerance, provider, custom_ops)

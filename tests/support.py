@@ -13,9 +13,9 @@ import onnx
 import onnxruntime
 
 from onnxlint import cli
+from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.ir.build import build
 from onnxlint.model.model import from_bytes
-from onnxlint.typecheck.checker import typecheck
 
 ROOT = Path(__file__).resolve().parent.parent
 COMMAND = [sys.executable, "-m", "onnxlint"]

@@ -37,6 +37,6 @@ def test_seeds_reach_the_review_gate_and_the_conversion(tmp_path):
 
 
 def test_exception_reaches_the_fuzzer(tmp_path, monkeypatch):
-    monkeypatch.setattr("onnxlint.passes.lint", lambda *_: 1 / 0)
+    monkeypatch.setattr("onnxlint.rules.passes.lint", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         target.exercise(next(seeds()), tmp_path)

@@ -2,12 +2,12 @@
 
 import pytest
 
+from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.ir.build import build
 from onnxlint.model.model import from_bytes
-from onnxlint.passes import Checker
 from onnxlint.repair.fixer import repair
 from onnxlint.repair.rounds import FixOptions
-from onnxlint.typecheck.checker import typecheck
+from onnxlint.rules.passes import Checker
 from tests.oracles import graphs
 from tests.oracles.test_injected_faults import trial
 

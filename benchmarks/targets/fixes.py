@@ -18,8 +18,8 @@ from onnx.reference import ReferenceEvaluator
 import onnxlint
 from benchmarks.targets.cases import Case, cases, with_defaults
 from benchmarks.targets.operators import placement_of
+from onnxlint.analysis.targets import registry
 from onnxlint.ops import traits
-from onnxlint.targets import registry
 from scripts.targets.samples import operator_tests
 
 # The reference evaluator rounds at each step, and the fixed model only at the end.

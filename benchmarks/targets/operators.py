@@ -10,12 +10,12 @@ from typing import NamedTuple
 import onnx
 
 from benchmarks.targets.cases import Case, cases, with_defaults
+from onnxlint.analysis.targets import registry
+from onnxlint.analysis.targets.decisions import NodePlacement
+from onnxlint.analysis.targets.placement import Placement, place
+from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.ir.build import build
 from onnxlint.model.model import from_bytes
-from onnxlint.targets import registry
-from onnxlint.targets.decisions import NodePlacement
-from onnxlint.targets.placement import Placement, place
-from onnxlint.typecheck.checker import typecheck
 from scripts.targets.oracle import Oracle
 from scripts.targets.samples import operator_tests
 

@@ -17,17 +17,17 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
+from onnxlint.analysis.targets.registry import NAMES
 from onnxlint.model.dtypes import CODES, INT_RANGES
 from onnxlint.model.model import from_bytes
 from onnxlint.ops import signatures
-from onnxlint.passes import PASSES, Checker
 from onnxlint.precision.solver import Style
 from onnxlint.repair.rounds import FixOptions, apply_fixes
 from onnxlint.repair.safety import Safety
 from onnxlint.repair.verify import count_target_troubles
 from onnxlint.rules.base import RuleOptions
+from onnxlint.rules.passes import PASSES, Checker
 from onnxlint.rules.registry import TARGET_RULES
-from onnxlint.targets.registry import NAMES
 
 _OPSET = 18
 _DRAWS = 6  # of inputs, for each graph

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from benchmarks.timing import build, print_head, print_row
-from onnxlint.targets.registry import NAMES
+from onnxlint.analysis.targets.registry import NAMES
 
 MOST_ADDED = 0.25
 REPEATS = 9

@@ -13,12 +13,12 @@ from pathlib import Path
 import onnx
 
 from benchmarks.targets.operators import LEAST_AGREEMENT, placement_of, worst
+from onnxlint.analysis.targets.decisions import NodePlacement
+from onnxlint.analysis.targets.placement import Placement
+from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.ir.build import build
 from onnxlint.model.model import from_bytes
 from onnxlint.model.walk import subgraphs
-from onnxlint.targets.decisions import NodePlacement
-from onnxlint.targets.placement import Placement
-from onnxlint.typecheck.checker import typecheck
 from scripts.targets.oracle import Answer, Oracle
 
 _ON_CPU = (NodePlacement.SHAPE, NodePlacement.FOLDED, NodePlacement.FALLBACK)

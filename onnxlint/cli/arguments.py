@@ -5,11 +5,11 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
+from onnxlint.analysis.targets.registry import NAMES as TARGETS
+from onnxlint.analysis.targets.registry import PROVIDERS
 from onnxlint.model.dtypes import HALVES
 from onnxlint.report.formats import FOR_TERMINALS, FORMATS
 from onnxlint.repository.config import LEVELS
-from onnxlint.targets.registry import NAMES as TARGETS
-from onnxlint.targets.registry import PROVIDERS
 from onnxlint.version import VERSION
 
 _SHIELD = "\0"  # no real argument can hold it

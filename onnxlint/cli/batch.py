@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from onnxlint.cli.progress import ProgressBar
-from onnxlint.engine import free_last_graph, run_file
+from onnxlint.engine.files import free_last_graph, run_file
+from onnxlint.engine.run import Job, Task
 from onnxlint.report.results import FileReport
-from onnxlint.run import Job, Task
 
 _SERIAL_SECONDS = 0.1  # about what it costs to start workers
 

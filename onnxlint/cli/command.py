@@ -14,7 +14,7 @@ from onnxlint.cli.destinations import check_destinations, check_report_file, kep
 from onnxlint.cli.progress import ProgressBar
 from onnxlint.cli.settings import Settings
 from onnxlint.cli.tasks import deleted_since, select
-from onnxlint.engine import free_last_graph
+from onnxlint.engine.files import free_last_graph
 from onnxlint.model.errors import ModelError
 from onnxlint.report import formats
 from onnxlint.report.results import Report
@@ -128,13 +128,13 @@ def print_report(arguments: Namespace, report: Report) -> None:
 
 
 def _show(arguments: Namespace) -> int:
+    from onnxlint.analysis.typecheck.checker import typecheck
     from onnxlint.ir.build import build
     from onnxlint.model.model import open_model
     from onnxlint.model.sniff import PointerError
     from onnxlint.report.graph_text import graph_text
     from onnxlint.report.overview import overview
     from onnxlint.report.text import plain
-    from onnxlint.typecheck.checker import typecheck
 
     paths, lines, status = find_models(arguments.paths or [os.curdir], console.tell).models, [], 0
     check_report_file("--output-file", arguments.output_file, paths)

@@ -11,9 +11,9 @@ from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import chdir
 
 from onnxlint.cli.console import exit_on_termination, exit_once
-from onnxlint.engine import free_last_graph, run_file
+from onnxlint.engine.files import free_last_graph, run_file
+from onnxlint.engine.run import Task
 from onnxlint.report.results import FileReport
-from onnxlint.run import Task
 
 _MOST_WORKERS = 61  # Windows allows no more
 _MOST_AT_ONCE = 8  # families in one message to a worker

@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from onnxlint.jobs import Jobs
-from onnxlint.options import Options
+from onnxlint.engine.jobs import Jobs
+from onnxlint.engine.options import Options
+from onnxlint.engine.run import Job
 from onnxlint.report.formats import WITH_OVERVIEW
 from onnxlint.report.results import FileReport
 from onnxlint.repository.baseline import Baseline, baseline_path
 from onnxlint.repository.config import Allowance, Config, ConfigFinder, read_named
 from onnxlint.repository.errors import SettingsError
 from onnxlint.repository.paths import matches, relative_to
-from onnxlint.run import Job
 
 if TYPE_CHECKING:
     from onnxlint.repository.change import Range

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.excuses import EXCUSES, Pinned, noise_error, with_masks
 from onnxlint.evaluate.judge.verdict import NO_OUTPUTS, Excuse, Pair, Policy, Verdict, judge, worst_of
@@ -16,7 +17,6 @@ from onnxlint.runtime.emulation.disturbances import jittered_weights
 from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.runtime.failures import Cause, Failure, RunError
-from onnxlint.typecheck.checker import Typing
 
 log = logging.getLogger(__name__)
 # A search starts nothing new after this many runs of each case, and is cut off at twice as many. They are counted and

@@ -10,18 +10,18 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from onnxlint.analysis.facts.idioms.masks import CLAMPED_MASK, looks_masked
+from onnxlint.analysis.facts.idioms.steering import sets_shape
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate.judge.errors import Array, root_mean_square
 from onnxlint.evaluate.judge.slices import finite_parts, has_slices, significant_size
 from onnxlint.evaluate.judge.verdict import Allowance, Excuse, Pair, Place, Policy, Verdict, judge
 from onnxlint.evaluate.near_ties import Decisions
 from onnxlint.evaluate.quantizer_noise import QuantizerNoise
 from onnxlint.evaluate.request import QUANTIZED_TOLERANCE
-from onnxlint.facts.idioms.masks import CLAMPED_MASK, looks_masked
-from onnxlint.facts.idioms.steering import sets_shape
 from onnxlint.ir.graph import Value
 from onnxlint.runtime.emulation.cuts import name_of
 from onnxlint.runtime.emulation.runner import Outputs
-from onnxlint.typecheck.checker import Typing
 
 Pinned = Mapping[str, Array]  # values that are fed, in place of being computed
 _BEYOND_NOISE = 3  # a run rounds its activations as well as its weights, so it may be off by this many times the noise

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from onnxlint.analysis.facts.rounding import computes_in_16_bits
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate import policies
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.excuses import with_masks
@@ -12,11 +14,9 @@ from onnxlint.evaluate.request import Request
 from onnxlint.evaluate.result import described
 from onnxlint.evaluate.run import DEPLOYED, RunCounter
 from onnxlint.evaluate.twin import Twin, cut_for
-from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.model.errors import MisfitError
 from onnxlint.runtime.emulation.cuts import Cut, whole
 from onnxlint.runtime.failures import RunError
-from onnxlint.typecheck.checker import Typing
 
 
 class Drift(NamedTuple):

@@ -7,10 +7,10 @@ import uuid
 from collections.abc import Collection
 from weakref import WeakKeyDictionary
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.model import external
 from onnxlint.model.model import Model
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
-from onnxlint.typecheck.checker import Typing
 
 _MOST_RUNS = 8  # enough for the cases of a few variants, each of which may give a language model's logits
 _runs: dict[bytes, Outputs] = {}

@@ -5,6 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from onnxlint.analysis.interface.versions import Source, SourceMove, digest_of
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate.excuses import is_within_noise
 from onnxlint.evaluate.explain.departure import first_apart
 from onnxlint.evaluate.judge.verdict import Verdict
@@ -15,7 +17,6 @@ from onnxlint.evaluate.result import Measurement, Mismatch
 from onnxlint.evaluate.run import Baseline, Version
 from onnxlint.evaluate.twin import Twin
 from onnxlint.evaluate.weights import Kinship, WeightMatcher
-from onnxlint.interface.versions import Source, SourceMove, digest_of
 from onnxlint.ir.graph import Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import HALVES
@@ -23,7 +24,6 @@ from onnxlint.runtime.emulation.disturbances import MOST_HAND_WRITTEN
 from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.quantizers import stays_quantized
 from onnxlint.runtime.failures import RunError
-from onnxlint.typecheck.checker import Typing
 
 log = logging.getLogger(__name__)
 _ENOUGH_NUMBERS = 100  # in an output with fewer, two errors of one size may differ by a large factor by chance

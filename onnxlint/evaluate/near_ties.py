@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
 from onnxlint.runtime.emulation.cuts import is_computed, name_of, with_called
 from onnxlint.runtime.emulation.runner import Outputs
-from onnxlint.typecheck.checker import Typing
 
 _FEW = 0.1  # of one node's decisions; a single one is always few
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.ir.constraints import cast_source
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model.model import Model
@@ -11,7 +12,6 @@ from onnxlint.model.proto import TensorProto
 from onnxlint.runtime.emulation.cuts import is_stored, is_unknown, name_of, with_nested
 from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.runtime.emulation.weights import raw_chunks
-from onnxlint.typecheck.checker import Typing
 
 
 class Pairing:

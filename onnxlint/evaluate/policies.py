@@ -1,15 +1,15 @@
 """What counts as agreeing, for each kind of comparison."""
 
+from onnxlint.analysis.facts.chains import Chains
+from onnxlint.analysis.facts.facts import Facts
+from onnxlint.analysis.facts.idioms import steering
+from onnxlint.analysis.facts.quantized.quantizers import dequantizer_of, is_quantized
+from onnxlint.analysis.facts.rounding import computes_in_16_bits
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate.judge.verdict import Excuse, Policy
 from onnxlint.evaluate.request import QUANTIZED_TOLERANCE, TOLERANCES, Request
-from onnxlint.facts.chains import Chains
-from onnxlint.facts.facts import Facts
-from onnxlint.facts.idioms import steering
-from onnxlint.facts.idioms.quantizers import dequantizer_of, is_quantized
-from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.ir.flow import carried_from, closure
 from onnxlint.ir.graph import Value
-from onnxlint.typecheck.checker import Typing
 
 # The error that rounding alone stays within, by the narrowest float in a repaired model.
 _ROUNDING_ERRORS = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 1e-4}

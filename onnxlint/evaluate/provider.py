@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from onnxlint.analysis.facts.quantized.quantizers import is_quantized
+from onnxlint.analysis.facts.rounding import computes_in_16_bits
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate import policies
 from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.evaluator import Evaluator
@@ -15,14 +18,11 @@ from onnxlint.evaluate.reference import Reference
 from onnxlint.evaluate.request import Request
 from onnxlint.evaluate.run import EXACT, Baseline, RunCounter, Version
 from onnxlint.evaluate.twin import Twin, cut_for
-from onnxlint.facts.idioms.quantizers import is_quantized
-from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.ir.graph import Value
 from onnxlint.model.errors import ModelError
 from onnxlint.ops import traits
 from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.failures import Cause, Failure, RunError
-from onnxlint.typecheck.checker import Typing
 
 log = logging.getLogger(__name__)
 

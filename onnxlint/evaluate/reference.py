@@ -5,13 +5,14 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
+from onnxlint.analysis.facts.rounding import computes_in_16_bits
+from onnxlint.analysis.typecheck.checker import Typing, typecheck
 from onnxlint.evaluate import memory
 from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.evaluator import Evaluator, Watched
 from onnxlint.evaluate.pairing import Pairing
 from onnxlint.evaluate.run import DEPLOYED, EXACT, Baseline, RunCounter, Runs, Version
 from onnxlint.evaluate.weights import WeightMatcher
-from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.ir.build import build
 from onnxlint.model.dtypes import BITS
 from onnxlint.model.errors import MisfitError, ModelError
@@ -21,7 +22,6 @@ from onnxlint.runtime.emulation.halves import carrier
 from onnxlint.runtime.emulation.overrides import AS_WRITTEN
 from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.typecheck.checker import Typing, typecheck
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate.pairing import ChangedNodes
 from onnxlint.ir.declarations import Dims, declared_dims
 from onnxlint.ir.graph import Node, Value
@@ -26,7 +27,6 @@ from onnxlint.runtime.emulation.weights import Weights, is_available
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds, Port
 from onnxlint.runtime.worker.sandbox import sandbox
-from onnxlint.typecheck.checker import Typing
 
 # What the producers that are run along with the changed nodes may add. Either takes a few tenths of a second.
 PRODUCER_NODES = 2_000

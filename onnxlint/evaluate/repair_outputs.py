@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate import policies
 from onnxlint.evaluate.cases import Case, Trust
 from onnxlint.evaluate.evaluator import Evaluator, Watched
@@ -31,7 +32,6 @@ from onnxlint.runtime.emulation.runner import Feeds, Outputs
 from onnxlint.runtime.failures import Cause, Failure, RunError
 from onnxlint.runtime.inputs.draws import DrawKind, Inputs
 from onnxlint.runtime.inputs.ports import Bounds
-from onnxlint.typecheck.checker import Typing
 
 # A model past either would take seconds to run whole, for each candidate.
 MOST_WEIGHT_BYTES = 16 << 20

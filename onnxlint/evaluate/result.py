@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from onnxlint.analysis.facts.chains import is_heavy
 from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.plan.planner import shapes_of
-from onnxlint.facts.chains import is_heavy
 from onnxlint.ir.graph import Node, Value
 from onnxlint.ir.types import Types
 from onnxlint.model.dtypes import FLOATS

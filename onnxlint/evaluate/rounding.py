@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from onnxlint.analysis.facts.chains import Chains
 from onnxlint.evaluate.explain import departure
 from onnxlint.evaluate.explain.headroom import Headroom
 from onnxlint.evaluate.explain.origins import Diagnosis
@@ -16,7 +17,6 @@ from onnxlint.evaluate.request import Request
 from onnxlint.evaluate.result import Damage, Measurement, Origin
 from onnxlint.evaluate.run import EXACT, Baseline, Version
 from onnxlint.evaluate.twin import Twin
-from onnxlint.facts.chains import Chains
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import SIGNIFICANT_BITS
 from onnxlint.model.proto import TensorProto

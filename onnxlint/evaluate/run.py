@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.request import Progress
 from onnxlint.ir.graph import Node
@@ -13,7 +14,6 @@ from onnxlint.runtime.emulation.overrides import AS_WRITTEN, Overrides, everywhe
 from onnxlint.runtime.emulation.runner import Feeds, Outputs, Session, open_runner
 from onnxlint.runtime.failures import Cause, Failure, RunError
 from onnxlint.runtime.shipped import open_as_shipped
-from onnxlint.typecheck.checker import Typing
 
 log = logging.getLogger(__name__)
 RUN_SECONDS = 600.0  # of processor time, against a hang: one run of a model of many gigabytes on one core

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate import memory
 from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.evaluator import Evaluator
@@ -23,11 +24,10 @@ from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.runtime.emulation.cuts import Cut, is_computed, sources_of, whole
 from onnxlint.runtime.emulation.overrides import AS_WRITTEN, Overrides
-from onnxlint.runtime.emulation.probes import Inside
+from onnxlint.runtime.emulation.probes import InnerQuantity
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.inputs.draws import Inputs
-from onnxlint.typecheck.checker import Typing
 
 log = logging.getLogger(__name__)
 HEADROOM = 4  # a value that comes this near to the limit on a few samples will pass it on others
@@ -56,9 +56,9 @@ class Twin:
         self.loud_peaks: dict[Value, float] = {}  # of either, on generated signals far louder than the samples
         self.weight_counts: dict[Value, float] = {}  # of each Softmax, if a target sums its products in 16 bits
         self.is_far_end_too_costly = False
-        self._not_finite: set[Value | Inside] = set()  # in some run so far, and so likely in the next
+        self._not_finite: set[Value | InnerQuantity] = set()  # in some run so far, and so likely in the next
         self._program, self._runs = self.typing.program, evaluator.runs
-        self._results: dict[int, tuple[Feeds, Outputs, Mapping[Value | Inside, float]]] = {}
+        self._results: dict[int, tuple[Feeds, Outputs, Mapping[Value | InnerQuantity, float]]] = {}
         ports = self.inputs.ports
         evaluator.note_input_size(sum(math.prod(n for n in port.dims or () if isinstance(n, int)) for port in ports))
 
@@ -162,21 +162,21 @@ class Twin:
         """Make a baseline of cases that have been run, and record their peaks. Those of mere tries do not count."""
         for case in cases:
             for probed, peak in self._finite_peaks(case).items():
-                value = probed.value if isinstance(probed, Inside) else probed
+                value = probed.value if isinstance(probed, InnerQuantity) else probed
                 peaks = self._table(probed, is_loud=are_loud)
                 if math.isfinite(peak):
                     peaks[value] = max(peak, peaks.get(value, 0.0))
         return Baseline(cases, [self._results[id(case.feeds)][1] for case in cases])
 
-    def _table(self, probed: Value | Inside, *, is_loud: bool) -> dict[Value, float]:
+    def _table(self, probed: Value | InnerQuantity, *, is_loud: bool) -> dict[Value, float]:
         """Where a probe's peaks are kept."""
-        if isinstance(probed, Inside) and probed.what == "count":
+        if isinstance(probed, InnerQuantity) and probed.what == "count":
             return self.weight_counts
         if is_loud:
             return self.loud_peaks
-        return self.inner_peaks if isinstance(probed, Inside) else self.peaks
+        return self.inner_peaks if isinstance(probed, InnerQuantity) else self.peaks
 
-    def _finite_peaks(self, case: Case) -> Mapping[Value | Inside, float]:
+    def _finite_peaks(self, case: Case) -> Mapping[Value | InnerQuantity, float]:
         """The peaks of a case. It is run again if an infinity, such as a mask's, has hidden a value's other numbers."""
         peaks = self._results[id(case.feeds)][2]
         if not (hidden := {probed for probed, peak in peaks.items() if not peak < math.inf}):

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxlint.analysis.facts.idioms.masks import CONVERTED_MASK
+from onnxlint.analysis.facts.quantized.weights import Dequantized, QuantizedWeights, quantized_constants
+from onnxlint.analysis.facts.rounding import CLAMPS
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate.judge.errors import Array, root_mean_square
 from onnxlint.evaluate.pairing import Pairing
-from onnxlint.facts.idioms.masks import CONVERTED_MASK
-from onnxlint.facts.rounding import CLAMPS
-from onnxlint.facts.weights import Dequantized, QuantizedWeights, quantized_constants
 from onnxlint.ir.graph import Use, Value
 from onnxlint.model import arrays, tensors
 from onnxlint.model.dtypes import CODES, FLOATS, HALVES, SIGNIFICANT_BITS
@@ -24,7 +25,6 @@ from onnxlint.model.wire import Span
 from onnxlint.ops import traits
 from onnxlint.runtime.emulation.builder import Disturbance
 from onnxlint.runtime.emulation.disturbances import MOST_HAND_WRITTEN, constants_stored_as, rounding_to_steps
-from onnxlint.typecheck.checker import Typing
 
 # Tables of positions or frequencies fit. Beyond it lie weights, which would make the file grow.
 _MOST_RESTORED_ELEMENTS = 1 << 17

@@ -9,7 +9,7 @@ from onnxlint.model.model import Model
 from onnxlint.model.proto import TensorProto
 
 
-class Census(NamedTuple):
+class NonFiniteCounts(NamedTuple):
     """How many NaNs, infinities and zeros a tensor holds."""
 
     nans: int = 0
@@ -22,22 +22,22 @@ class Census(NamedTuple):
         return self.nans + self.positive + self.negative
 
 
-def census(model: Model, tensor: TensorProto) -> Census:
+def census(model: Model, tensor: TensorProto) -> NonFiniteCounts:
     """Count the NaNs and infinities of a readable float tensor."""
     if (numbers := tensors.numbers(model, tensor)) is not None:
         if all(map(math.isfinite, numbers)):
-            return Census()
-        return Census(sum(map(math.isnan, numbers)), *map(numbers.count, (math.inf, -math.inf, 0)))
+            return NonFiniteCounts()
+        return NonFiniteCounts(sum(map(math.isnan, numbers)), *map(numbers.count, (math.inf, -math.inf, 0)))
     if _is_finite(model, tensor):
-        return Census()
+        return NonFiniteCounts()
     import numpy as np
 
     from onnxlint.model.arrays import chunks_of
 
-    counts = np.zeros(len(Census._fields), np.int64)
+    counts = np.zeros(len(NonFiniteCounts._fields), np.int64)
     for chunk in chunks_of(model, tensor):
         counts += [np.count_nonzero(found) for found in (chunk != chunk, chunk == np.inf, chunk == -np.inf, chunk == 0)]
-    return Census(*counts.tolist())
+    return NonFiniteCounts(*counts.tolist())
 
 
 def _is_finite(model: Model, tensor: TensorProto) -> bool:

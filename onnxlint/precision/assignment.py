@@ -7,17 +7,17 @@ places where that happens. The editor writes it into the model, and the emulator
 from collections.abc import Iterable
 from enum import IntEnum
 
-from onnxlint.facts import rounding
-from onnxlint.facts.narrowing import Harm
-from onnxlint.facts.retypable import can_retarget
-from onnxlint.facts.rounding import CLAMPS
+from onnxlint.analysis.facts import rounding
+from onnxlint.analysis.facts.narrowing import Harm
+from onnxlint.analysis.facts.retypable import can_retarget
+from onnxlint.analysis.facts.rounding import CLAMPS
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.ir.constraints import cast_source, ignores_type
 from onnxlint.ir.graph import Constraint, Node, Program, Use, Value, operand
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import BITS
 from onnxlint.model.proto import TensorProto
 from onnxlint.ops import traits
-from onnxlint.typecheck.checker import Typing
 
 
 class Width(IntEnum):

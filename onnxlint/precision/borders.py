@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 
+from onnxlint.analysis.targets.decisions import NodePlacement
+from onnxlint.analysis.targets.placement import Placement, Subject
 from onnxlint.ir.constraints import cast_source, constraint_at, constraint_of, ignores_type, is_converted, typed_uses
 from onnxlint.ir.graph import Constraint, Value, operand
 from onnxlint.model import tensors
@@ -12,8 +14,6 @@ from onnxlint.precision.assignment import Assignment
 from onnxlint.precision.min_cut import source_side
 from onnxlint.precision.moves import can_cast_freely, is_quantized
 from onnxlint.precision.numbers import Moves, NumericEffects, converted_to, results_of
-from onnxlint.targets.decisions import NodePlacement
-from onnxlint.targets.placement import Placement, Subject
 
 _MOVES, _STAYS = "moves", "stays"  # the two sides of the cut
 

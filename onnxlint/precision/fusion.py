@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeVar
 
-from onnxlint.facts import rounding
-from onnxlint.facts.facts import Facts
-from onnxlint.facts.idioms.gelus import GATES, GELU_CONSTANTS
+from onnxlint.analysis.facts import rounding
+from onnxlint.analysis.facts.facts import Facts
+from onnxlint.analysis.facts.idioms.gelus import GATES, GELU_CONSTANTS
 from onnxlint.ir.constraints import constraints_of, ignores_type
 from onnxlint.ir.graph import Constraint, Node, Use, operand
 from onnxlint.model import tensors
@@ -14,7 +14,7 @@ from onnxlint.model.proto import TensorProto
 from onnxlint.precision.assignment import Assignment
 
 if TYPE_CHECKING:
-    from onnxlint.facts.idioms.norms import Norm
+    from onnxlint.analysis.facts.idioms.norms import Norm
 
 T = TypeVar("T")
 

@@ -4,7 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from onnxlint.facts.idioms.quantizers import is_quantized_data, is_zero_point, quantized_origin
+from onnxlint.analysis.facts.quantized.quantizers import is_quantized_data, is_zero_point, quantized_origin
+from onnxlint.analysis.targets.decisions import NodePlacement
+from onnxlint.analysis.targets.groups import NodeGroup
+from onnxlint.analysis.targets.placement import Placement, Subject, subjects_of
 from onnxlint.ir.constraints import (
     cast_source,
     constraint_at,
@@ -19,9 +22,6 @@ from onnxlint.model import tensors
 from onnxlint.model.dtypes import BITS, FLOATS, NUMBERS, holds
 from onnxlint.ops import traits
 from onnxlint.precision.numbers import Moves, NumericEffects, converted_to, results_of
-from onnxlint.targets.decisions import NodePlacement
-from onnxlint.targets.groups import NodeGroup
-from onnxlint.targets.placement import Placement, Subject, subjects_of
 
 # Best first: the types with the most kernels, and then the cheapest.
 _FLOAT_CANDIDATES = ("float32", "float64", "float16", "bfloat16")

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 
-from onnxlint.facts.narrowing import Narrowing, narrowing_to
+from onnxlint.analysis.facts.narrowing import Narrowing, narrowing_to
+from onnxlint.analysis.targets.placement import Subject
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.ir.constraints import cast_source, constraint_at, is_converted
 from onnxlint.ir.flow import uses_past_identities
 from onnxlint.ir.graph import Constraint, Use, Value, operand
 from onnxlint.model.dtypes import FLOATS, INT_RANGES, INTS, NUMBERS, holds
 from onnxlint.ops import traits, transfer
 from onnxlint.ops.value_range import Fits
-from onnxlint.targets.placement import Subject
-from onnxlint.typecheck.checker import Typing
 
 Moves = Mapping[Subject, str]  # the type that each moves to
 _NEVER_WRAPS = traits.COMMUTES_WITH_ROUNDING - {"Abs", "Neg"}  # the lowest integer has no opposite

@@ -2,9 +2,9 @@
 
 import heapq
 
-from onnxlint.facts.idioms.quantizers import quantized_origin
-from onnxlint.facts.retypable import Retypable
-from onnxlint.facts.rounding import Fit
+from onnxlint.analysis.facts.quantized.quantizers import quantized_origin
+from onnxlint.analysis.facts.retypable import Retypable
+from onnxlint.analysis.facts.rounding import Fit
 from onnxlint.ir.constraints import cast_source, constraint_of, is_converted, typed_uses
 from onnxlint.ir.graph import Constraint, Use, Value, operand
 from onnxlint.model import tensors

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
+from onnxlint.analysis.typecheck.conflicts import Conflict
 from onnxlint.ir.graph import Constraint, Node, Use, Value
 from onnxlint.model.proto import ModelProto, TensorProto
-from onnxlint.typecheck.conflicts import Conflict
 
 if TYPE_CHECKING:
     from onnxlint.precision.rewrites import Rewrite

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from onnxlint.facts.idioms.products import Product
-from onnxlint.facts.idioms.quantizers import Quantizer
+from onnxlint.analysis.facts.quantized.products import Product
+from onnxlint.analysis.facts.quantized.quantizers import Quantizer
 from onnxlint.ir.graph import Node, Use
 
 

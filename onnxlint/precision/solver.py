@@ -3,7 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from onnxlint.facts.chains import Chains
+from onnxlint.analysis.facts.chains import Chains
+from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.typecheck.conflicts import Conflict
+from onnxlint.analysis.typecheck.conversions import truncating_power
+from onnxlint.analysis.typecheck.widened import declared_accumulators, entering_float32_bodies
 from onnxlint.ir.constraints import cast_source, constraint_of, constraints_of, ignores_type
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Constraint, Node, Use, Value, operand
@@ -15,13 +19,9 @@ from onnxlint.precision.push_back import push_back
 from onnxlint.precision.requirements import Change, Reason, Requirement
 from onnxlint.precision.upcasts import propagate_narrow_types
 from onnxlint.precision.widths import WidthChooser
-from onnxlint.typecheck.checker import Typing
-from onnxlint.typecheck.conflicts import Conflict
-from onnxlint.typecheck.conversions import truncating_power
-from onnxlint.typecheck.widened import declared_accumulators, entering_float32_bodies
 
 if TYPE_CHECKING:
-    from onnxlint.targets.placement import Placement
+    from onnxlint.analysis.targets.placement import Placement
 
 _WIDE_SEQUENCE = "seq(float32)"
 

@@ -3,13 +3,13 @@
 import heapq
 from collections.abc import Mapping
 
-from onnxlint.facts.narrowing import narrowing_to
+from onnxlint.analysis.facts.narrowing import narrowing_to
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.ir.constraints import constraint_at, ignores_type, is_converted, type_dependents
 from onnxlint.ir.graph import STATE, Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import HALVES, holds
 from onnxlint.precision.assignment import Assignment
-from onnxlint.typecheck.checker import Typing
 
 _RESULT_STAYS_WIDE = "the wide result is not cast back, so what the model returns changes"
 

@@ -7,13 +7,13 @@ downstream, and keeps an op as wide as its operands unless the file leaves no ch
 import heapq
 from collections.abc import Iterable, Mapping
 
-from onnxlint.facts.narrowing import Harm, Narrowing, narrowing_to
+from onnxlint.analysis.facts.narrowing import Harm, Narrowing, narrowing_to
+from onnxlint.analysis.typecheck.conflicts import Conflict
 from onnxlint.ir.constraints import constraint_at, constraints_of, ignores_type
 from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
 from onnxlint.model.dtypes import BITS, FLOATS, HALVES, INTS, NUMBERS, holds, widest
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment, Width
-from onnxlint.typecheck.conflicts import Conflict
 
 _TiedConstraints = list[Constraint]  # of one node, which runtimes have kernels for only in one type
 

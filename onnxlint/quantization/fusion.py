@@ -1,5 +1,6 @@
 """Check that a quantised model computes the same once ONNX Runtime has fused it."""
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate import policies
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.plan.sample_files import read_samples
@@ -10,7 +11,6 @@ from onnxlint.runtime.emulation.cuts import bytes_of, weights_of
 from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.quantizers import can_leave_out
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.typecheck.checker import Typing
 
 _MOST_WEIGHT_BYTES = 1 << 30  # the optimiser holds them in memory
 

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from onnxlint.analysis.facts.facts import Facts
+from onnxlint.analysis.facts.quantized.quantizers import LINEAR
 from onnxlint.evaluate.judge.errors import Array
 from onnxlint.evaluate.judge.slices import finite_parts
 from onnxlint.evaluate.judge.verdict import Pair
-from onnxlint.facts.facts import Facts
-from onnxlint.facts.idioms.quantizers import LINEAR
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Value
 from onnxlint.ops import traits

@@ -9,21 +9,21 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from onnxlint.analysis.facts.quantized.pairs import weightless_pairs
+from onnxlint.analysis.facts.quantized.parameters import Parameters
+from onnxlint.analysis.facts.quantized.products import Product, products
+from onnxlint.analysis.facts.quantized.quantizers import Quantizer, channel_axis
+from onnxlint.analysis.facts.quantized.weights import QuantizedConstant, QuantizedWeights
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.explain.search import LossySites
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.result import LossOrigin
 from onnxlint.evaluate.run import Baseline, Version
 from onnxlint.evaluate.weights import WeightMatcher
-from onnxlint.facts.idioms.pairs import weightless_pairs
-from onnxlint.facts.idioms.products import Product, products
-from onnxlint.facts.idioms.quantizers import Quantizer, channel_axis
-from onnxlint.facts.parameters import Parameters
-from onnxlint.facts.weights import QuantizedConstant, QuantizedWeights
 from onnxlint.ir.graph import Node, Program
 from onnxlint.precision.rewrites import DropPair, Rewrite
-from onnxlint.precision.unsigned import make_unsigned
 from onnxlint.quantization import remedy
+from onnxlint.quantization.unsigned import make_unsigned
 from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.quantizers import can_leave_out
 

@@ -7,6 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
+from onnxlint.analysis.facts.quantized.parameters import Parameters
+from onnxlint.analysis.facts.quantized.products import Product
+from onnxlint.analysis.facts.quantized.quantizers import Quantizer, writer_of
+from onnxlint.analysis.facts.quantized.saturation import saturating_products
+from onnxlint.analysis.facts.quantized.weights import QuantizedWeights
 from onnxlint.evaluate.cases import Trust
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.judge.verdict import Verdict
@@ -16,11 +21,6 @@ from onnxlint.evaluate.reference import Reference
 from onnxlint.evaluate.result import Measurement, Quantization
 from onnxlint.evaluate.run import Baseline, Version
 from onnxlint.evaluate.twin import Twin
-from onnxlint.facts.idioms.products import Product
-from onnxlint.facts.idioms.quantizers import Quantizer, writer_of
-from onnxlint.facts.parameters import Parameters
-from onnxlint.facts.saturation import saturating_products
-from onnxlint.facts.weights import QuantizedWeights
 from onnxlint.ir.graph import Node
 from onnxlint.quantization.likeness import least_cosine, top_choices_kept
 from onnxlint.quantization.loss import LossSearch, quantizing_only

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from functools import partial
 
+from onnxlint.analysis.facts.facts import Facts
+from onnxlint.analysis.facts.quantized.pairs import is_droppable
+from onnxlint.analysis.facts.quantized.parameters import Parameters
+from onnxlint.analysis.facts.quantized.products import Product, bias_scales, products_of
+from onnxlint.analysis.facts.quantized.quantizers import LINEAR, channel_axis, float_op, writer_of
+from onnxlint.analysis.facts.quantized.weights import QuantizedWeights
 from onnxlint.evaluate.weights import WeightMatcher
-from onnxlint.facts.facts import Facts
-from onnxlint.facts.idioms.pairs import is_droppable
-from onnxlint.facts.idioms.products import Product, bias_scales, products_of
-from onnxlint.facts.idioms.quantizers import LINEAR, channel_axis, float_op, writer_of
-from onnxlint.facts.parameters import Parameters
-from onnxlint.facts.weights import QuantizedWeights
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import QUANTIZED

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from onnxlint.facts.idioms.quantizers import has_output_dtype
-from onnxlint.facts.precision import KEPT_WIDE_NOTE, is_kept_wide
-from onnxlint.facts.producers import KEPT_CAST_NOTE
+from onnxlint.analysis.facts.precision import KEPT_WIDE_NOTE, is_kept_wide
+from onnxlint.analysis.facts.producers import KEPT_CAST_NOTE
+from onnxlint.analysis.facts.quantized.quantizers import has_output_dtype
 from onnxlint.ir.constraints import cast_source, constraint_at, is_converted
 from onnxlint.ir.graph import Node, Scope, Use, Value, operand
 from onnxlint.model import tensors

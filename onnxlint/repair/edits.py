@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from onnxlint.facts.producers import OWN_CAST_PREFIX
+from onnxlint.analysis.facts.producers import OWN_CAST_PREFIX
 from onnxlint.ir.graph import Node, Program, Scope, Use, Value
 from onnxlint.model.dtypes import FLOATS, NAMES, type_attribute
 from onnxlint.model.proto import AttributeProto, NodeProto, TensorProto, copy_of, set_text, text

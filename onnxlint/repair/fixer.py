@@ -3,12 +3,12 @@
 import gc
 from typing import NamedTuple
 
-from onnxlint.passes import PASSES
 from onnxlint.repair.attempt import Repair, RepairAttempts
 from onnxlint.repair.rounds import FixOptions, choose_problems
 from onnxlint.repair.safety import Safety
 from onnxlint.repair.verify import Verification, why_measured_worse
 from onnxlint.rules.lint import Key, Lint, Problem
+from onnxlint.rules.passes import PASSES
 from onnxlint.runtime import checks
 
 _MOST_ATTEMPTS = 24

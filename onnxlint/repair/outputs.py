@@ -1,12 +1,12 @@
 """Decide from a repair's outputs whether to keep it, widen it or drop it."""
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate.judge.verdict import Excuse
 from onnxlint.evaluate.repair_outputs import WRONG_FACTOR, Comparison, Extent, Original, Outcome
 from onnxlint.repair.verify import Verification
 from onnxlint.runtime.checks import NoAnswerError
 from onnxlint.runtime.failures import Cause
 from onnxlint.runtime.inputs.draws import DrawKind
-from onnxlint.typecheck.checker import Typing
 
 _LEAST_GAIN = 0.2  # a wider repair costs speed, so it has to take away this share of the damage
 _TOO_COSTLY = (Cause.LARGE, Cause.TIMEOUT, Cause.OUT_OF_MEMORY)

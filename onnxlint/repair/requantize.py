@@ -4,9 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from onnxlint.facts.idioms.pairs import absorbed_clip_bounds
-from onnxlint.facts.idioms.products import Product, bias_scales
-from onnxlint.facts.idioms.quantizers import (
+from onnxlint.analysis.facts.quantized.pairs import absorbed_clip_bounds
+from onnxlint.analysis.facts.quantized.parameters import Parameters
+from onnxlint.analysis.facts.quantized.products import Product, bias_scales
+from onnxlint.analysis.facts.quantized.quantizers import (
     LATE_ATTRIBUTES,
     LINEAR,
     Quantizer,
@@ -15,8 +16,7 @@ from onnxlint.facts.idioms.quantizers import (
     readers_of,
     scaling_of,
 )
-from onnxlint.facts.parameters import Parameters
-from onnxlint.facts.weights import Array, QuantizedWeights
+from onnxlint.analysis.facts.quantized.weights import Array, QuantizedWeights
 from onnxlint.ir.graph import Node, Scope, Use, Value, operand
 from onnxlint.model import arrays, tensors
 from onnxlint.model.proto import AttributeProto, TensorProto

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from onnxlint.ir.graph import Value
 from onnxlint.model.model import Model
-from onnxlint.passes import PASSES, Checker, Pass
 from onnxlint.precision.solver import Style, solve
 from onnxlint.repair.editor import edit
 from onnxlint.repair.emit import emit
 from onnxlint.repair.safety import Safety
 from onnxlint.rules.lint import Key, Lint, Problem
+from onnxlint.rules.passes import PASSES, Checker, Pass
 from onnxlint.rules.registry import TARGET_RULES
 
 _MOST_ROUNDS = 6

@@ -7,8 +7,9 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from onnxlint.facts.loss import Loss, loss
-from onnxlint.facts.rounding import Fit
+from onnxlint.analysis.facts.loss import Loss, loss
+from onnxlint.analysis.facts.rounding import Fit
+from onnxlint.analysis.typecheck.conflicts import Conflict, Doubt, Mismatch
 from onnxlint.ir.constraints import constraint_at
 from onnxlint.ir.flow import uses_past_identities
 from onnxlint.ir.graph import Value, operand
@@ -16,7 +17,6 @@ from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
 from onnxlint.rules.base import Fix
 from onnxlint.rules.lint import Lint, Problem
-from onnxlint.typecheck.conflicts import Conflict, Doubt, Mismatch
 
 if TYPE_CHECKING:  # only conflicts and upcasts need the solver, so other findings do not wait for its import
     from onnxlint.precision.assignment import Assignment

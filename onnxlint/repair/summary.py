@@ -1,11 +1,11 @@
 """Say in a few words what a fix does."""
 
+from onnxlint.analysis.typecheck.conflicts import Conflict, Mismatch
 from onnxlint.ir.constraints import constraint_at, is_model_output
 from onnxlint.ir.graph import Value, operand
 from onnxlint.precision.assignment import Assignment
 from onnxlint.repair.safety import Safety
 from onnxlint.rules.base import Fix
-from onnxlint.typecheck.conflicts import Conflict, Mismatch
 
 
 def summarize(fix: Fix, safety: Safety) -> str:

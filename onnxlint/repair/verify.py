@@ -11,13 +11,13 @@ from collections.abc import Callable, Collection
 from functools import cached_property, partial
 from typing import NamedTuple
 
+from onnxlint.analysis.targets.versions import breaches
 from onnxlint.model.dtypes import HALVES
 from onnxlint.model.model import Model
 from onnxlint.rules.lint import Key, Lint, Problem
 from onnxlint.rules.registry import AGAINST_RULES, DRIFT_RULES, TARGET_RULES
 from onnxlint.runtime import checks
 from onnxlint.runtime.failures import Cause, Failure
-from onnxlint.targets.versions import breaches
 
 COMPARISONS = ("outputs", "region-outputs")  # the checks of a whole model's numbers, and of a part's
 FUSED_OUTPUTS = "fused-outputs"  # of a quantised model, with ONNX Runtime's optimisations on

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from onnxlint.interface.breaks import pairs
-from onnxlint.interface.ports import Interface, InterfacePort, interface_of, labels_text
-from onnxlint.interface.versions import Previous, Status, short_label, size_of
+from onnxlint.analysis.interface.breaks import pairs
+from onnxlint.analysis.interface.ports import Interface, InterfacePort, interface_of, labels_text
+from onnxlint.analysis.interface.versions import Previous, Status, short_label, size_of
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.report.overview import overview
 from onnxlint.report.text import percent, unicode
 from onnxlint.rules.lint import Lint
-from onnxlint.typecheck.checker import Typing
 
 _MOST_ROWS = 12  # for inputs, or for outputs; a decoder has dozens
 _SAME_WITHIN = 1e-5  # float32 arithmetic in another order moves outputs this far

@@ -7,8 +7,8 @@ exit status and the summary, which count findings and skipped checks, cannot dis
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from onnxlint.facts.idioms.quantizers import is_quantized
-from onnxlint.facts.rounding import computes_in_16_bits
+from onnxlint.analysis.facts.quantized.quantizers import is_quantized
+from onnxlint.analysis.facts.rounding import computes_in_16_bits
 from onnxlint.report.results import Check, Skip
 from onnxlint.rules.lint import Lint
 from onnxlint.rules.registry import MEASURED_RULES, RULES, RUN_RULES, RUNTIME_RULES
@@ -57,7 +57,7 @@ def _without_findings(lint: Lint, selected: Collection[str], *, has_findings: bo
 
 def _target(lint: Lint) -> Check:
     if lint.options.versioned_targets:
-        from onnxlint.targets.versions import ceiling_of
+        from onnxlint.analysis.targets.versions import ceiling_of
 
         for ceiling in filter(None, map(ceiling_of, lint.options.versioned_targets)):
             if ceiling.assumed:

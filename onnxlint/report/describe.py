@@ -1,5 +1,6 @@
 """Turn a problem, which points into the program, into a finding, which stands alone."""
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.repair.safety import Safety
 from onnxlint.repair.summary import summarize
 from onnxlint.report.context import context_of, fingerprint
@@ -7,7 +8,6 @@ from onnxlint.report.finding import Details, Finding
 from onnxlint.report.text import unicode
 from onnxlint.report.trace import trace
 from onnxlint.rules.lint import Problem
-from onnxlint.typecheck.checker import Typing
 
 
 def describe(problem: Problem, typing: Typing, safety: Safety) -> Finding:

@@ -3,7 +3,8 @@
 import zlib
 from collections.abc import Iterator
 
-from onnxlint.facts import rounding
+from onnxlint.analysis.facts import rounding
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.ir.graph import Scope
 from onnxlint.model import dtypes, external, tensors
 from onnxlint.model.model import Model
@@ -20,7 +21,6 @@ from onnxlint.model.proto import (
 from onnxlint.model.walk import subgraphs
 from onnxlint.ops.traits import TYPE_VALUED_ATTRIBUTES
 from onnxlint.report.text import plain
-from onnxlint.typecheck.checker import Typing
 
 _LISTED = 8
 _LONGEST_LINE = 100_000

@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from onnxlint.facts.idioms.products import Product, products
-from onnxlint.facts.idioms.quantizers import Quantizer
-from onnxlint.facts.parameters import Parameters
-from onnxlint.facts.precision import Precision, WideRegion, is_kept_wide
+from onnxlint.analysis.facts.precision import Precision, WideRegion, is_kept_wide
+from onnxlint.analysis.facts.quantized.parameters import Parameters
+from onnxlint.analysis.facts.quantized.products import Product, products
+from onnxlint.analysis.facts.quantized.quantizers import Quantizer
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.ir.graph import Program, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, NAMES
 from onnxlint.ops import traits
 from onnxlint.report.text import plain, plural, size_text
-from onnxlint.typecheck.checker import Typing
 
 _MOST_NAMES = 3  # of the inputs or outputs of one type
 _LONGEST_NAME = 24

@@ -1,5 +1,6 @@
 """The chain of values from a problem's origin to the node where it shows."""
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.ir.constraints import constraints_of, type_sources
 from onnxlint.ir.graph import Node, Value
 from onnxlint.ops import traits
@@ -7,7 +8,6 @@ from onnxlint.ops.results import named_type
 from onnxlint.report.finding import Step
 from onnxlint.report.graph_text import preview
 from onnxlint.rules.lint import Problem
-from onnxlint.typecheck.checker import Typing
 
 _SEARCH = 200  # values; the chain is an aid, and not worth a long search
 _FAN = 4

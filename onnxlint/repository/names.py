@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
+from onnxlint.analysis.targets import registry as targets
 from onnxlint.repository.errors import SettingsError, unknown
 from onnxlint.rules.registry import RULES
-from onnxlint.targets import registry as targets
 
 PRECISIONS = ("float16", "bfloat16", "float32", "int8", "int4")
 _PRECISION_ALIASES = {"fp16": "float16", "half": "float16", "bf16": "bfloat16", "fp32": "float32", "float": "float32"}
@@ -27,7 +27,7 @@ def target_names(names: Iterable[str]) -> tuple[str, ...]:
         if targets.runtime_of(name) not in (*targets.NAMES, targets.ANY_RUNTIME):
             raise unknown("target", written, targets.NAMES)
         if name not in targets.NAMES:
-            from onnxlint.targets.versions import why_malformed
+            from onnxlint.analysis.targets.versions import why_malformed
 
             if problem := why_malformed(name):
                 raise SettingsError(f"the target `{written}` {problem}")

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
-from onnxlint.interface.ports import interface_of
-from onnxlint.interface.versions import Previous, size_of
+from onnxlint.analysis.interface.ports import interface_of
+from onnxlint.analysis.interface.versions import Previous, size_of
+from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.ir.build import build
 from onnxlint.model import external, textforms
 from onnxlint.model.errors import ModelError
@@ -21,7 +22,6 @@ from onnxlint.repository.git import GitError
 from onnxlint.repository.renames import deleted_models
 from onnxlint.repository.revision import Revision
 from onnxlint.repository.stored import Cached, Stored, UnavailableError
-from onnxlint.typecheck.checker import typecheck
 
 
 class Against(NamedTuple):

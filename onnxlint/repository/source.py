@@ -5,8 +5,9 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from typing import NamedTuple
 
-from onnxlint.facts.rounding import computes_in_16_bits
-from onnxlint.interface.versions import LostSource, Previous, Source, SourceMove
+from onnxlint.analysis.facts.rounding import computes_in_16_bits
+from onnxlint.analysis.interface.versions import LostSource, Previous, Source, SourceMove
+from onnxlint.analysis.typecheck.checker import Typing, typecheck
 from onnxlint.ir.build import build
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import BITS, FLOATS, NAMES
@@ -16,7 +17,6 @@ from onnxlint.repository import stored
 from onnxlint.repository.families import sources_by_name
 from onnxlint.repository.previous import Against, open_previous
 from onnxlint.repository.revision import Revision
-from onnxlint.typecheck.checker import Typing, typecheck
 
 _WIDER = 1.05  # by less, two models differ only in their small constants
 

@@ -4,13 +4,16 @@ from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from onnxlint.facts import producers
+from onnxlint.analysis.facts import producers
+from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.typecheck.conflicts import Conflict, Kind
 from onnxlint.ir.graph import Node, Scope, Use, Value
 from onnxlint.precision.requirements import Change
-from onnxlint.typecheck.checker import Typing
-from onnxlint.typecheck.conflicts import Conflict, Kind
 
 if TYPE_CHECKING:  # a plain check imports nothing of the runtime
+    from onnxlint.analysis.facts.quantized.parameters import Parameters
+    from onnxlint.analysis.interface.versions import LostSource, Previous, Source
+    from onnxlint.analysis.targets.placement import Placement
     from onnxlint.evaluate.last_version import Drift
     from onnxlint.evaluate.mismatch import Staleness
     from onnxlint.evaluate.provider import ProviderRun
@@ -18,11 +21,8 @@ if TYPE_CHECKING:  # a plain check imports nothing of the runtime
     from onnxlint.evaluate.request import Request
     from onnxlint.evaluate.result import Measurement
     from onnxlint.evaluate.running.check import RunResult
-    from onnxlint.facts.parameters import Parameters
-    from onnxlint.interface.versions import LostSource, Previous, Source
     from onnxlint.precision.rewrites import Rewrite
     from onnxlint.runtime.checks import Refusal
-    from onnxlint.targets.placement import Placement
 
 Severity = Literal["error", "warning"]
 
@@ -129,7 +129,7 @@ class Context:
     @cached_property
     def parameters(self) -> "Parameters":
         """The scales and zero points of quantisers. Large ones are read only if the model is measured too."""
-        from onnxlint.facts.parameters import Parameters
+        from onnxlint.analysis.facts.quantized.parameters import Parameters
 
         return Parameters(self.constants, reads_large=True) if self.options.measure else self.facts.parameters
 

@@ -17,9 +17,9 @@ integers and floats.
 
 from collections.abc import Iterator
 
+from onnxlint.analysis.typecheck.conflicts import Kind
 from onnxlint.rules.base import Context, Diagnostic
 from onnxlint.rules.wording import diagnose, producer_note
-from onnxlint.typecheck.conflicts import Kind
 
 
 def check(context: Context) -> Iterator[Diagnostic]:

@@ -16,7 +16,7 @@ right.
 
 from collections.abc import Iterator
 
-from onnxlint.facts.rounding import CLAMPS
+from onnxlint.analysis.facts.rounding import CLAMPS
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
 from onnxlint.rules.base import Context, Diagnostic

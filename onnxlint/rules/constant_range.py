@@ -21,9 +21,9 @@ g (float16[2] x) => (float16[2] y) <float big = {-1e9}> {
 import math
 from collections.abc import Iterator
 
-from onnxlint.facts.idioms.poles import zero_epsilons
-from onnxlint.facts.loss import lossy_casts
-from onnxlint.facts.rounding import Fit
+from onnxlint.analysis.facts.idioms.poles import zero_epsilons
+from onnxlint.analysis.facts.loss import lossy_casts
+from onnxlint.analysis.facts.rounding import Fit
 from onnxlint.ir.constraints import constraint_at, typed_uses
 from onnxlint.ir.flow import Reach, carried_to
 from onnxlint.ir.graph import Constraint, Node, Value

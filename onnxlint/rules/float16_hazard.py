@@ -20,8 +20,8 @@ g (float16[8] x) => (float16[8] y) {
 
 from collections.abc import Iterator
 
-from onnxlint.facts.chains import Chains, is_heavy
-from onnxlint.facts.idioms.idiom import Fragility, Idiom
+from onnxlint.analysis.facts.chains import Chains, is_heavy
+from onnxlint.analysis.facts.idioms.idiom import Fragility, Idiom
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import HALVES
 from onnxlint.precision.requirements import widening

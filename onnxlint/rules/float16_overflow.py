@@ -23,7 +23,7 @@ from onnxlint.rules.base import Context, Diagnostic
 
 def check(context: Context) -> Iterator[Diagnostic]:
     from onnxlint.evaluate.result import Damage
-    from onnxlint.rules.measured import diagnose
+    from onnxlint.rules.measured_findings import diagnose
 
     for origin in context.measurement.origins if context.measurement else ():
         if origin.damage is Damage.OVERFLOW:

@@ -18,7 +18,7 @@ g (uint8[1, 2] x) => (int32[1, 1] y) <int8[2, 1] w = {127, 127}> { y = MatMulInt
 
 from collections.abc import Iterator
 
-from onnxlint.facts.idioms.quantizers import is_quantized
+from onnxlint.analysis.facts.quantized.quantizers import is_quantized
 from onnxlint.rules.base import Context, Diagnostic, rewriting
 
 _NOTE = "to avoid it, quantise with `weight_type=QuantType.QUInt8`, or with `reduce_range=True`"
@@ -29,8 +29,8 @@ def check(context: Context) -> Iterator[Diagnostic]:
     may_harm = found is not None and (found.saturation_harms or found.is_saturation_unknown)
     if not is_quantized(context.program) or (context.options.measure and not may_harm):
         return
-    from onnxlint.facts.saturation import saturating_products
-    from onnxlint.precision.unsigned import make_unsigned
+    from onnxlint.analysis.facts.quantized.saturation import saturating_products
+    from onnxlint.quantization.unsigned import make_unsigned
 
     if not (risky := saturating_products(context.program, context.parameters)):
         return

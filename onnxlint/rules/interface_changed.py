@@ -13,8 +13,8 @@ import json
 import re
 from collections.abc import Iterator
 
-from onnxlint.interface.breaks import Break, breaks
-from onnxlint.interface.ports import Interface, interface_of, with_any_float
+from onnxlint.analysis.interface.breaks import Break, breaks
+from onnxlint.analysis.interface.ports import Interface, interface_of, with_any_float
 from onnxlint.rules.base import Context, Diagnostic
 
 OF_SOURCE = "reference."  # starts the origin of a difference from the source, which the source's own `allow` lacks

@@ -18,7 +18,7 @@ the rest, export again.
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from onnxlint.facts.idioms.quantizers import LATE_ATTRIBUTES, LINEAR
+from onnxlint.analysis.facts.quantized.quantizers import LATE_ATTRIBUTES, LINEAR
 from onnxlint.ir.build import domain_of
 from onnxlint.ir.constraints import has_standard_bodies
 from onnxlint.ir.graph import UNDEFINED, Node, Program, Scope

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from onnxlint.analysis.typecheck.checker import Typing, typecheck
 from onnxlint.ir.build import build
 from onnxlint.model.model import Model
 from onnxlint.rules.base import Context, Diagnostic, Evidence, Fix, RuleOptions, Severity
 from onnxlint.rules.registry import DEFAULT_RULES, MEASURED_RULES, RULES, RULES_ON_RUNS, TARGET_RULES, Rule
-from onnxlint.typecheck.checker import Typing, typecheck
 
 if TYPE_CHECKING:
+    from onnxlint.analysis.targets.placement import Placement
     from onnxlint.evaluate.result import Measurement
-    from onnxlint.targets.placement import Placement
 
 Key = tuple[str, ...]
 _OF_BAD_NUMBERS = ("non-finite-weights", "quantization-scale")
@@ -81,7 +81,7 @@ class Lint(NamedTuple):
         """How many nodes the type checker, or a target's table, does not know."""
         if not self.placements:
             return self.typing.unchecked_nodes
-        from onnxlint.targets.placement import count_unchecked
+        from onnxlint.analysis.targets.placement import count_unchecked
 
         return self.typing.unchecked_nodes + count_unchecked(self.placements)
 
@@ -134,7 +134,7 @@ def with_rules(start: Lint, names: Collection[str], is_waived: IsWaived) -> Lint
 
 
 def _place(typing: Typing, options: RuleOptions) -> "list[Placement]":
-    from onnxlint.targets import placement, registry
+    from onnxlint.analysis.targets import placement, registry
 
     return [placement.place(typing, registry.load(name)) for name in dict.fromkeys(options.targets)]
 

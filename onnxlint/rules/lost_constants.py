@@ -18,8 +18,8 @@ def restoration(context: Context, constant: Value) -> Restoration:
     """Find out whether a constant that 16 bits have spoilt can be restored from the reference."""
     if (reference := context.evidence.reference) is None:
         return Restoration()
+    from onnxlint.analysis.facts.chains import is_heavy
     from onnxlint.evaluate.explain.remedy import nodes_for_constant
-    from onnxlint.facts.chains import is_heavy
 
     if (original := reference.weights_of(context.typing).original(constant)) is None:
         return Restoration()

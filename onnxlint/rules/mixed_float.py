@@ -14,9 +14,9 @@ is narrowed later.
 
 from collections.abc import Iterator
 
+from onnxlint.analysis.typecheck.conflicts import Kind
 from onnxlint.rules.base import Context, Diagnostic
 from onnxlint.rules.wording import clash_cause, clash_message, diagnose, is_between_floats, producer_note
-from onnxlint.typecheck.conflicts import Kind
 
 
 def check(context: Context) -> Iterator[Diagnostic]:

@@ -13,9 +13,9 @@ g (int32[2] x) => (bool[2] y) <float limit = {1.5}> { y = Less(x, limit) }
 
 from collections.abc import Iterator
 
+from onnxlint.analysis.typecheck.conflicts import Kind
 from onnxlint.rules.base import Context, Diagnostic
 from onnxlint.rules.wording import clash_message, diagnose, is_between_floats, producer_note
-from onnxlint.typecheck.conflicts import Kind
 
 
 def check(context: Context) -> Iterator[Diagnostic]:

@@ -16,7 +16,7 @@ g (int32[2] x) => (bool[2] y) <float limit = {1.5}> {
 
 from collections.abc import Iterator
 
-from onnxlint.facts.loss import lossy_casts
+from onnxlint.analysis.facts.loss import lossy_casts
 from onnxlint.ops import traits
 from onnxlint.rules.base import Context, Diagnostic, Fix, bypass
 

@@ -16,19 +16,19 @@ g (float16[1, 2] x) => (float16[1, 1] y) <float16[2, 1] w = {15360, 31744}> { y 
 import math
 from collections.abc import Iterator
 
-from onnxlint.facts.idioms.infinities import first_spoiled_node
-from onnxlint.facts.idioms.quantizers import all_quantizers
+from onnxlint.analysis.facts.idioms.infinities import first_spoiled_node
+from onnxlint.analysis.facts.quantized.quantizers import all_quantizers
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, NAMES
-from onnxlint.model.non_finite import Census, census
+from onnxlint.model.non_finite import NonFiniteCounts, census
 from onnxlint.model.proto import TensorProto
 from onnxlint.rules.base import Context, Diagnostic
 from onnxlint.rules.lost_constants import restoration
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    counted: dict[bytes, Census] = {}  # a function's weights come up at each call
+    counted: dict[bytes, NonFiniteCounts] = {}  # a function's weights come up at each call
     scales = (quantizer.scale for quantizer in all_quantizers(context.program))
     judged = {context.parameters.stored(scale) for scale in scales if scale and context.parameters.numbers(scale)}
     for tensor, weight in _weights(context.program, judged):  # `quantization-scale` answers for those
@@ -49,7 +49,7 @@ def _weights(program: Program, scales: set[Value | None]) -> Iterator[tuple[Tens
             yield tensor, weight
 
 
-def _spoiled(context: Context, weight: Value, tensor: TensorProto, found: Census) -> Node | None:
+def _spoiled(context: Context, weight: Value, tensor: TensorProto, found: NonFiniteCounts) -> Node | None:
     size = tensors.count(tensor)
     is_filler = found.non_finite + found.zeros == size
     for number, count in ((math.nan, found.nans), (math.inf, found.positive), (-math.inf, found.negative)):
@@ -59,7 +59,7 @@ def _spoiled(context: Context, weight: Value, tensor: TensorProto, found: Census
     return None
 
 
-def _diagnostic(weight: Value, tensor: TensorProto, found: Census, reader: Node) -> Diagnostic:
+def _diagnostic(weight: Value, tensor: TensorProto, found: NonFiniteCounts, reader: Node) -> Diagnostic:
     infinities, size = found.positive + found.negative, tensors.count(tensor)
     kinds = [f"{found.nans:,} NaN{'s' * (found.nans > 1)}"] if found.nans else []
     kinds += [f"{infinities:,} infinit{'ies' if infinities > 1 else 'y'}"] if infinities else []

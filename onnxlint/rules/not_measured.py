@@ -14,10 +14,10 @@ run here.
 
 from collections.abc import Iterator
 
-from onnxlint.facts.idioms.quantizers import is_quantized
-from onnxlint.facts.rounding import computes_in_16_bits
+from onnxlint.analysis.facts.quantized.quantizers import is_quantized
+from onnxlint.analysis.facts.rounding import computes_in_16_bits
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.rules.base import Context, Diagnostic, Evidence
-from onnxlint.typecheck.checker import Typing
 
 
 def _is_owed(typing: Typing, evidence: Evidence) -> bool:
@@ -28,7 +28,7 @@ def _is_owed(typing: Typing, evidence: Evidence) -> bool:
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    from onnxlint.rules.measured import how_to_run, not_measured
+    from onnxlint.rules.measured_findings import how_to_run, not_measured
 
     measurement, run = context.measurement, context.evidence.run
     if run and (run.crash or run.nan):  # which is why, and has a finding of its own

@@ -8,7 +8,7 @@
 
 from collections.abc import Iterator
 
-from onnxlint.interface.ports import STANDARD, Interface, interface_of
+from onnxlint.analysis.interface.ports import STANDARD, Interface, interface_of
 from onnxlint.rules.base import Context, Diagnostic
 
 

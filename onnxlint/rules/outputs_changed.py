@@ -9,12 +9,12 @@ Select it where a change should keep the outputs, as a new exporter or optimiser
 
 from collections.abc import Iterator
 
-from onnxlint.interface.versions import digest_of
+from onnxlint.analysis.interface.versions import digest_of
 from onnxlint.rules.base import Context, Diagnostic
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    from onnxlint.rules.measured import effect_words
+    from onnxlint.rules.measured_findings import effect_words
 
     previous, drift = context.evidence.previous, context.evidence.drift
     if previous and previous.typing and drift and drift.verdict.failed:

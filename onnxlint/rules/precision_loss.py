@@ -22,7 +22,7 @@ from onnxlint.rules.base import Context, Diagnostic
 
 def check(context: Context) -> Iterator[Diagnostic]:
     from onnxlint.evaluate.result import Damage
-    from onnxlint.rules.measured import diagnose, without_origin
+    from onnxlint.rules.measured_findings import diagnose, without_origin
 
     if (measurement := context.measurement) is None or measurement.is_of_quantization:
         return

@@ -10,7 +10,7 @@ If it is as wrong there in float32, the provider is at fault.
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from onnxlint.facts.chains import Chains, is_heavy
+from onnxlint.analysis.facts.chains import Chains, is_heavy
 from onnxlint.ir.flow import carried_from, closure
 from onnxlint.ir.graph import Node, Value
 from onnxlint.precision.requirements import widening
@@ -38,7 +38,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 
 def _diagnostic(context: Context, run: "ProviderRun") -> Diagnostic:
-    from onnxlint.rules.measured import effect_words
+    from onnxlint.rules.measured_findings import effect_words
 
     node = run.origin.node if run.origin else None
     emulated = f", where the emulated error is {context.measurement.error:.2g}" if context.measurement else ""

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from onnxlint.analysis.facts.quantized.quantizers import writer_of
 from onnxlint.evaluate.result import LossOrigin, Measurement, Quantization
-from onnxlint.facts.idioms.quantizers import writer_of
 from onnxlint.precision.rewrites import DropPair, FloatActivations, MakeUnsigned, ScalePerChannel, ScalePerToken
 from onnxlint.rules import quantization_scale
 from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix, rewriting
-from onnxlint.rules.measured import effect_words, how_to_add_samples
+from onnxlint.rules.measured_findings import effect_words, how_to_add_samples
 
 _ACTIONS = {
     ScalePerChannel: "give {:,} weight tensor{} a scale for each channel",

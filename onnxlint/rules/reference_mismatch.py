@@ -18,8 +18,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from onnxlint.facts.idioms.quantizers import is_quantized
-from onnxlint.facts.rounding import computes_in_16_bits
+from onnxlint.analysis.facts.quantized.quantizers import is_quantized
+from onnxlint.analysis.facts.rounding import computes_in_16_bits
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import HALVES
 from onnxlint.rules.base import Context, Diagnostic
@@ -57,7 +57,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 
 def _mismatch_words(mismatch: "Mismatch") -> str:
-    from onnxlint.rules.measured import effect_words
+    from onnxlint.rules.measured_findings import effect_words
 
     message = _OTHER_WEIGHTS
     if mismatch.gap.failed:

@@ -17,9 +17,9 @@ its declared type.
 
 from collections.abc import Iterator
 
+from onnxlint.analysis.typecheck.conflicts import Kind
 from onnxlint.rules.base import Context, Diagnostic
 from onnxlint.rules.wording import CONVERTER_NOTE, diagnose
-from onnxlint.typecheck.conflicts import Kind
 
 
 def check(context: Context) -> Iterator[Diagnostic]:

@@ -3,6 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from onnxlint.analysis.targets.causes import working_opset
+from onnxlint.analysis.targets.decisions import Blame, NodePlacement, PlacementDecision
+from onnxlint.analysis.targets.groups import NodeGroup, groups_of, unsettled_nodes
+from onnxlint.analysis.targets.placement import Placement
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.dtypes import ALL_FLOATS, element, holds
 from onnxlint.ops import traits
@@ -10,10 +14,6 @@ from onnxlint.precision.moves import Obstacle, best_move
 from onnxlint.precision.numbers import NumericEffects
 from onnxlint.precision.requirements import Change, Reason, Requirement
 from onnxlint.rules.base import Context, Diagnostic, Fix
-from onnxlint.targets.causes import working_opset
-from onnxlint.targets.decisions import Blame, NodePlacement, PlacementDecision
-from onnxlint.targets.groups import NodeGroup, groups_of, unsettled_nodes
-from onnxlint.targets.placement import Placement
 
 # What one node costs, only to rank causes. A refusal stops the model; then come its layers, its activations, and
 # last its masks and indices, which are small.

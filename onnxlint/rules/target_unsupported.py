@@ -19,12 +19,12 @@ from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import Context, Diagnostic, Fix
 
 if TYPE_CHECKING:
-    from onnxlint.targets.versions import Breach
+    from onnxlint.analysis.targets.versions import Breach
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
     if context.options.versioned_targets:
-        from onnxlint.targets.versions import breaches
+        from onnxlint.analysis.targets.versions import breaches
 
         found = breaches(context.typing, context.options.versioned_targets)
         yield from (
@@ -37,7 +37,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 
 def _of_ir_version(context: Context, breach: "Breach") -> Diagnostic:
-    from onnxlint.targets.versions import newer_feature
+    from onnxlint.analysis.targets.versions import newer_feature
 
     newest = breach.ceiling.ir_version
     assert newest

@@ -21,11 +21,11 @@ g (float16[2, 2] x, float16[2, 2] w) => (float[2, 2] y) <float[2, 2] v = {1, 2, 
 
 from collections.abc import Callable, Iterator
 
-from onnxlint.facts.facts import Facts
-from onnxlint.facts.narrowing import narrowing_to
-from onnxlint.facts.precision import Precision, WideRegion, is_kept_wide
-from onnxlint.facts.rounding import computes_in_16_bits
-from onnxlint.facts.storage import weights_by_type
+from onnxlint.analysis.facts.facts import Facts
+from onnxlint.analysis.facts.narrowing import narrowing_to
+from onnxlint.analysis.facts.precision import Precision, WideRegion, is_kept_wide
+from onnxlint.analysis.facts.quantized.storage import weights_by_type
+from onnxlint.analysis.facts.rounding import computes_in_16_bits
 from onnxlint.ir.constraints import cast_source, constraint_at, constraints_of, ignores_type, type_sources
 from onnxlint.ir.flow import is_self_product
 from onnxlint.ir.graph import Constraint, Value

@@ -13,13 +13,13 @@ g (float[6] x) => (float[2, 3] y) <int32[2] shape = {2, 3}> { y = Reshape(x, sha
 
 from collections.abc import Iterator
 
+from onnxlint.analysis.typecheck.conflicts import Conflict, Kind, Site
 from onnxlint.ir.constraints import constraint_at
 from onnxlint.ir.graph import Node, Use
 from onnxlint.ops import signatures
 from onnxlint.ops.signatures import Parameter, Signature
 from onnxlint.rules.base import Context, Diagnostic, Fix, rewriting
 from onnxlint.rules.wording import diagnose
-from onnxlint.typecheck.conflicts import Conflict, Kind, Site
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
@@ -58,7 +58,7 @@ def _diagnose(context: Context, conflict: Conflict, first_opset: int | None, eno
 
 def _unpacking(context: Context, site: Site, allowed: list[str]) -> Fix | None:
     """The fix for stored 4-bit or 2-bit integers at an op that takes bytes, as `quantize_dynamic` leaves them."""
-    from onnxlint.facts.parameters import PACKED_RANGES
+    from onnxlint.analysis.facts.quantized.parameters import PACKED_RANGES
     from onnxlint.precision.rewrites import StoreAsBytes
 
     byte = site.found.rstrip("24") + "8"

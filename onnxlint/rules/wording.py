@@ -1,11 +1,11 @@
 """Words and fixes that the rules about conflicts share."""
 
-from onnxlint.facts import producers
+from onnxlint.analysis.facts import producers
+from onnxlint.analysis.typecheck.conflicts import Conflict
 from onnxlint.model.dtypes import ALL_FLOATS, element
 from onnxlint.ops import traits
 from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import Context, Diagnostic, Fix
-from onnxlint.typecheck.conflicts import Conflict
 
 CUSTOM_OPS_ADVICE = "if a library has the op, as onnxruntime-extensions does, name it with `--custom-ops LIBRARY`"
 CONVERTER_NOTE = (

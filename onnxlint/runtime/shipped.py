@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.model.dtypes import declare, element
 from onnxlint.model.errors import ModelError
 from onnxlint.model.proto import ModelProto, TensorProto, ValueInfoProto, set_text, text
@@ -15,7 +16,6 @@ from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs, Session, ser
 from onnxlint.runtime.emulation.weights import Weights
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.worker.sandbox import SECONDS, sandbox
-from onnxlint.typecheck.checker import Typing
 
 
 @contextmanager

@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 import onnx
 
+from onnxlint.analysis.targets.conditions import SECOND_BODY_CONDITIONS
+from onnxlint.analysis.targets.decisions import NodePlacement
+from onnxlint.analysis.targets.instances import ABSENT, Binding, OpInstance
+from onnxlint.analysis.targets.kernels import KernelTable, expansion_key
+from onnxlint.analysis.targets.target import Target
 from onnxlint.ir.build import build
 from onnxlint.model.model import from_bytes
 from onnxlint.ops import signatures
 from onnxlint.ops.signatures import Signature
-from onnxlint.targets.conditions import SECOND_BODY_CONDITIONS
-from onnxlint.targets.decisions import NodePlacement
-from onnxlint.targets.instances import ABSENT, Binding, OpInstance
-from onnxlint.targets.kernels import KernelTable, expansion_key
-from onnxlint.targets.target import Target
 from scripts.targets import samples
 from scripts.targets.layout import Entry, Section
 from scripts.targets.oracle import Oracle

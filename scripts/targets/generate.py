@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from onnxlint.analysis.targets import registry, tables
+from onnxlint.analysis.targets.kernels import KernelTable
+from onnxlint.analysis.targets.ort import OnnxRuntime
 from onnxlint.model.dtypes import CODES, declare
 from onnxlint.ops import signatures
-from onnxlint.targets import registry, tables
-from onnxlint.targets.kernels import KernelTable
-from onnxlint.targets.ort import OnnxRuntime
 from scripts.targets import kernels, layout, samples, tensorrt
 from scripts.targets.expansions import Expansions
 from scripts.targets.oracle import Oracle

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from onnxlint.targets.decisions import NodePlacement
+from onnxlint.analysis.targets.decisions import NodePlacement
 
 _MEASURES = ("Shape", "Size")
 # What the runtime adds by itself to move values between providers.

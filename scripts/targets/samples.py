@@ -8,9 +8,9 @@ from typing import Any
 import onnx
 from onnx import helper
 
+from onnxlint.analysis.targets.instances import Binding
 from onnxlint.model.dtypes import declare, describe
 from onnxlint.ops.signatures import Signature
-from onnxlint.targets.instances import Binding
 
 IR_VERSION = 10  # every runtime here takes it, and none holds it against the types in a model
 _DUMMIES = {"INT": 1, "INTS": [1], "FLOAT": 1.0, "FLOATS": [1.0], "STRING": "x", "STRINGS": ["x"]}

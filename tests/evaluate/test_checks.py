@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import onnxlint
-from onnxlint import passes
+from onnxlint.rules import passes
 from onnxlint.runtime.worker.sandbox import sandbox
 from tests.measure.models import LARGE, NOISE, Case, X, Y, norm
 from tests.model.support import posix_only

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnxlint.facts.rounding import Fit, fit
+from onnxlint.analysis.facts.rounding import Fit, fit
 from onnxlint.ops.value_range import Fits, exactly
 from tests.facts.test_ranges import SIZE, range_of, ranges
 from tests.rules.cases import found, table

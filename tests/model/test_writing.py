@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from onnxlint.engine import run_file
+from onnxlint.engine.files import run_file
+from onnxlint.engine.run import Job
 from onnxlint.model import atomic
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.model.model import open_model
 from onnxlint.model.writer import save
-from onnxlint.run import Job
 from onnxlint.runtime.checks import write_zeros
 from tests.model.support import (
     bound_by_permissions,

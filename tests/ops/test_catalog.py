@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from onnxlint.facts.ranges import Ranges
+from onnxlint.analysis.facts.ranges import Ranges
 from onnxlint.ops import catalog, signatures
 from tests.support import model, typing_of
 

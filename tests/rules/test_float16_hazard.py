@@ -3,7 +3,7 @@ import onnxruntime
 import pytest
 
 import onnxlint
-from onnxlint.facts.idioms import norms
+from onnxlint.analysis.facts.idioms import norms
 from tests.measure.models import BROKEN, LARGE, NOISE, NORM, POSITIONS, Case, X, Y, norm
 from tests.measure.test_findings import assert_right, types
 from tests.rules.cases import found, only, table

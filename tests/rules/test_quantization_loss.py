@@ -167,7 +167,8 @@ def test_a_fix_that_halves_the_error_is_written_and_still_wrong():
 
 
 def test_a_fix_that_gains_little_says_what_it_reaches():
-    source = dense(np.sin(100 * normal(512, 8)))  # alike in every channel
+    text = "g (float[n, 512] x) => (float[n, 8] y) { y = MatMul(x, w) }"
+    source = with_weights(text, 17, w=np.sin(100 * normal(512, 8)))  # alike in every channel
     result = onnxlint.fix(
         dynamic(source), inputs={"x": np.float32(normal(12, 512) > 0)}, reference=source, tolerance=1e-5, unsafe=True
     )
@@ -203,7 +204,7 @@ def test_only_the_kind_of_op_that_needs_them_gets_float_activations(op, quantize
 def test_saturation_that_cannot_be_emulated_is_reported_from_the_weights():
     text = "g (float[5, 1, 16] x) => (float[5, 1, 1, 8] y) { y = LSTM<hidden_size = 8>(x, w, r) }"
     weights = {"w": np.sin(normal(1, 32, 16) * 9), "r": np.sin(normal(1, 32, 8) * 9)}
-    result = onnxlint.check(dynamic(with_weights(text, 17, **weights), weight_type=QuantType.QInt8), measure=True)
+    result = onnxlint.check(dynamic(with_weights(text, 17, **weights), reduce_range=False), measure=True)
     assert [finding.rule for finding in result.findings] == ["int8-saturation"]
     assert result.measured["quantization"]["error_without_vnni"] is None
 

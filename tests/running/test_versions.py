@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 import onnxlint
-from onnxlint.targets.versions import ceiling_of
+from onnxlint.analysis.targets.versions import ceiling_of
 from tests.support import CLEAN, model, onnxlint_cli, onnxlint_json, run, session, write
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 from onnx import numpy_helper
 
+from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.ir.build import build
 from onnxlint.model.model import Model, from_bytes
 from onnxlint.runtime.emulation.overrides import everywhere
 from onnxlint.runtime.emulation.runner import open_runner
-from onnxlint.typecheck.checker import typecheck
 from tests.support import model
 
 INF = float("inf")

@@ -83,7 +83,7 @@ import time
 from onnxlint.ir.build import build
 from onnxlint.model.model import open_model
 from onnxlint.evaluate.repair_outputs import Original
-from onnxlint.typecheck.checker import typecheck
+from onnxlint.analysis.typecheck.checker import typecheck
 with open_model("m.onnx") as model:
     typing = typecheck(build(model))
     print(Original(typing).compare(typing).extent, {"onnx", "onnxruntime"} & set(sys.modules))

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from benchmarks.targets.operators import placement_of
+from onnxlint.analysis.targets import registry
+from onnxlint.analysis.targets.placement import place
+from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.ir.build import build
 from onnxlint.model.model import from_bytes
-from onnxlint.targets import registry
-from onnxlint.targets.placement import place
-from onnxlint.typecheck.checker import typecheck
 from scripts.targets.oracle import Oracle
 from tests.support import model
 

@@ -5,7 +5,7 @@ import random
 
 from benchmarks.targets import operators
 from benchmarks.targets.cases import cases
-from onnxlint.targets import registry
+from onnxlint.analysis.targets import registry
 from scripts.targets.samples import operator_tests
 from tests.targets.support import real_runtime
 

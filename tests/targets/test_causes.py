@@ -2,8 +2,8 @@
 
 import pytest
 
-from onnxlint.targets.decisions import Blame, NodePlacement
-from onnxlint.targets.placement import subjects_of
+from onnxlint.analysis.targets.decisions import Blame, NodePlacement
+from onnxlint.analysis.targets.placement import subjects_of
 from tests.targets.support import decision, placed
 
 

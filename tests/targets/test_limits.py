@@ -3,8 +3,8 @@
 import pytest
 
 from benchmarks.targets.operators import placement_of, worst
-from onnxlint.targets import limits
-from onnxlint.targets.decisions import NodePlacement
+from onnxlint.analysis.targets import limits
+from onnxlint.analysis.targets.decisions import NodePlacement
 from tests.support import model
 from tests.targets.support import real_runtime
 

@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto
 
 import onnxlint
-from onnxlint.targets import registry
+from onnxlint.analysis.targets import registry
 from tests.samples import write_text
 from tests.support import ROOT, model, onnxlint_cli, onnxlint_json, write
 

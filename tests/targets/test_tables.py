@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from onnxlint.targets import registry, tables
+from onnxlint.analysis.targets import registry, tables
 from scripts.targets import kernels, layout, tensorrt
 from tests.support import ROOT
 from tests.targets.support import node_placements, real_runtime

@@ -2,7 +2,7 @@
 
 import pytest
 
-from onnxlint.targets.decisions import Blame, NodePlacement
+from onnxlint.analysis.targets.decisions import Blame, NodePlacement
 from tests.rules.cases import only
 from tests.targets.support import node_placements, placed
 

@@ -5,6 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from onnxlint.analysis.facts.idioms.mask_flow import LEAST_MASK
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.explain.origins import MOST_JUDGED_ALONE, OWN_SHARE
 from onnxlint.evaluate.explain.search import LossySites, earliest_bad
@@ -14,7 +16,6 @@ from onnxlint.evaluate.reference import Reference
 from onnxlint.evaluate.result import Damage, Origin
 from onnxlint.evaluate.run import Baseline, Version
 from onnxlint.evaluate.twin import Twin
-from onnxlint.facts.idioms.mask_flow import LEAST_MASK
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.model.proto import TensorProto
@@ -22,7 +23,6 @@ from onnxlint.precision.assignment import Assignment
 from onnxlint.runtime.emulation.cuts import is_computed
 from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.failures import RunError
-from onnxlint.typecheck.checker import Typing
 
 
 def restoring(typing: Typing, constants: Mapping[Value, TensorProto]) -> Overrides:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from onnxlint.analysis.facts.chains import Chains, is_heavy
 from onnxlint.evaluate.twin import HEADROOM, Twin
-from onnxlint.facts.chains import Chains, is_heavy
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.dtypes import SIGNIFICANT_BITS

@@ -7,12 +7,12 @@ model is still wrong with no overflow left, bisection finds the first rounding t
 
 from collections.abc import Collection, Iterator, Sequence
 
+from onnxlint.analysis.facts.chains import Chains
 from onnxlint.evaluate.explain.search import LossySites
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.result import Damage, Origin
 from onnxlint.evaluate.run import Baseline, Version
 from onnxlint.evaluate.twin import Twin
-from onnxlint.facts.chains import Chains
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Node, Value
 from onnxlint.runtime.emulation.halves import overflows

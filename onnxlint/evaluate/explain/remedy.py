@@ -8,14 +8,15 @@ A heavy op is widened only for what was measured of its own operands and results
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from onnxlint.analysis.facts.chains import Chains, is_heavy
+from onnxlint.analysis.facts.idioms.steering import upstream
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.explain.headroom import Headroom
 from onnxlint.evaluate.explain.search import LossySites
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.result import Damage, Origin, Remedy
 from onnxlint.evaluate.run import Baseline, Version
-from onnxlint.facts.chains import Chains, is_heavy
-from onnxlint.facts.idioms.steering import upstream
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.proto import TensorProto
 from onnxlint.precision.assignment import Assignment
@@ -23,7 +24,6 @@ from onnxlint.precision.requirements import Change, Reason, Requirement, require
 from onnxlint.precision.solver import Style, solve
 from onnxlint.runtime.emulation.inner_sums import OPS_THAT_FAIL_IN_16_BITS, counts_positions
 from onnxlint.runtime.emulation.overrides import Overrides
-from onnxlint.typecheck.checker import Typing
 
 log = logging.getLogger(__name__)
 _LIGHT_GAIN, _HEAVY_GAIN = 0.8, 0.5  # within the tolerance, more is widened only if the error falls to this share

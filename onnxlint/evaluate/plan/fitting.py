@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxlint.analysis.facts.idioms.masks import FLOAT32_MASK
 from onnxlint.evaluate.cases import Case, Trust
 from onnxlint.evaluate.plan.sample_files import RawSample
-from onnxlint.facts.idioms.masks import FLOAT32_MASK
 from onnxlint.model.dtypes import BITS, HALVES, INT_RANGES, contents, element
 from onnxlint.model.errors import MisfitError
 from onnxlint.runtime.emulation.halves import carrier, rounded

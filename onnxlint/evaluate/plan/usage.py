@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxlint.analysis.facts.idioms.paths import uses_up_to_layers
 from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.plan.planner import TOKENS, Planner, Tried, has_filters, has_nan, signals
 from onnxlint.evaluate.plan.stress import Cost
-from onnxlint.facts.idioms.paths import uses_up_to_layers
 from onnxlint.ir.flow import carried_to, closure
 from onnxlint.ir.graph import Program, Value
 from onnxlint.model.dtypes import ALL_FLOATS, HALVES

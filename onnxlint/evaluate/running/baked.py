@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from onnxlint.analysis.facts.idioms import steering
 from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.judge.verdict import Pair, Policy, judge
 from onnxlint.evaluate.running.opening import ReshapeSearch
 from onnxlint.evaluate.running.probe import Observation, Probe, Shape
 from onnxlint.evaluate.running.reshapes import COMPUTED, Targets, is_spilling, leading_to
 from onnxlint.evaluate.running.resizing import OpenAxis, Resize, Stuck, resized, reversed_along, scaled
-from onnxlint.facts.idioms import steering
 from onnxlint.ir.declarations import declared_dims
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.runtime.emulation.cuts import sources_of

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate import policies
 from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.evaluator import Watched
@@ -25,7 +26,6 @@ from onnxlint.evaluate.running.working import working_case
 from onnxlint.evaluate.twin import cut_for
 from onnxlint.runtime.failures import Failure, RunError
 from onnxlint.runtime.inputs.draws import Inputs
-from onnxlint.typecheck.checker import Typing
 
 
 class RunResult(NamedTuple):

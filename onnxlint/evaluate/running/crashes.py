@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnxlint.analysis.facts.idioms import steering
 from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.reference import Reference
 from onnxlint.evaluate.run import RunCounter
 from onnxlint.evaluate.running.probe import Crash, Probe
-from onnxlint.facts.idioms import steering
 from onnxlint.ir.graph import Node
 from onnxlint.model.dtypes import ALL_FLOATS, BITS
 from onnxlint.runtime.emulation.cuts import whole

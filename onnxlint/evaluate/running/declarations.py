@@ -4,6 +4,8 @@ import logging
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from onnxlint.analysis.facts.idioms import steering
+from onnxlint.analysis.facts.rounding import computes_in_16_bits
 from onnxlint.evaluate import policies
 from onnxlint.evaluate.judge.verdict import Pair, judge
 from onnxlint.evaluate.plan.planner import shapes_of
@@ -19,8 +21,6 @@ from onnxlint.evaluate.running.stale import (
     stale_inner_values,
     stale_outputs,
 )
-from onnxlint.facts.idioms import steering
-from onnxlint.facts.rounding import computes_in_16_bits
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import BITS
 from onnxlint.ops import traits

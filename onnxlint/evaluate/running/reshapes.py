@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate.running.probe import Observation, Shape
 from onnxlint.ir.constraints import type_sources
 from onnxlint.ir.flow import closure
@@ -10,7 +11,6 @@ from onnxlint.ir.graph import Node, Program, Use, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import INTS
 from onnxlint.runtime.emulation.cuts import reads, with_called, with_nested
-from onnxlint.typecheck.checker import Typing
 
 COPY, INFER = 0, -1  # in a Reshape's target: the input's size at that place, and whatever is left
 COMPUTED = -2  # stands for an entry of a target that is no constant

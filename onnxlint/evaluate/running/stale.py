@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate.running.probe import Observation, Shape
 from onnxlint.evaluate.running.resizing import OpenAxis
 from onnxlint.ir.declarations import Dims, declared_dims
@@ -11,7 +12,6 @@ from onnxlint.model.dtypes import BITS
 from onnxlint.model.proto import ModelProto, ValueInfoProto, text
 from onnxlint.model.walk import all_graphs
 from onnxlint.runtime.emulation.cuts import is_computed
-from onnxlint.typecheck.checker import Typing
 
 
 class StaleShape(NamedTuple):

@@ -15,8 +15,9 @@ g (float[2] x) => (float[2] y) <double scale = {0.5}> { y = Mul(x, scale) }
 
 from collections.abc import Iterator
 
-from onnxlint.facts import producers
-from onnxlint.facts.rounding import Fit
+from onnxlint.analysis.facts import producers
+from onnxlint.analysis.facts.rounding import Fit
+from onnxlint.analysis.typecheck.conflicts import Conflict, Kind
 from onnxlint.ir.constraints import is_converted, type_sources
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model import tensors
@@ -25,7 +26,6 @@ from onnxlint.ops import traits
 from onnxlint.precision.requirements import Change, Reason, require
 from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.rules.folded_float64.regions import Region, Regions
-from onnxlint.typecheck.conflicts import Conflict, Kind
 
 _OTHER_SIDES = {
     Kind.BRANCH: "the other branch or the loop's body gives",
@@ -116,7 +116,7 @@ def _fix(context: Context, region: Region, conflicts: list[Conflict]) -> Fix | N
 
 def _is_storable(context: Context, region: Region, conflicts: list[Conflict]) -> bool:
     """Whether the region's constants may become float32. One that needs float64 may not."""
-    from onnxlint.facts.narrowing import Risk  # a clean check does without ranges
+    from onnxlint.analysis.facts.narrowing import Risk  # a clean check does without ranges
 
     if region.called_for or not all(context.constants.fits(constant, "float32") for constant in region.constants):
         return False

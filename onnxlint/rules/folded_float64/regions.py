@@ -1,11 +1,11 @@
 """Connected regions of float64 values, and whether anything but constants calls for them."""
 
-from onnxlint.facts import rounding
-from onnxlint.facts.producers import OWN_CAST_PREFIX
+from onnxlint.analysis.facts import rounding
+from onnxlint.analysis.facts.producers import OWN_CAST_PREFIX
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.ir.constraints import constraint_at, constraint_of, is_converted, is_model_output
 from onnxlint.ir.graph import Constraint, Use, Value, operand
 from onnxlint.model.dtypes import INTS, SIGNIFICANT_BITS
-from onnxlint.typecheck.checker import Typing
 
 
 class Region:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
-from onnxlint.facts.idioms.quantizers import LATE_ATTRIBUTES, LINEAR, Quantizer, all_quantizers, float_op
-from onnxlint.facts.parameters import Parameters, Shape
+from onnxlint.analysis.facts.quantized.parameters import Parameters, Shape
+from onnxlint.analysis.facts.quantized.quantizers import LATE_ATTRIBUTES, LINEAR, Quantizer, all_quantizers, float_op
 from onnxlint.ir.graph import Use, Value, operand
 from onnxlint.precision.rewrites import Reshape, Rewrite, SetAttribute, UseRuntimeOp
 from onnxlint.rules.base import Context, Diagnostic, Fix, rewriting

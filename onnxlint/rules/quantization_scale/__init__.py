@@ -19,7 +19,7 @@ g (float[4] x) => (float[4] y) <float scale = {0.1}, uint8 zero = {128}> {
 
 from collections.abc import Iterator
 
-from onnxlint.facts.idioms.quantizers import all_quantizers
+from onnxlint.analysis.facts.quantized.quantizers import all_quantizers
 from onnxlint.rules.base import Context, Diagnostic
 from onnxlint.rules.quantization_scale import fusion, masks, scales
 

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from onnxlint.facts.idioms.products import Product, bias_scales, fused_op, products
-from onnxlint.facts.idioms.quantizers import Quantizer, channel_axis
-from onnxlint.facts.parameters import Parameters, paired
+from onnxlint.analysis.facts.quantized.parameters import Parameters, paired
+from onnxlint.analysis.facts.quantized.products import Product, bias_scales, fused_op, products
+from onnxlint.analysis.facts.quantized.quantizers import Quantizer, channel_axis
 from onnxlint.precision.rewrites import RescaleBias
 from onnxlint.rules.base import Context, Diagnostic, Fix, rewriting
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from functools import cache
 from operator import ge, gt, le, lt
 
-from onnxlint.facts.idioms.mask_flow import LEAST_MASK
-from onnxlint.facts.idioms.masks import holds_mask_numbers
-from onnxlint.facts.idioms.pairs import is_droppable, weightless_pairs
-from onnxlint.facts.idioms.quantizers import LINEAR, Quantizer, float_op, quantizers_of, writer_of
-from onnxlint.facts.parameters import Parameters
+from onnxlint.analysis.facts.idioms.mask_flow import LEAST_MASK
+from onnxlint.analysis.facts.idioms.masks import holds_mask_numbers
+from onnxlint.analysis.facts.quantized.pairs import is_droppable, weightless_pairs
+from onnxlint.analysis.facts.quantized.parameters import Parameters
+from onnxlint.analysis.facts.quantized.quantizers import LINEAR, Quantizer, float_op, quantizers_of, writer_of
 from onnxlint.ir.constraints import cast_source, type_sources
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Node, Value

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from onnxlint.facts.idioms.pairs import is_droppable
-from onnxlint.facts.idioms.quantizers import LINEAR, Quantizer, quantized_origin, writer_of
-from onnxlint.facts.parameters import Parameters, paired, unpack_bits
+from onnxlint.analysis.facts.quantized.pairs import is_droppable
+from onnxlint.analysis.facts.quantized.parameters import Parameters, paired, unpack_bits
+from onnxlint.analysis.facts.quantized.quantizers import LINEAR, Quantizer, quantized_origin, writer_of
 from onnxlint.ir.constraints import constraint_of
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import INT_RANGES

@@ -21,14 +21,14 @@ without `--retype-outputs`.
 
 from collections.abc import Iterator
 
-from onnxlint.facts import producers
+from onnxlint.analysis.facts import producers
+from onnxlint.analysis.typecheck.conflicts import Conflict
 from onnxlint.ir.constraints import constraint_at, type_dependents
 from onnxlint.ir.graph import Constraint, Value
 from onnxlint.ops import traits
 from onnxlint.precision.requirements import Change, Reason, Requirement
 from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.rules.scalar_upcast.upcasts import Upcast, find_upcasts
-from onnxlint.typecheck.conflicts import Conflict
 
 
 def check(context: Context) -> Iterator[Diagnostic]:

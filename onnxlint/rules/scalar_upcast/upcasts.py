@@ -16,9 +16,10 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-from onnxlint.facts import producers
-from onnxlint.facts.rounding import Fit
-from onnxlint.facts.scalars import squeezes_all
+from onnxlint.analysis.facts import producers
+from onnxlint.analysis.facts.rounding import Fit
+from onnxlint.analysis.facts.scalars import squeezes_all
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.ir.constraints import (
     cast_source,
     constraint_at,
@@ -34,7 +35,6 @@ from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS, HALVES, holds
 from onnxlint.ops import traits
 from onnxlint.ops.assumptions import LARGEST_OFFSET
-from onnxlint.typecheck.checker import Typing
 
 _MOST_OPERANDS = 4  # more make a Concat or a Sum, and no meeting with a scalar
 

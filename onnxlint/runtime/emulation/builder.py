@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from onnxlint.facts.constants import Constants
+from onnxlint.analysis.facts.constants import Constants
 from onnxlint.ir.graph import Node
 from onnxlint.model.arrays import encode
 from onnxlint.model.dtypes import CODES, type_attribute

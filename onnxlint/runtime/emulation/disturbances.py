@@ -2,13 +2,13 @@
 
 from functools import partial
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.ir.graph import Use, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import HALVES
 from onnxlint.model.proto import GraphProto
 from onnxlint.runtime.emulation.builder import Builder, Disturbance
 from onnxlint.runtime.emulation.halves import LARGEST
-from onnxlint.typecheck.checker import Typing
 
 MOST_HAND_WRITTEN = 16  # elements
 _JITTER_SCALE = 0.73  # no power of two, and below 1, so that nothing overflows

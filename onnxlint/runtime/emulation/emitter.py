@@ -11,7 +11,8 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
-from onnxlint.facts.idioms.quantizers import is_quantized
+from onnxlint.analysis.facts.quantized.quantizers import is_quantized
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.ir.build import domain_of
 from onnxlint.ir.constraints import is_model_output
 from onnxlint.ir.flow import before_identities
@@ -29,12 +30,11 @@ from onnxlint.runtime.emulation.halves import carrier, widened
 from onnxlint.runtime.emulation.inner_sums import in_16_bits, inner_sum, weight_count
 from onnxlint.runtime.emulation.overrides import AS_WRITTEN, Overrides, Rounding, everywhere
 from onnxlint.runtime.emulation.packed import HalfWeight
-from onnxlint.runtime.emulation.probes import Inside, Peaks, Probes
+from onnxlint.runtime.emulation.probes import InnerQuantity, Peaks, Probes
 from onnxlint.runtime.emulation.quantizers import RUNTIME_ATTRIBUTES, QuantizedOps
 from onnxlint.runtime.emulation.weights import Weights
 from onnxlint.runtime.extensions import libraries
 from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.typecheck.checker import Typing
 
 _TYPE_ATTRIBUTES = frozenset({*traits.TYPE_VALUED_ATTRIBUTES, "softmax_precision", "precision"})
 # It lets MatMulNBits choose a kernel, and the fastest returns zeros if its scales come out of a Cast.
@@ -233,7 +233,7 @@ class _Emitter:
         if self.overrides.observe and outputs and outputs[0]:
             kernel = Kernel(self.builder, graph, node, inputs, outputs[0], "", self.constants)
             for what, name in self.overrides.observe(kernel):
-                self._watch(node, Inside(node.outputs[0], what), name)
+                self._watch(node, InnerQuantity(node.outputs[0], what), name)
         for value, name in zip(node.outputs, outputs, strict=True):
             if name:
                 self.names.setdefault(value, self._finish_result(node, value, name))
@@ -262,9 +262,9 @@ class _Emitter:
         """
         node = kernel.node
         if self.overrides.is_probed and (inner := inner_sum(kernel)):
-            self._watch(node, Inside(node.outputs[0]), inner.total)
+            self._watch(node, InnerQuantity(node.outputs[0]), inner.total)
             if node.op == "Softmax" and "MatMul" in self.overrides.sums_in_16_bits:
-                self._watch(node, Inside(node.outputs[0], "count"), weight_count(kernel))
+                self._watch(node, InnerQuantity(node.outputs[0], "count"), weight_count(kernel))
         if node.op in self.overrides.sums_in_16_bits and self.rounding(node):
             return in_16_bits(kernel)
         return kernel.result
@@ -291,7 +291,7 @@ class _Emitter:
             return self.builder.rounded(graph, name, type_)
         return name
 
-    def _watch(self, node: Node, value: Value | Inside, name: str) -> None:
+    def _watch(self, node: Node, value: Value | InnerQuantity, name: str) -> None:
         self.probes[node.scope].watch(value, name, skips_infinities=value in self.overrides.not_finite)
 
     def _computed_as(self, node: Node, type_: str) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.precision.assignment import Assignment
 from onnxlint.runtime.emulation.builder import Disturbance, Kernel
-from onnxlint.runtime.emulation.probes import Inside
+from onnxlint.runtime.emulation.probes import InnerQuantity
 
 Rounding = Callable[[Node], bool]  # whether a node's 16-bit results are rounded
 
@@ -28,7 +28,7 @@ class Overrides(NamedTuple):
     disturbances: Mapping[Use, Disturbance] = {}  # these inputs are changed on their way in
     sums_in_16_bits: frozenset[str] = frozenset()  # where these ops round, their inner sums do too
     is_probed: bool = False  # the peak of each float that is computed is returned too
-    not_finite: Container[Value | Inside] = ()  # of these, that is the peak of the finite numbers
+    not_finite: Container[Value | InnerQuantity] = ()  # of these, that is the peak of the finite numbers
     shapes_of: Sequence[Value] = ()  # the shapes of these tensors of the main graph are returned too
     observe: Callable[[Kernel], Iterable[tuple[str, str]]] | None = None  # adds floats to probe, each with a word
     unquantized: frozenset[Node] = frozenset()  # the quantisers of these nodes are left out

@@ -16,7 +16,7 @@ _FIRST_OPSET_WITH_WHERE = 9
 _PER_SCAN_OUTPUT = ("scan_output_axes", "scan_output_directions")
 
 
-class Inside(NamedTuple):
+class InnerQuantity(NamedTuple):
     """Identifies an intermediate number of the node that gives `value`, such as its inner sum, for probing."""
 
     value: Value
@@ -27,7 +27,7 @@ class Peaks(NamedTuple):
     """A vector in the graph that holds the largest magnitude of each probed value."""
 
     name: str  # of a float32 vector
-    values: list[Value | Inside]  # what its elements belong to
+    values: list[Value | InnerQuantity]  # what its elements belong to
 
 
 class Probes:
@@ -38,7 +38,7 @@ class Probes:
         self._parts: list[Peaks] = []
         self._constants: list[str] = []
 
-    def watch(self, value: Value | Inside, name: str, *, skips_infinities: bool) -> None:
+    def watch(self, value: Value | InnerQuantity, name: str, *, skips_infinities: bool) -> None:
         """Record a value's largest magnitude. Skipping infinities and NaN costs three copies of the value."""
         add, graph = self.builder.node, self.graph
         infinity, zero, vector = self._shared_constants()

@@ -7,11 +7,11 @@ computed, and the floats that they stand for are kept beside them for every read
 from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
-from onnxlint.facts.facts import Facts
-from onnxlint.facts.idioms.pairs import absorbed_clip_bounds
-from onnxlint.facts.idioms.products import Product, products_of
-from onnxlint.facts.idioms.quantizers import Quantizer, float_op, layout, quantizers_of
-from onnxlint.facts.weights import QuantizedWeights
+from onnxlint.analysis.facts.facts import Facts
+from onnxlint.analysis.facts.quantized.pairs import absorbed_clip_bounds
+from onnxlint.analysis.facts.quantized.products import Product, products_of
+from onnxlint.analysis.facts.quantized.quantizers import Quantizer, float_op, layout, quantizers_of
+from onnxlint.analysis.facts.quantized.weights import QuantizedWeights
 from onnxlint.ir.constraints import constraint_of
 from onnxlint.ir.graph import Node
 from onnxlint.model.proto import GraphProto

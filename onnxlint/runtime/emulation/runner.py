@@ -10,18 +10,18 @@ from typing import Any
 from google.protobuf.message import EncodeError
 from numpy.typing import NDArray
 
+from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.model.proto import ModelProto
 from onnxlint.runtime.emulation.cuts import Cut, whole
 from onnxlint.runtime.emulation.emitter import Emulation, emulate
 from onnxlint.runtime.emulation.overrides import AS_WRITTEN, Overrides, Rounding, everywhere
-from onnxlint.runtime.emulation.probes import Inside
+from onnxlint.runtime.emulation.probes import InnerQuantity
 from onnxlint.runtime.emulation.weights import Weights
 from onnxlint.runtime.extensions import libraries
 from onnxlint.runtime.failures import Cause, Failure, RunError
 from onnxlint.runtime.worker.sandbox import SECONDS, sandbox
-from onnxlint.typecheck.checker import Typing
 
 Feed = NDArray[Any] | list[NDArray[Any]]  # a tensor or a sequence
 Feeds = Mapping[str, Feed]
@@ -73,7 +73,7 @@ class Session(ABC):
     def __init__(self, weights: Weights, provider: str | None) -> None:
         self._weights, self._provider, self._key = weights, provider, next(_keys)
         self.rounds = False  # whether it emulates any rounding to 16 bits
-        self.peaks: dict[Value | Inside, float] = {}  # of the last run, if it was probed
+        self.peaks: dict[Value | InnerQuantity, float] = {}  # of the last run, if it was probed
         self.shapes: dict[Value, tuple[int, ...]] = {}  # likewise
         self._worker: object = None  # the process that holds the session
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxlint.facts.idioms.products import Product
-from onnxlint.facts.idioms.quantizers import float_op
-from onnxlint.facts.saturation import kernel_matrices, saturating_pairs
-from onnxlint.facts.weights import Array, QuantizedWeights
+from onnxlint.analysis.facts.quantized.products import Product
+from onnxlint.analysis.facts.quantized.quantizers import float_op
+from onnxlint.analysis.facts.quantized.saturation import kernel_matrices, saturating_pairs
+from onnxlint.analysis.facts.quantized.weights import Array, QuantizedWeights
 from onnxlint.ir.graph import Node
 from onnxlint.model.dtypes import INT_RANGES
 from onnxlint.model.proto import GraphProto

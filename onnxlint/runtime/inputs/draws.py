@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.facts.facts import Facts
+from onnxlint.analysis.facts.facts import Facts
 from onnxlint.model.dtypes import ALL_FLOATS, BITS, HALVES, INT_RANGES, INTS, contents, element
 from onnxlint.runtime.emulation.halves import LARGEST, carrier, rounded
 from onnxlint.runtime.emulation.runner import Feed, Feeds

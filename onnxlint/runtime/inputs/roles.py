@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from onnxlint.facts.facts import Facts
-from onnxlint.facts.idioms import steering
-from onnxlint.facts.idioms.paths import uses_up_to_layers
+from onnxlint.analysis.facts.facts import Facts
+from onnxlint.analysis.facts.idioms import steering
+from onnxlint.analysis.facts.idioms.paths import uses_up_to_layers
 from onnxlint.ir.declarations import declared_dims
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.model.dtypes import ALL_FLOATS

@@ -7,11 +7,11 @@ from typing import Any
 
 import onnxruntime
 
+from onnxlint.analysis.targets.registry import PROVIDERS
 from onnxlint.model.dtypes import declare
 from onnxlint.model.proto import ModelProto
 from onnxlint.runtime.failures import Cause, Failure
 from onnxlint.runtime.worker import sessions
-from onnxlint.targets.registry import PROVIDERS
 
 _TRIAL = -1  # the key of a session that only shows whether the provider starts
 

@@ -1,0 +1,19 @@
+"""The entry point to all that is known of a program beyond its types."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from onnxlint.analysis.facts.values import ValueFacts
+
+if TYPE_CHECKING:
+    from onnxlint.analysis.facts.idioms.idioms import Idioms
+
+
+class Facts(ValueFacts):
+    """The facts about single values, and the patterns of several nodes that are recognised from them."""
+
+    @cached_property
+    def idioms(self) -> "Idioms":
+        from onnxlint.analysis.facts.idioms.idioms import Idioms  # a clean check seldom needs them
+
+        return Idioms(self)

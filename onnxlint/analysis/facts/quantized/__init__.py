@@ -1,0 +1,1 @@
+"""Recognise how a model is quantised: its quantisers, their parameters, and the products that they feed."""

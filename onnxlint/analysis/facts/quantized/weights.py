@@ -1,0 +1,208 @@
+"""Read quantised weights as arrays, and dequantise them. This module imports NumPy."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxlint.analysis.facts.quantized.parameters import LEVELS, Parameters, unpack_bits
+from onnxlint.analysis.facts.quantized.quantizers import Quantizer, all_quantizers, writer_of
+from onnxlint.ir.constraints import type_sources
+from onnxlint.ir.flow import closure
+from onnxlint.ir.graph import Node, Program, Value
+from onnxlint.model import tensors
+from onnxlint.model.arrays import first_numbers
+from onnxlint.model.dtypes import HALVES, NUMBERS
+from onnxlint.ops import traits
+from onnxlint.ops.record import Slots
+
+Array = NDArray[Any]
+# What MatMulBnb4's codes stand for, by its `quant_type`: a float of four bits, or quantiles of a normal curve.
+_FP4 = np.array([0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4], np.float32)
+_NF4 = [-1, -0.6961928, -0.5250731, -0.3949175, -0.2844414, -0.1847734, -0.09105, 0]
+_NF4 += [0.0795803, 0.1609302, 0.2461123, 0.3379152, 0.4407098, 0.562617, 0.7229568, 1]
+_BNB4_LEVELS = (np.concatenate([_FP4, -_FP4]), np.array(_NF4, np.float32))
+_BLURRED_STEP = 2e-5  # a step in float16 may be a subnormal number, whose error adds up to this over the integers
+
+
+class QuantizedConstant(NamedTuple):
+    """A stored tensor of quantised integers, with the node that reads it."""
+
+    integers: Value
+    node: Node
+    quantizer: Quantizer | None  # None for an op that keeps its parameters in a way of its own
+
+    @property
+    def parameters(self) -> list[Value]:
+        """The inputs that hold the tensor's scales and zero points."""
+        if self.quantizer is None:
+            return self.node.inputs[2:4]
+        return [value for value in (self.quantizer.scale, self.quantizer.zero_point) if value]
+
+
+class Dequantized(NamedTuple):
+    """The real numbers that a quantised constant stands for. The other two arrays broadcast against them."""
+
+    numbers: Array
+    steps: Array = np.zeros((), np.float32)  # between neighbouring levels
+    is_clipped: Array = np.zeros((), bool)  # at the lowest or the highest level, where the source may lie far beyond
+
+    @property
+    def is_quantized(self) -> bool:
+        return bool(self.steps.ndim or self.steps)
+
+    def part(self, index: Any) -> "Dequantized":
+        """The same for only the elements that a NumPy index selects."""
+        return Dequantized(*(np.broadcast_to(each, self.numbers.shape)[index] if each.ndim else each for each in self))
+
+
+def quantized_constants(parameters: Parameters, program: Program) -> Iterator[tuple[Value, QuantizedConstant]]:
+    """Each stored tensor of quantised numbers, including embedding tables that are read through a Gather."""
+
+    def moved_from(value: Value) -> list[Value]:
+        return type_sources(value)[:1] if value.op in traits.MOVES else []
+
+    for quantizer in all_quantizers(program):
+        origin = closure([quantizer.integers], moved_from)[-1]
+        if quantizer.integers_at and parameters.stored(origin):
+            yield origin, QuantizedConstant(origin, quantizer.node, quantizer)
+    for node in program.with_op(*traits.QUANTIZED_WEIGHTS - traits.LAYOUTS.keys()):
+        if (weights := node.input(0 if traits.has(node.op, "indexes") else 1)) and parameters.stored(weights):
+            yield weights, QuantizedConstant(weights, node, None)
+
+
+class QuantizedWeights:
+    """Reads a model's quantised weights, scales and zero points as NumPy arrays."""
+
+    def __init__(self, parameters: Parameters) -> None:
+        self.parameters = parameters
+
+    def array(self, value: Value | None) -> Array | None:
+        """A constant as an array, or None if it cannot be read. Packed integers take a byte each."""
+        stored = value and self.parameters.stored(value)
+        if value is None or stored is None or (tensor := stored.tensor) is None:
+            return None
+        dtype, model = stored.stored_type, self.parameters.model
+        if dtype in NUMBERS and dtype == self.parameters.type_of(value) and tensors.is_readable(model, tensor):
+            numbers = first_numbers(model, tensor, tensors.count(tensor))
+        elif (listed := self.parameters.all_numbers(value)) is not None and not (dtype or "").startswith("float8"):
+            numbers = np.asarray(listed)
+        else:
+            return None
+        return numbers.reshape(tensor.dims)
+
+    def integers(self, quantizer: Quantizer) -> Array | None:
+        """The quantised integers of a weight: as stored, or as a QuantizeLinear makes them of stored floats."""
+        if (writer := writer_of(quantizer.integers)) is None or writer.node.op != "QuantizeLinear":
+            return self.array(quantizer.integers)
+        floats, levels = self.array(writer.tensor), LEVELS.get(self.parameters.type_of(writer.integers) or "")
+        if floats is None or levels is None or not (spread := self.spread(writer, floats.shape)):
+            return None
+        with np.errstate(all="ignore"):
+            integers: Array = np.nan_to_num(np.rint(floats / spread[0]) + spread[1]).clip(*levels)
+        return integers.astype(np.int32)
+
+    def dequantized(self, constant: QuantizedConstant) -> Dequantized | None:
+        """The constant's real numbers, or None if they cannot be read. Packed MatMul weights come as [K, N]."""
+        if (integers := self.array(constant.integers)) is None or not integers.size:
+            return None
+        node, quantizer = constant.node, constant.quantizer
+        try:
+            if node.op == "MatMulBnb4":
+                return self._dequantize_bnb4(node, integers)
+            if node.op == "GatherBlockQuantized":
+                return self._dequantize_table(node, integers)
+            if quantizer and node.op == "MatMulNBits":
+                return self._dequantize_nbits(quantizer, integers)
+        except (ValueError, IndexError, ZeroDivisionError):  # the shapes do not fit, and the runtime will refuse them
+            return None
+        spread = self.spread(quantizer, integers.shape) if quantizer else None
+        return _dequantize_linear(integers, *spread, self._has_half_scale(constant.parameters)) if spread else None
+
+    def _has_half_scale(self, parameters: list[Value]) -> bool:
+        return any((stored := self.parameters.stored(value)) and stored.stored_type in HALVES for value in parameters)
+
+    def _dequantize_nbits(self, quantizer: Quantizer, packed: Array) -> Dequantized | None:
+        node, scales, zero_points = quantizer.node, self.array(quantizer.scale), self.array(quantizer.zero_point)
+        bits, rows, columns = node.integer("bits", 4), node.integer("K"), node.integer("N")
+        if scales is None or packed.ndim != 3 or node.input(4) or node.integer("weight_prepacked"):
+            return None
+
+        def by_row(array: Array) -> Array:
+            return array.reshape(columns, -1).astype(np.float32).repeat(quantizer.block, 1)[:, :rows].T
+
+        if zero_points is not None and zero_points.dtype == np.uint8:
+            zero_points = _unpack_last_axis(zero_points, bits)
+        centres = np.array(2 ** (bits - 1), np.float32) if zero_points is None else by_row(zero_points)
+        integers = _unpack_last_axis(packed, bits).reshape(columns, -1)[:, :rows].T
+        return _dequantize_linear(integers, by_row(scales), centres, self._has_half_scale(node.inputs[2:3]))
+
+    def _dequantize_table(self, node: Node, integers: Array) -> Dequantized | None:
+        scales, zero_points = self.array(node.input(2)), self.array(node.input(3))
+        if scales is None:
+            return None
+        bits, centre = node.integer("bits", 4), 0
+        if self.parameters.type_of(node.inputs[0]) == "uint8":
+            integers, centre = _unpack_last_axis(integers, bits), 2 ** (bits - 1)
+            zero_points = None if zero_points is None else _unpack_last_axis(zero_points, bits)[..., : scales.shape[-1]]
+        blocks = Quantizer(
+            node, Slots(0, 2, 3), None, node.integer("quantize_axis", 1), node.integer("block_size", 128)
+        )
+        centres = np.array(centre if zero_points is None else zero_points, np.float32)
+        spread = (_broadcastable(each, blocks, integers.shape) for each in (scales, centres))
+        return _dequantize_linear(integers, next(spread), next(spread), self._has_half_scale(node.inputs[2:3]))
+
+    def _dequantize_bnb4(self, node: Node, packed: Array) -> Dequantized | None:
+        """Dequantise MatMulBnb4's weights, whose 4-bit codes each give a share of their block's peak.
+
+        The first code of a byte lies in its high bits.
+        """
+        if (peaks := self.array(node.input(2))) is None:
+            return None
+        rows, columns, levels = node.integer("K"), node.integer("N"), _BNB4_LEVELS[node.integer("quant_type")]
+        codes = _unpack_last_axis(packed, 4).reshape(-1, 2)[:, ::-1].ravel()[: rows * columns]
+        peaks = peaks.astype(np.float32).ravel().repeat(node.integer("block_size"))[: rows * columns]
+        ordered = np.unique(levels)
+        gaps = np.diff(ordered, prepend=ordered[0], append=ordered[-1])
+        steps = np.maximum(gaps[:-1], gaps[1:])[np.searchsorted(ordered, levels)]
+        numbers, steps = ((table[codes] * peaks).reshape(columns, rows).T for table in (levels, steps))
+        return Dequantized(numbers, steps)
+
+    def spread(self, quantizer: Quantizer, shape: tuple[int, ...]) -> tuple[Array, Array] | None:
+        """The scales and zero points, shaped to broadcast against a tensor of this shape."""
+        scales = self.array(quantizer.scale)
+        zero_points = self.array(quantizer.zero_point) if quantizer.zero_point else np.zeros(())
+        if scales is None or zero_points is None:
+            return None
+        try:
+            return _broadcastable(scales, quantizer, shape), _broadcastable(
+                zero_points.astype(np.float32), quantizer, shape
+            )
+        except (ValueError, IndexError):  # `invalid-quantization` says why
+            return None
+
+
+def _unpack_last_axis(packed: Array, bits: int) -> Array:
+    """The unsigned numbers that are packed into bytes along the last axis, lowest bits first."""
+    return np.asarray(unpack_bits(packed.tobytes(), bits, signed=False)).reshape(*packed.shape[:-1], -1)
+
+
+def _dequantize_linear(integers: Array, scales: Array, zero_points: Array, has_half_scale: bool) -> Dequantized:
+    with np.errstate(all="ignore"):
+        scales = scales.astype(np.float32)
+        numbers = np.asarray((integers.astype(np.float32) - zero_points) * scales)
+    is_clipped = np.asarray((integers == integers.min()) | (integers == integers.max()))
+    return Dequantized(numbers, np.asarray(np.abs(scales) + np.float32(_BLURRED_STEP * has_half_scale)), is_clipped)
+
+
+def _broadcastable(numbers: Array, quantizer: Quantizer, shape: tuple[int, ...]) -> Array:
+    """Reshape or repeat scales or zero points so that they broadcast against a tensor of this shape."""
+    axis = quantizer.axis or 0
+    if numbers.size == 1:
+        return numbers.reshape(())
+    if quantizer.block:
+        return np.broadcast_to(numbers.take(np.arange(shape[axis]) // quantizer.block, axis), shape)
+    along_axis = [1] * len(shape)
+    along_axis[axis] = shape[axis]
+    return numbers.reshape(along_axis)

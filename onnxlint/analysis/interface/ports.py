@@ -1,0 +1,106 @@
+"""What a model asks of its callers and of its runtime: inputs, outputs, class labels and versions."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.ir.declarations import Dims, declared_dims, declared_type
+from onnxlint.ir.graph import UNDEFINED, Program
+from onnxlint.model.dtypes import contents
+from onnxlint.model.proto import ValueInfoProto, text
+
+STANDARD = "ai.onnx"
+_ML = "ai.onnx.ml"
+Labels = tuple[str | int, ...]
+
+
+class InterfacePort(NamedTuple):
+    """An input or an output."""
+
+    name: str
+    type: str | None
+    shape: Dims | None  # None if even the rank is unknown
+    has_default: bool = False  # an input that a caller may leave out
+
+    @property
+    def form(self) -> str:
+        """The type and the shape, as in `int64[batch, 128]`."""
+        shape = "" if self.shape is None else f"[{', '.join(str(dim) or '?' for dim in self.shape)}]"
+        return f"{self.type or 'unknown'}{shape}"
+
+
+class Interface(NamedTuple):
+    """What a model asks of its callers and of its runtime."""
+
+    inputs: tuple[InterfacePort, ...]
+    outputs: tuple[InterfacePort, ...]
+    opsets: dict[str, int]  # of the domains whose operators a runtime has to supply
+    ir_version: int
+    weights: frozenset[str]  # those that the exporter has listed as inputs, and that `inputs` leaves out
+    labels: tuple[Labels, ...] = ()  # the classes of its classifiers and ZipMaps, each list once
+
+
+def interface_of(typing: Typing) -> Interface:
+    """Read a model's inputs, outputs, class labels and versions."""
+    program = typing.program
+    graph, main, weights = program.model.proto.graph, program.main, _listed_weights(program)
+
+    def parameter(declaration: ValueInfoProto, *, is_input: bool) -> InterfacePort:
+        name, type_ = text(declaration.name), declared_type(declaration)
+        value = main.values.get(name)
+        if type_ in (None, UNDEFINED):
+            type_ = typing.types.actual(value) if value and not is_input else None
+        has_default = bool(value and value.stored_type) or contents(type_, "optional") is not None
+        return InterfacePort(name, type_, declared_dims(declaration), is_input and has_default)
+
+    return Interface(
+        tuple(parameter(each, is_input=True) for each in graph.input if text(each.name) not in weights),
+        tuple(parameter(each, is_input=False) for each in graph.output),
+        _opsets(program),
+        program.model.proto.ir_version,
+        weights,
+        tuple(dict.fromkeys(_class_labels(program))),
+    )
+
+
+def _class_labels(program: Program) -> Iterator[Labels]:
+    for node in program.nodes():
+        for attribute in node.proto.attribute if node.proto.domain == _ML else ():
+            if text(attribute.name).startswith("classlabels_") and (attribute.strings or attribute.ints):
+                yield tuple(map(text, attribute.strings)) or tuple(attribute.ints)
+
+
+def with_any_float(interface: Interface) -> Interface:
+    """The interface without the widths of its floats, in which a variant may differ from its source."""
+    inputs, outputs = (
+        tuple(each._replace(type=each.type and re.sub(r"b?float\w+", "float", each.type)) for each in side)
+        for side in (interface.inputs, interface.outputs)
+    )
+    return interface._replace(inputs=inputs, outputs=outputs)
+
+
+def labels_text(labels: Iterable[Labels], most: int | None = None) -> str:
+    """Class labels as text, such as `no, yes`, with the first `most` of each list."""
+    lists = ([*map(str, each[:most]), *["..."] * (most is not None and len(each) > most)] for each in labels)
+    return "; ".join(", ".join(each) for each in lists)
+
+
+def _listed_weights(program: Program) -> frozenset[str]:
+    """The weights that are listed as inputs only because an exporter lists them all. No caller feeds those."""
+    graph = program.model.proto.graph
+    stored = frozenset(text(tensor.name) for tensor in graph.initializer)
+    lists_all = stored <= {text(each.name) for each in graph.input}
+    has_layers = len(stored) > 1 and any(len(tensor.dims) > 1 for tensor in graph.initializer)
+    return stored if not program.model.has_overridable_inputs or (lists_all and has_layers) else frozenset()
+
+
+def _opsets(program: Program) -> dict[str, int]:
+    """The version of each domain that a node uses. The model's own functions need nothing of a runtime."""
+    proto = program.model.proto
+    used = {text(node.proto.domain) or STANDARD for node in program.nodes() if not node.is_call}
+    opsets: dict[str, int] = {}
+    for entry in (*proto.opset_import, *(entry for function in proto.functions for entry in function.opset_import)):
+        if (domain := text(entry.domain) or STANDARD) in used or domain == STANDARD:
+            opsets[domain] = max(entry.version, opsets.get(domain, 0))
+    return dict(sorted(opsets.items(), key=lambda item: (item[0] != STANDARD, item[0])))

@@ -1,0 +1,47 @@
+"""The targets by name. Importing this module loads none of them."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnxlint.analysis.targets.target import Target
+
+NAMES = ("ort-cpu", "ort-cuda", "ort-webgpu", "ort-web", "tensorrt")
+# The execution providers that `--provider` takes, with ONNX Runtime's own names for them.
+PROVIDERS = {
+    "webgpu": "WebGpuExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+    "coreml": "CoreMLExecutionProvider",
+    "directml": "DmlExecutionProvider",
+    "openvino": "OpenVINOExecutionProvider",
+}
+ANY_RUNTIME = "opset"  # as in `opset@15`, which bounds the opset and says nothing of kernels
+
+
+def runtime_of(target: str) -> str:
+    """A target's name without its version: `ort-cpu` for `ort-cpu@1.17`."""
+    return target.partition("@")[0]
+
+
+def runtimes_of(targets: Iterable[str]) -> tuple[str, ...]:
+    """The runtimes that these targets name, each once and without its version."""
+    return tuple(dict.fromkeys(name for name in map(runtime_of, targets) if name != ANY_RUNTIME))
+
+
+@cache
+def load(name: str) -> "Target":
+    """Load a target from its stored table. Raises KeyError for a name that is not in NAMES."""
+    from onnxlint.analysis.targets import tables
+
+    if name not in NAMES:
+        raise KeyError(name)
+    if name == "tensorrt":
+        from onnxlint.analysis.targets.tensorrt import TensorRT
+
+        return TensorRT(tables.read(name))
+    from onnxlint.analysis.targets.ort import OnnxRuntime
+
+    table = tables.read(name)
+    return OnnxRuntime(table, tables.read(table["fallback"]) if table["fallback"] else None)

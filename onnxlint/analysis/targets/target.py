@@ -1,0 +1,70 @@
+"""The interface that every deployment target implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Container
+
+from onnxlint.analysis.facts.facts import Facts
+from onnxlint.analysis.targets.decisions import NodePlacement, PlacementDecision
+from onnxlint.analysis.targets.instances import OpInstance
+from onnxlint.ir.graph import Node
+
+
+class Target(ABC):
+    """A runtime and device that a model may be deployed on."""
+
+    name: str
+    version: str  # of the runtime that the table describes, as in "ONNX Runtime 1.32.0"
+    newest_opsets: dict[str, int]  # by domain; that version refuses a model that imports a newer one
+    conditional_ops: Container[str]  # the only ops that `conditions` has anything to say about
+    has_cpu_fallback = False
+    moves_readers = False  # whether a node that has a kernel may still follow its inputs to the CPU
+
+    def __init__(self) -> None:
+        self._node_placements: dict[OpInstance, NodePlacement] = {}
+
+    def place(self, instance: OpInstance) -> NodePlacement:
+        """Where the target runs an op of these types, ignoring its neighbours."""
+        if instance not in self._node_placements:
+            self._node_placements[instance] = (
+                self._place_uncached(instance) if instance.is_well_typed() else NodePlacement.UNCHECKED
+            )
+        return self._node_placements[instance]
+
+    @abstractmethod
+    def _place_uncached(self, instance: OpInstance) -> NodePlacement: ...
+
+    @abstractmethod
+    def conditions(self, node: Node, facts: Facts) -> tuple[str, ...]:
+        """The names of the conditions that hold for this node and may affect its placement."""
+
+    @abstractmethod
+    def at_interface(self, type_: str) -> PlacementDecision:
+        """What the target does with a model's input or output of this type."""
+
+    def has_kernels(self, instance: OpInstance) -> bool:
+        """Whether the device implements this version of the operator itself, in any types."""
+        return True
+
+    def implements(self, instance: OpInstance) -> bool:
+        """Whether the device implements any version of the operator."""
+        return True
+
+    def advice(self, instance: OpInstance) -> str | None:
+        """Advice for an op that is refused whatever its types and opset, if the target has any."""
+        return None
+
+    def objects_to(self, type_: str) -> bool:
+        """Whether this type is trouble whatever the operator."""
+        return False
+
+    def is_foldable(self, instance: OpInstance) -> bool:
+        """Whether the node is computed at load if its inputs are constant."""
+        return False
+
+    def conditions_at_interface(self) -> tuple[str, ...]:
+        """The conditions that hold for a Cast that reads a model's input or a constant, or that writes an output."""
+        return ()
+
+    def narrowed_to(self, instance: OpInstance) -> str | None:
+        """The type that the target really computes in, if it silently narrows this op's."""
+        return None

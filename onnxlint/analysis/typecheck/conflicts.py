@@ -1,0 +1,128 @@
+"""The type checker's records. A conflict is one cause of wrong types, with everything that follows from it."""
+
+from enum import Enum, IntEnum, auto
+from typing import NamedTuple
+
+from onnxlint.analysis.facts.facts import Facts
+from onnxlint.ir.graph import Constraint, Node, Program, Use, Value
+from onnxlint.model.dtypes import INTS
+from onnxlint.ops import traits
+
+
+class Kind(IntEnum):
+    """The kinds of conflict. If one origin causes several, it is reported as the first of them."""
+
+    BRANCH = 0  # the branches of an If, or the start and the end of a loop's state, disagree
+    UNSUPPORTED = 1  # an op does not accept the type
+    STALE = 2  # a declaration disagrees with the value
+    MIXED = 3  # an op's operands disagree
+
+
+class Site(NamedTuple):
+    """The node and value at which a conflict first shows, with the types that disagree there."""
+
+    kind: Kind
+    node: Node | None
+    value: Value
+    found: str
+    against: str | None = None  # the other operand's type, or the declared one
+    slot: int | None = None  # of an input; None for an output or an annotation
+    detail: str | None = None
+
+
+class Doubt(Enum):
+    """Why a chosen type may not be the one that was meant."""
+
+    INTEGERS_OR_FLOATS = auto()
+    NO_COMMON_INTEGER = auto()
+    NO_FLOAT64_KERNEL = auto()
+    FEWER_INTEGERS = auto()
+    FEWER_DIGITS = auto()
+    INDICES_OR_MASK = auto()
+    SIZES_OR_SCALES = auto()
+    BITWISE_OR_LOGIC = auto()
+    ROUNDING_DIVISION = auto()
+    DIVIDED_STATE = auto()
+    TRUNCATING_POWER = auto()
+    NUMBERS_OR_BITS = auto()
+    QUANTIZED_SIGN = auto()
+
+
+class Guess(NamedTuple):
+    """Marks a chosen type as uncertain, with the reason and the types involved."""
+
+    doubt: Doubt
+    found: str = ""
+    chosen: str = ""
+
+
+class Conflict:
+    """One cause of wrong types: the value where they begin, where they first show, and all that follows."""
+
+    def __init__(self, origin: Value, site: Site) -> None:
+        self.origin = origin
+        self.site = site
+        self.types: set[str] = set()  # the element types involved, right and wrong
+        self.constraints: list[Constraint] = []  # where operands disagree or are rejected
+        self.misdeclared: list[Value] = []  # the values whose annotations it makes untrue
+        self.substitute_types: dict[Value, str] = {}  # an op cannot give these results, so it makes them in this type
+        self.target: str | None = None  # the intended type at the site
+        self.affected = 0  # nodes after the site that take their type from it
+        self.guess: Guess | None = None
+        self.obstacle: str | None = None  # why no conversion leads to the intended types
+
+
+class Mismatch(NamedTuple):
+    """An input that does not arrive in its intended type."""
+
+    conflict: Conflict
+    use: Use
+    found: str
+    intended: str
+    is_round_trip: bool = False  # the value had the intended type before an op that rejects it
+
+
+class Taint(NamedTuple):
+    """Marks a value whose type depends on how a conflict was resolved, so that later faults are blamed on that."""
+
+    conflict: Conflict
+    explains_annotations: bool = True  # an annotation that disagrees downstream is part of this conflict
+    explains_clashes: bool = False  # so is a clash downstream, as the nodes there expect another type
+
+    def past_annotation(self) -> "Taint":
+        """The taint after a declaration that agrees with the value's type. It explains no later fault."""
+        explains = self.explains_annotations or self.explains_clashes
+        return Taint(self.conflict, explains_annotations=False) if explains else self
+
+
+class FirstPass(NamedTuple):
+    """The result of a first pass over a program with conflicts, from which the second reads the types downstream."""
+
+    program: Program
+    facts: Facts
+    conflicts: list[Conflict]
+    mismatches: list[Mismatch]
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the type that is expected of a value can be told from its nearest readers alone."""
+        return not self.program.with_op(*traits.having("loops")) and not self._may_truncate()
+
+    def _may_truncate(self) -> bool:
+        """Whether a float may have to become an integer somewhere, which changes what every op before that expects."""
+        return (
+            any(mismatch.intended in INTS and mismatch.found not in INTS for mismatch in self.mismatches)
+            or any(value.declared in INTS for conflict in self.conflicts for value in conflict.misdeclared)
+            or any(conflict.obstacle and INTS & {*conflict.types, conflict.target} for conflict in self.conflicts)
+        )
+
+
+class Resolution(NamedTuple):
+    """The type that is chosen for operands that disagree, with how sure and how feasible that choice is."""
+
+    type: str
+    origin: Value | None = None  # the one cause, if that is not each operand that has to change
+    guess: Guess | None = None
+    obstacle: str | None = None  # why no conversion leads to that type
+    is_for_range: bool = False  # wider than the tensor, for a number that would not fit
+    returns_to: str | None = None  # the results' type, if the op only borrows another

@@ -1,0 +1,126 @@
+"""Give every value its type, in one pass that goes on past each conflict."""
+
+from typing import NamedTuple
+
+from onnxlint.analysis.typecheck.annotations import assign
+from onnxlint.analysis.typecheck.attributes import check_chosen_types
+from onnxlint.analysis.typecheck.nesting import infer_nested, infer_own_bodies
+from onnxlint.analysis.typecheck.recorder import Outcome, Recorder, pass_taint_on, taint_outputs
+from onnxlint.ir.constraints import constraints_of, has_standard_bodies
+from onnxlint.ir.graph import Constraint, Node, Program, Scope
+from onnxlint.ops import results, traits
+from onnxlint.ops.signatures import Signature, TypeList
+
+_ALWAYS_LEGAL = ("float32", "int64", "float16")  # for a Constant, which is every third node of an export
+
+
+class _Shortcut(NamedTuple):
+    """The cached result type for all nodes that have the same signature and input types."""
+
+    type: str | None = None  # of the first result; None if each node needs a look of its own
+    sources: tuple[int, ...] = ()  # the slots of the inputs that it takes this type from
+
+
+def _shortcut(node: Node, types: TypeList) -> _Shortcut:
+    signature = node.signature
+    if signature is None or signature.nested or results.has_rule_for_first_output(signature) or None in types:
+        return _Shortcut()
+    legal, (result,) = signature.apply(1, types)
+    return _Shortcut(result, signature.sources(0, len(types))) if legal else _Shortcut()
+
+
+class Inference:
+    """One pass that gives every value its type, and hands each disagreement to the recorder."""
+
+    def __init__(self, program: Program, recorder: Recorder) -> None:
+        self.program = program
+        self.recorder = recorder
+        self._unchecked = 0
+        self._shortcuts: dict[tuple[object, ...], _Shortcut] = {}
+
+    def run(self) -> int:
+        """Type the whole program, and return how many nodes could not be checked."""
+        for value in self.program.main.inputs:
+            if not value.stored_type:
+                assign(self.recorder, value, None)
+        self._infer_scope(self.program.main)
+        return self._unchecked
+
+    def _infer_scope(self, scope: Scope) -> None:
+        recorder, shortcuts = self.recorder, self._shortcuts
+        table, type_of = recorder.types.table, recorder.types.intended
+        taints = recorder.taints if recorder.draft else {}  # the first pass only drafts types
+        for value in scope.initializers:
+            if value.stored_type and value.declared in (None, value.stored_type) and not value.also_declared:
+                table[value] = value.stored_type
+            else:
+                assign(recorder, value, value.stored_type)
+        # The hot loop of a check: a sound node with one result that is annotated rightly, or not at all.
+        for node in scope.nodes:
+            outputs = node.outputs
+            key = (node.signature, *map(type_of, node.inputs))
+            if (shortcut := shortcuts.get(key)) is None:
+                shortcut = shortcuts[key] = _shortcut(node, tuple(map(type_of, node.inputs)))
+            type_, sources = shortcut
+            if type_ and len(outputs) == 1:
+                value = outputs[0]
+                declared = value.declared
+                if (declared is None or declared == type_) and not value.also_declared:
+                    table[value] = type_
+                    if taints:
+                        pass_taint_on(taints, node, sources)
+                    continue
+            self._infer_node(node)
+
+    def _infer_node(self, node: Node) -> None:
+        recorder = self.recorder
+        if node.bodies:
+            if node.is_call or node.op in traits.CONTROL_FLOW:
+                self._unchecked += not has_standard_bodies(node)
+                infer_nested(recorder, node, self._infer_scope)
+                return
+            infer_own_bodies(recorder, node, self._infer_scope)
+        if node.op == "Constant" and len(node.outputs) == 1 and node.outputs[0].stored_type in _ALWAYS_LEGAL:
+            assign(recorder, node.outputs[0], node.outputs[0].stored_type)
+        elif node.signature is None:
+            self._unchecked += 1
+            for value in node.outputs:
+                assign(recorder, value, None)
+        else:
+            types = tuple(map(recorder.types.intended, node.inputs))
+            if None in types and any(value.name and not type_ for value, type_ in zip(node.inputs, types, strict=True)):
+                self._unchecked += 1
+            self._infer_operator(node, node.signature, types)
+
+    def _infer_operator(self, node: Node, signature: Signature, types: TypeList) -> None:
+        recorder = self.recorder
+        legal, outputs = signature.apply(len(node.outputs), types)
+        clashes: dict[Constraint | None, Outcome] = {}
+        if not legal:
+            clashes, types = self._resolve_clashes(node, types)
+            outputs = signature.apply(len(node.outputs), types)[1]
+        if rule := results.rule_for(signature):
+            chosen = rule(node, types)[: len(outputs)]
+            outputs = (*(a or b for a, b in zip(chosen, outputs, strict=False)), *outputs[len(chosen) :])
+            check_chosen_types(recorder, node, signature, types, chosen)
+        if recorder.conflicts and node.outputs:
+            taint_outputs(recorder, node, outputs, clashes)
+        for value, type_ in zip(node.outputs, outputs, strict=True):
+            clash = clashes.get(value.constraint)
+            if clash and clash.taint and (back := clash.resolution.returns_to):
+                recorder.types.table[value] = type_
+                recorder.overrule(clash.taint.conflict, value, back, is_round_trip=True)
+                clash.taint.conflict.misdeclared.append(value)
+                type_ = back
+            assign(recorder, value, type_, after_clash=clash is not None)
+
+    def _resolve_clashes(self, node: Node, types: TypeList) -> tuple[dict[Constraint | None, Outcome], TypeList]:
+        """Resolve the node's constraints. Returns those that clashed, and the input types to go on with."""
+        clashes: dict[Constraint | None, Outcome] = {}
+        settled = list(types)
+        for constraint in constraints_of(node):
+            if (outcome := self.recorder.settle(constraint)) and outcome.taint:
+                clashes[constraint] = outcome
+                for _, slot in constraint.uses:
+                    settled[slot] = outcome.resolution.type
+        return clashes, tuple(settled)

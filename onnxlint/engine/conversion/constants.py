@@ -1,0 +1,94 @@
+"""Store a model's float32 constants in 16 bits, and find those that do not survive it."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxlint.analysis.facts import rounding
+from onnxlint.analysis.facts.facts import Facts
+from onnxlint.analysis.facts.idioms.masks import CONVERTED_MASK
+from onnxlint.ir.graph import Value
+from onnxlint.model import arrays, external, tensors
+from onnxlint.model.payloads import RAW_DATA, Payload, Stream
+from onnxlint.model.proto import TensorProto
+from onnxlint.model.wire import Source, Span
+from onnxlint.ops.value_range import largest, least
+
+
+class Converted(NamedTuple):
+    """A float32 constant as it would be stored in 16 bits, and whether that harms it."""
+
+    tensor: TensorProto  # in 16 bits
+    survives: bool  # no number becomes infinite, the tensor as a whole keeps its digits, and a guard stays short of 1
+    wide: TensorProto | None = None  # of a mask: its clamped numbers in float32
+    is_too_large: bool = False
+
+
+def convert_constants(facts: Facts, half: str, scratch: str, progress: Callable[[], object]) -> dict[Value, Converted]:
+    """Convert each float32 constant of a model to a 16-bit type.
+
+    Large ones are streamed to a file in the `scratch` folder, where each run of the model finds them.
+    """
+    program, converted = facts.program, dict[Value, Converted]()
+    by_message: dict[bytes, Converted] = {}  # a function's constants appear at each call
+    with open(os.path.join(scratch, "weights"), "wb") as file:
+        for tensor, value, _ in program.stored:
+            if value and value.stored_type == "float32" and value.uses and tensors.is_readable(program.model, tensor):
+                if (key := tensor.SerializeToString()) not in by_message or tensors.count(tensor) <= tensors.SMALL:
+                    by_message[key] = _convert(facts, value, tensor, half, file)
+                    progress()
+                converted[value] = by_message[key]
+    return converted
+
+
+def _convert(facts: Facts, value: Value, tensor: TensorProto, half: str, file: BinaryIO) -> Converted:
+    model, is_small = facts.program.model, tensors.count(tensor) <= tensors.SMALL
+    is_mask, is_clamped, peak = facts.idioms.masks.reaches_scores(value), False, 0.0
+
+    def numbers() -> Iterator[NDArray[Any]]:
+        nonlocal is_clamped, peak
+        for chunk in filter(len, arrays.chunks_of(model, tensor)):
+            low, high = _finite_ends(chunk)
+            if is_mask and low < -largest(half):
+                chunk = np.where(np.isfinite(chunk) & (chunk < CONVERTED_MASK), np.float32(CONVERTED_MASK), chunk)
+                low, is_clamped = CONVERTED_MASK, True
+            peak = max(peak, -low, high)
+            yield chunk
+
+    result, wide = arrays.emptied(tensor, half), None
+    if is_small:
+        chunks = list(numbers())
+        result.raw_data = b"".join(arrays.encode(chunk, half) for chunk in chunks)
+        if is_clamped:
+            wide = arrays.emptied(tensor, "float32")
+            wide.raw_data = b"".join(arrays.encode(chunk, "float32") for chunk in chunks)
+    else:
+        file.write(bytes(-file.tell() % external.ALIGNMENT))
+        start = file.tell()
+        file.writelines(arrays.encode(chunk, half) for chunk in numbers())
+        stream = Stream(file.tell() - start, partial(_read, file.name, Span(start, file.tell())), (file.name, start))
+        result.raw_data = model.payloads.add(Payload(RAW_DATA, stream))
+    is_lost = peak > largest(half) or 0 < peak < least(half) or (facts.is_scalar(value) and _becomes_one(peak, half))
+    return Converted(result, not is_lost, wide, peak > largest(half))
+
+
+def _becomes_one(number: float, half: str) -> bool:
+    """Whether a number that is not 1 rounds to 1, as 0.9999 does, which is there to keep a logarithm off its pole."""
+    return number != 1 and rounding.cast(number, half) == 1
+
+
+def _finite_ends(numbers: NDArray[Any]) -> tuple[float, float]:
+    low, high = numbers.min(), numbers.max()
+    if not (np.isfinite(low) and np.isfinite(high)):
+        finite = numbers[np.isfinite(numbers)]
+        low, high = finite.min(initial=0), finite.max(initial=0)
+    return float(low), float(high)
+
+
+def _read(path: str, span: Span) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from Source(file, span.end).chunks(span)

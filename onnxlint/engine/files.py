@@ -1,0 +1,163 @@
+"""Open one file, and check, fix or convert it."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+from onnxlint.engine.run import Job, Run
+from onnxlint.model.errors import MisfitError, ModelError
+from onnxlint.model.model import Model, open_model
+from onnxlint.model.sniff import PointerError
+from onnxlint.report.results import Check, FileReport, Skip
+from onnxlint.rules.base import Evidence
+from onnxlint.rules.registry import WITH_MEASURE
+
+if TYPE_CHECKING:
+    from onnxlint.analysis.interface.versions import Previous
+    from onnxlint.model.writer import ByteProgress
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pause the garbage collector. A graph's many small objects all stay alive, so collecting only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def free_last_graph() -> None:
+    """Collect the last model's graph, all of which is still in the collector's youngest generation."""
+    gc.collect(1)
+
+
+def run_file(path: str, job: Job, progress: ByteProgress | None = None) -> FileReport:
+    """Check, fix or convert one file. Whatever is wrong with it ends up in the report, and is not raised."""
+    with ExitStack() as stack:
+        if job.verbose:
+            from onnxlint.engine.verbose import logging_to_stderr
+
+            stack.enter_context(logging_to_stderr(path))
+        report = _run_file(path, job, progress)
+    if report.checks:
+        return report
+    return report._replace(checks=(Check("types", "skipped", report.error or report.skipped),))
+
+
+def _run_file(path: str, job: Job, progress: ByteProgress | None) -> FileReport:
+    report = FileReport(path)
+    try:
+        if job.convert:
+            return _convert_file(path, job, progress)
+        with collector_paused(), open_model(path) as model, start_run(model, job, path) as run:
+            report = run.report
+            if job.mode == "diff":
+                return run.diff()
+            return run.fix_file(job.destination or path, progress) if job.mode == "fix" else report
+    except PointerError as error:
+        if job.options.skip_pointers:
+            return report._replace(skipped=str(error).partition(";")[0])
+        return report._replace(error=str(error))
+    except MisfitError as error:
+        # Other inputs than the last version or the source has are the likely cause, and the report should show them.
+        if job.options.measure and (job.against or (job.variant and job.variant.source)):
+            static = job._replace(rules=job.rules - WITH_MEASURE, options=job.options._replace(measure=None))
+            report = _run_file(path, static._replace(mode="check"), None)
+        others = (check for check in report.checks if check.name != "rounding")
+        return report._replace(error=str(error), checks=(*others, Check("run", "skipped", str(error), Skip.MISFIT)))
+    except ModelError as error:
+        return report._replace(error=str(error))
+    except MemoryError:
+        return report._replace(error="needs more memory than there is")
+    except Exception as error:  # one file must not take the others with it
+        import logging
+
+        logging.getLogger(__name__).debug("a bug in onnxlint", exc_info=True)
+        return report._replace(
+            error=f"hit a bug in onnxlint and was left as it is; please report (see --verbose): {error!r}"
+        )
+
+
+def _convert_file(path: str, job: Job, progress: ByteProgress | None) -> FileReport:
+    from onnxlint.engine.conversion.pipeline import converted
+    from onnxlint.model.writer import save_with_own_data
+
+    with collector_paused(), open_model(path) as model, converted(model, job, path) as (result, report, _):
+        if result is None or job.destination is None:
+            return report
+        return report._replace(
+            written_to=job.destination, own_data=save_with_own_data(result, job.destination, progress)
+        )
+
+
+@contextmanager
+def start_run(model: Model, job: Job, path: str) -> Iterator[Run]:
+    """Check a model. What it is compared with stays open for its repairs."""
+    with ExitStack() as files:
+        evidence = Evidence()
+        if job.options.custom_ops:
+            from onnxlint.runtime.extensions import with_libraries
+
+            files.enter_context(with_libraries(job.options.custom_ops))
+        if job.against:
+            evidence = evidence._replace(previous=_last_version(model, job, files))
+        if job.variant or job.options.measure:
+            evidence = _with_source(evidence, model, job, files)
+        if evidence.source and evidence.source.why_not_run:
+            job = _without_reference(job)
+        try:
+            run = Run(model, job, path, evidence)
+        except MisfitError as error:
+            if not (job.is_paired_by_name and evidence.source and evidence.reference):
+                raise
+            # Only their names have paired the two, so that is no bad usage.
+            source = evidence.source._replace(why_not_run=error.problem)
+            run = Run(model, _without_reference(job), path, evidence._replace(reference=None, source=source))
+        yield run
+
+
+def _last_version(model: Model, job: Job, files: ExitStack) -> Previous:
+    from onnxlint.repository.previous import demand_recorded, open_previous
+
+    assert job.against
+    if job.is_of_commit:
+        demand_recorded(job.against, model, job.variant and job.variant.source)
+    is_run, skip_pointers = job.options.measure is not None, job.options.skip_pointers
+    return files.enter_context(open_previous(job.against, model, with_data=is_run, skip_pointers=skip_pointers))
+
+
+def _with_source(evidence: Evidence, model: Model, job: Job, files: ExitStack) -> Evidence:
+    """Add the model that this one was made from. Raises `MisfitError` if it was named, and cannot be read."""
+    request, variant, problem = job.options.measure, job.variant, None
+    if request and request.reference is not None:
+        from onnxlint.evaluate.reference import open_reference
+
+        try:
+            evidence = evidence._replace(reference=files.enter_context(open_reference(request.reference)))
+        except MisfitError as error:
+            if not job.is_paired_by_name:
+                raise
+            problem = error.problem
+    if variant is None:
+        return evidence
+    from onnxlint.repository import source
+
+    typing = evidence.reference.typing if evidence.reference else source.read(variant, files)
+    if variant.source:
+        found = source.as_source(variant, typing, evidence.previous, files)
+        evidence = evidence._replace(source=found._replace(why_not_run=problem))
+    if job.against and evidence.previous:
+        lost = source.lost_source(variant, model, typing, job.against, evidence.previous, files)
+        evidence = evidence._replace(lost_source=lost)
+    return evidence
+
+
+def _without_reference(job: Job) -> Job:
+    request = job.options.measure
+    return job._replace(options=job.options._replace(measure=request and request._replace(reference=None)))

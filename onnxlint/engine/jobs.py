@@ -1,0 +1,265 @@
+"""Combine what the caller chose with a model's config and baseline. docs/configuration.md says which wins."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from onnxlint.analysis.targets.registry import runtime_of, runtimes_of
+from onnxlint.engine.options import Options, Spell
+from onnxlint.engine.run import Job
+from onnxlint.repository.baseline import DEFAULT_NAME, Baseline, baseline_path
+from onnxlint.repository.config import Config
+from onnxlint.repository.errors import SettingsError
+from onnxlint.repository.git import GitError, Untracked, find_commit
+from onnxlint.repository.names import precision_name, rule_names, target_names
+from onnxlint.repository.paths import relative_to, same_file
+from onnxlint.rules import registry
+from onnxlint.rules.base import RuleOptions
+
+if TYPE_CHECKING:
+    from onnxlint.analysis.interface.versions import SourceMove
+    from onnxlint.evaluate.request import Request
+    from onnxlint.repository.families import Families
+    from onnxlint.repository.previous import Against
+    from onnxlint.repository.revision import Revisions
+    from onnxlint.repository.source import Variant
+
+IN_MEMORY = "<model>"  # stands for the path of a model that has none
+_NO_RULES: frozenset[str] = frozenset()
+_OF_VARIANTS = frozenset({"interface-changed"})  # it needs no last version to hold a variant against its source
+
+
+class Jobs:
+    """Makes each model's job. This and its methods raise `SettingsError` for options that will not do."""
+
+    def __init__(self, options: Options, spell: Spell) -> None:
+        options.validate(spell)
+        self.options, self._spell = options, spell
+        self.select = None if options.select is None else rule_names(options.select)
+        self._extend_select, self._ignore = rule_names(options.extend_select), rule_names(options.ignore)
+        self._expect = None if options.expect is None else precision_name(options.expect)
+        self._targets = target_names(options.target)
+        self._against = None if options.against is None else _file_or_revision(options.against)
+        self.is_against_file = self._against is not None and not isinstance(self._against, str)
+        self._revisions: Revisions | None = None
+        self._baselines: dict[str, Baseline] = {}
+        self._untracked = Untracked() if options.committing else None
+        self._source_moves: dict[str, SourceMove | None] = {}
+        if options.custom_ops or options.provider:
+            from onnxlint.runtime.extensions import why_unusable
+
+            if problem := why_unusable(options.custom_ops, options.provider):
+                raise SettingsError(problem)
+        if not options.runtime:
+            self._refuse_named(registry.RUNTIME_RULES, "loads the model", "runtime")
+        if not options.measures:
+            self._refuse_named(registry.MEASURED_RULES | registry.DRIFT_RULES, "runs the model", "measure")
+        if not self._against:
+            needs_history = registry.AGAINST_RULES - _OF_VARIANTS if options.measures else registry.AGAINST_RULES
+            self._refuse_named(needs_history | registry.DRIFT_RULES, "compares two versions", "against")
+
+    @cached_property
+    def families(self) -> "Families":
+        """Finds each variant's source, and each source's variants."""
+        from onnxlint.repository.families import Families
+
+        return Families(self._untracked)
+
+    def validate_models(self, files: Sequence[str | None]) -> None:
+        """Refuse options that do not suit these models, as `--fix-to` does not several. None is a model in memory."""
+        options, spell = self.options, self._spell
+        if options.fix_to and len(files) != 1:
+            raise SettingsError(f"{spell('fix-to')} takes one model, but {len(files)} were found")
+        if self.is_against_file and len(files) != 1:
+            raise SettingsError(f"{spell('against')} with a file takes one model, but {len(files)} were found")
+        if files and all(map(self._is_reference, files)):
+            raise SettingsError(
+                f"the reference {options.reference!s} is the model itself; name the source that it was made from"
+            )
+
+    def job(self, config: Config, path: str, file: str | None) -> Job:
+        """Make one model's job.
+
+        `path` is what the config and the revision know the model by, and `file` is where it lies, if anywhere.
+        """
+        options = self.options
+        if not (self._targets or config.has_targets):
+            self._refuse_named(registry.TARGET_RULES, "checks for a target", "target")
+        if not (self._expect or config.expect):
+            self._refuse_named(registry.EXPECT_RULES, "checks for a precision", "expect")
+        skip_pointers = options.skip_pointers or config.skip_pointers
+        variant = self._variant(config, path, file) if options.measures or self._against else None
+        request = self._request(config, path, variant) if options.measures else None
+        targets = self._targets or config.value(config.targets, path) or ()
+        for_rules = RuleOptions(
+            skip_pointers=skip_pointers,
+            untracked=self._untracked or (),
+            program=options.program,
+            config_glob=f"/{relative_to(config.folder, path)}" if variant and config.path else None,
+            measure=_without_pointers(request, path) if request and skip_pointers else request,
+            custom_ops=tuple(map(os.path.abspath, options.custom_ops)),
+            targets=runtimes_of(targets),
+            versioned_targets=tuple(name for name in targets if name != runtime_of(name)),
+            expect=self._expect or config.value(config.expect, path),
+        )
+        entries = enumerate(config.allow)
+        return Job(
+            rules=self.rules(config, path),
+            allow={n: entry for n, entry in entries if entry.path is None or config.matches(entry.path, path)},
+            baseline=baseline.of(path) if (baseline := self.baseline(config, path)) else (),
+            options=for_rules,
+            against=self.against(path),
+            variant=variant,
+            mode=options.mode,
+            unsafe=options.unsafe,
+            retype_outputs=options.retype_outputs,
+            destination=options.fix_to,
+            convert=options.convert,
+            converts_io=options.convert_io,
+            keep_float32=options.keep_float32,
+            wants_overview=options.wants_overview,
+            writes_baseline=options.writes_baseline,
+            verbose=options.verbose,
+            is_of_commit=options.committing,
+        )
+
+    def _is_reference(self, file: str | None) -> bool:
+        return file is not None and isinstance(self.options.reference, str) and same_file(file, self.options.reference)
+
+    def _variant(self, config: Config, path: str, file: str | None) -> "Variant | None":
+        """What is known of a model's source: the caller's reference, or else the config's, or else its namesake."""
+        from onnxlint.repository.families import MissingSourceError
+        from onnxlint.repository.source import Variant
+
+        reference, moves = self.options.reference, self._source_moves
+        if self.options.convert or isinstance(reference, bytes) or self._is_reference(file):  # a folder may hold it too
+            return None
+        if reference is not None:  # one comparison by hand may well be of two models that name their outputs otherwise
+            return Variant(reference, False, moves, bool(self._against), self._against_of(reference))
+        try:
+            found = self.families.source_of(config, path)
+        except SettingsError as error:
+            if isinstance(error, MissingSourceError) and self._was_there(error.path):
+                return Variant(None, is_by_name=False, moves=moves, missing=error.path)
+            if self.options.measures:
+                raise
+            return None
+        if found is None:
+            return None if config.entry(config.references, path) else Variant(None, is_by_name=True, moves=moves)
+        return Variant(*found, moves, self.options.measures, self._against_of(found.path))
+
+    def _request(self, config: Config, path: str, variant: "Variant | None") -> "Request":
+        """What is to be measured, with the config's tolerance where the caller gave none."""
+        from onnxlint.evaluate.request import Request
+
+        options = self.options
+        return Request(
+            inputs=options.inputs,
+            reference=options.reference if isinstance(options.reference, bytes) else variant and variant.source,
+            tolerance=options.tolerance or config.value(config.tolerances, path),
+            provider=options.provider,
+            retype_outputs=options.retype_outputs,
+        )
+
+    def rules(self, config: Config, path: str) -> frozenset[str]:
+        """The rules that the flags and the config select for a model."""
+        options = self.options
+        by_keys = _rules_for(config.value(config.expect, path), config.value(config.targets, path) or ())
+        configured = registry.DEFAULT_RULES if config.select is None else config.select
+        configured = (configured | config.extend_select | by_keys) - config.ignore
+        named = (configured if self.select is None else self.select) | self._extend_select
+        ignore = self._ignore | (config.ignore - named)
+        ignore = ignore.union(*(names for glob, names in config.per_file_ignores if config.matches(glob, path)))
+        # Only the caller turns on the rules that load or run the model, so that no config file can.
+        rules = named - registry.RUNTIME_RULES - registry.MEASURED_RULES - registry.EXPECT_RULES - registry.TARGET_RULES
+        rules |= (named & by_keys) | _rules_for(self._expect, self._targets)
+        rules |= registry.RUNTIME_RULES if options.runtime else _NO_RULES
+        rules |= registry.WITH_MEASURE if options.measures else _NO_RULES
+        rules = rules | registry.AGAINST_RULES if self._against else rules - registry.AGAINST_RULES
+        rules |= _OF_VARIANTS if options.measures else _NO_RULES
+        rules -= _NO_RULES if self._against and options.measures else registry.DRIFT_RULES
+        return rules - ignore
+
+    def against(self, path: str) -> "Against | None":
+        """Where a model's last version is to be found, if `--against` is given."""
+        if not isinstance(against := self._against, str):
+            return against
+        if path == IN_MEMORY:
+            raise SettingsError(f"`{against}` is no file; to compare a model in memory with a revision, give its path=")
+        from onnxlint.repository.previous import Against
+        from onnxlint.repository.revision import Revisions
+
+        self._revisions = self._revisions or Revisions(against, may_fetch=self.options.may_fetch)
+        try:
+            revision = self._revisions.of_folder(os.path.dirname(path) or os.curdir)
+        except GitError as error:
+            subject = path if os.path.basename(path) else "this folder"
+            raise SettingsError(f"{subject} cannot be compared with `{against}`: {error}") from error
+        return Against(against, revision, revision.name_of(path))
+
+    def _against_of(self, source: str) -> "Against | None":
+        """What a revision means for a model's source, which `--reference` may name outside the repository."""
+        try:
+            return self.against(source) if isinstance(self._against, str) else None
+        except SettingsError:
+            return None
+
+    def _was_there(self, source: str) -> bool:
+        from onnxlint.repository.revision import Revision
+        from onnxlint.repository.stored import was_there
+
+        against = self._against_of(source)
+        return against is not None and isinstance(against.source, Revision) and was_there(against.source, against.name)
+
+    def _refuse_named(self, rules: frozenset[str], does: str, option: str) -> None:
+        """Raise if one of these rules is named and would not run, which must not pass for a clean check."""
+        named = (self.select or _NO_RULES) | self._extend_select
+        if len(named) < len(registry.RULES) and (idle := named & rules):
+            raise SettingsError(f"{min(idle)} {does}, so it needs {self._spell(option)}")
+
+    def baseline(self, config: Config, model: str) -> Baseline | None:
+        """The baseline that applies to a model. Each is read once."""
+        options = self.options
+        named = config.baseline if options.baseline is None else options.baseline
+        if options.writes_baseline or named == "" or not (named or options.reads_default_baseline):
+            return None
+        path = named or baseline_path(config, model)
+        if (key := os.path.abspath(path)) not in self._baselines:
+            if not named and self._untracked and os.path.exists(path) and path in self._untracked:
+                raise SettingsError(f"the commit would leave {DEFAULT_NAME} behind; run `git add` on it")
+            self._baselines[key] = Baseline.read(path, may_be_missing=options.accepts or not named)
+            if options.accepts:  # before the run, so that a change which is made again is recorded again
+                self._baselines[key].drop_merged()
+        return self._baselines[key]
+
+
+def _file_or_revision(against: "str | os.PathLike[str] | bytes") -> "Against | str":
+    """The model to compare with, or else a revision. A file `HEAD`, which a pull request could add, is no model."""
+    from onnxlint.model import textforms
+    from onnxlint.repository.previous import Against
+
+    if isinstance(against, bytes):
+        return Against(IN_MEMORY, against)
+    if not isinstance(against, str):
+        return Against(os.fsdecode(against), os.fsdecode(against))
+    is_named_as_model = against.lower().endswith(".onnx") or textforms.form_of(against)
+    if (is_named_as_model or os.path.isfile(against)) and not find_commit(os.curdir, against):
+        return Against(against, against)
+    return against
+
+
+def _without_pointers(request: "Request", path: str) -> "Request":
+    from onnxlint.model.sample_names import samples_beside
+    from onnxlint.model.sniff import why_unfetched
+
+    references = [request.reference] if isinstance(request.reference, str) else []
+    samples = request.inputs or samples_beside(path) or [s for other in references for s in samples_beside(other)]
+    unfetched = tuple(file for file in (*references, *samples) if isinstance(file, str) and why_unfetched(file))
+    return request._replace(
+        unfetched=unfetched, reference=None if request.reference in unfetched else request.reference
+    )
+
+
+def _rules_for(expect: str | None, targets: tuple[str, ...]) -> frozenset[str]:
+    return (registry.EXPECT_RULES if expect else _NO_RULES) | (registry.TARGET_RULES if targets else _NO_RULES)

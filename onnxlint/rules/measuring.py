@@ -1,0 +1,54 @@
+"""Make the comparisons that a model's types call for: of its float arithmetic, of its quantisation, or both."""
+
+from collections.abc import Collection, Sequence
+
+from onnxlint.analysis.facts.quantized.quantizers import is_quantized
+from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.evaluate import policies
+from onnxlint.evaluate.evaluator import Evaluator
+from onnxlint.evaluate.plan.sample_files import RawSample, read_samples
+from onnxlint.evaluate.reference import Reference
+from onnxlint.evaluate.request import Request
+from onnxlint.evaluate.result import Measurement
+from onnxlint.evaluate.rounding import RoundingCheck
+from onnxlint.evaluate.run import RunCounter
+from onnxlint.evaluate.twin import Twin, cut_for
+from onnxlint.runtime.emulation.inner_sums import sums_in_16_bits
+from onnxlint.runtime.failures import RunError
+
+
+def measure(
+    typing: Typing, request: Request, reference: Reference | None, targets: Collection[str] = ()
+) -> Measurement:
+    """Measure a model's 16-bit arithmetic and its quantisation. Raises `MisfitError` if a sample does not fit."""
+    samples, counter = list(read_samples(request, typing.program)), RunCounter(request.progress)
+    is_only_quantized = policies.is_only_quantized(typing)
+    policy = (policies.for_quantization if is_only_quantized else policies.for_floats)(typing, request)
+    kernels = sums_in_16_bits(targets) | request.sums_in_16_bits
+    try:
+        if is_only_quantized:
+            return _of_quantization(typing, samples, request, reference, targets, counter)
+        twin = Twin(Evaluator(typing, cut_for(typing, samples), policy, counter, kernels))
+        if not is_quantized(typing.program):
+            return RoundingCheck(twin, request, reference).run(samples)
+        # A reference in floats is far off by design. It then judges the quantisation, and here only gives constants.
+        in_floats = reference if reference and not is_quantized(reference.typing.program) else None
+        result = RoundingCheck(twin, request, reference, is_baseline=not in_floats).run(samples)
+        other = _of_quantization(typing, samples, request, in_floats, targets, counter)
+        return result._replace(quantization=other.quantization, mismatch=other.mismatch or result.mismatch)
+    except RunError as error:
+        return Measurement(policy.tolerance, tuple(sample.label for sample in samples), not samples, error.failure)
+
+
+def _of_quantization(
+    typing: Typing,
+    samples: Sequence[RawSample],
+    request: Request,
+    reference: Reference | None,
+    targets: Collection[str],
+    counter: RunCounter,
+) -> Measurement:
+    from onnxlint.quantization.measuring import QuantizationCheck
+
+    evaluator = Evaluator(typing, cut_for(typing, samples), policies.for_quantization(typing, request), counter)
+    return QuantizationCheck(evaluator, reference, is_for_cpu=not targets or "ort-cpu" in targets).run(samples)
