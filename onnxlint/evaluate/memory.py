@@ -12,14 +12,16 @@ from onnxlint.model import external
 from onnxlint.model.model import Model
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
 
-_MOST_RUNS = 8  # enough for the cases of a few variants, each of which may give a language model's logits
+_MOST_RUNS = 16  # a source's cases and a variant's; each may give a language model's logits
 _runs: dict[bytes, Outputs] = {}
 _identities: WeakKeyDictionary[Typing, bytes] = WeakKeyDictionary()
 
 
 def recalled(typing: Typing, feeds: Feeds, names: Collection[str], *, rounds: bool = False) -> Outputs | None:
     """The values with these names, if the model has been run on these feeds and they were kept."""
-    outputs = _runs.get(_key(typing, feeds, rounds), {})
+    key = _key(typing, feeds, rounds)
+    if outputs := _runs.pop(key, {}):
+        _runs[key] = outputs  # what is in use is forgotten last
     return {name: outputs[name] for name in names} if outputs and outputs.keys() >= set(names) else None
 
 

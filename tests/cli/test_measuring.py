@@ -87,12 +87,12 @@ def test_a_sample_that_does_not_fit_is_an_error(save, words):
     assert "no faults" not in outcome.out and not os.path.exists("unpickled")
 
 
-@pytest.mark.parametrize(("ids", "words"), [([0.5], "no int64"), ([9], "fails on the sample s.npz")])
-def test_so_are_ids_that_the_model_cannot_take(ids, words):
+@pytest.mark.parametrize(("ids", "status", "words"), [([0.5], 2, "no int64"), ([9], 1, "fails on the sample s.npz")])
+def test_ids_of_another_type_are_bad_usage_and_those_that_fail_are_a_finding(ids, status, words):
     write("m.onnx", "g (int64[1] i) => (float16[1] y) <float16[2] t = {0, 0}> { e = Gather(t, i) y = Neg(e) }")
     np.savez("s.npz", i=ids)
     outcome = onnxlint_cli("--inputs", "s.npz")
-    assert outcome.status == 2 and words in outcome.out
+    assert outcome.status == status and words in outcome.out
 
 
 @pytest.mark.parametrize(
