@@ -30,7 +30,7 @@ def write_baseline(baseline: Baseline, files: list[FileReport], settings: Settin
     for file in files:
         if any(finding.rule == "external-data" for finding in file.findings):
             console.warn(f"the baseline now hides that {file.path} lacks its data; fetch it, and write again")
-    return [_hiding(file, ("warning", "error")) for file in files]
+    return [_without_severities(file, ("warning", "error")) for file in files]
 
 
 def accept(files: list[FileReport], settings: Settings) -> list[FileReport]:
@@ -49,10 +49,10 @@ def accept(files: list[FileReport], settings: Settings) -> list[FileReport]:
         console.tell(f"accepted {plural(count, 'warning')}" + (f"; commit that too: git add {paths}" if paths else ""))
         if any(finding.severity == "error" for file in files for finding in file.remaining):
             console.tell("an error is not accepted, since the model will not load or run")
-    return [_hiding(file, ("warning",)) for file in files]
+    return [_without_severities(file, ("warning",)) for file in files]
 
 
-def _hiding(file: FileReport, levels: tuple[str, ...]) -> FileReport:
+def _without_severities(file: FileReport, levels: tuple[str, ...]) -> FileReport:
     """A model's report without the findings of these levels."""
     left = tuple(finding for finding in file.findings if finding.severity not in levels)
     reasons = {f"{finding.rule}: {finding.message}" for finding in file.findings if finding.severity in levels}

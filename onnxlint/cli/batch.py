@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from onnxlint.cli.progress import ProgressBar
-from onnxlint.engine.files import free_last_graph, run_file
+from onnxlint.engine.files import free_previous_models_graph, run_file
 from onnxlint.engine.run import Job, Task
 from onnxlint.report.results import FileReport
 
@@ -55,12 +55,12 @@ def _reports(families: list[list[Task]], jobs: int, bar: ProgressBar) -> Iterato
         if jobs > 1 and len(families) - index > 1 and time.monotonic() - started > _SERIAL_SECONDS:
             from onnxlint.cli.pool import in_parallel
 
-            free_last_graph()
+            free_previous_models_graph()
             yield from in_parallel(families[index:], jobs)
             return
         for path, job in family:
             if not is_first:
-                free_last_graph()
+                free_previous_models_graph()
             is_first = False
             yield run_file(path, with_request(job, progress=bar.measuring), bar.writing)
 

@@ -14,7 +14,7 @@ from onnxlint.cli.destinations import check_destinations, check_report_file, kep
 from onnxlint.cli.progress import ProgressBar
 from onnxlint.cli.settings import Settings
 from onnxlint.cli.tasks import deleted_since, select
-from onnxlint.engine.files import free_last_graph
+from onnxlint.engine.files import free_previous_models_graph
 from onnxlint.model.errors import ModelError
 from onnxlint.report import formats
 from onnxlint.report.results import Report
@@ -150,6 +150,6 @@ def _show(arguments: Namespace) -> int:
             console.log(f"{'skipped' if skipped else 'error'}: {path}: {error}")
             # git gives up on a whole diff or log if its text converter fails once.
             status = status if skipped or arguments.exit_zero else 2
-        free_last_graph()
+        free_previous_models_graph()
     console.write("".join(f"{line}\n" for line in lines), arguments.output_file, as_utf8=True)
     return status

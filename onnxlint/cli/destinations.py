@@ -57,11 +57,11 @@ def _roles(path: str, task: Task, settings: Settings) -> Iterator[str]:
     config, request = settings.config(model), job.options.measure
     if job.convert and _is_part_of(model, path):
         yield "the source"
-    for other, role in compared_files(job):
+    for other, role in reference_models(job):
         if _is_part_of(other, path):
             yield role
     if request:
-        owners = [model, *(other for other, _ in compared_files(job))]
+        owners = [model, *(other for other, _ in reference_models(job))]
         samples = [source for source in request.inputs if isinstance(source, str)]
         if any(_holds(sample, path) for sample in samples or [s for owner in owners for s in samples_beside(owner)]):
             yield "a sample"
@@ -71,7 +71,7 @@ def _roles(path: str, task: Task, settings: Settings) -> Iterator[str]:
         yield "the baseline"
 
 
-def compared_files(job: Job) -> Iterator[tuple[str, str]]:
+def reference_models(job: Job) -> Iterator[tuple[str, str]]:
     """The models that a job's model is compared with, and what each is to it."""
     if job.options.measure and isinstance(reference := job.options.measure.reference, str):
         yield reference, "a reference"
@@ -101,7 +101,7 @@ def kept_from_fixing(tasks: Sequence[Task]) -> dict[str, str]:
     """The models that `--fix` must not replace, as the run compares with them, and the reason for each."""
     # A name alone keeps no source from being fixed.
     asked = ((model, job) for model, job in tasks if not job.is_paired_by_name)
-    compared = {os.path.realpath(other): (model, role) for model, job in asked for other, role in compared_files(job)}
+    compared = {os.path.realpath(other): (model, role) for model, job in asked for other, role in reference_models(job)}
     reasons = {}
     for path, job in tasks:
         if job.mode == "fix" and not job.destination and (use := compared.get(os.path.realpath(path))):

@@ -11,7 +11,7 @@ from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import chdir
 
 from onnxlint.cli.console import exit_on_termination, exit_once
-from onnxlint.engine.files import free_last_graph, run_file
+from onnxlint.engine.files import free_previous_models_graph, run_file
 from onnxlint.engine.run import Task
 from onnxlint.report.results import FileReport
 
@@ -80,7 +80,7 @@ def _work(tasks: list[Task]) -> list[FileReport]:
         with _working:
             for path, job in tasks:
                 reports.append(run_file(path, job))
-                free_last_graph()
+                free_previous_models_graph()
     except SystemExit:  # the pool would send it to the parent, and hand this worker the next files
         os._exit(1)
     return reports

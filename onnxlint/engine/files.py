@@ -32,7 +32,7 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def free_last_graph() -> None:
+def free_previous_models_graph() -> None:
     """Collect the last model's graph, all of which is still in the collector's youngest generation."""
     gc.collect(1)
 

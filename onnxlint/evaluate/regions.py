@@ -59,7 +59,10 @@ def changed_region(original: Typing, candidate: Typing, changes: ChangedNodes, *
 
 
 def ports_of(typing: Typing, cut: Cut, bounds: Callable[[Value], Bounds] = lambda value: UNBOUNDED) -> list[Port]:
-    """What has to be fed to a cut. `bounds` tells what the producer of an inner value can give."""
+    """Describe each input of a part of the graph by type, shape and range, so that data can be generated for it.
+
+    `bounds` tells what the producer of an inner value can give.
+    """
     values = values_named(typing.program, cut.inputs)
     inferred = _inferred_dims(typing, [value for value in values if value.node and not is_stored(value)])
     ports = []

@@ -75,7 +75,10 @@ class Twin:
             return self._baseline(cases)
 
     def on_generated(self, samples: Sequence[Case]) -> Baseline:
-        """Run generated inputs beside the samples. Those that are far louder have the headroom in them already."""
+        """Run generated inputs, to complement the samples, and return the outputs as a baseline.
+
+        If all are much larger in magnitude than the samples, the baseline says so: their peaks need no safety margin.
+        """
         names = signals(self._program, self.inputs)
         with self._planner() as (planner, _):
             cases = self._generate(planner)
@@ -135,13 +138,13 @@ class Twin:
         return f"{words}, and {constant}" if constant else words
 
     @property
-    def _probed(self) -> Version:
+    def _version_recording_peaks(self) -> Version:
         return Version((), self.overrides._replace(is_probed=self._wants_peaks, not_finite=self._not_finite))
 
     @contextmanager
     def _planner(self) -> Iterator[tuple[Planner, Callable[[Feeds], Outputs]]]:
         """A planner that runs the twin, and the function by which it does."""
-        with self._runs.open(self._probed) as runner:
+        with self._runs.open(self._version_recording_peaks) as runner:
 
             def run(feeds: Feeds) -> Outputs:
                 is_shared, names = self.overrides is AS_WRITTEN, self._runs.cut.outputs
@@ -182,7 +185,7 @@ class Twin:
         if not (hidden := {probed for probed, peak in peaks.items() if not peak < math.inf}):
             return peaks
         self._not_finite |= hidden
-        with self._runs.open(self._probed) as runner:
+        with self._runs.open(self._version_recording_peaks) as runner:
             self._runs.run(runner, case.feeds)
             return runner.peaks
 

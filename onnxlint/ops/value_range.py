@@ -84,9 +84,11 @@ class ValueRange(NamedTuple):
             if self.high < low or self.low > high:
                 return Fits.NO
             return Fits.YES if low <= self.low and self.high <= high else Fits.UNKNOWN
-        if self.peak <= _LARGEST[dtype] and self.smallest >= least(dtype):
+        if self.peak <= _LARGEST[dtype] and self.smallest >= smallest_usable_magnitude(dtype):
             return Fits.YES
-        return Fits.NO if self.smallest > _LARGEST[dtype] or self.peak < least(dtype) else Fits.UNKNOWN
+        return (
+            Fits.NO if self.smallest > _LARGEST[dtype] or self.peak < smallest_usable_magnitude(dtype) else Fits.UNKNOWN
+        )
 
     def is_exact_in(self, dtype: str) -> bool:
         """Whether the type holds every number in the range without rounding."""
@@ -108,7 +110,7 @@ def smallest_normal(dtype: str) -> float:
     return _SMALLEST_NORMAL[dtype]
 
 
-def least(dtype: str) -> float:
+def smallest_usable_magnitude(dtype: str) -> float:
     """The smallest magnitude that a float type holds while losing no more than 3 of its significant bits."""
     return _SMALLEST_NORMAL[dtype] * _USABLE_SUBNORMAL
 

@@ -112,7 +112,7 @@ class _MoveSearch:
         for news in product(*map(self._candidates, olds)):
             if best and not best.still_troubled and _are_only_narrower(news, best):
                 continue
-            result = self._try_types(dict(zip(olds, news, strict=True)))
+            result = self._move_to_types(dict(zip(olds, news, strict=True)))
             if isinstance(result, Move):
                 best = min(best or result, result, key=lambda move: (_safety_rank(move), move.still_troubled))
                 # The floats after the first safe one have fewer kernels, and trying them may read all weights.
@@ -141,7 +141,7 @@ class _MoveSearch:
         saving = [new for new in ("float32", "float16") if next_types == {new}]
         return [new for new in dict.fromkeys((*saving, *_INTEGER_CANDIDATES)) if new != old]
 
-    def _try_types(self, types: dict[str, str]) -> Move | Obstacle | None:
+    def _move_to_types(self, types: dict[str, str]) -> Move | Obstacle | None:
         """The move that replaces each old type by its new one, or what prevents it. None if those types do not help."""
         numbers = self._numbers
         moves = {subject: types[numbers.type_of(subject)] for subject in self._subjects}

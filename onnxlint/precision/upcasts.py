@@ -47,7 +47,7 @@ def propagate_narrow_types(assignment: Assignment, casts: Mapping[Value, str]) -
 def _can_compute_in(assignment: Assignment, constraint: Constraint, type_: str) -> bool:
     if constraint.kind == STATE or not constraint.can_change_type or not constraint.accepts(type_):
         return False
-    if type_ in HALVES and assignment.facts.idioms.is_protected(constraint.node):
+    if type_ in HALVES and assignment.facts.idioms.is_in_pattern_kept_wide(constraint.node):
         return False
     if constraint in assignment.frozen or not assignment.frozen.isdisjoint(constraint.outputs):
         return False

@@ -51,7 +51,7 @@ class QuantizationCheck:
         if self.reference:
             baseline = self.reference.baseline(self.evaluator, floats.cases)
         self.twin.demand_numbers(baseline, is_own=baseline is floats)
-        found, judged = self._on_plausible_inputs(baseline, floats)
+        found, judged = self._judge_where_inputs_are_plausible(baseline, floats)
         result = Measurement(found.tolerance, verdict=found.verdict, quantization=found, is_of_quantization=True)
         result = result.on(baseline.cases)
         try:
@@ -66,7 +66,9 @@ class QuantizationCheck:
         except RunError as error:  # the verdict stands
             return result._replace(interruption=error.failure)
 
-    def _on_plausible_inputs(self, baseline: Baseline, floats: Baseline) -> tuple[Quantization, list[Node]]:
+    def _judge_where_inputs_are_plausible(
+        self, baseline: Baseline, floats: Baseline
+    ) -> tuple[Quantization, list[Node]]:
         """The result, and the quantisers that it speaks for.
 
         A static quantiser is made for one kind of data. It may pass on other numbers, but cannot fail on them.

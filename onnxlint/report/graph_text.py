@@ -78,7 +78,7 @@ class _Printer:
         declared = {entry.name: dtypes.describe(entry.type) for entry in graph.value_info}
         yield from (f"{indent}input {_declaration(value)}" for value in graph.input)
         for tensor in graph.initializer:
-            stale = _stale(declared.get(tensor.name), dtypes.NAMES.get(tensor.data_type))
+            stale = _stale_declaration_remark(declared.get(tensor.name), dtypes.NAMES.get(tensor.data_type))
             yield f"{indent}initializer {text(tensor.name)}: {self._tensor(tensor)}{stale}"
         for sparse in graph.sparse_initializer:
             yield f"{indent}sparse initializer {text(sparse.values.name)}: {self._tensor(sparse.values)}"
@@ -99,7 +99,9 @@ class _Printer:
         for name in node.output:
             value = scope.values.get(text(name)) if scope else None
             type_ = self.types.actual(value) if value else None
-            results.append(text(name) + (f": {type_}" if type_ else "") + _stale(declared.get(name), type_))
+            results.append(
+                text(name) + (f": {type_}" if type_ else "") + _stale_declaration_remark(declared.get(name), type_)
+            )
         graphs = [(text(a.name), g) for a in node.attribute for g in subgraphs(a)]
         attributes = sorted(self._attribute(a) for a in node.attribute if not a.HasField("g") and not a.graphs)
         op = ".".join(text(part) for part in (node.domain, node.op_type, node.overload) if part)
@@ -149,7 +151,7 @@ class _Printer:
         return f"{head} crc {checksum:08x}"
 
 
-def _stale(declared: str | None, actual: str | None) -> str:
+def _stale_declaration_remark(declared: str | None, actual: str | None) -> str:
     return f" (declared {declared})" if declared and declared != actual else ""
 
 

@@ -88,7 +88,10 @@ class Config(NamedTuple):
         return any(self.matches(glob, path) for glob in self.exclude)
 
     def entry(self, key: PerFile[_T], path: str) -> tuple[str | None, _T] | None:
-        """The last glob that matches decides, so that exceptions follow the general case."""
+        """The glob and value of a per-file setting that apply to a path, or None.
+
+        The last glob that matches decides, so that exceptions follow the general case.
+        """
         return next(((glob, value) for glob, value in reversed(key) if glob is None or self.matches(glob, path)), None)
 
     def value(self, key: PerFile[_T], path: str) -> _T | None:

@@ -37,8 +37,8 @@ def line(folder: str, *arguments: str) -> str:
     return os.fsdecode(run(folder, *arguments).removesuffix(b"\n"))
 
 
-def _answer(folder: str, *arguments: str) -> str | None:
-    """For a question that git answers with a failure if there is no such thing."""
+def _line_or_none(folder: str, *arguments: str) -> str | None:
+    """Git's one line of output, or None if it fails, which is how it says that there is no such thing."""
     try:
         return line(folder, *arguments)
     except GitError:
@@ -46,17 +46,17 @@ def _answer(folder: str, *arguments: str) -> str | None:
 
 
 def setting(folder: str, key: str) -> str | None:
-    return _answer(folder, "config", "--get", key)
+    return _line_or_none(folder, "config", "--get", key)
 
 
 def find_commit(folder: str, revision: str) -> str | None:
     if revision.startswith(("-", "^")) or "\0" in revision:  # an option, or a negation
         return None
-    return _answer(folder, "rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")
+    return _line_or_none(folder, "rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")
 
 
 def merge_base(folder: str, first: str, second: str) -> str | None:
-    return _answer(folder, "merge-base", "--", first, second)
+    return _line_or_none(folder, "merge-base", "--", first, second)
 
 
 def merge_heads(root: str) -> list[str]:

@@ -28,7 +28,8 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
         found = breaches(context.typing, context.options.versioned_targets)
         yield from (
-            _of_ir_version(context, each) if each.domain is None else _of_opset(context, each) for each in found
+            _ir_version_too_new(context, each) if each.domain is None else _opset_too_new(context, each)
+            for each in found
         )
     if any(placement.troubles.refused for placement in context.placements):
         from onnxlint.rules.target_findings import diagnose
@@ -36,7 +37,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
         yield from diagnose(context, refusals=True)
 
 
-def _of_ir_version(context: Context, breach: "Breach") -> Diagnostic:
+def _ir_version_too_new(context: Context, breach: "Breach") -> Diagnostic:
     from onnxlint.analysis.targets.versions import newer_feature
 
     newest = breach.ceiling.ir_version
@@ -51,7 +52,7 @@ def _of_ir_version(context: Context, breach: "Breach") -> Diagnostic:
     return diagnostic._replace(fix=Fix(f"set the IR version to {newest}", Change(amend=lower), unsafe=None))
 
 
-def _of_opset(context: Context, breach: "Breach") -> Diagnostic:
+def _opset_too_new(context: Context, breach: "Breach") -> Diagnostic:
     domain = breach.domain or ""
     newest = breach.ceiling.opsets[domain]
 

@@ -24,7 +24,7 @@ from onnxlint.ir.graph import Constraint, Use, Value, operand
 from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import FLOATS, INTS, holds
 from onnxlint.ops import traits
-from onnxlint.ops.value_range import INF, Fits, largest, least
+from onnxlint.ops.value_range import INF, Fits, largest, smallest_usable_magnitude
 
 # Added to a score of any size, a mask of up to this share of the limit leaves a wholly masked row finite.
 _LARGEST_MASK_SHARE = 0.5
@@ -157,9 +157,9 @@ class Narrowing:
     def _underflow_harm(self, value: Value) -> Harm | None:
         estimate = self._estimate(value)
         # Next to a pole, even data's smallest numbers matter.
-        may_vanish = estimate.is_data and estimate.range.distance_from_zero < least(self.narrow)
+        may_vanish = estimate.is_data and estimate.range.distance_from_zero < smallest_usable_magnitude(self.narrow)
         if estimate.may_underflow(self.narrow) or (may_vanish and self._sensitivity.meets_pole(value)):
-            keeps_exponents = least(self.narrow) == least("float32")
+            keeps_exponents = smallest_usable_magnitude(self.narrow) == smallest_usable_magnitude("float32")
             return Harm(Risk.ROUNDING if keeps_exponents else Risk.UNDERFLOW, value, self.narrow)
         return None
 

@@ -27,7 +27,7 @@ from onnxlint.ops.value_range import (
     between,
     exactly,
     largest,
-    least,
+    smallest_usable_magnitude,
     whole_numbers,
 )
 
@@ -45,7 +45,10 @@ class Estimate(NamedTuple):
 
     @property
     def is_data(self) -> bool:
-        """Whether the value has been rounded at run time, and so has that much noise anyway."""
+        """Whether the value is an activation that some float type has rounded, unlike a constant, count or size.
+
+        Rounding it again as coarsely loses nothing more.
+        """
         return self.rounded_to < ALL_DIGITS
 
     @property
@@ -69,7 +72,7 @@ class Estimate(NamedTuple):
         """Whether a number that matters may be too close to zero for this type."""
         # Finer data may hold numbers that matter and that this type cannot tell from zero.
         is_finer = self.is_data and not self.is_data_in(dtype)
-        return (self.range.distance_from_zero if is_finer else self.smallest) < least(dtype)
+        return (self.range.distance_from_zero if is_finer else self.smallest) < smallest_usable_magnitude(dtype)
 
     def held_in(self, dtype: str) -> "Estimate":
         """The estimate after a Cast to this type. A value that is rounded, and may lie near zero, becomes data."""
@@ -115,7 +118,10 @@ def _estimate_from_sizes(op: str, result: ValueRange) -> Estimate:
 
 
 def _smallest_relevant_result(op: str, operands: list[Estimate]) -> float | None:
-    """The smallest magnitude that matters in an op's result on data. None if the result is no longer data."""
+    """The smallest magnitude of an op's result that must not underflow, where an operand is a rounded activation.
+
+    Anything smaller is lost in that activation's rounding noise. None if the op gives no such bound.
+    """
     first, last = operands[0], operands[-1]
     if op in traits.COMMUTES_WITH_ROUNDING:
         return min(operand.smallest for operand in operands)

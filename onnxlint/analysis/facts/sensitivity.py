@@ -36,7 +36,7 @@ class Sensitivities:
 
     def __init__(self, ranges: Ranges, is_last: Callable[[Use], bool]) -> None:
         self._types, self._ranges, self._is_last = ranges.constants.types, ranges, is_last
-        self._of_value = Memo(self._results, self._follow_value, (Sensitivity.RELATIVE, False))
+        self._of_value = Memo(self._values_computed_from, self._follow_value, (Sensitivity.RELATIVE, False))
         self._reaches_step = Reach(self._is_step, _LIGHT)
         self._of_sum: dict[Constraint, Sensitivity] = {}
 
@@ -62,7 +62,7 @@ class Sensitivities:
         is_softmaxed = constraint.op in traits.SUMS and all(map(masks.only_reaches_softmax, constraint.outputs))
         return is_softmaxed and any(map(spans_mask, self._terms(constraint)))
 
-    def _results(self, value: Value) -> list[Value]:
+    def _values_computed_from(self, value: Value) -> list[Value]:
         return [result for use in value.uses if not self._is_last(use) for result in results_of(use)]
 
     def _follow_value(self, value: Value) -> tuple[Sensitivity, bool]:

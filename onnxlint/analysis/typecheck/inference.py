@@ -5,7 +5,7 @@ from typing import NamedTuple
 from onnxlint.analysis.typecheck.annotations import assign
 from onnxlint.analysis.typecheck.attributes import check_chosen_types
 from onnxlint.analysis.typecheck.nesting import infer_nested, infer_own_bodies
-from onnxlint.analysis.typecheck.recorder import Outcome, Recorder, pass_taint_on, taint_outputs
+from onnxlint.analysis.typecheck.recorder import Outcome, Recorder, mark_outputs_after_clash, pass_taint_on
 from onnxlint.ir.constraints import constraints_of, has_standard_bodies
 from onnxlint.ir.graph import Constraint, Node, Program, Scope
 from onnxlint.ops import results, traits
@@ -104,7 +104,7 @@ class Inference:
             outputs = (*(a or b for a, b in zip(chosen, outputs, strict=False)), *outputs[len(chosen) :])
             check_chosen_types(recorder, node, signature, types, chosen)
         if recorder.conflicts and node.outputs:
-            taint_outputs(recorder, node, outputs, clashes)
+            mark_outputs_after_clash(recorder, node, outputs, clashes)
         for value, type_ in zip(node.outputs, outputs, strict=True):
             clash = clashes.get(value.constraint)
             if clash and clash.taint and (back := clash.resolution.returns_to):

@@ -147,7 +147,9 @@ class Recorder:
         return Site(kind, constraint.node, operand(use), found, against, slot=use.slot)
 
 
-def taint_outputs(recorder: Recorder, node: Node, types: TypeList, clashes: dict[Constraint | None, Outcome]) -> None:
+def mark_outputs_after_clash(
+    recorder: Recorder, node: Node, types: TypeList, clashes: dict[Constraint | None, Outcome]
+) -> None:
     """Mark the node's outputs whose types depend on a clash, at this node or upstream."""
     if not clashes and recorder.taints.keys().isdisjoint(node.inputs):
         return
@@ -175,7 +177,7 @@ def inherit_taint(recorder: Recorder, value: Value, operands: list[Value], outco
 def pass_taint_on(taints: dict[Value, Taint], node: Node, sources: tuple[int, ...]) -> None:
     """Copy the strongest taint among the `sources` inputs to the only output of a node without a clash.
 
-    This is the quick form of `taint_outputs`, as most of a model may lie behind one conflict.
+    This is the quick form of `mark_outputs_after_clash`, as most of a model may lie behind one conflict.
     """
     taint = None
     for slot in sources:

@@ -38,7 +38,7 @@ from onnxlint.runtime.emulation.cuts import with_nested
 
 
 class Setback(Enum):
-    """A cause of failure that another draft may avoid."""
+    """Why an attempt at a 16-bit conversion was rejected, where keeping more in float32 may succeed."""
 
     OPTIMIZER = auto()  # ONNX Runtime's optimiser refuses the result
     WEIGHTS = auto()  # rounding the weights is enough to take it past the tolerance

@@ -16,7 +16,7 @@ from onnxlint.model import arrays, external, tensors
 from onnxlint.model.payloads import RAW_DATA, Payload, Stream
 from onnxlint.model.proto import TensorProto
 from onnxlint.model.wire import Source, Span
-from onnxlint.ops.value_range import largest, least
+from onnxlint.ops.value_range import largest, smallest_usable_magnitude
 
 
 class Converted(NamedTuple):
@@ -72,7 +72,11 @@ def _convert(facts: Facts, value: Value, tensor: TensorProto, half: str, file: B
         file.writelines(arrays.encode(chunk, half) for chunk in numbers())
         stream = Stream(file.tell() - start, partial(_read, file.name, Span(start, file.tell())), (file.name, start))
         result.raw_data = model.payloads.add(Payload(RAW_DATA, stream))
-    is_lost = peak > largest(half) or 0 < peak < least(half) or (facts.is_scalar(value) and _becomes_one(peak, half))
+    is_lost = (
+        peak > largest(half)
+        or 0 < peak < smallest_usable_magnitude(half)
+        or (facts.is_scalar(value) and _becomes_one(peak, half))
+    )
     return Converted(result, not is_lost, wide, peak > largest(half))
 
 

@@ -100,7 +100,7 @@ class _UpcastFinder:
             return None
         if not traced and any(self._shows_intent(*meeting) for meeting in found):
             return None
-        if self.narrow in HALVES and any(self.facts.idioms.is_protected(reader.node) for reader, _ in found):
+        if self.narrow in HALVES and any(self.facts.idioms.is_in_pattern_kept_wide(reader.node) for reader, _ in found):
             return None
         return Upcast(wide, wide_type, self.narrow, *found[0], traced)
 

@@ -107,7 +107,7 @@ class _Emitter:
             del graph.node[max((at + 1 for at, n in enumerate(graph.node) if names & {*n.output}), default=0) :]
         shapes = {v: self.builder.node(graph, "Shape", self.names[v]) for v in watched if self.names.get(v)}
         outputs = [self._add_output(value) for value in returned]
-        peaks = self.probes[main].joined()
+        peaks = self.probes[main].concatenated_peaks()
         graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys((*outputs, *shapes.values())))
         if peaks:
             graph.output.add(name=peaks.name)
@@ -360,7 +360,7 @@ class _Emitter:
         results = [self._read(Use(scope.exit, slot)) for slot in range(len(scope.exit.inputs))]
         if self._may_never_end(scope):
             results[0] = _with_bounded_trips(self.builder, graph, results[0])
-        self.inner_peaks[scope] = self.probes[scope].joined()
+        self.inner_peaks[scope] = self.probes[scope].concatenated_peaks()
         unused = {name for node in graph.node for name in node.output} | {entry.name for entry in graph.input}
         for name, value, declared in zip(results, scope.exit.inputs, scope.proto.output, strict=True):
             if name in unused:

@@ -49,7 +49,7 @@ class Probes:
             Peaks(add(graph, "Reshape", add(graph, "Max", high, add(graph, "Neg", low)), vector), [value])
         )
 
-    def joined(self) -> Peaks | None:
+    def concatenated_peaks(self) -> Peaks | None:
         """Concatenate the peaks recorded so far into one vector; None if there are none."""
         if not self._parts:
             return None

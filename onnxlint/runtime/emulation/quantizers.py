@@ -96,7 +96,7 @@ class QuantizedOps:
         if node.op == "DequantizeLinear" and layout(node):
             return [self._dequantize(node, inputs, copy)]
         if found := products_of(node):
-            return self._product(found, inputs, copy)
+            return self._emit_integer_product(found, inputs, copy)
         has_floats = not self._floats.keys().isdisjoint(inputs)
         if (has_floats or node in self.left_out) and _has_float_form(node) and node.op != "QuantizeLinear":
             condition = inputs[:1] if float_op(node) == "Where" else []
@@ -135,7 +135,7 @@ class QuantizedOps:
         self._dequantized[result] = inputs
         return result
 
-    def _product(self, found: list[Product], inputs: list[str], copy: Copy) -> list[str]:
+    def _emit_integer_product(self, found: list[Product], inputs: list[str], copy: Copy) -> list[str]:
         product, node = found[0], found[0].node
         risks = saturation.risks(product, self.weights) if self.saturates else None
         if product.is_qdq:

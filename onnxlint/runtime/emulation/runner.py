@@ -37,7 +37,11 @@ _keys = count()
 def open_runner(
     typing: Typing, cut: Cut | None = None, rounding: Rounding = everywhere, overrides: Overrides = AS_WRITTEN
 ) -> Iterator["Runner"]:
-    """Open a `Runner` for the cut, or else for the whole model. This and `Runner.run` raise `RunError`."""
+    """Load a model in ONNX Runtime with its 16-bit and quantised arithmetic emulated, ready to be run.
+
+    `cut` picks a part of the graph by its inputs and outputs; the default is all of it. `rounding` tells which nodes
+    round their results. This and `Runner.run` raise `RunError`.
+    """
     cut = cut or whole(typing.program)
     # The lock keeps another thread's timeout from taking the session with it.
     with sandbox.lock, closing(Weights(typing.program.model)) as weights:

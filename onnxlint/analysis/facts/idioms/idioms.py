@@ -61,7 +61,7 @@ class Idioms:
         rounded = (value for value in computed if self._facts.types.actual(value) in idiom.spoiled_in)
         return min(rounded, key=self._facts.program.order.__getitem__, default=None)
 
-    def is_protected(self, node: Node) -> bool:
+    def is_in_pattern_kept_wide(self, node: Node) -> bool:
         """Whether the node is part of a pattern that 16 bits would spoil, and that the model keeps wide enough."""
         return node in self._protected_nodes
 

@@ -37,7 +37,7 @@ class MaskFlow:
         self._constants, self._types = constants, constants.types
         self._scores = Reach(takes_masked_scores, KEEPS_MASK | traits.MULTIPLIES)
         self._applied = Reach(self._applies_to_scores)
-        self._is_from_input = Memo(self._binary_sources, self._derive_from_input, False)
+        self._is_from_input = Memo(self._binary_sources, self._trace_back_to_input, False)
         self._only_makes_masks = Memo(
             lambda value: next_values(value, self._binary_results), self._derive_only_makes_masks, False
         )
@@ -84,7 +84,7 @@ class MaskFlow:
             return value.node.inputs[1:]
         return carried_from(value)
 
-    def _derive_from_input(self, value: Value) -> bool:
+    def _trace_back_to_input(self, value: Value) -> bool:
         is_plain_input = value.is_model_input and not value.stored_type
         return is_plain_input or any(map(self._is_from_input, self._binary_sources(value)))
 

@@ -116,7 +116,10 @@ class Masks:
                     )
 
     def _effect(self, use: Use, is_mask: bool) -> _Effect | None:
-        """What the op does to this input, or None if that is unknown. `is_mask` says that the input is additive."""
+        """Whether an op inverts the mask that it reads, and whether it makes it additive. None if that is unknown.
+
+        `is_mask` says that the input is additive already: 0 to keep a score, and very negative to hide it.
+        """
         node, slot = use
         op = float_op(node)
         if is_converted(use):  # a mask is true where it is lowest
