@@ -6,17 +6,18 @@ The models are the right ones that `--convert` makes. The rival loads each in ON
 import sys
 
 from benchmarks.accuracy.converting import converted
-from benchmarks.accuracy.workloads import VIT, WHISPER_ENCODER, chosen
+from benchmarks.accuracy.workloads import MAGIKA, VIT, WHISPER_ENCODER, chosen
 from benchmarks.timing import ONNXLINT, Method, alternate, print_head, print_row, python
 
-ROWS = ((VIT, True, 4), (WHISPER_ENCODER, True, 4), (WHISPER_ENCODER, False, 10))  # with a sample or not; the most
+# The model, whether it has a sample, and the highest ratio
+ROWS = ((VIT, True, 4), (WHISPER_ENCODER, True, 4), (WHISPER_ENCODER, False, 10), (MAGIKA, False, 10))
 _RUN_ONCE = """import sys, numpy, onnxruntime
 onnxruntime.InferenceSession(sys.argv[1]).run(None, dict(numpy.load(sys.argv[2])))"""
 
 
 def main(arguments: list[str]) -> int:
     method = Method(3, 30, by_processor="--processor-time" in arguments)
-    models = {workload: converted(workload, has_sample=True) for workload in chosen([], (VIT, WHISPER_ENCODER))}
+    models = {workload: converted(workload, has_sample=True) for workload in chosen([], (VIT, WHISPER_ENCODER, MAGIKA))}
     print_head("Measuring a sound model", "Workload", "onnxlint", "Load and run once", "Ratio", "At most")
     holds = True
     for workload, has_sample, most in ROWS:
