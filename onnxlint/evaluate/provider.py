@@ -18,13 +18,14 @@ from onnxlint.evaluate.reference import Reference
 from onnxlint.evaluate.request import Request
 from onnxlint.evaluate.run import EXACT, Baseline, RunCounter, Version
 from onnxlint.evaluate.twin import Twin, cut_for
-from onnxlint.ir.graph import Value
+from onnxlint.ir.graph import Program, Value
 from onnxlint.model.errors import ModelError
 from onnxlint.ops import traits
 from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.failures import Cause, Failure, RunError
 
 log = logging.getLogger(__name__)
+_SHIPPED_ON_CPU = Version(None, is_shipped=True)
 
 
 class ProviderRun(NamedTuple):
@@ -106,11 +107,15 @@ def _judged(result: ProviderRun, twin: Twin, baseline: Baseline) -> ProviderRun:
     return result
 
 
+def _draws_random_numbers(program: Program) -> bool:
+    return bool(program.with_op(*traits.RANDOM, "Dropout"))
+
+
 def _is_random(evaluator: Evaluator, case: Case) -> bool:
     """Whether two runs of one session on the CPU are too far apart to pass for each other."""
-    if not evaluator.typing.program.with_op(*traits.RANDOM, "Dropout"):
+    if not _draws_random_numbers(evaluator.typing.program):
         return False
-    with evaluator.runs.open(Version(None, is_shipped=True), evaluator.cut) as runner:
+    with evaluator.runs.open(_SHIPPED_ON_CPU, evaluator.cut) as runner:
         first, second = (evaluator.runs.run(runner, case.feeds) for _ in range(2))
     return judge([Pair(case, first, second)], evaluator.outputs, Policy(evaluator.goal)).failed
 
@@ -126,10 +131,16 @@ def _origin(twin: Twin, version: Version, case: Case, verdict: Verdict) -> Value
     evaluator, program = twin.evaluator, twin.typing.program
     policy = Policy(min(evaluator.tolerance, verdict.harm / 2))
 
-    def wrong_among(values: Sequence[Value]) -> list[Value]:
+    def wrong_in(tried: Version, values: Sequence[Value]) -> list[Value]:
         cut = evaluator.cut._replace(outputs=tuple(value.name for value in values))
-        (expected,), (actual,) = (evaluator.runs.outputs(each, [case], cut) for each in (EXACT, version))
+        (expected,), (actual,) = (evaluator.runs.outputs(each, [case], cut) for each in (EXACT, tried))
         return [value for value in values if judge([Pair(case, expected, actual)], [value.name], policy).failed]
+
+    def wrong_among(values: Sequence[Value]) -> list[Value]:
+        wrong = wrong_in(version, values)
+        # Random draws differ on the CPU too. They are not the cause, since the outputs do not vary with them.
+        drawn = wrong_in(_SHIPPED_ON_CPU, wrong) if wrong and _draws_random_numbers(program) else []
+        return [value for value in wrong if value not in drawn]
 
     evaluator.begin("finding the cause")
     masks = twin.typing.facts.idioms.masks  # their infinities differ, and do no harm

@@ -64,3 +64,12 @@ def test_a_conversion_is_widened_until_it_is_right_there(webgpu):
     result = onnxlint.convert(source, "float16", target="ort-cpu", provider="webgpu")
     assert (types(result.model, "Conv"), types(result.model, "ConvTranspose")) == ([10], [1])
     assert result.ok and "kept float32: what the provider gets wrong in 16 bits (1 node)" in str(result)
+
+
+def test_noise_that_is_turned_off_is_not_taken_for_the_cause(webgpu):
+    text = """g (float16[2, N] x) => (float16[2, 1] y) {
+        noise = RandomNormalLike(x)  none = Mul(noise, zero)  h = Add(x, none)  y = ReduceMean(h, last)
+    }"""
+    source = with_weights(text, zero=np.float16(0), last=np.array([-1]))
+    (finding,) = onnxlint.check(source, inputs=LONG, provider="webgpu").findings
+    assert (finding.rule, finding.op) == ("provider-mismatch", "ReduceMean")
