@@ -311,3 +311,18 @@ def test_without_a_right_model_the_result_is_the_source(source, words):
 def test_an_unknown_type():
     with pytest.raises(ValueError, match="float16 or bfloat16"):
         onnxlint.convert(model(f"{XY} {{ y = Neg(x) }}"), "int8")
+
+
+def test_a_model_in_the_other_16_bit_type_is_refused():
+    source = with_weights("g (float16[8, 8] x) => (float16[8, 8] y) { y = MatMul(x, w) }", w=W.astype("f2"))
+    with pytest.raises(onnxlint.ModelError, match="computes in float16; convert its float32 source to bfloat16"):
+        onnxlint.convert(source, "bfloat16")
+
+
+@pytest.mark.parametrize(("target", "wanted"), [("ort-cuda", FLOAT), ((), HALF)])
+def test_an_op_stays_wide_if_a_named_target_would_leave_it_to_the_cpu_in_16_bits(target, wanted):
+    text = "g (float[1, 1, 8, 8] x, float[1, 8, 8, 2] grid) => (float[1, 1, 8, 8] y) { s = GridSample(x, grid)  y = MatMul(s, w) }"
+    sample = {"x": NOISE[None, None], "grid": np.full((1, 8, 8, 2), 0.25, F)}
+    result = converted(with_weights(text, w=W), sample, inputs=sample, target=target)
+    assert types(result.model, "GridSample") == [wanted]
+    assert ("ops that a target has no 16-bit kernel for" in str(result)) == (wanted == FLOAT)

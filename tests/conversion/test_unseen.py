@@ -174,3 +174,31 @@ def test_bfloat16_survives_an_op_that_the_cpu_expands():
     text = "g (float[2, 8] x) => (float[2, 8] y) { h = MatMul(x, w)  c = Clip(h, low, high)  y = MatMul(c, w) }"
     result = onnxlint.convert(with_weights(text, 14, w=normal(8, 8), low=F(0), high=F(6)), "bfloat16")
     assert result.ok and types(result.model, "MatMul") == [onnx.TensorProto.BFLOAT16] * 2
+
+
+def test_a_constant_that_would_underflow_stays_wide_though_the_sample_hides_it():
+    text = (
+        "g (float[4, 8] x, float[4, 8] z) => (float[4, 8] y) { h = MatMul(z, w)  faint = Mul(h, k)  y = Add(x, faint) }"
+    )
+    source = with_weights(text, w=normal(8, 8), k=np.full(8, 2e-8, F))
+    sample, unseen = {"x": normal(4, 8), "z": normal(4, 8)}, {"x": np.zeros((4, 8), F), "z": normal(4, 8, scale=4000)}
+    assert stored(converted(source, unseen, inputs=sample).model) == {"w": HALF, "k": FLOAT}
+
+
+@pytest.mark.parametrize("far", [1e6, -1e6])
+def test_a_row_that_would_overflow_stays_wide_though_the_sample_never_looks_it_up(far):
+    text = (
+        "g (int64[2] ids, float[2, 8] x) => (float[2, 8] y) { e = Gather(table, ids)  h = MatMul(x, w)  y = Mul(e, h) }"
+    )
+    table = normal(4, 8)
+    table[3] = far
+    sample = {"ids": np.array([0, 1]), "x": normal(2, 8)}
+    result = converted(with_weights(text, table=table, w=normal(8, 8)), sample, inputs=sample)
+    assert stored(result.model) == {"table": FLOAT, "w": HALF}
+
+
+@pytest.mark.parametrize(("terms", "results", "wanted"), [(4096, 4, FLOAT), (4, 4096, HALF)])
+def test_a_gemm_with_transposed_weights_adds_up_their_rows(terms, results, wanted):
+    text = f"g (float[1, {terms}] x) => (float[1, {results}] y) {{ a = Sigmoid(x)  y = Gemm<transB = 1>(a, w) }}"
+    result = onnxlint.convert(with_weights(text, w=np.abs(normal(results, terms, scale=0.01))), "float16")
+    assert result.ok and types(result.model, "Gemm") == [wanted]

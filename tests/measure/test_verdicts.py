@@ -483,3 +483,20 @@ def test_a_model_that_passes_near_the_limit_is_told_so(size, is_near):
 def test_a_float16_sample_gives_no_warning():
     with warnings.catch_warnings(action="error"):
         assert onnxlint.check(model(f"g ({X}) => ({Y}) {{ y = Tanh(x) }}"), inputs={"x": NOISE.astype("f2")}).ok
+
+
+def test_nan_counts_even_at_a_padded_position():
+    """Pooling multiplies it by 0, which leaves it NaN."""
+    text = """g (float16[1, N, 8] x, float16[1, N] padding) => (float16[1, N, 8] y, float16[1, N] p) {
+        bias = Mul(padding, low)  even = Mul(padding, nought)  s = Add(bias, even)  p = Softmax(s)
+        square = Mul(x, x)  y = Div(square, square) }"""
+    x = np.ones((1, 32, 8))
+    x[0, 17] = 1000
+    proto = Case(text, {"nought": 0.0, "low": -1e4}, {}).model()
+    assert found(onnxlint.check(proto, inputs={"x": x, "padding": [[0] * 16 + [1] * 16]})) == [(OVERFLOW, "square")]
+
+
+def test_a_single_choice_is_no_near_tie_if_its_scores_are_wrong():
+    text = "g (float16[4] x) => (int64[1] y) { s = Add(x, big)  score = Sub(s, big)  y = ArgMax(score) }"
+    result = onnxlint.check(Case(text, {"big": 2048.0}, {}).model(), inputs={"x": [0.1, 0.9, 0.3, 0.2]})
+    assert found(result) == [(LOSS, "s")]

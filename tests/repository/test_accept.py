@@ -145,3 +145,10 @@ def test_a_released_baseline_still_hides_its_findings(family):
     assert onnxlint_cli(*GATE).status == 1
     BASELINE.write_bytes(RELEASED.read_bytes())
     assert onnxlint_cli(*GATE).status == 0
+
+
+def test_writing_the_baseline_with_no_earlier_version_keeps_an_accepted_change(family):
+    export("m.onnx", opset=19)
+    accept(onnxlint_cli(*GATE))
+    assert onnxlint_cli("--write-baseline", BASELINE).status == 0
+    assert entries() == [("m.onnx", "opset-raised")]

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from onnxlint.repository import git as git_module
@@ -175,3 +176,14 @@ def test_each_double_star_may_stand_for_no_folder(path):
     assert onnxlint_cli("--exclude", "**/v1/**/*.onnx").status == 0
     shutil.move(path, Path("m.onnx"))
     assert onnxlint_cli("--exclude", "**/v1/**/*.onnx").status == 1
+
+
+def test_a_data_file_in_a_subfolder_stands_for_its_model(repository):
+    Path("a/weights").mkdir(parents=True)
+    write_with_data("a/m.onnx", "w.bin").rename("a/weights/w.bin")
+    proto = onnx.load("a/m.onnx", load_external_data=False)
+    proto.graph.initializer[-1].external_data[0].value = "weights/w.bin"
+    write("a/m.onnx", proto)
+    committed()
+    Path("a/weights/w.bin").write_bytes(bytes(256))
+    assert staged() == {"a/m.onnx": []}

@@ -11,6 +11,7 @@ import onnxlint
 from tests.model.support import posix_only
 from tests.programs import commit, git, use_lfs
 from tests.repository.support import BREAKING, BROKEN, NEW, NOT_COMPARED, OLD, RETRAINED, UNCHANGED, net, verdicts
+from tests.runtime.support import with_weights
 from tests.samples import write_text, write_with_data
 from tests.support import CLEAN, onnxlint_cli, onnxlint_json, write
 
@@ -234,3 +235,39 @@ def test_the_api(repository):
 def test_the_api_judges_the_model_that_it_is_given_and_not_the_one_at_its_path(committed):
     write("elsewhere.onnx", BREAKING)
     assert not onnxlint.check("elsewhere.onnx", path="models/m.onnx", against="HEAD").ok
+
+
+def test_an_lfs_object_that_was_cut_short_counts_as_not_fetched(repository):
+    use_lfs()
+    commit(write("m.onnx", OLD))
+    [stored] = Path(".git/lfs/objects").glob("*/*/*")
+    stored.unlink()
+    stored.write_bytes(OLD.SerializeToString()[:2000])
+    write("m.onnx", BREAKING)
+    outcome = onnxlint_cli("--against", "HEAD")
+    assert outcome.status == 2 and "git lfs fetch" in outcome.out
+
+
+@pytest.mark.parametrize("index", [0, 100_000, -1])
+def test_one_changed_number_in_a_large_model_is_a_change(index):
+    text, table = "g (int64[n] ids) => (float[n] y) { y = Gather(w, ids) }", np.zeros(200_000, np.float32)
+    old = write("old.onnx", with_weights(text, w=table))
+    table[index] = 1
+    assert verdicts(write("m.onnx", with_weights(text, w=table)), against=old) == {"m.onnx": ("changed", [])}
+
+
+def test_a_small_part_of_a_deleted_model_is_no_rename(repository):
+    text = "g (int64[n] ids) => (float[n, 512] y) { e = Gather(w, ids)  y = MatMul(e, head) }"
+    whole = with_weights(text, head=np.ones((16, 512), np.float32))
+    whole.graph.initializer.extend(OLD.graph.initializer)
+    commit(write("whole.onnx", whole))
+    git("rm", "whole.onnx")
+    assert verdicts(write("part.onnx", OLD)) == {"part.onnx": NEW}
+
+
+def test_a_file_is_the_same_only_if_its_data_is():
+    write_with_data("old/m.onnx", "m.onnx.data")
+    data = write_with_data("m.onnx", "m.onnx.data")
+    assert verdicts("m.onnx", against="old/m.onnx") == {"m.onnx": UNCHANGED}
+    data.write_bytes(bytes(256))
+    assert verdicts("m.onnx", against="old/m.onnx") == {"m.onnx": ("changed", [])}

@@ -18,3 +18,8 @@ CASES = {
 def test_messages(case):
     findings = onnxlint.check(case[0], against=model(CLEAN)).findings
     assert [(finding.rule, finding.message) for finding in findings] == [("opset-raised", text) for text in case[1]]
+
+
+def test_the_highest_import_counts_though_a_function_has_a_lower_one():
+    [finding] = onnxlint.check(model(CALL, 19), against=model(CALL)).findings
+    assert (finding.rule, finding.message) == ("opset-raised", "the opset has gone from 18 to 19")

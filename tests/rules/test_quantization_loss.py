@@ -14,7 +14,7 @@ import onnxlint
 from tests.quantization.networks import Samples, errors
 from tests.rules.cases import found, only
 from tests.runtime.support import with_weights
-from tests.support import model, onnxlint_cli, onnxlint_json, write
+from tests.support import model, onnxlint_cli, onnxlint_json, run, write
 
 RULE = "quantization-loss"
 
@@ -266,3 +266,45 @@ def test_confident_scores_that_are_left_one_step():
         for step in (1.255, 0.1)
     )
     assert coarse == [(RULE, "both")] and fine == []
+
+
+def test_the_cosine_and_the_top_choices_are_those_of_the_worst_output():
+    text = """g (float[200, 8] x) => (float[200, 8] fine, float[200, 8] coarse) <float s = {0.05}, float t = {0.8}, int8 z = {0}> {
+        p = QuantizeLinear(x, s, z)  a = DequantizeLinear(p, s, z)  fine = Softmax(a)
+        q = QuantizeLinear(x, t, z)  b = DequantizeLinear(q, t, z)  coarse = Softmax(b) }"""
+    x = normal(200, 8)
+    exact, (_, coarse) = np.exp(x) / np.exp(x).sum(-1, keepdims=True), run(model(text), x=x)
+    figures = onnxlint.check(model(text), inputs={"x": x}).measured["quantization"]
+    cosine = np.vdot(exact, coarse) / np.linalg.norm(exact) / np.linalg.norm(coarse)
+    assert figures["cosine"] == pytest.approx(cosine, abs=1e-4)
+    assert figures["top_choices"] == pytest.approx(np.mean(exact.argmax(-1) == coarse.argmax(-1)))
+
+
+def test_scores_that_are_left_constant_are_found_past_a_later_op():
+    """The output comes out of no quantiser, so no step tells that they are lost."""
+    text = """g (float[1, 4, 128] box, float[1, 2, 128] score) => (float[1, 6, 128] y) <float s = {4}> {
+        both = Concat<axis = 1>(box, score)  q = QuantizeLinear(both, s)  d = DequantizeLinear(q, s)  y = Abs(d) }"""
+    scores = np.where(np.arange(128) % 4, 0.01, 0.9) * np.ones((1, 2, 1))
+    finding = only(model(text), inputs={"box": np.abs(normal(1, 4, 128)) * 200, "score": scores})
+    assert (finding.rule, finding.origin) == (RULE, "both") and "`y[:, 4, :]`" in finding.message
+
+
+def test_the_weights_that_lose_the_most_are_named():
+    text = "g (float[n, 16] x) => (float[n, 8] y) { a = MatMul(x, u)  b = MatMul(a, v)  c = Div(b, gain)  y = MatMul(c, w) }"
+    gain = np.float32([300, *[1] * 7])
+    source = with_weights(text, 17, u=normal(16, 16), v=normal(16, 8, seed=1) * gain, w=normal(8, 8, seed=2), gain=gain)
+    assert found(dynamic(source), inputs={"x": normal(32, 16, seed=3)}, reference=source) == [(RULE, "v_quantized")]
+
+
+def test_saturation_that_adds_less_than_rounding_fires_if_it_passes_the_tolerance():
+    """An eighth of the channels can saturate, and the result is rounded coarsely."""
+    weights = np.random.default_rng(0).integers(-60, 61, (16, 64))
+    weights[:2, :8] = 127
+    text = """g (uint8[64, 16] x) => (float[64, 64] y) <float step = {12000}, int8 z = {0}> {
+        i = MatMulInteger(x, w)  h = Cast<to = 1>(i)  q = QuantizeLinear(h, step, z)  y = DequantizeLinear(q, step, z) }"""
+    proto = with_weights(text, w=weights.astype(np.int8))
+    sample = {"x": np.random.default_rng(1).integers(0, 256, (64, 16), np.uint8)}
+    loose = onnxlint.check(proto, inputs=sample)
+    rounding, saturated = map(loose.measured["quantization"].get, ("error", "error_without_vnni"))
+    assert loose.ok and rounding + 0.03 < saturated < 1.4 * rounding
+    assert found(proto, inputs=sample, tolerance=rounding + 0.005) == [("int8-saturation", "w")]

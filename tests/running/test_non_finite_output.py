@@ -55,3 +55,8 @@ MADE_FOR_OTHER_INPUTS = {
 @table(MADE_FOR_OTHER_INPUTS)
 def test_nan_that_proves_no_fault_is_no_finding(case):
     assert "non-finite-output" not in rules(case)
+
+
+def test_a_stored_table_with_a_nan_is_no_marker():
+    text = "g (float[2] x) => (float[5] y) <float[3] table = {1, nan, 2}> { y = Concat<axis = 0>(x, table) }"
+    assert rules(text, ignore="non-finite-weights") == ["non-finite-output"]

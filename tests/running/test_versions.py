@@ -83,3 +83,11 @@ def test_a_whole_file_without_an_opset_import_is_not_called_truncated():
     outcome = onnxlint_cli(write("m.onnx", proto))
     words = " ".join((outcome.out + outcome.err).split())
     assert outcome.status == 2 and "has no opset import" in words and "truncated" not in words
+
+
+@pytest.mark.parametrize(("main", "function"), [(16, 15), (15, 16)])
+def test_the_highest_import_counts_be_it_the_models_or_a_functions(main, function):
+    text = f"""g (float[2] x) => (float[2] y) {{ y = local.F(x) }}
+        <domain: "local", opset_import: ["": {function}]> F (a) => (b) {{ b = Neg(a) }}"""
+    message = "a runtime for opset 15 loads up to opset 15, and the model has 16"
+    assert findings(model(text, main), "opset@15") == [(message, None)]
