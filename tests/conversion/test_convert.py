@@ -326,3 +326,10 @@ def test_an_op_stays_wide_if_a_named_target_would_leave_it_to_the_cpu_in_16_bits
     result = converted(with_weights(text, w=W), sample, inputs=sample, target=target)
     assert types(result.model, "GridSample") == [wanted]
     assert ("ops that a target has no 16-bit kernel for" in str(result)) == (wanted == FLOAT)
+
+
+def test_a_repair_of_the_source_is_not_called_fixed_if_the_conversion_fails():
+    source = with_weights(f"{XY} {{ h = MatMul(x, w)  y = Mul(h, k) }}", w=W, k=np.float64(0.5))
+    result = onnxlint.convert(source, "bfloat16", target="ort-cpu")
+    assert not result.changed
+    assert [(finding.rule, finding.fixed) for finding in result.findings] == [("folded-float64", False)]

@@ -195,6 +195,7 @@ def test_a_row_that_would_overflow_stays_wide_though_the_sample_never_looks_it_u
     sample = {"ids": np.array([0, 1]), "x": normal(2, 8)}
     result = converted(with_weights(text, table=table, w=normal(8, 8)), sample, inputs=sample)
     assert stored(result.model) == {"table": FLOAT, "w": HALF}
+    assert not result.findings and "a constant that does not fit" in str(result)
 
 
 @pytest.mark.parametrize(("terms", "results", "wanted"), [(4096, 4, FLOAT), (4, 4096, HALF)])
@@ -202,3 +203,39 @@ def test_a_gemm_with_transposed_weights_adds_up_their_rows(terms, results, wante
     text = f"g (float[1, {terms}] x) => (float[1, {results}] y) {{ a = Sigmoid(x)  y = Gemm<transB = 1>(a, w) }}"
     result = onnxlint.convert(with_weights(text, w=np.abs(normal(results, terms, scale=0.01))), "float16")
     assert result.ok and types(result.model, "Gemm") == [wanted]
+
+
+def test_naming_an_if_keeps_its_branches_wide():
+    text = """g (float[4, 8] x, bool flag) => (float[4, 8] y) { h = MatMul(x, w)
+        y = If(flag) <then_branch = t () => (float[4, 8] u) { u = Tanh(h) }, else_branch = e () => (float[4, 8] v) { v = Sigmoid(h) }> }"""
+    source = with_weights(text, w=normal(8, 8))
+    assert kept(source, "--keep-float32", "If") == {"what --keep-float32 names": {"u", "v"}}
+
+
+def test_a_generator_stays_wide():
+    text = "g (float[4, 8] x) => (float[4, 8] y) { h = MatMul(x, w)  n = RandomNormalLike<scale = 0.0001>(h)  y = Add(h, n) }"
+    reason = "ops that onnxlint does not know, or that draw random numbers"
+    assert kept(with_weights(text, w=normal(8, 8))) == {reason: {"n"}}
+
+
+def test_an_else_branch_is_forced_too():
+    text = """g (float[T, 8] x) => (float[T, 8] y) { s = Shape<end = 1>(x)  short = Less(s, most)
+        y = If(short) <then_branch = t () => (float[T, 8] u) { u = MatMul(x, usual) },
+                       else_branch = e () => (float[T, 8] v) { a = MatMul(x, rare)  v = LayerNormalization(a, ones) }> }"""
+    weights = {"rare": normal(8, 8, scale=9000), "usual": normal(8, 8), "ones": np.ones(8, F)}
+    source = with_weights(text, most=np.array([1000]), **weights)
+    result = converted(source, {"x": normal(1001, 8)}, tolerance=0.05, inputs={"x": normal(4, 8)})
+    assert (stored(result.model)["rare"], stored(result.model)["usual"]) == (FLOAT, HALF)
+
+
+def test_an_input_whose_logarithm_is_taken_may_be_of_any_size():
+    source = with_weights("g (float[N, 8] x) => (float[N, 8] y) { l = Log(x)  y = MatMul(l, w) }", w=normal(8, 8))
+    sample = {"x": 2 + np.abs(normal(4, 8))}
+    result = converted(source, {"x": 1e6 * sample["x"]}, inputs=sample, convert_io=True)
+    assert interface(result.model) == [("x", FLOAT), ("y", HALF)]
+
+
+def test_a_sample_near_the_limit_keeps_its_input_wide():
+    source = with_weights("g (float[N, 8] x) => (float[N, 8] y) { t = Tanh(x)  y = MatMul(t, w) }", w=normal(8, 8))
+    sample = {"x": F(30_000) * np.sign(normal(4, 8))}
+    assert interface(converted(source, sample, inputs=sample, convert_io=True).model) == [("x", FLOAT), ("y", HALF)]

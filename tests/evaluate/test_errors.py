@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.cases import Case
+from onnxlint.evaluate.cases import Case, Trust
 from onnxlint.evaluate.judge.verdict import Pair, Policy, judge
 from tests.runtime.support import INF
 
@@ -44,3 +44,18 @@ def test_each_output_is_measured_against_its_own_size():
     found = difference(expected, {"big": [np.array([1010.0])], "small": [np.array([2.0])]})
     assert (found.error, found.largest, found.output) == (1, 10, "small")
     assert difference(expected, {**expected, "big": []}).error == INF
+
+
+@pytest.mark.parametrize("moved", [0.5, -0.5])
+def test_the_largest_difference_in_float32_may_have_either_sign(moved):
+    found = difference({"y": [np.float32([3, 4])]}, {"y": [np.float32([3, 4 + moved])]})
+    assert (found.error, found.largest) == pytest.approx((0.1, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("trust", "failed", "unjudged"), [(Trust.PLAUSIBLE, True, ()), (Trust.DOUBTFUL, False, ("y",))]
+)
+def test_numbers_that_a_model_was_not_made_for_cannot_fail_it(trust, failed, unjudged):
+    pair = Pair(Case({}, trust), {"y": [np.array([1.0])]}, {"y": [np.array([2.0])]})
+    found = judge([pair], ["y"], Policy(tolerance=0.05))
+    assert (found.failed, found.unjudged) == (failed, unjudged)

@@ -57,3 +57,8 @@ def test_a_variant_of_another_length_is_judged_with_a_sample(level, is_right):
 def test_and_is_not_measured_without_one():
     [finding] = onnxlint.check(speaker(1, True), reference=speaker(1, False)).findings
     assert finding.rule == "not-measured" and "needs real inputs" in finding.notes[0]
+
+
+def test_a_short_list_may_have_one_row_more_but_not_two():
+    assert unaligned_error(np.arange(2), np.arange(3)) == pytest.approx(1 / 5)
+    assert unaligned_error(np.arange(2), np.arange(4)) == INF

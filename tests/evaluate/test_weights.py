@@ -103,3 +103,10 @@ def test_attentions_packed_weights_are_split():
     text = "g (float[1, 4, 128] x) => (float[1, 4, 128] y) { y = com.microsoft.Attention<num_heads = 2>(x, qkv) }"
     for last, kinship in ((TABLE, Kinship.ROUNDED), (TABLE + W / 100, Kinship.STALE)):
         assert kinships(with_weights(text, qkv=np.concatenate([W, OTHER, last], 1)), apart) == [kinship.name]
+
+
+@pytest.mark.parametrize(("sign", "kinship"), [(1, "ROUNDED"), (-1, "FOREIGN")])
+def test_a_clamp_comes_only_from_a_number_of_its_own_sign(sign, kinship):
+    text = "g (@[2] x) => (@[2] y) { y = Add(x, far) }"
+    variant = with_weights(text.replace("@", "float16"), far=np.float16([65504, 1]))
+    assert kinships(variant, with_weights(text.replace("@", "float"), far=np.float32([sign * 1e9, 1]))) == [kinship]

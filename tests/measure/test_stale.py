@@ -53,3 +53,10 @@ def test_weights_that_an_optimiser_has_rescaled():
 def test_another_number_of_classes(made):
     [finding] = onnxlint.check(made(W), reference=source(W[:, :10]), inputs=SAMPLE).findings
     assert finding.rule == "reference-mismatch" and "`y` has the shape [8, 64] in place of [8, 10]" in finding.message
+
+
+def test_another_bias_is_a_mismatch_though_the_outputs_stay_within_the_tolerance():
+    text = f"{PORTS} {{ h = MatMul(x, w)  y = Add(h, bias) }}"
+    old, new = (with_weights(text, w=W, bias=row / 8) for row in OTHER[:2])
+    variant = onnxlint.convert(old, "float16", inputs=SAMPLE).model
+    assert (rules(variant, old), rules(variant, new)) == ([], ["reference-mismatch"])

@@ -500,3 +500,22 @@ def test_a_single_choice_is_no_near_tie_if_its_scores_are_wrong():
     text = "g (float16[4] x) => (int64[1] y) { s = Add(x, big)  score = Sub(s, big)  y = ArgMax(score) }"
     result = onnxlint.check(Case(text, {"big": 2048.0}, {}).model(), inputs={"x": [0.1, 0.9, 0.3, 0.2]})
     assert found(result) == [(LOSS, "s")]
+
+
+def test_whole_numbers_that_rounding_makes_equal_are_no_near_tie():
+    text = "g (float16[4] x) => (int64[1] y) { position = Add(x, start)  y = ArgMax(position) }"
+    result = onnxlint.check(Case(text, {"start": 2048.0}, {}).model(), inputs={"x": [-900, 0, 1, -500]})
+    assert found(result) == [(LOSS, "position")]
+
+
+@pytest.mark.parametrize("late", ["a", "b"])
+def test_of_two_masks_that_fit_an_output_neither_excuses_it(late):
+    text = f"""g (float16[1, N, 8] x, float16[1, N] a, float16[1, N] b) => (float16[1, N, 8] y, float16[1, N] p, float16[1, N] q) {{
+        even = Mul(a, nought)  of_a = Mul(a, low)  s = Add(of_a, even)  p = Softmax(s)
+        of_b = Mul(b, low)  t = Add(of_b, even)  q = Softmax(t)  {ROW_NORM} }}"""
+    x = np.ones((1, 32, 8))
+    x[0, 17] = 1000
+    masks = {name: [np.arange(32) >= (16 if name == late else 24)] for name in "ab"}
+    sample = {"x": x} | {name: np.float16(mask) for name, mask in masks.items()}
+    result = onnxlint.check(Case(text, {"nought": 0.0, "low": -1e4, **LAST}, {}).model(), inputs=sample)
+    assert found(result) == [(OVERFLOW, "square")]

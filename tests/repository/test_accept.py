@@ -148,7 +148,18 @@ def test_a_released_baseline_still_hides_its_findings(family):
 
 
 def test_writing_the_baseline_with_no_earlier_version_keeps_an_accepted_change(family):
-    export("m.onnx", opset=19)
+    export_all(**output("scores"))
     accept(onnxlint_cli(*GATE))
-    assert onnxlint_cli("--write-baseline", BASELINE).status == 0
-    assert entries() == [("m.onnx", "opset-raised")]
+    assert onnxlint_cli("--measure", "--write-baseline", BASELINE).status == 0
+    assert ("m.onnx", "interface-changed") in entries()
+
+
+def test_an_entry_whose_error_is_edited_has_its_model_checked_again(repository):
+    export("m.onnx")
+    export("m_fp16.onnx", nudge=0.3)
+    onnxlint_cli("--measure", "--accept")
+    committed()
+    document = json.loads(BASELINE.read_text())
+    document["findings"][0]["error"] /= 10
+    BASELINE.write_text(json.dumps(document))
+    assert staged() == {"m_fp16.onnx": ["reference-mismatch"]}

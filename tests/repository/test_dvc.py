@@ -48,3 +48,19 @@ def test_the_old_version_comes_from_the_cache_or_is_said_to_be_missing(tracked):
     assert verdicts() == {name: BROKEN}
     shutil.rmtree("store")
     assert verdicts() == {name: NOT_COMPARED}
+
+
+def test_the_checksum_shows_a_model_to_be_unchanged_with_no_cache(repository):
+    write_text(".dvc/config", "")
+    write_text(".gitignore", "*.onnx")
+    md5 = hashlib.md5(write("m.onnx", OLD).read_bytes()).hexdigest()
+    write_text("m.onnx.dvc", f"outs:\n- md5: {md5}\n  path: m.onnx\n")
+    commit(".")
+    assert verdicts() == {"m.onnx": UNCHANGED}
+
+
+def test_the_clones_own_config_says_where_the_cache_is(tracked):
+    write_text(".dvc/config", "[cache]\n    dir = ../elsewhere\n")
+    write_text(".dvc/config.local", "[cache]\n    dir = ../store\n")
+    write("out/small/m.onnx", BREAKING)
+    assert verdicts() == {"out/small/m.onnx": BROKEN}

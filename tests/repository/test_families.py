@@ -9,6 +9,7 @@ import pytest
 
 import onnxlint
 from onnxlint.repository.families import sources_by_name
+from tests.model.support import posix_only
 from tests.programs import git
 from tests.repository.family import NAMES, changed, committed, export, export_all, rules_of, staged
 from tests.samples import POINTER, write_text
@@ -191,3 +192,10 @@ def test_the_random_numbers_of_a_source_are_no_move(repository):
     committed()
     export("m.onnx", edits=noisy | {"g (": "again ("})
     assert staged() == {"m.onnx": [], "m_fp16.onnx": []}
+
+
+@posix_only
+def test_a_namesake_that_links_out_of_the_folder_is_no_source():
+    export("models/m_fp16.onnx")
+    Path("models/m.onnx").symlink_to(export("other/m.onnx", checkpoint=1).resolve())
+    assert measured("models/m_fp16.onnx") == {"models/m_fp16.onnx": []}

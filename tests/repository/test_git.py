@@ -271,3 +271,20 @@ def test_a_file_is_the_same_only_if_its_data_is():
     assert verdicts("m.onnx", against="old/m.onnx") == {"m.onnx": UNCHANGED}
     data.write_bytes(bytes(256))
     assert verdicts("m.onnx", against="old/m.onnx") == {"m.onnx": ("changed", [])}
+
+
+def test_copies_that_move_together_each_keep_their_own_past(repository):
+    for name in ("a", "b"):
+        write(f"old/{name}.onnx", OLD)
+    commit(".")
+    git("mv", "old", "new")
+    files = onnxlint_json("--against", "HEAD").files
+    assert [file["changes"]["former_path"] for file in files] == ["old/a.onnx", "old/b.onnx"]
+
+
+def test_a_model_is_not_called_new_if_a_deleted_one_cannot_be_read(repository):
+    use_lfs()
+    commit(write("old.onnx", OLD))
+    git("rm", "old.onnx")
+    shutil.rmtree(".git/lfs/objects")
+    assert verdicts(write("m.onnx", BREAKING)) == {"m.onnx": NOT_COMPARED}

@@ -80,3 +80,9 @@ def test_a_zero_point_that_is_no_int8_is_not_shifted(zero_point):
         graph("uint8[3, 2] x", "int32[3, ?]", constants, "y = MatMulInteger(x, w, , z)"), extend_select=RULE
     )
     assert RULE in [finding.rule for finding in result.findings] and not result.changed
+
+
+def test_there_is_no_fix_if_only_some_of_the_weights_can_be_shifted():
+    constants = [tensor("int8", name, [[65], [64]]) for name in "vw"]
+    nodes = "a = MatMulInteger(x, v)  b = MatMulInteger(x, w)  y = Add(a, b)  other = Neg(w)"
+    assert_fires(RULE, (graph("uint8[3, 2] x", "int32[3, 1]", constants, nodes), "v", None), extend_select=RULE)

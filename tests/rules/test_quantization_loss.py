@@ -308,3 +308,60 @@ def test_saturation_that_adds_less_than_rounding_fires_if_it_passes_the_toleranc
     rounding, saturated = map(loose.measured["quantization"].get, ("error", "error_without_vnni"))
     assert loose.ok and rounding + 0.03 < saturated < 1.4 * rounding
     assert found(proto, inputs=sample, tolerance=rounding + 0.005) == [("int8-saturation", "w")]
+
+
+def test_a_picture_has_no_top_choices():
+    source = with_weights(
+        "g (float[n, 4, 5, 5] x) => (float[n, 8, 3, 3] y) { y = Conv(x, w) }", 17, w=normal(8, 4, 3, 3)
+    )
+    figures = onnxlint.check(dynamic(source), inputs={"x": normal(4, 4, 5, 5)}).measured["quantization"]
+    assert figures["cosine"] > 0.99 and figures["top_choices"] is None
+
+
+def test_the_data_is_named_if_it_loses_more_than_the_weights():
+    source = dense(normal(16, 8), "LpNormalization(h)")
+    assert found(dynamic(source), inputs=outliers(1), reference=source) == [(RULE, "x")]
+
+
+def test_only_the_pair_at_fault_is_dropped_if_that_is_enough():
+    text = """g (float[8, 16] x) => (float[8, 16] y) <float fine = {0.05}, float coarse = {4}, int8 z = {0}> {
+        p = QuantizeLinear(x, fine, z)  a = DequantizeLinear(p, fine, z)  t = Tanh(a)
+        q = QuantizeLinear(t, coarse, z)  b = DequantizeLinear(q, coarse, z)  y = Neg(b) }"""
+    result = onnxlint.fix(model(text), inputs={"x": normal(8, 16)}, unsafe=True)
+    assert result.ok and [node.input[0] for node in result.model.graph.node if node.op_type == "QuantizeLinear"] == [
+        "x"
+    ]
+
+
+def test_one_kernel_that_cannot_be_emulated_leaves_the_saturation_of_all_unknown():
+    text = "g (float[5, 1, 16] x) => (float[5, 1, 1, 8] y) { h = LSTM<hidden_size = 8>(x, w, r)  y = MatMul(h, v) }"
+    weights = {"w": np.sin(normal(1, 32, 16) * 9), "r": np.sin(normal(1, 32, 8) * 9), "v": np.ones((8, 8), np.float32)}
+    result = onnxlint.check(dynamic(with_weights(text, 17, **weights), reduce_range=False), measure=True)
+    assert result.measured["quantization"]["error_without_vnni"] is None
+
+
+@pytest.mark.parametrize(("target", "saturates"), [("ort-cpu", True), ("ort-cuda", False)])
+def test_saturation_is_measured_only_for_a_cpu(target, saturates):
+    quantized = dynamic(dense(np.abs(normal(16, 8)) + 5), reduce_range=False)
+    result = onnxlint.check(quantized, inputs={"x": np.abs(normal(12, 16)) + 3}, target=target)
+    assert ("int8-saturation" in [finding.rule for finding in result.findings]) == saturates
+
+
+def test_weights_that_two_layers_share_get_no_scales_per_channel():
+    text = """g (float[n, 8] x) => (float[n, 8] y, float[n, 8] back) { d = DequantizeLinear(w, s)
+        h = MatMul(x, d)  y = Div(h, gain)  back = Gemm<transB = 1>(x, d) }"""
+    gain = np.float32([300, *[1] * 7])
+    floats = normal(8, 8) * gain
+    step = np.abs(floats).max() / np.float32(127)
+    quantized = with_weights(text, w=np.rint(floats / step).astype(np.int8), s=step, gain=gain)
+    source = with_weights(text.replace("d = DequantizeLinear(w, s)", ""), d=floats, gain=gain)
+    finding = only(quantized, inputs={"x": normal(32, 8, seed=1)}, reference=source)
+    assert (finding.rule, finding.fix) == (RULE, None)
+
+
+def test_integers_that_another_node_reads_get_no_scale_per_token():
+    quantized = dynamic(dense(normal(16, 8), "LpNormalization(h)"))
+    quantized.graph.node.append(onnx.helper.make_node("Shape", ["x_quantized"], ["shape"]))
+    quantized.graph.output.append(onnx.helper.make_tensor_value_info("shape", onnx.TensorProto.INT64, [2]))
+    finding = only(quantized, inputs=outliers(1))
+    assert (finding.rule, finding.fix) == (RULE, None)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import onnxlint
 from tests.rules.cases import table
 from tests.running.support import declared, gate, noise, repaired, rules, run_as_shipped
 from tests.support import model
@@ -60,3 +61,9 @@ QUIET = {
 @table(QUIET)
 def test_a_declaration_that_is_harmless_or_unproven_is_left(case):
     assert rules(case) == []
+
+
+def test_no_size_is_made_fixed_beside_an_axis_that_took_no_other():
+    text = "g (float[n] x) => (float y) <float[3] bias = {1, 2, 3}, int64[1] three = {3}> { r = Reshape(x, three) y = Add(r, bias) }"
+    result = onnxlint.fix(model(text), inputs={"x": noise(3)}, ignore="baked-size")
+    assert declared(result.model.graph.output[0]) == [None]
