@@ -218,14 +218,15 @@ def test_a_generator_stays_wide():
     assert kept(with_weights(text, w=normal(8, 8))) == {reason: {"n"}}
 
 
-def test_an_else_branch_is_forced_too():
+@pytest.mark.parametrize(("gain", "wanted"), [(1, HALF), (9000, FLOAT)])
+def test_an_else_branch_is_forced_too(gain, wanted):
     text = """g (float[T, 8] x) => (float[T, 8] y) { s = Shape<end = 1>(x)  short = Less(s, most)
         y = If(short) <then_branch = t () => (float[T, 8] u) { u = MatMul(x, usual) },
                        else_branch = e () => (float[T, 8] v) { a = MatMul(x, rare)  v = LayerNormalization(a, ones) }> }"""
-    weights = {"rare": normal(8, 8, scale=9000), "usual": normal(8, 8), "ones": np.ones(8, F)}
+    weights = {"rare": normal(8, 8, scale=gain), "usual": normal(8, 8), "ones": np.ones(8, F)}
     source = with_weights(text, most=np.array([1000]), **weights)
     result = converted(source, {"x": normal(1001, 8)}, tolerance=0.05, inputs={"x": normal(4, 8)})
-    assert (stored(result.model)["rare"], stored(result.model)["usual"]) == (FLOAT, HALF)
+    assert (stored(result.model)["rare"], stored(result.model)["usual"]) == (wanted, HALF)
 
 
 def test_an_input_whose_logarithm_is_taken_may_be_of_any_size():
