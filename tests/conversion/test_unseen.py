@@ -174,3 +174,69 @@ def test_bfloat16_survives_an_op_that_the_cpu_expands():
     text = "g (float[2, 8] x) => (float[2, 8] y) { h = MatMul(x, w)  c = Clip(h, low, high)  y = MatMul(c, w) }"
     result = onnxlint.convert(with_weights(text, 14, w=normal(8, 8), low=F(0), high=F(6)), "bfloat16")
     assert result.ok and types(result.model, "MatMul") == [onnx.TensorProto.BFLOAT16] * 2
+
+
+def test_a_constant_that_would_underflow_stays_wide_though_the_sample_hides_it():
+    text = (
+        "g (float[4, 8] x, float[4, 8] z) => (float[4, 8] y) { h = MatMul(z, w)  faint = Mul(h, k)  y = Add(x, faint) }"
+    )
+    source = with_weights(text, w=normal(8, 8), k=np.full(8, 2e-8, F))
+    sample, unseen = {"x": normal(4, 8), "z": normal(4, 8)}, {"x": np.zeros((4, 8), F), "z": normal(4, 8, scale=4000)}
+    assert stored(converted(source, unseen, inputs=sample).model) == {"w": HALF, "k": FLOAT}
+
+
+@pytest.mark.parametrize("far", [1e6, -1e6])
+def test_a_row_that_would_overflow_stays_wide_though_the_sample_never_looks_it_up(far):
+    text = (
+        "g (int64[2] ids, float[2, 8] x) => (float[2, 8] y) { e = Gather(table, ids)  h = MatMul(x, w)  y = Mul(e, h) }"
+    )
+    table = normal(4, 8)
+    table[3] = far
+    sample = {"ids": np.array([0, 1]), "x": normal(2, 8)}
+    result = converted(with_weights(text, table=table, w=normal(8, 8)), sample, inputs=sample)
+    assert stored(result.model) == {"table": FLOAT, "w": HALF}
+    assert not result.findings and "a constant that does not fit" in str(result)
+
+
+@pytest.mark.parametrize(("terms", "results", "wanted"), [(4096, 4, FLOAT), (4, 4096, HALF)])
+def test_a_gemm_with_transposed_weights_adds_up_their_rows(terms, results, wanted):
+    text = f"g (float[1, {terms}] x) => (float[1, {results}] y) {{ a = Sigmoid(x)  y = Gemm<transB = 1>(a, w) }}"
+    result = onnxlint.convert(with_weights(text, w=np.abs(normal(results, terms, scale=0.01))), "float16")
+    assert result.ok and types(result.model, "Gemm") == [wanted]
+
+
+def test_naming_an_if_keeps_its_branches_wide():
+    text = """g (float[4, 8] x, bool flag) => (float[4, 8] y) { h = MatMul(x, w)
+        y = If(flag) <then_branch = t () => (float[4, 8] u) { u = Tanh(h) }, else_branch = e () => (float[4, 8] v) { v = Sigmoid(h) }> }"""
+    source = with_weights(text, w=normal(8, 8))
+    assert kept(source, "--keep-float32", "If") == {"what --keep-float32 names": {"u", "v"}}
+
+
+def test_a_generator_stays_wide():
+    text = "g (float[4, 8] x) => (float[4, 8] y) { h = MatMul(x, w)  n = RandomNormalLike<scale = 0.0001>(h)  y = Add(h, n) }"
+    reason = "ops that onnxlint does not know, or that draw random numbers"
+    assert kept(with_weights(text, w=normal(8, 8))) == {reason: {"n"}}
+
+
+@pytest.mark.parametrize(("gain", "wanted"), [(1, HALF), (9000, FLOAT)])
+def test_an_else_branch_is_forced_too(gain, wanted):
+    text = """g (float[T, 8] x) => (float[T, 8] y) { s = Shape<end = 1>(x)  short = Less(s, most)
+        y = If(short) <then_branch = t () => (float[T, 8] u) { u = MatMul(x, usual) },
+                       else_branch = e () => (float[T, 8] v) { a = MatMul(x, rare)  v = LayerNormalization(a, ones) }> }"""
+    weights = {"rare": normal(8, 8, scale=gain), "usual": normal(8, 8), "ones": np.ones(8, F)}
+    source = with_weights(text, most=np.array([1000]), **weights)
+    result = converted(source, {"x": normal(1001, 8)}, tolerance=0.05, inputs={"x": normal(4, 8)})
+    assert (stored(result.model)["rare"], stored(result.model)["usual"]) == (wanted, HALF)
+
+
+def test_an_input_whose_logarithm_is_taken_may_be_of_any_size():
+    source = with_weights("g (float[N, 8] x) => (float[N, 8] y) { l = Log(x)  y = MatMul(l, w) }", w=normal(8, 8))
+    sample = {"x": 2 + np.abs(normal(4, 8))}
+    result = converted(source, {"x": 1e6 * sample["x"]}, inputs=sample, convert_io=True)
+    assert interface(result.model) == [("x", FLOAT), ("y", HALF)]
+
+
+def test_a_sample_near_the_limit_keeps_its_input_wide():
+    source = with_weights("g (float[N, 8] x) => (float[N, 8] y) { t = Tanh(x)  y = MatMul(t, w) }", w=normal(8, 8))
+    sample = {"x": F(30_000) * np.sign(normal(4, 8))}
+    assert interface(converted(source, sample, inputs=sample, convert_io=True).model) == [("x", FLOAT), ("y", HALF)]
