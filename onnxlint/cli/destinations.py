@@ -9,11 +9,12 @@ from itertools import combinations
 from onnxlint.cli.settings import Settings
 from onnxlint.engine.run import Job, Task
 from onnxlint.model.model import data_files
+from onnxlint.model.paths import same_file
 from onnxlint.model.sample_names import samples_beside
 from onnxlint.report.results import FileReport
 from onnxlint.repository.baseline import baseline_path
 from onnxlint.repository.errors import SettingsError
-from onnxlint.repository.paths import is_inside, same_file
+from onnxlint.repository.paths import is_inside
 
 _MODEL_OR_DATA = r"(?i)\.onnx([._]data(_\d+)?)?$"
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from onnxlint.cli import console
 from onnxlint.cli.settings import Settings
 from onnxlint.engine.run import Task
+from onnxlint.model.paths import same_file
 from onnxlint.report.results import FileReport, Ignored
 from onnxlint.repository.config import is_config_file
 from onnxlint.repository.discovery import find_models
 from onnxlint.repository.errors import SettingsError
-from onnxlint.repository.paths import is_inside, same_file
+from onnxlint.repository.paths import is_inside
 
 _HERE = os.path.join(os.curdir, "")  # stands for a model in the current folder
 

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 from onnxlint.analysis.targets.registry import runtime_of, runtimes_of
 from onnxlint.engine.options import Options, Spell
 from onnxlint.engine.run import Job
+from onnxlint.model.paths import same_file
 from onnxlint.repository.baseline import DEFAULT_NAME, Baseline, baseline_path
 from onnxlint.repository.config import Config
 from onnxlint.repository.errors import SettingsError
 from onnxlint.repository.git import GitError, Untracked, find_commit
 from onnxlint.repository.names import precision_name, rule_names, target_names
-from onnxlint.repository.paths import relative_to, same_file
+from onnxlint.repository.paths import relative_to
 from onnxlint.rules import registry
 from onnxlint.rules.base import RuleOptions
 

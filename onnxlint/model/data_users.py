@@ -8,6 +8,7 @@ from contextlib import suppress
 from onnxlint.model import external, lock, textforms
 from onnxlint.model.errors import LimitError, ModelError
 from onnxlint.model.model import Model, open_model
+from onnxlint.model.paths import same_file
 from onnxlint.model.sniff import PointerError
 
 _IR_VERSION = b"\x08"  # the field that exporters write first
@@ -75,10 +76,6 @@ def folders_that_link_to(target: str) -> list[str]:
     """The folders above a model that hold a link to it. Whoever loads such a link looks for the data there."""
     links = (path for path in _models_above(os.path.dirname(target)) if os.path.realpath(path) == target)
     return [os.path.dirname(link) for link in links]
-
-
-def same_file(first: str, second: str) -> bool:
-    return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
 
 
 def _models_above(folder: str) -> Iterator[str]:

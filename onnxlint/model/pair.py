@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 from onnxlint.model import atomic, leftovers
 from onnxlint.model.data_file import DataFileLayout
-from onnxlint.model.data_users import UsedDataFiles, data_used_by, data_used_nearby, folders_that_link_to, same_file
+from onnxlint.model.data_users import UsedDataFiles, data_used_by, data_used_nearby, folders_that_link_to
 from onnxlint.model.lock import locked
 from onnxlint.model.model import Model
+from onnxlint.model.paths import same_file
 
 _COPY_BYTES = 1 << 20
 

@@ -108,15 +108,16 @@ def _external_place(model: Model, tensor: TensorProto) -> tuple[str, Span] | Non
     return (file.path, span) if file and not file.problem and span.start <= span.end <= file.size else None
 
 
+def file_chunks(path: str, span: Span) -> Iterator[bytes]:
+    """The bytes of a part of a file, in chunks."""
+    with open(path, "rb") as file:
+        yield from Source(file, span.end).chunks(span)
+
+
 def external_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None:
     """The data of an external tensor; None if it cannot be had."""
-
-    def read(path: str, span: Span) -> Iterator[bytes]:
-        with open(path, "rb") as file:
-            yield from Source(file, span.end).chunks(span)
-
     place = _external_place(model, tensor)
-    return read(*place) if place else None
+    return file_chunks(*place) if place else None
 
 
 def payload_chunks(model: Model, payload: Payload) -> Iterator[bytes]:

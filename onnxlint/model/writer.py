@@ -9,12 +9,12 @@ from itertools import product
 from onnxlint.model import external, textforms
 from onnxlint.model.atomic import replace_file
 from onnxlint.model.data_file import DataFileLayout
-from onnxlint.model.data_users import same_file
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.model.links import shared_store
 from onnxlint.model.lock import locked
 from onnxlint.model.model import Model
 from onnxlint.model.pair import ModelWithData, replace_pair
+from onnxlint.model.paths import same_file
 from onnxlint.model.splice import ByteProgress as ByteProgress
 from onnxlint.model.splice import Piece, reporting, size_of, splice, stream
 

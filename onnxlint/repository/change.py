@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from onnxlint.model.paths import same_file
 from onnxlint.model.sample_names import is_sample_name
 from onnxlint.repository import dvc, git, stored
 from onnxlint.repository.baseline import Baseline, baseline_path
@@ -13,7 +14,7 @@ from onnxlint.repository.config import NAMES, ConfigFinder
 from onnxlint.repository.discovery import DataUsers, sampled_models
 from onnxlint.repository.errors import SettingsError
 from onnxlint.repository.families import Families
-from onnxlint.repository.paths import is_inside, same_file
+from onnxlint.repository.paths import is_inside
 from onnxlint.repository.revision import Difference, Revision
 from onnxlint.repository.search import ModelFinder, is_model_name, is_searched
 

@@ -7,11 +7,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from onnxlint.model.links import shared_store
+from onnxlint.model.paths import same_file
 from onnxlint.repository import dvc
 from onnxlint.repository.config import Config, ConfigFinder
 from onnxlint.repository.errors import SettingsError
 from onnxlint.repository.git import Untracked
-from onnxlint.repository.paths import is_inside, same_file, starred_parts
+from onnxlint.repository.paths import is_inside, starred_parts
 from onnxlint.repository.search import ModelFinder, models_in
 
 # As Transformers.js, sherpa-onnx, Optimum, sentence-transformers and the Model Zoo name their files.

@@ -33,10 +33,6 @@ def is_inside(folder: str, path: str) -> bool:
     return not _leads_out(_relative(folder, path) + "/")
 
 
-def same_file(first: str, second: str) -> bool:
-    return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
-
-
 def matches(pattern: str, path: str, folder: str) -> bool:
     """Whether a glob, or one of several in a string, names the file or a folder above it."""
     return any(_matches(glob, path, folder) for glob in _globs(pattern, folder))

@@ -15,7 +15,7 @@ from onnxlint.ir.graph import Value
 from onnxlint.model import arrays, external, tensors
 from onnxlint.model.payloads import RAW_DATA, Payload, Stream
 from onnxlint.model.proto import TensorProto
-from onnxlint.model.wire import Source, Span
+from onnxlint.model.wire import Span
 from onnxlint.ops.value_range import largest, smallest_usable_magnitude
 
 
@@ -70,7 +70,8 @@ def _convert(facts: Facts, value: Value, tensor: TensorProto, half: str, file: B
         file.write(bytes(-file.tell() % external.ALIGNMENT))
         start = file.tell()
         file.writelines(arrays.encode(chunk, half) for chunk in numbers())
-        stream = Stream(file.tell() - start, partial(_read, file.name, Span(start, file.tell())), (file.name, start))
+        read = partial(tensors.file_chunks, file.name, Span(start, file.tell()))
+        stream = Stream(file.tell() - start, read, (file.name, start))
         result.raw_data = model.payloads.add(Payload(RAW_DATA, stream))
     is_lost = (
         peak > largest(half)
@@ -91,8 +92,3 @@ def _finite_ends(numbers: NDArray[Any]) -> tuple[float, float]:
         finite = numbers[np.isfinite(numbers)]
         low, high = finite.min(initial=0), finite.max(initial=0)
     return float(low), float(high)
-
-
-def _read(path: str, span: Span) -> Iterator[bytes]:
-    with open(path, "rb") as file:
-        yield from Source(file, span.end).chunks(span)

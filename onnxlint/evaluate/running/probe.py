@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 from onnxlint.evaluate import memory
@@ -43,7 +44,7 @@ class Probe:
         """The shapes of the `watched` values are reported with each run."""
         self.runs, self.typing, self.watched = runs, runs.typing, watched
         self.crashes: list[Crash] = []
-        self._sessions, self._runner = sessions, list[Session]()
+        self._sessions = sessions
 
     @contextmanager
     def opened(self, overrides: Overrides, watched: Sequence[Value]) -> Iterator[Session]:
@@ -54,7 +55,7 @@ class Probe:
 
     def run(self, case: Case, runner: Session | None = None) -> Observation | Crash:
         """Run the model as it is written, or with another runner."""
-        is_as_written, runner = runner is None, runner or self._as_written()
+        is_as_written, runner = runner is None, runner or self._as_written
         try:
             outputs = self.runs.run(runner, case.feeds)
         except RunError as error:
@@ -81,7 +82,6 @@ class Probe:
         again = self.run(seen.case) if self.watched and not seen.shapes else seen
         return again if isinstance(again, Observation) else seen
 
+    @cached_property
     def _as_written(self) -> Session:
-        if not self._runner:
-            self._runner.append(self._sessions.enter_context(self.opened(Overrides(), ())))
-        return self._runner[0]
+        return self._sessions.enter_context(self.opened(Overrides(), ()))
