@@ -26,7 +26,7 @@ from onnxlint.runtime.emulation.overrides import nowhere
 from onnxlint.runtime.emulation.weights import Weights, is_available
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds, Port
-from onnxlint.runtime.worker.sandbox import sandbox
+from onnxlint.runtime.worker.sandbox import onnx_sandbox
 
 # What the producers that are run along with the changed nodes may add. Either takes a few tenths of a second.
 PRODUCER_NODES = 2_000
@@ -145,6 +145,6 @@ def _inferred_dims(typing: Typing, values: list[Value]) -> dict[Value, Dims]:
             entry.type.tensor_type.ClearField("shape")
             for size in tensor.dims:
                 entry.type.tensor_type.shape.dim.add(dim_value=size)
-        found = sandbox.call("conversions.inferred_dims", emulation.model.SerializeToString(), emulation.outputs)
+        found = onnx_sandbox.call("conversions.inferred_dims", emulation.model.SerializeToString(), emulation.outputs)
         return {value: dims for value, dims in zip(values, found, strict=True) if dims is not None}
     return {}

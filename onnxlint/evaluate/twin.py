@@ -185,9 +185,13 @@ class Twin:
         if not (hidden := {probed for probed, peak in peaks.items() if not peak < math.inf}):
             return peaks
         self._not_finite |= hidden
-        with self._runs.open(self._version_recording_peaks) as runner:
+        version, cut = self._version_recording_peaks, self._runs.cut
+        values = [probed.value if isinstance(probed, InnerQuantity) else probed for probed in peaks if probed in hidden]
+        if all(value.scope is self._program.main for value in values):  # then only what leads to them has to run
+            version, cut = Version((), version.overrides._replace(shapes_of=values)), cut._replace(outputs=())
+        with self._runs.open(version, cut) as runner:
             self._runs.run(runner, case.feeds)
-            return runner.peaks
+            return {**peaks, **runner.peaks}
 
     def _generate(self, planner: Planner) -> list[Case]:
         count = _GENERATED_IF_SMALL if self.evaluator.is_small else _GENERATED_IF_LARGE

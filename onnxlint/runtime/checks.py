@@ -16,7 +16,7 @@ from onnxlint.model.proto import ModelProto, TensorProto, copy_of, text
 from onnxlint.model.walk import all_tensors
 from onnxlint.runtime.extensions import libraries
 from onnxlint.runtime.failures import Cause, Failure
-from onnxlint.runtime.worker.sandbox import WorkerStopped, sandbox
+from onnxlint.runtime.worker.sandbox import WorkerStopped, onnx_sandbox, sandbox
 
 # The checker leaves a location alone if it starts with "#", and ONNX Runtime maps it like any file.
 ZEROS = "#zeros"
@@ -51,9 +51,10 @@ class NoAnswerError(ModelError):
 
 
 def warm_up(*, with_checker: bool = True) -> None:
-    """Start the worker and its imports ahead of the first request."""
-    modules = ("sessions", "validity") if with_checker else ("sessions",)
-    sandbox.start(*(f"onnxlint.runtime.worker.{module}" for module in modules))
+    """Start the workers and their imports ahead of the first request."""
+    sandbox.start("onnxlint.runtime.worker.sessions")
+    if with_checker:
+        onnx_sandbox.start("onnxlint.runtime.worker.validity")
 
 
 def prepare(model: Model, most_weights: int = MOST_WEIGHTS) -> PreparedModel:
@@ -101,7 +102,7 @@ def _unloaded_size(model: Model, tensor: TensorProto) -> int | None:
 def check(model: PreparedModel) -> tuple[str | None, str | None]:
     """Run `onnx.checker`. Returns the complaint of the plain check and that of the full one, or None for each."""
     try:
-        complaints: tuple[str | None, str | None] = sandbox.call("validity.check", model.data)
+        complaints: tuple[str | None, str | None] = onnx_sandbox.call("validity.check", model.data)
     except WorkerStopped as error:
         raise NoAnswerError(error.failure) from error
     return complaints

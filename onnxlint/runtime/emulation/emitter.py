@@ -102,7 +102,8 @@ class _Emitter:
         watched = self.overrides.shapes_of
         needed = cut if cut.outputs else cut._replace(outputs=tuple(map(name_of, watched)))
         self._add_nodes(nodes_of(self.program, needed))
-        if watched and not cut.outputs:  # the rest of a function's body would run too, and may fail
+        if watched and not cut.outputs and not self.overrides.is_probed:
+            # The rest of a function's body would run too, and may fail.
             names = {self.names.get(value) for value in watched}
             del graph.node[max((at + 1 for at, n in enumerate(graph.node) if names & {*n.output}), default=0) :]
         shapes = {v: self.builder.node(graph, "Shape", self.names[v]) for v in watched if self.names.get(v)}
@@ -152,8 +153,8 @@ class _Emitter:
         """The value as a large weight that stays in 16 bits, or None if it is no such weight."""
         if value is None or value in self.names or value in self.assignment.restores:
             return None
-        is_large = value.tensor is not None and tensors.count(value.tensor) > tensors.SMALL
-        if value not in self.packed and value.tensor is not None and is_large and value.stored_type in HALVES:
+        is_new_half = value not in self.packed and value.stored_type in HALVES
+        if is_new_half and value.tensor is not None and tensors.count(value.tensor) > tensors.SMALL:
             self.packed[value] = HalfWeight(self._add_stored(value), tuple(value.tensor.dims))
         return self.packed.get(value)
 

@@ -1,5 +1,6 @@
 """Stand in for float16 and bfloat16 with float32: round to them, and name the types that replace them."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ def overflows(number: float, dtype: str) -> bool:
     return abs(number) > LARGEST[dtype] and bool(np.isinf(rounded(np.array([number]), dtype))[0])
 
 
+@cache  # it is asked for each operand of each emulation
 def widened(type_: str) -> str:
     """The type with float32 in place of float16 or bfloat16, also inside a container."""
     inner = element(type_)

@@ -21,7 +21,7 @@ from onnxlint.runtime.emulation.probes import InnerQuantity
 from onnxlint.runtime.emulation.weights import Weights
 from onnxlint.runtime.extensions import libraries
 from onnxlint.runtime.failures import Cause, Failure, RunError
-from onnxlint.runtime.worker.sandbox import SECONDS, sandbox
+from onnxlint.runtime.worker.sandbox import SECONDS, onnx_sandbox, sandbox
 
 Feed = NDArray[Any] | list[NDArray[Any]]  # a tensor or a sequence
 Feeds = Mapping[str, Feed]
@@ -147,7 +147,7 @@ class Runner(Session):
         model = self._emulation.model
         data = serialized(model)
         if model.opset_import[0].version < _OLDEST_OPSET:
-            data = sandbox.call("conversions.upgrade", data, _OLDEST_OPSET)
+            data = onnx_sandbox.call("conversions.upgrade", data, _OLDEST_OPSET)
             if isinstance(data, Failure):
                 raise RunError(*data)
         try:

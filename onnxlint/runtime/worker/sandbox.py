@@ -1,4 +1,4 @@
-"""The parent's side of the worker process. One worker serves a whole run, since it is slow to start."""
+"""The parent's side of the worker process. A worker serves a whole run, since it is slow to start."""
 
 import atexit
 import os
@@ -145,7 +145,13 @@ def _ending(status: int) -> str:
     return f"it ended with status {status}"
 
 
-sandbox = _Sandbox()
-atexit.register(sandbox.stop)
-if hasattr(os, "register_at_fork"):  # a child must not share its parent's pipes
-    os.register_at_fork(after_in_child=sandbox.__init__)  # type: ignore[misc]
+def _new_sandbox() -> _Sandbox:
+    made = _Sandbox()
+    atexit.register(made.stop)
+    if hasattr(os, "register_at_fork"):  # a child must not share its parent's pipes
+        os.register_at_fork(after_in_child=made.__init__)  # type: ignore[misc]
+    return made
+
+
+sandbox = _new_sandbox()  # for ONNX Runtime
+onnx_sandbox = _new_sandbox()  # for onnx, whose import takes over a second, in which the other can run models
