@@ -22,6 +22,7 @@ class Request(NamedTuple):
     retype_outputs: bool = False
     progress: Progress | None = None
     wants_headroom: bool = False  # a remedy is looked for even if the model is right on these inputs
+    lossy_products: frozenset[str] = frozenset()  # ops that a target may sum in 16 bits; headroom allows for that
     runs_any_model: bool = False  # also one with no 16-bit arithmetic
     unfetched: tuple[str, ...] = ()  # the samples and the reference that are left out, as they are only pointers
 

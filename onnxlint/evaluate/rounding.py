@@ -190,7 +190,10 @@ class RoundingCheck:
                 others = self.twin.on_generated(baseline.cases)
         if not self.request.retype_outputs:
             baseline, unfit = baseline._replace(ignored={value.name for value in unfit}), []
-        headroom, search = Headroom(self.twin, self.chains), RemedySearch(self.evaluator, self.chains, baseline, unfit)
-        if not origins and headroom.is_enough and search.is_good_enough(result.verdict.harm):
+        products = self.request.lossy_products if self.request.wants_headroom else frozenset()
+        headroom = Headroom(self.twin, self.chains)
+        search = RemedySearch(self.evaluator, self.chains, baseline, unfit, products)
+        is_sound = not origins and headroom.is_enough and search.is_good_enough(result.verdict.harm)
+        if is_sound and search.survives_lossy_products():
             return result
         return result._replace(remedy=search.remedy(origins, headroom, self.lost, others))

@@ -75,7 +75,7 @@ class Runs:
                 yield shipped
             return
         rounding = everywhere if version.rounded is None else frozenset(version.rounded).__contains__
-        overrides = version.overrides._replace(sums_in_16_bits=self.sums_in_16_bits)
+        overrides = version.overrides._replace(sums_in_16_bits=self.sums_in_16_bits | version.overrides.sums_in_16_bits)
         with open_runner(self.typing, cut or self.cut, rounding, overrides) as runner:
             yield runner
 

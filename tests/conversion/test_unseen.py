@@ -26,7 +26,9 @@ def kept(source, *flags):
 
 # Two of each family, and some that an earlier mechanism of each kind got wrong.
 @pytest.mark.parametrize(
-    "seed", sorted({*range(2 * len(FAMILIES)), 30, 47, 63, 74, 77, 149} - {13}), ids=lambda s: f"{family_of(s)} {s}"
+    "seed",
+    sorted({*range(2 * len(FAMILIES)), 30, 47, 63, 74, 77, 149, 182} - {13}),
+    ids=lambda s: f"{family_of(s)} {s}",
 )
 def test_a_realistic_network_is_right_on_far_larger_inputs(seed):
     verdict = judge(case(seed))
@@ -240,3 +242,23 @@ def test_a_sample_near_the_limit_keeps_its_input_wide():
     source = with_weights("g (float[N, 8] x) => (float[N, 8] y) { t = Tanh(x)  y = MatMul(t, w) }", w=normal(8, 8))
     sample = {"x": F(30_000) * np.sign(normal(4, 8))}
     assert interface(converted(source, sample, inputs=sample, convert_io=True).model) == [("x", FLOAT), ("y", HALF)]
+
+
+@pytest.mark.parametrize(
+    ("sharpness", "target", "wanted"),
+    [
+        (400, None, [HALF, FLOAT, HALF]),
+        (400, "ort-webgpu", [HALF, FLOAT, HALF]),
+        (400, "ort-cuda", [HALF, HALF, HALF]),
+        (1, None, [HALF, HALF, HALF]),
+    ],
+)
+def test_only_a_layer_that_magnifies_the_loss_of_a_16_bit_sum_stays_wide(sharpness, target, wanted):
+    text = """g (float[64, 8] x) => (float[64, 8] y) {
+        h = MatMul(x, first)  r = Relu(h)  scores = MatMul(r, long)  p = Softmax(scores)  y = MatMul(p, last)
+    }"""
+    # A large offset that all scores share takes digits, and Softmax then cancels it.
+    long = normal(4096, 8, seed=1, scale=1 / 64) + normal(4096, 1, seed=2, scale=sharpness**0.5 / 40)
+    source = with_weights(text, first=normal(8, 4096, scale=0.35), long=long, last=normal(8, 8, seed=3))
+    result = onnxlint.convert(source, "float16", inputs={"x": normal(64, 8, seed=4)}, target=target or ())
+    assert result.ok and types(result.model, "MatMul") == wanted

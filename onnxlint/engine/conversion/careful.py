@@ -82,8 +82,8 @@ class Converter:
             made = self._draft()
         result = self._finished(made)
         # A spectrum's weak bins lie far below the rounding error of the weights that make it.
-        for front in objections.front_ends(typing.facts):
-            if result.setback is Setback.WEIGHTS:
+        for front in objections.front_ends(typing.facts) if result.setback is Setback.WEIGHTS else ():
+            if result.model is None and result.setback is not Setback.OPTIMIZER:
                 self._keep_wide((node, Objection.FRONT_END) for node in front)
                 result = self._finished(self._draft())
         if result.setback is Setback.OPTIMIZER:

@@ -20,7 +20,7 @@ from onnxlint.rules.base import Evidence
 from onnxlint.rules.lint import Lint
 from onnxlint.rules.registry import DEFAULT_RULES, EXPECT_RULES, RUN_RULES
 from onnxlint.runtime import checks
-from onnxlint.runtime.emulation.inner_sums import OPS_THAT_FAIL_IN_16_BITS
+from onnxlint.runtime.emulation.inner_sums import KNOWN_TARGETS, OPS_THAT_FAIL_IN_16_BITS, sums_in_16_bits
 from onnxlint.runtime.extensions import with_libraries
 
 
@@ -38,8 +38,11 @@ def _for_the_result(job: Job, wish: ConversionOptions) -> Job:
     """The job under which a draft is measured. Faults of shape and mode are the source's, and no conversion's."""
     assert job.options.measure
     request = job.options.measure._replace(reference=None, retype_outputs=job.retype_outputs or job.converts_io)
-    if wish.half == "float16" and not wish.is_plain and not job.options.targets:  # it may be run anywhere
-        request = request._replace(sums_in_16_bits=OPS_THAT_FAIL_IN_16_BITS)
+    if wish.half == "float16" and not wish.is_plain:
+        kernels = sums_in_16_bits(job.options.targets or KNOWN_TARGETS)  # with no target, it may be run anywhere
+        request = request._replace(
+            sums_in_16_bits=kernels & OPS_THAT_FAIL_IN_16_BITS, lossy_products=kernels - OPS_THAT_FAIL_IN_16_BITS
+        )
     rules = job.rules - EXPECT_RULES - RUN_RULES - {"training-mode"}
     return job._replace(
         rules=rules, retype_outputs=request.retype_outputs, options=job.options._replace(measure=request)

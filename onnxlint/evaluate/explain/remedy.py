@@ -6,6 +6,7 @@ A heavy op is widened only for what was measured of its own operands and results
 """
 
 import logging
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from onnxlint.analysis.facts.chains import Chains, is_heavy
@@ -29,14 +30,24 @@ log = logging.getLogger(__name__)
 _LIGHT_GAIN, _HEAVY_GAIN = 0.8, 0.5  # within the tolerance, more is widened only if the error falls to this share
 # Widening most of a model's work is no repair. A few heavy ops may always be, since a small model has no more.
 MOST_HEAVY_SHARE, _FEW_HEAVY = 0.5, 4
+# Of the tolerance. The emulation counts half of what a product's 16-bit sum is estimated to lose.
+_MOST_ESTIMATED_LOSS = 0.5
 
 
 class RemedySearch:
     """Searches for the fewest nodes that have to compute in float32 for a model to be right."""
 
     def __init__(
-        self, evaluator: Evaluator, chains: Chains, baseline: Baseline, wide_outputs: Collection[Value]
+        self,
+        evaluator: Evaluator,
+        chains: Chains,
+        baseline: Baseline,
+        wide_outputs: Collection[Value],
+        lossy_products: frozenset[str] = frozenset(),
     ) -> None:
+        """`lossy_products` are the ops, such as Conv, that the model has to survive being summed in 16 bits."""
+        self._lossy_products = lossy_products
+        self._errors_with_products: dict[frozenset[Node], float] = {}
         self.evaluator, self.chains, self.baseline, self.wide_outputs = evaluator, chains, baseline, tuple(wide_outputs)
         self.idioms = evaluator.typing.facts.idioms
         self.wide: set[Node] = set()
@@ -59,6 +70,8 @@ class RemedySearch:
         if error > self.evaluator.tolerance or self._is_mostly_wide():
             log.debug("no repair: with %d nodes in float32, the error is %.3g", len(self.wide), error)
             return None
+        if not self.survives_lossy_products():
+            self._widen_sensitive_layers()
         if others:
             self._hold_on(others)
         regions = self.chains.regions(set(self._assignment(self.wide).widened))
@@ -134,6 +147,38 @@ class RemedySearch:
             return error <= self.evaluator.goal
         return any(error <= self.evaluator.noise(case) for case in self.baseline.cases)
 
+    def survives_lossy_products(self) -> bool:
+        """Whether the model, as widened so far, would stay within the tolerance if its products summed in 16 bits."""
+        if not any(node.op in self._lossy_products for node in self.chains.nodes if node not in self.wide):
+            return True
+        return self._error_with_lossy_products(self.wide) <= _MOST_ESTIMATED_LOSS * self.evaluator.tolerance
+
+    def _widen_sensitive_layers(self) -> None:
+        """Widen the shortest run of layers that makes up for lossy products, if one does.
+
+        Such a loss has no single culprit: each layer adds a little, and a sensitive part of the model magnifies it.
+        """
+        self.evaluator.begin("widening for products that sum in 16 bits")
+        nodes = self.chains.nodes
+        borders = [0, *(at for at, node in enumerate(nodes) if at and node.op in self._lossy_products), len(nodes)]
+
+        def error_with(start: int, end: int) -> float:
+            return self._error_with_lossy_products({*self.wide, *nodes[start:end]})
+
+        aim = max(_MOST_ESTIMATED_LOSS * self.evaluator.tolerance / 2, error_with(0, len(nodes)) / _LIGHT_GAIN)
+        if aim > _HEAVY_GAIN * error_with(0, 0):
+            return
+        last = bisect_left(borders, True, key=lambda end: error_with(0, end) <= aim)
+        first = bisect_left(borders[:last], True, key=lambda start: error_with(start, borders[last]) > aim) - 1
+        layers = nodes[borders[max(first, 0)] : borders[last]]
+        _log_widened(set(layers) - self.wide, "lies among the layers that magnify the loss of 16-bit sums")
+        self.wide = {*self.wide, *layers}
+
+    def _error_with_lossy_products(self, wide: Collection[Node]) -> float:
+        if (key := frozenset(wide)) not in self._errors_with_products:
+            self._errors_with_products[key] = self._verdict(wide, self._lossy_products).harm
+        return self._errors_with_products[key]
+
     def _hold_on(self, others: Baseline) -> None:
         """Widen further if generated inputs would fail the repair, since a later check may have no sample."""
         wide, self.baseline = self.wide, others._replace(ignored=self.baseline.ignored)
@@ -166,7 +211,7 @@ class RemedySearch:
 
     def _rounds_inside(self, node: Node) -> bool:
         """Whether float32 changes what the node gives even if its operands and its result are rounded."""
-        return node.op in OPS_THAT_FAIL_IN_16_BITS or node.op in self.evaluator.runs.sums_in_16_bits
+        return node.op in OPS_THAT_FAIL_IN_16_BITS | self.evaluator.runs.sums_in_16_bits | self._lossy_products
 
     def _gives_wide_output(self, node: Node) -> bool:
         copies = (copy for value in self.chains.results(node) for copy in self.chains.copies(value))
@@ -178,11 +223,12 @@ class RemedySearch:
     def _assignment(self, wide: Collection[Node]) -> Assignment:
         return solve(self.evaluator.typing, [self._change(wide)], Style(retype_outputs=bool(self.wide_outputs)))
 
-    def _verdict(self, wide: Collection[Node]) -> Verdict:
+    def _verdict(self, wide: Collection[Node], sums_in_16_bits: frozenset[str] = frozenset()) -> Verdict:
         """Judge the model with these nodes wide, and again if the run shows a further shape to be fragile."""
         known = len(self.evaluator.changed_shapes)
-        found = self.evaluator.verdict(self.baseline, Version(self.chains.rounding, Overrides(self._assignment(wide))))
-        return self._verdict(wide) if len(self.evaluator.changed_shapes) > known else found
+        overrides = Overrides(self._assignment(wide), sums_in_16_bits=sums_in_16_bits)
+        found = self.evaluator.verdict(self.baseline, Version(self.chains.rounding, overrides))
+        return self._verdict(wide, sums_in_16_bits) if len(self.evaluator.changed_shapes) > known else found
 
     def _error(self, wide: Collection[Node]) -> float:
         return self._verdict(wide).harm
