@@ -220,6 +220,9 @@ class Run:
                 yield replace(finding, _details=finding._details._replace(dropped=repairs.dropped.get(key)))
             elif key in repairs.lessened:
                 continue  # it is not gone, and what is left of it is reported under its new origin
+            elif key in fixed and finding.rule == "quantization-loss":
+                summary = "; then ".join((finding.fix_summary or "", *repairs.further_rewrites))
+                yield replace(finding, fixed=True, fix_summary=summary)
             elif key in fixed or not finding.fix:
                 yield replace(finding, fixed=True)
             else:

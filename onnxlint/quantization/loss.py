@@ -29,7 +29,7 @@ from onnxlint.runtime.emulation.quantizers import can_leave_out
 
 log = logging.getLogger(__name__)
 _CONTRIBUTES = 0.25  # of the tolerance: a cause of this size is worth its rewrite
-_ENOUGH = 0.7  # of the tolerance, which leaves room for other inputs
+ENOUGH = 0.7  # of the tolerance, which leaves room for other inputs
 _LEAST_GAIN = 0.2
 
 
@@ -135,7 +135,7 @@ class LossSearch:
             return sites.harm(set(judged).difference(writer.node for writer in writers))
 
         for some in filter(None, (first, [writer for writer in idle if writer.node in later])):
-            if harm_without(some) <= _ENOUGH * self.evaluator.tolerance:
+            if harm_without(some) <= ENOUGH * self.evaluator.tolerance:
                 return list(map(DropPair, some))
         return list(map(DropPair, idle)) if idle and harm_without(idle) < (1 - _LEAST_GAIN) * sites.harm(judged) else []
 
@@ -155,7 +155,7 @@ class LossSearch:
             return []
         ranked = [kind for kind in kinds.values() if self.evaluator.has_budget and sites.effect(everything - kind)]
         ranked.sort(key=lambda kind: sites.effect(everything - kind).error)
-        enough, left_out = max(_ENOUGH * self.evaluator.tolerance, least / (1 - _LEAST_GAIN)), set[Node]()
+        enough, left_out = max(ENOUGH * self.evaluator.tolerance, least / (1 - _LEAST_GAIN)), set[Node]()
         enough = min(enough, self.evaluator.tolerance) if least <= self.evaluator.tolerance else enough
         for kind in (*ranked, set(rewrites)):
             left_out |= kind

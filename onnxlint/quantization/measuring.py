@@ -23,7 +23,7 @@ from onnxlint.evaluate.run import Baseline, Version
 from onnxlint.evaluate.twin import Twin
 from onnxlint.ir.graph import Node
 from onnxlint.quantization.likeness import least_cosine, top_choices_kept
-from onnxlint.quantization.loss import LossSearch, quantizing_only
+from onnxlint.quantization.loss import ENOUGH, LossSearch, quantizing_only
 from onnxlint.runtime.emulation.quantizers import can_leave_out
 from onnxlint.runtime.emulation.saturation import risks
 from onnxlint.runtime.failures import RunError
@@ -37,7 +37,11 @@ _MOSTLY = 0.75
 class QuantizationCheck:
     """Compares a quantised model with its run in floats, or with its reference."""
 
-    def __init__(self, evaluator: Evaluator, reference: Reference | None, *, is_for_cpu: bool) -> None:
+    def __init__(
+        self, evaluator: Evaluator, reference: Reference | None, *, is_for_cpu: bool, wants_headroom: bool = False
+    ) -> None:
+        """With `wants_headroom`, rewrites are also looked for if the model only just passes."""
+        self._wants_headroom = wants_headroom
         self.evaluator, self.reference, self.is_for_cpu = evaluator, reference, is_for_cpu
         self.typing, self.program = evaluator.typing, evaluator.typing.program
         self.parameters = Parameters(self.typing.facts.constants, reads_large=True)
@@ -57,7 +61,8 @@ class QuantizationCheck:
         try:
             if self.reference and (mismatch := find_mismatch(self.twin, self.reference, baseline, floats)):
                 return result._replace(mismatch=mismatch)
-            if not found.verdict.failed:
+            lacks_headroom = self._wants_headroom and found.verdict.harm > ENOUGH * found.tolerance
+            if not found.verdict.failed and not lacks_headroom:
                 return result
             weights = self.reference.weights_of(self.typing) if self.reference else None
             search = LossSearch(self.evaluator, baseline, floats, judged, weights, self.parameters)

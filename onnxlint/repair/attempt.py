@@ -31,6 +31,7 @@ class Repair(NamedTuple):
     lint: Lint  # of the repaired model
     applied: frozenset[Key]
     verification: Verification
+    further_rewrites: tuple[str, ...] = ()
 
     def rejected(self, failure: str) -> "Repair":
         """This repair, marked as failed for the given reason."""
@@ -77,7 +78,7 @@ class RepairAttempts:
 
     def _verified(self, candidate: Candidate, meanwhile: Callable[[], object] | None = None) -> Repair:
         lint, applied = candidate.lint, candidate.applied
-        return Repair(lint, applied, self.verifier.verify(lint, applied, meanwhile))
+        return Repair(lint, applied, self.verifier.verify(lint, applied, meanwhile), candidate.further_rewrites)
 
     @cached_property
     def _original(self) -> Original:

@@ -29,6 +29,7 @@ class Repairs(NamedTuple):
     applied: list[AppliedFixes]
     dropped: dict[Key, str]  # why each fix that failed did
     lessened: frozenset[Key] = frozenset()  # the fixes that were made, and stop short of the tolerance
+    further_rewrites: tuple[str, ...] = ()  # what was done for a loss by quantisation after its finding's own fix
 
 
 def repair(original: Lint, options: FixOptions) -> Repairs:
@@ -36,6 +37,7 @@ def repair(original: Lint, options: FixOptions) -> Repairs:
     lint, has_runs, verification = original, True, None
     applied: list[AppliedFixes] = []
     dropped: dict[Key, str] = {}
+    further_rewrites: tuple[str, ...] = ()
     for each in PASSES:
         if each.run and not has_runs:
             lint, has_runs = options.checker.with_runs(lint), True
@@ -51,6 +53,7 @@ def repair(original: Lint, options: FixOptions) -> Repairs:
             dropped |= failed
             if result:
                 applied.append(AppliedFixes(start, result.applied))
+                further_rewrites += result.further_rewrites
                 lint, has_runs = result.lint, each.run is not None
                 verification = result.verification.after(verification)
     if verification is None:
@@ -60,7 +63,7 @@ def repair(original: Lint, options: FixOptions) -> Repairs:
         return Repairs(original, None, [], {problem.key: failure for problem in original.problems if problem.fixes})
     is_left = any(problem.rule == "quantization-loss" for problem in lint.problems)
     lessened = frozenset(key for each in applied for key in each.keys if is_left and key[0] == "quantization-loss")
-    return Repairs(lint, verification.with_measurement(lint), applied, dropped, lessened)
+    return Repairs(lint, verification.with_measurement(lint), applied, dropped, lessened, further_rewrites)
 
 
 def _best_repair(

@@ -1,10 +1,11 @@
 """Apply fixes to a model, round after round, until none is left."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from onnxlint.ir.graph import Value
 from onnxlint.model.model import Model
+from onnxlint.precision.requirements import Change
 from onnxlint.precision.solver import Style, solve
 from onnxlint.repair.editor import edit
 from onnxlint.repair.emit import emit
@@ -40,6 +41,7 @@ class Candidate(NamedTuple):
     applied: frozenset[Key]
     keeps_results: bool  # its fixes are safe, and bring back no lost constant
     requantizes: bool = False
+    further_rewrites: tuple[str, ...] = ()  # what the rounds after the first did for a loss by quantisation
 
 
 def choose_problems(
@@ -57,6 +59,7 @@ def apply_fixes(lint: Lint, safety: Safety, options: FixOptions, held_back: set[
     known = {problem.key for problem in lint.problems}
     applied: set[Key] = set()
     keeps_results, bypassed, requantizes = True, False, False
+    for_loss: list[str] = []  # the summary of each round's fix
 
     def wanted(problem: Problem) -> bool:
         if style.casts_only and problem.severity != "error" and not safety.why_unsafe(problem):
@@ -76,17 +79,45 @@ def apply_fixes(lint: Lint, safety: Safety, options: FixOptions, held_back: set[
         fixes = {id(fix.change): fix for problem in chosen for fix in problem.fixes}.values()
         changes = [fix.change._replace(is_accepted=bool(safety.why_fix_unsafe(fix))) for fix in fixes]
         frozen = _values_to_freeze(set(lint.problems).difference(chosen))
-        assignment = solve(lint.typing, changes, style, frozen, lint.placements)
         applied.update(problem.key for problem in chosen)
+        for_loss += (
+            fix.summary or "" for problem in chosen if problem.rule == "quantization-loss" for fix in problem.fixes
+        )
         keeps_results &= not any(change.is_accepted or change.restores for change in changes)
         requantizes |= any(change.rewrites for change in changes)
         bypassed |= any(change.bypasses for change in changes)
-        proto = emit(assignment, edit(assignment, changes))
-        for amend in filter(None, (change.amend for change in changes)):
-            amend(proto)
-        lint = options.lint(lint.model.edited(proto))
+        lint = options.lint(_edited(lint, changes, style, frozen))
         safety = Safety(lint)
-    return Candidate(lint, frozenset(applied), keeps_results, requantizes)
+    while 0 < len(for_loss) <= _MOST_ROUNDS and (step := _gain_headroom(lint, options, style)):
+        lint, summary = step
+        for_loss.append(summary)
+    return Candidate(lint, frozenset(applied), keeps_results, requantizes, tuple(for_loss[1:]))
+
+
+def _edited(lint: Lint, changes: Sequence[Change], style: Style, frozen: Iterable[Value]) -> Model:
+    """The model with these changes made."""
+    assignment = solve(lint.typing, changes, style, frozen, lint.placements)
+    proto = emit(assignment, edit(assignment, changes))
+    for amend in filter(None, (change.amend for change in changes)):
+        amend(proto)
+    return lint.model.edited(proto)
+
+
+def _gain_headroom(lint: Lint, options: FixOptions, style: Style) -> tuple[Lint, str] | None:
+    """Rewrite a quantised model that only just passes, since other inputs would take it past the tolerance.
+
+    Returns the result and what was done, or None if no rewrite is called for or lowers the error.
+    """
+    from onnxlint.rules.quantization_findings import fix_for_loss
+
+    before = lint.measurement.quantization if lint.measurement else None
+    if before is None or before.verdict.failed or (fix := fix_for_loss(before)) is None:
+        return None
+    frozen = _values_to_freeze(set(lint.problems))
+    later = options.lint(_edited(lint, [fix.change._replace(is_accepted=True)], style, frozen))
+    after = later.measurement.quantization if later.measurement else None
+    is_better = after is not None and after.verdict.harm < before.verdict.harm
+    return (later, fix.summary or "") if is_better and len(later.problems) <= len(lint.problems) else None
 
 
 def _values_to_freeze(problems: set[Problem]) -> Iterator[Value]:

@@ -51,4 +51,7 @@ def _of_quantization(
     from onnxlint.quantization.measuring import QuantizationCheck
 
     evaluator = Evaluator(typing, cut_for(typing, samples), policies.for_quantization(typing, request), counter)
-    return QuantizationCheck(evaluator, reference, is_for_cpu=not targets or "ort-cpu" in targets).run(samples)
+    is_for_cpu = not targets or "ort-cpu" in targets
+    return QuantizationCheck(evaluator, reference, is_for_cpu=is_for_cpu, wants_headroom=request.wants_headroom).run(
+        samples
+    )

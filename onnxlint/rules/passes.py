@@ -192,12 +192,14 @@ class Checker(NamedTuple):
     def for_repairs_of(self, measured: Lint) -> "Checker":
         """The checker for repairs of a measured model, which measures even those with no 16-bit arithmetic left.
 
-        It changes no shape, so if the `run` check has found nothing, that is not made again.
+        It changes no shape, so if the `run` check has found nothing, that is not made again. A quantised model is
+        repaired in rounds, which go on until it has headroom.
         """
         request, run = self.options.measure, measured.evidence.run
+        loses_too_much = any(problem.rule == "quantization-loss" for problem in measured.problems)
         return self._replace(
             evidence=self.evidence._replace(run=None if run is None or run.has_faults else run),
             options=self.options._replace(
-                measure=request and request._replace(runs_any_model=True, wants_headroom=False)
+                measure=request and request._replace(runs_any_model=True, wants_headroom=loses_too_much)
             ),
         )

@@ -21,7 +21,7 @@ _ACTIONS = {
 
 def of_loss(context: Context, measurement: Measurement, found: Quantization) -> Iterator[Diagnostic]:
     """The finding for a model that its quantisation spoils, with the rewrites as its fix."""
-    loss, fix = found.loss, _fix(found)
+    loss, fix = found.loss, fix_for_loss(found)
     if loss and any(proven.node is loss.node for proven in quantization_scale.check(context)):
         return  # one cause, in the file and in a run
     notes = [_advice(loss)] if loss else []
@@ -60,7 +60,8 @@ def _advice(loss: LossOrigin) -> str:
     return "to lose less, quantise with `per_channel=True` and `weight_type=QuantType.QUInt8`"
 
 
-def _fix(found: Quantization) -> Fix | None:
+def fix_for_loss(found: Quantization) -> Fix | None:
+    """The fix that makes the rewrites which measuring has chosen, if it has chosen any."""
     counts = Counter(map(type, found.rewrites))
     actions = [words.format(counts[kind], "s" * (counts[kind] > 1)) for kind, words in _ACTIONS.items() if counts[kind]]
     return rewriting(", and ".join(actions), *found.rewrites, unsafe=CHANGES_RESULTS) if actions else None

@@ -365,3 +365,17 @@ def test_integers_that_another_node_reads_get_no_scale_per_token():
     quantized.graph.output.append(onnx.helper.make_tensor_value_info("shape", onnx.TensorProto.INT64, [2]))
     finding = only(quantized, inputs=outliers(1))
     assert (finding.rule, finding.fix) == (RULE, None)
+
+
+@pytest.mark.parametrize(("tolerance", "goes_on"), [(0.25, True), (0.45, False)])
+def test_a_repair_that_only_just_passes_goes_on_and_says_so(tolerance, goes_on):
+    """A scale for each channel leaves an error of a fifth, which comes from one huge feature."""
+    gain, spike = np.float32([300, *[1] * 7]), np.float32([170, *[0] * 7]).reshape(8, 1, 1)
+    w = normal(8, 8, 1, 1, seed=3) * gain.reshape(8, 1, 1, 1)
+    w[:, 0] = 0
+    text = "g (float[4, 8, 9, 9] x) => (float[4, 8, 9, 9] y) { s = Add(x, spike)  h = Conv(s, w)  y = Div(h, gain) }"
+    source = with_weights(text, 17, w=w, spike=spike, gain=gain.reshape(8, 1, 1))
+    options = {"inputs": {"x": normal(4, 8, 9, 9, seed=1)}, "reference": source, "tolerance": tolerance}
+    result = onnxlint.fix(dynamic(source, weight_type=QuantType.QUInt8), unsafe=True, **options)
+    assert result.ok and ("; then compute the readers of 1 dynamic quantiser in float" in str(result)) == goes_on
+    assert (max(errors(result.model, source, {"x": normal(4, 8, 9, 9, seed=2)})) < 0.05) == goes_on
