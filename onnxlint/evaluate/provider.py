@@ -18,9 +18,9 @@ from onnxlint.evaluate.reference import Reference
 from onnxlint.evaluate.request import Request
 from onnxlint.evaluate.run import EXACT, Baseline, RunCounter, Version
 from onnxlint.evaluate.twin import Twin, cut_for
-from onnxlint.ir.graph import Program, Value
+from onnxlint.ir.flow import has_random_nodes
+from onnxlint.ir.graph import Value
 from onnxlint.model.errors import ModelError
-from onnxlint.ops import traits
 from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.failures import Cause, Failure, RunError
 
@@ -107,13 +107,9 @@ def _judged(result: ProviderRun, twin: Twin, baseline: Baseline) -> ProviderRun:
     return result
 
 
-def _draws_random_numbers(program: Program) -> bool:
-    return bool(program.with_op(*traits.RANDOM, "Dropout"))
-
-
 def _is_random(evaluator: Evaluator, case: Case) -> bool:
     """Whether two runs of one session on the CPU are too far apart to pass for each other."""
-    if not _draws_random_numbers(evaluator.typing.program):
+    if not has_random_nodes(evaluator.typing.program):
         return False
     with evaluator.runs.open(_SHIPPED_ON_CPU, evaluator.cut) as runner:
         first, second = (evaluator.runs.run(runner, case.feeds) for _ in range(2))
@@ -139,7 +135,7 @@ def _origin(twin: Twin, version: Version, case: Case, verdict: Verdict) -> Value
     def wrong_among(values: Sequence[Value]) -> list[Value]:
         wrong = wrong_in(version, values)
         # Random draws differ on the CPU too. They are not the cause, since the outputs do not vary with them.
-        drawn = wrong_in(_SHIPPED_ON_CPU, wrong) if wrong and _draws_random_numbers(program) else []
+        drawn = wrong_in(_SHIPPED_ON_CPU, wrong) if wrong and has_random_nodes(program) else []
         return [value for value in wrong if value not in drawn]
 
     evaluator.begin("finding the cause")

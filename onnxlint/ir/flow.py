@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from onnxlint.ir.constraints import cast_source, constraint_at, constraint_of, is_converted, type_sources
-from onnxlint.ir.graph import Node, Use, Value
+from onnxlint.ir.graph import Node, Program, Use, Value
 from onnxlint.ir.memo import Memo
 from onnxlint.ops import traits
 
@@ -133,3 +133,13 @@ def sort_nodes(
                 del open_[node]
                 ordered.append(stack.pop())
     return ordered, cycles
+
+
+def draws_random_numbers(node: Node) -> bool:
+    """Whether the node may give other numbers at each run. A Dropout does if it can be put in training mode."""
+    return node.op in traits.RANDOM or (node.op == "Dropout" and node.input(2) is not None)
+
+
+def has_random_nodes(program: Program) -> bool:
+    """Whether any node of the model draws random numbers."""
+    return any(map(draws_random_numbers, program.with_op(*traits.RANDOM, "Dropout")))

@@ -21,9 +21,9 @@ from onnxlint.evaluate.running.stale import (
     stale_inner_values,
     stale_outputs,
 )
+from onnxlint.ir.flow import has_random_nodes
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import BITS
-from onnxlint.ops import traits
 from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.runtime.failures import Cause, Failure, RunError
 from onnxlint.runtime.inputs.draws import Inputs
@@ -150,7 +150,7 @@ class _DeclarationCheck:
         typing, program = self.typing, self.typing.program
         if isinstance(shipped, Failure):
             return False
-        if program.with_op(*traits.RANDOM) or any(node.input(2) for node in program.with_op("Dropout")):
+        if has_random_nodes(program):
             return True
         is_quantized = policies.is_only_quantized(typing)
         policy = policies.for_quantization(typing, Request()) if is_quantized else policies.for_repair(typing)

@@ -15,7 +15,7 @@ from onnxlint.analysis.facts.quantized.quantizers import is_quantized
 from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.ir.build import domain_of
 from onnxlint.ir.constraints import is_model_output
-from onnxlint.ir.flow import before_identities
+from onnxlint.ir.flow import before_identities, draws_random_numbers
 from onnxlint.ir.graph import Node, Scope, Use, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import CODES, FIRST_OPSET_WITH_TYPE_CODES, HALVES, NAMES, declare, describe
@@ -41,7 +41,7 @@ _TYPE_ATTRIBUTES = frozenset({*traits.TYPE_VALUED_ATTRIBUTES, "softmax_precision
 _ACCURACY_LEVEL = "accuracy_level"
 MOST_TRIPS = 1 << 17  # of a Loop that may stick; twice as far as float16 reaches
 _FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer has to be an input too
-_FIRST_OPSET_WITH_SEEDED_DROPOUT = _FIRST_OPSET_WITH_FLOAT64_CLIP = 12
+_FIRST_OPSET_WITH_FLOAT64_CLIP = 12
 
 
 class Emulation(NamedTuple):
@@ -333,11 +333,10 @@ class _Emitter:
 
     def _add_seed(self, node: Node, proto: NodeProto) -> None:
         """Seed a random op by its position among them, which a repair keeps though it may change names."""
-        drops = node.op == "Dropout" and node.input(2) and self.opsets[""] >= _FIRST_OPSET_WITH_SEEDED_DROPOUT
-        if not drops and node.op not in traits.RANDOM:
+        if not draws_random_numbers(node):
             return
         self.seeds += 1
-        if node.attribute("seed") is None and drops:
+        if node.attribute("seed") is None and node.op == "Dropout":
             proto.attribute.add(name="seed", type=AttributeProto.INT, i=self.seeds)
         elif node.attribute("seed") is None:
             proto.attribute.add(name="seed", type=AttributeProto.FLOAT, f=self.seeds)
