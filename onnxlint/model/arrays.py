@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxlint.model import tensors
-from onnxlint.model.dtypes import BITS, CODES, NAMES
+from onnxlint.model.dtypes import BITS, CODES, NAMES, nearest_bfloat16_bits
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import DATA_FIELDS, RAW_DATA, Payload, Stream
 from onnxlint.model.proto import TensorProto, copy_of
@@ -20,9 +20,8 @@ def _decode(raw: bytes, dtype: str) -> NDArray[Any]:
 
 def bfloat16_bits(array: NDArray[Any]) -> NDArray[Any]:
     """The bit pattern of the bfloat16 nearest to each number, as uint32. Ties go to even; NaN is not handled."""
-    bits = array.astype("<f4").view("<u4")
-    nearest_even: NDArray[Any] = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-    return nearest_even
+    bits: NDArray[Any] = nearest_bfloat16_bits(array.astype("<f4").view("<u4"))
+    return bits
 
 
 def encode(array: NDArray[Any], dtype: str) -> bytes:

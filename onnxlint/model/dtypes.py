@@ -1,6 +1,7 @@
 """Types as readable strings: `float32`, `seq(float32)`, `map(int64, string)`, `optional(...)`."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from onnxlint.model.proto import AttributeProto, TypeProto
 
@@ -113,3 +114,8 @@ def declare(proto: TypeProto, type_: str) -> None:
         declare(proto.map_type.value_type, value)
     else:
         proto.tensor_type.elem_type = CODES[type_]
+
+
+def nearest_bfloat16_bits(float32_bits: Any) -> Any:
+    """Round the bit pattern of a float32, or an array of them, to that of a bfloat16. Ties go to even."""
+    return (float32_bits + 0x7FFF + (float32_bits >> 16 & 1)) >> 16

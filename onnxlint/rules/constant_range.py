@@ -29,7 +29,7 @@ from onnxlint.ir.flow import Reach, carried_to
 from onnxlint.ir.graph import Constraint, Node, Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
-from onnxlint.rules.base import Context, Diagnostic, Fix, bypass
+from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix, bypass
 from onnxlint.rules.lost_constants import restoration
 
 _SHAPING = traits.MOVES - traits.FILLS
@@ -58,7 +58,7 @@ def _lost_in_casts(context: Context) -> Iterator[Diagnostic]:
         fix = None
         if uses and all(_can_take(constraint_at(use), wide) for use in uses):
             summary = f"compute in {wide} until the result is back in range"
-            fix = Fix(summary, bypass(cast.node, uses), unsafe="it changes what the model returns")
+            fix = Fix(summary, bypass(cast.node, uses), unsafe=CHANGES_RESULTS)
         note = f"use a value that fits {cast.target}, or keep this part of the model in {wide}"
         yield Diagnostic(cast.outcome, cast.node.scope, cast.node, cast.constant, fix=fix, notes=(note,))
 

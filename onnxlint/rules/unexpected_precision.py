@@ -33,7 +33,7 @@ from onnxlint.ir.memo import Memo
 from onnxlint.model.dtypes import BITS, FLOATS, HALVES
 from onnxlint.ops import traits
 from onnxlint.precision.requirements import Change, Reason, require
-from onnxlint.rules.base import Context, Diagnostic, Fix
+from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
@@ -137,9 +137,7 @@ def _fix(context: Context, precision: Precision, region: WideRegion, expected: s
         if can_narrow(light) and not is_kept:
             retypes[light] = expected
     summary = f"compute in {expected} from `{region.origin.name}` on"
-    return Fix(
-        summary, Change(requires=require(retypes, expected, Reason.MEANT)), unsafe="it changes what the model returns"
-    ), None
+    return Fix(summary, Change(requires=require(retypes, expected, Reason.MEANT)), unsafe=CHANGES_RESULTS), None
 
 
 def _type_of(context: Context, constraint: Constraint) -> str | None:

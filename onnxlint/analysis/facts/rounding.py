@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from onnxlint.ir.graph import Node, Program
 from onnxlint.ir.types import Types
-from onnxlint.model.dtypes import FLOATS, HALVES, INT_RANGES
+from onnxlint.model.dtypes import FLOATS, HALVES, INT_RANGES, nearest_bfloat16_bits
 from onnxlint.ops import traits
 
 _MOST_ROUNDING = 2**-8  # of a number: bfloat16 rounds by as much, so only a subnormal is further off
@@ -42,8 +42,7 @@ def cast(number: float, dtype: str) -> float | None:
     except OverflowError:
         return math.copysign(math.inf, number)
     if dtype == "bfloat16":
-        bits = int.from_bytes(packed, "little")
-        packed = ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).to_bytes(4, "little")
+        packed = (nearest_bfloat16_bits(int.from_bytes(packed, "little")) << 16).to_bytes(4, "little")
     return float(struct.unpack(code, packed)[0])
 
 
