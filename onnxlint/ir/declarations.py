@@ -1,5 +1,7 @@
 """Attach a graph's declared types, and the data of its Constant nodes, to its values."""
 
+from collections.abc import Sequence
+
 from onnxlint.ir.graph import UNDEFINED, Node, Scope, Value
 from onnxlint.model.dtypes import CODES, NAMES, describe
 from onnxlint.model.proto import GraphProto, TensorProto, ValueInfoProto, text
@@ -85,3 +87,9 @@ def attach_constant(node: Node) -> None:
         value.store(TensorProto(data_type=CODES["float32"], dims=[1], float_data=[0]))
     if value.tensor is not None:
         value.stored_type = NAMES.get(value.tensor.data_type)
+
+
+def shape_fits(shape: Sequence[int], dims: Sequence[int | str]) -> bool:
+    """Whether an actual shape has the declared rank, and the declared size on each fixed axis."""
+    sizes = zip(dims, shape, strict=False)
+    return len(dims) == len(shape) and all(isinstance(dim, str) or dim == size for dim, size in sizes)

@@ -250,6 +250,14 @@ class Scope:
         # An added node reads the scope's outputs, so that they are uses like any other.
         self.exit = Node("output", self, -1, [], [], NodeProto())
 
+    @property
+    def enclosing_graph(self) -> Scope:
+        """The main graph or subgraph that this scope's nodes run in once functions are inlined."""
+        scope = self
+        while scope.is_function and scope.owner:
+            scope = scope.owner.scope
+        return scope
+
     def lookup(self, name: str) -> Value | None:
         """The value that a name means here, searching outer graphs too."""
         scope: Scope | None = self

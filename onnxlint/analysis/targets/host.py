@@ -119,12 +119,12 @@ class CpuPlacementPass:
         """Whether ONNX Runtime puts the node on the CPU even if the accelerator has a kernel for it."""
         if not self._moves_readers:
             return False
-        graph, on_cpu_from = _graph_of(node.scope), traits.record(node.op).on_cpu_from
+        graph, on_cpu_from = node.scope.enclosing_graph, traits.record(node.op).on_cpu_from
         has_cpu_input = False
         for slot, value in enumerate(inputs):
             if (self._types.intended(value) or "").startswith(_SLOW_ON_CPU):
                 return False
-            is_local = _graph_of(value.scope) is graph
+            is_local = value.scope.enclosing_graph is graph
             if self._is_small_initializer(value) or (is_local and value.is_input):
                 continue
             if not is_local or value not in self._on_cpu or (on_cpu_from is not None and slot >= on_cpu_from):
@@ -138,10 +138,3 @@ class CpuPlacementPass:
 
 def _is_small(constant: Value) -> bool:
     return constant.tensor is None or prod(constant.tensor.dims) <= _MOST_ELEMENTS
-
-
-def _graph_of(scope: Scope) -> Scope:
-    """The graph that a scope's nodes belong to once calls are inlined."""
-    while scope.is_function and scope.owner:
-        scope = scope.owner.scope
-    return scope

@@ -10,7 +10,7 @@ from onnxlint.evaluate import memory, policies
 from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.evaluator import Watched
 from onnxlint.evaluate.plan.fitting import demand_fit, fitted
-from onnxlint.evaluate.plan.planner import ANY_RANK, Planner
+from onnxlint.evaluate.plan.planner import Planner
 from onnxlint.evaluate.plan.sample_files import read_samples
 from onnxlint.evaluate.regions import ports_of
 from onnxlint.evaluate.request import Request
@@ -20,16 +20,16 @@ from onnxlint.evaluate.twin import HEADROOM, cut_for
 from onnxlint.ir.graph import Node, Scope, Use
 from onnxlint.model.dtypes import FLOATS, SIGNIFICANT_BITS
 from onnxlint.model.errors import MisfitError
-from onnxlint.model.proto import GraphProto
 from onnxlint.ops import traits
-from onnxlint.runtime.emulation.builder import Builder, Kernel
+from onnxlint.runtime.emulation.builder import Kernel
+from onnxlint.runtime.emulation.disturbances import replacing_with
 from onnxlint.runtime.emulation.inner_sums import OPS_THAT_FAIL_IN_16_BITS, counts_positions
 from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.probes import InnerQuantity
 from onnxlint.runtime.emulation.runner import Feeds, Outputs, Session
 from onnxlint.runtime.failures import Cause, RunError
 from onnxlint.runtime.inputs.axes import Axis
-from onnxlint.runtime.inputs.draws import Inputs
+from onnxlint.runtime.inputs.draws import ANY_RANK, Inputs
 
 log = logging.getLogger(__name__)
 
@@ -74,11 +74,9 @@ def survey(typing: Typing, request: Request) -> Survey:
 
 def forcing(conditions: Mapping[Node, bool]) -> Overrides:
     """The overrides under which these Ifs take the given branches."""
-
-    def constant(value: bool, builder: Builder, graph: GraphProto, old: str) -> str:
-        return builder.constant(graph, "bool", [value], [])
-
-    return Overrides(disturbances={Use(node, 0): partial(constant, value) for node, value in conditions.items()})
+    return Overrides(
+        disturbances={Use(node, 0): replacing_with("bool", [value], []) for node, value in conditions.items()}
+    )
 
 
 class _Surveyor:
@@ -142,7 +140,9 @@ class _Surveyor:
 
     def _compare_sizes(self, runner: Session, base: Case, readings: Readings) -> None:
         """Note what the base case reaches, and the nodes that have more terms if an open axis is longer."""
-        self.reached |= {_graph_of(node) for (node, what), count in readings.items() if what == _REACHED and count}
+        self.reached |= {
+            node.scope.enclosing_graph for (node, what), count in readings.items() if what == _REACHED and count
+        }
         for (node, what), weight in readings.items():
             if what == _WEIGHT and weight <= _WEIGHTED_MEAN and readings[node, _TERMS] > _MOST_WEIGHTS:
                 self.long.setdefault(node, False)
@@ -177,7 +177,7 @@ class _Surveyor:
         """Make a branch run, on the base case or on one of another length, as another sample rate wants."""
         owner = scope.owner
         assert owner
-        if owner.op != "If" or _graph_of(owner) not in self.reached | {self.typing.program.main}:
+        if owner.op != "If" or owner.scope.enclosing_graph not in self.reached | {self.typing.program.main}:
             return []
         outer = next((each for each in reversed(forced) if _lies_in(scope, each.scope)), ForcedBranch(scope, {}, base))
         conditions = {**outer.conditions, owner: scope.role == "then_branch"}
@@ -202,14 +202,6 @@ def _computes(scope: Scope) -> bool:
     return any(node.op not in traits.NO_ARITHMETIC and not node.stored_type for node in scope.nodes)
 
 
-def _graph_of(node: Node) -> Scope:
-    """The main graph or the subgraph in which a node runs, be it inside functions."""
-    scope = node.scope
-    while scope.is_function and scope.owner:
-        scope = scope.owner.scope
-    return scope
-
-
 def _lies_in(scope: Scope, outer: Scope) -> bool:
     return scope is outer or (scope.owner is not None and _lies_in(scope.owner.scope, outer))
 
@@ -222,7 +214,7 @@ def _adds_up(node: Node) -> bool:
 def _observe(typing: Typing, marked: set[Scope], kernel: Kernel) -> Iterator[tuple[str, str]]:
     """The numbers to read off a node: that its graph was reached, and how many terms it has."""
     node = kernel.node
-    if (graph := _graph_of(node)).owner and graph not in marked:
+    if (graph := node.scope.enclosing_graph).owner and graph not in marked:
         marked.add(graph)
         yield _REACHED, kernel.scalar(1)
     if typing.types.actual(node.outputs[0]) not in FLOATS:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from onnxlint.analysis.facts.idioms.masks import FLOAT32_MASK
 from onnxlint.evaluate.cases import Case, Trust
 from onnxlint.evaluate.plan.sample_files import RawSample
+from onnxlint.ir.declarations import shape_fits
 from onnxlint.model.dtypes import BITS, HALVES, INT_RANGES, contents, element
 from onnxlint.model.errors import MisfitError
 from onnxlint.runtime.emulation.halves import carrier, rounded
@@ -117,7 +118,7 @@ def _tensor(port: Port, given: Any) -> NDArray[Any]:
         array = np.asarray(given)
     except (ValueError, TypeError, RuntimeError) as error:
         raise _ArrayError(f"is no array ({error})") from error
-    if port.dims is not None and not _has_dims(array, port.dims):
+    if port.dims is not None and not shape_fits(array.shape, port.dims):
         raise _ArrayError(f"has the shape {_shape(array.shape)}")
     dtype = element(port.type)
     if dtype == "string":
@@ -143,8 +144,3 @@ def _held(feed: Feed, dtype: str) -> Feed:
     if (lost := feed[np.isinf(held) & np.isfinite(feed) & (feed > FLOAT32_MASK)]).size:
         raise _ArrayError(f"holds {lost[0]:g}, which is past the limit of {dtype}")
     return held
-
-
-def _has_dims(array: NDArray[Any], dims: Sequence[int | str]) -> bool:
-    sizes = zip(dims, array.shape, strict=False)
-    return len(dims) == array.ndim and all(isinstance(dim, str) or dim == size for dim, size in sizes)

@@ -16,13 +16,12 @@ from onnxlint.runtime.emulation.cuts import with_nested
 from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs
 from onnxlint.runtime.failures import Cause, Failure, RunError
 from onnxlint.runtime.inputs.axes import Axis, Sizes
-from onnxlint.runtime.inputs.draws import DrawKind, Inputs, Recipe
+from onnxlint.runtime.inputs.draws import ANY_RANK, DrawKind, Inputs, Recipe
 from onnxlint.runtime.inputs.roles import Meaning
 
 log = logging.getLogger(__name__)
 # A convolution also accepts far less, but a norm over the one position that is then left says nothing.
 TOKENS, _PIXELS, _SECOND_OF_SOUND = 64, 224, 16_000
-ANY_RANK = 3
 _UNPADDED = 0.25  # of a padded signal: a short clip in a long window
 _SHORTEST_SIGNAL = 32  # a shorter axis holds features, not time or pixels
 # Normal noise reaches about five times as far as a picture in 0..1. A model whose outputs grow far more than that was

@@ -68,11 +68,9 @@ def _has_one_size(port: Port) -> bool:
 
 def _is_beyond_inputs(probe: Probe, node: Node) -> bool:
     """Whether the node always runs, and the inputs' numbers decide neither its shapes nor its integers."""
-    scope, facts = node.scope, probe.typing.facts
-    while scope.owner and scope.is_function:
-        scope = scope.owner.scope
-    if scope.owner or node.bodies:
+    if node.scope.enclosing_graph.owner or node.bodies:
         return False
+    facts = probe.typing.facts
     from_inputs, reshaped = steering.computed_from_inputs(facts), steering.shaped_by_numbers(facts)
     integers = [value for value in node.inputs if facts.types.actual(value) not in ALL_FLOATS]
     if any(map(facts.constants.is_overridable, integers)):

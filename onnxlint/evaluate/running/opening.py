@@ -16,8 +16,7 @@ from onnxlint.evaluate.running.reshapes import COMPUTED, COPY, INFER, Targets, g
 from onnxlint.evaluate.running.resizing import OpenAxis, Resize, scaled
 from onnxlint.ir.declarations import declared_dims
 from onnxlint.ir.graph import Node, Use
-from onnxlint.model.proto import GraphProto
-from onnxlint.runtime.emulation.builder import Builder
+from onnxlint.runtime.emulation.disturbances import replacing_with
 from onnxlint.runtime.emulation.overrides import Overrides
 from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.runtime.failures import RunError
@@ -172,10 +171,7 @@ def _opened(node: Node, target: Shape, axis: int, data: Shape, result: Shape) ->
 
 
 def _with_operands(operands: Mapping[Use, Shape]) -> Overrides:
-    def constant(sizes: Shape, builder: Builder, graph: GraphProto, old: str) -> str:
-        return builder.constant(graph, "int64", list(sizes))
-
-    return Overrides(disturbances={use: partial(constant, sizes) for use, sizes in operands.items()})
+    return Overrides(disturbances={use: replacing_with("int64", sizes) for use, sizes in operands.items()})
 
 
 def _second_block(double: Case, axes: Sequence[OpenAxis]) -> Case:

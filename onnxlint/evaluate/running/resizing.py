@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxlint.evaluate.cases import Case
-from onnxlint.evaluate.plan.planner import ANY_RANK
 from onnxlint.evaluate.running.probe import Crash, Observation, Probe
 from onnxlint.runtime.failures import RunError
-from onnxlint.runtime.inputs.draws import MOST_ELEMENTS, Inputs
+from onnxlint.runtime.inputs.draws import ANY_RANK, MOST_ELEMENTS, Inputs
 
 log = logging.getLogger(__name__)
 

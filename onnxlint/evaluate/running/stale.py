@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate.running.probe import Observation, Shape
 from onnxlint.evaluate.running.resizing import OpenAxis
-from onnxlint.ir.declarations import Dims, declared_dims
+from onnxlint.ir.declarations import Dims, declared_dims, shape_fits
 from onnxlint.ir.graph import Program, Value
 from onnxlint.model.dtypes import BITS
 from onnxlint.model.proto import ModelProto, ValueInfoProto, text
@@ -66,7 +66,7 @@ def stale_outputs(typing: Typing, runs: Sequence[Observation], unsure: Collectio
         if dims is None or value.is_model_input or typing.types.actual(value) not in BITS:
             continue
         for seen in (seen for seen in runs if value not in unsure or not seen.case.is_generated):
-            if not _fits(dims, actual := seen.outputs[value.name][0].shape):
+            if not shape_fits(actual := seen.outputs[value.name][0].shape, dims):
                 yield StaleShape(value, dims, seen, actual)
                 break
 
@@ -79,7 +79,7 @@ def stale_inner_values(typing: Typing, seen: Observation, axes: Sequence[OpenAxi
         if dims is None or value.scope is not main or value.name in main.ports:
             continue
         named = [(dim, size) for dim, size in zip(dims, actual, strict=False) if dim and isinstance(dim, str)]
-        if not _fits(dims, actual) or any(sizes.setdefault(name, size) != size for name, size in named):
+        if not shape_fits(actual, dims) or any(sizes.setdefault(name, size) != size for name, size in named):
             stale.append(StaleShape(value, dims, seen, actual))
     return stale
 
@@ -100,9 +100,3 @@ def corrected_dims(output: Value, runs: Sequence[Observation], axes: Sequence[Op
         else:
             dims.append(sizes[0] if is_settled else "")
     return tuple(dims)
-
-
-def _fits(dims: Dims, shape: Shape) -> bool:
-    return len(dims) == len(shape) and all(
-        isinstance(dim, str) or dim == size for dim, size in zip(dims, shape, strict=True)
-    )

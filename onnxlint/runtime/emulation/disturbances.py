@@ -1,5 +1,6 @@
 """Perturb a model's weights in an emulated run, to see how much their last digits matter."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from onnxlint.analysis.typecheck.checker import Typing
@@ -54,3 +55,8 @@ def _jitter(half: str, builder: Builder, graph: GraphProto, name: str) -> str:
 def _clamp_and_round(half: str, builder: Builder, graph: GraphProto, name: str) -> str:
     low, high = (builder.constant(graph, "float32", [sign * LARGEST[half]], []) for sign in (-1, 1))
     return builder.rounded(graph, builder.node(graph, "Min", builder.node(graph, "Max", name, low), high), half)
+
+
+def replacing_with(type_: str, numbers: Sequence[float], dims: Sequence[int] | None = None) -> Disturbance:
+    """The disturbance that feeds a constant in place of an input. It is a vector unless `dims` is given."""
+    return lambda builder, graph, _: builder.constant(graph, type_, numbers, dims)

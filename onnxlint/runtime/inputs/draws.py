@@ -16,7 +16,7 @@ from onnxlint.runtime.inputs.axes import Axis, InputLayouts, PortAxes, Sizes
 from onnxlint.runtime.inputs.ports import Port
 from onnxlint.runtime.inputs.roles import SAMPLE_RATE, Meaning, Role, role_of
 
-_ANY_RANK = 3
+ANY_RANK = 3
 
 _PITCHES = (100, 180)  # in hertz, from start to end
 _SYLLABLES = 3  # in a second, each followed by a pause
@@ -259,14 +259,14 @@ class _ArrayGenerator(NamedTuple):
 def sizes_of(inputs: Inputs, given: Feeds, length: int = 1) -> Sizes:
     """Read the size of each open axis off the given inputs. A cache that none of them has is empty."""
     found: dict[Axis | int, int] = {}
-    for port, layout in zip(inputs.ports, inputs.layouts.at(_ANY_RANK), strict=True):
+    for port, layout in zip(inputs.ports, inputs.layouts.at(ANY_RANK), strict=True):
         if isinstance(feed := given.get(port.value.name), np.ndarray):
             found = dict(zip(layout, feed.shape, strict=False)) | found
     if Axis.TOTAL in found:
         length = found[Axis.TOTAL] - found.get(Axis.PAST, 0)
     length = found.get(Axis.LENGTH, length)
     past = found.get(Axis.PAST, max(found.get(Axis.TOTAL, 0) - length, 0))
-    return Sizes(found.get(Axis.BATCH, 1), length, found.get(Axis.OTHER, length), past, _ANY_RANK)
+    return Sizes(found.get(Axis.BATCH, 1), length, found.get(Axis.OTHER, length), past, ANY_RANK)
 
 
 def completed(inputs: Inputs, given: Feeds, length: int = 1) -> dict[str, Feed]:
