@@ -262,3 +262,14 @@ def test_only_a_layer_that_magnifies_the_loss_of_a_16_bit_sum_stays_wide(sharpne
     source = with_weights(text, first=normal(8, 4096, scale=0.35), long=long, last=normal(8, 8, seed=3))
     result = onnxlint.convert(source, "float16", inputs={"x": normal(64, 8, seed=4)}, target=target or ())
     assert result.ok and types(result.model, "MatMul") == wanted
+
+
+def test_a_few_rows_that_a_16_bit_sum_might_spoil_widen_nothing():
+    text = "g (float[512, 4096] x) => (float[512, 64] y) { scores = MatMul(x, long)  y = Softmax(scores) }"
+    x = normal(512, 4096, seed=4)
+    x[:, -1] = 0
+    x[5, -1] = 100  # all scores of this row share that offset
+    long = normal(4096, 64, seed=1, scale=1 / 64)
+    long[-1] = 1
+    result = onnxlint.convert(with_weights(text, long=long), "float16", inputs={"x": x})
+    assert result.ok and types(result.model, "MatMul") == [HALF]

@@ -171,12 +171,19 @@ class RemedySearch:
         last = bisect_left(borders, True, key=lambda end: error_with(0, end) <= aim)
         first = bisect_left(borders[:last], True, key=lambda start: error_with(start, borders[last]) > aim) - 1
         layers = nodes[borders[max(first, 0)] : borders[last]]
-        _log_widened(set(layers) - self.wide, "lies among the layers that magnify the loss of 16-bit sums")
-        self.wide = {*self.wide, *layers}
+        is_only_a_risk, before = error_with(0, 0) <= self.evaluator.tolerance, self.wide
+        self.wide = {*before, *layers}
+        if is_only_a_risk and self._is_mostly_wide():
+            self.wide = before
+        _log_widened(self.wide - before, "lies among the layers that magnify the loss of 16-bit sums")
 
     def _error_with_lossy_products(self, wide: Collection[Node]) -> float:
+        """The whole error on the user's samples, or else on all cases. The estimate is too rough for single slices."""
         if (key := frozenset(wide)) not in self._errors_with_products:
-            self._errors_with_products[key] = self._verdict(wide, self._lossy_products).harm
+            verdict = self._verdict(wide, self._lossy_products)
+            by_case = zip(self.baseline.cases, verdict.by_case, strict=False)
+            judged = [each for case, each in by_case if not case.is_generated] or [verdict]
+            self._errors_with_products[key] = max(0.0 if each.is_noise else each.error for each in judged)
         return self._errors_with_products[key]
 
     def _hold_on(self, others: Baseline) -> None:
