@@ -32,6 +32,7 @@ _LIGHT_GAIN, _HEAVY_GAIN = 0.8, 0.5  # within the tolerance, more is widened onl
 MOST_HEAVY_SHARE, _FEW_HEAVY = 0.5, 4
 # Of the tolerance. The emulation counts half of what a product's 16-bit sum is estimated to lose.
 _MOST_ESTIMATED_LOSS = 0.5
+_MOST_BORDERS = 16  # at which a run of layers may begin or end; each halving costs a run of the model
 
 
 class RemedySearch:
@@ -160,7 +161,8 @@ class RemedySearch:
         """
         self.evaluator.begin("widening for products that sum in 16 bits")
         nodes = self.chains.nodes
-        borders = [0, *(at for at, node in enumerate(nodes) if at and node.op in self._lossy_products), len(nodes)]
+        products = [at for at, node in enumerate(nodes) if at and node.op in self._lossy_products]
+        borders = [0, *products[:: len(products) // _MOST_BORDERS + 1], len(nodes)]
 
         def error_with(start: int, end: int) -> float:
             return self._error_with_lossy_products({*self.wide, *nodes[start:end]})
