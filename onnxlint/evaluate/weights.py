@@ -17,11 +17,11 @@ from onnxlint.analysis.facts.rounding import CLAMPS
 from onnxlint.analysis.typecheck.checker import Typing
 from onnxlint.evaluate.judge.errors import Array, root_mean_square
 from onnxlint.evaluate.pairing import Pairing
+from onnxlint.evaluate.stored_floats import StoredFloats
 from onnxlint.ir.graph import Use, Value
 from onnxlint.model import arrays, tensors
 from onnxlint.model.dtypes import CODES, FLOATS, HALVES, SIGNIFICANT_BITS
 from onnxlint.model.proto import TensorProto
-from onnxlint.model.wire import Span
 from onnxlint.ops import traits
 from onnxlint.runtime.emulation.builder import Disturbance
 from onnxlint.runtime.emulation.disturbances import MOST_HAND_WRITTEN, constants_stored_as, rounding_to_steps
@@ -35,7 +35,6 @@ _LEAST_WEIGHT, _FEWEST_OFF = 64, 16  # numbers in a weight, and those of them th
 _LEAST_LIKENESS = 0.9  # the cosine from which a weight is its source's, trained on; unrelated ones have about 0.2
 _BEYOND_CHANCE = 3  # standard deviations
 _CORNER = 16  # rows and columns, by which a wrong candidate is told
-_BLOCK = 1 << 16  # numbers that are compared at a time, so that the copies stay in the cache
 _FIRST_OPSET_WITH_ROUND = 11
 
 
@@ -121,7 +120,7 @@ class WeightMatcher:
 
     def source_floats(self, value: Value) -> Array | None:
         """The floats that a constant was rounded from, laid out as it is."""
-        return self._numbers(self.matches(value)[0].source).astype(np.float32) if self.is_rounded(value) else None
+        return self._floats(self.matches(value)[0].source).whole.astype(np.float32) if self.is_rounded(value) else None
 
     def original(self, constant: Value) -> tuple[TensorProto, bool] | None:
         """The float32 tensor that a small constant was converted from, and whether the two are the same.
@@ -137,7 +136,7 @@ class WeightMatcher:
         if match.kinship is not Kinship.ROUNDED or match.off or not is_certain:
             return None
         with np.errstate(over="ignore"):
-            numbers = self._numbers(match.source).astype("<f4")
+            numbers = self._floats(match.source).whole.astype("<f4")
         tensor = TensorProto(data_type=CODES["float32"], dims=numbers.shape, raw_data=numbers.tobytes())
         return tensor, np.array_equal(numbers, stored, equal_nan=True)
 
@@ -175,8 +174,8 @@ class WeightMatcher:
 
     def _parts(self, value: Value, stored: Dequantized) -> list[Dequantized]:
         """Split a constant into the tensors that it packs, as attention packs queries, keys and values."""
-        shape = stored.numbers.shape
-        if not stored.numbers.size:
+        shape = stored.shape
+        if 0 in shape:
             return []
         is_packed = any(node.op in traits.ATTENTION for node, _ in value.uses) and shape and shape[-1] % 3 == 0
         if is_packed and shape not in self._by_shape and (*shape[:-1], third := shape[-1] // 3) in self._by_shape:
@@ -199,22 +198,23 @@ class WeightMatcher:
 
     def _match(self, value: Value, stored: Dequantized) -> Match:
         tried: dict[Candidate, Match] = {}
-        for candidate in self._candidates(value, stored.numbers):
+        for candidate in self._candidates(value, stored):
             if candidate not in tried:
                 tried[candidate] = self._compared(stored, candidate)
                 if tried[candidate].kinship is Kinship.ROUNDED:
                     break
         return min(tried.values(), key=lambda match: match.kinship.value)
 
-    def _candidates(self, value: Value, numbers: Array) -> Iterator[Candidate]:
+    def _candidates(self, value: Value, stored: Dequantized) -> Iterator[Candidate]:
         """The source's tensors to try: what the graph suggests, the nearest of the shape, and the likest by rows."""
         for other in self._pairing.counterparts(value):
-            if other in self._readable and _shape_of(other) == numbers.shape:
+            if other in self._readable and _shape_of(other) == stored.shape:
                 yield Candidate(other)
-        candidates, corner = self._by_shape[numbers.shape], _corner(numbers)
-        if numbers.shape not in self._corners:
-            self._corners[numbers.shape] = np.stack([self._corner_of(each) for each in candidates])
-        corners = self._corners[numbers.shape]
+        start = stored.part(slice(_CORNER)) if len(stored.shape) > 1 else stored
+        candidates, corner = self._by_shape[stored.shape], _corner(start.numbers)
+        if stored.shape not in self._corners:
+            self._corners[stored.shape] = np.stack([self._corner_of(each) for each in candidates])
+        corners = self._corners[stored.shape]
         distances = np.square(corners - corner).sum(axis=(1, 2))
         # Tensors that begin alike, as with a row of zeros, are told apart only by the rest.
         yield from (candidates[index] for index in np.flatnonzero(distances == distances.min())[:_CORNER])
@@ -222,71 +222,62 @@ class WeightMatcher:
 
     def _corner_of(self, candidate: Candidate) -> Array:
         """A few numbers from the start of one of the source's tensors."""
-        tensor, shape = candidate.value.contents, _shape_of(candidate.value)
-        assert tensor is not None
+        shape = _shape_of(candidate.value)
         rows = min(shape[0], _CORNER) if len(shape) > 1 else 1
         needed = rows * math.prod(shape[1:]) if len(shape) > 1 else min(math.prod(shape), _CORNER**2)
-        start = self._first_numbers(tensor, needed)
+        start = self._floats(candidate).first_numbers(needed)
         corner = _corner(start.reshape(rows, -1) if len(shape) > 1 else start)
         return corner.T if candidate.is_transposed else corner
 
-    def _numbers(self, candidate: Candidate) -> Array:
+    def _floats(self, candidate: Candidate) -> StoredFloats:
         tensor = candidate.value.contents
         assert tensor is not None  # only readable constants are candidates
-        numbers = self._first_numbers(tensor, tensors.count(tensor)).reshape(tensor.dims)
-        return numbers.T if candidate.is_transposed else numbers
-
-    def _first_numbers(self, tensor: TensorProto, count: int) -> Array:
-        """The start of one of the source's tensors. Each variant reads them all, so the usual kind takes one read."""
-        model = self._source.program.model
-        payload = model.payloads.of(tensor)
-        if payload and isinstance(span := payload.content, Span) and tensor.data_type == CODES["float32"]:
-            return np.frombuffer(model.source.read(span.start, min(span.start + 4 * count, span.end)), "<f4")
-        return arrays.first_numbers(model, tensor, count)
+        return StoredFloats(self._source.program.model, tensor, is_transposed=candidate.is_transposed)
 
     def _compared(self, stored: Dequantized, candidate: Candidate) -> Match:
-        source = self._numbers(candidate)
+        source = self._floats(candidate)
         is_weight = _is_weight(source.shape)
         off, step = self._deviation(stored, source)
         if off < (_FEWEST_OFF if is_weight else 1):
             return Match(Kinship.ROUNDED, candidate, off, step)
         with np.errstate(all="ignore"):
-            fits = list(_channel_factors(stored.numbers, source)) if is_weight else []
+            fits = list(_channel_factors(stored.numbers, source.whole)) if is_weight else []
         for factors in fits:
             left, finer_step = self._deviation(stored, source, factors)
             if left < _FEWEST_OFF:
                 return Match(Kinship.RESCALED, candidate, off, finer_step)
-        if is_weight and _cosine(stored.numbers, source) >= _LEAST_LIKENESS:
+        if is_weight and _cosine(stored.numbers, source.whole) >= _LEAST_LIKENESS:
             return Match(Kinship.STALE, candidate, off)
         return Match(Kinship.FOREIGN, candidate, off)
 
-    def _deviation(self, stored: Dequantized, source: Array, factors: Array | None = None) -> tuple[int, float]:
+    def _deviation(self, stored: Dequantized, source: StoredFloats, factors: Array | None = None) -> tuple[int, float]:
         """How many numbers are no rounding of the source's, and the step that would move the source as far."""
-        off, squares, share = 0, 0.0, _HALF_STEP
+        off, squares, share, size = 0, 0.0, _HALF_STEP, math.prod(source.shape)
         if factors is not None:  # a fitted factor is itself a little off, the more so the fewer numbers it has
-            share += _BEYOND_CHANCE * math.sqrt(factors.size / source.size)
+            share += _BEYOND_CHANCE * math.sqrt(factors.size / size)
         with np.errstate(all="ignore"):
-            for rows in _row_blocks(source):
-                part, scaled = stored.part(rows), np.asarray(source[rows], np.float32)
+            for rows in source.blocks():
+                part, scaled = stored.part(rows), source.rows(rows)
                 gain = None if factors is None else np.broadcast_to(factors, source.shape)[rows]
                 scaled = scaled if gain is None else scaled * gain
-                gaps = np.abs(np.asarray(part.numbers, np.float32) - scaled)
-                if not gaps.any():  # copied, as are the weights that a tool does not handle
+                gaps = np.asarray(arrays.as_float32(part.numbers) - scaled)
+                if np.abs(gaps, out=gaps).max() == 0:  # copied, as are the weights that a tool does not handle
                     continue
                 off += self._count_off(part, scaled, gaps, share)
                 if stored.is_quantized:
                     squares += _sum_of_squares(gaps if gain is None else gaps / gain)
-        step = math.sqrt(12 * squares / source.size)  # rounding to steps adds noise of a step over the root of 12
+        step = math.sqrt(12 * squares / size)  # rounding to steps adds noise of a step over the root of 12
         return off, step if math.isfinite(step) else 0.0
 
     def _count_off(self, stored: Dequantized, source: Array, gaps: Array, share: float) -> int:
         """How many numbers lie further from the source's than `share` of a step, and no clipping or clamp explains."""
-        slack = np.abs(source)
-        slack *= self._relative_step
-        slack += share * stored.steps + _LEAST_STEP
-        if (is_near := gaps <= slack).all():
+        slack = share * stored.steps + _LEAST_STEP
+        if stored.is_quantized and ((is_near := gaps <= slack).all() or (is_near | stored.is_clipped).all()):
+            return 0  # the usual case, told with less work
+        if (is_near := gaps <= np.abs(source) * self._relative_step + slack).all():
             return 0
-        is_off = np.logical_not(is_near | stored.is_clipped)
+        if not (is_off := np.logical_not(is_near | stored.is_clipped)).any():
+            return 0
         return int(np.count_nonzero(~_was_clamped(source[is_off], np.asarray(stored.numbers)[is_off])))
 
 
@@ -303,17 +294,12 @@ def _shape_of(value: Value) -> tuple[int, ...]:
 
 def _sum_of_squares(gaps: Array) -> float:
     """The sum of the squares of the finite numbers."""
-    total = float(np.square(gaps).sum())
+    total = float(np.einsum("i,i", gaps.ravel(), gaps.ravel()))
     return total if math.isfinite(total) else float(np.square(np.nan_to_num(gaps, posinf=0)).sum())
 
 
 def _is_weight(shape: tuple[int, ...]) -> bool:
     return len(shape) >= 2 and math.prod(shape) >= _LEAST_WEIGHT
-
-
-def _row_blocks(array: Array) -> list[slice | tuple[()]]:
-    rows = max(_BLOCK * len(array) // array.size, 1) if array.ndim else 0
-    return [slice(start, start + rows) for start in range(0, len(array), rows)] if rows else [()]
 
 
 def _corner(numbers: Array) -> Array:

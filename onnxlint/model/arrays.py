@@ -12,6 +12,8 @@ from onnxlint.model.model import Model
 from onnxlint.model.payloads import DATA_FIELDS, RAW_DATA, Payload, Stream
 from onnxlint.model.proto import TensorProto, copy_of
 
+_HALF_EXPONENT = 0x7C00  # all its bits are set in an infinity or a NaN
+
 
 def _decode(raw: bytes, dtype: str) -> NDArray[Any]:
     array: NDArray[Any] = np.frombuffer(raw, "<" + tensors.STRUCT_CODES[dtype])
@@ -40,12 +42,32 @@ def chunks_of(model: Model, tensor: TensorProto) -> Iterator[NDArray[Any]]:
 
 def first_numbers(model: Model, tensor: TensorProto, count: int) -> NDArray[Any]:
     """The first `count` numbers of a readable tensor as a flat array, read without loading the rest."""
-    chunks: list[NDArray[Any]] = []
+    numbers, filled = np.zeros(0), 0
     for chunk in chunks_of(model, tensor):
-        chunks.append(chunk)
-        if sum(map(len, chunks)) >= count:
+        if not filled:
+            if len(chunk) >= count:
+                return chunk[:count]
+            numbers = np.empty(count, chunk.dtype)
+        wanted = chunk[: count - filled]
+        numbers[filled : filled + len(wanted)] = wanted
+        if (filled := filled + len(wanted)) == count:
             break
-    return (chunks[0] if len(chunks) == 1 else np.concatenate(chunks or [np.zeros(0)]))[:count]
+    return numbers[:filled]
+
+
+def as_float32(array: NDArray[Any]) -> NDArray[Any]:
+    """The array in float32. Finite float16 numbers are widened by their bits, in a fraction of NumPy's time."""
+    if array.dtype != np.float16 or array.size <= tensors.SMALL:
+        return np.asarray(array, np.float32)
+    bits = array.view(np.int16)
+    if (bits & _HALF_EXPONENT).max() == _HALF_EXPONENT:
+        return array.astype(np.float32)
+    wide = bits.astype(np.int32).view(np.uint32)
+    wide <<= 13
+    wide &= 0x8FFFE000  # the sign, and float16's exponent and fraction in the places of float32's
+    floats = wide.view(np.float32)
+    floats *= 2.0**112  # the difference between the two exponents' biases
+    return floats
 
 
 def witnesses(model: Model, tensor: TensorProto, target: str) -> list[float]:

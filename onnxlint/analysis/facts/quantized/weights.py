@@ -1,6 +1,8 @@
 """Read quantised weights as arrays, and dequantise them. This module imports NumPy."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from onnxlint.ir.constraints import type_sources
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import tensors
-from onnxlint.model.arrays import first_numbers
+from onnxlint.model.arrays import as_float32, first_numbers
 from onnxlint.model.dtypes import HALVES, NUMBERS
 from onnxlint.ops import traits
 from onnxlint.ops.record import Slots
@@ -41,20 +43,65 @@ class QuantizedConstant(NamedTuple):
         return [value for value in (self.quantizer.scale, self.quantizer.zero_point) if value]
 
 
-class Dequantized(NamedTuple):
-    """The real numbers that a quantised constant stands for. The other two arrays broadcast against them."""
+@dataclass(frozen=True)
+class Dequantized:
+    """The real numbers that a constant stands for, which are `(stored - zero_points) * scales`.
 
-    numbers: Array
-    steps: Array = np.zeros((), np.float32)  # between neighbouring levels
-    is_clipped: Array = np.zeros((), bool)  # at the lowest or the highest level, where the source may lie far beyond
+    They are worked out on request, so that a large weight can be gone through part by part.
+    """
+
+    stored: Array
+    scales: Array | None = None  # None for floats. These three arrays broadcast against the stored numbers.
+    zero_points: Array | None = None
+    spacing: Array | None = None  # between neighbouring levels before they are scaled, if that is not 1
+    has_half_scale: bool = False
+    ends: tuple[float, ...] = ()  # the lowest and the highest level in the whole constant
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.stored.shape
 
     @property
     def is_quantized(self) -> bool:
-        return bool(self.steps.ndim or self.steps)
+        return self.scales is not None
+
+    @cached_property
+    def numbers(self) -> Array:
+        """The real numbers; floats keep their type."""
+        if self.scales is None:
+            return self.stored
+        numbers = self.stored.astype(np.float32)
+        with np.errstate(all="ignore"):
+            if self.zero_points is not None:
+                numbers -= self.zero_points
+            numbers *= self.scales
+        return numbers
+
+    @property
+    def steps(self) -> Array:
+        """The distance between neighbouring levels, which is 0 for floats."""
+        if self.scales is None:
+            return np.zeros((), np.float32)
+        steps = np.abs(self.scales) if self.spacing is None else np.abs(self.scales) * self.spacing
+        return np.asarray(steps + np.float32(_BLURRED_STEP) if self.has_half_scale else steps)
+
+    @property
+    def is_clipped(self) -> Array:
+        """Which numbers are at the lowest or the highest level, where the source may lie far beyond."""
+        if not self.ends:
+            return np.zeros((), bool)
+        return np.asarray((self.stored == self.ends[0]) | (self.stored == self.ends[1]))
 
     def part(self, index: Any) -> "Dequantized":
         """The same for only the elements that a NumPy index selects."""
-        return Dequantized(*(np.broadcast_to(each, self.numbers.shape)[index] if each.ndim else each for each in self))
+
+        def selected(array: Array | None) -> Array | None:
+            if array is None or not array.ndim:
+                return array
+            return np.asarray((array if array.shape == self.shape else np.broadcast_to(array, self.shape))[index])
+
+        scales, zero_points, spacing = map(selected, (self.scales, self.zero_points, self.spacing))
+        return Dequantized(np.asarray(self.stored[index]), scales, zero_points, spacing, self.has_half_scale, self.ends)
 
 
 def quantized_constants(parameters: Parameters, program: Program) -> Iterator[tuple[Value, QuantizedConstant]]:
@@ -130,12 +177,12 @@ class QuantizedWeights:
             return None
 
         def by_row(array: Array) -> Array:
-            return array.reshape(columns, -1).astype(np.float32).repeat(quantizer.block, 1)[:, :rows].T
+            return np.ascontiguousarray(as_float32(array.reshape(columns, -1)).T).repeat(quantizer.block, 0)[:rows]
 
         if zero_points is not None and zero_points.dtype == np.uint8:
             zero_points = _unpack_last_axis(zero_points, bits)
         centres = np.array(2 ** (bits - 1), np.float32) if zero_points is None else by_row(zero_points)
-        integers = _unpack_last_axis(packed, bits).reshape(columns, -1)[:, :rows].T
+        integers = _unpack_first_axis(np.ascontiguousarray(packed.reshape(columns, -1).T), bits)[:rows]
         return _dequantize_linear(integers, by_row(scales), centres, self._has_half_scale(node.inputs[2:3]))
 
     def _dequantize_table(self, node: Node, integers: Array) -> Dequantized | None:
@@ -166,8 +213,8 @@ class QuantizedWeights:
         ordered = np.unique(levels)
         gaps = np.diff(ordered, prepend=ordered[0], append=ordered[-1])
         steps = np.maximum(gaps[:-1], gaps[1:])[np.searchsorted(ordered, levels)]
-        numbers, steps = ((table[codes] * peaks).reshape(columns, rows).T for table in (levels, steps))
-        return Dequantized(numbers, steps)
+        shares, peaks, steps = (each.reshape(columns, rows).T for each in (levels[codes], peaks, steps[codes]))
+        return Dequantized(shares, peaks, spacing=steps)
 
     def spread(self, quantizer: Quantizer, shape: tuple[int, ...]) -> tuple[Array, Array] | None:
         """The scales and zero points, shaped to broadcast against a tensor of this shape."""
@@ -188,12 +235,21 @@ def _unpack_last_axis(packed: Array, bits: int) -> Array:
     return np.asarray(unpack_bits(packed.tobytes(), bits, signed=False)).reshape(*packed.shape[:-1], -1)
 
 
+def _unpack_first_axis(packed: Array, bits: int) -> Array:
+    """The same for a matrix that is packed along its first axis: each row of bytes gives several rows of numbers."""
+    packed = packed.view(np.uint8)
+    rows = [(packed >> place * bits) & (1 << bits) - 1 for place in range(8 // bits)]
+    return np.stack(rows, axis=1).reshape(-1, packed.shape[1])
+
+
 def _dequantize_linear(integers: Array, scales: Array, zero_points: Array, has_half_scale: bool) -> Dequantized:
+    """Raises `ValueError` if the parameters do not broadcast against the integers."""
+    if np.broadcast_shapes(integers.shape, scales.shape, zero_points.shape) != integers.shape:
+        raise ValueError("there are more parameters than integers")
     with np.errstate(all="ignore"):
-        scales = scales.astype(np.float32)
-        numbers = np.asarray((integers.astype(np.float32) - zero_points) * scales)
-    is_clipped = np.asarray((integers == integers.min()) | (integers == integers.max()))
-    return Dequantized(numbers, np.asarray(np.abs(scales) + np.float32(_BLURRED_STEP * has_half_scale)), is_clipped)
+        scales = as_float32(scales)
+    ends = integers.min().item(), integers.max().item()
+    return Dequantized(integers, scales, zero_points if zero_points.any() else None, None, has_half_scale, ends)
 
 
 def _broadcastable(numbers: Array, quantizer: Quantizer, shape: tuple[int, ...]) -> Array:
