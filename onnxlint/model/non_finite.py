@@ -46,5 +46,10 @@ def _is_finite(model: Model, tensor: TensorProto) -> bool:
 
     dtype = NAMES[tensor.data_type]
     exponent = (1 << BITS[dtype] - 1) - (1 << SIGNIFICANT_BITS[dtype] - 1)
-    chunks = (np.frombuffer(raw, f"<u{BITS[dtype] // 8}") for raw in tensors.raw_chunks(model, tensor))
-    return all((bits & exponent).max(initial=0) < exponent for bits in chunks)
+    sign, width = 1 << BITS[dtype] - 1, BITS[dtype] // 8
+    # As signed integers, the positive ones are the greatest; as unsigned ones, the negative.
+    return all(
+        np.frombuffer(raw, f"<i{width}").max(initial=0) < exponent
+        and np.frombuffer(raw, f"<u{width}").max(initial=0) < sign + exponent
+        for raw in tensors.raw_chunks(model, tensor)
+    )

@@ -33,9 +33,9 @@ def check(context: Context, quantizers: list[Quantizer]) -> Iterator[Diagnostic]
 
 def _is_ruined(parameters: Parameters, quantizer: Quantizer) -> bool:
     scales = parameters.numbers(quantizer.scale) or ()
-    if not all(map(math.isfinite, scales)):
+    if not math.isfinite(sum(scales)) and not all(map(math.isfinite, scales)):  # the sum is far quicker
         return True
-    if 0 not in scales:
+    if all(scales):
         return False
     writer = writer_of(quantizer.integers)
     if quantizer.integers_at and writer and writer.scale is quantizer.scale:

@@ -85,7 +85,11 @@ class Masks:
     def score_masks(self) -> Iterator[Value]:
         """The small constants that are low enough to mask a score, and flow into a Softmax or the like."""
         for _, value, _ in self._facts.program.stored:
-            if value and self._constants.literal(value) and self.is_mask_constant(value) and self.reaches_scores(value):
+            literal = self._constants.literal(value) if value else None
+            has_low_number = literal and any(
+                number <= -LEAST_MASK for number in literal.numbers
+            )  # cheaper than a range
+            if value and has_low_number and self.is_mask_constant(value) and self.reaches_scores(value):
                 yield value
 
     def is_mask_constant(self, value: Value) -> bool:

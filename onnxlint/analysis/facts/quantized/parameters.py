@@ -57,7 +57,7 @@ class Parameters:
             return unpack_bits(b"".join(chunks), BITS[dtype], signed=dtype.startswith("int"))[:size]
         numbers: array[Any] = array(_array_code(dtype))
         for chunk in chunks:
-            numbers.extend(tensors.unpack(chunk, dtype))
+            numbers.fromlist(list(tensors.unpack(chunk, dtype)))  # `extend` would append them one by one
         return numbers
 
     def zero_points(self, quantizer: Quantizer) -> Sequence[float] | None:
