@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.evaluate import memory
 from onnxlint.evaluate.cases import Case
 from onnxlint.evaluate.request import Progress
 from onnxlint.ir.graph import Node
@@ -91,6 +92,10 @@ class Runs:
 
     def attempts(self, version: Version, all_feeds: Sequence[Feeds], cut: Cut | None = None) -> list[Outputs | Failure]:
         """Run a version on each set of inputs, and return a failure in place of the outputs where one fails."""
+        if version == EXACT:
+            known = [memory.recalled(self.typing, feeds, (cut or self.cut).outputs) for feeds in all_feeds]
+            if all(known):
+                return list(filter(None, known))
         results: list[Outputs | Failure] = []
         with self.open(version, cut) as runner:
             for feeds in all_feeds:

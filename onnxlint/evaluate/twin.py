@@ -3,7 +3,8 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -144,15 +145,16 @@ class Twin:
     @contextmanager
     def _planner(self) -> Iterator[tuple[Planner, Callable[[Feeds], Outputs]]]:
         """A planner that runs the twin, and the function by which it does."""
-        with self._runs.open(self._version_recording_peaks) as runner:
+        with ExitStack() as sessions:
+            opened = cache(lambda: sessions.enter_context(self._runs.open(self._version_recording_peaks)))
 
             def run(feeds: Feeds) -> Outputs:
-                is_shared, names = self.overrides is AS_WRITTEN, self._runs.cut.outputs
+                is_shared, names = self.overrides == AS_WRITTEN, self._runs.cut.outputs
                 known = memory.recalled(self.typing, feeds, names) if is_shared and not self._wants_peaks else None
-                outputs = known or self._runs.run(runner, feeds)
+                outputs = known or self._runs.run(opened(), feeds)
                 if is_shared and not known:
                     memory.remember(self.typing, feeds, outputs)
-                self._results[id(feeds)] = feeds, outputs, runner.peaks
+                self._results[id(feeds)] = feeds, outputs, {} if known else opened().peaks
                 return self._outputs(feeds)
 
             yield Planner(self._program, self.inputs, run), run

@@ -42,11 +42,12 @@ class QuantizationCheck:
         self.typing, self.program = evaluator.typing, evaluator.typing.program
         self.parameters = Parameters(self.typing.facts.constants, reads_large=True)
         self.sites = list(filter(can_leave_out, self.program.nodes()))
-        self.twin = Twin(evaluator, quantizing_only(self.program, ()).overrides)
 
     def run(self, samples: Sequence[RawSample]) -> Measurement:
         """Measure on these samples, or on generated inputs, and on a failure find the cause and the rewrites."""
         self.evaluator.begin("measuring quantisation", is_search=False)
+        # Peaks only tell whether generated inputs are like those of the calibration.
+        self.twin = Twin(self.evaluator, quantizing_only(self.program, ()).overrides, wants_peaks=not samples)
         floats = baseline = self.twin.on_samples(samples)
         if self.reference:
             baseline = self.reference.baseline(self.evaluator, floats.cases)
@@ -74,14 +75,14 @@ class QuantizationCheck:
         A static quantiser is made for one kind of data. It may pass on other numbers, but cannot fail on them.
         """
         if not floats.cases[0].is_generated or self._is_like_calibration(floats):
-            return self._compared(baseline, self.sites), self.sites
+            return self._compared(baseline, floats, self.sites), self.sites
         log.debug("the generated inputs do not fit the ranges of the static quantisers")
         doubtful = baseline._replace(cases=[case._replace(trust=Trust.DOUBTFUL) for case in baseline.cases])
-        found = self._compared(doubtful, self.sites)
+        found = self._compared(doubtful, floats, self.sites)
         if not (found.verdict.unjudged or found.verdict.is_noise or found.verdict.failed):
             return found._replace(saturation_harms=False), self.sites
         dynamic = list(filter(self._is_dynamic, self.sites))
-        return self._compared(baseline, dynamic)._replace(judges_activations=False), dynamic
+        return self._compared(baseline, floats, dynamic)._replace(judges_activations=False), dynamic
 
     def _is_dynamic(self, site: Node) -> bool:
         """Whether it fits itself to any data, or rounds only constants."""
@@ -103,9 +104,12 @@ class QuantizationCheck:
         fed = [case.feeds[writer.tensor.name] for case in floats.cases if writer.tensor.name in case.feeds]
         return max(float(np.abs(feed).max(initial=0)) for feed in fed) if fed else self.twin.peaks.get(writer.tensor)
 
-    def _compared(self, baseline: Baseline, sites: list[Node]) -> Quantization:
+    def _compared(self, baseline: Baseline, floats: Baseline, sites: list[Node]) -> Quantization:
         evaluator, version = self.evaluator, quantizing_only(self.program, sites)
-        verdict, pairs = evaluator.verdict_with_pairs(baseline, version)
+        if sites:
+            verdict, pairs = evaluator.verdict_with_pairs(baseline, version)
+        else:  # no activation is quantised, so it has been run
+            verdict, pairs = evaluator.judged(baseline, floats.outputs, version)
         found = Quantization(evaluator.tolerance, verdict, judges_weights=self.reference is not None)
         if pairs and not verdict.is_unaligned and not verdict.unjudged:
             found = found._replace(

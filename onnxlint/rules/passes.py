@@ -68,21 +68,24 @@ def _measure(result: Lint) -> Evidence:
 
 
 def _run(result: Lint) -> Evidence:
-    """Make the `run` check. A model that is to be measured is measured first, since that run serves here too."""
+    """Make the `run` check. A model that is to be measured is measured too, since the two share a run."""
     request, evidence = result.options.measure, result.evidence
     if request is None or evidence.run:
         return evidence
     from onnxlint.runtime import checks
 
     checks.warm_up(with_checker=False)
-    evidence = _measure(result)
+    from onnxlint.evaluate.policies import is_only_quantized
     from onnxlint.evaluate.reference import Reference
     from onnxlint.evaluate.running.check import check_running
 
+    if not is_only_quantized(result.typing):  # its run has to record the peaks, which this check's does not
+        evidence = _measure(result)
     others = [("its source", evidence.reference)] if evidence.reference else []
     if (previous := evidence.previous) and previous.typing:
         others.append((previous.place, Reference(previous.typing, previous.place)))
-    return evidence._replace(run=check_running(result.typing, request, others))
+    evidence = evidence._replace(run=check_running(result.typing, request, others))
+    return _measure(result._replace(evidence=evidence))
 
 
 def _run_on_provider(result: Lint) -> Evidence:

@@ -10,6 +10,7 @@ from onnxlint.runtime.worker.sandbox import sandbox
 from tests.running.support import noise
 from tests.support import half, onnxlint_json, write
 
+PAIR = "i = QuantizeLinear(x, s, z)  h = DequantizeLinear(i, s, z)"
 SOURCE = "g (float[2, 4] x) => (float[2, 4] y) <float source = {0.5}> { h = Mul(x, source) y = Tanh(h) }"
 VARIANT = f"""g (float[2, 4] x) => (float[2, 4] y) <float16 source = {{{half(0.5)}}}> {{
     a = Cast<to = 10>(x) h = Mul(a, source) t = Tanh(h) y = Cast<to = 1>(t) }}"""
@@ -56,3 +57,18 @@ def test_a_file_that_has_run_as_it_is_shipped_is_not_loaded_again(monkeypatch):
     (file,) = onnxlint_json("--measure", "--runtime", write("m.onnx", SOURCE)).files
     assert {"name": "load", "status": "passed", "reason": None} in file["checks"]
     assert (tasks["sessions.load"], tasks["sessions.open_as_shipped"], tasks["sessions.run"]) == (0, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("body", "on_sample"),
+    [("w = DequantizeLinear(q, s)  y = MatMul(x, w)", 1), (f"{PAIR}  y = Tanh(h)", 2)],
+    ids=["quantised weights", "quantised activations, with and without their rounding"],
+)
+def test_a_quantised_models_check_and_its_measuring_share_one_run(monkeypatch, body, on_sample):
+    text = f"""g (float[2, 2] x) => (float[2, 2] y) <int8[2, 2] q = {{1, 2, 3, 4}}, float s = {{0.05}}, int8 z = {{0}}>
+        {{ {body} }}"""
+    runs, run = [], Runner.run
+    monkeypatch.setattr(Runner, "run", lambda runner, feeds, *rest: runs.append(feeds) or run(runner, feeds, *rest))
+    np.savez("m.inputs.npz", x=noise(2, 2))
+    outcome = onnxlint_json("--measure", write("m.onnx", text))
+    assert (outcome.status, len(runs)) == (0, on_sample)
