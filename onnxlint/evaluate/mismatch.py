@@ -5,8 +5,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from onnxlint.analysis.facts.quantized.quantizers import is_quantized
 from onnxlint.analysis.interface.versions import Source, SourceMove, digest_of
 from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.evaluate.culprits import find_culprits
 from onnxlint.evaluate.excuses import is_within_noise
 from onnxlint.evaluate.explain.departure import first_apart
 from onnxlint.evaluate.judge.verdict import Verdict
@@ -49,14 +51,19 @@ def find_mismatch(twin: Twin, reference: Reference, baseline: Baseline, exact: B
     if reference.is_converted and not gap.failed:
         return None
     weights = reference.weights_of(twin.typing)
+    culprits: Sequence[Value] = ()
     if not weights.of_kinship(Kinship.STALE):
-        is_suspect = gap.failed or _may_have_other_constants(twin, weights, baseline, gap)
-        if not is_suspect or _is_rounding(twin, reference, weights, baseline, gap):
+        if not (gap.failed or _may_have_other_constants(twin, weights, baseline, gap)):
+            return None
+        culprits = () if gap.shapes else find_culprits(twin.evaluator, reference, exact, gap)
+        if not culprits and _is_rounding(twin, reference, weights, baseline, gap):
             return None
     others = weights.of_kinship(Kinship.STALE, Kinship.FOREIGN) or weights.of_kinship(Kinship.RESCALED)
-    first = first_apart(twin, reference, baseline, gap) if gap.failed else None
+    # Quantised weights take the two apart long before a culprit does, so that place would mislead.
+    wants_first = gap.failed and not (culprits and is_quantized(twin.typing.program))
+    first = first_apart(twin, reference, baseline, gap) if wants_first else None
     is_swapped = reference.is_16_bit and HALVES.isdisjoint(twin.typing.types.table.values())
-    return Mismatch(gap, first, others, len(weights.kinships), is_swapped)
+    return Mismatch(gap, first, list(dict.fromkeys((*culprits, *others))), len(weights.kinships), is_swapped, culprits)
 
 
 def _may_have_other_constants(twin: Twin, weights: WeightMatcher, baseline: Baseline, gap: Verdict) -> bool:
@@ -77,7 +84,9 @@ def _is_rounding(twin: Twin, reference: Reference, weights: WeightMatcher, basel
     if gap.shapes:
         return False
     if weights.has_unread_weights or any(map(stays_quantized, twin.typing.program.nodes())):
-        return not weights.kinships or len(weights.of_kinship(Kinship.FOREIGN)) < len(weights.kinships)
+        # No run can tell how much noise these add, so only the weights that can be read speak against it.
+        is_all_foreign = bool(weights.kinships) and len(weights.of_kinship(Kinship.FOREIGN)) == len(weights.kinships)
+        return not (is_all_foreign or (gap.failed and weights.are_mostly_foreign))
     if not (roundings := weights.source_roundings()):
         return False
     try:

@@ -49,6 +49,7 @@ class Mismatch(NamedTuple):
     other_weights: Sequence[Value]  # the constants that are no rounding of the reference's
     compared: int  # how many constants could be held against the reference's
     is_swapped: bool = False  # it is the reference that computes in 16 bits
+    culprits: Sequence[Value] = ()  # the first of `other_weights`, if a run has shown that they account for the gap
 
 
 class LossOrigin(NamedTuple):

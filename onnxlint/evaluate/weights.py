@@ -61,6 +61,7 @@ class Match(NamedTuple):
     source: Candidate
     off: int = 0  # how many numbers are no rounding of the source's
     step: float = 0.0  # the coarseness of the quantiser that would do as much to the source
+    factors: Array | None = None  # by which the source's channels were rescaled
 
 
 class WeightMatcher:
@@ -105,6 +106,12 @@ class WeightMatcher:
         return self.of_kinship(Kinship.STALE) or (weights if is_foreign else [])
 
     @property
+    def are_mostly_foreign(self) -> bool:
+        """Whether over half of the weights that can be compared are like none of the source's."""
+        kinships = [kinship for value, kinship in self.kinships.items() if _is_weight(_shape_of(value))]
+        return 2 * kinships.count(Kinship.FOREIGN) > len(kinships)
+
+    @property
     def has_rescaled_integers(self) -> bool:
         """Whether some quantised weights are the source's times a factor for each channel."""
         return any(value in self._quantized for value in self.of_kinship(Kinship.RESCALED))
@@ -122,6 +129,31 @@ class WeightMatcher:
         """The floats that a constant was rounded from, laid out as it is."""
         return self._floats(self.matches(value)[0].source).whole.astype(np.float32) if self.is_rounded(value) else None
 
+    def as_source_tensors(self, value: Value, most_bytes: int) -> dict[Value, TensorProto]:
+        """The source's tensors, changed as this constant shows them to be. Only certain counterparts are included.
+
+        Rescaled ones get the factors alone, and so stay free of the constant's rounding.
+        """
+        stored, changed = self._read(value), {}
+        if stored is None or 4 * math.prod(stored.shape) > most_bytes:
+            return {}
+        for part, match in zip(self._parts(value, stored), self.matches(value), strict=True):
+            if match.source.value.stored_type == "float64":
+                continue
+            if match.factors is not None:
+                numbers = self._floats(match.source).whole * match.factors
+            elif match.kinship is not Kinship.ROUNDED and self._is_certain(value, match, part):
+                numbers = part.numbers
+            else:
+                continue
+            changed[match.source.value] = _float32_tensor(numbers.T if match.source.is_transposed else numbers)
+        return changed
+
+    def _is_certain(self, value: Value, match: Match, stored: Dequantized) -> bool:
+        """Whether the graph, or the want of any other of its shape, shows which tensor a constant stands for."""
+        others = {candidate.value for candidate in self._by_shape[stored.shape]}
+        return match.source.value in self._pairing.counterparts(value) or (len(others) == 1 and bool(stored.shape))
+
     def original(self, constant: Value) -> tuple[TensorProto, bool] | None:
         """The float32 tensor that a small constant was converted from, and whether the two are the same.
 
@@ -137,8 +169,7 @@ class WeightMatcher:
             return None
         with np.errstate(over="ignore"):
             numbers = self._floats(match.source).whole.astype("<f4")
-        tensor = TensorProto(data_type=CODES["float32"], dims=numbers.shape, raw_data=numbers.tobytes())
-        return tensor, np.array_equal(numbers, stored, equal_nan=True)
+        return _float32_tensor(numbers), np.array_equal(numbers, stored, equal_nan=True)
 
     @cached_property
     def lost(self) -> dict[Value, TensorProto]:
@@ -245,7 +276,7 @@ class WeightMatcher:
         for factors in fits:
             left, finer_step = self._deviation(stored, source, factors)
             if left < _FEWEST_OFF:
-                return Match(Kinship.RESCALED, candidate, off, finer_step)
+                return Match(Kinship.RESCALED, candidate, off, finer_step, factors)
         if is_weight and _cosine(stored.numbers, source.whole) >= _LEAST_LIKENESS:
             return Match(Kinship.STALE, candidate, off)
         return Match(Kinship.FOREIGN, candidate, off)
@@ -286,6 +317,10 @@ def _float_constants(typing: Typing) -> list[Value]:
     stored = (value for _, value, _ in typing.program.stored if value and value.uses and value.stored_type in FLOATS)
     model = typing.program.model
     return [value for value in stored if value.contents is not None and tensors.is_readable(model, value.contents)]
+
+
+def _float32_tensor(numbers: Array) -> TensorProto:
+    return TensorProto(data_type=CODES["float32"], dims=numbers.shape, raw_data=arrays.encode(numbers, "float32"))
 
 
 def _shape_of(value: Value) -> tuple[int, ...]:

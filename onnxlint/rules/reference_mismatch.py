@@ -1,7 +1,8 @@
 """The outputs differ from the reference's, and rounding is not the cause.
 
 Weights that are no rounding of the reference's fail whatever the tolerance. GPTQ and quantisation-aware training
-move weights on purpose: [accept](review.md#accept-a-change) the finding for such a model.
+move weights on purpose: [accept](review.md#accept-a-change) the finding for such a model. A damaged constant is
+named if the reference gives this model's outputs once that constant is put into it.
 
 **Why:** a variant that is stale, or from the wrong checkpoint, runs like any other.
 
@@ -65,7 +66,10 @@ def _mismatch_words(mismatch: "Mismatch") -> str:
         message += "" if mismatch.is_swapped else " even in exact arithmetic"
     if mismatch.first:
         message += f"; the two first part at `{mismatch.first.name}`"
-    return f"{message}; {_weights(mismatch.other_weights, mismatch.compared)}"
+    message += f"; {_weights(mismatch.other_weights, mismatch.compared)}"
+    if culprits := len(mismatch.culprits):
+        message += f", which{f' with {culprits - 1:,} more' if culprits > 1 else ''} accounts for the gap"
+    return message
 
 
 def _weights(others: Sequence[Value], compared: int) -> str:

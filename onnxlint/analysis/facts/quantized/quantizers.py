@@ -100,7 +100,19 @@ def _quantizer(node: Node, slots: Slots, axis: int | None = None, block: int = 0
 
 def _scale_after(node: Node) -> Use | None:
     """The weights' scale in `Cast(sums) * (data_scale * weight_scale)`, as dynamic quantisation writes it."""
-    scaling = scaling_of(node)
+    return _weights_scale(scaling_of(node))
+
+
+def scale_behind_bias(node: Node) -> Use | None:
+    """The weights' scale in `Cast(sums + bias) * (data_scale * weight_scale)`.
+
+    No `Quantizer` has it, since the bias is in the same steps and a rewrite of the scale would spoil it.
+    """
+    addition = only_reader(node.outputs[0], "Add")
+    return _weights_scale(scaling_of(addition.node)) if addition else None
+
+
+def _weights_scale(scaling: Use | None) -> Use | None:
     scales = scaling.node.inputs[1 - scaling.slot] if scaling else None
     if scales is None or scales.node is None or scales.op != "Mul" or len(scales.node.inputs) != 2:
         return None

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxlint.analysis.facts.quantized.parameters import LEVELS, Parameters, unpack_bits
-from onnxlint.analysis.facts.quantized.quantizers import Quantizer, all_quantizers, writer_of
+from onnxlint.analysis.facts.quantized.quantizers import Quantizer, all_quantizers, scale_behind_bias, writer_of
 from onnxlint.ir.constraints import type_sources
 from onnxlint.ir.flow import closure
 from onnxlint.ir.graph import Node, Program, Value
@@ -113,6 +113,8 @@ def quantized_constants(parameters: Parameters, program: Program) -> Iterator[tu
     for quantizer in all_quantizers(program):
         origin = closure([quantizer.integers], moved_from)[-1]
         if quantizer.integers_at and parameters.stored(origin):
+            if quantizer.slots.scale is None and quantizer.axis is not None and not quantizer.scale_at:
+                quantizer = quantizer._replace(scale_at=scale_behind_bias(quantizer.node))
             yield origin, QuantizedConstant(origin, quantizer.node, quantizer)
     for node in program.with_op(*traits.QUANTIZED_WEIGHTS - traits.LAYOUTS.keys()):
         if (weights := node.input(0 if traits.has(node.op, "indexes") else 1)) and parameters.stored(weights):
@@ -248,7 +250,8 @@ def _dequantize_linear(integers: Array, scales: Array, zero_points: Array, has_h
         raise ValueError("there are more parameters than integers")
     with np.errstate(all="ignore"):
         scales = as_float32(scales)
-    ends = integers.min().item(), integers.max().item()
+    low, high = integers.min().item(), integers.max().item()
+    ends = (low, high) if low < high or integers.size == 1 else ()  # a weight of one level is wiped out, not clipped
     return Dequantized(integers, scales, zero_points if zero_points.any() else None, None, has_half_scale, ends)
 
 
