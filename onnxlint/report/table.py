@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from onnxlint.report.results import Check, FileReport, Skip
@@ -11,6 +13,8 @@ from onnxlint.report.text import inputs_text, percent, plain, size_text, some
 
 HEADINGS = ("model", "change", "size", "error", "limit", "against", "cosine", "top choices", "checks")
 _EXPENDABLE = ("top choices", "cosine", "against")
+_LEAST_WIDTHS = {"model": 16, "change": 16, "checks": 24}  # of the columns that can be narrowed
+_GAP = "  "
 
 
 class Table(NamedTuple):
@@ -131,16 +135,41 @@ def as_sentence(file: FileReport) -> str | None:
 
 
 def as_lines(files: Sequence[FileReport], width: int) -> list[str]:
-    """The table as inert text. To fit the width, it only counts the checks that passed, and then gives up columns."""
-    lines = _aligned(table(files), ())
+    """The table as inert text.
+
+    To fit the width, it only counts the checks that passed, then gives up columns, and then wraps its cells.
+    """
+    columns = _columns(table(files), ())
     for count in range(len(_EXPENDABLE) + 1):
-        if max(map(len, lines)) > width:
-            lines = _aligned(table(files, is_brief=True), _EXPENDABLE[:count])
-    return lines
+        if _line_length(_widths(columns)) > width:
+            columns = _columns(table(files, is_brief=True), _EXPENDABLE[:count])
+    widths = _widths(columns)
+    while _line_length(widths) > width and (
+        wide := [name for name in widths if widths[name] > _LEAST_WIDTHS.get(name, width)]
+    ):
+        widths[max(wide, key=widths.__getitem__)] -= 1
+    return [line for row in zip(*columns, strict=True) for line in _row_lines(row, list(widths.values()))]
 
 
-def _aligned(shown: Table, without: Sequence[str]) -> list[str]:
+def _columns(shown: Table, without: Sequence[str]) -> list[list[str]]:
+    """Each column's heading and cells."""
     columns = [list(map(plain, column)) for column in zip(shown.headings, *shown.rows, strict=True)]
-    columns = [column for column in columns if column[0] not in without]
-    widths = [max(map(len, column)) for column in columns]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)]
+    return [column for column in columns if column[0] not in without]
+
+
+def _widths(columns: list[list[str]]) -> dict[str, int]:
+    return {column[0]: max(map(len, column)) for column in columns}
+
+
+def _line_length(widths: dict[str, int]) -> int:
+    return sum(widths.values()) + len(_GAP) * (len(widths) - 1)
+
+
+def _row_lines(row: Sequence[str], widths: list[int]) -> Iterator[str]:
+    """One row, with its cells wrapped. A path is for copying, so one that is too long gets a line of its own."""
+    path, *rest = row
+    if len(path) > widths[0]:
+        yield path
+    cells = [[path] * (len(path) <= widths[0])]
+    cells += [textwrap.wrap(cell, width, break_on_hyphens=False) for cell, width in zip(rest, widths[1:], strict=True)]
+    yield from (_GAP.join(map(str.ljust, line, widths)).rstrip() for line in zip_longest(*cells, fillvalue=""))

@@ -11,7 +11,7 @@ import onnxlint
 from onnxlint.repository.families import sources_by_name
 from tests.model.support import posix_only
 from tests.programs import git
-from tests.repository.family import NAMES, changed, committed, export, export_all, rules_of, staged
+from tests.repository.family import GATE, NAMES, changed, committed, export, export_all, rules_of, staged
 from tests.samples import POINTER, write_text
 from tests.support import model, onnxlint_cli, onnxlint_json, write
 
@@ -199,3 +199,15 @@ def test_a_namesake_that_links_out_of_the_folder_is_no_source():
     export("models/m_fp16.onnx")
     Path("models/m.onnx").symlink_to(export("other/m.onnx", checkpoint=1).resolve())
     assert measured("models/m_fp16.onnx") == {"models/m_fp16.onnx": []}
+
+
+def test_the_table_fits_the_terminal_and_keeps_paths_whole(repository):
+    folder = "models/sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2/onnx/"
+    export_all(folder)
+    committed()
+    export(f"{folder}m.onnx", checkpoint=1, opset=19)
+    git("mv", folder, f"{folder[:-1]}-exports")
+    out = onnxlint_cli(*GATE).out
+    table = out[out.index("\nmodel  ") :].split("\n\n")[0].split("\nRun on")[0].splitlines()
+    assert max(map(len, table)) <= 120 and "FAILED" in "".join(table)
+    assert f"{folder[:-1]}-exports/m_fp16.onnx" in table
