@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from onnxlint.analysis.targets.registry import runtime_of, runtimes_of
+from onnxlint.analysis.targets.registry import runtimes_of, with_ceilings
 from onnxlint.engine.options import Options, Spell
 from onnxlint.engine.run import Job
 from onnxlint.model.paths import same_file
@@ -101,7 +101,7 @@ class Jobs:
             measure=_without_pointers(request, path) if request and skip_pointers else request,
             custom_ops=tuple(map(os.path.abspath, options.custom_ops)),
             targets=runtimes_of(targets),
-            versioned_targets=tuple(name for name in targets if name != runtime_of(name)),
+            versioned_targets=with_ceilings(targets),
             expect=self._expect or config.value(config.expect, path),
         )
         entries = enumerate(config.allow)

@@ -77,7 +77,7 @@ class RuleOptions(NamedTuple):
     measure: "Request | None" = None
     custom_ops: tuple[str, ...] = ()  # the libraries that ONNX Runtime is given
     targets: tuple[str, ...] = ()  # the runtimes, without their versions
-    versioned_targets: tuple[str, ...] = ()  # those that were named with one, such as `ort-cpu@1.17` and `opset@15`
+    versioned_targets: tuple[str, ...] = ()  # those that bound the opset, such as `ort-cpu@1.17` and `opset@15`
     expect: str | None = None  # the type that heavy ops should compute in
 
     @property

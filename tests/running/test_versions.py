@@ -7,7 +7,8 @@ import onnxruntime
 import pytest
 
 import onnxlint
-from onnxlint.analysis.targets.versions import ceiling_of
+from onnxlint.analysis.targets.registry import NAMES, load
+from onnxlint.analysis.targets.versions import NEWEST_RELEASES, ceiling_of
 from tests.support import CLEAN, model, onnxlint_cli, onnxlint_json, run, session, write
 
 
@@ -57,6 +58,19 @@ def test_a_version_past_the_table_takes_the_last_row_and_says_so():
     (check,) = (check for check in outcome.files[0]["checks"] if check["name"] == "target")
     assert (outcome.status, check["status"]) == (0, "passed") and "the limits of 1.32 were used" in check["reason"]
     assert "newer" in onnxlint_cli("--target", "ort-cpu@2.0", "m.onnx").out
+
+
+@pytest.mark.parametrize(("target", "release", "opset"), [("ort-web", "1.31", 26), ("ort-cpu", "1.32", 28)])
+def test_a_target_with_no_version_refuses_what_its_newest_release_does(target, release, opset):
+    assert findings(model(CLEAN, opset), target) == []
+    message = f"{target} {release}, the newest release that is known, loads up to opset {opset}, and the model has 29"
+    assert findings(model(CLEAN, 29), target) == [(message, None)]
+    assert len(onnxlint.check(model(CLEAN, 29), target=[target, f"{target}@1.17"]).findings) == 2  # IR and opset
+
+
+@pytest.mark.parametrize("target", [name for name in NAMES if name.startswith("ort-")])
+def test_the_newest_release_is_that_of_the_stored_table(target):
+    assert f" {NEWEST_RELEASES[target]}." in load(target).version
 
 
 def test_the_installed_runtime_loads_what_its_row_allows():

@@ -1,6 +1,6 @@
 """The targets by name. Importing this module loads none of them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -28,6 +28,13 @@ def runtime_of(target: str) -> str:
 def runtimes_of(targets: Iterable[str]) -> tuple[str, ...]:
     """The runtimes that these targets name, each once and without its version."""
     return tuple(dict.fromkeys(name for name in map(runtime_of, targets) if name != ANY_RUNTIME))
+
+
+def with_ceilings(targets: Sequence[str]) -> tuple[str, ...]:
+    """The targets that bound a model's versions: those with a version, and any ONNX Runtime that is given none."""
+    versioned = [name for name in targets if name != runtime_of(name)]
+    bounded = set(map(runtime_of, versioned))
+    return (*versioned, *(name for name in runtimes_of(targets) if name.startswith("ort-") and name not in bounded))
 
 
 @cache

@@ -22,6 +22,8 @@ ORT_RELEASES = {
     25: (13, 26, 5),
     32: (14, 28, 5),
 }
+# The newest release that is known, which a target with no version stands for. Its kernels are in the stored table.
+NEWEST_RELEASES = {"ort-cpu": "1.32", "ort-cuda": "1.32", "ort-webgpu": "1.32", "ort-web": "1.31"}
 
 
 # The IR version that added the types whose names begin so. The first that fits counts.
@@ -84,10 +86,12 @@ def newer_feature(typing: Typing, ir_version: int) -> str | None:
 
 
 def ceiling_of(target: str) -> Ceiling | None:
-    """What a target refuses past, or None if it names no version."""
+    """What a target refuses past, or None if that is unknown."""
     runtime, _, version = target.partition("@")
     if not version:
-        return None
+        newest = ceiling_of(f"{runtime}@{NEWEST_RELEASES[runtime]}") if runtime in NEWEST_RELEASES else None
+        words = f"{runtime} {NEWEST_RELEASES.get(runtime)}, the newest release that is known,"
+        return newest and newest._replace(runtime=words)
     if runtime == ANY_RUNTIME:
         return Ceiling(f"a runtime for opset {int(version)}", {"": int(version)})
     major, minor = map(int, version.split(".")[:2])
