@@ -206,6 +206,14 @@ class Jobs:
         except SettingsError:
             return None
 
+    def _commit_against(self, model: str) -> str | None:
+        """The commit that a model is compared with, if there is one."""
+        if (against := self._against_of(model)) is None:
+            return None
+        from onnxlint.repository.revision import Revision
+
+        return against.source.commit if isinstance(against.source, Revision) else None
+
     def _was_there(self, source: str) -> bool:
         from onnxlint.repository.revision import Revision
         from onnxlint.repository.stored import was_there
@@ -232,6 +240,7 @@ class Jobs:
             self._baselines[key] = Baseline.read(path, may_be_missing=options.accepts or not named)
             if options.accepts:  # before the run, so that a change which is made again is recorded again
                 self._baselines[key].drop_merged()
+            self._baselines[key].follow_renames(self._commit_against(model))
         return self._baselines[key]
 
 

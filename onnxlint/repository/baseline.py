@@ -58,6 +58,20 @@ class Baseline:
     def of(self, model_path: str) -> list[Entry]:
         return self.entries.get(relative_to(self.folder, model_path), [])
 
+    def follow_renames(self, since: str | None = None) -> None:
+        """Move the entries of each model that git has as renamed, in its history or since a commit, to its new path."""
+        gone = [name for name in self.entries if not dvc.is_there(os.path.join(self.folder, name))]
+        if not gone or (root := git.checkout_of(self.folder)) is None:
+            return
+        from onnxlint.repository.moved import new_names
+
+        folder = os.path.realpath(self.folder)
+        from_root = {relative_to(root, os.path.join(folder, name)): name for name in gone}
+        for old, new in new_names(root, [name for name in from_root if not name.startswith("../")], since).items():
+            path = relative_to(folder, os.path.join(root, new))
+            self.entries.setdefault(path, []).extend(e | {"path": path} for e in self.entries.pop(from_root[old]))
+            self.is_edited = True
+
     def lost_in(self, later: Baseline) -> set[str]:
         """The absolute paths of the models that have an entry here, for a lasting finding, which `later` lacks."""
         paths = {os.path.normpath(os.path.join(self.folder, name)): entries for name, entries in self.entries.items()}
@@ -69,6 +83,7 @@ class Baseline:
 
     def record(self, files: Iterable[FileReport], rules_for: Callable[[str], Collection[str]]) -> None:
         """Replace what this run has checked. Entries for other rules, and for other files that still exist, stay."""
+        self.follow_renames()
         self.entries = {path: e for path, e in self.entries.items() if dvc.is_there(os.path.join(self.folder, path))}
         for file in files:
             if not file.error and not file.skipped:

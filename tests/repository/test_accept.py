@@ -10,7 +10,7 @@ import onnxlint
 from tests.programs import git
 from tests.repository.family import GATE, accept, as_hook, changed, committed, export, export_all, staged
 from tests.samples import UPCAST, write_text
-from tests.support import FAULTY, onnxlint_cli, write
+from tests.support import FAULTY, model, onnxlint_cli, write
 
 BASELINE = Path(".onnxlint-baseline.json")
 # What the release 0a9c83f wrote for a renamed output that a variant had not followed.
@@ -163,3 +163,43 @@ def test_an_entry_whose_error_is_edited_has_its_model_checked_again(repository):
     document["findings"][0]["error"] /= 10
     BASELINE.write_text(json.dumps(document))
     assert staged() == {"m_fp16.onnx": ["reference-mismatch"]}
+
+
+class TestARenamedModel:
+    @pytest.fixture(autouse=True)
+    def accepted(self, store):
+        export("m.onnx"), export("m_fp16.onnx", checkpoint=1), write("old.onnx", UPCAST)
+        onnxlint_cli("--measure", "--accept")
+        self.base = committed()
+
+    def test_keeps_its_entries_through_several_renames_and_an_edit(self):
+        os.mkdir("my [models]")
+        git("mv", "m.onnx", "m_fp16.onnx", "old.onnx", "my [models]")
+        assert len(staged()) == 3 and not any(staged().values())
+        committed()
+        git("mv", "my [models]/old.onnx", "new.onnx")
+        committed()
+        write("new.onnx", model(UPCAST, 19))
+        git("mv", "new.onnx", "newer.onnx")
+        assert onnxlint_cli("--measure").status == 0
+        assert "git add .onnxlint-baseline.json" in onnxlint_cli("--accept", "my [models]/m.onnx").err
+        assert {path for path, _ in entries()} == {"my [models]/m_fp16.onnx", "newer.onnx"}
+
+    def test_keeps_them_when_the_baseline_is_written_for_another_model(self):
+        git("mv", "old.onnx", "new.onnx")
+        onnxlint_cli("--write-baseline", BASELINE, "m.onnx")
+        assert {path for path, _ in entries()} == {"m_fp16.onnx", "new.onnx"}
+
+    def test_keeps_them_without_the_commit_that_renamed_it(self):
+        git("checkout", "--orphan", "shallow")
+        git("mv", "old.onnx", "new.onnx")
+        committed()
+        assert [onnxlint_cli("new.onnx", *flags).status for flags in ((), ("--against", self.base))] == [1, 0]
+
+    def test_lends_them_to_no_copy_and_to_no_later_model(self):
+        write("copy.onnx", UPCAST)
+        assert staged()["copy.onnx"]
+        git("rm", "--force", "copy.onnx", "old.onnx")
+        committed()
+        write("later.onnx", UPCAST)
+        assert staged()["later.onnx"]
