@@ -54,6 +54,8 @@ def select(settings: Settings) -> Selection:
         tasks += [
             (path, settings.job(path)._replace(mode="check")) for path in variants if not settings.is_excluded(path)
         ]
+    for sample in dict.fromkeys(s for _, job in tasks if job.options.measure for s in job.options.measure.untracked):
+        console.warn(f"the sample {sample} is not used, as the commit would leave it behind; run `git add` on it")
     for config in () if tasks or arguments.quiet or arguments.changed else configs:
         console.tell(f"{config} was only validated; name its folder to check the models")
     return Selection(tasks, validated, ignored)

@@ -161,7 +161,18 @@ class Jobs:
             tolerance=options.tolerance or config.value(config.tolerances, path),
             provider=options.provider,
             retype_outputs=options.retype_outputs,
+            untracked=() if options.inputs else self._untracked_samples(path, variant and variant.source),
         )
+
+    def _untracked_samples(self, *models: str | None) -> tuple[str, ...]:
+        """In a hook, the samples beside these models that the commit would leave behind."""
+        if (untracked := self._untracked) is None:
+            return ()
+        from onnxlint.model.sample_names import samples_beside
+        from onnxlint.model.sniff import DVC_SUFFIX
+
+        samples = (sample for model in models if model for sample in samples_beside(model))
+        return tuple(sample for sample in samples if sample in untracked or sample + DVC_SUFFIX in untracked)
 
     def rules(self, config: Config, path: str) -> frozenset[str]:
         """The rules that the flags and the config select for a model."""
@@ -260,11 +271,11 @@ def _file_or_revision(against: "str | os.PathLike[str] | bytes") -> "Against | s
 
 
 def _without_pointers(request: "Request", path: str) -> "Request":
-    from onnxlint.model.sample_names import samples_beside
+    from onnxlint.model.sample_names import first_samples
     from onnxlint.model.sniff import why_unfetched
 
     references = [request.reference] if isinstance(request.reference, str) else []
-    samples = request.inputs or samples_beside(path) or [s for other in references for s in samples_beside(other)]
+    samples = request.inputs or first_samples([path, *references], request.untracked)
     unfetched = tuple(file for file in (*references, *samples) if isinstance(file, str) and why_unfetched(file))
     return request._replace(
         unfetched=unfetched, reference=None if request.reference in unfetched else request.reference

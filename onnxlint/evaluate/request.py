@@ -24,6 +24,7 @@ class Request(NamedTuple):
     wants_headroom: bool = False  # a remedy is looked for even if the model is right on these inputs
     runs_any_model: bool = False  # also one with no 16-bit arithmetic
     unfetched: tuple[str, ...] = ()  # the samples and the reference that are left out, as they are only pointers
+    untracked: tuple[str, ...] = ()  # the samples that are left out, as the commit that is judged lacks them
 
     def tolerance_or(self, default: float) -> float:
         """The tolerance that the user gave, or else this default."""

@@ -5,6 +5,7 @@ Names that plainly mean the same count too, as `m.input.npy` does, so that no sa
 
 import os
 import re
+from collections.abc import Iterable
 
 from onnxlint.model.sniff import DVC_SUFFIX
 
@@ -29,3 +30,10 @@ def samples_beside(model_path: str) -> list[str]:
     listed = os.listdir(folder or os.curdir) if os.path.isdir(folder or os.curdir) else []
     names = sorted({name.removesuffix(DVC_SUFFIX) for name in listed})
     return [os.path.join(folder, name) for name in names if is_sample_of(name, model_name)]
+
+
+def first_samples(model_paths: Iterable[str], left_out: Iterable[str]) -> list[str]:
+    """The samples of the first of these models that has any, besides those that are left out."""
+    unwanted = set(map(os.path.abspath, left_out))
+    found = ([each for each in samples_beside(path) if os.path.abspath(each) not in unwanted] for path in model_paths)
+    return next(filter(None, found), [])

@@ -10,7 +10,7 @@ import pytest
 
 from onnxlint.repository import git as git_module
 from tests.programs import git
-from tests.repository.family import NAMES, as_hook, changed, committed, export, export_all, rules_of, staged
+from tests.repository.family import GATE, NAMES, as_hook, changed, committed, export, export_all, rules_of, staged
 from tests.samples import POINTER, UPCAST, write_text, write_with_data
 from tests.support import CLEAN, FAULTY, onnxlint_cli, write
 
@@ -44,6 +44,19 @@ def test_a_sample_stands_for_its_model_and_the_variants(family):
     committed()
     git("rm", "m.inputs.npz")
     assert staged() == ALL_PASS
+
+
+def test_a_hook_uses_no_sample_that_the_commit_leaves_behind(family):
+    np.savez("m.inputs.npz", ids=np.ones((2, 4), np.int64))
+    np.savez("m_fp16.inputs.npz", wrong=np.ones(3))
+    export_all(checkpoint=1)
+    git("add", "*.onnx", "m.inputs.npz")
+    outcome = as_hook()
+    assert outcome.status == 0 and "Run on m.inputs.npz" in outcome.out
+    assert outcome.err.count("the sample m_fp16.inputs.npz is not used") == 1
+    assert onnxlint_cli(*GATE).status == 2  # by hand, the working tree is judged
+    write_text(".gitignore", "m_fp16.inputs.npz")
+    assert as_hook().status == 2  # and an ignored sample is meant to stay on this machine
 
 
 def test_a_hook_judges_only_what_is_committed(store):

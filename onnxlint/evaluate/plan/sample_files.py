@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from onnxlint.evaluate.request import Request
 from onnxlint.ir.graph import Program, Value
 from onnxlint.model.errors import MisfitError
-from onnxlint.model.sample_names import samples_beside
+from onnxlint.model.sample_names import first_samples
 from onnxlint.model.sniff import HEAD_BYTES, why_unfetched
 
 _DATA_SET = "test_data_set_"
@@ -30,7 +30,7 @@ class RawSample(NamedTuple):
 def read_samples(request: Request, program: Program) -> Iterator[RawSample]:
     """Read the samples that were asked for, or else those beside the model, or else those beside its reference."""
     paths = (path for path in (program.model.path, request.reference) if isinstance(path, str))
-    for number, source in enumerate(request.inputs or next(filter(None, map(samples_beside, paths)), ()), 1):
+    for number, source in enumerate(request.inputs or first_samples(paths, request.untracked), 1):
         if not isinstance(source, str):
             yield RawSample(f"<inputs {number}>", dict(source.items()))
         elif source not in request.unfetched:
