@@ -64,7 +64,7 @@ class Movement(NamedTuple):
             return "outputs not compared"
         if math.isinf(self.error):
             return "outputs of another shape, or not finite"
-        return f"outputs moved {percent(self.error)}" if self.error >= _SAME_WITHIN else "same outputs"
+        return f"outputs moved {percent(self.error)}" if self.error >= _SAME_WITHIN else "same results"
 
 
 class Changes(NamedTuple):

@@ -142,11 +142,12 @@ def _offers(report: Report, *, after_fix: bool) -> list[str]:
     return [f"{'; '.join(offers)}."] if offers else []
 
 
-def how_to_accept(report: Report) -> list[str]:
+def how_to_accept(report: Report, *, follows_findings: bool = True) -> list[str]:
     """A sentence and the command, which stays on one line however long it is; or nothing."""
     if report.accept_command is None:
         return []
-    return ["If that is meant, accept it, and commit the baseline too:", plain(report.accept_command, sys.maxsize)]
+    lead = "If that is meant, accept it" if follows_findings else "If the warnings are meant, accept them"
+    return [f"{lead}, and commit the baseline too:", plain(report.accept_command, sys.maxsize)]
 
 
 def statistics(report: Report) -> list[str]:

@@ -14,6 +14,7 @@ from onnxlint.report.text import inputs_text, percent, plain, size_text, some
 HEADINGS = ("model", "change", "size", "error", "limit", "against", "cosine", "top choices", "checks")
 _EXPENDABLE = ("top choices", "cosine", "against")
 _LEAST_WIDTHS = {"model": 16, "change": 16, "checks": 24}  # of the columns that can be narrowed
+_MOST_FULL_ROWS = 2  # on a page; more would push one another off the first screen
 _GAP = "  "
 
 
@@ -30,10 +31,52 @@ def has_row(file: FileReport) -> bool:
 
 
 def for_review(files: Sequence[FileReport]) -> list[FileReport]:
-    """All models, those that have failed or changed first; or none if the table would say nothing."""
+    """All models; or none if the table would say nothing.
+
+    Those that have failed come first, with their sources. Among them, and among the rest, the changed ones lead.
+    """
     if not any(map(has_row, files)):
         return []
-    return sorted(files, key=lambda file: (not has_failed(file), not (file.changes and file.changes.is_news)))
+    at_fault = {
+        os.path.abspath(path) for file in filter(has_failed, files) for path in (file.path, file.source) if path
+    }
+    return sorted(
+        files,
+        key=lambda file: (os.path.abspath(file.path) not in at_fault, not (file.changes and file.changes.is_news)),
+    )
+
+
+def verdict(files: Sequence[FileReport]) -> str:
+    """The outcome of a review in a few words, for the heading of a page."""
+    if failed := sum(map(has_failed, files)):
+        return f"{_share(failed, files)} failed"
+    if skipped := sum(bool(file.skipped or not file.has_rules or _names_by_status(file)["skipped"]) for file in files):
+        return f"nothing failed, but {_share(skipped, files)} had checks skipped"
+    return f"{_share(len(files), files)} passed" + ", with accepted findings" * any(file.suppressed for file in files)
+
+
+def _share(count: int, files: Sequence[FileReport]) -> str:
+    if count < len(files):
+        return f"{count:,} of {len(files):,} models"
+    return "the model" if count == 1 else "both models" if count == 2 else f"all {count:,} models"
+
+
+def for_page(files: Sequence[FileReport]) -> tuple[Table, list[str]]:
+    """The table and its notes. With several rows it only counts the checks that passed, and a note names them."""
+    if len(files) <= _MOST_FULL_ROWS:
+        return table(files), list(notes(files))
+    passers: dict[str, list[str]] = {}
+    for file in files:
+        for name in _names_by_status(file)["passed"]:
+            passers.setdefault(name, []).append(file.path)
+    by_models: dict[tuple[str, ...], list[str]] = {}
+    for name, paths in passers.items():
+        by_models.setdefault(tuple(paths), []).append(name)
+    parts = [
+        f"{', '.join(names)} by {'all' if len(paths) == len(files) else some(paths, 1)}"
+        for paths, names in by_models.items()
+    ]
+    return table(files, is_brief=True), [*([f"Passed: {'; '.join(parts)}"] if parts else []), *notes(files)]
 
 
 def table(files: Sequence[FileReport], *, is_brief: bool = False) -> Table:
@@ -77,13 +120,18 @@ def _figures(file: FileReport) -> tuple[str, str, str, str, str]:
 def _checks(file: FileReport, is_brief: bool) -> str:
     if file.error or file.skipped:
         return "FAILED: see its error" if file.error else "skipped: a pointer"
+    names = _names_by_status(file)
+    counted = [f"{len(passed)} passed"] if is_brief and (passed := names.pop("passed")) else []
+    listed = [f"{status.replace('failed', 'FAILED')}: {', '.join(each)}" for status, each in names.items() if each]
+    return "; ".join(listed + counted)
+
+
+def _names_by_status(file: FileReport) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {"failed": [], "skipped": [], "passed": []}
     for check in file.checks:
         if not _is_moot(check, file):
             names[check.status].append(check.name)
-    counted = [f"{len(passed)} passed"] if is_brief and (passed := names.pop("passed")) else []
-    listed = [f"{status.replace('failed', 'FAILED')}: {', '.join(each)}" for status, each in names.items() if each]
-    return "; ".join(listed + counted)
+    return names
 
 
 def _is_moot(check: Check, file: FileReport) -> bool:

@@ -38,7 +38,7 @@ def test_the_full_report_has_the_finding_then_the_row_then_the_lines_that_differ
 @pytest.mark.parametrize("output_format", ["markdown", "html"])
 def test_pages_begin_with_the_findings(output_format):
     page = report(BREAKING, OLD, output_format)
-    assert page.index("interface-changed") < page.index("--accept") < page.index("FAILED") < page.index("ids: int64")
+    assert page.index("interface-changed") < page.index("FAILED") < page.index("ids: int64") < page.index("--accept")
 
 
 @pytest.mark.parametrize("output_format", ["full", "markdown", "html", "github"])

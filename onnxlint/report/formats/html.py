@@ -32,15 +32,15 @@ def render(report: Report) -> str:
     lines = [
         _HEAD,
         f"<style>\n{style}</style>",
-        "<h1>onnxlint report</h1>",
+        _heading(report),
         f"<p>{_text(' '.join(summary(report)))}</p>",
     ]
     found = causes(report.files)
     lines += _findings_table(report, found)
-    if accepting := how_to_accept(report):
-        lines.append(f"<p>{accepting[0]}</p><pre>{escape(accepting[1])}</pre>")
     lines += _models(report)
     lines += (line for comparison in comparisons(report.files) for line in _before_and_after(comparison))
+    if accepting := how_to_accept(report, follows_findings=False):
+        lines.append(f'<p>{accepting[0]}</p><pre class="command">{escape(accepting[1])}</pre>')
     by_path: dict[str, list[str]] = {}
     for number, cause in enumerate(found[:_MOST_CAUSES]):
         by_path.setdefault(cause.file.path, []).extend(
@@ -52,6 +52,13 @@ def render(report: Report) -> str:
     if len(found) > _MOST_CAUSES:
         lines.append(f"<p>{len(found) - _MOST_CAUSES:,} more are listed by <code>--output-format concise</code>.</p>")
     return "\n".join([*lines, "</html>", ""])
+
+
+def _heading(report: Report) -> str:
+    if not (files := table.for_review(report.files)):
+        return "<h1>onnxlint report</h1>"
+    level = ' class="error"' if any(map(table.has_failed, files)) else ""
+    return f"<h1{level}>onnxlint: {table.verdict(files)}</h1>"
 
 
 def _text(text: str) -> str:
@@ -68,6 +75,8 @@ def _findings_table(report: Report, found: list[Cause]) -> Iterator[str]:
         group, level = cause.group, _level(cause.group)
         link = f'<a href="#cause-{number}">{level}: {group.first.rule}</a>'
         headline = _text(short_names(group.first)(group.headline)) + group.tally
+        if way_out := group.first._details.no_fix:
+            headline += f'<br><span class="place">{_text(way_out)}</span>'
         rows.append((level, link, escape(plain(some(cause.paths, 1))), headline))
     if len(found) > _MOST_AT_A_GLANCE:
         rows.append(("", "", "", f"{len(found) - _MOST_AT_A_GLANCE:,} more follow below."))
@@ -80,13 +89,13 @@ def _findings_table(report: Report, found: list[Cause]) -> Iterator[str]:
 def _models(report: Report) -> Iterator[str]:
     if not (files := table.for_review(report.files)):
         return
-    headings, rows = table.table(files)
+    (headings, rows), notes = table.for_page(files)
     yield f'<table class="grid models"><tr><th>{"</th><th>".join(headings)}</th></tr>'
     for file, row in zip(files, rows, strict=True):
         cells = "".join(f"<td>{escape(plain(cell))}</td>" for cell in row)
         yield f'<tr class="{"error" if table.has_failed(file) else "sound"}">{cells}</tr>'
     yield "</table>"
-    yield from (f'<p class="place">{_text(note)}</p>' for note in table.notes(files))
+    yield from (f'<p class="place">{_text(note)}</p>' for note in notes)
 
 
 def _before_and_after(comparison: Comparison) -> Iterator[str]:

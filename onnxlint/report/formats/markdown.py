@@ -16,18 +16,21 @@ _OVERVIEW_COLUMNS = ("inputs", "outputs", "heavy ops", "weights", "Casts", "wide
 _MOST_PICTURES = 25  # a page with many more is slow to draw
 # Left alone, so that the source stays readable: `_` inside a word, and `:` before a space.
 _ACTIVE = re.compile(r"[^\w ,.;'=/():-]|(?<![^\W_])_|_(?![^\W_])|:(?! )|(?<=www)\.", re.IGNORECASE)
+_UNIT = re.compile(r"(?<=\d) (?=[KMG]iB)")  # the space at which a narrow column would break a size
 
 
 def render(report: Report) -> str:
-    lines, found = ["## onnxlint", "", " ".join(summary(report, _escape)), ""], causes(report.files)
+    reviewed = table.for_review(report.files)
+    heading = f"## onnxlint: {table.verdict(reviewed)}" if reviewed else "## onnxlint"
+    lines, found = [heading, "", " ".join(summary(report, _escape)), ""], causes(report.files)
     if about_files := [line for file in report.files for line in _about_file(file)]:
         lines += [*about_files, ""]
     if found:
-        lines += _table(["Level", "Rule", "Where", "Finding", "Fix"], map(_row, found))
-    if accepting := how_to_accept(report):
-        lines += [accepting[0], "", f"    {accepting[1]}", ""]
+        lines += _table(["Level", "Rule", "Where", "Finding", "Fix"], (_row(cause, bool(reviewed)) for cause in found))
     lines += _models(report)
     lines += (line for comparison in comparisons(report.files) for line in _before_and_after(comparison))
+    if accepting := how_to_accept(report, follows_findings=False):
+        lines += [accepting[0], "", f"    {accepting[1]}", ""]
     if with_overview := [file for file in report.files if file.overview]:
         headings = ["Model", "Inputs", "Outputs", "Heavy ops", "Weights", "Casts", "Wide regions"]
         lines += _table(headings, map(_overview_row, with_overview))
@@ -44,11 +47,11 @@ def _table(headings: list[str], rows: Iterable[str]) -> list[str]:
 
 def _models(report: Report) -> Iterator[str]:
     if files := table.for_review(report.files):
-        headings, rows = table.table(files)
-        cells = ([_code(path), *(_escape(plain(cell)) for cell in rest)] for path, *rest in rows)
+        (headings, rows), notes = table.for_page(files)
+        cells = ([_code(path), *(_UNIT.sub("&nbsp;", _escape(plain(cell))) for cell in rest)] for path, *rest in rows)
         yield from _table([heading.capitalize() for heading in headings], (_table_row(*row) for row in cells))
-        if notes := [f"- {inert(note)}" for note in table.notes(files)]:
-            yield from (*notes, "")
+        if notes:
+            yield from (*(f"- {inert(note)}" for note in notes), "")
 
 
 def inert(text: str) -> str:
@@ -92,11 +95,13 @@ def _overview_row(file: FileReport) -> str:
     return _table_row(_code(file.path), *("<br>".join(lines) or "none" for lines in cells.values()))
 
 
-def _row(cause: Cause) -> str:
+def _row(cause: Cause, is_review: bool) -> str:
+    """In a review the details lie below the table of models, so the row has the way out too."""
     group, first = cause.group, cause.group.first
     level, headline = "fixed" if first.fixed else first.severity, short_names(first)(group.headline)
     where = _where(cause.file, first) + (f" and {len(cause.relatives):,} more" if cause.relatives else "")
-    return _table_row(level, first.rule, where, inert(headline + group.tally), first.fix or "none")
+    fix = first.fix or (is_review and inert(first._details.no_fix or "")) or "none"
+    return _table_row(level, first.rule, where, inert(headline + group.tally), fix)
 
 
 def _table_row(*cells: str) -> str:
