@@ -1,5 +1,6 @@
 """Read the shapes and numbers of scales and zero points, in their stored order and without NumPy."""
 
+import sys
 from array import array
 from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
@@ -57,7 +58,10 @@ class Parameters:
             return unpack_bits(b"".join(chunks), BITS[dtype], signed=dtype.startswith("int"))[:size]
         numbers: array[Any] = array(_array_code(dtype))
         for chunk in chunks:
-            numbers.fromlist(list(tensors.unpack(chunk, dtype)))  # `extend` would append them one by one
+            if dtype == "float32" and sys.byteorder == "little":  # as are most scales, of which there may be millions
+                numbers.frombytes(chunk)
+            else:
+                numbers.fromlist(list(tensors.unpack(chunk, dtype)))  # `extend` would append them one by one
         return numbers
 
     def zero_points(self, quantizer: Quantizer) -> Sequence[float] | None:
