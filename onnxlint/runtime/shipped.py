@@ -80,7 +80,8 @@ class ShippedRunner(Session):
         """As in an emulation, float16 goes in and comes out as float32."""
         if not self.is_open():
             task = "providers.open_on" if self._provider else "sessions.open_as_shipped"
-            self.open(task, serialized(self._proto), *filter(None, [self._provider]), seconds=seconds)
+            setting = self._provider or self._weights.are_worth_prepacking
+            self.open(task, serialized(self._proto), setting, seconds=seconds)
         names = list(dict.fromkeys(self._cut.outputs))
         results = self.call(
             "sessions.run", {name: self._fed(name, feeds[name]) for name in feeds}, names, seconds=seconds

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from onnxlint.runtime.emulation.runner import open_runner
+from onnxlint.runtime.emulation.weights import Weights
 from onnxlint.runtime.failures import Cause
 from onnxlint.runtime.worker import sessions
 from onnxlint.runtime.worker.sandbox import WorkerStopped, sandbox
@@ -120,3 +121,13 @@ def test_a_worker_in_an_endless_loop_ends_with_its_killed_parent():
         return state and not state.startswith("Z")
 
     assert not all(is_running() and not time.sleep(0.05) for _ in range(200))
+
+
+@pytest.mark.parametrize(
+    ("op", "size", "prepacks"),
+    [("com.microsoft.MatMulNBits", 1 << 20, True), ("com.microsoft.MatMulNBits", 1 << 30, False), ("Mul", 1, False)],
+)
+def test_only_few_weights_in_blocks_are_copied_for_their_kernels(op, size, prepacks):
+    weights = Weights(typed(f"g (float[2] x) => (float[2] y) {{ y = {op}(x, x) }}").program.model)
+    weights.disk_bytes = size
+    assert weights.are_worth_prepacking is prepacks

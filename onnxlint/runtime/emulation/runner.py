@@ -155,7 +155,8 @@ class Runner(Session):
                 self.open("providers.open_on", data, provider, self._overrides.is_optimized, seconds=seconds)
             else:
                 is_probed = self._emulation.peaks is not None
-                self.open("sessions.open_emulation", data, is_probed, self._overrides.is_optimized, seconds=seconds)
+                settings = is_probed, self._overrides.is_optimized, self._weights.are_worth_prepacking
+                self.open("sessions.open_emulation", data, *settings, seconds=seconds)
         except RunError as error:
             nodes = self._emulation.nodes
             detail = re.sub(r"node_\d+", lambda n: nodes[n[0]].label if n[0] in nodes else n[0], error.failure.detail)

@@ -13,6 +13,7 @@ from onnxlint.model.wire import Span
 from onnxlint.runtime.failures import Cause, RunError
 
 INLINE_BYTES = 16 << 20  # up to here, copying weights costs less than the session options that files need
+_MOST_PREPACKED_BYTES = 256 << 20
 _FilePosition = tuple[str, int]  # a file's real path, and an offset in it
 
 
@@ -49,6 +50,12 @@ class Weights:
     def folder(self) -> str | None:
         """The folder that the copies' external data locations are relative to; None if all copies are inline."""
         return self._root if self.disk_bytes else None
+
+    @property
+    def are_worth_prepacking(self) -> bool:
+        """Whether a copy of them is small and pays: MatMulNBits otherwise dequantises its weights on every run."""
+        nodes = self.model.proto.graph.node
+        return 0 < self.disk_bytes <= _MOST_PREPACKED_BYTES and any(node.op_type == "MatMulNBits" for node in nodes)
 
     def close(self) -> None:
         if self._temporary:

@@ -34,10 +34,17 @@ def load(
 
 
 def open_emulation(
-    key: int, model: bytes, folder: str | None, libraries: Sequence[str], is_probed: bool, optimize: bool
+    key: int,
+    model: bytes,
+    folder: str | None,
+    libraries: Sequence[str],
+    is_probed: bool,
+    optimize: bool,
+    prepacks: bool = False,
 ) -> Failure | None:
     """Keep a session under `key`. `folder` is given if weights lie on disk."""
-    options = options_for(folder, libraries, optimize=optimize)  # an optimiser drops the Casts that round
+    # An optimiser drops the Casts that round.
+    options = options_for(folder, libraries, optimize=optimize, prepacks=prepacks)
     # Each of these holds on to the memory of values that are no longer needed.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = options.enable_mem_reuse = False
     if folder or is_probed:
@@ -46,9 +53,11 @@ def open_emulation(
     return keep(key, model, options)
 
 
-def open_as_shipped(key: int, model: bytes, folder: str | None, libraries: Sequence[str]) -> Failure | None:
+def open_as_shipped(
+    key: int, model: bytes, folder: str | None, libraries: Sequence[str], prepacks: bool
+) -> Failure | None:
     """Keep a session with the default optimisations under `key`."""
-    return keep(key, model, options_for(folder, libraries, optimize=True))
+    return keep(key, model, options_for(folder, libraries, optimize=True, prepacks=prepacks))
 
 
 def keep(key: int, model: bytes, options: Any, providers: Sequence[str] | None = (CPU,)) -> Failure | None:
@@ -98,7 +107,8 @@ def brief(error: Exception) -> str:
     return " ".join(message.split())[:600] or type(error).__name__
 
 
-def options_for(folder: str | None, libraries: Sequence[str], *, optimize: bool) -> Any:
+def options_for(folder: str | None, libraries: Sequence[str], *, optimize: bool, prepacks: bool = False) -> Any:
+    """Weights that lie in a `folder` are only copied into the layout of their kernels if it `prepacks`."""
     options = onnxruntime.SessionOptions()
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -110,7 +120,7 @@ def options_for(folder: str | None, libraries: Sequence[str], *, optimize: bool)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         # Prepacking would copy every weight. Without it, the memory pattern is planned for the initializers too,
         # which takes time by the square of their number.
-        options.add_session_config_entry("session.disable_prepacking", "1")
+        options.add_session_config_entry("session.disable_prepacking", "0" if prepacks else "1")
         options.enable_mem_pattern = False
     return options
 
