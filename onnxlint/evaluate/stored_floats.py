@@ -2,32 +2,40 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from onnxlint.analysis.facts.quantized.weights import Dequantized
 from onnxlint.evaluate.judge.errors import Array
 from onnxlint.model import arrays, tensors
 from onnxlint.model.dtypes import CODES
 from onnxlint.model.model import Model
+from onnxlint.model.payloads import VARINT_FIELDS
 from onnxlint.model.proto import TensorProto
 from onnxlint.model.wire import Span
 
 _BLOCK = 1 << 16  # numbers that are taken at a time, so that their copies stay in the processor's cache
+_PLAIN_TYPES: dict[int, np.dtype[Any]] = {CODES["float32"]: np.dtype("<f4"), CODES["float16"]: np.dtype("<f2")}
 Rows = slice | tuple[()]  # the latter for a scalar
 
 
 class StoredFloats:
-    """A readable float tensor of a model, or its transpose."""
+    """A readable float tensor of a model, or its transpose. It can stand in for a `Dequantized`."""
+
+    is_quantized = False
 
     def __init__(self, model: Model, tensor: TensorProto, *, is_transposed: bool = False) -> None:
         self._model, self._tensor, self._is_transposed = model, tensor, is_transposed
         self.shape = tuple(tensor.dims)[:: -1 if is_transposed else 1]
-        payload = model.payloads.of(tensor) if tensor.data_type == CODES["float32"] else None
-        # Where the file holds plain float32, any part of it can be read alone.
-        self._span = payload.content if payload and isinstance(payload.content, Span) else None
+        self._dtype = _PLAIN_TYPES.get(tensor.data_type)
+        payload = model.payloads.of(tensor) if self._dtype is not None else None
+        # Where the file holds the plain numbers, any part of them can be read alone.
+        is_plain = payload and payload.field not in VARINT_FIELDS
+        self._span = payload.content if is_plain and payload and isinstance(payload.content, Span) else None
 
     @cached_property
-    def whole(self) -> Array:
+    def numbers(self) -> Array:
         """All its numbers."""
         numbers = self.first_numbers(tensors.count(self._tensor)).reshape(self._tensor.dims)
         return numbers.T if self._is_transposed else numbers
@@ -46,13 +54,18 @@ class StoredFloats:
         return [slice(start, start + rows) for start in range(0, self.shape[0], rows)]
 
     def rows(self, rows: Rows) -> Array:
-        """The numbers of one of its `blocks`, in float32."""
+        """The numbers of a run of rows, such as one of its `blocks`, in float32."""
         if self._span is None or self._is_transposed or not isinstance(rows, slice):
-            return arrays.as_float32(self.whole[rows])
+            return arrays.as_float32(self.numbers[rows])
         width = math.prod(self.shape[1:])
-        return self._read(self._span, rows.start * width, rows.stop * width).reshape(-1, *self.shape[1:])
+        numbers = self._read(self._span, (rows.start or 0) * width, rows.stop * width)
+        return arrays.as_float32(numbers).reshape(-1, *self.shape[1:])
+
+    def part(self, index: Any) -> Dequantized:
+        """The elements that a NumPy index selects."""
+        return Dequantized(self.rows(index) if isinstance(index, slice) else np.asarray(self.numbers[index]))
 
     def _read(self, span: Span, first: int, end: int) -> Array:
-        return np.frombuffer(
-            self._model.source.read(span.start + 4 * first, min(span.start + 4 * end, span.end)), "<f4"
-        )
+        assert self._dtype is not None
+        start, stop = (min(span.start + self._dtype.itemsize * index, span.end) for index in (first, end))
+        return np.frombuffer(self._model.source.read(start, stop), self._dtype)

@@ -36,6 +36,7 @@ _LEAST_LIKENESS = 0.9  # the cosine from which a weight is its source's, trained
 _BEYOND_CHANCE = 3  # standard deviations
 _CORNER = 16  # rows and columns, by which a wrong candidate is told
 _FIRST_OPSET_WITH_ROUND = 11
+Constant = Dequantized | StoredFloats  # the real numbers of one of the variant's tensors
 
 
 class Kinship(Enum):
@@ -127,7 +128,9 @@ class WeightMatcher:
 
     def source_floats(self, value: Value) -> Array | None:
         """The floats that a constant was rounded from, laid out as it is."""
-        return self._floats(self.matches(value)[0].source).whole.astype(np.float32) if self.is_rounded(value) else None
+        return (
+            self._floats(self.matches(value)[0].source).numbers.astype(np.float32) if self.is_rounded(value) else None
+        )
 
     def as_source_tensors(self, value: Value, most_bytes: int) -> dict[Value, TensorProto]:
         """The source's tensors, changed as this constant shows them to be. Only certain counterparts are included.
@@ -141,7 +144,7 @@ class WeightMatcher:
             if match.source.value.stored_type == "float64":
                 continue
             if match.factors is not None:
-                numbers = self._floats(match.source).whole * match.factors
+                numbers = self._floats(match.source).numbers * match.factors
             elif match.kinship is not Kinship.ROUNDED and self._is_certain(value, match, part):
                 numbers = part.numbers
             else:
@@ -149,7 +152,7 @@ class WeightMatcher:
             changed[match.source.value] = _float32_tensor(numbers.T if match.source.is_transposed else numbers)
         return changed
 
-    def _is_certain(self, value: Value, match: Match, stored: Dequantized) -> bool:
+    def _is_certain(self, value: Value, match: Match, stored: Constant) -> bool:
         """Whether the graph, or the want of any other of its shape, shows which tensor a constant stands for."""
         others = {candidate.value for candidate in self._by_shape[stored.shape]}
         return match.source.value in self._pairing.counterparts(value) or (len(others) == 1 and bool(stored.shape))
@@ -168,7 +171,7 @@ class WeightMatcher:
         if match.kinship is not Kinship.ROUNDED or match.off or not is_certain:
             return None
         with np.errstate(over="ignore"):
-            numbers = self._floats(match.source).whole.astype("<f4")
+            numbers = self._floats(match.source).numbers.astype("<f4")
         return _float32_tensor(numbers), np.array_equal(numbers, stored, equal_nan=True)
 
     @cached_property
@@ -197,13 +200,15 @@ class WeightMatcher:
         is_interface = value.is_input and self.typing.program.model.has_overridable_inputs
         return count <= _MOST_RESTORED_ELEMENTS and not is_weight and not is_interface
 
-    def _read(self, value: Value) -> Dequantized | None:
+    def _read(self, value: Value) -> Constant | None:
         if value in self._quantized:
             return self._own.dequantized(self._quantized[value])
+        if value in self._own_floats and value.contents is not None and _is_weight(_shape_of(value)):
+            return StoredFloats(self.typing.program.model, value.contents)
         numbers = self._own.array(value)
         return None if numbers is None else Dequantized(numbers)
 
-    def _parts(self, value: Value, stored: Dequantized) -> list[Dequantized]:
+    def _parts(self, value: Value, stored: Constant) -> list[Constant]:
         """Split a constant into the tensors that it packs, as attention packs queries, keys and values."""
         shape = stored.shape
         if 0 in shape:
@@ -224,10 +229,16 @@ class WeightMatcher:
         return by_shape
 
     @cached_property
+    def _own_floats(self) -> dict[Value, None]:
+        """The model's readable float constants that are used in the type in which they are stored."""
+        intended = self.typing.types.intended
+        return dict.fromkeys(value for value in _float_constants(self.typing) if intended(value) == value.stored_type)
+
+    @cached_property
     def _readable(self) -> set[Value]:
         return set(_float_constants(self._source))
 
-    def _match(self, value: Value, stored: Dequantized) -> Match:
+    def _match(self, value: Value, stored: Constant) -> Match:
         tried: dict[Candidate, Match] = {}
         for candidate in self._candidates(value, stored):
             if candidate not in tried:
@@ -236,7 +247,7 @@ class WeightMatcher:
                     break
         return min(tried.values(), key=lambda match: match.kinship.value)
 
-    def _candidates(self, value: Value, stored: Dequantized) -> Iterator[Candidate]:
+    def _candidates(self, value: Value, stored: Constant) -> Iterator[Candidate]:
         """The source's tensors to try: what the graph suggests, the nearest of the shape, and the likest by rows."""
         for other in self._pairing.counterparts(value):
             if other in self._readable and _shape_of(other) == stored.shape:
@@ -265,23 +276,23 @@ class WeightMatcher:
         assert tensor is not None  # only readable constants are candidates
         return StoredFloats(self._source.program.model, tensor, is_transposed=candidate.is_transposed)
 
-    def _compared(self, stored: Dequantized, candidate: Candidate) -> Match:
+    def _compared(self, stored: Constant, candidate: Candidate) -> Match:
         source = self._floats(candidate)
         is_weight = _is_weight(source.shape)
         off, step = self._deviation(stored, source)
         if off < (_FEWEST_OFF if is_weight else 1):
             return Match(Kinship.ROUNDED, candidate, off, step)
         with np.errstate(all="ignore"):
-            fits = list(_channel_factors(stored.numbers, source.whole)) if is_weight else []
+            fits = list(_channel_factors(stored.numbers, source.numbers)) if is_weight else []
         for factors in fits:
             left, finer_step = self._deviation(stored, source, factors)
             if left < _FEWEST_OFF:
                 return Match(Kinship.RESCALED, candidate, off, finer_step, factors)
-        if is_weight and _cosine(stored.numbers, source.whole) >= _LEAST_LIKENESS:
+        if is_weight and _cosine(stored.numbers, source.numbers) >= _LEAST_LIKENESS:
             return Match(Kinship.STALE, candidate, off)
         return Match(Kinship.FOREIGN, candidate, off)
 
-    def _deviation(self, stored: Dequantized, source: StoredFloats, factors: Array | None = None) -> tuple[int, float]:
+    def _deviation(self, stored: Constant, source: StoredFloats, factors: Array | None = None) -> tuple[int, float]:
         """How many numbers are no rounding of the source's, and the step that would move the source as far."""
         off, squares, share, size = 0, 0.0, _HALF_STEP, math.prod(source.shape)
         if factors is not None:  # a fitted factor is itself a little off, the more so the fewer numbers it has
