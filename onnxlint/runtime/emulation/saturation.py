@@ -88,7 +88,8 @@ def risks(product: Product, weights: QuantizedWeights) -> SaturatingPairs | None
     if not is_plain or (matrices := kernel_matrices(product, weights)) is None:
         return None
     matrices = matrices.reshape(-1, *matrices.shape[-2:])
-    groups, columns, pairs = np.nonzero(saturating_pairs(matrices).swapaxes(1, 2))
+    by_column = saturating_pairs(matrices).swapaxes(1, 2)
+    groups, columns, pairs = np.unravel_index(np.flatnonzero(by_column), by_column.shape)  # `nonzero` is far slower
     if not pairs.size:
         return None
     rows = np.stack([2 * pairs, 2 * pairs + 1])
