@@ -303,8 +303,9 @@ class WeightMatcher:
                 gain = None if factors is None else np.broadcast_to(factors, source.shape)[rows]
                 scaled = scaled if gain is None else scaled * gain
                 gaps = np.asarray(arrays.as_float32(part.numbers) - scaled)
-                if np.abs(gaps, out=gaps).max() == 0:  # copied, as are the weights that a tool does not handle
+                if not stored.is_quantized and not (gaps != 0).any():  # copied, as tools do with some weights
                     continue
+                np.abs(gaps, out=gaps)
                 off += self._count_off(part, scaled, gaps, share)
                 if stored.is_quantized:
                     squares += _sum_of_squares(gaps if gain is None else gaps / gain)

@@ -11,7 +11,7 @@ _VARINT, _FIXED64, _GROUP_START, _GROUP_END, _FIXED32 = 0, 1, 3, 4, 5
 # Little is read after a jump, since a weight may come next. The window doubles while fields lie close together.
 _WINDOW, _WIDEST_WINDOW = 1 << 13, 1 << 18
 _LONGEST_HEADER = 20  # a tag and a length
-CHUNK = 1 << 22
+CHUNK = 1 << 20
 
 # A field's number, wire type, first byte, first byte of content, and end.
 Field = tuple[int, int, int, int, int]
