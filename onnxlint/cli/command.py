@@ -37,6 +37,7 @@ def as_process(command: Callable[[], int]) -> int:
     """Run a command that has the process to itself."""
     exit_on_termination()
     gc.disable()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy's import starts a spinning thread on each core
     try:
         return command()
     except KeyboardInterrupt:
