@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from onnxlint.analysis.targets.registry import runtime_of, runtimes_of
+from onnxlint.analysis.targets.registry import runtimes_of, with_ceilings
 from onnxlint.engine.options import Options, Spell
 from onnxlint.engine.run import Job
 from onnxlint.model.paths import same_file
@@ -101,7 +101,7 @@ class Jobs:
             measure=_without_pointers(request, path) if request and skip_pointers else request,
             custom_ops=tuple(map(os.path.abspath, options.custom_ops)),
             targets=runtimes_of(targets),
-            versioned_targets=tuple(name for name in targets if name != runtime_of(name)),
+            versioned_targets=with_ceilings(targets),
             expect=self._expect or config.value(config.expect, path),
         )
         entries = enumerate(config.allow)
@@ -161,7 +161,18 @@ class Jobs:
             tolerance=options.tolerance or config.value(config.tolerances, path),
             provider=options.provider,
             retype_outputs=options.retype_outputs,
+            untracked=() if options.inputs else self._untracked_samples(path, variant and variant.source),
         )
+
+    def _untracked_samples(self, *models: str | None) -> tuple[str, ...]:
+        """In a hook, the samples beside these models that the commit would leave behind."""
+        if (untracked := self._untracked) is None:
+            return ()
+        from onnxlint.model.sample_names import samples_beside
+        from onnxlint.model.sniff import DVC_SUFFIX
+
+        samples = (sample for model in models if model for sample in samples_beside(model))
+        return tuple(sample for sample in samples if sample in untracked or sample + DVC_SUFFIX in untracked)
 
     def rules(self, config: Config, path: str) -> frozenset[str]:
         """The rules that the flags and the config select for a model."""
@@ -206,6 +217,14 @@ class Jobs:
         except SettingsError:
             return None
 
+    def _commit_against(self, model: str) -> str | None:
+        """The commit that a model is compared with, if there is one."""
+        if (against := self._against_of(model)) is None:
+            return None
+        from onnxlint.repository.revision import Revision
+
+        return against.source.commit if isinstance(against.source, Revision) else None
+
     def _was_there(self, source: str) -> bool:
         from onnxlint.repository.revision import Revision
         from onnxlint.repository.stored import was_there
@@ -232,6 +251,7 @@ class Jobs:
             self._baselines[key] = Baseline.read(path, may_be_missing=options.accepts or not named)
             if options.accepts:  # before the run, so that a change which is made again is recorded again
                 self._baselines[key].drop_merged()
+            self._baselines[key].follow_renames(self._commit_against(model))
         return self._baselines[key]
 
 
@@ -251,11 +271,11 @@ def _file_or_revision(against: "str | os.PathLike[str] | bytes") -> "Against | s
 
 
 def _without_pointers(request: "Request", path: str) -> "Request":
-    from onnxlint.model.sample_names import samples_beside
+    from onnxlint.model.sample_names import first_samples
     from onnxlint.model.sniff import why_unfetched
 
     references = [request.reference] if isinstance(request.reference, str) else []
-    samples = request.inputs or samples_beside(path) or [s for other in references for s in samples_beside(other)]
+    samples = request.inputs or first_samples([path, *references], request.untracked)
     unfetched = tuple(file for file in (*references, *samples) if isinstance(file, str) and why_unfetched(file))
     return request._replace(
         unfetched=unfetched, reference=None if request.reference in unfetched else request.reference

@@ -25,6 +25,7 @@ class Request(NamedTuple):
     lossy_products: frozenset[str] = frozenset()  # ops that a target may sum in 16 bits; headroom allows for that
     runs_any_model: bool = False  # also one with no 16-bit arithmetic
     unfetched: tuple[str, ...] = ()  # the samples and the reference that are left out, as they are only pointers
+    untracked: tuple[str, ...] = ()  # the samples that are left out, as the commit that is judged lacks them
 
     def tolerance_or(self, default: float) -> float:
         """The tolerance that the user gave, or else this default."""
