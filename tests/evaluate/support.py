@@ -1,0 +1,135 @@
+"""Tiny models and cases for the parts of `evaluate/`."""
+
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from onnxlint.evaluate import policies
+from onnxlint.evaluate.cases import Case, Trust
+from onnxlint.evaluate.evaluator import Evaluator
+from onnxlint.evaluate.plan.sample_files import RawSample
+from onnxlint.evaluate.reference import Reference
+from onnxlint.evaluate.regions import ports_of
+from onnxlint.evaluate.request import Request
+from onnxlint.evaluate.rounding import RoundingCheck
+from onnxlint.evaluate.run import RunCounter, Runs
+from onnxlint.evaluate.running.check import check_running
+from onnxlint.evaluate.running.probe import Probe
+from onnxlint.evaluate.twin import Twin
+from onnxlint.runtime.emulation.cuts import whole
+from onnxlint.runtime.inputs.draws import Inputs
+from tests.runtime.support import typed, with_weights
+
+INF, NAN = float("inf"), float("nan")
+FUNCTION = '<domain: "local", opset_import: ["": 18]>'
+_KEEPS = ("Abs", "Relu", "LeakyRelu", "Elu", "Clip", "Max", "Min")  # a positive number as it is
+
+
+def array(numbers, floats=np.float32):
+    """An array stays as it is. Plain floats get this type."""
+    if isinstance(numbers, np.ndarray | np.generic):
+        return np.asarray(numbers)
+    made = np.asarray(numbers)
+    with np.errstate(over="ignore"):
+        return made.astype(floats) if made.dtype.kind == "f" else made
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def graph(text, **constants):
+    """The typed model. Plain floats among the constants are float16 if the text names that type."""
+    floats = np.float16 if " float16" in text.replace("(", " ") else np.float32
+    return typed(with_weights(text, **{name: array(each, floats) for name, each in constants.items()}))
+
+
+def source_of(text, **constants):
+    """The float32 model that a float16 one was converted from."""
+    return Reference(graph(text.replace("float16", "float").replace("to = 10", "to = 1"), **constants), "source")
+
+
+def value(typing, name):
+    return next(scope.values[name] for scope in typing.program.scopes if name in scope.values)
+
+
+def names(values):
+    return [each.name for each in values]
+
+
+def results(nodes):
+    """Each node by the name of its first result."""
+    return [node.outputs[0].name for node in nodes]
+
+
+def outputs(**arrays):
+    return {name: [array(each)] for name, each in arrays.items()}
+
+
+def generated(**feeds):
+    return Case({name: array(each) for name, each in feeds.items()})
+
+
+def sample(**feeds):
+    return generated(**feeds)._replace(trust=Trust.SAMPLE, label="sample")
+
+
+def raw(**arrays):
+    return RawSample("sample", arrays)
+
+
+def inputs_of(typing):
+    return Inputs(typing.facts, ports_of(typing, whole(typing.program)))
+
+
+def runs_of(typing):
+    return Runs(typing, whole(typing.program), RunCounter())
+
+
+def evaluator_of(typing, policy=None, sums=(), progress=None):
+    policy = policy or policies.for_floats(typing, Request())
+    return Evaluator(typing, whole(typing.program), policy, RunCounter(progress), frozenset(sums))
+
+
+def measured(typing, feeds=None, reference=None, *, sums=(), is_baseline=True, **choices):
+    """The measurement of a model's 16-bit arithmetic, on one sample or on generated inputs."""
+    request = Request(**choices)
+    twin = Twin(evaluator_of(typing, policies.for_floats(typing, request), sums, request.progress))
+    return RoundingCheck(twin, request, reference, is_baseline=is_baseline).run([raw(**feeds)] if feeds else [])
+
+
+def causes(measurement):
+    return {origin.value.name: origin.damage.name for origin in measurement.origins}
+
+
+def widened(measurement):
+    return set(results(measurement.remedy.nodes))
+
+
+@contextmanager
+def probing(typing, *watched):
+    with ExitStack() as sessions:
+        yield Probe(runs_of(typing), [value(typing, name) for name in watched], sessions)
+
+
+def ran(source, *samples, other=None):
+    """What running a model finds, beside an `other` version of it."""
+    others = [("the other", Reference(graph(other), "other"))] if other else []
+    return check_running(graph(source) if isinstance(source, str) else source, Request(inputs=samples), others)
+
+
+def losing(*branches, **choices):
+    """Measure a model whose output should be 1. Each branch, an op and a share, loses that much of it in `sumN`.
+
+    The branches end in different ops, so that they do not look like layers, and meet in float32.
+    """
+    ports, nodes, feeds = [], [], {"rest": [[1 - sum(loss for _, loss in branches)]], "lift": [[0]]}
+    for n, (op, loss) in enumerate(branches):
+        feeds[f"x{n}"] = [[loss]] if op == "Add" else [[loss, 2048]]
+        ports.append(f"float16[1, {1 if op == 'Add' else 2}] x{n}")
+        nodes.append(f"""sum{n} = {op}(x{n}, {"big" if op == "Add" else "ones"})  left{n} = Sub(sum{n}, big)
+            kept{n} = {_KEEPS[n % len(_KEEPS)]}(left{n})  wide{n} = Cast<to = 1>(kept{n})""")
+    text = f"""g (float[1, 1] rest, int64[1, 1] lift, {", ".join(ports)}) => (float[1, 1] y) <float high = {{1000}}> {{
+        {" ".join(nodes)}  level = Cast<to = 1>(lift)  lifted = Mul(level, high)
+        y = Sum(rest, lifted, {", ".join(f"wide{n}" for n in range(len(branches)))}) }}"""
+    return measured(graph(text, big=2048.0, ones=[[1.0], [1.0]]), feeds, **choices)
