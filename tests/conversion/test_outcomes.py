@@ -1,0 +1,118 @@
+"""When a conversion is made, left alone or refused, and what it then says."""
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxlint
+from onnxlint.engine.conversion.careful import computes_in, why_unfit
+from onnxlint.evaluate.judge.verdict import Verdict
+from onnxlint.evaluate.provider import ProviderRun
+from onnxlint.evaluate.result import Measurement
+from onnxlint.rules.base import Evidence, RuleOptions
+from onnxlint.rules.lint import lint
+from onnxlint.runtime.failures import Cause, Failure
+from tests.conversion.graphs import F, W, graph
+from tests.runtime.support import typed, with_weights
+from tests.support import CLEAN, FAULTY, onnxlint_cli, write
+
+RIGHT, ON_GPU = Measurement(0.05), ProviderRun("webgpu", 0.05)
+WRONG, NO_RESULT = Verdict(failed=True), Failure(Cause.NO_RESULT, "all its outputs are empty")
+XY = "g (float[2, 2] x) => (float[2, 2] y)"
+SAMPLE = {"x": F([[1, 2], [3, 4]])}
+
+
+@pytest.mark.parametrize(
+    ("text", "measurement", "provider", "words"),
+    [
+        (CLEAN, RIGHT, None, None),
+        (CLEAN, RIGHT, ON_GPU, None),
+        (FAULTY, RIGHT, None, "would have an error"),
+        (CLEAN, None, None, "the rules that measure it are all ignored"),
+        (CLEAN, RIGHT._replace(failure=NO_RESULT), None, "it cannot be measured"),
+        (CLEAN, RIGHT._replace(verdict=Verdict(is_noise=True)), None, "takes a real sample"),
+        (CLEAN, RIGHT._replace(verdict=WRONG), None, "within the tolerance"),
+        (CLEAN, RIGHT, ON_GPU._replace(not_run=NO_RESULT), "cannot be judged on webgpu"),
+        (CLEAN, RIGHT, ON_GPU._replace(verdict=WRONG, is_wrong_in_float32=True), "the provider is at fault"),
+        (CLEAN, RIGHT, ON_GPU._replace(verdict=WRONG), "that is right on webgpu"),
+    ],
+)
+def test_why_a_model_must_not_be_written(text, measurement, provider, words):
+    evidence = Evidence(measurement=measurement, provider=provider)
+    linted = lint(typed(text).program.model, (), RuleOptions(), lambda problem: False, evidence)
+    why = why_unfit(linted)
+    assert words in why if words else why is None
+    assert why_unfit(linted, may_be_unmeasured=True) == (measurement and why)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "half", "expected"),
+    [("y = Mul(x, x)", "float16", True), ("y = Mul(x, x)", "bfloat16", False), ("y = Transpose(x)", "float16", False)],
+)
+def test_a_model_computes_in_a_type_only_if_its_arithmetic_has_it(nodes, half, expected):
+    assert computes_in(graph(nodes, "float16[2] x", "float16[2] y"), half) == expected
+
+
+def layers(narrow, wide):
+    """So many layers in float16, and then so many in float32."""
+    nodes = ["h0 = Cast<to = 10>(x)", *(f"h{n + 1} = MatMul(h{n}, v)" for n in range(narrow))]
+    nodes += [f"f0 = Cast<to = 1>(h{narrow})", *(f"f{n + 1} = MatMul(f{n}, w)" for n in range(wide))]
+    return with_weights(f"{XY} {{ {' '.join(nodes)}  y = Identity(f{wide}) }}", v=W.astype("f2"), w=W)
+
+
+@pytest.mark.parametrize(
+    ("source", "is_converted"),
+    [
+        (layers(1, 1), True),
+        (layers(1, 2), False),
+        (with_weights(f"{XY} {{ h = Cast<to = 10>(x)  m = Mul(h, h)  y = Cast<to = 1>(m) }}"), True),
+        (
+            with_weights(f"{XY} {{ h = Cast<to = 10>(x)  m = Mul(h, h)  f = Cast<to = 1>(m)  y = MatMul(f, w) }}", w=W),
+            False,
+        ),
+        (with_weights(f"{XY} {{ y = Mul(x, x) }}"), False),
+    ],
+    ids=["half the layers", "a third of them", "no layers, but arithmetic", "only light ops", "nothing"],
+)
+def test_a_model_is_converted_already_if_half_its_layers_are(source, is_converted):
+    result = onnxlint.convert(source, "float16", inputs=SAMPLE)
+    assert result.ok and (result.changed, "already" in str(result)) == (not is_converted, is_converted)
+
+
+def test_a_converted_model_that_cannot_be_measured_is_refused_unless_it_is_only_tried():
+    path = write("m.onnx", "g (float16[2, 2] x) => (float16[2, 2] y) { h = MatMul(x, x)  y = custom.Op(h) }")
+    assert "it cannot be measured" in str(onnxlint.convert(path, "float16"))
+    assert "was not converted" not in onnxlint_cli("--convert", "float16", path).out
+
+
+def test_a_table_gains_by_its_storage_alone_but_a_model_with_layers_does_not():
+    table = np.ones((4097, 2), F)
+    lookup = with_weights("g (int64[2] ids) => (float[2, 2] y) { y = Gather(table, ids) }", table=table)
+    assert onnxlint.convert(lookup, "float16").changed
+    layered = with_weights(
+        "g (int64[2] ids) => (float[2, 2] y) { e = Gather(table, ids)  y = MatMul(e, w) }", table=table, w=W
+    )
+    assert "among these: what --keep-float32 names" in str(
+        onnxlint.convert(layered, "float16", keep_float32=["MatMul"])
+    )
+
+
+@pytest.mark.parametrize(
+    ("number", "is_wide"), [(16376, False), (17000, True), (-17000, True), (-1e9, False), (np.inf, False)]
+)
+def test_an_input_whose_sample_comes_near_the_limit_stays_wide_unless_that_is_a_mask(number, is_wide):
+    text = "g (float[2, 2] x, int64[1] i) => (float[1, 2] y) { t = Tanh(x)  r = Gather(t, i)  y = MatMul(r, w) }"
+    sample = {"x": F([[1, 2], [3, number]]), "i": np.array([0])}
+    result = onnxlint.convert(with_weights(text, w=W), "float16", inputs=sample, convert_io=True)
+    assert (result.model.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT) == is_wide
+
+
+def test_the_first_layer_stays_wide_if_its_weights_need_their_digits():
+    text = f"{XY} {{ a = MatMul(x, fine)  b = MatMul(a, w)  c = MatMul(b, w)  y = MatMul(c, w) }}"
+    source = with_weights(text, fine=np.tile(F([[2048.9], [-2048]]), 2500), w=W)
+    source.graph.node[1].input[1] = "mean"
+    source.graph.initializer.append(
+        onnx.numpy_helper.from_array(np.full((2500, 2), 2**-11, F) * F([[1], [-0.5]] * 1250), "mean")
+    )
+    result = onnxlint.convert(source, "float16", inputs={"x": F([[1, 1], [2, 2]])})
+    assert result.ok and "the first layers, whose weights need more digits than 16 bits have (1 node)" in str(result)
