@@ -1,7 +1,6 @@
 """Which entries a baseline takes, keeps and drops, and which problems they hide."""
 
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -89,6 +88,11 @@ def test_a_damaged_baseline_is_refused_with_its_cause(text, words):
         Baseline.read(str(write_text(KNOWN, text)))
 
 
+def test_a_folder_is_no_baseline():
+    with pytest.raises(SettingsError, match="is not a file"):
+        Baseline.read(".", may_be_missing=True)
+
+
 def test_a_baseline_that_cannot_be_written_says_why():
     files("ci")
     with pytest.raises(SettingsError, match=r"cannot be written: [A-Z][^[]+$"):
@@ -150,17 +154,20 @@ def test_entries_are_written_by_origin_and_with_no_more_than_their_findings_say(
 
 
 @pytest.mark.parametrize(
-    ("merged", "left"),
-    [([CHANGE, MISMATCH, OLD_CHANGE, LASTING], [MISMATCH, OLD_CHANGE, LASTING]), ([CHANGE | {"to": "3"}], None)],
+    ("entries", "merged", "left"),
+    [
+        ([CHANGE], [CHANGE], []),
+        ([CHANGE], [CHANGE | {"to": "3"}], [CHANGE]),
+        ([CHANGE, MISMATCH, OLD_CHANGE], [CHANGE, MISMATCH, OLD_CHANGE], [MISMATCH, OLD_CHANGE]),
+    ],
 )
-def test_only_the_changes_that_the_main_branch_has_are_dropped(repository, merged, left):
+def test_only_the_changes_that_the_main_branch_has_are_dropped(repository, entries, merged, left):
     git("checkout", "-b", "main")
     write_text(f"ci/{KNOWN}", text_of(*merged))
     committed()
-    entries = [CHANGE, MISMATCH, OLD_CHANGE, LASTING]
-    known = Baseline(os.path.abspath(f"ci/{KNOWN}"), text_of(*entries).encode())
+    known = Baseline(f"ci/{KNOWN}", text_of(*entries).encode())
     known.drop_merged()
-    assert (known.of("ci/m.onnx"), known.is_edited) == (left or entries, left is not None)
+    assert (known.of("ci/m.onnx"), known.is_edited) == (left, left != entries)
 
 
 def test_nothing_is_dropped_outside_a_repository(plain_git):

@@ -6,7 +6,10 @@ import pytest
 from onnxlint.analysis.facts.idioms.masks import CONVERTED_MASK
 from onnxlint.engine.conversion.constants import convert_constants
 from onnxlint.model import arrays, external
+from onnxlint.model.model import open_model
 from tests.conversion.graphs import F, graph
+from tests.runtime.support import typed
+from tests.samples import write_with_data
 
 INF = np.inf
 MASKING = "m = Add(x, k)  y = Softmax(m)"
@@ -82,3 +85,11 @@ def test_a_functions_large_constant_is_converted_once_for_all_its_calls(count, c
     steps = []
     converted(f"h = local.F(x)  y = local.F(h) {function}", progress=lambda: steps.append(1))
     assert len(steps) == conversions
+
+
+def test_a_constant_whose_data_is_not_at_hand_is_left_alone():
+    write_with_data("m.onnx", "w.data").unlink()
+    with open_model("m.onnx") as opened:
+        assert [value.name for value in convert_constants(typed(opened).facts, "float16", ".", lambda: None)] == [
+            "scale"
+        ]

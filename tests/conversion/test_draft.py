@@ -9,6 +9,7 @@ from onnxlint.engine.conversion.draft import ConversionOptions, draft
 from onnxlint.engine.conversion.objections import Objection
 from tests.conversion.graphs import F, branches, graph, value
 from tests.runtime.support import typed
+from tests.support import model
 
 NORM = "m = ReduceMean(h, last)  d = Sub(h, m)  p = Mul(d, d)  v = ReduceMean(p, last)  e = Add(v, eps)  r = Sqrt(e)  n = Div(d, r)  g = Mul(n, gain)  y = MatMul(g, w)"
 
@@ -54,6 +55,8 @@ def wide_nodes(source, result):
         ("c = Cast<to = 1>(ids)  t = Transpose(c)  y = Neg(t)", "y", "c t y"),
         ("c = Cast<to = 1>(ids)  t = Transpose(c)  y = Neg(t)", "", ""),
         ("a = Abs(x)  c = Cast<to = 1>(a)  y = Neg(c)", "c y", "c y"),
+        ("c = Cast<to = 1>(ids)  t = Transpose(c)  a = Abs(t)  y = Neg(c)", "c y", "c y"),
+        ("a = Abs(x)  t = Transpose(a)  c = Cast<to = 1>(t)  y = Add(c, c)  b = Neg(c)", "a c y", "a c t y"),
         ("t = Gather(small, ids)  y = Neg(t)", "y", "t y"),
         ("t = Gather(table, ids)  y = Neg(t)", "y", "y"),
     ],
@@ -110,6 +113,14 @@ def test_an_input_or_an_output_keeps_its_type_if_16_bits_would_not_hold_it(nodes
     ]
 
 
+@pytest.mark.parametrize(
+    ("nodes", "wide"), [("a = Abs(x)  y = Transpose(a)", "a"), ("t = Transpose(x)  y = Abs(t)", "y")]
+)
+def test_values_are_moved_in_16_bits_next_to_a_converted_input_or_output(nodes, wide):
+    source = graph(nodes)
+    assert wide_nodes(source, drafted(source, wide, converts_io=True)) == wide
+
+
 @pytest.mark.parametrize(("wishes", "expected"), [({}, "x y"), ({"converts_io": True, "wide_inputs": ["x"]}, "x")])
 def test_the_interface_is_converted_only_on_request_and_where_the_samples_fit(wishes, expected):
     result = drafted(graph("y = Neg(x)"), **wishes)
@@ -128,10 +139,10 @@ def test_a_wide_norms_scale_is_wide_too_if_its_data_arrives_so(before, wide, is_
 
 def test_each_wide_node_has_the_reason_of_the_first_step_that_left_it_so():
     nodes = "a = Abs(x)  t = Transpose(a)  b = Abs(t)  k = Constant<value = float {2}>()  c = Mul(b, k)  d = Abs(c)  e = Abs(d)  y = Abs(e)"
-    source = graph(nodes)
+    source = graph(nodes.replace("a = Abs", "[first] a = Abs"))
     steps = (drafted(source, wide) for wide in ("a b", "a b c", "a b c d"))
     assert kept_wide(source, reasons(source, "a"), *steps) == (
-        (Objection.USER, ("a",)),
+        (Objection.USER, ("first",)),
         (Objection.OPERATOR, ("b",)),
         (Objection.MEASURED, ("c",)),
         (Objection.PROVIDER, ("d",)),
@@ -151,3 +162,8 @@ def test_the_size_is_explained_if_it_has_grown_or_listed_weights_take_much_of_it
     source = graph("y = Sum(x, u, v)", "float[2] x, float[] u", u=np.ones(listed, F), v=np.ones(others, F))
     note = size_note(source, drafted(source))
     assert words in note if words else note is None
+
+
+def test_weights_that_are_listed_as_inputs_only_as_old_formats_demand_need_no_note():
+    source = typed(model("g (float[2] x, float[2] u) => (float[2] y) <float[2] u = {1, 2}> { y = Add(x, u) }", 8, ir=3))
+    assert size_note(source, source) is None

@@ -1,10 +1,12 @@
 """Which nodes the graph shows to hold large numbers."""
 
 import numpy as np
+import onnx
 import pytest
 
 from onnxlint.engine.conversion import growth
 from tests.conversion.graphs import F, branches, graph, names, value
+from tests.runtime.support import typed, with_weights
 
 COUNT = "size = Size(x)  n = Cast<to = 1>(size)"
 MASKED = "m = Add(x, k)  y = Softmax(m)"
@@ -126,6 +128,8 @@ def test_what_meets_a_large_constant_is_large_back_to_where_it_was_made(nodes, l
         ("y = Mul(k, x)", 1e-4, "y"),
         ("y = Mul(x, k)", 1e-3, ""),
         ("y = Mul(x, k)", 0, ""),
+        ("y = MatMul(x, k)", [[0, 0], [0, 0]], ""),
+        ("y = Sum(x, one, one, one, k)", 3000, "y"),
         ("y = Max(x, k)", [[1e-4, 1e-4], [1e-4, 1e-4]], ""),
         ("y = Log(x)", 1, "y"),
         ("y = MatMul(x, k)", [[1e-4, 1e-4], [1, 1], [0, 0]], "y"),
@@ -157,3 +161,11 @@ def test_the_constants_that_an_input_meets_first_show_it_to_be_large(nodes, k, r
 @pytest.mark.parametrize(("count", "raw"), [(1 << 20, "y"), (1 + (1 << 20), "")])
 def test_a_first_layer_of_millions_of_weights_is_not_for_raw_features(count, raw):
     assert names(growth.on_raw_features(graph("y = MatMul(x, k)", k=np.full((1, count), 1e-4, F)).facts)) == raw
+
+
+def test_weights_in_a_data_file_that_is_not_at_hand_show_nothing():
+    proto = with_weights("g (float[N, 2000] x) => (float[N, 1] y) { y = MatMul(x, k) }", k=np.full((2000, 1), 1e-4, F))
+    onnx.external_data_helper.set_external_data(proto.graph.initializer[0], "missing")
+    proto.graph.initializer[0].ClearField("raw_data")
+    facts = typed(proto).facts
+    assert [*growth.long_sums_of_one_sign(facts), *growth.on_raw_features(facts)] == []

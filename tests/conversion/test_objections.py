@@ -40,6 +40,7 @@ def test_only_float_operands_with_a_choice_of_type_can_be_narrowed(nodes, operan
     ("nodes", "opset", "half", "wide"),
     [
         ("y = Relu(x)", 18, "float16", {}),
+        ('y = local.F(x) } <domain: "local", opset_import: ["": 18]> F (a) => (b) { b = Neg(a)', 18, "float16", {}),
         ("y = RandomNormalLike(x)", 18, "float16", {"UNKNOWN": "y"}),
         ("y = Conv(x, w)", 18, "bfloat16", {"OPERATOR": "y"}),
         ("y = LayerNormalization(x, s)", 18, "bfloat16", {}),
@@ -52,6 +53,7 @@ def test_only_float_operands_with_a_choice_of_type_can_be_narrowed(nodes, operan
         (f"{WEIGHTS}  y = MatMul(x, v)", 18, "float16", {"QUANTIZED": "y"}),
         (f"{WEIGHTS}  y = Conv(x, v)", 18, "float16", {}),
         (f"{WEIGHTS}  y = MatMul(v, x)", 21, "float16", {"QUANTIZED": "v"}),
+        (f"{WEIGHTS}  y = Gemm(x, w, v)", 21, "float16", {"QUANTIZED": "v"}),
         (f"{WEIGHTS}  y = Add(x, v)", 21, "float16", {"QUANTIZED": "v"}),
         (f"{WEIGHTS}  a = Add(v, x)  y = MatMul(x, v)  b = Neg(a)", 21, "float16", {"QUANTIZED": "v y"}),
         (f"{PAIR}  a = Add(d, x)  y = QuantizeLinear(a, s, z)", 21, "float16", {"QUANTIZED": "a d p y"}),
@@ -71,6 +73,7 @@ def test_what_no_conversion_can_narrow(nodes, opset, half, wide):
     [
         ("y = MatMul(x, w)", "bfloat16", ["ort-cpu"], True),
         ("y = MatMul(x, w)", "bfloat16", [], False),
+        ("y = MatMul(x, w)", "float16", ["ort-cuda"], False),
         ("y = GridSample(x, x)", "float16", ["ort-cuda"], True),
         ("y = GridSample(x, x)", "float16", [], False),
         ('y = Resize<mode = "cubic">(x, "", w)', "float16", [], True),
@@ -80,6 +83,12 @@ def test_a_named_target_keeps_wide_what_it_runs_worse_and_the_usual_ones_what_th
     nodes, half, targets, is_wide
 ):
     assert by_reason(objections.necessary(graph(nodes), half, targets).items()) == ({"TARGET": "y"} if is_wide else {})
+
+
+def test_an_ops_own_limit_is_the_reason_before_a_targets():
+    assert by_reason(
+        objections.necessary(graph("y = RandomNormalLike(x)", opset=22), "bfloat16", ["ort-cpu"]).items()
+    ) == {"UNKNOWN": "y"}
 
 
 @pytest.mark.parametrize(("glob", "nodes"), [("a[0]", "a"), ("a*", "a"), ("Abs", "b"), ("If", "y y0 y1")])

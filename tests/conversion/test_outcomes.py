@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnxlint
-from onnxlint.engine.conversion.careful import computes_in, why_unfit
+from onnxlint.engine.conversion.careful import _is_wrong_only_on_provider, computes_in, why_unfit
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.provider import ProviderRun
 from onnxlint.evaluate.result import Measurement
@@ -14,12 +14,21 @@ from onnxlint.rules.lint import lint
 from onnxlint.runtime.failures import Cause, Failure
 from tests.conversion.graphs import F, W, graph
 from tests.runtime.support import typed, with_weights
-from tests.support import CLEAN, FAULTY, onnxlint_cli, write
+from tests.support import CLEAN, FAULTY, onnxlint_cli, onnxlint_json, write
 
 RIGHT, ON_GPU = Measurement(0.05), ProviderRun("webgpu", 0.05)
 WRONG, NO_RESULT = Verdict(failed=True), Failure(Cause.NO_RESULT, "all its outputs are empty")
 XY = "g (float[2, 2] x) => (float[2, 2] y)"
 SAMPLE = {"x": F([[1, 2], [3, 4]])}
+MEAN = with_weights(
+    "g (float[2, 256] x) => (float[2, 2] y) { m = ReduceMean(x, last)  y = MatMul(m, w) }", last=np.array([1]), w=W[:1]
+)
+LOUD = {"x": np.full((2, 256), 400, F)}  # its mean fits float16, and the sum inside WebGPU's kernel does not
+
+
+def linted(text, measurement, provider):
+    evidence = Evidence(measurement=measurement, provider=provider)
+    return lint(typed(text).program.model, (), RuleOptions(), lambda problem: False, evidence)
 
 
 @pytest.mark.parametrize(
@@ -38,11 +47,10 @@ SAMPLE = {"x": F([[1, 2], [3, 4]])}
     ],
 )
 def test_why_a_model_must_not_be_written(text, measurement, provider, words):
-    evidence = Evidence(measurement=measurement, provider=provider)
-    linted = lint(typed(text).program.model, (), RuleOptions(), lambda problem: False, evidence)
-    why = why_unfit(linted)
+    result = linted(text, measurement, provider)
+    why = why_unfit(result)
     assert words in why if words else why is None
-    assert why_unfit(linted, may_be_unmeasured=True) == (measurement and why)
+    assert why_unfit(result, may_be_unmeasured=True) == (measurement and why)
 
 
 @pytest.mark.parametrize(
@@ -116,3 +124,63 @@ def test_the_first_layer_stays_wide_if_its_weights_need_their_digits():
     )
     result = onnxlint.convert(source, "float16", inputs={"x": F([[1, 1], [2, 2]])})
     assert result.ok and "the first layers, whose weights need more digits than 16 bits have (1 node)" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("half", "target", "overflows"),
+    [("float16", (), True), ("float16", "ort-cuda", False), ("bfloat16", (), False)],
+)
+def test_a_float16_draft_is_measured_with_the_kernels_of_its_targets_or_else_of_all(half, target, overflows):
+    result = onnxlint.convert(MEAN, half, inputs=LOUD, target=target)
+    assert result.ok and [finding.rule for finding in result.findings] == ["float16-overflow"] * overflows
+
+
+def test_a_plain_conversion_is_tried_as_it_is_and_nothing_is_written():
+    np.savez("m.inputs.npz", **LOUD)
+    [file] = onnxlint_json("--convert", "float16", write("m.onnx", MEAN)).files
+    assert (file["findings"], file["conversion"]["kept_float32"], file["changed"]) == ([], {}, False)
+
+
+@pytest.mark.parametrize(
+    ("type_", "options", "is_widened"),
+    [("float", {"convert_io": True}, True), ("float16", {"retype_outputs": True}, True), ("float16", {}, False)],
+)
+def test_an_output_that_overflows_is_float32_only_where_its_type_may_be_chosen(type_, options, is_widened):
+    dtype = F if type_ == "float" else np.float16
+    text = f"g ({type_}[2, 2] x) => ({type_}[2, 2] y) {{ h = MatMul(x, w)  y = MatMul(h, loud) }}"
+    source = with_weights(text, w=W.astype(dtype), loud=(300 * W).astype(dtype))
+    result = onnxlint.convert(source, "float16", inputs={"x": (500 * W).astype(dtype)}, **options)
+    assert (
+        result.ok == (result.model.graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT) == is_widened
+    )
+
+
+def test_a_model_whose_only_layer_has_16_bits_is_converted_already_even_if_unmeasured():
+    result = onnxlint.convert(layers(1, 0), "float16", select=["mixed-float"])
+    assert result.ok and "already" in str(result)
+
+
+def test_a_model_with_no_floats_has_no_op_to_convert():
+    result = onnxlint.convert(with_weights("g (int64[2] x) => (int64[2] y) { y = Neg(x) }"), "float16")
+    assert not result.ok and "among these: ops that cannot compute in 16 bits" in str(result)
+
+
+def test_an_input_that_is_text_or_a_sequence_has_no_size_to_watch():
+    text = """g (float[2, 2] x, string[1] label, seq(float[2, 2]) past) => (float[2, 2] y, string[1] same, int64 n) {
+        y = MatMul(x, w)  same = Identity(label)  n = SequenceLength(past) }"""
+    sample = SAMPLE | {"label": np.array(["a"]), "past": [W]}
+    assert onnxlint.convert(with_weights(text, w=W), "float16", inputs=sample).changed
+
+
+@pytest.mark.parametrize(
+    ("measurement", "provider", "expected"),
+    [
+        (RIGHT, ON_GPU, False),
+        (RIGHT, ON_GPU._replace(verdict=WRONG), True),
+        (None, ON_GPU._replace(verdict=WRONG), True),
+        (RIGHT._replace(verdict=WRONG), ON_GPU._replace(verdict=WRONG), False),
+    ],
+)
+def test_the_provider_is_the_reason_only_for_what_the_emulation_gets_right(measurement, provider, expected):
+    """Through a conversion, this would take a device."""
+    assert _is_wrong_only_on_provider(linted(CLEAN, measurement, provider)) == expected

@@ -77,6 +77,27 @@ def test_axes_that_have_to_agree_are_resized_together():
     assert names(surveyed(typing, x=np.ones((3, 2), F), z=np.ones((3, 2), F)).growing) == "y"
 
 
+@pytest.mark.parametrize("inputs", ["float[N, 2] x, float[N, 2] z", "float[N, 2] x, float[M, 2] z"])
+def test_an_axis_is_only_doubled_so_that_a_table_of_positions_still_covers_it(inputs):
+    nodes = "n = Shape<end = 1>(x)  rows = Slice(table, zero, n)  s = Sum(x, z, rows)  y = ReduceSum(s)"
+    typing = graph(nodes, inputs, table=np.ones((8, 2), F), zero=np.array([0]))
+    assert names(surveyed(typing, x=np.ones((3, 2), F), z=np.ones((3, 2), F)).growing) == "y"
+
+
+def test_an_axis_is_doubled_alone_where_another_cannot_be():
+    nodes = "r = Reshape(z, six)  t = ReduceMax(r)  s = Add(x, t)  n = Shape<end = 1>(x)  rows = Slice(table, zero, n)  p = Add(s, rows)  y = ReduceSum(p)"
+    typing = graph(
+        nodes, "float[N, 2] x, float[M, 2] z", six=np.array([6]), table=np.ones((8, 2), F), zero=np.array([0])
+    )
+    assert names(surveyed(typing, x=np.ones((3, 2), F), z=np.ones((3, 2), F)).growing) == "y"
+
+
+@pytest.mark.parametrize("condition", ["Less", "Greater"])
+def test_a_sum_that_runs_at_only_one_of_the_sizes_is_not_compared(condition):
+    nodes = f"n = Size(x)  flag = {condition}(n, ten)  {branches('s = ReduceSum(x, columns)  @ = Abs(s)')}"
+    assert surveyed(graph(nodes, ten=np.array(10), columns=np.array([1])), x=np.ones((4, 2), F)).growing == []
+
+
 @pytest.mark.parametrize(
     ("is_small", "length", "growing"), [(True, 4, "across late"), (False, 4, "early late"), (False, 1, "early late")]
 )

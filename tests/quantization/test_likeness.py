@@ -68,3 +68,8 @@ def test_only_the_result_of_a_softmax_or_a_last_layer_has_top_choices(nodes, hol
 )
 def test_top_choices_are_counted_in_the_rows_that_have_a_choice(expected, actual, share):
     assert top_choices("y = Softmax(x)", expected, actual) == share
+
+
+def test_the_share_of_top_choices_is_that_of_the_worst_output():
+    facts = typed("g (float[4, 2] x) => (float[4, 2] a, float[4, 2] b) { a = Softmax(x)  b = Softmax(x) }").facts
+    assert top_choices_kept(facts, [pair(a=(SCORES, SCORES), b=(SCORES, -SCORES))], ["a", "b"]) == 0

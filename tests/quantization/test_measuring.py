@@ -22,6 +22,8 @@ from tests.runtime.support import typed, with_weights
 F = np.float32
 SIGNS = np.kron(np.kron(F([[1, 1], [1, -1]]), F([[1, 1], [1, -1]])), F([[1, 1], [1, -1]]))  # its rows are orthogonal
 PAIR = "q# = QuantizeLinear(x#, s#, z)  d# = DequantizeLinear(q#, s#, z)"
+XY = "g (float[8, 8] x) => (float[8, 8] y)"
+ROUNDED = f"{XY} <int8 z = {{0}}> {{ q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Neg(d) }}"
 BRANCHES = {
     "idle": f"{PAIR}  y# = Identity(d#)",
     "stuck": f"{PAIR}  y# = Identity(d#)  shape# = Shape(q#)",
@@ -32,13 +34,17 @@ BRANCHES = {
 }
 
 
-def measured(proto, feeds=None, reference=None, tolerance=0.1, is_for_cpu=False):
+def measurement(proto, feeds=None, reference=None, tolerance=0.1, is_for_cpu=False, **options):
     typing, samples = typed(proto), [RawSample("sample", feeds)] if feeds else []
     evaluator = Evaluator(
         typing, cut_for(typing, samples), policies.for_quantization(typing, Request(tolerance=tolerance))
     )
     source = reference and Reference(typed(reference), "source")
-    return QuantizationCheck(evaluator, source, is_for_cpu=is_for_cpu).run(samples).quantization
+    return QuantizationCheck(evaluator, source, is_for_cpu=is_for_cpu, **options).run(samples)
+
+
+def measured(*arguments, **options):
+    return measurement(*arguments, **options).quantization
 
 
 def summed(branches, **options):
@@ -62,9 +68,31 @@ def described(rewrites):
     return ", ".join(words[type(each)](each) for each in rewrites)
 
 
-def test_a_model_within_the_tolerance_is_not_searched():
-    found = summed("idle 0.03, layer 0.04")
-    assert (found.verdict.error, found.loss, found.rewrites) == (pytest.approx(0.05, rel=1e-3), None, ())
+@pytest.mark.parametrize(
+    ("error", "wants_headroom", "is_searched"),
+    [(0.09, False, False), (0.09, True, True), (0.05, True, False), (0.11, False, True)],
+)
+def test_a_model_is_searched_if_it_fails_or_lacks_the_headroom_that_is_wanted(error, wants_headroom, is_searched):
+    found = summed(f"idle {error}", wants_headroom=wants_headroom)
+    assert (found.verdict.error, bool(found.loss), bool(found.rewrites)) == (
+        pytest.approx(error, rel=1e-3),
+        is_searched,
+        is_searched,
+    )
+
+
+def test_a_reference_that_computes_otherwise_is_blamed_and_not_the_quantiser():
+    found = measurement(with_weights(ROUNDED, s=F(0.05)), {"x": SIGNS}, f"{XY} {{ y = Abs(x) }}")
+    assert found.mismatch and found.quantization.loss is None
+
+
+@pytest.mark.parametrize("has_reference", [False, True])
+def test_a_result_that_is_no_number_is_traced_only_in_the_models_own_run(has_reference):
+    source = f"{XY} {{ n = Neg(x)  y = Sqrt(n) }}" if has_reference else None
+    proto = with_weights(ROUNDED.replace("y = Neg(d)", "n = Neg(d)  y = Sqrt(n)"), s=F(0.05))
+    with pytest.raises(RunError, match="is NaN") as raised:
+        measurement(proto, {"x": np.abs(SIGNS)}, source)
+    assert ("begins at Sqrt" in str(raised.value)) != has_reference
 
 
 @pytest.mark.parametrize(
@@ -178,6 +206,67 @@ def test_with_a_reference_the_larger_loss_is_named_and_each_that_counts_is_mende
     assert found.loss.share == (pytest.approx(np.mean(by_channel)) if origin == "wq" else None)
 
 
+def coarse_layers(nodes, **options):
+    """Measure products with the stored weights `fine`, `coarse` and `vector`. One large number makes a tensor coarse."""
+    random = np.random.default_rng(0)
+    shapes = {"fine": (16, 16), "coarse": (16, 16), "vector": (16,)}
+    floats = {name: random.standard_normal(shape, F) for name, shape in shapes.items() if f" {name})" in nodes}
+    x = np.rint(20 * random.standard_normal((8, 16), F))
+    x[:, 0] = 0
+    for name in floats.keys() - {"fine"}:
+        floats[name].flat[0] = 200
+    steps = {f"{name}_step": np.abs(w).max() / F(127) for name, w in floats.items()}
+    integers = {f"{name}_q": np.rint(w / steps[f"{name}_step"]).astype(np.int8) for name, w in floats.items()}
+    head = "g (float[8, 16] x, int8 fed) => (float[] y) <float one = {1}, int8 z = {0}>"
+    readers = " ".join(f"{name} = DequantizeLinear({name}_q, {name}_step, z)" for name in floats)
+    proto, source = (
+        with_weights(f"{head} {{ {readers}  {nodes} }}", **integers, **steps),
+        with_weights(f"{head} {{ {nodes} }}", **floats),
+    )
+    return measured(proto, {"x": x, "fed": np.array(0, np.int8)}, source, **options)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "origin", "rewrites"),
+    [
+        (
+            "h = MatMul(x, coarse)  y = MatMul(h, fine)",
+            "coarse_q",
+            "int8 channels of coarse_q, int8 channels of fine_q",
+        ),
+        ("h = MatMul(x, coarse)  y = MatMul(h, vector)", "coarse_q", "int8 channels of coarse_q"),
+        ("y = MatMul(x, vector)", None, ""),
+        ("y = Mul(x, vector)", None, ""),
+    ],
+)
+def test_the_matrix_that_loses_most_is_named_if_there_is_one(nodes, origin, rewrites):
+    found = coarse_layers(nodes)
+    assert (found.verdict.failed, found.loss and found.loss.value.name, described(found.rewrites)) == (
+        True,
+        origin,
+        rewrites,
+    )
+
+
+def test_signed_data_between_pairs_becomes_unsigned_with_its_finer_weights():
+    found = coarse_layers(
+        "q = QuantizeLinear(x, one, z)  d = DequantizeLinear(q, one, z)  y = MatMul(d, coarse)", is_for_cpu=True
+    )
+    assert described(found.rewrites) == "shift q, uint8 channels of coarse_q"
+
+
+def test_finer_weights_stay_signed_if_they_cannot_be_shifted():
+    text = """g (float[8, 8] x, int8 z) => (float[8, 8] y) <float s = {1.3}> {
+        q = QuantizeLinear(w, s, z)  d = DequantizeLinear(q, s, z)  y = MatMul(x, d) }"""
+    found = measured(with_weights(text, w=SIGNS), {"x": SIGNS, "z": np.array(0, np.int8)}, is_for_cpu=True)
+    assert described(found.rewrites) == "int8 channels of q"
+
+
+def test_a_search_that_is_out_of_runs_leaves_out_every_quantiser_that_it_can(monkeypatch):
+    monkeypatch.setattr("onnxlint.evaluate.evaluator._RUNS_IF_SMALL", 1)
+    assert described(summed("gemm 0.05, layer 0.3").rewrites) == "drop q0, drop q1"
+
+
 def calibrated(*ranges, type_="int8", tolerance=1e-4):
     """Measure, on generated inputs, pairs that were made for these ranges and get numbers of up to 1."""
     pairs = " ".join(PAIR.replace("x#", "c").replace("#", str(n)) for n in range(len(ranges)))
@@ -218,8 +307,22 @@ def test_inputs_that_do_not_fill_the_ranges_may_still_pass():
 
 @pytest.mark.parametrize(("step", "is_judged"), [(0.02, True), (1, False)])
 def test_the_range_of_an_inputs_own_quantiser_counts_too(step, is_judged):
-    text = "g (float[8, 8] x) => (float[8, 8] y) <int8 z = {0}> { q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Neg(d) }"
-    assert measured(with_weights(text, s=F(step)), tolerance=1e-4).judges_activations == is_judged
+    assert measured(with_weights(ROUNDED, s=F(step)), tolerance=1e-4).judges_activations == is_judged
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)",
+        "q = QuantizeLinear(k, step)  d = DequantizeLinear(q, step)  y = Mul(x, d)",
+        "a = Abs(x)  q = QuantizeLinear(a, steps)  y = DequantizeLinear(q, steps)",
+    ],
+    ids=["a dynamic quantiser", "one of a constant", "one with a range for each column"],
+)
+def test_with_no_single_range_to_fill_generated_inputs_judge_all(nodes):
+    proto = with_weights(f"{XY} {{ {nodes} }}", k=F(1), step=F(0.3), steps=np.full(8, 0.05, F))
+    found = measured(proto, tolerance=1e-4)
+    assert found.verdict.failed and found.judges_activations
 
 
 @pytest.mark.parametrize(
@@ -235,6 +338,7 @@ def test_a_quantiser_that_fits_any_data_is_judged_on_any(nodes):
         {nodes}  q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = Add(d, e) }}"""
     found = measured(text, tolerance=1e-4)
     assert found.verdict.failed and found.verdict.error < 0.02 and not found.judges_activations
+    assert "drop q" not in described(found.rewrites)
 
 
 @pytest.mark.parametrize(
@@ -263,8 +367,21 @@ def test_saturation_harms_if_it_outweighs_rounding_or_takes_the_error_past_the_t
     )
 
 
-def test_a_model_in_which_nothing_can_saturate_has_no_figure_for_it():
-    assert summed("layer 0.01", is_for_cpu=True).saturated is None
+@pytest.mark.parametrize(
+    ("weight", "is_for_cpu", "can_saturate"), [(127, True, True), (127, False, False), (60, True, False)]
+)
+def test_saturation_has_a_figure_only_where_it_can_happen(weight, is_for_cpu, can_saturate):
+    proto = with_weights("g (uint8[1, 2] a) => (int32[1, 1] y) { y = MatMulInteger(a, w) }", w=np.int8([[weight]] * 2))
+    found = measured(proto, {"a": np.uint8([[255, 255]])}, is_for_cpu=is_for_cpu)
+    assert (found.saturated is not None) == can_saturate
+
+
+def test_outputs_that_differ_in_length_have_no_cosine():
+    text = ROUNDED.replace("float[8, 8] y", "float[] y").replace("y = Neg(d)", "i = NonZero(d)  y = Cast<to = 1>(i)  ")
+    text = text.replace("float[] y", "float[] y, float[8, 8] d")
+    x = np.where(np.arange(64).reshape(8, 8), SIGNS, F(0.01))
+    assert measured(with_weights(text, s=F(0.05)), {"x": x}).cosine is None
+    assert measured(with_weights(text, s=F(0.1))).cosine is None
 
 
 @pytest.mark.parametrize(
@@ -279,6 +396,24 @@ def test_fusion_is_blamed_for_a_model_that_runs_only_without_it(options, words):
 def test_fusion_is_blamed_for_outputs_that_it_moves():
     """The fused Gemm takes the scales of the rows for those of the columns."""
     assert "the outputs move by" in why_fused_otherwise(typed(qdq("Gemm", (4, 8), (8, 8), axis=0)), Request())
+
+
+def test_fusion_is_judged_on_the_users_sample():
+    moved = typed(qdq("Gemm", (4, 8), (8, 8), axis=0))
+    assert why_fused_otherwise(moved, Request(inputs=({"x": np.zeros((4, 8), F)},))) is None
+
+
+def test_a_length_that_fusion_changes_proves_nothing_on_generated_inputs():
+    proto = qdq("Gemm", (4, 8), (8, 8), axis=0)
+    proto.graph.node.extend(
+        onnx.helper.make_node(op, [old], [new])
+        for op, old, new in (("Round", "y", "whole"), ("NonZero", "whole", "places"))
+    )
+    proto.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("places", onnx.TensorProto.INT64, [2, None]))
+    with pytest.raises(RunError, match="`places` changes its length"):
+        why_fused_otherwise(typed(proto), None)
+    proto.graph.output.append(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [4, 8]))
+    assert "the outputs move by" in why_fused_otherwise(typed(proto), None)
 
 
 @pytest.mark.parametrize(("mebibytes", "is_too_large"), [(2048, True), (1024, False)])

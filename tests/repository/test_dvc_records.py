@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from onnxlint.repository import dvc
+from tests.programs import git
 from tests.repository.trees import dvc_folder, dvc_stages, dvc_stub, files, in_dvc_cache, posix
 from tests.samples import write_text
 
@@ -34,6 +35,12 @@ def test_only_a_dvc_project_tracks_files(repository):
     assert dvc.tracked("a") == set()
     files(".dvc/config")
     assert sorted(posix(dvc.tracked("a"))) == ["a/m.onnx", "b/out/n.onnx"]
+
+
+def test_the_working_trees_records_take_in_the_locks_that_git_tracks(repository):
+    dvc_stages("out", "m.onnx", {"small": A})
+    git("add", "dvc.lock")
+    assert dvc.Records.of_folder(".").checksum(".", "out/m.onnx") == A
 
 
 def test_a_project_outside_git_tracks_nothing(plain_git):
@@ -71,6 +78,13 @@ def test_a_stages_outputs_start_at_its_folder(wdir, path, name, expected):
     assert checksums(name) == [expected]
 
 
+@pytest.mark.parametrize(("wdir", "glob"), [("stages", "m.onnx"), ("${root}", "**/../m.onnx")])
+def test_a_step_up_is_resolved_only_from_a_folder_that_is_known(wdir, glob):
+    dvc_stages(wdir, "../m.onnx", {"small": A})
+    [output] = dvc.stage_outputs(Path("dvc.yaml").read_bytes(), Path("dvc.lock").read_bytes())
+    assert output.glob.replace(os.sep, "/") == glob
+
+
 def test_the_stages_of_a_foreach_are_told_apart_by_their_item():
     dvc_stages("out/${item}", "m.onnx", {"small": A, "large": B})
     assert checksums("out/small/m.onnx", "out/large/m.onnx") == [A, B]
@@ -99,7 +113,7 @@ def test_a_folders_record_changes_only_the_files_whose_checksums_differ():
 )
 def test_a_lock_changes_the_outputs_that_lie_in_the_repository(wdir, changed):
     files("out/small/m.onnx")
-    dvc_stages(wdir, "m.onnx", {"small": A})
+    dvc_stages(wdir, "m.onnx", {"small": in_dvc_cache(b"[ ]")})  # content that could pass for a folder's listing
     earlier = records()
     dvc_stages(wdir, "m.onnx", {"small": in_dvc_cache(b"[]")})
     assert dvc.changed_files(".", ".", "dvc.lock", earlier) == changed
@@ -113,7 +127,7 @@ def test_the_cache_gives_only_what_a_checksum_names(cache):
     assert (dvc.cached(".", A), dvc.cached(".", "nochecksum")) == (None, None)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="other systems have other folders")
+@pytest.mark.skipif(os.name == "nt", reason="Windows has other folders")
 @pytest.mark.parametrize(
     ("variable", "folder"),
     [
@@ -122,11 +136,13 @@ def test_the_cache_gives_only_what_a_checksum_names(cache):
         ("XDG_CONFIG_HOME", "dvc"),
         ("XDG_CONFIG_DIRS", "dvc"),
         ("HOME", ".config/dvc"),
+        ("HOME", "Library/Application Support/dvc"),
     ],
 )
 def test_the_users_or_the_machines_config_may_move_the_cache(variable, folder, monkeypatch, tmp_path):
     for name in ("DVC_GLOBAL_CONFIG_DIR", "DVC_SYSTEM_CONFIG_DIR", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(sys, "platform", "darwin" if "Library" in folder else "linux")
     monkeypatch.setenv(variable, str(tmp_path / "settings"))
     write_text(os.path.join("settings", folder, "config"), f'[cache]\ndir = "{tmp_path}/disk"')
     assert dvc.cached(".", in_dvc_cache(b"model", cache="disk"))

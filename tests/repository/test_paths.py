@@ -26,6 +26,7 @@ from tests.repository.trees import files, link, needs_links
         (".*", ".cache/m.onnx", True),
         (".*", "../m.onnx", False),
         ("*.onnx", "../m.onnx", True),
+        ("*/m.onnx", "../m.onnx", True),
         ("../*.onnx", "../m.onnx", True),
         ("x, m.onnx", "m.onnx", True),
         ("x\nm.onnx", "m.onnx", True),

@@ -50,6 +50,33 @@ def test_two_equal_graphs_are_not_called_unchanged_if_one_lacks_its_data(old, ne
             assert found.status == "changed"
 
 
+def test_two_equal_graphs_differ_by_their_data():
+    write_with_data("m.onnx", "w")
+    old = write_with_data("old/m.onnx", "w")
+    assert previous(source="old/m.onnx").status == "unchanged"
+    old.write_bytes(bytes(256))
+    assert previous(source="old/m.onnx").status == "changed"
+
+
+def test_a_model_is_unchanged_while_its_bytes_and_its_datas_are():
+    data = write_with_data("m.onnx", "w")
+    committed()
+    os.utime(data, (0, 0))
+    assert previous().status == "unchanged"
+    data.write_bytes(bytes(256))
+    assert previous()[1:4] == ("changed", None, None)
+
+
+def test_git_speaks_only_of_the_model_that_lies_at_the_name():
+    write("m.onnx", OLD)
+    committed()
+    os.utime(".git/index", (2**31 - 1,) * 2)  # or git distrusts the entries that are as young as the index
+    with open_model(str(write("other.onnx", BREAKING))) as elsewhere:
+        for new in (elsewhere, from_bytes(BREAKING.SerializeToString())):
+            with open_previous(Against("HEAD", at(), "m.onnx"), new, with_data=False, skip_pointers=False) as found:
+                assert found.status == "changed"
+
+
 def test_an_old_file_that_cannot_be_read_is_an_error_unless_it_is_a_skipped_pointer():
     write("m.onnx", OLD)
     files("pointer.onnx", text=POINTER)
@@ -119,6 +146,7 @@ def test_the_old_data_is_at_hand_only_if_it_is_asked_for(store, with_data):
     with open_model("m.onnx") as new, open_previous(Against("HEAD", at(), "m.onnx"), new, with_data=with_data, skip_pointers=False) as found:  # fmt: skip
         file = found.typing.program.model.data_file("w")
         assert (file and Path(file.path).read_bytes()) == (old if with_data else None)
+    assert not list(Path(".git").glob("lfs/**/w"))
 
 
 def test_old_data_that_was_never_committed_is_missing_from_the_old_version():
@@ -134,7 +162,7 @@ def test_a_text_form_is_compared_as_text_and_found_again_in_a_store():
     lfs_add(write_text("m.onnxtxt", text))
     committed()
     write_text("m.onnxtxt", text)
-    assert previous("m.onnxtxt").status == "unchanged"
+    assert previous("m.onnxtxt")[1:4] == ("unchanged", None, None)
     os.remove("m.onnxtxt")
     write_text("n.onnxtxt", text.replace("0.5", "0.25"))
     assert previous("n.onnxtxt")[1:4] == ("changed", None, "m.onnxtxt")
@@ -196,7 +224,9 @@ def test_among_many_models_that_are_alike_each_is_found_by_its_name():
     shutil.rmtree("old")
     write("new/19.onnx", BREAKING)
     write("other.onnx", RETRAINED)
-    assert [previous(name).former_path for name in ("new/19.onnx", "other.onnx")] == ["old/19.onnx", None]
+    write("v09.onnx", BREAKING)
+    found = [previous(name).former_path for name in ("new/19.onnx", "v09.onnx", "other.onnx")]
+    assert found == ["old/19.onnx", "old/09.onnx", None]
 
 
 def test_a_renamed_model_is_known_by_its_checksum_where_the_content_was_not_fetched():

@@ -10,7 +10,7 @@ import pytest
 from onnxlint.repository import git as asked
 from onnxlint.repository import remote
 from onnxlint.repository.git import GitError, Untracked
-from onnxlint.repository.revision import Difference, Revision
+from onnxlint.repository.revision import Difference, Revision, Revisions
 from tests.programs import git
 from tests.repository.family import committed
 from tests.repository.trees import at, files, link, needs_links
@@ -71,7 +71,7 @@ def test_a_file_is_untracked_if_it_is_neither_added_nor_ignored(plain_git):
 
 
 def test_files_of_any_size_are_read_from_the_commit(repository):
-    texts = {"a.onnx": "small", "b/c.onnx": "", "d.onnx": "other", "large.onnx": "x" * 2000, "notes": "text"}
+    texts = {"a.onnx": "small", "b/c.onnx": "", "d.onnx": "other", "large.onnx": "x" * 1024, "notes": "text"}
     for name, text in texts.items():
         write_text(name, text)
     committed()
@@ -85,6 +85,23 @@ def test_files_of_any_size_are_read_from_the_commit(repository):
     with open("copy", "wb") as file:
         revision.copy(revision.tree["large.onnx"], file)
     assert (copy.getvalue(), Path("copy").read_text()) == (b"small", texts["large.onnx"])
+
+
+def test_all_changed_models_are_read_with_as_few_calls_of_git_as_one(repository, monkeypatch, tmp_path):
+    names = [f"{number}.onnx" for number in range(4)]
+    for name in names:
+        write_text(name, name * 100)
+    committed()
+    files(*names, *(f"{name}.folder/file" for name in names))
+    log, revisions = tmp_path / ".git/calls", Revisions("HEAD", may_fetch=False)
+    monkeypatch.setenv("GIT_TRACE", str(log))
+    calls = []
+    for name in names:
+        revision = revisions.of_folder(f"{name}.folder")
+        assert revision.read(name) == name.encode() * 100
+        revision.copy(revision.tree[name], io.BytesIO())
+        calls.append(log.read_text())
+    assert len(set(calls)) == 1
 
 
 def test_a_difference_is_certain_only_if_the_index_shows_it(repository):
