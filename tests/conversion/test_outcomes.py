@@ -184,3 +184,10 @@ def test_an_input_that_is_text_or_a_sequence_has_no_size_to_watch():
 def test_the_provider_is_the_reason_only_for_what_the_emulation_gets_right(measurement, provider, expected):
     """Through a conversion, this would take a device."""
     assert _is_wrong_only_on_provider(linted(CLEAN, measurement, provider)) == expected
+
+
+def test_only_the_findings_that_were_repaired_in_the_source_are_carried_over():
+    text = f"{XY} {{ h = MatMul(x, w)  m = Mul(h, k)  y = Add(m, bias) }}"
+    source = with_weights(text.replace("x)", "x, float bias)", 1), w=W, k=np.float64(0.5), bias=F(1))
+    result = onnxlint.convert(source, "float16")
+    assert [finding.rule for finding in result.findings if finding.fixed] == ["folded-float64"]

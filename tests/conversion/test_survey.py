@@ -57,6 +57,11 @@ def test_a_result_grows_if_a_longer_input_gives_it_more_terms_that_are_not_avera
     assert (names(found.long), names(found.growing)) == (long, growing)
 
 
+def test_a_transposed_convolution_is_long_if_its_height_is_open():
+    typing = graph("y = ConvTranspose(x, kernel)", "float[1, 1, N, 2] x", kernel=[[[[1]]]])
+    assert names(surveyed(typing, x=np.ones((1, 1, 4, 2), F)).long) == "y"
+
+
 def test_a_products_terms_are_counted_at_an_old_opset():
     found = surveyed(graph("t = Transpose(x)  y = MatMul(t, x)", opset=8), x=np.ones((4, 2), F))
     assert names(found.growing) == "y"

@@ -117,6 +117,11 @@ def test_a_quantisers_kind_is_the_ops_around_it_past_its_own_scaling(text, edits
         pytest.param({"int8 wz": "int16 wz"}, False, id="16 bits"),
         pytest.param({"float[2, 3] w": "float[1, 2, 3] w"}, False, id="a batch of weights"),
         pytest.param(STATIC_CONV, True, id="a convolution"),
+        pytest.param(
+            QLINEAR | {"QLinearConv": "QLinearMatMul", ", xz, b)": ", xz)", "float[3, 2, 1] w": "float[2, 3] w"},
+            True,
+            id="an integer MatMul",
+        ),
         pytest.param({"MatMul": "Conv"}, False, id="a convolution with no kernel"),
         pytest.param(also("copy = Identity(wq)"), False, id="another reader of the integers"),
         pytest.param(also("copy = Neg(wd)"), False, id="another reader of the floats"),
