@@ -175,3 +175,17 @@ def test_any_sample_that_a_baked_size_breaks_is_an_error(failing):
     assert f"m.inputs.{failing}.npz (x[4, 2, 2])" in found["run-failure"]["message"]
     assert onnxlint_json("--measure", "--fix", "--unsafe-fixes", "m.onnx").status == 0
     assert run("m.onnx", x=noise(4, 2, 2))[0].shape == (4, 4)
+
+
+WRONGLY_OPENED = {
+    "a batch that would be folded into the width": """g (float[n, 4] x) => (float[?, ?] y)
+        <int64[2] t = {3, 4}, int64 axis = {0}> { r = Reshape(x, t)  y = CumSum(r, axis) }""",
+    "another axis whose results would change": """g (float[n, m] x) => (float[k, m] y)
+        <int64[2] t = {6, -1}> { y = Reshape(x, t) }""",
+}
+
+
+@table(WRONGLY_OPENED)
+def test_a_target_that_runs_and_gives_other_results_is_no_repair(case):
+    result = onnxlint.fix(model(case), measure=True, unsafe=True, inputs={"x": noise(3, 4)})
+    assert not result.changed and [(each.rule, each.fix) for each in result.findings] == [("baked-size", None)]

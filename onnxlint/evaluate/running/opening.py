@@ -86,11 +86,13 @@ class ReshapeSearch:
 
     def _is_right(self, targets: Targets, axes: Sequence[OpenAxis], base: Observation) -> bool:
         """Whether the model runs at other sizes, and on a longer batch gives what the original gives on each block."""
-        others = (seen.case for each in self.resizes if each.axes != axes for seen in (each.small, each.large))
+        at_other_sizes = self._at_sizes_of_other_axes(axes)
         with self.probe.opened(_with_operands(self.operands(targets)), ()) as runner:
             results = [self.probe.run(scaled(base.case, axes, factor), runner) for factor in (1, 2, 3)]
-            if not all(isinstance(self.probe.run(case, runner), Observation) for case in others):
-                return False
+            for before in at_other_sizes:
+                after = self.probe.run(before.case, runner)
+                if not isinstance(after, Observation) or not self._agree(before, after.outputs):
+                    return False
         seen = [result for result in results if isinstance(result, Observation)]
         if len(seen) < len(results) or min(finite_share(each.outputs) for each in seen) < finite_share(base.outputs):
             return False
@@ -103,6 +105,14 @@ class ReshapeSearch:
         if self._agree(double, _joined(base.outputs, second.outputs, double.outputs)):
             return True
         return self._mixes_positions(axes, base, second, double)
+
+    def _at_sizes_of_other_axes(self, axes: Sequence[OpenAxis]) -> list[Observation]:
+        """What the model, as repaired so far, gives where other axes are resized. A further repair has to keep that."""
+        seen = [each for resize in self.resizes if resize.axes != axes for each in (resize.small, resize.large)]
+        if not self.targets or not seen:
+            return seen
+        with self.probe.opened(_with_operands(self.operands(self.targets)), ()) as runner:
+            return [again for each in seen if isinstance(again := self.probe.run(each.case, runner), Observation)]
 
     def _drops_a_block(self, first: Observation, second: Observation, double: Observation) -> bool:
         """Whether an output that tells two blocks apart is, for both at once, just that of the first."""
@@ -155,10 +165,7 @@ def _opened(node: Node, target: Shape, axis: int, data: Shape, result: Shape) ->
         yield target
         return
     # The axis may be a product, such as length * batch, of which any factor may be the one that grows.
-    start, end = math.prod(data[:axis]), math.prod(data[: axis + 1])
-    touched = (
-        at for at in range(len(result)) if math.prod(result[:at]) <= end and start <= math.prod(result[: at + 1])
-    )
+    touched = (at for at in range(len(result)) if _may_hold_same_factor(data, axis, result, at))
     for place in (place for place in dict.fromkeys((*places, *touched)) if target[place] != COMPUTED):
         is_copied = place == axis and result[place] == data[axis] and not node.integer("allowzero")
         if target[place] == INFER or (is_copied and target[place] == COPY):
@@ -168,6 +175,15 @@ def _opened(node: Node, target: Shape, axis: int, data: Shape, result: Shape) ->
         else:  # a target has one -1 at most, so another one becomes the size that it stands for
             fixed = [result[at] if size == INFER else size for at, size in enumerate(target)]
             yield (*fixed[:place], INFER, *fixed[place + 1 :])
+
+
+def _may_hold_same_factor(data: Shape, axis: int, result: Shape, at: int) -> bool:
+    """Whether an axis of a Reshape's data and one of its result overlap. One of size 1 overlaps both its neighbours."""
+    start, end = math.prod(data[:axis]), math.prod(data[: axis + 1])
+    other_start, other_end = math.prod(result[:at]), math.prod(result[: at + 1])
+    if 1 in (data[axis], result[at]):
+        return other_start <= end and start <= other_end
+    return other_start < end and start < other_end
 
 
 def _with_operands(operands: Mapping[Use, Shape]) -> Overrides:
