@@ -284,6 +284,8 @@ class WeightMatcher:
             return Match(Kinship.ROUNDED, candidate, off, step)
         with np.errstate(all="ignore"):
             fits = list(_channel_factors(stored.numbers, source.numbers)) if is_weight else []
+        if not _is_scaled_afterwards(candidate.value):  # a factor for each single number would explain anything
+            fits = [factors for factors in fits if factors.size < math.prod(source.shape)]
         for factors in fits:
             left, finer_step = self._deviation(stored, source, factors)
             if left < _FEWEST_OFF:
@@ -367,6 +369,13 @@ def _likeness(corners: Array, corner: Array) -> Array:
 
     axes = [axis for axis in (-1, -2) if corner.shape[axis] > 1] or [-1]
     return np.asarray(np.max([along(axis) for axis in axes], axis=0))
+
+
+def _is_scaled_afterwards(weight: Value) -> bool:
+    """Whether a layer's result, or that plus a bias, meets factors that an optimiser could fold into its weight."""
+    results = [value for layer, _ in weight.uses for value in layer.outputs]
+    results += [value for result in results for node, _ in result.uses if node.op == "Add" for value in node.outputs]
+    return any(node.op in ("BatchNormalization", "Mul", "Div") for result in results for node, _ in result.uses)
 
 
 def _channel_factors(stored: Array, source: Array) -> Iterator[Array]:

@@ -365,3 +365,12 @@ class TestLostConstants:
         variant = graph("g (float[1] x) => (float[1] y) { y = Neg(x) j = Neg(i) }", unread=[1.0], i=[1])
         found = matcher(variant, holding(unread=np.float32([1]), i=np.float32([1])))
         assert [found.original(value(variant, name)) for name in ("y", "unread", "i")] == [None] * 3
+
+
+@pytest.mark.parametrize(("after", "wanted"), [("Relu(h)", "STALE"), ("Mul(h, x)", "RESCALED")])
+def test_a_factor_for_each_single_number_explains_only_a_weight_that_one_could_be_folded_into(after, wanted):
+    w = noise(1, 128)
+    source = graph(
+        f"g (float[] x) => (float[] y) {{ h = MatMul(x, w)  y = {after} }}", w=w + 0.02 * noise(1, 128, seed=5)
+    )
+    assert [each.name for each in matcher(holding(w=w.astype("f2")), source).kinships.values()] == [wanted]
