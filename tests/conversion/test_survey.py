@@ -6,7 +6,7 @@ import pytest
 from onnxlint.engine.conversion.branches import doubtful_branches
 from onnxlint.engine.conversion.constants import convert_constants
 from onnxlint.engine.conversion.draft import ConversionOptions, draft
-from onnxlint.engine.conversion.survey import Survey, survey
+from onnxlint.engine.conversion.survey import survey
 from onnxlint.evaluate import run
 from onnxlint.evaluate.request import Request
 from onnxlint.model.errors import MisfitError
@@ -115,8 +115,8 @@ def test_a_large_model_is_tried_on_shorter_inputs_and_not_on_another_batch(is_sm
     assert names(surveyed(typing, x=np.ones((2, length), F)).growing) == growing
 
 
-def test_a_model_that_does_not_run_has_an_empty_survey_unless_its_sample_is_at_fault():
-    assert surveyed(graph("y = custom.Op(x)"), x=np.ones((1, 2), F)) == Survey()
+def test_a_model_that_does_not_run_has_all_sums_taken_as_growing_unless_its_sample_is_at_fault():
+    assert names(surveyed(graph("h = custom.Op(x)  y = ReduceSum(h)"), x=np.ones((1, 2), F)).growing) == "y"
     with pytest.raises(MisfitError, match="fails on the sample"):
         surveyed(graph("y = Gather(x, far)", far=np.array(9)), x=np.ones((1, 2), F))
 

@@ -273,3 +273,12 @@ def test_a_few_rows_that_a_16_bit_sum_might_spoil_widen_nothing():
     long[-1] = 1
     result = onnxlint.convert(with_weights(text, long=long), "float16", inputs={"x": x})
     assert result.ok and types(result.model, "MatMul") == [HALF]
+
+
+@pytest.mark.parametrize("opset", [8, 10, 11])
+def test_a_growing_sum_stays_wide_beside_a_gemm_of_two_activations(opset):
+    text = """g (float[T, 8] x, float[8, 8] z) => (float[1, 8] y) {
+        h = MatMul(x, w)  g = Gemm(h, z, b)  p = Sigmoid(g)  y = ReduceSum<axes = [0]>(p)
+    }"""
+    result = onnxlint.convert(with_weights(text, opset, w=normal(8, 8), b=normal(8)), "float16")
+    assert (types(result.model, "MatMul"), types(result.model, "ReduceSum")) == ([HALF], [FLOAT])

@@ -151,7 +151,7 @@ def _implied_size(facts: Facts, use: Use) -> float:
             is_variance = node.op == "BatchNormalization" and other == 4
             sizes.append(float(numbers.max()) ** (0.5 if is_variance else 1))
         elif node.op == "Mul":
-            sizes.append(1 / float(numbers[numbers > 0].min()) if numbers.size > 1 or numbers.min() > 0 else 0)
+            sizes.append(1 / float(numbers[numbers > 0].min()))
         elif node.op in ("MatMul", "Gemm") and (slot, other, numbers.ndim) == (0, 1, 2):
             by_feature = numbers.max(axis=0 if node.integer("transB") else 1)
             sizes.append(1 / float(by_feature[by_feature > 0].min()))

@@ -63,13 +63,19 @@ class Survey(NamedTuple):
 def survey(typing: Typing, request: Request) -> Survey:
     """Run a model at two sizes and through its branches. Raises `MisfitError` for a sample that it fails on.
 
-    If nothing runs at all, the survey is empty, and measuring will say why.
+    If it does not run, nothing is taken on trust: every sum counts as growing, and every branch as unreached.
     """
     try:
         return _Surveyor(typing, request).run()
     except RunError as error:
         log.debug("the source cannot be surveyed: %s", error)
-        return Survey()
+        sums = list(filter(_adds_up, typing.program.nodes()))
+        return Survey(sums, sums, unreached=_branches(typing))
+
+
+def _branches(typing: Typing) -> list[Scope]:
+    """The subgraphs that compute anything."""
+    return [scope for scope in typing.program.scopes if scope.owner and not scope.is_function and _computes(scope)]
 
 
 def forcing(conditions: Mapping[Node, bool]) -> Overrides:
@@ -93,9 +99,7 @@ class _Surveyor:
         self.reached: set[Scope] = set()
 
     def run(self) -> Survey:
-        branches = [
-            scope for scope in self.typing.program.scopes if scope.owner and not scope.is_function and _computes(scope)
-        ]
+        branches = _branches(self.typing)
         with self.runs.open(self._version({})) as runner:
             base, readings = self._first_run(runner)
             self._compare_sizes(runner, base, readings)
@@ -239,7 +243,8 @@ def _of_product(kernel: Kernel) -> Iterator[tuple[str, str]]:
     sizes = [kernel.add("Abs", kernel.builder.cast(kernel.graph, name, "float32")) for name in kernel.inputs[:2]]
 
     def largest(left: str, right: str) -> str:
-        return kernel.builder.node(kernel.graph, "ReduceMax", kernel.again(left, right), keepdims=0)
+        bias = [kernel.scalar(0)] if kernel.node.op == "Gemm" else []  # which it needs before opset 11
+        return kernel.builder.node(kernel.graph, "ReduceMax", kernel.again(left, right, *bias), keepdims=0)
 
     if kernel.node.op == "MatMul" and kernel.builder.opset >= _FIRST_OPSET_WITH_EXPAND:  # a vector of ones is enough
         terms = kernel.size(sizes[0], -1)
@@ -251,7 +256,7 @@ def _of_product(kernel: Kernel) -> Iterator[tuple[str, str]]:
         vector = kernel.add("Expand", kernel.scalar(1), length)
         yield from ((_TERMS, terms), (_WEIGHT, kernel.add("Min", largest(sizes[0], vector), largest(vector, sizes[1]))))
         return
-    ones = [kernel.add("Sign", kernel.add("Add", size, kernel.scalar(1))) for size in sizes]
+    ones = [kernel.add("Pow", size, kernel.scalar(0)) for size in sizes]
 
     if len(kernel.inputs) == 2 or kernel.node.op == "Gemm":
         yield _TERMS, largest(*ones)
