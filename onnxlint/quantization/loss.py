@@ -153,15 +153,13 @@ class LossSearch:
         least, before = sites.harm(everything - rewrites.keys()), sites.harm(everything)
         if least > (1 - _LEAST_GAIN) * before:
             return []
-        ranked = [kind for kind in kinds.values() if self.evaluator.has_budget and sites.effect(everything - kind)]
-        ranked.sort(key=lambda kind: sites.effect(everything - kind).error)
+        errors = [(sites.effect(everything - kind).error, kind) for kind in kinds.values() if self.evaluator.has_budget]
+        ranked = [kind for _, kind in sorted(errors, key=lambda each: each[0])]
         enough, left_out = max(ENOUGH * self.evaluator.tolerance, least / (1 - _LEAST_GAIN)), set[Node]()
         enough = min(enough, self.evaluator.tolerance) if least <= self.evaluator.tolerance else enough
         for kind in (*ranked, set(rewrites)):
             left_out |= kind
-            if (self.evaluator.has_budget or left_out == rewrites.keys()) and sites.harm(
-                everything - left_out
-            ) <= enough:
+            if self.evaluator.has_budget and sites.harm(everything - left_out) <= enough:
                 break
         log.debug("leaving out %d of %d quantisers is enough", len(left_out), len(everything))
         return [rewrite for site, rewrite in rewrites.items() if site in left_out]

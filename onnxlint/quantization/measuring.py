@@ -21,6 +21,7 @@ from onnxlint.evaluate.reference import Reference
 from onnxlint.evaluate.result import Measurement, Quantization
 from onnxlint.evaluate.run import Baseline, Version
 from onnxlint.evaluate.twin import Twin
+from onnxlint.ir.flow import carried_from, carried_to, closure, downstream
 from onnxlint.ir.graph import Node
 from onnxlint.quantization.likeness import least_cosine, top_choices_kept
 from onnxlint.quantization.loss import ENOUGH, LossSearch, quantizing_only
@@ -104,10 +105,18 @@ class QuantizationCheck:
         return not fills or (fills[0] and fills[-1] and sum(fills) >= _MOSTLY * len(fills))
 
     def _peak(self, writer: Quantizer, floats: Baseline) -> float | None:
-        if writer.node.op != "QuantizeLinear":
-            return self.twin.peaks.get(writer.integers)
-        fed = [case.feeds[writer.tensor.name] for case in floats.cases if writer.tensor.name in case.feeds]
-        return max(float(np.abs(feed).max(initial=0)) for feed in fed) if fed else self.twin.peaks.get(writer.tensor)
+        """The largest real number that this quantiser meets, if a run has shown it.
+
+        Integers and moved values have no probe, so it is read off the nearest floats that hold the same numbers.
+        """
+        if writer.node.op == "QuantizeLinear":
+            values = closure([writer.tensor], carried_from)
+        else:
+            readers = (node for copy in downstream([writer.integers], carried_to) for node, _ in copy.uses)
+            values = [node.outputs[0] for node in readers if node.op == "DequantizeLinear"]
+        fed = (case.feeds[value.name] for value in values for case in floats.cases if value.name in case.feeds)
+        peaks = [float(np.abs(feed).max(initial=0)) for feed in fed]
+        return max((*peaks, *(self.twin.peaks[value] for value in values if value in self.twin.peaks)), default=None)
 
     def _compared(self, baseline: Baseline, floats: Baseline, sites: list[Node]) -> Quantization:
         evaluator, version = self.evaluator, quantizing_only(self.program, sites)

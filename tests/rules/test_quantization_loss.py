@@ -379,3 +379,18 @@ def test_a_repair_that_only_just_passes_goes_on_and_says_so(tolerance, goes_on):
     result = onnxlint.fix(dynamic(source, weight_type=QuantType.QUInt8), unsafe=True, **options)
     assert result.ok and ("; then compute the readers of 1 dynamic quantiser in float" in str(result)) == goes_on
     assert (max(errors(result.model, source, {"x": normal(4, 8, 9, 9, seed=2)})) < 0.05) == goes_on
+
+
+COARSE = {
+    "after a Transpose": "t = Transpose(x)  q = QuantizeLinear(t, coarse, zero)",
+    "inside a QLinear op": """f = QuantizeLinear(x, fine, zero)
+        q = QLinearMatMul(f, fine, zero, w, fine, zero, coarse, zero)""",
+}
+
+
+@pytest.mark.parametrize("nodes", COARSE.values(), ids=COARSE)
+def test_generated_inputs_cannot_fail_a_coarse_quantiser_that_has_no_probe_of_its_own(nodes):
+    text = f"g (float[16, 16] x) => (float[16, 16] y) {{ {nodes}  y = DequantizeLinear(q, coarse, zero) }}"
+    w = np.int8(8 * normal(16, 16))
+    quantized = with_weights(text, 17, w=w, fine=np.float32(1 / 40), coarse=np.float32(8), zero=np.int8(0))
+    assert RULE not in {finding.rule for finding in onnxlint.check(quantized, measure=True).findings}
