@@ -15,7 +15,7 @@ import onnx
 import onnxlint
 from benchmarks.published import FOLDER
 from benchmarks.timing import print_head, print_row
-from onnxlint.analysis.targets.versions import ORT_RELEASES, ceiling_of
+from onnxlint.analysis.targets.versions import ORT_RELEASES, version_limits_of_target
 
 # The first and the last release of each row.
 RELEASES = sorted({*ORT_RELEASES, *(minor - 1 for minor in list(ORT_RELEASES)[1:])})
@@ -44,7 +44,7 @@ def stamped(ir_version: int, opset: int, ml_opset: int) -> onnx.ModelProto:
 def disagreements(release: str) -> tuple[str, list[str]]:
     """The exact version, and the models that it loads and onnxlint refuses, or the other way round."""
     target = f"ort-cpu@{release}"
-    ceiling = ceiling_of(target)
+    ceiling = version_limits_of_target(target)
     ir_version, opset, ml_opset = ceiling.ir_version, ceiling.opsets[""], ceiling.opsets["ai.onnx.ml"]
     models = {
         "at the limits": stamped(ir_version, opset, ml_opset),

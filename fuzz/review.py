@@ -13,7 +13,7 @@ from typing import Any
 
 from fuzz.samples import damage, write_sample
 from fuzz.target import DATA, DATA_FILE
-from onnxlint.cli.arguments import parse
+from onnxlint.cli.arguments import parse_arguments
 from onnxlint.cli.command import lint_paths
 from onnxlint.report import formats
 from onnxlint.repository.errors import SettingsError
@@ -54,7 +54,9 @@ def review(data: bytes, folder: Path, others: Sequence[bytes]) -> str:
     else:
         flags = ["--against", "HEAD", *random.choice(([], ["--skip-pointers"], ["--measure", "--runtime"]))]
     try:
-        report, status = lint_paths(parse([*flags, "--jobs=1", "--summary", str(root / _MODEL)]), lambda _: None)
+        report, status = lint_paths(
+            parse_arguments([*flags, "--jobs=1", "--summary", str(root / _MODEL)]), lambda _: None
+        )
     except SettingsError:
         return "bad settings"
     for name in formats.FORMATS:

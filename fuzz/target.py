@@ -8,14 +8,14 @@ from random import Random
 from fuzz.samples import write_sample
 from onnxlint.analysis.targets.registry import NAMES as TARGETS
 from onnxlint.analysis.typecheck.checker import typecheck
-from onnxlint.engine.files import start_run
+from onnxlint.engine.files import open_check_session
 from onnxlint.engine.run import Job
-from onnxlint.evaluate.request import Request
-from onnxlint.ir.build import build
-from onnxlint.model.errors import MisfitError, ModelError
+from onnxlint.evaluate.request import MeasureRequest
+from onnxlint.ir.build import build_program
+from onnxlint.model.errors import MeasurementInputError, ModelError
 from onnxlint.model.model import open_model
 from onnxlint.report import formats
-from onnxlint.report.graph_text import graph_text
+from onnxlint.report.graph_text import graph_text_lines
 from onnxlint.report.results import FileReport, Report
 from onnxlint.rules.base import RuleOptions
 from onnxlint.rules.registry import DEFAULT_RULES, EXPECT_RULES, MEASURED_RULES, RULES, RUNTIME_RULES, TARGET_RULES
@@ -37,13 +37,13 @@ def exercise(data: bytes, folder: Path) -> str:
         report = _fix(str(path), job)
     except ModelError as error:
         assert path.read_bytes() == data, "a refused file was changed"
-        return "misfit" if isinstance(error, MisfitError) else "refused"
+        return "misfit" if isinstance(error, MeasurementInputError) else "refused"
     for name in formats.FORMATS if job.wants_overview else ("full",):
         formats.render(name, Report([report])).encode()
     if not report.changed:
         assert path.read_bytes() == data, "a file was changed without a word"
         return "findings" if report.findings else "clean"
-    with open_model(str(path)) as model, start_run(model, Job(), str(path)):
+    with open_model(str(path)) as model, open_check_session(model, Job(), str(path)):
         return "fixed"  # a ModelError here means that the fix broke the file
 
 
@@ -52,7 +52,9 @@ def _job(data: bytes, folder: Path, random: Random) -> Job:
     retype_outputs = random.random() < 0.5
     if random.random() < 0.4:
         inputs = (str(write_sample(data, folder / "samples", random)),) if random.random() < 0.6 else ()
-        request = Request(inputs, reference=data if random.random() < 0.2 else None, retype_outputs=retype_outputs)
+        request = MeasureRequest(
+            inputs, reference=data if random.random() < 0.2 else None, retype_outputs=retype_outputs
+        )
         rules, options = rules | MEASURED_RULES, options._replace(measure=request)
     if random.random() < 0.4:
         rules, options = (
@@ -69,6 +71,6 @@ def _fix(path: str, job: Job) -> FileReport:
     """Beneath `run_file`, which would turn an exception into a report."""
     with open_model(path) as model:
         with suppress(ModelError):
-            graph_text(typecheck(build(model)), checksums=True)
-        with start_run(model, job, path) as run:
-            return run.fix_file(path, None)
+            graph_text_lines(typecheck(build_program(model)), checksums=True)
+        with open_check_session(model, job, path) as run:
+            return run.repair_and_write(path, None)

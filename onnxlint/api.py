@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from onnxlint.engine.files import collector_paused, start_run
-from onnxlint.engine.jobs import IN_MEMORY, Jobs
+from onnxlint.engine.files import garbage_collector_paused, open_check_session
+from onnxlint.engine.jobs import IN_MEMORY_PATH, JobFactory
 from onnxlint.engine.options import Options
 from onnxlint.engine.run import Job
 from onnxlint.model.errors import ModelError
@@ -18,7 +18,7 @@ from onnxlint.model.model import Model, from_bytes, open_model
 from onnxlint.report import formats
 from onnxlint.report.finding import Finding
 from onnxlint.report.results import FileReport, Report
-from onnxlint.repository.config import Config, ConfigFinder, read_named
+from onnxlint.repository.config import Config, ConfigFinder, read_explicit_config
 from onnxlint.repository.errors import MissingFileError, SettingsError
 
 if TYPE_CHECKING:
@@ -33,14 +33,14 @@ ModelLike: TypeAlias = (
 
 
 class _TorchExport(Protocol):
-    """`torch.onnx.ONNXProgram`."""
+    """The part of `torch.onnx.ONNXProgram` that identifies it, for type hints without importing torch."""
 
     @property
     def model_proto(self) -> "onnx.ModelProto": ...
 
 
 class _IrModel(Protocol):
-    """`onnx_ir.Model`."""
+    """The part of `onnx_ir.Model` that identifies it, for type hints without importing onnx_ir."""
 
     @property
     def opset_imports(self) -> Mapping[str, int]: ...
@@ -64,17 +64,17 @@ class Result:
     @property
     def checks(self) -> tuple[Mapping[str, str | None], ...]:
         """Each check that was asked for, with the keys of the JSON report's `checks`."""
-        return tuple(check.public() for check in self._report.checks)
+        return tuple(check.to_json_dict() for check in self._report.checks)
 
     @property
     def measured(self) -> Mapping[str, Any] | None:
-        """The keys of the JSON report's `measured`; None if the model was not run."""
-        return self._report.measured.public() if self._report.measured else None
+        """The JSON report's `measured` object; None if the model was not run."""
+        return self._report.measured.to_json_dict() if self._report.measured else None
 
     @property
     def changes(self) -> Mapping[str, Any] | None:
-        """The keys of the JSON report's `changes`; None without `against`."""
-        return self._report.changes.public() if self._report.changes else None
+        """The JSON report's `changes` object; None without `against`."""
+        return self._report.changes.to_json_dict() if self._report.changes else None
 
     def __bool__(self) -> bool:
         """The same as `ok`, so that `assert check(model)` can fail."""
@@ -96,8 +96,8 @@ class FixResult(Result):
 
     @property
     def conversion(self) -> Mapping[str, Any] | None:
-        """The keys of the JSON report's `conversion`; None unless this is the result of `convert`."""
-        return self._report.conversion.public() if self._report.conversion else None
+        """The JSON report's `conversion` object; None unless this is the result of `convert`."""
+        return self._report.conversion.to_json_dict() if self._report.conversion else None
 
     @cached_property
     def model(self) -> "onnx.ModelProto":
@@ -127,9 +127,11 @@ def check(
     path: "str | os.PathLike[str] | None" = None,
 ) -> Result:
     """Lint a path, bytes, a `ModelProto` or what an exporter returns. Raises `ModelError` if it cannot be read."""
-    options = _options(select, extend_select, ignore, expect, target, runtime, inputs, tolerance, provider, custom_ops)
-    job = _job(_compared(options, measure, reference, against), model, config, path)
-    with _opened(model) as (opened, name), start_run(opened, job, name) as run:
+    options = _make_common_options(
+        select, extend_select, ignore, expect, target, runtime, inputs, tolerance, provider, custom_ops
+    )
+    job = _make_job(_with_comparison_options(options, measure, reference, against), model, config, path)
+    with _open_any_model(model) as (opened, name), open_check_session(opened, job, name) as run:
         report = run.report
     return Result(findings=report.findings, unchecked_nodes=report.unchecked_nodes, _report=report)
 
@@ -158,12 +160,14 @@ def fix(
     """Repair a copy of anything that `check` takes, and verify it. The argument never changes."""
     from onnxlint.model.writer import to_bytes
 
-    options = _options(select, extend_select, ignore, expect, target, runtime, inputs, tolerance, provider, custom_ops)
+    options = _make_common_options(
+        select, extend_select, ignore, expect, target, runtime, inputs, tolerance, provider, custom_ops
+    )
     options = options._replace(mode="fix", unsafe=unsafe, retype_outputs=retype_outputs)
-    job = _job(_compared(options, measure, reference, against), model, config, path)
-    with _opened(model) as (opened, name), start_run(opened, job, name) as run:
+    job = _make_job(_with_comparison_options(options, measure, reference, against), model, config, path)
+    with _open_any_model(model) as (opened, name), open_check_session(opened, job, name) as run:
         repaired, report = run.repair()
-        return _fix_result(report, to_bytes(repaired.model if repaired else opened))
+        return _make_fix_result(report, to_bytes(repaired.model if repaired else opened))
 
 
 def convert(
@@ -188,22 +192,25 @@ def convert(
     config: "ConfigLike" = False,
     path: "str | os.PathLike[str] | None" = None,
 ) -> FixResult:
-    """Make a "float16" or "bfloat16" copy of a float32 model, and measure it against that, whatever `measure` says.
+    """Make a "float16" or "bfloat16" copy of a float32 model, and measure it against the original, whatever `measure`
+    says.
 
     If none is found that is within the tolerance, the result is not `ok`, and holds the model as it was.
     """
-    from onnxlint.engine.conversion.pipeline import converted
+    from onnxlint.engine.conversion.pipeline import open_converted_model
     from onnxlint.model.writer import to_bytes
 
-    options = _options(select, extend_select, ignore, expect, target, runtime, inputs, tolerance, provider, custom_ops)
+    options = _make_common_options(
+        select, extend_select, ignore, expect, target, runtime, inputs, tolerance, provider, custom_ops
+    )
     options = options._replace(mode="fix", unsafe=unsafe, retype_outputs=retype_outputs)
-    options = options._replace(convert=str(to), convert_io=convert_io, keep_float32=tuple(_listed(keep_float32)))
-    job = _job(options, model, config, path)
-    with _opened(model) as (opened, name), converted(opened, job, name) as (result, report, _):
-        return _fix_result(report, to_bytes(result or opened))
+    options = options._replace(convert=str(to), convert_io=convert_io, keep_float32=tuple(_as_list(keep_float32)))
+    job = _make_job(options, model, config, path)
+    with _open_any_model(model) as (opened, name), open_converted_model(opened, job, name) as (result, report, _):
+        return _make_fix_result(report, to_bytes(result or opened))
 
 
-def _fix_result(report: FileReport, data: bytes) -> FixResult:
+def _make_fix_result(report: FileReport, data: bytes) -> FixResult:
     return FixResult(
         findings=report.findings,
         unchecked_nodes=report.unchecked_nodes,
@@ -215,7 +222,7 @@ def _fix_result(report: FileReport, data: bytes) -> FixResult:
     )
 
 
-def _options(
+def _make_common_options(
     select: Iterable[str] | None,
     extend_select: Iterable[str],
     ignore: Iterable[str],
@@ -230,35 +237,35 @@ def _options(
     """The options for the arguments that `check`, `fix` and `convert` all take."""
 
     return Options(
-        select=None if select is None else _listed(select),
-        extend_select=_listed(extend_select),
-        ignore=_listed(ignore),
+        select=None if select is None else _as_list(select),
+        extend_select=_as_list(extend_select),
+        ignore=_as_list(ignore),
         expect=expect,
-        target=_listed(target),
+        target=_as_list(target),
         runtime=runtime,
         measure=inputs is not None,
-        inputs=_samples(inputs),
+        inputs=_normalize_samples(inputs),
         tolerance=tolerance,
         provider=provider,
-        custom_ops=tuple(map(os.fsdecode, _listed(custom_ops))),
+        custom_ops=tuple(map(os.fsdecode, _as_list(custom_ops))),
     )
 
 
-def _listed(names: Any) -> list[Any]:
-    """One name or path stands for a list of it."""
+def _as_list(names: Any) -> list[Any]:
+    """The names as a list. A single name or path becomes a list of one."""
     return [names] if isinstance(names, str | os.PathLike) else list(names)
 
 
-def _compared(options: Options, measure: bool, reference: Any, against: Any) -> Options:
-    """The options, with the models to compare with as paths or bytes."""
+def _with_comparison_options(options: Options, measure: bool, reference: Any, against: Any) -> Options:
+    """A copy of the options with `measure`, `reference` and `against` set. Models in memory are serialised."""
     if reference is not None:
-        reference = os.fsdecode(reference) if isinstance(reference, str | os.PathLike) else _serialized(reference)
+        reference = os.fsdecode(reference) if isinstance(reference, str | os.PathLike) else _serialize_model(reference)
     if against is not None and not isinstance(against, str | os.PathLike):
-        against = _serialized(against)
+        against = _serialize_model(against)
     return options._replace(measure=measure or options.measure, reference=reference, against=against)
 
 
-def _samples(inputs: Any) -> tuple[str | Mapping[str, Any], ...]:
+def _normalize_samples(inputs: Any) -> tuple[str | Mapping[str, Any], ...]:
     is_one = isinstance(inputs, str | os.PathLike | Mapping)
     samples = [] if inputs is None else [inputs] if is_one else list(inputs)
     for sample in samples:
@@ -267,58 +274,63 @@ def _samples(inputs: Any) -> tuple[str | Mapping[str, Any], ...]:
     return tuple(sample if isinstance(sample, Mapping) else os.fsdecode(sample) for sample in samples)
 
 
-def _job(options: Options, model: ModelLike, config: "ConfigLike", path: "str | os.PathLike[str] | None") -> Job:
-    name, file = _name(path or model), None if _name(model) == IN_MEMORY else _name(model)
+def _make_job(options: Options, model: ModelLike, config: "ConfigLike", path: "str | os.PathLike[str] | None") -> Job:
+    name, file = (
+        _path_or_placeholder(path or model),
+        None if _path_or_placeholder(model) == IN_MEMORY_PATH else _path_or_placeholder(model),
+    )
     try:
-        jobs = Jobs(options._replace(reads_default_baseline=bool(config)), _as_argument)
-        jobs.validate_models([file])
+        jobs = JobFactory(options._replace(reads_default_baseline=bool(config)), _spell_as_keyword_argument)
+        jobs.validate_options_for_models([file])
         if config is True:
-            found = ConfigFinder(warnings.warn).of(name)
+            found = ConfigFinder(warnings.warn).config_for_model(name)
         else:
-            found = read_named(os.fsdecode(config), warnings.warn) if config else Config()
-        job = jobs.job(found, name, file)
+            found = read_explicit_config(os.fsdecode(config), warnings.warn) if config else Config()
+        job = jobs.make_job(found, name, file)
     except MissingFileError as error:
-        raise ModelError(f"{_name(model)}: {error}") from None
+        raise ModelError(f"{_path_or_placeholder(model)}: {error}") from None
     except SettingsError as error:
         raise ValueError(str(error)) from None
     return job._replace(rules=frozenset()) if found.excludes(name) else job
 
 
-def _as_argument(option: str) -> str:
+def _spell_as_keyword_argument(option: str) -> str:
     return f"{option}=True" if option in ("runtime", "measure") else f"{option.replace('-', '_')}="
 
 
-def _name(model: ModelLike) -> str:
-    return os.fsdecode(model) if isinstance(model, str | os.PathLike) else IN_MEMORY
+def _path_or_placeholder(model: ModelLike) -> str:
+    return os.fsdecode(model) if isinstance(model, str | os.PathLike) else IN_MEMORY_PATH
 
 
 @contextmanager
-def _opened(model: ModelLike) -> Iterator[tuple[Model, str]]:
-    name = _name(model)
+def _open_any_model(model: ModelLike) -> Iterator[tuple[Model, str]]:
+    name = _path_or_placeholder(model)
     try:
-        with collector_paused():
+        with garbage_collector_paused():
             if isinstance(model, str | os.PathLike):
                 with open_model(name) as opened:
                     yield opened, name
             else:
-                yield from_bytes(_serialized(model)), name
+                yield from_bytes(_serialize_model(model)), name
     except ModelError as error:
         raise ModelError(f"{name}: {error}") from None
 
 
-def _serialized(model: Any) -> bytes:
+def _serialize_model(model: Any) -> bytes:
     from google.protobuf.message import EncodeError
 
     if isinstance(model, bytes | bytearray | memoryview):
         return bytes(model)
     try:
-        return bytes(_proto(model).SerializeToString())
+        return bytes(_to_model_proto(model).SerializeToString())
     except (EncodeError, ValueError) as error:
         raise ModelError("is over protobuf's 2 GiB limit; save it with external data, and pass the path") from error
 
 
-def _proto(model: Any) -> Any:
-    """The `ModelProto` of whatever an exporter returns. Nothing is imported, as its package is loaded already."""
+def _to_model_proto(model: Any) -> Any:
+    """The `ModelProto` of whatever an exporter returns. It imports nothing, as the exporter's package is loaded
+    already.
+    """
     if type(model).__name__ == "ModelProto":
         return model
     if hasattr(type(model), "model_proto"):

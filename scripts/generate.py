@@ -25,9 +25,9 @@ def descriptor() -> bytes:
 
 def signatures() -> str:
     """JSON with one operator to a line, so that an update can be reviewed."""
-    from onnxlint.ops.schemas import build_table
+    from onnxlint.ops.schemas import build_signature_table
 
-    table = build_table()
+    table = build_signature_table()
     operators = ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in table.pop("operators").items())
     return f'{json.dumps(table, indent=0)[:-2]},\n"operators": {{\n{operators}\n}}\n}}\n'
 
@@ -45,7 +45,7 @@ def rules_page() -> str:
     ]
     lines += [_rules_table(), ""]
     for rule in RULES.values():
-        when = "" if rule.enabled == DEFAULT else f"*{rule.enabled[0].upper()}{rule.enabled[1:]}.* "
+        when = "" if rule.enabled_when == DEFAULT else f"*{rule.enabled_when[0].upper()}{rule.enabled_when[1:]}.* "
         lines += [f"## {rule.name}", "", when + rule.explanation, ""]
     return "\n".join(lines)
 
@@ -55,7 +55,7 @@ def _rules_table() -> str:
 
     rows = ["| Rule | Level | Finds |", "|---|---|---|"]
     for rule in RULES.values():
-        level = rule.severity if rule.enabled == DEFAULT else f"{rule.severity}, {rule.enabled}"
+        level = rule.severity if rule.enabled_when == DEFAULT else f"{rule.severity}, {rule.enabled_when}"
         rows.append(f"| [`{rule.name}`](#{rule.name}) | {level} | {rule.summary} |")
     return "\n".join(rows)
 

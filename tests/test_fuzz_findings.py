@@ -7,10 +7,10 @@ import pytest
 from onnx import TensorProto
 
 import onnxlint
-from onnxlint.evaluate.plan.planner import Planner
-from onnxlint.evaluate.regions import ports_of
-from onnxlint.runtime.emulation.runner import open_runner
-from onnxlint.runtime.inputs.draws import Inputs
+from onnxlint.evaluate.plan.planner import InputPlanner
+from onnxlint.evaluate.regions import input_specs_of_cut
+from onnxlint.runtime.emulation.runner import open_emulation_session
+from onnxlint.runtime.inputs.draws import InputGenerator
 from onnxlint.runtime.inputs.ports import UNBOUNDED
 from tests.model.support import rules_of
 from tests.support import model, onnxlint_cli, session, typing_of, write
@@ -38,9 +38,9 @@ def test_an_input_with_more_axes_than_numpy_has():
 def test_a_fixed_input_does_not_hide_how_large_long_outputs_get():
     write("m.onnx", "g (float16[300] x, float[1, n, 1] z) => (float[1, n, 300] y) { y = Mul(x, z) }")
     typing = typing_of(onnxlint.fix("m.onnx").model)
-    with open_runner(typing) as runner:
-        inputs = Inputs(typing.facts, ports_of(typing, runner.cut, lambda _: UNBOUNDED))
-        taken = Planner(typing.program, inputs, runner.run).stressing(typing.program.main.nodes)[0]
+    with open_emulation_session(typing) as runner:
+        inputs = InputGenerator(typing.facts, input_specs_of_cut(typing, runner.cut, lambda _: UNBOUNDED))
+        taken = InputPlanner(typing.program, inputs, runner.run).find_stress_cases(typing.program.main.nodes)[0]
     assert 300_000 < max(sample.outputs["y"][0].size for sample in taken) <= 2**24
 
 

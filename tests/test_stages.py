@@ -3,11 +3,11 @@
 import pytest
 
 from onnxlint.analysis.typecheck.checker import typecheck
-from onnxlint.ir.build import build
+from onnxlint.ir.build import build_program
 from onnxlint.model.model import from_bytes
-from onnxlint.repair.fixer import repair
+from onnxlint.repair.fixer import repair_model
 from onnxlint.repair.rounds import FixOptions
-from onnxlint.rules.passes import Checker
+from onnxlint.rules.passes import ModelChecker
 from tests.oracles import graphs
 from tests.oracles.test_injected_faults import trial
 
@@ -21,7 +21,7 @@ def structure(program):
 @pytest.mark.parametrize("name", graphs.TEMPLATES)
 def test_one_program_can_be_checked_twice(name):
     for seed in range(10):
-        program = build(from_bytes(trial(name, seed)[1].SerializeToString()))
+        program = build_program(from_bytes(trial(name, seed)[1].SerializeToString()))
         first, second = typecheck(program), typecheck(program)
         assert first.types.table == second.types.table
         assert [conflict.site for conflict in first.conflicts] == [conflict.site for conflict in second.conflicts]
@@ -29,12 +29,12 @@ def test_one_program_can_be_checked_twice(name):
 
 @pytest.mark.parametrize("name", graphs.TEMPLATES)
 def test_one_lint_can_be_repaired_twice(name):
-    policy, repaired = FixOptions(Checker(frozenset()), unsafe=True), 0
+    policy, repaired = FixOptions(ModelChecker(frozenset()), unsafe=True), 0
     for seed in range(5):
-        result = policy.checker.check(from_bytes(trial(name, seed)[1].SerializeToString()))
+        result = policy.checker.lint_and_run(from_bytes(trial(name, seed)[1].SerializeToString()))
         before = structure(result.typing.program), dict(result.typing.types.table)
         if result.problems:
-            first, second = (repair(result, policy).lint.model.proto for _ in range(2))
+            first, second = (repair_model(result, policy).lint.model.proto for _ in range(2))
             assert first == second
             repaired += 1
         assert (structure(result.typing.program), result.typing.types.table) == before

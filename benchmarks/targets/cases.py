@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnxlint.model.dtypes import NUMBERS, describe
+from onnxlint.model.dtypes import NUMBERS, type_proto_to_string
 from onnxlint.ops import signatures
 from scripts.targets import samples
 
@@ -39,7 +39,7 @@ def cases(tests: list[Any], newest_opsets: dict[str, int]) -> Iterator[Case]:
 def _retypings(model: onnx.ModelProto, signature: signatures.Signature) -> Iterator[tuple[str, dict[str, str]]]:
     """The inputs that have the first one's type change with it, where the signature lets them."""
     yield "as it is", {}
-    declared = {value.name: describe(value.type) for value in model.graph.input}
+    declared = {value.name: type_proto_to_string(value.type) for value in model.graph.input}
     variables = samples.input_variables(model, signature)
     first = declared[next(iter(variables))] if variables else None
     for type_ in sorted(NUMBERS) if first in NUMBERS else ():
@@ -48,7 +48,7 @@ def _retypings(model: onnx.ModelProto, signature: signatures.Signature) -> Itera
 
 
 def _is_complete(model: onnx.ModelProto) -> bool:
-    return samples.is_valid(model) and all(describe(value.type) for value in model.graph.output)
+    return samples.is_valid(model) and all(type_proto_to_string(value.type) for value in model.graph.output)
 
 
 def with_defaults(case: Case) -> onnx.ModelProto | None:

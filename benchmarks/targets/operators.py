@@ -12,9 +12,9 @@ import onnx
 from benchmarks.targets.cases import Case, cases, with_defaults
 from onnxlint.analysis.targets import registry
 from onnxlint.analysis.targets.decisions import NodePlacement
-from onnxlint.analysis.targets.placement import Placement, place
+from onnxlint.analysis.targets.placement import ModelPlacement, place_model
 from onnxlint.analysis.typecheck.checker import typecheck
-from onnxlint.ir.build import build
+from onnxlint.ir.build import build_program
 from onnxlint.model.model import from_bytes
 from scripts.targets.oracle import Oracle
 from scripts.targets.samples import operator_tests
@@ -44,11 +44,11 @@ class Comparison(NamedTuple):
         return self.said is NodePlacement.FALLBACK and self.real is NodePlacement.NATIVE
 
 
-def placement_of(model: onnx.ModelProto, target: str) -> Placement:
-    return place(typecheck(build(from_bytes(model.SerializeToString()))), registry.load(target))
+def placement_of(model: onnx.ModelProto, target: str) -> ModelPlacement:
+    return place_model(typecheck(build_program(from_bytes(model.SerializeToString()))), registry.load(target))
 
 
-def worst(placement: Placement) -> NodePlacement:
+def worst(placement: ModelPlacement) -> NodePlacement:
     node_placements = {decision.where for decision in (*placement.decisions.values(), *placement.interface.values())}
     return next((where for where in _WORST_FIRST if where in node_placements), NodePlacement.NATIVE)
 

@@ -21,12 +21,12 @@ from onnxlint.analysis.targets.registry import NAMES
 from onnxlint.model.dtypes import CODES, INT_RANGES
 from onnxlint.model.model import from_bytes
 from onnxlint.ops import signatures
-from onnxlint.precision.solver import Style
+from onnxlint.precision.solver import SolverOptions
 from onnxlint.repair.rounds import FixOptions, apply_fixes
-from onnxlint.repair.safety import Safety
+from onnxlint.repair.safety import FixSafety
 from onnxlint.repair.verify import count_target_troubles
 from onnxlint.rules.base import RuleOptions
-from onnxlint.rules.passes import PASSES, Checker
+from onnxlint.rules.passes import PASSES, ModelChecker
 from onnxlint.rules.registry import TARGET_RULES
 
 _OPSET = 18
@@ -180,9 +180,9 @@ def _fixed(source: bytes, targets: tuple[str, ...]) -> tuple[bytes | None, bool]
     """The model after its safe fixes, if it has any, and whether the targets then have less trouble."""
 
     (moving,) = (each for each in PASSES if each.rules == TARGET_RULES)
-    options = FixOptions(Checker(TARGET_RULES, RuleOptions(targets=targets)), pass_=moving)
-    before = options.lint(from_bytes(source))
-    after = apply_fixes(before, Safety(before), options, set(), Style())
+    options = FixOptions(ModelChecker(TARGET_RULES, RuleOptions(targets=targets)), pass_=moving)
+    before = options.lint_repaired_model(from_bytes(source))
+    after = apply_fixes(before, FixSafety(before), options, set(), SolverOptions())
     content = after.lint.model.proto.SerializeToString() if after.applied else None
     return content, count_target_troubles(after.lint) < count_target_troubles(before)
 

@@ -14,9 +14,9 @@ import onnx
 
 from benchmarks.targets.operators import LEAST_AGREEMENT, placement_of, worst
 from onnxlint.analysis.targets.decisions import NodePlacement
-from onnxlint.analysis.targets.placement import Placement
+from onnxlint.analysis.targets.placement import ModelPlacement
 from onnxlint.analysis.typecheck.checker import typecheck
-from onnxlint.ir.build import build
+from onnxlint.ir.build import build_program
 from onnxlint.model.model import from_bytes
 from onnxlint.model.walk import subgraphs
 from scripts.targets.oracle import Answer, Oracle
@@ -46,10 +46,10 @@ def real_places(answer: Answer) -> set[tuple[str, str, bool]]:
     return {(match[0], op, not is_taken) for match, op, is_taken in named if match}
 
 
-def misplaced(model: onnx.ModelProto, placement: Placement, answer: Answer) -> tuple[int, list[str]]:
+def misplaced(model: onnx.ModelProto, placement: ModelPlacement, answer: Answer) -> tuple[int, list[str]]:
     """How many nodes were compared, and a line for each that is elsewhere than said."""
     said = {(node.name, node.op): decision.where for node, decision in placement.decisions.items()}
-    own = {(node.name, node.op) for node in build(from_bytes(model.SerializeToString())).nodes()}
+    own = {(node.name, node.op) for node in build_program(from_bytes(model.SerializeToString())).nodes()}
     compared = sorted(place for place in real_places(answer) if place[:2] in own)
     node_placements = ((name, op, on_cpu, said.get((name, op), NodePlacement.NATIVE)) for name, op, on_cpu in compared)
     wrong = [
@@ -60,7 +60,7 @@ def misplaced(model: onnx.ModelProto, placement: Placement, answer: Answer) -> t
     return len(compared), wrong
 
 
-def false_alarms(placement: Placement, optimized: Answer) -> list[str]:
+def false_alarms(placement: ModelPlacement, optimized: Answer) -> list[str]:
     """The errors and fallbacks that default optimisation, which is what users run, proves wrong."""
     if worst(placement) is NodePlacement.REFUSED_AT_LOAD:
         return [] if optimized.load_error else ["loads once optimised"]
@@ -89,7 +89,7 @@ def main() -> int:
     parser.add_argument("--oracles", type=Path, help="the folder that scripts/targets/setup.sh filled")
     arguments = parser.parse_args()
     paths = [found for path in arguments.paths for found in (sorted(path.rglob("*.onnx")) if path.is_dir() else [path])]
-    if ill_typed := [path for path in paths if typecheck(build(from_bytes(path.read_bytes()))).conflicts]:
+    if ill_typed := [path for path in paths if typecheck(build_program(from_bytes(path.read_bytes()))).conflicts]:
         print(f"Left out, since their types conflict: {', '.join(path.name for path in ill_typed)}")
     paths = [path for path in paths if path not in ill_typed]
     with Oracle(arguments.target, arguments.oracles) as oracle:

@@ -1,4 +1,4 @@
-"""Write findings to the baseline, as `--accept` and `--write-baseline` do, and word the command for that."""
+"""Write findings to the baseline, as `--accept` and `--write-baseline` do, and build the `--accept` command to suggest."""
 
 import os
 import shlex
@@ -6,58 +6,60 @@ from argparse import Namespace
 
 from onnxlint.cli import console
 from onnxlint.cli.settings import Settings
-from onnxlint.report.results import Check, FileReport
-from onnxlint.report.text import plural
+from onnxlint.report.results import CheckStatus, FileReport
+from onnxlint.report.text import count_with_noun
 from onnxlint.repository.baseline import Baseline
 from onnxlint.rules.registry import AGAINST_RULES
 
 # The flags that decide what a run finds, and so have to be the same in the run that accepts it.
-_SWITCHES = ("measure", "runtime", "skip_pointers")
-_VALUES = ("expect", "reference", "tolerance", "provider", "config", "baseline")
-_LISTS = ("select", "extend_select", "ignore", "exclude", "target", "inputs", "custom_ops")
-_PATHS = ("reference", "config", "baseline", "inputs", "custom_ops")
-_MOST_PATHS = 20
+_BOOLEAN_FLAGS = ("measure", "runtime", "skip_pointers")
+_VALUE_FLAGS = ("expect", "reference", "tolerance", "provider", "config", "baseline")
+_LIST_FLAGS = ("select", "extend_select", "ignore", "exclude", "target", "inputs", "custom_ops")
+_PATH_FLAGS = ("reference", "config", "baseline", "inputs", "custom_ops")
+_MAX_LISTED_PATHS = 20
 
 
 def write_baseline(baseline: Baseline, files: list[FileReport], settings: Settings) -> list[FileReport]:
     """Record all findings, and return the reports as a run with that baseline would give them."""
-    baseline.record(files, settings.rules)
+    baseline.replace_checked_entries(files, settings.rules_for_model)
     count = baseline.write()
     if not settings.arguments.quiet:
-        console.tell(f"wrote {plural(count, 'finding')} to {baseline.path}")
+        console.print_notice(f"wrote {count_with_noun(count, 'finding')} to {baseline.path}")
         if not any(settings.is_configured_baseline(baseline.path, file.path) for file in files):
-            console.tell(f"to use it, pass --baseline, or put `baseline: {baseline.path}` in .onnxlint.yaml")
+            console.print_notice(f"to use it, pass --baseline, or put `baseline: {baseline.path}` in .onnxlint.yaml")
     for file in files:
         if any(finding.rule == "external-data" for finding in file.findings):
-            console.warn(f"the baseline now hides that {file.path} lacks its data; fetch it, and write again")
-    return [_without_severities(file, ("warning", "error")) for file in files]
+            console.print_warning(f"the baseline now hides that {file.path} lacks its data; fetch it, and write again")
+    return [_suppress_findings_of_levels(file, ("warning", "error")) for file in files]
 
 
-def accept(files: list[FileReport], settings: Settings) -> list[FileReport]:
+def accept_warnings(files: list[FileReport], settings: Settings) -> list[FileReport]:
     """Add the warnings to each model's baseline, and return the reports with what is left."""
-    count, baselines = 0, [settings.baseline(os.path.join(os.curdir, ""))]
+    count, baselines = 0, [settings.baseline_for_accept(os.path.join(os.curdir, ""))]
     for file in files:
-        warnings = [finding for finding in file.remaining if finding.severity == "warning"]
-        baselines.append(baseline := settings.baseline(file.path))
-        baseline.accept(file.path, warnings)
+        warnings = [finding for finding in file.unfixed_findings if finding.severity == "warning"]
+        baselines.append(baseline := settings.baseline_for_accept(file.path))
+        baseline.accept_findings(file.path, warnings)
         count += len(warnings)
     edited = [baseline for baseline in dict.fromkeys(baselines) if baseline.is_edited]
     for baseline in edited:
         baseline.write()
     if not settings.arguments.quiet:
-        paths = shlex.join(_as_argument(os.path.relpath(baseline.path)) for baseline in edited)
-        console.tell(f"accepted {plural(count, 'warning')}" + (f"; commit that too: git add {paths}" if paths else ""))
-        if any(finding.severity == "error" for file in files for finding in file.remaining):
-            console.tell("an error is not accepted, since the model will not load or run")
-    return [_without_severities(file, ("warning",)) for file in files]
+        paths = shlex.join(_path_as_shell_argument(os.path.relpath(baseline.path)) for baseline in edited)
+        console.print_notice(
+            f"accepted {count_with_noun(count, 'warning')}" + (f"; commit that too: git add {paths}" if paths else "")
+        )
+        if any(finding.severity == "error" for file in files for finding in file.unfixed_findings):
+            console.print_notice("an error is not accepted, since the model will not load or run")
+    return [_suppress_findings_of_levels(file, ("warning",)) for file in files]
 
 
-def _without_severities(file: FileReport, levels: tuple[str, ...]) -> FileReport:
+def _suppress_findings_of_levels(file: FileReport, levels: tuple[str, ...]) -> FileReport:
     """A model's report without the findings of these levels."""
     left = tuple(finding for finding in file.findings if finding.severity not in levels)
     reasons = {f"{finding.rule}: {finding.message}" for finding in file.findings if finding.severity in levels}
     checks = tuple(
-        Check(check.name, "skipped", "its finding is now in the baseline")
+        CheckStatus(check.name, "skipped", "its finding is now in the baseline")
         if check.status == "failed" and check.reason in reasons and not left
         else check
         for check in file.checks
@@ -65,37 +67,43 @@ def _without_severities(file: FileReport, levels: tuple[str, ...]) -> FileReport
     return file._replace(findings=left, checks=checks, suppressed=file.suppressed + len(file.findings) - len(left))
 
 
-def accept_command(files: list[FileReport], settings: Settings) -> str | None:
-    """The command that accepts a review's warnings. None if there are none, or if this run is no review."""
+def suggest_accept_command(files: list[FileReport], settings: Settings) -> str | None:
+    """The command that accepts this run's warnings. None if there are none, or if the run does not review a change."""
     arguments = settings.arguments
-    warned = [file for file in files if any(finding.severity == "warning" for finding in file.remaining)]
-    rules = {finding.rule for file in warned for finding in file.remaining}
+    warned = [file for file in files if any(finding.severity == "warning" for finding in file.unfixed_findings)]
+    rules = {finding.rule for file in warned for finding in file.unfixed_findings}
     is_review = arguments.against or not rules.isdisjoint({"reference-mismatch", *AGAINST_RULES})
     can_accept = not (arguments.isolated and not arguments.baseline) and arguments.baseline != ""
     if not (warned and is_review and can_accept) or arguments.fix or arguments.diff or arguments.convert:
         return None
     named = {file.path for file in warned}
-    paths = [file.path for file in warned if not (settings.finds_variants and file.source in named)]
-    words = _flags(arguments) + (["--against", settings.against] if settings.against else [])
-    if len(paths) > _MOST_PATHS:
+    paths = [file.path for file in warned if not (settings.should_check_variants and file.source in named)]
+    words = _flags_to_repeat(arguments) + (["--against", settings.against] if settings.against else [])
+    if len(paths) > _MAX_LISTED_PATHS:
         words, paths = (
             words + ["--changed"] * arguments.changed,
             [] if settings.committing and arguments.changed else arguments.paths,
         )
-    return f"{settings.options.program} {shlex.join([*words, '--accept', *map(_as_argument, paths)])}"
+    return f"{settings.options.program} {shlex.join([*words, '--accept', *map(_path_as_shell_argument, paths)])}"
 
 
-def _flags(arguments: Namespace) -> list[str]:
-    flags = [f"--{name.replace('_', '-')}" for name in (*_SWITCHES, "isolated") if getattr(arguments, name)]
-    for name in (*_VALUES, *_LISTS):
+def _flags_to_repeat(arguments: Namespace) -> list[str]:
+    """The flags of this run that decide what it finds, and so have to be repeated in the command that accepts it."""
+    flags = [f"--{name.replace('_', '-')}" for name in (*_BOOLEAN_FLAGS, "isolated") if getattr(arguments, name)]
+    for name in (*_VALUE_FLAGS, *_LIST_FLAGS):
         given = getattr(arguments, name)
-        for value in () if given is None else given if name in _LISTS else [given]:
-            flags.append(f"--{name.replace('_', '-')}={_as_argument(value) if name in _PATHS else value}")
+        for value in () if given is None else given if name in _LIST_FLAGS else [given]:
+            flags.append(
+                f"--{name.replace('_', '-')}={_path_as_shell_argument(value) if name in _PATH_FLAGS else value}"
+            )
     return flags
 
 
-def _as_argument(path: str) -> str:
-    """A hook runs at the repository's root, and git tells it if the user is somewhere else."""
+def _path_as_shell_argument(path: str) -> str:
+    """A path as the user would type it: from their own folder, and not starting with a dash.
+
+    A hook runs at the repository's root, and git tells it if the user is somewhere else.
+    """
     if os.environ.get("GIT_PREFIX") and not os.path.isabs(path):
         path = os.path.relpath(path, os.environ["GIT_PREFIX"])
     return os.path.join(os.curdir, path) if path.startswith("-") else path

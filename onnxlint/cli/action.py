@@ -11,47 +11,50 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from onnxlint.cli import console
-from onnxlint.cli.arguments import expand, parse
-from onnxlint.cli.command import as_process, lint_paths, print_report
-from onnxlint.cli.events import base_of_event
+from onnxlint.cli.arguments import expand_glob, parse_arguments
+from onnxlint.cli.command import lint_paths, print_report, run_as_main_process
+from onnxlint.cli.events import base_commit_of_event
 from onnxlint.report import formats
-from onnxlint.report.formats.github import annotation
-from onnxlint.report.formats.markdown import inert
+from onnxlint.report.formats.github import format_annotation
+from onnxlint.report.formats.markdown import escape_with_code_spans
 from onnxlint.report.results import Report
 from onnxlint.repository.errors import SettingsError
 
-_SUMMARY_BYTES = 1_000_000  # GitHub drops a summary of over 1 MiB whole
-_CUT = "\n\nThe summary is cut here to fit GitHub's limit. The step's log has every finding.\n"
+_MAX_SUMMARY_BYTES = 1_000_000  # GitHub drops a summary of over 1 MiB whole
+_TRUNCATION_NOTICE = "\n\nThe summary is cut here to fit GitHub's limit. The step's log has every finding.\n"
 
 
 def run() -> int:
     try:
-        arguments = _arguments()
+        arguments = _arguments_from_action_inputs()
         # The job summary shows each model's precision, whether or not the log does.
         sarif = os.environ.get("ONNXLINT_SARIF_FILE")
         report, status = lint_paths(
-            Namespace(**vars(arguments) | {"summary": True, "sarif_file": sarif, "may_fetch": True}), _warn
+            Namespace(**vars(arguments) | {"summary": True, "sarif_file": sarif, "may_fetch": True}),
+            _print_warning_annotation,
         )
         markdown = formats.render("markdown", report)
-        if not arguments.summary and arguments.output_format not in formats.WITH_OVERVIEW:
+        if not arguments.summary and arguments.output_format not in formats.FORMATS_WITH_OVERVIEW:
             report = report._replace(files=[file._replace(overview=()) for file in report.files])
         if arguments.output_format != "github" or arguments.output_file or arguments.diff:
-            console.write(formats.render("github", report), as_utf8=True)
+            console.write_report(formats.render("github", report), as_utf8=True)
         print_report(arguments, report)
         if not report.files and not report.is_of_change:
-            _warn("No model was checked. Is the repository checked out, and is `paths` right?")
+            _print_warning_annotation("No model was checked. Is the repository checked out, and is `paths` right?")
         if sarif:
-            console.write(formats.render("sarif", report), sarif)
+            console.write_report(formats.render("sarif", report), sarif)
     except SettingsError as error:
-        console.write(f"{annotation('error', str(error))}\n", as_utf8=True)
-        report, status, markdown = Report([]), 2, f"## onnxlint\n\n**error:** {inert(str(error))}\n"
-    _append("GITHUB_STEP_SUMMARY", _fitted(markdown))
-    _append("GITHUB_OUTPUT", "".join(f"{name}={count}\n" for name, count in _outputs(report, status).items()))
+        console.write_report(f"{format_annotation('error', str(error))}\n", as_utf8=True)
+        report, status, markdown = Report([]), 2, f"## onnxlint\n\n**error:** {escape_with_code_spans(str(error))}\n"
+    _append_to_env_file("GITHUB_STEP_SUMMARY", _truncate_job_summary(markdown))
+    _append_to_env_file(
+        "GITHUB_OUTPUT", "".join(f"{name}={count}\n" for name, count in _action_outputs(report, status).items())
+    )
     return status
 
 
 @contextlib.contextmanager
-def _trusted_checkout() -> Iterator[None]:
+def _git_trusts_any_checkout() -> Iterator[None]:
     """Let git read a checkout that another user owns, as in a container job. git takes that only from a global file."""
     user_folder = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
     own = os.environ.get("GIT_CONFIG_GLOBAL")
@@ -64,14 +67,17 @@ def _trusted_checkout() -> Iterator[None]:
         yield
 
 
-def _warn(message: str) -> None:
-    console.write(f"{annotation('warning', message)}\n", as_utf8=True)
+def _print_warning_annotation(message: str) -> None:
+    console.write_report(f"{format_annotation('warning', message)}\n", as_utf8=True)
 
 
-def _arguments() -> Namespace:
-    extra, paths = _words(os.environ.get("ONNXLINT_ARGS", ""), "args"), _paths(os.environ.get("ONNXLINT_PATHS", ""))
+def _arguments_from_action_inputs() -> Namespace:
+    extra, paths = (
+        _split_shell_words(os.environ.get("ONNXLINT_ARGS", ""), "args"),
+        _parse_paths_input(os.environ.get("ONNXLINT_PATHS", "")),
+    )
     if against := os.environ.get("ONNXLINT_AGAINST", "").strip():  # an event that has no base leaves it empty
-        if base := base_of_event(os.curdir) if against == "auto" else against:
+        if base := base_commit_of_event(os.curdir) if against == "auto" else against:
             extra.insert(0, f"--against={base}")
         elif "--changed" in extra:  # with nothing to compare with, all models are checked
             extra.remove("--changed")
@@ -79,14 +85,14 @@ def _arguments() -> Namespace:
     try:
         with contextlib.redirect_stderr(complaint):
             is_default = paths == [os.curdir] and "--changed" in extra  # which would name every model
-            return parse(["--output-format", "github", *extra, "--", *([] if is_default else paths)])
+            return parse_arguments(["--output-format", "github", *extra, "--", *([] if is_default else paths)])
     except SystemExit as stop:
         if not stop.code:  # --help or --version
             raise
         raise SettingsError(f"the input `args`: {complaint.getvalue().partition('error: ')[2].strip()}") from None
 
 
-def _words(text: str, input_name: str) -> list[str]:
+def _split_shell_words(text: str, input_name: str) -> list[str]:
     """Split as a shell would, but keep backslashes, which are in Windows paths."""
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
@@ -96,16 +102,16 @@ def _words(text: str, input_name: str) -> list[str]:
         raise SettingsError(f"the input `{input_name}` has a quote that is not closed") from None
 
 
-def _paths(listed: str) -> list[str]:
-    """One path to a line, or several with spaces between them."""
+def _parse_paths_input(listed: str) -> list[str]:
+    """Parse the action's `paths` input, which has one path to a line, or several with spaces between them."""
     paths = []
     for line in map(str.strip, listed.splitlines()):
-        paths += expand(line) or _words(line, "paths")
+        paths += expand_glob(line) or _split_shell_words(line, "paths")
     return paths
 
 
-def _outputs(report: Report, status: int) -> dict[str, int]:
-    levels = [finding.severity for _, finding in report.remaining()]
+def _action_outputs(report: Report, status: int) -> dict[str, int]:
+    levels = [finding.severity for _, finding in report.unfixed_findings()]
     return {
         "findings": len(levels),
         "errors": levels.count("error"),
@@ -116,19 +122,19 @@ def _outputs(report: Report, status: int) -> dict[str, int]:
     }
 
 
-def _fitted(markdown: str) -> str:
-    if len(data := markdown.encode()) <= _SUMMARY_BYTES:
+def _truncate_job_summary(markdown: str) -> str:
+    if len(data := markdown.encode()) <= _MAX_SUMMARY_BYTES:
         return markdown
-    kept = data[:_SUMMARY_BYTES].decode(errors="ignore").rpartition("\n")[0]
-    return (kept.rpartition("\n### ")[0] or kept) + _CUT
+    kept = data[:_MAX_SUMMARY_BYTES].decode(errors="ignore").rpartition("\n")[0]
+    return (kept.rpartition("\n### ")[0] or kept) + _TRUNCATION_NOTICE
 
 
-def _append(variable: str, text: str) -> None:
+def _append_to_env_file(variable: str, text: str) -> None:
     if path := os.environ.get(variable):
         with open(path, "a", encoding="utf-8", newline="\n") as file:
             file.write(text)
 
 
 if __name__ == "__main__":
-    with _trusted_checkout():
-        sys.exit(as_process(run))
+    with _git_trusts_any_checkout():
+        sys.exit(run_as_main_process(run))

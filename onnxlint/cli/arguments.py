@@ -8,38 +8,42 @@ from collections.abc import Callable, Sequence
 from onnxlint.analysis.targets.registry import NAMES as TARGETS
 from onnxlint.analysis.targets.registry import PROVIDERS
 from onnxlint.model.dtypes import HALVES
-from onnxlint.report.formats import FOR_TERMINALS, FORMATS
-from onnxlint.repository.config import LEVELS
+from onnxlint.report.formats import FORMATS, TERMINAL_FORMATS
+from onnxlint.repository.config import FAIL_ON_LEVELS
 from onnxlint.version import VERSION
 
-_SHIELD = "\0"  # no real argument can hold it
-_COMMON = (
+_NOT_A_FLAG_PREFIX = "\0"  # no real argument can hold it
+_COMMON_FLAGS = (
     "--expect", "--target", "--measure", "--inputs", "--reference", "--fix", "--fix-to", "--convert", "--against",
     "--summary", "--explain",
 )  # fmt: skip
 
 
-def parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = _parser()
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    parser = _build_parser()
     # pre-commit passes a file named `-x.onnx` with no `--` before it.
     end = argv.index("--") if "--" in argv else len(argv)
-    shielded = [_SHIELD + a if a.startswith("-") and "." in a and os.path.lexists(a) else a for a in argv[:end]]
-    arguments = parser.parse_intermixed_args([*_with_sample_flags(shielded), *(_SHIELD + a for a in argv[end + 1 :])])
+    shielded = [
+        _NOT_A_FLAG_PREFIX + a if a.startswith("-") and "." in a and os.path.lexists(a) else a for a in argv[:end]
+    ]
+    arguments = parser.parse_intermixed_args(
+        [*_repeat_inputs_flag(shielded), *(_NOT_A_FLAG_PREFIX + a for a in argv[end + 1 :])]
+    )
     for name, value in vars(arguments).items():
         if isinstance(value, str):
-            setattr(arguments, name, value.removeprefix(_SHIELD))
+            setattr(arguments, name, value.removeprefix(_NOT_A_FLAG_PREFIX))
         elif isinstance(value, list):
-            setattr(arguments, name, [item.removeprefix(_SHIELD) for item in value])
-    arguments.paths = [path for word in arguments.paths for path in expand(word) or [word]]
-    arguments.inputs = [path for word in arguments.inputs for path in expand(word) or [word]]
-    if problem := _conflict(arguments):
+            setattr(arguments, name, [item.removeprefix(_NOT_A_FLAG_PREFIX) for item in value])
+    arguments.paths = [path for word in arguments.paths for path in expand_glob(word) or [word]]
+    arguments.inputs = [path for word in arguments.inputs for path in expand_glob(word) or [word]]
+    if problem := _describe_flag_conflict(arguments):
         parser.error(problem)
     arguments.fix |= arguments.fix_to is not None
     return arguments
 
 
-def _with_sample_flags(words: list[str]) -> list[str]:
-    """A shell turns `--inputs *.npz` into several words, and each of them is a sample."""
+def _repeat_inputs_flag(words: list[str]) -> list[str]:
+    """Put `--inputs` before each further sample, since a shell turns `--inputs *.npz` into several words."""
     if os.environ.get("PRE_COMMIT"):  # there, the changed files follow the flags
         return words
     flagged: list[str] = []
@@ -50,7 +54,7 @@ def _with_sample_flags(words: list[str]) -> list[str]:
     return flagged
 
 
-def expand(word: str) -> list[str]:
+def expand_glob(word: str) -> list[str]:
     """The paths that a name or a glob stands for. Windows' shells leave this to the program."""
     if os.path.lexists(word):
         return [word]
@@ -59,8 +63,8 @@ def expand(word: str) -> list[str]:
     return sorted(glob.glob(word, recursive=True))
 
 
-def _conflict(arguments: argparse.Namespace) -> str | None:
-    """Why some flags that only the command has do not go together, if they do not."""
+def _describe_flag_conflict(arguments: argparse.Namespace) -> str | None:
+    """Say why the flags do not go together; None if they do. It covers only those flags that the API lacks."""
     if arguments.convert and arguments.fix:
         return "--convert never replaces its source, so it takes --fix-to PATH and not --fix"
     if arguments.convert and arguments.show:
@@ -73,14 +77,14 @@ def _conflict(arguments: argparse.Namespace) -> str | None:
         return "--write-baseline cannot be combined with --fix or --diff"
     if arguments.changed and not arguments.against:
         return "--changed needs --against REV, the revision since which files have changed"
-    if arguments.accept and (other := _excluding_accept(arguments)):
+    if arguments.accept and (other := _flag_conflicting_with_accept(arguments)):
         return f"--accept cannot be combined with {other}"
-    if arguments.diff and arguments.output_format not in FOR_TERMINALS:
+    if arguments.diff and arguments.output_format not in TERMINAL_FORMATS:
         return "--diff prints a diff, so it takes no --output-format"
     return None
 
 
-def _excluding_accept(arguments: argparse.Namespace) -> str | None:
+def _flag_conflicting_with_accept(arguments: argparse.Namespace) -> str | None:
     flags = {
         "--write-baseline": arguments.write_baseline,
         "--convert": arguments.convert,
@@ -91,7 +95,7 @@ def _excluding_accept(arguments: argparse.Namespace) -> str | None:
     return next((flag for flag, is_given in flags.items() if is_given), None)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "onnxlint",
         usage="onnxlint [OPTIONS] [PATH ...]",
@@ -105,7 +109,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("paths", nargs="*", metavar="PATH", help="the current folder by default")
     groups: dict[str, list[argparse.Action]] = {}
 
-    def group(title: str) -> Callable[..., None]:
+    def add_flag_group(title: str) -> Callable[..., None]:
         add_argument, flags = parser.add_argument_group(title).add_argument, groups.setdefault(title, [])
         return lambda *names, **details: flags.append(add_argument(*names, **details))
 
@@ -113,10 +117,10 @@ def _parser() -> argparse.ArgumentParser:
         def __call__(self, *_: object, **__: object) -> None:
             from onnxlint.cli.usage import short_help
 
-            print(short_help(parser, groups, _COMMON), end="")
+            print(short_help(parser, groups, _COMMON_FLAGS), end="")
             parser.exit()
 
-    add = group("checking")
+    add = add_flag_group("checking")
     add("--expect", metavar="TYPE", help="the type that MatMul, Conv and their kin should have")
     add(
         "--target",
@@ -133,21 +137,21 @@ def _parser() -> argparse.ArgumentParser:
     add("--exclude", action="append", default=[], metavar="GLOB", help="skip these files, even if named")
     add("--skip-pointers", action="store_true", help="skip what Git LFS, git-annex or DVC has not fetched")
 
-    add = group("measuring")
+    add = add_flag_group("measuring")
     add("--measure", action="store_true", help="run each model as a GPU would, and judge its outputs")
     add("--inputs", action="append", default=[], metavar="PATH", help="samples: .npz, .npy or a folder")
     add("--reference", metavar="MODEL", help="the float32 source, to compare with")
     add("--provider", metavar="NAME", help=f"also run on this real one: {', '.join(PROVIDERS)}")
     add("--tolerance", type=float, metavar="X", help="the error that is still right (float16: 0.05, bfloat16: 0.1)")
 
-    add = group("fixing")
+    add = add_flag_group("fixing")
     add("--fix", action="store_true", help="apply the safe fixes, in place")
     add("--fix-to", metavar="PATH", help="fix one model, and write the result to PATH")
     add("--diff", action="store_true", help="print what --fix would change, and write nothing")
     add("--unsafe-fixes", action="store_true", help="also apply fixes that guess, or change results")
     add("--retype-outputs", action="store_true", help="let outputs return to the type that was meant")
 
-    add = group("converting")
+    add = add_flag_group("converting")
     add(
         "--convert",
         choices=sorted(HALVES, reverse=True),
@@ -157,7 +161,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--keep-float32", action="append", default=[], metavar="GLOB", help="keep these nodes wide, by name or op")
     add("--convert-io", action="store_true", help="convert the inputs and outputs too")
 
-    add = group("reviewing in a team")
+    add = add_flag_group("reviewing in a team")
     add("--against", metavar="REV|FILE", help="show what changed, and find what breaks callers")
     add("--changed", action="store_true", help="also check all that the change touches, and by default only that")
     add("--accept", action="store_true", help="add this run's warnings to the baseline")
@@ -165,11 +169,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--isolated", action="store_true", help="read no config file")
     add("--baseline", metavar="FILE", help="skip the findings in this file; if empty, use no baseline")
     add("--write-baseline", metavar="FILE", help="record the current findings, and exit 0")
-    add("--fail-on", choices=LEVELS, help="the lowest level that fails (default: warning)")
+    add("--fail-on", choices=FAIL_ON_LEVELS, help="the lowest level that fails (default: warning)")
     add("--exit-zero", action="store_true", help="exit 0 despite findings")
     add("--exit-non-zero-on-fix", action="store_true", help="exit 1 if a file was changed")
 
-    add = group("output")
+    add = add_flag_group("output")
     add("--summary", action="store_true", help="also print each model's precision")
     add("--explain", metavar="RULE", help="say what a rule finds, and why")
     add("--output-format", choices=FORMATS, default="full", metavar="FORMAT", help=", ".join(FORMATS))

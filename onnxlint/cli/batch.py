@@ -1,4 +1,4 @@
-"""Run many files, on all cores once that is worth it, and report them in order."""
+"""Process many files, on all cores once that is worth it, and return their reports in order."""
 
 import os
 import time
@@ -6,36 +6,36 @@ from collections.abc import Iterator
 from typing import Any
 
 from onnxlint.cli.progress import ProgressBar
-from onnxlint.engine.files import free_previous_models_graph, run_file
+from onnxlint.engine.files import free_last_model_memory, process_file
 from onnxlint.engine.run import Job, Task
 from onnxlint.report.results import FileReport
 
 _SERIAL_SECONDS = 0.1  # about what it costs to start workers
 
 
-def run_all(tasks: list[Task], jobs: int | None, bar: ProgressBar) -> list[FileReport]:
+def run_all_tasks(tasks: list[Task], jobs: int | None, bar: ProgressBar) -> list[FileReport]:
     """Check, fix or convert each model, in several processes if that pays."""
     reports = {}
     try:
-        for report in _reports(_families(tasks), jobs or _cores(), bar):
+        for report in _run_task_groups(_group_tasks_by_source(tasks), jobs or _available_core_count(), bar):
             reports[report.path] = report
-            bar.files(len(reports), len(tasks))
+            bar.show_files_done(len(reports), len(tasks))
     finally:
         bar.clear()
     return [reports[path] for path, _ in tasks]
 
 
-def _cores() -> int:
+def _available_core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _families(tasks: list[Task]) -> list[list[Task]]:
-    """The tasks that have to run in one process, one after another.
+def _group_tasks_by_source(tasks: list[Task]) -> list[list[Task]]:
+    """Group the tasks that have to run in one process, one after another.
 
-    A source's variants do, so that it runs once for them all. So do two names for one file, which must not be fixed
-    at the same time.
+    A source's variants do, so that it runs once for them all. So do two names for one file, which must not be fixed at
+    the same time.
     """
-    heads = {os.path.realpath(path): _source(job) for path, job in tasks}
+    heads = {os.path.realpath(path): _reference_real_path(job) for path, job in tasks}
     families: dict[str, list[Task]] = {}
     for path, job in tasks:
         real = os.path.realpath(path)
@@ -44,29 +44,30 @@ def _families(tasks: list[Task]) -> list[list[Task]]:
     return list(families.values())
 
 
-def _source(job: Job) -> str | None:
+def _reference_real_path(job: Job) -> str | None:
     reference = job.options.measure and job.options.measure.reference
     return os.path.realpath(reference) if isinstance(reference, str) else None
 
 
-def _reports(families: list[list[Task]], jobs: int, bar: ProgressBar) -> Iterator[FileReport]:
+def _run_task_groups(families: list[list[Task]], jobs: int, bar: ProgressBar) -> Iterator[FileReport]:
+    """Yield the report of each task. It starts in this process, and changes to workers once that is worth their cost."""
     started, is_first = time.monotonic(), True
     for index, family in enumerate(families):
         if jobs > 1 and len(families) - index > 1 and time.monotonic() - started > _SERIAL_SECONDS:
-            from onnxlint.cli.pool import in_parallel
+            from onnxlint.cli.pool import run_in_parallel
 
-            free_previous_models_graph()
-            yield from in_parallel(families[index:], jobs)
+            free_last_model_memory()
+            yield from run_in_parallel(families[index:], jobs)
             return
         for path, job in family:
             if not is_first:
-                free_previous_models_graph()
+                free_last_model_memory()
             is_first = False
-            yield run_file(path, with_request(job, progress=bar.measuring), bar.writing)
+            yield process_file(path, with_measure_options(job, progress=bar.show_measuring_run), bar.show_bytes_written)
 
 
-def with_request(job: Job, **changes: Any) -> Job:
-    """The job with changes to what it measures, if it does."""
+def with_measure_options(job: Job, **changes: Any) -> Job:
+    """A copy of the job with these fields of its measuring request changed; the job itself if it measures nothing."""
     if (request := job.options.measure) is None:
         return job
     return job._replace(options=job.options._replace(measure=request._replace(**changes)))

@@ -1,4 +1,4 @@
-"""The process's surroundings: stdout, stderr and report files in whatever state they are, and requests to end."""
+"""Write to stdout, stderr and report files, even closed or unusual ones, and handle signals to terminate."""
 
 import atexit
 import errno
@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TextIO
 
 from onnxlint.model.atomic import replace_file
-from onnxlint.report.text import plain
+from onnxlint.report.text import sanitize_text
 from onnxlint.repository.errors import SettingsError
 
 
@@ -24,44 +24,45 @@ def wants_color(choice: str, *, to_file: bool) -> bool:
     return sys.stdout is not None and sys.stdout.isatty() and (os.name != "nt" or "WT_SESSION" in os.environ)
 
 
-def tell(message: str) -> None:
-    log(f"onnxlint: {message}")
+def print_notice(message: str) -> None:
+    """Print a message on stderr, after "onnxlint: "."""
+    print_to_stderr(f"onnxlint: {message}")
 
 
-def warn(message: str) -> None:
-    tell(f"warning: {message}")
+def print_warning(message: str) -> None:
+    print_notice(f"warning: {message}")
 
 
-def log(line: str) -> None:
+def print_to_stderr(line: str) -> None:
     if sys.stderr is not None:
         with suppress(OSError):  # there is nowhere left to say so
-            _send(sys.stderr, plain(line) + "\n")
+            _write_and_flush(sys.stderr, sanitize_text(line) + "\n")
 
 
 @atexit.register
-def _flush() -> None:
-    """Send off what argparse has printed. If Python met a closed pipe in doing so, it would exit with 120."""
+def _flush_streams_at_exit() -> None:
+    """Flush what argparse has printed. If Python met a closed pipe in doing so itself, it would exit with 120."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         with suppress(OSError, ValueError):
-            _send(stream, "")
+            _write_and_flush(stream, "")
 
 
-def write(text: str, path: str | None = None, *, as_utf8: bool = False) -> None:
+def write_report(text: str, path: str | None = None, *, as_utf8: bool = False) -> None:
     """Write a report to a file or to stdout: in the console's encoding if it is for people, and else in UTF-8."""
     try:
         if path:
-            _store(path, text.encode())
+            _write_file(path, text.encode())
         elif sys.stdout is not None:
             if isinstance(sys.stdout, io.TextIOWrapper):
                 sys.stdout.reconfigure(encoding="utf-8" if as_utf8 else None, errors="backslashreplace")
-            _send(sys.stdout, text)
+            _write_and_flush(sys.stdout, text)
     except OSError as error:
         # Windows reports a closed pipe as an invalid argument.
         if path or error.errno not in (errno.EPIPE, errno.EINVAL):
             raise SettingsError(f"{path or 'stdout'}: cannot be written: {error.strerror or error}") from error
 
 
-def _store(path: str, data: bytes) -> None:
+def _write_file(path: str, data: bytes) -> None:
     os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
     if _can_be_replaced(path):
         replace_file(path, [data])
@@ -79,7 +80,7 @@ def _can_be_replaced(path: str) -> bool:
     return not is_stream and not os.path.ismount(target) and os.access(os.path.dirname(target), os.W_OK)
 
 
-def _send(stream: TextIO, text: str) -> None:
+def _write_and_flush(stream: TextIO, text: str) -> None:
     try:
         stream.write(text)
         stream.flush()
@@ -89,14 +90,14 @@ def _send(stream: TextIO, text: str) -> None:
         raise
 
 
-def exit_on_termination() -> None:
+def install_termination_handlers() -> None:
     """Turn a request to terminate into an ordinary exit, so that temporary files are removed."""
     for name in ("SIGTERM", "SIGHUP"):
         # Windows has no SIGHUP, and under nohup it must stay ignored.
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, exit_once)
+            signal.signal(number, exit_on_first_signal)
 
 
-def exit_once(number: int, _: object) -> None:
+def exit_on_first_signal(number: int, _: object) -> None:
     signal.signal(number, lambda *_: None)  # a repeat must not cut the clean-up short
     sys.exit(128 + number)

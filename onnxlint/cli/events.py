@@ -1,4 +1,4 @@
-"""The commit that the action's `against: auto` stands for, from the event that has started the workflow."""
+"""Find the commit that the action's `against: auto` stands for, from the event that has started the workflow."""
 
 import json
 import os
@@ -9,44 +9,49 @@ from onnxlint.repository import git, remote
 from onnxlint.repository.errors import SettingsError
 
 
-def base_of_event(folder: str) -> str | None:
-    """What a pull request is merged onto, or what preceded a push. None for an event that brings no change."""
-    event = _event()
+def base_commit_of_event(folder: str) -> str | None:
+    """The commit that a pull request is merged onto, or that preceded a push. None for an event that brings no change."""
+    event = _read_github_event()
     try:
-        root = git.line(folder, "rev-parse", "--show-toplevel")
+        root = git.run_for_text(folder, "rev-parse", "--show-toplevel")
         if "pull_request" in event:
-            return _of_pull_request(root, event["pull_request"])
+            return _base_of_pull_request(root, event["pull_request"])
         if "merge_group" in event:
             return str(event["merge_group"]["base_sha"])
-        return _of_push(root, event) if "before" in event else None
+        return _base_of_push(root, event) if "before" in event else None
     except git.GitError as error:
         raise SettingsError(f"`against: auto` needs a checkout of the repository; {error}") from error
     except (KeyError, TypeError) as error:
         raise SettingsError(f"`against: auto` does not know this event, which lacks {error}") from error
 
 
-def _event() -> dict[str, Any]:
+def _read_github_event() -> dict[str, Any]:
     with suppress(OSError, ValueError), open(os.environ.get("GITHUB_EVENT_PATH", ""), "rb") as file:
         if isinstance(event := json.load(file), dict):
             return event
     raise SettingsError("`against: auto` cannot read the event in GITHUB_EVENT_PATH; name a revision instead")
 
 
-def _of_pull_request(root: str, request: dict[str, Any]) -> str:
+def _base_of_pull_request(root: str, request: dict[str, Any]) -> str:
     """The commit that a pull request is merged onto, which may be later than the event's `base.sha`."""
     # A shallow clone hides the parents from every other command.
-    header = git.line(root, "cat-file", "commit", "HEAD").partition("\n\n")[0]
+    header = git.run_for_text(root, "cat-file", "commit", "HEAD").partition("\n\n")[0]
     parents = [line.removeprefix("parent ") for line in header.splitlines() if line.startswith("parent ")]
     if parents[1:] == [request["head"]["sha"]]:
         return parents[0]
     base = str(request["base"]["sha"])
-    return remote.branch_point(root, base) or base
+    return remote.find_or_fetch_merge_base(root, base) or base
 
 
-def _of_push(root: str, event: dict[str, Any]) -> str:
-    """The commit before a push. A branch's first push has none, and a forced one may have lost it."""
-    if event["before"].strip("0") and (before := remote.find_or_fetch(root, event["before"])):
+def _base_of_push(root: str, event: dict[str, Any]) -> str:
+    """The commit before a push.
+
+    A branch's first push has none, and a forced one may have lost it. Then it is where the branch left the default one.
+    """
+    if event["before"].strip("0") and (before := remote.find_or_fetch_commit(root, event["before"])):
         return before
     main = event.get("repository", {}).get("default_branch")
     is_on_main = main is None or event.get("ref") == f"refs/heads/{main}"
-    return (None if is_on_main else remote.branch_point(root, f"{remote.name(root)}/{main}")) or git.NO_COMMIT
+    return (
+        None if is_on_main else remote.find_or_fetch_merge_base(root, f"{remote.remote_name(root)}/{main}")
+    ) or git.NO_COMMIT

@@ -15,17 +15,19 @@ class ProgressBar:
         self._due = time.monotonic() + _DELAY
         self._drawn = 0
 
-    def files(self, done: int, total: int) -> None:
+    def show_files_done(self, done: int, total: int) -> None:
         """Show how many files are done."""
         if total > 1:
             self._draw(done / total, f"{done}/{total} models")
 
-    def writing(self, done: int, total: int) -> None:
+    def show_bytes_written(self, done: int, total: int) -> None:
         """Show how many bytes have been written."""
         self._draw(done / total, f"writing {done >> 20}/{total >> 20} MiB")
 
-    def measuring(self, step: str, runs: int) -> None:
-        """Show a further run. Their number is not known ahead, so each fills a share of what is left."""
+    def show_measuring_run(self, step: str, runs: int) -> None:
+        """Show that another run of the model starts. Their number is not known ahead, so each fills a share of what is
+        left.
+        """
         self._due = 0  # the run that starts now may be a long one
         self._draw(1 - _LEFT_AFTER_RUN**runs, f"{step}, run {runs}")
 

@@ -8,22 +8,22 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from onnxlint.engine.jobs import Jobs
+from onnxlint.engine.jobs import JobFactory
 from onnxlint.engine.options import Options
 from onnxlint.engine.run import Job
-from onnxlint.report.formats import WITH_OVERVIEW
+from onnxlint.report.formats import FORMATS_WITH_OVERVIEW
 from onnxlint.report.results import FileReport
 from onnxlint.repository.baseline import Baseline, baseline_path
-from onnxlint.repository.config import Allowance, Config, ConfigFinder, read_named
+from onnxlint.repository.config import AllowEntry, Config, ConfigFinder, read_explicit_config
 from onnxlint.repository.errors import SettingsError
-from onnxlint.repository.paths import matches, relative_to
+from onnxlint.repository.paths import matches_any_glob, relative_to
 
 if TYPE_CHECKING:
-    from onnxlint.repository.change import Range
+    from onnxlint.repository.change import CommitRange
     from onnxlint.repository.revision import Revision
 
 
-def _options(arguments: Namespace, against: str | None) -> Options:
+def _options_from_arguments(arguments: Namespace, against: str | None) -> Options:
     return Options(
         select=arguments.select,
         extend_select=arguments.extend_select,
@@ -50,143 +50,163 @@ def _options(arguments: Namespace, against: str | None) -> Options:
         reads_default_baseline=not arguments.isolated,
         accepts=arguments.accept,
         skip_pointers=arguments.skip_pointers,
-        committing=_is_hook(),
-        program=_program(),
+        committing=_is_pre_commit_hook(),
+        program=_onnxlint_shell_command(),
         may_fetch=arguments.may_fetch,
-        wants_overview=arguments.summary or arguments.output_format in WITH_OVERVIEW,
+        wants_overview=arguments.summary or arguments.output_format in FORMATS_WITH_OVERVIEW,
         verbose=arguments.verbose,
     )
 
 
-def _is_hook() -> bool:
+def _is_pre_commit_hook() -> bool:
     return bool(os.environ.get("PRE_COMMIT"))
 
 
-def _program() -> str:
-    """The words that start this onnxlint in the user's shell. A hook's may lie only in pre-commit's environment."""
+def _onnxlint_shell_command() -> str:
+    """The command that starts this onnxlint in the user's shell. In a hook it may exist only in pre-commit's
+    environment.
+    """
     folder, name = os.path.split(os.path.abspath(sys.argv[0]))
     if name == "__main__.py" and os.path.basename(folder) == "onnxlint":
         return f"{shlex.quote(sys.executable)} -m onnxlint"
-    is_off_path = name.removesuffix(".exe") == "onnxlint" and (_is_hook() or folder not in os.get_exec_path())
+    is_off_path = name.removesuffix(".exe") == "onnxlint" and (
+        _is_pre_commit_hook() or folder not in os.get_exec_path()
+    )
     return shlex.quote(os.path.join(folder, name)) if is_off_path else "onnxlint"
 
 
-def _range(arguments: Namespace) -> "Range | None":
-    """The revision that `--against` stands for. In a hook, HEAD is what precedes the commits that are checked."""
-    if not (_is_hook() and arguments.against == "HEAD"):
-        return None
-    from onnxlint.repository.change import range_of_hook
+def _hook_range_for_against(arguments: Namespace) -> "CommitRange | None":
+    """The commits that a hook is asked to check, if `--against` is HEAD; otherwise None.
 
-    return range_of_hook(os.curdir)
+    `--against HEAD` then stands for what precedes those commits.
+    """
+    if not (_is_pre_commit_hook() and arguments.against == "HEAD"):
+        return None
+    from onnxlint.repository.change import hook_commit_range
+
+    return hook_commit_range(os.curdir)
 
 
 class Settings:
     """The flags and the config files of one run of the command."""
 
     def __init__(self, arguments: Namespace, warn: Callable[[str], None]) -> None:
-        self.commits = _range(arguments)
+        self.commits = _hook_range_for_against(arguments)
         self.against: str | None = self.commits.start if self.commits else arguments.against
-        self.arguments, self.options = arguments, _options(arguments, self.against)
-        self.jobs = Jobs(self.options, lambda option: f"--{option}")
+        self.arguments, self.options = arguments, _options_from_arguments(arguments, self.against)
+        self.jobs = JobFactory(self.options, lambda option: f"--{option}")
         self.select, self.committing = self.jobs.select, self.options.committing
         self.is_staged = (
             self.committing and self.against == "HEAD" and not self.commits
         )  # the change is what the index holds
         self.paths: list[str] = arguments.paths or ([] if arguments.changed else [os.curdir])
-        fixed = read_named(arguments.config, warn) if arguments.config else Config() if arguments.isolated else None
+        fixed = (
+            read_explicit_config(arguments.config, warn)
+            if arguments.config
+            else Config()
+            if arguments.isolated
+            else None
+        )
         self.configs = ConfigFinder(warn, fixed)
         if arguments.changed and self.jobs.is_against_file:
             raise SettingsError(f"--changed needs a revision, and --against names the file {arguments.against}")
 
     @property
-    def finds_variants(self) -> bool:
-        """Whether a source stands for its variants too. It does not where the flags give a model its partner."""
+    def should_check_variants(self) -> bool:
+        """Whether the variants of a named source are checked too.
+
+        That is so when measuring, unless a flag pairs the model with another file, as `--reference` and `--fix-to` do.
+        """
         arguments = self.arguments
         has_partner = arguments.reference or arguments.fix_to or arguments.convert or self.jobs.is_against_file
-        return self.options.measures and not has_partner
+        return self.options.needs_measuring and not has_partner
 
-    def _known_as(self, path: str) -> str:
+    def _path_for_settings(self, path: str) -> str:
         """The path whose settings apply to a model: its own, or for a conversion that of the destination."""
         return str(self.arguments.fix_to) if self.arguments.convert and self.arguments.fix_to else path
 
-    def config(self, path: str) -> Config:
+    def config_for_model(self, path: str) -> Config:
         """The config that applies to a model."""
-        return self.configs.of(self._known_as(path))
+        return self.configs.config_for_model(self._path_for_settings(path))
 
     def is_excluded(self, path: str) -> bool:
-        by_flag = any(matches(glob, path, os.curdir) for glob in self.arguments.exclude)
-        return by_flag or self.configs.of(path).excludes(path)
+        by_flag = any(matches_any_glob(glob, path, os.curdir) for glob in self.arguments.exclude)
+        return by_flag or self.configs.config_for_model(path).excludes(path)
 
-    def rules(self, path: str) -> frozenset[str]:
+    def rules_for_model(self, path: str) -> frozenset[str]:
         """The rules that are selected for a model."""
-        return self.jobs.rules(self.config(path), self._known_as(path))
+        return self.jobs.selected_rules(self.config_for_model(path), self._path_for_settings(path))
 
-    def job(self, path: str) -> Job:
-        """All that is to be done to a model."""
-        return self.jobs.job(self.config(path), self._known_as(path), path)
+    def job_for_model(self, path: str) -> Job:
+        """The job for a model, from the flags and its config."""
+        return self.jobs.make_job(self.config_for_model(path), self._path_for_settings(path), path)
 
-    def baseline(self, path: str) -> Baseline:
+    def baseline_for_accept(self, path: str) -> Baseline:
         """The baseline that `--accept` adds a model's findings to."""
-        baseline = self.jobs.baseline(self.config(path), path)
+        baseline = self.jobs.load_baseline(self.config_for_model(path), path)
         assert baseline  # the flags that would leave none are refused
         return baseline
 
-    def revision(self, path: str) -> "Revision | None":
+    def revision_for_model(self, path: str) -> "Revision | None":
         """The commit that `--against` stands for in a model's repository."""
-        against = self.jobs.against(path)
+        against = self.jobs.locate_previous_version(path)
         return None if against is None or isinstance(against.source, str | bytes) else against.source
 
-    def fails(self, file: FileReport) -> bool:
+    def causes_failing_exit(self, file: FileReport) -> bool:
         """Whether a file's result makes the command exit with 1."""
         if file.conversion and self.arguments.fix_to:  # only a model that is within the tolerance is written
             return not file.written_to
-        level = self.arguments.fail_on or self.config(file.path).fail_on
-        return any(level == "warning" or finding.severity == "error" for finding in file.remaining)
+        level = self.arguments.fail_on or self.config_for_model(file.path).fail_on
+        return any(level == "warning" or finding.severity == "error" for finding in file.unfixed_findings)
 
     def is_configured_baseline(self, baseline: str, path: str) -> bool:
         """Whether this is the baseline that a model's config names."""
-        return os.path.realpath(baseline_path(self.config(path), path)) == os.path.realpath(baseline)
+        return os.path.realpath(baseline_path(self.config_for_model(path), path)) == os.path.realpath(baseline)
 
-    def empty_selections(self, files: list[FileReport]) -> list[str]:
+    def empty_selection_warnings(self, files: list[FileReport]) -> list[str]:
         """Warnings for each `select` that leaves a model with no rule. Ignoring every rule is taken as meant."""
-        configs = dict.fromkeys(self.config(file.path) for file in files if not file.has_rules)
+        configs = dict.fromkeys(self.config_for_model(file.path) for file in files if not file.has_rules)
         if self.select is None:
-            places = [f"{found.path}: `select`" for found in configs if found.selects_nothing]
+            places = [f"{found.path}: `select`" for found in configs if found.selects_no_rules]
         else:
             places = ["--select"] if configs and not self.select else []
         return [f"{place} is empty, so no rule is checked; remove it to get the default rules" for place in places]
 
-    def idle_entries(self, files: list[FileReport]) -> Iterator[str]:
-        """The `allow` entries, and the globs of the per-file keys, that have had no effect."""
+    def unused_config_warnings(self, files: list[FileReport]) -> Iterator[str]:
+        """A message for each `allow` entry, and each glob of a per-file setting, that has matched nothing."""
         groups: dict[Config, list[FileReport]] = {}
         for file in files:
-            groups.setdefault(self.config(file.path), []).append(file)
+            groups.setdefault(self.config_for_model(file.path), []).append(file)
         for found, group in groups.items():
             used = {number for file in group for number in file.allowances_used}
             for number, entry in enumerate(found.allow):
-                if number not in used and self._can_judge(entry, found, group):
+                if number not in used and self._has_checked_entry_scope(entry, found, group):
                     fields = ", ".join(f"{key}: {glob}" for key, glob in entry._asdict().items() if glob)
                     yield f"{found.path}: `allow` entry {number + 1} ({fields}) matches nothing in the models checked"
-            for key, glob in found.globs:
-                if not any(found.matches(glob, file.path) for file in group) and self._has_searched(glob, found):
+            for key, glob in found.per_file_globs:
+                if not any(found.glob_matches(glob, file.path) for file in group) and self._has_searched_whole_glob(
+                    glob, found
+                ):
                     yield f"{found.path}: the `{key}` glob `{glob}` matches nothing in the models checked"
 
-    def _can_judge(self, entry: Allowance, found: Config, files: list[FileReport]) -> bool:
-        """Whether this run has looked where the entry points."""
-        if self._sees_only_some(entry.path):
+    def _has_checked_entry_scope(self, entry: AllowEntry, found: Config, files: list[FileReport]) -> bool:
+        """Whether this run has checked the files and rules that an `allow` entry is for, and so can call it unused."""
+        if self._may_miss_glob_matches(entry.path):
             return False
-        if meant := [file for file in files if entry.path is None or found.matches(entry.path, file.path)]:
-            checked = {rule for file in meant for rule in self.rules(file.path)}
+        if meant := [file for file in files if entry.path is None or found.glob_matches(entry.path, file.path)]:
+            checked = {rule for file in meant for rule in self.rules_for_model(file.path)}
             all_read = not any(file.error or file.skipped for file in meant)
             return all_read and any(fnmatchcase(rule, entry.rule) for rule in checked)
-        return self._has_searched(entry.path or "", found)
+        return self._has_searched_whole_glob(entry.path or "", found)
 
-    def _sees_only_some(self, glob: str | None) -> bool:
-        """A hook, or `--changed`, checks only the models that have changed."""
+    def _may_miss_glob_matches(self, glob: str | None) -> bool:
+        """Whether this run may have missed models that the glob matches, as a hook or `--changed` checks only changed
+        ones.
+        """
         return (self.committing or self.arguments.changed) and (glob is None or any(sign in glob for sign in "*?["))
 
-    def _has_searched(self, glob: str, found: Config) -> bool:
+    def _has_searched_whole_glob(self, glob: str, found: Config) -> bool:
         """Whether a folder of this run holds all that the glob could match."""
         target = os.path.join(found.folder, glob.lstrip("/"))
-        folders = () if self._sees_only_some(glob) else filter(os.path.isdir, self.paths)
+        folders = () if self._may_miss_glob_matches(glob) else filter(os.path.isdir, self.paths)
         return any(not relative_to(folder, target).startswith("../") for folder in folders)

@@ -9,90 +9,110 @@ from onnxlint.cli import console
 from onnxlint.cli.settings import Settings
 from onnxlint.engine.run import Task
 from onnxlint.model.paths import same_file
-from onnxlint.report.results import FileReport, Ignored
+from onnxlint.report.results import FileReport, GitIgnoredCount
 from onnxlint.repository.config import is_config_file
 from onnxlint.repository.discovery import find_models
 from onnxlint.repository.errors import SettingsError
 from onnxlint.repository.paths import is_inside
 
-_HERE = os.path.join(os.curdir, "")  # stands for a model in the current folder
+_CURRENT_FOLDER = os.path.join(os.curdir, "")  # stands for a model in the current folder
 
 
-class Selection(NamedTuple):
+class TaskSelection(NamedTuple):
     """The models that a run checks, each with its job, and those that it leaves out."""
 
     tasks: list[Task]
     validated: list[Task]  # those under a config that was named or has changed; they are not run
-    ignored: Ignored
+    ignored: GitIgnoredCount
 
 
-def select(settings: Settings) -> Selection:
-    """Find the models that the paths and the change stand for."""
+def select_tasks(settings: Settings) -> TaskSelection:
+    """Find the models that the paths and `--changed` stand for, and make the task of each."""
     arguments = settings.arguments
     paths, affected = settings.paths, []
     configs = list(filter(is_config_file, paths))
-    if arguments.changed and (revision := settings.revision(_HERE)):
-        from onnxlint.repository.change import Change
+    if arguments.changed and (revision := settings.revision_for_model(_CURRENT_FOLDER)):
+        from onnxlint.repository.change import RepositoryChange
 
-        change = Change(
-            revision, settings.configs, settings.jobs.families, is_staged=settings.is_staged, commits=settings.commits
+        change = RepositoryChange(
+            revision,
+            settings.configs,
+            settings.jobs.variant_pairer,
+            is_staged=settings.is_staged,
+            commits=settings.commits,
         )
         paths = [path for path in paths if not change.came_with_merge(path)]
-        configs, affected = list(dict.fromkeys(configs + change.changed_configs())), change.models()
-    validated = [task for config in configs for task in _validated(config, settings)]
-    named, ignored = find_models((path for path in paths if path not in configs), console.tell)
+        configs, affected = list(dict.fromkeys(configs + change.changed_configs())), change.affected_models()
+    validated = [task for config in configs for task in _tasks_to_validate_config(config, settings)]
+    named, ignored = find_models((path for path in paths if path not in configs), console.print_notice)
     seen = set(map(os.path.abspath, named))
     found = named + [path for path in affected if os.path.abspath(path) not in seen]
     models = [path for path in found if not settings.is_excluded(path)]
-    settings.jobs.validate_models(models)
+    settings.jobs.validate_options_for_models(models)
     if arguments.against and not models:
-        settings.revision(_HERE)  # a wrong revision is an error even so
-    tasks = [(path, settings.job(path)) for path in models]
-    if settings.finds_variants and found:
-        variants = settings.jobs.families.variants_of(found + _former_sources(named, settings), settings.configs)
+        settings.revision_for_model(_CURRENT_FOLDER)  # a wrong revision is an error even so
+    tasks = [(path, settings.job_for_model(path)) for path in models]
+    if settings.should_check_variants and found:
+        variants = settings.jobs.variant_pairer.find_variants(
+            found + _possibly_renamed_sources(named, settings), settings.configs
+        )
         # These are only checked: neither a name nor a config key may choose files to write.
         tasks += [
-            (path, settings.job(path)._replace(mode="check")) for path in variants if not settings.is_excluded(path)
+            (path, settings.job_for_model(path)._replace(mode="check"))
+            for path in variants
+            if not settings.is_excluded(path)
         ]
     for sample in dict.fromkeys(s for _, job in tasks if job.options.measure for s in job.options.measure.untracked):
-        console.warn(f"the sample {sample} is not used, as the commit would leave it behind; run `git add` on it")
+        console.print_warning(
+            f"the sample {sample} is not used, as the commit would leave it behind; run `git add` on it"
+        )
     for config in () if tasks or arguments.quiet or arguments.changed else configs:
-        console.tell(f"{config} was only validated; name its folder to check the models")
-    return Selection(tasks, validated, ignored)
+        console.print_notice(f"{config} was only validated; name its folder to check the models")
+    return TaskSelection(tasks, validated, ignored)
 
 
-def _validated(config: str, settings: Settings) -> list[Task]:
+def _tasks_to_validate_config(config: str, settings: Settings) -> list[Task]:
     """Make the task of each model that a config applies to.
 
     That raises the `SettingsError` which a check of the model would, as for a wrong key or a missing reference.
     """
-    if not same_file(settings.config(config).path, config):  # such as a `pyproject.toml` that is only for other tools
+    if not same_file(
+        settings.config_for_model(config).path, config
+    ):  # such as a `pyproject.toml` that is only for other tools
         return []
     return [
-        (model, settings.job(model)) for model in _models_under(config, settings) if not settings.is_excluded(model)
+        (model, settings.job_for_model(model))
+        for model in _models_using_config(config, settings)
+        if not settings.is_excluded(model)
     ]
 
 
-def _models_under(config: str, settings: Settings) -> Iterator[str]:
+def _models_using_config(config: str, settings: Settings) -> Iterator[str]:
     for model in find_models([os.path.dirname(config) or os.curdir], lambda _: None).models:
         with suppress(SettingsError):  # it has a config of its own, which was not named
-            if same_file(settings.config(model).path, config) and not settings.jobs.families.is_left_out(model):
+            if same_file(
+                settings.config_for_model(model).path, config
+            ) and not settings.jobs.variant_pairer.is_left_out_of_commit(model):
                 yield model
 
 
-def _former_sources(named: list[str], settings: Settings) -> list[str]:
-    """The deleted models, if one that is named may be one of them under a new name. They stand for their variants."""
+def _possibly_renamed_sources(named: list[str], settings: Settings) -> list[str]:
+    """The deleted models, if a named model may be one of them under a new name, so that their variants are checked too."""
     if not settings.against or settings.arguments.changed:
         return []
     from onnxlint.repository.change import deleted_models
 
-    revisions = ((path, settings.revision(path)) for path in named if not settings.is_excluded(path))
-    doubted = (at for path, at in revisions if at and (settings.committing or at.name_of(path) not in at.tree))
+    revisions = ((path, settings.revision_for_model(path)) for path in named if not settings.is_excluded(path))
+    doubted = (
+        at
+        for path, at in revisions
+        if at and (settings.committing or at.name_in_repository(path) not in at.tree_entries)
+    )
     return [path for revision in dict.fromkeys(doubted) for path in deleted_models(revision)]
 
 
-def deleted_since(files: list[FileReport], settings: Settings) -> tuple[str, ...]:
-    """The models that the change or the named folders have lost, but for the renamed and the excluded.
+def deleted_model_names(files: list[FileReport], settings: Settings) -> tuple[str, ...]:
+    """The models deleted since `--against`, in the change or the named folders, except for renamed and excluded ones.
 
     Each is named from its repository's root.
     """
@@ -101,8 +121,8 @@ def deleted_since(files: list[FileReport], settings: Settings) -> tuple[str, ...
     renamed, names = {file.changes.former_path for file in files if file.changes}, list[str]()
     for folder in [os.curdir] if settings.arguments.changed else filter(os.path.isdir, settings.paths):
         with suppress(SettingsError):  # a folder of repositories may itself be in none
-            if revision := settings.revision(os.path.join(folder, "")):
+            if revision := settings.revision_for_model(os.path.join(folder, "")):
                 top = revision.root if settings.arguments.changed else os.path.realpath(folder)
                 paths = (path for path in deleted_models(revision) if is_inside(top, path))
-                names += (revision.name_of(path) for path in paths if not settings.is_excluded(path))
+                names += (revision.name_in_repository(path) for path in paths if not settings.is_excluded(path))
     return tuple(name for name in dict.fromkeys(names) if name not in renamed)

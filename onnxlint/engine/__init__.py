@@ -1,1 +1,1 @@
-"""From a caller's options to a report for each file: check, fix and convert."""
+"""Check, fix or convert each file as the caller's options ask, and make its report."""

@@ -7,21 +7,21 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from onnxlint.engine.run import Job, Run
-from onnxlint.model.errors import MisfitError, ModelError
+from onnxlint.engine.run import CheckSession, Job
+from onnxlint.model.errors import MeasurementInputError, ModelError
 from onnxlint.model.model import Model, open_model
-from onnxlint.model.sniff import PointerError
-from onnxlint.report.results import Check, FileReport, Skip
+from onnxlint.model.sniff import UnfetchedFileError
+from onnxlint.report.results import CheckStatus, FileReport, SkipReason
 from onnxlint.rules.base import Evidence
-from onnxlint.rules.registry import WITH_MEASURE
+from onnxlint.rules.registry import RULES_ENABLED_BY_MEASURE
 
 if TYPE_CHECKING:
-    from onnxlint.analysis.interface.versions import Previous
+    from onnxlint.analysis.interface.versions import PreviousVersion
     from onnxlint.model.writer import ByteProgress
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
+def garbage_collector_paused() -> Iterator[None]:
     """Pause the garbage collector. A graph's many small objects all stay alive, so collecting only costs time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -32,45 +32,49 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def free_previous_models_graph() -> None:
-    """Collect the last model's graph, all of which is still in the collector's youngest generation."""
+def free_last_model_memory() -> None:
+    """Garbage-collect the last model's graph, all of which is still in the collector's youngest generation."""
     gc.collect(1)
 
 
-def run_file(path: str, job: Job, progress: ByteProgress | None = None) -> FileReport:
+def process_file(path: str, job: Job, progress: ByteProgress | None = None) -> FileReport:
     """Check, fix or convert one file. Whatever is wrong with it ends up in the report, and is not raised."""
     with ExitStack() as stack:
         if job.verbose:
             from onnxlint.engine.verbose import logging_to_stderr
 
             stack.enter_context(logging_to_stderr(path))
-        report = _run_file(path, job, progress)
+        report = _process_file_catching_errors(path, job, progress)
     if report.checks:
         return report
-    return report._replace(checks=(Check("types", "skipped", report.error or report.skipped),))
+    return report._replace(checks=(CheckStatus("types", "skipped", report.error or report.skipped),))
 
 
-def _run_file(path: str, job: Job, progress: ByteProgress | None) -> FileReport:
+def _process_file_catching_errors(path: str, job: Job, progress: ByteProgress | None) -> FileReport:
     report = FileReport(path)
     try:
         if job.convert:
             return _convert_file(path, job, progress)
-        with collector_paused(), open_model(path) as model, start_run(model, job, path) as run:
+        with garbage_collector_paused(), open_model(path) as model, open_check_session(model, job, path) as run:
             report = run.report
             if job.mode == "diff":
-                return run.diff()
-            return run.fix_file(job.destination or path, progress) if job.mode == "fix" else report
-    except PointerError as error:
+                return run.report_with_fix_diff()
+            return run.repair_and_write(job.destination or path, progress) if job.mode == "fix" else report
+    except UnfetchedFileError as error:
         if job.options.skip_pointers:
             return report._replace(skipped=str(error).partition(";")[0])
         return report._replace(error=str(error))
-    except MisfitError as error:
+    except MeasurementInputError as error:
         # Other inputs than the last version or the source has are the likely cause, and the report should show them.
         if job.options.measure and (job.against or (job.variant and job.variant.source)):
-            static = job._replace(rules=job.rules - WITH_MEASURE, options=job.options._replace(measure=None))
-            report = _run_file(path, static._replace(mode="check"), None)
+            static = job._replace(
+                rules=job.rules - RULES_ENABLED_BY_MEASURE, options=job.options._replace(measure=None)
+            )
+            report = _process_file_catching_errors(path, static._replace(mode="check"), None)
         others = (check for check in report.checks if check.name != "rounding")
-        return report._replace(error=str(error), checks=(*others, Check("run", "skipped", str(error), Skip.MISFIT)))
+        return report._replace(
+            error=str(error), checks=(*others, CheckStatus("run", "skipped", str(error), SkipReason.MISFIT))
+        )
     except ModelError as error:
         return report._replace(error=str(error))
     except MemoryError:
@@ -85,75 +89,83 @@ def _run_file(path: str, job: Job, progress: ByteProgress | None) -> FileReport:
 
 
 def _convert_file(path: str, job: Job, progress: ByteProgress | None) -> FileReport:
-    from onnxlint.engine.conversion.pipeline import converted
-    from onnxlint.model.writer import save_with_own_data
+    from onnxlint.engine.conversion.pipeline import open_converted_model
+    from onnxlint.model.writer import save_with_new_data_file
 
-    with collector_paused(), open_model(path) as model, converted(model, job, path) as (result, report, _):
+    with (
+        garbage_collector_paused(),
+        open_model(path) as model,
+        open_converted_model(model, job, path) as (result, report, _),
+    ):
         if result is None or job.destination is None:
             return report
         return report._replace(
-            written_to=job.destination, own_data=save_with_own_data(result, job.destination, progress)
+            written_to=job.destination, own_data=save_with_new_data_file(result, job.destination, progress)
         )
 
 
 @contextmanager
-def start_run(model: Model, job: Job, path: str) -> Iterator[Run]:
-    """Check a model. What it is compared with stays open for its repairs."""
+def open_check_session(model: Model, job: Job, path: str) -> Iterator[CheckSession]:
+    """Check a model, and yield its session. The models that it is compared with stay open for its repairs until the
+    end.
+    """
     with ExitStack() as files:
         evidence = Evidence()
         if job.options.custom_ops:
-            from onnxlint.runtime.extensions import with_libraries
+            from onnxlint.runtime.extensions import use_custom_op_libraries
 
-            files.enter_context(with_libraries(job.options.custom_ops))
+            files.enter_context(use_custom_op_libraries(job.options.custom_ops))
         if job.against:
-            evidence = evidence._replace(previous=_last_version(model, job, files))
+            evidence = evidence._replace(previous=_open_last_version(model, job, files))
         if job.variant or job.options.measure:
-            evidence = _with_source(evidence, model, job, files)
+            evidence = _add_source_evidence(evidence, model, job, files)
         if evidence.source and evidence.source.why_not_run:
             job = _without_reference(job)
         try:
-            run = Run(model, job, path, evidence)
-        except MisfitError as error:
-            if not (job.is_paired_by_name and evidence.source and evidence.reference):
+            run = CheckSession(model, job, path, evidence)
+        except MeasurementInputError as error:
+            if not (job.is_source_found_by_name and evidence.source and evidence.reference):
                 raise
             # Only their names have paired the two, so that is no bad usage.
             source = evidence.source._replace(why_not_run=error.problem)
-            run = Run(model, _without_reference(job), path, evidence._replace(reference=None, source=source))
+            run = CheckSession(model, _without_reference(job), path, evidence._replace(reference=None, source=source))
         yield run
 
 
-def _last_version(model: Model, job: Job, files: ExitStack) -> Previous:
-    from onnxlint.repository.previous import demand_recorded, open_previous
+def _open_last_version(model: Model, job: Job, files: ExitStack) -> PreviousVersion:
+    from onnxlint.repository.previous import open_previous_version, require_recorded_by_dvc
 
     assert job.against
-    if job.is_of_commit:
-        demand_recorded(job.against, model, job.variant and job.variant.source)
+    if job.is_pre_commit_hook:
+        require_recorded_by_dvc(job.against, model, job.variant and job.variant.source)
     is_run, skip_pointers = job.options.measure is not None, job.options.skip_pointers
-    return files.enter_context(open_previous(job.against, model, with_data=is_run, skip_pointers=skip_pointers))
+    return files.enter_context(open_previous_version(job.against, model, with_data=is_run, skip_pointers=skip_pointers))
 
 
-def _with_source(evidence: Evidence, model: Model, job: Job, files: ExitStack) -> Evidence:
-    """Add the model that this one was made from. Raises `MisfitError` if it was named, and cannot be read."""
+def _add_source_evidence(evidence: Evidence, model: Model, job: Job, files: ExitStack) -> Evidence:
+    """Add to the evidence the model that this one was made from. Raises `MisfitError` if that was named, and is
+    unreadable.
+    """
     request, variant, problem = job.options.measure, job.variant, None
     if request and request.reference is not None:
         from onnxlint.evaluate.reference import open_reference
 
         try:
             evidence = evidence._replace(reference=files.enter_context(open_reference(request.reference)))
-        except MisfitError as error:
-            if not job.is_paired_by_name:
+        except MeasurementInputError as error:
+            if not job.is_source_found_by_name:
                 raise
             problem = error.problem
     if variant is None:
         return evidence
     from onnxlint.repository import source
 
-    typing = evidence.reference.typing if evidence.reference else source.read(variant, files)
+    typing = evidence.reference.typing if evidence.reference else source.open_source_model(variant, files)
     if variant.source:
-        found = source.as_source(variant, typing, evidence.previous, files)
+        found = source.build_source_evidence(variant, typing, evidence.previous, files)
         evidence = evidence._replace(source=found._replace(why_not_run=problem))
     if job.against and evidence.previous:
-        lost = source.lost_source(variant, model, typing, job.against, evidence.previous, files)
+        lost = source.find_lost_source(variant, model, typing, job.against, evidence.previous, files)
         evidence = evidence._replace(lost_source=lost)
     return evidence
 

@@ -5,112 +5,118 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from onnxlint.analysis.targets.registry import runtimes_of, with_ceilings
-from onnxlint.engine.options import Options, Spell
+from onnxlint.analysis.targets.registry import distinct_runtime_names, with_ceilings
+from onnxlint.engine.options import Options, OptionSpeller
 from onnxlint.engine.run import Job
 from onnxlint.model.paths import same_file
 from onnxlint.repository.baseline import DEFAULT_NAME, Baseline, baseline_path
 from onnxlint.repository.config import Config
 from onnxlint.repository.errors import SettingsError
-from onnxlint.repository.git import GitError, Untracked, find_commit
-from onnxlint.repository.names import precision_name, rule_names, target_names
+from onnxlint.repository.git import GitError, UntrackedFiles, find_commit
+from onnxlint.repository.names import parse_precision_name, parse_rule_names, parse_target_names
 from onnxlint.repository.paths import relative_to
 from onnxlint.rules import registry
 from onnxlint.rules.base import RuleOptions
 
 if TYPE_CHECKING:
-    from onnxlint.analysis.interface.versions import SourceMove
-    from onnxlint.evaluate.request import Request
-    from onnxlint.repository.families import Families
-    from onnxlint.repository.previous import Against
-    from onnxlint.repository.revision import Revisions
-    from onnxlint.repository.source import Variant
+    from onnxlint.analysis.interface.versions import SourceOutputDrift
+    from onnxlint.evaluate.request import MeasureRequest
+    from onnxlint.repository.families import VariantPairer
+    from onnxlint.repository.previous import PreviousLocation
+    from onnxlint.repository.revision import RevisionResolver
+    from onnxlint.repository.source import VariantInfo
 
-IN_MEMORY = "<model>"  # stands for the path of a model that has none
+IN_MEMORY_PATH = "<model>"  # stands for the path of a model that has none
 _NO_RULES: frozenset[str] = frozenset()
-_OF_VARIANTS = frozenset({"interface-changed"})  # it needs no last version to hold a variant against its source
+_VARIANT_RULES = frozenset({"interface-changed"})  # it needs no last version to hold a variant against its source
 
 
-class Jobs:
-    """Makes each model's job. This and its methods raise `SettingsError` for options that will not do."""
+class JobFactory:
+    """Makes each model's job from the options and its config. It and its methods raise `SettingsError` for invalid
+    options.
+    """
 
-    def __init__(self, options: Options, spell: Spell) -> None:
+    def __init__(self, options: Options, spell: OptionSpeller) -> None:
         options.validate(spell)
         self.options, self._spell = options, spell
-        self.select = None if options.select is None else rule_names(options.select)
-        self._extend_select, self._ignore = rule_names(options.extend_select), rule_names(options.ignore)
-        self._expect = None if options.expect is None else precision_name(options.expect)
-        self._targets = target_names(options.target)
-        self._against = None if options.against is None else _file_or_revision(options.against)
+        self.select = None if options.select is None else parse_rule_names(options.select)
+        self._extend_select, self._ignore = parse_rule_names(options.extend_select), parse_rule_names(options.ignore)
+        self._expect = None if options.expect is None else parse_precision_name(options.expect)
+        self._targets = parse_target_names(options.target)
+        self._against = None if options.against is None else _parse_against(options.against)
         self.is_against_file = self._against is not None and not isinstance(self._against, str)
-        self._revisions: Revisions | None = None
+        self._revisions: RevisionResolver | None = None
         self._baselines: dict[str, Baseline] = {}
-        self._untracked = Untracked() if options.committing else None
-        self._source_moves: dict[str, SourceMove | None] = {}
+        self._untracked = UntrackedFiles() if options.committing else None
+        self._source_moves: dict[str, SourceOutputDrift | None] = {}
         if options.custom_ops or options.provider:
-            from onnxlint.runtime.extensions import why_unusable
+            from onnxlint.runtime.extensions import why_extensions_unusable
 
-            if problem := why_unusable(options.custom_ops, options.provider):
+            if problem := why_extensions_unusable(options.custom_ops, options.provider):
                 raise SettingsError(problem)
         if not options.runtime:
-            self._refuse_named(registry.RUNTIME_RULES, "loads the model", "runtime")
-        if not options.measures:
-            self._refuse_named(registry.MEASURED_RULES | registry.DRIFT_RULES, "runs the model", "measure")
+            self._raise_if_rules_selected(registry.RUNTIME_RULES, "loads the model", "runtime")
+        if not options.needs_measuring:
+            self._raise_if_rules_selected(registry.MEASURED_RULES | registry.DRIFT_RULES, "runs the model", "measure")
         if not self._against:
-            needs_history = registry.AGAINST_RULES - _OF_VARIANTS if options.measures else registry.AGAINST_RULES
-            self._refuse_named(needs_history | registry.DRIFT_RULES, "compares two versions", "against")
+            needs_history = (
+                registry.AGAINST_RULES - _VARIANT_RULES if options.needs_measuring else registry.AGAINST_RULES
+            )
+            self._raise_if_rules_selected(needs_history | registry.DRIFT_RULES, "compares two versions", "against")
 
     @cached_property
-    def families(self) -> "Families":
+    def variant_pairer(self) -> "VariantPairer":
         """Finds each variant's source, and each source's variants."""
-        from onnxlint.repository.families import Families
+        from onnxlint.repository.families import VariantPairer
 
-        return Families(self._untracked)
+        return VariantPairer(self._untracked)
 
-    def validate_models(self, files: Sequence[str | None]) -> None:
-        """Refuse options that do not suit these models, as `--fix-to` does not several. None is a model in memory."""
+    def validate_options_for_models(self, files: Sequence[str | None]) -> None:
+        """Raise if the options do not suit these models, such as `--fix-to` with several. None stands for a model in
+        memory.
+        """
         options, spell = self.options, self._spell
         if options.fix_to and len(files) != 1:
             raise SettingsError(f"{spell('fix-to')} takes one model, but {len(files)} were found")
         if self.is_against_file and len(files) != 1:
             raise SettingsError(f"{spell('against')} with a file takes one model, but {len(files)} were found")
-        if files and all(map(self._is_reference, files)):
+        if files and all(map(self._is_the_reference_file, files)):
             raise SettingsError(
                 f"the reference {options.reference!s} is the model itself; name the source that it was made from"
             )
 
-    def job(self, config: Config, path: str, file: str | None) -> Job:
+    def make_job(self, config: Config, path: str, file: str | None) -> Job:
         """Make one model's job.
 
         `path` is what the config and the revision know the model by, and `file` is where it lies, if anywhere.
         """
         options = self.options
         if not (self._targets or config.has_targets):
-            self._refuse_named(registry.TARGET_RULES, "checks for a target", "target")
+            self._raise_if_rules_selected(registry.TARGET_RULES, "checks for a target", "target")
         if not (self._expect or config.expect):
-            self._refuse_named(registry.EXPECT_RULES, "checks for a precision", "expect")
+            self._raise_if_rules_selected(registry.EXPECT_RULES, "checks for a precision", "expect")
         skip_pointers = options.skip_pointers or config.skip_pointers
-        variant = self._variant(config, path, file) if options.measures or self._against else None
-        request = self._request(config, path, variant) if options.measures else None
-        targets = self._targets or config.value(config.targets, path) or ()
+        variant = self._find_variant_info(config, path, file) if options.needs_measuring or self._against else None
+        request = self._make_measure_request(config, path, variant) if options.needs_measuring else None
+        targets = self._targets or config.value_for_path(config.targets, path) or ()
         for_rules = RuleOptions(
             skip_pointers=skip_pointers,
             untracked=self._untracked or (),
             program=options.program,
             config_glob=f"/{relative_to(config.folder, path)}" if variant and config.path else None,
-            measure=_without_pointers(request, path) if request and skip_pointers else request,
+            measure=_skip_unfetched_files(request, path) if request and skip_pointers else request,
             custom_ops=tuple(map(os.path.abspath, options.custom_ops)),
-            targets=runtimes_of(targets),
+            targets=distinct_runtime_names(targets),
             versioned_targets=with_ceilings(targets),
-            expect=self._expect or config.value(config.expect, path),
+            expect=self._expect or config.value_for_path(config.expect, path),
         )
         entries = enumerate(config.allow)
         return Job(
-            rules=self.rules(config, path),
-            allow={n: entry for n, entry in entries if entry.path is None or config.matches(entry.path, path)},
-            baseline=baseline.of(path) if (baseline := self.baseline(config, path)) else (),
+            rules=self.selected_rules(config, path),
+            allow={n: entry for n, entry in entries if entry.path is None or config.glob_matches(entry.path, path)},
+            baseline=baseline.entries_for_model(path) if (baseline := self.load_baseline(config, path)) else (),
             options=for_rules,
-            against=self.against(path),
+            against=self.locate_previous_version(path),
             variant=variant,
             mode=options.mode,
             unsafe=options.unsafe,
@@ -122,43 +128,51 @@ class Jobs:
             wants_overview=options.wants_overview,
             writes_baseline=options.writes_baseline,
             verbose=options.verbose,
-            is_of_commit=options.committing,
+            is_pre_commit_hook=options.committing,
         )
 
-    def _is_reference(self, file: str | None) -> bool:
+    def _is_the_reference_file(self, file: str | None) -> bool:
         return file is not None and isinstance(self.options.reference, str) and same_file(file, self.options.reference)
 
-    def _variant(self, config: Config, path: str, file: str | None) -> "Variant | None":
-        """What is known of a model's source: the caller's reference, or else the config's, or else its namesake."""
+    def _find_variant_info(self, config: Config, path: str, file: str | None) -> "VariantInfo | None":
+        """What is known of a model's source: the caller's reference, or else the config's, or else the one that its
+        name implies.
+        """
         from onnxlint.repository.families import MissingSourceError
-        from onnxlint.repository.source import Variant
+        from onnxlint.repository.source import VariantInfo
 
         reference, moves = self.options.reference, self._source_moves
-        if self.options.convert or isinstance(reference, bytes) or self._is_reference(file):  # a folder may hold it too
+        if (
+            self.options.convert or isinstance(reference, bytes) or self._is_the_reference_file(file)
+        ):  # a folder may hold it too
             return None
         if reference is not None:  # one comparison by hand may well be of two models that name their outputs otherwise
-            return Variant(reference, False, moves, bool(self._against), self._against_of(reference))
+            return VariantInfo(reference, False, moves, bool(self._against), self._locate_previous_source(reference))
         try:
-            found = self.families.source_of(config, path)
+            found = self.variant_pairer.find_source_model(config, path)
         except SettingsError as error:
-            if isinstance(error, MissingSourceError) and self._was_there(error.path):
-                return Variant(None, is_by_name=False, moves=moves, missing=error.path)
-            if self.options.measures:
+            if isinstance(error, MissingSourceError) and self._existed_at_revision(error.path):
+                return VariantInfo(None, is_by_name=False, moves=moves, missing=error.path)
+            if self.options.needs_measuring:
                 raise
             return None
         if found is None:
-            return None if config.entry(config.references, path) else Variant(None, is_by_name=True, moves=moves)
-        return Variant(*found, moves, self.options.measures, self._against_of(found.path))
+            return (
+                None
+                if config.matching_entry(config.references, path)
+                else VariantInfo(None, is_by_name=True, moves=moves)
+            )
+        return VariantInfo(*found, moves, self.options.needs_measuring, self._locate_previous_source(found.path))
 
-    def _request(self, config: Config, path: str, variant: "Variant | None") -> "Request":
+    def _make_measure_request(self, config: Config, path: str, variant: "VariantInfo | None") -> "MeasureRequest":
         """What is to be measured, with the config's tolerance where the caller gave none."""
-        from onnxlint.evaluate.request import Request
+        from onnxlint.evaluate.request import MeasureRequest
 
         options = self.options
-        return Request(
+        return MeasureRequest(
             inputs=options.inputs,
             reference=options.reference if isinstance(options.reference, bytes) else variant and variant.source,
-            tolerance=options.tolerance or config.value(config.tolerances, path),
+            tolerance=options.tolerance or config.value_for_path(config.tolerances, path),
             provider=options.provider,
             retype_outputs=options.retype_outputs,
             untracked=() if options.inputs else self._untracked_samples(path, variant and variant.source),
@@ -168,77 +182,89 @@ class Jobs:
         """In a hook, the samples beside these models that the commit would leave behind."""
         if (untracked := self._untracked) is None:
             return ()
-        from onnxlint.model.sample_names import samples_beside
+        from onnxlint.model.sample_names import sample_paths_beside
         from onnxlint.model.sniff import DVC_SUFFIX
 
-        samples = (sample for model in models if model for sample in samples_beside(model))
+        samples = (sample for model in models if model for sample in sample_paths_beside(model))
         return tuple(sample for sample in samples if sample in untracked or sample + DVC_SUFFIX in untracked)
 
-    def rules(self, config: Config, path: str) -> frozenset[str]:
+    def selected_rules(self, config: Config, path: str) -> frozenset[str]:
         """The rules that the flags and the config select for a model."""
         options = self.options
-        by_keys = _rules_for(config.value(config.expect, path), config.value(config.targets, path) or ())
+        by_keys = _expect_and_target_rules(
+            config.value_for_path(config.expect, path), config.value_for_path(config.targets, path) or ()
+        )
         configured = registry.DEFAULT_RULES if config.select is None else config.select
         configured = (configured | config.extend_select | by_keys) - config.ignore
         named = (configured if self.select is None else self.select) | self._extend_select
         ignore = self._ignore | (config.ignore - named)
-        ignore = ignore.union(*(names for glob, names in config.per_file_ignores if config.matches(glob, path)))
+        ignore = ignore.union(*(names for glob, names in config.per_file_ignores if config.glob_matches(glob, path)))
         # Only the caller turns on the rules that load or run the model, so that no config file can.
         rules = named - registry.RUNTIME_RULES - registry.MEASURED_RULES - registry.EXPECT_RULES - registry.TARGET_RULES
-        rules |= (named & by_keys) | _rules_for(self._expect, self._targets)
+        rules |= (named & by_keys) | _expect_and_target_rules(self._expect, self._targets)
         rules |= registry.RUNTIME_RULES if options.runtime else _NO_RULES
-        rules |= registry.WITH_MEASURE if options.measures else _NO_RULES
+        rules |= registry.RULES_ENABLED_BY_MEASURE if options.needs_measuring else _NO_RULES
         rules = rules | registry.AGAINST_RULES if self._against else rules - registry.AGAINST_RULES
-        rules |= _OF_VARIANTS if options.measures else _NO_RULES
-        rules -= _NO_RULES if self._against and options.measures else registry.DRIFT_RULES
+        rules |= _VARIANT_RULES if options.needs_measuring else _NO_RULES
+        rules -= _NO_RULES if self._against and options.needs_measuring else registry.DRIFT_RULES
         return rules - ignore
 
-    def against(self, path: str) -> "Against | None":
+    def locate_previous_version(self, path: str) -> "PreviousLocation | None":
         """Where a model's last version is to be found, if `--against` is given."""
         if not isinstance(against := self._against, str):
             return against
-        if path == IN_MEMORY:
+        if path == IN_MEMORY_PATH:
             raise SettingsError(f"`{against}` is no file; to compare a model in memory with a revision, give its path=")
-        from onnxlint.repository.previous import Against
-        from onnxlint.repository.revision import Revisions
+        from onnxlint.repository.previous import PreviousLocation
+        from onnxlint.repository.revision import RevisionResolver
 
-        self._revisions = self._revisions or Revisions(against, may_fetch=self.options.may_fetch)
+        self._revisions = self._revisions or RevisionResolver(against, may_fetch=self.options.may_fetch)
         try:
-            revision = self._revisions.of_folder(os.path.dirname(path) or os.curdir)
+            revision = self._revisions.resolve_for_folder(os.path.dirname(path) or os.curdir)
         except GitError as error:
             subject = path if os.path.basename(path) else "this folder"
             raise SettingsError(f"{subject} cannot be compared with `{against}`: {error}") from error
-        return Against(against, revision, revision.name_of(path))
+        return PreviousLocation(against, revision, revision.name_in_repository(path))
 
-    def _against_of(self, source: str) -> "Against | None":
-        """What a revision means for a model's source, which `--reference` may name outside the repository."""
+    def _locate_previous_source(self, source: str) -> "PreviousLocation | None":
+        """Where the last version of a model's source is.
+
+        None without a revision, or if the source is outside the repository, as one that `--reference` names may be.
+        """
         try:
-            return self.against(source) if isinstance(self._against, str) else None
+            return self.locate_previous_version(source) if isinstance(self._against, str) else None
         except SettingsError:
             return None
 
     def _commit_against(self, model: str) -> str | None:
         """The commit that a model is compared with, if there is one."""
-        if (against := self._against_of(model)) is None:
+        if (against := self._locate_previous_source(model)) is None:
             return None
         from onnxlint.repository.revision import Revision
 
         return against.source.commit if isinstance(against.source, Revision) else None
 
-    def _was_there(self, source: str) -> bool:
+    def _existed_at_revision(self, source: str) -> bool:
         from onnxlint.repository.revision import Revision
-        from onnxlint.repository.stored import was_there
+        from onnxlint.repository.stored import exists_at_revision
 
-        against = self._against_of(source)
-        return against is not None and isinstance(against.source, Revision) and was_there(against.source, against.name)
+        against = self._locate_previous_source(source)
+        return (
+            against is not None
+            and isinstance(against.source, Revision)
+            and exists_at_revision(against.source, against.name)
+        )
 
-    def _refuse_named(self, rules: frozenset[str], does: str, option: str) -> None:
-        """Raise if one of these rules is named and would not run, which must not pass for a clean check."""
+    def _raise_if_rules_selected(self, rules: frozenset[str], does: str, option: str) -> None:
+        """Raise if the user has named one of these rules, which cannot run without `option`.
+
+        A rule that did not run must not pass for a clean check.
+        """
         named = (self.select or _NO_RULES) | self._extend_select
         if len(named) < len(registry.RULES) and (idle := named & rules):
             raise SettingsError(f"{min(idle)} {does}, so it needs {self._spell(option)}")
 
-    def baseline(self, config: Config, model: str) -> Baseline | None:
+    def load_baseline(self, config: Config, model: str) -> Baseline | None:
         """The baseline that applies to a model. Each is read once."""
         options = self.options
         named = config.baseline if options.baseline is None else options.baseline
@@ -250,27 +276,33 @@ class Jobs:
                 raise SettingsError(f"the commit would leave {DEFAULT_NAME} behind; run `git add` on it")
             self._baselines[key] = Baseline.read(path, may_be_missing=options.accepts or not named)
             if options.accepts:  # before the run, so that a change which is made again is recorded again
-                self._baselines[key].drop_merged()
+                self._baselines[key].drop_merged_changes()
             self._baselines[key].follow_renames(self._commit_against(model))
         return self._baselines[key]
 
 
-def _file_or_revision(against: "str | os.PathLike[str] | bytes") -> "Against | str":
-    """The model to compare with, or else a revision. A file `HEAD`, which a pull request could add, is no model."""
+def _parse_against(against: "str | os.PathLike[str] | bytes") -> "PreviousLocation | str":
+    """Interpret `--against` as a model to compare with, or else as a revision.
+
+    A revision wins over a file of the same name, since a pull request could add a file `HEAD`.
+    """
     from onnxlint.model import textforms
-    from onnxlint.repository.previous import Against
+    from onnxlint.repository.previous import PreviousLocation
 
     if isinstance(against, bytes):
-        return Against(IN_MEMORY, against)
+        return PreviousLocation(IN_MEMORY_PATH, against)
     if not isinstance(against, str):
-        return Against(os.fsdecode(against), os.fsdecode(against))
-    is_named_as_model = against.lower().endswith(".onnx") or textforms.form_of(against)
+        return PreviousLocation(os.fsdecode(against), os.fsdecode(against))
+    is_named_as_model = against.lower().endswith(".onnx") or textforms.text_form_for_path(against)
     if (is_named_as_model or os.path.isfile(against)) and not find_commit(os.curdir, against):
-        return Against(against, against)
+        return PreviousLocation(against, against)
     return against
 
 
-def _without_pointers(request: "Request", path: str) -> "Request":
+def _skip_unfetched_files(request: "MeasureRequest", path: str) -> "MeasureRequest":
+    """A copy of the request that lists the samples and the reference which are only pointers, and drops such a
+    reference.
+    """
     from onnxlint.model.sample_names import first_samples
     from onnxlint.model.sniff import why_unfetched
 
@@ -282,5 +314,5 @@ def _without_pointers(request: "Request", path: str) -> "Request":
     )
 
 
-def _rules_for(expect: str | None, targets: tuple[str, ...]) -> frozenset[str]:
+def _expect_and_target_rules(expect: str | None, targets: tuple[str, ...]) -> frozenset[str]:
     return (registry.EXPECT_RULES if expect else _NO_RULES) | (registry.TARGET_RULES if targets else _NO_RULES)

@@ -1,4 +1,4 @@
-"""All that a caller can choose. The command and the API both fill this in, so they have the same guards."""
+"""The options that a caller can choose. The command and the API both fill them in, so they are validated alike."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from onnxlint.analysis.targets.registry import PROVIDERS
 from onnxlint.model.dtypes import HALVES
-from onnxlint.repository.errors import MissingFileError, SettingsError, unknown
+from onnxlint.repository.errors import MissingFileError, SettingsError, unknown_name_error
 
-Spell = Callable[[str], str]  # turns an option's name into what the caller would have to write
+OptionSpeller = Callable[[str], str]  # turns an option's name into what the caller would have to write
 
 
 class Options(NamedTuple):
@@ -46,13 +46,13 @@ class Options(NamedTuple):
     verbose: bool = False
 
     @property
-    def measures(self) -> bool:
-        """Whether models are run. Each option that is of no use without a run asks for one."""
+    def needs_measuring(self) -> bool:
+        """Whether models are to be run: `measure` is set, or an option that is of no use without a run."""
         return self.measure or bool(self.inputs or self.convert or self.provider) or self.reference is not None
 
-    def validate(self, spell: Spell) -> None:
-        """Raises `SettingsError` for a value that will not do, and for options that do not go together."""
-        if self.tolerance is not None and not self.measures:
+    def validate(self, spell: OptionSpeller) -> None:
+        """Raise `SettingsError` for an invalid value, or for options that do not go together."""
+        if self.tolerance is not None and not self.needs_measuring:
             raise SettingsError(f"{spell('tolerance')} needs {spell('measure')}")
         if self.tolerance is not None and not 0 < self.tolerance < float("inf"):
             raise SettingsError(f"{spell('tolerance')} must be a number above 0")
@@ -64,7 +64,7 @@ class Options(NamedTuple):
         if self.against == "":
             raise SettingsError("there is no revision or file to compare against")
         if self.provider is not None and self.provider not in PROVIDERS:
-            raise unknown("provider", self.provider, PROVIDERS)
+            raise unknown_name_error("provider", self.provider, PROVIDERS)
         self._validate_conversion(spell)
         named = {"reference": [self.reference], "sample": self.inputs, "library": self.custom_ops}
         for what, paths in named.items():
@@ -72,7 +72,7 @@ class Options(NamedTuple):
                 if isinstance(path, str) and not os.path.exists(path):
                     raise MissingFileError(f"the {what} {path}: there is no such file")
 
-    def _validate_conversion(self, spell: Spell) -> None:
+    def _validate_conversion(self, spell: OptionSpeller) -> None:
         if self.convert is None:
             if self.convert_io or self.keep_float32:
                 raise SettingsError(

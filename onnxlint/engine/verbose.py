@@ -5,18 +5,18 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from onnxlint.report.text import plain
+from onnxlint.report.text import sanitize_text
 
 
-class _Formatter(logging.Formatter):
+class _ModelLogFormatter(logging.Formatter):
     def __init__(self, path: str) -> None:
         super().__init__()
         self._path = path
 
     def format(self, record: logging.LogRecord) -> str:
-        """Each line names the model, since several may be checked at once. A name from a model stays text."""
+        """Format a record as escaped lines that each start with the model's path, since several may be checked at once."""
         traceback = self.formatException(record.exc_info).splitlines() if record.exc_info else []
-        return "\n".join(plain(f"{self._path}: {line}") for line in (record.getMessage(), *traceback))
+        return "\n".join(sanitize_text(f"{self._path}: {line}") for line in (record.getMessage(), *traceback))
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def logging_to_stderr(path: str) -> Iterator[None]:
     """Print onnxlint's log while one model is checked."""
     log, handler = logging.getLogger("onnxlint"), logging.StreamHandler(sys.stderr)
     level = log.level
-    handler.setFormatter(_Formatter(path))
+    handler.setFormatter(_ModelLogFormatter(path))
     log.addHandler(handler)
     log.setLevel(logging.DEBUG)
     try:

@@ -5,10 +5,10 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from onnxlint.runtime.emulation.runner import Feeds
-from onnxlint.runtime.inputs.draws import DrawKind, Recipe
+from onnxlint.runtime.inputs.draws import GeneratedInputKind, RandomInputRecipe
 
 
-class Trust(Enum):
+class CaseTrust(Enum):
     """How far a case can be trusted to show a real fault."""
 
     SAMPLE = auto()  # the user gave it
@@ -16,26 +16,26 @@ class Trust(Enum):
     DOUBTFUL = auto()  # the model was not made for such numbers, so it may pass on them, but cannot fail
 
 
-class Case(NamedTuple):
+class InputCase(NamedTuple):
     """One set of inputs for a model: a user's sample, or generated numbers."""
 
     feeds: Feeds  # rounded to the types of the model's inputs
-    trust: Trust = Trust.PLAUSIBLE
+    trust: CaseTrust = CaseTrust.PLAUSIBLE
     label: str = ""  # a sample's file, or the use of the model that the case stands for
-    recipe: Recipe | None = None  # by which it was drawn
+    recipe: RandomInputRecipe | None = None  # by which it was drawn
     unrounded: Feeds = MappingProxyType({})  # a sample's own numbers, where the input's type does not hold them
     completed: tuple[str, ...] = ()  # the inputs that a sample lacks, and that were generated to fit it
 
     @property
     def is_generated(self) -> bool:
-        return self.trust is not Trust.SAMPLE
+        return self.trust is not CaseTrust.SAMPLE
 
     @property
-    def is_random_draw(self) -> bool:
+    def is_plain_random_input(self) -> bool:
         """Whether it is one of the ordinary generated cases, which differ only by chance."""
         return self.is_generated and not self.label
 
     @property
-    def kind(self) -> DrawKind:
-        """The kind of numbers that were drawn. A sample counts as ordinary."""
-        return self.recipe.kind if self.recipe else DrawKind.ORDINARY
+    def input_kind(self) -> GeneratedInputKind:
+        """The kind of generated input that the case is. A sample counts as ordinary."""
+        return self.recipe.kind if self.recipe else GeneratedInputKind.ORDINARY

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.excuses import is_within_noise
-from onnxlint.evaluate.explain.departure import restoring
+from onnxlint.evaluate.explain.departure import overrides_restoring_constants
 from onnxlint.evaluate.judge.verdict import Verdict
-from onnxlint.evaluate.reference import Reference
-from onnxlint.evaluate.run import Baseline, Version
-from onnxlint.evaluate.weights import Kinship
+from onnxlint.evaluate.reference import ReferenceModel
+from onnxlint.evaluate.run import Baseline, RunConfiguration
+from onnxlint.evaluate.weights import WeightRelation
 from onnxlint.ir.graph import Value
 from onnxlint.model.proto import TensorProto
 from onnxlint.runtime.failures import RunError
@@ -24,14 +24,14 @@ _MOST_TRIED_ALONE = 8  # each takes a run of the source
 _MOST_BYTES = 256 << 20  # of the constants that are put in, which are held in memory
 
 
-def find_culprits(evaluator: Evaluator, reference: Reference, exact: Baseline, gap: Verdict) -> Sequence[Value]:
+def find_culprits(evaluator: Evaluator, reference: ReferenceModel, exact: Baseline, gap: Verdict) -> Sequence[Value]:
     """The model's constants with which its reference gives nearly the model's `exact` outputs, if there are such."""
-    weights = reference.weights_of(evaluator.typing)
+    weights = reference.weight_matcher_for(evaluator.typing)
     if weights.are_mostly_foreign:  # it is another model, and no single constant is to blame
         return ()
     replacements: dict[Value, dict[Value, TensorProto]] = {}
     room = _MOST_BYTES
-    for value in weights.of_kinship(Kinship.RESCALED, Kinship.FOREIGN):
+    for value in weights.constants_with_relation(WeightRelation.RESCALED, WeightRelation.FOREIGN):
         if found := weights.as_source_tensors(value, most_bytes=room):
             replacements[value] = found
             room -= sum(tensor.ByteSize() for tensor in found.values())
@@ -39,11 +39,13 @@ def find_culprits(evaluator: Evaluator, reference: Reference, exact: Baseline, g
     def close_the_gap(some: Sequence[Value]) -> bool:
         tensors = {target: tensor for value in some for target, tensor in replacements[value].items()}
         try:
-            changed = reference.baseline(evaluator, exact.cases, Version((), restoring(reference.typing, tensors)))
+            changed = reference.run_as_baseline(
+                evaluator, exact.cases, RunConfiguration((), overrides_restoring_constants(reference.typing, tensors))
+            )
         except RunError as error:  # then nothing is proved
             log.debug("the reference does not run with the model's constants: %s", error)
             return False
-        left = evaluator.verdict_on(changed, exact.outputs).error
+        left = evaluator.judge_outputs(changed, exact.outputs).error
         log.debug(
             "with %d of the model's constants, the reference's gap goes from %.3g to %.3g", len(some), gap.error, left
         )

@@ -1,4 +1,4 @@
-"""The differences between two runs that do no harm, each with its condition.
+"""The excuses: conditions under which a difference between two runs does not count as an error.
 
 An excuse rests on the graph and on the numbers, never on a name. It takes a pair of outputs with the verdict on it so
 far, and returns the pair as it is to be judged instead, or None if its condition does not hold.
@@ -10,17 +10,25 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from onnxlint.analysis.facts.idioms.masks import CLAMPED_MASK, looks_masked
-from onnxlint.analysis.facts.idioms.steering import sets_shape
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.facts.idioms.masks import CLAMPED_MASK, flag_masked_scores
+from onnxlint.analysis.facts.idioms.steering import flows_into_shape_input
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate.judge.errors import Array, root_mean_square
-from onnxlint.evaluate.judge.slices import finite_parts, has_slices, significant_size
-from onnxlint.evaluate.judge.verdict import Allowance, Excuse, Pair, Place, Policy, Verdict, judge
-from onnxlint.evaluate.near_ties import Decisions
-from onnxlint.evaluate.quantizer_noise import QuantizerNoise
+from onnxlint.evaluate.judge.slices import can_compare_by_slice, significance_threshold, zero_out_non_finite
+from onnxlint.evaluate.judge.verdict import (
+    ComparisonPolicy,
+    Excuse,
+    NoiseAllowance,
+    OutputPair,
+    Place,
+    Verdict,
+    judge_output_pairs,
+)
+from onnxlint.evaluate.near_ties import DiscreteChoices
+from onnxlint.evaluate.quantizer_noise import QuantizerNoiseCheck
 from onnxlint.evaluate.request import QUANTIZED_TOLERANCE
 from onnxlint.ir.graph import Value
-from onnxlint.runtime.emulation.cuts import name_of
+from onnxlint.runtime.emulation.cuts import name_in_cut
 from onnxlint.runtime.emulation.runner import Outputs
 
 Pinned = Mapping[str, Array]  # values that are fed, in place of being computed
@@ -32,60 +40,63 @@ _COLLAPSE = 0.75
 _MOST_AXES_OF_TOKENS = 3  # with more, a row is a line of an image
 
 
-class Trial(Protocol):
-    """What an excuse may ask of the comparison that it is part of."""
+class ExcuseContext(Protocol):
+    """The interface through which an excuse learns about the current comparison, and reruns its cases."""
 
-    typing: Typing
-    policy: Policy
+    typing: TypeCheckResult
+    policy: ComparisonPolicy
     names: Collection[str]  # of the outputs that are judged
-    decisions: Decisions
-    quantizers: QuantizerNoise
+    decisions: DiscreteChoices
+    quantizers: QuantizerNoiseCheck
     changed_shapes: dict[Value, None]
 
-    def rerun(self, pair: Pair, pinned: Pinned) -> Pair | None:
-        """Run the case again, with these values fed. None if that fails."""
+    def rerun_with_pinned_values(self, pair: OutputPair, pinned: Pinned) -> OutputPair | None:
+        """Run the pair's case again, feeding the `pinned` inner values instead of computing them. None if that fails."""
 
-    def jittered(self, pair: Pair) -> Pair | None:
-        """The model's exact outputs on the case, and those with its weights jittered by half a step."""
+    def exact_and_jittered_outputs(self, pair: OutputPair) -> OutputPair | None:
+        """The model's exact outputs on the pair's case, paired with those after jittering its weights by half a step."""
 
-    def exact_baseline(self, pair: Pair) -> Outputs | None:
-        """What the baseline gives on the case if it does not round."""
+    def exact_baseline_outputs(self, pair: OutputPair) -> Outputs | None:
+        """The outputs of the baseline model on the pair's case with nothing rounded, if they are known."""
 
 
 def is_within_noise(error: float, noise: float) -> bool:
-    """Whether an error is of the size that rounding gives, where `noise` is that of one way of rounding."""
+    """Whether an error is at most a few times `noise`, the error that one way of rounding was measured to give."""
     return error <= _BEYOND_NOISE * noise < math.inf
 
 
-def with_masks(typing: Typing, names: Collection[str], pair: Pair) -> Pair:
+def mark_masked_positions(typing: TypeCheckResult, names: Collection[str], pair: OutputPair) -> OutputPair:
     """Mark the padded positions and the masked scores in a pair of outputs, so that they are not judged."""
-    masks, values = typing.facts.idioms.masks, typing.program.main.values
+    masks, values = typing.facts.idioms.mask_analysis, typing.program.main.values
     paddings = [
         feed == number
         for name, feed in pair.case.feeds.items()
-        if isinstance(feed, np.ndarray) and _is_zeros_and_ones(feed) and name in values
-        if (number := masks.padding_number(values[name])) is not None
+        if isinstance(feed, np.ndarray) and _looks_like_padding_mask(feed) and name in values
+        if (number := masks.number_that_marks_padding(values[name])) is not None
     ]
     masked = {}
-    for place, old, new in pair._replace(masked={}).arrays(names):
+    for place, old, new in pair._replace(masked={}).expected_and_actual_arrays(names):
         if old.dtype.kind != "f" or old.shape != new.shape:
             continue
-        hidden, is_low = _padded(paddings, new), new <= CLAMPED_MASK
+        hidden, is_low = _padded_positions(paddings, new), new <= CLAMPED_MASK
         if is_low.any() and masks.may_be_masked(values[place[0]]):
-            hidden = hidden | (is_low & looks_masked(old))
+            hidden = hidden | (is_low & flag_masked_scores(old))
         if hidden.any():
             masked[place] = hidden
     return pair._replace(masked=masked)
 
 
-def _is_zeros_and_ones(feed: Array) -> bool:
-    """Whether this could be a padding mask that marks something: a matrix of both numbers, and no other."""
+def _looks_like_padding_mask(feed: Array) -> bool:
+    """Whether the array could be a padding mask: a matrix with both zeros and ones, and nothing else."""
     is_matrix = feed.ndim == 2 and feed.dtype.kind in "biuf"
     return is_matrix and bool(feed.any() and not feed.all() and ((feed == 0) | (feed == 1)).all())
 
 
-def _padded(paddings: list[Array], found: Array) -> Array:
-    """Where an output of vectors, or a KV cache, is padding. A NaN counts even there, as it spoils any pooling."""
+def _padded_positions(paddings: list[Array], found: Array) -> Array:
+    """A mask of the padded positions in an output of vectors or a KV cache.
+
+    NaN and infinity are never marked, since they spoil any pooling.
+    """
     axis = 1 if found.ndim == 3 else 2
     fitting = [each for each in paddings if found.ndim in (3, 4) and each.shape == (len(found), found.shape[axis])]
     if len(fitting) != 1:  # of two masks, nothing tells which one is this output's
@@ -93,123 +104,140 @@ def _padded(paddings: list[Array], found: Array) -> Array:
     return np.asarray(np.expand_dims(fitting[0], (2,) if found.ndim == 3 else (1, 3)) & np.isfinite(found))
 
 
-def _masked(trial: Trial, pair: Pair, verdict: Verdict) -> Pair | None:
+def _excuse_masked_positions(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) -> OutputPair | None:
     """Excuse masked positions, even in a pair that passes: a mask's huge numbers would drown a real error."""
-    marked = with_masks(trial.typing, trial.names, pair)
+    marked = mark_masked_positions(trial.typing, trial.names, pair)
     return marked if marked.masked else None
 
 
-def _redrawn_noise(trial: Trial, pair: Pair, verdict: Verdict) -> Pair | None:
-    if verdict.harm <= trial.policy.goal or not (pinned := trial.quantizers.exact_results(pair.expected)):
+def _excuse_changed_quantizer_noise(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) -> OutputPair | None:
+    if verdict.harm <= trial.policy.repair_error_goal or not (
+        pinned := trial.quantizers.baseline_quantizer_outputs(pair.expected)
+    ):
         return None
-    steady = trial.rerun(pair, pinned)
-    return steady if steady and trial.quantizers.drowns_the_error(pair.expected, steady.actual) else None
+    steady = trial.rerun_with_pinned_values(pair, pinned)
+    return steady if steady and trial.quantizers.is_error_below_noise(pair.expected, steady.actual) else None
 
 
-def _near_ties(trial: Trial, pair: Pair, verdict: Verdict) -> Pair | None:
+def _excuse_near_ties(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) -> OutputPair | None:
     decisions, policy, settled = trial.decisions, trial.policy, None
     # Each choice that is put right may show further ones.
-    while verdict.harm > policy.goal:
-        flipped = decisions.flipped(pair.expected, pair.actual)
+    while verdict.harm > policy.repair_error_goal:
+        flipped = decisions.flipped_choices(pair.expected, pair.actual)
         ties = [
             choice for choice in flipped if decisions.is_near_tie(choice, pair.expected, pair.actual, policy.tolerance)
         ]
-        trial.changed_shapes |= dict.fromkeys(filter(sets_shape, ties))
-        names = sorted({name_of(choice) for choice in ties if choice not in trial.changed_shapes} - pair.pinned.keys())
+        trial.changed_shapes |= dict.fromkeys(filter(flows_into_shape_input, ties))
+        names = sorted(
+            {name_in_cut(choice) for choice in ties if choice not in trial.changed_shapes} - pair.pinned.keys()
+        )
         pinned = {name: pair.expected[name][0].astype(pair.actual[name][0].dtype) for name in names}
-        if not pinned or (again := trial.rerun(pair, pinned)) is None:
+        if not pinned or (again := trial.rerun_with_pinned_values(pair, pinned)) is None:
             break
         pair = settled = again
-        verdict = judge([pair], trial.names, policy)
+        verdict = judge_output_pairs([pair], trial.names, policy)
     return settled
 
 
-def _exact_arithmetic(trial: Trial, pair: Pair, verdict: Verdict) -> Pair | None:
-    exact = trial.exact_baseline(pair) if verdict.failed or verdict.unjudged else None
+def _excuse_match_with_exact_run(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) -> OutputPair | None:
+    exact = trial.exact_baseline_outputs(pair) if verdict.failed or verdict.unjudged else None
     if exact is None:
         return None
-    against_exact = with_masks(trial.typing, trial.names, pair._replace(expected=exact))
-    found = judge([against_exact], trial.names, trial.policy)
+    against_exact = mark_masked_positions(trial.typing, trial.names, pair._replace(expected=exact))
+    found = judge_output_pairs([against_exact], trial.names, trial.policy)
     return None if found.failed or found.unjudged else against_exact
 
 
-def _baseline_noise(trial: Trial, pair: Pair, verdict: Verdict) -> Pair | None:
-    if not verdict.failed or (exact := trial.exact_baseline(pair)) is None:
+def _excuse_baseline_rounding(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) -> OutputPair | None:
+    if not verdict.failed or (exact := trial.exact_baseline_outputs(pair)) is None:
         return None
-    return pair._replace(allowance=_allowance(trial, pair._replace(expected=exact, actual=pair.expected)))
+    return pair._replace(allowance=_allowance_from_noise(trial, pair._replace(expected=exact, actual=pair.expected)))
 
 
-def _own_noise(trial: Trial, pair: Pair, verdict: Verdict) -> Pair | None:
+def _excuse_weight_jitter_noise(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) -> OutputPair | None:
     may_be_noise = pair.case.is_generated and verdict.error < _NEVER_NOISE
-    if not verdict.failed or not (may_be_noise or verdict.bad_slice) or (jittered := trial.jittered(pair)) is None:
+    if (
+        not verdict.failed
+        or not (may_be_noise or verdict.bad_slice)
+        or (jittered := trial.exact_and_jittered_outputs(pair)) is None
+    ):
         return None
-    allowance = _allowance(trial, jittered)
+    allowance = _allowance_from_noise(trial, jittered)
     return pair._replace(allowance=allowance._replace(error=min(allowance.error, _NEVER_NOISE) if may_be_noise else 0))
 
 
-def noise_error(trial: Trial, noise: Pair) -> float:
-    """The whole error of a pair that differs only by noise. A shape that has changed is no noise, and gives 0."""
-    marked = with_masks(trial.typing, trial.names, noise)
-    error = judge([marked], trial.names, Policy(tolerance=math.inf)).error
+def error_of_noise_pair(trial: ExcuseContext, noise: OutputPair) -> float:
+    """The error between two runs that differ only by noise; 0 if it is infinite, as for a changed shape."""
+    marked = mark_masked_positions(trial.typing, trial.names, noise)
+    error = judge_output_pairs([marked], trial.names, ComparisonPolicy(tolerance=math.inf)).error
     return error if math.isfinite(error) else 0.0
 
 
-def _allowance(trial: Trial, noise: Pair) -> Allowance:
+def _allowance_from_noise(trial: ExcuseContext, noise: OutputPair) -> NoiseAllowance:
     """How much difference is allowed, given a pair of outputs that differ only by noise."""
-    error, moves = noise_error(trial, noise), {}
-    for place, calm, shaken in noise._replace(masked={}).arrays(trial.names):
-        if has_slices(calm, shaken):
-            moves[place] = _SLICE_BEYOND_NOISE * np.subtract(*finite_parts(calm, shaken), dtype=np.float64)
-    return Allowance(_BEYOND_NOISE * error, _SLICE_BEYOND_NOISE * error, moves)
+    error, moves = error_of_noise_pair(trial, noise), {}
+    for place, calm, shaken in noise._replace(masked={}).expected_and_actual_arrays(trial.names):
+        if can_compare_by_slice(calm, shaken):
+            moves[place] = _SLICE_BEYOND_NOISE * np.subtract(*zero_out_non_finite(calm, shaken), dtype=np.float64)
+    return NoiseAllowance(_BEYOND_NOISE * error, _SLICE_BEYOND_NOISE * error, moves)
 
 
-def _quantization_noise(trial: Trial, pair: Pair, verdict: Verdict) -> Pair | None:
+def _excuse_quantization_noise(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) -> OutputPair | None:
     if not verdict.failed:
         return None
     moves: dict[Place, Array] = {}
-    for place, old, new in pair.arrays(trial.names):
-        if has_slices(old, new) and pair.case.is_generated:  # made-up tokens are lost by chance
+    for place, old, new in pair.expected_and_actual_arrays(trial.names):
+        if can_compare_by_slice(old, new) and pair.case.is_generated:  # made-up tokens are lost by chance
             moves[place] = np.broadcast_to(math.inf, old.shape)
-        elif has_slices(old, new):
-            moves[place] = _even_moves(*finite_parts(old, new), trial.policy.slice_limit)
+        elif can_compare_by_slice(old, new):
+            moves[place] = _allowed_elementwise_error(*zero_out_non_finite(old, new), trial.policy.slice_tolerance)
     is_lenient = pair.case.is_generated and trial.policy.tolerance >= QUANTIZED_TOLERANCE
-    return pair._replace(allowance=Allowance(_COLLAPSE if is_lenient else 0.0, 0.0, moves))
+    return pair._replace(allowance=NoiseAllowance(_COLLAPSE if is_lenient else 0.0, 0.0, moves))
 
 
-def _even_moves(old: Array, new: Array, limit: float) -> Array:
-    """How far each number may move: a few times as far as is typical, but not at all in a token that is lost."""
+def _allowed_elementwise_error(old: Array, new: Array, limit: float) -> Array:
+    """The error allowed for each element: a few times the typical one, but 0 in a row whose error is past `limit`."""
     is_lost = np.zeros((), bool)
     if old.ndim <= _MOST_AXES_OF_TOKENS:
         sizes, errors = (
             np.sqrt(np.square(each, dtype=np.float64).mean(-1, keepdims=True)) for each in (old, old - new)
         )
-        is_lost = (sizes >= significant_size(old)) & (errors > limit * sizes)
+        is_lost = (sizes >= significance_threshold(old)) & (errors > limit * sizes)
     return np.broadcast_to(np.where(is_lost, 0, _BEYOND_NOISE * root_mean_square(old - new)), old.shape)
 
 
-class Condition(NamedTuple):
+class ExcuseCondition(NamedTuple):
     """When an excuse holds: in words for the log, and as the function that applies it."""
 
     words: str
-    apply: Callable[[Trial, Pair, Verdict], Pair | None]
+    apply: Callable[[ExcuseContext, OutputPair, Verdict], OutputPair | None]
 
 
 # In the order in which they are tried.
 EXCUSES = {
-    Excuse.MASKED: Condition(
-        "the number is a masked score, or lies where an input that masks attention scores marks padding", _masked
+    Excuse.MASKED: ExcuseCondition(
+        "the number is a masked score, or lies where an input that masks attention scores marks padding",
+        _excuse_masked_positions,
     ),
-    Excuse.REDRAWN_NOISE: Condition(
-        "each quantiser's operand is off by less than the noise that the quantiser adds anyway", _redrawn_noise
+    Excuse.REDRAWN_NOISE: ExcuseCondition(
+        "each quantiser's operand is off by less than the noise that the quantiser adds anyway",
+        _excuse_changed_quantizer_noise,
     ),
-    Excuse.NEAR_TIES: Condition("a few choices tip over, though their operands are within the tolerance", _near_ties),
-    Excuse.EXACT_ARITHMETIC: Condition("the outputs are those that the original gives unrounded", _exact_arithmetic),
-    Excuse.BASELINE_NOISE: Condition("the original is about as far from its own exact outputs", _baseline_noise),
-    Excuse.OWN_NOISE: Condition(
-        "jittering the weights by half a step does about as much, to a slice or on generated inputs", _own_noise
+    Excuse.NEAR_TIES: ExcuseCondition(
+        "a few choices tip over, though their operands are within the tolerance", _excuse_near_ties
     ),
-    Excuse.QUANTIZATION_NOISE: Condition(
+    Excuse.EXACT_ARITHMETIC: ExcuseCondition(
+        "the outputs are those that the original gives unrounded", _excuse_match_with_exact_run
+    ),
+    Excuse.BASELINE_NOISE: ExcuseCondition(
+        "the original is about as far from its own exact outputs", _excuse_baseline_rounding
+    ),
+    Excuse.OWN_NOISE: ExcuseCondition(
+        "jittering the weights by half a step does about as much, to a slice or on generated inputs",
+        _excuse_weight_jitter_noise,
+    ),
+    Excuse.QUANTIZATION_NOISE: ExcuseCondition(
         "a small slice is no further off than the rest, or generated inputs fall short of a collapse",
-        _quantization_noise,
+        _excuse_quantization_noise,
     ),
 }

@@ -1,4 +1,4 @@
-"""Tell a decision that tips over at a near tie from one that goes wrong.
+"""Tell a discrete choice that flips because its scores are nearly tied from one that is really wrong.
 
 Two scores that differ by less than their rounding may swap places. One swap changes a label or the order of all
 detections, so by their outputs alone most such models would count as broken.
@@ -10,47 +10,56 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
-from onnxlint.runtime.emulation.cuts import is_computed, name_of, with_called
+from onnxlint.runtime.emulation.cuts import is_computed, name_in_cut, with_function_body_nodes
 from onnxlint.runtime.emulation.runner import Outputs
 
 _FEW = 0.1  # of one node's decisions; a single one is always few
 
 
-class Decisions:
-    """The nodes that turn floats into a choice, in the main graph and in the functions that it calls."""
+class DiscreteChoices:
+    """The results of ops that turn floats into a discrete choice, such as TopK, each with its float operands.
 
-    def __init__(self, typing: Typing, needed: Collection[Node]) -> None:
+    It covers the main graph and the functions that it calls.
+    """
+
+    def __init__(self, typing: TypeCheckResult, needed: Collection[Node]) -> None:
         self.operands: dict[Value, list[Value]] = {}  # by the choice
-        for node in with_called(needed):
+        for node in with_function_body_nodes(needed):
             floats = [v for v in node.inputs if typing.types.actual(v) in FLOATS and is_computed(v)]
             if node.op in traits.DECIDES and floats and node.outputs[-1].name:
                 self.operands[node.outputs[-1]] = floats
 
     @property
-    def watched(self) -> list[Value]:
+    def choices_and_operands(self) -> list[Value]:
         """The choices and their operands, which both runs have to return."""
         return [value for choice, operands in self.operands.items() for value in (choice, *operands)]
 
-    def flipped(self, expected: Outputs, actual: Outputs) -> list[Value]:
+    def flipped_choices(self, expected: Outputs, actual: Outputs) -> list[Value]:
         """The choices that differ between two runs."""
-        known = (c for c, operands in self.operands.items() if all(name_of(v) in expected for v in (c, *operands)))
-        return [choice for choice in known if not np.array_equal(*_both(choice, expected, actual), equal_nan=True)]
+        known = (c for c, operands in self.operands.items() if all(name_in_cut(v) in expected for v in (c, *operands)))
+        return [
+            choice
+            for choice in known
+            if not np.array_equal(*_expected_and_actual(choice, expected, actual), equal_nan=True)
+        ]
 
     def is_near_tie(self, choice: Value, expected: Outputs, actual: Outputs, tolerance: float) -> bool:
-        """Whether the choice rests on numbers that are right, and differs in few places."""
-        pairs = [_both(value, expected, actual) for value in self.operands[choice]]
+        """Whether a choice differs in only a few places, and its operands agree within the tolerance."""
+        pairs = [_expected_and_actual(value, expected, actual) for value in self.operands[choice]]
         if all(_are_integers(old) for old, _ in pairs):  # such as positions: they tie exactly or not at all
             return False
         is_close = all(_is_close(old, new, tolerance) for old, new in pairs)
-        return is_close and _are_few(choice.op, *_both(choice, expected, actual))
+        return is_close and _are_few_choices_flipped(
+            choice.producer_op, *_expected_and_actual(choice, expected, actual)
+        )
 
 
-def _both(value: Value, expected: Outputs, actual: Outputs) -> tuple[NDArray[Any], NDArray[Any]]:
-    return expected[name_of(value)][0], actual[name_of(value)][0]
+def _expected_and_actual(value: Value, expected: Outputs, actual: Outputs) -> tuple[NDArray[Any], NDArray[Any]]:
+    return expected[name_in_cut(value)][0], actual[name_in_cut(value)][0]
 
 
 def _are_integers(array: NDArray[Any]) -> bool:
@@ -58,7 +67,7 @@ def _are_integers(array: NDArray[Any]) -> bool:
 
 
 def _is_close(old: NDArray[Any], new: NDArray[Any], tolerance: float) -> bool:
-    """Whether two arrays differ by little, relative to their spread, since a common offset decides nothing."""
+    """Whether two arrays differ by little relative to their spread. A common offset would not affect a choice."""
     if old.shape != new.shape:
         return False
     differs = old != new
@@ -71,7 +80,7 @@ def _is_close(old: NDArray[Any], new: NDArray[Any], tolerance: float) -> bool:
     return bool(gap <= tolerance * (finite.std() if finite.size > 1 else abs(finite[0])))
 
 
-def _are_few(op: str, old: NDArray[Any], new: NDArray[Any]) -> bool:
+def _are_few_choices_flipped(op: str, old: NDArray[Any], new: NDArray[Any]) -> bool:
     if op == "TopK":  # one swap can shift every later place
         return old.shape == new.shape
     if op == "NonMaxSuppression":

@@ -3,29 +3,29 @@
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate.pairing import ChangedNodes
 from onnxlint.ir.declarations import Dims, declared_dims
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model import tensors
 from onnxlint.model.errors import ModelError
 from onnxlint.runtime.emulation.cuts import (
-    Cut,
-    bytes_of,
+    GraphCut,
+    is_custom_op,
     is_stored,
-    is_unknown,
-    nodes_of,
-    reads,
+    nodes_in_cut,
+    total_weight_bytes,
     values_named,
-    weights_of,
-    whole,
-    with_nested,
+    values_read_by,
+    weights_read_by,
+    whole_model_cut,
+    with_nested_nodes,
 )
-from onnxlint.runtime.emulation.emitter import emulate
-from onnxlint.runtime.emulation.overrides import nowhere
-from onnxlint.runtime.emulation.weights import Weights, is_available
-from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds, Port
+from onnxlint.runtime.emulation.emitter import build_emulation_model
+from onnxlint.runtime.emulation.overrides import round_no_node
+from onnxlint.runtime.emulation.weights import WeightCopier, is_tensor_data_available
+from onnxlint.runtime.failures import FailureCause, RunError
+from onnxlint.runtime.inputs.ports import UNBOUNDED, InputSpec, ValueBounds
 from onnxlint.runtime.worker.sandbox import onnx_sandbox
 
 # What the producers that are run along with the changed nodes may add. Either takes a few tenths of a second.
@@ -34,7 +34,9 @@ PRODUCER_BYTES = 32 << 20
 _MOST_INFERRED_NODES = 20_000  # shape inference over more would cost more than the comparison
 
 
-def changed_region(original: Typing, candidate: Typing, changes: ChangedNodes, *, with_producers: bool) -> Cut:
+def cut_around_changed_nodes(
+    original: TypeCheckResult, candidate: TypeCheckResult, changes: ChangedNodes, *, with_producers: bool
+) -> GraphCut:
     """The part of a model around the changed nodes, which can be run on its own.
 
     Their cheap producers give them real masks and consistent shapes. Without those, less can go wrong.
@@ -45,20 +47,22 @@ def changed_region(original: Typing, candidate: Typing, changes: ChangedNodes, *
     sources = [
         old[value.name]
         for node in (*changes.old, *changes.new)
-        for value in reads(node)
+        for value in values_read_by(node)
         if value.node not in changed and value.name in old and old[value.name].node not in changed
     ]
     inside = set(changes.old) | (_cheap_producers(original, sources, changed) if with_producers else set())
-    outputs = {value.name for value in _results(original, changes, inside) if value.name in new}
+    outputs = {value.name for value in _changed_region_outputs(original, changes, inside) if value.name in new}
     if not outputs:
-        raise RunError(Cause.UNCHANGED)
-    read = [*sources, *(value for node in inside for value in reads(node))]
+        raise RunError(FailureCause.UNCHANGED)
+    read = [*sources, *(value for node in inside for value in values_read_by(node))]
     border = (value for value in read if value.node not in inside and value.name in new)
-    inputs = {value.name for value in border if not _is_at_hand(original, value)}
-    return Cut(tuple(sorted(inputs)), tuple(sorted(outputs)))
+    inputs = {value.name for value in border if not _has_available_stored_data(original, value)}
+    return GraphCut(tuple(sorted(inputs)), tuple(sorted(outputs)))
 
 
-def ports_of(typing: Typing, cut: Cut, bounds: Callable[[Value], Bounds] = lambda value: UNBOUNDED) -> list[Port]:
+def input_specs_of_cut(
+    typing: TypeCheckResult, cut: GraphCut, bounds: Callable[[Value], ValueBounds] = lambda value: UNBOUNDED
+) -> list[InputSpec]:
     """Describe each input of a part of the graph by type, shape and range, so that data can be generated for it.
 
     `bounds` tells what the producer of an inner value can give.
@@ -68,25 +72,25 @@ def ports_of(typing: Typing, cut: Cut, bounds: Callable[[Value], Bounds] = lambd
     ports = []
     for value in values:
         if (type_ := typing.types.actual(value)) is None:
-            raise RunError(Cause.NO_INPUTS, f"the type of `{value.name}` is unknown")
-        if is_stored(value) and value.tensor is not None:
-            ports.append(Port(value, type_, tuple(value.tensor.dims)))
+            raise RunError(FailureCause.NO_INPUTS, f"the type of `{value.name}` is unknown")
+        if is_stored(value) and value.stored_tensor is not None:
+            ports.append(InputSpec(value, type_, tuple(value.stored_tensor.dims)))
         elif value.is_input:
-            ports.append(Port(value, type_, declared_dims(value.declaration)))
+            ports.append(InputSpec(value, type_, declared_dims(value.declaration)))
         else:
-            ports.append(Port(value, type_, inferred.get(value, declared_dims(value.declaration)), bounds(value)))
+            ports.append(InputSpec(value, type_, inferred.get(value, declared_dims(value.declaration)), bounds(value)))
     return ports
 
 
-def _is_at_hand(typing: Typing, value: Value) -> bool:
+def _has_available_stored_data(typing: TypeCheckResult, value: Value) -> bool:
     """Whether the value is stored, and so needs no feeding. A weight whose file is missing does."""
-    if is_stored(value) and value.tensor is not None:
-        return is_available(typing.program.model, value.tensor)
-    return value.stored_type is not None and value.op != "ConstantOfShape"
+    if is_stored(value) and value.stored_tensor is not None:
+        return is_tensor_data_available(typing.program.model, value.stored_tensor)
+    return value.stored_type is not None and value.producer_op != "ConstantOfShape"
 
 
-def _cheap_producers(typing: Typing, sources: list[Value], changed: set[Node]) -> set[Node]:
-    """The unchanged nodes behind `sources`, nearest first, as far as the budgets go."""
+def _cheap_producers(typing: TypeCheckResult, sources: list[Value], changed: set[Node]) -> set[Node]:
+    """The nearest unchanged nodes upstream of `sources` that fit the budgets for nodes and weight bytes."""
     found: set[Node] = set()
     counted: set[Value] = set()
     nodes = size = 0
@@ -95,52 +99,59 @@ def _cheap_producers(typing: Typing, sources: list[Value], changed: set[Node]) -
         if (node := value.node) is None or node in seen or is_stored(value):
             continue
         seen.add(node)
-        nested = list(with_nested([node]))
-        weights = weights_of([node]) - counted
+        nested = list(with_nested_nodes([node]))
+        weights = weights_read_by([node]) - counted
         # Integers are mostly shapes and indices, which cannot be guessed, so they get a second budget.
         most_nodes = PRODUCER_NODES * (1 if "float" in (typing.types.actual(value) or "") else 2)
-        is_affordable = nodes + len(nested) <= most_nodes and size + bytes_of(weights) <= PRODUCER_BYTES
+        is_affordable = nodes + len(nested) <= most_nodes and size + total_weight_bytes(weights) <= PRODUCER_BYTES
         if is_affordable and _is_sure_to_run(typing, node):
             found.add(node)
             counted |= weights
-            nodes, size = nodes + len(nested), size + bytes_of(weights)
-            pending += reads(node)
+            nodes, size = nodes + len(nested), size + total_weight_bytes(weights)
+            pending += values_read_by(node)
     return found
 
 
-def _is_sure_to_run(typing: Typing, node: Node) -> bool:
+def _is_sure_to_run(typing: TypeCheckResult, node: Node) -> bool:
     """Whether a node can be run in a region. A Loop may never end, and a value of unknown type cannot be fed."""
     return (
-        not any(is_unknown(inner) or inner.op == "Loop" for inner in with_nested([node]))
-        and all(typing.types.actual(value) for value in reads(node))
-        and all(_is_at_hand(typing, weight) for weight in weights_of([node]))
+        not any(is_custom_op(inner) or inner.op == "Loop" for inner in with_nested_nodes([node]))
+        and all(typing.types.actual(value) for value in values_read_by(node))
+        and all(_has_available_stored_data(typing, weight) for weight in weights_read_by([node]))
     )
 
 
-def _results(original: Typing, changes: ChangedNodes, inside: set[Node]) -> list[Value]:
-    """The values that carry a change out of the region."""
+def _changed_region_outputs(original: TypeCheckResult, changes: ChangedNodes, inside: set[Node]) -> list[Value]:
+    """The values that the change affects and that are read outside the region."""
     main, changed = original.program.main, set(changes.old)
     affected = {value: None for value in main.exit.inputs if value.name in changes.values and is_stored(value)}
     leaving = set(main.exit.inputs)
     for node in main.nodes:
         if node not in inside:
             leaving.update(node.inputs, node.captures)
-        elif node in changed or any(value in affected for value in reads(node)):
+        elif node in changed or any(value in affected for value in values_read_by(node)):
             affected.update(dict.fromkeys(node.outputs))
     return [value for value in affected if value in leaving and value.name]
 
 
-def _inferred_dims(typing: Typing, values: list[Value]) -> dict[Value, Dims]:
-    """Ask onnx about all that leads to these values, with the large weights as inputs so that none is read."""
+def _inferred_dims(typing: TypeCheckResult, values: list[Value]) -> dict[Value, Dims]:
+    """Infer these values' dimensions with onnx. Large weights are declared as inputs, so that none is read."""
     program, names = typing.program, tuple(value.name for value in values)
-    inputs = whole(program).inputs
-    nodes = nodes_of(program, Cut(inputs, names)) if values else []
+    inputs = whole_model_cut(program).inputs
+    nodes = nodes_in_cut(program, GraphCut(inputs, names)) if values else []
     if not 0 < len(nodes) <= _MOST_INFERRED_NODES:
         return {}
-    stored = {v.name: v.tensor for v in weights_of(nodes) if v.scope is program.main and v.tensor is not None}
-    large = {name: tensor for name, tensor in sorted(stored.items()) if tensors.count(tensor) > tensors.SMALL}
-    with suppress(RunError, ModelError, OSError), closing(Weights(program.model)) as weights:  # then they are guessed
-        emulation = emulate(typing, Cut((*large, *inputs), names), weights, nowhere)
+    stored = {
+        v.name: v.stored_tensor
+        for v in weights_read_by(nodes)
+        if v.scope is program.main and v.stored_tensor is not None
+    }
+    large = {name: tensor for name, tensor in sorted(stored.items()) if tensors.element_count(tensor) > tensors.SMALL}
+    with (
+        suppress(RunError, ModelError, OSError),
+        closing(WeightCopier(program.model)) as weights,
+    ):  # then they are guessed
+        emulation = build_emulation_model(typing, GraphCut((*large, *inputs), names), weights, round_no_node)
         for entry, tensor in zip(emulation.model.graph.input, large.values(), strict=False):
             entry.type.tensor_type.ClearField("shape")
             for size in tensor.dims:

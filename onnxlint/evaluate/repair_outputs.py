@@ -12,26 +12,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate import policies
-from onnxlint.evaluate.cases import Case, Trust
-from onnxlint.evaluate.evaluator import Evaluator, Watched
-from onnxlint.evaluate.judge.verdict import NO_OUTPUTS, Excuse, Pair, Policy, Verdict, judge
-from onnxlint.evaluate.pairing import Pairing, changes_between
-from onnxlint.evaluate.plan.fitting import fitted
-from onnxlint.evaluate.plan.planner import Planner, Tried, finite_share
+from onnxlint.evaluate.cases import CaseTrust, InputCase
+from onnxlint.evaluate.evaluator import Evaluator, WatchedValues
+from onnxlint.evaluate.judge.verdict import (
+    NO_OUTPUTS,
+    ComparisonPolicy,
+    Excuse,
+    OutputPair,
+    Verdict,
+    judge_output_pairs,
+)
+from onnxlint.evaluate.pairing import ValuePairing, find_changed_nodes
+from onnxlint.evaluate.plan.fitting import case_from_sample
+from onnxlint.evaluate.plan.planner import CaseWithOutputs, InputPlanner, lowest_finite_fraction
 from onnxlint.evaluate.plan.sample_files import read_samples
-from onnxlint.evaluate.regions import changed_region, ports_of
-from onnxlint.evaluate.request import Request
-from onnxlint.evaluate.run import DEPLOYED, EXACT, Baseline, RunCounter, Runs
+from onnxlint.evaluate.regions import cut_around_changed_nodes, input_specs_of_cut
+from onnxlint.evaluate.request import MeasureRequest
+from onnxlint.evaluate.run import DEPLOYED, EXACT, Baseline, ModelRunner, RunCounter
 from onnxlint.ir.graph import Value
-from onnxlint.model.dtypes import element
-from onnxlint.runtime.emulation.cuts import Cut, bytes_of, nodes_of, weights_of, whole
-from onnxlint.runtime.emulation.halves import LARGEST, rounded
+from onnxlint.model.dtypes import innermost_type
+from onnxlint.runtime.emulation.cuts import GraphCut, nodes_in_cut, total_weight_bytes, weights_read_by, whole_model_cut
+from onnxlint.runtime.emulation.halves import LARGEST_HALF_VALUES, round_to_half
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
-from onnxlint.runtime.failures import Cause, Failure, RunError
-from onnxlint.runtime.inputs.draws import DrawKind, Inputs
-from onnxlint.runtime.inputs.ports import Bounds
+from onnxlint.runtime.failures import FailureCause, RunError, RunFailure
+from onnxlint.runtime.inputs.draws import GeneratedInputKind, InputGenerator
+from onnxlint.runtime.inputs.ports import ValueBounds
 
 # A model past either would take seconds to run whole, for each candidate.
 MOST_WEIGHT_BYTES = 16 << 20
@@ -43,7 +50,7 @@ _PATIENCE = 3  # a candidate gets this many times as long, so that one which is 
 WRONG_FACTOR = 5
 
 
-class Extent(StrEnum):
+class ComparisonExtent(StrEnum):
     """How much of a model could be run for a comparison."""
 
     MODEL = "the model"
@@ -51,28 +58,28 @@ class Extent(StrEnum):
     NOTHING = "nothing"
 
 
-class Outcome(NamedTuple):
+class RepairCaseOutcome(NamedTuple):
     """How a repaired model fares on one case."""
 
-    kind: DrawKind
+    kind: GeneratedInputKind
     verdict: Verdict
     is_conclusive: bool = True  # the original is right on the case, or the candidate is
-    failure: Failure | None = None  # why the candidate did not run on it
+    failure: RunFailure | None = None  # why the candidate did not run on it
     is_less_finite: bool = False  # the candidate gives NaN or infinity where the original does not
     largest: float = 0.0  # absolute difference from the original's outputs, whatever excuses it
 
 
-class Comparison(NamedTuple):
+class RepairComparison(NamedTuple):
     """How a repaired model fares against the original, on all cases."""
 
-    extent: Extent
+    extent: ComparisonExtent
     tolerance: float = 0.0
-    outcomes: tuple[Outcome, ...] = ()  # a kind may have several, such as two lengths or both sides of a flag
-    obstacle: Failure | None = None  # why no more was run; None for the whole model
-    skipped: tuple[tuple[DrawKind, Failure], ...] = ()  # the kinds that the original could not be run on
+    outcomes: tuple[RepairCaseOutcome, ...] = ()  # a kind may have several, such as two lengths or both sides of a flag
+    obstacle: RunFailure | None = None  # why no more was run; None for the whole model
+    skipped: tuple[tuple[GeneratedInputKind, RunFailure], ...] = ()  # the kinds that the original could not be run on
 
     @property
-    def candidate_failure(self) -> Failure | None:
+    def candidate_failure(self) -> RunFailure | None:
         """Why the candidate does not run where the original does."""
         return next((outcome.failure for outcome in self.outcomes if outcome.failure), None)
 
@@ -83,168 +90,197 @@ class _OriginalRuns(NamedTuple):
     baseline: Baseline
     own_errors: list[float]  # against its exact run; infinite if there is none, or nothing finite to compare
     finite_shares: list[float]
-    skipped: dict[DrawKind, Failure]
+    skipped: dict[GeneratedInputKind, RunFailure]
 
 
-class Original:
-    """The model before a repair, whose outputs the repaired candidates are compared with."""
+class RepairComparer:
+    """Runs the model as it was before a repair, and compares repaired candidates with its outputs."""
 
     def __init__(
         self,
-        typing: Typing,
-        request: Request | None = None,
-        bounds: Callable[[Value], Bounds] | None = None,
+        typing: TypeCheckResult,
+        request: MeasureRequest | None = None,
+        bounds: Callable[[Value], ValueBounds] | None = None,
         seconds: float = SECONDS,
     ) -> None:
-        """The samples of the `request` are run beside the generated inputs, where the model is run whole.
+        """Prepare to compare with the model in `typing`. If it is run whole, the `request`'s samples are run too.
 
         `bounds` tells what the producer of a value can give, for when that is not run. By default its range does.
         """
-        self.typing, self._request, self._bounds, self._seconds = typing, request, bounds or self._range_of, seconds
-        self._whole = whole(typing.program)
-        self._runs: dict[Cut, _OriginalRuns | Failure] = {}
+        self.typing, self._request, self._bounds, self._seconds = (
+            typing,
+            request,
+            bounds or self._bounds_from_range_analysis,
+            seconds,
+        )
+        self._whole = whole_model_cut(typing.program)
+        self._runs: dict[GraphCut, _OriginalRuns | RunFailure] = {}
 
-    def compare(self, candidate: Typing) -> Comparison:
+    def compare_with_original(self, candidate: TypeCheckResult) -> RepairComparison:
         """Run a repaired model, or its changed region, and judge it against this one."""
-        obstacles, policy = [self._size_obstacle] if self._size_obstacle else [], policies.for_repair(candidate)
+        obstacles, policy = (
+            [self._too_large_failure] if self._too_large_failure else [],
+            policies.repair_policy(candidate),
+        )
         try:
-            for cut in self._cuts(candidate):
-                if isinstance(runs := self._runs_of(cut), _OriginalRuns):
+            for cut in self._candidate_cuts(candidate):
+                if isinstance(runs := self._cached_original_runs(cut), _OriginalRuns):
                     evaluator = Evaluator(candidate, cut, policy, seconds=_PATIENCE * self._seconds)
-                    extent, obstacle = (Extent.MODEL, None) if cut == self._whole else (Extent.REGION, obstacles[0])
-                    outcomes = self._outcomes(evaluator, runs)
-                    return Comparison(extent, policy.tolerance, outcomes, obstacle, tuple(runs.skipped.items()))
+                    extent, obstacle = (
+                        (ComparisonExtent.MODEL, None)
+                        if cut == self._whole
+                        else (ComparisonExtent.REGION, obstacles[0])
+                    )
+                    outcomes = self._judge_candidate_per_case(evaluator, runs)
+                    return RepairComparison(extent, policy.tolerance, outcomes, obstacle, tuple(runs.skipped.items()))
                 obstacles.append(runs)
-                if runs.cause is Cause.UNAVAILABLE:
+                if runs.cause is FailureCause.UNAVAILABLE:
                     break
         except RunError as error:
             obstacles.append(error.failure)
-        return Comparison(Extent.NOTHING, policy.tolerance, obstacle=min(obstacles, key=_precedence))
+        return RepairComparison(
+            ComparisonExtent.NOTHING, policy.tolerance, obstacle=min(obstacles, key=_obstacle_sort_key)
+        )
 
-    def _range_of(self, value: Value) -> Bounds:
-        range_ = self.typing.ranges.of(value)
-        return Bounds(range_.low, range_.high, range_.integral)
+    def _bounds_from_range_analysis(self, value: Value) -> ValueBounds:
+        range_ = self.typing.ranges_after_widening.range_of(value)
+        return ValueBounds(range_.low, range_.high, range_.integral)
 
     @cached_property
-    def _size_obstacle(self) -> Failure | None:
+    def _too_large_failure(self) -> RunFailure | None:
         program = self.typing.program
         if (nodes := sum(len(scope.nodes) for scope in program.scopes)) > MOST_NODES:
-            return Failure(Cause.LARGE, f"it has {nodes:,} nodes")
-        if (size := bytes_of(weights_of([*program.main.nodes, program.main.exit]))) > MOST_WEIGHT_BYTES:
-            return Failure(Cause.LARGE, f"it has {size / 2**20:,.0f} MiB of weights")
+            return RunFailure(FailureCause.LARGE, f"it has {nodes:,} nodes")
+        if (size := total_weight_bytes(weights_read_by([*program.main.nodes, program.main.exit]))) > MOST_WEIGHT_BYTES:
+            return RunFailure(FailureCause.LARGE, f"it has {size / 2**20:,.0f} MiB of weights")
         return None
 
-    def _cuts(self, candidate: Typing) -> Iterator[Cut]:
+    def _candidate_cuts(self, candidate: TypeCheckResult) -> Iterator[GraphCut]:
         """The parts of the model that could be compared, the best first."""
-        if not self._size_obstacle:
+        if not self._too_large_failure:
             yield self._whole
-        changes = changes_between(self.typing, candidate)
+        changes = find_changed_nodes(self.typing, candidate)
         # A region of most of the model saves little, and its border would have to be guessed.
         if 2 * len(changes.old) > len(self.typing.program.main.nodes):
             yield self._whole
-        yield changed_region(self.typing, candidate, changes, with_producers=True)
-        yield changed_region(self.typing, candidate, changes, with_producers=False)
+        yield cut_around_changed_nodes(self.typing, candidate, changes, with_producers=True)
+        yield cut_around_changed_nodes(self.typing, candidate, changes, with_producers=False)
         yield self._whole
 
-    def _runs_of(self, cut: Cut) -> _OriginalRuns | Failure:
+    def _cached_original_runs(self, cut: GraphCut) -> _OriginalRuns | RunFailure:
         if cut not in self._runs:
             try:
-                self._runs[cut] = self._run(cut)
+                self._runs[cut] = self._run_original(cut)
             except RunError as error:
                 self._runs[cut] = error.failure
         return self._runs[cut]
 
-    def _run(self, cut: Cut) -> _OriginalRuns:
+    def _run_original(self, cut: GraphCut) -> _OriginalRuns:
         typing, program = self.typing, self.typing.program
-        watched = Watched.of(typing, cut, list(Excuse))
-        runs = Runs(typing, watched.added_to(cut), RunCounter(), seconds=self._seconds)
+        watched = WatchedValues.needed_by_excuses(typing, cut, list(Excuse))
+        runs = ModelRunner(typing, watched.add_to_cut_outputs(cut), RunCounter(), seconds=self._seconds)
         inner: dict[int, Outputs] = {}  # by the id of the outputs that they came with
 
-        with runs.open(DEPLOYED) as runner:
+        with runs.open_session(DEPLOYED) as runner:
 
-            def run(feeds: Feeds) -> Outputs:
+            def run_and_keep_inner_values(feeds: Feeds) -> Outputs:
                 everything = runs.run(runner, feeds)
                 inner[id(outputs := {name: everything[name] for name in cut.outputs})] = everything
                 return outputs
 
-            planner = Planner(program, Inputs(typing.facts, ports_of(typing, cut, self._bounds)), run)
-            taken, skipped = planner.stressing(nodes_of(program, cut))
-            taken += self._samples(planner) if cut == self._whole else []
+            planner = InputPlanner(
+                program,
+                InputGenerator(typing.facts, input_specs_of_cut(typing, cut, self._bounds)),
+                run_and_keep_inner_values,
+            )
+            taken, skipped = planner.find_stress_cases(nodes_in_cut(program, cut))
+            taken += self._run_user_samples(planner) if cut == self._whole else []
         cases = [each.case for each in taken]
         exact = self._exact_outputs(runs, cut, cases) if runner.rounds else [each.outputs for each in taken]
-        known = [_known_part(each.outputs, twin) for each, twin in zip(taken, exact, strict=True)]
+        known = [_replace_overflows_with_nan(each.outputs, twin) for each, twin in zip(taken, exact, strict=True)]
         outputs = [inner[id(each.outputs)] | part for each, part in zip(taken, known, strict=True)]
         return _OriginalRuns(
-            Baseline(cases, outputs, exact=[twin if twin and finite_share(twin) else None for twin in exact]),
-            list(map(_own_error, taken, exact)),
-            [finite_share(each.outputs) for each in taken],
+            Baseline(cases, outputs, exact=[twin if twin and lowest_finite_fraction(twin) else None for twin in exact]),
+            list(map(_error_against_exact_run, taken, exact)),
+            [lowest_finite_fraction(each.outputs) for each in taken],
             skipped,
         )
 
-    def _samples(self, planner: Planner) -> list[Tried]:
+    def _run_user_samples(self, planner: InputPlanner) -> list[CaseWithOutputs]:
         """Run the user's samples. One that fails is left out, since measuring reports it."""
         taken = []
         for sample in read_samples(self._request, self.typing.program) if self._request else ():
             with suppress(RunError):
-                taken.append(planner.attempt(partial(fitted, sample, planner.inputs)))
-        return [each for each in taken if isinstance(each, Tried)]
+                taken.append(planner.try_case(partial(case_from_sample, sample, planner.inputs)))
+        return [each for each in taken if isinstance(each, CaseWithOutputs)]
 
-    def _exact_outputs(self, runs: Runs, cut: Cut, cases: list[Case]) -> list[Outputs | None]:
+    def _exact_outputs(self, runs: ModelRunner, cut: GraphCut, cases: list[InputCase]) -> list[Outputs | None]:
         try:
-            results = runs.attempts(EXACT, [case.feeds for case in cases], cut)
+            results = runs.try_run_each(EXACT, [case.feeds for case in cases], cut)
         except RunError:
             return [None] * len(cases)
-        return [None if isinstance(result, Failure) else self._saturated(result) for result in results]
+        return [None if isinstance(result, RunFailure) else self._overflow_to_infinity(result) for result in results]
 
-    def _saturated(self, exact: Outputs) -> Outputs:
+    def _overflow_to_infinity(self, exact: Outputs) -> Outputs:
         """The exact outputs, with infinity for each number that its output's type cannot hold."""
         for name, arrays in exact.items():
-            dtype = element(self.typing.types.actual(self.typing.program.main.values[name]) or "")
-            for index, array in enumerate(arrays if dtype in LARGEST else ()):
-                if (beyond := np.abs(array) > LARGEST[dtype]).any():
-                    arrays[index] = np.where(beyond, rounded(array, dtype), array)
+            dtype = innermost_type(self.typing.types.actual(self.typing.program.main.values[name]) or "")
+            for index, array in enumerate(arrays if dtype in LARGEST_HALF_VALUES else ()):
+                if (beyond := np.abs(array) > LARGEST_HALF_VALUES[dtype]).any():
+                    arrays[index] = np.where(beyond, round_to_half(array, dtype), array)
         return exact
 
-    def _outcomes(self, evaluator: Evaluator, runs: _OriginalRuns) -> tuple[Outcome, ...]:
-        baseline, pairing, watched = runs.baseline, Pairing(self.typing.program), evaluator.watched.values
+    def _judge_candidate_per_case(self, evaluator: Evaluator, runs: _OriginalRuns) -> tuple[RepairCaseOutcome, ...]:
+        baseline, pairing, watched = runs.baseline, ValuePairing(self.typing.program), evaluator.watched.values
         try:
-            results = evaluator.runs.attempts(DEPLOYED, [case.feeds for case in baseline.cases])
+            results = evaluator.runs.try_run_each(DEPLOYED, [case.feeds for case in baseline.cases])
         except RunError as error:
             results = [error.failure] * len(baseline.cases)
         outcomes = []
         for index, (case, result) in enumerate(zip(baseline.cases, results, strict=True)):
             is_sound = runs.own_errors[index] <= WRONG_FACTOR * evaluator.tolerance
-            if isinstance(result, Failure):
-                outcomes.append(Outcome(case.kind, NO_OUTPUTS if is_sound else Verdict(), is_sound, result))
+            if isinstance(result, RunFailure):
+                outcomes.append(
+                    RepairCaseOutcome(case.input_kind, NO_OUTPUTS if is_sound else Verdict(), is_sound, result)
+                )
                 continue
             expected = baseline.outputs[index]
-            expected = pairing.translated(watched, expected) | {name: expected[name] for name in evaluator.outputs}
-            case = case if is_sound else case._replace(trust=Trust.DOUBTFUL)
-            verdict, _ = evaluator.judged(
+            expected = pairing.outputs_under_other_names(watched, expected) | {
+                name: expected[name] for name in evaluator.outputs
+            }
+            case = case if is_sound else case._replace(trust=CaseTrust.DOUBTFUL)
+            verdict, _ = evaluator.judge_with_excuses(
                 Baseline([case], [expected], exact=[baseline.exact[index]]), [result], DEPLOYED
             )
-            is_conclusive = is_sound or _is_exact(evaluator, case, baseline.exact[index], result)
+            is_conclusive = is_sound or _agrees_with_exact_run(evaluator, case, baseline.exact[index], result)
             is_less_finite = (
-                finite_share({name: result[name] for name in evaluator.outputs}) < runs.finite_shares[index]
+                lowest_finite_fraction({name: result[name] for name in evaluator.outputs}) < runs.finite_shares[index]
             )
-            largest = judge([Pair(case, expected, result)], evaluator.outputs, Policy(tolerance=math.inf)).largest
-            outcomes.append(Outcome(case.kind, verdict, is_conclusive, None, is_less_finite, largest))
+            largest = judge_output_pairs(
+                [OutputPair(case, expected, result)], evaluator.outputs, ComparisonPolicy(tolerance=math.inf)
+            ).largest
+            outcomes.append(RepairCaseOutcome(case.input_kind, verdict, is_conclusive, None, is_less_finite, largest))
         return tuple(outcomes)
 
 
-def _is_exact(evaluator: Evaluator, case: Case, exact: Outputs | None, actual: Outputs) -> bool:
-    """Whether the candidate is right, however the original fares. That is how a widening fix shows."""
-    trusted = case._replace(trust=Trust.PLAUSIBLE)
-    return exact is not None and not evaluator.verdict_on(Baseline([trusted], [exact]), [actual]).failed
+def _agrees_with_exact_run(evaluator: Evaluator, case: InputCase, exact: Outputs | None, actual: Outputs) -> bool:
+    """Whether the candidate agrees with the original's exact run, even if the rounded original does not.
+
+    That is how a fix that widens is shown to be right.
+    """
+    trusted = case._replace(trust=CaseTrust.PLAUSIBLE)
+    return exact is not None and not evaluator.judge_outputs(Baseline([trusted], [exact]), [actual]).failed
 
 
-def _own_error(tried: Tried, exact: Outputs | None) -> float:
-    if exact is None or not finite_share(tried.outputs):
+def _error_against_exact_run(tried: CaseWithOutputs, exact: Outputs | None) -> float:
+    if exact is None or not lowest_finite_fraction(tried.outputs):
         return math.inf
-    return judge([Pair(tried.case, exact, tried.outputs)], exact, Policy(tolerance=math.inf)).error
+    return judge_output_pairs(
+        [OutputPair(tried.case, exact, tried.outputs)], exact, ComparisonPolicy(tolerance=math.inf)
+    ).error
 
 
-def _known_part(outputs: Outputs, exact: Outputs | None) -> Outputs:
+def _replace_overflows_with_nan(outputs: Outputs, exact: Outputs | None) -> Outputs:
     """The original's outputs, with NaN wherever it overflows, since the right answer is not known there."""
     known = {name: list(arrays) for name, arrays in outputs.items()}
     for name, arrays in known.items():
@@ -254,6 +290,6 @@ def _known_part(outputs: Outputs, exact: Outputs | None) -> Outputs:
     return known
 
 
-def _precedence(obstacle: Failure) -> tuple[bool, bool]:
+def _obstacle_sort_key(obstacle: RunFailure) -> tuple[bool, bool]:
     """Sorts the obstacles to a comparison: trouble with the machine is told first, and the model's size last."""
-    return not obstacle.is_about_machine, obstacle.cause is Cause.LARGE
+    return not obstacle.is_machine_dependent, obstacle.cause is FailureCause.LARGE

@@ -11,7 +11,7 @@ TOLERANCES = {"float16": 0.05, "bfloat16": 0.1}
 QUANTIZED_TOLERANCE = 0.5  # no figure parts sound quantised models from bad ones, so this only catches collapse
 
 
-class Request(NamedTuple):
+class MeasureRequest(NamedTuple):
     """The user's choices for measuring one model."""
 
     inputs: tuple[SampleSource, ...] = ()
@@ -27,6 +27,6 @@ class Request(NamedTuple):
     unfetched: tuple[str, ...] = ()  # the samples and the reference that are left out, as they are only pointers
     untracked: tuple[str, ...] = ()  # the samples that are left out, as the commit that is judged lacks them
 
-    def tolerance_or(self, default: float) -> float:
+    def tolerance_or_default(self, default: float) -> float:
         """The tolerance that the user gave, or else this default."""
         return default if self.tolerance is None else self.tolerance

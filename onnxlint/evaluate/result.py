@@ -1,23 +1,23 @@
-"""What measuring found."""
+"""The results of measuring a model: its errors, where they begin, and what would repair them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from onnxlint.analysis.facts.chains import is_heavy
-from onnxlint.evaluate.cases import Case
+from onnxlint.analysis.facts.chains import is_heavy_op
+from onnxlint.evaluate.cases import InputCase
 from onnxlint.evaluate.judge.verdict import Verdict
-from onnxlint.evaluate.plan.planner import shapes_of
+from onnxlint.evaluate.plan.planner import describe_feed_shapes
 from onnxlint.ir.graph import Node, Value
-from onnxlint.ir.types import Types
+from onnxlint.ir.types import TypeTable
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.model.proto import TensorProto
 from onnxlint.precision.requirements import Change
 from onnxlint.precision.rewrites import Rewrite
-from onnxlint.runtime.failures import Failure
+from onnxlint.runtime.failures import RunFailure
 
 
-class Damage(Enum):
+class PrecisionLossKind(Enum):
     """The way in which a value goes wrong in 16 bits."""
 
     OVERFLOW = auto()
@@ -29,11 +29,11 @@ class Damage(Enum):
     POSITIONS = auto()  # the graph shows that far positions go wrong, and a run of that length is too costly
 
 
-class Origin(NamedTuple):
+class ErrorOrigin(NamedTuple):
     """The first value that goes wrong in 16 bits, with how and with what effect."""
 
     value: Value
-    damage: Damage
+    damage: PrecisionLossKind
     effect: Verdict  # on the outputs, if only this goes wrong
     peak: float = 0.0  # in exact arithmetic
     siblings: int = 0  # other places of the same pattern, which were judged together with it
@@ -41,7 +41,7 @@ class Origin(NamedTuple):
     is_inner_sum: bool = False  # it is the sum inside a target's kernel that goes wrong, and the peak is that sum's
 
 
-class Mismatch(NamedTuple):
+class ReferenceMismatch(NamedTuple):
     """How a model departs from its reference, where rounding is not the cause."""
 
     gap: Verdict  # on its exact run
@@ -52,7 +52,7 @@ class Mismatch(NamedTuple):
     culprits: Sequence[Value] = ()  # the first of `other_weights`, if a run has shown that they account for the gap
 
 
-class LossOrigin(NamedTuple):
+class QuantizationLossOrigin(NamedTuple):
     """Where a loss by quantisation begins."""
 
     value: Value  # a weight's integers, or what a quantiser rounds
@@ -60,7 +60,7 @@ class LossOrigin(NamedTuple):
     share: float | None = None  # for a weight, the relative error of its average channel
 
 
-class Quantization(NamedTuple):
+class QuantizationResult(NamedTuple):
     """What measuring found out about a model's quantisation."""
 
     tolerance: float
@@ -72,11 +72,11 @@ class Quantization(NamedTuple):
     is_saturation_unknown: bool = False  # a kernel that can saturate cannot be emulated, so the weights have to tell
     judges_weights: bool = False  # which takes a reference
     judges_activations: bool = True  # which takes inputs like those that calibration saw
-    loss: LossOrigin | None = None  # None also if the reference is to blame
+    loss: QuantizationLossOrigin | None = None  # None also if the reference is to blame
     rewrites: Sequence[Rewrite] = ()
 
 
-class Part(NamedTuple):
+class RemedyPart(NamedTuple):
     """The share of a remedy that one origin needs."""
 
     nodes: int
@@ -88,38 +88,38 @@ class Remedy:
     """The nodes to widen and the constants to restore, which together mend all the origins."""
 
     def __init__(
-        self, origins: Iterable[Origin], regions: list[list[Node]], change: Change, wide_outputs: Sequence[Value]
+        self, origins: Iterable[ErrorOrigin], regions: list[list[Node]], change: Change, wide_outputs: Sequence[Value]
     ) -> None:
-        """Each of the `regions` is connected, and is to compute in float32."""
+        """Make a remedy from `regions`: connected groups of nodes, each of which is to compute in float32."""
         self.change, self.wide_outputs = change, wide_outputs
         self.nodes = sorted((node for region in regions for node in region), key=lambda node: node.index)
         self._regions = regions
         self._region_of = {node: number for number, region in enumerate(regions) for node in region}
-        self._shared = frozenset(range(len(regions))).difference(*map(self._regions_at, origins))
+        self._shared = frozenset(range(len(regions))).difference(*map(self._regions_touching_origin, origins))
         self._requirement_on = {each.subject: each for each in change.requires}
-        self._parts: dict[tuple[frozenset[int], Value | None], Part] = {}
+        self._parts: dict[tuple[frozenset[int], Value | None], RemedyPart] = {}
 
-    def part_for(self, origin: Origin) -> Part:
+    def part_for_origin(self, origin: ErrorOrigin) -> RemedyPart:
         """The share of the remedy that one origin needs, so that its finding can be fixed or allowed on its own."""
-        key = self._regions_at(origin), origin.value if origin.value in self.change.restores else None
+        key = self._regions_touching_origin(origin), origin.value if origin.value in self.change.restores else None
         if key not in self._parts:  # one region may hold thousands of origins
-            self._parts[key] = self._part(*key)
+            self._parts[key] = self._build_part(*key)
         return self._parts[key]
 
-    def _regions_at(self, origin: Origin) -> frozenset[int]:
+    def _regions_touching_origin(self, origin: ErrorOrigin) -> frozenset[int]:
         nodes = (origin.value.node, *(reader for reader, _ in origin.value.uses))
         return frozenset(self._region_of[node] for node in nodes if node and node in self._region_of)
 
-    def _part(self, regions: frozenset[int], constant: Value | None) -> Part:
+    def _build_part(self, regions: frozenset[int], constant: Value | None) -> RemedyPart:
         nodes = [node for number in sorted(regions | self._shared) for node in self._regions[number]]
         read = {constant, *(value for node in nodes for value in node.inputs)}
         restores = {value: tensor for value, tensor in self.change.restores.items() if value in read}
         subjects: list[Node | Value] = [*nodes, *self.wide_outputs]
         requires = [self._requirement_on[subject] for subject in subjects if subject in self._requirement_on]
-        return Part(len(nodes), sum(map(is_heavy, nodes)), Change(requires=requires, restores=restores))
+        return RemedyPart(len(nodes), sum(map(is_heavy_op, nodes)), Change(requires=requires, restores=restores))
 
 
-def block_list(nodes: Iterable[Node], types: Types) -> list[str]:
+def converter_block_list(nodes: Iterable[Node], types: TypeTable) -> list[str]:
     """The names by which a converter can be told to leave these nodes alone.
 
     A Cast between floats is the last converter's own, and the source has no such node.
@@ -134,25 +134,25 @@ class Measurement(NamedTuple):
     tolerance: float
     inputs: tuple[str, ...] = ()  # where the samples came from, or the shapes of the generated ones
     is_generated: bool = False
-    failure: Failure | None = None  # why nothing was measured
+    failure: RunFailure | None = None  # why nothing was measured
     verdict: Verdict = Verdict()
     completed: tuple[str, ...] = ()  # the inputs that were generated to fit a sample
     uses: tuple[str, ...] = ()  # the ways of using the model that were run too
     peaks: Mapping[Value, float] = {}  # in exact arithmetic, infinities aside
     near_limit: Sequence[Value] = ()  # the values that come within a quarter of their limit, the nearest first
-    origins: tuple[Origin, ...] = ()
+    origins: tuple[ErrorOrigin, ...] = ()
     lost: Mapping[Value, TensorProto] = {}  # the constants that differ in the reference, as it has them
     remedy: Remedy | None = None
     gap: Verdict | None = None  # to the reference, if no arithmetic and no small constant accounts for it
-    mismatch: Mismatch | None = None  # if the model is not its reference, rounded
-    interruption: Failure | None = None  # why the search for origins or for a remedy was cut short
-    quantization: Quantization | None = None  # if the model is quantised
+    mismatch: ReferenceMismatch | None = None  # if the model is not its reference, rounded
+    interruption: RunFailure | None = None  # why the search for origins or for a remedy was cut short
+    quantization: QuantizationResult | None = None  # if the model is quantised
     is_of_quantization: bool = False  # so are the tolerance and the verdict, as it has no 16-bit arithmetic
 
-    def on(self, cases: Sequence[Case]) -> "Measurement":
+    def with_input_cases(self, cases: Sequence[InputCase]) -> "Measurement":
         """A copy that records these cases as the inputs that were run."""
         return self._replace(
-            inputs=described(cases),
+            inputs=describe_cases(cases),
             is_generated=cases[0].is_generated,
             completed=tuple(dict.fromkeys(name for case in cases for name in case.completed)),
             uses=tuple(case.label for case in cases if case.is_generated and case.label),
@@ -164,7 +164,7 @@ class Measurement(NamedTuple):
 
     @property
     def why_skipped(self) -> str | None:
-        """Why there is no verdict, or none on all of the model. What is known to be wrong has one."""
+        """Why the model was not judged, or only in part. None if it was judged fully, or was found to be wrong."""
         if self.failure or self.has_failed:
             return self.failure and str(self.failure)
         found = self.quantization
@@ -177,14 +177,16 @@ class Measurement(NamedTuple):
     @property
     def has_failed(self) -> bool:
         """Whether anything that was measured is wrong: the arithmetic, the quantisation or the weights."""
-        return self.is_wrong or bool(self.mismatch or (self.quantization and self.quantization.verdict.failed))
+        return self.is_float_arithmetic_wrong or bool(
+            self.mismatch or (self.quantization and self.quantization.verdict.failed)
+        )
 
     @property
-    def is_wrong(self) -> bool:
+    def is_float_arithmetic_wrong(self) -> bool:
         """Whether the float arithmetic is past the tolerance, or is shown by the graph to go wrong."""
         return self.verdict.failed or bool(self.origins)
 
 
-def described(cases: Sequence[Case]) -> tuple[str, ...]:
+def describe_cases(cases: Sequence[InputCase]) -> tuple[str, ...]:
     """Name some cases for a report: the samples' files, or else the shapes of the generated inputs."""
-    return tuple(case.label for case in cases if not case.is_generated) or (shapes_of(cases[0].feeds),)
+    return tuple(case.label for case in cases if not case.is_generated) or (describe_feed_shapes(cases[0].feeds),)

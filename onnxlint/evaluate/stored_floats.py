@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from onnxlint.analysis.facts.quantized.weights import Dequantized
+from onnxlint.analysis.facts.quantized.weights import DequantizedArray
 from onnxlint.evaluate.judge.errors import Array
 from onnxlint.model import arrays, tensors
 from onnxlint.model.dtypes import CODES
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import VARINT_FIELDS
 from onnxlint.model.proto import TensorProto
-from onnxlint.model.wire import Span
+from onnxlint.model.wire import ByteSpan
 
 _BLOCK = 1 << 16  # numbers that are taken at a time, so that their copies stay in the processor's cache
 _PLAIN_TYPES: dict[int, np.dtype[Any]] = {CODES["float32"]: np.dtype("<f4"), CODES["float16"]: np.dtype("<f2")}
@@ -29,15 +29,15 @@ class StoredFloats:
         self._model, self._tensor, self._is_transposed = model, tensor, is_transposed
         self.shape = tuple(tensor.dims)[:: -1 if is_transposed else 1]
         self._dtype = _PLAIN_TYPES.get(tensor.data_type)
-        payload = model.payloads.of(tensor) if self._dtype is not None else None
+        payload = model.payloads.find_for_tensor(tensor) if self._dtype is not None else None
         # Where the file holds the plain numbers, any part of them can be read alone.
         is_plain = payload and payload.field not in VARINT_FIELDS
-        self._span = payload.content if is_plain and payload and isinstance(payload.content, Span) else None
+        self._span = payload.content if is_plain and payload and isinstance(payload.content, ByteSpan) else None
 
     @cached_property
     def numbers(self) -> Array:
         """All its numbers."""
-        numbers = self.first_numbers(tensors.count(self._tensor)).reshape(self._tensor.dims)
+        numbers = self.first_numbers(tensors.element_count(self._tensor)).reshape(self._tensor.dims)
         return numbers.T if self._is_transposed else numbers
 
     def first_numbers(self, count: int) -> Array:
@@ -61,11 +61,11 @@ class StoredFloats:
         numbers = self._read(self._span, (rows.start or 0) * width, rows.stop * width)
         return arrays.as_float32(numbers).reshape(-1, *self.shape[1:])
 
-    def part(self, index: Any) -> Dequantized:
+    def part(self, index: Any) -> DequantizedArray:
         """The elements that a NumPy index selects."""
-        return Dequantized(self.rows(index) if isinstance(index, slice) else np.asarray(self.numbers[index]))
+        return DequantizedArray(self.rows(index) if isinstance(index, slice) else np.asarray(self.numbers[index]))
 
-    def _read(self, span: Span, first: int, end: int) -> Array:
+    def _read(self, span: ByteSpan, first: int, end: int) -> Array:
         assert self._dtype is not None
         start, stop = (min(span.start + self._dtype.itemsize * index, span.end) for index in (first, end))
         return np.frombuffer(self._model.source.read(start, stop), self._dtype)

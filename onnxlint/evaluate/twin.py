@@ -1,4 +1,4 @@
-"""Run a model in exact arithmetic, as its *twin*: the planner finds the cases by it, and it gives each value's peak."""
+"""Run a model with nothing rounded, as its *twin*, to find its cases, its baseline and each value's peak."""
 
 import logging
 import math
@@ -10,25 +10,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate import memory
-from onnxlint.evaluate.cases import Case
+from onnxlint.evaluate.cases import InputCase
 from onnxlint.evaluate.evaluator import Evaluator
-from onnxlint.evaluate.explain.search import earliest_bad
-from onnxlint.evaluate.plan.fitting import demand_fit, fitted
-from onnxlint.evaluate.plan.planner import Planner, shapes_of, signals
+from onnxlint.evaluate.explain.search import find_earliest_bad_value
+from onnxlint.evaluate.plan.fitting import case_from_sample, raise_if_sample_at_fault
+from onnxlint.evaluate.plan.planner import InputPlanner, describe_feed_shapes, sound_or_image_inputs
 from onnxlint.evaluate.plan.sample_files import RawSample
-from onnxlint.evaluate.plan.usage import Usage
-from onnxlint.evaluate.regions import ports_of
-from onnxlint.evaluate.run import Baseline, Version
+from onnxlint.evaluate.plan.usage import RealisticCaseMaker
+from onnxlint.evaluate.regions import input_specs_of_cut
+from onnxlint.evaluate.run import Baseline, RunConfiguration
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import FLOATS
-from onnxlint.runtime.emulation.cuts import Cut, is_computed, sources_of, whole
-from onnxlint.runtime.emulation.overrides import AS_WRITTEN, Overrides
-from onnxlint.runtime.emulation.probes import InnerQuantity
+from onnxlint.runtime.emulation.cuts import GraphCut, is_computed, whole_model_cut, with_upstream_values
+from onnxlint.runtime.emulation.overrides import NO_OVERRIDES, EmulationOverrides
+from onnxlint.runtime.emulation.probes import KernelInnerQuantity
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
-from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.inputs.draws import Inputs
+from onnxlint.runtime.failures import FailureCause, RunError
+from onnxlint.runtime.inputs.draws import InputGenerator
 
 log = logging.getLogger(__name__)
 HEADROOM = 4  # a value that comes this near to the limit on a few samples will pass it on others
@@ -37,76 +37,83 @@ _MOST_NAN = 0.5  # of an output in exact arithmetic; with more, agreeing with th
 _NEAR = 8  # values upstream of a NaN, among which its cause is looked for
 
 
-def cut_for(typing: Typing, samples: Sequence[RawSample]) -> Cut:
+def whole_cut_for_samples(typing: TypeCheckResult, samples: Sequence[RawSample]) -> GraphCut:
     """The cut of the whole model for these samples. An input with a default is fed too, if every sample has it."""
-    cut = whole(typing.program)
+    cut = whole_model_cut(typing.program)
     defaults = (value.name for value in typing.program.main.inputs if value.stored_type and samples)
     return cut._replace(inputs=(*cut.inputs, *(n for n in defaults if all(n in sample.arrays for sample in samples))))
 
 
-class Twin:
+class ExactTwin:
     """Runs a model with nothing rounded, which gives the baseline and the largest number in each value."""
 
-    def __init__(self, evaluator: Evaluator, overrides: Overrides = AS_WRITTEN, *, wants_peaks: bool = True) -> None:
+    def __init__(
+        self, evaluator: Evaluator, overrides: EmulationOverrides = NO_OVERRIDES, *, wants_peaks: bool = True
+    ) -> None:
         self._wants_peaks = wants_peaks
         self.evaluator, self.typing, self.overrides = evaluator, evaluator.typing, overrides
-        self.version = Version((), overrides)
-        self.inputs = Inputs(self.typing.facts, ports_of(self.typing, evaluator.cut))
+        self.version = RunConfiguration((), overrides)
+        self.inputs = InputGenerator(self.typing.facts, input_specs_of_cut(self.typing, evaluator.cut))
         self.peaks: dict[Value, float] = {}  # over all cases so far
         self.inner_peaks: dict[Value, float] = {}  # of the sum that a kernel holds on its way to the value
         self.loud_peaks: dict[Value, float] = {}  # of either, on generated signals far louder than the samples
         self.weight_counts: dict[Value, float] = {}  # of each Softmax, if a target sums its products in 16 bits
         self.is_far_end_too_costly = False
-        self._not_finite: set[Value | InnerQuantity] = set()  # in some run so far, and so likely in the next
+        self._not_finite: set[Value | KernelInnerQuantity] = set()  # in some run so far, and so likely in the next
         self._program, self._runs = self.typing.program, evaluator.runs
-        self._results: dict[int, tuple[Feeds, Outputs, Mapping[Value | InnerQuantity, float]]] = {}
+        self._results: dict[int, tuple[Feeds, Outputs, Mapping[Value | KernelInnerQuantity, float]]] = {}
         ports = self.inputs.ports
-        evaluator.note_input_size(sum(math.prod(n for n in port.dims or () if isinstance(n, int)) for port in ports))
+        evaluator.record_input_size(sum(math.prod(n for n in port.dims or () if isinstance(n, int)) for port in ports))
 
-    def on_samples(self, samples: Sequence[RawSample], *, has_angles: bool = False) -> Baseline:
-        """Run the samples, or generated inputs in their place, and beside them the ways that the model is used."""
-        cases = [fitted(sample, self.inputs) for sample in samples]
-        with self._planner() as (planner, run):
+    def run_samples_and_usage_cases(self, samples: Sequence[RawSample], *, has_angles: bool = False) -> Baseline:
+        """Run the samples, or else generated inputs, plus cases for real uses. Returns the outputs as a baseline."""
+        cases = [case_from_sample(sample, self.inputs) for sample in samples]
+        with self._open_input_planner() as (planner, run):
             for case in cases:
                 self._run_sample(case, run)
-            cases = cases or self._generate(planner)
-            usage, outputs = Usage(planner), self._outputs(cases[0].feeds)
-            cases += usage.beside(cases[0], outputs, has_angles=has_angles)
+            cases = cases or self._generate_cases(planner)
+            usage, outputs = RealisticCaseMaker(planner), self._recorded_outputs(cases[0].feeds)
+            cases += usage.make_extra_cases(cases[0], outputs, has_angles=has_angles)
             self.is_far_end_too_costly = usage.is_far_end_too_costly
-            return self._baseline(cases)
+            return self._make_baseline_and_record_peaks(cases)
 
-    def on_generated(self, samples: Sequence[Case]) -> Baseline:
+    def run_generated_cases(self, samples: Sequence[InputCase]) -> Baseline:
         """Run generated inputs, to complement the samples, and return the outputs as a baseline.
 
         If all are much larger in magnitude than the samples, the baseline says so: their peaks need no safety margin.
         """
-        names = signals(self._program, self.inputs)
-        with self._planner() as (planner, _):
-            cases = self._generate(planner)
-            return self._baseline(cases, are_loud=all(_is_far_louder(case, samples, names) for case in cases))
+        names = sound_or_image_inputs(self._program, self.inputs)
+        with self._open_input_planner() as (planner, _):
+            cases = self._generate_cases(planner)
+            return self._make_baseline_and_record_peaks(
+                cases, are_loud=all(_far_exceeds_sample_magnitudes(case, samples, names) for case in cases)
+            )
 
-    def on(self, cases: Sequence[Case]) -> Baseline:
+    def run_cases(self, cases: Sequence[InputCase]) -> Baseline:
         """Run these cases, and return the outputs as a baseline."""
-        with self._planner() as (_, run):
+        with self._open_input_planner() as (_, run):
             for case in cases:
                 run(case.feeds)
-            return self._baseline(cases)
+            return self._make_baseline_and_record_peaks(cases)
 
-    def values(self, case: Case, values: Sequence[Value]) -> list[NDArray[Any]]:
+    def compute_values(self, case: InputCase, values: Sequence[Value]) -> list[NDArray[Any]]:
         """The arrays that these tensors of the main graph hold on a case."""
         cut = self._runs.cut._replace(outputs=tuple(value.name for value in values))
-        (outputs,) = self._runs.outputs(self.version, [case], cut)
+        (outputs,) = self._runs.run_cases(self.version, [case], cut)
         return [arrays[0] for arrays in outputs.values()]
 
-    def floats(self) -> list[Value]:
+    def computed_float_values(self) -> list[Value]:
         """The float tensors that the main graph computes."""
         type_of = self.typing.types.actual
         return [
             value for value in self._program.main.values.values() if is_computed(value) and type_of(value) in FLOATS
         ]
 
-    def demand_numbers(self, baseline: Baseline, *, is_own: bool) -> None:
-        """Raise `RunError` if there is nothing to compare with. In the twin's own outputs, it traces the cause."""
+    def require_comparable_outputs(self, baseline: Baseline, *, is_own: bool) -> None:
+        """Raise `RunError` if the baseline's outputs are all empty, or one is mostly NaN or infinite.
+
+        If the baseline `is_own`, that is this twin's, the message also names where that begins.
+        """
         runs = zip(baseline.cases, baseline.outputs, strict=True)
         arrays = [
             (case, name, a)
@@ -116,112 +123,128 @@ class Twin:
             if a.size
         ]
         if not arrays:
-            raise RunError(Cause.NO_RESULT, "all its outputs are empty")
+            raise RunError(FailureCause.NO_RESULT, "all its outputs are empty")
         for case, name, array in arrays:
             # Not -inf, as most of an output may be masked.
             for word, is_lost in (("NaN", np.isnan), ("infinite", np.isposinf)) if array.dtype.kind == "f" else ():
                 if is_lost(array).mean() > _MOST_NAN:
-                    cause = self._first_lost(case, name, is_lost) if is_own else ""
-                    raise RunError(Cause.NO_RESULT, f"`{name}` is {word} even in exact arithmetic{cause}")
+                    cause = self._describe_first_non_finite(case, name, is_lost) if is_own else ""
+                    raise RunError(FailureCause.NO_RESULT, f"`{name}` is {word} even in exact arithmetic{cause}")
 
-    def _first_lost(self, case: Case, output: str, is_lost: Callable[[NDArray[Any]], NDArray[Any]]) -> str:
-        """Words for the first node that gives such a number, and for a constant before it that may be to blame."""
+    def _describe_first_non_finite(
+        self, case: InputCase, output: str, is_lost: Callable[[NDArray[Any]], NDArray[Any]]
+    ) -> str:
+        """Describe the first node whose result meets `is_lost` (NaN or infinity), and a constant that may be to blame."""
 
-        def lost_among(values: list[Value]) -> list[Value]:
+        def non_finite_values(values: list[Value]) -> list[Value]:
             return [
-                value for value, array in zip(values, self.values(case, values), strict=True) if is_lost(array).any()
+                value
+                for value, array in zip(values, self.compute_values(case, values), strict=True)
+                if is_lost(array).any()
             ]
 
-        first = earliest_bad(self._program, self._program.main.values[output], self.floats(), lost_among)
+        first = find_earliest_bad_value(
+            self._program, self._program.main.values[output], self.computed_float_values(), non_finite_values
+        )
         if first.node is None:
             return ""
-        words, constant = f"; that begins at {first.node.op} `{first.name}`", lost_constant_before(self.typing, first)
+        words, constant = (
+            f"; that begins at {first.node.op} `{first.name}`",
+            describe_suspect_constant(self.typing, first),
+        )
         return f"{words}, and {constant}" if constant else words
 
     @property
-    def _version_recording_peaks(self) -> Version:
-        return Version((), self.overrides._replace(is_probed=self._wants_peaks, not_finite=self._not_finite))
+    def _configuration_recording_peaks(self) -> RunConfiguration:
+        return RunConfiguration((), self.overrides._replace(is_probed=self._wants_peaks, not_finite=self._not_finite))
 
     @contextmanager
-    def _planner(self) -> Iterator[tuple[Planner, Callable[[Feeds], Outputs]]]:
-        """A planner that runs the twin, and the function by which it does."""
+    def _open_input_planner(self) -> Iterator[tuple[InputPlanner, Callable[[Feeds], Outputs]]]:
+        """Open a session of the twin, and yield an input planner for it with the function that runs it."""
         with ExitStack() as sessions:
-            opened = cache(lambda: sessions.enter_context(self._runs.open(self._version_recording_peaks)))
+            opened = cache(lambda: sessions.enter_context(self._runs.open_session(self._configuration_recording_peaks)))
 
-            def run(feeds: Feeds) -> Outputs:
-                is_shared, names = self.overrides == AS_WRITTEN, self._runs.cut.outputs
-                known = memory.recalled(self.typing, feeds, names) if is_shared and not self._wants_peaks else None
+            def run_and_record(feeds: Feeds) -> Outputs:
+                is_shared, names = self.overrides == NO_OVERRIDES, self._runs.cut.outputs
+                known = (
+                    memory.cached_outputs(self.typing, feeds, names) if is_shared and not self._wants_peaks else None
+                )
                 outputs = known or self._runs.run(opened(), feeds)
                 if is_shared and not known:
-                    memory.remember(self.typing, feeds, outputs)
+                    memory.cache_outputs(self.typing, feeds, outputs)
                 self._results[id(feeds)] = feeds, outputs, {} if known else opened().peaks
-                return self._outputs(feeds)
+                return self._recorded_outputs(feeds)
 
-            yield Planner(self._program, self.inputs, run), run
+            yield InputPlanner(self._program, self.inputs, run_and_record), run_and_record
         self._results.clear()
 
-    def _outputs(self, feeds: Feeds) -> Outputs:
+    def _recorded_outputs(self, feeds: Feeds) -> Outputs:
         return {name: self._results[id(feeds)][1][name] for name in self.evaluator.outputs}
 
-    def _baseline(self, cases: Sequence[Case], *, are_loud: bool = False) -> Baseline:
-        """Make a baseline of cases that have been run, and record their peaks. Those of mere tries do not count."""
+    def _make_baseline_and_record_peaks(self, cases: Sequence[InputCase], *, are_loud: bool = False) -> Baseline:
+        """Make a baseline of cases that have been run, and record their peaks. Cases that were only tried add none."""
         for case in cases:
             for probed, peak in self._finite_peaks(case).items():
-                value = probed.value if isinstance(probed, InnerQuantity) else probed
-                peaks = self._table(probed, is_loud=are_loud)
+                value = probed.value if isinstance(probed, KernelInnerQuantity) else probed
+                peaks = self._peak_table_for_probe(probed, is_loud=are_loud)
                 if math.isfinite(peak):
                     peaks[value] = max(peak, peaks.get(value, 0.0))
         return Baseline(cases, [self._results[id(case.feeds)][1] for case in cases])
 
-    def _table(self, probed: Value | InnerQuantity, *, is_loud: bool) -> dict[Value, float]:
-        """Where a probe's peaks are kept."""
-        if isinstance(probed, InnerQuantity) and probed.what == "count":
+    def _peak_table_for_probe(self, probed: Value | KernelInnerQuantity, *, is_loud: bool) -> dict[Value, float]:
+        """The dictionary in which this probe's peaks are recorded."""
+        if isinstance(probed, KernelInnerQuantity) and probed.what == "count":
             return self.weight_counts
         if is_loud:
             return self.loud_peaks
-        return self.inner_peaks if isinstance(probed, InnerQuantity) else self.peaks
+        return self.inner_peaks if isinstance(probed, KernelInnerQuantity) else self.peaks
 
-    def _finite_peaks(self, case: Case) -> Mapping[Value | InnerQuantity, float]:
+    def _finite_peaks(self, case: InputCase) -> Mapping[Value | KernelInnerQuantity, float]:
         """The peaks of a case. It is run again if an infinity, such as a mask's, has hidden a value's other numbers."""
         peaks = self._results[id(case.feeds)][2]
         if not (hidden := {probed for probed, peak in peaks.items() if not peak < math.inf}):
             return peaks
         self._not_finite |= hidden
-        version, cut = self._version_recording_peaks, self._runs.cut
-        values = [probed.value if isinstance(probed, InnerQuantity) else probed for probed in peaks if probed in hidden]
+        version, cut = self._configuration_recording_peaks, self._runs.cut
+        values = [
+            probed.value if isinstance(probed, KernelInnerQuantity) else probed for probed in peaks if probed in hidden
+        ]
         if all(value.scope is self._program.main for value in values):  # then only what leads to them has to run
-            version, cut = Version((), version.overrides._replace(shapes_of=values)), cut._replace(outputs=())
-        with self._runs.open(version, cut) as runner:
+            version, cut = RunConfiguration((), version.overrides._replace(shapes_of=values)), cut._replace(outputs=())
+        with self._runs.open_session(version, cut) as runner:
             self._runs.run(runner, case.feeds)
             return {**peaks, **runner.peaks}
 
-    def _generate(self, planner: Planner) -> list[Case]:
+    def _generate_cases(self, planner: InputPlanner) -> list[InputCase]:
         count = _GENERATED_IF_SMALL if self.evaluator.is_small else _GENERATED_IF_LARGE
-        return [tried.case for tried in planner.usual(count)]
+        return [tried.case for tried in planner.find_ordinary_cases(count)]
 
-    def _run_sample(self, case: Case, run: Callable[[Feeds], Outputs]) -> None:
-        log.debug("inputs: %s (%s)", shapes_of(case.feeds), case.label)
+    def _run_sample(self, case: InputCase, run: Callable[[Feeds], Outputs]) -> None:
+        log.debug("inputs: %s (%s)", describe_feed_shapes(case.feeds), case.label)
         try:
             run(case.feeds)
         except RunError as error:
-            if error.failure.cause is Cause.RUN_FAILED:
-                demand_fit(case, self.inputs.ports, error.failure)
+            if error.failure.cause is FailureCause.RUN_FAILED:
+                raise_if_sample_at_fault(case, self.inputs.ports, error.failure)
             raise
 
 
-def lost_constant_before(typing: Typing, value: Value) -> str | None:
-    """Words for a constant of 0 or infinity shortly before a value that is not finite."""
-    for source in sources_of([value])[:_NEAR]:
-        number = typing.facts.constants.number(source) if source.stored_type in FLOATS else None
+def describe_suspect_constant(typing: TypeCheckResult, value: Value) -> str | None:
+    """Describe a constant that is 0 or not finite shortly upstream of a value that is not finite; or None."""
+    for source in with_upstream_values([value])[:_NEAR]:
+        number = typing.facts.constants.uniform_number(source) if source.stored_type in FLOATS else None
         if number is not None and (number == 0 or not math.isfinite(number)):
             return f"the constant `{source.name}` before it is {number:g}, which may have been lost"
     return None
 
 
-def _is_far_louder(case: Case, samples: Sequence[Case], names: Sequence[str]) -> bool:
-    """Whether one of these inputs passes all the samples' by the headroom. Silence says nothing of loudness."""
+def _far_exceeds_sample_magnitudes(case: InputCase, samples: Sequence[InputCase], names: Sequence[str]) -> bool:
+    """Whether a named input is over `HEADROOM` times as large as in any sample. All-zero samples do not count."""
 
-    def peak(of: Case, name: str) -> float:
+    def largest_magnitude(of: InputCase, name: str) -> float:
         return float(np.abs(of.feeds[name]).max(initial=0))
 
-    return any(0 < HEADROOM * max(peak(sample, name) for sample in samples) < peak(case, name) for name in names)
+    return any(
+        0 < HEADROOM * max(largest_magnitude(sample, name) for sample in samples) < largest_magnitude(case, name)
+        for name in names
+    )

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxlint.analysis.facts.idioms.masks import CONVERTED_MASK
-from onnxlint.analysis.facts.quantized.weights import Dequantized, QuantizedWeights, quantized_constants
-from onnxlint.analysis.facts.rounding import CLAMPS
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.facts.quantized.weights import DequantizedArray, QuantizedWeightReader, quantized_constants
+from onnxlint.analysis.facts.rounding import CONVERTER_CLAMP_LIMITS
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate.judge.errors import Array, root_mean_square
-from onnxlint.evaluate.pairing import Pairing
+from onnxlint.evaluate.pairing import ValuePairing
 from onnxlint.evaluate.stored_floats import StoredFloats
 from onnxlint.ir.graph import Use, Value
 from onnxlint.model import arrays, tensors
@@ -24,7 +24,11 @@ from onnxlint.model.dtypes import CODES, FLOATS, HALVES, SIGNIFICANT_BITS
 from onnxlint.model.proto import TensorProto
 from onnxlint.ops import traits
 from onnxlint.runtime.emulation.builder import Disturbance
-from onnxlint.runtime.emulation.disturbances import MOST_HAND_WRITTEN, constants_stored_as, rounding_to_steps
+from onnxlint.runtime.emulation.disturbances import (
+    MAX_HAND_WRITTEN_ELEMENTS,
+    add_rounding_to_step,
+    constant_rounding_disturbances,
+)
 
 # Tables of positions or frequencies fit. Beyond it lie weights, which would make the file grow.
 _MOST_RESTORED_ELEMENTS = 1 << 17
@@ -36,11 +40,11 @@ _LEAST_LIKENESS = 0.9  # the cosine from which a weight is its source's, trained
 _BEYOND_CHANCE = 3  # standard deviations
 _CORNER = 16  # rows and columns, by which a wrong candidate is told
 _FIRST_OPSET_WITH_ROUND = 11
-Constant = Dequantized | StoredFloats  # the real numbers of one of the variant's tensors
+Constant = DequantizedArray | StoredFloats  # the real numbers of one of the variant's tensors
 
 
-class Kinship(Enum):
-    """How a constant has come from its match, the closest first."""
+class WeightRelation(Enum):
+    """How a constant relates to the source tensor that it matches best, from the closest relation to none."""
 
     ROUNDED = auto()  # or copied, clamped or flushed to zero
     RESCALED = auto()  # each channel has a factor of its own, as after an optimiser has folded a norm into it
@@ -48,18 +52,18 @@ class Kinship(Enum):
     FOREIGN = auto()  # the source has tensors of its shape, and none is like it
 
 
-class Candidate(NamedTuple):
+class SourceTensorCandidate(NamedTuple):
     """A tensor of the source that a constant may have been made from, and how it would be laid out."""
 
     value: Value  # a float constant of the source
     is_transposed: bool = False
 
 
-class Match(NamedTuple):
+class WeightMatch(NamedTuple):
     """A constant's counterpart in the source, and how far the two differ."""
 
-    kinship: Kinship
-    source: Candidate
+    kinship: WeightRelation
+    source: SourceTensorCandidate
     off: int = 0  # how many numbers are no rounding of the source's
     step: float = 0.0  # the coarseness of the quantiser that would do as much to the source
     factors: Array | None = None  # by which the source's channels were rescaled
@@ -68,68 +72,80 @@ class Match(NamedTuple):
 class WeightMatcher:
     """Pairs a variant's constants with its source's by their numbers, and says how each was derived."""
 
-    def __init__(self, typing: Typing, source: Typing, pairing: Pairing) -> None:
+    def __init__(self, typing: TypeCheckResult, source: TypeCheckResult, pairing: ValuePairing) -> None:
         self.typing, self._source, self._pairing = typing, source, pairing
-        self._own = QuantizedWeights(typing.facts.parameters)
-        self._quantized = dict(quantized_constants(typing.facts.parameters, typing.program))
-        has_bfloat16 = "bfloat16" in {*typing.program.stored_types, *typing.types.table.values()}
+        self._own = QuantizedWeightReader(typing.facts.quant_parameters)
+        self._quantized = dict(quantized_constants(typing.facts.quant_parameters, typing.program))
+        has_bfloat16 = "bfloat16" in {*typing.program.stored_tensor_types, *typing.types.table.values()}
         # A whole step, since float16 may lie between a source and its int8 weights too.
         self._relative_step = 2.0 ** (1 - SIGNIFICANT_BITS["bfloat16" if has_bfloat16 else "float16"])
-        self._matches: dict[Value, list[Match]] = {}
+        self._matches: dict[Value, list[WeightMatch]] = {}
         self._corners: dict[tuple[int, ...], Array] = {}
 
-    def matches(self, value: Value) -> list[Match]:
+    def find_source_matches(self, value: Value) -> list[WeightMatch]:
         """A constant's counterparts: one as a rule, three for attention's packed weights, or none."""
         if value not in self._matches:
-            stored = self._read(value)
-            parts = [] if stored is None else self._parts(value, stored)
-            self._matches[value] = [self._match(value, part) for part in parts]
+            stored = self._read_dequantized(value)
+            parts = [] if stored is None else self._split_packed_qkv(value, stored)
+            self._matches[value] = [self._find_best_match(value, part) for part in parts]
         return self._matches[value]
 
     @cached_property
-    def kinships(self) -> dict[Value, Kinship]:
-        """How each constant was derived from the source, going by its least like part. This reads all weights."""
-        parameters = {used for each in self._quantized.values() for used in each.parameters}
+    def relations_to_source(self) -> dict[Value, WeightRelation]:
+        """Each constant's relation to the source; for a packed one, that of its least similar part. Reads all weights."""
+        parameters = {used for each in self._quantized.values() for used in each.scale_and_zero_point_inputs}
         floats = (value for value in _float_constants(self.typing) if value not in parameters)
-        matched = ((value, self.matches(value)) for value in (*floats, *self._quantized))
+        matched = ((value, self.find_source_matches(value)) for value in (*floats, *self._quantized))
         return {
             value: max((each.kinship for each in found), key=lambda k: k.value) for value, found in matched if found
         }
 
-    def of_kinship(self, *kinships: Kinship) -> list[Value]:
-        """The constants that were derived in one of these ways."""
-        return [value for value, kinship in self.kinships.items() if kinship in kinships]
+    def constants_with_relation(self, *kinships: WeightRelation) -> list[Value]:
+        """The constants that have one of these relations to the source."""
+        return [value for value, kinship in self.relations_to_source.items() if kinship in kinships]
 
-    def from_other_training(self) -> list[Value]:
-        """The constants that prove with no run that the model is not its source: stale ones, or all its weights."""
-        weights = [value for value in self.kinships if _is_weight(_shape_of(value))]
-        is_foreign = all(self.kinships[value] is Kinship.FOREIGN for value in weights) and not self.has_unread_weights
-        return self.of_kinship(Kinship.STALE) or (weights if is_foreign else [])
+    def weights_from_other_training(self) -> list[Value]:
+        """The constants that prove, without a run, that the model was not made from this source.
+
+        They are the stale ones, or else all its weights if none is like the source's.
+        """
+        weights = [value for value in self.relations_to_source if _is_weight_shape(_shape_of(value))]
+        is_foreign = (
+            all(self.relations_to_source[value] is WeightRelation.FOREIGN for value in weights)
+            and not self.has_undecodable_weights
+        )
+        return self.constants_with_relation(WeightRelation.STALE) or (weights if is_foreign else [])
 
     @property
     def are_mostly_foreign(self) -> bool:
         """Whether over half of the weights that can be compared are like none of the source's."""
-        kinships = [kinship for value, kinship in self.kinships.items() if _is_weight(_shape_of(value))]
-        return 2 * kinships.count(Kinship.FOREIGN) > len(kinships)
+        kinships = [
+            kinship for value, kinship in self.relations_to_source.items() if _is_weight_shape(_shape_of(value))
+        ]
+        return 2 * kinships.count(WeightRelation.FOREIGN) > len(kinships)
 
     @property
     def has_rescaled_integers(self) -> bool:
         """Whether some quantised weights are the source's times a factor for each channel."""
-        return any(value in self._quantized for value in self.of_kinship(Kinship.RESCALED))
+        return any(value in self._quantized for value in self.constants_with_relation(WeightRelation.RESCALED))
 
     @property
-    def has_unread_weights(self) -> bool:
+    def has_undecodable_weights(self) -> bool:
         """Whether some weights are packed in a way that cannot be undone here."""
-        return any(self._read(value) is None for value in self._quantized if not self.matches(value))
+        return any(
+            self._read_dequantized(value) is None for value in self._quantized if not self.find_source_matches(value)
+        )
 
-    def is_rounded(self, value: Value) -> bool:
+    def is_rounded_from_source(self, value: Value) -> bool:
         """Whether a constant is one whole tensor of the source, rounded."""
-        return [match.kinship for match in self.matches(value)] == [Kinship.ROUNDED]
+        return [match.kinship for match in self.find_source_matches(value)] == [WeightRelation.ROUNDED]
 
     def source_floats(self, value: Value) -> Array | None:
         """The floats that a constant was rounded from, laid out as it is."""
         return (
-            self._floats(self.matches(value)[0].source).numbers.astype(np.float32) if self.is_rounded(value) else None
+            self._floats(self.find_source_matches(value)[0].source).numbers.astype(np.float32)
+            if self.is_rounded_from_source(value)
+            else None
         )
 
     def as_source_tensors(self, value: Value, most_bytes: int) -> dict[Value, TensorProto]:
@@ -137,95 +153,103 @@ class WeightMatcher:
 
         Rescaled ones get the factors alone, and so stay free of the constant's rounding.
         """
-        stored, changed = self._read(value), {}
+        stored, changed = self._read_dequantized(value), {}
         if stored is None or 4 * math.prod(stored.shape) > most_bytes:
             return {}
-        for part, match in zip(self._parts(value, stored), self.matches(value), strict=True):
+        for part, match in zip(self._split_packed_qkv(value, stored), self.find_source_matches(value), strict=True):
             if match.source.value.stored_type == "float64":
                 continue
             if match.factors is not None:
                 numbers = self._floats(match.source).numbers * match.factors
-            elif match.kinship is not Kinship.ROUNDED and self._is_certain(value, match, part):
+            elif match.kinship is not WeightRelation.ROUNDED and self._is_certain(value, match, part):
                 numbers = part.numbers
             else:
                 continue
             changed[match.source.value] = _float32_tensor(numbers.T if match.source.is_transposed else numbers)
         return changed
 
-    def _is_certain(self, value: Value, match: Match, stored: Constant) -> bool:
+    def _is_certain(self, value: Value, match: WeightMatch, stored: Constant) -> bool:
         """Whether the graph, or the want of any other of its shape, shows which tensor a constant stands for."""
-        others = {candidate.value for candidate in self._by_shape[stored.shape]}
-        return match.source.value in self._pairing.counterparts(value) or (len(others) == 1 and bool(stored.shape))
+        others = {candidate.value for candidate in self._source_tensors_by_shape[stored.shape]}
+        return match.source.value in self._pairing.find_counterparts(value) or (len(others) == 1 and bool(stored.shape))
 
-    def original(self, constant: Value) -> tuple[TensorProto, bool] | None:
+    def original_float32_tensor(self, constant: Value) -> tuple[TensorProto, bool] | None:
         """The float32 tensor that a small constant was converted from, and whether the two are the same.
 
         The constant's own type says nothing, since a repair may have stored its rounded numbers in float32.
         """
-        if not self._can_be_restored(constant) or len(found := self.matches(constant)) != 1:
+        if not self._can_be_restored(constant) or len(found := self.find_source_matches(constant)) != 1:
             return None
-        (match,), stored = found, self._own.array(constant)
+        (match,), stored = found, self._own.read_array(constant)
         assert stored is not None
         # Many small constants round to 0 or to a clamp, so for those only the graph can tell which it was.
-        is_certain = stored.size > MOST_HAND_WRITTEN or match.source.value in self._pairing.counterparts(constant)
-        if match.kinship is not Kinship.ROUNDED or match.off or not is_certain:
+        is_certain = stored.size > MAX_HAND_WRITTEN_ELEMENTS or match.source.value in self._pairing.find_counterparts(
+            constant
+        )
+        if match.kinship is not WeightRelation.ROUNDED or match.off or not is_certain:
             return None
         with np.errstate(over="ignore"):
             numbers = self._floats(match.source).numbers.astype("<f4")
         return _float32_tensor(numbers), np.array_equal(numbers, stored, equal_nan=True)
 
     @cached_property
-    def lost(self) -> dict[Value, TensorProto]:
-        """The small constants that a conversion has changed, as the source has them."""
-        originals = ((value, self.original(value)) for value in _float_constants(self.typing))
+    def originals_of_changed_constants(self) -> dict[Value, TensorProto]:
+        """The source's tensor for each small constant whose numbers a conversion has changed."""
+        originals = ((value, self.original_float32_tensor(value)) for value in _float_constants(self.typing))
         return {value: found[0] for value, found in originals if found and not found[1]}
 
-    def source_roundings(self) -> dict[Use, Disturbance]:
-        """For a run of the source: round each of its constants about as coarsely as the model has it."""
+    def source_rounding_disturbances(self) -> dict[Use, Disturbance]:
+        """Disturbances that round each of the source's constants about as coarsely as this model stores it."""
         roundings: dict[Use, Disturbance] = {}
-        for half in sorted(HALVES.intersection(self.typing.program.stored_types), reverse=True):
-            roundings |= constants_stored_as(self._source, half)
+        for half in sorted(HALVES.intersection(self.typing.program.stored_tensor_types), reverse=True):
+            roundings |= constant_rounding_disturbances(self._source, half)
         can_round = self._source.program.main.opsets.get("", 0) >= _FIRST_OPSET_WITH_ROUND
-        for match in (match for value in self._quantized if can_round for match in self.matches(value) if match.step):
-            uses = (use for use in match.source.value.uses if not use.node.is_exit)
-            roundings |= dict.fromkeys(uses, partial(rounding_to_steps, match.step))
+        for match in (
+            match for value in self._quantized if can_round for match in self.find_source_matches(value) if match.step
+        ):
+            uses = (use for use in match.source.value.uses if not use.node.is_scope_exit)
+            roundings |= dict.fromkeys(uses, partial(add_rounding_to_step, match.step))
         return roundings
 
     def _can_be_restored(self, value: Value) -> bool:
         """Whether a fix may put a constant back: an input's default and a heavy op's weights stay."""
-        if value.contents is None or value.stored_type not in FLOATS - {"float64"} or not value.uses:
+        if value.full_stored_tensor is None or value.stored_type not in FLOATS - {"float64"} or not value.uses:
             return False
-        count = tensors.count(value.contents)
+        count = tensors.element_count(value.full_stored_tensor)
         is_weight = count > tensors.SMALL and any(node.op in traits.HEAVY for node, _ in value.uses)
         is_interface = value.is_input and self.typing.program.model.has_overridable_inputs
         return count <= _MOST_RESTORED_ELEMENTS and not is_weight and not is_interface
 
-    def _read(self, value: Value) -> Constant | None:
+    def _read_dequantized(self, value: Value) -> Constant | None:
         if value in self._quantized:
-            return self._own.dequantized(self._quantized[value])
-        if value in self._own_floats and value.contents is not None and _is_weight(_shape_of(value)):
-            return StoredFloats(self.typing.program.model, value.contents)
-        numbers = self._own.array(value)
-        return None if numbers is None else Dequantized(numbers)
+            return self._own.dequantize(self._quantized[value])
+        if value in self._own_floats and value.full_stored_tensor is not None and _is_weight_shape(_shape_of(value)):
+            return StoredFloats(self.typing.program.model, value.full_stored_tensor)
+        numbers = self._own.read_array(value)
+        return None if numbers is None else DequantizedArray(numbers)
 
-    def _parts(self, value: Value, stored: Constant) -> list[Constant]:
+    def _split_packed_qkv(self, value: Value, stored: Constant) -> list[Constant]:
         """Split a constant into the tensors that it packs, as attention packs queries, keys and values."""
         shape = stored.shape
         if 0 in shape:
             return []
         is_packed = any(node.op in traits.ATTENTION for node, _ in value.uses) and shape and shape[-1] % 3 == 0
-        if is_packed and shape not in self._by_shape and (*shape[:-1], third := shape[-1] // 3) in self._by_shape:
-            return [stored.part((..., slice(start, start + third))) for start in range(0, shape[-1], third)]
-        return [stored] if shape in self._by_shape else []
+        if (
+            is_packed
+            and shape not in self._source_tensors_by_shape
+            and (*shape[:-1], third := shape[-1] // 3) in self._source_tensors_by_shape
+        ):
+            return [stored.select_elements((..., slice(start, start + third))) for start in range(0, shape[-1], third)]
+        return [stored] if shape in self._source_tensors_by_shape else []
 
     @cached_property
-    def _by_shape(self) -> dict[tuple[int, ...], list[Candidate]]:
-        by_shape: dict[tuple[int, ...], list[Candidate]] = {}
+    def _source_tensors_by_shape(self) -> dict[tuple[int, ...], list[SourceTensorCandidate]]:
+        by_shape: dict[tuple[int, ...], list[SourceTensorCandidate]] = {}
         for value in _float_constants(self._source):
             shape = _shape_of(value)
-            by_shape.setdefault(shape, []).append(Candidate(value))
+            by_shape.setdefault(shape, []).append(SourceTensorCandidate(value))
             if len(shape) == 2:
-                by_shape.setdefault(shape[::-1], []).append(Candidate(value, is_transposed=True))
+                by_shape.setdefault(shape[::-1], []).append(SourceTensorCandidate(value, is_transposed=True))
         return by_shape
 
     @cached_property
@@ -235,110 +259,120 @@ class WeightMatcher:
         return dict.fromkeys(value for value in _float_constants(self.typing) if intended(value) == value.stored_type)
 
     @cached_property
-    def _readable(self) -> set[Value]:
+    def _readable_source_constants(self) -> set[Value]:
         return set(_float_constants(self._source))
 
-    def _match(self, value: Value, stored: Constant) -> Match:
-        tried: dict[Candidate, Match] = {}
-        for candidate in self._candidates(value, stored):
+    def _find_best_match(self, value: Value, stored: Constant) -> WeightMatch:
+        tried: dict[SourceTensorCandidate, WeightMatch] = {}
+        for candidate in self._candidate_source_tensors(value, stored):
             if candidate not in tried:
-                tried[candidate] = self._compared(stored, candidate)
-                if tried[candidate].kinship is Kinship.ROUNDED:
+                tried[candidate] = self._compare_with_candidate(stored, candidate)
+                if tried[candidate].kinship is WeightRelation.ROUNDED:
                     break
         return min(tried.values(), key=lambda match: match.kinship.value)
 
-    def _candidates(self, value: Value, stored: Constant) -> Iterator[Candidate]:
-        """The source's tensors to try: what the graph suggests, the nearest of the shape, and the likest by rows."""
-        for other in self._pairing.counterparts(value):
-            if other in self._readable and _shape_of(other) == stored.shape:
-                yield Candidate(other)
-        start = stored.part(slice(_CORNER)) if len(stored.shape) > 1 else stored
-        candidates, corner = self._by_shape[stored.shape], _corner(start.numbers)
+    def _candidate_source_tensors(self, value: Value, stored: Constant) -> Iterator[SourceTensorCandidate]:
+        """The source tensors to try: those the graph suggests, then the nearest and most similar of that shape."""
+        for other in self._pairing.find_counterparts(value):
+            if other in self._readable_source_constants and _shape_of(other) == stored.shape:
+                yield SourceTensorCandidate(other)
+        start = stored.select_elements(slice(_CORNER)) if len(stored.shape) > 1 else stored
+        candidates, corner = self._source_tensors_by_shape[stored.shape], _top_left_block(start.numbers)
         if stored.shape not in self._corners:
-            self._corners[stored.shape] = np.stack([self._corner_of(each) for each in candidates])
+            self._corners[stored.shape] = np.stack([self._read_top_left_block(each) for each in candidates])
         corners = self._corners[stored.shape]
         distances = np.square(corners - corner).sum(axis=(1, 2))
         # Tensors that begin alike, as with a row of zeros, are told apart only by the rest.
         yield from (candidates[index] for index in np.flatnonzero(distances == distances.min())[:_CORNER])
-        yield candidates[int(np.argmax(_likeness(corners, corner)))]
+        yield candidates[int(np.argmax(_mean_cosine_similarities(corners, corner)))]
 
-    def _corner_of(self, candidate: Candidate) -> Array:
+    def _read_top_left_block(self, candidate: SourceTensorCandidate) -> Array:
         """A few numbers from the start of one of the source's tensors."""
         shape = _shape_of(candidate.value)
         rows = min(shape[0], _CORNER) if len(shape) > 1 else 1
         needed = rows * math.prod(shape[1:]) if len(shape) > 1 else min(math.prod(shape), _CORNER**2)
         start = self._floats(candidate).first_numbers(needed)
-        corner = _corner(start.reshape(rows, -1) if len(shape) > 1 else start)
+        corner = _top_left_block(start.reshape(rows, -1) if len(shape) > 1 else start)
         return corner.T if candidate.is_transposed else corner
 
-    def _floats(self, candidate: Candidate) -> StoredFloats:
-        tensor = candidate.value.contents
+    def _floats(self, candidate: SourceTensorCandidate) -> StoredFloats:
+        tensor = candidate.value.full_stored_tensor
         assert tensor is not None  # only readable constants are candidates
         return StoredFloats(self._source.program.model, tensor, is_transposed=candidate.is_transposed)
 
-    def _compared(self, stored: Constant, candidate: Candidate) -> Match:
+    def _compare_with_candidate(self, stored: Constant, candidate: SourceTensorCandidate) -> WeightMatch:
         source = self._floats(candidate)
-        is_weight = _is_weight(source.shape)
-        off, step = self._deviation(stored, source)
+        is_weight = _is_weight_shape(source.shape)
+        off, step = self._count_outliers_and_fit_step(stored, source)
         if off < (_FEWEST_OFF if is_weight else 1):
-            return Match(Kinship.ROUNDED, candidate, off, step)
+            return WeightMatch(WeightRelation.ROUNDED, candidate, off, step)
         with np.errstate(all="ignore"):
-            fits = list(_channel_factors(stored.numbers, source.numbers)) if is_weight else []
+            fits = list(_fit_per_channel_factors(stored.numbers, source.numbers)) if is_weight else []
         if not _is_scaled_afterwards(candidate.value):  # a factor for each single number would explain anything
             fits = [factors for factors in fits if factors.size < math.prod(source.shape)]
         for factors in fits:
-            left, finer_step = self._deviation(stored, source, factors)
+            left, finer_step = self._count_outliers_and_fit_step(stored, source, factors)
             if left < _FEWEST_OFF:
-                return Match(Kinship.RESCALED, candidate, off, finer_step, factors)
+                return WeightMatch(WeightRelation.RESCALED, candidate, off, finer_step, factors)
         if is_weight and _cosine(stored.numbers, source.numbers) >= _LEAST_LIKENESS:
-            return Match(Kinship.STALE, candidate, off)
-        return Match(Kinship.FOREIGN, candidate, off)
+            return WeightMatch(WeightRelation.STALE, candidate, off)
+        return WeightMatch(WeightRelation.FOREIGN, candidate, off)
 
-    def _deviation(self, stored: Constant, source: StoredFloats, factors: Array | None = None) -> tuple[int, float]:
-        """How many numbers are no rounding of the source's, and the step that would move the source as far."""
+    def _count_outliers_and_fit_step(
+        self, stored: Constant, source: StoredFloats, factors: Array | None = None
+    ) -> tuple[int, float]:
+        """Count the numbers that are no rounding of the source's, and estimate the quantiser step with as much error."""
         off, squares, share, size = 0, 0.0, _HALF_STEP, math.prod(source.shape)
         if factors is not None:  # a fitted factor is itself a little off, the more so the fewer numbers it has
             share += _BEYOND_CHANCE * math.sqrt(factors.size / size)
         with np.errstate(all="ignore"):
             for rows in source.blocks():
-                part, scaled = stored.part(rows), source.rows(rows)
+                part, scaled = stored.select_elements(rows), source.rows(rows)
                 gain = None if factors is None else np.broadcast_to(factors, source.shape)[rows]
                 scaled = scaled if gain is None else scaled * gain
                 gaps = np.asarray(arrays.as_float32(part.numbers) - scaled)
-                if not stored.is_quantized and not (gaps != 0).any():  # copied, as tools do with some weights
+                if not stored.has_quantization_steps and not (gaps != 0).any():  # copied, as tools do with some weights
                     continue
                 np.abs(gaps, out=gaps)
-                off += self._count_off(part, scaled, gaps, share)
-                if stored.is_quantized:
+                off += self._count_numbers_past_rounding(part, scaled, gaps, share)
+                if stored.has_quantization_steps:
                     squares += _sum_of_squares(gaps if gain is None else gaps / gain)
         step = math.sqrt(12 * squares / size)  # rounding to steps adds noise of a step over the root of 12
         return off, step if math.isfinite(step) else 0.0
 
-    def _count_off(self, stored: Dequantized, source: Array, gaps: Array, share: float) -> int:
-        """How many numbers lie further from the source's than `share` of a step, and no clipping or clamp explains."""
+    def _count_numbers_past_rounding(self, stored: DequantizedArray, source: Array, gaps: Array, share: float) -> int:
+        """Count the numbers over `share` of a step from the source's, except those that clipping or clamping explains."""
         slack = share * stored.steps + _LEAST_STEP
-        if stored.is_quantized and ((is_near := gaps <= slack).all() or (is_near | stored.is_clipped).all()):
+        if stored.has_quantization_steps and ((is_near := gaps <= slack).all() or (is_near | stored.is_clipped).all()):
             return 0  # the usual case, told with less work
         if (is_near := gaps <= np.abs(source) * self._relative_step + slack).all():
             return 0
         if not (is_off := np.logical_not(is_near | stored.is_clipped)).any():
             return 0
-        return int(np.count_nonzero(~_was_clamped(source[is_off], np.asarray(stored.numbers)[is_off])))
+        return int(np.count_nonzero(~_is_explained_by_clamping(source[is_off], np.asarray(stored.numbers)[is_off])))
 
 
-def _float_constants(typing: Typing) -> list[Value]:
+def _float_constants(typing: TypeCheckResult) -> list[Value]:
     """The stored floats that are read, and whose numbers can be had."""
-    stored = (value for _, value, _ in typing.program.stored if value and value.uses and value.stored_type in FLOATS)
+    stored = (
+        value for _, value, _ in typing.program.stored_tensors if value and value.uses and value.stored_type in FLOATS
+    )
     model = typing.program.model
-    return [value for value in stored if value.contents is not None and tensors.is_readable(model, value.contents)]
+    return [
+        value
+        for value in stored
+        if value.full_stored_tensor is not None and tensors.is_readable(model, value.full_stored_tensor)
+    ]
 
 
 def _float32_tensor(numbers: Array) -> TensorProto:
-    return TensorProto(data_type=CODES["float32"], dims=numbers.shape, raw_data=arrays.encode(numbers, "float32"))
+    return TensorProto(
+        data_type=CODES["float32"], dims=numbers.shape, raw_data=arrays.encode_raw_data(numbers, "float32")
+    )
 
 
 def _shape_of(value: Value) -> tuple[int, ...]:
-    return tuple(value.contents.dims) if value.contents is not None else ()
+    return tuple(value.full_stored_tensor.dims) if value.full_stored_tensor is not None else ()
 
 
 def _sum_of_squares(gaps: Array) -> float:
@@ -347,11 +381,11 @@ def _sum_of_squares(gaps: Array) -> float:
     return total if math.isfinite(total) else float(np.square(np.nan_to_num(gaps, posinf=0)).sum())
 
 
-def _is_weight(shape: tuple[int, ...]) -> bool:
+def _is_weight_shape(shape: tuple[int, ...]) -> bool:
     return len(shape) >= 2 and math.prod(shape) >= _LEAST_WEIGHT
 
 
-def _corner(numbers: Array) -> Array:
+def _top_left_block(numbers: Array) -> Array:
     """A few numbers from the start of a tensor, as a finite matrix."""
     if numbers.ndim < 2:
         corner = numbers.reshape(1, -1)[:, : _CORNER**2]
@@ -360,15 +394,18 @@ def _corner(numbers: Array) -> Array:
     return np.asarray(np.nan_to_num(corner.astype(np.float64).clip(-(2.0**100), 2.0**100)))
 
 
-def _likeness(corners: Array, corner: Array) -> Array:
-    """For each of the corners, the mean cosine of its rows, or of its columns, which no factor for each changes."""
+def _mean_cosine_similarities(corners: Array, corner: Array) -> Array:
+    """For each of `corners`, its mean absolute cosine with `corner`, by rows or by columns, whichever is higher.
 
-    def along(axis: int) -> Array:
+    A factor for each row or column does not change it.
+    """
+
+    def mean_cosine_along(axis: int) -> Array:
         sizes = np.sqrt(np.square(corners).sum(axis) * np.square(corner).sum(axis))
         return np.asarray((np.abs((corners * corner).sum(axis)) / np.where(sizes > 0, sizes, 1)).mean(-1))
 
     axes = [axis for axis in (-1, -2) if corner.shape[axis] > 1] or [-1]
-    return np.asarray(np.max([along(axis) for axis in axes], axis=0))
+    return np.asarray(np.max([mean_cosine_along(axis) for axis in axes], axis=0))
 
 
 def _is_scaled_afterwards(weight: Value) -> bool:
@@ -378,8 +415,8 @@ def _is_scaled_afterwards(weight: Value) -> bool:
     return any(node.op in ("BatchNormalization", "Mul", "Div") for result in results for node, _ in result.uses)
 
 
-def _channel_factors(stored: Array, source: Array) -> Iterator[Array]:
-    """The factors that fit best, for each axis along which most channels clearly have one other than 1.
+def _fit_per_channel_factors(stored: Array, source: Array) -> Iterator[Array]:
+    """Fit a factor for each channel from `source` to `stored`, along each axis where most clearly differ from 1.
 
     Channels lie along the first axis or the last, and a ConvTranspose's along the second.
     """
@@ -404,11 +441,13 @@ def _cosine(one: Array, other: Array) -> float:
         return float(np.mean(one * other, dtype=np.float64) / sizes) if sizes else 0.0
 
 
-def _was_clamped(source: Array, stored: Array) -> Array:
-    """Which of the numbers a converter has put in place of one that is too large or too small, or left not finite."""
+def _is_explained_by_clamping(source: Array, stored: Array) -> Array:
+    """A mask of the stored numbers that equal the source's, or are a converter's stand-in for a huge or tiny one."""
     stored = stored.astype(np.float32)
     is_same = (source == stored) | (np.isnan(source) & np.isnan(stored))
-    is_limit = np.isin(np.abs(stored), CLAMPS) | (stored == CONVERTED_MASK)
-    is_clamped = (is_limit & (np.abs(source) >= np.abs(stored))) | (np.isinf(stored) & (np.abs(source) > max(CLAMPS)))
+    is_limit = np.isin(np.abs(stored), CONVERTER_CLAMP_LIMITS) | (stored == CONVERTED_MASK)
+    is_clamped = (is_limit & (np.abs(source) >= np.abs(stored))) | (
+        np.isinf(stored) & (np.abs(source) > max(CONVERTER_CLAMP_LIMITS))
+    )
     is_flushed = (np.abs(source) < _TINY) & (np.abs(stored) < _TINY)
     return np.asarray(is_same | is_flushed | (is_clamped & (np.sign(source) == np.sign(stored))))

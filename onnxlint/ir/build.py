@@ -4,129 +4,129 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
-from onnxlint.ir.declarations import attach_annotations, attach_constant, declared_type
-from onnxlint.ir.flow import sort_nodes
-from onnxlint.ir.functions import Functions, budget_entries, key_of, too_nested
-from onnxlint.ir.graph import Defect, Node, Program, Scope, Use, Value
+from onnxlint.ir.declarations import attach_constant_tensor, attach_declared_types, declared_type
+from onnxlint.ir.flow import sort_topologically
+from onnxlint.ir.functions import LocalFunctions, count_graph_entries, function_key, nesting_depth_error
+from onnxlint.ir.graph import Node, Program, Scope, StructuralDefect, Use, Value
 from onnxlint.model.dtypes import NAMES
 from onnxlint.model.errors import (
+    MAX_DEFECTS,
     MAX_NODES,
     MAX_SCOPE_DEPTH,
     MAX_SUBGRAPH_DEPTH,
-    MOST_DAMAGE,
-    Budget,
-    too_deep,
-    too_many_nodes,
+    EntryBudget,
+    subgraph_depth_error,
+    too_many_nodes_error,
 )
 from onnxlint.model.model import Model
 from onnxlint.model.proto import FunctionProto, GraphProto, TensorProto, text
-from onnxlint.model.tensors import is_plain, length_problem
-from onnxlint.model.walk import own_tensors
+from onnxlint.model.tensors import describe_length_mismatch, has_valid_inline_raw_data
+from onnxlint.model.walk import attribute_tensors
 from onnxlint.ops import signatures
 from onnxlint.ops.signatures import Signature
 
 
-def domain_of(name: str) -> str:
+def normalize_domain(name: str) -> str:
     """An op's domain, with "" for both spellings of the standard one."""
     return "" if name == "ai.onnx" else text(name)
 
 
-def _opsets(imports: Iterable[Any]) -> dict[str, int]:
-    return {domain_of(entry.domain): entry.version for entry in imports}
+def _opset_versions_by_domain(imports: Iterable[Any]) -> dict[str, int]:
+    return {normalize_domain(entry.domain): entry.version for entry in imports}
 
 
-def build(model: Model) -> Program:
+def build_program(model: Model) -> Program:
     """Link a model's protobuf messages into a program of values, nodes and scopes."""
-    main = Scope(model.proto.graph, None, "", _opsets(model.proto.opset_import) or {"": 1})
-    builder = _Linker(Program(model, main))
-    builder.fill(main)
+    main = Scope(model.proto.graph, None, "", _opset_versions_by_domain(model.proto.opset_import) or {"": 1})
+    builder = _ProgramBuilder(Program(model, main))
+    builder.build_scope(main)
     return builder.program
 
 
-class _Linker:
+class _ProgramBuilder:
     """Resolves the names in a model's graphs to values, and records the defects that it meets."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.functions = Functions(program.model)
-        self.budget = Budget(program.model.budget_bytes)
+        self.functions = LocalFunctions(program.model)
+        self.budget = EntryBudget(program.model.size_for_entry_budget)
         self.node_count = 0
         self.captures: dict[Node, dict[Value, None]] = {}
         self.operators: dict[Scope, dict[tuple[str, str], tuple[str, Signature | None]]] = {}
 
-    def fill(self, scope: Scope) -> None:
+    def build_scope(self, scope: Scope) -> None:
         """Create the values and nodes of a scope, and of all scopes inside it."""
         proto = scope.proto
         self.node_count += len(proto.node)
         if self.node_count > MAX_NODES:
-            raise too_many_nodes()
+            raise too_many_nodes_error()
         if scope.depth > MAX_SCOPE_DEPTH:
-            raise too_nested()
+            raise nesting_depth_error()
         if scope.depth - scope.root.depth > MAX_SUBGRAPH_DEPTH:
-            raise too_deep()
+            raise subgraph_depth_error()
         if isinstance(proto, GraphProto):
-            self._spend(scope, budget_entries(proto))
+            self._charge_entry_budget(scope, count_graph_entries(proto))
         self.program.scopes.append(scope)
         if isinstance(proto, FunctionProto):
-            scope.inputs = [self._define(scope, name, None) for name in proto.input]
+            scope.inputs = [self._define_value(scope, name, None) for name in proto.input]
             outputs = list(proto.output)
         else:
             self._add_inputs_and_initializers(scope, proto)
             outputs = [output.name for output in proto.output]
-            self._require_names(scope, "input", [value.name for value in scope.inputs])
-            self._require_names(scope, "output", outputs)
+            self._check_port_names(scope, "input", [value.name for value in scope.inputs])
+            self._check_port_names(scope, "output", outputs)
         for value in scope.inputs:
             value.is_input = True
         self._add_nodes(scope)
-        scope.exit.inputs = [self._resolve(scope.exit, slot, name) for slot, name in enumerate(outputs)]
+        scope.exit.inputs = [self._resolve_input_name(scope.exit, slot, name) for slot, name in enumerate(outputs)]
         # Annotations inside a function serve every call, and runtimes ignore them.
         if isinstance(proto, GraphProto):
-            attach_annotations(scope, proto)
+            attach_declared_types(scope, proto)
         if scope.misplaced:
-            scope.nodes, cycles = sort_nodes(scope.nodes, lambda node: (*node.inputs, *node.captures))
+            scope.nodes, cycles = sort_topologically(scope.nodes, lambda node: (*node.inputs, *node.captures))
             for node, value in cycles:
-                self._defect(f"`{value.name}` depends on itself: the graph has a cycle", scope, node, value.name)
+                self._record_defect(f"`{value.name}` depends on itself: the graph has a cycle", scope, node, value.name)
 
-    def _require_names(self, scope: Scope, kind: str, names: list[str]) -> None:
-        """Record a defect if a graph's input or output has no name. Only a node may omit one that way."""
+    def _check_port_names(self, scope: Scope, kind: str, names: list[str]) -> None:
+        """Record a defect if a graph's input or output has an empty name, which only those of a node may have."""
         if "" in names:
-            self._defect(f"{kind} #{names.index('')} of the graph has no name", scope, None, None)
+            self._record_defect(f"{kind} #{names.index('')} of the graph has no name", scope, None, None)
 
-    def _spend(self, scope: Scope, entries: int) -> None:
-        """Charge entries to the size budget before building them. Function bodies are charged by `Functions`."""
+    def _charge_entry_budget(self, scope: Scope, entries: int) -> None:
+        """Count entries against the size budget before they are built. `LocalFunctions` counts function bodies."""
         if scope.root is self.program.main:
             self.budget.spend(entries)
 
     def _add_inputs_and_initializers(self, scope: Scope, graph: GraphProto) -> None:
         """Create the values of a graph's inputs and initializers."""
         for declaration in graph.input:
-            value = self._define(scope, declaration.name, None)
+            value = self._define_value(scope, declaration.name, None)
             value.declared = declared_type(declaration)
             scope.inputs.append(value)
         program, values, inputs = self.program, scope.values, dict(scope.values)
         sparse = [entry.values for entry in graph.sparse_initializer]
-        may_pass_damage_limit = len(program.storage) + len(graph.initializer) > MOST_DAMAGE
+        may_pass_damage_limit = len(program.storage) + len(graph.initializer) > MAX_DEFECTS
         for index, tensor in enumerate(chain(sparse, graph.initializer), -len(sparse)):
             name = tensor.name
             if name and type(name) is str and name not in values:  # nearly always
                 value = values[name] = Value(name, scope)
             else:
                 name = text(name)
-                value = inputs.pop(name) if name in inputs else self._define(scope, name, None)
+                value = inputs.pop(name) if name in inputs else self._define_value(scope, name, None)
             value.stored_type = NAMES.get(tensor.data_type)
             scope.initializers.append(value)
             if index >= 0:
-                value.store(index)
-            if index >= 0 and is_plain(program.model, tensor):
+                value.set_stored_tensor(index)
+            if index >= 0 and has_valid_inline_raw_data(program.model, tensor):
                 program.storage.append(value)
             else:
-                self._store(tensor, value, None)
-                if may_pass_damage_limit and length_problem(program.model, tensor):
-                    self.budget.note_damage()
+                self._register_stored_tensor(tensor, value, None)
+                if may_pass_damage_limit and describe_length_mismatch(program.model, tensor):
+                    self.budget.count_defect()
 
-    def _store(self, tensor: TensorProto, value: Value | None, node: Node | None) -> None:
+    def _register_stored_tensor(self, tensor: TensorProto, value: Value | None, node: Node | None) -> None:
         self.program.storage.append((tensor, value, node))
-        if not is_plain(self.program.model, tensor):
+        if not has_valid_inline_raw_data(self.program.model, tensor):
             self.program.unusual.append((tensor, value, node))
 
     def _add_nodes(self, scope: Scope) -> None:
@@ -137,7 +137,7 @@ class _Linker:
         # The hot loop of a clean check: the common cases are written out.
         for index, proto in enumerate(scope.messages):
             key = (proto.domain, proto.op_type)
-            op, signature = operators.get(key) or operators.setdefault(key, _operator(scope, *key))
+            op, signature = operators.get(key) or operators.setdefault(key, _op_name_and_signature(scope, *key))
             # Each name gives way to its value. Lists that grew by appending would take more memory.
             inputs: list[Any] = proto.input[:]
             outputs: list[Any] = proto.output[:]
@@ -154,25 +154,26 @@ class _Linker:
                 if name and is_outermost and type(name) is str and name not in values:
                     outputs[slot] = values[name] = Value(name, scope, node)
                 else:
-                    outputs[slot] = self._define(scope, name, node)
+                    outputs[slot] = self._define_value(scope, name, node)
             if signature is None or signature.nested:
                 nested.append(node)
         for node, slot, name in unresolved:
-            node.inputs[slot] = self._resolve(node, slot, name)
+            node.inputs[slot] = self._resolve_input_name(node, slot, name)
         for node in nested:
-            self._add_contents(node)
+            self._add_tensors_and_bodies(node)
 
-    def _define(self, scope: Scope, name: str, node: Node | None) -> Value:
+    def _define_value(self, scope: Scope, name: str, node: Node | None) -> Value:
+        """Create a value and add it to its scope. Records a defect if the name is already defined."""
         value = Value(text(name), scope, node)
         if name:
-            if value.name in scope.values or (node and _shadows(scope, value.name)):
-                self._defect(f"`{value.name}` is defined twice", scope, node, value.name)
+            if value.name in scope.values or (node and _shadows_outer_name(scope, value.name)):
+                self._record_defect(f"`{value.name}` is defined twice", scope, node, value.name)
             scope.values.setdefault(value.name, value)
         else:
-            self._spend(scope, 1)
+            self._charge_entry_budget(scope, 1)
         return value
 
-    def _resolve(self, node: Node, slot: int, name: str) -> Value:
+    def _resolve_input_name(self, node: Node, slot: int, name: str) -> Value:
         """Find the value that a node's input names, and record the use."""
         if not name:
             self.program.absent.uses.append(Use(node, slot))
@@ -180,13 +181,13 @@ class _Linker:
         scope, name = node.scope, text(name)
         value = scope.lookup(name)
         if value is None:
-            reader = None if node.is_exit else node
+            reader = None if node.is_scope_exit else node
             message = f"`{name}` is used but never defined"
-            self.budget.note_damage()
-            self.program.defects.append(Defect(message, scope, reader, name, blocks_edits=False))
+            self.budget.count_defect()
+            self.program.defects.append(StructuralDefect(message, scope, reader, name, blocks_edits=False))
             value = scope.values[name] = Value(name, scope)
-        elif node.is_exit and value.scope is not scope:
-            self._defect(f"the output `{name}` is an outer value; put an Identity between", scope, node, name)
+        elif node.is_scope_exit and value.scope is not scope:
+            self._record_defect(f"the output `{name}` is an outer value; put an Identity between", scope, node, name)
         value.uses.append(Use(node, slot))
         owner = node
         while owner.scope is not value.scope and owner.scope.owner:
@@ -197,53 +198,55 @@ class _Linker:
             value.scope.misplaced = owner, value
         return value
 
-    def _add_contents(self, node: Node) -> None:
+    def _add_tensors_and_bodies(self, node: Node) -> None:
         """Link what a node holds: its tensors, its subgraphs, or the body of the function that it calls."""
-        self._spend(node.scope, len(node.proto.attribute))
+        self._charge_entry_budget(node.scope, len(node.proto.attribute))
         if node.op in ("Constant", "ConstantOfShape") and node.outputs:
-            attach_constant(node)
-            if (tensor := node.outputs[0].tensor) is not None:
-                self._store(tensor, node.outputs[0], node)
+            attach_constant_tensor(node)
+            if (tensor := node.outputs[0].stored_tensor) is not None:
+                self._register_stored_tensor(tensor, node.outputs[0], node)
                 return
-        key = key_of(node.proto)
+        key = function_key(node.proto)
         if node.signature is None and (function := self.functions.by_key.get(key)):
             if key in self.functions.recursive:
-                self._defect(f"the function `{text(function.name)}` calls itself", node.scope, node, None)
+                self._record_defect(f"the function `{text(function.name)}` calls itself", node.scope, node, None)
                 return
-            opsets = self.program.main.opsets | _opsets(function.opset_import)
+            opsets = self.program.main.opsets | _opset_versions_by_domain(function.opset_import)
             node.is_call = True
             node.bodies = {text(function.name): Scope(function, node, text(function.name), opsets)}
         else:
             bodies = {}
             for attribute in node.proto.attribute:
-                self._spend(node.scope, len(attribute.tensors) + len(attribute.sparse_tensors) + len(attribute.graphs))
-                for tensor in own_tensors(attribute):
-                    self._store(tensor, None, node)
+                self._charge_entry_budget(
+                    node.scope, len(attribute.tensors) + len(attribute.sparse_tensors) + len(attribute.graphs)
+                )
+                for tensor in attribute_tensors(attribute):
+                    self._register_stored_tensor(tensor, None, node)
                 role = text(attribute.name)
                 graphs = {f"{role}[{i}]": graph for i, graph in enumerate(attribute.graphs)}
                 for name, graph in ({role: attribute.g} if attribute.HasField("g") else graphs).items():
                     if name in bodies:
-                        self._defect(f"the attribute `{name}` is given twice", node.scope, node, name)
+                        self._record_defect(f"the attribute `{name}` is given twice", node.scope, node, name)
                     bodies[name] = Scope(graph, node, name, node.scope.opsets)
             node.bodies = bodies
         for body in node.bodies.values():
-            self.fill(body)
+            self.build_scope(body)
         node.captures = tuple(self.captures.pop(node, ()))
 
-    def _defect(self, message: str, scope: Scope, node: Node | None, subject: str | None) -> None:
-        self.budget.note_damage()
-        self.program.defects.append(Defect(message, scope, None if node is scope.exit else node, subject))
+    def _record_defect(self, message: str, scope: Scope, node: Node | None, subject: str | None) -> None:
+        self.budget.count_defect()
+        self.program.defects.append(StructuralDefect(message, scope, None if node is scope.exit else node, subject))
 
 
-def _operator(scope: Scope, domain: str, op: str) -> tuple[str, Signature | None]:
+def _op_name_and_signature(scope: Scope, domain: str, op: str) -> tuple[str, Signature | None]:
     """The name that onnxlint knows an op by, and its signature at the scope's opset."""
-    domain, op = domain_of(domain), text(op)
+    domain, op = normalize_domain(domain), text(op)
     signature = signatures.find(domain, op, scope.opsets.get(domain, 1)) if domain or "" in scope.opsets else None
     # A name in another domain may mean anything, so it must not pass for the standard op.
     return op if signature else f"{domain or 'ai.onnx'}.{op}", signature
 
 
-def _shadows(scope: Scope, name: str) -> bool:
+def _shadows_outer_name(scope: Scope, name: str) -> bool:
     """Whether an outer graph has defined this name by the time that this subgraph runs."""
     while scope.outer and scope.owner:
         value = scope.outer.values.get(name)

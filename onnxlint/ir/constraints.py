@@ -7,14 +7,14 @@ use, since a clean check needs few of them.
 
 from collections.abc import Iterator
 
-from onnxlint.ir.graph import BRANCHES, OPERATOR, PASSAGE, STATE, Constraint, Node, Scope, Use, Value
+from onnxlint.ir.graph import BRANCHES, OPERATOR, PASSAGE, STATE, Node, Scope, TypeConstraint, Use, Value
 from onnxlint.ops import traits
 
 
-def constraints_of(node: Node) -> list[Constraint]:
+def node_constraints(node: Node) -> list[TypeConstraint]:
     """The node's type constraints, which are made on the first call."""
     if node.constraints is None:
-        node.constraints = [*_operator_constraints(node), *_scope_constraints(node)]
+        node.constraints = [*_operator_constraints(node), *_call_and_subgraph_constraints(node)]
         for reader in (node, *(body.exit for body in node.bodies.values())):
             reader.slot_constraints = [None] * len(reader.inputs)
         for constraint in node.constraints:
@@ -25,26 +25,26 @@ def constraints_of(node: Node) -> list[Constraint]:
     return node.constraints
 
 
-def constraint_at(use: Use) -> Constraint | None:
+def constraint_of_use(use: Use) -> TypeConstraint | None:
     """The type constraint that this input is part of. A model's output, or an input of an unknown op, has none."""
     node, slot = use
-    owner = node.scope.owner if node.is_exit else node
+    owner = node.scope.owner if node.is_scope_exit else node
     if owner is None:
         return None
-    constraints_of(owner)
+    node_constraints(owner)
     return node.slot_constraints[slot]
 
 
-def constraint_of(value: Value) -> Constraint | None:
-    """The constraint that hands this value its type. A value that sets its own type has none."""
+def producing_constraint(value: Value) -> TypeConstraint | None:
+    """The type constraint that has this value as an output. None for a value that sets its own type."""
     if node := value.node or (value.scope.owner if value.is_input else None):
-        constraints_of(node)
+        node_constraints(node)
     return value.constraint
 
 
 def type_sources(value: Value) -> list[Value]:
-    """The values that this one takes its type from. A loop's state takes it from its start."""
-    constraint = constraint_of(value)
+    """The values from which this value takes its type. For a loop's state, that is only its initial value."""
+    constraint = producing_constraint(value)
     if constraint is None:
         return []
     return constraint.operands[:1] if constraint.kind == STATE else constraint.operands
@@ -52,35 +52,35 @@ def type_sources(value: Value) -> list[Value]:
 
 def type_dependents(value: Value) -> list[Value]:
     """The values that take their type from this one."""
-    constraints = dict.fromkeys(constraint for use in value.uses if (constraint := constraint_at(use)))
+    constraints = dict.fromkeys(constraint for use in value.uses if (constraint := constraint_of_use(use)))
     return [output for constraint in constraints for output in constraint.outputs]
 
 
 def is_model_output(use: Use) -> bool:
-    return use.node.is_exit and use.node.scope.owner is None
+    return use.node.is_scope_exit and use.node.scope.owner is None
 
 
-def is_converted(use: Use) -> bool:
+def is_cast_input(use: Use) -> bool:
     """Whether this is the input that a Cast or CastLike converts."""
     return use.slot == 0 and use.node.op in traits.CASTS and bool(use.node.outputs)
 
 
-def ignores_type(use: Use) -> bool:
+def accepts_any_type(use: Use) -> bool:
     """Whether any type will do at this input, as for a Cast or a Shape."""
-    return is_converted(use) or use.node.op in traits.IGNORES_TYPE
+    return is_cast_input(use) or use.node.op in traits.IGNORES_TYPE
 
 
-def typed_uses(value: Value) -> list[Use]:
+def type_sensitive_uses(value: Value) -> list[Use]:
     """The value's uses at which its type matters."""
-    return [use for use in value.uses if not ignores_type(use)]
+    return [use for use in value.uses if not accepts_any_type(use)]
 
 
 def cast_source(value: Value) -> Value | None:
-    """The value that this one is a Cast or CastLike of, if it is one."""
+    """The input of the Cast or CastLike that produces this value, or None if no such node produces it."""
     return value.node.input(0) if value.node and value.node.op in traits.CASTS else None
 
 
-def has_standard_bodies(node: Node) -> bool:
+def has_well_formed_bodies(node: Node) -> bool:
     """Whether this is a call or control flow whose bodies have the right number of inputs and outputs."""
     body, inputs, outputs = node.bodies.get("body"), len(node.inputs), len(node.outputs)
     if node.op == "If":
@@ -92,51 +92,56 @@ def has_standard_bodies(node: Node) -> bool:
     if node.op == "Loop":
         return takes >= inputs and takes >= 2 and gives == outputs + 1 and outputs >= inputs - 2
     if node.op == "Scan":
-        inputs -= _scan_offset(node)
-        return takes >= inputs and gives == outputs and 0 <= inputs - node.integer("num_scan_inputs") <= outputs
+        inputs -= _scan_first_state_slot(node)
+        return takes >= inputs and gives == outputs and 0 <= inputs - node.int_attribute("num_scan_inputs") <= outputs
     return node.op == "SequenceMap" and takes >= inputs and gives == outputs
 
 
-def _scan_offset(node: Node) -> int:
+def _scan_first_state_slot(node: Node) -> int:
+    """The slot of a Scan's first state or scan input: 1 at opset 8, where `sequence_lens` comes first, and else 0."""
     return int(node.signature is not None and node.signature.since == 8)  # for its sequence_lens
 
 
-def _operator_constraints(node: Node) -> Iterator[Constraint]:
+def _operator_constraints(node: Node) -> Iterator[TypeConstraint]:
     if (signature := node.signature) is None:
         return
-    constraints: dict[str | int, Constraint] = {}
+    constraints: dict[str | int, TypeConstraint] = {}
     passes_on = node.op in traits.CONTROL_FLOW
     for slot, value in enumerate(node.inputs):
-        if value.name and (parameter := signature.input(slot)) and not (passes_on and parameter.arity == "mixed"):
-            key = parameter.variable if signature.is_shared(parameter) else slot
+        if (
+            value.name
+            and (parameter := signature.input_parameter(slot))
+            and not (passes_on and parameter.arity == "mixed")
+        ):
+            key = parameter.variable if signature.shares_type_variable(parameter) else slot
             if key not in constraints:
-                constraints[key] = Constraint(node, OPERATOR, [], [])
+                constraints[key] = TypeConstraint(node, OPERATOR, [], [])
                 constraints[key].allowed = signature.allowed[parameter.variable] if signature.exact else None
             constraints[key].uses.append(Use(node, slot))
     for slot, value in enumerate(node.outputs):
-        if (parameter := signature.output(slot)) and parameter.variable in constraints and not passes_on:
+        if (parameter := signature.output_parameter(slot)) and parameter.variable in constraints and not passes_on:
             constraints[parameter.variable].outputs.append(value)
     yield from constraints.values()
 
 
-def _scope_constraints(node: Node) -> Iterator[Constraint]:
-    if not node.bodies or not has_standard_bodies(node) or node.op == "SequenceMap":
+def _call_and_subgraph_constraints(node: Node) -> Iterator[TypeConstraint]:
+    if not node.bodies or not has_well_formed_bodies(node) or node.op == "SequenceMap":
         return
     if node.op == "If":
         for slot, value in enumerate(node.outputs):
             exits = [Use(node.bodies[role].exit, slot) for role in ("then_branch", "else_branch")]
-            yield Constraint(node, BRANCHES, exits, [value])
+            yield TypeConstraint(node, BRANCHES, exits, [value])
     elif node.is_call:
         yield from _body_constraints(node, next(iter(node.bodies.values())), (0, 0, 0), 0)
     elif node.op == "Loop":
         yield from _body_constraints(node, node.bodies["body"], (2, 2, 1), max(len(node.inputs) - 2, 0))
     else:
-        offset = _scan_offset(node)
-        states = len(node.inputs) - offset - node.integer("num_scan_inputs")
+        offset = _scan_first_state_slot(node)
+        states = len(node.inputs) - offset - node.int_attribute("num_scan_inputs")
         yield from _body_constraints(node, node.bodies["body"], (offset, 0, 0), states)
 
 
-def _body_constraints(node: Node, body: Scope, skipped: tuple[int, int, int], states: int) -> Iterator[Constraint]:
+def _body_constraints(node: Node, body: Scope, skipped: tuple[int, int, int], states: int) -> Iterator[TypeConstraint]:
     """The constraints that tie a node's inputs and outputs to those of its body.
 
     `skipped` counts the leading inputs of the node, inputs of the body and outputs of the body that have no partner.
@@ -146,7 +151,7 @@ def _body_constraints(node: Node, body: Scope, skipped: tuple[int, int, int], st
     taken = body.inputs[skipped[1] :]
     returned = [Use(body.exit, slot) for slot in range(skipped[2], len(body.exit.inputs))]
     for index in range(states):
-        yield Constraint(node, STATE, [given[index], returned[index]], [taken[index], node.outputs[index]])
+        yield TypeConstraint(node, STATE, [given[index], returned[index]], [taken[index], node.outputs[index]])
     for uses, values in ((given, taken), (returned, node.outputs)):
         for use, value in zip(uses[states:], values[states:], strict=False):
-            yield Constraint(node, PASSAGE, [use], [value])
+            yield TypeConstraint(node, PASSAGE, [use], [value])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from onnxlint.ir.graph import UNDEFINED, Node, Scope, Value
-from onnxlint.model.dtypes import CODES, NAMES, describe
+from onnxlint.model.dtypes import CODES, NAMES, type_proto_to_string
 from onnxlint.model.proto import GraphProto, TensorProto, ValueInfoProto, text
 
 Dims = tuple[int | str, ...]  # a size, or the name of an open one; "" if it has no name
@@ -27,16 +27,16 @@ def declared_dims(declaration: ValueInfoProto | None) -> Dims | None:
 def declared_type(declaration: ValueInfoProto) -> str | None:
     """The type that a declaration states, or None if it states none."""
     type_ = declaration.type
-    if name := NAMES.get(type_.tensor_type.elem_type) or describe(type_):
+    if name := NAMES.get(type_.tensor_type.elem_type) or type_proto_to_string(type_):
         return name
     return UNDEFINED if type_.HasField("tensor_type") and not type_.tensor_type.elem_type else None
 
 
-def attach_annotations(scope: Scope, graph: GraphProto) -> None:
-    """Give values the types that the graph's outputs and `value_info` declare. The scope must be linked."""
+def attach_declared_types(scope: Scope, graph: GraphProto) -> None:
+    """Set the declared types of values from the graph's outputs and `value_info`. The scope must be linked already."""
     for value, declaration in zip(scope.exit.inputs, graph.output, strict=True):
         if not value.is_model_input:  # runtimes hand such an output back, whatever it declares
-            _attach(value, declared_type(declaration), scope)
+            _attach_declared_type(value, declared_type(declaration), scope)
     ports = {*scope.inputs, *scope.exit.inputs}
     # Of several entries for one name the last counts; one that repeats an input or output does not.
     values, outer = scope.values, dict[Value, str | None]()
@@ -49,10 +49,10 @@ def attach_annotations(scope: Scope, graph: GraphProto) -> None:
             else:
                 outer[found] = declared
     for value, declared in outer.items():
-        _attach(value, declared, scope)
+        _attach_declared_type(value, declared, scope)
 
 
-def _attach(value: Value, declared: str | None, scope: Scope) -> None:
+def _attach_declared_type(value: Value, declared: str | None, scope: Scope) -> None:
     if value.name and declared:
         if value.declared is None and value.scope is scope:
             value.declared = declared
@@ -60,33 +60,33 @@ def _attach(value: Value, declared: str | None, scope: Scope) -> None:
             value.also_declared += (declared,)
 
 
-def attach_constant(node: Node) -> None:
+def attach_constant_tensor(node: Node) -> None:
     """Give the output of a Constant or ConstantOfShape the tensor and type that its attributes hold."""
     value = node.outputs[0]
     for written in node.proto.attribute[:]:
-        if (attribute := node.scope.resolve(written)) is None:
+        if (attribute := node.scope.resolve_attribute_reference(written)) is None:
             continue
         match written.name:
             case "value" if attribute.HasField("t"):
-                value.store(attribute.t)
+                value.set_stored_tensor(attribute.t)
             case "value_float":
-                value.store(TensorProto(data_type=CODES["float32"], float_data=[attribute.f]))
+                value.set_stored_tensor(TensorProto(data_type=CODES["float32"], float_data=[attribute.f]))
             case "value_int":
-                value.store(TensorProto(data_type=CODES["int64"], int64_data=[attribute.i]))
+                value.set_stored_tensor(TensorProto(data_type=CODES["int64"], int64_data=[attribute.i]))
             case "value_floats":
                 floats = attribute.floats
-                value.store(TensorProto(data_type=CODES["float32"], dims=[len(floats)], float_data=floats))
+                value.set_stored_tensor(TensorProto(data_type=CODES["float32"], dims=[len(floats)], float_data=floats))
             case "value_ints":
                 ints = attribute.ints
-                value.store(TensorProto(data_type=CODES["int64"], dims=[len(ints)], int64_data=ints))
+                value.set_stored_tensor(TensorProto(data_type=CODES["int64"], dims=[len(ints)], int64_data=ints))
             case "value_string" | "value_strings":
                 value.stored_type = "string"
             case "sparse_value":
                 value.stored_type = NAMES.get(attribute.sparse_tensor.values.data_type)
-    if value.tensor is None and node.op == "ConstantOfShape":
-        value.store(TensorProto(data_type=CODES["float32"], dims=[1], float_data=[0]))
-    if value.tensor is not None:
-        value.stored_type = NAMES.get(value.tensor.data_type)
+    if value.stored_tensor is None and node.op == "ConstantOfShape":
+        value.set_stored_tensor(TensorProto(data_type=CODES["float32"], dims=[1], float_data=[0]))
+    if value.stored_tensor is not None:
+        value.stored_type = NAMES.get(value.stored_tensor.data_type)
 
 
 def shape_fits(shape: Sequence[int], dims: Sequence[int | str]) -> bool:

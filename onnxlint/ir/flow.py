@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from onnxlint.ir.constraints import cast_source, constraint_at, constraint_of, is_converted, type_sources
+from onnxlint.ir.constraints import cast_source, constraint_of_use, is_cast_input, producing_constraint, type_sources
 from onnxlint.ir.graph import Node, Program, Use, Value
-from onnxlint.ir.memo import Memo
+from onnxlint.ir.memo import MemoizedValueFunction
 from onnxlint.ops import traits
 
 T = TypeVar("T")
 
 
-def closure(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list[T]:
+def reachable_from(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list[T]:
     """The starts and all that can be reached from them through `neighbours`, breadth first."""
     found = list(dict.fromkeys(starts))
     seen = set(found)
@@ -23,57 +23,57 @@ def closure(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list
     return found
 
 
-def next_values(value: Value, step: Callable[[Use], Iterable[Value]]) -> list[Value]:
-    """The values that one `step` from each of this value's uses leads to."""
+def values_one_step_downstream(value: Value, step: Callable[[Use], Iterable[Value]]) -> list[Value]:
+    """The values that `step` returns for each of this value's uses, in one list."""
     return [later for use in value.uses for later in step(use)]
 
 
-def downstream(starts: Iterable[Value], step: Callable[[Use], Iterable[Value]]) -> list[Value]:
+def downstream_values(starts: Iterable[Value], step: Callable[[Use], Iterable[Value]]) -> list[Value]:
     """The starts, and every value that repeated steps along their uses lead to, nearest first."""
-    return closure(starts, lambda value: next_values(value, step))
+    return reachable_from(starts, lambda value: values_one_step_downstream(value, step))
 
 
-def numeric_uses(value: Value) -> list[Use]:
+def uses_reading_numbers(value: Value) -> list[Use]:
     """The uses that read the value's numbers, which leaves out ops such as Shape and Size."""
     return [use for use in value.uses if use.node.op not in traits.IGNORES_TYPE]
 
 
-def carried_to(use: Use, through: frozenset[str] = traits.MOVES) -> list[Value]:
-    """The reader's outputs that hold this input's numbers, if it is a Cast or one of the ops in `through`."""
-    if is_converted(use):
+def pass_through_outputs(use: Use, through: frozenset[str] = traits.MOVES) -> list[Value]:
+    """The outputs into which the using node passes this input's numbers. Empty unless it is a Cast or in `through`."""
+    if is_cast_input(use):
         return use.node.outputs
-    constraint = constraint_at(use)
+    constraint = constraint_of_use(use)
     return constraint.outputs if constraint and constraint.op in through else []
 
 
-def carried_from(value: Value, through: frozenset[str] = traits.MOVES) -> list[Value]:
-    """The operands whose numbers this value holds, if a Cast or one of the ops in `through` made it."""
+def pass_through_inputs(value: Value, through: frozenset[str] = traits.MOVES) -> list[Value]:
+    """The inputs whose numbers the producer passes into this value. Empty unless it is a Cast or in `through`."""
     if source := cast_source(value):
         return [source]
-    constraint = constraint_of(value)
+    constraint = producing_constraint(value)
     return constraint.operands if constraint and constraint.op in through else []
 
 
-def ingredients(value: Value) -> list[Value]:
-    """The values that this one is directly computed from, in its own scope or another."""
+def direct_source_values(value: Value) -> list[Value]:
+    """The values from which this value is directly computed, also across the border of a subgraph or function."""
     node = value.node
     return node.given_inputs if node and not node.bodies else type_sources(value)
 
 
-class Reach:
+class UseReachability:
     """Tells whether a value reaches a use that passes a test, directly or by way of Casts and the ops in `through`."""
 
     def __init__(self, test: Callable[[Use], bool], through: frozenset[str] = traits.MOVES) -> None:
         self._test, self._through = test, through
-        self.from_value = Memo(
-            lambda value: next_values(value, lambda use: carried_to(use, through)),
-            lambda value: any(map(self.from_use, value.uses)),
+        self.from_value = MemoizedValueFunction(
+            lambda value: values_one_step_downstream(value, lambda use: pass_through_outputs(use, through)),
+            lambda value: any(map(self.is_reached_from_use, value.uses)),
             False,
         )
 
-    def from_use(self, use: Use) -> bool:
-        """Whether this use passes the test, or leads to one that does."""
-        return self._test(use) or any(map(self.from_value, carried_to(use, self._through)))
+    def is_reached_from_use(self, use: Use) -> bool:
+        """Whether this use passes the test, or passes its input on to a use that does."""
+        return self._test(use) or any(map(self.from_value, pass_through_outputs(use, self._through)))
 
 
 def uses_past_identities(value: Value) -> list[Use]:
@@ -89,23 +89,27 @@ def uses_past_identities(value: Value) -> list[Use]:
     return uses
 
 
-def before_identities(value: Value) -> Value:
-    """The original of a value that Identity nodes have copied, or else the value itself."""
+def source_before_identities(value: Value) -> Value:
+    """The value at the start of the chain of Identity nodes that produces this value, or else the value itself."""
     seen = {value}
-    while value.node and value.op == "Identity" and value.node.inputs and value.node.inputs[0] not in seen:
+    while value.node and value.producer_op == "Identity" and value.node.inputs and value.node.inputs[0] not in seen:
         seen.add(value := value.node.inputs[0])
     return value
 
 
-def is_self_product(value: Value) -> bool:
+def is_x_times_x(value: Value) -> bool:
     """Whether the value is `x * x`."""
-    return value.node is not None and value.op == "Mul" and len(set(map(before_identities, value.node.inputs))) == 1
+    return (
+        value.node is not None
+        and value.producer_op == "Mul"
+        and len(set(map(source_before_identities, value.node.inputs))) == 1
+    )
 
 
-def sort_nodes(
+def sort_topologically(
     nodes: list[Node], reads: Callable[[Node], Iterable[Value]]
 ) -> tuple[list[Node], list[tuple[Node, Value]]]:
-    """Sort nodes topologically, moving as few as possible. Also returns the reads that close a cycle."""
+    """Sort nodes topologically, moving as few as possible. Also returns each (node, input) pair that closes a cycle."""
     waiting = set(nodes)
     ordered: list[Node] = []
     cycles: list[tuple[Node, Value]] = []
@@ -142,4 +146,4 @@ def draws_random_numbers(node: Node) -> bool:
 
 def has_random_nodes(program: Program) -> bool:
     """Whether any node of the model draws random numbers."""
-    return any(map(draws_random_numbers, program.with_op(*traits.RANDOM, "Dropout")))
+    return any(map(draws_random_numbers, program.nodes_with_op(*traits.RANDOM, "Dropout")))

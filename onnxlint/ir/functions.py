@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sized
 
-from onnxlint.model.errors import MAX_SCOPE_DEPTH, Budget, LimitError
+from onnxlint.model.errors import MAX_SCOPE_DEPTH, EntryBudget, LimitError
 from onnxlint.model.model import Model
 from onnxlint.model.proto import AttributeProto, FunctionProto, GraphProto, NodeProto
 from onnxlint.model.walk import subgraphs
@@ -19,82 +19,91 @@ _ENTRIES_PER_NODE = 8
 _BYTES_PER_NODE = 1024
 
 
-def too_nested() -> LimitError:
+def nesting_depth_error() -> LimitError:
     """The error for a model whose calls and subgraphs nest too deep."""
     return LimitError(f"nests function calls and subgraphs more than {MAX_SCOPE_DEPTH} deep")
 
 
-def key_of(proto: FunctionProto | NodeProto) -> FunctionKey:
+def function_key(proto: FunctionProto | NodeProto) -> FunctionKey:
     """The domain, name and overload that identify a function, or the one that a node calls."""
     return proto.domain, proto.name if isinstance(proto, FunctionProto) else proto.op_type, proto.overload
 
 
-def budget_entries(graph: GraphProto) -> int:
-    """What a graph counts towards the size budget: its nodes and declarations, and a fixed cost for its scope."""
-    return 1 + _SCOPE_WEIGHT + _source_count(graph) + _count(graph.node, graph.value_info, graph.output)
+def count_graph_entries(graph: GraphProto) -> int:
+    """How many entries a graph counts against the size budget: its nodes and declarations, plus a fixed cost."""
+    return (
+        1
+        + _SCOPE_WEIGHT
+        + _count_inputs_and_initializers(graph)
+        + _total_length(graph.node, graph.value_info, graph.output)
+    )
 
 
-def _source_count(graph: GraphProto) -> int:
-    return _count(graph.input, graph.initializer, graph.sparse_initializer)
+def _count_inputs_and_initializers(graph: GraphProto) -> int:
+    return _total_length(graph.input, graph.initializer, graph.sparse_initializer)
 
 
-def _count(*lists: Sized) -> int:
+def _total_length(*lists: Sized) -> int:
     return sum(map(len, lists))
 
 
-class Functions:
+class LocalFunctions:
     """A model's local functions by key. Raises `LimitError` if expanding their calls would be too large."""
 
     def __init__(self, model: Model) -> None:
-        self.by_key = {key_of(function): function for function in model.proto.functions}
+        self.by_key = {function_key(function): function for function in model.proto.functions}
         self.recursive: set[FunctionKey] = set()
         self._imports = len(model.proto.opset_import)
         self._sizes: dict[FunctionKey, int | None] = {}
-        self._budget = Budget(model.budget_bytes)
-        self._most = min(FREE_NODES + NODES_PER_BYTE * model.budget_bytes, MOST_NODES)
+        self._budget = EntryBudget(model.size_for_entry_budget)
+        self._most = min(FREE_NODES + NODES_PER_BYTE * model.size_for_entry_budget, MOST_NODES)
         # Counted before anything is built: a few kilobytes can stand for billions of nodes.
         if self.by_key:
-            self._expanded_size(model.proto.graph.node, 0, is_called=False)
+            self._expanded_node_count(model.proto.graph.node, 0, is_called=False)
 
-    def _expanded_size(self, nodes: Iterable[NodeProto], depth: int, *, is_called: bool) -> int:
-        """The size of these nodes with their calls expanded. Outside functions, only the expansions count."""
+    def _expanded_node_count(self, nodes: Iterable[NodeProto], depth: int, *, is_called: bool) -> int:
+        """The cost, in nodes, of these nodes with their calls expanded. Unless `is_called`, only the calls count."""
         if depth > MAX_SCOPE_DEPTH:
-            raise too_nested()
+            raise nesting_depth_error()
         size = 0
         for node in nodes:
             self._budget.spend(1 + len(node.attribute))
-            size += self._call_size(key_of(node), depth)
+            size += self._call_cost_in_nodes(function_key(node), depth)
             if is_called:
-                size += max(len(node.output), 1) + _count(node.input, node.attribute) // _ENTRIES_PER_NODE
+                size += max(len(node.output), 1) + _total_length(node.input, node.attribute) // _ENTRIES_PER_NODE
             for attribute in node.attribute:
-                size += self._attribute_size(attribute, depth, is_called=is_called)
+                size += self._attribute_cost_in_nodes(attribute, depth, is_called=is_called)
             if size > self._most:
                 raise LimitError(f"has function calls that stand for more than {self._most:,} nodes")
         return size
 
-    def _attribute_size(self, attribute: AttributeProto, depth: int, *, is_called: bool) -> int:
+    def _attribute_cost_in_nodes(self, attribute: AttributeProto, depth: int, *, is_called: bool) -> int:
         self._budget.spend(len(attribute.graphs))
-        own, nested = _count(attribute.tensors, attribute.sparse_tensors), 0
+        own, nested = _total_length(attribute.tensors, attribute.sparse_tensors), 0
         for graph in subgraphs(attribute):
-            own += _SCOPE_WEIGHT + _source_count(graph) + _count(graph.output, graph.value_info) // _ENTRIES_PER_NODE
-            nested += self._expanded_size(graph.node, depth + 1, is_called=is_called)
+            own += (
+                _SCOPE_WEIGHT
+                + _count_inputs_and_initializers(graph)
+                + _total_length(graph.output, graph.value_info) // _ENTRIES_PER_NODE
+            )
+            nested += self._expanded_node_count(graph.node, depth + 1, is_called=is_called)
         return nested + own if is_called else nested
 
-    def _call_size(self, key: FunctionKey, depth: int) -> int:
+    def _call_cost_in_nodes(self, key: FunctionKey, depth: int) -> int:
         if (function := self.by_key.get(key)) is None:
             return 0
         if key not in self._sizes:
             self._sizes[key] = None
-            self._sizes[key] = self._frame_size(function) + self._expanded_size(
+            self._sizes[key] = self._call_overhead_in_nodes(function) + self._expanded_node_count(
                 function.node, depth + 1, is_called=True
             )
         if self._sizes[key] is None:
             self.recursive.add(key)
         return self._sizes[key] or 0
 
-    def _frame_size(self, function: FunctionProto) -> int:
-        """The size that each call of the function adds apart from its nodes."""
-        entries = self._imports + _count(function.output, function.attribute_proto, function.opset_import)
+    def _call_overhead_in_nodes(self, function: FunctionProto) -> int:
+        """The cost, in nodes, that each call of the function has on top of the nodes in its body."""
+        entries = self._imports + _total_length(function.output, function.attribute_proto, function.opset_import)
         return (
             _SCOPE_WEIGHT + len(function.input) + entries // _ENTRIES_PER_NODE + function.ByteSize() // _BYTES_PER_NODE
         )

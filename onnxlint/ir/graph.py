@@ -20,7 +20,7 @@ from onnxlint.model.proto import (
     ValueInfoProto,
     text,
 )
-from onnxlint.ops.results import reads_input_types
+from onnxlint.ops.results import has_hidden_type_dependency
 from onnxlint.ops.signatures import Signature
 
 UNDEFINED = "undefined"  # a declared tensor whose element type is 0
@@ -46,10 +46,10 @@ class Value:
         self._tensor: TensorProto | int | None = None
         self.stored_type: str | None = None  # the type of `tensor`
         self.is_input = False  # set by the caller or the owning node; an initializer can be one too
-        self.constraint: Constraint | None = None  # see `constraint_of`
+        self.constraint: TypeConstraint | None = None  # see `constraint_of`
 
     @property
-    def tensor(self) -> TensorProto | None:
+    def stored_tensor(self) -> TensorProto | None:
         """The data of an initializer, Constant or ConstantOfShape."""
         if isinstance(self._tensor, int):
             assert isinstance(self.scope.proto, GraphProto)
@@ -57,11 +57,11 @@ class Value:
         return self._tensor
 
     @property
-    def contents(self) -> TensorProto | None:
-        """The stored tensor that this value equals. None for a ConstantOfShape, which stores only its fill."""
-        return None if self.op == "ConstantOfShape" else self.tensor
+    def full_stored_tensor(self) -> TensorProto | None:
+        """The stored tensor with all of this value's elements. None for a ConstantOfShape, which stores only a fill."""
+        return None if self.producer_op == "ConstantOfShape" else self.stored_tensor
 
-    def store(self, tensor: TensorProto | int | None) -> None:
+    def set_stored_tensor(self, tensor: TensorProto | int | None) -> None:
         """Set the value's tensor. An initializer is given by its index, and is looked up on first use."""
         self._tensor = tensor
 
@@ -70,11 +70,11 @@ class Value:
         """The entry among the graph's inputs, outputs or `value_info` that declares the value's type."""
         if not self.declared:
             return None
-        port = self.scope.ports.get(self.name)
+        port = self.scope.input_output_declarations.get(self.name)
         return self.scope.proto.value_info[self.annotation] if port is None else port
 
     @property
-    def declared_sizes(self) -> list[int] | None:
+    def declared_axis_sizes(self) -> list[int] | None:
         """The declared size of each axis, with 0 for a symbolic one. None if no shape is declared."""
         declaration = self.declaration
         if declaration is None or not declaration.type.tensor_type.HasField("shape"):
@@ -82,7 +82,7 @@ class Value:
         return [dim.dim_value for dim in declaration.type.tensor_type.shape.dim]
 
     @property
-    def op(self) -> str:
+    def producer_op(self) -> str:
         """The op of the node that makes the value, or "" for an input or an initializer."""
         return self.node.op if self.node else ""
 
@@ -101,7 +101,7 @@ class Node:
         "_proto", "bodies", "captures", "constraints", "index", "inputs", "is_call", "op", "outputs", "scope",
         "signature", "slot_constraints",
     )  # fmt: skip
-    slot_constraints: list[Constraint | None]  # set with `constraints`
+    slot_constraints: list[TypeConstraint | None]  # set with `constraints`
 
     def __init__(
         self,
@@ -123,10 +123,10 @@ class Node:
         self.bodies = _NO_BODIES  # by attribute; a call's one body is under the function's name
         self.captures: tuple[Value, ...] = ()  # the values of this node's scope that its bodies read
         self.is_call = False
-        self.constraints: list[Constraint] | None = None
+        self.constraints: list[TypeConstraint] | None = None
 
     @property
-    def is_exit(self) -> bool:
+    def is_scope_exit(self) -> bool:
         """Whether this is the added node whose inputs are the scope's outputs."""
         return self is self.scope.exit
 
@@ -140,12 +140,12 @@ class Node:
         return text(self.proto.name)
 
     @property
-    def label(self) -> str:
+    def display_name(self) -> str:
         """The node's name, or its op and index if it has none."""
         return self.name or f"{self.op}#{self.index}"
 
     @property
-    def stored_type(self) -> str | None:
+    def constant_type(self) -> str | None:
         """The type of the constant that the node holds, if it is a Constant or a ConstantOfShape."""
         return self.outputs[0].stored_type if self.outputs else None
 
@@ -153,15 +153,15 @@ class Node:
         """The attribute of this name. In a function's body, a reference is resolved to the caller's attribute."""
         for attribute in self.proto.attribute:
             if attribute.name == name:
-                return self.scope.resolve(attribute)
+                return self.scope.resolve_attribute_reference(attribute)
         return None
 
-    def integer(self, name: str, default: int = 0) -> int:
+    def int_attribute(self, name: str, default: int = 0) -> int:
         """The value of an integer attribute, or the default."""
         attribute = self.attribute(name)
         return default if attribute is None else attribute.i
 
-    def number(self, name: str, default: float) -> float:
+    def float_attribute(self, name: str, default: float) -> float:
         """The value of a float attribute, or the default."""
         attribute = self.attribute(name)
         return default if attribute is None else attribute.f
@@ -175,12 +175,12 @@ class Node:
         """The inputs without the optional ones that are omitted."""
         return [value for value in self.inputs if value.name]
 
-    def sees(self, value: Value) -> bool:
-        """Whether the node could read the value. A subgraph's own input may hide an outer one of the same name."""
+    def has_in_scope(self, value: Value) -> bool:
+        """Whether the node could read the value by name. A subgraph's input may hide an outer value of that name."""
         return self.scope.lookup(value.name) is value
 
     def __repr__(self) -> str:
-        return f"<{self.label}>"
+        return f"<{self.display_name}>"
 
 
 class Use(NamedTuple):
@@ -202,7 +202,7 @@ BRANCHES = "branches"  # one output of an If, and what each branch returns for i
 STATE = "state"  # a value that a Loop or Scan carries from one iteration to the next
 
 
-class Constraint:
+class TypeConstraint:
     """Inputs and outputs that must all have one type."""
 
     def __init__(self, node: Node, kind: str, uses: list[Use], outputs: list[Value]) -> None:
@@ -218,9 +218,9 @@ class Constraint:
         return [operand(use) for use in self.uses]
 
     @property
-    def can_change_type(self) -> bool:
-        """Whether changing this type affects none of the node's outputs but the constraint's own."""
-        return self.kind != OPERATOR or not reads_input_types(self.node, self.uses[0].slot)
+    def is_safe_to_retype(self) -> bool:
+        """Whether this constraint's type can change without changing the type of the node's other outputs."""
+        return self.kind != OPERATOR or not has_hidden_type_dependency(self.node, self.uses[0].slot)
 
     def accepts(self, type_: str) -> bool:
         return self.allowed is None or type_ in self.allowed
@@ -265,8 +265,8 @@ class Scope:
             scope = scope.outer
         return scope.values[name] if scope else None
 
-    def resolve(self, attribute: AttributeProto) -> AttributeProto | None:
-        """Follow `ref_attr_name` to the caller's attribute, or else to the function's default."""
+    def resolve_attribute_reference(self, attribute: AttributeProto) -> AttributeProto | None:
+        """The attribute itself or, if it has a `ref_attr_name`, the caller's attribute or the function's default."""
         name, call = attribute.ref_attr_name, self.root.owner
         if not name:
             return attribute
@@ -276,29 +276,29 @@ class Scope:
         return given or next((a for a in self.root.proto.attribute_proto if a.name == name), None)
 
     @cached_property
-    def ports(self) -> dict[str, ValueInfoProto]:
+    def input_output_declarations(self) -> dict[str, ValueInfoProto]:
         """The declarations of the graph's inputs and outputs, by name."""
         graph = self.proto
         entries = (*graph.output, *graph.input) if isinstance(graph, GraphProto) else ()
         return {text(entry.name): entry for entry in entries}
 
     @cached_property
-    def path(self) -> tuple[str, ...]:
+    def path_from_main_graph(self) -> tuple[str, ...]:
         """The nodes and attributes that lead from the main graph to this scope."""
-        return (*self.owner.scope.path, self.owner.label, self.role) if self.owner else ()
+        return (*self.owner.scope.path_from_main_graph, self.owner.display_name, self.role) if self.owner else ()
 
     @cached_property
-    def definition(self) -> tuple[str, ...]:
-        """A key for the graph's place in the file. It is the same for each call of a function, and survives edits."""
+    def definition_key(self) -> tuple[str, ...]:
+        """A key for the graph's place in the file. It is the same for each call of a function, and after edits."""
         if isinstance(self.proto, FunctionProto):
             return text(self.proto.domain), text(self.proto.name), text(self.proto.overload)
         if self.owner is None:
             return ()
         anchor = self.owner.name or "".join(value.name for value in self.owner.outputs[:1])
-        return (*self.owner.scope.definition, anchor, self.role)
+        return (*self.owner.scope.definition_key, anchor, self.role)
 
 
-class Defect(NamedTuple):
+class StructuralDefect(NamedTuple):
     """Something wrong with the graph's structure."""
 
     message: str
@@ -319,7 +319,7 @@ class Program:
         self.main = main
         self.scopes: list[Scope] = []
         self.absent = Value("", main)  # stands for every omitted input
-        self.defects: list[Defect] = []
+        self.defects: list[StructuralDefect] = []
         self.storage: list[StoredTensor | Value] = []  # a plain initializer stands for its own entry
         self.unusual: list[StoredTensor] = []  # the tensors that are not plain
 
@@ -328,7 +328,7 @@ class Program:
             yield from scope.nodes
 
     @cached_property
-    def by_op(self) -> dict[str, list[Node]]:
+    def nodes_by_op(self) -> dict[str, list[Node]]:
         nodes: defaultdict[str, list[Node]] = defaultdict(list)
         for scope in self.scopes:
             for node in scope.nodes:
@@ -336,33 +336,33 @@ class Program:
         return dict(nodes)
 
     @cached_property
-    def stored(self) -> list[StoredTensor]:
+    def stored_tensors(self) -> list[StoredTensor]:
         """Every stored tensor in the graphs and the functions that they call, with its value and node."""
-        entries = ((entry.tensor, entry, None) if isinstance(entry, Value) else entry for entry in self.storage)
+        entries = ((entry.stored_tensor, entry, None) if isinstance(entry, Value) else entry for entry in self.storage)
         return [(tensor, value, node) for tensor, value, node in entries if tensor is not None]
 
     @cached_property
-    def stored_types(self) -> set[str | None]:
-        """The types of the constants, by which a rule can tell that it has nothing to look for."""
+    def stored_tensor_types(self) -> set[str | None]:
+        """The element types of all stored constants, so that a rule can tell when it has nothing to look for."""
         values = (entry if isinstance(entry, Value) else entry[1] for entry in self.storage)
         return {value.stored_type for value in values if value}
 
-    def with_op(self, *ops: str) -> list[Node]:
+    def nodes_with_op(self, *ops: str) -> list[Node]:
         """The nodes in all scopes that have one of these ops, grouped by op."""
-        return [node for op in sorted(ops) for node in self.by_op.get(op, ())]
+        return [node for op in sorted(ops) for node in self.nodes_by_op.get(op, ())]
 
     @cached_property
-    def order(self) -> dict[Value, int]:
+    def topological_positions(self) -> dict[Value, int]:
         """Each value's position in a topological order of the whole program."""
-        values = _in_order(self.main)
+        values = _values_in_topological_order(self.main)
         return dict(zip(values, range(len(values)), strict=True))
 
 
-def _in_order(scope: Scope) -> list[Value]:
+def _values_in_topological_order(scope: Scope) -> list[Value]:
     values = scope.inputs + scope.initializers
     for node in scope.nodes:
         if node.bodies:
             for body in node.bodies.values():
-                values += _in_order(body)
+                values += _values_in_topological_order(body)
         values += node.outputs
     return values

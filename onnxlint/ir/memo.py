@@ -1,4 +1,4 @@
-"""Facts that follow from a value's neighbours, worked out on request and without recursion."""
+"""Compute and cache facts about a value that depend on those of its neighbours, on request and without recursion."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
@@ -8,7 +8,7 @@ from onnxlint.ir.graph import Value
 Fact = TypeVar("Fact")
 
 
-class Memo(Generic[Fact]):
+class MemoizedValueFunction(Generic[Fact]):
     """A cached function of values whose result depends on its results for neighbours, computed without recursion.
 
     `derive` computes one result, and may ask the memo about the values that `needs` names. In a cycle it gets
@@ -39,21 +39,21 @@ class Memo(Generic[Fact]):
         return facts[value]
 
 
-def until(settles: Callable[[Value], object], values: Iterable[Value]) -> Iterator[Value]:
-    """Yield the values up to and including the first for which `settles` holds, so that a `Memo` can stop early."""
+def take_through_first_match(settles: Callable[[Value], object], values: Iterable[Value]) -> Iterator[Value]:
+    """Yield the values up to and including the first for which `settles` holds, so that an analysis can stop early."""
     for value in values:
         yield value
         if settles(value):
             return
 
 
-def nearest_first(operands: list[Value]) -> list[Value]:
+def sort_cheapest_first(operands: list[Value]) -> list[Value]:
     """Sort operands so that the cheapest to analyse come first: constants, and then the latest results.
 
     The older operand of a residual sum leads back through every layer.
     """
-    return sorted(operands, key=_age) if len(operands) > 1 else operands
+    return sorted(operands, key=_analysis_cost_key) if len(operands) > 1 else operands
 
 
-def _age(value: Value) -> tuple[bool, int]:
-    return value.tensor is None, -value.node.index if value.node else 0
+def _analysis_cost_key(value: Value) -> tuple[bool, int]:
+    return value.stored_tensor is None, -value.node.index if value.node else 0

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import BITS, CODES, NAMES, nearest_bfloat16_bits
 from onnxlint.model.model import Model
-from onnxlint.model.payloads import DATA_FIELDS, RAW_DATA, Payload, Stream
+from onnxlint.model.payloads import DATA_FIELDS, RAW_DATA, LazyBytes, TensorPayload
 from onnxlint.model.proto import TensorProto, copy_of
 
 _HALF_EXPONENT = 0x7C00  # all its bits are set in an infinity or a NaN
 
 
-def _decode(raw: bytes, dtype: str) -> NDArray[Any]:
+def _decode_raw_data(raw: bytes, dtype: str) -> NDArray[Any]:
     array: NDArray[Any] = np.frombuffer(raw, "<" + tensors.STRUCT_CODES[dtype])
     return (array.astype("<u4") << 16).view("<f4") if dtype == "bfloat16" else array
 
@@ -26,7 +26,7 @@ def bfloat16_bits(array: NDArray[Any]) -> NDArray[Any]:
     return bits
 
 
-def encode(array: NDArray[Any], dtype: str) -> bytes:
+def encode_raw_data(array: NDArray[Any], dtype: str) -> bytes:
     """The array's numbers converted to `dtype`, as the bytes that a tensor's `raw_data` holds."""
     with np.errstate(all="ignore"):
         if dtype != "bfloat16":
@@ -34,15 +34,15 @@ def encode(array: NDArray[Any], dtype: str) -> bytes:
         return np.where(np.isnan(array), 0x7FC0, bfloat16_bits(array)).astype("<u2").tobytes()
 
 
-def chunks_of(model: Model, tensor: TensorProto) -> Iterator[NDArray[Any]]:
+def read_array_chunks(model: Model, tensor: TensorProto) -> Iterator[NDArray[Any]]:
     """A readable tensor's numbers as a series of flat arrays. bfloat16 comes as float32."""
-    return (_decode(raw, NAMES[tensor.data_type]) for raw in tensors.raw_chunks(model, tensor))
+    return (_decode_raw_data(raw, NAMES[tensor.data_type]) for raw in tensors.raw_chunks(model, tensor))
 
 
 def first_numbers(model: Model, tensor: TensorProto, count: int) -> NDArray[Any]:
     """The first `count` numbers of a readable tensor as a flat array, read without loading the rest."""
     numbers, filled = np.zeros(0), 0
-    for chunk in chunks_of(model, tensor):
+    for chunk in read_array_chunks(model, tensor):
         if not filled:
             if len(chunk) >= count:
                 return chunk[:count]
@@ -69,12 +69,12 @@ def as_float32(array: NDArray[Any]) -> NDArray[Any]:
     return floats
 
 
-def witnesses(model: Model, tensor: TensorProto, target: str) -> list[float]:
-    """The least, greatest and nearest-to-zero numbers of each chunk that a conversion to `target` would change."""
+def extremes_changed_by_cast(model: Model, tensor: TensorProto, target: str) -> list[float]:
+    """Of the numbers that a cast to `target` would change, each chunk's least, greatest and nearest to zero."""
     found: list[float] = []
-    for array in chunks_of(model, tensor):
+    for array in read_array_chunks(model, tensor):
         with np.errstate(all="ignore"):
-            back = _decode(encode(array, target), target)
+            back = _decode_raw_data(encode_raw_data(array, target), target)
             changed = array[(back.astype(array.dtype) != array) | (back != array)]
         if target in ("float16", "bfloat16", "float32", "float64"):
             changed = changed[changed == changed]  # NaN stays NaN
@@ -83,7 +83,7 @@ def witnesses(model: Model, tensor: TensorProto, target: str) -> list[float]:
     return found
 
 
-def emptied(tensor: TensorProto, dtype: str) -> TensorProto:
+def copy_without_data(tensor: TensorProto, dtype: str) -> TensorProto:
     """A copy of the tensor with element type `dtype` and no data."""
     copy = copy_of(tensor)
     for field in (*DATA_FIELDS.values(), "external_data", "data_location"):
@@ -93,24 +93,27 @@ def emptied(tensor: TensorProto, dtype: str) -> TensorProto:
 
 
 def convert(model: Model, tensor: TensorProto, target: str) -> TensorProto:
-    """An inline copy of a readable tensor in another type. A large one is converted as it is written."""
-    return mapped(model, tensor, target, lambda array: array)
+    """An inline copy of a readable tensor in the type `target`. A large one is converted only when it is written."""
+    return transform_tensor(model, tensor, target, lambda array: array)
 
 
-def mapped(
+def transform_tensor(
     model: Model, tensor: TensorProto, target: str, change: Callable[[NDArray[Any]], NDArray[Any]]
 ) -> TensorProto:
     """A copy of the tensor in type `target`, with `change` applied to each chunk of its numbers."""
-    copy = emptied(tensor, target)
-    return _with_data(
-        model, copy, target, lambda: (encode(change(array), target) for array in chunks_of(model, tensor))
+    copy = copy_without_data(tensor, target)
+    return _attach_data(
+        model,
+        copy,
+        target,
+        lambda: (encode_raw_data(change(array), target) for array in read_array_chunks(model, tensor)),
     )
 
 
-def tensor_of(model: Model, array: NDArray[Any], dtype: str) -> TensorProto:
+def tensor_from_array(model: Model, array: NDArray[Any], dtype: str) -> TensorProto:
     """Make a nameless tensor of type `dtype` from an array."""
-    raw = _pack_bits(array, BITS[dtype]) if BITS[dtype] < 8 else encode(array, dtype)
-    return _with_data(model, TensorProto(dims=array.shape), dtype, lambda: iter([raw]))
+    raw = _pack_bits(array, BITS[dtype]) if BITS[dtype] < 8 else encode_raw_data(array, dtype)
+    return _attach_data(model, TensorProto(dims=array.shape), dtype, lambda: iter([raw]))
 
 
 def _pack_bits(integers: NDArray[Any], bits: int) -> bytes:
@@ -121,23 +124,24 @@ def _pack_bits(integers: NDArray[Any], bits: int) -> bytes:
     return np.packbits(fields, bitorder="little").tobytes()
 
 
-def _with_data(model: Model, tensor: TensorProto, dtype: str, chunks: Callable[[], Iterator[bytes]]) -> TensorProto:
-    tensor.data_type, elements = CODES[dtype], tensors.count(tensor)
+def _attach_data(model: Model, tensor: TensorProto, dtype: str, chunks: Callable[[], Iterator[bytes]]) -> TensorProto:
+    """Give the tensor this element type and data, and return it. Large data is generated only when it is written."""
+    tensor.data_type, elements = CODES[dtype], tensors.element_count(tensor)
     if elements <= tensors.SMALL:
         tensor.raw_data = b"".join(chunks())
     else:
-        tensor.raw_data = model.payloads.add(Payload(RAW_DATA, Stream(tensors.byte_size(tensor), chunks)))
+        tensor.raw_data = model.payloads.add(TensorPayload(RAW_DATA, LazyBytes(tensors.byte_size(tensor), chunks)))
     return tensor
 
 
-def extremes(model: Model, tensor: TensorProto) -> list[float]:
-    """A few of a tensor's numbers that show which types can hold it all.
+def extreme_numbers(model: Model, tensor: TensorProto) -> list[float]:
+    """A small sample of a tensor's numbers that is enough to tell which types can hold the whole tensor.
 
     They are the infinities, the least, the greatest, the nearest to zero, a fraction, and the one with the most
     significant bits.
     """
     found: set[float] = set()
-    for chunk in chunks_of(model, tensor):
+    for chunk in read_array_chunks(model, tensor):
         numbers = chunk.astype(np.float64)
         found.update(np.unique(numbers[np.isinf(numbers)]).tolist())
         finite = numbers[np.isfinite(numbers)]
@@ -153,7 +157,7 @@ def extremes(model: Model, tensor: TensorProto) -> list[float]:
 def first_two_distinct(model: Model, tensor: TensorProto) -> list[float]:
     """A tensor's first number, followed by the first that differs from it, if any does."""
     found: list[float] = []
-    for chunk in chunks_of(model, tensor):
+    for chunk in read_array_chunks(model, tensor):
         found = found or chunk[:1].tolist()
         if others := chunk[chunk != found[0]][:1].tolist():
             return [*found, *others]

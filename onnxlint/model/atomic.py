@@ -11,7 +11,7 @@ def replace_file(path: str, chunks: Iterable[bytes], before_rename: Callable[[],
     path = os.path.realpath(path)
     temporary = os.path.join(os.path.dirname(path), f".onnxlint-{os.urandom(6).hex()}.tmp")
     try:
-        write_new(temporary, chunks, like=path)
+        write_new_file(temporary, chunks, like=path)
         before_rename()
         rename(temporary, path)
     finally:
@@ -19,7 +19,7 @@ def replace_file(path: str, chunks: Iterable[bytes], before_rename: Callable[[],
             remove(temporary)
 
 
-def write_new(path: str, chunks: Iterable[bytes], like: str | None = None) -> None:
+def write_new_file(path: str, chunks: Iterable[bytes], like: str | None = None) -> None:
     """Create and sync a file, with the mode and owner of `like` if that exists."""
     file = None
     try:
@@ -38,13 +38,13 @@ def write_new(path: str, chunks: Iterable[bytes], like: str | None = None) -> No
 
 def remove(path: str) -> None:
     """Delete a file, even a read-only one on Windows."""
-    with _unlocked(path):
+    with _lift_read_only_flag(path):
         os.unlink(path)
 
 
 def rename(temporary: str, path: str) -> None:
     """Rename over `path`, and sync the folder so that renames reach the disk in their order."""
-    with _unlocked(path):
+    with _lift_read_only_flag(path):
         os.replace(temporary, path)
     with suppress(OSError):  # Windows and some file systems cannot sync a folder
         descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
@@ -55,9 +55,9 @@ def rename(temporary: str, path: str) -> None:
 
 
 @contextmanager
-def _unlocked(path: str) -> Iterator[None]:
-    """Let a read-only file be replaced or deleted. If that fails, it is read-only again."""
-    if not _can_unlock(path):
+def _lift_read_only_flag(path: str) -> Iterator[None]:
+    """Clear a Windows file's read-only flag so that it can be replaced or deleted, and restore the flag on failure."""
+    if not _can_lift_read_only_flag(path):
         yield
         return
     try:
@@ -68,8 +68,8 @@ def _unlocked(path: str) -> Iterator[None]:
         raise
 
 
-def _can_unlock(path: str) -> bool:
-    """Whether this is a read-only file on Windows with no other hard link, such as a cache's, to share the flag."""
+def _can_lift_read_only_flag(path: str) -> bool:
+    """Whether the path is a read-only file on Windows whose flag no other hard link, such as a cache's, shares."""
     return os.name == "nt" and os.path.exists(path) and not os.access(path, os.W_OK) and os.stat(path).st_nlink == 1
 
 

@@ -1,4 +1,4 @@
-"""Lay out a model's large weights as one data file of its own."""
+"""Lay out a model's large weights in one new external data file."""
 
 import os
 import re
@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from onnxlint.model import external, tensors
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
-from onnxlint.model.payloads import Stream
+from onnxlint.model.payloads import LazyBytes
 from onnxlint.model.proto import ModelProto, TensorProto, copy_of, set_text
-from onnxlint.model.splice import ByteProgress, reporting, size_of, splice
+from onnxlint.model.splice import ByteProgress, encode_reusing_source, report_progress, total_byte_size
 from onnxlint.model.walk import all_tensors
 
 
@@ -30,12 +30,12 @@ class DataFileLayout:
         return not self._places
 
     @property
-    def suffix(self) -> str:
+    def file_suffix(self) -> str:
         """The data file's suffix, `.data` or `_data`, as in the source: Transformers.js fetches only `.onnx_data`."""
-        locations = external.locations(self._model.original)
+        locations = external.data_file_locations(self._model.original)
         return "_data" if any(re.search(r"_data(_\d+)?$", location) for location in locations) else ".data"
 
-    def model(self, name: str) -> Model:
+    def model_using_data_file(self, name: str) -> Model:
         """A copy of the model whose large tensors refer to the data file called `name`."""
         proto = copy_of(self._model.proto)
         for tensor, (source, offset) in zip(self._tensors_to_store(proto), self._places, strict=True):
@@ -44,26 +44,26 @@ class DataFileLayout:
             tensor.data_location = TensorProto.EXTERNAL
             for key, text in (("location", name), ("offset", offset), ("length", tensors.byte_size(source))):
                 set_text(tensor.external_data.add(key=key), "value", str(text))
-        return self._model.edited(proto)
+        return self._model.copy_with_proto(proto)
 
-    def reported_chunks(self) -> Iterator[bytes]:
+    def chunks_with_progress(self) -> Iterator[bytes]:
         """The data file's bytes, reporting progress as they are consumed."""
-        return reporting(self._chunks(), self.size, self._progress)
+        return report_progress(self._data_file_chunks(), self.size, self._progress)
 
-    def is_held_by(self, path: str) -> bool:
+    def matches_file_content(self, path: str) -> bool:
         """Whether the regular file at `path` already holds exactly this data."""
         if os.path.islink(path) or not os.path.isfile(path) or os.path.getsize(path) != self.size:
             return False
         with open(path, "rb") as file:
-            return all(file.read(len(chunk)) == chunk for chunk in self._chunks())
+            return all(file.read(len(chunk)) == chunk for chunk in self._data_file_chunks())
 
     def _tensors_to_store(self, proto: ModelProto) -> Iterator[TensorProto]:
         for tensor in all_tensors(proto):
-            payload = self._model.payloads.of(tensor)
-            if tensor.data_location == TensorProto.EXTERNAL or (payload and isinstance(payload.content, Stream)):
+            payload = self._model.payloads.find_for_tensor(tensor)
+            if tensor.data_location == TensorProto.EXTERNAL or (payload and isinstance(payload.content, LazyBytes)):
                 yield tensor
 
-    def _chunks(self) -> Iterator[bytes]:
+    def _data_file_chunks(self) -> Iterator[bytes]:
         written = 0
         for tensor, offset in self._places:
             yield bytes(offset - written)
@@ -71,13 +71,15 @@ class DataFileLayout:
             written = offset + tensors.byte_size(tensor)
 
 
-def total_bytes(model: Model) -> int:
-    """The size of the model with its external data."""
-    return size_of(splice(model.source, model.payloads, model.original, model.proto)) + tensors.external_bytes(model)
+def encoded_size_with_data(model: Model) -> int:
+    """The size in bytes of the model as it would be written, plus that of its external data."""
+    return total_byte_size(
+        encode_reusing_source(model.source, model.payloads, model.original, model.proto)
+    ) + tensors.external_data_size(model)
 
 
 def _tensor_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
-    if payload := model.payloads.of(tensor):
+    if payload := model.payloads.find_for_tensor(tensor):
         return tensors.payload_chunks(model, payload)
     if (chunks := tensors.external_chunks(model, tensor)) is None:
         raise ModelError(f"lacks the external data of {tensor.name!r}, so nothing was written")

@@ -1,4 +1,4 @@
-"""Find which data files the models around a destination use. A data file keeps no record of that itself."""
+"""Find the external data files that the models near a destination use, since a data file does not record its users."""
 
 import mmap
 import os
@@ -9,10 +9,10 @@ from onnxlint.model import external, lock, textforms
 from onnxlint.model.errors import LimitError, ModelError
 from onnxlint.model.model import Model, open_model
 from onnxlint.model.paths import same_file
-from onnxlint.model.sniff import PointerError
+from onnxlint.model.sniff import UnfetchedFileError
 
-_IR_VERSION = b"\x08"  # the field that exporters write first
-_SCRATCH = (".onnxlint-", lock.NAME)  # a model that is not renamed into place yet uses nothing
+_IR_VERSION_TAG = b"\x08"  # the field that exporters write first
+_TEMPORARY_PREFIXES = (".onnxlint-", lock.NAME)  # a model that is not renamed into place yet uses nothing
 
 
 class UsedDataFiles:
@@ -22,20 +22,20 @@ class UsedDataFiles:
         self.paths: set[str] = set()
         self.is_complete = True  # False if one of the models could not be read
 
-    def add(self, model: Model) -> None:
+    def add_files_of_model(self, model: Model) -> None:
         """Add the data files of an open model."""
         if model.path is not None:
-            names = filter(None, map(external.file_name, external.locations(model.original)))
+            names = filter(None, map(external.location_to_file_name, external.data_file_locations(model.original)))
             self.paths.update(os.path.realpath(os.path.join(os.path.dirname(model.path), name)) for name in names)
 
-    def add_file(self, path: str) -> None:
+    def add_files_of_model_at(self, path: str) -> None:
         """Add the data files of the model at `path`. A file that is no model adds none."""
         try:
             with open_model(path) as model:
-                self.add(model)
+                self.add_files_of_model(model)
         except ModelError as error:
             is_unreadable = isinstance(error.__cause__, OSError) and os.path.exists(path)
-            if is_unreadable or isinstance(error, PointerError | LimitError):
+            if is_unreadable or isinstance(error, UnfetchedFileError | LimitError):
                 self.is_complete = False
 
     def includes(self, path: str) -> bool:
@@ -47,47 +47,47 @@ class UsedDataFiles:
         return self.includes(path) or (not self.is_complete and os.path.lexists(path))
 
 
-def data_used_by(path: str) -> UsedDataFiles:
+def data_files_used_by(path: str) -> UsedDataFiles:
     """The data files that the model at `path` refers to."""
     uses = UsedDataFiles()
-    uses.add_file(path)
+    uses.add_files_of_model_at(path)
     return uses
 
 
-def data_used_nearby(target: str, source: Model) -> UsedDataFiles:
+def data_files_of_nearby_models(target: str, source: Model) -> UsedDataFiles:
     """The data files used by `source`, and by the other models in or above the folder of the real path `target`."""
     folder, uses = os.path.dirname(target), UsedDataFiles()
-    uses.add(source)
-    for path in (os.path.join(folder, name) for name in os.listdir(folder) if not name.startswith(_SCRATCH)):
+    uses.add_files_of_model(source)
+    for path in (os.path.join(folder, name) for name in os.listdir(folder) if not name.startswith(_TEMPORARY_PREFIXES)):
         if os.path.realpath(path) == target:
             continue
-        if _has_model_name(path):
-            uses.add_file(path)
+        if _has_onnx_extension(path):
+            uses.add_files_of_model_at(path)
         elif _may_be_model(path):
-            uses.paths |= data_used_by(path).paths
+            uses.paths |= data_files_used_by(path).paths
     # A location may lead into a subfolder, but never out of the model's own.
-    for path in _models_above(folder):
+    for path in _models_in_parent_folders(folder):
         if os.path.realpath(path) != target:
-            uses.paths |= data_used_by(path).paths
+            uses.paths |= data_files_used_by(path).paths
     return uses
 
 
 def folders_that_link_to(target: str) -> list[str]:
-    """The folders above a model that hold a link to it. Whoever loads such a link looks for the data there."""
-    links = (path for path in _models_above(os.path.dirname(target)) if os.path.realpath(path) == target)
+    """The parent folders that hold a link to the model. Loading such a link looks for the data files there."""
+    links = (path for path in _models_in_parent_folders(os.path.dirname(target)) if os.path.realpath(path) == target)
     return [os.path.dirname(link) for link in links]
 
 
-def _models_above(folder: str) -> Iterator[str]:
+def _models_in_parent_folders(folder: str) -> Iterator[str]:
     while (parent := os.path.dirname(folder)) != folder:
         folder = parent
         names: Iterable[str] = ()
         with suppress(OSError):
             names = os.listdir(folder)
-        yield from (os.path.join(folder, name) for name in names if _has_model_name(name))
+        yield from (os.path.join(folder, name) for name in names if _has_onnx_extension(name))
 
 
-def _has_model_name(path: str) -> bool:
+def _has_onnx_extension(path: str) -> bool:
     return path.lower().endswith(".onnx")
 
 
@@ -97,8 +97,8 @@ def _may_be_model(path: str) -> bool:
         return False
     try:
         with open(path, "rb") as file:
-            if not textforms.form_of(path):
-                return file.read(1) == _IR_VERSION
+            if not textforms.text_form_for_path(path):
+                return file.read(1) == _IR_VERSION_TAG
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 return content.find(b'"location"') >= 0
     except (OSError, ValueError):  # an empty file cannot be mapped

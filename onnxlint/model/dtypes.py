@@ -34,11 +34,11 @@ NUMBERS = FLOATS | INTS | {"bool"}
 SIGNIFICANT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
 FIRST_OPSET_WITH_TYPE_CODES = 6  # before it, Cast spells its type out
 # Smaller integers are left out: runtimes have few kernels for them.
-_HOLDERS = ("int32", "int64", "float32", "float64")
+_FALLBACK_SUPERTYPES = ("int32", "int64", "float32", "float64")
 
 
 def holds(wide: str, narrow: str) -> bool:
-    """Whether every value of `narrow` is a value of `wide`."""
+    """Whether the type `wide` can represent every value of the type `narrow` exactly."""
     if wide == narrow:
         return True
     if narrow in FLOATS:
@@ -51,10 +51,10 @@ def holds(wide: str, narrow: str) -> bool:
     return wide in INT_RANGES and INT_RANGES[wide][0] <= low and high <= INT_RANGES[wide][1]
 
 
-def widest(types: Iterable[str]) -> str | None:
+def common_supertype(types: Iterable[str]) -> str | None:
     """A type that holds every value of all the given types, or None if there is none."""
     types = list(dict.fromkeys(types))
-    return next((wide for wide in (*types, *_HOLDERS) if all(holds(wide, type_) for type_ in types)), None)
+    return next((wide for wide in (*types, *_FALLBACK_SUPERTYPES) if all(holds(wide, type_) for type_ in types)), None)
 
 
 def from_onnx_name(name: str) -> str:
@@ -68,50 +68,50 @@ def to_onnx_name(name: str) -> str:
     return {"float32": "float", "float64": "double"}.get(name, name).upper()
 
 
-def type_attribute(name: str, type_: str, opset: int) -> AttributeProto:
+def make_type_attribute(name: str, type_: str, opset: int) -> AttributeProto:
     """A node attribute that names an element type, such as Cast's `to`, in the form that this opset wants."""
     if name == "to" and opset < FIRST_OPSET_WITH_TYPE_CODES:
         return AttributeProto(name=name, type=AttributeProto.STRING, s=to_onnx_name(type_).encode())
     return AttributeProto(name=name, type=AttributeProto.INT, i=CODES[type_])
 
 
-def contents(type_: str | None, container: str) -> str | None:
+def type_inside_container(type_: str | None, container: str) -> str | None:
     """The type inside a container: `float32` for `seq(float32)`. None if the type is not that `container`."""
     return type_[len(container) + 1 : -1] if type_ and type_.startswith(container + "(") else None
 
 
-def element(type_: str) -> str:
-    """The innermost element type."""
+def innermost_type(type_: str) -> str:
+    """The element type inside any containers: `float32` for `seq(map(int64, float32))`."""
     return type_.rstrip(")").rpartition("(")[2].rpartition(" ")[2]
 
 
-def describe(proto: TypeProto) -> str | None:
+def type_proto_to_string(proto: TypeProto) -> str | None:
     """A `TypeProto` as a readable string, or None if any part of it is missing or newer than onnxlint."""
     if name := NAMES.get(proto.tensor_type.elem_type):
         return name
     match proto.WhichOneof("value"):
         case "sequence_type":
-            inner = describe(proto.sequence_type.elem_type)
+            inner = type_proto_to_string(proto.sequence_type.elem_type)
             return inner and f"seq({inner})"
         case "optional_type":
-            inner = describe(proto.optional_type.elem_type)
+            inner = type_proto_to_string(proto.optional_type.elem_type)
             return inner and f"optional({inner})"
         case "map_type":
-            key, inner = NAMES.get(proto.map_type.key_type), describe(proto.map_type.value_type)
+            key, inner = NAMES.get(proto.map_type.key_type), type_proto_to_string(proto.map_type.value_type)
             return key and inner and f"map({key}, {inner})"
     return None
 
 
-def declare(proto: TypeProto, type_: str) -> None:
+def set_type_proto(proto: TypeProto, type_: str) -> None:
     """Set a `TypeProto` to `type_`, and keep its shape."""
-    if inner := contents(type_, "seq"):
-        declare(proto.sequence_type.elem_type, inner)
-    elif inner := contents(type_, "optional"):
-        declare(proto.optional_type.elem_type, inner)
-    elif inner := contents(type_, "map"):
+    if inner := type_inside_container(type_, "seq"):
+        set_type_proto(proto.sequence_type.elem_type, inner)
+    elif inner := type_inside_container(type_, "optional"):
+        set_type_proto(proto.optional_type.elem_type, inner)
+    elif inner := type_inside_container(type_, "map"):
         key, _, value = inner.partition(", ")
         proto.map_type.key_type = CODES[key]
-        declare(proto.map_type.value_type, value)
+        set_type_proto(proto.map_type.value_type, value)
     else:
         proto.tensor_type.elem_type = CODES[type_]
 

@@ -9,15 +9,15 @@ MAX_SCOPE_DEPTH = 100  # subgraphs and function calls together
 # An empty entry takes two bytes of a file, and a kilobyte of memory once it is linked, so their number is bounded.
 FREE_ENTRIES = 20_000
 BYTES_PER_ENTRY = 8  # a node, an initializer or an annotation that means something takes a dozen or more
-MOST_DAMAGE = 10_000  # each is a finding, which costs some thirty times as much as a sound node
+MAX_DEFECTS = 10_000  # each is a finding, which costs some thirty times as much as a sound node
 
 
 class ModelError(Exception):
-    """A model could not be read or written. The message gives the cause and the way out."""
+    """A model could not be read or written. The message gives the cause and what to do about it."""
 
 
-class MisfitError(ModelError):
-    """A sample or the reference to measure with cannot be read, or does not fit the model."""
+class MeasurementInputError(ModelError):
+    """A sample or reference model that was given for measuring cannot be read, or does not fit the model."""
 
     def __init__(self, problem: str) -> None:
         super().__init__(f"cannot be measured: {problem}")
@@ -31,38 +31,38 @@ class LimitError(ModelError):
         super().__init__(f"{what}, which is past onnxlint's limit; skip the file with --exclude")
 
 
-def too_many_nodes() -> LimitError:
+def too_many_nodes_error() -> LimitError:
     return LimitError(f"has more than {MAX_NODES:,} nodes")
 
 
-def too_many_fields() -> LimitError:
+def too_many_fields_error() -> LimitError:
     return LimitError(f"has more than {MAX_FIELDS:,} entries in one message")
 
 
-def too_deep() -> LimitError:
+def subgraph_depth_error() -> LimitError:
     return LimitError(f"nests subgraphs more than {MAX_SUBGRAPH_DEPTH} deep")
 
 
-def too_dense() -> LimitError:
-    """The error for a file that holds more entries than its size can justify."""
+def entry_density_error() -> LimitError:
+    """The error for a file that has suspiciously many nodes, values and attributes for its size in bytes."""
     return LimitError(f"has more than one entry for every {BYTES_PER_ENTRY} bytes")
 
 
-class Budget:
-    """Counts a model's nodes, values and attributes, so that a small file cannot take a lot of memory."""
+class EntryBudget:
+    """Limits a model's nodes, values and attributes by its file size, so that a small file cannot exhaust memory."""
 
     def __init__(self, file_bytes: int) -> None:
         self._left = FREE_ENTRIES + file_bytes // BYTES_PER_ENTRY
         self._damage = 0
 
     def spend(self, entries: int) -> None:
-        """Count some more entries. Raises `LimitError` if the file is too small for so many."""
+        """Count this many more entries. Raises `LimitError` if the total is too large for the file's size."""
         self._left -= entries
         if self._left < 0:
-            raise too_dense()
+            raise entry_density_error()
 
-    def note_damage(self) -> None:
+    def count_defect(self) -> None:
         """Count one broken name or initializer. Raises `LimitError` if there are too many."""
         self._damage += 1
-        if self._damage > MOST_DAMAGE:
-            raise LimitError(f"has more than {MOST_DAMAGE:,} broken names or initializers")
+        if self._damage > MAX_DEFECTS:
+            raise LimitError(f"has more than {MAX_DEFECTS:,} broken names or initializers")

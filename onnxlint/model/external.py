@@ -4,9 +4,9 @@ import os
 import stat
 from typing import NamedTuple
 
-from onnxlint.model.links import is_annex_stub, shared_store
+from onnxlint.model.links import is_annex_stub, linked_content_store
 from onnxlint.model.proto import ModelProto, TensorProto, text
-from onnxlint.model.sniff import ANNEX_STUB, HEAD_BYTES, pointer_kind
+from onnxlint.model.sniff import ANNEX_STUB, HEAD_BYTES, describe_pointer_file
 from onnxlint.model.walk import all_tensors
 
 _LONGEST_PATH = 4096
@@ -31,20 +31,25 @@ class DataFile(NamedTuple):
     is_pointer: bool = False
 
 
-def reference(tensor: TensorProto) -> DataLocation | None:
+def data_location_of(tensor: TensorProto) -> DataLocation | None:
     """Where the tensor says that its data lies, or None if the data is not external."""
     if tensor.data_location != TensorProto.EXTERNAL:
         return None
     keys = {entry.key: text(entry.value) for entry in tensor.external_data}
-    return DataLocation(keys.get("location", ""), _number(keys.get("offset")), _number(keys.get("length")))
+    return DataLocation(
+        keys.get("location", ""),
+        _parse_offset_or_length(keys.get("offset")),
+        _parse_offset_or_length(keys.get("length")),
+    )
 
 
-def _number(digits: str | None) -> int | None:
+def _parse_offset_or_length(digits: str | None) -> int | None:
+    """Parse an offset or a length. A missing one is 0, and text that is no valid number gives None."""
     digits = (digits or "0").strip()
     return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 20 else None
 
 
-def file_name(location: str) -> str | None:
+def location_to_file_name(location: str) -> str | None:
     """The file name for an external data location, whatever the locale; None if no file can have that name."""
     if not 0 < len(location) <= _LONGEST_PATH or "\0" in location:
         return None
@@ -54,15 +59,15 @@ def file_name(location: str) -> str | None:
         return None
 
 
-def locations(model: ModelProto) -> set[str]:
+def data_file_locations(model: ModelProto) -> set[str]:
     """The locations of all the data files that the model refers to."""
-    return {found.location for tensor in all_tensors(model) if (found := reference(tensor))}
+    return {found.location for tensor in all_tensors(model) if (found := data_location_of(tensor))}
 
 
-def locate(model_path: str, location: str) -> DataFile:
-    """Find a data file. One outside the model's folder is never opened."""
+def locate_data_file(model_path: str, location: str) -> DataFile:
+    """Find an external data file and check that it can be read. A file outside the model's folder is never opened."""
     folder = os.path.dirname(model_path) or os.curdir
-    if (name := file_name(location)) is None:
+    if (name := location_to_file_name(location)) is None:
         return DataFile("", problem="has no valid name")
     path = os.path.join(folder, name)
     portable = os.path.normpath(location.replace("\\", "/")).replace(os.sep, "/")
@@ -70,14 +75,14 @@ def locate(model_path: str, location: str) -> DataFile:
         return DataFile(path, problem="lies outside the model's folder")
     if is_annex_stub(path):
         return DataFile(path, problem=f"is {ANNEX_STUB}", is_pointer=True)
-    if not _stays_inside(model_path, folder, path):
+    if not _is_inside_model_folder(model_path, folder, path):
         return DataFile(path, problem="is a link that leads outside the model's folder")
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             return DataFile(path, problem="is not a regular file")
         with open(path, "rb") as file:
-            pointer = pointer_kind(file.read(HEAD_BYTES))
+            pointer = describe_pointer_file(file.read(HEAD_BYTES))
     except FileNotFoundError:
         return DataFile(path, problem=MISSING)
     except OSError as error:
@@ -85,12 +90,13 @@ def locate(model_path: str, location: str) -> DataFile:
     return DataFile(path, status.st_size, pointer and f"is {pointer}", bool(pointer))
 
 
-def _stays_inside(model_path: str, folder: str, path: str) -> bool:
+def _is_inside_model_folder(model_path: str, folder: str, path: str) -> bool:
+    """Whether the data file, with links resolved, lies in the model's folder or in the same cache as the model."""
     target = os.path.realpath(path)
     if target.startswith(os.path.join(os.path.realpath(folder), "")):
         return True
     # In a cache, the model and its data are both links, and lead to the same folder or store.
     if os.path.islink(model_path) and os.path.dirname(target) == os.path.dirname(os.path.realpath(model_path)):
         return True
-    store = shared_store(model_path)
-    return store is not None and store == shared_store(path)
+    store = linked_content_store(model_path)
+    return store is not None and store == linked_content_store(path)

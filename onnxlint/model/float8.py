@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 
-class _Format(NamedTuple):
+class _Float8Format(NamedTuple):
     fraction_bits: int
     bias: int  # of the exponent
     nans: tuple[int, ...]  # bytes
@@ -13,21 +13,21 @@ class _Format(NamedTuple):
 
 
 FORMATS = {
-    "float8e4m3fn": _Format(3, 7, (0x7F, 0xFF)),
-    "float8e4m3fnuz": _Format(3, 8, (0x80,)),
-    "float8e5m2": _Format(2, 15, (0x7D, 0x7E, 0x7F, 0xFD, 0xFE, 0xFF), (0x7C, 0xFC)),
-    "float8e5m2fnuz": _Format(2, 16, (0x80,)),
-    "float8e8m0": _Format(0, 127, (0xFF,)),
+    "float8e4m3fn": _Float8Format(3, 7, (0x7F, 0xFF)),
+    "float8e4m3fnuz": _Float8Format(3, 8, (0x80,)),
+    "float8e5m2": _Float8Format(2, 15, (0x7D, 0x7E, 0x7F, 0xFD, 0xFE, 0xFF), (0x7C, 0xFC)),
+    "float8e5m2fnuz": _Float8Format(2, 16, (0x80,)),
+    "float8e8m0": _Float8Format(0, 127, (0xFF,)),
 }
 
 
 @cache
 def numbers_by_byte(dtype: str) -> list[float]:
     """The number that each of the 256 bytes stands for in this 8-bit float type."""
-    return [_decoded(byte, FORMATS[dtype]) for byte in range(256)]
+    return [_decode_byte(byte, FORMATS[dtype]) for byte in range(256)]
 
 
-def _decoded(byte: int, form: _Format) -> float:
+def _decode_byte(byte: int, form: _Float8Format) -> float:
     if byte in form.nans:
         return math.nan
     if not form.fraction_bits:  # all exponent, so it has neither a sign nor a zero

@@ -9,33 +9,33 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from onnxlint.model import atomic
-from onnxlint.model.data_users import data_used_nearby
+from onnxlint.model.data_users import data_files_of_nearby_models
 from onnxlint.model.model import Model
 
 _LEFTOVER_NAME = re.compile(r"\.onnxlint-pair-[0-9a-f]{12}\.(tmp|list)")
 _DATA_FILE_NAME = re.compile(r"[^/\\:]+[._]data(_\d+)?")
 
 
-def temporary(folder: str, kind: str = "tmp") -> str:
-    """A new path for a temporary file in the folder, named so that the next `sweep` deletes it."""
+def new_temporary_path(folder: str, kind: str = "tmp") -> str:
+    """A new path for a temporary file in the folder, named so that the next `delete_leftovers` deletes it."""
     return os.path.join(folder, f".onnxlint-pair-{os.urandom(6).hex()}.{kind}")
 
 
-def record(folder: str, paths: Iterable[str]) -> None:
-    """Have the next sweep delete these data files, unless a model uses them then."""
+def record_for_deletion(folder: str, paths: Iterable[str]) -> None:
+    """List these data files on disk for the next `delete_leftovers` to delete, unless a model uses them by then."""
     if names := [os.fsencode(os.path.basename(path)) + b"\0" for path in paths]:
-        atomic.write_new(temporary(folder, "list"), names)
+        atomic.write_new_file(new_temporary_path(folder, "list"), names)
 
 
-def sweep(target: str, source: Model) -> None:
-    """Delete the leftovers beside a destination. What cannot be deleted stays on record for the next run."""
+def delete_leftovers(target: str, source: Model) -> None:
+    """Delete the temporary files and listed unused data files beside `target`. A failure is retried next time."""
     folder = os.path.dirname(target)
     with suppress(OSError):
         for name in filter(_LEFTOVER_NAME.fullmatch, os.listdir(folder)):
             with suppress(OSError):
                 path = os.path.join(folder, name)
                 if name.endswith(".list") and is_plain_file(path):
-                    _remove_unused(target, _recorded(path), source)
+                    _remove_unused_data_files(target, _read_recorded_names(path), source)
                 atomic.remove(path)
 
 
@@ -44,16 +44,16 @@ def is_plain_file(path: str) -> bool:
     return os.path.isfile(path) and not os.path.islink(path)
 
 
-def _recorded(path: str) -> list[str]:
+def _read_recorded_names(path: str) -> list[str]:
     with open(path, "rb") as file:
         *names, _cut_short = file.read().split(b"\0")
     return list(filter(_DATA_FILE_NAME.fullmatch, map(os.fsdecode, names)))
 
 
-def _remove_unused(target: str, names: list[str], source: Model) -> None:
+def _remove_unused_data_files(target: str, names: list[str], source: Model) -> None:
     folder = os.path.dirname(target)
-    uses = data_used_nearby(target, source)
-    uses.add_file(target)  # whatever its name and form
+    uses = data_files_of_nearby_models(target, source)
+    uses.add_files_of_model_at(target)  # whatever its name and form
     for path in (os.path.join(folder, name) for name in names):
         if is_plain_file(path) and not uses.may_include(path):
             atomic.remove(path)

@@ -12,12 +12,12 @@ _STORES = (
 )
 
 
-def shared_store(path: str) -> tuple[str, str] | None:
+def linked_content_store(path: str) -> tuple[str, str] | None:
     """The name and root of the content store that a symbolic link leads into; None for any other path."""
-    return store_of(os.path.realpath(path)) if os.path.islink(path) else None
+    return enclosing_content_store(os.path.realpath(path)) if os.path.islink(path) else None
 
 
-def store_of(path: str) -> tuple[str, str] | None:
+def enclosing_content_store(path: str) -> tuple[str, str] | None:
     """The name and root of the content store, such as DVC's cache, that an absolute path lies in."""
     for name, pattern in _STORES:
         if match := re.match(pattern, path.replace(os.sep, "/")):
@@ -27,5 +27,5 @@ def store_of(path: str) -> tuple[str, str] | None:
 
 def is_annex_stub(path: str) -> bool:
     """Whether this is a locked git-annex file whose content was not fetched."""
-    store = shared_store(path)
+    store = linked_content_store(path)
     return store is not None and store[0] == _ANNEX and not os.path.exists(path)

@@ -13,14 +13,14 @@ _POLL_SECONDS = 0.02
 
 
 @contextmanager
-def locked(folder: str) -> Iterator[bool]:
-    """Wait for the folder's lock, and hold it. Gives False on a file system without locks.
+def lock_folder(folder: str) -> Iterator[bool]:
+    """Wait for the folder's lock, and hold it during the `with` block. Yields False on a file system without locks.
 
     The system releases the lock of a process that is killed, so a lock file that is left over blocks nobody.
     """
     path, deadline = os.path.join(folder, NAME), time.monotonic() + PATIENCE_SECONDS
     while True:
-        descriptor, is_busy = _open(path), False
+        descriptor, is_busy = _open_lock_file(path), False
         try:
             try:
                 _take(descriptor)
@@ -30,7 +30,7 @@ def locked(folder: str) -> Iterator[bool]:
                 yield False
                 return
             # The last holder may have deleted the file that this one opened.
-            if not is_busy and _is_at(path, descriptor):
+            if not is_busy and _is_same_open_file(path, descriptor):
                 yield True
                 return
         finally:
@@ -40,7 +40,7 @@ def locked(folder: str) -> Iterator[bool]:
         time.sleep(_POLL_SECONDS)
 
 
-def _open(path: str) -> int:
+def _open_lock_file(path: str) -> int:
     flags = os.O_CREAT | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
     try:
         return os.open(path, flags | os.O_RDWR, 0o666)
@@ -48,7 +48,8 @@ def _open(path: str) -> int:
         return os.open(path, flags | os.O_RDONLY, 0o666)
 
 
-def _is_at(path: str, descriptor: int) -> bool:
+def _is_same_open_file(path: str, descriptor: int) -> bool:
+    """Whether `path` still names the file that `descriptor` has open."""
     try:
         return os.path.samestat(os.stat(path), os.fstat(descriptor))
     except FileNotFoundError:
@@ -77,7 +78,7 @@ else:
     def _release(path: str, descriptor: int) -> None:
         try:
             with suppress(OSError):
-                if not _is_held_by_another(descriptor) and _is_at(path, descriptor):
+                if not _is_held_by_another(descriptor) and _is_same_open_file(path, descriptor):
                     os.unlink(path)
         finally:
             os.close(descriptor)

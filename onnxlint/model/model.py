@@ -10,60 +10,66 @@ from contextlib import ExitStack, contextmanager
 from google.protobuf.message import DecodeError
 
 from onnxlint.model import external, sniff, textforms
-from onnxlint.model.errors import MAX_FILE_BYTES, ModelError, too_deep
+from onnxlint.model.errors import MAX_FILE_BYTES, ModelError, subgraph_depth_error
 from onnxlint.model.links import is_annex_stub
-from onnxlint.model.payloads import Payloads
+from onnxlint.model.payloads import PayloadRegistry
 from onnxlint.model.proto import ModelProto
-from onnxlint.model.skeleton import read_skeleton
-from onnxlint.model.wire import Source, TruncatedError, WireError
+from onnxlint.model.skeleton import read_without_large_tensors
+from onnxlint.model.wire import ByteSource, TruncatedError, WireError
 
-_AGAIN = "download or export it again"
+_DOWNLOAD_AGAIN_ADVICE = "download or export it again"
 
 
 class Model:
-    def __init__(self, source: Source, path: str | None = None) -> None:
+    """An open model: its parsed protobuf, and access to the large tensors that stay in its file or its data files."""
+
+    def __init__(self, source: ByteSource, path: str | None = None) -> None:
         self.source = source
         self.path = path
         self.status: os.stat_result | None = None  # of the file, when it was opened
         self.text: bytes | None = None  # the file's content, if it is in a text form
-        self.payloads = Payloads()
-        self.original = self.proto = _parse(source, self.payloads)
+        self.payloads = PayloadRegistry()
+        self.original = self.proto = _parse_model_proto(source, self.payloads)
         self._data_files: dict[str, external.DataFile] = {}
         self._data_versions: dict[str, tuple[int, ...]] = {}  # by path, when each was first asked for
 
     @property
     def has_overridable_inputs(self) -> bool:
-        """From IR 4, an initializer that is also an input is a default that callers may override."""
+        """Whether callers may override an initializer that is also a graph input, as they may from IR version 4 on."""
         return self.proto.ir_version >= 4
 
     @property
-    def budget_bytes(self) -> int:
-        """The size that limits what the model may hold. An edit has no file, and its original was within them."""
+    def size_for_entry_budget(self) -> int:
+        """The file size from which the limit on the model's entries is computed.
+
+        An edited model gets the maximum: it has no file, and its original was within the limit.
+        """
         return self.source.size if self.proto is self.original else MAX_FILE_BYTES
 
-    def edited(self, proto: ModelProto) -> "Model":
+    def copy_with_proto(self, proto: ModelProto) -> "Model":
         model = copy.copy(self)
         model.proto = proto
         return model
 
-    def data_file(self, location: str) -> external.DataFile | None:
-        """None for a model in memory, which has no folder to look in."""
+    def find_data_file(self, location: str) -> external.DataFile | None:
+        """Look up an external data file on disk. None for a model in memory, which has no folder to look in."""
         if self.path is not None and location not in self._data_files:
-            file = self._data_files[location] = external.locate(self.path, location)
+            file = self._data_files[location] = external.locate_data_file(self.path, location)
             if not file.problem:
-                self._data_versions.setdefault(file.path, _version(file.path))
+                self._data_versions.setdefault(file.path, _file_change_stamp(file.path))
         return self._data_files.get(location)
 
-    def has_changed_data(self) -> bool:
+    def has_changed_data_files(self) -> bool:
         """Whether a data file was rewritten, replaced or deleted since it was first asked for."""
-        return any(_version(path) != version for path, version in self._data_versions.items())
+        return any(_file_change_stamp(path) != version for path, version in self._data_versions.items())
 
-    def data_pointers(self) -> int:
-        """How many of the data files asked for so far are only pointers."""
+    def count_unfetched_data_files(self) -> int:
+        """How many of the data files looked up so far are Git LFS pointers or git-annex stubs, and not the content."""
         return sum(file.is_pointer for file in self._data_files.values())
 
 
-def _version(path: str) -> tuple[int, ...]:
+def _file_change_stamp(path: str) -> tuple[int, ...]:
+    """The file's inode, size and modification time, or an empty tuple if they cannot be read."""
     try:
         status = os.stat(path)
     except OSError:
@@ -72,22 +78,22 @@ def _version(path: str) -> tuple[int, ...]:
 
 
 def from_bytes(data: bytes) -> Model:
-    _check_head(data[: sniff.HEAD_BYTES], len(data))
-    return Model(Source.of(data))
+    _reject_non_model_file(data[: sniff.HEAD_BYTES], len(data))
+    return Model(ByteSource.from_bytes(data))
 
 
 @contextmanager
 def open_model(path: str) -> Iterator[Model]:
     with ExitStack() as files:
-        model = _open(path, files)
+        model = _open_and_parse(path, files)
         try:
             yield model
         except OSError as error:
-            raise ModelError(_failure_in_use(error)) from error
+            raise ModelError(_describe_os_error(error)) from error
 
 
-def _failure_in_use(error: OSError) -> str:
-    """Word an error that came after the model was opened, and so is seldom about the model's own file."""
+def _describe_os_error(error: OSError) -> str:
+    """The message for an OS error that came after the model was opened, and so is seldom about the model's own file."""
     cause = error.strerror or str(error)
     # `tempfile` has no other sign that it could write nowhere.
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "No usable temporary directory" in cause:
@@ -97,25 +103,25 @@ def _failure_in_use(error: OSError) -> str:
     return f"cannot be read: {cause}"
 
 
-def _open(path: str, files: ExitStack) -> Model:
+def _open_and_parse(path: str, files: ExitStack) -> Model:
     try:
-        _check_kind(path)
+        _require_regular_file(path)
         file = files.enter_context(open(path, "rb"))  # noqa: SIM115 (the caller's stack closes it)
         status = os.fstat(file.fileno())
-        _check_head(file.read(sniff.HEAD_BYTES), status.st_size)
-        source, content = Source(file, status.st_size), None
-        if form := textforms.form_of(path):
+        _reject_non_model_file(file.read(sniff.HEAD_BYTES), status.st_size)
+        source, content = ByteSource(file, status.st_size), None
+        if form := textforms.text_form_for_path(path):
             content = source.read(0, source.size)
-            source = Source.of(textforms.parse(content, form))
+            source = ByteSource.from_bytes(textforms.text_to_binary(content, form))
             file.close()
         model = Model(source, path)
         model.status, model.text = status, content
         return model
     except (FileNotFoundError, NotADirectoryError) as error:
         if is_annex_stub(path):
-            raise sniff.PointerError(f"is {sniff.ANNEX_STUB}") from error
+            raise sniff.UnfetchedFileError(f"is {sniff.ANNEX_STUB}") from error
         if sniff.is_unfetched_by_dvc(path):
-            raise sniff.PointerError(f"is {sniff.DVC_STUB}; --skip-pointers skips such files") from error
+            raise sniff.UnfetchedFileError(f"is {sniff.DVC_STUB}; --skip-pointers skips such files") from error
         cause = "is a link to a file that does not exist" if os.path.islink(path) else "does not exist"
         raise ModelError(f"{cause}; check the path") from error
     except OSError as error:
@@ -123,18 +129,18 @@ def _open(path: str, files: ExitStack) -> Model:
         raise ModelError(f"cannot be read: {error.strerror or error}{advice}") from error
 
 
-def data_files(path: str) -> list[str]:
+def data_file_paths(path: str) -> list[str]:
     """The paths of the data files that a model refers to; none if it cannot be read."""
     try:
         with open_model(path) as model:
-            names = map(external.file_name, sorted(external.locations(model.proto)))
+            names = map(external.location_to_file_name, sorted(external.data_file_locations(model.proto)))
     except ModelError:
         return []
     return [os.path.join(os.path.dirname(path), name) for name in names if name]
 
 
-def _check_kind(path: str) -> None:
-    """Before opening, since that would wait for ever on a named pipe."""
+def _require_regular_file(path: str) -> None:
+    """Raise `ModelError` unless the path is a regular file, since opening a named pipe would hang."""
     mode = os.stat(path).st_mode
     if stat.S_ISDIR(mode):
         os.scandir(path).close()  # the search passes on a folder that it cannot list, and this says why
@@ -143,40 +149,47 @@ def _check_kind(path: str) -> None:
         raise ModelError("is not a regular file; save the model to a file, and name that")
 
 
-def _check_head(head: bytes, size: int) -> None:
+def _reject_non_model_file(head: bytes, size: int) -> None:
+    """Raise `ModelError` if the file is empty, an unfetched pointer, a single tensor, or over protobuf's size limit."""
     if not size:
-        raise ModelError(f"is empty; {_AGAIN}")
-    if pointer := sniff.pointer_kind(head):
-        raise sniff.PointerError(f"is {pointer}; --skip-pointers skips such files")
-    if sniff.is_tensor(head):
+        raise ModelError(f"is empty; {_DOWNLOAD_AGAIN_ADVICE}")
+    if pointer := sniff.describe_pointer_file(head):
+        raise sniff.UnfetchedFileError(f"is {pointer}; --skip-pointers skips such files")
+    if sniff.looks_like_tensor_proto(head):
         raise ModelError("holds a single tensor, such as test data, not a model; name the model instead")
     if size > MAX_FILE_BYTES:
         raise ModelError(
-            sniff.other_format(head)
+            sniff.describe_other_format(head)
             or "is over protobuf's 2 GiB limit, so no runtime can load it; export it with external data"
         )
 
 
-def _parse(source: Source, payloads: Payloads) -> ModelProto:
+def _parse_model_proto(source: ByteSource, payloads: PayloadRegistry) -> ModelProto:
     head = source.read(0, min(source.size, sniff.HEAD_BYTES))
     try:
-        proto = ModelProto.FromString(read_skeleton(source, payloads))
+        proto = ModelProto.FromString(read_without_large_tensors(source, payloads))
     except (WireError, DecodeError) as error:
         if "depth" in str(error).lower():
-            raise too_deep() from error
+            raise subgraph_depth_error() from error
         if "alloc" in str(error).lower():  # protobuf has no other sign of it
             raise ModelError("needs more memory than there is") from error
         if isinstance(error, TruncatedError) and head.startswith(b"\x08"):
-            raise ModelError(f"is truncated: {error}; {_AGAIN}") from error
+            raise ModelError(f"is truncated: {error}; {_DOWNLOAD_AGAIN_ADVICE}") from error
         cause = error if isinstance(error, WireError) else "protobuf finds it malformed or nested too deep"
-        message = sniff.other_format(head) or f"is not an ONNX model, or is damaged: {cause}; {_AGAIN}"
+        message = (
+            sniff.describe_other_format(head)
+            or f"is not an ONNX model, or is damaged: {cause}; {_DOWNLOAD_AGAIN_ADVICE}"
+        )
         raise ModelError(message) from error
     if not proto.HasField("graph"):
-        raise ModelError(sniff.other_format(head) or f"has no graph: it is truncated or no ONNX model; {_AGAIN}")
+        raise ModelError(
+            sniff.describe_other_format(head)
+            or f"has no graph: it is truncated or no ONNX model; {_DOWNLOAD_AGAIN_ADVICE}"
+        )
     # The imports follow the graph, so this is what a cut between two fields looks like.
     if not proto.opset_import and proto.ir_version >= 3:
         raise ModelError(
             "has no opset import, which an exporter may leave out and a cut-off download loses; "
-            f"add the opset that it was made for to `opset_import`, or else {_AGAIN}"
+            f"add the opset that it was made for to `opset_import`, or else {_DOWNLOAD_AGAIN_ADVICE}"
         )
     return proto

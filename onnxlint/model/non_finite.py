@@ -18,29 +18,29 @@ class NonFiniteCounts(NamedTuple):
     zeros: int = 0  # counted only if something is not finite
 
     @property
-    def non_finite(self) -> int:
+    def total_non_finite(self) -> int:
         return self.nans + self.positive + self.negative
 
 
-def census(model: Model, tensor: TensorProto) -> NonFiniteCounts:
+def count_non_finite(model: Model, tensor: TensorProto) -> NonFiniteCounts:
     """Count the NaNs and infinities of a readable float tensor."""
-    if (numbers := tensors.numbers(model, tensor)) is not None:
+    if (numbers := tensors.read_small_tensor(model, tensor)) is not None:
         if all(map(math.isfinite, numbers)):
             return NonFiniteCounts()
         return NonFiniteCounts(sum(map(math.isnan, numbers)), *map(numbers.count, (math.inf, -math.inf, 0)))
-    if _is_finite(model, tensor):
+    if _is_all_finite(model, tensor):
         return NonFiniteCounts()
     import numpy as np
 
-    from onnxlint.model.arrays import chunks_of
+    from onnxlint.model.arrays import read_array_chunks
 
     counts = np.zeros(len(NonFiniteCounts._fields), np.int64)
-    for chunk in chunks_of(model, tensor):
+    for chunk in read_array_chunks(model, tensor):
         counts += [np.count_nonzero(found) for found in (chunk != chunk, chunk == np.inf, chunk == -np.inf, chunk == 0)]
     return NonFiniteCounts(*counts.tolist())
 
 
-def _is_finite(model: Model, tensor: TensorProto) -> bool:
+def _is_all_finite(model: Model, tensor: TensorProto) -> bool:
     """Whether all of a tensor's numbers are finite. It reads the bits: NumPy is slow on float16 and lacks bfloat16."""
     import numpy as np
 

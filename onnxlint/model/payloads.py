@@ -1,11 +1,11 @@
-"""Tensor data that stays in the file. A marker in `raw_data` stands for it in the parsed model."""
+"""Large tensor data that stays in the file. The parsed tensor holds only a short marker for it in `raw_data`."""
 
 import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from onnxlint.model.proto import TensorProto
-from onnxlint.model.wire import Span
+from onnxlint.model.wire import ByteSpan
 
 FLOAT_DATA, INT32_DATA, STRING_DATA, INT64_DATA, RAW_DATA, DOUBLE_DATA, UINT64_DATA = 4, 5, 6, 7, 9, 10, 11
 DATA_FIELDS = {
@@ -21,7 +21,7 @@ VARINT_FIELDS = frozenset({INT32_DATA, INT64_DATA, UINT64_DATA})
 FIXED_WIDTHS = {FLOAT_DATA: 4, DOUBLE_DATA: 8}
 
 
-class Stream(NamedTuple):
+class LazyBytes(NamedTuple):
     """Tensor data that is generated only when it is written."""
 
     size: int
@@ -29,27 +29,27 @@ class Stream(NamedTuple):
     place: tuple[str, int] | None = None  # a file and an offset, if they lie ready there
 
 
-class Payload(NamedTuple):
+class TensorPayload(NamedTuple):
     """A large tensor's data, kept out of the parsed model: its protobuf field, and where its bytes come from."""
 
     field: int
-    content: Span | Stream
+    content: ByteSpan | LazyBytes
 
 
-class Payloads:
+class PayloadRegistry:
     """The data of a model's large tensors, each found by the marker in its tensor's `raw_data`."""
 
     def __init__(self) -> None:
         # Random, so that no file can forge a marker.
         self.prefix = os.urandom(16)
-        self._payloads: dict[bytes, Payload] = {}
+        self._payloads: dict[bytes, TensorPayload] = {}
 
-    def add(self, payload: Payload) -> bytes:
+    def add(self, payload: TensorPayload) -> bytes:
         """Register some data, and return the marker to put in `raw_data`."""
         marker = self.prefix + len(self._payloads).to_bytes(4, "little")
         self._payloads[marker] = payload
         return marker
 
-    def of(self, tensor: TensorProto) -> Payload | None:
+    def find_for_tensor(self, tensor: TensorProto) -> TensorPayload | None:
         """The data that the tensor's marker stands for, or None if it has no marker."""
         return self._payloads.get(tensor.raw_data)

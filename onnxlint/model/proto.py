@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.message import Message
 
-from onnxlint.model.wire import delimited
+from onnxlint.model.wire import encode_delimited_field
 
 __all__ = [
     "AttributeProto",
@@ -41,17 +41,17 @@ else:
     with open(DESCRIPTOR_PATH, "rb") as _file:
         _pool.AddSerializedFile(_file.read())
 
-    def _message(name):
+    def _message_class(name):
         return message_factory.GetMessageClass(_pool.FindMessageTypeByName(f"onnx.{name}"))
 
-    AttributeProto = _message("AttributeProto")
-    FunctionProto = _message("FunctionProto")
-    GraphProto = _message("GraphProto")
-    ModelProto = _message("ModelProto")
-    NodeProto = _message("NodeProto")
-    TensorProto = _message("TensorProto")
-    TypeProto = _message("TypeProto")
-    ValueInfoProto = _message("ValueInfoProto")
+    AttributeProto = _message_class("AttributeProto")
+    FunctionProto = _message_class("FunctionProto")
+    GraphProto = _message_class("GraphProto")
+    ModelProto = _message_class("ModelProto")
+    NodeProto = _message_class("NodeProto")
+    TensorProto = _message_class("TensorProto")
+    TypeProto = _message_class("TypeProto")
+    ValueInfoProto = _message_class("ValueInfoProto")
 
 
 def copy_of(message: _Message) -> _Message:
@@ -62,12 +62,14 @@ def copy_of(message: _Message) -> _Message:
 
 
 def text(name: str | bytes) -> str:
-    """A string field as `str`: protobuf hands back `bytes` for one that is not UTF-8."""
+    """Decode a protobuf string field to `str`, since protobuf returns `bytes` for one that is not valid UTF-8."""
     return name if isinstance(name, str) else name.decode("utf-8", "surrogateescape")
 
 
 def set_text(message: Message, field: str, *names: str) -> None:
-    """Set a string field, single or repeated, by way of the wire: assignment refuses non-UTF-8 names."""
+    """Set a single or repeated string field by parsing its wire encoding, since assignment refuses non-UTF-8 names."""
     number = message.DESCRIPTOR.fields_by_name[field].number
     message.ClearField(field)
-    message.MergeFromString(b"".join(delimited(number, n.encode("utf-8", "surrogateescape")) for n in names))
+    message.MergeFromString(
+        b"".join(encode_delimited_field(number, n.encode("utf-8", "surrogateescape")) for n in names)
+    )

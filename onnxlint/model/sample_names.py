@@ -1,4 +1,4 @@
-"""The samples of `m.onnx` are `m.inputs.npz` and `m.inputs.*.npz` beside it.
+"""Recognise sample files by name: those of `m.onnx` are `m.inputs.npz` and `m.inputs.*.npz` in the same folder.
 
 Names that plainly mean the same count too, as `m.input.npy` does, so that no sample goes unused for its spelling.
 """
@@ -20,12 +20,12 @@ def is_sample_of(sample_name: str, model_name: str) -> bool:
     return re.fullmatch(f"(?is){re.escape(os.path.splitext(model_name)[0])}{_ENDING}", sample_name) is not None
 
 
-def default_sample(model_path: str) -> str:
+def default_sample_path(model_path: str) -> str:
     return f"{os.path.splitext(model_path)[0]}.inputs.npz"
 
 
-def samples_beside(model_path: str) -> list[str]:
-    """With those that DVC has not fetched."""
+def sample_paths_beside(model_path: str) -> list[str]:
+    """The paths of the model's sample files in its folder, including those that DVC tracks and has not fetched."""
     folder, model_name = os.path.split(model_path)
     listed = os.listdir(folder or os.curdir) if os.path.isdir(folder or os.curdir) else []
     names = sorted({name.removesuffix(DVC_SUFFIX) for name in listed})
@@ -35,5 +35,7 @@ def samples_beside(model_path: str) -> list[str]:
 def first_samples(model_paths: Iterable[str], left_out: Iterable[str]) -> list[str]:
     """The samples of the first of these models that has any, besides those that are left out."""
     unwanted = set(map(os.path.abspath, left_out))
-    found = ([each for each in samples_beside(path) if os.path.abspath(each) not in unwanted] for path in model_paths)
+    found = (
+        [each for each in sample_paths_beside(path) if os.path.abspath(each) not in unwanted] for path in model_paths
+    )
     return next(filter(None, found), [])

@@ -1,4 +1,4 @@
-"""Read a model's bytes, leaving out large tensor data, so that cost follows the graph and not the file."""
+"""Read a model's bytes without its large tensor data, so that the cost depends on the graph and not the file size."""
 
 import re
 
@@ -8,20 +8,20 @@ from onnxlint.model.errors import (
     MAX_FIELDS,
     MAX_NODES,
     MAX_SUBGRAPH_DEPTH,
-    too_deep,
-    too_dense,
-    too_many_fields,
-    too_many_nodes,
+    entry_density_error,
+    subgraph_depth_error,
+    too_many_fields_error,
+    too_many_nodes_error,
 )
-from onnxlint.model.payloads import DATA_FIELDS, FIXED_WIDTHS, RAW_DATA, STRING_DATA, Payload, Payloads
-from onnxlint.model.wire import DELIMITED, Source, Span, WireError, delimited, header
+from onnxlint.model.payloads import DATA_FIELDS, FIXED_WIDTHS, RAW_DATA, STRING_DATA, PayloadRegistry, TensorPayload
+from onnxlint.model.wire import DELIMITED, ByteSource, ByteSpan, WireError, encode_delimited_field, encode_field_header
 
 LARGE = 1024  # smaller messages are parsed whole
 # An attribute or tensor with more fields than this is an unpacked list, which protobuf walks faster.
 _MANY_FIELDS = 128
 
 # The fields that can lead to a tensor, by kind of message.
-CHILDREN: dict[str, dict[int, str]] = {
+FIELDS_LEADING_TO_TENSORS: dict[str, dict[int, str]] = {
     "model": {7: "graph", 20: "training", 25: "function"},
     "training": {1: "graph", 2: "graph"},
     "function": {7: "node", 11: "attribute"},
@@ -38,63 +38,66 @@ _SINGLE_TENSORS = {"attribute": (5, 22), "sparse": (1, 2)}
 _LONG_ATTRIBUTE = re.compile(rb"\x2a[\x80-\xff]")
 
 
-def read_skeleton(source: Source, payloads: Payloads) -> bytes:
+def read_without_large_tensors(source: ByteSource, payloads: PayloadRegistry) -> bytes:
     """The model's bytes with each large tensor's data replaced by a marker, which is added to `payloads`."""
-    return b"".join(_Reader(source, payloads).strip("model", Span(0, source.size), -1))
+    return b"".join(_TensorDataStripper(source, payloads).strip_large_tensors("model", ByteSpan(0, source.size), -1))
 
 
-class _Reader:
-    def __init__(self, source: Source, payloads: Payloads) -> None:
+class _TensorDataStripper:
+    def __init__(self, source: ByteSource, payloads: PayloadRegistry) -> None:
         self.source = source
         self.payloads = payloads
         self.nodes = 0  # of all graphs, so that too many are refused before protobuf builds them
         self.entries = 0
 
-    def strip(self, kind: str, span: Span, depth: int) -> list[bytes]:
-        """The message without its large tensor data. It comes in pieces, which each level would copy if joined."""
+    def strip_large_tensors(self, kind: str, span: ByteSpan, depth: int) -> list[bytes]:
+        """The bytes of a message with its large tensor data replaced by markers.
+
+        They come as a list of pieces, since joining them would copy them at each level of nesting.
+        """
         source = self.source
         if kind == "tensor":
-            return [_strip_tensor(source, self.payloads, span)]
+            return [_replace_data_with_marker(source, self.payloads, span)]
         depth += kind == "graph"
         if depth > MAX_SUBGRAPH_DEPTH:
-            raise too_deep()
-        if kind in _SINGLE_TENSORS and not _is_plain(source, kind, span):
+            raise subgraph_depth_error()
+        if kind in _SINGLE_TENSORS and not _can_strip_tensors(source, kind, span):
             return [source.read(*span)]
-        children, node_field = CHILDREN[kind], _NODE_FIELDS.get(kind)
+        children, node_field = FIELDS_LEADING_TO_TENSORS[kind], _NODE_FIELDS.get(kind)
         pieces, kept, seen = [], span.start, 0
 
-        def count(number: int, fields: int, end: int) -> None:
+        def count_and_check_limits(number: int, fields: int, end: int) -> None:
             nonlocal seen
             seen += fields
             # Against the bytes so far, so that a long run of empty entries is refused at its start.
             self.entries += fields
             if self.entries > FREE_ENTRIES + end // BYTES_PER_ENTRY:
-                raise too_dense()
+                raise entry_density_error()
             if number == node_field:
                 self.nodes += fields
                 if self.nodes > MAX_NODES:
-                    raise too_many_nodes()
+                    raise too_many_nodes_error()
             elif seen > MAX_FIELDS:
-                raise too_many_fields()
+                raise too_many_fields_error()
 
-        def skip(window: bytes, base: int, at: int) -> int:
-            fields, end = _small_run(window, at, node_field)
+        def skip_small_messages(window: bytes, base: int, at: int) -> int:
+            fields, end = _scan_small_messages(window, at, node_field)
             if fields:
-                count(window[at] >> 3, fields, base + end)
+                count_and_check_limits(window[at] >> 3, fields, base + end)
             return end
 
-        for number, wire_type, first, content, end in source.fields(*span, skip if node_field else None):
+        for number, wire_type, first, content, end in source.fields(*span, skip_small_messages if node_field else None):
             if end - content > LARGE and wire_type == DELIMITED and number in children:
-                child = self.strip(children[number], Span(content, end), depth)
-                pieces += [source.read(kept, first), header(number, sum(map(len, child))), *child]
+                child = self.strip_large_tensors(children[number], ByteSpan(content, end), depth)
+                pieces += [source.read(kept, first), encode_field_header(number, sum(map(len, child))), *child]
                 kept = end
-            count(number, 1, end)
+            count_and_check_limits(number, 1, end)
         pieces.append(source.read(kept, span.end))
         return pieces
 
 
-def _small_run(window: bytes, at: int, node_field: int | None) -> tuple[int, int]:
-    """How many messages of one field follow here that hold no large tensor, and where they end."""
+def _scan_small_messages(window: bytes, at: int, node_field: int | None) -> tuple[int, int]:
+    """Skip consecutive messages of one field that hold no large tensor. Returns their count and their end offset."""
     size, fields = len(window), 0
     last, tag = size - 3, window[at] if at < size else 0
     if not 8 <= tag < 0x80 or tag & 7 != DELIMITED:
@@ -117,7 +120,8 @@ def _small_run(window: bytes, at: int, node_field: int | None) -> tuple[int, int
     return fields, at
 
 
-def _is_plain(source: Source, kind: str, span: Span) -> bool:
+def _can_strip_tensors(source: ByteSource, kind: str, span: ByteSpan) -> bool:
+    """Whether an attribute or sparse tensor can be stripped: it has few fields, and no single tensor field twice."""
     numbers = []
     for number, *_ in source.fields(*span):
         numbers.append(number)
@@ -126,7 +130,7 @@ def _is_plain(source: Source, kind: str, span: Span) -> bool:
     return all(numbers.count(number) < 2 for number in _SINGLE_TENSORS[kind])
 
 
-def _strip_tensor(source: Source, payloads: Payloads, span: Span) -> bytes:
+def _replace_data_with_marker(source: ByteSource, payloads: PayloadRegistry, span: ByteSpan) -> bytes:
     data = []
     for count, field in enumerate(source.fields(*span)):
         if field[0] in DATA_FIELDS:
@@ -138,6 +142,8 @@ def _strip_tensor(source: Source, payloads: Payloads, span: Span) -> bytes:
         if wire_type == DELIMITED and number != STRING_DATA and end - content > LARGE:
             if (end - content) % FIXED_WIDTHS.get(number, 1):
                 raise WireError(f"the tensor data at byte {first} ends in the middle of a number")
-            marker = payloads.add(Payload(number, Span(content, end)))
-            return source.read(span.start, first) + delimited(RAW_DATA, marker) + source.read(end, span.end)
+            marker = payloads.add(TensorPayload(number, ByteSpan(content, end)))
+            return (
+                source.read(span.start, first) + encode_delimited_field(RAW_DATA, marker) + source.read(end, span.end)
+            )
     return source.read(*span)

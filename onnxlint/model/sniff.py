@@ -26,11 +26,11 @@ DVC_STUB = "tracked by DVC, and was not fetched; run `dvc pull`"
 _CONFLICT = rb"(?m)^<{7} .*\n(?:oid|size|version) "
 
 
-class PointerError(ModelError):
-    """The file only points at content that was not fetched."""
+class UnfetchedFileError(ModelError):
+    """The file's content was not fetched from Git LFS, git-annex or DVC."""
 
 
-def pointer_kind(head: bytes) -> str | None:
+def describe_pointer_file(head: bytes) -> str | None:
     """Describe the Git LFS pointer or git-annex stub that starts with these bytes; None for any other file."""
     head = head.removeprefix(_BOM)
     if head.startswith(_LFS) and not re.search(_CONFLICT, head):
@@ -47,7 +47,7 @@ def why_unfetched(path: str) -> str | None:
     """If the file's content was not fetched from Git LFS, git-annex or DVC, say so and how to fetch it."""
     if os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
-            return pointer_kind(file.read(HEAD_BYTES))
+            return describe_pointer_file(file.read(HEAD_BYTES))
     if is_annex_stub(path):
         return ANNEX_STUB
     return DVC_STUB if is_unfetched_by_dvc(path) else None
@@ -63,12 +63,12 @@ def is_unfetched_by_dvc(path: str) -> bool:
     return False
 
 
-def is_tensor(head: bytes) -> bool:
+def looks_like_tensor_proto(head: bytes) -> bool:
     """Whether a file that starts with these bytes is a serialised tensor, and not a model."""
     return re.match(rb"(?:\x08[\x80-\xff]*[\x00-\x7f])*\x10[\x01-\x3f]", head) is not None
 
 
-def other_format(head: bytes) -> str | None:
+def describe_other_format(head: bytes) -> str | None:
     """Say what kind of file starts with these bytes, and what to do with it.
 
     Ask only about a file that failed to parse: some of these starts are valid protobuf.

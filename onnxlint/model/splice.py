@@ -1,34 +1,34 @@
-"""Encode an edited model so that every message that did not change keeps its author's bytes."""
+"""Encode an edited model so that every message that did not change keeps its original bytes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from google.protobuf.message import Message
 
-from onnxlint.model.payloads import Payloads, Stream
+from onnxlint.model.payloads import LazyBytes, PayloadRegistry
 from onnxlint.model.proto import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
-from onnxlint.model.skeleton import CHILDREN
-from onnxlint.model.wire import DELIMITED, Field, Source, Span, header
+from onnxlint.model.skeleton import FIELDS_LEADING_TO_TENSORS
+from onnxlint.model.wire import DELIMITED, ByteSource, ByteSpan, Field, encode_field_header
 
 ByteProgress = Callable[[int, int], None]  # bytes written, and in all
-Piece = bytes | Span | Stream
-_Places = Sequence[int]  # starts and ends in turn: a span for each message of a large graph would cost too much
+Piece = bytes | ByteSpan | LazyBytes
+_Offsets = Sequence[int]  # starts and ends in turn: a span for each message of a large graph would cost too much
 
 
-def size_of(pieces: list[Piece]) -> int:
+def total_byte_size(pieces: list[Piece]) -> int:
     return sum(len(piece) if isinstance(piece, bytes) else piece.size for piece in pieces)
 
 
-def stream(pieces: list[Piece], source: Source) -> Iterator[bytes]:
+def stream_pieces(pieces: list[Piece], source: ByteSource) -> Iterator[bytes]:
     """The bytes of the pieces in order, with spans read from `source`."""
     for piece in pieces:
         if isinstance(piece, bytes):
             yield piece
         else:
-            yield from source.chunks(piece) if isinstance(piece, Span) else piece.chunks()
+            yield from source.chunks(piece) if isinstance(piece, ByteSpan) else piece.chunks()
 
 
-def reporting(chunks: Iterable[bytes], total: int, progress: ByteProgress | None) -> Iterator[bytes]:
+def report_progress(chunks: Iterable[bytes], total: int, progress: ByteProgress | None) -> Iterator[bytes]:
     """Pass the chunks on, and tell `progress` how many bytes have gone by."""
     done = 0
     for chunk in chunks:
@@ -38,36 +38,38 @@ def reporting(chunks: Iterable[bytes], total: int, progress: ByteProgress | None
             progress(done, total)
 
 
-def splice(source: Source, payloads: Payloads, original: ModelProto, edited: ModelProto) -> list[Piece]:
+def encode_reusing_source(
+    source: ByteSource, payloads: PayloadRegistry, original: ModelProto, edited: ModelProto
+) -> list[Piece]:
     """Encode the edited model as pieces: spans of the source for what is unchanged, and new bytes for the rest."""
     if edited == original:
-        return [Span(0, source.size)]
-    splicer = _Splicer(source, payloads)
-    splicer.index("model", original, [Span(0, source.size)])
-    return splicer.encode("model", edited.SerializeToString())
+        return [ByteSpan(0, source.size)]
+    splicer = _SourceReusingEncoder(source, payloads)
+    splicer.index_child_offsets("model", original, [ByteSpan(0, source.size)])
+    return splicer.encode_as_pieces("model", edited.SerializeToString())
 
 
-def _spans(places: _Places) -> list[Span]:
-    return list(map(Span, places[::2], places[1::2]))
+def _offsets_to_spans(places: _Offsets) -> list[ByteSpan]:
+    return list(map(ByteSpan, places[::2], places[1::2]))
 
 
-def _holds_graph(message: Message) -> bool:
+def _is_or_contains_graph(message: Message) -> bool:
     if isinstance(message, NodeProto):
-        return any(map(_holds_graph, message.attribute[:]))
+        return any(map(_is_or_contains_graph, message.attribute[:]))
     if isinstance(message, AttributeProto):
         return message.HasField("g") or bool(message.graphs)
     return isinstance(message, (GraphProto, FunctionProto))
 
 
-class _Splicer:
-    def __init__(self, source: Source, payloads: Payloads) -> None:
+class _SourceReusingEncoder:
+    def __init__(self, source: ByteSource, payloads: PayloadRegistry) -> None:
         self.source = source
         self.payloads = payloads
         # Where each message of the original lies, by its kind and field, and by how protobuf would encode it today.
-        self.places: defaultdict[tuple[str, int], dict[bytes, _Places]] = defaultdict(dict)
+        self.places: defaultdict[tuple[str, int], dict[bytes, _Offsets]] = defaultdict(dict)
 
-    def index(self, kind: str, message: Message, parts: list[Span]) -> None:
-        """Note the places of a message's children. A message given twice has two parts."""
+    def index_child_offsets(self, kind: str, message: Message, parts: list[ByteSpan]) -> None:
+        """Record where each child of an original message lies in the source. A message given twice has two `parts`."""
         children = {field.number: child for field, child in message.ListFields() if field.message_type}
         repeated = {number: iter(child) for number, child in children.items() if not isinstance(child, Message)}
         singles: dict[int, list[Field]] = {}
@@ -75,28 +77,30 @@ class _Splicer:
             for field in self.source.fields(*part):
                 number, wire_type, first, content, end = field
                 if wire_type == DELIMITED and number in repeated:
-                    self._note(kind, number, next(repeated[number]), (first, end), (content, end))
+                    self._record_child_offsets(kind, number, next(repeated[number]), (first, end), (content, end))
                 elif wire_type == DELIMITED and number in children:
                     singles.setdefault(number, []).append(field)
         for number, fields in singles.items():
             wholes = tuple(bound for _, _, first, _, end in fields for bound in (first, end))
             contents = tuple(bound for *_, content, end in fields for bound in (content, end))
-            self._note(kind, number, children[number], wholes, contents)
+            self._record_child_offsets(kind, number, children[number], wholes, contents)
 
-    def _note(self, kind: str, number: int, child: Message, wholes: _Places, contents: _Places) -> None:
+    def _record_child_offsets(
+        self, kind: str, number: int, child: Message, wholes: _Offsets, contents: _Offsets
+    ) -> None:
         self.places[kind, number].setdefault(child.SerializeToString(), wholes)
-        child_kind = CHILDREN[kind].get(number)
+        child_kind = FIELDS_LEADING_TO_TENSORS[kind].get(number)
         # Only a graph can be edited inside another message and still hold untouched ones.
-        if child_kind and _holds_graph(child):
-            self.index(child_kind, child, _spans(contents))
+        if child_kind and _is_or_contains_graph(child):
+            self.index_child_offsets(child_kind, child, _offsets_to_spans(contents))
 
-    def encode(self, kind: str, encoded: bytes) -> list[Piece]:
+    def encode_as_pieces(self, kind: str, encoded: bytes) -> list[Piece]:
         """Split an encoded message into pieces, using the source's bytes for each child that did not change."""
         if kind == "tensor":
             return self._encode_tensor(encoded)
         pieces: list[Piece] = []
         run: list[int] = []  # the places of the untouched messages since the last piece
-        for number, wire_type, first, content, end in Source.of(encoded).fields(0, len(encoded)):
+        for number, wire_type, first, content, end in ByteSource.from_bytes(encoded).fields(0, len(encoded)):
             child = encoded[content:end]
             if wire_type == DELIMITED and (places := self.places[kind, number].get(child)):
                 if run and run[-1] == places[0]:
@@ -104,23 +108,23 @@ class _Splicer:
                 else:
                     run += places
                 continue
-            pieces += _spans(run)
+            pieces += _offsets_to_spans(run)
             run = []
-            if wire_type == DELIMITED and number in CHILDREN[kind]:
-                inner = self.encode(CHILDREN[kind][number], child)
-                pieces += [header(number, size_of(inner)), *inner]
+            if wire_type == DELIMITED and number in FIELDS_LEADING_TO_TENSORS[kind]:
+                inner = self.encode_as_pieces(FIELDS_LEADING_TO_TENSORS[kind][number], child)
+                pieces += [encode_field_header(number, total_byte_size(inner)), *inner]
             else:
                 pieces.append(encoded[first:end])
-        return [*pieces, *_spans(run)]
+        return [*pieces, *_offsets_to_spans(run)]
 
     def _encode_tensor(self, encoded: bytes) -> list[Piece]:
         if self.payloads.prefix in encoded:
             tensor = TensorProto.FromString(encoded)
-            if payload := self.payloads.of(tensor):
+            if payload := self.payloads.find_for_tensor(tensor):
                 tensor.ClearField("raw_data")
                 return [
                     tensor.SerializeToString(),
-                    header(payload.field, payload.content.size),
+                    encode_field_header(payload.field, payload.content.size),
                     payload.content,
                 ]
         return [encoded]

@@ -9,10 +9,10 @@ from onnxlint.model import external
 from onnxlint.model.dtypes import BITS, CODES, HALVES, NAMES, NUMBERS
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
-from onnxlint.model.payloads import DATA_FIELDS, FIXED_WIDTHS, RAW_DATA, VARINT_FIELDS, Payload
+from onnxlint.model.payloads import DATA_FIELDS, FIXED_WIDTHS, RAW_DATA, VARINT_FIELDS, TensorPayload
 from onnxlint.model.proto import TensorProto, copy_of
 from onnxlint.model.walk import all_tensors
-from onnxlint.model.wire import Source, Span, delimited
+from onnxlint.model.wire import ByteSource, ByteSpan, encode_delimited_field
 
 SMALL = 4096  # elements
 _TOO_MANY = 2**63
@@ -32,8 +32,8 @@ _BYTES = {CODES[name]: BITS[name] // 8 for name in STRUCT_CODES}
 _SCALAR_LAYOUTS = {CODES[name]: struct.Struct(f"<{STRUCT_CODES[name]}") for name in ("float16", "float32", "float64")}
 
 
-def count(tensor: TensorProto) -> int:
-    """How many elements the dims declare; -1 if one is negative."""
+def element_count(tensor: TensorProto) -> int:
+    """How many elements the tensor's dims declare; -1 if a dimension is negative."""
     total = 1
     for dim in tensor.dims[:]:
         if dim < 0:
@@ -44,11 +44,14 @@ def count(tensor: TensorProto) -> int:
 
 def byte_size(tensor: TensorProto) -> int:
     """How many bytes the tensor's dims and type call for."""
-    return (count(tensor) * BITS.get(NAMES.get(tensor.data_type, ""), 0) + 7) // 8
+    return (element_count(tensor) * BITS.get(NAMES.get(tensor.data_type, ""), 0) + 7) // 8
 
 
-def is_plain(model: Model, tensor: TensorProto) -> bool:
-    """Whether `raw_data` holds just as many numbers as the dims say. Exports have thousands of such small tensors."""
+def has_valid_inline_raw_data(model: Model, tensor: TensorProto) -> bool:
+    """Whether the tensor's own `raw_data` holds exactly as many numbers as its dims declare.
+
+    This is the quick check for the thousands of small tensors in an export.
+    """
     size, raw = _BYTES.get(tensor.data_type, 0), tensor.raw_data
     for dim in tensor.dims[:]:
         size *= dim
@@ -57,22 +60,22 @@ def is_plain(model: Model, tensor: TensorProto) -> bool:
     return 0 < size == len(raw) and not tensor.data_location and not raw.startswith(model.payloads.prefix)
 
 
-def length_problem(model: Model, tensor: TensorProto) -> str | None:
+def describe_length_mismatch(model: Model, tensor: TensorProto) -> str | None:
     """Describe how the length of a tensor's data contradicts its dims and type; None if it does not."""
-    dtype, elements = NAMES.get(tensor.data_type), count(tensor)
+    dtype, elements = NAMES.get(tensor.data_type), element_count(tensor)
     if elements < 0:
         return "has a negative dimension"
     if dtype is None:
         return None if tensor.data_type > 0 else "has no element type"
     need, raw = (elements * BITS[dtype] + 7) // 8, tensor.raw_data
     field, unit = _TYPED_FIELDS.get(dtype, "int32_data"), "bytes"
-    if reference := external.reference(tensor):
+    if reference := external.data_location_of(tensor):
         have = reference.length or need
     elif raw and not raw.startswith(model.payloads.prefix):
         have = len(raw)
     elif tensor.HasField("segment"):
         return None
-    elif (payload := model.payloads.of(tensor)) and payload.field == RAW_DATA:
+    elif (payload := model.payloads.find_for_tensor(tensor)) and payload.field == RAW_DATA:
         have = payload.content.size
     else:
         unit = "entries"
@@ -81,7 +84,8 @@ def length_problem(model: Model, tensor: TensorProto) -> str | None:
     return None if have == need else f"has {have:,} {unit} of data, but {dtype}{tensor.dims[:8]} needs {need:,}"
 
 
-def _count_entries(model: Model, payload: Payload, field: str, need: int) -> int:
+def _count_entries(model: Model, payload: TensorPayload, field: str, need: int) -> int:
+    """How many entries the payload holds in this field. For long varint data, the possible count nearest `need`."""
     size = payload.content.size
     if DATA_FIELDS[payload.field] != field:
         return 0
@@ -94,36 +98,40 @@ def _count_entries(model: Model, payload: Payload, field: str, need: int) -> int
 
 def is_readable(model: Model, tensor: TensorProto) -> bool:
     """Whether `raw_chunks` can give this tensor's numbers."""
-    if NAMES.get(tensor.data_type) not in NUMBERS or tensor.HasField("segment") or length_problem(model, tensor):
+    if (
+        NAMES.get(tensor.data_type) not in NUMBERS
+        or tensor.HasField("segment")
+        or describe_length_mismatch(model, tensor)
+    ):
         return False
-    return tensor.data_location != TensorProto.EXTERNAL or _external_place(model, tensor) is not None
+    return tensor.data_location != TensorProto.EXTERNAL or _external_file_and_span(model, tensor) is not None
 
 
-def _external_place(model: Model, tensor: TensorProto) -> tuple[str, Span] | None:
-    reference = external.reference(tensor)
+def _external_file_and_span(model: Model, tensor: TensorProto) -> tuple[str, ByteSpan] | None:
+    reference = external.data_location_of(tensor)
     if reference is None or reference.offset is None:
         return None
-    file = model.data_file(reference.location)
-    span = Span(reference.offset, reference.offset + byte_size(tensor))
+    file = model.find_data_file(reference.location)
+    span = ByteSpan(reference.offset, reference.offset + byte_size(tensor))
     return (file.path, span) if file and not file.problem and span.start <= span.end <= file.size else None
 
 
-def file_chunks(path: str, span: Span) -> Iterator[bytes]:
+def file_chunks(path: str, span: ByteSpan) -> Iterator[bytes]:
     """The bytes of a part of a file, in chunks."""
     with open(path, "rb") as file:
-        yield from Source(file, span.end).chunks(span)
+        yield from ByteSource(file, span.end).chunks(span)
 
 
 def external_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None:
-    """The data of an external tensor; None if it cannot be had."""
-    place = _external_place(model, tensor)
+    """The data of an external tensor in chunks; None if it is not external, or its file cannot supply the data."""
+    place = _external_file_and_span(model, tensor)
     return file_chunks(*place) if place else None
 
 
-def payload_chunks(model: Model, payload: Payload) -> Iterator[bytes]:
+def payload_chunks(model: Model, payload: TensorPayload) -> Iterator[bytes]:
     """The bytes of a payload in chunks, whether they lie in the file or are generated."""
     content = payload.content
-    return model.source.chunks(content) if isinstance(content, Span) else content.chunks()
+    return model.source.chunks(content) if isinstance(content, ByteSpan) else content.chunks()
 
 
 def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
@@ -131,8 +139,8 @@ def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
     dtype = NAMES[tensor.data_type]
     if chunks := external_chunks(model, tensor):
         yield from chunks
-    elif (payload := model.payloads.of(tensor)) is None:
-        yield tensor.raw_data or _pack_typed(tensor, dtype)
+    elif (payload := model.payloads.find_for_tensor(tensor)) is None:
+        yield tensor.raw_data or _typed_field_to_raw_data(tensor, dtype)
     elif payload.field not in VARINT_FIELDS:
         yield from payload_chunks(model, payload)
     else:
@@ -141,7 +149,9 @@ def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
             chunk = rest + chunk
             whole = chunk.rstrip(_CONTINUATIONS)
             rest = chunk[len(whole) :]
-            raw = _pack_typed(_merge_data(TensorProto(), delimited(payload.field, whole)), dtype)
+            raw = _typed_field_to_raw_data(
+                _merge_data_field(TensorProto(), encode_delimited_field(payload.field, whole)), dtype
+            )
             size += len(raw)
             if len(rest) >= _LONGEST_VARINT or size > byte_size(tensor):
                 break
@@ -150,7 +160,7 @@ def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
             raise ModelError(f"tensor {tensor.name!r} has the wrong amount of data; export the model again")
 
 
-def bring_inline(model: Model, tensor: TensorProto) -> bool:
+def load_data_inline(model: Model, tensor: TensorProto) -> bool:
     """Read a tensor's data from its file into the tensor itself. Returns False if external data is missing."""
     if tensor.data_location == TensorProto.EXTERNAL:
         if (chunks := external_chunks(model, tensor)) is None:
@@ -158,15 +168,15 @@ def bring_inline(model: Model, tensor: TensorProto) -> bool:
         tensor.raw_data = b"".join(chunks)
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
-    elif payload := model.payloads.of(tensor):
+    elif payload := model.payloads.find_for_tensor(tensor):
         data = b"".join(payload_chunks(model, payload))
         tensor.ClearField("raw_data")
-        _merge_data(tensor, delimited(payload.field, data))
+        _merge_data_field(tensor, encode_delimited_field(payload.field, data))
     return True
 
 
-def _merge_data(tensor: TensorProto, field: bytes) -> TensorProto:
-    """Parse a data field that the reader left in the file."""
+def _merge_data_field(tensor: TensorProto, field: bytes) -> TensorProto:
+    """Parse an encoded data field into the tensor, and return the tensor. Raises `ModelError` if it is damaged."""
     try:
         tensor.MergeFromString(field)
     except DecodeError as error:
@@ -174,7 +184,7 @@ def _merge_data(tensor: TensorProto, field: bytes) -> TensorProto:
     return tensor
 
 
-def _pack_typed(tensor: TensorProto, dtype: str) -> bytes:
+def _typed_field_to_raw_data(tensor: TensorProto, dtype: str) -> bytes:
     entries, code = getattr(tensor, _TYPED_FIELDS.get(dtype, "int32_data")), STRUCT_CODES[dtype]
     if code not in "fdqQ?":  # bit patterns, in a field that is wider than they are
         mask, code = 2 ** BITS[dtype] - 1, "H" if dtype in HALVES else code.upper()
@@ -182,22 +192,22 @@ def _pack_typed(tensor: TensorProto, dtype: str) -> bytes:
     return struct.pack(f"<{len(entries)}{code}", *entries)
 
 
-def plain_scalar(tensor: TensorProto) -> float | None:
-    """The number of a rank-0 float tensor in `raw_data`, or else None. It is a shortcut: exports hold thousands."""
+def read_raw_float_scalar(tensor: TensorProto) -> float | None:
+    """The number in a rank-0 float tensor's `raw_data`, or else None. A fast path, as exports hold thousands."""
     layout, raw = _SCALAR_LAYOUTS.get(tensor.data_type), tensor.raw_data
     if layout and len(raw) == layout.size and not tensor.dims and not tensor.data_location:
         return float(layout.unpack(raw)[0])
     return None
 
 
-def numbers(model: Model, tensor: TensorProto) -> tuple[float, ...] | None:
+def read_small_tensor(model: Model, tensor: TensorProto) -> tuple[float, ...] | None:
     """The values of a small tensor; None for a large or unreadable one."""
-    if count(tensor) > SMALL or not is_readable(model, tensor):
+    if element_count(tensor) > SMALL or not is_readable(model, tensor):
         return None
-    return unpack(b"".join(raw_chunks(model, tensor)), NAMES[tensor.data_type])
+    return unpack_raw_data(b"".join(raw_chunks(model, tensor)), NAMES[tensor.data_type])
 
 
-def unpack(raw: bytes, dtype: str) -> tuple[float, ...]:
+def unpack_raw_data(raw: bytes, dtype: str) -> tuple[float, ...]:
     """Decode the bytes of `raw_data` as numbers of this type."""
     elements = len(raw) * 8 // BITS[dtype]
     values = struct.unpack(f"<{elements}{STRUCT_CODES[dtype]}", raw)
@@ -206,19 +216,19 @@ def unpack(raw: bytes, dtype: str) -> tuple[float, ...]:
     return values
 
 
-def external_bytes(model: Model) -> int:
+def external_data_size(model: Model) -> int:
     """The size of the data that lies in other files, as the tensors declare it."""
     outside = (tensor for tensor in all_tensors(model.proto) if tensor.data_location == TensorProto.EXTERNAL)
     return sum(max(byte_size(tensor), 0) for tensor in outside)
 
 
-def as_bytes(tensor: TensorProto) -> TensorProto:
-    """A tensor of 8 bits or fewer as the uint8 tensor of its bytes, which makes packed types readable."""
+def reinterpret_as_uint8(tensor: TensorProto) -> TensorProto:
+    """A copy of a tensor of 8 bits or fewer, declared as the uint8 tensor of its bytes, to read packed types."""
     view = copy_of(tensor)
     view.data_type, view.dims[:] = CODES["uint8"], [byte_size(tensor)]
     return view
 
 
-def is_bulk_external(tensor: TensorProto) -> bool:
+def is_large_external(tensor: TensorProto) -> bool:
     """Whether the tensor is external and too large to be brought inline, and so can never be converted."""
-    return tensor.data_location == TensorProto.EXTERNAL and count(tensor) > SMALL
+    return tensor.data_location == TensorProto.EXTERNAL and element_count(tensor) > SMALL

@@ -16,12 +16,12 @@ _STRINGS_AND_COMMENTS = r"""(?s)"(?:\\.|[^"\\]++)*+"?|'(?:\\.|[^'\\\n]++)*+'?|#[
 _NOT_TEXT = "is not UTF-8 text; save it as UTF-8, or if it is a binary model, give it the extension .onnx"
 
 
-def form_of(path: str) -> str | None:
+def text_form_for_path(path: str) -> str | None:
     """The text form that the path's extension stands for, or None for a binary model."""
     return _FORMS.get(os.path.splitext(path)[1].lower())
 
 
-def parse(data: bytes, form: str) -> bytes:
+def text_to_binary(data: bytes, form: str) -> bytes:
     """Convert a model from a text form to the binary form."""
     import onnx.serialization
 
@@ -43,7 +43,7 @@ def parse(data: bytes, form: str) -> bytes:
         raise ModelError(f"is not an ONNX model in {form} form: {' '.join(cause.split())[:300]}") from error
 
 
-def render(binary: bytes, form: str, like: bytes) -> bytes:
+def binary_to_text(binary: bytes, form: str, like: bytes) -> bytes:
     """The model in text form, with the byte order mark and line ends of `like`."""
     import onnx.serialization
 
@@ -55,7 +55,7 @@ def render(binary: bytes, form: str, like: bytes) -> bytes:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             data = bytes(onnx.serialization.registry.get(form).serialize_proto(model))
-        same = _canonical_bytes(parse(data, form)) == _canonical_bytes(binary)
+        same = _canonical_bytes(text_to_binary(data, form)) == _canonical_bytes(binary)
     except Exception as error:
         raise ModelError(refusal.format("content")) from error
     if not same:
@@ -67,7 +67,7 @@ def render(binary: bytes, form: str, like: bytes) -> bytes:
 
 
 def _canonical_bytes(binary: bytes) -> bytes:
-    """The model without what a text form may change freely: how numbers are stored, and empty names."""
+    """Serialise the model for comparison, normalising what a text form may change: number storage and empty names."""
     import onnx
     from google.protobuf.message import Message
 

@@ -22,7 +22,7 @@ def tensors_outside_graph(model: ModelProto) -> Iterator[TensorProto]:
 
 
 def subgraphs(attribute: AttributeProto) -> Iterable[GraphProto]:
-    """The graphs that the attribute gives its node to run."""
+    """The graphs that the attribute holds, such as a branch of an If."""
     return (attribute.g,) if attribute.HasField("g") else attribute.graphs
 
 
@@ -34,7 +34,7 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
             yield from all_graphs(inner)
 
 
-def own_tensors(attribute: AttributeProto) -> Iterator[TensorProto]:
+def attribute_tensors(attribute: AttributeProto) -> Iterator[TensorProto]:
     """An attribute's tensors, without those of its graphs."""
     if attribute.HasField("t"):
         yield attribute.t
@@ -55,7 +55,7 @@ def _tensors_in_graph(graph: GraphProto) -> Iterator[TensorProto]:
 
 def _tensors_in_attributes(attributes: Iterable[AttributeProto]) -> Iterator[TensorProto]:
     for attribute in attributes:
-        yield from own_tensors(attribute)
+        yield from attribute_tensors(attribute)
         if attribute.HasField("g"):
             yield from _tensors_in_graph(attribute.g)
         for graph in attribute.graphs:

@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from onnxlint.model.errors import MAX_FIELDS, ModelError, too_many_fields
+from onnxlint.model.errors import MAX_FIELDS, ModelError, too_many_fields_error
 
 DELIMITED = 2
 _VARINT, _FIXED64, _GROUP_START, _GROUP_END, _FIXED32 = 0, 1, 3, 4, 5
@@ -27,7 +27,7 @@ class TruncatedError(WireError):
     """A field runs past the end of the file."""
 
 
-class Span(NamedTuple):
+class ByteSpan(NamedTuple):
     """A range of byte offsets, without its end."""
 
     start: int
@@ -38,7 +38,7 @@ class Span(NamedTuple):
         return self.end - self.start
 
 
-def varint(number: int) -> bytes:
+def encode_varint(number: int) -> bytes:
     """Encode a number as a protobuf varint."""
     encoded = bytearray()
     while number > 0x7F:
@@ -48,14 +48,14 @@ def varint(number: int) -> bytes:
     return bytes(encoded)
 
 
-def header(number: int, length: int) -> bytes:
+def encode_field_header(number: int, length: int) -> bytes:
     """The tag and length that precede the content of a length-delimited field."""
-    return varint(number << 3 | DELIMITED) + varint(length)
+    return encode_varint(number << 3 | DELIMITED) + encode_varint(length)
 
 
-def delimited(number: int, content: bytes) -> bytes:
+def encode_delimited_field(number: int, content: bytes) -> bytes:
     """Encode a whole length-delimited field."""
-    return header(number, len(content)) + content
+    return encode_field_header(number, len(content)) + content
 
 
 def _read_varint(window: bytes, at: int) -> tuple[int, int]:
@@ -69,15 +69,15 @@ def _read_varint(window: bytes, at: int) -> tuple[int, int]:
     raise WireError("it holds a malformed number")
 
 
-class Source:
-    """Random access to bytes. Plain reads, not mmap: a mapped file that shrinks kills the process."""
+class ByteSource:
+    """Random access to the bytes of a file. It avoids mmap, as a mapped file that shrinks kills the process."""
 
     def __init__(self, file: BinaryIO, size: int) -> None:
         self.file = file
         self.size = size
 
     @classmethod
-    def of(cls, data: bytes) -> "Source":
+    def from_bytes(cls, data: bytes) -> "ByteSource":
         return cls(io.BytesIO(data), len(data))
 
     def read(self, start: int, end: int) -> bytes:
@@ -87,7 +87,7 @@ class Source:
             raise ModelError("changed while it was being read; run onnxlint again")
         return data
 
-    def chunks(self, span: Span) -> Iterator[bytes]:
+    def chunks(self, span: ByteSpan) -> Iterator[bytes]:
         for start in range(span.start, span.end, CHUNK):
             yield self.read(start, min(start + CHUNK, span.end))
 
@@ -104,7 +104,7 @@ class Source:
             if not groups:
                 first = position
             elif (grouped := grouped + 1) > MAX_FIELDS:
-                raise too_many_fields()
+                raise too_many_fields_error()
             at = position - base
             tag = window[at]
             tag, at = (tag, at + 1) if tag < 0x80 else _read_varint(window, at)

@@ -9,19 +9,19 @@ _ML_RELEASES = {1: 1, 2: 11, 3: 16, 4: 19, 5: 21}
 _ML_ATTRIBUTES = ((4, ("keys_tensor", "values_tensor", "default_tensor")), (3, ("_as_tensor",)))
 
 
-def implied_version(domain: str, nodes: list[NodeProto], opset: int) -> int | None:
-    """The version to import for these nodes, or None if they do not settle it."""
+def infer_opset_version(domain: str, nodes: list[NodeProto], opset: int) -> int | None:
+    """The version of `domain` to import for these nodes, given the standard `opset`. None if it cannot be told."""
     if domain == "com.microsoft":
         return 1  # it has no other
     if domain != "ai.onnx.ml":
         return None
-    fitting = [version for version in _ML_RELEASES if all(_exists_in(node, version) for node in nodes)]
+    fitting = [version for version in _ML_RELEASES if all(_is_valid_in_ml_opset(node, version) for node in nodes)]
     # A runtime that is as old as the model knows the versions up to the model's release.
     known = [version for version in fitting if _ML_RELEASES[version] <= opset]
     return max(known) if known else min(fitting, default=None)
 
 
-def _exists_in(node: NodeProto, version: int) -> bool:
+def _is_valid_in_ml_opset(node: NodeProto, version: int) -> bool:
     signature = signatures.find("ai.onnx.ml", text(node.op_type), version)
     names = [text(attribute.name) for attribute in node.attribute]
     if signature is None or signature.deprecated:

@@ -69,7 +69,7 @@ Trait = Literal[
 Setting = Literal["zero", "one", "count", "length", "total length", "last position", "shape", "mask", "index"]
 
 
-class Slots(NamedTuple):
+class QuantizedInputSlots(NamedTuple):
     """The input slots in which an op takes one quantised tensor's integers, scale and zero point."""
 
     integers: int | None  # None for the node's result
@@ -77,18 +77,18 @@ class Slots(NamedTuple):
     zero_point: int
 
 
-class Layout(NamedTuple):
+class QuantizedOpLayout(NamedTuple):
     """Which inputs of a quantised op hold the integers, scale and zero point of each of its tensors."""
 
     float_op: str  # does the same on floats
-    data: tuple[Slots, ...] = ()
-    weights: tuple[Slots, ...] = ()
-    result: Slots | None = None
+    data: tuple[QuantizedInputSlots, ...] = ()
+    weights: tuple[QuantizedInputSlots, ...] = ()
+    result: QuantizedInputSlots | None = None
     bias: int | None = None  # an int32 input, whose scale is that of the data times that of the weights
     saturates: bool = False  # on x86 without VNNI, if uint8 data meets int8 weights
 
 
-class Op:
+class OpRecord:
     """All that onnxlint knows of one op beyond its signature."""
 
     def __init__(
@@ -105,7 +105,7 @@ class Op:
         tables: Mapping[int, int] = {},
         float32_inputs: tuple[int, ...] = (),
         on_cpu_from: int | None = None,
-        layout: Layout | None = None,
+        layout: QuantizedOpLayout | None = None,
         qdq_fusion: str | None = None,
         way_out: str | None = None,
     ) -> None:

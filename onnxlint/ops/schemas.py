@@ -1,7 +1,7 @@
-"""Distil the operator schemas of the installed onnx and ONNX Runtime into the signature table.
+"""Build the signature table from the operator schemas of the installed onnx and ONNX Runtime.
 
-The table is stored as `signatures.json`, so this module runs only to regenerate it, or for an opset
-that is newer than it.
+The table is stored as `signatures.json`, so this module runs only to regenerate it, or for an opset that is newer than
+it.
 """
 
 import os
@@ -15,7 +15,7 @@ _ARITY = {"Single": "one", "Optional": "optional", "Variadic": "many"}
 _PRIVATE_DOMAINS = ("com.ms.internal.nhwc",)
 
 
-def build_table(*, with_runtime: bool = True) -> dict[str, Any]:
+def build_signature_table(*, with_runtime: bool = True) -> dict[str, Any]:
     """The contents of `signatures.json`, read from the installed onnx and, optionally, ONNX Runtime."""
     import onnx
 
@@ -33,26 +33,26 @@ def build_table(*, with_runtime: bool = True) -> dict[str, Any]:
     type_sets: dict[str, int] = {}
     operators: dict[str, list[Any]] = {}
     for key, schema in sorted(schemas.items(), key=lambda item: item[0]):
-        operators.setdefault(f"{key[0]}::{key[1]}", []).append(_entry(schema, key in standard, type_sets))
+        operators.setdefault(f"{key[0]}::{key[1]}", []).append(_pack_schema(schema, key in standard, type_sets))
     latest = {domain: newest for domain, (_, newest) in sorted(onnx.defs.C.schema_version_map().items())}
     return {"versions": versions, "latest": latest, "type_sets": list(type_sets), "operators": operators}
 
 
-def _entry(schema: Any, standard: bool, type_sets: dict[str, int]) -> list[Any]:
+def _pack_schema(schema: Any, standard: bool, type_sets: dict[str, int]) -> list[Any]:
     """One version of an op, in the packed form that `Signature` reads."""
     constraints = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
     allowed: dict[str, int] = {}
 
-    def parameter(formal: Any) -> str:
+    def pack_parameter(formal: Any) -> str:
         # ONNX Runtime's binding spells these two in camel case.
         variable = formal.type_str if standard else formal.typeStr
         homogeneous = formal.is_homogeneous if standard else formal.isHomogeneous
-        types = "|".join(sorted(map(_spell, constraints.get(variable, [variable]))))
+        types = "|".join(sorted(map(_normalize_type_string, constraints.get(variable, [variable]))))
         allowed[variable] = type_sets.setdefault(types, len(type_sets))
         arity = _ARITY[formal.option.name]
         return f"{formal.name}:{variable}:{'mixed' if arity == 'many' and not homogeneous else arity}"
 
-    inputs, outputs = "|".join(map(parameter, schema.inputs)), "|".join(map(parameter, schema.outputs))
+    inputs, outputs = "|".join(map(pack_parameter, schema.inputs)), "|".join(map(pack_parameter, schema.outputs))
     holders = {a.type.name for a in schema.attributes.values()} & {"GRAPH", "GRAPHS", "TENSOR", "TENSORS"}
     flags = [("standard", standard), ("deprecated", schema.deprecated), ("nested", holders)]
     return [
@@ -62,18 +62,18 @@ def _entry(schema: Any, standard: bool, type_sets: dict[str, int]) -> list[Any]:
         allowed,
         schema.min_input,
         [name for name, on in flags if on],
-        _attributes(schema) if standard and _checks_attributes(schema) else None,
+        _pack_attributes(schema) if standard and _rejects_unknown_attributes(schema) else None,
     ]
 
 
-def _attributes(schema: Any) -> str:
+def _pack_attributes(schema: Any) -> str:
     """The op's attributes as `name:type`, with a `!` after each that is required."""
     attributes = sorted(schema.attributes.items())
     return "|".join(f"{name}:{int(each.type)}{'!' * each.required}" for name, each in attributes)
 
 
-def _checks_attributes(schema: Any) -> bool:
-    """Whether the checker refuses an attribute that the op lacks. A schema does not tell, so this tries one."""
+def _rejects_unknown_attributes(schema: Any) -> bool:
+    """Whether onnx's checker rejects an unknown attribute on this op. A schema does not say, so this tries one."""
     import onnx
 
     context = onnx.checker.C.CheckerContext()
@@ -88,7 +88,7 @@ def _checks_attributes(schema: Any) -> bool:
     return False
 
 
-def _spell(type_: str) -> str:
+def _normalize_type_string(type_: str) -> str:
     """An ONNX type string such as `seq(tensor(float))` in onnxlint's spelling, `seq(float32)`."""
     type_ = re.sub(r"\btensor\((\w+)\)", r"\1", re.sub(r", *", ", ", type_))
     return re.sub(r"\w+", lambda word: from_onnx_name(word[0]), type_)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 TABLE_PATH = os.path.join(os.path.dirname(__file__), "signatures.json")
 TypeList = tuple[str | None, ...]
 # Retired by the ONNX checker, but still run by ONNX Runtime.
-_STILL_RUN = ("GroupNormalization",)
+_DEPRECATED_BUT_STILL_RUN = ("GroupNormalization",)
 
 
 class Parameter(NamedTuple):
@@ -32,10 +32,10 @@ class Signature:
         self.domain, self.op = domain, op
         self.since: int = since
         self.min_inputs: int = min_inputs
-        self.inputs, self.outputs = _parameters(inputs), _parameters(outputs)
-        self.allowed = {variable: _type_set(type_sets[index]) for variable, index in allowed.items()}
+        self.inputs, self.outputs = _unpack_parameters(inputs), _unpack_parameters(outputs)
+        self.allowed = {variable: _unpack_type_set(type_sets[index]) for variable, index in allowed.items()}
         self.standard = "standard" in flags
-        self.deprecated = "deprecated" in flags and op not in _STILL_RUN
+        self.deprecated = "deprecated" in flags and op not in _DEPRECATED_BUT_STILL_RUN
         self.nested = "nested" in flags  # may have graphs or tensors as attributes
         self._attributes: str | None = attributes
         self.exact = exact  # False at an opset newer than any known, which may accept more
@@ -49,58 +49,62 @@ class Signature:
         entries = (entry.split(":") for entry in self._attributes.split("|") if entry)
         return {name: Attribute(int(type_.rstrip("!")), type_.endswith("!")) for name, type_ in entries}
 
-    def input(self, slot: int) -> Parameter | None:
+    def input_parameter(self, slot: int) -> Parameter | None:
         """The parameter for this input slot. A variadic one covers all slots from its own on."""
-        return _at(self.inputs, slot)
+        return _parameter_at_slot(self.inputs, slot)
 
-    def output(self, slot: int) -> Parameter | None:
+    def output_parameter(self, slot: int) -> Parameter | None:
         """The parameter for this output slot. A variadic one covers all slots from its own on."""
-        return _at(self.outputs, slot)
+        return _parameter_at_slot(self.outputs, slot)
 
-    def is_shared(self, parameter: Parameter) -> bool:
+    def shares_type_variable(self, parameter: Parameter) -> bool:
         """Whether the parameter must have the same type as all others with its type variable."""
         return parameter.arity != "mixed" and len(self.allowed[parameter.variable]) > 1
 
-    def sources(self, output: int, inputs: int) -> tuple[int, ...]:
-        """The slots of the inputs that share their type with this output, in a node with so many `inputs`."""
-        result = self.output(output)
-        shared = ((slot, given) for slot in range(inputs) if (given := self.input(slot)) and self.is_shared(given))
+    def input_slots_sharing_type(self, output: int, inputs: int) -> tuple[int, ...]:
+        """The slots of the inputs that must have the type of output number `output`, in a node with `inputs` inputs."""
+        result = self.output_parameter(output)
+        shared = (
+            (slot, given)
+            for slot in range(inputs)
+            if (given := self.input_parameter(slot)) and self.shares_type_variable(given)
+        )
         return tuple(slot for slot, given in shared if result and given.variable == result.variable)
 
     def accepts(self, parameter: Parameter, type_: str) -> bool:
         return not self.exact or type_ in self.allowed[parameter.variable]
 
-    def apply(self, outputs: int, inputs: TypeList) -> tuple[bool, TypeList]:
-        """Whether these input types are legal, and the output types that follow from them."""
+    def check_and_infer_types(self, outputs: int, inputs: TypeList) -> tuple[bool, TypeList]:
+        """Whether these input types are legal, and the types that they give to the first `outputs` outputs."""
         if (outputs, inputs) not in self.cache:
             legal, bound = True, dict[str, str]()
             for slot, type_ in enumerate(inputs):
-                if type_ and (parameter := self.input(slot)):
+                if type_ and (parameter := self.input_parameter(slot)):
                     legal &= self.accepts(parameter, type_)
-                    if self.is_shared(parameter):
+                    if self.shares_type_variable(parameter):
                         legal &= bound.setdefault(parameter.variable, type_) == type_
-            self.cache[outputs, inputs] = legal, tuple(self._result(slot, bound) for slot in range(outputs))
+            self.cache[outputs, inputs] = legal, tuple(self._output_type(slot, bound) for slot in range(outputs))
         return self.cache[outputs, inputs]
 
-    def _result(self, slot: int, bound: dict[str, str]) -> str | None:
-        if (parameter := self.output(slot)) is None:
+    def _output_type(self, slot: int, bound: dict[str, str]) -> str | None:
+        if (parameter := self.output_parameter(slot)) is None:
             return None
         allowed = self.allowed[parameter.variable]
         return next(iter(allowed)) if len(allowed) == 1 else bound.get(parameter.variable)
 
 
-def _at(parameters: tuple[Parameter, ...], slot: int) -> Parameter | None:
+def _parameter_at_slot(parameters: tuple[Parameter, ...], slot: int) -> Parameter | None:
     if slot < len(parameters):
         return parameters[slot]
     return parameters[-1] if parameters and parameters[-1].arity in ("many", "mixed") else None
 
 
-def _parameters(packed: str) -> tuple[Parameter, ...]:
+def _unpack_parameters(packed: str) -> tuple[Parameter, ...]:
     return tuple(Parameter(*entry.split(":")) for entry in packed.split("|") if entry)
 
 
 @cache
-def _type_set(packed: str) -> frozenset[str]:
+def _unpack_type_set(packed: str) -> frozenset[str]:
     return frozenset(packed.split("|"))
 
 
@@ -111,17 +115,17 @@ def _stored_table() -> Any:
 
 
 @cache
-def _installed_table() -> Any:
-    from onnxlint.ops.schemas import build_table
+def _installed_onnx_table() -> Any:
+    from onnxlint.ops.schemas import build_signature_table
 
-    return build_table(with_runtime=False)
+    return build_signature_table(with_runtime=False)
 
 
-def _table(domain: str, op: str, opset: int) -> Any:
+def _choose_signature_table(domain: str, op: str, opset: int) -> Any:
     """The stored signature table, or that of the installed onnx if the opset is newer and it knows the op."""
     stored = _stored_table()
     if opset > stored["latest"].get(domain, opset):
-        installed = _installed_table()
+        installed = _installed_onnx_table()
         is_newer = installed["latest"].get(domain, 0) > stored["latest"][domain]
         if is_newer and f"{domain}::{op}" in installed["operators"]:
             return installed
@@ -136,13 +140,13 @@ def is_known_opset(domain: str, opset: int) -> bool:
 @cache
 def find(domain: str, op: str, opset: int) -> Signature | None:
     """The signature of an op at this opset, or None if the op is unknown there."""
-    table = _table(domain, op, opset)
+    table = _choose_signature_table(domain, op, opset)
     entries = [entry for entry in table["operators"].get(f"{domain}::{op}", ()) if entry[0] <= opset]
     exact = opset <= table["latest"].get(domain, opset)
     return Signature(domain, op, entries[-1], table["type_sets"], exact=exact) if entries else None
 
 
-def versions(domain: str, op: str) -> list[Signature]:
+def standard_op_versions(domain: str, op: str) -> list[Signature]:
     """Every version of a standard operator, oldest first."""
     found = (find(domain, op, entry[0]) for entry in _stored_table()["operators"].get(f"{domain}::{op}", ()))
     return [signature for signature in found if signature and signature.standard]

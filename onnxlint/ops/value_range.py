@@ -16,8 +16,8 @@ _SMALLEST_NORMAL = {"float16": 2.0**-14, "bfloat16": 2.0**-126, "float32": 2.0**
 _USABLE_SUBNORMAL = 2.0**-3
 
 
-class Fits(Enum):
-    """Whether a type can hold a range: surely, surely not, or perhaps."""
+class RangeFitsType(Enum):
+    """Whether a type can hold the numbers of a range: yes, no or unknown."""
 
     YES = auto()
     NO = auto()
@@ -35,7 +35,7 @@ class ValueRange(NamedTuple):
     digits: int = ALL_DIGITS  # the significant bits that its numbers need
 
     @property
-    def number(self) -> float | None:
+    def single_number(self) -> float | None:
         """The only number in the range, if there is just one."""
         return self.low if self.low == self.high else None
 
@@ -44,7 +44,7 @@ class ValueRange(NamedTuple):
         """How close to zero a number in the range can be, which is 0 if the range spans zero."""
         return max(self.low, -self.high, 0.0)
 
-    def join(self, other: "ValueRange") -> "ValueRange":
+    def union(self, other: "ValueRange") -> "ValueRange":
         """The smallest range that holds both this one and the other."""
         return ValueRange(
             min(self.low, other.low),
@@ -55,45 +55,47 @@ class ValueRange(NamedTuple):
             max(self.digits, other.digits),
         )
 
-    def within(self, low: float, high: float) -> "ValueRange":
+    def clamp_to(self, low: float, high: float) -> "ValueRange":
         """The part of the range that lies between these bounds."""
         low, high = min(max(self.low, low), high), max(min(self.high, high), low)
         return self._replace(low=low, high=high, peak=min(self.peak, max(-low, high)))
 
-    def held_in(self, dtype: str) -> "ValueRange":
+    def after_cast_to(self, dtype: str) -> "ValueRange":
         """The range after a Cast to this type."""
         if dtype in INT_RANGES:
-            return self._truncated(*INT_RANGES[dtype])
+            return self._after_cast_to_integer(*INT_RANGES[dtype])
         if dtype not in FLOATS:
             return UNKNOWN
         limit = _LARGEST[dtype]
-        held = self.within(-limit, limit) if self.peak > limit else self
+        held = self.clamp_to(-limit, limit) if self.peak > limit else self
         return held._replace(digits=min(self.digits, SIGNIFICANT_BITS[dtype]))
 
-    def _truncated(self, low: int, high: int) -> "ValueRange":
-        finite = self.within(-self.peak, self.peak)  # ONNX leaves an infinity undefined as an integer
+    def _after_cast_to_integer(self, low: int, high: int) -> "ValueRange":
+        finite = self.clamp_to(-self.peak, self.peak)  # ONNX leaves an infinity undefined as an integer
         if finite.low < low or finite.high > high:  # it wraps
-            return whole_numbers(low, high)
-        whole = whole_numbers(math.trunc(finite.low), math.trunc(finite.high))
+            return integer_range(low, high)
+        whole = integer_range(math.trunc(finite.low), math.trunc(finite.high))
         return whole._replace(digits=min(self.digits, whole.digits))
 
-    def fits(self, dtype: str) -> Fits:
-        """Whether no number overflows the type, or comes so close to zero that it loses its digits."""
+    def fit_in_type(self, dtype: str) -> RangeFitsType:
+        """Whether the type holds the range: no number overflows it, or is so close to zero that it loses its digits."""
         if dtype in INT_RANGES:
             low, high = INT_RANGES[dtype]
             if self.high < low or self.low > high:
-                return Fits.NO
-            return Fits.YES if low <= self.low and self.high <= high else Fits.UNKNOWN
+                return RangeFitsType.NO
+            return RangeFitsType.YES if low <= self.low and self.high <= high else RangeFitsType.UNKNOWN
         if self.peak <= _LARGEST[dtype] and self.smallest >= smallest_usable_magnitude(dtype):
-            return Fits.YES
+            return RangeFitsType.YES
         return (
-            Fits.NO if self.smallest > _LARGEST[dtype] or self.peak < smallest_usable_magnitude(dtype) else Fits.UNKNOWN
+            RangeFitsType.NO
+            if self.smallest > _LARGEST[dtype] or self.peak < smallest_usable_magnitude(dtype)
+            else RangeFitsType.UNKNOWN
         )
 
     def is_exact_in(self, dtype: str) -> bool:
         """Whether the type holds every number in the range without rounding."""
         if dtype in INT_RANGES:
-            return self.integral and self.fits(dtype) == Fits.YES
+            return self.integral and self.fit_in_type(dtype) == RangeFitsType.YES
         has_digits = self.digits <= SIGNIFICANT_BITS[dtype]
         return has_digits and self.peak <= _LARGEST[dtype] and self.smallest >= _SMALLEST_NORMAL[dtype]
 
@@ -101,7 +103,7 @@ class ValueRange(NamedTuple):
 UNKNOWN = ValueRange()
 
 
-def largest(dtype: str) -> float:
+def largest_finite(dtype: str) -> float:
     """The largest finite number of a float type. For float64 it is taken to be infinite."""
     return _LARGEST[dtype]
 
@@ -115,23 +117,23 @@ def smallest_usable_magnitude(dtype: str) -> float:
     return _SMALLEST_NORMAL[dtype] * _USABLE_SUBNORMAL
 
 
-def between(low: float, high: float, smallest: float = 0.0) -> ValueRange:
-    """The range of any numbers between these. A NaN, as from inf - inf, is no bound."""
+def range_between(low: float, high: float, smallest: float = 0.0) -> ValueRange:
+    """The range of all numbers from `low` to `high`. A bound that is NaN, as from inf - inf, counts as unbounded."""
     low, high = -INF if math.isnan(low) else low, INF if math.isnan(high) else high
     return ValueRange(low, high, max(-low, high), max(smallest, low, -high))
 
 
-def whole_numbers(low: float, high: float) -> ValueRange:
+def integer_range(low: float, high: float) -> ValueRange:
     """The range of the integers from `low` to `high`."""
-    bounds = between(low, high, smallest=1.0)
+    bounds = range_between(low, high, smallest=1.0)
     digits = max(int(bounds.peak) - 1, 1).bit_length() if bounds.peak < INF else ALL_DIGITS
     return bounds._replace(integral=True, digits=min(digits, ALL_DIGITS))
 
 
-def exactly(number: float) -> ValueRange:
+def single_number_range(number: float) -> ValueRange:
     """The range that holds only this number."""
     if math.isnan(number):
-        return exactly(0.0)  # it stays NaN in every float type
+        return single_number_range(0.0)  # it stays NaN in every float type
     if not number or math.isinf(number):
         return ValueRange(number, number, 0.0, INF, integral=not number, digits=1)
     numerator = abs(number.as_integer_ratio()[0])
@@ -139,7 +141,7 @@ def exactly(number: float) -> ValueRange:
     return ValueRange(number, number, abs(number), abs(number), number == int(number), digits)
 
 
-def any_of(ranges: Iterable[ValueRange]) -> ValueRange:
+def union_of_ranges(ranges: Iterable[ValueRange]) -> ValueRange:
     """The smallest range that holds all of these. With none, it allows any number."""
     ranges = list(ranges)
-    return reduce(ValueRange.join, ranges) if ranges else UNKNOWN
+    return reduce(ValueRange.union, ranges) if ranges else UNKNOWN

@@ -8,20 +8,20 @@ from collections.abc import Iterable
 from enum import IntEnum
 
 from onnxlint.analysis.facts import rounding
-from onnxlint.analysis.facts.narrowing import Harm
-from onnxlint.analysis.facts.retypable import can_retarget
-from onnxlint.analysis.facts.rounding import CLAMPS
-from onnxlint.analysis.typecheck.checker import Typing
-from onnxlint.ir.constraints import cast_source, ignores_type
-from onnxlint.ir.graph import Constraint, Node, Program, Use, Value, operand
+from onnxlint.analysis.facts.narrowing import NarrowingRisk
+from onnxlint.analysis.facts.retypable import can_change_cast_target
+from onnxlint.analysis.facts.rounding import CONVERTER_CLAMP_LIMITS
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
+from onnxlint.ir.constraints import accepts_any_type, cast_source
+from onnxlint.ir.graph import Node, Program, TypeConstraint, Use, Value, operand
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import BITS
 from onnxlint.model.proto import TensorProto
 from onnxlint.ops import traits
 
 
-class Width(IntEnum):
-    """How far downstream a value that has to be wide stays wide. Each level is the fallback of the one before."""
+class WideningLevel(IntEnum):
+    """How far downstream a widened value stays wide. Each level is the fallback for the one before."""
 
     LATE = 0  # until narrowing it is shown to be harmless, or a heavy op reads it
     UNTIL_HEAVY = 1  # until a heavy op reads it
@@ -32,83 +32,92 @@ class Width(IntEnum):
 class Assignment:
     """The type that each value of a model will have after a repair, and the type that each input wants."""
 
-    def __init__(self, typing: Typing, frozen: Iterable[Constraint | Value] = (), *, casts_only: bool = False) -> None:
+    def __init__(
+        self, typing: TypeCheckResult, frozen: Iterable[TypeConstraint | Value] = (), *, casts_only: bool = False
+    ) -> None:
         """Start from the model's present types. What is `frozen` must not change, as remaining problems point to it."""
         self.typing, self.program, self.facts, self.before = typing, typing.program, typing.facts, typing.types
         self.frozen = set(frozen)
         self.types: dict[Value, str] = {}
         self.wants: dict[Use, str] = {}
         self.sources: dict[Value, str] = {}  # the constants, Casts and attributes that change
-        self.required: set[Constraint | Value] = set()  # a fix has named their types, so no later step undoes them
-        self.kept_wide: dict[Constraint, Harm | None] = {}  # wider than intended, with the reason if it is their own
+        self.required: set[TypeConstraint | Value] = set()  # a fix has named their types, so no later step undoes them
+        self.kept_wide: dict[
+            TypeConstraint, NarrowingRisk | None
+        ] = {}  # wider than intended, with the reason if it is their own
         self.wraps: dict[Use, str] = {}  # these read a widened integer by way of its former type
         self.relabels: set[Value] = set()
         self.restores: dict[Value, TensorProto] = {}
         self.widened: list[Node] = []  # the 16-bit nodes that were required in float32, and what moves their values
         self.casts_only = casts_only  # it only adds Casts, where they will do
-        self._named_elsewhere = _quantization_parameters(typing.program)
+        self._named_elsewhere = _annotated_quant_parameters(typing.program)
 
     def type_of(self, value: Value) -> str | None:
         """The type that the value will have after the repair."""
         return self.types.get(value) or self.before.actual(value)
 
-    def source_of(self, use: Use) -> Value:
-        """The value to convert for this input: its operand, or what the operand was cast from if that Cast can go."""
+    def value_to_cast(self, use: Use) -> Value:
+        """The value to cast for this input: its operand, or what that was cast from if the Cast can be skipped."""
         value, wanted = operand(use), self.wants[use]
         source = cast_source(value)
-        if source is None or self.casts_only or self.before.is_overruled(source) or self.frozen & {value, source}:
+        if (
+            source is None
+            or self.casts_only
+            or self.before.has_other_intended_type(source)
+            or self.frozen & {value, source}
+        ):
             return value
-        is_skippable = can_retarget(self.type_of(source), self.type_of(value), wanted)
-        is_skippable = is_skippable and self.facts.is_retypable.is_source(value, wanted)
-        return source if is_skippable and use.node.sees(source) else value
+        is_skippable = can_change_cast_target(self.type_of(source), self.type_of(value), wanted)
+        is_skippable = is_skippable and self.facts.is_retypable.can_set_own_type_to(value, wanted)
+        return source if is_skippable and use.node.has_in_scope(source) else value
 
-    def is_pinned(self, value: Value) -> bool:
+    def is_constant_pinned(self, value: Value) -> bool:
         """Whether a constant must stay as it is, since a caller can override it or an annotation names it."""
         overridable = value.is_input and (not value.is_model_input or self.program.model.has_overridable_inputs)
         return overridable or value.name in self._named_elsewhere
 
-    def can_store(self, value: Value, type_: str) -> bool:
+    def can_store_constant_as(self, value: Value, type_: str) -> bool:
         """Whether a constant can be stored anew in this type. If not, it gets a Cast."""
-        if value.tensor is None or self.casts_only or value in self.frozen or self.is_pinned(value):
+        if value.stored_tensor is None or self.casts_only or value in self.frozen or self.is_constant_pinned(value):
             return False
-        if value in self.restores or tensors.is_bulk_external(value.tensor):
+        if value in self.restores or tensors.is_large_external(value.stored_tensor):
             return False
         # Runtimes fold the Cast of a weight when they load it, so the file need not grow.
-        is_large = tensors.count(value.tensor) > tensors.SMALL
+        is_large = tensors.element_count(value.stored_tensor) > tensors.SMALL
         if is_large and BITS.get(type_, 0) > BITS.get(value.stored_type or "", 0):
             return False
-        return self.facts.is_retypable.is_storable(value, type_) and not self.looks_clamped(value, type_)
+        return self.facts.is_retypable.can_be_stored_as(value, type_) and not self.would_look_clamped(value, type_)
 
-    def looks_clamped(self, value: Value, type_: str) -> bool:
+    def would_look_clamped(self, value: Value, type_: str) -> bool:
         """Whether the constant, once stored as float16, would be mistaken for one that a converter has clamped."""
         known = self.facts.constants.known(value)
         numbers = known.numbers if known and type_ == "float16" else ()
-        on_clamp = any(abs(rounding.cast(number, type_) or 0) in CLAMPS for number in numbers)
+        on_clamp = any(abs(rounding.cast_number(number, type_) or 0) in CONVERTER_CLAMP_LIMITS for number in numbers)
         return on_clamp and not all(node.op in traits.TAKES_INFINITY for node, _ in value.uses)
 
-    def retype_source(self, value: Value, type_: str) -> None:
-        """Change the type of a value that sets its own: a constant, a Cast's result or a generator's."""
-        self.retype(value, type_)
+    def retype_at_producer(self, value: Value, type_: str) -> None:
+        """Change a value's type by editing its producer: a constant, a Cast, or an op with a type attribute."""
+        self.retype_value(value, type_)
         self.sources[value] = type_
 
-    def retype_constraint(self, constraint: Constraint, type_: str) -> None:
+    def retype_constraint(self, constraint: TypeConstraint, type_: str) -> None:
         """Give this type to all the inputs and outputs that a constraint ties together."""
-        if not ignores_type(constraint.uses[0]):
+        if not accepts_any_type(constraint.uses[0]):
             self.wants |= dict.fromkeys(constraint.uses, type_)
         for value in constraint.outputs:
             if self.type_of(value) != type_:
-                self.retype(value, type_)
+                self.retype_value(value, type_)
 
-    def retype(self, value: Value, type_: str) -> None:
-        """Give a value another type. Its readers go on wanting what they had."""
+    def retype_value(self, value: Value, type_: str) -> None:
+        """Give a value another type. Its readers still want the old one, so they get Casts unless retyped too."""
         for use in value.uses:
-            if ignores_type(use):
+            if accepts_any_type(use):
                 self.wants[use] = type_
             elif current := self.type_of(value):
                 self.wants.setdefault(use, current)
         self.types[value] = type_
 
 
-def _quantization_parameters(program: Program) -> set[str]:
+def _annotated_quant_parameters(program: Program) -> set[str]:
     annotations = program.model.proto.graph.quantization_annotation
     return {entry.value for annotation in annotations for entry in annotation.quant_parameter_tensor_names}

@@ -7,8 +7,8 @@ Capacities = dict[Hashable, dict[Hashable, float]]
 _INFINITE = float("inf")
 
 
-def source_side(source: Hashable, sink: Hashable, links: Iterable[Iterable[Hashable]]) -> set[Hashable]:
-    """The items on the source's side. Of equally good cuts, this is the one with the fewest there."""
+def min_cut_source_side(source: Hashable, sink: Hashable, links: Iterable[Iterable[Hashable]]) -> set[Hashable]:
+    """The items on the source's side of a minimum cut. Of equally good cuts, it takes the smallest such side."""
     capacities: Capacities = defaultdict(lambda: defaultdict(float))
     items = {source}
     for link in links:
@@ -22,15 +22,15 @@ def source_side(source: Hashable, sink: Hashable, links: Iterable[Iterable[Hasha
     # A start that finds no path never finds one later, and nor does anything that it reached.
     for start in list(capacities[source]):
         while start not in reached:
-            found = _search(capacities, start, sink, source, reached)
+            found = _find_augmenting_path(capacities, start, sink, source, reached)
             if sink in found:
-                _augment(capacities, found, start, sink)
+                _push_flow_along_path(capacities, found, start, sink)
             else:
                 reached |= found
     return items.intersection([source, *reached])
 
 
-def _search(
+def _find_augmenting_path(
     capacities: Capacities, start: Hashable, sink: Hashable, source: Hashable, dead: dict[Hashable, Hashable]
 ) -> dict[Hashable, Hashable]:
     """Search breadth-first until the sink is found. Returns each point that was reached, with its predecessor."""
@@ -45,7 +45,9 @@ def _search(
     return before
 
 
-def _augment(capacities: Capacities, before: dict[Hashable, Hashable], start: Hashable, point: Hashable) -> None:
+def _push_flow_along_path(
+    capacities: Capacities, before: dict[Hashable, Hashable], start: Hashable, point: Hashable
+) -> None:
     while point != start:
         capacities[before[point]][point] -= 1
         capacities[point][before[point]] += 1

@@ -4,24 +4,24 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from onnxlint.analysis.facts.quantized.quantizers import is_quantized_data, is_zero_point, quantized_origin
+from onnxlint.analysis.facts.quantized.quantizers import is_quantized_data, is_zero_point, upstream_quantized_output
 from onnxlint.analysis.targets.decisions import NodePlacement
-from onnxlint.analysis.targets.groups import NodeGroup
-from onnxlint.analysis.targets.placement import Placement, Subject, subjects_of
+from onnxlint.analysis.targets.groups import ProblemNodeGroup
+from onnxlint.analysis.targets.placement import ModelPlacement, TypeCarrier, carriers_of_type_variable
 from onnxlint.ir.constraints import (
     cast_source,
-    constraint_at,
-    constraint_of,
-    constraints_of,
-    is_converted,
+    constraint_of_use,
+    is_cast_input,
     is_model_output,
-    typed_uses,
+    node_constraints,
+    producing_constraint,
+    type_sensitive_uses,
 )
-from onnxlint.ir.graph import Constraint, Node, Value, operand
+from onnxlint.ir.graph import Node, TypeConstraint, Value, operand
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import BITS, FLOATS, NUMBERS, holds
 from onnxlint.ops import traits
-from onnxlint.precision.numbers import Moves, NumericEffects, converted_to, results_of
+from onnxlint.precision.numbers import Moves, TypeChangeSafety, cast_target_type, output_values_of
 
 # Best first: the types with the most kernels, and then the cheapest.
 _FLOAT_CANDIDATES = ("float32", "float64", "float16", "bfloat16")
@@ -29,15 +29,15 @@ _INTEGER_CANDIDATES = ("int32", "int64", "float32", "float64")
 _SAFE, _UNSAFE, _NONE = range(3)
 
 
-class Move(NamedTuple):
-    """New types that make a target run a group of nodes better, with the reason if that is unsafe."""
+class RetypingPlan(NamedTuple):
+    """New types in which a target runs a group of nodes better, with the reason if the change is unsafe."""
 
     types: Moves
     unsafe: str | None
-    still_troubled: int  # the nodes that some target still has trouble with
+    problem_node_count: int  # the nodes that some target still has trouble with
 
 
-class Obstacle(NamedTuple):
+class RetypingObstacle(NamedTuple):
     """Why a group of nodes cannot change to another type."""
 
     reason: str
@@ -53,127 +53,140 @@ class _BorderCast(NamedTuple):
     is_inward: bool
 
 
-def best_move(group: NodeGroup, placements: Sequence[Placement], numbers: NumericEffects) -> Move | Obstacle:
+def best_retyping_plan(
+    group: ProblemNodeGroup, placements: Sequence[ModelPlacement], numbers: TypeChangeSafety
+) -> RetypingPlan | RetypingObstacle:
     """Find the best new types for a group that a target cannot run in its present ones, or say why there are none.
 
     If the whole group has no safe move, its refused nodes are tried alone.
     """
-    whole = _MoveSearch(group, placements, numbers).run()
+    whole = _RetypingSearch(group, placements, numbers).find_best_plan()
     if _safety_rank(whole) == _SAFE or len(group.worst) == len(group.nodes):
         return whole
-    return min(whole, _MoveSearch(group._replace(nodes=group.worst), placements, numbers).run(), key=_safety_rank)
+    return min(
+        whole,
+        _RetypingSearch(group._replace(nodes=group.worst), placements, numbers).find_best_plan(),
+        key=_safety_rank,
+    )
 
 
-def _safety_rank(result: Move | Obstacle) -> int:
-    if isinstance(result, Obstacle):
+def _safety_rank(result: RetypingPlan | RetypingObstacle) -> int:
+    if isinstance(result, RetypingObstacle):
         return _NONE
     return _UNSAFE if result.unsafe else _SAFE
 
 
-def _are_only_narrower(types: Sequence[str], move: Move) -> bool:
-    """Whether these types are all floats no wider than the move's own, and so cannot be safer."""
+def _are_no_wider_than_plan(types: Sequence[str], move: RetypingPlan) -> bool:
+    """Whether these types are all floats no wider than the plan's own, and so cannot be safer."""
     tried = set(move.types.values())
     return all(new in FLOATS and holds(other, new) for new in types for other in tried)
 
 
-def can_cast_freely(placements: Sequence[Placement], old: str, new: str) -> bool:
+def can_cast_both_ways(placements: Sequence[ModelPlacement], old: str, new: str) -> bool:
     """Whether every target can cast from `old` to `new` and back without trouble."""
     ways = ((old, new), (new, old))
-    return not any(placement.place_cast(*way).is_problem for placement in placements for way in ways)
+    return not any(placement.placement_of_new_cast(*way).is_problem for placement in placements for way in ways)
 
 
-def is_quantized(subject: Subject) -> bool:
+def handles_quantized_integers(subject: TypeCarrier) -> bool:
     """Whether the subject reads or gives quantised integers or their zero points."""
-    uses = [use for value in results_of(subject) for use in value.uses]
-    uses += subject.uses if isinstance(subject, Constraint) else []
-    return any(map(quantized_origin, results_of(subject))) or any(
+    uses = [use for value in output_values_of(subject) for use in value.uses]
+    uses += subject.uses if isinstance(subject, TypeConstraint) else []
+    return any(map(upstream_quantized_output, output_values_of(subject))) or any(
         is_quantized_data(u) or is_zero_point(u) for u in uses
     )
 
 
-class _MoveSearch:
+class _RetypingSearch:
     """Tries candidate types for one group of nodes, and keeps the safest that helps."""
 
-    def __init__(self, group: NodeGroup, placements: Sequence[Placement], numbers: NumericEffects) -> None:
+    def __init__(
+        self, group: ProblemNodeGroup, placements: Sequence[ModelPlacement], numbers: TypeChangeSafety
+    ) -> None:
         self._group, self._placements, self._numbers = group, placements, numbers
         self._own, self._typing = group.placement, group.placement.typing
-        self._subjects: dict[Subject, Node] = {}
+        self._subjects: dict[TypeCarrier, Node] = {}
         for node in group.nodes:
-            for culprit in self._own.decision(node).culprits:
-                holders = subjects_of(node, culprit.variable)
-                self._subjects |= {each: node for each in holders if numbers.type_of(each) == culprit.type}
+            for culprit in self._own.decision_for_node(node).culprits:
+                holders = carriers_of_type_variable(node, culprit.variable)
+                self._subjects |= {each: node for each in holders if numbers.present_type_of(each) == culprit.type}
 
-    def run(self) -> Move | Obstacle:
-        if reason := next(self._reasons_to_stay(), None):
-            return Obstacle(reason)
-        olds = list(dict.fromkeys(map(self._numbers.type_of, self._subjects)))
-        best: Move | None = None
+    def find_best_plan(self) -> RetypingPlan | RetypingObstacle:
+        if reason := next(self._reasons_against_retyping(), None):
+            return RetypingObstacle(reason)
+        olds = list(dict.fromkeys(map(self._numbers.present_type_of, self._subjects)))
+        best: RetypingPlan | None = None
         obstacle = None
-        for news in product(*map(self._candidates, olds)):
-            if best and not best.still_troubled and _are_only_narrower(news, best):
+        for news in product(*map(self._candidate_types, olds)):
+            if best and not best.problem_node_count and _are_no_wider_than_plan(news, best):
                 continue
-            result = self._move_to_types(dict(zip(olds, news, strict=True)))
-            if isinstance(result, Move):
-                best = min(best or result, result, key=lambda move: (_safety_rank(move), move.still_troubled))
+            result = self._plan_for_new_types(dict(zip(olds, news, strict=True)))
+            if isinstance(result, RetypingPlan):
+                best = min(best or result, result, key=lambda move: (_safety_rank(move), move.problem_node_count))
                 # The floats after the first safe one have fewer kernels, and trying them may read all weights.
-                if not best.unsafe and (not best.still_troubled or FLOATS.issuperset(olds)):
+                if not best.unsafe and (not best.problem_node_count or FLOATS.issuperset(olds)):
                     break
-            obstacle = obstacle or (result if isinstance(result, Obstacle) else None)
+            obstacle = obstacle or (result if isinstance(result, RetypingObstacle) else None)
         everywhere = " on all of the targets" if len(self._placements) > 1 else ""
-        return best or obstacle or Obstacle(f"no other type does the same work{everywhere}")
+        return best or obstacle or RetypingObstacle(f"no other type does the same work{everywhere}")
 
-    def _reasons_to_stay(self) -> Iterator[str]:
+    def _reasons_against_retyping(self) -> Iterator[str]:
         for subject, node in self._subjects.items():
-            old = self._numbers.type_of(subject)
+            old = self._numbers.present_type_of(subject)
             if old not in NUMBERS:
                 yield f"onnxlint does not convert {old}"
-            elif old not in FLOATS and is_quantized(subject):
+            elif old not in FLOATS and handles_quantized_integers(subject):
                 yield f"the {old} values are quantised, and a Cast would change their meaning; quantise to another type"
-            elif not _can_change(subject):
+            elif not _can_change_type(subject):
                 yield f"onnxlint cannot change the type of {node.op}"
 
-    def _candidates(self, old: str) -> list[str]:
+    def _candidate_types(self, old: str) -> list[str]:
         if old in FLOATS:
             return [new for new in _FLOAT_CANDIDATES if new != old]
         # If the results are all cast to one type, computing in it saves a Cast.
-        uses = (use for subject in self._subjects for value in results_of(subject) for use in value.uses)
-        next_types = {converted_to(self._typing, use) for use in uses} - {None}
+        uses = (use for subject in self._subjects for value in output_values_of(subject) for use in value.uses)
+        next_types = {cast_target_type(self._typing, use) for use in uses} - {None}
         saving = [new for new in ("float32", "float16") if next_types == {new}]
         return [new for new in dict.fromkeys((*saving, *_INTEGER_CANDIDATES)) if new != old]
 
-    def _move_to_types(self, types: dict[str, str]) -> Move | Obstacle | None:
-        """The move that replaces each old type by its new one, or what prevents it. None if those types do not help."""
+    def _plan_for_new_types(self, types: dict[str, str]) -> RetypingPlan | RetypingObstacle | None:
+        """The plan that replaces each old type by its new one, or what prevents it. None if those types do not help."""
         numbers = self._numbers
-        moves = {subject: types[numbers.type_of(subject)] for subject in self._subjects}
-        if not all(numbers.is_same_operation(subject, new) for subject, new in moves.items()):
+        moves = {subject: types[numbers.present_type_of(subject)] for subject in self._subjects}
+        if not all(numbers.means_same_in_type(subject, new) for subject, new in moves.items()):
             return None
-        with_other_floats = moves | self._floats_widened_along(types)
-        still_troubled = self._count_troubled(with_other_floats)
+        with_other_floats = moves | self._other_floats_to_widen(types)
+        still_troubled = self._count_problem_nodes_after(with_other_floats)
         if still_troubled is not None:
             moves = with_other_floats
         elif len(with_other_floats) > len(moves):
-            still_troubled = self._count_troubled(moves)
+            still_troubled = self._count_problem_nodes_after(moves)
         if still_troubled is None:
             return None
         for subject, new in moves.items():
-            if constant := numbers.lost_constant(subject, new):
-                return Obstacle(f"`{constant.name}` does not fit {new}")
-        casts_freely = all(can_cast_freely(self._placements, old, new) for old, new in types.items())
+            if constant := numbers.overflowing_constant(subject, new):
+                return RetypingObstacle(f"`{constant.name}` does not fit {new}")
+        casts_freely = all(can_cast_both_ways(self._placements, old, new) for old, new in types.items())
         if not casts_freely and self._typing.program.model.proto.functions:
             _extend_through_calls(moves)
-        if not isinstance(bordered := self._settle_border(moves), dict):
+        if not isinstance(bordered := self._adjust_for_border_casts(moves), dict):
             return bordered
         moves = bordered
         unsafe = numbers.why_unsafe(moves)
-        if not casts_freely and (unwrapped := numbers.unwrapped_uses(moves)):
+        if not casts_freely and (unwrapped := numbers.uses_losing_wraparound(moves)):
             value = operand(unwrapped[0])
-            unsafe = unsafe or f"`{value.name}` may not fit {numbers.type_of(value)}, and would no longer wrap around"
-        return Move(moves, unsafe, still_troubled)
+            unsafe = (
+                unsafe
+                or f"`{value.name}` may not fit {numbers.present_type_of(value)}, and would no longer wrap around"
+            )
+        return RetypingPlan(moves, unsafe, still_troubled)
 
-    def _settle_border(self, moves: dict[Subject, str]) -> dict[Subject, str] | Obstacle | None:
-        """Adjust the moves for the Casts at the group's edge. None if there is then nothing left to gain."""
+    def _adjust_for_border_casts(
+        self, moves: dict[TypeCarrier, str]
+    ) -> dict[TypeCarrier, str] | RetypingObstacle | None:
+        """Adjust the type changes for the Casts at the group's edge, or return an obstacle. None if nothing is gained."""
         crossings = list(self._border_casts(moves))
-        if obstacle := self._border_obstacle(crossings, len(self._group.nodes)):
+        if obstacle := self._obstacle_from_border_casts(crossings, len(self._group.nodes)):
             return obstacle
         # A Cast that is handed a value from outside the group is its border already, and stays as it is.
         outside = {crossing.value for crossing in crossings if crossing.is_inward}
@@ -183,27 +196,29 @@ class _MoveSearch:
             mended = set(self._group.nodes).difference(subject.node for subject in staying)
             if not mended:
                 return None
-            if obstacle := self._border_obstacle(list(self._border_casts(moves)), len(mended)):
+            if obstacle := self._obstacle_from_border_casts(list(self._border_casts(moves)), len(mended)):
                 return obstacle
         # Any other Cast can only be handed the new type by whatever makes its input.
-        made = {value for subject in moves for value in results_of(subject)}
+        made = {value for subject in moves for value in output_values_of(subject)}
         sources = {value: new for each, new in moves.items() if (value := _cast_operand(each)) and value not in made}
         return moves | sources if all(map(cast_source, sources)) else None
 
-    def _floats_widened_along(self, types: dict[str, str]) -> dict[Subject, str]:
+    def _other_floats_to_widen(self, types: dict[str, str]) -> dict[TypeCarrier, str]:
         """The nodes' other floats, such as attention's mask, which widen too: runtimes handle mixed floats badly."""
         widened = {old: new for old, new in types.items() if old in FLOATS and holds(new, old)}
-        inputs = (c for node in self._group.nodes if not node.bodies for c in constraints_of(node))
-        return {c: new for c in inputs if (new := widened.get(self._numbers.type_of(c))) and _can_change(c)}
+        inputs = (c for node in self._group.nodes if not node.bodies for c in node_constraints(node))
+        return {
+            c: new for c in inputs if (new := widened.get(self._numbers.present_type_of(c))) and _can_change_type(c)
+        }
 
-    def _count_troubled(self, moves: Moves) -> int | None:
-        """How many nodes are still a problem after the moves.
+    def _count_problem_nodes_after(self, moves: Moves) -> int | None:
+        """Count the nodes that targets still have a problem with after these type changes.
 
         None if the group's target gains nothing, or another loses.
         """
         count = 0
         for placement, node in product(self._placements, self._group.nodes):
-            before, after = placement.place_with_types(node, {}), placement.place_with_types(node, moves)
+            before, after = placement.placement_with_types(node, {}), placement.placement_with_types(node, moves)
             if after.severity > before.severity:
                 return None
             if placement is self._own and (after is NodePlacement.UNCHECKED or after.severity == before.severity):
@@ -213,31 +228,38 @@ class _MoveSearch:
 
     def _border_casts(self, moves: Moves) -> Iterator[_BorderCast]:
         numbers = self._numbers
-        made = {value: new for subject, new in moves.items() for value in results_of(subject)}
-        read = {v: new for subject, new in moves.items() if isinstance(subject, Constraint) for v in subject.operands}
+        made = {value: new for subject, new in moves.items() for value in output_values_of(subject)}
+        read = {
+            v: new for subject, new in moves.items() if isinstance(subject, TypeConstraint) for v in subject.operands
+        }
         for value, new in read.items():
-            if value not in made and not self._can_be_made_in(value, new, moves):
+            if value not in made and not self._can_produce_without_cast(value, new, moves):
                 is_given = value.is_model_input or bool(value.stored_type)
-                yield _BorderCast(value, numbers.type_of(value), new, is_given, is_inward=True)
+                yield _BorderCast(value, numbers.present_type_of(value), new, is_given, is_inward=True)
         for value, new in made.items():
-            if outside := [use for use in typed_uses(value) if constraint_at(use) not in moves]:
+            if outside := [use for use in type_sensitive_uses(value) if constraint_of_use(use) not in moves]:
                 yield _BorderCast(
-                    value, new, numbers.type_of(value), all(map(is_model_output, outside)), is_inward=False
+                    value, new, numbers.present_type_of(value), all(map(is_model_output, outside)), is_inward=False
                 )
 
-    def _can_be_made_in(self, value: Value, new: str, moves: Moves) -> bool:
-        if not self._numbers.suits_its_casts(value, new):
+    def _can_produce_without_cast(self, value: Value, new: str, moves: Moves) -> bool:
+        if not self._numbers.keeps_later_cast_results(value, new):
             return False
-        if value.tensor is not None and not self._typing.facts.constants.is_overridable(value):
-            return tensors.count(value.tensor) <= tensors.SMALL or BITS[new] <= BITS[self._numbers.type_of(value)]
-        return self._numbers.can_recast(value, new) and all(constraint_at(use) in moves for use in typed_uses(value))
+        if value.stored_tensor is not None and not self._typing.facts.constants.is_overridable(value):
+            return (
+                tensors.element_count(value.stored_tensor) <= tensors.SMALL
+                or BITS[new] <= BITS[self._numbers.present_type_of(value)]
+            )
+        return self._numbers.can_change_cast_target(value, new) and all(
+            constraint_of_use(use) in moves for use in type_sensitive_uses(value)
+        )
 
-    def _border_obstacle(self, crossings: list[_BorderCast], mended: int) -> Obstacle | None:
+    def _obstacle_from_border_casts(self, crossings: list[_BorderCast], mended: int) -> RetypingObstacle | None:
         """Why the border Casts would cost some target more than retyping `mended` nodes gains, if they would."""
         group = self._group
         for placement in self._placements:
-            before = [placement.decision(node).where.severity for node in group.nodes]
-            node_placements = {each: _place_border_cast(placement, each) for each in crossings}
+            before = [placement.decision_for_node(node).where.severity for node in group.nodes]
+            node_placements = {each: _border_cast_placement(placement, each) for each in crossings}
             troubled = [each for each in crossings if node_placements[each].is_problem]
             after = [node_placements[each].severity for each in troubled]
             was, now = max(before), max(after, default=0)
@@ -249,58 +271,64 @@ class _MoveSearch:
                     )
                 continue
             # One target may be slowed down so that another can run the model at all.
-            is_lesser_evil = group.decision.where.is_refusal and now < group.decision.where.severity
+            is_lesser_evil = (
+                group.representative_decision.where.is_refusal and now < group.representative_decision.where.severity
+            )
             if (now, after.count(now)) > (was, before.count(was)) and not is_lesser_evil:
                 return _missing_cast_obstacle(placement, troubled[after.index(now)])
         return None
 
     def _is_worth_casts_on_cpu(self, falling_back: list[_BorderCast]) -> bool:
         """Whether keeping the group on the accelerator pays for Casts on the CPU. For masks and indices it does not."""
-        if self._group.decision.where.is_refusal:
+        if self._group.representative_decision.where.is_refusal:
             return False
         has_layers = any(node.op in traits.HEAVY for node in self._group.nodes)
-        has_floats = any(self._numbers.type_of(subject) in FLOATS for subject in self._subjects)
+        has_floats = any(self._numbers.present_type_of(subject) in FLOATS for subject in self._subjects)
         # After another Cast, the new one reads what that reads, and so need not fall back.
         are_avoidable = all(each.is_inward and cast_source(each.value) for each in falling_back)
         return has_layers or has_floats or are_avoidable
 
 
-def _place_border_cast(placement: Placement, crossing: _BorderCast) -> NodePlacement:
+def _border_cast_placement(placement: ModelPlacement, crossing: _BorderCast) -> NodePlacement:
     value = crossing.value
-    where = placement.place_cast(crossing.source, crossing.to, is_at_interface=crossing.is_at_interface)
-    producer = placement.decision(value.node).where if value.node else None
+    where = placement.placement_of_new_cast(crossing.source, crossing.to, is_at_interface=crossing.is_at_interface)
+    producer = placement.decision_for_node(value.node).where if value.node else None
     is_off_device = producer in (NodePlacement.SHAPE, NodePlacement.FOLDED) or (
         value.stored_type and not value.is_model_input
     )
     return NodePlacement.FOLDED if where is NodePlacement.FALLBACK and is_off_device else where
 
 
-def _missing_cast_obstacle(placement: Placement, crossing: _BorderCast) -> Obstacle:
+def _missing_cast_obstacle(placement: ModelPlacement, crossing: _BorderCast) -> RetypingObstacle:
     value, name = crossing.value, placement.target.name
     old = placement.typing.types.intended(value)
     lack = f"{name} has no Cast {'from' if old == crossing.source else 'to'} {old}"
     if crossing.is_at_interface and not value.stored_type:
         port = "input" if value.is_model_input else "output"
-        return Obstacle(f"{lack}, and `{value.name}` is a model {port}; export it in another type")
-    return Obstacle(f"{lack}, and `{value.name}` has to stay {old}")
+        return RetypingObstacle(f"{lack}, and `{value.name}` is a model {port}; export it in another type")
+    return RetypingObstacle(f"{lack}, and `{value.name}` has to stay {old}")
 
 
-def _can_change(subject: Subject) -> bool:
-    if isinstance(subject, Constraint):
-        return subject.can_change_type and subject.op != "BitCast"
-    return subject.op in traits.TYPE_ATTRIBUTES or subject.tensor is not None or cast_source(subject) is not None
+def _can_change_type(subject: TypeCarrier) -> bool:
+    if isinstance(subject, TypeConstraint):
+        return subject.is_safe_to_retype and subject.op != "BitCast"
+    return (
+        subject.producer_op in traits.TYPE_ATTRIBUTES
+        or subject.stored_tensor is not None
+        or cast_source(subject) is not None
+    )
 
 
-def _cast_operand(subject: Subject) -> Value | None:
-    return subject.operands[0] if isinstance(subject, Constraint) and is_converted(subject.uses[0]) else None
+def _cast_operand(subject: TypeCarrier) -> Value | None:
+    return subject.operands[0] if isinstance(subject, TypeConstraint) and is_cast_input(subject.uses[0]) else None
 
 
-def _extend_through_calls(moves: dict[Subject, str]) -> None:
-    """Add the moves that let values pass in and out of functions in the new type, with no Cast at that edge."""
+def _extend_through_calls(moves: dict[TypeCarrier, str]) -> None:
+    """Extend the type changes across function calls, so that no Cast is needed where a value enters or leaves."""
     subjects = list(moves)
     for subject in subjects:  # grows as it is read
-        before = map(constraint_of, subject.operands) if isinstance(subject, Constraint) else ()
-        after = (constraint_at(use) for value in results_of(subject) for use in value.uses)
+        before = map(producing_constraint, subject.operands) if isinstance(subject, TypeConstraint) else ()
+        after = (constraint_of_use(use) for value in output_values_of(subject) for use in value.uses)
         for passage in (*before, *after):
             if passage and passage.node.is_call and passage not in moves:
                 moves[passage] = moves[subject]

@@ -2,25 +2,25 @@
 
 import heapq
 
-from onnxlint.analysis.facts.quantized.quantizers import quantized_origin
-from onnxlint.analysis.facts.retypable import Retypable
-from onnxlint.analysis.facts.rounding import Fit
-from onnxlint.ir.constraints import cast_source, constraint_of, is_converted, typed_uses
-from onnxlint.ir.graph import Constraint, Use, Value, operand
+from onnxlint.analysis.facts.quantized.quantizers import upstream_quantized_output
+from onnxlint.analysis.facts.retypable import RetypabilityCheck
+from onnxlint.analysis.facts.rounding import CastEffect
+from onnxlint.ir.constraints import cast_source, is_cast_input, producing_constraint, type_sensitive_uses
+from onnxlint.ir.graph import TypeConstraint, Use, Value, operand
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, HALVES, NUMBERS, holds
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
 
 
-def push_back(assignment: Assignment) -> None:
+def push_wanted_types_upstream(assignment: Assignment) -> None:
     """Move wanted types upstream, towards constants and Casts, through ops that give the same results in them."""
     values = [value for use, type_ in assignment.wants.items() if assignment.type_of(value := operand(use)) != type_]
     if not values:
         return
-    order = assignment.program.order
-    is_retypable = Retypable(
-        assignment.before.produced_as(assignment.types), assignment.facts.constants, assignment.facts.scalars
+    order = assignment.program.topological_positions
+    is_retypable = RetypabilityCheck(
+        assignment.before.copy_with_actual_types(assignment.types), assignment.facts.constants, assignment.facts.scalars
     )
     pending = {order[value]: value for value in values if value in order}
     queue = [-number for number in pending]
@@ -30,17 +30,19 @@ def push_back(assignment: Assignment) -> None:
         type_ = _type_all_readers_want(assignment, value)
         if not type_ or type_ == assignment.type_of(value):
             continue
-        if _undoes_fix(assignment, value, type_) or not is_retypable(value, type_):
+        if _would_undo_fix(assignment, value, type_) or not is_retypable(value, type_):
             continue
-        if assignment.casts_only and type_ in NUMBERS and not quantized_origin(value):
+        if assignment.casts_only and type_ in NUMBERS and not upstream_quantized_output(value):
             continue  # a Cast will do
-        constraint = constraint_of(value)
+        constraint = producing_constraint(value)
         if constraint is None or cast_source(value):
             can_be_made = (
-                assignment.can_store(value, type_) if value.stored_type else _has_kernel(assignment, value, type_)
+                assignment.can_store_constant_as(value, type_)
+                if value.stored_type
+                else _has_kernel_to_produce(assignment, value, type_)
             )
             if can_be_made:
-                assignment.retype_source(value, type_)
+                assignment.retype_at_producer(value, type_)
         elif _can_retype_op(assignment, constraint, value, type_):
             assignment.retype_constraint(constraint, type_)
             for source in constraint.operands:
@@ -49,27 +51,38 @@ def push_back(assignment: Assignment) -> None:
                     heapq.heappush(queue, -order[source])
 
 
-def _can_retype_op(assignment: Assignment, constraint: Constraint, result: Value, type_: str) -> bool:
+def _can_retype_op(assignment: Assignment, constraint: TypeConstraint, result: Value, type_: str) -> bool:
     """Whether the op that gives `result` can compute in this type, without harm and for all of its outputs."""
     if constraint in assignment.frozen:
         return False
     if any(_type_all_readers_want(assignment, value, type_) != type_ for value in constraint.outputs):
         return False
     loses_digits = assignment.type_of(result) == "float64" and constraint.op not in traits.COMMUTES_WITH_ROUNDING
-    if type_ == "float32" and loses_digits and assignment.typing.float32.harm(constraint):
+    if (
+        type_ == "float32"
+        and loses_digits
+        and assignment.typing.float32_narrowing_judge.risk_including_downstream(constraint)
+    ):
         return False
-    return not _would_widen_table(assignment, constraint, type_)
+    return not _would_widen_lookup_table(assignment, constraint, type_)
 
 
-def _would_widen_table(assignment: Assignment, constraint: Constraint, type_: str) -> bool:
-    """Whether the op looks up a few rows of a weight. A runtime would hold all of it wide, for a Cast before it."""
-    tables = (value.tensor for value in constraint.operands if value.tensor is not None)
+def _would_widen_lookup_table(assignment: Assignment, constraint: TypeConstraint, type_: str) -> bool:
+    """Whether the type would widen a large weight of which the op looks up only a few rows.
+
+    With the Cast before the lookup, a runtime would hold the whole weight in the wide type.
+    """
+    tables = (value.stored_tensor for value in constraint.operands if value.stored_tensor is not None)
     is_wider = not holds(assignment.type_of(constraint.operands[0]) or type_, type_)
-    return is_wider and traits.has(constraint.op, "indexes") and any(tensors.count(t) > tensors.SMALL for t in tables)
+    return (
+        is_wider
+        and traits.has_trait(constraint.op, "indexes")
+        and any(tensors.element_count(t) > tensors.SMALL for t in tables)
+    )
 
 
-def _undoes_fix(assignment: Assignment, value: Value, type_: str) -> bool:
-    is_requested = value in assignment.required or constraint_of(value) in assignment.required
+def _would_undo_fix(assignment: Assignment, value: Value, type_: str) -> bool:
+    is_requested = value in assignment.required or producing_constraint(value) in assignment.required
     return is_requested and type_ == assignment.before.actual(value)
 
 
@@ -78,17 +91,17 @@ def _type_all_readers_want(assignment: Assignment, value: Value, unread: str = "
     if value in assignment.frozen:
         return None
     current = assignment.type_of(value) or ""
-    wanted = {assignment.wants.get(use, current) for use in typed_uses(value)} or {unread}
+    wanted = {assignment.wants.get(use, current) for use in type_sensitive_uses(value)} or {unread}
     if len(wanted) > 1 or not (type_ := wanted.pop()):
         return None
-    if holds(type_, current) or assignment.facts.constants.fits(value, type_, Fit.EXACT):
+    if holds(type_, current) or assignment.facts.constants.fits_type(value, type_, CastEffect.EXACT):
         return type_
     # A Cast reads any type, but must not be handed fewer digits than it passes on.
-    targets = [assignment.type_of(use.node.outputs[0]) or "" for use in value.uses if is_converted(use)]
+    targets = [assignment.type_of(use.node.outputs[0]) or "" for use in value.uses if is_cast_input(use)]
     return type_ if all(t == type_ or (t in FLOATS and holds(type_, t)) for t in targets) else None
 
 
-def _has_kernel(assignment: Assignment, value: Value, type_: str) -> bool:
+def _has_kernel_to_produce(assignment: Assignment, value: Value, type_: str) -> bool:
     """Whether the value's producer can give this type. A generator runs in 16 bits only if its input has that type."""
     node = value.node
     if node is None or node.op not in traits.TYPE_ATTRIBUTES or type_ not in HALVES:

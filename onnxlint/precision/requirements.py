@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
-from onnxlint.analysis.typecheck.conflicts import Conflict
-from onnxlint.ir.graph import Constraint, Node, Use, Value
+from onnxlint.analysis.typecheck.conflicts import TypeConflict
+from onnxlint.ir.graph import Node, TypeConstraint, Use, Value
 from onnxlint.model.proto import ModelProto, TensorProto
 
 if TYPE_CHECKING:
     from onnxlint.precision.rewrites import Rewrite
 
 
-class Reason(IntEnum):
-    """Why a type is required. Where two requirements have one subject, the later reason wins."""
+class RequirementReason(IntEnum):
+    """Why a type is required. If two requirements have one subject, the reason that is listed later wins."""
 
     CONVERSION = auto()  # of a constraint, a Cast's result, an input or an output: 16 bits are asked for
     MEANT = auto()  # of a constant or a constraint: the file or the user shows that this type was meant
@@ -23,24 +23,26 @@ class Reason(IntEnum):
     RANGE = auto()  # of a node or a model's output: its numbers come near the limit of 16 bits, or pass it
 
 
-class Requirement(NamedTuple):
+class TypeRequirement(NamedTuple):
     """A type that a fix needs for a value, a constraint, a node or an input, with the reason."""
 
-    subject: Value | Constraint | Node | Use
+    subject: Value | TypeConstraint | Node | Use
     type: str
-    reason: Reason
+    reason: RequirementReason
 
 
-def require(subjects: Iterable[Value | Constraint | Node | Use], type_: str, reason: Reason) -> list[Requirement]:
+def require_type(
+    subjects: Iterable[Value | TypeConstraint | Node | Use], type_: str, reason: RequirementReason
+) -> list[TypeRequirement]:
     """Require one type of all these subjects, for one reason."""
-    return [Requirement(subject, type_, reason) for subject in subjects]
+    return [TypeRequirement(subject, type_, reason) for subject in subjects]
 
 
 class Change(NamedTuple):
     """Everything that one fix asks to have changed in the model."""
 
-    conflicts: Sequence[Conflict] = ()  # these get their intended types
-    requires: Sequence[Requirement] = ()
+    conflicts: Sequence[TypeConflict] = ()  # these get their intended types
+    requires: Sequence[TypeRequirement] = ()
     restores: Mapping[Value, TensorProto] = {}  # this constant holds that tensor, in that tensor's type
     bypasses: Mapping[Use, Node] = {}  # this input reads what that Cast reads
     renames: Sequence[Node] = ()  # these nodes get unique names
@@ -54,10 +56,10 @@ class Change(NamedTuple):
     @property
     def narrowed_upcasts(self) -> dict[Value, str]:
         """The results of the widening Casts that this fix narrows, each with its new type."""
-        upcasts = (each for each in self.requires if each.reason is Reason.NO_UPCAST)
+        upcasts = (each for each in self.requires if each.reason is RequirementReason.NO_UPCAST)
         return {each.subject: each.type for each in upcasts if isinstance(each.subject, Value)}
 
 
-def widening(nodes: Iterable[Node], restores: Mapping[Value, TensorProto] | None = None) -> Change:
+def widening_change(nodes: Iterable[Node], restores: Mapping[Value, TensorProto] | None = None) -> Change:
     """A change that makes these 16-bit nodes compute in float32, and puts back the constants in `restores`."""
-    return Change(requires=require(nodes, "float32", Reason.ACCURACY), restores=restores or {})
+    return Change(requires=require_type(nodes, "float32", RequirementReason.ACCURACY), restores=restores or {})

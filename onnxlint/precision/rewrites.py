@@ -1,9 +1,9 @@
-"""The known rewrites of a quantised model. A rule decides which applies; `repair/requantize.py` edits."""
+"""The known rewrites of a quantised model, as plain data. A rule chooses one; `repair/requantize.py` applies it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from onnxlint.analysis.facts.quantized.products import Product
+from onnxlint.analysis.facts.quantized.products import QuantizedProduct
 from onnxlint.analysis.facts.quantized.quantizers import Quantizer
 from onnxlint.ir.graph import Node, Use
 
@@ -16,20 +16,20 @@ class SetAttribute(NamedTuple):
     number: int | None  # None removes it
 
 
-class UseRuntimeOp(NamedTuple):
+class UseOnnxRuntimeOp(NamedTuple):
     """Replace a node by ONNX Runtime's op of the same name, which takes an axis at any opset."""
 
     node: Node
 
 
-class Reshape(NamedTuple):
+class ReshapeConstant(NamedTuple):
     """Give a constant input another shape. If its size changes, it holds one number throughout."""
 
     use: Use
     shape: tuple[int, ...]
 
 
-class ReadAsWritten(NamedTuple):
+class MatchDequantizerToQuantizer(NamedTuple):
     """Dequantise with the scale, zero point and axis that the tensor was quantised with."""
 
     reader: Quantizer
@@ -39,11 +39,11 @@ class ReadAsWritten(NamedTuple):
 class RescaleBias(NamedTuple):
     """Give a quantised bias the scale that an integer op assumes for it."""
 
-    product: Product
+    product: QuantizedProduct
     keeps_integers: bool  # or else it keeps its real numbers
 
 
-class StoreAsBytes(NamedTuple):
+class UnpackToBytes(NamedTuple):
     """Store a packed constant input with one number in each byte."""
 
     use: Use
@@ -55,7 +55,7 @@ class MakeUnsigned(NamedTuple):
     quantizers: tuple[Quantizer, ...]
 
 
-class DropPair(NamedTuple):
+class DropQdqPair(NamedTuple):
     """Remove a Q/DQ pair: a QuantizeLinear and the DequantizeLinear nodes that read it."""
 
     writer: Quantizer
@@ -64,7 +64,7 @@ class DropPair(NamedTuple):
 class ScalePerChannel(NamedTuple):
     """Quantise weights anew from their float source, with one scale for each output channel."""
 
-    product: Product
+    product: QuantizedProduct
     source: Callable[[], Any]  # reads the float weights as a NumPy array, laid out as the integers are
     dtype: str
 
@@ -73,17 +73,17 @@ class ScalePerToken(NamedTuple):
     """Divide each row by its peak before a DynamicQuantizeLinear, and multiply the products by it afterwards."""
 
     node: Node
-    products: tuple[Product, ...]
+    products: tuple[QuantizedProduct, ...]
 
 
-class FloatActivations(NamedTuple):
+class UseFloatActivations(NamedTuple):
     """Remove a DynamicQuantizeLinear, so that its products compute in float on the same stored weights."""
 
     node: Node
-    products: tuple[Product, ...]
+    products: tuple[QuantizedProduct, ...]
 
 
 Rewrite = (
-    SetAttribute | UseRuntimeOp | Reshape | ReadAsWritten | RescaleBias | StoreAsBytes | MakeUnsigned | DropPair
-    | ScalePerChannel | ScalePerToken | FloatActivations
+    SetAttribute | UseOnnxRuntimeOp | ReshapeConstant | MatchDequantizerToQuantizer | RescaleBias | UnpackToBytes | MakeUnsigned | DropQdqPair
+    | ScalePerChannel | ScalePerToken | UseFloatActivations
 )  # fmt: skip

@@ -3,33 +3,33 @@
 import heapq
 from collections.abc import Mapping
 
-from onnxlint.analysis.facts.narrowing import narrowing_to
-from onnxlint.analysis.typecheck.checker import Typing
-from onnxlint.ir.constraints import constraint_at, ignores_type, is_converted, type_dependents
-from onnxlint.ir.graph import STATE, Constraint, Use, Value, operand
-from onnxlint.ir.memo import Memo
+from onnxlint.analysis.facts.narrowing import make_narrowing_judge
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
+from onnxlint.ir.constraints import accepts_any_type, constraint_of_use, is_cast_input, type_dependents
+from onnxlint.ir.graph import STATE, TypeConstraint, Use, Value, operand
+from onnxlint.ir.memo import MemoizedValueFunction
 from onnxlint.model.dtypes import HALVES, holds
 from onnxlint.precision.assignment import Assignment
 
 _RESULT_STAYS_WIDE = "the wide result is not cast back, so what the model returns changes"
 
 
-def propagate_narrow_types(assignment: Assignment, casts: Mapping[Value, str]) -> dict[Constraint, str]:
+def propagate_narrow_types(assignment: Assignment, casts: Mapping[Value, str]) -> dict[TypeConstraint, str]:
     """The constraints downstream of these Casts that can take their narrow types. The assignment is not changed."""
-    order, narrowed = assignment.program.order if casts else {}, dict(casts)
-    reached: dict[Constraint, str] = {}
-    queue: list[tuple[int, int, Constraint, str]] = []
-    queued: set[Constraint] = set()
+    order, narrowed = assignment.program.topological_positions if casts else {}, dict(casts)
+    reached: dict[TypeConstraint, str] = {}
+    queue: list[tuple[int, int, TypeConstraint, str]] = []
+    queued: set[TypeConstraint] = set()
 
-    def follow(value: Value, type_: str) -> None:
+    def enqueue_readers(value: Value, type_: str) -> None:
         for use in value.uses:
-            if (constraint := constraint_at(use)) and constraint not in queued and not ignores_type(use):
+            if (constraint := constraint_of_use(use)) and constraint not in queued and not accepts_any_type(use):
                 queued.add(constraint)
                 latest = max(order.get(other, 0) for other in constraint.operands)
                 heapq.heappush(queue, (latest, len(queued), constraint, type_))
 
     for value, type_ in casts.items():
-        follow(value, type_)
+        enqueue_readers(value, type_)
     while queue:
         *_, constraint, type_ = heapq.heappop(queue)
         others = [value for value in constraint.operands if narrowed.get(value) != type_]
@@ -40,18 +40,18 @@ def propagate_narrow_types(assignment: Assignment, casts: Mapping[Value, str]) -
             for value in constraint.outputs:
                 if assignment.type_of(value) != type_:
                     narrowed[value] = type_
-                    follow(value, type_)
+                    enqueue_readers(value, type_)
     return reached
 
 
-def _can_compute_in(assignment: Assignment, constraint: Constraint, type_: str) -> bool:
-    if constraint.kind == STATE or not constraint.can_change_type or not constraint.accepts(type_):
+def _can_compute_in(assignment: Assignment, constraint: TypeConstraint, type_: str) -> bool:
+    if constraint.kind == STATE or not constraint.is_safe_to_retype or not constraint.accepts(type_):
         return False
     if type_ in HALVES and assignment.facts.idioms.is_in_pattern_kept_wide(constraint.node):
         return False
     if constraint in assignment.frozen or not assignment.frozen.isdisjoint(constraint.outputs):
         return False
-    return constraint.op != "CastLike" or assignment.facts.constants.fits(constraint.node.inputs[0], type_)
+    return constraint.op != "CastLike" or assignment.facts.constants.fits_type(constraint.node.inputs[0], type_)
 
 
 def _can_be_narrowed(assignment: Assignment, value: Value, type_: str) -> bool:
@@ -59,39 +59,43 @@ def _can_be_narrowed(assignment: Assignment, value: Value, type_: str) -> bool:
     if own is None or holds(type_, own):
         return own is not None
     if assignment.facts.is_scalar(value):
-        return not assignment.facts.involves_unfit_constant(value, type_)
+        return not assignment.facts.has_constant_out_of_range(value, type_)
     return assignment.facts.is_retypable(value, type_)
 
 
-class UpcastSafety:
+class UpcastRemovalSafety:
     """Judges whether a working model gives the same results without some of its widening Casts."""
 
-    def __init__(self, typing: Typing, casts: Mapping[Value, str]) -> None:
+    def __init__(self, typing: TypeCheckResult, casts: Mapping[Value, str]) -> None:
         self._types = typing.types
         self._narrowed = propagate_narrow_types(Assignment(typing), casts)
         self._narrow = dict(casts) | {value: type_ for c, type_ in self._narrowed.items() for value in c.outputs}
-        self._narrowings = {type_: narrowing_to(type_, typing.ranges) for type_ in set(casts.values())}
-        self._escapes = Memo(self._narrowed_dependents, self._derive_escapes, False)
-        self._harm: Memo[str | None] = Memo(self._narrowed_dependents, self._derive_harm, None)
+        self._narrowings = {
+            type_: make_narrowing_judge(type_, typing.ranges_after_widening) for type_ in set(casts.values())
+        }
+        self._escapes = MemoizedValueFunction(self._narrowed_dependents, self._reaches_wide_reader, False)
+        self._harm: MemoizedValueFunction[str | None] = MemoizedValueFunction(
+            self._narrowed_dependents, self._describe_downstream_harm, None
+        )
 
     def why_unsafe(self, cast: Value) -> str | None:
-        """How narrowing this Cast's result could change the model's results, if it could."""
+        """Describe how narrowing this Cast's result could change the model's results; None if it cannot."""
         return _RESULT_STAYS_WIDE if self._escapes(cast) else self._harm(cast)
 
     def _narrowed_dependents(self, value: Value) -> list[Value]:
         return [later for later in type_dependents(value) if later in self._narrow]
 
-    def _derive_escapes(self, value: Value) -> bool:
+    def _reaches_wide_reader(self, value: Value) -> bool:
         return any(map(self._is_read_wide, value.uses)) or any(map(self._escapes, self._narrowed_dependents(value)))
 
     def _is_read_wide(self, use: Use) -> bool:
         narrow = self._narrow[operand(use)]
-        if is_converted(use):
+        if is_cast_input(use):
             return not holds(narrow, self._types.actual(use.node.outputs[0]) or "")
-        return not ignores_type(use) and constraint_at(use) not in self._narrowed
+        return not accepts_any_type(use) and constraint_of_use(use) not in self._narrowed
 
-    def _derive_harm(self, value: Value) -> str | None:
+    def _describe_downstream_harm(self, value: Value) -> str | None:
         narrowing = self._narrowings[self._narrow[value]]
-        readers = (reader for use in value.uses if (reader := constraint_at(use)) and reader in self._narrowed)
-        harm = next(filter(None, map(narrowing.own_harm, readers)), None)
+        readers = (reader for use in value.uses if (reader := constraint_of_use(use)) and reader in self._narrowed)
+        harm = next(filter(None, map(narrowing.risk_at_this_op, readers)), None)
         return str(harm) if harm else next(filter(None, map(self._harm, self._narrowed_dependents(value))), None)

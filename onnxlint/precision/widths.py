@@ -7,25 +7,25 @@ downstream, and keeps an op as wide as its operands unless the file leaves no ch
 import heapq
 from collections.abc import Iterable, Mapping
 
-from onnxlint.analysis.facts.narrowing import Harm, Narrowing, narrowing_to
-from onnxlint.analysis.typecheck.conflicts import Conflict
-from onnxlint.ir.constraints import constraint_at, constraints_of, ignores_type
-from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
-from onnxlint.model.dtypes import BITS, FLOATS, HALVES, INTS, NUMBERS, holds, widest
+from onnxlint.analysis.facts.narrowing import NarrowingJudge, NarrowingRisk, make_narrowing_judge
+from onnxlint.analysis.typecheck.conflicts import TypeConflict
+from onnxlint.ir.constraints import accepts_any_type, constraint_of_use, node_constraints
+from onnxlint.ir.graph import OPERATOR, TypeConstraint, Use, Value, operand
+from onnxlint.model.dtypes import BITS, FLOATS, HALVES, INTS, NUMBERS, common_supertype, holds
 from onnxlint.ops import traits
-from onnxlint.precision.assignment import Assignment, Width
+from onnxlint.precision.assignment import Assignment, WideningLevel
 
-_TiedConstraints = list[Constraint]  # of one node, which runtimes have kernels for only in one type
+_TiedConstraints = list[TypeConstraint]  # of one node, which runtimes have kernels for only in one type
 
 
-class WidthChooser:
+class NarrowestTypeChooser:
     """Goes downstream from each type mismatch, and chooses the type that each op there computes in."""
 
     def __init__(
         self,
         assignment: Assignment,
-        width: Width,
-        proposed: Mapping[Constraint, str],
+        width: WideningLevel,
+        proposed: Mapping[TypeConstraint, str],
         mismatched: Mapping[Use, str],
         read_wide: Iterable[Use],
     ) -> None:
@@ -35,45 +35,47 @@ class WidthChooser:
         """
         self._assignment, self._width, self._proposed = assignment, width, proposed
         self._mismatched, self._read_wide = mismatched, dict.fromkeys(read_wide, "float32")
-        self._narrowings: dict[str, Narrowing] = {}
-        self._widened_data: dict[Conflict, set[str | None]] = {}
-        self._decided: dict[Constraint, str] = {}
+        self._narrowings: dict[str, NarrowingJudge] = {}
+        self._widened_data: dict[TypeConflict, set[str | None]] = {}
+        self._decided: dict[TypeConstraint, str] = {}
         self._cast_up: dict[Value, str] = {}  # narrow results that their readers take as wide
-        self._queue: list[tuple[int, int, Constraint]] = []
-        self._queued: set[Constraint] = set()
+        self._queue: list[tuple[int, int, TypeConstraint]] = []
+        self._queued: set[TypeConstraint] = set()
         self._turns = 0
 
-    def run(self) -> None:
+    def assign_types(self) -> None:
         """Choose the types, and record them in the assignment."""
         assignment = self._assignment
-        self._enqueue([*map(constraint_at, [*self._mismatched, *self._read_wide]), *self._proposed])
-        for node in assignment.program.with_op(*traits.ATTENTION):  # a wide query and a narrow cache are no conflict
+        self._enqueue([*map(constraint_of_use, [*self._mismatched, *self._read_wide]), *self._proposed])
+        for node in assignment.program.nodes_with_op(
+            *traits.ATTENTION
+        ):  # a wide query and a narrow cache are no conflict
             if not assignment.typing.taints.keys().isdisjoint(node.inputs):
-                self._enqueue(constraints_of(node))
+                self._enqueue(node_constraints(node))
         while self._queue:
             constraint = heapq.heappop(self._queue)[-1]
             self._queued.remove(constraint)
-            self._decide(self._tied_to(constraint))
+            self._assign_type_to_group(self._constraints_sharing_type(constraint))
 
-    def _enqueue(self, constraints: Iterable[Constraint | None]) -> None:
+    def _enqueue(self, constraints: Iterable[TypeConstraint | None]) -> None:
         for constraint in constraints:
-            if constraint and constraint not in self._queued and not ignores_type(constraint.uses[0]):
+            if constraint and constraint not in self._queued and not accepts_any_type(constraint.uses[0]):
                 self._queued.add(constraint)
                 self._turns += 1
-                heapq.heappush(self._queue, (self._position(constraint), self._turns, constraint))
+                heapq.heappush(self._queue, (self._topological_position(constraint), self._turns, constraint))
 
-    def _position(self, constraint: Constraint) -> int:
-        order = self._assignment.program.order
+    def _topological_position(self, constraint: TypeConstraint) -> int:
+        order = self._assignment.program.topological_positions
         places = constraint.outputs or constraint.node.outputs or constraint.operands
         return min(order.get(value, 0) for value in places)
 
-    def _intended_type(self, constraint: Constraint) -> str | None:
+    def _intended_type(self, constraint: TypeConstraint) -> str | None:
         if constraint in self._proposed:
             return self._proposed[constraint]
         types = (self._mismatched.get(use) or self._assignment.before.intended(operand(use)) for use in constraint.uses)
-        return self._type_of_weights(constraint) or next(filter(None, types), None)
+        return self._half_type_of_weights(constraint) or next(filter(None, types), None)
 
-    def _type_of_weights(self, constraint: Constraint) -> str | None:
+    def _half_type_of_weights(self, constraint: TypeConstraint) -> str | None:
         """The 16-bit type of a layer's weights, if its data is wide only because of a conflict upstream."""
         assignment = self._assignment
         if constraint.op not in traits.HEAVY or constraint in assignment.frozen:
@@ -82,11 +84,11 @@ class WidthChooser:
             assignment.before.actual(value) for value in constraint.operands if assignment.facts.constants.known(value)
         }
         causes = {taint.conflict for value in constraint.operands if (taint := assignment.typing.taints.get(value))}
-        if len(weights) == 1 and any(weights <= self._data_cast_up(conflict) for conflict in causes):
+        if len(weights) == 1 and any(weights <= self._half_types_widened_by(conflict) for conflict in causes):
             return weights.pop()
         return None
 
-    def _data_cast_up(self, conflict: Conflict) -> set[str | None]:
+    def _half_types_widened_by(self, conflict: TypeConflict) -> set[str | None]:
         """The 16-bit types of the computed values that the conflict's resolution widens."""
         if conflict not in self._widened_data:
             known = self._assignment.facts.constants.known
@@ -96,15 +98,17 @@ class WidthChooser:
             }
         return self._widened_data[conflict]
 
-    def _arriving_type(self, value: Value) -> str | None:
+    def _type_seen_by_readers(self, value: Value) -> str | None:
         return self._cast_up.get(value) or self._assignment.type_of(value)
 
-    def _tied_to(self, constraint: Constraint) -> _TiedConstraints:
+    def _constraints_sharing_type(self, constraint: TypeConstraint) -> _TiedConstraints:
         own = self._intended_type(constraint)
         if constraint.kind != OPERATOR or constraint.op in traits.MIXES_FLOATS or own not in FLOATS:
             return [constraint]
         floats = [
-            c for c in constraints_of(constraint.node) if self._intended_type(c) in FLOATS and _allows_several_floats(c)
+            c
+            for c in node_constraints(constraint.node)
+            if self._intended_type(c) in FLOATS and _allows_several_floats(c)
         ]
         if constraint not in floats:
             return [constraint]
@@ -112,19 +116,19 @@ class WidthChooser:
             return [other for other in floats if other is floats[0] or _is_kv_cache(other)]
         return [other for other in floats if self._intended_type(other) == own]
 
-    def _decide(self, group: _TiedConstraints) -> None:
+    def _assign_type_to_group(self, group: _TiedConstraints) -> None:
         assignment = self._assignment
         intended = min(
             filter(None, map(self._intended_type, group)), key=lambda type_: BITS.get(type_, 0), default=None
         )
-        if intended not in NUMBERS or any(map(self._is_fixed, group)):
+        if intended not in NUMBERS or any(map(self._must_keep_type, group)):
             return
-        type_, harm = self._choose(group, intended)
+        type_, harm = self._narrowest_harmless_type(group, intended)
         # A loop's state comes round again, and must not swing back and forth.
         type_ = max([type_, *(self._decided[c] for c in group if c in self._decided)], key=BITS.__getitem__)
-        is_cast_up = self._width == Width.AROUND_HEAVY and type_ in HALVES and self._is_heavy(group[0])
+        is_cast_up = self._width == WideningLevel.AROUND_HEAVY and type_ in HALVES and self._is_heavy_layer(group[0])
         for constraint in group:
-            changed = [value for value in constraint.outputs if self._arriving_type(value) != type_]
+            changed = [value for value in constraint.outputs if self._type_seen_by_readers(value) != type_]
             self._decided[constraint] = type_
             assignment.retype_constraint(constraint, type_)
             if type_ != intended and holds(type_, intended):
@@ -132,47 +136,50 @@ class WidthChooser:
             if is_cast_up:
                 changed = [value for value in constraint.outputs if value not in self._cast_up]
                 self._cast_up |= dict.fromkeys(changed, "float32")
-            self._enqueue(constraint_at(use) for value in changed for use in value.uses)
+            self._enqueue(constraint_of_use(use) for value in changed for use in value.uses)
 
-    def _is_fixed(self, constraint: Constraint) -> bool:
+    def _must_keep_type(self, constraint: TypeConstraint) -> bool:
         assignment = self._assignment
-        if constraint in assignment.frozen or constraint in assignment.required or not constraint.can_change_type:
+        if constraint in assignment.frozen or constraint in assignment.required or not constraint.is_safe_to_retype:
             return True
         is_still_wrong = any(
-            value in assignment.frozen and assignment.before.is_overruled(value) for value in constraint.operands
+            value in assignment.frozen and assignment.before.has_other_intended_type(value)
+            for value in constraint.operands
         )
         return is_still_wrong or not assignment.frozen.isdisjoint(constraint.outputs)
 
-    def _choose(self, group: _TiedConstraints, intended: str) -> tuple[str, Harm | None]:
+    def _narrowest_harmless_type(self, group: _TiedConstraints, intended: str) -> tuple[str, NarrowingRisk | None]:
         """The type for these constraints to compute in, and the harm that rules out a narrower one."""
-        arriving = {v: type_ for constraint in group for v in constraint.operands if (type_ := self._arriving_type(v))}
+        arriving = {
+            v: type_ for constraint in group for v in constraint.operands if (type_ := self._type_seen_by_readers(v))
+        }
         arriving |= {operand(use): self._read_wide[use] for c in group for use in c.uses if use in self._read_wide}
-        candidates = self._candidates(group, intended, arriving)
+        candidates = self._candidate_types(group, intended, arriving)
         harm = None
         for type_ in candidates[:-1]:
             wide = [value for value, own in arriving.items() if not holds(type_, own)]
             if not wide or self._must_stay_narrow(group, type_, wide):
                 return type_, harm
             if self._may_try_narrowing(group, type_, arriving, wide):
-                found = next(filter(None, (self._harm(constraint, type_) for constraint in group)), None)
+                found = next(filter(None, (self._harm_of_narrowing(constraint, type_) for constraint in group)), None)
                 if found is None:
                     return type_, harm
                 harm = found
         return candidates[-1], harm
 
-    def _candidates(self, group: _TiedConstraints, intended: str, arriving: dict[Value, str]) -> list[str]:
+    def _candidate_types(self, group: _TiedConstraints, intended: str, arriving: dict[Value, str]) -> list[str]:
         """The types worth trying, from the narrowest."""
         if intended in FLOATS:
-            narrowest = self._narrowest_float(intended, arriving)
+            narrowest = self._narrowest_float_to_try(intended, arriving)
             ladder = [narrowest, *(type_ for type_ in ("float32", "float64") if BITS[type_] > BITS[narrowest])]
         else:
-            holder = widest([intended, *arriving.values()]) if set(arriving.values()) <= INTS else None
+            holder = common_supertype([intended, *arriving.values()]) if set(arriving.values()) <= INTS else None
             ladder = [intended, holder] if holder in INTS else [intended]
         usable = [type_ for type_ in ladder if type_ == intended or all(_can_compute_in(c, type_) for c in group)]
         return list(dict.fromkeys(usable))
 
-    def _narrowest_float(self, intended: str, arriving: dict[Value, str]) -> str:
-        """The narrowest float to try.
+    def _narrowest_float_to_try(self, intended: str, arriving: dict[Value, str]) -> str:
+        """The narrowest float type worth trying for an op whose operands arrive in these types.
 
         It is below the intended one only after a narrowed op, or beside a uniform constant.
         """
@@ -183,65 +190,76 @@ class WidthChooser:
             return intended
         others = [value for value in arriving if value not in narrower]
         was_narrowed = any(before.actual(value) == intended for value in narrower)
-        are_uniform = bool(others) and all(constants.number(value) is not None for value in others)
+        are_uniform = bool(others) and all(constants.uniform_number(value) is not None for value in others)
         return data.pop() if was_narrowed or are_uniform else intended
 
-    def _is_heavy(self, constraint: Constraint) -> bool:
-        return constraint.op in traits.HEAVY and self._assignment.facts.idioms.is_layer(constraint.node)
+    def _is_heavy_layer(self, constraint: TypeConstraint) -> bool:
+        return constraint.op in traits.HEAVY and self._assignment.facts.idioms.is_heavy_op_on_activations(
+            constraint.node
+        )
 
     def _must_stay_narrow(self, group: _TiedConstraints, type_: str, wide: list[Value]) -> bool:
         """Whether this is a heavy op, which stays narrow unless the file proves that it cannot."""
-        if not self._is_heavy(group[0]) or type_ not in FLOATS or (self._width == Width.WIDEST and type_ in HALVES):
+        if (
+            not self._is_heavy_layer(group[0])
+            or type_ not in FLOATS
+            or (self._width == WideningLevel.WIDEST and type_ in HALVES)
+        ):
             return False
         has_wide_weights = type_ in HALVES and any(map(self._assignment.facts.constants.known, wide))
-        if has_wide_weights and self._width > Width.LATE:  # the file does leave a choice, and the first was wrong
+        if (
+            has_wide_weights and self._width > WideningLevel.LATE
+        ):  # the file does leave a choice, and the first was wrong
             return False
-        return not any(map(self._narrowing(type_).cannot_fit, wide))
+        return not any(map(self._narrowing_analysis(type_).is_provably_out_of_range, wide))
 
     def _may_try_narrowing(
         self, group: _TiedConstraints, type_: str, arriving: dict[Value, str], wide: list[Value]
     ) -> bool:
-        """Whether this type is a candidate for the op, to be taken if it does no harm."""
+        """Whether the op may be narrowed to this type, provided that it turns out to do no harm."""
         own = set(arriving.values())
         # Moving wide values is left wide, so that the op that computes with them decides.
         if group[0].op in traits.COMMUTES_WITH_ROUNDING and len(own) == 1 and (own <= FLOATS) == (type_ in FLOATS):
             return False
-        if type_ == "float32" and self._width == Width.WIDEST:
+        if type_ == "float32" and self._width == WideningLevel.WIDEST:
             return all(
-                self._assignment.typing.float32.is_exact(value) or self._assignment.facts.constants.known(value)
+                self._assignment.typing.float32_narrowing_judge.is_exact_in_narrow_type(value)
+                or self._assignment.facts.constants.known(value)
                 for value in wide
             )
-        return type_ == "float32" or self._width == Width.LATE
+        return type_ == "float32" or self._width == WideningLevel.LATE
 
-    def _harm(self, constraint: Constraint, type_: str) -> Harm | None:
+    def _harm_of_narrowing(self, constraint: TypeConstraint, type_: str) -> NarrowingRisk | None:
         if type_ != "float32":
-            return self._narrowing(type_).harm(constraint)
+            return self._narrowing_analysis(type_).risk_including_downstream(constraint)
         # The type checker has shown that rounding cannot change how such a comparison ends.
         is_shown = constraint.op in traits.COMPARISONS and any(
-            self._arriving_type(v) in INTS for v in constraint.operands
+            self._type_seen_by_readers(v) in INTS for v in constraint.operands
         )
         if is_shown and self._intended_type(constraint) == type_:
             return None
-        return self._assignment.typing.float32.harm(constraint)
+        return self._assignment.typing.float32_narrowing_judge.risk_including_downstream(constraint)
 
-    def _narrowing(self, type_: str) -> Narrowing:
-        def is_forced(constraint: Constraint) -> bool:
-            return self._is_heavy(constraint) and self._intended_type(constraint) == type_
+    def _narrowing_analysis(self, type_: str) -> NarrowingJudge:
+        def is_heavy_layer_of_type(constraint: TypeConstraint) -> bool:
+            return self._is_heavy_layer(constraint) and self._intended_type(constraint) == type_
 
         if type_ not in self._narrowings:
-            self._narrowings[type_] = narrowing_to(type_, self._assignment.typing.ranges, is_forced)
+            self._narrowings[type_] = make_narrowing_judge(
+                type_, self._assignment.typing.ranges_after_widening, is_heavy_layer_of_type
+            )
         return self._narrowings[type_]
 
 
-def _allows_several_floats(constraint: Constraint) -> bool:
+def _allows_several_floats(constraint: TypeConstraint) -> bool:
     return constraint.kind == OPERATOR and (constraint.allowed is None or len(constraint.allowed & FLOATS) > 1)
 
 
-def _is_kv_cache(constraint: Constraint) -> bool:
+def _is_kv_cache(constraint: TypeConstraint) -> bool:
     node, slot = constraint.uses[0]
-    parameter = node.signature.input(slot) if node.signature and node.op in traits.ATTENTION else None
+    parameter = node.signature.input_parameter(slot) if node.signature and node.op in traits.ATTENTION else None
     return parameter is not None and (parameter.name.startswith("past") or parameter.name.endswith("cache"))
 
 
-def _can_compute_in(constraint: Constraint, type_: str) -> bool:
+def _can_compute_in(constraint: TypeConstraint, type_: str) -> bool:
     return constraint.accepts(type_) and (type_ != "float64" or traits.has_float64_kernel(constraint.op))

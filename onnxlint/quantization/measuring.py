@@ -7,26 +7,26 @@ from functools import cached_property
 
 import numpy as np
 
-from onnxlint.analysis.facts.quantized.parameters import Parameters
-from onnxlint.analysis.facts.quantized.products import Product
-from onnxlint.analysis.facts.quantized.quantizers import Quantizer, writer_of
+from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
+from onnxlint.analysis.facts.quantized.products import QuantizedProduct
+from onnxlint.analysis.facts.quantized.quantizers import Quantizer, producing_quantizer
 from onnxlint.analysis.facts.quantized.saturation import saturating_products
-from onnxlint.analysis.facts.quantized.weights import QuantizedWeights
-from onnxlint.evaluate.cases import Trust
+from onnxlint.analysis.facts.quantized.weights import QuantizedWeightReader
+from onnxlint.evaluate.cases import CaseTrust
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.judge.verdict import Verdict
-from onnxlint.evaluate.mismatch import find_mismatch
+from onnxlint.evaluate.mismatch import find_reference_mismatch
 from onnxlint.evaluate.plan.sample_files import RawSample
-from onnxlint.evaluate.reference import Reference
-from onnxlint.evaluate.result import Measurement, Quantization
-from onnxlint.evaluate.run import Baseline, Version
-from onnxlint.evaluate.twin import Twin
-from onnxlint.ir.flow import carried_from, carried_to, closure, downstream
+from onnxlint.evaluate.reference import ReferenceModel
+from onnxlint.evaluate.result import Measurement, QuantizationResult
+from onnxlint.evaluate.run import Baseline, RunConfiguration
+from onnxlint.evaluate.twin import ExactTwin
+from onnxlint.ir.flow import downstream_values, pass_through_inputs, pass_through_outputs, reachable_from
 from onnxlint.ir.graph import Node
-from onnxlint.quantization.likeness import least_cosine, top_choices_kept
-from onnxlint.quantization.loss import ENOUGH, LossSearch, quantizing_only
-from onnxlint.runtime.emulation.quantizers import can_leave_out
-from onnxlint.runtime.emulation.saturation import risks
+from onnxlint.quantization.likeness import lowest_cosine_similarity, lowest_top1_agreement
+from onnxlint.quantization.loss import ENOUGH, QuantizationLossSearch, configuration_quantizing_only
+from onnxlint.runtime.emulation.quantizers import can_skip_quantization
+from onnxlint.runtime.emulation.saturation import find_saturating_pairs
 from onnxlint.runtime.failures import RunError
 
 log = logging.getLogger(__name__)
@@ -39,112 +39,120 @@ class QuantizationCheck:
     """Compares a quantised model with its run in floats, or with its reference."""
 
     def __init__(
-        self, evaluator: Evaluator, reference: Reference | None, *, is_for_cpu: bool, wants_headroom: bool = False
+        self, evaluator: Evaluator, reference: ReferenceModel | None, *, is_for_cpu: bool, wants_headroom: bool = False
     ) -> None:
         """With `wants_headroom`, rewrites are also looked for if the model only just passes."""
         self._wants_headroom = wants_headroom
         self.evaluator, self.reference, self.is_for_cpu = evaluator, reference, is_for_cpu
         self.typing, self.program = evaluator.typing, evaluator.typing.program
-        self.parameters = Parameters(self.typing.facts.constants, reads_large=True)
-        self.sites = list(filter(can_leave_out, self.program.nodes()))
+        self.parameters = QuantParameterReader(self.typing.facts.constants, reads_large=True)
+        self.sites = list(filter(can_skip_quantization, self.program.nodes()))
 
     def run(self, samples: Sequence[RawSample]) -> Measurement:
         """Measure on these samples, or on generated inputs, and on a failure find the cause and the rewrites."""
-        self.evaluator.begin("measuring quantisation", is_search=False)
+        self.evaluator.begin_step("measuring quantisation", is_search=False)
         # Peaks only tell whether generated inputs are like those of the calibration.
-        self.twin = Twin(self.evaluator, quantizing_only(self.program, ()).overrides, wants_peaks=not samples)
-        floats = baseline = self.twin.on_samples(samples)
+        self.twin = ExactTwin(
+            self.evaluator, configuration_quantizing_only(self.program, ()).overrides, wants_peaks=not samples
+        )
+        floats = baseline = self.twin.run_samples_and_usage_cases(samples)
         if self.reference:
-            baseline = self.reference.baseline(self.evaluator, floats.cases)
-        self.twin.demand_numbers(baseline, is_own=baseline is floats)
+            baseline = self.reference.run_as_baseline(self.evaluator, floats.cases)
+        self.twin.require_comparable_outputs(baseline, is_own=baseline is floats)
         found, judged = self._judge_where_inputs_are_plausible(baseline, floats)
         result = Measurement(found.tolerance, verdict=found.verdict, quantization=found, is_of_quantization=True)
-        result = result.on(baseline.cases)
+        result = result.with_input_cases(baseline.cases)
         try:
-            if self.reference and (mismatch := find_mismatch(self.twin, self.reference, baseline, floats)):
+            if self.reference and (mismatch := find_reference_mismatch(self.twin, self.reference, baseline, floats)):
                 return result._replace(mismatch=mismatch)
             lacks_headroom = self._wants_headroom and found.verdict.harm > ENOUGH * found.tolerance
             if not found.verdict.failed and not lacks_headroom:
                 return result
-            weights = self.reference.weights_of(self.typing) if self.reference else None
-            search = LossSearch(self.evaluator, baseline, floats, judged, weights, self.parameters)
-            loss, rewrites = search.run(self._risky if self.is_for_cpu else None)
+            weights = self.reference.weight_matcher_for(self.typing) if self.reference else None
+            search = QuantizationLossSearch(self.evaluator, baseline, floats, judged, weights, self.parameters)
+            loss, rewrites = search.find_origin_and_rewrites(
+                self._products_that_can_saturate if self.is_for_cpu else None
+            )
             return result._replace(quantization=found._replace(loss=loss, rewrites=rewrites))
         except RunError as error:  # the verdict stands
             return result._replace(interruption=error.failure)
 
     def _judge_where_inputs_are_plausible(
         self, baseline: Baseline, floats: Baseline
-    ) -> tuple[Quantization, list[Node]]:
-        """The result, and the quantisers that it speaks for.
+    ) -> tuple[QuantizationResult, list[Node]]:
+        """Measure the quantisers that these inputs are a fair test of. Returns the result, and those quantisers.
 
         A static quantiser is made for one kind of data. It may pass on other numbers, but cannot fail on them.
         """
-        if not floats.cases[0].is_generated or self._is_like_calibration(floats):
-            return self._compared(baseline, floats, self.sites), self.sites
+        if not floats.cases[0].is_generated or self._fits_calibrated_ranges(floats):
+            return self._measure_with_quantizers(baseline, floats, self.sites), self.sites
         log.debug("the generated inputs do not fit the ranges of the static quantisers")
-        doubtful = baseline._replace(cases=[case._replace(trust=Trust.DOUBTFUL) for case in baseline.cases])
-        found = self._compared(doubtful, floats, self.sites)
+        doubtful = baseline._replace(cases=[case._replace(trust=CaseTrust.DOUBTFUL) for case in baseline.cases])
+        found = self._measure_with_quantizers(doubtful, floats, self.sites)
         if not (found.verdict.unjudged or found.verdict.is_noise or found.verdict.failed):
             return found._replace(saturation_harms=False), self.sites
-        dynamic = list(filter(self._is_dynamic, self.sites))
-        return self._compared(baseline, floats, dynamic)._replace(judges_activations=False), dynamic
+        dynamic = list(filter(self._is_dynamic_or_constant, self.sites))
+        return self._measure_with_quantizers(baseline, floats, dynamic)._replace(judges_activations=False), dynamic
 
-    def _is_dynamic(self, site: Node) -> bool:
-        """Whether it fits itself to any data, or rounds only constants."""
-        writer = writer_of(site.outputs[0])
-        return writer is None or self.typing.facts.is_constant(writer.tensor)
+    def _is_dynamic_or_constant(self, site: Node) -> bool:
+        """Whether the quantiser needs no calibration: it computes its range from the data, or rounds only constants."""
+        writer = producing_quantizer(site.outputs[0])
+        return writer is None or self.typing.facts.is_constant(writer.float_input_or_integers)
 
-    def _is_like_calibration(self, floats: Baseline) -> bool:
+    def _fits_calibrated_ranges(self, floats: Baseline) -> bool:
         fills = []
         for site in self.sites:
-            writer = None if self._is_dynamic(site) else writer_of(site.outputs[0])
-            limits = self.parameters.real_range(writer) if writer else None
-            if writer and limits and (peak := self._peak(writer, floats)) is not None:
+            writer = None if self._is_dynamic_or_constant(site) else producing_quantizer(site.outputs[0])
+            limits = self.parameters.dequantized_range(writer) if writer else None
+            if writer and limits and (peak := self._peak_of_quantizer_input(writer, floats)) is not None:
                 fills.append(_FILLED[0] * max(map(abs, limits)) <= peak <= _FILLED[1] * max(map(abs, limits)))
         return not fills or (fills[0] and fills[-1] and sum(fills) >= _MOSTLY * len(fills))
 
-    def _peak(self, writer: Quantizer, floats: Baseline) -> float | None:
+    def _peak_of_quantizer_input(self, writer: Quantizer, floats: Baseline) -> float | None:
         """The largest real number that this quantiser meets, if a run has shown it.
 
         Integers and moved values have no probe, so it is read off the nearest floats that hold the same numbers.
         """
         if writer.node.op == "QuantizeLinear":
-            values = closure([writer.tensor], carried_from)
+            values = reachable_from([writer.float_input_or_integers], pass_through_inputs)
         else:
-            readers = (node for copy in downstream([writer.integers], carried_to) for node, _ in copy.uses)
+            readers = (
+                node
+                for copy in downstream_values([writer.integer_value], pass_through_outputs)
+                for node, _ in copy.uses
+            )
             values = [node.outputs[0] for node in readers if node.op == "DequantizeLinear"]
         fed = (case.feeds[value.name] for value in values for case in floats.cases if value.name in case.feeds)
         peaks = [float(np.abs(feed).max(initial=0)) for feed in fed]
         return max((*peaks, *(self.twin.peaks[value] for value in values if value in self.twin.peaks)), default=None)
 
-    def _compared(self, baseline: Baseline, floats: Baseline, sites: list[Node]) -> Quantization:
-        evaluator, version = self.evaluator, quantizing_only(self.program, sites)
+    def _measure_with_quantizers(self, baseline: Baseline, floats: Baseline, sites: list[Node]) -> QuantizationResult:
+        evaluator, version = self.evaluator, configuration_quantizing_only(self.program, sites)
         if sites:
-            verdict, pairs = evaluator.verdict_with_pairs(baseline, version)
+            verdict, pairs = evaluator.run_and_judge_with_outputs(baseline, version)
         else:  # no activation is quantised, so it has been run
-            verdict, pairs = evaluator.judged(baseline, floats.outputs, version)
-        found = Quantization(evaluator.tolerance, verdict, judges_weights=self.reference is not None)
+            verdict, pairs = evaluator.judge_with_excuses(baseline, floats.outputs, version)
+        found = QuantizationResult(evaluator.tolerance, verdict, judges_weights=self.reference is not None)
         if pairs and not verdict.is_unaligned and not verdict.unjudged:
             found = found._replace(
-                cosine=least_cosine(pairs, evaluator.outputs),
-                top_choices=top_choices_kept(self.typing.facts, pairs, evaluator.outputs),
+                cosine=lowest_cosine_similarity(pairs, evaluator.outputs),
+                top_choices=lowest_top1_agreement(self.typing.facts, pairs, evaluator.outputs),
             )
-        if not self._risky:
+        if not self._products_that_can_saturate:
             return found
-        weights = QuantizedWeights(self.parameters)
-        if any(risks(product, weights) is None for product in self._risky):
+        weights = QuantizedWeightReader(self.parameters)
+        if any(find_saturating_pairs(product, weights) is None for product in self._products_that_can_saturate):
             return found._replace(is_saturation_unknown=True)
-        saturated = evaluator.verdict(baseline, Version((), version.overrides._replace(saturates=True)))
+        saturated = evaluator.run_and_judge(baseline, RunConfiguration((), version.overrides._replace(saturates=True)))
         tips_it_over = not verdict.failed and saturated.harm - _LEAST_SATURATION > evaluator.tolerance
-        harms = tips_it_over or _added(saturated, verdict) > max(verdict.error, _LEAST_SATURATION)
+        harms = tips_it_over or _error_added_by_saturation(saturated, verdict) > max(verdict.error, _LEAST_SATURATION)
         return found._replace(saturated=saturated, saturation_harms=harms)
 
     @cached_property
-    def _risky(self) -> list[Product]:
+    def _products_that_can_saturate(self) -> list[QuantizedProduct]:
         return saturating_products(self.program, self.parameters) if self.is_for_cpu else []
 
 
-def _added(saturated: Verdict, exact: Verdict) -> float:
+def _error_added_by_saturation(saturated: Verdict, exact: Verdict) -> float:
     """The part of the error that saturation adds. Independent errors add up as squares."""
     return math.sqrt(max(saturated.error**2 - exact.error**2, 0)) if math.isfinite(exact.error) else 0.0

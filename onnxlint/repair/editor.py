@@ -1,69 +1,71 @@
-"""Carry out an assignment on the program: convert constants, retarget and insert Casts, and clear up."""
+"""Work out the edits that give a program its assigned types: convert constants, change and insert Casts, and clean up."""
 
 from collections.abc import Sequence
 
-from onnxlint.analysis.facts.precision import KEPT_WIDE_NOTE, is_kept_wide
+from onnxlint.analysis.facts.precision import KEPT_WIDE_NOTE, has_kept_wide_note
 from onnxlint.analysis.facts.producers import KEPT_CAST_NOTE
-from onnxlint.analysis.facts.quantized.quantizers import has_output_dtype
-from onnxlint.ir.constraints import cast_source, constraint_at, is_converted
+from onnxlint.analysis.facts.quantized.quantizers import supports_output_dtype
+from onnxlint.ir.constraints import cast_source, constraint_of_use, is_cast_input
 from onnxlint.ir.graph import Node, Scope, Use, Value, operand
 from onnxlint.model import tensors
-from onnxlint.model.dtypes import CODES, FLOATS, HALVES, element, holds
+from onnxlint.model.dtypes import CODES, FLOATS, HALVES, holds, innermost_type
 from onnxlint.model.proto import TensorProto, copy_of, set_text, text
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
 from onnxlint.precision.requirements import Change
-from onnxlint.repair.edits import Edits
+from onnxlint.repair.edits import PendingEdits
 
-_DISPOSABLE = traits.CASTS | {"Constant", "Identity"}
+_REMOVABLE_OPS = traits.CASTS | {"Constant", "Identity"}
 
 
-def edit(assignment: Assignment, changes: Sequence[Change]) -> Edits:
+def build_edits(assignment: Assignment, changes: Sequence[Change]) -> PendingEdits:
     """The edits that carry out an assignment, and whatever else the `changes` ask for besides types."""
-    return _Editor(assignment, changes).run()
+    return _EditBuilder(assignment, changes).build()
 
 
-class _Editor:
+class _EditBuilder:
+    """Records the edits that carry out an assignment and the other changes that the fixes ask for."""
+
     def __init__(self, assignment: Assignment, changes: Sequence[Change]) -> None:
         self.assignment, self.program, self.changes = assignment, assignment.program, changes
-        self.edits = Edits(assignment.program)
+        self.edits = PendingEdits(assignment.program)
         self.converted_values: dict[tuple[Value, str], Value] = {}
 
-    def run(self) -> Edits:
-        assignment, edits, order = self.assignment, self.edits, self.program.order
+    def build(self) -> PendingEdits:
+        assignment, edits, order = self.assignment, self.edits, self.program.topological_positions
         conversions = [
-            (use, type_, assignment.source_of(use))
+            (use, type_, assignment.value_to_cast(use))
             for use, type_ in assignment.wants.items()
-            if self._type_of(operand(use)) not in (None, type_)
+            if self._type_after_edits(operand(use)) not in (None, type_)
         ]
         copies = {(value, t) for _, t, value in conversions if self._is_cheap_to_copy(value, t)}
         for use, type_, source in conversions:
-            edits.set_input(use, self._value_in_type(source, type_, (source, type_) in copies))
+            edits.set_input(use, self._convert_value(source, type_, (source, type_) in copies))
         for use, narrow in assignment.wraps.items():
-            wrapped = self._value_in_type(operand(use), narrow, copy=False)
-            if not is_converted(use):
-                wrapped = self._value_in_type(wrapped, assignment.wants[use], copy=False)
+            wrapped = self._convert_value(operand(use), narrow, copy=False)
+            if not is_cast_input(use):
+                wrapped = self._convert_value(wrapped, assignment.wants[use], copy=False)
             edits.set_input(use, wrapped)
         for value, type_ in assignment.sources.items():
-            self._retype_source(value, type_)
+            self._retype_producer(value, type_)
         bypasses = {use: cast for change in self.changes for use, cast in change.bypasses.items()}
         for use, cast in sorted(bypasses.items(), key=lambda item: order[item[1].outputs[0]]):
-            self._redirect(use, edits.inputs(cast)[0])
-        self._drop_idle_casts()
+            self._set_input_if_in_scope(use, edits.current_inputs(cast)[0])
+        self._bypass_no_op_casts()
         self._mark_kept_casts()
         self._mark_widened_layers()
         edits.imports = {domain: version for change in self.changes for domain, version in change.imports.items()}
         for node in (node for change in self.changes for node in change.renames):
-            set_text(edits.proto(node), "name", edits.node_names(node.scope).fresh(node.name))
+            set_text(edits.editable_proto(node), "name", edits.node_names(node.scope).reserve_name(node.name))
         self._replace_operands()
         if rewrites := [rewrite for change in self.changes for rewrite in change.rewrites]:
-            from onnxlint.repair.requantize import requantize
+            from onnxlint.repair.requantize import apply_quantizer_rewrites
 
-            requantize(edits, assignment, rewrites)
+            apply_quantizer_rewrites(edits, assignment, rewrites)
         self._drop_unread_values()
         for scope in self.program.scopes:
             if scope.exit in edits.protos:
-                self._mend_outputs(scope)
+                self._restore_scope_outputs(scope)
         return edits
 
     def _replace_operands(self) -> None:
@@ -74,34 +76,41 @@ class _Editor:
                 new = edits.add_constant(use.node.scope, operand(use).name, tensor)
             edits.set_input(use, new)
         for value in (value for change in self.changes for value in change.removes):
-            edits.remove(value)
+            edits.remove_value_and_producer(value)
 
-    def _type_of(self, value: Value) -> str | None:
+    def _type_after_edits(self, value: Value) -> str | None:
         return self.edits.new_types.get(value) or self.assignment.type_of(value)
 
     def _is_cheap_to_copy(self, value: Value, type_: str) -> bool:
-        small = value.tensor is not None and tensors.count(value.tensor) <= tensors.SMALL
-        return small and value.contents is not None and self.assignment.can_store(value, type_)
+        small = value.stored_tensor is not None and tensors.element_count(value.stored_tensor) <= tensors.SMALL
+        return small and value.full_stored_tensor is not None and self.assignment.can_store_constant_as(value, type_)
 
-    def _value_in_type(self, value: Value, type_: str, copy: bool) -> Value:
+    def _convert_value(self, value: Value, type_: str, copy: bool) -> Value:
         """The value in another type: a copy of a small constant, or else the result of a Cast."""
         if self.assignment.type_of(value) == type_:
             return value
         if (value, type_) not in self.converted_values:
-            self.converted_values[value, type_] = self._copy(value, type_) if copy else self._cast(value, type_)
+            self.converted_values[value, type_] = (
+                self._add_converted_constant(value, type_) if copy else self._reuse_or_add_cast(value, type_)
+            )
         return self.converted_values[value, type_]
 
-    def _cast(self, value: Value, type_: str) -> Value:
+    def _reuse_or_add_cast(self, value: Value, type_: str) -> Value:
         edits, assignment = self.edits, self.assignment
         for node, slot in value.uses:
-            if node.op == "Cast" and node.scope is value.scope and node.outputs and edits.inputs(node)[slot] is value:
+            if (
+                node.op == "Cast"
+                and node.scope is value.scope
+                and node.outputs
+                and edits.current_inputs(node)[slot] is value
+            ):
                 result = node.outputs[0]
                 is_unique = edits.value_names(node.scope).counts[result.name] == 1
                 if assignment.type_of(result) == type_ and result not in assignment.frozen and is_unique:
                     return result
         return edits.add_cast(value, type_)
 
-    def _copy(self, value: Value, type_: str) -> Value:
+    def _add_converted_constant(self, value: Value, type_: str) -> Value:
         edits = self.edits
         copy = edits.add_value(value.scope, f"{value.name}_{type_}", type_)
         if value.node:
@@ -117,32 +126,33 @@ class _Editor:
     def _converted_tensor(self, value: Value, type_: str) -> TensorProto:
         from onnxlint.model.arrays import convert
 
-        assert value.tensor is not None
-        return convert(self.program.model, value.tensor, type_)
+        assert value.stored_tensor is not None
+        return convert(self.program.model, value.stored_tensor, type_)
 
-    def _retype_source(self, value: Value, type_: str) -> None:
+    def _retype_producer(self, value: Value, type_: str) -> None:
+        """Edit the constant, Cast or type attribute that sets a value's type, so that it gives `type_`."""
         node, edits = value.node, self.edits
         if value in self.assignment.restores:
             tensor = copy_of(self.assignment.restores[value])
             set_text(tensor, "name", *([] if node else [value.name]))
             edits.set_tensor(value, tensor)
-        elif value.tensor is not None:
+        elif value.stored_tensor is not None:
             edits.set_tensor(value, self._converted_tensor(value, type_))
         elif node and node.op == "QuantizeLinear":
-            self._set_quantized_type(value, node, type_)
+            self._set_quantize_output_type(value, node, type_)
         elif node and node.op in traits.CASTS:
-            edits.make_cast(node, type_)
+            edits.turn_into_cast(node, type_)
         elif node:
-            edits.set_type_attribute(node, traits.TYPE_ATTRIBUTES[node.op], element(type_))
+            edits.set_type_attribute(node, traits.TYPE_ATTRIBUTES[node.op], innermost_type(type_))
 
-    def _set_quantized_type(self, value: Value, node: Node, type_: str) -> None:
-        edits, scale = self.edits, node.inputs[1].tensor
-        if has_output_dtype(value) or scale is None:
+    def _set_quantize_output_type(self, value: Value, node: Node, type_: str) -> None:
+        edits, scale = self.edits, node.inputs[1].stored_tensor
+        if supports_output_dtype(value) or scale is None:
             edits.set_type_attribute(node, "output_dtype", type_)
             return
         zero_point = edits.add_value(node.scope, f"{value.name}_zero_point", type_)
         edits.add_node("Constant", [], zero_point)
-        zeros = bytes(tensors.count(scale))
+        zeros = bytes(tensors.element_count(scale))
         edits.set_tensor(zero_point, TensorProto(data_type=CODES[type_], dims=scale.dims, raw_data=zeros))
         edits.set_input(Use(node, 2), zero_point)
 
@@ -156,69 +166,82 @@ class _Editor:
             if node and source and value not in assignment.frozen and not node.proto.doc_string:
                 narrow, wide = assignment.type_of(source), assignment.type_of(value)
                 if narrow in FLOATS and narrow != wide and holds(wide or "", narrow):
-                    self.edits.proto(node).doc_string = KEPT_CAST_NOTE
+                    self.edits.editable_proto(node).doc_string = KEPT_CAST_NOTE
 
     def _mark_widened_layers(self) -> None:
         """Annotate the layers that the repair widened, so that `--expect` does not ask to narrow them."""
         assignment = self.assignment
         wide = (use for use, type_ in assignment.wants.items() if type_ == "float32" and use.node.op in traits.HEAVY)
-        for layer in dict.fromkeys(filter(None, map(constraint_at, wide))):
+        for layer in dict.fromkeys(filter(None, map(constraint_of_use, wide))):
             was_narrow = all(assignment.before.actual(value) in HALVES for value in layer.operands)
-            if (was_narrow or layer in assignment.kept_wide) and not is_kept_wide(layer.node):
+            if (was_narrow or layer in assignment.kept_wide) and not has_kept_wide_note(layer.node):
                 own_words = text(layer.node.proto.doc_string)
-                self.edits.proto(layer.node).doc_string = f"{own_words}\n{KEPT_WIDE_NOTE}".lstrip()
+                self.edits.editable_proto(layer.node).doc_string = f"{own_words}\n{KEPT_WIDE_NOTE}".lstrip()
 
-    def _redirect(self, use: Use, value: Value) -> None:
-        if value in self.edits.new_types or use.node.sees(value):
+    def _set_input_if_in_scope(self, use: Use, value: Value) -> None:
+        if value in self.edits.new_types or use.node.has_in_scope(value):
             self.edits.set_input(use, value)
 
-    def _drop_idle_casts(self) -> None:
-        """Skip the Casts that this repair has left with nothing to do."""
-        assignment, order = self.assignment, self.program.order
+    def _bypass_no_op_casts(self) -> None:
+        """Make the readers of each Cast that this repair has turned into a no-op read its input instead."""
+        assignment, order = self.assignment, self.program.topological_positions
         results = {
-            use.node.outputs[0] for value in assignment.types for use in self.edits.readers(value) if is_converted(use)
+            use.node.outputs[0]
+            for value in assignment.types
+            for use in self.edits.current_uses(value)
+            if is_cast_input(use)
         }
         results |= {value for value in assignment.types if cast_source(value)}
         for result in sorted(results & order.keys(), key=order.__getitem__):
-            source = self.edits.inputs(result.node)[0] if result.node else result
-            if source.name and result not in assignment.frozen and self._type_of(source) == assignment.type_of(result):
-                for use in self.edits.readers(result):
-                    self._redirect(use, source)
+            source = self.edits.current_inputs(result.node)[0] if result.node else result
+            if (
+                source.name
+                and result not in assignment.frozen
+                and self._type_after_edits(source) == assignment.type_of(result)
+            ):
+                for use in self.edits.current_uses(result):
+                    self._set_input_if_in_scope(use, source)
 
     def _drop_unread_values(self) -> None:
         edits = self.edits
         while edits.released:
             value = edits.released.pop()
-            if value.name and value not in edits.removed and not edits.is_read(value):
-                stored = value.stored_type and not value.node and not self.assignment.is_pinned(value)
-                if stored or (value.node and value.op in _DISPOSABLE and len(value.node.outputs) == 1):
-                    edits.remove(value)
+            if value.name and value not in edits.removed and not edits.is_still_read(value):
+                stored = value.stored_type and not value.node and not self.assignment.is_constant_pinned(value)
+                if stored or (value.node and value.producer_op in _REMOVABLE_OPS and len(value.node.outputs) == 1):
+                    edits.remove_value_and_producer(value)
 
-    def _mend_outputs(self, scope: Scope) -> None:
+    def _restore_scope_outputs(self, scope: Scope) -> None:
         """Make each output of a scope come from one of its own nodes, and give the model's outputs their old names."""
         edits, exit_ = self.edits, scope.exit
         names = [text(output if isinstance(output, str | bytes) else output.name) for output in scope.proto.output]
-        taken = {value for value, name in zip(edits.inputs(exit_), names, strict=True) if edits.name(value) == name}
+        taken = {
+            value
+            for value, name in zip(edits.current_inputs(exit_), names, strict=True)
+            if edits.current_name(value) == name
+        }
         for slot, name in enumerate(names):
-            value, former = edits.inputs(exit_)[slot], scope.values.get(name)
-            if edits.name(value) == name:
+            value, former = edits.current_inputs(exit_)[slot], scope.values.get(name)
+            if edits.current_name(value) == name:
                 continue
             shadowed = scope.owner is None and edits.value_names(scope).counts[name] > 1
             if value.node is None or value.scope is not scope or value in taken or shadowed:
-                copy = edits.add_value(scope, f"{edits.name(value)}_output", self._type_of(value))
+                copy = edits.add_value(scope, f"{edits.current_name(value)}_output", self._type_after_edits(value))
                 edits.add_node("Identity", [value], copy)
                 edits.set_input(Use(exit_, slot), copy)
                 value = copy
             taken.add(value)
             if scope.owner is None and former:
                 if former not in edits.removed:
-                    self._free_name_of(former)
-                edits.rename(value, name)
+                    self._rename_to_free_its_name(former)
+                edits.rename_value(value, name)
 
-    def _free_name_of(self, value: Value) -> None:
+    def _rename_to_free_its_name(self, value: Value) -> None:
         edits = self.edits
-        name = edits.value_names(value.scope).fresh(f"{edits.name(value)}_{self.assignment.type_of(value)}")
-        if value.node is None and value.tensor is not None:
-            tensor = edits.tensors.setdefault(value, copy_of(value.tensor))
+        name = edits.value_names(value.scope).reserve_name(
+            f"{edits.current_name(value)}_{self.assignment.type_of(value)}"
+        )
+        if value.node is None and value.stored_tensor is not None:
+            tensor = edits.tensors.setdefault(value, copy_of(value.stored_tensor))
             set_text(tensor, "name", name)
-        edits.rename(value, name)
+        edits.rename_value(value, name)

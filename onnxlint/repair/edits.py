@@ -1,11 +1,11 @@
-"""Record changes to a program without touching it. `emit.py` writes them into a new model."""
+"""Record changes to a program without modifying it. `emit.py` writes them into a new model."""
 
 from collections import Counter
 from collections.abc import Iterable
 
 from onnxlint.analysis.facts.producers import OWN_CAST_PREFIX
 from onnxlint.ir.graph import Node, Program, Scope, Use, Value
-from onnxlint.model.dtypes import FLOATS, NAMES, type_attribute
+from onnxlint.model.dtypes import FLOATS, NAMES, make_type_attribute
 from onnxlint.model.proto import AttributeProto, NodeProto, TensorProto, copy_of, set_text, text
 
 DEFAULT_OPSET = 13  # imported if a model of other domains alone needs a Cast
@@ -18,7 +18,7 @@ class UniqueNames:
         self.counts = Counter(taken)
         self._suffixes: Counter[str] = Counter()
 
-    def fresh(self, stem: str) -> str:
+    def reserve_name(self, stem: str) -> str:
         """Reserve and return `stem`, with a number appended if it is taken."""
         name = stem
         while name in self.counts:
@@ -28,7 +28,7 @@ class UniqueNames:
         return name
 
 
-class Edits:
+class PendingEdits:
     """The pending changes to a program's nodes, values and initializers."""
 
     def __init__(self, program: Program) -> None:
@@ -51,33 +51,37 @@ class Edits:
             self._scopes_by_root.setdefault(scope.root, []).append(scope)
         self._names: dict[Scope, tuple[UniqueNames, UniqueNames]] = {}
 
-    def inputs(self, node: Node) -> list[Value]:
+    def current_inputs(self, node: Node) -> list[Value]:
         """The node's inputs after the edits so far."""
         return self._inputs.get(node, node.inputs)
 
-    def name(self, value: Value) -> str:
+    def current_name(self, value: Value) -> str:
         """The value's name after the edits so far."""
         return self.renamed.get(value, value.name)
 
-    def nodes(self, scope: Scope) -> list[Node]:
+    def current_nodes(self, scope: Scope) -> list[Node]:
         """The scope's nodes after the edits so far, with the new ones last."""
         return [node for node in (*scope.nodes, *self.new_nodes.get(scope, ())) if node not in self.removed]
 
-    def readers(self, value: Value) -> list[Use]:
+    def current_uses(self, value: Value) -> list[Use]:
         """The inputs that read this value after the edits so far."""
         uses = dict.fromkeys((*value.uses, *self._new_uses.get(value, ())))
-        return [use for use in uses if use.node not in self.removed and value in self.inputs(use.node)[use.slot :][:1]]
+        return [
+            use
+            for use in uses
+            if use.node not in self.removed and value in self.current_inputs(use.node)[use.slot :][:1]
+        ]
 
-    def is_read(self, value: Value) -> bool:
+    def is_still_read(self, value: Value) -> bool:
         return self._lost_uses[value] < len(value.uses) + len(self._new_uses.get(value, ()))
 
     def value_names(self, scope: Scope) -> UniqueNames:
-        return self._names_of(scope.root)[0]
+        return self._value_and_node_names(scope.root)[0]
 
     def node_names(self, scope: Scope) -> UniqueNames:
-        return self._names_of(scope.root)[1]
+        return self._value_and_node_names(scope.root)[1]
 
-    def _names_of(self, root: Scope) -> tuple[UniqueNames, UniqueNames]:
+    def _value_and_node_names(self, root: Scope) -> tuple[UniqueNames, UniqueNames]:
         if root not in self._names:
             nested = self._scopes_by_root[root]
             values = [name for scope in nested for name in scope.values]
@@ -89,7 +93,7 @@ class Edits:
             )
         return self._names[root]
 
-    def proto(self, node: Node) -> NodeProto:
+    def editable_proto(self, node: Node) -> NodeProto:
         """An editable copy of the node's message. Asking for it marks the node as changed."""
         if node not in self.protos:
             self.protos[node] = copy_of(node.proto)
@@ -99,32 +103,32 @@ class Edits:
     def set_input(self, use: Use, value: Value) -> None:
         """Make a node's input read this value, even an optional input that the node omits."""
         node, slot = use
-        self.proto(node)
+        self.editable_proto(node)
         inputs = self._inputs[node]
         inputs += [self.program.absent] * (slot + 1 - len(inputs))
-        self._release(inputs[slot])
+        self._record_lost_use(inputs[slot])
         inputs[slot] = value
         self._new_uses.setdefault(value, []).append(use)
 
-    def make_cast(self, node: Node, type_: str) -> None:
+    def turn_into_cast(self, node: Node, type_: str) -> None:
         """Turn a Cast or a CastLike into a Cast to this type."""
-        self.proto(node).op_type = "Cast"
+        self.editable_proto(node).op_type = "Cast"
         for like in self._inputs[node][1:]:
-            self._release(like)
+            self._record_lost_use(like)
         del self._inputs[node][1:]
         self.set_type_attribute(node, "to", type_)
 
-    def rename(self, value: Value, name: str) -> None:
+    def rename_value(self, value: Value, name: str) -> None:
         self.renamed[value] = name
-        for node in (*([value.node] if value.node else []), *(node for node, _ in self.readers(value))):
-            self.proto(node)
+        for node in (*([value.node] if value.node else []), *(node for node, _ in self.current_uses(value))):
+            self.editable_proto(node)
 
     def set_attribute(self, node: Node, attribute: AttributeProto, *replaced: str) -> None:
         """Set an attribute of a node, and remove those named in `replaced`."""
         self._drop_attributes(node, attribute.name, *replaced)
-        self.proto(node).attribute.append(attribute)
+        self.editable_proto(node).attribute.append(attribute)
 
-    def set_integer(self, node: Node, name: str, number: int | None) -> None:
+    def set_int_attribute(self, node: Node, name: str, number: int | None) -> None:
         """Set an integer attribute of a node, or remove it if `number` is None."""
         if number is None:
             self._drop_attributes(node, name)
@@ -132,26 +136,26 @@ class Edits:
             self.set_attribute(node, AttributeProto(name=name, type=AttributeProto.INT, i=number))
 
     def _drop_attributes(self, node: Node, *names: str) -> None:
-        proto = self.proto(node)
+        proto = self.editable_proto(node)
         kept = [old for old in proto.attribute if old.name not in names]
         del proto.attribute[:]
         proto.attribute.extend(kept)
 
     def set_type_attribute(self, node: Node, name: str, type_: str) -> None:
-        self.set_attribute(node, type_attribute(name, type_, node.scope.opsets.get("", DEFAULT_OPSET)))
+        self.set_attribute(node, make_type_attribute(name, type_, node.scope.opsets.get("", DEFAULT_OPSET)))
 
     def set_tensor(self, value: Value, tensor: TensorProto) -> None:
         """Replace the data of an initializer or a Constant node."""
         if value.node is None:
             self.tensors[value] = tensor
-            set_text(tensor, "name", self.name(value))
+            set_text(tensor, "name", self.current_name(value))
         else:
             attribute = AttributeProto(name="value", type=AttributeProto.TENSOR, t=tensor)
             self.set_attribute(value.node, attribute, "value_float", "value_floats", "value_int", "value_ints")
 
     def add_value(self, scope: Scope, stem: str, type_: str | None) -> Value:
         """Make a new value with a unique name that starts with `stem`. It has no producer yet."""
-        value = Value(self.value_names(scope).fresh(stem), scope)
+        value = Value(self.value_names(scope).reserve_name(stem), scope)
         self.new_types[value] = type_
         return value
 
@@ -175,7 +179,7 @@ class Edits:
         for slot, value in enumerate(inputs):
             self._new_uses.setdefault(value, []).append(Use(node, slot))
         prefix = OWN_CAST_PREFIX if op == "Cast" else f"onnxlint_{op.lower()}_"
-        set_text(self.proto(node), "name", self.node_names(scope).fresh(prefix + output.name))
+        set_text(self.editable_proto(node), "name", self.node_names(scope).reserve_name(prefix + output.name))
         self.new_nodes.setdefault(scope, []).append(node)
         self.extended.add(scope.root)
         return node
@@ -186,14 +190,14 @@ class Edits:
         self.set_type_attribute(self.add_node("Cast", [value], result), "to", type_)
         return result
 
-    def remove(self, value: Value) -> None:
+    def remove_value_and_producer(self, value: Value) -> None:
         """Remove a value, and the node that produces it."""
         self.removed.add(value)
         if value.node:
             self.removed.add(value.node)
-            for source in self.inputs(value.node):
-                self._release(source)
+            for source in self.current_inputs(value.node):
+                self._record_lost_use(source)
 
-    def _release(self, value: Value) -> None:
+    def _record_lost_use(self, value: Value) -> None:
         self._lost_uses[value] += 1
         self.released.append(value)

@@ -1,11 +1,11 @@
-"""Turn an edited program back into a model's messages."""
+"""Write a program's pending edits into a copy of its `ModelProto`."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from onnxlint.ir.flow import sort_nodes
+from onnxlint.ir.flow import sort_topologically
 from onnxlint.ir.graph import Node, Scope, Value
-from onnxlint.model.dtypes import declare, describe
+from onnxlint.model.dtypes import set_type_proto, type_proto_to_string
 from onnxlint.model.proto import (
     FunctionProto,
     GraphProto,
@@ -18,38 +18,40 @@ from onnxlint.model.proto import (
 )
 from onnxlint.model.walk import subgraphs
 from onnxlint.precision.assignment import Assignment
-from onnxlint.repair.edits import DEFAULT_OPSET, Edits, UniqueNames
+from onnxlint.repair.edits import DEFAULT_OPSET, PendingEdits, UniqueNames
 
 
-def emit(assignment: Assignment, edits: Edits) -> ModelProto:
+def emit(assignment: Assignment, edits: PendingEdits) -> ModelProto:
     """A copy of the model's proto with the edits made, and its declared types brought up to date."""
-    emitter = _MessageWriter(assignment, edits)
+    emitter = _ProtoWriter(assignment, edits)
     model = copy_of(assignment.program.model.proto)
-    emitter.functions(model)
-    emitter.graph(assignment.program.main, model.graph)
+    emitter.write_functions(model)
+    emitter.write_graph(assignment.program.main, model.graph)
     _add_opset_imports(model, edits.imports)
     if edits.extended:
         _import_default_domain(model, DEFAULT_OPSET)
     return model
 
 
-class _MessageWriter:
-    def __init__(self, assignment: Assignment, edits: Edits) -> None:
+class _ProtoWriter:
+    """Writes pending edits into the protobuf messages of a model's graphs and functions."""
+
+    def __init__(self, assignment: Assignment, edits: PendingEdits) -> None:
         self.assignment, self.edits = assignment, edits
         self._touched = {*assignment.types, *assignment.relabels, *edits.renamed}
 
-    def functions(self, model: ModelProto) -> None:
+    def write_functions(self, model: ModelProto) -> None:
         """Write the edited functions into the model, with a copy for each call that now needs another body."""
         calls: dict[tuple[str, ...], list[Scope]] = {}
         for scope in self.assignment.program.scopes:
             if scope.is_function:
-                calls.setdefault(scope.definition, []).append(scope)
+                calls.setdefault(scope.definition_key, []).append(scope)
         places = {(text(f.domain), text(f.name), text(f.overload)): i for i, f in enumerate(model.functions)}
         names = UniqueNames(name for _, name, _ in places)
         for (domain, name, overload), scopes in sorted(calls.items(), key=lambda c: -max(s.depth for s in c[1])):
             bodies: dict[bytes, list[Scope]] = {}
             for scope in scopes:
-                bodies.setdefault(self._function(scope).SerializeToString(), []).append(scope)
+                bodies.setdefault(self._edited_function_proto(scope).SerializeToString(), []).append(scope)
             original = model.functions[places[domain, name, overload]]
             if bodies.pop(original.SerializeToString(), None) is None:
                 original.ParseFromString(first := next(iter(bodies)))
@@ -57,16 +59,16 @@ class _MessageWriter:
             for body, users in bodies.items():
                 copy = model.functions.add()
                 copy.ParseFromString(body)
-                set_text(copy, "name", fresh := names.fresh(name))
+                set_text(copy, "name", fresh := names.reserve_name(name))
                 for owner in (scope.owner for scope in users if scope.owner):
-                    set_text(self.edits.proto(owner), "op_type", fresh)
+                    set_text(self.edits.editable_proto(owner), "op_type", fresh)
 
-    def _function(self, scope: Scope) -> FunctionProto:
+    def _edited_function_proto(self, scope: Scope) -> FunctionProto:
         assert isinstance(scope.proto, FunctionProto)
         function = copy_of(scope.proto)
         self._write_nodes(scope, function)
         if scope.exit in self.edits.protos:
-            set_text(function, "output", *map(self.edits.name, self.edits.inputs(scope.exit)))
+            set_text(function, "output", *map(self.edits.current_name, self.edits.current_inputs(scope.exit)))
         if scope in self.edits.extended:
             _import_default_domain(function, scope.opsets.get("", DEFAULT_OPSET))
         _add_opset_imports(
@@ -76,7 +78,7 @@ class _MessageWriter:
             self._update_value_info(scope, function, every=True)
         return function
 
-    def graph(self, scope: Scope, graph: GraphProto) -> None:
+    def write_graph(self, scope: Scope, graph: GraphProto) -> None:
         """Write a scope's edits into its graph's message."""
         edits = self.edits
         self._write_nodes(scope, graph)
@@ -90,13 +92,13 @@ class _MessageWriter:
             del graph.input[index]
         for value in edits.new_initializers.get(scope, ()):
             if value.is_input:
-                self._list_as_input(value, graph.input.add())
-        for value, declaration in zip(edits.inputs(scope.exit), graph.output, strict=True):
+                self._declare_initializer_as_input(value, graph.input.add())
+        for value, declaration in zip(edits.current_inputs(scope.exit), graph.output, strict=True):
             self._update_declaration(value, declaration, force=value.declared is None and scope.exit in edits.protos)
 
-    def _list_as_input(self, value: Value, declaration: ValueInfoProto) -> None:
-        set_text(declaration, "name", self.edits.name(value))
-        declare(declaration.type, self.edits.new_types[value] or "")
+    def _declare_initializer_as_input(self, value: Value, declaration: ValueInfoProto) -> None:
+        set_text(declaration, "name", self.edits.current_name(value))
+        set_type_proto(declaration.type, self.edits.new_types[value] or "")
         declaration.type.tensor_type.shape.SetInParent()
         for size in self.edits.tensors[value].dims:
             declaration.type.tensor_type.shape.dim.add(dim_value=size)
@@ -108,38 +110,38 @@ class _MessageWriter:
                 messages.add()
             if value in tensors:
                 messages[index].CopyFrom(tensors[value])
-        _reorder(messages, [index for index, value in enumerate(stored) if value not in removed])
+        _filter_and_reorder_field(messages, [index for index, value in enumerate(stored) if value not in removed])
 
     def _write_nodes(self, scope: Scope, target: GraphProto | FunctionProto) -> None:
         order, changed, count = [], self.edits.protos, len(scope.nodes)
-        for node in sort_nodes(self.edits.nodes(scope), self._reads)[0]:
+        for node in sort_topologically(self.edits.current_nodes(scope), self._values_read_by)[0]:
             if node.index == count:  # a new one
                 order.append(len(target.node))
-                target.node.append(self._node(node))
+                target.node.append(self._edited_node_proto(node))
                 continue
             order.append(node.index)
             if node in changed or (node.bodies and not node.is_call):
-                target.node[node.index].CopyFrom(self._node(node))
-        _reorder(target.node, order)
+                target.node[node.index].CopyFrom(self._edited_node_proto(node))
+        _filter_and_reorder_field(target.node, order)
 
-    def _reads(self, node: Node) -> Iterable[Value]:
-        return self._nested_reads(node) if node.bodies else self.edits.inputs(node)
+    def _values_read_by(self, node: Node) -> Iterable[Value]:
+        return self._values_read_with_subgraphs(node) if node.bodies else self.edits.current_inputs(node)
 
-    def _nested_reads(self, node: Node) -> Iterator[Value]:
-        yield from self.edits.inputs(node)
+    def _values_read_with_subgraphs(self, node: Node) -> Iterator[Value]:
+        yield from self.edits.current_inputs(node)
         for body in () if node.is_call else node.bodies.values():
-            for inner in (*self.edits.nodes(body), body.exit):
-                yield from self._reads(inner)
+            for inner in (*self.edits.current_nodes(body), body.exit):
+                yield from self._values_read_by(inner)
 
-    def _node(self, node: Node) -> NodeProto:
+    def _edited_node_proto(self, node: Node) -> NodeProto:
         bodies = iter(() if node.is_call else node.bodies.values())
-        proto = self.edits.proto(node)
-        set_text(proto, "input", *map(self.edits.name, self.edits.inputs(node)))
-        set_text(proto, "output", *map(self.edits.name, node.outputs))
+        proto = self.edits.editable_proto(node)
+        set_text(proto, "input", *map(self.edits.current_name, self.edits.current_inputs(node)))
+        set_text(proto, "output", *map(self.edits.current_name, node.outputs))
         for attribute in proto.attribute:
             for graph in subgraphs(attribute):
                 if body := next(bodies, None):
-                    self.graph(body, graph)
+                    self.write_graph(body, graph)
         return proto
 
     def _update_value_info(self, scope: Scope, target: GraphProto | FunctionProto, *, every: bool) -> None:
@@ -151,20 +153,28 @@ class _MessageWriter:
                 kept.append(index)
                 if value and (every or value in self._touched):
                     self._update_declaration(value, declaration, force=every)
-        _reorder(target.value_info, kept)
+        _filter_and_reorder_field(target.value_info, kept)
 
     def _update_declaration(self, value: Value, declaration: ValueInfoProto, *, force: bool = False) -> None:
-        renamed = text(declaration.name) != self.edits.name(value)
+        renamed = text(declaration.name) != self.edits.current_name(value)
         if renamed:
-            set_text(declaration, "name", self.edits.name(value))
+            set_text(declaration, "name", self.edits.current_name(value))
         type_ = self.edits.new_types.get(value) or self.assignment.type_of(value)
         is_due = force or renamed or value in self.assignment.types or value in self.assignment.relabels
-        if is_due and type_ and declaration.type.WhichOneof("value") and describe(declaration.type) != type_:
-            declare(declaration.type, type_)
+        if (
+            is_due
+            and type_
+            and declaration.type.WhichOneof("value")
+            and type_proto_to_string(declaration.type) != type_
+        ):
+            set_type_proto(declaration.type, type_)
 
 
-def _reorder(field: Any, order: list[int]) -> None:
-    """Keep only these messages of a repeated field, in this order. It sorts in place, so that none is copied."""
+def _filter_and_reorder_field(field: Any, order: list[int]) -> None:
+    """Keep only the messages of a repeated field at the indices in `order`, in that order.
+
+    It sorts in place, so that no message is copied.
+    """
     if order != list(range(len(order))):
         messages = field[:]  # held, so that protobuf hands out the same objects again
         ranks = {id(messages[index]): rank for rank, index in enumerate(order)}

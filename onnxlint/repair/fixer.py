@@ -3,93 +3,95 @@
 import gc
 from typing import NamedTuple
 
-from onnxlint.repair.attempt import Repair, RepairAttempts
-from onnxlint.repair.rounds import FixOptions, choose_problems
-from onnxlint.repair.safety import Safety
+from onnxlint.repair.attempt import RepairAttempt, RepairAttempter
+from onnxlint.repair.rounds import FixOptions, choose_problems_to_fix
+from onnxlint.repair.safety import FixSafety
 from onnxlint.repair.verify import Verification, why_measured_worse
-from onnxlint.rules.lint import Key, Lint, Problem
+from onnxlint.rules.lint import LintResult, Problem, ProblemKey
 from onnxlint.rules.passes import PASSES
 from onnxlint.runtime import checks
 
-_MOST_ATTEMPTS = 24
+_MAX_ATTEMPTS = 24
 
 
 class AppliedFixes(NamedTuple):
     """The fixes that one pass made, and the model as it was before them."""
 
-    lint: Lint
-    keys: frozenset[Key]
+    lint: LintResult
+    keys: frozenset[ProblemKey]
 
 
-class Repairs(NamedTuple):
+class RepairResult(NamedTuple):
     """The result of repairing a model: its new state, and which fixes were applied or dropped."""
 
-    lint: Lint  # of the model as it now is
+    lint: LintResult  # of the model as it now is
     verification: Verification | None  # None if nothing was fixed
     applied: list[AppliedFixes]
-    dropped: dict[Key, str]  # why each fix that failed did
-    lessened: frozenset[Key] = frozenset()  # the fixes that were made, and stop short of the tolerance
+    dropped: dict[ProblemKey, str]  # why each fix that failed did
+    partly_fixed: frozenset[ProblemKey] = frozenset()  # the fixes that were made, and stop short of the tolerance
     further_rewrites: tuple[str, ...] = ()  # what was done for a loss by quantisation after its finding's own fix
 
 
-def repair(original: Lint, options: FixOptions) -> Repairs:
+def repair_model(original: LintResult, options: FixOptions) -> RepairResult:
     """Apply each pass's fixes in turn. Both `original` and the result have been checked by every pass."""
     lint, has_runs, verification = original, True, None
     applied: list[AppliedFixes] = []
-    dropped: dict[Key, str] = {}
+    dropped: dict[ProblemKey, str] = {}
     further_rewrites: tuple[str, ...] = ()
     for each in PASSES:
         if each.run and not has_runs:
-            lint, has_runs = options.checker.with_runs(lint), True
+            lint, has_runs = options.checker.add_run_problems(lint), True
         if lint.measurement:
-            options = options._replace(checker=options.checker.for_repairs_of(lint))
-        start, own = lint if each.run else lint.without_runs(), options._replace(pass_=each)
-        safety = Safety(start)
-        chosen = choose_problems(start, safety, own, own.is_due)
-        if not options.checker.can_begin(each, start):
+            options = options._replace(checker=options.checker.adapted_for_repairs(lint))
+        start, own = lint if each.run else lint.without_run_results(), options._replace(pass_=each)
+        safety = FixSafety(start)
+        chosen = choose_problems_to_fix(start, safety, own, own.should_fix_in_this_pass)
+        if not options.checker.can_begin_pass(each, start):
             dropped |= {problem.key: "the model's own errors have to be mended first" for problem in chosen}
         elif chosen:
-            result, failed = _best_repair(start, safety, own, chosen)
+            result, failed = _bisect_for_passing_fixes(start, safety, own, chosen)
             dropped |= failed
             if result:
                 applied.append(AppliedFixes(start, result.applied))
                 further_rewrites += result.further_rewrites
                 lint, has_runs = result.lint, each.run is not None
-                verification = result.verification.after(verification)
+                verification = result.verification.merged_with_earlier(verification)
     if verification is None:
-        return Repairs(original, None, [], dropped)
-    lint = lint if has_runs else options.checker.with_runs(lint)
+        return RepairResult(original, None, [], dropped)
+    lint = lint if has_runs else options.checker.add_run_problems(lint)
     if failure := why_measured_worse(original, lint):
-        return Repairs(original, None, [], {problem.key: failure for problem in original.problems if problem.fixes})
+        return RepairResult(
+            original, None, [], {problem.key: failure for problem in original.problems if problem.fixes}
+        )
     is_left = any(problem.rule == "quantization-loss" for problem in lint.problems)
     lessened = frozenset(key for each in applied for key in each.keys if is_left and key[0] == "quantization-loss")
-    return Repairs(lint, verification.with_measurement(lint), applied, dropped, lessened, further_rewrites)
+    return RepairResult(lint, verification.with_measurement(lint), applied, dropped, lessened, further_rewrites)
 
 
-def _best_repair(
-    lint: Lint, safety: Safety, options: FixOptions, chosen: list[Problem]
-) -> tuple[Repair | None, dict[Key, str]]:
+def _bisect_for_passing_fixes(
+    lint: LintResult, safety: FixSafety, options: FixOptions, chosen: list[Problem]
+) -> tuple[RepairAttempt | None, dict[ProblemKey, str]]:
     """Find as many fixes as pass verification together, by halving the set on a failure.
 
     Returns the repair, and why each other fix failed.
     """
     candidates = [problem.key for problem in chosen]
-    checks.warm_up()
-    attempts = RepairAttempts(lint, safety, options)
-    best: Repair | None = None
-    dropped: dict[Key, str] = {}
+    checks.start_worker_early()
+    attempts = RepairAttempter(lint, safety, options)
+    best: RepairAttempt | None = None
+    dropped: dict[ProblemKey, str] = {}
     untried, groups = set(candidates), [candidates]
     unsafe = {problem.key for problem in chosen if safety.why_unsafe(problem)}
     if not attempts.verifier.errors and 0 < len(unsafe) < len(chosen):
         # Safe fixes must keep the outputs, which cannot be checked once unsafe ones have changed them.
         groups = [[key for key in candidates if (key in unsafe) == wanted] for wanted in (True, False)]
-    for attempt in range(_MOST_ATTEMPTS):
+    for attempt in range(_MAX_ATTEMPTS):
         if not groups:
             break
         if attempt:
             gc.collect()  # it is paused, and each attempt leaves whole graphs behind
         group = groups.pop()
-        result = attempts.try_without((untried - set(group)) | set(dropped))
+        result = attempts.try_fixes_except((untried - set(group)) | set(dropped))
         failure = result.verification.failure
         if failure is None:
             best = result

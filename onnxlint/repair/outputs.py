@@ -1,35 +1,43 @@
 """Decide from a repair's outputs whether to keep it, widen it or drop it."""
 
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate.judge.verdict import Excuse
-from onnxlint.evaluate.repair_outputs import WRONG_FACTOR, Comparison, Extent, Original, Outcome
+from onnxlint.evaluate.repair_outputs import (
+    WRONG_FACTOR,
+    ComparisonExtent,
+    RepairCaseOutcome,
+    RepairComparer,
+    RepairComparison,
+)
 from onnxlint.repair.verify import Verification
-from onnxlint.runtime.checks import NoAnswerError
-from onnxlint.runtime.failures import Cause
-from onnxlint.runtime.inputs.draws import DrawKind
+from onnxlint.runtime.checks import ValidityUnknownError
+from onnxlint.runtime.failures import FailureCause
+from onnxlint.runtime.inputs.draws import GeneratedInputKind
 
-_LEAST_GAIN = 0.2  # a wider repair costs speed, so it has to take away this share of the damage
-_TOO_COSTLY = (Cause.LARGE, Cause.TIMEOUT, Cause.OUT_OF_MEMORY)
-_BROKEN_MACHINE = (Cause.UNAVAILABLE, Cause.CRASHED)
+_MIN_ERROR_REDUCTION = 0.2  # a wider repair costs speed, so it has to take away this share of the damage
+_TOO_COSTLY_CAUSES = (FailureCause.LARGE, FailureCause.TIMEOUT, FailureCause.OUT_OF_MEMORY)
+_MACHINE_FAULT_CAUSES = (FailureCause.UNAVAILABLE, FailureCause.CRASHED)
 
 
-def compare_outputs(original: Original, candidate: Typing) -> "OutputCheck":
-    """Run a repaired model against the original.
+def compare_outputs(original: RepairComparer, candidate: TypeCheckResult) -> "OutputComparison":
+    """Run a repaired model and the original on the same inputs, and compare their outputs.
 
     Raises `NoAnswerError` if the machine is at fault, or a time limit would decide what is written.
     """
-    comparison = original.compare(candidate)
-    failure = comparison.obstacle if comparison.extent is Extent.NOTHING else comparison.candidate_failure
-    is_cut_off = failure is not None and failure is comparison.candidate_failure and failure.cause is Cause.TIMEOUT
-    if failure and (is_cut_off or failure.cause in _BROKEN_MACHINE):
-        raise NoAnswerError(failure)
-    return OutputCheck(comparison)
+    comparison = original.compare_with_original(candidate)
+    failure = comparison.obstacle if comparison.extent is ComparisonExtent.NOTHING else comparison.candidate_failure
+    is_cut_off = (
+        failure is not None and failure is comparison.candidate_failure and failure.cause is FailureCause.TIMEOUT
+    )
+    if failure and (is_cut_off or failure.cause in _MACHINE_FAULT_CAUSES):
+        raise ValidityUnknownError(failure)
+    return OutputComparison(comparison)
 
 
-class OutputCheck:
+class OutputComparison:
     """How a repaired model's outputs compare with the original's."""
 
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: RepairComparison) -> None:
         self.comparison = comparison
         # A choice that tips over is no fault of a layer's, but a wider repair may still avoid it.
         self.failing = [
@@ -40,9 +48,9 @@ class OutputCheck:
         ]
 
     @property
-    def needs_wide_layers(self) -> bool:
+    def needs_wide_heavy_ops(self) -> bool:
         """Whether the error is large enough to justify widening heavy ops. Overflow on large inputs does not count."""
-        counted = (each.verdict for each in self.failing if each.kind is not DrawKind.LARGE)
+        counted = (each.verdict for each in self.failing if each.kind is not GeneratedInputKind.LARGE)
         return any(verdict.harm > WRONG_FACTOR * self.comparison.tolerance for verdict in counted)
 
     @property
@@ -50,13 +58,13 @@ class OutputCheck:
         """The sum of the failing cases' errors, for ranking repairs. Each counts for at most 1, even a NaN."""
         return sum(min(_error_size(outcome), 1.0) for outcome in self.failing)
 
-    def improves_on(self, other: "OutputCheck") -> bool:
+    def improves_on(self, other: "OutputComparison") -> bool:
         """Whether this repair's error is enough below the other's to be worth its cost in speed."""
-        return self._total_error < (1 - _LEAST_GAIN) * other._total_error
+        return self._total_error < (1 - _MIN_ERROR_REDUCTION) * other._total_error
 
     def why_broken(self) -> str | None:
         """Describe a failed run or a new NaN or infinity, which not even an unsafe fix may cause."""
-        ordinary = [outcome for outcome in self.comparison.outcomes if outcome.kind is DrawKind.ORDINARY]
+        ordinary = [outcome for outcome in self.comparison.outcomes if outcome.kind is GeneratedInputKind.ORDINARY]
         if failure := next((outcome.failure for outcome in ordinary if outcome.failure), None):
             return f"the repaired model does not run as the original does: {failure}"
         if any(outcome.is_less_finite for outcome in ordinary):
@@ -74,31 +82,33 @@ class OutputCheck:
             f"outputs {'are NaN or infinite' if worst.is_less_finite else amount} on {worst.kind.value} inputs{where}"
         )
 
-    def recorded_in(self, verification: Verification, *, may_differ: bool = False) -> Verification:
+    def add_to_verification(self, verification: Verification, *, may_differ: bool = False) -> Verification:
         """The verification with this comparison added to its passed or skipped checks."""
         comparison = self.comparison
-        if comparison.extent is Extent.NOTHING:
+        if comparison.extent is ComparisonExtent.NOTHING:
             return verification.with_check("outputs", str(comparison.obstacle))
-        name = "outputs" if comparison.extent is Extent.MODEL else "region-outputs"
+        name = "outputs" if comparison.extent is ComparisonExtent.MODEL else "region-outputs"
         failing = [] if may_differ else self.failing
         agreeing = [outcome for outcome in comparison.outcomes if outcome.is_conclusive and outcome not in failing]
         if kinds := " and ".join(dict.fromkeys(outcome.kind.value for outcome in failing)):
             reason = "they are off, and casting everything up is not"
             verification = verification.with_check(f"{name} on {kinds} inputs", reason)
-        if any(outcome.kind is DrawKind.ORDINARY for outcome in failing):
+        if any(outcome.kind is GeneratedInputKind.ORDINARY for outcome in failing):
             return verification
         if not agreeing:
             return verification.with_check(name, "on generated inputs the model is far from its exact result")
-        if untried := " and ".join(kind.value for kind, failure in comparison.skipped if failure.cause in _TOO_COSTLY):
+        if untried := " and ".join(
+            kind.value for kind, failure in comparison.skipped if failure.cause in _TOO_COSTLY_CAUSES
+        ):
             verification = verification.with_check(f"{name} on {untried} inputs", "they would take too long")
-        ordinary = [outcome for outcome in agreeing if outcome.kind is DrawKind.ORDINARY] or agreeing
+        ordinary = [outcome for outcome in agreeing if outcome.kind is GeneratedInputKind.ORDINARY] or agreeing
         return verification.with_check(name)._replace(difference=max(outcome.largest for outcome in ordinary))
 
 
-def _has_flipped_near_tie(outcome: Outcome) -> bool:
+def _has_flipped_near_tie(outcome: RepairCaseOutcome) -> bool:
     excuses = outcome.verdict.excuses
     return outcome.is_conclusive and Excuse.NEAR_TIES in excuses and Excuse.EXACT_ARITHMETIC not in excuses
 
 
-def _error_size(outcome: Outcome) -> float:
+def _error_size(outcome: RepairCaseOutcome) -> float:
     return outcome.verdict.harm if outcome.verdict.failed else outcome.verdict.raw_error

@@ -1,4 +1,4 @@
-"""Decide whether a fix is safe, by what the solver would make of it."""
+"""Decide whether a fix is safe, from the types that the solver would assign for it."""
 
 from __future__ import annotations
 
@@ -7,66 +7,66 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from onnxlint.analysis.facts.loss import Loss, loss
-from onnxlint.analysis.facts.rounding import Fit
-from onnxlint.analysis.typecheck.conflicts import Conflict, Doubt, Mismatch
-from onnxlint.ir.constraints import constraint_at
+from onnxlint.analysis.facts.loss import CastLoss, classify_cast_loss
+from onnxlint.analysis.facts.rounding import CastEffect
+from onnxlint.analysis.typecheck.conflicts import InputTypeMismatch, TypeConflict, TypeGuessReason
+from onnxlint.ir.constraints import constraint_of_use
 from onnxlint.ir.flow import uses_past_identities
 from onnxlint.ir.graph import Value, operand
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
 from onnxlint.rules.base import Fix
-from onnxlint.rules.lint import Lint, Problem
+from onnxlint.rules.lint import LintResult, Problem
 
 if TYPE_CHECKING:  # only conflicts and upcasts need the solver, so other findings do not wait for its import
     from onnxlint.precision.assignment import Assignment
-    from onnxlint.precision.upcasts import UpcastSafety
+    from onnxlint.precision.upcasts import UpcastRemovalSafety
 
 _DOUBT_MESSAGES = {
-    Doubt.INTEGERS_OR_FLOATS: "the file does not show whether integers or floats were meant",
-    Doubt.NO_COMMON_INTEGER: "no type holds every value of both",
-    Doubt.NO_FLOAT64_KERNEL: "many runtimes have no float64 kernel for this op",
-    Doubt.FEWER_INTEGERS: "{chosen} does not hold every {found}",
-    Doubt.FEWER_DIGITS: "it gives up {found}'s precision",
-    Doubt.INDICES_OR_MASK: "uint8 indices may be a mask",
-    Doubt.SIZES_OR_SCALES: "integers here may be sizes, given in the place of scales",
-    Doubt.BITWISE_OR_LOGIC: "a bitwise operation may have been meant",
-    Doubt.ROUNDING_DIVISION: "the file does not show whether the division was meant to round",
-    Doubt.DIVIDED_STATE: "the body divides the state as an integer",
-    Doubt.TRUNCATING_POWER: "the file does not show whether the power of an integer was meant to keep its fraction",
-    Doubt.NUMBERS_OR_BITS: "the {found} values may be the bit patterns of {chosen} ones, which a Cast would spoil",
-    Doubt.QUANTIZED_SIGN: "the file does not show whether the data is {found} or {chosen}, which changes what it means",
+    TypeGuessReason.INTEGERS_OR_FLOATS: "the file does not show whether integers or floats were meant",
+    TypeGuessReason.NO_COMMON_INTEGER: "no type holds every value of both",
+    TypeGuessReason.NO_FLOAT64_KERNEL: "many runtimes have no float64 kernel for this op",
+    TypeGuessReason.FEWER_INTEGERS: "{chosen} does not hold every {found}",
+    TypeGuessReason.FEWER_DIGITS: "it gives up {found}'s precision",
+    TypeGuessReason.INDICES_OR_MASK: "uint8 indices may be a mask",
+    TypeGuessReason.SIZES_OR_SCALES: "integers here may be sizes, given in the place of scales",
+    TypeGuessReason.BITWISE_OR_LOGIC: "a bitwise operation may have been meant",
+    TypeGuessReason.ROUNDING_DIVISION: "the file does not show whether the division was meant to round",
+    TypeGuessReason.DIVIDED_STATE: "the body divides the state as an integer",
+    TypeGuessReason.TRUNCATING_POWER: "the file does not show whether the power of an integer was meant to keep its fraction",
+    TypeGuessReason.NUMBERS_OR_BITS: "the {found} values may be the bit patterns of {chosen} ones, which a Cast would spoil",
+    TypeGuessReason.QUANTIZED_SIGN: "the file does not show whether the data is {found} or {chosen}, which changes what it means",
 }
 _LOSS_MESSAGES = {
-    Loss.SCALE: "`{name}` is quantised, so it probably lacks a DequantizeLinear",
-    Loss.SIGN: "quantising `{name}` as {target} changes which values are clipped",
-    Loss.CONSTANT: "`{name}` does not fit {target}",
-    Loss.FRACTION: "it drops the fraction of `{name}`",
-    Loss.HIGH_BITS: "`{name}` may not fit {target}",
+    CastLoss.SCALE: "`{name}` is quantised, so it probably lacks a DequantizeLinear",
+    CastLoss.SIGN: "quantising `{name}` as {target} changes which values are clipped",
+    CastLoss.CONSTANT: "`{name}` does not fit {target}",
+    CastLoss.FRACTION: "it drops the fraction of `{name}`",
+    CastLoss.HIGH_BITS: "`{name}` may not fit {target}",
 }
 
 
-class Safety:
+class FixSafety:
     """Says which of a model's fixes could change its results, and why."""
 
-    def __init__(self, lint: Lint) -> None:
+    def __init__(self, lint: LintResult) -> None:
         self._typing = lint.typing
         self._fixes = list(dict.fromkeys(fix for problem in lint.problems for fix in problem.fixes))
         self._reasons: dict[Fix, str | None] = {}  # many problems may share a fix
 
     @cached_property
-    def assignment(self) -> Assignment:
+    def assignment_with_all_fixes(self) -> Assignment:
         """The types that fixing all conflicts and upcasts at once would give."""
-        from onnxlint.precision.solver import solve
+        from onnxlint.precision.solver import solve_types
 
         changes = [fix.change for fix in self._fixes if fix.change.conflicts or fix.change.narrowed_upcasts]
-        return solve(self._typing, changes)
+        return solve_types(self._typing, changes)
 
     @cached_property
-    def _upcasts(self) -> UpcastSafety:
-        from onnxlint.precision.upcasts import UpcastSafety
+    def _upcast_safety(self) -> UpcastRemovalSafety:
+        from onnxlint.precision.upcasts import UpcastRemovalSafety
 
-        return UpcastSafety(
+        return UpcastRemovalSafety(
             self._typing, {cast: type_ for fix in self._fixes for cast, type_ in fix.change.narrowed_upcasts.items()}
         )
 
@@ -77,36 +77,43 @@ class Safety:
     def why_fix_unsafe(self, fix: Fix) -> str | None:
         if fix not in self._reasons:
             reasons = chain(
-                *map(self._risks_of_conflict, fix.change.conflicts),
-                map(self._risk_of_narrowing, fix.change.narrowed_upcasts),
+                *map(self._why_conflict_fix_is_unsafe, fix.change.conflicts),
+                map(self._why_narrowing_is_unsafe, fix.change.narrowed_upcasts),
             )
             self._reasons[fix] = next(filter(None, reasons), fix.unsafe)
         return self._reasons[fix]
 
-    def _risks_of_conflict(self, conflict: Conflict) -> Iterator[str]:
+    def _why_conflict_fix_is_unsafe(self, conflict: TypeConflict) -> Iterator[str]:
         if guess := conflict.guess:
             yield _DOUBT_MESSAGES[guess.doubt].format(found=guess.found, chosen=guess.chosen)
-        for value, found, target in self._conversions(conflict):
-            if lost := loss(self._typing.facts, value, found, target):
+        for value, found, target in self._conversions_for_conflict(conflict):
+            if lost := classify_cast_loss(self._typing.facts, value, found, target):
                 yield _LOSS_MESSAGES[lost].format(name=value.name, target=target)
 
-    def _conversions(self, conflict: Conflict) -> Iterator[tuple[Value, str, str]]:
-        for value, intended in self._typing.mistyped_defaults(conflict).items():
+    def _conversions_for_conflict(self, conflict: TypeConflict) -> Iterator[tuple[Value, str, str]]:
+        """Each value that the fix of a conflict converts, with its type before and after."""
+        for value, intended in self._typing.mistyped_input_defaults(conflict).items():
             yield value, value.stored_type or "", intended
         for mismatch in self._typing.mismatches_of(conflict):
             if not mismatch.is_round_trip and not self._only_loses_tiny_weights(mismatch):
-                yield operand(mismatch.use), mismatch.found, self.assignment.wants.get(mismatch.use, mismatch.intended)
+                yield (
+                    operand(mismatch.use),
+                    mismatch.found,
+                    self.assignment_with_all_fixes.wants.get(mismatch.use, mismatch.intended),
+                )
 
-    def _only_loses_tiny_weights(self, mismatch: Mismatch) -> bool:
+    def _only_loses_tiny_weights(self, mismatch: InputTypeMismatch) -> bool:
         constants = self._typing.facts.constants
         is_weight = mismatch.use.node.op in traits.HEAVY and mismatch.intended in FLOATS
-        return is_weight and constants.fits(operand(mismatch.use), mismatch.intended, Fit.FLUSHED)
+        return is_weight and constants.fits_type(operand(mismatch.use), mismatch.intended, CastEffect.FLUSHED)
 
-    def _risk_of_narrowing(self, cast: Value) -> str | None:
+    def _why_narrowing_is_unsafe(self, cast: Value) -> str | None:
         if not self._typing.conflicts:
-            return self._upcasts.why_unsafe(cast)
+            return self._upcast_safety.why_unsafe(cast)
         # A model that does not load has no results to keep, so it is enough that the Cast may go.
-        for reader in map(constraint_at, uses_past_identities(cast)):
-            if reader and reader in self.assignment.kept_wide:
-                return str(self.assignment.kept_wide[reader] or "the nodes after it may need the wide type")
+        for reader in map(constraint_of_use, uses_past_identities(cast)):
+            if reader and reader in self.assignment_with_all_fixes.kept_wide:
+                return str(
+                    self.assignment_with_all_fixes.kept_wide[reader] or "the nodes after it may need the wide type"
+                )
         return None

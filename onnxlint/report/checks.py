@@ -9,133 +9,148 @@ from typing import TYPE_CHECKING
 
 from onnxlint.analysis.facts.quantized.quantizers import is_quantized
 from onnxlint.analysis.facts.rounding import computes_in_16_bits
-from onnxlint.report.results import Check, Skip
-from onnxlint.rules.lint import Lint
+from onnxlint.report.results import CheckStatus, SkipReason
+from onnxlint.rules.lint import LintResult
 from onnxlint.rules.registry import MEASURED_RULES, RULES, RUN_RULES, RUNTIME_RULES
 
 if TYPE_CHECKING:
     from onnxlint.report.finding import Finding
 
-_HAS_ERRORS = "its errors have to be repaired first"
+_HAS_ERRORS_REASON = "its errors have to be repaired first"
 
 
-def checks_of(lint: Lint, selected: Collection[str], findings: Sequence["Finding"]) -> tuple[Check, ...]:
+def check_statuses(
+    lint: LintResult, selected: Collection[str], findings: Sequence["Finding"]
+) -> tuple[CheckStatus, ...]:
     """The status of each check of a model. `findings` are those that are reported, and not fixed."""
     if not selected:
-        return (Check("types", "skipped", "no rule is selected"),)
+        return (CheckStatus("types", "skipped", "no rule is selected"),)
     first: dict[str, Finding] = {}
     for finding in findings:
-        first.setdefault(_check_of(finding.rule, lint), finding)
-    if lint.evidence.reference and lint.measurement and lint.measurement.is_wrong and "rounding" in first:
+        first.setdefault(_check_name_for_rule(finding.rule, lint), finding)
+    if (
+        lint.evidence.reference
+        and lint.measurement
+        and lint.measurement.is_float_arithmetic_wrong
+        and "rounding" in first
+    ):
         first.setdefault("reference", first["rounding"])
-    outcomes = {check.name: check for check in _without_findings(lint, selected, has_findings=bool(findings))}
-    failures = {name: Check(name, "failed", f"{each.rule}: {each.message}") for name, each in first.items() if name}
+    outcomes = {check.name: check for check in _statuses_without_findings(lint, selected, has_findings=bool(findings))}
+    failures = {
+        name: CheckStatus(name, "failed", f"{each.rule}: {each.message}") for name, each in first.items() if name
+    }
     return tuple((outcomes | failures).values())
 
 
-def _check_of(rule: str, lint: Lint) -> str:
+def _check_name_for_rule(rule: str, lint: LintResult) -> str:
     is_measured_saturation = rule == "int8-saturation" and lint.measurement is not None
     return "rounding" if is_measured_saturation else RULES[rule].check_name
 
 
-def _without_findings(lint: Lint, selected: Collection[str], *, has_findings: bool) -> Iterator[Check]:
+def _statuses_without_findings(
+    lint: LintResult, selected: Collection[str], *, has_findings: bool
+) -> Iterator[CheckStatus]:
     """The status that each check has if none of its findings is reported."""
     static = (RULES[rule].check_name for rule in RULES if rule in selected)
     for name in dict.fromkeys(static):
         if name in ("types", "precision", "target"):
-            yield _target(lint) if name == "target" else Check(name, "passed")
+            yield _target_check_status(lint) if name == "target" else CheckStatus(name, "passed")
     if not RUNTIME_RULES.isdisjoint(selected):
-        yield _load(lint)
+        yield _load_check_status(lint)
     if lint.options.measure and not RUN_RULES.isdisjoint(selected):
-        yield _run(lint, has_findings)
-    yield from _measured(lint, selected, has_findings)
+        yield _run_check_status(lint, has_findings)
+    yield from _measured_check_statuses(lint, selected, has_findings)
     if lint.options.measure and lint.options.measure.provider:
-        yield _provider(lint, has_findings)
+        yield _provider_check_status(lint, has_findings)
     if lint.evidence.previous:
-        yield _last_version(lint)
+        yield _last_version_check_status(lint)
 
 
-def _target(lint: Lint) -> Check:
+def _target_check_status(lint: LintResult) -> CheckStatus:
     if lint.options.versioned_targets:
-        from onnxlint.analysis.targets.versions import ceiling_of
+        from onnxlint.analysis.targets.versions import version_limits_of_target
 
-        for ceiling in filter(None, map(ceiling_of, lint.options.versioned_targets)):
+        for ceiling in filter(None, map(version_limits_of_target, lint.options.versioned_targets)):
             if ceiling.assumed:
                 reason = (
                     f"{ceiling.runtime} is newer than any that is known, so the limits of {ceiling.assumed} were used"
                 )
-                return Check("target", "passed", reason, Skip.NEWER_TARGET)
-    return Check("target", "passed")
+                return CheckStatus("target", "passed", reason, SkipReason.NEWER_TARGET)
+    return CheckStatus("target", "passed")
 
 
-def _run(lint: Lint, has_findings: bool) -> Check:
-    from onnxlint.runtime.failures import Cause
+def _run_check_status(lint: LintResult, has_findings: bool) -> CheckStatus:
+    from onnxlint.runtime.failures import FailureCause
 
     if (run := lint.evidence.run) is None:
-        return Check("run", "skipped", _HAS_ERRORS, Skip.HAS_ERRORS)
+        return CheckStatus("run", "skipped", _HAS_ERRORS_REASON, SkipReason.HAS_ERRORS)
     if run.has_faults:
-        return Check("run", "skipped", "it has a fault whose finding is ignored, allowed or put down to another")
+        return CheckStatus("run", "skipped", "it has a fault whose finding is ignored, allowed or put down to another")
     if run.not_run:
-        skip = Skip.NOT_RUN if run.not_run.cause is Cause.NO_INPUTS else Skip.CANNOT_RUN
+        skip = SkipReason.NOT_RUN if run.not_run.cause is FailureCause.NO_INPUTS else SkipReason.CANNOT_RUN
         is_counted = has_findings or bool(lint.measurement and lint.measurement.why_skipped)
-        return Check("run", "skipped", str(run.not_run), None if is_counted else skip)
-    stuck = [f"{each.axis.words} took no size but {each.axis.size_in(each.base.case)}" for each in run.stuck]
-    return Check("run", "passed", f"{'; '.join(stuck)}, which may be meant" if stuck else None)
+        return CheckStatus("run", "skipped", str(run.not_run), None if is_counted else skip)
+    stuck = [f"{each.axis.description} took no size but {each.axis.size_in_case(each.base.case)}" for each in run.stuck]
+    return CheckStatus("run", "passed", f"{'; '.join(stuck)}, which may be meant" if stuck else None)
 
 
-def _load(lint: Lint) -> Check:
+def _load_check_status(lint: LintResult) -> CheckStatus:
     if not lint.evidence.was_loaded:
-        return Check("load", "skipped", _HAS_ERRORS)
+        return CheckStatus("load", "skipped", _HAS_ERRORS_REASON)
     refusal = lint.evidence.refusal
-    return Check("load", "skipped", str(refusal.failure)) if refusal else Check("load", "passed")
+    return CheckStatus("load", "skipped", str(refusal.failure)) if refusal else CheckStatus("load", "passed")
 
 
-def _measured(lint: Lint, selected: Collection[str], has_findings: bool) -> Iterator[Check]:
+def _measured_check_statuses(lint: LintResult, selected: Collection[str], has_findings: bool) -> Iterator[CheckStatus]:
     program, measurement = lint.typing.program, lint.measurement
     is_16_bit = computes_in_16_bits(program, lint.typing.types)
     if lint.options.measure is None:
         if is_16_bit:
-            yield Check("rounding", "skipped", "it takes --measure", Skip.NOT_ASKED)
+            yield CheckStatus("rounding", "skipped", "it takes --measure", SkipReason.NOT_ASKED)
         return
     names = ["rounding"] * (is_16_bit or is_quantized(program)) + ["reference"] * bool(lint.evidence.reference)
     for name in names:
         if measurement is None:
             is_ignored = MEASURED_RULES.isdisjoint(selected)
-            yield Check(
-                name, "skipped", *(("its rules are ignored", None) if is_ignored else (_HAS_ERRORS, Skip.HAS_ERRORS))
+            yield CheckStatus(
+                name,
+                "skipped",
+                *(("its rules are ignored", None) if is_ignored else (_HAS_ERRORS_REASON, SkipReason.HAS_ERRORS)),
             )
         elif reason := measurement.why_skipped:
-            yield Check(name, "skipped", reason, None if has_findings else Skip.NEEDS_SAMPLE)
+            yield CheckStatus(name, "skipped", reason, None if has_findings else SkipReason.NEEDS_SAMPLE)
         elif measurement.mismatch and name == "rounding":
-            yield Check(name, "skipped", "it is not a rounding of its reference")
+            yield CheckStatus(name, "skipped", "it is not a rounding of its reference")
         elif measurement.has_failed:
             reason = "it is past the tolerance, and the finding is ignored, allowed or put down to another"
-            yield Check(name, "skipped", reason, None if has_findings else Skip.WAIVED)
+            yield CheckStatus(name, "skipped", reason, None if has_findings else SkipReason.WAIVED)
         else:
-            yield Check(name, "passed")
+            yield CheckStatus(name, "passed")
 
 
-def _provider(lint: Lint, has_findings: bool) -> Check:
+def _provider_check_status(lint: LintResult, has_findings: bool) -> CheckStatus:
     if (run := lint.evidence.provider) is None:
-        return Check("provider", "skipped", _HAS_ERRORS, Skip.HAS_ERRORS)
+        return CheckStatus("provider", "skipped", _HAS_ERRORS_REASON, SkipReason.HAS_ERRORS)
     if run.not_run:
-        return Check("provider", "skipped", str(run.not_run), Skip.NOT_ON_PROVIDER)
+        return CheckStatus("provider", "skipped", str(run.not_run), SkipReason.NOT_ON_PROVIDER)
     if run.has_failed:
         reason = "it is wrong there, and the finding is ignored, allowed or put down to another"
-        return Check("provider", "skipped", reason, None if has_findings else Skip.WAIVED)
-    return Check("provider", "passed", run.in_words(lint.measurement.error if lint.measurement else None))
+        return CheckStatus("provider", "skipped", reason, None if has_findings else SkipReason.WAIVED)
+    return CheckStatus("provider", "passed", run.describe(lint.measurement.error if lint.measurement else None))
 
 
-def _last_version(lint: Lint) -> Check:
+def _last_version_check_status(lint: LintResult) -> CheckStatus:
     previous, drift = lint.evidence.previous, lint.evidence.drift
     assert previous
     if previous.status in ("new", "not-compared"):
-        return Check("last-version", "skipped", previous.reason or "the model is new")
+        return CheckStatus("last-version", "skipped", previous.reason or "the model is new")
     if previous.status == "changed" and lint.options.measure and (drift is None or drift.failure):
-        return Check(
-            "last-version", "skipped", f"its outputs were not compared: {drift.failure if drift else _HAS_ERRORS}"
+        return CheckStatus(
+            "last-version",
+            "skipped",
+            f"its outputs were not compared: {drift.failure if drift else _HAS_ERRORS_REASON}",
         )
     has_moved = drift is not None and drift.verdict.failed
-    return Check(
+    return CheckStatus(
         "last-version", "passed", "its outputs have moved, which only outputs-changed forbids" if has_moved else None
     )

@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
-from onnxlint.report.text import plain
+from onnxlint.report.text import sanitize_text
 
-_CONTEXT = 3
+_CONTEXT_LINES = 3
 
 
 def unified_diff(path: str, before: list[str], after: list[str]) -> str:
     """A unified diff between two texts of a model's graph."""
-    name = plain(path)
+    name = sanitize_text(path)
     lines = [f"--- {name}", f"+++ {name} (fixed)"]
-    for group in _Matcher(before, after).get_grouped_opcodes(_CONTEXT):
+    for group in _FastLineMatcher(before, after).get_grouped_opcodes(_CONTEXT_LINES):
         (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
         lines.append(f"@@ -{old_start + 1},{old_end - old_start} +{new_start + 1},{new_end - new_start} @@")
         for tag, i1, i2, j1, j2 in group:
@@ -24,7 +24,7 @@ def unified_diff(path: str, before: list[str], after: list[str]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-class _Matcher(difflib.SequenceMatcher[str]):
+class _FastLineMatcher(difflib.SequenceMatcher[str]):
     """A quicker matcher of lines: difflib is quadratic, so it is only given what lies between unique lines."""
 
     def __init__(self, before: list[str], after: list[str]) -> None:
@@ -33,16 +33,16 @@ class _Matcher(difflib.SequenceMatcher[str]):
 
     def get_matching_blocks(self) -> list[difflib.Match]:
         blocks: list[difflib.Match] = []
-        for i, j, size in self._matches():
+        for i, j, size in self._unmerged_matching_blocks():
             if blocks and (blocks[-1].a + blocks[-1].size, blocks[-1].b + blocks[-1].size) == (i, j):
                 blocks[-1] = blocks[-1]._replace(size=blocks[-1].size + size)
             else:
                 blocks.append(difflib.Match(i, j, size))
         return [*blocks, difflib.Match(len(self.before), len(self.after), 0)]
 
-    def _matches(self) -> Iterator[tuple[int, int, int]]:
+    def _unmerged_matching_blocks(self) -> Iterator[tuple[int, int, int]]:
         end = len(self.before), len(self.after)
-        for (i, j), (next_i, next_j) in pairwise([(-1, -1), *_anchors(self.before, self.after), end]):
+        for (i, j), (next_i, next_j) in pairwise([(-1, -1), *_unique_common_lines(self.before, self.after), end]):
             if next_i > i + 1 and next_j > j + 1:
                 between = difflib.SequenceMatcher(None, self.before[i + 1 : next_i], self.after[j + 1 : next_j])
                 yield from ((i + 1 + a, j + 1 + b, size) for a, b, size in between.get_matching_blocks() if size)
@@ -50,8 +50,8 @@ class _Matcher(difflib.SequenceMatcher[str]):
                 yield next_i, next_j, 1
 
 
-def _anchors(before: list[str], after: list[str]) -> list[tuple[int, int]]:
-    """The longest run of lines that occur once on each side, in the same order."""
+def _unique_common_lines(before: list[str], after: list[str]) -> list[tuple[int, int]]:
+    """The index pairs of the longest sequence of lines that occur exactly once on each side, in the same order."""
     old_counts, new_counts = Counter(before), Counter(after)
     places = {line: j for j, line in enumerate(after) if new_counts[line] == 1}
     ends: list[tuple[int, int]] = []  # the last pair of the best run of each length

@@ -1,4 +1,4 @@
-"""Tell once what holds for a source and its variants alike: a finding, or a line of a before and after."""
+"""Merge the findings and changes that a source model and its variants share, so that each is reported once."""
 
 from __future__ import annotations
 
@@ -7,65 +7,71 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from onnxlint.report.groups import FindingGroup, grouped
+from onnxlint.report.groups import FindingGroup, group_findings
 from onnxlint.report.results import FileReport
-from onnxlint.report.text import some
+from onnxlint.report.text import join_first_few
 
 if TYPE_CHECKING:
-    from onnxlint.report.changes import Row
+    from onnxlint.report.changes import DifferenceRow
 
-_SAME_WORDS = frozenset({"interface-changed", "opset-raised"})  # one change gives each model the same message
-_SAME_CAUSE = frozenset({"reference-mismatch", "outputs-changed", "orphaned-variant"})  # with figures of its own
-_MOST_NAMED = 12
+_RULES_WITH_SHARED_MESSAGE = frozenset(
+    {"interface-changed", "opset-raised"}
+)  # one change gives each model the same message
+_RULES_WITH_SHARED_CAUSE = frozenset(
+    {"reference-mismatch", "outputs-changed", "orphaned-variant"}
+)  # with figures of its own
+_MAX_NAMED_MODELS = 12
 
 
-class Cause(NamedTuple):
-    """The findings of one cause in one model, and that cause in others of its family."""
+class SharedCause(NamedTuple):
+    """The findings of one cause in one model, with those of the same cause in its source or variants."""
 
     file: FileReport
     group: FindingGroup
     relatives: list[tuple[FileReport, FindingGroup]]
 
     @property
-    def paths(self) -> list[str]:
+    def model_paths(self) -> list[str]:
         """The models in which this cause has findings."""
         return [self.file.path, *(file.path for file, _ in self.relatives)]
 
-    def likewise(self) -> list[tuple[str, str]]:
-        """The labelled lines that name the other models, with their own way out if they have another."""
+    def other_model_lines(self) -> list[tuple[str, str]]:
+        """The labelled lines that name the other models with this cause, and their advice where it differs."""
         by_advice: dict[str | None, list[str]] = {}
         for file, group in self.relatives:
             advice = group.first._details.no_fix
             by_advice.setdefault(None if advice == self.group.first._details.no_fix else advice, []).append(file.path)
         return [
-            ("likewise", "; ".join(filter(None, (some(paths, _MOST_NAMED), advice))))
+            ("likewise", "; ".join(filter(None, (join_first_few(paths, _MAX_NAMED_MODELS), advice))))
             for advice, paths in by_advice.items()
         ]
 
 
-def causes(files: Sequence[FileReport]) -> list[Cause]:
-    """Group the findings so that one change to a source and its variants is told once, in the order of the files."""
-    heads, told = _heads(files), dict[object, Cause]()
+def group_by_shared_cause(files: Sequence[FileReport]) -> list[SharedCause]:
+    """Group the findings by cause, in the order of the files. A cause that a source and its variants share is one
+    group.
+    """
+    heads, told = _root_source_by_path(files), dict[object, SharedCause]()
     for file in files:
-        for group in grouped(file.findings):
-            key = heads[file.path], _shared_key(group)
+        for group in group_findings(file.findings):
+            key = heads[file.path], _cross_model_key(group)
             if key[1] and key in told and told[key].file is not file:
                 told[key].relatives.append((file, group))
             else:
-                told[key if key[1] and key not in told else object()] = Cause(file, group, [])
+                told[key if key[1] and key not in told else object()] = SharedCause(file, group, [])
     return list(told.values())
 
 
-def _shared_key(group: FindingGroup) -> object:
-    """What a finding has in common with those that the same change causes in other models; None if it is its own."""
+def _cross_model_key(group: FindingGroup) -> object:
+    """A key that is equal for the findings that one change causes in several models; None for rules that share none."""
     rule = group.first.rule
-    if rule in _SAME_WORDS:
+    if rule in _RULES_WITH_SHARED_MESSAGE:
         return rule, *(re.sub(r"\bb?float\d+\[", "float[", finding.message) for finding in group.findings)
-    return rule if rule in _SAME_CAUSE else None
+    return rule if rule in _RULES_WITH_SHARED_CAUSE else None
 
 
-def _heads(files: Sequence[FileReport]) -> dict[str, str]:
-    """For each model, the source from which it comes in the end, or else itself."""
+def _root_source_by_path(files: Sequence[FileReport]) -> dict[str, str]:
+    """Map each model's path to the first source in its chain of sources, or to itself if it has none."""
     sources = {os.path.abspath(file.path): os.path.abspath(file.source) for file in files if file.source}
     heads = {}
     for file in files:
@@ -76,22 +82,22 @@ def _heads(files: Sequence[FileReport]) -> dict[str, str]:
     return heads
 
 
-class Comparison(NamedTuple):
-    """Lines in which some models differ from their last version."""
+class SharedChanges(NamedTuple):
+    """Rows in which some models differ from their last version, under a title that names those models."""
 
     title: str
-    rows: list[Row]
+    rows: list[DifferenceRow]
     is_new: bool
 
 
-def comparisons(files: Sequence[FileReport]) -> Iterator[Comparison]:
-    """For each family, each line once, under the names of the models that have it."""
-    heads, owners = _heads(files), dict[tuple[str, bool, "Row"], list[str]]()
+def group_shared_changes(files: Sequence[FileReport]) -> Iterator[SharedChanges]:
+    """Group the changed rows so that one which a source and its variants share is shown once, under all their names."""
+    heads, owners = _root_source_by_path(files), dict[tuple[str, bool, "Row"], list[str]]()
     for file in files:
         if file.changes:
-            for row in dict.fromkeys(file.changes.rows()):
+            for row in dict.fromkeys(file.changes.difference_rows()):
                 owners.setdefault((heads[file.path], file.changes.before is None, row), []).append(file.path)
-    blocks: dict[tuple[tuple[str, ...], bool], list[Row]] = {}
+    blocks: dict[tuple[tuple[str, ...], bool], list[DifferenceRow]] = {}
     for (_, is_new, row), paths in owners.items():
         blocks.setdefault((tuple(paths), is_new), []).append(row)
-    return (Comparison(some(paths), rows, is_new) for (paths, is_new), rows in blocks.items())
+    return (SharedChanges(join_first_few(paths), rows, is_new) for (paths, is_new), rows in blocks.items())

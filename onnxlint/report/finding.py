@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 from onnxlint.report.context import FaultContext
 
 
-class Step(NamedTuple):
-    """One value in a finding's neighbourhood."""
+class TraceStep(NamedTuple):
+    """One value on the way from a finding's origin to its node, or an operand of that node."""
 
     name: str
     type: str  # empty at the collision, whose result has no sure type
@@ -21,11 +21,11 @@ class Step(NamedTuple):
     declared: str = ""  # the annotation, where it is not `type`
 
 
-class Details(NamedTuple):
+class FindingDetails(NamedTuple):
     """What the reports show besides a finding's public fields."""
 
     place: str = ""
-    steps: tuple[Step, ...] = ()
+    steps: tuple[TraceStep, ...] = ()
     notes: tuple[str, ...] = ()  # the public ones, without `no_fix`
     no_fix: str | None = None
     dropped: str | None = None  # why verification rejected the fix
@@ -55,4 +55,4 @@ class Finding:
     unsafe_reason: str | None = None
     affected_nodes: int = 0
     notes: tuple[str, ...] = ()
-    _details: Details = field(default=Details(), repr=False, compare=False)
+    _details: FindingDetails = field(default=FindingDetails(), repr=False, compare=False)

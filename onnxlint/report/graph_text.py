@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterator
 
 from onnxlint.analysis.facts import rounding
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.ir.graph import Scope
 from onnxlint.model import dtypes, external, tensors
 from onnxlint.model.model import Model
@@ -20,74 +20,77 @@ from onnxlint.model.proto import (
 )
 from onnxlint.model.walk import subgraphs
 from onnxlint.ops.traits import TYPE_VALUED_ATTRIBUTES
-from onnxlint.report.text import plain
+from onnxlint.report.text import sanitize_text
 
-_LISTED = 8
+_MAX_LISTED_NUMBERS = 8
 _LONGEST_LINE = 100_000
 
 
-def preview(model: Model, tensor: TensorProto, most: int) -> str | None:
-    """The numbers of a tensor that has no more than `most`."""
-    numbers = tensors.numbers(model, tensor) if tensors.count(tensor) <= most else None
+def format_small_tensor(model: Model, tensor: TensorProto, most: int) -> str | None:
+    """A tensor's numbers as text; None if it has more than `most`, or they cannot be read."""
+    numbers = tensors.read_small_tensor(model, tensor) if tensors.element_count(tensor) <= most else None
     if numbers is None:
         return None
-    listed = ", ".join(_number(number, dtypes.NAMES[tensor.data_type]) for number in numbers)
+    listed = ", ".join(_format_number(number, dtypes.NAMES[tensor.data_type]) for number in numbers)
     return f"[{listed}]" if tensor.dims else listed
 
 
-def _number(number: float, dtype: str) -> str:
-    """The fewest digits that give this number in this type."""
+def _format_number(number: float, dtype: str) -> str:
+    """Format a number with few digits, but enough to read back as the same number in `dtype`."""
     if dtype in dtypes.FLOATS - {"float64"}:
         candidates = (float(f"{number:.{digits}g}") for digits in range(5, 10))
-        number = next((short for short in candidates if rounding.cast(short, dtype) == number), number)
+        number = next((short for short in candidates if rounding.cast_number(short, dtype) == number), number)
     return repr(number)
 
 
-def graph_text(typing: Typing, *, checksums: bool) -> list[str]:
+def graph_text_lines(typing: TypeCheckResult, *, checksums: bool) -> list[str]:
     """Write a model's graph as text, with each value's type.
 
     With `checksums`, inline weights are read so that a change in them shows.
     """
-    return [plain(line, _LONGEST_LINE) for line in _Printer(typing, checksums).model(typing.program.main)]
+    return [
+        sanitize_text(line, _LONGEST_LINE)
+        for line in _GraphFormatter(typing, checksums).model_lines(typing.program.main)
+    ]
 
 
-class _Printer:
-    def __init__(self, typing: Typing, checksums: bool) -> None:
+class _GraphFormatter:
+    def __init__(self, typing: TypeCheckResult, checksums: bool) -> None:
         self.source, self.types, self.checksums = typing.program.model, typing.types, checksums
 
-    def model(self, main: Scope) -> Iterator[str]:
+    def model_lines(self, main: Scope) -> Iterator[str]:
         proto = self.source.proto
         yield f"ir_version {proto.ir_version}"
         yield f"producer {text(proto.producer_name)} {text(proto.producer_version)}".rstrip()
         yield from (f"opset {text(entry.domain) or 'ai.onnx'} {entry.version}" for entry in proto.opset_import)
         yield from (f"metadata {text(entry.key)} = {text(entry.value)}" for entry in proto.metadata_props)
-        yield from self._graph("graph", proto.graph, main, "")
+        yield from self._graph_lines("graph", proto.graph, main, "")
         for function in proto.functions:
-            yield from self._function(function)
+            yield from self._function_lines(function)
 
-    def _function(self, function: FunctionProto) -> Iterator[str]:
+    def _function_lines(self, function: FunctionProto) -> Iterator[str]:
         name = ".".join(text(part) for part in (function.domain, function.name, function.overload) if part)
         yield f"function {name}({', '.join(map(text, function.input))}) -> {', '.join(map(text, function.output))}"
-        yield from (f"  default {self._attribute(attribute)}" for attribute in function.attribute_proto)
+        yield from (f"  default {self._format_attribute(attribute)}" for attribute in function.attribute_proto)
         for node in function.node:
-            yield from self._node(node, None, {}, "  ")
+            yield from self._node_lines(node, None, {}, "  ")
 
-    def _graph(self, title: str, graph: GraphProto, scope: Scope | None, indent: str) -> Iterator[str]:
+    def _graph_lines(self, title: str, graph: GraphProto, scope: Scope | None, indent: str) -> Iterator[str]:
         yield f"{indent}{title} {text(graph.name)}".rstrip()
         indent += "  "
-        declared = {entry.name: dtypes.describe(entry.type) for entry in graph.value_info}
-        yield from (f"{indent}input {_declaration(value)}" for value in graph.input)
+        declared = {entry.name: dtypes.type_proto_to_string(entry.type) for entry in graph.value_info}
+        yield from (f"{indent}input {_format_value_info(value)}" for value in graph.input)
         for tensor in graph.initializer:
             stale = _stale_declaration_remark(declared.get(tensor.name), dtypes.NAMES.get(tensor.data_type))
-            yield f"{indent}initializer {text(tensor.name)}: {self._tensor(tensor)}{stale}"
+            yield f"{indent}initializer {text(tensor.name)}: {self._format_tensor(tensor)}{stale}"
         for sparse in graph.sparse_initializer:
-            yield f"{indent}sparse initializer {text(sparse.values.name)}: {self._tensor(sparse.values)}"
+            yield f"{indent}sparse initializer {text(sparse.values.name)}: {self._format_tensor(sparse.values)}"
         bodies = {node.index: node.bodies for node in scope.nodes if node.bodies and not node.is_call} if scope else {}
         for index, node in enumerate(graph.node):
-            yield from self._node(node, scope, declared, indent, *bodies.get(index, {}).values())
-        yield from (f"{indent}output {_declaration(value)}" for value in graph.output)
+            yield from self._node_lines(node, scope, declared, indent, *bodies.get(index, {}).values())
+        yield from (f"{indent}output {_format_value_info(value)}" for value in graph.output)
 
-    def _node(
+    def _node_lines(
         self,
         node: NodeProto,
         scope: Scope | None,
@@ -103,48 +106,48 @@ class _Printer:
                 text(name) + (f": {type_}" if type_ else "") + _stale_declaration_remark(declared.get(name), type_)
             )
         graphs = [(text(a.name), g) for a in node.attribute for g in subgraphs(a)]
-        attributes = sorted(self._attribute(a) for a in node.attribute if not a.HasField("g") and not a.graphs)
+        attributes = sorted(self._format_attribute(a) for a in node.attribute if not a.HasField("g") and not a.graphs)
         op = ".".join(text(part) for part in (node.domain, node.op_type, node.overload) if part)
         call = f"{op}{f'''<{', '.join(attributes)}>''' if attributes else ''}({', '.join(map(text, node.input))})"
         yield f"{indent}{', '.join(results)} = {call}{f'  # {text(node.name)}' if node.name else ''}"
         for index, (role, graph) in enumerate(graphs):
-            yield from self._graph(role, graph, bodies[index] if index < len(bodies) else None, indent + "  ")
+            yield from self._graph_lines(role, graph, bodies[index] if index < len(bodies) else None, indent + "  ")
 
-    def _attribute(self, attribute: AttributeProto) -> str:
+    def _format_attribute(self, attribute: AttributeProto) -> str:
         name = text(attribute.name)
         if attribute.ref_attr_name:
             return f"{name}=@{text(attribute.ref_attr_name)}"
         if attribute.HasField("t"):
-            return f"{name}={self._tensor(attribute.t)}"
+            return f"{name}={self._format_tensor(attribute.t)}"
         if attribute.tensors:
-            return f"{name}=[{', '.join(map(self._tensor, attribute.tensors))}]"
+            return f"{name}=[{', '.join(map(self._format_tensor, attribute.tensors))}]"
         if attribute.HasField("sparse_tensor"):
-            return f"{name}=sparse {self._tensor(attribute.sparse_tensor.values)}"
+            return f"{name}=sparse {self._format_tensor(attribute.sparse_tensor.values)}"
         if attribute.type == AttributeProto.INT:
             type_ = dtypes.NAMES.get(attribute.i) if name in TYPE_VALUED_ATTRIBUTES else None
             return f"{name}={type_ or attribute.i}"
         if attribute.type == AttributeProto.FLOAT:
-            return f"{name}={_number(attribute.f, 'float32')}"
+            return f"{name}={_format_number(attribute.f, 'float32')}"
         if attribute.type == AttributeProto.STRING:
             return f"{name}={text(attribute.s)!r}"
         if attribute.HasField("tp"):
-            return f"{name}={dtypes.describe(attribute.tp)}"
+            return f"{name}={dtypes.type_proto_to_string(attribute.tp)}"
         length = len(attribute.ints) + len(attribute.floats) + len(attribute.strings)
-        if length > 2 * _LISTED:
+        if length > 2 * _MAX_LISTED_NUMBERS:
             return f"{name}=[{length} items, crc {zlib.crc32(attribute.SerializeToString()):08x}]"
-        floats = (_number(number, "float32") for number in attribute.floats)
+        floats = (_format_number(number, "float32") for number in attribute.floats)
         items = [*map(str, attribute.ints), *floats, *(repr(text(string)) for string in attribute.strings)]
         return f"{name}=[{', '.join(items)}]"
 
-    def _tensor(self, tensor: TensorProto) -> str:
+    def _format_tensor(self, tensor: TensorProto) -> str:
         head = f"{dtypes.NAMES.get(tensor.data_type, '?')}{tensor.dims[:]}"
-        if reference := external.reference(tensor):
+        if reference := external.data_location_of(tensor):
             return f"{head} in {reference.location} at {reference.offset}"
-        if (numbers := preview(self.source, tensor, _LISTED)) is not None:
+        if (numbers := format_small_tensor(self.source, tensor, _MAX_LISTED_NUMBERS)) is not None:
             return f"{head} = {numbers}"
         if not self.checksums:
             return head
-        checksum, payload = 0, self.source.payloads.of(tensor)
+        checksum, payload = 0, self.source.payloads.find_for_tensor(tensor)
         inline = (repr(getattr(tensor, field)[:]).encode() for field in DATA_FIELDS.values())
         for chunk in tensors.payload_chunks(self.source, payload) if payload else inline:
             checksum = zlib.crc32(chunk, checksum)
@@ -155,10 +158,10 @@ def _stale_declaration_remark(declared: str | None, actual: str | None) -> str:
     return f" (declared {declared})" if declared and declared != actual else ""
 
 
-def _declaration(value: ValueInfoProto) -> str:
+def _format_value_info(value: ValueInfoProto) -> str:
     tensor = value.type.tensor_type
     sizes = (
         text(dim.dim_param) or (str(dim.dim_value) if dim.HasField("dim_value") else "?") for dim in tensor.shape.dim
     )
     shape = f"[{', '.join(sizes)}]" if tensor.HasField("shape") else ""
-    return f"{text(value.name)}: {dtypes.describe(value.type) or '?'}{shape}"
+    return f"{text(value.name)}: {dtypes.type_proto_to_string(value.type) or '?'}{shape}"

@@ -1,4 +1,4 @@
-"""Gather the findings of one cause, which reports for people show once."""
+"""Group the findings that have one cause, so that reports for people can show them once."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
-from onnxlint.report.summary import advice
+from onnxlint.report.summary import advice_lines
 
 if TYPE_CHECKING:
     from onnxlint.report.finding import Finding
 
-_MOST_PLACES = 3  # named besides the first
-_PARTICULARS = r"`[^`]*`|\b\d[\d,.e+-]*"  # names and figures
+_MAX_OTHER_PLACES = 3  # named besides the first
+_NAMES_AND_NUMBERS_PATTERN = r"`[^`]*`|\b\d[\d,.e+-]*"  # names and figures
 
 
 class FindingGroup(NamedTuple):
@@ -35,32 +35,38 @@ class FindingGroup(NamedTuple):
         return len(self.findings) > 1 and self.first._details.cause not in ("", self.first.message)
 
     @property
-    def tally(self) -> str:
-        """Words for how many findings the group holds."""
+    def count_suffix(self) -> str:
+        """A suffix such as " (3 places)" for the headline; empty for a single finding."""
         return f" ({len(self.findings):,} places)" if len(self.findings) > 1 else ""
 
     @property
-    def others(self) -> list[Finding]:
+    def other_listed_findings(self) -> list[Finding]:
         """The few findings that are listed after the first."""
-        return self.findings[1 : 1 + _MOST_PLACES]
+        return self.findings[1 : 1 + _MAX_OTHER_PLACES]
 
     @property
-    def unlisted(self) -> str | None:
-        """How many findings are only counted."""
-        rest = len(self.findings) - 1 - _MOST_PLACES
+    def unlisted_count_note(self) -> str | None:
+        """A note on how many further findings are not listed; None if all are."""
+        rest = len(self.findings) - 1 - _MAX_OTHER_PLACES
         return f"{rest:,} more; `--output-format concise` lists them all" if rest > 0 else None
 
-    def explanation(self, shorten: Callable[[str], str]) -> list[tuple[str, str]]:
-        """The labelled lines under the first finding's chain."""
+    def explanation_lines(self, shorten: Callable[[str], str]) -> list[tuple[str, str]]:
+        """The pairs of label and text that explain the first finding: its message if that is not the headline, and its
+        advice.
+        """
         example = [("here", shorten(self.first.message))] if self.has_own_headline else []
-        return example + advice(self.first, shorten)
+        return example + advice_lines(self.first, shorten)
 
-    def other_places(self) -> list[tuple[str, str]]:
-        """Words for where the other findings are."""
-        return [("also", place) for place in (*map(_place, self.others), self.unlisted) if place]
+    def other_place_lines(self) -> list[tuple[str, str]]:
+        """The pairs of label and text that say where the group's other findings are."""
+        return [
+            ("also", place)
+            for place in (*map(_describe_finding_location, self.other_listed_findings), self.unlisted_count_note)
+            if place
+        ]
 
 
-def _place(finding: Finding) -> str:
+def _describe_finding_location(finding: Finding) -> str:
     if not finding._details.place and not finding._details.steps:  # it is about the model as a whole
         return finding.message
     is_own_output = finding._details.steps and finding._details.steps[-1].is_origin
@@ -68,22 +74,22 @@ def _place(finding: Finding) -> str:
     return ", ".join(filter(None, (finding._details.place, origin))) or finding.message
 
 
-def grouped(findings: Iterable[Finding]) -> list[FindingGroup]:
+def group_findings(findings: Iterable[Finding]) -> list[FindingGroup]:
     """Group a model's findings by cause: in the order of the graph, and then those with a cost, the worst first."""
     alike: dict[object, list[Finding]] = {}
     for finding in findings:
-        alike.setdefault(_likeness(finding), []).append(finding)
+        alike.setdefault(_grouping_key(finding), []).append(finding)
     groups = (FindingGroup(sorted(members, key=lambda finding: -finding._details.cost)) for members in alike.values())
-    return sorted(groups, key=_precedence)
+    return sorted(groups, key=_group_sort_key)
 
 
-def _likeness(finding: Finding) -> object:
-    """What findings must share to be one group, since the first one's level and fix are told for all."""
+def _grouping_key(finding: Finding) -> object:
+    """The key that findings must share to form one group, since the first one's level and fix are shown for all."""
     details = finding._details
-    cause = details.cause or re.sub(_PARTICULARS, "", finding.message)
+    cause = details.cause or re.sub(_NAMES_AND_NUMBERS_PATTERN, "", finding.message)
     return finding.rule, finding.severity, finding.fixed, finding.fix, details.dropped is None, cause
 
 
-def _precedence(group: FindingGroup) -> tuple[bool, bool, int]:
+def _group_sort_key(group: FindingGroup) -> tuple[bool, bool, int]:
     cost = sum(finding._details.cost for finding in group.findings)
     return bool(cost), bool(cost) and group.first.severity != "error", -cost

@@ -6,20 +6,20 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnxlint.model.dtypes import HALVES
-from onnxlint.report.text import percent, unicode
+from onnxlint.report.text import escape_invalid_utf8, format_percent
 
 if TYPE_CHECKING:
     from onnxlint.evaluate.judge.verdict import Verdict
-    from onnxlint.evaluate.result import Measurement, Quantization
+    from onnxlint.evaluate.result import Measurement, QuantizationResult
     from onnxlint.ir.graph import Node
-    from onnxlint.rules.lint import Lint
+    from onnxlint.rules.lint import LintResult
 
-MOST_POINTS = 1_200  # more would lie on top of each other
-_FOR_PEOPLE = ("points", "remarks", "errors", "limit")
+MAX_PLOT_POINTS = 1_200  # more would lie on top of each other
+_NON_JSON_FIELDS = ("points", "remarks", "errors", "limit")
 
 
-class Point(NamedTuple):
-    """One float value of the graph."""
+class PlotPoint(NamedTuple):
+    """One float value of the graph with its peak, as a point of the plot."""
 
     name: str
     type: str
@@ -28,8 +28,8 @@ class Point(NamedTuple):
     is_origin: bool
 
 
-class Measured(NamedTuple):
-    """What a report tells of a model's measurement."""
+class MeasurementReport(NamedTuple):
+    """A model's measurement as plain data for the reports."""
 
     inputs: tuple[str, ...]
     generated: bool
@@ -38,7 +38,7 @@ class Measured(NamedTuple):
     error_before: float
     error_after: float | None  # None unless a fix was made, and measured
     block_list: tuple[str, ...]
-    points: tuple[Point, ...]
+    points: tuple[PlotPoint, ...]
     excuses: tuple[str, ...] = ()  # of the model as it now is
     error_before_excuses: float = 0.0
     completed: tuple[str, ...] = ()
@@ -49,62 +49,69 @@ class Measured(NamedTuple):
     errors: tuple[float, ...] = ()  # the one that matters most, and after a fix that one again
     limit: float | None = None  # its tolerance; None if it is past that, and put down to noise
 
-    def public(self) -> dict[str, object]:
-        """The keys of `measured` in the JSON report."""
-        return {key: value for key, value in self._asdict().items() if key not in _FOR_PEOPLE}
+    def to_json_dict(self) -> dict[str, object]:
+        """The `measured` object of the JSON report."""
+        return {key: value for key, value in self._asdict().items() if key not in _NON_JSON_FIELDS}
 
 
-def measured(before: Lint, after: Lint | None, reference: str | bytes | None) -> Measured | None:
+def summarize_measurements(
+    before: LintResult, after: LintResult | None, reference: str | bytes | None
+) -> MeasurementReport | None:
     """Turn a model's measurements, before and after any fix, into plain data. None if it was not measured."""
     if (measurement := before.measurement) is None or measurement.failure:
         return None
     again = after and after.measurement
     now = after if after and again else before
-    shown = [_foremost(each) for each in (measurement, again) if each and not each.failure]
+    shown = [_worst_verdict_and_tolerance(each) for each in (measurement, again) if each and not each.failure]
     (last, tolerance), errors = shown[-1], tuple(verdict.error for verdict, _ in shown)
-    return Measured(
-        inputs=tuple(map(unicode, measurement.inputs)),
+    return MeasurementReport(
+        inputs=tuple(map(escape_invalid_utf8, measurement.inputs)),
         generated=measurement.is_generated,
-        reference="<model>" if isinstance(reference, bytes) else reference and unicode(reference),
+        reference="<model>" if isinstance(reference, bytes) else reference and escape_invalid_utf8(reference),
         tolerance=measurement.tolerance,
         error_before=measurement.error,
         error_after=again.error if again and not again.failure else None,
-        block_list=tuple(map(unicode, _block_list(before, after))),
-        points=_thinned(_points(before)),
+        block_list=tuple(map(escape_invalid_utf8, _node_block_list(before, after))),
+        points=_downsample_points(_plot_points(before)),
         excuses=tuple(map(str, (again or measurement).verdict.excuses)),
         error_before_excuses=(again or measurement).verdict.raw_error,
-        completed=tuple(map(unicode, measurement.completed)),
+        completed=tuple(map(escape_invalid_utf8, measurement.completed)),
         also_run=measurement.uses,
         errors=errors,
         limit=None if last.error > tolerance and not last.failed else tolerance,
-        quantization=_quantization(again or measurement),
-        provider=_provider(now),
-        remarks=tuple(map(unicode, (*_remarks(now), *_saturation_ended(measurement, again), *_provider_remarks(now)))),
+        quantization=_quantization_json_dict(again or measurement),
+        provider=_provider_json_dict(now),
+        remarks=tuple(
+            map(
+                escape_invalid_utf8,
+                (*_measurement_remarks(now), *_saturation_fixed_remarks(measurement, again), *_provider_remarks(now)),
+            )
+        ),
     )
 
 
-def _provider(lint: Lint) -> dict[str, str | float] | None:
+def _provider_json_dict(lint: LintResult) -> dict[str, str | float] | None:
     if (run := lint.evidence.provider) is None or run.not_run or run.refusal:
         return None
     return {"name": run.provider, "error": run.verdict.error, "nodes_taken": run.nodes_taken, "nodes": run.nodes}
 
 
-def _provider_remarks(lint: Lint) -> Iterator[str]:
+def _provider_remarks(lint: LintResult) -> Iterator[str]:
     run = lint.evidence.provider
     if run and run.not_run:
         yield f"it was not judged on {run.provider}, as {run.not_run}"
     elif run and not run.refusal:
-        yield run.in_words(lint.measurement.error if lint.measurement else None)
+        yield run.describe(lint.measurement.error if lint.measurement else None)
 
 
-def _foremost(measurement: Measurement) -> tuple[Verdict, float]:
-    """Of the verdicts on its 16 bits and on its quantisation, one that fails or else the worse, with its tolerance."""
+def _worst_verdict_and_tolerance(measurement: Measurement) -> tuple[Verdict, float]:
+    """The worse of the verdicts on 16 bits and on quantisation, with its tolerance. One that fails counts as worse."""
     found = measurement.quantization
     verdicts = [(measurement.verdict, measurement.tolerance), *([(found.verdict, found.tolerance)] if found else [])]
     return max(verdicts, key=lambda each: (each[0].failed, each[0].error))
 
 
-def _quantization(measurement: Measurement) -> dict[str, float | bool | None] | None:
+def _quantization_json_dict(measurement: Measurement) -> dict[str, float | bool | None] | None:
     if (found := measurement.quantization) is None:
         return None
     return {
@@ -118,66 +125,68 @@ def _quantization(measurement: Measurement) -> dict[str, float | bool | None] | 
     }
 
 
-def _quantization_remarks(found: Quantization) -> Iterator[str]:
-    if found.saturated and percent(found.saturated.error) != percent(found.verdict.error):
-        yield f"on x86 without VNNI the error is {percent(found.saturated.error)}"
+def _quantization_remarks(found: QuantizationResult) -> Iterator[str]:
+    if found.saturated and format_percent(found.saturated.error) != format_percent(found.verdict.error):
+        yield f"on x86 without VNNI the error is {format_percent(found.saturated.error)}"
     if not found.judges_activations:
         yield "static quantisers went unjudged, as generated inputs do not fit their ranges; add a sample"
     if not found.judges_weights:
         yield "the quantised weights went unjudged, which takes a reference"
 
 
-def _saturation_ended(before: Measurement, after: Measurement | None) -> Iterator[str]:
+def _saturation_fixed_remarks(before: Measurement, after: Measurement | None) -> Iterator[str]:
     """A remark if a fix has ended int8 saturation, which the two errors alone would not show."""
     old, new = before.quantization, after and after.quantization
     if old and old.saturated and new and not new.saturated:
-        yield f"on x86 without VNNI the error was {percent(old.saturated.error)}, and is now the same as elsewhere"
+        yield f"on x86 without VNNI the error was {format_percent(old.saturated.error)}, and is now the same as elsewhere"
 
 
-def _block_list(before: Lint, after: Lint | None) -> list[str]:
-    """The nodes that a fix has widened, or else those that it would."""
-    from onnxlint.evaluate.result import block_list
+def _node_block_list(before: LintResult, after: LintResult | None) -> list[str]:
+    """The names for a converter's `node_block_list`: the nodes that a fix has widened, or else those that it would."""
+    from onnxlint.evaluate.result import converter_block_list
 
     assert before.measurement
     remedy = before.measurement.remedy
     nodes = remedy.nodes if remedy else []
     if after:
-        wide = {node.name for node in after.typing.program.nodes() if not _is_narrow(after, node)}
-        nodes = [node for node in before.typing.program.nodes() if _is_narrow(before, node) and node.name in wide]
-    return block_list(nodes, before.typing.types)
+        wide = {node.name for node in after.typing.program.nodes() if not _has_16_bit_result(after, node)}
+        nodes = [
+            node for node in before.typing.program.nodes() if _has_16_bit_result(before, node) and node.name in wide
+        ]
+    return converter_block_list(nodes, before.typing.types)
 
 
-def _is_narrow(lint: Lint, node: Node) -> bool:
-    return not node.stored_type and any(lint.typing.types.actual(value) in HALVES for value in node.outputs)
+def _has_16_bit_result(lint: LintResult, node: Node) -> bool:
+    return not node.constant_type and any(lint.typing.types.actual(value) in HALVES for value in node.outputs)
 
 
-def _remarks(lint: Lint) -> Iterator[str]:
-    """What the error alone does not tell."""
+def _measurement_remarks(lint: LintResult) -> Iterator[str]:
+    """Remarks on what the error alone does not show, such as a bad slice or a value that is near overflow."""
     measurement = lint.measurement
     assert measurement
     verdict = measurement.verdict
     if verdict.bad_slice:
-        yield f"in `{verdict.bad_slice.place}` the error is {percent(verdict.bad_slice.error)}"
+        yield f"in `{verdict.bad_slice.place}` the error is {format_percent(verdict.bad_slice.error)}"
     if verdict.is_unaligned:
         yield f"`{verdict.output}` has another length or timing, and was compared without lining it up"
     if verdict.is_noise:
-        yield f"an error of {percent(verdict.error)} is {verdict.excuses[-1]} on such inputs"
+        yield f"an error of {format_percent(verdict.error)} is {verdict.excuses[-1]} on such inputs"
     elif verdict.raw_error > measurement.tolerance and verdict.raw_error > verdict.error:
-        yield f"counting {' and '.join(verdict.excuses)}, the error is {percent(verdict.raw_error)}"
+        yield f"counting {' and '.join(verdict.excuses)}, the error is {format_percent(verdict.raw_error)}"
     for name in (*verdict.unjudged, *(measurement.quantization.verdict.unjudged if measurement.quantization else ()))[
         :1
     ]:
         yield f"`{name}` changes its length or timing, and went unjudged; add a sample"
     if found := measurement.quantization:
         yield from _quantization_remarks(found)
-    if measurement.near_limit and not measurement.is_wrong:
+    if measurement.near_limit and not measurement.is_float_arithmetic_wrong:
         value = measurement.near_limit[0]
         limit = f"within a quarter of {lint.typing.types.actual(value)}'s limit"
         yield f"`{value.name}` reaches {measurement.peaks[value]:,.0f}, {limit}, so other inputs may overflow"
 
 
-def _points(lint: Lint) -> list[Point]:
-    measurement, order = lint.measurement, lint.typing.program.order
+def _plot_points(lint: LintResult) -> list[PlotPoint]:
+    measurement, order = lint.measurement, lint.typing.program.topological_positions
     assert measurement
     wide = set(measurement.remedy.nodes) if measurement.remedy else set()
     origins = {origin.value for origin in measurement.origins}
@@ -186,12 +195,12 @@ def _points(lint: Lint) -> list[Point]:
         type_, peak = lint.typing.types.actual(value) or "", measurement.peaks[value]
         if peak > 0:
             is_wide = value.node in wide or type_ not in HALVES
-            points.append(Point(unicode(value.name), type_, peak, is_wide, value in origins))
+            points.append(PlotPoint(escape_invalid_utf8(value.name), type_, peak, is_wide, value in origins))
     return points
 
 
-def _thinned(points: list[Point]) -> tuple[Point, ...]:
-    """Fewer points for the plot: of each few neighbours, the one that matters most."""
-    step = max(-(-len(points) // MOST_POINTS), 1)
+def _downsample_points(points: list[PlotPoint]) -> tuple[PlotPoint, ...]:
+    """Reduce the points for the plot. Of each run of neighbours, keep an origin, or else the highest peak."""
+    step = max(-(-len(points) // MAX_PLOT_POINTS), 1)
     groups = (points[start : start + step] for start in range(0, len(points), step))
     return tuple(max(group, key=lambda point: (point.is_origin, point.peak)) for group in groups)

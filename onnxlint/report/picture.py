@@ -1,16 +1,16 @@
-"""Lay out a finding's neighbourhood as boxes and typed edges, and write that for Mermaid. `svg.py` draws it too."""
+"""Lay out the steps of a finding as a diagram of boxes and arrows, and write it for Mermaid. `svg.py` draws it too."""
 
 import re
 from typing import NamedTuple
 
-from onnxlint.report.finding import Step
-from onnxlint.report.text import plain
+from onnxlint.report.finding import TraceStep
+from onnxlint.report.text import sanitize_text
 
 ORIGIN_COLOR, COLLISION_COLOR = "#bf8700", "#cf222e"
 # Told apart by colour-blind readers too; every edge also has its type as a label.
 _COLORS = {"float16": "#009e73", "bfloat16": "#2f8fc4", "float32": "#0072b2", "float64": "#d55e00"}
 _INTEGER_COLOR, _OTHER_COLOR = "#b85c92", "#808080"
-_LONGEST = 26
+_MAX_LABEL_LENGTH = 26
 
 
 class Box(NamedTuple):
@@ -32,9 +32,9 @@ class Edge(NamedTuple):
     is_indirect: bool
 
 
-def picture(steps: tuple[Step, ...]) -> tuple[list[Box], list[Edge]]:
+def lay_out_diagram(steps: tuple[TraceStep, ...]) -> tuple[list[Box], list[Edge]]:
     """Lay out the steps of a finding as boxes and arrows, for Mermaid and for SVG."""
-    steps = _with_annotation(steps)
+    steps = _with_declared_type_step(steps)
     unread: dict[str, list[int]] = {}  # two branches may use one name
     edges = []
     for number, step in enumerate(steps):
@@ -42,54 +42,60 @@ def picture(steps: tuple[Step, ...]) -> tuple[list[Box], list[Edge]]:
             type_ = steps[source].type.partition("[")[0]
             color = _COLORS.get(type_, _INTEGER_COLOR if "int" in type_ else _OTHER_COLOR)
             declared = steps[source].declared and f"declared {steps[source].declared}"
-            label = _fitted(", ".join(filter(None, (type_, f"{step.skipped} more" if step.skipped else declared))))
+            label = _escape_and_truncate(
+                ", ".join(filter(None, (type_, f"{step.skipped} more" if step.skipped else declared)))
+            )
             edges.append(Edge(source, number, label, color, bool(step.skipped)))
         unread.setdefault(step.name, []).append(number)
     heights = [0] * len(steps)  # above the last step
     for edge in reversed(edges):
         heights[edge.source] = max(heights[edge.source], heights[edge.target] + 1)
     top = max(heights, default=0)
-    return [_box(step, top - height) for step, height in zip(steps, heights, strict=True)], edges
+    return [_box_for_step(step, top - height) for step, height in zip(steps, heights, strict=True)], edges
 
 
-def _with_annotation(steps: tuple[Step, ...]) -> tuple[Step, ...]:
-    """Add a last box for a value's annotation, if it is the annotation that the value collides with."""
+def _with_declared_type_step(steps: tuple[TraceStep, ...]) -> tuple[TraceStep, ...]:
+    """Add a last step for the origin's declared type, if that declaration is what the origin conflicts with."""
     if not steps or not (steps[-1].is_origin and steps[-1].declared):
         return steps
     last = steps[-1]
-    annotation = Step(last.name, "", f"declared as {last.declared}", "", (last.name,), is_collision=True)
+    annotation = TraceStep(last.name, "", f"declared as {last.declared}", "", (last.name,), is_collision=True)
     return (*steps[:-1], last._replace(declared=""), annotation)
 
 
-def _box(step: Step, row: int) -> Box:
+def _box_for_step(step: TraceStep, row: int) -> Box:
     mark = "origin" if step.is_origin else "collision" if step.is_collision else ""
     valued = f"{step.op} {step.definition}"
-    shows_value = step.op in ("Constant", "initializer") and step.definition != "..." and len(valued) <= _LONGEST
-    return Box(_fitted(valued if shows_value else step.op), _fitted(step.name), mark, row)
+    shows_value = (
+        step.op in ("Constant", "initializer") and step.definition != "..." and len(valued) <= _MAX_LABEL_LENGTH
+    )
+    return Box(_escape_and_truncate(valued if shows_value else step.op), _escape_and_truncate(step.name), mark, row)
 
 
-def _fitted(text: str) -> str:
+def _escape_and_truncate(text: str) -> str:
     """Escape a name and then cut it to length, since escapes lengthen it."""
-    return plain(plain(text), _LONGEST)
+    return sanitize_text(sanitize_text(text), _MAX_LABEL_LENGTH)
 
 
-def mermaid(steps: tuple[Step, ...]) -> list[str]:
+def mermaid_flowchart_lines(steps: tuple[TraceStep, ...]) -> list[str]:
     """Draw the steps of a finding as a Mermaid flowchart."""
-    boxes, edges = picture(steps)
+    boxes, edges = lay_out_diagram(steps)
     lines = ["flowchart TD"]
     for number, box in enumerate(boxes):
-        label = "<br/>".join(_label(part) for part in (box.title, box.name, box.mark and f"({box.mark})") if part)
+        label = "<br/>".join(
+            _escape_mermaid_label(part) for part in (box.title, box.name, box.mark and f"({box.mark})") if part
+        )
         lines.append(f'  n{number}["{label}"]')
         if box.mark:
             color = ORIGIN_COLOR if box.mark == "origin" else COLLISION_COLOR
             lines.append(f"  style n{number} stroke:{color},stroke-width:3px")
     for number, edge in enumerate(edges):
         arrow = "-.->" if edge.is_indirect else "-->"
-        lines.append(f'  n{edge.source} {arrow}|"{_label(edge.label)}"| n{edge.target}')
+        lines.append(f'  n{edge.source} {arrow}|"{_escape_mermaid_label(edge.label)}"| n{edge.target}')
         lines.append(f"  linkStyle {number} stroke:{edge.color},stroke-width:2px")
     return lines
 
 
-def _label(text: str) -> str:
+def _escape_mermaid_label(text: str) -> str:
     """Escape a text for a Mermaid label, where even `direction TB` in quotes is a statement, and `1. ` a list."""
     return re.sub(r"[^A-Za-z0-9 ./,()]|(?<=direction) |(?<=[.)]) ", lambda match: f"#{ord(match[0])};", text)

@@ -5,66 +5,73 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from itertools import groupby
 
-from onnxlint.ops.value_range import largest
-from onnxlint.report.measured import Point
-from onnxlint.report.text import plain
+from onnxlint.ops.value_range import largest_finite
+from onnxlint.report.measured import PlotPoint
+from onnxlint.report.text import sanitize_text
 
 _WIDTH, _HEIGHT = 1180, 320
 _LEFT, _RIGHT, _TOP, _BOTTOM = 76, 12, 12, 30
-_FLOAT16_LIMIT = largest("float16")
+_FLOAT16_LIMIT = largest_finite("float16")
 # In powers of ten. What lies beyond, such as a float32 mask, is drawn on the edge and does not squeeze the rest.
-_LOWEST, _HIGHEST = -8, 12
-_MOST_TICKS, _LINE_HEIGHT = 8, 13
+_LOWEST_EXPONENT, _HIGHEST_EXPONENT = -8, 12
+_MAX_TICKS, _LINE_HEIGHT = 8, 13
 _FEW_POINTS = 60  # so few are drawn larger
 
 
-class _Scale:
-    def __init__(self, points: Sequence[Point], limit: float | None) -> None:
+class _PlotScale:
+    """Maps a point's position in the graph and its peak to pixel coordinates."""
+
+    def __init__(self, points: Sequence[PlotPoint], limit: float | None) -> None:
         powers = [math.log10(number) for number in (*(point.peak for point in points), limit or 1, 1)]
-        self.low = max(math.ceil(min(powers)) - 1, _LOWEST)
-        self.high = min(math.floor(max(powers)) + 1, _HIGHEST)
+        self.low = max(math.ceil(min(powers)) - 1, _LOWEST_EXPONENT)
+        self.high = min(math.floor(max(powers)) + 1, _HIGHEST_EXPONENT)
         self.step = (_WIDTH - _LEFT - _RIGHT) / len(points)
 
-    def x(self, position: float) -> float:
+    def x_pixel(self, position: float) -> float:
         return round(_LEFT + position * self.step, 1)
 
-    def y(self, number: float) -> float:
+    def y_pixel(self, number: float) -> float:
         share = (min(max(math.log10(number), self.low), self.high) - self.low) / (self.high - self.low)
         return round(_HEIGHT - _BOTTOM - share * (_HEIGHT - _TOP - _BOTTOM), 1)
 
 
-def plot(points: Sequence[Point]) -> str:
-    """Draw the peak of each value against the limit of 16 bits, as SVG."""
+def peak_plot_html(points: Sequence[PlotPoint]) -> str:
+    """Draw the peak of each value against float16's limit, as an HTML figure with an SVG."""
     if not points:
         return ""
     # bfloat16 reaches as far as float32, so it has no limit worth drawing.
     limit = _FLOAT16_LIMIT if any(point.type == "float16" for point in points) else None
-    scale = _Scale(points, limit)
-    parts = [*_bands(points, scale), *_axes(scale, limit), *_dots(points, scale), *_limit_line(limit, scale)]
+    scale = _PlotScale(points, limit)
+    parts = [
+        *_draw_wide_region_bands(points, scale),
+        *_draw_axes(scale, limit),
+        *_draw_points(points, scale),
+        *_draw_float16_limit(limit, scale),
+    ]
     label = "The peak of each value, in the order of the graph, on a log scale"
     return (
         f'<figure><svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{label}">{"".join(parts)}</svg>'
-        f"<figcaption>{_legend(points)}</figcaption></figure>"
+        f"<figcaption>{_legend_html(points)}</figcaption></figure>"
     )
 
 
-def _bands(points: Sequence[Point], scale: _Scale) -> Iterator[str]:
+def _draw_wide_region_bands(points: Sequence[PlotPoint], scale: _PlotScale) -> Iterator[str]:
     start = 0
     for is_wide, group in groupby(points, lambda point: point.is_wide):
         length = len(list(group))
         if is_wide:
             size = f'width="{length * scale.step:.1f}" height="{_HEIGHT - _TOP - _BOTTOM}"'
-            yield f'<rect class="band" x="{scale.x(start)}" y="{_TOP}" {size}/>'
+            yield f'<rect class="band" x="{scale.x_pixel(start)}" y="{_TOP}" {size}/>'
         start += length
 
 
-def _axes(scale: _Scale, limit: float | None) -> Iterator[str]:
-    stride = math.ceil((scale.high - scale.low) / _MOST_TICKS)
+def _draw_axes(scale: _PlotScale, limit: float | None) -> Iterator[str]:
+    stride = math.ceil((scale.high - scale.low) / _MAX_TICKS)
     for power in range(scale.low, scale.high + 1):
         if power % stride == 0:
-            y, label = scale.y(10.0**power), f"{10.0**power:g}" if -2 <= power <= 3 else f"1e{power}"
+            y, label = scale.y_pixel(10.0**power), f"{10.0**power:g}" if -2 <= power <= 3 else f"1e{power}"
             yield f'<line class="grid" x1="{_LEFT}" x2="{_WIDTH - _RIGHT}" y1="{y}" y2="{y}"/>'
-            if limit is None or abs(scale.y(limit) - y) > _LINE_HEIGHT:
+            if limit is None or abs(scale.y_pixel(limit) - y) > _LINE_HEIGHT:
                 yield f'<text class="end" x="{_LEFT - 8}" y="{y + 4}">{label}</text>'
     yield f'<text transform="translate(14 {(_HEIGHT - _BOTTOM + _TOP) // 2}) rotate(-90)">peak</text>'
     yield f'<text class="start" x="{_LEFT}" y="{_HEIGHT - 8}">inputs</text>'
@@ -72,23 +79,25 @@ def _axes(scale: _Scale, limit: float | None) -> Iterator[str]:
     yield f'<text class="end" x="{_WIDTH - _RIGHT}" y="{_HEIGHT - 8}">outputs</text>'
 
 
-def _dots(points: Sequence[Point], scale: _Scale) -> Iterator[str]:
+def _draw_points(points: Sequence[PlotPoint], scale: _PlotScale) -> Iterator[str]:
     radius = 4 if len(points) <= _FEW_POINTS else 2
     for position, point in sorted(enumerate(points), key=lambda pair: pair[1].is_origin):  # origins go on top
         kind = "origin" if point.is_origin else "wide" if point.is_wide else "narrow"
-        place = f'cx="{scale.x(position + 0.5)}" cy="{scale.y(point.peak)}" r="{radius + 2 * point.is_origin}"'
-        title = f"{escape(plain(point.name, 120))}: {point.peak:.3g}"
+        place = (
+            f'cx="{scale.x_pixel(position + 0.5)}" cy="{scale.y_pixel(point.peak)}" r="{radius + 2 * point.is_origin}"'
+        )
+        title = f"{escape(sanitize_text(point.name, 120))}: {point.peak:.3g}"
         yield f'<circle class="{kind}" {place}><title>{title}</title></circle>'
 
 
-def _limit_line(limit: float | None, scale: _Scale) -> Iterator[str]:
+def _draw_float16_limit(limit: float | None, scale: _PlotScale) -> Iterator[str]:
     if limit:
-        y = scale.y(limit)
+        y = scale.y_pixel(limit)
         yield f'<line class="limit" x1="{_LEFT}" x2="{_WIDTH - _RIGHT}" y1="{y}" y2="{y}"/>'
         yield f'<text class="end limit" x="{_LEFT - 8}" y="{y + 4}">{limit:,.0f}</text>'
 
 
-def _legend(points: Sequence[Point]) -> str:
+def _legend_html(points: Sequence[PlotPoint]) -> str:
     keys = (
         ("narrow", "16 bits", any(not point.is_wide for point in points)),
         ("wide", "float32, as it is or after the fix", any(point.is_wide for point in points)),

@@ -6,15 +6,15 @@ from enum import Enum
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
-    from onnxlint.report.changes import Changes
-    from onnxlint.report.conversion import Conversion
+    from onnxlint.report.changes import VersionChanges
+    from onnxlint.report.conversion import ConversionReport
     from onnxlint.report.finding import Finding
-    from onnxlint.report.measured import Measured
+    from onnxlint.report.measured import MeasurementReport
 
 Overview = tuple[tuple[str, str], ...]  # labelled lines on a model's precision
 
 
-class Skip(Enum):
+class SkipReason(Enum):
     """Why a check was skipped. Each value is the summary's sentence, with a place for the number of models."""
 
     MISFIT = "{} not measured: a sample or the reference cannot be used."
@@ -29,21 +29,21 @@ class Skip(Enum):
     NOT_ASKED = "The numbers of {} with 16-bit arithmetic were not checked; `--measure` does that."
 
 
-class Check(NamedTuple):
-    """One question that was asked of a model, and its answer."""
+class CheckStatus(NamedTuple):
+    """The outcome of one check of a model, such as `types` or `load`: passed, failed or skipped, and why."""
 
     name: str
     status: Literal["passed", "failed", "skipped"]
     reason: str | None = None
-    skip: Skip | None = None  # if the summary has to count it, as no finding tells of it
+    skip: SkipReason | None = None  # if the summary has to count it, as no finding tells of it
 
-    def public(self) -> dict[str, str | None]:
-        """The keys of an entry of `checks` in the JSON report."""
+    def to_json_dict(self) -> dict[str, str | None]:
+        """This check as an entry of `checks` in the JSON report."""
         return {"name": self.name, "status": self.status, "reason": self.reason}
 
 
 class FileReport(NamedTuple):
-    """All that was found out about one file, and done to it."""
+    """The results for one file: its findings and checks, and what was fixed or written."""
 
     path: str
     findings: tuple[Finding, ...] = ()
@@ -54,7 +54,7 @@ class FileReport(NamedTuple):
     written_to: str | None = None
     own_data: str | None = None  # the data file that was written with it
     shared_data: tuple[str, ...] = ()  # the original's data files, which the written copy still needs
-    conversion: Conversion | None = None
+    conversion: ConversionReport | None = None
     unchecked_nodes: int = 0
     suppressed: int = 0  # allowed, or in the baseline
     has_rules: bool = True  # whether any rule is selected for it
@@ -62,22 +62,22 @@ class FileReport(NamedTuple):
     verified: tuple[str, ...] = ()
     not_verified: tuple[str, ...] = ()
     max_difference: float | None = None
-    measured: Measured | None = None
-    checks: tuple[Check, ...] = ()  # of the model as it now is
+    measured: MeasurementReport | None = None
+    checks: tuple[CheckStatus, ...] = ()  # of the model as it now is
     diff: str = ""
     overview: Overview = ()  # of the model as it now is, if one was asked for
-    changes: Changes | None = None  # with `--against`
+    changes: VersionChanges | None = None  # with `--against`
     source: str | None = None  # the model that it is a variant of, or was
     size: int | None = None  # with its data files; only with `--measure` or `--against`
 
     @property
-    def remaining(self) -> list[Finding]:
+    def unfixed_findings(self) -> list[Finding]:
         """The findings that have not been fixed."""
         return [finding for finding in self.findings if not finding.fixed]
 
 
-class Ignored(NamedTuple):
-    """The models that a search left out, because git ignores them."""
+class GitIgnoredCount(NamedTuple):
+    """How many models a search left out because git ignores them."""
 
     models: int = 0
     is_exact: bool = True  # or there may be more
@@ -90,7 +90,7 @@ class Report(NamedTuple):
     color: bool = False
     quiet: bool = False
     committing: bool = False
-    ignored: Ignored = Ignored()
+    ignored: GitIgnoredCount = GitIgnoredCount()
     diff_omits_unsafe: bool = False
     deleted: tuple[str, ...] = ()  # the models that the searched folders have lost since `--against`
     is_of_change: bool = False  # only the models that a change affects were checked
@@ -98,9 +98,9 @@ class Report(NamedTuple):
 
     @property
     def shows_only_failures(self) -> bool:
-        """Whether to leave out all that has passed, as whoever is stopped by a hook only wants to know why."""
-        return self.committing and any(file.error or file.remaining for file in self.files)
+        """Whether to leave out all that has passed. That is so when a hook fails, as its user only wants to know why."""
+        return self.committing and any(file.error or file.unfixed_findings for file in self.files)
 
-    def remaining(self) -> list[tuple[FileReport, Finding]]:
+    def unfixed_findings(self) -> list[tuple[FileReport, Finding]]:
         """The findings that have not been fixed, each with its file."""
-        return [(file, finding) for file in self.files for finding in file.remaining]
+        return [(file, finding) for file in self.files for finding in file.unfixed_findings]

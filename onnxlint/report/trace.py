@@ -1,79 +1,88 @@
 """The chain of values from a problem's origin to the node where it shows."""
 
-from onnxlint.analysis.typecheck.checker import Typing
-from onnxlint.ir.constraints import constraints_of, type_sources
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
+from onnxlint.ir.constraints import node_constraints, type_sources
 from onnxlint.ir.graph import Node, Value
 from onnxlint.ops import traits
-from onnxlint.ops.results import named_type
-from onnxlint.report.finding import Step
-from onnxlint.report.graph_text import preview
+from onnxlint.ops.results import type_from_attribute
+from onnxlint.report.finding import TraceStep
+from onnxlint.report.graph_text import format_small_tensor
 from onnxlint.rules.lint import Problem
 
-_SEARCH = 200  # values; the chain is an aid, and not worth a long search
-_FAN = 4
+_MAX_SEARCHED_VALUES = 200  # values; the chain is an aid, and not worth a long search
+_MAX_INPUTS_FOLLOWED = 4
 
-_AT_EACH_END = 2  # values that are shown of a long chain
+_SHOWN_AT_EACH_END = 2  # values that are shown of a long chain
 
 
-def trace(problem: Problem, typing: Typing) -> tuple[Step, ...]:
+def trace_from_origin(problem: Problem, typing: TypeCheckResult) -> tuple[TraceStep, ...]:
     """The few steps from a problem's origin to the node where it shows."""
     node, origin = problem.diagnostic.node, problem.diagnostic.origin
     at_origin = node is not None and origin in node.outputs
-    operands = _operands(node, origin) if node else []
-    chain = [] if at_origin or origin is None else _chain(origin, operands)
-    skipped = max(len(chain) - 2 * _AT_EACH_END, 0)
+    operands = _operands_to_show(node, origin) if node else []
+    chain = [] if at_origin or origin is None else _path_from_origin(origin, operands)
+    skipped = max(len(chain) - 2 * _SHOWN_AT_EACH_END, 0)
     if skipped:
-        chain = [*chain[:_AT_EACH_END], *chain[-_AT_EACH_END:]]
-    steps = [_step(value, typing, tuple(v.name for v in chain[max(i - 1, 0) : i])) for i, value in enumerate(chain)]
+        chain = [*chain[:_SHOWN_AT_EACH_END], *chain[-_SHOWN_AT_EACH_END:]]
+    steps = [
+        _step_for_value(value, typing, tuple(v.name for v in chain[max(i - 1, 0) : i])) for i, value in enumerate(chain)
+    ]
     if skipped:
-        steps[_AT_EACH_END] = steps[_AT_EACH_END]._replace(skipped=skipped)
+        steps[_SHOWN_AT_EACH_END] = steps[_SHOWN_AT_EACH_END]._replace(skipped=skipped)
     if steps:
-        steps[0] = _remarked(steps[0], problem.diagnostic.remark)._replace(is_origin=True)
+        steps[0] = _with_remark(steps[0], problem.diagnostic.remark)._replace(is_origin=True)
     others = [value for value in operands if value not in chain][:3]
     shown = [value for value in operands if value in chain][-1:] + others
     for value in others:
         # A Cast says little without the type that it starts from.
         sources = (
-            [source for source in value.node.inputs[:1] if source.name] if value.node and value.op == "Cast" else []
+            [source for source in value.node.inputs[:1] if source.name]
+            if value.node and value.producer_op == "Cast"
+            else []
         )
         sources = [source for source in sources if source not in others and source not in chain]
         steps += [
-            *(_step(source, typing, ()) for source in sources),
-            _step(value, typing, tuple(v.name for v in sources)),
+            *(_step_for_value(source, typing, ()) for source in sources),
+            _step_for_value(value, typing, tuple(v.name for v in sources)),
         ]
     if node and node.outputs:
-        step = _step(origin if at_origin and origin else node.outputs[0], typing, tuple(value.name for value in shown))
+        step = _step_for_value(
+            origin if at_origin and origin else node.outputs[0], typing, tuple(value.name for value in shown)
+        )
         if problem.severity == "error" and not at_origin:
             step = step._replace(type="", remark="", declared="")
         if problem.affected:
             after = f"and {problem.affected:,} {'node' if problem.affected == 1 else 'nodes'} after it"
-            step = _remarked(step, after)
+            step = _with_remark(step, after)
         steps.append(step._replace(is_collision=True, is_origin=at_origin))
     return tuple(steps)
 
 
-def _operands(node: Node, origin: Value | None) -> list[Value]:
+def _operands_to_show(node: Node, origin: Value | None) -> list[Value]:
     if node.bodies and not node.is_call:
         values = [
             value
-            for constraint in constraints_of(node)[: 4 * _FAN]
+            for constraint in node_constraints(node)[: 4 * _MAX_INPUTS_FOLLOWED]
             if constraint.outputs
             for value in constraint.operands
         ]
     else:
-        values = node.inputs[: 2 * _FAN]
-    if origin and any(reader is node for reader, _ in origin.uses[:_SEARCH]):
+        values = node.inputs[: 2 * _MAX_INPUTS_FOLLOWED]
+    if origin and any(reader is node for reader, _ in origin.uses[:_MAX_SEARCHED_VALUES]):
         values = [*values, origin]
     return [value for value in dict.fromkeys(values) if value.name]
 
 
-def _chain(origin: Value, operands: list[Value]) -> list[Value]:
+def _path_from_origin(origin: Value, operands: list[Value]) -> list[Value]:
+    """The values that lead from the origin to one of the operands; only the origin if a short search finds no path."""
     reader: dict[Value, Value | None] = dict.fromkeys(operands)
     queue = list(operands)
     for value in queue:
-        if origin in reader or len(reader) > _SEARCH:
+        if origin in reader or len(reader) > _MAX_SEARCHED_VALUES:
             break
-        for source in value.node.inputs[:_FAN] if value.node and not value.node.bodies else type_sources(value):
+        for source in (
+            value.node.inputs[:_MAX_INPUTS_FOLLOWED] if value.node and not value.node.bodies else type_sources(value)
+        ):
             if source not in reader:
                 reader[source] = value
                 queue.append(source)
@@ -83,26 +92,28 @@ def _chain(origin: Value, operands: list[Value]) -> list[Value]:
     return chain
 
 
-def _step(value: Value, typing: Typing, reads: tuple[str, ...]) -> Step:
-    step = _definition(value, typing, reads)
+def _step_for_value(value: Value, typing: TypeCheckResult, reads: tuple[str, ...]) -> TraceStep:
+    step = _step_with_definition(value, typing, reads)
     if not value.declared or value.declared == typing.types.actual(value):
         return step
-    return _remarked(step, f"declared as {value.declared}")._replace(declared=value.declared)
+    return _with_remark(step, f"declared as {value.declared}")._replace(declared=value.declared)
 
 
-def _remarked(step: Step, remark: str) -> Step:
+def _with_remark(step: TraceStep, remark: str) -> TraceStep:
     return step._replace(remark=", ".join(filter(None, (step.remark, remark))))
 
 
-def _definition(value: Value, typing: Typing, reads: tuple[str, ...]) -> Step:
+def _step_with_definition(value: Value, typing: TypeCheckResult, reads: tuple[str, ...]) -> TraceStep:
     type_, node = typing.types.actual(value) or "?", value.node
-    if (tensor := value.contents) is not None:
+    if (tensor := value.full_stored_tensor) is not None:
         op = "Constant" if node else "initializer"
-        dims, definition = str(tensor.dims[:8]), preview(typing.program.model, tensor, 4) or "..."
-        return Step(value.name, type_ + dims, op, definition, reads, remark=op)
+        dims, definition = str(tensor.dims[:8]), format_small_tensor(typing.program.model, tensor, 4) or "..."
+        return TraceStep(value.name, type_ + dims, op, definition, reads, remark=op)
     if node is None:
-        return Step(value.name, type_, "input", "", reads, remark="input")
+        return TraceStep(value.name, type_, "input", "", reads, remark="input")
     attribute = "to" if node.op == "Cast" else traits.TYPE_ATTRIBUTES.get(node.op, "")
-    chosen = f"<{attribute}={named}>" if attribute and (named := named_type(node, attribute)) else ""
-    arguments = [source.name for source in node.inputs[:_FAN]] + ["..."] * (len(node.inputs) > _FAN)
-    return Step(value.name, type_, node.op, f"{node.op}{chosen}({', '.join(arguments)})", reads)
+    chosen = f"<{attribute}={named}>" if attribute and (named := type_from_attribute(node, attribute)) else ""
+    arguments = [source.name for source in node.inputs[:_MAX_INPUTS_FOLLOWED]] + ["..."] * (
+        len(node.inputs) > _MAX_INPUTS_FOLLOWED
+    )
+    return TraceStep(value.name, type_, node.op, f"{node.op}{chosen}({', '.join(arguments)})", reads)

@@ -21,25 +21,29 @@ if TYPE_CHECKING:
 
 VERSION = 1
 DEFAULT_NAME = ".onnxlint-baseline.json"
-_FIELDS = ("path", "rule", "severity", "fingerprint")
-Entry = dict[str, Any]
+_REQUIRED_FIELDS = ("path", "rule", "severity", "fingerprint")
+BaselineEntry = dict[str, Any]
 
 
 def baseline_path(config: Config, model: str) -> str:
-    """The configured one, or else the one at the root of the model's repository, which need not exist."""
+    """The path of a model's baseline: the configured one, or else the default at its repository's root. It need not
+    exist.
+    """
     if config.baseline:
         return config.baseline
     return os.path.join(
-        git.checkout_of(os.path.dirname(model) or os.curdir) or os.path.abspath(config.folder), DEFAULT_NAME
+        git.find_checkout_root(os.path.dirname(model) or os.curdir) or os.path.abspath(config.folder), DEFAULT_NAME
     )
 
 
 class Baseline:
+    """The entries of a baseline file, which are accepted findings, by the path of their model."""
+
     def __init__(self, path: str, data: bytes) -> None:
-        """Empty `data` has no entries."""
+        """Parse `data`, the content of the file at `path`. Empty data gives a baseline with no entries."""
         self.path, self.folder = path, os.path.dirname(os.path.abspath(path))
-        self.entries: dict[str, list[Entry]] = {}
-        for entry in _parsed(path, data) if data else ():
+        self.entries: dict[str, list[BaselineEntry]] = {}
+        for entry in _parse_entries(path, data) if data else ():
             self.entries.setdefault(posixpath.normpath(entry["path"]), []).append(entry)
         self.is_edited = False
 
@@ -55,13 +59,13 @@ class Baseline:
             raise SettingsError(f"{path}: is not a baseline, as it is not JSON: it is empty")
         return cls(path, data)
 
-    def of(self, model_path: str) -> list[Entry]:
+    def entries_for_model(self, model_path: str) -> list[BaselineEntry]:
         return self.entries.get(relative_to(self.folder, model_path), [])
 
     def follow_renames(self, since: str | None = None) -> None:
         """Move the entries of each model that git has as renamed, in its history or since a commit, to its new path."""
-        gone = [name for name in self.entries if not dvc.is_there(os.path.join(self.folder, name))]
-        if not gone or (root := git.checkout_of(self.folder)) is None:
+        gone = [name for name in self.entries if not dvc.exists_or_is_unfetched(os.path.join(self.folder, name))]
+        if not gone or (root := git.find_checkout_root(self.folder)) is None:
             return
         from onnxlint.repository.moved import new_names
 
@@ -72,57 +76,75 @@ class Baseline:
             self.entries.setdefault(path, []).extend(e | {"path": path} for e in self.entries.pop(from_root[old]))
             self.is_edited = True
 
-    def lost_in(self, later: Baseline) -> set[str]:
-        """The absolute paths of the models that have an entry here, for a lasting finding, which `later` lacks."""
+    def models_with_dropped_entries(self, later: Baseline) -> set[str]:
+        """The absolute paths of the models that have an entry here which `later` lacks. Entries for one change do not
+        count.
+        """
         paths = {os.path.normpath(os.path.join(self.folder, name)): entries for name, entries in self.entries.items()}
         return {
             path
             for path, entries in paths.items()
-            if not _identities(e for e in entries if not _is_of_a_change(e)) <= _identities(later.of(path))
+            if not _comparison_keys(e for e in entries if not _is_one_time_change_entry(e))
+            <= _comparison_keys(later.entries_for_model(path))
         }
 
-    def record(self, files: Iterable[FileReport], rules_for: Callable[[str], Collection[str]]) -> None:
-        """Replace what this run has checked. Entries for other rules, and for other files that still exist, stay."""
+    def replace_checked_entries(self, files: Iterable[FileReport], rules_for: Callable[[str], Collection[str]]) -> None:
+        """Replace the entries of the models and rules that this run has checked by its findings.
+
+        Entries for other rules, and for other files that still exist, stay.
+        """
         self.follow_renames()
-        self.entries = {path: e for path, e in self.entries.items() if dvc.is_there(os.path.join(self.folder, path))}
+        self.entries = {
+            path: e for path, e in self.entries.items() if dvc.exists_or_is_unfetched(os.path.join(self.folder, path))
+        }
         for file in files:
             if not file.error and not file.skipped:
                 path, checked = relative_to(self.folder, file.path), rules_for(file.path)
                 unchecked = [
                     entry
                     for entry in self.entries.get(path, ())
-                    if entry["rule"] not in checked or (file.changes is None and _is_of_a_change(entry))
+                    if entry["rule"] not in checked or (file.changes is None and _is_one_time_change_entry(entry))
                 ]
-                self.entries[path] = unchecked + [_entry(path, finding) for finding in file.remaining]
+                self.entries[path] = unchecked + [
+                    _entry_for_finding(path, finding) for finding in file.unfixed_findings
+                ]
 
-    def accept(self, model_path: str, findings: Iterable[Finding]) -> None:
-        """Add entries. Each replaces only an earlier one for the same lasting finding."""
+    def accept_findings(self, model_path: str, findings: Iterable[Finding]) -> None:
+        """Add an entry for each finding. It replaces an earlier entry for the same finding, unless that was for one
+        change.
+        """
         path = relative_to(self.folder, model_path)
         for finding in findings:
-            others = [e for e in self.of(model_path) if e["fingerprint"] != finding.fingerprint or _is_of_a_change(e)]
-            self.entries[path], self.is_edited = [*others, _entry(path, finding)], True
+            others = [
+                e
+                for e in self.entries_for_model(model_path)
+                if e["fingerprint"] != finding.fingerprint or _is_one_time_change_entry(e)
+            ]
+            self.entries[path], self.is_edited = [*others, _entry_for_finding(path, finding)], True
 
-    def drop_merged(self) -> None:
-        """Drop the accepted changes that the main branch has: no later run compares with the version before them."""
+    def drop_merged_changes(self) -> None:
+        """Drop the accepted changes that the main branch already has, since no later run compares with the version
+        before them.
+        """
         from onnxlint.repository import remote
         from onnxlint.repository.revision import Revision
 
         if not any("from" in entry for entries in self.entries.values() for entry in entries):
             return
         try:
-            root = git.checkout_of(self.folder) or self.folder
-            main = Revision(root, remote.main_branch(root))
-            merged = Baseline(self.path, main.read(main.name_of(self.path))).entries
+            root = git.find_checkout_root(self.folder) or self.folder
+            main = Revision(root, remote.main_branch_commit(root))
+            merged = Baseline(self.path, main.read_file(main.name_in_repository(self.path))).entries
         except (git.GitError, SettingsError):  # then nothing is known to be merged
             return
         for path, entries in self.entries.items():
             self.entries[path] = [
-                e for e in entries if not ("from" in e and _is_of_a_change(e) and e in merged.get(path, ()))
+                e for e in entries if not ("from" in e and _is_one_time_change_entry(e) and e in merged.get(path, ()))
             ]
             self.is_edited |= len(self.entries[path]) < len(entries)
 
     def write(self) -> int:
-        """Returns the number of entries."""
+        """Write the baseline to its file, and return the number of entries."""
         entries = [entry for group in self.entries.values() for entry in group]
         entries.sort(key=lambda e: (e["path"], e["rule"], str(e.get("origin") or ""), e["fingerprint"]))
         try:
@@ -133,7 +155,7 @@ class Baseline:
         return len(entries)
 
 
-def _parsed(path: str, data: bytes) -> list[Entry]:
+def _parse_entries(path: str, data: bytes) -> list[BaselineEntry]:
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -153,11 +175,11 @@ def _parsed(path: str, data: bytes) -> list[Entry]:
 
 
 def _why_malformed(entry: object) -> str | None:
-    if not isinstance(entry, dict) or not all(isinstance(entry.get(field), str) for field in _FIELDS):
-        return f"needs the strings {', '.join(_FIELDS)}"
+    if not isinstance(entry, dict) or not all(isinstance(entry.get(field), str) for field in _REQUIRED_FIELDS):
+        return f"needs the strings {', '.join(_REQUIRED_FIELDS)}"
     if entry["severity"] not in ("error", "warning"):
         return "needs a severity of `error` or `warning`"
-    if "context" in entry and not _is_context(entry["context"]):
+    if "context" in entry and not _is_valid_context(entry["context"]):
         return "has a `context` without `source` and `readers`"
     if ("from" in entry or "to" in entry) and not all(isinstance(entry.get(key), str) for key in ("from", "to")):
         return "needs the strings `from` and `to`, or neither"
@@ -166,14 +188,14 @@ def _why_malformed(entry: object) -> str | None:
     return None
 
 
-def _is_context(context: object) -> bool:
+def _is_valid_context(context: object) -> bool:
     match context:
         case {"source": str(), "readers": list(readers)}:
             return all(isinstance(reader, str) for reader in readers)
     return False
 
 
-def _entry(path: str, finding: Finding) -> Entry:
+def _entry_for_finding(path: str, finding: Finding) -> BaselineEntry:
     details = finding._details
     entry = {"path": path} | {name: getattr(finding, name) for name in ("rule", "severity", "origin", "fingerprint")}
     entry["context"] = details.context._asdict()
@@ -184,12 +206,14 @@ def _entry(path: str, finding: Finding) -> Entry:
     return entry
 
 
-def _is_of_a_change(entry: Entry) -> bool:
-    """Whether an entry's finding ends once the change is the last version. Other findings last."""
+def _is_one_time_change_entry(entry: BaselineEntry) -> bool:
+    """Whether an entry is for one change, so that its finding ends once that change is the last version. Other findings
+    last.
+    """
     if "from" in entry:
         return "error" not in entry
     return entry["rule"] in AGAINST_RULES | DRIFT_RULES and not str(entry.get("origin")).startswith("reference.")
 
 
-def _identities(entries: Iterable[Entry]) -> set[tuple[object, ...]]:
+def _comparison_keys(entries: Iterable[BaselineEntry]) -> set[tuple[object, ...]]:
     return {(entry["fingerprint"], entry["severity"], entry.get("error")) for entry in entries}

@@ -10,46 +10,48 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeVar
 
 from onnxlint.repository import near_misses
-from onnxlint.repository.errors import SettingsError, unknown
-from onnxlint.repository.names import precision_name, rule_names, target_names
-from onnxlint.repository.paths import matches, read_bytes
+from onnxlint.repository.errors import SettingsError, unknown_name_error
+from onnxlint.repository.names import parse_precision_name, parse_rule_names, parse_target_names
+from onnxlint.repository.paths import matches_any_glob, read_bytes
 from onnxlint.rules.registry import RULES
 
-NAMES = (".onnxlint.yaml", ".onnxlint.yml", "pyproject.toml")
+CONFIG_FILE_NAMES = (".onnxlint.yaml", ".onnxlint.yml", "pyproject.toml")
 _FLAGS_ONLY = ("fix", "unsafe-fixes", "runtime", "measure", "inputs", "against", "changed", "accept")
 _KEYS = (
     "select", "extend-select", "ignore", "exclude", "per-file-ignores", "allow", "baseline", "fail-on", "skip-pointers",
     "expect", "target", "reference", "tolerance",
 )  # fmt: skip
 _ALLOW_KEYS = ("rule", "path", "node", "origin", "reason")
-_EMPTY = ("", "null", "~")
-LEVELS = ("warning", "error")
+_EMPTY_VALUES = ("", "null", "~")
+FAIL_ON_LEVELS = ("warning", "error")
 
 _T = TypeVar("_T")
 PerFile = tuple[tuple[str | None, _T], ...]  # each a glob, or None for every model, and its value
 
 
-class Allowance(NamedTuple):
-    """Each field is a glob; None matches anything."""
+class AllowEntry(NamedTuple):
+    """One entry of the config's `allow` list, which silences findings. Each field is a glob; None matches anything."""
 
     rule: str
     path: str | None
     node: str | None
     origin: str | None
 
-    def covers(self, rule: str, node: str | None, origin: str | None) -> bool:
+    def matches_finding(self, rule: str, node: str | None, origin: str | None) -> bool:
         pairs = ((self.rule, rule), (self.node, node), (self.origin, origin))
         return all(p is None or (name is not None and (name == p or fnmatchcase(name, p))) for p, name in pairs)
 
 
 class Config(NamedTuple):
+    """The settings of one config file. The defaults stand for having none."""
+
     path: str = ""
     select: frozenset[str] | None = None
     extend_select: frozenset[str] = frozenset()
     ignore: frozenset[str] = frozenset()
     exclude: tuple[str, ...] = ()
     per_file_ignores: tuple[tuple[str, frozenset[str]], ...] = ()
-    allow: tuple[Allowance, ...] = ()
+    allow: tuple[AllowEntry, ...] = ()
     baseline: str | None = None
     fail_on: str = "warning"
     skip_pointers: bool = False
@@ -63,7 +65,7 @@ class Config(NamedTuple):
         return os.path.dirname(os.path.abspath(self.path)) if self.path else os.curdir
 
     @property
-    def selects_nothing(self) -> bool:
+    def selects_no_rules(self) -> bool:
         return self.select == frozenset() and not (self.extend_select or self.expect or self.has_targets)
 
     @property
@@ -71,8 +73,8 @@ class Config(NamedTuple):
         return any(names for _, names in self.targets)
 
     @property
-    def globs(self) -> list[tuple[str, str]]:
-        """The keys that map globs to values, once with each glob."""
+    def per_file_globs(self) -> list[tuple[str, str]]:
+        """Each glob of the per-file settings, as a pair of the setting's key and the glob."""
         keys: dict[str, PerFile[object]] = {
             "expect": self.expect,
             "target": self.targets,
@@ -81,32 +83,45 @@ class Config(NamedTuple):
         }
         return [(key, glob) for key, entries in keys.items() for glob, _ in entries if glob is not None]
 
-    def matches(self, pattern: str, path: str) -> bool:
-        return matches(pattern, path, self.folder)
+    def glob_matches(self, pattern: str, path: str) -> bool:
+        return matches_any_glob(pattern, path, self.folder)
 
     def excludes(self, path: str) -> bool:
-        return any(self.matches(glob, path) for glob in self.exclude)
+        return any(self.glob_matches(glob, path) for glob in self.exclude)
 
-    def entry(self, key: PerFile[_T], path: str) -> tuple[str | None, _T] | None:
+    def matching_entry(self, key: PerFile[_T], path: str) -> tuple[str | None, _T] | None:
         """The glob and value of a per-file setting that apply to a path, or None.
 
         The last glob that matches decides, so that exceptions follow the general case.
         """
-        return next(((glob, value) for glob, value in reversed(key) if glob is None or self.matches(glob, path)), None)
+        return next(
+            ((glob, value) for glob, value in reversed(key) if glob is None or self.glob_matches(glob, path)), None
+        )
 
-    def value(self, key: PerFile[_T], path: str) -> _T | None:
-        entry = self.entry(key, path)
+    def value_for_path(self, key: PerFile[_T], path: str) -> _T | None:
+        entry = self.matching_entry(key, path)
         return entry[1] if entry else None
 
-    def settings_of(self, path: str) -> tuple[object, ...]:
+    def comparable_settings_for(self, path: str) -> tuple[object, ...]:
         """All that the config says of one model, so that two configs can be compared for it."""
-        ignored = [names for glob, names in self.per_file_ignores if self.matches(glob, path)]
+        ignored = [names for glob, names in self.per_file_ignores if self.glob_matches(glob, path)]
         allowed = {
-            entry._replace(path=None) for entry in self.allow if not entry.path or self.matches(entry.path, path)
+            entry._replace(path=None) for entry in self.allow if not entry.path or self.glob_matches(entry.path, path)
         }
         rules = self.select, self.extend_select, self.ignore.union(*ignored), allowed
-        values = self.value(self.expect, path), self.value(self.targets, path), self.value(self.tolerances, path)
-        return self.excludes(path), self.fail_on, self.skip_pointers, rules, values, self.entry(self.references, path)
+        values = (
+            self.value_for_path(self.expect, path),
+            self.value_for_path(self.targets, path),
+            self.value_for_path(self.tolerances, path),
+        )
+        return (
+            self.excludes(path),
+            self.fail_on,
+            self.skip_pointers,
+            rules,
+            values,
+            self.matching_entry(self.references, path),
+        )
 
 
 class ConfigFinder:
@@ -114,64 +129,64 @@ class ConfigFinder:
 
     def __init__(self, warn: Callable[[str], None] | None, fixed: Config | None = None) -> None:
         self._warn, self._fixed = warn, fixed
-        self._content: Callable[[str], bytes | None] = self.content
+        self._content: Callable[[str], bytes | None] = self.read_if_exists
         self._by_folder: dict[str, Config] = {}
 
     @staticmethod
-    def content(path: str) -> bytes | None:
+    def read_if_exists(path: str) -> bytes | None:
         return read_bytes(path) if os.path.isfile(path) else None
 
-    def at(self, content: Callable[[str], bytes | None]) -> "ConfigFinder":
-        """The finder for another version of the files."""
+    def with_file_reader(self, content: Callable[[str], bytes | None]) -> "ConfigFinder":
+        """A finder that reads config files through `content`, as for those of an earlier revision."""
         finder = ConfigFinder(None, self._fixed)
         finder._content = content
         if self._fixed and self._fixed.path:
             with suppress(SettingsError):
                 finder._fixed = Config()
-                finder._fixed = parse(self._fixed.path, content(self._fixed.path) or b"") or Config()
+                finder._fixed = parse_config(self._fixed.path, content(self._fixed.path) or b"") or Config()
         return finder
 
-    def of(self, model: str) -> Config:
-        return self._fixed or self._nearest(os.path.dirname(model))
+    def config_for_model(self, model: str) -> Config:
+        return self._fixed or self._nearest_config(os.path.dirname(model))
 
-    def above(self, model: str) -> Iterator[Config]:
-        """A model's own config, and those that it takes the place of."""
+    def enclosing_configs(self, model: str) -> Iterator[Config]:
+        """A model's own config, and then those in the folders above it, which it overrides."""
         with suppress(SettingsError):  # a run that checks a model of that config says what is wrong with it
-            yield (config := self.of(model))
+            yield (config := self.config_for_model(model))
             while not self._fixed and config.path and (parent := os.path.dirname(config.folder)) != config.folder:
-                yield (config := self._nearest(parent))
+                yield (config := self._nearest_config(parent))
 
-    def _nearest(self, folder: str) -> Config:
+    def _nearest_config(self, folder: str) -> Config:
         folder = os.path.abspath(folder)
         if folder not in self._by_folder:
-            files = ((path, self._content(path)) for path in (os.path.join(folder, name) for name in NAMES))
-            found = next(filter(None, (parse(path, data) for path, data in files if data is not None)), None)
+            files = ((path, self._content(path)) for path in (os.path.join(folder, name) for name in CONFIG_FILE_NAMES))
+            found = next(filter(None, (parse_config(path, data) for path, data in files if data is not None)), None)
             if self._warn:
-                for message in near_misses.unread(folder, found.path if found else None):
+                for message in near_misses.unread_config_warnings(folder, found.path if found else None):
                     self._warn(message)
             parent = os.path.dirname(folder)
-            self._by_folder[folder] = found or (self._nearest(parent) if parent != folder else Config())
+            self._by_folder[folder] = found or (self._nearest_config(parent) if parent != folder else Config())
         return self._by_folder[folder]
 
 
-def parse(path: str, data: bytes) -> Config | None:
-    """None for a `pyproject.toml` that says nothing about onnxlint."""
+def parse_config(path: str, data: bytes) -> Config | None:
+    """Parse the content of a config file. None for a `pyproject.toml` that says nothing about onnxlint."""
     try:
-        table = _toml_table(data, path) if path.lower().endswith(".toml") else _yaml_table(data)
-        return None if table is None else _config(path, table)
+        table = _parse_toml_settings(data, path) if path.lower().endswith(".toml") else _parse_yaml_settings(data)
+        return None if table is None else _config_from_table(path, table)
     except (SettingsError, RecursionError) as error:
         raise SettingsError(f"{path}: {error}") from error
 
 
-def read_named(path: str, warn: Callable[[str], None]) -> Config:
-    """A file that the user has pointed to should have settings."""
-    if found := parse(path, read_bytes(path)):
+def read_explicit_config(path: str, warn: Callable[[str], None]) -> Config:
+    """Read a config file that the user has named, and warn if it has no settings for onnxlint."""
+    if found := parse_config(path, read_bytes(path)):
         return found
-    warn(next(near_misses.misnamed_table(path), f"{path} has no [tool.onnxlint] table"))
+    warn(next(near_misses.misnamed_table_warnings(path), f"{path} has no [tool.onnxlint] table"))
     return Config(path)
 
 
-def _toml_table(data: bytes, path: str) -> Any:
+def _parse_toml_settings(data: bytes, path: str) -> Any:
     shared = os.path.basename(path) == "pyproject.toml"
     if shared and b"onnxlint" not in data.replace(b"\0", b""):  # UTF-16 is refused, not overlooked
         return None
@@ -187,7 +202,7 @@ def _toml_table(data: bytes, path: str) -> Any:
     return tools["onnxlint"] if isinstance(tools, dict) and "onnxlint" in tools else None if shared else document
 
 
-def _yaml_table(data: bytes) -> Any:
+def _parse_yaml_settings(data: bytes) -> Any:
     import yaml
 
     class Loader(yaml.BaseLoader):
@@ -211,7 +226,7 @@ def _yaml_table(data: bytes) -> Any:
         raise SettingsError(f"is not UTF-8 text: {str(error).splitlines()[0]}") from error
 
 
-def _keys(table: Any, valid: Collection[str], what: str) -> dict[str, Any]:
+def _normalize_and_check_keys(table: Any, valid: Collection[str], what: str) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise SettingsError(f"{what} must be keys with values, such as `{next(iter(valid))}`")
     settings = {}
@@ -220,59 +235,71 @@ def _keys(table: Any, valid: Collection[str], what: str) -> dict[str, Any]:
         if spelled not in valid and spelled in _FLAGS_ONLY:
             raise SettingsError(f"unknown key `{key}`: none runs or writes a model, so pass --{spelled} instead")
         if spelled not in valid:
-            raise unknown("key", key, valid)
+            raise unknown_name_error("key", key, valid)
         if spelled in settings:
             raise SettingsError(f"the key `{spelled}` is given twice")
         settings[spelled] = value
     return settings
 
 
-def _strings(value: Any, key: str) -> list[str]:
-    return [_string(item, key) for item in (value if isinstance(value, list) else [value])]
+def _parse_string_list(value: Any, key: str) -> list[str]:
+    return [_parse_string(item, key) for item in (value if isinstance(value, list) else [value])]
 
 
-def _string(value: Any, key: str) -> str:
+def _parse_string(value: Any, key: str) -> str:
     if not isinstance(value, str | int):
         raise SettingsError(f"`{key}` takes text, not a {type(value).__name__}")
     return str(value)
 
 
-def _config(path: str, table: Any) -> Config:
-    settings = {key: value for key, value in _keys(table, _KEYS, "the settings").items() if value not in _EMPTY}
+def _config_from_table(path: str, table: Any) -> Config:
+    settings = {
+        key: value
+        for key, value in _normalize_and_check_keys(table, _KEYS, "the settings").items()
+        if value not in _EMPTY_VALUES
+    }
 
-    def rules(key: str) -> frozenset[str]:
-        return rule_names(_strings(settings.get(key, []), key))
+    def parse_rules_setting(key: str) -> frozenset[str]:
+        return parse_rule_names(_parse_string_list(settings.get(key, []), key))
 
     per_file = settings.get("per-file-ignores", {})
     if not isinstance(per_file, dict):
         raise SettingsError("`per-file-ignores` must map globs to rules")
-    fail_on = _string(settings.get("fail-on", "warning"), "fail-on").lower()
-    if fail_on not in LEVELS:
-        raise unknown("`fail-on` level", fail_on, LEVELS)
-    skip = _string(settings.get("skip-pointers", False), "skip-pointers").lower()
+    fail_on = _parse_string(settings.get("fail-on", "warning"), "fail-on").lower()
+    if fail_on not in FAIL_ON_LEVELS:
+        raise unknown_name_error("`fail-on` level", fail_on, FAIL_ON_LEVELS)
+    skip = _parse_string(settings.get("skip-pointers", False), "skip-pointers").lower()
     if skip not in ("true", "yes", "on", "false", "no", "off"):
         raise SettingsError(f"`skip-pointers` must be true or false, not `{skip}`")
     allow, baseline = settings.get("allow", []), settings.get("baseline")
     return Config(
         path,
-        rules("select") if "select" in settings else None,
-        rules("extend-select"),
-        rules("ignore"),
-        tuple(_strings(settings.get("exclude", []), "exclude")),
-        tuple((glob, rule_names(_strings(names, "per-file-ignores"))) for glob, names in per_file.items()),
-        tuple(_allowance(entry) for entry in (allow if isinstance(allow, list) else [allow])),
-        os.path.join(os.path.dirname(path), _string(baseline, "baseline").replace("\\", "/")) if baseline else None,
+        parse_rules_setting("select") if "select" in settings else None,
+        parse_rules_setting("extend-select"),
+        parse_rules_setting("ignore"),
+        tuple(_parse_string_list(settings.get("exclude", []), "exclude")),
+        tuple(
+            (glob, parse_rule_names(_parse_string_list(names, "per-file-ignores"))) for glob, names in per_file.items()
+        ),
+        tuple(_parse_allow_entry(entry) for entry in (allow if isinstance(allow, list) else [allow])),
+        os.path.join(os.path.dirname(path), _parse_string(baseline, "baseline").replace("\\", "/"))
+        if baseline
+        else None,
         fail_on,
         skip in ("true", "yes", "on"),
-        _per_file(settings, "expect", lambda type_: precision_name(_string(type_, "expect"))),
-        _per_file(settings, "target", lambda names: () if names in _EMPTY else target_names(_strings(names, "target"))),
-        _per_file(settings, "reference", _reference),
-        _per_file(settings, "tolerance", _tolerance),
+        _parse_per_file_setting(settings, "expect", lambda type_: parse_precision_name(_parse_string(type_, "expect"))),
+        _parse_per_file_setting(
+            settings,
+            "target",
+            lambda names: () if names in _EMPTY_VALUES else parse_target_names(_parse_string_list(names, "target")),
+        ),
+        _parse_per_file_setting(settings, "reference", _parse_reference),
+        _parse_per_file_setting(settings, "tolerance", _parse_tolerance),
     )
 
 
-def _per_file(settings: dict[str, Any], key: str, read_value: Callable[[Any], _T]) -> PerFile[_T]:
-    """A key that takes one value, or a map from globs to values."""
+def _parse_per_file_setting(settings: dict[str, Any], key: str, read_value: Callable[[Any], _T]) -> PerFile[_T]:
+    """Parse a setting that takes either one value, or a map from globs to values."""
     written = settings.get(key, {})
     by_glob = written if isinstance(written, dict) else {None: written}
     for glob, value in by_glob.items():
@@ -283,19 +310,22 @@ def _per_file(settings: dict[str, Any], key: str, read_value: Callable[[Any], _T
     return tuple((glob, read_value(value)) for glob, value in by_glob.items())
 
 
-def _reference(value: Any) -> str | None:
-    return None if value in (*_EMPTY, []) else _string(value, "reference").strip().replace("\\", "/")
+def _parse_reference(value: Any) -> str | None:
+    return None if value in (*_EMPTY_VALUES, []) else _parse_string(value, "reference").strip().replace("\\", "/")
 
 
-def _tolerance(value: Any) -> float:
+def _parse_tolerance(value: Any) -> float:
     with suppress(ValueError):
         if 0 < (number := float(str(value))) < float("inf"):
             return number
     raise SettingsError(f"`tolerance` takes a number above 0, such as 0.2 for 20%, and not `{value}`")
 
 
-def _allowance(entry: Any) -> Allowance:
-    fields = {key: _string(value, key) for key, value in _keys(entry, _ALLOW_KEYS, "an `allow` entry").items()}
+def _parse_allow_entry(entry: Any) -> AllowEntry:
+    fields = {
+        key: _parse_string(value, key)
+        for key, value in _normalize_and_check_keys(entry, _ALLOW_KEYS, "an `allow` entry").items()
+    }
     if "rule" not in fields:
         raise SettingsError("an `allow` entry needs a `rule`")
     for key, value in fields.items():
@@ -304,9 +334,9 @@ def _allowance(entry: Any) -> Allowance:
     rule = fields["rule"].lower().replace("_", "-")
     rule = "*" if rule == "all" else rule
     if not any(fnmatchcase(name, rule) for name in RULES):
-        raise unknown("rule", fields["rule"], RULES)
-    return Allowance(rule, fields.get("path"), fields.get("node"), fields.get("origin"))
+        raise unknown_name_error("rule", fields["rule"], RULES)
+    return AllowEntry(rule, fields.get("path"), fields.get("node"), fields.get("origin"))
 
 
 def is_config_file(path: str) -> bool:
-    return os.path.basename(path) in NAMES and os.path.isfile(path)
+    return os.path.basename(path) in CONFIG_FILE_NAMES and os.path.isfile(path)

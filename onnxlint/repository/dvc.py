@@ -1,4 +1,4 @@
-"""Ask DVC's files what it tracks, and find that in its cache.
+"""Read DVC's files to learn what it tracks, and find that content in its cache.
 
 DVC has git ignore those paths, though they are part of the project.
 """
@@ -22,7 +22,7 @@ PIPELINE, LOCK = "dvc.yaml", "dvc.lock"
 _VARIABLE = r"\$\{[^}]*}"
 
 
-class Output(NamedTuple):
+class TrackedOutput(NamedTuple):
     """A file or a folder that DVC tracks."""
 
     glob: str  # from the folder of the file that lists it; a wildcard stands for each variable of a stage's `wdir`
@@ -30,24 +30,24 @@ class Output(NamedTuple):
     item: str = ""  # `small`, for the stage `train@small` of a `foreach` or a `matrix`
 
 
-class UnlistedError(Exception):
+class MissingFolderListingError(Exception):
     """DVC tracks a folder, and its cache lacks the list of the files in it."""
 
 
-class AmbiguousError(Exception):
+class AmbiguousStageError(Exception):
     """A file may be the output of several stages."""
 
 
-def is_there(path: str) -> bool:
+def exists_or_is_unfetched(path: str) -> bool:
     """Whether a file exists, or would after `dvc pull`."""
     return os.path.lexists(path) or is_unfetched_by_dvc(path)
 
 
-def is_lock(name: str) -> bool:
+def is_lock_file(name: str) -> bool:
     return name.rpartition("/")[2] == LOCK
 
 
-def upwards(path: str) -> Iterator[str]:
+def path_and_ancestors(path: str) -> Iterator[str]:
     """An absolute path, and the folders above it."""
     while path != os.path.dirname(path):
         yield path
@@ -55,98 +55,114 @@ def upwards(path: str) -> Iterator[str]:
 
 
 def project_root(folder: str) -> str | None:
-    return next((at for at in upwards(os.path.abspath(folder)) if os.path.isdir(os.path.join(at, SUFFIX))), None)
+    return next(
+        (at for at in path_and_ancestors(os.path.abspath(folder)) if os.path.isdir(os.path.join(at, SUFFIX))), None
+    )
 
 
-def tracked(folder: str) -> set[str]:
+def tracked_paths(folder: str) -> set[str]:
     """The absolute paths of the files and folders that the DVC project around `folder` tracks."""
     if (root := project_root(folder)) is None:
         return set()
     names = git.list_files(root, "--cached", "--others", "--exclude-standard", "--", f"*{SUFFIX}", f"*{LOCK}") or ()
     paths: set[str] = set()
     for path in (os.path.join(root, name) for name in names):
-        paths.update([path.removesuffix(SUFFIX)] if path.endswith(SUFFIX) else _locked_paths(os.path.dirname(path)))
+        paths.update(
+            [path.removesuffix(SUFFIX)] if path.endswith(SUFFIX) else _paths_in_lock_file(os.path.dirname(path))
+        )
     return set(map(os.path.normpath, paths))
 
 
-def _locked_paths(folder: str) -> Iterator[str]:
+def _paths_in_lock_file(folder: str) -> Iterator[str]:
     from glob import iglob
 
-    for output in stage_outputs(_read(folder, PIPELINE), _read(folder, LOCK)):
+    for output in parse_stage_outputs(_read_file_or_empty(folder, PIPELINE), _read_file_or_empty(folder, LOCK)):
         yield from (os.path.join(folder, path) for path in iglob(output.glob, root_dir=folder, recursive=True))
 
 
-class Records:
+class TrackingRecords:
     """The `.dvc` files and the locks of one version of a repository. Files are named from its root."""
 
     def __init__(self, read: Callable[[str], bytes], locks: Sequence[str]) -> None:
         self._read, self._locks = read, locks
-        self._outputs: dict[str, list[Output]] = {}
+        self._outputs: dict[str, list[TrackedOutput]] = {}
 
     @classmethod
-    def of_folder(cls, root: str) -> "Records":
-        return cls(partial(_read, root), git.list_files(root, "--", f"*{LOCK}") or ())
+    def from_working_tree(cls, root: str) -> "TrackingRecords":
+        return cls(partial(_read_file_or_empty, root), git.list_files(root, "--", f"*{LOCK}") or ())
 
-    def outputs(self, record: str) -> list[Output]:
-        """What one `.dvc` file or lock lists."""
+    def outputs_listed_in(self, record: str) -> list[TrackedOutput]:
+        """The outputs that one `.dvc` file or `dvc.lock` lists."""
         from glob import escape
 
         if record not in self._outputs:
             folder, content = posixpath.dirname(record), self._read(record)
-            if is_lock(record):
-                listed = list(stage_outputs(self._read(posixpath.join(folder, PIPELINE)), content))
+            if is_lock_file(record):
+                listed = list(parse_stage_outputs(self._read(posixpath.join(folder, PIPELINE)), content))
             else:
-                listed = stub_outputs(content) if content else []
+                listed = parse_dvc_file_outputs(content) if content else []
             self._outputs[record] = [
                 each._replace(glob=posixpath.normpath(posixpath.join(escape(folder), each.glob.replace(os.sep, "/"))))
                 for each in listed
             ]
         return self._outputs[record]
 
-    def checksum(self, project: str, name: str) -> str | None:
-        """The MD5 of a file; None if DVC does not track it. Raises `UnlistedError` or `AmbiguousError`."""
+    def recorded_md5(self, project: str, name: str) -> str | None:
+        """The MD5 that DVC has recorded for a file; None if it does not track the file.
+
+        Raises `MissingFolderListingError` or `AmbiguousStageError`.
+        """
         places = ["/".join(name.split("/")[:end]) for end in range(name.count("/") + 1, 0, -1)]
-        outputs = [each for record in (*(at + SUFFIX for at in places), *self._locks) for each in self.outputs(record)]
-        matches = [(at, output) for output in outputs for at in places if _names(output, at)]
+        outputs = [
+            each
+            for record in (*(at + SUFFIX for at in places), *self._locks)
+            for each in self.outputs_listed_in(record)
+        ]
+        matches = [(at, output) for output in outputs for at in places if _output_matches_name(output, at)]
         if len(matches) > 1:  # the stages of a `foreach` differ by their item
             matches = [(at, output) for at, output in matches if output.item in at.split("/")] or matches
         if len({output.md5 for _, output in matches}) > 1:
-            raise AmbiguousError
+            raise AmbiguousStageError
         if not matches:
             return None
         at, output = matches[0]
-        return output.md5 if at == name else _listing(project, output.md5).get(posixpath.relpath(name, at))
+        return output.md5 if at == name else _read_folder_listing(project, output.md5).get(posixpath.relpath(name, at))
 
 
-def _names(output: Output, name: str) -> bool:
+def _output_matches_name(output: TrackedOutput, name: str) -> bool:
     return fnmatchcase(name, output.glob) or fnmatchcase(name, output.glob.replace("**/", ""))
 
 
-def changed_files(root: str, project: str, record: str, earlier: Records) -> set[str]:
-    """The files whose checksums a record has gained or lost. A folder whose files are not known stands for them."""
+def files_with_changed_checksums(root: str, project: str, record: str, earlier: TrackingRecords) -> set[str]:
+    """The files whose checksums in a `.dvc` file or lock differ from those in `earlier`.
+
+    If the files of a folder are not known, the folder is returned in their place.
+    """
     from glob import glob, has_magic
 
     checksums: set[tuple[str, str]] = set()
-    for output in set(earlier.outputs(record)) ^ set(Records(partial(_read, root), ()).outputs(record)):
+    for output in set(earlier.outputs_listed_in(record)) ^ set(
+        TrackingRecords(partial(_read_file_or_empty, root), ()).outputs_listed_in(record)
+    ):
         names = glob(output.glob, root_dir=root, recursive=True) if has_magic(output.glob) else [output.glob]
         for name in (each.replace(os.sep, "/") for each in names):
             files = {"": output.md5}
-            with suppress(UnlistedError):
-                files = _listing(project, output.md5) if output.md5.endswith(".dir") else files
+            with suppress(MissingFolderListingError):
+                files = _read_folder_listing(project, output.md5) if output.md5.endswith(".dir") else files
             checksums ^= {(posixpath.normpath(posixpath.join(name, inner)), md5) for inner, md5 in files.items()}
     return {name for name, _ in checksums if not name.startswith(("/", "../"))}
 
 
-def _listing(project: str, md5: str) -> dict[str, str]:
-    """The checksums of a folder's files, by their paths in it."""
-    if place := cached(project, md5):
+def _read_folder_listing(project: str, md5: str) -> dict[str, str]:
+    """Read from the cache the checksums of a tracked folder's files, by their paths in it."""
+    if place := find_in_cache(project, md5):
         with suppress(OSError, ValueError, TypeError, KeyError), open(place, "rb") as file:
             return {str(each["relpath"]): str(each["md5"]) for each in json.load(file)}
-    raise UnlistedError
+    raise MissingFolderListingError
 
 
-def cached(project: str, md5: str) -> str | None:
-    """Where the cache has this content, in the layout of DVC 3 or of DVC 2."""
+def find_in_cache(project: str, md5: str) -> str | None:
+    """The path of this content in DVC's cache, in the layout of DVC 3 or of DVC 2; None if it is not there."""
     if not re.fullmatch(r"[0-9a-f]{32}(\.dir)?", md5):
         return None
     cache = _cache_folder(project)
@@ -155,11 +171,17 @@ def cached(project: str, md5: str) -> str | None:
 
 
 def _cache_folder(project: str) -> str:
-    """That of the first config that sets `cache.dir`: the clone's, the project's, the user's or the machine's."""
+    """The folder of DVC's cache. The first config to set `cache.dir` decides: the clone's, project's, user's or
+    machine's.
+    """
     import configparser
 
     own = os.path.join(project, SUFFIX)
-    for folder, name in ((own, "config.local"), (own, "config"), *((each, "config") for each in _config_folders())):
+    for folder, name in (
+        (own, "config.local"),
+        (own, "config"),
+        *((each, "config") for each in _user_and_system_config_dirs()),
+    ):
         settings = configparser.ConfigParser(interpolation=None, strict=False)
         with suppress(configparser.Error, UnicodeError):
             settings.read(os.path.join(folder, name), "utf-8")
@@ -168,7 +190,7 @@ def _cache_folder(project: str) -> str:
     return os.path.join(own, "cache")
 
 
-def _config_folders() -> tuple[str, str]:
+def _user_and_system_config_dirs() -> tuple[str, str]:
     """Where DVC looks for the user's config, and for the machine's."""
     variable = os.environ.get
     if os.name == "nt":
@@ -186,34 +208,39 @@ def _config_folders() -> tuple[str, str]:
     )
 
 
-def stub_outputs(stub: bytes) -> list[Output]:
-    """What a `.dvc` file lists."""
-    document = _document(stub)
-    return list(_outputs(document, str(document.get("wdir", "")), ""))
+def parse_dvc_file_outputs(stub: bytes) -> list[TrackedOutput]:
+    """The outputs that the content of a `.dvc` file lists."""
+    document = _parse_yaml_or_empty(stub)
+    return list(_outputs_of_stage(document, str(document.get("wdir", "")), ""))
 
 
-def stage_outputs(pipeline: bytes, lock: bytes) -> Iterator[Output]:
-    """The lock has the paths with their variables filled in, and the pipeline has the folder that they start at."""
-    stages = _mapping(_document(pipeline).get("stages"))
-    for name, stage in _mapping(_document(lock).get("stages")).items():
+def parse_stage_outputs(pipeline: bytes, lock: bytes) -> Iterator[TrackedOutput]:
+    """The outputs of all stages, from the content of a `dvc.yaml` and its `dvc.lock`.
+
+    The lock has the paths with their variables filled in, and the pipeline has the folder that they start at.
+    """
+    stages = _dict_or_empty(_parse_yaml_or_empty(pipeline).get("stages"))
+    for name, stage in _dict_or_empty(_parse_yaml_or_empty(lock).get("stages")).items():
         group, _, item = name.partition("@")
-        written = _mapping(stages.get(group))
-        yield from _outputs(_mapping(stage), str(_mapping(written.get("do", written)).get("wdir", "")), item)
+        written = _dict_or_empty(stages.get(group))
+        yield from _outputs_of_stage(
+            _dict_or_empty(stage), str(_dict_or_empty(written.get("do", written)).get("wdir", "")), item
+        )
 
 
-def _outputs(stage: dict[str, Any], start: str, item: str) -> Iterator[Output]:
+def _outputs_of_stage(stage: dict[str, Any], start: str, item: str) -> Iterator[TrackedOutput]:
     from glob import escape
 
     # A variable that stands alone may hold a whole path.
     parts = ("**" if re.fullmatch(_VARIABLE, p) else re.sub(_VARIABLE, "*", escape(p)) for p in start.split("/"))
     folder = "/".join(parts)
-    for output in map(_mapping, stage.get("outs", ())):
+    for output in map(_dict_or_empty, stage.get("outs", ())):
         if "path" in output:
             glob = os.path.join(folder, escape(str(output["path"])))
-            yield Output(glob if "**" in folder else os.path.normpath(glob), str(output.get("md5", "")), item)
+            yield TrackedOutput(glob if "**" in folder else os.path.normpath(glob), str(output.get("md5", "")), item)
 
 
-def _read(folder: str, name: str) -> bytes:
+def _read_file_or_empty(folder: str, name: str) -> bytes:
     try:
         with open(os.path.join(folder, name), "rb") as file:
             return file.read()
@@ -221,14 +248,14 @@ def _read(folder: str, name: str) -> bytes:
         return b""
 
 
-def _document(data: bytes) -> dict[str, Any]:
+def _parse_yaml_or_empty(data: bytes) -> dict[str, Any]:
     import yaml
 
     try:
-        return _mapping(yaml.load(data, yaml.BaseLoader))
+        return _dict_or_empty(yaml.load(data, yaml.BaseLoader))
     except (RecursionError, yaml.YAMLError):  # its models are then counted as ignored
         return {}
 
 
-def _mapping(value: Any) -> dict[str, Any]:
+def _dict_or_empty(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}

@@ -11,7 +11,8 @@ class MissingFileError(SettingsError):
     """An option names a file that is not there."""
 
 
-def unknown(kind: str, name: object, valid: Collection[str]) -> SettingsError:
+def unknown_name_error(kind: str, name: object, valid: Collection[str]) -> SettingsError:
+    """The error for an unknown name, which suggests the nearest valid one."""
     from difflib import get_close_matches
 
     nearest = get_close_matches(str(name).lower(), list(valid), 1, 0)[0]

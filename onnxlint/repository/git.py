@@ -6,24 +6,32 @@ from typing import BinaryIO
 
 NO_COMMIT = "0" * 40
 # A hook has these for its own repository, relative to where it started.
-_LOCATIONS = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+_LOCATION_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 
 
 class GitError(Exception):
-    """git is not there, or has failed. The message has its own words."""
+    """git is not installed, or has failed. The message quotes what git said."""
 
 
 def run(folder: str, *arguments: str, to: BinaryIO | None = None, feed: Iterable[str] = ()) -> bytes:
-    """What git prints when it is run in `folder`, unless that goes `to` a file. It reads the lines of `feed`."""
+    """Run git in `folder` and return its output, or write that `to` a file. `feed` has the lines for its standard
+    input.
+    """
     import subprocess
 
-    if (program := _program()) is None:
+    if (program := _find_git_executable()) is None:
         raise GitError("git is not installed")
     command, pipe = [program, "-c", "core.fsmonitor=false", *arguments], subprocess.PIPE
     lines = "".join(f"{each}\n" for each in feed).encode()
     try:
         done = subprocess.run(
-            command, cwd=folder, env=_environment(folder), input=lines, stdout=to or pipe, stderr=pipe, check=False
+            command,
+            cwd=folder,
+            env=_subprocess_environment(folder),
+            input=lines,
+            stdout=to or pipe,
+            stderr=pipe,
+            check=False,
         )
     except OSError as error:
         raise GitError(f"git cannot be run: {error}") from error
@@ -32,31 +40,31 @@ def run(folder: str, *arguments: str, to: BinaryIO | None = None, feed: Iterable
     return done.stdout or b""
 
 
-def line(folder: str, *arguments: str) -> str:
-    """What git prints, as text without the last line end."""
+def run_for_text(folder: str, *arguments: str) -> str:
+    """Run git, and return its output as text without the last line end."""
     return os.fsdecode(run(folder, *arguments).removesuffix(b"\n"))
 
 
-def _line_or_none(folder: str, *arguments: str) -> str | None:
+def _run_for_text_or_none(folder: str, *arguments: str) -> str | None:
     """Git's one line of output, or None if it fails, which is how it says that there is no such thing."""
     try:
-        return line(folder, *arguments)
+        return run_for_text(folder, *arguments)
     except GitError:
         return None
 
 
-def setting(folder: str, key: str) -> str | None:
-    return _line_or_none(folder, "config", "--get", key)
+def config_value(folder: str, key: str) -> str | None:
+    return _run_for_text_or_none(folder, "config", "--get", key)
 
 
 def find_commit(folder: str, revision: str) -> str | None:
     if revision.startswith(("-", "^")) or "\0" in revision:  # an option, or a negation
         return None
-    return _line_or_none(folder, "rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")
+    return _run_for_text_or_none(folder, "rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")
 
 
 def merge_base(folder: str, first: str, second: str) -> str | None:
-    return _line_or_none(folder, "merge-base", "--", first, second)
+    return _run_for_text_or_none(folder, "merge-base", "--", first, second)
 
 
 def merge_heads(root: str) -> list[str]:
@@ -65,12 +73,12 @@ def merge_heads(root: str) -> list[str]:
     return list(filter(None, (find_commit(root, head) for head in announced or ["MERGE_HEAD"])))
 
 
-def names_between(folder: str, first: str, second: str) -> list[str]:
+def files_changed_between(folder: str, first: str, second: str) -> list[str]:
     """The files in which two commits differ."""
-    return names(run(folder, "diff-tree", "-r", "-z", "--name-only", first, second, "--"))
+    return split_nul_separated(run(folder, "diff-tree", "-r", "-z", "--name-only", first, second, "--"))
 
 
-def names(printed: bytes) -> list[str]:
+def split_nul_separated(printed: bytes) -> list[str]:
     """The file names in the output of a command with `-z`."""
     return [os.fsdecode(name) for name in printed.split(b"\0") if name]
 
@@ -78,12 +86,12 @@ def names(printed: bytes) -> list[str]:
 def list_files(folder: str, *arguments: str) -> list[str] | None:
     """The output of `git ls-files` in `folder`; None with no git, or outside a repository."""
     try:
-        return names(run(folder, "ls-files", "-z", *arguments))
+        return split_nul_separated(run(folder, "ls-files", "-z", *arguments))
     except GitError:
         return None
 
 
-def checkout_of(folder: str) -> str | None:
+def find_checkout_root(folder: str) -> str | None:
     """The nearest folder that has a `.git`, from this one upwards."""
     folder = os.path.realpath(folder)
     while not os.path.exists(os.path.join(folder, ".git")):
@@ -92,23 +100,26 @@ def checkout_of(folder: str) -> str | None:
     return folder
 
 
-def _environment(folder: str) -> dict[str, str]:
+def _subprocess_environment(folder: str) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_PATHSPECS")}
-    if located := {name: os.path.abspath(environment.pop(name)) for name in _LOCATIONS if name in environment}:
+    if located := {name: os.path.abspath(environment.pop(name)) for name in _LOCATION_VARIABLES if name in environment}:
         tree = os.path.realpath(located.get("GIT_WORK_TREE", os.curdir))
-        if checkout_of(folder) in (None, tree):  # and not in another repository, such as a submodule
+        if find_checkout_root(folder) in (None, tree):  # and not in another repository, such as a submodule
             environment |= located | ({"GIT_WORK_TREE": tree} if "GIT_DIR" in located else {})
     return environment
 
 
-def _program() -> str | None:
-    """Never one in the checked repository: Windows looks in the current folder first, and so does `shutil.which`."""
+def _find_git_executable() -> str | None:
+    """The path of git, from the absolute folders in PATH only; None if it is not installed.
+
+    That avoids one in the checked repository: Windows looks in the current folder first, and so does `shutil.which`.
+    """
     name = "git.exe" if os.name == "nt" else "git"
     paths = (os.path.join(folder, name) for folder in os.get_exec_path() if os.path.isabs(folder))
     return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 
 
-class Untracked:
+class UntrackedFiles:
     """The files that are neither tracked nor ignored, and that a commit would leave behind."""
 
     def __init__(self) -> None:
@@ -116,7 +127,7 @@ class Untracked:
 
     def __contains__(self, path: object) -> bool:
         folder, name = os.path.split(os.path.abspath(str(path)))
-        if (root := checkout_of(folder)) is None:
+        if (root := find_checkout_root(folder)) is None:
             return False
         if root not in self._by_root:
             listed = list_files(root, "--others", "--exclude-standard") or ()

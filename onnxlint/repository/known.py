@@ -3,70 +3,80 @@
 from collections.abc import Iterator, Sequence
 
 from onnxlint.model.model import Model
-from onnxlint.report.context import FaultContext, context_of, fingerprint, hashed
-from onnxlint.report.text import unicode
-from onnxlint.repository.baseline import Entry
-from onnxlint.rules.lint import Key, Problem
+from onnxlint.report.context import FaultContext, fault_context_of, fingerprint, fingerprint_of_key
+from onnxlint.report.text import escape_invalid_utf8
+from onnxlint.repository.baseline import BaselineEntry
+from onnxlint.rules.lint import Problem, ProblemKey
 
-_CLASH_RULES = ("mixed-float", "mixed-types", "branch-mismatch", "stale-annotation", "unsupported-type")
+_CONFLICT_RULES = ("mixed-float", "mixed-types", "branch-mismatch", "stale-annotation", "unsupported-type")
 _FORMER_RULES = {"reference-mismatch": "precision-loss"}
 # Two errors are about the same within this factor, or this distance. Machines differ by far less.
 _SAME_FACTOR, _SAME_DISTANCE = 1.5, 1e-4
 
 
-class KnownFindings:
-    def __init__(self, entries: Sequence[Entry], model: Model) -> None:
+class BaselineMatcher:
+    """Matches the problems of one model against its entries in the baseline."""
+
+    def __init__(self, entries: Sequence[BaselineEntry], model: Model) -> None:
         self._entries, self._model = entries, model
-        self._by_fingerprint: dict[str, list[Entry]] = {}
+        self._by_fingerprint: dict[str, list[BaselineEntry]] = {}
         for entry in entries:
             self._by_fingerprint.setdefault(entry["fingerprint"], []).append(entry)
-        self._contexts: dict[Key, FaultContext] = {}
+        self._contexts: dict[ProblemKey, FaultContext] = {}
 
-    def hides(self, problem: Problem) -> bool:
+    def is_in_baseline(self, problem: Problem) -> bool:
         same = self._by_fingerprint.get(fingerprint(problem))
-        entries = [entry for entry in same if self._fits(entry, problem)] if same else self._former_entries(problem)
+        entries = (
+            [entry for entry in same if self._entry_matches_problem(entry, problem)]
+            if same
+            else self._entries_from_older_releases(problem)
+        )
         # A warning that has become an error is news.
         is_known = any(entry["severity"] in (problem.severity, "error") for entry in entries)
         return is_known or self._is_accepted_change(problem)
 
-    def _fits(self, entry: Entry, problem: Problem) -> bool:
+    def _entry_matches_problem(self, entry: BaselineEntry, problem: Problem) -> bool:
         """Whether an entry with the problem's fingerprint is for this very problem."""
         error = problem.diagnostic.error
         if "error" in entry:
-            return problem.diagnostic.change is None and error is not None and _is_about(error, entry["error"])
+            return problem.diagnostic.change is None and error is not None and _is_roughly_equal(error, entry["error"])
         if "from" in entry:
             return False  # it hides only its own change
         if not (context := entry.get("context")):
             return True
         # The first answer stands, since the repair of a neighbour may change the context.
-        own = self._contexts.setdefault(problem.key, context_of(problem, self._model))
-        return FaultContext(context["source"], tuple(context["readers"])).fits(own)
+        own = self._contexts.setdefault(problem.key, fault_context_of(problem, self._model))
+        return FaultContext(context["source"], tuple(context["readers"])).is_same_fault_as(own)
 
     def _is_accepted_change(self, problem: Problem) -> bool:
-        """Whether accepted changes lead from its old state to its new one. A branch may have taken several steps."""
+        """Whether accepted changes lead from the problem's old state to its new one. A branch may have taken several
+        steps.
+        """
         if problem.diagnostic.change is None:
             return False
-        start, end = map(unicode, problem.diagnostic.change)
+        start, end = map(escape_invalid_utf8, problem.diagnostic.change)
         steps = [(e["from"], e["to"]) for e in self._entries if e["rule"] == problem.rule and "from" in e]
         reached: set[str] = set()
         while more := {after for before, after in steps if before == start or before in reached} - reached:
             reached |= more
         return end in reached
 
-    def _former_entries(self, problem: Problem) -> Iterator[Entry]:
+    def _entries_from_older_releases(self, problem: Problem) -> Iterator[BaselineEntry]:
         """The entries by which an earlier release knew this problem, under another rule, origin or aspect."""
         if problem.rule in _FORMER_RULES:
-            yield from self._by_fingerprint.get(hashed((_FORMER_RULES[problem.rule], *problem.key[1:])), ())
+            yield from self._by_fingerprint.get(fingerprint_of_key((_FORMER_RULES[problem.rule], *problem.key[1:])), ())
         for key in problem.diagnostic.former_keys:
-            yield from self._by_fingerprint.get(hashed((problem.rule, *key, *problem.key[3:])), ())
+            yield from self._by_fingerprint.get(fingerprint_of_key((problem.rule, *key, *problem.key[3:])), ())
         # The releases that wrote no context could name another operand of a clash as its origin.
         clashes = (constraint for conflict in problem.diagnostic.conflicts for constraint in conflict.constraints)
         for value in dict.fromkeys(value for clash in clashes for value in (*clash.operands, *clash.outputs)):
-            for rule in _CLASH_RULES:
-                entries = self._by_fingerprint.get(hashed((rule, value.name, "", *value.scope.definition)), ())
+            for rule in _CONFLICT_RULES:
+                entries = self._by_fingerprint.get(
+                    fingerprint_of_key((rule, value.name, "", *value.scope.definition_key)), ()
+                )
                 yield from (entry for entry in entries if not entry.get("context"))
 
 
-def _is_about(error: float, accepted: float) -> bool:
+def _is_roughly_equal(error: float, accepted: float) -> bool:
     low, high = sorted((error, accepted))
     return high <= _SAME_FACTOR * low + _SAME_DISTANCE

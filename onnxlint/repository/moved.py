@@ -25,7 +25,9 @@ def new_names(root: str, gone: Sequence[str], since: str | None = None) -> dict[
     for _ in range(_MOST_STEPS):
         fates = _committed_fates(root, sorted(set(followed.values()) - lately.keys())) | lately
         followed = {first: new for first, name in followed.items() if (new := fates.get(name))}
-        found |= {first: name for first, name in followed.items() if dvc.is_there(os.path.join(root, name))}
+        found |= {
+            first: name for first, name in followed.items() if dvc.exists_or_is_unfetched(os.path.join(root, name))
+        }
         followed = {first: name for first, name in followed.items() if first not in found}
     return found
 
@@ -44,7 +46,7 @@ def _committed_fates(root: str, names: list[str]) -> dict[str, str | None]:
 def _fates(root: str, *command: str, paths: Sequence[str] = ()) -> dict[str, str | None]:
     """The new name of each file that a git command lists, or None if it was deleted. The first mention counts."""
     try:
-        words = iter(git.names(git.run(root, *command, *_LISTING, "--", *paths)))
+        words = iter(git.split_nul_separated(git.run(root, *command, *_LISTING, "--", *paths)))
     except git.GitError:  # as before the first commit
         return {}
     return dict(reversed(list(_entries(words))))

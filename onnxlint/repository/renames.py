@@ -12,90 +12,93 @@ from itertools import takewhile
 
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
-from onnxlint.model.sniff import PointerError
+from onnxlint.model.sniff import UnfetchedFileError
 from onnxlint.model.walk import all_tensors
-from onnxlint.model.wire import Source, Span
+from onnxlint.model.wire import ByteSource, ByteSpan
 from onnxlint.repository import stored
 from onnxlint.repository.revision import Revision
-from onnxlint.repository.stored import Stored, UnavailableError
+from onnxlint.repository.stored import StoredContent, VersionUnavailableError
 
-_RENAMED_FROM = 0.5  # the likeness that git asks of a rename
+_RENAME_SIMILARITY = 0.5  # the likeness that git asks of a rename
 _SAMPLE_BYTES = 256  # from the middle of a weight: its start is often a row of zeros
-_MOST_OWNERS = 16  # of a piece that are looked at; one that many models have tells none of them apart
-Pieces = Counter[int]  # how many bytes each part of a model takes, by a hash of that part
-Opener = Callable[[Revision, str, Stored], AbstractContextManager[Model]]
+_MAX_MODELS_PER_PIECE = 16  # of a piece that are looked at; one that many models have tells none of them apart
+PieceSizes = Counter[int]  # how many bytes each part of a model takes, by a hash of that part
+Opener = Callable[[Revision, str, StoredContent], AbstractContextManager[Model]]
 
 
-class DeletedModels:
+class DeletedModelIndex:
     """An index of the models that are gone since a revision, so that moving many takes linear time."""
 
     def __init__(self, revision: Revision, suffix: str, open_stored: Opener) -> None:
         self._revision, self._open = revision, open_stored
         self.doubt: str | None = None  # a deleted model that could not be looked at
-        self.contents: dict[str, Stored] = {}
+        self.contents: dict[str, StoredContent] = {}
         self._by_id: dict[str, list[str]] = {}
-        for name in revision.deleted:
-            with suppress(UnavailableError):
-                if name.lower().endswith((".onnx", suffix)) and (content := stored.find(revision, name)):
+        for name in revision.deleted_files:
+            with suppress(VersionUnavailableError):
+                if name.lower().endswith((".onnx", suffix)) and (content := stored.find_content(revision, name)):
                     self.contents[name] = content
                     self._by_id.setdefault(content.id, []).append(name)
-        self._algorithms = {content.algorithm for content in self.contents.values()}
+        self._algorithms = {content.hash_algorithm for content in self.contents.values()}
 
-    def former_name(self, name: str, model: Model, content: Source) -> str | None:
+    def find_name_before_rename(self, name: str, model: Model, content: ByteSource) -> str | None:
         """The deleted model that is most like this one, if it is so much alike that this is a rename."""
-        ids = (stored.id_of(content, algorithm) for algorithm in self._algorithms if algorithm)
+        ids = (stored.content_hash(content, algorithm) for algorithm in self._algorithms if algorithm)
         scores = {other: 1.0 for id_ in ids for other in self._by_id.get(id_, ())}
         if self.contents and not scores:
-            own, (pieces, owners) = pieces_of(model), self._pieces
-            namesakes = self._by_file_name.get(posixpath.basename(name), [])
-            likely = {other for piece in own for other in owners.get(piece, ())}.union(namesakes[:_MOST_OWNERS])
-            scores = {other: likeness(own, pieces[other]) for other in sorted(likely) if other in pieces}
-        best = max(scores, key=lambda other: (scores[other], _shared_ending(name, other)), default=None)
-        return best if best and scores[best] >= _RENAMED_FROM else None
+            own, (pieces, owners) = hash_model_pieces(model), self._index_of_hashed_pieces
+            namesakes = self._paths_by_file_name.get(posixpath.basename(name), [])
+            likely = {other for piece in own for other in owners.get(piece, ())}.union(
+                namesakes[:_MAX_MODELS_PER_PIECE]
+            )
+            scores = {other: content_similarity(own, pieces[other]) for other in sorted(likely) if other in pieces}
+        best = max(scores, key=lambda other: (scores[other], _common_suffix_length(name, other)), default=None)
+        return best if best and scores[best] >= _RENAME_SIMILARITY else None
 
     @cached_property
-    def _by_file_name(self) -> dict[str, list[str]]:
+    def _paths_by_file_name(self) -> dict[str, list[str]]:
         names: dict[str, list[str]] = {}
         for name in self.contents:
             names.setdefault(posixpath.basename(name), []).append(name)
         return names
 
     @cached_property
-    def _pieces(self) -> tuple[dict[str, Pieces], dict[int, list[str]]]:
-        """The pieces of each model, and the first few models that have each piece."""
-        pieces: dict[str, Pieces] = {}
+    def _index_of_hashed_pieces(self) -> tuple[dict[str, PieceSizes], dict[int, list[str]]]:
+        """The hashed pieces of each deleted model, and for each piece the first few models that have it."""
+        pieces: dict[str, PieceSizes] = {}
         owners: dict[int, list[str]] = {}
         for name, content in self.contents.items():
             try:
                 with self._open(self._revision, name, content) as model:
-                    pieces[name] = pieces_of(model)
-            except (PointerError, UnavailableError) as error:
+                    pieces[name] = hash_model_pieces(model)
+            except (UnfetchedFileError, VersionUnavailableError) as error:
                 self.doubt = f"{name} renamed, whose version there {error}"
             except ModelError:  # no readable model is like it
                 pass
             for piece in pieces.get(name, ()):
-                if len(owners.setdefault(piece, [])) < _MOST_OWNERS:
+                if len(owners.setdefault(piece, [])) < _MAX_MODELS_PER_PIECE:
                     owners[piece].append(name)
         return pieces, owners
 
 
-deleted_models = lru_cache(maxsize=4)(DeletedModels)
+deleted_model_index = lru_cache(maxsize=4)(DeletedModelIndex)
 
 
-def _shared_ending(name: str, other: str) -> int:
-    """How many characters two paths end with alike. A move into another folder keeps many."""
+def _common_suffix_length(name: str, other: str) -> int:
+    """The length of two paths' common suffix, which is long after a move into another folder."""
     return sum(takewhile(bool, map(str.__eq__, reversed(name), reversed(other))))
 
 
-def pieces_of(model: Model) -> Pieces:
-    graph, pieces = model.proto.graph, Pieces()
+def hash_model_pieces(model: Model) -> PieceSizes:
+    """Hash each node, input, output and tensor of a model, and count the bytes that each hash stands for."""
+    graph, pieces = model.proto.graph, PieceSizes()
     for node in graph.node:
         wiring = (node.op_type, *node.input, *node.output)
         pieces[hash(wiring)] += sum(map(len, wiring))
     for declaration in (*graph.input, *graph.output):
         pieces[hash(declaration.SerializeToString())] += declaration.ByteSize()
     for tensor in all_tensors(model.proto):
-        if (payload := model.payloads.of(tensor)) and isinstance(span := payload.content, Span):
+        if (payload := model.payloads.find_for_tensor(tensor)) and isinstance(span := payload.content, ByteSpan):
             middle = (span.start + span.end) // 2
             pieces[hash(model.source.read(middle, middle + _SAMPLE_BYTES))] += span.size
         elif tensor.external_data:  # the data file is often renamed with its model
@@ -105,6 +108,6 @@ def pieces_of(model: Model) -> Pieces:
     return pieces
 
 
-def likeness(first: Pieces, second: Pieces) -> float:
-    """The share of the larger that the other has too."""
+def content_similarity(first: PieceSizes, second: PieceSizes) -> float:
+    """The share of the larger model's bytes that lie in pieces which both models have."""
     return (first & second).total() / max(first.total(), second.total(), 1)

@@ -17,11 +17,11 @@ def is_model_name(path: str) -> bool:
     return path.lower().endswith(".onnx")
 
 
-def is_dvc_stub(path: str) -> bool:
+def is_model_dvc_file(path: str) -> bool:
     return path.endswith(dvc.SUFFIX) and is_model_name(path.removesuffix(dvc.SUFFIX))
 
 
-def models_in(folder: str) -> list[str]:
+def models_in_folder(folder: str) -> list[str]:
     """The models in one folder, with those that DVC has not fetched; none if it cannot be listed."""
     try:
         names = {name.removesuffix(dvc.SUFFIX) for name in os.listdir(folder or os.curdir)}
@@ -31,13 +31,15 @@ def models_in(folder: str) -> list[str]:
     return [path for path in paths if not os.path.isdir(path)]
 
 
-def is_searched(root: str, name: str) -> bool:
+def is_reachable_by_search(root: str, name: str) -> bool:
     """Whether a search from `root` would get to a file: it lies in no environment, and in no tool's own folder."""
     parts = name.split("/")
-    return all(_is_entered(os.path.join(root, *parts[:end])) for end in range(1, len(parts)))
+    return all(_should_search_folder(os.path.join(root, *parts[:end])) for end in range(1, len(parts)))
 
 
 class ModelFinder:
+    """Walks a folder for models. It skips environments, tools' folders, and what git ignores unless DVC tracks it."""
+
     def __init__(self, root: str) -> None:
         self.root = root
         self.skipped: list[str] = []  # the files and folders left out as ignored
@@ -45,50 +47,59 @@ class ModelFinder:
         self._in_dvc: set[str] = set()  # these two hold absolute paths
         self._above_dvc: set[str] = set()
 
-    def models(self) -> Iterator[str]:
-        """With the folders that cannot be listed, and the models that DVC has not fetched, to be reported."""
-        self._ask_about(self.root)
+    def find_all(self) -> Iterator[str]:
+        """Yield the path of each model under the root.
+
+        Models that DVC has not fetched, and folders that cannot be listed, are yielded too, so that they are reported.
+        """
+        self._load_ignored_and_dvc_paths(self.root)
         if os.path.normpath(self.root) in self._ignored:  # whoever names an ignored folder wants it checked
             self._ignored.clear()
         unreadable: list[OSError] = []
         for folder, subfolders, files in os.walk(self.root, onerror=unreadable.append):
             starts_a_project = ".git" in files or not {".git", ".dvc"}.isdisjoint(subfolders)
             if folder != self.root and starts_a_project:  # git stops at a submodule
-                self._ask_about(folder)
-            names = {n.removesuffix(dvc.SUFFIX) for n in files if is_model_name(n) or is_dvc_stub(n)} - {*subfolders}
-            subfolders[:] = self._kept(folder, (n for n in subfolders if _is_entered(os.path.join(folder, n))))
-            yield from (_join(folder, name) for name in self._kept(folder, names))
+                self._load_ignored_and_dvc_paths(folder)
+            names = {n.removesuffix(dvc.SUFFIX) for n in files if is_model_name(n) or is_model_dvc_file(n)} - {
+                *subfolders
+            }
+            subfolders[:] = self._filter_out_ignored(
+                folder, (n for n in subfolders if _should_search_folder(os.path.join(folder, n)))
+            )
+            yield from (_join_normalized(folder, name) for name in self._filter_out_ignored(folder, names))
         yield from (os.path.normpath(error.filename) for error in unreadable)
 
-    def _ask_about(self, folder: str) -> None:
+    def _load_ignored_and_dvc_paths(self, folder: str) -> None:
         if listed := git.list_files(folder, "--others", "--ignored", "--exclude-standard", "--directory"):
-            self._ignored.update(_join(folder, name) for name in listed)
-            self._in_dvc |= dvc.tracked(folder)
-            self._above_dvc = {above for path in self._in_dvc for above in dvc.upwards(path)}
+            self._ignored.update(_join_normalized(folder, name) for name in listed)
+            self._in_dvc |= dvc.tracked_paths(folder)
+            self._above_dvc = {above for path in self._in_dvc for above in dvc.path_and_ancestors(path)}
 
-    def _kept(self, folder: str, names: Iterable[str]) -> list[str]:
+    def _filter_out_ignored(self, folder: str, names: Iterable[str]) -> list[str]:
         if os.path.normpath(folder) in self._ignored:  # it is entered only for what DVC tracks in it
             names = list(names)
-            self._ignored.update(_join(folder, name) for name in names)
+            self._ignored.update(_join_normalized(folder, name) for name in names)
         kept = []
         for name in sorted(names):
-            if (path := _join(folder, name)) in self._ignored and not self._concerns_dvc(os.path.abspath(path)):
+            if (path := _join_normalized(folder, name)) in self._ignored and not self._is_or_holds_dvc_tracked(
+                os.path.abspath(path)
+            ):
                 self.skipped.append(path)
             else:
                 kept.append(name)
         return kept
 
-    def _concerns_dvc(self, path: str) -> bool:
-        return path in self._above_dvc or not self._in_dvc.isdisjoint(dvc.upwards(path))
+    def _is_or_holds_dvc_tracked(self, path: str) -> bool:
+        return path in self._above_dvc or not self._in_dvc.isdisjoint(dvc.path_and_ancestors(path))
 
 
-def models_among(skipped: Iterable[str]) -> tuple[list[str], bool]:
-    """The models in the skipped files and folders, nearest first, and whether those are all."""
+def models_in_skipped_paths(skipped: Iterable[str]) -> tuple[list[str], bool]:
+    """The models in the skipped files and folders, shallowest first, and whether the search was complete."""
     waiting, models, left = deque(skipped), [], _MOST_IGNORED_NAMES
     while waiting:
         if not os.path.isdir(path := waiting.popleft()):
             models.append(path)
-        elif left and not os.path.islink(path) and _is_entered(path):
+        elif left and not os.path.islink(path) and _should_search_folder(path):
             with suppress(OSError), os.scandir(path) as listing:
                 entries = list(islice(listing, left))
                 left -= len(entries)
@@ -96,10 +107,10 @@ def models_among(skipped: Iterable[str]) -> tuple[list[str], bool]:
     return models, left > 0
 
 
-def _join(folder: str, name: str) -> str:
+def _join_normalized(folder: str, name: str) -> str:
     return os.path.normpath(os.path.join(folder, name))
 
 
-def _is_entered(folder: str) -> bool:
+def _should_search_folder(folder: str) -> bool:
     is_environment = any(os.path.exists(os.path.join(folder, mark)) for mark in _ENVIRONMENT_MARKS)
     return os.path.basename(folder) not in _NEVER_SEARCHED and not is_environment

@@ -11,161 +11,175 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from onnxlint.model import sniff
-from onnxlint.model.links import store_of
-from onnxlint.model.wire import Source, Span
+from onnxlint.model.links import enclosing_content_store
+from onnxlint.model.wire import ByteSource, ByteSpan
 from onnxlint.repository import dvc
 from onnxlint.repository.remote import fetch_lfs_object
-from onnxlint.repository.revision import FOLDER, LINK, SUBMODULE, Entry, Revision
+from onnxlint.repository.revision import FOLDER_MODE, LINK_MODE, SUBMODULE_MODE, Revision, TreeEntry
 
-_MOST_LINKS = 8
-_BLOCK = 1 << 18
-
-
-class UnavailableError(Exception):
-    """There was an earlier version, and it cannot be had. The message completes "it ..."."""
+_MAX_LINK_DEPTH = 8
+_COMPARE_BLOCK_BYTES = 1 << 18
 
 
-class Blob(NamedTuple):
+class VersionUnavailableError(Exception):
+    """An earlier version of a file existed, but its content cannot be obtained. The message completes "it ..."."""
+
+
+class GitBlob(NamedTuple):
     """Content that git holds."""
 
     revision: Revision
-    entry: Entry
+    entry: TreeEntry
 
     @property
     def id(self) -> str:
         return self.entry.id
 
     @property
-    def algorithm(self) -> str:
+    def hash_algorithm(self) -> str:
         return "blob-sha1" if len(self.id) == 40 else "blob-sha256"
 
-    def is_same_as(self, other: Source) -> bool:
-        return id_of(other, self.algorithm) == self.id
+    def has_same_content_as(self, other: ByteSource) -> bool:
+        return content_hash(other, self.hash_algorithm) == self.id
 
     def copy_to(self, path: str) -> None:
         with open(path, "wb") as file:
-            self.revision.copy(self.entry, file)
+            self.revision.copy_blob_to(self.entry, file)
 
 
-class Cached(NamedTuple):
-    """Content that git only points at, and that a local store may hold."""
+class ExternalContent(NamedTuple):
+    """Content that git only points at, and that a local Git LFS, git-annex or DVC store may hold."""
 
-    place: str | None  # None if it was not fetched
-    algorithm: str | None  # that gives the id
+    local_path: str | None  # None if it was not fetched
+    hash_algorithm: str | None  # that gives the id
     id: str
-    absence: Exception  # to raise if it is needed, and is not there
+    missing_error: Exception  # to raise if it is needed, and is not there
     fetch: Callable[[], str | None] = lambda: None  # gives its place
 
-    def is_same_as(self, other: Source) -> bool:
-        if self.place is None:
-            return self.algorithm is not None and id_of(other, self.algorithm) == self.id
-        with open_bytes(self.place) as own:
+    def has_same_content_as(self, other: ByteSource) -> bool:
+        if self.local_path is None:
+            return self.hash_algorithm is not None and content_hash(other, self.hash_algorithm) == self.id
+        with open_byte_source(self.local_path) as own:
             return have_same_bytes(own, other)
 
     def copy_to(self, path: str) -> None:
-        shutil.copyfile(self.demand(), path)
+        shutil.copyfile(self.require_local_path(), path)
 
-    def demand(self) -> str:
-        if (place := self.place or self.fetch()) is None:
-            raise self.absence
+    def require_local_path(self) -> str:
+        """The path of the content in its store, after a fetch if that is needed and allowed. Raises if it is not there."""
+        if (place := self.local_path or self.fetch()) is None:
+            raise self.missing_error
         return place
 
 
-Stored = Blob | Cached
+StoredContent = GitBlob | ExternalContent
 
 
-def find(revision: Revision, name: str, links: int = 0) -> Stored | None:
-    """None if the revision has no such file. Raises `UnavailableError`."""
-    if (entry := revision.tree.get(name)) is None:
-        return _in_dvc(revision, name)
-    if entry.mode in (FOLDER, SUBMODULE):
+def find_content(revision: Revision, name: str, links: int = 0) -> StoredContent | None:
+    """Find a file's content at a revision; None if that has no such file. Raises `VersionUnavailableError`."""
+    if (entry := revision.tree_entries.get(name)) is None:
+        return _find_in_dvc(revision, name)
+    if entry.mode in (FOLDER_MODE, SUBMODULE_MODE):
         return None
-    if entry.mode == LINK:
-        return _linked(revision, name, os.fsdecode(revision.read(name)), links)
-    content = revision.small_content(entry) or b""
-    if sniff.pointer_kind(content) == sniff.ANNEX_STUB:
-        raise UnavailableError("is an unlocked git-annex file")
-    return _in_lfs(revision, name, content) or Blob(revision, entry)
+    if entry.mode == LINK_MODE:
+        return _find_link_target_content(revision, name, os.fsdecode(revision.read_file(name)), links)
+    content = revision.read_if_pointer_sized(entry) or b""
+    if sniff.describe_pointer_file(content) == sniff.ANNEX_STUB:
+        raise VersionUnavailableError("is an unlocked git-annex file")
+    return _find_in_lfs(revision, name, content) or GitBlob(revision, entry)
 
 
-def was_there(revision: Revision, name: str) -> bool:
-    """Whether the revision has a file, be its content at hand or not."""
+def exists_at_revision(revision: Revision, name: str) -> bool:
+    """Whether the revision has a file, even if its content is not available."""
     try:
-        return find(revision, name) is not None
-    except UnavailableError:
-        return name in revision.tree
+        return find_content(revision, name) is not None
+    except VersionUnavailableError:
+        return name in revision.tree_entries
 
 
-def is_unrecorded(revision: Revision, path: str) -> bool:
+def differs_from_dvc_record(revision: Revision, path: str) -> bool:
     """Whether DVC tracks a file, and has recorded other content than it has now."""
     if (project := dvc.project_root(os.path.dirname(path))) is None:
         return False
-    with suppress(OSError, dvc.UnlistedError, dvc.AmbiguousError), open_bytes(path) as file:
-        md5 = revision.current_dvc_records.checksum(project, revision.name_of(path))
-        return bool(md5) and id_of(file, "md5") != md5
+    with suppress(OSError, dvc.MissingFolderListingError, dvc.AmbiguousStageError), open_byte_source(path) as file:
+        md5 = revision.current_dvc_records.recorded_md5(project, revision.name_in_repository(path))
+        return bool(md5) and content_hash(file, "md5") != md5
     return False
 
 
-def _linked(revision: Revision, name: str, target: str, links: int) -> Stored:
+def _find_link_target_content(revision: Revision, name: str, target: str, links: int) -> StoredContent:
     linked = posixpath.normpath(posixpath.join(posixpath.dirname(name), target))
-    if store_of(path := revision.path_of(linked)):  # what a store holds under a name never changes
-        absence = UnavailableError("is a link into a store that does not have it; fetch it, as with `git annex get`")
-        return Cached(path if os.path.isfile(path) else None, None, linked, absence)
-    if links < _MOST_LINKS and not posixpath.isabs(linked) and (stored := find(revision, linked, links + 1)):
+    if enclosing_content_store(path := revision.path_on_disk(linked)):  # what a store holds under a name never changes
+        absence = VersionUnavailableError(
+            "is a link into a store that does not have it; fetch it, as with `git annex get`"
+        )
+        return ExternalContent(path if os.path.isfile(path) else None, None, linked, absence)
+    if (
+        links < _MAX_LINK_DEPTH
+        and not posixpath.isabs(linked)
+        and (stored := find_content(revision, linked, links + 1))
+    ):
         return stored
-    raise UnavailableError(f"is a link to {target}, which git does not hold")
+    raise VersionUnavailableError(f"is a link to {target}, which git does not hold")
 
 
-def _in_lfs(revision: Revision, name: str, content: bytes) -> Cached | None:
+def _find_in_lfs(revision: Revision, name: str, content: bytes) -> ExternalContent | None:
     fields = re.search(rb"\noid sha256:([0-9a-f]{64})\r?\nsize (\d+)", content)
-    if not sniff.pointer_kind(content) or not fields:
+    if not sniff.describe_pointer_file(content) or not fields:
         return None
     id_, size = fields[1].decode(), int(fields[2])
-    place = os.path.join(revision.lfs_store, id_[:2], id_[2:4], id_)
-    absence = sniff.PointerError(
-        f"is a Git LFS pointer, not the content; run `git lfs fetch {shlex.quote(revision.remote)} {revision.commit}`"
+    place = os.path.join(revision.lfs_objects_folder, id_[:2], id_[2:4], id_)
+    absence = sniff.UnfetchedFileError(
+        f"is a Git LFS pointer, not the content; run `git lfs fetch {shlex.quote(revision.remote_name)} {revision.commit}`"
     )
 
-    def look() -> str | None:
+    def local_object_path() -> str | None:
         return place if os.path.isfile(place) and os.path.getsize(place) == size else None
 
-    def fetch() -> str | None:
+    def fetch_object() -> str | None:
         if revision.may_fetch and revision.commit:
             fetch_lfs_object(revision.root, revision.commit, name)
-        return look()
+        return local_object_path()
 
-    return Cached(look(), "sha256", id_, absence, fetch)
+    return ExternalContent(local_object_path(), "sha256", id_, absence, fetch_object)
 
 
-def _in_dvc(revision: Revision, name: str) -> Cached | None:
-    if (project := dvc.project_root(os.path.dirname(revision.path_of(name)))) is None:
+def _find_in_dvc(revision: Revision, name: str) -> ExternalContent | None:
+    if (project := dvc.project_root(os.path.dirname(revision.path_on_disk(name)))) is None:
         return None
-    absence = UnavailableError(f"is not in DVC's cache; `git checkout {revision.commit}` and `dvc fetch` bring it")
+    absence = VersionUnavailableError(
+        f"is not in DVC's cache; `git checkout {revision.commit}` and `dvc fetch` bring it"
+    )
     try:
-        md5 = revision.dvc_records.checksum(project, name)
-    except dvc.UnlistedError:
+        md5 = revision.dvc_records.recorded_md5(project, name)
+    except dvc.MissingFolderListingError:
         raise absence from None
-    except dvc.AmbiguousError:
-        raise UnavailableError("is the output of one of several DVC stages, whose `wdir` has a variable") from None
-    return None if md5 is None else Cached(dvc.cached(project, md5), "md5", md5, absence)
+    except dvc.AmbiguousStageError:
+        raise VersionUnavailableError(
+            "is the output of one of several DVC stages, whose `wdir` has a variable"
+        ) from None
+    return None if md5 is None else ExternalContent(dvc.find_in_cache(project, md5), "md5", md5, absence)
 
 
-def id_of(source: Source, algorithm: str) -> str:
-    """The hash by which a store knows this content. git's is that of a blob, which has a header."""
+def content_hash(source: ByteSource, algorithm: str) -> str:
+    """The hash by which a store identifies this content. For git that is the hash of a blob, which includes a header."""
     header = b"blob %d\0" % source.size if algorithm.startswith("blob-") else b""
     digest = hashlib.new(algorithm.removeprefix("blob-"), header, usedforsecurity=False)
-    for chunk in source.chunks(Span(0, source.size)):
+    for chunk in source.chunks(ByteSpan(0, source.size)):
         digest.update(chunk)
     return digest.hexdigest()
 
 
 @contextmanager
-def open_bytes(path: str) -> Iterator[Source]:
+def open_byte_source(path: str) -> Iterator[ByteSource]:
     with open(path, "rb") as file:
-        yield Source(file, os.fstat(file.fileno()).st_size)
+        yield ByteSource(file, os.fstat(file.fileno()).st_size)
 
 
-def have_same_bytes(first: Source, second: Source) -> bool:
-    """From the end, where a model has its inputs and outputs, so that a change to them shows at once."""
-    spans = (Span(max(end - _BLOCK, 0), end) for end in range(first.size, 0, -_BLOCK))
+def have_same_bytes(first: ByteSource, second: ByteSource) -> bool:
+    """Whether two sources have the same bytes.
+
+    It compares from the end, where a model has its inputs and outputs, so that a change to them shows at once.
+    """
+    spans = (ByteSpan(max(end - _COMPARE_BLOCK_BYTES, 0), end) for end in range(first.size, 0, -_COMPARE_BLOCK_BYTES))
     return first.size == second.size and all(first.read(*span) == second.read(*span) for span in spans)

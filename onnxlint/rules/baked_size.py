@@ -20,7 +20,7 @@ from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import Context, Diagnostic, Fix
 
 if TYPE_CHECKING:
-    from onnxlint.evaluate.running.baked import BakedSize
+    from onnxlint.evaluate.running.baked import BakedAxisSize
 
 _HOW_TO_EXPORT = (
     "export with `dynamic_shapes` (or `dynamic_axes`) and an example size above 1, and take no `len(x)` or `int()` "
@@ -33,32 +33,33 @@ def check(context: Context) -> Iterator[Diagnostic]:
     for found in run.baked.sizes if run else ():
         node = found.node
         yield Diagnostic(
-            f"{found.axis.words} is declared open, but {_symptom(found)}",
+            f"{found.axis.description} is declared open, but {_describe_symptom(found)}",
             context.program.main,
             node,
             subject=found.axis.places[0][0],
             aspect=f"axis {found.axis.places[0][1]}",
-            fix=opening_fix(context) if found.is_repaired else None,
+            fix=dynamic_reshape_fix(context) if found.is_repaired else None,
             no_fix=None if found.is_repaired else "no change to its Reshapes could be verified at other sizes",
             notes=(_HOW_TO_EXPORT,),
         )
 
 
-def _symptom(found: "BakedSize") -> str:
-    from onnxlint.evaluate.running.baked import Symptom
+def _describe_symptom(found: "BakedAxisSize") -> str:
+    from onnxlint.evaluate.running.baked import BakedSizeSymptom
 
     output = found.output.name if found.output else ""
-    if found.symptom is Symptom.FAILS:
+    if found.symptom is BakedSizeSymptom.FAILS:
         op = found.node.op if found.node else "Reshape"
         cause = "a Reshape has a constant target" if op == "Reshape" else f"{op} has a stored operand"
         return f"{cause}, so the model runs only if that size is {found.size}"
-    if found.symptom is Symptom.SPILLS:
+    if found.symptom is BakedSizeSymptom.SPILLS:
         return f"a larger size spills into another axis of `{output}`"
     return f"`{output}` keeps its size, and all that is added along the axis is ignored"
 
 
-def opening_fix(context: Context) -> Fix:
-    from onnxlint.evaluate.running.stale import Correction
+def dynamic_reshape_fix(context: Context) -> Fix:
+    """The unsafe fix that makes Reshapes take a size from their input, in place of the traced constant."""
+    from onnxlint.evaluate.running.stale import DeclaredShapeCorrection
 
     assert context.evidence.run
     baked = context.evidence.run.baked
@@ -68,5 +69,5 @@ def opening_fix(context: Context) -> Fix:
     }
     which = "the Reshape takes" if len(baked.opened) == 1 else f"{len(baked.opened):,} Reshapes take"
     # The inner shapes are those of the trace too.
-    change = Change(operands=operands, amend=Correction(inner=None).apply_to)
+    change = Change(operands=operands, amend=DeclaredShapeCorrection(inner=None).apply_to)
     return Fix(f"{which} the size from the data", change, unsafe="another constant may hold the size too")

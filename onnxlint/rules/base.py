@@ -5,24 +5,24 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from onnxlint.analysis.facts import producers
-from onnxlint.analysis.typecheck.checker import Typing
-from onnxlint.analysis.typecheck.conflicts import Conflict, Kind
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
+from onnxlint.analysis.typecheck.conflicts import ConflictKind, TypeConflict
 from onnxlint.ir.graph import Node, Scope, Use, Value
 from onnxlint.precision.requirements import Change
 
 if TYPE_CHECKING:  # a plain check imports nothing of the runtime
-    from onnxlint.analysis.facts.quantized.parameters import Parameters
-    from onnxlint.analysis.interface.versions import LostSource, Previous, Source
-    from onnxlint.analysis.targets.placement import Placement
-    from onnxlint.evaluate.last_version import Drift
-    from onnxlint.evaluate.mismatch import Staleness
-    from onnxlint.evaluate.provider import ProviderRun
-    from onnxlint.evaluate.reference import Reference
-    from onnxlint.evaluate.request import Request
+    from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
+    from onnxlint.analysis.interface.versions import FormerVariantSource, PreviousVersion, VariantSourceModel
+    from onnxlint.analysis.targets.placement import ModelPlacement
+    from onnxlint.evaluate.last_version import OutputDriftResult
+    from onnxlint.evaluate.mismatch import StaleVariantEvidence
+    from onnxlint.evaluate.provider import ProviderRunResult
+    from onnxlint.evaluate.reference import ReferenceModel
+    from onnxlint.evaluate.request import MeasureRequest
     from onnxlint.evaluate.result import Measurement
-    from onnxlint.evaluate.running.check import RunResult
+    from onnxlint.evaluate.running.check import RunCheckResult
     from onnxlint.precision.rewrites import Rewrite
-    from onnxlint.runtime.checks import Refusal
+    from onnxlint.runtime.checks import LoadRefusal
 
 Severity = Literal["error", "warning"]
 
@@ -31,15 +31,18 @@ class Fix:
     """A repair that a rule offers: the change, its summary, and why it is unsafe if it is."""
 
     def __init__(self, summary: str | None, change: Change, *, unsafe: str | None) -> None:
-        """`unsafe` is the rule's reason, and has no default. The repair adds its own for conflicts and narrowings."""
+        """`unsafe` is the rule's reason why the fix is unsafe, or None. It has no default, so each rule must decide.
+
+        The repair adds its own reasons for conflicts and narrowings.
+        """
         self.summary, self.change, self.unsafe = summary, change, unsafe
 
 
 CHANGES_RESULTS = "it changes what the model returns"  # as the reason why a fix is unsafe
 
 
-def rewriting(summary: str, *rewrites: "Rewrite", unsafe: str | None = None) -> Fix:
-    """A fix that consists of these rewrites of quantisers."""
+def quantizer_rewrite_fix(summary: str, *rewrites: "Rewrite", unsafe: str | None = None) -> Fix:
+    """Make a fix that applies these rewrites of quantisers."""
     return Fix(summary, Change(rewrites=rewrites), unsafe=unsafe)
 
 
@@ -55,7 +58,7 @@ class Diagnostic(NamedTuple):
     no_fix: str | None = None  # why there is none
     notes: tuple[str, ...] = ()
     severity: Severity | None = None  # if it is not the rule's own
-    conflicts: Sequence[Conflict] = ()  # those that it reports, which make it an error
+    conflicts: Sequence[TypeConflict] = ()  # those that it reports, which make it an error
     affected: int = 0
     remark: str = ""  # on the origin
     aspect: str = ""  # tells apart diagnostics of one rule and origin
@@ -74,7 +77,7 @@ class RuleOptions(NamedTuple):
     untracked: Container[str] = ()  # in a hook, the files that the commit would leave behind
     program: str = "onnxlint"  # how an advised command starts
     config_glob: str | None = None  # what an advised `allow` entry calls the model
-    measure: "Request | None" = None
+    measure: "MeasureRequest | None" = None
     custom_ops: tuple[str, ...] = ()  # the libraries that ONNX Runtime is given
     targets: tuple[str, ...] = ()  # the runtimes, without their versions
     versioned_targets: tuple[str, ...] = ()  # those that bound the opset, such as `ort-cpu@1.17` and `opset@15`
@@ -87,19 +90,22 @@ class RuleOptions(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """What is known of a model from outside its file. It is gathered for the rules, which never run a model."""
+    """What is known of a model from outside its file: the results of runs, and the models it is compared with.
 
-    reference: "Reference | None" = None  # the model that it was made from
-    previous: "Previous | None" = None  # its version at `--against`
+    It is gathered for the rules, which never run a model.
+    """
+
+    reference: "ReferenceModel | None" = None  # the model that it was made from
+    previous: "PreviousVersion | None" = None  # its version at `--against`
     was_loaded: bool = False  # whether ONNX Runtime was asked to load it
-    refusal: "Refusal | None" = None  # why ONNX Runtime does not load it
-    run: "RunResult | None" = None
+    refusal: "LoadRefusal | None" = None  # why ONNX Runtime does not load it
+    run: "RunCheckResult | None" = None
     measurement: "Measurement | None" = None
-    provider: "ProviderRun | None" = None
-    drift: "Drift | None" = None  # of its outputs, since that version
-    source: "Source | None" = None  # the file that it is a variant of
-    staleness: "Staleness | None" = None  # what shows that it was made from another version of that
-    lost_source: "LostSource | None" = None  # since `--against`
+    provider: "ProviderRunResult | None" = None
+    drift: "OutputDriftResult | None" = None  # of its outputs, since that version
+    source: "VariantSourceModel | None" = None  # the file that it is a variant of
+    staleness: "StaleVariantEvidence | None" = None  # what shows that it was made from another version of that
+    lost_source: "FormerVariantSource | None" = None  # since `--against`
 
 
 class Context:
@@ -107,11 +113,11 @@ class Context:
 
     def __init__(
         self,
-        typing: Typing,
-        conflicts: Sequence[Conflict],
+        typing: TypeCheckResult,
+        conflicts: Sequence[TypeConflict],
         options: RuleOptions,
         evidence: Evidence,
-        placements: "Sequence[Placement]",
+        placements: "Sequence[ModelPlacement]",
     ) -> None:
         self.evidence, self.measurement = evidence, evidence.measurement
         self.placements = placements  # one for each target, if a target rule is selected
@@ -120,24 +126,28 @@ class Context:
         self.facts, self.constants = typing.facts, typing.facts.constants
 
     @cached_property
-    def was_converted(self) -> bool:
+    def has_fp16_converter_marks(self) -> bool:
         """Whether the file bears an fp16 converter's marks: its Casts, or annotations changed without their values."""
         origins = (conflict.origin for conflict in self.typing.conflicts)
         is_relabelled = any(value.declared == "float16" and self.types.actual(value) == "float32" for value in origins)
-        return is_relabelled or any(map(producers.is_converter_cast, self.program.with_op("Cast")))
+        return is_relabelled or any(map(producers.is_fp16_converter_cast, self.program.nodes_with_op("Cast")))
 
     @cached_property
-    def parameters(self) -> "Parameters":
+    def quantization_parameters(self) -> "QuantParameterReader":
         """The scales and zero points of quantisers. Large ones are read only if the model is measured too."""
-        from onnxlint.analysis.facts.quantized.parameters import Parameters
+        from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
 
-        return Parameters(self.constants, reads_large=True) if self.options.measure else self.facts.parameters
+        return (
+            QuantParameterReader(self.constants, reads_large=True)
+            if self.options.measure
+            else self.facts.quant_parameters
+        )
 
-    def conflicts_of(self, kind: Kind) -> list[Conflict]:
+    def conflicts_of_kind(self, kind: ConflictKind) -> list[TypeConflict]:
         """The type conflicts of one kind that no other rule has reported."""
         return [conflict for conflict in self.conflicts if conflict.site.kind == kind]
 
 
-def bypass(cast: Node, uses: Iterable[Use]) -> Change:
-    """The change by which these inputs read what the Cast reads."""
+def cast_bypass_change(cast: Node, uses: Iterable[Use]) -> Change:
+    """The change that makes these uses skip a Cast, and read the Cast's input instead."""
     return Change(bypasses=dict.fromkeys(uses, cast))

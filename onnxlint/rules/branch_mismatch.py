@@ -17,13 +17,13 @@ integers and floats.
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.typecheck.conflicts import Kind
+from onnxlint.analysis.typecheck.conflicts import ConflictKind
 from onnxlint.rules.base import Context, Diagnostic
-from onnxlint.rules.wording import diagnose, producer_note
+from onnxlint.rules.wording import conflict_diagnostic, likely_cause_note
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    for conflict in context.conflicts_of(Kind.BRANCH):
+    for conflict in context.conflicts_of_kind(ConflictKind.BRANCH):
         site = conflict.site
         name, op = site.value.name, site.node.op if site.node else "Loop"
         if op == "If":
@@ -32,4 +32,4 @@ def check(context: Context) -> Iterator[Diagnostic]:
             message = f"the state `{name}` enters {op} as {site.found}, but the body takes {site.against}"
         else:
             message = f"a state of {op} changes its type: `{name}` is {site.found}, not {site.against}"
-        yield diagnose(conflict, message, producer_note(context, conflict))
+        yield conflict_diagnostic(conflict, message, likely_cause_note(context, conflict))

@@ -16,24 +16,28 @@ right.
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.facts.rounding import CLAMPS
+from onnxlint.analysis.facts.rounding import CONVERTER_CLAMP_LIMITS
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
 from onnxlint.rules.base import Context, Diagnostic
-from onnxlint.rules.lost_constants import restoration
+from onnxlint.rules.lost_constants import find_restoration
 
-_CONVERTERS = dict(zip(CLAMPS, ("onnxconverter-common", "ONNX Runtime's fp16 converter"), strict=True))
+_CONVERTERS = dict(zip(CONVERTER_CLAMP_LIMITS, ("onnxconverter-common", "ONNX Runtime's fp16 converter"), strict=True))
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    for node in context.program.with_op(*traits.SCALED):
-        for slot, role in traits.record(node.op).scales.items():
+    for node in context.program.nodes_with_op(*traits.SCALED):
+        for slot, role in traits.op_record(node.op).scales.items():
             value = node.input(slot)
-            known = context.constants.literal(value) if value and context.types.intended(value) in FLOATS else None
+            known = (
+                context.constants.small_constant_numbers(value)
+                if value and context.types.intended(value) in FLOATS
+                else None
+            )
             if not known or known.sources[0].stored_type != "float16":
                 continue
-            number = next((number for number in known.numbers if abs(number) in CLAMPS), None)
-            if number is None or (node.op == "Mul" and context.facts.idioms.masks.makes_mask(node, number)):
+            number = next((number for number in known.numbers if abs(number) in CONVERTER_CLAMP_LIMITS), None)
+            if number is None or (node.op == "Mul" and context.facts.idioms.mask_analysis.makes_mask(node, number)):
                 continue
             constant, verb = known.sources[0], "is" if len(known.numbers) == 1 else "holds"
             message = f"the {role} `{constant.name}` {verb} exactly {number:g}, so it was probably clamped"
@@ -41,6 +45,6 @@ def check(context: Context) -> Iterator[Diagnostic]:
                 f"{_CONVERTERS[abs(number)]} cuts larger constants off there; give the float32 source as --reference, "
                 "convert again with this node in `node_block_list`, or list it under `allow` if the number is right"
             )
-            is_original, fix = restoration(context, constant)
+            is_original, fix = find_restoration(context, constant)
             if not is_original:
                 yield Diagnostic(message, node.scope, node, constant, fix=fix, no_fix=None if fix else no_fix)

@@ -21,62 +21,70 @@ g (float16[2] x) => (float16[2] y) <float big = {-1e9}> {
 import math
 from collections.abc import Iterator
 
-from onnxlint.analysis.facts.idioms.poles import zero_epsilons
-from onnxlint.analysis.facts.loss import lossy_casts
-from onnxlint.analysis.facts.rounding import Fit
-from onnxlint.ir.constraints import constraint_at, typed_uses
-from onnxlint.ir.flow import Reach, carried_to
-from onnxlint.ir.graph import Constraint, Node, Value
+from onnxlint.analysis.facts.idioms.poles import find_zero_epsilons
+from onnxlint.analysis.facts.loss import find_lossy_constant_casts
+from onnxlint.analysis.facts.rounding import CastEffect
+from onnxlint.ir.constraints import constraint_of_use, type_sensitive_uses
+from onnxlint.ir.flow import UseReachability, pass_through_outputs
+from onnxlint.ir.graph import Node, TypeConstraint, Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
-from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix, bypass
-from onnxlint.rules.lost_constants import restoration
+from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix, cast_bypass_change
+from onnxlint.rules.lost_constants import find_restoration
 
-_SHAPING = traits.MOVES - traits.FILLS
+_SHAPING_OPS = traits.MOVES - traits.FILLS
 _TOLERATES_INFINITY = traits.TAKES_INFINITY | traits.SOFTMAXES | traits.ATTENTION  # as in a mask
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    yield from _lost_in_casts(context)
-    for node in context.program.with_op("Mul"):
-        yield from _infinite_factor(context, node)
-    if "float16" in context.program.stored_types:
-        for node, epsilon in zero_epsilons(context.facts):
-            yield from _zero_epsilon(context, node, epsilon)
+    yield from _check_lossy_constant_casts(context)
+    for node in context.program.nodes_with_op("Mul"):
+        yield from _check_infinite_factor(context, node)
+    if "float16" in context.program.stored_tensor_types:
+        for node, epsilon in find_zero_epsilons(context.facts):
+            yield from _check_zero_epsilon(context, node, epsilon)
 
 
-def _lost_in_casts(context: Context) -> Iterator[Diagnostic]:
-    computed_with = Reach(
-        lambda use: use.node.op not in _TOLERATES_INFINITY and not carried_to(use, _SHAPING), _SHAPING
+def _check_lossy_constant_casts(context: Context) -> Iterator[Diagnostic]:
+    computed_with = UseReachability(
+        lambda use: use.node.op not in _TOLERATES_INFINITY and not pass_through_outputs(use, _SHAPING_OPS), _SHAPING_OPS
     )
-    for cast in lossy_casts(context.program, context.constants):
-        if cast.comparisons or cast.fit < Fit.FLUSHED:
+    for cast in find_lossy_constant_casts(context.program, context.constants):
+        if cast.comparisons or cast.fit < CastEffect.FLUSHED:
             continue
-        if cast.fit == Fit.OVERFLOWS and cast.target in FLOATS and not computed_with.from_value(cast.result):
+        if (
+            cast.fit == CastEffect.OVERFLOWS
+            and cast.target in FLOATS
+            and not computed_with.from_value(cast.output_value)
+        ):
             continue
-        uses, wide = typed_uses(cast.result), context.types.intended(cast.node.inputs[0]) or ""
+        uses, wide = type_sensitive_uses(cast.output_value), context.types.intended(cast.node.inputs[0]) or ""
         fix = None
-        if uses and all(_can_take(constraint_at(use), wide) for use in uses):
+        if uses and all(_can_use_wide_type(constraint_of_use(use), wide) for use in uses):
             summary = f"compute in {wide} until the result is back in range"
-            fix = Fix(summary, bypass(cast.node, uses), unsafe=CHANGES_RESULTS)
+            fix = Fix(summary, cast_bypass_change(cast.node, uses), unsafe=CHANGES_RESULTS)
         note = f"use a value that fits {cast.target}, or keep this part of the model in {wide}"
-        yield Diagnostic(cast.outcome, cast.node.scope, cast.node, cast.constant, fix=fix, notes=(note,))
+        yield Diagnostic(cast.change_description, cast.node.scope, cast.node, cast.constant, fix=fix, notes=(note,))
 
 
-def _can_take(reader: Constraint | None, wide: str) -> bool:
+def _can_use_wide_type(reader: TypeConstraint | None, wide: str) -> bool:
     """Whether the reader can compute in the wide type, or has other operands that can be widened with it."""
     return reader is not None and ((bool(reader.outputs) and reader.accepts(wide)) or len(reader.uses) > 1)
 
 
-def _stored(context: Context, value: Value) -> tuple[Value, tuple[float, ...]] | None:
-    """The constant behind a value, with its numbers as they are stored."""
-    known = context.constants.literal(value) if context.types.intended(value) in FLOATS else None
-    stored = known if known is None or known.sources[0] is value else context.constants.literal(known.sources[0])
+def _source_constant_and_numbers(context: Context, value: Value) -> tuple[Value, tuple[float, ...]] | None:
+    """The stored constant that a float value comes from, and its numbers as stored; None if there is none."""
+    known = context.constants.small_constant_numbers(value) if context.types.intended(value) in FLOATS else None
+    stored = (
+        known
+        if known is None or known.sources[0] is value
+        else context.constants.small_constant_numbers(known.sources[0])
+    )
     return (stored.sources[0], stored.numbers) if stored else None
 
 
-def _infinite_factor(context: Context, node: Node) -> Iterator[Diagnostic]:
-    factors = [stored for value in node.inputs if (stored := _stored(context, value))]
+def _check_infinite_factor(context: Context, node: Node) -> Iterator[Diagnostic]:
+    factors = [stored for value in node.inputs if (stored := _source_constant_and_numbers(context, value))]
     if len(factors) == 1 and any(map(math.isinf, factors[0][1])):
         constant = factors[0][0]
         message = f"`{constant.name}` is infinite and is a factor, so a zero in the other factor gives NaN"
@@ -84,17 +92,18 @@ def _infinite_factor(context: Context, node: Node) -> Iterator[Diagnostic]:
             f"its real value is lost; export again with a value that fits {constant.stored_type}, "
             "or select with `masked_fill` instead of multiplying"
         )
-        yield _lost_before_storing(context, Diagnostic(message, node.scope, node, no_fix=no_fix), constant)
+        yield _with_restore_fix(context, Diagnostic(message, node.scope, node, no_fix=no_fix), constant)
 
 
-def _zero_epsilon(context: Context, node: Node, value: Value) -> Iterator[Diagnostic]:
-    stored = _stored(context, value)
+def _check_zero_epsilon(context: Context, node: Node, value: Value) -> Iterator[Diagnostic]:
+    stored = _source_constant_and_numbers(context, value)
     if stored and stored[0].stored_type == "float16" and stored[1] == (0,):
         message = f"the epsilon `{stored[0].name}` is 0 in float16, so it no longer prevents a division by zero"
         no_fix = "its real value is lost; export again with 1e-6 or more, or keep this layer in float32"
-        yield _lost_before_storing(context, Diagnostic(message, node.scope, node, no_fix=no_fix), stored[0])
+        yield _with_restore_fix(context, Diagnostic(message, node.scope, node, no_fix=no_fix), stored[0])
 
 
-def _lost_before_storing(context: Context, diagnostic: Diagnostic, constant: Value) -> Diagnostic:
-    fix = restoration(context, constant).fix
+def _with_restore_fix(context: Context, diagnostic: Diagnostic, constant: Value) -> Diagnostic:
+    """A copy of the diagnostic with the constant as its origin, and the fix that restores it, if there is one."""
+    fix = find_restoration(context, constant).fix
     return diagnostic._replace(origin=constant, fix=fix, no_fix=None if fix else diagnostic.no_fix)

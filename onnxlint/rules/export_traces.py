@@ -17,7 +17,7 @@ from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import Context, Diagnostic, Fix
 
 # A frame as Python prints it, with its indented line of source, or as TorchScript does.
-_FRAME = re.compile(
+_STACK_FRAME = re.compile(
     r'(?m)^[ \t]*File "[^"\n]+", line \d+.*\n?(?:[ \t]+(?!File ").*\n?)*|^.*\.py(?:\(\d+\):|:\d+:\d+).*\n?'
 )
 _HOME_FOLDERS = re.compile(r"(?<![\w.:/])(?:/home|/Users|/root|[A-Za-z]:[\\/]+Users)[\\/]+(?:[^\s\\/'\"]+[\\/]+)*")
@@ -25,27 +25,29 @@ _HOME_FOLDERS = re.compile(r"(?<![\w.:/])(?:/home|/Users|/root|[A-Za-z]:[\\/]+Us
 
 def check(context: Context) -> Iterator[Diagnostic]:
     model = context.program.model.proto
-    texts = [words for message in _messages(model) for words in _texts(message)]
-    if not (traces := [words for words in texts if _cleaned(words) != words]):
+    texts = [words for message in _protos_with_metadata(model) for words in _doc_and_metadata_strings(message)]
+    if not (traces := [words for words in texts if _without_traces_and_paths(words) != words]):
         return
-    is_read = any(_cleaned(text(entry.value)) != text(entry.value) for entry in model.metadata_props)
-    size = sum(len(words) - len(_cleaned(words)) for words in traces)
+    is_read = any(_without_traces_and_paths(text(entry.value)) != text(entry.value) for entry in model.metadata_props)
+    size = sum(len(words) - len(_without_traces_and_paths(words)) for words in traces)
     yield Diagnostic(
         f"the file holds {size:,} characters of stack traces or local paths",
         context.program.main,
         subject="metadata",
         fix=Fix(
-            "remove them", Change(amend=_clean), unsafe="a program may read the model's metadata" if is_read else None
+            "remove them",
+            Change(amend=_strip_traces_and_paths),
+            unsafe="a program may read the model's metadata" if is_read else None,
         ),
     )
 
 
-def _cleaned(words: str) -> str:
-    return _HOME_FOLDERS.sub("", _FRAME.sub("", words))
+def _without_traces_and_paths(words: str) -> str:
+    return _HOME_FOLDERS.sub("", _STACK_FRAME.sub("", words))
 
 
-def _messages(model: ModelProto) -> Iterator[Any]:
-    """All that has a `doc_string` and `metadata_props`."""
+def _protos_with_metadata(model: ModelProto) -> Iterator[Any]:
+    """The model's protobuf messages that have a `doc_string` and `metadata_props`."""
     in_functions = [node for function in model.functions for node in function.node]
     roots = [model.graph, *(g for node in in_functions for attribute in node.attribute for g in subgraphs(attribute))]
     yield from (model, *model.functions, *in_functions)
@@ -53,16 +55,16 @@ def _messages(model: ModelProto) -> Iterator[Any]:
         yield from (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer)
 
 
-def _texts(message: Any) -> list[str]:
+def _doc_and_metadata_strings(message: Any) -> list[str]:
     return [text(message.doc_string), *(text(entry.value) for entry in message.metadata_props)]
 
 
-def _clean(model: ModelProto) -> None:
-    for message in _messages(model):
-        if (words := _cleaned(text(message.doc_string))) != text(message.doc_string):
+def _strip_traces_and_paths(model: ModelProto) -> None:
+    for message in _protos_with_metadata(model):
+        if (words := _without_traces_and_paths(text(message.doc_string))) != text(message.doc_string):
             set_text(message, "doc_string", *filter(str.strip, [words]))
         for index, entry in reversed(list(enumerate(message.metadata_props))):
-            if (words := _cleaned(text(entry.value))) == text(entry.value):
+            if (words := _without_traces_and_paths(text(entry.value))) == text(entry.value):
                 continue
             if words.strip():
                 set_text(entry, "value", words)

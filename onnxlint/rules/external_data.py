@@ -18,9 +18,9 @@ from onnxlint.rules.base import Context, Diagnostic
 
 def check(context: Context) -> Iterator[Diagnostic]:
     model, judged = context.program.model, set[str]()
-    for tensor, value, node in _tensors(context.program):
-        reference = external.reference(tensor)
-        file = model.data_file(reference.location) if reference else None
+    for tensor, value, node in _external_tensors(context.program):
+        reference = external.data_location_of(tensor)
+        file = model.find_data_file(reference.location) if reference else None
         if not reference or not file or (file.is_pointer and context.options.skip_pointers):
             continue
         name, problem = value.name if value else text(tensor.name), file.problem
@@ -37,8 +37,11 @@ def check(context: Context) -> Iterator[Diagnostic]:
             yield Diagnostic(message, node.scope if node else context.program.main, node, subject=reference.location)
 
 
-def _tensors(program: Program) -> Iterator[tuple[TensorProto, Value | None, Node | None]]:
-    """Also those that no node reads, since a loader still looks for their files."""
+def _external_tensors(program: Program) -> Iterator[tuple[TensorProto, Value | None, Node | None]]:
+    """Each tensor whose data is in another file, with its value and its node if it has them.
+
+    Tensors that no node reads are included, since a loader still looks for their files.
+    """
     yield from (entry for entry in program.unusual if entry[0].data_location)
     graphs = (scope.proto for scope in program.scopes if isinstance(scope.proto, GraphProto))
     others = [sparse.indices for graph in graphs for sparse in graph.sparse_initializer]

@@ -20,13 +20,13 @@ g (float16[8] x) => (float16[8] y) {
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.facts.chains import Chains, is_heavy
-from onnxlint.analysis.facts.idioms.idiom import Fragility, Idiom
+from onnxlint.analysis.facts.chains import HalfArithmeticGraph, is_heavy_op
+from onnxlint.analysis.facts.idioms.idiom import Float32Idiom, Float32Reason
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import HALVES
-from onnxlint.precision.requirements import widening
+from onnxlint.precision.requirements import widening_change
 from onnxlint.rules.base import Context, Diagnostic, Fix
-from onnxlint.rules.lost_constants import widening_summary
+from onnxlint.rules.lost_constants import describe_widening_fix
 
 _ANGLE_NOTE = "frequencies that were rounded as they were stored stay so; --reference restores them"
 
@@ -34,24 +34,26 @@ _ANGLE_NOTE = "frequencies that were rounded as they were stored stay so; --refe
 def check(context: Context) -> Iterator[Diagnostic]:
     if HALVES.isdisjoint(context.types.table.values()):
         return
-    chains = Chains(context.program, context.types)
-    by_origin: dict[Value, list[Idiom]] = {}
-    for idiom in context.facts.idioms.needing_float32:
-        origin = context.facts.idioms.first_rounded(idiom)
-        if origin and idiom.reason is not Fragility.INDEX:  # most indices are small
+    chains = HalfArithmeticGraph(context.program, context.types)
+    by_origin: dict[Value, list[Float32Idiom]] = {}
+    for idiom in context.facts.idioms.idioms_needing_float32:
+        origin = context.facts.idioms.first_too_narrow_value(idiom)
+        if origin and idiom.reason is not Float32Reason.INDEX:  # most indices are small
             by_origin.setdefault(origin, []).append(idiom)
     for origin, idioms in by_origin.items():
-        yield _diagnostic(context, chains, origin, idioms)
+        yield _hazard_diagnostic(context, chains, origin, idioms)
 
 
-def _diagnostic(context: Context, chains: Chains, origin: Value, idioms: list[Idiom]) -> Diagnostic:
-    """The finding for the first value that is rounded on the way to these idioms, such as a Sin and a Cos."""
+def _hazard_diagnostic(
+    context: Context, chains: HalfArithmeticGraph, origin: Value, idioms: list[Float32Idiom]
+) -> Diagnostic:
+    """The diagnostic for `origin`, the first value that is rounded on the way to these idioms, such as a Sin and a Cos."""
     reason, output = idioms[0].reason, idioms[0].output
-    what = reason.in_type(context.types.actual(origin) or "")
-    wide = chains.with_data_movement(
-        {node for idiom in idioms for node in idiom.nodes if chains.computes(node)}, (), ()
+    what = reason.describe_for_type(context.types.actual(origin) or "")
+    wide = chains.with_linking_movement_nodes(
+        {node for idiom in idioms for node in idiom.nodes if chains.is_half_arithmetic_node(node)}, (), ()
     )
-    nodes = sorted(wide, key=lambda node: context.program.order[node.outputs[0]])
+    nodes = sorted(wide, key=lambda node: context.program.topological_positions[node.outputs[0]])
     return Diagnostic(
         f"`{origin.name}` is {what}",
         origin.scope,
@@ -59,8 +61,10 @@ def _diagnostic(context: Context, chains: Chains, origin: Value, idioms: list[Id
         origin,
         fix=None
         if output
-        else Fix(widening_summary(len(nodes), sum(map(is_heavy, nodes)), []), widening(nodes), unsafe=None),
+        else Fix(
+            describe_widening_fix(len(nodes), sum(map(is_heavy_op, nodes)), []), widening_change(nodes), unsafe=None
+        ),
         no_fix=f"the sum is the output `{output.name}`, which is float16 itself" if output else None,
-        notes=(_ANGLE_NOTE,) if reason is Fragility.ANGLE else (),
+        notes=(_ANGLE_NOTE,) if reason is Float32Reason.ANGLE else (),
         cause=what,
     )

@@ -22,9 +22,9 @@ from onnxlint.rules.base import Context, Diagnostic
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    from onnxlint.evaluate.result import Damage
-    from onnxlint.rules.measured_findings import diagnose
+    from onnxlint.evaluate.result import PrecisionLossKind
+    from onnxlint.rules.measured_findings import measured_origin_diagnostic
 
     for origin in context.measurement.origins if context.measurement else ():
-        if origin.damage is Damage.OVERFLOW:
-            yield diagnose(context, origin)
+        if origin.damage is PrecisionLossKind.OVERFLOW:
+            yield measured_origin_diagnostic(context, origin)

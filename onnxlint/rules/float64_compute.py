@@ -15,19 +15,19 @@ from collections.abc import Iterator
 
 from onnxlint.ir.constraints import type_sources
 from onnxlint.ir.graph import Value
-from onnxlint.ir.memo import Memo
+from onnxlint.ir.memo import MemoizedValueFunction
 from onnxlint.ops import traits
 from onnxlint.rules.base import Context, Diagnostic
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    def beginning(value: Value) -> Value | None:
+    def first_float64_source(value: Value) -> Value | None:
         sources = sorted(type_sources(value), key=lambda source: bool(source.stored_type))
         return (
             next((origin(source) for source in sources if context.types.intended(source) == "float64"), None) or value
         )
 
-    origin: Memo[Value | None] = Memo(type_sources, beginning, None)
+    origin: MemoizedValueFunction[Value | None] = MemoizedValueFunction(type_sources, first_float64_source, None)
     for node in context.program.nodes():
         doubles = [value for value in node.inputs if context.types.intended(value) == "float64"]
         if doubles and node.op not in traits.NO_ARITHMETIC and not node.bodies:

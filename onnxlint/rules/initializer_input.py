@@ -23,13 +23,13 @@ from onnxlint.rules.base import Context, Diagnostic, Fix
 
 def check(context: Context) -> Iterator[Diagnostic]:
     main = context.program.main
-    listed = [value for value in main.inputs if value.tensor is not None]
+    listed = [value for value in main.inputs if value.stored_tensor is not None]
     if not context.program.model.has_overridable_inputs or not any(map(_is_layer_weight, listed)):
         return
     # An exporter that lists every initializer meant none of them as a setting.
-    weights = [value for value in listed if len(listed) == len(main.initializers) or _count(value) > 1]
+    weights = [value for value in listed if len(listed) == len(main.initializers) or _element_count(value) > 1]
     others = f" and {len(weights) - 1:,} more are listed as inputs" if len(weights) > 1 else " is listed as an input"
-    change = Change(amend=partial(_unlist, {value.name for value in weights}))
+    change = Change(amend=partial(_remove_graph_inputs, {value.name for value in weights}))
     yield Diagnostic(
         f"the weight `{weights[0].name}`{others}, which keeps a runtime from optimising",
         main,
@@ -39,15 +39,15 @@ def check(context: Context) -> Iterator[Diagnostic]:
     )
 
 
-def _count(value: Value) -> int:
-    return 0 if value.tensor is None else tensors.count(value.tensor)
+def _element_count(value: Value) -> int:
+    return 0 if value.stored_tensor is None else tensors.element_count(value.stored_tensor)
 
 
 def _is_layer_weight(value: Value) -> bool:
-    return value.tensor is not None and len(value.tensor.dims) > 1 and _count(value) > 1
+    return value.stored_tensor is not None and len(value.stored_tensor.dims) > 1 and _element_count(value) > 1
 
 
-def _unlist(names: set[str], model: ModelProto) -> None:
+def _remove_graph_inputs(names: set[str], model: ModelProto) -> None:
     for index in reversed(range(len(model.graph.input))):
         if text(model.graph.input[index].name) in names:
             del model.graph.input[index]

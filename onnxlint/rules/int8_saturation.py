@@ -19,7 +19,7 @@ g (uint8[1, 2] x) => (int32[1, 1] y) <int8[2, 1] w = {127, 127}> { y = MatMulInt
 from collections.abc import Iterator
 
 from onnxlint.analysis.facts.quantized.quantizers import is_quantized
-from onnxlint.rules.base import Context, Diagnostic, rewriting
+from onnxlint.rules.base import Context, Diagnostic, quantizer_rewrite_fix
 
 _NOTE = "to avoid it, quantise with `weight_type=QuantType.QUInt8`, or with `reduce_range=True`"
 
@@ -30,13 +30,13 @@ def check(context: Context) -> Iterator[Diagnostic]:
     if not is_quantized(context.program) or (context.options.measure and not may_harm):
         return
     from onnxlint.analysis.facts.quantized.saturation import saturating_products
-    from onnxlint.quantization.unsigned import make_unsigned
+    from onnxlint.quantization.unsigned import uint8_shift_rewrites
 
-    if not (risky := saturating_products(context.program, context.parameters)):
+    if not (risky := saturating_products(context.program, context.quantization_parameters)):
         return
-    first, rewrites = risky[0], make_unsigned(context.program, context.parameters, risky)
+    first, rewrites = risky[0], uint8_shift_rewrites(context.program, context.quantization_parameters, risky)
     others = f" and {len(risky) - 1:,} more" if len(risky) > 1 else ""
-    message = f"products with the int8 weights `{first.source.name}`{others}"
+    message = f"products with the int8 weights `{first.weight_source_value.name}`{others}"
     if found and found.saturated:
         errors = f"{found.verdict.error:.2g} to {found.saturated.error:.2g}"
         message += f" saturate on x86 CPUs without VNNI, which takes the error from {errors}"
@@ -48,8 +48,8 @@ def check(context: Context) -> Iterator[Diagnostic]:
         message,
         first.node.scope,
         first.node,
-        first.source,
-        fix=rewriting("store them as uint8", *rewrites) if rewrites else None,
+        first.weight_source_value,
+        fix=quantizer_rewrite_fix("store them as uint8", *rewrites) if rewrites else None,
         no_fix=None if rewrites else "other nodes read these weights as signed numbers; quantise the model again",
         notes=(_NOTE,) if found else (_NOTE, "`--measure` shows whether it does harm"),
         affected=len(risky) - 1,

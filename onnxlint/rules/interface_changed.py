@@ -13,62 +13,69 @@ import json
 import re
 from collections.abc import Iterator
 
-from onnxlint.analysis.interface.breaks import Break, breaks
-from onnxlint.analysis.interface.ports import Interface, interface_of, with_any_float
+from onnxlint.analysis.interface.breaks import BreakingChange, find_breaking_changes
+from onnxlint.analysis.interface.ports import ModelInterface, erase_float_widths, read_interface
 from onnxlint.rules.base import Context, Diagnostic
 
-OF_SOURCE = "reference."  # starts the origin of a difference from the source, which the source's own `allow` lacks
+SOURCE_ORIGIN_PREFIX = (
+    "reference."  # starts the origin of a difference from the source, which the source's own `allow` lacks
+)
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
     previous, source = context.evidence.previous, context.evidence.source
     if previous and previous.interface:
-        for change in breaks(previous.interface, interface_of(context.typing)):
+        for change in find_breaking_changes(previous.interface, read_interface(context.typing)):
             yield Diagnostic(
-                change.words,
+                change.description,
                 context.program.main,
-                subject=_subject(change),
-                aspect=_aspect(change),
-                notes=(f"callers of {previous.place} would break",),
+                subject=_changed_item_name(change),
+                aspect=_describe_change_kind(change),
+                notes=(f"callers of {previous.description} would break",),
                 change=change.states,
             )
     if source and source.typing and source.binds_interface:
-        own, theirs = (with_any_float(interface_of(typing)) for typing in (context.typing, source.typing))
-        yield from _against_source(context, source.path, own, theirs)
+        own, theirs = (erase_float_widths(read_interface(typing)) for typing in (context.typing, source.typing))
+        yield from _check_against_source_model(context, source.path, own, theirs)
 
 
-def _against_source(context: Context, path: str, own: Interface, theirs: Interface) -> Iterator[Diagnostic]:
+def _check_against_source_model(
+    context: Context, path: str, own: ModelInterface, theirs: ModelInterface
+) -> Iterator[Diagnostic]:
+    """Yield a diagnostic for each way in which a variant's interface would break the callers of its source."""
     # A converter folds the defaults of inputs into the weights.
     names = {each.name for each in own.inputs}
     theirs = theirs._replace(inputs=tuple(e for e in theirs.inputs if e.name in names or not e.has_default))
-    for change in breaks(theirs, own):
+    for change in find_breaking_changes(theirs, own):
         # A renamed input or output goes by the variant's name for it.
-        subject = OF_SOURCE + (change.outcome if change.what.startswith("is renamed") else _subject(change))
+        subject = SOURCE_ORIGIN_PREFIX + (
+            change.outcome if change.change_phrase.startswith("is renamed") else _changed_item_name(change)
+        )
         # Earlier releases told it as the source's change, which the variant had not followed.
-        aspects = ("output added", *map(_aspect, breaks(own, theirs)))
+        aspects = ("output added", *map(_describe_change_kind, find_breaking_changes(own, theirs)))
         yield Diagnostic(
-            f"it cannot serve the callers of its source: compared with {path}, {change.words}",
+            f"it cannot serve the callers of its source: compared with {path}, {change.description}",
             context.program.main,
             subject=subject,
-            aspect=f"from {_aspect(change)}",
-            notes=("make it from the source again", *_how_to_allow(context, subject)),
+            aspect=f"from {_describe_change_kind(change)}",
+            notes=("make it from the source again", *_allow_entry_advice(context, subject)),
             former_keys=[(subject, aspect) for aspect in aspects],
         )
 
 
-def _subject(change: Break) -> str:
+def _changed_item_name(change: BreakingChange) -> str:
     return change.noun or (f"{change.side}s" if change.name is None else change.name)
 
 
-def _aspect(change: Break) -> str:
+def _describe_change_kind(change: BreakingChange) -> str:
     return f"{change.side} {change.outcome}"
 
 
-def _how_to_allow(context: Context, origin: str) -> Iterator[str]:
+def _allow_entry_advice(context: Context, origin: str) -> Iterator[str]:
     if path := context.options.config_glob:
-        entry = f"{{rule: interface-changed, path: {_as_yaml(path)}, origin: {_as_yaml(origin)}}}"
+        entry = f"{{rule: interface-changed, path: {_quote_for_yaml(path)}, origin: {_quote_for_yaml(origin)}}}"
         yield f"if the two are always to differ, add `{entry}` to the config's `allow` list"
 
 
-def _as_yaml(text: str) -> str:
+def _quote_for_yaml(text: str) -> str:
     return text if re.fullmatch(r"[\w/][\w./-]*", text) else json.dumps(text, ensure_ascii=False)

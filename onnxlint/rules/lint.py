@@ -3,18 +3,18 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from onnxlint.analysis.typecheck.checker import Typing, typecheck
-from onnxlint.ir.build import build
+from onnxlint.analysis.typecheck.checker import TypeCheckResult, typecheck
+from onnxlint.ir.build import build_program
 from onnxlint.model.model import Model
 from onnxlint.rules.base import Context, Diagnostic, Evidence, Fix, RuleOptions, Severity
-from onnxlint.rules.registry import DEFAULT_RULES, MEASURED_RULES, RULES, RULES_ON_RUNS, TARGET_RULES, Rule
+from onnxlint.rules.registry import DEFAULT_RULES, MEASURED_RULES, RULES, RULES_NEEDING_RUNS, TARGET_RULES, Rule
 
 if TYPE_CHECKING:
-    from onnxlint.analysis.targets.placement import Placement
+    from onnxlint.analysis.targets.placement import ModelPlacement
     from onnxlint.evaluate.result import Measurement
 
-Key = tuple[str, ...]
-_OF_BAD_NUMBERS = ("non-finite-weights", "quantization-scale")
+ProblemKey = tuple[str, ...]
+_BAD_WEIGHT_RULES = ("non-finite-weights", "quantization-scale")
 
 
 class Problem:
@@ -26,13 +26,13 @@ class Problem:
         self.origin = diagnostic.origin.name if diagnostic.origin else diagnostic.subject
         scope = diagnostic.origin.scope if diagnostic.origin else diagnostic.scope
         # It survives edits elsewhere in the model, and baselines store its hash.
-        self.key: Key = (rule.name, self.origin or "", diagnostic.aspect, *scope.definition)
+        self.key: ProblemKey = (rule.name, self.origin or "", diagnostic.aspect, *scope.definition_key)
         self.severity: Severity = "error" if diagnostic.conflicts else diagnostic.severity or rule.severity
         self.fixes: list[Fix] = [diagnostic.fix] if diagnostic.fix else []
         self.affected = diagnostic.affected
         self.notes, self.no_fix = diagnostic.notes, diagnostic.no_fix
 
-    def absorb(self, other: "Problem") -> None:
+    def merge_duplicate(self, other: "Problem") -> None:
         """Take in another problem of the same rule and origin, so that the two are reported as one."""
         self.affected += other.affected + 1
         self.diagnostic = self.diagnostic._replace(cost=self.diagnostic.cost + other.diagnostic.cost)
@@ -47,14 +47,14 @@ class Problem:
 IsWaived = Callable[[Problem], bool]  # whether the user has ignored or allowed it
 
 
-class Lint(NamedTuple):
-    """A model with its problems."""
+class LintResult(NamedTuple):
+    """The result of linting a model: its types, its problems, and the options and evidence that were used."""
 
-    typing: Typing
+    typing: TypeCheckResult
     problems: list[Problem]
     options: RuleOptions
     evidence: Evidence
-    placements: "Sequence[Placement]"
+    placements: "Sequence[ModelPlacement]"
     uneditable: str | None  # why no fix can be made
 
     @property
@@ -66,9 +66,9 @@ class Lint(NamedTuple):
         """The problems that make the model invalid. What a target refuses is still a valid model."""
         return [p for p in self.problems if p.severity == "error" and p.rule not in TARGET_RULES]
 
-    def without_runs(self) -> "Lint":
+    def without_run_results(self) -> "LintResult":
         """A copy without the problems and the evidence that come of running the model."""
-        problems = [problem for problem in self.problems if problem.rule not in RULES_ON_RUNS]
+        problems = [problem for problem in self.problems if problem.rule not in RULES_NEEDING_RUNS]
         return self._replace(
             problems=problems,
             evidence=self.evidence._replace(
@@ -77,13 +77,13 @@ class Lint(NamedTuple):
         )
 
     @property
-    def unchecked_nodes(self) -> int:
+    def unchecked_node_count(self) -> int:
         """How many nodes the type checker, or a target's table, does not know."""
         if not self.placements:
             return self.typing.unchecked_nodes
-        from onnxlint.analysis.targets.placement import count_unchecked
+        from onnxlint.analysis.targets.placement import count_unchecked_nodes
 
-        return self.typing.unchecked_nodes + count_unchecked(self.placements)
+        return self.typing.unchecked_nodes + count_unchecked_nodes(self.placements)
 
     @property
     def model(self) -> Model:
@@ -92,29 +92,29 @@ class Lint(NamedTuple):
 
 def lint(
     model: Model, selected: Collection[str], options: RuleOptions, is_waived: IsWaived, evidence: Evidence | None = None
-) -> Lint:
+) -> LintResult:
     """Apply the rules that need no run of the model.
 
     Default rules always apply, so that a conflict's rule and a repair's checks do not depend on the selection.
     """
-    typing = typecheck(build(model))
-    placements = [] if TARGET_RULES.isdisjoint(selected) else _place(typing, options)
-    start = Lint(typing, [], options, evidence or Evidence(), placements, _why_not_editable(model))
-    return with_rules(start, DEFAULT_RULES.union(selected) - RULES_ON_RUNS, is_waived)
+    typing = typecheck(build_program(model))
+    placements = [] if TARGET_RULES.isdisjoint(selected) else _place_nodes_on_targets(typing, options)
+    start = LintResult(typing, [], options, evidence or Evidence(), placements, _why_not_editable(model))
+    return apply_rules(start, DEFAULT_RULES.union(selected) - RULES_NEEDING_RUNS, is_waived)
 
 
-def with_rules(start: Lint, names: Collection[str], is_waived: IsWaived) -> Lint:
-    """Add the problems that these rules find.
+def apply_rules(start: LintResult, names: Collection[str], is_waived: IsWaived) -> LintResult:
+    """Apply the named rules, and return a copy of `start` with their problems added.
 
-    Waiving a warning rule says that its pattern is meant, and not that the model may be invalid, so its conflicts go
-    on to the next rule that fits.
+    Waiving a warning rule says that its pattern is meant, and not that the model may be invalid, so its conflicts go on
+    to the next rule that fits.
     """
     unreported = dict.fromkeys(start.typing.conflicts)
     problems, uneditable = {problem.key: problem for problem in start.problems}, start.uneditable
     for rule in (rule for rule in RULES.values() if rule.name in names):
         context = Context(start.typing, list(unreported), start.options, start.evidence, start.placements)
         for diagnostic in rule.check(context):
-            if rule.name in MEASURED_RULES and _is_restored_by(start.problems, diagnostic, is_waived):
+            if rule.name in MEASURED_RULES and _is_origin_already_restored(start.problems, diagnostic, is_waived):
                 continue
             if rule.name == "non-finite-output" and _reads_bad_weight(start.problems, diagnostic, is_waived):
                 continue
@@ -124,31 +124,36 @@ def with_rules(start: Lint, names: Collection[str], is_waived: IsWaived) -> Lint
             for conflict in problem.diagnostic.conflicts:
                 del unreported[conflict]
             if problems.setdefault(problem.key, problem) is not problem:
-                problems[problem.key].absorb(problem)
+                problems[problem.key].merge_duplicate(problem)
             if diagnostic.blocks_fixes:
                 uneditable = "the graph has to be valid first"
     for problem in problems.values():
         if uneditable and problem.fixes:
             problem.fixes, problem.no_fix = [], uneditable
-    return start._replace(problems=sorted(problems.values(), key=_position), uneditable=uneditable)
+    return start._replace(problems=sorted(problems.values(), key=_graph_order_key), uneditable=uneditable)
 
 
-def _place(typing: Typing, options: RuleOptions) -> "list[Placement]":
+def _place_nodes_on_targets(typing: TypeCheckResult, options: RuleOptions) -> "list[ModelPlacement]":
     from onnxlint.analysis.targets import placement, registry
 
-    return [placement.place(typing, registry.load(name)) for name in dict.fromkeys(options.targets)]
+    return [placement.place_model(typing, registry.load(name)) for name in dict.fromkeys(options.targets)]
 
 
-def _is_restored_by(problems: Iterable[Problem], diagnostic: Diagnostic, is_waived: IsWaived) -> bool:
-    """Whether another problem's fix restores this constant. It is one cause, in the file and in a run."""
+def _is_origin_already_restored(problems: Iterable[Problem], diagnostic: Diagnostic, is_waived: IsWaived) -> bool:
+    """Whether the fix of one of `problems` restores the constant that is the diagnostic's origin.
+
+    The two then have one cause, seen once in the file and once in a run.
+    """
     same = (problem for problem in problems if problem.diagnostic.origin is diagnostic.origin)
     return any(fix.change.restores and not is_waived(problem) for problem in same for fix in problem.fixes)
 
 
 def _reads_bad_weight(problems: Iterable[Problem], diagnostic: Diagnostic, is_waived: IsWaived) -> bool:
-    """Whether the node reads a weight or a scale that is reported as unusable. That is where the fault begins."""
+    """Whether the diagnostic's node reads a weight or scale that is already reported as unusable, and so is the real
+    cause.
+    """
     operands = diagnostic.node.inputs if diagnostic.node else []
-    weights = (problem for problem in problems if problem.rule in _OF_BAD_NUMBERS and not is_waived(problem))
+    weights = (problem for problem in problems if problem.rule in _BAD_WEIGHT_RULES and not is_waived(problem))
     return any(problem.diagnostic.origin in operands for problem in weights)
 
 
@@ -158,7 +163,7 @@ def _why_not_editable(model: Model) -> str | None:
     return None
 
 
-def _position(problem: Problem) -> list[int]:
+def _graph_order_key(problem: Problem) -> list[int]:
     node, scope = problem.diagnostic.node, problem.diagnostic.scope
     indices = [node.index if node else -1]
     while scope.owner:

@@ -1,112 +1,120 @@
-"""Words and fixes for the rules that rest on a run of the model."""
+"""Build the messages and fixes of the rules that depend on running the model."""
 
 import math
 import os
 
-from onnxlint.analysis.facts.quantized.weights import QuantizedWeights
+from onnxlint.analysis.facts.quantized.weights import QuantizedWeightReader
 from onnxlint.analysis.facts.rounding import computes_in_16_bits
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.plan.usage import FAR_END
-from onnxlint.evaluate.result import Damage, Measurement, Origin, Remedy, block_list
+from onnxlint.evaluate.result import ErrorOrigin, Measurement, PrecisionLossKind, Remedy, converter_block_list
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import SIGNIFICANT_BITS
-from onnxlint.model.sample_names import default_sample
-from onnxlint.ops.value_range import largest, smallest_normal
+from onnxlint.model.sample_names import default_sample_path
+from onnxlint.ops.value_range import largest_finite, smallest_normal
 from onnxlint.rules.base import Context, Diagnostic, Fix
-from onnxlint.rules.lost_constants import widening_summary
+from onnxlint.rules.lost_constants import describe_widening_fix
 from onnxlint.rules.wording import CUSTOM_OPS_ADVICE
-from onnxlint.runtime.emulation.inner_sums import counts_positions
-from onnxlint.runtime.failures import Cause, Failure
+from onnxlint.runtime.emulation.inner_sums import indexes_in_16_bits
+from onnxlint.runtime.failures import FailureCause, RunFailure
 
-_MOST_NAMES = 12  # of a block list, in a note
-_NEEDS_SAMPLES = (Cause.NO_INPUTS, Cause.NO_RESULT, Cause.RUN_FAILED, Cause.OUT_OF_MEMORY, Cause.TIMEOUT)
+_MAX_BLOCK_LIST_NAMES = 12  # of a block list, in a note
+_CAUSES_NEEDING_SAMPLES = (
+    FailureCause.NO_INPUTS,
+    FailureCause.NO_RESULT,
+    FailureCause.RUN_FAILED,
+    FailureCause.OUT_OF_MEMORY,
+    FailureCause.TIMEOUT,
+)
 
 
-def diagnose(context: Context, origin: Origin) -> Diagnostic:
-    """The finding for one place at which measuring saw a model go wrong, with its fix."""
+def measured_origin_diagnostic(context: Context, origin: ErrorOrigin) -> Diagnostic:
+    """The diagnostic, with its fix, for one value at which measuring saw the model go wrong."""
     measurement, value = context.measurement, origin.value
     assert measurement
     node = value.uses[0].node if value.uses and (value.stored_type or value.node is None) else value.node
     fix, no_fix = None, _why_no_fix(context, measurement, origin)
     if measurement.remedy and not no_fix:
-        fix = _fix(measurement.remedy, origin)
+        fix = _widening_fix(measurement.remedy, origin)
     notes = []
     if origin.siblings:
         notes.append(f"the error is that of all {origin.siblings + 1} places with this pattern")
     if origin is measurement.origins[0]:  # these hold for the whole model
-        notes += _general_notes(context, measurement)
-    effect = "was not run" if origin.damage is Damage.POSITIONS else effect_words(origin.effect)
-    message = f"{_cause(context, origin)}, and {effect}"
+        notes += _whole_model_notes(context, measurement)
+    effect = "was not run" if origin.damage is PrecisionLossKind.POSITIONS else describe_output_error(origin.effect)
+    message = f"{_describe_damage(context, origin)}, and {effect}"
     return Diagnostic(
         message, node.scope if node else value.scope, node, value, fix=fix, no_fix=no_fix, notes=tuple(notes)
     )
 
 
-def _cause(context: Context, origin: Origin) -> str:
+def _describe_damage(context: Context, origin: ErrorOrigin) -> str:
     name, type_, peak = origin.value.name, context.types.actual(origin.value) or "", origin.peak
-    if origin.damage is Damage.POSITIONS:
+    if origin.damage is PrecisionLossKind.POSITIONS:
         harm = f"is a position in {type_}, which skips integers past {2 ** SIGNIFICANT_BITS.get(type_, 0):,}"
         if origin.value.stored_type:
-            harm = f"{_change(context, origin.value)}, and is multiplied by positions"
+            harm = f"{_describe_constant_change(context, origin.value)}, and is multiplied by positions"
         return f"`{name}` {harm}; nothing bounds them, but a sequence of {FAR_END:,} costs too much"
-    if origin.damage is Damage.SHAPE:
+    if origin.damage is PrecisionLossKind.SHAPE:
         return f"`{name}` sets a shape, and comes out otherwise once its operands are rounded to 16 bits"
-    if origin.is_inner_sum and counts_positions(origin.value.op):
+    if origin.is_inner_sum and indexes_in_16_bits(origin.value.producer_op):
         reach = f"{2 ** SIGNIFICANT_BITS[type_]:,}"
         return f"the target works out the positions of `{name}` in {type_}, which skips integers past {reach}"
-    if origin.is_inner_sum and origin.damage is Damage.OVERFLOW:
-        limit = f"past {type_}'s limit of {_number(largest(type_))}"
-        return f"the target adds up `{name}` in {type_}, where the sum reaches {_number(peak)}, {limit}"
-    if origin.damage is Damage.OVERFLOW:
-        return f"`{name}` reaches {_number(peak)}, past {type_}'s limit of {_number(largest(type_))}"
-    if origin.damage is Damage.CONSTANT:
-        return f"the constant `{name}` {_change(context, origin.value)}"
-    if origin.damage is Damage.SPREAD:
+    if origin.is_inner_sum and origin.damage is PrecisionLossKind.OVERFLOW:
+        limit = f"past {type_}'s limit of {_format_number(largest_finite(type_))}"
+        return f"the target adds up `{name}` in {type_}, where the sum reaches {_format_number(peak)}, {limit}"
+    if origin.damage is PrecisionLossKind.OVERFLOW:
+        return (
+            f"`{name}` reaches {_format_number(peak)}, past {type_}'s limit of {_format_number(largest_finite(type_))}"
+        )
+    if origin.damage is PrecisionLossKind.CONSTANT:
+        return f"the constant `{name}` {_describe_constant_change(context, origin.value)}"
+    if origin.damage is PrecisionLossKind.SPREAD:
         return f"many small roundings to {type_} add up, and pass the tolerance at `{name}`"
     if 0 < peak < smallest_normal(type_):
-        return f"`{name}` is at most {_number(peak)}, which {type_} blurs or flushes to zero"
+        return f"`{name}` is at most {_format_number(peak)}, which {type_} blurs or flushes to zero"
     step = math.ldexp(1, math.frexp(peak)[1] - SIGNIFICANT_BITS[type_])
-    subject = f"the input `{name}`" if origin.damage is Damage.INPUT else f"`{name}`"
+    subject = f"the input `{name}`" if origin.damage is PrecisionLossKind.INPUT else f"`{name}`"
     subject = f"the target adds up `{name}` in {type_}; it" if origin.is_inner_sum else subject
-    return f"{subject} reaches {_number(peak)}, where {type_} rounds to steps of {_number(step)}"
+    return f"{subject} reaches {_format_number(peak)}, where {type_} rounds to steps of {_format_number(step)}"
 
 
-def _change(context: Context, constant: Value) -> str:
+def _describe_constant_change(context: Context, constant: Value) -> str:
     """Describe the number of a constant that differs most from the reference's."""
     assert context.measurement
     tensor = context.measurement.lost[constant]
-    stored = QuantizedWeights(context.facts.parameters).array(constant)
+    stored = QuantizedWeightReader(context.facts.quant_parameters).read_array(constant)
     assert stored is not None
     pairs = zip(memoryview(tensor.raw_data).cast("f"), stored.ravel().tolist(), strict=True)
     old, new = max(pairs, key=lambda pair: abs(pair[1] - pair[0]) if math.isfinite(pair[0]) else 0)
     return f"holds {new:.7g} where the reference has {old:.7g}"
 
 
-def effect_words(effect: Verdict) -> str:
+def describe_output_error(effect: Verdict) -> str:
     """Describe how wrong the outputs are, as in "the outputs are off by 12%"."""
     if effect.bad_slice:
-        return f"`{effect.bad_slice.place}` is off by {_percent(effect.bad_slice.error)}, which the whole output hides"
+        return f"`{effect.bad_slice.place}` is off by {_format_percent(effect.bad_slice.error)}, which the whole output hides"
     if effect.shapes:
         expected, actual = map(list, effect.shapes)
         return f"`{effect.output}` has the shape {actual} in place of {expected}"
     if math.isinf(effect.error):
         return "the outputs break down: NaN, infinity or none at all"
     if effect.is_unaligned:
-        return f"`{effect.output}` is off by {_percent(effect.error)}, by a measure that needs no alignment"
-    return f"the outputs are off by {_percent(effect.error)}"
+        return f"`{effect.output}` is off by {_format_percent(effect.error)}, by a measure that needs no alignment"
+    return f"the outputs are off by {_format_percent(effect.error)}"
 
 
-def _percent(error: float) -> str:
+def _format_percent(error: float) -> str:
     return f"{error:,.0%}" if error >= 0.1 else f"{100 * error:.2g}%"
 
 
-def _number(number: float) -> str:
+def _format_number(number: float) -> str:
     return f"{number:,.0f}" if 1000 <= abs(number) < 1e12 else f"{number:.3g}"
 
 
-def _why_no_fix(context: Context, measurement: Measurement, origin: Origin) -> str | None:
+def _why_no_fix(context: Context, measurement: Measurement, origin: ErrorOrigin) -> str | None:
     request = context.options.measure
-    if origin.damage is Damage.INPUT:
+    if origin.damage is PrecisionLossKind.INPUT:
         return "a fix never changes an input's type; convert again with this input kept in float32"
     if origin.unfit_output and request and not request.retype_outputs:
         name, type_ = origin.unfit_output.name, context.types.actual(origin.unfit_output)
@@ -118,21 +126,23 @@ def _why_no_fix(context: Context, measurement: Measurement, origin: Origin) -> s
     return None
 
 
-def _fix(remedy: Remedy, origin: Origin) -> Fix:
-    nodes, heavy, change = remedy.part_for(origin)
-    summary = widening_summary(nodes, heavy, [origin.value] if origin.value in change.restores else [*change.restores])
+def _widening_fix(remedy: Remedy, origin: ErrorOrigin) -> Fix:
+    nodes, heavy, change = remedy.part_for_origin(origin)
+    summary = describe_widening_fix(
+        nodes, heavy, [origin.value] if origin.value in change.restores else [*change.restores]
+    )
     if remedy.wide_outputs and origin.unfit_output:
         summary += f", and make the output `{origin.unfit_output.name}` float32"
     return Fix(summary, change, unsafe=None)
 
 
-def _general_notes(context: Context, measurement: Measurement) -> list[str]:
+def _whole_model_notes(context: Context, measurement: Measurement) -> list[str]:
     notes = ["ONNX Runtime on the CPU computes 16-bit floats in float32, so a test there may well pass"]
     if measurement.is_generated:
         notes.append(f"the inputs were generated; for real ones, {how_to_add_samples(context)}")
-    if names := block_list(measurement.remedy.nodes, context.types) if measurement.remedy else []:
+    if names := converter_block_list(measurement.remedy.nodes, context.types) if measurement.remedy else []:
         elsewhere = f"the {len(names):,} names under `measured.block_list` in the JSON report"
-        listed = ", ".join(names) if len(names) <= _MOST_NAMES else elsewhere
+        listed = ", ".join(names) if len(names) <= _MAX_BLOCK_LIST_NAMES else elsewhere
         notes.append(f"to convert again instead, give ONNX Runtime's `OnnxModel` as `node_block_list`: {listed}")
     return notes
 
@@ -142,30 +152,32 @@ def how_to_add_samples(context: Context) -> str:
     path = context.program.model.path
     if path is None:
         return "pass arrays by input name as `inputs`"
-    return f"save arrays by input name in {os.path.basename(default_sample(path))} beside the model"
+    return f"save arrays by input name in {os.path.basename(default_sample_path(path))} beside the model"
 
 
-def without_origin(context: Context, measurement: Measurement) -> Diagnostic:
-    """The finding for a model that is wrong, if no single place was found to blame."""
+def unlocated_error_diagnostic(context: Context, measurement: Measurement) -> Diagnostic:
+    """The diagnostic for a model whose outputs are wrong, when no single value was found to be the cause."""
     if measurement.gap:
-        message = f"against the reference, {effect_words(measurement.gap)} even in exact arithmetic"
+        message = f"against the reference, {describe_output_error(measurement.gap)} even in exact arithmetic"
         no_fix = "rounding the reference's weights does as much, so some of them need more than 16 bits"
     else:
-        message = f"in true 16-bit arithmetic {effect_words(measurement.verdict)}"
+        message = f"in true 16-bit arithmetic {describe_output_error(measurement.verdict)}"
         why = f", as {measurement.interruption}" if measurement.interruption else ""
         no_fix = f"no single cause was found{why}"
     return Diagnostic(message, context.program.main, subject=measurement.verdict.output, no_fix=no_fix)
 
 
-def how_to_run(failure: Failure) -> str | None:
+def run_failure_advice(failure: RunFailure) -> str | None:
     """Advice on how to get past this failure, if there is any."""
-    return CUSTOM_OPS_ADVICE if failure.cause is Cause.UNKNOWN_OP else None
+    return CUSTOM_OPS_ADVICE if failure.cause is FailureCause.UNKNOWN_OP else None
 
 
-def not_measured(context: Context, measurement: Measurement) -> Diagnostic:
-    """The finding for a model that should have been measured, and could not be."""
-    no_fix = how_to_run(measurement.failure) if measurement.failure else None
-    if measurement.is_generated and (measurement.failure is None or measurement.failure.cause in _NEEDS_SAMPLES):
+def not_measured_diagnostic(context: Context, measurement: Measurement) -> Diagnostic:
+    """The diagnostic for a model that should have been measured, and could not be."""
+    no_fix = run_failure_advice(measurement.failure) if measurement.failure else None
+    if measurement.is_generated and (
+        measurement.failure is None or measurement.failure.cause in _CAUSES_NEEDING_SAMPLES
+    ):
         no_fix = f"it needs real inputs: {how_to_add_samples(context)}"
     why = (
         "computes in 16 bits"

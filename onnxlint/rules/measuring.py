@@ -1,56 +1,58 @@
-"""Make the comparisons that a model's types call for: of its float arithmetic, of its quantisation, or both."""
+"""Measure a model's error from 16-bit arithmetic, from quantisation, or both, depending on its types."""
 
 from collections.abc import Collection, Sequence
 
 from onnxlint.analysis.facts.quantized.quantizers import is_quantized
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate import policies
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.plan.sample_files import RawSample, read_samples
-from onnxlint.evaluate.reference import Reference
-from onnxlint.evaluate.request import Request
+from onnxlint.evaluate.reference import ReferenceModel
+from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.result import Measurement
 from onnxlint.evaluate.rounding import RoundingCheck
 from onnxlint.evaluate.run import RunCounter
-from onnxlint.evaluate.twin import Twin, cut_for
-from onnxlint.runtime.emulation.inner_sums import sums_in_16_bits
+from onnxlint.evaluate.twin import ExactTwin, whole_cut_for_samples
+from onnxlint.runtime.emulation.inner_sums import ops_summing_in_16_bits
 from onnxlint.runtime.failures import RunError
 
 
-def measure(
-    typing: Typing, request: Request, reference: Reference | None, targets: Collection[str] = ()
+def measure_model(
+    typing: TypeCheckResult, request: MeasureRequest, reference: ReferenceModel | None, targets: Collection[str] = ()
 ) -> Measurement:
     """Measure a model's 16-bit arithmetic and its quantisation. Raises `MisfitError` if a sample does not fit."""
     samples, counter = list(read_samples(request, typing.program)), RunCounter(request.progress)
-    is_only_quantized = policies.is_only_quantized(typing)
-    policy = (policies.for_quantization if is_only_quantized else policies.for_floats)(typing, request)
-    kernels = sums_in_16_bits(targets) | request.sums_in_16_bits
+    is_only_quantized = policies.is_quantized_without_halves(typing)
+    policy = (policies.quantization_policy if is_only_quantized else policies.float_rounding_policy)(typing, request)
+    kernels = ops_summing_in_16_bits(targets) | request.sums_in_16_bits
     try:
         if is_only_quantized:
-            return _of_quantization(typing, samples, request, reference, targets, counter)
-        twin = Twin(Evaluator(typing, cut_for(typing, samples), policy, counter, kernels))
+            return _measure_quantization(typing, samples, request, reference, targets, counter)
+        twin = ExactTwin(Evaluator(typing, whole_cut_for_samples(typing, samples), policy, counter, kernels))
         if not is_quantized(typing.program):
             return RoundingCheck(twin, request, reference).run(samples)
         # A reference in floats is far off by design. It then judges the quantisation, and here only gives constants.
         in_floats = reference if reference and not is_quantized(reference.typing.program) else None
         result = RoundingCheck(twin, request, reference, is_baseline=not in_floats).run(samples)
-        other = _of_quantization(typing, samples, request, in_floats, targets, counter)
+        other = _measure_quantization(typing, samples, request, in_floats, targets, counter)
         return result._replace(quantization=other.quantization, mismatch=other.mismatch or result.mismatch)
     except RunError as error:
         return Measurement(policy.tolerance, tuple(sample.label for sample in samples), not samples, error.failure)
 
 
-def _of_quantization(
-    typing: Typing,
+def _measure_quantization(
+    typing: TypeCheckResult,
     samples: Sequence[RawSample],
-    request: Request,
-    reference: Reference | None,
+    request: MeasureRequest,
+    reference: ReferenceModel | None,
     targets: Collection[str],
     counter: RunCounter,
 ) -> Measurement:
     from onnxlint.quantization.measuring import QuantizationCheck
 
-    evaluator = Evaluator(typing, cut_for(typing, samples), policies.for_quantization(typing, request), counter)
+    evaluator = Evaluator(
+        typing, whole_cut_for_samples(typing, samples), policies.quantization_policy(typing, request), counter
+    )
     is_for_cpu = not targets or "ort-cpu" in targets
     return QuantizationCheck(evaluator, reference, is_for_cpu=is_for_cpu, wants_headroom=request.wants_headroom).run(
         samples

@@ -20,10 +20,10 @@ from onnxlint.ir.graph import Node, Program
 from onnxlint.rules.base import Context, Diagnostic
 from onnxlint.rules.wording import CUSTOM_OPS_ADVICE
 
-_OPTIMIZED = "it loads with graph optimisation off, so one of the default optimisations is at fault"
+_OPTIMIZER_NOTE = "it loads with graph optimisation off, so one of the default optimisations is at fault"
 # ONNX Runtime has few types of error, so its words have to tell what it refused. The first that fits counts.
-_IN_EXPORT = "mend the layer that this comes from, and export again"
-_REFUSALS = (
+_REEXPORT_ADVICE = "mend the layer that this comes from, and export again"
+_REFUSAL_PATTERNS = (
     (r"not a registered function/op|No Op registered", "lacks an operator", CUSTOM_OPS_ADVICE),
     (
         r"Unsupported model IR version|official released onnx opset",
@@ -31,36 +31,42 @@ _REFUSALS = (
         "upgrade it, or export at a lower opset; `--target ort-cpu@VERSION --fix` lowers an IR version that is too new",
     ),
     (r"(?i)attribute|'axis' must be", "refuses an attribute", "export without that setting, or at another opset"),
-    (r"ShapeInferenceError|(?i:\b(shapes?|dimensions?|rank)\b)", "refuses a shape", _IN_EXPORT),
+    (r"ShapeInferenceError|(?i:\b(shapes?|dimensions?|rank)\b)", "refuses a shape", _REEXPORT_ADVICE),
     (r"Exception during initialization", "refuses a node's settings", "export without that setting"),
 )
 _NO_KERNEL = ("lacks a kernel", "export that part in another type or opset; `--target ort-cpu` says which would work")
-_PREAMBLE = r"^[A-Z_]+ : (void |Fatal error: |This is an invalid model\. )?|Exception during initialization: "
+_ERROR_PREFIX_PATTERN = (
+    r"^[A-Z_]+ : (void |Fatal error: |This is an invalid model\. )?|Exception during initialization: "
+)
 
 
-def _speaks_for_cpu(context: Context) -> bool:
+def _should_report_cpu_kernel(context: Context) -> bool:
+    """Whether this rule reports a missing CPU kernel: the model needs one, and no target rule has reported it."""
     is_reported = any(each.target.name == "ort-cpu" and each.troubles.refused for each in context.placements)
     return context.options.needs_cpu_kernels and not is_reported
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    from onnxlint.runtime.failures import Cause
+    from onnxlint.runtime.failures import FailureCause
 
     if context.evidence.refusal is None:
         return
     failure, only_when_optimized = context.evidence.refusal
-    lacks_kernel = failure.cause is Cause.NO_KERNEL
-    if lacks_kernel and not _speaks_for_cpu(context):
+    lacks_kernel = failure.cause is FailureCause.NO_KERNEL
+    if lacks_kernel and not _should_report_cpu_kernel(context):
         return
-    node, detail = _node_without_kernel(context.program, failure.detail), re.sub(_PREAMBLE, "", failure.detail).strip()
+    node, detail = (
+        _node_without_kernel(context.program, failure.detail),
+        re.sub(_ERROR_PREFIX_PATTERN, "", failure.detail).strip(),
+    )
     reason = re.sub(r'Node \(.*?\) Op |".*?"', "", failure.detail)  # without the names from the model
-    kinds = ((words, way_out) for pattern, words, way_out in _REFUSALS if re.search(pattern, reason))
-    what, way_out = _NO_KERNEL if lacks_kernel else next(kinds, ("cannot load the model", _IN_EXPORT))
+    kinds = ((words, way_out) for pattern, words, way_out in _REFUSAL_PATTERNS if re.search(pattern, reason))
+    what, way_out = _NO_KERNEL if lacks_kernel else next(kinds, ("cannot load the model", _REEXPORT_ADVICE))
     types = sorted(set(filter(None, map(context.types.intended, node.inputs)))) if node else []
     notes: tuple[str, ...] = (f"its inputs are {', '.join(types)}",) if types else ()
-    if node is None and (suspect := _node_in_words(context.program, failure.detail)):
-        notes += (f"the node is `{suspect.label}`",)
-    notes += (_OPTIMIZED,) if only_when_optimized else ()
+    if node is None and (suspect := _guess_node_from_error(context.program, failure.detail)):
+        notes += (f"the node is `{suspect.display_name}`",)
+    notes += (_OPTIMIZER_NOTE,) if only_when_optimized else ()
     yield Diagnostic(
         f"ONNX Runtime {what}: {detail}",
         node.scope if node else context.program.main,
@@ -71,15 +77,18 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 
 def _node_without_kernel(program: Program, detail: str) -> Node | None:
-    """Other faults get no node, though their text names one: a baseline's entry for them would no longer fit."""
+    """The node that ONNX Runtime's error says it has no kernel for; None if the error does not single one out.
+
+    Other errors give no node, even if they name one, since a baseline's entry for them would no longer match.
+    """
     if named := re.search(r"implementation for (\w+)\(\d+\) node with name '(.*?)'", detail):
-        candidates = [node for node in program.with_op(named[1]) if node.name == named[2]]
+        candidates = [node for node in program.nodes_with_op(named[1]) if node.name == named[2]]
         return candidates[0] if len(candidates) == 1 else None
     return None
 
 
-def _node_in_words(program: Program, detail: str) -> Node | None:
-    """The one node that has the op and the attribute, or else either, which ONNX Runtime's words name."""
+def _guess_node_from_error(program: Program, detail: str) -> Node | None:
+    """The only node whose op, name or attribute is mentioned in ONNX Runtime's error; None if none or several fit."""
     words = set(re.findall(r"\w+", detail))
     of_op = [node for node in program.nodes() if node.proto.op_type in words or node.name in words]
     with_attribute = [node for node in of_op or program.nodes() if any(a.name in words for a in node.proto.attribute)]

@@ -14,14 +14,23 @@ is narrowed later.
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.typecheck.conflicts import Kind
+from onnxlint.analysis.typecheck.conflicts import ConflictKind
 from onnxlint.rules.base import Context, Diagnostic
-from onnxlint.rules.wording import clash_cause, clash_message, diagnose, is_between_floats, producer_note
+from onnxlint.rules.wording import (
+    conflict_diagnostic,
+    describe_conflict,
+    describe_conflict_cause,
+    is_float_only_conflict,
+    likely_cause_note,
+)
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    for conflict in context.conflicts_of(Kind.MIXED):
-        if is_between_floats(conflict):
-            yield diagnose(
-                conflict, clash_message(conflict), producer_note(context, conflict), cause=clash_cause(conflict)
+    for conflict in context.conflicts_of_kind(ConflictKind.MIXED):
+        if is_float_only_conflict(conflict):
+            yield conflict_diagnostic(
+                conflict,
+                describe_conflict(conflict),
+                likely_cause_note(context, conflict),
+                cause=describe_conflict_cause(conflict),
             )

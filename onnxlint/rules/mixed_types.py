@@ -13,12 +13,12 @@ g (int32[2] x) => (bool[2] y) <float limit = {1.5}> { y = Less(x, limit) }
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.typecheck.conflicts import Kind
+from onnxlint.analysis.typecheck.conflicts import ConflictKind
 from onnxlint.rules.base import Context, Diagnostic
-from onnxlint.rules.wording import clash_message, diagnose, is_between_floats, producer_note
+from onnxlint.rules.wording import conflict_diagnostic, describe_conflict, is_float_only_conflict, likely_cause_note
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    for conflict in context.conflicts_of(Kind.MIXED):
-        if not is_between_floats(conflict):
-            yield diagnose(conflict, clash_message(conflict), producer_note(context, conflict))
+    for conflict in context.conflicts_of_kind(ConflictKind.MIXED):
+        if not is_float_only_conflict(conflict):
+            yield conflict_diagnostic(conflict, describe_conflict(conflict), likely_cause_note(context, conflict))

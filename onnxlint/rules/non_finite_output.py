@@ -29,14 +29,14 @@ def check(context: Context) -> Iterator[Diagnostic]:
         context.program.main,
         node,
         origin=nan.origin,
-        notes=tuple(_suspect_constants(context)),
+        notes=tuple(_lost_constant_notes(context)),
         no_fix="keep this node's operands in its domain, as with an epsilon or a clamp, and export again",
     )
 
 
-def _suspect_constants(context: Context) -> Iterator[str]:
-    from onnxlint.evaluate.twin import lost_constant_before
+def _lost_constant_notes(context: Context) -> Iterator[str]:
+    from onnxlint.evaluate.twin import describe_suspect_constant
 
     assert context.evidence.run and context.evidence.run.nan
-    if words := lost_constant_before(context.typing, context.evidence.run.nan.origin):
+    if words := describe_suspect_constant(context.typing, context.evidence.run.nan.origin):
         yield words

@@ -16,32 +16,42 @@ g (float16[1, 2] x) => (float16[1, 1] y) <float16[2, 1] w = {15360, 31744}> { y 
 import math
 from collections.abc import Iterator
 
-from onnxlint.analysis.facts.idioms.infinities import first_spoiled_node
+from onnxlint.analysis.facts.idioms.infinities import first_node_hurt_by_non_finite
 from onnxlint.analysis.facts.quantized.quantizers import all_quantizers
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, NAMES
-from onnxlint.model.non_finite import NonFiniteCounts, census
+from onnxlint.model.non_finite import NonFiniteCounts, count_non_finite
 from onnxlint.model.proto import TensorProto
 from onnxlint.rules.base import Context, Diagnostic
-from onnxlint.rules.lost_constants import restoration
+from onnxlint.rules.lost_constants import find_restoration
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
     counted: dict[bytes, NonFiniteCounts] = {}  # a function's weights come up at each call
     scales = (quantizer.scale for quantizer in all_quantizers(context.program))
-    judged = {context.parameters.stored(scale) for scale in scales if scale and context.parameters.numbers(scale)}
-    for tensor, weight in _weights(context.program, judged):  # `quantization-scale` answers for those
+    judged = {
+        context.quantization_parameters.stored(scale)
+        for scale in scales
+        if scale and context.quantization_parameters.read_numbers(scale)
+    }
+    for tensor, weight in _float_weights_to_scan(context.program, judged):  # `quantization-scale` answers for those
         if (key := tensor.SerializeToString()) not in counted:
-            counted[key] = census(context.program.model, tensor)
-        if counted[key].non_finite and (reader := _spoiled(context, weight, tensor, counted[key])):
-            diagnostic, fix = _diagnostic(weight, tensor, counted[key], reader), restoration(context, weight).fix
+            counted[key] = count_non_finite(context.program.model, tensor)
+        if counted[key].total_non_finite and (reader := _first_harmed_node(context, weight, tensor, counted[key])):
+            diagnostic, fix = (
+                _bad_weight_diagnostic(weight, tensor, counted[key], reader),
+                find_restoration(context, weight).fix,
+            )
             yield diagnostic._replace(fix=fix, no_fix=None) if fix else diagnostic
 
 
-def _weights(program: Program, scales: set[Value | None]) -> Iterator[tuple[TensorProto, Value]]:
-    """The float weights to read. Attributes of other ops than Constant are none: NaN there may mean "missing"."""
-    for tensor, value, node in program.stored:
+def _float_weights_to_scan(program: Program, scales: set[Value | None]) -> Iterator[tuple[TensorProto, Value]]:
+    """The readable float weights that are in use, except for `scales`.
+
+    Attributes of ops other than Constant do not count, since NaN there may mean "missing".
+    """
+    for tensor, value, node in program.stored_tensors:
         is_sparse_constant = value is None and node is not None and node.op == "Constant" and node.outputs
         weight = node.outputs[0] if node and is_sparse_constant else value
         is_float = NAMES.get(tensor.data_type) in FLOATS
@@ -49,28 +59,29 @@ def _weights(program: Program, scales: set[Value | None]) -> Iterator[tuple[Tens
             yield tensor, weight
 
 
-def _spoiled(context: Context, weight: Value, tensor: TensorProto, found: NonFiniteCounts) -> Node | None:
-    size = tensors.count(tensor)
-    is_filler = found.non_finite + found.zeros == size
+def _first_harmed_node(context: Context, weight: Value, tensor: TensorProto, found: NonFiniteCounts) -> Node | None:
+    """The first node whose result the weight's NaNs or infinities spoil; None if there is none to report here."""
+    size = tensors.element_count(tensor)
+    is_filler = found.total_non_finite + found.zeros == size
     for number, count in ((math.nan, found.nans), (math.inf, found.positive), (-math.inf, found.negative)):
-        if count and (reader := first_spoiled_node(context.constants, weight, number, is_filler=is_filler)):
+        if count and (reader := first_node_hurt_by_non_finite(context.constants, weight, number, is_filler=is_filler)):
             # A single infinite factor is a mask's constant that overflowed, which `constant-range` explains.
             return None if size == 1 and not found.nans and reader.op == "Mul" else reader
     return None
 
 
-def _diagnostic(weight: Value, tensor: TensorProto, found: NonFiniteCounts, reader: Node) -> Diagnostic:
-    infinities, size = found.positive + found.negative, tensors.count(tensor)
+def _bad_weight_diagnostic(weight: Value, tensor: TensorProto, found: NonFiniteCounts, reader: Node) -> Diagnostic:
+    infinities, size = found.positive + found.negative, tensors.element_count(tensor)
     kinds = [f"{found.nans:,} NaN{'s' * (found.nans > 1)}"] if found.nans else []
     kinds += [f"{infinities:,} infinit{'ies' if infinities > 1 else 'y'}"] if infinities else []
-    among = f" among its {size:,} numbers" if size > found.non_finite else ""
+    among = f" among its {size:,} numbers" if size > found.total_non_finite else ""
     no_fix = "the real numbers are lost; export again from finite weights"
     if infinities and NAMES[tensor.data_type] == "float16":
         no_fix += ", and keep this one in float32 if it passes 65,504"
     return Diagnostic(
         f"the weight `{weight.name}` holds {' and '.join(kinds)}{among}",
         reader.scope,
-        None if reader.is_exit else reader,
+        None if reader.is_scope_exit else reader,
         weight,
         no_fix=no_fix,
         cause="a weight holds NaN or infinity",

@@ -16,25 +16,27 @@ from collections.abc import Iterator
 
 from onnxlint.analysis.facts.quantized.quantizers import is_quantized
 from onnxlint.analysis.facts.rounding import computes_in_16_bits
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.rules.base import Context, Diagnostic, Evidence
 
 
-def _is_owed(typing: Typing, evidence: Evidence) -> bool:
-    """Whether a failed run is a finding. For a model that is only quantised, with nothing to go by, it is a note."""
+def _is_measurement_required(typing: TypeCheckResult, evidence: Evidence) -> bool:
+    """Whether a failure to measure is a finding. It is only a note for a merely quantised model with no sample or
+    reference.
+    """
     has_samples = evidence.measurement is not None and not evidence.measurement.is_generated
     is_only_quantized = is_quantized(typing.program) and not computes_in_16_bits(typing.program, typing.types)
     return has_samples or evidence.reference is not None or not is_only_quantized
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    from onnxlint.rules.measured_findings import how_to_run, not_measured
+    from onnxlint.rules.measured_findings import not_measured_diagnostic, run_failure_advice
 
     measurement, run = context.measurement, context.evidence.run
     if run and (run.crash or run.nan):  # which is why, and has a finding of its own
         return
-    if measurement and measurement.why_skipped and _is_owed(context.typing, context.evidence):
-        yield not_measured(context, measurement)
+    if measurement and measurement.why_skipped and _is_measurement_required(context.typing, context.evidence):
+        yield not_measured_diagnostic(context, measurement)
     elif run and run.not_run and run.has_samples:
         message = f"the model has a sample and was not run on it, as {run.not_run}"
-        yield Diagnostic(message, context.program.main, no_fix=how_to_run(run.not_run))
+        yield Diagnostic(message, context.program.main, no_fix=run_failure_advice(run.not_run))

@@ -8,26 +8,26 @@
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.interface.ports import STANDARD, Interface, interface_of
+from onnxlint.analysis.interface.ports import STANDARD, ModelInterface, read_interface
 from onnxlint.rules.base import Context, Diagnostic
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
     if (previous := context.evidence.previous) is None or previous.interface is None:
         return
-    for subject, before, version, message in _rises(previous.interface, interface_of(context.typing)):
+    for subject, before, version, message in _version_increases(previous.interface, read_interface(context.typing)):
         yield Diagnostic(
             message,
             context.program.main,
             subject=subject,
             aspect=str(version),
-            notes=(f"a runtime that loads {previous.place} may refuse this one",),
+            notes=(f"a runtime that loads {previous.description} may refuse this one",),
             change=(f"{subject} {before}" if before else f"no {subject}", f"{subject} {version}"),
         )
 
 
-def _rises(old: Interface, new: Interface) -> Iterator[tuple[str, int | None, int, str]]:
-    """Each domain that has risen, or the IR version: its name, its old and its new version, and the words for that."""
+def _version_increases(old: ModelInterface, new: ModelInterface) -> Iterator[tuple[str, int | None, int, str]]:
+    """Each new domain, raised opset or raised IR version: its name, its old and new version, and a message."""
     for domain, version in new.opsets.items():
         if domain not in old.opsets and domain != STANDARD:
             yield domain, None, version, f"the model now needs the domain `{domain}`, at version {version}"

@@ -9,18 +9,18 @@ Select it where a change should keep the outputs, as a new exporter or optimiser
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.interface.versions import digest_of
+from onnxlint.analysis.interface.versions import hash_model_and_data
 from onnxlint.rules.base import Context, Diagnostic
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    from onnxlint.rules.measured_findings import effect_words
+    from onnxlint.rules.measured_findings import describe_output_error
 
     previous, drift = context.evidence.previous, context.evidence.drift
     if previous and previous.typing and drift and drift.verdict.failed:
         yield Diagnostic(
-            f"against {previous.place}, {effect_words(drift.verdict)}; the tolerance is {drift.tolerance:g}",
+            f"against {previous.description}, {describe_output_error(drift.verdict)}; the tolerance is {drift.tolerance:g}",
             context.program.main,
             subject=drift.verdict.output,
-            change=(digest_of(previous.typing.program.model), digest_of(context.program.model)),
+            change=(hash_model_and_data(previous.typing.program.model), hash_model_and_data(context.program.model)),
         )

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from onnxlint.analysis.facts.quantized.quantizers import is_quantized
 from onnxlint.analysis.facts.rounding import computes_in_16_bits
-from onnxlint.model.errors import MisfitError
+from onnxlint.model.errors import MeasurementInputError
 from onnxlint.model.model import Model
 from onnxlint.rules.base import Evidence, RuleOptions
-from onnxlint.rules.lint import IsWaived, Lint, Problem, lint, with_rules
+from onnxlint.rules.lint import IsWaived, LintResult, Problem, apply_rules, lint
 from onnxlint.rules.registry import DRIFT_RULES, MEASURED_RULES, RULES, RUN_RULES, RUNTIME_RULES, TARGET_RULES
 
 
-class Need(Enum):
+class Precondition(Enum):
     """What has to hold of a model before a pass can begin."""
 
     NOTHING = auto()
@@ -23,35 +23,40 @@ class Need(Enum):
     NO_REPORTED_ERROR = auto()  # with only hidden errors, silence would pass for a sound model
 
 
-class Pass(NamedTuple):
-    """Some rules whose problems are repaired together. If they rest on a run of the model, `run` makes it."""
+class RulePass(NamedTuple):
+    """A group of rules whose problems are repaired together. `run` gathers their evidence, if they need the model run."""
 
     rules: frozenset[str]
-    needs: Need = Need.NOTHING
-    run: Callable[[Lint], Evidence] | None = None
+    needs: Precondition = Precondition.NOTHING
+    run: Callable[[LintResult], Evidence] | None = None
     is_always_run: bool = False  # since the report shows its result, whether or not a rule is selected
-    judges_its_fixes: bool = False  # by its run, so they are not compared with the original
+    verifies_own_fixes: bool = False  # by its run, so they are not compared with the original
 
 
-def _load(result: Lint) -> Evidence:
+def _gather_load_evidence(result: LintResult) -> Evidence:
     from onnxlint.runtime import checks
 
-    return result.evidence._replace(was_loaded=True, refusal=checks.refusal(result.model))
+    return result.evidence._replace(was_loaded=True, refusal=checks.find_load_refusal(result.model))
 
 
-def _load_by_running(result: Lint) -> Evidence:
-    """A file that has been run as it is shipped loads, so the `run` check is made first. A refusal still voids it."""
+def _gather_load_evidence_by_run(result: LintResult) -> Evidence:
+    """Find out whether the model loads by making the `run` check first, which saves a separate load.
+
+    If that did not run the file as it is shipped, the model is loaded after all, and a refusal discards the run.
+    """
     if result.evidence.run:  # which may be the run of a repair's original
-        return _load(result)
+        return _gather_load_evidence(result)
     evidence = result.evidence
-    with suppress(MisfitError):  # the pass of the `run` check raises it again, if the model loads
-        evidence = _run(result)
-    if (evidence.run and evidence.run.declarations.was_shipped) or not (refused := _load(result)).refusal:
+    with suppress(MeasurementInputError):  # the pass of the `run` check raises it again, if the model loads
+        evidence = _gather_run_evidence(result)
+    if (evidence.run and evidence.run.declarations.was_shipped) or not (
+        refused := _gather_load_evidence(result)
+    ).refusal:
         return evidence._replace(was_loaded=True, refusal=None)
     return refused
 
 
-def _measure(result: Lint) -> Evidence:
+def _gather_measurement(result: LintResult) -> Evidence:
     request, typing = result.options.measure, result.typing
     reference = result.evidence.reference
     has_lossy_types = computes_in_16_bits(typing.program, typing.types) or is_quantized(typing.program)
@@ -61,34 +66,37 @@ def _measure(result: Lint) -> Evidence:
         return result.evidence
     from onnxlint.runtime import checks
 
-    checks.warm_up(with_checker=False)  # while this process imports NumPy
-    from onnxlint.rules.measuring import measure
+    checks.start_worker_early(with_checker=False)  # while this process imports NumPy
+    from onnxlint.rules.measuring import measure_model
 
-    return result.evidence._replace(measurement=measure(typing, request, reference, result.options.targets))
+    return result.evidence._replace(measurement=measure_model(typing, request, reference, result.options.targets))
 
 
-def _run(result: Lint) -> Evidence:
-    """Make the `run` check. A model that is to be measured is measured too, since the two share a run."""
+def _gather_run_evidence(result: LintResult) -> Evidence:
+    """Make the `run` check, and return the evidence with its result.
+
+    A model that is to be measured is measured first, since that run serves this check too.
+    """
     request, evidence = result.options.measure, result.evidence
     if request is None or evidence.run:
         return evidence
     from onnxlint.runtime import checks
 
-    checks.warm_up(with_checker=False)
-    from onnxlint.evaluate.policies import is_only_quantized
-    from onnxlint.evaluate.reference import Reference
-    from onnxlint.evaluate.running.check import check_running
+    checks.start_worker_early(with_checker=False)
+    from onnxlint.evaluate.policies import is_quantized_without_halves
+    from onnxlint.evaluate.reference import ReferenceModel
+    from onnxlint.evaluate.running.check import check_model_runs
 
-    if not is_only_quantized(result.typing):  # its run has to record the peaks, which this check's does not
-        evidence = _measure(result)
+    if not is_quantized_without_halves(result.typing):  # its run has to record the peaks, which this check's does not
+        evidence = _gather_measurement(result)
     others = [("its source", evidence.reference)] if evidence.reference else []
     if (previous := evidence.previous) and previous.typing:
-        others.append((previous.place, Reference(previous.typing, previous.place)))
-    evidence = evidence._replace(run=check_running(result.typing, request, others))
-    return _measure(result._replace(evidence=evidence))
+        others.append((previous.description, ReferenceModel(previous.typing, previous.description)))
+    evidence = evidence._replace(run=check_model_runs(result.typing, request, others))
+    return _gather_measurement(result._replace(evidence=evidence))
 
 
-def _run_on_provider(result: Lint) -> Evidence:
+def _gather_provider_evidence(result: LintResult) -> Evidence:
     request = result.options.measure
     if request is None or request.provider is None:
         return result.evidence
@@ -97,54 +105,59 @@ def _run_on_provider(result: Lint) -> Evidence:
     return result.evidence._replace(provider=run_on_provider(result.typing, request, result.evidence.reference))
 
 
-def _measure_with_source(result: Lint) -> Evidence:
-    evidence, request = _measure(result), result.options.measure
+def _measure_and_check_staleness(result: LintResult) -> Evidence:
+    evidence, request = _gather_measurement(result), result.options.measure
     if evidence.source is None or request is None:
         return evidence
-    from onnxlint.evaluate.mismatch import find_staleness
+    from onnxlint.evaluate.mismatch import find_stale_variant_evidence
 
-    return evidence._replace(staleness=find_staleness(result.typing, evidence.source, evidence.measurement, request))
+    return evidence._replace(
+        staleness=find_stale_variant_evidence(result.typing, evidence.source, evidence.measurement, request)
+    )
 
 
-def _compare_versions(result: Lint) -> Evidence:
+def _measure_drift_from_previous(result: LintResult) -> Evidence:
     request, previous = result.options.measure, result.evidence.previous
     if request is None or previous is None or previous.typing is None:
         return result.evidence
-    from onnxlint.evaluate.last_version import drift
-    from onnxlint.evaluate.reference import Reference
+    from onnxlint.evaluate.last_version import measure_output_drift
+    from onnxlint.evaluate.reference import ReferenceModel
 
-    old = Reference(previous.typing, f"({previous.place})")
-    return result.evidence._replace(drift=drift(result.typing, old, request))
-
-
-def _measure_saturation(result: Lint) -> Evidence:
-    """Measure a quantised model, unless an earlier pass has."""
-    return _measure(result) if is_quantized(result.typing.program) and not result.errors else result.evidence
+    old = ReferenceModel(previous.typing, f"({previous.description})")
+    return result.evidence._replace(drift=measure_output_drift(result.typing, old, request))
 
 
-_ON_PROVIDER = frozenset({"provider-mismatch"})
+def _measure_if_quantized(result: LintResult) -> Evidence:
+    """Measure a quantised model that has no errors, unless an earlier pass has."""
+    return _gather_measurement(result) if is_quantized(result.typing.program) and not result.errors else result.evidence
+
+
+_PROVIDER_RULES = frozenset({"provider-mismatch"})
 _LATER_PASSES = (
     # The rules on quantisers have a pass each, since their rewrites may meet at one node.
-    Pass(frozenset({"invalid-quantization"}), Need.RIGHT_TYPES),
-    Pass(frozenset({"quantization-scale"}), Need.RIGHT_TYPES),
-    Pass(TARGET_RULES, Need.RIGHT_TYPES),
-    Pass(RUNTIME_RULES, Need.NO_KNOWN_ERROR, _load),
-    Pass(RUN_RULES, Need.NO_REPORTED_ERROR, _run),
-    Pass(
-        MEASURED_RULES - RUN_RULES - _ON_PROVIDER, Need.NO_REPORTED_ERROR, _measure_with_source, judges_its_fixes=True
+    RulePass(frozenset({"invalid-quantization"}), Precondition.RIGHT_TYPES),
+    RulePass(frozenset({"quantization-scale"}), Precondition.RIGHT_TYPES),
+    RulePass(TARGET_RULES, Precondition.RIGHT_TYPES),
+    RulePass(RUNTIME_RULES, Precondition.NO_KNOWN_ERROR, _gather_load_evidence),
+    RulePass(RUN_RULES, Precondition.NO_REPORTED_ERROR, _gather_run_evidence),
+    RulePass(
+        MEASURED_RULES - RUN_RULES - _PROVIDER_RULES,
+        Precondition.NO_REPORTED_ERROR,
+        _measure_and_check_staleness,
+        verifies_own_fixes=True,
     ),
-    Pass(_ON_PROVIDER, Need.NO_REPORTED_ERROR, _run_on_provider, judges_its_fixes=True),
-    Pass(frozenset({"int8-saturation"}), Need.NOTHING, _measure_saturation, judges_its_fixes=True),
+    RulePass(_PROVIDER_RULES, Precondition.NO_REPORTED_ERROR, _gather_provider_evidence, verifies_own_fixes=True),
+    RulePass(frozenset({"int8-saturation"}), Precondition.NOTHING, _measure_if_quantized, verifies_own_fixes=True),
     # After measuring, or mending what can go wrong would hide some of what does.
-    Pass(frozenset({"float16-hazard"})),
-    Pass(DRIFT_RULES, Need.NO_REPORTED_ERROR, _compare_versions, is_always_run=True),
+    RulePass(frozenset({"float16-hazard"})),
+    RulePass(DRIFT_RULES, Precondition.NO_REPORTED_ERROR, _measure_drift_from_previous, is_always_run=True),
 )
 # Types come first, since only a valid model can be run.
-PASSES = (Pass(frozenset(RULES).difference(*(each.rules for each in _LATER_PASSES))), *_LATER_PASSES)
+PASSES = (RulePass(frozenset(RULES).difference(*(each.rules for each in _LATER_PASSES))), *_LATER_PASSES)
 
 
-class Checker(NamedTuple):
-    """Finds the problems of a model, and of its repairs, under one user's choices."""
+class ModelChecker(NamedTuple):
+    """Applies the selected rules to a model, or to a repair of it, with the user's options, allowances and baseline."""
 
     rules: frozenset[str]
     options: RuleOptions = RuleOptions()
@@ -153,47 +166,51 @@ class Checker(NamedTuple):
     is_reported: Callable[[Problem], bool] = lambda problem: True  # selected, and neither allowed nor in the baseline
     writes_baseline: bool = False  # which has to record what a run with it will find
 
-    def check(self, model: Model) -> Lint:
+    def lint_and_run(self, model: Model) -> LintResult:
         """Apply all selected rules to a model, and run it for those that need a run."""
-        if self._runs_every_model:
+        if self._is_run_check_selected:
             from onnxlint.runtime import checks
 
-            checks.warm_up(with_checker=False)  # while the weights are read
-        return self.with_runs(self.lint(model))
+            checks.start_worker_early(with_checker=False)  # while the weights are read
+        return self.add_run_problems(self.lint_without_running(model))
 
     @property
-    def _runs_every_model(self) -> bool:
+    def _is_run_check_selected(self) -> bool:
         return self.options.measure is not None and not RUN_RULES.isdisjoint(self.rules)
 
-    def lint(self, model: Model) -> Lint:
+    def lint_without_running(self, model: Model) -> LintResult:
         """Apply the rules that need no run of the model."""
         return lint(model, self.rules, self.options, self.is_waived, self.evidence)
 
-    def with_runs(self, result: Lint) -> Lint:
-        """Run the model for each selected pass that can begin, and add what that pass finds."""
+    def add_run_problems(self, result: LintResult) -> LintResult:
+        """Run the model for each selected pass that can begin, and return `result` with what those passes find."""
         evidence = result.evidence._replace(run=result.evidence.run or self.evidence.run)
         result = result._replace(options=self.options, evidence=evidence)
         for each in PASSES:
             selected = each.rules & self.rules
-            if each.run and (selected or each.is_always_run) and self.can_begin(each, result):
-                run = _load_by_running if each.run is _load and self._runs_every_model else each.run
-                result = with_rules(result._replace(evidence=run(result)), selected, self.is_waived)
+            if each.run and (selected or each.is_always_run) and self.can_begin_pass(each, result):
+                run = (
+                    _gather_load_evidence_by_run
+                    if each.run is _gather_load_evidence and self._is_run_check_selected
+                    else each.run
+                )
+                result = apply_rules(result._replace(evidence=run(result)), selected, self.is_waived)
         return result
 
-    def can_begin(self, pass_: Pass, result: Lint) -> bool:
-        """Whether the model is as the pass needs it. The errors that it finds itself do not stand in its way."""
+    def can_begin_pass(self, pass_: RulePass, result: LintResult) -> bool:
+        """Whether the model meets the pass's precondition. Errors from the pass's own rules do not count against it."""
         errors = [problem for problem in result.errors if problem.rule not in pass_.rules]
         match pass_.needs:
-            case Need.RIGHT_TYPES:
+            case Precondition.RIGHT_TYPES:
                 return not result.typing.conflicts
-            case Need.NO_KNOWN_ERROR:
+            case Precondition.NO_KNOWN_ERROR:
                 return all(map(self.is_waived, errors))
-            case Need.NO_REPORTED_ERROR:
+            case Precondition.NO_REPORTED_ERROR:
                 return self.writes_baseline or not any(map(self.is_reported, errors))
         return True
 
-    def for_repairs_of(self, measured: Lint) -> "Checker":
-        """The checker for repairs of a measured model, which measures even those with no 16-bit arithmetic left.
+    def adapted_for_repairs(self, measured: LintResult) -> "ModelChecker":
+        """A copy for checking repairs of a measured model, which measures even those with no 16-bit arithmetic left.
 
         It changes no shape, so if the `run` check has found nothing, that is not made again. A quantised model is
         repaired in rounds, which go on until it has headroom.

@@ -21,13 +21,15 @@ from onnxlint.rules.base import Context, Diagnostic
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    from onnxlint.evaluate.result import Damage
-    from onnxlint.rules.measured_findings import diagnose, without_origin
+    from onnxlint.evaluate.result import PrecisionLossKind
+    from onnxlint.rules.measured_findings import measured_origin_diagnostic, unlocated_error_diagnostic
 
     if (measurement := context.measurement) is None or measurement.is_of_quantization:
         return
     for origin in measurement.origins:
-        if origin.damage is not Damage.OVERFLOW:
-            yield diagnose(context, origin)
-    if not measurement.mismatch and (measurement.gap or (measurement.is_wrong and not measurement.origins)):
-        yield without_origin(context, measurement)
+        if origin.damage is not PrecisionLossKind.OVERFLOW:
+            yield measured_origin_diagnostic(context, origin)
+    if not measurement.mismatch and (
+        measurement.gap or (measurement.is_float_arithmetic_wrong and not measurement.origins)
+    ):
+        yield unlocated_error_diagnostic(context, measurement)

@@ -10,15 +10,15 @@ If it is as wrong there in float32, the provider is at fault.
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from onnxlint.analysis.facts.chains import Chains, is_heavy
-from onnxlint.ir.flow import carried_from, closure
+from onnxlint.analysis.facts.chains import HalfArithmeticGraph, is_heavy_op
+from onnxlint.ir.flow import pass_through_inputs, reachable_from
 from onnxlint.ir.graph import Node, Value
-from onnxlint.precision.requirements import widening
+from onnxlint.precision.requirements import widening_change
 from onnxlint.rules.base import Context, Diagnostic, Fix
-from onnxlint.rules.lost_constants import widening_summary
+from onnxlint.rules.lost_constants import describe_widening_fix
 
 if TYPE_CHECKING:
-    from onnxlint.evaluate.provider import ProviderRun
+    from onnxlint.evaluate.provider import ProviderRunResult
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
@@ -34,42 +34,47 @@ def check(context: Context) -> Iterator[Diagnostic]:
             no_fix=no_fix,
         )
     elif not (measurement and measurement.has_failed):  # which is reported, with its own cause
-        yield _diagnostic(context, run)
+        yield _wrong_outputs_diagnostic(context, run)
 
 
-def _diagnostic(context: Context, run: "ProviderRun") -> Diagnostic:
-    from onnxlint.rules.measured_findings import effect_words
+def _wrong_outputs_diagnostic(context: Context, run: "ProviderRunResult") -> Diagnostic:
+    from onnxlint.rules.measured_findings import describe_output_error
 
     node = run.origin.node if run.origin else None
     emulated = f", where the emulated error is {context.measurement.error:.2g}" if context.measurement else ""
-    nodes = [] if run.is_wrong_in_float32 or run.origin is None else _to_widen(context, run.origin)
+    nodes = [] if run.is_wrong_in_float32 or run.origin is None else _nodes_to_widen(context, run.origin)
     no_fix = "no 16-bit node was found to be the cause"
     if run.is_wrong_in_float32:
         no_fix = "it is as wrong there in float32, so the provider is at fault; report that, or use another"
-    summary = widening_summary(len(nodes), sum(map(is_heavy, nodes)), [])
+    summary = describe_widening_fix(len(nodes), sum(map(is_heavy_op, nodes)), [])
     return Diagnostic(
-        f"on {run.provider}, {effect_words(run.verdict)}{emulated}"
-        + (f"; that begins at {node.op} `{node.label}`" if node else ""),
+        f"on {run.provider}, {describe_output_error(run.verdict)}{emulated}"
+        + (f"; that begins at {node.op} `{node.display_name}`" if node else ""),
         context.program.main,
         node,
         origin=run.origin,
         aspect=run.provider,
-        fix=Fix(summary, widening(nodes), unsafe=None) if nodes else None,
+        fix=Fix(summary, widening_change(nodes), unsafe=None) if nodes else None,
         no_fix=None if nodes else no_fix,
     )
 
 
-def _to_widen(context: Context, origin: Value) -> list[Node]:
-    """The nearest 16-bit node at or before a value, with its likes and their chains of light nodes."""
-    chains = Chains(context.program, context.types)
+def _nodes_to_widen(context: Context, origin: Value) -> list[Node]:
+    """The nodes to compute in float32: the nearest 16-bit node at or before `origin`, its peers, and their chains.
 
-    def computes(value: Value) -> bool:
-        return chains.computes(value.node) and value.op != "Cast"
+    Its peers are the 16-bit nodes with the same op; for a heavy op, only its siblings among those.
+    """
+    chains = HalfArithmeticGraph(context.program, context.types)
 
-    earlier = closure([origin], lambda value: carried_from(value) or (value.node.inputs if value.node else ()))
-    node = next((value.node for value in earlier if computes(value)), None)
-    return chains.whole(
+    def is_computed_in_16_bits(value: Value) -> bool:
+        return chains.is_half_arithmetic_node(value.node) and value.producer_op != "Cast"
+
+    earlier = reachable_from(
+        [origin], lambda value: pass_through_inputs(value) or (value.node.inputs if value.node else ())
+    )
+    node = next((value.node for value in earlier if is_computed_in_16_bits(value)), None)
+    return chains.expand_to_whole_chains(
         other
         for other in chains.nodes
-        if node and other.op == node.op and (not is_heavy(node) or other in chains.siblings(node))
+        if node and other.op == node.op and (not is_heavy_op(node) or other in chains.counterparts_in_all_layers(node))
     )

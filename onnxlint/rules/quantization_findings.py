@@ -1,35 +1,37 @@
-"""Words and fixes for a measured loss by quantisation."""
+"""Build the message and the fix for a measured loss of accuracy from quantisation."""
 
 from collections import Counter
 from collections.abc import Iterator
 
-from onnxlint.analysis.facts.quantized.quantizers import writer_of
-from onnxlint.evaluate.result import LossOrigin, Measurement, Quantization
-from onnxlint.precision.rewrites import DropPair, FloatActivations, MakeUnsigned, ScalePerChannel, ScalePerToken
+from onnxlint.analysis.facts.quantized.quantizers import producing_quantizer
+from onnxlint.evaluate.result import Measurement, QuantizationLossOrigin, QuantizationResult
+from onnxlint.precision.rewrites import DropQdqPair, MakeUnsigned, ScalePerChannel, ScalePerToken, UseFloatActivations
 from onnxlint.rules import quantization_scale
-from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix, rewriting
-from onnxlint.rules.measured_findings import effect_words, how_to_add_samples
+from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix, quantizer_rewrite_fix
+from onnxlint.rules.measured_findings import describe_output_error, how_to_add_samples
 
-_ACTIONS = {
+_REWRITE_SUMMARIES = {
     ScalePerChannel: "give {:,} weight tensor{} a scale for each channel",
     ScalePerToken: "give {:,} dynamic quantiser{} a scale for each token",
-    DropPair: "drop {:,} Q/DQ pair{}",
-    FloatActivations: "compute the readers of {:,} dynamic quantiser{} in float",
+    DropQdqPair: "drop {:,} Q/DQ pair{}",
+    UseFloatActivations: "compute the readers of {:,} dynamic quantiser{} in float",
     MakeUnsigned: "store {:,} int8 tensor{} as uint8",
 }
 
 
-def of_loss(context: Context, measurement: Measurement, found: Quantization) -> Iterator[Diagnostic]:
-    """The finding for a model that its quantisation spoils, with the rewrites as its fix."""
+def quantization_loss_diagnostics(
+    context: Context, measurement: Measurement, found: QuantizationResult
+) -> Iterator[Diagnostic]:
+    """Yield the diagnostic for a model that quantisation spoils, unless `quantization-scale` reports the same node."""
     loss, fix = found.loss, fix_for_loss(found)
     if loss and any(proven.node is loss.node for proven in quantization_scale.check(context)):
         return  # one cause, in the file and in a run
-    notes = [_advice(loss)] if loss else []
+    notes = [_requantization_advice(loss)] if loss else []
     if measurement.is_generated:
         notes.append(f"the inputs were generated; for real ones, {how_to_add_samples(context)}")
-    cause = _cause(context, loss) if loss else "the model is quantised"
+    cause = _describe_loss_origin(context, loss) if loss else "the model is quantised"
     yield Diagnostic(
-        f"{cause}, and {effect_words(found.verdict)}",
+        f"{cause}, and {describe_output_error(found.verdict)}",
         loss.node.scope if loss else context.program.main,
         loss.node if loss else None,
         loss.value if loss else None,
@@ -40,19 +42,19 @@ def of_loss(context: Context, measurement: Measurement, found: Quantization) -> 
     )
 
 
-def _cause(context: Context, loss: LossOrigin) -> str:
+def _describe_loss_origin(context: Context, loss: QuantizationLossOrigin) -> str:
     name = loss.value.name
     if loss.share is not None:
         return f"the weights lose too much, most of all `{name}`, whose average channel is off by {loss.share:.0%}"
-    writer = writer_of(loss.node.outputs[0])
+    writer = producing_quantizer(loss.node.outputs[0])
     if writer is None:
         return f"the loss begins where the peak of `{name}` sets one scale for all its numbers"
-    scales = context.parameters.numbers(writer.scale)
+    scales = context.quantization_parameters.read_numbers(writer.scale)
     steps = f"rounded to steps of {scales[0]:.3g}" if scales and len(scales) == 1 else "quantised"
     return f"the loss begins where `{name}` is {steps}"
 
 
-def _advice(loss: LossOrigin) -> str:
+def _requantization_advice(loss: QuantizationLossOrigin) -> str:
     if loss.share is None:
         return "to avoid it, leave this op out with the quantiser's `nodes_to_exclude` or `op_types_to_quantize`"
     if loss.node.op == "MatMulNBits":
@@ -60,14 +62,18 @@ def _advice(loss: LossOrigin) -> str:
     return "to lose less, quantise with `per_channel=True` and `weight_type=QuantType.QUInt8`"
 
 
-def fix_for_loss(found: Quantization) -> Fix | None:
+def fix_for_loss(found: QuantizationResult) -> Fix | None:
     """The fix that makes the rewrites which measuring has chosen, if it has chosen any."""
     counts = Counter(map(type, found.rewrites))
-    actions = [words.format(counts[kind], "s" * (counts[kind] > 1)) for kind, words in _ACTIONS.items() if counts[kind]]
-    return rewriting(", and ".join(actions), *found.rewrites, unsafe=CHANGES_RESULTS) if actions else None
+    actions = [
+        words.format(counts[kind], "s" * (counts[kind] > 1))
+        for kind, words in _REWRITE_SUMMARIES.items()
+        if counts[kind]
+    ]
+    return quantizer_rewrite_fix(", and ".join(actions), *found.rewrites, unsafe=CHANGES_RESULTS) if actions else None
 
 
-def _why_no_fix(measurement: Measurement, found: Quantization) -> str:
+def _why_no_fix(measurement: Measurement, found: QuantizationResult) -> str:
     if measurement.interruption:
         return f"the search for one was cut short, as {measurement.interruption}"
     return "no known rewrite would help; quantise fewer ops, or calibrate on data like this"

@@ -27,6 +27,6 @@ from onnxlint.rules.base import Context, Diagnostic
 def check(context: Context) -> Iterator[Diagnostic]:
     measurement = context.measurement
     if measurement and (found := measurement.quantization) and found.verdict.failed and not measurement.mismatch:
-        from onnxlint.rules.quantization_findings import of_loss
+        from onnxlint.rules.quantization_findings import quantization_loss_diagnostics
 
-        yield from of_loss(context, measurement, found)
+        yield from quantization_loss_diagnostics(context, measurement, found)

@@ -21,30 +21,30 @@ from onnxlint.ir.constraints import cast_source
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import FLOATS, INTS, holds
 from onnxlint.ops import traits
-from onnxlint.rules.base import Context, Diagnostic, Fix, bypass
+from onnxlint.rules.base import Context, Diagnostic, Fix, cast_bypass_change
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    for node in context.program.with_op(*traits.CASTS):
+    for node in context.program.nodes_with_op(*traits.CASTS):
         source, result = node.input(0), node.outputs[0] if node.outputs else None
         if not source or not result or not result.uses or node.scope.root.is_function:
             continue
-        between, end = _settled_type(context, source), _settled_type(context, result)
+        between, end = _type_if_not_in_conflict(context, source), _type_if_not_in_conflict(context, result)
         if not between or not end:
             continue
         if between == end:
-            fix = Fix("remove the Cast", bypass(node, result.uses), unsafe=None)
+            fix = Fix("remove the Cast", cast_bypass_change(node, result.uses), unsafe=None)
             yield Diagnostic(f"`{source.name}` is already {end}", node.scope, node, result, fix=fix)
         elif source.node and (start := cast_source(source)) and context.types.intended(start) == end:
             lossless = holds(between, end)
             if lossless or between in FLOATS or {between, end} <= INTS:
                 unsafe = None if lossless else f"values no longer round or overflow in {between}"
-                fix = Fix("remove both Casts", bypass(source.node, result.uses), unsafe=unsafe)
+                fix = Fix("remove both Casts", cast_bypass_change(source.node, result.uses), unsafe=unsafe)
                 message = f"`{start.name}` goes from {end} to {between} and straight back"
                 yield Diagnostic(message, node.scope, node, source, fix=fix, aspect="round trip")
 
 
-def _settled_type(context: Context, value: Value) -> str | None:
+def _type_if_not_in_conflict(context: Context, value: Value) -> str | None:
     """A value's type, or None if the repair of a conflict may still change it."""
-    is_open = context.types.is_overruled(value) or value in context.typing.taints
+    is_open = context.types.has_other_intended_type(value) or value in context.typing.taints
     return None if is_open else context.types.intended(value)

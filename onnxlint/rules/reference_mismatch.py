@@ -26,7 +26,7 @@ from onnxlint.model.dtypes import HALVES
 from onnxlint.rules.base import Context, Diagnostic
 
 if TYPE_CHECKING:
-    from onnxlint.evaluate.result import Mismatch
+    from onnxlint.evaluate.result import ReferenceMismatch
 
 _OTHER_WEIGHTS = "it was made from other weights than its reference has"
 _LARGEST_ERROR = 1e9  # stands for infinity, which JSON lacks
@@ -35,10 +35,10 @@ _LARGEST_ERROR = 1e9  # stands for infinity, which JSON lacks
 def check(context: Context) -> Iterator[Diagnostic]:
     measurement, staleness = context.measurement, context.evidence.staleness
     mismatch, move = measurement and measurement.mismatch, staleness and staleness.move
-    diagnostic = Diagnostic("", context.program.main, no_fix=_how_to_remake(context))
+    diagnostic = Diagnostic("", context.program.main, no_fix=_regeneration_advice(context))
     if measurement and mismatch:
         diagnostic = diagnostic._replace(
-            message=_mismatch_words(mismatch),
+            message=_describe_mismatch(mismatch),
             subject=measurement.verdict.output,
             error=min(mismatch.gap.error, _LARGEST_ERROR),
         )
@@ -46,7 +46,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
             swapped = "it is the reference that computes in 16 bits, so the two may be swapped"
             diagnostic = diagnostic._replace(no_fix=swapped)
     elif staleness and staleness.other_weights:
-        message = f"{_OTHER_WEIGHTS}; {_weights(staleness.other_weights, staleness.compared)}"
+        message = f"{_OTHER_WEIGHTS}; {_describe_weight_differences(staleness.other_weights, staleness.compared)}"
         diagnostic = diagnostic._replace(message=message, error=len(staleness.other_weights) / staleness.compared)
     if move:
         moved = f"have moved by {move.error:,.1%}" if move.error < _LARGEST_ERROR else "have another shape"
@@ -57,30 +57,30 @@ def check(context: Context) -> Iterator[Diagnostic]:
         yield diagnostic
 
 
-def _mismatch_words(mismatch: "Mismatch") -> str:
-    from onnxlint.rules.measured_findings import effect_words
+def _describe_mismatch(mismatch: "ReferenceMismatch") -> str:
+    from onnxlint.rules.measured_findings import describe_output_error
 
     message = _OTHER_WEIGHTS
     if mismatch.gap.failed:
-        message = f"against the reference, {effect_words(mismatch.gap)}"
+        message = f"against the reference, {describe_output_error(mismatch.gap)}"
         message += "" if mismatch.is_swapped else " even in exact arithmetic"
     if mismatch.first:
         message += f"; the two first part at `{mismatch.first.name}`"
-    message += f"; {_weights(mismatch.other_weights, mismatch.compared)}"
+    message += f"; {_describe_weight_differences(mismatch.other_weights, mismatch.compared)}"
     if culprits := len(mismatch.culprits):
         message += f", which{f' with {culprits - 1:,} more' if culprits > 1 else ''} accounts for the gap"
     return message
 
 
-def _weights(others: Sequence[Value], compared: int) -> str:
+def _describe_weight_differences(others: Sequence[Value], compared: int) -> str:
     if not others:
         same = "the weights are the same wherever their shapes are"
         return same if compared else "there are no weights of one shape to compare"
     return f"the weights differ in {len(others):,} of {compared:,} tensors, such as `{others[0].name}`"
 
 
-def _how_to_remake(context: Context) -> str:
-    """For a 16-bit model that is not quantised, that is a command."""
+def _regeneration_advice(context: Context) -> str:
+    """Advice on making the model from its source again: a command, if it is a 16-bit model that is not quantised."""
     source, program = context.evidence.source, context.program
     if source is None:
         return "make this model from the reference again, or name the model that it was made from"

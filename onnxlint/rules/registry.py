@@ -11,12 +11,12 @@ from onnxlint.rules.base import Context, Diagnostic, Severity
 DEFAULT, OPT_IN, RUNTIME, MEASURE = "default", "opt-in", "with --runtime", "with --measure"
 EXPECT, TARGET, AGAINST = "with --expect", "with --target", "with --against"
 DRIFT = "opt-in, with --against and --measure"
-_CHECKS = {RUNTIME: "load", MEASURE: "rounding", EXPECT: "precision", TARGET: "target"}
-_CHECKS |= dict.fromkeys((AGAINST, DRIFT), "last-version")
-_OWN_CHECKS = {"reference-mismatch": "reference", "provider-mismatch": "provider", "not-measured": ""}
+_CHECK_BY_ENABLING_FLAG = {RUNTIME: "load", MEASURE: "rounding", EXPECT: "precision", TARGET: "target"}
+_CHECK_BY_ENABLING_FLAG |= dict.fromkeys((AGAINST, DRIFT), "last-version")
+_CHECK_BY_RULE = {"reference-mismatch": "reference", "provider-mismatch": "provider", "not-measured": ""}
 RUN_RULES = frozenset({"run-failure", "baked-size", "stale-shape", "non-finite-output"})  # those of the `run` check
-_OWN_CHECKS |= {"orphaned-variant": "reference"} | dict.fromkeys(RUN_RULES, "run")
-Applies = Callable[[Context], bool]
+_CHECK_BY_RULE |= {"orphaned-variant": "reference"} | dict.fromkeys(RUN_RULES, "run")
+RulePredicate = Callable[[Context], bool]
 
 
 class Rule(NamedTuple):
@@ -24,33 +24,36 @@ class Rule(NamedTuple):
 
     name: str
     severity: Severity
-    enabled: str
-    applies: Applies
+    enabled_when: str
+    applies: RulePredicate
 
     def check(self, context: Context) -> Iterable[Diagnostic]:
         """Apply the rule to a model, unless the model has nothing that it could fire on."""
-        diagnostics: Iterable[Diagnostic] = self._module().check(context) if self.applies(context) else ()
+        diagnostics: Iterable[Diagnostic] = self._import_module().check(context) if self.applies(context) else ()
         return diagnostics
 
     @property
     def check_name(self) -> str:
         """The name of the check that fails if this rule has a finding."""
-        return _OWN_CHECKS.get(self.name, _CHECKS.get(self.enabled, "types"))
+        return _CHECK_BY_RULE.get(self.name, _CHECK_BY_ENABLING_FLAG.get(self.enabled_when, "types"))
 
     @property
     def explanation(self) -> str:
         """The rule's documentation, which is its file's docstring."""
-        return (self._module().__doc__ or self.name).strip()
+        return (self._import_module().__doc__ or self.name).strip()
 
     @property
     def summary(self) -> str:
+        """The first line of the rule's documentation."""
         return self.explanation.partition("\n")[0]
 
-    def _module(self) -> ModuleType:
+    def _import_module(self) -> ModuleType:
         return import_module(f"onnxlint.rules.{self.name.replace('-', '_')}")
 
 
-def _rule(name: str, severity: Severity, enabled: str, applies: Applies = lambda context: True) -> tuple[str, Rule]:
+def _rule(
+    name: str, severity: Severity, enabled: str, applies: RulePredicate = lambda context: True
+) -> tuple[str, Rule]:
     return name, Rule(name, severity, enabled, applies)
 
 
@@ -62,18 +65,18 @@ def _is_quantized(context: Context) -> bool:
     return is_quantized(context.program)
 
 
-def _stores(type_: str) -> Applies:
-    return lambda context: type_ in context.program.stored_types
+def _stores_type_predicate(type_: str) -> RulePredicate:
+    return lambda context: type_ in context.program.stored_tensor_types
 
 
-def _enabled(way: str) -> frozenset[str]:
-    return frozenset(name for name, rule in RULES.items() if rule.enabled == way)
+def _rules_enabled_when(way: str) -> frozenset[str]:
+    return frozenset(name for name, rule in RULES.items() if rule.enabled_when == way)
 
 
 # In order of precedence: the first rule that fits a conflict reports it. A new rule starts as OPT_IN.
 RULES = dict(
     [
-        _rule("folded-float64", "error", DEFAULT, _stores("float64")),
+        _rule("folded-float64", "error", DEFAULT, _stores_type_predicate("float64")),
         _rule("scalar-upcast", "warning", DEFAULT),
         _rule("branch-mismatch", "error", DEFAULT, _has_conflicts),
         _rule("unsupported-type", "error", DEFAULT, _has_conflicts),
@@ -82,7 +85,7 @@ RULES = dict(
         _rule("mixed-types", "error", DEFAULT, _has_conflicts),
         _rule("narrowed-comparison", "warning", DEFAULT),
         _rule("constant-range", "warning", DEFAULT),
-        _rule("clamped-constant", "warning", DEFAULT, _stores("float16")),
+        _rule("clamped-constant", "warning", DEFAULT, _stores_type_predicate("float16")),
         _rule("invalid-graph", "error", DEFAULT),
         _rule("external-data", "error", DEFAULT),
         _rule("invalid-quantization", "error", DEFAULT, _is_quantized),
@@ -117,10 +120,14 @@ RULES = dict(
         _rule("export-traces", "warning", OPT_IN),
     ]
 )
-DEFAULT_RULES, RUNTIME_RULES, MEASURED_RULES = _enabled(DEFAULT), _enabled(RUNTIME), _enabled(MEASURE)
-EXPECT_RULES, TARGET_RULES = _enabled(EXPECT), _enabled(TARGET)
-AGAINST_RULES, DRIFT_RULES = _enabled(AGAINST), _enabled(DRIFT)
+DEFAULT_RULES, RUNTIME_RULES, MEASURED_RULES = (
+    _rules_enabled_when(DEFAULT),
+    _rules_enabled_when(RUNTIME),
+    _rules_enabled_when(MEASURE),
+)
+EXPECT_RULES, TARGET_RULES = _rules_enabled_when(EXPECT), _rules_enabled_when(TARGET)
+AGAINST_RULES, DRIFT_RULES = _rules_enabled_when(AGAINST), _rules_enabled_when(DRIFT)
 # `int8-saturation` waits to see whether the model is measured.
-RULES_ON_RUNS = RUNTIME_RULES | MEASURED_RULES | DRIFT_RULES | {"int8-saturation"}
+RULES_NEEDING_RUNS = RUNTIME_RULES | MEASURED_RULES | DRIFT_RULES | {"int8-saturation"}
 # The weights are read anyway then, and a NaN among them would otherwise only show as a run without a result.
-WITH_MEASURE = MEASURED_RULES | {"non-finite-weights", "int8-saturation", "training-mode"}
+RULES_ENABLED_BY_MEASURE = MEASURED_RULES | {"non-finite-weights", "int8-saturation", "training-mode"}

@@ -16,17 +16,17 @@ g (float[1, 3, 4, 4] x) => (float[1, 3, 4, 4] y) <float[3] slope = {0.1, 0.2, 0.
 
 from collections.abc import Iterator
 
-from onnxlint.rules.baked_size import opening_fix
+from onnxlint.rules.baked_size import dynamic_reshape_fix
 from onnxlint.rules.base import Context, Diagnostic
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    from onnxlint.evaluate.plan.planner import shapes_of
+    from onnxlint.evaluate.plan.planner import describe_feed_shapes
 
     if (run := context.evidence.run) is None or (crash := run.crash) is None:
         return
     case, node = crash.case, crash.node
-    inputs = shapes_of(case.feeds) or "no inputs"
+    inputs = describe_feed_shapes(case.feeds) or "no inputs"
     where = inputs if case.is_generated else f"the sample {case.label} ({inputs})"
     is_baked = any(each.is_repaired for each in run.baked.sizes) and node in run.baked.opened
     yield Diagnostic(
@@ -34,7 +34,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
         node.scope if node else context.program.main,
         node,
         origin=next((value for value in node.outputs if value.name), None) if node else None,
-        fix=opening_fix(context) if is_baked else None,
+        fix=dynamic_reshape_fix(context) if is_baked else None,
         no_fix=None if is_baked else "mend the layer that this comes from, and export again",
         notes=(crash.note,) if crash.note else (),
     )

@@ -17,16 +17,16 @@ its declared type.
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.typecheck.conflicts import Kind
+from onnxlint.analysis.typecheck.conflicts import ConflictKind
 from onnxlint.rules.base import Context, Diagnostic
-from onnxlint.rules.wording import CONVERTER_NOTE, diagnose
+from onnxlint.rules.wording import CONVERTER_NOTE, conflict_diagnostic
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    for conflict in context.conflicts_of(Kind.STALE):
+    for conflict in context.conflicts_of_kind(ConflictKind.STALE):
         site = conflict.site
         value = site.value
         producer = f"{site.node.op} gives" if site.node else "it is stored as" if value.stored_type else "it is"
         message = f"`{value.name}` is declared as {site.against}, but {producer} {site.found}"
         converted = bool(site.node) and site.found == "float32" and site.against == "float16"
-        yield diagnose(conflict, message, CONVERTER_NOTE if converted else None)
+        yield conflict_diagnostic(conflict, message, CONVERTER_NOTE if converted else None)

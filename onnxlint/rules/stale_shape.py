@@ -18,41 +18,45 @@ from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import Context, Diagnostic, Fix
 
 if TYPE_CHECKING:
-    from onnxlint.evaluate.running.stale import StaleShape
+    from onnxlint.evaluate.running.stale import StaleDeclaredShape
 
-_OF_OUTPUT = "ONNX Runtime warns at each run, and refuses a bound buffer; with `dynamic_axes`, list the outputs too"
-_OF_INNER = "after editing a graph or its inputs, drop its `value_info` and infer the shapes again"
+_OUTPUT_SHAPE_NOTE = (
+    "ONNX Runtime warns at each run, and refuses a bound buffer; with `dynamic_axes`, list the outputs too"
+)
+_INNER_SHAPE_NOTE = "after editing a graph or its inputs, drop its `value_info` and infer the shapes again"
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
     if (run := context.evidence.run) is None or not run.declarations.stale:
         return
     correction = run.declarations.correction
-    corrected = [f"declare `{name}` as {_shape(dims)}" for name, dims in correction.outputs.items()]
+    corrected = [f"declare `{name}` as {_format_shape(dims)}" for name, dims in correction.outputs.items()]
     summary = "; ".join(corrected[:2] + ["and so on"] * (len(corrected) > 2)) or "drop the inner shapes that are wrong"
     fix = Fix(summary, Change(amend=correction.apply_to), unsafe=None)
     for found in run.declarations.stale:
         yield Diagnostic(
-            _message(found),
+            _describe_stale_shape(found),
             context.program.main,
             found.value.node if found.value else None,
             origin=found.value,
             fix=fix,
-            notes=(_OF_INNER if found.harm else _OF_OUTPUT,),
+            notes=(_INNER_SHAPE_NOTE if found.harm else _OUTPUT_SHAPE_NOTE,),
             severity="error" if found.breaks_sample else None,
         )
 
 
-def _message(found: "StaleShape") -> str:
-    from onnxlint.evaluate.plan.planner import shapes_of
+def _describe_stale_shape(found: "StaleDeclaredShape") -> str:
+    from onnxlint.evaluate.plan.planner import describe_feed_shapes
 
-    inputs = shapes_of(found.seen.case.feeds) if found.seen else ""
+    inputs = describe_feed_shapes(found.seen.case.feeds) if found.seen else ""
     on = f" on {inputs}" if inputs else ""
     if found.value is None:
         return f"the shapes that are declared inside the model are wrong{on}, so ONNX Runtime {found.harm}"
-    message = f"`{found.value.name}` is declared as {_shape(found.declared)}, but is {_shape(found.actual)}{on}"
+    message = (
+        f"`{found.value.name}` is declared as {_format_shape(found.declared)}, but is {_format_shape(found.actual)}{on}"
+    )
     return f"{message}, so ONNX Runtime {found.harm}" if found.harm else f"the output {message}"
 
 
-def _shape(dims: Iterable[int | str]) -> str:
+def _format_shape(dims: Iterable[int | str]) -> str:
     return f"[{', '.join(str(dim) or '?' for dim in dims)}]"

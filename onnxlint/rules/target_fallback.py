@@ -24,6 +24,6 @@ from onnxlint.rules.base import Context, Diagnostic
 
 def check(context: Context) -> Iterator[Diagnostic]:
     if any(placement.troubles.others for placement in context.placements):
-        from onnxlint.rules.target_findings import diagnose
+        from onnxlint.rules.target_findings import target_diagnostics
 
-        yield from diagnose(context, refusals=False)
+        yield from target_diagnostics(context, refusals=False)

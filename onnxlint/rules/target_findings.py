@@ -1,25 +1,25 @@
-"""Make the findings of the two target rules. Only a model that a target has trouble with needs this module."""
+"""Build the diagnostics of `target-unsupported` and `target-fallback`. It is imported only if a target has trouble."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from onnxlint.analysis.targets.causes import working_opset
-from onnxlint.analysis.targets.decisions import Blame, NodePlacement, PlacementDecision
-from onnxlint.analysis.targets.groups import NodeGroup, groups_of, unsettled_nodes
-from onnxlint.analysis.targets.placement import Placement
+from onnxlint.analysis.targets.causes import nearest_working_opset
+from onnxlint.analysis.targets.decisions import NodePlacement, PlacementCause, PlacementDecision
+from onnxlint.analysis.targets.groups import ProblemNodeGroup, group_problem_nodes, nodes_awaiting_type_repair
+from onnxlint.analysis.targets.placement import ModelPlacement
 from onnxlint.ir.graph import Node, Value
-from onnxlint.model.dtypes import ALL_FLOATS, element, holds
+from onnxlint.model.dtypes import ALL_FLOATS, holds, innermost_type
 from onnxlint.ops import traits
-from onnxlint.precision.moves import Obstacle, best_move
-from onnxlint.precision.numbers import NumericEffects
-from onnxlint.precision.requirements import Change, Reason, Requirement
+from onnxlint.precision.moves import RetypingObstacle, best_retyping_plan
+from onnxlint.precision.numbers import TypeChangeSafety
+from onnxlint.precision.requirements import Change, RequirementReason, TypeRequirement
 from onnxlint.rules.base import Context, Diagnostic, Fix
 
 # What one node costs, only to rank causes. A refusal stops the model; then come its layers, its activations, and
 # last its masks and indices, which are small.
 _REFUSED_COST, _HEAVY_COST, _FLOAT_COST, _OTHER_COST = 100_000, 1_000, 50, 1
 _OPS_WIDTH = 30  # characters for the ops in a message, which leaves it within a line
-_MOST_LISTED = 8  # ops or types in a note
+_MAX_LISTED = 8  # ops or types in a note
 _PHRASES = {
     NodePlacement.REFUSED_AT_LOAD: "refuses {}",
     NodePlacement.REFUSED_AT_RUN: "fails to run {}",
@@ -28,62 +28,62 @@ _PHRASES = {
 }
 
 
-def diagnose(context: Context, *, refusals: bool) -> Iterator[Diagnostic]:
-    """The findings of `target-unsupported` if `refusals` is set, and otherwise those of `target-fallback`."""
-    numbers, unsettled = NumericEffects(context.typing), unsettled_nodes(context.typing)
+def target_diagnostics(context: Context, *, refusals: bool) -> Iterator[Diagnostic]:
+    """The diagnostics of `target-unsupported` if `refusals` is set, and otherwise those of `target-fallback`."""
+    numbers, unsettled = TypeChangeSafety(context.typing), nodes_awaiting_type_repair(context.typing)
     for placement in context.placements:
-        by_cause: dict[object, list[NodeGroup]] = {}
-        for group in groups_of(placement, unsettled):
-            if group.decision.where.is_refusal == refusals:
+        by_cause: dict[object, list[ProblemNodeGroup]] = {}
+        for group in group_problem_nodes(placement, unsettled):
+            if group.representative_decision.where.is_refusal == refusals:
                 by_cause.setdefault(_cause_key(group), []).append(group)
         for groups in by_cause.values():
-            cause = _message(groups[0], [node for group in groups for node in group.worst])
+            cause = _describe_target_trouble(groups[0], [node for group in groups for node in group.worst])
             yield from (_group_diagnostic(context, group, numbers)._replace(cause=cause) for group in groups)
         for value, decision in placement.interface.items():
             if decision.where.is_problem and decision.where.is_refusal == refusals:
-                yield _port_diagnostic(placement, value, decision)
+                yield _input_output_diagnostic(placement, value, decision)
 
 
-def _cause_key(group: NodeGroup) -> object:
-    decision = group.decision
+def _cause_key(group: ProblemNodeGroup) -> object:
+    decision = group.representative_decision
     if decision.culprits:
         return decision.where, decision.culprits[0].type, decision.condition
-    return decision, None if decision.cause is Blame.OPSET or decision.condition else group.worst[0].op
+    return decision, None if decision.cause is PlacementCause.OPSET or decision.condition else group.worst[0].op
 
 
-def _group_diagnostic(context: Context, group: NodeGroup, numbers: NumericEffects) -> Diagnostic:
+def _group_diagnostic(context: Context, group: ProblemNodeGroup, numbers: TypeChangeSafety) -> Diagnostic:
     first, fix, no_fix = group.worst[0], None, _why_no_type_helps(group)
-    if group.decision.culprits:
-        move = best_move(group, context.placements, numbers)
-        if isinstance(move, Obstacle):
+    if group.representative_decision.culprits:
+        move = best_retyping_plan(group, context.placements, numbers)
+        if isinstance(move, RetypingObstacle):
             no_fix = move.reason
         else:
-            summary = (
-                f"compute {'it' if len(group.nodes) == 1 else 'them'} in {_listed(dict.fromkeys(move.types.values()))}"
-            )
-            required = [Requirement(subject, type_, Reason.TARGET) for subject, type_ in move.types.items()]
+            summary = f"compute {'it' if len(group.nodes) == 1 else 'them'} in {_join_names(dict.fromkeys(move.types.values()))}"
+            required = [
+                TypeRequirement(subject, type_, RequirementReason.TARGET) for subject, type_ in move.types.items()
+            ]
             fix = Fix(summary, Change(requires=required), unsafe=move.unsafe)
     return Diagnostic(
-        _message(group, group.worst),
+        _describe_target_trouble(group, group.worst),
         first.scope,
         first,
         next((value for value in first.outputs if value.name), None),
         fix=fix,
         no_fix=no_fix,
-        notes=tuple(_notes(group)),
+        notes=tuple(_group_notes(group)),
         affected=len(group.nodes) + len(group.followers) - 1,
         aspect=f"{group.placement.target.name} {first.op}",
-        cost=sum(_cost(group.placement, node) for node in (*group.nodes, *group.followers)),
+        cost=sum(_node_ranking_cost(group.placement, node) for node in (*group.nodes, *group.followers)),
     )
 
 
-def _port_diagnostic(placement: Placement, value: Value, decision: PlacementDecision) -> Diagnostic:
+def _input_output_diagnostic(placement: ModelPlacement, value: Value, decision: PlacementDecision) -> Diagnostic:
     port, (culprit,) = "input" if value.is_model_input else "output", decision.culprits
     does = f"{_target_label(placement)} {_PHRASES[decision.where]}"
     instead = (
         f"it becomes {decision.narrowed_to}"
         if decision.narrowed_to
-        else _would_work(culprit.type, culprit.alternatives)
+        else _alternative_types_note(culprit.type, culprit.alternatives)
     )
     return Diagnostic(
         does.format(f"the {culprit.type} {port} `{value.name}`"),
@@ -97,24 +97,24 @@ def _port_diagnostic(placement: Placement, value: Value, decision: PlacementDeci
     )
 
 
-def _target_label(placement: Placement) -> str:
+def _target_label(placement: ModelPlacement) -> str:
     return f"{placement.target.name} ({placement.target.version.partition(' with ')[0]})"  # without its plugins
 
 
-def _message(group: NodeGroup, nodes: list[Node]) -> str:
-    decision, what = group.decision, _short_op_list(_op_counts(nodes))
+def _describe_target_trouble(group: ProblemNodeGroup, nodes: list[Node]) -> str:
+    decision, what = group.representative_decision, _short_op_list(_op_counts(nodes))
     if decision.culprits:
-        what += f" {_type_phrase(group, nodes)}"
-    elif decision.cause is Blame.OPSET and (instance := group.placement.instance(nodes[0])):
+        what += f" {_describe_faulty_type(group, nodes)}"
+    elif decision.cause is PlacementCause.OPSET and (instance := group.placement.op_instance_of(nodes[0])):
         what += f" at opset {instance.opset}"
-    elif decision.condition and _advice(group):  # one op may have several such limits
+    elif decision.condition and _target_workaround(group):  # one op may have several such limits
         what += f" if {decision.condition}"
     return f"{_target_label(group.placement)} {_PHRASES[decision.where].format(what)}"
 
 
-def _type_phrase(group: NodeGroup, nodes: list[Node]) -> str:
+def _describe_faulty_type(group: ProblemNodeGroup, nodes: list[Node]) -> str:
     """Name the type at fault: "in float16", or "with int64 `indices`" if it is only that of a side input."""
-    culprit, signature = group.decision.culprits[0], group.worst[0].signature
+    culprit, signature = group.representative_decision.culprits[0], group.worst[0].signature
     if signature and len(_op_counts(nodes)) == 1:
         of_data = {parameter.variable for parameter in (*signature.inputs[:1], *signature.outputs)}
         names = [each.name for each in signature.inputs if each.variable == culprit.variable]
@@ -123,58 +123,60 @@ def _type_phrase(group: NodeGroup, nodes: list[Node]) -> str:
     return f"in {culprit.type}"
 
 
-def _notes(group: NodeGroup) -> Iterator[str]:
-    placement, decision, ops = group.placement, group.decision, _op_counts(group.worst)
-    if decision.condition and not _advice(group):
+def _group_notes(group: ProblemNodeGroup) -> Iterator[str]:
+    placement, decision, ops = group.placement, group.representative_decision, _op_counts(group.worst)
+    if decision.condition and not _target_workaround(group):
         yield f"{group.worst[0].op} has this limit because {decision.condition}"
-    if len(group.worst) > len(ops) or _short_op_list(ops) != _listed(ops):
-        yield f"the nodes: {_listed([f'{count:,} {op}' for op, count in ops.items()], _MOST_LISTED)}"
+    if len(group.worst) > len(ops) or _short_op_list(ops) != _join_names(ops):
+        yield f"the nodes: {_join_names([f'{count:,} {op}' for op, count in ops.items()], _MAX_LISTED)}"
     if others := len(group.nodes) - len(group.worst) + len(group.followers):
         yield f"{others:,} {'node' if others == 1 else 'nodes'} next to them would not run as written either"
     if decision.narrowed_to:
         yield f"it computes in {decision.narrowed_to} instead"
     if decision.culprits:
         old = decision.culprits[0].type
-        culprits = (each for node in group.worst for each in placement.decision(node).culprits if each.type == old)
+        culprits = (
+            each for node in group.worst for each in placement.decision_for_node(node).culprits if each.type == old
+        )
         choices = {culprit.alternatives for culprit in culprits}
         if common := [new for new in decision.culprits[0].alternatives if all(new in choice for choice in choices)]:
-            yield _would_work(old, common)
-    instances = {instance for node in group.worst if (instance := placement.instance(node))}
-    if opset := working_opset(placement.target, instances):
+            yield _alternative_types_note(old, common)
+    instances = {instance for node in group.worst if (instance := placement.op_instance_of(node))}
+    if opset := nearest_working_opset(placement.target, instances):
         yield f"opset {opset} would work{' as it is' if decision.culprits else ''}; export at that one"
 
 
-def _would_work(old: str, alternatives: Iterable[str]) -> str:
+def _alternative_types_note(old: str, alternatives: Iterable[str]) -> str:
     """A note that lists the best replacement types: lossless ones, or else those of the same kind, or else any."""
-    alike = [new for new in alternatives if (element(new) in ALL_FLOATS) == (element(old) in ALL_FLOATS)]
-    numbers = [new for new in alike if element(new) not in ("bool", "string")]
-    holders = [new for new in numbers if holds(element(new), element(old))]
-    return f"{_listed(holders or numbers or alternatives, _MOST_LISTED, 'or')} would work"
+    alike = [new for new in alternatives if (innermost_type(new) in ALL_FLOATS) == (innermost_type(old) in ALL_FLOATS)]
+    numbers = [new for new in alike if innermost_type(new) not in ("bool", "string")]
+    holders = [new for new in numbers if holds(innermost_type(new), innermost_type(old))]
+    return f"{_join_names(holders or numbers or alternatives, _MAX_LISTED, 'or')} would work"
 
 
-def _why_no_type_helps(group: NodeGroup) -> str | None:
-    cause, instance = group.decision.cause, group.placement.instance(group.worst[0])
-    if advice := _advice(group):
+def _why_no_type_helps(group: ProblemNodeGroup) -> str | None:
+    cause, instance = group.representative_decision.cause, group.placement.op_instance_of(group.worst[0])
+    if advice := _target_workaround(group):
         return advice
-    if cause is not Blame.OPERATOR:
-        return None if cause is Blame.TYPE else "it is no matter of type"
-    if instance and group.placement.target.implements(instance):
+    if cause is not PlacementCause.OPERATOR:
+        return None if cause is PlacementCause.TYPE else "it is no matter of type"
+    if instance and group.placement.target.implements_op(instance):
         return "neither another type nor another opset would be enough by itself"
     lack = "the target has no kernel for this op in any type or opset"
-    if way_out := traits.record(group.worst[0].op).way_out:
+    if way_out := traits.op_record(group.worst[0].op).way_out:
         return f"{lack}. {way_out}"
-    if group.decision.where.is_refusal:
+    if group.representative_decision.where.is_refusal:
         return f"{lack}; rewrite the layer that it comes from with other ops"
     return f"{lack}; the model works, and if the copies to the CPU cost too little to matter, list it under `allow`"
 
 
-def _advice(group: NodeGroup) -> str | None:
-    instance = group.placement.instance(group.worst[0])
-    return group.placement.target.advice(instance) if instance else None
+def _target_workaround(group: ProblemNodeGroup) -> str | None:
+    instance = group.placement.op_instance_of(group.worst[0])
+    return group.placement.target.advice_for_refused_op(instance) if instance else None
 
 
-def _cost(placement: Placement, node: Node) -> int:
-    if placement.decision(node).where.is_refusal:
+def _node_ranking_cost(placement: ModelPlacement, node: Node) -> int:
+    if placement.decision_for_node(node).where.is_refusal:
         return _REFUSED_COST
     if node.op in traits.HEAVY:
         return _HEAVY_COST
@@ -189,11 +191,11 @@ def _op_counts(nodes: list[Node]) -> dict[str, int]:
 
 
 def _short_op_list(ops: dict[str, int]) -> str:
-    wordings = (_listed(ops, most) for most in (3, 2))
-    return next((words for words in wordings if len(words) <= _OPS_WIDTH), _listed(ops, 1))
+    wordings = (_join_names(ops, most) for most in (3, 2))
+    return next((words for words in wordings if len(words) <= _OPS_WIDTH), _join_names(ops, 1))
 
 
-def _listed(names: Iterable[str], most: int = _MOST_LISTED, last: str = "and") -> str:
+def _join_names(names: Iterable[str], most: int = _MAX_LISTED, last: str = "and") -> str:
     names = list(names)
     if len(names) > most:
         names[most:] = [f"{len(names) - most} more"]

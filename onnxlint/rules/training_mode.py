@@ -28,27 +28,31 @@ _NOTE = "call `model.eval()` before the export"
 def check(context: Context) -> Iterator[Diagnostic]:
     if context.program.model.proto.training_info:
         return
-    for node in context.program.with_op("Dropout"):
-        if _drops(context, node):
+    for node in context.program.nodes_with_op("Dropout"):
+        if _is_active_dropout(context, node):
             false = TensorProto(data_type=TensorProto.BOOL, raw_data=b"\0")
-            yield _diagnostic(node, "drops random numbers at each run", Change(operands={Use(node, 2): false}))
-    for node in context.program.with_op("BatchNormalization"):
+            yield _training_mode_diagnostic(
+                node, "drops random numbers at each run", Change(operands={Use(node, 2): false})
+            )
+    for node in context.program.nodes_with_op("BatchNormalization"):
         # Before opset 14, it is the further outputs that ask for training.
-        if node.outputs and (node.integer("training_mode") or any(value.name for value in node.outputs[1:])):
+        if node.outputs and (node.int_attribute("training_mode") or any(value.name for value in node.outputs[1:])):
             is_free = not node.scope.root.is_function and not any(
                 value.uses for value in node.outputs[1:] if value.name
             )
-            change = Change(amend=partial(_to_inference, node.outputs[0].name)) if is_free else None
-            yield _diagnostic(node, "uses the statistics of each batch, and not those that it has learnt", change)
+            change = Change(amend=partial(_set_batch_norm_to_inference, node.outputs[0].name)) if is_free else None
+            yield _training_mode_diagnostic(
+                node, "uses the statistics of each batch, and not those that it has learnt", change
+            )
 
 
-def _drops(context: Context, node: Node) -> bool:
+def _is_active_dropout(context: Context, node: Node) -> bool:
     ratio, mode = node.input(1), node.input(2)
-    is_training = mode is not None and bool(context.constants.number(mode))
-    return bool(node.outputs) and is_training and (ratio is None or context.constants.number(ratio) != 0)
+    is_training = mode is not None and bool(context.constants.uniform_number(mode))
+    return bool(node.outputs) and is_training and (ratio is None or context.constants.uniform_number(ratio) != 0)
 
 
-def _diagnostic(node: Node, effect: str, change: Change | None) -> Diagnostic:
+def _training_mode_diagnostic(node: Node, effect: str, change: Change | None) -> Diagnostic:
     return Diagnostic(
         f"{node.op} is in training mode, so it {effect}",
         node.scope,
@@ -61,7 +65,7 @@ def _diagnostic(node: Node, effect: str, change: Change | None) -> Diagnostic:
     )
 
 
-def _to_inference(output: str, model: ModelProto) -> None:
+def _set_batch_norm_to_inference(output: str, model: ModelProto) -> None:
     for node in (node for graph in all_graphs(model.graph) for node in graph.node):
         if node.op_type == "BatchNormalization" and node.output and text(node.output[0]) == output:
             del node.output[1:]

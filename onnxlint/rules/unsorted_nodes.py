@@ -24,5 +24,5 @@ def check(context: Context) -> Iterator[Diagnostic]:
     for scope in context.program.scopes:
         if scope.misplaced:
             node, value = scope.misplaced
-            message = f"{node.label} reads `{value.name}` before the node that makes it"
+            message = f"{node.display_name} reads `{value.name}` before the node that makes it"
             yield Diagnostic(message, scope, node, fix=Fix("sort the nodes", Change(), unsafe=None))

@@ -20,27 +20,29 @@ from onnxlint.model.model import Model
 from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import Context, Diagnostic, Fix
 
-_LEAST_COPY = 1024  # bytes; exporters repeat small constants on purpose
+_MIN_DUPLICATE_BYTES = 1024  # bytes; exporters repeat small constants on purpose
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
     model = context.program.model
     for scope in context.program.scopes:
-        weights = [v for v in scope.initializers if v.tensor is not None and not context.constants.is_overridable(v)]
+        weights = [
+            v for v in scope.initializers if v.stored_tensor is not None and not context.constants.is_overridable(v)
+        ]
         if unread := [value for value in weights if not value.uses]:
-            yield _diagnostic(scope, unread, "never read", Change(removes=unread))
-        if firsts := _copies(model, [value for value in weights if value.uses]):
+            yield _wasted_weights_diagnostic(scope, unread, "never read", Change(removes=unread))
+        if firsts := _find_duplicate_weights(model, [value for value in weights if value.uses]):
             operands = {use: first for copy, first in firsts.items() for use in copy.uses}
-            yield _diagnostic(scope, list(firsts), "stored twice", Change(operands=operands))
+            yield _wasted_weights_diagnostic(scope, list(firsts), "stored twice", Change(operands=operands))
 
 
-def _copies(model: Model, weights: list[Value]) -> dict[Value, Value]:
-    """Each weight that repeats an earlier one, with that one."""
+def _find_duplicate_weights(model: Model, weights: list[Value]) -> dict[Value, Value]:
+    """Map each weight that duplicates an earlier one to that earlier weight."""
     by_form: dict[tuple[int, ...], list[Value]] = {}
     for value in weights:
         if (
-            (tensor := value.tensor) is not None
-            and tensors.byte_size(tensor) >= _LEAST_COPY
+            (tensor := value.stored_tensor) is not None
+            and tensors.byte_size(tensor) >= _MIN_DUPLICATE_BYTES
             and tensors.is_readable(model, tensor)
         ):
             by_form.setdefault((tensor.data_type, *tensor.dims), []).append(value)
@@ -48,22 +50,24 @@ def _copies(model: Model, weights: list[Value]) -> dict[Value, Value]:
     copies = {}
     for form, alike in by_form.items():
         for value in alike if len(alike) > 1 else ():
-            first = firsts.setdefault((form, _checksum(model, value)), value)
-            if first is not value and all(not node.is_exit and node.sees(first) for node, _ in value.uses):
+            first = firsts.setdefault((form, _weight_checksum(model, value)), value)
+            if first is not value and all(
+                not node.is_scope_exit and node.has_in_scope(first) for node, _ in value.uses
+            ):
                 copies[value] = first
     return copies
 
 
-def _checksum(model: Model, value: Value) -> bytes:
-    assert value.tensor is not None
+def _weight_checksum(model: Model, value: Value) -> bytes:
+    assert value.stored_tensor is not None
     checksum = hashlib.sha256()
-    for chunk in tensors.raw_chunks(model, value.tensor):
+    for chunk in tensors.raw_chunks(model, value.stored_tensor):
         checksum.update(chunk)
     return checksum.digest()
 
 
-def _diagnostic(scope: Scope, weights: list[Value], fault: str, change: Change) -> Diagnostic:
-    size = sum(tensors.byte_size(value.tensor) for value in weights if value.tensor is not None)
+def _wasted_weights_diagnostic(scope: Scope, weights: list[Value], fault: str, change: Change) -> Diagnostic:
+    size = sum(tensors.byte_size(value.stored_tensor) for value in weights if value.stored_tensor is not None)
     which = f"`{weights[0].name}` is" if len(weights) == 1 else f"`{weights[0].name}` and {len(weights) - 1:,} more are"
     fix = Fix("remove it" if len(weights) == 1 else "remove them", change, unsafe=None)
     return Diagnostic(

@@ -1,8 +1,8 @@
-"""Words and fixes that the rules about conflicts share."""
+"""The messages and fixes that the rules about type conflicts share."""
 
 from onnxlint.analysis.facts import producers
-from onnxlint.analysis.typecheck.conflicts import Conflict
-from onnxlint.model.dtypes import ALL_FLOATS, element
+from onnxlint.analysis.typecheck.conflicts import TypeConflict
+from onnxlint.model.dtypes import ALL_FLOATS, innermost_type
 from onnxlint.ops import traits
 from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import Context, Diagnostic, Fix
@@ -14,8 +14,8 @@ CONVERTER_NOTE = (
 )
 
 
-def diagnose(conflict: Conflict, message: str, *notes: str | None, cause: str = "") -> Diagnostic:
-    """The finding for a type conflict, with this message, these notes and the fix that settles it."""
+def conflict_diagnostic(conflict: TypeConflict, message: str, *notes: str | None, cause: str = "") -> Diagnostic:
+    """The diagnostic for a type conflict, with this message, these notes and the fix that resolves it."""
     node, origin = conflict.site.node, conflict.origin
     return Diagnostic(
         message,
@@ -31,12 +31,12 @@ def diagnose(conflict: Conflict, message: str, *notes: str | None, cause: str = 
     )
 
 
-def is_between_floats(conflict: Conflict) -> bool:
+def is_float_only_conflict(conflict: TypeConflict) -> bool:
     """Whether both of the types that clash are floats."""
-    return {element(conflict.site.found), element(conflict.site.against or "")} <= ALL_FLOATS
+    return {innermost_type(conflict.site.found), innermost_type(conflict.site.against or "")} <= ALL_FLOATS
 
 
-def clash_message(conflict: Conflict) -> str:
+def describe_conflict(conflict: TypeConflict) -> str:
     """Say which types meet at a conflict's node."""
     site = conflict.site
     op = site.node.op if site.node else "the node"
@@ -44,22 +44,26 @@ def clash_message(conflict: Conflict) -> str:
     return f"`{conflict.origin.name}` is {site.found}, but meets {site.against} at {op}{via}"
 
 
-def clash_cause(conflict: Conflict) -> str:
-    """Say how the wrong type came about, where the graph shows it."""
+def describe_conflict_cause(conflict: TypeConflict) -> str:
+    """A headline for a conflict that names no value, such as "constants are float32, but meet float16"."""
     origin, site = conflict.origin, conflict.site
-    kind = "constants" if origin.stored_type else f"results of {origin.op}" if origin.node else "inputs"
+    kind = "constants" if origin.stored_type else f"results of {origin.producer_op}" if origin.node else "inputs"
     return f"{kind} are {site.found}, but meet {site.against}"
 
 
-def producer_note(context: Context, conflict: Conflict) -> str | None:
-    """Which tool leaves this kind of conflict, where the file shows it."""
+def likely_cause_note(context: Context, conflict: TypeConflict) -> str | None:
+    """A note on which tool or mistake probably caused a conflict; None if the file gives no hint."""
     origin = conflict.origin
-    unconverted = origin.op in traits.CASTS or origin.op in traits.TYPE_ATTRIBUTES or origin.op == "Constant"
+    unconverted = (
+        origin.producer_op in traits.CASTS
+        or origin.producer_op in traits.TYPE_ATTRIBUTES
+        or origin.producer_op == "Constant"
+    )
     is_half_converted = context.types.actual(origin) == "float32" and "float16" in conflict.types
-    if unconverted and is_half_converted and context.was_converted:
+    if unconverted and is_half_converted and context.has_fp16_converter_marks:
         return CONVERTER_NOTE
     if conflict.types == {"float16", "float32"}:
         return "ONNX never promotes types by itself, so a Cast is missing here"
-    if producers.is_pytorch(context.program.model.proto):
+    if producers.is_exported_by_pytorch(context.program.model.proto):
         return "PyTorch promotes types silently and ONNX never does; an explicit `.to(dtype)` before export avoids it"
     return None

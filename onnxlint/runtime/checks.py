@@ -15,19 +15,19 @@ from onnxlint.model.payloads import DATA_FIELDS
 from onnxlint.model.proto import ModelProto, TensorProto, copy_of, text
 from onnxlint.model.walk import all_tensors
 from onnxlint.runtime.extensions import libraries
-from onnxlint.runtime.failures import Cause, Failure
-from onnxlint.runtime.worker.sandbox import WorkerStopped, onnx_sandbox, sandbox
+from onnxlint.runtime.failures import FailureCause, RunFailure
+from onnxlint.runtime.worker.sandbox import WorkerStoppedError, onnx_sandbox, sandbox
 
 # The checker leaves a location alone if it starts with "#", and ONNX Runtime maps it like any file.
-ZEROS = "#zeros"
-MOST_WEIGHTS = 16 << 20  # a model with more is checked without its large tensors
+ZEROS_FILE_NAME = "#zeros"
+MAX_INLINE_WEIGHT_BYTES = 16 << 20  # a model with more is checked without its large tensors
 _ALWAYS_KEPT = 1 << 16  # shape inference reads small tensors
 _LARGEST_ZEROS = 16 << 30
 
 _FSCTL_SET_SPARSE = 0x900C4
 
 
-class PreparedModel(NamedTuple):
+class SerializedModel(NamedTuple):
     """A model serialised for the worker, in which a file of zeros stands in for the large weights."""
 
     data: bytes
@@ -36,47 +36,54 @@ class PreparedModel(NamedTuple):
     halves_as_inputs: bytes  # appended to the data, it lets a caller feed the large 16-bit weights
 
 
-class Refusal(NamedTuple):
+class LoadRefusal(NamedTuple):
     """Why ONNX Runtime does not load a model."""
 
-    failure: Failure
+    failure: RunFailure
     only_when_optimized: bool  # it loads with graph optimisation off
 
 
-class NoAnswerError(ModelError):
+class ValidityUnknownError(ModelError):
     """The worker crashed, timed out or could not start, so it is unknown whether the model is valid."""
 
-    def __init__(self, failure: Failure) -> None:
+    def __init__(self, failure: RunFailure) -> None:
         super().__init__(f"could not be checked with onnx and ONNX Runtime, and was left as it is: {failure}")
 
 
-def warm_up(*, with_checker: bool = True) -> None:
+def start_worker_early(*, with_checker: bool = True) -> None:
     """Start the workers and their imports ahead of the first request."""
     sandbox.start("onnxlint.runtime.worker.sessions")
     if with_checker:
         onnx_sandbox.start("onnxlint.runtime.worker.validity")
 
 
-def prepare(model: Model, most_weights: int = MOST_WEIGHTS) -> PreparedModel:
-    """Serialise a model for `check` and `load`. Its large weights are left out if they pass `most_weights` bytes."""
+def serialize_for_checks(model: Model, most_weights: int = MAX_INLINE_WEIGHT_BYTES) -> SerializedModel:
+    """Serialise a model for `run_onnx_checker` and `find_load_failure`.
+
+    Its large weights are left out if together they pass `most_weights` bytes.
+    """
     proto = copy_of(model.proto)
-    sizes = [(tensor, size) for tensor in all_tensors(proto) if (size := _unloaded_size(model, tensor)) is not None]
+    sizes = [
+        (tensor, size) for tensor in all_tensors(proto) if (size := _unloaded_data_size(model, tensor)) is not None
+    ]
     keeps_all = sum(size for _, size in sizes) <= most_weights
-    budget, omitted = 2 * MOST_WEIGHTS, [0]
+    budget, omitted = 2 * MAX_INLINE_WEIGHT_BYTES, [0]
     for tensor, size in sizes:
-        if (keeps_all or size <= min(_ALWAYS_KEPT, budget)) and tensors.bring_inline(model, tensor):
+        if (keeps_all or size <= min(_ALWAYS_KEPT, budget)) and tensors.load_data_inline(model, tensor):
             budget -= size
             continue
         for field in (*DATA_FIELDS.values(), "external_data"):
             tensor.ClearField(field)
         tensor.data_location = TensorProto.EXTERNAL
-        tensor.external_data.add(key="location", value=ZEROS)
+        tensor.external_data.add(key="location", value=ZEROS_FILE_NAME)
         tensor.external_data.add(key="length", value=str(tensors.byte_size(tensor)))
         omitted.append(min(max(tensors.byte_size(tensor), 1), _LARGEST_ZEROS))
-    return PreparedModel(proto.SerializeToString(), max(omitted), sum(omitted), _halves_as_inputs(proto))
+    return SerializedModel(
+        proto.SerializeToString(), max(omitted), sum(omitted), _declare_fp16_weights_as_inputs(proto)
+    )
 
 
-def _halves_as_inputs(proto: ModelProto) -> bytes:
+def _declare_fp16_weights_as_inputs(proto: ModelProto) -> bytes:
     """Bytes to append to a model that declare its omitted float16 weights as inputs, all but the smallest.
 
     The optimiser holds each float16 constant in float32, and then goes over the graph again. One is enough for that.
@@ -84,7 +91,7 @@ def _halves_as_inputs(proto: ModelProto) -> bytes:
     declared, addition = {value.name for value in proto.graph.input}, ModelProto()
     omitted = (tensor for tensor in proto.graph.initializer if tensor.data_location == TensorProto.EXTERNAL)
     halves = [tensor for tensor in omitted if tensor.data_type == TensorProto.FLOAT16 and tensor.name not in declared]
-    for tensor in sorted(halves, key=tensors.count)[1:]:
+    for tensor in sorted(halves, key=tensors.element_count)[1:]:
         type_ = addition.graph.input.add(name=text(tensor.name)).type.tensor_type
         type_.elem_type = tensor.data_type
         for size in tensor.dims:
@@ -92,74 +99,76 @@ def _halves_as_inputs(proto: ModelProto) -> bytes:
     return addition.SerializeToString()
 
 
-def _unloaded_size(model: Model, tensor: TensorProto) -> int | None:
+def _unloaded_data_size(model: Model, tensor: TensorProto) -> int | None:
     if tensor.data_location == TensorProto.EXTERNAL:
         return max(tensors.byte_size(tensor), 0)
-    payload = model.payloads.of(tensor)
+    payload = model.payloads.find_for_tensor(tensor)
     return payload.content.size if payload else None
 
 
-def check(model: PreparedModel) -> tuple[str | None, str | None]:
+def run_onnx_checker(model: SerializedModel) -> tuple[str | None, str | None]:
     """Run `onnx.checker`. Returns the complaint of the plain check and that of the full one, or None for each."""
     try:
         complaints: tuple[str | None, str | None] = onnx_sandbox.call("validity.check", model.data)
-    except WorkerStopped as error:
-        raise NoAnswerError(error.failure) from error
+    except WorkerStoppedError as error:
+        raise ValidityUnknownError(error.failure) from error
     return complaints
 
 
-def load(
-    model: PreparedModel, *, optimize: bool = False, meanwhile: Callable[[], object] | None = None
-) -> Failure | None:
-    """Why ONNX Runtime refuses the model, if it does. `meanwhile` is other work for the time that this takes."""
+def find_load_failure(
+    model: SerializedModel, *, optimize: bool = False, meanwhile: Callable[[], object] | None = None
+) -> RunFailure | None:
+    """Load the model in ONNX Runtime, and return why that fails, or None. `meanwhile` is called while waiting."""
     try:
-        with _folder_of_zeros(model.largest_omitted_bytes) as folder:
+        with _temp_folder_with_zeros_file(model.largest_omitted_bytes) as folder:
             call = partial(sandbox.call, "sessions.load", weights=model.omitted_bytes)
             has_large_halves = bool(model.halves_as_inputs)
-            failure: Failure | None = call(
+            failure: RunFailure | None = call(
                 model.data, folder, libraries.get(), optimize, has_large_halves, meanwhile=meanwhile
             )
             if optimize and has_large_halves and not failure:
                 failure = call(model.data + model.halves_as_inputs, folder, libraries.get(), optimize, False)
-    except WorkerStopped as error:
+    except WorkerStoppedError as error:
         if optimize and error.is_segfault:  # of a model that has loaded without the optimiser
-            return Failure(Cause.REFUSED, "it crashes the process")
-        raise NoAnswerError(error.failure) from error
+            return RunFailure(FailureCause.REFUSED, "it crashes the process")
+        raise ValidityUnknownError(error.failure) from error
     except OSError as error:
-        raise NoAnswerError(Failure(Cause.UNAVAILABLE, f"no temporary file can be made: {error}")) from error
-    if failure and failure.is_about_machine:
-        raise NoAnswerError(failure)
+        raise ValidityUnknownError(
+            RunFailure(FailureCause.UNAVAILABLE, f"no temporary file can be made: {error}")
+        ) from error
+    if failure and failure.is_machine_dependent:
+        raise ValidityUnknownError(failure)
     return failure
 
 
-def refusal(model: Model) -> Refusal | None:
-    """Why ONNX Runtime refuses the model without its weights, with optimisation off or on; None if it loads."""
-    prepared = prepare(model, most_weights=0)
-    plain = load(prepared)
-    failure = plain or load(prepared, optimize=True)
-    return Refusal(failure, only_when_optimized=not plain) if failure else None
+def find_load_refusal(model: Model) -> LoadRefusal | None:
+    """Load the model without its weights, with optimisation off and then on. Returns why that fails, or None."""
+    prepared = serialize_for_checks(model, most_weights=0)
+    plain = find_load_failure(prepared)
+    failure = plain or find_load_failure(prepared, optimize=True)
+    return LoadRefusal(failure, only_when_optimized=not plain) if failure else None
 
 
 @contextmanager
-def _folder_of_zeros(size: int) -> Iterator[str | None]:
+def _temp_folder_with_zeros_file(size: int) -> Iterator[str | None]:
     if not size:
         yield None
         return
     with tempfile.TemporaryDirectory(prefix="onnxlint-") as folder:
-        write_zeros(os.path.join(folder, ZEROS), size)
+        write_sparse_zeros_file(os.path.join(folder, ZEROS_FILE_NAME), size)
         yield folder
 
 
-def write_zeros(path: str, size: int) -> None:
+def write_sparse_zeros_file(path: str, size: int) -> None:
     """Write a file of zeros that takes no disk space, except on a file system without sparse files, such as FAT."""
     with open(path, "wb") as file:
-        _allow_holes(file.fileno())
+        _mark_file_sparse(file.fileno())
         if size:  # not `truncate`, which on Windows writes every zero
             file.seek(size - 1)
             file.write(b"\0")
 
 
-def _allow_holes(descriptor: int) -> None:
+def _mark_file_sparse(descriptor: int) -> None:
     """Mark a file as sparse on Windows, which would otherwise fill its gaps."""
     if sys.platform == "win32":
         import ctypes

@@ -13,7 +13,7 @@ libraries: ContextVar[tuple[str, ...]] = ContextVar("libraries", default=())
 
 
 @contextmanager
-def with_libraries(paths: Sequence[str]) -> Iterator[None]:
+def use_custom_op_libraries(paths: Sequence[str]) -> Iterator[None]:
     token = libraries.set(tuple(paths))
     try:
         yield
@@ -21,8 +21,11 @@ def with_libraries(paths: Sequence[str]) -> Iterator[None]:
         libraries.reset(token)
 
 
-def why_unusable(paths: Sequence[str], provider: str | None) -> str | None:
-    """Try each library and the provider, before any model is blamed for what they lack."""
+def why_extensions_unusable(paths: Sequence[str], provider: str | None) -> str | None:
+    """Try to load each custom-op library and the provider. Returns a message for the first that fails, or None.
+
+    This is done first, so that no model is blamed for their failure.
+    """
     trials = [(f"the library {path} does not load", "sessions.try_library", os.path.abspath(path)) for path in paths]
     if provider:
         trials.append((f"the provider {provider} cannot be used", "providers.try_provider", provider))

@@ -4,7 +4,7 @@ from enum import Enum
 from typing import NamedTuple
 
 
-class Cause(Enum):
+class FailureCause(Enum):
     """The kinds of reason for which a model was not loaded or run."""
 
     # ONNX Runtime's answers about a model.
@@ -26,16 +26,21 @@ class Cause(Enum):
     UNAVAILABLE = "nothing can be run here"
 
 
-class Failure(NamedTuple):
+class RunFailure(NamedTuple):
     """Why a model was not loaded or run."""
 
-    cause: Cause
+    cause: FailureCause
     detail: str = ""  # for people only
 
     @property
-    def is_about_machine(self) -> bool:
-        """Whether the same model might run elsewhere, or with more patience."""
-        return self.cause in (Cause.TIMEOUT, Cause.OUT_OF_MEMORY, Cause.CRASHED, Cause.UNAVAILABLE)
+    def is_machine_dependent(self) -> bool:
+        """Whether the same model might run on another machine, or with more time or memory."""
+        return self.cause in (
+            FailureCause.TIMEOUT,
+            FailureCause.OUT_OF_MEMORY,
+            FailureCause.CRASHED,
+            FailureCause.UNAVAILABLE,
+        )
 
     def __str__(self) -> str:
         return f"{self.cause.value}: {self.detail}" if self.detail else self.cause.value
@@ -44,6 +49,6 @@ class Failure(NamedTuple):
 class RunError(Exception):
     """A model could not be loaded or run. `failure` says why."""
 
-    def __init__(self, cause: Cause, detail: str = "") -> None:
-        self.failure = Failure(cause, detail)
+    def __init__(self, cause: FailureCause, detail: str = "") -> None:
+        self.failure = RunFailure(cause, detail)
         super().__init__(str(self.failure))

@@ -13,10 +13,10 @@ import onnx
 
 from onnxlint.analysis.targets.conditions import SECOND_BODY_CONDITIONS
 from onnxlint.analysis.targets.decisions import NodePlacement
-from onnxlint.analysis.targets.instances import ABSENT, Binding, OpInstance
-from onnxlint.analysis.targets.kernels import KernelTable, expansion_key
+from onnxlint.analysis.targets.instances import ABSENT, Binding, TypedOpInstance
+from onnxlint.analysis.targets.kernels import KernelTable, function_body_key
 from onnxlint.analysis.targets.target import Target
-from onnxlint.ir.build import build
+from onnxlint.ir.build import build_program
 from onnxlint.model.model import from_bytes
 from onnxlint.ops import signatures
 from onnxlint.ops.signatures import Signature
@@ -64,14 +64,14 @@ class Expansions:
             omitted = {name: frozenset() for other in forms for name in other.variables if name not in form.variables}
             for binding in _bindings(signature, form.variables):
                 inputs = tuple(binding.get(parameter.variable, ABSENT) for parameter in signature.inputs)
-                instance = OpInstance(signature, opset, inputs, (), form.conditions)
+                instance = TypedOpInstance(signature, opset, inputs, (), form.conditions)
                 if where := self._surprise(instance, seeds):
                     types = {name: frozenset([type_]) for name, type_ in binding.items()}
-                    yield expansion_key(instance), Entry(opset, opset, omitted | types, where.value)
+                    yield function_body_key(instance), Entry(opset, opset, omitted | types, where.value)
 
-    def _surprise(self, instance: OpInstance, seeds: list[onnx.ModelProto]) -> NodePlacement | None:
-        signature, opset, binding = instance.signature, instance.opset, instance.binding()
-        if any(provider.match(instance) for provider in self._providers):
+    def _surprise(self, instance: TypedOpInstance, seeds: list[onnx.ModelProto]) -> NodePlacement | None:
+        signature, opset, binding = instance.signature, instance.opset, instance.types_by_variable()
+        if any(provider.has_matching_kernel(instance) for provider in self._providers):
             return None
         models = [model for seed in seeds if samples.is_valid(model := _bound(seed, signature, opset, binding))]
         where = self._best(models or [samples.bare_node(signature, opset, binding)])
@@ -119,7 +119,7 @@ def _seeds_by_form(signature: Signature, opset: int) -> dict[_Form, list[onnx.Mo
 def _form(model: onnx.ModelProto, signature: Signature) -> _Form:
     variables = tuple(dict.fromkeys(samples.input_variables(model, signature).values()))
     other = SECOND_BODY_CONDITIONS.get(signature.op)
-    has_other_body = other and other.holds(build(from_bytes(model.SerializeToString())).main.nodes[0])
+    has_other_body = other and other.holds(build_program(from_bytes(model.SerializeToString())).main.nodes[0])
     return _Form(variables, (other.name,) if has_other_body else ())
 
 

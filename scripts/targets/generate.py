@@ -7,8 +7,8 @@ from typing import Any
 
 from onnxlint.analysis.targets import registry, tables
 from onnxlint.analysis.targets.kernels import KernelTable
-from onnxlint.analysis.targets.ort import OnnxRuntime
-from onnxlint.model.dtypes import CODES, declare
+from onnxlint.analysis.targets.ort import OnnxRuntimeTarget
+from onnxlint.model.dtypes import CODES, set_type_proto
 from onnxlint.ops import signatures
 from scripts.targets import kernels, layout, samples, tensorrt
 from scripts.targets.expansions import Expansions
@@ -33,7 +33,7 @@ def refused_at_interface(oracle: Oracle, opset: int) -> list[str]:
     def is_refused(type_: str) -> bool:
         # No node reads the input, since none has kernels for every type.
         model = samples.bare_node(signatures.find("", "Neg", opset), opset, {"T": "float32"})
-        declare(model.graph.input.add(name="unread").type, type_)
+        set_type_proto(model.graph.input.add(name="unread").type, type_)
         return oracle.load(model).is_interface_refused
 
     return list(filter(is_refused, CODES))
@@ -55,9 +55,9 @@ def runtime_table(oracle: Oracle) -> dict[str, Any]:
         with Oracle("ort-cpu") as cpu:
             section = kernels.probed(oracle, kernels.listed(cpu.describe()), opsets)
     draft = layout.packed(head, section, {})
-    fallback = tables.read(head["fallback"]) if head["fallback"] else None
+    fallback = tables.read_table(head["fallback"]) if head["fallback"] else None
     providers = [KernelTable(table) for table in (draft, fallback) if table]
-    expansions = Expansions(oracle, OnnxRuntime(draft, fallback), providers).of(list(section))
+    expansions = Expansions(oracle, OnnxRuntimeTarget(draft, fallback), providers).of(list(section))
     return layout.packed(head, section, expansions)
 
 
@@ -75,7 +75,7 @@ def main() -> None:
         else:
             with Oracle(name, arguments.oracles) as oracle:
                 table = runtime_table(oracle)
-        Path(tables.path_of(name)).write_text(layout.text(table), "utf-8", newline="\n")
+        Path(tables.table_path(name)).write_text(layout.text(table), "utf-8", newline="\n")
         print(f"{name}: {table['version']}", flush=True)
 
 

@@ -9,7 +9,7 @@ import onnx
 from onnx import helper
 
 from onnxlint.analysis.targets.instances import Binding
-from onnxlint.model.dtypes import declare, describe
+from onnxlint.model.dtypes import set_type_proto, type_proto_to_string
 from onnxlint.ops.signatures import Signature
 
 IR_VERSION = 10  # every runtime here takes it, and none holds it against the types in a model
@@ -42,7 +42,9 @@ def is_valid(model: onnx.ModelProto) -> bool:
 
 def input_variables(model: onnx.ModelProto, signature: Signature) -> dict[str, str]:
     """The type variable of each input of the model's node."""
-    parameters = ((name, signature.input(slot)) for slot, name in enumerate(model.graph.node[0].input) if name)
+    parameters = (
+        (name, signature.input_parameter(slot)) for slot, name in enumerate(model.graph.node[0].input) if name
+    )
     return {name: parameter.variable for name, parameter in parameters if parameter}
 
 
@@ -55,8 +57,8 @@ def retyped(model: onnx.ModelProto, types: dict[str, str], opset: int) -> onnx.M
         if entry.domain == copy.graph.node[0].domain:
             entry.version = opset
     for value in copy.graph.input:
-        if value.name in types and types[value.name] != describe(value.type):
-            declare(value.type, types[value.name])
+        if value.name in types and types[value.name] != type_proto_to_string(value.type):
+            set_type_proto(value.type, types[value.name])
     for value in copy.graph.output:
         value.ClearField("type")
     return copy
@@ -68,7 +70,9 @@ def bare_node(signature: Signature, opset: int, binding: Binding) -> onnx.ModelP
     for slot, parameter in enumerate(signature.inputs):
         if parameter.arity != "optional":
             inputs.append(onnx.ValueInfoProto(name=f"in{slot}"))
-            declare(inputs[-1].type, binding.get(parameter.variable) or min(signature.allowed[parameter.variable]))
+            set_type_proto(
+                inputs[-1].type, binding.get(parameter.variable) or min(signature.allowed[parameter.variable])
+            )
     given = {value.name for value in inputs}
     names = [f"in{slot}" if f"in{slot}" in given else "" for slot in range(max(signature.min_inputs, len(given)))]
     required = [slot for slot, parameter in enumerate(signature.outputs) if slot == 0 or parameter.arity == "one"]

@@ -193,7 +193,8 @@ def test_every_rule_is_listed_and_explained():
     assert [line.split()[0] for line in onnxlint_cli("--list-rules").out.splitlines()] == list(RULES)
     for name, rule in RULES.items():
         assert (
-            onnxlint_cli("--explain", name).out == f"# {name} ({rule.severity}, {rule.enabled})\n\n{rule.explanation}\n"
+            onnxlint_cli("--explain", name).out
+            == f"# {name} ({rule.severity}, {rule.enabled_when})\n\n{rule.explanation}\n"
         )
 
 

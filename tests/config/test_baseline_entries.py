@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from onnxlint.report.context import fingerprint, hashed
-from onnxlint.report.finding import Details, Finding
+from onnxlint.report.context import fingerprint, fingerprint_of_key
+from onnxlint.report.finding import Finding, FindingDetails
 from onnxlint.report.results import FileReport
 from onnxlint.repository.baseline import DEFAULT_NAME, Baseline, baseline_path
 from onnxlint.repository.config import Config
 from onnxlint.repository.errors import SettingsError
-from onnxlint.repository.known import KnownFindings
+from onnxlint.repository.known import BaselineMatcher
 from onnxlint.rules.base import Diagnostic, RuleOptions
 from onnxlint.rules.lint import Problem, lint
 from onnxlint.rules.registry import RULES
@@ -40,7 +40,7 @@ def baseline(*entries):
 
 def finding(fingerprint="a", origin=None, **details):
     unplaced = dict.fromkeys(("node", "node_index", "op", "fix"))
-    return Finding(rule="mixed-float", severity="warning", message="", graph=(), origin=origin, fingerprint=fingerprint, _details=Details(**details), **unplaced)  # fmt: skip
+    return Finding(rule="mixed-float", severity="warning", message="", graph=(), origin=origin, fingerprint=fingerprint, _details=FindingDetails(**details), **unplaced)  # fmt: skip
 
 
 def test_the_baseline_is_the_configured_one_or_at_the_root_of_the_models_repository():
@@ -146,10 +146,10 @@ def test_accepting_replaces_only_the_entry_of_the_same_lasting_finding(entry, st
 
 def test_entries_are_written_by_origin_and_with_no_more_than_their_findings_say():
     known = Baseline(KNOWN, b"")
-    known.accept("m.onnx", [finding("a", "y"), finding("b", "x"), finding("c")])
+    known.accept_findings("m.onnx", [finding("a", "y"), finding("b", "x"), finding("c")])
     assert known.write() == 3
     text = Path(KNOWN).read_text()
-    assert [entry["origin"] for entry in Baseline.read(KNOWN).of("m.onnx")] == [None, "x", "y"]
+    assert [entry["origin"] for entry in Baseline.read(KNOWN).entries_for_model("m.onnx")] == [None, "x", "y"]
     assert text.startswith('{\n  "version"') and '"from"' not in text and '"error"' not in text
 
 
@@ -166,8 +166,8 @@ def test_only_the_changes_that_the_main_branch_has_are_dropped(repository, entri
     write_text(f"ci/{KNOWN}", text_of(*merged))
     committed()
     known = Baseline(f"ci/{KNOWN}", text_of(*entries).encode())
-    known.drop_merged()
-    assert (known.of("ci/m.onnx"), known.is_edited) == (left, left != entries)
+    known.drop_merged_changes()
+    assert (known.entries_for_model("ci/m.onnx"), known.is_edited) == (left, left != entries)
 
 
 def test_nothing_is_dropped_outside_a_repository(plain_git):
@@ -181,7 +181,7 @@ def hides(entries, rule="interface-changed", **fields):
     program = typed(CLEAN).program
     problem = Problem(RULES[rule], Diagnostic("", program.main, origin=program.main.values["scale"], **fields))
     own = {"rule": rule, "severity": "warning", "fingerprint": fingerprint(problem)}
-    return KnownFindings([own | entry for entry in entries], program.model).hides(problem)
+    return BaselineMatcher([own | entry for entry in entries], program.model).is_in_baseline(problem)
 
 
 @pytest.mark.parametrize(
@@ -221,9 +221,11 @@ def test_a_change_is_hidden_if_accepted_steps_lead_all_the_way(steps, expected):
 
 
 def test_the_entries_of_earlier_releases_still_count():
-    assert hides([{"fingerprint": hashed(("precision-loss", "scale", ""))}], "reference-mismatch")
+    assert hides([{"fingerprint": fingerprint_of_key(("precision-loss", "scale", ""))}], "reference-mismatch")
     assert hides(
-        [{"fingerprint": hashed(("interface-changed", "x", "type"))}], former_keys=[("x", "type")], aspect="new"
+        [{"fingerprint": fingerprint_of_key(("interface-changed", "x", "type"))}],
+        former_keys=[("x", "type")],
+        aspect="new",
     )
 
 
@@ -234,7 +236,7 @@ def test_only_an_entry_from_before_contexts_may_name_another_operand_of_a_clash(
     model = typed(FAULTY).program.model
     [problem] = lint(model, (), RuleOptions(), lambda problem: False).problems
     entries = [
-        LASTING | {"severity": severity, "fingerprint": hashed(("mixed-float", "x", ""))} | context
+        LASTING | {"severity": severity, "fingerprint": fingerprint_of_key(("mixed-float", "x", ""))} | context
         for severity in ("warning", "error")
     ]
-    assert KnownFindings(entries, model).hides(problem) == expected
+    assert BaselineMatcher(entries, model).is_in_baseline(problem) == expected

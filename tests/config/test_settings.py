@@ -5,9 +5,16 @@ import re
 
 import pytest
 
-from onnxlint.repository.config import Allowance, Config, ConfigFinder, is_config_file, parse, read_named
+from onnxlint.repository.config import (
+    AllowEntry,
+    Config,
+    ConfigFinder,
+    is_config_file,
+    parse_config,
+    read_explicit_config,
+)
 from onnxlint.repository.errors import SettingsError
-from onnxlint.repository.names import precision_name, rule_names, target_names
+from onnxlint.repository.names import parse_precision_name, parse_rule_names, parse_target_names
 from onnxlint.rules.registry import RULES
 from tests.repository.trees import files, posix
 from tests.samples import write_text
@@ -16,7 +23,7 @@ YAML = ".onnxlint.yaml"
 
 
 def config(text, path=YAML):
-    return parse(path, text.encode())
+    return parse_config(path, text.encode())
 
 
 @pytest.mark.parametrize(
@@ -35,8 +42,8 @@ def config(text, path=YAML):
         ("target: {a: ort-cpu, b: ~}", {"targets": (("a", ("ort-cpu",)), ("b", ()))}),
         ("reference: {a: ' x\\m.onnx', b: [], c: ~}", {"references": (("a", "x/m.onnx"), ("b", None), ("c", None))}),
         ("tolerance: 0.2", {"tolerances": ((None, 0.2),)}),
-        ("allow: {rule: ALL, reason: ''}", {"allow": (Allowance("*", None, None, None),)}),
-        ("allow: [{rule: Mixed_*, path: a, node: b, origin: c}]", {"allow": (Allowance("mixed-*", "a", "b", "c"),)}),
+        ("allow: {rule: ALL, reason: ''}", {"allow": (AllowEntry("*", None, None, None),)}),
+        ("allow: [{rule: Mixed_*, path: a, node: b, origin: c}]", {"allow": (AllowEntry("mixed-*", "a", "b", "c"),)}),
     ],
 )
 def test_what_each_key_means(text, settings):
@@ -141,12 +148,12 @@ def test_an_allowance_with_no_path_is_among_the_settings_of_every_model():
     [(None, None, True), ("*", None, False), ("a*", "ab", True), ("a[0]", "a[0]", True), ("a*", "ba", False)],
 )
 def test_an_allowance_covers_a_name_or_what_its_glob_matches(pattern, node, expected):
-    assert Allowance("*", None, pattern, None).covers("mixed-float", node, "x") == expected
+    assert AllowEntry("*", None, pattern, None).matches_finding("mixed-float", node, "x") == expected
 
 
 def test_each_config_above_a_model_is_found_from_the_nearest_up():
     files(YAML, f"a/b/{YAML}")
-    found = list(ConfigFinder(None).above("a/b/c/m.onnx"))
+    found = list(ConfigFinder(None).enclosing_configs("a/b/c/m.onnx"))
     assert posix(each.path for each in found[:2]) == [f"a/b/{YAML}", YAML]
     assert found[2:] == [Config()]
 
@@ -154,7 +161,7 @@ def test_each_config_above_a_model_is_found_from_the_nearest_up():
 def test_a_named_config_takes_the_place_of_all_others():
     files(YAML, f"a/{YAML}")
     fixed = config("ignore: all", "a/own.yaml")
-    assert list(ConfigFinder(None, fixed).above("a/m.onnx")) == [fixed]
+    assert list(ConfigFinder(None, fixed).enclosing_configs("a/m.onnx")) == [fixed]
 
 
 @pytest.mark.parametrize(
@@ -169,8 +176,10 @@ def test_a_named_config_takes_the_place_of_all_others():
     ],
 )
 def test_an_earlier_version_of_the_settings_comes_from_the_same_files(fixed, earlier, level):
-    finder = ConfigFinder(None, fixed).at(lambda path: b"fail-on: error" if fixed and YAML in path else earlier)
-    assert finder.of("m.onnx").fail_on == level
+    finder = ConfigFinder(None, fixed).with_file_reader(
+        lambda path: b"fail-on: error" if fixed and YAML in path else earlier
+    )
+    assert finder.config_for_model("m.onnx").fail_on == level
 
 
 @pytest.mark.parametrize(
@@ -191,14 +200,14 @@ def test_settings_that_are_not_read_are_mentioned_once(texts, words):
         write_text(name, text)
     warnings = []
     finder = ConfigFinder(warnings.append)
-    assert finder.of("a/m.onnx") == finder.of("b/m.onnx")
+    assert finder.config_for_model("a/m.onnx") == finder.config_for_model("b/m.onnx")
     assert [words in warning for warning in warnings] == ([True] if words else [])
 
 
 @pytest.mark.parametrize(("text", "count"), [("[tool.onnxlint]", 0), ("[project]", 1)])
 def test_a_named_file_without_settings_draws_a_warning(text, count):
     warnings = []
-    assert read_named(str(write_text("pyproject.toml", text)), warnings.append) == Config("pyproject.toml")
+    assert read_explicit_config(str(write_text("pyproject.toml", text)), warnings.append) == Config("pyproject.toml")
     assert len(warnings) == count
 
 
@@ -208,19 +217,19 @@ def test_a_config_file_exists_and_has_one_of_the_names():
 
 
 def test_names_are_read_as_people_write_them():
-    assert rule_names([" Mixed_Float,, scalar-upcast "]) == {"mixed-float", "scalar-upcast"}
-    assert rule_names(["ALL"]) == set(RULES)
-    assert target_names(["ORT_CPU, opset@15 ort-cpu@1.17"]) == ("ort-cpu", "opset@15", "ort-cpu@1.17")
-    assert precision_name(" Half ") == "float16"
+    assert parse_rule_names([" Mixed_Float,, scalar-upcast "]) == {"mixed-float", "scalar-upcast"}
+    assert parse_rule_names(["ALL"]) == set(RULES)
+    assert parse_target_names(["ORT_CPU, opset@15 ort-cpu@1.17"]) == ("ort-cpu", "opset@15", "ort-cpu@1.17")
+    assert parse_precision_name(" Half ") == "float16"
 
 
 @pytest.mark.parametrize(
     ("read", "name", "words"),
     [
-        (rule_names, ["mixed"], "unknown rule"),
-        (target_names, ["ort-gpu"], "unknown target"),
-        (target_names, ["ort-cpu@new"], "the target `ort-cpu@new` "),
-        (precision_name, "float15", "the nearest is `float16`"),
+        (parse_rule_names, ["mixed"], "unknown rule"),
+        (parse_target_names, ["ort-gpu"], "unknown target"),
+        (parse_target_names, ["ort-cpu@new"], "the target `ort-cpu@new` "),
+        (parse_precision_name, "float15", "the nearest is `float16`"),
     ],
 )
 def test_an_unknown_name_is_refused(read, name, words):

@@ -22,7 +22,7 @@ def converted(nodes, half="float16", progress=lambda: None, **constants):
 
 
 def numbers(model, tensor):
-    return np.concatenate(list(arrays.chunks_of(model, tensor))).tolist()
+    return np.concatenate(list(arrays.read_array_chunks(model, tensor))).tolist()
 
 
 @pytest.mark.parametrize(

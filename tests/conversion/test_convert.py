@@ -44,7 +44,7 @@ def interface(proto):
 @pytest.mark.parametrize("has_large_weights", [False, True])
 def test_a_result_that_would_crash_the_optimiser_is_made_otherwise(has_large_weights, monkeypatch):
     if has_large_weights:
-        monkeypatch.setattr(checks.prepare, "__defaults__", (0,))
+        monkeypatch.setattr(checks.serialize_for_checks, "__defaults__", (0,))
         monkeypatch.setattr(checks, "_ALWAYS_KEPT", 64)
     text = """g (float[N, 1, 16] x, float[1, N, M] a) => (float[1, 32, M] y) {
         h = LSTM<hidden_size = 16, direction = "bidirectional">(x, w, r)  p = Transpose<perm = [0, 2, 1, 3]>(h)

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from onnxlint.engine.conversion.account import kept_wide, size_note
+from onnxlint.engine.conversion.account import explain_file_size, group_wide_nodes_by_reason
 from onnxlint.engine.conversion.constants import convert_constants
-from onnxlint.engine.conversion.draft import ConversionOptions, draft
+from onnxlint.engine.conversion.draft import ConversionOptions, make_16_bit_draft
 from onnxlint.engine.conversion.objections import Objection
 from tests.conversion.graphs import F, branches, graph, value
 from tests.runtime.support import typed
@@ -20,7 +20,7 @@ def reasons(typing, wide, reason=Objection.USER):
 
 def made(typing, wide="", reason=Objection.USER, **wishes):
     constants = convert_constants(typing.facts, "float16", ".", lambda: None)
-    return draft(typing, ConversionOptions("float16", **wishes), constants, reasons(typing, wide, reason))
+    return make_16_bit_draft(typing, ConversionOptions("float16", **wishes), constants, reasons(typing, wide, reason))
 
 
 def drafted(*arguments, **options):
@@ -141,7 +141,7 @@ def test_each_wide_node_has_the_reason_of_the_first_step_that_left_it_so():
     nodes = "a = Abs(x)  t = Transpose(a)  b = Abs(t)  k = Constant<value = float {2}>()  c = Mul(b, k)  d = Abs(c)  e = Abs(d)  y = Abs(e)"
     source = graph(nodes.replace("a = Abs", "[first] a = Abs"))
     steps = (drafted(source, wide) for wide in ("a b", "a b c", "a b c d"))
-    assert kept_wide(source, reasons(source, "a"), *steps) == (
+    assert group_wide_nodes_by_reason(source, reasons(source, "a"), *steps) == (
         (Objection.USER, ("first",)),
         (Objection.OPERATOR, ("b",)),
         (Objection.MEASURED, ("c",)),
@@ -151,7 +151,7 @@ def test_each_wide_node_has_the_reason_of_the_first_step_that_left_it_so():
 
 def test_a_node_that_computes_nothing_needs_no_reason_and_one_with_no_name_goes_by_its_result():
     source = graph(f"a = Where(flag, x, x)  {branches('@ = Abs(a)')}", "float[2] x, bool flag")
-    assert kept_wide(source, {}, source, source, source) == ((Objection.OPERATOR, ("y1", "y0")),)
+    assert group_wide_nodes_by_reason(source, {}, source, source, source) == ((Objection.OPERATOR, ("y1", "y0")),)
 
 
 @pytest.mark.parametrize(
@@ -160,10 +160,10 @@ def test_a_node_that_computes_nothing_needs_no_reason_and_one_with_no_name_goes_
 )
 def test_the_size_is_explained_if_it_has_grown_or_listed_weights_take_much_of_it(listed, others, words):
     source = graph("y = Sum(x, u, v)", "float[2] x, float[] u", u=np.ones(listed, F), v=np.ones(others, F))
-    note = size_note(source, drafted(source))
+    note = explain_file_size(source, drafted(source))
     assert words in note if words else note is None
 
 
 def test_weights_that_are_listed_as_inputs_only_as_old_formats_demand_need_no_note():
     source = typed(model("g (float[2] x, float[2] u) => (float[2] y) <float[2] u = {1, 2}> { y = Add(x, u) }", 8, ir=3))
-    assert size_note(source, source) is None
+    assert explain_file_size(source, source) is None

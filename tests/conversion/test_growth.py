@@ -42,7 +42,7 @@ MASKED = "m = Add(x, k)  y = Softmax(m)"
 )
 def test_a_sum_is_large_until_it_is_bounded_or_averaged(nodes, large):
     typing = graph(f"s = ReduceSum(x)  {nodes}", "float[N, 2] x, bool flag", k=2)
-    assert names(growth.while_large(typing.facts, [value(typing, "s")])) == large
+    assert names(growth.nodes_carrying_large_values(typing.facts, [value(typing, "s")])) == large
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_sum_is_large_until_it_is_bounded_or_averaged(nodes, large):
 def test_a_state_that_light_nodes_hand_on_grows_if_they_only_add_to_it(body, expected):
     scan = f"y, all = Scan<num_scan_inputs = 1, body = b (float[2] s, float[2] row) => (float[2] next, float[2] out) {{ {body}  out = Abs(s) }}>(start, x)"
     typing = graph(scan, "float[N, 2] x, bool flag", start=[0, 0], k=0.5)
-    found = [(names(nodes), [each.name for each in sums]) for nodes, sums in growth.carried_states(typing.facts)]
+    found = [(names(nodes), [each.name for each in sums]) for nodes, sums in growth.loop_state_updates(typing.facts)]
     assert found == expected
 
 
@@ -69,7 +69,7 @@ def test_a_counter_is_no_state_to_keep_wide():
     scan = (
         "y = Scan<num_scan_inputs = 1, body = b (int64 s, float[2] row) => (int64 next) { next = Add(s, one) }>(one, x)"
     )
-    assert not list(growth.carried_states(graph(scan, outputs="int64 y", one=np.array(1)).facts))
+    assert not list(growth.loop_state_updates(graph(scan, outputs="int64 y", one=np.array(1)).facts))
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_a_counter_is_no_state_to_keep_wide():
 )
 def test_a_layer_stalls_on_many_terms_of_mostly_one_sign(node, shape, signs, stalls):
     typing = graph(f"y = {node}", v=np.resize(F(signs), shape))
-    assert names(growth.long_sums_of_one_sign(typing.facts)) == "y" * stalls
+    assert names(growth.layers_with_long_one_sign_sums(typing.facts)) == "y" * stalls
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_a_layer_stalls_on_many_terms_of_mostly_one_sign(node, shape, signs, sta
 )
 def test_what_meets_a_large_constant_is_large_back_to_where_it_was_made(nodes, large):
     typing = graph(nodes, k=-1e9, one=1, limit=2048, huge=3000)
-    assert names(growth.back_to_origin(typing.facts, value(typing, "k"))) == large
+    assert names(growth.nodes_before_large_constant(typing.facts, value(typing, "k"))) == large
 
 
 @pytest.mark.parametrize(
@@ -161,12 +161,14 @@ def test_what_meets_a_large_constant_is_large_back_to_where_it_was_made(nodes, l
 )
 def test_the_constants_that_an_input_meets_first_show_it_to_be_large(nodes, k, raw):
     typing = graph(nodes, "float[N, 2] x, float[N, 2] other, int64[N] ids, float default", k=k, one=1, default=1)
-    assert names(growth.on_raw_features(typing.facts)) == raw
+    assert names(growth.nodes_on_large_raw_inputs(typing.facts)) == raw
 
 
 @pytest.mark.parametrize(("count", "raw"), [(1 << 20, "y"), (1 + (1 << 20), "")])
 def test_a_first_layer_of_millions_of_weights_is_not_for_raw_features(count, raw):
-    assert names(growth.on_raw_features(graph("y = MatMul(x, k)", k=np.full((1, count), 1e-4, F)).facts)) == raw
+    assert (
+        names(growth.nodes_on_large_raw_inputs(graph("y = MatMul(x, k)", k=np.full((1, count), 1e-4, F)).facts)) == raw
+    )
 
 
 def test_weights_in_a_data_file_that_is_not_at_hand_show_nothing():
@@ -174,4 +176,4 @@ def test_weights_in_a_data_file_that_is_not_at_hand_show_nothing():
     onnx.external_data_helper.set_external_data(proto.graph.initializer[0], "missing")
     proto.graph.initializer[0].ClearField("raw_data")
     facts = typed(proto).facts
-    assert [*growth.long_sums_of_one_sign(facts), *growth.on_raw_features(facts)] == []
+    assert [*growth.layers_with_long_one_sign_sums(facts), *growth.nodes_on_large_raw_inputs(facts)] == []

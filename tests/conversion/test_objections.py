@@ -6,7 +6,7 @@ import pytest
 from onnxlint.engine.conversion import objections
 from onnxlint.engine.conversion.constants import convert_constants
 from onnxlint.engine.conversion.objections import Objection
-from onnxlint.engine.conversion.survey import Survey
+from onnxlint.engine.conversion.survey import SourceSurvey
 from onnxlint.model.errors import ModelError
 from tests.conversion.graphs import F, branches, graph, names, value
 
@@ -33,7 +33,9 @@ def by_reason(pairs):
 )
 def test_only_float_operands_with_a_choice_of_type_can_be_narrowed(nodes, operands):
     typing = graph(nodes, "float[] x, float[] grid, int64[] ids")
-    assert [each.operands[0].name for each in objections.narrowable(typing.facts, value(typing, "y").node)] == operands
+    assert [
+        each.operands[0].name for each in objections.narrowable_constraints(typing.facts, value(typing, "y").node)
+    ] == operands
 
 
 @pytest.mark.parametrize(
@@ -64,7 +66,7 @@ def test_only_float_operands_with_a_choice_of_type_can_be_narrowed(nodes, operan
     ],
 )
 def test_what_no_conversion_can_narrow(nodes, opset, half, wide):
-    found = objections.necessary(graph(nodes, opset=opset, **QUANTIZED), half, ["ort-cuda"])
+    found = objections.unavoidable_objections(graph(nodes, opset=opset, **QUANTIZED), half, ["ort-cuda"])
     assert by_reason(each for each in found.items() if each[1] is not Objection.TARGET) == wide
 
 
@@ -82,21 +84,23 @@ def test_what_no_conversion_can_narrow(nodes, opset, half, wide):
 def test_a_named_target_keeps_wide_what_it_runs_worse_and_the_usual_ones_what_they_refuse(
     nodes, half, targets, is_wide
 ):
-    assert by_reason(objections.necessary(graph(nodes), half, targets).items()) == ({"TARGET": "y"} if is_wide else {})
+    assert by_reason(objections.unavoidable_objections(graph(nodes), half, targets).items()) == (
+        {"TARGET": "y"} if is_wide else {}
+    )
 
 
 def test_an_ops_own_limit_is_the_reason_before_a_targets():
     assert by_reason(
-        objections.necessary(graph("y = RandomNormalLike(x)", opset=22), "bfloat16", ["ort-cpu"]).items()
+        objections.unavoidable_objections(graph("y = RandomNormalLike(x)", opset=22), "bfloat16", ["ort-cpu"]).items()
     ) == {"UNKNOWN": "y"}
 
 
 @pytest.mark.parametrize(("glob", "nodes"), [("a[0]", "a"), ("a*", "a"), ("Abs", "b"), ("If", "y y0 y1")])
 def test_a_node_is_named_by_its_name_or_its_op(glob, nodes):
     typing = graph(f'["a[0]"] a = Relu(x)  b = Abs(a)  {branches("@ = Tanh(b)")}', "float[2] x, bool flag")
-    assert names(objections.named(typing.facts, [glob])) == nodes
+    assert names(objections.nodes_matching_globs(typing.facts, [glob])) == nodes
     with pytest.raises(ModelError, match="matches ``"):
-        objections.named(typing.facts, [glob, ""])
+        objections.nodes_matching_globs(typing.facts, [glob, ""])
 
 
 @pytest.mark.parametrize(
@@ -112,13 +116,18 @@ def test_what_a_survey_speaks_against(half, targets, more):
         f"a = Log(x)  m = ReduceMean(a)  s = ReduceSum(a)  {branches('@ = Tanh(m)')}", "float[N] x, bool flag"
     )
     mean, total, choice = (value(typing, name).node for name in "msy")
-    found = Survey(long=[mean, total], growing=[total], unreached=[choice.bodies["then_branch"]])
-    assert by_reason(objections.surveyed(typing.facts, half, found, targets)) == {"GROWTH": "s", "BRANCH": "y1"} | more
+    found = SourceSurvey(long=[mean, total], growing=[total], unreached=[choice.bodies["then_branch"]])
+    assert (
+        by_reason(objections.objections_from_survey(typing.facts, half, found, targets))
+        == {"GROWTH": "s", "BRANCH": "y1"} | more
+    )
 
 
 def prudent(nodes, inputs="float[N, 2] x", **constants):
     facts = graph(nodes, inputs, **constants).facts
-    return by_reason(objections.prudent(facts, "float16", convert_constants(facts, "float16", ".", lambda: None)))
+    return by_reason(
+        objections.objections_from_graph(facts, "float16", convert_constants(facts, "float16", ".", lambda: None))
+    )
 
 
 @pytest.mark.parametrize(
@@ -153,9 +162,9 @@ def test_what_goes_into_a_duration_stays_wide_unless_its_layers_hold_most_weight
 def test_a_front_end_is_less_than_half_of_the_layers(layers, sizes):
     nodes = " ".join(f"h{n + 1} = MatMul(h{n}, w)" for n in range(layers))
     facts = graph(f"h0 = Neg(x)  {nodes}  y = Neg(h{layers})").facts
-    assert [len(front) - 1 for front in objections.front_ends(facts)] == sizes
+    assert [len(front) - 1 for front in objections.first_layer_prefixes(facts)] == sizes
 
 
 def test_only_a_transpose_of_data_into_a_product_is_fused():
     nodes = "a = Transpose(x)  b = Transpose( w)  c = MatMul(a, b)  d = Transpose(c)  e = Neg(d)  y = MatMul(e, x)"
-    assert names(objections.fused_transposes(graph(nodes).facts)) == "a"
+    assert names(objections.transposes_fused_into_matmul(graph(nodes).facts)) == "a"

@@ -5,19 +5,23 @@ import onnx
 import pytest
 
 import onnxlint
-from onnxlint.engine.conversion.careful import _is_wrong_only_on_provider, computes_in, why_unfit
+from onnxlint.engine.conversion.careful import (
+    _is_wrong_only_on_provider,
+    has_arithmetic_in_type,
+    why_result_is_rejected,
+)
 from onnxlint.evaluate.judge.verdict import Verdict
-from onnxlint.evaluate.provider import ProviderRun
+from onnxlint.evaluate.provider import ProviderRunResult
 from onnxlint.evaluate.result import Measurement
 from onnxlint.rules.base import Evidence, RuleOptions
 from onnxlint.rules.lint import lint
-from onnxlint.runtime.failures import Cause, Failure
+from onnxlint.runtime.failures import FailureCause, RunFailure
 from tests.conversion.graphs import F, W, graph
 from tests.runtime.support import typed, with_weights
 from tests.support import CLEAN, FAULTY, onnxlint_cli, onnxlint_json, write
 
-RIGHT, ON_GPU = Measurement(0.05), ProviderRun("webgpu", 0.05)
-WRONG, NO_RESULT = Verdict(failed=True), Failure(Cause.NO_RESULT, "all its outputs are empty")
+RIGHT, ON_GPU = Measurement(0.05), ProviderRunResult("webgpu", 0.05)
+WRONG, NO_RESULT = Verdict(failed=True), RunFailure(FailureCause.NO_RESULT, "all its outputs are empty")
 XY = "g (float[2, 2] x) => (float[2, 2] y)"
 SAMPLE = {"x": F([[1, 2], [3, 4]])}
 MEAN = with_weights(
@@ -48,9 +52,9 @@ def linted(text, measurement, provider):
 )
 def test_why_a_model_must_not_be_written(text, measurement, provider, words):
     result = linted(text, measurement, provider)
-    why = why_unfit(result)
+    why = why_result_is_rejected(result)
     assert words in why if words else why is None
-    assert why_unfit(result, may_be_unmeasured=True) == (measurement and why)
+    assert why_result_is_rejected(result, may_be_unmeasured=True) == (measurement and why)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +62,7 @@ def test_why_a_model_must_not_be_written(text, measurement, provider, words):
     [("y = Mul(x, x)", "float16", True), ("y = Mul(x, x)", "bfloat16", False), ("y = Transpose(x)", "float16", False)],
 )
 def test_a_model_computes_in_a_type_only_if_its_arithmetic_has_it(nodes, half, expected):
-    assert computes_in(graph(nodes, "float16[2] x", "float16[2] y"), half) == expected
+    assert has_arithmetic_in_type(graph(nodes, "float16[2] x", "float16[2] y"), half) == expected
 
 
 def layers(narrow, wide):

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from onnxlint.engine.conversion.branches import doubtful_branches
+from onnxlint.engine.conversion.branches import branches_unsafe_in_16_bits
 from onnxlint.engine.conversion.constants import convert_constants
-from onnxlint.engine.conversion.draft import ConversionOptions, draft
-from onnxlint.engine.conversion.survey import survey
+from onnxlint.engine.conversion.draft import ConversionOptions, make_16_bit_draft
+from onnxlint.engine.conversion.survey import survey_source_model
 from onnxlint.evaluate import run
-from onnxlint.evaluate.request import Request
-from onnxlint.model.errors import MisfitError
+from onnxlint.evaluate.request import MeasureRequest
+from onnxlint.model.errors import MeasurementInputError
 from tests.conversion.graphs import F, branches, graph, names
 
 FLAGGED = "float[N, 2] x, bool flag"
@@ -17,7 +17,7 @@ UNFLAGGED = {"x": np.ones((4, 2), F), "flag": np.array(False)}
 
 
 def surveyed(typing, **sample):
-    return survey(typing, Request(inputs=(sample,) if sample else ()))
+    return survey_source_model(typing, MeasureRequest(inputs=(sample,) if sample else ()))
 
 
 def results(scopes):
@@ -117,7 +117,7 @@ def test_a_large_model_is_tried_on_shorter_inputs_and_not_on_another_batch(is_sm
 
 def test_a_model_that_does_not_run_has_all_sums_taken_as_growing_unless_its_sample_is_at_fault():
     assert names(surveyed(graph("h = custom.Op(x)  y = ReduceSum(h)"), x=np.ones((1, 2), F)).growing) == "y"
-    with pytest.raises(MisfitError, match="fails on the sample"):
+    with pytest.raises(MeasurementInputError, match="fails on the sample"):
         surveyed(graph("y = Gather(x, far)", far=np.array(9)), x=np.ones((1, 2), F))
 
 
@@ -190,10 +190,12 @@ def test_a_function_is_reached_with_the_graph_that_calls_it():
 )
 @pytest.mark.parametrize("converts_io", [False, True])
 def test_a_forced_branch_is_doubted_unless_it_is_right_with_room_to_spare(then, gain, is_doubtful, converts_io):
-    source, request = graph(branches(then), FLAGGED, gain=gain), Request(inputs=(UNFLAGGED,))
+    source, request = graph(branches(then), FLAGGED, gain=gain), MeasureRequest(inputs=(UNFLAGGED,))
     constants = convert_constants(source.facts, "float16", ".", lambda: None)
-    made = draft(source, ConversionOptions("float16", converts_io), constants, {})
+    made = make_16_bit_draft(source, ConversionOptions("float16", converts_io), constants, {})
     assert (
-        results(doubtful_branches(source, made.model, survey(source, request).forced, request, ()))
+        results(
+            branches_unsafe_in_16_bits(source, made.model, survey_source_model(source, request).forced, request, ())
+        )
         == "y1" * is_doubtful
     )

@@ -5,19 +5,19 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from onnxlint.evaluate import policies
-from onnxlint.evaluate.cases import Case, Trust
+from onnxlint.evaluate.cases import CaseTrust, InputCase
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.plan.sample_files import RawSample
-from onnxlint.evaluate.reference import Reference
-from onnxlint.evaluate.regions import ports_of
-from onnxlint.evaluate.request import Request
+from onnxlint.evaluate.reference import ReferenceModel
+from onnxlint.evaluate.regions import input_specs_of_cut
+from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.rounding import RoundingCheck
-from onnxlint.evaluate.run import RunCounter, Runs
-from onnxlint.evaluate.running.check import check_running
-from onnxlint.evaluate.running.probe import Probe
-from onnxlint.evaluate.twin import Twin
-from onnxlint.runtime.emulation.cuts import whole
-from onnxlint.runtime.inputs.draws import Inputs
+from onnxlint.evaluate.run import ModelRunner, RunCounter
+from onnxlint.evaluate.running.check import check_model_runs
+from onnxlint.evaluate.running.probe import ShapeRecordingRunner
+from onnxlint.evaluate.twin import ExactTwin
+from onnxlint.runtime.emulation.cuts import whole_model_cut
+from onnxlint.runtime.inputs.draws import InputGenerator
 from tests.runtime.support import typed, with_weights
 
 INF, NAN = float("inf"), float("nan")
@@ -46,7 +46,7 @@ def graph(text, **constants):
 
 def source_of(text, **constants):
     """The float32 model that a float16 one was converted from."""
-    return Reference(graph(text.replace("float16", "float").replace("to = 10", "to = 1"), **constants), "source")
+    return ReferenceModel(graph(text.replace("float16", "float").replace("to = 10", "to = 1"), **constants), "source")
 
 
 def value(typing, name):
@@ -67,11 +67,11 @@ def outputs(**arrays):
 
 
 def generated(**feeds):
-    return Case({name: array(each) for name, each in feeds.items()})
+    return InputCase({name: array(each) for name, each in feeds.items()})
 
 
 def sample(**feeds):
-    return generated(**feeds)._replace(trust=Trust.SAMPLE, label="sample")
+    return generated(**feeds)._replace(trust=CaseTrust.SAMPLE, label="sample")
 
 
 def raw(**arrays):
@@ -79,22 +79,22 @@ def raw(**arrays):
 
 
 def inputs_of(typing):
-    return Inputs(typing.facts, ports_of(typing, whole(typing.program)))
+    return InputGenerator(typing.facts, input_specs_of_cut(typing, whole_model_cut(typing.program)))
 
 
 def runs_of(typing):
-    return Runs(typing, whole(typing.program), RunCounter())
+    return ModelRunner(typing, whole_model_cut(typing.program), RunCounter())
 
 
 def evaluator_of(typing, policy=None, sums=(), progress=None):
-    policy = policy or policies.for_floats(typing, Request())
-    return Evaluator(typing, whole(typing.program), policy, RunCounter(progress), frozenset(sums))
+    policy = policy or policies.float_rounding_policy(typing, MeasureRequest())
+    return Evaluator(typing, whole_model_cut(typing.program), policy, RunCounter(progress), frozenset(sums))
 
 
 def measured(typing, feeds=None, reference=None, *, sums=(), is_baseline=True, **choices):
     """The measurement of a model's 16-bit arithmetic, on one sample or on generated inputs."""
-    request = Request(**choices)
-    twin = Twin(evaluator_of(typing, policies.for_floats(typing, request), sums, request.progress))
+    request = MeasureRequest(**choices)
+    twin = ExactTwin(evaluator_of(typing, policies.float_rounding_policy(typing, request), sums, request.progress))
     return RoundingCheck(twin, request, reference, is_baseline=is_baseline).run([raw(**feeds)] if feeds else [])
 
 
@@ -109,13 +109,15 @@ def widened(measurement):
 @contextmanager
 def probing(typing, *watched):
     with ExitStack() as sessions:
-        yield Probe(runs_of(typing), [value(typing, name) for name in watched], sessions)
+        yield ShapeRecordingRunner(runs_of(typing), [value(typing, name) for name in watched], sessions)
 
 
 def ran(source, *samples, other=None):
     """What running a model finds, beside an `other` version of it."""
-    others = [("the other", Reference(graph(other), "other"))] if other else []
-    return check_running(graph(source) if isinstance(source, str) else source, Request(inputs=samples), others)
+    others = [("the other", ReferenceModel(graph(other), "other"))] if other else []
+    return check_model_runs(
+        graph(source) if isinstance(source, str) else source, MeasureRequest(inputs=samples), others
+    )
 
 
 def losing(*branches, **choices):

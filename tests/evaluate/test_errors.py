@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.cases import Case, Trust
-from onnxlint.evaluate.judge.verdict import Pair, Policy, judge
+from onnxlint.evaluate.cases import CaseTrust, InputCase
+from onnxlint.evaluate.judge.verdict import ComparisonPolicy, OutputPair, judge_output_pairs
 from tests.runtime.support import INF
 
 NAN = float("nan")
 
 
 def difference(expected, actual):
-    return judge([Pair(Case({}), expected, actual)], expected, Policy(tolerance=0.05))
+    return judge_output_pairs([OutputPair(InputCase({}), expected, actual)], expected, ComparisonPolicy(tolerance=0.05))
 
 
 @pytest.mark.parametrize(
@@ -53,9 +53,9 @@ def test_the_largest_difference_in_float32_may_have_either_sign(moved):
 
 
 @pytest.mark.parametrize(
-    ("trust", "failed", "unjudged"), [(Trust.PLAUSIBLE, True, ()), (Trust.DOUBTFUL, False, ("y",))]
+    ("trust", "failed", "unjudged"), [(CaseTrust.PLAUSIBLE, True, ()), (CaseTrust.DOUBTFUL, False, ("y",))]
 )
 def test_numbers_that_a_model_was_not_made_for_cannot_fail_it(trust, failed, unjudged):
-    pair = Pair(Case({}, trust), {"y": [np.array([1.0])]}, {"y": [np.array([2.0])]})
-    found = judge([pair], ["y"], Policy(tolerance=0.05))
+    pair = OutputPair(InputCase({}, trust), {"y": [np.array([1.0])]}, {"y": [np.array([2.0])]})
+    found = judge_output_pairs([pair], ["y"], ComparisonPolicy(tolerance=0.05))
     assert (found.failed, found.unjudged) == (failed, unjudged)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.excuses import is_within_noise, with_masks
-from onnxlint.evaluate.judge.verdict import Excuse, Pair, Policy
+from onnxlint.evaluate.excuses import is_within_noise, mark_masked_positions
+from onnxlint.evaluate.judge.verdict import ComparisonPolicy, Excuse, OutputPair
 from onnxlint.evaluate.run import DEPLOYED, Baseline
 from tests.evaluate.support import INF, NAN, evaluator_of, generated, graph, names, noise, outputs, sample
 
@@ -14,7 +14,7 @@ ATTENDS = """g (float[b, n] hide, float[b, n] other, float[b, n] x) => (float[b,
 
 
 def judged(excuse, old, new, *, case=None, exact=None, tolerance=0.05, text=PLAIN, **policy):
-    evaluator = evaluator_of(graph(text), Policy(tolerance, frozenset({excuse}), **policy))
+    evaluator = evaluator_of(graph(text), ComparisonPolicy(tolerance, frozenset({excuse}), **policy))
     baseline = Baseline([case or sample()], [outputs(y=old)], exact=() if exact is None else [outputs(y=exact)])
     return evaluator.verdict_on(baseline, [outputs(y=new)])
 
@@ -30,7 +30,9 @@ def test_an_error_is_within_a_few_times_a_finite_noise(error, own, expected):
 
 class TestMasks:
     def masked(self, old, new, text=ATTENDS, **feeds):
-        found = with_masks(graph(text), ["y"], Pair(sample(**feeds), outputs(y=old), outputs(y=new))).masked
+        found = mark_masked_positions(
+            graph(text), ["y"], OutputPair(sample(**feeds), outputs(y=old), outputs(y=new))
+        ).masked
         return found.get(("y", 0))
 
     @pytest.mark.parametrize(("shape", "index"), [((1, 3, 2), np.s_[:, 2]), ((1, 2, 3, 5), np.s_[:, :, 2])])
@@ -64,8 +66,8 @@ class TestMasks:
         assert self.masked(y, y, text, hide=[[0, 1, 0]]).sum() == 4
 
     def test_a_sequence_is_no_mask(self):
-        pair = Pair(sample()._replace(feeds={"hide": [np.ones(2)]}), outputs(y=[1.0]), outputs(y=[1.0]))
-        assert not with_masks(graph(ATTENDS), ["y"], pair).masked
+        pair = OutputPair(sample()._replace(feeds={"hide": [np.ones(2)]}), outputs(y=[1.0]), outputs(y=[1.0]))
+        assert not mark_masked_positions(graph(ATTENDS), ["y"], pair).masked
 
     @pytest.mark.parametrize(
         ("old", "new"),
@@ -167,7 +169,7 @@ class TestQuantizationNoise:
         assert judged(Excuse.QUANTIZATION_NOISE, old, new, case=case, tolerance=0.5).failed == failed
 
     def test_an_error_that_passes_needs_no_excuse(self):
-        found = evaluator_of(graph(PLAIN), Policy(0.5, frozenset({Excuse.QUANTIZATION_NOISE})))
+        found = evaluator_of(graph(PLAIN), ComparisonPolicy(0.5, frozenset({Excuse.QUANTIZATION_NOISE})))
         _, (pair,) = found.judged(Baseline([generated()], [outputs(y=[1.0])]), [outputs(y=[1.1])], None)
         assert pair.allowance.error == 0
 

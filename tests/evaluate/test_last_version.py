@@ -1,15 +1,17 @@
 import pytest
 
-from onnxlint.evaluate.last_version import drift
-from onnxlint.evaluate.reference import Reference
-from onnxlint.evaluate.request import Request
+from onnxlint.evaluate.last_version import measure_output_drift
+from onnxlint.evaluate.reference import ReferenceModel
+from onnxlint.evaluate.request import MeasureRequest
 from tests.evaluate.support import graph
 
 SCALES = "g (float[2] x) => (float[2] y) { y = Mul(x, c) }"
 
 
 def moved(new, old, *samples, tolerance=None, c=1.0):
-    return drift(graph(new, c=c), Reference(graph(old, c=1.0), "old"), Request(inputs=samples, tolerance=tolerance))
+    return measure_output_drift(
+        graph(new, c=c), ReferenceModel(graph(old, c=1.0), "old"), MeasureRequest(inputs=samples, tolerance=tolerance)
+    )
 
 
 @pytest.mark.parametrize(("samples", "inputs"), [([], ("x[2]",)), ([{"x": [1, 2]}], ("<inputs 1>",))])

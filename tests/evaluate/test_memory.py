@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.memory import recalled, remember
+from onnxlint.evaluate.memory import cache_outputs, cached_outputs
 from onnxlint.model.model import open_model
 from tests.evaluate.support import graph, outputs
 from tests.runtime.support import typed
@@ -13,26 +13,26 @@ FEEDS = {"x": np.float32([1, 2])}
 
 def test_a_run_is_recalled_only_for_the_same_model_feeds_rounding_and_values():
     typing = graph(CLEAN)
-    remember(typing, FEEDS, outputs(y=[1], h=[2]))
-    assert list(recalled(typing, FEEDS, ["y"])) == ["y"] and recalled(typing, FEEDS, ["y", "h"])
-    assert recalled(typing, FEEDS, ["y", "other"]) is recalled(typing, FEEDS, ["y"], rounds=True) is None
-    assert recalled(typing, {"x": np.float32([1, 3])}, []) is recalled(graph(CLEAN), FEEDS, ["y"]) is None
+    cache_outputs(typing, FEEDS, outputs(y=[1], h=[2]))
+    assert list(cached_outputs(typing, FEEDS, ["y"])) == ["y"] and cached_outputs(typing, FEEDS, ["y", "h"])
+    assert cached_outputs(typing, FEEDS, ["y", "other"]) is cached_outputs(typing, FEEDS, ["y"], rounds=True) is None
+    assert cached_outputs(typing, {"x": np.float32([1, 3])}, []) is cached_outputs(graph(CLEAN), FEEDS, ["y"]) is None
 
 
 def test_asking_for_what_is_not_known_forgets_nothing():
     typing = graph(CLEAN)
-    remember(typing, FEEDS, outputs(y=[1]))
-    assert not any(recalled(typing, {"x": np.float32([number])}, ["y"]) for number in range(40))
-    remember(typing, {}, outputs(y=[2]))
-    assert recalled(typing, FEEDS, ["y"])
+    cache_outputs(typing, FEEDS, outputs(y=[1]))
+    assert not any(cached_outputs(typing, {"x": np.float32([number])}, ["y"]) for number in range(40))
+    cache_outputs(typing, {}, outputs(y=[2]))
+    assert cached_outputs(typing, FEEDS, ["y"])
 
 
 def test_what_is_in_use_is_forgotten_last():
     typing = graph(CLEAN)
     for number in range(40):
-        remember(typing, {"x": np.float32([number])}, outputs(y=[number]))
-        assert recalled(typing, {"x": np.float32([0])}, ["y"])
-    assert [bool(recalled(typing, {"x": np.float32([number])}, ["y"])) for number in (1, 32)] == [False, True]
+        cache_outputs(typing, {"x": np.float32([number])}, outputs(y=[number]))
+        assert cached_outputs(typing, {"x": np.float32([0])}, ["y"])
+    assert [bool(cached_outputs(typing, {"x": np.float32([number])}, ["y"])) for number in (1, 32)] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_what_is_in_use_is_forgotten_last():
 def test_a_file_that_is_opened_again_is_the_same_model_unless_its_data_has_changed(change, is_recalled):
     data = write_with_data("m.onnx", "m.data")
     with open_model("m.onnx") as first:
-        remember(typed(first), FEEDS, outputs(y=[1]))
+        cache_outputs(typed(first), FEEDS, outputs(y=[1]))
     change(data)
     with open_model("m.onnx") as second:
-        assert bool(recalled(typed(second), FEEDS, ["y"])) == is_recalled
+        assert bool(cached_outputs(typed(second), FEEDS, ["y"])) == is_recalled

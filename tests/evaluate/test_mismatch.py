@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from onnxlint.analysis.interface.versions import Previous, Source, Status
+from onnxlint.analysis.interface.versions import PreviousVersion, Status, VariantSourceModel
 from onnxlint.evaluate.judge.verdict import Verdict
-from onnxlint.evaluate.mismatch import find_mismatch, find_staleness
-from onnxlint.evaluate.reference import Reference
-from onnxlint.evaluate.request import Request
-from onnxlint.evaluate.result import Measurement, Mismatch
-from onnxlint.evaluate.twin import Twin
-from onnxlint.runtime.failures import Cause, Failure
+from onnxlint.evaluate.mismatch import find_reference_mismatch, find_stale_variant_evidence
+from onnxlint.evaluate.reference import ReferenceModel
+from onnxlint.evaluate.request import MeasureRequest
+from onnxlint.evaluate.result import Measurement, ReferenceMismatch
+from onnxlint.evaluate.twin import ExactTwin
+from onnxlint.runtime.failures import FailureCause, RunFailure
 from tests.evaluate.support import evaluator_of, graph, names, noise, sample
 
 LAYER = "g (float16[n, 20] x) => (float16[] y) { h = MatMul(x, w) y = Add(h, b) }"
@@ -22,9 +22,9 @@ def layer(text=LAYER, w=W, b=B, **more):
 
 
 def mismatch(variant, source, rows=5, x=None, **options):
-    twin, reference = Twin(evaluator_of(variant)), Reference(source, "source", **options)
-    exact = twin.on([sample(x=noise(rows, 20, seed=2) if x is None else np.float32(x))])
-    return find_mismatch(twin, reference, reference.baseline(twin.evaluator, exact.cases), exact)
+    twin, reference = ExactTwin(evaluator_of(variant)), ReferenceModel(source, "source", **options)
+    exact = twin.run_cases([sample(x=noise(rows, 20, seed=2) if x is None else np.float32(x))])
+    return find_reference_mismatch(twin, reference, reference.run_as_baseline(twin.evaluator, exact.cases), exact)
 
 
 def summary(found):
@@ -137,8 +137,8 @@ def scaling(c, body="y = Mul(x, c)"):
 
 
 def source(now, before=None, *, is_variant_unchanged=True, moves=None, why_not_run=None):
-    previous = Previous("HEAD", next(iter(Status)), typing=before)
-    return Source(
+    previous = PreviousVersion("HEAD", next(iter(Status)), typing=before)
+    return VariantSourceModel(
         "s.onnx", now, True, True, is_variant_unchanged, lambda: previous, {} if moves is None else moves, why_not_run
     )
 
@@ -160,21 +160,32 @@ class TestASourceThatHasMoved:
         ],
     )
     def test_it_leaves_its_variant_behind_unless_it_has_caught_up_with_it(self, variant, before, now, has_moved):
-        move = find_staleness(scaling(variant), source(scaling(now), scaling(before)), PASSED, Request()).move
+        move = find_stale_variant_evidence(
+            scaling(variant), source(scaling(now), scaling(before)), PASSED, MeasureRequest()
+        ).move
         assert (move and move.error) == (pytest.approx(now - before, rel=0.01) if has_moved else None)
 
     def test_catching_up_from_another_shape_counts(self):
         before = scaling(1.0, "y = Concat<axis = 0>(x, x)")
-        assert find_staleness(scaling(1.0), source(scaling(1.0), before), PASSED, Request()).move is None
-        assert find_staleness(scaling(1.0, "y = ReduceMax(x)"), source(scaling(1.0), before), PASSED, Request()).move
+        assert (
+            find_stale_variant_evidence(scaling(1.0), source(scaling(1.0), before), PASSED, MeasureRequest()).move
+            is None
+        )
+        assert find_stale_variant_evidence(
+            scaling(1.0, "y = ReduceMax(x)"), source(scaling(1.0), before), PASSED, MeasureRequest()
+        ).move
 
     @pytest.mark.parametrize(
         ("measurement", "has_moved"),
-        [(None, False), (PASSED._replace(mismatch=Mismatch(Verdict(), None, (), 0)), True)],
+        [(None, False), (PASSED._replace(mismatch=ReferenceMismatch(Verdict(), None, (), 0)), True)],
     )
     def test_a_mismatch_shows_that_it_has_not_caught_up(self, measurement, has_moved):
         assert (
-            bool(find_staleness(scaling(2.0), source(scaling(2.0), scaling(1.0)), measurement, Request()).move)
+            bool(
+                find_stale_variant_evidence(
+                    scaling(2.0), source(scaling(2.0), scaling(1.0)), measurement, MeasureRequest()
+                ).move
+            )
             == has_moved
         )
 
@@ -183,10 +194,12 @@ class TestASourceThatHasMoved:
         text = "g (float[4] x) => (float[4] y, float[4] {0}) {{ y = Mul(x, c) {0} = Abs(x) }}"
         moved = source(graph(text.format("new"), c=2.0), graph(text.format("old"), c=1.0))
         variant = graph(f"g (float[4] x) => (float[4] {output}) {{ {output} = Neg(x) }}")
-        assert bool(find_staleness(variant, moved, PASSED, Request()).move) == has_moved
+        assert bool(find_stale_variant_evidence(variant, moved, PASSED, MeasureRequest()).move) == has_moved
 
     def test_a_variant_that_does_not_run_has_not_followed(self):
-        assert find_staleness(scaling(2.0, BROKEN), source(scaling(2.0), scaling(1.0)), PASSED, Request()).move
+        assert find_stale_variant_evidence(
+            scaling(2.0, BROKEN), source(scaling(2.0), scaling(1.0)), PASSED, MeasureRequest()
+        ).move
 
     @pytest.mark.parametrize(
         "make",
@@ -200,7 +213,7 @@ class TestASourceThatHasMoved:
         ids=["unreadable", "unchanged", "no last version", "the variant has changed too", "already measured"],
     )
     def test_nothing_is_said_without_a_move_to_measure(self, make):
-        assert find_staleness(scaling(1.0), make(), PASSED, Request()).move is None
+        assert find_stale_variant_evidence(scaling(1.0), make(), PASSED, MeasureRequest()).move is None
 
 
 @pytest.mark.parametrize(
@@ -208,10 +221,12 @@ class TestASourceThatHasMoved:
     [
         (PASSED, None, []),
         (None, None, ["w"]),
-        (PASSED._replace(failure=Failure(Cause.LARGE)), None, ["w"]),
+        (PASSED._replace(failure=RunFailure(FailureCause.LARGE)), None, ["w"]),
         (PASSED, "other inputs", ["w"]),
     ],
 )
 def test_the_weights_alone_decide_if_the_two_could_not_be_run(measurement, why_not_run, weights):
-    found = find_staleness(layer(w=W[::-1]), source(layer(WIDE), why_not_run=why_not_run), measurement, Request())
+    found = find_stale_variant_evidence(
+        layer(w=W[::-1]), source(layer(WIDE), why_not_run=why_not_run), measurement, MeasureRequest()
+    )
     assert names(found.other_weights) == weights

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.near_ties import Decisions
+from onnxlint.evaluate.near_ties import DiscreteChoices
 from tests.evaluate.support import INF, NAN, graph, names, outputs, value
 
 
 def decisions_of(body):
     typing = graph(f"g (float[n] x, int64[n] i) => (float[n] s) {{ s = Neg(x) t = Abs(x) {body} }}", one=1.0, k=[1])
-    return Decisions(typing, typing.program.main.nodes), typing
+    return DiscreteChoices(typing, typing.program.main.nodes), typing
 
 
 def is_near_tie(body, old, new):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from onnxlint.evaluate import repair_outputs
-from onnxlint.evaluate.repair_outputs import Extent, Original
-from onnxlint.evaluate.request import Request
-from onnxlint.runtime.failures import Cause
+from onnxlint.evaluate.repair_outputs import ComparisonExtent, RepairComparer
+from onnxlint.evaluate.request import MeasureRequest
+from onnxlint.runtime.failures import FailureCause
 from tests.evaluate.support import graph
 
 PLAIN = "g (float16[64] x) => (float16[64] y) {{ {} }}"
@@ -15,8 +15,10 @@ FAILS = "i = Cast<to = 7>(x) y = Gather(x, i)"
 
 
 def compare(old, new, *samples, text=PLAIN, **constants):
-    request = Request(inputs=samples) if samples else None
-    return Original(graph(text.format(old), **constants), request).compare(graph(text.format(new), **constants))
+    request = MeasureRequest(inputs=samples) if samples else None
+    return RepairComparer(graph(text.format(old), **constants), request).compare_with_original(
+        graph(text.format(new), **constants)
+    )
 
 
 def summary(outcome):
@@ -82,7 +84,7 @@ def test_a_kind_of_input_that_the_original_fails_on_is_told():
     ((kind, failure),) = compare(
         *["n = Add(x, x) i = Cast<to = 7>(n) y = Gather(table, i)"] * 2, table=[1.0] * 20
     ).skipped
-    assert (kind, failure.cause) == ("large", Cause.RUN_FAILED)
+    assert (kind, failure.cause) == ("large", FailureCause.RUN_FAILED)
 
 
 def test_the_failure_of_a_repair_is_told_even_if_it_runs_on_ordinary_inputs():
@@ -98,7 +100,7 @@ def test_a_case_that_only_the_exact_original_fails_on_convicts_no_repair():
 
 def test_a_repair_that_does_not_load_fails_every_case():
     comparison = compare(WIDE, "y = Neg<nonsense = 1>(x)")
-    assert comparison.candidate_failure.cause is Cause.REFUSED and compare(WIDE, WIDE).candidate_failure is None
+    assert comparison.candidate_failure.cause is FailureCause.REFUSED and compare(WIDE, WIDE).candidate_failure is None
 
 
 @pytest.mark.parametrize(
@@ -114,11 +116,15 @@ def test_a_large_model_is_run_only_around_the_change(nodes, weights, obstacle):
     idle = " ".join(f"v{n} = Neg(x)" for n in range(nodes - 2))
     text = f"g (float[2] x) => (float[2] y, int64 z) {{{{ y = {{}}(x) z = Size(w) {idle} }}}}"
     comparison = compare("Neg", "Abs", {"x": [1, 2]}, text=text, w=np.zeros(weights, "u1"))
-    assert (comparison.extent, len(comparison.outcomes)) == ((Extent.REGION, 2) if obstacle else (Extent.MODEL, 3))
+    assert (comparison.extent, len(comparison.outcomes)) == (
+        (ComparisonExtent.REGION, 2) if obstacle else (ComparisonExtent.MODEL, 3)
+    )
     assert (comparison.obstacle and comparison.obstacle.detail) == obstacle
 
 
-@pytest.mark.parametrize(("unchanged", "extent"), [("", Extent.MODEL), ("v = Neg(x)", Extent.REGION)])
+@pytest.mark.parametrize(
+    ("unchanged", "extent"), [("", ComparisonExtent.MODEL), ("v = Neg(x)", ComparisonExtent.REGION)]
+)
 def test_unless_most_of_it_has_changed(monkeypatch, unchanged, extent):
     monkeypatch.setattr(repair_outputs, "MOST_NODES", 0)
     assert (
@@ -130,7 +136,7 @@ def test_unless_most_of_it_has_changed(monkeypatch, unchanged, extent):
 def test_what_keeps_a_large_model_from_running_is_told_before_its_size(monkeypatch):
     monkeypatch.setattr(repair_outputs, "MOST_NODES", 0)
     comparison = compare("y = Neg<nonsense = 1>(x)", "y = Abs(x)")
-    assert (comparison.extent, comparison.obstacle.cause) == (Extent.NOTHING, Cause.REFUSED)
+    assert (comparison.extent, comparison.obstacle.cause) == (ComparisonExtent.NOTHING, FailureCause.REFUSED)
 
 
 def test_the_border_of_a_region_keeps_to_the_range_of_its_producer():

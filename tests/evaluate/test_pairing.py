@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxlint.evaluate.pairing import Pairing, changes_between
+from onnxlint.evaluate.pairing import ValuePairing, find_changed_nodes
 from onnxlint.model.model import open_model
 from tests.evaluate.support import FUNCTION, graph, names, noise, results, value
 from tests.runtime.support import typed, with_weights
@@ -26,16 +26,20 @@ def plain(body, functions="", **constants):
 )
 def test_a_counterpart_has_the_same_name_or_the_same_reader(theirs, expected):
     own = value(plain("h = Neg(x) y = Add(x, h) unknown = Neg(h)"), "h")
-    assert names(Pairing(plain(theirs).program).counterparts(own)) == expected
+    assert names(ValuePairing(plain(theirs).program).find_counterparts(own)) == expected
 
 
 def test_a_reader_with_fewer_operands_gives_none():
-    assert not list(Pairing(plain("y = Sum(x)").program).counterparts(value(plain("h = Neg(x) y = Sum(x, h)"), "h")))
+    assert not list(
+        ValuePairing(plain("y = Sum(x)").program).find_counterparts(value(plain("h = Neg(x) y = Sum(x, h)"), "h"))
+    )
 
 
 def test_a_run_is_translated_as_far_as_it_holds_the_counterparts():
     own, theirs = plain("h = Neg(x) g = Abs(x) y = Add(g, h)"), plain("k = Neg(x) g = Abs(x) y = Add(g, k)")
-    assert Pairing(theirs.program).translated([value(own, name) for name in "hgy"], {"k": [1], "g": [2]}) == {
+    assert ValuePairing(theirs.program).outputs_under_other_names(
+        [value(own, name) for name in "hgy"], {"k": [1], "g": [2]}
+    ) == {
         "h": [1],
         "g": [2],
     }
@@ -43,11 +47,13 @@ def test_a_run_is_translated_as_far_as_it_holds_the_counterparts():
 
 def test_a_value_in_a_function_is_not_taken_for_its_namesake_outside():
     typing = plain("h = Neg(x) y = local.F(h)", FUNCTION + "F (a) => (b) { h = Neg(a) b = Abs(h) }")
-    assert Pairing(typing.program).translated([typing.program.scopes[1].values["h"]], {"h": [1]}) == {}
+    assert (
+        ValuePairing(typing.program).outputs_under_other_names([typing.program.scopes[1].values["h"]], {"h": [1]}) == {}
+    )
 
 
 def changed(old, new):
-    found = changes_between(old, new)
+    found = find_changed_nodes(old, new)
     return results(found.old), results(found.new), found.values
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from onnxlint.evaluate import policies
-from onnxlint.evaluate.judge.verdict import Excuse, Pair, judge
-from onnxlint.evaluate.request import Request
+from onnxlint.evaluate.judge.verdict import Excuse, OutputPair, judge_output_pairs
+from onnxlint.evaluate.request import MeasureRequest
 from tests.evaluate.support import graph, outputs, sample
 
 QUANTIZES = "q = QuantizeLinear(x, step) d = DequantizeLinear(q, step)"
@@ -22,7 +22,9 @@ def quantized(body):
 
 
 def bears(policy, error):
-    return not judge([Pair(sample(), outputs(y=[1.0]), outputs(y=[1 + error]))], ["y"], policy).failed
+    return not judge_output_pairs(
+        [OutputPair(sample(), outputs(y=[1.0]), outputs(y=[1 + error]))], ["y"], policy
+    ).failed
 
 
 @pytest.mark.parametrize(
@@ -31,14 +33,20 @@ def bears(policy, error):
 )
 def test_the_coarsest_type_decides_how_far_a_model_and_its_repair_may_be_off(types, measured, repaired):
     typing = through(*types)
-    for policy, error in ((policies.for_floats(typing, Request()), measured), (policies.for_repair(typing), repaired)):
+    for policy, error in (
+        (policies.float_rounding_policy(typing, MeasureRequest()), measured),
+        (policies.repair_policy(typing), repaired),
+    ):
         assert bears(policy, 0.9 * error) and not bears(policy, 1.1 * error)
 
 
 def test_quantisation_may_cost_much_unless_the_user_says_otherwise():
     typing = quantized(f"{QUANTIZES} y = Neg(d)")
-    assert [bears(policies.for_quantization(typing, Request()), error) for error in (0.45, 0.55)] == [True, False]
-    assert not bears(policies.for_quantization(typing, Request(tolerance=0)), 0.001)
+    assert [bears(policies.quantization_policy(typing, MeasureRequest()), error) for error in (0.45, 0.55)] == [
+        True,
+        False,
+    ]
+    assert not bears(policies.quantization_policy(typing, MeasureRequest(tolerance=0)), 0.001)
 
 
 @pytest.mark.parametrize(
@@ -50,8 +58,8 @@ def test_quantisation_may_cost_much_unless_the_user_says_otherwise():
     ],
 )
 def test_a_last_version_gets_the_tolerance_of_quantisation_only_with_no_16_bit_arithmetic(body, expected):
-    policy = policies.for_last_version(quantized(body), Request())
-    assert bears(policy, 0.4) == policies.is_only_quantized(quantized(body)) == expected
+    policy = policies.last_version_policy(quantized(body), MeasureRequest())
+    assert bears(policy, 0.4) == policies.is_quantized_without_halves(quantized(body)) == expected
     assert policy.excuses.isdisjoint({Excuse.QUANTIZATION_NOISE, Excuse.REDRAWN_NOISE})
 
 
@@ -68,7 +76,7 @@ def test_a_last_version_gets_the_tolerance_of_quantisation_only_with_no_16_bit_a
     ],
 )
 def test_an_output_has_a_step_if_it_comes_out_of_one_quantiser(body, step):
-    assert policies.for_quantization(quantized(body), Request()).steps == {"y": step}
+    assert policies.quantization_policy(quantized(body), MeasureRequest()).steps == {"y": step}
 
 
 @pytest.mark.parametrize(
@@ -80,5 +88,5 @@ def test_an_output_has_a_step_if_it_comes_out_of_one_quantiser(body, step):
     ],
 )
 def test_an_output_may_move_only_if_the_models_numbers_decide_its_length_or_phase(body, may_resize, may_shift):
-    policy = policies.for_fusion(quantized(body))
+    policy = policies.fusion_policy(quantized(body))
     assert ("y" in policy.may_resize, "y" in policy.may_shift) == (may_resize, may_shift)

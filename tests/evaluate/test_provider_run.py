@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from onnxlint.evaluate.judge.verdict import Verdict
-from onnxlint.evaluate.provider import ProviderRun, run_on_provider
-from onnxlint.evaluate.request import Request
-from onnxlint.model.errors import MisfitError, ModelError
-from onnxlint.runtime.extensions import why_unusable
-from onnxlint.runtime.failures import Cause, Failure
+from onnxlint.evaluate.provider import ProviderRunResult, run_on_provider
+from onnxlint.evaluate.request import MeasureRequest
+from onnxlint.model.errors import MeasurementInputError, ModelError
+from onnxlint.runtime.extensions import why_extensions_unusable
+from onnxlint.runtime.failures import FailureCause, RunFailure
 from tests.evaluate.support import graph, noise, source_of
 
 PLAIN = "g (float[2] x) => (float[2] y) { y = Neg(x) }"
@@ -20,27 +20,27 @@ QUANTIZED = "g (float[2] x) => (float[2] y) { q = QuantizeLinear(x, step) y = De
     [
         ({}, False),
         ({"verdict": Verdict(True)}, True),
-        ({"refusal": Failure(Cause.REFUSED)}, True),
-        ({"not_run": Failure(Cause.LARGE)}, False),
+        ({"refusal": RunFailure(FailureCause.REFUSED)}, True),
+        ({"not_run": RunFailure(FailureCause.LARGE)}, False),
     ],
 )
 def test_a_provider_fails_a_model_by_its_numbers_or_by_refusing_it(found, has_failed):
-    assert ProviderRun("cuda", 0.05, **found).has_failed == has_failed
+    assert ProviderRunResult("cuda", 0.05, **found).has_failed == has_failed
 
 
 @pytest.mark.parametrize(("emulated", "beside"), [(None, ""), (0.0, " (0 emulated)")])
 def test_the_real_error_is_told_beside_the_emulated_one(emulated, beside):
-    words = ProviderRun("cuda", 0.05, Verdict(error=0.25), 3, 4).in_words(emulated)
+    words = ProviderRunResult("cuda", 0.05, Verdict(error=0.25), 3, 4).describe(emulated)
     assert words == f"on cuda the error is 0.25{beside}; it has taken 3 of 4 nodes"
 
 
 def absent():
-    return next(name for name in ("coreml", "directml") if why_unusable((), name))
+    return next(name for name in ("coreml", "directml") if why_extensions_unusable((), name))
 
 
 def test_a_provider_that_does_not_start_is_an_error():
     with pytest.raises(ModelError, match="cannot be run on"):
-        run_on_provider(graph(PLAIN), Request(provider=absent()), None)
+        run_on_provider(graph(PLAIN), MeasureRequest(provider=absent()), None)
 
 
 @pytest.mark.parametrize(
@@ -48,19 +48,19 @@ def test_a_provider_that_does_not_start_is_an_error():
 )
 def test_a_reference_is_the_baseline_unless_the_model_is_quantised(text, words):
     reference = source_of(PLAIN.replace("float[2] x", "float[2] x, float more"))
-    with pytest.raises((MisfitError, ModelError), match=words):
-        run_on_provider(graph(text, step=0.5), Request(provider=absent()), reference)
+    with pytest.raises((MeasurementInputError, ModelError), match=words):
+        run_on_provider(graph(text, step=0.5), MeasureRequest(provider=absent()), reference)
 
 
 def test_a_model_that_does_not_run_on_the_cpu_has_no_verdict():
-    found = run_on_provider(graph(PLAIN.replace("Neg", "Neg<nonsense = 1>")), Request(provider="cuda"), None)
-    assert (found.not_run.cause, found.has_failed) == (Cause.REFUSED, False)
+    found = run_on_provider(graph(PLAIN.replace("Neg", "Neg<nonsense = 1>")), MeasureRequest(provider="cuda"), None)
+    assert (found.not_run.cause, found.has_failed) == (FailureCause.REFUSED, False)
 
 
 def on_webgpu(text, x, reference=None, **constants):
-    if reason := why_unusable((), "webgpu"):
+    if reason := why_extensions_unusable((), "webgpu"):
         pytest.skip(reason)
-    return run_on_provider(graph(text, **constants), Request(inputs=({"x": x},), provider="webgpu"), reference)
+    return run_on_provider(graph(text, **constants), MeasureRequest(inputs=({"x": x},), provider="webgpu"), reference)
 
 
 @pytest.mark.parametrize(("x", "origin"), [(2, None), (300, "s")])
@@ -79,9 +79,9 @@ def test_a_float32_model_that_is_off_its_reference_there_is_wrong_in_float32():
 
 def test_a_model_that_draws_random_numbers_has_no_verdict():
     found = on_webgpu("g (float[64] x) => (float[64] y) { r = RandomNormalLike(x) y = Add(r, x) }", noise(64))
-    assert found.not_run.cause is Cause.NO_RESULT
+    assert found.not_run.cause is FailureCause.NO_RESULT
 
 
 def test_a_refusal_is_recorded():
     found = on_webgpu("g (float[2] x) => (float[2] y) { y = Neg(x) unused = Neg<nonsense = 1>(x) }", np.ones(2))
-    assert found.refusal.cause is Cause.REFUSED
+    assert found.refusal.cause is FailureCause.REFUSED

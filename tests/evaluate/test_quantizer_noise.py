@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.quantizer_noise import QuantizerNoise
+from onnxlint.evaluate.quantizer_noise import QuantizerNoiseCheck
 from tests.evaluate.support import NAN, graph, names, outputs
 
 
 def noise_of(body="q = QuantizeLinear(h, step)"):
     typing = graph(f"g (float[n] x) => (uint8[n] q) {{ h = Neg(x) {body} }}", step=1.0)
-    return QuantizerNoise(typing.program.main.nodes)
+    return QuantizerNoiseCheck(typing.program.main.nodes)
 
 
 @pytest.mark.parametrize(

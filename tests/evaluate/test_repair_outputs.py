@@ -7,10 +7,10 @@ import onnx
 import pytest
 
 from onnxlint.evaluate import regions, repair_outputs
-from onnxlint.evaluate.repair_outputs import Extent, Original
+from onnxlint.evaluate.repair_outputs import ComparisonExtent, RepairComparer
 from onnxlint.model.model import open_model
-from onnxlint.runtime.failures import Cause
-from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds
+from onnxlint.runtime.failures import FailureCause
+from onnxlint.runtime.inputs.ports import UNBOUNDED, ValueBounds
 from onnxlint.runtime.worker.sandbox import sandbox
 from tests.runtime.support import INF, typed, with_weights
 
@@ -22,7 +22,9 @@ ENDLESS = 'Loop("", go, t) <body = b (int64 i, bool c, float16[64] a) => (bool e
 
 
 def compare(old, new, bounds=UNBOUNDED, **options):
-    return Original(typed(old), None, lambda value: Bounds(*bounds), **options).compare(typed(new))
+    return RepairComparer(typed(old), None, lambda value: ValueBounds(*bounds), **options).compare_with_original(
+        typed(new)
+    )
 
 
 def errors(comparison):
@@ -36,7 +38,11 @@ def shows_overflow(comparison):
 
 def test_an_overflow_shows_on_large_inputs():
     comparison = compare(PLAIN.format(WIDE), PLAIN.format(NARROW))
-    assert (comparison.extent, comparison.obstacle, comparison.candidate_failure) == (Extent.MODEL, None, None)
+    assert (comparison.extent, comparison.obstacle, comparison.candidate_failure) == (
+        ComparisonExtent.MODEL,
+        None,
+        None,
+    )
     assert shows_overflow(comparison) and all(trial.is_conclusive for trial in comparison.outcomes)
 
 
@@ -65,15 +71,18 @@ def test_a_narrowed_timestamp_shows_on_large_ids():
 
 
 def test_the_original_is_run_once(monkeypatch):
-    known = Original(typed(PLAIN.format(WIDE)), None, lambda value: UNBOUNDED)
-    first = known.compare(typed(PLAIN.format(NARROW)))
+    known = RepairComparer(typed(PLAIN.format(WIDE)), None, lambda value: UNBOUNDED)
+    first = known.compare_with_original(typed(PLAIN.format(NARROW)))
     monkeypatch.setattr(repair_outputs, "Planner", None)
-    assert known.compare(typed(PLAIN.format(NARROW))) == first
+    assert known.compare_with_original(typed(PLAIN.format(NARROW))) == first
 
 
 @pytest.mark.parametrize(
     ("body", "cause"),
-    [("i = Cast<to = 7>(t) u = Gather(t, i)", Cause.RUN_FAILED), ("u = Neg<nonsense = 1>(t)", Cause.REFUSED)],
+    [
+        ("i = Cast<to = 7>(t) u = Gather(t, i)", FailureCause.RUN_FAILED),
+        ("u = Neg<nonsense = 1>(t)", FailureCause.REFUSED),
+    ],
 )
 def test_a_candidate_that_does_not_run_is_reported(body, cause):
     comparison = compare(PLAIN.format(WIDE), PLAIN.format(body))
@@ -85,7 +94,7 @@ BEHIND_CUSTOM_OP = "g (float16[64] x) => (float16[64] y) <float16[64] t> {{ t = 
 
 def test_a_custom_op_leaves_the_region():
     comparison = compare(BEHIND_CUSTOM_OP.format(WIDE), BEHIND_CUSTOM_OP.format(NARROW))
-    assert (comparison.extent, comparison.obstacle.cause) == (Extent.REGION, Cause.UNKNOWN_OP)
+    assert (comparison.extent, comparison.obstacle.cause) == (ComparisonExtent.REGION, FailureCause.UNKNOWN_OP)
     assert shows_overflow(comparison)
 
 
@@ -105,17 +114,19 @@ def test_bounds_that_leave_no_finite_number_of_the_type_are_ignored(bounds):
 @pytest.mark.parametrize(
     ("trouble", "cause"),
     [
-        (f"z = {ENDLESS}", Cause.TIMEOUT),
-        ("z = Reshape(t, odd)", Cause.REFUSED),
-        ("n = Cast<to = 7>(t) k = Abs(n) i = Add(k, far) z = Gather(t, i)", Cause.NO_INPUTS),
-        ("c = ConstantOfShape<value = float16[1] {1}>(huge) z = ReduceMax(c)", Cause.OUT_OF_MEMORY),
+        (f"z = {ENDLESS}", FailureCause.TIMEOUT),
+        ("z = Reshape(t, odd)", FailureCause.REFUSED),
+        ("n = Cast<to = 7>(t) k = Abs(n) i = Add(k, far) z = Gather(t, i)", FailureCause.NO_INPUTS),
+        ("c = ConstantOfShape<value = float16[1] {1}>(huge) z = ReduceMax(c)", FailureCause.OUT_OF_MEMORY),
     ],
 )
 def test_trouble_elsewhere_leaves_the_region(trouble, cause):
     text = """g (float16[64] t) => (float16[64] u, float16[N] z)
         <bool go = {{1}}, int64[2] odd = {{-1, -1}}, int64 far = {{999}}, int64[2] huge = {{9000000, 9000000}}> {{ {} {} }}"""
     comparison = compare(text.format(WIDE, trouble), text.format(NARROW, trouble), seconds=1)
-    assert (comparison.extent, comparison.obstacle.cause) == (Extent.REGION, cause) and shows_overflow(comparison)
+    assert (comparison.extent, comparison.obstacle.cause) == (ComparisonExtent.REGION, cause) and shows_overflow(
+        comparison
+    )
 
 
 def layers(middle):
@@ -131,21 +142,28 @@ def test_a_large_model_is_compared_where_it_changed(monkeypatch, limit, producer
     monkeypatch.setattr(repair_outputs, limit, 5)
     monkeypatch.setattr(regions, "PRODUCER_BYTES", producer_bytes)
     asked = []
-    known = Original(typed(layers(WIDE)), None, lambda value: asked.append(value.name) or UNBOUNDED)
-    comparison = known.compare(typed(layers(NARROW)))
-    assert (comparison.extent, comparison.obstacle.cause) == (Extent.REGION, Cause.LARGE) and shows_overflow(comparison)
+    known = RepairComparer(typed(layers(WIDE)), None, lambda value: asked.append(value.name) or UNBOUNDED)
+    comparison = known.compare_with_original(typed(layers(NARROW)))
+    assert (comparison.extent, comparison.obstacle.cause) == (
+        ComparisonExtent.REGION,
+        FailureCause.LARGE,
+    ) and shows_overflow(comparison)
     assert asked == ([] if producer_bytes else ["p"]) and comparison.outcomes[1].verdict.output == "u"
 
 
 def test_a_large_model_that_changed_nearly_everywhere_is_run_whole(monkeypatch):
     monkeypatch.setattr(repair_outputs, "MOST_NODES", 0)
-    assert compare(PLAIN.format(WIDE), PLAIN.format(NARROW)).extent is Extent.MODEL
+    assert compare(PLAIN.format(WIDE), PLAIN.format(NARROW)).extent is ComparisonExtent.MODEL
 
 
 def test_a_large_model_that_did_not_change_is_not_run(monkeypatch):
     monkeypatch.setattr(repair_outputs, "MOST_NODES", 0)
     comparison = compare(layers(WIDE), layers(WIDE))
-    assert (comparison.extent, comparison.obstacle.cause, comparison.outcomes) == (Extent.NOTHING, Cause.UNCHANGED, ())
+    assert (comparison.extent, comparison.obstacle.cause, comparison.outcomes) == (
+        ComparisonExtent.NOTHING,
+        FailureCause.UNCHANGED,
+        (),
+    )
 
 
 @pytest.mark.parametrize(
@@ -171,7 +189,7 @@ def test_missing_weights_leave_the_region():
         os.remove("gone")
     with open_model("old.onnx") as old, open_model("new.onnx") as new:
         comparison = compare(old, new)
-    assert (comparison.extent, comparison.obstacle.cause) == (Extent.REGION, Cause.MISSING_DATA)
+    assert (comparison.extent, comparison.obstacle.cause) == (ComparisonExtent.REGION, FailureCause.MISSING_DATA)
     assert shows_overflow(comparison)
 
 
@@ -183,5 +201,5 @@ def test_a_broken_installation_is_not_taken_for_a_refusal(tmp_path, monkeypatch)
         comparison = compare(PLAIN.format(WIDE), PLAIN.format(NARROW))
     finally:
         sandbox.stop()
-    assert (comparison.extent, comparison.obstacle.cause) == (Extent.NOTHING, Cause.UNAVAILABLE)
+    assert (comparison.extent, comparison.obstacle.cause) == (ComparisonExtent.NOTHING, FailureCause.UNAVAILABLE)
     assert comparison.obstacle.is_about_machine and "libfoo.so" in comparison.obstacle.detail

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.reference import Reference
+from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.runtime.failures import RunError
 from tests.evaluate.support import causes, graph, losing, measured, names, noise, source_of, widened
 
@@ -167,12 +167,12 @@ class TestAReference:
     def test_a_16_bit_reference_of_a_float32_model_is_run_in_16_bits_unless_any_model_is_run(self, runs_any_model):
         text = "g (float16[1] x) => (float16[1] y) { s = Mul(x, x) y = Reciprocal(s) }"
         result = measured(
-            source_of(text).typing, {"x": [300]}, Reference(graph(text), ""), runs_any_model=runs_any_model
+            source_of(text).typing, {"x": [300]}, ReferenceModel(graph(text), ""), runs_any_model=runs_any_model
         )
         assert result.verdict.failed != runs_any_model
 
     def test_that_of_a_16_bit_model_is_run_exactly(self):
-        assert measured(graph(SQUARE), {"x": [300]}, Reference(graph(SQUARE), "")).is_wrong
+        assert measured(graph(SQUARE), {"x": [300]}, ReferenceModel(graph(SQUARE), "")).is_wrong
 
 
 def test_a_rounding_that_only_contributes_is_named_if_nothing_else_is():

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.run import DEPLOYED, EXACT, RunCounter, Runs, Version, is_small
-from onnxlint.runtime.emulation.cuts import Cut, whole
-from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.evaluate.run import DEPLOYED, EXACT, ModelRunner, RunConfiguration, RunCounter, is_small_model
+from onnxlint.runtime.emulation.cuts import GraphCut, whole_model_cut
+from onnxlint.runtime.failures import FailureCause, RunError
 from tests.evaluate.support import generated, graph, runs_of, value
 
 LOSES = "g (float16[1] x) => (float16[1] y) { s = Add(x, big) y = Sub(s, big) }"
@@ -12,31 +12,32 @@ LOOKUP = "g (int64[1] i) => (float[1] y) { h = Gather(table, i) y = Neg(h) }"
 
 def test_a_version_rounds_the_nodes_that_it_names():
     typing = graph(LOSES, big=2048.0)
-    versions = EXACT, DEPLOYED, Version([value(typing, "s").node]), Version([value(typing, "y").node])
+    versions = EXACT, DEPLOYED, RunConfiguration([value(typing, "s").node]), RunConfiguration([value(typing, "y").node])
     found = [runs_of(typing).outputs(version, [generated(x=[0.5])])[0]["y"][0].item() for version in versions]
     assert found == [0.5, 0, 0, 0.5]
 
 
-@pytest.mark.parametrize("version", [EXACT, Version(is_shipped=True)])
+@pytest.mark.parametrize("version", [EXACT, RunConfiguration(is_shipped=True)])
 def test_the_runs_own_cut_is_run_unless_another_is_given(version):
-    typing, cases, part = graph(LOOKUP, table=[5.0]), [generated(i=[0])], Cut(("i",), ("h",))
+    typing, cases, part = graph(LOOKUP, table=[5.0]), [generated(i=[0])], GraphCut(("i",), ("h",))
     assert list(runs_of(typing).outputs(version, cases, part)[0]) == ["h"]
-    assert list(Runs(typing, part, RunCounter()).outputs(version, cases)[0]) == ["h"]
+    assert list(ModelRunner(typing, part, RunCounter()).run_cases(version, cases)[0]) == ["h"]
 
 
 def test_only_the_shipped_file_believes_its_declarations():
     typing = graph("g (float[n] x) => (int64[1] y) <float[1] h> { h = Neg(x) y = Shape(h) }")
     found = [
-        runs_of(typing).outputs(version, [generated(x=[1.0, 2.0])]) for version in (EXACT, Version(is_shipped=True))
+        runs_of(typing).outputs(version, [generated(x=[1.0, 2.0])])
+        for version in (EXACT, RunConfiguration(is_shipped=True))
     ]
     assert [each["y"][0].item() for (each,) in found] == [2, 1]
 
 
 def test_an_attempt_that_fails_does_not_end_the_others_and_each_is_counted():
     typing, told = graph(LOOKUP, table=[5.0]), []
-    runs = Runs(typing, whole(typing.program), RunCounter(lambda step, count: told.append(count)))
-    failure, result = runs.attempts(EXACT, [{"i": np.array([7])}, {"i": np.array([0])}])
-    assert (failure.cause, result["y"][0].item(), told) == (Cause.RUN_FAILED, -5, [1, 2])
+    runs = ModelRunner(typing, whole_model_cut(typing.program), RunCounter(lambda step, count: told.append(count)))
+    failure, result = runs.try_run_each(EXACT, [{"i": np.array([7])}, {"i": np.array([0])}])
+    assert (failure.cause, result["y"][0].item(), told) == (FailureCause.RUN_FAILED, -5, [1, 2])
 
 
 def test_a_model_that_does_not_load_ends_the_attempts():
@@ -51,6 +52,6 @@ def test_a_model_that_does_not_load_ends_the_attempts():
 def test_a_small_model_has_few_nodes_and_few_weights(nodes, weights, expected):
     steps = " ".join(f"v{n + 1} = Add(v{n}, w)" for n in range(nodes))
     assert (
-        is_small(graph(f"g (uint8[1] v0) => (uint8[n] v{nodes}) {{ {steps} }}", w=np.zeros(weights, np.uint8)))
+        is_small_model(graph(f"g (uint8[1] v0) => (uint8[n] v{nodes}) {{ {steps} }}", w=np.zeros(weights, np.uint8)))
         == expected
     )

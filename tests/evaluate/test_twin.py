@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.explain.departure import restoring
+from onnxlint.evaluate.explain.departure import overrides_restoring_constants
 from onnxlint.evaluate.run import Baseline
-from onnxlint.evaluate.twin import Twin, cut_for, lost_constant_before
-from onnxlint.model.errors import MisfitError
+from onnxlint.evaluate.twin import ExactTwin, describe_suspect_constant, whole_cut_for_samples
+from onnxlint.model.errors import MeasurementInputError
 from onnxlint.runtime.failures import RunError
 from tests.evaluate.support import INF, NAN, evaluator_of, graph, names, outputs, raw, sample, value
 
@@ -12,7 +12,7 @@ SQUARE = "g (float16[n] x) => (float16[n] y) { y = Mul(x, x) }"
 
 
 def twin_of(text, sums=(), **constants):
-    return Twin(evaluator_of(graph(text, **constants), sums=sums))
+    return ExactTwin(evaluator_of(graph(text, **constants), sums=sums))
 
 
 def by_name(peaks):
@@ -23,7 +23,12 @@ def by_name(peaks):
     ("samples", "fed"), [([], ("x",)), ([raw(x=1, w=1)], ("x", "w")), ([raw(x=1, w=1), raw(x=1)], ("x",))]
 )
 def test_an_input_with_a_default_is_fed_if_every_sample_has_it(samples, fed):
-    assert cut_for(graph("g (float[1] x, float[1] w = {1}) => (float[1] y) { y = Mul(x, w) }"), samples).inputs == fed
+    assert (
+        whole_cut_for_samples(
+            graph("g (float[1] x, float[1] w = {1}) => (float[1] y) { y = Mul(x, w) }"), samples
+        ).inputs
+        == fed
+    )
 
 
 @pytest.mark.parametrize(
@@ -34,7 +39,7 @@ def test_without_a_sample_inputs_are_generated_and_fewer_if_they_are_large(dims,
     assert len(twin.on_samples(samples).cases) == count
 
 
-@pytest.mark.parametrize(("arrays", "error"), [({"i": [5], "x": [1]}, RunError), ({"i": [5]}, MisfitError)])
+@pytest.mark.parametrize(("arrays", "error"), [({"i": [5], "x": [1]}, RunError), ({"i": [5]}, MeasurementInputError)])
 def test_a_failure_on_an_incomplete_sample_is_the_samples_fault(arrays, error):
     with pytest.raises(error):
         twin_of("g (int64[1] i, float[1] x) => (float[1] y) { y = Gather(x, i) }").on_samples([raw(**arrays)])
@@ -86,8 +91,8 @@ class TestSharing:
     TEXT = "g (float[1] x) => (float[1] y) { y = Mul(x, c) }"
 
     def result(self, typing, *overrides, **options):
-        twin = Twin(evaluator_of(typing), *overrides, **options)
-        return twin.on([sample(x=[1.0])]).outputs[0]["y"][0].item(), twin.evaluator.runs.counter.runs
+        twin = ExactTwin(evaluator_of(typing), *overrides, **options)
+        return twin.run_cases([sample(x=[1.0])]).outputs[0]["y"][0].item(), twin.evaluator.runs.counter.runs
 
     def test_a_run_is_not_repeated_unless_its_peaks_are_wanted(self):
         typing = graph(self.TEXT, c=2.0)
@@ -95,7 +100,7 @@ class TestSharing:
 
     def test_a_run_with_other_constants_is_not_taken_for_the_models_own(self):
         typing = graph(self.TEXT, c=2.0, other=3.0)
-        changed = restoring(typing, {value(typing, "c"): value(typing, "other").tensor})
+        changed = overrides_restoring_constants(typing, {value(typing, "c"): value(typing, "other").tensor})
         found = [self.result(typing, *overrides, wants_peaks=False)[0] for overrides in ([changed], [], [changed])]
         assert found == [3, 2, 3]
 
@@ -161,4 +166,4 @@ class TestNothingToCompare:
     def test_a_float_constant_of_zero_or_infinity_shortly_before_it_is_named(self, constant, steps, is_named):
         chain = " ".join(f"v{n + 1} = Neg(v{n})" for n in range(steps))
         typing = graph(f"g () => (float[] v{steps}) {{ v0 = Cast<to = 1>(c) {chain} }}", c=constant)
-        assert bool(lost_constant_before(typing, value(typing, f"v{steps}"))) == is_named
+        assert bool(describe_suspect_constant(typing, value(typing, f"v{steps}"))) == is_named

@@ -5,11 +5,11 @@ import pytest
 
 import onnxlint
 from onnxlint.evaluate.judge.unaligned import unaligned_error
-from onnxlint.runtime.inputs.draws import voice
+from onnxlint.runtime.inputs.draws import synthesize_speech
 from tests.runtime.support import INF, with_weights
 
 RANDOM = np.random.default_rng(0)
-SOUND = voice(16_000)
+SOUND = synthesize_speech(16_000)
 BOXES = RANDOM.uniform(0, 300, (12, 4))
 
 

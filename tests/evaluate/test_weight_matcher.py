@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxlint.evaluate.reference import Reference
+from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.model.model import open_model
 from tests.evaluate.support import INF, NAN, graph, names, noise, value
 from tests.runtime.support import typed, with_weights
@@ -29,7 +29,7 @@ def holding(op="Neg", opset=18, **constants):
 
 
 def matcher(variant, source):
-    return Reference(source, "source").weights_of(variant)
+    return ReferenceModel(source, "source").weight_matcher_for(variant)
 
 
 def kinship(stored, original):

@@ -10,8 +10,8 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 import onnxlint
-from onnxlint.evaluate.reference import Reference
-from onnxlint.evaluate.weights import Kinship
+from onnxlint.evaluate.reference import ReferenceModel
+from onnxlint.evaluate.weights import WeightRelation
 from tests.runtime.support import typed, with_weights
 from tests.support import write
 
@@ -66,7 +66,10 @@ def _quiet_quantisers(caplog):
 
 
 def kinships(variant, reference):
-    return sorted(each.name for each in Reference(typed(reference), "").weights_of(typed(variant)).kinships.values())
+    return sorted(
+        each.name
+        for each in ReferenceModel(typed(reference), "").weight_matcher_for(typed(variant)).relations_to_source.values()
+    )
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -101,7 +104,7 @@ def test_attentions_packed_weights_are_split():
         c=TABLE,
     )
     text = "g (float[1, 4, 128] x) => (float[1, 4, 128] y) { y = com.microsoft.Attention<num_heads = 2>(x, qkv) }"
-    for last, kinship in ((TABLE, Kinship.ROUNDED), (TABLE + W / 100, Kinship.STALE)):
+    for last, kinship in ((TABLE, WeightRelation.ROUNDED), (TABLE + W / 100, WeightRelation.STALE)):
         assert kinships(with_weights(text, qkv=np.concatenate([W, OTHER, last], 1)), apart) == [kinship.name]
 
 

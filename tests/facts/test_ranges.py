@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from onnxlint.ops.value_range import Fits, between, exactly, whole_numbers
+from onnxlint.ops.value_range import RangeFitsType, integer_range, range_between, single_number_range
 from tests.rules.cases import table
 from tests.support import model, typing_of
 
@@ -71,15 +71,15 @@ def test_a_loop_state_is_not_bounded_by_its_start():
 @pytest.mark.parametrize(
     ("range_", "dtype", "answer"),
     [
-        (exactly(65504), "float16", Fits.YES),
-        (exactly(1e5), "float16", Fits.NO),
-        (exactly(2**-17), "float16", Fits.YES),
-        (exactly(2**-17 * 0.99), "float16", Fits.NO),
-        (whole_numbers(0, 1e5), "float16", Fits.UNKNOWN),
-        (between(-1, 1), "float16", Fits.UNKNOWN),
-        (whole_numbers(0, 2**31 - 1), "int32", Fits.YES),
-        (whole_numbers(0, 2**31), "int32", Fits.UNKNOWN),
-        (whole_numbers(2**31, 2**32), "int32", Fits.NO),
+        (single_number_range(65504), "float16", RangeFitsType.YES),
+        (single_number_range(1e5), "float16", RangeFitsType.NO),
+        (single_number_range(2**-17), "float16", RangeFitsType.YES),
+        (single_number_range(2**-17 * 0.99), "float16", RangeFitsType.NO),
+        (integer_range(0, 1e5), "float16", RangeFitsType.UNKNOWN),
+        (range_between(-1, 1), "float16", RangeFitsType.UNKNOWN),
+        (integer_range(0, 2**31 - 1), "int32", RangeFitsType.YES),
+        (integer_range(0, 2**31), "int32", RangeFitsType.UNKNOWN),
+        (integer_range(2**31, 2**32), "int32", RangeFitsType.NO),
     ],
 )
 def test_the_three_answers(range_, dtype, answer):
@@ -88,7 +88,7 @@ def test_the_three_answers(range_, dtype, answer):
 
 @pytest.mark.parametrize(("limit", "is_exact"), [(2048, True), (2049, False)])
 def test_whole_numbers_are_exact_as_far_as_the_digits_go(limit, is_exact):
-    assert whole_numbers(0, limit).is_exact_in("float16") == is_exact
+    assert integer_range(0, limit).is_exact_in("float16") == is_exact
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int64])

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from onnxlint.analysis.facts.rounding import Fit, fit
-from onnxlint.ops.value_range import Fits, exactly
+from onnxlint.analysis.facts.rounding import CastEffect, classify_cast_effect
+from onnxlint.ops.value_range import RangeFitsType, single_number_range
 from tests.facts.test_ranges import SIZE, range_of, ranges
 from tests.rules.cases import found, table
 from tests.runtime.support import with_weights
@@ -27,11 +27,17 @@ def test_how_large_a_value_is_taken_to_get(case):
 
 def test_a_subnormal_is_blurred_once_it_is_further_off_than_bfloat16():
     steps = (127.5, 128.5)  # each is half a step off
-    assert [fit(count * 2.0**-24, "float16") for count in steps] == [Fit.BLURRED, Fit.ROUNDED]
+    assert [classify_cast_effect(count * 2.0**-24, "float16") for count in steps] == [
+        CastEffect.BLURRED,
+        CastEffect.ROUNDED,
+    ]
 
 
 def test_a_subnormal_fits_while_it_has_eight_digits():
-    assert [exactly(2.0**-17 * factor).fits("float16") for factor in (0.99, 1)] == [Fits.NO, Fits.YES]
+    assert [single_number_range(2.0**-17 * factor).fit_in_type("float16") for factor in (0.99, 1)] == [
+        RangeFitsType.NO,
+        RangeFitsType.YES,
+    ]
 
 
 @pytest.mark.parametrize(("count", "peak"), [(2**22, 1), (2**22 + 1, 65504)])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import onnxlint
-from onnxlint.evaluate.reference import Reference
-from onnxlint.evaluate.weights import Kinship
+from onnxlint.evaluate.reference import ReferenceModel
+from onnxlint.evaluate.weights import WeightRelation
 from tests.runtime.support import typed, with_weights
 
 RANDOM = np.random.default_rng(5)
@@ -83,6 +83,6 @@ def test_weights_whose_scale_comes_after_an_integer_bias_are_compared():
         floats = Cast<to = 1>(biased)  both = Mul(step, q_scale)  y = Mul(floats, both)"""
     ports = "g (float[8, 32] x) => (float[8, 32] y)"
     model = typed(with_weights(f"{ports} {{ {body} }}", b=np.zeros(32, "i4"), **integers(W, "q")))
-    for moved, kinship in ((0, Kinship.ROUNDED), (0.05, Kinship.STALE)):
-        reference = Reference(typed(with_weights(f"{ports} {{ y = MatMul(x, w) }}", w=W + moved * HEAD)), "source")
-        assert list(reference.weights_of(model).kinships.values()) == [kinship]
+    for moved, kinship in ((0, WeightRelation.ROUNDED), (0.05, WeightRelation.STALE)):
+        reference = ReferenceModel(typed(with_weights(f"{ports} {{ y = MatMul(x, w) }}", w=W + moved * HEAD)), "source")
+        assert list(reference.weight_matcher_for(model).relations_to_source.values()) == [kinship]

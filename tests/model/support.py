@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxlint.model.wire import header
-from onnxlint.runtime.checks import write_zeros
+from onnxlint.model.wire import encode_field_header
+from onnxlint.runtime.checks import write_sparse_zeros_file
 from tests.support import CLEAN, model, onnxlint_json, write
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"ab" * 32 + b"\nsize 12345\n"
@@ -97,11 +97,11 @@ def write_sparse_file(path, text, size):
 
     def lead_in(elements):
         tensor = onnx.TensorProto(name="weights", data_type=2, dims=[elements]).SerializeToString()
-        tensor += header(9, elements)
-        initializer = header(5, len(tensor) + elements) + tensor
-        return start + header(7, len(initializer) + elements) + initializer
+        tensor += encode_field_header(9, elements)
+        initializer = encode_field_header(5, len(tensor) + elements) + tensor
+        return start + encode_field_header(7, len(initializer) + elements) + initializer
 
-    write_zeros(str(path), size)
+    write_sparse_zeros_file(str(path), size)
     with open(path, "r+b") as file:
         file.write(lead_in(size - len(lead_in(size))))
 

@@ -11,7 +11,7 @@ from onnxlint.model import tensors
 from onnxlint.model.model import from_bytes
 from onnxlint.model.payloads import DATA_FIELDS
 from onnxlint.model.walk import all_tensors
-from onnxlint.model.wire import delimited
+from onnxlint.model.wire import encode_delimited_field
 from onnxlint.model.writer import to_bytes
 from tests.model.encodings import encode, random_model
 
@@ -67,13 +67,13 @@ def test_reader_sees_the_same_model(seed):
     model, expected = from_bytes(encoded(seed)), onnx.ModelProto.FromString(encoded(seed))
     whole = copy_of(model.proto)
     for tensor in parts(whole, "TensorProto"):
-        if payload := model.payloads.of(tensor):
+        if payload := model.payloads.find_for_tensor(tensor):
             tensor.ClearField("raw_data")
-            tensor.MergeFromString(delimited(payload.field, encoded(seed)[slice(*payload.content)]))
+            tensor.MergeFromString(encode_delimited_field(payload.field, encoded(seed)[slice(*payload.content)]))
     assert whole.SerializeToString() == expected.SerializeToString()
     assert len(list(all_tensors(model.proto))) == len(parts(expected, "TensorProto"))
     for ours, theirs in zip(parts(model.proto, "TensorProto"), parts(expected, "TensorProto"), strict=True):
-        assert tensors.length_problem(model, ours) is None
+        assert tensors.describe_length_mismatch(model, ours) is None
         if theirs.data_type != onnx.TensorProto.STRING:
             assert b"".join(tensors.raw_chunks(model, ours)) == onnx.numpy_helper.to_array(theirs).tobytes()
 
@@ -82,11 +82,11 @@ def test_reader_sees_the_same_model(seed):
 def test_writer_makes_the_same_edits(seed):
     model, expected = from_bytes(encoded(seed)), onnx.ModelProto.FromString(encoded(seed))
     ours = copy_of(model.proto)
-    assert to_bytes(model.edited(ours)) == encoded(seed)
+    assert to_bytes(model.copy_with_proto(ours)) == encoded(seed)
     for step in range(3):
         edit(ours, Random(3 * seed + step))
         edit(expected, Random(3 * seed + step))
-        written = onnx.ModelProto.FromString(to_bytes(model.edited(ours)))
+        written = onnx.ModelProto.FromString(to_bytes(model.copy_with_proto(ours)))
         assert written.SerializeToString() == expected.SerializeToString()
 
 
@@ -94,23 +94,28 @@ def test_writer_makes_the_same_edits(seed):
 def test_untouched_messages_keep_their_bytes(seed):
     random = Random(seed)
     graph = random_model(random).graph
-    fields = [delimited(1, encode(node, random)) for node in graph.node]
-    fields += [delimited(5, encode(tensor, random)) for tensor in graph.initializer]
-    model = from_bytes(delimited(7, b"".join(fields)))
+    fields = [encode_delimited_field(1, encode(node, random)) for node in graph.node]
+    fields += [encode_delimited_field(5, encode(tensor, random)) for tensor in graph.initializer]
+    model = from_bytes(encode_delimited_field(7, b"".join(fields)))
     edited = copy_of(model.proto)
     edited.graph.node[0].name = "touched"
-    written = to_bytes(model.edited(edited))
+    written = to_bytes(model.copy_with_proto(edited))
     assert [field in written for field in fields] == [False] + [True] * (len(fields) - 1)
 
 
 def test_generated_models_leave_every_kind_of_data_in_the_file():
     models = [from_bytes(encoded(seed)) for seed in SEEDS]
-    left = {payload.field for m in models for tensor in all_tensors(m.proto) if (payload := m.payloads.of(tensor))}
+    left = {
+        payload.field
+        for m in models
+        for tensor in all_tensors(m.proto)
+        if (payload := m.payloads.find_for_tensor(tensor))
+    }
     assert {DATA_FIELDS[field] for field in left} == set(DATA_FIELDS.values()) - {"string_data"}
 
 
 def test_tensor_attribute_given_twice_with_data_in_both_halves():
     halves = [onnx.TensorProto(data_type=1, dims=[600], float_data=[1] * 300), onnx.TensorProto(float_data=[2] * 300)]
-    attribute = b"".join(delimited(5, half.SerializeToString()) for half in halves)
-    model = from_bytes(delimited(7, delimited(1, delimited(5, attribute))))
-    assert tensors.numbers(model, model.proto.graph.node[0].attribute[0].t) == (1,) * 300 + (2,) * 300
+    attribute = b"".join(encode_delimited_field(5, half.SerializeToString()) for half in halves)
+    model = from_bytes(encode_delimited_field(7, encode_delimited_field(1, encode_delimited_field(5, attribute))))
+    assert tensors.read_small_tensor(model, model.proto.graph.node[0].attribute[0].t) == (1,) * 300 + (2,) * 300

@@ -9,12 +9,12 @@ import pytest
 
 from onnxlint.model import tensors
 from onnxlint.model.model import open_model
-from onnxlint.model.wire import delimited
+from onnxlint.model.wire import encode_delimited_field
 from tests.model.encodings import encode
 from tests.model.support import error_of, findings_of, put, rules_of, with_weights
 from tests.support import CLEAN, FAULTY, model, onnxlint_cli, onnxlint_json, run, write
 
-UNKNOWN = delimited(1000, b"from the future")
+UNKNOWN = encode_delimited_field(1000, b"from the future")
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -79,7 +79,11 @@ def with_data(dtype, elements, field, content):
     """A model whose weights hold this encoded field, and are cast so that their values are read."""
     proto = model("g (float16[n] x) => (float16[n] y) { k = Cast<to = 10>(w) y = Mul(x, k) }")
     tensor = onnx.TensorProto(name="w", data_type=dtype, dims=[elements]).SerializeToString()
-    return put("m.onnx", proto.SerializeToString() + delimited(7, delimited(5, tensor + delimited(field, content))))
+    return put(
+        "m.onnx",
+        proto.SerializeToString()
+        + encode_delimited_field(7, encode_delimited_field(5, tensor + encode_delimited_field(field, content))),
+    )
 
 
 @pytest.mark.parametrize(("dtype", "field", "width"), [(1, 4, 4), (11, 10, 8)])

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from onnxlint.model.errors import MAX_NODES, MAX_SCOPE_DEPTH, MAX_SUBGRAPH_DEPTH
-from onnxlint.model.wire import delimited, header
+from onnxlint.model.wire import encode_delimited_field, encode_field_header
 from tests.model.support import (
     error_of,
     limited,
@@ -34,8 +34,13 @@ def nested_graphs(depth, padding=0):
     """Built from bytes, since protobuf itself refuses to nest so deep."""
     graph = onnx.GraphProto(doc_string=" " * padding).SerializeToString()
     for _ in range(depth):
-        graph = delimited(1, delimited(4, b"Op") + delimited(7, b"custom") + delimited(5, delimited(6, graph)))
-    return put("m.onnx", model(CLEAN, imports={"custom": 1}).SerializeToString() + delimited(7, graph))
+        graph = encode_delimited_field(
+            1,
+            encode_delimited_field(4, b"Op")
+            + encode_delimited_field(7, b"custom")
+            + encode_delimited_field(5, encode_delimited_field(6, graph)),
+        )
+    return put("m.onnx", model(CLEAN, imports={"custom": 1}).SerializeToString() + encode_delimited_field(7, graph))
 
 
 def calls(depth, width=1, last="b = Relu(a)"):
@@ -114,8 +119,12 @@ def test_heavy_function_that_is_called_often(burden):
 @linux_only
 @pytest.mark.parametrize("graphs", [1, 20], ids=["one graph", "a graph given many times"])
 def test_node_count(graphs):
-    nodes = delimited(1, delimited(4, b"Relu")) * (MAX_NODES + 1 if graphs == 1 else MAX_NODES // 2)
-    outcome = in_little_memory(put("m.onnx", model(CLEAN).SerializeToString() + delimited(7, nodes) * graphs))
+    nodes = encode_delimited_field(1, encode_delimited_field(4, b"Relu")) * (
+        MAX_NODES + 1 if graphs == 1 else MAX_NODES // 2
+    )
+    outcome = in_little_memory(
+        put("m.onnx", model(CLEAN).SerializeToString() + encode_delimited_field(7, nodes) * graphs)
+    )
     assert outcome.status == 2
     assert "has more than 1,000,000 nodes" in outcome.out
 
@@ -129,26 +138,31 @@ def test_a_kilobyte_of_calls_is_answered_or_refused_in_little_memory(last):
 
 
 def _empty(number, count):
-    return delimited(number, b"") * count
+    return encode_delimited_field(number, b"") * count
 
 
 def _numbered(number, count, lead=b""):
-    return (lead + delimited(number, b"%x" % index) for index in range(count))
+    return (lead + encode_delimited_field(number, b"%x" % index) for index in range(count))
 
 
 HOLLOW = {
     "initializers": (lambda: _empty(5, 2_000_000), TOO_DENSE),
     "nodes": (lambda: _empty(1, 900_000), TOO_DENSE),
     "inputs": (lambda: _empty(11, 2_000_000), TOO_DENSE),
-    "outputs of small nodes": (lambda: delimited(1, _empty(2, 500)) * 1000, TOO_DENSE),
-    "attributes of small nodes": (lambda: delimited(1, _empty(5, 500)) * 1000, TOO_DENSE),
-    "subgraphs of small nodes": (lambda: delimited(1, delimited(5, _empty(11, 500))) * 1000, TOO_DENSE),
+    "outputs of small nodes": (lambda: encode_delimited_field(1, _empty(2, 500)) * 1000, TOO_DENSE),
+    "attributes of small nodes": (lambda: encode_delimited_field(1, _empty(5, 500)) * 1000, TOO_DENSE),
+    "subgraphs of small nodes": (
+        lambda: encode_delimited_field(1, encode_delimited_field(5, _empty(11, 500))) * 1000,
+        TOO_DENSE,
+    ),
     "initializers with no data": (
-        lambda: b"".join(delimited(5, tensor) for tensor in _numbered(8, 100_000, b"\x10\x01")),
+        lambda: b"".join(encode_delimited_field(5, tensor) for tensor in _numbered(8, 100_000, b"\x10\x01")),
         "broken names or initializers",
     ),
     "names that nothing defines": (
-        lambda: b"".join(delimited(1, name) for name in _numbered(1, 30_000, delimited(4, b"Relu"))),
+        lambda: b"".join(
+            encode_delimited_field(1, name) for name in _numbered(1, 30_000, encode_delimited_field(4, b"Relu"))
+        ),
         "broken names or initializers",
     ),
 }
@@ -158,7 +172,7 @@ HOLLOW = {
 @pytest.mark.parametrize("kind", HOLLOW)
 def test_a_mass_of_hollow_entries_is_refused_in_little_memory(kind):
     entries, cause = HOLLOW[kind]
-    outcome = in_little_memory(put("m.onnx", model(CLEAN).SerializeToString() + delimited(7, entries())))
+    outcome = in_little_memory(put("m.onnx", model(CLEAN).SerializeToString() + encode_delimited_field(7, entries())))
     assert (outcome.status, cause in outcome.out) == (2, True), outcome
 
 
@@ -185,7 +199,10 @@ def test_field_count(monkeypatch, start, end):
 
 @linux_only
 def test_declared_length_is_not_allocated():
-    assert "is truncated" in in_little_memory(put("m.onnx", b"\x08\x0a" + header(7, 2**31 - 20) + b"short")).out
+    assert (
+        "is truncated"
+        in in_little_memory(put("m.onnx", b"\x08\x0a" + encode_field_header(7, 2**31 - 20) + b"short")).out
+    )
 
 
 @linux_only

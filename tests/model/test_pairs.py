@@ -19,7 +19,7 @@ import pytest
 from onnxlint.model import lock
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import open_model
-from onnxlint.model.writer import save, save_with_own_data
+from onnxlint.model.writer import save, save_with_new_data_file
 from tests.model.support import LFS_POINTER, link, posix_only, put
 from tests.runtime.support import with_weights
 
@@ -40,7 +40,7 @@ def source(number, suffix=".data"):
 def store(number, suffix=".data", to="out/h.onnx", progress=None):
     Path("out").mkdir(exist_ok=True)
     with open_model(source(number, suffix)) as model:
-        return save_with_own_data(model, to, progress)
+        return save_with_new_data_file(model, to, progress)
 
 
 def number_of(path="out/h.onnx"):
@@ -168,7 +168,7 @@ def test_several_writers_at_once():
     with ThreadPoolExecutor(len(writers)) as threads:
         running = [threads.submit(writer.communicate, b"\n") for writer in writers]
         while not all(each.done() for each in running):
-            with lock.locked("out"):
+            with lock.lock_folder("out"):
                 assert number_of() and listing() == [lock.NAME, *PAIR]
             threading.Event().wait(0.01)
     assert [writer.returncode for writer in writers] == [0, 0, 0]
@@ -194,7 +194,7 @@ def test_a_second_writer_waits_for_the_first():
 def test_a_writer_that_waits_too_long_says_for_what(monkeypatch):
     store(1)
     monkeypatch.setattr(lock, "PATIENCE_SECONDS", 0)
-    with lock.locked("out"):
+    with lock.lock_folder("out"):
         with pytest.raises(ModelError, match="another run of onnxlint still holds"):
             store(2)
         with open_model("out/h.onnx") as model, pytest.raises(ModelError, match="still holds"):

@@ -19,5 +19,5 @@ def test_a_weight_among_traced_nodes_stays_in_the_file(trace):
         node.metadata_props.add(key="pkg.torch.onnx.stack_trace", value=trace)
     read = from_bytes(proto.SerializeToString())
     nodes = read.proto.graph.node
-    assert read.payloads.of(nodes[-2].attribute[0].t).content.size == 2000
+    assert read.payloads.find_for_tensor(nodes[-2].attribute[0].t).content.size == 2000
     assert [node.metadata_props[0].value for node in nodes] == [trace] * 302

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from onnxlint.engine.files import run_file
+from onnxlint.engine.files import process_file
 from onnxlint.engine.run import Job
 from onnxlint.model import atomic
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.model.model import open_model
 from onnxlint.model.writer import save
-from onnxlint.runtime.checks import write_zeros
+from onnxlint.runtime.checks import write_sparse_zeros_file
 from tests.model.support import (
     bound_by_permissions,
     error_of,
@@ -237,7 +237,7 @@ def test_file_that_changed_meanwhile_is_not_overwritten(change):
             CHANGES[change](path)
             theirs.update({file: file.read_bytes() for file in Path().iterdir() if file.suffix == ".onnx"})
 
-    report = run_file("m.onnx", Job(mode="fix"), meddle)
+    report = process_file("m.onnx", Job(mode="fix"), meddle)
     assert report.error == "changed after it was read, so nothing was written; run onnxlint again"
     assert not report.changed
     assert {file: file.read_bytes() for file in Path().iterdir()} == theirs
@@ -334,7 +334,7 @@ def test_read_only_hard_link_keeps_its_protection(strict_windows):
 
 @pytest.mark.parametrize("size", [0, 1, 1 << 28])
 def test_zeros_take_no_room(size):
-    write_zeros("zeros", size)
+    write_sparse_zeros_file("zeros", size)
     status = os.stat("zeros")
     with open("zeros", "rb") as file:
         assert (status.st_size, any(file.read(4096))) == (size, False)

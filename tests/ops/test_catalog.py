@@ -9,7 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from onnxlint.analysis.facts.ranges import Ranges
+from onnxlint.analysis.facts.ranges import RangeAnalysis
 from onnxlint.ops import catalog, signatures
 from tests.support import model, typing_of
 
@@ -88,10 +88,10 @@ def with_numbers(proto, feeds):
 def unrounded_range(proto):
     typing = typing_of(proto)
     facts = typing.facts
-    ranges = Ranges(
+    ranges = RangeAnalysis(
         facts.constants, facts.mask_flow, lambda value: "int64" if typing.types.actual(value) == "int64" else None
     )
-    return ranges.of(typing.program.main.values["y"])
+    return ranges.range_of(typing.program.main.values["y"])
 
 
 def assert_within(numbers, range_, about):
@@ -128,7 +128,7 @@ def test_what_an_op_gives_lies_within_its_range(op):
 
 def test_each_record_is_of_a_real_op_and_stands_once():
     known = {key.partition("::")[2] for key in json.loads(Path(signatures.TABLE_PATH).read_text("utf-8"))["operators"]}
-    names = [name for line in catalog._LINES for name in line.split()]
+    names = [name for line in catalog._RECORDS_BY_OP_NAMES for name in line.split()]
     assert set(names) <= known and len(names) == len(set(names))
 
 

@@ -8,9 +8,9 @@ import sys
 import numpy as np
 import pytest
 
-from onnxlint.runtime.emulation.overrides import Overrides
-from onnxlint.runtime.emulation.quantizers import can_leave_out
-from onnxlint.runtime.emulation.runner import open_runner
+from onnxlint.runtime.emulation.overrides import EmulationOverrides
+from onnxlint.runtime.emulation.quantizers import can_skip_quantization
+from onnxlint.runtime.emulation.runner import open_emulation_session
 from tests.quantization import networks
 from tests.quantization.support import feeds_for, graph, integers, outputs, qdq, tensor
 from tests.support import ROOT, typing_of
@@ -28,8 +28,8 @@ pickle.dump([run(*job, optimized=True) for job in pickle.load(sys.stdin.buffer)]
 def emulated(proto, feeds, **variant):
     typing = typing_of(proto)
     if variant.pop("floats", False):
-        variant["unquantized"] = frozenset(filter(can_leave_out, typing.program.nodes()))
-    with open_runner(typing, overrides=Overrides(**variant)) as runner:
+        variant["unquantized"] = frozenset(filter(can_skip_quantization, typing.program.nodes()))
+    with open_emulation_session(typing, overrides=EmulationOverrides(**variant)) as runner:
         return [arrays[0] for arrays in runner.run(feeds).values()]
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.judge.verdict import Pair
-from onnxlint.quantization.likeness import least_cosine, top_choices_kept
+from onnxlint.evaluate.judge.verdict import OutputPair
+from onnxlint.quantization.likeness import lowest_cosine_similarity, lowest_top1_agreement
 from tests.runtime.support import typed
 
 SCORES = np.float32([[1, 0], [0, 1], [2, 1], [1, 3]])
@@ -12,12 +12,12 @@ SCORES = np.float32([[1, 0], [0, 1], [2, 1], [1, 3]])
 
 def pair(**outputs):
     """Each output is its expected and its actual numbers."""
-    return Pair(None, *({name: [np.asarray(both[side])] for name, both in outputs.items()} for side in (0, 1)))
+    return OutputPair(None, *({name: [np.asarray(both[side])] for name, both in outputs.items()} for side in (0, 1)))
 
 
 def top_choices(nodes, expected, actual):
     text = f"g (float[4, 2] x) => (float[4, 2] y) <float[2, 2] w = {{1, 0, 0, 1}}, float k = {{2}}> {{ {nodes} }}"
-    return top_choices_kept(typed(text).facts, [pair(y=(expected, actual))], ["y"])
+    return lowest_top1_agreement(typed(text).facts, [pair(y=(expected, actual))], ["y"])
 
 
 @pytest.mark.parametrize(
@@ -32,12 +32,12 @@ def top_choices(nodes, expected, actual):
     ],
 )
 def test_only_floats_of_one_shape_have_a_cosine(expected, actual, cosine):
-    assert least_cosine([pair(y=(expected, actual))], ["y"]) == pytest.approx(cosine)
+    assert lowest_cosine_similarity([pair(y=(expected, actual))], ["y"]) == pytest.approx(cosine)
 
 
 def test_the_cosine_is_that_of_the_worst_output_over_all_cases():
     pairs = [pair(good=([1.0], [2.0]), bad=([old], [new])) for old, new in ((3.0, 4.0), (4.0, 3.0))]
-    assert least_cosine(pairs, ["good", "bad"]) == pytest.approx(0.96)
+    assert lowest_cosine_similarity(pairs, ["good", "bad"]) == pytest.approx(0.96)
 
 
 @pytest.mark.parametrize(
@@ -72,4 +72,4 @@ def test_top_choices_are_counted_in_the_rows_that_have_a_choice(expected, actual
 
 def test_the_share_of_top_choices_is_that_of_the_worst_output():
     facts = typed("g (float[4, 2] x) => (float[4, 2] a, float[4, 2] b) { a = Softmax(x)  b = Softmax(x) }").facts
-    assert top_choices_kept(facts, [pair(a=(SCORES, SCORES), b=(SCORES, -SCORES))], ["a", "b"]) == 0
+    assert lowest_top1_agreement(facts, [pair(a=(SCORES, SCORES), b=(SCORES, -SCORES))], ["a", "b"]) == 0

@@ -9,13 +9,13 @@ import pytest
 from onnxlint.evaluate import policies
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.plan.sample_files import RawSample
-from onnxlint.evaluate.reference import Reference
-from onnxlint.evaluate.request import Request
-from onnxlint.evaluate.twin import cut_for
-from onnxlint.precision.rewrites import DropPair, MakeUnsigned, ScalePerChannel, ScalePerToken
-from onnxlint.quantization.fusion import why_fused_otherwise
+from onnxlint.evaluate.reference import ReferenceModel
+from onnxlint.evaluate.request import MeasureRequest
+from onnxlint.evaluate.twin import whole_cut_for_samples
+from onnxlint.precision.rewrites import DropQdqPair, MakeUnsigned, ScalePerChannel, ScalePerToken
+from onnxlint.quantization.fusion import describe_fusion_difference
 from onnxlint.quantization.measuring import QuantizationCheck
-from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.failures import FailureCause, RunError
 from tests.quantization.support import qdq
 from tests.runtime.support import typed, with_weights
 
@@ -37,9 +37,11 @@ BRANCHES = {
 def measurement(proto, feeds=None, reference=None, tolerance=0.1, is_for_cpu=False, **options):
     typing, samples = typed(proto), [RawSample("sample", feeds)] if feeds else []
     evaluator = Evaluator(
-        typing, cut_for(typing, samples), policies.for_quantization(typing, Request(tolerance=tolerance))
+        typing,
+        whole_cut_for_samples(typing, samples),
+        policies.quantization_policy(typing, MeasureRequest(tolerance=tolerance)),
     )
-    source = reference and Reference(typed(reference), "source")
+    source = reference and ReferenceModel(typed(reference), "source")
     return QuantizationCheck(evaluator, source, is_for_cpu=is_for_cpu, **options).run(samples)
 
 
@@ -60,7 +62,7 @@ def summed(branches, **options):
 
 def described(rewrites):
     words = {
-        DropPair: lambda each: f"drop {each.writer.integers.name}",
+        DropQdqPair: lambda each: f"drop {each.writer.integers.name}",
         MakeUnsigned: lambda each: f"shift {each.quantizers[0].integers.name}",
         ScalePerChannel: lambda each: f"{each.dtype} channels of {each.product.weights.integers.name}",
         ScalePerToken: lambda each: "tokens",
@@ -389,18 +391,20 @@ def test_outputs_that_differ_in_length_have_no_cosine():
     [({}, None), ({"axis": 1}, "it fails: "), ({"bias": [9000] * 4, "bias_scale": 1, "axis": 0}, None)],
 )
 def test_fusion_is_blamed_for_a_model_that_runs_only_without_it(options, words):
-    why = why_fused_otherwise(typed(qdq("Conv", (1, 3, 4, 4), (4, 3, 1, 1), **options)), None)
+    why = describe_fusion_difference(typed(qdq("Conv", (1, 3, 4, 4), (4, 3, 1, 1), **options)), None)
     assert words in why if words else why is None
 
 
 def test_fusion_is_blamed_for_outputs_that_it_moves():
     """The fused Gemm takes the scales of the rows for those of the columns."""
-    assert "the outputs move by" in why_fused_otherwise(typed(qdq("Gemm", (4, 8), (8, 8), axis=0)), Request())
+    assert "the outputs move by" in describe_fusion_difference(
+        typed(qdq("Gemm", (4, 8), (8, 8), axis=0)), MeasureRequest()
+    )
 
 
 def test_fusion_is_judged_on_the_users_sample():
     moved = typed(qdq("Gemm", (4, 8), (8, 8), axis=0))
-    assert why_fused_otherwise(moved, Request(inputs=({"x": np.zeros((4, 8), F)},))) is None
+    assert describe_fusion_difference(moved, MeasureRequest(inputs=({"x": np.zeros((4, 8), F)},))) is None
 
 
 def test_a_length_that_fusion_changes_proves_nothing_on_generated_inputs():
@@ -411,9 +415,9 @@ def test_a_length_that_fusion_changes_proves_nothing_on_generated_inputs():
     )
     proto.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("places", onnx.TensorProto.INT64, [2, None]))
     with pytest.raises(RunError, match="`places` changes its length"):
-        why_fused_otherwise(typed(proto), None)
+        describe_fusion_difference(typed(proto), None)
     proto.graph.output.append(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [4, 8]))
-    assert "the outputs move by" in why_fused_otherwise(typed(proto), None)
+    assert "the outputs move by" in describe_fusion_difference(typed(proto), None)
 
 
 @pytest.mark.parametrize(("mebibytes", "is_too_large"), [(2048, True), (1024, False)])
@@ -423,5 +427,5 @@ def test_fusion_is_not_tried_on_gigabytes_of_weights(mebibytes, is_too_large):
     weights.data_location = onnx.TensorProto.EXTERNAL
     weights.external_data.add(key="location", value="missing")
     with pytest.raises(RunError) as raised:
-        why_fused_otherwise(typed(proto), None)
-    assert (raised.value.failure == (Cause.LARGE, f"it has {mebibytes:,} MiB of weights")) == is_too_large
+        describe_fusion_difference(typed(proto), None)
+    assert (raised.value.failure == (FailureCause.LARGE, f"it has {mebibytes:,} MiB of weights")) == is_too_large

@@ -4,12 +4,12 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxlint.analysis.facts.quantized.products import products
-from onnxlint.evaluate.reference import Reference
+from onnxlint.analysis.facts.quantized.products import find_quantized_products
+from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.model.model import open_model
-from onnxlint.precision.rewrites import DropPair, FloatActivations, UseRuntimeOp
+from onnxlint.precision.rewrites import DropQdqPair, UseFloatActivations, UseOnnxRuntimeOp
 from onnxlint.quantization import remedy
-from onnxlint.quantization.unsigned import make_unsigned
+from onnxlint.quantization.unsigned import uint8_shift_rewrites
 from tests.runtime.support import typed, with_weights
 from tests.support import model
 
@@ -77,8 +77,8 @@ def node(typing, name):
 )  # fmt: skip
 def test_what_a_dynamic_quantiser_can_be_rewritten_to(edits, per_token, floats):
     typing = edited(DYNAMIC, edits)
-    assert len(list(remedy.per_token(typing.facts))) == per_token
-    assert isinstance(remedy.unquantizing(node(typing, "q"), typing.facts), FloatActivations) == floats
+    assert len(list(remedy.per_token_scale_rewrites(typing.facts))) == per_token
+    assert isinstance(remedy.rewrite_removing_quantizer(node(typing, "q"), typing.facts), UseFloatActivations) == floats
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_what_a_dynamic_quantiser_can_be_rewritten_to(edits, per_token, floats):
 )
 def test_a_static_quantiser_is_dropped_only_as_a_pair_on_data(edits, name, is_dropped):
     typing = edited(STATIC, edits)
-    assert isinstance(remedy.unquantizing(node(typing, name), typing.facts), DropPair) == is_dropped
+    assert isinstance(remedy.rewrite_removing_quantizer(node(typing, name), typing.facts), DropQdqPair) == is_dropped
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_a_static_quantiser_is_dropped_only_as_a_pair_on_data(edits, name, is_dr
     ],
 )
 def test_a_quantisers_kind_is_the_ops_around_it_past_its_own_scaling(text, edits, kind):
-    assert remedy.kind_of(node(edited(text, edits), "q")) == kind
+    assert remedy.quantizer_grouping_key(node(edited(text, edits), "q")) == kind
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,7 @@ def test_a_quantisers_kind_is_the_ops_around_it_past_its_own_scaling(text, edits
 )
 def test_which_weights_can_have_a_scale_for_each_channel(edits, expected):
     typing = edited(STATIC, edits)
-    [product] = products(typing.program)
+    [product] = find_quantized_products(typing.program)
     assert remedy.can_scale_per_channel(product, typing.facts.parameters, None) == expected
 
 
@@ -146,14 +146,16 @@ def test_stored_integers_are_quantised_anew_only_from_the_floats_that_they_were_
     text = "g (float[1, 16] x) => (float[1, 8] y) { w = DequantizeLinear(q, s)  y = MatMul(x, w) }"
     floats, other = np.random.default_rng(0).standard_normal((2, 16, 8), np.float32)
     typing = typed(with_weights(text, q=np.rint(floats * 20).astype(np.int8), s=np.float32(0.05)))
-    [product], parameters = products(typing.program), typing.facts.parameters
+    [product], parameters = find_quantized_products(typing.program), typing.facts.parameters
     own, foreign = (
-        Reference(typed(with_weights(text.replace("w = DequantizeLinear(q, s)", ""), w=each)), "").weights_of(typing)
+        ReferenceModel(
+            typed(with_weights(text.replace("w = DequantizeLinear(q, s)", ""), w=each)), ""
+        ).weight_matcher_for(typing)
         for each in (floats, other)
     )
     assert remedy.can_scale_per_channel(product, parameters, own)
     assert not remedy.can_scale_per_channel(product, parameters, foreign)
-    [rewrite] = remedy.per_channel(product, parameters, own, "int8")
+    [rewrite] = remedy.per_channel_scale_rewrites(product, parameters, own, "int8")
     assert np.array_equal(rewrite.source(), floats)
 
 
@@ -168,10 +170,12 @@ def test_stored_integers_are_quantised_anew_only_from_the_floats_that_they_were_
 )
 def test_before_opset_13_scales_along_an_axis_take_the_runtimes_own_op(edits, opset, replaced):
     typing = edited(STATIC, edits, opset)
-    [product] = products(typing.program)
-    matcher = Reference(typed(model("g (float[1] x) => (float[1] y) { y = Neg(x) }")), "").weights_of(typing)
-    scaling, *others = remedy.per_channel(product, typing.facts.parameters, matcher, "int8")
-    assert others == [UseRuntimeOp(node(typing, name)) for name in replaced]
+    [product] = find_quantized_products(typing.program)
+    matcher = ReferenceModel(typed(model("g (float[1] x) => (float[1] y) { y = Neg(x) }")), "").weight_matcher_for(
+        typing
+    )
+    scaling, *others = remedy.per_channel_scale_rewrites(product, typing.facts.parameters, matcher, "int8")
+    assert others == [UseOnnxRuntimeOp(node(typing, name)) for name in replaced]
     assert scaling.source().ravel().tolist() == [1, 2, 3, 4, 5, 6]
 
 
@@ -198,14 +202,18 @@ LATER_PAIR = also("p = QuantizeLinear(x, xs, wz)  e = DequantizeLinear(p, xs, wz
 )  # fmt: skip
 def test_which_tensors_become_unsigned_with_a_products_weights(edits, shifted):
     typing = edited(STATIC, edits)
-    rewrites = make_unsigned(typing.program, typing.facts.parameters, list(products(typing.program)))
-    assert (rewrites and [each.quantizers[0].integers.name for each in rewrites]) == shifted
+    rewrites = uint8_shift_rewrites(
+        typing.program, typing.facts.parameters, list(find_quantized_products(typing.program))
+    )
+    assert (rewrites and [each.quantizers[0].integer_value.name for each in rewrites]) == shifted
 
 
 def test_one_product_with_signed_data_takes_the_pairs_of_all_along():
     typing = edited(STATIC, LATER_PAIR | {"y = MatMul(d, wd)": "y = MatMul(d, wd)  other = MatMul(e, wd)"})
-    rewrites = make_unsigned(typing.program, typing.facts.parameters, list(products(typing.program)))
-    assert [each.quantizers[0].integers.name for each in rewrites] == ["wq", "p"]
+    rewrites = uint8_shift_rewrites(
+        typing.program, typing.facts.parameters, list(find_quantized_products(typing.program))
+    )
+    assert [each.quantizers[0].integer_value.name for each in rewrites] == ["wq", "p"]
 
 
 def test_weights_in_a_data_file_get_no_scales_per_channel():
@@ -213,5 +221,5 @@ def test_weights_in_a_data_file_get_no_scales_per_channel():
     onnx.save(with_weights(text, w=np.ones((2, 4096), np.float32)), "m.onnx", save_as_external_data=True)
     with open_model("m.onnx") as opened:
         typing = typed(opened)
-        [product] = products(typing.program)
+        [product] = find_quantized_products(typing.program)
         assert not remedy.can_scale_per_channel(product, typing.facts.parameters, None)

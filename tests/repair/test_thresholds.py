@@ -5,12 +5,12 @@ import pytest
 
 import onnxlint
 from onnxlint.evaluate.judge.verdict import Verdict
-from onnxlint.evaluate.repair_outputs import Comparison, Extent, Original, Outcome
+from onnxlint.evaluate.repair_outputs import ComparisonExtent, RepairCaseOutcome, RepairComparer, RepairComparison
 from onnxlint.repair import rounds
-from onnxlint.repair.outputs import OutputCheck, compare_outputs
-from onnxlint.repair.verify import Verification, Verifier
+from onnxlint.repair.outputs import OutputComparison, compare_outputs
+from onnxlint.repair.verify import RepairVerifier, Verification
 from onnxlint.runtime import checks
-from onnxlint.runtime.inputs.draws import DrawKind
+from onnxlint.runtime.inputs.draws import GeneratedInputKind
 from tests.rules.cases import found, only, table
 from tests.support import FAULTY, half, model, typing_of
 
@@ -118,15 +118,15 @@ def is_off(dtype, error, own_error=0.0):
         losing = "s = Add(lost, big)  h = Cast<to = 10>(s)  w = Cast<to = 1>(h)  kept = Sub(big, w)"
         return typing_of(model(f"{text}  {losing if own_error else 'kept = Identity(lost)'} }}"))
 
-    return bool(compare_outputs(Original(giving(1)), giving(1 + error)).failing)
+    return bool(compare_outputs(RepairComparer(giving(1)), giving(1 + error)).failing)
 
 
 def accuracy(*outcomes):
-    return OutputCheck(Comparison(Extent.MODEL, 0.01, outcomes))
+    return OutputComparison(RepairComparison(ComparisonExtent.MODEL, 0.01, outcomes))
 
 
-def trial(error, kind=DrawKind.ORDINARY):
-    return Outcome(kind, Verdict(failed=True, error=error))
+def trial(error, kind=GeneratedInputKind.ORDINARY):
+    return RepairCaseOutcome(kind, Verdict(failed=True, error=error))
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float", 1e-4), ("float16", 1e-2), ("bfloat16", 5e-2)])
@@ -143,7 +143,12 @@ def test_an_original_that_is_wrong_itself_shows_nothing():
 
 
 def test_heavy_ops_are_widened_only_for_a_wrong_result_on_inputs_of_ordinary_size():
-    trials = [trial(0.049), trial(0.051), trial(np.inf, kind=DrawKind.LARGE), trial(np.inf, kind=DrawKind.LONG)]
+    trials = [
+        trial(0.049),
+        trial(0.051),
+        trial(np.inf, kind=GeneratedInputKind.LARGE),
+        trial(np.inf, kind=GeneratedInputKind.LONG),
+    ]
     assert [accuracy(one).needs_wide_layers for one in trials] == [False, True, False, True]
 
 
@@ -161,7 +166,7 @@ def test_an_integer_is_compared_in_float32_only_with_a_small_fraction(threshold,
 
 def test_a_repair_gives_up_after_24_attempts(monkeypatch):
     attempts = []
-    monkeypatch.setattr(Verifier, "verify", lambda *_: attempts.append(1) or Verification(failure="no"))
+    monkeypatch.setattr(RepairVerifier, "verify", lambda *_: attempts.append(1) or Verification(failure="no"))
     constants = ", ".join(f"double c{n} = {{2}}" for n in range(40))
     nodes = " ".join(f"h{n + 1} = Mul(h{n}, c{n})" for n in range(40))
     result = onnxlint.fix(model(f"g (float[2] h0) => (float[2] h40) <{constants}> {{ {nodes} }}"))

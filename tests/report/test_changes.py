@@ -5,7 +5,7 @@ import json
 import pytest
 
 from onnxlint.report.formats import FORMATS
-from onnxlint.report.text import percent
+from onnxlint.report.text import format_percent
 from tests.programs import git
 from tests.repository.family import GATE, as_hook, committed, export, export_all
 from tests.repository.support import BREAKING, OLD, RETRAINED
@@ -58,14 +58,14 @@ def test_a_row_has_the_error_of_the_quantisation_and_not_the_smaller_one_of_16_b
     measured = onnxlint_json("--measure", "m_int8.onnx").files[0]["measured"]
     assert measured["error_before"] < measured["quantization"]["error"] / 5
     row = onnxlint_cli("--measure", "m_int8.onnx").out.splitlines()[1].split()
-    assert row[3:6] == [percent(measured["quantization"]["error"]), "50%", "m.onnx"]
+    assert row[3:6] == [format_percent(measured["quantization"]["error"]), "50%", "m.onnx"]
 
 
 @pytest.mark.parametrize(
     ("share", "words"), [(0, "0%"), (7e-7, "<0.01%"), (0.0123, "1.2%"), (0.0999, "10%"), (14, "1,400%")]
 )
 def test_a_share_has_no_exponent(share, words):
-    assert percent(share) == words
+    assert format_percent(share) == words
 
 
 def test_a_failing_hook_prints_only_what_fails(repository):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from onnxlint.report.names import shortener
+from onnxlint.report.names import make_name_shortener
 from tests.samples import UNSAFE, layers
 from tests.support import CLEAN, model, onnxlint_cli, onnxlint_json, write
 
@@ -76,12 +76,12 @@ def test_long_names_fit_120_columns_and_the_location_keeps_its_own():
     ],
 )
 def test_names_lose_what_they_share(names, shortened):
-    assert shortener([names])(names) == shortened
+    assert make_name_shortener([names])(names) == shortened
 
 
 def test_names_that_differ_still_do():
     names = "/first/long/path/to/a/Add /first/long/path/to/a/Mul /other/long/way/to/b/Add /other/long/way/to/b/Sub"
-    assert len(set(shortener([names])(names).split())) == 4
+    assert len(set(make_name_shortener([names])(names).split())) == 4
 
 
 def test_the_summary():

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from onnxlint.repository.baseline import DEFAULT_NAME
-from onnxlint.repository.change import Change, Range, deleted_models, range_of_hook
+from onnxlint.repository.change import CommitRange, RepositoryChange, deleted_models, hook_commit_range
 from onnxlint.repository.config import ConfigFinder
 from onnxlint.repository.errors import SettingsError
-from onnxlint.repository.families import Families
-from onnxlint.repository.git import Untracked
+from onnxlint.repository.families import VariantPairer
+from onnxlint.repository.git import UntrackedFiles
 from tests.programs import git
 from tests.repository.family import committed
 from tests.repository.trees import at, dvc_stub, files, link, needs_links, posix
@@ -25,7 +25,9 @@ pytestmark = pytest.mark.usefixtures("repository")
 
 
 def change(revision="HEAD", *, is_staged=False, commits=None, untracked=None):
-    return Change(at(revision), ConfigFinder(None), Families(untracked), is_staged=is_staged, commits=commits)
+    return RepositoryChange(
+        at(revision), ConfigFinder(None), VariantPairer(untracked), is_staged=is_staged, commits=commits
+    )
 
 
 def affected(*arguments, **options):
@@ -67,12 +69,12 @@ def test_a_hook_sees_the_index_and_a_range_its_commits():
     files("staged.onnx", "edited.onnx")
     start = committed()
     files("pushed.onnx")
-    commits = Range(start, committed())
+    commits = CommitRange(start, committed())
     files("staged.onnx", "edited.onnx", "new.onnx", text="new")
     git("add", "staged.onnx")
     assert affected(is_staged=True) == ["staged.onnx"]
     assert affected(start, commits=commits) == ["pushed.onnx"]
-    assert affected(untracked=Untracked()) == ["edited.onnx", "staged.onnx"]
+    assert affected(untracked=UntrackedFiles()) == ["edited.onnx", "staged.onnx"]
     assert "pushed.onnx" in affected("0" * 40, commits=commits)
 
 
@@ -175,7 +177,7 @@ def hook_range(monkeypatch):
     def of(start, end):
         monkeypatch.setenv("PRE_COMMIT_FROM_REF", start)
         monkeypatch.setenv("PRE_COMMIT_TO_REF", end)
-        return range_of_hook(".")
+        return hook_commit_range(".")
 
     return of
 

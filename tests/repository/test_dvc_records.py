@@ -17,7 +17,7 @@ A, B, C = (letter * 32 for letter in "abc")
 def records():
     """Those of the folder as it is now."""
     texts = {path.as_posix(): path.read_bytes() for path in Path().rglob("*") if path.is_file()}
-    return dvc.Records(lambda name: texts.get(name, b""), list(filter(dvc.is_lock, texts)))
+    return dvc.TrackingRecords(lambda name: texts.get(name, b""), list(filter(dvc.is_lock_file, texts)))
 
 
 def checksums(*names):
@@ -26,27 +26,27 @@ def checksums(*names):
 
 def test_a_file_is_there_if_it_exists_or_would_be_pulled():
     files("a.onnx", "b.onnx.dvc")
-    assert list(map(dvc.is_there, ["a.onnx", "b.onnx", "c.onnx"])) == [True, True, False]
+    assert list(map(dvc.exists_or_is_unfetched, ["a.onnx", "b.onnx", "c.onnx"])) == [True, True, False]
 
 
 def test_only_a_dvc_project_tracks_files(repository):
     files("a/m.onnx.dvc", "b/out/n.onnx")
     write_text("b/dvc.lock", "stages: {export: {outs: [{path: out/n.onnx}, {md5: '0'}]}}")
-    assert dvc.tracked("a") == set()
+    assert dvc.tracked_paths("a") == set()
     files(".dvc/config")
-    assert sorted(posix(dvc.tracked("a"))) == ["a/m.onnx", "b/out/n.onnx"]
+    assert sorted(posix(dvc.tracked_paths("a"))) == ["a/m.onnx", "b/out/n.onnx"]
 
 
 def test_the_working_trees_records_take_in_the_locks_that_git_tracks(repository):
     dvc_stages("out", "m.onnx", {"small": A})
     git("add", "dvc.lock")
-    assert dvc.Records.of_folder(".").checksum(".", "out/m.onnx") == A
+    assert dvc.TrackingRecords.from_working_tree(".").recorded_md5(".", "out/m.onnx") == A
 
 
 def test_a_project_outside_git_tracks_nothing(plain_git):
     dvc_stub("m.onnx", A)
-    assert dvc.tracked(".") == set()
-    assert dvc.Records.of_folder(".").checksum(".", "m.onnx") == A
+    assert dvc.tracked_paths(".") == set()
+    assert dvc.TrackingRecords.from_working_tree(".").recorded_md5(".", "m.onnx") == A
 
 
 def test_a_checksum_comes_from_the_files_own_record_or_from_its_folders_listing():
@@ -57,7 +57,7 @@ def test_a_checksum_comes_from_the_files_own_record_or_from_its_folders_listing(
 
 def test_a_folder_whose_listing_is_not_cached_has_no_checksums():
     dvc_stub("out", f"{A}.dir")
-    with pytest.raises(dvc.UnlistedError):
+    with pytest.raises(dvc.MissingFolderListingError):
         checksums("out/m.onnx")
 
 
@@ -81,14 +81,14 @@ def test_a_stages_outputs_start_at_its_folder(wdir, path, name, expected):
 @pytest.mark.parametrize(("wdir", "glob"), [("stages", "m.onnx"), ("${root}", "**/../m.onnx")])
 def test_a_step_up_is_resolved_only_from_a_folder_that_is_known(wdir, glob):
     dvc_stages(wdir, "../m.onnx", {"small": A})
-    [output] = dvc.stage_outputs(Path("dvc.yaml").read_bytes(), Path("dvc.lock").read_bytes())
+    [output] = dvc.parse_stage_outputs(Path("dvc.yaml").read_bytes(), Path("dvc.lock").read_bytes())
     assert output.glob.replace(os.sep, "/") == glob
 
 
 def test_the_stages_of_a_foreach_are_told_apart_by_their_item():
     dvc_stages("out/${item}", "m.onnx", {"small": A, "large": B})
     assert checksums("out/small/m.onnx", "out/large/m.onnx") == [A, B]
-    with pytest.raises(dvc.AmbiguousError):
+    with pytest.raises(dvc.AmbiguousStageError):
         checksums("out/other/m.onnx")
     dvc_stages("out/${item}", "m.onnx", {"small": A, "large": A})
     assert checksums("out/other/m.onnx") == [A]
@@ -96,16 +96,16 @@ def test_the_stages_of_a_foreach_are_told_apart_by_their_item():
 
 @pytest.mark.parametrize("text", ["outs: [", "- a list", "outs: [text]"])
 def test_a_damaged_record_lists_nothing(text):
-    assert dvc.stub_outputs(text.encode()) == []
+    assert dvc.parse_dvc_file_outputs(text.encode()) == []
 
 
 def test_a_folders_record_changes_only_the_files_whose_checksums_differ():
     dvc_folder("out", {"same": A, "edited": A, "gone": A})
     earlier = records()
     dvc_folder("out", {"same": A, "edited": B, "new": C})
-    assert dvc.changed_files(".", ".", "out.dvc", earlier) == {"out/edited", "out/gone", "out/new"}
+    assert dvc.files_with_changed_checksums(".", ".", "out.dvc", earlier) == {"out/edited", "out/gone", "out/new"}
     dvc_stub("out", f"{A}.dir")
-    assert "out" in dvc.changed_files(".", ".", "out.dvc", earlier)
+    assert "out" in dvc.files_with_changed_checksums(".", ".", "out.dvc", earlier)
 
 
 @pytest.mark.parametrize(
@@ -116,15 +116,15 @@ def test_a_lock_changes_the_outputs_that_lie_in_the_repository(wdir, changed):
     dvc_stages(wdir, "m.onnx", {"small": in_dvc_cache(b"[ ]")})  # content that could pass for a folder's listing
     earlier = records()
     dvc_stages(wdir, "m.onnx", {"small": in_dvc_cache(b"[]")})
-    assert dvc.changed_files(".", ".", "dvc.lock", earlier) == changed
+    assert dvc.files_with_changed_checksums(".", ".", "dvc.lock", earlier) == changed
 
 
 @pytest.mark.parametrize("cache", [".dvc/cache/files/md5", ".dvc/cache"], ids=["DVC 3", "DVC 2"])
 def test_the_cache_gives_only_what_a_checksum_names(cache):
     md5 = in_dvc_cache(b"model", cache=cache)
-    assert Path(dvc.cached(".", md5)).read_bytes() == b"model"
+    assert Path(dvc.find_in_cache(".", md5)).read_bytes() == b"model"
     files(f"{cache}/no/checksum")
-    assert (dvc.cached(".", A), dvc.cached(".", "nochecksum")) == (None, None)
+    assert (dvc.find_in_cache(".", A), dvc.find_in_cache(".", "nochecksum")) == (None, None)
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has other folders")
@@ -145,4 +145,4 @@ def test_the_users_or_the_machines_config_may_move_the_cache(variable, folder, m
     monkeypatch.setattr(sys, "platform", "darwin" if "Library" in folder else "linux")
     monkeypatch.setenv(variable, str(tmp_path / "settings"))
     write_text(os.path.join("settings", folder, "config"), f'[cache]\ndir = "{tmp_path}/disk"')
-    assert dvc.cached(".", in_dvc_cache(b"model", cache="disk"))
+    assert dvc.find_in_cache(".", in_dvc_cache(b"model", cache="disk"))

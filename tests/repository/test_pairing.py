@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from onnxlint.repository.config import Config, ConfigFinder, parse
+from onnxlint.repository.config import Config, ConfigFinder, parse_config
 from onnxlint.repository.errors import SettingsError
-from onnxlint.repository.families import Families, named_reference, sources_by_name
-from onnxlint.repository.git import Untracked
+from onnxlint.repository.families import VariantPairer, configured_reference_path, source_paths_from_name
+from onnxlint.repository.git import UntrackedFiles
 from tests.programs import git
 from tests.repository.trees import files, link, needs_links, posix
 from tests.samples import write_text
@@ -17,23 +17,23 @@ YAML = ".onnxlint.yaml"
 
 
 def key(reference, folder="."):
-    return parse(f"{folder}/{YAML}", f"reference: {reference}".encode())
+    return parse_config(f"{folder}/{YAML}", f"reference: {reference}".encode())
 
 
 def source(model, config=None, untracked=None):
-    found = Families(untracked).source_of(config or Config(), model)
+    found = VariantPairer(untracked).find_source_model(config or Config(), model)
     return found and (Path(found.path).as_posix(), found.is_by_name)
 
 
 def variants(*sources, untracked=None):
-    found = Families(untracked).variants_of(list(map(os.path.normpath, sources)), ConfigFinder(None))
+    found = VariantPairer(untracked).find_variants(list(map(os.path.normpath, sources)), ConfigFinder(None))
     return [Path(path).as_posix() for path in found]
 
 
 def test_each_suffix_is_taken_off_in_turn():
-    names = [name for name in sources_by_name("m_optimized_int8.onnx") if "fp32" not in name]
+    names = [name for name in source_paths_from_name("m_optimized_int8.onnx") if "fp32" not in name]
     assert names == ["m_optimized.onnx", "m.onnx"]
-    assert list(sources_by_name("m_int8.bin")) == list(sources_by_name("m.onnx")) == []
+    assert list(source_paths_from_name("m_int8.bin")) == list(source_paths_from_name("m.onnx")) == []
 
 
 def test_the_likeliest_name_that_is_there_is_the_source():
@@ -98,18 +98,18 @@ def test_a_reference_that_cannot_be_the_source_is_refused(reference, words):
 def test_one_reference_for_all_leaves_the_source_without_one(folder):
     files(f"{folder}m.onnx", f"{folder}small.onnx")
     assert source(f"{folder}m.onnx", key("m.onnx")) is None
-    assert named_reference(Config(), f"{folder}small.onnx") is None
+    assert configured_reference_path(Config(), f"{folder}small.onnx") is None
 
 
 def test_in_a_hook_an_untracked_source_serves_only_an_untracked_variant(repository):
     files("m.onnx", "m_fp16.onnx", "m_int8.onnx")
     git("add", "m_fp16.onnx")
-    assert source("m_fp16.onnx", untracked=Untracked()) is None
-    assert source("m_int8.onnx", untracked=Untracked()) == source("m_fp16.onnx") == ("m.onnx", True)
+    assert source("m_fp16.onnx", untracked=UntrackedFiles()) is None
+    assert source("m_int8.onnx", untracked=UntrackedFiles()) == source("m_fp16.onnx") == ("m.onnx", True)
     with pytest.raises(SettingsError, match="neither tracked nor ignored"):
-        source("m_fp16.onnx", key("m.onnx"), Untracked())
+        source("m_fp16.onnx", key("m.onnx"), UntrackedFiles())
     git("add", "m.onnx")
-    assert variants("m.onnx", untracked=Untracked()) == ["m_fp16.onnx"]
+    assert variants("m.onnx", untracked=UntrackedFiles()) == ["m_fp16.onnx"]
 
 
 def test_a_deleted_source_has_the_variants_that_it_would_have_if_it_were_there():

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from onnxlint.repository.errors import SettingsError
-from onnxlint.repository.paths import is_inside, matches, read_bytes, relative_to, starred_parts
+from onnxlint.repository.paths import is_inside, matches_any_glob, read_bytes, relative_to, wildcard_captures
 from tests.repository.trees import files, link, needs_links
 
 
@@ -35,18 +35,18 @@ from tests.repository.trees import files, link, needs_links
     ],
 )
 def test_a_glob_names_a_file_or_a_folder_above_it(glob, path, expected):
-    assert matches(glob, path, ".") == expected
+    assert matches_any_glob(glob, path, ".") == expected
 
 
 def test_only_an_absolute_glob_is_read_from_outside_the_configs_folder(tmp_path):
-    assert matches(str(tmp_path / "project/*.onnx"), "project/m.onnx", "project")
-    assert not matches("project/*.onnx", "project/m.onnx", "project")
+    assert matches_any_glob(str(tmp_path / "project/*.onnx"), "project/m.onnx", "project")
+    assert not matches_any_glob("project/*.onnx", "project/m.onnx", "project")
 
 
 def test_a_comma_in_the_name_of_a_file_parts_no_globs():
-    assert matches("a,b", "b/m.onnx", ".")
+    assert matches_any_glob("a,b", "b/m.onnx", ".")
     files("a,b/m.onnx")
-    assert not matches("a,b", "b/m.onnx", ".")
+    assert not matches_any_glob("a,b", "b/m.onnx", ".")
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_comma_in_the_name_of_a_file_parts_no_globs():
     ],
 )
 def test_a_star_stands_for_a_part_of_the_files_own_name(glob, path, parts):
-    assert starred_parts(glob, path, ".") == parts
+    assert wildcard_captures(glob, path, ".") == parts
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import pytest
 
 from onnxlint.repository import git as asked
 from onnxlint.repository import remote
-from onnxlint.repository.git import GitError, Untracked
-from onnxlint.repository.revision import Difference, Revision, Revisions
+from onnxlint.repository.git import GitError, UntrackedFiles
+from onnxlint.repository.revision import FileDifference, Revision, RevisionResolver
 from tests.programs import git
 from tests.repository.family import committed
 from tests.repository.trees import at, files, link, needs_links
@@ -30,7 +30,7 @@ def test_a_failure_has_gits_own_words_and_a_missing_git_is_said_to_be(plain_git,
 def test_a_folder_or_a_plain_file_named_git_is_passed_over(plain_git, monkeypatch, tmp_path):
     files("a/git/file", "b/git")
     monkeypatch.setenv("PATH", f"{tmp_path}/a:{tmp_path}/b", prepend=os.pathsep)
-    assert asked.line(".", "--version").startswith("git version")
+    assert asked.run_for_text(".", "--version").startswith("git version")
 
 
 def test_only_a_revision_names_a_commit(repository):
@@ -65,7 +65,7 @@ def test_a_file_is_untracked_if_it_is_neither_added_nor_ignored(plain_git):
     write_text("clone/.gitignore", "ignored")
     files("clone/added", "clone/ignored", "clone/a/new", "outside", "broken/.git", "broken/new")
     git("add", "added", cwd="clone")
-    untracked = Untracked()
+    untracked = UntrackedFiles()
     paths = ["clone/added", "clone/ignored", "clone/a/new", "outside", "broken/new"]
     assert [path for path in paths if path in untracked] == ["clone/a/new"]
 
@@ -93,13 +93,13 @@ def test_all_changed_models_are_read_with_as_few_calls_of_git_as_one(repository,
         write_text(name, name * 100)
     committed()
     files(*names, *(f"{name}.folder/file" for name in names))
-    log, revisions = tmp_path / ".git/calls", Revisions("HEAD", may_fetch=False)
+    log, revisions = tmp_path / ".git/calls", RevisionResolver("HEAD", may_fetch=False)
     monkeypatch.setenv("GIT_TRACE", str(log))
     calls = []
     for name in names:
-        revision = revisions.of_folder(f"{name}.folder")
-        assert revision.read(name) == name.encode() * 100
-        revision.copy(revision.tree[name], io.BytesIO())
+        revision = revisions.resolve_for_folder(f"{name}.folder")
+        assert revision.read_file(name) == name.encode() * 100
+        revision.copy_blob_to(revision.tree_entries[name], io.BytesIO())
         calls.append(log.read_text())
     assert len(set(calls)) == 1
 
@@ -114,10 +114,10 @@ def test_a_difference_is_certain_only_if_the_index_shows_it(repository):
     for name in ("gone", "gone.dvc"):
         os.remove(name)
     os.utime(".git/index", (2**31 - 1,) * 2)  # or git distrusts the entries that are as young as the index
-    revision, gone = at(), Difference(is_deleted=True)
-    assert revision.staged == {"new": Difference(), "staged": Difference()}
+    revision, gone = at(), FileDifference(is_deleted=True)
+    assert revision.staged == {"new": FileDifference(), "staged": FileDifference()}
     assert revision.differences == revision.staged | {
-        "touched": Difference(is_certain=False),
+        "touched": FileDifference(is_certain=False),
         "gone": gone,
         "gone.dvc": gone,
     }
@@ -145,14 +145,14 @@ def test_before_the_first_commit_every_file_is_new(repository, name):
     files("m.onnx")
     git("add", "m.onnx")
     revision = at(name, "yet/to/be/made")
-    assert (revision.commit, revision.tree, revision.differences) == (None, {}, {"m.onnx": Difference()})
+    assert (revision.commit, revision.tree, revision.differences) == (None, {}, {"m.onnx": FileDifference()})
 
 
 def test_a_commit_that_was_not_fetched_has_no_files(repository):
     files("m.onnx")
     committed()
     revision = Revision(os.getcwd(), "1" * 40, is_fetched=False)
-    assert (revision.tree, revision.differences) == ({}, {"m.onnx": Difference()})
+    assert (revision.tree_entries, revision.working_tree_differences) == ({}, {"m.onnx": FileDifference()})
 
 
 def submodule(path, commit, cwd="."):
@@ -202,7 +202,7 @@ def test_the_remote_is_the_one_that_the_branch_follows(repository, remotes, foll
     git("config", "branch.topic.remote", followed)
     for name in remotes:
         git("remote", "add", name, "nowhere")
-    assert remote.name(".") == expected
+    assert remote.remote_name(".") == expected
 
 
 @pytest.fixture
@@ -235,19 +235,19 @@ def test_a_shallow_clone_fetches_just_enough_for_a_revision(history, name, age):
 
 def test_a_whole_clone_stays_whole_and_fetches_only_revisions(history):
     clone()
-    assert remote.find_or_fetch("clone", "main:copy") is None
-    assert remote.find_or_fetch("clone", "main") == history[0] and not remote.is_shallow("clone")
+    assert remote.find_or_fetch_commit("clone", "main:copy") is None
+    assert remote.find_or_fetch_commit("clone", "main") == history[0] and not remote.is_shallow_clone("clone")
     with pytest.raises(GitError, match=r"no revision of the repository .*clone$"):
         at("nothing", "clone")
     with pytest.raises(GitError, match="cannot be fetched from `origin`"):
         at("nothing", "clone", may_fetch=True)
     shutil.move("upstream", "offline")
-    assert remote.find_or_fetch("clone", "HEAD~1") == history[40]
+    assert remote.find_or_fetch_commit("clone", "HEAD~1") == history[40]
 
 
 def test_a_shallow_clone_is_deepened_only_until_the_branch_point_shows(history):
     clone("--depth=1")
-    assert remote.branch_point("clone", "nothing") is None
-    assert remote.branch_point("clone", history[30]) == history[40]
+    assert remote.find_or_fetch_merge_base("clone", "nothing") is None
+    assert remote.find_or_fetch_merge_base("clone", history[30]) == history[40]
     assert asked.find_commit("clone", history[100]) is None
-    assert remote.branch_point("clone", history[150]) == history[150]
+    assert remote.find_or_fetch_merge_base("clone", history[150]) == history[150]

@@ -5,8 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from onnxlint.repository.discovery import DataUsers, find_models
-from onnxlint.repository.search import ModelFinder, is_dvc_stub, is_searched, models_among, models_in
+from onnxlint.repository.discovery import DataFileIndex, find_models
+from onnxlint.repository.search import (
+    ModelFinder,
+    is_model_dvc_file,
+    is_reachable_by_search,
+    models_in_folder,
+    models_in_skipped_paths,
+)
 from tests.programs import git
 from tests.repository.trees import dvc_stub, files, link, needs_links, posix
 from tests.samples import write_text, write_with_data
@@ -14,16 +20,16 @@ from tests.samples import write_text, write_with_data
 
 def searched(root="."):
     finder = ModelFinder(root)
-    return posix(finder.models()), posix(finder.skipped)
+    return posix(finder.find_all()), posix(finder.skipped)
 
 
 def test_a_folders_models_are_its_onnx_files_fetched_or_not():
     files("b.ONNX", "a.onnx.dvc", "notes.txt", "folder.onnx/inner.onnx", "folder.onnx.dvc", "data.dvc")
-    assert models_in("") == ["a.onnx", "b.ONNX"]
-    assert posix(models_in("folder.onnx")) == ["folder.onnx/inner.onnx"]
-    assert models_in("gone") == []
+    assert models_in_folder("") == ["a.onnx", "b.ONNX"]
+    assert posix(models_in_folder("folder.onnx")) == ["folder.onnx/inner.onnx"]
+    assert models_in_folder("gone") == []
     assert searched() == (["a.onnx", "b.ONNX", "folder.onnx/inner.onnx"], [])
-    assert list(map(is_dvc_stub, ["a.onnx.dvc", "a.onnx", "data.dvc"])) == [True, False, False]
+    assert list(map(is_model_dvc_file, ["a.onnx.dvc", "a.onnx", "data.dvc"])) == [True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -32,7 +38,7 @@ def test_a_folders_models_are_its_onnx_files_fetched_or_not():
 )
 def test_environments_and_the_folders_of_tools_are_not_searched(name, expected):
     files(name, "env/pyvenv.cfg")
-    assert is_searched(".", name) == expected
+    assert is_reachable_by_search(".", name) == expected
     assert searched() == ([name] * expected, [])
 
 
@@ -61,7 +67,7 @@ def test_an_ignored_folder_is_entered_only_for_what_dvc_tracks_in_it(repository)
 
 def test_ignored_models_are_counted_at_any_depth_but_not_in_environments():
     files("old.onnx", "out/a.onnx", "out/notes.txt", "out/deep/b.onnx", "out/node_modules/c.onnx")
-    models, is_exact = models_among(["old.onnx", "out"])
+    models, is_exact = models_in_skipped_paths(["old.onnx", "out"])
     assert (posix(models), is_exact) == (["old.onnx", "out/a.onnx", "out/deep/b.onnx"], True)
 
 
@@ -69,15 +75,15 @@ def test_the_count_gives_up_on_a_data_set():
     files("out/deep/m.onnx")
     for number in range(100):
         Path(f"out/{number}.png").touch()
-    assert models_among(["out"] * 50)[1]
-    assert models_among(["out"] * 200) == ([], False)
+    assert models_in_skipped_paths(["out"] * 50)[1]
+    assert models_in_skipped_paths(["out"] * 200) == ([], False)
 
 
 @needs_links
 def test_the_count_follows_no_link():
     files("disk/m.onnx")
     link("out", "disk")
-    assert models_among(["out"]) == ([], True)
+    assert models_in_skipped_paths(["out"]) == ([], True)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +132,7 @@ def test_an_ignored_model_that_is_named_too_is_not_counted_as_left_out(repositor
 def test_the_users_of_a_data_file_are_looked_for_only_so_far_up():
     write_with_data("a/m.onnx", "w.bin")
     Path("a/m.onnx").write_bytes(Path("a/m.onnx").read_bytes().replace(b"w.bin", b"b/c/w"))
-    users, path = DataUsers(), os.path.normpath("a/b/c/w")
-    assert [posix(users.of(path, levels)) for levels in (0, 1, 2, 2)] == [[], [], ["a/m.onnx"], ["a/m.onnx"]]
+    users, path = DataFileIndex(), os.path.normpath("a/b/c/w")
+    assert [posix(users.models_using(path, levels)) for levels in (0, 1, 2, 2)] == [[], [], ["a/m.onnx"], ["a/m.onnx"]]
     files("notes")
-    assert users.of("notes") == []
+    assert users.models_using("notes") == []

@@ -6,17 +6,20 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from onnxlint.analysis.interface.versions import LostSource, Previous
+from onnxlint.analysis.interface.versions import FormerVariantSource, PreviousVersion
 from onnxlint.model.model import open_model
-from onnxlint.repository.previous import Against, open_previous
-from onnxlint.repository.source import Variant, as_source, lost_source, read
+from onnxlint.repository.previous import PreviousLocation, open_previous_version
+from onnxlint.repository.source import VariantInfo, build_source_evidence, find_lost_source, open_source_model
 from tests.repository.family import committed
 from tests.repository.trees import at, files
 from tests.runtime.support import with_weights
 from tests.support import model, write
 
 SOURCE, VARIANT = "m.onnx", "m_fp16.onnx"
-GONE, NO_WIDER = LostSource(SOURCE, is_gone=True, is_by_name=True), LostSource(SOURCE, is_gone=False, is_by_name=True)
+GONE, NO_WIDER = (
+    FormerVariantSource(SOURCE, is_gone=True, is_by_name=True),
+    FormerVariantSource(SOURCE, is_gone=False, is_by_name=True),
+)
 
 pytestmark = pytest.mark.usefixtures("repository")
 
@@ -44,14 +47,14 @@ def commit_and_change(before, after):
 
 def lost(name=VARIANT, old=None, **fields):
     revision = at()
-    variant = Variant(
-        SOURCE if os.path.exists(SOURCE) else None, True, {}, source_against=Against("HEAD", revision, SOURCE)
+    variant = VariantInfo(
+        SOURCE if os.path.exists(SOURCE) else None, True, {}, source_against=PreviousLocation("HEAD", revision, SOURCE)
     )
-    variant, against = variant._replace(**fields), Against("HEAD", old or revision, name)
+    variant, against = variant._replace(**fields), PreviousLocation("HEAD", old or revision, name)
     with ExitStack() as stack:
         opened = stack.enter_context(open_model(name))
-        own = stack.enter_context(open_previous(against, opened, with_data=False, skip_pointers=False))
-        return lost_source(variant, opened, read(variant, stack), against, own, stack)
+        own = stack.enter_context(open_previous_version(against, opened, with_data=False, skip_pointers=False))
+        return find_lost_source(variant, opened, open_source_model(variant, stack), against, own, stack)
 
 
 @pytest.mark.parametrize(
@@ -95,14 +98,14 @@ def test_a_models_width_is_that_of_its_weights_or_else_of_its_arithmetic(source,
 def test_a_source_is_gone_only_if_its_name_or_the_key_made_it_one():
     commit_and_change((WIDE, HALF), (None, HALF))
     assert lost(is_by_name=False) is lost(old=HALF.SerializeToString()) is None
-    assert lost(missing="full.onnx") == LostSource("full.onnx", is_gone=True, is_by_name=False)
+    assert lost(missing="full.onnx") == FormerVariantSource("full.onnx", is_gone=True, is_by_name=False)
     os.rename(VARIANT, "n_fp16.onnx")
     assert lost("n_fp16.onnx") == GONE
 
 
 def test_a_source_that_cannot_be_read_or_has_no_history_is_not_lost():
     commit_and_change((WIDE, HALF), (HALF, HALF))
-    assert lost(source_against=None) is lost(source_against=Against("old", "gone.onnx")) is None
+    assert lost(source_against=None) is lost(source_against=PreviousLocation("old", "gone.onnx")) is None
     files(SOURCE)
     assert lost() is None
 
@@ -110,9 +113,9 @@ def test_a_source_that_cannot_be_read_or_has_no_history_is_not_lost():
 @pytest.mark.parametrize(("status", "expected"), [(None, False), ("changed", False), ("unchanged", True)])
 def test_the_evidence_tells_what_has_changed_of_the_two(status, expected):
     write(SOURCE, WIDE)
-    variant = Variant(SOURCE, True, {}, source_against=Against("old", HALF.SerializeToString()))
-    own = status and Previous("old", status)
+    variant = VariantInfo(SOURCE, True, {}, source_against=PreviousLocation("old", HALF.SerializeToString()))
+    own = status and PreviousVersion("old", status)
     with ExitStack() as stack:
-        source = as_source(variant, read(variant, stack), own, stack)
+        source = build_source_evidence(variant, open_source_model(variant, stack), own, stack)
         assert (source.is_variant_unchanged, source.previous().status) == (expected, "changed")
-        assert as_source(variant, None, own, stack).previous() is None
+        assert build_source_evidence(variant, None, own, stack).previous() is None

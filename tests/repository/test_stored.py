@@ -6,26 +6,26 @@ from pathlib import Path
 
 import pytest
 
-from onnxlint.model.sniff import PointerError
-from onnxlint.model.wire import Source
+from onnxlint.model.sniff import UnfetchedFileError
+from onnxlint.model.wire import ByteSource
 from onnxlint.repository import stored
-from onnxlint.repository.stored import UnavailableError
+from onnxlint.repository.stored import VersionUnavailableError
 from tests.programs import git, use_lfs
 from tests.repository.family import committed
 from tests.repository.trees import at, dvc_add, dvc_stages, dvc_stub, files, lfs_add, link, needs_links
 from tests.samples import POINTER, write_text
 
-OLD, OTHER = Source.of(b"old"), Source.of(b"odd")
+OLD, OTHER = ByteSource.from_bytes(b"old"), ByteSource.from_bytes(b"odd")
 
 
 def content(name, **options):
-    stored.find(at(**options), name).copy_to("copy")
+    stored.find_content(at(**options), name).copy_to("copy")
     return Path("copy").read_text()
 
 
 def is_old(name):
-    found = stored.find(at(), name)
-    return found.is_same_as(OLD) and not found.is_same_as(OTHER)
+    found = stored.find_content(at(), name)
+    return found.has_same_content_as(OLD) and not found.has_same_content_as(OTHER)
 
 
 @pytest.mark.parametrize("hash_", ["sha1", "sha256"])
@@ -34,7 +34,7 @@ def test_git_holds_a_file_and_no_folder(plain_git, hash_):
     files("a/m.onnx", text="old")
     committed()
     assert is_old("a/m.onnx") and content("a/m.onnx") == "old"
-    assert [stored.was_there(at(), name) for name in ("a/m.onnx", "a", "gone")] == [True, False, False]
+    assert [stored.exists_at_revision(at(), name) for name in ("a/m.onnx", "a", "gone")] == [True, False, False]
 
 
 @pytest.mark.parametrize("text", [POINTER.replace("sha256", "md5"), POINTER.replace("version", "about"), "x" * 2000])
@@ -55,7 +55,7 @@ def test_an_lfs_pointer_leads_to_the_store_and_is_compared_even_without_it(repos
     for damage in (lambda: place.write_text("ol"), place.unlink):
         damage()
         assert is_old("m.onnx")
-        with pytest.raises(PointerError, match="git lfs fetch origin"):
+        with pytest.raises(UnfetchedFileError, match="git lfs fetch origin"):
             content("m.onnx")
 
 
@@ -67,7 +67,7 @@ def test_an_lfs_object_is_fetched_only_where_that_is_allowed(repository, tmp_pat
     git("init", "--bare", ".git/upstream")
     git("remote", "add", "origin", (tmp_path / ".git/upstream").as_uri())
     shutil.move(".git/lfs", ".git/upstream/lfs")
-    with pytest.raises(PointerError):
+    with pytest.raises(UnfetchedFileError):
         content("m, 1.onnx")
     assert content("m, 1.onnx", may_fetch=True) == "old"
 
@@ -77,11 +77,11 @@ def test_dvcs_cache_holds_what_its_record_named_at_the_commit(repository):
     files("m.onnx", "other.onnx", text="old")
     dvc_add("m.onnx")
     committed()
-    assert is_old("m.onnx") and content("m.onnx") == "old" and stored.find(at(), "other.onnx") is None
+    assert is_old("m.onnx") and content("m.onnx") == "old" and stored.find_content(at(), "other.onnx") is None
     files("m.onnx", text="new")
-    assert [stored.is_unrecorded(at(), name) for name in ("m.onnx", "other.onnx")] == [True, False]
+    assert [stored.differs_from_dvc_record(at(), name) for name in ("m.onnx", "other.onnx")] == [True, False]
     dvc_add("m.onnx")
-    assert is_old("m.onnx") and not stored.is_unrecorded(at(), "m.onnx")
+    assert is_old("m.onnx") and not stored.differs_from_dvc_record(at(), "m.onnx")
 
 
 def test_a_record_means_nothing_outside_a_dvc_project(repository):
@@ -89,7 +89,7 @@ def test_a_record_means_nothing_outside_a_dvc_project(repository):
     shutil.rmtree(".dvc")
     committed()
     files("m.onnx")
-    assert stored.find(at(), "m.onnx") is None and not stored.is_unrecorded(at(), "m.onnx")
+    assert stored.find_content(at(), "m.onnx") is None and not stored.differs_from_dvc_record(at(), "m.onnx")
 
 
 def test_content_that_cannot_be_had_says_why(repository):
@@ -103,9 +103,9 @@ def test_content_that_cannot_be_had_says_why(repository):
         "unlisted/m.onnx": "DVC's cache",
         "c/staged.onnx": "several",
     }.items():
-        with pytest.raises(UnavailableError, match=words):
-            stored.find(revision, name)
-    assert stored.was_there(revision, "annexed.onnx")
+        with pytest.raises(VersionUnavailableError, match=words):
+            stored.find_content(revision, name)
+    assert stored.exists_at_revision(revision, "annexed.onnx")
 
 
 @needs_links
@@ -118,7 +118,7 @@ def test_links_are_followed_in_the_commit_but_not_for_ever(repository):
     committed()
     assert content("4") == "old"
     for name in ("circle", "dangling", "absolute"):
-        with pytest.raises(UnavailableError, match="which git does not hold"):
+        with pytest.raises(VersionUnavailableError, match="which git does not hold"):
             content(name)
 
 
@@ -126,8 +126,8 @@ def test_links_are_followed_in_the_commit_but_not_for_ever(repository):
 def test_a_link_into_a_store_is_read_there(repository):
     link("m.onnx", target := ".git/annex/objects/key")
     committed()
-    assert not stored.find(at(), "m.onnx").is_same_as(OLD)
-    with pytest.raises(UnavailableError, match="git annex get"):
+    assert not stored.find_content(at(), "m.onnx").has_same_content_as(OLD)
+    with pytest.raises(VersionUnavailableError, match="git annex get"):
         content("m.onnx")
     files(target, text="old")
     assert is_old("m.onnx") and content("m.onnx") == "old"
@@ -136,7 +136,7 @@ def test_a_link_into_a_store_is_read_there(repository):
 @pytest.mark.parametrize("place", [0, 300_000, -1])
 def test_one_byte_anywhere_makes_two_files_differ(place):
     old, new = bytes(600_000), bytearray(600_000)
-    assert stored.have_same_bytes(Source.of(old), Source.of(bytes(new)))
-    assert not stored.have_same_bytes(Source.of(old), Source.of(old + b"\0"))
+    assert stored.have_same_bytes(ByteSource.from_bytes(old), ByteSource.from_bytes(bytes(new)))
+    assert not stored.have_same_bytes(ByteSource.from_bytes(old), ByteSource.from_bytes(old + b"\0"))
     new[place] = 1
-    assert not stored.have_same_bytes(Source.of(old), Source.of(bytes(new)))
+    assert not stored.have_same_bytes(ByteSource.from_bytes(old), ByteSource.from_bytes(bytes(new)))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from onnxlint.repository.revision import Revisions
+from onnxlint.repository.revision import RevisionResolver
 from tests.samples import write_text
 
 needs_links = pytest.mark.skipif(os.name == "nt", reason="needs symbolic links")
@@ -29,7 +29,7 @@ def posix(paths):
 
 
 def at(revision="HEAD", folder=".", may_fetch=False):
-    return Revisions(revision, may_fetch=may_fetch).of_folder(folder)
+    return RevisionResolver(revision, may_fetch=may_fetch).resolve_for_folder(folder)
 
 
 def _store(path, data):

@@ -4,7 +4,7 @@ import pytest
 
 import onnxlint
 from onnxlint.model import float8
-from onnxlint.quantization.fusion import why_fused_otherwise
+from onnxlint.quantization.fusion import describe_fusion_difference
 from tests.quantization.networks import error, run
 from tests.quantization.support import feeds_for, filled, fusion_gap, graph, integers, outputs, qdq, tensor
 from tests.rules.cases import assert_fires, found, table
@@ -167,9 +167,9 @@ def test_many_scales_are_read_only_with_measure():
 
 
 def test_verification_sees_what_fusion_misreads():
-    assert "the outputs move by" in why_fused_otherwise(typing_of(MISREAD["a Conv's input channels"][0]), None)
-    assert "it fails" in why_fused_otherwise(typing_of(qdq("Conv", (1, 8, 3, 3), (6, 8, 1, 1), axis=1)), None)
-    assert why_fused_otherwise(typing_of(qdq(*CONV, axis=0, bias=BIAS, signed=True, limit=127)), None) is None
+    assert "the outputs move by" in describe_fusion_difference(typing_of(MISREAD["a Conv's input channels"][0]), None)
+    assert "it fails" in describe_fusion_difference(typing_of(qdq("Conv", (1, 8, 3, 3), (6, 8, 1, 1), axis=1)), None)
+    assert describe_fusion_difference(typing_of(qdq(*CONV, axis=0, bias=BIAS, signed=True, limit=127)), None) is None
 
 
 @pytest.mark.parametrize(("byte", "words"), [(0, None), (255, "NaN")])

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from onnxlint.runtime.emulation.runner import Runner
+from onnxlint.runtime.emulation.runner import EmulationSession
 from onnxlint.runtime.worker.sandbox import sandbox
 from tests.running.support import noise
 from tests.support import half, onnxlint_json, write
@@ -19,14 +19,14 @@ VARIANT = f"""g (float[2, 4] x) => (float[2, 4] y) <float16 source = {{{half(0.5
 @pytest.fixture
 def source_runs(monkeypatch):
     """The feeds of each unoptimised run of the float32 model, which is the one without a Cast."""
-    feeds_seen, run = [], Runner.run
+    feeds_seen, run = [], EmulationSession.run
 
     def counted(runner, feeds, *arguments):
         if all(node.op != "Cast" for node in runner._emulation.nodes.values()):
             feeds_seen.append(feeds["x"].tolist())
         return run(runner, feeds, *arguments)
 
-    monkeypatch.setattr(Runner, "run", counted)
+    monkeypatch.setattr(EmulationSession, "run", counted)
     return feeds_seen
 
 
@@ -67,8 +67,10 @@ def test_a_file_that_has_run_as_it_is_shipped_is_not_loaded_again(monkeypatch):
 def test_a_quantised_models_check_and_its_measuring_share_one_run(monkeypatch, body, on_sample):
     text = f"""g (float[2, 2] x) => (float[2, 2] y) <int8[2, 2] q = {{1, 2, 3, 4}}, float s = {{0.05}}, int8 z = {{0}}>
         {{ {body} }}"""
-    runs, run = [], Runner.run
-    monkeypatch.setattr(Runner, "run", lambda runner, feeds, *rest: runs.append(feeds) or run(runner, feeds, *rest))
+    runs, run = [], EmulationSession.run
+    monkeypatch.setattr(
+        EmulationSession, "run", lambda runner, feeds, *rest: runs.append(feeds) or run(runner, feeds, *rest)
+    )
     np.savez("m.inputs.npz", x=noise(2, 2))
     outcome = onnxlint_json("--measure", write("m.onnx", text))
     assert (outcome.status, len(runs)) == (0, on_sample)

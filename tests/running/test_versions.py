@@ -8,7 +8,7 @@ import pytest
 
 import onnxlint
 from onnxlint.analysis.targets.registry import NAMES, load
-from onnxlint.analysis.targets.versions import NEWEST_RELEASES, ceiling_of
+from onnxlint.analysis.targets.versions import NEWEST_RELEASES, version_limits_of_target
 from tests.support import CLEAN, model, onnxlint_cli, onnxlint_json, run, session, write
 
 
@@ -74,7 +74,7 @@ def test_the_newest_release_is_that_of_the_stored_table(target):
 
 
 def test_the_installed_runtime_loads_what_its_row_allows():
-    ceiling = ceiling_of(f"ort-cpu@{onnxruntime.__version__}")
+    ceiling = version_limits_of_target(f"ort-cpu@{onnxruntime.__version__}")
     assert session(model(CLEAN, ceiling.opsets[""], ir=ceiling.ir_version)).get_inputs()[0].name == "x"
 
 

@@ -4,10 +4,10 @@ import numpy as np
 from onnx import numpy_helper
 
 from onnxlint.analysis.typecheck.checker import typecheck
-from onnxlint.ir.build import build
+from onnxlint.ir.build import build_program
 from onnxlint.model.model import Model, from_bytes
-from onnxlint.runtime.emulation.overrides import everywhere
-from onnxlint.runtime.emulation.runner import open_runner
+from onnxlint.runtime.emulation.overrides import round_every_node
+from onnxlint.runtime.emulation.runner import open_emulation_session
 from tests.support import model
 
 INF = float("inf")
@@ -16,7 +16,7 @@ INF = float("inf")
 def typed(source, **options):
     """From text, a ModelProto or an open model."""
     source = model(source, **options) if isinstance(source, str) else source
-    return typecheck(build(source if isinstance(source, Model) else from_bytes(source.SerializeToString())))
+    return typecheck(build_program(source if isinstance(source, Model) else from_bytes(source.SerializeToString())))
 
 
 def with_weights(text, opset=18, **weights):
@@ -25,8 +25,8 @@ def with_weights(text, opset=18, **weights):
     return proto
 
 
-def emulated(typing, rounding=everywhere, **feeds):
+def emulated(typing, rounding=round_every_node, **feeds):
     """The first array of each output, as lists. A feed that is no array is float32."""
     feeds = {name: feed if isinstance(feed, np.ndarray) else np.array(feed, np.float32) for name, feed in feeds.items()}
-    with open_runner(typing, rounding=rounding) as runner:
+    with open_emulation_session(typing, rounding=rounding) as runner:
         return [arrays[0].tolist() for arrays in runner.run(feeds).values()]

@@ -6,9 +6,9 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from onnxlint.model.model import from_bytes
-from onnxlint.runtime.emulation.overrides import nowhere
-from onnxlint.runtime.emulation.runner import open_runner
-from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.emulation.overrides import round_no_node
+from onnxlint.runtime.emulation.runner import open_emulation_session
+from onnxlint.runtime.failures import FailureCause, RunError
 from tests.runtime.support import INF, emulated, typed, with_weights
 from tests.support import half, model, run
 
@@ -85,7 +85,7 @@ def test_a_square_overflows_and_the_twin_is_exact(name):
     typing = typed(OVERFLOWS[name])
     assert emulated(typing, x=[300]) == [[INF]]
     assert emulated(typing, x=[3]) == [[pytest.approx(3, rel=1e-3)]]
-    assert emulated(typing, nowhere, x=[300]) == [[pytest.approx(300)]]
+    assert emulated(typing, round_no_node, x=[300]) == [[pytest.approx(300)]]
 
 
 def test_the_runtime_alone_hides_the_overflow():
@@ -105,7 +105,7 @@ def test_each_call_of_a_function_rounds_in_its_own_type():
 def test_bfloat16_keeps_the_range_and_loses_digits():
     text = "g (bfloat16[2] x) => (bfloat16[2] y) <bfloat16 one = {16256}> { s = Mul(x, x) y = Add(s, one) }"
     assert emulated(typed(text), x=[16, 512]) == [[256, 512 * 512]]
-    assert emulated(typed(text), nowhere, x=[16, 512]) == [[257, 512 * 512 + 1]]
+    assert emulated(typed(text), round_no_node, x=[16, 512]) == [[257, 512 * 512 + 1]]
 
 
 def test_names_need_not_be_utf8():
@@ -144,7 +144,7 @@ def test_an_op_without_a_float64_kernel_still_runs():
 def test_random_ops_repeat_in_every_run_and_type_but_not_each_other():
     text = """g () => ({0}[9] a, {0}[9] b) {{
         a = RandomNormal<shape = [9], dtype = {1}>() b = RandomNormalLike(a) }}"""
-    with open_runner(typed(text.format("float", 1))) as runner:
+    with open_emulation_session(typed(text.format("float", 1))) as runner:
         first, second = ([arrays[0].tolist() for arrays in runner.run({}).values()] for _ in range(2))
     assert first == second == emulated(typed(text.format("double", 11))) and first[0] != first[1]
     assert emulated(typed(text.format("float16", 10))) == np.float16(first).tolist()
@@ -153,14 +153,14 @@ def test_random_ops_repeat_in_every_run_and_type_but_not_each_other():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (f"{G} {{ y = custom.Op(x) }}", Cause.UNKNOWN_OP),
-        (f"{G} {{ y = Add(x, nothing) }}", Cause.REFUSED),
-        (f"{G} {{ y = Neg<nonsense = 1>(x) }}", Cause.REFUSED),
-        (f"{G} {{ i = Cast<to = 5>(x) m = Min(i, i) y = Cast<to = 10>(m) }}", Cause.NO_KERNEL),
-        (f"{G} {{ i = Cast<to = 7>(x) y = Gather(x, i) }}", Cause.RUN_FAILED),
+        (f"{G} {{ y = custom.Op(x) }}", FailureCause.UNKNOWN_OP),
+        (f"{G} {{ y = Add(x, nothing) }}", FailureCause.REFUSED),
+        (f"{G} {{ y = Neg<nonsense = 1>(x) }}", FailureCause.REFUSED),
+        (f"{G} {{ i = Cast<to = 5>(x) m = Min(i, i) y = Cast<to = 10>(m) }}", FailureCause.NO_KERNEL),
+        (f"{G} {{ i = Cast<to = 7>(x) y = Gather(x, i) }}", FailureCause.RUN_FAILED),
     ],
 )
 def test_a_failure_has_a_cause(text, cause):
     with pytest.raises(RunError) as raised:
         emulated(typed(text), x=[300])
-    assert raised.value.failure.cause is cause and not raised.value.failure.is_about_machine
+    assert raised.value.failure.cause is cause and not raised.value.failure.is_machine_dependent

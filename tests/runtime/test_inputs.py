@@ -5,12 +5,12 @@ from collections import namedtuple
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.plan.planner import Planner, finite_share
-from onnxlint.evaluate.regions import ports_of
-from onnxlint.runtime.emulation.cuts import nodes_of, whole
-from onnxlint.runtime.emulation.runner import open_runner
-from onnxlint.runtime.failures import Cause
-from onnxlint.runtime.inputs.draws import Inputs
+from onnxlint.evaluate.plan.planner import InputPlanner, lowest_finite_fraction
+from onnxlint.evaluate.regions import input_specs_of_cut
+from onnxlint.runtime.emulation.cuts import nodes_in_cut, whole_model_cut
+from onnxlint.runtime.emulation.runner import open_emulation_session
+from onnxlint.runtime.failures import FailureCause
+from onnxlint.runtime.inputs.draws import InputGenerator
 from onnxlint.runtime.inputs.ports import UNBOUNDED
 from tests.runtime.support import typed, with_weights
 
@@ -19,10 +19,12 @@ Planned = namedtuple("Planned", "taken skipped")
 
 def samples(source):
     typing = typed(source)
-    cut = whole(typing.program)
-    inputs = Inputs(typing.facts, ports_of(typing, cut, lambda value: UNBOUNDED))
-    with open_runner(typing) as runner:
-        return Planned(*Planner(typing.program, inputs, runner.run).stressing(nodes_of(typing.program, cut)))
+    cut = whole_model_cut(typing.program)
+    inputs = InputGenerator(typing.facts, input_specs_of_cut(typing, cut, lambda value: UNBOUNDED))
+    with open_emulation_session(typing) as runner:
+        return Planned(
+            *InputPlanner(typing.program, inputs, runner.run).find_stress_cases(nodes_in_cut(typing.program, cut))
+        )
 
 
 def feeds(source):
@@ -131,7 +133,7 @@ def test_the_limit_of_a_while_loop_is_a_count():
 def test_a_kind_that_cannot_be_run_is_reported():
     text = """g (float[s] x) => (float[s] y) <int64 zero = {0}, int64 one = {1}> {
         n = Size(x) r = Range(zero, n, one) p = Gather(table, r) y = Add(x, p) }"""
-    assert samples(with_weights(text, table=ones(64))).skipped["long"].cause is Cause.RUN_FAILED
+    assert samples(with_weights(text, table=ones(64))).skipped["long"].cause is FailureCause.RUN_FAILED
     assert len(feeds(with_weights(text, table=ones(512)))["long"][0]["x"]) > 256
 
 
@@ -150,7 +152,7 @@ def test_an_id_that_is_hashed_into_a_table_may_be_large():
 
 def test_floats_stay_in_the_domain_of_the_model():
     first = samples("g (float[64] x) => (float[64] y) { a = Atanh(x) y = Log(a) }").taken[0]
-    assert finite_share(first.outputs) == 1
+    assert lowest_finite_fraction(first.outputs) == 1
 
 
 def test_strings_sequences_and_optionals_are_fed():

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from onnxlint.runtime.emulation.runner import open_runner
-from onnxlint.runtime.emulation.weights import Weights
-from onnxlint.runtime.failures import Cause
+from onnxlint.runtime.emulation.runner import open_emulation_session
+from onnxlint.runtime.emulation.weights import WeightCopier
+from onnxlint.runtime.failures import FailureCause
 from onnxlint.runtime.worker import sessions
-from onnxlint.runtime.worker.sandbox import WorkerStopped, sandbox
+from onnxlint.runtime.worker.sandbox import WorkerStoppedError, sandbox
 from tests.model.support import posix_only
 from tests.programs import call
 from tests.runtime.support import typed
@@ -22,10 +22,14 @@ from tests.support import CLEAN, FAULTY, model, write
 @pytest.mark.parametrize(
     ("action", "cause", "words"),
     [
-        ("print('assertion failed', file=sys.stderr, flush=True); os.abort()", Cause.CRASHED, "assertion failed"),
-        ("raise KeyError('a bug')", Cause.CRASHED, "KeyError: 'a bug'"),
-        ("bytearray(1 << 50)", Cause.OUT_OF_MEMORY, "MiB"),
-        ("all(iter(lambda: 1, 0))", Cause.TIMEOUT, "0.5 s"),
+        (
+            "print('assertion failed', file=sys.stderr, flush=True); os.abort()",
+            FailureCause.CRASHED,
+            "assertion failed",
+        ),
+        ("raise KeyError('a bug')", FailureCause.CRASHED, "KeyError: 'a bug'"),
+        ("bytearray(1 << 50)", FailureCause.OUT_OF_MEMORY, "MiB"),
+        ("all(iter(lambda: 1, 0))", FailureCause.TIMEOUT, "0.5 s"),
     ],
 )
 def test_the_real_cause_is_kept(tmp_path, monkeypatch, action, cause, words):
@@ -33,7 +37,7 @@ def test_the_real_cause_is_kept(tmp_path, monkeypatch, action, cause, words):
     (tmp_path / "onnxruntime.py").write_text(f"import os, sys, time\ndef SessionOptions(): {action}")
     sandbox.stop()
     try:
-        with pytest.raises(WorkerStopped) as raised:
+        with pytest.raises(WorkerStoppedError) as raised:
             sandbox.call("sessions.open_emulation", 0, b"", None, (), False, False, seconds=0.5)
     finally:
         sandbox.stop()
@@ -44,9 +48,9 @@ def test_an_exception_in_a_worker_that_starts_slowly_is_no_timeout(tmp_path, mon
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "onnxruntime.py").write_text("import time\ntime.sleep(0.6)\ndef SessionOptions(): raise KeyError")
     sandbox.stop()
-    with pytest.raises(WorkerStopped) as raised:
+    with pytest.raises(WorkerStoppedError) as raised:
         sandbox.call("sessions.open_emulation", 0, b"", None, (), False, False, seconds=0.5)
-    assert raised.value.failure.cause is Cause.CRASHED
+    assert raised.value.failure.cause is FailureCause.CRASHED
 
 
 def test_a_call_made_meanwhile_gets_its_own_answer():
@@ -60,18 +64,18 @@ def test_a_call_made_meanwhile_gets_its_own_answer():
         False,
         meanwhile=lambda: inner.append(sandbox.call("sessions.load", faulty, None, (), False)),
     )
-    assert outer is None and inner[0].cause is Cause.REFUSED
+    assert outer is None and inner[0].cause is FailureCause.REFUSED
 
 
 def test_an_error_meanwhile_is_the_callers_and_leaves_no_stale_answer():
     sound, faulty = (model(text).SerializeToString() for text in (CLEAN, FAULTY))
     with pytest.raises(FileNotFoundError):
         sandbox.call("sessions.load", sound, None, (), False, meanwhile=Path("absent").read_bytes)
-    assert sandbox.call("sessions.load", faulty, None, (), False).cause is Cause.REFUSED
+    assert sandbox.call("sessions.load", faulty, None, (), False).cause is FailureCause.REFUSED
 
 
 def test_a_runner_outlives_its_worker():
-    with open_runner(typed(CLEAN)) as runner:
+    with open_emulation_session(typed(CLEAN)) as runner:
         for _ in range(2):
             assert runner.run({"x": np.float32([2, 4])})["y"][0].tolist() == [1, 2]
             sandbox.stop()
@@ -96,7 +100,7 @@ with open_model("m.onnx") as model:
 
 def test_no_memory_pattern_is_planned_without_prepacking(tmp_path):
     """Together they make the load of 40,000 small initializers take minutes."""
-    options = sessions.options_for(str(tmp_path), (), optimize=False)
+    options = sessions.make_session_options(str(tmp_path), (), optimize=False)
     assert options.get_session_config_entry("session.disable_prepacking") == "1"
     assert not options.enable_mem_pattern
 
@@ -128,6 +132,6 @@ def test_a_worker_in_an_endless_loop_ends_with_its_killed_parent():
     [("com.microsoft.MatMulNBits", 1 << 20, True), ("com.microsoft.MatMulNBits", 1 << 30, False), ("Mul", 1, False)],
 )
 def test_only_few_weights_in_blocks_are_copied_for_their_kernels(op, size, prepacks):
-    weights = Weights(typed(f"g (float[2] x) => (float[2] y) {{ y = {op}(x, x) }}").program.model)
+    weights = WeightCopier(typed(f"g (float[2] x) => (float[2] y) {{ y = {op}(x, x) }}").program.model)
     weights.disk_bytes = size
     assert weights.are_worth_prepacking is prepacks

@@ -5,29 +5,31 @@ import onnx
 import pytest
 
 from onnxlint.evaluate import repair_outputs
-from onnxlint.evaluate.pairing import changes_between
-from onnxlint.evaluate.plan.stress import Cost
-from onnxlint.evaluate.regions import changed_region, ports_of
-from onnxlint.evaluate.repair_outputs import Extent, Original
+from onnxlint.evaluate.pairing import find_changed_nodes
+from onnxlint.evaluate.plan.stress import RunCostEstimator
+from onnxlint.evaluate.regions import cut_around_changed_nodes, input_specs_of_cut
+from onnxlint.evaluate.repair_outputs import ComparisonExtent, RepairComparer
 from onnxlint.model.model import from_bytes
 from onnxlint.runtime import checks
-from onnxlint.runtime.emulation.cuts import Cut, whole
+from onnxlint.runtime.emulation.cuts import GraphCut, whole_model_cut
 from onnxlint.runtime.failures import RunError
-from onnxlint.runtime.inputs.axes import Sizes
-from onnxlint.runtime.inputs.draws import DrawKind, Inputs, Recipe
-from onnxlint.runtime.inputs.ports import UNBOUNDED, Bounds, Port
+from onnxlint.runtime.inputs.axes import AxisSizes
+from onnxlint.runtime.inputs.draws import GeneratedInputKind, InputGenerator, RandomInputRecipe
+from onnxlint.runtime.inputs.ports import UNBOUNDED, InputSpec, ValueBounds
 from tests.evaluate.test_errors import difference
 from tests.runtime.support import INF, typed, with_weights
 from tests.runtime.test_inputs import feeds, ones
 from tests.support import model
 
 MIB = 2**20
-ORDINARY = Recipe(DrawKind.ORDINARY, Sizes(1, 1, 1))
+ORDINARY = RandomInputRecipe(GeneratedInputKind.ORDINARY, AxisSizes(1, 1, 1))
 
 
 def inputs_of(source):
     typing = typed(source)
-    return Inputs(typing.facts, ports_of(typing, whole(typing.program), lambda _: UNBOUNDED))
+    return InputGenerator(
+        typing.facts, input_specs_of_cut(typing, whole_model_cut(typing.program), lambda _: UNBOUNDED)
+    )
 
 
 def drawn(source, **recipe):
@@ -69,13 +71,15 @@ def test_the_sizes_of_a_cache_and_of_a_sequence():
 
 def test_the_ids_that_are_tried():
     found = feeds(copy_of("int64[4096]"))
-    extremes = [(feed["x"].min() - 1, feed["x"].max() + 1) for feed in found["ordinary"] + found[DrawKind.LARGE_ID]]
+    extremes = [
+        (feed["x"].min() - 1, feed["x"].max() + 1) for feed in found["ordinary"] + found[GeneratedInputKind.LARGE_ID]
+    ]
     assert extremes == [(offset, offset + 100) for offset in (0, 30_000, 100_000_000, 1_700_000_000_000)]
 
 
 def test_large_inputs_are_300_times_the_ordinary_ones():
     text = copy_of("double[8]")
-    np.testing.assert_allclose(drawn(text, kind=DrawKind.LARGE), 300 * drawn(text))
+    np.testing.assert_allclose(drawn(text, kind=GeneratedInputKind.LARGE), 300 * drawn(text))
 
 
 def test_fractions_keep_a_256th_away_from_0_and_1():
@@ -85,8 +89,8 @@ def test_fractions_keep_a_256th_away_from_0_and_1():
 
 def test_numbers_that_are_drawn_again_span_six_deviations():
     facts = typed(copy_of("double[10000]")).facts
-    port = Port(facts.program.main.values["x"], "float64", (10_000,), Bounds(1000, INF, False))
-    x = Inputs(facts, [port]).feeds(ORDINARY)["x"]
+    port = InputSpec(facts.program.main.values["x"], "float64", (10_000,), ValueBounds(1000, INF, False))
+    x = InputGenerator(facts, [port]).generate_feeds(ORDINARY)["x"]
     assert [x.min(), x.max()] == pytest.approx([1000, 1006], abs=0.01)
 
 
@@ -126,23 +130,25 @@ COSTS = {
 
 @pytest.mark.parametrize(("source", "returned", "longest"), COSTS.values(), ids=COSTS)
 def test_what_a_long_run_may_cost(source, returned, longest):
-    cost = Cost(inputs_of(source), typed(source).program.main.nodes, ORDINARY.sizes, {"y": [ones(returned)]})
-    assert [cost.allows(Sizes(1, length, 1)) for length in (longest, longest + 1)] == [True, False]
+    cost = RunCostEstimator(
+        inputs_of(source), typed(source).program.main.nodes, ORDINARY.sizes, {"y": [ones(returned)]}
+    )
+    assert [cost.is_affordable(AxisSizes(1, length, 1)) for length in (longest, longest + 1)] == [True, False]
 
 
 @pytest.mark.parametrize(("make", "most"), [(chain, 4_999), (weighted, 16 * MIB)])
 def test_a_larger_model_is_compared_by_its_changed_region(make, most):
     def extent(size):
-        return Original(typed(make(size, "Abs"))).compare(typed(make(size, "Sign"))).extent
+        return RepairComparer(typed(make(size, "Abs"))).compare_with_original(typed(make(size, "Sign"))).extent
 
-    assert [extent(most), extent(most + 1)] == [Extent.MODEL, Extent.REGION]
+    assert [extent(most), extent(most + 1)] == [ComparisonExtent.MODEL, ComparisonExtent.REGION]
 
 
 @pytest.mark.parametrize(("make", "most", "borders"), [(chain, 2_000, ["h0", "h1"]), (weighted, 32 * MIB, ["i", "t"])])
 def test_how_much_is_run_along_with_a_changed_region(make, most, borders):
     def border(size):
         old, new = typed(make(size, "Abs")), typed(make(size, "Sign"))
-        (name,) = changed_region(old, new, changes_between(old, new), with_producers=True).inputs
+        (name,) = cut_around_changed_nodes(old, new, find_changed_nodes(old, new), with_producers=True).inputs
         return name
 
     assert [border(most), border(most + 1)] == borders
@@ -150,7 +156,7 @@ def test_how_much_is_run_along_with_a_changed_region(make, most, borders):
 
 @pytest.mark.parametrize(("nodes", "is_inferred"), [(20_000, True), (20_001, False)])
 def test_the_shape_of_a_border_is_inferred_through_20000_nodes(nodes, is_inferred):
-    (port,) = ports_of(typed(chain(nodes)), Cut((f"h{nodes}",), ("y",)), lambda _: UNBOUNDED)
+    (port,) = input_specs_of_cut(typed(chain(nodes)), GraphCut((f"h{nodes}",), ("y",)), lambda _: UNBOUNDED)
     assert (port.dims is not None) == is_inferred
 
 
@@ -159,7 +165,7 @@ def test_a_candidate_gets_three_times_the_15_seconds_of_the_original(monkeypatch
     monkeypatch.setattr(
         repair_outputs, "Evaluator", lambda *given, seconds: limits.append(seconds) or evaluator(*given)
     )
-    Original(typed(chain(1))).compare(typed(chain(1, "Abs")))
+    RepairComparer(typed(chain(1))).compare_with_original(typed(chain(1, "Abs")))
     assert limits[-1] == 45
 
 
@@ -169,7 +175,9 @@ def test_an_error_against_zeros_is_counted_in_the_least_float16():
 
 def omitted_bytes(*sizes):
     weights = {f"w{index}": np.ones(size, np.uint8) for index, size in enumerate(sizes)}
-    return checks.prepare(from_bytes(with_weights(copy_of("float"), **weights).SerializeToString())).omitted_bytes
+    return checks.serialize_for_checks(
+        from_bytes(with_weights(copy_of("float"), **weights).SerializeToString())
+    ).omitted_bytes
 
 
 def test_which_weights_the_checker_is_given():
@@ -182,4 +190,4 @@ def test_the_zeros_that_stand_in_for_a_weight_end_at_16_gib():
     weight = proto.graph.initializer.add(name="w", data_type=onnx.TensorProto.UINT8, dims=[2**40])
     weight.data_location = onnx.TensorProto.EXTERNAL
     weight.external_data.add(key="location", value="w.bin")
-    assert checks.prepare(from_bytes(proto.SerializeToString())).largest_omitted_bytes == 16 * 2**30
+    assert checks.serialize_for_checks(from_bytes(proto.SerializeToString())).largest_omitted_bytes == 16 * 2**30

@@ -11,8 +11,8 @@ from onnxlint.model import arrays
 from onnxlint.model.model import from_bytes, open_model
 from onnxlint.model.proto import ModelProto
 from onnxlint.runtime.emulation import weights
-from onnxlint.runtime.emulation.runner import open_runner
-from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.emulation.runner import open_emulation_session
+from onnxlint.runtime.failures import FailureCause, RunError
 from tests.runtime.support import typed, with_weights
 from tests.support import model, write
 
@@ -34,7 +34,7 @@ def scratch(tmp_path, monkeypatch):
 
 
 def is_copied(source, scratch):
-    with open_runner(typed(source)) as runner:
+    with open_emulation_session(typed(source)) as runner:
         np.testing.assert_array_equal(runner.run(X)["y"][0], EXPECTED)
         return bool(os.listdir(scratch))
 
@@ -91,7 +91,7 @@ def test_a_repair_that_is_not_written_yet_runs(scratch):
     source, proto = from_bytes(with_weights(TEXT, w=W.astype(np.float64)).SerializeToString()), ModelProto()
     proto.CopyFrom(source.proto)
     proto.graph.initializer[0].CopyFrom(arrays.convert(source, source.proto.graph.initializer[0], "float16"))
-    assert is_copied(source.edited(proto), scratch)
+    assert is_copied(source.copy_with_proto(proto), scratch)
 
 
 def test_a_constant_in_a_subgraph_is_read_in_place(scratch):
@@ -104,7 +104,7 @@ def test_a_constant_in_a_subgraph_is_read_in_place(scratch):
 
 
 def test_an_interruption_leaves_nothing(scratch):
-    with pytest.raises(KeyboardInterrupt), open_runner(typed(with_weights(TEXT, w=W))):
+    with pytest.raises(KeyboardInterrupt), open_emulation_session(typed(with_weights(TEXT, w=W))):
         assert os.listdir(scratch)
         raise KeyboardInterrupt
 
@@ -114,4 +114,4 @@ def test_missing_data_is_named(scratch):
     os.remove("w.bin")
     with open_model("m.onnx") as source, pytest.raises(RunError, match="'w'") as raised:
         is_copied(source, scratch)
-    assert raised.value.failure.cause is Cause.MISSING_DATA
+    assert raised.value.failure.cause is FailureCause.MISSING_DATA

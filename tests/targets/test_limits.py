@@ -129,6 +129,6 @@ def test_every_limit_has_a_case(target, table):
     for text, _ in CASES[target]:
         placement = placement_of(model(text), target)
         for node in placement.decisions:
-            instance = placement.instance(node)
+            instance = placement.op_instance_of(node)
             met |= {(node.op, index) for index, limit in enumerate(table.get(node.op, ())) if limit.applies(instance)}
     assert met == {(op, index) for op in table for index in range(len(table[op]))}

@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 import onnxlint
 from benchmarks.targets import random_graphs
 from onnxlint.model.model import from_bytes
-from onnxlint.precision.min_cut import source_side
+from onnxlint.precision.min_cut import min_cut_source_side
 from onnxlint.rules.base import RuleOptions
 from onnxlint.rules.lint import lint
 from onnxlint.rules.registry import TARGET_RULES
@@ -80,7 +80,7 @@ def test_the_cut_is_the_least_of_all():
     for _ in range(300):
         links = [set(draw.sample(range(8), draw.randint(2, 3))) for _ in range(draw.randint(1, 12))]
         sides = ({0, *chosen} for count in range(7) for chosen in combinations(range(2, 8), count))
-        assert source_side(0, 1, links) == min(sides, key=lambda side: cost(side, links))
+        assert min_cut_source_side(0, 1, links) == min(sides, key=lambda side: cost(side, links))
 
 
 def test_weights_stay_as_stored_and_a_table_is_not_widened_whole():
@@ -183,6 +183,6 @@ def test_what_a_table_does_not_know_is_counted_once():
 
     def unchecked(*targets):
         opened = from_bytes(model(text).SerializeToString())
-        return lint(opened, TARGET_RULES, RuleOptions(targets=targets), lambda _: False).unchecked_nodes
+        return lint(opened, TARGET_RULES, RuleOptions(targets=targets), lambda _: False).unchecked_node_count
 
     assert (unchecked(), unchecked("ort-cpu"), unchecked("ort-cpu", "tensorrt")) == (2, 2, 3)

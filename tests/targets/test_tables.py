@@ -23,14 +23,14 @@ def test_the_manual_names_the_version(name):
 
 
 def test_tensorrts_table_is_up_to_date():
-    assert Path(tables.path_of("tensorrt")).read_text("utf-8") == layout.text(tensorrt.table())
+    assert Path(tables.table_path("tensorrt")).read_text("utf-8") == layout.text(tensorrt.table())
 
 
 @pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="other builds have other kernels")
 def test_the_cpus_kernels_are_up_to_date():
     with real_runtime("ort-cpu") as oracle:
         listed = layout.packed({}, kernels.listed(oracle.describe()), {})
-    assert listed["kernels"] == tables.read("ort-cpu")["kernels"]
+    assert listed["kernels"] == tables.read_table("ort-cpu")["kernels"]
 
 
 def test_the_web_keeps_a_kernel_of_which_it_lacks_one_type():
@@ -42,7 +42,7 @@ def test_the_web_keeps_a_kernel_of_which_it_lacks_one_type():
 
 
 def test_the_web_refuses_an_input_that_javascript_has_no_array_for():
-    assert [registry.load("ort-web").at_interface(type_).where.is_refusal for type_ in ("int4", "int2")] == [
+    assert [registry.load("ort-web").decide_model_io_type(type_).where.is_refusal for type_ in ("int4", "int2")] == [
         False,
         True,
     ]

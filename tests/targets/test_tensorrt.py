@@ -2,7 +2,7 @@
 
 import pytest
 
-from onnxlint.analysis.targets.decisions import Blame, NodePlacement
+from onnxlint.analysis.targets.decisions import NodePlacement, PlacementCause
 from tests.rules.cases import only
 from tests.targets.support import node_placements, placed
 
@@ -54,7 +54,9 @@ def test_float64_is_narrowed_at_the_interface_too():
     placement, _ = placed("tensorrt", "g (double[2] x, uint8[2] image) => (double[2] y) { y = Neg(x) }")
     assert [value.name for value in placement.interface] == ["x", "y"]
     decisions = [*placement.interface.values(), *placement.decisions.values()]
-    assert {(v.where, v.cause, v.narrowed_to) for v in decisions} == {(NodePlacement.NARROWED, Blame.TYPE, "float32")}
+    assert {(v.where, v.cause, v.narrowed_to) for v in decisions} == {
+        (NodePlacement.NARROWED, PlacementCause.TYPE, "float32")
+    }
 
 
 def test_no_type_is_advised_for_an_op_that_it_lacks():

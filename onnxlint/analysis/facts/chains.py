@@ -7,142 +7,154 @@ residual stream with its norms, or positions up to their sine.
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from onnxlint.ir.constraints import constraint_at
-from onnxlint.ir.flow import closure, downstream
+from onnxlint.ir.constraints import constraint_of_use
+from onnxlint.ir.flow import downstream_values, reachable_from
 from onnxlint.ir.graph import Node, Program, Use, Value
-from onnxlint.ir.types import Types
+from onnxlint.ir.types import TypeTable
 from onnxlint.model.dtypes import HALVES
 from onnxlint.ops import traits
 
 
-def is_heavy(node: Node) -> bool:
+def is_heavy_op(node: Node) -> bool:
     """Whether the node does a layer's main work on floats, as MatMul, Conv and attention do."""
     return node.op in traits.HEAVY
 
 
 def _continues_chain(node: Node) -> bool:
-    """Whether a chain goes on with this node's results."""
-    return not (is_heavy(node) or node.op in traits.BOUNDS_RESULT)
+    """Whether a chain extends past this node: it is neither a heavy op nor one with a bounded result."""
+    return not (is_heavy_op(node) or node.op in traits.BOUNDS_RESULT)
 
 
 def _in_same_chain(producer: Node, reader: Node) -> bool:
-    return _continues_chain(producer) and not is_heavy(reader)
+    return _continues_chain(producer) and not is_heavy_op(reader)
 
 
-def _moved_to(use: Use) -> list[Value]:
+def _data_movement_outputs(use: Use) -> list[Value]:
     """The values into which the reader moves this input unchanged, in the same scope or another."""
-    if traits.has(use.node.op, "sequence"):
+    if traits.has_trait(use.node.op, "sequence"):
         return use.node.outputs
-    constraint = constraint_at(use)
+    constraint = constraint_of_use(use)
     return constraint.outputs if constraint and constraint.op in traits.MOVES else []
 
 
-class Chains:
+class HalfArithmeticGraph:
     """The graph of the nodes that compute in 16 bits. `nodes` lists them in the order in which they run."""
 
-    def __init__(self, program: Program, types: Types) -> None:
+    def __init__(self, program: Program, types: TypeTable) -> None:
         self.program, self.type_of = program, types.actual
-        computing = (node for node in self.program.nodes() if self._does_arithmetic(node))
-        self.nodes = sorted(computing, key=lambda node: self.program.order[node.outputs[0]])
+        computing = (node for node in self.program.nodes() if self._does_half_arithmetic(node))
+        self.nodes = sorted(computing, key=lambda node: self.program.topological_positions[node.outputs[0]])
         self._computing = set(self.nodes)
         # The nodes that give a 16-bit result, and so round.
-        self.rounding = [node for node in self.nodes if self.results(node)]
+        self.rounding = [node for node in self.nodes if self.half_outputs(node)]
 
-    def is_half(self, value: Value) -> bool:
+    def is_16_bit_float(self, value: Value) -> bool:
         return self.type_of(value) in HALVES
 
-    def computes(self, node: Node | None) -> bool:
+    def is_half_arithmetic_node(self, node: Node | None) -> bool:
         """Whether the node does arithmetic on 16-bit values."""
         return node in self._computing
 
-    def _does_arithmetic(self, node: Node) -> bool:
+    def _does_half_arithmetic(self, node: Node) -> bool:
         if node.bodies or not node.outputs or node.op in traits.MOVES or node.op in traits.IGNORES_TYPE:
             return False
-        is_arithmetic = not node.stored_type and not traits.has(node.op, "sequence")
-        return is_arithmetic and any(map(self.is_half, (*node.inputs, *node.outputs)))
+        is_arithmetic = not node.constant_type and not traits.has_trait(node.op, "sequence")
+        return is_arithmetic and any(map(self.is_16_bit_float, (*node.inputs, *node.outputs)))
 
-    def results(self, node: Node) -> list[Value]:
+    def half_outputs(self, node: Node) -> list[Value]:
         """The node's 16-bit outputs."""
-        return [value for value in node.outputs if self.is_half(value)]
+        return [value for value in node.outputs if self.is_16_bit_float(value)]
 
-    def copies(self, value: Value) -> list[Value]:
-        """The value, and all that ops such as Reshape or Concat move it into."""
-        return downstream([value], _moved_to)
+    def value_and_moved_copies(self, value: Value) -> list[Value]:
+        """The value, and every value that data-movement ops such as Reshape or Concat move it into."""
+        return downstream_values([value], _data_movement_outputs)
 
-    def readers_of(self, value: Value) -> list[Node]:
+    def half_nodes_reading(self, value: Value) -> list[Node]:
         """The 16-bit arithmetic nodes that read the value or a copy of it."""
-        readers = (node for copy in self.copies(value) for node, _ in copy.uses if node in self._computing)
+        readers = (
+            node for copy in self.value_and_moved_copies(value) for node, _ in copy.uses if node in self._computing
+        )
         return list(dict.fromkeys(readers))
 
     @cached_property
-    def readers(self) -> dict[Node, list[Node]]:
+    def readers_by_node(self) -> dict[Node, list[Node]]:
         """For each 16-bit arithmetic node, those that read its results."""
-        return {node: [r for value in self.results(node) for r in self.readers_of(value)] for node in self.nodes}
+        return {
+            node: [r for value in self.half_outputs(node) for r in self.half_nodes_reading(value)]
+            for node in self.nodes
+        }
 
     @cached_property
-    def producers(self) -> dict[Node, list[Node]]:
+    def producers_by_node(self) -> dict[Node, list[Node]]:
         """For each 16-bit arithmetic node, those whose results it reads."""
         producers: dict[Node, list[Node]] = {node: [] for node in self.nodes}
-        for node, readers in self.readers.items():
+        for node, readers in self.readers_by_node.items():
             for reader in readers:
                 producers[reader].append(node)
         return producers
 
-    def _next_in_chain(self, node: Node) -> list[Node]:
-        return [reader for reader in self.readers[node] if _in_same_chain(node, reader)]
+    def _readers_in_same_chain(self, node: Node) -> list[Node]:
+        return [reader for reader in self.readers_by_node[node] if _in_same_chain(node, reader)]
 
-    def _previous_in_chain(self, node: Node) -> list[Node]:
-        return [producer for producer in self.producers[node] if _in_same_chain(producer, node)]
+    def _producers_in_same_chain(self, node: Node) -> list[Node]:
+        return [producer for producer in self.producers_by_node[node] if _in_same_chain(producer, node)]
 
-    def whole(self, nodes: Iterable[Node]) -> list[Node]:
+    def expand_to_whole_chains(self, nodes: Iterable[Node]) -> list[Node]:
         """All nodes of the chains that these nodes lie in. A heavy op is a chain of its own."""
-        return closure(nodes, lambda node: self._next_in_chain(node) + self._previous_in_chain(node))
+        return reachable_from(
+            nodes, lambda node: self._readers_in_same_chain(node) + self._producers_in_same_chain(node)
+        )
 
-    def onward(self, *nodes: Node) -> list[Node]:
-        """The nodes, their readers, and everything downstream of those in the same chains."""
-        return closure([*nodes, *(reader for node in nodes for reader in self.readers[node])], self._next_in_chain)
+    def with_downstream_chain_nodes(self, *nodes: Node) -> list[Node]:
+        """These nodes, their readers, and all nodes downstream of them that lie in the same chains."""
+        return reachable_from(
+            [*nodes, *(reader for node in nodes for reader in self.readers_by_node[node])], self._readers_in_same_chain
+        )
 
-    def siblings(self, node: Node) -> list[Node]:
-        """The nodes that play the same part as this one in other layers, and the node itself."""
-        return self._by_pattern[self.pattern(node)]
+    def counterparts_in_all_layers(self, node: Node) -> list[Node]:
+        """The nodes that have the same role as this one in each layer of the model, including the node itself."""
+        return self._nodes_by_counterpart_key[self.counterpart_key(node)]
 
-    def pattern(self, node: Node) -> tuple[object, ...]:
+    def counterpart_key(self, node: Node) -> tuple[object, ...]:
         """A key that is equal for nodes which play the same part in different layers.
 
         It holds the node's op and those of the next two steps. Its operands would tell less, as a first layer's differ.
         """
-        steps = {(reader.op, frozenset(later.op for later in self.readers[reader])) for reader in self.readers[node]}
+        steps = {
+            (reader.op, frozenset(later.op for later in self.readers_by_node[reader]))
+            for reader in self.readers_by_node[node]
+        }
         return node.op, frozenset(steps)
 
     @cached_property
-    def _by_pattern(self) -> dict[tuple[object, ...], list[Node]]:
+    def _nodes_by_counterpart_key(self) -> dict[tuple[object, ...], list[Node]]:
         alike: dict[tuple[object, ...], list[Node]] = {}
         for node in self.nodes:
-            alike.setdefault(self.pattern(node), []).append(node)
+            alike.setdefault(self.counterpart_key(node), []).append(node)
         return alike
 
-    def with_data_movement(
+    def with_linking_movement_nodes(
         self, wide: Collection[Node], constants: Iterable[Value], outputs: Collection[Value]
     ) -> set[Node]:
         """The `wide` nodes, plus the data-movement nodes that link them to each other, `constants` or `outputs`."""
-        starts = [*constants, *(value for node in wide for value in self.results(node))]
-        reached = downstream(starts, _moved_to)
+        starts = [*constants, *(value for node in wide for value in self.half_outputs(node))]
+        reached = downstream_values(starts, _data_movement_outputs)
         sources: dict[Value, list[tuple[Node, Value]]] = {}
         for value in reached:
             for node, slot in value.uses:
-                for later in _moved_to(Use(node, slot)):
-                    mover = node.scope.owner if node.is_exit and node.scope.owner else node
+                for later in _data_movement_outputs(Use(node, slot)):
+                    mover = node.scope.owner if node.is_scope_exit and node.scope.owner else node
                     sources.setdefault(later, []).append((mover, value))
         ends = [value for value in reached if value in outputs or any(node in wide for node, _ in value.uses)]
-        needed = closure(ends, lambda value: (source for _, source in sources.get(value, ())))
+        needed = reachable_from(ends, lambda value: (source for _, source in sources.get(value, ())))
         return {*wide, *(mover for value in needed for mover, _ in sources.get(value, ()))}
 
-    def regions(self, wide: Collection[Node]) -> list[list[Node]]:
+    def split_into_connected_groups(self, wide: Collection[Node]) -> list[list[Node]]:
         """Split a set of nodes into groups that are connected to each other."""
 
-        def neighbours(node: Node) -> list[Node]:
-            halves = filter(self.is_half, (*node.inputs, *node.outputs))
-            near = [value.node or value.scope.owner for value in halves if value.contents is None]
+        def adjacent_wide_nodes(node: Node) -> list[Node]:
+            halves = filter(self.is_16_bit_float, (*node.inputs, *node.outputs))
+            near = [value.node or value.scope.owner for value in halves if value.full_stored_tensor is None]
             near += [reader for value in node.outputs for reader, _ in value.uses]
             near += [inner for body in node.bodies.values() for inner in body.nodes] + [node.scope.owner]
             return [other for other in near if other is not None and other in wide]
@@ -151,6 +163,6 @@ class Chains:
         placed: set[Node] = set()
         for node in self.program.nodes():
             if node in wide and node not in placed:
-                regions.append([other for other in closure([node], neighbours) if other not in placed])
+                regions.append([other for other in reachable_from([node], adjacent_wide_nodes) if other not in placed])
                 placed.update(regions[-1])
         return regions

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from onnxlint.analysis.facts.values import ValueFacts
 
 if TYPE_CHECKING:
-    from onnxlint.analysis.facts.idioms.idioms import Idioms
+    from onnxlint.analysis.facts.idioms.idioms import IdiomFinder
 
 
-class Facts(ValueFacts):
+class ProgramFacts(ValueFacts):
     """The facts about single values, and the patterns of several nodes that are recognised from them."""
 
     @cached_property
-    def idioms(self) -> "Idioms":
-        from onnxlint.analysis.facts.idioms.idioms import Idioms  # a clean check seldom needs them
+    def idioms(self) -> "IdiomFinder":
+        from onnxlint.analysis.facts.idioms.idioms import IdiomFinder  # a clean check seldom needs them
 
-        return Idioms(self)
+        return IdiomFinder(self)

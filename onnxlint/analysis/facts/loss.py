@@ -5,11 +5,11 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from onnxlint.analysis.facts import rounding
-from onnxlint.analysis.facts.constants import Constants
-from onnxlint.analysis.facts.facts import Facts
-from onnxlint.analysis.facts.quantized.quantizers import quantized_origin
-from onnxlint.analysis.facts.rounding import Fit
-from onnxlint.ir.flow import Reach
+from onnxlint.analysis.facts.constants import ConstantAnalysis
+from onnxlint.analysis.facts.facts import ProgramFacts
+from onnxlint.analysis.facts.quantized.quantizers import upstream_quantized_output
+from onnxlint.analysis.facts.rounding import CastEffect
+from onnxlint.ir.flow import UseReachability
 from onnxlint.ir.graph import Node, Program, Use, Value
 from onnxlint.model.dtypes import ALL_FLOATS, BITS, FLOATS, INTS, NUMBERS, holds
 from onnxlint.ops import traits
@@ -18,7 +18,7 @@ from onnxlint.ops import traits
 _SMALLEST_HALF_PATTERN, _SMALLEST_FLOAT_PATTERN = 2**10, 2**23
 
 
-class Loss(Enum):
+class CastLoss(Enum):
     """What a conversion to another type loses, beyond rounding."""
 
     SCALE = auto()  # quantised integers become floats without being scaled
@@ -28,32 +28,32 @@ class Loss(Enum):
     HIGH_BITS = auto()
 
 
-def loss(facts: Facts, value: Value, source: str, target: str) -> Loss | None:
+def classify_cast_loss(facts: ProgramFacts, value: Value, source: str, target: str) -> CastLoss | None:
     """What converting the value from `source` to `target` would lose, or None if that is only rounding."""
-    if source in INTS and source != target and quantized_origin(value):
-        return Loss.SCALE if target in FLOATS else Loss.SIGN
+    if source in INTS and source != target and upstream_quantized_output(value):
+        return CastLoss.SCALE if target in FLOATS else CastLoss.SIGN
     if source not in NUMBERS or holds(target, source) or target == "bool":
         return None
-    if (fit := facts.constants.fit(value, target)) is not None:
-        return None if fit <= Fit.ROUNDED else Loss.CONSTANT
+    if (fit := facts.constants.worst_cast_effect(value, target)) is not None:
+        return None if fit <= CastEffect.ROUNDED else CastLoss.CONSTANT
     if target in FLOATS or facts.is_retypable(value, target):
         return None
-    return Loss.FRACTION if source in FLOATS else Loss.HIGH_BITS
+    return CastLoss.FRACTION if source in FLOATS else CastLoss.HIGH_BITS
 
 
 def has_same_width(integer: str, float_: str) -> bool:
-    """Whether the first is an integer type with as many bits as the second, a float type."""
+    """Whether `integer` is an integer type and `float_` a float type, and both have the same number of bits."""
     return integer in INTS and float_ in ALL_FLOATS and BITS[integer] == BITS[float_]
 
 
-def looks_like_bits(facts: Facts, value: Value, integer: str, float_: str) -> bool:
+def looks_like_float_bit_patterns(facts: ProgramFacts, value: Value, integer: str, float_: str) -> bool:
     """Whether an integer constant's numbers are large enough to be the bit patterns of floats."""
     if not has_same_width(integer, float_) or not (known := facts.constants.known(value)):
         return False
     if BITS[integer] > 16 and integer.startswith("int") and facts.is_scalar(value):
         return False  # a large literal
     smallest = _SMALLEST_FLOAT_PATTERN if BITS[integer] > 16 else _SMALLEST_HALF_PATTERN
-    return bool(known.unread) or any(abs(number) >= smallest for number in known.numbers)
+    return bool(known.unread_tensors) or any(abs(number) >= smallest for number in known.numbers)
 
 
 class LossyCast(NamedTuple):
@@ -63,38 +63,40 @@ class LossyCast(NamedTuple):
     target: str
     constant: Value
     number: float  # the one that the Cast changes most
-    fit: Fit
+    fit: CastEffect
     comparisons: list[Use]  # the result's uses that lead to a comparison
 
     @property
-    def result(self) -> Value:
+    def output_value(self) -> Value:
         return self.node.outputs[0]
 
     @property
-    def outcome(self) -> str:
-        """A phrase for a message that says what the Cast makes of the number."""
-        after = rounding.cast(self.number, self.target)
+    def change_description(self) -> str:
+        """A phrase for a message, which says what the constant's number becomes in the Cast."""
+        after = rounding.cast_number(self.number, self.target)
         becomes = "overflows" if after is None else f"becomes {after:g}"
         return f"`{self.constant.name}` is {self.number:g}, which {becomes} in the {self.node.op} to {self.target}"
 
 
-def lossy_casts(program: Program, constants: Constants) -> Iterator[LossyCast]:
+def find_lossy_constant_casts(program: Program, constants: ConstantAnalysis) -> Iterator[LossyCast]:
     """Each Cast that changes a small constant by more than rounding."""
     type_of = constants.types.intended
-    compared = Reach(lambda use: use.node.op in traits.COMPARISONS)
-    for node in program.with_op(*traits.CASTS):
+    compared = UseReachability(lambda use: use.node.op in traits.COMPARISONS)
+    for node in program.nodes_with_op(*traits.CASTS):
         if not (source := node.input(0)) or not node.outputs or not node.outputs[0].uses:
             continue
         start, target = type_of(source), type_of(node.outputs[0])
         if not start or target not in FLOATS | INTS or holds(target, start):
             continue
-        if not (known := constants.literal(source)):
+        if not (known := constants.small_constant_numbers(source)):
             continue
-        fits = {number: rounding.fit(number, target) for number in known.numbers if number}
-        worst = max(fits.values(), default=Fit.EXACT)
-        flushes_only_some = worst == Fit.FLUSHED and min(fits.values()) < Fit.TRUNCATED  # as tiny weights are
-        if worst < Fit.TRUNCATED or flushes_only_some:
+        fits = {number: rounding.classify_cast_effect(number, target) for number in known.numbers if number}
+        worst = max(fits.values(), default=CastEffect.EXACT)
+        flushes_only_some = (
+            worst == CastEffect.FLUSHED and min(fits.values()) < CastEffect.TRUNCATED
+        )  # as tiny weights are
+        if worst < CastEffect.TRUNCATED or flushes_only_some:
             continue
         number = next(number for number, fit in fits.items() if fit == worst)
-        comparisons = [use for use in node.outputs[0].uses if compared.from_use(use)]
+        comparisons = [use for use in node.outputs[0].uses if compared.is_reached_from_use(use)]
         yield LossyCast(node, target, known.sources[0], number, worst, comparisons)

@@ -15,16 +15,16 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from typing import NamedTuple
 
-from onnxlint.analysis.facts.ranges import Ranges
-from onnxlint.analysis.facts.rounding import Fit
-from onnxlint.analysis.facts.sensitivity import Sensitivities, Sensitivity, results_of
-from onnxlint.ir.constraints import constraint_at, constraint_of, is_converted, is_model_output
-from onnxlint.ir.flow import next_values
-from onnxlint.ir.graph import Constraint, Use, Value, operand
-from onnxlint.ir.memo import Memo
+from onnxlint.analysis.facts.ranges import RangeAnalysis
+from onnxlint.analysis.facts.rounding import CastEffect
+from onnxlint.analysis.facts.sensitivity import RoundingSensitivity, SensitivityAnalysis, same_type_or_cast_outputs
+from onnxlint.ir.constraints import constraint_of_use, is_cast_input, is_model_output, producing_constraint
+from onnxlint.ir.flow import values_one_step_downstream
+from onnxlint.ir.graph import TypeConstraint, Use, Value, operand
+from onnxlint.ir.memo import MemoizedValueFunction
 from onnxlint.model.dtypes import FLOATS, INTS, holds
 from onnxlint.ops import traits
-from onnxlint.ops.value_range import INF, Fits, largest, smallest_usable_magnitude
+from onnxlint.ops.value_range import INF, RangeFitsType, largest_finite, smallest_usable_magnitude
 
 # Added to a score of any size, a mask of up to this share of the limit leaves a wholly masked row finite.
 _LARGEST_MASK_SHARE = 0.5
@@ -32,8 +32,8 @@ _LARGEST_MASK_SHARE = 0.5
 MOST_ERROR_GROWTH = 2**10
 
 
-class Risk(Enum):
-    """The ways in which a narrower type can spoil a value, each as a template for a message."""
+class RiskKind(Enum):
+    """The ways in which a narrower type can make a value wrong, each as a template for a message."""
 
     OVERFLOW = "{name} may not fit {narrow}"
     UNDERFLOW = "{name} may be too close to zero for {narrow}"
@@ -41,216 +41,255 @@ class Risk(Enum):
     ROUNDING = "{name} has more digits than {narrow}"
 
 
-class Harm(NamedTuple):
+class NarrowingRisk(NamedTuple):
     """A reason not to narrow: the value that is at risk in the `narrow` type, and what the risk is."""
 
-    risk: Risk
+    kind: RiskKind
     value: Value
     narrow: str
 
     def __str__(self) -> str:
-        return self.about(None)
+        return self.describe(None)
 
-    def about(self, subject: Value | None) -> str:
-        """The harm as a phrase, with "it" for the value if that is the `subject` of the sentence."""
+    def describe(self, subject: Value | None) -> str:
+        """The risk as a phrase for a message, with "it" for the value's name if that is the sentence's `subject`."""
         name = "it" if self.value is subject else f"`{self.value.name}`"
-        return self.risk.value.format(name=name, narrow=self.narrow)
+        return self.kind.value.format(name=name, narrow=self.narrow)
 
 
-def narrowing_to(
-    narrow: str, ranges: Ranges, is_forced: Callable[[Constraint], bool] = lambda _: False, *, is_meant: bool = False
-) -> "Narrowing":
+def make_narrowing_judge(
+    narrow: str,
+    ranges: RangeAnalysis,
+    is_forced: Callable[[TypeConstraint], bool] = lambda _: False,
+    *,
+    is_meant: bool = False,
+) -> "NarrowingJudge":
     """Make the object that judges whether ops can compute in the type `narrow`.
 
     `is_forced` tells the ops that compute in that type whatever they are given. `is_meant` says that the model was
     written for it, so that a wider type is a fault of the file and there are no wider results to keep.
     """
     if is_meant and narrow == "float32":
-        return _IntendedFloat32(ranges, narrow, is_forced)
-    return Narrowing(ranges, narrow, is_forced)
+        return _LenientFloat32Judge(ranges, narrow, is_forced)
+    return NarrowingJudge(ranges, narrow, is_forced)
 
 
-def _first_harm(harms: Iterable[Harm | None]) -> Harm | None:
+def _first_risk(harms: Iterable[NarrowingRisk | None]) -> NarrowingRisk | None:
     return next(filter(None, harms), None)
 
 
-class Narrowing:
-    """Judges, op by op, whether computing in one narrower type could spoil the results."""
+class NarrowingJudge:
+    """Judges, op by op, whether computing in one narrower type could make the results wrong."""
 
-    def __init__(self, ranges: Ranges, narrow: str, is_forced: Callable[[Constraint], bool]) -> None:
+    def __init__(self, ranges: RangeAnalysis, narrow: str, is_forced: Callable[[TypeConstraint], bool]) -> None:
         self.narrow, self._is_forced = narrow, is_forced
         self._types, self._constants, self._ranges = ranges.constants.types, ranges.constants, ranges
         self._estimate = ranges.estimate
-        self._sensitivity = Sensitivities(ranges, self._hides_error)
+        self._sensitivity = SensitivityAnalysis(ranges, self._use_hides_rounding_error)
         self._commuting = traits.MODULAR if narrow in INTS else traits.COMMUTES_WITH_ROUNDING
-        self._is_rounded_later = Memo(
-            lambda value: next_values(value, self._commuting_results), self._derive_rounded_later, False
+        self._is_rounded_later = MemoizedValueFunction(
+            lambda value: values_one_step_downstream(value, self._outputs_commuting_with_cast),
+            self._all_uses_narrow_anyway,
+            False,
         )
-        self._harm_after: Memo[Harm | None] = Memo(self._narrowed_with, self._derive_harm_after, None)
+        self._harm_after: MemoizedValueFunction[NarrowingRisk | None] = MemoizedValueFunction(
+            self._outputs_narrowed_along_with, self._find_first_downstream_risk, None
+        )
 
-    def harm(self, constraint: Constraint) -> Harm | None:
-        """What could go wrong if this op is narrowed, along with the ops that take their type from it."""
-        return self.own_harm(constraint) or _first_harm(map(self._harm_after, constraint.outputs))
+    def risk_including_downstream(self, constraint: TypeConstraint) -> NarrowingRisk | None:
+        """The first risk of narrowing this op and the ops downstream that take their type from it, or None."""
+        return self.risk_at_this_op(constraint) or _first_risk(map(self._harm_after, constraint.outputs))
 
-    def own_harm(self, constraint: Constraint) -> Harm | None:
-        """What could go wrong if only this op's operands and results are rounded."""
-        if self._only_rounds_earlier(constraint):
+    def risk_at_this_op(self, constraint: TypeConstraint) -> NarrowingRisk | None:
+        """The first risk of rounding only this op's operands and results to the narrow type. None if that is safe."""
+        if self._only_passes_on_to_narrow_uses(constraint):
             return None
-        operand_harm = _first_harm(self._operand_harm(constraint, use) for use in constraint.uses)
-        return operand_harm or _first_harm(map(self._result_harm, constraint.outputs))
+        operand_harm = _first_risk(self._operand_risk(constraint, use) for use in constraint.uses)
+        return operand_harm or _first_risk(map(self._result_risk, constraint.outputs))
 
-    def is_exact(self, value: Value) -> bool:
+    def is_exact_in_narrow_type(self, value: Value) -> bool:
         """Whether the narrow type holds the value without rounding."""
-        if self._is_stored(value):
-            return self._constants.fits(value, self.narrow, Fit.EXACT)
+        if self._is_fixed_stored_tensor(value):
+            return self._constants.fits_type(value, self.narrow, CastEffect.EXACT)
         return self._estimate(value).is_exact_in(self.narrow)
 
-    def cannot_fit(self, value: Value) -> bool:
-        """Whether the file proves that the value overflows or underflows in the narrow type."""
-        if self._is_stored(value) and self._constants.fit(value, self.narrow) == Fit.OVERFLOWS:
+    def is_provably_out_of_range(self, value: Value) -> bool:
+        """Whether the value is certain to overflow or underflow in the narrow type."""
+        if (
+            self._is_fixed_stored_tensor(value)
+            and self._constants.worst_cast_effect(value, self.narrow) == CastEffect.OVERFLOWS
+        ):
             return True
-        return self._ranges.of(value).fits(self.narrow) == Fits.NO
+        return self._ranges.range_of(value).fit_in_type(self.narrow) == RangeFitsType.NO
 
-    def _only_rounds_earlier(self, constraint: Constraint) -> bool:
-        """Whether the op merely hands its operands on to where they are narrowed anyway."""
+    def _only_passes_on_to_narrow_uses(self, constraint: TypeConstraint) -> bool:
+        """Whether the op commutes with the narrowing cast, and all its results are narrowed later anyway."""
         results = constraint.outputs
         return constraint.op in self._commuting and bool(results) and all(map(self._is_rounded_later, results))
 
-    def _hides_error(self, use: Use) -> bool:
-        """Whether this input is rounded as coarsely as narrowing would round it, whatever the repair."""
+    def _use_hides_rounding_error(self, use: Use) -> bool:
+        """Whether this input is rounded to the narrow type whatever the repair, which hides an earlier rounding."""
         return self._is_narrowed_anyway(use)
 
-    def _is_stored(self, value: Value) -> bool:
-        return value.tensor is not None and not self._constants.is_overridable(value)
+    def _is_fixed_stored_tensor(self, value: Value) -> bool:
+        return value.stored_tensor is not None and not self._constants.is_overridable(value)
 
-    def _operand_harm(self, constraint: Constraint, use: Use) -> Harm | None:
+    def _operand_risk(self, constraint: TypeConstraint, use: Use) -> NarrowingRisk | None:
         value = operand(use)
-        if self.is_exact(value):
+        if self.is_exact_in_narrow_type(value):
             return None
         # A factor's error is one of the product, and no worse than the noise that this has anyway.
         carriers = constraint.outputs if constraint.op in traits.KEEPS_RELATIVE_ERROR else []
-        return self._range_harm(value) or self._digit_harm(value, self._sensitivity.of_use(use), carriers)
+        return self._overflow_or_underflow_risk(value) or self._precision_loss_risk(
+            value, self._sensitivity.use_sensitivity(use), carriers
+        )
 
-    def _result_harm(self, value: Value) -> Harm | None:
-        if not self._is_rounded_anew(value):
+    def _result_risk(self, value: Value) -> NarrowingRisk | None:
+        if not self._would_gain_rounding_error(value):
             return None
-        return self._range_harm(value) or self._digit_harm(value, self._sensitivity.of_value(value), [])
+        return self._overflow_or_underflow_risk(value) or self._precision_loss_risk(
+            value, self._sensitivity.value_sensitivity(value), []
+        )
 
-    def _is_rounded_anew(self, value: Value) -> bool:
+    def _would_gain_rounding_error(self, value: Value) -> bool:
         """Whether narrowing the value's producer adds a rounding that can matter."""
-        constraint = constraint_of(value)
-        if self._is_rounded_later(value) or self.is_exact(value):
+        constraint = producing_constraint(value)
+        if self._is_rounded_later(value) or self.is_exact_in_narrow_type(value):
             return False
         return not (constraint and self._applies_harmless_mask(constraint))
 
-    def _applies_harmless_mask(self, constraint: Constraint) -> bool:
-        if self.narrow not in FLOATS or not self._sensitivity.applies_mask(constraint):
+    def _applies_harmless_mask(self, constraint: TypeConstraint) -> bool:
+        if self.narrow not in FLOATS or not self._sensitivity.adds_mask_before_softmax(constraint):
             return False
-        masks = [estimate for estimate in map(self._estimate, constraint.operands) if not estimate.is_data]
-        return all(mask.range.peak <= _LARGEST_MASK_SHARE * largest(self.narrow) for mask in masks)
+        masks = [
+            estimate for estimate in map(self._estimate, constraint.operands) if not estimate.is_rounded_activation
+        ]
+        return all(mask.range.peak <= _LARGEST_MASK_SHARE * largest_finite(self.narrow) for mask in masks)
 
-    def _range_harm(self, value: Value) -> Harm | None:
+    def _overflow_or_underflow_risk(self, value: Value) -> NarrowingRisk | None:
         if self.narrow not in FLOATS or self._estimate(value).may_overflow(self.narrow):
-            return Harm(Risk.OVERFLOW, value, self.narrow)
-        return self._underflow_harm(value)
+            return NarrowingRisk(RiskKind.OVERFLOW, value, self.narrow)
+        return self._underflow_risk(value)
 
-    def _underflow_harm(self, value: Value) -> Harm | None:
+    def _underflow_risk(self, value: Value) -> NarrowingRisk | None:
         estimate = self._estimate(value)
         # Next to a pole, even data's smallest numbers matter.
-        may_vanish = estimate.is_data and estimate.range.distance_from_zero < smallest_usable_magnitude(self.narrow)
-        if estimate.may_underflow(self.narrow) or (may_vanish and self._sensitivity.meets_pole(value)):
+        may_vanish = estimate.is_rounded_activation and estimate.range.distance_from_zero < smallest_usable_magnitude(
+            self.narrow
+        )
+        if estimate.may_underflow(self.narrow) or (may_vanish and self._sensitivity.reaches_divisor_root_or_log(value)):
             keeps_exponents = smallest_usable_magnitude(self.narrow) == smallest_usable_magnitude("float32")
-            return Harm(Risk.ROUNDING if keeps_exponents else Risk.UNDERFLOW, value, self.narrow)
+            return NarrowingRisk(RiskKind.ROUNDING if keeps_exponents else RiskKind.UNDERFLOW, value, self.narrow)
         return None
 
-    def _digit_harm(self, value: Value, level: Sensitivity, carriers: list[Value]) -> Harm | None:
-        """The harm of rounding off digits that are needed. `carriers` are the results that inherit the error."""
-        has_noise = any(self._estimate(carrier).is_data_in(self.narrow) for carrier in (value, *carriers))
-        if level == Sensitivity.EXACT or (level == Sensitivity.ABSOLUTE and not has_noise):
-            return Harm(Risk.DIGITS, value, self.narrow)
+    def _precision_loss_risk(
+        self, value: Value, level: RoundingSensitivity, carriers: list[Value]
+    ) -> NarrowingRisk | None:
+        """The risk that rounding loses needed digits, or None. `carriers` are the results that inherit the error."""
+        has_noise = any(
+            self._estimate(carrier).is_rounded_as_coarsely_as(self.narrow) for carrier in (value, *carriers)
+        )
+        if level == RoundingSensitivity.EXACT or (level == RoundingSensitivity.ABSOLUTE and not has_noise):
+            return NarrowingRisk(RiskKind.DIGITS, value, self.narrow)
         return None
 
     def _is_narrowed_anyway(self, use: Use) -> bool:
-        """Whether the file itself rounds this input to the narrow type, or does not read its numbers."""
-        if is_converted(use):
+        """Whether the model rounds this input to the narrow type in any case, or does not read its numbers."""
+        if is_cast_input(use):
             return self._types.actual(use.node.outputs[0]) == self.narrow
         if is_model_output(use):
             return operand(use).declared == self.narrow
-        constraint = constraint_at(use)
+        constraint = constraint_of_use(use)
         return use.node.op in traits.IGNORES_TYPE or (constraint is not None and self._is_forced(constraint))
 
-    def _commuting_results(self, use: Use) -> list[Value]:
-        """The reader's results, if narrowing them is the same as narrowing this input."""
-        constraint = constraint_at(use)
+    def _outputs_commuting_with_cast(self, use: Use) -> list[Value]:
+        """The using node's outputs, if narrowing them gives the same as narrowing this input. Otherwise empty."""
+        constraint = constraint_of_use(use)
         return constraint.outputs if constraint and constraint.op in self._commuting else []
 
-    def _derive_rounded_later(self, value: Value) -> bool:
+    def _all_uses_narrow_anyway(self, value: Value) -> bool:
         """Whether the value is rounded to the narrow type anyway, before anything is computed with it."""
 
-        def ends_narrow(use: Use) -> bool:
-            later = self._commuting_results(use)
+        def is_narrowed_here_or_later(use: Use) -> bool:
+            later = self._outputs_commuting_with_cast(use)
             return self._is_narrowed_anyway(use) or (bool(later) and all(map(self._is_rounded_later, later)))
 
-        return all(map(ends_narrow, value.uses))
+        return all(map(is_narrowed_here_or_later, value.uses))
 
-    def _narrowed_with(self, value: Value) -> list[Value]:
+    def _outputs_narrowed_along_with(self, value: Value) -> list[Value]:
         """The results of the value's readers that would become narrow only because the value does."""
-        uses = (use for use in value.uses if not is_converted(use) and not self._is_narrowed_anyway(use))
-        return [later for use in uses for later in results_of(use)]
+        uses = (use for use in value.uses if not is_cast_input(use) and not self._is_narrowed_anyway(use))
+        return [later for use in uses for later in same_type_or_cast_outputs(use)]
 
-    def _derive_harm_after(self, value: Value) -> Harm | None:
-        harms = (self._downstream_harm(later) or self._harm_after(later) for later in self._narrowed_with(value))
-        return _first_harm(harms)
+    def _find_first_downstream_risk(self, value: Value) -> NarrowingRisk | None:
+        harms = (
+            self._downstream_value_risk(later) or self._harm_after(later)
+            for later in self._outputs_narrowed_along_with(value)
+        )
+        return _first_risk(harms)
 
-    def _downstream_harm(self, value: Value) -> Harm | None:
-        """The harm of rounding a result downstream. An overflow counts only where its op enlarges the numbers."""
-        constraint = constraint_of(value)
-        if constraint is None or constraint.op in traits.COMMUTES_WITH_ROUNDING or not self._is_rounded_anew(value):
+    def _downstream_value_risk(self, value: Value) -> NarrowingRisk | None:
+        """The risk of rounding a value downstream, or None. An overflow counts only where its op enlarges numbers."""
+        constraint = producing_constraint(value)
+        if (
+            constraint is None
+            or constraint.op in traits.COMMUTES_WITH_ROUNDING
+            or not self._would_gain_rounding_error(value)
+        ):
             return None
         if self.narrow not in FLOATS:
-            return self._range_harm(value)
-        grows = self._ranges.of(value).peak > max(self._ranges.of(source).peak for source in constraint.operands)
+            return self._overflow_or_underflow_risk(value)
+        grows = self._ranges.range_of(value).peak > max(
+            self._ranges.range_of(source).peak for source in constraint.operands
+        )
         if grows and self._estimate(value).may_overflow(self.narrow) and not self._is_residual_sum(constraint):
-            return Harm(Risk.OVERFLOW, value, self.narrow)
-        return self._underflow_harm(value) or self._digit_harm(value, self._sensitivity.of_value(value), [])
+            return NarrowingRisk(RiskKind.OVERFLOW, value, self.narrow)
+        return self._underflow_risk(value) or self._precision_loss_risk(
+            value, self._sensitivity.value_sensitivity(value), []
+        )
 
-    def _is_residual_sum(self, constraint: Constraint) -> bool:
-        """Whether this adds a tensor that the file holds in the narrow type. Such a sum is the model's own risk."""
+    def _is_residual_sum(self, constraint: TypeConstraint) -> bool:
+        """Whether the op is a sum with an operand already in the narrow type. Its overflow is the model's own risk."""
         is_narrow = (self._ranges.held_in(value) == self.narrow for value in constraint.operands)
         return constraint.op in traits.SUMS and any(is_narrow)
 
 
-class _IntendedFloat32(Narrowing):
-    """A more lenient judge, for a float64 or an integer in a model that was written for float32.
+class _LenientFloat32Judge(NarrowingJudge):
+    """Judges, more leniently, whether a float64 or an integer can become float32 in a model written for float32.
 
     float32 has so many digits that the model's own arithmetic is trusted, and a number from Python is meant to be
     rounded to it. What is left to harm are numbers that are large, or that cancel down to their last digits.
     """
 
-    def harm(self, constraint: Constraint) -> Harm | None:
-        if self._only_rounds_earlier(constraint):
+    def risk_including_downstream(self, constraint: TypeConstraint) -> NarrowingRisk | None:
+        if self._only_passes_on_to_narrow_uses(constraint):
             return None
-        harms = [self._operand_harm(constraint, use) for use in constraint.uses]
-        if not any(map(self._is_float32_data, constraint.operands)):
-            harms += [self._value_harm(value, self._sensitivity.of_value(value)) for value in constraint.outputs]
-        return _first_harm(harms)
+        harms = [self._operand_risk(constraint, use) for use in constraint.uses]
+        if not any(map(self._is_computed_in_float32_or_less, constraint.operands)):
+            harms += [
+                self._risk_of_rounding_value(value, self._sensitivity.value_sensitivity(value))
+                for value in constraint.outputs
+            ]
+        return _first_risk(harms)
 
-    def is_exact(self, value: Value) -> bool:
-        return self._is_float32_data(value) or super().is_exact(value)
+    def is_exact_in_narrow_type(self, value: Value) -> bool:
+        return self._is_computed_in_float32_or_less(value) or super().is_exact_in_narrow_type(value)
 
-    def _operand_harm(self, constraint: Constraint, use: Use) -> Harm | None:
+    def _operand_risk(self, constraint: TypeConstraint, use: Use) -> NarrowingRisk | None:
         value = operand(use)
-        if self.is_exact(value):
+        if self.is_exact_in_narrow_type(value):
             return None
-        if constraint.op in traits.SUMS and any(self._cancels(value, total) for total in constraint.outputs):
-            return Harm(Risk.DIGITS, value, self.narrow)
-        level = self._sensitivity.of_use(use)
+        if constraint.op in traits.SUMS and any(
+            self._cancels_catastrophically(value, total) for total in constraint.outputs
+        ):
+            return NarrowingRisk(RiskKind.DIGITS, value, self.narrow)
+        level = self._sensitivity.use_sensitivity(use)
         if self._types.actual(value) not in INTS:  # frameworks round an integer that meets float32 data
-            level = max(level, self._sensitivity.of_reader(use))
-        return self._value_harm(value, level)
+            level = max(level, self._sensitivity.sensitivity_of_reader_alone(use))
+        return self._risk_of_rounding_value(value, level)
 
-    def _value_harm(self, value: Value, level: Sensitivity) -> Harm | None:
-        estimate, peak = self._estimate(value), self._ranges.of(value).peak
+    def _risk_of_rounding_value(self, value: Value, level: RoundingSensitivity) -> NarrowingRisk | None:
+        estimate, peak = self._estimate(value), self._ranges.range_of(value).peak
         if estimate.is_exact_in(self.narrow):
             return None
         # Of a quotient of integers nothing may be known, and yet it is far from the limit.
@@ -258,24 +297,28 @@ class _IntendedFloat32(Narrowing):
             value
         )
         if (peak < INF or is_float64_data) and estimate.may_overflow(self.narrow):
-            return Harm(Risk.OVERFLOW, value, self.narrow)
-        if estimate.smallest and not estimate.is_data and estimate.may_underflow(self.narrow):
-            return Harm(Risk.UNDERFLOW, value, self.narrow)
-        needs_every_digit = level == Sensitivity.EXACT and peak > MOST_ERROR_GROWTH
-        return Harm(Risk.DIGITS, value, self.narrow) if needs_every_digit else None
+            return NarrowingRisk(RiskKind.OVERFLOW, value, self.narrow)
+        if (
+            estimate.smallest_relevant_magnitude
+            and not estimate.is_rounded_activation
+            and estimate.may_underflow(self.narrow)
+        ):
+            return NarrowingRisk(RiskKind.UNDERFLOW, value, self.narrow)
+        needs_every_digit = level == RoundingSensitivity.EXACT and peak > MOST_ERROR_GROWTH
+        return NarrowingRisk(RiskKind.DIGITS, value, self.narrow) if needs_every_digit else None
 
-    def _cancels(self, term: Value, total: Value) -> bool:
-        """Whether the sum is so much smaller than its term that it consists of the term's last digits."""
-        return 0 < self._ranges.of(total).peak * MOST_ERROR_GROWTH < self._ranges.of(term).peak
+    def _cancels_catastrophically(self, term: Value, total: Value) -> bool:
+        """Whether the sum `total` is so much smaller than its `term` that only the term's last digits remain."""
+        return 0 < self._ranges.range_of(total).peak * MOST_ERROR_GROWTH < self._ranges.range_of(term).peak
 
-    def _is_float32_data(self, value: Value) -> bool:
+    def _is_computed_in_float32_or_less(self, value: Value) -> bool:
         """Whether the value is computed at run time in float32 or narrower, whatever the repair."""
         held = self._ranges.held_in(value)
         return held in FLOATS and holds(self.narrow, held) and not self._constants.known(value)
 
-    def _hides_error(self, use: Use) -> bool:
-        if is_converted(use):
+    def _use_hides_rounding_error(self, use: Use) -> bool:
+        if is_cast_input(use):
             return self._is_narrowed_anyway(use)
-        constraint = constraint_at(use)
+        constraint = constraint_of_use(use)
         others = [value for value in constraint.operands if value is not operand(use)] if constraint else []
-        return any(map(self._is_float32_data, others))
+        return any(map(self._is_computed_in_float32_or_less, others))

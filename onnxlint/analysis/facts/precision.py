@@ -3,18 +3,18 @@
 from collections import Counter
 from typing import NamedTuple
 
-from onnxlint.analysis.facts.facts import Facts
+from onnxlint.analysis.facts.facts import ProgramFacts
 from onnxlint.ir.constraints import cast_source
-from onnxlint.ir.flow import ingredients
+from onnxlint.ir.flow import direct_source_values
 from onnxlint.ir.graph import Node, Program, Value
-from onnxlint.ir.memo import Memo
+from onnxlint.ir.memo import MemoizedValueFunction
 from onnxlint.model.dtypes import BITS, FLOATS, holds
 from onnxlint.ops import traits
 
 KEPT_WIDE_NOTE = "onnxlint: kept wide on purpose"  # in a heavy op's doc_string
 
 
-class WideRegion(NamedTuple):
+class TooWideLayerGroup(NamedTuple):
     """Layers that compute in a type that is too wide, and all take it from the same value."""
 
     origin: Value  # the first wide value
@@ -22,49 +22,55 @@ class WideRegion(NamedTuple):
     layers: list[Node]
 
 
-class Precision:
-    """The type that each layer of a model computes in, as `layers`, and where those types come from."""
+class LayerPrecisions:
+    """Finds the type that each heavy op on activations computes in (`layers`), and the value where that type begins."""
 
-    def __init__(self, program: Program, facts: Facts) -> None:
+    def __init__(self, program: Program, facts: ProgramFacts) -> None:
         self._program, self._type_of = program, facts.types.intended
         self.is_constant = facts.is_constant
-        self.origin_of: Memo[Value | None] = Memo(self._variable_operands_of_same_type, self._derive_origin, None)
-        heavy = program.with_op(*traits.ANY_HEAVY)
+        self.origin_of: MemoizedValueFunction[Value | None] = MemoizedValueFunction(
+            self._variable_operands_of_same_type, self._find_type_origin, None
+        )
+        heavy = program.nodes_with_op(*traits.ANY_HEAVY)
         self.layers = {
-            node: type_ for node in heavy if facts.idioms.is_layer(node) and (type_ := self._layer_type(node))
+            node: type_
+            for node in heavy
+            if facts.idioms.is_heavy_op_on_activations(node) and (type_ := self._layer_compute_type(node))
         }
 
-    def counts(self) -> Counter[str]:
+    def layer_counts_by_type(self) -> Counter[str]:
         """How many layers compute in each type."""
         return Counter(self.layers.values())
 
     def narrowest_float(self) -> str | None:
         """The float type with the fewest bits that any layer computes in."""
-        return min((type_ for type_ in self.counts() if type_ in FLOATS), key=BITS.__getitem__, default=None)
+        return min(
+            (type_ for type_ in self.layer_counts_by_type() if type_ in FLOATS), key=BITS.__getitem__, default=None
+        )
 
-    def wider_than(self, expected: str) -> list[Node]:
-        """The layers whose float type `expected` cannot hold. Neither 16-bit type holds the other."""
+    def layers_wider_than(self, expected: str) -> list[Node]:
+        """The layers that compute in a float type which `expected` cannot hold. Neither 16-bit type holds the other."""
         return [node for node, type_ in self.layers.items() if type_ in FLOATS and not holds(expected, type_)]
 
-    def regions(self, layers: list[Node]) -> list[WideRegion]:
+    def group_layers_by_type_origin(self, layers: list[Node]) -> list[TooWideLayerGroup]:
         """The layers grouped by where their type begins, the largest group first."""
         by_origin: dict[Value, list[Node]] = {}
-        for node in sorted(layers, key=self._position):
-            data = self._typed_operands(node)
+        for node in sorted(layers, key=self._topological_position):
+            data = self._data_operands_in_layer_type(node)
             origins = [origin for value in data if (origin := self.origin_of(value))] or data
             by_origin.setdefault(min(origins, key=self._origin_sort_key), []).append(node)
-        regions = (WideRegion(origin, self.layers[nodes[0]], nodes) for origin, nodes in by_origin.items())
+        regions = (TooWideLayerGroup(origin, self.layers[nodes[0]], nodes) for origin, nodes in by_origin.items())
         return sorted(regions, key=lambda region: -len(region.layers))
 
-    def _position(self, node: Node) -> int:
-        return max((self._program.order.get(value, 0) for value in node.outputs), default=0)
+    def _topological_position(self, node: Node) -> int:
+        return max((self._program.topological_positions.get(value, 0) for value in node.outputs), default=0)
 
-    def _typed_operands(self, node: Node) -> list[Value]:
-        """The operands that have the layer's type, without its weights unless it has nothing else."""
+    def _data_operands_in_layer_type(self, node: Node) -> list[Value]:
+        """The layer's inputs that have its compute type. Constants are left out, unless there is nothing else."""
         typed = [value for value in node.inputs if self._type_of(value) == self.layers[node]]
         return [value for value in typed if not self.is_constant(value)] or typed
 
-    def _layer_type(self, node: Node) -> str | None:
+    def _layer_compute_type(self, node: Node) -> str | None:
         operands = node.given_inputs
         if node.op in traits.QUANTIZED_HEAVY:
             return next((type_ for value in operands if (type_ := self._type_of(value)) not in FLOATS), None)
@@ -74,9 +80,13 @@ class Precision:
 
     def _variable_operands_of_same_type(self, value: Value) -> list[Value]:
         type_ = self._type_of(value)
-        return [other for other in ingredients(value) if self._type_of(other) == type_ and not self.is_constant(other)]
+        return [
+            other
+            for other in direct_source_values(value)
+            if self._type_of(other) == type_ and not self.is_constant(other)
+        ]
 
-    def _derive_origin(self, value: Value) -> Value:
+    def _find_type_origin(self, value: Value) -> Value:
         """The value at which this one's type begins, following its operands of the same type upstream."""
         origins = (origin for other in self._variable_operands_of_same_type(value) if (origin := self.origin_of(other)))
         return min(origins, key=self._origin_sort_key, default=value)
@@ -88,14 +98,14 @@ class Precision:
         """
         source = cast_source(origin)
         is_from_integers = source is not None and self._type_of(source) not in FLOATS
-        is_made_up = origin.node is not None and not source and not traits.has(origin.op, "indexes")
-        return is_from_integers or is_made_up, self._program.order.get(origin, 0)
+        is_made_up = origin.node is not None and not source and not traits.has_trait(origin.producer_op, "indexes")
+        return is_from_integers or is_made_up, self._program.topological_positions.get(origin, 0)
 
 
-def is_kept_wide(layer: Node) -> bool:
+def has_kept_wide_note(layer: Node) -> bool:
     """Whether a repair widened this heavy op, and left a note in it to say so."""
     return KEPT_WIDE_NOTE in str(layer.proto.doc_string)
 
 
 def _is_dequantized(value: Value) -> bool:
-    return value.node is not None and value.op == "DequantizeLinear" and bool(value.node.inputs)
+    return value.node is not None and value.producer_op == "DequantizeLinear" and bool(value.node.inputs)

@@ -13,27 +13,31 @@ _TOOL_CAST = rf"^{OWN_CAST_PREFIX}|^InsertedPrecisionFreeCast_|^auto\.cast\.|{_C
 _EXPLICIT_PRODUCERS = ("onnx.quantize", "onnxruntime", "skl2onnx", "tf2onnx")
 
 
-def is_pytorch(model: ModelProto) -> bool:
+def is_exported_by_pytorch(model: ModelProto) -> bool:
     return model.producer_name == "pytorch"
 
 
-def is_old_pytorch(model: ModelProto) -> bool:
-    """Whether PyTorch before 2.2 exported the model. It promoted a tensor to the type of a scalar that it met."""
-    version = re.match(r"(\d{1,9})\.(\d{1,9})", text(model.producer_version)) if is_pytorch(model) else None
+def is_from_pytorch_before_2_2(model: ModelProto) -> bool:
+    """Whether PyTorch before 2.2 exported the model. That promoted a tensor to the type of a scalar operand."""
+    version = re.match(r"(\d{1,9})\.(\d{1,9})", text(model.producer_version)) if is_exported_by_pytorch(model) else None
     return version is not None and (int(version[1]), int(version[2])) < (2, 2)
 
 
 def writes_only_explicit_casts(model: ModelProto) -> bool:
     """Whether the model's exporter adds no Casts of its own to promote types."""
-    return not is_old_pytorch(model) if is_pytorch(model) else text(model.producer_name).startswith(_EXPLICIT_PRODUCERS)
+    return (
+        not is_from_pytorch_before_2_2(model)
+        if is_exported_by_pytorch(model)
+        else text(model.producer_name).startswith(_EXPLICIT_PRODUCERS)
+    )
 
 
-def is_tool_cast(node: Node) -> bool:
+def is_tool_inserted_cast(node: Node) -> bool:
     """Whether a runtime, a converter or a repair put this Cast here on purpose."""
     names = (node.name, *(value.name for value in node.outputs))
     return node.proto.doc_string == KEPT_CAST_NOTE or any(re.search(_TOOL_CAST, name) for name in names)
 
 
-def is_converter_cast(node: Node) -> bool:
+def is_fp16_converter_cast(node: Node) -> bool:
     """Whether the node is named as fp16 converters name their Casts."""
     return re.search(_CONVERTER_CAST, node.name) is not None

@@ -1,20 +1,20 @@
-"""What becomes of a number in another type, and whether a model rounds to 16 bits at all."""
+"""Compute what a Cast does to a single number, and tell whether a model computes in 16 bits."""
 
 import math
 import struct
 from enum import IntEnum
 
 from onnxlint.ir.graph import Node, Program
-from onnxlint.ir.types import Types
+from onnxlint.ir.types import TypeTable
 from onnxlint.model.dtypes import FLOATS, HALVES, INT_RANGES, nearest_bfloat16_bits
 from onnxlint.ops import traits
 
 _MOST_ROUNDING = 2**-8  # of a number: bfloat16 rounds by as much, so only a subnormal is further off
-CLAMPS = (10000.0, 65504.0)  # where the fp16 converters cut off large constants
-_NEVER_ROUND = traits.having("moves", "measures", "control flow")
+CONVERTER_CLAMP_LIMITS = (10000.0, 65504.0)  # where the fp16 converters cut off large constants
+_NEVER_ROUND = traits.ops_with_any_trait("moves", "measures", "control flow")
 
 
-class Fit(IntEnum):
+class CastEffect(IntEnum):
     """What a Cast does to a number, from best to worst."""
 
     EXACT = 0
@@ -25,7 +25,7 @@ class Fit(IntEnum):
     OVERFLOWS = 5
 
 
-def cast(number: float, dtype: str) -> float | None:
+def cast_number(number: float, dtype: str) -> float | None:
     """The number after ONNX's Cast to `dtype`. None where that is undefined or wraps around."""
     if dtype == "bool":
         return bool(number)
@@ -46,29 +46,29 @@ def cast(number: float, dtype: str) -> float | None:
     return float(struct.unpack(code, packed)[0])
 
 
-def fit(number: float, dtype: str) -> Fit:
+def classify_cast_effect(number: float, dtype: str) -> CastEffect:
     """Classify what a Cast to `dtype` does to the number."""
-    result = cast(number, dtype)
+    result = cast_number(number, dtype)
     if result is None:
-        return Fit.OVERFLOWS
+        return CastEffect.OVERFLOWS
     if result == number or math.isnan(result):
-        return Fit.EXACT
+        return CastEffect.EXACT
     if dtype not in FLOATS:
-        return Fit.TRUNCATED
+        return CastEffect.TRUNCATED
     if math.isinf(result):
-        return Fit.OVERFLOWS
+        return CastEffect.OVERFLOWS
     if result == 0:
-        return Fit.FLUSHED
-    return Fit.ROUNDED if abs(result - number) <= abs(number) * _MOST_ROUNDING else Fit.BLURRED
+        return CastEffect.FLUSHED
+    return CastEffect.ROUNDED if abs(result - number) <= abs(number) * _MOST_ROUNDING else CastEffect.BLURRED
 
 
-def computes_in_16_bits(program: Program, types: Types) -> bool:
+def computes_in_16_bits(program: Program, types: TypeTable) -> bool:
     """Whether any op rounds to 16 bits. Weights that are only stored so, and cast up to be used, do not count."""
 
-    def rounds(node: Node) -> bool:
-        if node.op in _NEVER_ROUND or node.is_call or node.stored_type:
+    def rounds_to_16_bits(node: Node) -> bool:
+        if node.op in _NEVER_ROUND or node.is_call or node.constant_type:
             return False
         values = node.outputs if node.op in traits.CASTS else (*node.inputs, *node.outputs)
         return any(types.intended(value) in HALVES for value in values)
 
-    return not HALVES.isdisjoint(types.table.values()) and any(map(rounds, program.nodes()))
+    return not HALVES.isdisjoint(types.table.values()) and any(map(rounds_to_16_bits, program.nodes()))

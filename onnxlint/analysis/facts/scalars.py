@@ -2,63 +2,67 @@
 
 from collections.abc import Iterable
 
-from onnxlint.ir.constraints import cast_source, constraint_of, type_sources
+from onnxlint.ir.constraints import cast_source, producing_constraint, type_sources
 from onnxlint.ir.graph import BRANCHES, STATE, Node, Value
-from onnxlint.ir.memo import Memo, nearest_first, until
+from onnxlint.ir.memo import MemoizedValueFunction, sort_cheapest_first, take_through_first_match
 from onnxlint.model import tensors
 from onnxlint.model.model import Model
 from onnxlint.ops import traits
 
 _NO_END = 2**31 - 1
-_KEEPS_RANK = traits.having("keeps rank")
-_KEEPS_SIZE = traits.having("casts", "adds or drops axes")
-_READS_RANKS = traits.having("keeps rank", "elementwise", "adds or drops axes", "combines ranks", "reduces")
+_KEEPS_RANK = traits.ops_with_any_trait("keeps rank")
+_KEEPS_SIZE = traits.ops_with_any_trait("casts", "adds or drops axes")
+_READS_RANKS = traits.ops_with_any_trait("keeps rank", "elementwise", "adds or drops axes", "combines ranks", "reduces")
 
 
-class Scalars:
-    """Infers each value's `rank`, whether it `is_scalar`, and whether it `is_python_number` in the source code."""
+class RankAndScalarInference:
+    """Infers each value's `rank`, whether it `is_scalar`, and whether it was a Python number before the export."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.rank: Memo[int | None] = Memo(_rank_sources, self._derive_rank, None)
-        self.is_scalar = Memo(self._scalar_sources, self._derive_scalar, False)
-        self.is_python_number = Memo(_sources, self._derive_python_number, False)
+        self.rank: MemoizedValueFunction[int | None] = MemoizedValueFunction(
+            _operands_deciding_rank, self._infer_rank, None
+        )
+        self.is_scalar = MemoizedValueFunction(self._operands_deciding_is_scalar, self._infer_is_scalar, False)
+        self.is_python_number = MemoizedValueFunction(_direct_source_values, self._is_from_constants_and_sizes, False)
 
-    def _scalar_sources(self, value: Value) -> Iterable[Value]:
+    def _operands_deciding_is_scalar(self, value: Value) -> Iterable[Value]:
         if spreading := _broadcast_operands(value):
-            return until(lambda operand: not self.is_scalar(operand), spreading)
-        follows = value.op in traits.ELEMENTWISE or value.op in _KEEPS_SIZE or _crosses_scope(value)
-        return _sources(value) if follows else []
+            return take_through_first_match(lambda operand: not self.is_scalar(operand), spreading)
+        follows = value.producer_op in traits.ELEMENTWISE or value.producer_op in _KEEPS_SIZE or _crosses_scope(value)
+        return _direct_source_values(value) if follows else []
 
-    def _derive_scalar(self, value: Value) -> bool:
-        if value.node and self._takes_one_size(value.node):
+    def _infer_is_scalar(self, value: Value) -> bool:
+        if value.node and self._extracts_one_dimension(value.node):
             return True
         # Most tensors can be told by their neighbours, while their rank may take all that lies upstream.
-        if _has_weight_matrix(value) or not all(map(self.is_scalar, _broadcast_operands(value))):
+        if _is_from_op_with_weight_matrix(value) or not all(map(self.is_scalar, _broadcast_operands(value))):
             return False
         if self.rank(value) == 0:
             return True
-        if value.tensor is not None:
-            return value.contents is not None and tensors.count(value.tensor) == 1
-        if value.op == "Squeeze" and value.node and squeezes_all(value.node):
+        if value.stored_tensor is not None:
+            return value.full_stored_tensor is not None and tensors.element_count(value.stored_tensor) == 1
+        if value.producer_op == "Squeeze" and value.node and squeezes_all_unit_axes(value.node):
             return self.rank(value) is None
-        if value.op == "Where" and value.node:
+        if value.producer_op == "Where" and value.node:
             return all(map(self.is_scalar, value.node.inputs[1:]))
-        if value.op in _KEEPS_SIZE:
-            return any(map(self.is_scalar, _sources(value)[:1]))
-        sources = _sources(value)
-        if value.op in traits.ELEMENTWISE:
+        if value.producer_op in _KEEPS_SIZE:
+            return any(map(self.is_scalar, _direct_source_values(value)[:1]))
+        sources = _direct_source_values(value)
+        if value.producer_op in traits.ELEMENTWISE:
             return bool(sources) and all(map(self.is_scalar, sources))
         return _crosses_scope(value) and all(map(self.is_scalar, sources))
 
-    def _takes_one_size(self, node: Node) -> bool:
-        """Whether the node gives a one-element slice of a shape, which is how exporters often take a size."""
+    def _extracts_one_dimension(self, node: Node) -> bool:
+        """Whether the node takes a single dimension from a tensor's shape, as exporters often do to get a size."""
         if node.op == "Shape":
-            start, end = node.integer("start"), node.integer("end", _NO_END)
-        elif node.op in ("Slice", "Gather") and len(node.inputs) > 1 and node.inputs[0].op == "Shape":
+            start, end = node.int_attribute("start"), node.int_attribute("end", _NO_END)
+        elif node.op in ("Slice", "Gather") and len(node.inputs) > 1 and node.inputs[0].producer_op == "Shape":
             if node.op == "Gather":
                 return _element_count(node.inputs[1]) == 1
-            bounds = [v.tensor and tensors.numbers(self.model, v.tensor) for v in node.inputs[1:3]]
+            bounds = [
+                v.stored_tensor and tensors.read_small_tensor(self.model, v.stored_tensor) for v in node.inputs[1:3]
+            ]
             if len(numbers := [number for bound in bounds if bound for number in bound]) != 2:
                 return False
             start, end = int(numbers[0]), int(numbers[1])
@@ -67,46 +71,46 @@ class Scalars:
         is_last_size = start == -1 and end >= _NO_END
         return is_last_size or (end - start == 1 and end != 0)
 
-    def _derive_python_number(self, value: Value) -> bool:
+    def _is_from_constants_and_sizes(self, value: Value) -> bool:
         """Whether the value comes from constants and sizes alone, as a number in Python code does."""
-        if value.tensor is not None or value.op in traits.IGNORES_TYPE:
+        if value.stored_tensor is not None or value.producer_op in traits.IGNORES_TYPE:
             return True
         if source := cast_source(value):
             return self.is_python_number(source)
-        passes = traits.has(value.op, "on sizes") or _crosses_scope(value)
-        return passes and all(map(self.is_python_number, _sources(value)))
+        passes = traits.has_trait(value.producer_op, "on sizes") or _crosses_scope(value)
+        return passes and all(map(self.is_python_number, _direct_source_values(value)))
 
-    def _derive_rank(self, value: Value) -> int | None:
-        if value.contents is not None:
-            return len(value.contents.dims)
+    def _infer_rank(self, value: Value) -> int | None:
+        if value.full_stored_tensor is not None:
+            return len(value.full_stored_tensor.dims)
         rank = None
         if _crosses_scope(value):
-            ranks = set(map(self.rank, _sources(value)))
+            ranks = set(map(self.rank, _direct_source_values(value)))
             rank = ranks.pop() if len(ranks) == 1 else None
         elif value.node and value.node.inputs:
-            rank = self._node_rank(value.node)
+            rank = self._infer_output_rank(value.node)
         return _declared_rank(value) if rank is None else rank
 
-    def _node_rank(self, node: Node) -> int | None:
+    def _infer_output_rank(self, node: Node) -> int | None:
         op = node.op
-        if (rank := traits.record(op).rank) is not None:
+        if (rank := traits.op_record(op).rank) is not None:
             return rank
         if op in ("Reshape", "ConstantOfShape"):
             return _element_count(node.input(1 if op == "Reshape" else 0))
         if op not in _READS_RANKS:
             return None
         first = self.rank(node.inputs[0])
-        if traits.has(op, "reduces"):
-            if node.integer("keepdims", 1):
+        if traits.has_trait(op, "reduces"):
+            if node.int_attribute("keepdims", 1):
                 return first
             axes = 1 if op.startswith("Arg") else _axis_count(node)
             if axes == 0:
-                return first if node.integer("noop_with_empty_axes") else 0
+                return first if node.int_attribute("noop_with_empty_axes") else 0
             return None if first is None or axes is None else first - axes
         if first is None or op in _KEEPS_RANK:
             return first
-        if traits.has(op, "adds or drops axes"):
-            if op == "Squeeze" and squeezes_all(node):
+        if traits.has_trait(op, "adds or drops axes"):
+            if op == "Squeeze" and squeezes_all_unit_axes(node):
                 return _squeezed_rank(node.inputs[0])
             axes = _axis_count(node)
             return None if axes is None else first + (axes if op == "Unsqueeze" else -axes)
@@ -122,41 +126,41 @@ class Scalars:
         return max(known)
 
 
-def squeezes_all(node: Node) -> bool:
+def squeezes_all_unit_axes(node: Node) -> bool:
     """Whether a Squeeze names no axes, and so drops all of size 1."""
     return _axis_count(node) == 0
 
 
 def _squeezed_rank(value: Value) -> int | None:
-    """The value's rank without its axes of size 1. None unless it is stored, or declares a larger axis."""
-    if value.contents is not None:
-        return sum(size != 1 for size in value.contents.dims)
-    return sum(size > 1 for size in value.declared_sizes or ()) or None
+    """The value's rank after all axes of size 1 are removed. None unless it is stored, or declares an axis above 1."""
+    if value.full_stored_tensor is not None:
+        return sum(size != 1 for size in value.full_stored_tensor.dims)
+    return sum(size > 1 for size in value.declared_axis_sizes or ()) or None
 
 
 def _crosses_scope(value: Value) -> bool:
     """Whether the value enters or leaves a subgraph or function with its shape unchanged, as Scan's do not."""
     if value.node and not value.node.bodies:
         return False
-    constraint = constraint_of(value)
+    constraint = producing_constraint(value)
     return constraint is not None and (constraint.node.is_call or constraint.kind in (BRANCHES, STATE))
 
 
-def _sources(value: Value) -> list[Value]:
+def _direct_source_values(value: Value) -> list[Value]:
     if _crosses_scope(value):
-        constraint = constraint_of(value)
+        constraint = producing_constraint(value)
         # A state may start as a scalar and grow by broadcasting, which only its end shows.
         return constraint.operands if constraint and value.node else type_sources(value)
     node = value.node
     return node.given_inputs if node and not node.bodies else []
 
 
-def _rank_sources(value: Value) -> list[Value]:
-    return _sources(value) if value.op in _READS_RANKS or _crosses_scope(value) else []
+def _operands_deciding_rank(value: Value) -> list[Value]:
+    return _direct_source_values(value) if value.producer_op in _READS_RANKS or _crosses_scope(value) else []
 
 
 def _broadcast_operands(value: Value) -> list[Value]:
-    """The operands that broadcast into the value, so that it is no scalar unless they all are."""
+    """The operands that must all be scalars for the value to be one, since they broadcast into it."""
     node = value.node
     if node is None or node.bodies or _declared_rank(value) == 0:
         return []
@@ -166,23 +170,23 @@ def _broadcast_operands(value: Value) -> list[Value]:
         operands = node.inputs[1:]
     else:
         operands = node.inputs if node.op in traits.ELEMENTWISE else []
-    return nearest_first([operand for operand in operands if operand.name])
+    return sort_cheapest_first([operand for operand in operands if operand.name])
 
 
-def _has_weight_matrix(value: Value) -> bool:
+def _is_from_op_with_weight_matrix(value: Value) -> bool:
     """Whether the value comes from a heavy op with a matrix of weights."""
-    inputs = value.node.inputs if value.node and value.op in traits.HEAVY else ()
-    has_matrix = any(operand.tensor is not None and len(operand.tensor.dims) > 1 for operand in inputs)
+    inputs = value.node.inputs if value.node and value.producer_op in traits.HEAVY else ()
+    has_matrix = any(operand.stored_tensor is not None and len(operand.stored_tensor.dims) > 1 for operand in inputs)
     return has_matrix and _declared_rank(value) != 0
 
 
 def _declared_rank(value: Value) -> int | None:
-    sizes = value.declared_sizes
+    sizes = value.declared_axis_sizes
     return None if sizes is None else len(sizes)
 
 
 def _element_count(value: Value | None) -> int | None:
-    return tensors.count(value.tensor) if value and value.tensor is not None else None
+    return tensors.element_count(value.stored_tensor) if value and value.stored_tensor is not None else None
 
 
 def _axis_count(node: Node) -> int | None:

@@ -1,1 +1,1 @@
-"""What a model promises its callers, what breaks that promise, and the other models that it is held against."""
+"""A model's inputs and outputs, the changes to them that break callers, and the models that it is compared with."""

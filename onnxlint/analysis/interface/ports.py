@@ -1,13 +1,13 @@
-"""What a model asks of its callers and of its runtime: inputs, outputs, class labels and versions."""
+"""Read a model's interface: its inputs, outputs, class labels, opsets and IR version."""
 
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.ir.declarations import Dims, declared_dims, declared_type
 from onnxlint.ir.graph import UNDEFINED, Program
-from onnxlint.model.dtypes import contents
+from onnxlint.model.dtypes import type_inside_container
 from onnxlint.model.proto import ValueInfoProto, text
 
 STANDARD = "ai.onnx"
@@ -16,7 +16,7 @@ Labels = tuple[str | int, ...]
 
 
 class InterfacePort(NamedTuple):
-    """An input or an output."""
+    """One input or output of a model, with its type and shape."""
 
     name: str
     type: str | None
@@ -24,14 +24,14 @@ class InterfacePort(NamedTuple):
     has_default: bool = False  # an input that a caller may leave out
 
     @property
-    def form(self) -> str:
+    def type_and_shape_text(self) -> str:
         """The type and the shape, as in `int64[batch, 128]`."""
         shape = "" if self.shape is None else f"[{', '.join(str(dim) or '?' for dim in self.shape)}]"
         return f"{self.type or 'unknown'}{shape}"
 
 
-class Interface(NamedTuple):
-    """What a model asks of its callers and of its runtime."""
+class ModelInterface(NamedTuple):
+    """A model's inputs, outputs and class labels, and the opsets and IR version that a runtime must support for it."""
 
     inputs: tuple[InterfacePort, ...]
     outputs: tuple[InterfacePort, ...]
@@ -41,23 +41,23 @@ class Interface(NamedTuple):
     labels: tuple[Labels, ...] = ()  # the classes of its classifiers and ZipMaps, each list once
 
 
-def interface_of(typing: Typing) -> Interface:
+def read_interface(typing: TypeCheckResult) -> ModelInterface:
     """Read a model's inputs, outputs, class labels and versions."""
     program = typing.program
-    graph, main, weights = program.model.proto.graph, program.main, _listed_weights(program)
+    graph, main, weights = program.model.proto.graph, program.main, _weights_listed_as_inputs(program)
 
-    def parameter(declaration: ValueInfoProto, *, is_input: bool) -> InterfacePort:
+    def make_port(declaration: ValueInfoProto, *, is_input: bool) -> InterfacePort:
         name, type_ = text(declaration.name), declared_type(declaration)
         value = main.values.get(name)
         if type_ in (None, UNDEFINED):
             type_ = typing.types.actual(value) if value and not is_input else None
-        has_default = bool(value and value.stored_type) or contents(type_, "optional") is not None
+        has_default = bool(value and value.stored_type) or type_inside_container(type_, "optional") is not None
         return InterfacePort(name, type_, declared_dims(declaration), is_input and has_default)
 
-    return Interface(
-        tuple(parameter(each, is_input=True) for each in graph.input if text(each.name) not in weights),
-        tuple(parameter(each, is_input=False) for each in graph.output),
-        _opsets(program),
+    return ModelInterface(
+        tuple(make_port(each, is_input=True) for each in graph.input if text(each.name) not in weights),
+        tuple(make_port(each, is_input=False) for each in graph.output),
+        _used_opset_versions(program),
         program.model.proto.ir_version,
         weights,
         tuple(dict.fromkeys(_class_labels(program))),
@@ -71,8 +71,8 @@ def _class_labels(program: Program) -> Iterator[Labels]:
                 yield tuple(map(text, attribute.strings)) or tuple(attribute.ints)
 
 
-def with_any_float(interface: Interface) -> Interface:
-    """The interface without the widths of its floats, in which a variant may differ from its source."""
+def erase_float_widths(interface: ModelInterface) -> ModelInterface:
+    """A copy of the interface with every float type renamed `float`, as a variant's may differ from its source's."""
     inputs, outputs = (
         tuple(each._replace(type=each.type and re.sub(r"b?float\w+", "float", each.type)) for each in side)
         for side in (interface.inputs, interface.outputs)
@@ -80,13 +80,13 @@ def with_any_float(interface: Interface) -> Interface:
     return interface._replace(inputs=inputs, outputs=outputs)
 
 
-def labels_text(labels: Iterable[Labels], most: int | None = None) -> str:
+def format_class_labels(labels: Iterable[Labels], most: int | None = None) -> str:
     """Class labels as text, such as `no, yes`, with the first `most` of each list."""
     lists = ([*map(str, each[:most]), *["..."] * (most is not None and len(each) > most)] for each in labels)
     return "; ".join(", ".join(each) for each in lists)
 
 
-def _listed_weights(program: Program) -> frozenset[str]:
+def _weights_listed_as_inputs(program: Program) -> frozenset[str]:
     """The weights that are listed as inputs only because an exporter lists them all. No caller feeds those."""
     graph = program.model.proto.graph
     stored = frozenset(text(tensor.name) for tensor in graph.initializer)
@@ -95,7 +95,7 @@ def _listed_weights(program: Program) -> frozenset[str]:
     return stored if not program.model.has_overridable_inputs or (lists_all and has_layers) else frozenset()
 
 
-def _opsets(program: Program) -> dict[str, int]:
+def _used_opset_versions(program: Program) -> dict[str, int]:
     """The version of each domain that a node uses. The model's own functions need nothing of a runtime."""
     proto = program.model.proto
     used = {text(node.proto.domain) or STANDARD for node in program.nodes() if not node.is_call}

@@ -1,11 +1,11 @@
-"""Find why a target does not run a node natively, by asking about nodes that differ from it in one respect."""
+"""Find why a target does not run a node natively, by trying the same op with other types, attributes or opsets."""
 
 from collections.abc import Collection
 from functools import cache
 from itertools import combinations, product
 
-from onnxlint.analysis.targets.decisions import Blame, Culprit, NodePlacement, PlacementDecision
-from onnxlint.analysis.targets.instances import OpInstance
+from onnxlint.analysis.targets.decisions import NodePlacement, PlacementCause, PlacementDecision, UnsupportedType
+from onnxlint.analysis.targets.instances import TypedOpInstance
 from onnxlint.analysis.targets.target import Target
 from onnxlint.model.dtypes import CODES
 from onnxlint.ops import signatures
@@ -19,17 +19,23 @@ _ANYWHERE: Goal = (NodePlacement.NATIVE, NodePlacement.FALLBACK)
 
 
 @cache
-def explain(target: Target, instance: OpInstance) -> PlacementDecision:
+def explain_placement(target: Target, instance: TypedOpInstance) -> PlacementDecision:
     """Find the type, attribute, opset or operator that keeps a target from running this op natively."""
-    where, opset = target.place(instance), working_opset(target, [instance])
-    condition = _deciding_condition(target, instance)
-    searches = (_culprits(target, instance, goal) for goal in _acceptable_placements(where))
-    culprits = next(filter(None, searches), ()) or _mixed_culprits(target, instance) or _banned_types(target, instance)
-    if culprits and _is_matter_of_type(target, instance, culprits, opset):
-        return PlacementDecision(where, Blame.TYPE, culprits, opset, condition, target.narrowed_to(instance))
+    where, opset = target.place(instance), nearest_working_opset(target, [instance])
+    condition = _condition_worsening_placement(target, instance)
+    searches = (_find_types_at_fault(target, instance, goal) for goal in _acceptable_placements(where))
+    culprits = (
+        next(filter(None, searches), ())
+        or _control_flow_types_at_fault(target, instance)
+        or _types_target_never_supports(target, instance)
+    )
+    if culprits and _are_types_to_blame(target, instance, culprits, opset):
+        return PlacementDecision(
+            where, PlacementCause.TYPE, culprits, opset, condition, target.silently_narrowed_type(instance)
+        )
     if condition:
-        return PlacementDecision(where, Blame.ATTRIBUTE, (), opset, condition)
-    return PlacementDecision(where, Blame.OPSET if opset else Blame.OPERATOR, (), opset, condition)
+        return PlacementDecision(where, PlacementCause.ATTRIBUTE, (), opset, condition)
+    return PlacementDecision(where, PlacementCause.OPSET if opset else PlacementCause.OPERATOR, (), opset, condition)
 
 
 def _acceptable_placements(where: NodePlacement) -> list[Goal]:
@@ -37,18 +43,23 @@ def _acceptable_placements(where: NodePlacement) -> list[Goal]:
     return [_ON_DEVICE, _ANYWHERE] if where.is_refusal else [_ON_DEVICE]
 
 
-def _is_placed_within(target: Target, instance: OpInstance, goal: Goal) -> bool:
+def _has_acceptable_placement(target: Target, instance: TypedOpInstance, goal: Goal) -> bool:
     return target.place(instance) in goal
 
 
-def _is_matter_of_type(target: Target, instance: OpInstance, culprits: tuple[Culprit, ...], opset: int | None) -> bool:
-    """Whether the types are really to blame. float32 is not if only another type's body or newer kernel works."""
+def _are_types_to_blame(
+    target: Target, instance: TypedOpInstance, culprits: tuple[UnsupportedType, ...], opset: int | None
+) -> bool:
+    """Whether the types in `culprits` are the real cause of the op's placement.
+
+    float32 is not, if another opset would work or the target has no kernel for this version of the op.
+    """
     if any(culprit.type != "float32" for culprit in culprits):
         return True
-    return opset is None and target.has_kernels(instance)
+    return opset is None and target.has_kernel_for_op_version(instance)
 
 
-def _deciding_condition(target: Target, instance: OpInstance) -> str | None:
+def _condition_worsening_placement(target: Target, instance: TypedOpInstance) -> str | None:
     """The condition, such as an attribute's value, that makes the op's placement worse than it would be."""
     plain = target.place(instance._replace(conditions=()))
     if plain is target.place(instance) or plain.is_refusal:
@@ -57,9 +68,10 @@ def _deciding_condition(target: Target, instance: OpInstance) -> str | None:
     return next(alone, None)
 
 
-def _culprits(target: Target, instance: OpInstance, goal: Goal) -> tuple[Culprit, ...]:
-    binding = instance.binding()
-    choices = {name: _other_types(instance, name, type_) for name, type_ in binding.items()}
+def _find_types_at_fault(target: Target, instance: TypedOpInstance, goal: Goal) -> tuple[UnsupportedType, ...]:
+    """The fewest type variables that must change for the op to get a placement in `goal`, with the types that work."""
+    binding = instance.types_by_variable()
+    choices = {name: _allowed_alternative_types(instance, name, type_) for name, type_ in binding.items()}
     variables = [name for name in binding if choices[name]]
     # The search takes the first that works, and an odd type is likelier to be at fault than float32.
     variables.sort(key=lambda name: binding[name] == "float32")
@@ -68,15 +80,19 @@ def _culprits(target: Target, instance: OpInstance, goal: Goal) -> tuple[Culprit
             working = [
                 types
                 for types in product(*(choices[name] for name in names))
-                if _is_placed_within(target, instance.rebound(dict(zip(names, types, strict=True))), goal)
+                if _has_acceptable_placement(
+                    target, instance.with_variable_types(dict(zip(names, types, strict=True))), goal
+                )
             ]
             if working:
                 columns = zip(names, zip(*working, strict=True), strict=True)
-                return tuple(Culprit(name, binding[name], tuple(dict.fromkeys(types))) for name, types in columns)
+                return tuple(
+                    UnsupportedType(name, binding[name], tuple(dict.fromkeys(types))) for name, types in columns
+                )
     return ()
 
 
-def _other_types(instance: OpInstance, variable: str, type_: str) -> list[str]:
+def _allowed_alternative_types(instance: TypedOpInstance, variable: str, type_: str) -> list[str]:
     """The types that the signature allows in place of this one, in the same container: a sequence stays one."""
     outside, parenthesis, inside = type_.rpartition("(")
     closing = inside[len(inside.rstrip(")")) :]
@@ -84,31 +100,37 @@ def _other_types(instance: OpInstance, variable: str, type_: str) -> list[str]:
     return [other for other in others if other != type_ and other in instance.signature.allowed[variable]]
 
 
-def _mixed_culprits(target: Target, instance: OpInstance) -> tuple[Culprit, ...]:
-    """The type at fault in an If or a Loop, which pass on values of several types under one variable."""
-    for parameter, old in instance.ports():
-        others = _other_types(instance, parameter.variable, old) if parameter.arity == "mixed" else []
+def _control_flow_types_at_fault(target: Target, instance: TypedOpInstance) -> tuple[UnsupportedType, ...]:
+    """The type at fault in an If or a Loop, whose one type variable covers values of several types. May be empty."""
+    for parameter, old in instance.parameters_with_types():
+        others = _allowed_alternative_types(instance, parameter.variable, old) if parameter.arity == "mixed" else []
         if working := tuple(
-            new for new in others if _is_placed_within(target, instance.replaced(old, new), _ON_DEVICE)
+            new
+            for new in others
+            if _has_acceptable_placement(target, instance.with_type_replaced(old, new), _ON_DEVICE)
         ):
-            return (Culprit(parameter.variable, old, working),)
+            return (UnsupportedType(parameter.variable, old, working),)
     return ()
 
 
-def _banned_types(target: Target, instance: OpInstance) -> tuple[Culprit, ...]:
-    """The types that are at fault although no other is known to work."""
-    if target.advice(instance):
+def _types_target_never_supports(target: Target, instance: TypedOpInstance) -> tuple[UnsupportedType, ...]:
+    """The op's types that the target supports for no op, which are blamed although no other type is known to work."""
+    if target.advice_for_refused_op(instance):
         return ()
-    return tuple(Culprit(name, type_, ()) for name, type_ in instance.binding().items() if target.objects_to(type_))
+    return tuple(
+        UnsupportedType(name, type_, ())
+        for name, type_ in instance.types_by_variable().items()
+        if target.never_supports_type(type_)
+    )
 
 
-def working_opset(target: Target, instances: Collection[OpInstance]) -> int | None:
+def nearest_working_opset(target: Target, instances: Collection[TypedOpInstance]) -> int | None:
     """The nearest opset at which all these ops are native, or failing that, at which none is refused."""
-    return _working_opset(target, frozenset(instances))
+    return _cached_nearest_working_opset(target, frozenset(instances))
 
 
 @cache
-def _working_opset(target: Target, instances: frozenset[OpInstance]) -> int | None:
+def _cached_nearest_working_opset(target: Target, instances: frozenset[TypedOpInstance]) -> int | None:
     imports = {(instance.signature.domain, instance.opset) for instance in instances}
     if len(imports) != 1:
         return None
@@ -119,12 +141,12 @@ def _working_opset(target: Target, instances: frozenset[OpInstance]) -> int | No
         max((target.place(each) for each in instances), key=lambda where: where.severity)
     ):
         for opset in opsets:
-            moved = (_at_opset(instance, opset) for instance in instances)
-            if all(other and _is_placed_within(target, other, goal) for other in moved):
+            moved = (_instance_at_opset(instance, opset) for instance in instances)
+            if all(other and _has_acceptable_placement(target, other, goal) for other in moved):
                 return opset
     return None
 
 
-def _at_opset(instance: OpInstance, opset: int) -> OpInstance | None:
+def _instance_at_opset(instance: TypedOpInstance, opset: int) -> TypedOpInstance | None:
     signature = signatures.find(instance.signature.domain, instance.signature.op, opset)
     return instance._replace(signature=signature, opset=opset) if signature and not signature.deprecated else None

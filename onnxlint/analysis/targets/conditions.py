@@ -6,53 +6,53 @@ from typing import NamedTuple
 from onnxlint.ir.graph import Node
 
 
-class Condition(NamedTuple):
+class NodeCondition(NamedTuple):
     """A test of a node, with the words that describe it in a finding."""
 
     name: str  # completes "because ..."
     holds: Callable[[Node], bool]
 
 
-def is_set(name: str) -> Condition:
+def nonzero_attribute_condition(name: str) -> NodeCondition:
     """The condition that an integer attribute is not zero."""
-    return Condition(f"{name} is set", lambda node: bool(node.integer(name)))
+    return NodeCondition(f"{name} is set", lambda node: bool(node.int_attribute(name)))
 
 
-def is_unset(name: str) -> Condition:
+def zero_attribute_condition(name: str) -> NodeCondition:
     """The condition that an integer attribute is zero or absent."""
-    return Condition(f"{name} is not set", lambda node: not node.integer(name))
+    return NodeCondition(f"{name} is not set", lambda node: not node.int_attribute(name))
 
 
-def is_given(name: str) -> Condition:
+def has_attribute_condition(name: str) -> NodeCondition:
     """The condition that the node has this attribute."""
-    return Condition(f"{name} is given", lambda node: node.attribute(name) is not None)
+    return NodeCondition(f"{name} is given", lambda node: node.attribute(name) is not None)
 
 
-def is_one_of(name: str, *values: str) -> Condition:
+def attribute_in_condition(name: str, *values: str) -> NodeCondition:
     """The condition that a string attribute has one of these values."""
     encoded = [value.encode() for value in values]
 
-    def holds(node: Node) -> bool:
+    def attribute_has_listed_value(node: Node) -> bool:
         attribute = node.attribute(name)
         return attribute is not None and attribute.s in encoded
 
-    return Condition(f"{name} is {' or '.join(values)}", holds)
+    return NodeCondition(f"{name} is {' or '.join(values)}", attribute_has_listed_value)
 
 
-def has_input(name: str) -> Condition:
-    def holds(node: Node) -> bool:
+def has_input_condition(name: str) -> NodeCondition:
+    def node_has_input(node: Node) -> bool:
         parameters = node.signature.inputs if node.signature else ()
         return any(parameter.name == name and node.input(slot) for slot, parameter in enumerate(parameters))
 
-    return Condition(f"it has the input {name}", holds)
+    return NodeCondition(f"it has the input {name}", node_has_input)
 
 
-def has_output(name: str) -> Condition:
-    def holds(node: Node) -> bool:
+def has_output_condition(name: str) -> NodeCondition:
+    def node_has_output(node: Node) -> bool:
         parameters = node.signature.outputs if node.signature else ()
         return any(each.name == name and value.name for each, value in zip(parameters, node.outputs, strict=False))
 
-    return Condition(f"it has the output {name}", holds)
+    return NodeCondition(f"it has the output {name}", node_has_output)
 
 
 def _has_uneven_pads(node: Node) -> bool:
@@ -60,11 +60,13 @@ def _has_uneven_pads(node: Node) -> bool:
     return pads[: len(pads) // 2] != pads[len(pads) // 2 :]
 
 
-CUBIC = is_one_of("mode", "cubic")
-PLAIN_CUBIC = Condition("mode is cubic, without antialias", lambda n: CUBIC.holds(n) and not n.integer("antialias"))
-UNEVEN_PADS = Condition("its pads differ between the two ends", _has_uneven_pads)
+CUBIC = attribute_in_condition("mode", "cubic")
+PLAIN_CUBIC = NodeCondition(
+    "mode is cubic, without antialias", lambda n: CUBIC.holds(n) and not n.int_attribute("antialias")
+)
+UNEVEN_PADS = NodeCondition("its pads differ between the two ends", _has_uneven_pads)
 # Operators whose function body is another one altogether if this holds. A table lists both.
 SECOND_BODY_CONDITIONS = {
-    "Clip": Condition("it has no bounds", lambda node: not (node.input(1) or node.input(2))),
-    "Gelu": is_one_of("approximate", "tanh"),
+    "Clip": NodeCondition("it has no bounds", lambda node: not (node.input(1) or node.input(2))),
+    "Gelu": attribute_in_condition("approximate", "tanh"),
 }

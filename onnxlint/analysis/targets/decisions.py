@@ -32,7 +32,7 @@ class NodePlacement(Enum):
         return self.is_problem + self.is_refusal
 
 
-class Blame(Enum):
+class PlacementCause(Enum):
     """What it is about a node that keeps a target from running it natively."""
 
     TYPE = "type"  # a type is at fault: see `PlacementDecision.culprits`
@@ -42,7 +42,7 @@ class Blame(Enum):
     UPSTREAM = "upstream"  # has a kernel, but ONNX Runtime keeps it on the CPU behind a node that fell back
 
 
-class Culprit(NamedTuple):
+class UnsupportedType(NamedTuple):
     """A type that keeps a node from running natively, and the types that would work in its place."""
 
     variable: str  # of the node's signature; empty for a graph's input or output
@@ -54,8 +54,8 @@ class PlacementDecision(NamedTuple):
     """Where a target runs a node and, if that is a problem, the cause and what would help."""
 
     where: NodePlacement
-    cause: Blame | None = None
-    culprits: tuple[Culprit, ...] = ()  # the fewest that must change together; only for Blame.TYPE
+    cause: PlacementCause | None = None
+    culprits: tuple[UnsupportedType, ...] = ()  # the fewest that must change together; only for Blame.TYPE
     opset: int | None = None  # the nearest at which these types are native, whatever the cause
     condition: str | None = None  # what it is about the node that matters, as in "select_last_index is set"
     narrowed_to: str | None = None

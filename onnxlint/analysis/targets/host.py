@@ -9,7 +9,7 @@ from math import prod
 
 from onnxlint.analysis.targets.decisions import NodePlacement
 from onnxlint.ir.graph import Node, Scope, Value
-from onnxlint.ir.types import Types
+from onnxlint.ir.types import TypeTable
 from onnxlint.ops import traits
 
 _MOST_ELEMENTS = 100  # of a constant that counts as small; ONNX Runtime's own figure
@@ -26,7 +26,7 @@ class CpuPlacementPass:
     def __init__(
         self,
         node_placements: dict[Node, NodePlacement],
-        types: Types,
+        types: TypeTable,
         is_foldable: Callable[[Node], bool],
         *,
         moves_readers: bool,
@@ -39,7 +39,7 @@ class CpuPlacementPass:
         self._on_cpu: set[Value] = set()  # as far as ONNX Runtime looks: downstream of a Shape
         self._after_fallback: set[Value] = set()  # those of them that are there because of a fallback
 
-    def run(self, scope: Scope) -> None:
+    def revise_placements(self, scope: Scope) -> None:
         """Revise the placements of a scope's nodes and of their bodies, in the order of execution."""
         node_placements, constants, on_cpu, sources = (
             self._node_placements,
@@ -50,29 +50,29 @@ class CpuPlacementPass:
         constants.update(value for value in scope.initializers if not value.is_input)  # or a caller can replace it
         for node in scope.nodes:
             if node.is_call:
-                self._inline(node)
+                self._place_function_body(node)
                 continue
             inputs = [sources.get(value, value) for value in node.inputs] if sources else node.inputs
             if node.op in traits.IGNORES_TYPE:  # an accelerator's kernels for these give their result on the CPU
                 self._place_shape_op(node, inputs)
             elif not on_cpu.isdisjoint(inputs):
                 if self._moves_readers or node in node_placements:
-                    self._place_cpu_reader(node, inputs)
+                    self._place_reader_of_cpu_value(node, inputs)
             elif node.op == "Constant":
                 constants.update(node.outputs)
             elif inputs and inputs[0] in constants:
                 self._fold_if_constant(node, inputs)
             if node.bodies:
                 for body in node.bodies.values():
-                    self.run(body)
+                    self.revise_placements(body)
 
-    def _inline(self, call: Node) -> None:
+    def _place_function_body(self, call: Node) -> None:
         for body in call.bodies.values():
-            self._alias(call.inputs, body.inputs)
-            self.run(body)
-            self._alias(body.exit.inputs, call.outputs)
+            self._record_value_aliases(call.inputs, body.inputs)
+            self.revise_placements(body)
+            self._record_value_aliases(body.exit.inputs, call.outputs)
 
-    def _alias(self, given: list[Value], taken: list[Value]) -> None:
+    def _record_value_aliases(self, given: list[Value], taken: list[Value]) -> None:
         for source, value in zip(given, taken, strict=False):
             self._sources[value] = self._sources.get(source, source)
 
@@ -82,7 +82,7 @@ class CpuPlacementPass:
         where = self._node_placements.get(node)
         # Without a kernel for its type, a tensor is measured on the CPU. That is free if it is there anyway.
         is_free = where is NodePlacement.FALLBACK and all(map(self._is_off_device, inputs))
-        if is_free or (where is None and self._prefers_cpu(node, inputs)):
+        if is_free or (where is None and self._ort_prefers_cpu(node, inputs)):
             self._node_placements[node] = NodePlacement.SHAPE
 
     def _is_off_device(self, value: Value) -> bool:
@@ -94,32 +94,32 @@ class CpuPlacementPass:
             if self._node_placements.get(node) is NodePlacement.FALLBACK:
                 self._node_placements[node] = NodePlacement.FOLDED
 
-    def _place_cpu_reader(self, node: Node, inputs: list[Value]) -> None:
+    def _place_reader_of_cpu_value(self, node: Node, inputs: list[Value]) -> None:
         """Place a node that reads a value on the CPU."""
         where = self._node_placements.get(node)
-        if where is not NodePlacement.FALLBACK and (where or not self._prefers_cpu(node, inputs)):
+        if where is not NodePlacement.FALLBACK and (where or not self._ort_prefers_cpu(node, inputs)):
             return
         self._on_cpu.update(node.outputs)
-        if not node.bodies and all(map(self._is_shape_data, inputs)):
+        if not node.bodies and all(map(self._is_size_or_shape_constant, inputs)):
             self._sizes.update(node.outputs)
             self._node_placements[node] = NodePlacement.SHAPE
-        elif self._after_fallback.isdisjoint(inputs) and self._prefers_cpu(node, inputs):
+        elif self._after_fallback.isdisjoint(inputs) and self._ort_prefers_cpu(node, inputs):
             self._node_placements[node] = NodePlacement.SHAPE
         else:
             self._after_fallback.update(node.outputs)
             self._node_placements[node] = NodePlacement.FALLBACK
 
-    def _is_shape_data(self, value: Value) -> bool:
+    def _is_size_or_shape_constant(self, value: Value) -> bool:
         """Whether the value is a size, or a constant that shape arithmetic reads: a small one, or any of int64."""
         if value in self._constants:
-            return _is_small(value) or self._types.intended(value) == "int64"
+            return _is_small_constant(value) or self._types.intended(value) == "int64"
         return value in self._sizes or not value.name
 
-    def _prefers_cpu(self, node: Node, inputs: list[Value]) -> bool:
+    def _ort_prefers_cpu(self, node: Node, inputs: list[Value]) -> bool:
         """Whether ONNX Runtime puts the node on the CPU even if the accelerator has a kernel for it."""
         if not self._moves_readers:
             return False
-        graph, on_cpu_from = node.scope.enclosing_graph, traits.record(node.op).on_cpu_from
+        graph, on_cpu_from = node.scope.enclosing_graph, traits.op_record(node.op).on_cpu_from
         has_cpu_input = False
         for slot, value in enumerate(inputs):
             if (self._types.intended(value) or "").startswith(_SLOW_ON_CPU):
@@ -133,8 +133,8 @@ class CpuPlacementPass:
         return has_cpu_input
 
     def _is_small_initializer(self, value: Value) -> bool:
-        return value in self._constants and value.op in ("", "Constant") and _is_small(value)
+        return value in self._constants and value.producer_op in ("", "Constant") and _is_small_constant(value)
 
 
-def _is_small(constant: Value) -> bool:
-    return constant.tensor is None or prod(constant.tensor.dims) <= _MOST_ELEMENTS
+def _is_small_constant(constant: Value) -> bool:
+    return constant.stored_tensor is None or prod(constant.stored_tensor.dims) <= _MOST_ELEMENTS

@@ -9,7 +9,7 @@ ABSENT = ""  # in place of the type of an omitted input or output
 Binding = dict[str, str]  # a type for each type variable
 
 
-class OpInstance(NamedTuple):
+class TypedOpInstance(NamedTuple):
     """An operator at one opset, with the types of its inputs and outputs."""
 
     signature: Signature
@@ -19,55 +19,66 @@ class OpInstance(NamedTuple):
     conditions: tuple[str, ...] = ()  # see `Target.conditions`
 
     @property
-    def key(self) -> str:
+    def qualified_op_name(self) -> str:
         """The operator's name in a table."""
         return f"{self.signature.domain}::{self.signature.op}"
 
-    def ports(self) -> Iterator[tuple[Parameter, str]]:
+    def parameters_with_types(self) -> Iterator[tuple[Parameter, str]]:
         """The inputs, then the outputs, that are present and have a known type."""
-        for parameter_at, types in ((self.signature.input, self.inputs), (self.signature.output, self.outputs)):
+        for parameter_at, types in (
+            (self.signature.input_parameter, self.inputs),
+            (self.signature.output_parameter, self.outputs),
+        ):
             for slot, type_ in enumerate(types):
                 if type_ and (parameter := parameter_at(slot)):
                     yield parameter, type_
 
-    def binding(self) -> Binding:
-        """The type bound to each type variable.
+    def types_by_variable(self) -> Binding:
+        """The first type that each type variable has among the node's inputs and outputs.
+
+        ONNX Runtime looks only at that one, even if others differ.
 
         That is its first: ONNX Runtime looks no further, even if others differ.
         """
         binding: Binding = {}
-        for parameter, type_ in self.ports():
+        for parameter, type_ in self.parameters_with_types():
             binding.setdefault(parameter.variable, type_)
         return binding
 
     def is_well_typed(self) -> bool:
-        """Whether the signature allows these types, and they settle the variable of every input."""
-        signature, binding = self.signature, self.binding()
-        unknown = (signature.input(slot) for slot, type_ in enumerate(self.inputs) if type_ is None)
+        """Whether the signature allows these types, and the type variable of every input has a known type."""
+        signature, binding = self.signature, self.types_by_variable()
+        unknown = (signature.input_parameter(slot) for slot, type_ in enumerate(self.inputs) if type_ is None)
         if not all(parameter and parameter.variable in binding for parameter in unknown):
             return False
         return all(
             signature.accepts(parameter, type_) and (parameter.arity == "mixed" or binding[parameter.variable] == type_)
-            for parameter, type_ in self.ports()
+            for parameter, type_ in self.parameters_with_types()
         )
 
-    def replaced(self, old: str, new: str) -> "OpInstance":
+    def with_type_replaced(self, old: str, new: str) -> "TypedOpInstance":
         """A copy with type `new` wherever this has `old`."""
         inputs, outputs = (
             tuple(new if each == old else each for each in types) for types in (self.inputs, self.outputs)
         )
         return self._replace(inputs=inputs, outputs=outputs)
 
-    def rebound(self, changes: Mapping[str, str]) -> "OpInstance":
+    def with_variable_types(self, changes: Mapping[str, str]) -> "TypedOpInstance":
         """A copy with other types for some type variables. Of a variable's mixed types, only the first changes."""
-        binding = self.binding()
+        binding = self.types_by_variable()
 
-        def changed(parameter: Parameter | None, type_: str | None) -> str | None:
+        def new_type_of_parameter(parameter: Parameter | None, type_: str | None) -> str | None:
             if parameter and type_ and type_ == binding[parameter.variable]:
                 return changes.get(parameter.variable, type_)
             return type_
 
         return self._replace(
-            inputs=tuple(changed(self.signature.input(slot), type_) for slot, type_ in enumerate(self.inputs)),
-            outputs=tuple(changed(self.signature.output(slot), type_) for slot, type_ in enumerate(self.outputs)),
+            inputs=tuple(
+                new_type_of_parameter(self.signature.input_parameter(slot), type_)
+                for slot, type_ in enumerate(self.inputs)
+            ),
+            outputs=tuple(
+                new_type_of_parameter(self.signature.output_parameter(slot), type_)
+                for slot, type_ in enumerate(self.outputs)
+            ),
         )

@@ -4,7 +4,7 @@ from typing import Any
 
 from onnxlint.analysis.targets.conditions import SECOND_BODY_CONDITIONS
 from onnxlint.analysis.targets.decisions import NodePlacement
-from onnxlint.analysis.targets.instances import Binding, OpInstance
+from onnxlint.analysis.targets.instances import Binding, TypedOpInstance
 
 Constraints = dict[str, int]  # for each type variable, an index into the table's type sets
 
@@ -17,38 +17,47 @@ class KernelTable:
         self._expansions: dict[str, list[tuple[int, int, str, Constraints]]] = table["expansions"]
         self._type_sets = [frozenset(packed.split("|")) for packed in table["type_sets"]]
 
-    def knows(self, instance: OpInstance) -> bool:
-        """Whether the runtime has heard of the operator. It may have no kernel for it."""
-        return instance.key in self._kernels
+    def knows_op(self, instance: TypedOpInstance) -> bool:
+        """Whether the table lists the operator, even if with no kernel."""
+        return instance.qualified_op_name in self._kernels
 
-    def has_any(self, instance: OpInstance) -> bool:
+    def has_kernel_or_function_body(self, instance: TypedOpInstance) -> bool:
         """Whether there is a kernel or a function body for the operator, at any opset."""
-        return bool(self._kernels.get(instance.key) or self._expansions.get(expansion_key(instance)))
+        return bool(self._kernels.get(instance.qualified_op_name) or self._expansions.get(function_body_key(instance)))
 
-    def for_version(self, instance: OpInstance) -> list[Constraints]:
+    def kernel_constraints_for_version(self, instance: TypedOpInstance) -> list[Constraints]:
         """The type constraints of the kernels for this version of the op: the opset at which it last changed."""
         since = instance.signature.since
-        return [types for first, last, types in self._kernels.get(instance.key, ()) if first <= since <= last]
+        return [
+            types for first, last, types in self._kernels.get(instance.qualified_op_name, ()) if first <= since <= last
+        ]
 
-    def match(self, instance: OpInstance) -> bool:
+    def has_matching_kernel(self, instance: TypedOpInstance) -> bool:
         """Whether some kernel takes this op with these types."""
-        binding = instance.binding()
-        return any(self._allows(constraints, binding) for constraints in self.for_version(instance))
+        binding = instance.types_by_variable()
+        return any(
+            self._constraints_allow_types(constraints, binding)
+            for constraints in self.kernel_constraints_for_version(instance)
+        )
 
-    def expansion(self, instance: OpInstance) -> NodePlacement | None:
+    def function_body_placement(self, instance: TypedOpInstance) -> NodePlacement | None:
         """The placement of the op when it is replaced by its function body. None if a body makes no difference."""
-        binding = instance.binding()
-        for first, last, where, constraints in self._expansions.get(expansion_key(instance), ()):
-            if first <= instance.opset <= last and self._allows(constraints, binding):
+        binding = instance.types_by_variable()
+        for first, last, where, constraints in self._expansions.get(function_body_key(instance), ()):
+            if first <= instance.opset <= last and self._constraints_allow_types(constraints, binding):
                 return NodePlacement(where)
         return None
 
-    def _allows(self, constraints: Constraints, binding: Binding) -> bool:
+    def _constraints_allow_types(self, constraints: Constraints, binding: Binding) -> bool:
         """Whether a kernel's constraints accept the bound types. Variables that the node does not use are ignored."""
         return all(binding[name] in self._type_sets[index] for name, index in constraints.items() if name in binding)
 
 
-def expansion_key(instance: OpInstance) -> str:
+def function_body_key(instance: TypedOpInstance) -> str:
     """The key of the op's function body in a table. Clip and Gelu have two bodies, and so two keys."""
     other = SECOND_BODY_CONDITIONS.get(instance.signature.op)
-    return f"{instance.key} if {other.name}" if other and other.name in instance.conditions else instance.key
+    return (
+        f"{instance.qualified_op_name} if {other.name}"
+        if other and other.name in instance.conditions
+        else instance.qualified_op_name
+    )

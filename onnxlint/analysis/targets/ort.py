@@ -2,11 +2,17 @@
 
 from typing import Any
 
-from onnxlint.analysis.facts.facts import Facts
+from onnxlint.analysis.facts.facts import ProgramFacts
 from onnxlint.analysis.targets import limits
-from onnxlint.analysis.targets.conditions import SECOND_BODY_CONDITIONS, Condition
-from onnxlint.analysis.targets.decisions import NATIVE, Blame, Culprit, NodePlacement, PlacementDecision
-from onnxlint.analysis.targets.instances import OpInstance
+from onnxlint.analysis.targets.conditions import SECOND_BODY_CONDITIONS, NodeCondition
+from onnxlint.analysis.targets.decisions import (
+    NATIVE,
+    NodePlacement,
+    PlacementCause,
+    PlacementDecision,
+    UnsupportedType,
+)
+from onnxlint.analysis.targets.instances import TypedOpInstance
 from onnxlint.analysis.targets.kernels import KernelTable
 from onnxlint.analysis.targets.target import Target
 from onnxlint.ir.graph import Node
@@ -14,7 +20,7 @@ from onnxlint.model.dtypes import CODES
 from onnxlint.ops import traits
 
 
-class OnnxRuntime(Target):
+class OnnxRuntimeTarget(Target):
     """One execution provider of ONNX Runtime as a target."""
 
     def __init__(self, table: dict[str, Any], fallback: dict[str, Any] | None) -> None:
@@ -26,54 +32,58 @@ class OnnxRuntime(Target):
         self._own = KernelTable(table)
         self._cpu = KernelTable(fallback) if fallback else self._own
         self._refused_at_interface: list[str] = table["refused_at_interface"]
-        self._foldable: dict[OpInstance, bool] = {}
+        self._foldable: dict[TypedOpInstance, bool] = {}
         self._own_limits = limits.ACCELERATOR_LIMITS.get(self.name, {})
         self.conditional_ops = self._conditions = _conditions_by_op(self._own_limits, limits.CPU_LIMITS)
 
-    def _place_uncached(self, instance: OpInstance) -> NodePlacement:
+    def _place_uncached(self, instance: TypedOpInstance) -> NodePlacement:
         newest = self.newest_opsets.get(instance.signature.domain, 0)
-        if instance.opset > newest or not self._own.knows(instance):
+        if instance.opset > newest or not self._own.knows_op(instance):
             return NodePlacement.UNCHECKED
-        if self.has_cpu_fallback and self._own.match(instance):
-            on_device = limits.imposed_placement(self._own_limits, instance) or NodePlacement.NATIVE
+        if self.has_cpu_fallback and self._own.has_matching_kernel(instance):
+            on_device = limits.placement_forced_by_limits(self._own_limits, instance) or NodePlacement.NATIVE
             if on_device is not NodePlacement.FALLBACK:
                 return on_device
-        if self._cpu.match(instance):
-            return self._on_cpu(instance)
+        if self._cpu.has_matching_kernel(instance):
+            return self._cpu_placement(instance)
         # With no kernel anywhere the node is replaced by its function body, or failing that, widened.
-        if where := self._own.expansion(instance):
+        if where := self._own.function_body_placement(instance):
             return where
-        if "float16" in instance.inputs and self._cpu.match(widened := _widened(instance)):
-            return self._on_cpu(widened)
+        if "float16" in instance.inputs and self._cpu.has_matching_kernel(
+            widened := _with_float16_as_float32(instance)
+        ):
+            return self._cpu_placement(widened)
         return NodePlacement.REFUSED_AT_LOAD
 
-    def _on_cpu(self, instance: OpInstance) -> NodePlacement:
+    def _cpu_placement(self, instance: TypedOpInstance) -> NodePlacement:
         usual = NodePlacement.FALLBACK if self.has_cpu_fallback else NodePlacement.NATIVE
-        return limits.imposed_placement(limits.CPU_LIMITS, instance) or usual
+        return limits.placement_forced_by_limits(limits.CPU_LIMITS, instance) or usual
 
-    def conditions(self, node: Node, facts: Facts) -> tuple[str, ...]:
+    def matching_condition_names(self, node: Node, facts: ProgramFacts) -> tuple[str, ...]:
         return tuple(condition.name for condition in self._conditions[node.op] if condition.holds(node))
 
-    def at_interface(self, type_: str) -> PlacementDecision:
+    def decide_model_io_type(self, type_: str) -> PlacementDecision:
         if type_ not in self._refused_at_interface:
             return NATIVE
         alternatives = tuple(other for other in CODES if other not in self._refused_at_interface)
-        return PlacementDecision(NodePlacement.REFUSED_AT_LOAD, Blame.TYPE, (Culprit("", type_, alternatives),))
+        return PlacementDecision(
+            NodePlacement.REFUSED_AT_LOAD, PlacementCause.TYPE, (UnsupportedType("", type_, alternatives),)
+        )
 
-    def has_kernels(self, instance: OpInstance) -> bool:
-        return bool(self._own.for_version(instance))
+    def has_kernel_for_op_version(self, instance: TypedOpInstance) -> bool:
+        return bool(self._own.kernel_constraints_for_version(instance))
 
-    def implements(self, instance: OpInstance) -> bool:
-        return self._own.has_any(instance)
+    def implements_op(self, instance: TypedOpInstance) -> bool:
+        return self._own.has_kernel_or_function_body(instance)
 
-    def is_foldable(self, instance: OpInstance) -> bool:
+    def is_foldable(self, instance: TypedOpInstance) -> bool:
         if instance not in self._foldable:
-            is_never_folded = traits.has(instance.signature.op, "never folded")
-            self._foldable[instance] = self._cpu.match(instance) and not is_never_folded
+            is_never_folded = traits.has_trait(instance.signature.op, "never folded")
+            self._foldable[instance] = self._cpu.has_matching_kernel(instance) and not is_never_folded
         return self._foldable[instance]
 
 
-def _conditions_by_op(*all_limits: limits.Limits) -> dict[str, list[Condition]]:
+def _conditions_by_op(*all_limits: limits.Limits) -> dict[str, list[NodeCondition]]:
     conditions = {op: [condition] for op, condition in SECOND_BODY_CONDITIONS.items()}
     for each in all_limits:
         for op in each:
@@ -81,5 +91,7 @@ def _conditions_by_op(*all_limits: limits.Limits) -> dict[str, list[Condition]]:
     return conditions
 
 
-def _widened(instance: OpInstance) -> OpInstance:
-    return instance.rebound({name: "float32" for name, type_ in instance.binding().items() if type_ == "float16"})
+def _with_float16_as_float32(instance: TypedOpInstance) -> TypedOpInstance:
+    return instance.with_variable_types(
+        {name: "float32" for name, type_ in instance.types_by_variable().items() if type_ == "float16"}
+    )

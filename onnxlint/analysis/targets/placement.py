@@ -1,67 +1,71 @@
-"""Place a whole model on a target: `place(typing, registry.load("ort-webgpu"))`."""
+"""Work out where a target runs each node of a model: `place_model(typing, registry.load("ort-webgpu"))`."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from onnxlint.analysis.targets.causes import explain
-from onnxlint.analysis.targets.decisions import NATIVE, Blame, NodePlacement, PlacementDecision
+from onnxlint.analysis.targets.causes import explain_placement
+from onnxlint.analysis.targets.decisions import NATIVE, NodePlacement, PlacementCause, PlacementDecision
 from onnxlint.analysis.targets.host import CpuPlacementPass
-from onnxlint.analysis.targets.instances import ABSENT, OpInstance
+from onnxlint.analysis.targets.instances import ABSENT, TypedOpInstance
 from onnxlint.analysis.targets.target import Target
-from onnxlint.analysis.typecheck.checker import Typing
-from onnxlint.ir.constraints import constraint_of, constraints_of
-from onnxlint.ir.graph import OPERATOR, Constraint, Node, Scope, Value
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
+from onnxlint.ir.constraints import node_constraints, producing_constraint
+from onnxlint.ir.graph import OPERATOR, Node, Scope, TypeConstraint, Value
 from onnxlint.ops import signatures, traits
 from onnxlint.ops.signatures import TypeList
 
 # What can be given another type: a constraint, or an output that sets its own type, as that of a Cast does.
-Subject = Constraint | Value
+TypeCarrier = TypeConstraint | Value
 _PLAIN = {where: PlacementDecision(where) for where in NodePlacement}
 
 
-class TroubleCounts(NamedTuple):
-    """How many nodes, inputs and outputs a target has trouble with. Of two, the lesser is the better."""
+class PlacementProblemCounts(NamedTuple):
+    """How many nodes, inputs and outputs a target refuses, and how many fall back or are narrowed. Less is better."""
 
     refused: int
     others: int  # these fall back, or are narrowed
 
 
-class Placement:
+class ModelPlacement:
     """Where one target runs each node of a model, and why."""
 
-    def __init__(self, typing: Typing, target: Target) -> None:
+    def __init__(self, typing: TypeCheckResult, target: Target) -> None:
         self.target, self.typing = target, typing
         self._types = typing.types
-        self._instances: dict[Node, OpInstance] = {}
+        self._instances: dict[Node, TypedOpInstance] = {}
         main = typing.program.main
         node_placements: dict[Node, NodePlacement] = {}
         for scope in typing.program.scopes:
             self._place_nodes(scope, node_placements)
-        if target.has_cpu_fallback and (node_placements or typing.program.with_op(*traits.IGNORES_TYPE)):
-            CpuPlacementPass(node_placements, self._types, self._is_foldable, moves_readers=target.moves_readers).run(
-                main
-            )
-        self.decisions = {node: self._explain(node, where) for node, where in node_placements.items()}  # all but NATIVE
-        self.interface = dict(self._interface(main))  # the model's inputs and outputs that are not NATIVE
+        if target.has_cpu_fallback and (node_placements or typing.program.nodes_with_op(*traits.IGNORES_TYPE)):
+            CpuPlacementPass(
+                node_placements, self._types, self._is_foldable, moves_readers=target.moves_readers
+            ).revise_placements(main)
+        self.decisions = {
+            node: self._explain_node_placement(node, where) for node, where in node_placements.items()
+        }  # all but NATIVE
+        self.interface = dict(
+            self._non_native_inputs_and_outputs(main)
+        )  # the model's inputs and outputs that are not NATIVE
         counts = Counter(decision.where for decision in (*self.decisions.values(), *self.interface.values()))
         refused = sum(count for where, count in counts.items() if where.is_refusal)
-        self.troubles = TroubleCounts(refused, counts[NodePlacement.FALLBACK] + counts[NodePlacement.NARROWED])
+        self.troubles = PlacementProblemCounts(refused, counts[NodePlacement.FALLBACK] + counts[NodePlacement.NARROWED])
 
-    def decision(self, node: Node) -> PlacementDecision:
+    def decision_for_node(self, node: Node) -> PlacementDecision:
         """What the target does with a node. A call of a local function is NATIVE: its body's nodes are judged."""
         return self.decisions.get(node, NATIVE)
 
-    def place_with_types(self, node: Node, changes: Mapping[Subject, str]) -> NodePlacement:
+    def placement_with_types(self, node: Node, changes: Mapping[TypeCarrier, str]) -> NodePlacement:
         """Where the node would run, ignoring its neighbours, if its constraints and outputs had these types."""
         if node.is_call or node.op == "Constant":
             return NodePlacement.NATIVE
-        if (instance := self.instance(node)) is None:
+        if (instance := self.op_instance_of(node)) is None:
             return NodePlacement.UNCHECKED
         if not changes:
             return self.target.place(instance)
         inputs, results = list(instance.inputs), {value: changes.get(value) for value in node.outputs}
-        for constraint in constraints_of(node):
+        for constraint in node_constraints(node):
             if type_ := changes.get(constraint):
                 results.update(dict.fromkeys(constraint.outputs, type_))
                 for slot in (slot for reader, slot in constraint.uses if reader is node):
@@ -69,13 +73,13 @@ class Placement:
         outputs = (old and (results[value] or old) for value, old in zip(node.outputs, instance.outputs, strict=True))
         return self.target.place(instance._replace(inputs=tuple(inputs), outputs=tuple(outputs)))
 
-    def place_cast(self, source: str, to: str, *, is_at_interface: bool = False) -> NodePlacement:
+    def placement_of_new_cast(self, source: str, to: str, *, is_at_interface: bool = False) -> NodePlacement:
         """Where a new Cast from type `source` to type `to` would run."""
         opset = self.typing.program.main.opsets.get("", 0)
         if (signature := signatures.find("", "Cast", opset)) is None:
             return NodePlacement.UNCHECKED
-        conditions = self.target.conditions_at_interface() if is_at_interface else ()
-        return self.target.place(OpInstance(signature, opset, (source,), (to,), conditions))
+        conditions = self.target.conditions_for_model_io_cast() if is_at_interface else ()
+        return self.target.place(TypedOpInstance(signature, opset, (source,), (to,), conditions))
 
     def _place_nodes(self, scope: Scope, node_placements: dict[Node, NodePlacement]) -> None:
         """Record the placement of each of a scope's nodes that is not native, ignoring its neighbours."""
@@ -98,16 +102,22 @@ class Placement:
         # A runtime inlines a call, and makes an initializer of a Constant.
         if node.is_call or node.op == "Constant":
             return NodePlacement.NATIVE
-        instance = self.instance(node)
+        instance = self.op_instance_of(node)
         return self.target.place(instance) if instance else NodePlacement.UNCHECKED
 
-    def instance(self, node: Node) -> OpInstance | None:
+    def op_instance_of(self, node: Node) -> TypedOpInstance | None:
         """The node's op, opset and types. None for a call, or an operator that onnxlint does not know."""
         if (known := self._instances.get(node)) or (signature := node.signature) is None:
             return known
-        conditions = self.target.conditions(node, self.typing.facts) if node.op in self.target.conditional_ops else ()
+        conditions = (
+            self.target.matching_condition_names(node, self.typing.facts)
+            if node.op in self.target.conditional_ops
+            else ()
+        )
         opset = node.scope.opsets.get(signature.domain, 1)
-        instance = OpInstance(signature, opset, self._types_of(node.inputs), self._types_of(node.outputs), conditions)
+        instance = TypedOpInstance(
+            signature, opset, self._types_of(node.inputs), self._types_of(node.outputs), conditions
+        )
         self._instances[node] = instance
         return instance
 
@@ -115,49 +125,51 @@ class Placement:
         return tuple([self._types.intended(value) if value.name else ABSENT for value in values])
 
     def _is_foldable(self, node: Node) -> bool:
-        instance = self.instance(node)
+        instance = self.op_instance_of(node)
         return instance is not None and not node.bodies and self.target.is_foldable(instance)
 
-    def _explain(self, node: Node, where: NodePlacement) -> PlacementDecision:
-        if not where.is_problem or (instance := self.instance(node)) is None:
+    def _explain_node_placement(self, node: Node, where: NodePlacement) -> PlacementDecision:
+        if not where.is_problem or (instance := self.op_instance_of(node)) is None:
             return _PLAIN[where]
         if self.target.place(instance) is NodePlacement.NATIVE:
-            return PlacementDecision(where, Blame.UPSTREAM)
-        return explain(self.target, instance)
+            return PlacementDecision(where, PlacementCause.UPSTREAM)
+        return explain_placement(self.target, instance)
 
-    def _interface(self, main: Scope) -> Iterator[tuple[Value, PlacementDecision]]:
+    def _non_native_inputs_and_outputs(self, main: Scope) -> Iterator[tuple[Value, PlacementDecision]]:
         fed = (value for value in main.inputs if not value.stored_type)
         for value in (*fed, *main.exit.inputs):
             type_ = self._types.intended(value)
-            if type_ and (decision := self.target.at_interface(type_)) != NATIVE:
+            if type_ and (decision := self.target.decide_model_io_type(type_)) != NATIVE:
                 yield value, decision
 
 
-def place(typing: Typing, target: Target) -> Placement:
+def place_model(typing: TypeCheckResult, target: Target) -> ModelPlacement:
     """Work out where the target runs each node of a model."""
-    return Placement(typing, target)
+    return ModelPlacement(typing, target)
 
 
-def count_unchecked(placements: Iterable[Placement]) -> int:
-    """How many nodes some target's table does not know, beyond those that the type checker has counted."""
+def count_unchecked_nodes(placements: Iterable[ModelPlacement]) -> int:
+    """How many nodes at least one target could not judge, without those that the type checker has already counted."""
     unchecked = set()
     for placement in placements:
         for node, decision in placement.decisions.items():
-            instance = placement.instance(node) if decision.where is NodePlacement.UNCHECKED else None
+            instance = placement.op_instance_of(node) if decision.where is NodePlacement.UNCHECKED else None
             if instance and None not in instance.inputs:
                 unchecked.add(node)
     return len(unchecked)
 
 
-def subjects_of(node: Node, variable: str) -> list[Subject]:
-    """The node's constraints or outputs that have this type variable, as `Placement.place_with_types` takes them."""
+def carriers_of_type_variable(node: Node, variable: str) -> list[TypeCarrier]:
+    """The node's constraints or outputs that have this type variable, as `placement_with_types` takes them."""
     if (signature := node.signature) is None:
         return []
 
-    def has_variable(constraint: Constraint) -> bool:
-        parameter = signature.input(constraint.uses[0].slot)
+    def has_type_variable(constraint: TypeConstraint) -> bool:
+        parameter = signature.input_parameter(constraint.uses[0].slot)
         return parameter is not None and parameter.variable == variable
 
-    constraints = [c for c in constraints_of(node) if c.kind == OPERATOR and has_variable(c)]
-    outputs = (v for slot, v in enumerate(node.outputs) if (p := signature.output(slot)) and p.variable == variable)
-    return [*constraints] or [constraint_of(value) or value for value in outputs if value.name]
+    constraints = [c for c in node_constraints(node) if c.kind == OPERATOR and has_type_variable(c)]
+    outputs = (
+        v for slot, v in enumerate(node.outputs) if (p := signature.output_parameter(slot)) and p.variable == variable
+    )
+    return [*constraints] or [producing_constraint(value) or value for value in outputs if value.name]

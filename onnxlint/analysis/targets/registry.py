@@ -20,21 +20,24 @@ PROVIDERS = {
 ANY_RUNTIME = "opset"  # as in `opset@15`, which bounds the opset and says nothing of kernels
 
 
-def runtime_of(target: str) -> str:
+def strip_target_version(target: str) -> str:
     """A target's name without its version: `ort-cpu` for `ort-cpu@1.17`."""
     return target.partition("@")[0]
 
 
-def runtimes_of(targets: Iterable[str]) -> tuple[str, ...]:
+def distinct_runtime_names(targets: Iterable[str]) -> tuple[str, ...]:
     """The runtimes that these targets name, each once and without its version."""
-    return tuple(dict.fromkeys(name for name in map(runtime_of, targets) if name != ANY_RUNTIME))
+    return tuple(dict.fromkeys(name for name in map(strip_target_version, targets) if name != ANY_RUNTIME))
 
 
 def with_ceilings(targets: Sequence[str]) -> tuple[str, ...]:
     """The targets that bound a model's versions: those with a version, and any ONNX Runtime that is given none."""
-    versioned = [name for name in targets if name != runtime_of(name)]
-    bounded = set(map(runtime_of, versioned))
-    return (*versioned, *(name for name in runtimes_of(targets) if name.startswith("ort-") and name not in bounded))
+    versioned = [name for name in targets if name != strip_target_version(name)]
+    bounded = set(map(strip_target_version, versioned))
+    return (
+        *versioned,
+        *(name for name in distinct_runtime_names(targets) if name.startswith("ort-") and name not in bounded),
+    )
 
 
 @cache
@@ -47,8 +50,8 @@ def load(name: str) -> "Target":
     if name == "tensorrt":
         from onnxlint.analysis.targets.tensorrt import TensorRT
 
-        return TensorRT(tables.read(name))
-    from onnxlint.analysis.targets.ort import OnnxRuntime
+        return TensorRT(tables.read_table(name))
+    from onnxlint.analysis.targets.ort import OnnxRuntimeTarget
 
-    table = tables.read(name)
-    return OnnxRuntime(table, tables.read(table["fallback"]) if table["fallback"] else None)
+    table = tables.read_table(name)
+    return OnnxRuntimeTarget(table, tables.read_table(table["fallback"]) if table["fallback"] else None)

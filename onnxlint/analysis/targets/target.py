@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Container
 
-from onnxlint.analysis.facts.facts import Facts
+from onnxlint.analysis.facts.facts import ProgramFacts
 from onnxlint.analysis.targets.decisions import NodePlacement, PlacementDecision
-from onnxlint.analysis.targets.instances import OpInstance
+from onnxlint.analysis.targets.instances import TypedOpInstance
 from onnxlint.ir.graph import Node
 
 
@@ -20,9 +20,9 @@ class Target(ABC):
     moves_readers = False  # whether a node that has a kernel may still follow its inputs to the CPU
 
     def __init__(self) -> None:
-        self._node_placements: dict[OpInstance, NodePlacement] = {}
+        self._node_placements: dict[TypedOpInstance, NodePlacement] = {}
 
-    def place(self, instance: OpInstance) -> NodePlacement:
+    def place(self, instance: TypedOpInstance) -> NodePlacement:
         """Where the target runs an op of these types, ignoring its neighbours."""
         if instance not in self._node_placements:
             self._node_placements[instance] = (
@@ -31,40 +31,40 @@ class Target(ABC):
         return self._node_placements[instance]
 
     @abstractmethod
-    def _place_uncached(self, instance: OpInstance) -> NodePlacement: ...
+    def _place_uncached(self, instance: TypedOpInstance) -> NodePlacement: ...
 
     @abstractmethod
-    def conditions(self, node: Node, facts: Facts) -> tuple[str, ...]:
+    def matching_condition_names(self, node: Node, facts: ProgramFacts) -> tuple[str, ...]:
         """The names of the conditions that hold for this node and may affect its placement."""
 
     @abstractmethod
-    def at_interface(self, type_: str) -> PlacementDecision:
+    def decide_model_io_type(self, type_: str) -> PlacementDecision:
         """What the target does with a model's input or output of this type."""
 
-    def has_kernels(self, instance: OpInstance) -> bool:
+    def has_kernel_for_op_version(self, instance: TypedOpInstance) -> bool:
         """Whether the device implements this version of the operator itself, in any types."""
         return True
 
-    def implements(self, instance: OpInstance) -> bool:
+    def implements_op(self, instance: TypedOpInstance) -> bool:
         """Whether the device implements any version of the operator."""
         return True
 
-    def advice(self, instance: OpInstance) -> str | None:
+    def advice_for_refused_op(self, instance: TypedOpInstance) -> str | None:
         """Advice for an op that is refused whatever its types and opset, if the target has any."""
         return None
 
-    def objects_to(self, type_: str) -> bool:
-        """Whether this type is trouble whatever the operator."""
+    def never_supports_type(self, type_: str) -> bool:
+        """Whether the target refuses or narrows this type in general, whatever the operator."""
         return False
 
-    def is_foldable(self, instance: OpInstance) -> bool:
+    def is_foldable(self, instance: TypedOpInstance) -> bool:
         """Whether the node is computed at load if its inputs are constant."""
         return False
 
-    def conditions_at_interface(self) -> tuple[str, ...]:
+    def conditions_for_model_io_cast(self) -> tuple[str, ...]:
         """The conditions that hold for a Cast that reads a model's input or a constant, or that writes an output."""
         return ()
 
-    def narrowed_to(self, instance: OpInstance) -> str | None:
+    def silently_narrowed_type(self, instance: TypedOpInstance) -> str | None:
         """The type that the target really computes in, if it silently narrows this op's."""
         return None

@@ -1,12 +1,18 @@
-"""The few rules of TensorRT that its makers document. NATIVE means only that none of them objects."""
+"""TensorRT as a target, by the few limits that its makers document. NATIVE means only that none of them applies."""
 
 from math import prod
 from typing import Any
 
-from onnxlint.analysis.facts.facts import Facts
-from onnxlint.analysis.facts.quantized.quantizers import LINEAR, quantizers_of
-from onnxlint.analysis.targets.decisions import NATIVE, Blame, Culprit, NodePlacement, PlacementDecision
-from onnxlint.analysis.targets.instances import OpInstance
+from onnxlint.analysis.facts.facts import ProgramFacts
+from onnxlint.analysis.facts.quantized.quantizers import QDQ_OPS, quantizers_of
+from onnxlint.analysis.targets.decisions import (
+    NATIVE,
+    NodePlacement,
+    PlacementCause,
+    PlacementDecision,
+    UnsupportedType,
+)
+from onnxlint.analysis.targets.instances import TypedOpInstance
 from onnxlint.analysis.targets.target import Target
 from onnxlint.ir.constraints import is_model_output
 from onnxlint.ir.graph import Node
@@ -35,35 +41,37 @@ class TensorRT(Target):
     def __init__(self, table: dict[str, Any]) -> None:
         super().__init__()
         self.name, self.version, self.newest_opsets = table["target"], table["version"], {}
-        self.conditional_ops = frozenset((*table["take_uint8_at_interface"], *LINEAR))
+        self.conditional_ops = frozenset((*table["take_uint8_at_interface"], *QDQ_OPS))
         self._supported: list[str] = table["supported"]
         self._narrowed: dict[str, str] = table["narrowed"]
         self._refused = frozenset(table["refused"])
         self._operators: dict[str, dict[str, Any]] = table["operators"]
         self._missing_ops = frozenset(table["lacked"])
 
-    def _place_uncached(self, instance: OpInstance) -> NodePlacement:
+    def _place_uncached(self, instance: TypedOpInstance) -> NodePlacement:
         if instance.signature.domain or not (instance.signature.standard and instance.signature.exact):
             return NodePlacement.UNCHECKED  # a plugin may implement it
-        exceptions = self._operators.get(instance.key, {})
-        types = self._inner_types(instance).difference(exceptions.get("takes", ()), exceptions.get("narrows", ()))
+        exceptions = self._operators.get(instance.qualified_op_name, {})
+        types = self._types_except_model_io_uint8(instance).difference(
+            exceptions.get("takes", ()), exceptions.get("narrows", ())
+        )
         has_bad_type = types & self._refused or types.intersection(exceptions.get("refuses", ()))
-        if has_bad_type or self.advice(instance):
+        if has_bad_type or self.advice_for_refused_op(instance):
             return NodePlacement.REFUSED_AT_LOAD
-        if self.narrowed_to(instance):
+        if self.silently_narrowed_type(instance):
             return NodePlacement.NARROWED
         return NodePlacement.NATIVE if types.issubset(self._supported) else NodePlacement.UNCHECKED
 
-    def implements(self, instance: OpInstance) -> bool:
-        return instance.key not in self._missing_ops
+    def implements_op(self, instance: TypedOpInstance) -> bool:
+        return instance.qualified_op_name not in self._missing_ops
 
-    def advice(self, instance: OpInstance) -> str | None:
-        if not self.implements(instance):
+    def advice_for_refused_op(self, instance: TypedOpInstance) -> str | None:
+        if not self.implements_op(instance):
             return _USE_QDQ_ADVICE
         return next(filter(None, map(_QUANTIZER_LIMITS.get, instance.conditions)), None)
 
-    def _inner_types(self, instance: OpInstance) -> set[str]:
-        """The node's types, but for uint8 that is only on its way into or out of the model."""
+    def _types_except_model_io_uint8(self, instance: TypedOpInstance) -> set[str]:
+        """The node's input and output types, without a uint8 that is a model input, a constant or a model output."""
         sides = ((instance.inputs, _READS_GIVEN_BYTES), (instance.outputs, _WRITES_BYTES_OUT))
         return {
             type_
@@ -72,9 +80,9 @@ class TensorRT(Target):
             if type_ and not (type_ == "uint8" and at_interface in instance.conditions)
         }
 
-    def conditions(self, node: Node, facts: Facts) -> tuple[str, ...]:
-        if node.op in LINEAR:
-            return _quantizer_limits(node, facts)
+    def matching_condition_names(self, node: Node, facts: ProgramFacts) -> tuple[str, ...]:
+        if node.op in QDQ_OPS:
+            return _violated_qdq_limits(node, facts)
         types = facts.types
         reads = [value for value in node.inputs[:1] if types.intended(value) == "uint8"]
         writes = [value for value in node.outputs if types.intended(value) == "uint8"]
@@ -84,41 +92,48 @@ class TensorRT(Target):
         }
         return tuple(condition for condition in holds if holds[condition])
 
-    def conditions_at_interface(self) -> tuple[str, ...]:
+    def conditions_for_model_io_cast(self) -> tuple[str, ...]:
         return _READS_GIVEN_BYTES, _WRITES_BYTES_OUT
 
-    def at_interface(self, type_: str) -> PlacementDecision:
+    def decide_model_io_type(self, type_: str) -> PlacementDecision:
         alternatives = (*self._supported, "uint8")
         if type_ in alternatives:
             return NATIVE
-        culprits = (Culprit("", type_, alternatives),)
+        culprits = (UnsupportedType("", type_, alternatives),)
         if type_ in self._narrowed:
-            return PlacementDecision(NodePlacement.NARROWED, Blame.TYPE, culprits, narrowed_to=self._narrowed[type_])
+            return PlacementDecision(
+                NodePlacement.NARROWED, PlacementCause.TYPE, culprits, narrowed_to=self._narrowed[type_]
+            )
         # Quantised data may come from outside, and the node that reads it is judged anyway.
         if type_ in self._refused and not type_.startswith("float8"):
-            return PlacementDecision(NodePlacement.REFUSED_AT_LOAD, Blame.TYPE, culprits)
+            return PlacementDecision(NodePlacement.REFUSED_AT_LOAD, PlacementCause.TYPE, culprits)
         return PlacementDecision(NodePlacement.UNCHECKED)
 
-    def objects_to(self, type_: str) -> bool:
+    def never_supports_type(self, type_: str) -> bool:
         return type_ in self._refused or type_ in self._narrowed
 
-    def narrowed_to(self, instance: OpInstance) -> str | None:
-        narrowed: dict[str, str] = self._narrowed | self._operators.get(instance.key, {}).get("narrows", {})
-        return next((narrowed[type_] for _, type_ in instance.ports() if type_ in narrowed), None)
+    def silently_narrowed_type(self, instance: TypedOpInstance) -> str | None:
+        narrowed: dict[str, str] = self._narrowed | self._operators.get(instance.qualified_op_name, {}).get(
+            "narrows", {}
+        )
+        return next((narrowed[type_] for _, type_ in instance.parameters_with_types() if type_ in narrowed), None)
 
 
-def _quantizer_limits(node: Node, facts: Facts) -> tuple[str, ...]:
-    parameters = facts.parameters
+def _violated_qdq_limits(node: Node, facts: ProgramFacts) -> tuple[str, ...]:
+    """The conditions that hold for this QuantizeLinear or DequantizeLinear and make TensorRT refuse it."""
+    parameters = facts.quant_parameters
     for quantizer in quantizers_of(node):
-        type_, integers = parameters.type_of(quantizer.integers), quantizer.integers
-        scales, shape = parameters.numbers(quantizer.scale) or (), parameters.shape(integers)
+        type_, integers = parameters.type_of(quantizer.integer_value), quantizer.integer_value
+        scales, shape = parameters.read_numbers(quantizer.scale) or (), parameters.shape(integers)
         is_exponent = quantizer.scale and parameters.type_of(quantizer.scale) == "float8e8m0"
         holds = {
             _INT32_BIAS: type_ == "int32",
             _NONZERO_ZERO_POINT: any(parameters.zero_points(quantizer) or ()),
             _GIVEN_UNSIGNED: type_ == "uint8" and (integers.is_model_input or parameters.stored(integers)),
             _NOT_POSITIVE: not is_exponent and not all(scale > 0 for scale in scales),
-            _PER_CHANNEL_DATA: len(scales) > 1 and not quantizer.block and not facts.is_constant(quantizer.tensor),
+            _PER_CHANNEL_DATA: len(scales) > 1
+            and not quantizer.block
+            and not facts.is_constant(quantizer.float_input_or_integers),
             _ODD_NIBBLES: type_ in ("int4", "float4e2m1") and shape and prod(size or 0 for size in shape) % 2,
         }
         return tuple(limit for limit in holds if holds[limit])

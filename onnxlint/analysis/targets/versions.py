@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from onnxlint.analysis.targets.registry import ANY_RUNTIME
-from onnxlint.analysis.typecheck.checker import Typing
-from onnxlint.ir.build import domain_of
-from onnxlint.model.dtypes import NAMES, element
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
+from onnxlint.ir.build import normalize_domain
+from onnxlint.model.dtypes import NAMES, innermost_type
 from onnxlint.model.walk import all_tensors
 
 # From each minor version of ONNX Runtime 1 on: the IR version, and the opsets of ai.onnx and ai.onnx.ml.
@@ -39,45 +39,50 @@ _IR_OF_TYPES = {
 }
 
 
-class Ceiling(NamedTuple):
+class RuntimeVersionLimits(NamedTuple):
+    """The newest opsets and IR version that a runtime version can load."""
+
     runtime: str  # in words
     opsets: dict[str, int]  # by domain
     ir_version: int | None = None
     assumed: str | None = None  # the newest version that is known, if it stands for a later one
 
 
-class Breach(NamedTuple):
-    """A version of the model's that is past a ceiling."""
+class ExceededVersionLimit(NamedTuple):
+    """An opset or IR version of the model that is newer than a target can load."""
 
     target: str
-    ceiling: Ceiling
+    ceiling: RuntimeVersionLimits
     domain: str | None  # None for the IR version
     version: int
 
 
-def breaches(typing: Typing, targets: Iterable[str]) -> list[Breach]:
-    """An import counts even if no node uses it, as it does for ONNX Runtime."""
+def find_exceeded_version_limits(typing: TypeCheckResult, targets: Iterable[str]) -> list[ExceededVersionLimit]:
+    """Each opset or IR version of the model that is too new for one of the targets.
+
+    An opset import counts even if no node uses it, as it does for ONNX Runtime.
+    """
     proto, found = typing.program.model.proto, []
     imports = (*proto.opset_import, *(entry for function in proto.functions for entry in function.opset_import))
     newest: dict[str, int] = {}
     for entry in imports:
-        newest[domain_of(entry.domain)] = max(entry.version, newest.get(domain_of(entry.domain), 0))
+        newest[normalize_domain(entry.domain)] = max(entry.version, newest.get(normalize_domain(entry.domain), 0))
     for target in targets:
-        if ceiling := ceiling_of(target):
+        if ceiling := version_limits_of_target(target):
             if proto.ir_version > (ceiling.ir_version or proto.ir_version):
-                found.append(Breach(target, ceiling, None, proto.ir_version))
+                found.append(ExceededVersionLimit(target, ceiling, None, proto.ir_version))
             too_new = (domain for domain, most in ceiling.opsets.items() if newest.get(domain, 0) > most)
-            found += (Breach(target, ceiling, domain, newest[domain]) for domain in too_new)
+            found += (ExceededVersionLimit(target, ceiling, domain, newest[domain]) for domain in too_new)
     return found
 
 
-def newer_feature(typing: Typing, ir_version: int) -> str | None:
-    """Words for something in the model that this IR version lacks, if there is any."""
+def feature_needing_newer_ir(typing: TypeCheckResult, ir_version: int) -> str | None:
+    """The name of a type or feature in the model that needs an IR version above `ir_version`, or None."""
     proto = typing.program.model.proto
     types = {*typing.types.table.values(), *(NAMES.get(tensor.data_type) for tensor in all_tensors(proto))}
     features = [
         (since, type_)
-        for type_ in sorted(element(type_) for type_ in types if type_)
+        for type_ in sorted(innermost_type(type_) for type_ in types if type_)
         for since in [next((since for prefix, since in _IR_OF_TYPES.items() if type_.startswith(prefix)), 0)]
     ]
     features += [(10, "overloaded functions")] * any(function.overload for function in proto.functions)
@@ -85,24 +90,26 @@ def newer_feature(typing: Typing, ir_version: int) -> str | None:
     return next((words for since, words in features if since > ir_version), None)
 
 
-def ceiling_of(target: str) -> Ceiling | None:
-    """What a target refuses past, or None if that is unknown."""
+def version_limits_of_target(target: str) -> RuntimeVersionLimits | None:
+    """The newest opsets and IR version that a target such as `ort-cpu@1.17` loads. None if it names no version."""
     runtime, _, version = target.partition("@")
     if not version:
-        newest = ceiling_of(f"{runtime}@{NEWEST_RELEASES[runtime]}") if runtime in NEWEST_RELEASES else None
+        newest = (
+            version_limits_of_target(f"{runtime}@{NEWEST_RELEASES[runtime]}") if runtime in NEWEST_RELEASES else None
+        )
         words = f"{runtime} {NEWEST_RELEASES.get(runtime)}, the newest release that is known,"
         return newest and newest._replace(runtime=words)
     if runtime == ANY_RUNTIME:
-        return Ceiling(f"a runtime for opset {int(version)}", {"": int(version)})
+        return RuntimeVersionLimits(f"a runtime for opset {int(version)}", {"": int(version)})
     major, minor = map(int, version.split(".")[:2])
     row = max(since for since in ORT_RELEASES if (1, since) <= (major, minor))
     ir_version, opset, ml_opset = ORT_RELEASES[row]
     assumed = f"1.{row}" if (major, minor) > (1, max(ORT_RELEASES)) else None
-    return Ceiling(f"ONNX Runtime {version}", {"": opset, "ai.onnx.ml": ml_opset}, ir_version, assumed)
+    return RuntimeVersionLimits(f"ONNX Runtime {version}", {"": opset, "ai.onnx.ml": ml_opset}, ir_version, assumed)
 
 
-def why_malformed(target: str) -> str | None:
-    """What is wrong with the version of a target whose runtime is known."""
+def describe_bad_target_version(target: str) -> str | None:
+    """A phrase that says what is wrong with the version after `@` in a known runtime's target, or None if valid."""
     runtime, _, version = target.partition("@")
     if runtime == ANY_RUNTIME:
         return None if re.fullmatch(r"[1-9][0-9]{0,2}", version) else "needs the newest opset, as in `opset@15`"

@@ -1,71 +1,75 @@
-"""The type checker: from a program to its typing."""
+"""The entry point of the type checker, which infers a program's types and finds its conflicts."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from onnxlint.analysis.facts.constants import LargeTensors
-from onnxlint.analysis.facts.facts import Facts
-from onnxlint.analysis.facts.scalars import Scalars
-from onnxlint.analysis.typecheck.conflicts import Conflict, FirstPass, Mismatch
-from onnxlint.analysis.typecheck.inference import Inference
-from onnxlint.analysis.typecheck.recorder import Recorder
+from onnxlint.analysis.facts.constants import LargeTensorReader
+from onnxlint.analysis.facts.facts import ProgramFacts
+from onnxlint.analysis.facts.scalars import RankAndScalarInference
+from onnxlint.analysis.typecheck.conflicts import FirstPassResult, InputTypeMismatch, TypeConflict
+from onnxlint.analysis.typecheck.inference import TypeInference
+from onnxlint.analysis.typecheck.recorder import ConflictRecorder
 from onnxlint.ir.graph import Program, Value
-from onnxlint.ir.types import Types
+from onnxlint.ir.types import TypeTable
 
 if TYPE_CHECKING:
-    from onnxlint.analysis.facts.narrowing import Narrowing
-    from onnxlint.analysis.facts.ranges import Ranges
+    from onnxlint.analysis.facts.narrowing import NarrowingJudge
+    from onnxlint.analysis.facts.ranges import RangeAnalysis
 
 
-class Typing:
+class TypeCheckResult:
     """The result of type-checking a program once: its types, its facts and its conflicts."""
 
-    def __init__(self, program: Program, facts: Facts, draft: FirstPass | None) -> None:
-        recorder = Recorder(facts, draft)
+    def __init__(self, program: Program, facts: ProgramFacts, draft: FirstPassResult | None) -> None:
+        recorder = ConflictRecorder(facts, draft)
         self.program, self.facts, self.types = program, facts, facts.types
-        self.unchecked_nodes = Inference(program, recorder).run()
+        self.unchecked_nodes = TypeInference(program, recorder).infer_all_types()
         self.conflicts = list(recorder.conflicts.values())
         self.mismatches = recorder.mismatches  # of two for one input, the later one holds
         self.taints = recorder.taints
 
-    def mismatches_of(self, conflict: Conflict) -> list[Mismatch]:
-        return self._mismatches.get(conflict, [])
+    def mismatches_of(self, conflict: TypeConflict) -> list[InputTypeMismatch]:
+        return self._mismatches_by_conflict.get(conflict, [])
 
-    def mistyped_defaults(self, conflict: Conflict) -> dict[Value, str]:
+    def mistyped_input_defaults(self, conflict: TypeConflict) -> dict[Value, str]:
         """The conflict's model inputs whose default is stored in another type than declared, with the declared type."""
         if not self.program.model.has_overridable_inputs:
             return {}
-        inputs = (value for value in conflict.misdeclared if value.is_model_input and self.types.is_overruled(value))
+        inputs = (
+            value
+            for value in conflict.misdeclared
+            if value.is_model_input and self.types.has_other_intended_type(value)
+        )
         return {value: value.declared for value in inputs if value.declared}
 
     @cached_property
-    def ranges(self) -> "Ranges":
-        """The ranges that values have if each clash is resolved by casting up, as far as the next heavy op."""
-        from onnxlint.analysis.typecheck.widened import ranges_of
+    def ranges_after_widening(self) -> "RangeAnalysis":
+        """The range analysis as it would be if each clash were resolved by casting up, as far as the next heavy op."""
+        from onnxlint.analysis.typecheck.widened import ranges_allowing_widening
 
-        return ranges_of(self.facts, self.mismatches, self.conflicts)
-
-    @cached_property
-    def float32(self) -> "Narrowing":
-        """Judges whether a float64 or an integer can become float32, in a model that was written for float32."""
-        from onnxlint.analysis.facts.narrowing import narrowing_to
-
-        return narrowing_to("float32", self.ranges, is_meant=True)
+        return ranges_allowing_widening(self.facts, self.mismatches, self.conflicts)
 
     @cached_property
-    def _mismatches(self) -> dict[Conflict, list[Mismatch]]:
-        grouped: dict[Conflict, list[Mismatch]] = {}
+    def float32_narrowing_judge(self) -> "NarrowingJudge":
+        """The judge of whether a float64 or an integer can become float32, in a model that was written for float32."""
+        from onnxlint.analysis.facts.narrowing import make_narrowing_judge
+
+        return make_narrowing_judge("float32", self.ranges_after_widening, is_meant=True)
+
+    @cached_property
+    def _mismatches_by_conflict(self) -> dict[TypeConflict, list[InputTypeMismatch]]:
+        grouped: dict[TypeConflict, list[InputTypeMismatch]] = {}
         for mismatch in self.mismatches:
             grouped.setdefault(mismatch.conflict, []).append(mismatch)
         return grouped
 
 
-def typecheck(program: Program) -> Typing:
+def typecheck(program: Program) -> TypeCheckResult:
     """Infer every value's type and find the conflicts. A program that has any is checked a second time."""
-    scalars, stored = Scalars(program.model), LargeTensors(program.model)
-    first = Typing(program, Facts(program, Types(), scalars, stored), None)
+    scalars, stored = RankAndScalarInference(program.model), LargeTensorReader(program.model)
+    first = TypeCheckResult(program, ProgramFacts(program, TypeTable(), scalars, stored), None)
     if not first.conflicts:
         return first
     # Which side of a clash is wrong shows downstream, so go again now that those types are drafted.
-    draft = FirstPass(program, first.facts, first.conflicts, first.mismatches)
-    return Typing(program, Facts(program, Types(first.types), scalars, stored), draft)
+    draft = FirstPassResult(program, first.facts, first.conflicts, first.mismatches)
+    return TypeCheckResult(program, ProgramFacts(program, TypeTable(first.types), scalars, stored), draft)

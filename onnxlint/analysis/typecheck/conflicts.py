@@ -3,13 +3,13 @@
 from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
-from onnxlint.analysis.facts.facts import Facts
-from onnxlint.ir.graph import Constraint, Node, Program, Use, Value
+from onnxlint.analysis.facts.facts import ProgramFacts
+from onnxlint.ir.graph import Node, Program, TypeConstraint, Use, Value
 from onnxlint.model.dtypes import INTS
 from onnxlint.ops import traits
 
 
-class Kind(IntEnum):
+class ConflictKind(IntEnum):
     """The kinds of conflict. If one origin causes several, it is reported as the first of them."""
 
     BRANCH = 0  # the branches of an If, or the start and the end of a loop's state, disagree
@@ -18,10 +18,10 @@ class Kind(IntEnum):
     MIXED = 3  # an op's operands disagree
 
 
-class Site(NamedTuple):
+class ConflictSite(NamedTuple):
     """The node and value at which a conflict first shows, with the types that disagree there."""
 
-    kind: Kind
+    kind: ConflictKind
     node: Node | None
     value: Value
     found: str
@@ -30,7 +30,7 @@ class Site(NamedTuple):
     detail: str | None = None
 
 
-class Doubt(Enum):
+class TypeGuessReason(Enum):
     """Why a chosen type may not be the one that was meant."""
 
     INTEGERS_OR_FLOATS = auto()
@@ -48,67 +48,70 @@ class Doubt(Enum):
     QUANTIZED_SIGN = auto()
 
 
-class Guess(NamedTuple):
+class TypeGuess(NamedTuple):
     """Marks a chosen type as uncertain, with the reason and the types involved."""
 
-    doubt: Doubt
+    doubt: TypeGuessReason
     found: str = ""
     chosen: str = ""
 
 
-class Conflict:
+class TypeConflict:
     """One cause of wrong types: the value where they begin, where they first show, and all that follows."""
 
-    def __init__(self, origin: Value, site: Site) -> None:
+    def __init__(self, origin: Value, site: ConflictSite) -> None:
         self.origin = origin
         self.site = site
         self.types: set[str] = set()  # the element types involved, right and wrong
-        self.constraints: list[Constraint] = []  # where operands disagree or are rejected
+        self.constraints: list[TypeConstraint] = []  # where operands disagree or are rejected
         self.misdeclared: list[Value] = []  # the values whose annotations it makes untrue
         self.substitute_types: dict[Value, str] = {}  # an op cannot give these results, so it makes them in this type
         self.target: str | None = None  # the intended type at the site
         self.affected = 0  # nodes after the site that take their type from it
-        self.guess: Guess | None = None
+        self.guess: TypeGuess | None = None
         self.obstacle: str | None = None  # why no conversion leads to the intended types
 
 
-class Mismatch(NamedTuple):
+class InputTypeMismatch(NamedTuple):
     """An input that does not arrive in its intended type."""
 
-    conflict: Conflict
+    conflict: TypeConflict
     use: Use
     found: str
     intended: str
     is_round_trip: bool = False  # the value had the intended type before an op that rejects it
 
 
-class Taint(NamedTuple):
+class ConflictTaint(NamedTuple):
     """Marks a value whose type depends on how a conflict was resolved, so that later faults are blamed on that."""
 
-    conflict: Conflict
+    conflict: TypeConflict
     explains_annotations: bool = True  # an annotation that disagrees downstream is part of this conflict
     explains_clashes: bool = False  # so is a clash downstream, as the nodes there expect another type
 
-    def past_annotation(self) -> "Taint":
-        """The taint after a declaration that agrees with the value's type. It explains no later fault."""
+    def after_matching_declaration(self) -> "ConflictTaint":
+        """The taint to pass on after a declaration that matches the value's type: one that explains no later fault."""
         explains = self.explains_annotations or self.explains_clashes
-        return Taint(self.conflict, explains_annotations=False) if explains else self
+        return ConflictTaint(self.conflict, explains_annotations=False) if explains else self
 
 
-class FirstPass(NamedTuple):
-    """The result of a first pass over a program with conflicts, from which the second reads the types downstream."""
+class FirstPassResult(NamedTuple):
+    """The result of the first type check of a program with conflicts. The second reads the downstream types from it."""
 
     program: Program
-    facts: Facts
-    conflicts: list[Conflict]
-    mismatches: list[Mismatch]
+    facts: ProgramFacts
+    conflicts: list[TypeConflict]
+    mismatches: list[InputTypeMismatch]
 
     @property
-    def is_local(self) -> bool:
+    def nearest_readers_decide_types(self) -> bool:
         """Whether the type that is expected of a value can be told from its nearest readers alone."""
-        return not self.program.with_op(*traits.having("loops")) and not self._may_truncate()
+        return (
+            not self.program.nodes_with_op(*traits.ops_with_any_trait("loops"))
+            and not self._may_need_float_to_int_cast()
+        )
 
-    def _may_truncate(self) -> bool:
+    def _may_need_float_to_int_cast(self) -> bool:
         """Whether a float may have to become an integer somewhere, which changes what every op before that expects."""
         return (
             any(mismatch.intended in INTS and mismatch.found not in INTS for mismatch in self.mismatches)
@@ -117,12 +120,12 @@ class FirstPass(NamedTuple):
         )
 
 
-class Resolution(NamedTuple):
-    """The type that is chosen for operands that disagree, with how sure and how feasible that choice is."""
+class TypeResolution(NamedTuple):
+    """The type chosen for operands that disagree, with any doubt about the choice and any obstacle to a Cast."""
 
     type: str
     origin: Value | None = None  # the one cause, if that is not each operand that has to change
-    guess: Guess | None = None
+    guess: TypeGuess | None = None
     obstacle: str | None = None  # why no conversion leads to that type
     is_for_range: bool = False  # wider than the tensor, for a number that would not fit
     returns_to: str | None = None  # the results' type, if the op only borrows another

@@ -1,58 +1,63 @@
 """Tell where a Cast would not give what was meant: strings, quantised integers, bit patterns, truncated powers."""
 
-from onnxlint.analysis.facts.facts import Facts
-from onnxlint.analysis.facts.loss import has_same_width, looks_like_bits
+from onnxlint.analysis.facts.facts import ProgramFacts
+from onnxlint.analysis.facts.loss import has_same_width, looks_like_float_bit_patterns
 from onnxlint.analysis.facts.quantized import quantizers
-from onnxlint.analysis.typecheck.conflicts import Doubt, Guess, Mismatch
+from onnxlint.analysis.typecheck.conflicts import InputTypeMismatch, TypeGuess, TypeGuessReason
 from onnxlint.ir.graph import Value, operand
 from onnxlint.model.dtypes import BITS, FLOATS, INTS, NUMBERS
 from onnxlint.ops import traits
 
 
-def obstacle(facts: Facts, mismatch: Mismatch) -> str | None:
+def why_not_convertible(facts: ProgramFacts, mismatch: InputTypeMismatch) -> str | None:
     """The reason why no conversion can mend this mismatch, or None if one can."""
     value, found, intended = operand(mismatch.use), mismatch.found, mismatch.intended
     if not {found, intended} <= NUMBERS and not facts.is_retypable(value, intended):
         return f"no Cast turns {found} into {intended} and keeps its meaning"
     if {found, intended} <= INTS and found != intended and quantizers.is_quantized_data(mismatch.use):
-        source = quantizers.quantized_origin(value)
+        source = quantizers.upstream_quantized_output(value)
         if not (source and quantizers.is_unsigned_by_default(source) and facts.is_retypable(value, intended)):
             return f"`{value.name}` is quantised as {found}, so a Cast would change what it stands for; quantise again"
-    return bits_obstacle(facts, value, found, intended)
+    return float_bit_pattern_warning(facts, value, found, intended)
 
 
-def bits_obstacle(facts: Facts, value: Value, found: str, intended: str) -> str | None:
+def float_bit_pattern_warning(facts: ProgramFacts, value: Value, found: str, intended: str) -> str | None:
     """The reason not to convert an integer constant that may hold the bit patterns of floats, or None."""
-    if looks_like_bits(facts, value, found, intended):
+    if looks_like_float_bit_patterns(facts, value, found, intended):
         return f"`{value.name}` may hold {intended} bit patterns"
     return None
 
 
-def guess(facts: Facts, mismatch: Mismatch) -> Guess | None:
-    """The doubt, if any, that converting this input to its intended type gives what the author meant."""
+def doubt_about_conversion(facts: ProgramFacts, mismatch: InputTypeMismatch) -> TypeGuess | None:
+    """The reason to doubt that converting this input to its intended type gives what the author meant, or None."""
     found, intended = mismatch.found, mismatch.intended
     if quantizers.is_zero_point(mismatch.use) and {found, intended} <= INTS and BITS[found] == BITS[intended]:
-        return Guess(Doubt.QUANTIZED_SIGN, found, intended)
-    if intended in FLOATS and found in INTS and truncating_power(facts, operand(mismatch.use)):
-        return Guess(Doubt.TRUNCATING_POWER)
+        return TypeGuess(TypeGuessReason.QUANTIZED_SIGN, found, intended)
+    if intended in FLOATS and found in INTS and path_to_truncating_pow(facts, operand(mismatch.use)):
+        return TypeGuess(TypeGuessReason.TRUNCATING_POWER)
     return None
 
 
-def may_hold_float_bits(facts: Facts, value: Value, found: str, declared: str) -> bool:
+def may_hold_float_bits(facts: ProgramFacts, value: Value, found: str, declared: str) -> bool:
     """Whether integers that are only moved, and then declared as floats of their width, may be those floats' bits."""
     is_buffer = not facts.constants.known(value) and not facts.scalars.is_python_number(value)
-    return has_same_width(found, declared) and value.op in traits.MOVES and is_buffer
+    return has_same_width(found, declared) and value.producer_op in traits.MOVES and is_buffer
 
 
-def truncating_power(facts: Facts, value: Value) -> list[Value]:
+def path_to_truncating_pow(facts: ProgramFacts, value: Value) -> list[Value]:
     """The values from this one back to an integer Pow that may drop a fraction. Empty if there is no such Pow."""
     path = {value: None}
-    while value.node and value.op in traits.MOVES and value.node.inputs and value.node.inputs[0] not in path:
+    while value.node and value.producer_op in traits.MOVES and value.node.inputs and value.node.inputs[0] not in path:
         path[value := value.node.inputs[0]] = None
-    if value.node is None or value.op != "Pow" or not value.node.inputs or facts.types.actual(value) not in INTS:
+    if (
+        value.node is None
+        or value.producer_op != "Pow"
+        or not value.node.inputs
+        or facts.types.actual(value) not in INTS
+    ):
         return []
     exponent = value.node.inputs[-1]
     known = facts.constants.known(exponent)
-    if known and not known.unread:
+    if known and not known.unread_tensors:
         return list(path) if any(number < 0 or number % 1 for number in known.numbers) else []
     return list(path) if facts.types.actual(exponent) in FLOATS else []

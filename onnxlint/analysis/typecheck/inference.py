@@ -1,48 +1,56 @@
-"""Give every value its type, in one pass that goes on past each conflict."""
+"""Infer every value's type in one pass over the program, continuing after each conflict."""
 
 from typing import NamedTuple
 
-from onnxlint.analysis.typecheck.annotations import assign
-from onnxlint.analysis.typecheck.attributes import check_chosen_types
-from onnxlint.analysis.typecheck.nesting import infer_nested, infer_own_bodies
-from onnxlint.analysis.typecheck.recorder import Outcome, Recorder, mark_outputs_after_clash, pass_taint_on
-from onnxlint.ir.constraints import constraints_of, has_standard_bodies
-from onnxlint.ir.graph import Constraint, Node, Program, Scope
+from onnxlint.analysis.typecheck.annotations import assign_and_check_type
+from onnxlint.analysis.typecheck.attributes import check_attribute_output_types
+from onnxlint.analysis.typecheck.nesting import infer_control_flow_or_call, infer_custom_op_subgraphs
+from onnxlint.analysis.typecheck.recorder import (
+    ConflictRecorder,
+    ConstraintOutcome,
+    propagate_taint_to_output,
+    taint_outputs_after_clash,
+)
+from onnxlint.ir.constraints import has_well_formed_bodies, node_constraints
+from onnxlint.ir.graph import Node, Program, Scope, TypeConstraint
 from onnxlint.ops import results, traits
 from onnxlint.ops.signatures import Signature, TypeList
 
 _ALWAYS_LEGAL = ("float32", "int64", "float16")  # for a Constant, which is every third node of an export
 
 
-class _Shortcut(NamedTuple):
+class _CachedOutputType(NamedTuple):
     """The cached result type for all nodes that have the same signature and input types."""
 
     type: str | None = None  # of the first result; None if each node needs a look of its own
     sources: tuple[int, ...] = ()  # the slots of the inputs that it takes this type from
 
 
-def _shortcut(node: Node, types: TypeList) -> _Shortcut:
+def _cacheable_output_type(node: Node, types: TypeList) -> _CachedOutputType:
+    """The first output's type for every node with this signature and these input types. Empty if each needs a check."""
     signature = node.signature
     if signature is None or signature.nested or results.has_rule_for_first_output(signature) or None in types:
-        return _Shortcut()
-    legal, (result,) = signature.apply(1, types)
-    return _Shortcut(result, signature.sources(0, len(types))) if legal else _Shortcut()
+        return _CachedOutputType()
+    legal, (result,) = signature.check_and_infer_types(1, types)
+    return (
+        _CachedOutputType(result, signature.input_slots_sharing_type(0, len(types))) if legal else _CachedOutputType()
+    )
 
 
-class Inference:
+class TypeInference:
     """One pass that gives every value its type, and hands each disagreement to the recorder."""
 
-    def __init__(self, program: Program, recorder: Recorder) -> None:
+    def __init__(self, program: Program, recorder: ConflictRecorder) -> None:
         self.program = program
         self.recorder = recorder
         self._unchecked = 0
-        self._shortcuts: dict[tuple[object, ...], _Shortcut] = {}
+        self._shortcuts: dict[tuple[object, ...], _CachedOutputType] = {}
 
-    def run(self) -> int:
+    def infer_all_types(self) -> int:
         """Type the whole program, and return how many nodes could not be checked."""
         for value in self.program.main.inputs:
             if not value.stored_type:
-                assign(self.recorder, value, None)
+                assign_and_check_type(self.recorder, value, None)
         self._infer_scope(self.program.main)
         return self._unchecked
 
@@ -54,13 +62,13 @@ class Inference:
             if value.stored_type and value.declared in (None, value.stored_type) and not value.also_declared:
                 table[value] = value.stored_type
             else:
-                assign(recorder, value, value.stored_type)
+                assign_and_check_type(recorder, value, value.stored_type)
         # The hot loop of a check: a sound node with one result that is annotated rightly, or not at all.
         for node in scope.nodes:
             outputs = node.outputs
             key = (node.signature, *map(type_of, node.inputs))
             if (shortcut := shortcuts.get(key)) is None:
-                shortcut = shortcuts[key] = _shortcut(node, tuple(map(type_of, node.inputs)))
+                shortcut = shortcuts[key] = _cacheable_output_type(node, tuple(map(type_of, node.inputs)))
             type_, sources = shortcut
             if type_ and len(outputs) == 1:
                 value = outputs[0]
@@ -68,7 +76,7 @@ class Inference:
                 if (declared is None or declared == type_) and not value.also_declared:
                     table[value] = type_
                     if taints:
-                        pass_taint_on(taints, node, sources)
+                        propagate_taint_to_output(taints, node, sources)
                     continue
             self._infer_node(node)
 
@@ -76,50 +84,52 @@ class Inference:
         recorder = self.recorder
         if node.bodies:
             if node.is_call or node.op in traits.CONTROL_FLOW:
-                self._unchecked += not has_standard_bodies(node)
-                infer_nested(recorder, node, self._infer_scope)
+                self._unchecked += not has_well_formed_bodies(node)
+                infer_control_flow_or_call(recorder, node, self._infer_scope)
                 return
-            infer_own_bodies(recorder, node, self._infer_scope)
+            infer_custom_op_subgraphs(recorder, node, self._infer_scope)
         if node.op == "Constant" and len(node.outputs) == 1 and node.outputs[0].stored_type in _ALWAYS_LEGAL:
-            assign(recorder, node.outputs[0], node.outputs[0].stored_type)
+            assign_and_check_type(recorder, node.outputs[0], node.outputs[0].stored_type)
         elif node.signature is None:
             self._unchecked += 1
             for value in node.outputs:
-                assign(recorder, value, None)
+                assign_and_check_type(recorder, value, None)
         else:
             types = tuple(map(recorder.types.intended, node.inputs))
             if None in types and any(value.name and not type_ for value, type_ in zip(node.inputs, types, strict=True)):
                 self._unchecked += 1
-            self._infer_operator(node, node.signature, types)
+            self._infer_from_signature(node, node.signature, types)
 
-    def _infer_operator(self, node: Node, signature: Signature, types: TypeList) -> None:
+    def _infer_from_signature(self, node: Node, signature: Signature, types: TypeList) -> None:
         recorder = self.recorder
-        legal, outputs = signature.apply(len(node.outputs), types)
-        clashes: dict[Constraint | None, Outcome] = {}
+        legal, outputs = signature.check_and_infer_types(len(node.outputs), types)
+        clashes: dict[TypeConstraint | None, ConstraintOutcome] = {}
         if not legal:
             clashes, types = self._resolve_clashes(node, types)
-            outputs = signature.apply(len(node.outputs), types)[1]
-        if rule := results.rule_for(signature):
+            outputs = signature.check_and_infer_types(len(node.outputs), types)[1]
+        if rule := results.output_type_rule_for(signature):
             chosen = rule(node, types)[: len(outputs)]
             outputs = (*(a or b for a, b in zip(chosen, outputs, strict=False)), *outputs[len(chosen) :])
-            check_chosen_types(recorder, node, signature, types, chosen)
+            check_attribute_output_types(recorder, node, signature, types, chosen)
         if recorder.conflicts and node.outputs:
-            mark_outputs_after_clash(recorder, node, outputs, clashes)
+            taint_outputs_after_clash(recorder, node, outputs, clashes)
         for value, type_ in zip(node.outputs, outputs, strict=True):
             clash = clashes.get(value.constraint)
             if clash and clash.taint and (back := clash.resolution.returns_to):
                 recorder.types.table[value] = type_
-                recorder.overrule(clash.taint.conflict, value, back, is_round_trip=True)
+                recorder.override_type_and_record_uses(clash.taint.conflict, value, back, is_round_trip=True)
                 clash.taint.conflict.misdeclared.append(value)
                 type_ = back
-            assign(recorder, value, type_, after_clash=clash is not None)
+            assign_and_check_type(recorder, value, type_, after_clash=clash is not None)
 
-    def _resolve_clashes(self, node: Node, types: TypeList) -> tuple[dict[Constraint | None, Outcome], TypeList]:
-        """Resolve the node's constraints. Returns those that clashed, and the input types to go on with."""
-        clashes: dict[Constraint | None, Outcome] = {}
+    def _resolve_clashes(
+        self, node: Node, types: TypeList
+    ) -> tuple[dict[TypeConstraint | None, ConstraintOutcome], TypeList]:
+        """Choose a type for each of the node's constraints. Returns those that clashed, and the new input types."""
+        clashes: dict[TypeConstraint | None, ConstraintOutcome] = {}
         settled = list(types)
-        for constraint in constraints_of(node):
-            if (outcome := self.recorder.settle(constraint)) and outcome.taint:
+        for constraint in node_constraints(node):
+            if (outcome := self.recorder.resolve_and_record_constraint(constraint)) and outcome.taint:
                 clashes[constraint] = outcome
                 for _, slot in constraint.uses:
                     settled[slot] = outcome.resolution.type

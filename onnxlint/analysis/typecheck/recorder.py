@@ -4,65 +4,75 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from onnxlint.analysis.facts.facts import Facts
+from onnxlint.analysis.facts.facts import ProgramFacts
 from onnxlint.analysis.typecheck import conversions
-from onnxlint.analysis.typecheck.conflicts import Conflict, FirstPass, Kind, Mismatch, Resolution, Site, Taint
-from onnxlint.analysis.typecheck.origins import Origins
-from onnxlint.ir.constraints import constraint_of, type_sources, typed_uses
-from onnxlint.ir.graph import OPERATOR, Constraint, Node, Use, Value, operand
-from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, element
+from onnxlint.analysis.typecheck.conflicts import (
+    ConflictKind,
+    ConflictSite,
+    ConflictTaint,
+    FirstPassResult,
+    InputTypeMismatch,
+    TypeConflict,
+    TypeResolution,
+)
+from onnxlint.analysis.typecheck.origins import TypeOriginFinder
+from onnxlint.ir.constraints import producing_constraint, type_sensitive_uses, type_sources
+from onnxlint.ir.graph import OPERATOR, Node, TypeConstraint, Use, Value, operand
+from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, innermost_type
 from onnxlint.ops import results, traits
 from onnxlint.ops.signatures import TypeList
 
 if TYPE_CHECKING:
-    from onnxlint.analysis.typecheck.intent.resolver import Resolver
+    from onnxlint.analysis.typecheck.intent.resolver import IntendedTypeResolver
 
 
-class Outcome(NamedTuple):
-    """The type that checking goes on with after a constraint, and a taint if its operands clashed."""
+class ConstraintOutcome(NamedTuple):
+    """The type chosen for a constraint, with which checking continues, and a taint if its operands clashed."""
 
-    resolution: Resolution
-    taint: Taint | None = None  # None if nothing was wrong
+    resolution: TypeResolution
+    taint: ConflictTaint | None = None  # None if nothing was wrong
 
 
-class Recorder:
+class ConflictRecorder:
     """Collects the conflicts, mismatches and taints of one pass of the type checker."""
 
-    def __init__(self, facts: Facts, draft: FirstPass | None) -> None:
+    def __init__(self, facts: ProgramFacts, draft: FirstPassResult | None) -> None:
         self.facts, self.types, self.draft = facts, facts.types, draft
-        self.conflicts: dict[Value, Conflict] = {}
-        self.mismatches: list[Mismatch] = []
-        self.taints: dict[Value, Taint] = {}
-        self.origin = Origins(facts)
-        self._integers_among_floats: dict[Value, Conflict] = {}
-        self._at_node: dict[Node, Conflict] = {}
-        self._read_as_wider: dict[Value, Conflict] = {}  # by a node whose result is declared so
+        self.conflicts: dict[Value, TypeConflict] = {}
+        self.mismatches: list[InputTypeMismatch] = []
+        self.taints: dict[Value, ConflictTaint] = {}
+        self.origin = TypeOriginFinder(facts)
+        self._integers_among_floats: dict[Value, TypeConflict] = {}
+        self._at_node: dict[Node, TypeConflict] = {}
+        self._read_as_wider: dict[Value, TypeConflict] = {}  # by a node whose result is declared so
 
     @cached_property
-    def resolver(self) -> "Resolver":
-        from onnxlint.analysis.typecheck.intent.resolver import Resolver  # a clean check does without it
+    def resolver(self) -> "IntendedTypeResolver":
+        from onnxlint.analysis.typecheck.intent.resolver import IntendedTypeResolver  # a clean check does without it
 
-        return Resolver(self.facts, self.taints, self.draft)
+        return IntendedTypeResolver(self.facts, self.taints, self.draft)
 
-    def conflict(self, origin: Value, site: Site) -> Conflict:
-        """The conflict that begins at `origin`, which is created if it is new, with this site added to it."""
-        conflict = self.conflicts.setdefault(origin, Conflict(origin, site))
+    def record_conflict(self, origin: Value, site: ConflictSite) -> TypeConflict:
+        """Get or create the conflict that begins at `origin`, add this site to it, and return it."""
+        conflict = self.conflicts.setdefault(origin, TypeConflict(origin, site))
         if site.kind < conflict.site.kind:
             conflict.site, conflict.target = site, None
-        conflict.types.update(element(type_) for type_ in (site.found, site.against) if type_)
+        conflict.types.update(innermost_type(type_) for type_ in (site.found, site.against) if type_)
         if site.node:
             self._at_node.setdefault(site.node, conflict)
-        if site.kind == Kind.STALE and site.found in HALVES and site.against == "float32":
+        if site.kind == ConflictKind.STALE and site.found in HALVES and site.against == "float32":
             self._read_as_wider |= dict.fromkeys(type_sources(origin), conflict)
         return conflict
 
-    def cause(self, values: Iterable[Value], types: Iterable[str]) -> Conflict | None:
+    def find_causing_conflict(self, values: Iterable[Value], types: Iterable[str]) -> TypeConflict | None:
         """The earlier conflict that explains why these values clash in these types, if there is one."""
-        elements = set(map(element, types))
+        elements = set(map(innermost_type, types))
         taints = (taint for taint in map(self.taints.get, values) if taint and taint.explains_clashes)
         return next((taint.conflict for taint in taints if elements <= taint.conflict.types), None)
 
-    def dropped_cast(self, node: Node | None, values: Iterable[Value], types: Iterable[str]) -> Conflict | None:
+    def conflict_from_same_missing_cast(
+        self, node: Node | None, values: Iterable[Value], types: Iterable[str]
+    ) -> TypeConflict | None:
         """The earlier conflict between 16 bits and float32 that the same missing Cast explains.
 
         That is one in the same spelled-out norm or Gelu, or at another node that takes one of the values as float32.
@@ -70,30 +80,34 @@ class Recorder:
         pair = set(types)
         if not self.draft or not self.conflicts or len(pair) != 2 or "float32" not in pair or not pair & HALVES:
             return None
-        group = self.draft.facts.idioms.fusable_group_of(node) if node else []
+        group = self.draft.facts.idioms.nodes_of_same_norm_or_gelu(node) if node else []
         earlier = (*map(self._read_as_wider.get, values), *map(self._at_node.get, group))
         return next((conflict for conflict in earlier if conflict and conflict.types == pair), None)
 
-    def mismatch(self, conflict: Conflict, use: Use, intended: str) -> None:
+    def record_mismatch(self, conflict: TypeConflict, use: Use, intended: str) -> None:
         """Record that this input should arrive in the intended type, and does not."""
-        self._add(Mismatch(conflict, use, self.types.intended(operand(use)) or intended, intended))
+        self._add_mismatch(InputTypeMismatch(conflict, use, self.types.intended(operand(use)) or intended, intended))
 
-    def overrule(self, conflict: Conflict, value: Value, intended: str, *, is_round_trip: bool = False) -> None:
-        """Go on as if `value` had the intended type, and record a mismatch at each of its readers."""
+    def override_type_and_record_uses(
+        self, conflict: TypeConflict, value: Value, intended: str, *, is_round_trip: bool = False
+    ) -> None:
+        """Set the value's intended type, and record a mismatch at each of its uses where the type matters."""
         found = self.types.actual(value) or intended
-        self.types.overrule(value, intended)
-        for use in typed_uses(value):
-            self._add(Mismatch(conflict, use, found, intended, is_round_trip))
+        self.types.set_intended_type(value, intended)
+        for use in type_sensitive_uses(value):
+            self._add_mismatch(InputTypeMismatch(conflict, use, found, intended, is_round_trip))
 
-    def _add(self, mismatch: Mismatch) -> None:
+    def _add_mismatch(self, mismatch: InputTypeMismatch) -> None:
         conflict = mismatch.conflict
         self.mismatches.append(mismatch)
-        conflict.types.add(element(mismatch.intended))
+        conflict.types.add(innermost_type(mismatch.intended))
         if not mismatch.is_round_trip or not {mismatch.found, mismatch.intended} <= NUMBERS:
-            conflict.obstacle = conflict.obstacle or conversions.obstacle(self.facts, mismatch)
-            conflict.guess = conflict.guess or conversions.guess(self.facts, mismatch)
+            conflict.obstacle = conflict.obstacle or conversions.why_not_convertible(self.facts, mismatch)
+            conflict.guess = conflict.guess or conversions.doubt_about_conversion(self.facts, mismatch)
 
-    def settle(self, constraint: Constraint, uses: list[Use] | None = None) -> Outcome | None:
+    def resolve_and_record_constraint(
+        self, constraint: TypeConstraint, uses: list[Use] | None = None
+    ) -> ConstraintOutcome | None:
         """Choose one type for a constraint, and record the mismatches at `uses`, or at all its inputs.
 
         None if no operand's type is known.
@@ -101,71 +115,77 @@ class Recorder:
         type_of = self.types.intended
         types = list({type_: None for type_ in map(type_of, constraint.operands) if type_})
         if len(types) < 2 and all(map(constraint.accepts, types)):
-            return Outcome(Resolution(types[0])) if types else None
-        resolution = self.resolver.resolve(constraint)
-        cause = self.cause(filter(type_of, constraint.operands), types)
-        cause = cause or self.dropped_cast(constraint.node, constraint.operands, types)
+            return ConstraintOutcome(TypeResolution(types[0])) if types else None
+        resolution = self.resolver.resolve_constraint_type(constraint)
+        cause = self.find_causing_conflict(filter(type_of, constraint.operands), types)
+        cause = cause or self.conflict_from_same_missing_cast(constraint.node, constraint.operands, types)
         origin_use = next((use for use in constraint.uses if operand(use) is resolution.origin), None)
-        conflicts: dict[Conflict, None] = {}
+        conflicts: dict[TypeConflict, None] = {}
         for use in constraint.uses:
             found = type_of(operand(use))
             if found and (found != resolution.type or not constraint.accepts(found)):
                 origin = self.origin(resolution.origin or operand(use))
-                conflict = cause or self._same_integer_conflict(operand(use), resolution)
-                conflict = conflict or self.conflict(origin, self._site(constraint, use, origin_use, types, resolution))
+                conflict = cause or self._conflict_of_same_int_tensor(operand(use), resolution)
+                conflict = conflict or self.record_conflict(
+                    origin, self._make_conflict_site(constraint, use, origin_use, types, resolution)
+                )
                 if found in INTS and resolution.type in FLOATS and not self.facts.constants.known(operand(use)):
-                    self._integers_among_floats.setdefault(self.origin.integer_root(operand(use)), conflict)
+                    self._integers_among_floats.setdefault(
+                        self.origin.source_before_moves_and_sums(operand(use)), conflict
+                    )
                 conflicts[conflict] = None
                 if not resolution.obstacle and (uses is None or use in uses):
-                    self.mismatch(conflict, use, resolution.type)
+                    self.record_mismatch(conflict, use, resolution.type)
         for conflict in conflicts:
             conflict.constraints.append(constraint)
-            conflict.types.update(map(element, types))
+            conflict.types.update(map(innermost_type, types))
             conflict.target = conflict.target or resolution.type
             conflict.guess = resolution.guess or conflict.guess
             conflict.obstacle = resolution.obstacle or conflict.obstacle
-        surprises = self.resolver.surprises_readers(constraint, resolution)
-        return Outcome(resolution, Taint(next(iter(conflicts)), explains_clashes=surprises))
+        surprises = self.resolver.will_clash_downstream(constraint, resolution)
+        return ConstraintOutcome(resolution, ConflictTaint(next(iter(conflicts)), explains_clashes=surprises))
 
-    def _same_integer_conflict(self, value: Value, resolution: Resolution) -> Conflict | None:
+    def _conflict_of_same_int_tensor(self, value: Value, resolution: TypeResolution) -> TypeConflict | None:
         """The earlier conflict in which the same integer tensor met floats. One missing Cast explains both."""
         if self.types.intended(value) not in INTS or resolution.type not in FLOATS:
             return None
-        return self._integers_among_floats.get(self.origin.integer_root(value))
+        return self._integers_among_floats.get(self.origin.source_before_moves_and_sums(value))
 
-    def _site(
-        self, constraint: Constraint, use: Use, origin_use: Use | None, types: list[str], resolution: Resolution
-    ) -> Site:
+    def _make_conflict_site(
+        self, constraint: TypeConstraint, use: Use, origin_use: Use | None, types: list[str], resolution: TypeResolution
+    ) -> ConflictSite:
         if constraint.accepts(self.types.intended(operand(use)) or ""):
-            kind = Kind.MIXED if constraint.kind == OPERATOR else Kind.BRANCH
+            kind = ConflictKind.MIXED if constraint.kind == OPERATOR else ConflictKind.BRANCH
             use = origin_use or use
         else:
-            kind = Kind.UNSUPPORTED
+            kind = ConflictKind.UNSUPPORTED
         found = self.types.intended(operand(use)) or ""
         others = [type_ for type_ in types if type_ != found]
         against = resolution.type if resolution.type in others else next(iter(others), None)
-        return Site(kind, constraint.node, operand(use), found, against, slot=use.slot)
+        return ConflictSite(kind, constraint.node, operand(use), found, against, slot=use.slot)
 
 
-def mark_outputs_after_clash(
-    recorder: Recorder, node: Node, types: TypeList, clashes: dict[Constraint | None, Outcome]
+def taint_outputs_after_clash(
+    recorder: ConflictRecorder, node: Node, types: TypeList, clashes: dict[TypeConstraint | None, ConstraintOutcome]
 ) -> None:
     """Mark the node's outputs whose types depend on a clash, at this node or upstream."""
     if not clashes and recorder.taints.keys().isdisjoint(node.inputs):
         return
     for value, type_ in zip(node.outputs, types, strict=True):
-        if constraint := constraint_of(value):
+        if constraint := producing_constraint(value):
             inherit_taint(recorder, value, constraint.operands, clashes.get(constraint))
-        elif type_ and element(type_) in FLOATS and node.op not in traits.CASTS:
+        elif type_ and innermost_type(type_) in FLOATS and node.op not in traits.CASTS:
             # A result that is fixed or wrapped, such as DequantizeLinear's, still goes with its operands.
-            clash = next((clash for clash in clashes.values() if clash.resolution.type == element(type_)), None)
-            if clash or results.reads_input_types(node):
+            clash = next((clash for clash in clashes.values() if clash.resolution.type == innermost_type(type_)), None)
+            if clash or results.has_hidden_type_dependency(node):
                 inherit_taint(recorder, value, node.inputs, clash)
     if not clashes and (taint := recorder.taints.get(node.outputs[0])):
         taint.conflict.affected += 1
 
 
-def inherit_taint(recorder: Recorder, value: Value, operands: list[Value], outcome: Outcome | None = None) -> None:
+def inherit_taint(
+    recorder: ConflictRecorder, value: Value, operands: list[Value], outcome: ConstraintOutcome | None = None
+) -> None:
     """Give the value the taint of a clash's outcome, or else the strongest taint among the operands."""
     if not recorder.draft:  # the first pass only drafts types
         return
@@ -174,7 +194,7 @@ def inherit_taint(recorder: Recorder, value: Value, operands: list[Value], outco
         recorder.taints[value] = max(taints, key=_taint_strength)
 
 
-def pass_taint_on(taints: dict[Value, Taint], node: Node, sources: tuple[int, ...]) -> None:
+def propagate_taint_to_output(taints: dict[Value, ConflictTaint], node: Node, sources: tuple[int, ...]) -> None:
     """Copy the strongest taint among the `sources` inputs to the only output of a node without a clash.
 
     This is the quick form of `mark_outputs_after_clash`, as most of a model may lie behind one conflict.
@@ -187,8 +207,8 @@ def pass_taint_on(taints: dict[Value, Taint], node: Node, sources: tuple[int, ..
     if taint:
         taint.conflict.affected += 1
         value = node.outputs[0]
-        taints[value] = taint.past_annotation() if value.declared else taint
+        taints[value] = taint.after_matching_declaration() if value.declared else taint
 
 
-def _taint_strength(taint: Taint) -> tuple[bool, bool]:
+def _taint_strength(taint: ConflictTaint) -> tuple[bool, bool]:
     return taint.explains_clashes, taint.explains_annotations

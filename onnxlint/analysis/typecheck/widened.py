@@ -2,43 +2,45 @@
 
 from collections.abc import Iterable
 
-from onnxlint.analysis.facts.facts import Facts
-from onnxlint.analysis.facts.ranges import Ranges
-from onnxlint.analysis.facts.rounding import Fit
-from onnxlint.analysis.typecheck.conflicts import Conflict, Mismatch
-from onnxlint.ir.constraints import constraint_at, constraint_of, ignores_type
-from onnxlint.ir.flow import closure
-from onnxlint.ir.graph import STATE, Constraint, Scope, Use, Value, operand
-from onnxlint.ir.types import Types
+from onnxlint.analysis.facts.facts import ProgramFacts
+from onnxlint.analysis.facts.ranges import RangeAnalysis
+from onnxlint.analysis.facts.rounding import CastEffect
+from onnxlint.analysis.typecheck.conflicts import InputTypeMismatch, TypeConflict
+from onnxlint.ir.constraints import accepts_any_type, constraint_of_use, producing_constraint
+from onnxlint.ir.flow import reachable_from
+from onnxlint.ir.graph import STATE, Scope, TypeConstraint, Use, Value, operand
+from onnxlint.ir.types import TypeTable
 from onnxlint.model.dtypes import FLOATS, HALVES, holds
 
 
-def ranges_of(facts: Facts, mismatches: list[Mismatch], conflicts: list[Conflict]) -> Ranges:
-    """The program's ranges, where no value that a repair may widen is bounded by its present type."""
-    uses = [mismatch.use for mismatch in mismatches if _may_stay_wide(facts, mismatch)]
-    uses += [state.uses[0] for state in declared_accumulators(facts.types, conflicts)]
-    widened = _widened(facts, [*uses, *entering_float32_bodies(facts.types, conflicts)])
+def ranges_allowing_widening(
+    facts: ProgramFacts, mismatches: list[InputTypeMismatch], conflicts: list[TypeConflict]
+) -> RangeAnalysis:
+    """The program's range analysis, in which a value that a repair may widen is not limited by its present type."""
+    uses = [mismatch.use for mismatch in mismatches if _may_keep_wider_type(facts, mismatch)]
+    uses += [state.uses[0] for state in loop_states_declared_wider(facts.types, conflicts)]
+    widened = _values_widened_by_uses(facts, [*uses, *half_uses_in_float32_subgraphs(facts.types, conflicts)])
 
-    def held_in(value: Value) -> str | None:
+    def type_bounding_value(value: Value) -> str | None:
         actual = facts.types.actual(value)
         if value not in widened:
             return actual
         return None if actual in FLOATS else "int64"
 
-    return Ranges(facts.constants, facts.mask_flow, held_in)
+    return RangeAnalysis(facts.constants, facts.mask_flow, type_bounding_value)
 
 
-def declared_accumulators(types: Types, conflicts: Iterable[Conflict]) -> dict[Constraint, str]:
-    """The loop states that the body declares wider than they start, as a sum is on purpose, with that type."""
+def loop_states_declared_wider(types: TypeTable, conflicts: Iterable[TypeConflict]) -> dict[TypeConstraint, str]:
+    """The loop states that the body declares wider than their initial value, as for a sum, each with that type."""
     states = {}
     for value in (value for conflict in conflicts for value in conflict.misdeclared):
-        state, start = constraint_of(value) if value.is_input else None, types.actual(value)
+        state, start = producing_constraint(value) if value.is_input else None, types.actual(value)
         if state and state.kind == STATE and start in FLOATS and value.declared and holds(value.declared, start):
             states[state] = value.declared
     return states
 
 
-def entering_float32_bodies(types: Types, conflicts: Iterable[Conflict]) -> list[Use]:
+def half_uses_in_float32_subgraphs(types: TypeTable, conflicts: Iterable[TypeConflict]) -> list[Use]:
     """The inputs by which 16-bit values enter a float32 subgraph, such as one that a converter has skipped.
 
     Such a body's nodes count as float32, though their operands alone would make them narrower.
@@ -49,13 +51,13 @@ def entering_float32_bodies(types: Types, conflicts: Iterable[Conflict]) -> list
         nodes += [value.node for value in conflict.misdeclared if value.node]
         scopes |= dict.fromkeys(value.scope for value in conflict.misdeclared)
         scopes |= dict.fromkeys(scope for node in nodes for scope in (node.scope, *node.bodies.values()))
-    bodies = closure(filter(_is_float32_body, scopes), _float32_bodies_in)
+    bodies = reachable_from(filter(_is_float32_subgraph, scopes), _float32_subgraphs_in)
     uses = (Use(node, slot) for body in bodies for node in body.nodes for slot in range(len(node.inputs)))
     entering = (use for use in uses if operand(use).is_input or operand(use).scope is not use.node.scope)
-    return [use for use in entering if types.intended(operand(use)) in HALVES and not ignores_type(use)]
+    return [use for use in entering if types.intended(operand(use)) in HALVES and not accepts_any_type(use)]
 
 
-def _is_float32_body(scope: Scope) -> bool:
+def _is_float32_subgraph(scope: Scope) -> bool:
     """Whether this subgraph declares float32 at its border, and has no 16-bit declaration or constant."""
     if scope.outer is None:
         return False
@@ -63,27 +65,27 @@ def _is_float32_body(scope: Scope) -> bool:
     return HALVES.isdisjoint(stated) and any(v.declared == "float32" for v in (*scope.inputs, *scope.exit.inputs))
 
 
-def _float32_bodies_in(scope: Scope) -> list[Scope]:
-    return [body for node in scope.nodes for body in node.bodies.values() if _is_float32_body(body)]
+def _float32_subgraphs_in(scope: Scope) -> list[Scope]:
+    return [body for node in scope.nodes for body in node.bodies.values() if _is_float32_subgraph(body)]
 
 
-def _may_stay_wide(facts: Facts, mismatch: Mismatch) -> bool:
+def _may_keep_wider_type(facts: ProgramFacts, mismatch: InputTypeMismatch) -> bool:
     if holds(mismatch.intended, mismatch.found):
         return False
     # A float32 model stays one, whichever ordinary number from Python it meets.
     value = operand(mismatch.use)
-    return mismatch.intended != "float32" or not facts.constants.fits(value, "float32", Fit.ROUNDED)
+    return mismatch.intended != "float32" or not facts.constants.fits_type(value, "float32", CastEffect.ROUNDED)
 
 
-def _widened(facts: Facts, pending: list[Use]) -> set[Value]:
-    """The values that take their type from these inputs, as far as the next layer."""
-    widened, seen = set[Value](), set[Constraint]()
+def _values_widened_by_uses(facts: ProgramFacts, pending: list[Use]) -> set[Value]:
+    """The values downstream that take their type from these uses, up to the next heavy op on activations."""
+    widened, seen = set[Value](), set[TypeConstraint]()
     for use in pending:  # grows as it is read
-        constraint = constraint_at(use)
+        constraint = constraint_of_use(use)
         if constraint is None or constraint in seen:
             continue
         seen.add(constraint)
-        if not facts.idioms.is_layer(constraint.node):
+        if not facts.idioms.is_heavy_op_on_activations(constraint.node):
             widened.update(constraint.outputs)
             pending += [later for value in constraint.outputs for later in value.uses]
     return widened

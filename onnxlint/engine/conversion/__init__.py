@@ -1,1 +1,1 @@
-"""`--convert`: ask for 16 bits everywhere, and let idioms, targets and measuring object."""
+"""`--convert`: convert a model to 16 bits, except where its patterns, its targets or measuring need float32."""

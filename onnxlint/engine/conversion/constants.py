@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxlint.analysis.facts import rounding
-from onnxlint.analysis.facts.facts import Facts
+from onnxlint.analysis.facts.facts import ProgramFacts
 from onnxlint.analysis.facts.idioms.masks import CONVERTED_MASK
 from onnxlint.ir.graph import Value
 from onnxlint.model import arrays, external, tensors
-from onnxlint.model.payloads import RAW_DATA, Payload, Stream
+from onnxlint.model.payloads import RAW_DATA, LazyBytes, TensorPayload
 from onnxlint.model.proto import TensorProto
-from onnxlint.model.wire import Span
-from onnxlint.ops.value_range import largest, smallest_usable_magnitude
+from onnxlint.model.wire import ByteSpan
+from onnxlint.ops.value_range import largest_finite, smallest_usable_magnitude
 
 
-class Converted(NamedTuple):
+class ConvertedConstant(NamedTuple):
     """A float32 constant as it would be stored in 16 bits, and whether that harms it."""
 
     tensor: TensorProto  # in 16 bits
@@ -28,65 +28,71 @@ class Converted(NamedTuple):
     is_too_large: bool = False
 
 
-def convert_constants(facts: Facts, half: str, scratch: str, progress: Callable[[], object]) -> dict[Value, Converted]:
+def convert_constants(
+    facts: ProgramFacts, half: str, scratch: str, progress: Callable[[], object]
+) -> dict[Value, ConvertedConstant]:
     """Convert each float32 constant of a model to a 16-bit type.
 
     Large ones are streamed to a file in the `scratch` folder, where each run of the model finds them.
     """
-    program, converted = facts.program, dict[Value, Converted]()
-    by_message: dict[bytes, Converted] = {}  # a function's constants appear at each call
+    program, converted = facts.program, dict[Value, ConvertedConstant]()
+    by_message: dict[bytes, ConvertedConstant] = {}  # a function's constants appear at each call
     with open(os.path.join(scratch, "weights"), "wb") as file:
-        for tensor, value, _ in program.stored:
+        for tensor, value, _ in program.stored_tensors:
             if value and value.stored_type == "float32" and value.uses and tensors.is_readable(program.model, tensor):
-                if (key := tensor.SerializeToString()) not in by_message or tensors.count(tensor) <= tensors.SMALL:
-                    by_message[key] = _convert(facts, value, tensor, half, file)
+                if (key := tensor.SerializeToString()) not in by_message or tensors.element_count(
+                    tensor
+                ) <= tensors.SMALL:
+                    by_message[key] = _convert_constant(facts, value, tensor, half, file)
                     progress()
                 converted[value] = by_message[key]
     return converted
 
 
-def _convert(facts: Facts, value: Value, tensor: TensorProto, half: str, file: BinaryIO) -> Converted:
-    model, is_small = facts.program.model, tensors.count(tensor) <= tensors.SMALL
-    is_mask, is_clamped, peak = facts.idioms.masks.reaches_scores(value), False, 0.0
+def _convert_constant(
+    facts: ProgramFacts, value: Value, tensor: TensorProto, half: str, file: BinaryIO
+) -> ConvertedConstant:
+    model, is_small = facts.program.model, tensors.element_count(tensor) <= tensors.SMALL
+    is_mask, is_clamped, peak = facts.idioms.mask_analysis.reaches_scores(value), False, 0.0
 
-    def numbers() -> Iterator[NDArray[Any]]:
+    def clamp_chunks_and_track_peak() -> Iterator[NDArray[Any]]:
         nonlocal is_clamped, peak
-        for chunk in filter(len, arrays.chunks_of(model, tensor)):
-            low, high = _finite_ends(chunk)
-            if is_mask and low < -largest(half):
+        for chunk in filter(len, arrays.read_array_chunks(model, tensor)):
+            low, high = _finite_min_and_max(chunk)
+            if is_mask and low < -largest_finite(half):
                 chunk = np.where(np.isfinite(chunk) & (chunk < CONVERTED_MASK), np.float32(CONVERTED_MASK), chunk)
                 low, is_clamped = CONVERTED_MASK, True
             peak = max(peak, -low, high)
             yield chunk
 
-    result, wide = arrays.emptied(tensor, half), None
+    result, wide = arrays.copy_without_data(tensor, half), None
     if is_small:
-        chunks = list(numbers())
-        result.raw_data = b"".join(arrays.encode(chunk, half) for chunk in chunks)
+        chunks = list(clamp_chunks_and_track_peak())
+        result.raw_data = b"".join(arrays.encode_raw_data(chunk, half) for chunk in chunks)
         if is_clamped:
-            wide = arrays.emptied(tensor, "float32")
-            wide.raw_data = b"".join(arrays.encode(chunk, "float32") for chunk in chunks)
+            wide = arrays.copy_without_data(tensor, "float32")
+            wide.raw_data = b"".join(arrays.encode_raw_data(chunk, "float32") for chunk in chunks)
     else:
         file.write(bytes(-file.tell() % external.ALIGNMENT))
         start = file.tell()
-        file.writelines(arrays.encode(chunk, half) for chunk in numbers())
-        read = partial(tensors.file_chunks, file.name, Span(start, file.tell()))
-        stream = Stream(file.tell() - start, read, (file.name, start))
-        result.raw_data = model.payloads.add(Payload(RAW_DATA, stream))
+        file.writelines(arrays.encode_raw_data(chunk, half) for chunk in clamp_chunks_and_track_peak())
+        read = partial(tensors.file_chunks, file.name, ByteSpan(start, file.tell()))
+        stream = LazyBytes(file.tell() - start, read, (file.name, start))
+        result.raw_data = model.payloads.add(TensorPayload(RAW_DATA, stream))
     is_lost = (
-        peak > largest(half)
+        peak > largest_finite(half)
         or 0 < peak < smallest_usable_magnitude(half)
-        or (facts.is_scalar(value) and _becomes_one(peak, half))
+        or (facts.is_scalar(value) and _rounds_to_one(peak, half))
     )
-    return Converted(result, not is_lost, wide, peak > largest(half))
+    return ConvertedConstant(result, not is_lost, wide, peak > largest_finite(half))
 
 
-def _becomes_one(number: float, half: str) -> bool:
-    """Whether a number that is not 1 rounds to 1, as 0.9999 does, which is there to keep a logarithm off its pole."""
-    return number != 1 and rounding.cast(number, half) == 1
+def _rounds_to_one(number: float, half: str) -> bool:
+    """Whether a number other than 1 rounds to 1 in this type, as does a 0.9999 that keeps log(1 - x) finite."""
+    return number != 1 and rounding.cast_number(number, half) == 1
 
 
-def _finite_ends(numbers: NDArray[Any]) -> tuple[float, float]:
+def _finite_min_and_max(numbers: NDArray[Any]) -> tuple[float, float]:
     low, high = numbers.min(), numbers.max()
     if not (np.isfinite(low) and np.isfinite(high)):
         finite = numbers[np.isfinite(numbers)]

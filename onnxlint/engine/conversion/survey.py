@@ -5,31 +5,31 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate import memory, policies
-from onnxlint.evaluate.cases import Case
-from onnxlint.evaluate.evaluator import Watched
-from onnxlint.evaluate.plan.fitting import demand_fit, fitted
-from onnxlint.evaluate.plan.planner import Planner
+from onnxlint.evaluate.cases import InputCase
+from onnxlint.evaluate.evaluator import WatchedValues
+from onnxlint.evaluate.plan.fitting import case_from_sample, raise_if_sample_at_fault
+from onnxlint.evaluate.plan.planner import InputPlanner
 from onnxlint.evaluate.plan.sample_files import read_samples
-from onnxlint.evaluate.regions import ports_of
-from onnxlint.evaluate.request import Request
-from onnxlint.evaluate.run import RunCounter, Runs, Version, is_small
-from onnxlint.evaluate.running.resizing import OpenAxis, open_axes, scaled
-from onnxlint.evaluate.twin import HEADROOM, cut_for
+from onnxlint.evaluate.regions import input_specs_of_cut
+from onnxlint.evaluate.request import MeasureRequest
+from onnxlint.evaluate.run import ModelRunner, RunConfiguration, RunCounter, is_small_model
+from onnxlint.evaluate.running.resizing import DynamicAxis, find_dynamic_axes, scale_axis_sizes
+from onnxlint.evaluate.twin import HEADROOM, whole_cut_for_samples
 from onnxlint.ir.graph import Node, Scope, Use
 from onnxlint.model.dtypes import FLOATS, SIGNIFICANT_BITS
-from onnxlint.model.errors import MisfitError
+from onnxlint.model.errors import MeasurementInputError
 from onnxlint.ops import traits
-from onnxlint.runtime.emulation.builder import Kernel
+from onnxlint.runtime.emulation.builder import EmulatedNode
 from onnxlint.runtime.emulation.disturbances import replacing_with
-from onnxlint.runtime.emulation.inner_sums import OPS_THAT_FAIL_IN_16_BITS, counts_positions
-from onnxlint.runtime.emulation.overrides import Overrides
-from onnxlint.runtime.emulation.probes import InnerQuantity
-from onnxlint.runtime.emulation.runner import Feeds, Outputs, Session
-from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.inputs.axes import Axis
-from onnxlint.runtime.inputs.draws import ANY_RANK, Inputs
+from onnxlint.runtime.emulation.inner_sums import OPS_THAT_FAIL_IN_16_BITS, indexes_in_16_bits
+from onnxlint.runtime.emulation.overrides import EmulationOverrides
+from onnxlint.runtime.emulation.probes import KernelInnerQuantity
+from onnxlint.runtime.emulation.runner import Feeds, Outputs, WorkerSession
+from onnxlint.runtime.failures import FailureCause, RunError
+from onnxlint.runtime.inputs.axes import AxisKind
+from onnxlint.runtime.inputs.draws import ANY_RANK, InputGenerator
 
 log = logging.getLogger(__name__)
 
@@ -47,217 +47,255 @@ class ForcedBranch(NamedTuple):
 
     scope: Scope
     conditions: Mapping[Node, bool]  # by If
-    case: Case
+    case: InputCase
 
 
-class Survey(NamedTuple):
-    """What runs of the float32 source have shown about inputs that will not be measured."""
+class SourceSurvey(NamedTuple):
+    """What runs of the float32 source show about risks on other inputs: sums that grow, and branches not taken."""
 
     long: Sequence[Node] = ()  # these have many terms or positions, or more of them if an open axis is longer
     growing: Sequence[Node] = ()  # those of them whose results grow with such an axis
     forced: Sequence[ForcedBranch] = ()
     unreached: Sequence[Scope] = ()
-    samples: Sequence[Case] = ()
+    samples: Sequence[InputCase] = ()
 
 
-def survey(typing: Typing, request: Request) -> Survey:
+def survey_source_model(typing: TypeCheckResult, request: MeasureRequest) -> SourceSurvey:
     """Run a model at two sizes and through its branches. Raises `MisfitError` for a sample that it fails on.
 
     If it does not run, nothing is taken on trust: every sum counts as growing, and every branch as unreached.
     """
     try:
-        return _Surveyor(typing, request).run()
+        return _SourceSurveyor(typing, request).run()
     except RunError as error:
         log.debug("the source cannot be surveyed: %s", error)
-        sums = list(filter(_adds_up, typing.program.nodes()))
-        return Survey(sums, sums, unreached=_branches(typing))
+        sums = list(filter(_is_growing_reduction, typing.program.nodes()))
+        return SourceSurvey(sums, sums, unreached=_branches(typing))
 
 
-def _branches(typing: Typing) -> list[Scope]:
+def _branches(typing: TypeCheckResult) -> list[Scope]:
     """The subgraphs that compute anything."""
-    return [scope for scope in typing.program.scopes if scope.owner and not scope.is_function and _computes(scope)]
+    return [
+        scope for scope in typing.program.scopes if scope.owner and not scope.is_function and _has_arithmetic(scope)
+    ]
 
 
-def forcing(conditions: Mapping[Node, bool]) -> Overrides:
+def overrides_forcing_branches(conditions: Mapping[Node, bool]) -> EmulationOverrides:
     """The overrides under which these Ifs take the given branches."""
-    return Overrides(
+    return EmulationOverrides(
         disturbances={Use(node, 0): replacing_with("bool", [value], []) for node, value in conditions.items()}
     )
 
 
-class _Surveyor:
-    def __init__(self, typing: Typing, request: Request) -> None:
+class _SourceSurveyor:
+    def __init__(self, typing: TypeCheckResult, request: MeasureRequest) -> None:
         raw = list(read_samples(request, typing.program))
-        cut = cut_for(typing, raw)
+        cut = whole_cut_for_samples(typing, raw)
         # With the values that excuses look at, the first run also serves as the baseline for the result.
-        cut = Watched.of(typing, cut, policies.for_floats(typing, request).excuses).added_to(cut)
-        self.typing, self.runs = typing, Runs(typing, cut, RunCounter(request.progress))
+        cut = WatchedValues.needed_by_excuses(
+            typing, cut, policies.float_rounding_policy(typing, request).excuses
+        ).add_to_cut_outputs(cut)
+        self.typing, self.runs = typing, ModelRunner(typing, cut, RunCounter(request.progress))
         self.runs.counter.step = "running the source"
-        self.inputs = Inputs(typing.facts, ports_of(typing, self.runs.cut))
-        self.samples = [fitted(sample, self.inputs) for sample in raw]
+        self.inputs = InputGenerator(typing.facts, input_specs_of_cut(typing, self.runs.cut))
+        self.samples = [case_from_sample(sample, self.inputs) for sample in raw]
         self.long: dict[Node, bool] = {}  # whether the result grows too
         self.reached: set[Scope] = set()
 
-    def run(self) -> Survey:
+    def run(self) -> SourceSurvey:
         branches = _branches(self.typing)
-        with self.runs.open(self._version({})) as runner:
-            base, readings = self._first_run(runner)
-            self._compare_sizes(runner, base, readings)
+        with self.runs.open_session(self._probing_configuration({})) as runner:
+            base, readings = self._run_base_case(runner)
+            self._record_branches_and_long_sums(runner, base, readings)
         forced: list[ForcedBranch] = []
         for scope in sorted(branches, key=lambda scope: scope.depth):
             if scope not in self.reached and len(forced) < _MOST_FORCED:
-                forced += self._force(scope, base, forced)
+                forced += self._force_branch_to_run(scope, base, forced)
         growing = [node for node, grows in self.long.items() if grows]
         unreached = [scope for scope in branches if scope not in self.reached]
-        return Survey(list(self.long), growing, forced, unreached, self.samples)
+        return SourceSurvey(list(self.long), growing, forced, unreached, self.samples)
 
-    def _is_tried(self, axis: int | Axis) -> bool:
-        """Whether an axis is resized. A large model's batch is not, since next to none adds up across it."""
-        return axis is not Axis.BATCH or is_small(self.typing)
+    def _should_resize_axis(self, axis: int | AxisKind) -> bool:
+        """Whether to try another size for an axis. A large model's batch is skipped, as few models sum across it."""
+        return axis is not AxisKind.BATCH or is_small_model(self.typing)
 
-    def _version(self, conditions: Mapping[Node, bool]) -> Version:
-        return Version((), forcing(conditions)._replace(observe=partial(_observe, self.typing, set())))
+    def _probing_configuration(self, conditions: Mapping[Node, bool]) -> RunConfiguration:
+        return RunConfiguration(
+            (), overrides_forcing_branches(conditions)._replace(observe=partial(_add_survey_probes, self.typing, set()))
+        )
 
-    def _read(self, runner: Session, case: Case) -> Readings:
+    def _run_and_read_probes(self, runner: WorkerSession, case: InputCase) -> Readings:
         self.runs.run(runner, case.feeds)
-        return _readings(runner)
+        return _probe_readings(runner)
 
-    def _first_run(self, runner: Session) -> tuple[Case, Readings]:
+    def _run_base_case(self, runner: WorkerSession) -> tuple[InputCase, Readings]:
         """Run the first sample, or else generated inputs, and return that case with its readings."""
         found: dict[int, Readings] = {}
 
-        def run(feeds: Feeds) -> Outputs:
-            memory.remember(self.typing, feeds, outputs := self.runs.run(runner, feeds))
-            found[id(feeds)] = _readings(runner)
+        def run_and_record_probes(feeds: Feeds) -> Outputs:
+            memory.cache_outputs(self.typing, feeds, outputs := self.runs.run(runner, feeds))
+            found[id(feeds)] = _probe_readings(runner)
             return outputs
 
-        case = self.samples[0] if self.samples else Planner(self.typing.program, self.inputs, run).usual(1)[0].case
+        case = (
+            self.samples[0]
+            if self.samples
+            else InputPlanner(self.typing.program, self.inputs, run_and_record_probes).find_ordinary_cases(1)[0].case
+        )
         try:
             if self.samples:
-                run(case.feeds)
+                run_and_record_probes(case.feeds)
         except RunError as error:
-            if error.failure.cause is not Cause.RUN_FAILED:
+            if error.failure.cause is not FailureCause.RUN_FAILED:
                 raise
-            demand_fit(case, self.inputs.ports, error.failure)
-            raise MisfitError(f"the model fails on the sample {case.label}: {error.failure.detail}") from error
+            raise_if_sample_at_fault(case, self.inputs.ports, error.failure)
+            raise MeasurementInputError(
+                f"the model fails on the sample {case.label}: {error.failure.detail}"
+            ) from error
         return case, found[id(case.feeds)]
 
-    def _compare_sizes(self, runner: Session, base: Case, readings: Readings) -> None:
-        """Note what the base case reaches, and the nodes that have more terms if an open axis is longer."""
+    def _record_branches_and_long_sums(self, runner: WorkerSession, base: InputCase, readings: Readings) -> None:
+        """Record the subgraphs that the base case reaches, and the nodes that sum more terms if an axis is longer."""
         self.reached |= {
             node.scope.enclosing_graph for (node, what), count in readings.items() if what == _REACHED and count
         }
         for (node, what), weight in readings.items():
             if what == _WEIGHT and weight <= _WEIGHTED_MEAN and readings[node, _TERMS] > _MOST_WEIGHTS:
                 self.long.setdefault(node, False)
-        axes = open_axes(self.inputs, base) if any(what == _TERMS for _, what in readings) else []
+        axes = find_dynamic_axes(self.inputs, base) if any(what == _TERMS for _, what in readings) else []
         layouts = dict(
-            zip((port.value.name for port in self.inputs.ports), self.inputs.layouts.at(ANY_RANK), strict=True)
+            zip(
+                (port.value.name for port in self.inputs.ports),
+                self.inputs.layouts.axes_assuming_rank(ANY_RANK),
+                strict=True,
+            )
         )
-        for axis in (axis for axis in axes if self._is_tried(layouts[axis.places[0][0]][axis.places[0][1]])):
-            other = self._at_another_size(runner, base, axis, axes)
+        for axis in (axis for axis in axes if self._should_resize_axis(layouts[axis.places[0][0]][axis.places[0][1]])):
+            other = self._read_probes_at_other_size(runner, base, axis, axes)
             for (node, what), terms in other.items():
                 if what == _TERMS and 0 < terms != readings[node, what] > 0:
                     weight = max(each.get((node, _WEIGHT), 0) for each in (readings, other))
                     is_product = node.op in traits.PRODUCTS
                     if not is_product or weight > _WEIGHTED_MEAN:
-                        self.long[node] = is_product or _adds_up(node)
+                        self.long[node] = is_product or _is_growing_reduction(node)
 
-    def _at_another_size(self, runner: Session, base: Case, axis: OpenAxis, axes: Sequence[OpenAxis]) -> Readings:
-        halved = [([axis], 0.5)] if axis.size_in(base) > 1 and not is_small(self.typing) else []
+    def _read_probes_at_other_size(
+        self, runner: WorkerSession, base: InputCase, axis: DynamicAxis, axes: Sequence[DynamicAxis]
+    ) -> Readings:
+        halved = [([axis], 0.5)] if axis.size_in_case(base) > 1 and not is_small_model(self.typing) else []
         for group, factor in (*halved, ([axis], 2), (list(axes), 2)):  # axes of other names may be coupled
-            if readings := self._tried(runner, scaled(base, group, factor)):
+            if readings := self._try_reading_probes(runner, scale_axis_sizes(base, group, factor)):
                 return readings
         return {}
 
-    def _tried(self, runner: Session, case: Case) -> Readings:
+    def _try_reading_probes(self, runner: WorkerSession, case: InputCase) -> Readings:
         try:
-            return self._read(runner, case)
+            return self._run_and_read_probes(runner, case)
         except RunError as error:
             log.debug("inputs refused: %s", error)
             return {}
 
-    def _force(self, scope: Scope, base: Case, forced: Sequence[ForcedBranch]) -> list[ForcedBranch]:
-        """Make a branch run, on the base case or on one of another length, as another sample rate wants."""
+    def _force_branch_to_run(self, scope: Scope, base: InputCase, forced: Sequence[ForcedBranch]) -> list[ForcedBranch]:
+        """Force a branch to run: on the base case, or on one of another length, as another sample rate may need.
+
+        Returns the forced branch in a list, which is empty if it cannot be run.
+        """
         owner = scope.owner
         assert owner
         if owner.op != "If" or owner.scope.enclosing_graph not in self.reached | {self.typing.program.main}:
             return []
-        outer = next((each for each in reversed(forced) if _lies_in(scope, each.scope)), ForcedBranch(scope, {}, base))
+        outer = next(
+            (each for each in reversed(forced) if _is_within_scope(scope, each.scope)), ForcedBranch(scope, {}, base)
+        )
         conditions = {**outer.conditions, owner: scope.role == "then_branch"}
         others = (
-            scaled(outer.case, [axis], factor) for axis in open_axes(self.inputs, outer.case)[:2] for factor in (0.5, 2)
+            scale_axis_sizes(outer.case, [axis], factor)
+            for axis in find_dynamic_axes(self.inputs, outer.case)[:2]
+            for factor in (0.5, 2)
         )
-        with self.runs.open(self._version(conditions)) as runner:
+        with self.runs.open_session(self._probing_configuration(conditions)) as runner:
             for case in (outer.case, *others):
-                if readings := self._tried(runner, case):
-                    self._compare_sizes(runner, case, readings)
+                if readings := self._try_reading_probes(runner, case):
+                    self._record_branches_and_long_sums(runner, case, readings)
                     return [ForcedBranch(scope, conditions, case)]
-        log.debug("%s of `%s` cannot be made to run", scope.role, owner.label)
+        log.debug("%s of `%s` cannot be made to run", scope.role, owner.display_name)
         return []
 
 
-def _readings(runner: Session) -> Readings:
-    probes = ((probe, peak) for probe, peak in runner.peaks.items() if isinstance(probe, InnerQuantity))
+def _probe_readings(runner: WorkerSession) -> Readings:
+    probes = ((probe, peak) for probe, peak in runner.peaks.items() if isinstance(probe, KernelInnerQuantity))
     return {(probe.value.node, probe.what): peak for probe, peak in probes if probe.value.node}
 
 
-def _computes(scope: Scope) -> bool:
-    return any(node.op not in traits.NO_ARITHMETIC and not node.stored_type for node in scope.nodes)
+def _has_arithmetic(scope: Scope) -> bool:
+    return any(node.op not in traits.NO_ARITHMETIC and not node.constant_type for node in scope.nodes)
 
 
-def _lies_in(scope: Scope, outer: Scope) -> bool:
-    return scope is outer or (scope.owner is not None and _lies_in(scope.owner.scope, outer))
+def _is_within_scope(scope: Scope, outer: Scope) -> bool:
+    return scope is outer or (scope.owner is not None and _is_within_scope(scope.owner.scope, outer))
 
 
-def _adds_up(node: Node) -> bool:
+def _is_growing_reduction(node: Node) -> bool:
     """Whether a reduction's result grows with the number of its terms, as a mean's or a maximum's does not."""
-    return traits.has(node.op, "reduces") and node.op not in traits.AVERAGES | traits.LIMITS
+    return traits.has_trait(node.op, "reduces") and node.op not in traits.AVERAGES | traits.LIMITS
 
 
-def _observe(typing: Typing, marked: set[Scope], kernel: Kernel) -> Iterator[tuple[str, str]]:
-    """The numbers to read off a node: that its graph was reached, and how many terms it has."""
+def _add_survey_probes(typing: TypeCheckResult, marked: set[Scope], kernel: EmulatedNode) -> Iterator[tuple[str, str]]:
+    """Add probes for whether a node's subgraph is reached and how many terms it sums. Yields (label, name) pairs."""
     node = kernel.node
     if (graph := node.scope.enclosing_graph).owner and graph not in marked:
         marked.add(graph)
-        yield _REACHED, kernel.scalar(1)
+        yield _REACHED, kernel.add_scalar(1)
     if typing.types.actual(node.outputs[0]) not in FLOATS:
         return
     if node.op in traits.PRODUCTS and len(node.inputs) > 1 and not any(map(typing.facts.is_constant, node.inputs[:2])):
-        yield from _of_product(kernel)
-    elif counts_positions(node.op):
-        yield _TERMS, kernel.add("Add", *(kernel.size(kernel.result, axis) for axis in (2, -1)))
-    elif _adds_up(node) or (node.op in OPS_THAT_FAIL_IN_16_BITS and node.op in traits.AVERAGES):
+        yield from _add_product_probes(kernel)
+    elif indexes_in_16_bits(node.op):
+        yield _TERMS, kernel.add_node("Add", *(kernel.add_axis_length(kernel.result, axis) for axis in (2, -1)))
+    elif _is_growing_reduction(node) or (node.op in OPS_THAT_FAIL_IN_16_BITS and node.op in traits.AVERAGES):
         sizes = (
-            kernel.builder.cast(kernel.graph, kernel.add("Size", name), "float32")
+            kernel.builder.add_cast(kernel.graph, kernel.add_node("Size", name), "float32")
             for name in (kernel.inputs[0], kernel.result)
         )
-        yield _TERMS, kernel.add("Div", *sizes)
+        yield _TERMS, kernel.add_node("Div", *sizes)
 
 
-def _of_product(kernel: Kernel) -> Iterator[tuple[str, str]]:
-    """The readings for a product: its number of terms, and how much the weights of one sum add up to.
+def _add_product_probes(kernel: EmulatedNode) -> Iterator[tuple[str, str]]:
+    """Add probes for a product: its number of terms, and the largest total of the weights in one sum.
 
     Either operand may hold the weights, so the lesser total counts.
     """
-    sizes = [kernel.add("Abs", kernel.builder.cast(kernel.graph, name, "float32")) for name in kernel.inputs[:2]]
+    sizes = [
+        kernel.add_node("Abs", kernel.builder.add_cast(kernel.graph, name, "float32")) for name in kernel.inputs[:2]
+    ]
 
-    def largest(left: str, right: str) -> str:
-        bias = [kernel.scalar(0)] if kernel.node.op == "Gemm" else []  # which it needs before opset 11
-        return kernel.builder.node(kernel.graph, "ReduceMax", kernel.again(left, right, *bias), keepdims=0)
+    def add_max_of_product(left: str, right: str) -> str:
+        bias = [kernel.add_scalar(0)] if kernel.node.op == "Gemm" else []  # which it needs before opset 11
+        return kernel.builder.add_node(
+            kernel.graph, "ReduceMax", kernel.add_copy_with_inputs(left, right, *bias), keepdims=0
+        )
 
     if kernel.node.op == "MatMul" and kernel.builder.opset >= _FIRST_OPSET_WITH_EXPAND:  # a vector of ones is enough
-        terms = kernel.size(sizes[0], -1)
-        length = kernel.add(
+        terms = kernel.add_axis_length(sizes[0], -1)
+        length = kernel.add_node(
             "Reshape",
-            kernel.builder.cast(kernel.graph, terms, "int64"),
-            kernel.builder.constant(kernel.graph, "int64", [1]),
+            kernel.builder.add_cast(kernel.graph, terms, "int64"),
+            kernel.builder.add_constant(kernel.graph, "int64", [1]),
         )
-        vector = kernel.add("Expand", kernel.scalar(1), length)
-        yield from ((_TERMS, terms), (_WEIGHT, kernel.add("Min", largest(sizes[0], vector), largest(vector, sizes[1]))))
+        vector = kernel.add_node("Expand", kernel.add_scalar(1), length)
+        yield from (
+            (_TERMS, terms),
+            (
+                _WEIGHT,
+                kernel.add_node("Min", add_max_of_product(sizes[0], vector), add_max_of_product(vector, sizes[1])),
+            ),
+        )
         return
-    ones = [kernel.add("Pow", size, kernel.scalar(0)) for size in sizes]
+    ones = [kernel.add_node("Pow", size, kernel.add_scalar(0)) for size in sizes]
 
     if len(kernel.inputs) == 2 or kernel.node.op == "Gemm":
-        yield _TERMS, largest(*ones)
-        yield _WEIGHT, kernel.add("Min", largest(sizes[0], ones[1]), largest(ones[0], sizes[1]))
+        yield _TERMS, add_max_of_product(*ones)
+        yield (
+            _WEIGHT,
+            kernel.add_node("Min", add_max_of_product(sizes[0], ones[1]), add_max_of_product(ones[0], sizes[1])),
+        )

@@ -1,102 +1,127 @@
-"""Find out why a model is off its reference before anything is rounded in the run."""
+"""Find out why a model differs from its reference even when it is run with nothing rounded."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
 
-from onnxlint.analysis.facts.idioms.mask_flow import LEAST_MASK
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.facts.idioms.mask_flow import MIN_MASK_MAGNITUDE
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.explain.origins import MOST_JUDGED_ALONE, OWN_SHARE
-from onnxlint.evaluate.explain.search import LossySites, earliest_bad
+from onnxlint.evaluate.explain.search import ErrorSourceSearch, find_earliest_bad_value
 from onnxlint.evaluate.judge.errors import Array, error_between
 from onnxlint.evaluate.judge.verdict import Verdict
-from onnxlint.evaluate.reference import Reference
-from onnxlint.evaluate.result import Damage, Origin
-from onnxlint.evaluate.run import Baseline, Version
-from onnxlint.evaluate.twin import Twin
+from onnxlint.evaluate.reference import ReferenceModel
+from onnxlint.evaluate.result import ErrorOrigin, PrecisionLossKind
+from onnxlint.evaluate.run import Baseline, RunConfiguration
+from onnxlint.evaluate.twin import ExactTwin
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.model.proto import TensorProto
 from onnxlint.precision.assignment import Assignment
 from onnxlint.runtime.emulation.cuts import is_computed
-from onnxlint.runtime.emulation.overrides import Overrides
+from onnxlint.runtime.emulation.overrides import EmulationOverrides
 from onnxlint.runtime.failures import RunError
 
 
-def restoring(typing: Typing, constants: Mapping[Value, TensorProto]) -> Overrides:
+def overrides_restoring_constants(
+    typing: TypeCheckResult, constants: Mapping[Value, TensorProto]
+) -> EmulationOverrides:
     """The overrides that put other numbers into these constants, and leave all types as they are."""
     assignment = Assignment(typing)
     assignment.restores |= constants
-    return Overrides(assignment)
+    return EmulationOverrides(assignment)
 
 
-def rounded_inputs(evaluator: Evaluator, reference: Reference, baseline: Baseline) -> tuple[list[Origin], Baseline]:
+def find_harmful_input_rounding(
+    evaluator: Evaluator, reference: ReferenceModel, baseline: Baseline
+) -> tuple[list[ErrorOrigin], Baseline]:
     """Find the inputs whose 16-bit type spoils a sample, and return them with a baseline on the rounded numbers."""
     names = list(dict.fromkeys(name for case in baseline.cases for name in case.unrounded))
     if not names:
         return [], baseline
 
-    def with_rounded(some: Collection[str]) -> Baseline:
+    def baseline_with_inputs_rounded(some: Collection[str]) -> Baseline:
         unrounded = [{n: feed for n, feed in case.unrounded.items() if n not in some} for case in baseline.cases]
         cases = [case._replace(unrounded=kept) for case, kept in zip(baseline.cases, unrounded, strict=True)]
-        return reference.baseline(evaluator, cases)._replace(cases=baseline.cases)
+        return reference.run_as_baseline(evaluator, cases)._replace(cases=baseline.cases)
 
     sites, origins = (
-        LossySites[str](evaluator, lambda some: evaluator.verdict_on(baseline, with_rounded(some).outputs)),
+        ErrorSourceSearch[str](
+            evaluator, lambda some: evaluator.judge_outputs(baseline, baseline_with_inputs_rounded(some).outputs)
+        ),
         [],
     )
-    for (name,), _ in sites.causes(names, OWN_SHARE * evaluator.tolerance, lambda name, _: [name]):
+    for (name,), _ in sites.find_harmful_groups(names, OWN_SHARE * evaluator.tolerance, lambda name, _: [name]):
         peak = max(float(np.abs(case.unrounded[name]).max()) for case in baseline.cases if name in case.unrounded)
-        origins.append(Origin(evaluator.typing.program.main.values[name], Damage.INPUT, sites.effect([name]), peak))
-    return origins, with_rounded(names)
+        origins.append(
+            ErrorOrigin(
+                evaluator.typing.program.main.values[name],
+                PrecisionLossKind.INPUT,
+                sites.verdict_if_only_lossy([name]),
+                peak,
+            )
+        )
+    return origins, baseline_with_inputs_rounded(names)
 
 
-def harmful_constants(
+def find_harmful_constants(
     evaluator: Evaluator, best: Baseline, lost: Mapping[Value, TensorProto], threshold: float
-) -> Iterator[Origin]:
-    """Find the lost constants that spoil the outputs even in exact arithmetic. `best` has them all restored."""
+) -> Iterator[ErrorOrigin]:
+    """Find the constants, among those that a conversion changed, that spoil the outputs even in exact arithmetic.
 
-    def with_converted(some: Collection[Value]) -> Verdict:
+    `lost` has their original tensors, and `best` is the run with all of them restored.
+    """
+
+    def judge_with_constants_rounded(some: Collection[Value]) -> Verdict:
         restored = {value: tensor for value, tensor in lost.items() if value not in some}
-        return evaluator.verdict(best, Version((), restoring(evaluator.typing, restored)))
+        return evaluator.run_and_judge(
+            best, RunConfiguration((), overrides_restoring_constants(evaluator.typing, restored))
+        )
 
-    def with_copies(constant: Value, suspects: Sequence[Value]) -> list[Value]:
+    def group_with_equal_constants(constant: Value, suspects: Sequence[Value]) -> list[Value]:
         copies = [value for value in suspects if lost[value] == lost[constant]]  # one for each layer
         return copies if len(copies) > MOST_JUDGED_ALONE else [constant]
 
-    sites = LossySites(evaluator, with_converted)
-    for group, _ in sites.causes(list(lost), threshold, with_copies):
-        yield from (Origin(value, Damage.CONSTANT, sites.effect(group), siblings=len(group) - 1) for value in group)
+    sites = ErrorSourceSearch(evaluator, judge_with_constants_rounded)
+    for group, _ in sites.find_harmful_groups(list(lost), threshold, group_with_equal_constants):
+        yield from (
+            ErrorOrigin(value, PrecisionLossKind.CONSTANT, sites.verdict_if_only_lossy(group), siblings=len(group) - 1)
+            for value in group
+        )
 
 
-def first_apart(twin: Twin, reference: Reference, baseline: Baseline, gap: Verdict) -> Value | None:
-    """The first value of a name that both models have, and that differs on the worst case. None if none is found."""
+def first_value_off_reference(
+    twin: ExactTwin, reference: ReferenceModel, baseline: Baseline, gap: Verdict
+) -> Value | None:
+    """The first value that both models have under one name and that differs on the worst case, or None."""
     evaluator, theirs = twin.evaluator, reference.typing.program.main.values
     errors = [each.error for each in gap.by_case] or [0.0]
     case = baseline.cases[errors.index(max(errors))]
     threshold = min(evaluator.tolerance, gap.error / 2)
 
-    def apart_among(values: list[Value]) -> list[Value]:
+    def values_off_reference(values: list[Value]) -> list[Value]:
         (expected,) = reference.run([case.feeds], [value.name for value in values], evaluator.runs.counter)
-        pairs = zip(values, twin.values(case, values), strict=True)
-        return [value for value, own in pairs if _error(expected[value.name][0], own) > threshold]
+        pairs = zip(values, twin.compute_values(case, values), strict=True)
+        return [value for value, own in pairs if _error_ignoring_mask_size(expected[value.name][0], own) > threshold]
 
     shared = [
-        value for value in twin.floats() if value.name in theirs and _is_float_result(reference, theirs[value.name])
+        value
+        for value in twin.computed_float_values()
+        if value.name in theirs and _is_float_result(reference, theirs[value.name])
     ]
     if not shared or (output := twin.typing.program.main.values.get(gap.output or "")) is None:
         return None
     with suppress(RunError):  # then it goes unnamed
-        return earliest_bad(twin.typing.program, output, shared, apart_among)
+        return find_earliest_bad_value(twin.typing.program, output, shared, values_off_reference)
     return None
 
 
-def _is_float_result(reference: Reference, value: Value) -> bool:
+def _is_float_result(reference: ReferenceModel, value: Value) -> bool:
     return is_computed(value) and reference.typing.types.actual(value) in FLOATS
 
 
-def _error(expected: Array, actual: Array) -> float:
-    """The error between two arrays, in which it makes no difference how low a mask is."""
-    return error_between(np.maximum(expected, -LEAST_MASK), np.maximum(actual, -LEAST_MASK)).relative
+def _error_ignoring_mask_size(expected: Array, actual: Array) -> float:
+    """The relative error between two arrays, with all very negative (masked) numbers treated as equal."""
+    return error_between(np.maximum(expected, -MIN_MASK_MAGNITUDE), np.maximum(actual, -MIN_MASK_MAGNITUDE)).relative

@@ -6,47 +6,47 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.runtime.emulation.halves import LARGEST
+from onnxlint.runtime.emulation.halves import LARGEST_HALF_VALUES
 
 Array = NDArray[Any]
 # Below float16's smallest number, an output is noise about zero, against which any difference would look huge.
 _SMALLEST_SCALE = 2.0**-24
 
 
-class ArrayError(NamedTuple):
-    """How far one array is from another: relative to its size, and at the most."""
+class ArrayDifference(NamedTuple):
+    """How far one array is from another: the relative error, and the largest absolute difference."""
 
     relative: float
     largest: float = 0.0  # absolute difference, among finite numbers
 
 
-def error_between(expected: Array, actual: Array) -> ArrayError:
+def error_between(expected: Array, actual: Array) -> ArrayDifference:
     """The root mean square of the difference, relative to that of the expected numbers.
 
     For other types than floats it is the share of elements that differ. It is infinite for another shape, and for a
     NaN or an infinity that is new. Where NaN is expected, anything will do.
     """
     if expected.shape != actual.shape:
-        return ArrayError(math.inf)
+        return ArrayDifference(math.inf)
     if np.array_equal(expected, actual):
-        return ArrayError(0.0)
+        return ArrayDifference(0.0)
     if expected.dtype.kind not in "fiub" or actual.dtype.kind not in "fiub":
-        return ArrayError(float(np.mean(expected != actual)))
-    if expected.dtype == actual.dtype == np.float32 and (ordinary := _between_finite(expected, actual)):
+        return ArrayDifference(float(np.mean(expected != actual)))
+    if expected.dtype == actual.dtype == np.float32 and (ordinary := _error_between_finite_arrays(expected, actual)):
         return ordinary
     with np.errstate(all="ignore"):
         old, new = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
         is_broken = False
         if not (finite := np.isfinite(old) & np.isfinite(new)).all():
-            is_broken = not _agree_beyond_range(old[~finite], new[~finite])
+            is_broken = not _non_finite_numbers_agree(old[~finite], new[~finite])
             old, new = old[finite], new[finite]
         gaps = np.abs(old - new)
         largest = float(gaps.max(initial=0))
         if is_broken:
-            return ArrayError(math.inf, largest)
+            return ArrayDifference(math.inf, largest)
         if expected.dtype.kind != "f":
-            return ArrayError(float(np.mean(expected != actual)), largest)
-        return ArrayError(root_mean_square(gaps) / max(root_mean_square(old), _SMALLEST_SCALE), largest)
+            return ArrayDifference(float(np.mean(expected != actual)), largest)
+        return ArrayDifference(root_mean_square(gaps) / max(root_mean_square(old), _SMALLEST_SCALE), largest)
 
 
 def root_mean_square(numbers: Array) -> float:
@@ -54,7 +54,7 @@ def root_mean_square(numbers: Array) -> float:
     return peak * math.sqrt(np.mean(np.square(numbers / peak, dtype=np.float64))) if 0 < peak < math.inf else peak
 
 
-def _between_finite(expected: Array, actual: Array) -> ArrayError | None:
+def _error_between_finite_arrays(expected: Array, actual: Array) -> ArrayDifference | None:
     """The error between arrays of finite numbers, found without large copies. None if any number is not finite."""
     with np.errstate(all="ignore"):
         old = expected.ravel()
@@ -62,10 +62,13 @@ def _between_finite(expected: Array, actual: Array) -> ArrayError | None:
         gap, scale = (math.sqrt(np.einsum("i,i", part, part, dtype=np.float64) / old.size) for part in (gaps, old))
     if not math.isfinite(gap):
         return None
-    return ArrayError(gap / max(scale, _SMALLEST_SCALE), float(max(gaps.max(), -gaps.min())))
+    return ArrayDifference(gap / max(scale, _SMALLEST_SCALE), float(max(gaps.max(), -gaps.min())))
 
 
-def _agree_beyond_range(old: Array, new: Array) -> bool:
-    """Whether the infinities agree. One may also have become the large number that float16 could not hold."""
-    stays_huge = np.isinf(old) & (new * np.sign(old) >= LARGEST["float16"])
+def _non_finite_numbers_agree(old: Array, new: Array) -> bool:
+    """Whether each expected number is NaN, or an infinity where the actual one is huge and has the same sign.
+
+    Huge means at least float16's largest number.
+    """
+    stays_huge = np.isinf(old) & (new * np.sign(old) >= LARGEST_HALF_VALUES["float16"])
     return bool((np.isnan(old) | stays_huge).all())

@@ -18,63 +18,63 @@ _SIGNIFICANT = 0.25  # of 1, or of the output's peak if that is less; so a proba
 _FEWEST_STEPS, _LEAST_QUANTIZED_NUMBERS = 2, 8
 
 
-class SliceError(NamedTuple):
+class WrongSlice(NamedTuple):
     """A row or a plane of an output that is wrong, however small the error of the whole may be."""
 
     place: str  # as NumPy would index it: `y[0, 17, :]`
     error: float
 
 
-def finite_parts(expected: Array, actual: Array) -> tuple[Array, Array]:
+def zero_out_non_finite(expected: Array, actual: Array) -> tuple[Array, Array]:
     """Both arrays, with zeros wherever either is NaN or infinite."""
     known = np.isfinite(expected) & np.isfinite(actual)
     return (expected, actual) if known.all() else (np.where(known, expected, 0), np.where(known, actual, 0))
 
 
-def has_slices(expected: Array, actual: Array) -> bool:
+def can_compare_by_slice(expected: Array, actual: Array) -> bool:
     """Whether two arrays can be compared slice by slice."""
     return expected.dtype.kind == "f" and expected.shape == actual.shape and np.squeeze(expected).ndim >= 2
 
 
-def significant_size(expected: Array) -> float:
-    """The size from which a slice of this output matters."""
+def significance_threshold(expected: Array) -> float:
+    """The smallest magnitude at which a slice of this output matters."""
     return _SIGNIFICANT * min(1.0, float(np.abs(expected).max(initial=0)))
 
 
-def worst_slice(name: str, expected: Array, actual: Array, limit: float, allowed: Array | None) -> SliceError | None:
+def worst_slice(name: str, expected: Array, actual: Array, limit: float, allowed: Array | None) -> WrongSlice | None:
     """The worst slice whose error passes the limit, and whose numbers move further than they are `allowed` to."""
-    old, new = finite_parts(expected, actual)
+    old, new = zero_out_non_finite(expected, actual)
     with np.errstate(all="ignore"):
         gaps = old - new
-        for error, index in sorted(_far_off(old, gaps, limit), key=lambda found: -found[0]):
+        for error, index in sorted(_slices_past_error_limit(old, gaps, limit), key=lambda found: -found[0]):
             if np.count_nonzero(old[index]) < _LEAST_NUMBERS or root_mean_square(old[index]) < _LEAST_SIZE:
                 continue
             if allowed is None or root_mean_square(gaps[index]) > root_mean_square(allowed[index]):
-                return SliceError(_place(name, index), error)
+                return WrongSlice(_format_slice(name, index), error)
     return None
 
 
-def wiped_out_slice(name: str, expected: Array, actual: Array, step: float) -> SliceError | None:
-    """The worst slice that varies in truth, and that a quantiser leaves constant or with next to no steps.
+def slice_flattened_by_quantizer(name: str, expected: Array, actual: Array, step: float) -> WrongSlice | None:
+    """The worst slice whose expected numbers vary, but which quantisation leaves constant or with almost no levels.
 
     `step` is that of the quantiser which the output comes out of, or 0 if there is none.
     """
-    old, new = finite_parts(expected, actual)
+    old, new = zero_out_non_finite(expected, actual)
     found: list[tuple[float, Index]] = []
     for axis in range(old.ndim) if old.size else ():
         others = tuple(other for other in range(old.ndim) if other != axis)
         spans, numbers = np.ptp(old, others), old.size // old.shape[axis]
         is_coarse = (spans < _FEWEST_STEPS * step) & (numbers >= _LEAST_QUANTIZED_NUMBERS)
         is_flat = (np.ptp(new, others) == 0) & (numbers >= _LEAST_NUMBERS)
-        is_wiped_out = (spans >= significant_size(old)) & (spans > 0) & (is_coarse | is_flat)
+        is_wiped_out = (spans >= significance_threshold(old)) & (spans > 0) & (is_coarse | is_flat)
         for place in np.flatnonzero(is_wiped_out)[:_MOST_EXAMINED]:
             index = tuple(int(place) if at == axis else slice(None) for at in range(old.ndim))
             found.append((root_mean_square(old[index] - new[index]) / root_mean_square(old[index]), index))
     error, index = max(found, key=lambda each: each[0], default=(0.0, ()))
-    return SliceError(_place(name, index), error) if error > SLICE_MARGIN else None
+    return WrongSlice(_format_slice(name, index), error) if error > SLICE_MARGIN else None
 
 
-def _far_off(old: Array, gaps: Array, limit: float) -> Iterator[tuple[float, Index]]:
+def _slices_past_error_limit(old: Array, gaps: Array, limit: float) -> Iterator[tuple[float, Index]]:
     """Find the slices that are far off: among the rows of the last axis, and the planes across each axis."""
     axes = list(range(old.ndim))
     for kept in dict.fromkeys([tuple(axes[:-1]), *((axis,) for axis in axes if old.shape[axis] > 1)]):
@@ -86,5 +86,5 @@ def _far_off(old: Array, gaps: Array, limit: float) -> Iterator[tuple[float, Ind
             yield float(errors[flat]), tuple(places.get(axis, slice(None)) for axis in axes)
 
 
-def _place(name: str, index: Index) -> str:
+def _format_slice(name: str, index: Index) -> str:
     return f"{name}[{', '.join(str(at) if isinstance(at, int) else ':' for at in index)}]"

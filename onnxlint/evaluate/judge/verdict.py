@@ -1,4 +1,4 @@
-"""The one function that decides whether two sets of outputs agree, with what it is given and what it returns."""
+"""Decide whether two sets of outputs agree: the judging function, its policy and its verdict."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -7,9 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxlint.evaluate.cases import Case, Trust
-from onnxlint.evaluate.judge.errors import Array, ArrayError, error_between
-from onnxlint.evaluate.judge.slices import SLICE_MARGIN, SliceError, has_slices, wiped_out_slice, worst_slice
+from onnxlint.evaluate.cases import CaseTrust, InputCase
+from onnxlint.evaluate.judge.errors import Array, ArrayDifference, error_between
+from onnxlint.evaluate.judge.slices import (
+    SLICE_MARGIN,
+    WrongSlice,
+    can_compare_by_slice,
+    slice_flattened_by_quantizer,
+    worst_slice,
+)
 from onnxlint.evaluate.judge.unaligned import unaligned_error
 from onnxlint.runtime.emulation.runner import Outputs
 
@@ -30,8 +36,8 @@ class Excuse(StrEnum):
     QUANTIZATION_NOISE = "ordinary quantisation noise"
 
 
-class Policy(NamedTuple):
-    """The rules by which two sets of outputs are held to agree."""
+class ComparisonPolicy(NamedTuple):
+    """The tolerance, the excuses and the other settings that decide whether two sets of outputs agree."""
 
     tolerance: float
     excuses: frozenset[Excuse] = frozenset()
@@ -40,35 +46,35 @@ class Policy(NamedTuple):
     steps: Mapping[str, float | None] = {}  # by output of a quantised model: its step, None if dynamic, or else 0
 
     @property
-    def goal(self) -> float:
+    def repair_error_goal(self) -> float:
         """The error at which a search for a repair stops, well within the tolerance."""
         return _GOAL * self.tolerance
 
     @property
-    def slice_limit(self) -> float:
+    def slice_tolerance(self) -> float:
         """The error from which a single slice fails."""
         return self.tolerance + SLICE_MARGIN
 
 
-class Allowance(NamedTuple):
-    """How much of a difference is noise."""
+class NoiseAllowance(NamedTuple):
+    """How large a difference may be and still count as noise."""
 
     error: float = 0.0  # of a whole output
     slice_error: float = 0.0
     moves: Mapping[Place, Array] = {}  # how far each number may move
 
 
-class Pair(NamedTuple):
+class OutputPair(NamedTuple):
     """The outputs of two runs on one case. Either may hold inner values too."""
 
-    case: Case
+    case: InputCase
     expected: Outputs
     actual: Outputs
     masked: Mapping[Place, Array] = {}  # the numbers that nobody reads
-    allowance: Allowance = Allowance()
+    allowance: NoiseAllowance = NoiseAllowance()
     pinned: Mapping[str, Array] = {}  # the inner values that the second run was given from the first
 
-    def arrays(self, names: Collection[str]) -> Iterator[tuple[Place, Array, Array]]:
+    def expected_and_actual_arrays(self, names: Collection[str]) -> Iterator[tuple[Place, Array, Array]]:
         """The expected and the actual arrays of these outputs, with zeros for what is masked."""
         for name in names:
             for index, (old, new) in enumerate(zip(self.expected[name], self.actual[name], strict=False)):
@@ -84,7 +90,7 @@ class Verdict(NamedTuple):
     error: float = 0.0  # of the worst output
     largest: float = 0.0  # absolute difference, among finite numbers
     output: str | None = None  # the worst, if any differs
-    bad_slice: SliceError | None = None  # one that fails, however well the whole output agrees
+    bad_slice: WrongSlice | None = None  # one that fails, however well the whole output agrees
     shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # expected and actual, if they differ
     is_unaligned: bool = False  # the error is one that needs no alignment
     is_noise: bool = False  # the error is past the tolerance, and within the allowance
@@ -102,17 +108,17 @@ class Verdict(NamedTuple):
 NO_OUTPUTS = Verdict(failed=True, error=math.inf, raw_error=math.inf)  # of a run that fails
 
 
-def judge(pairs: Sequence[Pair], names: Collection[str], policy: Policy) -> Verdict:
+def judge_output_pairs(pairs: Sequence[OutputPair], names: Collection[str], policy: ComparisonPolicy) -> Verdict:
     """Compare the named outputs on each case, whole and slice by slice. The worst case counts."""
-    pooled = _pooled_errors(pairs, names)
-    verdicts = [_judge_case(pair, names, policy, pooled if pair.case.is_random_draw else {}) for pair in pairs]
+    pooled = _errors_pooled_over_cases(pairs, names)
+    verdicts = [_judge_case(pair, names, policy, pooled if pair.case.is_plain_random_input else {}) for pair in pairs]
     if not all(pair.case.is_generated for pair in pairs):  # what a sample has judged is not left unjudged
         verdicts = [v._replace(unjudged=()) if p.case.is_generated else v for p, v in zip(pairs, verdicts, strict=True)]
-    return worst_of(verdicts)
+    return merge_verdicts(verdicts)
 
 
-def worst_of(verdicts: Sequence[Verdict]) -> Verdict:
-    """Join the verdicts on several cases into one, which is that of the worst."""
+def merge_verdicts(verdicts: Sequence[Verdict]) -> Verdict:
+    """Merge the verdicts on several cases: that of the worst case, with the excuses and unjudged outputs of all."""
     real = [each for each in verdicts if each.failed or not each.is_noise] or verdicts
     return max(real, key=lambda each: (each.failed, each.harm))._replace(
         error=max(each.error for each in real),
@@ -123,12 +129,14 @@ def worst_of(verdicts: Sequence[Verdict]) -> Verdict:
     )
 
 
-def _judge_case(pair: Pair, names: Collection[str], policy: Policy, pooled: Mapping[str, ArrayError]) -> Verdict:
+def _judge_case(
+    pair: OutputPair, names: Collection[str], policy: ComparisonPolicy, pooled: Mapping[str, ArrayDifference]
+) -> Verdict:
     verdict, aligned = Verdict(), []
     for name in names:
         if len(pair.expected[name]) != len(pair.actual[name]):
             verdict = verdict._replace(error=math.inf, output=name)
-    for place, old, new in pair.arrays(names):
+    for place, old, new in pair.expected_and_actual_arrays(names):
         name = place[0]
         error, largest = pooled.get(name) or error_between(old, new)
         if is_unaligned := error > policy.tolerance and _may_be_unaligned(name, old, new, policy):
@@ -136,7 +144,7 @@ def _judge_case(pair: Pair, names: Collection[str], policy: Policy, pooled: Mapp
                 verdict = verdict._replace(unjudged=(*verdict.unjudged, name))
                 continue
             error = unaligned_error(old, new)
-        elif error and name not in pooled and has_slices(old, new):
+        elif error and name not in pooled and can_compare_by_slice(old, new):
             aligned.append((place, old, new))
         if error > verdict.error:
             shapes = None if old.shape == new.shape or math.isfinite(error) else (old.shape, new.shape)
@@ -144,49 +152,53 @@ def _judge_case(pair: Pair, names: Collection[str], policy: Policy, pooled: Mapp
         verdict = verdict._replace(largest=max(verdict.largest, largest))
     verdict = verdict._replace(raw_error=verdict.error)
     if verdict.error > max(policy.tolerance, pair.allowance.error):
-        return _convicted(verdict, pair.case)
+        return _fail_unless_case_doubtful(verdict, pair.case)
     verdict = verdict._replace(is_noise=verdict.error > policy.tolerance)
     for place, old, new in aligned:
-        if bad_slice := _bad_slice(place, old, new, pair.allowance, policy):
-            return _convicted(verdict._replace(output=place[0], bad_slice=bad_slice), pair.case)
+        if bad_slice := _find_failing_slice(place, old, new, pair.allowance, policy):
+            return _fail_unless_case_doubtful(verdict._replace(output=place[0], bad_slice=bad_slice), pair.case)
     return verdict
 
 
-def _convicted(verdict: Verdict, case: Case) -> Verdict:
-    if case.trust is Trust.DOUBTFUL:
+def _fail_unless_case_doubtful(verdict: Verdict, case: InputCase) -> Verdict:
+    if case.trust is CaseTrust.DOUBTFUL:
         return Verdict(unjudged=(verdict.output or "",), raw_error=verdict.raw_error)
     return verdict._replace(failed=True)
 
 
-def _may_be_unaligned(name: str, old: Array, new: Array, policy: Policy) -> bool:
-    """Whether the numbers may be right, though in other places. A sound that is gone or not finite is just wrong."""
+def _may_be_unaligned(name: str, old: Array, new: Array, policy: ComparisonPolicy) -> bool:
+    """Whether the output may be right but shifted or resized. An empty or non-finite one is simply wrong."""
     is_there = new.size > 0 and old.ndim == new.ndim and (new.dtype.kind != "f" or bool(np.isfinite(new).all()))
     return is_there and name in (policy.may_shift if old.shape == new.shape else policy.may_resize)
 
 
-def _bad_slice(place: Place, old: Array, new: Array, allowance: Allowance, policy: Policy) -> SliceError | None:
+def _find_failing_slice(
+    place: Place, old: Array, new: Array, allowance: NoiseAllowance, policy: ComparisonPolicy
+) -> WrongSlice | None:
     name = place[0]
     if name in policy.steps:
         step = policy.steps[name]
-        if wiped_out := wiped_out_slice(name, old, new, _dynamic_step(new) if step is None else step):
+        if wiped_out := slice_flattened_by_quantizer(
+            name, old, new, _dynamic_quantization_step(new) if step is None else step
+        ):
             return wiped_out
-    return worst_slice(name, old, new, max(policy.slice_limit, allowance.slice_error), allowance.moves.get(place))
+    return worst_slice(name, old, new, max(policy.slice_tolerance, allowance.slice_error), allowance.moves.get(place))
 
 
-def _dynamic_step(numbers: Array) -> float:
+def _dynamic_quantization_step(numbers: Array) -> float:
     """The step that DynamicQuantizeLinear would choose for these numbers."""
     finite = numbers[np.isfinite(numbers)]
     return float(finite.max(initial=0) - finite.min(initial=0)) / 255
 
 
-def _pooled_errors(pairs: Sequence[Pair], names: Collection[str]) -> dict[str, ArrayError]:
+def _errors_pooled_over_cases(pairs: Sequence[OutputPair], names: Collection[str]) -> dict[str, ArrayDifference]:
     """The error of each small output over all ordinary generated cases, since in one it may be near 0 by chance."""
-    pool = [pair for pair in pairs if pair.case.is_random_draw]
+    pool = [pair for pair in pairs if pair.case.is_plain_random_input]
     pooled = {}
     for name in names if len(pool) > 1 else ():
         if min(sum(array.size for array in pair.expected[name]) for pair in pool) >= _MANY_NUMBERS:
             continue
-        arrays = [(old, new) for pair in pool for _, old, new in pair.arrays([name])]
+        arrays = [(old, new) for pair in pool for _, old, new in pair.expected_and_actual_arrays([name])]
         if arrays and all(old.shape == new.shape for old, new in arrays):
             olds, news = (np.concatenate([array.ravel() for array in side]) for side in zip(*arrays, strict=True))
             pooled[name] = error_between(olds, news)

@@ -9,9 +9,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from onnxlint.evaluate.request import Request
+from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.ir.graph import Program, Value
-from onnxlint.model.errors import MisfitError
+from onnxlint.model.errors import MeasurementInputError
 from onnxlint.model.sample_names import first_samples
 from onnxlint.model.sniff import HEAD_BYTES, why_unfetched
 
@@ -27,7 +27,7 @@ class RawSample(NamedTuple):
     arrays: Mapping[str, Any]  # by the input's name
 
 
-def read_samples(request: Request, program: Program) -> Iterator[RawSample]:
+def read_samples(request: MeasureRequest, program: Program) -> Iterator[RawSample]:
     """Read the samples that were asked for, or else those beside the model, or else those beside its reference."""
     paths = (path for path in (program.model.path, request.reference) if isinstance(path, str))
     for number, source in enumerate(request.inputs or first_samples(paths, request.untracked), 1):
@@ -37,59 +37,63 @@ def read_samples(request: Request, program: Program) -> Iterator[RawSample]:
             try:
                 yield from (_read_folder if os.path.isdir(source) else _read_file)(source, program.main.inputs)
             except OSError as error:
-                raise MisfitError(f"the sample {source} cannot be read: {error.strerror or error}") from error
+                raise MeasurementInputError(f"the sample {source} cannot be read: {error.strerror or error}") from error
 
 
 def _read_file(path: str, inputs: Sequence[Value]) -> list[RawSample]:
-    _demand_content(path)
+    _reject_unfetched_pointer(path)
     with open(path, "rb") as file:
         if not file.read(HEAD_BYTES).startswith((_ZIP_MAGIC, np.lib.format.MAGIC_PREFIX)):
-            raise MisfitError(f"the sample {path} is no NumPy file, and pickles are never loaded; give {_FORMS}")
+            raise MeasurementInputError(
+                f"the sample {path} is no NumPy file, and pickles are never loaded; give {_FORMS}"
+            )
         file.seek(0)
-        with _numpy_errors(f"the sample {path}"):
+        with _translate_numpy_errors(f"the sample {path}"):
             loaded = np.load(file, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
-            return [RawSample(path, {_only_input(path, inputs): loaded})]
+            return [RawSample(path, {_sole_input_name(path, inputs): loaded})]
         # An array that no input asks for is never read, so it may be anything, as a tokenizer's None is.
         arrays, names = dict.fromkeys(loaded.files), {value.name for value in inputs}
         for name in filter(names.__contains__, loaded.files):
-            with _numpy_errors(f"in the sample {path}, `{name}`"):
+            with _translate_numpy_errors(f"in the sample {path}, `{name}`"):
                 arrays[name] = loaded[name]
         return [RawSample(path, arrays)]
 
 
-def _demand_content(path: str) -> None:
+def _reject_unfetched_pointer(path: str) -> None:
     if pointer := why_unfetched(path):
-        raise MisfitError(f"the sample {path} is {pointer}; --skip-pointers measures without it")
+        raise MeasurementInputError(f"the sample {path} is {pointer}; --skip-pointers measures without it")
 
 
-def _only_input(path: str, inputs: Sequence[Value]) -> str:
+def _sole_input_name(path: str, inputs: Sequence[Value]) -> str:
     fed = [value for value in inputs if not value.stored_type] or inputs
     if len(fed) != 1:
-        raise MisfitError(f"the sample {path} is one array, and the model has {len(fed)} inputs; give {_FORMS}")
+        raise MeasurementInputError(
+            f"the sample {path} is one array, and the model has {len(fed)} inputs; give {_FORMS}"
+        )
     return fed[0].name
 
 
 @contextmanager
-def _numpy_errors(subject: str) -> Iterator[None]:
+def _translate_numpy_errors(subject: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise MisfitError(
+        raise MeasurementInputError(
             f"{subject} holds pickled objects, such as None, which are never loaded, or is damaged ({error}); "
             "save plain arrays with `numpy.savez(path, name=array)`"
         ) from error
     except (OSError, MemoryError):
         raise
     except Exception as error:  # NumPy passes on whatever its unzipper or Python's parser raises
-        raise MisfitError(f"{subject} is damaged ({error}); save it again") from error
+        raise MeasurementInputError(f"{subject} is damaged ({error}); save it again") from error
 
 
 def _read_folder(path: str, inputs: Sequence[Value]) -> list[RawSample]:
     """Read one of ONNX's test data sets, or a folder of such sets and of NumPy files."""
     names = sorted(os.listdir(path))
     if "input_0.pb" in names:
-        return [RawSample(path, _by_input(path, _read_data_set(path), inputs))]
+        return [RawSample(path, _match_tensors_to_inputs(path, _read_onnx_test_data_set(path), inputs))]
     samples = []
     for name in names:
         if name.startswith(_DATA_SET):
@@ -97,21 +101,23 @@ def _read_folder(path: str, inputs: Sequence[Value]) -> list[RawSample]:
         elif name.lower().endswith((".npz", ".npy")) and not name.startswith("."):
             samples += _read_file(os.path.join(path, name), inputs)
     if not samples:
-        raise MisfitError(f"the folder {path} holds no input_0.pb, {_DATA_SET}* folder or .npz; give {_FORMS}")
+        raise MeasurementInputError(
+            f"the folder {path} holds no input_0.pb, {_DATA_SET}* folder or .npz; give {_FORMS}"
+        )
     return samples
 
 
-def _read_data_set(folder: str) -> list[tuple[str, NDArray[Any]]]:
+def _read_onnx_test_data_set(folder: str) -> list[tuple[str, NDArray[Any]]]:
     """The tensors in order, with their names, which may be empty."""
     tensors: list[tuple[str, NDArray[Any]]] = []
     while os.path.exists(path := os.path.join(folder, f"input_{len(tensors)}.pb")):
-        _demand_content(path)
+        _reject_unfetched_pointer(path)
         with open(path, "rb") as file:
             data = file.read()
         try:
             tensors.append(_parse_tensor(data))
         except (DecodeError, ValueError, TypeError, KeyError) as error:
-            raise MisfitError(f"the sample {path} is no tensor ({error})") from error
+            raise MeasurementInputError(f"the sample {path} is no tensor ({error})") from error
     return tensors
 
 
@@ -127,14 +133,16 @@ def _parse_tensor(data: bytes) -> tuple[str, NDArray[Any]]:
     return tensor.name, np.array(onnx.numpy_helper.to_array(tensor).astype(np.uint32) << 16, np.uint32).view(np.float32)
 
 
-def _by_input(folder: str, tensors: list[tuple[str, NDArray[Any]]], inputs: Sequence[Value]) -> dict[str, Any]:
+def _match_tensors_to_inputs(
+    folder: str, tensors: list[tuple[str, NDArray[Any]]], inputs: Sequence[Value]
+) -> dict[str, Any]:
     """Assign each tensor to the input of its name, or else to the one at its position, if that has none yet."""
     names, fed = {value.name for value in inputs}, [value.name for value in inputs if not value.stored_type]
     arrays = {name: array for name, array in tensors if name in names}
     for (name, array), place in zip(tensors, fed, strict=False):
         if name not in names and place in arrays and not arrays.keys() >= set(fed):
             lacking = next(other for other in fed if other not in arrays)
-            raise MisfitError(
+            raise MeasurementInputError(
                 f"in the sample {folder}, {f'`{name}`' if name else 'a tensor with no name'} is no input's name, "
                 f"and `{place}`, whose place it has, is given too; name it `{lacking}` if that is meant"
             )

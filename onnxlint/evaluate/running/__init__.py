@@ -1,1 +1,1 @@
-"""The `run` check: run any model, whatever its types, and hold it to what it declares."""
+"""The `run` check: run any model, whatever its types, and compare what it does with what it declares."""

@@ -4,38 +4,40 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate import policies
-from onnxlint.evaluate.cases import Case
-from onnxlint.evaluate.evaluator import Watched
-from onnxlint.evaluate.plan.fitting import demand_fit, fitted
+from onnxlint.evaluate.cases import InputCase
+from onnxlint.evaluate.evaluator import WatchedValues
+from onnxlint.evaluate.plan.fitting import case_from_sample, raise_if_sample_at_fault
 from onnxlint.evaluate.plan.sample_files import read_samples
-from onnxlint.evaluate.regions import ports_of
-from onnxlint.evaluate.request import Request
-from onnxlint.evaluate.result import described
-from onnxlint.evaluate.run import RunCounter, Runs
-from onnxlint.evaluate.running.baked import Baked, Symptom, find_baked
-from onnxlint.evaluate.running.crashes import Others, crash_on_any_input, crash_that_others_avoid
-from onnxlint.evaluate.running.declarations import Declarations, check_declarations
-from onnxlint.evaluate.running.nan import NanOutput, nan_output
-from onnxlint.evaluate.running.probe import Crash, Observation, Probe
-from onnxlint.evaluate.running.reshapes import Targets, constant_reshapes, values_around
-from onnxlint.evaluate.running.resizing import Resize, Stuck, open_axes, try_other_sizes
-from onnxlint.evaluate.running.stale import declared_inner_values
-from onnxlint.evaluate.running.working import working_case
-from onnxlint.evaluate.twin import cut_for
-from onnxlint.runtime.failures import Failure, RunError
-from onnxlint.runtime.inputs.draws import Inputs
+from onnxlint.evaluate.regions import input_specs_of_cut
+from onnxlint.evaluate.request import MeasureRequest
+from onnxlint.evaluate.result import describe_cases
+from onnxlint.evaluate.run import ModelRunner, RunCounter
+from onnxlint.evaluate.running.baked import BakedSizeResult, BakedSizeSymptom, find_baked_sizes
+from onnxlint.evaluate.running.crashes import Others, find_crash_other_models_avoid, find_unavoidable_crash
+from onnxlint.evaluate.running.declarations import DeclaredShapeResult, check_declared_shapes
+from onnxlint.evaluate.running.nan import NanOutput, find_nan_output
+from onnxlint.evaluate.running.probe import FailedRun, ShapeRecordingRunner, SuccessfulRun
+from onnxlint.evaluate.running.reshapes import Targets, constant_reshape_targets, reshape_inputs_and_outputs
+from onnxlint.evaluate.running.resizing import RunsAtTwoSizes, UnresizableAxis, find_dynamic_axes, try_other_sizes
+from onnxlint.evaluate.running.stale import inner_values_with_shapes
+from onnxlint.evaluate.running.working import find_case_that_runs
+from onnxlint.evaluate.twin import whole_cut_for_samples
+from onnxlint.runtime.failures import RunError, RunFailure
+from onnxlint.runtime.inputs.draws import InputGenerator
 
 
-class RunResult(NamedTuple):
+class RunCheckResult(NamedTuple):
+    """What the `run` check found: a crash, baked sizes, stale declared shapes or NaN."""
+
     inputs: tuple[str, ...] = ()  # where the samples came from, or the shapes of the generated ones
     has_samples: bool = False
-    not_run: Failure | None = None  # why there is no verdict
-    crash: Crash | None = None
-    baked: Baked = Baked()
-    stuck: Sequence[Stuck] = ()  # the open axes that took no other size, which by itself proves nothing
-    declarations: Declarations = Declarations()
+    not_run: RunFailure | None = None  # why there is no verdict
+    crash: FailedRun | None = None
+    baked: BakedSizeResult = BakedSizeResult()
+    stuck: Sequence[UnresizableAxis] = ()  # the open axes that took no other size, which by itself proves nothing
+    declarations: DeclaredShapeResult = DeclaredShapeResult()
     nan: NanOutput | None = None
 
     @property
@@ -43,58 +45,79 @@ class RunResult(NamedTuple):
         return bool(self.crash or self.baked.sizes or self.declarations.stale or self.nan)
 
 
-def check_running(typing: Typing, request: Request, others: Others = ()) -> RunResult:
-    """Raises `MisfitError` for a sample that does not fit the model."""
+def check_model_runs(typing: TypeCheckResult, request: MeasureRequest, others: Others = ()) -> RunCheckResult:
+    """Run a model on its samples or on generated inputs, and at other sizes, and return the faults that show.
+
+    Raises `MisfitError` for a sample that does not fit the model.
+    """
     samples = list(read_samples(request, typing.program))
     counter = RunCounter(request.progress)
     counter.step = "running"
     try:
-        cut = cut_for(typing, samples)
-        inputs = Inputs(typing.facts, ports_of(typing, cut))
-        cases = [fitted(sample, inputs) for sample in samples]
+        cut = whole_cut_for_samples(typing, samples)
+        inputs = InputGenerator(typing.facts, input_specs_of_cut(typing, cut))
+        cases = [case_from_sample(sample, inputs) for sample in samples]
         # With the values that excuses look at, the run also serves as the baseline for the model's variants.
-        cut = Watched.of(typing, cut, policies.for_floats(typing, request).excuses).added_to(cut)
-        reshapes = constant_reshapes(typing)
-        watched = list(dict.fromkeys((*declared_inner_values(typing), *values_around(reshapes, typing.program))))
+        cut = WatchedValues.needed_by_excuses(
+            typing, cut, policies.float_rounding_policy(typing, request).excuses
+        ).add_to_cut_outputs(cut)
+        reshapes = constant_reshape_targets(typing)
+        watched = list(
+            dict.fromkeys((*inner_values_with_shapes(typing), *reshape_inputs_and_outputs(reshapes, typing.program)))
+        )
         with ExitStack() as sessions:
-            return _check(Probe(Runs(typing, cut, counter), watched, sessions), inputs, cases, reshapes, others)
+            return _run_all_checks(
+                ShapeRecordingRunner(ModelRunner(typing, cut, counter), watched, sessions),
+                inputs,
+                cases,
+                reshapes,
+                others,
+            )
     except RunError as error:
-        return RunResult(tuple(sample.label for sample in samples), bool(samples), error.failure)
+        return RunCheckResult(tuple(sample.label for sample in samples), bool(samples), error.failure)
 
 
-def _check(probe: Probe, inputs: Inputs, samples: Sequence[Case], reshapes: Targets, others: Others) -> RunResult:
+def _run_all_checks(
+    probe: ShapeRecordingRunner, inputs: InputGenerator, samples: Sequence[InputCase], reshapes: Targets, others: Others
+) -> RunCheckResult:
     usual, crash = _run_samples(probe, inputs, samples)
-    found = RunResult(described(samples) if samples else (), bool(samples))
+    found = RunCheckResult(describe_cases(samples) if samples else (), bool(samples))
     try:
-        usual = usual or [working_case(probe, inputs, reshapes)]
+        usual = usual or [find_case_that_runs(probe, inputs, reshapes)]
     except RunError as error:
-        crash = crash or crash_on_any_input(probe, inputs) or crash_that_others_avoid(probe, others)
+        crash = crash or find_unavoidable_crash(probe, inputs) or find_crash_other_models_avoid(probe, others)
         return found._replace(crash=crash, not_run=None if crash else error.failure)
 
-    axes = open_axes(inputs, usual[0].case)
+    axes = find_dynamic_axes(inputs, usual[0].case)
     trials = list(try_other_sizes(probe, axes, usual[0]))
-    baked = find_baked(probe, reshapes, trials, axes)
+    baked = find_baked_sizes(probe, reshapes, trials, axes)
     symptoms, baked_axes = {each.symptom for each in baked.sizes}, {each.axis for each in baked.sizes}
-    if crash is None and Symptom.FAILS not in symptoms:  # or `baked-size` already says why other sizes fail
-        crash = crash_that_others_avoid(probe, others)
+    if crash is None and BakedSizeSymptom.FAILS not in symptoms:  # or `baked-size` already says why other sizes fail
+        crash = find_crash_other_models_avoid(probe, others)
 
-    resizes = [each for each in trials if isinstance(each, Resize) and each.axes[0] not in baked_axes]
+    resizes = [each for each in trials if isinstance(each, RunsAtTwoSizes) and each.axes[0] not in baked_axes]
     # Where a baked size shows in an output, the declaration is right, and correcting it would hide the fault.
-    declarations = Declarations() if symptoms - {Symptom.FAILS} else check_declarations(probe, inputs, usual, resizes)
+    declarations = (
+        DeclaredShapeResult()
+        if symptoms - {BakedSizeSymptom.FAILS}
+        else check_declared_shapes(probe, inputs, usual, resizes)
+    )
     return found._replace(
-        inputs=found.inputs or described([usual[0].case]),
+        inputs=found.inputs or describe_cases([usual[0].case]),
         not_run=declarations.not_run,
         crash=crash or declarations.crash,
         baked=baked,
-        stuck=[each for each in trials if isinstance(each, Stuck)],
+        stuck=[each for each in trials if isinstance(each, UnresizableAxis)],
         declarations=declarations,
-        nan=nan_output(probe, inputs, usual, resizes, others),
+        nan=find_nan_output(probe, inputs, usual, resizes, others),
     )
 
 
-def _run_samples(probe: Probe, inputs: Inputs, samples: Sequence[Case]) -> tuple[list[Observation], Crash | None]:
-    """The runs that work, and the first that does not."""
-    results = [probe.run_once(case) for case in samples]
-    if crash := next((result for result in results if isinstance(result, Crash)), None):
-        demand_fit(crash.case, inputs.ports, crash.failure)
-    return [result for result in results if isinstance(result, Observation)], crash
+def _run_samples(
+    probe: ShapeRecordingRunner, inputs: InputGenerator, samples: Sequence[InputCase]
+) -> tuple[list[SuccessfulRun], FailedRun | None]:
+    """Run each sample. Returns the runs that succeed, and the first that fails."""
+    results = [probe.run_cached(case) for case in samples]
+    if crash := next((result for result in results if isinstance(result, FailedRun)), None):
+        raise_if_sample_at_fault(crash.case, inputs.ports, crash.failure)
+    return [result for result in results if isinstance(result, SuccessfulRun)], crash

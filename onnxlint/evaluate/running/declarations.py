@@ -1,4 +1,4 @@
-"""Hold a model to its declared shapes: compare them with its runs, and run the file as ONNX Runtime believes it."""
+"""Check a model's declared shapes against its runs, and run the file unchanged to see whether they do harm."""
 
 import logging
 from collections.abc import Collection, Iterator, Sequence
@@ -7,27 +7,27 @@ from typing import NamedTuple
 from onnxlint.analysis.facts.idioms import steering
 from onnxlint.analysis.facts.rounding import computes_in_16_bits
 from onnxlint.evaluate import policies
-from onnxlint.evaluate.judge.verdict import Pair, judge
-from onnxlint.evaluate.plan.planner import shapes_of
-from onnxlint.evaluate.request import Request
+from onnxlint.evaluate.judge.verdict import OutputPair, judge_output_pairs
+from onnxlint.evaluate.plan.planner import describe_feed_shapes
+from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.run import RUN_SECONDS
-from onnxlint.evaluate.running.probe import Crash, Observation, Probe
-from onnxlint.evaluate.running.resizing import Resize, open_axes
+from onnxlint.evaluate.running.probe import FailedRun, ShapeRecordingRunner, SuccessfulRun
+from onnxlint.evaluate.running.resizing import RunsAtTwoSizes, find_dynamic_axes
 from onnxlint.evaluate.running.stale import (
-    Correction,
-    StaleShape,
-    corrected_dims,
+    DeclaredShapeCorrection,
+    StaleDeclaredShape,
+    corrected_output_dims,
+    find_stale_inner_shapes,
+    find_stale_output_shapes,
     has_inner_shapes,
-    stale_inner_values,
-    stale_outputs,
 )
 from onnxlint.ir.flow import has_random_nodes
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import BITS
 from onnxlint.runtime.emulation.runner import Outputs
-from onnxlint.runtime.failures import Cause, Failure, RunError
-from onnxlint.runtime.inputs.draws import Inputs
-from onnxlint.runtime.shipped import open_as_shipped
+from onnxlint.runtime.failures import FailureCause, RunError, RunFailure
+from onnxlint.runtime.inputs.draws import InputGenerator
+from onnxlint.runtime.shipped import open_unemulated_session
 
 log = logging.getLogger(__name__)
 
@@ -35,127 +35,160 @@ _MOST_OTHER_SIZES = 2  # at which the file is run as it is shipped
 _ONLY_AS_SHIPPED = "all that the outputs need runs unoptimised, so an optimisation or an unused node is at fault"
 
 
-class Declarations(NamedTuple):
-    stale: Sequence[StaleShape] = ()
-    correction: Correction = Correction()  # of all the stale shapes
-    crash: Crash | None = None  # of the file as it is shipped, on a sample, and for no fault of a declaration
-    not_run: Failure | None = None  # why the file could not be run as it is shipped
+class DeclaredShapeResult(NamedTuple):
+    """What checking a model's declared shapes found, with the correction for the stale ones."""
+
+    stale: Sequence[StaleDeclaredShape] = ()
+    correction: DeclaredShapeCorrection = DeclaredShapeCorrection()  # of all the stale shapes
+    crash: FailedRun | None = None  # of the file as it is shipped, on a sample, and for no fault of a declaration
+    not_run: RunFailure | None = None  # why the file could not be run as it is shipped
     was_shipped: bool = False  # the file has been loaded and run as it is, with the default optimisations
 
 
-def check_declarations(
-    probe: Probe, inputs: Inputs, usual: Sequence[Observation], resizes: Sequence[Resize]
-) -> Declarations:
-    """`usual` are the runs on the samples, or on made-up inputs, and `resizes` those at other sizes."""
-    return _DeclarationCheck(probe, inputs, usual, resizes).run()
+def check_declared_shapes(
+    probe: ShapeRecordingRunner,
+    inputs: InputGenerator,
+    usual: Sequence[SuccessfulRun],
+    resizes: Sequence[RunsAtTwoSizes],
+) -> DeclaredShapeResult:
+    """Compare a model's declared shapes with those of its runs, and run the file as its users do.
+
+    `usual` are the runs on the samples or on generated inputs, and `resizes` those at other sizes.
+    """
+    return _DeclaredShapeCheck(probe, inputs, usual, resizes).run()
 
 
-class _DeclarationCheck:
-    def __init__(self, probe: Probe, inputs: Inputs, usual: Sequence[Observation], resizes: Sequence[Resize]) -> None:
+class _DeclaredShapeCheck:
+    def __init__(
+        self,
+        probe: ShapeRecordingRunner,
+        inputs: InputGenerator,
+        usual: Sequence[SuccessfulRun],
+        resizes: Sequence[RunsAtTwoSizes],
+    ) -> None:
         self.probe, self.typing, self.inputs, self.usual = probe, probe.typing, inputs, usual
-        self.axes = open_axes(inputs, usual[0].case)
+        self.axes = find_dynamic_axes(inputs, usual[0].case)
         self.has_tried_all_axes = {axis for each in resizes for axis in each.axes} == set(self.axes)
         pairs = (seen for each in resizes for seen in (each.small, each.large))
         self.runs = list({id(seen.case): seen for seen in (*usual, *pairs)}.values())
         self.is_16_bit = computes_in_16_bits(self.typing.program, self.typing.types)
 
-    def run(self) -> Declarations:
-        found, suspects = self._of_outputs(), self._worth_shipping()
-        for seen, shipped in zip(suspects, self._as_shipped(suspects) if suspects else (), strict=False):
-            if isinstance(shipped, Failure) and shipped.cause is not Cause.RUN_FAILED:
+    def run(self) -> DeclaredShapeResult:
+        found, suspects = self._check_output_shapes(), self._runs_to_repeat_unemulated()
+        for seen, shipped in zip(suspects, self._run_unemulated(suspects) if suspects else (), strict=False):
+            if isinstance(shipped, RunFailure) and shipped.cause is not FailureCause.RUN_FAILED:
                 # A 16-bit model is meant for a GPU, so it is no loss if the CPU cannot run it.
-                is_excused = self.is_16_bit and shipped.cause is not Cause.REFUSED
+                is_excused = self.is_16_bit and shipped.cause is not FailureCause.REFUSED
                 return found if is_excused else found._replace(not_run=shipped)
-            if not self._agrees(seen, shipped):
-                return self._blamed(found, seen, shipped) or self._unexplained(found, seen, shipped)
+            if not self._do_outputs_agree(seen, shipped):
+                return self._try_blaming_inner_shapes(found, seen, shipped) or self._record_unexplained_failure(
+                    found, seen, shipped
+                )
         return found._replace(was_shipped=bool(suspects))
 
-    def _of_outputs(self) -> Declarations:
-        """The outputs that a run contradicts, and what they should declare."""
-        unsure = self._unsure_outputs()
-        if not (stale := list(stale_outputs(self.typing, self.runs, unsure))):
-            return Declarations()
+    def _check_output_shapes(self) -> DeclaredShapeResult:
+        """Find the outputs whose declared shape a run contradicts, and what they should declare."""
+        unsure = self._outputs_with_uncertain_shape()
+        if not (stale := list(find_stale_output_shapes(self.typing, self.runs, unsure))):
+            return DeclaredShapeResult()
         corrected = {}
         for value in (each.value for each in stale if each.value):
             is_settled = self.has_tried_all_axes and value not in unsure
-            corrected[value.name] = corrected_dims(value, self.runs, self.axes, is_settled=is_settled)
+            corrected[value.name] = corrected_output_dims(value, self.runs, self.axes, is_settled=is_settled)
         # An inner declaration that is left would bring the old size back.
-        return Declarations(stale, Correction(corrected, _names(self._stale_inner(self.runs))))
+        return DeclaredShapeResult(
+            stale, DeclaredShapeCorrection(corrected, _value_names(self._stale_inner_shapes(self.runs)))
+        )
 
-    def _unsure_outputs(self) -> Collection[Value]:
-        """Those whose shapes rest on a guess, unless there is a sample: a number, a rank or a sequence's length."""
+    def _outputs_with_uncertain_shape(self) -> Collection[Value]:
+        """The outputs whose shape, without a sample, depends on a guessed number, rank or sequence length."""
         if any(port.dims is None or port.type not in BITS for port in self.inputs.ports):
             return self.typing.program.main.exit.inputs
-        return steering.shaped_by_numbers(self.typing.facts)
+        return steering.values_shaped_by_input_numbers(self.typing.facts)
 
-    def _worth_shipping(self) -> list[Observation]:
-        """The usual runs, and those at other sizes that contradict an inner declaration."""
+    def _runs_to_repeat_unemulated(self) -> list[SuccessfulRun]:
+        """The runs to repeat unemulated: the usual ones unless 16-bit, and a few that contradict an inner shape."""
         # On the CPU, ONNX Runtime holds 16-bit weights in float32 too, which is slow for a large model.
-        others = [seen for seen in self.runs[len(self.usual) :] if stale_inner_values(self.typing, seen, self.axes)]
+        others = [
+            seen for seen in self.runs[len(self.usual) :] if find_stale_inner_shapes(self.typing, seen, self.axes)
+        ]
         return [*(() if self.is_16_bit else self.usual), *others[:_MOST_OTHER_SIZES]]
 
-    def _stale_inner(self, runs: Sequence[Observation]) -> list[StaleShape]:
-        with_shapes = map(self.probe.with_shapes, runs)
-        return [each for seen in with_shapes for each in stale_inner_values(self.typing, seen, self.axes)]
+    def _stale_inner_shapes(self, runs: Sequence[SuccessfulRun]) -> list[StaleDeclaredShape]:
+        with_shapes = map(self.probe.ensure_inner_shapes, runs)
+        return [each for seen in with_shapes for each in find_stale_inner_shapes(self.typing, seen, self.axes)]
 
-    def _blamed(self, found: Declarations, seen: Observation, shipped: Outputs | Failure) -> Declarations | None:
-        """The inner declarations are to blame if the file works without them."""
-        inner = self._stale_inner([seen, *self.runs])
+    def _try_blaming_inner_shapes(
+        self, found: DeclaredShapeResult, seen: SuccessfulRun, shipped: Outputs | RunFailure
+    ) -> DeclaredShapeResult | None:
+        """Add the declared inner shapes to the result as the cause if the file works without them; otherwise None."""
+        inner = self._stale_inner_shapes([seen, *self.runs])
         has_unwatched_shapes = len(self.typing.program.scopes) > 1
-        if not (inner or has_unwatched_shapes or isinstance(shipped, Failure)):
+        if not (inner or has_unwatched_shapes or isinstance(shipped, RunFailure)):
             return None  # right shapes also let ONNX Runtime fuse nodes, which then round otherwise
-        for correction in self._corrections(found.correction, inner):
-            if self._agrees(seen, *self._as_shipped([seen], correction)):
-                culprit = inner[0] if inner else StaleShape(None, seen=seen)
-                if isinstance(shipped, Failure):
+        for correction in self._candidate_corrections(found.correction, inner):
+            if self._do_outputs_agree(seen, *self._run_unemulated([seen], correction)):
+                culprit = inner[0] if inner else StaleDeclaredShape(None, seen=seen)
+                if isinstance(shipped, RunFailure):
                     culprit = culprit._replace(
                         harm=f"fails: {shipped.detail}", breaks_sample=not seen.case.is_generated
                     )
                 else:
                     culprit = culprit._replace(harm="returns other numbers than the graph computes")
-                return Declarations([*found.stale, culprit], correction)
+                return DeclaredShapeResult([*found.stale, culprit], correction)
         return None
 
-    def _corrections(self, of_outputs: Correction, inner: Sequence[StaleShape]) -> Iterator[Correction]:
-        """Without the inner shapes that are seen to be wrong, and then without any."""
+    def _candidate_corrections(
+        self, of_outputs: DeclaredShapeCorrection, inner: Sequence[StaleDeclaredShape]
+    ) -> Iterator[DeclaredShapeCorrection]:
+        """The corrections to try: first drop the inner shapes that are seen to be wrong, then drop all inner shapes."""
         if inner:
-            yield of_outputs._replace(inner=_names(inner))
+            yield of_outputs._replace(inner=_value_names(inner))
         if has_inner_shapes(self.typing.program):
             yield of_outputs._replace(inner=None)
 
-    def _unexplained(self, found: Declarations, seen: Observation, shipped: Outputs | Failure) -> Declarations:
-        """Other numbers may be an optimised kernel's rounding, and a failure counts only on a sample."""
-        if not isinstance(shipped, Failure):
+    def _record_unexplained_failure(
+        self, found: DeclaredShapeResult, seen: SuccessfulRun, shipped: Outputs | RunFailure
+    ) -> DeclaredShapeResult:
+        """Record a failure that no declared shape explains: as a crash on a sample, or else at most as "not run".
+
+        Outputs that merely differ are ignored, since an optimised kernel may round otherwise.
+        """
+        if not isinstance(shipped, RunFailure):
             return found
         if not seen.case.is_generated:
-            return found._replace(crash=Crash(seen.case, shipped, note=_ONLY_AS_SHIPPED))
+            return found._replace(crash=FailedRun(seen.case, shipped, note=_ONLY_AS_SHIPPED))
         return found._replace(not_run=shipped) if self.usual[0].case.is_generated else found
 
-    def _as_shipped(self, runs: Sequence[Observation], correction: Correction | None = None) -> list[Outputs | Failure]:
-        """What the file gives on these cases, up to the first that fails."""
-        results: list[Outputs | Failure] = []
+    def _run_unemulated(
+        self, runs: Sequence[SuccessfulRun], correction: DeclaredShapeCorrection | None = None
+    ) -> list[Outputs | RunFailure]:
+        """Run the file as its users do, with `correction` if given. Returns the outputs up to the first failure."""
+        results: list[Outputs | RunFailure] = []
         try:
-            with open_as_shipped(self.typing, correction.apply_to if correction else None) as runner:
+            with open_unemulated_session(self.typing, correction.apply_to if correction else None) as runner:
                 for seen in runs:
-                    self.probe.runs.counter.count()
+                    self.probe.runs.counter.count_run()
                     results.append(runner.run(seen.case.feeds, RUN_SECONDS))
-                    log.debug("the file as it is shipped runs on %s", shapes_of(seen.case.feeds))
+                    log.debug("the file as it is shipped runs on %s", describe_feed_shapes(seen.case.feeds))
         except RunError as error:
             log.debug("the file as it is shipped does not run: %s", error)
             results.append(error.failure)
         return results
 
-    def _agrees(self, seen: Observation, shipped: Outputs | Failure) -> bool:
-        """Whether the file gives the graph's numbers but for rounding. A random model's show nothing."""
+    def _do_outputs_agree(self, seen: SuccessfulRun, shipped: Outputs | RunFailure) -> bool:
+        """Whether the unemulated run gives the observed outputs, but for rounding. With random ops, any outputs do."""
         typing, program = self.typing, self.typing.program
-        if isinstance(shipped, Failure):
+        if isinstance(shipped, RunFailure):
             return False
         if has_random_nodes(program):
             return True
-        is_quantized = policies.is_only_quantized(typing)
-        policy = policies.for_quantization(typing, Request()) if is_quantized else policies.for_repair(typing)
-        return not judge([Pair(seen.case, seen.outputs, shipped)], list(shipped), policy).failed
+        is_quantized = policies.is_quantized_without_halves(typing)
+        policy = (
+            policies.quantization_policy(typing, MeasureRequest()) if is_quantized else policies.repair_policy(typing)
+        )
+        return not judge_output_pairs([OutputPair(seen.case, seen.outputs, shipped)], list(shipped), policy).failed
 
 
-def _names(stale: Sequence[StaleShape]) -> set[str]:
+def _value_names(stale: Sequence[StaleDeclaredShape]) -> set[str]:
     return {each.value.name for each in stale if each.value}

@@ -1,4 +1,4 @@
-"""Give constant Reshapes targets that follow an open axis, and verify the model with them at sizes that it refused."""
+"""Repair Reshapes that hard-code a dynamic axis: find new target shapes, and verify them at other sizes."""
 
 import logging
 import math
@@ -8,16 +8,24 @@ from functools import partial
 import numpy as np
 
 from onnxlint.evaluate import policies
-from onnxlint.evaluate.cases import Case
-from onnxlint.evaluate.judge.verdict import Pair, judge
-from onnxlint.evaluate.plan.planner import finite_share
-from onnxlint.evaluate.running.probe import Observation, Probe, Shape
-from onnxlint.evaluate.running.reshapes import COMPUTED, COPY, INFER, Targets, grown_axis, new_operands, places_for
-from onnxlint.evaluate.running.resizing import OpenAxis, Resize, scaled
+from onnxlint.evaluate.cases import InputCase
+from onnxlint.evaluate.judge.verdict import OutputPair, judge_output_pairs
+from onnxlint.evaluate.plan.planner import lowest_finite_fraction
+from onnxlint.evaluate.running.probe import Shape, ShapeRecordingRunner, SuccessfulRun
+from onnxlint.evaluate.running.reshapes import (
+    COMPUTED,
+    COPY,
+    INFER,
+    Targets,
+    constants_for_new_target,
+    first_changed_axis,
+    result_axes_for_data_axis,
+)
+from onnxlint.evaluate.running.resizing import DynamicAxis, RunsAtTwoSizes, scale_axis_sizes
 from onnxlint.ir.declarations import declared_dims
 from onnxlint.ir.graph import Node, Use
 from onnxlint.runtime.emulation.disturbances import replacing_with
-from onnxlint.runtime.emulation.overrides import Overrides
+from onnxlint.runtime.emulation.overrides import EmulationOverrides
 from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.runtime.failures import RunError
 
@@ -26,22 +34,27 @@ log = logging.getLogger(__name__)
 _MOST_RUNS = 100  # of the search for one axis
 
 
-class ReshapeSearch:
-    def __init__(self, probe: Probe, reshapes: Targets, resizes: Sequence[Resize]) -> None:
-        """The model has to go on running at the sizes of the `resizes`."""
+class DynamicReshapeSearch:
+    """Searches for Reshape targets with which the model also runs at other sizes of a dynamic axis."""
+
+    def __init__(self, probe: ShapeRecordingRunner, reshapes: Targets, resizes: Sequence[RunsAtTwoSizes]) -> None:
+        """Prepare a search among `reshapes`. A repaired model must still run at the sizes of the `resizes`."""
         self.probe, self.reshapes, self.resizes = probe, reshapes, resizes
         self.targets: Targets = {}  # the new ones, for all the axes that have been repaired
         self._names = [value.name for value in probe.typing.program.main.exit.inputs]
         self._last_run = 0
 
-    def operands(self, targets: Targets) -> dict[Use, Shape]:
+    def constants_for_target_shapes(self, targets: Targets) -> dict[Use, Shape]:
         """The constants that give the Reshapes these targets."""
-        changes = (new_operands(node, self.reshapes[node], target) for node, target in targets.items())
+        changes = (constants_for_new_target(node, self.reshapes[node], target) for node, target in targets.items())
         return {use: sizes for change in changes for use, sizes in change.items()}
 
-    def repair(self, axes: Sequence[OpenAxis], base: Observation) -> Node | None:
-        """Open the Reshapes that hold these axes, and return the first. None if no verified way is found."""
-        base = self.probe.with_shapes(base)
+    def make_reshapes_dynamic(self, axes: Sequence[DynamicAxis], base: SuccessfulRun) -> Node | None:
+        """Find and record new targets for the Reshapes that hard-code these axes.
+
+        Returns the first Reshape that changes, or None if no targets pass verification.
+        """
+        base = self.probe.ensure_inner_shapes(base)
         # The layers of a network repeat, so Reshapes with the same target and data are decided together.
         groups: dict[tuple[Shape, ...], list[Node]] = {}
         for node, target in self.reshapes.items():
@@ -49,125 +62,152 @@ class ReshapeSearch:
                 groups.setdefault((target, base.shapes[node.inputs[0]], result), []).append(node)
         self._last_run = self.probe.runs.counter.runs + _MOST_RUNS
         try:
-            for targets in self._candidates(list(groups.values()), self.targets, base, scaled(base.case, axes, 2)):
+            for targets in self._candidate_target_shapes(
+                list(groups.values()), self.targets, base, scale_axis_sizes(base.case, axes, 2)
+            ):
                 opened = [node for node in self.reshapes if targets.get(node) != self.targets.get(node)]
-                if opened and self._is_right(targets, axes, base):
-                    log.debug("new targets: %s", {node.label: targets[node] for node in opened})
+                if opened and self._do_new_shapes_work(targets, axes, base):
+                    log.debug("new targets: %s", {node.display_name: targets[node] for node in opened})
                     self.targets = targets
                     return opened[0]
         except RunError as error:
             log.debug("the search for new targets stops: %s", error)
         return None
 
-    def _candidates(
-        self, groups: list[list[Node]], targets: Targets, base: Observation, grown: Case
+    def _candidate_target_shapes(
+        self, groups: list[list[Node]], targets: Targets, base: SuccessfulRun, grown: InputCase
     ) -> Iterator[Targets]:
-        """Each way to let the grown case through these groups, depth first."""
+        """Yield, depth first, each choice of targets that may let the larger case `grown` pass these Reshapes."""
         for index, (node, *others) in enumerate(groups):
-            if (data := self._data_shape(node, targets, grown)) is None:
+            if (data := self._reshape_input_shape(node, targets, grown)) is None:
                 return
             before, result = base.shapes[node.inputs[0]], base.shapes[node.outputs[0]]
-            if (axis := grown_axis(before, data)) is not None:
+            if (axis := first_changed_axis(before, data)) is not None:
                 current = targets.get(node, self.reshapes[node])
-                for target in dict.fromkeys(_opened(node, current, axis, before, result)):
+                for target in dict.fromkeys(_dynamic_target_shapes(node, current, axis, before, result)):
                     changed = dict.fromkeys((node, *others), target) if target != current else {}
-                    yield from self._candidates(groups[index + 1 :], {**targets, **changed}, base, grown)
+                    yield from self._candidate_target_shapes(groups[index + 1 :], {**targets, **changed}, base, grown)
                 return
         yield targets
 
-    def _data_shape(self, node: Node, targets: Targets, case: Case) -> Shape | None:
+    def _reshape_input_shape(self, node: Node, targets: Targets, case: InputCase) -> Shape | None:
         """The shape that arrives at a Reshape. None if the run fails before it, or if the search has had its runs."""
         if self.probe.runs.counter.runs >= self._last_run:
             log.debug("the search for new targets stops: it has had its %d runs", _MOST_RUNS)
             return None
-        with self.probe.opened(_with_operands(self.operands(targets)), [node.inputs[0]]) as runner:
+        with self.probe.open_session(
+            _overrides_replacing_operands(self.constants_for_target_shapes(targets)), [node.inputs[0]]
+        ) as runner:
             seen = self.probe.run(case, runner)
-        return seen.shapes[node.inputs[0]] if isinstance(seen, Observation) else None
+        return seen.shapes[node.inputs[0]] if isinstance(seen, SuccessfulRun) else None
 
-    def _is_right(self, targets: Targets, axes: Sequence[OpenAxis], base: Observation) -> bool:
-        """Whether the model runs at other sizes, and on a longer batch gives what the original gives on each block."""
+    def _do_new_shapes_work(self, targets: Targets, axes: Sequence[DynamicAxis], base: SuccessfulRun) -> bool:
+        """Whether the model runs at other sizes with these targets, and still gives the original's outputs.
+
+        On a doubled input it must match the original on each half, unless it mixes positions as attention does.
+        """
         at_other_sizes = self._at_sizes_of_other_axes(axes)
-        with self.probe.opened(_with_operands(self.operands(targets)), ()) as runner:
-            results = [self.probe.run(scaled(base.case, axes, factor), runner) for factor in (1, 2, 3)]
+        with self.probe.open_session(
+            _overrides_replacing_operands(self.constants_for_target_shapes(targets)), ()
+        ) as runner:
+            results = [self.probe.run(scale_axis_sizes(base.case, axes, factor), runner) for factor in (1, 2, 3)]
             for before in at_other_sizes:
                 after = self.probe.run(before.case, runner)
-                if not isinstance(after, Observation) or not self._agree(before, after.outputs):
+                if not isinstance(after, SuccessfulRun) or not self._do_outputs_agree(before, after.outputs):
                     return False
-        seen = [result for result in results if isinstance(result, Observation)]
-        if len(seen) < len(results) or min(finite_share(each.outputs) for each in seen) < finite_share(base.outputs):
+        seen = [result for result in results if isinstance(result, SuccessfulRun)]
+        if len(seen) < len(results) or min(
+            lowest_finite_fraction(each.outputs) for each in seen
+        ) < lowest_finite_fraction(base.outputs):
             return False
         same, double, _ = seen
-        if not self._agree(base, same.outputs) or not self._keeps_fixed_sizes(axes, base, double):
+        if not self._do_outputs_agree(base, same.outputs) or not self._keeps_declared_output_sizes(axes, base, double):
             return False
-        second = self.probe.run(_second_block(double.case, axes))
-        if not isinstance(second, Observation) or self._drops_a_block(base, second, double):
+        second = self.probe.run(_second_half_of_case(double.case, axes))
+        if not isinstance(second, SuccessfulRun) or self._ignores_second_half(base, second, double):
             return False
-        if self._agree(double, _joined(base.outputs, second.outputs, double.outputs)):
+        if self._do_outputs_agree(double, _concatenate_outputs(base.outputs, second.outputs, double.outputs)):
             return True
-        return self._mixes_positions(axes, base, second, double)
+        return self._first_position_depends_on_last(axes, base, second, double)
 
-    def _at_sizes_of_other_axes(self, axes: Sequence[OpenAxis]) -> list[Observation]:
+    def _at_sizes_of_other_axes(self, axes: Sequence[DynamicAxis]) -> list[SuccessfulRun]:
         """What the model, as repaired so far, gives where other axes are resized. A further repair has to keep that."""
         seen = [each for resize in self.resizes if resize.axes != axes for each in (resize.small, resize.large)]
         if not self.targets or not seen:
             return seen
-        with self.probe.opened(_with_operands(self.operands(self.targets)), ()) as runner:
-            return [again for each in seen if isinstance(again := self.probe.run(each.case, runner), Observation)]
+        with self.probe.open_session(
+            _overrides_replacing_operands(self.constants_for_target_shapes(self.targets)), ()
+        ) as runner:
+            return [again for each in seen if isinstance(again := self.probe.run(each.case, runner), SuccessfulRun)]
 
-    def _drops_a_block(self, first: Observation, second: Observation, double: Observation) -> bool:
-        """Whether an output that tells two blocks apart is, for both at once, just that of the first."""
+    def _ignores_second_half(self, first: SuccessfulRun, second: SuccessfulRun, double: SuccessfulRun) -> bool:
+        """Whether an output differs between two halves of an input, yet for both together is just the first's."""
         return any(
-            self._agree(first, double.outputs, name) and not self._agree(first, second.outputs, name)
+            self._do_outputs_agree(first, double.outputs, name)
+            and not self._do_outputs_agree(first, second.outputs, name)
             for name in self._names
         )
 
-    def _keeps_fixed_sizes(self, axes: Sequence[OpenAxis], base: Observation, double: Observation) -> bool:
-        """Whether the outputs keep the sizes that they declare. One may still declare the traced size in its place."""
+    def _keeps_declared_output_sizes(
+        self, axes: Sequence[DynamicAxis], base: SuccessfulRun, double: SuccessfulRun
+    ) -> bool:
+        """Whether the outputs keep their declared fixed sizes on the doubled input.
+
+        An output that declares the traced size at the resized axis' own position may change there.
+        """
         main = self.probe.typing.program.main
-        traced = {(at, axis.size_in(base.case)) for axis in axes for _, at in axis.places}
+        traced = {(at, axis.size_in_case(base.case)) for axis in axes for _, at in axis.places}
         for value in main.exit.inputs:
-            dims = declared_dims(main.ports.get(value.name)) or ()
+            dims = declared_dims(main.input_output_declarations.get(value.name)) or ()
             for old, new in zip(base.outputs[value.name], double.outputs[value.name], strict=False):
                 sizes = enumerate(zip(dims, old.shape, new.shape, strict=False))
                 if any(dim == before != after and (at, dim) not in traced for at, (dim, before, after) in sizes):
                     return False
         return True
 
-    def _mixes_positions(
-        self, axes: Sequence[OpenAxis], base: Observation, other: Observation, double: Observation
+    def _first_position_depends_on_last(
+        self, axes: Sequence[DynamicAxis], base: SuccessfulRun, other: SuccessfulRun, double: SuccessfulRun
     ) -> bool:
-        """Whether the first position depends on the last, as in attention, so that blocks would differ."""
-        if axes[0].size_in(base.case) == 1 or not self._agree(base, self._outputs_on(base.case)):  # or it is random
+        """Whether the output's first position depends on the input's last, as in attention.
+
+        The halves of a doubled input then cannot be compared with separate runs.
+        """
+        if axes[0].size_in_case(base.case) == 1 or not self._do_outputs_agree(
+            base, self._outputs_or_empty(base.case)
+        ):  # or it is random
             return False
         feeds = {
             name: np.array(feed) if isinstance(feed, np.ndarray) else feed for name, feed in base.case.feeds.items()
         }
         for name, at in (place for axis in axes for place in axis.places):
             np.moveaxis(np.asarray(feeds[name]), at, 0)[-1] = np.moveaxis(np.asarray(other.case.feeds[name]), at, 0)[-1]
-        first = partial(_first_positions, like=base.outputs, double=double.outputs)
-        changed = self._outputs_on(Case(feeds))
-        return bool(changed) and not self._agree(base._replace(outputs=first(base.outputs)), first(changed))
+        first = partial(_outputs_at_first_position, like=base.outputs, double=double.outputs)
+        changed = self._outputs_or_empty(InputCase(feeds))
+        return bool(changed) and not self._do_outputs_agree(base._replace(outputs=first(base.outputs)), first(changed))
 
-    def _outputs_on(self, case: Case) -> Outputs:
+    def _outputs_or_empty(self, case: InputCase) -> Outputs:
         seen = self.probe.run(case)
-        return seen.outputs if isinstance(seen, Observation) else {}
+        return seen.outputs if isinstance(seen, SuccessfulRun) else {}
 
-    def _agree(self, seen: Observation, outputs: Outputs, *names: str) -> bool:
-        """In the named outputs, or else in all."""
-        pair = Pair(Case(seen.case.feeds), seen.outputs, outputs)
-        return bool(outputs) and not judge([pair], names or self._names, policies.for_repair(self.probe.typing)).failed
+    def _do_outputs_agree(self, seen: SuccessfulRun, outputs: Outputs, *names: str) -> bool:
+        """Whether `outputs` match those of the run `seen` but for rounding: the named ones, or else all."""
+        pair = OutputPair(InputCase(seen.case.feeds), seen.outputs, outputs)
+        return (
+            bool(outputs)
+            and not judge_output_pairs([pair], names or self._names, policies.repair_policy(self.probe.typing)).failed
+        )
 
 
-def _opened(node: Node, target: Shape, axis: int, data: Shape, result: Shape) -> Iterator[Shape]:
-    """The targets with which this axis of the data could grow, the likeliest first."""
-    places = places_for(axis, data, result)
+def _dynamic_target_shapes(node: Node, target: Shape, axis: int, data: Shape, result: Shape) -> Iterator[Shape]:
+    """The target shapes with which this axis of a Reshape's data could grow, the likeliest first."""
+    places = result_axes_for_data_axis(axis, data, result)
     if places and target[places[0]] == COMPUTED:
         yield target
         return
     # The axis may be a product, such as length * batch, of which any factor may be the one that grows.
     touched = (at for at in range(len(result)) if _may_hold_same_factor(data, axis, result, at))
     for place in (place for place in dict.fromkeys((*places, *touched)) if target[place] != COMPUTED):
-        is_copied = place == axis and result[place] == data[axis] and not node.integer("allowzero")
+        is_copied = place == axis and result[place] == data[axis] and not node.int_attribute("allowzero")
         if target[place] == INFER or (is_copied and target[place] == COPY):
             yield target
         elif is_copied:
@@ -186,36 +226,36 @@ def _may_hold_same_factor(data: Shape, axis: int, result: Shape, at: int) -> boo
     return other_start < end and start < other_end
 
 
-def _with_operands(operands: Mapping[Use, Shape]) -> Overrides:
-    return Overrides(disturbances={use: replacing_with("int64", sizes) for use, sizes in operands.items()})
+def _overrides_replacing_operands(operands: Mapping[Use, Shape]) -> EmulationOverrides:
+    return EmulationOverrides(disturbances={use: replacing_with("int64", sizes) for use, sizes in operands.items()})
 
 
-def _second_block(double: Case, axes: Sequence[OpenAxis]) -> Case:
+def _second_half_of_case(double: InputCase, axes: Sequence[DynamicAxis]) -> InputCase:
     feeds = dict(double.feeds)
     for name, at in (place for axis in axes for place in axis.places):
         feeds[name] = np.split(np.asarray(feeds[name]), 2, at)[1]
-    return Case(feeds)
+    return InputCase(feeds)
 
 
-def _joined(first: Outputs, second: Outputs, double: Outputs) -> Outputs:
-    """The outputs for two blocks, end to end along the axis that has grown in those for both at once."""
+def _concatenate_outputs(first: Outputs, second: Outputs, double: Outputs) -> Outputs:
+    """Concatenate the outputs for two halves of an input, along the axis that is longer in `double`."""
     joined: Outputs = {}
     for name, arrays in first.items():
         triples = zip(arrays, second[name], double[name], strict=False)
         joined[name] = [
             one
-            if (axis := grown_axis(one.shape, both.shape)) is None or one.shape != two.shape
+            if (axis := first_changed_axis(one.shape, both.shape)) is None or one.shape != two.shape
             else np.concatenate([one, two], axis)
             for one, two, both in triples
         ]
     return joined
 
 
-def _first_positions(outputs: Outputs, like: Outputs, double: Outputs) -> Outputs:
-    """Each array at the start of the axis that grows with the input, or whole if it has none."""
+def _outputs_at_first_position(outputs: Outputs, like: Outputs, double: Outputs) -> Outputs:
+    """Cut each output to the first position of the axis that grows from `like` to `double`, if it has one."""
     return {
         name: [
-            array if (axis := grown_axis(one.shape, both.shape)) is None else np.take(array, [0], axis)
+            array if (axis := first_changed_axis(one.shape, both.shape)) is None else np.take(array, [0], axis)
             for array, one, both in zip(arrays, like[name], double[name], strict=False)
         ]
         for name, arrays in outputs.items()

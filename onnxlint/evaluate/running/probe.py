@@ -7,81 +7,87 @@ from functools import cached_property
 from typing import NamedTuple
 
 from onnxlint.evaluate import memory
-from onnxlint.evaluate.cases import Case
-from onnxlint.evaluate.plan.planner import shapes_of
-from onnxlint.evaluate.run import Runs, Version
+from onnxlint.evaluate.cases import InputCase
+from onnxlint.evaluate.plan.planner import describe_feed_shapes
+from onnxlint.evaluate.run import ModelRunner, RunConfiguration
 from onnxlint.ir.graph import Node, Value
-from onnxlint.runtime.emulation.overrides import Overrides
-from onnxlint.runtime.emulation.runner import NodeError, Outputs, Session
-from onnxlint.runtime.failures import Cause, Failure, RunError
+from onnxlint.runtime.emulation.overrides import EmulationOverrides
+from onnxlint.runtime.emulation.runner import NodeRunError, Outputs, WorkerSession
+from onnxlint.runtime.failures import FailureCause, RunError, RunFailure
 
 log = logging.getLogger(__name__)
 
 Shape = tuple[int, ...]
 
 
-class Observation(NamedTuple):
-    """What a model gives on one case."""
+class SuccessfulRun(NamedTuple):
+    """A run that succeeded: its case, its outputs, and the shapes of the watched inner values."""
 
-    case: Case
+    case: InputCase
     outputs: Outputs
     shapes: Mapping[Value, Shape] = {}  # of the inner values that are watched, unless the run was remembered
 
 
-class Crash(NamedTuple):
+class FailedRun(NamedTuple):
     """A run that fails."""
 
-    case: Case
-    failure: Failure
+    case: InputCase
+    failure: RunFailure
     node: Node | None = None
     note: str = ""  # what else shows that the model is at fault, and not its inputs
 
 
-class Probe:
-    """Its methods raise `RunError` if the model cannot be run at all."""
+class ShapeRecordingRunner:
+    """Runs a model unoptimised, and records its failures and the shapes of chosen inner values.
 
-    def __init__(self, runs: Runs, watched: Sequence[Value], sessions: ExitStack) -> None:
-        """The shapes of the `watched` values are reported with each run."""
+    Its methods raise `RunError` if the model cannot be run at all.
+    """
+
+    def __init__(self, runs: ModelRunner, watched: Sequence[Value], sessions: ExitStack) -> None:
+        """Prepare runs that each report the shapes of the `watched` values. `sessions` closes the session at the end."""
         self.runs, self.typing, self.watched = runs, runs.typing, watched
-        self.crashes: list[Crash] = []
+        self.crashes: list[FailedRun] = []
         self._sessions = sessions
 
     @contextmanager
-    def opened(self, overrides: Overrides, watched: Sequence[Value]) -> Iterator[Session]:
-        """A runner that stops once it has the shapes of these values, or else that of the whole model."""
+    def open_session(self, overrides: EmulationOverrides, watched: Sequence[Value]) -> Iterator[WorkerSession]:
+        """Open a session that runs only until it has the shapes of `watched`; or the whole model if that is empty."""
         cut = self.runs.cut._replace(outputs=()) if watched else None
-        with self.runs.open(Version((), overrides._replace(shapes_of=watched or self.watched)), cut) as runner:
+        with self.runs.open_session(
+            RunConfiguration((), overrides._replace(shapes_of=watched or self.watched)), cut
+        ) as runner:
             yield runner
 
-    def run(self, case: Case, runner: Session | None = None) -> Observation | Crash:
-        """Run the model as it is written, or with another runner."""
-        is_as_written, runner = runner is None, runner or self._as_written
+    def run(self, case: InputCase, runner: WorkerSession | None = None) -> SuccessfulRun | FailedRun:
+        """Run a case on the unmodified model, or on `runner` if that is given."""
+        is_as_written, runner = runner is None, runner or self._unmodified_session
         try:
             outputs = self.runs.run(runner, case.feeds)
         except RunError as error:
-            if error.failure.cause is not Cause.RUN_FAILED:
+            if error.failure.cause is not FailureCause.RUN_FAILED:
                 raise
-            log.debug("it fails on %s: %s", shapes_of(case.feeds), error.failure.detail)
-            crash = Crash(case, error.failure)
-            if isinstance(error, NodeError):
-                crash = Crash(case, Failure(Cause.RUN_FAILED, error.words), error.node)
+            log.debug("it fails on %s: %s", describe_feed_shapes(case.feeds), error.failure.detail)
+            crash = FailedRun(case, error.failure)
+            if isinstance(error, NodeRunError):
+                crash = FailedRun(case, RunFailure(FailureCause.RUN_FAILED, error.words), error.node)
             self.crashes += [crash] if is_as_written else []
             return crash
-        log.debug("it runs on %s", shapes_of(case.feeds))
-        return Observation(case, outputs, runner.shapes)
+        log.debug("it runs on %s", describe_feed_shapes(case.feeds))
+        return SuccessfulRun(case, outputs, runner.shapes)
 
-    def run_once(self, case: Case) -> Observation | Crash:
-        """Run a case that other checks run too, unless one of them has."""
-        if outputs := memory.recalled(self.typing, case.feeds, self.runs.cut.outputs):
-            return Observation(case, outputs)
-        if isinstance(result := self.run(case), Observation):
-            memory.remember(self.typing, case.feeds, result.outputs)
+    def run_cached(self, case: InputCase) -> SuccessfulRun | FailedRun:
+        """Run a case, or take its outputs from the cache if another check has run it."""
+        if outputs := memory.cached_outputs(self.typing, case.feeds, self.runs.cut.outputs):
+            return SuccessfulRun(case, outputs)
+        if isinstance(result := self.run(case), SuccessfulRun):
+            memory.cache_outputs(self.typing, case.feeds, result.outputs)
         return result
 
-    def with_shapes(self, seen: Observation) -> Observation:
+    def ensure_inner_shapes(self, seen: SuccessfulRun) -> SuccessfulRun:
+        """The run with the shapes of the watched values. It is repeated if it came from the cache, which has none."""
         again = self.run(seen.case) if self.watched and not seen.shapes else seen
-        return again if isinstance(again, Observation) else seen
+        return again if isinstance(again, SuccessfulRun) else seen
 
     @cached_property
-    def _as_written(self) -> Session:
-        return self._sessions.enter_context(self.opened(Overrides(), ()))
+    def _unmodified_session(self) -> WorkerSession:
+        return self._sessions.enter_context(self.open_session(EmulationOverrides(), ()))

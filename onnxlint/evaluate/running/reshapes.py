@@ -1,16 +1,16 @@
-"""The Reshapes whose targets hold constant sizes, and where an axis of their data ends up."""
+"""Find the Reshapes whose target shapes hold constant sizes, and work out where an axis of their data ends up."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from onnxlint.analysis.typecheck.checker import Typing
-from onnxlint.evaluate.running.probe import Observation, Shape
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
+from onnxlint.evaluate.running.probe import Shape, SuccessfulRun
 from onnxlint.ir.constraints import type_sources
-from onnxlint.ir.flow import closure
+from onnxlint.ir.flow import reachable_from
 from onnxlint.ir.graph import Node, Program, Use, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import INTS
-from onnxlint.runtime.emulation.cuts import reads, with_called, with_nested
+from onnxlint.runtime.emulation.cuts import values_read_by, with_function_body_nodes, with_nested_nodes
 
 COPY, INFER = 0, -1  # in a Reshape's target: the input's size at that place, and whatever is left
 COMPUTED = -2  # stands for an entry of a target that is no constant
@@ -20,44 +20,61 @@ _MOST_PARTS = 64  # that an exporter puts one target together from
 Targets = Mapping[Node, Shape]
 
 
-def constant_reshapes(typing: Typing) -> dict[Node, Shape]:
-    """The Reshapes whose data is computed and whose target is not, or only in part, in the order of execution."""
-    nodes = (node for node in with_nested(typing.program.main.nodes) if node.op == "Reshape" and len(node.inputs) == 2)
-    targets = {node: _target_of(typing, node) for node in nodes if node.inputs[0].contents is None}
-    return {node: target for node, target in targets.items() if target is not None and not _is_chosen_by_size(node)}
+def constant_reshape_targets(typing: TypeCheckResult) -> dict[Node, Shape]:
+    """The target shape of each Reshape whose data is computed and whose target is at least partly constant.
+
+    They come in the order of execution.
+    """
+    nodes = (
+        node for node in with_nested_nodes(typing.program.main.nodes) if node.op == "Reshape" and len(node.inputs) == 2
+    )
+    targets = {
+        node: _constant_target_shape(typing, node) for node in nodes if node.inputs[0].full_stored_tensor is None
+    }
+    return {
+        node: target
+        for node, target in targets.items()
+        if target is not None and not _is_in_size_dependent_branch(node)
+    }
 
 
-def _target_of(typing: Typing, reshape: Node) -> Shape | None:
-    """A tracer writes `x.view(len(x), x.size(1))` as a Concat, with one operand for each size."""
+def _constant_target_shape(typing: TypeCheckResult, reshape: Node) -> Shape | None:
+    """A Reshape's target shape, with `COMPUTED` for each entry that is not constant; None if no size is.
+
+    A tracer writes `x.view(len(x), x.size(1))` as a Concat, with one operand for each size.
+    """
     target = reshape.inputs[1]
-    if (whole := _constant_sizes(typing, target)) is not None or target.node is None or target.op != "Concat":
+    if (whole := _constant_sizes(typing, target)) is not None or target.node is None or target.producer_op != "Concat":
         return whole
     parts = (_constant_sizes(typing, part) for part in target.node.inputs)
     sizes = tuple(part[0] if part and len(part) == 1 else COMPUTED for part in parts)
     return sizes if any(size > 0 for size in sizes) else None
 
 
-def new_operands(reshape: Node, old: Shape, new: Shape) -> dict[Use, Shape]:
-    """The constants that give a Reshape another target, and where they go."""
+def constants_for_new_target(reshape: Node, old: Shape, new: Shape) -> dict[Use, Shape]:
+    """The constants that change a Reshape's target from `old` to `new`, by the input that is to read each."""
     concat = reshape.inputs[1].node
     if concat is None or COMPUTED not in old:
         return {Use(reshape, 1): new}
     return {Use(concat, slot): (size,) for slot, size in enumerate(new) if size != old[slot]}
 
 
-def _constant_sizes(typing: Typing, start: Value) -> Shape | None:
-    """They may be an argument of a function, or a Concat of constants that the exporter has not folded."""
+def _constant_sizes(typing: TypeCheckResult, start: Value) -> Shape | None:
+    """The integers that a value holds if it is constant, or else None.
+
+    It looks through function arguments, and Concats of constants that the exporter has not folded.
+    """
     target: list[int] = []
     pending = [start]
     for _ in range(_MOST_PARTS):
         value = pending.pop()
-        if value.contents is not None and value.stored_type in INTS:
-            numbers = tensors.numbers(typing.program.model, value.contents)
+        if value.full_stored_tensor is not None and value.stored_type in INTS:
+            numbers = tensors.read_small_tensor(typing.program.model, value.full_stored_tensor)
             if numbers is None or typing.facts.constants.is_overridable(value):
                 return None
             target += map(int, numbers)
-        elif value.node and value.op in ("Concat", *_KEEPS_NUMBERS):
-            pending += reversed(value.node.inputs if value.op == "Concat" else value.node.inputs[:1])
+        elif value.node and value.producer_op in ("Concat", *_KEEPS_NUMBERS):
+            pending += reversed(value.node.inputs if value.producer_op == "Concat" else value.node.inputs[:1])
         elif value.is_input and value.scope.is_function and (arguments := type_sources(value)):
             pending += arguments
         else:
@@ -67,59 +84,66 @@ def _constant_sizes(typing: Typing, start: Value) -> Shape | None:
     return None
 
 
-def _is_chosen_by_size(node: Node) -> bool:
-    """Whether the node lies in a branch that a size selects, which then rightly holds that size."""
+def _is_in_size_dependent_branch(node: Node) -> bool:
+    """Whether the node is in an If branch that a shape selects, where a hard-coded size may be right."""
     while owner := node.scope.owner:
-        if owner.op == "If" and any(source.op in ("Shape", "Size") for source in _upstream(owner.inputs)):
+        if owner.op == "If" and any(source.op in ("Shape", "Size") for source in _all_upstream_nodes(owner.inputs)):
             return True
         node = owner
     return False
 
 
-def values_around(reshapes: Targets, program: Program) -> Iterator[Value]:
-    """The data and the result of each Reshape that a run can watch, which it cannot in a subgraph."""
-    for node in with_called(program.main.nodes):
+def reshape_inputs_and_outputs(reshapes: Targets, program: Program) -> Iterator[Value]:
+    """The data and the result of each Reshape, except those in subgraphs, which a run cannot watch."""
+    for node in with_function_body_nodes(program.main.nodes):
         if node in reshapes:
             yield from (node.inputs[0], node.outputs[0])
 
 
-def leading_to(values: Iterable[Value], nodes: Collection[Node]) -> list[Node]:
+def nodes_upstream_of(values: Iterable[Value], nodes: Collection[Node]) -> list[Node]:
     """Those of the nodes that these values are computed by or from."""
-    upstream = _upstream(values)
+    upstream = _all_upstream_nodes(values)
     return [node for node in nodes if node in upstream]
 
 
-def _upstream(values: Iterable[Value]) -> set[Node]:
+def _all_upstream_nodes(values: Iterable[Value]) -> set[Node]:
     """The nodes that these values come from, also in and out of subgraphs and functions."""
 
-    def sources(value: Value) -> list[Value]:
+    def direct_source_values(value: Value) -> list[Value]:
         if value.node is None:
             return type_sources(value)
-        return [*reads(value.node), *(result for body in value.node.bodies.values() for result in body.exit.inputs)]
+        return [
+            *values_read_by(value.node),
+            *(result for body in value.node.bodies.values() for result in body.exit.inputs),
+        ]
 
-    return {value.node for value in closure((value for value in values if value.name), sources) if value.node}
+    return {
+        value.node
+        for value in reachable_from((value for value in values if value.name), direct_source_values)
+        if value.node
+    }
 
 
-def is_spilling(node: Node, target: Shape, small: Observation, large: Observation) -> bool:
-    """Whether the Reshape's -1 takes up an axis that grows, although that axis has a fixed place of its own."""
+def grows_wrong_output_axis(node: Node, target: Shape, small: SuccessfulRun, large: SuccessfulRun) -> bool:
+    """Whether the Reshape's -1 absorbs the growth of an axis that belongs at another, fixed entry of its target."""
     before, after = small.shapes.get(node.inputs[0]), large.shapes.get(node.inputs[0])
-    if INFER not in target or before is None or after is None or (axis := grown_axis(before, after)) is None:
+    if INFER not in target or before is None or after is None or (axis := first_changed_axis(before, after)) is None:
         return False
     result, grown = small.shapes[node.outputs[0]], large.shapes[node.outputs[0]]
     if len(result) != len(target) or result[target.index(INFER)] == grown[target.index(INFER)]:
         return False
-    places = places_for(axis, before, result)
+    places = result_axes_for_data_axis(axis, before, result)
     is_held = places[:1] == [axis] and target[axis] == before[axis]  # as the batch is in a target of [1, -1]
     is_copied = target[axis : axis + 1] == (COPY,)
     return not is_copied and (is_held or target.index(INFER) not in places)
 
 
-def grown_axis(before: Shape, after: Shape) -> int | None:
+def first_changed_axis(before: Shape, after: Shape) -> int | None:
     changed = [axis for axis, (old, new) in enumerate(zip(before, after, strict=False)) if old != new]
     return changed[0] if changed and len(before) == len(after) else None
 
 
-def places_for(axis: int, data: Shape, result: Shape) -> list[int]:
+def result_axes_for_data_axis(axis: int, data: Shape, result: Shape) -> list[int]:
     """The axes of a Reshape's result in which this axis of its data may begin, the likeliest first.
 
     There are several where sizes are 1, as a traced batch is.

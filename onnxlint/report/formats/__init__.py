@@ -5,10 +5,10 @@ from importlib import import_module
 from onnxlint.report.results import Report
 
 FORMATS = ("full", "concise", "json", "github", "sarif", "gitlab", "junit", "markdown", "html")
-FOR_TERMINALS = ("full", "concise")
-WITH_OVERVIEW = ("markdown", "html")  # these show each model's precision unasked
+TERMINAL_FORMATS = ("full", "concise")
+FORMATS_WITH_OVERVIEW = ("markdown", "html")  # these show each model's precision unasked
 
 
 def render(name: str, report: Report) -> str:
-    """Write a report in the format of this name."""
+    """Return a report as text in the format of this name."""
     return str(import_module(f"{__name__}.{name}").render(report))

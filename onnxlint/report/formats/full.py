@@ -1,4 +1,6 @@
-"""Findings as a compiler prints them, with the chain from origin to collision. One cause is shown once."""
+"""The default format: findings as a compiler prints them, with the values from origin to node. Each cause is shown
+once.
+"""
 
 from __future__ import annotations
 
@@ -7,80 +9,89 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.summary import location
-from onnxlint.report.terminal import COLUMNS, paint, render_files, tag
-from onnxlint.report.text import plain
+from onnxlint.report.summary import format_location
+from onnxlint.report.terminal import COLUMNS, colorize, render_terminal_report, severity_rule_tag
+from onnxlint.report.text import sanitize_text
 
 if TYPE_CHECKING:
-    from onnxlint.report.families import Cause
+    from onnxlint.report.families import SharedCause
     from onnxlint.report.finding import Finding
     from onnxlint.report.groups import FindingGroup
 
-_HANGING = " " * 4
-_TO_COPY = r"`(?:[^`]* --convert |{rule: )[^`]*`"  # a command or an `allow` entry, which stays on one line
+_HANGING_INDENT = " " * 4
+_COPYABLE_TEXT_PATTERN = (
+    r"`(?:[^`]* --convert |{rule: )[^`]*`"  # a command or an `allow` entry, which stays on one line
+)
 
 
 def render(report: Report) -> str:
-    return render_files(report, _findings(report), with_changes=True)
+    return render_terminal_report(report, _finding_lines_by_path(report), with_changes=True)
 
 
-def _findings(report: Report) -> dict[str, list[str]]:
-    """The lines for each model, by its path."""
+def _finding_lines_by_path(report: Report) -> dict[str, list[str]]:
+    """The lines that show each model's findings, by the model's path."""
     lines: dict[str, list[str]] = {}
     if any(file.findings for file in report.files):
-        from onnxlint.report.families import causes
+        from onnxlint.report.families import group_by_shared_cause
 
-        for cause in causes(report.files):
+        for cause in group_by_shared_cause(report.files):
             if not cause.group.first.fixed:
-                lines.setdefault(cause.file.path, []).extend(_found(report, cause))
+                lines.setdefault(cause.file.path, []).extend(_unfixed_finding_lines(report, cause))
             elif not report.quiet:
-                lines.setdefault(cause.file.path, []).extend(_fixed(report, cause.file, cause.group))
+                lines.setdefault(cause.file.path, []).extend(_fixed_finding_lines(report, cause.file, cause.group))
     return lines
 
 
-def _fixed(report: Report, file: FileReport, group: FindingGroup) -> Iterator[str]:
-    from onnxlint.report.chain import short_names
+def _fixed_finding_lines(report: Report, file: FileReport, group: FindingGroup) -> Iterator[str]:
+    from onnxlint.report.chain import name_shortener_for
 
-    for finding in (group.first, *group.others):
-        where = plain(location(file, finding))
-        what = plain(short_names(finding)(finding.fix_summary or "mended by another fix"))
-        if len(f"{_plain_tag(finding)}: {where}: {what}") <= COLUMNS:
-            yield f"{tag(report, finding)}: {where}: {what}"
+    for finding in (group.first, *group.other_listed_findings):
+        where = sanitize_text(format_location(file, finding))
+        what = sanitize_text(name_shortener_for(finding)(finding.fix_summary or "mended by another fix"))
+        if len(f"{_uncolored_tag(finding)}: {where}: {what}") <= COLUMNS:
+            yield f"{severity_rule_tag(report, finding)}: {where}: {what}"
         else:
-            yield from (f"{tag(report, finding)}: {where}:", *(_HANGING + line for line in _wrapped(what, _HANGING)))
-    if group.unlisted:
-        yield f"{tag(report, group.first)}: {plain(file.path)}: {group.unlisted}"
+            yield from (
+                f"{severity_rule_tag(report, finding)}: {where}:",
+                *(_HANGING_INDENT + line for line in _wrap_text(what, _HANGING_INDENT)),
+            )
+    if group.unlisted_count_note:
+        yield f"{severity_rule_tag(report, group.first)}: {sanitize_text(file.path)}: {group.unlisted_count_note}"
 
 
-def _found(report: Report, cause: Cause) -> Iterator[str]:
-    from onnxlint.report.chain import chain_lines, short_names
+def _unfixed_finding_lines(report: Report, cause: SharedCause) -> Iterator[str]:
+    from onnxlint.report.chain import chain_lines, name_shortener_for
 
     file, group, first = cause.file, cause.group, cause.group.first
-    shorten = short_names(first)
-    headline, *rest = _wrapped(shorten(group.headline) + group.tally, f"{_plain_tag(first)}: ")
-    yield f"{tag(report, first)}: {paint(report, 'bold', headline)}"
-    yield from (_HANGING + paint(report, "bold", line) for line in rest)
-    yield f"  {paint(report, 'frame', '-->')} {plain(location(file, first))}"
+    shorten = name_shortener_for(first)
+    headline, *rest = _wrap_text(shorten(group.headline) + group.count_suffix, f"{_uncolored_tag(first)}: ")
+    yield f"{severity_rule_tag(report, first)}: {colorize(report, 'bold', headline)}"
+    yield from (_HANGING_INDENT + colorize(report, "bold", line) for line in rest)
+    yield f"  {colorize(report, 'frame', '-->')} {sanitize_text(format_location(file, first))}"
     for code, remark in chain_lines(first._details.steps, shorten):
-        yield f"   {paint(report, 'frame', '|')} {code}{paint(report, 'dim', remark)}"
-    for label, text in group.explanation(shorten) + cause.likewise():
-        line, *rest = _wrapped(text, f"  {label}: ")
-        yield from (f"  {paint(report, 'bold', label)}: {line}", *(_HANGING + line for line in rest))
-    yield from (f"  {paint(report, 'bold', label)}: {plain(place)}" for label, place in group.other_places())
+        yield f"   {colorize(report, 'frame', '|')} {code}{colorize(report, 'dim', remark)}"
+    for label, text in group.explanation_lines(shorten) + cause.other_model_lines():
+        line, *rest = _wrap_text(text, f"  {label}: ")
+        yield from (f"  {colorize(report, 'bold', label)}: {line}", *(_HANGING_INDENT + line for line in rest))
+    yield from (
+        f"  {colorize(report, 'bold', label)}: {sanitize_text(place)}" for label, place in group.other_place_lines()
+    )
     yield ""
 
 
-def _plain_tag(finding: Finding) -> str:
-    return tag(Report([]), finding)
+def _uncolored_tag(finding: Finding) -> str:
+    return severity_rule_tag(Report([]), finding)
 
 
-def _wrapped(text: str, lead: str) -> list[str]:
-    """The first line leaves room for `lead`, and the others for the hanging indent."""
-    if len(lead) + len(text := plain(text)) <= COLUMNS:
+def _wrap_text(text: str, lead: str) -> list[str]:
+    """Escape a text and wrap it into lines. The first leaves room for `lead`, and the others for the hanging indent."""
+    if len(lead) + len(text := sanitize_text(text)) <= COLUMNS:
         return [text]
     import textwrap
 
-    wrapper = textwrap.TextWrapper(COLUMNS, " " * len(lead), _HANGING, break_long_words=False, break_on_hyphens=False)
-    glued = re.sub(_TO_COPY, lambda match: match[0].replace(" ", "\0"), text)
+    wrapper = textwrap.TextWrapper(
+        COLUMNS, " " * len(lead), _HANGING_INDENT, break_long_words=False, break_on_hyphens=False
+    )
+    glued = re.sub(_COPYABLE_TEXT_PATTERN, lambda match: match[0].replace(" ", "\0"), text)
     # A line that now begins with `::` would be a command to a CI runner.
-    return [plain(line.lstrip().replace("\0", " ")) for line in wrapper.wrap(glued)] or [""]
+    return [sanitize_text(line.lstrip().replace("\0", " ")) for line in wrapper.wrap(glued)] or [""]

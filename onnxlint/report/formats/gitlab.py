@@ -2,34 +2,40 @@
 
 import hashlib
 
-from onnxlint.report.formats.json import dump
-from onnxlint.report.repository import repository_path
+from onnxlint.report.formats.json import to_json_text
+from onnxlint.report.repository import path_from_repository_root
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.summary import sentence
-from onnxlint.report.text import plain, unicode
+from onnxlint.report.summary import finding_as_one_line
+from onnxlint.report.text import escape_invalid_utf8, sanitize_text
 
 _SEVERITIES = {"error": "major", "warning": "minor"}
 
 
 def render(report: Report) -> str:
-    items = [_item(f, "unreadable-file", "blocker", f"{f.path}: {f.error}", "") for f in report.files if f.error]
-    for file, finding in report.remaining():
+    items = [
+        _code_quality_issue(f, "unreadable-file", "blocker", f"{f.path}: {f.error}", "")
+        for f in report.files
+        if f.error
+    ]
+    for file, finding in report.unfixed_findings():
         items.append(
-            _item(
+            _code_quality_issue(
                 file,
                 finding.rule,
                 _SEVERITIES[finding.severity],
-                sentence(file, finding),
+                finding_as_one_line(file, finding),
                 finding.fingerprint,
             )
         )
-    return dump(items)
+    return to_json_text(items)
 
 
-def _item(file: FileReport, check: str, severity: str, description: str, fingerprint: str) -> dict[str, object]:
-    path = unicode(repository_path(file.path))
+def _code_quality_issue(
+    file: FileReport, check: str, severity: str, description: str, fingerprint: str
+) -> dict[str, object]:
+    path = escape_invalid_utf8(path_from_repository_root(file.path))
     return {
-        "description": plain(description),
+        "description": sanitize_text(description),
         "check_name": check,
         # Equal fingerprints collapse into one entry, also across files.
         "fingerprint": hashlib.sha256(f"{path}\0{fingerprint}".encode()).hexdigest()[:32],

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 
 
 def render(report: Report) -> str:
-    return dump({"version": 1, "files": [_file(file) for file in report.files]})
+    return to_json_text({"version": 1, "files": [_file_to_json_dict(file) for file in report.files]})
 
 
-def _file(file: FileReport) -> dict[str, object]:
+def _file_to_json_dict(file: FileReport) -> dict[str, object]:
     return {
         "path": file.path,
         "error": file.error,
@@ -28,27 +28,27 @@ def _file(file: FileReport) -> dict[str, object]:
         "verified": file.verified,
         "not_verified": file.not_verified,
         "max_difference": file.max_difference if math.isfinite(file.max_difference or 0) else None,  # JSON has no inf
-        "measured": file.measured and _number(file.measured.public()),
-        "changes": file.changes and _number(file.changes.public()),
-        "conversion": file.conversion and file.conversion.public(),
-        "checks": [check.public() for check in file.checks],
-        "findings": [_finding(finding) for finding in file.findings],
+        "measured": file.measured and _spell_out_infinity(file.measured.to_json_dict()),
+        "changes": file.changes and _spell_out_infinity(file.changes.to_json_dict()),
+        "conversion": file.conversion and file.conversion.to_json_dict(),
+        "checks": [check.to_json_dict() for check in file.checks],
+        "findings": [_finding_to_json_dict(finding) for finding in file.findings],
     }
 
 
-def _number(value: object) -> object:
-    """Null would read as "not measured", so an infinite error is spelled as protobuf's JSON has it."""
+def _spell_out_infinity(value: object) -> object:
+    """Replace infinity by "Infinity", as protobuf's JSON does, also inside dicts. Null would read as "not measured"."""
     if isinstance(value, dict):
-        return {key: _number(inner) for key, inner in value.items()}
+        return {key: _spell_out_infinity(inner) for key, inner in value.items()}
     return "Infinity" if value == math.inf else value
 
 
-def _finding(finding: Finding) -> dict[str, object]:
+def _finding_to_json_dict(finding: Finding) -> dict[str, object]:
     public = {name: value for name, value in vars(finding).items() if not name.startswith("_")}
     return {**public, "fix_dropped": finding._details.dropped}
 
 
-def dump(document: object) -> str:
-    """Write a document as JSON text."""
+def to_json_text(document: object) -> str:
+    """Return a document as JSON text, escaped so that a CI runner finds no command in it."""
     # A runner obeys `##[command]` anywhere in a line, and `#` only occurs inside strings.
     return re.sub(r"#(?=#\w*\[)", r"\\u0023", json.dumps(document, indent=2)) + "\n"

@@ -5,12 +5,12 @@ import re
 from urllib.parse import quote
 
 from onnxlint.report.finding import Finding
-from onnxlint.report.formats.json import dump
-from onnxlint.report.repository import repository_path
+from onnxlint.report.formats.json import to_json_text
+from onnxlint.report.repository import path_from_repository_root
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.summary import sentence
-from onnxlint.report.table import as_sentence
-from onnxlint.report.text import plain
+from onnxlint.report.summary import finding_as_one_line
+from onnxlint.report.table import measurement_as_one_line
+from onnxlint.report.text import sanitize_text
 from onnxlint.rules.registry import RULES, Rule
 from onnxlint.version import VERSION
 
@@ -20,40 +20,44 @@ _MOST_BYTES = 9_000_000
 
 
 def render(report: Report) -> str:
-    findings, most = report.remaining(), _MOST_RESULTS
+    findings, most = report.unfixed_findings(), _MOST_RESULTS
     while True:
         kept = findings if len(findings) <= most else sorted(findings, key=lambda pair: pair[1].severity)[:most]
-        text = _document(report, kept, len(findings), most)
+        text = _render_sarif_log(report, kept, len(findings), most)
         if len(text) <= _MOST_BYTES or len(gzip.compress(text.encode(), 1)) <= _MOST_BYTES:
             return text
         most //= 2
 
 
-def _document(report: Report, kept: list[tuple[FileReport, Finding]], total: int, most_notes: int) -> str:
+def _render_sarif_log(report: Report, kept: list[tuple[FileReport, Finding]], total: int, most_notes: int) -> str:
     notifications: list[dict[str, object]] = [
         {
             "level": "error" if file.error else "note",
-            "message": _message(f"{file.path}: {why}"),
-            "locations": [_location(file)],
+            "message": _message_object(f"{file.path}: {why}"),
+            "locations": [_location_object(file)],
         }
         for file in report.files
         if (why := file.error or file.skipped)
     ]
     notifications += [
-        {"level": "note", "message": _message(f"measured {file.path}: {line}"), "locations": [_location(file)]}
+        {
+            "level": "note",
+            "message": _message_object(f"measured {file.path}: {line}"),
+            "locations": [_location_object(file)],
+        }
         for file in report.files
-        if (line := as_sentence(file))
+        if (line := measurement_as_one_line(file))
     ]
     del notifications[most_notes:]
     if len(kept) < total:
         cut = f"Only {len(kept):,} of {total:,} findings are listed, errors first, to stay within GitHub's limits."
-        notifications.insert(0, {"level": "warning", "message": _message(cut)})
+        notifications.insert(0, {"level": "warning", "message": _message_object(cut)})
     run = {
         "tool": {
             "driver": {
                 "name": "onnxlint",
                 "version": VERSION,
-                "rules": [_rule(rule) for rule in RULES.values()],
+                "rules": [_rule_descriptor(rule) for rule in RULES.values()],
             }
         },
         "invocations": [
@@ -62,12 +66,12 @@ def _document(report: Report, kept: list[tuple[FileReport, Finding]], total: int
                 "toolExecutionNotifications": notifications,
             }
         ],
-        "results": [_result(file, finding) for file, finding in kept],
+        "results": [_result_object(file, finding) for file, finding in kept],
     }
-    return dump({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
+    return to_json_text({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]})
 
 
-def _rule(rule: Rule) -> dict[str, object]:
+def _rule_descriptor(rule: Rule) -> dict[str, object]:
     return {
         "id": rule.name,
         "shortDescription": {"text": rule.summary},
@@ -77,23 +81,23 @@ def _rule(rule: Rule) -> dict[str, object]:
     }
 
 
-def _result(file: FileReport, finding: Finding) -> dict[str, object]:
+def _result_object(file: FileReport, finding: Finding) -> dict[str, object]:
     return {
         "ruleId": finding.rule,
         "level": finding.severity,
-        "message": _message(sentence(file, finding)),
-        "locations": [_location(file)],
+        "message": _message_object(finding_as_one_line(file, finding)),
+        "locations": [_location_object(file)],
         "partialFingerprints": {"primaryLocationLineHash": f"{finding.fingerprint}:1"},
     }
 
 
-def _location(file: FileReport) -> dict[str, object]:
-    uri = quote(repository_path(file.path), errors="surrogateescape")
+def _location_object(file: FileReport) -> dict[str, object]:
+    uri = quote(path_from_repository_root(file.path), errors="surrogateescape")
     # A binary has no lines, but GitHub requires a region.
     region = {"startLine": 1, "startColumn": 1, "endLine": 1, "endColumn": 1}
     return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}
 
 
-def _message(text: str) -> dict[str, str]:
-    """Braces are placeholders in SARIF, and square brackets make links."""
-    return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", re.sub(r"[\\\[\]]", r"\\\g<0>", plain(text)))}
+def _message_object(text: str) -> dict[str, str]:
+    """A SARIF message with the text escaped, since braces are placeholders there and square brackets make links."""
+    return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", re.sub(r"[\\\[\]]", r"\\\g<0>", sanitize_text(text)))}

@@ -16,79 +16,90 @@ g (float[2] x) => (float[2] y) <double scale = {0.5}> { y = Mul(x, scale) }
 from collections.abc import Iterator
 
 from onnxlint.analysis.facts import producers
-from onnxlint.analysis.facts.rounding import Fit
-from onnxlint.analysis.typecheck.conflicts import Conflict, Kind
-from onnxlint.ir.constraints import is_converted, type_sources
+from onnxlint.analysis.facts.rounding import CastEffect
+from onnxlint.analysis.typecheck.conflicts import ConflictKind, TypeConflict
+from onnxlint.ir.constraints import is_cast_input, type_sources
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
-from onnxlint.precision.requirements import Change, Reason, require
+from onnxlint.precision.requirements import Change, RequirementReason, require_type
 from onnxlint.rules.base import Context, Diagnostic, Fix
-from onnxlint.rules.folded_float64.regions import Region, Regions
+from onnxlint.rules.folded_float64.regions import Float64Region, Float64RegionFinder
 
-_OTHER_SIDES = {
-    Kind.BRANCH: "the other branch or the loop's body gives",
-    Kind.UNSUPPORTED: "the op needs",
-    Kind.STALE: "the declared type is",
-    Kind.MIXED: "what it meets is",
+_OTHER_SIDE_PHRASES = {
+    ConflictKind.BRANCH: "the other branch or the loop's body gives",
+    ConflictKind.UNSUPPORTED: "the op needs",
+    ConflictKind.STALE: "the declared type is",
+    ConflictKind.MIXED: "what it meets is",
 }
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
     program = context.program
-    regions = Regions(context.typing)
-    conflicts: dict[Region, list[Conflict]] = {}
+    regions = Float64RegionFinder(context.typing)
+    conflicts: dict[Float64Region, list[TypeConflict]] = {}
     for conflict in context.conflicts:
-        if context.constants.is_float64_from_constants(conflict.origin) and _is_folded(
-            context, conflict, regions.of(conflict.origin)
+        if context.constants.is_float64_from_constants(conflict.origin) and _is_stray_float64_conflict(
+            context, conflict, regions.region_containing(conflict.origin)
         ):
-            conflicts.setdefault(regions.of(conflict.origin), []).append(conflict)
-    if not _has_float64_port(context):
+            conflicts.setdefault(regions.region_containing(conflict.origin), []).append(conflict)
+    if not _has_float64_input_or_output(context):
         for value in (value for scope in program.scopes for value in scope.initializers):
-            if value.stored_type == "float64" and value.uses and not regions.of(value).called_for:
-                conflicts.setdefault(regions.of(value), [])
+            if value.stored_type == "float64" and value.uses and not regions.region_containing(value).needs_float64:
+                conflicts.setdefault(regions.region_containing(value), [])
     for region, its_conflicts in conflicts.items():
-        yield from _diagnose(context, region, its_conflicts)
+        yield from _region_diagnostics(context, region, its_conflicts)
 
 
-def _has_float64_port(context: Context) -> bool:
+def _has_float64_input_or_output(context: Context) -> bool:
     main = context.program.main
     return any(v.declared and "float64" in v.declared for v in (*main.inputs, *main.exit.inputs) if not v.stored_type)
 
 
-def _is_folded(context: Context, conflict: Conflict, region: Region) -> bool:
-    is_only_mislabelled = conflict.site.kind == Kind.STALE and not context.typing.mismatches_of(conflict)
+def _is_stray_float64_conflict(context: Context, conflict: TypeConflict, region: Float64Region) -> bool:
+    """Whether a conflict comes from float64 constants that were not meant to be float64."""
+    is_only_mislabelled = conflict.site.kind == ConflictKind.STALE and not context.typing.mismatches_of(conflict)
     if conflict.types & (FLOATS - {"float64"}) and not is_only_mislabelled:
         return True
-    return not region.called_for and not _has_float64_port(context) and any(not c.node for c in region.constants)
+    return (
+        not region.needs_float64
+        and not _has_float64_input_or_output(context)
+        and any(not c.node for c in region.constants)
+    )
 
 
-def _diagnose(context: Context, region: Region, conflicts: list[Conflict]) -> Iterator[Diagnostic]:
-    """One diagnostic for each constant. Together they report the region's conflicts, and share its fix."""
-    fix = _fix(context, region, conflicts)
+def _region_diagnostics(context: Context, region: Float64Region, conflicts: list[TypeConflict]) -> Iterator[Diagnostic]:
+    """Yield a diagnostic for each stray constant of a region. Together they report its conflicts, and share its fix."""
+    fix = _region_fix(context, region, conflicts)
 
-    def about(constant: Value, node: Node | None, message: str) -> Diagnostic:
-        scope, notes = node.scope if node else constant.scope, (_cause(context, constant),)
+    def constant_diagnostic(constant: Value, node: Node | None, message: str) -> Diagnostic:
+        scope, notes = node.scope if node else constant.scope, (_likely_cause_note(context, constant),)
         message = f"`{constant.name}` is float64, but {message}"
-        return Diagnostic(message, scope, node, constant, fix=fix, notes=notes, remark=_remark(context, constant))
+        return Diagnostic(
+            message, scope, node, constant, fix=fix, notes=notes, remark=_exactness_remark(context, constant)
+        )
 
     seen: set[Value] = set()
     unreported = conflicts
     for conflict in conflicts:
         site = conflict.site
-        for constant in _constants_behind(context, conflict.origin, seen):
-            diagnostic = about(constant, site.node, f"{_OTHER_SIDES[site.kind]} {site.against or conflict.target}")
+        for constant in _upstream_float64_constants(context, conflict.origin, seen):
+            diagnostic = constant_diagnostic(
+                constant, site.node, f"{_OTHER_SIDE_PHRASES[site.kind]} {site.against or conflict.target}"
+            )
             yield diagnostic._replace(no_fix=conflict.obstacle, conflicts=unreported, affected=conflict.affected)
             unreported = []
-    for constant in region.constants if not region.called_for else ():
+    for constant in region.constants if not region.needs_float64 else ():
         if constant not in seen and not constant.node and constant.uses:
             reader = constant.uses[0].node
             message = "no float64 input, output or Cast calls for it"
-            yield about(constant, None if reader.is_exit else reader, message)._replace(severity="warning")
+            yield constant_diagnostic(constant, None if reader.is_scope_exit else reader, message)._replace(
+                severity="warning"
+            )
 
 
-def _constants_behind(context: Context, origin: Value, seen: set[Value]) -> Iterator[Value]:
+def _upstream_float64_constants(context: Context, origin: Value, seen: set[Value]) -> Iterator[Value]:
     pending = [origin]
     for value in pending:  # grows as it is read
         if value not in seen and context.types.actual(value) == "float64":
@@ -98,50 +109,61 @@ def _constants_behind(context: Context, origin: Value, seen: set[Value]) -> Iter
                 yield value
 
 
-def _fix(context: Context, region: Region, conflicts: list[Conflict]) -> Fix | None:
-    """One fix for the region, since its constants can only change together."""
+def _region_fix(context: Context, region: Float64Region, conflicts: list[TypeConflict]) -> Fix | None:
+    """The one fix for all of a region's constants, since they can only change type together; None if there is none."""
     if any(conflict.obstacle for conflict in conflicts):
         return None
-    if not _is_storable(context, region, conflicts):
+    if not _can_store_as_float32(context, region, conflicts):
         return Fix(None, Change(conflicts), unsafe=None) if conflicts else None
-    if not conflicts and any(map(_is_bulk_external, region.constants)):
+    if not conflicts and any(map(_is_large_external_tensor, region.constants)):
         return None
     is_single = len(region.constants) == 1
     names = f"`{region.constants[0].name}`" if is_single else f"{len(region.constants)} constants"
     # One constant that meets a tensor takes that tensor's type, which the repair names.
     summary = None if is_single and conflicts and conflicts[0].origin.stored_type else f"store {names} as float32"
-    change = Change(conflicts, require((*region.constants, *region.constraints), "float32", Reason.MEANT))
-    return Fix(summary, change, unsafe=_risk(context, region, works=not conflicts))
+    change = Change(
+        conflicts, require_type((*region.constants, *region.constraints), "float32", RequirementReason.MEANT)
+    )
+    return Fix(summary, change, unsafe=_why_float32_is_unsafe(context, region, works=not conflicts))
 
 
-def _is_storable(context: Context, region: Region, conflicts: list[Conflict]) -> bool:
-    """Whether the region's constants may become float32. One that needs float64 may not."""
-    from onnxlint.analysis.facts.narrowing import Risk  # a clean check does without ranges
+def _can_store_as_float32(context: Context, region: Float64Region, conflicts: list[TypeConflict]) -> bool:
+    """Whether the region's constants can be stored as float32, which is not so if anything needs float64."""
+    from onnxlint.analysis.facts.narrowing import RiskKind  # a clean check does without ranges
 
-    if region.called_for or not all(context.constants.fits(constant, "float32") for constant in region.constants):
+    if region.needs_float64 or not all(
+        context.constants.fits_type(constant, "float32") for constant in region.constants
+    ):
         return False
     readers = [*region.constraints, *(constraint for conflict in conflicts for constraint in conflict.constraints)]
     computing = (reader for reader in readers if reader.op not in traits.COMMUTES_WITH_ROUNDING)
-    harms = [(reader.op, harm.risk) for reader in computing if (harm := context.typing.float32.harm(reader))]
-    only_loses_digits = all(risk is Risk.DIGITS and op not in traits.SUMS for op, risk in harms)
+    harms = [
+        (reader.op, harm.kind)
+        for reader in computing
+        if (harm := context.typing.float32_narrowing_judge.risk_including_downstream(reader))
+    ]
+    only_loses_digits = all(risk is RiskKind.DIGITS and op not in traits.SUMS for op, risk in harms)
     return not harms or (only_loses_digits and not conflicts)
 
 
-def _is_bulk_external(value: Value) -> bool:
-    return value.tensor is not None and tensors.is_bulk_external(value.tensor)
+def _is_large_external_tensor(value: Value) -> bool:
+    return value.stored_tensor is not None and tensors.is_large_external(value.stored_tensor)
 
 
-def _risk(context: Context, region: Region, *, works: bool) -> str | None:
-    """Why float32 might move results by more than rounding. A model that works gets the benefit of any doubt."""
+def _why_float32_is_unsafe(context: Context, region: Float64Region, *, works: bool) -> str | None:
+    """Why float32 might change results by more than rounding; None if the fix is safe.
+
+    `works` says that the model has no conflict here. Such a model has results to keep, so it is judged more strictly.
+    """
     if any(constraint.op == "CastLike" and constraint.outputs for constraint in region.constraints):
         return "a CastLike makes other values float64 too, and they would lose that precision"
-    exact = all(context.constants.fits(constant, "float32", Fit.EXACT) for constant in region.constants)
+    exact = all(context.constants.fits_type(constant, "float32", CastEffect.EXACT) for constant in region.constants)
     computes = any(
         constraint.op not in traits.SELECTS | traits.CASTS | traits.IGNORES_TYPE | traits.COMPARISONS
         for constraint in region.constraints
     )
     uses = (use for value in region.values for use in value.uses)
-    casts = (context.types.intended(use.node.outputs[0]) for use in uses if is_converted(use))
+    casts = (context.types.intended(use.node.outputs[0]) for use in uses if is_cast_input(use))
     steps = any(constraint.op in traits.STEPS for constraint in region.constraints) or not set(casts) <= FLOATS
     may_tip_a_step = steps and not exact
     may_move_results = works and computes and (steps or not exact)
@@ -150,21 +172,24 @@ def _risk(context: Context, region: Region, *, works: bool) -> str | None:
     return None
 
 
-def _is_exact(context: Context, value: Value) -> bool:
-    return context.constants.fits(value, "float32", Fit.EXACT)
+def _is_exact_in_float32(context: Context, value: Value) -> bool:
+    return context.constants.fits_type(value, "float32", CastEffect.EXACT)
 
 
 def _is_widened_float32(context: Context, value: Value) -> bool:
-    """Whether it has float32's rounding, as 0.10000000149 does. A number such as 2 or 0.5 is exact in any float."""
-    return _is_exact(context, value) and not context.constants.fits(value, "float16", Fit.EXACT)
+    """Whether a float64 constant looks like a widened float32, as 0.10000000149 does.
+
+    A number such as 2 or 0.5 does not count, since it is exact in any float.
+    """
+    return _is_exact_in_float32(context, value) and not context.constants.fits_type(value, "float16", CastEffect.EXACT)
 
 
-def _remark(context: Context, value: Value) -> str:
-    return "exact in float32" if _is_exact(context, value) else ""
+def _exactness_remark(context: Context, value: Value) -> str:
+    return "exact in float32" if _is_exact_in_float32(context, value) else ""
 
 
-def _cause(context: Context, value: Value) -> str:
-    if value.node and producers.is_pytorch(context.program.model.proto):
+def _likely_cause_note(context: Context, value: Value) -> str:
+    if value.node and producers.is_exported_by_pytorch(context.program.model.proto):
         return "TorchScript exports a Python number as float64; write it as a tensor with a dtype"
     if _is_widened_float32(context, value):
         return "it is a float32 number to the last digit, so probably a `value_float` that a constant folder widened"

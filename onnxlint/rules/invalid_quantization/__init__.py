@@ -16,8 +16,8 @@ g () => (float[3, 2] y) <int8[3, 2] w = {1, 2, 3, 4, 5, 6}, float[3] scale = {0.
 from collections.abc import Iterator
 
 from onnxlint.rules.base import Context, Diagnostic
-from onnxlint.rules.invalid_quantization.shapes import misfits
+from onnxlint.rules.invalid_quantization.shapes import check_parameter_shapes
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    yield from misfits(context)
+    yield from check_parameter_shapes(context)

@@ -26,6 +26,6 @@ from onnxlint.rules.quantization_scale import fusion, masks, scales
 
 def check(context: Context) -> Iterator[Diagnostic]:
     if quantizers := all_quantizers(context.program):
-        yield from scales.check(context, quantizers)
-        yield from masks.check(context)
-        yield from fusion.check(context)
+        yield from scales.check_scales(context, quantizers)
+        yield from masks.check_quantized_masks(context)
+        yield from fusion.check_biases_and_fusion(context)

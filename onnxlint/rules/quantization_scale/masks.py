@@ -1,4 +1,4 @@
-"""Attention scores that share a quantiser with their mask.
+"""Find attention scores that share a quantiser with their mask.
 
 If calibration met a masked position, the mask's huge number sets the scale. If it did not, the mask is clipped.
 """
@@ -8,49 +8,57 @@ from collections.abc import Iterator
 from functools import cache
 from operator import ge, gt, le, lt
 
-from onnxlint.analysis.facts.idioms.mask_flow import LEAST_MASK
-from onnxlint.analysis.facts.idioms.masks import holds_mask_numbers
-from onnxlint.analysis.facts.quantized.pairs import is_droppable, weightless_pairs
-from onnxlint.analysis.facts.quantized.parameters import Parameters
-from onnxlint.analysis.facts.quantized.quantizers import LINEAR, Quantizer, float_op, quantizers_of, writer_of
+from onnxlint.analysis.facts.idioms.mask_flow import MIN_MASK_MAGNITUDE
+from onnxlint.analysis.facts.idioms.masks import holds_additive_mask_numbers
+from onnxlint.analysis.facts.quantized.pairs import is_removable_qdq_pair, pairs_feeding_no_weighted_op
+from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
+from onnxlint.analysis.facts.quantized.quantizers import (
+    QDQ_OPS,
+    Quantizer,
+    equivalent_float_op,
+    producing_quantizer,
+    quantizers_of,
+)
 from onnxlint.ir.constraints import cast_source, type_sources
-from onnxlint.ir.flow import closure
+from onnxlint.ir.flow import reachable_from
 from onnxlint.ir.graph import Node, Value
 from onnxlint.ops import traits
-from onnxlint.precision.rewrites import DropPair
-from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix, rewriting
+from onnxlint.precision.rewrites import DropQdqPair
+from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix, quantizer_rewrite_fix
 
-_RUINOUS_STEP = LEAST_MASK / 256  # scores that differ by this much get weights of 50 to 1
-_BEYOND_ANY_DATA = 1e20  # as a step
+_RUINOUS_STEP = MIN_MASK_MAGNITUDE / 256  # scores that differ by this much get weights of 50 to 1
+_IMPLAUSIBLE_STEP = 1e20  # as a step
 _WEAKEST_MASK = -12.0  # 500 positions with this score take 0.3% of the attention from one with a score of 0
-_APPLIES = traits.SUMS | {"Where"}
+_MASK_APPLYING_OPS = traits.SUMS | {"Where"}
 _ORDERINGS = {"Less": lt, "LessOrEqual": le, "Greater": gt, "GreaterOrEqual": ge}
 _NOTE = "pass `op_types_to_quantize=['MatMul', 'Gemm', 'Conv']` to the quantiser, or quantise dynamically"
 
 
-def check(context: Context) -> Iterator[Diagnostic]:
-    parameters = context.parameters
+def check_quantized_masks(context: Context) -> Iterator[Diagnostic]:
+    parameters = context.quantization_parameters
 
     @cache
-    def fix() -> Fix:
+    def drop_pairs_fix() -> Fix:
         """A quantiser that took the mask took every sum and norm too, and dropping only this pair mends little."""
-        pairs = map(DropPair, weightless_pairs(context.program, parameters))
-        return rewriting("drop the pairs that feed no weight's op", *pairs, unsafe=CHANGES_RESULTS)
+        pairs = map(DropQdqPair, pairs_feeding_no_weighted_op(context.program, parameters))
+        return quantizer_rewrite_fix("drop the pairs that feed no weight's op", *pairs, unsafe=CHANGES_RESULTS)
 
-    for softmax in context.program.with_op(*traits.SOFTMAXES, "QLinearSoftmax"):
-        terms = closure(softmax.inputs[:1], _terms)
-        if not any(value.node and float_op(value.node) in _APPLIES for value in terms):
+    for softmax in context.program.nodes_with_op(*traits.SOFTMAXES, "QLinearSoftmax"):
+        terms = reachable_from(softmax.inputs[:1], _term_operands)
+        if not any(value.node and equivalent_float_op(value.node) in _MASK_APPLYING_OPS for value in terms):
             continue
-        mask = next((value for value in terms if holds_mask_numbers(parameters, value)), None)
-        if fault := _coarse(parameters, softmax, mask) or (mask and _clipping(context, terms, mask)):
+        mask = next((value for value in terms if holds_additive_mask_numbers(parameters, value)), None)
+        if fault := _find_scale_set_by_mask(parameters, softmax, mask) or (
+            mask and _find_clipped_mask(context, terms, mask)
+        ):
             writer, message, cause = fault
-            can_drop = is_droppable(writer, parameters)
+            can_drop = is_removable_qdq_pair(writer, parameters)
             yield Diagnostic(
                 message,
                 writer.node.scope,
                 writer.node,
                 mask or writer.scale,
-                fix=fix() if can_drop else None,
+                fix=drop_pairs_fix() if can_drop else None,
                 no_fix=None if can_drop else "the scores never leave their integers; quantise the model again",
                 notes=(_NOTE,),
                 aspect="mask",
@@ -58,61 +66,72 @@ def check(context: Context) -> Iterator[Diagnostic]:
             )
 
 
-def _coarse(parameters: Parameters, softmax: Node, mask: Value | None) -> tuple[Quantizer, str, str] | None:
-    writer = next(filter(None, map(writer_of, closure(softmax.inputs[:1], _moved_from))), None)
-    scales = parameters.numbers(writer.scale) if writer else None
-    if not (writer and scales and (_RUINOUS_STEP if mask else _BEYOND_ANY_DATA) <= min(scales) < math.inf):
+def _find_scale_set_by_mask(
+    parameters: QuantParameterReader, softmax: Node, mask: Value | None
+) -> tuple[Quantizer, str, str] | None:
+    """The quantiser of a Softmax's scores, a message and a cause, if a mask has made its scale far too large."""
+    writer = next(
+        filter(None, map(producing_quantizer, reachable_from(softmax.inputs[:1], _passthrough_sources))), None
+    )
+    scales = parameters.read_numbers(writer.scale) if writer else None
+    if not (writer and scales and (_RUINOUS_STEP if mask else _IMPLAUSIBLE_STEP) <= min(scales) < math.inf):
         return None
-    message = f"a mask sets the scale of `{writer.tensor.name}` to {min(scales):.2g}"
+    message = f"a mask sets the scale of `{writer.float_input_or_integers.name}` to {min(scales):.2g}"
     return writer, f"{message}, so the Softmax cannot tell its scores apart", "a mask sets the scale of scores"
 
 
-def _clipping(context: Context, terms: list[Value], mask: Value) -> tuple[Quantizer, str, str] | None:
-    parameters = context.parameters
-    applied = (value for value in terms if value.node and float_op(value.node) in ("Where", "Mul"))
-    if any(mask in closure([value], _terms) and _is_uniform(context, value) for value in applied):
+def _find_clipped_mask(context: Context, terms: list[Value], mask: Value) -> tuple[Quantizer, str, str] | None:
+    """The quantiser whose range clips the mask so that it no longer masks, with a message and a cause; or None."""
+    parameters = context.quantization_parameters
+    applied = (value for value in terms if value.node and equivalent_float_op(value.node) in ("Where", "Mul"))
+    if any(
+        mask in reachable_from([value], _term_operands) and _is_always_one_number(context, value) for value in applied
+    ):
         return None  # as where an export made its own mask of ones: no position is ever masked
-    for writer in filter(None, map(writer_of, terms)):
-        low = (parameters.real_range(writer) or (-math.inf,))[0]
-        if low > _WEAKEST_MASK and mask in closure([writer.integers], _terms):
-            message = f"the scale of `{writer.tensor.name}` clips its mask to {low + 0:.2g}"
+    for writer in filter(None, map(producing_quantizer, terms)):
+        low = (parameters.dequantized_range(writer) or (-math.inf,))[0]
+        if low > _WEAKEST_MASK and mask in reachable_from([writer.integer_value], _term_operands):
+            message = f"the scale of `{writer.float_input_or_integers.name}` clips its mask to {low + 0:.2g}"
             return writer, f"{message}, so masked positions still get attention", "scales clip a mask"
     return None
 
 
-def _is_uniform(context: Context, value: Value) -> bool:
-    """Whether the value is one number over and over, whatever the model is given."""
+def _is_always_one_number(context: Context, value: Value) -> bool:
+    """Whether all elements of the value are one number, whatever the model's inputs are."""
 
-    def is_settled(value: Value) -> bool:
+    def is_known_uniform(value: Value) -> bool:
         if value.node and (compare := _ORDERINGS.get(value.node.op)) and len(value.node.inputs) == 2:
-            left, right = map(context.facts.ranges.of, value.node.inputs)
+            left, right = map(context.facts.ranges.range_of, value.node.inputs)
             return bool(compare(left.low, right.high) == compare(left.high, right.low))
-        return value.op == "ConstantOfShape" or context.constants.number(value) is not None
+        return value.producer_op == "ConstantOfShape" or context.constants.uniform_number(value) is not None
 
-    def made_from(value: Value) -> list[Value]:
-        if (node := value.node) is None or is_settled(value):
+    def element_sources(value: Value) -> list[Value]:
+        if (node := value.node) is None or is_known_uniform(value):
             return []
-        if traits.has(node.op, "elementwise"):
+        if traits.has_trait(node.op, "elementwise"):
             return node.inputs
-        is_picked = node.op in traits.MOVES and node.op != "Concat" and not traits.has(node.op, "fills")
-        return node.inputs[:1] if is_picked or node.op in (*LINEAR, "Resize") else []
+        is_picked = node.op in traits.MOVES and node.op != "Concat" and not traits.has_trait(node.op, "fills")
+        return node.inputs[:1] if is_picked or node.op in (*QDQ_OPS, "Resize") else []
 
-    return all(is_settled(each) for each in closure([value], made_from) if not made_from(each))
+    return all(is_known_uniform(each) for each in reachable_from([value], element_sources) if not element_sources(each))
 
 
-def _moved_from(value: Value) -> list[Value]:
-    if value.node and (value.op == "DequantizeLinear" or value.op in traits.APPLIES_MASK - traits.SUMS):
+def _passthrough_sources(value: Value) -> list[Value]:
+    """The value that this one only casts, dequantises or moves, as a list; empty if it is computed."""
+    if value.node and (
+        value.producer_op == "DequantizeLinear" or value.producer_op in traits.APPLIES_MASK - traits.SUMS
+    ):
         return value.node.inputs[:1]
     if source := cast_source(value):
         return [source]
-    return type_sources(value)[:1] if value.op in traits.NO_ARITHMETIC or value.is_input else []
+    return type_sources(value)[:1] if value.producer_op in traits.NO_ARITHMETIC or value.is_input else []
 
 
-def _terms(value: Value) -> list[Value]:
-    """What a value is summed, multiplied or chosen from."""
+def _term_operands(value: Value) -> list[Value]:
+    """The values that this one is summed, multiplied or selected from, or else is only quantised, cast or moved from."""
     node = value.node
-    if node and node.op in LINEAR:
+    if node and node.op in QDQ_OPS:
         return node.inputs[:1]
-    if node and (float_op(node) in _APPLIES or float_op(node) == "Mul"):
-        return [each.integers for each in quantizers_of(node) if each.integers_at] or type_sources(value)
-    return _moved_from(value)
+    if node and (equivalent_float_op(node) in _MASK_APPLYING_OPS or equivalent_float_op(node) == "Mul"):
+        return [each.integer_value for each in quantizers_of(node) if each.integer_input_use] or type_sources(value)
+    return _passthrough_sources(value)

@@ -1,73 +1,81 @@
-"""Scales that can stand for nothing, and readers that disagree with their writer."""
+"""Find scales that are zero or not finite, and integers that are dequantised differently than they were quantised."""
 
 import math
 from collections.abc import Iterator, Sequence
 
-from onnxlint.analysis.facts.quantized.pairs import is_droppable
-from onnxlint.analysis.facts.quantized.parameters import Parameters, paired, unpack_bits
-from onnxlint.analysis.facts.quantized.quantizers import LINEAR, Quantizer, quantized_origin, writer_of
-from onnxlint.ir.constraints import constraint_of
+from onnxlint.analysis.facts.quantized.pairs import is_removable_qdq_pair
+from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader, unpack_bits, zip_broadcasting
+from onnxlint.analysis.facts.quantized.quantizers import (
+    QDQ_OPS,
+    Quantizer,
+    producing_quantizer,
+    upstream_quantized_output,
+)
+from onnxlint.ir.constraints import producing_constraint
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import INT_RANGES
-from onnxlint.precision.rewrites import DropPair, ReadAsWritten
-from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix, rewriting
+from onnxlint.precision.rewrites import DropQdqPair, MatchDequantizerToQuantizer
+from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix, quantizer_rewrite_fix
 
-_SAME_SCALE = 0.02  # a scale in bfloat16 is up to 0.4% from the same one in float32
-_LOST = "the real scale is lost; quantise the model again"
+_SCALE_TOLERANCE = 0.02  # a scale in bfloat16 is up to 0.4% from the same one in float32
+_LOST_SCALE_ADVICE = "the real scale is lost; quantise the model again"
 
 
-def check(context: Context, quantizers: list[Quantizer]) -> Iterator[Diagnostic]:
-    """Find the scales that are zero, negative or not finite, or that differ between a writer and its reader."""
-    parameters = context.parameters
+def check_scales(context: Context, quantizers: list[Quantizer]) -> Iterator[Diagnostic]:
+    """Find the scales that are zero or not finite, or that differ between a quantiser and its dequantiser."""
+    parameters = context.quantization_parameters
     ruined: dict[Value, list[Quantizer]] = {}
     for quantizer in quantizers:
         if not quantizer.node.outputs[0].uses:
             continue
-        if quantizer.scale and _is_ruined(parameters, quantizer):
+        if quantizer.scale and _has_unusable_scale(parameters, quantizer):
             ruined.setdefault(quantizer.scale, []).append(quantizer)
-        elif quantizer.integers_at and (writer := _writer(parameters, quantizer)):
-            yield from _disagreement(parameters, quantizer, writer)
+        elif quantizer.integer_input_use and (writer := _find_upstream_quantizer(parameters, quantizer)):
+            yield from _check_qdq_agreement(parameters, quantizer, writer)
     for scale, users in ruined.items():
-        yield _ruin(parameters, scale, users)
+        yield _unusable_scale_diagnostic(parameters, scale, users)
 
 
-def _is_ruined(parameters: Parameters, quantizer: Quantizer) -> bool:
-    scales = parameters.numbers(quantizer.scale) or ()
+def _has_unusable_scale(parameters: QuantParameterReader, quantizer: Quantizer) -> bool:
+    scales = parameters.read_numbers(quantizer.scale) or ()
     if not math.isfinite(sum(scales)) and not all(map(math.isfinite, scales)):  # the sum is far quicker
         return True
     if all(scales):
         return False
-    writer = writer_of(quantizer.integers)
-    if quantizer.integers_at and writer and writer.scale is quantizer.scale:
+    writer = producing_quantizer(quantizer.integer_value)
+    if quantizer.integer_input_use and writer and writer.scale is quantizer.scale:
         return False  # the writer answers for the pair
-    return _has_live_zero(parameters, quantizer, scales)
+    return _has_harmful_zero_scale(parameters, quantizer, scales)
 
 
-def _has_live_zero(parameters: Parameters, quantizer: Quantizer, scales: Sequence[float]) -> bool:
-    """Whether a scale of 0 wipes out numbers. Those of a pruned channel are all alike, whatever 0 / 0 gave."""
-    tensor = quantizer.tensor
+def _has_harmful_zero_scale(parameters: QuantParameterReader, quantizer: Quantizer, scales: Sequence[float]) -> bool:
+    """Whether a scale of 0 wipes out real numbers.
+
+    That of a pruned channel does not: its numbers are all alike, whatever 0 / 0 gave.
+    """
+    tensor = quantizer.float_input_or_integers
     if not parameters.stored(tensor):
         return True
     is_bias = parameters.type_of(tensor) == "int32"
     if any(scales) and not is_bias and quantizer.scale and parameters.type_of(quantizer.scale) == "float16":
         return False  # the scale of weights under 1e-5 rounds to 0, and they matter as little
-    if (numbers := parameters.all_numbers(tensor)) is None:
+    if (numbers := parameters.read_numbers_of_any_size(tensor)) is None:
         return False
-    dead = {0, INT_RANGES["int32"][0]} if is_bias else {0} if quantizer.integers_at is None else None
+    dead = {0, INT_RANGES["int32"][0]} if is_bias else {0} if quantizer.integer_input_use is None else None
     for index in (index for index, scale in enumerate(scales) if scale == 0):
-        group = set(_scaled_by(parameters, quantizer, numbers, index, len(scales)))
+        group = set(_numbers_for_scale_index(parameters, quantizer, numbers, index, len(scales)))
         if len(group) > 1 if dead is None else not group <= dead:
             return True
     return False
 
 
-def _scaled_by(
-    parameters: Parameters, quantizer: Quantizer, numbers: Sequence[float], index: int, scales: int
+def _numbers_for_scale_index(
+    parameters: QuantParameterReader, quantizer: Quantizer, numbers: Sequence[float], index: int, scales: int
 ) -> Sequence[float]:
     """Those of the tensor's numbers that the scale at this index applies to."""
-    shape, axis = [size or 1 for size in parameters.shape(quantizer.tensor) or ()], quantizer.axis or 0
+    shape, axis = [size or 1 for size in parameters.shape(quantizer.float_input_or_integers) or ()], quantizer.axis or 0
     if quantizer.node.op == "MatMulNBits":
-        return _packed_block(quantizer, numbers, index, len(numbers) // scales)
+        return _unpack_weight_block(quantizer, numbers, index, len(numbers) // scales)
     if scales == 1:
         return numbers
     if not -len(shape) <= axis < len(shape) or quantizer.block < 0:
@@ -82,97 +90,110 @@ def _scaled_by(
     return [number for start in starts for number in numbers[start : start + stride]]
 
 
-def _packed_block(quantizer: Quantizer, packed: Sequence[float], index: int, size: int) -> Sequence[float]:
-    """Blocks of `size` bytes lie one after the other, and each column's last one is padded."""
-    rows, bits, block = quantizer.node.integer("K"), quantizer.node.integer("bits", 4), quantizer.block
+def _unpack_weight_block(quantizer: Quantizer, packed: Sequence[float], index: int, size: int) -> Sequence[float]:
+    """Unpack one block of MatMulNBits weights, without its padding.
+
+    Blocks of `size` bytes lie one after the other, and each column's last one is padded.
+    """
+    rows, bits, block = quantizer.node.int_attribute("K"), quantizer.node.int_attribute("bits", 4), quantizer.block
     if min(rows, block) < 1 or size * 8 != block * bits or 8 % bits:
         return ()
     raw = bytes(int(byte) % 256 for byte in packed[index * size : (index + 1) * size])
     return unpack_bits(raw, bits, signed=False)[: rows - index % -(-rows // block) * block]
 
 
-def _ruin(parameters: Parameters, scale: Value, users: list[Quantizer]) -> Diagnostic:
-    scales, first = parameters.numbers(scale) or (), users[0]
+def _unusable_scale_diagnostic(parameters: QuantParameterReader, scale: Value, users: list[Quantizer]) -> Diagnostic:
+    scales, first = parameters.read_numbers(scale) or (), users[0]
     worst = next((number for number in scales if not math.isfinite(number)), 0)
     what = "NaN" if math.isnan(worst) else "infinite" if worst else "0"
     subject = f"the scale `{scale.name}`" if len(scales) == 1 else f"a scale in `{scale.name}`"
     note = f"calibration met {'only zeros' if what == '0' else 'NaN or infinity'} here; use other data"
     note += ", or leave this op out of `op_types_to_quantize`"
-    fix = _dropping(parameters, users)
+    fix = _drop_qdq_pairs_fix(parameters, users)
     return Diagnostic(
-        f"{subject} is {what}, so the numbers of `{first.tensor.name}` are lost",
+        f"{subject} is {what}, so the numbers of `{first.float_input_or_integers.name}` are lost",
         first.node.scope,
         first.node,
         scale,
         fix=fix,
-        no_fix=None if fix else _LOST,
-        notes=() if parameters.stored(first.tensor) else (note,),
+        no_fix=None if fix else _LOST_SCALE_ADVICE,
+        notes=() if parameters.stored(first.float_input_or_integers) else (note,),
         cause=f"scales are {what}",
     )
 
 
-def _dropping(parameters: Parameters, users: list[Quantizer]) -> Fix | None:
-    writers = dict.fromkeys(writer_of(user.integers) for user in users)
-    pairs = [DropPair(writer) for writer in writers if writer and is_droppable(writer, parameters)]
-    return rewriting("leave it unquantised", *pairs, unsafe=CHANGES_RESULTS) if len(pairs) == len(writers) else None
+def _drop_qdq_pairs_fix(parameters: QuantParameterReader, users: list[Quantizer]) -> Fix | None:
+    writers = dict.fromkeys(producing_quantizer(user.integer_value) for user in users)
+    pairs = [DropQdqPair(writer) for writer in writers if writer and is_removable_qdq_pair(writer, parameters)]
+    return (
+        quantizer_rewrite_fix("leave it unquantised", *pairs, unsafe=CHANGES_RESULTS)
+        if len(pairs) == len(writers)
+        else None
+    )
 
 
-def _writer(parameters: Parameters, reader: Quantizer) -> Quantizer | None:
+def _find_upstream_quantizer(parameters: QuantParameterReader, reader: Quantizer) -> Quantizer | None:
     """The quantiser that wrote the integers which this one reads, if nothing between them changes their scale."""
-    if writer := writer_of(reader.integers):
+    if writer := producing_quantizer(reader.integer_value):
         return writer
-    origin, value = quantized_origin(reader.integers), reader.integers
+    origin, value = upstream_quantized_output(reader.integer_value), reader.integer_value
     while origin and value is not origin:
-        constraint = constraint_of(value)
+        constraint = producing_constraint(value)
         if constraint is None or len(constraint.operands) > 1:
             return None
         value = constraint.operands[0]
-    writer = writer_of(origin) if origin else None
-    has_one_scale = writer and all(len(parameters.numbers(each.scale) or ()) == 1 for each in (reader, writer))
+    writer = producing_quantizer(origin) if origin else None
+    has_one_scale = writer and all(len(parameters.read_numbers(each.scale) or ()) == 1 for each in (reader, writer))
     return writer if has_one_scale else None
 
 
-def _disagreement(parameters: Parameters, reader: Quantizer, writer: Quantizer) -> Iterator[Diagnostic]:
-    if not (difference := _difference(parameters, reader, writer)):
+def _check_qdq_agreement(
+    parameters: QuantParameterReader, reader: Quantizer, writer: Quantizer
+) -> Iterator[Diagnostic]:
+    if not (difference := _first_parameter_mismatch(parameters, reader, writer)):
         return
     what, written, read = difference
     is_in_reach = writer.node.scope.root is reader.node.scope.root
-    fits = reader.node.op in LINEAR or len(parameters.numbers(writer.scale) or ()) == 1
+    fits = reader.node.op in QDQ_OPS or len(parameters.read_numbers(writer.scale) or ()) == 1
     has_same_types = (
         reader.scale and writer.scale and parameters.type_of(reader.scale) == parameters.type_of(writer.scale)
     )
     needs_zeros = reader.zero_point and not writer.zero_point
-    can_store = not needs_zeros or all(map(parameters.is_fixed, (reader.zero_point, writer.scale)))
+    can_store = not needs_zeros or all(map(parameters.is_fixed_readable_constant, (reader.zero_point, writer.scale)))
     fix = None
     if is_in_reach and fits and has_same_types and can_store:
-        fix = rewriting("read it as it was written", ReadAsWritten(reader, writer), unsafe=CHANGES_RESULTS)
+        fix = quantizer_rewrite_fix(
+            "read it as it was written", MatchDequantizerToQuantizer(reader, writer), unsafe=CHANGES_RESULTS
+        )
     yield Diagnostic(
-        f"`{writer.integers.name}` is written with the {what} {written:g}, but {reader.node.op} reads it with {read:g}",
+        f"`{writer.integer_value.name}` is written with the {what} {written:g}, but {reader.node.op} reads it with {read:g}",
         reader.node.scope,
         reader.node,
-        writer.integers,
+        writer.integer_value,
         fix=fix,
         no_fix=None if fix else "give both nodes the same scale, zero point and axis",
         cause=f"quantised tensors are read with another {what} than they were written with",
     )
 
 
-def _difference(parameters: Parameters, reader: Quantizer, writer: Quantizer) -> tuple[str, float, float] | None:
-    """Describe the first scale or zero point that differs between a quantiser and its dequantiser."""
-    if parameters.type_of(reader.integers) != parameters.type_of(reader.zero_point or reader.integers):
+def _first_parameter_mismatch(
+    parameters: QuantParameterReader, reader: Quantizer, writer: Quantizer
+) -> tuple[str, float, float] | None:
+    """The first of scale, zero point and axis that differs between two quantisers: its name, as written, and as read."""
+    if parameters.type_of(reader.integer_value) != parameters.type_of(reader.zero_point or reader.integer_value):
         return None  # a conflict of types, which has its own finding
-    scales = parameters.numbers(writer.scale), parameters.numbers(reader.scale)
+    scales = parameters.read_numbers(writer.scale), parameters.read_numbers(reader.scale)
     zero_points = parameters.zero_points(writer), parameters.zero_points(reader)
     varies = False
-    for what, (written, read), tolerance in (("scale", scales, _SAME_SCALE), ("zero point", zero_points, 0)):
+    for what, (written, read), tolerance in (("scale", scales, _SCALE_TOLERANCE), ("zero point", zero_points, 0)):
         if not written or not read or (len(written) != len(read) and min(len(written), len(read)) > 1):
             continue
         varies |= len(set(written)) > 1
-        for one, other in paired(written, read) if written is not read else ():
+        for one, other in zip_broadcasting(written, read) if written is not read else ():
             if abs(one - other) > tolerance * abs(one):
                 return what, one, other
     if not varies or writer.axis is None or reader.axis is None or writer.axis == reader.axis:
         return None
-    shape = parameters.shape(writer.integers)
+    shape = parameters.shape(writer.integer_value)
     is_other_axis = (writer.axis - reader.axis) % len(shape) if shape else (writer.axis < 0) == (reader.axis < 0)
     return ("axis", writer.axis, reader.axis) if is_other_axis else None

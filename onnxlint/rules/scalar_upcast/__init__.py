@@ -22,34 +22,36 @@ without `--retype-outputs`.
 from collections.abc import Iterator
 
 from onnxlint.analysis.facts import producers
-from onnxlint.analysis.typecheck.conflicts import Conflict
-from onnxlint.ir.constraints import constraint_at, type_dependents
-from onnxlint.ir.graph import Constraint, Value
+from onnxlint.analysis.typecheck.conflicts import TypeConflict
+from onnxlint.ir.constraints import constraint_of_use, type_dependents
+from onnxlint.ir.graph import TypeConstraint, Value
 from onnxlint.ops import traits
-from onnxlint.precision.requirements import Change, Reason, Requirement
+from onnxlint.precision.requirements import Change, RequirementReason, TypeRequirement
 from onnxlint.rules.base import Context, Diagnostic, Fix
-from onnxlint.rules.scalar_upcast.upcasts import Upcast, find_upcasts
+from onnxlint.rules.scalar_upcast.upcasts import ScalarUpcast, find_scalar_upcasts
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
-    conflicts_at: dict[Value | Constraint | None, list[Conflict]] = {}
+    conflicts_at: dict[Value | TypeConstraint | None, list[TypeConflict]] = {}
     for conflict in context.conflicts:
-        places: list[Value | Constraint] = [*conflict.misdeclared, *conflict.constraints]
+        places: list[Value | TypeConstraint] = [*conflict.misdeclared, *conflict.constraints]
         for place in places if not conflict.obstacle else ():
             conflicts_at.setdefault(place, []).append(conflict)
     seen: set[Value] = set()
-    reported: set[Conflict] = set()
-    for upcast in find_upcasts(context.typing):
-        region, types = _wide_region(context, upcast.wide, seen), {upcast.narrow, upcast.wide_type}
-        reached = dict.fromkeys([*region, *(constraint_at(use) for value in region for use in value.uses)])
+    reported: set[TypeConflict] = set()
+    for upcast in find_scalar_upcasts(context.typing):
+        region, types = _downstream_wide_values(context, upcast.wide, seen), {upcast.narrow, upcast.wide_type}
+        reached = dict.fromkeys([*region, *(constraint_of_use(use) for value in region for use in value.uses)])
         met = dict.fromkeys(conflict for place in reached for conflict in conflicts_at.pop(place, ()))
         caused = [conflict for conflict in met if conflict.types == types and conflict not in reported]
         reported.update(caused)
-        yield _diagnose(context, upcast, caused, len({v.node for v in region if v.op not in traits.CASTS}))
+        yield _upcast_diagnostic(
+            context, upcast, caused, len({v.node for v in region if v.producer_op not in traits.CASTS})
+        )
 
 
-def _wide_region(context: Context, start: Value, seen: set[Value]) -> list[Value]:
-    """The wide values that no earlier upcast accounts for."""
+def _downstream_wide_values(context: Context, start: Value, seen: set[Value]) -> list[Value]:
+    """The values from `start` on that have its wide type and are not in `seen` yet. They are added to `seen`."""
     region = [start]
     for value in region:
         for later in type_dependents(value):
@@ -59,7 +61,9 @@ def _wide_region(context: Context, start: Value, seen: set[Value]) -> list[Value
     return region
 
 
-def _diagnose(context: Context, upcast: Upcast, conflicts: list[Conflict], wide_nodes: int) -> Diagnostic:
+def _upcast_diagnostic(
+    context: Context, upcast: ScalarUpcast, conflicts: list[TypeConflict], wide_nodes: int
+) -> Diagnostic:
     known, node = context.constants.known(upcast.scalar), upcast.constraint.node
     origin = known.sources[0] if known and len(known.sources) == 1 else upcast.scalar
     tensor = upcast.wide.node.inputs[0].name if upcast.wide.node else ""
@@ -68,11 +72,11 @@ def _diagnose(context: Context, upcast: Upcast, conflicts: list[Conflict], wide_
         f"`{tensor}` is cast from {upcast.narrow} to {upcast.wide_type} only to meet the scalar "
         f"`{origin.name}`; {runs} in {upcast.wide_type}"
     )
-    notes = [_cause(context, upcast)]
+    notes = [_likely_cause_note(context, upcast)]
     if conflicts:
         refused = conflicts[0].site.node
-        notes.insert(0, f"the wide type makes the model invalid{f' at {refused.label}' if refused else ''}")
-    change = Change(conflicts, [Requirement(upcast.wide, upcast.narrow, Reason.NO_UPCAST)])
+        notes.insert(0, f"the wide type makes the model invalid{f' at {refused.display_name}' if refused else ''}")
+    change = Change(conflicts, [TypeRequirement(upcast.wide, upcast.narrow, RequirementReason.NO_UPCAST)])
     fix = Fix(f"keep `{tensor}` in {upcast.narrow}, and convert the scalar", change, unsafe=None)
     affected = max(wide_nodes - 1, 0)
     return Diagnostic(
@@ -80,10 +84,10 @@ def _diagnose(context: Context, upcast: Upcast, conflicts: list[Conflict], wide_
     )
 
 
-def _cause(context: Context, upcast: Upcast) -> str:
+def _likely_cause_note(context: Context, upcast: ScalarUpcast) -> str:
     model = context.program.model.proto
-    if producers.is_old_pytorch(model):
+    if producers.is_from_pytorch_before_2_2(model):
         return "PyTorch before 2.2 exports a tensor's product with a Python number this way; a newer one does not"
-    if upcast.traced and producers.is_pytorch(model):
+    if upcast.traced and producers.is_exported_by_pytorch(model):
         return "PyTorch's TorchScript exporter writes this scalar as a float32 tensor; `dynamo=True` does not"
     return "in PyTorch and NumPy a scalar does not widen a tensor; if this Cast is deliberate, list it under `allow`"

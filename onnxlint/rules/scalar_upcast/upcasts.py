@@ -17,164 +17,177 @@ from operator import or_
 from typing import NamedTuple
 
 from onnxlint.analysis.facts import producers
-from onnxlint.analysis.facts.rounding import Fit
-from onnxlint.analysis.facts.scalars import squeezes_all
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.facts.rounding import CastEffect
+from onnxlint.analysis.facts.scalars import squeezes_all_unit_axes
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.ir.constraints import (
+    accepts_any_type,
     cast_source,
-    constraint_at,
-    ignores_type,
-    is_converted,
+    constraint_of_use,
+    is_cast_input,
     is_model_output,
     type_dependents,
     type_sources,
 )
-from onnxlint.ir.flow import before_identities, uses_past_identities
-from onnxlint.ir.graph import OPERATOR, Constraint, Use, Value, operand
-from onnxlint.ir.memo import Memo
+from onnxlint.ir.flow import source_before_identities, uses_past_identities
+from onnxlint.ir.graph import OPERATOR, TypeConstraint, Use, Value, operand
+from onnxlint.ir.memo import MemoizedValueFunction
 from onnxlint.model.dtypes import FLOATS, HALVES, holds
 from onnxlint.ops import traits
 from onnxlint.ops.assumptions import LARGEST_OFFSET
 
-_MOST_OPERANDS = 4  # more make a Concat or a Sum, and no meeting with a scalar
+_MAX_OPERANDS = 4  # more make a Concat or a Sum, and no meeting with a scalar
 
 
-class _Hint(Flag):
-    """What happens to a wide value further on."""
+class _DownstreamHint(Flag):
+    """What later nodes do with a wide value: they show that its width is meant, or they shrink it."""
 
     NONE = 0
     INTENT = auto()
     SHRINKS = auto()
 
 
-class Upcast(NamedTuple):
+class ScalarUpcast(NamedTuple):
     """A Cast that widens a tensor only because it meets a wider scalar."""
 
     wide: Value  # the Cast's result
     wide_type: str
     narrow: str
-    constraint: Constraint  # where it first meets a scalar
+    constraint: TypeConstraint  # where it first meets a scalar
     scalar: Value
     traced: bool  # one of the patterns of PyTorch's tracer
 
 
-def find_upcasts(typing: Typing) -> Iterator[Upcast]:
-    """Find each Cast of a model that only a scalar has brought about."""
+def find_scalar_upcasts(typing: TypeCheckResult) -> Iterator[ScalarUpcast]:
+    """Find each Cast that widens a float tensor only so that it can be combined with a wider scalar."""
     types, finders = typing.types, dict[str, _UpcastFinder]()
-    for node in typing.program.with_op("Cast"):
+    for node in typing.program.nodes_with_op("Cast"):
         source, wide = node.input(0), node.outputs[0] if node.outputs else None
-        if not source or not wide or types.is_overruled(wide):
+        if not source or not wide or types.has_other_intended_type(wide):
             continue
         narrow, wide_type = types.intended(source), types.intended(wide)
         if narrow in FLOATS and wide_type in FLOATS and narrow != wide_type and holds(wide_type, narrow):
             if narrow not in finders:
                 finders[narrow] = _UpcastFinder(typing, narrow)
-            if not producers.is_tool_cast(node) and (upcast := finders[narrow].upcast_at(source, wide, wide_type)):
+            if not producers.is_tool_inserted_cast(node) and (
+                upcast := finders[narrow].match_scalar_upcast(source, wide, wide_type)
+            ):
                 yield upcast
 
 
 class _UpcastFinder:
     """Tells which Casts up from one narrow type serve only a scalar."""
 
-    def __init__(self, typing: Typing, narrow: str) -> None:
+    def __init__(self, typing: TypeCheckResult, narrow: str) -> None:
         self.typing, self.narrow = typing, narrow
         self.types, self.facts, self.constants = typing.types, typing.facts, typing.facts.constants
         self.model = typing.program.model.proto
         self.faulty = {constraint for conflict in typing.conflicts for constraint in conflict.constraints}
-        self.evidence = Memo(
+        self.evidence = MemoizedValueFunction(
             type_dependents,
-            lambda value: reduce(or_, map(self._evidence_after, value.uses), _Hint.NONE),
-            _Hint.NONE,
+            lambda value: reduce(or_, map(self._hints_from_use_onward, value.uses), _DownstreamHint.NONE),
+            _DownstreamHint.NONE,
         )
-        self.is_wide_itself = Memo(type_sources, self._derive_wide, False)
-        self._own_evidence: dict[Constraint, _Hint] = {}
+        self.is_wide_itself = MemoizedValueFunction(type_sources, self._needs_wide_type_itself, False)
+        self._own_evidence: dict[TypeConstraint, _DownstreamHint] = {}
 
-    def upcast_at(self, source: Value, wide: Value, wide_type: str) -> Upcast | None:
+    def match_scalar_upcast(self, source: Value, wide: Value, wide_type: str) -> ScalarUpcast | None:
+        """The upcast from `source` to `wide`, if it serves only scalars and nothing shows that it was meant."""
         uses = [use for use in uses_past_identities(wide) if use.node.op not in traits.IGNORES_TYPE]
-        traced = len(uses) == 1 and self._is_traced(uses[0])
+        traced = len(uses) == 1 and self._matches_tracer_pattern(uses[0])
         if not uses or (not traced and producers.writes_only_explicit_casts(self.model)):
             return None
-        meetings = [self._meeting(use) for use in uses]
+        meetings = [self._find_scalar_partner(use) for use in uses]
         found = [meeting for meeting in meetings if meeting]
         if len(found) < len(meetings) or self.facts.is_scalar(source):
             return None
-        if not traced and any(self._shows_intent(*meeting) for meeting in found):
+        if not traced and any(self._is_upcast_deliberate(*meeting) for meeting in found):
             return None
         if self.narrow in HALVES and any(self.facts.idioms.is_in_pattern_kept_wide(reader.node) for reader, _ in found):
             return None
-        return Upcast(wide, wide_type, self.narrow, *found[0], traced)
+        return ScalarUpcast(wide, wide_type, self.narrow, *found[0], traced)
 
-    def _meeting(self, use: Use) -> tuple[Constraint, Value] | None:
-        """The constraint and the scalar, if this is where the Cast's result meets nothing but scalars."""
-        constraint, wide = constraint_at(use), operand(use)
-        if constraint is None or not self._could_be_narrow(constraint) or self._is_wide_by_custom(constraint, wide):
+    def _find_scalar_partner(self, use: Use) -> tuple[TypeConstraint, Value] | None:
+        """The constraint at a use of the Cast's result, and the wide scalar there; None unless all other operands are
+        scalars.
+        """
+        constraint, wide = constraint_of_use(use), operand(use)
+        if (
+            constraint is None
+            or not self._accepts_narrow_type(constraint)
+            or self._is_conventionally_wide(constraint, wide)
+        ):
             return None
         others = [value for value in constraint.operands if value is not wide]
-        if not all(self.facts.is_scalar(value) and not self._is_out_of_range(value) for value in others):
+        if not all(self.facts.is_scalar(value) and not self._exceeds_narrow_type(value) for value in others):
             return None
         # A scalar that was itself cast up did not ask for the wide type.
-        scalars = [value for value in others if self.types.intended(value) and not self._was_narrow(value)]
+        scalars = [value for value in others if self.types.intended(value) and not self._is_or_was_narrow_type(value)]
         return (constraint, scalars[0]) if scalars else None
 
-    def _could_be_narrow(self, constraint: Constraint) -> bool:
-        is_small_op = constraint.kind == OPERATOR and len(constraint.uses) <= _MOST_OPERANDS
+    def _accepts_narrow_type(self, constraint: TypeConstraint) -> bool:
+        is_small_op = constraint.kind == OPERATOR and len(constraint.uses) <= _MAX_OPERANDS
         return is_small_op and constraint not in self.faulty and constraint.accepts(self.narrow)
 
-    def _is_wide_by_custom(self, constraint: Constraint, wide: Value) -> bool:
-        """Frameworks take powers and compare in float32 on purpose, but not in float64."""
+    def _is_conventionally_wide(self, constraint: TypeConstraint, wide: Value) -> bool:
+        """Whether the op is one that frameworks widen on purpose: a Pow, or a comparison unless it is in float64."""
         is_comparison = constraint.op in traits.COMPARISONS and self.types.intended(wide) != "float64"
         return is_comparison or constraint.op == "Pow"
 
-    def _was_narrow(self, value: Value) -> bool:
-        return self.types.intended(cast_source(before_identities(value)) or value) == self.narrow
+    def _is_or_was_narrow_type(self, value: Value) -> bool:
+        return self.types.intended(cast_source(source_before_identities(value)) or value) == self.narrow
 
-    def _is_out_of_range(self, value: Value) -> bool:
-        return self.facts.involves_unfit_constant(value, self.narrow)
+    def _exceeds_narrow_type(self, value: Value) -> bool:
+        return self.facts.has_constant_out_of_range(value, self.narrow)
 
-    def _is_traced(self, use: Use) -> bool:
-        constraint = constraint_at(use)
+    def _matches_tracer_pattern(self, use: Use) -> bool:
+        constraint = constraint_of_use(use)
         if (
             constraint is None
-            or len(constraint.uses) > _MOST_OPERANDS
+            or len(constraint.uses) > _MAX_OPERANDS
             or constraint.op in traits.COMPARISONS
-            or self._is_cast_back(constraint)
+            or self._is_result_cast_back(constraint)
         ):
             return False
-        operands = map(before_identities, constraint.operands)
+        operands = map(source_before_identities, constraint.operands)
         return any(_is_traced_scalar(value) or self._is_folded_mask(value) for value in operands)
 
     def _is_folded_mask(self, value: Value) -> bool:
-        """The tracer's mask, after a constant folder has turned its two Constant nodes into initializers."""
-        choices = value.node.inputs[1:] if value.node and value.op == "Where" else []
-        numbers = {self.constants.number(v) for v in choices if v.tensor is not None and v.tensor.dims[:] == [1]}
+        """Whether a value is the tracer's Where of 0 and -inf, after constant folding has made initializers of the two."""
+        choices = value.node.inputs[1:] if value.node and value.producer_op == "Where" else []
+        numbers = {
+            self.constants.uniform_number(v)
+            for v in choices
+            if v.stored_tensor is not None and v.stored_tensor.dims[:] == [1]
+        }
         return numbers == {0, -math.inf}
 
-    def _is_cast_back(self, constraint: Constraint) -> bool:
+    def _is_result_cast_back(self, constraint: TypeConstraint) -> bool:
         uses = [
             use
             for value in constraint.outputs
             for use in uses_past_identities(value)
             if use.node.op not in traits.IGNORES_TYPE
         ]
-        return bool(uses) and all(self._ends_narrow(use) for use in uses)
+        return bool(uses) and all(self._is_narrow_cast_or_output(use) for use in uses)
 
-    def _ends_narrow(self, use: Use) -> bool:
-        if is_converted(use):
+    def _is_narrow_cast_or_output(self, use: Use) -> bool:
+        if is_cast_input(use):
             return self.types.intended(use.node.outputs[0]) == self.narrow
         return is_model_output(use) and operand(use).declared == self.narrow
 
-    def _later(self, constraint: Constraint) -> _Hint:
-        return reduce(or_, map(self.evidence, constraint.outputs), _Hint.NONE)
+    def _hints_after_constraint(self, constraint: TypeConstraint) -> _DownstreamHint:
+        return reduce(or_, map(self.evidence, constraint.outputs), _DownstreamHint.NONE)
 
-    def _shows_intent(self, constraint: Constraint, scalar: Value) -> bool:
-        later = self._later(constraint)
-        if _Hint.INTENT in later or traits.has(constraint.op, "upcast for"):
+    def _is_upcast_deliberate(self, constraint: TypeConstraint, scalar: Value) -> bool:
+        later = self._hints_after_constraint(constraint)
+        if _DownstreamHint.INTENT in later or traits.has_trait(constraint.op, "upcast for"):
             return True
-        return _Hint.SHRINKS in later and self._enlarges(constraint, scalar)
+        return _DownstreamHint.SHRINKS in later and self._scalar_enlarges_tensor(constraint, scalar)
 
-    def _enlarges(self, constraint: Constraint, scalar: Value) -> bool:
+    def _scalar_enlarges_tensor(self, constraint: TypeConstraint, scalar: Value) -> bool:
         """Whether the file shows that this op makes the tensor larger."""
-        range_, op = self.typing.ranges.of(scalar), constraint.op
+        range_, op = self.typing.ranges_after_widening.range_of(scalar), constraint.op
         if op == "Div":
             return constraint.operands[-1] is scalar and range_.peak <= 1 and range_.smallest < 1
         if op == "Mul":
@@ -182,42 +195,44 @@ class _UpcastFinder:
         # A smaller offset cannot carry a value past 65504.
         return op not in traits.SELECTS and range_.distance_from_zero >= LARGEST_OFFSET
 
-    def _evidence_after(self, use: Use) -> _Hint:
-        constraint = constraint_at(use)
+    def _hints_from_use_onward(self, use: Use) -> _DownstreamHint:
+        constraint = constraint_of_use(use)
         # Where the model is refused, nothing is intended.
-        if constraint is None or ignores_type(use) or constraint in self.faulty:
-            return _Hint.NONE
+        if constraint is None or accepts_any_type(use) or constraint in self.faulty:
+            return _DownstreamHint.NONE
         if constraint not in self._own_evidence:
-            self._own_evidence[constraint] = self._evidence_at(constraint)
-        return self._own_evidence[constraint] | self._later(constraint)
+            self._own_evidence[constraint] = self._hints_at_constraint(constraint)
+        return self._own_evidence[constraint] | self._hints_after_constraint(constraint)
 
-    def _evidence_at(self, constraint: Constraint) -> _Hint:
+    def _hints_at_constraint(self, constraint: TypeConstraint) -> _DownstreamHint:
         op = constraint.op
-        needs_width = traits.has(op, "upcast for") or not constraint.accepts(self.narrow)
+        needs_width = traits.has_trait(op, "upcast for") or not constraint.accepts(self.narrow)
         if needs_width or any(map(self.is_wide_itself, constraint.operands)):
-            return _Hint.INTENT
+            return _DownstreamHint.INTENT
         scalar = next(filter(self.facts.is_scalar, constraint.operands), None)
-        enlarges = scalar is not None and op in ("Mul", "Div") and self._enlarges(constraint, scalar)
-        return _Hint.SHRINKS if op in traits.SHRINKS and not enlarges else _Hint.NONE
+        enlarges = scalar is not None and op in ("Mul", "Div") and self._scalar_enlarges_tensor(constraint, scalar)
+        return _DownstreamHint.SHRINKS if op in traits.SHRINKS and not enlarges else _DownstreamHint.NONE
 
-    def _derive_wide(self, value: Value) -> bool:
+    def _needs_wide_type_itself(self, value: Value) -> bool:
         """Whether the value needs the wide type in its own right."""
         if self.facts.is_scalar(value):
-            return self._is_out_of_range(value)
+            return self._exceeds_narrow_type(value)
         if sources := type_sources(value):
             return any(map(self.is_wide_itself, sources))
-        if value.stored_type and producers.is_old_pytorch(self.model):  # it folds the Casts of narrow weights
-            return not self.constants.fits(value, self.narrow, Fit.EXACT)
-        return not self._was_narrow(value)
+        if value.stored_type and producers.is_from_pytorch_before_2_2(
+            self.model
+        ):  # it folds the Casts of narrow weights
+            return not self.constants.fits_type(value, self.narrow, CastEffect.EXACT)
+        return not self._is_or_was_narrow_type(value)
 
 
 def _is_traced_scalar(value: Value) -> bool:
-    if value.node and value.op == "Where":
-        return all(map(_is_one_element_node, value.node.inputs[1:]))
-    return _is_one_element_node(value) or (
-        value.node is not None and value.op == "Squeeze" and squeezes_all(value.node)
+    if value.node and value.producer_op == "Where":
+        return all(map(_is_one_element_constant, value.node.inputs[1:]))
+    return _is_one_element_constant(value) or (
+        value.node is not None and value.producer_op == "Squeeze" and squeezes_all_unit_axes(value.node)
     )
 
 
-def _is_one_element_node(value: Value) -> bool:
-    return value.op == "Constant" and value.tensor is not None and value.tensor.dims[:] == [1]
+def _is_one_element_constant(value: Value) -> bool:
+    return value.producer_op == "Constant" and value.stored_tensor is not None and value.stored_tensor.dims[:] == [1]

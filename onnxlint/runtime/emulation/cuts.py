@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from onnxlint.ir.flow import closure
+from onnxlint.ir.flow import reachable_from
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import tensors
-from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.failures import FailureCause, RunError
 
 _CALL_SEPARATOR = "\0"
 
 
-class Cut(NamedTuple):
+class GraphCut(NamedTuple):
     """The part of a model that computes `outputs` from `inputs`.
 
     These are names, so it fits the model's repairs too.
@@ -21,30 +21,30 @@ class Cut(NamedTuple):
     outputs: tuple[str, ...]
 
 
-def whole(program: Program) -> Cut:
+def whole_model_cut(program: Program) -> GraphCut:
     """The cut for the whole model as a caller runs it, with overridable initializers left at their defaults."""
     main = program.main
     inputs = (value.name for value in main.inputs if not value.stored_type)
-    return Cut(tuple(inputs), tuple(value.name for value in main.exit.inputs))
+    return GraphCut(tuple(inputs), tuple(value.name for value in main.exit.inputs))
 
 
-def name_of(value: Value) -> str:
-    """A value's name in a cut. For one inside a function, it starts with the results of the calls that lead there."""
+def name_in_cut(value: Value) -> str:
+    """The name by which a cut refers to a value. In a function, it is prefixed with each enclosing call's result."""
     call = value.scope.owner
     if call is None:
         return value.name
-    return name_of(next(result for result in call.outputs if result.name)) + _CALL_SEPARATOR + value.name
+    return name_in_cut(next(result for result in call.outputs if result.name)) + _CALL_SEPARATOR + value.name
 
 
 def values_named(program: Program, names: Iterable[str]) -> list[Value]:
-    """Look up values by the names that `name_of` gives. Raises `RunError` if the model lacks one."""
+    """Look up values by the names that `name_in_cut` gives. Raises `RunError` if the model lacks one."""
     try:
-        return [_call_path(program, name)[-1] for name in names]
+        return [_values_along_call_path(program, name)[-1] for name in names]
     except KeyError as error:
-        raise RunError(Cause.REFUSED, f"it has no value `{error.args[0]}`") from None
+        raise RunError(FailureCause.REFUSED, f"it has no value `{error.args[0]}`") from None
 
 
-def _call_path(program: Program, name: str) -> list[Value]:
+def _values_along_call_path(program: Program, name: str) -> list[Value]:
     first, *inner = [name] if name in program.main.values else name.split(_CALL_SEPARATOR)
     way = [program.main.values[first]]
     for part in inner:
@@ -53,41 +53,43 @@ def _call_path(program: Program, name: str) -> list[Value]:
     return way
 
 
-def nodes_of(program: Program, cut: Cut) -> list[Node]:
+def nodes_in_cut(program: Program, cut: GraphCut) -> list[Node]:
     """The cut's nodes of the main graph, in an order in which they can run."""
     main = program.main
     fed = {main.values.get(name) for name in cut.inputs}
     names = (name if name in main.values else name.partition(_CALL_SEPARATOR)[0] for name in cut.outputs)
     outputs = [main.values[name] for name in names if name in main.values]
-    values = closure(outputs, lambda value: reads(value.node) if value.node and value not in fed else ())
+    values = reachable_from(
+        outputs, lambda value: values_read_by(value.node) if value.node and value not in fed else ()
+    )
     needed = {value.node for value in values if value not in fed}
     return [node for node in main.nodes if node in needed]
 
 
-def reads(node: Node) -> list[Value]:
+def values_read_by(node: Node) -> list[Value]:
     """The values of its own scope that a node or its subgraphs read."""
     return [value for value in (*node.inputs, *node.captures) if value.name]
 
 
-def sources_of(values: Iterable[Value]) -> list[Value]:
-    """The values, and all of their scope that they are computed from, nearest first."""
-    return closure(values, lambda value: reads(value.node) if value.node else ())
+def with_upstream_values(values: Iterable[Value]) -> list[Value]:
+    """The values, and every value of their scope that they are computed from, nearest first."""
+    return reachable_from(values, lambda value: values_read_by(value.node) if value.node else ())
 
 
-def with_nested(nodes: Iterable[Node]) -> Iterator[Node]:
+def with_nested_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
     """The nodes, and those of their subgraphs and of the functions that they call."""
     for node in nodes:
         yield node
         for body in node.bodies.values():
-            yield from with_nested(body.nodes)
+            yield from with_nested_nodes(body.nodes)
 
 
-def with_called(nodes: Iterable[Node]) -> Iterator[Node]:
+def with_function_body_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
     """The nodes, and those of the functions that they call. A cut can name the values of all these."""
     for node in nodes:
         yield node
         if node.is_call and any(result.name for result in node.outputs):
-            yield from with_called(next(iter(node.bodies.values())).nodes)
+            yield from with_function_body_nodes(next(iter(node.bodies.values())).nodes)
 
 
 def is_computed(value: Value) -> bool:
@@ -96,19 +98,19 @@ def is_computed(value: Value) -> bool:
 
 
 def is_stored(value: Value) -> bool:
-    return value.contents is not None
+    return value.full_stored_tensor is not None
 
 
-def is_unknown(node: Node) -> bool:
+def is_custom_op(node: Node) -> bool:
     """Whether the node is a custom op: onnxlint has no signature for it, and it calls no local function."""
     return node.signature is None and not node.is_call
 
 
-def weights_of(nodes: Iterable[Node]) -> set[Value]:
+def weights_read_by(nodes: Iterable[Node]) -> set[Value]:
     """The stored values that these nodes read."""
-    return {value for node in with_nested(nodes) for value in node.inputs if is_stored(value)}
+    return {value for node in with_nested_nodes(nodes) for value in node.inputs if is_stored(value)}
 
 
-def bytes_of(weights: Iterable[Value]) -> int:
+def total_weight_bytes(weights: Iterable[Value]) -> int:
     """The total size of these values' stored tensors."""
-    return sum(tensors.byte_size(value.tensor) for value in weights if value.tensor is not None)
+    return sum(tensors.byte_size(value.stored_tensor) for value in weights if value.stored_tensor is not None)

@@ -12,29 +12,36 @@ from functools import partial
 from typing import NamedTuple
 
 from onnxlint.analysis.facts.quantized.quantizers import is_quantized
-from onnxlint.analysis.typecheck.checker import Typing
-from onnxlint.ir.build import domain_of
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
+from onnxlint.ir.build import normalize_domain
 from onnxlint.ir.constraints import is_model_output
-from onnxlint.ir.flow import before_identities, draws_random_numbers
+from onnxlint.ir.flow import draws_random_numbers, source_before_identities
 from onnxlint.ir.graph import Node, Scope, Use, Value
 from onnxlint.model import tensors
-from onnxlint.model.dtypes import CODES, FIRST_OPSET_WITH_TYPE_CODES, HALVES, NAMES, declare, describe
+from onnxlint.model.dtypes import (
+    CODES,
+    FIRST_OPSET_WITH_TYPE_CODES,
+    HALVES,
+    NAMES,
+    set_type_proto,
+    type_proto_to_string,
+)
 from onnxlint.model.proto import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, text
-from onnxlint.model.walk import own_tensors
+from onnxlint.model.walk import attribute_tensors
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
 from onnxlint.runtime.emulation import packed
-from onnxlint.runtime.emulation.builder import Builder, Kernel
-from onnxlint.runtime.emulation.cuts import Cut, is_stored, is_unknown, name_of, nodes_of, values_named
-from onnxlint.runtime.emulation.halves import carrier, widened
-from onnxlint.runtime.emulation.inner_sums import in_16_bits, inner_sum, weight_count
-from onnxlint.runtime.emulation.overrides import AS_WRITTEN, Overrides, Rounding, everywhere
-from onnxlint.runtime.emulation.packed import HalfWeight
-from onnxlint.runtime.emulation.probes import InnerQuantity, Peaks, Probes
-from onnxlint.runtime.emulation.quantizers import RUNTIME_ATTRIBUTES, QuantizedOps
-from onnxlint.runtime.emulation.weights import Weights
+from onnxlint.runtime.emulation.builder import EmulatedNode, GraphBuilder
+from onnxlint.runtime.emulation.cuts import GraphCut, is_custom_op, is_stored, name_in_cut, nodes_in_cut, values_named
+from onnxlint.runtime.emulation.halves import numpy_stand_in_type, widen_half_type
+from onnxlint.runtime.emulation.inner_sums import add_inner_sum, add_softmax_axis_length, emulate_16_bit_accumulation
+from onnxlint.runtime.emulation.overrides import NO_OVERRIDES, EmulationOverrides, Rounding, round_every_node
+from onnxlint.runtime.emulation.packed import LargeHalfWeight
+from onnxlint.runtime.emulation.probes import KernelInnerQuantity, PeakProbes, PeakVector
+from onnxlint.runtime.emulation.quantizers import RUNTIME_ATTRIBUTES, QuantizedOpEmitter
+from onnxlint.runtime.emulation.weights import WeightCopier
 from onnxlint.runtime.extensions import libraries
-from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.failures import FailureCause, RunError
 
 _TYPE_ATTRIBUTES = frozenset({*traits.TYPE_VALUED_ATTRIBUTES, "softmax_precision", "precision"})
 # It lets MatMulNBits choose a kernel, and the fastest returns zeros if its scales come out of a Cast.
@@ -44,48 +51,56 @@ _FIRST_IR_WITH_CONSTANTS = 4  # before it, every initializer has to be an input 
 _FIRST_OPSET_WITH_FLOAT64_CLIP = 12
 
 
-class Emulation(NamedTuple):
-    """A model rewritten for an emulated run, with what it takes to map its names back to the original's."""
+class EmulationModel(NamedTuple):
+    """A model rewritten for an emulated run, with the mapping from its new names to the original's."""
 
     model: ModelProto
     inputs: list[str]  # the new names, in the order of the cut
     outputs: list[str]
     roundings: int  # with none, the emulation is its own twin
     is_random: bool
-    peaks: Peaks | None
+    peaks: PeakVector | None
     shapes: dict[Value, str]  # the outputs that hold the shapes which were asked for
     nodes: dict[str, Node]  # by the names of their copies
 
 
-def emulate(
-    typing: Typing, cut: Cut, weights: Weights, rounding: Rounding = everywhere, overrides: Overrides = AS_WRITTEN
-) -> Emulation:
-    """Rewrite a cut as a float32 model of its own that rounds where `rounding` says.
+def build_emulation_model(
+    typing: TypeCheckResult,
+    cut: GraphCut,
+    weights: WeightCopier,
+    rounding: Rounding = round_every_node,
+    overrides: EmulationOverrides = NO_OVERRIDES,
+) -> EmulationModel:
+    """Rewrite a cut as a float32 model that rounds to 16 bits after the nodes that `rounding` selects.
 
     Its inputs and outputs have the types that `carrier` gives.
     """
-    return _Emitter(typing, weights, rounding, overrides).emit(cut)
+    return _EmulationEmitter(typing, weights, rounding, overrides).emit_model(cut)
 
 
-class _Emitter:
-    def __init__(self, typing: Typing, weights: Weights, rounding: Rounding, overrides: Overrides) -> None:
+class _EmulationEmitter:
+    """Copies a cut into a new float32 model, node by node, adding the roundings and probes that are asked for."""
+
+    def __init__(
+        self, typing: TypeCheckResult, weights: WeightCopier, rounding: Rounding, overrides: EmulationOverrides
+    ) -> None:
         self.assignment = overrides.assignment or Assignment(typing)
         self.program, self.type_of, self.constants = typing.program, self.assignment.type_of, typing.facts.constants
         self.types, self.weights, self.rounding, self.overrides = typing.types, weights, rounding, overrides
         self.model = ModelProto(ir_version=max(self.program.model.proto.ir_version, _FIRST_IR_WITH_CONSTANTS))
         self.opsets = {"": self.program.main.opsets.get("", FIRST_OPSET_WITH_TYPE_CODES + 1)}
-        self.builder = Builder(self.opsets[""])
-        self._fresh, self._cast = self.builder.fresh, self.builder.cast
+        self.builder = GraphBuilder(self.opsets[""])
+        self._fresh, self._cast = self.builder.new_value_name, self.builder.add_cast
         self.names: dict[Value, str] = {self.program.absent: ""}
         self.graphs: dict[Scope, GraphProto] = {self.program.main: self.model.graph}  # where a scope's nodes go
-        self.probes: dict[Scope, Probes] = {self.program.main: Probes(self.builder, self.model.graph)}
-        self.inner_peaks: dict[Scope, Peaks | None] = {}
-        self.packed: dict[Value, HalfWeight] = {}
+        self.probes: dict[Scope, PeakProbes] = {self.program.main: PeakProbes(self.builder, self.model.graph)}
+        self.inner_peaks: dict[Scope, PeakVector | None] = {}
+        self.packed: dict[Value, LargeHalfWeight] = {}
         self.roundings = self.seeds = 0
         self.copied: dict[str, Node] = {}
         self.quantized = None
         if is_quantized(self.program):
-            self.quantized = QuantizedOps(
+            self.quantized = QuantizedOpEmitter(
                 typing.facts,
                 self.builder,
                 overrides.unquantized,
@@ -94,19 +109,19 @@ class _Emitter:
                 is_fused=overrides.is_optimized,
             )
 
-    def emit(self, cut: Cut) -> Emulation:
+    def emit_model(self, cut: GraphCut) -> EmulationModel:
         main, graph = self.program.main, self.model.graph
         fed, returned = values_named(self.program, cut.inputs), values_named(self.program, cut.outputs)
         graph.name = "emulation"
         inputs = [self._add_input(value) for value in fed]
         watched = self.overrides.shapes_of
-        needed = cut if cut.outputs else cut._replace(outputs=tuple(map(name_of, watched)))
-        self._add_nodes(nodes_of(self.program, needed))
+        needed = cut if cut.outputs else cut._replace(outputs=tuple(map(name_in_cut, watched)))
+        self._add_nodes(nodes_in_cut(self.program, needed))
         if watched and not cut.outputs and not self.overrides.is_probed:
             # The rest of a function's body would run too, and may fail.
             names = {self.names.get(value) for value in watched}
             del graph.node[max((at + 1 for at, n in enumerate(graph.node) if names & {*n.output}), default=0) :]
-        shapes = {v: self.builder.node(graph, "Shape", self.names[v]) for v in watched if self.names.get(v)}
+        shapes = {v: self.builder.add_node(graph, "Shape", self.names[v]) for v in watched if self.names.get(v)}
         outputs = [self._add_output(value) for value in returned]
         peaks = self.probes[main].concatenated_peaks()
         graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys((*outputs, *shapes.values())))
@@ -114,55 +129,69 @@ class _Emitter:
             graph.output.add(name=peaks.name)
         for domain, version in self.opsets.items():
             self.model.opset_import.add(domain=domain, version=version)
-        return Emulation(self.model, inputs, outputs, self.roundings, self.seeds > 0, peaks, shapes, self.copied)
+        return EmulationModel(self.model, inputs, outputs, self.roundings, self.seeds > 0, peaks, shapes, self.copied)
 
     def _add_input(self, value: Value) -> str:
         if (type_ := self.type_of(value)) is None:
-            raise RunError(Cause.NO_INPUTS, f"the type of `{value.name}` is unknown")
+            raise RunError(FailureCause.NO_INPUTS, f"the type of `{value.name}` is unknown")
         graph, name = self.model.graph, self._fresh()
-        graph.input.append(_declaration(name, carrier(type_), value.declaration if value.is_input else None))
-        self.names[value] = name if carrier(type_) == widened(type_) else self._cast(graph, name, type_)
+        graph.input.append(
+            _make_value_info(name, numpy_stand_in_type(type_), value.declaration if value.is_input else None)
+        )
+        self.names[value] = (
+            name if numpy_stand_in_type(type_) == widen_half_type(type_) else self._cast(graph, name, type_)
+        )
         return name
 
     def _add_output(self, value: Value) -> str:
         type_, returned = self.type_of(value) or "", next(filter(is_model_output, value.uses), None)
-        name = self._read(returned) if returned else self._name_of(value, self.model.graph)
-        return name if carrier(type_) == widened(type_) else self._cast(self.model.graph, name, carrier(type_))
+        name = self._converted_input_name(returned) if returned else self._emitted_name_of(value, self.model.graph)
+        return (
+            name
+            if numpy_stand_in_type(type_) == widen_half_type(type_)
+            else self._cast(self.model.graph, name, numpy_stand_in_type(type_))
+        )
 
-    def _read(self, use: Use) -> str:
-        """The name of what arrives at an input, converted as the assignment has it."""
+    def _converted_input_name(self, use: Use) -> str:
+        """The emitted name of the value that an input reads, after adding any Cast that the assignment wants there."""
         graph, value = self.graphs[use.node.scope], use.node.input(use.slot) or self.program.absent
         wanted = self.assignment.wants.get(use)
         if wanted is None or wanted == self.type_of(value):
-            return self._name_of(value, graph)
-        source = self.assignment.source_of(use)
-        name, held = self._name_of(source, graph), self.type_of(source) or wanted
-        if widened(held) != widened(wanted):
-            name = self._cast(graph, name, widened(wanted))
-        return self.builder.rounded(graph, name, wanted) if wanted in HALVES and held != wanted else name
+            return self._emitted_name_of(value, graph)
+        source = self.assignment.value_to_cast(use)
+        name, held = self._emitted_name_of(source, graph), self.type_of(source) or wanted
+        if widen_half_type(held) != widen_half_type(wanted):
+            name = self._cast(graph, name, widen_half_type(wanted))
+        return self.builder.add_rounding(graph, name, wanted) if wanted in HALVES and held != wanted else name
 
-    def _name_of(self, value: Value, graph: GraphProto) -> str:
+    def _emitted_name_of(self, value: Value, graph: GraphProto) -> str:
         # Widening a weight anew for each reader is quick, and means that none stays in memory for a later one.
-        if weight := self._half_weight(value):
-            return weight.widened(self.builder, graph)
+        if weight := self._as_large_half_weight(value):
+            return weight.add_cast_to_float32(self.builder, graph)
         if value not in self.names:
-            self.names[value] = self._add_stored(value)
+            self.names[value] = self._add_initializer(value)
         return self.names[value]
 
-    def _half_weight(self, value: Value | None) -> HalfWeight | None:
+    def _as_large_half_weight(self, value: Value | None) -> LargeHalfWeight | None:
         """The value as a large weight that stays in 16 bits, or None if it is no such weight."""
         if value is None or value in self.names or value in self.assignment.restores:
             return None
         is_new_half = value not in self.packed and value.stored_type in HALVES
-        if is_new_half and value.tensor is not None and tensors.count(value.tensor) > tensors.SMALL:
-            self.packed[value] = HalfWeight(self._add_stored(value), tuple(value.tensor.dims))
+        if (
+            is_new_half
+            and value.stored_tensor is not None
+            and tensors.element_count(value.stored_tensor) > tensors.SMALL
+        ):
+            self.packed[value] = LargeHalfWeight(self._add_initializer(value), tuple(value.stored_tensor.dims))
         return self.packed.get(value)
 
-    def _add_stored(self, value: Value) -> str:
+    def _add_initializer(self, value: Value) -> str:
         graph, name = self.graphs[value.scope], self._fresh()
-        if value.tensor is not None:
+        if value.stored_tensor is not None:
             restored = self.assignment.restores.get(value)
-            graph.initializer.append(self.weights.for_initializer(value.tensor) if restored is None else restored)
+            graph.initializer.append(
+                self.weights.copy_for_initializer(value.stored_tensor) if restored is None else restored
+            )
             graph.initializer[-1].name = name
             return name
         source = value.scope.proto
@@ -173,135 +202,143 @@ class _Emitter:
                 self._widen_tensors([copy.values, copy.indices])
                 copy.values.name = name
                 return name
-        raise RunError(Cause.REFUSED, f"`{value.name}` is used before it is defined")
+        raise RunError(FailureCause.REFUSED, f"`{value.name}` is used before it is defined")
 
     def _add_nodes(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             if node.is_call:
-                self._add_call(node)
-            elif is_unknown(node) and not libraries.get():
-                raise RunError(Cause.UNKNOWN_OP, node.op)
+                self._inline_function_call(node)
+            elif is_custom_op(node) and not libraries.get():
+                raise RunError(FailureCause.UNKNOWN_OP, node.op)
             elif not (node.outputs and is_stored(node.outputs[0])):
                 self._add_operator(node)
 
-    def _add_call(self, call: Node) -> None:
+    def _inline_function_call(self, call: Node) -> None:
         (body,) = call.bodies.values()
         self.graphs[body], self.probes[body] = self.graphs[call.scope], self.probes[call.scope]
         for slot, parameter in enumerate(body.inputs):
-            self._pass_value(Use(call, slot), parameter)
+            self._bind_value_across_call(Use(call, slot), parameter)
         self._add_nodes(body.nodes)
         for slot, output in enumerate(call.outputs[: len(body.exit.inputs)]):
-            self._pass_value(Use(body.exit, slot), output)
+            self._bind_value_across_call(Use(body.exit, slot), output)
 
-    def _pass_value(self, use: Use, target: Value) -> None:
-        if weight := self._half_weight(use.node.input(use.slot)):
+    def _bind_value_across_call(self, use: Use, target: Value) -> None:
+        if weight := self._as_large_half_weight(use.node.input(use.slot)):
             self.packed[target] = weight
         else:
-            self.names.setdefault(target, self._read(use))
+            self.names.setdefault(target, self._converted_input_name(use))
 
-    def _add_on_half_weight(self, node: Node) -> bool:
-        """Add the node without widening all of its 16-bit weight, if that can be done. Returns whether it was."""
+    def _try_add_with_half_weight(self, node: Node) -> bool:
+        """Try to add the node without widening the whole of its 16-bit weight. Returns whether that succeeded."""
         if node.op not in packed.OPS or len(node.outputs) != 1 or node.outputs[0] in self.names:
             return False
         (result,), graph = node.outputs, self.graphs[node.scope]
-        first, second = self._half_weight(node.input(0)), self._half_weight(node.input(1))
-        if first and (moved := first.moved_by(node)):
+        first, second = self._as_large_half_weight(node.input(0)), self._as_large_half_weight(node.input(1))
+        if first and (moved := first.after_pass_through_node(node)):
             self.packed[result] = moved
             return True
         if first and node.op == "Gather" and not first.is_transposed and node.input(1):
-            name = packed.lookup(self.builder, graph, node, first, self._operand(Use(node, 1)))
-        elif second and packed.needs_slices(self.builder, node, second):
-            data, bias = (self._operand(Use(node, slot)) for slot in (0, 2))
-            name = packed.product(self.builder, graph, node, data, second, bias)
+            name = packed.add_gather_from_half_table(
+                self.builder, graph, node, first, self._prepare_operand(Use(node, 1))
+            )
+        elif second and packed.needs_sliced_matmul(self.builder, node, second):
+            data, bias = (self._prepare_operand(Use(node, slot)) for slot in (0, 2))
+            name = packed.add_sliced_matmul(self.builder, graph, node, data, second, bias)
         else:
             return False
-        self.names[result] = self._finish_result(node, result, name)
+        self.names[result] = self._cast_probe_and_round_output(node, result, name)
         return True
 
     def _add_operator(self, node: Node) -> None:
-        if self._add_on_half_weight(node):
+        if self._try_add_with_half_weight(node):
             return
-        graph, inputs = self.graphs[node.scope], [self._operand(Use(node, slot)) for slot in range(len(node.inputs))]
-        copy = partial(self._copy, node)
-        outputs = self.quantized.add(node, inputs, graph, copy) if self.quantized else copy(inputs)
+        graph, inputs = (
+            self.graphs[node.scope],
+            [self._prepare_operand(Use(node, slot)) for slot in range(len(node.inputs))],
+        )
+        copy = partial(self._copy_node, node)
+        outputs = self.quantized.add_node(node, inputs, graph, copy) if self.quantized else copy(inputs)
         if node.bodies and node.op != "SequenceMap":  # whose outputs are sequences
             inner = {role: peaks for role, body in node.bodies.items() if (peaks := self.inner_peaks.get(body))}
-            self.probes[node.scope].collect(graph.node[-1], inner)
+            self.probes[node.scope].collect_subgraph_peaks(graph.node[-1], inner)
         if outputs and outputs[0] and (half := self.type_of(node.outputs[0])) in HALVES:
-            outputs[0] = self._with_inner_sum(
-                Kernel(self.builder, graph, node, inputs, outputs[0], half, self.constants)
+            outputs[0] = self._probe_or_round_inner_sum(
+                EmulatedNode(self.builder, graph, node, inputs, outputs[0], half, self.constants)
             )
         if self.overrides.observe and outputs and outputs[0]:
-            kernel = Kernel(self.builder, graph, node, inputs, outputs[0], "", self.constants)
+            kernel = EmulatedNode(self.builder, graph, node, inputs, outputs[0], "", self.constants)
             for what, name in self.overrides.observe(kernel):
-                self._watch(node, InnerQuantity(node.outputs[0], what), name)
+                self._add_peak_probe(node, KernelInnerQuantity(node.outputs[0], what), name)
         for value, name in zip(node.outputs, outputs, strict=True):
             if name:
-                self.names.setdefault(value, self._finish_result(node, value, name))
+                self.names.setdefault(value, self._cast_probe_and_round_output(node, value, name))
 
-    def _copy(self, node: Node, inputs: list[str], op: str | None = None) -> list[str]:
-        """Add the node with these inputs, or a standard op with its attributes. Returns the outputs' names."""
-        domain = "" if op else domain_of(node.proto.domain)
+    def _copy_node(self, node: Node, inputs: list[str], op: str | None = None) -> list[str]:
+        """Add a copy of the node with these inputs, as the standard op `op` if given. Returns the outputs' names."""
+        domain = "" if op else normalize_domain(node.proto.domain)
         self.opsets.setdefault(domain, node.scope.opsets.get(domain, 1))
         outputs = [value.name and self._fresh() for value in node.outputs]
         proto = NodeProto(op_type=op or node.proto.op_type, domain=domain, input=inputs, output=outputs)
         proto.name = f"node_{len(self.copied)}"
         self.copied[proto.name] = node
         for written in node.proto.attribute:
-            attribute = node.scope.resolve(written)  # a caller may leave one out
+            attribute = node.scope.resolve_attribute_reference(written)  # a caller may leave one out
             is_dropped = written.name == _ACCURACY_LEVEL or (op and written.name in RUNTIME_ATTRIBUTES)
             if attribute is not None and not is_dropped:
-                proto.attribute.append(self._attribute(node, text(written.name), attribute))
+                proto.attribute.append(self._copy_widened_attribute(node, text(written.name), attribute))
         self._add_seed(node, proto)
         self.graphs[node.scope].node.append(proto)
         return outputs
 
-    def _with_inner_sum(self, kernel: Kernel) -> str:
+    def _probe_or_round_inner_sum(self, kernel: EmulatedNode) -> str:
         """Probe or round the sum inside the node's kernel, as the overrides ask.
 
         Returns the name of its first result.
         """
         node = kernel.node
-        if self.overrides.is_probed and (inner := inner_sum(kernel)):
-            self._watch(node, InnerQuantity(node.outputs[0]), inner.total)
+        if self.overrides.is_probed and (inner := add_inner_sum(kernel)):
+            self._add_peak_probe(node, KernelInnerQuantity(node.outputs[0]), inner.total)
             if node.op == "Softmax" and "MatMul" in self.overrides.sums_in_16_bits:
-                self._watch(node, InnerQuantity(node.outputs[0], "count"), weight_count(kernel))
+                self._add_peak_probe(
+                    node, KernelInnerQuantity(node.outputs[0], "count"), add_softmax_axis_length(kernel)
+                )
         if node.op in self.overrides.sums_in_16_bits and self.rounding(node):
-            return in_16_bits(kernel)
+            return emulate_16_bit_accumulation(kernel)
         return kernel.result
 
-    def _operand(self, use: Use) -> str:
+    def _prepare_operand(self, use: Use) -> str:
+        """Add the Casts and the disturbance that an input needs, and return the name that the node should read."""
         node = use.node
-        name = self._read(use)
+        name = self._converted_input_name(use)
         type_ = self.assignment.wants.get(use) or self.type_of(node.input(use.slot) or self.program.absent)
         if disturb := self.overrides.disturbances.get(use):
             name = disturb(self.builder, self.graphs[node.scope], name)
-        if name and type_ and (computed := self._computed_as(node, type_)) != widened(type_):
+        if name and type_ and (computed := self._emulated_compute_type(node, type_)) != widen_half_type(type_):
             return self._cast(self.graphs[node.scope], name, computed)
         return name
 
-    def _finish_result(self, node: Node, value: Value, name: str) -> str:
+    def _cast_probe_and_round_output(self, node: Node, value: Value, name: str) -> str:
         """Cast, probe and round a node's output as needed. Returns the name that its readers use."""
         graph, type_ = self.graphs[node.scope], self.type_of(value)
-        if type_ and self._computed_as(node, type_) != widened(type_):
-            return self._cast(graph, name, widened(type_))
+        if type_ and self._emulated_compute_type(node, type_) != widen_half_type(type_):
+            return self._cast(graph, name, widen_half_type(type_))
         if self.overrides.is_probed and (type_ in HALVES or type_ == "float32") and node.op not in traits.MOVES:
-            self._watch(node, value, name)
+            self._add_peak_probe(node, value, name)
         if type_ in HALVES and not node.bodies and self.rounding(node):  # a body has rounded its own
             self.roundings += 1
-            return self.builder.rounded(graph, name, type_)
+            return self.builder.add_rounding(graph, name, type_)
         return name
 
-    def _watch(self, node: Node, value: Value | InnerQuantity, name: str) -> None:
-        self.probes[node.scope].watch(value, name, skips_infinities=value in self.overrides.not_finite)
+    def _add_peak_probe(self, node: Node, value: Value | KernelInnerQuantity, name: str) -> None:
+        self.probes[node.scope].add_probe(value, name, skips_infinities=value in self.overrides.not_finite)
 
-    def _computed_as(self, node: Node, type_: str) -> str:
+    def _emulated_compute_type(self, node: Node, type_: str) -> str:
         """The type that the emulated node computes in where the original has `type_`."""
         if node.op == "BitCast":
             return type_
         if type_ == "float64" and self._avoids_float64(node):
             return "float32"
-        return widened(type_)
+        return widen_half_type(type_)
 
     def _avoids_float64(self, node: Node) -> bool:
         """Whether the op is emulated in float32: it has no float64 kernel, or a seed gives other numbers there."""
@@ -309,19 +346,19 @@ class _Emitter:
             return self.opsets[""] < _FIRST_OPSET_WITH_FLOAT64_CLIP
         return node.op in traits.RANDOM or node.op in traits.LACKS_FLOAT64
 
-    def _attribute(self, node: Node, name: str, source: AttributeProto) -> AttributeProto:
+    def _copy_widened_attribute(self, node: Node, name: str, source: AttributeProto) -> AttributeProto:
         attribute = AttributeProto(type=source.type)
         if source.HasField("g"):
             if name not in node.bodies:
-                raise RunError(Cause.UNKNOWN_OP, f"{node.op}, whose `{name}` is an attribute of a function")
+                raise RunError(FailureCause.UNKNOWN_OP, f"{node.op}, whose `{name}` is an attribute of a function")
             self._fill_subgraph(node.bodies[name], attribute.g)
         else:
             attribute.CopyFrom(source)
-            self._widen_tensors(own_tensors(attribute))
-            if attribute.HasField("tp") and (type_ := describe(attribute.tp)):
-                declare(attribute.tp, widened(type_))
+            self._widen_tensors(attribute_tensors(attribute))
+            if attribute.HasField("tp") and (type_ := type_proto_to_string(attribute.tp)):
+                set_type_proto(attribute.tp, widen_half_type(type_))
             elif name in _TYPE_ATTRIBUTES and attribute.i in NAMES:
-                attribute.i = CODES[self._computed_as(node, NAMES[attribute.i])]
+                attribute.i = CODES[self._emulated_compute_type(node, NAMES[attribute.i])]
             elif name in _TYPE_ATTRIBUTES and attribute.s == b"FLOAT16":
                 attribute.s = b"FLOAT"
         attribute.name = name.encode(errors="replace").decode()
@@ -329,10 +366,10 @@ class _Emitter:
 
     def _widen_tensors(self, stored: Iterable[TensorProto]) -> None:
         for tensor in stored:
-            tensor.CopyFrom(self.weights.widened(tensor))
+            tensor.CopyFrom(self.weights.copy_with_halves_widened(tensor))
 
     def _add_seed(self, node: Node, proto: NodeProto) -> None:
-        """Seed a random op by its position among them, which a repair keeps though it may change names."""
+        """Seed a random op with its position among the random ops, which a repair keeps though it may change names."""
         if not draws_random_numbers(node):
             return
         self.seeds += 1
@@ -341,25 +378,25 @@ class _Emitter:
         elif node.attribute("seed") is None:
             proto.attribute.add(name="seed", type=AttributeProto.FLOAT, f=self.seeds)
 
-    def _may_never_end(self, body: Scope) -> bool:
+    def _may_loop_forever(self, body: Scope) -> bool:
         """Whether this is the body of a Loop that computes when to stop, in a model with 16-bit values."""
         if body.owner is None or body.owner.op != "Loop" or len(body.inputs) < 2 or not body.exit.inputs:
             return False
-        condition = before_identities(body.exit.inputs[0])
+        condition = source_before_identities(body.exit.inputs[0])
         is_computed = condition.node is not None and not is_stored(condition)
         return is_computed and not HALVES.isdisjoint(self.types.table.values())
 
     def _fill_subgraph(self, scope: Scope, graph: GraphProto) -> None:
         assert isinstance(scope.proto, GraphProto)
-        self.graphs[scope], self.probes[scope], graph.name = graph, Probes(self.builder, graph), self._fresh()
+        self.graphs[scope], self.probes[scope], graph.name = graph, PeakProbes(self.builder, graph), self._fresh()
         for value, declared in zip(scope.inputs, scope.proto.input, strict=True):
             if not value.stored_type:  # before IR 4, initializers are listed here too
                 self.names[value] = self._fresh()
-                graph.input.append(_declaration(self.names[value], self.type_of(value), declared))
+                graph.input.append(_make_value_info(self.names[value], self.type_of(value), declared))
         self._add_nodes(scope.nodes)
-        results = [self._read(Use(scope.exit, slot)) for slot in range(len(scope.exit.inputs))]
-        if self._may_never_end(scope):
-            results[0] = _with_bounded_trips(self.builder, graph, results[0])
+        results = [self._converted_input_name(Use(scope.exit, slot)) for slot in range(len(scope.exit.inputs))]
+        if self._may_loop_forever(scope):
+            results[0] = _add_loop_trip_limit(self.builder, graph, results[0])
         self.inner_peaks[scope] = self.probes[scope].concatenated_peaks()
         unused = {name for node in graph.node for name in node.output} | {entry.name for entry in graph.input}
         for name, value, declared in zip(results, scope.exit.inputs, scope.proto.output, strict=True):
@@ -367,25 +404,28 @@ class _Emitter:
                 unused.remove(name)
             else:  # a subgraph cannot return an outer value, as an inlined function may leave it to, nor one twice
                 name = graph.node.add(op_type="Identity", input=[name], output=[self._fresh()]).output[0]
-            graph.output.append(_declaration(name, self.type_of(value), declared))
+            graph.output.append(_make_value_info(name, self.type_of(value), declared))
 
 
-def _with_bounded_trips(builder: Builder, body: GraphProto, condition: str) -> str:
+def _add_loop_trip_limit(builder: GraphBuilder, body: GraphProto, condition: str) -> str:
     """Add nodes that make a Loop fail after `MOST_TRIPS` trips, and return its new condition.
 
     A counter that 16 bits cannot raise never ends its Loop. A count tells that on any machine, where a clock does not.
     """
-    overrun = builder.node(body, "Div", body.input[0].name, builder.constant(body, "int64", [MOST_TRIPS], []))
-    yes = builder.node(body, "Gather", builder.constant(body, "bool", [True]), overrun)
+    overrun = builder.add_node(body, "Div", body.input[0].name, builder.add_constant(body, "int64", [MOST_TRIPS], []))
+    yes = builder.add_node(body, "Gather", builder.add_constant(body, "bool", [True]), overrun)
     body.node[-1].name = f"a Loop does not end within {MOST_TRIPS:,} trips ({yes})"
-    return builder.node(body, "And", condition, yes)
+    return builder.add_node(body, "And", condition, yes)
 
 
-def _declaration(name: str, type_: str | None, source: ValueInfoProto | None) -> ValueInfoProto:
-    """Declare a graph's input or output. It keeps the source's shape, which a Loop that never runs has to know."""
+def _make_value_info(name: str, type_: str | None, source: ValueInfoProto | None) -> ValueInfoProto:
+    """Make the declaration of a graph's input or output, with 16-bit types widened.
+
+    It keeps the shape in `source`, which a Loop that never runs has to know.
+    """
     entry = ValueInfoProto(name=name)
     if source is not None and source.HasField("type"):
         entry.type.CopyFrom(source.type)
     if type_:
-        declare(entry.type, widened(type_))
+        set_type_proto(entry.type, widen_half_type(type_))
     return entry

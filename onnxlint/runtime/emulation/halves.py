@@ -1,4 +1,4 @@
-"""Stand in for float16 and bfloat16 with float32: round to them, and name the types that replace them."""
+"""Represent float16 and bfloat16 numbers in float32: round arrays to them, and name the types that replace them."""
 
 from functools import cache
 from typing import Any
@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxlint.model.arrays import bfloat16_bits
-from onnxlint.model.dtypes import BITS, HALVES, element
-from onnxlint.ops.value_range import largest
+from onnxlint.model.dtypes import BITS, HALVES, innermost_type
+from onnxlint.ops.value_range import largest_finite
 
-LARGEST = {dtype: largest(dtype) for dtype in HALVES}
+LARGEST_HALF_VALUES = {dtype: largest_finite(dtype) for dtype in HALVES}
 
 
-def rounded(array: NDArray[Any], dtype: str) -> NDArray[Any]:
+def round_to_half(array: NDArray[Any], dtype: str) -> NDArray[Any]:
     """Round an array to the 16-bit type `dtype`, with ties to even, and widen it again."""
     with np.errstate(over="ignore"):
         if dtype == "float16":
@@ -22,19 +22,22 @@ def rounded(array: NDArray[Any], dtype: str) -> NDArray[Any]:
         return np.where(np.isnan(array), array, nearest)
 
 
-def overflows(number: float, dtype: str) -> bool:
+def overflows_half(number: float, dtype: str) -> bool:
     """Whether a finite number becomes infinite in a 16-bit type. One just past the largest still rounds down."""
-    return abs(number) > LARGEST[dtype] and bool(np.isinf(rounded(np.array([number]), dtype))[0])
+    return abs(number) > LARGEST_HALF_VALUES[dtype] and bool(np.isinf(round_to_half(np.array([number]), dtype))[0])
 
 
 @cache  # it is asked for each operand of each emulation
-def widened(type_: str) -> str:
+def widen_half_type(type_: str) -> str:
     """The type with float32 in place of float16 or bfloat16, also inside a container."""
-    inner = element(type_)
+    inner = innermost_type(type_)
     return type_.replace(inner, "float32") if inner in HALVES else type_
 
 
-def carrier(type_: str) -> str:
-    """The type in which a value enters or leaves an emulation: NumPy lacks the small floats and integers."""
+def numpy_stand_in_type(type_: str) -> str:
+    """The type in which a value is fed to an emulation or returned: float32 for halves, float8 and sub-byte types.
+
+    NumPy lacks the small floats and integers.
+    """
     is_small = type_ in BITS and (0 < BITS[type_] < 8 or type_.startswith("float8"))
-    return "float32" if is_small else widened(type_)
+    return "float32" if is_small else widen_half_type(type_)

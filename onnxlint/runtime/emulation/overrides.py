@@ -5,32 +5,32 @@ from typing import NamedTuple
 
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.precision.assignment import Assignment
-from onnxlint.runtime.emulation.builder import Disturbance, Kernel
-from onnxlint.runtime.emulation.probes import InnerQuantity
+from onnxlint.runtime.emulation.builder import Disturbance, EmulatedNode
+from onnxlint.runtime.emulation.probes import KernelInnerQuantity
 
 Rounding = Callable[[Node], bool]  # whether a node's 16-bit results are rounded
 
 
-def everywhere(node: Node) -> bool:
-    """The `Rounding` by which every node rounds its 16-bit results."""
+def round_every_node(node: Node) -> bool:
+    """Always True: the `Rounding` that makes every node round its 16-bit results."""
     return True
 
 
-def nowhere(node: Node) -> bool:
-    """The `Rounding` by which no node rounds, which gives the exact twin."""
+def round_no_node(node: Node) -> bool:
+    """Always False: the `Rounding` that makes no node round, which gives the exact twin."""
     return False
 
 
-class Overrides(NamedTuple):
+class EmulationOverrides(NamedTuple):
     """The ways in which an emulated run differs from the model as it is written."""
 
     assignment: Assignment | None = None  # other types and constants, as a repair would write them
     disturbances: Mapping[Use, Disturbance] = {}  # these inputs are changed on their way in
     sums_in_16_bits: frozenset[str] = frozenset()  # where these ops round, their inner sums do too
     is_probed: bool = False  # the peak of each float that is computed is returned too
-    not_finite: Container[Value | InnerQuantity] = ()  # of these, that is the peak of the finite numbers
+    not_finite: Container[Value | KernelInnerQuantity] = ()  # of these, that is the peak of the finite numbers
     shapes_of: Sequence[Value] = ()  # the shapes of these tensors of the main graph are returned too
-    observe: Callable[[Kernel], Iterable[tuple[str, str]]] | None = None  # adds floats to probe, each with a word
+    observe: Callable[[EmulatedNode], Iterable[tuple[str, str]]] | None = None  # adds floats to probe, each with a word
     unquantized: frozenset[Node] = frozenset()  # the quantisers of these nodes are left out
     keeps_ranges: bool = False  # but they still clip
     saturates: bool = False  # integer products do as on x86 without VNNI; otherwise they are exact on any CPU
@@ -38,4 +38,4 @@ class Overrides(NamedTuple):
     provider: str | None = None  # it runs there, and not on the CPU
 
 
-AS_WRITTEN = Overrides()
+NO_OVERRIDES = EmulationOverrides()

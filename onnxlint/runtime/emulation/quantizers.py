@@ -7,258 +7,308 @@ computed, and the floats that they stand for are kept beside them for every read
 from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
-from onnxlint.analysis.facts.facts import Facts
-from onnxlint.analysis.facts.quantized.pairs import absorbed_clip_bounds
-from onnxlint.analysis.facts.quantized.products import Product, products_of
-from onnxlint.analysis.facts.quantized.quantizers import Quantizer, float_op, layout, quantizers_of
-from onnxlint.analysis.facts.quantized.weights import QuantizedWeights
-from onnxlint.ir.constraints import constraint_of
+from onnxlint.analysis.facts.facts import ProgramFacts
+from onnxlint.analysis.facts.quantized.pairs import guess_absorbed_clip_bounds
+from onnxlint.analysis.facts.quantized.products import QuantizedProduct, quantized_products_of_node
+from onnxlint.analysis.facts.quantized.quantizers import (
+    Quantizer,
+    equivalent_float_op,
+    quantized_input_layout,
+    quantizers_of,
+)
+from onnxlint.analysis.facts.quantized.weights import QuantizedWeightReader
+from onnxlint.ir.constraints import producing_constraint
 from onnxlint.ir.graph import Node
 from onnxlint.model.proto import GraphProto
 from onnxlint.ops import traits
 from onnxlint.runtime.emulation import saturation
-from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_AXES_INPUT, FIRST_OPSET_WITH_SOFTMAX_AXIS, Builder
+from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_AXES_INPUT, FIRST_OPSET_WITH_SOFTMAX_AXIS, GraphBuilder
 
 RUNTIME_ATTRIBUTES = ("channels_last", "opset")  # of ONNX Runtime's QLinear ops, and of no float op
 _LARGEST_FLOAT = 3e38
 _SHIFT = 128  # from int8 to uint8
 
 
-class Copy(Protocol):
+class NodeCopier(Protocol):
     """A callback that copies the node at hand into the emulation."""
 
     def __call__(self, inputs: list[str], op: str | None = None) -> list[str]:
-        """Add the node with these inputs, or a standard op with its attributes. Returns the outputs' names."""
+        """Add a copy of the node with these inputs, as the standard op `op` if given. Returns the outputs' names."""
 
 
 class _UnroundedFloats(NamedTuple):
-    """The floats that a quantiser was given, kept beside its integers if it is left out."""
+    """The float input of a quantiser that is skipped, kept so that readers can use it in place of the integers."""
 
     name: str
     scale: str
 
 
-def can_leave_out(node: Node) -> bool:
-    """Whether this node rounds to a quantiser's steps, and can be emulated without doing so."""
+def can_skip_quantization(node: Node) -> bool:
+    """Whether this node quantises a tensor, and can be emulated with that rounding skipped."""
     if node.op in traits.QUANTIZERS or node.op == "DynamicQuantizeMatMul":
         return bool(node.inputs and node.outputs)
-    return _has_float_form(node) and any(each.integers_at is None for each in quantizers_of(node))
+    return _has_equivalent_float_op(node) and any(each.integer_input_use is None for each in quantizers_of(node))
 
 
 def stays_quantized(node: Node) -> bool:
     """Whether this node computes on quantised activations even where every quantiser is left out."""
-    return layout(node) is not None and node.op != "MatMulNBits" and not _has_float_form(node)
+    return quantized_input_layout(node) is not None and node.op != "MatMulNBits" and not _has_equivalent_float_op(node)
 
 
-def _has_float_form(node: Node) -> bool:
-    """Whether the standard op computes the same with this node's attributes."""
-    op, opset = float_op(node), node.scope.opsets.get("", 0)
-    if not layout(node) or op in ("Attention", "LSTM") or node.op == "MatMulNBits" or node.integer("channels_last"):
+def _has_equivalent_float_op(node: Node) -> bool:
+    """Whether a standard float op computes the same as this quantised op, given its attributes."""
+    op, opset = equivalent_float_op(node), node.scope.opsets.get("", 0)
+    if (
+        not quantized_input_layout(node)
+        or op in ("Attention", "LSTM")
+        or node.op == "MatMulNBits"
+        or node.int_attribute("channels_last")
+    ):
         return False
     if op == "Softmax":
-        is_new, was_new = (each >= FIRST_OPSET_WITH_SOFTMAX_AXIS for each in (opset, node.integer("opset")))
+        is_new, was_new = (each >= FIRST_OPSET_WITH_SOFTMAX_AXIS for each in (opset, node.int_attribute("opset")))
         return is_new == was_new and (is_new or node.attribute("axis") is not None)
     return op != "ReduceMean" or opset < FIRST_OPSET_WITH_AXES_INPUT
 
 
-class QuantizedOps:
+class QuantizedOpEmitter:
     """Adds a quantised model's nodes to the emulation, so that they give the same results on every CPU."""
 
     def __init__(
         self,
-        facts: Facts,
-        builder: Builder,
+        facts: ProgramFacts,
+        builder: GraphBuilder,
         left_out: Collection[Node],
         *,
         keeps_ranges: bool,
         saturates: bool,
         is_fused: bool,
     ) -> None:
-        """With `saturates`, products saturate as on x86 without VNNI.
+        """Prepare to emit nodes, skipping the quantisers in `left_out`.
+
+        With `saturates`, products saturate as on x86 without VNNI.
 
         With `is_fused`, the runtime will fuse Q/DQ pairs.
         """
         self.facts, self.builder, self.left_out = facts, builder, left_out
         self.keeps_ranges, self.saturates, self.is_fused = keeps_ranges, saturates, is_fused
-        self.type_of, self.weights = facts.types.actual, QuantizedWeights(facts.parameters)
+        self.type_of, self.weights = facts.types.actual, QuantizedWeightReader(facts.quant_parameters)
         self._floats: dict[str, _UnroundedFloats] = {}  # by the name of the integers
         self._dequantized: dict[str, list[str]] = {}  # the inputs of the DequantizeLinear that gives each name
         self._graph = GraphProto()
 
-    def add(self, node: Node, inputs: list[str], graph: GraphProto, copy: Copy) -> list[str]:
-        """Add any node to the graph. Returns the names of its outputs."""
+    def add_node(self, node: Node, inputs: list[str], graph: GraphProto, copy: NodeCopier) -> list[str]:
+        """Add a node, quantised or not, to the graph. Returns the names of its outputs."""
         self._graph = graph
         if node.op in traits.QUANTIZERS and node in self.left_out:
             outputs = copy(inputs)
             if scales := inputs[1:] or outputs[1:]:  # with none, ONNX Runtime will refuse the node
-                self._keep_floats(node, inputs[0], outputs[0], scales[0])
+                self._record_unrounded_floats(node, inputs[0], outputs[0], scales[0])
             return outputs
-        if node.op == "DequantizeLinear" and layout(node):
-            return [self._dequantize(node, inputs, copy)]
-        if found := products_of(node):
-            return self._emit_integer_product(found, inputs, copy)
+        if node.op == "DequantizeLinear" and quantized_input_layout(node):
+            return [self._add_dequantize(node, inputs, copy)]
+        if found := quantized_products_of_node(node):
+            return self._add_integer_product(found, inputs, copy)
         has_floats = not self._floats.keys().isdisjoint(inputs)
-        if (has_floats or node in self.left_out) and _has_float_form(node) and node.op != "QuantizeLinear":
-            condition = inputs[:1] if float_op(node) == "Where" else []
-            data = [self._real_numbers(each, inputs) for each in quantizers_of(node) if each.integers_at]
-            return [self._quantize(node, copy(condition + data, float_op(node))[0], inputs)]
+        if (has_floats or node in self.left_out) and _has_equivalent_float_op(node) and node.op != "QuantizeLinear":
+            condition = inputs[:1] if equivalent_float_op(node) == "Where" else []
+            data = [
+                self._add_dequantized_operand(each, inputs) for each in quantizers_of(node) if each.integer_input_use
+            ]
+            return [self._add_output_quantizer(node, copy(condition + data, equivalent_float_op(node))[0], inputs)]
         outputs = copy(inputs)
         if has_floats and node.op in traits.PICKS and node.op not in traits.ADDS_ZEROS:
-            self._move_floats(node, inputs, outputs, copy)
+            self._propagate_unrounded_floats(node, inputs, outputs, copy)
         return outputs
 
-    def _keep_floats(self, node: Node, floats: str, integers: str, scale: str) -> None:
-        writers = [each for each in quantizers_of(node) if each.integers_at is None]
-        bounds = absorbed_clip_bounds(writers[0], self.facts) if writers else (None, None)
-        if writers and self.keeps_ranges and (limits := self.facts.parameters.real_range(writers[0])):
+    def _record_unrounded_floats(self, node: Node, floats: str, integers: str, scale: str) -> None:
+        writers = [each for each in quantizers_of(node) if each.integer_input_use is None]
+        bounds = guess_absorbed_clip_bounds(writers[0], self.facts) if writers else (None, None)
+        if writers and self.keeps_ranges and (limits := self.facts.quant_parameters.dequantized_range(writers[0])):
             bounds = limits if all(abs(limit) < _LARGEST_FLOAT for limit in limits) else bounds
         for op, bound in zip(("Max", "Min"), bounds, strict=True):
-            floats = floats if bound is None else self._op(op, floats, self._scalar(bound))
+            floats = floats if bound is None else self._add_op(op, floats, self._add_scalar(bound))
         self._floats[integers] = _UnroundedFloats(floats, scale)
 
-    def _move_floats(self, node: Node, inputs: list[str], outputs: list[str], copy: Copy) -> None:
-        constraint = constraint_of(node.outputs[0])
+    def _propagate_unrounded_floats(self, node: Node, inputs: list[str], outputs: list[str], copy: NodeCopier) -> None:
+        constraint = producing_constraint(node.outputs[0])
         slots = [use.slot for use in constraint.uses] if constraint else []
         if slots and all(inputs[slot] in self._floats for slot in slots):
             moved = copy([self._floats[name].name if slot in slots else name for slot, name in enumerate(inputs)])
             for value, integers, floats in zip(node.outputs, outputs, moved, strict=True):
-                if constraint_of(value) is constraint:
+                if producing_constraint(value) is constraint:
                     self._floats[integers] = self._floats[inputs[slots[0]]]._replace(name=floats)
 
-    def _dequantize(self, node: Node, inputs: list[str], copy: Copy) -> str:
+    def _add_dequantize(self, node: Node, inputs: list[str], copy: NodeCopier) -> str:
         if floats := self._floats.get(inputs[0]):
-            return self._op("Identity", floats.name)
-        is_weight = any(use.slot == 1 and products_of(use.node) for use in node.outputs[0].uses)
+            return self._add_op("Identity", floats.name)
+        is_weight = any(use.slot == 1 and quantized_products_of_node(use.node) for use in node.outputs[0].uses)
         (result,) = copy(
-            self._shifted_to_uint8(quantizers_of(node)[0], inputs) if self.is_fused and is_weight else inputs
+            self._inputs_shifted_to_uint8(quantizers_of(node)[0], inputs) if self.is_fused and is_weight else inputs
         )
         self._dequantized[result] = inputs
         return result
 
-    def _emit_integer_product(self, found: list[Product], inputs: list[str], copy: Copy) -> list[str]:
+    def _add_integer_product(self, found: list[QuantizedProduct], inputs: list[str], copy: NodeCopier) -> list[str]:
         product, node = found[0], found[0].node
-        risks = saturation.risks(product, self.weights) if self.saturates else None
+        risks = saturation.find_saturating_pairs(product, self.weights) if self.saturates else None
         if product.is_qdq:
             outputs, (data, weights) = copy(inputs), map(self._dequantized.get, inputs[:2])
             if risks and data and weights and product.data:
-                excess = risks.excess(self.builder, self._graph, *self._unsigned_as_floats(product.data, data))
-                outputs = [self._op("Add", outputs[0], self._scaled(product, excess, data[1], weights[1]))]
+                excess = risks.add_saturation_error(
+                    self.builder, self._graph, *self._add_uint8_data_as_float32(product.data, data)
+                )
+                outputs = [
+                    self._add_op("Add", outputs[0], self._multiply_by_scales(product, excess, data[1], weights[1]))
+                ]
             return outputs
         has_floats = node in self.left_out or not self._floats.keys().isdisjoint(inputs)
-        if (risks or has_floats) and _has_float_form(node) and self._weight_rank(product):
-            return [self._product_in_floats(product, inputs, copy, risks)]
+        if (risks or has_floats) and _has_equivalent_float_op(node) and self._weight_rank(product):
+            return [self._add_product_as_float_ops(product, inputs, copy, risks)]
         return copy(self._inputs_without_saturation(found, inputs))
 
-    def _inputs_without_saturation(self, found: list[Product], inputs: list[str]) -> list[str]:
+    def _inputs_without_saturation(self, found: list[QuantizedProduct], inputs: list[str]) -> list[str]:
         for product in found:
-            is_signed = product.data is not None and self.type_of(product.data.integers) == "int8"
-            if (op := layout(product.node)) and op.saturates and not is_signed:
-                inputs = self._shifted_to_uint8(product.weights, inputs)
+            is_signed = product.data is not None and self.type_of(product.data.integer_value) == "int8"
+            if (op := quantized_input_layout(product.node)) and op.saturates and not is_signed:
+                inputs = self._inputs_shifted_to_uint8(product.weights, inputs)
         return inputs
 
-    def _shifted_to_uint8(self, quantizer: Quantizer, inputs: list[str]) -> list[str]:
+    def _inputs_shifted_to_uint8(self, quantizer: Quantizer, inputs: list[str]) -> list[str]:
         """The node's inputs, with this tensor and its zero point as uint8 if they are int8."""
         integers, scale, zero_point = quantizer.slots
-        if integers is None or self.type_of(quantizer.integers) != "int8":
+        if integers is None or self.type_of(quantizer.integer_value) != "int8":
             return inputs
         inputs = [*inputs, *[""] * (zero_point + 1 - len(inputs))]
         if not inputs[zero_point]:
-            zero = self._scalar(0)
-            inputs[zero_point] = zero if scale is None else self._op("Expand", zero, self._op("Shape", inputs[scale]))
+            zero = self._add_scalar(0)
+            inputs[zero_point] = (
+                zero if scale is None else self._add_op("Expand", zero, self._add_op("Shape", inputs[scale]))
+            )
         for slot in (integers, zero_point):
-            shifted = self._op("Add", self._cast(inputs[slot], "int32"), self._scalar(_SHIFT, "int32"))
-            inputs[slot] = self._cast(shifted, "uint8")
+            shifted = self._add_op("Add", self._add_cast(inputs[slot], "int32"), self._add_scalar(_SHIFT, "int32"))
+            inputs[slot] = self._add_cast(shifted, "uint8")
         return inputs
 
-    def _unsigned_as_floats(self, data: Quantizer, inputs: list[str]) -> tuple[str, str]:
+    def _add_uint8_data_as_float32(self, data: Quantizer, inputs: list[str]) -> tuple[str, str]:
         """The data's integers and zero point as the kernel sees them, shifted to uint8, and then cast to float32."""
-        inputs = self._shifted_to_uint8(data, inputs)
+        inputs = self._inputs_shifted_to_uint8(data, inputs)
         zero_point = _input_at(inputs, data.slots.zero_point)
-        return self._cast(_input_at(inputs, data.slots.integers)), self._cast(
+        return self._add_cast(_input_at(inputs, data.slots.integers)), self._add_cast(
             zero_point
-        ) if zero_point else self._scalar(0)
+        ) if zero_point else self._add_scalar(0)
 
-    def _product_in_floats(
-        self, product: Product, inputs: list[str], copy: Copy, risks: saturation.SaturatingPairs | None
+    def _add_product_as_float_ops(
+        self,
+        product: QuantizedProduct,
+        inputs: list[str],
+        copy: NodeCopier,
+        risks: saturation.SaturatingWeightPairs | None,
     ) -> str:
         """Add an integer product as float ops, which sum the integers as the kernel does and then scale the result."""
         node, data, weights = product.node, product.data, product.weights
         if data is None:  # the op quantises its input itself
-            names = [self.builder.fresh() for _ in range(3)]
+            names = [self.builder.new_value_name() for _ in range(3)]
             self._graph.node.add(op_type="DynamicQuantizeLinear", input=inputs[:1], output=names)
             if node in self.left_out:
                 self._floats[names[0]] = _UnroundedFloats(inputs[0], names[1])
-            scale, steps = names[1], self._centred(*names)
-            unsigned = self._cast(names[0]), self._cast(names[2])
+            scale, steps = names[1], self._subtract_zero_point(*names)
+            unsigned = self._add_cast(names[0]), self._add_cast(names[2])
         else:
             integers, scale, zero_point = (_input_at(inputs, slot) for slot in data.slots)
-            steps, unsigned = self._centred(integers, scale, zero_point), self._unsigned_as_floats(data, inputs)
+            steps, unsigned = (
+                self._subtract_zero_point(integers, scale, zero_point),
+                self._add_uint8_data_as_float32(data, inputs),
+            )
         integers, weight_scale, zero_point = (_input_at(inputs, slot) for slot in weights.slots)
         if zero_point and weights.axis == 0:
-            zero_point = self._along_channels(zero_point, self._weight_rank(product) - 1)
-        (sums,) = copy([steps, self._centred(integers, weight_scale, zero_point, is_weight=True)], float_op(node))
+            zero_point = self._append_unit_axes(zero_point, self._weight_rank(product) - 1)
+        (sums,) = copy(
+            [steps, self._subtract_zero_point(integers, weight_scale, zero_point, is_weight=True)],
+            equivalent_float_op(node),
+        )
         if risks:
-            sums = self._op("Add", sums, self._times_alpha(node, risks.excess(self.builder, self._graph, *unsigned)))
+            sums = self._add_op(
+                "Add",
+                sums,
+                self._multiply_by_alpha(node, risks.add_saturation_error(self.builder, self._graph, *unsigned)),
+            )
         if not weight_scale:  # an Integer op, whose readers scale its result
             return sums if all(use.node.op == "Cast" for use in node.outputs[0].uses) else self._round_to_int32(sums)
-        if product.bias and product.bias.integers_at:
-            bias = self._per_channel(product, self._cast(inputs[product.bias.integers_at.slot]))
-            sums = self._op("Add", sums, self._times_alpha(node, bias))
-        floats = self._scaled(product, sums, scale, weight_scale)
+        if product.bias and product.bias.integer_input_use:
+            bias = self._reshape_to_output_channels(
+                product, self._add_cast(inputs[product.bias.integer_input_use.slot])
+            )
+            sums = self._add_op("Add", sums, self._multiply_by_alpha(node, bias))
+        floats = self._multiply_by_scales(product, sums, scale, weight_scale)
         if product.result:
-            return self._quantize(node, floats, inputs)
-        float_bias = _input_at(inputs, weights.slots.zero_point + 1) if float_op(node) == "MatMul" else ""
-        return self._op("Add", floats, float_bias) if float_bias else floats
+            return self._add_output_quantizer(node, floats, inputs)
+        float_bias = _input_at(inputs, weights.slots.zero_point + 1) if equivalent_float_op(node) == "MatMul" else ""
+        return self._add_op("Add", floats, float_bias) if float_bias else floats
 
-    def _centred(self, integers: str, scale: str, zero_point: str, *, is_weight: bool = False) -> str:
-        """The integers less their zero point, as floats, and unrounded if their quantiser is left out."""
+    def _subtract_zero_point(self, integers: str, scale: str, zero_point: str, *, is_weight: bool = False) -> str:
+        """Add nodes that give the integers minus their zero point, as floats; unrounded if their quantiser is skipped."""
         if (floats := self._floats.get(integers)) and not is_weight:
-            return self._op("Div", floats.name, scale or floats.scale)
-        return self._op("Sub", self._cast(integers), self._cast(zero_point)) if zero_point else self._cast(integers)
+            return self._add_op("Div", floats.name, scale or floats.scale)
+        return (
+            self._add_op("Sub", self._add_cast(integers), self._add_cast(zero_point))
+            if zero_point
+            else self._add_cast(integers)
+        )
 
-    def _real_numbers(self, quantizer: Quantizer, inputs: list[str]) -> str:
+    def _add_dequantized_operand(self, quantizer: Quantizer, inputs: list[str]) -> str:
         integers, scale, zero_point = (_input_at(inputs, slot) for slot in quantizer.slots)
         floats = self._floats.get(integers)
-        return floats.name if floats else self._op("Mul", self._centred(integers, scale, zero_point), scale)
+        return (
+            floats.name
+            if floats
+            else self._add_op("Mul", self._subtract_zero_point(integers, scale, zero_point), scale)
+        )
 
-    def _quantize(self, node: Node, floats: str, inputs: list[str]) -> str:
+    def _add_output_quantizer(self, node: Node, floats: str, inputs: list[str]) -> str:
         _, scale, zero_point = (_input_at(inputs, slot) for slot in quantizers_of(node)[-1].slots)
-        zero_point = zero_point or self._scalar(0, self.type_of(node.outputs[0]) or "uint8")
-        integers = self._op("QuantizeLinear", floats, scale, zero_point)
+        zero_point = zero_point or self._add_scalar(0, self.type_of(node.outputs[0]) or "uint8")
+        integers = self._add_op("QuantizeLinear", floats, scale, zero_point)
         if node in self.left_out:
-            self._keep_floats(node, floats, integers, scale)
+            self._record_unrounded_floats(node, floats, integers, scale)
         return integers
 
-    def _scaled(self, product: Product, sums: str, data_scale: str, weight_scale: str) -> str:
-        return self._op("Mul", sums, self._op("Mul", data_scale, self._per_channel(product, weight_scale)))
+    def _multiply_by_scales(self, product: QuantizedProduct, sums: str, data_scale: str, weight_scale: str) -> str:
+        return self._add_op(
+            "Mul", sums, self._add_op("Mul", data_scale, self._reshape_to_output_channels(product, weight_scale))
+        )
 
-    def _per_channel(self, product: Product, name: str) -> str:
+    def _reshape_to_output_channels(self, product: QuantizedProduct, name: str) -> str:
         """Reshape a vector with a number for each channel, so that it broadcasts against the product's result."""
-        return self._along_channels(name, self._weight_rank(product) - 2) if float_op(product.node) == "Conv" else name
+        return (
+            self._append_unit_axes(name, self._weight_rank(product) - 2)
+            if equivalent_float_op(product.node) == "Conv"
+            else name
+        )
 
-    def _along_channels(self, name: str, later_axes: int) -> str:
-        return self._op("Reshape", name, self.builder.constant(self._graph, "int64", [-1, *[1] * later_axes]))
+    def _append_unit_axes(self, name: str, later_axes: int) -> str:
+        return self._add_op("Reshape", name, self.builder.add_constant(self._graph, "int64", [-1, *[1] * later_axes]))
 
-    def _weight_rank(self, product: Product) -> int:
+    def _weight_rank(self, product: QuantizedProduct) -> int:
         """The rank of a convolution's weights, and 2 for any other product."""
-        shape = self.facts.parameters.shape(product.weights.integers)
-        return len(shape or ()) if float_op(product.node) == "Conv" else 2
+        shape = self.facts.quant_parameters.shape(product.weights.integer_value)
+        return len(shape or ()) if equivalent_float_op(product.node) == "Conv" else 2
 
-    def _times_alpha(self, node: Node, name: str) -> str:
-        alpha = node.number("alpha", 1)
-        return name if alpha == 1 else self._op("Mul", name, self._scalar(alpha))
+    def _multiply_by_alpha(self, node: Node, name: str) -> str:
+        alpha = node.float_attribute("alpha", 1)
+        return name if alpha == 1 else self._add_op("Mul", name, self._add_scalar(alpha))
 
     def _round_to_int32(self, name: str) -> str:
-        return self._cast(self._op("Round", name) if self.builder.opset > 10 else name, "int32")
+        return self._add_cast(self._add_op("Round", name) if self.builder.opset > 10 else name, "int32")
 
-    def _op(self, op: str, *inputs: str) -> str:
-        return self.builder.node(self._graph, op, *inputs)
+    def _add_op(self, op: str, *inputs: str) -> str:
+        return self.builder.add_node(self._graph, op, *inputs)
 
-    def _cast(self, name: str, type_: str = "float32") -> str:
-        return self.builder.cast(self._graph, name, type_)
+    def _add_cast(self, name: str, type_: str = "float32") -> str:
+        return self.builder.add_cast(self._graph, name, type_)
 
-    def _scalar(self, number: float, type_: str = "float32") -> str:
-        return self.builder.constant(self._graph, type_, [number], ())
+    def _add_scalar(self, number: float, type_: str = "float32") -> str:
+        return self.builder.add_constant(self._graph, type_, [number], ())
 
 
 def _input_at(inputs: list[str], slot: int | None) -> str:

@@ -10,17 +10,17 @@ from typing import Any
 from google.protobuf.message import EncodeError
 from numpy.typing import NDArray
 
-from onnxlint.analysis.typecheck.checker import Typing
+from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.model.proto import ModelProto
-from onnxlint.runtime.emulation.cuts import Cut, whole
-from onnxlint.runtime.emulation.emitter import Emulation, emulate
-from onnxlint.runtime.emulation.overrides import AS_WRITTEN, Overrides, Rounding, everywhere
-from onnxlint.runtime.emulation.probes import InnerQuantity
-from onnxlint.runtime.emulation.weights import Weights
+from onnxlint.runtime.emulation.cuts import GraphCut, whole_model_cut
+from onnxlint.runtime.emulation.emitter import EmulationModel, build_emulation_model
+from onnxlint.runtime.emulation.overrides import NO_OVERRIDES, EmulationOverrides, Rounding, round_every_node
+from onnxlint.runtime.emulation.probes import KernelInnerQuantity
+from onnxlint.runtime.emulation.weights import WeightCopier
 from onnxlint.runtime.extensions import libraries
-from onnxlint.runtime.failures import Cause, Failure, RunError
+from onnxlint.runtime.failures import FailureCause, RunError, RunFailure
 from onnxlint.runtime.worker.sandbox import SECONDS, onnx_sandbox, sandbox
 
 Feed = NDArray[Any] | list[NDArray[Any]]  # a tensor or a sequence
@@ -34,50 +34,55 @@ _keys = count()
 
 
 @contextmanager
-def open_runner(
-    typing: Typing, cut: Cut | None = None, rounding: Rounding = everywhere, overrides: Overrides = AS_WRITTEN
-) -> Iterator["Runner"]:
+def open_emulation_session(
+    typing: TypeCheckResult,
+    cut: GraphCut | None = None,
+    rounding: Rounding = round_every_node,
+    overrides: EmulationOverrides = NO_OVERRIDES,
+) -> Iterator["EmulationSession"]:
     """Load a model in ONNX Runtime with its 16-bit and quantised arithmetic emulated, ready to be run.
 
     `cut` picks a part of the graph by its inputs and outputs; the default is all of it. `rounding` tells which nodes
     round their results. This and `Runner.run` raise `RunError`.
     """
-    cut = cut or whole(typing.program)
+    cut = cut or whole_model_cut(typing.program)
     # The lock keeps another thread's timeout from taking the session with it.
-    with sandbox.lock, closing(Weights(typing.program.model)) as weights:
+    with sandbox.lock, closing(WeightCopier(typing.program.model)) as weights:
         try:
-            emulation = emulate(typing, cut, weights, rounding, overrides)
+            emulation = build_emulation_model(typing, cut, weights, rounding, overrides)
         except ModelError as error:
-            raise RunError(Cause.MISSING_DATA, f"the model {error}") from error
+            raise RunError(FailureCause.MISSING_DATA, f"the model {error}") from error
         except OSError as error:
-            raise RunError(Cause.UNAVAILABLE, f"weights cannot be copied to a temporary file: {error}") from error
-        with closing(Runner(cut, emulation, weights, overrides)) as runner:
+            raise RunError(
+                FailureCause.UNAVAILABLE, f"weights cannot be copied to a temporary file: {error}"
+            ) from error
+        with closing(EmulationSession(cut, emulation, weights, overrides)) as runner:
             yield runner
 
 
-class NodeError(RunError):
+class NodeRunError(RunError):
     """A run has failed at a known node."""
 
     def __init__(self, node: Node, detail: str) -> None:
-        super().__init__(Cause.RUN_FAILED, f"{node.op} `{node.label}`: {detail}")
+        super().__init__(FailureCause.RUN_FAILED, f"{node.op} `{node.display_name}`: {detail}")
         self.node, self.words = node, detail
 
 
-def serialized(model: ModelProto) -> bytes:
+def serialize_model(model: ModelProto) -> bytes:
     """The model's bytes. Raises `RunError` if they pass protobuf's limit."""
     with suppress(EncodeError):  # how protobuf refuses a message past its limit, if it does
         if len(data := model.SerializeToString()) <= MAX_FILE_BYTES:
             return data
-    raise RunError(Cause.LARGE, "its graph alone passes protobuf's limit")
+    raise RunError(FailureCause.LARGE, "its graph alone passes protobuf's limit")
 
 
-class Session(ABC):
+class WorkerSession(ABC):
     """A handle on an ONNX Runtime session in the worker process. Its methods raise `RunError`."""
 
-    def __init__(self, weights: Weights, provider: str | None) -> None:
+    def __init__(self, weights: WeightCopier, provider: str | None) -> None:
         self._weights, self._provider, self._key = weights, provider, next(_keys)
         self.rounds = False  # whether it emulates any rounding to 16 bits
-        self.peaks: dict[Value | InnerQuantity, float] = {}  # of the last run, if it was probed
+        self.peaks: dict[Value | KernelInnerQuantity, float] = {}  # of the last run, if it was probed
         self.shapes: dict[Value, tuple[int, ...]] = {}  # likewise
         self._worker: object = None  # the process that holds the session
 
@@ -88,15 +93,17 @@ class Session(ABC):
         return sandbox.process is not None and sandbox.process is self._worker and sandbox.process.poll() is None
 
     def open(self, task: str, model: bytes, *settings: Any, seconds: float) -> None:
-        """Have the worker create the session, by the named task."""
-        self.call(task, model, self._weights.folder, libraries.get(), *settings, seconds=max(seconds, SECONDS))
+        """Create the session in the worker process, by calling the worker function that `task` names."""
+        self.call_worker(
+            task, model, self._weights.external_data_folder, libraries.get(), *settings, seconds=max(seconds, SECONDS)
+        )
         self._worker = sandbox.process
 
-    def call(self, task: str, *arguments: Any, seconds: float = SECONDS) -> Any:
-        """Run a task of the worker's on this session."""
+    def call_worker(self, task: str, *arguments: Any, seconds: float = SECONDS) -> Any:
+        """Call the worker function that `task` names on this session, and return its result."""
         weights = _DRIVER_BYTES if self._provider else self._weights.disk_bytes
         answer = sandbox.call(task, self._key, *arguments, seconds=seconds, weights=weights)
-        if isinstance(answer, Failure):
+        if isinstance(answer, RunFailure):
             raise RunError(*answer)
         return answer
 
@@ -104,13 +111,15 @@ class Session(ABC):
         """Close the session. On Windows that has to happen before its files can be deleted."""
         if self.is_open():
             with suppress(RunError):
-                self.call("sessions.close")
+                self.call_worker("sessions.close")
 
 
-class Runner(Session):
+class EmulationSession(WorkerSession):
     """Runs an emulated model, with inputs and outputs under their original names."""
 
-    def __init__(self, cut: Cut, emulation: Emulation, weights: Weights, overrides: Overrides) -> None:
+    def __init__(
+        self, cut: GraphCut, emulation: EmulationModel, weights: WeightCopier, overrides: EmulationOverrides
+    ) -> None:
         super().__init__(weights, overrides.provider)
         self.cut, self._emulation, self._overrides = cut, emulation, overrides
         self.rounds = emulation.roundings > 0
@@ -120,35 +129,35 @@ class Runner(Session):
         emulation = self._emulation
         # A session's random numbers go on from run to run, so only a new one repeats them.
         if not self.is_open() or emulation.is_random:
-            self._open(seconds)
+            self._open_in_worker(seconds)
         renamed = {new: feeds[name] for name, new in zip(self.cut.inputs, emulation.inputs, strict=True)}
         wanted = [*emulation.outputs, *emulation.shapes.values(), *([emulation.peaks.name] if emulation.peaks else [])]
         try:
-            results = self.call("sessions.run", renamed, wanted, seconds=seconds)
+            results = self.call_worker("sessions.run", renamed, wanted, seconds=seconds)
         except RunError as error:
-            raise self._with_original_names(error.failure) from error
+            raise self._error_with_original_names(error.failure) from error
         if emulation.peaks:
             self.peaks = dict(zip(emulation.peaks.values, results.pop()[0].tolist(), strict=True))
         shapes = results[len(emulation.outputs) :]
         self.shapes = {value: tuple(shape.tolist()) for value, (shape,) in zip(emulation.shapes, shapes, strict=True)}
         return dict(zip(self.cut.outputs, results, strict=False))
 
-    def _with_original_names(self, failure: Failure) -> RunError:
+    def _error_with_original_names(self, failure: RunFailure) -> RunError:
         """The error for a failed run, with the emulation's names of inputs and nodes replaced by the model's own."""
         names = dict(zip(self._emulation.inputs, self.cut.inputs, strict=True))
         detail = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), failure.detail)
         # For a subgraph it names the owner first, and then the node itself.
         place = list(re.finditer(_FAILING_NODE, detail))[-1:]
-        if failure.cause is Cause.RUN_FAILED and place and (node := self._emulation.nodes.get(place[0][1])):
-            return NodeError(node, detail[place[0].end() :])
+        if failure.cause is FailureCause.RUN_FAILED and place and (node := self._emulation.nodes.get(place[0][1])):
+            return NodeRunError(node, detail[place[0].end() :])
         return RunError(failure.cause, re.sub(_FAILING_NODE, "", detail))
 
-    def _open(self, seconds: float) -> None:
+    def _open_in_worker(self, seconds: float) -> None:
         model = self._emulation.model
-        data = serialized(model)
+        data = serialize_model(model)
         if model.opset_import[0].version < _OLDEST_OPSET:
             data = onnx_sandbox.call("conversions.upgrade", data, _OLDEST_OPSET)
-            if isinstance(data, Failure):
+            if isinstance(data, RunFailure):
                 raise RunError(*data)
         try:
             if provider := self._overrides.provider:
@@ -159,5 +168,7 @@ class Runner(Session):
                 self.open("sessions.open_emulation", data, *settings, seconds=seconds)
         except RunError as error:
             nodes = self._emulation.nodes
-            detail = re.sub(r"node_\d+", lambda n: nodes[n[0]].label if n[0] in nodes else n[0], error.failure.detail)
+            detail = re.sub(
+                r"node_\d+", lambda n: nodes[n[0]].display_name if n[0] in nodes else n[0], error.failure.detail
+            )
             raise RunError(error.failure.cause, detail) from error

@@ -7,34 +7,34 @@ from collections.abc import Iterator
 from onnxlint.model import arrays, external, tensors
 from onnxlint.model.dtypes import HALVES, NAMES, NUMBERS
 from onnxlint.model.model import Model
-from onnxlint.model.payloads import VARINT_FIELDS, Payload, Stream
+from onnxlint.model.payloads import VARINT_FIELDS, LazyBytes, TensorPayload
 from onnxlint.model.proto import TensorProto, copy_of
-from onnxlint.model.wire import Span
-from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.model.wire import ByteSpan
+from onnxlint.runtime.failures import FailureCause, RunError
 
 INLINE_BYTES = 16 << 20  # up to here, copying weights costs less than the session options that files need
 _MOST_PREPACKED_BYTES = 256 << 20
 _FilePosition = tuple[str, int]  # a file's real path, and an offset in it
 
 
-def is_available(model: Model, tensor: TensorProto) -> bool:
+def is_tensor_data_available(model: Model, tensor: TensorProto) -> bool:
     """Whether a tensor's data can be read. External data cannot if its file is missing, or the model is in memory."""
     return tensor.data_location != TensorProto.EXTERNAL or tensors.external_chunks(model, tensor) is not None
 
 
-def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None:
+def unloaded_raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None:
     """The raw bytes of a tensor whose data lies outside the parsed model; None if they cannot be had in that form."""
     if tensor.data_location == TensorProto.EXTERNAL:
         return tensors.external_chunks(model, tensor)
-    if (payload := model.payloads.of(tensor)) is None:
+    if (payload := model.payloads.find_for_tensor(tensor)) is None:
         return None
     if payload.field not in VARINT_FIELDS:
         return tensors.payload_chunks(model, payload)
     return tensors.raw_chunks(model, tensor) if NAMES.get(tensor.data_type) in NUMBERS else None
 
 
-class Weights:
-    """Copies a model's tensors for one emulation. Closing it removes the temporary files that this took."""
+class WeightCopier:
+    """Copies a model's tensors for one emulation. Closing it removes any temporary files that it wrote."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -47,7 +47,7 @@ class Weights:
         self._root = os.path.splitdrive(os.path.realpath(tempfile.gettempdir()))[0] + os.sep
 
     @property
-    def folder(self) -> str | None:
+    def external_data_folder(self) -> str | None:
         """The folder that the copies' external data locations are relative to; None if all copies are inline."""
         return self._root if self.disk_bytes else None
 
@@ -61,21 +61,25 @@ class Weights:
         if self._temporary:
             self._temporary.cleanup()
 
-    def for_initializer(self, tensor: TensorProto) -> TensorProto:
+    def copy_for_initializer(self, tensor: TensorProto) -> TensorProto:
         """A nameless copy of a tensor: widened if it is small, and otherwise in its own type, perhaps in a file."""
-        return self.widened(tensor) if tensors.count(tensor) <= tensors.SMALL else self.as_stored(tensor)
+        return (
+            self.copy_with_halves_widened(tensor)
+            if tensors.element_count(tensor) <= tensors.SMALL
+            else self.copy_in_stored_type(tensor)
+        )
 
-    def as_stored(self, tensor: TensorProto) -> TensorProto:
+    def copy_in_stored_type(self, tensor: TensorProto) -> TensorProto:
         """A nameless copy of a tensor in its own type. A large one may refer to a file."""
         size = tensors.byte_size(tensor)
-        if tensors.count(tensor) <= tensors.SMALL:  # shape inference reads these, and only inline
-            return self._inline(tensor)
+        if tensors.element_count(tensor) <= tensors.SMALL:  # shape inference reads these, and only inline
+            return self._copy_inline(tensor)
         # A large model needs files anyway, so nothing is copied that one holds.
         place = self._position_on_disk(tensor) if self.model.source.size > INLINE_BYTES else None
         fits = not place and self._inline_bytes + size <= INLINE_BYTES
-        if fits or (chunks := raw_chunks(self.model, tensor)) is None:
+        if fits or (chunks := unloaded_raw_chunks(self.model, tensor)) is None:
             self._inline_bytes += size
-            return self._inline(tensor)
+            return self._copy_inline(tensor)
         self._check_readable(tensor)
         path, offset = place or self._position_on_disk(tensor) or self._write_to_temporary(tensor, chunks)
         copy = TensorProto(data_type=tensor.data_type, dims=tensor.dims, data_location=TensorProto.EXTERNAL)
@@ -85,35 +89,35 @@ class Weights:
         self.disk_bytes += size
         return copy
 
-    def widened(self, tensor: TensorProto) -> TensorProto:
+    def copy_with_halves_widened(self, tensor: TensorProto) -> TensorProto:
         """A nameless inline copy of a tensor, in float32 if it has a 16-bit float type."""
         if NAMES.get(tensor.data_type) in HALVES:
             self._check_readable(tensor)
             tensor = arrays.convert(self.model, tensor, "float32")
-        return self._inline(tensor)
+        return self._copy_inline(tensor)
 
     def _check_readable(self, tensor: TensorProto) -> None:
-        if not is_available(self.model, tensor):
-            raise RunError(Cause.MISSING_DATA, f"the external data of {tensor.name!r} is not there")
-        if problem := tensors.length_problem(self.model, tensor):
-            raise RunError(Cause.MISSING_DATA, f"{tensor.name!r} {problem}")
+        if not is_tensor_data_available(self.model, tensor):
+            raise RunError(FailureCause.MISSING_DATA, f"the external data of {tensor.name!r} is not there")
+        if problem := tensors.describe_length_mismatch(self.model, tensor):
+            raise RunError(FailureCause.MISSING_DATA, f"{tensor.name!r} {problem}")
 
-    def _inline(self, tensor: TensorProto) -> TensorProto:
+    def _copy_inline(self, tensor: TensorProto) -> TensorProto:
         if tensor.data_location == TensorProto.EXTERNAL:
             self._check_readable(tensor)
         copy = copy_of(tensor)
         copy.ClearField("name")
-        tensors.bring_inline(self.model, copy)
+        tensors.load_data_inline(self.model, copy)
         return copy
 
     def _position_on_disk(self, tensor: TensorProto) -> _FilePosition | None:
-        """Where a file already holds the tensor's raw bytes, under a name that ONNX Runtime can be given."""
-        model, payload = self.model, self.model.payloads.of(tensor)
-        if (reference := external.reference(tensor)) and (file := model.data_file(reference.location)):
+        """The path and offset at which a file already holds the tensor's raw bytes, if ONNX Runtime can use that path."""
+        model, payload = self.model, self.model.payloads.find_for_tensor(tensor)
+        if (reference := external.data_location_of(tensor)) and (file := model.find_data_file(reference.location)):
             path, offset = file.path, reference.offset or 0
-        elif payload and isinstance(payload.content, Stream) and payload.content.place:
+        elif payload and isinstance(payload.content, LazyBytes) and payload.content.place:
             path, offset = payload.content.place
-        elif payload and model.path and (span := self._raw_span(payload)):
+        elif payload and model.path and (span := self._raw_span_in_model_file(payload)):
             path, offset = model.path, span.start
         else:
             return None
@@ -121,10 +125,10 @@ class Weights:
         # A name that is not UTF-8 holds surrogates, which are not printable.
         return (path, offset) if path.startswith(self._root) and path.isprintable() else None
 
-    def _raw_span(self, payload: Payload) -> Span | None:
+    def _raw_span_in_model_file(self, payload: TensorPayload) -> ByteSpan | None:
         is_the_file = self.model.status is not None and self.model.text is None
         is_raw = payload.field not in VARINT_FIELDS
-        return payload.content if is_the_file and is_raw and isinstance(payload.content, Span) else None
+        return payload.content if is_the_file and is_raw and isinstance(payload.content, ByteSpan) else None
 
     def _write_to_temporary(self, tensor: TensorProto, chunks: Iterator[bytes]) -> _FilePosition:
         marker = tensor.raw_data

@@ -1,4 +1,4 @@
-"""Shapes for the inputs: what each open dimension stands for, and which sizes to try for it."""
+"""Choose shapes for generated inputs: what each dynamic dimension means, and which sizes to try for it."""
 
 import re
 from collections.abc import Iterator
@@ -8,12 +8,12 @@ from typing import NamedTuple
 from onnxlint.ir.declarations import Dims
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ops import traits
-from onnxlint.runtime.inputs.ports import Port
-from onnxlint.runtime.inputs.roles import Meaning, Role, underlying_constant, values_across_border
+from onnxlint.runtime.inputs.ports import InputSpec
+from onnxlint.runtime.inputs.roles import InputMeaning, InputRole, underlying_constant, values_across_scope_border
 
 
-class Axis(Enum):
-    """What an open dimension of an input stands for."""
+class AxisKind(Enum):
+    """What a dynamic dimension of an input means: the batch, the sequence length, and so on."""
 
     BATCH = auto()
     LENGTH = auto()  # of the sequence; the one that grows in a long input
@@ -22,8 +22,8 @@ class Axis(Enum):
     OTHER = auto()
 
 
-class Sizes(NamedTuple):
-    """The size to give each kind of open dimension."""
+class AxisSizes(NamedTuple):
+    """The size to give each kind of dynamic dimension."""
 
     batch: int
     length: int
@@ -34,7 +34,7 @@ class Sizes(NamedTuple):
     is_empty: bool = False  # along the axes that `_emptiable_axes` finds
 
 
-PortAxes = tuple[int | Axis, ...]
+PortAxes = tuple[int | AxisKind, ...]
 
 _BATCH, _LENGTH, _PAST = 2, 8, 4  # small, but none so small that it broadcasts, and all different
 # What strided convolutions and fixed reshapes take: powers of two, usual images, frames and a second of speech.
@@ -44,41 +44,45 @@ _LENGTH_WORDS = ("seq", "len", "time", "frame")
 
 
 class InputLayouts:
-    """What each dimension of a model's inputs stands for. Dimensions of one name get one size."""
+    """Knows the kind of each dimension of a model's inputs. Dimensions with one name get one size."""
 
-    def __init__(self, ports: list[Port], roles: list[Role]) -> None:
+    def __init__(self, ports: list[InputSpec], roles: list[InputRole]) -> None:
         self.ports, self.roles = ports, roles
         self._by_rank: dict[int, list[PortAxes]] = {}
 
-    def at(self, rank: int) -> list[PortAxes]:
-        """The axes of each input, taking `rank` for those whose rank is unknown."""
+    def axes_assuming_rank(self, rank: int) -> list[PortAxes]:
+        """For each input, the fixed size or the kind of each axis. An input of unknown rank is taken to have `rank`."""
         if rank not in self._by_rank:
-            self._by_rank[rank] = _lay_out(self.ports, [_known_dims(port, rank) for port in self.ports], self.roles)
+            self._by_rank[rank] = _classify_input_axes(
+                self.ports, [_dims_completed_by_weights(port, rank) for port in self.ports], self.roles
+            )
         return self._by_rank[rank]
 
-    def shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:
+    def input_shapes(self, sizes: AxisSizes) -> list[tuple[int, ...]]:
         """The shape of each input at these sizes."""
         of_axis = {
-            Axis.BATCH: sizes.batch,
-            Axis.LENGTH: sizes.length,
-            Axis.PAST: sizes.past,
-            Axis.TOTAL: sizes.past + sizes.length,
-            Axis.OTHER: sizes.other,
+            AxisKind.BATCH: sizes.batch,
+            AxisKind.LENGTH: sizes.length,
+            AxisKind.PAST: sizes.past,
+            AxisKind.TOTAL: sizes.past + sizes.length,
+            AxisKind.OTHER: sizes.other,
         }
-        empty = _emptiable_axes(self.ports) if sizes.is_empty else set()
+        empty = _axes_that_may_be_empty(self.ports) if sizes.is_empty else set()
         return [
             tuple(
-                0 if (index, at) in empty else of_axis[dim] if isinstance(dim, Axis) else dim
+                0 if (index, at) in empty else of_axis[dim] if isinstance(dim, AxisKind) else dim
                 for at, dim in enumerate(dims)
             )
-            for index, dims in enumerate(self.at(sizes.rank))
+            for index, dims in enumerate(self.axes_assuming_rank(sizes.rank))
         ]
 
-    def candidates(self, *preferred: int) -> Iterator[Sizes]:
+    def candidate_sizes(self, *preferred: int) -> Iterator[AxisSizes]:
         """Distinct sizes to try until the model runs: the `preferred` lengths first, and then the likeliest."""
-        has_cache = any(Axis.PAST in layout for layout in self.at(_RANKS[0]))
+        has_cache = any(AxisKind.PAST in layout for layout in self.axes_assuming_rank(_RANKS[0]))
         past = _PAST if has_cache else 0
-        fixed = {dim for layout in self.at(_RANKS[0]) for dim in layout if isinstance(dim, int) and dim > 1}
+        fixed = {
+            dim for layout in self.axes_assuming_rank(_RANKS[0]) for dim in layout if isinstance(dim, int) and dim > 1
+        }
         # A model with a cache may take only one token, or only a prompt.
         choices = [(1, length, past) for length in preferred]
         choices += [(_BATCH, _LENGTH, past), (1, _LENGTH, past), (1, 1, past), (1, _LENGTH, 0)]
@@ -87,28 +91,28 @@ class InputLayouts:
         seen = []
         for batch, length, past in choices:
             for rank in _RANKS:
-                sizes = Sizes(batch, length, length, past, rank)
-                if (shapes := self.shapes(sizes)) not in seen:
+                sizes = AxisSizes(batch, length, length, past, rank)
+                if (shapes := self.input_shapes(sizes)) not in seen:
                     seen.append(shapes)
                     yield sizes
 
 
-def _lay_out(ports: list[Port], all_dims: list[Dims], roles: list[Role]) -> list[PortAxes]:
-    caches = [_cache_axis(port.value, dims) for port, dims in zip(ports, all_dims, strict=True)]
+def _classify_input_axes(ports: list[InputSpec], all_dims: list[Dims], roles: list[InputRole]) -> list[PortAxes]:
+    caches = [_kv_cache_axis(port.value, dims) for port, dims in zip(ports, all_dims, strict=True)]
     has_cache = any(axis is not None for axis in caches)
-    masks = [role.meaning is Meaning.MASK for role in roles]
-    named: dict[str, Axis] = {}
+    masks = [role.meaning is InputMeaning.MASK for role in roles]
+    named: dict[str, AxisKind] = {}
     layouts: dict[int, PortAxes] = {}
     # The first port to use a name settles it. Caches and masks follow the others, so they come last.
     for index in sorted(range(len(ports)), key=lambda index: (masks[index], caches[index] is not None)):
         dims = all_dims[index]
-        guesses = _guess_axes(dims)
+        guesses = _guess_axis_kinds(dims)
         if (cache := caches[index]) is not None:
-            guesses = {at: Axis.BATCH if at == 0 else Axis.OTHER for at in guesses} | {cache: Axis.PAST}
+            guesses = {at: AxisKind.BATCH if at == 0 else AxisKind.OTHER for at in guesses} | {cache: AxisKind.PAST}
         elif _is_recurrent_state(ports[index].value, dims):
-            guesses = dict.fromkeys(guesses, Axis.BATCH)
+            guesses = dict.fromkeys(guesses, AxisKind.BATCH)
         elif masks[index] and has_cache:
-            guesses |= {len(dims) - 1: Axis.TOTAL}
+            guesses |= {len(dims) - 1: AxisKind.TOTAL}
         layouts[index] = tuple(
             dim if isinstance(dim, int) else named.setdefault(dim, guesses[at]) if dim else guesses[at]
             for at, dim in enumerate(dims)
@@ -116,14 +120,14 @@ def _lay_out(ports: list[Port], all_dims: list[Dims], roles: list[Role]) -> list
     return [layouts[index] for index in range(len(ports))]
 
 
-def _emptiable_axes(ports: list[Port]) -> set[tuple[int, int]]:
-    """The ports and open axes along which the model only measures or appends to an input, so that it may be empty."""
+def _axes_that_may_be_empty(ports: list[InputSpec]) -> set[tuple[int, int]]:
+    """The (input index, axis) pairs that may have size 0, as the model only appends to them or reads their size."""
     axes = set()
     for index, port in enumerate(ports):
-        uses = [use for use in _direct_uses(port.value) if use.node.op not in traits.IGNORES_TYPE]
+        uses = [use for use in _uses_through_casts_and_calls(port.value) if use.node.op not in traits.IGNORES_TYPE]
         is_appended_to = all(node.op == "Concat" and slot == 0 and len(node.inputs) > 1 for node, slot in uses)
         if port.dims and port.value.is_input and port.value.uses and is_appended_to:
-            appended = {node.integer("axis") % len(port.dims) for node, _ in uses}
+            appended = {node.int_attribute("axis") % len(port.dims) for node, _ in uses}
             open_axes = [at for at, dim in enumerate(port.dims) if isinstance(dim, str) and appended <= {at}]
             axes |= {(index, at) for at in open_axes[-1:]}
     named = ((index, at, dim) for index, port in enumerate(ports) for at, dim in enumerate(port.dims or ()))
@@ -137,7 +141,7 @@ def _is_recurrent_state(value: Value, dims: Dims) -> bool:
     return has_one_open_axis and re.search(r"(?i)(^|_)(state|[hc]\d?)$", value.name) is not None
 
 
-def _guess_axes(dims: Dims) -> dict[int, Axis]:
+def _guess_axis_kinds(dims: Dims) -> dict[int, AxisKind]:
     names = {at: dim.lower() for at, dim in enumerate(dims) if isinstance(dim, str)}
     lengths = [at for at, name in names.items() if any(word in name for word in _LENGTH_WORDS)]
     batches = [at for at, name in names.items() if "batch" in name]
@@ -146,18 +150,20 @@ def _guess_axes(dims: Dims) -> dict[int, Axis]:
     rest = [at for at in names if at not in batches]
     # Sequences of vectors have their length last but one.
     lengths = lengths or ([len(dims) - 2] if len(dims) > 2 and len(dims) - 2 in rest else rest[-1:])
-    return {at: Axis.BATCH if at in batches else Axis.LENGTH if at in lengths else Axis.OTHER for at in names}
+    return {
+        at: AxisKind.BATCH if at in batches else AxisKind.LENGTH if at in lengths else AxisKind.OTHER for at in names
+    }
 
 
-def _cache_axis(value: Value, dims: Dims) -> int | None:
+def _kv_cache_axis(value: Value, dims: Dims) -> int | None:
     """The open axis along which the model appends to this input, if it is a KV cache."""
     if len(dims) < 3 or not value.is_input:
         return None
     is_named = any(word in value.name.lower() for word in ("past", "cache"))
-    for node, slot in _direct_uses(value):
-        is_returned = any(reader.is_exit for output in node.outputs for reader, _ in output.uses)
+    for node, slot in _uses_through_casts_and_calls(value):
+        is_returned = any(reader.is_scope_exit for output in node.outputs for reader, _ in output.uses)
         if node.op == "Concat" and slot == 0 and (is_named or is_returned):
-            axis = node.integer("axis") % len(dims)
+            axis = node.int_attribute("axis") % len(dims)
         elif node.op in traits.ATTENTION and is_named:
             axis = len(dims) - 2
         else:
@@ -167,10 +173,10 @@ def _cache_axis(value: Value, dims: Dims) -> int | None:
     return next((at for at, dim in enumerate(dims) if is_named and isinstance(dim, str) and "past" in dim), None)
 
 
-def _known_dims(port: Port, rank: int) -> Dims:
-    """The port's dimensions, with those filled in that the weights next to it settle."""
+def _dims_completed_by_weights(port: InputSpec, rank: int) -> Dims:
+    """The input's dimensions, with the dynamic ones filled in that its neighbouring nodes' weights determine."""
     known: dict[int, int] = {}
-    for node, slot in _direct_uses(port.value):
+    for node, slot in _uses_through_casts_and_calls(port.value):
         if slot == 0 and (weight := _weight_dims(node, 1)):
             known = _dims_fixed_by_reader(node, weight) | known
             rank = _rank_fixed_by_weight(node, weight) or rank
@@ -190,32 +196,32 @@ def _rank_fixed_by_weight(node: Node, weight: list[int]) -> int | None:
 
 def _dims_fixed_by_reader(node: Node, weight: list[int]) -> dict[int, int]:
     if node.op in traits.CONVOLUTIONS and len(weight) > 2:
-        return {1: weight[0] if node.op == "ConvTranspose" else weight[1] * node.integer("group", 1)}
-    if traits.has(node.op, "matmul"):
+        return {1: weight[0] if node.op == "ConvTranspose" else weight[1] * node.int_attribute("group", 1)}
+    if traits.has_trait(node.op, "matmul"):
         return {-1: weight[-2:][0]}
     if node.op == "Gemm":
-        return {0 if node.integer("transA") else 1: weight[-1 if node.integer("transB") else 0]}
+        return {0 if node.int_attribute("transA") else 1: weight[-1 if node.int_attribute("transB") else 0]}
     if node.op == "MatMulNBits":
-        return {-1: node.integer("K")}
-    return {-1: weight[-1]} if traits.has(node.op, "last axis") and weight[-1] > 1 else {}
+        return {-1: node.int_attribute("K")}
+    return {-1: weight[-1]} if traits.has_trait(node.op, "last axis") and weight[-1] > 1 else {}
 
 
 def _dims_fixed_by_producer(node: Node, weight: list[int]) -> dict[int, int]:
     if node.op in traits.CONVOLUTIONS and len(weight) > 2:
-        return {1: weight[1] * node.integer("group", 1) if node.op == "ConvTranspose" else weight[0]}
+        return {1: weight[1] * node.int_attribute("group", 1) if node.op == "ConvTranspose" else weight[0]}
     if node.op == "Gemm":
-        return {1: weight[0 if node.integer("transB") else -1]}
+        return {1: weight[0 if node.int_attribute("transB") else -1]}
     if node.op == "MatMulNBits":
-        return {-1: node.integer("N")}
-    return {-1: weight[-1]} if traits.has(node.op, "matmul") and len(weight) > 1 else {}
+        return {-1: node.int_attribute("N")}
+    return {-1: weight[-1]} if traits.has_trait(node.op, "matmul") and len(weight) > 1 else {}
 
 
 def _weight_dims(node: Node, slot: int) -> list[int]:
     stored = underlying_constant(node.input(slot))
-    return list(stored.tensor.dims) if stored and stored.tensor is not None else []
+    return list(stored.stored_tensor.dims) if stored and stored.stored_tensor is not None else []
 
 
-def _direct_uses(value: Value) -> Iterator[Use]:
+def _uses_through_casts_and_calls(value: Value) -> Iterator[Use]:
     """The inputs that read this value, looking through Casts, Identities and function calls."""
     pending = [value]
     for same in pending:
@@ -223,6 +229,6 @@ def _direct_uses(value: Value) -> Iterator[Use]:
             if node.op in (*traits.CASTS, "Identity") and slot == 0:
                 pending += node.outputs
             elif node.is_call:
-                pending += values_across_border(Use(node, slot))
+                pending += values_across_scope_border(Use(node, slot))
             else:
                 yield Use(node, slot)

@@ -1,4 +1,4 @@
-"""Seeded numbers for a model's inputs, in kinds that each bring out another way for narrow types to fail."""
+"""Generate seeded random inputs for a model, of several kinds that each make narrow types fail in another way."""
 
 import math
 from enum import StrEnum
@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.analysis.facts.facts import Facts
-from onnxlint.model.dtypes import ALL_FLOATS, BITS, HALVES, INT_RANGES, INTS, contents, element
-from onnxlint.runtime.emulation.halves import LARGEST, carrier, rounded
+from onnxlint.analysis.facts.facts import ProgramFacts
+from onnxlint.model.dtypes import ALL_FLOATS, BITS, HALVES, INT_RANGES, INTS, innermost_type, type_inside_container
+from onnxlint.runtime.emulation.halves import LARGEST_HALF_VALUES, numpy_stand_in_type, round_to_half
 from onnxlint.runtime.emulation.runner import Feed, Feeds
-from onnxlint.runtime.failures import Cause, RunError
-from onnxlint.runtime.inputs.axes import Axis, InputLayouts, PortAxes, Sizes
-from onnxlint.runtime.inputs.ports import Port
-from onnxlint.runtime.inputs.roles import SAMPLE_RATE, Meaning, Role, role_of
+from onnxlint.runtime.failures import FailureCause, RunError
+from onnxlint.runtime.inputs.axes import AxisKind, AxisSizes, InputLayouts, PortAxes
+from onnxlint.runtime.inputs.ports import InputSpec
+from onnxlint.runtime.inputs.roles import SAMPLE_RATE, InputMeaning, InputRole, guess_input_role
 
 ANY_RANK = 3
 
@@ -26,7 +26,7 @@ _BANDWIDTH = 100  # of a resonance
 _OVERTONES = 40  # of the highest pitch, that stay below half the sample rate
 
 
-class DrawKind(StrEnum):
+class GeneratedInputKind(StrEnum):
     """The kinds of generated input, each of which stresses narrow types in another way."""
 
     ORDINARY = "ordinary"
@@ -36,11 +36,11 @@ class DrawKind(StrEnum):
     EMPTY = "empty"  # a cache, or another input that is only measured or appended to
 
 
-class Recipe(NamedTuple):
+class RandomInputRecipe(NamedTuple):
     """All the settings that determine one set of generated inputs."""
 
-    kind: DrawKind
-    sizes: Sizes
+    kind: GeneratedInputKind
+    sizes: AxisSizes
     offset: int = 0  # of ids and timestamps
     is_fraction: bool = False  # floats lie between 0 and 1, or are such numbers scaled
     has_fractional_pictures: bool = False  # only pictures do
@@ -68,66 +68,66 @@ _SPECIAL_TOKENS = (101, 1, 2, -1, 102)
 _SMALLEST_VOCABULARY = 1000  # a smaller table holds positions, types or characters
 
 
-class Inputs:
+class InputGenerator:
     """Generates arrays for a model's inputs. The same recipe always gives the same arrays."""
 
-    def __init__(self, facts: Facts, ports: list[Port]) -> None:
+    def __init__(self, facts: ProgramFacts, ports: list[InputSpec]) -> None:
         self.ports = ports
-        self.roles = [role_of(facts, port) for port in ports]
+        self.roles = [guess_input_role(facts, port) for port in ports]
         self.layouts = InputLayouts(ports, self.roles)
 
-    def has(self, meaning: Meaning) -> bool:
+    def has_input_meaning(self, meaning: InputMeaning) -> bool:
         """Whether any input has this meaning."""
         return any(role.meaning is meaning for role in self.roles)
 
-    def pictures(self, rank: int) -> list[Port]:
+    def image_inputs(self, rank: int) -> list[InputSpec]:
         """The float inputs that are laid out as a batch of pictures, with their few channels first or last."""
-        entries = zip(self.ports, self.roles, self.layouts.at(rank), strict=True)
+        entries = zip(self.ports, self.roles, self.layouts.axes_assuming_rank(rank), strict=True)
         return [port for port, role, axes in entries if _is_float_data(port, role) and _is_laid_out_as_picture(axes)]
 
-    def can_be_large(self) -> bool:
+    def has_float_data(self) -> bool:
         """Whether any input is float data, which can be scaled up."""
         return any(map(_is_float_data, self.ports, self.roles))
 
-    def can_be_offset(self, offset: int) -> bool:
+    def can_take_large_id(self, offset: int) -> bool:
         """Whether any input may be an id or a timestamp as large as `offset`."""
-        return any(_takes_offset(port, role, offset) for port, role in zip(self.ports, self.roles, strict=True))
+        return any(_can_hold_large_id(port, role, offset) for port, role in zip(self.ports, self.roles, strict=True))
 
-    def elements(self, sizes: Sizes) -> int:
+    def total_element_count(self, sizes: AxisSizes) -> int:
         """How many numbers all inputs hold together at these sizes."""
-        return sum(map(math.prod, self.layouts.shapes(sizes)))
+        return sum(map(math.prod, self.layouts.input_shapes(sizes)))
 
-    def feeds(self, recipe: Recipe) -> dict[str, Feed]:
+    def generate_feeds(self, recipe: RandomInputRecipe) -> dict[str, Feed]:
         """Generate every input, by name.
 
         Raises `RunError` if they are too large, or of a type that cannot be generated.
         """
-        if (elements := self.elements(recipe.sizes)) > MOST_ELEMENTS:
-            raise RunError(Cause.NO_INPUTS, f"they would hold {elements:,} numbers")
-        if (rank := max(map(len, self.layouts.shapes(recipe.sizes)), default=0)) > _MOST_AXES:
-            raise RunError(Cause.NO_INPUTS, f"one of them has {rank} axes")
-        flags = [port for port, role in zip(self.ports, self.roles, strict=True) if role.meaning is Meaning.FLAG]
+        if (elements := self.total_element_count(recipe.sizes)) > MOST_ELEMENTS:
+            raise RunError(FailureCause.NO_INPUTS, f"they would hold {elements:,} numbers")
+        if (rank := max(map(len, self.layouts.input_shapes(recipe.sizes)), default=0)) > _MOST_AXES:
+            raise RunError(FailureCause.NO_INPUTS, f"one of them has {rank} axes")
+        flags = [port for port, role in zip(self.ports, self.roles, strict=True) if role.meaning is InputMeaning.FLAG]
         opposed = flags[1::2] if recipe.has_mixed_flags else []
-        fractions = self.pictures(recipe.sizes.rank) if recipe.has_fractional_pictures else []
+        fractions = self.image_inputs(recipe.sizes.rank) if recipe.has_fractional_pictures else []
         feeds: dict[str, Feed] = {}
-        entries = zip(self.ports, self.roles, self.layouts.shapes(recipe.sizes), strict=True)
+        entries = zip(self.ports, self.roles, self.layouts.input_shapes(recipe.sizes), strict=True)
         for seed, (port, role, shape) in enumerate(entries):
             random = np.random.default_rng(seed + recipe.draw * len(self.ports))
             is_fraction = recipe.is_fraction or port in fractions
             own = recipe._replace(flag=recipe.flag != (port in opposed), is_fraction=is_fraction)
             draw = _ArrayGenerator(port, role, shape, own, random)
-            type_ = contents(port.type, "optional") or port.type
-            if contents(type_, "seq") in BITS:
-                feeds[port.value.name] = [draw.array() for _ in range(_SEQUENCE_LENGTH)]
+            type_ = type_inside_container(port.type, "optional") or port.type
+            if type_inside_container(type_, "seq") in BITS:
+                feeds[port.value.name] = [draw.generate_array() for _ in range(_SEQUENCE_LENGTH)]
             elif type_ in BITS:
-                feeds[port.value.name] = draw.array()
+                feeds[port.value.name] = draw.generate_array()
             else:
-                raise RunError(Cause.NO_INPUTS, f"`{port.value.name}` is a {port.type}")
+                raise RunError(FailureCause.NO_INPUTS, f"`{port.value.name}` is a {port.type}")
         return feeds
 
 
-def _is_float_data(port: Port, role: Role) -> bool:
-    return role.meaning is Meaning.DATA and element(port.type) in ALL_FLOATS
+def _is_float_data(port: InputSpec, role: InputRole) -> bool:
+    return role.meaning is InputMeaning.DATA and innermost_type(port.type) in ALL_FLOATS
 
 
 def _is_laid_out_as_picture(axes: PortAxes) -> bool:
@@ -140,9 +140,9 @@ def _is_laid_out_as_picture(axes: PortAxes) -> bool:
     )
 
 
-def _limits(port: Port) -> tuple[float, float]:
-    dtype = element(port.type)
-    largest = LARGEST.get(dtype, math.inf)
+def _allowed_value_range(port: InputSpec) -> tuple[float, float]:
+    dtype = innermost_type(port.type)
+    largest = LARGEST_HALF_VALUES.get(dtype, math.inf)
     of_type = INT_RANGES.get(dtype, (-largest, largest))
     low, high = max(of_type[0], port.bounds.low), min(of_type[1], port.bounds.high)
     # A producer that always overflows leaves no stretch to draw from.
@@ -150,58 +150,60 @@ def _limits(port: Port) -> tuple[float, float]:
     return (low, high) if has_finite_numbers else of_type
 
 
-def _takes_offset(port: Port, role: Role, offset: int) -> bool:
+def _can_hold_large_id(port: InputSpec, role: InputRole, offset: int) -> bool:
     """Whether the port may be an id or a timestamp of this size."""
-    dtype = element(port.type)
-    is_free = role.meaning is Meaning.DATA or role == Role(Meaning.POSITION)
+    dtype = innermost_type(port.type)
+    is_free = role.meaning is InputMeaning.DATA or role == InputRole(InputMeaning.POSITION)
     holds_ids = dtype in INTS or dtype == "float64" or port.bounds.integral
-    return is_free and holds_ids and offset + _SPREAD <= _limits(port)[1]
+    return is_free and holds_ids and offset + _SPREAD <= _allowed_value_range(port)[1]
 
 
 class _ArrayGenerator(NamedTuple):
-    port: Port
-    role: Role
+    """Generates the array for one input, according to its role and a recipe."""
+
+    port: InputSpec
+    role: InputRole
     shape: tuple[int, ...]
-    recipe: Recipe
+    recipe: RandomInputRecipe
     random: "np.random.Generator"
 
-    def array(self) -> NDArray[Any]:
-        dtype = element(self.port.type)
-        numbers = self._within_bounds(np.asarray(self._numbers()))
+    def generate_array(self) -> NDArray[Any]:
+        dtype = innermost_type(self.port.type)
+        numbers = self._redraw_out_of_bounds(np.asarray(self._generate_numbers_for_role()))
         if dtype == "string":
             return np.asarray(numbers.astype(str), object)
-        array = numbers.astype(carrier(dtype))
-        return rounded(array, dtype) if dtype in HALVES else array
+        array = numbers.astype(numpy_stand_in_type(dtype))
+        return round_to_half(array, dtype) if dtype in HALVES else array
 
-    def _numbers(self) -> Any:
+    def _generate_numbers_for_role(self) -> Any:
         sizes, number, shape = self.recipe.sizes, self.role.number, self.shape
         match self.role.meaning:
-            case Meaning.INDEX if self.recipe.is_textlike:
-                return self._token_ids(number or 1)
-            case Meaning.INDEX:
+            case InputMeaning.INDEX if self.recipe.is_textlike:
+                return self._generate_token_ids(number or 1)
+            case InputMeaning.INDEX:
                 return self.random.integers(0, number or 1, shape)
-            case Meaning.POSITION:
-                positions = np.broadcast_to(self._positions_in_row() + sizes.past + self._offset(), shape)
+            case InputMeaning.POSITION:
+                positions = np.broadcast_to(self._last_axis_indices() + sizes.past + self._large_id_offset(), shape)
                 return positions % number if number else positions
-            case Meaning.MASK:
-                return 1 - self._mask() if number else self._mask()
-            case Meaning.FLAG:
+            case InputMeaning.MASK:
+                return 1 - self._generate_attention_mask() if number else self._generate_attention_mask()
+            case InputMeaning.FLAG:
                 return np.full(shape, self.recipe.flag)
-            case Meaning.COUNT:
+            case InputMeaning.COUNT:
                 return np.full(shape, sizes.trips)
-            case Meaning.LENGTH:
+            case InputMeaning.LENGTH:
                 return np.full(shape, sizes.length + (number or 0))
-            case Meaning.TOTAL_LENGTH:
+            case InputMeaning.TOTAL_LENGTH:
                 return np.full(shape, sizes.past + sizes.length + (number or 0))
-            case Meaning.SHAPE:  # every element in the first dimension fits any tensor
-                return np.where(self._positions_in_row() == 0, -1, np.ones(shape, int))
-            case Meaning.SETTINGS:
+            case InputMeaning.SHAPE:  # every element in the first dimension fits any tensor
+                return np.where(self._last_axis_indices() == 0, -1, np.ones(shape, int))
+            case InputMeaning.SETTINGS:
                 return self.random.uniform(*_USUAL_SETTING, shape)
-            case Meaning.FIXED:
+            case InputMeaning.FIXED:
                 return np.full(shape, number)
-        return self._data()
+        return self._generate_plain_data()
 
-    def _token_ids(self, vocabulary: int) -> NDArray[Any]:
+    def _generate_token_ids(self, vocabulary: int) -> NDArray[Any]:
         """Text-like token ids: mostly low ones, with special tokens among them, since activations peak on both."""
         ids = np.asarray(np.floor((vocabulary + 1) ** self.random.uniform(0, 1, self.shape)) - 1)
         if vocabulary >= _SMALLEST_VOCABULARY and self.shape:
@@ -211,23 +213,23 @@ class _ArrayGenerator(NamedTuple):
                 ids[..., places] = np.mod(_SPECIAL_TOKENS, vocabulary)
         return ids
 
-    def _positions_in_row(self) -> NDArray[Any]:
+    def _last_axis_indices(self) -> NDArray[Any]:
         return np.arange(self.shape[-1]) if self.shape else np.array(0)
 
-    def _offset(self) -> int:
+    def _large_id_offset(self) -> int:
         """The largest of `OFFSETS` that the input can hold and the recipe allows, or else 0."""
         wanted = (offset for offset in OFFSETS if offset <= self.recipe.offset)
-        return max((offset for offset in wanted if _takes_offset(self.port, self.role, offset)), default=0)
+        return max((offset for offset in wanted if _can_hold_large_id(self.port, self.role, offset)), default=0)
 
-    def _mask(self) -> NDArray[Any]:
+    def _generate_attention_mask(self) -> NDArray[Any]:
         """An attention mask, padded at the end of each row if the recipe asks. A row's first half is never padding."""
         if not self.recipe.is_padded or not self.shape or self.shape[-1] < 2:
             return np.ones(self.shape, int)
         kept = self.random.integers(self.shape[-1] // 2, self.shape[-1], (*self.shape[:-1], 1))
-        return np.asarray(self._positions_in_row() < kept, int)
+        return np.asarray(self._last_axis_indices() < kept, int)
 
-    def _data(self) -> Any:
-        dtype, offset = element(self.port.type), self._offset() or self.role.number or 0
+    def _generate_plain_data(self) -> Any:
+        dtype, offset = innermost_type(self.port.type), self._large_id_offset() or self.role.number or 0
         if dtype in ("uint8", "int8"):  # pixels, or quantised numbers
             return self.random.integers(*INT_RANGES[dtype], self.shape, endpoint=True)
         if dtype not in ALL_FLOATS:  # not zero, which would crash an integer division
@@ -235,52 +237,56 @@ class _ArrayGenerator(NamedTuple):
         if offset:
             return offset + self.random.uniform(0, _SPREAD, self.shape)
         if math.prod(self.shape) == 1:  # a scale, a rate or a threshold
-            return self._scale() * self.random.uniform(*_USUAL_SETTING, self.shape)
+            return self._magnitude_factor() * self.random.uniform(*_USUAL_SETTING, self.shape)
         if self.recipe.is_fraction:
-            return self._scale() * self.random.uniform(_MARGIN, 1 - _MARGIN, self.shape)
+            return self._magnitude_factor() * self.random.uniform(_MARGIN, 1 - _MARGIN, self.shape)
         noise = self.random.standard_normal(self.shape, np.float64 if dtype == "float64" else np.float32)
-        return self._scale() * (noise + 1 if self.recipe.is_shifted else noise)
+        return self._magnitude_factor() * (noise + 1 if self.recipe.is_shifted else noise)
 
-    def _scale(self) -> int:
-        return LARGE_SCALE if self.recipe.kind is DrawKind.LARGE else 1
+    def _magnitude_factor(self) -> int:
+        return LARGE_SCALE if self.recipe.kind is GeneratedInputKind.LARGE else 1
 
-    def _within_bounds(self, numbers: NDArray[Any]) -> NDArray[Any]:
+    def _redraw_out_of_bounds(self, numbers: NDArray[Any]) -> NDArray[Any]:
         """Redraw the numbers that lie outside the input's bounds, from the nearest stretch inside them."""
-        low, high = _limits(self.port)
+        low, high = _allowed_value_range(self.port)
         if (outside := (numbers < low) | (numbers > high)).any():
-            width = 2 * _DEVIATIONS * self._scale()
+            width = 2 * _DEVIATIONS * self._magnitude_factor()
             start = max(low, min(-width / 2, high - width))
             numbers = np.where(outside, self.random.uniform(start, min(high, start + width), self.shape), numbers)
-        if numbers.dtype.kind == "f" and (self.port.bounds.integral or element(self.port.type) in INT_RANGES):
+        if numbers.dtype.kind == "f" and (self.port.bounds.integral or innermost_type(self.port.type) in INT_RANGES):
             return np.asarray(np.rint(numbers))
         return numbers
 
 
-def sizes_of(inputs: Inputs, given: Feeds, length: int = 1) -> Sizes:
-    """Read the size of each open axis off the given inputs. A cache that none of them has is empty."""
-    found: dict[Axis | int, int] = {}
-    for port, layout in zip(inputs.ports, inputs.layouts.at(ANY_RANK), strict=True):
+def axis_sizes_in_feeds(inputs: InputGenerator, given: Feeds, length: int = 1) -> AxisSizes:
+    """Read the size of each kind of dynamic axis off the given inputs. If they show no KV cache, its size is 0."""
+    found: dict[AxisKind | int, int] = {}
+    for port, layout in zip(inputs.ports, inputs.layouts.axes_assuming_rank(ANY_RANK), strict=True):
         if isinstance(feed := given.get(port.value.name), np.ndarray):
             found = dict(zip(layout, feed.shape, strict=False)) | found
-    if Axis.TOTAL in found:
-        length = found[Axis.TOTAL] - found.get(Axis.PAST, 0)
-    length = found.get(Axis.LENGTH, length)
-    past = found.get(Axis.PAST, max(found.get(Axis.TOTAL, 0) - length, 0))
-    return Sizes(found.get(Axis.BATCH, 1), length, found.get(Axis.OTHER, length), past, ANY_RANK)
+    if AxisKind.TOTAL in found:
+        length = found[AxisKind.TOTAL] - found.get(AxisKind.PAST, 0)
+    length = found.get(AxisKind.LENGTH, length)
+    past = found.get(AxisKind.PAST, max(found.get(AxisKind.TOTAL, 0) - length, 0))
+    return AxisSizes(found.get(AxisKind.BATCH, 1), length, found.get(AxisKind.OTHER, length), past, ANY_RANK)
 
 
-def completed(inputs: Inputs, given: Feeds, length: int = 1) -> dict[str, Feed]:
+def fill_missing_inputs(inputs: InputGenerator, given: Feeds, length: int = 1) -> dict[str, Feed]:
     """The given inputs, with the missing ones generated in sizes that fit them.
 
     `length` is for a sequence of which nothing is given. A switch such as `use_cache` is on if there is a past.
     """
-    sizes = sizes_of(inputs, given, length)
-    is_first_step = not sizes.past and any(Axis.PAST in layout for layout in inputs.layouts.at(sizes.rank))
-    return inputs.feeds(Recipe(DrawKind.ORDINARY, sizes, flag=not is_first_step, is_textlike=True)) | dict(given)
+    sizes = axis_sizes_in_feeds(inputs, given, length)
+    is_first_step = not sizes.past and any(
+        AxisKind.PAST in layout for layout in inputs.layouts.axes_assuming_rank(sizes.rank)
+    )
+    return inputs.generate_feeds(
+        RandomInputRecipe(GeneratedInputKind.ORDINARY, sizes, flag=not is_first_step, is_textlike=True)
+    ) | dict(given)
 
 
-def voice(length: int) -> NDArray[Any]:
-    """Synthetic speech of `length` samples, with a root mean square of 1.
+def synthesize_speech(length: int) -> NDArray[Any]:
+    """Generate `length` samples of synthetic speech, with a root mean square of 1.
 
     It is a gliding sawtooth, shaped into vowels and syllables. Speech drives a few of a model's filters far harder than
     noise of the same loudness does.

@@ -7,7 +7,7 @@ from onnxlint.ir.declarations import Dims
 from onnxlint.ir.graph import Value
 
 
-class Bounds(NamedTuple):
+class ValueBounds(NamedTuple):
     """The range that an input's numbers must lie in, and whether they must be whole."""
 
     low: float
@@ -15,13 +15,13 @@ class Bounds(NamedTuple):
     integral: bool
 
 
-UNBOUNDED = Bounds(-math.inf, math.inf, integral=False)
+UNBOUNDED = ValueBounds(-math.inf, math.inf, integral=False)
 
 
-class Port(NamedTuple):
+class InputSpec(NamedTuple):
     """A value that has to be fed to a run, with what is known of its type, shape and range."""
 
     value: Value
     type: str
     dims: Dims | None  # None if even the rank is unknown
-    bounds: Bounds = UNBOUNDED
+    bounds: ValueBounds = UNBOUNDED

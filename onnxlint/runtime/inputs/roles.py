@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from onnxlint.analysis.facts.facts import Facts
+from onnxlint.analysis.facts.facts import ProgramFacts
 from onnxlint.analysis.facts.idioms import steering
-from onnxlint.analysis.facts.idioms.paths import uses_up_to_layers
+from onnxlint.analysis.facts.idioms.paths import uses_up_to_heavy_ops
 from onnxlint.ir.declarations import declared_dims
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.model.dtypes import ALL_FLOATS
 from onnxlint.ops import traits
 from onnxlint.ops.record import Setting
 from onnxlint.runtime.emulation.cuts import is_stored
-from onnxlint.runtime.inputs.ports import Port
+from onnxlint.runtime.inputs.ports import InputSpec
 
 
-class Meaning(Enum):
-    """What an input is to the model. The comments say how each reads the `number` of its `Role`."""
+class InputMeaning(Enum):
+    """What an input means to the model. Each member's comment says what `InputRole.number` is for it."""
 
     DATA = auto()  # any number will do, or those just above `number`
     INDEX = auto()  # below `number`
@@ -33,10 +33,10 @@ class Meaning(Enum):
     FIXED = auto()  # always `number`
 
 
-class Role(NamedTuple):
+class InputRole(NamedTuple):
     """What an input means, with the limit or constant that goes with that meaning."""
 
-    meaning: Meaning
+    meaning: InputMeaning
     number: int | None = None
 
 
@@ -44,84 +44,92 @@ SAMPLE_RATE = 16_000  # what speech models are trained on
 _SMALLEST_EPOCH = 65_504  # with ordinary inputs, the difference would overflow float16
 _MOST_SETTINGS = 4
 _SMALLEST_TABLE = 2  # assumed where the size is unknown: token types have two rows, and little has fewer
-_ZERO, _ONE, _LENGTH = Role(Meaning.FIXED, 0), Role(Meaning.FIXED, 1), Role(Meaning.LENGTH, 0)
-_COUNT, _MASK = Role(Meaning.COUNT), Role(Meaning.MASK)
-_ROLES: dict[Setting, Role] = {
-    "zero": _ZERO, "one": _ONE, "count": _COUNT, "length": _LENGTH, "mask": _MASK, "shape": Role(Meaning.SHAPE),
-    "index": Role(Meaning.INDEX, _SMALLEST_TABLE),
-    "total length": Role(Meaning.TOTAL_LENGTH, 0), "last position": Role(Meaning.TOTAL_LENGTH, -1),
+_ZERO, _ONE, _LENGTH = (
+    InputRole(InputMeaning.FIXED, 0),
+    InputRole(InputMeaning.FIXED, 1),
+    InputRole(InputMeaning.LENGTH, 0),
+)
+_COUNT, _MASK = InputRole(InputMeaning.COUNT), InputRole(InputMeaning.MASK)
+_ROLES: dict[Setting, InputRole] = {
+    "zero": _ZERO, "one": _ONE, "count": _COUNT, "length": _LENGTH, "mask": _MASK, "shape": InputRole(InputMeaning.SHAPE),
+    "index": InputRole(InputMeaning.INDEX, _SMALLEST_TABLE),
+    "total length": InputRole(InputMeaning.TOTAL_LENGTH, 0), "last position": InputRole(InputMeaning.TOTAL_LENGTH, -1),
 }  # fmt: skip
 _KEEP_NUMBERS = traits.COMMUTES_WITH_ROUNDING | traits.CASTS
 # An index or a size is often computed from an integer. Mod is not here: it makes any number a valid index.
 _COMPUTE_INDICES = traits.SUMS | {"Mul", "Div", "Neg", "CumSum"}
 
 
-def role_of(facts: Facts, port: Port) -> Role:
+def guess_input_role(facts: ProgramFacts, port: InputSpec) -> InputRole:
     """Guess what an input means, from the ops that read it and from its name."""
-    role = _guessed_role(facts, port)
-    if role.meaning is Meaning.MASK and facts.idioms.masks.padding_number(port.value) == 1:
-        return Role(Meaning.MASK, 1)
+    role = _role_from_uses_and_name(facts, port)
+    if role.meaning is InputMeaning.MASK and facts.idioms.mask_analysis.number_that_marks_padding(port.value) == 1:
+        return InputRole(InputMeaning.MASK, 1)
     return role
 
 
-def _guessed_role(facts: Facts, port: Port) -> Role:
+def _role_from_uses_and_name(facts: ProgramFacts, port: InputSpec) -> InputRole:
     words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", port.value.name).lower()))
     if not port.value.is_input:  # an exporter names what is computed after the layer that it lies in
         words = set()
     is_single = port.dims is not None and all(dim == 1 for dim in port.dims)
     if port.type == "bool":
-        return Role(Meaning.FLAG) if is_single else _MASK
+        return InputRole(InputMeaning.FLAG) if is_single else _MASK
     if not is_single and any(word.endswith(("mask", "masks")) for word in words):
         return _MASK
     is_float = port.type in ALL_FLOATS
     uses = list(_downstream_uses(port.value, computes=not is_float))
-    roles = [role for use, is_direct in uses if (role := _role_at(use, is_direct, is_float=is_float))]
-    limit = min((role.number or 1 for role in roles if role.meaning is Meaning.INDEX), default=None)
+    roles = [role for use, is_direct in uses if (role := _role_implied_by_use(use, is_direct, is_float=is_float))]
+    limit = min((role.number or 1 for role in roles if role.meaning is InputMeaning.INDEX), default=None)
     if not is_float and words & {"position", "positions", "pos"}:
-        return Role(Meaning.POSITION, limit)
+        return InputRole(InputMeaning.POSITION, limit)
     if limit is not None:
-        return Role(Meaning.INDEX, limit)
+        return InputRole(InputMeaning.INDEX, limit)
     if roles:
         return roles[0]
     direct = [use for use, is_direct in uses if is_direct]
     if is_single and ("sr" in words or (words & {"sample", "sampling"} and "rate" in words)):
-        return Role(Meaning.FIXED, next(filter(None, _compared_integers(facts, direct)), SAMPLE_RATE))
-    if not is_float and is_single and any(map(_ends_a_loop, direct)):
+        return InputRole(
+            InputMeaning.FIXED, next(filter(None, _integers_tested_for_equality(facts, direct)), SAMPLE_RATE)
+        )
+    if not is_float and is_single and any(map(_is_in_loop_condition, direct)):
         return _COUNT
-    if not is_float and not is_single and facts.idioms.masks.holds_truth_values(port.value):
+    if not is_float and not is_single and facts.idioms.mask_analysis.is_used_as_binary_mask(port.value):
         return _MASK
     if not is_float and words & {"length", "lengths", "len", "lens"}:
         return _LENGTH
-    if is_float and _holds_settings(facts, port):
-        return Role(Meaning.SETTINGS)
+    if is_float and _holds_duration_scales(facts, port):
+        return InputRole(InputMeaning.SETTINGS)
     can_count_time = not is_float or port.type == "float64"
-    return Role(Meaning.DATA, min(_subtracted_epochs(facts, direct), default=None) if can_count_time else None)
+    return InputRole(
+        InputMeaning.DATA, min(_large_subtracted_constants(facts, direct), default=None) if can_count_time else None
+    )
 
 
-def _holds_settings(facts: Facts, port: Port) -> bool:
+def _holds_duration_scales(facts: ProgramFacts, port: InputSpec) -> bool:
     """Whether the input is a few floats that scale a duration, such as a speed, and so have to be positive."""
     is_short_list = port.dims is not None and len(port.dims) == 1 and port.dims[0] in range(2, _MOST_SETTINGS + 1)
     if not is_short_list or not port.value.is_input:
         return False
-    results = (value for node, _ in uses_up_to_layers(port.value) for value in node.outputs)
-    return not set(steering.durations(facts)).isdisjoint(results)
+    results = (value for node, _ in uses_up_to_heavy_ops(port.value) for value in node.outputs)
+    return not set(steering.rounded_floats_setting_shapes(facts)).isdisjoint(results)
 
 
 def underlying_constant(value: Value | None) -> Value | None:
     """The stored constant that a value is, or is a cast or dequantised copy of; None if there is none."""
-    while value and value.node and value.op in (*traits.CASTS, "Identity", "DequantizeLinear"):
+    while value and value.node and value.producer_op in (*traits.CASTS, "Identity", "DequantizeLinear"):
         value = value.node.input(0)
     if value and value.is_input and value.scope.is_function and value.scope.owner:
         return underlying_constant(value.scope.owner.input(value.scope.inputs.index(value)))
     return value if value and is_stored(value) else None
 
 
-def values_across_border(use: Use) -> list[Value]:
+def values_across_scope_border(use: Use) -> list[Value]:
     """The values that an input becomes on the other side of a function's or subgraph's border."""
     node, slot = use
     if node.is_call or (node.op == "Loop" and slot > 1) or node.op == "Scan":
         return [value for body in node.bodies.values() for value in body.inputs[slot : slot + 1]]
-    if node.is_exit and (owner := node.scope.owner) and (owner.is_call or owner.op == "If"):
+    if node.is_scope_exit and (owner := node.scope.owner) and (owner.is_call or owner.op == "If"):
         return owner.outputs[slot : slot + 1]
     return []
 
@@ -136,50 +144,52 @@ def _downstream_uses(start: Value, *, computes: bool) -> Iterator[tuple[Use, boo
             computed = computes and node.op in _COMPUTE_INDICES
             is_data = use.slot == 0 or node.op in ("Concat", "Min", "Max")
             kept = node.op in _KEEP_NUMBERS and (use.slot > 0 if node.op == "Where" else is_data)
-            for later in node.outputs if computed or kept else values_across_border(use):
+            for later in node.outputs if computed or kept else values_across_scope_border(use):
                 if later not in seen:
                     seen.add(later)
                     pending.append((later, is_direct and not computed))
 
 
-def _role_at(use: Use, is_direct: bool, *, is_float: bool) -> Role | None:
+def _role_implied_by_use(use: Use, is_direct: bool, *, is_float: bool) -> InputRole | None:
     node, slot = use
-    record = traits.record(node.op)
+    record = traits.op_record(node.op)
     if is_float and node.op in ("RotaryEmbedding", "Attention"):  # two ops share each name, with other slots
         return None
     if slot in record.tables:
-        return Role(Meaning.INDEX, _table_size(node, record.tables[slot]) if is_direct else _SMALLEST_TABLE)
+        return InputRole(
+            InputMeaning.INDEX, _lookup_table_size(node, record.tables[slot]) if is_direct else _SMALLEST_TABLE
+        )
     role = _ROLES[record.settings[slot]] if slot in record.settings else None
     return role if is_direct or role is not _MASK else None
 
 
-def _table_size(node: Node, slot: int) -> int:
+def _lookup_table_size(node: Node, slot: int) -> int:
     table = node.input(slot)
-    if (stored := underlying_constant(table)) and stored.tensor is not None:
-        dims: tuple[int | str, ...] = tuple(stored.tensor.dims)
+    if (stored := underlying_constant(table)) and stored.stored_tensor is not None:
+        dims: tuple[int | str, ...] = tuple(stored.stored_tensor.dims)
     else:
         dims = (table and declared_dims(table.declaration)) or ()
-    axis = node.integer("gather_axis" if node.op == "GatherBlockQuantized" else "axis")
+    axis = node.int_attribute("gather_axis" if node.op == "GatherBlockQuantized" else "axis")
     size = dims[axis] if -len(dims) <= axis < len(dims) else ""
     return size if isinstance(size, int) else _SMALLEST_TABLE
 
 
-def _compared_integers(facts: Facts, uses: list[Use]) -> Iterator[int]:
+def _integers_tested_for_equality(facts: ProgramFacts, uses: list[Use]) -> Iterator[int]:
     for node, slot in uses:
         other = node.input(1 - slot) if node.op == "Equal" and slot < 2 else None
-        if other and isinstance(number := facts.constants.number(other), int):
+        if other and isinstance(number := facts.constants.uniform_number(other), int):
             yield number
 
 
-def _subtracted_epochs(facts: Facts, uses: list[Use]) -> Iterator[int]:
-    """The large constants that are subtracted from an input, which real inputs therefore lie close to."""
+def _large_subtracted_constants(facts: ProgramFacts, uses: list[Use]) -> Iterator[int]:
+    """The large constants that these uses subtract from an input, such as an epoch. Real inputs lie close to them."""
     for node, slot in uses:
-        number = facts.constants.number(node.inputs[-1]) if node.op == "Sub" and slot == 0 else None
+        number = facts.constants.uniform_number(node.inputs[-1]) if node.op == "Sub" and slot == 0 else None
         if number is not None and _SMALLEST_EPOCH < number < 2**62:
             yield int(number)
 
 
-def _ends_a_loop(use: Use) -> bool:
+def _is_in_loop_condition(use: Use) -> bool:
     """Whether the input is compared to decide if a Loop goes on, as `n` is in `while i < n`."""
     node = use.node
     is_in_loop = node.scope.owner is not None and node.scope.owner.op == "Loop"

@@ -1,4 +1,4 @@
-"""The parent's side of the worker process. A worker serves a whole run, since it is slow to start."""
+"""Start the worker process and send it tasks. One worker serves a whole run, since it is slow to start."""
 
 import atexit
 import os
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
-from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.failures import FailureCause, RunError
 from onnxlint.runtime.worker.serve import TIMEOUT_STATUS
 
 SECONDS = 60.0  # of processor time, for one check
@@ -31,13 +31,15 @@ _ENVIRONMENT = {
 }
 
 
-class WorkerStopped(RunError):
+class WorkerStoppedError(RunError):
     """The worker could not start, crashed, or ran out of time or memory."""
 
     is_segfault = False
 
 
-class _Sandbox:
+class _WorkerProcess:
+    """The parent's handle on the worker process: it starts the worker, sends it tasks, and notices when it dies."""
+
     def __init__(self) -> None:
         self.process: subprocess.Popen[bytes] | None = None
         self.lock = threading.RLock()
@@ -51,41 +53,43 @@ class _Sandbox:
         weights: int = 0,
         meanwhile: Callable[[], object] | None = None,
     ) -> Any:
-        """Run `module.function` of this package in the worker, and `meanwhile` in this process."""
+        """Run the task `module.function` in the worker and return its result. `meanwhile` is called while waiting."""
         with self.lock:
             try:
                 process = self.start()
             except OSError as error:
-                raise WorkerStopped(Cause.UNAVAILABLE, f"the worker process does not start: {error}") from error
+                raise WorkerStoppedError(
+                    FailureCause.UNAVAILABLE, f"the worker process does not start: {error}"
+                ) from error
             assert process.stdin and process.stdout
             try:
-                with self._listening(process, seconds):
+                with self._raise_if_worker_dies(process, seconds):
                     request = (task, arguments, seconds, MEMORY + 2 * weights)
                     pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
                     process.stdin.flush()
                 if meanwhile:
-                    with self._set_aside():
+                    with self._use_temporary_worker():
                         meanwhile()
-                with self._listening(process, seconds):
+                with self._raise_if_worker_dies(process, seconds):
                     answer, failure = pickle.load(process.stdout)
             except BaseException:  # its answer would be taken for the next call's
                 self.stop()
                 raise
             if failure:
-                raise WorkerStopped(*failure)
+                raise WorkerStoppedError(*failure)
             return answer
 
     @contextmanager
-    def _listening(self, process: "subprocess.Popen[bytes]", limit: float) -> Iterator[None]:
-        """A pipe that breaks means that the worker has ended."""
+    def _raise_if_worker_dies(self, process: "subprocess.Popen[bytes]", limit: float) -> Iterator[None]:
+        """Turn a broken pipe inside the block into a `WorkerStoppedError`, since it means that the worker has ended."""
         try:
             yield
         except (OSError, EOFError, pickle.UnpicklingError) as error:
-            raise self._post_mortem(process, limit) from error
+            raise self._diagnose_worker_exit(process, limit) from error
 
     @contextmanager
-    def _set_aside(self) -> Iterator[None]:
-        """While the worker is busy, another call gets a worker of its own."""
+    def _use_temporary_worker(self) -> Iterator[None]:
+        """Set the busy worker aside, so that a call inside the block gets a worker of its own."""
         busy = self.process, self._stderr
         self.process = self._stderr = None
         try:
@@ -95,7 +99,7 @@ class _Sandbox:
             self.process, self._stderr = busy
 
     def start(self, *preload: str) -> "subprocess.Popen[bytes]":
-        """Let the worker import its libraries while the caller does something else."""
+        """Start the worker unless it is running. It imports the `preload` modules while the caller does other work."""
         with self.lock:
             if self.process is None or self.process.poll() is not None:
                 self.stop()
@@ -120,33 +124,35 @@ class _Sandbox:
             self._stderr.close()
             self._stderr = None
 
-    def _last_words(self) -> str:
+    def _stderr_tail(self) -> str:
         if self._stderr is None:
             return ""
         self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
         return " ".join(self._stderr.read().decode(errors="replace").split())
 
-    def _post_mortem(self, process: "subprocess.Popen[bytes]", limit: float) -> WorkerStopped:
+    def _diagnose_worker_exit(self, process: "subprocess.Popen[bytes]", limit: float) -> WorkerStoppedError:
         with suppress(subprocess.TimeoutExpired):
             process.wait(_EXIT_SECONDS)
-        words = self._last_words()
+        words = self._stderr_tail()
         self.stop()
         if process.returncode == TIMEOUT_STATUS:
-            return WorkerStopped(Cause.TIMEOUT, f"the limit is {limit:g} s of processor time")
-        crash = WorkerStopped(Cause.CRASHED, _ending(process.returncode) + (words and f", after: {words}"))
+            return WorkerStoppedError(FailureCause.TIMEOUT, f"the limit is {limit:g} s of processor time")
+        crash = WorkerStoppedError(
+            FailureCause.CRASHED, _describe_exit_status(process.returncode) + (words and f", after: {words}")
+        )
         crash.is_segfault = process.returncode in (-signal.SIGSEGV, _ACCESS_VIOLATION)
         return crash
 
 
-def _ending(status: int) -> str:
+def _describe_exit_status(status: int) -> str:
     with suppress(ValueError):
         name = signal.Signals(-status).name
         return f"it got {name}" + (", which the system sends when memory runs out" if name == "SIGKILL" else "")
     return f"it ended with status {status}"
 
 
-def _new_sandbox() -> _Sandbox:
-    made = _Sandbox()
+def _new_sandbox() -> _WorkerProcess:
+    made = _WorkerProcess()
     atexit.register(made.stop)
     if hasattr(os, "register_at_fork"):  # a child must not share its parent's pipes
         os.register_at_fork(after_in_child=made.__init__)  # type: ignore[misc]

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
-from onnxlint.runtime.failures import Cause, Failure
+from onnxlint.runtime.failures import FailureCause, RunFailure
 
 # The exit status of a worker that has used up its processor time.
 TIMEOUT_STATUS = 75 if sys.platform == "win32" else -signal.SIGPROF
@@ -20,10 +20,10 @@ _BUG_STATUS = 70
 
 
 def serve() -> None:
-    """Answer each request with a pair: the task's result, and the failure that came in its place."""
+    """Read tasks from stdin until it closes, and answer each with its result and its failure, if any."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the libraries print
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_when_parent_dies, daemon=True).start()
     for module in os.environ.get("ONNXLINT_PRELOAD", "").split():
         with suppress(Exception):  # the task that needs it says why
             import_module(module)
@@ -32,12 +32,15 @@ def serve() -> None:
             request = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
-        pickle.dump(_answer(*request), answers, pickle.HIGHEST_PROTOCOL)
+        pickle.dump(_run_task(*request), answers, pickle.HIGHEST_PROTOCOL)
         answers.flush()
 
 
-def _end_with_parent() -> None:
-    """A parent that is killed cannot stop a task, but its end of the pipe closes. On Windows the time limit does."""
+def _exit_when_parent_dies() -> None:
+    """Exit once the parent's end of the pipe closes, as a killed parent cannot stop a task.
+
+    On Windows this does nothing, and the time limit ends the task.
+    """
     if sys.platform != "win32":
         pipe = select.poll()
         pipe.register(0, select.POLLHUP)
@@ -45,18 +48,18 @@ def _end_with_parent() -> None:
             os._exit(0)
 
 
-def _answer(task: str, arguments: tuple[Any, ...], seconds: float, memory: int) -> tuple[Any, Failure | None]:
+def _run_task(task: str, arguments: tuple[Any, ...], seconds: float, memory: int) -> tuple[Any, RunFailure | None]:
     module, _, name = task.rpartition(".")
     try:
         function = getattr(import_module(f"onnxlint.runtime.worker.{module}"), name)
     except Exception as error:  # a broken installation raises all sorts
-        return None, Failure(Cause.UNAVAILABLE, f"{type(error).__name__}: {error}")
+        return None, RunFailure(FailureCause.UNAVAILABLE, f"{type(error).__name__}: {error}")
     _limit_memory(memory)
     try:
         with _processor_time_limit(seconds):
             return function(*arguments), None
     except MemoryError:
-        return None, Failure(Cause.OUT_OF_MEMORY, f"the limit is {memory >> 20:,} MiB")
+        return None, RunFailure(FailureCause.OUT_OF_MEMORY, f"the limit is {memory >> 20:,} MiB")
     except Exception:
         sys.excepthook(*sys.exc_info())
         sys.exit(_BUG_STATUS)
@@ -64,16 +67,16 @@ def _answer(task: str, arguments: tuple[Any, ...], seconds: float, memory: int) 
 
 @contextmanager
 def _processor_time_limit(seconds: float) -> Iterator[None]:
-    """End this process once it has worked so long, even inside a kernel. Waiting and pauses do not count."""
+    """End this process if the block uses more CPU time than this, even inside a kernel. Waiting does not count."""
     if sys.platform == "win32":
         done, deadline = threading.Event(), time.process_time() + seconds
 
-        def watch() -> None:
+        def exit_at_deadline() -> None:
             while not done.wait(0.1):
                 if time.process_time() > deadline:
                     os._exit(TIMEOUT_STATUS)
 
-        threading.Thread(target=watch, daemon=True).start()
+        threading.Thread(target=exit_at_deadline, daemon=True).start()
         try:
             yield
         finally:

@@ -1,10 +1,15 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.explain.departure import first_apart, harmful_constants, restoring, rounded_inputs
+from onnxlint.evaluate.explain.departure import (
+    find_harmful_constants,
+    find_harmful_input_rounding,
+    first_value_off_reference,
+    overrides_restoring_constants,
+)
 from onnxlint.evaluate.judge.verdict import Verdict
-from onnxlint.evaluate.reference import Reference
-from onnxlint.evaluate.twin import Twin
+from onnxlint.evaluate.reference import ReferenceModel
+from onnxlint.evaluate.twin import ExactTwin
 from tests.evaluate.support import evaluator_of, graph, raw, sample, source_of
 
 
@@ -20,9 +25,9 @@ from tests.evaluate.support import evaluator_of, graph, raw, sample, source_of
 def test_an_input_is_to_blame_if_rounding_the_sample_spoils_the_references_outputs(samples, origins):
     text = "g (float16[2] t, float16[1] u) => (float16[2] y) { s = Sin(t) y = Mul(s, u) }"
     evaluator, reference = evaluator_of(graph(text)), source_of(text)
-    exact = Twin(evaluator).on_samples([raw(**each) for each in samples])
+    exact = ExactTwin(evaluator).run_samples_and_usage_cases([raw(**each) for each in samples])
     baseline = reference.baseline(evaluator, exact.cases)
-    found, rounded = rounded_inputs(evaluator, reference, baseline)
+    found, rounded = find_harmful_input_rounding(evaluator, reference, baseline)
     assert [(origin.value.name, origin.peak) for origin in found] == origins
     assert evaluator.verdict_on(rounded, exact.outputs).error == 0
     assert (rounded is baseline) == (not any(case.unrounded for case in exact.cases))
@@ -35,8 +40,8 @@ def test_a_harmful_constant_is_found_and_many_copies_of_it_together(copies, sibl
     text = f"g (float16[1] x) => (float16[] y) {{ {nodes} y = Concat<axis = 0>({', '.join(f'{name}_left' for name in constants)}) }}"
     typing = graph(text, **constants)
     evaluator, lost = evaluator_of(typing), source_of(text, **constants).weights_of(typing).lost
-    best = evaluator.exact([sample(x=[2047.0])], restoring(typing, lost))
-    found = {origin.value.name: origin.siblings for origin in harmful_constants(evaluator, best, lost, 0.05)}
+    best = evaluator.exact([sample(x=[2047.0])], overrides_restoring_constants(typing, lost))
+    found = {origin.value.name: origin.siblings for origin in find_harmful_constants(evaluator, best, lost, 0.05)}
     assert found == {f"c{n}": siblings for n in range(copies)} | {"other": 0}
 
 
@@ -44,12 +49,14 @@ def apart(own, theirs, *xs, gap=None):
     text = "g (float[2] x) => (float[2] y) {{ {} }}"
     constants = {"near": 1.01, "far": 1.08, "two": 2.0, "low": [0, -1e4], "lower": [0, -1e9], "table": [1.0], "i": [7]}
     twin, reference = (
-        Twin(evaluator_of(graph(text.format(own), **constants))),
-        Reference(graph(text.format(theirs), **constants), ""),
+        ExactTwin(evaluator_of(graph(text.format(own), **constants))),
+        ReferenceModel(graph(text.format(theirs), **constants), ""),
     )
-    exact = twin.on([sample(x=x) for x in xs or [[1.0, 2.0]]])
-    baseline = reference.baseline(twin.evaluator, exact.cases)
-    first = first_apart(twin, reference, baseline, gap or twin.evaluator.verdict_on(baseline, exact.outputs))
+    exact = twin.run_cases([sample(x=x) for x in xs or [[1.0, 2.0]]])
+    baseline = reference.run_as_baseline(twin.evaluator, exact.cases)
+    first = first_value_off_reference(
+        twin, reference, baseline, gap or twin.evaluator.judge_outputs(baseline, exact.outputs)
+    )
     return first and first.name
 
 

@@ -1,20 +1,20 @@
 import numpy as np
 import pytest
 
-from onnxlint.analysis.facts.chains import Chains
-from onnxlint.evaluate.explain.headroom import Headroom
-from onnxlint.evaluate.twin import Twin
+from onnxlint.analysis.facts.chains import HalfArithmeticGraph
+from onnxlint.evaluate.explain.headroom import OverflowHeadroom
+from onnxlint.evaluate.twin import ExactTwin
 from tests.evaluate.support import evaluator_of, graph, names, results, sample, value
 
 
 def twin_on(body, x, sums=(), **constants):
-    twin = Twin(evaluator_of(graph(f"g (float16[] x) => (float16[] y) {{ {body} }}", **constants), sums=sums))
-    twin.on([sample(x=np.float32(x))])
+    twin = ExactTwin(evaluator_of(graph(f"g (float16[] x) => (float16[] y) {{ {body} }}", **constants), sums=sums))
+    twin.run_cases([sample(x=np.float32(x))])
     return twin
 
 
 def headroom(twin):
-    return Headroom(twin, Chains(twin.typing.program, twin.typing.types))
+    return OverflowHeadroom(twin, HalfArithmeticGraph(twin.typing.program, twin.typing.types))
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from onnxlint.analysis.facts.chains import Chains
-from onnxlint.evaluate.explain.headroom import Headroom
-from onnxlint.evaluate.explain.remedy import RemedySearch, nodes_for_constant
+from onnxlint.analysis.facts.chains import HalfArithmeticGraph
+from onnxlint.evaluate.explain.headroom import OverflowHeadroom
+from onnxlint.evaluate.explain.remedy import RemedySearch, nodes_to_widen_for_constant
 from onnxlint.evaluate.judge.verdict import Verdict
-from onnxlint.evaluate.result import Damage, Origin
-from onnxlint.evaluate.twin import Twin
+from onnxlint.evaluate.result import ErrorOrigin, PrecisionLossKind
+from onnxlint.evaluate.twin import ExactTwin
 from onnxlint.model.proto import TensorProto
 from tests.evaluate.support import (
     evaluator_of,
@@ -30,11 +30,11 @@ CONSTANTS = {"eye": EYE, "big": 2048.0, "one": 1.0, "mask": [0, -3e4], "c": 0.5}
 
 def searching(body, x=(1, 2), *, wide_outputs=(), sums=(), outputs="float16[] y", **constants):
     typing = graph(f"g (float16[] x) => ({outputs}) {{ {body} }}", **CONSTANTS | constants)
-    twin, chains = Twin(evaluator_of(typing, sums=sums)), Chains(typing.program, typing.types)
-    exact = twin.on([sample(x=np.float32(x))])
-    return RemedySearch(twin.evaluator, chains, exact, [value(typing, name) for name in wide_outputs]), Headroom(
-        twin, chains
-    )
+    twin, chains = ExactTwin(evaluator_of(typing, sums=sums)), HalfArithmeticGraph(typing.program, typing.types)
+    exact = twin.run_cases([sample(x=np.float32(x))])
+    return RemedySearch(
+        twin.evaluator, chains, exact, [value(typing, name) for name in wide_outputs]
+    ), OverflowHeadroom(twin, chains)
 
 
 def remedy(body, *origins, lost=(), others=None, **options):
@@ -42,7 +42,7 @@ def remedy(body, *origins, lost=(), others=None, **options):
     search, headroom = searching(body, **options)
     typing = search.evaluator.typing
     given = [
-        Origin(value(typing, name), Damage[damage], Verdict(), is_inner_sum=bool(inner))
+        ErrorOrigin(value(typing, name), PrecisionLossKind[damage], Verdict(), is_inner_sum=bool(inner))
         for name, damage, *inner in origins
     ]
     baseline = others and search.evaluator.exact([generated(x=np.float32(others))])
@@ -120,7 +120,7 @@ def test_a_lost_constant_is_restored_and_its_chain_widened():
 )
 def test_a_restored_constant_needs_its_readers_chains_and_those_after_a_heavy_reader(body, nodes):
     typing = graph(f"g (float16[] x) => (float16[] y) {{ {body} }}", **CONSTANTS)
-    assert " ".join(results(nodes_for_constant(typing, value(typing, "c")))) == nodes
+    assert " ".join(results(nodes_to_widen_for_constant(typing, value(typing, "c")))) == nodes
 
 
 class TestHeadroom:

@@ -1,6 +1,6 @@
 import pytest
 
-from onnxlint.evaluate.explain.search import LossySites, earliest_bad
+from onnxlint.evaluate.explain.search import ErrorSourceSearch, find_earliest_bad_value
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.run import EXACT
 from tests.evaluate.support import evaluator_of, graph, sample, value
@@ -16,7 +16,7 @@ def sites_of(evaluator=None, asked=None, **losses):
             asked.append(some)
         return Verdict(error=sum(losses[site] for site in some))
 
-    return LossySites(evaluator or evaluator_of(graph(PLAIN)), run_with)
+    return ErrorSourceSearch(evaluator or evaluator_of(graph(PLAIN)), run_with)
 
 
 def causes(sites, suspects, *explains):
@@ -68,5 +68,5 @@ def test_the_earliest_bad_value_is_found_in_few_runs_of_few_values(length, first
         return [each for each in values if int(each.name[1:]) >= first]
 
     visible = [value(typing, f"v{n + 1}") for n in range(length)]
-    assert earliest_bad(typing.program, visible[-1], visible, bad_among).name == f"v{first}"
+    assert find_earliest_bad_value(typing.program, visible[-1], visible, bad_among).name == f"v{first}"
     assert len(asked) <= most_runs and max(asked) <= 16

@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.judge.slices import finite_parts, has_slices, significant_size, wiped_out_slice, worst_slice
+from onnxlint.evaluate.judge.slices import (
+    can_compare_by_slice,
+    significance_threshold,
+    slice_flattened_by_quantizer,
+    worst_slice,
+    zero_out_non_finite,
+)
 from tests.evaluate.support import INF, NAN
 
 
@@ -18,7 +24,7 @@ def with_row(row, rows=100):
 
 
 def test_a_number_that_either_side_lacks_is_left_out_of_both():
-    old, new = finite_parts(np.array([NAN, 1, 2]), np.array([3, INF, 4]))
+    old, new = zero_out_non_finite(np.array([NAN, 1, 2]), np.array([3, INF, 4]))
     assert (old.tolist(), new.tolist()) == ([0, 0, 2], [0, 0, 4])
 
 
@@ -32,12 +38,12 @@ def test_a_number_that_either_side_lacks_is_left_out_of_both():
     ],
 )
 def test_only_floats_of_one_shape_with_two_real_axes_have_slices(old, new, dtype, expected):
-    assert has_slices(np.ones(old, dtype), np.ones(new, dtype)) == expected
+    assert can_compare_by_slice(np.ones(old, dtype), np.ones(new, dtype)) == expected
 
 
 @pytest.mark.parametrize(("numbers", "size"), [([0, -100], 0.25), ([0, -0.5], 0.125), ([], 0)])
 def test_a_slice_matters_from_a_quarter_of_one_or_of_a_smaller_peak(numbers, size):
-    assert significant_size(np.array(numbers)) == size
+    assert significance_threshold(np.array(numbers)) == size
 
 
 @pytest.mark.parametrize(
@@ -106,16 +112,16 @@ def ramp(span, count=8, start=0):
 )
 def test_scores_beside_boxes_are_wiped_out_if_a_quantiser_leaves_them_no_steps(old, new, step, is_wiped_out):
     boxes = ramp(500, len(old), 100)
-    found = wiped_out_slice("y", np.stack([boxes, old]), np.stack([boxes, new]), step)
+    found = slice_flattened_by_quantizer("y", np.stack([boxes, old]), np.stack([boxes, new]), step)
     assert (found and found.place) == ("y[1, :]" if is_wiped_out else None)
 
 
 def test_the_worst_of_the_wiped_out_slices_is_named():
     old = np.stack([ramp(1), ramp(1), ramp(1)])
     new = np.float64([[0.5], [0], [0.5]]) * np.ones(8)
-    assert wiped_out_slice("y", old, new, 0) == ("y[1, :]", 1)
+    assert slice_flattened_by_quantizer("y", old, new, 0) == ("y[1, :]", 1)
 
 
 @pytest.mark.parametrize("shape", [(0, 8), (8, 8)])
 def test_nothing_is_wiped_out_in_an_output_of_nothing(shape):
-    assert wiped_out_slice("y", np.zeros(shape), np.zeros(shape), 1) is None
+    assert slice_flattened_by_quantizer("y", np.zeros(shape), np.zeros(shape), 1) is None

@@ -1,22 +1,30 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.cases import Case, Trust
-from onnxlint.evaluate.judge.slices import SliceError
-from onnxlint.evaluate.judge.verdict import Allowance, Excuse, Pair, Policy, Verdict, judge, worst_of
+from onnxlint.evaluate.cases import CaseTrust, InputCase
+from onnxlint.evaluate.judge.slices import WrongSlice
+from onnxlint.evaluate.judge.verdict import (
+    ComparisonPolicy,
+    Excuse,
+    NoiseAllowance,
+    OutputPair,
+    Verdict,
+    judge_output_pairs,
+    merge_verdicts,
+)
 from tests.evaluate.support import INF, NAN, outputs
 
-SAMPLE, DRAW, USE = Case({}, Trust.SAMPLE), Case({}), Case({}, label="a first step")
-POLICY = Policy(0.25)
+SAMPLE, DRAW, USE = InputCase({}, CaseTrust.SAMPLE), InputCase({}), InputCase({}, label="a first step")
+POLICY = ComparisonPolicy(0.25)
 RESIZES, SHIFTS = POLICY._replace(may_resize={"y"}), POLICY._replace(may_shift={"y"})
 
 
 def pair(old, new, case=SAMPLE, **more):
-    return Pair(case, outputs(y=old), outputs(y=new), **more)
+    return OutputPair(case, outputs(y=old), outputs(y=new), **more)
 
 
 def judged(*pairs, policy=POLICY):
-    return judge(pairs, ["y"], policy)
+    return judge_output_pairs(pairs, ["y"], policy)
 
 
 def with_first_row(number):
@@ -28,7 +36,7 @@ def with_first_row(number):
     [(5.0, 0, False, False), (5.5, 0, True, False), (6.0, 0.5, False, True), (6.5, 0.5, True, False)],
 )
 def test_an_error_fails_past_both_the_tolerance_and_the_allowance(new, allowed, failed, is_noise):
-    found = judged(pair([4.0], [new], allowance=Allowance(allowed)))
+    found = judged(pair([4.0], [new], allowance=NoiseAllowance(allowed)))
     assert (found.failed, found.is_noise, found.raw_error) == (failed, is_noise, new / 4 - 1)
 
 
@@ -41,12 +49,12 @@ def test_masked_numbers_are_not_judged():
 
 
 def test_a_search_aims_well_within_the_tolerance():
-    assert Policy(0.5).goal == pytest.approx(0.05)
+    assert ComparisonPolicy(0.5).repair_error_goal == pytest.approx(0.05)
 
 
 @pytest.mark.parametrize(("first", "allowed", "failed"), [(0.5, 0, False), (0.4, 0, True), (0.4, 0.7, False)])
 def test_one_slice_fails_an_output_that_agrees_as_a_whole(first, allowed, failed):
-    found = judged(pair(with_first_row(1), with_first_row(first), allowance=Allowance(slice_error=allowed)))
+    found = judged(pair(with_first_row(1), with_first_row(first), allowance=NoiseAllowance(slice_error=allowed)))
     assert found.failed == bool(found.bad_slice) == failed and found.error < 0.1
     assert found.harm == (pytest.approx(0.6) if failed else found.error)
 
@@ -56,7 +64,7 @@ def test_wrong_labels_in_one_row_are_no_bad_slice():
 
 
 def test_a_doubtful_case_leaves_the_output_with_a_bad_slice_unjudged():
-    found = judged(pair(with_first_row(1), with_first_row(0), Case({}, Trust.DOUBTFUL)))
+    found = judged(pair(with_first_row(1), with_first_row(0), InputCase({}, CaseTrust.DOUBTFUL)))
     assert (found.failed, found.unjudged) == (False, ("y",))
 
 
@@ -151,16 +159,16 @@ def test_draws_are_judged_apart_if_one_has_another_shape():
 
 
 def test_empty_sequences_agree():
-    assert not judged(*[Pair(DRAW, {"y": []}, {"y": []})] * 2).failed
+    assert not judged(*[OutputPair(DRAW, {"y": []}, {"y": []})] * 2).failed
 
 
 def test_a_sequence_of_another_length_fails():
-    assert judged(Pair(SAMPLE, outputs(y=[1.0]), {"y": []})).error == INF
+    assert judged(OutputPair(SAMPLE, outputs(y=[1.0]), {"y": []})).error == INF
 
 
 FINE = Verdict(error=0.2, raw_error=0.2, output="fine")
 NOISY = Verdict(error=0.9, raw_error=0.9, output="noisy", is_noise=True)
-SLICED = Verdict(True, 0.1, output="sliced", bad_slice=SliceError("y[0]", 0.6))
+SLICED = Verdict(True, 0.1, output="sliced", bad_slice=WrongSlice("y[0]", 0.6))
 
 
 @pytest.mark.parametrize(
@@ -173,10 +181,10 @@ SLICED = Verdict(True, 0.1, output="sliced", bad_slice=SliceError("y[0]", 0.6))
     ],
 )
 def test_the_worst_case_counts_and_noise_is_no_harm(verdicts, output, error, harm):
-    found = worst_of(verdicts)
+    found = merge_verdicts(verdicts)
     assert (found.output, found.error, found.harm) == (output, error, harm)
 
 
 def test_a_joined_verdict_keeps_what_was_excused():
-    found = worst_of([FINE, NOISY._replace(excuses=(Excuse.OWN_NOISE,))])
+    found = merge_verdicts([FINE, NOISY._replace(excuses=(Excuse.OWN_NOISE,))])
     assert (found.raw_error, found.excuses) == (0.9, (Excuse.OWN_NOISE,))

@@ -3,9 +3,9 @@ import re
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.plan.fitting import demand_fit, fitted, wanted
-from onnxlint.model.errors import MisfitError
-from onnxlint.runtime.failures import Cause, Failure
+from onnxlint.evaluate.plan.fitting import case_from_sample, describe_expected_inputs, raise_if_sample_at_fault
+from onnxlint.model.errors import MeasurementInputError
+from onnxlint.runtime.failures import FailureCause, RunFailure
 from tests.evaluate.support import INF, NAN, graph, inputs_of, raw
 
 
@@ -25,14 +25,14 @@ def taking(ports):
     ],
 )
 def test_an_array_is_cast_to_its_inputs_type(port, given, dtype):
-    case = fitted(raw(x=given), taking(f"{port} x"))
+    case = case_from_sample(raw(x=given), taking(f"{port} x"))
     assert (case.feeds["x"].dtype, case.is_generated, dict(case.unrounded)) == (dtype, False, {})
     assert np.array_equal(case.feeds["x"], np.array(given, dtype))
 
 
 @pytest.mark.parametrize("given", [[[2049], [1, 2]], np.array([[2049], [1]])])
 def test_a_sequence_is_a_list_or_the_rows_of_an_array(given):
-    case = fitted(raw(x=given), taking("seq(float16[n]) x"))
+    case = case_from_sample(raw(x=given), taking("seq(float16[n]) x"))
     assert (len(case.feeds["x"]), case.feeds["x"][0].tolist(), dict(case.unrounded)) == (2, [2048], {})
 
 
@@ -52,8 +52,8 @@ def test_a_sequence_is_a_list_or_the_rows_of_an_array(given):
     ],
 )
 def test_an_array_that_does_not_fit_is_refused_with_the_reason(port, given, words):
-    with pytest.raises(MisfitError, match=re.escape(words)):
-        fitted(raw(x=given), taking(f"{port} x"))
+    with pytest.raises(MeasurementInputError, match=re.escape(words)):
+        case_from_sample(raw(x=given), taking(f"{port} x"))
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_an_array_that_does_not_fit_is_refused_with_the_reason(port, given, word
     [(2049, 2048, True), (2048, 2048, False), (NAN, NAN, False), (INF, INF, False), (-1e9, -INF, True)],
 )
 def test_a_number_that_16_bits_round_is_kept_beside_the_rounded_one(given, held, is_rounded):
-    case = fitted(raw(x=[given]), taking("float16[1] x"))
+    case = case_from_sample(raw(x=[given]), taking("float16[1] x"))
     np.testing.assert_equal(case.feeds["x"], [held])
     assert {name: feed.tolist() for name, feed in case.unrounded.items()} == ({"x": [given]} if is_rounded else {})
 
@@ -71,7 +71,7 @@ TOKENS = "int64[1, n] input_ids, int64[1, n] position_ids"
 
 @pytest.mark.parametrize("extra", [{}, {"token_type_ids": None}])
 def test_what_a_sample_lacks_is_generated_to_fit_and_what_it_has_too_much_is_left_out(extra):
-    case = fitted(raw(input_ids=[[5, 6, 7]], **extra), taking(TOKENS))
+    case = case_from_sample(raw(input_ids=[[5, 6, 7]], **extra), taking(TOKENS))
     assert {name: feed.tolist() for name, feed in case.feeds.items()} == {
         "input_ids": [[5, 6, 7]],
         "position_ids": [[0, 1, 2]],
@@ -89,12 +89,12 @@ def test_what_a_sample_lacks_is_generated_to_fit_and_what_it_has_too_much_is_lef
     ],
 )
 def test_a_sample_with_no_input_or_a_misspelt_one_is_not_completed(arrays, words):
-    with pytest.raises(MisfitError, match=re.escape(words)):
-        fitted(raw(**arrays), taking(TOKENS))
+    with pytest.raises(MeasurementInputError, match=re.escape(words)):
+        case_from_sample(raw(**arrays), taking(TOKENS))
 
 
 def test_an_input_that_is_given_is_no_misspelling_of_another():
-    assert fitted(raw(key_1=[1]), taking("float[1] key, float[1] key_1")).completed == ("key",)
+    assert case_from_sample(raw(key_1=[1]), taking("float[1] key, float[1] key_1")).completed == ("key",)
 
 
 @pytest.mark.parametrize(
@@ -109,16 +109,16 @@ def test_an_input_that_is_given_is_no_misspelling_of_another():
 )
 def test_a_failure_is_the_samples_fault_if_it_is_incomplete_or_contradicts_itself(ports, arrays, flaw):
     inputs = taking(ports)
-    arguments = fitted(raw(**arrays), inputs), inputs.ports, Failure(Cause.RUN_FAILED)
+    arguments = case_from_sample(raw(**arrays), inputs), inputs.ports, RunFailure(FailureCause.RUN_FAILED)
     if flaw:
-        with pytest.raises(MisfitError, match=flaw):
-            demand_fit(*arguments)
+        with pytest.raises(MeasurementInputError, match=flaw):
+            raise_if_sample_at_fault(*arguments)
     else:
-        demand_fit(*arguments)
+        raise_if_sample_at_fault(*arguments)
 
 
 @pytest.mark.parametrize(
     ("count", "ending"), [(0, "no inputs"), (8, "`x7` as float32"), (10, "`x7` as float32 and 2 more")]
 )
 def test_a_long_list_of_inputs_is_cut_short(count, ending):
-    assert wanted(taking(", ".join(f"float[] x{n}" for n in range(count))).ports).endswith(ending)
+    assert describe_expected_inputs(taking(", ".join(f"float[] x{n}" for n in range(count))).ports).endswith(ending)

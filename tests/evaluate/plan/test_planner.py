@@ -1,9 +1,15 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.plan.planner import Planner, finite_share, has_nan, shapes_of, signals
+from onnxlint.evaluate.plan.planner import (
+    InputPlanner,
+    describe_feed_shapes,
+    has_nan,
+    lowest_finite_fraction,
+    sound_or_image_inputs,
+)
 from onnxlint.evaluate.run import EXACT
-from onnxlint.runtime.failures import Cause, RunError
+from onnxlint.runtime.failures import FailureCause, RunError
 from tests.evaluate.support import INF, NAN, graph, inputs_of, outputs, runs_of
 
 CONV = "y = Conv(x, w)"
@@ -15,7 +21,7 @@ def typed(ports, body="y = Neg(x)", **constants):
 
 def planner_of(typing, run=lambda feeds: outputs(y=[1.0])):
     """`run` is the model as the planner sees it. By default it takes anything."""
-    return Planner(typing.program, inputs_of(typing), run)
+    return InputPlanner(typing.program, inputs_of(typing), run)
 
 
 def really_planned(typing, count):
@@ -29,7 +35,7 @@ def failing(cause, when=lambda feeds: True, tried=None):
         if tried is not None:
             tried.append(feeds)
         if when(feeds):
-            raise RunError(cause, f"on {shapes_of(feeds)}")
+            raise RunError(cause, f"on {describe_feed_shapes(feeds)}")
         return outputs(y=[1.0])
 
     return run
@@ -53,7 +59,7 @@ def failing(cause, when=lambda feeds: True, tried=None):
 )
 def test_the_first_case_has_the_sizes_that_such_a_model_sees(ports, has_filter, shapes):
     ((case, _),) = planner_of(typed(ports, "y = Conv(x, x)" if has_filter else "y = Neg(x)")).usual(1)
-    assert shapes_of(case.feeds) == shapes
+    assert describe_feed_shapes(case.feeds) == shapes
 
 
 def test_other_sizes_are_tried_until_the_model_takes_one():
@@ -62,7 +68,7 @@ def test_other_sizes_are_tried_until_the_model_takes_one():
 
 
 def test_the_other_side_of_a_flag_is_tried_before_another_size():
-    planner = planner_of(typed("float[n] x, bool flag"), failing(Cause.RUN_FAILED, lambda feeds: feeds["flag"]))
+    planner = planner_of(typed("float[n] x, bool flag"), failing(FailureCause.RUN_FAILED, lambda feeds: feeds["flag"]))
     assert [(case.feeds["x"].size, case.feeds["flag"]) for case, _ in planner.usual(2)] == [(64, False)] * 2
 
 
@@ -75,17 +81,17 @@ def test_sizes_that_give_nothing_are_the_last_resort(window, length):
 @pytest.mark.parametrize(
     ("ports", "cause", "raised", "is_tried_again"),
     [
-        ("float[n] x", Cause.RUN_FAILED, Cause.NO_INPUTS, True),
-        ("float[n] x", Cause.OUT_OF_MEMORY, Cause.OUT_OF_MEMORY, False),
-        ("float[n] x", Cause.REFUSED, Cause.REFUSED, False),
-        ("", Cause.RUN_FAILED, Cause.RUN_FAILED, False),
+        ("float[n] x", FailureCause.RUN_FAILED, FailureCause.NO_INPUTS, True),
+        ("float[n] x", FailureCause.OUT_OF_MEMORY, FailureCause.OUT_OF_MEMORY, False),
+        ("float[n] x", FailureCause.REFUSED, FailureCause.REFUSED, False),
+        ("", FailureCause.RUN_FAILED, FailureCause.RUN_FAILED, False),
     ],
 )
 def test_if_nothing_runs_the_first_refusal_is_told(ports, cause, raised, is_tried_again):
     tried = []
     with pytest.raises(RunError) as error:
         planner_of(typed(ports, "y = Neg(k)", k=1.0), failing(cause, tried=tried)).usual(2)
-    assert (error.value.failure, len(tried) > 1) == ((raised, f"on {shapes_of(tried[0])}"), is_tried_again)
+    assert (error.value.failure, len(tried) > 1) == ((raised, f"on {describe_feed_shapes(tried[0])}"), is_tried_again)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +109,7 @@ def test_numbers_in_0_to_1_replace_noise_if_they_give_less_nan(body, is_fraction
 
 
 def test_noise_stays_if_the_model_refuses_numbers_in_0_to_1():
-    refuses = failing(Cause.RUN_FAILED, lambda feeds: feeds["x"].min() > 0)
+    refuses = failing(FailureCause.RUN_FAILED, lambda feeds: feeds["x"].min() > 0)
     ((case, _),) = planner_of(typed("float[64] x"), lambda feeds: refuses(feeds) and outputs(y=[NAN])).usual(1)
     assert case.feeds["x"].min() < 0
 
@@ -181,18 +187,18 @@ class TestStressing:
     @pytest.mark.parametrize(
         ("longest", "cause", "expected"),
         [
-            (INF, Cause.RUN_FAILED, ([4400, 70_000], {})),
-            (3000, Cause.RUN_FAILED, ([2400], {})),
-            (3000, Cause.CRASHED, ([2400], {})),
-            (400, Cause.RUN_FAILED, ([], {"long": Cause.RUN_FAILED})),
-            (3000, Cause.TIMEOUT, ([], {"long": Cause.TIMEOUT})),
+            (INF, FailureCause.RUN_FAILED, ([4400, 70_000], {})),
+            (3000, FailureCause.RUN_FAILED, ([2400], {})),
+            (3000, FailureCause.CRASHED, ([2400], {})),
+            (400, FailureCause.RUN_FAILED, ([], {"long": FailureCause.RUN_FAILED})),
+            (3000, FailureCause.TIMEOUT, ([], {"long": FailureCause.TIMEOUT})),
         ],
     )
     def test_the_first_long_size_that_runs_counts_and_a_timeout_ends_its_kind(self, longest, cause, expected):
         assert self.stressed("int8[1, n, 1] x", failing(cause, lambda feeds: feeds["x"].size > longest)) == expected
 
     @pytest.mark.parametrize(
-        ("ports", "skipped"), [("float[1, n, 4000] x", {"long": Cause.LARGE}), ("float[1, 1100000] x", {})]
+        ("ports", "skipped"), [("float[1, n, 4000] x", {"long": FailureCause.LARGE}), ("float[1, 1100000] x", {})]
     )
     def test_only_long_inputs_are_left_out_for_their_cost(self, ports, skipped):
         assert self.stressed(ports) == ([], skipped)
@@ -201,7 +207,7 @@ class TestStressing:
 @pytest.mark.parametrize(("body", "expected"), [("y = Conv(x, x)", ["x"]), ("y = Neg(x)", [])])
 def test_the_float_data_of_a_model_with_filters_may_be_a_signal(body, expected):
     typing = typed("float[8] x, float[8] mask, int64[8] i", body)
-    assert signals(typing.program, inputs_of(typing)) == expected
+    assert sound_or_image_inputs(typing.program, inputs_of(typing)) == expected
 
 
 @pytest.mark.parametrize(
@@ -209,9 +215,9 @@ def test_the_float_data_of_a_model_with_filters_may_be_a_signal(body, expected):
     [({"a": [1.0, NAN], "b": [1.0]}, 0.5, True), ({"a": [INF]}, 0, False), ({"a": [], "b": ["text"]}, 1, False)],
 )
 def test_the_output_with_the_fewest_finite_floats_counts(arrays, share, nan):
-    assert (finite_share(outputs(**arrays)), has_nan(outputs(**arrays))) == (share, nan)
+    assert (lowest_finite_fraction(outputs(**arrays)), has_nan(outputs(**arrays))) == (share, nan)
 
 
 @pytest.mark.parametrize(("count", "ending"), [(4, "x3[2]"), (6, "x3[2] and 2 more")])
 def test_only_the_first_shapes_are_described(count, ending):
-    assert shapes_of({f"x{n}": np.ones(2) for n in range(count)}).endswith(ending)
+    assert describe_feed_shapes({f"x{n}": np.ones(2) for n in range(count)}).endswith(ending)

@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 from onnxlint.evaluate.plan.sample_files import read_samples
-from onnxlint.evaluate.request import Request
-from onnxlint.ir.build import build
-from onnxlint.model.errors import MisfitError
+from onnxlint.evaluate.request import MeasureRequest
+from onnxlint.ir.build import build_program
+from onnxlint.model.errors import MeasurementInputError
 from onnxlint.model.model import open_model
 from tests.samples import POINTER, write_text
 from tests.support import write
@@ -19,7 +19,7 @@ def read(*sources, ports="float[1] a", **choices):
     """Each sample's label, and its first number for each name."""
     write("m.onnx", f"g ({ports}) => (float[1] y) {{ y = Neg(a) }}")
     with open_model("m.onnx") as opened:
-        samples = list(read_samples(Request(inputs=sources, **choices), build(opened)))
+        samples = list(read_samples(MeasureRequest(inputs=sources, **choices), build_program(opened)))
     return {
         Path(label).as_posix(): {name: None if each is None else each[0] for name, each in arrays.items()}
         for label, arrays in samples
@@ -74,7 +74,7 @@ def test_a_lone_array_is_for_the_one_input_that_has_to_be_fed(ports):
 )
 def test_what_is_no_sample_is_refused_with_the_reason(make, path, words):
     make(path)
-    with pytest.raises(MisfitError, match=words):
+    with pytest.raises(MeasurementInputError, match=words):
         read(path, ports=TWO)
 
 

@@ -1,29 +1,31 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.plan.stress import Cost, stressing_recipes
-from onnxlint.runtime.inputs.axes import Sizes
-from onnxlint.runtime.inputs.draws import DrawKind, Recipe
+from onnxlint.evaluate.plan.stress import RunCostEstimator, stress_test_recipes
+from onnxlint.runtime.inputs.axes import AxisSizes
+from onnxlint.runtime.inputs.draws import GeneratedInputKind, RandomInputRecipe
 from tests.evaluate.support import graph, inputs_of, outputs
 
-SMALL = Sizes(batch=2, length=8, other=8)
+SMALL = AxisSizes(batch=2, length=8, other=8)
 ATTENDS = "t = Transpose(x) y = MatMul(x, t)"
 COUNTS = "y = Range(zero, x, one)"
 
 
 def cost_of(ports, body="y = Neg(x)", sizes=SMALL, output=1, **constants):
     typing = graph(f"g ({ports}) => (float[] y) {{ {body} }}", zero=0, one=1, **constants)
-    return Cost(inputs_of(typing), typing.program.main.nodes, sizes, outputs(y=np.zeros(output, bool)))
+    return RunCostEstimator(inputs_of(typing), typing.program.main.nodes, sizes, outputs(y=np.zeros(output, bool)))
 
 
 def recipes(*model, **more):
     cost = cost_of(*model, **more)
-    return list(stressing_recipes(cost.inputs, Recipe(DrawKind.ORDINARY, cost.sizes), cost))
+    return list(stress_test_recipes(cost.inputs, RandomInputRecipe(GeneratedInputKind.ORDINARY, cost.sizes), cost))
 
 
 def long_sizes(*model, **more):
     return [
-        [recipe.sizes for recipe in each] for each in recipes(*model, **more) if each and each[0].kind is DrawKind.LONG
+        [recipe.sizes for recipe in each]
+        for each in recipes(*model, **more)
+        if each and each[0].kind is GeneratedInputKind.LONG
     ]
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.plan.planner import Planner, shapes_of
-from onnxlint.evaluate.plan.usage import Usage
+from onnxlint.evaluate.plan.planner import InputPlanner, describe_feed_shapes
+from onnxlint.evaluate.plan.usage import RealisticCaseMaker
 from onnxlint.evaluate.run import EXACT
 from tests.evaluate.support import generated, graph, inputs_of, noise, runs_of, sample
 
@@ -14,8 +14,10 @@ def uses(text, base, *, has_angles=False, **constants):
     typing = graph(text, **constants)
     runs = runs_of(typing)
     with runs.open(EXACT) as runner:
-        usage = Usage(Planner(typing.program, inputs_of(typing), lambda feeds: runs.run(runner, feeds)))
-        cases = usage.beside(base, runs.run(runner, base.feeds), has_angles=has_angles)
+        usage = RealisticCaseMaker(
+            InputPlanner(typing.program, inputs_of(typing), lambda feeds: runs.run(runner, feeds))
+        )
+        cases = usage.make_extra_cases(base, runs.run(runner, base.feeds), has_angles=has_angles)
     assert all(case.label for case in cases)
     return {case.label: case.feeds for case in cases}, usage.is_far_end_too_costly
 
@@ -26,7 +28,7 @@ def decoder(length="n", past="past_key", present="present_key", body=None):
 
 
 def shapes(found):
-    return {label: shapes_of(feeds) for label, feeds in found[0].items()}
+    return {label: describe_feed_shapes(feeds) for label, feeds in found[0].items()}
 
 
 STEPS = {"a first step": "x[1, 64, 2], past_key[1, 0, 2]", "a later step": "x[1, 1, 2], past_key[1, 64, 2]"}

@@ -1,7 +1,7 @@
 import pytest
 
-from onnxlint.model.errors import MisfitError
-from onnxlint.runtime.failures import Cause
+from onnxlint.model.errors import MeasurementInputError
+from onnxlint.runtime.failures import FailureCause
 from tests.evaluate.support import noise, ran
 
 LOOKUP = "g (int64[1] i, float[n] x) => (float[1] y) { y = Gather(x, i) }"
@@ -32,13 +32,13 @@ def test_a_sample_that_fails_convicts_even_if_no_input_works():
 
 
 def test_an_incomplete_sample_that_fails_does_not_fit():
-    with pytest.raises(MisfitError, match="generated inputs were added"):
+    with pytest.raises(MeasurementInputError, match="generated inputs were added"):
         ran(LOOKUP, {"i": [5]})
 
 
 def test_a_model_that_does_not_load_has_no_verdict():
     found = ran(OPEN.replace("Neg", "Neg<nonsense = 1>"), {"x": noise(1, 4)})
-    assert (found.not_run.cause, found.inputs, found.has_faults) == (Cause.REFUSED, ("<inputs 1>",), False)
+    assert (found.not_run.cause, found.inputs, found.has_faults) == (FailureCause.REFUSED, ("<inputs 1>",), False)
 
 
 @pytest.mark.parametrize(("text", "crashes"), [(STUCK, True), (BAKED, False), (NEVER, True)])

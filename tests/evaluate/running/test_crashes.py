@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.reference import Reference
+from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.evaluate.run import RunCounter
-from onnxlint.evaluate.running.crashes import crash_on_any_input, crash_that_others_avoid, outputs_of
+from onnxlint.evaluate.running.crashes import find_crash_other_models_avoid, find_unavoidable_crash, try_run_other_model
 from tests.evaluate.support import FUNCTION, generated, graph, inputs_of, probing, ran
 
 FAILS = "y = Reshape(x, three)"
@@ -63,7 +63,7 @@ def test_nothing_else_is_a_failure_on_any_input(body, first):
     typing = graph(f"g (float[2] x) => (float[] y) {{ {body} }}")
     with probing(typing) as probe:
         probe.run(generated(x=first))
-        assert crash_on_any_input(probe, inputs_of(typing)) is None
+        assert find_unavoidable_crash(probe, inputs_of(typing)) is None
 
 
 @pytest.mark.parametrize(
@@ -75,18 +75,18 @@ def test_a_failure_that_the_floats_bring_about_is_tried_on_zeros_ones_and_twos(r
     typing = graph(f"g (float x) => (float[] y) {{ r = {ratio} y = Dropout(x, r, yes) }}", one=1.0, yes=True)
     with probing(typing) as probe:
         probe.run(generated(x=-9.0 if ratio == "Sub(one, x)" else 9.0))
-        assert probe.crashes and bool(crash_on_any_input(probe, inputs_of(typing))) == is_proven
+        assert probe.crashes and bool(find_unavoidable_crash(probe, inputs_of(typing))) == is_proven
 
 
 def test_failures_that_differ_with_the_numbers_are_not_one_that_no_input_avoids():
     typing = graph("g (float x) => (float[] y) { d = Dropout(x, x, yes) y = Reshape(d, three) }", **CONSTANTS)
     with probing(typing) as probe:
         probe.run(generated(x=9.0))
-        assert crash_on_any_input(probe, inputs_of(typing)) is None
+        assert find_unavoidable_crash(probe, inputs_of(typing)) is None
 
 
 def lookup(rows, ports="int64[1] i"):
-    return Reference(
+    return ReferenceModel(
         graph(f"g ({ports}) => (float[1] y) {{ y = Gather(table, i) }}", table=np.ones(rows, "f4")), "other"
     )
 
@@ -95,7 +95,7 @@ def lookup(rows, ports="int64[1] i"):
     ("other", "runs"), [(lookup(9), True), (lookup(2), False), (lookup(9, "int64[1] i, float more"), False)]
 )
 def test_another_model_gives_outputs_only_if_it_takes_the_case(other, runs):
-    assert bool(outputs_of(other, generated(i=[5]), RunCounter())) == runs
+    assert bool(try_run_other_model(other, generated(i=[5]), RunCounter())) == runs
 
 
 @pytest.mark.parametrize(("before", "at_own_node", "is_found"), [(7, False, True), (8, False, False), (20, True, True)])
@@ -105,5 +105,5 @@ def test_a_few_failures_are_tried_on_the_other_model_and_one_at_each_node_first(
         for _ in range(before):
             probe.run(generated(i=[50], j=[0]))
         probe.run(generated(i=[0], j=[5]) if at_own_node else generated(i=[5], j=[0]))
-        crash = crash_that_others_avoid(probe, [("the first", lookup(0)), ("the second", lookup(9))])
+        crash = find_crash_other_models_avoid(probe, [("the first", lookup(0)), ("the second", lookup(9))])
     assert (crash and crash.note) == ("the second runs on these inputs" if is_found else None)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxlint.runtime.failures import Cause
+from onnxlint.runtime.failures import FailureCause
 from tests.evaluate.support import graph, noise, ran
 
 FOLDED = "h = Relu(x) s = Shape<end = 1>(h) rows = Cast<to = 1>(s) y = Div(x, rows)"
@@ -85,7 +85,7 @@ def test_a_dropout_that_is_off_is_not_random():
 
 
 @pytest.mark.parametrize(
-    ("samples", "crashes", "not_run"), [([{"x": noise(2)}], True, None), ([], False, Cause.RUN_FAILED)]
+    ("samples", "crashes", "not_run"), [([{"x": noise(2)}], True, None), ([], False, FailureCause.RUN_FAILED)]
 )
 def test_a_failure_of_the_shipped_file_alone_counts_only_on_a_sample(samples, crashes, not_run):
     text = "g (float[2] x) => (float[2] y) { y = Neg(x) i = Cast<to = 7>(x) j = Add(i, far) unused = Gather(x, j) }"
@@ -98,12 +98,12 @@ def test_a_file_that_does_not_load_as_it_is_shipped_has_no_verdict(type_):
     found = ran(
         f"g ({type_}[n] x) => ({type_}[n] y) <{type_}[64] h> {{ h = Mul(x, x) y = Neg(h) u = Neg<nonsense = 1>(x) }}"
     )
-    assert (found.not_run.cause, found.has_faults) == (Cause.REFUSED, False)
+    assert (found.not_run.cause, found.has_faults) == (FailureCause.REFUSED, False)
 
 
 def test_any_other_model_that_it_has_no_kernel_for_has_no_verdict():
     found = ran("g (float[1, 1, n] x) => (float[1, 1, n] y) { y = Neg(x) d = Cast<to = 11>(x) unused = Conv(d, d) }")
-    assert found.not_run.cause is Cause.NO_KERNEL
+    assert found.not_run.cause is FailureCause.NO_KERNEL
 
 
 def test_a_16_bit_model_that_the_cpu_has_no_kernel_for_is_no_loss():

@@ -1,22 +1,22 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.running.opening import ReshapeSearch
-from onnxlint.evaluate.running.reshapes import COMPUTED, constant_reshapes, values_around
-from onnxlint.evaluate.running.resizing import Resize, open_axes, try_other_sizes
+from onnxlint.evaluate.running.opening import DynamicReshapeSearch
+from onnxlint.evaluate.running.reshapes import COMPUTED, constant_reshape_targets, reshape_inputs_and_outputs
+from onnxlint.evaluate.running.resizing import RunsAtTwoSizes, find_dynamic_axes, try_other_sizes
 from tests.evaluate.support import generated, graph, inputs_of, names, noise, probing
 
 
 def opened(dims, shape, body, output="float[] y", **constants):
     """The new target of each Reshape that has to change for the axis `n` to be open."""
     typing, case = graph(f"g (float[{dims}] x) => ({output}) {{ {body} }}", **constants), generated(x=noise(*shape))
-    reshapes, axes = constant_reshapes(typing), open_axes(inputs_of(typing), case)
-    with probing(typing, *names(values_around(reshapes, typing.program))) as probe:
+    reshapes, axes = constant_reshape_targets(typing), find_dynamic_axes(inputs_of(typing), case)
+    with probing(typing, *names(reshape_inputs_and_outputs(reshapes, typing.program))) as probe:
         base = probe.run(case)
-        search = ReshapeSearch(
-            probe, reshapes, [each for each in try_other_sizes(probe, axes, base) if isinstance(each, Resize)]
+        search = DynamicReshapeSearch(
+            probe, reshapes, [each for each in try_other_sizes(probe, axes, base) if isinstance(each, RunsAtTwoSizes)]
         )
-        first = search.repair(tuple(axis for axis in axes if axis.name == "n"), base)
+        first = search.make_reshapes_dynamic(tuple(axis for axis in axes if axis.name == "n"), base)
     assert first is next((node for node in reshapes if node in search.targets), None)
     return {node.outputs[0].name: target for node, target in search.targets.items()}
 

@@ -1,7 +1,7 @@
 import pytest
 
-from onnxlint.evaluate.running.probe import Crash
-from onnxlint.runtime.emulation.overrides import Overrides
+from onnxlint.evaluate.running.probe import FailedRun
+from onnxlint.runtime.emulation.overrides import EmulationOverrides
 from onnxlint.runtime.failures import RunError
 from tests.evaluate.support import generated, graph, probing, value
 
@@ -11,8 +11,8 @@ GOOD, BAD = generated(i=[0]), generated(i=[9])
 
 def test_a_crash_names_its_node_and_is_kept_only_if_the_model_ran_as_written():
     typing = graph(LOOKUP)
-    with probing(typing) as probe, probe.opened(Overrides(), ()) as other:
-        assert isinstance(probe.run(BAD, other), Crash) and probe.crashes == []
+    with probing(typing) as probe, probe.opened(EmulationOverrides(), ()) as other:
+        assert isinstance(probe.run(BAD, other), FailedRun) and probe.crashes == []
         assert probe.run(BAD).node is value(typing, "y").node and len(probe.crashes) == 1
 
 
@@ -31,7 +31,7 @@ def test_a_model_that_does_not_load_is_no_crash():
 
 def test_a_runner_for_some_shapes_stops_before_a_later_failure():
     typing = graph(LOOKUP)
-    with probing(typing) as probe, probe.opened(Overrides(), [value(typing, "j")]) as runner:
+    with probing(typing) as probe, probe.opened(EmulationOverrides(), [value(typing, "j")]) as runner:
         assert probe.run(BAD, runner).shapes == {value(typing, "j"): (1,)}
 
 
@@ -40,4 +40,4 @@ def test_a_case_that_works_is_run_once_and_again_only_for_shapes_that_are_wanted
     with probing(graph(LOOKUP), *watched) as probe:
         first, second = probe.run_once(GOOD), probe.run_once(GOOD)
         assert probe.with_shapes(first).shapes == probe.with_shapes(second).shapes
-        assert probe.runs.counter.runs == runs and isinstance(probe.run_once(BAD), Crash)
+        assert probe.runs.counter.runs == runs and isinstance(probe.run_once(BAD), FailedRun)

@@ -1,15 +1,15 @@
 import pytest
 
-from onnxlint.evaluate.running.probe import Observation
+from onnxlint.evaluate.running.probe import SuccessfulRun
 from onnxlint.evaluate.running.reshapes import (
     COMPUTED,
-    constant_reshapes,
-    grown_axis,
-    is_spilling,
-    leading_to,
-    new_operands,
-    places_for,
-    values_around,
+    constant_reshape_targets,
+    constants_for_new_target,
+    first_changed_axis,
+    grows_wrong_output_axis,
+    nodes_upstream_of,
+    reshape_inputs_and_outputs,
+    result_axes_for_data_axis,
 )
 from tests.evaluate.support import FUNCTION, graph, names, results, value
 from tests.runtime.support import typed
@@ -23,7 +23,7 @@ def reshaping(body, functions="", ports=""):
 
 
 def targets(typing):
-    return {node.outputs[0].name: target for node, target in constant_reshapes(typing).items()}
+    return {node.outputs[0].name: target for node, target in constant_reshape_targets(typing).items()}
 
 
 def branch(condition, inner="p = Reshape(x, whole)", result="y"):
@@ -90,9 +90,9 @@ def test_the_reshapes_ahead_of_a_value_are_found_in_and_out_of_subgraphs_and_wat
     typing = reshaping(
         f"r = Reshape(x, whole) aside = Reshape(x, four) n = Neg(r) {branch('flag', 'p = Reshape(n, whole)')}"
     )
-    reshapes = constant_reshapes(typing)
-    assert results(leading_to([value(typing, "y")], reshapes)) == ["r", "p"]
-    assert names(values_around(reshapes, typing.program)) == ["x", "r", "x", "aside"]
+    reshapes = constant_reshape_targets(typing)
+    assert results(nodes_upstream_of([value(typing, "y")], reshapes)) == ["r", "p"]
+    assert names(reshape_inputs_and_outputs(reshapes, typing.program)) == ["x", "r", "x", "aside"]
 
 
 @pytest.mark.parametrize(
@@ -106,13 +106,13 @@ def test_the_reshapes_ahead_of_a_value_are_found_in_and_out_of_subgraphs_and_wat
 def test_a_target_is_replaced_whole_unless_a_part_is_computed(target, old, new, operands):
     node = value(reshaping(f"t = Concat<axis = 0>(two, fed) y = Reshape(x, {target})"), "y").node
     assert {
-        (use.node.outputs[0].name, use.slot): sizes for use, sizes in new_operands(node, old, new).items()
+        (use.node.outputs[0].name, use.slot): sizes for use, sizes in constants_for_new_target(node, old, new).items()
     } == operands
 
 
 @pytest.mark.parametrize(("after", "axis"), [((2, 3), None), ((2, 6), 1), ((4, 6), 0), ((4, 3, 1), None)])
 def test_the_first_axis_that_differs_has_grown(after, axis):
-    assert grown_axis((2, 3), after) == axis
+    assert first_changed_axis((2, 3), after) == axis
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_the_first_axis_that_differs_has_grown(after, axis):
     ],
 )
 def test_an_axis_begins_where_as_many_numbers_lie_before_it(axis, data, result, places):
-    assert places_for(axis, data, result) == places
+    assert result_axes_for_data_axis(axis, data, result) == places
 
 
 @pytest.mark.parametrize(
@@ -154,7 +154,7 @@ def test_an_axis_begins_where_as_many_numbers_lie_before_it(axis, data, result, 
 def test_an_axis_spills_if_a_minus_one_takes_it_from_its_own_place(target, small, large, spills):
     node = value(reshaping("y = Reshape(x, whole)"), "y").node
     seen = (
-        Observation(None, {}, dict(zip((node.inputs[0], node.outputs[0]), shapes, strict=False)))
+        SuccessfulRun(None, {}, dict(zip((node.inputs[0], node.outputs[0]), shapes, strict=False)))
         for shapes in (small, large)
     )
-    assert is_spilling(node, target, *seen) == spills
+    assert grows_wrong_output_axis(node, target, *seen) == spills

@@ -3,18 +3,18 @@ import pytest
 
 from onnxlint.evaluate.running import resizing
 from onnxlint.evaluate.running.resizing import (
-    OpenAxis,
-    Resize,
-    is_affordable,
-    open_axes,
-    resized,
-    reversed_along,
-    scaled,
+    DynamicAxis,
+    RunsAtTwoSizes,
+    can_afford_growth,
+    find_dynamic_axes,
+    resize_case,
+    reverse_along_axes,
+    scale_axis_sizes,
     try_other_sizes,
 )
 from tests.evaluate.support import generated, graph, inputs_of, noise, probing
 
-FIRST = OpenAxis("n", (("x", 0),))
+FIRST = DynamicAxis("n", (("x", 0),))
 
 
 @pytest.mark.parametrize(
@@ -30,14 +30,14 @@ FIRST = OpenAxis("n", (("x", 0),))
 )
 def test_open_axes_are_one_by_their_name_or_else_by_their_role_and_size(ports, shapes, axes):
     inputs = inputs_of(graph(f"g ({ports}) => (float[] y) {{ y = Neg(x) }}"))
-    found = open_axes(inputs, generated(x=np.ones(shapes[0]), z=np.ones(shapes[1])))
+    found = find_dynamic_axes(inputs, generated(x=np.ones(shapes[0]), z=np.ones(shapes[1])))
     assert [(axis.name, [f"{name}{at}" for name, at in axis.places]) for axis in found] == axes
 
 
 def test_a_sequence_has_no_open_axis_and_no_cost():
     case = generated()._replace(feeds={"x": [np.ones(2)]})
-    assert open_axes(inputs_of(graph("g (seq(float[n]) x) => (int64 y) { y = SequenceLength(x) }")), case) == []
-    assert is_affordable(case, 10**9)
+    assert find_dynamic_axes(inputs_of(graph("g (seq(float[n]) x) => (int64 y) { y = SequenceLength(x) }")), case) == []
+    assert can_afford_growth(case, 10**9)
 
 
 @pytest.mark.parametrize(
@@ -52,21 +52,21 @@ def test_a_sequence_has_no_open_axis_and_no_cost():
     ],
 )
 def test_what_is_added_to_an_axis_differs_and_is_as_valid(x, size, expected):
-    assert resized(generated(x=x), [(FIRST, size)]).feeds["x"].tolist() == expected
+    assert resize_case(generated(x=x), [(FIRST, size)]).feeds["x"].tolist() == expected
 
 
 @pytest.mark.parametrize(("size", "factor", "expected"), [(1, 0.5, 1), (5, 0.5, 2), (49, 2 - 1 / 49, 97), (4, 3, 12)])
 def test_a_scaled_axis_is_rounded_down_but_never_empty(size, factor, expected):
-    assert FIRST.size_in(scaled(generated(x=np.ones(size)), [FIRST], factor)) == expected
+    assert FIRST.size_in_case(scale_axis_sizes(generated(x=np.ones(size)), [FIRST], factor)) == expected
 
 
 def test_an_axis_can_be_reversed():
-    assert reversed_along(generated(x=[[1, 2], [3, 4]]), [FIRST]).feeds["x"].tolist() == [[3, 4], [1, 2]]
+    assert reverse_along_axes(generated(x=[[1, 2], [3, 4]]), [FIRST]).feeds["x"].tolist() == [[3, 4], [1, 2]]
 
 
 @pytest.mark.parametrize(("factor", "expected"), [(1 << 22, True), ((1 << 22) + 1, False)])
 def test_inputs_may_grow_to_a_batch_of_large_images(factor, expected):
-    assert is_affordable(generated(x=np.ones(3), z=np.ones(1)), factor) == expected
+    assert can_afford_growth(generated(x=np.ones(3), z=np.ones(1)), factor) == expected
 
 
 def trials(ports, body, feeds, **constants):
@@ -74,12 +74,12 @@ def trials(ports, body, feeds, **constants):
     typing = graph(f"g ({ports}) => (float[] y) {{ {body} }}", **constants)
     case = generated(**{name: noise(*shape) for name, shape in feeds.items()})
     with probing(typing) as probe:
-        found = list(try_other_sizes(probe, open_axes(inputs_of(typing), case), probe.run(case)))
+        found = list(try_other_sizes(probe, find_dynamic_axes(inputs_of(typing), case), probe.run(case)))
     return [
         ("".join(axis.name for axis in each.axes), each.small.case.feeds["x"].shape, each.large.case.feeds["x"].shape)
-        if isinstance(each, Resize)
+        if isinstance(each, RunsAtTwoSizes)
         else {
-            "".join(axis.name for axis in group): [each.axis.size_in(crash.case) for crash in crashes]
+            "".join(axis.name for axis in group): [each.axis.size_in_case(crash.case) for crash in crashes]
             for group, crashes in each.attempts
         }
         for each in found

@@ -1,27 +1,27 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.running.probe import Observation
-from onnxlint.evaluate.running.resizing import OpenAxis
+from onnxlint.evaluate.running.probe import SuccessfulRun
+from onnxlint.evaluate.running.resizing import DynamicAxis
 from onnxlint.evaluate.running.stale import (
-    Correction,
-    corrected_dims,
-    declared_inner_values,
+    DeclaredShapeCorrection,
+    corrected_output_dims,
+    find_stale_inner_shapes,
+    find_stale_output_shapes,
     has_inner_shapes,
-    stale_inner_values,
-    stale_outputs,
+    inner_values_with_shapes,
 )
 from tests.evaluate.support import FUNCTION, generated, graph, names, outputs, sample, value
 from tests.running.support import declared
 from tests.support import model
 
-AXES = [OpenAxis("n", (("x", 0),)), OpenAxis("", (("z", 0),))]
+AXES = [DynamicAxis("n", (("x", 0),)), DynamicAxis("", (("z", 0),))]
 BRANCH = """y = If(c) <then_branch = a () => (float[2] p) <float[2] deep> { deep = Neg(x) p = Neg(deep) },
     else_branch = b () => (float[2] q) { q = Neg(x) }>"""
 
 
 def seen(shape, n=2, make=generated):
-    return Observation(make(x=np.ones(n), z=np.ones(9)), outputs(y=np.ones(shape)))
+    return SuccessfulRun(make(x=np.ones(n), z=np.ones(9)), outputs(y=np.ones(shape)))
 
 
 def giving(declaration):
@@ -39,13 +39,15 @@ def giving(declaration):
     ],
 )
 def test_an_output_is_stale_on_the_first_run_with_another_rank_or_fixed_size(declaration, shapes, actual):
-    assert [each.actual for each in stale_outputs(giving(declaration), list(map(seen, shapes)), ())] == actual
+    assert [
+        each.actual for each in find_stale_output_shapes(giving(declaration), list(map(seen, shapes)), ())
+    ] == actual
 
 
 @pytest.mark.parametrize(("make", "is_stale"), [(generated, False), (sample, True)])
 def test_a_shape_that_rests_on_a_guess_is_stale_only_on_a_sample(make, is_stale):
     typing = giving("float[2]")
-    assert bool(list(stale_outputs(typing, [seen(3, make=make)], [value(typing, "y")]))) == is_stale
+    assert bool(list(find_stale_output_shapes(typing, [seen(3, make=make)], [value(typing, "y")]))) == is_stale
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,7 @@ def test_a_shape_that_rests_on_a_guess_is_stale_only_on_a_sample(make, is_stale)
     ["g (float[2] y) => (float[2] y) { z = Neg(y) }", "g (float[2] x) => (seq(float[1]) y) { y = SplitToSequence(x) }"],
 )
 def test_a_returned_input_and_a_sequence_are_never_stale(text):
-    assert not list(stale_outputs(graph(text), [seen(3)], ()))
+    assert not list(find_stale_output_shapes(graph(text), [seen(3)], ()))
 
 
 @pytest.mark.parametrize(
@@ -73,12 +75,12 @@ def test_an_inner_value_is_stale_if_it_has_another_size_or_gives_a_name_a_second
         f"g (float[n] x) => (float[1] y) <{declarations}, float[1] y> {{ a = Neg(x) b = Neg(a) y = Neg(b) }}"
     )
     run = seen(1)._replace(shapes={value(typing, "y"): (7,), value(typing, "b"): b, value(typing, "a"): a})
-    assert [each.value.name for each in stale_inner_values(typing, run, AXES)] == stale
+    assert [each.value.name for each in find_stale_inner_shapes(typing, run, AXES)] == stale
 
 
 def test_a_value_of_another_scope_is_not_held_to_its_declaration():
     typing = graph(f"g (float[2] x, bool c) => (float[2] y) {{ {BRANCH} }}")
-    assert stale_inner_values(typing, seen(1)._replace(shapes={value(typing, "deep"): (7,)}), AXES) == []
+    assert find_stale_inner_shapes(typing, seen(1)._replace(shapes={value(typing, "deep"): (7,)}), AXES) == []
 
 
 @pytest.mark.parametrize(
@@ -97,23 +99,27 @@ def test_a_correction_keeps_what_is_right_and_fixes_a_size_only_if_the_runs_sett
     declaration, shapes, is_settled, dims
 ):
     runs = [seen(shapes[0], 2), seen(shapes[1], 4)]
-    assert corrected_dims(value(giving(declaration), "y"), runs, AXES, is_settled=is_settled) == dims
+    assert corrected_output_dims(value(giving(declaration), "y"), runs, AXES, is_settled=is_settled) == dims
 
 
 def test_an_output_loses_the_name_of_any_axis_that_it_does_not_follow():
-    axes = [OpenAxis("m", (("z", 0),)), *AXES]
-    assert corrected_dims(value(giving("float[m]"), "y"), [seen(2, 2), seen(4, 4)], axes, is_settled=True) == ("n",)
+    axes = [DynamicAxis("m", (("z", 0),)), *AXES]
+    assert corrected_output_dims(value(giving("float[m]"), "y"), [seen(2, 2), seen(4, 4)], axes, is_settled=True) == (
+        "n",
+    )
 
 
 def test_an_output_keeps_its_name_for_an_axis_that_two_inputs_follow():
-    axes = [OpenAxis("m", (("x", 0),)), *AXES]
-    assert corrected_dims(value(giving("float[n]"), "y"), [seen(2, 2), seen(4, 4)], axes, is_settled=True) == ("n",)
+    axes = [DynamicAxis("m", (("x", 0),)), *AXES]
+    assert corrected_output_dims(value(giving("float[n]"), "y"), [seen(2, 2), seen(4, 4)], axes, is_settled=True) == (
+        "n",
+    )
 
 
 def test_the_inner_values_to_watch_are_computed_tensors_with_a_declared_shape():
     typing = graph("""g (float[2] x) => (float[2] y) <float[2] a, float[] b, float[2] y, float c, seq(float[1]) s> {
         c = Constant<value_float = 1.0>() a = Neg(x) b = Neg(a) d = Neg(b) s = SplitToSequence(d) y = Neg(d) }""")
-    assert names(declared_inner_values(typing)) == ["a"]
+    assert names(inner_values_with_shapes(typing)) == ["a"]
 
 
 @pytest.mark.parametrize(
@@ -132,7 +138,7 @@ def test_inner_shapes_may_lie_in_any_scope(rest, expected):
 @pytest.mark.parametrize(("inner", "left"), [((), ["a", "b", "deep"]), ({"a", "deep"}, ["b", "deep"]), (None, [])])
 def test_a_correction_sets_the_outputs_and_drops_the_named_inner_shapes_or_all(inner, left):
     proto = model(f"g (float[2] x, bool c) => (float[2] y) <float[2] a, float[2] b, seq(float[1]) s> {{ {BRANCH} }}")
-    Correction({"y": ("n", 3, "")}, inner).apply_to(proto)
+    DeclaredShapeCorrection({"y": ("n", 3, "")}, inner).apply_to(proto)
     entries = [*proto.graph.value_info, *proto.graph.node[0].attribute[0].g.value_info]
     assert declared(proto.graph.output[0]) == ["n", 3, None]
     assert [entry.name for entry in entries if declared(entry)] == left and entries[2].type.HasField("sequence_type")

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.plan.planner import shapes_of
-from onnxlint.evaluate.running.reshapes import constant_reshapes
-from onnxlint.evaluate.running.working import working_case
+from onnxlint.evaluate.plan.planner import describe_feed_shapes
+from onnxlint.evaluate.running.reshapes import constant_reshape_targets
+from onnxlint.evaluate.running.working import find_case_that_runs
 from onnxlint.runtime.failures import RunError
 from tests.evaluate.support import generated, graph, inputs_of, probing
 
@@ -14,7 +14,9 @@ def working(dims, body, *failed, **constants):
     with probing(typing) as probe:
         for shape in failed:
             probe.run(generated(x=np.ones(shape, "f4")))
-        return shapes_of(working_case(probe, inputs_of(typing), constant_reshapes(typing)).case.feeds)
+        return describe_feed_shapes(
+            find_case_that_runs(probe, inputs_of(typing), constant_reshape_targets(typing)).case.feeds
+        )
 
 
 @pytest.mark.parametrize(

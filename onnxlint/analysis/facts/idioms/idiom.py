@@ -10,7 +10,7 @@ from onnxlint.model.dtypes import SIGNIFICANT_BITS
 _SKIPS_INTEGERS = "{dtype}, which skips integers past {whole:,}"
 
 
-class Fragility(Enum):
+class Float32Reason(Enum):
     """Why a pattern needs float32. Each is a template that completes the sentence "`name` is ..."."""
 
     SQUARES = "part of a sum of squares in {dtype}, where the square of 256 is already infinite"
@@ -19,16 +19,18 @@ class Fragility(Enum):
     PRODUCTS = "a sum of 8-bit products in {dtype}, and five of those can pass its limit of 65,504"
     INDEX = f"part of the arithmetic on an index or a size, in {_SKIPS_INTEGERS}"
 
-    def in_type(self, dtype: str) -> str:
+    def describe_for_type(self, dtype: str) -> str:
         """The reason in words, for a value of this 16-bit type."""
         return self.value.format(dtype=dtype, whole=2 ** SIGNIFICANT_BITS[dtype])
 
 
-class Idiom(NamedTuple):
-    """A pattern of nodes that 16 bits can spoil, such as a norm or the angles of a position embedding."""
+class Float32Idiom(NamedTuple):
+    """A pattern of nodes that may give wrong results in 16 bits, such as a norm or a position embedding's angles."""
 
-    reason: Fragility
+    reason: Float32Reason
     nodes: list[Node]  # the nodes that have to compute in float32
-    fragile: list[Value]  # rounding one of these does the harm
-    spoiled_in: Collection[str]  # the 16-bit types in which it does; none if the graph shows that the numbers are small
+    rounding_sensitive: list[Value]  # rounding one of these does the harm
+    harmful_types: Collection[
+        str
+    ]  # the 16-bit types in which it does; none if the graph shows that the numbers are small
     output: Value | None = None  # the model returns this fragile value, so its type is not free

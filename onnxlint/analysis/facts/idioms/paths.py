@@ -1,9 +1,15 @@
-"""Walks that recognisers share. Most follow floats, and stop at a heavy op or at one whose result is bounded."""
+"""Graph walks that the idiom recognisers share. Most follow floats, and stop at a heavy op or a bounded result."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from onnxlint.analysis.facts.values import ValueFacts
-from onnxlint.ir.flow import carried_to, closure, downstream, next_values, numeric_uses
+from onnxlint.ir.flow import (
+    downstream_values,
+    pass_through_outputs,
+    reachable_from,
+    uses_reading_numbers,
+    values_one_step_downstream,
+)
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
@@ -11,51 +17,51 @@ from onnxlint.ops import traits
 _NOT_COMPUTED_ON = traits.MOVES | traits.CASTS | traits.HEAVY | traits.BOUNDS_RESULT
 
 
-def copies(value: Value) -> list[Value]:
-    """The value, and those that it is moved or cast into."""
-    return downstream([value], carried_to)
+def value_and_copies(value: Value) -> list[Value]:
+    """The value, and every value that data-movement ops and Casts pass its numbers into."""
+    return downstream_values([value], pass_through_outputs)
 
 
-def onward(facts: ValueFacts, start: Value, is_end: Callable[[Use], bool] = lambda _: False) -> list[Value]:
-    """The value and the floats computed from it, up to a heavy op, a bounded result or a use that `is_end`."""
-    return downstream([start], lambda use: [] if is_end(use) else _float_results(facts, use))
+def downstream_floats(facts: ValueFacts, start: Value, is_end: Callable[[Use], bool] = lambda _: False) -> list[Value]:
+    """The start and the floats computed from it, up to a heavy op, a bounded result or a use that passes `is_end`."""
+    return downstream_values([start], lambda use: [] if is_end(use) else _float_outputs_to_follow(facts, use))
 
 
-def leading_to(facts: ValueFacts, ends: Iterable[Value], values: Collection[Value]) -> list[Value]:
+def values_leading_to(facts: ValueFacts, ends: Iterable[Value], values: Collection[Value]) -> list[Value]:
     """The `ends`, and those among `values` that the ends are computed from."""
     sources: dict[Value, list[Value]] = {}
     for value in values:
-        for result in next_values(value, lambda use: _float_results(facts, use)):
+        for result in values_one_step_downstream(value, lambda use: _float_outputs_to_follow(facts, use)):
             sources.setdefault(result, []).append(value)
-    return closure(ends, lambda value: sources.get(value, ()))
+    return reachable_from(ends, lambda value: sources.get(value, ()))
 
 
-def producers(values: Iterable[Value]) -> list[Node]:
+def producer_nodes(values: Iterable[Value]) -> list[Node]:
     """The nodes that make these values, without control flow and calls, which only pass values on."""
     return list(dict.fromkeys(value.node for value in values if value.node and not value.node.bodies))
 
 
-def readers(values: Iterable[Value]) -> list[Node]:
+def reader_nodes(values: Iterable[Value]) -> list[Node]:
     """The nodes that read these values, without control flow and calls."""
     return list(dict.fromkeys(node for value in values for node, _ in value.uses if node.outputs and not node.bodies))
 
 
 def sole_reader_output(value: Value) -> list[Value]:
     """The first output of the one node that reads the value's numbers, as a list. Empty unless there is just one."""
-    uses = numeric_uses(value)
+    uses = uses_reading_numbers(value)
     return uses[0].node.outputs[:1] if len(uses) == 1 else []
 
 
-def uses_up_to_layers(start: Value) -> Iterator[Use]:
+def uses_up_to_heavy_ops(start: Value) -> Iterator[Use]:
     """The uses of a value and of all that is computed from it, in any type, as far as the next heavy ops."""
 
-    def results(use: Use) -> list[Value]:
+    def outputs_to_follow(use: Use) -> list[Value]:
         is_end = use.node.op in traits.HEAVY or use.node.op in traits.IGNORES_TYPE
-        return [] if is_end else carried_to(use) or use.node.outputs
+        return [] if is_end else pass_through_outputs(use) or use.node.outputs
 
-    return (use for value in downstream([start], results) for use in value.uses)
+    return (use for value in downstream_values([start], outputs_to_follow) for use in value.uses)
 
 
-def _float_results(facts: ValueFacts, use: Use) -> list[Value]:
-    later = carried_to(use) if use.node.bodies or use.node.op in _NOT_COMPUTED_ON else use.node.outputs
+def _float_outputs_to_follow(facts: ValueFacts, use: Use) -> list[Value]:
+    later = pass_through_outputs(use) if use.node.bodies or use.node.op in _NOT_COMPUTED_ON else use.node.outputs
     return [value for value in later if facts.types.actual(value) in FLOATS]

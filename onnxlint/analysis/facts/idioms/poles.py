@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from onnxlint.analysis.facts.values import ValueFacts
-from onnxlint.ir.flow import Reach, carried_from, closure
+from onnxlint.ir.flow import UseReachability, pass_through_inputs, reachable_from
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ops import traits
 
@@ -11,26 +11,26 @@ _EXPONENTS = {"quotient": -1.0, "inverse": -1.0, "root": 0.5, "logarithm": 0.0} 
 _SHAPING = traits.MOVES - traits.FILLS
 
 
-def exponent_at(facts: ValueFacts, use: Use) -> float | None:
-    """The power that an op raises this input to, such as -1 for a divisor or 0.5 for Sqrt. None unless below 1."""
-    record = traits.record(use.node.op)
+def divisor_or_root_exponent(facts: ValueFacts, use: Use) -> float | None:
+    """The power below 1 to which the op raises this input: -1 for a divisor, 0.5 for Sqrt, 0 for Log. Else None."""
+    record = traits.op_record(use.node.op)
     if record.pole != use.slot:
         return None
     if record.transfer != "power":
         return _EXPONENTS.get(record.transfer or "")
-    exponent = facts.constants.literal(use.node.inputs[-1])
+    exponent = facts.constants.small_constant_numbers(use.node.inputs[-1])
     if exponent is None or not exponent.numbers:
         return None
     highest = max(exponent.numbers)
     return highest if highest < 1 and highest != 0 else None
 
 
-def zero_epsilons(facts: ValueFacts) -> Iterator[tuple[Node, Value]]:
+def find_zero_epsilons(facts: ValueFacts) -> Iterator[tuple[Node, Value]]:
     """Each scalar zero that stands where an epsilon should guard a divisor or a root, with the node that reads it."""
-    needs_guard = Reach(lambda use: bool(exponent_at(facts, use)), _SHAPING)
+    needs_guard = UseReachability(lambda use: bool(divisor_or_root_exponent(facts, use)), _SHAPING)
     # A lower bound of zero is meant under a root alone, where it keeps out a negative number.
-    divides = Reach(lambda use: (exponent_at(facts, use) or 0) < 0, _SHAPING | {"Sqrt"})
-    for node in facts.program.with_op("Add", "Max", "Clip"):
+    divides = UseReachability(lambda use: (divisor_or_root_exponent(facts, use) or 0) < 0, _SHAPING | {"Sqrt"})
+    for node in facts.program.nodes_with_op("Add", "Max", "Clip"):
         is_added = node.op == "Add"
         reaches_pole = needs_guard if is_added else divides
         if not node.outputs or not reaches_pole.from_value(node.outputs[0]):
@@ -38,16 +38,21 @@ def zero_epsilons(facts: ValueFacts) -> Iterator[tuple[Node, Value]]:
         candidates = node.inputs[1:2] if node.op == "Clip" else node.inputs
         for zero in (value for value in candidates if _is_scalar_zero(facts, value)):
             guarded = (value for value in node.inputs[:2] if value is not zero)
-            if is_added or all(_is_magnitude(facts, value) for value in guarded):
+            if is_added or all(_is_reduction_or_non_negative(facts, value) for value in guarded):
                 yield node, zero
 
 
 def _is_scalar_zero(facts: ValueFacts, value: Value) -> bool:
-    known = facts.constants.literal(value)
+    known = facts.constants.small_constant_numbers(value)
     return known is not None and known.numbers == (0,) and facts.is_scalar(value)
 
 
-def _is_magnitude(facts: ValueFacts, value: Value) -> bool:
-    """Whether the value is a length, a count or never negative, so that a lower bound of zero has no use."""
-    is_total = any(traits.has(source.op, "reduces") for source in closure([value], carried_from))
-    return is_total or facts.ranges.of(value).low >= 0
+def _is_reduction_or_non_negative(facts: ValueFacts, value: Value) -> bool:
+    """Whether the value comes from a reduction, as a length or a count does, or is never negative.
+
+    A lower bound of zero on such a value has no use.
+    """
+    is_total = any(
+        traits.has_trait(source.producer_op, "reduces") for source in reachable_from([value], pass_through_inputs)
+    )
+    return is_total or facts.ranges.range_of(value).low >= 0

@@ -2,58 +2,58 @@
 
 from typing import NamedTuple
 
-from onnxlint.ir.constraints import constraint_at, constraint_of
+from onnxlint.ir.constraints import constraint_of_use, producing_constraint
 from onnxlint.ir.graph import STATE, Node, Program, Use, Value, operand
 from onnxlint.ops import traits
-from onnxlint.ops.record import Layout, Slots
+from onnxlint.ops.record import QuantizedInputSlots, QuantizedOpLayout
 from onnxlint.ops.traits import LAYOUTS
 
 OUTPUT_DTYPE_OPSET = 21  # where QuantizeLinear gained that attribute
-LINEAR = ("QuantizeLinear", "DequantizeLinear")
-LATE_ATTRIBUTES = {"block_size": 21, "axis": 13}  # of those two, with the opset that brought each
+QDQ_OPS = ("QuantizeLinear", "DequantizeLinear")
+QDQ_ATTRIBUTE_OPSETS = {"block_size": 21, "axis": 13}  # of those two, with the opset that brought each
 _QUANTIZED_OPS = frozenset(LAYOUTS).union(traits.QUANTIZERS, traits.QUANTIZED_HEAVY, traits.QUANTIZED_WEIGHTS)
 
 
 class Quantizer(NamedTuple):
-    """How one node reads or writes one quantised tensor: real = (integer - zero point) * scale."""
+    """The parameters with which a node reads or writes a quantised tensor: real = (integer - zero point) * scale."""
 
     node: Node
-    slots: Slots
-    scale_at: Use | None  # an Integer op's is at the Mul after it
+    slots: QuantizedInputSlots
+    scale_use: Use | None  # an Integer op's is at the Mul after it
     axis: int | None = None  # along which the scale may vary; None if the op takes only one
     block: int = 0  # how many neighbours on that axis share a scale; 0 for one scale for each index
 
     @property
-    def integers_at(self) -> Use | None:
+    def integer_input_use(self) -> Use | None:
         """The input at which the node reads the integers. None if it writes them."""
         return None if self.slots.integers is None else Use(self.node, self.slots.integers)
 
     @property
-    def zero_point_at(self) -> Use:
+    def zero_point_use(self) -> Use:
         """The input slot of the zero point, even if the node omits it."""
         return Use(self.node, self.slots.zero_point)
 
     @property
-    def integers(self) -> Value:
-        return operand(self.integers_at) if self.integers_at else self.node.outputs[0]
+    def integer_value(self) -> Value:
+        return operand(self.integer_input_use) if self.integer_input_use else self.node.outputs[0]
 
     @property
     def scale(self) -> Value | None:
-        return operand(self.scale_at) if self.scale_at else None
+        return operand(self.scale_use) if self.scale_use else None
 
     @property
     def zero_point(self) -> Value | None:
         return self.node.input(self.slots.zero_point)
 
     @property
-    def tensor(self) -> Value:
-        """What is quantised: the floats that a QuantizeLinear reads, and otherwise the integers."""
-        return self.node.inputs[0] if self.node.op == "QuantizeLinear" else self.integers
+    def float_input_or_integers(self) -> Value:
+        """The tensor that this quantiser applies to: the float input of a QuantizeLinear, or else the integers."""
+        return self.node.inputs[0] if self.node.op == "QuantizeLinear" else self.integer_value
 
 
 def is_quantized(program: Program) -> bool:
     """Whether the program has any op that reads or writes quantised tensors."""
-    return not program.by_op.keys().isdisjoint(_QUANTIZED_OPS)
+    return not program.nodes_by_op.keys().isdisjoint(_QUANTIZED_OPS)
 
 
 def all_quantizers(program: Program) -> list[Quantizer]:
@@ -63,7 +63,7 @@ def all_quantizers(program: Program) -> list[Quantizer]:
     return [quantizer for node in program.nodes() if node.op in LAYOUTS for quantizer in quantizers_of(node)]
 
 
-def layout(node: Node) -> Layout | None:
+def quantized_input_layout(node: Node) -> QuantizedOpLayout | None:
     """Which of the node's inputs hold integers, scales and zero points.
 
     None if its op is not quantised, or if it lacks a required input, which `invalid-graph` reports.
@@ -72,35 +72,40 @@ def layout(node: Node) -> Layout | None:
     if found is None or node.signature is None or not node.outputs:
         return None
     if node.op == "QLinearConcat":
-        found = found._replace(data=tuple(Slots(slot, slot + 1, slot + 2) for slot in range(2, len(node.inputs), 3)))
+        found = found._replace(
+            data=tuple(QuantizedInputSlots(slot, slot + 1, slot + 2) for slot in range(2, len(node.inputs), 3))
+        )
     required = (slots.integers or 0 for slots in (*found.data, *found.weights))
     return found if node.input(0) and all(map(node.input, required)) else None
 
 
 def quantizers_of(node: Node) -> list[Quantizer]:
     """The node's quantisers: first those of its data, then of its weights, then of its result."""
-    if (found := layout(node)) is None:
+    if (found := quantized_input_layout(node)) is None:
         return []
-    if node.op in LINEAR:
+    if node.op in QDQ_OPS:
         slots = found.result or found.data[0]
-        return [_quantizer(node, slots, node.integer("axis", 1), node.integer("block_size"))]
-    block = node.integer("block_size") if node.op == "MatMulNBits" else 0
-    quantizers = [_quantizer(node, slots) for slots in found.data]
-    quantizers += [_quantizer(node, slots, channel_axis(node), block) for slots in found.weights]
+        return [_make_quantizer(node, slots, node.int_attribute("axis", 1), node.int_attribute("block_size"))]
+    block = node.int_attribute("block_size") if node.op == "MatMulNBits" else 0
+    quantizers = [_make_quantizer(node, slots) for slots in found.data]
+    quantizers += [_make_quantizer(node, slots, weight_output_channel_axis(node), block) for slots in found.weights]
     if found.result and node.input(found.result.scale or 0):  # QGemm gives floats without one
-        quantizers.append(_quantizer(node, found.result))
+        quantizers.append(_make_quantizer(node, found.result))
     return quantizers
 
 
-def _quantizer(node: Node, slots: Slots, axis: int | None = None, block: int = 0) -> Quantizer:
+def _make_quantizer(node: Node, slots: QuantizedInputSlots, axis: int | None = None, block: int = 0) -> Quantizer:
     if slots.scale is not None:
         return Quantizer(node, slots, Use(node, slots.scale) if node.input(slots.scale) else None, axis, block)
-    return Quantizer(node, slots, None if axis is None else _scale_after(node), axis, block)
+    return Quantizer(node, slots, None if axis is None else _weight_scale_in_later_mul(node), axis, block)
 
 
-def _scale_after(node: Node) -> Use | None:
-    """The weights' scale in `Cast(sums) * (data_scale * weight_scale)`, as dynamic quantisation writes it."""
-    return _weights_scale(scaling_of(node))
+def _weight_scale_in_later_mul(node: Node) -> Use | None:
+    """The input that holds the weights' scale in `Cast(sums) * (data_scale * weight_scale)` after the node, or None.
+
+    Dynamic quantisation writes this pattern.
+    """
+    return _weights_scale(rescaling_mul_use(node))
 
 
 def scale_behind_bias(node: Node) -> Use | None:
@@ -108,68 +113,70 @@ def scale_behind_bias(node: Node) -> Use | None:
 
     No `Quantizer` has it, since the bias is in the same steps and a rewrite of the scale would spoil it.
     """
-    addition = only_reader(node.outputs[0], "Add")
-    return _weights_scale(scaling_of(addition.node)) if addition else None
+    addition = sole_use_by_op(node.outputs[0], "Add")
+    return _weights_scale(rescaling_mul_use(addition.node)) if addition else None
 
 
 def _weights_scale(scaling: Use | None) -> Use | None:
     scales = scaling.node.inputs[1 - scaling.slot] if scaling else None
-    if scales is None or scales.node is None or scales.op != "Mul" or len(scales.node.inputs) != 2:
+    if scales is None or scales.node is None or scales.producer_op != "Mul" or len(scales.node.inputs) != 2:
         return None
-    is_of_data = [value.op == "DynamicQuantizeLinear" for value in scales.node.inputs]
+    is_of_data = [value.producer_op == "DynamicQuantizeLinear" for value in scales.node.inputs]
     return Use(scales.node, is_of_data.index(False)) if sum(is_of_data) == 1 else None
 
 
-def scaling_of(node: Node) -> Use | None:
+def rescaling_mul_use(node: Node) -> Use | None:
     """The input at which a Mul scales the sums of a MatMulInteger or ConvInteger, after their Cast."""
-    cast = only_reader(node.outputs[0], "Cast")
-    scaling = only_reader(cast.node.outputs[0], "Mul") if cast else None
+    cast = sole_use_by_op(node.outputs[0], "Cast")
+    scaling = sole_use_by_op(cast.node.outputs[0], "Mul") if cast else None
     return scaling if scaling and len(scaling.node.inputs) == 2 else None
 
 
-def only_reader(value: Value, *ops: str) -> Use | None:
-    """The value's one use, if that is by one of these ops."""
+def sole_use_by_op(value: Value, *ops: str) -> Use | None:
+    """The value's only use, if its node has one of these ops. Otherwise None."""
     use = value.uses[0] if len(value.uses) == 1 else None
     return use if use and use.node.op in ops and use.node.outputs else None
 
 
-def float_op(node: Node) -> str:
+def equivalent_float_op(node: Node) -> str:
     """The float op that a quantised node stands for, such as Conv for QLinearConv. Otherwise the node's own op."""
     return LAYOUTS[node.op].float_op if node.op in LAYOUTS else node.op
 
 
-def channel_axis(node: Node) -> int:
-    """The axis of a heavy op's weights that has one index for each channel of its result."""
-    op = float_op(node)
-    if op == "Conv" or (op == "Gemm" and node.integer("transB")):
+def weight_output_channel_axis(node: Node) -> int:
+    """The axis of a heavy op's weights that indexes its output channels."""
+    op = equivalent_float_op(node)
+    if op == "Conv" or (op == "Gemm" and node.int_attribute("transB")):
         return 0
     return 1 if op == "ConvTranspose" else -1
 
 
-def dequantizer_of(value: Value | None) -> Quantizer | None:
+def producing_dequantizer(value: Value | None) -> Quantizer | None:
     """The quantiser of the DequantizeLinear that gives this value, if one does."""
-    node = value.node if value and value.op == "DequantizeLinear" else None
+    node = value.node if value and value.producer_op == "DequantizeLinear" else None
     return next(iter(quantizers_of(node)), None) if node else None
 
 
-def writer_of(integers: Value) -> Quantizer | None:
+def producing_quantizer(integers: Value) -> Quantizer | None:
     """The quantiser of the node that wrote these integers, if a quantising node did."""
     last = quantizers_of(integers.node)[-1:] if integers.node else []
-    return last[0] if last and last[0].integers_at is None else None
+    return last[0] if last and last[0].integer_input_use is None else None
 
 
-def readers_of(writer: Quantizer) -> list[Quantizer] | None:
-    """The DequantizeLinear nodes that form pairs with a QuantizeLinear. None if anything else reads its integers."""
-    readers = [q for node, slot in writer.integers.uses if node.op == "DequantizeLinear" for q in quantizers_of(node)]
-    is_pair = writer.node.op == "QuantizeLinear" and len(readers) == len(writer.integers.uses)
-    return readers if is_pair and all(reader.integers is writer.integers for reader in readers) else None
+def paired_dequantizers(writer: Quantizer) -> list[Quantizer] | None:
+    """The quantisers of the DequantizeLinear nodes after a QuantizeLinear. None if anything else reads its result."""
+    readers = [
+        q for node, slot in writer.integer_value.uses if node.op == "DequantizeLinear" for q in quantizers_of(node)
+    ]
+    is_pair = writer.node.op == "QuantizeLinear" and len(readers) == len(writer.integer_value.uses)
+    return readers if is_pair and all(reader.integer_value is writer.integer_value for reader in readers) else None
 
 
-def quantized_origin(value: Value) -> Value | None:
+def upstream_quantized_output(value: Value) -> Value | None:
     """The output of a quantising op from which this value comes by data movement alone, if there is one."""
     seen: set[Value] = set()
-    while not traits.has(value.op, "quantized"):
-        constraint = constraint_of(value)
+    while not traits.has_trait(value.producer_op, "quantized"):
+        constraint = producing_constraint(value)
         if value in seen or not constraint or constraint.kind == STATE or constraint.op not in traits.PICKS:
             return None
         seen.add(value)
@@ -180,28 +187,28 @@ def quantized_origin(value: Value) -> Value | None:
 def is_unsigned_by_default(value: Value) -> bool:
     """Whether this is a QuantizeLinear's result that is unsigned only by default, and could be made signed."""
     node = value.node
-    if node is None or node.op != "QuantizeLinear" or node.input(2) or node.integer("output_dtype"):
+    if node is None or node.op != "QuantizeLinear" or node.input(2) or node.int_attribute("output_dtype"):
         return False
     # Before `output_dtype` it takes a zero point, which has the shape of the scale.
     scale = node.input(1)
-    return has_output_dtype(value) or (scale is not None and scale.tensor is not None)
+    return supports_output_dtype(value) or (scale is not None and scale.stored_tensor is not None)
 
 
-def has_output_dtype(value: Value) -> bool:
+def supports_output_dtype(value: Value) -> bool:
     """Whether the value's QuantizeLinear is of a version that has the attribute `output_dtype`."""
     signature = value.node.signature if value.node else None
     return signature is not None and signature.standard and signature.since >= OUTPUT_DTYPE_OPSET
 
 
 def is_zero_point(use: Use) -> bool:
-    parameter = use.node.signature.input(use.slot) if use.node.signature else None
+    parameter = use.node.signature.input_parameter(use.slot) if use.node.signature else None
     return parameter is not None and "zero_point" in parameter.name
 
 
 def is_quantized_data(use: Use) -> bool:
-    """Whether a quantising op made this input, or the op reads it with a zero point of its type."""
-    constraint = constraint_at(use)
+    """Whether this input holds quantised integers: a quantising op produced it, or it is read with a zero point."""
+    constraint = constraint_of_use(use)
     if is_zero_point(use):
         return False
     has_zero_point = constraint is not None and any(map(is_zero_point, constraint.uses))
-    return has_zero_point or quantized_origin(operand(use)) is not None
+    return has_zero_point or upstream_quantized_output(operand(use)) is not None

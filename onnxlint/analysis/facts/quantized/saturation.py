@@ -9,51 +9,58 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.analysis.facts.quantized.parameters import Parameters
-from onnxlint.analysis.facts.quantized.products import Product, fused_op, products
-from onnxlint.analysis.facts.quantized.quantizers import float_op, writer_of
-from onnxlint.analysis.facts.quantized.weights import QuantizedWeights
+from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
+from onnxlint.analysis.facts.quantized.products import QuantizedProduct, find_quantized_products, ort_fused_integer_op
+from onnxlint.analysis.facts.quantized.quantizers import equivalent_float_op, producing_quantizer
+from onnxlint.analysis.facts.quantized.weights import QuantizedWeightReader
 from onnxlint.ir.graph import Program
 from onnxlint.ops.traits import LAYOUTS
 
 _MOST_SAFE_SUM = 128  # 255 * 128 is the last such product that int16 holds
 
 
-def _meets_unsigned_data(product: Product, weights: QuantizedWeights) -> bool:
+def _runs_in_saturating_u8s8_kernel(product: QuantizedProduct, weights: QuantizedWeightReader) -> bool:
     """Whether ONNX Runtime multiplies these weights, as int8, by uint8 data in a kernel that can saturate."""
     parameters, data = weights.parameters, product.data
-    op = fused_op(product, parameters) if product.is_qdq else product.node.op
-    if op is None or not LAYOUTS[op].saturates or parameters.type_of(product.weights.integers) != "int8":
+    op = ort_fused_integer_op(product, parameters) if product.is_qdq else product.node.op
+    if op is None or not LAYOUTS[op].saturates or parameters.type_of(product.weights.integer_value) != "int8":
         return False
     # On x86, ONNX Runtime makes a signed pair unsigned before it fuses.
-    is_made_unsigned = product.is_qdq and data is not None and writer_of(data.integers) is not None
-    return data is None or is_made_unsigned or parameters.type_of(data.integers) == "uint8"
+    is_made_unsigned = product.is_qdq and data is not None and producing_quantizer(data.integer_value) is not None
+    return data is None or is_made_unsigned or parameters.type_of(data.integer_value) == "uint8"
 
 
-def kernel_matrices(product: Product, weights: QuantizedWeights) -> NDArray[Any] | None:
-    """The weights as [..., terms, channels], in the order in which the kernel sums. None if it cannot saturate."""
-    integers = weights.integers(product.weights) if _meets_unsigned_data(product, weights) else None
+def weights_in_summation_order(product: QuantizedProduct, weights: QuantizedWeightReader) -> NDArray[Any] | None:
+    """The weights as [..., terms, channels], in the kernel's order of summation. None if they cannot saturate."""
+    integers = (
+        weights.read_quantized_integers(product.weights) if _runs_in_saturating_u8s8_kernel(product, weights) else None
+    )
     if integers is None or not integers.size:
         return None
-    node, op = product.node, float_op(product.node)
+    node, op = product.node, equivalent_float_op(product.node)
     if integers.ndim < 2:
         return integers[:, None] if integers.ndim else None
     if op != "Conv":
-        return integers.T if op == "Gemm" and node.integer("transB") else integers
-    groups, filters = max(node.integer("group", 1), 1), len(integers)
+        return integers.T if op == "Gemm" and node.int_attribute("transB") else integers
+    groups, filters = max(node.int_attribute("group", 1), 1), len(integers)
     if filters % groups or (integers.shape[1] == 1 and groups == filters):  # depthwise
         return None
     return np.moveaxis(integers, 1, -1).reshape(groups, filters // groups, -1).swapaxes(1, 2)
 
 
-def saturating_pairs(matrices: NDArray[Any]) -> NDArray[np.bool_]:
+def flag_saturating_weight_pairs(matrices: NDArray[Any]) -> NDArray[np.bool_]:
     """For each pair of rows 2k and 2k + 1 and each column, whether the two weights can saturate the int16 sum."""
     end = matrices.shape[-2] // 2 * 2
     sums: NDArray[np.int16] = matrices[..., 0:end:2, :].astype(np.int16) + matrices[..., 1:end:2, :]
     return np.abs(sums) > _MOST_SAFE_SUM
 
 
-def saturating_products(program: Program, parameters: Parameters) -> list[Product]:
+def saturating_products(program: Program, parameters: QuantParameterReader) -> list[QuantizedProduct]:
     """The quantised MatMuls and Convs that have a pair of weights which can saturate."""
-    found = ((product, kernel_matrices(product, QuantizedWeights(parameters))) for product in products(program))
-    return [product for product, matrices in found if matrices is not None and saturating_pairs(matrices).any()]
+    found = (
+        (product, weights_in_summation_order(product, QuantizedWeightReader(parameters)))
+        for product in find_quantized_products(program)
+    )
+    return [
+        product for product, matrices in found if matrices is not None and flag_saturating_weight_pairs(matrices).any()
+    ]

@@ -8,16 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxlint.analysis.facts.quantized.parameters import LEVELS, Parameters, unpack_bits
-from onnxlint.analysis.facts.quantized.quantizers import Quantizer, all_quantizers, scale_behind_bias, writer_of
+from onnxlint.analysis.facts.quantized.parameters import QUANTIZED_INT_RANGES, QuantParameterReader, unpack_bits
+from onnxlint.analysis.facts.quantized.quantizers import (
+    Quantizer,
+    all_quantizers,
+    producing_quantizer,
+    scale_behind_bias,
+)
 from onnxlint.ir.constraints import type_sources
-from onnxlint.ir.flow import closure
+from onnxlint.ir.flow import reachable_from
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import tensors
 from onnxlint.model.arrays import as_float32, first_numbers
 from onnxlint.model.dtypes import HALVES, NUMBERS
 from onnxlint.ops import traits
-from onnxlint.ops.record import Slots
+from onnxlint.ops.record import QuantizedInputSlots
 
 Array = NDArray[Any]
 # What MatMulBnb4's codes stand for, by its `quant_type`: a float of four bits, or quantiles of a normal curve.
@@ -25,7 +30,9 @@ _FP4 = np.array([0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4], np.float32)
 _NF4 = [-1, -0.6961928, -0.5250731, -0.3949175, -0.2844414, -0.1847734, -0.09105, 0]
 _NF4 += [0.0795803, 0.1609302, 0.2461123, 0.3379152, 0.4407098, 0.562617, 0.7229568, 1]
 _BNB4_LEVELS = (np.concatenate([_FP4, -_FP4]), np.array(_NF4, np.float32))
-_BLURRED_STEP = 2e-5  # a step in float16 may be a subnormal number, whose error adds up to this over the integers
+_HALF_SCALE_STEP_ERROR = (
+    2e-5  # a step in float16 may be a subnormal number, whose error adds up to this over the integers
+)
 
 
 class QuantizedConstant(NamedTuple):
@@ -36,7 +43,7 @@ class QuantizedConstant(NamedTuple):
     quantizer: Quantizer | None  # None for an op that keeps its parameters in a way of its own
 
     @property
-    def parameters(self) -> list[Value]:
+    def scale_and_zero_point_inputs(self) -> list[Value]:
         """The inputs that hold the tensor's scales and zero points."""
         if self.quantizer is None:
             return self.node.inputs[2:4]
@@ -44,8 +51,8 @@ class QuantizedConstant(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Dequantized:
-    """The real numbers that a constant stands for, which are `(stored - zero_points) * scales`.
+class DequantizedArray:
+    """The real numbers of a quantised constant, with step sizes and clipping flags that broadcast against them.
 
     They are worked out on request, so that a large weight can be gone through part by part.
     """
@@ -62,7 +69,7 @@ class Dequantized:
         return self.stored.shape
 
     @property
-    def is_quantized(self) -> bool:
+    def has_quantization_steps(self) -> bool:
         return self.scales is not None
 
     @cached_property
@@ -83,7 +90,7 @@ class Dequantized:
         if self.scales is None:
             return np.zeros((), np.float32)
         steps = np.abs(self.scales) if self.spacing is None else np.abs(self.scales) * self.spacing
-        return np.asarray(steps + np.float32(_BLURRED_STEP) if self.has_half_scale else steps)
+        return np.asarray(steps + np.float32(_HALF_SCALE_STEP_ERROR) if self.has_half_scale else steps)
 
     @property
     def is_clipped(self) -> Array:
@@ -92,8 +99,8 @@ class Dequantized:
             return np.zeros((), bool)
         return np.asarray((self.stored == self.ends[0]) | (self.stored == self.ends[1]))
 
-    def part(self, index: Any) -> "Dequantized":
-        """The same for only the elements that a NumPy index selects."""
+    def select_elements(self, index: Any) -> "DequantizedArray":
+        """A copy with only the elements that a NumPy index selects."""
 
         def selected(array: Array | None) -> Array | None:
             if array is None or not array.ndim:
@@ -101,131 +108,166 @@ class Dequantized:
             return np.asarray((array if array.shape == self.shape else np.broadcast_to(array, self.shape))[index])
 
         scales, zero_points, spacing = map(selected, (self.scales, self.zero_points, self.spacing))
-        return Dequantized(np.asarray(self.stored[index]), scales, zero_points, spacing, self.has_half_scale, self.ends)
+        return DequantizedArray(
+            np.asarray(self.stored[index]), scales, zero_points, spacing, self.has_half_scale, self.ends
+        )
 
 
-def quantized_constants(parameters: Parameters, program: Program) -> Iterator[tuple[Value, QuantizedConstant]]:
+def quantized_constants(
+    parameters: QuantParameterReader, program: Program
+) -> Iterator[tuple[Value, QuantizedConstant]]:
     """Each stored tensor of quantised numbers, including embedding tables that are read through a Gather."""
 
-    def moved_from(value: Value) -> list[Value]:
-        return type_sources(value)[:1] if value.op in traits.MOVES else []
+    def data_movement_source(value: Value) -> list[Value]:
+        return type_sources(value)[:1] if value.producer_op in traits.MOVES else []
 
     for quantizer in all_quantizers(program):
-        origin = closure([quantizer.integers], moved_from)[-1]
-        if quantizer.integers_at and parameters.stored(origin):
-            if quantizer.slots.scale is None and quantizer.axis is not None and not quantizer.scale_at:
-                quantizer = quantizer._replace(scale_at=scale_behind_bias(quantizer.node))
+        origin = reachable_from([quantizer.integer_value], data_movement_source)[-1]
+        if quantizer.integer_input_use and parameters.stored(origin):
+            if quantizer.slots.scale is None and quantizer.axis is not None and not quantizer.scale_use:
+                quantizer = quantizer._replace(scale_use=scale_behind_bias(quantizer.node))
             yield origin, QuantizedConstant(origin, quantizer.node, quantizer)
-    for node in program.with_op(*traits.QUANTIZED_WEIGHTS - traits.LAYOUTS.keys()):
-        if (weights := node.input(0 if traits.has(node.op, "indexes") else 1)) and parameters.stored(weights):
+    for node in program.nodes_with_op(*traits.QUANTIZED_WEIGHTS - traits.LAYOUTS.keys()):
+        if (weights := node.input(0 if traits.has_trait(node.op, "indexes") else 1)) and parameters.stored(weights):
             yield weights, QuantizedConstant(weights, node, None)
 
 
-class QuantizedWeights:
+class QuantizedWeightReader:
     """Reads a model's quantised weights, scales and zero points as NumPy arrays."""
 
-    def __init__(self, parameters: Parameters) -> None:
+    def __init__(self, parameters: QuantParameterReader) -> None:
         self.parameters = parameters
 
-    def array(self, value: Value | None) -> Array | None:
+    def read_array(self, value: Value | None) -> Array | None:
         """A constant as an array, or None if it cannot be read. Packed integers take a byte each."""
         stored = value and self.parameters.stored(value)
-        if value is None or stored is None or (tensor := stored.tensor) is None:
+        if value is None or stored is None or (tensor := stored.stored_tensor) is None:
             return None
         dtype, model = stored.stored_type, self.parameters.model
         if dtype in NUMBERS and dtype == self.parameters.type_of(value) and tensors.is_readable(model, tensor):
-            numbers = first_numbers(model, tensor, tensors.count(tensor))
-        elif (listed := self.parameters.all_numbers(value)) is not None and not (dtype or "").startswith("float8"):
+            numbers = first_numbers(model, tensor, tensors.element_count(tensor))
+        elif (listed := self.parameters.read_numbers_of_any_size(value)) is not None and not (dtype or "").startswith(
+            "float8"
+        ):
             numbers = np.asarray(listed)
         else:
             return None
         return numbers.reshape(tensor.dims)
 
-    def integers(self, quantizer: Quantizer) -> Array | None:
+    def read_quantized_integers(self, quantizer: Quantizer) -> Array | None:
         """The quantised integers of a weight: as stored, or as a QuantizeLinear makes them of stored floats."""
-        if (writer := writer_of(quantizer.integers)) is None or writer.node.op != "QuantizeLinear":
-            return self.array(quantizer.integers)
-        floats, levels = self.array(writer.tensor), LEVELS.get(self.parameters.type_of(writer.integers) or "")
-        if floats is None or levels is None or not (spread := self.spread(writer, floats.shape)):
+        if (writer := producing_quantizer(quantizer.integer_value)) is None or writer.node.op != "QuantizeLinear":
+            return self.read_array(quantizer.integer_value)
+        floats, levels = (
+            self.read_array(writer.float_input_or_integers),
+            QUANTIZED_INT_RANGES.get(self.parameters.type_of(writer.integer_value) or ""),
+        )
+        if (
+            floats is None
+            or levels is None
+            or not (spread := self.broadcast_scale_and_zero_point(writer, floats.shape))
+        ):
             return None
         with np.errstate(all="ignore"):
             integers: Array = np.nan_to_num(np.rint(floats / spread[0]) + spread[1]).clip(*levels)
         return integers.astype(np.int32)
 
-    def dequantized(self, constant: QuantizedConstant) -> Dequantized | None:
+    def dequantize(self, constant: QuantizedConstant) -> DequantizedArray | None:
         """The constant's real numbers, or None if they cannot be read. Packed MatMul weights come as [K, N]."""
-        if (integers := self.array(constant.integers)) is None or not integers.size:
+        if (integers := self.read_array(constant.integers)) is None or not integers.size:
             return None
         node, quantizer = constant.node, constant.quantizer
         try:
             if node.op == "MatMulBnb4":
                 return self._dequantize_bnb4(node, integers)
             if node.op == "GatherBlockQuantized":
-                return self._dequantize_table(node, integers)
+                return self._dequantize_gather_table(node, integers)
             if quantizer and node.op == "MatMulNBits":
                 return self._dequantize_nbits(quantizer, integers)
         except (ValueError, IndexError, ZeroDivisionError):  # the shapes do not fit, and the runtime will refuse them
             return None
-        spread = self.spread(quantizer, integers.shape) if quantizer else None
-        return _dequantize_linear(integers, *spread, self._has_half_scale(constant.parameters)) if spread else None
+        spread = self.broadcast_scale_and_zero_point(quantizer, integers.shape) if quantizer else None
+        return (
+            _dequantize_linear(integers, *spread, self._has_half_scale(constant.scale_and_zero_point_inputs))
+            if spread
+            else None
+        )
 
     def _has_half_scale(self, parameters: list[Value]) -> bool:
         return any((stored := self.parameters.stored(value)) and stored.stored_type in HALVES for value in parameters)
 
-    def _dequantize_nbits(self, quantizer: Quantizer, packed: Array) -> Dequantized | None:
-        node, scales, zero_points = quantizer.node, self.array(quantizer.scale), self.array(quantizer.zero_point)
-        bits, rows, columns = node.integer("bits", 4), node.integer("K"), node.integer("N")
-        if scales is None or packed.ndim != 3 or node.input(4) or node.integer("weight_prepacked"):
+    def _dequantize_nbits(self, quantizer: Quantizer, packed: Array) -> DequantizedArray | None:
+        node, scales, zero_points = (
+            quantizer.node,
+            self.read_array(quantizer.scale),
+            self.read_array(quantizer.zero_point),
+        )
+        bits, rows, columns = node.int_attribute("bits", 4), node.int_attribute("K"), node.int_attribute("N")
+        if scales is None or packed.ndim != 3 or node.input(4) or node.int_attribute("weight_prepacked"):
             return None
 
-        def by_row(array: Array) -> Array:
+        def expand_blocks_to_weight_shape(array: Array) -> Array:
             return np.ascontiguousarray(as_float32(array.reshape(columns, -1)).T).repeat(quantizer.block, 0)[:rows]
 
         if zero_points is not None and zero_points.dtype == np.uint8:
             zero_points = _unpack_last_axis(zero_points, bits)
-        centres = np.array(2 ** (bits - 1), np.float32) if zero_points is None else by_row(zero_points)
+        centres = (
+            np.array(2 ** (bits - 1), np.float32) if zero_points is None else expand_blocks_to_weight_shape(zero_points)
+        )
         integers = _unpack_first_axis(np.ascontiguousarray(packed.reshape(columns, -1).T), bits)[:rows]
-        return _dequantize_linear(integers, by_row(scales), centres, self._has_half_scale(node.inputs[2:3]))
+        return _dequantize_linear(
+            integers, expand_blocks_to_weight_shape(scales), centres, self._has_half_scale(node.inputs[2:3])
+        )
 
-    def _dequantize_table(self, node: Node, integers: Array) -> Dequantized | None:
-        scales, zero_points = self.array(node.input(2)), self.array(node.input(3))
+    def _dequantize_gather_table(self, node: Node, integers: Array) -> DequantizedArray | None:
+        scales, zero_points = self.read_array(node.input(2)), self.read_array(node.input(3))
         if scales is None:
             return None
-        bits, centre = node.integer("bits", 4), 0
+        bits, centre = node.int_attribute("bits", 4), 0
         if self.parameters.type_of(node.inputs[0]) == "uint8":
             integers, centre = _unpack_last_axis(integers, bits), 2 ** (bits - 1)
             zero_points = None if zero_points is None else _unpack_last_axis(zero_points, bits)[..., : scales.shape[-1]]
         blocks = Quantizer(
-            node, Slots(0, 2, 3), None, node.integer("quantize_axis", 1), node.integer("block_size", 128)
+            node,
+            QuantizedInputSlots(0, 2, 3),
+            None,
+            node.int_attribute("quantize_axis", 1),
+            node.int_attribute("block_size", 128),
         )
         centres = np.array(centre if zero_points is None else zero_points, np.float32)
-        spread = (_broadcastable(each, blocks, integers.shape) for each in (scales, centres))
+        spread = (_make_broadcastable(each, blocks, integers.shape) for each in (scales, centres))
         return _dequantize_linear(integers, next(spread), next(spread), self._has_half_scale(node.inputs[2:3]))
 
-    def _dequantize_bnb4(self, node: Node, packed: Array) -> Dequantized | None:
+    def _dequantize_bnb4(self, node: Node, packed: Array) -> DequantizedArray | None:
         """Dequantise MatMulBnb4's weights, whose 4-bit codes each give a share of their block's peak.
 
         The first code of a byte lies in its high bits.
         """
-        if (peaks := self.array(node.input(2))) is None:
+        if (peaks := self.read_array(node.input(2))) is None:
             return None
-        rows, columns, levels = node.integer("K"), node.integer("N"), _BNB4_LEVELS[node.integer("quant_type")]
+        rows, columns, levels = (
+            node.int_attribute("K"),
+            node.int_attribute("N"),
+            _BNB4_LEVELS[node.int_attribute("quant_type")],
+        )
         codes = _unpack_last_axis(packed, 4).reshape(-1, 2)[:, ::-1].ravel()[: rows * columns]
-        peaks = peaks.astype(np.float32).ravel().repeat(node.integer("block_size"))[: rows * columns]
+        peaks = peaks.astype(np.float32).ravel().repeat(node.int_attribute("block_size"))[: rows * columns]
         ordered = np.unique(levels)
         gaps = np.diff(ordered, prepend=ordered[0], append=ordered[-1])
         steps = np.maximum(gaps[:-1], gaps[1:])[np.searchsorted(ordered, levels)]
         shares, peaks, steps = (each.reshape(columns, rows).T for each in (levels[codes], peaks, steps[codes]))
-        return Dequantized(shares, peaks, spacing=steps)
+        return DequantizedArray(shares, peaks, spacing=steps)
 
-    def spread(self, quantizer: Quantizer, shape: tuple[int, ...]) -> tuple[Array, Array] | None:
+    def broadcast_scale_and_zero_point(
+        self, quantizer: Quantizer, shape: tuple[int, ...]
+    ) -> tuple[Array, Array] | None:
         """The scales and zero points, shaped to broadcast against a tensor of this shape."""
-        scales = self.array(quantizer.scale)
-        zero_points = self.array(quantizer.zero_point) if quantizer.zero_point else np.zeros(())
+        scales = self.read_array(quantizer.scale)
+        zero_points = self.read_array(quantizer.zero_point) if quantizer.zero_point else np.zeros(())
         if scales is None or zero_points is None:
             return None
         try:
-            return _broadcastable(scales, quantizer, shape), _broadcastable(
+            return _make_broadcastable(scales, quantizer, shape), _make_broadcastable(
                 zero_points.astype(np.float32), quantizer, shape
             )
         except (ValueError, IndexError):  # `invalid-quantization` says why
@@ -244,7 +286,7 @@ def _unpack_first_axis(packed: Array, bits: int) -> Array:
     return np.stack(rows, axis=1).reshape(-1, packed.shape[1])
 
 
-def _dequantize_linear(integers: Array, scales: Array, zero_points: Array, has_half_scale: bool) -> Dequantized:
+def _dequantize_linear(integers: Array, scales: Array, zero_points: Array, has_half_scale: bool) -> DequantizedArray:
     """Raises `ValueError` if the parameters do not broadcast against the integers."""
     if np.broadcast_shapes(integers.shape, scales.shape, zero_points.shape) != integers.shape:
         raise ValueError("there are more parameters than integers")
@@ -252,10 +294,10 @@ def _dequantize_linear(integers: Array, scales: Array, zero_points: Array, has_h
         scales = as_float32(scales)
     low, high = integers.min().item(), integers.max().item()
     ends = (low, high) if low < high or integers.size == 1 else ()  # a weight of one level is wiped out, not clipped
-    return Dequantized(integers, scales, zero_points if zero_points.any() else None, None, has_half_scale, ends)
+    return DequantizedArray(integers, scales, zero_points if zero_points.any() else None, None, has_half_scale, ends)
 
 
-def _broadcastable(numbers: Array, quantizer: Quantizer, shape: tuple[int, ...]) -> Array:
+def _make_broadcastable(numbers: Array, quantizer: Quantizer, shape: tuple[int, ...]) -> Array:
     """Reshape or repeat scales or zero points so that they broadcast against a tensor of this shape."""
     axis = quantizer.axis or 0
     if numbers.size == 1:

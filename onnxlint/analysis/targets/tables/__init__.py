@@ -5,11 +5,11 @@ import os
 from typing import Any
 
 
-def path_of(target: str) -> str:
+def table_path(target: str) -> str:
     return os.path.join(os.path.dirname(__file__), f"{target}.json")
 
 
-def read(target: str) -> Any:
+def read_table(target: str) -> Any:
     """The parsed JSON table of a target."""
-    with open(path_of(target), encoding="utf-8") as file:
+    with open(table_path(target), encoding="utf-8") as file:
         return json.load(file)

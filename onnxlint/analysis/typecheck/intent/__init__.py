@@ -1,1 +1,1 @@
-"""Error recovery: which type was meant where types disagree. `Resolver` is the way in."""
+"""Error recovery: decide which type was meant where types disagree. The entry point is `IntendedTypeResolver`."""

@@ -1,40 +1,48 @@
 """Choose a type that an operator accepts, in place of one that it rejects."""
 
-from onnxlint.analysis.facts.facts import Facts
-from onnxlint.analysis.facts.rounding import Fit
-from onnxlint.analysis.typecheck.conflicts import Doubt, Guess, Resolution
-from onnxlint.ir.graph import Constraint
+from onnxlint.analysis.facts.facts import ProgramFacts
+from onnxlint.analysis.facts.rounding import CastEffect
+from onnxlint.analysis.typecheck.conflicts import TypeGuess, TypeGuessReason, TypeResolution
+from onnxlint.ir.graph import TypeConstraint
 from onnxlint.model.dtypes import FLOATS, INTS, NUMBERS, holds
 from onnxlint.ops import traits
 
-_FOR_FLOATS = ("float32", "float64", "int64", "int32")
-_FOR_INTEGERS = ("int32", "int64", "uint32", "uint64", "float32", "float64")
-_FOR_COUNTS = ("int64", *_FOR_INTEGERS)
+_REPLACEMENTS_FOR_FLOATS = ("float32", "float64", "int64", "int32")
+_REPLACEMENTS_FOR_INTEGERS = ("int32", "int64", "uint32", "uint64", "float32", "float64")
+_REPLACEMENTS_FOR_BOOL_COUNTS = ("int64", *_REPLACEMENTS_FOR_INTEGERS)
 
 
-def accepted(constraint: Constraint, resolution: Resolution, facts: Facts, wanted: str | None) -> Resolution:
-    """Replace a type that the op rejects with the best that it accepts. `wanted` is what its readers expect."""
+def choose_accepted_type(
+    constraint: TypeConstraint, resolution: TypeResolution, facts: ProgramFacts, wanted: str | None
+) -> TypeResolution:
+    """The resolution with its rejected type replaced by the best that the op accepts. Its readers expect `wanted`."""
     op, rejected, allowed = constraint.op, resolution.type, constraint.allowed or frozenset()
 
     def are_exact_constants(type_: str) -> bool:
-        return all(facts.constants.fits(value, type_, Fit.EXACT) for value in constraint.operands)
+        return all(facts.constants.fits_type(value, type_, CastEffect.EXACT) for value in constraint.operands)
 
     if rejected not in NUMBERS or not allowed & NUMBERS or resolution.obstacle:
         return resolution._replace(obstacle=resolution.obstacle or "no Cast leads to a type that the op accepts")
     if len(allowed) == 1 or (allowed <= INTS and not constraint.outputs):
         target = "int64" if "int64" in allowed else min(allowed)
         fits = (
-            facts.constants.fit(value, target)
+            facts.constants.worst_cast_effect(value, target)
             for value in constraint.operands
             if not facts.constants.is_overridable(value)
         )
-        if target in INTS and not constraint.outputs and Fit.TRUNCATED in fits:
+        if target in INTS and not constraint.outputs and CastEffect.TRUNCATED in fits:
             return resolution._replace(obstacle="a fraction is no count or index; the inputs may be in the wrong order")
-        return _resolve_fixed_slot(op, resolution, target)
+        return _resolve_single_type_input(op, resolution, target)
     if wanted in allowed & INTS and are_exact_constants(wanted):
         return resolution._replace(type=wanted)
     counts = rejected == "bool" and op not in traits.SELECTS
-    preferred = _FOR_FLOATS if rejected in FLOATS else _FOR_COUNTS if counts else _FOR_INTEGERS
+    preferred = (
+        _REPLACEMENTS_FOR_FLOATS
+        if rejected in FLOATS
+        else _REPLACEMENTS_FOR_BOOL_COUNTS
+        if counts
+        else _REPLACEMENTS_FOR_INTEGERS
+    )
     choices = [type_ for type_ in preferred if type_ in allowed]
     keeps_values = rejected in FLOATS or op in traits.SELECTS
     has_fraction = not keeps_values and constraint.outputs and op not in traits.KEEPS_INTEGERS
@@ -44,30 +52,30 @@ def accepted(constraint: Constraint, resolution: Resolution, facts: Facts, wante
     for type_ in choices:
         if holds(type_, rejected) or are_exact_constants(type_):
             lacks_kernel = type_ == "float64" and op in traits.LACKS_FLOAT64
-            guess = Guess(Doubt.NO_FLOAT64_KERNEL) if lacks_kernel else resolution.guess
+            guess = TypeGuess(TypeGuessReason.NO_FLOAT64_KERNEL) if lacks_kernel else resolution.guess
             return resolution._replace(type=type_, returns_to=back, guess=guess)
-    if guess := _least_lossy(rejected, choices):
+    if guess := _least_lossy_type_guess(rejected, choices):
         return resolution._replace(type=guess.chosen, returns_to=back, guess=guess)
     return resolution._replace(obstacle=f"no type that the op accepts holds {rejected} values")
 
 
-def _least_lossy(rejected: str, choices: list[str]) -> Guess | None:
+def _least_lossy_type_guess(rejected: str, choices: list[str]) -> TypeGuess | None:
     """The accepted type that loses least, as a guess, when none holds every value of the rejected type."""
     same_kind = [type_ for type_ in choices if (type_ in FLOATS) == (rejected in FLOATS)]
     if rejected in INTS and (widest := same_kind[1:2] or same_kind or choices[-1:]):
-        return Guess(Doubt.FEWER_INTEGERS, rejected, widest[0])
-    return Guess(Doubt.FEWER_DIGITS, rejected, same_kind[0]) if same_kind else None
+        return TypeGuess(TypeGuessReason.FEWER_INTEGERS, rejected, widest[0])
+    return TypeGuess(TypeGuessReason.FEWER_DIGITS, rejected, same_kind[0]) if same_kind else None
 
 
-def _resolve_fixed_slot(op: str, resolution: Resolution, target: str) -> Resolution:
-    """The resolution for an input that takes just one type, with a doubt if a Cast may not be what was meant."""
+def _resolve_single_type_input(op: str, resolution: TypeResolution, target: str) -> TypeResolution:
+    """The resolution for an input that takes only `target`, marked as a guess if a Cast may not be what was meant."""
     doubt = None
-    if target in INTS and traits.has(op, "indexes"):
+    if target in INTS and traits.has_trait(op, "indexes"):
         if resolution.type == "bool":
             return resolution._replace(obstacle="a mask is no list of indices; export the selection as Compress")
-        doubt = Doubt.INDICES_OR_MASK if resolution.type == "uint8" else None
+        doubt = TypeGuessReason.INDICES_OR_MASK if resolution.type == "uint8" else None
     elif op == "Resize" and resolution.type in INTS and target in FLOATS:
-        doubt = Doubt.SIZES_OR_SCALES
+        doubt = TypeGuessReason.SIZES_OR_SCALES
     elif target == "bool" and op in traits.LOGIC:
-        doubt = Doubt.BITWISE_OR_LOGIC
-    return resolution._replace(type=target, guess=Guess(doubt) if doubt else resolution.guess)
+        doubt = TypeGuessReason.BITWISE_OR_LOGIC
+    return resolution._replace(type=target, guess=TypeGuess(doubt) if doubt else resolution.guess)

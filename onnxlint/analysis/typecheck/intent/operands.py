@@ -1,10 +1,10 @@
 """Classify the operands of a constraint, for choosing between their types."""
 
-from onnxlint.analysis.facts.facts import Facts
-from onnxlint.analysis.facts.rounding import Fit
-from onnxlint.analysis.typecheck.intent.expectation import Expectation, Strength
-from onnxlint.ir.constraints import constraint_of
-from onnxlint.ir.graph import STATE, Constraint, Value
+from onnxlint.analysis.facts.facts import ProgramFacts
+from onnxlint.analysis.facts.rounding import CastEffect
+from onnxlint.analysis.typecheck.intent.expectation import ExpectationStrength, TypeExpectation
+from onnxlint.ir.constraints import producing_constraint
+from onnxlint.ir.graph import STATE, TypeConstraint, Value
 from onnxlint.model.dtypes import BITS, FLOATS, HALVES
 from onnxlint.ops import traits
 from onnxlint.ops.assumptions import LARGEST_OFFSET, LONGEST_AXIS
@@ -12,61 +12,63 @@ from onnxlint.ops.assumptions import LARGEST_OFFSET, LONGEST_AXIS
 _MOST_LITERAL_BYTES = 16  # distinct values; more are quantised data, not numbers written in code
 
 
-class Operands:
+class OperandClassifier:
     """The operands of one constraint with their types, and tests for what sort of operand each is."""
 
-    def __init__(self, constraint: Constraint, facts: Facts) -> None:
+    def __init__(self, constraint: TypeConstraint, facts: ProgramFacts) -> None:
         self.op, self.facts, self.constants = constraint.op, facts, facts.constants
         self.types = {value: type_ for value in constraint.operands if (type_ := facts.types.intended(value))}
 
-    def constant(self) -> list[Value]:
+    def constant_operands(self) -> list[Value]:
         """The operands that are constants."""
         return [value for value in self.types if self.constants.known(value)]
 
-    def computed_types(self) -> set[str]:
+    def non_constant_operand_types(self) -> set[str]:
         """The types of the operands that are not constants."""
         return {type_ for value, type_ in self.types.items() if not self.constants.known(value)}
 
-    def of_kind(self, kind: frozenset[str]) -> list[Value]:
+    def operands_with_type_in(self, kind: frozenset[str]) -> list[Value]:
         """The operands whose type is in this set, such as the floats."""
         return [value for value, type_ in self.types.items() if type_ in kind]
 
-    def is_accidental_double(self, value: Value, expected: Expectation) -> bool:
+    def is_accidental_float64(self, value: Value, expected: TypeExpectation) -> bool:
         """Whether a float64 operand was probably meant as float32, as a number from Python or NumPy is."""
         constants = self.constants
-        if self.types[value] != "float64" or (constants.known(value) and not constants.fits(value, "float32")):
+        if self.types[value] != "float64" or (constants.known(value) and not constants.fits_type(value, "float32")):
             return False
         if self.facts.is_scalar(value):
             return self.op in traits.COMPARISONS or constants.is_float64_from_constants(value)
         # Weights that use their 64 bits, on their way to a float64 result, are no accident.
-        is_required = expected.strength == Strength.HARD and expected.type == "float64"
+        is_required = expected.strength == ExpectationStrength.HARD and expected.type == "float64"
         return constants.is_float64_from_constants(value) and (
-            not is_required or constants.fits(value, "float32", Fit.EXACT)
+            not is_required or constants.fits_type(value, "float32", CastEffect.EXACT)
         )
 
-    def is_literal(self, value: Value) -> bool:
+    def looks_like_code_literal(self, value: Value) -> bool:
         """Whether the operand looks like numbers written in code: a scalar, or a constant that is not quantised."""
-        return self.facts.is_scalar(value) or (bool(self.constants.known(value)) and not self.is_quantized(value))
+        return self.facts.is_scalar(value) or (
+            bool(self.constants.known(value)) and not self.looks_like_quantized_weights(value)
+        )
 
-    def is_narrow_weight(self, value: Value, target: str) -> bool:
+    def is_weight_narrower_than(self, value: Value, target: str) -> bool:
         """Whether the operand is a heavy op's weight, in a float type with fewer bits than `target`."""
         is_narrower = self.types[value] in FLOATS and BITS[self.types[value]] < BITS[target]
         return is_narrower and self.op in traits.HEAVY and self.constants.known(value) is not None
 
-    def is_quantized(self, value: Value) -> bool:
-        """Whether an 8-bit constant looks like quantised weights, which lack their scale and not just a Cast."""
+    def looks_like_quantized_weights(self, value: Value) -> bool:
+        """Whether this is an 8-bit constant that looks like quantised weights, which need a scale, not just a Cast."""
         known = self.constants.known(value) if self.types[value] in ("int8", "uint8") else None
         if known is None:
             return False
-        return self.op in traits.HEAVY or bool(known.unread) or len(known.numbers) > _MOST_LITERAL_BYTES
+        return self.op in traits.HEAVY or bool(known.unread_tensors) or len(known.numbers) > _MOST_LITERAL_BYTES
 
-    def outgrows(self, value: Value, dtype: str) -> bool:
+    def is_out_of_range_for(self, value: Value, dtype: str) -> bool:
         """Whether the operand is out of range for `dtype`: a constant that does not fit, or a count of elements."""
-        if self.facts.involves_unfit_constant(value, dtype):
+        if self.facts.has_constant_out_of_range(value, dtype):
             return True
         if self.constants.known(value) or dtype not in HALVES:
             return False
-        range_ = self.facts.ranges.of(value)
+        range_ = self.facts.ranges.range_of(value)
         return range_.integral and range_.peak > LONGEST_AXIS + LARGEST_OFFSET
 
     def is_weakly_typed(self, value: Value) -> bool:
@@ -76,5 +78,5 @@ class Operands:
         """
         if self.types[value] not in FLOATS:
             return True
-        passage = constraint_of(value) if value.is_input and value.declared == self.types[value] else None
+        passage = producing_constraint(value) if value.is_input and value.declared == self.types[value] else None
         return self.facts.is_scalar(value) and not (passage and passage.kind == STATE)

@@ -1,56 +1,61 @@
 """Choose the intended type, wherever the file gives more than one."""
 
-from onnxlint.analysis.facts.facts import Facts
-from onnxlint.analysis.facts.loss import loss
+from onnxlint.analysis.facts.facts import ProgramFacts
+from onnxlint.analysis.facts.loss import classify_cast_loss
 from onnxlint.analysis.facts.quantized.quantizers import is_unsigned_by_default
-from onnxlint.analysis.typecheck.conflicts import FirstPass, Resolution, Taint
-from onnxlint.analysis.typecheck.intent.acceptance import accepted
-from onnxlint.analysis.typecheck.intent.expectation import NO_EXPECTATION, Expectation, Expectations, Strength
-from onnxlint.analysis.typecheck.intent.promotion import Promotion
-from onnxlint.ir.graph import UNDEFINED, Constraint, Value
+from onnxlint.analysis.typecheck.conflicts import ConflictTaint, FirstPassResult, TypeResolution
+from onnxlint.analysis.typecheck.intent.acceptance import choose_accepted_type
+from onnxlint.analysis.typecheck.intent.expectation import (
+    NO_EXPECTATION,
+    ExpectationStrength,
+    ExpectedTypeAnalysis,
+    TypeExpectation,
+)
+from onnxlint.analysis.typecheck.intent.promotion import TypePromotion
+from onnxlint.ir.graph import UNDEFINED, TypeConstraint, Value
 from onnxlint.model.dtypes import FLOATS, NUMBERS, QUANTIZED, holds
 
 
-class Resolver:
+class IntendedTypeResolver:
     """Chooses the intended type where types disagree. Without a first pass, it goes by the operands alone."""
 
-    def __init__(self, facts: Facts, taints: dict[Value, Taint], draft: FirstPass | None) -> None:
+    def __init__(self, facts: ProgramFacts, taints: dict[Value, ConflictTaint], draft: FirstPassResult | None) -> None:
         self._facts, self._types, self._taints = facts, facts.types, taints
-        self._expectations = Expectations(draft) if draft else None
+        self._expectations = ExpectedTypeAnalysis(draft) if draft else None
 
-    def resolve(self, constraint: Constraint) -> Resolution:
+    def resolve_constraint_type(self, constraint: TypeConstraint) -> TypeResolution:
         """Choose one type for a constraint whose operands differ, or have a type that the op rejects."""
         types = {value: type_ for value in constraint.operands if (type_ := self._types.intended(value))}
         if len(set(types.values())) > 1:
-            resolution = Promotion(constraint, self._facts, self._taints, self._expectations).decide()
+            resolution = TypePromotion(constraint, self._facts, self._taints, self._expectations).choose_common_type()
         else:  # rejected together, so one conflict: the constants only match the tensor
             tensor = min(types, key=lambda value: bool(self._facts.constants.known(value)))
-            resolution = Resolution(types[tensor], origin=tensor)
+            resolution = TypeResolution(types[tensor], origin=tensor)
         if constraint.accepts(resolution.type):
             return resolution
-        expected = self._expected_result(constraint)
-        return accepted(constraint, resolution, self._facts, expected.type or expected.cast_to)
+        expected = self._expectation_for_outputs(constraint)
+        return choose_accepted_type(constraint, resolution, self._facts, expected.type or expected.downstream_cast_type)
 
-    def surprises_readers(self, constraint: Constraint, resolution: Resolution) -> bool:
+    def will_clash_downstream(self, constraint: TypeConstraint, resolution: TypeResolution) -> bool:
         """Whether the nodes downstream were written for another type than the chosen one, and so will clash too."""
         if resolution.is_for_range or resolution.obstacle:
             return True
-        expected = self._expected_result(constraint)
+        expected = self._expectation_for_outputs(constraint)
         if resolution.returns_to or expected.type == resolution.type:
             return False
         losers = [value for value in constraint.operands if self._types.intended(value) == expected.type]
         # Widening a constant on the way to a wide output leaves the result where it always was.
         are_constants = all(map(self._facts.constants.known, losers))
-        is_harmless = are_constants and expected.final == resolution.type
+        is_harmless = are_constants and expected.type_required_at_end == resolution.type
         return self._expectations is not None and bool(losers) and not is_harmless
 
-    def prefers_annotation(self, value: Value, declared: str, taint: Taint | None) -> bool:
+    def is_declared_type_intended(self, value: Value, declared: str, taint: ConflictTaint | None) -> bool:
         """Whether a value's declared type is the intended one, and not the type that its producer gives."""
         facts, found = self._facts, self._types.intended(value) or ""
         is_fed = value.is_input and (not value.stored_type or facts.constants.model.has_overridable_inputs)
         if is_fed and declared != UNDEFINED:
             return value.is_model_input
-        expected = self._expectations.of(value) if self._expectations else NO_EXPECTATION
+        expected = self._expectations.expectation_for_value(value) if self._expectations else NO_EXPECTATION
         if (
             is_unsigned_by_default(value) and declared in QUANTIZED
         ):  # the annotation is all that says which sign was meant
@@ -59,15 +64,15 @@ class Resolver:
             return False
         if not {found, declared} <= NUMBERS:
             return facts.is_retypable(value, declared)
-        if expected.strength >= Strength.SOFT:
+        if expected.strength >= ExpectationStrength.SOFT:
             # Widening the other operands loses nothing, unless the result has to be narrowed in the end anyway.
             # That is asked last, since the end may be the whole graph away.
-            return not loss(facts, value, found, declared) or expected.final == declared
+            return not classify_cast_loss(facts, value, found, declared) or expected.type_required_at_end == declared
         return {found, declared} <= FLOATS and (bool(taint) or facts.is_retypable(value, declared))
 
-    def strong_type(self, value: Value) -> str | None:
-        """The type of the tensors behind a value, leaving out scalars and Casts. None in the first pass."""
+    def source_tensor_type(self, value: Value) -> str | None:
+        """The type of the tensors that the value's type comes from, ignoring scalars and Casts. None in pass one."""
         return self._expectations.strong_type(value) if self._expectations else None
 
-    def _expected_result(self, constraint: Constraint) -> Expectation:
-        return self._expectations.of_result(constraint) if self._expectations else NO_EXPECTATION
+    def _expectation_for_outputs(self, constraint: TypeConstraint) -> TypeExpectation:
+        return self._expectations.expectation_for_outputs(constraint) if self._expectations else NO_EXPECTATION
