@@ -1,4 +1,4 @@
-"""Write findings to the baseline, as `--accept` and `--write-baseline` do, and build the `--accept` command to suggest."""
+"""Write findings to the baseline, as `--accept` and `--write-baseline` do, and build an `--accept` command to offer."""
 
 import os
 import shlex

@@ -50,7 +50,7 @@ def _reference_real_path(job: Job) -> str | None:
 
 
 def _run_task_groups(families: list[list[Task]], jobs: int, bar: ProgressBar) -> Iterator[FileReport]:
-    """Yield the report of each task. It starts in this process, and changes to workers once that is worth their cost."""
+    """Yield the report of each task. It starts in this process, and moves to workers once that is worth their cost."""
     started, is_first = time.monotonic(), True
     for index, family in enumerate(families):
         if jobs > 1 and len(families) - index > 1 and time.monotonic() - started > _SERIAL_SECONDS:

@@ -115,7 +115,7 @@ def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.print
 
 
 def print_report(arguments: Namespace, report: Report) -> None:
-    """Write the report to stdout or to its file. Errors and summaries that a person would not see there go to stderr."""
+    """Write the report to stdout or to its file. Errors and summaries that nobody would see there go to stderr."""
     for_people = arguments.output_format in formats.TERMINAL_FORMATS
     errors = [f"error: {file.path}: {file.error}" for file in report.files if file.error]
     overviews = [line for file in report.files if arguments.summary for line in overview_lines(file)]

@@ -10,7 +10,7 @@ from onnxlint.repository.errors import SettingsError
 
 
 def base_commit_of_event(folder: str) -> str | None:
-    """The commit that a pull request is merged onto, or that preceded a push. None for an event that brings no change."""
+    """The commit that a pull request is merged onto, or that preceded a push. None if the event brings no change."""
     event = _read_github_event()
     try:
         root = git.run_for_text(folder, "rev-parse", "--show-toplevel")

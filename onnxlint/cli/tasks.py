@@ -97,7 +97,7 @@ def _models_using_config(config: str, settings: Settings) -> Iterator[str]:
 
 
 def _possibly_renamed_sources(named: list[str], settings: Settings) -> list[str]:
-    """The deleted models, if a named model may be one of them under a new name, so that their variants are checked too."""
+    """The deleted models, if a named model may be one of them renamed, so that their variants are checked too."""
     if not settings.against or settings.arguments.changed:
         return []
     from onnxlint.repository.change import deleted_models

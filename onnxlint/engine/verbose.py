@@ -14,7 +14,7 @@ class _ModelLogFormatter(logging.Formatter):
         self._path = path
 
     def format(self, record: logging.LogRecord) -> str:
-        """Format a record as escaped lines that each start with the model's path, since several may be checked at once."""
+        """Format a record as escaped lines that each start with the model's path, as several may run at once."""
         traceback = self.formatException(record.exc_info).splitlines() if record.exc_info else []
         return "\n".join(sanitize_text(f"{self._path}: {line}") for line in (record.getMessage(), *traceback))
 

@@ -51,10 +51,10 @@ class ExcuseContext(Protocol):
     changed_shapes: dict[Value, None]
 
     def rerun_with_pinned_values(self, pair: OutputPair, pinned: Pinned) -> OutputPair | None:
-        """Run the pair's case again, feeding the `pinned` inner values instead of computing them. None if that fails."""
+        """Rerun the pair's case, feeding the `pinned` inner values instead of computing them. None if that fails."""
 
     def exact_and_jittered_outputs(self, pair: OutputPair) -> OutputPair | None:
-        """The model's exact outputs on the pair's case, paired with those after jittering its weights by half a step."""
+        """The model's exact outputs on the pair's case, paired with those after jittering weights by half a step."""
 
     def exact_baseline_outputs(self, pair: OutputPair) -> Outputs | None:
         """The outputs of the baseline model on the pair's case with nothing rounded, if they are known."""

@@ -34,7 +34,7 @@ class QuantizerNoiseCheck:
         return {value.name: expected[value.name][0] for value in self.results} if is_known else {}
 
     def is_error_below_noise(self, expected: Outputs, actual: Outputs) -> bool:
-        """Whether each quantiser's input differs between the runs by less than the noise that quantising adds anyway."""
+        """Whether each quantiser's input differs between runs by less than the noise that quantising adds anyway."""
         for node in self.nodes:
             old, new = expected[node.inputs[0].name][0], actual[node.inputs[0].name][0]
             if old.shape != new.shape or (

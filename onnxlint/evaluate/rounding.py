@@ -33,7 +33,7 @@ class RoundingCheck:
     def __init__(
         self, twin: ExactTwin, request: MeasureRequest, reference: ReferenceModel | None, *, is_baseline: bool = True
     ) -> None:
-        """Prepare the check. If `is_baseline` is false, the baseline is the exact run with the reference's constants."""
+        """Prepare the check. Unless `is_baseline`, the baseline is the exact run with the reference's constants."""
         self.is_baseline = is_baseline
         self.twin = twin  # with the harmful constants restored, once they are known
         self.evaluator, self.typing = twin.evaluator, twin.typing

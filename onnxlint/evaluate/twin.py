@@ -134,7 +134,7 @@ class ExactTwin:
     def _describe_first_non_finite(
         self, case: InputCase, output: str, is_lost: Callable[[NDArray[Any]], NDArray[Any]]
     ) -> str:
-        """Describe the first node whose result meets `is_lost` (NaN or infinity), and a constant that may be to blame."""
+        """Describe the first node whose result meets `is_lost` (NaN or infinity), and any constant to suspect."""
 
         def non_finite_values(values: list[Value]) -> list[Value]:
             return [

@@ -92,7 +92,7 @@ class WeightMatcher:
 
     @cached_property
     def relations_to_source(self) -> dict[Value, WeightRelation]:
-        """Each constant's relation to the source; for a packed one, that of its least similar part. Reads all weights."""
+        """Each constant's relation to the source; for a packed one, its least similar part's. Reads all weights."""
         parameters = {used for each in self._quantized.values() for used in each.scale_and_zero_point_inputs}
         floats = (value for value in _float_constants(self.typing) if value not in parameters)
         matched = ((value, self.find_source_matches(value)) for value in (*floats, *self._quantized))

@@ -150,7 +150,7 @@ class _NeighbourTypeChooser:
 
     @cached_property
     def _values_exact_in_new_type(self) -> set[Value]:
-        """The values that the new type holds exactly: results of the retyped ops, and values only selected from them."""
+        """The values that the new type holds exactly: results of retyped ops, and values only selected from them."""
         values = [value for subject in self._subjects for value in output_values_of(subject)]
         rounded = set(values)
         for use in (use for value in values for use in value.uses):  # grows as it is read

@@ -184,7 +184,7 @@ class _RetypingSearch:
     def _adjust_for_border_casts(
         self, moves: dict[TypeCarrier, str]
     ) -> dict[TypeCarrier, str] | RetypingObstacle | None:
-        """Adjust the type changes for the Casts at the group's edge, or return an obstacle. None if nothing is gained."""
+        """Adjust the type changes for Casts at the group's edge, or return an obstacle. None if it gains nothing."""
         crossings = list(self._border_casts(moves))
         if obstacle := self._obstacle_from_border_casts(crossings, len(self._group.nodes)):
             return obstacle

@@ -84,6 +84,6 @@ class UseFloatActivations(NamedTuple):
 
 
 Rewrite = (
-    SetAttribute | UseOnnxRuntimeOp | ReshapeConstant | MatchDequantizerToQuantizer | RescaleBias | UnpackToBytes | MakeUnsigned | DropQdqPair
-    | ScalePerChannel | ScalePerToken | UseFloatActivations
+    SetAttribute | UseOnnxRuntimeOp | ReshapeConstant | MatchDequantizerToQuantizer | RescaleBias | UnpackToBytes
+    | MakeUnsigned | DropQdqPair | ScalePerChannel | ScalePerToken | UseFloatActivations
 )  # fmt: skip

@@ -1,4 +1,4 @@
-"""Work out the edits that give a program its assigned types: convert constants, change and insert Casts, and clean up."""
+"""Work out the edits that give a program its assigned types: convert constants, change and insert Casts, clean up."""
 
 from collections.abc import Sequence
 

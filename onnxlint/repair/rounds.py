@@ -57,7 +57,7 @@ def choose_problems_to_fix(
 def apply_fixes(
     lint: LintResult, safety: FixSafety, options: FixOptions, held_back: set[ProblemKey], style: SolverOptions
 ) -> UnverifiedRepair:
-    """Fix this pass's reported problems except those `held_back`, lint the result, and repeat while new ones turn up."""
+    """Fix this pass's reported problems except those `held_back`, lint the result, and repeat while new ones appear."""
     known = {problem.key for problem in lint.problems}
     applied: set[ProblemKey] = set()
     keeps_results, bypassed, requantizes = True, False, False

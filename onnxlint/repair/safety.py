@@ -33,9 +33,15 @@ _DOUBT_MESSAGES = {
     TypeGuessReason.BITWISE_OR_LOGIC: "a bitwise operation may have been meant",
     TypeGuessReason.ROUNDING_DIVISION: "the file does not show whether the division was meant to round",
     TypeGuessReason.DIVIDED_STATE: "the body divides the state as an integer",
-    TypeGuessReason.TRUNCATING_POWER: "the file does not show whether the power of an integer was meant to keep its fraction",
-    TypeGuessReason.NUMBERS_OR_BITS: "the {found} values may be the bit patterns of {chosen} ones, which a Cast would spoil",
-    TypeGuessReason.QUANTIZED_SIGN: "the file does not show whether the data is {found} or {chosen}, which changes what it means",
+    TypeGuessReason.TRUNCATING_POWER: (
+        "the file does not show whether the power of an integer was meant to keep its fraction"
+    ),
+    TypeGuessReason.NUMBERS_OR_BITS: (
+        "the {found} values may be the bit patterns of {chosen} ones, which a Cast would spoil"
+    ),
+    TypeGuessReason.QUANTIZED_SIGN: (
+        "the file does not show whether the data is {found} or {chosen}, which changes what it means"
+    ),
 }
 _LOSS_MESSAGES = {
     CastLoss.SCALE: "`{name}` is quantised, so it probably lacks a DequantizeLinear",

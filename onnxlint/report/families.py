@@ -92,7 +92,7 @@ class SharedChanges(NamedTuple):
 
 def group_shared_changes(files: Sequence[FileReport]) -> Iterator[SharedChanges]:
     """Group the changed rows so that one which a source and its variants share is shown once, under all their names."""
-    heads, owners = _root_source_by_path(files), dict[tuple[str, bool, "Row"], list[str]]()
+    heads, owners = _root_source_by_path(files), dict[tuple[str, bool, "DifferenceRow"], list[str]]()
     for file in files:
         if file.changes:
             for row in dict.fromkeys(file.changes.difference_rows()):

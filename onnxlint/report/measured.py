@@ -138,7 +138,8 @@ def _saturation_fixed_remarks(before: Measurement, after: Measurement | None) ->
     """A remark if a fix has ended int8 saturation, which the two errors alone would not show."""
     old, new = before.quantization, after and after.quantization
     if old and old.saturated and new and not new.saturated:
-        yield f"on x86 without VNNI the error was {format_percent(old.saturated.error)}, and is now the same as elsewhere"
+        error = format_percent(old.saturated.error)
+        yield f"on x86 without VNNI the error was {error}, and is now the same as elsewhere"
 
 
 def _node_block_list(before: LintResult, after: LintResult | None) -> list[str]:

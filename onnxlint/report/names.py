@@ -11,7 +11,7 @@ _ELLIPSIS = "..."
 
 
 def make_name_shortener(texts: Iterable[str]) -> Callable[[str], str]:
-    """A function that replaces the shared prefixes of the long names in `texts` by "...". Distinct names stay distinct."""
+    """A function that replaces shared prefixes of long names in `texts` by "...". Distinct names stay distinct."""
     names = {name for text in texts for name in _PATH.findall(text)}
     sharers = Counter(prefix for name in names for prefix in _path_prefixes(name))
     shared = [prefix for prefix, count in sharers.items() if count > 1]

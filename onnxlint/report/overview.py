@@ -93,7 +93,8 @@ def _describe_quantization_scheme(product: QuantizedProduct, parameters: QuantPa
         if node.op == "MatMulNBits"
         else parameters.type_of(weights.integer_value)
     )
-    second = f"{type_} {'weights' if parameters.stored(product.weight_source_value) else 'data'} {_describe_scale_granularity(weights, parameters)}"
+    role = "weights" if parameters.stored(product.weight_source_value) else "data"
+    second = f"{type_} {role} {_describe_scale_granularity(weights, parameters)}"
     if data is None:
         first = "dynamic uint8" if node.op.startswith("Dynamic") else "float"
     else:

@@ -98,7 +98,7 @@ class Report(NamedTuple):
 
     @property
     def shows_only_failures(self) -> bool:
-        """Whether to leave out all that has passed. That is so when a hook fails, as its user only wants to know why."""
+        """Whether to leave out all that has passed. True when a hook fails, as its user only wants to know why."""
         return self.committing and any(file.error or file.unfixed_findings for file in self.files)
 
     def unfixed_findings(self) -> list[tuple[FileReport, Finding]]:

@@ -71,9 +71,8 @@ def summary_lines(report: Report, escape: Callable[[str], str] = str) -> list[st
     suppressed = sum(file.suppressed for file in files)
     if converted := [file for file in files if file.conversion and not file.conversion.is_plain]:
         left_over = f"; {counts} left" if counts else ""
-        lines = [
-            f"Converted {count_with_noun(sum(not f.conversion.failure for f in converted if f.conversion), 'model')}{left_over}."
-        ]
+        succeeded = sum(not f.conversion.failure for f in converted if f.conversion)
+        lines = [f"Converted {count_with_noun(succeeded, 'model')}{left_over}."]
     elif fixed:
         changed = count_with_noun(sum(file.changed for file in files), "model")
         lines = [f"Fixed {count_with_noun(fixed, 'finding')} in {changed}; {counts or 'none'} left."]

@@ -67,7 +67,8 @@ def _draw_box(box: Box, x: int, y: int) -> str:
 def _draw_rounded_label(label: str, color: str, x: int, y: int) -> str:
     """Draw a label on a coloured, rounded background, centred on a point."""
     width = len(label) * _LETTER_WIDTH + 12
+    left, top = x - width // 2, y - _LABEL_HEIGHT // 2
     return (
-        f'<rect x="{x - width // 2}" y="{y - _LABEL_HEIGHT // 2}" width="{width}" height="{_LABEL_HEIGHT}" rx="8" fill="{color}"/>'
+        f'<rect x="{left}" y="{top}" width="{width}" height="{_LABEL_HEIGHT}" rx="8" fill="{color}"/>'
         f'<text class="label" x="{x}" y="{y + 4}">{escape(label)}</text>'
     )

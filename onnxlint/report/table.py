@@ -26,7 +26,7 @@ class ModelTable(NamedTuple):
 
 
 def needs_table_row(file: FileReport) -> bool:
-    """Whether a model has more to show than findings: a measurement, a change, or a skipped comparison with its source."""
+    """Whether a model has more than findings: a measurement, a change, or a skipped comparison with its source."""
     return bool(file.measured or (file.changes and file.changes.is_worth_reporting) or _source_not_compared_notes(file))
 
 
@@ -189,7 +189,7 @@ def _remark_notes(file: FileReport) -> Iterator[str]:
 
 
 def measurement_as_one_line(file: FileReport) -> str | None:
-    """A measured model's row and notes in one string, for the formats that have no tables; None if it has no figures."""
+    """A measured model's row and notes in one string, for formats without tables; None if it has no figures."""
     error, limit, against, *_ = _measurement_cells(file)
     if not error:
         return None

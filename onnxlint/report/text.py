@@ -1,4 +1,4 @@
-"""Format numbers and lists, and escape text from a model so that no name can control a terminal, a CI runner or a page."""
+"""Format numbers and lists, and escape a model's text so that no name can control a terminal, a CI runner or a page."""
 
 import math
 import re

@@ -175,7 +175,7 @@ class _PreviousVersionFinder:
         return True
 
     def _result_when_not_in_revision(self, doubt: str | None) -> PreviousVersion:
-        """The result for a model that the revision lacks: new, or not compared if it may be renamed or git ignores it."""
+        """The result for a model the revision lacks: new, or not compared if it may be renamed or git ignores it."""
         path = self.revision.path_on_disk(self.name)
         if doubt:
             return PreviousVersion(self.label, "not-compared", f"it is new, unless it is {doubt}")

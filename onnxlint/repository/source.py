@@ -38,7 +38,7 @@ class VariantInfo(NamedTuple):
 
 
 def open_source_model(variant: VariantInfo, files: ExitStack) -> TypeCheckResult | None:
-    """Open and type-check a variant's source; None if it has none, or that is unreadable, which its own check reports."""
+    """Open and type-check a variant's source; None if it has none or an unreadable one, which its own check reports."""
     with suppress(ModelError):
         return typecheck(build_program(files.enter_context(open_model(variant.source)))) if variant.source else None
     return None

@@ -66,7 +66,7 @@ class ExternalContent(NamedTuple):
         shutil.copyfile(self.require_local_path(), path)
 
     def require_local_path(self) -> str:
-        """The path of the content in its store, after a fetch if that is needed and allowed. Raises if it is not there."""
+        """The path of the content in its store, after a fetch if needed and allowed. Raises if it is not there."""
         if (place := self.local_path or self.fetch()) is None:
             raise self.missing_error
         return place
@@ -129,9 +129,8 @@ def _find_in_lfs(revision: Revision, name: str, content: bytes) -> ExternalConte
         return None
     id_, size = fields[1].decode(), int(fields[2])
     place = os.path.join(revision.lfs_objects_folder, id_[:2], id_[2:4], id_)
-    absence = sniff.UnfetchedFileError(
-        f"is a Git LFS pointer, not the content; run `git lfs fetch {shlex.quote(revision.remote_name)} {revision.commit}`"
-    )
+    command = f"git lfs fetch {shlex.quote(revision.remote_name)} {revision.commit}"
+    absence = sniff.UnfetchedFileError(f"is a Git LFS pointer, not the content; run `{command}`")
 
     def local_object_path() -> str | None:
         return place if os.path.isfile(place) and os.path.getsize(place) == size else None
@@ -162,7 +161,7 @@ def _find_in_dvc(revision: Revision, name: str) -> ExternalContent | None:
 
 
 def content_hash(source: ByteSource, algorithm: str) -> str:
-    """The hash by which a store identifies this content. For git that is the hash of a blob, which includes a header."""
+    """The hash by which a store identifies this content. For git that is a blob's hash, which includes a header."""
     header = b"blob %d\0" % source.size if algorithm.startswith("blob-") else b""
     digest = hashlib.new(algorithm.removeprefix("blob-"), header, usedforsecurity=False)
     for chunk in source.chunks(ByteSpan(0, source.size)):

@@ -47,7 +47,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
 def _hazard_diagnostic(
     context: Context, chains: HalfArithmeticGraph, origin: Value, idioms: list[Float32Idiom]
 ) -> Diagnostic:
-    """The diagnostic for `origin`, the first value that is rounded on the way to these idioms, such as a Sin and a Cos."""
+    """The diagnostic for `origin`, the first value rounded on the way to these idioms, such as a Sin and a Cos."""
     reason, output = idioms[0].reason, idioms[0].output
     what = reason.describe_for_type(context.types.actual(origin) or "")
     wide = chains.with_linking_movement_nodes(

@@ -93,7 +93,8 @@ def _describe_constant_change(context: Context, constant: Value) -> str:
 def describe_output_error(effect: Verdict) -> str:
     """Describe how wrong the outputs are, as in "the outputs are off by 12%"."""
     if effect.bad_slice:
-        return f"`{effect.bad_slice.place}` is off by {_format_percent(effect.bad_slice.error)}, which the whole output hides"
+        error = _format_percent(effect.bad_slice.error)
+        return f"`{effect.bad_slice.place}` is off by {error}, which the whole output hides"
     if effect.shapes:
         expected, actual = map(list, effect.shapes)
         return f"`{effect.output}` has the shape {actual} in place of {expected}"

@@ -18,8 +18,9 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
     previous, drift = context.evidence.previous, context.evidence.drift
     if previous and previous.typing and drift and drift.verdict.failed:
+        difference = describe_output_error(drift.verdict)
         yield Diagnostic(
-            f"against {previous.description}, {describe_output_error(drift.verdict)}; the tolerance is {drift.tolerance:g}",
+            f"against {previous.description}, {difference}; the tolerance is {drift.tolerance:g}",
             context.program.main,
             subject=drift.verdict.output,
             change=(hash_model_and_data(previous.typing.program.model), hash_model_and_data(context.program.model)),

@@ -24,7 +24,7 @@ class Precondition(Enum):
 
 
 class RulePass(NamedTuple):
-    """A group of rules whose problems are repaired together. `run` gathers their evidence, if they need the model run."""
+    """A group of rules whose problems are repaired together. `run` gathers their evidence, if that takes a run."""
 
     rules: frozenset[str]
     needs: Precondition = Precondition.NOTHING

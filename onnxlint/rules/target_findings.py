@@ -58,7 +58,8 @@ def _group_diagnostic(context: Context, group: ProblemNodeGroup, numbers: TypeCh
         if isinstance(move, RetypingObstacle):
             no_fix = move.reason
         else:
-            summary = f"compute {'it' if len(group.nodes) == 1 else 'them'} in {_join_names(dict.fromkeys(move.types.values()))}"
+            type_names = _join_names(dict.fromkeys(move.types.values()))
+            summary = f"compute {'it' if len(group.nodes) == 1 else 'them'} in {type_names}"
             required = [
                 TypeRequirement(subject, type_, RequirementReason.TARGET) for subject, type_ in move.types.items()
             ]

@@ -79,7 +79,7 @@ class HalfPrecisionConverter:
         return ConversionOutcome(None, run.report._replace(conversion=ConversionReport(self._wish.half, is_plain=True)))
 
     def convert(self) -> ConversionOutcome:
-        """Convert the model, keeping in float32 what the graph, a survey of the source and measuring show to need it."""
+        """Convert the model, keeping in float32 what the graph, a survey of the source and measuring say needs it."""
         typing, half, targets = self._source.typing, self._wish.half, self._job.options.targets
         found = survey_source_model(typing, self._request)
         self._record_objections(objections.objections_from_graph(typing.facts, half, self._constants))

@@ -54,8 +54,9 @@ def case_from_sample(sample: RawSample, inputs: InputGenerator) -> InputCase:
             exact[port.value.name] = _convert_to_feed(port, array)
             feeds[port.value.name] = _round_to_input_type(exact[port.value.name], innermost_type(port.type))
         except _ArrayMisfitError as error:
+            wanted = describe_expected_inputs([port])
             raise MeasurementInputError(
-                f"in the sample {sample.label}, `{port.value.name}` {error}; the model wants {describe_expected_inputs([port])}"
+                f"in the sample {sample.label}, `{port.value.name}` {error}; the model wants {wanted}"
             ) from error
     unrounded = {name: feed for name, feed in exact.items() if _was_rounded(feed, feeds[name])}
     feeds = fill_missing_inputs(inputs, feeds) if missing else feeds
@@ -77,8 +78,9 @@ def raise_if_sample_at_fault(case: InputCase, ports: Sequence[InputSpec], failur
             if case.completed
             else f"in which the axis `{clashes[0]}` has several sizes"
         )
+        wanted = describe_expected_inputs(ports)
         raise MeasurementInputError(
-            f"the model fails on the sample {case.label}, {flaw}: {failure.detail}; it wants {describe_expected_inputs(ports)}"
+            f"the model fails on the sample {case.label}, {flaw}: {failure.detail}; it wants {wanted}"
         )
 
 

@@ -73,7 +73,7 @@ class InputPlanner:
     def find_stress_cases(
         self, nodes: list[Node]
     ) -> tuple[list[CaseWithOutputs], dict[GeneratedInputKind, RunFailure]]:
-        """Run a small ordinary case, then cases made to break 16 bits. Returns them, and why each missing kind failed."""
+        """Run a small ordinary case, then cases to break 16 bits. Returns them, and why each missing kind failed."""
         first = self._first_case_that_runs(self.inputs.layouts.candidate_sizes(), has_fractional_pictures=False)
         assert first.case.recipe
         taken, skipped = [first], dict[GeneratedInputKind, RunFailure]()

@@ -44,7 +44,7 @@ class ShapeRecordingRunner:
     """
 
     def __init__(self, runs: ModelRunner, watched: Sequence[Value], sessions: ExitStack) -> None:
-        """Prepare runs that each report the shapes of the `watched` values. `sessions` closes the session at the end."""
+        """Prepare runs that report the shapes of the `watched` values. `sessions` closes the session at the end."""
         self.runs, self.typing, self.watched = runs, runs.typing, watched
         self.crashes: list[FailedRun] = []
         self._sessions = sessions

@@ -28,4 +28,5 @@ def _finding_line(report: Report, file: FileReport, finding: Finding) -> str:
     fix = f" [{finding.fix} fix]" if finding.fix and not finding.fixed else ""
     if finding._details.dropped:
         fix = f" [fix dropped: {sanitize_text(finding._details.dropped)}]"
-    return f"{sanitize_text(format_location(file, finding))}: {severity_rule_tag(report, finding)}: {sanitize_text(finding.message)}{fix}"
+    location = sanitize_text(format_location(file, finding))
+    return f"{location}: {severity_rule_tag(report, finding)}: {sanitize_text(finding.message)}{fix}"

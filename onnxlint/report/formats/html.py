@@ -121,7 +121,8 @@ def _file_section(file: FileReport, articles: list[str]) -> Iterator[str]:
     yield f"<h2>{escape(sanitize_text(file.path))}</h2>"
     if why := file.error or file.skipped:
         level = "error" if file.error else "skipped"
-        yield f'<article class="{level}"><h3><span>{level}</span> The file {_escape_with_code_spans(why)}</h3></article>'
+        reason = _escape_with_code_spans(why)
+        yield f'<article class="{level}"><h3><span>{level}</span> The file {reason}</h3></article>'
     yield from articles
     if file.overview:
         rows = (f"<tr><th>{label}</th><td>{_escape_with_code_spans(text)}</td></tr>" for label, text in file.overview)
@@ -144,15 +145,17 @@ def _brief_finding_paragraph(group: FindingGroup) -> str:
     text, place = (
         _escape_with_code_spans(sanitize_text(part, _LONGEST_BRIEF)) for part in (group.headline, first._details.place)
     )
-    return f'<p><b>{_severity_or_fixed(group)}: {first.rule}</b> {text}{group.count_suffix} <span class="place">{place}</span></p>'
+    level = _severity_or_fixed(group)
+    return f'<p><b>{level}: {first.rule}</b> {text}{group.count_suffix} <span class="place">{place}</span></p>'
 
 
 def _cause_article(cause: SharedCause, number: int) -> Iterator[str]:
     group = cause.group
     first, level, steps = group.first, _severity_or_fixed(group), group.first._details.steps
     shorten = name_shortener_for(first)
+    headline = _escape_with_code_spans(shorten(group.headline))
     yield f'<article class="{level}" id="cause-{number}"><div>'
-    yield f"<h3><span>{level}: {first.rule}{group.count_suffix}</span> {_escape_with_code_spans(shorten(group.headline))}</h3>"
+    yield f"<h3><span>{level}: {first.rule}{group.count_suffix}</span> {headline}</h3>"
     if first._details.place:
         yield f'<p class="place">{_escape_with_code_spans(first._details.place)}</p>'
     if steps:

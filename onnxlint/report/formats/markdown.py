@@ -1,4 +1,4 @@
-"""The Markdown format: tables of the causes, the models and their changes, then the first causes with a diagram each."""
+"""The Markdown format: tables of causes, models and their changes, then the first causes with a diagram each."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -120,7 +120,8 @@ def _table_row(*cells: str) -> str:
 def _cause_section(cause: SharedCause) -> Iterator[str]:
     file, group, first = cause.file, cause.group, cause.group.first
     shorten = name_shortener_for(first)
-    title = f"{first.rule}{' (fixed)' if first.fixed else ''}: {escape_with_code_spans(shorten(group.headline) + group.count_suffix)}"
+    headline = escape_with_code_spans(shorten(group.headline) + group.count_suffix)
+    title = f"{first.rule}{' (fixed)' if first.fixed else ''}: {headline}"
     yield from (f"### {title}", "", f"In {_format_location(file, first)}", "")
     if first._details.steps:
         yield from ("```mermaid", *mermaid_flowchart_lines(first._details.steps), "```", "")

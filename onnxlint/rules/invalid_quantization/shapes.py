@@ -128,7 +128,7 @@ def _per_axis_scale_faults(
 def _flatten_scale_fix(
     parameters: QuantParameterReader, quantizer: Quantizer, dims: KnownDims, shape: Shape | None
 ) -> Fix | None:
-    """The fix that flattens a scale which is shaped to broadcast, as frameworks hold it; None if that cannot be done."""
+    """The fix that flattens a scale shaped to broadcast, as frameworks hold it; None if that cannot be done."""
     long_axes = [index - len(dims) for index, size in enumerate(dims) if size != 1]
     uses = [use for use in (quantizer.scale_use, quantizer.zero_point_use) if use and use.node.input(use.slot)]
     if not all(

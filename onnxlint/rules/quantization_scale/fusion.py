@@ -45,8 +45,9 @@ def _check_saturated_bias(
         abs(number) >= _SATURATED_INT32 and 0 < abs(scale) < math.inf
         for number, scale in zip_broadcasting(integers, scales)
     ):
+        name = bias.integer_value.name
         yield Diagnostic(
-            f"the bias `{bias.integer_value.name}` is stuck at int32's limit in {stuck:,} of {len(integers):,} channels",
+            f"the bias `{name}` is stuck at int32's limit in {stuck:,} of {len(integers):,} channels",
             product.node.scope,
             product.node,
             bias.integer_value,

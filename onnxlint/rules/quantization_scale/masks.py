@@ -128,7 +128,7 @@ def _passthrough_sources(value: Value) -> list[Value]:
 
 
 def _term_operands(value: Value) -> list[Value]:
-    """The values that this one is summed, multiplied or selected from, or else is only quantised, cast or moved from."""
+    """The values that this one is summed, multiplied or selected from, or is only quantised, cast or moved from."""
     node = value.node
     if node and node.op in QDQ_OPS:
         return node.inputs[:1]

@@ -165,8 +165,9 @@ def _check_qdq_agreement(
         fix = quantizer_rewrite_fix(
             "read it as it was written", MatchDequantizerToQuantizer(reader, writer), unsafe=CHANGES_RESULTS
         )
+    name = writer.integer_value.name
     yield Diagnostic(
-        f"`{writer.integer_value.name}` is written with the {what} {written:g}, but {reader.node.op} reads it with {read:g}",
+        f"`{name}` is written with the {what} {written:g}, but {reader.node.op} reads it with {read:g}",
         reader.node.scope,
         reader.node,
         writer.integer_value,
@@ -179,7 +180,7 @@ def _check_qdq_agreement(
 def _first_parameter_mismatch(
     parameters: QuantParameterReader, reader: Quantizer, writer: Quantizer
 ) -> tuple[str, float, float] | None:
-    """The first of scale, zero point and axis that differs between two quantisers: its name, as written, and as read."""
+    """The first of scale, zero point and axis that differs between two quantisers: its name, as written and as read."""
     if parameters.type_of(reader.integer_value) != parameters.type_of(reader.zero_point or reader.integer_value):
         return None  # a conflict of types, which has its own finding
     scales = parameters.read_numbers(writer.scale), parameters.read_numbers(reader.scale)

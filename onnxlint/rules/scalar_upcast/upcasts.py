@@ -153,7 +153,7 @@ class _UpcastFinder:
         return any(_is_traced_scalar(value) or self._is_folded_mask(value) for value in operands)
 
     def _is_folded_mask(self, value: Value) -> bool:
-        """Whether a value is the tracer's Where of 0 and -inf, after constant folding has made initializers of the two."""
+        """Whether a value is the tracer's Where of 0 and -inf, after constant folding has made both initializers."""
         choices = value.node.inputs[1:] if value.node and value.producer_op == "Where" else []
         numbers = {
             self.constants.uniform_number(v)

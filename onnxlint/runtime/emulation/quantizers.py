@@ -247,7 +247,7 @@ class QuantizedOpEmitter:
         return self._add_op("Add", floats, float_bias) if float_bias else floats
 
     def _subtract_zero_point(self, integers: str, scale: str, zero_point: str, *, is_weight: bool = False) -> str:
-        """Add nodes that give the integers minus their zero point, as floats; unrounded if their quantiser is skipped."""
+        """Add nodes for the integers minus their zero point, as floats; unrounded if their quantiser is skipped."""
         if (floats := self._floats.get(integers)) and not is_weight:
             return self._add_op("Div", floats.name, scale or floats.scale)
         return (

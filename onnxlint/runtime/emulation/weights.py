@@ -111,7 +111,7 @@ class WeightCopier:
         return copy
 
     def _position_on_disk(self, tensor: TensorProto) -> _FilePosition | None:
-        """The path and offset at which a file already holds the tensor's raw bytes, if ONNX Runtime can use that path."""
+        """The path and offset where a file already holds the tensor's raw bytes, if ONNX Runtime can use the path."""
         model, payload = self.model, self.model.payloads.find_for_tensor(tensor)
         if (reference := external.data_location_of(tensor)) and (file := model.find_data_file(reference.location)):
             path, offset = file.path, reference.offset or 0

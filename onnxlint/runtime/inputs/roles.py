@@ -51,8 +51,8 @@ _ZERO, _ONE, _LENGTH = (
 )
 _COUNT, _MASK = InputRole(InputMeaning.COUNT), InputRole(InputMeaning.MASK)
 _ROLES: dict[Setting, InputRole] = {
-    "zero": _ZERO, "one": _ONE, "count": _COUNT, "length": _LENGTH, "mask": _MASK, "shape": InputRole(InputMeaning.SHAPE),
-    "index": InputRole(InputMeaning.INDEX, _SMALLEST_TABLE),
+    "zero": _ZERO, "one": _ONE, "count": _COUNT, "length": _LENGTH, "mask": _MASK,
+    "shape": InputRole(InputMeaning.SHAPE), "index": InputRole(InputMeaning.INDEX, _SMALLEST_TABLE),
     "total length": InputRole(InputMeaning.TOTAL_LENGTH, 0), "last position": InputRole(InputMeaning.TOTAL_LENGTH, -1),
 }  # fmt: skip
 _KEEP_NUMBERS = traits.COMMUTES_WITH_ROUNDING | traits.CASTS
