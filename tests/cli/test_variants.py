@@ -188,7 +188,7 @@ def test_a_source_runs_once_for_all_its_variants(monkeypatch):
         write(name, with_weights(text.replace("float", "float16"), w=weight.astype(np.float16)))
     write_text(".onnxlint.yaml", 'reference: {"*_?.onnx": "*.onnx"}')
     opened, runs = [], reference.ModelRunner
-    monkeypatch.setattr(reference, "Runs", lambda *given: opened.append(given) or runs(*given))
+    monkeypatch.setattr(reference, "ModelRunner", lambda *given: opened.append(given) or runs(*given))
     assert list(measured().values()) == [None, "m.onnx", "m.onnx", "m.onnx"]
     assert len(opened) == 1
 

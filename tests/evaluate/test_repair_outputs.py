@@ -73,7 +73,7 @@ def test_a_narrowed_timestamp_shows_on_large_ids():
 def test_the_original_is_run_once(monkeypatch):
     known = RepairComparer(typed(PLAIN.format(WIDE)), None, lambda value: UNBOUNDED)
     first = known.compare_with_original(typed(PLAIN.format(NARROW)))
-    monkeypatch.setattr(repair_outputs, "Planner", None)
+    monkeypatch.setattr(repair_outputs, "InputPlanner", None)
     assert known.compare_with_original(typed(PLAIN.format(NARROW))) == first
 
 
@@ -202,4 +202,4 @@ def test_a_broken_installation_is_not_taken_for_a_refusal(tmp_path, monkeypatch)
     finally:
         sandbox.stop()
     assert (comparison.extent, comparison.obstacle.cause) == (ComparisonExtent.NOTHING, FailureCause.UNAVAILABLE)
-    assert comparison.obstacle.is_about_machine and "libfoo.so" in comparison.obstacle.detail
+    assert comparison.obstacle.is_machine_dependent and "libfoo.so" in comparison.obstacle.detail

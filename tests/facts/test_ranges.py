@@ -18,7 +18,7 @@ SIZE = "shape = Shape(x)  first = Constant<value_int = 0>()  n = Gather(shape, f
 
 def ranges(proto):
     typing = typing_of(proto)
-    return {name: typing.ranges.of(value) for name, value in typing.program.main.values.items()}
+    return {name: typing.ranges_after_widening.range_of(value) for name, value in typing.program.main.values.items()}
 
 
 def range_of(body):
@@ -83,7 +83,7 @@ def test_a_loop_state_is_not_bounded_by_its_start():
     ],
 )
 def test_the_three_answers(range_, dtype, answer):
-    assert range_.fits(dtype) == answer
+    assert range_.fit_in_type(dtype) == answer
 
 
 @pytest.mark.parametrize(("limit", "is_exact"), [(2048, True), (2049, False)])

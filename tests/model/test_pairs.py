@@ -150,12 +150,12 @@ def test_stopped_at_every_step(change, fault):
 _WRITER = """
 import sys
 from onnxlint.model.model import open_model
-from onnxlint.model.writer import save_with_own_data
+from onnxlint.model.writer import save_with_new_data_file
 
 print(flush=True), input()
 for _ in range(30):
     with open_model(sys.argv[1]) as model:
-        save_with_own_data(model, "out/h.onnx")
+        save_with_new_data_file(model, "out/h.onnx")
 """
 
 

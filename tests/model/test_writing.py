@@ -35,7 +35,7 @@ from tests.support import CLEAN, COMMAND, FAULTY, onnxlint_cli, onnxlint_process
 
 _SIGNALLED = """
 import os, sys
-from onnxlint.cli.command import as_process
+from onnxlint.cli.command import run_as_main_process
 from onnxlint.model.model import open_model
 from onnxlint.model.writer import save
 
@@ -47,9 +47,9 @@ def rewrite():
     with open_model("m.onnx") as model:
         proto = type(model.proto).FromString(model.proto.SerializeToString())
         proto.doc_string = "new"
-        save(model.edited(proto), "m.onnx", signal_midway)
+        save(model.copy_with_proto(proto), "m.onnx", signal_midway)
 
-sys.exit(as_process(rewrite))
+sys.exit(run_as_main_process(rewrite))
 """
 
 

@@ -19,7 +19,7 @@ def in_true_half(proto, **feeds):
 @pytest.fixture
 def nothing_runs(monkeypatch):
     """The plan must be right by itself, for the models that cannot be run."""
-    monkeypatch.setattr(RepairComparer, "compare", lambda *_: RepairComparison(ComparisonExtent.NOTHING))
+    monkeypatch.setattr(RepairComparer, "compare_with_original", lambda *_: RepairComparison(ComparisonExtent.NOTHING))
 
 
 LONG = np.ones(70_000)
@@ -189,7 +189,7 @@ def test_the_mask_of_attention(ending, result, fix):
 
 def types_read_by(proto, op):
     typing = typing_of(proto)
-    return {typing.types.actual(value) for node in typing.program.with_op(op) for value in node.inputs} - {None}
+    return {typing.types.actual(value) for node in typing.program.nodes_with_op(op) for value in node.inputs} - {None}
 
 
 def test_a_wide_bias_does_not_pull_a_4_bit_layer_out_of_float16():

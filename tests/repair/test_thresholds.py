@@ -149,7 +149,7 @@ def test_heavy_ops_are_widened_only_for_a_wrong_result_on_inputs_of_ordinary_siz
         trial(np.inf, kind=GeneratedInputKind.LARGE),
         trial(np.inf, kind=GeneratedInputKind.LONG),
     ]
-    assert [accuracy(one).needs_wide_layers for one in trials] == [False, True, False, True]
+    assert [accuracy(one).needs_wide_heavy_ops for one in trials] == [False, True, False, True]
 
 
 @pytest.mark.parametrize(("left", "improves"), [(0.79, True), (0.81, False)])
@@ -161,7 +161,7 @@ def test_a_wider_repair_has_to_be_clearly_better(left, improves):
 def test_an_integer_is_compared_in_float32_only_with_a_small_fraction(threshold, type_):
     text = f"g (int64[2] n) => (bool[2] y) <float[2] c = {{0.5, {threshold}}}> {{ y = Less(n, c) }}"
     typing = typing_of(onnxlint.fix(model(text)).model)
-    assert typing.types.actual(typing.program.with_op("Less")[0].inputs[0]) == type_
+    assert typing.types.actual(typing.program.nodes_with_op("Less")[0].inputs[0]) == type_
 
 
 def test_a_repair_gives_up_after_24_attempts(monkeypatch):
@@ -184,7 +184,7 @@ def test_a_fix_that_changes_nothing_is_tried_for_six_rounds(monkeypatch):
 @pytest.mark.parametrize(("nodes", "loads"), [(20_000, [False, True]), (20_001, [False])])
 def test_a_huge_model_that_never_loaded_is_loaded_once(monkeypatch, nodes, loads):
     asked = []
-    monkeypatch.setattr(checks, "load", lambda _, optimize=False, meanwhile=None: asked.append(optimize))
+    monkeypatch.setattr(checks, "find_load_failure", lambda _, optimize=False, meanwhile=None: asked.append(optimize))
     chain = " ".join(f"h{n + 1} = Neg(h{n})" for n in range(1, nodes))
     text = f"g (float[2] x) => (float[2] h{nodes}) <double c = {{2}}> {{ h1 = Mul(x, c)  {chain} }}"
     assert onnxlint.fix(model(text)).changed and asked == loads

@@ -136,7 +136,7 @@ def test_overflow_that_the_runtime_hides_is_caught():
     ids=["an endless Loop", "a huge ConstantOfShape"],
 )
 def test_a_model_that_never_finishes_is_compared_where_it_changed(monkeypatch, trouble):
-    monkeypatch.setattr(attempt, "Original", partial(attempt.RepairComparer, seconds=2.0))
+    monkeypatch.setattr(attempt, "RepairComparer", partial(attempt.RepairComparer, seconds=2.0))
     text = f"""g (float16[4] x) => (float16[4] y, float16[4] z)
         <float s = {{0.5}}, bool go = {{1}}, int64[2] huge = {{100000, 100000}}> {{ {UPCAST}  {trouble} }}"""
     result = onnxlint.fix(model(text))

@@ -85,13 +85,13 @@ def test_the_parent_imports_neither_onnx_nor_its_runtime():
     script = """
 import sys
 import time
-from onnxlint.ir.build import build
+from onnxlint.ir.build import build_program
 from onnxlint.model.model import open_model
-from onnxlint.evaluate.repair_outputs import Original
+from onnxlint.evaluate.repair_outputs import RepairComparer
 from onnxlint.analysis.typecheck.checker import typecheck
 with open_model("m.onnx") as model:
-    typing = typecheck(build(model))
-    print(Original(typing).compare(typing).extent, {"onnx", "onnxruntime"} & set(sys.modules))
+    typing = typecheck(build_program(model))
+    print(RepairComparer(typing).compare_with_original(typing).extent, {"onnx", "onnxruntime"} & set(sys.modules))
 """
     write("m.onnx", CLEAN)
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)

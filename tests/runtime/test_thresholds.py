@@ -33,7 +33,7 @@ def inputs_of(source):
 
 
 def drawn(source, **recipe):
-    return inputs_of(source).feeds(ORDINARY._replace(**recipe))["x"]
+    return inputs_of(source).generate_feeds(ORDINARY._replace(**recipe))["x"]
 
 
 def copy_of(type_):

@@ -30,7 +30,7 @@ def node_placements(target, text, opset=18):
 def decision(target, text, opset=18):
     """On the node that gives `y`."""
     placement, nodes = placed(target, text, opset)
-    return placement.decision(nodes["y"])
+    return placement.decision_for_node(nodes["y"])
 
 
 def real_runtime(target):

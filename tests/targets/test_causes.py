@@ -80,13 +80,13 @@ def test_a_node_that_only_follows_another():
 def test_the_query_agrees_with_the_alternatives(target, text):
     placement, nodes = placed(target, text)
     node = nodes["y"]
-    [culprit] = placement.decision(node).culprits
+    [culprit] = placement.decision_for_node(node).culprits
     holders = carriers_of_type_variable(node, culprit.variable)
     allowed = node.signature.allowed[culprit.variable]
     working = {
         type_
         for type_ in allowed
-        if placement.place_with_types(node, dict.fromkeys(holders, type_)) is NodePlacement.NATIVE
+        if placement.placement_with_types(node, dict.fromkeys(holders, type_)) is NodePlacement.NATIVE
     }
     assert working == set(culprit.alternatives) != set()
 
@@ -94,6 +94,6 @@ def test_the_query_agrees_with_the_alternatives(target, text):
 def test_the_query_changes_only_what_it_is_given():
     placement, nodes = placed("ort-cpu", "g (bfloat16[2] x) => (bfloat16[2] y) { y = Pow(x, x) }")
     [base], [exponent] = (carriers_of_type_variable(nodes["y"], variable) for variable in ("T", "T1"))
-    assert placement.place_with_types(nodes["y"], {base: "float32"}) is NodePlacement.REFUSED_AT_LOAD
-    assert placement.place_with_types(nodes["y"], {base: "float32", exponent: "float32"}) is NodePlacement.NATIVE
-    assert placement.place_with_types(nodes["y"], {base: "bool", exponent: "float32"}) is NodePlacement.UNCHECKED
+    assert placement.placement_with_types(nodes["y"], {base: "float32"}) is NodePlacement.REFUSED_AT_LOAD
+    assert placement.placement_with_types(nodes["y"], {base: "float32", exponent: "float32"}) is NodePlacement.NATIVE
+    assert placement.placement_with_types(nodes["y"], {base: "bool", exponent: "float32"}) is NodePlacement.UNCHECKED
