@@ -92,7 +92,7 @@ def copy_without_data(tensor: TensorProto, dtype: str) -> TensorProto:
     return copy
 
 
-def convert(model: Model, tensor: TensorProto, target: str) -> TensorProto:
+def convert_tensor(model: Model, tensor: TensorProto, target: str) -> TensorProto:
     """An inline copy of a readable tensor in the type `target`. A large one is converted only when it is written."""
     return transform_tensor(model, tensor, target, lambda array: array)
 

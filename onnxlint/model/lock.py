@@ -23,7 +23,7 @@ def lock_folder(folder: str) -> Iterator[bool]:
         descriptor, is_busy = _open_lock_file(path), False
         try:
             try:
-                _take(descriptor)
+                _try_lock(descriptor)
             except (BlockingIOError, PermissionError):
                 is_busy = True
             except OSError:
@@ -59,7 +59,7 @@ def _is_same_open_file(path: str, descriptor: int) -> bool:
 if sys.platform == "win32":
     import msvcrt
 
-    def _take(descriptor: int) -> None:
+    def _try_lock(descriptor: int) -> None:
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
 
     def _release(path: str, descriptor: int) -> None:
@@ -72,7 +72,7 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-    def _take(descriptor: int) -> None:
+    def _try_lock(descriptor: int) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     def _release(path: str, descriptor: int) -> None:
@@ -85,7 +85,7 @@ else:
 
     def _is_held_by_another(descriptor: int) -> bool:
         try:
-            _take(descriptor)
+            _try_lock(descriptor)
         except OSError as error:
             return isinstance(error, BlockingIOError | PermissionError)
         return False

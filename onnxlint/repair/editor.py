@@ -124,10 +124,10 @@ class _EditBuilder:
         return copy
 
     def _converted_tensor(self, value: Value, type_: str) -> TensorProto:
-        from onnxlint.model.arrays import convert
+        from onnxlint.model.arrays import convert_tensor
 
         assert value.stored_tensor is not None
-        return convert(self.program.model, value.stored_tensor, type_)
+        return convert_tensor(self.program.model, value.stored_tensor, type_)
 
     def _retype_producer(self, value: Value, type_: str) -> None:
         """Edit the constant, Cast or type attribute that sets a value's type, so that it gives `type_`."""

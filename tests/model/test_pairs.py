@@ -208,7 +208,7 @@ def test_without_locks_no_data_file_is_replaced(monkeypatch):
         raise OSError(errno.ENOLCK, "No locks available")
 
     store(1)
-    monkeypatch.setattr(lock, "_take", unsupported)
+    monkeypatch.setattr(lock, "_try_lock", unsupported)
     data = store(2)
     assert (number_of(), listing()) == (2, [*PAIR, os.path.basename(data)])
 

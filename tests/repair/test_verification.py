@@ -18,7 +18,7 @@ UPCAST = "w = Cast<to = 1>(x)  t = Mul(w, s)  y = Cast<to = 10>(t)"
 @pytest.fixture
 def spoil(monkeypatch):
     """Make the repair store a wrong number for the constant `s`."""
-    convert = arrays.convert
+    convert = arrays.convert_tensor
 
     def wrongly(source, tensor, target):
         converted = convert(source, tensor, target)
@@ -26,7 +26,7 @@ def spoil(monkeypatch):
             converted.raw_data = np.float16(7).tobytes()
         return converted
 
-    monkeypatch.setattr(arrays, "convert", wrongly)
+    monkeypatch.setattr(arrays, "convert_tensor", wrongly)
 
 
 def test_a_wrong_repair_is_rejected_and_the_file_left_as_it_was(spoil):

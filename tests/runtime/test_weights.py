@@ -90,7 +90,7 @@ def test_varints_are_decoded(scratch):
 def test_a_repair_that_is_not_written_yet_runs(scratch):
     source, proto = from_bytes(with_weights(TEXT, w=W.astype(np.float64)).SerializeToString()), ModelProto()
     proto.CopyFrom(source.proto)
-    proto.graph.initializer[0].CopyFrom(arrays.convert(source, source.proto.graph.initializer[0], "float16"))
+    proto.graph.initializer[0].CopyFrom(arrays.convert_tensor(source, source.proto.graph.initializer[0], "float16"))
     assert is_copied(source.copy_with_proto(proto), scratch)
 
 

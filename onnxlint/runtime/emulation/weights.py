@@ -93,7 +93,7 @@ class WeightCopier:
         """A nameless inline copy of a tensor, in float32 if it has a 16-bit float type."""
         if NAMES.get(tensor.data_type) in HALVES:
             self._check_readable(tensor)
-            tensor = arrays.convert(self.model, tensor, "float32")
+            tensor = arrays.convert_tensor(self.model, tensor, "float32")
         return self._copy_inline(tensor)
 
     def _check_readable(self, tensor: TensorProto) -> None:

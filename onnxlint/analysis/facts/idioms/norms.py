@@ -104,7 +104,9 @@ def _trace_sum_of_squares(facts: ValueFacts, square: Node, total: Node) -> SumOf
     nodes = [square, *producer_nodes([*summed, *(under_roots if roots else later)]), *roots]
     nodes += [*(n for n in after_roots if _is_reciprocal(facts, n)), *_square_of_mean_nodes(facts, square, under_roots)]
     nodes = list(dict.fromkeys(nodes))
-    return SumOfSquares(square, total, [*summed, *under_roots], roots, nodes, _norm(facts, nodes, roots))
+    return SumOfSquares(
+        square, total, [*summed, *under_roots], roots, nodes, _find_norm_around_sum(facts, nodes, roots)
+    )
 
 
 def _is_reciprocal(facts: ValueFacts, node: Node) -> bool:
@@ -126,7 +128,7 @@ def _square_of_mean_nodes(facts: ValueFacts, square: Node, under_roots: list[Val
     return producer_nodes(values_leading_to(facts, joining, statistics))
 
 
-def _norm(facts: ValueFacts, nodes: list[Node], roots: list[Node]) -> DecomposedNorm | None:
+def _find_norm_around_sum(facts: ValueFacts, nodes: list[Node], roots: list[Node]) -> DecomposedNorm | None:
     """The layer norm or RMS norm around a sum of squares, or None if the squared data is not divided by the root."""
     squared = _cast_and_identity_sources(nodes[0].inputs[0])
     data = _data_before_mean_subtraction(squared)
