@@ -222,7 +222,7 @@ import signal, sys
 from onnxlint import cli
 from onnxlint.cli import progress
 signal.signal({number}, signal.SIG_IGN if {is_ignored} else signal.SIG_DFL)
-progress.ProgressBar.writing = lambda *_: signal.raise_signal({number})
+progress.ProgressBar.show_bytes_written = lambda *_: signal.raise_signal({number})
 sys.exit(cli.main())"""
     done = subprocess.run([sys.executable, "-c", code, "--fix"], capture_output=True)
     assert (done.returncode, done.stderr, os.listdir()) == (status, b"", ["m.onnx"])
