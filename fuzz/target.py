@@ -68,7 +68,7 @@ def _job(data: bytes, folder: Path, random: Random) -> Job:
 
 
 def _fix(path: str, job: Job) -> FileReport:
-    """Beneath `run_file`, which would turn an exception into a report."""
+    """Beneath `process_file`, which would turn an exception into a report."""
     with open_model(path) as model:
         with suppress(ModelError):
             graph_text_lines(typecheck(build_program(model)), checksums=True)

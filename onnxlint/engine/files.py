@@ -143,8 +143,8 @@ def _open_last_version(model: Model, job: Job, files: ExitStack) -> PreviousVers
 
 
 def _add_source_evidence(evidence: Evidence, model: Model, job: Job, files: ExitStack) -> Evidence:
-    """Add to the evidence the model that this one was made from. Raises `MisfitError` if that was named, and is
-    unreadable.
+    """Add to the evidence the model that this one was made from. Raises `MeasurementInputError` if that was named,
+    and is unreadable.
     """
     request, variant, problem = job.options.measure, job.variant, None
     if request and request.reference is not None:

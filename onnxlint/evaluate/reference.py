@@ -26,7 +26,7 @@ from onnxlint.runtime.failures import FailureCause, RunError
 
 @contextmanager
 def open_reference(reference: str | bytes) -> Iterator["ReferenceModel"]:
-    """Read the model at a path, or in these bytes, to compare with. Raises `MisfitError` if it cannot be read."""
+    """Read the model to compare with, from a path or bytes. Raises `MeasurementInputError` if it cannot be read."""
     label = reference if isinstance(reference, str) else "in memory"
     with ExitStack() as stack:
         try:

@@ -44,9 +44,9 @@ class Value:
         self.declared: str | None = None
         self.also_declared: tuple[str, ...] = ()
         self._tensor: TensorProto | int | None = None
-        self.stored_type: str | None = None  # the type of `tensor`
+        self.stored_type: str | None = None  # the type of `stored_tensor`
         self.is_input = False  # set by the caller or the owning node; an initializer can be one too
-        self.constraint: TypeConstraint | None = None  # see `constraint_of`
+        self.constraint: TypeConstraint | None = None  # see `producing_constraint`
 
     @property
     def stored_tensor(self) -> TensorProto | None:

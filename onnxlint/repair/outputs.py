@@ -22,7 +22,7 @@ _MACHINE_FAULT_CAUSES = (FailureCause.UNAVAILABLE, FailureCause.CRASHED)
 def compare_outputs(original: RepairComparer, candidate: TypeCheckResult) -> "OutputComparison":
     """Run a repaired model and the original on the same inputs, and compare their outputs.
 
-    Raises `NoAnswerError` if the machine is at fault, or a time limit would decide what is written.
+    Raises `ValidityUnknownError` if the machine is at fault, or a time limit would decide what is written.
     """
     comparison = original.compare_with_original(candidate)
     failure = comparison.obstacle if comparison.extent is ComparisonExtent.NOTHING else comparison.candidate_failure

@@ -31,7 +31,7 @@ class VariantInfo(NamedTuple):
 
     source: str | None  # None if it has none now
     is_by_name: bool  # no flag and no key speaks of it
-    moves: dict[str, SourceOutputDrift | None]  # see `Source`
+    moves: dict[str, SourceOutputDrift | None]  # see `VariantSourceModel`
     binds_interface: bool = False
     source_against: PreviousLocation | None = None  # what `--against` means for the source
     missing: str | None = None  # the source that the `reference` key gives it, and that this change has removed

@@ -20,7 +20,7 @@ from onnxlint.runtime.failures import RunError
 def measure_model(
     typing: TypeCheckResult, request: MeasureRequest, reference: ReferenceModel | None, targets: Collection[str] = ()
 ) -> Measurement:
-    """Measure a model's 16-bit arithmetic and its quantisation. Raises `MisfitError` if a sample does not fit."""
+    """Measure a model's 16-bit arithmetic and quantisation. Raises `MeasurementInputError` for a misfit sample."""
     samples, counter = list(read_samples(request, typing.program)), RunCounter(request.progress)
     is_only_quantized = policies.is_quantized_without_halves(typing)
     policy = (policies.quantization_policy if is_only_quantized else policies.float_rounding_policy)(typing, request)

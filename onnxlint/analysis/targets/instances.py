@@ -16,7 +16,7 @@ class TypedOpInstance(NamedTuple):
     opset: int
     inputs: TypeList
     outputs: TypeList
-    conditions: tuple[str, ...] = ()  # see `Target.conditions`
+    conditions: tuple[str, ...] = ()  # see `Target.matching_condition_names`
 
     @property
     def qualified_op_name(self) -> str:

@@ -15,7 +15,7 @@ class Target(ABC):
     name: str
     version: str  # of the runtime that the table describes, as in "ONNX Runtime 1.32.0"
     newest_opsets: dict[str, int]  # by domain; that version refuses a model that imports a newer one
-    conditional_ops: Container[str]  # the only ops that `conditions` has anything to say about
+    conditional_ops: Container[str]  # the only ops that `matching_condition_names` says anything about
     has_cpu_fallback = False
     moves_readers = False  # whether a node that has a kernel may still follow its inputs to the CPU
 

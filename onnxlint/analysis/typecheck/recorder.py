@@ -197,7 +197,7 @@ def inherit_taint(
 def propagate_taint_to_output(taints: dict[Value, ConflictTaint], node: Node, sources: tuple[int, ...]) -> None:
     """Copy the strongest taint among the `sources` inputs to the only output of a node without a clash.
 
-    This is the quick form of `mark_outputs_after_clash`, as most of a model may lie behind one conflict.
+    This is the quick form of `taint_outputs_after_clash`, as most of a model may lie behind one conflict.
     """
     taint = None
     for slot in sources:

@@ -61,7 +61,7 @@ class SourceSurvey(NamedTuple):
 
 
 def survey_source_model(typing: TypeCheckResult, request: MeasureRequest) -> SourceSurvey:
-    """Run a model at two sizes and through its branches. Raises `MisfitError` for a sample that it fails on.
+    """Run a model at two sizes and through its branches. Raises `MeasurementInputError` for a sample that it fails on.
 
     If it does not run, nothing is taken on trust: every sum counts as growing, and every branch as unreached.
     """

@@ -28,7 +28,7 @@ class _ArrayMisfitError(Exception):
 
 
 def case_from_sample(sample: RawSample, inputs: InputGenerator) -> InputCase:
-    """Make a case of a sample, or raise `MisfitError` if it does not fit the model's inputs.
+    """Make a case of a sample, or raise `MeasurementInputError` if it does not fit the model's inputs.
 
     Arrays that no input asks for are left out, as a tokenizer gives more than many models take.
 
@@ -64,7 +64,7 @@ def case_from_sample(sample: RawSample, inputs: InputGenerator) -> InputCase:
 
 
 def raise_if_sample_at_fault(case: InputCase, ports: Sequence[InputSpec], failure: RunFailure) -> None:
-    """Raise `MisfitError` if a sample that the model fails on is incomplete, or gives one axis two sizes."""
+    """Raise `MeasurementInputError` if a sample that the model fails on is incomplete, or gives one axis two sizes."""
     sizes: dict[str, set[int]] = {}
     for port in ports:
         if isinstance(feed := case.feeds[port.value.name], np.ndarray):

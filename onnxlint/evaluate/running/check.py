@@ -48,7 +48,7 @@ class RunCheckResult(NamedTuple):
 def check_model_runs(typing: TypeCheckResult, request: MeasureRequest, others: Others = ()) -> RunCheckResult:
     """Run a model on its samples or on generated inputs, and at other sizes, and return the faults that show.
 
-    Raises `MisfitError` for a sample that does not fit the model.
+    Raises `MeasurementInputError` for a sample that does not fit the model.
     """
     samples = list(read_samples(request, typing.program))
     counter = RunCounter(request.progress)

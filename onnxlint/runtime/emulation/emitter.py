@@ -73,7 +73,7 @@ def build_emulation_model(
 ) -> EmulationModel:
     """Rewrite a cut as a float32 model that rounds to 16 bits after the nodes that `rounding` selects.
 
-    Its inputs and outputs have the types that `carrier` gives.
+    Its inputs and outputs have the types that `numpy_stand_in_type` gives.
     """
     return _EmulationEmitter(typing, weights, rounding, overrides).emit_model(cut)
 

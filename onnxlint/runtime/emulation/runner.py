@@ -43,7 +43,7 @@ def open_emulation_session(
     """Load a model in ONNX Runtime with its 16-bit and quantised arithmetic emulated, ready to be run.
 
     `cut` picks a part of the graph by its inputs and outputs; the default is all of it. `rounding` tells which nodes
-    round their results. This and `Runner.run` raise `RunError`.
+    round their results. This and `EmulationSession.run` raise `RunError`.
     """
     cut = cut or whole_model_cut(typing.program)
     # The lock keeps another thread's timeout from taking the session with it.

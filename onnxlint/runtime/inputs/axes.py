@@ -31,7 +31,7 @@ class AxisSizes(NamedTuple):
     past: int = 0
     rank: int = 2  # of a value whose rank is unknown
     trips: int = 5  # of a Loop, or the elements of a Range
-    is_empty: bool = False  # along the axes that `_emptiable_axes` finds
+    is_empty: bool = False  # along the axes that `_axes_that_may_be_empty` finds
 
 
 PortAxes = tuple[int | AxisKind, ...]

@@ -25,7 +25,7 @@ class QuantParameterReader:
     """Reads the constants of a quantised model: mostly scales and zero points, but also weights."""
 
     def __init__(self, constants: ConstantAnalysis, *, reads_large: bool = False) -> None:
-        """Without `reads_large`, `numbers` gives None for a tensor of more than `tensors.SMALL` elements."""
+        """Without `reads_large`, `read_numbers` gives None for a tensor of more than `tensors.SMALL` elements."""
         self._constants, self._reads_large = constants, reads_large
         self.model, self.type_of = constants.model, constants.types.intended
         # The constant that a value is a copy of, perhaps in another type.

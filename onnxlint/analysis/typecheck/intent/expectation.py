@@ -44,7 +44,8 @@ _NO_VOTE = _TypeVote()
 class TypeExpectation:
     """The type that the nodes downstream expect of a value, and how firmly.
 
-    The next few nodes mostly settle that. `final` and `cast_to` lie far downstream, and are found on request.
+    The next few nodes mostly settle that. `type_required_at_end` and `downstream_cast_type` lie far downstream, and
+    are found on request.
     """
 
     def __init__(self, near: _TypeVote, far: Callable[[], _TypeVote]) -> None:
