@@ -23,7 +23,7 @@ Rows = slice | tuple[()]  # the latter for a scalar
 class StoredFloats:
     """A readable float tensor of a model, or its transpose. It can stand in for a `Dequantized`."""
 
-    is_quantized = False
+    has_quantization_steps = False
 
     def __init__(self, model: Model, tensor: TensorProto, *, is_transposed: bool = False) -> None:
         self._model, self._tensor, self._is_transposed = model, tensor, is_transposed
@@ -61,7 +61,7 @@ class StoredFloats:
         numbers = self._read(self._span, (rows.start or 0) * width, rows.stop * width)
         return arrays.as_float32(numbers).reshape(-1, *self.shape[1:])
 
-    def part(self, index: Any) -> DequantizedArray:
+    def select_elements(self, index: Any) -> DequantizedArray:
         """The elements that a NumPy index selects."""
         return DequantizedArray(self.rows(index) if isinstance(index, slice) else np.asarray(self.numbers[index]))
 
