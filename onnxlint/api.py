@@ -63,17 +63,20 @@ class Result:
 
     @property
     def checks(self) -> tuple[Mapping[str, str | None], ...]:
-        """Each check that was asked for, with the keys of the JSON report's `checks`."""
+        """The status of each requested check, such as `types` or `load`, as dicts of `name`, `status` and `reason`.
+
+        These are the entries of the JSON report's `checks`.
+        """
         return tuple(check.to_json_dict() for check in self._report.checks)
 
     @property
     def measured(self) -> Mapping[str, Any] | None:
-        """The JSON report's `measured` object; None if the model was not run."""
+        """The output errors found by running the model, as the JSON report's `measured`; None if it was not run."""
         return self._report.measured.to_json_dict() if self._report.measured else None
 
     @property
     def changes(self) -> Mapping[str, Any] | None:
-        """The JSON report's `changes` object; None without `against`."""
+        """How the model differs from its earlier version, as the JSON report's `changes`; None without `against`."""
         return self._report.changes.to_json_dict() if self._report.changes else None
 
     def __bool__(self) -> bool:
@@ -86,7 +89,10 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True)
 class FixResult(Result):
-    """What `fix` found and made. Repaired findings stay in `findings`, with `fixed` set."""
+    """The result of `fix` or `convert`: the findings, and the repaired or converted model.
+
+    Repaired findings stay in `findings`, with `fixed` set.
+    """
 
     changed: bool
     verified: tuple[str, ...]
@@ -131,7 +137,7 @@ def check(
         select, extend_select, ignore, expect, target, runtime, inputs, tolerance, provider, custom_ops
     )
     job = _make_job(_with_comparison_options(options, measure, reference, against), model, config, path)
-    with _open_any_model(model) as (opened, name), open_check_session(opened, job, name) as run:
+    with _open_path_or_in_memory_model(model) as (opened, name), open_check_session(opened, job, name) as run:
         report = run.report
     return Result(findings=report.findings, unchecked_nodes=report.unchecked_nodes, _report=report)
 
@@ -165,7 +171,7 @@ def fix(
     )
     options = options._replace(mode="fix", unsafe=unsafe, retype_outputs=retype_outputs)
     job = _make_job(_with_comparison_options(options, measure, reference, against), model, config, path)
-    with _open_any_model(model) as (opened, name), open_check_session(opened, job, name) as run:
+    with _open_path_or_in_memory_model(model) as (opened, name), open_check_session(opened, job, name) as run:
         repaired, report = run.repair()
         return _make_fix_result(report, to_bytes(repaired.model if repaired else opened))
 
@@ -192,10 +198,10 @@ def convert(
     config: "ConfigLike" = False,
     path: "str | os.PathLike[str] | None" = None,
 ) -> FixResult:
-    """Make a "float16" or "bfloat16" copy of a float32 model, and measure it against the original, whatever `measure`
-    says.
+    """Make a "float16" or "bfloat16" copy of a float32 model, and compare its outputs with the original's.
 
-    If none is found that is within the tolerance, the result is not `ok`, and holds the model as it was.
+    The comparison is made even if `measure` is False. If no conversion is found that is within the tolerance, the
+    result is not `ok`, and holds the original model.
     """
     from onnxlint.engine.conversion.pipeline import open_converted_model
     from onnxlint.model.writer import to_bytes
@@ -206,7 +212,10 @@ def convert(
     options = options._replace(mode="fix", unsafe=unsafe, retype_outputs=retype_outputs)
     options = options._replace(convert=str(to), convert_io=convert_io, keep_float32=tuple(_as_list(keep_float32)))
     job = _make_job(options, model, config, path)
-    with _open_any_model(model) as (opened, name), open_converted_model(opened, job, name) as (result, report, _):
+    with (
+        _open_path_or_in_memory_model(model) as (opened, name),
+        open_converted_model(opened, job, name) as (result, report, _),
+    ):
         return _make_fix_result(report, to_bytes(result or opened))
 
 
@@ -280,7 +289,7 @@ def _make_job(options: Options, model: ModelLike, config: "ConfigLike", path: "s
         None if _path_or_placeholder(model) == IN_MEMORY_PATH else _path_or_placeholder(model),
     )
     try:
-        jobs = JobFactory(options._replace(reads_default_baseline=bool(config)), _spell_as_keyword_argument)
+        jobs = JobFactory(options._replace(reads_default_baseline=bool(config)), _option_as_keyword_text)
         jobs.validate_options_for_models([file])
         if config is True:
             found = ConfigFinder(warnings.warn).config_for_model(name)
@@ -294,7 +303,7 @@ def _make_job(options: Options, model: ModelLike, config: "ConfigLike", path: "s
     return job._replace(rules=frozenset()) if found.excludes(name) else job
 
 
-def _spell_as_keyword_argument(option: str) -> str:
+def _option_as_keyword_text(option: str) -> str:
     return f"{option}=True" if option in ("runtime", "measure") else f"{option.replace('-', '_')}="
 
 
@@ -303,7 +312,7 @@ def _path_or_placeholder(model: ModelLike) -> str:
 
 
 @contextmanager
-def _open_any_model(model: ModelLike) -> Iterator[tuple[Model, str]]:
+def _open_path_or_in_memory_model(model: ModelLike) -> Iterator[tuple[Model, str]]:
     name = _path_or_placeholder(model)
     try:
         with garbage_collector_paused():
@@ -328,8 +337,9 @@ def _serialize_model(model: Any) -> bytes:
 
 
 def _to_model_proto(model: Any) -> Any:
-    """The `ModelProto` of whatever an exporter returns. It imports nothing, as the exporter's package is loaded
-    already.
+    """Return the `ModelProto` of a `torch.onnx.ONNXProgram` or an `onnx_ir.Model`, or a `ModelProto` as it is.
+
+    Nothing is imported, since a caller who has such an object has loaded its package already.
     """
     if type(model).__name__ == "ModelProto":
         return model

@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 import onnxlint
 from onnxlint.evaluate.plan.planner import InputPlanner
-from onnxlint.evaluate.regions import input_specs_of_cut
+from onnxlint.evaluate.regions import input_specs_of_graph_cut
 from onnxlint.runtime.emulation.runner import open_emulation_session
 from onnxlint.runtime.inputs.draws import InputGenerator
 from onnxlint.runtime.inputs.ports import UNBOUNDED
@@ -39,7 +39,7 @@ def test_a_fixed_input_does_not_hide_how_large_long_outputs_get():
     write("m.onnx", "g (float16[300] x, float[1, n, 1] z) => (float[1, n, 300] y) { y = Mul(x, z) }")
     typing = typing_of(onnxlint.fix("m.onnx").model)
     with open_emulation_session(typing) as runner:
-        inputs = InputGenerator(typing.facts, input_specs_of_cut(typing, runner.cut, lambda _: UNBOUNDED))
+        inputs = InputGenerator(typing.facts, input_specs_of_graph_cut(typing, runner.cut, lambda _: UNBOUNDED))
         taken = InputPlanner(typing.program, inputs, runner.run).find_stress_cases(typing.program.main.nodes)[0]
     assert 300_000 < max(sample.outputs["y"][0].size for sample in taken) <= 2**24
 

@@ -24,7 +24,7 @@ from onnxlint.ops import signatures
 from onnxlint.precision.solver import SolverOptions
 from onnxlint.repair.rounds import FixOptions, apply_fixes
 from onnxlint.repair.safety import FixSafety
-from onnxlint.repair.verify import count_target_troubles
+from onnxlint.repair.verify import count_refused_and_problem_nodes
 from onnxlint.rules.base import RuleOptions
 from onnxlint.rules.passes import PASSES, ModelChecker
 from onnxlint.rules.registry import TARGET_RULES
@@ -184,7 +184,7 @@ def _fixed(source: bytes, targets: tuple[str, ...]) -> tuple[bytes | None, bool]
     before = options.lint_repaired_model(from_bytes(source))
     after = apply_fixes(before, FixSafety(before), options, set(), SolverOptions())
     content = after.lint.model.proto.SerializeToString() if after.applied else None
-    return content, count_target_troubles(after.lint) < count_target_troubles(before)
+    return content, count_refused_and_problem_nodes(after.lint) < count_refused_and_problem_nodes(before)
 
 
 def outcome_of(seed: int) -> tuple[Outcome, Graph]:

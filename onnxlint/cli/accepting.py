@@ -20,8 +20,8 @@ _MAX_LISTED_PATHS = 20
 
 
 def write_baseline(baseline: Baseline, files: list[FileReport], settings: Settings) -> list[FileReport]:
-    """Record all findings, and return the reports as a run with that baseline would give them."""
-    baseline.replace_checked_entries(files, settings.rules_for_model)
+    """Write all findings to the baseline, the file of accepted findings, and return the reports without them."""
+    baseline.replace_entries_with_findings(files, settings.rules_for_model)
     count = baseline.write()
     if not settings.arguments.quiet:
         console.print_notice(f"wrote {count_with_noun(count, 'finding')} to {baseline.path}")
@@ -30,11 +30,11 @@ def write_baseline(baseline: Baseline, files: list[FileReport], settings: Settin
     for file in files:
         if any(finding.rule == "external-data" for finding in file.findings):
             console.print_warning(f"the baseline now hides that {file.path} lacks its data; fetch it, and write again")
-    return [_suppress_findings_of_levels(file, ("warning", "error")) for file in files]
+    return [_without_findings_of_severities(file, ("warning", "error")) for file in files]
 
 
 def accept_warnings(files: list[FileReport], settings: Settings) -> list[FileReport]:
-    """Add the warnings to each model's baseline, and return the reports with what is left."""
+    """Write each model's warnings to its baseline of accepted findings, and return the reports without them."""
     count, baselines = 0, [settings.baseline_for_accept(os.path.join(os.curdir, ""))]
     for file in files:
         warnings = [finding for finding in file.unfixed_findings if finding.severity == "warning"]
@@ -51,11 +51,11 @@ def accept_warnings(files: list[FileReport], settings: Settings) -> list[FileRep
         )
         if any(finding.severity == "error" for file in files for finding in file.unfixed_findings):
             console.print_notice("an error is not accepted, since the model will not load or run")
-    return [_suppress_findings_of_levels(file, ("warning",)) for file in files]
+    return [_without_findings_of_severities(file, ("warning",)) for file in files]
 
 
-def _suppress_findings_of_levels(file: FileReport, levels: tuple[str, ...]) -> FileReport:
-    """A model's report without the findings of these levels."""
+def _without_findings_of_severities(file: FileReport, levels: tuple[str, ...]) -> FileReport:
+    """Return a copy of a model's report in which findings of these severities are only counted as suppressed."""
     left = tuple(finding for finding in file.findings if finding.severity not in levels)
     reasons = {f"{finding.rule}: {finding.message}" for finding in file.findings if finding.severity in levels}
     checks = tuple(
@@ -68,7 +68,10 @@ def _suppress_findings_of_levels(file: FileReport, levels: tuple[str, ...]) -> F
 
 
 def suggest_accept_command(files: list[FileReport], settings: Settings) -> str | None:
-    """The command that accepts this run's warnings. None if there are none, or if the run does not review a change."""
+    """Return the shell command that would add this run's warnings to the baseline of accepted findings.
+
+    None if there are no warnings, or if the run does not review a change, as one with `--against` does.
+    """
     arguments = settings.arguments
     warned = [file for file in files if any(finding.severity == "warning" for finding in file.unfixed_findings)]
     rules = {finding.rule for file in warned for finding in file.unfixed_findings}
@@ -78,7 +81,7 @@ def suggest_accept_command(files: list[FileReport], settings: Settings) -> str |
         return None
     named = {file.path for file in warned}
     paths = [file.path for file in warned if not (settings.should_check_variants and file.source in named)]
-    words = _flags_to_repeat(arguments) + (["--against", settings.against] if settings.against else [])
+    words = _flags_for_accept_command(arguments) + (["--against", settings.against] if settings.against else [])
     if len(paths) > _MAX_LISTED_PATHS:
         words, paths = (
             words + ["--changed"] * arguments.changed,
@@ -87,8 +90,8 @@ def suggest_accept_command(files: list[FileReport], settings: Settings) -> str |
     return f"{settings.options.program} {shlex.join([*words, '--accept', *map(_path_as_shell_argument, paths)])}"
 
 
-def _flags_to_repeat(arguments: Namespace) -> list[str]:
-    """The flags of this run that decide what it finds, and so have to be repeated in the command that accepts it."""
+def _flags_for_accept_command(arguments: Namespace) -> list[str]:
+    """Return this run's flags that affect what is found, so that a suggested `--accept` run finds the same."""
     flags = [f"--{name.replace('_', '-')}" for name in (*_BOOLEAN_FLAGS, "isolated") if getattr(arguments, name)]
     for name in (*_VALUE_FLAGS, *_LIST_FLAGS):
         given = getattr(arguments, name)

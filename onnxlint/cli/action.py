@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from onnxlint.cli import console
 from onnxlint.cli.arguments import expand_glob, parse_arguments
 from onnxlint.cli.command import lint_paths, print_report, run_as_main_process
-from onnxlint.cli.events import base_commit_of_event
+from onnxlint.cli.events import base_commit_of_github_event
 from onnxlint.report import formats
 from onnxlint.report.formats.github import format_annotation
 from onnxlint.report.formats.markdown import escape_with_code_spans
@@ -46,8 +46,8 @@ def run() -> int:
     except SettingsError as error:
         console.write_report(f"{format_annotation('error', str(error))}\n", as_utf8=True)
         report, status, markdown = Report([]), 2, f"## onnxlint\n\n**error:** {escape_with_code_spans(str(error))}\n"
-    _append_to_env_file("GITHUB_STEP_SUMMARY", _truncate_job_summary(markdown))
-    _append_to_env_file(
+    _append_to_file_named_by_env("GITHUB_STEP_SUMMARY", _truncate_job_summary(markdown))
+    _append_to_file_named_by_env(
         "GITHUB_OUTPUT", "".join(f"{name}={count}\n" for name, count in _action_outputs(report, status).items())
     )
     return status
@@ -55,7 +55,10 @@ def run() -> int:
 
 @contextlib.contextmanager
 def _git_trusts_any_checkout() -> Iterator[None]:
-    """Let git read a checkout that another user owns, as in a container job. git takes that only from a global file."""
+    """Within this context, let git read a checkout that another user owns, as happens in a container job.
+
+    It uses a temporary global config, since git reads `safe.directory` only from a global file.
+    """
     user_folder = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
     own = os.environ.get("GIT_CONFIG_GLOBAL")
     included = [os.path.abspath(own)] if own else [os.path.join(user_folder, "git", "config"), "~/.gitconfig"]
@@ -77,7 +80,7 @@ def _arguments_from_action_inputs() -> Namespace:
         _parse_paths_input(os.environ.get("ONNXLINT_PATHS", "")),
     )
     if against := os.environ.get("ONNXLINT_AGAINST", "").strip():  # an event that has no base leaves it empty
-        if base := base_commit_of_event(os.curdir) if against == "auto" else against:
+        if base := base_commit_of_github_event(os.curdir) if against == "auto" else against:
             extra.insert(0, f"--against={base}")
         elif "--changed" in extra:  # with nothing to compare with, all models are checked
             extra.remove("--changed")
@@ -129,7 +132,7 @@ def _truncate_job_summary(markdown: str) -> str:
     return (kept.rpartition("\n### ")[0] or kept) + _TRUNCATION_NOTICE
 
 
-def _append_to_env_file(variable: str, text: str) -> None:
+def _append_to_file_named_by_env(variable: str, text: str) -> None:
     if path := os.environ.get(variable):
         with open(path, "a", encoding="utf-8", newline="\n") as file:
             file.write(text)

@@ -27,7 +27,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         _NOT_A_FLAG_PREFIX + a if a.startswith("-") and "." in a and os.path.lexists(a) else a for a in argv[:end]
     ]
     arguments = parser.parse_intermixed_args(
-        [*_repeat_inputs_flag(shielded), *(_NOT_A_FLAG_PREFIX + a for a in argv[end + 1 :])]
+        [*_add_inputs_flag_before_samples(shielded), *(_NOT_A_FLAG_PREFIX + a for a in argv[end + 1 :])]
     )
     for name, value in vars(arguments).items():
         if isinstance(value, str):
@@ -42,8 +42,11 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     return arguments
 
 
-def _repeat_inputs_flag(words: list[str]) -> list[str]:
-    """Put `--inputs` before each further sample, since a shell turns `--inputs *.npz` into several words."""
+def _add_inputs_flag_before_samples(words: list[str]) -> list[str]:
+    """Rewrite `--inputs a.npz b.npz` as `--inputs a.npz --inputs b.npz`.
+
+    A shell expands `--inputs *.npz` to the first form.
+    """
     if os.environ.get("PRE_COMMIT"):  # there, the changed files follow the flags
         return words
     flagged: list[str] = []
@@ -55,7 +58,7 @@ def _repeat_inputs_flag(words: list[str]) -> list[str]:
 
 
 def expand_glob(word: str) -> list[str]:
-    """The paths that a name or a glob stands for. Windows' shells leave this to the program."""
+    """Return the existing paths that match a file name or glob, since Windows' shells do not expand globs."""
     if os.path.lexists(word):
         return [word]
     import glob
@@ -64,7 +67,10 @@ def expand_glob(word: str) -> list[str]:
 
 
 def _describe_flag_conflict(arguments: argparse.Namespace) -> str | None:
-    """Say why the flags do not go together; None if they do. It covers only those flags that the API lacks."""
+    """Return an error message if the flags cannot be combined, or else None.
+
+    Only flags with no counterpart in the Python API are checked here.
+    """
     if arguments.convert and arguments.fix:
         return "--convert never replaces its source, so it takes --fix-to PATH and not --fix"
     if arguments.convert and arguments.show:

@@ -14,10 +14,10 @@ _SERIAL_SECONDS = 0.1  # about what it costs to start workers
 
 
 def run_all_tasks(tasks: list[Task], jobs: int | None, bar: ProgressBar) -> list[FileReport]:
-    """Check, fix or convert each model, in several processes if that pays."""
+    """Check, fix or convert each model, and return the reports in order. Slow runs use several processes."""
     reports = {}
     try:
-        for report in _run_task_groups(_group_tasks_by_source(tasks), jobs or _available_core_count(), bar):
+        for report in _run_task_groups(_group_tasks_by_source_model(tasks), jobs or _available_core_count(), bar):
             reports[report.path] = report
             bar.show_files_done(len(reports), len(tasks))
     finally:
@@ -29,13 +29,13 @@ def _available_core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _group_tasks_by_source(tasks: list[Task]) -> list[list[Task]]:
+def _group_tasks_by_source_model(tasks: list[Task]) -> list[list[Task]]:
     """Group the tasks that have to run in one process, one after another.
 
-    A source's variants do, so that it runs once for them all. So do two names for one file, which must not be fixed at
-    the same time.
+    Models made from one source model, such as its fp16 and int8 copies, form a group, so that the source runs only
+    once. So do two paths to one file, which must not be fixed at the same time.
     """
-    heads = {os.path.realpath(path): _reference_real_path(job) for path, job in tasks}
+    heads = {os.path.realpath(path): _realpath_of_reference_model(job) for path, job in tasks}
     families: dict[str, list[Task]] = {}
     for path, job in tasks:
         real = os.path.realpath(path)
@@ -44,13 +44,16 @@ def _group_tasks_by_source(tasks: list[Task]) -> list[list[Task]]:
     return list(families.values())
 
 
-def _reference_real_path(job: Job) -> str | None:
+def _realpath_of_reference_model(job: Job) -> str | None:
     reference = job.options.measure and job.options.measure.reference
     return os.path.realpath(reference) if isinstance(reference, str) else None
 
 
 def _run_task_groups(families: list[list[Task]], jobs: int, bar: ProgressBar) -> Iterator[FileReport]:
-    """Yield the report of each task. It starts in this process, and moves to workers once that is worth their cost."""
+    """Run the tasks, and yield the report of each.
+
+    They run in this process at first. Worker processes take over once the run is long enough to repay starting them.
+    """
     started, is_first = time.monotonic(), True
     for index, family in enumerate(families):
         if jobs > 1 and len(families) - index > 1 and time.monotonic() - started > _SERIAL_SECONDS:
@@ -63,11 +66,13 @@ def _run_task_groups(families: list[list[Task]], jobs: int, bar: ProgressBar) ->
             if not is_first:
                 free_last_model_memory()
             is_first = False
-            yield process_file(path, with_measure_options(job, progress=bar.show_measuring_run), bar.show_bytes_written)
+            yield process_file(
+                path, with_measure_options(job, progress=bar.show_model_run_started), bar.show_bytes_written
+            )
 
 
 def with_measure_options(job: Job, **changes: Any) -> Job:
-    """A copy of the job with these fields of its measuring request changed; the job itself if it measures nothing."""
+    """Return a copy of the job with these `--measure` options changed; the job itself if it measures nothing."""
     if (request := job.options.measure) is None:
         return job
     return job._replace(options=job.options._replace(measure=request._replace(**changes)))

@@ -13,7 +13,7 @@ from onnxlint.cli.console import install_termination_handlers
 from onnxlint.cli.destinations import (
     models_protected_from_fix,
     refuse_overwriting_inputs,
-    refuse_report_over_model,
+    refuse_report_overwriting_model,
     with_fix_refused_error,
 )
 from onnxlint.cli.progress import ProgressBar
@@ -24,7 +24,7 @@ from onnxlint.model.errors import ModelError
 from onnxlint.report import formats
 from onnxlint.report.results import Report
 from onnxlint.report.summary import statistics_lines, summary_lines
-from onnxlint.report.terminal import align_labelled_lines, overview_lines
+from onnxlint.report.terminal import align_labelled_lines, precision_overview_lines
 from onnxlint.repository.baseline import Baseline
 from onnxlint.repository.discovery import find_models
 from onnxlint.repository.errors import SettingsError
@@ -79,7 +79,7 @@ def run(argv: Sequence[str]) -> int:
 
 
 def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.print_warning) -> tuple[Report, int]:
-    """Do all that the arguments ask for, and return the report with its exit status."""
+    """Check, fix or convert the models that the arguments name, and return the report and the exit status."""
     settings = Settings(arguments, warn)
     tasks, validated, ignored = select_tasks(settings)
     refuse_overwriting_inputs(arguments, tasks + validated, settings)
@@ -115,10 +115,13 @@ def lint_paths(arguments: Namespace, warn: Callable[[str], None] = console.print
 
 
 def print_report(arguments: Namespace, report: Report) -> None:
-    """Write the report to stdout or to its file. Errors and summaries that nobody would see there go to stderr."""
+    """Write the report to stdout or to `--output-file`.
+
+    Errors and summaries go to stderr if the report is in a file, or if its format does not show them.
+    """
     for_people = arguments.output_format in formats.TERMINAL_FORMATS
     errors = [f"error: {file.path}: {file.error}" for file in report.files if file.error]
-    overviews = [line for file in report.files if arguments.summary for line in overview_lines(file)]
+    overviews = [line for file in report.files if arguments.summary for line in precision_overview_lines(file)]
     counts = statistics_lines(report) if arguments.statistics else []
     closing = [] if report.quiet else summary_lines(report)
     if arguments.diff:
@@ -147,7 +150,7 @@ def _show_graph_text(arguments: Namespace) -> int:
     from onnxlint.report.text import sanitize_text
 
     paths, lines, status = find_models(arguments.paths or [os.curdir], console.print_notice).models, [], 0
-    refuse_report_over_model("--output-file", arguments.output_file, paths)
+    refuse_report_overwriting_model("--output-file", arguments.output_file, paths)
     paths = [path for path in paths if not any(matches_any_glob(glob, path, os.curdir) for glob in arguments.exclude)]
     for path in paths:
         lines += [f"# {sanitize_text(path)}"] if len(paths) > 1 else []

@@ -41,14 +41,20 @@ def print_to_stderr(line: str) -> None:
 
 @atexit.register
 def _flush_streams_at_exit() -> None:
-    """Flush what argparse has printed. If Python met a closed pipe in doing so itself, it would exit with 120."""
+    """Flush stdout and stderr at exit, such as argparse's help, and ignore a closed pipe.
+
+    If Python's own final flush met the closed pipe, the exit status would be 120.
+    """
     for stream in filter(None, (sys.stdout, sys.stderr)):
         with suppress(OSError, ValueError):
             _write_and_flush(stream, "")
 
 
 def write_report(text: str, path: str | None = None, *, as_utf8: bool = False) -> None:
-    """Write a report to a file or to stdout: in the console's encoding if it is for people, and else in UTF-8."""
+    """Write a report to the file at `path`, or else to stdout.
+
+    A file is always UTF-8. Stdout keeps the console's encoding, unless `as_utf8` is set.
+    """
     try:
         if path:
             _write_file(path, text.encode())
@@ -64,15 +70,18 @@ def write_report(text: str, path: str | None = None, *, as_utf8: bool = False) -
 
 def _write_file(path: str, data: bytes) -> None:
     os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
-    if _can_be_replaced(path):
+    if _can_replace_by_rename(path):
         replace_file(path, [data])
     else:
         with open(path, "wb") as file:
             file.write(data)
 
 
-def _can_be_replaced(path: str) -> bool:
-    """Whether a file can be renamed over: it is no pipe, device or mount, and its folder is writable."""
+def _can_replace_by_rename(path: str) -> bool:
+    """Whether the path can be written by renaming a temporary file onto it.
+
+    A pipe, a device, a mount point and a file in a read-only folder cannot.
+    """
     if not os.path.exists(path):
         return True
     is_stream = path.startswith(("/dev/std", "/dev/fd/", "/proc/")) or not os.path.isfile(path)

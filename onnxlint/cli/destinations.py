@@ -19,7 +19,7 @@ from onnxlint.repository.paths import is_inside
 _MODEL_OR_DATA = r"(?i)\.onnx([._]data(_\d+)?)?$"
 
 
-def refuse_report_over_model(flag: str, path: str | None, models: Sequence[str]) -> None:
+def refuse_report_overwriting_model(flag: str, path: str | None, models: Sequence[str]) -> None:
     """Raise `SettingsError` if a report would be written over a model."""
     if path and (re.search(_MODEL_OR_DATA, path) or any(_is_model_or_its_data(model, path) for model in models)):
         raise SettingsError(f"{flag} would overwrite {path}, which is a model or its data; --fix-to writes a model")
@@ -31,13 +31,13 @@ def refuse_overwriting_inputs(arguments: Namespace, tasks: Sequence[Task], setti
     reports["the input `sarif-file`"] = arguments.sarif_file
     written = {"--fix-to": arguments.fix_to, **reports}
     for (flag, path), (other_flag, other) in combinations(written.items(), 2):
-        if path and other and _name_same_file(path, other):
+        if path and other and _paths_name_same_file(path, other):
             raise SettingsError(f"{flag} and {other_flag} both name {other}; give each a file of its own")
     for flag, path in reports.items():
-        refuse_report_over_model(flag, path, [model for model, _ in tasks])
+        refuse_report_overwriting_model(flag, path, [model for model, _ in tasks])
     for flag, path in written.items():
         roles = (
-            (role for task in tasks for role in _roles_of_file_in_task(path, task, settings))
+            (role for task in tasks for role in _ways_task_reads_file(path, task, settings))
             if _is_existing_file(path)
             else ()
         )
@@ -46,8 +46,8 @@ def refuse_overwriting_inputs(arguments: Namespace, tasks: Sequence[Task], setti
                 raise SettingsError(f"{flag} would overwrite {path}, which this run reads as {role}; name another file")
 
 
-def _name_same_file(first: str, second: str) -> bool:
-    """Whether two paths name one file, even one that does not exist yet. Two streams such as /dev/stdout do not."""
+def _paths_name_same_file(first: str, second: str) -> bool:
+    """Whether two paths lead to the same file, which need not exist yet. False for streams like /dev/stdout."""
     is_stream = os.path.exists(first) and not os.path.isfile(first)
     return not is_stream and (same_file(first, second) or os.path.realpath(first) == os.path.realpath(second))
 
@@ -56,8 +56,8 @@ def _is_existing_file(path: str | None) -> bool:
     return path is not None and os.path.isfile(path)
 
 
-def _roles_of_file_in_task(path: str, task: Task, settings: Settings) -> Iterator[str]:
-    """Each role in which one model's check reads a file, such as "a sample" or "the config"."""
+def _ways_task_reads_file(path: str, task: Task, settings: Settings) -> Iterator[str]:
+    """Yield a phrase for each way in which a task reads this file, such as "a sample" or "the config"."""
     model, job = task
     config, request = settings.config_for_model(model), job.options.measure
     if job.convert and _is_model_or_its_data(model, path):
@@ -96,7 +96,7 @@ def _is_model_or_its_data(model: str, path: str) -> bool:
 
 
 def _sample_includes_file(sample: str, path: str) -> bool:
-    """Whether a sample, which may be a folder, is or has this file."""
+    """Whether `path` is the sample (saved model inputs) itself, or a tensor file inside the sample's folder."""
     inner = (os.path.join(folder, name) for folder, _, names in os.walk(sample) for name in names)
     return any(same_file(file, path) for file in (sample, *inner) if file == sample or _has_sample_extension(file))
 
@@ -125,6 +125,6 @@ def models_protected_from_fix(tasks: Sequence[Task]) -> dict[str, str]:
 
 
 def with_fix_refused_error(file: FileReport, reason: str | None, *, unsafe: bool) -> FileReport:
-    """Add `reason` as the error of a model that was protected from `--fix`, if it had a fix to apply."""
+    """Return the report with `reason` as its error, if `--fix` had to skip this model though it had a fix."""
     has_fix = any(finding.fix == "safe" or (unsafe and finding.fix) for finding in file.findings)
     return file._replace(error=reason) if reason and has_fix else file

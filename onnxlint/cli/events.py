@@ -9,8 +9,11 @@ from onnxlint.repository import git, remote
 from onnxlint.repository.errors import SettingsError
 
 
-def base_commit_of_event(folder: str) -> str | None:
-    """The commit that a pull request is merged onto, or that preceded a push. None if the event brings no change."""
+def base_commit_of_github_event(folder: str) -> str | None:
+    """Return the commit to compare with in a GitHub workflow: a pull request's base, or the one before a push.
+
+    A merge queue gives its base too. None for any other event, such as a scheduled run.
+    """
     event = _read_github_event()
     try:
         root = git.run_for_text(folder, "rev-parse", "--show-toplevel")
@@ -44,9 +47,10 @@ def _base_of_pull_request(root: str, request: dict[str, Any]) -> str:
 
 
 def _base_of_push(root: str, event: dict[str, Any]) -> str:
-    """The commit before a push.
+    """Return the commit that the branch was at before a push.
 
-    A branch's first push has none, and a forced one may have lost it. Then it is where the branch left the default one.
+    A branch's first push has no such commit, and a force push may have lost it. The merge base with the default branch
+    is then returned.
     """
     if event["before"].strip("0") and (before := remote.find_or_fetch_commit(root, event["before"])):
         return before

@@ -22,7 +22,7 @@ _work_lock = threading.Lock()
 
 
 def run_in_parallel(families: list[list[Task]], jobs: int) -> Iterator[FileReport]:
-    """Run the tasks in worker processes. A source and its variants stay together in one."""
+    """Run the tasks in worker processes, and yield their reports. Each group of tasks stays in one worker."""
     workers, folder, done = min(jobs, len(families), _MAX_WORKERS), os.getcwd(), 0
     with _chdir_out_of_repository():
         pool = ProcessPoolExecutor(workers, initializer=_initialize_worker, initargs=(folder,))

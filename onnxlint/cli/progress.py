@@ -24,9 +24,10 @@ class ProgressBar:
         """Show how many bytes have been written."""
         self._draw(done / total, f"writing {done >> 20}/{total >> 20} MiB")
 
-    def show_measuring_run(self, step: str, runs: int) -> None:
-        """Show that another run of the model starts. Their number is not known ahead, so each fills a share of what is
-        left.
+    def show_model_run_started(self, step: str, runs: int) -> None:
+        """Advance the bar as another run of the model starts.
+
+        The number of runs is not known ahead, so each fills a fixed share of the bar's empty part.
         """
         self._due = 0  # the run that starts now may be a long one
         self._draw(1 - _LEFT_AFTER_RUN**runs, f"{step}, run {runs}")

@@ -50,7 +50,7 @@ def _options_from_arguments(arguments: Namespace, against: str | None) -> Option
         reads_default_baseline=not arguments.isolated,
         accepts=arguments.accept,
         skip_pointers=arguments.skip_pointers,
-        committing=_is_pre_commit_hook(),
+        committing=_is_run_by_pre_commit(),
         program=_onnxlint_shell_command(),
         may_fetch=arguments.may_fetch,
         wants_overview=arguments.summary or arguments.output_format in FORMATS_WITH_OVERVIEW,
@@ -58,29 +58,30 @@ def _options_from_arguments(arguments: Namespace, against: str | None) -> Option
     )
 
 
-def _is_pre_commit_hook() -> bool:
+def _is_run_by_pre_commit() -> bool:
     return bool(os.environ.get("PRE_COMMIT"))
 
 
 def _onnxlint_shell_command() -> str:
-    """The command that starts this onnxlint in the user's shell. In a hook it may exist only in pre-commit's
-    environment.
+    """Return what the user has to type to start this onnxlint, for use in suggested commands.
+
+    In a pre-commit hook that is the full path, since onnxlint may be installed only in the hook's environment.
     """
     folder, name = os.path.split(os.path.abspath(sys.argv[0]))
     if name == "__main__.py" and os.path.basename(folder) == "onnxlint":
         return f"{shlex.quote(sys.executable)} -m onnxlint"
     is_off_path = name.removesuffix(".exe") == "onnxlint" and (
-        _is_pre_commit_hook() or folder not in os.get_exec_path()
+        _is_run_by_pre_commit() or folder not in os.get_exec_path()
     )
     return shlex.quote(os.path.join(folder, name)) if is_off_path else "onnxlint"
 
 
-def _hook_range_for_against(arguments: Namespace) -> "CommitRange | None":
-    """The commits that a hook is asked to check, if `--against` is HEAD; otherwise None.
+def _hook_commits_if_against_head(arguments: Namespace) -> "CommitRange | None":
+    """Return the range of commits that pre-commit asks to check, if `--against` is HEAD; otherwise None.
 
-    `--against HEAD` then stands for what precedes those commits.
+    `--against HEAD` then means the commit before that range.
     """
-    if not (_is_pre_commit_hook() and arguments.against == "HEAD"):
+    if not (_is_run_by_pre_commit() and arguments.against == "HEAD"):
         return None
     from onnxlint.repository.change import hook_commit_range
 
@@ -91,7 +92,7 @@ class Settings:
     """The flags and the config files of one run of the command."""
 
     def __init__(self, arguments: Namespace, warn: Callable[[str], None]) -> None:
-        self.commits = _hook_range_for_against(arguments)
+        self.commits = _hook_commits_if_against_head(arguments)
         self.against: str | None = self.commits.start if self.commits else arguments.against
         self.arguments, self.options = arguments, _options_from_arguments(arguments, self.against)
         self.jobs = JobFactory(self.options, lambda option: f"--{option}")
@@ -113,33 +114,33 @@ class Settings:
 
     @property
     def should_check_variants(self) -> bool:
-        """Whether the variants of a named source are checked too.
+        """Whether to also check the models derived from each named model, such as its fp16 and int8 copies.
 
-        That is so when measuring, unless a flag pairs the model with another file, as `--reference` and `--fix-to` do.
+        True when measuring, unless a flag such as `--reference` or `--fix-to` pairs the model with another file.
         """
         arguments = self.arguments
         has_partner = arguments.reference or arguments.fix_to or arguments.convert or self.jobs.is_against_file
         return self.options.needs_measuring and not has_partner
 
-    def _path_for_settings(self, path: str) -> str:
-        """The path whose settings apply to a model: its own, or for a conversion that of the destination."""
+    def _path_for_config_lookup(self, path: str) -> str:
+        """Return the path by which a model's config is looked up: its own, or where its conversion is written."""
         return str(self.arguments.fix_to) if self.arguments.convert and self.arguments.fix_to else path
 
     def config_for_model(self, path: str) -> Config:
-        """The config that applies to a model."""
-        return self.configs.config_for_model(self._path_for_settings(path))
+        """Return a model's config: that of `--config`, or else the nearest one in or above the model's folder."""
+        return self.configs.config_for_model(self._path_for_config_lookup(path))
 
     def is_excluded(self, path: str) -> bool:
         by_flag = any(matches_any_glob(glob, path, os.curdir) for glob in self.arguments.exclude)
         return by_flag or self.configs.config_for_model(path).excludes(path)
 
     def rules_for_model(self, path: str) -> frozenset[str]:
-        """The rules that are selected for a model."""
-        return self.jobs.selected_rules(self.config_for_model(path), self._path_for_settings(path))
+        """Return the names of the rules that the flags and the model's config turn on for it."""
+        return self.jobs.selected_rules(self.config_for_model(path), self._path_for_config_lookup(path))
 
     def job_for_model(self, path: str) -> Job:
-        """The job for a model, from the flags and its config."""
-        return self.jobs.make_job(self.config_for_model(path), self._path_for_settings(path), path)
+        """Combine the flags and a model's config into a `Job`: all settings for checking or fixing that model."""
+        return self.jobs.make_job(self.config_for_model(path), self._path_for_config_lookup(path), path)
 
     def baseline_for_accept(self, path: str) -> Baseline:
         """The baseline that `--accept` adds a model's findings to."""
@@ -147,8 +148,8 @@ class Settings:
         assert baseline  # the flags that would leave none are refused
         return baseline
 
-    def revision_for_model(self, path: str) -> "Revision | None":
-        """The commit that `--against` stands for in a model's repository."""
+    def against_revision_for_model(self, path: str) -> "Revision | None":
+        """Resolve `--against` to a commit in the model's repository; None if it is not given, or names a file."""
         against = self.jobs.locate_previous_version(path)
         return None if against is None or isinstance(against.source, str | bytes) else against.source
 
@@ -160,11 +161,14 @@ class Settings:
         return any(level == "warning" or finding.severity == "error" for finding in file.unfixed_findings)
 
     def is_configured_baseline(self, baseline: str, path: str) -> bool:
-        """Whether this is the baseline that a model's config names."""
+        """Whether `baseline` is the file that the model at `path` uses without `--baseline`, by config or default."""
         return os.path.realpath(baseline_path(self.config_for_model(path), path)) == os.path.realpath(baseline)
 
     def empty_selection_warnings(self, files: list[FileReport]) -> list[str]:
-        """Warnings for each `select` that leaves a model with no rule. Ignoring every rule is taken as meant."""
+        """Return a warning for each empty `--select` or config `select` that leaves a model with no rule to check.
+
+        Turning all rules off with `ignore` is taken as deliberate, and gets no warning.
+        """
         configs = dict.fromkeys(self.config_for_model(file.path) for file in files if not file.has_rules)
         if self.select is None:
             places = [f"{found.path}: `select`" for found in configs if found.selects_no_rules]
@@ -180,16 +184,16 @@ class Settings:
         for found, group in groups.items():
             used = {number for file in group for number in file.allowances_used}
             for number, entry in enumerate(found.allow):
-                if number not in used and self._has_checked_entry_scope(entry, found, group):
+                if number not in used and self._run_covers_allow_entry(entry, found, group):
                     fields = ", ".join(f"{key}: {glob}" for key, glob in entry._asdict().items() if glob)
                     yield f"{found.path}: `allow` entry {number + 1} ({fields}) matches nothing in the models checked"
             for key, glob in found.per_file_globs:
-                if not any(found.glob_matches(glob, file.path) for file in group) and self._has_searched_whole_glob(
+                if not any(found.glob_matches(glob, file.path) for file in group) and self._searched_folders_cover_glob(
                     glob, found
                 ):
                     yield f"{found.path}: the `{key}` glob `{glob}` matches nothing in the models checked"
 
-    def _has_checked_entry_scope(self, entry: AllowEntry, found: Config, files: list[FileReport]) -> bool:
+    def _run_covers_allow_entry(self, entry: AllowEntry, found: Config, files: list[FileReport]) -> bool:
         """Whether this run has checked the files and rules that an `allow` entry is for, and so can call it unused."""
         if self._may_miss_glob_matches(entry.path):
             return False
@@ -197,7 +201,7 @@ class Settings:
             checked = {rule for file in meant for rule in self.rules_for_model(file.path)}
             all_read = not any(file.error or file.skipped for file in meant)
             return all_read and any(fnmatchcase(rule, entry.rule) for rule in checked)
-        return self._has_searched_whole_glob(entry.path or "", found)
+        return self._searched_folders_cover_glob(entry.path or "", found)
 
     def _may_miss_glob_matches(self, glob: str | None) -> bool:
         """Whether this run may have missed models that the glob matches, as a hook or `--changed` checks only changed
@@ -205,8 +209,8 @@ class Settings:
         """
         return (self.committing or self.arguments.changed) and (glob is None or any(sign in glob for sign in "*?["))
 
-    def _has_searched_whole_glob(self, glob: str, found: Config) -> bool:
-        """Whether a folder of this run holds all that the glob could match."""
+    def _searched_folders_cover_glob(self, glob: str, found: Config) -> bool:
+        """Whether this run has searched a folder that contains every path that the glob could match."""
         target = os.path.join(found.folder, glob.lstrip("/"))
         folders = () if self._may_miss_glob_matches(glob) else filter(os.path.isdir, self.paths)
         return any(not relative_to(folder, target).startswith("../") for folder in folders)

@@ -18,20 +18,20 @@ from onnxlint.repository.paths import is_inside
 _CURRENT_FOLDER = os.path.join(os.curdir, "")  # stands for a model in the current folder
 
 
-class TaskSelection(NamedTuple):
-    """The models that a run checks, each with its job, and those that it leaves out."""
+class ModelsToCheck(NamedTuple):
+    """The (model, settings) tasks to run, those only built to validate a config, and the git-ignored count."""
 
     tasks: list[Task]
     validated: list[Task]  # those under a config that was named or has changed; they are not run
     ignored: GitIgnoredCount
 
 
-def select_tasks(settings: Settings) -> TaskSelection:
-    """Find the models that the paths and `--changed` stand for, and make the task of each."""
+def select_tasks(settings: Settings) -> ModelsToCheck:
+    """Find the models that the paths and `--changed` select, and pair each with its settings as a task."""
     arguments = settings.arguments
     paths, affected = settings.paths, []
     configs = list(filter(is_config_file, paths))
-    if arguments.changed and (revision := settings.revision_for_model(_CURRENT_FOLDER)):
+    if arguments.changed and (revision := settings.against_revision_for_model(_CURRENT_FOLDER)):
         from onnxlint.repository.change import RepositoryChange
 
         change = RepositoryChange(
@@ -41,7 +41,7 @@ def select_tasks(settings: Settings) -> TaskSelection:
             is_staged=settings.is_staged,
             commits=settings.commits,
         )
-        paths = [path for path in paths if not change.came_with_merge(path)]
+        paths = [path for path in paths if not change.is_staged_during_merge(path)]
         configs, affected = list(dict.fromkeys(configs + change.changed_configs())), change.affected_models()
     validated = [task for config in configs for task in _tasks_to_validate_config(config, settings)]
     named, ignored = find_models((path for path in paths if path not in configs), console.print_notice)
@@ -50,11 +50,11 @@ def select_tasks(settings: Settings) -> TaskSelection:
     models = [path for path in found if not settings.is_excluded(path)]
     settings.jobs.validate_options_for_models(models)
     if arguments.against and not models:
-        settings.revision_for_model(_CURRENT_FOLDER)  # a wrong revision is an error even so
+        settings.against_revision_for_model(_CURRENT_FOLDER)  # a wrong revision is an error even so
     tasks = [(path, settings.job_for_model(path)) for path in models]
     if settings.should_check_variants and found:
         variants = settings.jobs.variant_pairer.find_variants(
-            found + _possibly_renamed_sources(named, settings), settings.configs
+            found + _deleted_models_maybe_renamed(named, settings), settings.configs
         )
         # These are only checked: neither a name nor a config key may choose files to write.
         tasks += [
@@ -68,13 +68,14 @@ def select_tasks(settings: Settings) -> TaskSelection:
         )
     for config in () if tasks or arguments.quiet or arguments.changed else configs:
         console.print_notice(f"{config} was only validated; name its folder to check the models")
-    return TaskSelection(tasks, validated, ignored)
+    return ModelsToCheck(tasks, validated, ignored)
 
 
 def _tasks_to_validate_config(config: str, settings: Settings) -> list[Task]:
-    """Make the task of each model that a config applies to.
+    """Validate a config file by building a task for each model that it applies to, and return those tasks.
 
-    That raises the `SettingsError` which a check of the model would, as for a wrong key or a missing reference.
+    Building them raises the same `SettingsError` as checking the model would, as for a wrong key or a missing
+    reference.
     """
     if not same_file(
         settings.config_for_model(config).path, config
@@ -96,33 +97,37 @@ def _models_using_config(config: str, settings: Settings) -> Iterator[str]:
                 yield model
 
 
-def _possibly_renamed_sources(named: list[str], settings: Settings) -> list[str]:
-    """The deleted models, if a named model may be one of them renamed, so that their variants are checked too."""
+def _deleted_models_maybe_renamed(named: list[str], settings: Settings) -> list[str]:
+    """Return the models deleted since `--against`, if one of the `named` models may be a rename of one.
+
+    Models derived from the old name, such as its fp16 copy, can then be checked too.
+    """
     if not settings.against or settings.arguments.changed:
         return []
     from onnxlint.repository.change import deleted_models
 
-    revisions = ((path, settings.revision_for_model(path)) for path in named if not settings.is_excluded(path))
+    revisions = ((path, settings.against_revision_for_model(path)) for path in named if not settings.is_excluded(path))
     doubted = (
         at
         for path, at in revisions
-        if at and (settings.committing or at.name_in_repository(path) not in at.tree_entries)
+        if at and (settings.committing or at.path_in_repository(path) not in at.tree_entries)
     )
     return [path for revision in dict.fromkeys(doubted) for path in deleted_models(revision)]
 
 
 def deleted_model_names(files: list[FileReport], settings: Settings) -> tuple[str, ...]:
-    """The models deleted since `--against`, in the change or the named folders, except for renamed and excluded ones.
+    """Return the models deleted since `--against`, as paths from their repository's root.
 
-    Each is named from its repository's root.
+    It looks in the named folders, or with `--changed` in the whole repository. Renamed and excluded models are left
+    out.
     """
     from onnxlint.repository.change import deleted_models
 
     renamed, names = {file.changes.former_path for file in files if file.changes}, list[str]()
     for folder in [os.curdir] if settings.arguments.changed else filter(os.path.isdir, settings.paths):
         with suppress(SettingsError):  # a folder of repositories may itself be in none
-            if revision := settings.revision_for_model(os.path.join(folder, "")):
+            if revision := settings.against_revision_for_model(os.path.join(folder, "")):
                 top = revision.root if settings.arguments.changed else os.path.realpath(folder)
                 paths = (path for path in deleted_models(revision) if is_inside(top, path))
-                names += (revision.name_in_repository(path) for path in paths if not settings.is_excluded(path))
+                names += (revision.path_in_repository(path) for path in paths if not settings.is_excluded(path))
     return tuple(name for name in dict.fromkeys(names) if name not in renamed)

@@ -106,8 +106,9 @@ def _convert_file(path: str, job: Job, progress: ByteProgress | None) -> FileRep
 
 @contextmanager
 def open_check_session(model: Model, job: Job, path: str) -> Iterator[CheckSession]:
-    """Check a model, and yield its session. The models that it is compared with stay open for its repairs until the
-    end.
+    """Check a model, and yield its `CheckSession`.
+
+    Its source and its last version stay open until the context ends, since repairs are compared with them.
     """
     with ExitStack() as files:
         evidence = Evidence()
@@ -118,9 +119,9 @@ def open_check_session(model: Model, job: Job, path: str) -> Iterator[CheckSessi
         if job.against:
             evidence = evidence._replace(previous=_open_last_version(model, job, files))
         if job.variant or job.options.measure:
-            evidence = _add_source_evidence(evidence, model, job, files)
+            evidence = _with_source_model_evidence(evidence, model, job, files)
         if evidence.source and evidence.source.why_not_run:
-            job = _without_reference(job)
+            job = _job_without_reference(job)
         try:
             run = CheckSession(model, job, path, evidence)
         except MeasurementInputError as error:
@@ -128,23 +129,26 @@ def open_check_session(model: Model, job: Job, path: str) -> Iterator[CheckSessi
                 raise
             # Only their names have paired the two, so that is no bad usage.
             source = evidence.source._replace(why_not_run=error.problem)
-            run = CheckSession(model, _without_reference(job), path, evidence._replace(reference=None, source=source))
+            run = CheckSession(
+                model, _job_without_reference(job), path, evidence._replace(reference=None, source=source)
+            )
         yield run
 
 
 def _open_last_version(model: Model, job: Job, files: ExitStack) -> PreviousVersion:
-    from onnxlint.repository.previous import open_previous_version, require_recorded_by_dvc
+    from onnxlint.repository.previous import open_previous_version, require_files_match_dvc
 
     assert job.against
     if job.is_pre_commit_hook:
-        require_recorded_by_dvc(job.against, model, job.variant and job.variant.source)
+        require_files_match_dvc(job.against, model, job.variant and job.variant.source)
     is_run, skip_pointers = job.options.measure is not None, job.options.skip_pointers
     return files.enter_context(open_previous_version(job.against, model, with_data=is_run, skip_pointers=skip_pointers))
 
 
-def _add_source_evidence(evidence: Evidence, model: Model, job: Job, files: ExitStack) -> Evidence:
-    """Add to the evidence the model that this one was made from. Raises `MeasurementInputError` if that was named,
-    and is unreadable.
+def _with_source_model_evidence(evidence: Evidence, model: Model, job: Job, files: ExitStack) -> Evidence:
+    """A copy of `evidence` (what rules know besides the model) with the model's source model added.
+
+    Raises `MeasurementInputError` if the user named that source and it cannot be read.
     """
     request, variant, problem = job.options.measure, job.variant, None
     if request and request.reference is not None:
@@ -162,14 +166,14 @@ def _add_source_evidence(evidence: Evidence, model: Model, job: Job, files: Exit
 
     typing = evidence.reference.typing if evidence.reference else source.open_source_model(variant, files)
     if variant.source:
-        found = source.build_source_evidence(variant, typing, evidence.previous, files)
+        found = source.build_source_model_evidence(variant, typing, evidence.previous, files)
         evidence = evidence._replace(source=found._replace(why_not_run=problem))
     if job.against and evidence.previous:
-        lost = source.find_lost_source(variant, model, typing, job.against, evidence.previous, files)
+        lost = source.find_former_source_model(variant, model, typing, job.against, evidence.previous, files)
         evidence = evidence._replace(lost_source=lost)
     return evidence
 
 
-def _without_reference(job: Job) -> Job:
+def _job_without_reference(job: Job) -> Job:
     request = job.options.measure
     return job._replace(options=job.options._replace(measure=request and request._replace(reference=None)))

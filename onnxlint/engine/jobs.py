@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from onnxlint.analysis.interface.versions import SourceOutputDrift
     from onnxlint.evaluate.request import MeasureRequest
     from onnxlint.repository.families import VariantPairer
-    from onnxlint.repository.previous import PreviousLocation
+    from onnxlint.repository.previous import PreviousVersionLocation
     from onnxlint.repository.revision import RevisionResolver
-    from onnxlint.repository.source import VariantInfo
+    from onnxlint.repository.source import SourceModelInfo
 
 IN_MEMORY_PATH = "<model>"  # stands for the path of a model that has none
 _NO_RULES: frozenset[str] = frozenset()
@@ -50,9 +50,9 @@ class JobFactory:
         self._untracked = UntrackedFiles() if options.committing else None
         self._source_moves: dict[str, SourceOutputDrift | None] = {}
         if options.custom_ops or options.provider:
-            from onnxlint.runtime.extensions import why_extensions_unusable
+            from onnxlint.runtime.extensions import why_libraries_or_provider_fail
 
-            if problem := why_extensions_unusable(options.custom_ops, options.provider):
+            if problem := why_libraries_or_provider_fail(options.custom_ops, options.provider):
                 raise SettingsError(problem)
         if not options.runtime:
             self._raise_if_rules_selected(registry.RUNTIME_RULES, "loads the model", "runtime")
@@ -66,7 +66,7 @@ class JobFactory:
 
     @cached_property
     def variant_pairer(self) -> "VariantPairer":
-        """Finds each variant's source, and each source's variants."""
+        """The helper that pairs each variant, such as an fp16 or int8 copy, with the model it was made from."""
         from onnxlint.repository.families import VariantPairer
 
         return VariantPairer(self._untracked)
@@ -86,9 +86,9 @@ class JobFactory:
             )
 
     def make_job(self, config: Config, path: str, file: str | None) -> Job:
-        """Make one model's job.
+        """Combine the options and the config into the settings for one model.
 
-        `path` is what the config and the revision know the model by, and `file` is where it lies, if anywhere.
+        `path` is the model's name in the config and in git. `file` is where it is on disk, or None.
         """
         options = self.options
         if not (self._targets or config.has_targets):
@@ -96,7 +96,7 @@ class JobFactory:
         if not (self._expect or config.expect):
             self._raise_if_rules_selected(registry.EXPECT_RULES, "checks for a precision", "expect")
         skip_pointers = options.skip_pointers or config.skip_pointers
-        variant = self._find_variant_info(config, path, file) if options.needs_measuring or self._against else None
+        variant = self._find_source_model_info(config, path, file) if options.needs_measuring or self._against else None
         request = self._make_measure_request(config, path, variant) if options.needs_measuring else None
         targets = self._targets or config.value_for_path(config.targets, path) or ()
         for_rules = RuleOptions(
@@ -104,7 +104,7 @@ class JobFactory:
             untracked=self._untracked or (),
             program=options.program,
             config_glob=f"/{relative_to(config.folder, path)}" if variant and config.path else None,
-            measure=_skip_unfetched_files(request, path) if request and skip_pointers else request,
+            measure=_request_without_unfetched_files(request, path) if request and skip_pointers else request,
             custom_ops=tuple(map(os.path.abspath, options.custom_ops)),
             targets=distinct_runtime_names(targets),
             versioned_targets=with_ceilings(targets),
@@ -134,12 +134,13 @@ class JobFactory:
     def _is_the_reference_file(self, file: str | None) -> bool:
         return file is not None and isinstance(self.options.reference, str) and same_file(file, self.options.reference)
 
-    def _find_variant_info(self, config: Config, path: str, file: str | None) -> "VariantInfo | None":
-        """What is known of a model's source: the caller's reference, or else the config's, or else the one that its
-        name implies.
+    def _find_source_model_info(self, config: Config, path: str, file: str | None) -> "SourceModelInfo | None":
+        """Find out which model this one was made from; None if that does not apply.
+
+        The caller's `--reference` comes first, then the config, and then what the file's name implies.
         """
         from onnxlint.repository.families import MissingSourceError
-        from onnxlint.repository.source import VariantInfo
+        from onnxlint.repository.source import SourceModelInfo
 
         reference, moves = self.options.reference, self._source_moves
         if (
@@ -147,25 +148,29 @@ class JobFactory:
         ):  # a folder may hold it too
             return None
         if reference is not None:  # one comparison by hand may well be of two models that name their outputs otherwise
-            return VariantInfo(reference, False, moves, bool(self._against), self._locate_previous_source(reference))
+            return SourceModelInfo(
+                reference, False, moves, bool(self._against), self._locate_old_version_of_source(reference)
+            )
         try:
             found = self.variant_pairer.find_source_model(config, path)
         except SettingsError as error:
             if isinstance(error, MissingSourceError) and self._existed_at_revision(error.path):
-                return VariantInfo(None, is_by_name=False, moves=moves, missing=error.path)
+                return SourceModelInfo(None, is_by_name=False, moves=moves, missing=error.path)
             if self.options.needs_measuring:
                 raise
             return None
         if found is None:
             return (
                 None
-                if config.matching_entry(config.references, path)
-                else VariantInfo(None, is_by_name=True, moves=moves)
+                if config.glob_and_value_for_path(config.references, path)
+                else SourceModelInfo(None, is_by_name=True, moves=moves)
             )
-        return VariantInfo(*found, moves, self.options.needs_measuring, self._locate_previous_source(found.path))
+        return SourceModelInfo(
+            *found, moves, self.options.needs_measuring, self._locate_old_version_of_source(found.path)
+        )
 
-    def _make_measure_request(self, config: Config, path: str, variant: "VariantInfo | None") -> "MeasureRequest":
-        """What is to be measured, with the config's tolerance where the caller gave none."""
+    def _make_measure_request(self, config: Config, path: str, variant: "SourceModelInfo | None") -> "MeasureRequest":
+        """Build the settings for measuring one model, with the config's tolerance if the caller gave none."""
         from onnxlint.evaluate.request import MeasureRequest
 
         options = self.options
@@ -191,7 +196,7 @@ class JobFactory:
     def selected_rules(self, config: Config, path: str) -> frozenset[str]:
         """The rules that the flags and the config select for a model."""
         options = self.options
-        by_keys = _expect_and_target_rules(
+        by_keys = _rules_for_expect_and_targets(
             config.value_for_path(config.expect, path), config.value_for_path(config.targets, path) or ()
         )
         configured = registry.DEFAULT_RULES if config.select is None else config.select
@@ -201,7 +206,7 @@ class JobFactory:
         ignore = ignore.union(*(names for glob, names in config.per_file_ignores if config.glob_matches(glob, path)))
         # Only the caller turns on the rules that load or run the model, so that no config file can.
         rules = named - registry.RUNTIME_RULES - registry.MEASURED_RULES - registry.EXPECT_RULES - registry.TARGET_RULES
-        rules |= (named & by_keys) | _expect_and_target_rules(self._expect, self._targets)
+        rules |= (named & by_keys) | _rules_for_expect_and_targets(self._expect, self._targets)
         rules |= registry.RUNTIME_RULES if options.runtime else _NO_RULES
         rules |= registry.RULES_ENABLED_BY_MEASURE if options.needs_measuring else _NO_RULES
         rules = rules | registry.AGAINST_RULES if self._against else rules - registry.AGAINST_RULES
@@ -209,13 +214,13 @@ class JobFactory:
         rules -= _NO_RULES if self._against and options.needs_measuring else registry.DRIFT_RULES
         return rules - ignore
 
-    def locate_previous_version(self, path: str) -> "PreviousLocation | None":
+    def locate_previous_version(self, path: str) -> "PreviousVersionLocation | None":
         """Where a model's last version is to be found, if `--against` is given."""
         if not isinstance(against := self._against, str):
             return against
         if path == IN_MEMORY_PATH:
             raise SettingsError(f"`{against}` is no file; to compare a model in memory with a revision, give its path=")
-        from onnxlint.repository.previous import PreviousLocation
+        from onnxlint.repository.previous import PreviousVersionLocation
         from onnxlint.repository.revision import RevisionResolver
 
         self._revisions = self._revisions or RevisionResolver(against, may_fetch=self.options.may_fetch)
@@ -224,10 +229,10 @@ class JobFactory:
         except GitError as error:
             subject = path if os.path.basename(path) else "this folder"
             raise SettingsError(f"{subject} cannot be compared with `{against}`: {error}") from error
-        return PreviousLocation(against, revision, revision.name_in_repository(path))
+        return PreviousVersionLocation(against, revision, revision.path_in_repository(path))
 
-    def _locate_previous_source(self, source: str) -> "PreviousLocation | None":
-        """Where the last version of a model's source is.
+    def _locate_old_version_of_source(self, source: str) -> "PreviousVersionLocation | None":
+        """Locate the source model as it was at the git revision that `--against` names.
 
         None without a revision, or if the source is outside the repository, as one that `--reference` names may be.
         """
@@ -238,7 +243,7 @@ class JobFactory:
 
     def _commit_against(self, model: str) -> str | None:
         """The commit that a model is compared with, if there is one."""
-        if (against := self._locate_previous_source(model)) is None:
+        if (against := self._locate_old_version_of_source(model)) is None:
             return None
         from onnxlint.repository.revision import Revision
 
@@ -248,7 +253,7 @@ class JobFactory:
         from onnxlint.repository.revision import Revision
         from onnxlint.repository.stored import exists_at_revision
 
-        against = self._locate_previous_source(source)
+        against = self._locate_old_version_of_source(source)
         return (
             against is not None
             and isinstance(against.source, Revision)
@@ -265,7 +270,7 @@ class JobFactory:
             raise SettingsError(f"{min(idle)} {does}, so it needs {self._spell(option)}")
 
     def load_baseline(self, config: Config, model: str) -> Baseline | None:
-        """The baseline that applies to a model. Each is read once."""
+        """Load the baseline file of accepted findings that applies to a model, if any. Each is read once."""
         options = self.options
         named = config.baseline if options.baseline is None else options.baseline
         if options.writes_baseline or named == "" or not (named or options.reads_default_baseline):
@@ -276,32 +281,33 @@ class JobFactory:
                 raise SettingsError(f"the commit would leave {DEFAULT_NAME} behind; run `git add` on it")
             self._baselines[key] = Baseline.read(path, may_be_missing=options.accepts or not named)
             if options.accepts:  # before the run, so that a change which is made again is recorded again
-                self._baselines[key].drop_merged_changes()
+                self._baselines[key].drop_merged_change_entries()
             self._baselines[key].follow_renames(self._commit_against(model))
         return self._baselines[key]
 
 
-def _parse_against(against: "str | os.PathLike[str] | bytes") -> "PreviousLocation | str":
+def _parse_against(against: "str | os.PathLike[str] | bytes") -> "PreviousVersionLocation | str":
     """Interpret `--against` as a model to compare with, or else as a revision.
 
     A revision wins over a file of the same name, since a pull request could add a file `HEAD`.
     """
     from onnxlint.model import textforms
-    from onnxlint.repository.previous import PreviousLocation
+    from onnxlint.repository.previous import PreviousVersionLocation
 
     if isinstance(against, bytes):
-        return PreviousLocation(IN_MEMORY_PATH, against)
+        return PreviousVersionLocation(IN_MEMORY_PATH, against)
     if not isinstance(against, str):
-        return PreviousLocation(os.fsdecode(against), os.fsdecode(against))
+        return PreviousVersionLocation(os.fsdecode(against), os.fsdecode(against))
     is_named_as_model = against.lower().endswith(".onnx") or textforms.text_form_for_path(against)
     if (is_named_as_model or os.path.isfile(against)) and not find_commit(os.curdir, against):
-        return PreviousLocation(against, against)
+        return PreviousVersionLocation(against, against)
     return against
 
 
-def _skip_unfetched_files(request: "MeasureRequest", path: str) -> "MeasureRequest":
-    """A copy of the request that lists the samples and the reference which are only pointers, and drops such a
-    reference.
+def _request_without_unfetched_files(request: "MeasureRequest", path: str) -> "MeasureRequest":
+    """A copy of the request that skips files which are only pointers, such as Git LFS's, and not data.
+
+    Such samples and such a reference are listed in `unfetched`, and the reference is dropped.
     """
     from onnxlint.model.sample_names import first_samples
     from onnxlint.model.sniff import why_unfetched
@@ -314,5 +320,5 @@ def _skip_unfetched_files(request: "MeasureRequest", path: str) -> "MeasureReque
     )
 
 
-def _expect_and_target_rules(expect: str | None, targets: tuple[str, ...]) -> frozenset[str]:
+def _rules_for_expect_and_targets(expect: str | None, targets: tuple[str, ...]) -> frozenset[str]:
     return (registry.EXPECT_RULES if expect else _NO_RULES) | (registry.TARGET_RULES if targets else _NO_RULES)

@@ -47,7 +47,7 @@ class Options(NamedTuple):
 
     @property
     def needs_measuring(self) -> bool:
-        """Whether models are to be run: `measure` is set, or an option that is of no use without a run."""
+        """Whether models are to be run: `measure` is set, or an option that implies it, such as `inputs`."""
         return self.measure or bool(self.inputs or self.convert or self.provider) or self.reference is not None
 
     def validate(self, spell: OptionSpeller) -> None:

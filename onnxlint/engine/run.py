@@ -11,7 +11,7 @@ from onnxlint.analysis.facts.rounding import computes_in_16_bits
 from onnxlint.analysis.typecheck.checker import typecheck
 from onnxlint.ir.build import build_program
 from onnxlint.model.model import Model
-from onnxlint.report.checks import check_statuses
+from onnxlint.report.checks import statuses_of_checks
 from onnxlint.report.results import CheckStatus, FileReport, Overview, SkipReason
 from onnxlint.repository.config import AllowEntry
 from onnxlint.rules.base import Evidence, RuleOptions
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from onnxlint.report.measured import MeasurementReport
     from onnxlint.repository.baseline import BaselineEntry
     from onnxlint.repository.known import BaselineMatcher
-    from onnxlint.repository.previous import PreviousLocation
-    from onnxlint.repository.source import VariantInfo
+    from onnxlint.repository.previous import PreviousVersionLocation
+    from onnxlint.repository.source import SourceModelInfo
 
 # What only a finding or a fix needs is imported where it is used, to keep a clean check quick.
 
@@ -40,8 +40,8 @@ class Job(NamedTuple):
     allow: Mapping[int, AllowEntry] = {}  # those for this file, by their place in the config
     baseline: Sequence[BaselineEntry] = ()  # its entries for this file
     options: RuleOptions = RuleOptions()
-    against: PreviousLocation | None = None
-    variant: VariantInfo | None = None  # if it has a source, or may have had one
+    against: PreviousVersionLocation | None = None
+    variant: SourceModelInfo | None = None  # if it has a source, or may have had one
     mode: Literal["check", "fix", "diff"] = "check"
     unsafe: bool = False
     retype_outputs: bool = False
@@ -64,14 +64,22 @@ Task = tuple[str, Job]  # a model's path, and its job
 
 
 class CheckSession:
-    """Checks one model under the user's allowances and baseline, holds its report, and repairs it on request."""
+    """Checks one model, holds its report, and repairs it on request.
+
+    Findings that the config allows, or that the baseline file lists, are not reported.
+    """
 
     def __init__(self, model: Model, job: Job, path: str, evidence: Evidence) -> None:
         self.model, self.job = model, job
         self.allowances_used: set[int] = set()
         self._known: BaselineMatcher | None = None
         self._checker = ModelChecker(
-            job.rules, job.options, evidence, self._is_waived, self._is_reported, job.writes_baseline
+            job.rules,
+            job.options,
+            evidence,
+            self._is_ignored_and_not_in_baseline,
+            self._is_reported,
+            job.writes_baseline,
         )
         self.lint = self._checker.lint_and_run(model)
         self.findings = self._reported_findings(self.lint)
@@ -86,24 +94,27 @@ class CheckSession:
             has_rules=bool(job.rules),
             allowances_used=frozenset(self.allowances_used),
             measured=self._measurement_report(self.lint, None),
-            checks=self._check_statuses(self.lint, list(self.findings.values())),
+            checks=self._status_of_each_check(self.lint, list(self.findings.values())),
             overview=self._precision_overview(self.lint),
             changes=self._changes_since_last_version(self.lint),
             source=other.path if (other := evidence.source or evidence.lost_source) else None,
-            size=self._model_size_if_shown(model),
+            size=self._file_size_for_report(model),
         )
 
-    def _model_size_if_shown(self, model: Model) -> int | None:
+    def _file_size_for_report(self, model: Model) -> int | None:
         if not (self.job.options.measure or self.job.against):  # nothing shows it
             return None
         from onnxlint.analysis.interface.versions import file_size_with_data
 
         return file_size_with_data(model)
 
-    def _check_statuses(self, result: LintResult, findings: list[Finding]) -> tuple[CheckStatus, ...]:
-        """The status of each check. A variant's `reference` check also covers its interface."""
+    def _status_of_each_check(self, result: LintResult, findings: list[Finding]) -> tuple[CheckStatus, ...]:
+        """Whether each check passed, failed or was skipped.
+
+        If the model's inputs or outputs differ from its source model's, the `reference` check fails.
+        """
         if (source := result.evidence.source) is None:
-            return check_statuses(result, self.job.rules, findings)
+            return statuses_of_checks(result, self.job.rules, findings)
         from onnxlint.rules.interface_changed import SOURCE_ORIGIN_PREFIX
 
         misfits = [
@@ -111,7 +122,7 @@ class CheckSession:
         ]
         checks = {
             check.name: check
-            for check in check_statuses(result, self.job.rules, [f for f in findings if f not in misfits])
+            for check in statuses_of_checks(result, self.job.rules, [f for f in findings if f not in misfits])
         }
         if misfits:
             checks["reference"] = CheckStatus("reference", "failed", f"{misfits[0].rule}: {misfits[0].message}")
@@ -131,8 +142,9 @@ class CheckSession:
         )
 
     def _reference_label(self, result: LintResult) -> str | None:
-        """The name of the reference in the evidence. It serves where no option names one, as for a model being
-        converted.
+        """The label of the model that this one was compared with, or None.
+
+        The report uses it when no option names a reference, as during a conversion.
         """
         return result.evidence.reference.label if result.evidence.reference else None
 
@@ -162,7 +174,7 @@ class CheckSession:
     def _is_reported(self, problem: Problem) -> bool:
         return not self._is_allowed_or_unselected(problem) and not self._is_in_baseline(problem)
 
-    def _is_waived(self, problem: Problem) -> bool:
+    def _is_ignored_and_not_in_baseline(self, problem: Problem) -> bool:
         return self._is_allowed_or_unselected(problem) and not self._is_in_baseline(problem)
 
     def _is_allowed_or_unselected(self, problem: Problem) -> bool:
@@ -179,7 +191,8 @@ class CheckSession:
     def _is_rule_selected(self, problem: Problem) -> bool:
         """Whether a problem's rule is selected.
 
-        If the source was found by name alone, `not-measured` counts only for a 16-bit model: nobody asked for that run.
+        If the source model was found only by its file name, the user did not ask for the comparison. The rule
+        `not-measured` then counts only for a 16-bit model.
         """
         if problem.rule == "not-measured" and self.job.is_source_found_by_name:
             return problem.rule in self.job.rules and self._computes_in_16_bits
@@ -221,7 +234,7 @@ class CheckSession:
             measured=self._measurement_report(
                 next((lint for lint in lints if lint.measurement), self.lint), repairs.lint
             ),
-            checks=self._check_statuses(repairs.lint, report.unfixed_findings),
+            checks=self._status_of_each_check(repairs.lint, report.unfixed_findings),
             overview=self._precision_overview(repairs.lint),
             changes=self._changes_since_last_version(repairs.lint),
         )
@@ -249,7 +262,10 @@ class CheckSession:
                 yield replace(finding, fixed=True, fix_summary="none of its own, as another fix has ended it")
 
     def repair_and_write(self, destination: str, progress: ByteProgress | None) -> FileReport:
-        """Repair the model, and write it to the destination if that changes anything there."""
+        """Repair the model, write it to `destination`, and return the report.
+
+        Nothing is written if nothing was fixed and `destination` is the model's own file.
+        """
         repaired, report = self.repair()
         if repaired is None and destination == report.path:
             return report

@@ -8,8 +8,8 @@ from onnxlint.runtime.emulation.runner import Feeds
 from onnxlint.runtime.inputs.draws import GeneratedInputKind, RandomInputRecipe
 
 
-class CaseTrust(Enum):
-    """How far a case can be trusted to show a real fault."""
+class InputTrustLevel(Enum):
+    """How far a failure on a set of inputs can be trusted to show a real fault in the model."""
 
     SAMPLE = auto()  # the user gave it
     PLAUSIBLE = auto()  # it was generated, and a caller might well send the like
@@ -20,7 +20,7 @@ class InputCase(NamedTuple):
     """One set of inputs for a model: a user's sample, or generated numbers."""
 
     feeds: Feeds  # rounded to the types of the model's inputs
-    trust: CaseTrust = CaseTrust.PLAUSIBLE
+    trust: InputTrustLevel = InputTrustLevel.PLAUSIBLE
     label: str = ""  # a sample's file, or the use of the model that the case stands for
     recipe: RandomInputRecipe | None = None  # by which it was drawn
     unrounded: Feeds = MappingProxyType({})  # a sample's own numbers, where the input's type does not hold them
@@ -28,11 +28,11 @@ class InputCase(NamedTuple):
 
     @property
     def is_generated(self) -> bool:
-        return self.trust is not CaseTrust.SAMPLE
+        return self.trust is not InputTrustLevel.SAMPLE
 
     @property
     def is_plain_random_input(self) -> bool:
-        """Whether it is one of the ordinary generated cases, which differ only by chance."""
+        """Whether the inputs are ordinary random ones: neither a user's sample, nor made for a special test."""
         return self.is_generated and not self.label
 
     @property

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from onnxlint.evaluate.evaluator import Evaluator
-from onnxlint.evaluate.excuses import is_within_noise
+from onnxlint.evaluate.excuses import is_within_noise_margin
 from onnxlint.evaluate.explain.departure import overrides_restoring_constants
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.reference import ReferenceModel
@@ -49,7 +49,7 @@ def find_culprits(evaluator: Evaluator, reference: ReferenceModel, exact: Baseli
         log.debug(
             "with %d of the model's constants, the reference's gap goes from %.3g to %.3g", len(some), gap.error, left
         )
-        return math.isfinite(left) and not is_within_noise(gap.error, left)
+        return math.isfinite(left) and not is_within_noise_margin(gap.error, left)
 
     suspects = list(replacements)
     if suspects and close_the_gap(suspects):

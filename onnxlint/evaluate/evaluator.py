@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate.cases import InputCase
-from onnxlint.evaluate.excuses import EXCUSES, Pinned, error_of_noise_pair, mark_masked_positions
+from onnxlint.evaluate.excuses import EXCUSES, Pinned, error_between_noisy_runs, mark_masked_positions
 from onnxlint.evaluate.judge.verdict import (
     NO_OUTPUTS,
     ComparisonPolicy,
-    Excuse,
+    DifferenceExcuse,
     OutputPair,
     Verdict,
     judge_output_pairs,
@@ -28,8 +28,8 @@ from onnxlint.evaluate.run import (
     is_small_model,
 )
 from onnxlint.ir.graph import Value
-from onnxlint.runtime.emulation.cuts import GraphCut, name_in_cut, nodes_in_cut
-from onnxlint.runtime.emulation.disturbances import weight_jitter_disturbances
+from onnxlint.runtime.emulation.cuts import GraphSlice, call_qualified_name, nodes_in_slice
+from onnxlint.runtime.emulation.disturbances import weight_noise_perturbations
 from onnxlint.runtime.emulation.overrides import EmulationOverrides
 from onnxlint.runtime.emulation.runner import Outputs
 from onnxlint.runtime.failures import FailureCause, RunError, RunFailure
@@ -41,27 +41,36 @@ _RUNS_IF_SMALL, _RUNS_IF_LARGE = 400, 60
 _MOST_SMALL_INPUT = 3 * 256 * 256  # numbers; with more, even few weights make for a slow run
 
 
-class WatchedValues(NamedTuple):
-    """The inner values that a run returns along with its outputs, so that excuses can compare them."""
+class WatchedInnerValues(NamedTuple):
+    """The intermediate tensors that a run also returns, to tell harmless differences from real errors.
+
+    They are the inputs and results of quantisers, and of discrete choices such as TopK.
+    """
 
     decisions: DiscreteChoices
     quantizers: QuantizerNoiseCheck
 
     @classmethod
-    def needed_by_excuses(cls, typing: TypeCheckResult, cut: GraphCut, excuses: Collection[Excuse]) -> "WatchedValues":
-        """Find the inner values of a cut that these excuses need to compare."""
-        nodes = nodes_in_cut(typing.program, cut)
+    def needed_for_comparison(
+        cls, typing: TypeCheckResult, cut: GraphSlice, excuses: Collection[DifferenceExcuse]
+    ) -> "WatchedInnerValues":
+        """Find the intermediate tensors to watch in the part of the graph `cut`.
+
+        `excuses` are the kinds of harmless difference that the comparison allows.
+        """
+        nodes = nodes_in_slice(typing.program, cut)
         return cls(
-            DiscreteChoices(typing, nodes), QuantizerNoiseCheck(nodes if Excuse.REDRAWN_NOISE in excuses else [])
+            DiscreteChoices(typing, nodes),
+            QuantizerNoiseCheck(nodes if DifferenceExcuse.REDRAWN_NOISE in excuses else []),
         )
 
     @property
     def values(self) -> list[Value]:
         return list(dict.fromkeys((*self.decisions.choices_and_operands, *self.quantizers.watched)))
 
-    def add_to_cut_outputs(self, cut: GraphCut) -> GraphCut:
-        """The cut, with the watched values as further outputs."""
-        return cut._replace(outputs=tuple(dict.fromkeys((*cut.outputs, *map(name_in_cut, self.values)))))
+    def cut_with_watched_outputs(self, cut: GraphSlice) -> GraphSlice:
+        """A copy of `cut`, a part of the graph, with the watched tensors as further outputs."""
+        return cut._replace(outputs=tuple(dict.fromkeys((*cut.outputs, *map(call_qualified_name, self.values)))))
 
 
 class Evaluator:
@@ -73,7 +82,7 @@ class Evaluator:
     def __init__(
         self,
         typing: TypeCheckResult,
-        cut: GraphCut,
+        cut: GraphSlice,
         policy: ComparisonPolicy,
         counter: RunCounter | None = None,
         sums_in_16_bits: frozenset[str] = frozenset(),
@@ -81,9 +90,9 @@ class Evaluator:
     ) -> None:
         self.typing, self.cut, self.policy = typing, cut, policy
         self.outputs, self.tolerance, self.goal = cut.outputs, policy.tolerance, policy.repair_error_goal
-        self.watched = WatchedValues.needed_by_excuses(typing, cut, policy.excuses)
+        self.watched = WatchedInnerValues.needed_for_comparison(typing, cut, policy.excuses)
         self.runs = ModelRunner(
-            typing, self.watched.add_to_cut_outputs(cut), counter or RunCounter(), sums_in_16_bits, seconds
+            typing, self.watched.cut_with_watched_outputs(cut), counter or RunCounter(), sums_in_16_bits, seconds
         )
         self.is_small = is_small_model(typing)
         self.changed_shapes: dict[Value, None] = {}  # the decisions on a shape that have tipped over in some run
@@ -93,7 +102,7 @@ class Evaluator:
         ] = {}  # the case is held, so that its id stays its own
 
     def record_input_size(self, numbers: int) -> None:
-        """Record how many numbers the inputs hold, since a search gets fewer runs if they are many."""
+        """Note how many elements the inputs have. With many, a search for an error's cause gets fewer runs."""
         self.is_small &= numbers <= _MOST_SMALL_INPUT
 
     def begin_step(self, step: str, *, is_search: bool = True) -> None:
@@ -107,7 +116,10 @@ class Evaluator:
 
     @property
     def has_search_runs_left(self) -> bool:
-        """Whether the current search has runs left to start another test, which may take several."""
+        """Whether the current search for a cause or a repair is still within its budget of model runs.
+
+        It is asked before each new test, which may itself take several runs.
+        """
         if self._spent >= self._search_run_budget:
             log.debug("the search stops: it has had its %d runs", self._search_run_budget)
         return self._spent < self._search_run_budget
@@ -131,16 +143,26 @@ class Evaluator:
             raise RunError(FailureCause.SEARCH_OVER, f"{self._spent - 1} runs")
         results = self.runs.try_run_each(version, [case.feeds for case in baseline.cases])
         outputs = [result for result in results if not isinstance(result, RunFailure)]
-        return self.judge_with_excuses(baseline, outputs, version) if len(outputs) == len(results) else (NO_OUTPUTS, [])
+        return (
+            self.judge_and_return_output_pairs(baseline, outputs, version)
+            if len(outputs) == len(results)
+            else (NO_OUTPUTS, [])
+        )
 
     def judge_outputs(self, baseline: Baseline, outputs: Sequence[Outputs]) -> Verdict:
-        """Judge existing outputs against the baseline. Excuses that would need another run do not apply."""
-        return self.judge_with_excuses(baseline, outputs, None)[0]
+        """Compare outputs that are already computed with the baseline's, and return the verdict.
 
-    def judge_with_excuses(
+        A difference is not excused if showing it to be harmless would take a rerun in the same configuration.
+        """
+        return self.judge_and_return_output_pairs(baseline, outputs, None)[0]
+
+    def judge_and_return_output_pairs(
         self, baseline: Baseline, outputs: Sequence[Outputs], version: RunConfiguration | None
     ) -> tuple[Verdict, list[OutputPair]]:
-        """Judge outputs against the baseline, applying each excuse in turn. Returns the verdict and the final pairs."""
+        """Compare outputs with the baseline's, discounting each kind of difference that the policy excuses.
+
+        Returns the verdict, and the pairs of expected and actual outputs as they were finally compared.
+        """
         trial = _ExcuseContext(self, baseline, version)
         pairs = [OutputPair(*each) for each in zip(baseline.cases, baseline.outputs, outputs, strict=True)]
         verdicts = judge_output_pairs(pairs, trial.names, self.policy).by_case
@@ -159,18 +181,21 @@ class Evaluator:
         return verdict, pairs
 
     def error_from_weight_jitter(self, case: InputCase) -> float:
-        """How far the outputs move on a case if the weights are jittered by half a step of their type."""
+        """The output error on a case when the weights get random noise of up to half a 16-bit rounding step."""
         jittered = self.exact_and_jittered_outputs(case)
-        return error_of_noise_pair(_ExcuseContext(self, Baseline([], []), None), jittered) if jittered else 0.0
+        return error_between_noisy_runs(_ExcuseContext(self, Baseline([], []), None), jittered) if jittered else 0.0
 
     def exact_and_jittered_outputs(self, case: InputCase) -> OutputPair | None:
-        """The exact outputs on a case, paired with those for weights that are off by half a rounding step."""
+        """The unrounded model's outputs on a case, without and with random noise on its weights; or None.
+
+        The noise is up to half a 16-bit rounding step.
+        """
         if id(case) not in self._jittered:
             self._jittered[id(case)] = case, self._run_with_jittered_weights(case)
         return self._jittered[id(case)][1]
 
     def _run_with_jittered_weights(self, case: InputCase) -> OutputPair | None:
-        if not (disturbances := weight_jitter_disturbances(self.typing)):
+        if not (disturbances := weight_noise_perturbations(self.typing)):
             return None
         version, calm = (
             RunConfiguration((), EmulationOverrides(disturbances=disturbances)),
@@ -181,13 +206,13 @@ class Evaluator:
             return None
         # A choice that the jitter tips over is no noise of the numbers.
         trial, pair = _ExcuseContext(self, calm, version), OutputPair(case, calm.outputs[0], shaken)
-        for excuse in (Excuse.MASKED, Excuse.REDRAWN_NOISE, Excuse.NEAR_TIES):
+        for excuse in (DifferenceExcuse.MASKED, DifferenceExcuse.REDRAWN_NOISE, DifferenceExcuse.NEAR_TIES):
             pair = EXCUSES[excuse].apply(trial, pair, judge_output_pairs([pair], trial.names, self.policy)) or pair
         return pair
 
 
 class _ExcuseContext:
-    """Gives the excuses what they need to know about one comparison, and reruns its cases for them."""
+    """Gives the checks for harmless differences the details of one comparison, and reruns its inputs."""
 
     def __init__(self, evaluator: Evaluator, baseline: Baseline, version: RunConfiguration | None) -> None:
         self._evaluator, self._version = evaluator, version
@@ -216,11 +241,24 @@ class _ExcuseContext:
         return self._baseline.exact[self._case_index(pair)] if self._baseline.exact else None
 
 
-def _record_excuse_in_verdict(before: Verdict, after: Verdict, excuse: Excuse) -> Verdict:
-    """The verdict `after`, with the earlier excuses recorded in it, and this one too if it changed the result."""
-    has_mattered = (before.failed, before.harm, before.unjudged) != (after.failed, after.harm, after.unjudged)
+def _record_excuse_in_verdict(before: Verdict, after: Verdict, excuse: DifferenceExcuse) -> Verdict:
+    """A copy of the verdict `after` that lists the excuses (kinds of harmless difference) applied so far.
+
+    They are those of `before`, plus `excuse` if it changed the result.
+    """
+    has_mattered = (before.failed, before.worst_error, before.unjudged) != (
+        after.failed,
+        after.worst_error,
+        after.unjudged,
+    )
     if has_mattered:
-        log.debug("excused, from %.3g to %.3g: %s, as %s", before.harm, after.harm, excuse, EXCUSES[excuse].words)
+        log.debug(
+            "excused, from %.3g to %.3g: %s, as %s",
+            before.worst_error,
+            after.worst_error,
+            excuse,
+            EXCUSES[excuse].words,
+        )
     return after._replace(
         excuses=(*before.excuses, excuse) if has_mattered else before.excuses, raw_error=before.raw_error
     )

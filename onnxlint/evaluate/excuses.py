@@ -14,10 +14,10 @@ from onnxlint.analysis.facts.idioms.masks import CLAMPED_MASK, flag_masked_score
 from onnxlint.analysis.facts.idioms.steering import flows_into_shape_input
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate.judge.errors import Array, root_mean_square
-from onnxlint.evaluate.judge.slices import can_compare_by_slice, significance_threshold, zero_out_non_finite
+from onnxlint.evaluate.judge.slices import can_compare_by_slice, min_magnitude_that_matters, zero_out_non_finite
 from onnxlint.evaluate.judge.verdict import (
     ComparisonPolicy,
-    Excuse,
+    DifferenceExcuse,
     NoiseAllowance,
     OutputPair,
     Place,
@@ -28,7 +28,7 @@ from onnxlint.evaluate.near_ties import DiscreteChoices
 from onnxlint.evaluate.quantizer_noise import QuantizerNoiseCheck
 from onnxlint.evaluate.request import QUANTIZED_TOLERANCE
 from onnxlint.ir.graph import Value
-from onnxlint.runtime.emulation.cuts import name_in_cut
+from onnxlint.runtime.emulation.cuts import call_qualified_name
 from onnxlint.runtime.emulation.runner import Outputs
 
 Pinned = Mapping[str, Array]  # values that are fed, in place of being computed
@@ -41,7 +41,7 @@ _MOST_AXES_OF_TOKENS = 3  # with more, a row is a line of an image
 
 
 class ExcuseContext(Protocol):
-    """The interface through which an excuse learns about the current comparison, and reruns its cases."""
+    """What an excuse, a check that a difference is harmless, can read and rerun of a comparison."""
 
     typing: TypeCheckResult
     policy: ComparisonPolicy
@@ -54,13 +54,16 @@ class ExcuseContext(Protocol):
         """Rerun the pair's case, feeding the `pinned` inner values instead of computing them. None if that fails."""
 
     def exact_and_jittered_outputs(self, pair: OutputPair) -> OutputPair | None:
-        """The model's exact outputs on the pair's case, paired with those after jittering weights by half a step."""
+        """The unrounded model's outputs on the pair's inputs, without and with random noise on its weights.
+
+        The noise is up to half a 16-bit rounding step.
+        """
 
     def exact_baseline_outputs(self, pair: OutputPair) -> Outputs | None:
         """The outputs of the baseline model on the pair's case with nothing rounded, if they are known."""
 
 
-def is_within_noise(error: float, noise: float) -> bool:
+def is_within_noise_margin(error: float, noise: float) -> bool:
     """Whether an error is at most a few times `noise`, the error that one way of rounding was measured to give."""
     return error <= _BEYOND_NOISE * noise < math.inf
 
@@ -105,13 +108,16 @@ def _padded_positions(paddings: list[Array], found: Array) -> Array:
 
 
 def _excuse_masked_positions(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) -> OutputPair | None:
-    """Excuse masked positions, even in a pair that passes: a mask's huge numbers would drown a real error."""
+    """The pair with its padded and masked positions marked to be ignored; None if it has none.
+
+    This applies even to a pair that passes, since a mask's huge numbers would drown a real error.
+    """
     marked = mark_masked_positions(trial.typing, trial.names, pair)
     return marked if marked.masked else None
 
 
 def _excuse_changed_quantizer_noise(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) -> OutputPair | None:
-    if verdict.harm <= trial.policy.repair_error_goal or not (
+    if verdict.worst_error <= trial.policy.repair_error_goal or not (
         pinned := trial.quantizers.baseline_quantizer_outputs(pair.expected)
     ):
         return None
@@ -122,14 +128,14 @@ def _excuse_changed_quantizer_noise(trial: ExcuseContext, pair: OutputPair, verd
 def _excuse_near_ties(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) -> OutputPair | None:
     decisions, policy, settled = trial.decisions, trial.policy, None
     # Each choice that is put right may show further ones.
-    while verdict.harm > policy.repair_error_goal:
+    while verdict.worst_error > policy.repair_error_goal:
         flipped = decisions.flipped_choices(pair.expected, pair.actual)
         ties = [
             choice for choice in flipped if decisions.is_near_tie(choice, pair.expected, pair.actual, policy.tolerance)
         ]
         trial.changed_shapes |= dict.fromkeys(filter(flows_into_shape_input, ties))
         names = sorted(
-            {name_in_cut(choice) for choice in ties if choice not in trial.changed_shapes} - pair.pinned.keys()
+            {call_qualified_name(choice) for choice in ties if choice not in trial.changed_shapes} - pair.pinned.keys()
         )
         pinned = {name: pair.expected[name][0].astype(pair.actual[name][0].dtype) for name in names}
         if not pinned or (again := trial.rerun_with_pinned_values(pair, pinned)) is None:
@@ -139,7 +145,7 @@ def _excuse_near_ties(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) 
     return settled
 
 
-def _excuse_match_with_exact_run(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) -> OutputPair | None:
+def _excuse_if_exact_run_agrees(trial: ExcuseContext, pair: OutputPair, verdict: Verdict) -> OutputPair | None:
     exact = trial.exact_baseline_outputs(pair) if verdict.failed or verdict.unjudged else None
     if exact is None:
         return None
@@ -166,7 +172,7 @@ def _excuse_weight_jitter_noise(trial: ExcuseContext, pair: OutputPair, verdict:
     return pair._replace(allowance=allowance._replace(error=min(allowance.error, _NEVER_NOISE) if may_be_noise else 0))
 
 
-def error_of_noise_pair(trial: ExcuseContext, noise: OutputPair) -> float:
+def error_between_noisy_runs(trial: ExcuseContext, noise: OutputPair) -> float:
     """The error between two runs that differ only by noise; 0 if it is infinite, as for a changed shape."""
     marked = mark_masked_positions(trial.typing, trial.names, noise)
     error = judge_output_pairs([marked], trial.names, ComparisonPolicy(tolerance=math.inf)).error
@@ -175,7 +181,7 @@ def error_of_noise_pair(trial: ExcuseContext, noise: OutputPair) -> float:
 
 def _allowance_from_noise(trial: ExcuseContext, noise: OutputPair) -> NoiseAllowance:
     """How much difference is allowed, given a pair of outputs that differ only by noise."""
-    error, moves = error_of_noise_pair(trial, noise), {}
+    error, moves = error_between_noisy_runs(trial, noise), {}
     for place, calm, shaken in noise._replace(masked={}).expected_and_actual_arrays(trial.names):
         if can_compare_by_slice(calm, shaken):
             moves[place] = _SLICE_BEYOND_NOISE * np.subtract(*zero_out_non_finite(calm, shaken), dtype=np.float64)
@@ -196,18 +202,21 @@ def _excuse_quantization_noise(trial: ExcuseContext, pair: OutputPair, verdict: 
 
 
 def _allowed_elementwise_error(old: Array, new: Array, limit: float) -> Array:
-    """The error allowed for each element: a few times the typical one, but 0 in a row whose error is past `limit`."""
+    """The error allowed for each element: a few times the RMS error of the whole array.
+
+    It is 0 throughout a row whose relative error is above `limit`.
+    """
     is_lost = np.zeros((), bool)
     if old.ndim <= _MOST_AXES_OF_TOKENS:
         sizes, errors = (
             np.sqrt(np.square(each, dtype=np.float64).mean(-1, keepdims=True)) for each in (old, old - new)
         )
-        is_lost = (sizes >= significance_threshold(old)) & (errors > limit * sizes)
+        is_lost = (sizes >= min_magnitude_that_matters(old)) & (errors > limit * sizes)
     return np.broadcast_to(np.where(is_lost, 0, _BEYOND_NOISE * root_mean_square(old - new)), old.shape)
 
 
 class ExcuseCondition(NamedTuple):
-    """When an excuse holds: in words for the log, and as the function that applies it."""
+    """One rule for ignoring a harmless difference: its wording for the log, and the function for it."""
 
     words: str
     apply: Callable[[ExcuseContext, OutputPair, Verdict], OutputPair | None]
@@ -215,28 +224,28 @@ class ExcuseCondition(NamedTuple):
 
 # In the order in which they are tried.
 EXCUSES = {
-    Excuse.MASKED: ExcuseCondition(
+    DifferenceExcuse.MASKED: ExcuseCondition(
         "the number is a masked score, or lies where an input that masks attention scores marks padding",
         _excuse_masked_positions,
     ),
-    Excuse.REDRAWN_NOISE: ExcuseCondition(
+    DifferenceExcuse.REDRAWN_NOISE: ExcuseCondition(
         "each quantiser's operand is off by less than the noise that the quantiser adds anyway",
         _excuse_changed_quantizer_noise,
     ),
-    Excuse.NEAR_TIES: ExcuseCondition(
+    DifferenceExcuse.NEAR_TIES: ExcuseCondition(
         "a few choices tip over, though their operands are within the tolerance", _excuse_near_ties
     ),
-    Excuse.EXACT_ARITHMETIC: ExcuseCondition(
-        "the outputs are those that the original gives unrounded", _excuse_match_with_exact_run
+    DifferenceExcuse.EXACT_ARITHMETIC: ExcuseCondition(
+        "the outputs are those that the original gives unrounded", _excuse_if_exact_run_agrees
     ),
-    Excuse.BASELINE_NOISE: ExcuseCondition(
+    DifferenceExcuse.BASELINE_NOISE: ExcuseCondition(
         "the original is about as far from its own exact outputs", _excuse_baseline_rounding
     ),
-    Excuse.OWN_NOISE: ExcuseCondition(
+    DifferenceExcuse.OWN_NOISE: ExcuseCondition(
         "jittering the weights by half a step does about as much, to a slice or on generated inputs",
         _excuse_weight_jitter_noise,
     ),
-    Excuse.QUANTIZATION_NOISE: ExcuseCondition(
+    DifferenceExcuse.QUANTIZATION_NOISE: ExcuseCondition(
         "a small slice is no further off than the rest, or generated inputs fall short of a collapse",
         _excuse_quantization_noise,
     ),

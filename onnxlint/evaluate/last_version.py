@@ -13,9 +13,9 @@ from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.result import describe_cases
 from onnxlint.evaluate.run import DEPLOYED, RunCounter
-from onnxlint.evaluate.twin import ExactTwin, whole_cut_for_samples
+from onnxlint.evaluate.twin import UnroundedModelRunner, whole_model_cut_for_samples
 from onnxlint.model.errors import MeasurementInputError
-from onnxlint.runtime.emulation.cuts import GraphCut, whole_model_cut
+from onnxlint.runtime.emulation.cuts import GraphSlice, whole_model_slice
 from onnxlint.runtime.failures import RunError
 
 
@@ -31,23 +31,23 @@ class OutputDriftResult(NamedTuple):
 
 
 def measure_output_drift(typing: TypeCheckResult, old: ReferenceModel, request: MeasureRequest) -> OutputDriftResult:
-    """Compare a model's outputs with those of its last version.
+    """Run a model and its last version on the same inputs, and return how far their outputs differ.
 
-    If either does not run, that is recorded and not raised, since the change may be the one that mends it.
+    If either fails to run, the failure is returned and not raised: the new version may be the fix for it.
     """
     policy = policies.last_version_policy(typing, request)
     try:
         samples = list(read_samples(request, typing.program))
-        cut = _with_common_outputs(whole_cut_for_samples(typing, samples), old)
+        cut = _keep_outputs_shared_with_old(whole_model_cut_for_samples(typing, samples), old)
         evaluator = Evaluator(typing, cut, policy, RunCounter(request.progress))
         evaluator.begin_step("comparing with the last version", is_search=False)
-        twin = ExactTwin(evaluator, wants_peaks=False)
-        exact = twin.run_samples_and_usage_cases(samples)
+        twin = UnroundedModelRunner(evaluator, wants_peaks=False)
+        exact = twin.run_samples_and_realistic_cases(samples)
         baseline = old.run_as_baseline(evaluator, exact.cases, old.as_deployed)
         twin.require_comparable_outputs(baseline, is_own=False)
         rounds = computes_in_16_bits(typing.program, typing.types)
         outputs = evaluator.runs.run_cases(DEPLOYED, exact.cases) if rounds else exact.outputs
-        verdict, _ = evaluator.judge_with_excuses(baseline, outputs, DEPLOYED)
+        verdict, _ = evaluator.judge_and_return_output_pairs(baseline, outputs, DEPLOYED)
     except MeasurementInputError as error:
         return OutputDriftResult(policy.tolerance, failure=error.problem)
     except RunError as error:
@@ -63,7 +63,10 @@ def measure_output_drift(typing: TypeCheckResult, old: ReferenceModel, request: 
     return OutputDriftResult(policy.tolerance, verdict, movement, describe_cases(exact.cases), is_generated=not samples)
 
 
-def _with_common_outputs(cut: GraphCut, old: ReferenceModel) -> GraphCut:
-    """The cut, with only the outputs that the old version has too. With no name in common, all stay."""
-    known = whole_model_cut(old.typing.program).outputs
+def _keep_outputs_shared_with_old(cut: GraphSlice, old: ReferenceModel) -> GraphSlice:
+    """A copy of `cut`, the part of the graph to run, with only the outputs that the old version has too.
+
+    If they have no output name in common, all outputs stay.
+    """
+    known = whole_model_slice(old.typing.program).outputs
     return cut._replace(outputs=tuple(name for name in cut.outputs if name in known) or cut.outputs)

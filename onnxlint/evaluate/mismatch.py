@@ -9,22 +9,22 @@ from onnxlint.analysis.facts.quantized.quantizers import is_quantized
 from onnxlint.analysis.interface.versions import SourceOutputDrift, VariantSourceModel, hash_model_and_data
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate.culprits import find_culprits
-from onnxlint.evaluate.excuses import is_within_noise
-from onnxlint.evaluate.explain.departure import first_value_off_reference
+from onnxlint.evaluate.excuses import is_within_noise_margin
+from onnxlint.evaluate.explain.departure import first_value_unlike_reference
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.last_version import measure_output_drift
 from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.result import Measurement, ReferenceMismatch
 from onnxlint.evaluate.run import Baseline, RunConfiguration
-from onnxlint.evaluate.twin import ExactTwin
+from onnxlint.evaluate.twin import UnroundedModelRunner
 from onnxlint.evaluate.weights import WeightMatcher, WeightRelation
 from onnxlint.ir.graph import Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import HALVES
 from onnxlint.runtime.emulation.disturbances import MAX_HAND_WRITTEN_ELEMENTS
 from onnxlint.runtime.emulation.overrides import EmulationOverrides
-from onnxlint.runtime.emulation.quantizers import stays_quantized
+from onnxlint.runtime.emulation.quantizers import always_needs_quantized_input
 from onnxlint.runtime.failures import RunError
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,10 @@ _LEAST_MOVE = 1e-3  # of a source's outputs; a new export that computes the same
 
 
 class StaleVariantEvidence(NamedTuple):
-    """The evidence, other than their outputs, that a variant was made from another version of its source."""
+    """Signs that a variant, such as an fp16 copy, was made from another version of its source model.
+
+    They do not rest on comparing the variant's outputs with the source's.
+    """
 
     move: SourceOutputDrift | None = None  # of the source, away from a variant that stayed as it was
     other_weights: Sequence[Value] = ()  # if the two could not be run
@@ -41,21 +44,21 @@ class StaleVariantEvidence(NamedTuple):
 
 
 def find_reference_mismatch(
-    twin: ExactTwin, reference: ReferenceModel, baseline: Baseline, exact: Baseline
+    twin: UnroundedModelRunner, reference: ReferenceModel, baseline: Baseline, exact: Baseline
 ) -> ReferenceMismatch | None:
-    """Find out whether a model differs from its reference by more than rounding.
+    """Find how a model differs from its reference by more than rounding; None if it does not.
 
-    `baseline` is the reference's run, and `exact` the twin's, in which only the stored numbers are rounded.
-
-    A tolerance is for rounding, so stale weights are a mismatch however little the outputs show of them.
+    `baseline` has the reference's outputs. `exact` has the model's own with unrounded arithmetic, so that only its
+    constants are rounded. The tolerance is meant for rounding, so weights from another version of the reference are a
+    mismatch however little they change the outputs.
     """
-    gap, _ = twin.evaluator.judge_with_excuses(baseline, exact.outputs, twin.version)
+    gap, _ = twin.evaluator.judge_and_return_output_pairs(baseline, exact.outputs, twin.version)
     if reference.is_converted and not gap.failed:
         return None
     weights = reference.weight_matcher_for(twin.typing)
     culprits: Sequence[Value] = ()
     if not weights.constants_with_relation(WeightRelation.STALE):
-        if not (gap.failed or _may_have_other_constants(twin, weights, baseline, gap)):
+        if not (gap.failed or _may_other_weights_explain_gap(twin, weights, baseline, gap)):
             return None
         culprits = () if gap.shapes else find_culprits(twin.evaluator, reference, exact, gap)
         if not culprits and _may_rounding_explain_gap(twin, reference, weights, baseline, gap):
@@ -65,19 +68,22 @@ def find_reference_mismatch(
     ) or weights.constants_with_relation(WeightRelation.RESCALED)
     # Quantised weights take the two apart long before a culprit does, so that place would mislead.
     wants_first = gap.failed and not (culprits and is_quantized(twin.typing.program))
-    first = first_value_off_reference(twin, reference, baseline, gap) if wants_first else None
+    first = first_value_unlike_reference(twin, reference, baseline, gap) if wants_first else None
     is_swapped = reference.is_16_bit and HALVES.isdisjoint(twin.typing.types.table.values())
     return ReferenceMismatch(
         gap, first, list(dict.fromkeys((*culprits, *others))), len(weights.relations_to_source), is_swapped, culprits
     )
 
 
-def _may_have_other_constants(twin: ExactTwin, weights: WeightMatcher, baseline: Baseline, gap: Verdict) -> bool:
-    """Whether a tolerated gap may come from other weights: it is not negligible, and learned numbers differ.
+def _may_other_weights_explain_gap(
+    twin: UnroundedModelRunner, weights: WeightMatcher, baseline: Baseline, gap: Verdict
+) -> bool:
+    """Whether `gap`, an output difference within the tolerance, may come from different weights.
 
-    An optimiser changes numbers too, as when it folds a norm into a bias, so that alone proves nothing.
+    It may if it is not negligible and some learned constants differ. Differing constants alone prove nothing: an
+    optimiser changes them too, as when it folds a norm into a bias.
     """
-    if gap.output is None or gap.error <= twin.evaluator.goal or weights.has_rescaled_integers:
+    if gap.output is None or gap.error <= twin.evaluator.goal or weights.has_rescaled_quantized_weights:
         return False
     others = (
         value.stored_tensor
@@ -91,18 +97,21 @@ def _may_have_other_constants(twin: ExactTwin, weights: WeightMatcher, baseline:
 
 
 def _may_rounding_explain_gap(
-    twin: ExactTwin, reference: ReferenceModel, weights: WeightMatcher, baseline: Baseline, gap: Verdict
+    twin: UnroundedModelRunner, reference: ReferenceModel, weights: WeightMatcher, baseline: Baseline, gap: Verdict
 ) -> bool:
-    """Whether rounding the reference's constants, as coarsely as the model has them, may account for the gap."""
+    """Whether rounded constants may account for `gap`, the model's output difference from its reference.
+
+    To tell, the reference is run with its constants rounded as coarsely as the model stores them.
+    """
     if gap.shapes:
         return False
-    if weights.has_undecodable_weights or any(map(stays_quantized, twin.typing.program.nodes())):
+    if weights.has_undecodable_weights or any(map(always_needs_quantized_input, twin.typing.program.nodes())):
         # No run can tell how much noise these add, so only the weights that can be read speak against it.
         is_all_foreign = bool(weights.relations_to_source) and len(
             weights.constants_with_relation(WeightRelation.FOREIGN)
         ) == len(weights.relations_to_source)
         return not (is_all_foreign or (gap.failed and weights.are_mostly_foreign))
-    if not (roundings := weights.source_rounding_disturbances()):
+    if not (roundings := weights.hooks_rounding_source_constants()):
         return False
     try:
         rounded = reference.run_as_baseline(
@@ -114,15 +123,16 @@ def _may_rounding_explain_gap(
     noise = twin.evaluator.judge_outputs(baseline, rounded.outputs)
     log.debug("the gap to the reference is %.3g, and rounding its weights gives %.3g", gap.error, noise.error)
     # A single slice may tip over by chance, and one constant that is rounded outward may overflow.
-    return math.isinf(noise.error) or is_within_noise(gap.error, noise.error)
+    return math.isinf(noise.error) or is_within_noise_margin(gap.error, noise.error)
 
 
 def find_stale_variant_evidence(
     typing: TypeCheckResult, source: VariantSourceModel, measurement: Measurement | None, request: MeasureRequest
 ) -> StaleVariantEvidence:
-    """Look for signs that a variant is stale: its source's outputs have changed while it stayed the same.
+    """Look for signs that a variant, such as an fp16 copy, is out of date with its source model.
 
-    If the two could not be run, their weights are compared too.
+    One sign is that the source's outputs have changed while the variant stayed the same. If the two models could not be
+    run, their weights are compared too.
     """
     if source.typing is None:
         return StaleVariantEvidence()
@@ -131,7 +141,7 @@ def find_stale_variant_evidence(
     if (
         move
         and not (measurement and measurement.mismatch)
-        and _has_source_caught_up(typing, source, reference, move, request)
+        and _has_source_moved_toward_variant(typing, source, reference, move, request)
     ):
         move = None
     if measurement and not measurement.failure and not source.why_not_run:
@@ -157,7 +167,7 @@ def _source_output_drift(source: VariantSourceModel, request: MeasureRequest) ->
     return source.moves[source.path]
 
 
-def _has_source_caught_up(
+def _has_source_moved_toward_variant(
     typing: TypeCheckResult,
     source: VariantSourceModel,
     reference: ReferenceModel,

@@ -14,7 +14,7 @@ from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
-from onnxlint.runtime.emulation.cuts import is_computed, name_in_cut, with_function_body_nodes
+from onnxlint.runtime.emulation.cuts import call_qualified_name, is_computed_at_run_time, with_function_body_nodes
 from onnxlint.runtime.emulation.runner import Outputs
 
 _FEW = 0.1  # of one node's decisions; a single one is always few
@@ -29,37 +29,44 @@ class DiscreteChoices:
     def __init__(self, typing: TypeCheckResult, needed: Collection[Node]) -> None:
         self.operands: dict[Value, list[Value]] = {}  # by the choice
         for node in with_function_body_nodes(needed):
-            floats = [v for v in node.inputs if typing.types.actual(v) in FLOATS and is_computed(v)]
+            floats = [v for v in node.inputs if typing.types.actual(v) in FLOATS and is_computed_at_run_time(v)]
             if node.op in traits.DECIDES and floats and node.outputs[-1].name:
                 self.operands[node.outputs[-1]] = floats
 
     @property
     def choices_and_operands(self) -> list[Value]:
-        """The choices and their operands, which both runs have to return."""
+        """The results of ops such as TopK, and their float inputs. Both compared runs have to return these."""
         return [value for choice, operands in self.operands.items() for value in (choice, *operands)]
 
     def flipped_choices(self, expected: Outputs, actual: Outputs) -> list[Value]:
-        """The choices that differ between two runs."""
-        known = (c for c, operands in self.operands.items() if all(name_in_cut(v) in expected for v in (c, *operands)))
+        """The results of ops such as TopK or ArgMax that differ between two runs."""
+        known = (
+            c
+            for c, operands in self.operands.items()
+            if all(call_qualified_name(v) in expected for v in (c, *operands))
+        )
         return [
             choice
             for choice in known
-            if not np.array_equal(*_expected_and_actual(choice, expected, actual), equal_nan=True)
+            if not np.array_equal(*_expected_and_actual_array(choice, expected, actual), equal_nan=True)
         ]
 
     def is_near_tie(self, choice: Value, expected: Outputs, actual: Outputs, tolerance: float) -> bool:
-        """Whether a choice differs in only a few places, and its operands agree within the tolerance."""
-        pairs = [_expected_and_actual(value, expected, actual) for value in self.operands[choice]]
+        """Whether the result of an op such as TopK differs between two runs only because scores nearly tie.
+
+        It must differ in only a few places, and the op's inputs must agree within the tolerance.
+        """
+        pairs = [_expected_and_actual_array(value, expected, actual) for value in self.operands[choice]]
         if all(_are_integers(old) for old, _ in pairs):  # such as positions: they tie exactly or not at all
             return False
         is_close = all(_is_close(old, new, tolerance) for old, new in pairs)
         return is_close and _are_few_choices_flipped(
-            choice.producer_op, *_expected_and_actual(choice, expected, actual)
+            choice.producer_op, *_expected_and_actual_array(choice, expected, actual)
         )
 
 
-def _expected_and_actual(value: Value, expected: Outputs, actual: Outputs) -> tuple[NDArray[Any], NDArray[Any]]:
-    return expected[name_in_cut(value)][0], actual[name_in_cut(value)][0]
+def _expected_and_actual_array(value: Value, expected: Outputs, actual: Outputs) -> tuple[NDArray[Any], NDArray[Any]]:
+    return expected[call_qualified_name(value)][0], actual[call_qualified_name(value)][0]
 
 
 def _are_integers(array: NDArray[Any]) -> bool:
@@ -67,7 +74,10 @@ def _are_integers(array: NDArray[Any]) -> bool:
 
 
 def _is_close(old: NDArray[Any], new: NDArray[Any], tolerance: float) -> bool:
-    """Whether two arrays differ by little relative to their spread. A common offset would not affect a choice."""
+    """Whether the RMS difference of two arrays is within `tolerance` times the first's standard deviation.
+
+    Their mean is left out of the scale, since a common offset does not affect a choice such as ArgMax.
+    """
     if old.shape != new.shape:
         return False
     differs = old != new

@@ -9,23 +9,24 @@ from onnxlint.ir.constraints import cast_source
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model.model import Model
 from onnxlint.model.proto import TensorProto
-from onnxlint.runtime.emulation.cuts import is_custom_op, is_stored, name_in_cut, with_nested_nodes
+from onnxlint.runtime.emulation.cuts import call_qualified_name, is_custom_op, is_stored_tensor, with_nested_nodes
 from onnxlint.runtime.emulation.runner import Outputs
-from onnxlint.runtime.emulation.weights import unloaded_raw_chunks
+from onnxlint.runtime.emulation.weights import read_unloaded_tensor_bytes
 
 
 class ValuePairing:
-    """Finds in one model the counterparts of another's values."""
+    """Finds the tensors of one model that correspond to the tensors of another version of it."""
 
     def __init__(self, program: Program) -> None:
         self._values = {
-            (scope.definition_key, name): value for scope in program.scopes for name, value in scope.values.items()
+            (scope.place_in_file_key, name): value for scope in program.scopes for name, value in scope.values.items()
         }
 
     def find_counterparts(self, value: Value) -> Iterator[Value]:
-        """This model's values that may correspond to a value of another model, the likeliest first.
+        """Yield this model's tensors that may correspond to `value` of another model, the likeliest first.
 
-        A tool keeps a value's name as a rule, and otherwise that of its reader's result.
+        Converters usually keep a tensor's name. Otherwise it is found through a node that reads it, whose output has
+        kept its name.
         """
         if same := self._value_with_same_name(value):
             yield same
@@ -34,20 +35,23 @@ class ValuePairing:
             if result and result.node and result.producer_op == node.op and (operand := result.node.input(slot)):
                 yield from filter(None, (cast_source(operand), operand))
 
-    def outputs_under_other_names(self, values: Iterable[Value], outputs: Outputs) -> Outputs:
-        """Pick from a run of this model the counterparts of another model's values, under that model's names."""
+    def counterpart_outputs_by_name(self, values: Iterable[Value], outputs: Outputs) -> Outputs:
+        """Look up another model's `values` in `outputs`, the results of a run of this model.
+
+        Returns the arrays of the corresponding tensors, keyed by their names in the other model.
+        """
         found = {}
         for value in values:
             names = (
-                name_in_cut(value),
+                call_qualified_name(value),
                 *(other.name for other in self.find_counterparts(value) if other.scope.owner is None),
             )
             if name := next(filter(outputs.__contains__, names), None):
-                found[name_in_cut(value)] = outputs[name]
+                found[call_qualified_name(value)] = outputs[name]
         return found
 
     def _value_with_same_name(self, value: Value) -> Value | None:
-        return self._values.get((value.scope.definition_key, value.name))
+        return self._values.get((value.scope.place_in_file_key, value.name))
 
 
 class ChangedNodes(NamedTuple):
@@ -86,7 +90,7 @@ def _changed_nodes(typing: TypeCheckResult, kept: set[Node]) -> Iterator[Node]:
     for node in typing.program.main.nodes:
         if (
             node not in kept
-            and not any(map(is_stored, node.outputs))
+            and not any(map(is_stored_tensor, node.outputs))
             and not any(map(is_custom_op, with_nested_nodes([node])))
         ):
             yield node
@@ -104,7 +108,7 @@ def _is_same_node(old: Node, new: Node) -> bool:
 
 
 def _is_same_value(original: TypeCheckResult, old: Value, candidate: TypeCheckResult, new: Value) -> bool:
-    if original.types.actual(old) != candidate.types.actual(new) or is_stored(old) != is_stored(new):
+    if original.types.actual(old) != candidate.types.actual(new) or is_stored_tensor(old) != is_stored_tensor(new):
         return False
     if old.stored_tensor is None or new.stored_tensor is None or old.stored_tensor == new.stored_tensor:
         return True
@@ -115,7 +119,7 @@ def _is_same_value(original: TypeCheckResult, old: Value, candidate: TypeCheckRe
 
 
 def _digest(model: Model, tensor: TensorProto) -> bytes | None:
-    if (chunks := unloaded_raw_chunks(model, tensor)) is None:
+    if (chunks := read_unloaded_tensor_bytes(model, tensor)) is None:
         return None
     digest = hashlib.sha256()
     for chunk in chunks:

@@ -17,7 +17,7 @@ from onnxlint.evaluate.plan.sample_files import read_samples
 from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.run import EXACT, Baseline, RunConfiguration, RunCounter
-from onnxlint.evaluate.twin import ExactTwin, whole_cut_for_samples
+from onnxlint.evaluate.twin import UnroundedModelRunner, whole_model_cut_for_samples
 from onnxlint.ir.flow import has_random_nodes
 from onnxlint.ir.graph import Value
 from onnxlint.model.errors import ModelError
@@ -65,10 +65,12 @@ def run_on_provider(
     )
     result, samples = ProviderRunResult(request.provider, policy.tolerance), list(read_samples(request, typing.program))
     try:
-        evaluator = Evaluator(typing, whole_cut_for_samples(typing, samples), policy, RunCounter(request.progress))
+        evaluator = Evaluator(
+            typing, whole_model_cut_for_samples(typing, samples), policy, RunCounter(request.progress)
+        )
         evaluator.begin_step(f"running on {request.provider}", is_search=False)
-        twin = ExactTwin(evaluator, wants_peaks=False)
-        exact = twin.run_samples_and_usage_cases(samples)
+        twin = UnroundedModelRunner(evaluator, wants_peaks=False)
+        exact = twin.run_samples_and_realistic_cases(samples)
         baseline = (
             reference.run_as_baseline(evaluator, exact.cases)
             if reference and not is_quantized(typing.program)
@@ -80,7 +82,9 @@ def run_on_provider(
         return result._replace(not_run=error.failure)
 
 
-def _run_and_judge_on_provider(result: ProviderRunResult, twin: ExactTwin, baseline: Baseline) -> ProviderRunResult:
+def _run_and_judge_on_provider(
+    result: ProviderRunResult, twin: UnroundedModelRunner, baseline: Baseline
+) -> ProviderRunResult:
     evaluator, name = twin.evaluator, result.provider
     version = RunConfiguration(None, EmulationOverrides(provider=name), is_shipped=True)
     try:
@@ -108,7 +112,7 @@ def _run_and_judge_on_provider(result: ProviderRunResult, twin: ExactTwin, basel
         raise RunError(FailureCause.NO_RESULT, "it draws random numbers, and each provider draws its own")
     with suppress(RunError):  # the verdict stands
         result = result._replace(is_wrong_in_float32=_is_wrong_in_float32(evaluator, baseline, name))
-        worst = max(zip(verdict.by_case, baseline.cases, strict=True), key=lambda each: each[0].harm)[1]
+        worst = max(zip(verdict.by_case, baseline.cases, strict=True), key=lambda each: each[0].worst_error)[1]
         result = result._replace(origin=_first_wrong_value(twin, version, worst, verdict))
     return result
 
@@ -130,10 +134,12 @@ def _is_wrong_in_float32(evaluator: Evaluator, baseline: Baseline, provider: str
     return evaluator.run_and_judge(baseline, RunConfiguration((), EmulationOverrides(provider=provider))).failed
 
 
-def _first_wrong_value(twin: ExactTwin, version: RunConfiguration, case: InputCase, verdict: Verdict) -> Value | None:
-    """The first value of the main graph that is about as wrong on the provider as the outputs are."""
+def _first_wrong_value(
+    twin: UnroundedModelRunner, version: RunConfiguration, case: InputCase, verdict: Verdict
+) -> Value | None:
+    """The earliest tensor of the main graph whose error on the execution provider is close to the outputs'."""
     evaluator, program = twin.evaluator, twin.typing.program
-    policy = ComparisonPolicy(min(evaluator.tolerance, verdict.harm / 2))
+    policy = ComparisonPolicy(min(evaluator.tolerance, verdict.worst_error / 2))
 
     def values_wrong_in_version(tried: RunConfiguration, values: Sequence[Value]) -> list[Value]:
         cut = evaluator.cut._replace(outputs=tuple(value.name for value in values))

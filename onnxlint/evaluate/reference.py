@@ -9,7 +9,7 @@ from onnxlint.analysis.facts.rounding import computes_in_16_bits
 from onnxlint.analysis.typecheck.checker import TypeCheckResult, typecheck
 from onnxlint.evaluate import memory
 from onnxlint.evaluate.cases import InputCase
-from onnxlint.evaluate.evaluator import Evaluator, WatchedValues
+from onnxlint.evaluate.evaluator import Evaluator, WatchedInnerValues
 from onnxlint.evaluate.pairing import ValuePairing
 from onnxlint.evaluate.run import DEPLOYED, EXACT, Baseline, ModelRunner, RunConfiguration, RunCounter
 from onnxlint.evaluate.weights import WeightMatcher
@@ -17,7 +17,7 @@ from onnxlint.ir.build import build_program
 from onnxlint.model.dtypes import BITS
 from onnxlint.model.errors import MeasurementInputError, ModelError
 from onnxlint.model.model import from_bytes, open_model
-from onnxlint.runtime.emulation.cuts import GraphCut, whole_model_cut
+from onnxlint.runtime.emulation.cuts import GraphSlice, whole_model_slice
 from onnxlint.runtime.emulation.halves import numpy_stand_in_type
 from onnxlint.runtime.emulation.overrides import NO_OVERRIDES
 from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs
@@ -38,15 +38,18 @@ def open_reference(reference: str | bytes) -> Iterator["ReferenceModel"]:
 
 
 class ReferenceModel:
-    """A model that another is compared with."""
+    """A model whose outputs count as correct in a comparison, such as the source of an fp16 copy."""
 
     def __init__(self, typing: TypeCheckResult, label: str, *, is_converted: bool = False) -> None:
-        """Wrap a model as a reference. `is_converted` says that this run has converted the judged model from it."""
+        """Wrap a model as a reference.
+
+        `is_converted` says that onnxlint itself has just converted this reference into the model under test.
+        """
         self.typing, self.label, self.is_converted = typing, label, is_converted
         self.pairing = ValuePairing(typing.program)
         self.is_16_bit = computes_in_16_bits(typing.program, typing.types)
         self.as_deployed = DEPLOYED if self.is_16_bit else EXACT
-        self._whole = whole_model_cut(typing.program)
+        self._whole = whole_model_slice(typing.program)
         self._matcher: WeightMatcher | None = None
 
     def weight_matcher_for(self, typing: TypeCheckResult) -> WeightMatcher:
@@ -64,8 +67,8 @@ class ReferenceModel:
         names = self._match_output_names(evaluator.outputs)
         # What it watches itself is the same for each of its variants.
         wanted = (
-            WatchedValues.needed_by_excuses(self.typing, self._whole, evaluator.policy.excuses)
-            .add_to_cut_outputs(self._whole)
+            WatchedInnerValues.needed_for_comparison(self.typing, self._whole, evaluator.policy.excuses)
+            .cut_with_watched_outputs(self._whole)
             .outputs
         )
         feeds = [{**case.feeds, **case.unrounded} for case in cases]
@@ -80,7 +83,8 @@ class ReferenceModel:
             raise MeasurementInputError(f"the reference {self.label} {what}") from error
         watched = evaluator.watched.values
         outputs = [
-            self.pairing.outputs_under_other_names(watched, result) | {name: result[own] for name, own in names.items()}
+            self.pairing.counterpart_outputs_by_name(watched, result)
+            | {name: result[own] for name, own in names.items()}
             for result in results
         ]
         return Baseline(cases, outputs)
@@ -90,7 +94,7 @@ class ReferenceModel:
     ) -> list[Outputs]:
         """Run the reference on another model's inputs, and return the `wanted` values for each set of them."""
         values = self.typing.program.main.values
-        cut = GraphCut(tuple(sorted(name for name in all_feeds[0] if name in values)), tuple(dict.fromkeys(wanted)))
+        cut = GraphSlice(tuple(sorted(name for name in all_feeds[0] if name in values)), tuple(dict.fromkeys(wanted)))
         adapted = [
             {name: self._cast_feed_to_input_type(name, feeds[name]) for name in cut.inputs} for feeds in all_feeds
         ]

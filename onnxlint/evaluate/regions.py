@@ -10,15 +10,15 @@ from onnxlint.ir.graph import Node, Value
 from onnxlint.model import tensors
 from onnxlint.model.errors import ModelError
 from onnxlint.runtime.emulation.cuts import (
-    GraphCut,
+    GraphSlice,
     is_custom_op,
-    is_stored,
-    nodes_in_cut,
+    is_stored_tensor,
+    nodes_in_slice,
     total_weight_bytes,
     values_named,
     values_read_by,
     weights_read_by,
-    whole_model_cut,
+    whole_model_slice,
     with_nested_nodes,
 )
 from onnxlint.runtime.emulation.emitter import build_emulation_model
@@ -36,10 +36,11 @@ _MOST_INFERRED_NODES = 20_000  # shape inference over more would cost more than 
 
 def cut_around_changed_nodes(
     original: TypeCheckResult, candidate: TypeCheckResult, changes: ChangedNodes, *, with_producers: bool
-) -> GraphCut:
+) -> GraphSlice:
     """The part of a model around the changed nodes, which can be run on its own.
 
-    Their cheap producers give them real masks and consistent shapes. Without those, less can go wrong.
+    `with_producers` adds upstream nodes that are cheap to run, which supply real masks and consistent shapes. Without
+    them there are fewer nodes that can fail to run.
     """
     old, new = original.program.main.values, candidate.program.main.values
     changed = {*changes.old, *changes.new}
@@ -50,30 +51,30 @@ def cut_around_changed_nodes(
         for value in values_read_by(node)
         if value.node not in changed and value.name in old and old[value.name].node not in changed
     ]
-    inside = set(changes.old) | (_cheap_producers(original, sources, changed) if with_producers else set())
-    outputs = {value.name for value in _changed_region_outputs(original, changes, inside) if value.name in new}
+    inside = set(changes.old) | (_affordable_upstream_nodes(original, sources, changed) if with_producers else set())
+    outputs = {value.name for value in _outputs_of_changed_part(original, changes, inside) if value.name in new}
     if not outputs:
         raise RunError(FailureCause.UNCHANGED)
     read = [*sources, *(value for node in inside for value in values_read_by(node))]
     border = (value for value in read if value.node not in inside and value.name in new)
     inputs = {value.name for value in border if not _has_available_stored_data(original, value)}
-    return GraphCut(tuple(sorted(inputs)), tuple(sorted(outputs)))
+    return GraphSlice(tuple(sorted(inputs)), tuple(sorted(outputs)))
 
 
-def input_specs_of_cut(
-    typing: TypeCheckResult, cut: GraphCut, bounds: Callable[[Value], ValueBounds] = lambda value: UNBOUNDED
+def input_specs_of_graph_cut(
+    typing: TypeCheckResult, cut: GraphSlice, bounds: Callable[[Value], ValueBounds] = lambda value: UNBOUNDED
 ) -> list[InputSpec]:
     """Describe each input of a part of the graph by type, shape and range, so that data can be generated for it.
 
     `bounds` tells what the producer of an inner value can give.
     """
     values = values_named(typing.program, cut.inputs)
-    inferred = _inferred_dims(typing, [value for value in values if value.node and not is_stored(value)])
+    inferred = _inferred_dims(typing, [value for value in values if value.node and not is_stored_tensor(value)])
     ports = []
     for value in values:
         if (type_ := typing.types.actual(value)) is None:
             raise RunError(FailureCause.NO_INPUTS, f"the type of `{value.name}` is unknown")
-        if is_stored(value) and value.stored_tensor is not None:
+        if is_stored_tensor(value) and value.stored_tensor is not None:
             ports.append(InputSpec(value, type_, tuple(value.stored_tensor.dims)))
         elif value.is_input:
             ports.append(InputSpec(value, type_, declared_dims(value.declaration)))
@@ -83,20 +84,23 @@ def input_specs_of_cut(
 
 
 def _has_available_stored_data(typing: TypeCheckResult, value: Value) -> bool:
-    """Whether the value is stored, and so needs no feeding. A weight whose file is missing does."""
-    if is_stored(value) and value.stored_tensor is not None:
+    """Whether the value is a constant whose data is available, so that it need not be fed as an input.
+
+    That is false for a weight whose external data file is missing.
+    """
+    if is_stored_tensor(value) and value.stored_tensor is not None:
         return is_tensor_data_available(typing.program.model, value.stored_tensor)
     return value.stored_type is not None and value.producer_op != "ConstantOfShape"
 
 
-def _cheap_producers(typing: TypeCheckResult, sources: list[Value], changed: set[Node]) -> set[Node]:
+def _affordable_upstream_nodes(typing: TypeCheckResult, sources: list[Value], changed: set[Node]) -> set[Node]:
     """The nearest unchanged nodes upstream of `sources` that fit the budgets for nodes and weight bytes."""
     found: set[Node] = set()
     counted: set[Value] = set()
     nodes = size = 0
     pending, seen = list(sources), set(changed)
     for value in pending:
-        if (node := value.node) is None or node in seen or is_stored(value):
+        if (node := value.node) is None or node in seen or is_stored_tensor(value):
             continue
         seen.add(node)
         nested = list(with_nested_nodes([node]))
@@ -113,7 +117,11 @@ def _cheap_producers(typing: TypeCheckResult, sources: list[Value], changed: set
 
 
 def _is_sure_to_run(typing: TypeCheckResult, node: Node) -> bool:
-    """Whether a node can be run in a region. A Loop may never end, and a value of unknown type cannot be fed."""
+    """Whether a node is safe to include when only a part of the model is run.
+
+    A Loop is not, as it may never end. Nor is a custom op, or a node that reads a missing weight or a value of unknown
+    type, which cannot be fed.
+    """
     return (
         not any(is_custom_op(inner) or inner.op == "Loop" for inner in with_nested_nodes([node]))
         and all(typing.types.actual(value) for value in values_read_by(node))
@@ -121,10 +129,10 @@ def _is_sure_to_run(typing: TypeCheckResult, node: Node) -> bool:
     )
 
 
-def _changed_region_outputs(original: TypeCheckResult, changes: ChangedNodes, inside: set[Node]) -> list[Value]:
-    """The values that the change affects and that are read outside the region."""
+def _outputs_of_changed_part(original: TypeCheckResult, changes: ChangedNodes, inside: set[Node]) -> list[Value]:
+    """The tensors that the changes affect, and that are model outputs or are read by nodes not `inside`."""
     main, changed = original.program.main, set(changes.old)
-    affected = {value: None for value in main.exit.inputs if value.name in changes.values and is_stored(value)}
+    affected = {value: None for value in main.exit.inputs if value.name in changes.values and is_stored_tensor(value)}
     leaving = set(main.exit.inputs)
     for node in main.nodes:
         if node not in inside:
@@ -137,8 +145,8 @@ def _changed_region_outputs(original: TypeCheckResult, changes: ChangedNodes, in
 def _inferred_dims(typing: TypeCheckResult, values: list[Value]) -> dict[Value, Dims]:
     """Infer these values' dimensions with onnx. Large weights are declared as inputs, so that none is read."""
     program, names = typing.program, tuple(value.name for value in values)
-    inputs = whole_model_cut(program).inputs
-    nodes = nodes_in_cut(program, GraphCut(inputs, names)) if values else []
+    inputs = whole_model_slice(program).inputs
+    nodes = nodes_in_slice(program, GraphSlice(inputs, names)) if values else []
     if not 0 < len(nodes) <= _MOST_INFERRED_NODES:
         return {}
     stored = {
@@ -151,7 +159,7 @@ def _inferred_dims(typing: TypeCheckResult, values: list[Value]) -> dict[Value, 
         suppress(RunError, ModelError, OSError),
         closing(WeightCopier(program.model)) as weights,
     ):  # then they are guessed
-        emulation = build_emulation_model(typing, GraphCut((*large, *inputs), names), weights, round_no_node)
+        emulation = build_emulation_model(typing, GraphSlice((*large, *inputs), names), weights, round_no_node)
         for entry, tensor in zip(emulation.model.graph.input, large.values(), strict=False):
             entry.type.tensor_type.ClearField("shape")
             for size in tensor.dims:

@@ -14,12 +14,12 @@ import numpy as np
 
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate import policies
-from onnxlint.evaluate.cases import CaseTrust, InputCase
-from onnxlint.evaluate.evaluator import Evaluator, WatchedValues
+from onnxlint.evaluate.cases import InputCase, InputTrustLevel
+from onnxlint.evaluate.evaluator import Evaluator, WatchedInnerValues
 from onnxlint.evaluate.judge.verdict import (
     NO_OUTPUTS,
     ComparisonPolicy,
-    Excuse,
+    DifferenceExcuse,
     OutputPair,
     Verdict,
     judge_output_pairs,
@@ -28,12 +28,18 @@ from onnxlint.evaluate.pairing import ValuePairing, find_changed_nodes
 from onnxlint.evaluate.plan.fitting import case_from_sample
 from onnxlint.evaluate.plan.planner import CaseWithOutputs, InputPlanner, lowest_finite_fraction
 from onnxlint.evaluate.plan.sample_files import read_samples
-from onnxlint.evaluate.regions import cut_around_changed_nodes, input_specs_of_cut
+from onnxlint.evaluate.regions import cut_around_changed_nodes, input_specs_of_graph_cut
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.run import DEPLOYED, EXACT, Baseline, ModelRunner, RunCounter
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import innermost_type
-from onnxlint.runtime.emulation.cuts import GraphCut, nodes_in_cut, total_weight_bytes, weights_read_by, whole_model_cut
+from onnxlint.runtime.emulation.cuts import (
+    GraphSlice,
+    nodes_in_slice,
+    total_weight_bytes,
+    weights_read_by,
+    whole_model_slice,
+)
 from onnxlint.runtime.emulation.halves import LARGEST_HALF_VALUES, round_to_half
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
 from onnxlint.runtime.failures import FailureCause, RunError, RunFailure
@@ -50,7 +56,7 @@ _PATIENCE = 3  # a candidate gets this many times as long, so that one which is 
 WRONG_FACTOR = 5
 
 
-class ComparisonExtent(StrEnum):
+class ComparedModelPart(StrEnum):
     """How much of a model could be run for a comparison."""
 
     MODEL = "the model"
@@ -59,7 +65,7 @@ class ComparisonExtent(StrEnum):
 
 
 class RepairCaseOutcome(NamedTuple):
-    """How a repaired model fares on one case."""
+    """The result of comparing a repaired model with the original on one set of inputs."""
 
     kind: GeneratedInputKind
     verdict: Verdict
@@ -70,22 +76,22 @@ class RepairCaseOutcome(NamedTuple):
 
 
 class RepairComparison(NamedTuple):
-    """How a repaired model fares against the original, on all cases."""
+    """The result of comparing a repaired model with the original on all sets of inputs."""
 
-    extent: ComparisonExtent
+    extent: ComparedModelPart
     tolerance: float = 0.0
     outcomes: tuple[RepairCaseOutcome, ...] = ()  # a kind may have several, such as two lengths or both sides of a flag
     obstacle: RunFailure | None = None  # why no more was run; None for the whole model
     skipped: tuple[tuple[GeneratedInputKind, RunFailure], ...] = ()  # the kinds that the original could not be run on
 
     @property
-    def candidate_failure(self) -> RunFailure | None:
-        """Why the candidate does not run where the original does."""
+    def repaired_model_run_failure(self) -> RunFailure | None:
+        """The repaired model's first failure on inputs that the original runs on, or None."""
         return next((outcome.failure for outcome in self.outcomes if outcome.failure), None)
 
 
 class _OriginalRuns(NamedTuple):
-    """The original's outputs for one cut, and how far they can be trusted."""
+    """The unrepaired model's outputs for one part of its graph, and how accurate and finite they are."""
 
     baseline: Baseline
     own_errors: list[float]  # against its exact run; infinite if there is none, or nothing finite to compare
@@ -103,9 +109,10 @@ class RepairComparer:
         bounds: Callable[[Value], ValueBounds] | None = None,
         seconds: float = SECONDS,
     ) -> None:
-        """Prepare to compare with the model in `typing`. If it is run whole, the `request`'s samples are run too.
+        """Prepare to compare repairs with the original model, which `typing` holds.
 
-        `bounds` tells what the producer of a value can give, for when that is not run. By default its range does.
+        If the whole model is run, the `request`'s samples are run too. If only a part is run, `bounds` gives the range
+        of numbers to generate for each tensor that feeds it. By default that comes from range analysis.
         """
         self.typing, self._request, self._bounds, self._seconds = (
             typing,
@@ -113,23 +120,23 @@ class RepairComparer:
             bounds or self._bounds_from_range_analysis,
             seconds,
         )
-        self._whole = whole_model_cut(typing.program)
-        self._runs: dict[GraphCut, _OriginalRuns | RunFailure] = {}
+        self._whole = whole_model_slice(typing.program)
+        self._runs: dict[GraphSlice, _OriginalRuns | RunFailure] = {}
 
     def compare_with_original(self, candidate: TypeCheckResult) -> RepairComparison:
-        """Run a repaired model, or its changed region, and judge it against this one."""
+        """Run a repaired model, or only the part around its changes, and compare it with the original."""
         obstacles, policy = (
-            [self._too_large_failure] if self._too_large_failure else [],
+            [self._failure_if_model_too_large] if self._failure_if_model_too_large else [],
             policies.repair_policy(candidate),
         )
         try:
-            for cut in self._candidate_cuts(candidate):
+            for cut in self._graph_parts_to_compare(candidate):
                 if isinstance(runs := self._cached_original_runs(cut), _OriginalRuns):
                     evaluator = Evaluator(candidate, cut, policy, seconds=_PATIENCE * self._seconds)
                     extent, obstacle = (
-                        (ComparisonExtent.MODEL, None)
+                        (ComparedModelPart.MODEL, None)
                         if cut == self._whole
-                        else (ComparisonExtent.REGION, obstacles[0])
+                        else (ComparedModelPart.REGION, obstacles[0])
                     )
                     outcomes = self._judge_candidate_per_case(evaluator, runs)
                     return RepairComparison(extent, policy.tolerance, outcomes, obstacle, tuple(runs.skipped.items()))
@@ -139,7 +146,7 @@ class RepairComparer:
         except RunError as error:
             obstacles.append(error.failure)
         return RepairComparison(
-            ComparisonExtent.NOTHING, policy.tolerance, obstacle=min(obstacles, key=_obstacle_sort_key)
+            ComparedModelPart.NOTHING, policy.tolerance, obstacle=min(obstacles, key=_failure_sort_key)
         )
 
     def _bounds_from_range_analysis(self, value: Value) -> ValueBounds:
@@ -147,7 +154,7 @@ class RepairComparer:
         return ValueBounds(range_.low, range_.high, range_.integral)
 
     @cached_property
-    def _too_large_failure(self) -> RunFailure | None:
+    def _failure_if_model_too_large(self) -> RunFailure | None:
         program = self.typing.program
         if (nodes := sum(len(scope.nodes) for scope in program.scopes)) > MOST_NODES:
             return RunFailure(FailureCause.LARGE, f"it has {nodes:,} nodes")
@@ -155,9 +162,9 @@ class RepairComparer:
             return RunFailure(FailureCause.LARGE, f"it has {size / 2**20:,.0f} MiB of weights")
         return None
 
-    def _candidate_cuts(self, candidate: TypeCheckResult) -> Iterator[GraphCut]:
+    def _graph_parts_to_compare(self, candidate: TypeCheckResult) -> Iterator[GraphSlice]:
         """The parts of the model that could be compared, the best first."""
-        if not self._too_large_failure:
+        if not self._failure_if_model_too_large:
             yield self._whole
         changes = find_changed_nodes(self.typing, candidate)
         # A region of most of the model saves little, and its border would have to be guessed.
@@ -167,7 +174,7 @@ class RepairComparer:
         yield cut_around_changed_nodes(self.typing, candidate, changes, with_producers=False)
         yield self._whole
 
-    def _cached_original_runs(self, cut: GraphCut) -> _OriginalRuns | RunFailure:
+    def _cached_original_runs(self, cut: GraphSlice) -> _OriginalRuns | RunFailure:
         if cut not in self._runs:
             try:
                 self._runs[cut] = self._run_original(cut)
@@ -175,10 +182,10 @@ class RepairComparer:
                 self._runs[cut] = error.failure
         return self._runs[cut]
 
-    def _run_original(self, cut: GraphCut) -> _OriginalRuns:
+    def _run_original(self, cut: GraphSlice) -> _OriginalRuns:
         typing, program = self.typing, self.typing.program
-        watched = WatchedValues.needed_by_excuses(typing, cut, list(Excuse))
-        runs = ModelRunner(typing, watched.add_to_cut_outputs(cut), RunCounter(), seconds=self._seconds)
+        watched = WatchedInnerValues.needed_for_comparison(typing, cut, list(DifferenceExcuse))
+        runs = ModelRunner(typing, watched.cut_with_watched_outputs(cut), RunCounter(), seconds=self._seconds)
         inner: dict[int, Outputs] = {}  # by the id of the outputs that they came with
 
         with runs.open_session(DEPLOYED) as runner:
@@ -190,13 +197,13 @@ class RepairComparer:
 
             planner = InputPlanner(
                 program,
-                InputGenerator(typing.facts, input_specs_of_cut(typing, cut, self._bounds)),
+                InputGenerator(typing.facts, input_specs_of_graph_cut(typing, cut, self._bounds)),
                 run_and_keep_inner_values,
             )
-            taken, skipped = planner.find_stress_cases(nodes_in_cut(program, cut))
+            taken, skipped = planner.find_stress_cases(nodes_in_slice(program, cut))
             taken += self._run_user_samples(planner) if cut == self._whole else []
         cases = [each.case for each in taken]
-        exact = self._exact_outputs(runs, cut, cases) if runner.rounds else [each.outputs for each in taken]
+        exact = self._run_without_rounding(runs, cut, cases) if runner.rounds else [each.outputs for each in taken]
         known = [_replace_overflows_with_nan(each.outputs, twin) for each, twin in zip(taken, exact, strict=True)]
         outputs = [inner[id(each.outputs)] | part for each, part in zip(taken, known, strict=True)]
         return _OriginalRuns(
@@ -214,7 +221,7 @@ class RepairComparer:
                 taken.append(planner.try_case(partial(case_from_sample, sample, planner.inputs)))
         return [each for each in taken if isinstance(each, CaseWithOutputs)]
 
-    def _exact_outputs(self, runs: ModelRunner, cut: GraphCut, cases: list[InputCase]) -> list[Outputs | None]:
+    def _run_without_rounding(self, runs: ModelRunner, cut: GraphSlice, cases: list[InputCase]) -> list[Outputs | None]:
         try:
             results = runs.try_run_each(EXACT, [case.feeds for case in cases], cut)
         except RunError:
@@ -222,7 +229,7 @@ class RepairComparer:
         return [None if isinstance(result, RunFailure) else self._overflow_to_infinity(result) for result in results]
 
     def _overflow_to_infinity(self, exact: Outputs) -> Outputs:
-        """The exact outputs, with infinity for each number that its output's type cannot hold."""
+        """Replace in `exact` each number that overflows its output's 16-bit type with infinity, and return it."""
         for name, arrays in exact.items():
             dtype = innermost_type(self.typing.types.actual(self.typing.program.main.values[name]) or "")
             for index, array in enumerate(arrays if dtype in LARGEST_HALF_VALUES else ()):
@@ -245,11 +252,11 @@ class RepairComparer:
                 )
                 continue
             expected = baseline.outputs[index]
-            expected = pairing.outputs_under_other_names(watched, expected) | {
+            expected = pairing.counterpart_outputs_by_name(watched, expected) | {
                 name: expected[name] for name in evaluator.outputs
             }
-            case = case if is_sound else case._replace(trust=CaseTrust.DOUBTFUL)
-            verdict, _ = evaluator.judge_with_excuses(
+            case = case if is_sound else case._replace(trust=InputTrustLevel.DOUBTFUL)
+            verdict, _ = evaluator.judge_and_return_output_pairs(
                 Baseline([case], [expected], exact=[baseline.exact[index]]), [result], DEPLOYED
             )
             is_conclusive = is_sound or _agrees_with_exact_run(evaluator, case, baseline.exact[index], result)
@@ -264,11 +271,11 @@ class RepairComparer:
 
 
 def _agrees_with_exact_run(evaluator: Evaluator, case: InputCase, exact: Outputs | None, actual: Outputs) -> bool:
-    """Whether the candidate agrees with the original's exact run, even if the rounded original does not.
+    """Whether the repaired model's outputs agree with those of the original run without rounding.
 
-    That is how a fix that widens is shown to be right.
+    That shows a fix which moves nodes to float32 to be right, even where the original in 16 bits is wrong.
     """
-    trusted = case._replace(trust=CaseTrust.PLAUSIBLE)
+    trusted = case._replace(trust=InputTrustLevel.PLAUSIBLE)
     return exact is not None and not evaluator.judge_outputs(Baseline([trusted], [exact]), [actual]).failed
 
 
@@ -290,6 +297,9 @@ def _replace_overflows_with_nan(outputs: Outputs, exact: Outputs | None) -> Outp
     return known
 
 
-def _obstacle_sort_key(obstacle: RunFailure) -> tuple[bool, bool]:
-    """Sorts the obstacles to a comparison: trouble with the machine is told first, and the model's size last."""
+def _failure_sort_key(obstacle: RunFailure) -> tuple[bool, bool]:
+    """A sort key for the failures that prevented a comparison, of which the first is reported.
+
+    Trouble with the machine sorts first, and a model that is too large sorts last.
+    """
     return not obstacle.is_machine_dependent, obstacle.cause is FailureCause.LARGE

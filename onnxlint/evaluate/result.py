@@ -30,7 +30,7 @@ class PrecisionLossKind(Enum):
 
 
 class ErrorOrigin(NamedTuple):
-    """The first value that goes wrong in 16 bits, with how and with what effect."""
+    """A tensor at which a 16-bit error begins, with the kind of error and its effect on the outputs."""
 
     value: Value
     damage: PrecisionLossKind
@@ -53,7 +53,7 @@ class ReferenceMismatch(NamedTuple):
 
 
 class QuantizationLossOrigin(NamedTuple):
-    """Where a loss by quantisation begins."""
+    """The weight or activation at which a quantised model begins to lose accuracy."""
 
     value: Value  # a weight's integers, or what a quantiser rounds
     node: Node
@@ -77,15 +77,15 @@ class QuantizationResult(NamedTuple):
 
 
 class RemedyPart(NamedTuple):
-    """The share of a remedy that one origin needs."""
+    """The part of a repair that removes one cause of error: its changes, and how many nodes it widens."""
 
     nodes: int
     heavy_nodes: int
     change: Change
 
 
-class Remedy:
-    """The nodes to widen and the constants to restore, which together mend all the origins."""
+class Float32Remedy:
+    """A repair for all of a model's 16-bit errors: nodes to move to float32, and constants to restore."""
 
     def __init__(
         self, origins: Iterable[ErrorOrigin], regions: list[list[Node]], change: Change, wide_outputs: Sequence[Value]
@@ -95,18 +95,21 @@ class Remedy:
         self.nodes = sorted((node for region in regions for node in region), key=lambda node: node.index)
         self._regions = regions
         self._region_of = {node: number for number, region in enumerate(regions) for node in region}
-        self._shared = frozenset(range(len(regions))).difference(*map(self._regions_touching_origin, origins))
+        self._shared = frozenset(range(len(regions))).difference(*map(self._node_groups_touching_origin, origins))
         self._requirement_on = {each.subject: each for each in change.requires}
         self._parts: dict[tuple[frozenset[int], Value | None], RemedyPart] = {}
 
     def part_for_origin(self, origin: ErrorOrigin) -> RemedyPart:
-        """The share of the remedy that one origin needs, so that its finding can be fixed or allowed on its own."""
-        key = self._regions_touching_origin(origin), origin.value if origin.value in self.change.restores else None
+        """The part of this repair that removes one cause of error.
+
+        It lets the finding for that cause be fixed, or allowed by the user, apart from the others.
+        """
+        key = self._node_groups_touching_origin(origin), origin.value if origin.value in self.change.restores else None
         if key not in self._parts:  # one region may hold thousands of origins
             self._parts[key] = self._build_part(*key)
         return self._parts[key]
 
-    def _regions_touching_origin(self, origin: ErrorOrigin) -> frozenset[int]:
+    def _node_groups_touching_origin(self, origin: ErrorOrigin) -> frozenset[int]:
         nodes = (origin.value.node, *(reader for reader, _ in origin.value.uses))
         return frozenset(self._region_of[node] for node in nodes if node and node in self._region_of)
 
@@ -120,9 +123,9 @@ class Remedy:
 
 
 def converter_block_list(nodes: Iterable[Node], types: TypeTable) -> list[str]:
-    """The names by which a converter can be told to leave these nodes alone.
+    """The names of these nodes, for the list of nodes that an fp16 converter is to leave in float32.
 
-    A Cast between floats is the last converter's own, and the source has no such node.
+    Casts between floats are left out: the last converter added them, so the source model has no such node.
     """
     own = (node for node in nodes if not (node.op == "Cast" and types.actual(node.inputs[0]) in FLOATS))
     return list(dict.fromkeys(node.name for node in own if node.name))
@@ -142,7 +145,7 @@ class Measurement(NamedTuple):
     near_limit: Sequence[Value] = ()  # the values that come within a quarter of their limit, the nearest first
     origins: tuple[ErrorOrigin, ...] = ()
     lost: Mapping[Value, TensorProto] = {}  # the constants that differ in the reference, as it has them
-    remedy: Remedy | None = None
+    remedy: Float32Remedy | None = None
     gap: Verdict | None = None  # to the reference, if no arithmetic and no small constant accounts for it
     mismatch: ReferenceMismatch | None = None  # if the model is not its reference, rounded
     interruption: RunFailure | None = None  # why the search for origins or for a remedy was cut short

@@ -8,7 +8,7 @@ from onnxlint.analysis.facts.chains import HalfArithmeticGraph
 from onnxlint.evaluate.explain import departure
 from onnxlint.evaluate.explain.headroom import OverflowHeadroom
 from onnxlint.evaluate.explain.origins import ErrorOriginSearch
-from onnxlint.evaluate.explain.remedy import RemedySearch, half_nodes_deciding_shapes
+from onnxlint.evaluate.explain.remedy import Float32RemedySearch, half_precision_nodes_behind_shapes
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.mismatch import find_reference_mismatch
 from onnxlint.evaluate.plan.sample_files import RawSample
@@ -16,7 +16,7 @@ from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.result import ErrorOrigin, Measurement, PrecisionLossKind
 from onnxlint.evaluate.run import EXACT, Baseline, RunConfiguration
-from onnxlint.evaluate.twin import ExactTwin
+from onnxlint.evaluate.twin import UnroundedModelRunner
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import SIGNIFICANT_BITS
 from onnxlint.model.proto import TensorProto
@@ -28,12 +28,20 @@ _THRESHOLDS = (1, 0.25)
 
 
 class RoundingCheck:
-    """Compares a model in true 16-bit arithmetic with its exact run, or with its reference."""
+    """Compares a model run in emulated 16-bit arithmetic with its unrounded run, or with its reference."""
 
     def __init__(
-        self, twin: ExactTwin, request: MeasureRequest, reference: ReferenceModel | None, *, is_baseline: bool = True
+        self,
+        twin: UnroundedModelRunner,
+        request: MeasureRequest,
+        reference: ReferenceModel | None,
+        *,
+        is_baseline: bool = True,
     ) -> None:
-        """Prepare the check. Unless `is_baseline`, the baseline is the exact run with the reference's constants."""
+        """Prepare the check. `is_baseline` says whether the `reference`'s outputs count as the correct ones.
+
+        If not, the correct outputs are those of this model run unrounded, with the reference's constants.
+        """
         self.is_baseline = is_baseline
         self.twin = twin  # with the harmful constants restored, once they are known
         self.evaluator, self.typing = twin.evaluator, twin.typing
@@ -45,20 +53,20 @@ class RoundingCheck:
         self.lost: Mapping[Value, TensorProto] = {}
 
     def run(self, samples: Sequence[RawSample]) -> Measurement:
-        """Measure on these samples, or on generated inputs, and on a failure find its origins and a remedy."""
+        """Measure the error on these samples, or on generated inputs. If too large, find causes and a repair."""
         evaluator = self.evaluator
         evaluator.begin_step("measuring", is_search=False)
-        exact = self.twin.run_samples_and_usage_cases(samples, has_angles=self._has_risky_position_angles())
+        exact = self.twin.run_samples_and_realistic_cases(samples, has_angles=self._has_risky_position_angles())
         baseline = self._make_baseline(exact)
         self.twin.require_comparable_outputs(baseline, is_own=baseline is exact)
         result = Measurement(
             evaluator.tolerance,
             verdict=self._judge_rounded_model(baseline, exact),
             peaks=dict(self.twin.peaks),
-            near_limit=OverflowHeadroom(self.twin, self.chains).values_near_limit(),
+            near_limit=OverflowHeadroom(self.twin, self.chains).values_near_overflow(),
         ).with_input_cases(exact.cases)
         try:
-            result = result._replace(origins=tuple(self._predict_far_position_origins()))
+            result = result._replace(origins=tuple(self._predict_errors_at_large_positions()))
             if result.verdict.failed:
                 result, baseline, exact = self._find_error_origins(result, baseline, exact)
             if self.reference and self.is_baseline:
@@ -90,28 +98,34 @@ class RoundingCheck:
         version = RunConfiguration(self.chains.rounding)
         if self.chains.rounding:
             return self.evaluator.run_and_judge(baseline, version)
-        return self.evaluator.judge_with_excuses(baseline, exact.outputs, version)[
+        return self.evaluator.judge_and_return_output_pairs(baseline, exact.outputs, version)[
             0
         ]  # nothing rounds, so it has been run
 
     def _has_risky_position_angles(self) -> bool:
-        """Whether the model computes position angles that large positions could make wrong.
+        """Whether the model computes position angles, as for rotary embeddings, that may fail at large positions.
 
-        They could if the angles are computed in 16 bits, or if a reference may show rounded frequencies.
+        They may if they are computed in 16 bits, or if there is a reference, which may reveal that their frequencies
+        were rounded.
         """
         nodes = (
-            node for idiom in self.typing.facts.idioms.position_analysis.find_angle_idioms() for node in idiom.nodes
+            node
+            for idiom in self.typing.facts.idioms.position_analysis.find_position_angle_patterns()
+            for node in idiom.nodes
         )
         return any(self.reference or self.chains.is_half_arithmetic_node(node) for node in nodes)
 
-    def _predict_far_position_origins(self) -> list[ErrorOrigin]:
-        """The origins of errors at large positions, read from the graph if a run of that length was too costly."""
+    def _predict_errors_at_large_positions(self) -> list[ErrorOrigin]:
+        """Predict from the graph where errors begin at large token positions.
+
+        The list is empty unless a run of that length was skipped as too costly.
+        """
         if not self.twin.is_far_end_too_costly:
             return []
         facts, origins = self.typing.facts, {}
         if self.reference:
             self.lost = self.reference.weight_matcher_for(self.typing).originals_of_changed_constants
-        for idiom in facts.idioms.position_analysis.find_angle_idioms():
+        for idiom in facts.idioms.position_analysis.find_position_angle_patterns():
             halves = (
                 value
                 for value in idiom.rounding_sensitive
@@ -121,16 +135,17 @@ class RoundingCheck:
                 v for v in halves if facts.ranges.range_of(v).peak > 2 ** SIGNIFICANT_BITS[self.chains.type_of(v) or ""]
             ]
             constants = [value for node in idiom.nodes for value in node.inputs if value in self.lost]
-            if first := min(
-                large or constants, key=self.typing.program.topological_positions.__getitem__, default=None
-            ):
+            if first := min(large or constants, key=self.typing.program.position_by_value.__getitem__, default=None):
                 origins[first] = ErrorOrigin(first, PrecisionLossKind.POSITIONS, Verdict())
         return list(origins.values())
 
     def _find_error_origins(
         self, result: Measurement, baseline: Baseline, exact: Baseline
     ) -> tuple[Measurement, Baseline, Baseline]:
-        """Find the error's origins. Returns the result with them, and the updated baseline and exact run."""
+        """Find the tensors at which the error begins, and return (`result` with them, baseline, exact run).
+
+        The baseline may be redone with rounded inputs, and the exact (unrounded) run with restored constants.
+        """
         evaluator, origins = self.evaluator, list[ErrorOrigin]()
         shapes = list(evaluator.changed_shapes) if math.isinf(result.error) else []
         evaluator.begin_step("finding the cause")
@@ -141,7 +156,7 @@ class RoundingCheck:
             origins += constants
             if self.is_baseline and (left := self._verdict_if_exact_run_fails(baseline, exact)):
                 result = result._replace(gap=left)
-        if spared := half_nodes_deciding_shapes(self.chains, shapes) if not result.gap else set():
+        if spared := half_precision_nodes_behind_shapes(self.chains, shapes) if not result.gap else set():
             origins += (ErrorOrigin(choice, PrecisionLossKind.SHAPE, result.verdict) for choice in shapes)
         diagnosis = ErrorOriginSearch(self.twin, self.chains, exact, spared)
         lost = [origin.value for origin in origins if origin.damage is PrecisionLossKind.CONSTANT]
@@ -154,23 +169,26 @@ class RoundingCheck:
             return result._replace(origins=tuple(origins), interruption=error.failure), baseline, exact
         unfit = self._outputs_needing_float32(exact)
         known = {origin.value for origin in origins}
-        origins = [self._link_origin_to_unfit_output(origin, unfit, diagnosis) for origin in origins]
+        origins = [self._link_origin_to_too_narrow_output(origin, unfit, diagnosis) for origin in origins]
         origins += (origin for origin in result.origins if origin.value not in known)
         return result._replace(origins=tuple(origins), peaks=dict(self.twin.peaks)), baseline, exact
 
     def _verdict_if_exact_run_fails(self, baseline: Baseline, exact: Baseline) -> Verdict | None:
-        """The verdict on the exact run against the baseline if it fails, or else None."""
-        left, _ = self.evaluator.judge_with_excuses(baseline, exact.outputs, self.twin.version)
+        """Compare the unrounded run `exact` with the baseline. Returns the verdict if it fails, or else None."""
+        left, _ = self.evaluator.judge_and_return_output_pairs(baseline, exact.outputs, self.twin.version)
         return left if left.failed else None
 
     def _restore_harmful_constants(
         self, reference: ReferenceModel, baseline: Baseline, exact: Baseline
     ) -> tuple[list[ErrorOrigin], Baseline]:
-        """Find the changed constants that do harm. Returns them, and the exact run with them restored."""
+        """Find the constants whose conversion spoils the outputs, and use the reference's in later unrounded runs.
+
+        Returns them as error origins, and the unrounded run with them restored.
+        """
         evaluator = self.evaluator
         self.lost, error = (
             reference.weight_matcher_for(self.typing).originals_of_changed_constants,
-            evaluator.judge_outputs(baseline, exact.outputs).harm,
+            evaluator.judge_outputs(baseline, exact.outputs).worst_error,
         )
         if not self.lost or error <= _THRESHOLDS[-1] * evaluator.tolerance:
             return [], exact
@@ -178,7 +196,7 @@ class RoundingCheck:
         best = evaluator.run_exact_baseline(
             exact.cases, departure.overrides_restoring_constants(self.typing, self.lost)
         )
-        if error <= evaluator.judge_outputs(baseline, best.outputs).harm:
+        if error <= evaluator.judge_outputs(baseline, best.outputs).worst_error:
             return [], exact
         if not (
             origins := list(
@@ -189,11 +207,11 @@ class RoundingCheck:
         restored = departure.overrides_restoring_constants(
             self.typing, {origin.value: self.lost[origin.value] for origin in origins}
         )
-        self.twin = ExactTwin(evaluator, restored)
+        self.twin = UnroundedModelRunner(evaluator, restored)
         return origins, self.twin.run_cases(exact.cases)
 
     def _outputs_needing_float32(self, exact: Baseline) -> list[Value]:
-        """The outputs that would be wrong even if nothing but their own 16-bit type rounded them."""
+        """The 16-bit model outputs that fail the tolerance merely by rounding the exact result to their type."""
         unfit = []
         for value in filter(self.chains.is_16_bit_float, dict.fromkeys(self.typing.program.main.exit.inputs)):
             name, type_ = value.name, self.chains.type_of(value) or ""
@@ -203,7 +221,7 @@ class RoundingCheck:
                 unfit.append(value)
         return unfit
 
-    def _link_origin_to_unfit_output(
+    def _link_origin_to_too_narrow_output(
         self, origin: ErrorOrigin, unfit: Sequence[Value], diagnosis: ErrorOriginSearch
     ) -> ErrorOrigin:
         node = origin.value.node
@@ -212,10 +230,10 @@ class RoundingCheck:
         nodes = (
             diagnosis.with_downstream_overflows([node])
             if origin.damage is PrecisionLossKind.OVERFLOW
-            else self.chains.with_downstream_chain_nodes(node)
+            else self.chains.nodes_plus_rest_of_chains(node)
         )
         results = (value for later in nodes for value in self.chains.half_outputs(later))
-        reached = {copy for value in results for copy in self.chains.value_and_moved_copies(value)}
+        reached = {copy for value in results for copy in self.chains.value_and_rearranged_copies(value)}
         return origin._replace(unfit_output=next(filter(reached.__contains__, unfit), None))
 
     def _add_remedy_to_result(self, result: Measurement, baseline: Baseline, exact: Baseline) -> Measurement:
@@ -234,8 +252,10 @@ class RoundingCheck:
             baseline, unfit = baseline._replace(ignored={value.name for value in unfit}), []
         products = self.request.lossy_products if self.request.wants_headroom else frozenset()
         headroom = OverflowHeadroom(self.twin, self.chains)
-        search = RemedySearch(self.evaluator, self.chains, baseline, unfit, products)
-        is_sound = not origins and headroom.is_enough and search.is_good_enough(result.verdict.harm)
-        if is_sound and search.survives_lossy_products():
+        search = Float32RemedySearch(self.evaluator, self.chains, baseline, unfit, products)
+        is_sound = (
+            not origins and headroom.has_enough_headroom and search.is_error_small_enough(result.verdict.worst_error)
+        )
+        if is_sound and search.passes_with_16_bit_accumulation():
             return result
         return result._replace(remedy=search.find_remedy(origins, headroom, self.lost, others))

@@ -10,7 +10,7 @@ from onnxlint.evaluate import memory
 from onnxlint.evaluate.cases import InputCase
 from onnxlint.evaluate.request import Progress
 from onnxlint.ir.graph import Node
-from onnxlint.runtime.emulation.cuts import GraphCut, total_weight_bytes, weights_read_by
+from onnxlint.runtime.emulation.cuts import GraphSlice, total_weight_bytes, weights_read_by
 from onnxlint.runtime.emulation.overrides import NO_OVERRIDES, EmulationOverrides, round_every_node
 from onnxlint.runtime.emulation.runner import Feeds, Outputs, WorkerSession, open_emulation_session
 from onnxlint.runtime.failures import FailureCause, RunError, RunFailure
@@ -59,17 +59,20 @@ class ModelRunner:
     def __init__(
         self,
         typing: TypeCheckResult,
-        cut: GraphCut,
+        cut: GraphSlice,
         counter: RunCounter,
         sums_in_16_bits: frozenset[str] = frozenset(),
         seconds: float = RUN_SECONDS,
     ) -> None:
-        """Prepare to run a cut. `sums_in_16_bits` are the ops that accumulate in 16 bits on the model's targets."""
+        """Prepare to run `cut`, the whole graph or a part of it.
+
+        `sums_in_16_bits` are the op types that accumulate in 16 bits on the model's deployment targets.
+        """
         self.typing, self.cut, self.counter = typing, cut, counter
         self.sums_in_16_bits, self._seconds = sums_in_16_bits, seconds
 
     @contextmanager
-    def open_session(self, version: RunConfiguration, cut: GraphCut | None = None) -> Iterator[WorkerSession]:
+    def open_session(self, version: RunConfiguration, cut: GraphSlice | None = None) -> Iterator[WorkerSession]:
         """Load the model in one configuration, and yield the session to pass to `run`."""
         if version.is_shipped:
             with open_unemulated_session(self.typing, None, version.overrides.provider, cut or self.cut) as shipped:
@@ -86,14 +89,14 @@ class ModelRunner:
         return runner.run(feeds, self._seconds)
 
     def run_cases(
-        self, version: RunConfiguration, cases: Sequence[InputCase], cut: GraphCut | None = None
+        self, version: RunConfiguration, cases: Sequence[InputCase], cut: GraphSlice | None = None
     ) -> list[Outputs]:
         """Load the model in one configuration, and return its outputs on each case."""
         with self.open_session(version, cut) as runner:
             return [self.run(runner, case.feeds) for case in cases]
 
     def try_run_each(
-        self, version: RunConfiguration, all_feeds: Sequence[Feeds], cut: GraphCut | None = None
+        self, version: RunConfiguration, all_feeds: Sequence[Feeds], cut: GraphSlice | None = None
     ) -> list[Outputs | RunFailure]:
         """Run one configuration on each set of inputs. Returns the outputs of each, or its failure."""
         if version == EXACT:

@@ -19,13 +19,13 @@ from onnxlint.evaluate.plan.fitting import case_from_sample, raise_if_sample_at_
 from onnxlint.evaluate.plan.planner import InputPlanner, describe_feed_shapes, sound_or_image_inputs
 from onnxlint.evaluate.plan.sample_files import RawSample
 from onnxlint.evaluate.plan.usage import RealisticCaseMaker
-from onnxlint.evaluate.regions import input_specs_of_cut
+from onnxlint.evaluate.regions import input_specs_of_graph_cut
 from onnxlint.evaluate.run import Baseline, RunConfiguration
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import FLOATS
-from onnxlint.runtime.emulation.cuts import GraphCut, is_computed, whole_model_cut, with_upstream_values
+from onnxlint.runtime.emulation.cuts import GraphSlice, is_computed_at_run_time, whole_model_slice, with_upstream_values
 from onnxlint.runtime.emulation.overrides import NO_OVERRIDES, EmulationOverrides
-from onnxlint.runtime.emulation.probes import KernelInnerQuantity
+from onnxlint.runtime.emulation.probes import KernelInternalValueKey
 from onnxlint.runtime.emulation.runner import Feeds, Outputs
 from onnxlint.runtime.failures import FailureCause, RunError
 from onnxlint.runtime.inputs.draws import InputGenerator
@@ -37,15 +37,18 @@ _MOST_NAN = 0.5  # of an output in exact arithmetic; with more, agreeing with th
 _NEAR = 8  # values upstream of a NaN, among which its cause is looked for
 
 
-def whole_cut_for_samples(typing: TypeCheckResult, samples: Sequence[RawSample]) -> GraphCut:
-    """The cut of the whole model for these samples. An input with a default is fed too, if every sample has it."""
-    cut = whole_model_cut(typing.program)
+def whole_model_cut_for_samples(typing: TypeCheckResult, samples: Sequence[RawSample]) -> GraphSlice:
+    """The input and output names with which to run the whole model on these samples.
+
+    An input that has a default is included only if every sample gives it.
+    """
+    cut = whole_model_slice(typing.program)
     defaults = (value.name for value in typing.program.main.inputs if value.stored_type and samples)
     return cut._replace(inputs=(*cut.inputs, *(n for n in defaults if all(n in sample.arrays for sample in samples))))
 
 
-class ExactTwin:
-    """Runs a model with nothing rounded, which gives the baseline and the largest number in each value."""
+class UnroundedModelRunner:
+    """Runs a model with no rounding to 16 bits, to get the correct outputs and each tensor's largest value."""
 
     def __init__(
         self, evaluator: Evaluator, overrides: EmulationOverrides = NO_OVERRIDES, *, wants_peaks: bool = True
@@ -53,20 +56,23 @@ class ExactTwin:
         self._wants_peaks = wants_peaks
         self.evaluator, self.typing, self.overrides = evaluator, evaluator.typing, overrides
         self.version = RunConfiguration((), overrides)
-        self.inputs = InputGenerator(self.typing.facts, input_specs_of_cut(self.typing, evaluator.cut))
+        self.inputs = InputGenerator(self.typing.facts, input_specs_of_graph_cut(self.typing, evaluator.cut))
         self.peaks: dict[Value, float] = {}  # over all cases so far
         self.inner_peaks: dict[Value, float] = {}  # of the sum that a kernel holds on its way to the value
         self.loud_peaks: dict[Value, float] = {}  # of either, on generated signals far louder than the samples
         self.weight_counts: dict[Value, float] = {}  # of each Softmax, if a target sums its products in 16 bits
         self.is_far_end_too_costly = False
-        self._not_finite: set[Value | KernelInnerQuantity] = set()  # in some run so far, and so likely in the next
+        self._not_finite: set[Value | KernelInternalValueKey] = set()  # in some run so far, and so likely in the next
         self._program, self._runs = self.typing.program, evaluator.runs
-        self._results: dict[int, tuple[Feeds, Outputs, Mapping[Value | KernelInnerQuantity, float]]] = {}
+        self._results: dict[int, tuple[Feeds, Outputs, Mapping[Value | KernelInternalValueKey, float]]] = {}
         ports = self.inputs.ports
         evaluator.record_input_size(sum(math.prod(n for n in port.dims or () if isinstance(n, int)) for port in ports))
 
-    def run_samples_and_usage_cases(self, samples: Sequence[RawSample], *, has_angles: bool = False) -> Baseline:
-        """Run the samples, or else generated inputs, plus cases for real uses. Returns the outputs as a baseline."""
+    def run_samples_and_realistic_cases(self, samples: Sequence[RawSample], *, has_angles: bool = False) -> Baseline:
+        """Run the samples, or else generated inputs, and return the outputs as a baseline.
+
+        Inputs that imitate real use, such as decoding steps or speech, are run as well.
+        """
         cases = [case_from_sample(sample, self.inputs) for sample in samples]
         with self._open_input_planner() as (planner, run):
             for case in cases:
@@ -80,7 +86,8 @@ class ExactTwin:
     def run_generated_cases(self, samples: Sequence[InputCase]) -> Baseline:
         """Run generated inputs, to complement the samples, and return the outputs as a baseline.
 
-        If all are much larger in magnitude than the samples, the baseline says so: their peaks need no safety margin.
+        If all are much larger in magnitude than the samples, each tensor's largest value is recorded apart, in
+        `loud_peaks`, as it needs no safety margin against overflow.
         """
         names = sound_or_image_inputs(self._program, self.inputs)
         with self._open_input_planner() as (planner, _):
@@ -97,7 +104,7 @@ class ExactTwin:
             return self._make_baseline_and_record_peaks(cases)
 
     def compute_values(self, case: InputCase, values: Sequence[Value]) -> list[NDArray[Any]]:
-        """The arrays that these tensors of the main graph hold on a case."""
+        """Run the model unrounded on a case, and return the arrays of these tensors of the main graph."""
         cut = self._runs.cut._replace(outputs=tuple(value.name for value in values))
         (outputs,) = self._runs.run_cases(self.version, [case], cut)
         return [arrays[0] for arrays in outputs.values()]
@@ -106,13 +113,16 @@ class ExactTwin:
         """The float tensors that the main graph computes."""
         type_of = self.typing.types.actual
         return [
-            value for value in self._program.main.values.values() if is_computed(value) and type_of(value) in FLOATS
+            value
+            for value in self._program.main.values.values()
+            if is_computed_at_run_time(value) and type_of(value) in FLOATS
         ]
 
     def require_comparable_outputs(self, baseline: Baseline, *, is_own: bool) -> None:
         """Raise `RunError` if the baseline's outputs are all empty, or one is mostly NaN or infinite.
 
-        If the baseline `is_own`, that is this twin's, the message also names where that begins.
+        `is_own` says that the baseline came from this model. The message then also names the node where the NaN or
+        infinity begins.
         """
         runs = zip(baseline.cases, baseline.outputs, strict=True)
         arrays = [
@@ -134,7 +144,10 @@ class ExactTwin:
     def _describe_first_non_finite(
         self, case: InputCase, output: str, is_lost: Callable[[NDArray[Any]], NDArray[Any]]
     ) -> str:
-        """Describe the first node whose result meets `is_lost` (NaN or infinity), and any constant to suspect."""
+        """Describe the first node upstream of `output` that gives NaN or infinity, and a constant that may be why.
+
+        `is_lost` is the test for such numbers, for example `np.isnan`.
+        """
 
         def non_finite_values(values: list[Value]) -> list[Value]:
             return [
@@ -160,7 +173,7 @@ class ExactTwin:
 
     @contextmanager
     def _open_input_planner(self) -> Iterator[tuple[InputPlanner, Callable[[Feeds], Outputs]]]:
-        """Open a session of the twin, and yield an input planner for it with the function that runs it."""
+        """Open a session of the unrounded model. Yields an `InputPlanner`, and a function that runs inputs."""
         with ExitStack() as sessions:
             opened = cache(lambda: sessions.enter_context(self._runs.open_session(self._configuration_recording_peaks)))
 
@@ -182,32 +195,42 @@ class ExactTwin:
         return {name: self._results[id(feeds)][1][name] for name in self.evaluator.outputs}
 
     def _make_baseline_and_record_peaks(self, cases: Sequence[InputCase], *, are_loud: bool = False) -> Baseline:
-        """Make a baseline of cases that have been run, and record their peaks. Cases that were only tried add none."""
+        """Make a baseline from cases that were already run, and record each tensor's largest magnitude in them.
+
+        Runs of other inputs, which were tried and discarded, are not recorded.
+        """
         for case in cases:
-            for probed, peak in self._finite_peaks(case).items():
-                value = probed.value if isinstance(probed, KernelInnerQuantity) else probed
-                peaks = self._peak_table_for_probe(probed, is_loud=are_loud)
+            for probed, peak in self._finite_peaks_rerunning_if_needed(case).items():
+                value = probed.value if isinstance(probed, KernelInternalValueKey) else probed
+                peaks = self._peak_dict_for_probed_value(probed, is_loud=are_loud)
                 if math.isfinite(peak):
                     peaks[value] = max(peak, peaks.get(value, 0.0))
         return Baseline(cases, [self._results[id(case.feeds)][1] for case in cases])
 
-    def _peak_table_for_probe(self, probed: Value | KernelInnerQuantity, *, is_loud: bool) -> dict[Value, float]:
-        """The dictionary in which this probe's peaks are recorded."""
-        if isinstance(probed, KernelInnerQuantity) and probed.what == "count":
+    def _peak_dict_for_probed_value(
+        self, probed: Value | KernelInternalValueKey, *, is_loud: bool
+    ) -> dict[Value, float]:
+        """The dictionary that records the largest magnitude seen for this tensor, or quantity inside a kernel."""
+        if isinstance(probed, KernelInternalValueKey) and probed.what == "count":
             return self.weight_counts
         if is_loud:
             return self.loud_peaks
-        return self.inner_peaks if isinstance(probed, KernelInnerQuantity) else self.peaks
+        return self.inner_peaks if isinstance(probed, KernelInternalValueKey) else self.peaks
 
-    def _finite_peaks(self, case: InputCase) -> Mapping[Value | KernelInnerQuantity, float]:
-        """The peaks of a case. It is run again if an infinity, such as a mask's, has hidden a value's other numbers."""
+    def _finite_peaks_rerunning_if_needed(self, case: InputCase) -> Mapping[Value | KernelInternalValueKey, float]:
+        """The largest finite magnitude of each tensor on a case.
+
+        The case is run again if an infinity, such as a mask's, has hidden a tensor's finite numbers.
+        """
         peaks = self._results[id(case.feeds)][2]
         if not (hidden := {probed for probed, peak in peaks.items() if not peak < math.inf}):
             return peaks
         self._not_finite |= hidden
         version, cut = self._configuration_recording_peaks, self._runs.cut
         values = [
-            probed.value if isinstance(probed, KernelInnerQuantity) else probed for probed in peaks if probed in hidden
+            probed.value if isinstance(probed, KernelInternalValueKey) else probed
+            for probed in peaks
+            if probed in hidden
         ]
         if all(value.scope is self._program.main for value in values):  # then only what leads to them has to run
             version, cut = RunConfiguration((), version.overrides._replace(shapes_of=values)), cut._replace(outputs=())
@@ -230,7 +253,10 @@ class ExactTwin:
 
 
 def describe_suspect_constant(typing: TypeCheckResult, value: Value) -> str | None:
-    """Describe a constant that is 0 or not finite shortly upstream of a value that is not finite; or None."""
+    """Describe a constant that may have made `value` NaN or infinite, or return None.
+
+    It is one shortly upstream that is 0, NaN or infinite.
+    """
     for source in with_upstream_values([value])[:_NEAR]:
         number = typing.facts.constants.uniform_number(source) if source.stored_type in FLOATS else None
         if number is not None and (number == 0 or not math.isfinite(number)):
@@ -239,7 +265,10 @@ def describe_suspect_constant(typing: TypeCheckResult, value: Value) -> str | No
 
 
 def _far_exceeds_sample_magnitudes(case: InputCase, samples: Sequence[InputCase], names: Sequence[str]) -> bool:
-    """Whether a named input is over `HEADROOM` times as large as in any sample. All-zero samples do not count."""
+    """Whether one of the named inputs of `case` has values several times larger than in any sample.
+
+    The factor is `HEADROOM`. An input that is all zeros in the samples does not count.
+    """
 
     def largest_magnitude(of: InputCase, name: str) -> float:
         return float(np.abs(of.feeds[name]).max(initial=0))

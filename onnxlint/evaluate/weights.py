@@ -26,8 +26,8 @@ from onnxlint.ops import traits
 from onnxlint.runtime.emulation.builder import Disturbance
 from onnxlint.runtime.emulation.disturbances import (
     MAX_HAND_WRITTEN_ELEMENTS,
-    add_rounding_to_step,
-    constant_rounding_disturbances,
+    add_rounding_to_multiple,
+    constant_rounding_perturbations,
 )
 
 # Tables of positions or frequencies fit. Beyond it lie weights, which would make the file grow.
@@ -44,7 +44,7 @@ Constant = DequantizedArray | StoredFloats  # the real numbers of one of the var
 
 
 class WeightRelation(Enum):
-    """How a constant relates to the source tensor that it matches best, from the closest relation to none."""
+    """How a constant relates to its best match in the source model: rounded, rescaled, stale or unrelated."""
 
     ROUNDED = auto()  # or copied, clamped or flushed to zero
     RESCALED = auto()  # each channel has a factor of its own, as after an optimiser has folded a norm into it
@@ -53,7 +53,7 @@ class WeightRelation(Enum):
 
 
 class SourceTensorCandidate(NamedTuple):
-    """A tensor of the source that a constant may have been made from, and how it would be laid out."""
+    """A tensor of the source model that a constant may have been made from, possibly by transposing it."""
 
     value: Value  # a float constant of the source
     is_transposed: bool = False
@@ -70,12 +70,15 @@ class WeightMatch(NamedTuple):
 
 
 class WeightMatcher:
-    """Pairs a variant's constants with its source's by their numbers, and says how each was derived."""
+    """Pairs the constants of a converted or quantised model with those of its source model, by content.
+
+    It also says how each was derived, for example by rounding.
+    """
 
     def __init__(self, typing: TypeCheckResult, source: TypeCheckResult, pairing: ValuePairing) -> None:
         self.typing, self._source, self._pairing = typing, source, pairing
-        self._own = QuantizedWeightReader(typing.facts.quant_parameters)
-        self._quantized = dict(quantized_constants(typing.facts.quant_parameters, typing.program))
+        self._own = QuantizedWeightReader(typing.facts.quant_parameter_reader)
+        self._quantized = dict(quantized_constants(typing.facts.quant_parameter_reader, typing.program))
         has_bfloat16 = "bfloat16" in {*typing.program.stored_tensor_types, *typing.types.table.values()}
         # A whole step, since float16 may lie between a source and its int8 weights too.
         self._relative_step = 2.0 ** (1 - SIGNIFICANT_BITS["bfloat16" if has_bfloat16 else "float16"])
@@ -83,7 +86,10 @@ class WeightMatcher:
         self._corners: dict[tuple[int, ...], Array] = {}
 
     def find_source_matches(self, value: Value) -> list[WeightMatch]:
-        """A constant's counterparts: one as a rule, three for attention's packed weights, or none."""
+        """The source model's tensors that best match a constant.
+
+        There is usually one, three for attention's packed Q, K and V weights, and none if no shape fits.
+        """
         if value not in self._matches:
             stored = self._read_dequantized(value)
             parts = [] if stored is None else self._split_packed_qkv(value, stored)
@@ -92,7 +98,10 @@ class WeightMatcher:
 
     @cached_property
     def relations_to_source(self) -> dict[Value, WeightRelation]:
-        """Each constant's relation to the source; for a packed one, its least similar part's. Reads all weights."""
+        """Map each constant to how it was derived from the source model. This reads all weights.
+
+        A constant that packs several tensors gets the relation of its least similar part.
+        """
         parameters = {used for each in self._quantized.values() for used in each.scale_and_zero_point_inputs}
         floats = (value for value in _float_constants(self.typing) if value not in parameters)
         matched = ((value, self.find_source_matches(value)) for value in (*floats, *self._quantized))
@@ -107,7 +116,8 @@ class WeightMatcher:
     def weights_from_other_training(self) -> list[Value]:
         """The constants that prove, without a run, that the model was not made from this source.
 
-        They are the stale ones, or else all its weights if none is like the source's.
+        They are those that resemble a source tensor but differ by more than rounding. Failing that, they are all the
+        weights, if none resembles the source's.
         """
         weights = [value for value in self.relations_to_source if _is_weight_shape(_shape_of(value))]
         is_foreign = (
@@ -125,7 +135,7 @@ class WeightMatcher:
         return 2 * kinships.count(WeightRelation.FOREIGN) > len(kinships)
 
     @property
-    def has_rescaled_integers(self) -> bool:
+    def has_rescaled_quantized_weights(self) -> bool:
         """Whether some quantised weights are the source's times a factor for each channel."""
         return any(value in self._quantized for value in self.constants_with_relation(WeightRelation.RESCALED))
 
@@ -140,8 +150,8 @@ class WeightMatcher:
         """Whether a constant is one whole tensor of the source, rounded."""
         return [match.kinship for match in self.find_source_matches(value)] == [WeightRelation.ROUNDED]
 
-    def source_floats(self, value: Value) -> Array | None:
-        """The floats that a constant was rounded from, laid out as it is."""
+    def floats_before_rounding(self, value: Value) -> Array | None:
+        """The source model's floats that a constant was rounded from, in the constant's layout; or None."""
         return (
             self._floats(self.find_source_matches(value)[0].source).numbers.astype(np.float32)
             if self.is_rounded_from_source(value)
@@ -198,26 +208,32 @@ class WeightMatcher:
         originals = ((value, self.original_float32_tensor(value)) for value in _float_constants(self.typing))
         return {value: found[0] for value, found in originals if found and not found[1]}
 
-    def source_rounding_disturbances(self) -> dict[Use, Disturbance]:
-        """Disturbances that round each of the source's constants about as coarsely as this model stores it."""
+    def hooks_rounding_source_constants(self) -> dict[Use, Disturbance]:
+        """Run-time hooks that round the source model's constants about as coarsely as this model stores them.
+
+        They are keyed by the node input that reads the constant.
+        """
         roundings: dict[Use, Disturbance] = {}
         for half in sorted(HALVES.intersection(self.typing.program.stored_tensor_types), reverse=True):
-            roundings |= constant_rounding_disturbances(self._source, half)
+            roundings |= constant_rounding_perturbations(self._source, half)
         can_round = self._source.program.main.opsets.get("", 0) >= _FIRST_OPSET_WITH_ROUND
         for match in (
             match for value in self._quantized if can_round for match in self.find_source_matches(value) if match.step
         ):
-            uses = (use for use in match.source.value.uses if not use.node.is_scope_exit)
-            roundings |= dict.fromkeys(uses, partial(add_rounding_to_step, match.step))
+            uses = (use for use in match.source.value.uses if not use.node.is_scope_output_node)
+            roundings |= dict.fromkeys(uses, partial(add_rounding_to_multiple, match.step))
         return roundings
 
     def _can_be_restored(self, value: Value) -> bool:
-        """Whether a fix may put a constant back: an input's default and a heavy op's weights stay."""
+        """Whether a fix may replace this constant with the source model's original.
+
+        It may not for a model input's default, a large tensor, or the weights of an op such as MatMul or Conv.
+        """
         if value.full_stored_tensor is None or value.stored_type not in FLOATS - {"float64"} or not value.uses:
             return False
         count = tensors.element_count(value.full_stored_tensor)
         is_weight = count > tensors.SMALL and any(node.op in traits.HEAVY for node, _ in value.uses)
-        is_interface = value.is_input and self.typing.program.model.has_overridable_inputs
+        is_interface = value.is_input and self.typing.program.model.allows_overriding_initializers
         return count <= _MOST_RESTORED_ELEMENTS and not is_weight and not is_interface
 
     def _read_dequantized(self, value: Value) -> Constant | None:
@@ -272,7 +288,11 @@ class WeightMatcher:
         return min(tried.values(), key=lambda match: match.kinship.value)
 
     def _candidate_source_tensors(self, value: Value, stored: Constant) -> Iterator[SourceTensorCandidate]:
-        """The source tensors to try: those the graph suggests, then the nearest and most similar of that shape."""
+        """Yield the source model's tensors that a constant may have been made from, the likeliest first.
+
+        Matches by name or by reader come first. Then come the tensors of the same shape whose first numbers are
+        nearest, by distance and then by cosine.
+        """
         for other in self._pairing.find_counterparts(value):
             if other in self._readable_source_constants and _shape_of(other) == stored.shape:
                 yield SourceTensorCandidate(other)
@@ -303,7 +323,7 @@ class WeightMatcher:
     def _compare_with_candidate(self, stored: Constant, candidate: SourceTensorCandidate) -> WeightMatch:
         source = self._floats(candidate)
         is_weight = _is_weight_shape(source.shape)
-        off, step = self._count_outliers_and_fit_step(stored, source)
+        off, step = self._count_mismatches_and_fit_scale(stored, source)
         if off < (_FEWEST_OFF if is_weight else 1):
             return WeightMatch(WeightRelation.ROUNDED, candidate, off, step)
         with np.errstate(all="ignore"):
@@ -311,17 +331,20 @@ class WeightMatcher:
         if not _is_scaled_afterwards(candidate.value):  # a factor for each single number would explain anything
             fits = [factors for factors in fits if factors.size < math.prod(source.shape)]
         for factors in fits:
-            left, finer_step = self._count_outliers_and_fit_step(stored, source, factors)
+            left, finer_step = self._count_mismatches_and_fit_scale(stored, source, factors)
             if left < _FEWEST_OFF:
                 return WeightMatch(WeightRelation.RESCALED, candidate, off, finer_step, factors)
         if is_weight and _cosine(stored.numbers, source.numbers) >= _LEAST_LIKENESS:
             return WeightMatch(WeightRelation.STALE, candidate, off)
         return WeightMatch(WeightRelation.FOREIGN, candidate, off)
 
-    def _count_outliers_and_fit_step(
+    def _count_mismatches_and_fit_scale(
         self, stored: Constant, source: StoredFloats, factors: Array | None = None
     ) -> tuple[int, float]:
-        """Count the numbers that are no rounding of the source's, and estimate the quantiser step with as much error."""
+        """Count the elements that differ from the source's by more than rounding, and estimate a scale.
+
+        The scale is that of a quantiser which would add as much error as was found. Returns (count, scale).
+        """
         off, squares, share, size = 0, 0.0, _HALF_STEP, math.prod(source.shape)
         if factors is not None:  # a fitted factor is itself a little off, the more so the fewer numbers it has
             share += _BEYOND_CHANCE * math.sqrt(factors.size / size)
@@ -331,19 +354,24 @@ class WeightMatcher:
                 gain = None if factors is None else np.broadcast_to(factors, source.shape)[rows]
                 scaled = scaled if gain is None else scaled * gain
                 gaps = np.asarray(arrays.as_float32(part.numbers) - scaled)
-                if not stored.has_quantization_steps and not (gaps != 0).any():  # copied, as tools do with some weights
+                if not stored.has_step_sizes and not (gaps != 0).any():  # copied, as tools do with some weights
                     continue
                 np.abs(gaps, out=gaps)
-                off += self._count_numbers_past_rounding(part, scaled, gaps, share)
-                if stored.has_quantization_steps:
+                off += self._count_gaps_larger_than_rounding(part, scaled, gaps, share)
+                if stored.has_step_sizes:
                     squares += _sum_of_squares(gaps if gain is None else gaps / gain)
         step = math.sqrt(12 * squares / size)  # rounding to steps adds noise of a step over the root of 12
         return off, step if math.isfinite(step) else 0.0
 
-    def _count_numbers_past_rounding(self, stored: DequantizedArray, source: Array, gaps: Array, share: float) -> int:
-        """Count the numbers over `share` of a step from the source's, except those that clipping or clamping explains."""
+    def _count_gaps_larger_than_rounding(
+        self, stored: DequantizedArray, source: Array, gaps: Array, share: float
+    ) -> int:
+        """Count the elements that differ from the source's by more than `share` of a quantisation step.
+
+        Differences that float rounding, clipping or a converter's clamping explains are not counted.
+        """
         slack = share * stored.steps + _LEAST_STEP
-        if stored.has_quantization_steps and ((is_near := gaps <= slack).all() or (is_near | stored.is_clipped).all()):
+        if stored.has_step_sizes and ((is_near := gaps <= slack).all() or (is_near | stored.is_clipped).all()):
             return 0  # the usual case, told with less work
         if (is_near := gaps <= np.abs(source) * self._relative_step + slack).all():
             return 0
@@ -353,7 +381,7 @@ class WeightMatcher:
 
 
 def _float_constants(typing: TypeCheckResult) -> list[Value]:
-    """The stored floats that are read, and whose numbers can be had."""
+    """The model's float constants that some node reads, and whose data is available."""
     stored = (
         value for _, value, _ in typing.program.stored_tensors if value and value.uses and value.stored_type in FLOATS
     )
@@ -386,7 +414,7 @@ def _is_weight_shape(shape: tuple[int, ...]) -> bool:
 
 
 def _top_left_block(numbers: Array) -> Array:
-    """A few numbers from the start of a tensor, as a finite matrix."""
+    """A small block from the start of a tensor, as a matrix with NaN and infinity replaced by finite numbers."""
     if numbers.ndim < 2:
         corner = numbers.reshape(1, -1)[:, : _CORNER**2]
     else:
@@ -395,9 +423,10 @@ def _top_left_block(numbers: Array) -> Array:
 
 
 def _mean_cosine_similarities(corners: Array, corner: Array) -> Array:
-    """For each of `corners`, its mean absolute cosine with `corner`, by rows or by columns, whichever is higher.
+    """How similar each matrix in `corners` is to the matrix `corner`, as a mean absolute cosine.
 
-    A factor for each row or column does not change it.
+    The mean is over rows or over columns, whichever gives more, so that a scale per row or per column does not hide a
+    match.
     """
 
     def mean_cosine_along(axis: int) -> Array:
@@ -416,9 +445,10 @@ def _is_scaled_afterwards(weight: Value) -> bool:
 
 
 def _fit_per_channel_factors(stored: Array, source: Array) -> Iterator[Array]:
-    """Fit a factor for each channel from `source` to `stored`, along each axis where most clearly differ from 1.
+    """Yield the per-channel factors that best scale `source` to `stored`, for each possible channel axis.
 
-    Channels lie along the first axis or the last, and a ConvTranspose's along the second.
+    An axis is skipped unless most of its factors clearly differ from 1. Channels lie along the first axis or the last,
+    or the second for a ConvTranspose.
     """
     own, theirs = (np.nan_to_num(np.asarray(each, np.float32), posinf=0, neginf=0) for each in (stored, source))
     for axis in dict.fromkeys((0, source.ndim - 1, 1)):

@@ -14,7 +14,7 @@ from onnxlint.model.errors import (
     MAX_NODES,
     MAX_SCOPE_DEPTH,
     MAX_SUBGRAPH_DEPTH,
-    EntryBudget,
+    GraphSizeBudget,
     subgraph_depth_error,
     too_many_nodes_error,
 )
@@ -36,7 +36,7 @@ def _opset_versions_by_domain(imports: Iterable[Any]) -> dict[str, int]:
 
 
 def build_program(model: Model) -> Program:
-    """Link a model's protobuf messages into a program of values, nodes and scopes."""
+    """Build the `Program` of a model: its values, nodes and scopes as objects that refer to each other."""
     main = Scope(model.proto.graph, None, "", _opset_versions_by_domain(model.proto.opset_import) or {"": 1})
     builder = _ProgramBuilder(Program(model, main))
     builder.build_scope(main)
@@ -49,7 +49,7 @@ class _ProgramBuilder:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.functions = LocalFunctions(program.model)
-        self.budget = EntryBudget(program.model.size_for_entry_budget)
+        self.budget = GraphSizeBudget(program.model.file_size_for_graph_limits)
         self.node_count = 0
         self.captures: dict[Node, dict[Value, None]] = {}
         self.operators: dict[Scope, dict[tuple[str, str], tuple[str, Signature | None]]] = {}
@@ -65,7 +65,7 @@ class _ProgramBuilder:
         if scope.depth - scope.root.depth > MAX_SUBGRAPH_DEPTH:
             raise subgraph_depth_error()
         if isinstance(proto, GraphProto):
-            self._charge_entry_budget(scope, count_graph_entries(proto))
+            self._count_against_size_limit(scope, count_graph_entries(proto))
         self.program.scopes.append(scope)
         if isinstance(proto, FunctionProto):
             scope.inputs = [self._define_value(scope, name, None) for name in proto.input]
@@ -73,12 +73,14 @@ class _ProgramBuilder:
         else:
             self._add_inputs_and_initializers(scope, proto)
             outputs = [output.name for output in proto.output]
-            self._check_port_names(scope, "input", [value.name for value in scope.inputs])
-            self._check_port_names(scope, "output", outputs)
+            self._record_unnamed_input_or_output(scope, "input", [value.name for value in scope.inputs])
+            self._record_unnamed_input_or_output(scope, "output", outputs)
         for value in scope.inputs:
             value.is_input = True
         self._add_nodes(scope)
-        scope.exit.inputs = [self._resolve_input_name(scope.exit, slot, name) for slot, name in enumerate(outputs)]
+        scope.exit.inputs = [
+            self._resolve_input_and_record_use(scope.exit, slot, name) for slot, name in enumerate(outputs)
+        ]
         # Annotations inside a function serve every call, and runtimes ignore them.
         if isinstance(proto, GraphProto):
             attach_declared_types(scope, proto)
@@ -87,13 +89,16 @@ class _ProgramBuilder:
             for node, value in cycles:
                 self._record_defect(f"`{value.name}` depends on itself: the graph has a cycle", scope, node, value.name)
 
-    def _check_port_names(self, scope: Scope, kind: str, names: list[str]) -> None:
-        """Record a defect if a graph's input or output has an empty name, which only those of a node may have."""
+    def _record_unnamed_input_or_output(self, scope: Scope, kind: str, names: list[str]) -> None:
+        """Record a defect if a graph's input or output has an empty name. Only a node's may be empty."""
         if "" in names:
             self._record_defect(f"{kind} #{names.index('')} of the graph has no name", scope, None, None)
 
-    def _charge_entry_budget(self, scope: Scope, entries: int) -> None:
-        """Count entries against the size budget before they are built. `LocalFunctions` counts function bodies."""
+    def _count_against_size_limit(self, scope: Scope, entries: int) -> None:
+        """Count nodes, values or attributes against the limit that the file's size sets, before building them.
+
+        Those in function bodies are skipped here, since `LocalFunctions` counts them.
+        """
         if scope.root is self.program.main:
             self.budget.spend(entries)
 
@@ -158,9 +163,9 @@ class _ProgramBuilder:
             if signature is None or signature.nested:
                 nested.append(node)
         for node, slot, name in unresolved:
-            node.inputs[slot] = self._resolve_input_name(node, slot, name)
+            node.inputs[slot] = self._resolve_input_and_record_use(node, slot, name)
         for node in nested:
-            self._add_tensors_and_bodies(node)
+            self._add_node_tensors_and_subgraphs(node)
 
     def _define_value(self, scope: Scope, name: str, node: Node | None) -> Value:
         """Create a value and add it to its scope. Records a defect if the name is already defined."""
@@ -170,10 +175,10 @@ class _ProgramBuilder:
                 self._record_defect(f"`{value.name}` is defined twice", scope, node, value.name)
             scope.values.setdefault(value.name, value)
         else:
-            self._charge_entry_budget(scope, 1)
+            self._count_against_size_limit(scope, 1)
         return value
 
-    def _resolve_input_name(self, node: Node, slot: int, name: str) -> Value:
+    def _resolve_input_and_record_use(self, node: Node, slot: int, name: str) -> Value:
         """Find the value that a node's input names, and record the use."""
         if not name:
             self.program.absent.uses.append(Use(node, slot))
@@ -181,12 +186,12 @@ class _ProgramBuilder:
         scope, name = node.scope, text(name)
         value = scope.lookup(name)
         if value is None:
-            reader = None if node.is_scope_exit else node
+            reader = None if node.is_scope_output_node else node
             message = f"`{name}` is used but never defined"
             self.budget.count_defect()
             self.program.defects.append(StructuralDefect(message, scope, reader, name, blocks_edits=False))
             value = scope.values[name] = Value(name, scope)
-        elif node.is_scope_exit and value.scope is not scope:
+        elif node.is_scope_output_node and value.scope is not scope:
             self._record_defect(f"the output `{name}` is an outer value; put an Identity between", scope, node, name)
         value.uses.append(Use(node, slot))
         owner = node
@@ -198,9 +203,9 @@ class _ProgramBuilder:
             value.scope.misplaced = owner, value
         return value
 
-    def _add_tensors_and_bodies(self, node: Node) -> None:
-        """Link what a node holds: its tensors, its subgraphs, or the body of the function that it calls."""
-        self._charge_entry_budget(node.scope, len(node.proto.attribute))
+    def _add_node_tensors_and_subgraphs(self, node: Node) -> None:
+        """Register the tensors in a node's attributes, and build its subgraphs or the function body it calls."""
+        self._count_against_size_limit(node.scope, len(node.proto.attribute))
         if node.op in ("Constant", "ConstantOfShape") and node.outputs:
             attach_constant_tensor(node)
             if (tensor := node.outputs[0].stored_tensor) is not None:
@@ -217,7 +222,7 @@ class _ProgramBuilder:
         else:
             bodies = {}
             for attribute in node.proto.attribute:
-                self._charge_entry_budget(
+                self._count_against_size_limit(
                     node.scope, len(attribute.tensors) + len(attribute.sparse_tensors) + len(attribute.graphs)
                 )
                 for tensor in attribute_tensors(attribute):
@@ -239,7 +244,10 @@ class _ProgramBuilder:
 
 
 def _op_name_and_signature(scope: Scope, domain: str, op: str) -> tuple[str, Signature | None]:
-    """The name that onnxlint knows an op by, and its signature at the scope's opset."""
+    """The op's name, and its signature at the scope's opset.
+
+    An op without a known signature gets None, and its domain as a prefix to its name.
+    """
     domain, op = normalize_domain(domain), text(op)
     signature = signatures.find(domain, op, scope.opsets.get(domain, 1)) if domain or "" in scope.opsets else None
     # A name in another domain may mean anything, so it must not pass for the standard op.

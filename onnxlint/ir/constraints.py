@@ -12,7 +12,10 @@ from onnxlint.ops import traits
 
 
 def node_constraints(node: Node) -> list[TypeConstraint]:
-    """The node's type constraints, which are made on the first call."""
+    """The node's type constraints: the groups of its inputs and outputs that must share a type.
+
+    They are built on the first call, and cached on the node.
+    """
     if node.constraints is None:
         node.constraints = [*_operator_constraints(node), *_call_and_subgraph_constraints(node)]
         for reader in (node, *(body.exit for body in node.bodies.values())):
@@ -28,7 +31,7 @@ def node_constraints(node: Node) -> list[TypeConstraint]:
 def constraint_of_use(use: Use) -> TypeConstraint | None:
     """The type constraint that this input is part of. A model's output, or an input of an unknown op, has none."""
     node, slot = use
-    owner = node.scope.owner if node.is_scope_exit else node
+    owner = node.scope.owner if node.is_scope_output_node else node
     if owner is None:
         return None
     node_constraints(owner)
@@ -36,7 +39,10 @@ def constraint_of_use(use: Use) -> TypeConstraint | None:
 
 
 def producing_constraint(value: Value) -> TypeConstraint | None:
-    """The type constraint that has this value as an output. None for a value that sets its own type."""
+    """The type constraint that has this value as an output, and so ties its type to that of some inputs.
+
+    None if no input decides its type, as for a constant or the result of a Cast.
+    """
     if node := value.node or (value.scope.owner if value.is_input else None):
         node_constraints(node)
     return value.constraint
@@ -57,7 +63,7 @@ def type_dependents(value: Value) -> list[Value]:
 
 
 def is_model_output(use: Use) -> bool:
-    return use.node.is_scope_exit and use.node.scope.owner is None
+    return use.node.is_scope_output_node and use.node.scope.owner is None
 
 
 def is_cast_input(use: Use) -> bool:
@@ -80,8 +86,11 @@ def cast_source(value: Value) -> Value | None:
     return value.node.input(0) if value.node and value.node.op in traits.CASTS else None
 
 
-def has_well_formed_bodies(node: Node) -> bool:
-    """Whether this is a call or control flow whose bodies have the right number of inputs and outputs."""
+def has_bodies_with_matching_arity(node: Node) -> bool:
+    """Whether the node is a function call, or control flow whose subgraphs fit its inputs and outputs.
+
+    They fit if they have the number of inputs and outputs that the op requires.
+    """
     body, inputs, outputs = node.bodies.get("body"), len(node.inputs), len(node.outputs)
     if node.op == "If":
         branches = [node.bodies.get(role) for role in ("then_branch", "else_branch")]
@@ -125,7 +134,7 @@ def _operator_constraints(node: Node) -> Iterator[TypeConstraint]:
 
 
 def _call_and_subgraph_constraints(node: Node) -> Iterator[TypeConstraint]:
-    if not node.bodies or not has_well_formed_bodies(node) or node.op == "SequenceMap":
+    if not node.bodies or not has_bodies_with_matching_arity(node) or node.op == "SequenceMap":
         return
     if node.op == "If":
         for slot, value in enumerate(node.outputs):
@@ -142,10 +151,10 @@ def _call_and_subgraph_constraints(node: Node) -> Iterator[TypeConstraint]:
 
 
 def _body_constraints(node: Node, body: Scope, skipped: tuple[int, int, int], states: int) -> Iterator[TypeConstraint]:
-    """The constraints that tie a node's inputs and outputs to those of its body.
+    """The type constraints that tie a node's inputs and outputs to those of its subgraph or function.
 
-    `skipped` counts the leading inputs of the node, inputs of the body and outputs of the body that have no partner.
-    The next `states` of each are carried from one iteration to the next.
+    `skipped` has three counts of leading slots that have no partner: among the node's inputs, the body's inputs, and
+    the body's outputs. `states` is how many slots after those are carried from one iteration to the next.
     """
     given = [Use(node, slot) for slot in range(skipped[0], len(node.inputs))]
     taken = body.inputs[skipped[1] :]

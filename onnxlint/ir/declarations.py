@@ -33,7 +33,10 @@ def declared_type(declaration: ValueInfoProto) -> str | None:
 
 
 def attach_declared_types(scope: Scope, graph: GraphProto) -> None:
-    """Set the declared types of values from the graph's outputs and `value_info`. The scope must be linked already."""
+    """Set the declared types of values from the graph's outputs and `value_info`.
+
+    The scope's values and nodes must have been built already.
+    """
     for value, declaration in zip(scope.exit.inputs, graph.output, strict=True):
         if not value.is_model_input:  # runtimes hand such an output back, whatever it declares
             _attach_declared_type(value, declared_type(declaration), scope)

@@ -29,7 +29,10 @@ def values_one_step_downstream(value: Value, step: Callable[[Use], Iterable[Valu
 
 
 def downstream_values(starts: Iterable[Value], step: Callable[[Use], Iterable[Value]]) -> list[Value]:
-    """The starts, and every value that repeated steps along their uses lead to, nearest first."""
+    """The `starts` and every value downstream of them, nearest first.
+
+    `step(use)` gives the values to go on to from each use.
+    """
     return reachable_from(starts, lambda value: values_one_step_downstream(value, step))
 
 
@@ -39,7 +42,10 @@ def uses_reading_numbers(value: Value) -> list[Use]:
 
 
 def pass_through_outputs(use: Use, through: frozenset[str] = traits.MOVES) -> list[Value]:
-    """The outputs into which the using node passes this input's numbers. Empty unless it is a Cast or in `through`."""
+    """The outputs into which the reading node passes this input's numbers.
+
+    Empty unless its op is a Cast or one of `through`, by default the data-movement ops such as Reshape.
+    """
     if is_cast_input(use):
         return use.node.outputs
     constraint = constraint_of_use(use)
@@ -47,7 +53,10 @@ def pass_through_outputs(use: Use, through: frozenset[str] = traits.MOVES) -> li
 
 
 def pass_through_inputs(value: Value, through: frozenset[str] = traits.MOVES) -> list[Value]:
-    """The inputs whose numbers the producer passes into this value. Empty unless it is a Cast or in `through`."""
+    """The inputs whose numbers the value's producer passes into it.
+
+    Empty unless that op is a Cast or one of `through`, by default the data-movement ops such as Reshape.
+    """
     if source := cast_source(value):
         return [source]
     constraint = producing_constraint(value)
@@ -57,27 +66,30 @@ def pass_through_inputs(value: Value, through: frozenset[str] = traits.MOVES) ->
 def direct_source_values(value: Value) -> list[Value]:
     """The values from which this value is directly computed, also across the border of a subgraph or function."""
     node = value.node
-    return node.given_inputs if node and not node.bodies else type_sources(value)
+    return node.non_omitted_inputs if node and not node.bodies else type_sources(value)
 
 
-class UseReachability:
-    """Tells whether a value reaches a use that passes a test, directly or by way of Casts and the ops in `through`."""
+class MatchingUseSearch:
+    """Tells whether a value flows into a node input for which the predicate `test` is true.
+
+    It may get there directly, or by way of Casts and the ops in `through`.
+    """
 
     def __init__(self, test: Callable[[Use], bool], through: frozenset[str] = traits.MOVES) -> None:
         self._test, self._through = test, through
         self.from_value = MemoizedValueFunction(
             lambda value: values_one_step_downstream(value, lambda use: pass_through_outputs(use, through)),
-            lambda value: any(map(self.is_reached_from_use, value.uses)),
+            lambda value: any(map(self.use_leads_to_match, value.uses)),
             False,
         )
 
-    def is_reached_from_use(self, use: Use) -> bool:
-        """Whether this use passes the test, or passes its input on to a use that does."""
+    def use_leads_to_match(self, use: Use) -> bool:
+        """Whether the predicate `test` is true of this use, or of a later one that its value is passed on to."""
         return self._test(use) or any(map(self.from_value, pass_through_outputs(use, self._through)))
 
 
-def uses_past_identities(value: Value) -> list[Use]:
-    """The value's uses, with those of an Identity's result in place of the Identity."""
+def uses_skipping_identity_nodes(value: Value) -> list[Use]:
+    """The value's uses, looking through Identity nodes: each is replaced by the uses of its output."""
     uses, seen = [], {value}
     pending = list(value.uses)
     for use in pending:  # grows as it is read

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sized
 
-from onnxlint.model.errors import MAX_SCOPE_DEPTH, EntryBudget, LimitError
+from onnxlint.model.errors import MAX_SCOPE_DEPTH, GraphSizeBudget, LimitError
 from onnxlint.model.model import Model
 from onnxlint.model.proto import AttributeProto, FunctionProto, GraphProto, NodeProto
 from onnxlint.model.walk import subgraphs
@@ -30,7 +30,10 @@ def function_key(proto: FunctionProto | NodeProto) -> FunctionKey:
 
 
 def count_graph_entries(graph: GraphProto) -> int:
-    """How many entries a graph counts against the size budget: its nodes and declarations, plus a fixed cost."""
+    """Count a graph's nodes, initializers and declarations, plus a fixed cost for the graph itself.
+
+    The count is checked against the limit that the file's size sets.
+    """
     return (
         1
         + _SCOPE_WEIGHT
@@ -48,21 +51,27 @@ def _total_length(*lists: Sized) -> int:
 
 
 class LocalFunctions:
-    """A model's local functions by key. Raises `LimitError` if expanding their calls would be too large."""
+    """A model's local functions, by domain, name and overload.
+
+    The constructor raises `LimitError` if inlining all calls would give too many nodes.
+    """
 
     def __init__(self, model: Model) -> None:
         self.by_key = {function_key(function): function for function in model.proto.functions}
         self.recursive: set[FunctionKey] = set()
         self._imports = len(model.proto.opset_import)
         self._sizes: dict[FunctionKey, int | None] = {}
-        self._budget = EntryBudget(model.size_for_entry_budget)
-        self._most = min(FREE_NODES + NODES_PER_BYTE * model.size_for_entry_budget, MOST_NODES)
+        self._budget = GraphSizeBudget(model.file_size_for_graph_limits)
+        self._most = min(FREE_NODES + NODES_PER_BYTE * model.file_size_for_graph_limits, MOST_NODES)
         # Counted before anything is built: a few kilobytes can stand for billions of nodes.
         if self.by_key:
-            self._expanded_node_count(model.proto.graph.node, 0, is_called=False)
+            self._cost_with_calls_expanded(model.proto.graph.node, 0, is_called=False)
 
-    def _expanded_node_count(self, nodes: Iterable[NodeProto], depth: int, *, is_called: bool) -> int:
-        """The cost, in nodes, of these nodes with their calls expanded. Unless `is_called`, only the calls count."""
+    def _cost_with_calls_expanded(self, nodes: Iterable[NodeProto], depth: int, *, is_called: bool) -> int:
+        """Estimate how many nodes these would amount to if every function call were inlined.
+
+        `is_called` says that they lie in a function's body. Otherwise only what their calls expand to is counted.
+        """
         if depth > MAX_SCOPE_DEPTH:
             raise nesting_depth_error()
         size = 0
@@ -86,7 +95,7 @@ class LocalFunctions:
                 + _count_inputs_and_initializers(graph)
                 + _total_length(graph.output, graph.value_info) // _ENTRIES_PER_NODE
             )
-            nested += self._expanded_node_count(graph.node, depth + 1, is_called=is_called)
+            nested += self._cost_with_calls_expanded(graph.node, depth + 1, is_called=is_called)
         return nested + own if is_called else nested
 
     def _call_cost_in_nodes(self, key: FunctionKey, depth: int) -> int:
@@ -94,7 +103,7 @@ class LocalFunctions:
             return 0
         if key not in self._sizes:
             self._sizes[key] = None
-            self._sizes[key] = self._call_overhead_in_nodes(function) + self._expanded_node_count(
+            self._sizes[key] = self._call_overhead_in_nodes(function) + self._cost_with_calls_expanded(
                 function.node, depth + 1, is_called=True
             )
         if self._sizes[key] is None:
@@ -102,7 +111,7 @@ class LocalFunctions:
         return self._sizes[key] or 0
 
     def _call_overhead_in_nodes(self, function: FunctionProto) -> int:
-        """The cost, in nodes, that each call of the function has on top of the nodes in its body."""
+        """What each call of the function costs to build besides its body, as an equivalent number of nodes."""
         entries = self._imports + _total_length(function.output, function.attribute_proto, function.opset_import)
         return (
             _SCOPE_WEIGHT + len(function.input) + entries // _ENTRIES_PER_NODE + function.ByteSize() // _BYTES_PER_NODE

@@ -20,7 +20,7 @@ from onnxlint.model.proto import (
     ValueInfoProto,
     text,
 )
-from onnxlint.ops.results import has_hidden_type_dependency
+from onnxlint.ops.results import has_type_link_outside_signature
 from onnxlint.ops.signatures import Signature
 
 UNDEFINED = "undefined"  # a declared tensor whose element type is 0
@@ -58,7 +58,10 @@ class Value:
 
     @property
     def full_stored_tensor(self) -> TensorProto | None:
-        """The stored tensor with all of this value's elements. None for a ConstantOfShape, which stores only a fill."""
+        """The stored tensor, if it holds all of this value's elements.
+
+        None for a ConstantOfShape, which stores only the one number that it repeats.
+        """
         return None if self.producer_op == "ConstantOfShape" else self.stored_tensor
 
     def set_stored_tensor(self, tensor: TensorProto | int | None) -> None:
@@ -112,7 +115,7 @@ class Node:
         outputs: list[Value],
         proto: NodeProto | None = None,
     ) -> None:
-        """A node that is in the file needs no `proto`, since `index` finds it in the scope."""
+        """Make a node. `proto` is needed only if it is not in the file; otherwise it is looked up by `index`."""
         self._proto = proto
         self.op = op  # qualified by its domain, if it is neither standard nor ONNX Runtime's
         self.scope = scope
@@ -126,8 +129,8 @@ class Node:
         self.constraints: list[TypeConstraint] | None = None
 
     @property
-    def is_scope_exit(self) -> bool:
-        """Whether this is the added node whose inputs are the scope's outputs."""
+    def is_scope_output_node(self) -> bool:
+        """Whether this is the placeholder node, not in the file, that reads the outputs of a graph or function."""
         return self is self.scope.exit
 
     @property
@@ -171,11 +174,11 @@ class Node:
         return self.inputs[slot] if slot < len(self.inputs) and self.inputs[slot].name else None
 
     @property
-    def given_inputs(self) -> list[Value]:
+    def non_omitted_inputs(self) -> list[Value]:
         """The inputs without the optional ones that are omitted."""
         return [value for value in self.inputs if value.name]
 
-    def has_in_scope(self, value: Value) -> bool:
+    def can_refer_to_by_name(self, value: Value) -> bool:
         """Whether the node could read the value by name. A subgraph's input may hide an outer value of that name."""
         return self.scope.lookup(value.name) is value
 
@@ -184,7 +187,7 @@ class Node:
 
 
 class Use(NamedTuple):
-    """One input of one node."""
+    """One place where a value is read: a node, and the index of one of its inputs."""
 
     node: Node
     slot: int
@@ -219,15 +222,15 @@ class TypeConstraint:
 
     @property
     def is_safe_to_retype(self) -> bool:
-        """Whether this constraint's type can change without changing the type of the node's other outputs."""
-        return self.kind != OPERATOR or not has_hidden_type_dependency(self.node, self.uses[0].slot)
+        """Whether these inputs and outputs can change type without changing that of the node's other outputs."""
+        return self.kind != OPERATOR or not has_type_link_outside_signature(self.node, self.uses[0].slot)
 
     def accepts(self, type_: str) -> bool:
         return self.allowed is None or type_ in self.allowed
 
 
 class Scope:
-    """The main graph, a subgraph, or a function's body at one call."""
+    """The main graph, a subgraph, or a function's body. Each call of a function has a scope of its own."""
 
     def __init__(
         self, proto: GraphProto | FunctionProto, owner: Node | None, role: str, opsets: dict[str, int]
@@ -288,14 +291,14 @@ class Scope:
         return (*self.owner.scope.path_from_main_graph, self.owner.display_name, self.role) if self.owner else ()
 
     @cached_property
-    def definition_key(self) -> tuple[str, ...]:
+    def place_in_file_key(self) -> tuple[str, ...]:
         """A key for the graph's place in the file. It is the same for each call of a function, and after edits."""
         if isinstance(self.proto, FunctionProto):
             return text(self.proto.domain), text(self.proto.name), text(self.proto.overload)
         if self.owner is None:
             return ()
         anchor = self.owner.name or "".join(value.name for value in self.owner.outputs[:1])
-        return (*self.owner.scope.definition_key, anchor, self.role)
+        return (*self.owner.scope.place_in_file_key, anchor, self.role)
 
 
 class StructuralDefect(NamedTuple):
@@ -312,7 +315,7 @@ StoredTensor = tuple[TensorProto, Value | None, Node | None]  # with the value a
 
 
 class Program:
-    """A linked model: all its scopes, its stored tensors, and the defects in its structure."""
+    """A model as a graph of Python objects: all its scopes, its stored tensors, and its structural defects."""
 
     def __init__(self, model: Model, main: Scope) -> None:
         self.model = model
@@ -352,7 +355,7 @@ class Program:
         return [node for op in sorted(ops) for node in self.nodes_by_op.get(op, ())]
 
     @cached_property
-    def topological_positions(self) -> dict[Value, int]:
+    def position_by_value(self) -> dict[Value, int]:
         """Each value's position in a topological order of the whole program."""
         values = _values_in_topological_order(self.main)
         return dict(zip(values, range(len(values)), strict=True))

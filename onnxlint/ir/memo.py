@@ -9,10 +9,12 @@ Fact = TypeVar("Fact")
 
 
 class MemoizedValueFunction(Generic[Fact]):
-    """A cached function of values whose result depends on its results for neighbours, computed without recursion.
+    """A cached function of a value, whose result depends on its results for neighbouring values.
 
-    `derive` computes one result, and may ask the memo about the values that `needs` names. In a cycle it gets
-    `default`. Each of those is worked out before the next is drawn, so `needs` can stop as soon as the answer is plain.
+    It uses no recursion. `needs(value)` yields those neighbours, and `derive(value)` computes the result, for which it
+    may call this object on them. A neighbour in a cycle gives `default`.
+
+    Each neighbour is computed before the next is taken from `needs`, so a generator can stop once the answer is clear.
     """
 
     def __init__(
@@ -39,7 +41,7 @@ class MemoizedValueFunction(Generic[Fact]):
         return facts[value]
 
 
-def take_through_first_match(settles: Callable[[Value], object], values: Iterable[Value]) -> Iterator[Value]:
+def take_until_inclusive(settles: Callable[[Value], object], values: Iterable[Value]) -> Iterator[Value]:
     """Yield the values up to and including the first for which `settles` holds, so that an analysis can stop early."""
     for value in values:
         yield value
@@ -47,10 +49,10 @@ def take_through_first_match(settles: Callable[[Value], object], values: Iterabl
             return
 
 
-def sort_cheapest_first(operands: list[Value]) -> list[Value]:
+def sort_by_analysis_cost(operands: list[Value]) -> list[Value]:
     """Sort operands so that the cheapest to analyse come first: constants, and then the latest results.
 
-    The older operand of a residual sum leads back through every layer.
+    An early result can cost far more: the older operand of a residual Add leads back through every layer.
     """
     return sorted(operands, key=_analysis_cost_key) if len(operands) > 1 else operands
 

@@ -4,14 +4,14 @@ from onnxlint.ir.graph import Value
 
 
 class TypeTable:
-    """The actual and the intended type of each value. None stands for an unknown type.
+    """Two types for each value: the one that it has, and the one that it should have. None is unknown.
 
-    The *actual* type is what a value's producer gives, once its operands agree. The *intended* type is the one
-    that its readers are checked against. They differ where the producer is the one at fault.
+    The *actual* type is what the value's producer gives, once its operands agree. The *intended* type is the one that
+    its readers are checked against. They differ where the producer gives the wrong type.
     """
 
     def __init__(self, draft: "TypeTable | None" = None) -> None:
-        """Start empty, or as a copy of the intended types of an earlier table."""
+        """Start empty or, given an earlier table `draft`, with the type that each value should have in that."""
         self.table: dict[Value, str | None] = dict(draft.table) if draft else {}
         self.intended = self.table.get
         self._overruled: dict[Value, str] = {}
@@ -20,12 +20,12 @@ class TypeTable:
         """The type that the value's producer gives it."""
         return self._overruled.get(value) or self.table.get(value)
 
-    def has_other_intended_type(self, value: Value) -> bool:
-        """Whether the value's intended type differs from its actual one."""
+    def intended_differs_from_actual(self, value: Value) -> bool:
+        """Whether the type that the value should have differs from the one that its producer gives."""
         return value in self._overruled
 
     def set_intended_type(self, value: Value, intended: str) -> None:
-        """Set the value's intended type. The type that it had until now is kept as its actual type."""
+        """Set the type that the value should have. `actual` still returns the type that it had until now."""
         actual = self.actual(value)
         self.table[value] = intended
         if actual and actual != intended:
@@ -34,7 +34,7 @@ class TypeTable:
             self._overruled.pop(value, None)
 
     def copy_with_actual_types(self, changes: dict[Value, str]) -> "TypeTable":
-        """A copy of the table in which each value has only its actual type, or the type that `changes` gives it."""
+        """A copy in which each value has one type: that in `changes`, or else the one that its producer gives."""
         types = TypeTable(self)
         types.table.update(self._overruled)
         types.table.update(changes)

@@ -70,7 +70,10 @@ def as_float32(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def extremes_changed_by_cast(model: Model, tensor: TensorProto, target: str) -> list[float]:
-    """Of the numbers that a cast to `target` would change, each chunk's least, greatest and nearest to zero."""
+    """A sample of the tensor's numbers that a cast to `target` would change.
+
+    From each chunk of data it takes the least such number, the greatest, and the nearest to zero.
+    """
     found: list[float] = []
     for array in read_array_chunks(model, tensor):
         with np.errstate(all="ignore"):
@@ -134,7 +137,7 @@ def _attach_data(model: Model, tensor: TensorProto, dtype: str, chunks: Callable
     return tensor
 
 
-def extreme_numbers(model: Model, tensor: TensorProto) -> list[float]:
+def range_preserving_sample(model: Model, tensor: TensorProto) -> list[float]:
     """A small sample of a tensor's numbers that is enough to tell which types can hold the whole tensor.
 
     They are the infinities, the least, the greatest, the nearest to zero, a fraction, and the one with the most
@@ -154,7 +157,7 @@ def extreme_numbers(model: Model, tensor: TensorProto) -> list[float]:
     return sorted(found)
 
 
-def first_two_distinct(model: Model, tensor: TensorProto) -> list[float]:
+def first_two_distinct_numbers(model: Model, tensor: TensorProto) -> list[float]:
     """A tensor's first number, followed by the first that differs from it, if any does."""
     found: list[float] = []
     for chunk in read_array_chunks(model, tensor):

@@ -38,13 +38,13 @@ def write_new_file(path: str, chunks: Iterable[bytes], like: str | None = None) 
 
 def remove(path: str) -> None:
     """Delete a file, even a read-only one on Windows."""
-    with _lift_read_only_flag(path):
+    with _read_only_flag_cleared(path):
         os.unlink(path)
 
 
 def rename(temporary: str, path: str) -> None:
-    """Rename over `path`, and sync the folder so that renames reach the disk in their order."""
-    with _lift_read_only_flag(path):
+    """Rename `temporary` over `path`, and sync the folder so that renames reach the disk in order."""
+    with _read_only_flag_cleared(path):
         os.replace(temporary, path)
     with suppress(OSError):  # Windows and some file systems cannot sync a folder
         descriptor = os.open(os.path.dirname(path), os.O_RDONLY)
@@ -55,9 +55,9 @@ def rename(temporary: str, path: str) -> None:
 
 
 @contextmanager
-def _lift_read_only_flag(path: str) -> Iterator[None]:
+def _read_only_flag_cleared(path: str) -> Iterator[None]:
     """Clear a Windows file's read-only flag so that it can be replaced or deleted, and restore the flag on failure."""
-    if not _can_lift_read_only_flag(path):
+    if not _can_clear_read_only_flag(path):
         yield
         return
     try:
@@ -68,8 +68,11 @@ def _lift_read_only_flag(path: str) -> Iterator[None]:
         raise
 
 
-def _can_lift_read_only_flag(path: str) -> bool:
-    """Whether the path is a read-only file on Windows whose flag no other hard link, such as a cache's, shares."""
+def _can_clear_read_only_flag(path: str) -> bool:
+    """Whether the path is a read-only file on Windows that has no other hard link.
+
+    Another link, such as a cache's, would share the flag, which must then stay set.
+    """
     return os.name == "nt" and os.path.exists(path) and not os.access(path, os.W_OK) and os.stat(path).st_nlink == 1
 
 

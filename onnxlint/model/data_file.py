@@ -9,7 +9,12 @@ from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model
 from onnxlint.model.payloads import LazyBytes
 from onnxlint.model.proto import ModelProto, TensorProto, copy_of, set_text
-from onnxlint.model.splice import ByteProgress, encode_reusing_source, report_progress, total_byte_size
+from onnxlint.model.splice import (
+    ByteProgress,
+    chunks_reporting_progress,
+    encode_reusing_original_bytes,
+    total_byte_size,
+)
 from onnxlint.model.walk import all_tensors
 
 
@@ -31,11 +36,14 @@ class DataFileLayout:
 
     @property
     def file_suffix(self) -> str:
-        """The data file's suffix, `.data` or `_data`, as in the source: Transformers.js fetches only `.onnx_data`."""
+        """The new data file's suffix: `_data` if the original model's data files use that, else `.data`.
+
+        The spelling is kept because Transformers.js fetches only `.onnx_data`.
+        """
         locations = external.data_file_locations(self._model.original)
         return "_data" if any(re.search(r"_data(_\d+)?$", location) for location in locations) else ".data"
 
-    def model_using_data_file(self, name: str) -> Model:
+    def model_copy_using_data_file(self, name: str) -> Model:
         """A copy of the model whose large tensors refer to the data file called `name`."""
         proto = copy_of(self._model.proto)
         for tensor, (source, offset) in zip(self._tensors_to_store(proto), self._places, strict=True):
@@ -48,7 +56,7 @@ class DataFileLayout:
 
     def chunks_with_progress(self) -> Iterator[bytes]:
         """The data file's bytes, reporting progress as they are consumed."""
-        return report_progress(self._data_file_chunks(), self.size, self._progress)
+        return chunks_reporting_progress(self._data_file_chunks(), self.size, self._progress)
 
     def matches_file_content(self, path: str) -> bool:
         """Whether the regular file at `path` already holds exactly this data."""
@@ -74,7 +82,7 @@ class DataFileLayout:
 def encoded_size_with_data(model: Model) -> int:
     """The size in bytes of the model as it would be written, plus that of its external data."""
     return total_byte_size(
-        encode_reusing_source(model.source, model.payloads, model.original, model.proto)
+        encode_reusing_original_bytes(model.source, model.payloads, model.original, model.proto)
     ) + tensors.external_data_size(model)
 
 

@@ -43,7 +43,7 @@ class UsedDataFiles:
         return os.path.realpath(path) in self.paths or any(same_file(path, used) for used in self.paths)
 
     def may_include(self, path: str) -> bool:
-        """Whether one of the models uses the file at `path`, or might because it could not be read."""
+        """Whether one of the models uses the file at `path`. True of any existing file if one was unreadable."""
         return self.includes(path) or (not self.is_complete and os.path.lexists(path))
 
 
@@ -55,7 +55,10 @@ def data_files_used_by(path: str) -> UsedDataFiles:
 
 
 def data_files_of_nearby_models(target: str, source: Model) -> UsedDataFiles:
-    """The data files used by `source`, and by the other models in or above the folder of the real path `target`."""
+    """The data files used by the model `source`, and by the other models in or above `target`'s folder.
+
+    `target` is a path with its links resolved. The model at that path is left out.
+    """
     folder, uses = os.path.dirname(target), UsedDataFiles()
     uses.add_files_of_model(source)
     for path in (os.path.join(folder, name) for name in os.listdir(folder) if not name.startswith(_TEMPORARY_PREFIXES)):
@@ -72,8 +75,11 @@ def data_files_of_nearby_models(target: str, source: Model) -> UsedDataFiles:
     return uses
 
 
-def folders_that_link_to(target: str) -> list[str]:
-    """The parent folders that hold a link to the model. Loading such a link looks for the data files there."""
+def parent_folders_linking_to(target: str) -> list[str]:
+    """The folders above the model's own that hold a link to it.
+
+    A model that is loaded through such a link looks for its data files in that folder.
+    """
     links = (path for path in _models_in_parent_folders(os.path.dirname(target)) if os.path.realpath(path) == target)
     return [os.path.dirname(link) for link in links]
 

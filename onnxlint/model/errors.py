@@ -43,12 +43,12 @@ def subgraph_depth_error() -> LimitError:
     return LimitError(f"nests subgraphs more than {MAX_SUBGRAPH_DEPTH} deep")
 
 
-def entry_density_error() -> LimitError:
+def too_many_entries_for_size_error() -> LimitError:
     """The error for a file that has suspiciously many nodes, values and attributes for its size in bytes."""
     return LimitError(f"has more than one entry for every {BYTES_PER_ENTRY} bytes")
 
 
-class EntryBudget:
+class GraphSizeBudget:
     """Limits a model's nodes, values and attributes by its file size, so that a small file cannot exhaust memory."""
 
     def __init__(self, file_bytes: int) -> None:
@@ -56,13 +56,13 @@ class EntryBudget:
         self._damage = 0
 
     def spend(self, entries: int) -> None:
-        """Count this many more entries. Raises `LimitError` if the total is too large for the file's size."""
+        """Count this many more nodes, values or attributes. Raises `LimitError` if too many for the file's size."""
         self._left -= entries
         if self._left < 0:
-            raise entry_density_error()
+            raise too_many_entries_for_size_error()
 
     def count_defect(self) -> None:
-        """Count one broken name or initializer. Raises `LimitError` if there are too many."""
+        """Count one defect, such as an undefined name or a damaged initializer. Raises `LimitError` if too many."""
         self._damage += 1
         if self._damage > MAX_DEFECTS:
             raise LimitError(f"has more than {MAX_DEFECTS:,} broken names or initializers")

@@ -15,7 +15,7 @@ ALIGNMENT = 4096  # what the ONNX specification asks of an offset
 
 
 class DataLocation(NamedTuple):
-    """Where a tensor says that its external data lies."""
+    """The file name, offset and length that a tensor gives for its external data."""
 
     location: str
     offset: int | None  # None if it is no number
@@ -32,7 +32,7 @@ class DataFile(NamedTuple):
 
 
 def data_location_of(tensor: TensorProto) -> DataLocation | None:
-    """Where the tensor says that its data lies, or None if the data is not external."""
+    """The file name, offset and length of the tensor's external data, or None if it is not external."""
     if tensor.data_location != TensorProto.EXTERNAL:
         return None
     keys = {entry.key: text(entry.value) for entry in tensor.external_data}
@@ -75,7 +75,7 @@ def locate_data_file(model_path: str, location: str) -> DataFile:
         return DataFile(path, problem="lies outside the model's folder")
     if is_annex_stub(path):
         return DataFile(path, problem=f"is {ANNEX_STUB}", is_pointer=True)
-    if not _is_inside_model_folder(model_path, folder, path):
+    if not _is_in_model_folder_or_cache(model_path, folder, path):
         return DataFile(path, problem="is a link that leads outside the model's folder")
     try:
         status = os.stat(path)
@@ -90,7 +90,7 @@ def locate_data_file(model_path: str, location: str) -> DataFile:
     return DataFile(path, status.st_size, pointer and f"is {pointer}", bool(pointer))
 
 
-def _is_inside_model_folder(model_path: str, folder: str, path: str) -> bool:
+def _is_in_model_folder_or_cache(model_path: str, folder: str, path: str) -> bool:
     """Whether the data file, with links resolved, lies in the model's folder or in the same cache as the model."""
     target = os.path.realpath(path)
     if target.startswith(os.path.join(os.path.realpath(folder), "")):

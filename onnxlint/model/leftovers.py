@@ -22,20 +22,27 @@ def new_temporary_path(folder: str, kind: str = "tmp") -> str:
 
 
 def record_for_deletion(folder: str, paths: Iterable[str]) -> None:
-    """List these data files on disk for the next `delete_leftovers` to delete, unless a model uses them by then."""
+    """Write the names of these data files to a list file, so that the next `delete_leftovers` deletes them.
+
+    It spares those that a model uses by then.
+    """
     if names := [os.fsencode(os.path.basename(path)) + b"\0" for path in paths]:
         atomic.write_new_file(new_temporary_path(folder, "list"), names)
 
 
 def delete_leftovers(target: str, source: Model) -> None:
-    """Delete the temporary files and listed unused data files beside `target`. A failure is retried next time."""
+    """Delete the files that replacing a model has left in `target`'s folder.
+
+    They are temporary files, and the data files given to `record_for_deletion` that no model uses. A file that cannot
+    be deleted is tried again next time.
+    """
     folder = os.path.dirname(target)
     with suppress(OSError):
         for name in filter(_LEFTOVER_NAME.fullmatch, os.listdir(folder)):
             with suppress(OSError):
                 path = os.path.join(folder, name)
                 if name.endswith(".list") and is_plain_file(path):
-                    _remove_unused_data_files(target, _read_recorded_names(path), source)
+                    _remove_unused_data_files(target, _read_deletion_list(path), source)
                 atomic.remove(path)
 
 
@@ -44,7 +51,7 @@ def is_plain_file(path: str) -> bool:
     return os.path.isfile(path) and not os.path.islink(path)
 
 
-def _read_recorded_names(path: str) -> list[str]:
+def _read_deletion_list(path: str) -> list[str]:
     with open(path, "rb") as file:
         *names, _cut_short = file.read().split(b"\0")
     return list(filter(_DATA_FILE_NAME.fullmatch, map(os.fsdecode, names)))

@@ -13,7 +13,10 @@ _STORES = (
 
 
 def linked_content_store(path: str) -> tuple[str, str] | None:
-    """The name and root of the content store that a symbolic link leads into; None for any other path."""
+    """The name and root folder of the shared cache, such as Hugging Face's, that a symbolic link points into.
+
+    None for any other path.
+    """
     return enclosing_content_store(os.path.realpath(path)) if os.path.islink(path) else None
 
 

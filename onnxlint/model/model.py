@@ -34,13 +34,13 @@ class Model:
         self._data_versions: dict[str, tuple[int, ...]] = {}  # by path, when each was first asked for
 
     @property
-    def has_overridable_inputs(self) -> bool:
+    def allows_overriding_initializers(self) -> bool:
         """Whether callers may override an initializer that is also a graph input, as they may from IR version 4 on."""
         return self.proto.ir_version >= 4
 
     @property
-    def size_for_entry_budget(self) -> int:
-        """The file size from which the limit on the model's entries is computed.
+    def file_size_for_graph_limits(self) -> int:
+        """The file size in bytes that limits how many nodes, values and attributes the model may have.
 
         An edited model gets the maximum: it has no file, and its original was within the limit.
         """
@@ -93,7 +93,10 @@ def open_model(path: str) -> Iterator[Model]:
 
 
 def _describe_os_error(error: OSError) -> str:
-    """The message for an OS error that came after the model was opened, and so is seldom about the model's own file."""
+    """The message for an OS error that was raised while the model was open.
+
+    Such an error is seldom about the model's own file, so the message names the file or resource at fault.
+    """
     cause = error.strerror or str(error)
     # `tempfile` has no other sign that it could write nowhere.
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "No usable temporary directory" in cause:

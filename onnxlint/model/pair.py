@@ -17,7 +17,7 @@ from onnxlint.model.data_users import (
     UsedDataFiles,
     data_files_of_nearby_models,
     data_files_used_by,
-    folders_that_link_to,
+    parent_folders_linking_to,
 )
 from onnxlint.model.lock import lock_folder
 from onnxlint.model.model import Model
@@ -36,7 +36,10 @@ class ModelWithData(NamedTuple):
 
 
 def replace_model_and_data(target: str, pair: ModelWithData) -> str | None:
-    """Write a model to the real path `target`, and its data file beside it. Returns the data file's name."""
+    """Write a model to `target`, and its data file beside it. Returns the data file's name, or None.
+
+    `target` is a path with its links resolved.
+    """
     folder = os.path.dirname(target)
     with lock_folder(folder) as is_alone:
         if not is_alone:
@@ -50,7 +53,7 @@ def replace_model_and_data(target: str, pair: ModelWithData) -> str | None:
 
 def _replace_under_lock(target: str, pair: ModelWithData) -> str | None:
     folder, old = os.path.dirname(target), data_files_used_by(target)
-    leftovers.record_for_deletion(folder, (path for path in old.paths if _is_data_file_name_for(target, path)))
+    leftovers.record_for_deletion(folder, (path for path in old.paths if _is_named_as_data_file_of(target, path)))
     if pair.data is None:
         model = _write_temporary(target, pair.encode(None))
         pair.before_rename()
@@ -81,11 +84,11 @@ def _replace_under_lock(target: str, pair: ModelWithData) -> str | None:
 def _choose_data_file_paths(
     target: str, source: Model, data: DataFileLayout, old: UsedDataFiles
 ) -> tuple[str, bool, str | None]:
-    """Choose the data file's path. Returns it, whether it already holds the data, and a spare path or None.
+    """Choose where the data file goes. Returns (path, whether it already holds this data, spare path).
 
-    The spare path is given if the old model may still use the chosen one.
+    The spare path is None unless the old model may still use the chosen one. The new data then goes there first.
     """
-    others, aliases = data_files_of_nearby_models(target, source), folders_that_link_to(target)
+    others, aliases = data_files_of_nearby_models(target, source), parent_folders_linking_to(target)
 
     def candidate_paths() -> Iterator[str]:
         for number in count():
@@ -113,7 +116,10 @@ def _choose_data_file_paths(
 
 
 def _replace_without_lock(target: str, pair: ModelWithData) -> str | None:
-    """Write the model and its data on a file system without locks: under a random data name, and deleting nothing."""
+    """Write the model and its data file on a file system that has no locks.
+
+    Another writer may be at work, so the data file gets a random name and no old file is deleted.
+    """
     if pair.data is None:
         atomic.replace_file(target, pair.encode(None), pair.before_rename)
         return None
@@ -129,7 +135,7 @@ def _replace_without_lock(target: str, pair: ModelWithData) -> str | None:
     return os.path.basename(path)
 
 
-def _is_data_file_name_for(target: str, path: str) -> bool:
+def _is_named_as_data_file_of(target: str, path: str) -> bool:
     return bool(re.fullmatch(re.escape(target) + r"[._]data(_\d+)?", path))
 
 

@@ -37,7 +37,10 @@ class TensorPayload(NamedTuple):
 
 
 class PayloadRegistry:
-    """The data of a model's large tensors, each found by the marker in its tensor's `raw_data`."""
+    """Finds the data of a model's large tensors, which is kept out of the parsed model.
+
+    Such a tensor's `raw_data` holds only a marker: a short key into this registry.
+    """
 
     def __init__(self) -> None:
         # Random, so that no file can forge a marker.
@@ -45,11 +48,11 @@ class PayloadRegistry:
         self._payloads: dict[bytes, TensorPayload] = {}
 
     def add(self, payload: TensorPayload) -> bytes:
-        """Register some data, and return the marker to put in `raw_data`."""
+        """Register a tensor's data. Returns the marker, a short key to put in `raw_data` in place of the data."""
         marker = self.prefix + len(self._payloads).to_bytes(4, "little")
         self._payloads[marker] = payload
         return marker
 
     def find_for_tensor(self, tensor: TensorProto) -> TensorPayload | None:
-        """The data that the tensor's marker stands for, or None if it has no marker."""
+        """The data registered under the key in the tensor's `raw_data`, or None if that holds no such key."""
         return self._payloads.get(tensor.raw_data)

@@ -12,11 +12,11 @@ from onnxlint.model.sniff import DVC_SUFFIX
 _ENDING = r"(\.onnx)?\.inputs?(\..*)?\.np[yz]"
 
 
-def is_sample_name(name: str) -> bool:
+def is_sample_file_name(name: str) -> bool:
     return re.fullmatch(f"(?is).+{_ENDING}", name) is not None
 
 
-def is_sample_of(sample_name: str, model_name: str) -> bool:
+def is_sample_file_of_model(sample_name: str, model_name: str) -> bool:
     return re.fullmatch(f"(?is){re.escape(os.path.splitext(model_name)[0])}{_ENDING}", sample_name) is not None
 
 
@@ -25,11 +25,14 @@ def default_sample_path(model_path: str) -> str:
 
 
 def sample_paths_beside(model_path: str) -> list[str]:
-    """The paths of the model's sample files in its folder, including those that DVC tracks and has not fetched."""
+    """The paths of the sample input files, such as `m.inputs.npz`, in the model's folder.
+
+    Those that DVC tracks and has not fetched are included.
+    """
     folder, model_name = os.path.split(model_path)
     listed = os.listdir(folder or os.curdir) if os.path.isdir(folder or os.curdir) else []
     names = sorted({name.removesuffix(DVC_SUFFIX) for name in listed})
-    return [os.path.join(folder, name) for name in names if is_sample_of(name, model_name)]
+    return [os.path.join(folder, name) for name in names if is_sample_file_of_model(name, model_name)]
 
 
 def first_samples(model_paths: Iterable[str], left_out: Iterable[str]) -> list[str]:

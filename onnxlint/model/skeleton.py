@@ -8,8 +8,8 @@ from onnxlint.model.errors import (
     MAX_FIELDS,
     MAX_NODES,
     MAX_SUBGRAPH_DEPTH,
-    entry_density_error,
     subgraph_depth_error,
+    too_many_entries_for_size_error,
     too_many_fields_error,
     too_many_nodes_error,
 )
@@ -39,7 +39,10 @@ _LONG_ATTRIBUTE = re.compile(rb"\x2a[\x80-\xff]")
 
 
 def read_without_large_tensors(source: ByteSource, payloads: PayloadRegistry) -> bytes:
-    """The model's bytes with each large tensor's data replaced by a marker, which is added to `payloads`."""
+    """The model's bytes, with each large tensor's data replaced by a short key (a marker).
+
+    The place of that data in the file is registered in `payloads` under the key.
+    """
     return b"".join(_TensorDataStripper(source, payloads).strip_large_tensors("model", ByteSpan(0, source.size), -1))
 
 
@@ -51,7 +54,7 @@ class _TensorDataStripper:
         self.entries = 0
 
     def strip_large_tensors(self, kind: str, span: ByteSpan, depth: int) -> list[bytes]:
-        """The bytes of a message with its large tensor data replaced by markers.
+        """The bytes of a protobuf message, with each large tensor's data replaced by a short key to it.
 
         They come as a list of pieces, since joining them would copy them at each level of nesting.
         """
@@ -72,7 +75,7 @@ class _TensorDataStripper:
             # Against the bytes so far, so that a long run of empty entries is refused at its start.
             self.entries += fields
             if self.entries > FREE_ENTRIES + end // BYTES_PER_ENTRY:
-                raise entry_density_error()
+                raise too_many_entries_for_size_error()
             if number == node_field:
                 self.nodes += fields
                 if self.nodes > MAX_NODES:
@@ -81,7 +84,7 @@ class _TensorDataStripper:
                 raise too_many_fields_error()
 
         def skip_small_messages(window: bytes, base: int, at: int) -> int:
-            fields, end = _scan_small_messages(window, at, node_field)
+            fields, end = _skip_run_of_small_messages(window, at, node_field)
             if fields:
                 count_and_check_limits(window[at] >> 3, fields, base + end)
             return end
@@ -96,7 +99,7 @@ class _TensorDataStripper:
         return pieces
 
 
-def _scan_small_messages(window: bytes, at: int, node_field: int | None) -> tuple[int, int]:
+def _skip_run_of_small_messages(window: bytes, at: int, node_field: int | None) -> tuple[int, int]:
     """Skip consecutive messages of one field that hold no large tensor. Returns their count and their end offset."""
     size, fields = len(window), 0
     last, tag = size - 3, window[at] if at < size else 0
@@ -121,7 +124,10 @@ def _scan_small_messages(window: bytes, at: int, node_field: int | None) -> tupl
 
 
 def _can_strip_tensors(source: ByteSource, kind: str, span: ByteSpan) -> bool:
-    """Whether an attribute or sparse tensor can be stripped: it has few fields, and no single tensor field twice."""
+    """Whether the tensor data in an attribute or sparse tensor can be left out when it is parsed.
+
+    It cannot if the message has very many fields, or gives a non-repeated tensor field twice, which protobuf merges.
+    """
     numbers = []
     for number, *_ in source.fields(*span):
         numbers.append(number)

@@ -54,7 +54,7 @@ def why_unfetched(path: str) -> str | None:
 
 
 def is_unfetched_by_dvc(path: str) -> bool:
-    """Whether a file, or a folder above it, is missing beside its `.dvc` file."""
+    """Whether the file, or a folder above it, is missing while the `.dvc` file that tracks it exists."""
     path = os.path.abspath(path)
     while not os.path.lexists(path) and path != os.path.dirname(path):
         if os.path.isfile(path + DVC_SUFFIX):
@@ -69,9 +69,9 @@ def looks_like_tensor_proto(head: bytes) -> bool:
 
 
 def describe_other_format(head: bytes) -> str | None:
-    """Say what kind of file starts with these bytes, and what to do with it.
+    """Say what kind of file starts with these bytes, and what to do with it. None if it is not recognised.
 
-    Ask only about a file that failed to parse: some of these starts are valid protobuf.
+    Call this only for a file that failed to parse: some of these first bytes are also valid protobuf.
     """
     if head.startswith(b"\x93NUMPY") or re.match(rb"(?s)PK\x03\x04.{26}[^/\0]*\.npy", head):
         return "is a NumPy file, not a model; give a sample to --inputs"

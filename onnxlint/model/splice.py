@@ -19,8 +19,8 @@ def total_byte_size(pieces: list[Piece]) -> int:
     return sum(len(piece) if isinstance(piece, bytes) else piece.size for piece in pieces)
 
 
-def stream_pieces(pieces: list[Piece], source: ByteSource) -> Iterator[bytes]:
-    """The bytes of the pieces in order, with spans read from `source`."""
+def read_pieces_as_chunks(pieces: list[Piece], source: ByteSource) -> Iterator[bytes]:
+    """Yield the bytes of each piece in order: literal bytes, a byte range of `source`, or generated data."""
     for piece in pieces:
         if isinstance(piece, bytes):
             yield piece
@@ -28,7 +28,7 @@ def stream_pieces(pieces: list[Piece], source: ByteSource) -> Iterator[bytes]:
             yield from source.chunks(piece) if isinstance(piece, ByteSpan) else piece.chunks()
 
 
-def report_progress(chunks: Iterable[bytes], total: int, progress: ByteProgress | None) -> Iterator[bytes]:
+def chunks_reporting_progress(chunks: Iterable[bytes], total: int, progress: ByteProgress | None) -> Iterator[bytes]:
     """Pass the chunks on, and tell `progress` how many bytes have gone by."""
     done = 0
     for chunk in chunks:
@@ -38,14 +38,17 @@ def report_progress(chunks: Iterable[bytes], total: int, progress: ByteProgress 
             progress(done, total)
 
 
-def encode_reusing_source(
+def encode_reusing_original_bytes(
     source: ByteSource, payloads: PayloadRegistry, original: ModelProto, edited: ModelProto
 ) -> list[Piece]:
-    """Encode the edited model as pieces: spans of the source for what is unchanged, and new bytes for the rest."""
+    """Serialise the edited model as a list of pieces, reusing the original file's bytes where it can.
+
+    What is unchanged becomes a byte range of `source`, and the rest becomes new bytes.
+    """
     if edited == original:
         return [ByteSpan(0, source.size)]
-    splicer = _SourceReusingEncoder(source, payloads)
-    splicer.index_child_offsets("model", original, [ByteSpan(0, source.size)])
+    splicer = _OriginalBytesReusingEncoder(source, payloads)
+    splicer.record_offsets_of_children("model", original, [ByteSpan(0, source.size)])
     return splicer.encode_as_pieces("model", edited.SerializeToString())
 
 
@@ -61,15 +64,19 @@ def _is_or_contains_graph(message: Message) -> bool:
     return isinstance(message, (GraphProto, FunctionProto))
 
 
-class _SourceReusingEncoder:
+class _OriginalBytesReusingEncoder:
     def __init__(self, source: ByteSource, payloads: PayloadRegistry) -> None:
         self.source = source
         self.payloads = payloads
         # Where each message of the original lies, by its kind and field, and by how protobuf would encode it today.
         self.places: defaultdict[tuple[str, int], dict[bytes, _Offsets]] = defaultdict(dict)
 
-    def index_child_offsets(self, kind: str, message: Message, parts: list[ByteSpan]) -> None:
-        """Record where each child of an original message lies in the source. A message given twice has two `parts`."""
+    def record_offsets_of_children(self, kind: str, message: Message, parts: list[ByteSpan]) -> None:
+        """Record the byte range that each submessage of `message` has in the original file.
+
+        `parts` are the ranges of `message` itself. It has several if the file gives it more than once, which protobuf
+        merges.
+        """
         children = {field.number: child for field, child in message.ListFields() if field.message_type}
         repeated = {number: iter(child) for number, child in children.items() if not isinstance(child, Message)}
         singles: dict[int, list[Field]] = {}
@@ -77,25 +84,27 @@ class _SourceReusingEncoder:
             for field in self.source.fields(*part):
                 number, wire_type, first, content, end = field
                 if wire_type == DELIMITED and number in repeated:
-                    self._record_child_offsets(kind, number, next(repeated[number]), (first, end), (content, end))
+                    self._record_offsets_of_one_child(
+                        kind, number, next(repeated[number]), (first, end), (content, end)
+                    )
                 elif wire_type == DELIMITED and number in children:
                     singles.setdefault(number, []).append(field)
         for number, fields in singles.items():
             wholes = tuple(bound for _, _, first, _, end in fields for bound in (first, end))
             contents = tuple(bound for *_, content, end in fields for bound in (content, end))
-            self._record_child_offsets(kind, number, children[number], wholes, contents)
+            self._record_offsets_of_one_child(kind, number, children[number], wholes, contents)
 
-    def _record_child_offsets(
+    def _record_offsets_of_one_child(
         self, kind: str, number: int, child: Message, wholes: _Offsets, contents: _Offsets
     ) -> None:
         self.places[kind, number].setdefault(child.SerializeToString(), wholes)
         child_kind = FIELDS_LEADING_TO_TENSORS[kind].get(number)
         # Only a graph can be edited inside another message and still hold untouched ones.
         if child_kind and _is_or_contains_graph(child):
-            self.index_child_offsets(child_kind, child, _offsets_to_spans(contents))
+            self.record_offsets_of_children(child_kind, child, _offsets_to_spans(contents))
 
     def encode_as_pieces(self, kind: str, encoded: bytes) -> list[Piece]:
-        """Split an encoded message into pieces, using the source's bytes for each child that did not change."""
+        """Split a serialised message into new bytes and, for unchanged submessages, ranges of the original file."""
         if kind == "tensor":
             return self._encode_tensor(encoded)
         pieces: list[Piece] = []

@@ -80,12 +80,15 @@ def describe_length_mismatch(model: Model, tensor: TensorProto) -> str | None:
     else:
         unit = "entries"
         need = need if BITS[dtype] in (2, 4) else elements * (2 if dtype.startswith("complex") else 1)
-        have = _count_entries(model, payload, field, need) if payload else len(getattr(tensor, field))
+        have = _count_typed_field_entries(model, payload, field, need) if payload else len(getattr(tensor, field))
     return None if have == need else f"has {have:,} {unit} of data, but {dtype}{tensor.dims[:8]} needs {need:,}"
 
 
-def _count_entries(model: Model, payload: TensorPayload, field: str, need: int) -> int:
-    """How many entries the payload holds in this field. For long varint data, the possible count nearest `need`."""
+def _count_typed_field_entries(model: Model, payload: TensorPayload, field: str, need: int) -> int:
+    """How many numbers a large tensor's data holds in the typed field `field`, such as `int32_data`.
+
+    Long varint data is not read. The result is then the count nearest to `need` that its size in bytes allows.
+    """
     size = payload.content.size
     if DATA_FIELDS[payload.field] != field:
         return 0
@@ -97,7 +100,7 @@ def _count_entries(model: Model, payload: TensorPayload, field: str, need: int) 
 
 
 def is_readable(model: Model, tensor: TensorProto) -> bool:
-    """Whether `raw_chunks` can give this tensor's numbers."""
+    """Whether the tensor's numbers can be read: its type is supported, and its data is present and whole."""
     if (
         NAMES.get(tensor.data_type) not in NUMBERS
         or tensor.HasField("segment")
@@ -129,13 +132,13 @@ def external_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None
 
 
 def payload_chunks(model: Model, payload: TensorPayload) -> Iterator[bytes]:
-    """The bytes of a payload in chunks, whether they lie in the file or are generated."""
+    """A large tensor's data in chunks of bytes, whether it lies in the model's file or is generated."""
     content = payload.content
     return model.source.chunks(content) if isinstance(content, ByteSpan) else content.chunks()
 
 
 def raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes]:
-    """A readable tensor's data as `raw_data` would hold it, in whole elements."""
+    """Yield a readable tensor's data in the byte format of `raw_data`. No chunk splits an element."""
     dtype = NAMES[tensor.data_type]
     if chunks := external_chunks(model, tensor):
         yield from chunks
@@ -223,7 +226,10 @@ def external_data_size(model: Model) -> int:
 
 
 def reinterpret_as_uint8(tensor: TensorProto) -> TensorProto:
-    """A copy of a tensor of 8 bits or fewer, declared as the uint8 tensor of its bytes, to read packed types."""
+    """A copy of the tensor that is declared as a flat uint8 tensor of the same bytes.
+
+    It serves to read types of 8 bits or fewer, such as packed int4.
+    """
     view = copy_of(tensor)
     view.data_type, view.dims[:] = CODES["uint8"], [byte_size(tensor)]
     return view

@@ -17,7 +17,7 @@ _NOT_TEXT = "is not UTF-8 text; save it as UTF-8, or if it is a binary model, gi
 
 
 def text_form_for_path(path: str) -> str | None:
-    """The text form that the path's extension stands for, or None for a binary model."""
+    """The text format ("json", "textproto" or "onnxtxt") of the path's extension, or None for binary."""
     return _FORMS.get(os.path.splitext(path)[1].lower())
 
 
@@ -31,7 +31,7 @@ def text_to_binary(data: bytes, form: str) -> bytes:
         raise ModelError(_NOT_TEXT) from error
     if "\0" in text:  # ONNX's parser would stop there, and a fix would drop the rest
         raise ModelError(_NOT_TEXT)
-    _check_nesting(text)
+    _reject_too_deep_nesting(text)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # onnxtxt is "experimental"
@@ -92,7 +92,7 @@ def _canonical_bytes(binary: bytes) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _check_nesting(text: str) -> None:
+def _reject_too_deep_nesting(text: str) -> None:
     """Refuse text whose brackets nest too deeply: the parsers recurse, and ONNX's own overflows the C++ stack."""
     depth = 0
     for bracket in re.findall(r"[][{}()]", re.sub(_STRINGS_AND_COMMENTS, "", text)):

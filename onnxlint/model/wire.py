@@ -28,7 +28,7 @@ class TruncatedError(WireError):
 
 
 class ByteSpan(NamedTuple):
-    """A range of byte offsets, without its end."""
+    """A range of byte offsets, from `start` up to but not including `end`."""
 
     start: int
     end: int
@@ -92,7 +92,11 @@ class ByteSource:
             yield self.read(start, min(start + CHUNK, span.end))
 
     def fields(self, start: int, end: int, skip: Skip | None = None) -> Iterator[Field]:
-        """The fields of the message in this range, without reading their content. `skip` may pass over some."""
+        """Yield the number, wire type and offsets of each protobuf field in this byte range.
+
+        Their content is not read. The callback `skip` may return a later offset to go on from, to pass over some
+        fields.
+        """
         window, base, refill, width = b"", start, start, _WINDOW
         position, groups, grouped, first = start, 0, 0, start
         while position < end:

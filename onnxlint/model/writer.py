@@ -16,15 +16,21 @@ from onnxlint.model.model import Model
 from onnxlint.model.pair import ModelWithData, replace_model_and_data
 from onnxlint.model.paths import same_file
 from onnxlint.model.splice import ByteProgress as ByteProgress
-from onnxlint.model.splice import Piece, encode_reusing_source, report_progress, stream_pieces, total_byte_size
+from onnxlint.model.splice import (
+    Piece,
+    chunks_reporting_progress,
+    encode_reusing_original_bytes,
+    read_pieces_as_chunks,
+    total_byte_size,
+)
 
 
 def to_bytes(model: Model) -> bytes:
-    return b"".join(stream_pieces(_encode_within_size_limit(model), model.source))
+    return b"".join(read_pieces_as_chunks(_encode_or_raise_if_too_large(model), model.source))
 
 
-def _check_destination(model: Model, destination: str) -> None:
-    """Refuse a destination that other projects share, or that holds the model's own data."""
+def _reject_unsafe_destination(model: Model, destination: str) -> None:
+    """Raise `ModelError` if the destination is a link into a shared cache, or is the model's own data file."""
     if store := linked_content_store(destination):
         raise ModelError(
             f"cannot be written: {destination} is a link into {store[0]}, which other projects share; "
@@ -54,8 +60,8 @@ def _check_data_files_reachable(model: Model, destination: str) -> None:
 
 
 def save(model: Model, destination: str, progress: ByteProgress | None = None) -> None:
-    """Write the model to `destination`, and close its source."""
-    _check_destination(model, destination)
+    """Write the model to `destination`, and close the file that it was read from."""
+    _reject_unsafe_destination(model, destination)
     # The lock keeps a conversion from replacing the data that this model is about to refer to.
     lock = (
         lock_folder(os.path.dirname(os.path.realpath(destination)))
@@ -66,7 +72,7 @@ def save(model: Model, destination: str, progress: ByteProgress | None = None) -
         _check_data_files_reachable(model, destination)
         replace_file(
             destination,
-            _encode_for_destination(model, destination, progress),
+            _encode_as_binary_or_text(model, destination, progress),
             lambda: _close_and_check_unchanged(model),
         )
 
@@ -76,7 +82,7 @@ def save_with_new_data_file(model: Model, destination: str, progress: ByteProgre
 
     Whatever happens, the destination is the old model with its old data or the new one with its new data.
     """
-    _check_destination(model, destination)
+    _reject_unsafe_destination(model, destination)
     data = DataFileLayout(model, progress) if external.data_file_locations(model.original) else None
     if data and data.is_empty:  # small weights end up inline
         data = None
@@ -89,8 +95,8 @@ def save_with_new_data_file(model: Model, destination: str, progress: ByteProgre
 
     def encode_model_file(name: str | None) -> Iterable[bytes]:
         if data and name:
-            return _encode_for_destination(data.model_using_data_file(name), destination, None)
-        return _encode_for_destination(model, destination, progress)
+            return _encode_as_binary_or_text(data.model_copy_using_data_file(name), destination, None)
+        return _encode_as_binary_or_text(model, destination, progress)
 
     with _translate_write_errors(destination):
         name = replace_model_and_data(
@@ -99,13 +105,13 @@ def save_with_new_data_file(model: Model, destination: str, progress: ByteProgre
     return name and os.path.join(folder, name)
 
 
-def _encode_for_destination(model: Model, destination: str, progress: ByteProgress | None) -> Iterable[bytes]:
-    pieces = _encode_within_size_limit(model)
-    chunks = stream_pieces(pieces, model.source)
+def _encode_as_binary_or_text(model: Model, destination: str, progress: ByteProgress | None) -> Iterable[bytes]:
+    pieces = _encode_or_raise_if_too_large(model)
+    chunks = read_pieces_as_chunks(pieces, model.source)
     if form := textforms.text_form_for_path(destination):
         replaced = model.path is not None and same_file(model.path, destination)
         return [textforms.binary_to_text(b"".join(chunks), form, (replaced and model.text) or b"")]
-    return report_progress(chunks, total_byte_size(pieces), progress)
+    return chunks_reporting_progress(chunks, total_byte_size(pieces), progress)
 
 
 def _close_and_check_unchanged(model: Model) -> None:
@@ -126,8 +132,8 @@ def _translate_write_errors(destination: str) -> Iterator[None]:
         ) from error
 
 
-def _encode_within_size_limit(model: Model) -> list[Piece]:
-    pieces = encode_reusing_source(model.source, model.payloads, model.original, model.proto)
+def _encode_or_raise_if_too_large(model: Model) -> list[Piece]:
+    pieces = encode_reusing_original_bytes(model.source, model.payloads, model.original, model.proto)
     if total_byte_size(pieces) > MAX_FILE_BYTES:
         raise ModelError("would pass protobuf's 2 GiB limit if fixed; save it with external data first")
     return pieces
@@ -136,10 +142,12 @@ def _encode_within_size_limit(model: Model) -> list[Piece]:
 def _has_changed_on_disk(model: Model) -> bool:
     if model.path is None or model.status is None:
         return False
-    return not os.path.exists(model.path) or _file_identity(os.stat(model.path)) != _file_identity(model.status)
+    return not os.path.exists(model.path) or _change_stamp_of_stat(os.stat(model.path)) != _change_stamp_of_stat(
+        model.status
+    )
 
 
-def _file_identity(status: os.stat_result) -> tuple[int, ...]:
+def _change_stamp_of_stat(status: os.stat_result) -> tuple[int, ...]:
     # The change time catches a writer that restores the modification time; Windows has none.
     changed = status.st_ctime_ns if os.name == "posix" else 0
     return status.st_ino, status.st_size, status.st_mtime_ns, changed

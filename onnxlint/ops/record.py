@@ -89,7 +89,7 @@ class QuantizedOpLayout(NamedTuple):
 
 
 class OpRecord:
-    """All that onnxlint knows of one op beyond its signature."""
+    """What onnxlint knows of an op besides its signature, such as its traits and the range of its result."""
 
     def __init__(
         self,

@@ -16,8 +16,8 @@ from onnxlint.model.proto import AttributeProto
 from onnxlint.ops.signatures import Signature, TypeList
 
 
-class TypedNode(Protocol):
-    """The parts of a node that its output types depend on."""
+class NodeForTypeInference(Protocol):
+    """The protocol for a node in type inference: the parts of it that its output types depend on."""
 
     signature: Signature | None
 
@@ -29,10 +29,10 @@ class TypedNode(Protocol):
 
 
 # From a node and its input types to the types of its first outputs. None leaves one to the signature.
-ResultRule = Callable[[TypedNode, TypeList], TypeList]
+ResultRule = Callable[[NodeForTypeInference, TypeList], TypeList]
 
 
-def type_from_attribute(node: TypedNode, name: str) -> str | None:
+def type_from_attribute(node: NodeForTypeInference, name: str) -> str | None:
     """The element type that the node's attribute of this name holds, if it has one."""
     if (attribute := node.attribute(name)) is None:
         return None
@@ -43,9 +43,12 @@ def type_from_attribute(node: TypedNode, name: str) -> str | None:
 
 
 def _make_attribute_type_rule(name: str, default: str | int | None) -> ResultRule:
-    """A rule that takes the type from an attribute, or else from `default`: a type, or the slot of an input."""
+    """Make a function that reads a node's output type from the attribute `name`.
 
-    def output_type_from_attribute(node: TypedNode, inputs: TypeList) -> TypeList:
+    Without the attribute it uses `default`, which is a type, or the index of the input whose type to take.
+    """
+
+    def output_type_from_attribute(node: NodeForTypeInference, inputs: TypeList) -> TypeList:
         if named := type_from_attribute(node, name):
             return (named,)
         if node.int_attribute(name):  # a type newer than onnxlint
@@ -59,20 +62,20 @@ def _input_type(inputs: TypeList, slot: int) -> str | None:
     return inputs[slot] if slot < len(inputs) else None
 
 
-def _wrap_in_container(container: str, type_: str | None) -> TypeList:
+def _container_output_type(container: str, type_: str | None) -> TypeList:
     return (type_ and f"{container}({type_})",)
 
 
-def _layer_norm_output_types(node: TypedNode, inputs: TypeList) -> TypeList:
+def _layer_norm_output_types(node: NodeForTypeInference, inputs: TypeList) -> TypeList:
     stash = type_from_attribute(node, "stash_type") or "float32"
     return None, stash, stash
 
 
-def _quantize_output_types(node: TypedNode, inputs: TypeList) -> TypeList:
+def _quantize_output_types(node: NodeForTypeInference, inputs: TypeList) -> TypeList:
     return (None,) if node.input(2) else _make_attribute_type_rule("output_dtype", "uint8")(node, inputs)
 
 
-def _dequantize_output_types(node: TypedNode, inputs: TypeList) -> TypeList:
+def _dequantize_output_types(node: NodeForTypeInference, inputs: TypeList) -> TypeList:
     return (
         _make_attribute_type_rule("output_dtype", 1)(node, inputs)
         if node.signature and node.signature.since >= 23
@@ -80,40 +83,44 @@ def _dequantize_output_types(node: TypedNode, inputs: TypeList) -> TypeList:
     )
 
 
-def _optional_op_output_types(node: TypedNode, inputs: TypeList) -> TypeList:
+def _optional_op_output_types(node: NodeForTypeInference, inputs: TypeList) -> TypeList:
     if node.input(0):
-        return _wrap_in_container("optional", inputs[0])
+        return _container_output_type("optional", inputs[0])
     attribute = node.attribute("type")
-    return _wrap_in_container("optional", type_proto_to_string(attribute.tp) if attribute else None)
+    return _container_output_type("optional", type_proto_to_string(attribute.tp) if attribute else None)
 
 
-def _linear_attention_output_types(node: TypedNode, inputs: TypeList) -> TypeList:
+def _linear_attention_output_types(node: NodeForTypeInference, inputs: TypeList) -> TypeList:
     state = _input_type(inputs, 3 if node.input(3) else 0)
     return None, state, state
 
 
-def _swap_string_and_int64(node: TypedNode, inputs: TypeList) -> TypeList:
+def _string_int64_mapper_output_types(node: NodeForTypeInference, inputs: TypeList) -> TypeList:
     return ({"string": "int64", "int64": "string"}.get(_input_type(inputs, 0) or ""),)
 
 
-def _label_encoder_output_types(node: TypedNode, inputs: TypeList) -> TypeList:
+def _label_encoder_output_types(node: NodeForTypeInference, inputs: TypeList) -> TypeList:
     if node.signature and node.signature.since == 1:
-        return _swap_string_and_int64(node, inputs)
+        return _string_int64_mapper_output_types(node, inputs)
     if attribute := node.attribute("values_tensor"):
         return (NAMES.get(attribute.t.data_type),)
     lists = {"values_strings": "string", "values_int64s": "int64", "values_floats": "float32"}
     return (next((type_ for name, type_ in lists.items() if node.attribute(name)), None),)
 
 
-def _class_label_type(node: TypedNode) -> str:
+def _class_label_type(node: NodeForTypeInference) -> str:
     attribute = node.attribute("classlabels_strings")
     return "string" if attribute and attribute.strings else "int64"
 
 
 def _make_optimizer_type_rule(groups: int) -> ResultRule:
-    """Make the type rule for an optimiser op, whose outputs have the types of its input groups, except gradients."""
+    """Make the function that gives the output types of a training op such as Adam.
 
-    def optimizer_output_types(node: TypedNode, inputs: TypeList) -> TypeList:
+    After its first two inputs, the op has `groups` equal groups of inputs. The outputs have the types of all groups but
+    the gradients.
+    """
+
+    def optimizer_output_types(node: NodeForTypeInference, inputs: TypeList) -> TypeList:
         size = (len(inputs) - 2) // groups
         return (*inputs[2 : 2 + size], *inputs[2 + 2 * size :])
 
@@ -133,7 +140,7 @@ _RULES_WITHOUT_INPUT_TYPES: dict[str, ResultRule] = {
     "QuantizeLinear": _quantize_output_types,
     "Pack": _make_attribute_type_rule("output_type", "uint8"),
     "DequantizePacked": _make_attribute_type_rule("output_dtype", "float32"),
-    "SequenceEmpty": lambda node, inputs: _wrap_in_container(
+    "SequenceEmpty": lambda node, inputs: _container_output_type(
         "seq", *_make_attribute_type_rule("dtype", "float32")(node, inputs)
     ),
     "ai.onnx.ml.CastMap": _make_attribute_type_rule("cast_to", "float32"),
@@ -152,13 +159,13 @@ _RULES_USING_INPUT_TYPES: dict[str, ResultRule] = {
         ("RandomNormalLike", "RandomUniformLike", "EyeLike", "Bernoulli"), _make_attribute_type_rule("dtype", 0)
     ),
     **dict.fromkeys(
-        ("SequenceConstruct", "SplitToSequence"), lambda _, t: _wrap_in_container("seq", _input_type(t, 0))
+        ("SequenceConstruct", "SplitToSequence"), lambda _, t: _container_output_type("seq", _input_type(t, 0))
     ),
     **dict.fromkeys(
         ("SequenceAt", "ConcatFromSequence"), lambda _, t: (type_inside_container(_input_type(t, 0), "seq"),)
     ),
     "SequenceInsert": lambda _, inputs: (
-        _input_type(inputs, 0) or _wrap_in_container("seq", _input_type(inputs, 1))[0],
+        _input_type(inputs, 0) or _container_output_type("seq", _input_type(inputs, 1))[0],
     ),
     "DequantizeLinear": _dequantize_output_types,
     "LinearAttention": _linear_attention_output_types,
@@ -166,7 +173,7 @@ _RULES_USING_INPUT_TYPES: dict[str, ResultRule] = {
     "OptionalGetElement": lambda _, inputs: (
         type_inside_container(_input_type(inputs, 0), "optional") or _input_type(inputs, 0),
     ),
-    "ai.onnx.ml.CategoryMapper": _swap_string_and_int64,
+    "ai.onnx.ml.CategoryMapper": _string_int64_mapper_output_types,
     "ai.onnx.ml.LabelEncoder": _label_encoder_output_types,
     "ai.onnx.ml.DictVectorizer": lambda _, inputs: (innermost_type(_input_type(inputs, 0) or "") or None,),
     "ai.onnx.preview.training.Adagrad": _make_optimizer_type_rule(3),
@@ -191,12 +198,12 @@ def output_type_rule_for(signature: Signature) -> ResultRule | None:
     )
 
 
-def has_rule_for_first_output(signature: Signature) -> bool:
+def first_output_has_custom_type_rule(signature: Signature) -> bool:
     """Whether the op's first output gets its type from a function in this module, and not from the signature."""
     return output_type_rule_for(signature) not in (None, _layer_norm_output_types)
 
 
-def has_hidden_type_dependency(node: TypedNode, slot: int | None = None) -> bool:
+def has_type_link_outside_signature(node: NodeForTypeInference, slot: int | None = None) -> bool:
     """Whether an output's type depends on an input's type in a way that the signature does not show.
 
     With `slot`, the question is about that input.

@@ -39,7 +39,7 @@ def build_signature_table(*, with_runtime: bool = True) -> dict[str, Any]:
 
 
 def _pack_schema(schema: Any, standard: bool, type_sets: dict[str, int]) -> list[Any]:
-    """One version of an op, in the packed form that `Signature` reads."""
+    """Convert the schema of one version of an op to the compact list that `signatures.json` stores."""
     constraints = {c.type_param_str: c.allowed_type_strs for c in schema.type_constraints}
     allowed: dict[str, int] = {}
 
@@ -73,7 +73,10 @@ def _pack_attributes(schema: Any) -> str:
 
 
 def _rejects_unknown_attributes(schema: Any) -> bool:
-    """Whether onnx's checker rejects an unknown attribute on this op. A schema does not say, so this tries one."""
+    """Whether onnx's checker rejects an unknown attribute on this op.
+
+    The schema does not say, so this runs the checker on a node with a made-up attribute.
+    """
     import onnx
 
     context = onnx.checker.C.CheckerContext()

@@ -19,7 +19,7 @@ class Parameter(NamedTuple):
     arity: str  # one, optional, many (of one type) or mixed (many, of any types)
 
 
-class Attribute(NamedTuple):
+class AttributeSpec(NamedTuple):
     type: int  # an AttributeProto.AttributeType
     is_required: bool
 
@@ -42,12 +42,12 @@ class Signature:
         self.cache: dict[tuple[int, TypeList], tuple[bool, TypeList]] = {}
 
     @cached_property
-    def attributes(self) -> dict[str, Attribute] | None:
-        """The op's attributes by name, or None if it may have others than are known."""
+    def attributes(self) -> dict[str, AttributeSpec] | None:
+        """The op's attributes by name, or None if the op may accept attributes that are not listed."""
         if self._attributes is None or not self.exact:
             return None
         entries = (entry.split(":") for entry in self._attributes.split("|") if entry)
-        return {name: Attribute(int(type_.rstrip("!")), type_.endswith("!")) for name, type_ in entries}
+        return {name: AttributeSpec(int(type_.rstrip("!")), type_.endswith("!")) for name, type_ in entries}
 
     def input_parameter(self, slot: int) -> Parameter | None:
         """The parameter for this input slot. A variadic one covers all slots from its own on."""
@@ -62,7 +62,10 @@ class Signature:
         return parameter.arity != "mixed" and len(self.allowed[parameter.variable]) > 1
 
     def input_slots_sharing_type(self, output: int, inputs: int) -> tuple[int, ...]:
-        """The slots of the inputs that must have the type of output number `output`, in a node with `inputs` inputs."""
+        """The indices of the inputs that must have the same type as the output at index `output`.
+
+        `inputs` is how many inputs the node has.
+        """
         result = self.output_parameter(output)
         shared = (
             (slot, given)
@@ -75,7 +78,10 @@ class Signature:
         return not self.exact or type_ in self.allowed[parameter.variable]
 
     def check_and_infer_types(self, outputs: int, inputs: TypeList) -> tuple[bool, TypeList]:
-        """Whether these input types are legal, and the types that they give to the first `outputs` outputs."""
+        """Return whether the input types `inputs` are legal, and the output types that follow from them.
+
+        `outputs` is how many output types to return.
+        """
         if (outputs, inputs) not in self.cache:
             legal, bound = True, dict[str, str]()
             for slot, type_ in enumerate(inputs):
@@ -115,17 +121,20 @@ def _stored_table() -> Any:
 
 
 @cache
-def _installed_onnx_table() -> Any:
+def _installed_onnx_signature_table() -> Any:
     from onnxlint.ops.schemas import build_signature_table
 
     return build_signature_table(with_runtime=False)
 
 
 def _choose_signature_table(domain: str, op: str, opset: int) -> Any:
-    """The stored signature table, or that of the installed onnx if the opset is newer and it knows the op."""
+    """The table in which to look up the op: normally the one that ships with onnxlint.
+
+    For a newer opset than that covers, it is built from the installed onnx, if that is newer and has the op.
+    """
     stored = _stored_table()
     if opset > stored["latest"].get(domain, opset):
-        installed = _installed_onnx_table()
+        installed = _installed_onnx_signature_table()
         is_newer = installed["latest"].get(domain, 0) > stored["latest"][domain]
         if is_newer and f"{domain}::{op}" in installed["operators"]:
             return installed
@@ -146,7 +155,7 @@ def find(domain: str, op: str, opset: int) -> Signature | None:
     return Signature(domain, op, entries[-1], table["type_sets"], exact=exact) if entries else None
 
 
-def standard_op_versions(domain: str, op: str) -> list[Signature]:
+def standard_op_signatures(domain: str, op: str) -> list[Signature]:
     """Every version of a standard operator, oldest first."""
     found = (find(domain, op, entry[0]) for entry in _stored_table()["operators"].get(f"{domain}::{op}", ()))
     return [signature for signature in found if signature and signature.standard]

@@ -11,7 +11,7 @@ for _name, _record in OPS.items():
 
 
 def op_record(op: str) -> OpRecord:
-    """The op's record in the catalogue, or an empty record if it has none."""
+    """What `catalog.py` records about the op, such as its traits. An op that is not listed gets a blank record."""
     return OPS.get(op, _NO_RECORD)
 
 
@@ -20,7 +20,7 @@ def ops_with_any_trait(*traits: Trait) -> frozenset[str]:
     return frozenset().union(*(_BY_TRAIT[trait] for trait in traits))
 
 
-def _ops_with_range_transfer(*functions: str) -> frozenset[str]:
+def _ops_with_range_function(*functions: str) -> frozenset[str]:
     return frozenset(name for name, op in OPS.items() if op.transfer in functions)
 
 
@@ -71,10 +71,10 @@ LACKS_FLOAT64 = ops_with_any_trait("no float64")
 MIXES_FLOATS = ops_with_any_trait("mixes floats")
 
 SCALED = frozenset(name for name, op in OPS.items() if op.scales)
-ADDS_ZEROS = _ops_with_range_transfer("padded")
+ADDS_ZEROS = _ops_with_range_function("padded")
 # The result is one of the operands' numbers, whichever way they are rounded.
-PICKS = _ops_with_range_transfer("picked", "padded", "clipped")
-OFFSETS = SUMS | _ops_with_range_transfer("positions")
+PICKS = _ops_with_range_function("picked", "padded", "clipped")
+OFFSETS = SUMS | _ops_with_range_function("positions")
 # These turn a float into a whole number or a choice.
 DISCRETE = STEPS - PHASES
 # These neither compute with numbers nor choose between them.
@@ -86,7 +86,7 @@ TAKES_INFINITY = APPLIES_MASK | FILLS | IGNORES_TYPE
 # The result is of ordinary size, however large or small the operand.
 BOUNDS_RESULT = NORMS | SOFTMAXES | {name for name, op in OPS.items() if op.bounds}
 # These make the same of whole numbers whatever type holds them, or whatever integer type.
-SAME_IN_ANY_TYPE = KEEPS_INTEGERS | DECIDES | CASTS | IGNORES_TYPE | _ops_with_range_transfer("index")
+SAME_IN_ANY_TYPE = KEEPS_INTEGERS | DECIDES | CASTS | IGNORES_TYPE | _ops_with_range_function("index")
 SAME_IN_INTEGERS = SAME_IN_ANY_TYPE | ops_with_any_trait("divides", "integer")
 # These may relate every position to every other. So does a product of two tensors that are both data.
 PAIRS_POSITIONS = ops_with_any_trait("attention", "pairs positions")
@@ -98,7 +98,7 @@ TYPE_VALUED_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "out
 
 
 def has_trait(op: str, trait: Trait) -> bool:
-    """Whether the op has this trait."""
+    """Whether `catalog.py` lists this trait, such as "elementwise", for the op. `record.py` defines them."""
     return op in _BY_TRAIT[trait]
 
 

@@ -23,8 +23,8 @@ from onnxlint.ops.value_range import (
 )
 
 
-class NodeAttributes(Protocol):
-    """The parts of a node that the range of its result depends on."""
+class NodeForRangeAnalysis(Protocol):
+    """The protocol for a node in range analysis: the parts of it that the range of its result depends on."""
 
     op: str
 
@@ -37,7 +37,7 @@ _OperandRanges = list[ValueRange]
 _ZERO = single_number_range(0)
 
 
-def result_range(op: str, node: NodeAttributes, operands: _OperandRanges) -> ValueRange:
+def result_range(op: str, node: NodeForRangeAnalysis, operands: _OperandRanges) -> ValueRange:
     """The range of the op's first output. `operands` may be empty unless `needs_operand_ranges(op)`."""
     record = traits.op_record(op)
     if record.bounds:
@@ -108,7 +108,10 @@ def _product_range(a: ValueRange, b: ValueRange) -> ValueRange:
 
 
 def _reciprocal_range(a: ValueRange) -> ValueRange:
-    """The range of 1 / a. A zero gives an infinity in every float type, so only the other numbers bound the peak."""
+    """The range of 1 / a.
+
+    The bound on its finite magnitudes (`peak`) ignores a zero in `a`, which gives infinity in every float type.
+    """
 
     def reciprocal_or_infinity(number: float) -> float:
         return 1 / number if number else INF
@@ -134,14 +137,14 @@ def _power_range(base: ValueRange, exponent: float | None) -> ValueRange:
     return result._replace(peak=power_or_infinity(base.peak, exponent), integral=base.integral and exponent % 1 == 0)
 
 
-def _log_range(_: NodeAttributes, operands: _OperandRanges) -> ValueRange:
+def _log_range(_: NodeForRangeAnalysis, operands: _OperandRanges) -> ValueRange:
     a, tiniest = operands[0], math.ulp(0)
     ends = (min(max(end, tiniest), math.nextafter(INF, 0)) for end in (max(a.low, min(a.smallest, 1)), a.high))
     result = range_between(*sorted(map(math.log, ends)))
     return result if a.low > 0 else result._replace(low=-INF)
 
 
-def _normalization_range(_: NodeAttributes, operands: _OperandRanges) -> ValueRange:
+def _normalization_range(_: NodeForRangeAnalysis, operands: _OperandRanges) -> ValueRange:
     """The range of a norm, whose operands are its data, a scale, and perhaps a bias."""
     if len(operands) < 2:
         return UNKNOWN
@@ -149,7 +152,7 @@ def _normalization_range(_: NodeAttributes, operands: _OperandRanges) -> ValueRa
     return range_between(-peak, peak)
 
 
-def _gated_activation_range(_: NodeAttributes, operands: _OperandRanges) -> ValueRange:
+def _gated_activation_range(_: NodeForRangeAnalysis, operands: _OperandRanges) -> ValueRange:
     """The range of a Gelu or the like: its operand, plus any bias, times a gate between 0 and 1."""
     ungated = reduce(_sum_range, operands).union(_ZERO)
     return ValueRange(ungated.low, ungated.high, ungated.peak)
@@ -163,7 +166,7 @@ def _min_op_range(operands: _OperandRanges) -> ValueRange:
     return union_of_ranges(operands).clamp_to(-INF, min(operand.high for operand in operands))
 
 
-def _clip_range(node: NodeAttributes, operands: _OperandRanges) -> ValueRange:
+def _clip_range(node: NodeForRangeAnalysis, operands: _OperandRanges) -> ValueRange:
     """The range of a Clip, whose bounds are attributes before opset 11."""
     if not node.input(0):
         return UNKNOWN
@@ -174,25 +177,25 @@ def _clip_range(node: NodeAttributes, operands: _OperandRanges) -> ValueRange:
     return raised_to_low if high.low == INF else _min_op_range([raised_to_low, high])
 
 
-def _floor_ceil_round_range(_: NodeAttributes, operands: _OperandRanges) -> ValueRange:
+def _floor_ceil_round_range(_: NodeForRangeAnalysis, operands: _OperandRanges) -> ValueRange:
     whole = integer_range(operands[0].low - 1, operands[0].high + 1)
     return whole._replace(peak=min(whole.peak, operands[0].peak + 1), digits=min(whole.digits, operands[0].digits))
 
 
-def _mod_range(_: NodeAttributes, operands: _OperandRanges) -> ValueRange:
+def _mod_range(_: NodeForRangeAnalysis, operands: _OperandRanges) -> ValueRange:
     bound = max(-operands[-1].low, operands[-1].high)
     return (
         integer_range(-bound, bound) if all(operand.integral for operand in operands) else range_between(-bound, bound)
     )
 
 
-def _mean_range(node: NodeAttributes, operands: _OperandRanges) -> ValueRange:
+def _mean_range(node: NodeForRangeAnalysis, operands: _OperandRanges) -> ValueRange:
     data = operands[0].union(_ZERO) if node.int_attribute("count_include_pad") else operands[0]
     return range_between(data.low, data.high)._replace(peak=data.peak)
 
 
-def _axis_sum_range(_: NodeAttributes, operands: _OperandRanges) -> ValueRange:
-    """The range of a sum along an axis. It may have no terms, as an exclusive running sum starts with none."""
+def _axis_sum_range(_: NodeForRangeAnalysis, operands: _OperandRanges) -> ValueRange:
+    """The range of a sum along an axis. It includes 0, which an exclusive CumSum starts with."""
     term = operands[0]
     total = _product_range(term, integer_range(0, assumptions.MOST_ELEMENTS))
     smallest = float(term.integral) if may_cancel_in_sum(term, term) else term.smallest
@@ -200,8 +203,11 @@ def _axis_sum_range(_: NodeAttributes, operands: _OperandRanges) -> ValueRange:
     return total._replace(smallest=smallest, digits=digits)
 
 
-def _range_op_output_range(_: NodeAttributes, operands: _OperandRanges) -> ValueRange:
-    """The range of a Range op: from its start towards its limit, with no more steps than an axis can hold."""
+def _range_op_output_range(_: NodeForRangeAnalysis, operands: _OperandRanges) -> ValueRange:
+    """The bounds on a Range op's output: from its start towards its limit.
+
+    The op is assumed to take no more steps than the longest plausible axis has elements.
+    """
     if len(operands) < 3:
         return UNKNOWN
     start, limit, step = operands[:3]
@@ -212,12 +218,12 @@ def _range_op_output_range(_: NodeAttributes, operands: _OperandRanges) -> Value
     )
 
 
-def _random_normal_range(node: NodeAttributes, _: _OperandRanges) -> ValueRange:
+def _random_normal_range(node: NodeForRangeAnalysis, _: _OperandRanges) -> ValueRange:
     mean, reach = node.float_attribute("mean", 0), assumptions.MOST_DEVIATIONS * abs(node.float_attribute("scale", 1))
     return range_between(mean - reach, mean + reach)
 
 
-_Transfer = Callable[[NodeAttributes, _OperandRanges], ValueRange]
+_Transfer = Callable[[NodeForRangeAnalysis, _OperandRanges], ValueRange]
 _TRANSFERS_USING_OPERANDS: dict[str, _Transfer] = {
     "picked": lambda _, operands: union_of_ranges(operands),
     "padded": lambda node, operands: union_of_ranges(

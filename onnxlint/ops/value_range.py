@@ -25,7 +25,7 @@ class RangeFitsType(Enum):
 
 
 class ValueRange(NamedTuple):
-    """Bounds on the numbers that a value can hold, ignoring rounding and overflow. The default allows any."""
+    """Bounds on the numbers that a value can hold, ignoring rounding and overflow. By default, no bounds."""
 
     low: float = -INF
     high: float = INF
@@ -77,8 +77,11 @@ class ValueRange(NamedTuple):
         whole = integer_range(math.trunc(finite.low), math.trunc(finite.high))
         return whole._replace(digits=min(self.digits, whole.digits))
 
-    def fit_in_type(self, dtype: str) -> RangeFitsType:
-        """Whether the type holds the range: no number overflows it, or is so close to zero that it loses its digits."""
+    def classify_fit_in_type(self, dtype: str) -> RangeFitsType:
+        """Whether the type can hold the range's numbers: YES, NO or UNKNOWN.
+
+        A number fits unless it overflows, or is so close to zero that it loses its digits.
+        """
         if dtype in INT_RANGES:
             low, high = INT_RANGES[dtype]
             if self.high < low or self.low > high:
@@ -95,7 +98,7 @@ class ValueRange(NamedTuple):
     def is_exact_in(self, dtype: str) -> bool:
         """Whether the type holds every number in the range without rounding."""
         if dtype in INT_RANGES:
-            return self.integral and self.fit_in_type(dtype) == RangeFitsType.YES
+            return self.integral and self.classify_fit_in_type(dtype) == RangeFitsType.YES
         has_digits = self.digits <= SIGNIFICANT_BITS[dtype]
         return has_digits and self.peak <= _LARGEST[dtype] and self.smallest >= _SMALLEST_NORMAL[dtype]
 
@@ -142,6 +145,6 @@ def single_number_range(number: float) -> ValueRange:
 
 
 def union_of_ranges(ranges: Iterable[ValueRange]) -> ValueRange:
-    """The smallest range that holds all of these. With none, it allows any number."""
+    """The smallest range that holds all of these ranges. If there are none, an unbounded range."""
     ranges = list(ranges)
     return reduce(ValueRange.union, ranges) if ranges else UNKNOWN

@@ -21,7 +21,10 @@ from onnxlint.ops import traits
 
 
 class WideningLevel(IntEnum):
-    """How far downstream a widened value stays wide. Each level is the fallback for the one before."""
+    """How far downstream a value that a fix has cast to a wider type stays in that type.
+
+    Each level is tried if the one before is not accurate enough.
+    """
 
     LATE = 0  # until narrowing it is shown to be harmless, or a heavy op reads it
     UNTIL_HEAVY = 1  # until a heavy op reads it
@@ -30,12 +33,18 @@ class WideningLevel(IntEnum):
 
 
 class Assignment:
-    """The type that each value of a model will have after a repair, and the type that each input wants."""
+    """A plan of the model's types after a fix: the type of each value, and the type that each node input needs.
+
+    Wherever the two differ, the value is converted, usually by a Cast.
+    """
 
     def __init__(
         self, typing: TypeCheckResult, frozen: Iterable[TypeConstraint | Value] = (), *, casts_only: bool = False
     ) -> None:
-        """Start from the model's present types. What is `frozen` must not change, as remaining problems point to it."""
+        """Start from the model's present types.
+
+        The values and constraints in `frozen` must keep their types, since findings that stay unfixed refer to them.
+        """
         self.typing, self.program, self.facts, self.before = typing, typing.program, typing.facts, typing.types
         self.frozen = set(frozen)
         self.types: dict[Value, str] = {}
@@ -56,29 +65,37 @@ class Assignment:
         """The type that the value will have after the repair."""
         return self.types.get(value) or self.before.actual(value)
 
-    def value_to_cast(self, use: Use) -> Value:
-        """The value to cast for this input: its operand, or what that was cast from if the Cast can be skipped."""
+    def source_value_for_new_cast(self, use: Use) -> Value:
+        """The value that a new Cast for this node input should read.
+
+        That is normally the input's own value. If that comes from a Cast that can be bypassed, it is that Cast's input.
+        """
         value, wanted = operand(use), self.wants[use]
         source = cast_source(value)
         if (
             source is None
             or self.casts_only
-            or self.before.has_other_intended_type(source)
+            or self.before.intended_differs_from_actual(source)
             or self.frozen & {value, source}
         ):
             return value
         is_skippable = can_change_cast_target(self.type_of(source), self.type_of(value), wanted)
-        is_skippable = is_skippable and self.facts.is_retypable.can_set_own_type_to(value, wanted)
-        return source if is_skippable and use.node.has_in_scope(source) else value
+        is_skippable = is_skippable and self.facts.is_retypable.can_retype_producer_directly(value, wanted)
+        return source if is_skippable and use.node.can_refer_to_by_name(source) else value
 
-    def is_constant_pinned(self, value: Value) -> bool:
-        """Whether a constant must stay as it is, since a caller can override it or an annotation names it."""
-        overridable = value.is_input and (not value.is_model_input or self.program.model.has_overridable_inputs)
+    def must_constant_stay_unchanged(self, value: Value) -> bool:
+        """Whether a constant must not be edited: a caller can override it, or a quantisation annotation names it."""
+        overridable = value.is_input and (not value.is_model_input or self.program.model.allows_overriding_initializers)
         return overridable or value.name in self._named_elsewhere
 
     def can_store_constant_as(self, value: Value, type_: str) -> bool:
-        """Whether a constant can be stored anew in this type. If not, it gets a Cast."""
-        if value.stored_tensor is None or self.casts_only or value in self.frozen or self.is_constant_pinned(value):
+        """Whether the constant's stored data can be rewritten in this type. If not, it needs a Cast instead."""
+        if (
+            value.stored_tensor is None
+            or self.casts_only
+            or value in self.frozen
+            or self.must_constant_stay_unchanged(value)
+        ):
             return False
         if value in self.restores or tensors.is_large_external(value.stored_tensor):
             return False
@@ -86,10 +103,15 @@ class Assignment:
         is_large = tensors.element_count(value.stored_tensor) > tensors.SMALL
         if is_large and BITS.get(type_, 0) > BITS.get(value.stored_type or "", 0):
             return False
-        return self.facts.is_retypable.can_be_stored_as(value, type_) and not self.would_look_clamped(value, type_)
+        return self.facts.is_retypable.can_be_stored_as(value, type_) and not self.would_look_clamped_by_converter(
+            value, type_
+        )
 
-    def would_look_clamped(self, value: Value, type_: str) -> bool:
-        """Whether the constant, once stored as float16, would be mistaken for one that a converter has clamped."""
+    def would_look_clamped_by_converter(self, value: Value, type_: str) -> bool:
+        """Whether the constant, stored as float16, would equal a limit to which fp16 converters clamp numbers.
+
+        It would then be mistaken for a constant that a converter has damaged.
+        """
         known = self.facts.constants.known(value)
         numbers = known.numbers if known and type_ == "float16" else ()
         on_clamp = any(abs(rounding.cast_number(number, type_) or 0) in CONVERTER_CLAMP_LIMITS for number in numbers)
@@ -109,7 +131,10 @@ class Assignment:
                 self.retype_value(value, type_)
 
     def retype_value(self, value: Value, type_: str) -> None:
-        """Give a value another type. Its readers still want the old one, so they get Casts unless retyped too."""
+        """Plan another type for a value.
+
+        Its readers still need the old type, so they get Casts unless their types are changed too.
+        """
         for use in value.uses:
             if accepts_any_type(use):
                 self.wants[use] = type_

@@ -25,8 +25,10 @@ from onnxlint.precision.numbers import Moves, TypeChangeSafety, cast_target_type
 _MOVES, _STAYS = "moves", "stays"  # the two sides of the cut
 
 
-def retype_for_targets(assignment: Assignment, required: Moves, placements: Sequence[ModelPlacement]) -> None:
-    """Record the `required` type changes in the assignment, and retype neighbours too where that saves Casts."""
+def apply_types_that_targets_need(
+    assignment: Assignment, required: Moves, placements: Sequence[ModelPlacement]
+) -> None:
+    """Record the type changes that deployment targets require, and retype neighbours where that saves Casts."""
     moves, numbers = dict(required), TypeChangeSafety(assignment.typing)
     ways = dict.fromkeys((numbers.present_type_of(subject), new) for subject, new in moves.items())
     free = [way for way in ways if can_cast_both_ways(placements, *way)]
@@ -35,7 +37,7 @@ def retype_for_targets(assignment: Assignment, required: Moves, placements: Sequ
     for subject, new in moves.items():
         _apply_type_change(assignment, numbers, subject, new)
     assignment.frozen.update(_weights_cast_at_load(placements, assignment))
-    for value, new in _values_wanted_in_one_type(assignment):
+    for value, new in _values_all_readers_want_retyped(assignment):
         if _can_produce_without_cast(placements, assignment, numbers, value, new):
             assignment.retype_at_producer(value, new)
     assignment.frozen.update(_unskippable_cast_results(assignment, numbers))
@@ -57,8 +59,11 @@ def _apply_type_change(assignment: Assignment, numbers: TypeChangeSafety, subjec
         assignment.kept_wide[subject] = None
 
 
-def _values_wanted_in_one_type(assignment: Assignment) -> list[tuple[Value, str]]:
-    """The values that still have their old type though all their readers want one new type, with that type."""
+def _values_all_readers_want_retyped(assignment: Assignment) -> list[tuple[Value, str]]:
+    """The values that still have their old type, although all their readers need the same new type.
+
+    Each is returned in a pair with that new type.
+    """
     wanted = {operand(use): new for use, new in assignment.wants.items() if operand(use) not in assignment.types}
     return [
         (value, new)
@@ -70,16 +75,16 @@ def _values_wanted_in_one_type(assignment: Assignment) -> list[tuple[Value, str]
 def _can_produce_without_cast(
     placements: Sequence[ModelPlacement], assignment: Assignment, numbers: TypeChangeSafety, value: Value, new: str
 ) -> bool:
-    """Whether a constant or a Cast can give the new type itself, with no Cast after it."""
+    """Whether the constant or Cast that produces `value` can be edited to give `new`, so that no Cast is added."""
     if value in assignment.frozen or not numbers.keeps_later_cast_results(value, new):
         return False
     if value.stored_tensor is None:
-        return numbers.can_change_cast_target(value, new) and _runs_no_worse_in_type(placements, value, new)
-    return assignment.can_store_constant_as(value, new) and _runs_no_worse_in_type(placements, value, new)
+        return numbers.can_change_cast_target(value, new) and _is_supported_as_well_in_type(placements, value, new)
+    return assignment.can_store_constant_as(value, new) and _is_supported_as_well_in_type(placements, value, new)
 
 
 def _weights_cast_at_load(placements: Sequence[ModelPlacement], assignment: Assignment) -> Iterator[Value]:
-    """The weights that keep their stored type, since every target can cast them at load."""
+    """The weights that can stay stored in their present type, as every target can cast them at load time."""
     for use, new in assignment.wants.items():
         if _is_weight(value := operand(use)):
             node_placements = {
@@ -106,8 +111,11 @@ def _is_weight(value: Value) -> bool:
     return value.stored_tensor is not None and tensors.element_count(value.stored_tensor) > most
 
 
-def _runs_no_worse_in_type(placements: Sequence[ModelPlacement], subject: TypeCarrier, new: str) -> bool:
-    """Whether, in the new type, each target runs the subject's node natively or at least where it did before."""
+def _is_supported_as_well_in_type(placements: Sequence[ModelPlacement], subject: TypeCarrier, new: str) -> bool:
+    """Whether every target would run the node of `subject` in type `new` natively, or else as it does now.
+
+    `subject` is the value or type constraint whose type would change.
+    """
     if (node := subject.node) is None:
         return True
     changes = {(producing_constraint(subject) if isinstance(subject, Value) else None) or subject: new}
@@ -116,7 +124,7 @@ def _runs_no_worse_in_type(placements: Sequence[ModelPlacement], subject: TypeCa
 
 
 class _NeighbourTypeChooser:
-    """Chooses which neighbours of the ops that change from `old` to `new` should change too, to save Casts."""
+    """Given ops that change from type `old` to `new`, chooses which neighbours change too, to save Casts."""
 
     def __init__(
         self, placements: Sequence[ModelPlacement], numbers: TypeChangeSafety, moves: Moves, old: str, new: str
@@ -126,12 +134,15 @@ class _NeighbourTypeChooser:
         self._sides: dict[TypeConstraint, Hashable] = {}
 
     def neighbours_to_retype(self) -> list[TypeConstraint]:
-        """The neighbours that change type in the arrangement with the fewest Casts."""
+        """The type constraints of the neighbouring ops that should change type too, to need the fewest Casts."""
         moving = min_cut_source_side(_MOVES, _STAYS, self._min_cut_hyperedges())
         return [constraint for constraint in self._sides if constraint in moving]
 
     def _min_cut_hyperedges(self) -> Iterator[list[Hashable]]:
-        """For each value, the min-cut sides of its producer and its readers. It needs one Cast if they differ."""
+        """Yield the edges of the min-cut graph: for each value, the vertices of its producer and its readers.
+
+        The cut separates ops in the new type from ops in the old type, so each edge that it cuts costs one Cast.
+        """
         subjects = list(self._subjects)
         seen: set[Value | TypeConstraint] = set()
         for subject in subjects:  # grows as it is read
@@ -142,7 +153,7 @@ class _NeighbourTypeChooser:
                 # A small constant is copied at no cost.
                 if value not in seen and (value.stored_tensor is None or _is_weight(value)):
                     seen.add(value)
-                    link = list(self._producer_and_reader_sides(value))
+                    link = list(self._min_cut_vertices_of_value(value))
                     free = [end for end in dict.fromkeys(link) if isinstance(end, TypeConstraint) and end not in seen]
                     seen.update(free)
                     subjects += free
@@ -150,7 +161,10 @@ class _NeighbourTypeChooser:
 
     @cached_property
     def _values_exact_in_new_type(self) -> set[Value]:
-        """The values that the new type holds exactly: results of retyped ops, and values only selected from them."""
+        """The values that the new type holds without rounding.
+
+        They are the results of the retyped ops, and what ops such as Reshape or Max pick from those results.
+        """
         values = [value for subject in self._subjects for value in output_values_of(subject)]
         rounded = set(values)
         for use in (use for value in values for use in value.uses):  # grows as it is read
@@ -160,7 +174,7 @@ class _NeighbourTypeChooser:
                 rounded.update(reader.outputs)
         return rounded
 
-    def _producer_and_reader_sides(self, value: Value) -> Iterator[Hashable]:
+    def _min_cut_vertices_of_value(self, value: Value) -> Iterator[Hashable]:
         source = cast_source(value)
         if self._moves.get(value) == self._new:
             yield _MOVES
@@ -175,7 +189,10 @@ class _NeighbourTypeChooser:
                 yield _MOVES  # the Cast goes if the value moves
 
     def _min_cut_side_of(self, constraint: TypeConstraint | None) -> Hashable:
-        """The side of the minimum cut that a constraint must be on, or the constraint itself if either will do."""
+        """The vertex that stands for a type constraint in the min-cut graph.
+
+        It is the source if the op must change type, the sink if it must not, and else the constraint itself.
+        """
         if constraint is None:
             return _STAYS
         if constraint in self._moves:
@@ -204,5 +221,5 @@ class _NeighbourTypeChooser:
         return (
             keeps_results
             and (self._old in FLOATS or not handles_quantized_integers(constraint))
-            and _runs_no_worse_in_type(self._placements, constraint, self._new)
+            and _is_supported_as_well_in_type(self._placements, constraint, self._new)
         )

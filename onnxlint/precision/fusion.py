@@ -19,14 +19,17 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def extend_to_fusable_groups(facts: ProgramFacts, reasons: Mapping[Node, T]) -> dict[Node, T]:
-    """Give each node's reason to all other nodes of its norm or Gelu, which a runtime fuses only in one type."""
+def extend_to_whole_norms_and_gelus(facts: ProgramFacts, reasons: Mapping[Node, T]) -> dict[Node, T]:
+    """A copy of `reasons` in which each node's entry also covers the other nodes of the same norm or Gelu.
+
+    A runtime fuses the nodes of a norm or Gelu into one kernel only if they all have one type.
+    """
     return {
         other: reason for node, reason in reasons.items() for other in facts.idioms.nodes_of_same_norm_or_gelu(node)
     } | dict(reasons)
 
 
-def widen_whole_fusable_groups(assignment: Assignment) -> None:
+def widen_whole_norms_and_gelus(assignment: Assignment) -> None:
     """Where part of a 16-bit norm or Gelu is widened, widen all of it, so that it can still be fused."""
     if HALVES.isdisjoint(assignment.before.table.values()):
         return
@@ -34,7 +37,7 @@ def widen_whole_fusable_groups(assignment: Assignment) -> None:
     nodes = [use.node for use, type_ in assignment.wants.items() if type_ == "float32" and not accepts_any_type(use)]
     units = [
         node
-        for node in extend_to_fusable_groups(assignment.facts, dict.fromkeys(nodes))
+        for node in extend_to_whole_norms_and_gelus(assignment.facts, dict.fromkeys(nodes))
         if idioms.nodes_of_same_norm_or_gelu(node)
     ]
     for constraint in (constraint for node in units for constraint in node_constraints(node)):
@@ -50,7 +53,7 @@ def widen_whole_fusable_groups(assignment: Assignment) -> None:
 
 
 def _is_norm_input_widened(assignment: Assignment, norm: "DecomposedNorm") -> bool:
-    """Whether the data that enters a norm was 16-bit and is float32 in the assignment."""
+    """Whether a norm's input is 16-bit now, and will be float32 after the planned type changes."""
     data = norm.data[-1]
     return assignment.before.actual(data) in HALVES and assignment.type_of(data) == "float32"
 
@@ -73,7 +76,10 @@ def _restore_gelu_constants(assignment: Assignment, gelu: list[Node]) -> None:
 
 
 def _keep_gelu_halving_narrow(assignment: Assignment, gelu: list[Node]) -> None:
-    """Keep a Gelu's `x * 0.5` in 16 bits if its cube reads a Cast. The fusion expects that, and it loses nothing."""
+    """Keep the `x * 0.5` of a widened tanh Gelu in 16 bits, if `x` is 16-bit and is cast up for the `x ** 3`.
+
+    ONNX Runtime's Gelu fusion expects that pattern, and halving loses no precision.
+    """
     cubed = [node.inputs[0] for node in gelu if node.op == "Pow"]
     for node in (node for node in gelu if node.op == "Mul" and cubed and cubed[0] in node.inputs):
         halves = 0.5 in map(assignment.facts.constants.uniform_number, node.inputs)
@@ -83,10 +89,10 @@ def _keep_gelu_halving_narrow(assignment: Assignment, gelu: list[Node]) -> None:
 
 
 def _retype_scale_and_bias(assignment: Assignment, norm: "DecomposedNorm") -> None:
-    """Have a float32 layer norm's 16-bit scale and bias compute in the type that its data arrives in.
+    """Make a float32 layer norm apply its 16-bit scale and bias in the type that its input has before any Cast.
 
-    The fusion swallows the Casts around the norm, and hands its kernel the uncast data with the scale and the bias.
-    If those differ in type, the model is refused from opset 17 on, and before that WebGPU fails to run it.
+    ONNX Runtime's fusion removes the Casts around the norm, so its kernel gets the uncast input with the scale and the
+    bias. If those differ in type, the model is refused from opset 17 on, and before that WebGPU fails to run it.
     """
     weighting = [constraint for node in norm.scale_and_bias for constraint in node_constraints(node)]
     weights = (value for each in weighting for value in each.operands if assignment.facts.is_constant(value))
@@ -97,10 +103,10 @@ def _retype_scale_and_bias(assignment: Assignment, norm: "DecomposedNorm") -> No
 
 
 def _constraint_type(assignment: Assignment, constraint: TypeConstraint) -> str | None:
-    return _type_read_at(assignment, constraint.uses[0])
+    return _type_wanted_by_input(assignment, constraint.uses[0])
 
 
-def _type_read_at(assignment: Assignment, use: Use) -> str | None:
+def _type_wanted_by_input(assignment: Assignment, use: Use) -> str | None:
     return assignment.wants.get(use) or assignment.type_of(operand(use))
 
 
@@ -112,12 +118,15 @@ def _retype_if_allowed(assignment: Assignment, constraint: TypeConstraint, type_
 
 
 def _type_before_upcast(assignment: Assignment, norm: "DecomposedNorm") -> str:
-    """The type of a norm's data before the Cast that widens it; float32 if no such Cast will be fused in."""
-    if not norm.would_have_exclusive_upcast(
-        lambda use: not accepts_any_type(use) and _type_read_at(assignment, use) == "float32"
+    """The 16-bit type of a norm's input before the Cast that widens it.
+
+    float32 if there is no such Cast, or if ONNX Runtime will not fuse it into the norm.
+    """
+    if not norm.would_be_sole_user_of_upcast(
+        lambda use: not accepts_any_type(use) and _type_wanted_by_input(assignment, use) == "float32"
     ):
         return "float32"
     use = next(use for value in norm.data for use in value.uses if use.node in norm.nodes)
-    source = assignment.value_to_cast(use) if use in assignment.wants else use.node.inputs[use.slot]
+    source = assignment.source_value_for_new_cast(use) if use in assignment.wants else use.node.inputs[use.slot]
     types = map(assignment.type_of, norm.data[norm.data.index(source) :] if source in norm.data else [source])
     return next((type_ for type_ in types if type_ in HALVES), None) or "float32"

@@ -8,7 +8,10 @@ _INFINITE = float("inf")
 
 
 def min_cut_source_side(source: Hashable, sink: Hashable, links: Iterable[Iterable[Hashable]]) -> set[Hashable]:
-    """The items on the source's side of a minimum cut. Of equally good cuts, it takes the smallest such side."""
+    """Find a minimum cut between `source` and `sink`, and return the vertices on the source's side.
+
+    Each of `links` is a hyperedge that costs 1 to cut. Of equally good cuts, that with the smallest source side wins.
+    """
     capacities: Capacities = defaultdict(lambda: defaultdict(float))
     items = {source}
     for link in links:

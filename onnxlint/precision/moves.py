@@ -4,10 +4,14 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
-from onnxlint.analysis.facts.quantized.quantizers import is_quantized_data, is_zero_point, upstream_quantized_output
+from onnxlint.analysis.facts.quantized.quantizers import (
+    is_quantized_data,
+    is_zero_point_input,
+    upstream_quantized_output,
+)
 from onnxlint.analysis.targets.decisions import NodePlacement
 from onnxlint.analysis.targets.groups import ProblemNodeGroup
-from onnxlint.analysis.targets.placement import ModelPlacement, TypeCarrier, carriers_of_type_variable
+from onnxlint.analysis.targets.placement import ModelPlacement, TypeCarrier, parts_with_type_variable
 from onnxlint.ir.constraints import (
     cast_source,
     constraint_of_use,
@@ -30,7 +34,10 @@ _SAFE, _UNSAFE, _NONE = range(3)
 
 
 class RetypingPlan(NamedTuple):
-    """New types in which a target runs a group of nodes better, with the reason if the change is unsafe."""
+    """New types for a group of nodes that a target does not support well in its present types.
+
+    `unsafe` says how the change could alter the model's results, or is None if it cannot.
+    """
 
     types: Moves
     unsafe: str | None
@@ -43,7 +50,7 @@ class RetypingObstacle(NamedTuple):
     reason: str
 
 
-class _BorderCast(NamedTuple):
+class _GroupBoundaryCast(NamedTuple):
     """A Cast that would be needed where a value enters or leaves the retyped nodes."""
 
     value: Value
@@ -56,9 +63,9 @@ class _BorderCast(NamedTuple):
 def best_retyping_plan(
     group: ProblemNodeGroup, placements: Sequence[ModelPlacement], numbers: TypeChangeSafety
 ) -> RetypingPlan | RetypingObstacle:
-    """Find the best new types for a group that a target cannot run in its present ones, or say why there are none.
+    """Find the best new types for nodes that a target cannot run as they are, or the reason why there are none.
 
-    If the whole group has no safe move, its refused nodes are tried alone.
+    If no safe change is found for the whole group, a change of only its refused nodes is tried too.
     """
     whole = _RetypingSearch(group, placements, numbers).find_best_plan()
     if _safety_rank(whole) == _SAFE or len(group.worst) == len(group.nodes):
@@ -77,28 +84,28 @@ def _safety_rank(result: RetypingPlan | RetypingObstacle) -> int:
 
 
 def _are_no_wider_than_plan(types: Sequence[str], move: RetypingPlan) -> bool:
-    """Whether these types are all floats no wider than the plan's own, and so cannot be safer."""
+    """Whether all `types` are floats no wider than those of the plan `move`, and so cannot give a safer plan."""
     tried = set(move.types.values())
     return all(new in FLOATS and holds(other, new) for new in types for other in tried)
 
 
 def can_cast_both_ways(placements: Sequence[ModelPlacement], old: str, new: str) -> bool:
-    """Whether every target can cast from `old` to `new` and back without trouble."""
+    """Whether every target supports Casts from `old` to `new` and back, with no fallback or narrowing."""
     ways = ((old, new), (new, old))
     return not any(placement.placement_of_new_cast(*way).is_problem for placement in placements for way in ways)
 
 
 def handles_quantized_integers(subject: TypeCarrier) -> bool:
-    """Whether the subject reads or gives quantised integers or their zero points."""
+    """Whether this value or type constraint involves quantised integers or their zero points."""
     uses = [use for value in output_values_of(subject) for use in value.uses]
     uses += subject.uses if isinstance(subject, TypeConstraint) else []
     return any(map(upstream_quantized_output, output_values_of(subject))) or any(
-        is_quantized_data(u) or is_zero_point(u) for u in uses
+        is_quantized_data(u) or is_zero_point_input(u) for u in uses
     )
 
 
 class _RetypingSearch:
-    """Tries candidate types for one group of nodes, and keeps the safest that helps."""
+    """Tries other types for a group of nodes, and picks the safest that a target supports better."""
 
     def __init__(
         self, group: ProblemNodeGroup, placements: Sequence[ModelPlacement], numbers: TypeChangeSafety
@@ -108,7 +115,7 @@ class _RetypingSearch:
         self._subjects: dict[TypeCarrier, Node] = {}
         for node in group.nodes:
             for culprit in self._own.decision_for_node(node).culprits:
-                holders = carriers_of_type_variable(node, culprit.variable)
+                holders = parts_with_type_variable(node, culprit.variable)
                 self._subjects |= {each: node for each in holders if numbers.present_type_of(each) == culprit.type}
 
     def find_best_plan(self) -> RetypingPlan | RetypingObstacle:
@@ -150,17 +157,20 @@ class _RetypingSearch:
         return [new for new in dict.fromkeys((*saving, *_INTEGER_CANDIDATES)) if new != old]
 
     def _plan_for_new_types(self, types: dict[str, str]) -> RetypingPlan | RetypingObstacle | None:
-        """The plan that replaces each old type by its new one, or what prevents it. None if those types do not help."""
+        """Make the plan that changes the group's types as `types` maps them, or return the obstacle to that.
+
+        None if the target would not support the nodes any better in those types.
+        """
         numbers = self._numbers
         moves = {subject: types[numbers.present_type_of(subject)] for subject in self._subjects}
-        if not all(numbers.means_same_in_type(subject, new) for subject, new in moves.items()):
+        if not all(numbers.op_keeps_meaning_in_type(subject, new) for subject, new in moves.items()):
             return None
         with_other_floats = moves | self._other_floats_to_widen(types)
-        still_troubled = self._count_problem_nodes_after(with_other_floats)
+        still_troubled = self._count_problems_after_retyping(with_other_floats)
         if still_troubled is not None:
             moves = with_other_floats
         elif len(with_other_floats) > len(moves):
-            still_troubled = self._count_problem_nodes_after(moves)
+            still_troubled = self._count_problems_after_retyping(moves)
         if still_troubled is None:
             return None
         for subject, new in moves.items():
@@ -168,8 +178,8 @@ class _RetypingSearch:
                 return RetypingObstacle(f"`{constant.name}` does not fit {new}")
         casts_freely = all(can_cast_both_ways(self._placements, old, new) for old, new in types.items())
         if not casts_freely and self._typing.program.model.proto.functions:
-            _extend_through_calls(moves)
-        if not isinstance(bordered := self._adjust_for_border_casts(moves), dict):
+            _extend_retyping_through_calls(moves)
+        if not isinstance(bordered := self._revise_changes_at_group_boundary(moves), dict):
             return bordered
         moves = bordered
         unsafe = numbers.why_unsafe(moves)
@@ -181,40 +191,51 @@ class _RetypingSearch:
             )
         return RetypingPlan(moves, unsafe, still_troubled)
 
-    def _adjust_for_border_casts(
+    def _revise_changes_at_group_boundary(
         self, moves: dict[TypeCarrier, str]
     ) -> dict[TypeCarrier, str] | RetypingObstacle | None:
-        """Adjust the type changes for Casts at the group's edge, or return an obstacle. None if it gains nothing."""
-        crossings = list(self._border_casts(moves))
-        if obstacle := self._obstacle_from_border_casts(crossings, len(self._group.nodes)):
+        """Revise the type changes in `moves` to allow for the Casts where values enter or leave the group.
+
+        An existing Cast of a value from outside keeps its input type. Returns the revised changes, an obstacle if the
+        new Casts cost more than is gained, or None if no workable change is left.
+        """
+        crossings = list(self._casts_needed_at_group_boundary(moves))
+        if obstacle := self._obstacle_from_boundary_casts(crossings, len(self._group.nodes)):
             return obstacle
         # A Cast that is handed a value from outside the group is its border already, and stays as it is.
         outside = {crossing.value for crossing in crossings if crossing.is_inward}
-        staying = {subject for subject in moves if _cast_operand(subject) in outside}
+        staying = {subject for subject in moves if _input_value_if_cast(subject) in outside}
         if staying:
             moves = {subject: new for subject, new in moves.items() if subject not in staying}
             mended = set(self._group.nodes).difference(subject.node for subject in staying)
             if not mended:
                 return None
-            if obstacle := self._obstacle_from_border_casts(list(self._border_casts(moves)), len(mended)):
+            if obstacle := self._obstacle_from_boundary_casts(
+                list(self._casts_needed_at_group_boundary(moves)), len(mended)
+            ):
                 return obstacle
         # Any other Cast can only be handed the new type by whatever makes its input.
         made = {value for subject in moves for value in output_values_of(subject)}
-        sources = {value: new for each, new in moves.items() if (value := _cast_operand(each)) and value not in made}
+        sources = {
+            value: new for each, new in moves.items() if (value := _input_value_if_cast(each)) and value not in made
+        }
         return moves | sources if all(map(cast_source, sources)) else None
 
     def _other_floats_to_widen(self, types: dict[str, str]) -> dict[TypeCarrier, str]:
-        """The nodes' other floats, such as attention's mask, which widen too: runtimes handle mixed floats badly."""
+        """The nodes' other float inputs that should be widened too, such as an attention mask, with new types.
+
+        Runtimes have poor support for nodes that mix float types.
+        """
         widened = {old: new for old, new in types.items() if old in FLOATS and holds(new, old)}
         inputs = (c for node in self._group.nodes if not node.bodies for c in node_constraints(node))
         return {
             c: new for c in inputs if (new := widened.get(self._numbers.present_type_of(c))) and _can_change_type(c)
         }
 
-    def _count_problem_nodes_after(self, moves: Moves) -> int | None:
-        """Count the nodes that targets still have a problem with after these type changes.
+    def _count_problems_after_retyping(self, moves: Moves) -> int | None:
+        """Count the group's nodes that are still a problem after the type changes `moves`, over all targets.
 
-        None if the group's target gains nothing, or another loses.
+        None if a node does not improve on the group's own target, or gets worse on any target.
         """
         count = 0
         for placement, node in product(self._placements, self._group.nodes):
@@ -226,7 +247,7 @@ class _RetypingSearch:
             count += after.is_problem
         return count
 
-    def _border_casts(self, moves: Moves) -> Iterator[_BorderCast]:
+    def _casts_needed_at_group_boundary(self, moves: Moves) -> Iterator[_GroupBoundaryCast]:
         numbers = self._numbers
         made = {value: new for subject, new in moves.items() for value in output_values_of(subject)}
         read = {
@@ -235,10 +256,10 @@ class _RetypingSearch:
         for value, new in read.items():
             if value not in made and not self._can_produce_without_cast(value, new, moves):
                 is_given = value.is_model_input or bool(value.stored_type)
-                yield _BorderCast(value, numbers.present_type_of(value), new, is_given, is_inward=True)
+                yield _GroupBoundaryCast(value, numbers.present_type_of(value), new, is_given, is_inward=True)
         for value, new in made.items():
             if outside := [use for use in type_sensitive_uses(value) if constraint_of_use(use) not in moves]:
-                yield _BorderCast(
+                yield _GroupBoundaryCast(
                     value, new, numbers.present_type_of(value), all(map(is_model_output, outside)), is_inward=False
                 )
 
@@ -254,19 +275,24 @@ class _RetypingSearch:
             constraint_of_use(use) in moves for use in type_sensitive_uses(value)
         )
 
-    def _obstacle_from_border_casts(self, crossings: list[_BorderCast], mended: int) -> RetypingObstacle | None:
-        """Why the border Casts would cost some target more than retyping `mended` nodes gains, if they would."""
+    def _obstacle_from_boundary_casts(
+        self, crossings: list[_GroupBoundaryCast], mended: int
+    ) -> RetypingObstacle | None:
+        """Return an obstacle if the new Casts around the group cost a target more than it gains; else None.
+
+        `crossings` are those Casts, and `mended` is the number of nodes that the change of type helps.
+        """
         group = self._group
         for placement in self._placements:
             before = [placement.decision_for_node(node).where.severity for node in group.nodes]
-            node_placements = {each: _border_cast_placement(placement, each) for each in crossings}
+            node_placements = {each: _where_boundary_cast_would_run(placement, each) for each in crossings}
             troubled = [each for each in crossings if node_placements[each].is_problem]
             after = [node_placements[each].severity for each in troubled]
             was, now = max(before), max(after, default=0)
             if placement is self._own:
-                is_gain = now < was or (len(troubled) < mended and self._is_worth_casts_on_cpu(troubled))
+                is_gain = now < was or (len(troubled) < mended and self._is_retyping_worth_cpu_casts(troubled))
                 if now > was or not is_gain:
-                    return _missing_cast_obstacle(
+                    return _unsupported_cast_obstacle(
                         placement, max(troubled, key=lambda each: node_placements[each].severity)
                     )
                 continue
@@ -275,11 +301,14 @@ class _RetypingSearch:
                 group.representative_decision.where.is_refusal and now < group.representative_decision.where.severity
             )
             if (now, after.count(now)) > (was, before.count(was)) and not is_lesser_evil:
-                return _missing_cast_obstacle(placement, troubled[after.index(now)])
+                return _unsupported_cast_obstacle(placement, troubled[after.index(now)])
         return None
 
-    def _is_worth_casts_on_cpu(self, falling_back: list[_BorderCast]) -> bool:
-        """Whether keeping the group on the accelerator pays for Casts on the CPU. For masks and indices it does not."""
+    def _is_retyping_worth_cpu_casts(self, falling_back: list[_GroupBoundaryCast]) -> bool:
+        """Whether running the group on the accelerator is worth new Casts that fall back to the CPU.
+
+        It is not for a group that only handles masks or indices.
+        """
         if self._group.representative_decision.where.is_refusal:
             return False
         has_layers = any(node.op in traits.HEAVY for node in self._group.nodes)
@@ -289,7 +318,7 @@ class _RetypingSearch:
         return has_layers or has_floats or are_avoidable
 
 
-def _border_cast_placement(placement: ModelPlacement, crossing: _BorderCast) -> NodePlacement:
+def _where_boundary_cast_would_run(placement: ModelPlacement, crossing: _GroupBoundaryCast) -> NodePlacement:
     value = crossing.value
     where = placement.placement_of_new_cast(crossing.source, crossing.to, is_at_interface=crossing.is_at_interface)
     producer = placement.decision_for_node(value.node).where if value.node else None
@@ -299,7 +328,7 @@ def _border_cast_placement(placement: ModelPlacement, crossing: _BorderCast) -> 
     return NodePlacement.FOLDED if where is NodePlacement.FALLBACK and is_off_device else where
 
 
-def _missing_cast_obstacle(placement: ModelPlacement, crossing: _BorderCast) -> RetypingObstacle:
+def _unsupported_cast_obstacle(placement: ModelPlacement, crossing: _GroupBoundaryCast) -> RetypingObstacle:
     value, name = crossing.value, placement.target.name
     old = placement.typing.types.intended(value)
     lack = f"{name} has no Cast {'from' if old == crossing.source else 'to'} {old}"
@@ -319,12 +348,15 @@ def _can_change_type(subject: TypeCarrier) -> bool:
     )
 
 
-def _cast_operand(subject: TypeCarrier) -> Value | None:
+def _input_value_if_cast(subject: TypeCarrier) -> Value | None:
     return subject.operands[0] if isinstance(subject, TypeConstraint) and is_cast_input(subject.uses[0]) else None
 
 
-def _extend_through_calls(moves: dict[TypeCarrier, str]) -> None:
-    """Extend the type changes across function calls, so that no Cast is needed where a value enters or leaves."""
+def _extend_retyping_through_calls(moves: dict[TypeCarrier, str]) -> None:
+    """Add to `moves` the same type changes for the function arguments and results that the values pass through.
+
+    No Cast is then needed where a value enters or leaves a function.
+    """
     subjects = list(moves)
     for subject in subjects:  # grows as it is read
         before = map(producing_constraint, subject.operands) if isinstance(subject, TypeConstraint) else ()

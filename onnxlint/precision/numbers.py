@@ -6,7 +6,7 @@ from onnxlint.analysis.facts.narrowing import NarrowingJudge, make_narrowing_jud
 from onnxlint.analysis.targets.placement import TypeCarrier
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.ir.constraints import cast_source, constraint_of_use, is_cast_input
-from onnxlint.ir.flow import uses_past_identities
+from onnxlint.ir.flow import uses_skipping_identity_nodes
 from onnxlint.ir.graph import TypeConstraint, Use, Value, operand
 from onnxlint.model.dtypes import FLOATS, INT_RANGES, INTS, NUMBERS, holds
 from onnxlint.ops import traits, transfer
@@ -17,7 +17,7 @@ _NEVER_WRAPS = traits.COMMUTES_WITH_ROUNDING - {"Abs", "Neg"}  # the lowest inte
 
 
 def output_values_of(subject: TypeCarrier) -> list[Value]:
-    """The named outputs of a constraint, or just the value if the subject is one."""
+    """The named outputs of a type constraint. Given a value instead, a list of just that value."""
     return [value for value in subject.outputs if value.name] if isinstance(subject, TypeConstraint) else [subject]
 
 
@@ -26,8 +26,11 @@ def cast_target_type(typing: TypeCheckResult, use: Use) -> str | None:
     return typing.types.intended(use.node.outputs[0]) if is_cast_input(use) else None
 
 
-def _cast_hides_narrowing(new: str, to: str) -> bool:
-    """Whether a Cast to `to` discards everything that narrowing to `new` would lose. A Cast to bool does not."""
+def _cast_makes_narrowing_harmless(new: str, to: str) -> bool:
+    """Whether narrowing a value to `new` makes no difference, since a Cast to `to` then loses as much anyway.
+
+    That never holds for a Cast to bool.
+    """
     return holds(new, to) and to in (FLOATS if new in FLOATS else INTS)
 
 
@@ -47,8 +50,11 @@ class TypeChangeSafety:
         """Whether `new` holds every number that the value can have."""
         return holds(new, self.present_type_of(value)) or self._narrowing_analysis(new).is_exact_in_narrow_type(value)
 
-    def means_same_in_type(self, subject: TypeCarrier, new: str) -> bool:
-        """Whether the op means the same in the new type. Not all do: a bool mask is not an additive one."""
+    def op_keeps_meaning_in_type(self, subject: TypeCarrier, new: str) -> bool:
+        """Whether the op would still do the same operation in type `new`.
+
+        Not every op would: attention treats a bool mask as a selection, but adds a float mask.
+        """
         old = self.present_type_of(subject)
         if old in FLOATS:
             return True
@@ -60,30 +66,33 @@ class TypeChangeSafety:
         return not isinstance(subject, TypeConstraint) or subject.op in known
 
     def overflowing_constant(self, subject: TypeCarrier, new: str) -> Value | None:
-        """A constant that the subject is or reads and that would overflow the new type, which no fix may allow."""
+        """Find a constant that would overflow type `new`, which no fix may allow; None if there is none.
+
+        It looks at the operands of a type constraint, or at `subject` itself if that is a value.
+        """
         if holds(new, self.present_type_of(subject)):
             return None
         values = subject.operands if isinstance(subject, TypeConstraint) else [subject]
         return next((value for value in values if self._constants.overflows(value, new)), None)
 
     def can_change_cast_target(self, value: Value, new: str) -> bool:
-        """Whether the Cast that gives this value can convert to `new` instead, and give the same or finer numbers."""
+        """Whether the Cast that produces this value can cast to `new` instead, with equal or more precise results."""
         source, old = cast_source(value), self.present_type_of(value)
         if (
             source is None
             or not {self.present_type_of(source), old} <= NUMBERS
-            or not self.means_same_in_type(value, new)
+            or not self.op_keeps_meaning_in_type(value, new)
         ):
             return False
         if old in FLOATS:
             return not self._is_cast_round_trip(value, source)
         range_ = self._ranges.range_of(source)
-        return range_.fit_in_type(old) is RangeFitsType.YES and (old != "bool" or range_.integral)
+        return range_.classify_fit_in_type(old) is RangeFitsType.YES and (old != "bool" or range_.integral)
 
     def _is_cast_round_trip(self, value: Value, source: Value) -> bool:
         """Whether the value is rounded by one Cast only to be widened by the next, which may be on purpose."""
         old = self.present_type_of(value)
-        next_types = (cast_target_type(self.typing, use) for use in uses_past_identities(value))
+        next_types = (cast_target_type(self.typing, use) for use in uses_skipping_identity_nodes(value))
         return any(to in FLOATS and not holds(old, to) for to in next_types) and not self.is_exact_in_type(source, old)
 
     def keeps_later_cast_results(self, value: Value, new: str) -> bool:
@@ -92,34 +101,42 @@ class TypeChangeSafety:
         if others and not self.is_exact_in_type(value, new):
             return False
         return (
-            new not in FLOATS or self.present_type_of(value) in FLOATS or self._cast_type_that_may_wrap(value) is None
+            new not in FLOATS
+            or self.present_type_of(value) in FLOATS
+            or self._later_cast_type_that_may_wrap(value) is None
         )
 
-    def _cast_type_that_may_wrap(self, value: Value) -> str | None:
-        """An integer type that the value is cast to and may not fit, if any. Cast from a float, it would not wrap."""
+    def _later_cast_type_that_may_wrap(self, value: Value) -> str | None:
+        """An integer type that a reader casts the value to and that may be too small for it, or None.
+
+        Such a Cast wraps around for an integer input, but would not if the value became a float.
+        """
         types = (cast_target_type(self.typing, use) or "" for use in value.uses)
         return next(
             (
                 to
                 for to in types
-                if to in INTS and self._ranges.range_of(value).fit_in_type(to) is not RangeFitsType.YES
+                if to in INTS and self._ranges.range_of(value).classify_fit_in_type(to) is not RangeFitsType.YES
             ),
             None,
         )
 
     def why_unsafe(self, moves: Moves) -> str | None:
-        """Describe how these type changes could alter the model's results; None if they cannot.
+        """Describe how the type changes in `moves` could alter the model's results; None if they cannot.
 
-        Lost integer wrap-around at the readers is left to `uses_losing_wraparound`.
+        It does not cover widened integers that no longer wrap around. `uses_losing_wraparound` finds those.
         """
-        cast_anyway = self._ops_cast_to_new_type_anyway(moves)
+        cast_anyway = self._ops_only_feeding_cast_to_new_type(moves)
         harms = (
-            harm for subject in moves if subject not in cast_anyway for harm in self._describe_risks(subject, moves)
+            harm
+            for subject in moves
+            if subject not in cast_anyway
+            for harm in self._describe_retyping_risks(subject, moves)
         )
         return next(harms, None)
 
     def uses_losing_wraparound(self, moves: Moves) -> list[Use]:
-        """The inputs that would get a widened integer where the original type wraps around."""
+        """The node inputs that may read other numbers, as a widened integer no longer wraps around on overflow."""
         widened = (
             subject for subject, new in moves.items() if new in INTS and holds(new, self.present_type_of(subject))
         )
@@ -143,7 +160,7 @@ class TypeChangeSafety:
         ranges = map(self._ranges.range_of, subject.outputs)
         return any((range_.low, range_.high) == INT_RANGES.get(self.present_type_of(subject)) for range_ in ranges)
 
-    def _describe_risks(self, subject: TypeCarrier, moves: Moves) -> Iterator[str]:
+    def _describe_retyping_risks(self, subject: TypeCarrier, moves: Moves) -> Iterator[str]:
         old, new = self.present_type_of(subject), moves[subject]
         for value in output_values_of(subject):
             if (source := cast_source(value)) and not self.can_change_cast_target(value, new):
@@ -164,7 +181,7 @@ class TypeChangeSafety:
         if self._may_wrap_around(subject):
             yield f"`{results[0].name}` may not fit {old}, and would no longer wrap around"
         for value in results:
-            if to := self._cast_type_that_may_wrap(value):
+            if to := self._later_cast_type_that_may_wrap(value):
                 yield f"`{value.name}` may not fit {to}, and would no longer wrap around"
 
     def _describe_narrowing_risks(self, subject: TypeCarrier, old: str, new: str, moves: Moves) -> Iterator[str]:
@@ -178,7 +195,7 @@ class TypeChangeSafety:
         ):
             to = cast_target_type(self.typing, use)
             is_inside = constraint_of_use(use) in moves or use.node.op in traits.IGNORES_TYPE
-            if not (_cast_hides_narrowing(new, to) if to else is_inside):
+            if not (_cast_makes_narrowing_harmless(new, to) if to else is_inside):
                 name = operand(use).name
                 yield f"`{name}` gives up {old}'s precision" if old in FLOATS else f"`{name}` may not fit {new}"
 
@@ -196,10 +213,13 @@ class TypeChangeSafety:
         )
         return is_rounded and transfer.may_cancel_in_sum(terms[0], terms[-1])
 
-    def _ops_cast_to_new_type_anyway(self, moves: Moves) -> set[TypeCarrier]:
-        """The ops that only pass values on to a Cast to their new type, so that casting earlier changes nothing."""
+    def _ops_only_feeding_cast_to_new_type(self, moves: Moves) -> set[TypeCarrier]:
+        """The ops in `moves` that are, or only move data into, an existing Cast to their new type.
+
+        Retyping them is safe, as it merely makes that Cast happen earlier.
+        """
         order, constraints = (
-            self.typing.program.topological_positions,
+            self.typing.program.position_by_value,
             [each for each in moves if isinstance(each, TypeConstraint)],
         )
         found: set[TypeCarrier] = {c for c in constraints if cast_target_type(self.typing, c.uses[0]) == moves[c]}

@@ -14,11 +14,14 @@ from onnxlint.precision.assignment import Assignment
 
 
 def push_wanted_types_upstream(assignment: Assignment) -> None:
-    """Move wanted types upstream, towards constants and Casts, through ops that give the same results in them."""
+    """Save Casts: where all readers need a value in another type, plan to produce it in that type.
+
+    This repeats upstream, towards constants and Casts, through ops that give the same results in the new type.
+    """
     values = [value for use, type_ in assignment.wants.items() if assignment.type_of(value := operand(use)) != type_]
     if not values:
         return
-    order = assignment.program.topological_positions
+    order = assignment.program.position_by_value
     is_retypable = RetypabilityCheck(
         assignment.before.copy_with_actual_types(assignment.types), assignment.facts.constants, assignment.facts.scalars
     )
@@ -30,7 +33,7 @@ def push_wanted_types_upstream(assignment: Assignment) -> None:
         type_ = _type_all_readers_want(assignment, value)
         if not type_ or type_ == assignment.type_of(value):
             continue
-        if _would_undo_fix(assignment, value, type_) or not is_retypable(value, type_):
+        if _would_revert_required_type(assignment, value, type_) or not is_retypable(value, type_):
             continue
         if assignment.casts_only and type_ in NUMBERS and not upstream_quantized_output(value):
             continue  # a Cast will do
@@ -52,7 +55,10 @@ def push_wanted_types_upstream(assignment: Assignment) -> None:
 
 
 def _can_retype_op(assignment: Assignment, constraint: TypeConstraint, result: Value, type_: str) -> bool:
-    """Whether the op that gives `result` can compute in this type, without harm and for all of its outputs."""
+    """Whether the op that produces `result` can compute in this type without a risky loss of precision.
+
+    The readers of all its outputs must want that type, and no large lookup table may be widened.
+    """
     if constraint in assignment.frozen:
         return False
     if any(_type_all_readers_want(assignment, value, type_) != type_ for value in constraint.outputs):
@@ -61,7 +67,7 @@ def _can_retype_op(assignment: Assignment, constraint: TypeConstraint, result: V
     if (
         type_ == "float32"
         and loses_digits
-        and assignment.typing.float32_narrowing_judge.risk_including_downstream(constraint)
+        and assignment.typing.narrowing_to_float32_judge.risk_including_downstream(constraint)
     ):
         return False
     return not _would_widen_lookup_table(assignment, constraint, type_)
@@ -81,13 +87,16 @@ def _would_widen_lookup_table(assignment: Assignment, constraint: TypeConstraint
     )
 
 
-def _would_undo_fix(assignment: Assignment, value: Value, type_: str) -> bool:
+def _would_revert_required_type(assignment: Assignment, value: Value, type_: str) -> bool:
     is_requested = value in assignment.required or producing_constraint(value) in assignment.required
     return is_requested and type_ == assignment.before.actual(value)
 
 
 def _type_all_readers_want(assignment: Assignment, value: Value, unread: str = "") -> str | None:
-    """The one type that all of a value's readers want; `unread` if none of them cares."""
+    """The type that all of a value's readers need, or None if they differ or the value must not change.
+
+    If no reader needs a particular type, it goes by the type passed as `unread`.
+    """
     if value in assignment.frozen:
         return None
     current = assignment.type_of(value) or ""
@@ -102,7 +111,10 @@ def _type_all_readers_want(assignment: Assignment, value: Value, unread: str = "
 
 
 def _has_kernel_to_produce(assignment: Assignment, value: Value, type_: str) -> bool:
-    """Whether the value's producer can give this type. A generator runs in 16 bits only if its input has that type."""
+    """Whether a runtime has a kernel with which the value's producer can output this type.
+
+    An op with a `dtype`, such as RandomNormalLike, can output a 16-bit type only if its input has that type too.
+    """
     node = value.node
     if node is None or node.op not in traits.TYPE_ATTRIBUTES or type_ not in HALVES:
         return True

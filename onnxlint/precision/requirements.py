@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class RequirementReason(IntEnum):
-    """Why a type is required. If two requirements have one subject, the reason that is listed later wins."""
+    """Why a fix requires a type. Of two requirements for the same value or node, the later reason here wins."""
 
     CONVERSION = auto()  # of a constraint, a Cast's result, an input or an output: 16 bits are asked for
     MEANT = auto()  # of a constant or a constraint: the file or the user shows that this type was meant
@@ -31,10 +31,10 @@ class TypeRequirement(NamedTuple):
     reason: RequirementReason
 
 
-def require_type(
+def make_type_requirements(
     subjects: Iterable[Value | TypeConstraint | Node | Use], type_: str, reason: RequirementReason
 ) -> list[TypeRequirement]:
-    """Require one type of all these subjects, for one reason."""
+    """Make one `TypeRequirement` for each value, constraint, node or input given, with this type and reason."""
     return [TypeRequirement(subject, type_, reason) for subject in subjects]
 
 
@@ -60,6 +60,8 @@ class Change(NamedTuple):
         return {each.subject: each.type for each in upcasts if isinstance(each.subject, Value)}
 
 
-def widening_change(nodes: Iterable[Node], restores: Mapping[Value, TensorProto] | None = None) -> Change:
+def widen_to_float32_change(nodes: Iterable[Node], restores: Mapping[Value, TensorProto] | None = None) -> Change:
     """A change that makes these 16-bit nodes compute in float32, and puts back the constants in `restores`."""
-    return Change(requires=require_type(nodes, "float32", RequirementReason.ACCURACY), restores=restores or {})
+    return Change(
+        requires=make_type_requirements(nodes, "float32", RequirementReason.ACCURACY), restores=restores or {}
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from onnxlint.analysis.facts.quantized.products import QuantizedProduct
+from onnxlint.analysis.facts.quantized.products import QuantizedWeightOp
 from onnxlint.analysis.facts.quantized.quantizers import Quantizer
 from onnxlint.ir.graph import Node, Use
 
@@ -17,13 +17,16 @@ class SetAttribute(NamedTuple):
 
 
 class UseOnnxRuntimeOp(NamedTuple):
-    """Replace a node by ONNX Runtime's op of the same name, which takes an axis at any opset."""
+    """Replace a QuantizeLinear or DequantizeLinear by its `com.microsoft` version.
+
+    That version supports per-axis scales at any opset.
+    """
 
     node: Node
 
 
 class ReshapeConstant(NamedTuple):
-    """Give a constant input another shape. If its size changes, it holds one number throughout."""
+    """Give a constant input another shape. Its size may change only if all its elements are equal."""
 
     use: Use
     shape: tuple[int, ...]
@@ -37,19 +40,19 @@ class MatchDequantizerToQuantizer(NamedTuple):
 
 
 class RescaleBias(NamedTuple):
-    """Give a quantised bias the scale that an integer op assumes for it."""
+    """Give a quantised bias the scale that integer kernels assume: the input's scale times the weights'."""
 
-    product: QuantizedProduct
+    product: QuantizedWeightOp
     keeps_integers: bool  # or else it keeps its real numbers
 
 
-class UnpackToBytes(NamedTuple):
-    """Store a packed constant input with one number in each byte."""
+class UnpackSubByteConstant(NamedTuple):
+    """Store a constant input of 2-bit or 4-bit integers as int8 or uint8."""
 
     use: Use
 
 
-class MakeUnsigned(NamedTuple):
+class ShiftInt8ToUint8(NamedTuple):
     """Shift an int8 tensor and its zero points by 128, to uint8."""
 
     quantizers: tuple[Quantizer, ...]
@@ -64,26 +67,32 @@ class DropQdqPair(NamedTuple):
 class ScalePerChannel(NamedTuple):
     """Quantise weights anew from their float source, with one scale for each output channel."""
 
-    product: QuantizedProduct
+    product: QuantizedWeightOp
     source: Callable[[], Any]  # reads the float weights as a NumPy array, laid out as the integers are
     dtype: str
 
 
 class ScalePerToken(NamedTuple):
-    """Divide each row by its peak before a DynamicQuantizeLinear, and multiply the products by it afterwards."""
+    """Quantise activations per token, by dividing each row by its largest magnitude first.
+
+    The division goes before the DynamicQuantizeLinear, and the MatMuls' results are multiplied by the same factors.
+    """
 
     node: Node
-    products: tuple[QuantizedProduct, ...]
+    products: tuple[QuantizedWeightOp, ...]
 
 
 class UseFloatActivations(NamedTuple):
-    """Remove a DynamicQuantizeLinear, so that its products compute in float on the same stored weights."""
+    """Remove a DynamicQuantizeLinear, so that the MatMuls or Convs after it compute in float.
+
+    Their weights stay stored as quantised integers.
+    """
 
     node: Node
-    products: tuple[QuantizedProduct, ...]
+    products: tuple[QuantizedWeightOp, ...]
 
 
 Rewrite = (
-    SetAttribute | UseOnnxRuntimeOp | ReshapeConstant | MatchDequantizerToQuantizer | RescaleBias | UnpackToBytes
-    | MakeUnsigned | DropQdqPair | ScalePerChannel | ScalePerToken | UseFloatActivations
+    SetAttribute | UseOnnxRuntimeOp | ReshapeConstant | MatchDequantizerToQuantizer | RescaleBias | UnpackSubByteConstant
+    | ShiftInt8ToUint8 | DropQdqPair | ScalePerChannel | ScalePerToken | UseFloatActivations
 )  # fmt: skip

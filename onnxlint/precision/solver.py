@@ -7,17 +7,17 @@ from onnxlint.analysis.facts.chains import HalfArithmeticGraph
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.analysis.typecheck.conflicts import TypeConflict
 from onnxlint.analysis.typecheck.conversions import path_to_truncating_pow
-from onnxlint.analysis.typecheck.widened import half_uses_in_float32_subgraphs, loop_states_declared_wider
+from onnxlint.analysis.typecheck.widened import half_inputs_to_float32_subgraphs, loop_states_declared_wider
 from onnxlint.ir.constraints import accepts_any_type, cast_source, node_constraints, producing_constraint
 from onnxlint.ir.flow import reachable_from
 from onnxlint.ir.graph import Node, TypeConstraint, Use, Value, operand
 from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NAMES, holds, innermost_type, type_inside_container
 from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment, WideningLevel
-from onnxlint.precision.fusion import extend_to_fusable_groups, widen_whole_fusable_groups
+from onnxlint.precision.fusion import extend_to_whole_norms_and_gelus, widen_whole_norms_and_gelus
 from onnxlint.precision.push_back import push_wanted_types_upstream
 from onnxlint.precision.requirements import Change, RequirementReason, TypeRequirement
-from onnxlint.precision.upcasts import propagate_narrow_types
+from onnxlint.precision.upcasts import find_narrowable_downstream_ops
 from onnxlint.precision.widths import NarrowestTypeChooser
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _WIDE_SEQUENCE = "seq(float32)"
 
 
 class SolverOptions(NamedTuple):
-    """The solver's options: how far values stay wide, and whether the model's outputs may change type."""
+    """Options for `solve_types`: how far downstream widened values stay wide, and if outputs may change type."""
 
     width: WideningLevel = WideningLevel.LATE
     retype_outputs: bool = False
@@ -44,36 +44,37 @@ def solve_types(
     frozen: Iterable[Value] = (),
     placements: "Sequence[ModelPlacement]" = (),
 ) -> Assignment:
-    """Make an assignment that resolves the changes' conflicts and meets their requirements, with few Casts.
+    """Plan the type of every value so that all the fixes in `changes` are met, with few Casts.
 
-    `frozen` values are the evidence of problems that stay. `placements` are for requirements of targets.
+    The `frozen` values keep their types, since findings that stay unfixed refer to them. `placements` say where each
+    deployment target runs each node, and are needed only for types that a target requires.
     """
     assignment = Assignment(typing, frozen, casts_only=style.casts_only)
-    required = _strongest_per_subject(each for change in changes for each in change.requires)
-    if moves := _types_required_for(
+    required = _drop_overridden_requirements(each for change in changes for each in change.requires)
+    if moves := _types_required_for_reason(
         required, RequirementReason.TARGET
     ):  # in a pass of their own, so there is no other requirement
-        from onnxlint.precision.borders import retype_for_targets
+        from onnxlint.precision.borders import apply_types_that_targets_need
 
-        retype_for_targets(assignment, moves, placements)
+        apply_types_that_targets_need(assignment, moves, placements)
         return assignment
     _apply_intended_types(assignment, changes, style)
     _apply_16_bit_conversion(assignment, required)
     _widen_required_nodes(assignment, required)
     if not style.casts_only:
-        widen_whole_fusable_groups(assignment)
+        widen_whole_norms_and_gelus(assignment)
     if style.retype_outputs:
-        _retype_outputs(assignment, _types_required_for(required, RequirementReason.RANGE))
+        _retype_outputs(assignment, _types_required_for_reason(required, RequirementReason.RANGE))
     push_wanted_types_upstream(assignment)
     return assignment
 
 
-def _strongest_per_subject(requirements: Iterable[TypeRequirement]) -> list[TypeRequirement]:
-    """Keep one requirement for each subject: that with the strongest reason."""
+def _drop_overridden_requirements(requirements: Iterable[TypeRequirement]) -> list[TypeRequirement]:
+    """Keep one requirement for each value, constraint, node or input: the one whose reason ranks highest."""
     return list({each.subject: each for each in sorted(requirements, key=lambda each: each.reason)}.values())
 
 
-def _types_required_for(
+def _types_required_for_reason(
     requirements: Iterable[TypeRequirement], reason: RequirementReason
 ) -> dict[Value | TypeConstraint, str]:
     chosen = (each for each in requirements if each.reason is reason)
@@ -81,11 +82,14 @@ def _types_required_for(
 
 
 def _apply_intended_types(assignment: Assignment, changes: Sequence[Change], style: SolverOptions) -> None:
-    """Give conflicts, constants and upcasts their intended types, but keep ops wide where narrowing could do harm."""
+    """Plan the types that fix type conflicts, restore constants and undo needless widening Casts.
+
+    An op stays in its wider type where narrowing it could overflow or lose accuracy.
+    """
     conflicts = dict.fromkeys(conflict for change in changes for conflict in change.conflicts)
     _resolve_conflicts(assignment, conflicts)
     mismatched = dict(assignment.wants)
-    proposed = _integer_powers_in_float(assignment) | loop_states_declared_wider(assignment.before, conflicts)
+    proposed = _integer_pow_ops_needing_float(assignment) | loop_states_declared_wider(assignment.before, conflicts)
     for value, tensor in (item for change in changes for item in change.restores.items()):
         assignment.restores[value] = tensor
         assignment.retype_at_producer(value, NAMES[tensor.data_type])
@@ -94,16 +98,16 @@ def _apply_intended_types(assignment: Assignment, changes: Sequence[Change], sty
     narrowing = [change for change in changes if change.is_accepted or not style.casts_only]
     _apply_required_types(
         assignment,
-        _types_required_for((each for change in narrowing for each in change.requires), RequirementReason.MEANT),
+        _types_required_for_reason((each for change in narrowing for each in change.requires), RequirementReason.MEANT),
     )
     proposed |= _narrow_upcasts(assignment, narrowing)
     NarrowestTypeChooser(
-        assignment, style.width, proposed, mismatched, half_uses_in_float32_subgraphs(assignment.before, conflicts)
+        assignment, style.width, proposed, mismatched, half_inputs_to_float32_subgraphs(assignment.before, conflicts)
     ).assign_types()
 
 
 def _resolve_conflicts(assignment: Assignment, conflicts: Mapping[TypeConflict, None]) -> None:
-    """Have each mismatched input want its intended type. The other conflicts stay as they are."""
+    """Plan the corrected type for each mismatched input of these conflicts, and freeze all other conflicts."""
     typing = assignment.typing
     for conflict in typing.conflicts:
         if conflict not in conflicts:
@@ -118,8 +122,8 @@ def _resolve_conflicts(assignment: Assignment, conflicts: Mapping[TypeConflict, 
         assignment.required.add(value)
 
 
-def _integer_powers_in_float(assignment: Assignment) -> dict[TypeConstraint, str]:
-    """The ops to compute in float32 so that an integer power that is read as a float keeps its fraction."""
+def _integer_pow_ops_needing_float(assignment: Assignment) -> dict[TypeConstraint, str]:
+    """The ops to compute in float32 so that an integer Pow whose result is used as a float is not truncated."""
     wanted = [operand(use) for use, type_ in assignment.wants.items() if type_ in FLOATS]
     paths = (
         path_to_truncating_pow(assignment.facts, value) for value in wanted if assignment.before.actual(value) in INTS
@@ -137,25 +141,25 @@ def _apply_required_types(assignment: Assignment, types: Mapping[Value | TypeCon
 
 
 def _narrow_upcasts(assignment: Assignment, changes: Sequence[Change]) -> dict[TypeConstraint, str]:
-    """Narrow the widening Casts and the ops after them. Returns the types that are only proposed, not yet set.
+    """Plan narrow types for the widening Casts that the fixes undo, and for the ops after them.
 
-    A safe fix only proposes them in a model that does not load.
+    If the model has type conflicts, the types from safe fixes are not set but returned, as proposals to be checked.
     """
     proposed, insisted = dict[Value, str](), dict[Value, str]()
     for change in changes:
         is_proposal = assignment.typing.conflicts and not change.is_accepted
         (proposed if is_proposal else insisted).update(change.narrowed_upcasts)
-    constraints = propagate_narrow_types(assignment, insisted)
+    constraints = find_narrowable_downstream_ops(assignment, insisted)
     for value, type_ in insisted.items():
         assignment.retype_at_producer(value, type_)
     for constraint, type_ in constraints.items():
         assignment.retype_constraint(constraint, type_)
     assignment.required.update(insisted, constraints)
-    return propagate_narrow_types(assignment, proposed)
+    return find_narrowable_downstream_ops(assignment, proposed)
 
 
 def _apply_16_bit_conversion(assignment: Assignment, required: Sequence[TypeRequirement]) -> None:
-    """Give 16 bits to all that a conversion asks for, except the nodes that another requirement keeps in float32."""
+    """Plan the 16-bit types that a conversion of the model asks for, except at nodes that must stay float32."""
     asked = [each for each in required if each.reason is RequirementReason.CONVERSION]
     held = {each.subject for each in required if each.reason is not RequirementReason.CONVERSION} if asked else set()
     for subject, half, _ in asked:
@@ -178,9 +182,9 @@ def _apply_16_bit_conversion(assignment: Assignment, required: Sequence[TypeRequ
 
 
 def _widen_required_nodes(assignment: Assignment, required: Sequence[TypeRequirement]) -> None:
-    """Give float32 to the nodes that are required in it, and to those that only move values between them."""
+    """Plan float32 for the nodes that fixes require in it, and for data-movement ops, like Reshape, in between."""
     nodes = {each.subject: each.reason for each in required if isinstance(each.subject, Node)}
-    reasons = extend_to_fusable_groups(assignment.facts, nodes)
+    reasons = extend_to_whole_norms_and_gelus(assignment.facts, nodes)
     if not reasons and not assignment.restores:
         return
     chains, program = HalfArithmeticGraph(assignment.program, assignment.before), assignment.program
@@ -189,9 +193,11 @@ def _widen_required_nodes(assignment: Assignment, required: Sequence[TypeRequire
     spared = {value.node for value in upcasts if not chains.is_16_bit_float(value) and value.node}
     spared -= {node for node in spared if reasons.get(node) is RequirementReason.RANGE}
     outputs = [
-        subject for subject in _types_required_for(required, RequirementReason.RANGE) if isinstance(subject, Value)
+        subject
+        for subject in _types_required_for_reason(required, RequirementReason.RANGE)
+        if isinstance(subject, Value)
     ]
-    wide = chains.with_linking_movement_nodes(
+    wide = chains.nodes_plus_data_movement_between(
         set(filter(chains.is_half_arithmetic_node, reasons)) - spared, assignment.restores, outputs
     )
     assignment.widened = [node for node in program.nodes() if node in wide]
@@ -216,13 +222,18 @@ def _retype_node(assignment: Assignment, node: Node, type_: str, *, instead_of: 
             assignment.kept_wide[constraint] = None
     # A Cast or a generator sets its own type.
     for value in node.outputs[:1] if not node.constant_type else ():
-        if assignment.type_of(value) in instead_of and assignment.facts.is_retypable.can_set_own_type_to(value, type_):
+        if assignment.type_of(value) in instead_of and assignment.facts.is_retypable.can_retype_producer_directly(
+            value, type_
+        ):
             assignment.retype_at_producer(value, type_)
             assignment.required.add(value)
 
 
 def _retype_outputs(assignment: Assignment, outgrown: Mapping[Value | TypeConstraint, str]) -> None:
-    """Give each output the type that it is computed in, if that is narrower, or was widened for its range."""
+    """Let model outputs take the type that they are computed in, so that they need no final Cast.
+
+    This applies where that type is narrower, and to the outputs in `outgrown`, which were widened to avoid overflow.
+    """
     exit_ = assignment.program.main.exit
     for slot, value in enumerate(exit_.inputs):
         wanted, natural = assignment.wants.get(Use(exit_, slot)), assignment.type_of(value)
@@ -232,7 +243,10 @@ def _retype_outputs(assignment: Assignment, outgrown: Mapping[Value | TypeConstr
 
 
 def _widen_sequence(assignment: Assignment, start: Node) -> None:
-    """Give float32 to the 16-bit sequences of this node, unless one of them crosses the border of its graph."""
+    """Plan float32 for this node's sequences of 16-bit tensors, and for all nodes that share those sequences.
+
+    Nothing changes if one of the sequences is an input or output of its graph, or reaches an unsuitable op.
+    """
 
     def half_sequences_of(node: Node) -> list[Value]:
         return [
@@ -248,7 +262,7 @@ def _widen_sequence(assignment: Assignment, start: Node) -> None:
         [start], lambda node: (user for value in half_sequences_of(node) for user in producer_and_readers(value))
     )
     is_closed = all(value.node for node in nodes for value in half_sequences_of(node))
-    if not is_closed or not all(_can_take_wide_sequence(node.op) for node in nodes):
+    if not is_closed or not all(_op_allows_float32_sequence(node.op) for node in nodes):
         return
     for node in nodes:
         for value in (value for value in node.outputs if innermost_type(assignment.type_of(value) or "") in HALVES):
@@ -263,5 +277,5 @@ def _widen_sequence(assignment: Assignment, start: Node) -> None:
                 assignment.wants[Use(node, slot)] = "float32" if before in HALVES else _WIDE_SEQUENCE
 
 
-def _can_take_wide_sequence(op: str) -> bool:
+def _op_allows_float32_sequence(op: str) -> bool:
     return traits.has_trait(op, "sequence") or op in traits.IGNORES_TYPE or op in traits.TYPE_ATTRIBUTES

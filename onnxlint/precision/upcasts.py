@@ -14,9 +14,12 @@ from onnxlint.precision.assignment import Assignment
 _RESULT_STAYS_WIDE = "the wide result is not cast back, so what the model returns changes"
 
 
-def propagate_narrow_types(assignment: Assignment, casts: Mapping[Value, str]) -> dict[TypeConstraint, str]:
-    """The constraints downstream of these Casts that can take their narrow types. The assignment is not changed."""
-    order, narrowed = assignment.program.topological_positions if casts else {}, dict(casts)
+def find_narrowable_downstream_ops(assignment: Assignment, casts: Mapping[Value, str]) -> dict[TypeConstraint, str]:
+    """Find the ops downstream that could compute in the narrow type if these widening Casts were removed.
+
+    Returns the narrow type for each of their type constraints. `assignment` is not changed.
+    """
+    order, narrowed = assignment.program.position_by_value if casts else {}, dict(casts)
     reached: dict[TypeConstraint, str] = {}
     queue: list[tuple[int, int, TypeConstraint, str]] = []
     queued: set[TypeConstraint] = set()
@@ -47,7 +50,7 @@ def propagate_narrow_types(assignment: Assignment, casts: Mapping[Value, str]) -
 def _can_compute_in(assignment: Assignment, constraint: TypeConstraint, type_: str) -> bool:
     if constraint.kind == STATE or not constraint.is_safe_to_retype or not constraint.accepts(type_):
         return False
-    if type_ in HALVES and assignment.facts.idioms.is_in_pattern_kept_wide(constraint.node):
+    if type_ in HALVES and assignment.facts.idioms.is_in_pattern_with_safe_type(constraint.node):
         return False
     if constraint in assignment.frozen or not assignment.frozen.isdisjoint(constraint.outputs):
         return False
@@ -68,34 +71,40 @@ class UpcastRemovalSafety:
 
     def __init__(self, typing: TypeCheckResult, casts: Mapping[Value, str]) -> None:
         self._types = typing.types
-        self._narrowed = propagate_narrow_types(Assignment(typing), casts)
+        self._narrowed = find_narrowable_downstream_ops(Assignment(typing), casts)
         self._narrow = dict(casts) | {value: type_ for c, type_ in self._narrowed.items() for value in c.outputs}
         self._narrowings = {
             type_: make_narrowing_judge(type_, typing.ranges_after_widening) for type_ in set(casts.values())
         }
-        self._escapes = MemoizedValueFunction(self._narrowed_dependents, self._reaches_wide_reader, False)
+        self._escapes = MemoizedValueFunction(
+            self._narrowed_results_of_readers, self._reaches_op_needing_wide_type, False
+        )
         self._harm: MemoizedValueFunction[str | None] = MemoizedValueFunction(
-            self._narrowed_dependents, self._describe_downstream_harm, None
+            self._narrowed_results_of_readers, self._describe_downstream_risk, None
         )
 
     def why_unsafe(self, cast: Value) -> str | None:
-        """Describe how narrowing this Cast's result could change the model's results; None if it cannot."""
+        """Describe how removing this widening Cast could change the model's results; None if it cannot."""
         return _RESULT_STAYS_WIDE if self._escapes(cast) else self._harm(cast)
 
-    def _narrowed_dependents(self, value: Value) -> list[Value]:
+    def _narrowed_results_of_readers(self, value: Value) -> list[Value]:
         return [later for later in type_dependents(value) if later in self._narrow]
 
-    def _reaches_wide_reader(self, value: Value) -> bool:
-        return any(map(self._is_read_wide, value.uses)) or any(map(self._escapes, self._narrowed_dependents(value)))
+    def _reaches_op_needing_wide_type(self, value: Value) -> bool:
+        return any(map(self._input_needs_wide_type, value.uses)) or any(
+            map(self._escapes, self._narrowed_results_of_readers(value))
+        )
 
-    def _is_read_wide(self, use: Use) -> bool:
+    def _input_needs_wide_type(self, use: Use) -> bool:
         narrow = self._narrow[operand(use)]
         if is_cast_input(use):
             return not holds(narrow, self._types.actual(use.node.outputs[0]) or "")
         return not accepts_any_type(use) and constraint_of_use(use) not in self._narrowed
 
-    def _describe_downstream_harm(self, value: Value) -> str | None:
+    def _describe_downstream_risk(self, value: Value) -> str | None:
         narrowing = self._narrowings[self._narrow[value]]
         readers = (reader for use in value.uses if (reader := constraint_of_use(use)) and reader in self._narrowed)
         harm = next(filter(None, map(narrowing.risk_at_this_op, readers)), None)
-        return str(harm) if harm else next(filter(None, map(self._harm, self._narrowed_dependents(value))), None)
+        return (
+            str(harm) if harm else next(filter(None, map(self._harm, self._narrowed_results_of_readers(value))), None)
+        )

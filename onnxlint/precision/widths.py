@@ -19,7 +19,7 @@ _TiedConstraints = list[TypeConstraint]  # of one node, which runtimes have kern
 
 
 class NarrowestTypeChooser:
-    """Goes downstream from each type mismatch, and chooses the type that each op there computes in."""
+    """Chooses the narrowest safe type for each op downstream of a type mismatch."""
 
     def __init__(
         self,
@@ -29,9 +29,10 @@ class NarrowestTypeChooser:
         mismatched: Mapping[Use, str],
         read_wide: Iterable[Use],
     ) -> None:
-        """Start from the `mismatched` inputs, which lack their intended types. `proposed` types replace intended ones.
+        """Set up a search that starts at the `mismatched` node inputs, each given with the type that it needs.
 
-        The file has the `read_wide` uses in float32, though their values are narrower.
+        The types in `proposed` override those that the type checker chose. `read_wide` are the inputs that the model
+        treats as float32, although their values are narrower.
         """
         self._assignment, self._width, self._proposed = assignment, width, proposed
         self._mismatched, self._read_wide = mismatched, dict.fromkeys(read_wide, "float32")
@@ -55,7 +56,7 @@ class NarrowestTypeChooser:
         while self._queue:
             constraint = heapq.heappop(self._queue)[-1]
             self._queued.remove(constraint)
-            self._assign_type_to_group(self._constraints_sharing_type(constraint))
+            self._assign_type_to_tied_constraints(self._constraints_sharing_type(constraint))
 
     def _enqueue(self, constraints: Iterable[TypeConstraint | None]) -> None:
         for constraint in constraints:
@@ -65,7 +66,7 @@ class NarrowestTypeChooser:
                 heapq.heappush(self._queue, (self._topological_position(constraint), self._turns, constraint))
 
     def _topological_position(self, constraint: TypeConstraint) -> int:
-        order = self._assignment.program.topological_positions
+        order = self._assignment.program.position_by_value
         places = constraint.outputs or constraint.node.outputs or constraint.operands
         return min(order.get(value, 0) for value in places)
 
@@ -76,7 +77,10 @@ class NarrowestTypeChooser:
         return self._half_type_of_weights(constraint) or next(filter(None, types), None)
 
     def _half_type_of_weights(self, constraint: TypeConstraint) -> str | None:
-        """The 16-bit type of a layer's weights, if its data is wide only because of a conflict upstream."""
+        """The 16-bit type of the weights of a MatMul, Conv or the like, if the op should compute in that type.
+
+        It should if its data input is wider only because of a type conflict upstream. Otherwise None.
+        """
         assignment = self._assignment
         if constraint.op not in traits.HEAVY or constraint in assignment.frozen:
             return None
@@ -84,12 +88,12 @@ class NarrowestTypeChooser:
             assignment.before.actual(value) for value in constraint.operands if assignment.facts.constants.known(value)
         }
         causes = {taint.conflict for value in constraint.operands if (taint := assignment.typing.taints.get(value))}
-        if len(weights) == 1 and any(weights <= self._half_types_widened_by(conflict) for conflict in causes):
+        if len(weights) == 1 and any(weights <= self._half_types_widened_by_conflict(conflict) for conflict in causes):
             return weights.pop()
         return None
 
-    def _half_types_widened_by(self, conflict: TypeConflict) -> set[str | None]:
-        """The 16-bit types of the computed values that the conflict's resolution widens."""
+    def _half_types_widened_by_conflict(self, conflict: TypeConflict) -> set[str | None]:
+        """The 16-bit types of the non-constant values that fixing this conflict casts to a wider type."""
         if conflict not in self._widened_data:
             known = self._assignment.facts.constants.known
             mismatches = self._assignment.typing.mismatches_of(conflict)
@@ -108,7 +112,7 @@ class NarrowestTypeChooser:
         floats = [
             c
             for c in node_constraints(constraint.node)
-            if self._intended_type(c) in FLOATS and _allows_several_floats(c)
+            if self._intended_type(c) in FLOATS and _allows_several_float_types(c)
         ]
         if constraint not in floats:
             return [constraint]
@@ -116,17 +120,21 @@ class NarrowestTypeChooser:
             return [other for other in floats if other is floats[0] or _is_kv_cache(other)]
         return [other for other in floats if self._intended_type(other) == own]
 
-    def _assign_type_to_group(self, group: _TiedConstraints) -> None:
+    def _assign_type_to_tied_constraints(self, group: _TiedConstraints) -> None:
         assignment = self._assignment
         intended = min(
             filter(None, map(self._intended_type, group)), key=lambda type_: BITS.get(type_, 0), default=None
         )
         if intended not in NUMBERS or any(map(self._must_keep_type, group)):
             return
-        type_, harm = self._narrowest_harmless_type(group, intended)
+        type_, harm = self._narrowest_safe_type(group, intended)
         # A loop's state comes round again, and must not swing back and forth.
         type_ = max([type_, *(self._decided[c] for c in group if c in self._decided)], key=BITS.__getitem__)
-        is_cast_up = self._width == WideningLevel.AROUND_HEAVY and type_ in HALVES and self._is_heavy_layer(group[0])
+        is_cast_up = (
+            self._width == WideningLevel.AROUND_HEAVY
+            and type_ in HALVES
+            and self._is_matmul_or_conv_like_layer(group[0])
+        )
         for constraint in group:
             changed = [value for value in constraint.outputs if self._type_seen_by_readers(value) != type_]
             self._decided[constraint] = type_
@@ -143,13 +151,13 @@ class NarrowestTypeChooser:
         if constraint in assignment.frozen or constraint in assignment.required or not constraint.is_safe_to_retype:
             return True
         is_still_wrong = any(
-            value in assignment.frozen and assignment.before.has_other_intended_type(value)
+            value in assignment.frozen and assignment.before.intended_differs_from_actual(value)
             for value in constraint.operands
         )
         return is_still_wrong or not assignment.frozen.isdisjoint(constraint.outputs)
 
-    def _narrowest_harmless_type(self, group: _TiedConstraints, intended: str) -> tuple[str, NarrowingRisk | None]:
-        """The type for these constraints to compute in, and the harm that rules out a narrower one."""
+    def _narrowest_safe_type(self, group: _TiedConstraints, intended: str) -> tuple[str, NarrowingRisk | None]:
+        """The narrowest safe type for these constraints, and the risk, if any, that rules out a narrower one."""
         arriving = {
             v: type_ for constraint in group for v in constraint.operands if (type_ := self._type_seen_by_readers(v))
         }
@@ -161,14 +169,14 @@ class NarrowestTypeChooser:
             if not wide or self._must_stay_narrow(group, type_, wide):
                 return type_, harm
             if self._may_try_narrowing(group, type_, arriving, wide):
-                found = next(filter(None, (self._harm_of_narrowing(constraint, type_) for constraint in group)), None)
+                found = next(filter(None, (self._risk_of_narrowing(constraint, type_) for constraint in group)), None)
                 if found is None:
                     return type_, harm
                 harm = found
         return candidates[-1], harm
 
     def _candidate_types(self, group: _TiedConstraints, intended: str, arriving: dict[Value, str]) -> list[str]:
-        """The types worth trying, from the narrowest."""
+        """The types in which the op could compute, narrowest first, given the `arriving` types of its operands."""
         if intended in FLOATS:
             narrowest = self._narrowest_float_to_try(intended, arriving)
             ladder = [narrowest, *(type_ for type_ in ("float32", "float64") if BITS[type_] > BITS[narrowest])]
@@ -179,9 +187,10 @@ class NarrowestTypeChooser:
         return list(dict.fromkeys(usable))
 
     def _narrowest_float_to_try(self, intended: str, arriving: dict[Value, str]) -> str:
-        """The narrowest float type worth trying for an op whose operands arrive in these types.
+        """The narrowest float type worth trying for an op whose operands have the `arriving` types.
 
-        It is below the intended one only after a narrowed op, or beside a uniform constant.
+        That is normally `intended`. It is the type of a narrower operand if that operand has just been narrowed, or if
+        each other operand is a constant that holds one repeated number.
         """
         before, constants = self._assignment.before, self._assignment.facts.constants
         narrower = {v: type_ for v, type_ in arriving.items() if type_ in FLOATS and BITS[type_] < BITS[intended]}
@@ -193,15 +202,18 @@ class NarrowestTypeChooser:
         are_uniform = bool(others) and all(constants.uniform_number(value) is not None for value in others)
         return data.pop() if was_narrowed or are_uniform else intended
 
-    def _is_heavy_layer(self, constraint: TypeConstraint) -> bool:
+    def _is_matmul_or_conv_like_layer(self, constraint: TypeConstraint) -> bool:
         return constraint.op in traits.HEAVY and self._assignment.facts.idioms.is_heavy_op_on_activations(
             constraint.node
         )
 
     def _must_stay_narrow(self, group: _TiedConstraints, type_: str, wide: list[Value]) -> bool:
-        """Whether this is a heavy op, which stays narrow unless the file proves that it cannot."""
+        """Whether the op is a MatMul, Conv or the like that should keep the narrow `type_` for speed.
+
+        It should not if one of its `wide` operands provably overflows that type, or the widening level rules it out.
+        """
         if (
-            not self._is_heavy_layer(group[0])
+            not self._is_matmul_or_conv_like_layer(group[0])
             or type_ not in FLOATS
             or (self._width == WideningLevel.WIDEST and type_ in HALVES)
         ):
@@ -216,20 +228,20 @@ class NarrowestTypeChooser:
     def _may_try_narrowing(
         self, group: _TiedConstraints, type_: str, arriving: dict[Value, str], wide: list[Value]
     ) -> bool:
-        """Whether the op may be narrowed to this type, provided that it turns out to do no harm."""
+        """Whether this narrower type may be considered for the op at all. Its risks are checked separately."""
         own = set(arriving.values())
         # Moving wide values is left wide, so that the op that computes with them decides.
         if group[0].op in traits.COMMUTES_WITH_ROUNDING and len(own) == 1 and (own <= FLOATS) == (type_ in FLOATS):
             return False
         if type_ == "float32" and self._width == WideningLevel.WIDEST:
             return all(
-                self._assignment.typing.float32_narrowing_judge.is_exact_in_narrow_type(value)
+                self._assignment.typing.narrowing_to_float32_judge.is_exact_in_narrow_type(value)
                 or self._assignment.facts.constants.known(value)
                 for value in wide
             )
         return type_ == "float32" or self._width == WideningLevel.LATE
 
-    def _harm_of_narrowing(self, constraint: TypeConstraint, type_: str) -> NarrowingRisk | None:
+    def _risk_of_narrowing(self, constraint: TypeConstraint, type_: str) -> NarrowingRisk | None:
         if type_ != "float32":
             return self._narrowing_analysis(type_).risk_including_downstream(constraint)
         # The type checker has shown that rounding cannot change how such a comparison ends.
@@ -238,11 +250,11 @@ class NarrowestTypeChooser:
         )
         if is_shown and self._intended_type(constraint) == type_:
             return None
-        return self._assignment.typing.float32_narrowing_judge.risk_including_downstream(constraint)
+        return self._assignment.typing.narrowing_to_float32_judge.risk_including_downstream(constraint)
 
     def _narrowing_analysis(self, type_: str) -> NarrowingJudge:
         def is_heavy_layer_of_type(constraint: TypeConstraint) -> bool:
-            return self._is_heavy_layer(constraint) and self._intended_type(constraint) == type_
+            return self._is_matmul_or_conv_like_layer(constraint) and self._intended_type(constraint) == type_
 
         if type_ not in self._narrowings:
             self._narrowings[type_] = make_narrowing_judge(
@@ -251,7 +263,7 @@ class NarrowestTypeChooser:
         return self._narrowings[type_]
 
 
-def _allows_several_floats(constraint: TypeConstraint) -> bool:
+def _allows_several_float_types(constraint: TypeConstraint) -> bool:
     return constraint.kind == OPERATOR and (constraint.allowed is None or len(constraint.allowed & FLOATS) > 1)
 
 

@@ -6,7 +6,7 @@ from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.plan.sample_files import read_samples
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.run import RunConfiguration
-from onnxlint.evaluate.twin import ExactTwin, whole_cut_for_samples
+from onnxlint.evaluate.twin import UnroundedModelRunner, whole_model_cut_for_samples
 from onnxlint.runtime.emulation.cuts import total_weight_bytes, weights_read_by
 from onnxlint.runtime.emulation.overrides import EmulationOverrides
 from onnxlint.runtime.emulation.quantizers import can_skip_quantization
@@ -23,15 +23,17 @@ def describe_fusion_difference(typing: TypeCheckResult, request: MeasureRequest 
     if (size := total_weight_bytes(weights_read_by(typing.program.main.nodes))) > _MOST_WEIGHT_BYTES:
         raise RunError(FailureCause.LARGE, f"it has {size / 2**20:,.0f} MiB of weights")
     samples = list(read_samples(request, typing.program)) if request else []
-    evaluator = Evaluator(typing, whole_cut_for_samples(typing, samples), policies.fusion_policy(typing))
+    evaluator = Evaluator(
+        typing, whole_model_cut_for_samples(typing, samples), policies.graph_optimization_policy(typing)
+    )
     # The quantisers still clip in this twin, since generated inputs are often clipped, which is no noise.
-    twin = ExactTwin(
+    twin = UnroundedModelRunner(
         evaluator,
         EmulationOverrides(
             unquantized=frozenset(filter(can_skip_quantization, typing.program.nodes())), keeps_ranges=True
         ),
     )
-    unrounded = twin.run_samples_and_usage_cases(samples)
+    unrounded = twin.run_samples_and_realistic_cases(samples)
     plain = evaluator.run_exact_baseline(unrounded.cases)._replace(exact=unrounded.outputs)
     twin.require_comparable_outputs(plain, is_own=False)
     try:
@@ -43,4 +45,8 @@ def describe_fusion_difference(typing: TypeCheckResult, request: MeasureRequest 
     verdict = evaluator.judge_outputs(plain, fused)
     if verdict.unjudged and not verdict.failed:
         raise RunError(FailureCause.NO_RESULT, f"`{verdict.unjudged[0]}` changes its length or its timing")
-    return f"with ONNX Runtime's optimisations on, the outputs move by {verdict.harm:.2g}" if verdict.failed else None
+    return (
+        f"with ONNX Runtime's optimisations on, the outputs move by {verdict.worst_error:.2g}"
+        if verdict.failed
+        else None
+    )

@@ -27,7 +27,7 @@ def lowest_cosine_similarity(pairs: Sequence[OutputPair], names: Collection[str]
 
 
 def lowest_top1_agreement(facts: ProgramFacts, pairs: Sequence[OutputPair], names: Collection[str]) -> float | None:
-    """The fraction of rows whose argmax is unchanged, for the output of scores in which it is lowest."""
+    """The fraction of rows whose argmax is unchanged, for the worst of the outputs that hold class scores."""
     shares = []
     for name in (name for name in names if _holds_class_scores(facts, facts.program.main.values[name])):
         same = np.concatenate(

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxlint.analysis.facts.quantized.pairs import pairs_feeding_no_weighted_op
 from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
-from onnxlint.analysis.facts.quantized.products import QuantizedProduct, find_quantized_products
+from onnxlint.analysis.facts.quantized.products import QuantizedWeightOp, find_quantized_weight_ops
 from onnxlint.analysis.facts.quantized.quantizers import Quantizer, weight_output_channel_axis
 from onnxlint.analysis.facts.quantized.weights import QuantizedConstant, QuantizedWeightReader
 from onnxlint.evaluate.evaluator import Evaluator
@@ -52,14 +52,15 @@ class QuantizationLossSearch:
         weights: WeightMatcher | None,
         parameters: QuantParameterReader,
     ) -> None:
-        """Prepare a search among the quantisers `sites`. `floats` is the run with all quantisers skipped.
+        """Prepare a search among the quantiser nodes `sites`.
 
-        Without a reference there are no `weights`, and that run is the `baseline` too.
+        `floats` has the model's outputs with all quantisers skipped. Without a reference model, `weights` is None, and
+        `baseline` is the same as `floats`.
         """
         self.evaluator, self.baseline, self.floats, self.sites = evaluator, baseline, floats, sites
         self.weights, self.parameters = weights, parameters
         self.facts, self.program = evaluator.typing.facts, evaluator.typing.program
-        self.products = list(find_quantized_products(self.program))
+        self.products = list(find_quantized_weight_ops(self.program))
         self._against_floats, self._against_baseline = (
             self._make_error_source_search(floats),
             self._make_error_source_search(baseline),
@@ -72,25 +73,29 @@ class QuantizationLossSearch:
         )
 
     def find_origin_and_rewrites(
-        self, risky: list[QuantizedProduct] | None
+        self, risky: list[QuantizedWeightOp] | None
     ) -> tuple[QuantizationLossOrigin | None, list[Rewrite]]:
-        """Return where the loss begins, and the rewrites for it.
+        """Return the tensor at which the accuracy loss begins, and the graph rewrites that would reduce it.
 
-        `risky` are the products that can saturate, or None if the model is not for a CPU that does.
+        `risky` are the integer MatMuls and Convs that can saturate on x86 without VNNI, or None if the model is not
+        meant for such a CPU.
         """
         evaluator, sites = self.evaluator, self._against_floats
         evaluator.begin_step("finding the cause")
         of_weights = evaluator.judge_outputs(self.baseline, self.floats.outputs) if self.weights else Verdict()
-        of_sites = sites.harm_if_only_lossy(self.sites) if self.sites else 0.0
-        loss = self._worst_quantized_weight() if of_weights.harm > of_sites else None
+        of_sites = sites.error_with_rounding_only_at(self.sites) if self.sites else 0.0
+        loss = self._worst_quantized_weight() if of_weights.worst_error > of_sites else None
         if loss is None and of_sites:
             site = sites.bisect_first_harmful_site(self.sites, min(evaluator.tolerance, of_sites / 2))
             loss = QuantizationLossOrigin(
                 site.outputs[0] if site.op.startswith(("QLinear", "QGemm")) else site.inputs[0], site
             )
         of_constants = [site for site in self.sites if self.facts.is_constant(site.inputs[0])]
-        contributes, chosen, rewrites = _CONTRIBUTES * evaluator.tolerance, list[QuantizedProduct](), list[Rewrite]()
-        if max(of_weights.harm, sites.harm_if_only_lossy(of_constants) if of_constants else 0) > contributes:
+        contributes, chosen, rewrites = _CONTRIBUTES * evaluator.tolerance, list[QuantizedWeightOp](), list[Rewrite]()
+        if (
+            max(of_weights.worst_error, sites.error_with_rounding_only_at(of_constants) if of_constants else 0)
+            > contributes
+        ):
             chosen = [
                 each for each in self.products if remedy.can_scale_per_channel(each, self.parameters, self.weights)
             ]
@@ -98,18 +103,21 @@ class QuantizationLossSearch:
             rewrites += [*remedy.per_token_scale_rewrites(self.facts), *self._choose_qdq_pairs_to_drop(loss)]
         if chosen or rewrites:
             return loss, [*rewrites, *self._per_channel_weight_rewrites(chosen, risky)]
-        return loss, self._float_activation_rewrites() if of_sites > contributes else []
+        return loss, self._choose_quantizers_to_remove() if of_sites > contributes else []
 
     def _worst_quantized_weight(self) -> QuantizationLossOrigin | None:
         errors = [(self._mean_channel_weight_error(product), product) for product in self.products]
         error, worst = max(errors, key=lambda each: each[0], default=(0.0, None))
-        return QuantizationLossOrigin(worst.weights.integer_value, worst.node, error) if worst and error else None
+        return QuantizationLossOrigin(worst.weights.quantized_tensor, worst.node, error) if worst and error else None
 
-    def _mean_channel_weight_error(self, product: QuantizedProduct) -> float:
-        """The relative error of the weights' average channel, so that a large one cannot hide the rest."""
-        integers = product.weights.integer_value
+    def _mean_channel_weight_error(self, product: QuantizedWeightOp) -> float:
+        """The relative quantisation error of each output channel's weights, averaged over the channels.
+
+        That way, a channel with large weights cannot hide the errors of the others.
+        """
+        integers = product.weights.quantized_tensor
         is_stored = self.weights is not None and self.parameters.stored(integers)
-        floats = self.weights.source_floats(integers) if self.weights and is_stored else None
+        floats = self.weights.floats_before_rounding(integers) if self.weights and is_stored else None
         if floats is None or floats.ndim < 2:
             return 0.0
         real = QuantizedWeightReader(self.parameters).dequantize(
@@ -124,28 +132,32 @@ class QuantizationLossSearch:
         return float(np.sqrt(errors[sizes > 0] / sizes[sizes > 0]).mean()) if sizes.any() else 0.0
 
     def _per_channel_weight_rewrites(
-        self, chosen: list[QuantizedProduct], risky: list[QuantizedProduct] | None
+        self, chosen: list[QuantizedWeightOp], risky: list[QuantizedWeightOp] | None
     ) -> Iterator[Rewrite]:
-        """The rewrites that give the chosen products' weights a scale for each channel.
+        """Yield the rewrites that give the weights of the `chosen` MatMuls and Convs a scale for each channel.
 
-        Finer scales fill the integers' range, so weights that can saturate also become uint8.
+        Finer scales use the whole int8 range, so weights that could then saturate also become uint8.
         """
         may_saturate = [
             each for each in chosen if risky is not None and (each.is_qdq or not self._has_signed_data(each))
         ]
         unsigned = uint8_shift_rewrites(self.program, self.parameters, may_saturate + (risky or []))
-        replaced = {product.weights.integer_value for product in chosen}
-        yield from (each for each in unsigned or () if each.quantizers[0].integer_value not in replaced)
+        replaced = {product.weights.quantized_tensor for product in chosen}
+        yield from (each for each in unsigned or () if each.quantizers[0].quantized_tensor not in replaced)
         for product in chosen:
             is_unsigned = unsigned is not None and product in may_saturate
-            dtype = "uint8" if is_unsigned else self.parameters.type_of(product.weights.integer_value) or ""
+            dtype = "uint8" if is_unsigned else self.parameters.type_of(product.weights.quantized_tensor) or ""
             yield from remedy.per_channel_scale_rewrites(product, self.parameters, self.weights, dtype)
 
-    def _has_signed_data(self, product: QuantizedProduct) -> bool:
-        return product.data is not None and self.parameters.type_of(product.data.integer_value) == "int8"
+    def _has_signed_data(self, product: QuantizedWeightOp) -> bool:
+        return product.data is not None and self.parameters.type_of(product.data.quantized_tensor) == "int8"
 
     def _choose_qdq_pairs_to_drop(self, loss: QuantizationLossOrigin | None) -> list[DropQdqPair]:
-        """Choose Q/DQ pairs to remove: the one where the loss begins, all from there on, or all."""
+        """Choose Q/DQ pairs to remove, among those that feed no op with weights.
+
+        It tries the pair where the loss begins, then all from there on, then all. It returns none if even that gains
+        little.
+        """
         sites, judged = self._against_floats, self.sites
         idle = [
             writer for writer in pairs_feeding_no_weighted_op(self.program, self.parameters) if writer.node in judged
@@ -154,21 +166,22 @@ class QuantizationLossSearch:
         first = [writer for writer in idle if loss and writer.node is loss.node]
 
         def harm_without_quantizers(writers: list[Quantizer]) -> float:
-            return sites.harm_if_only_lossy(set(judged).difference(writer.node for writer in writers))
+            return sites.error_with_rounding_only_at(set(judged).difference(writer.node for writer in writers))
 
         for some in filter(None, (first, [writer for writer in idle if writer.node in later])):
             if harm_without_quantizers(some) <= ENOUGH * self.evaluator.tolerance:
                 return list(map(DropQdqPair, some))
         return (
             list(map(DropQdqPair, idle))
-            if idle and harm_without_quantizers(idle) < (1 - _LEAST_GAIN) * sites.harm_if_only_lossy(judged)
+            if idle and harm_without_quantizers(idle) < (1 - _LEAST_GAIN) * sites.error_with_rounding_only_at(judged)
             else []
         )
 
-    def _float_activation_rewrites(self) -> list[Rewrite]:
-        """Choose rewrites that remove the most harmful kinds of quantiser, until that is enough or more gains little.
+    def _choose_quantizers_to_remove(self) -> list[Rewrite]:
+        """Choose rewrites that remove activation quantisers, starting with those that add the most error.
 
-        A kind is all that stand between the same ops, since a choice of single places holds only for the sample.
+        It stops when the error is low enough, or when more would gain little. Quantisers between the same op types are
+        removed together, since a choice of single nodes would suit only the sample.
         """
         self.evaluator.begin_step("finding a repair")
         sites, everything = self._against_baseline, set(self.sites)
@@ -178,11 +191,14 @@ class QuantizationLossSearch:
         kinds: dict[object, set[Node]] = {}
         for site in rewrites:
             kinds.setdefault(remedy.quantizer_grouping_key(site), set()).add(site)
-        least, before = sites.harm_if_only_lossy(everything - rewrites.keys()), sites.harm_if_only_lossy(everything)
+        least, before = (
+            sites.error_with_rounding_only_at(everything - rewrites.keys()),
+            sites.error_with_rounding_only_at(everything),
+        )
         if least > (1 - _LEAST_GAIN) * before:
             return []
         errors = [
-            (sites.verdict_if_only_lossy(everything - kind).error, kind)
+            (sites.verdict_with_rounding_only_at(everything - kind).error, kind)
             for kind in kinds.values()
             if self.evaluator.has_search_runs_left
         ]
@@ -191,7 +207,10 @@ class QuantizationLossSearch:
         enough = min(enough, self.evaluator.tolerance) if least <= self.evaluator.tolerance else enough
         for kind in (*ranked, set(rewrites)):
             left_out |= kind
-            if self.evaluator.has_search_runs_left and sites.harm_if_only_lossy(everything - left_out) <= enough:
+            if (
+                self.evaluator.has_search_runs_left
+                and sites.error_with_rounding_only_at(everything - left_out) <= enough
+            ):
                 break
         log.debug("leaving out %d of %d quantisers is enough", len(left_out), len(everything))
         return [rewrite for site, rewrite in rewrites.items() if site in left_out]

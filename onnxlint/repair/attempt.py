@@ -44,7 +44,7 @@ class RepairAttempt(NamedTuple):
 
     def marked_as_not_compared(self, reason: str) -> "RepairAttempt":
         """This repair, with a note of why its outputs could not be compared."""
-        return self._replace(verification=self.verification.with_check("outputs", reason))
+        return self._replace(verification=self.verification.with_passed_or_skipped_check("outputs", reason))
 
 
 class RepairAttempter:
@@ -55,14 +55,14 @@ class RepairAttempter:
         self.verifier = RepairVerifier(lint, retype_outputs=options.retype_outputs)
 
     def try_fixes_except(self, held_back: set[ProblemKey]) -> RepairAttempt:
-        """Apply the reported fixes of this pass except those `held_back`, and verify the result."""
+        """Apply the fixes of the current group of rules, except those `held_back`, and verify the result."""
         candidate = self._apply_fixes_except(held_back, WideningLevel.LATE)
         if not candidate.applied:
             failure = "it only works together with a fix that failed"
             return RepairAttempt(self._lint, frozenset(), Verification(failure=failure))
         repair = self._verify_and_compare(candidate, held_back)
         return (
-            self._check_outputs_after_fusion(repair)
+            self._check_outputs_when_optimized(repair)
             if candidate.requantizes and not repair.verification.failure
             else repair
         )
@@ -79,7 +79,7 @@ class RepairAttempter:
             return self._compare_with_original(repair, must_agree=candidate.keeps_results)
         if validity_error_keys(candidate.lint.problems):
             return repair.marked_as_not_compared("other errors remain")
-        return self._compare_and_widen_if_off(repair, widest(), held_back)
+        return self._widen_repair_while_outputs_differ(repair, widest(), held_back)
 
     def _apply_fixes_except(self, held_back: set[ProblemKey], width: WideningLevel) -> UnverifiedRepair:
         style = SolverOptions(width, self._options.retype_outputs)
@@ -92,31 +92,37 @@ class RepairAttempter:
         return RepairAttempt(lint, applied, self.verifier.verify(lint, applied, meanwhile), candidate.further_rewrites)
 
     @cached_property
-    def _original_for_comparison(self) -> RepairComparer:
+    def _comparer_against_original(self) -> RepairComparer:
         return RepairComparer(self._lint.typing, self._lint.options.measure)
 
     def _compare_with_original(self, repair: RepairAttempt, *, must_agree: bool) -> RepairAttempt:
-        outputs = compare_outputs(self._original_for_comparison, repair.lint.typing)
-        if self.verifier.is_ignorable_refusal(lack := outputs.comparison.candidate_failure):
+        outputs = compare_outputs(self._comparer_against_original, repair.lint.typing)
+        if self.verifier.is_ignorable_load_failure(lack := outputs.comparison.repaired_model_run_failure):
             return repair.marked_as_not_compared(str(lack))
-        if failure := outputs.why_broken() or (outputs.why_different() if must_agree else None):
+        if failure := outputs.describe_crash_or_new_nan() or (
+            outputs.describe_worst_difference() if must_agree else None
+        ):
             return repair.marked_as_failed(failure)
         return repair._replace(verification=outputs.add_to_verification(repair.verification, may_differ=True))
 
-    def _check_outputs_after_fusion(self, repair: RepairAttempt) -> RepairAttempt:
+    def _check_outputs_when_optimized(self, repair: RepairAttempt) -> RepairAttempt:
         """Check that a requantised model gives the same outputs with ONNX Runtime's optimisations on."""
         if validity_error_keys(repair.lint.problems):
             return repair
         try:
             fault = describe_fusion_difference(repair.lint.typing, repair.lint.options.measure)
         except RunError as error:
-            return repair._replace(verification=repair.verification.with_check(FUSED_OUTPUTS_CHECK, str(error.failure)))
-        if fault and self._original_survives_fusion:
+            return repair._replace(
+                verification=repair.verification.with_passed_or_skipped_check(FUSED_OUTPUTS_CHECK, str(error.failure))
+            )
+        if fault and self._is_original_right_when_optimized:
             return repair.marked_as_failed(fault)
-        return repair._replace(verification=repair.verification.with_check(FUSED_OUTPUTS_CHECK, fault))
+        return repair._replace(
+            verification=repair.verification.with_passed_or_skipped_check(FUSED_OUTPUTS_CHECK, fault)
+        )
 
     @cached_property
-    def _original_survives_fusion(self) -> bool:
+    def _is_original_right_when_optimized(self) -> bool:
         """Whether the original runs, and gives the same outputs with ONNX Runtime's optimisations on."""
         try:
             return not self.verifier.errors and not describe_fusion_difference(
@@ -125,10 +131,13 @@ class RepairAttempter:
         except RunError:
             return False
 
-    def _compare_and_widen_if_off(
+    def _widen_repair_while_outputs_differ(
         self, first: RepairAttempt, widest: LintResult, held_back: set[ProblemKey]
     ) -> RepairAttempt:
-        """Compare a repair's outputs with those of the widest repair, and widen it step by step while they are off."""
+        """Retry a repair with ever more nodes in the wider type while its outputs are wrong, and return the best.
+
+        The correct outputs are those of `widest`, the repair that casts up wherever two types clash.
+        """
         if widest.typing.conflicts:
             return first.marked_as_not_compared("casting up does not mend the model")
         if self._is_refusal_caused_by_fixes(first, widest):
@@ -136,7 +145,7 @@ class RepairAttempter:
         original = RepairComparer(widest.typing, widest.options.measure)
         best, outputs = first, compare_outputs(original, first.lint.typing)
         for width in (WideningLevel.UNTIL_HEAVY, WideningLevel.AROUND_HEAVY, WideningLevel.WIDEST):
-            if not outputs.failing or (width == WideningLevel.WIDEST and not outputs.needs_wide_heavy_ops):
+            if not outputs.failing or (width == WideningLevel.WIDEST and not outputs.justifies_widening_layers):
                 break
             wider = self._verify_candidate(self._apply_fixes_except(held_back, width))
             if wider.verification.failure:
@@ -144,13 +153,16 @@ class RepairAttempter:
             wider_outputs = compare_outputs(original, wider.lint.typing)
             if wider_outputs.improves_on(outputs):
                 best, outputs = wider, wider_outputs
-        if outputs.needs_wide_heavy_ops:
-            return first.marked_as_failed(f"against casting up, {outputs.why_different()}")
+        if outputs.justifies_widening_layers:
+            return first.marked_as_failed(f"against casting up, {outputs.describe_worst_difference()}")
         return best._replace(verification=outputs.add_to_verification(best.verification))
 
     @staticmethod
     def _is_refusal_caused_by_fixes(repair: RepairAttempt, widest: LintResult) -> bool:
-        """Whether ONNX Runtime refuses this repair though it loads the widest one, so that the fixes are to blame."""
+        """Whether the fixes are to blame for ONNX Runtime refusing to load this repair.
+
+        They are if it does load `widest`, the repair that casts up wherever two types clash.
+        """
         refusal = repair.verification.refusal
         return (
             refusal is not None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from onnxlint.analysis.facts.precision import KEPT_WIDE_NOTE, has_kept_wide_note
+from onnxlint.analysis.facts.precision import KEPT_WIDE_NOTE, is_marked_as_widened_on_purpose
 from onnxlint.analysis.facts.producers import KEPT_CAST_NOTE
 from onnxlint.analysis.facts.quantized.quantizers import supports_output_dtype
 from onnxlint.ir.constraints import cast_source, constraint_of_use, is_cast_input
@@ -19,12 +19,12 @@ _REMOVABLE_OPS = traits.CASTS | {"Constant", "Identity"}
 
 
 def build_edits(assignment: Assignment, changes: Sequence[Change]) -> PendingEdits:
-    """The edits that carry out an assignment, and whatever else the `changes` ask for besides types."""
+    """The graph edits that give each tensor its type in `assignment`, and make the fixes' other `changes`."""
     return _EditBuilder(assignment, changes).build()
 
 
 class _EditBuilder:
-    """Records the edits that carry out an assignment and the other changes that the fixes ask for."""
+    """Records the graph edits that give each tensor its assigned type, and make the fixes' other changes."""
 
     def __init__(self, assignment: Assignment, changes: Sequence[Change]) -> None:
         self.assignment, self.program, self.changes = assignment, assignment.program, changes
@@ -32,9 +32,9 @@ class _EditBuilder:
         self.converted_values: dict[tuple[Value, str], Value] = {}
 
     def build(self) -> PendingEdits:
-        assignment, edits, order = self.assignment, self.edits, self.program.topological_positions
+        assignment, edits, order = self.assignment, self.edits, self.program.position_by_value
         conversions = [
-            (use, type_, assignment.value_to_cast(use))
+            (use, type_, assignment.source_value_for_new_cast(use))
             for use, type_ in assignment.wants.items()
             if self._type_after_edits(operand(use)) not in (None, type_)
         ]
@@ -52,11 +52,11 @@ class _EditBuilder:
         for use, cast in sorted(bypasses.items(), key=lambda item: order[item[1].outputs[0]]):
             self._set_input_if_in_scope(use, edits.current_inputs(cast)[0])
         self._bypass_no_op_casts()
-        self._mark_kept_casts()
-        self._mark_widened_layers()
+        self._annotate_necessary_upcasts()
+        self._annotate_widened_layers()
         edits.imports = {domain: version for change in self.changes for domain, version in change.imports.items()}
         for node in (node for change in self.changes for node in change.renames):
-            set_text(edits.editable_proto(node), "name", edits.node_names(node.scope).reserve_name(node.name))
+            set_text(edits.editable_proto(node), "name", edits.node_name_allocator(node.scope).reserve_name(node.name))
         self._replace_operands()
         if rewrites := [rewrite for change in self.changes for rewrite in change.rewrites]:
             from onnxlint.repair.requantize import apply_quantizer_rewrites
@@ -65,7 +65,7 @@ class _EditBuilder:
         self._drop_unread_values()
         for scope in self.program.scopes:
             if scope.exit in edits.protos:
-                self._restore_scope_outputs(scope)
+                self._fix_output_names_and_producers(scope)
         return edits
 
     def _replace_operands(self) -> None:
@@ -105,7 +105,7 @@ class _EditBuilder:
                 and edits.current_inputs(node)[slot] is value
             ):
                 result = node.outputs[0]
-                is_unique = edits.value_names(node.scope).counts[result.name] == 1
+                is_unique = edits.value_name_allocator(node.scope).counts[result.name] == 1
                 if assignment.type_of(result) == type_ and result not in assignment.frozen and is_unique:
                     return result
         return edits.add_cast(value, type_)
@@ -156,7 +156,7 @@ class _EditBuilder:
         edits.set_tensor(zero_point, TensorProto(data_type=CODES[type_], dims=scale.dims, raw_data=zeros))
         edits.set_input(Use(node, 2), zero_point)
 
-    def _mark_kept_casts(self) -> None:
+    def _annotate_necessary_upcasts(self) -> None:
         """Annotate the widening Casts that the repair found necessary, so that no later check reports them."""
         assignment = self.assignment
         in_conflict = [constraint for conflict in assignment.typing.conflicts for constraint in conflict.constraints]
@@ -168,23 +168,23 @@ class _EditBuilder:
                 if narrow in FLOATS and narrow != wide and holds(wide or "", narrow):
                     self.edits.editable_proto(node).doc_string = KEPT_CAST_NOTE
 
-    def _mark_widened_layers(self) -> None:
+    def _annotate_widened_layers(self) -> None:
         """Annotate the layers that the repair widened, so that `--expect` does not ask to narrow them."""
         assignment = self.assignment
         wide = (use for use, type_ in assignment.wants.items() if type_ == "float32" and use.node.op in traits.HEAVY)
         for layer in dict.fromkeys(filter(None, map(constraint_of_use, wide))):
             was_narrow = all(assignment.before.actual(value) in HALVES for value in layer.operands)
-            if (was_narrow or layer in assignment.kept_wide) and not has_kept_wide_note(layer.node):
+            if (was_narrow or layer in assignment.kept_wide) and not is_marked_as_widened_on_purpose(layer.node):
                 own_words = text(layer.node.proto.doc_string)
                 self.edits.editable_proto(layer.node).doc_string = f"{own_words}\n{KEPT_WIDE_NOTE}".lstrip()
 
     def _set_input_if_in_scope(self, use: Use, value: Value) -> None:
-        if value in self.edits.new_types or use.node.has_in_scope(value):
+        if value in self.edits.new_types or use.node.can_refer_to_by_name(value):
             self.edits.set_input(use, value)
 
     def _bypass_no_op_casts(self) -> None:
         """Make the readers of each Cast that this repair has turned into a no-op read its input instead."""
-        assignment, order = self.assignment, self.program.topological_positions
+        assignment, order = self.assignment, self.program.position_by_value
         results = {
             use.node.outputs[0]
             for value in assignment.types
@@ -207,12 +207,17 @@ class _EditBuilder:
         while edits.released:
             value = edits.released.pop()
             if value.name and value not in edits.removed and not edits.is_still_read(value):
-                stored = value.stored_type and not value.node and not self.assignment.is_constant_pinned(value)
+                stored = (
+                    value.stored_type and not value.node and not self.assignment.must_constant_stay_unchanged(value)
+                )
                 if stored or (value.node and value.producer_op in _REMOVABLE_OPS and len(value.node.outputs) == 1):
                     edits.remove_value_and_producer(value)
 
-    def _restore_scope_outputs(self, scope: Scope) -> None:
-        """Make each output of a scope come from one of its own nodes, and give the model's outputs their old names."""
+    def _fix_output_names_and_producers(self, scope: Scope) -> None:
+        """Make each output of a graph or function come from a node inside it, adding an Identity if needed.
+
+        The model's own outputs also get their old names back.
+        """
         edits, exit_ = self.edits, scope.exit
         names = [text(output if isinstance(output, str | bytes) else output.name) for output in scope.proto.output]
         taken = {
@@ -224,7 +229,7 @@ class _EditBuilder:
             value, former = edits.current_inputs(exit_)[slot], scope.values.get(name)
             if edits.current_name(value) == name:
                 continue
-            shadowed = scope.owner is None and edits.value_names(scope).counts[name] > 1
+            shadowed = scope.owner is None and edits.value_name_allocator(scope).counts[name] > 1
             if value.node is None or value.scope is not scope or value in taken or shadowed:
                 copy = edits.add_value(scope, f"{edits.current_name(value)}_output", self._type_after_edits(value))
                 edits.add_node("Identity", [value], copy)
@@ -238,7 +243,7 @@ class _EditBuilder:
 
     def _rename_to_free_its_name(self, value: Value) -> None:
         edits = self.edits
-        name = edits.value_names(value.scope).reserve_name(
+        name = edits.value_name_allocator(value.scope).reserve_name(
             f"{edits.current_name(value)}_{self.assignment.type_of(value)}"
         )
         if value.node is None and value.stored_tensor is not None:

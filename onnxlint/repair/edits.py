@@ -29,7 +29,7 @@ class UniqueNames:
 
 
 class PendingEdits:
-    """The pending changes to a program's nodes, values and initializers."""
+    """Changes to a model's nodes, values and initializers that are recorded, but not yet written."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -75,13 +75,13 @@ class PendingEdits:
     def is_still_read(self, value: Value) -> bool:
         return self._lost_uses[value] < len(value.uses) + len(self._new_uses.get(value, ()))
 
-    def value_names(self, scope: Scope) -> UniqueNames:
-        return self._value_and_node_names(scope.root)[0]
+    def value_name_allocator(self, scope: Scope) -> UniqueNames:
+        return self._value_and_node_name_allocators(scope.root)[0]
 
-    def node_names(self, scope: Scope) -> UniqueNames:
-        return self._value_and_node_names(scope.root)[1]
+    def node_name_allocator(self, scope: Scope) -> UniqueNames:
+        return self._value_and_node_name_allocators(scope.root)[1]
 
-    def _value_and_node_names(self, root: Scope) -> tuple[UniqueNames, UniqueNames]:
+    def _value_and_node_name_allocators(self, root: Scope) -> tuple[UniqueNames, UniqueNames]:
         if root not in self._names:
             nested = self._scopes_by_root[root]
             values = [name for scope in nested for name in scope.values]
@@ -106,7 +106,7 @@ class PendingEdits:
         self.editable_proto(node)
         inputs = self._inputs[node]
         inputs += [self.program.absent] * (slot + 1 - len(inputs))
-        self._record_lost_use(inputs[slot])
+        self._record_removed_reader(inputs[slot])
         inputs[slot] = value
         self._new_uses.setdefault(value, []).append(use)
 
@@ -114,7 +114,7 @@ class PendingEdits:
         """Turn a Cast or a CastLike into a Cast to this type."""
         self.editable_proto(node).op_type = "Cast"
         for like in self._inputs[node][1:]:
-            self._record_lost_use(like)
+            self._record_removed_reader(like)
         del self._inputs[node][1:]
         self.set_type_attribute(node, "to", type_)
 
@@ -155,15 +155,18 @@ class PendingEdits:
 
     def add_value(self, scope: Scope, stem: str, type_: str | None) -> Value:
         """Make a new value with a unique name that starts with `stem`. It has no producer yet."""
-        value = Value(self.value_names(scope).reserve_name(stem), scope)
+        value = Value(self.value_name_allocator(scope).reserve_name(stem), scope)
         self.new_types[value] = type_
         return value
 
     def add_constant(self, scope: Scope, stem: str, tensor: TensorProto) -> Value:
-        """Add a tensor as an initializer, or as a Constant node where an initializer would have to be an input."""
+        """Add a constant and return its value. It is an initializer where possible, or else a Constant node.
+
+        A function has no initializers, and before IR version 4 each would have to be a graph input too.
+        """
         value = self.add_value(scope, stem, NAMES[tensor.data_type])
         # Before opset 9 a Constant holds only floats, and before IR 4 every initializer is listed as an input.
-        is_old = not self.program.model.has_overridable_inputs
+        is_old = not self.program.model.allows_overriding_initializers
         needs_initializer = scope.opsets.get("", DEFAULT_OPSET) < 9 and NAMES[tensor.data_type] not in FLOATS
         value.is_input = is_old and needs_initializer and scope.owner is None
         if scope.is_function or (is_old and not value.is_input):
@@ -179,7 +182,7 @@ class PendingEdits:
         for slot, value in enumerate(inputs):
             self._new_uses.setdefault(value, []).append(Use(node, slot))
         prefix = OWN_CAST_PREFIX if op == "Cast" else f"onnxlint_{op.lower()}_"
-        set_text(self.editable_proto(node), "name", self.node_names(scope).reserve_name(prefix + output.name))
+        set_text(self.editable_proto(node), "name", self.node_name_allocator(scope).reserve_name(prefix + output.name))
         self.new_nodes.setdefault(scope, []).append(node)
         self.extended.add(scope.root)
         return node
@@ -196,8 +199,8 @@ class PendingEdits:
         if value.node:
             self.removed.add(value.node)
             for source in self.current_inputs(value.node):
-                self._record_lost_use(source)
+                self._record_removed_reader(source)
 
-    def _record_lost_use(self, value: Value) -> None:
+    def _record_removed_reader(self, value: Value) -> None:
         self._lost_uses[value] += 1
         self.released.append(value)

@@ -41,11 +41,14 @@ class _ProtoWriter:
         self._touched = {*assignment.types, *assignment.relabels, *edits.renamed}
 
     def write_functions(self, model: ModelProto) -> None:
-        """Write the edited functions into the model, with a copy for each call that now needs another body."""
+        """Write the edited local functions into the model.
+
+        If the calls of one function now need different bodies, the function is copied under a new name.
+        """
         calls: dict[tuple[str, ...], list[Scope]] = {}
         for scope in self.assignment.program.scopes:
             if scope.is_function:
-                calls.setdefault(scope.definition_key, []).append(scope)
+                calls.setdefault(scope.place_in_file_key, []).append(scope)
         places = {(text(f.domain), text(f.name), text(f.overload)): i for i, f in enumerate(model.functions)}
         names = UniqueNames(name for _, name, _ in places)
         for (domain, name, overload), scopes in sorted(calls.items(), key=lambda c: -max(s.depth for s in c[1])):
@@ -79,7 +82,7 @@ class _ProtoWriter:
         return function
 
     def write_graph(self, scope: Scope, graph: GraphProto) -> None:
-        """Write a scope's edits into its graph's message."""
+        """Write the edits of the main graph, or of a subgraph, into its `GraphProto`."""
         edits = self.edits
         self._write_nodes(scope, graph)
         self._update_value_info(scope, graph, every=False)

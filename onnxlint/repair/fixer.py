@@ -15,7 +15,7 @@ _MAX_ATTEMPTS = 24
 
 
 class AppliedFixes(NamedTuple):
-    """The fixes that one pass made, and the model as it was before them."""
+    """The fixes that were made for one group of rules, and the lint result from before them."""
 
     lint: LintResult
     keys: frozenset[ProblemKey]
@@ -33,16 +33,19 @@ class RepairResult(NamedTuple):
 
 
 def repair_model(original: LintResult, options: FixOptions) -> RepairResult:
-    """Apply each pass's fixes in turn. Both `original` and the result have been checked by every pass."""
+    """Apply and verify a model's fixes, one group of rules (a pass) after another.
+
+    `original` must have been checked by all the passes, and so is the result.
+    """
     lint, has_runs, verification = original, True, None
     applied: list[AppliedFixes] = []
     dropped: dict[ProblemKey, str] = {}
     further_rewrites: tuple[str, ...] = ()
     for each in PASSES:
         if each.run and not has_runs:
-            lint, has_runs = options.checker.add_run_problems(lint), True
+            lint, has_runs = options.checker.run_model_and_add_problems(lint), True
         if lint.measurement:
-            options = options._replace(checker=options.checker.adapted_for_repairs(lint))
+            options = options._replace(checker=options.checker.copy_for_checking_repairs(lint))
         start, own = lint if each.run else lint.without_run_results(), options._replace(pass_=each)
         safety = FixSafety(start)
         chosen = choose_problems_to_fix(start, safety, own, own.should_fix_in_this_pass)
@@ -58,7 +61,7 @@ def repair_model(original: LintResult, options: FixOptions) -> RepairResult:
                 verification = result.verification.merged_with_earlier(verification)
     if verification is None:
         return RepairResult(original, None, [], dropped)
-    lint = lint if has_runs else options.checker.add_run_problems(lint)
+    lint = lint if has_runs else options.checker.run_model_and_add_problems(lint)
     if failure := why_measured_worse(original, lint):
         return RepairResult(
             original, None, [], {problem.key: failure for problem in original.problems if problem.fixes}
@@ -71,7 +74,7 @@ def repair_model(original: LintResult, options: FixOptions) -> RepairResult:
 def _bisect_for_passing_fixes(
     lint: LintResult, safety: FixSafety, options: FixOptions, chosen: list[Problem]
 ) -> tuple[RepairAttempt | None, dict[ProblemKey, str]]:
-    """Find as many fixes as pass verification together, by halving the set on a failure.
+    """Apply as many fixes as can pass verification together, splitting the set in two whenever it fails.
 
     Returns the repair, and why each other fix failed.
     """

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from onnxlint.analysis.facts.quantized.pairs import guess_absorbed_clip_bounds
+from onnxlint.analysis.facts.quantized.pairs import guess_bounds_of_deleted_clip
 from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
-from onnxlint.analysis.facts.quantized.products import QuantizedProduct, expected_bias_scales
+from onnxlint.analysis.facts.quantized.products import QuantizedWeightOp, expected_bias_scales
 from onnxlint.analysis.facts.quantized.quantizers import (
     QDQ_ATTRIBUTE_OPSETS,
     QDQ_OPS,
@@ -56,13 +56,13 @@ class _QuantizerRewriter:
             case rewrites.ReshapeConstant(use, shape):
                 self._set_input_to_array(use, np.resize(self._constant_as_array(operand(use)), shape))
             case rewrites.MatchDequantizerToQuantizer(reader, writer):
-                self._copy_parameters_to_reader(reader, writer)
+                self._copy_quant_parameters_to_reader(reader, writer)
             case rewrites.RescaleBias(product, keeps_integers):
                 self._rescale_bias(product, np.array(expected_bias_scales(product, self.parameters)), keeps_integers)
-            case rewrites.UnpackToBytes(use):
+            case rewrites.UnpackSubByteConstant(use):
                 signed = (self.parameters.type_of(operand(use)) or "").startswith("int")
                 self._set_input_to_array(use, self._constant_as_array(operand(use)), "int8" if signed else "uint8")
-            case rewrites.MakeUnsigned(quantizers):
+            case rewrites.ShiftInt8ToUint8(quantizers):
                 self._convert_int8_to_uint8(quantizers)
             case rewrites.DropQdqPair(writer):
                 self._drop_qdq_pair(writer)
@@ -75,8 +75,8 @@ class _QuantizerRewriter:
                     self._replace_with_float_op(node.inputs[0], product)
                 self.edits.remove_value_and_producer(node.outputs[0])
 
-    def _copy_parameters_to_reader(self, reader: Quantizer, writer: Quantizer) -> None:
-        """Give the reading quantiser the scale, zero point, axis and block size of the one that wrote its integers."""
+    def _copy_quant_parameters_to_reader(self, reader: Quantizer, writer: Quantizer) -> None:
+        """Give `reader` the scale, zero point, axis and block size of `writer`, which quantised its input."""
         assert reader.scale_use and writer.scale
         self.edits.set_input(reader.scale_use, writer.scale)
         if writer.zero_point:
@@ -87,7 +87,7 @@ class _QuantizerRewriter:
             is_given = writer.node.op in QDQ_OPS and writer.node.attribute(name)
             self.edits.set_int_attribute(reader.node, name, writer.node.int_attribute(name) if is_given else None)
 
-    def _rescale_bias(self, product: QuantizedProduct, scales: Array, keeps_integers: bool = False) -> None:
+    def _rescale_bias(self, product: QuantizedWeightOp, scales: Array, keeps_integers: bool = False) -> None:
         bias = product.bias
         assert bias and bias.integer_input_use
         if not keeps_integers:
@@ -95,10 +95,10 @@ class _QuantizerRewriter:
         if bias.scale_use:
             self._set_scale_and_zero_point(bias, scales if scales.size > 1 else scales.reshape(()), 0, "int32", axis=-1)
 
-    def _dequantized_bias(self, product: QuantizedProduct) -> Array:
+    def _dequantized_bias(self, product: QuantizedWeightOp) -> Array:
         assert product.bias
         scales = self.parameters.read_numbers(product.bias.scale) or expected_bias_scales(product, self.parameters)
-        integers = self._constant_as_array(product.bias.integer_value).astype(np.float64)
+        integers = self._constant_as_array(product.bias.quantized_tensor).astype(np.float64)
         real: Array = (integers - np.array(self.parameters.zero_points(product.bias))) * np.array(scales)
         return real
 
@@ -112,11 +112,11 @@ class _QuantizerRewriter:
             self._set_input_to_array(quantizer.zero_point_use, np.full(shape, zero_point), dtype)
         if quantizer.node.op in QDQ_OPS and scales.ndim:
             self.edits.set_int_attribute(
-                quantizer.node, "axis", axis % len(self.parameters.shape(quantizer.integer_value) or "?")
+                quantizer.node, "axis", axis % len(self.parameters.shape(quantizer.quantized_tensor) or "?")
             )
 
     def _convert_int8_to_uint8(self, quantizers: tuple[Quantizer, ...]) -> None:
-        integers = quantizers[0].integer_value
+        integers = quantizers[0].quantized_tensor
         if integers.producer_op == "QuantizeLinear" and integers.node:
             self.assignment.types[integers] = "uint8"
             self.edits.set_int_attribute(integers.node, "output_dtype", None)
@@ -130,7 +130,7 @@ class _QuantizerRewriter:
             wide = self._add_node(
                 "Add",
                 self.edits.add_cast(integers, "int32"),
-                self._add_constant_beside(integers, _UINT8_OFFSET, "int32"),
+                self._add_constant_in_scope_of(integers, _UINT8_OFFSET, "int32"),
             )
             shifted = self.edits.add_cast(wide, "uint8")
             for use in integers.uses:
@@ -148,22 +148,22 @@ class _QuantizerRewriter:
             self.edits.current_inputs(writer.node)[0],
             self.parameters.type_of(writer.float_input_or_integers) or "",
         )
-        low, high = guess_absorbed_clip_bounds(writer, self.assignment.facts)
+        low, high = guess_bounds_of_deleted_clip(writer, self.assignment.facts)
         scope = writer.node.scope
         if low is not None:
-            bound = [self._add_constant_beside(writer.integer_value, low, dtype)] if low else []
+            bound = [self._add_constant_in_scope_of(writer.quantized_tensor, low, dtype)] if low else []
             floats = self._add_node("Max" if low else "Relu", floats, *bound, scope=scope)
         if high is not None:
             floats = self._add_node(
-                "Min", floats, self._add_constant_beside(writer.integer_value, high, dtype), scope=scope
+                "Min", floats, self._add_constant_in_scope_of(writer.quantized_tensor, high, dtype), scope=scope
             )
         for reader in paired_dequantizers(writer) or ():
             for use in self.edits.current_uses(reader.node.outputs[0]):
                 self.edits.set_input(use, floats)
             self.edits.remove_value_and_producer(reader.node.outputs[0])
-        self.edits.remove_value_and_producer(writer.integer_value)
+        self.edits.remove_value_and_producer(writer.quantized_tensor)
 
-    def _requantize_per_channel(self, product: QuantizedProduct, source: Array, dtype: str) -> None:
+    def _requantize_per_channel(self, product: QuantizedWeightOp, source: Array, dtype: str) -> None:
         weights, axis = product.weights, weight_output_channel_axis(product.node) % source.ndim
         assert weights.integer_input_use
         others = tuple(index for index in range(source.ndim) if index != axis)
@@ -177,24 +177,24 @@ class _QuantizerRewriter:
         self._set_input_to_array(
             weights.integer_input_use, np.rint(source / np.expand_dims(scales, others)) + zero_point, dtype
         )
-        if weights.integer_value.producer_op == "QuantizeLinear":
-            self.edits.remove_value_and_producer(weights.integer_value)
+        if weights.quantized_tensor.producer_op == "QuantizeLinear":
+            self.edits.remove_value_and_producer(weights.quantized_tensor)
         if data_scale:
             self._rescale_bias(product, data_scale * scales)
         if product.node.op == "ConvInteger":  # whose result is multiplied by them
             scales = scales.reshape(-1, *[1] * (source.ndim - 2))
         self._set_scale_and_zero_point(weights, scales, zero_point, dtype, axis)
 
-    def _quantize_per_token(self, node: Node, products: tuple[QuantizedProduct, ...]) -> None:
+    def _quantize_per_token(self, node: Node, products: tuple[QuantizedWeightOp, ...]) -> None:
         edits, rows, scope = self.edits, node.inputs[0], node.scope
         magnitudes = self._add_node("Abs", rows, scope=scope)
         if scope.opsets.get("", 0) >= FIRST_OPSET_WITH_AXES_INPUT:
-            peaks = self._add_node("ReduceMax", magnitudes, self._add_constant_beside(magnitudes, [-1], "int64"))
+            peaks = self._add_node("ReduceMax", magnitudes, self._add_constant_in_scope_of(magnitudes, [-1], "int64"))
         else:
             peaks = self._add_node("ReduceMax", magnitudes)
             assert peaks.node
             edits.set_attribute(peaks.node, AttributeProto(name="axes", type=AttributeProto.INTS, ints=[-1]))
-        peaks = self._add_node("Max", peaks, self._add_constant_beside(peaks, _MIN_PEAK, "float32"))
+        peaks = self._add_node("Max", peaks, self._add_constant_in_scope_of(peaks, _MIN_PEAK, "float32"))
         edits.set_input(Use(node, 0), self._add_node("Div", rows, peaks, scope=scope))
         for product in products:
             scaling = rescaling_mul_use(product.node)
@@ -205,7 +205,7 @@ class _QuantizerRewriter:
             for use in readers:
                 edits.set_input(use, restored)
 
-    def _replace_with_float_op(self, data: Value, product: QuantizedProduct) -> None:
+    def _replace_with_float_op(self, data: Value, product: QuantizedWeightOp) -> None:
         edits, node, scaling = self.edits, product.node, rescaling_mul_use(product.node)
         assert scaling
         result = self._add_node(
@@ -218,21 +218,21 @@ class _QuantizerRewriter:
         for value in (scaling.node.outputs[0], *scaling.node.inputs, node.outputs[0]):
             edits.remove_value_and_producer(value)
 
-    def _add_weight_dequantizer(self, product: QuantizedProduct) -> Value:
+    def _add_weight_dequantizer(self, product: QuantizedWeightOp) -> Value:
         """Add a DequantizeLinear for the weights of a MatMulInteger or ConvInteger, and return its result."""
         weights, scope = product.weights, product.node.scope
         scales = self._constant_as_array(weights.scale)
         scales = scales.reshape(-1 if scales.size > 1 else ())
         zero_points = np.resize(self._constant_as_array(weights.zero_point) if weights.zero_point else 0, scales.shape)
-        result = self.edits.add_value(scope, f"{weights.integer_value.name}_float32", "float32")
-        dtype = self.parameters.type_of(weights.integer_value) or ""
+        result = self.edits.add_value(scope, f"{weights.quantized_tensor.name}_float32", "float32")
+        dtype = self.parameters.type_of(weights.quantized_tensor) or ""
         parameters = (
-            self._add_constant_beside(result, scales, "float32"),
-            self._add_constant_beside(result, zero_points, dtype),
+            self._add_constant_in_scope_of(result, scales, "float32"),
+            self._add_constant_in_scope_of(result, zero_points, dtype),
         )
-        node = self.edits.add_node("DequantizeLinear", [weights.integer_value, *parameters], result)
+        node = self.edits.add_node("DequantizeLinear", [weights.quantized_tensor, *parameters], result)
         if scales.ndim:
-            rank = len(self.parameters.shape(weights.integer_value) or "?")
+            rank = len(self.parameters.shape(weights.quantized_tensor) or "?")
             self.edits.set_int_attribute(node, "axis", weight_output_channel_axis(product.node) % rank)
             if scope.opsets.get("", 0) < QDQ_ATTRIBUTE_OPSETS["axis"]:
                 self.apply(rewrites.UseOnnxRuntimeOp(node))
@@ -245,7 +245,7 @@ class _QuantizerRewriter:
 
     def _can_overwrite_constant(self, value: Value) -> bool:
         is_external = value.stored_tensor is not None and tensors.is_large_external(value.stored_tensor)
-        return not is_external and not self.assignment.is_constant_pinned(value)
+        return not is_external and not self.assignment.must_constant_stay_unchanged(value)
 
     def _set_input_to_array(self, use: Use, array: Array, dtype: str | None = None) -> None:
         """Make an input read these numbers. Its constant is overwritten if nothing else reads it."""
@@ -263,7 +263,7 @@ class _QuantizerRewriter:
         self.edits.set_tensor(value, tensor)
         self.assignment.types[value] = dtype
 
-    def _add_constant_beside(self, beside: Value, numbers: float | list[int] | Array, dtype: str) -> Value:
+    def _add_constant_in_scope_of(self, beside: Value, numbers: float | list[int] | Array, dtype: str) -> Value:
         tensor = arrays.tensor_from_array(self.model, np.array(numbers), dtype)
         return self._reuse_or_add_constant(beside.scope, f"onnxlint_{dtype}_constant", tensor)
 
@@ -273,7 +273,10 @@ class _QuantizerRewriter:
         return self._shared[key]
 
     def _add_node(self, op: str, *inputs: Value, scope: Scope | None = None) -> Value:
-        """Add a node and return its result, which has the type of the first input and by default its scope."""
+        """Add a node and return its output, which has the type of the first input.
+
+        Without `scope`, the node goes into the graph or function of that input.
+        """
         first = inputs[0]
         dtype = self.edits.new_types.get(first) or self.parameters.type_of(first)
         result = self.edits.add_value(scope or first.scope, f"{self.edits.current_name(first)}_{op.lower()}", dtype)

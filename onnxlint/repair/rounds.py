@@ -18,7 +18,7 @@ _MAX_ROUNDS = 6
 
 
 class FixOptions(NamedTuple):
-    """Which fixes the user allows, and which pass is being repaired."""
+    """Which fixes the user allows, and which group of rules (pass) is being fixed now."""
 
     checker: ModelChecker
     unsafe: bool = False
@@ -26,11 +26,11 @@ class FixOptions(NamedTuple):
     pass_: RulePass = PASSES[0]
 
     def should_fix_in_this_pass(self, problem: Problem) -> bool:
-        """Whether the problem is reported, and belongs to the current pass."""
+        """Whether the problem is reported to the user, and its rule is in the group that is being fixed now."""
         return problem.rule in self.pass_.rules and self.checker.is_reported(problem)
 
     def lint_repaired_model(self, model: Model) -> LintResult:
-        """Check a repaired model, and run it too if the current pass needs runs."""
+        """Lint a repaired model. It is also run, if the rules that are being fixed now need that."""
         return self.checker.lint_and_run(model) if self.pass_.run else self.checker.lint_without_running(model)
 
 
@@ -47,7 +47,10 @@ class UnverifiedRepair(NamedTuple):
 def choose_problems_to_fix(
     lint: LintResult, safety: FixSafety, options: FixOptions, wanted: Callable[[Problem], bool]
 ) -> list[Problem]:
-    """The wanted problems whose fixes are allowed. A shared fix applies only if all its problems are chosen."""
+    """The problems for which `wanted` is true, and whose fixes are safe or allowed by `--unsafe-fixes`.
+
+    A problem is left out if it shares a fix with one that is not chosen.
+    """
     fixable = [problem for problem in lint.problems if problem.fixes and wanted(problem)]
     chosen = [problem for problem in fixable if options.unsafe or not safety.why_unsafe(problem)]
     withheld = {fix for problem in set(lint.problems).difference(chosen) for fix in problem.fixes}
@@ -57,7 +60,10 @@ def choose_problems_to_fix(
 def apply_fixes(
     lint: LintResult, safety: FixSafety, options: FixOptions, held_back: set[ProblemKey], style: SolverOptions
 ) -> UnverifiedRepair:
-    """Fix this pass's reported problems except those `held_back`, lint the result, and repeat while new ones appear."""
+    """Fix the current rules' reported problems, except those `held_back`, and lint the result.
+
+    That is repeated while new fixable problems appear. Returns the repair, which is not verified yet.
+    """
     known = {problem.key for problem in lint.problems}
     applied: set[ProblemKey] = set()
     keeps_results, bypassed, requantizes = True, False, False
@@ -88,16 +94,18 @@ def apply_fixes(
         keeps_results &= not any(change.is_accepted or change.restores for change in changes)
         requantizes |= any(change.rewrites for change in changes)
         bypassed |= any(change.bypasses for change in changes)
-        lint = options.lint_repaired_model(_edited(lint, changes, style, frozen))
+        lint = options.lint_repaired_model(_model_with_changes(lint, changes, style, frozen))
         safety = FixSafety(lint)
-    while 0 < len(for_loss) <= _MAX_ROUNDS and (step := _gain_headroom(lint, options, style)):
+    while 0 < len(for_loss) <= _MAX_ROUNDS and (step := _lower_borderline_quantization_loss(lint, options, style)):
         lint, summary = step
         for_loss.append(summary)
     return UnverifiedRepair(lint, frozenset(applied), keeps_results, requantizes, tuple(for_loss[1:]))
 
 
-def _edited(lint: LintResult, changes: Sequence[Change], style: SolverOptions, frozen: Iterable[Value]) -> Model:
-    """The model with these changes made."""
+def _model_with_changes(
+    lint: LintResult, changes: Sequence[Change], style: SolverOptions, frozen: Iterable[Value]
+) -> Model:
+    """A copy of the linted model with these changes made. The `frozen` values keep their types."""
     assignment = solve_types(lint.typing, changes, style, frozen, lint.placements)
     proto = emit(assignment, build_edits(assignment, changes))
     for amend in filter(None, (change.amend for change in changes)):
@@ -105,25 +113,29 @@ def _edited(lint: LintResult, changes: Sequence[Change], style: SolverOptions, f
     return lint.model.copy_with_proto(proto)
 
 
-def _gain_headroom(lint: LintResult, options: FixOptions, style: SolverOptions) -> tuple[LintResult, str] | None:
-    """Rewrite a quantised model that only just passes, since other inputs would take it past the tolerance.
+def _lower_borderline_quantization_loss(
+    lint: LintResult, options: FixOptions, style: SolverOptions
+) -> tuple[LintResult, str] | None:
+    """Lower the error of a quantised model that only just passes, since other inputs could make it fail.
 
-    Returns the result and what was done, or None if no rewrite is called for or lowers the error.
+    Returns the new lint result and a summary of the rewrite, or None if no rewrite is needed or helps.
     """
-    from onnxlint.rules.quantization_findings import fix_for_loss
+    from onnxlint.rules.quantization_findings import fix_for_quantization_loss
 
     before = lint.measurement.quantization if lint.measurement else None
-    if before is None or before.verdict.failed or (fix := fix_for_loss(before)) is None:
+    if before is None or before.verdict.failed or (fix := fix_for_quantization_loss(before)) is None:
         return None
     frozen = _values_to_freeze(set(lint.problems))
-    later = options.lint_repaired_model(_edited(lint, [fix.change._replace(is_accepted=True)], style, frozen))
+    later = options.lint_repaired_model(
+        _model_with_changes(lint, [fix.change._replace(is_accepted=True)], style, frozen)
+    )
     after = later.measurement.quantization if later.measurement else None
-    is_better = after is not None and after.verdict.harm < before.verdict.harm
+    is_better = after is not None and after.verdict.worst_error < before.verdict.worst_error
     return (later, fix.summary or "") if is_better and len(later.problems) <= len(lint.problems) else None
 
 
 def _values_to_freeze(problems: set[Problem]) -> Iterator[Value]:
-    """The values that identify these problems, which a repair of other problems must not change."""
+    """The tensors that these unfixed problems point to, which the fixes for other problems must not change."""
     for problem in (problem for problem in problems if problem.rule not in TARGET_RULES):
         yield from [problem.diagnostic.origin] if problem.diagnostic.origin else []
         yield from (cast for fix in problem.fixes for cast in fix.change.narrowed_upcasts)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from onnxlint.analysis.facts.loss import CastLoss, classify_cast_loss
 from onnxlint.analysis.facts.rounding import CastEffect
-from onnxlint.analysis.typecheck.conflicts import InputTypeMismatch, TypeConflict, TypeGuessReason
+from onnxlint.analysis.typecheck.conflicts import InputTypeMismatch, TypeConflict, TypeDoubtReason
 from onnxlint.ir.constraints import constraint_of_use
-from onnxlint.ir.flow import uses_past_identities
+from onnxlint.ir.flow import uses_skipping_identity_nodes
 from onnxlint.ir.graph import Value, operand
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
@@ -23,23 +23,23 @@ if TYPE_CHECKING:  # only conflicts and upcasts need the solver, so other findin
     from onnxlint.precision.upcasts import UpcastRemovalSafety
 
 _DOUBT_MESSAGES = {
-    TypeGuessReason.INTEGERS_OR_FLOATS: "the file does not show whether integers or floats were meant",
-    TypeGuessReason.NO_COMMON_INTEGER: "no type holds every value of both",
-    TypeGuessReason.NO_FLOAT64_KERNEL: "many runtimes have no float64 kernel for this op",
-    TypeGuessReason.FEWER_INTEGERS: "{chosen} does not hold every {found}",
-    TypeGuessReason.FEWER_DIGITS: "it gives up {found}'s precision",
-    TypeGuessReason.INDICES_OR_MASK: "uint8 indices may be a mask",
-    TypeGuessReason.SIZES_OR_SCALES: "integers here may be sizes, given in the place of scales",
-    TypeGuessReason.BITWISE_OR_LOGIC: "a bitwise operation may have been meant",
-    TypeGuessReason.ROUNDING_DIVISION: "the file does not show whether the division was meant to round",
-    TypeGuessReason.DIVIDED_STATE: "the body divides the state as an integer",
-    TypeGuessReason.TRUNCATING_POWER: (
+    TypeDoubtReason.INTEGERS_OR_FLOATS: "the file does not show whether integers or floats were meant",
+    TypeDoubtReason.NO_COMMON_INTEGER: "no type holds every value of both",
+    TypeDoubtReason.NO_FLOAT64_KERNEL: "many runtimes have no float64 kernel for this op",
+    TypeDoubtReason.FEWER_INTEGERS: "{chosen} does not hold every {found}",
+    TypeDoubtReason.FEWER_DIGITS: "it gives up {found}'s precision",
+    TypeDoubtReason.INDICES_OR_MASK: "uint8 indices may be a mask",
+    TypeDoubtReason.SIZES_OR_SCALES: "integers here may be sizes, given in the place of scales",
+    TypeDoubtReason.BITWISE_OR_LOGIC: "a bitwise operation may have been meant",
+    TypeDoubtReason.ROUNDING_DIVISION: "the file does not show whether the division was meant to round",
+    TypeDoubtReason.DIVIDED_STATE: "the body divides the state as an integer",
+    TypeDoubtReason.TRUNCATING_POWER: (
         "the file does not show whether the power of an integer was meant to keep its fraction"
     ),
-    TypeGuessReason.NUMBERS_OR_BITS: (
+    TypeDoubtReason.NUMBERS_OR_BITS: (
         "the {found} values may be the bit patterns of {chosen} ones, which a Cast would spoil"
     ),
-    TypeGuessReason.QUANTIZED_SIGN: (
+    TypeDoubtReason.QUANTIZED_SIGN: (
         "the file does not show whether the data is {found} or {chosen}, which changes what it means"
     ),
 }
@@ -61,15 +61,15 @@ class FixSafety:
         self._reasons: dict[Fix, str | None] = {}  # many problems may share a fix
 
     @cached_property
-    def assignment_with_all_fixes(self) -> Assignment:
-        """The types that fixing all conflicts and upcasts at once would give."""
+    def types_after_all_fixes(self) -> Assignment:
+        """The type that each tensor would have if all type conflicts and needless upcasts were fixed at once."""
         from onnxlint.precision.solver import solve_types
 
         changes = [fix.change for fix in self._fixes if fix.change.conflicts or fix.change.narrowed_upcasts]
         return solve_types(self._typing, changes)
 
     @cached_property
-    def _upcast_safety(self) -> UpcastRemovalSafety:
+    def _upcast_removal_safety(self) -> UpcastRemovalSafety:
         from onnxlint.precision.upcasts import UpcastRemovalSafety
 
         return UpcastRemovalSafety(
@@ -84,7 +84,7 @@ class FixSafety:
         if fix not in self._reasons:
             reasons = chain(
                 *map(self._why_conflict_fix_is_unsafe, fix.change.conflicts),
-                map(self._why_narrowing_is_unsafe, fix.change.narrowed_upcasts),
+                map(self._why_removing_upcast_is_unsafe, fix.change.narrowed_upcasts),
             )
             self._reasons[fix] = next(filter(None, reasons), fix.unsafe)
         return self._reasons[fix]
@@ -101,25 +101,23 @@ class FixSafety:
         for value, intended in self._typing.mistyped_input_defaults(conflict).items():
             yield value, value.stored_type or "", intended
         for mismatch in self._typing.mismatches_of(conflict):
-            if not mismatch.is_round_trip and not self._only_loses_tiny_weights(mismatch):
+            if not mismatch.is_round_trip and not self._cast_only_zeroes_tiny_weights(mismatch):
                 yield (
                     operand(mismatch.use),
                     mismatch.found,
-                    self.assignment_with_all_fixes.wants.get(mismatch.use, mismatch.intended),
+                    self.types_after_all_fixes.wants.get(mismatch.use, mismatch.intended),
                 )
 
-    def _only_loses_tiny_weights(self, mismatch: InputTypeMismatch) -> bool:
+    def _cast_only_zeroes_tiny_weights(self, mismatch: InputTypeMismatch) -> bool:
         constants = self._typing.facts.constants
         is_weight = mismatch.use.node.op in traits.HEAVY and mismatch.intended in FLOATS
         return is_weight and constants.fits_type(operand(mismatch.use), mismatch.intended, CastEffect.FLUSHED)
 
-    def _why_narrowing_is_unsafe(self, cast: Value) -> str | None:
+    def _why_removing_upcast_is_unsafe(self, cast: Value) -> str | None:
         if not self._typing.conflicts:
-            return self._upcast_safety.why_unsafe(cast)
+            return self._upcast_removal_safety.why_unsafe(cast)
         # A model that does not load has no results to keep, so it is enough that the Cast may go.
-        for reader in map(constraint_of_use, uses_past_identities(cast)):
-            if reader and reader in self.assignment_with_all_fixes.kept_wide:
-                return str(
-                    self.assignment_with_all_fixes.kept_wide[reader] or "the nodes after it may need the wide type"
-                )
+        for reader in map(constraint_of_use, uses_skipping_identity_nodes(cast)):
+            if reader and reader in self.types_after_all_fixes.kept_wide:
+                return str(self.types_after_all_fixes.kept_wide[reader] or "the nodes after it may need the wide type")
         return None

@@ -12,18 +12,18 @@ def summarize_fix(fix: Fix, safety: FixSafety) -> str:
     """A short phrase for a report that says what the fix does, such as "store `scale` as float32"."""
     if fix.summary:
         return fix.summary
-    conflict, assignment = fix.change.conflicts[0], safety.assignment_with_all_fixes
+    conflict, assignment = fix.change.conflicts[0], safety.types_after_all_fixes
     origin, mismatches = conflict.origin, assignment.typing.mismatches_of(conflict)
     if assignment.typing.mistyped_input_defaults(conflict):
         return f"store `{origin.name}` as {conflict.target}"
     if not mismatches:
         kept = assignment.type_of(origin)
         return f"keep `{origin.name}` in {kept}" if kept == origin.declared else f"declare `{origin.name}` as {kept}"
-    stays_wide = _describe_kept_wide(assignment, conflict, mismatches)
+    stays_wide = _describe_fix_keeping_wider_type(assignment, conflict, mismatches)
     return stays_wide or _describe_conversion(assignment, origin, conflict, mismatches[0])
 
 
-def _describe_kept_wide(
+def _describe_fix_keeping_wider_type(
     assignment: Assignment, conflict: TypeConflict, mismatches: list[InputTypeMismatch]
 ) -> str | None:
     kept = [
@@ -34,7 +34,7 @@ def _describe_kept_wide(
     if not kept or conflict.origin in assignment.sources:
         return None
     wide, harm = assignment.wants[kept[0].uses[0]], next(filter(None, map(assignment.kept_wide.get, kept)), None)
-    if assignment.before.has_other_intended_type(conflict.origin):
+    if assignment.before.intended_differs_from_actual(conflict.origin):
         summary, subject = f"declare `{conflict.origin.name}` as {wide}, and narrow later", conflict.origin
     else:
         summary, subject = f"compute {kept[0].node.op} in {wide}", None

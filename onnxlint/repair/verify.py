@@ -36,7 +36,7 @@ class Verification(NamedTuple):
     only_when_optimized: bool = False  # the failure shows only with graph optimisation on
     refusal: RunFailure | None = None  # by ONNX Runtime, of a model that the ONNX checker finds no fault in
 
-    def with_check(self, name: str, why_not_run: str | None = None) -> "Verification":
+    def with_passed_or_skipped_check(self, name: str, why_not_run: str | None = None) -> "Verification":
         """A copy with the named check added: as passed, or as skipped if `why_not_run` is given."""
         if why_not_run:
             return self._replace(skipped=(*self.skipped, (name, why_not_run)))
@@ -46,12 +46,15 @@ class Verification(NamedTuple):
         """A copy that records the result of measuring the repaired model, if it was measured."""
         if (measurement := lint.measurement) is None:
             return self
-        return self.with_check(
+        return self.with_passed_or_skipped_check(
             "measured", "the outputs are still wrong" if measurement.has_failed else measurement.why_skipped
         )
 
     def merged_with_earlier(self, earlier: "Verification | None") -> "Verification":
-        """Combine this with the previous pass's verification. Outputs count as compared only if both compared them."""
+        """Combine this with the verification of the fixes that were applied before.
+
+        The outputs count as compared only if both verifications compared them.
+        """
         if earlier is None:
             return self
         doubts = [(name, reason) for name, reason in earlier.skipped if name.startswith(OUTPUT_CHECK_NAMES)]
@@ -68,7 +71,11 @@ class Verification(NamedTuple):
 def inputs_and_output_names(model: Model, *, with_defaults: bool = True) -> tuple[list[bytes], list[str]]:
     """The declarations of a model's inputs, and the names of its outputs."""
     graph = model.proto.graph
-    stored = set() if model.has_overridable_inputs and with_defaults else {tensor.name for tensor in graph.initializer}
+    stored = (
+        set()
+        if model.allows_overriding_initializers and with_defaults
+        else {tensor.name for tensor in graph.initializer}
+    )
     return [v.SerializeToString() for v in graph.input if v.name not in stored], [v.name for v in graph.output]
 
 
@@ -78,16 +85,23 @@ def _output_types(model: Model) -> list[int]:
 
 def validity_error_keys(problems: Collection[Problem]) -> set[ProblemKey]:
     """The keys of the problems that make a model invalid, whatever runtime loads it."""
-    return {p.key for p in _problems_of_model_itself(problems) if p.severity == "error" and p.rule != "missing-kernel"}
+    return {
+        p.key
+        for p in _problems_without_target_or_history(problems)
+        if p.severity == "error" and p.rule != "missing-kernel"
+    }
 
 
-def _problems_of_model_itself(problems: Collection[Problem]) -> list[Problem]:
-    """The problems that depend neither on a target nor on the model's last version."""
+def _problems_without_target_or_history(problems: Collection[Problem]) -> list[Problem]:
+    """The problems that depend neither on a deployment target nor on the model's last version."""
     return [problem for problem in problems if problem.rule not in TARGET_RULES | AGAINST_RULES | DRIFT_RULES]
 
 
-def count_target_troubles(lint: LintResult) -> tuple[int, int]:
-    """How many nodes the targets refuse, and how many more they have trouble with."""
+def count_refused_and_problem_nodes(lint: LintResult) -> tuple[int, int]:
+    """Count the nodes that the deployment targets refuse, and those that they run with some other problem.
+
+    Each version limit that the model exceeds counts as a refusal. Returns (refused, others).
+    """
     troubles = [placement.troubles for placement in lint.placements]
     too_new = find_exceeded_version_limits(lint.typing, lint.options.versioned_targets)
     return sum(each.refused for each in troubles) + len(too_new), sum(each.others for each in troubles)
@@ -100,7 +114,7 @@ def why_measured_worse(before: LintResult, after: LintResult) -> str | None:
         return None
     if new.failure:
         return f"the result cannot be measured, as {new.failure}"
-    if new.is_float_arithmetic_wrong and new.verdict.harm > old.verdict.harm + new.tolerance:
+    if new.is_float_arithmetic_wrong and new.verdict.worst_error > old.verdict.worst_error + new.tolerance:
         return f"measured again, the error grows from {old.error:.2g} to {new.error:.2g}"
     return None
 
@@ -110,18 +124,24 @@ def has_halved_quantization_loss(before: LintResult, after: LintResult) -> bool:
     old, new = (lint.measurement.quantization if lint.measurement else None for lint in (before, after))
     if old is None or new is None or not new.verdict.failed:
         return False
-    pairs = ((new.verdict.error, old.verdict.error), (new.verdict.harm, old.verdict.harm))
+    pairs = ((new.verdict.error, old.verdict.error), (new.verdict.worst_error, old.verdict.worst_error))
     return any(now < then if then == math.inf else 2 * now <= then for now, then in pairs)
 
 
 def _remaining_loss_note(lint: LintResult) -> str:
-    """The end of a message that gives the remaining error, so that the user can tell which tolerance it would meet."""
+    """A message suffix such as "; the error would be 0.6" for a quantised model that still fails, or "".
+
+    It tells the user which tolerance the repair would meet.
+    """
     found = lint.measurement.quantization if lint.measurement else None
-    return f"; the error would be {found.verdict.harm:.2g}" if found and found.verdict.failed else ""
+    return f"; the error would be {found.verdict.worst_error:.2g}" if found and found.verdict.failed else ""
 
 
 def _is_too_slow_to_load(lint: LintResult) -> bool:
-    """Whether the model has too many 16-bit nodes for ONNX Runtime, which casts around them in quadratic time."""
+    """Whether the model has so many 16-bit nodes that ONNX Runtime would take minutes to load it.
+
+    On the CPU it inserts Casts around them, which takes quadratic time.
+    """
     types = lint.typing.types
     halves = (node for node in lint.typing.program.nodes() if node.outputs and types.actual(node.outputs[0]) in HALVES)
     return sum(1 for _ in halves) > MOST_OPTIMIZED_NODES
@@ -142,13 +162,13 @@ class RepairVerifier:
         self.errors = validity_error_keys(lint.problems)
 
     @cached_property
-    def _prepared_original(self) -> checks.SerializedModel:
+    def _serialized_original(self) -> checks.SerializedModel:
         return checks.serialize_for_checks(self.model)
 
     @cached_property
     def _original_checker_errors(self) -> tuple[str | None, str | None]:
-        """What `onnx.checker` says of the original in its plain and in its full check; None for one that passes."""
-        return checks.run_onnx_checker(self._prepared_original)
+        """The errors that `onnx.checker` finds in the original, as (plain check, full check); None for a pass."""
+        return checks.run_onnx_checker(self._serialized_original)
 
     @cached_property
     def original_loads(self) -> bool:
@@ -158,7 +178,7 @@ class RepairVerifier:
         return (
             not any(self._original_checker_errors)
             if _is_too_slow_to_load(self.lint)
-            else checks.find_load_failure(self._prepared_original) is None
+            else checks.find_load_failure(self._serialized_original) is None
         )
 
     def verify(
@@ -170,7 +190,10 @@ class RepairVerifier:
         return self.check_validity(lint, meanwhile)
 
     def check_validity(self, lint: LintResult, meanwhile: Callable[[], object] | None = None) -> Verification:
-        """Have onnx check the model and ONNX Runtime load it. Neither may object more than to the original."""
+        """Verify a repaired model with `onnx.checker`, and by loading it in ONNX Runtime.
+
+        It fails if either finds a fault that the original did not have.
+        """
         after, is_clean = checks.serialize_for_checks(lint.model), not validity_error_keys(lint.problems)
         plain, full = checks.run_onnx_checker(after)
         if full and self._is_new_checker_error(plain, full, is_clean=is_clean):
@@ -180,52 +203,59 @@ class RepairVerifier:
         objection = full and (
             f"it refuses the original too, and now says: {full}" if is_clean else "other errors remain"
         )
-        verification = Verification(("lint",)).with_check("onnx.checker", objection)
+        verification = Verification(("lint",)).with_passed_or_skipped_check("onnx.checker", objection)
         if not is_clean and not self.original_loads:
-            return verification.with_check("onnxruntime", "other errors remain")
+            return verification.with_passed_or_skipped_check("onnxruntime", "other errors remain")
         if _is_too_slow_to_load(lint):
-            return verification.with_check("onnxruntime", "it takes minutes to load this many 16-bit nodes on the CPU")
+            return verification.with_passed_or_skipped_check(
+                "onnxruntime", "it takes minutes to load this many 16-bit nodes on the CPU"
+            )
         if (refusal := checks.find_load_failure(after, meanwhile=meanwhile)) is None:
             # A second load of a huge graph takes seconds, which only a model that worked before is worth.
             is_huge = sum(len(scope.nodes) for scope in lint.typing.program.scopes) > MOST_OPTIMIZED_NODES
             if is_huge and not self.original_loads:
-                return verification.with_check("onnxruntime")
+                return verification.with_passed_or_skipped_check("onnxruntime")
             return self._check_optimized_load(verification, after)
-        if self.original_loads and not self.is_ignorable_refusal(refusal):
+        if self.original_loads and not self.is_ignorable_load_failure(refusal):
             return Verification(failure=f"ONNX Runtime refuses the result: {refusal.detail}")
         # Both find a fault in the inference, such as a shape. Otherwise the runtime is at a limit of its own.
         if refusal.cause is FailureCause.REFUSED and full and not plain:
             failure = f"ONNX Runtime still refuses the model, for a fault that has to be mended first: {refusal.detail}"
             return Verification(failure=failure, is_whole_model=True)
-        return verification.with_check("onnxruntime", refusal.detail)._replace(refusal=refusal)
+        return verification.with_passed_or_skipped_check("onnxruntime", refusal.detail)._replace(refusal=refusal)
 
     def _check_optimized_load(self, verification: Verification, after: checks.SerializedModel) -> Verification:
         """Load the model with graph optimisation on, as users do: it breaks some valid graphs."""
         try:
             refusal = checks.find_load_failure(after, optimize=True)
         except checks.ValidityUnknownError:  # as for a graph so large that optimising it takes too long
-            return verification.with_check(
+            return verification.with_passed_or_skipped_check(
                 "onnxruntime", "it loads with graph optimisation off, and got no answer with it"
             )
         if refusal is None:
-            return verification.with_check("onnxruntime")
-        if self.original_loads and checks.find_load_failure(self._prepared_original, optimize=True) is None:
+            return verification.with_passed_or_skipped_check("onnxruntime")
+        if self.original_loads and checks.find_load_failure(self._serialized_original, optimize=True) is None:
             return Verification(
                 failure=f"ONNX Runtime's optimiser refuses the result: {refusal.detail}", only_when_optimized=True
             )
-        return verification.with_check("onnxruntime", f"it loads only with graph optimisation off: {refusal.detail}")
+        return verification.with_passed_or_skipped_check(
+            "onnxruntime", f"it loads only with graph optimisation off: {refusal.detail}"
+        )
 
-    def is_ignorable_refusal(self, refusal: RunFailure | None) -> bool:
-        """Whether a refusal can be ignored, since only the CPU lacks a kernel and the model is for other targets."""
+    def is_ignorable_load_failure(self, refusal: RunFailure | None) -> bool:
+        """Whether ONNX Runtime's failure to load or run the model can be ignored.
+
+        It can if the CPU merely lacks a kernel, and the model is meant for other targets.
+        """
         if refusal is None or not self._may_lack_kernels:
             return False
         # In a kernel's place it tries the op's function body, whose own ops may not take bfloat16.
         return refusal.cause is FailureCause.NO_KERNEL or "Type 'tensor(bfloat16)' of input parameter" in refusal.detail
 
     def _is_new_checker_error(self, plain: str | None, full: str, *, is_clean: bool) -> bool:
-        """Whether the repair caused the checker's complaint.
+        """Whether the repair is to blame for an error from `onnx.checker`.
 
-        One that an older complaint hid counts only if it is about types.
+        If the original failed the same check, its error may have hidden this one. Then only a type error counts.
         """
         was_plain, was_full = self._original_checker_errors
         is_about_types = is_clean and not plain and re.search(_TYPE_ERROR_PATTERN, full) is not None
@@ -239,7 +269,10 @@ class RepairVerifier:
         )
         if interface_of(lint.model) != interface_of(self.model) or not keeps_outputs:
             return "it would change the model's inputs or outputs"
-        before, after = _problems_of_model_itself(self.lint.problems), _problems_of_model_itself(lint.problems)
+        before, after = (
+            _problems_without_target_or_history(self.lint.problems),
+            _problems_without_target_or_history(lint.problems),
+        )
         if has_halved_quantization_loss(self.lint, lint):
             after = [problem for problem in after if problem.rule != "quantization-loss"]
         if any(problem.key in applied for problem in after):
@@ -250,9 +283,12 @@ class RepairVerifier:
             new = next(p for p in lint.problems if p.key in errors - self.errors)
             return f"it leads to {new.rule}: {new.diagnostic.message}"
         if includes_target_fix(applied):
-            is_better = count_target_troubles(lint) < count_target_troubles(self.lint)
+            is_better = count_refused_and_problem_nodes(lint) < count_refused_and_problem_nodes(self.lint)
             return None if is_better else "the targets have as much trouble afterwards"
-        if not self.errors and count_target_troubles(lint)[0] > count_target_troubles(self.lint)[0] == 0:
+        if (
+            not self.errors
+            and count_refused_and_problem_nodes(lint)[0] > count_refused_and_problem_nodes(self.lint)[0] == 0
+        ):
             return "a target would refuse the result"
         if len(errors) == len(self.errors) and len(after) >= len(before):
             return f"it leads to as many findings as it removes{_remaining_loss_note(lint)}"

@@ -18,7 +18,7 @@ _MAX_REMARK_COLUMN = 60  # remarks line up, unless that would take them far to t
 
 
 def name_shortener_for(finding: Finding) -> Callable[[str], str]:
-    """A function that shortens the names in a finding, unless the finding fits with them whole."""
+    """Return a function that shortens the long names in a finding's text, or keeps them if its lines fit."""
     steps, details = finding._details.steps, finding._details
     lines = [f"{finding.severity}[{finding.rule}]: {finding.message}", *map("".join, _format_steps(steps, str, None))]
     if max(map(len, lines)) <= WIDTH:
@@ -26,8 +26,11 @@ def name_shortener_for(finding: Finding) -> Callable[[str], str]:
     return make_name_shortener([details.place, finding.message, *(f"{step.name} {step.definition}" for step in steps)])
 
 
-def chain_lines(steps: tuple[TraceStep, ...], shorten: Callable[[str], str]) -> Iterator[tuple[str, str]]:
-    """The lines that lead from a finding's origin to its node, each as a pair of a step's code and its remark."""
+def trace_step_lines(steps: tuple[TraceStep, ...], shorten: Callable[[str], str]) -> Iterator[tuple[str, str]]:
+    """Format the values from where a fault begins to the node where it shows, one line for each value.
+
+    Each line is a pair of code, such as `y : float16 = Cast(x)`, and a remark.
+    """
     return _format_steps(steps, shorten, WIDTH)
 
 
@@ -42,7 +45,9 @@ def _format_steps(
     for name, type_, remark, step in zip(names, types, remarks, steps, strict=True):
         code = f"{name:{name_width}}" + (f" : {type_:{type_width}}" if type_ else "")
         room = width and max(width - len(code) - len(" = ") - len(remark), _LONGEST_NAME // 2)
-        codes.append(f"{code} = {_truncate_call(shorten(step.definition), room)}" if step.definition else code.rstrip())
+        codes.append(
+            f"{code} = {_truncate_call_arguments(shorten(step.definition), room)}" if step.definition else code.rstrip()
+        )
     aligned = min(max(map(len, codes), default=0), _MAX_REMARK_COLUMN)
     for code, remark, step in zip(codes, remarks, steps, strict=True):
         if step.skipped:
@@ -50,7 +55,7 @@ def _format_steps(
         yield (f"{code:{aligned}}", remark) if remark else (code, "")
 
 
-def _truncate_call(call: str, most: int | None) -> str:
+def _truncate_call_arguments(call: str, most: int | None) -> str:
     """Shorten the text of a call to `most` characters, by leaving out arguments from the last one backwards."""
     kept = text = sanitize_text(call)
     while most and len(text) > most and ", " in kept and call.endswith(")"):
@@ -60,5 +65,5 @@ def _truncate_call(call: str, most: int | None) -> str:
 
 
 def _escape_and_truncate(text: str, most: int | None) -> str:
-    """Escape a name and then cut it to length, since escapes lengthen it."""
+    """Escape a text for printing, then truncate it to `most` characters. Escaping is first, as it adds length."""
     return sanitize_text(sanitize_text(text), most) if most else sanitize_text(text)

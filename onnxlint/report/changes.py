@@ -19,7 +19,7 @@ _CHANGE_KIND_BY_LABEL = dict.fromkeys(_PRECISION_LABELS, "precision") | {"opsets
 
 
 class VersionSummary(NamedTuple):
-    """What the report shows of one version of a model."""
+    """One version of a model as the report shows it: its inputs, outputs and opsets, precision and file size."""
 
     interface: ModelInterface
     precision: dict[str, str]
@@ -28,7 +28,8 @@ class VersionSummary(NamedTuple):
     def to_json_dict(self) -> dict[str, Any]:
         """This version as a dict for the JSON report."""
         inputs, outputs = (
-            [_port_to_json_dict(each) for each in side] for side in (self.interface.inputs, self.interface.outputs)
+            [_input_or_output_to_json(each) for each in side]
+            for side in (self.interface.inputs, self.interface.outputs)
         )
         return {
             "inputs": inputs,
@@ -44,7 +45,7 @@ class VersionSummary(NamedTuple):
 
 
 class DifferenceRow(NamedTuple):
-    """One line in which two versions of a model differ."""
+    """One property in which two versions of a model differ: its label, and its text before and after."""
 
     label: str
     before: str
@@ -52,7 +53,7 @@ class DifferenceRow(NamedTuple):
 
 
 class OutputDrift(NamedTuple):
-    """How far the outputs have moved since the last version. The fields are the keys of `drift` in the JSON report."""
+    """How much a model's outputs differ from its previous version's. The fields are the JSON report's `drift`."""
 
     error: float | None  # None if it could not be measured
     reason: str | None  # why not
@@ -63,7 +64,7 @@ class OutputDrift(NamedTuple):
 
     @property
     def short_summary(self) -> str:
-        """A few words on how far the outputs have moved, for the table of models."""
+        """A few words on how much the outputs differ from the previous version's, for the table of models."""
         if self.error is None:
             return "outputs not compared"
         if math.isinf(self.error):
@@ -91,11 +92,11 @@ class VersionChanges(NamedTuple):
 
     @property
     def is_worth_reporting(self) -> bool:
-        """Whether the model is anything but unchanged under its old path, so that a reviewer should be told."""
+        """Whether a reviewer should be told of this model: it is new, changed or renamed, or was not compared."""
         return self.status != "unchanged" or self.former_path is not None
 
     @property
-    def against_label(self) -> str:
+    def compared_version_label(self) -> str:
         """A short name for the revision or the file that the model is compared with."""
         return short_revision_name(self.against)
 
@@ -105,8 +106,8 @@ class VersionChanges(NamedTuple):
         renamed = f"was {self.former_path}, and " if self.former_path else ""
         words = {"new": "is new since", "unchanged": "is unchanged since", "changed": "has changed since"}
         if self.status == "not-compared":
-            return f"{renamed}was not compared with {self.against_label}: {self.reason}"
-        return f"{renamed}{words[self.status]} {self.against_label}"
+            return f"{renamed}was not compared with {self.compared_version_label}: {self.reason}"
+        return f"{renamed}{words[self.status]} {self.compared_version_label}"
 
     @property
     def short_summary(self) -> str:
@@ -123,12 +124,12 @@ class VersionChanges(NamedTuple):
         if self.after is None:
             return []
         old, new = self.before.interface if self.before else None, self.after.interface
-        before, after = _label_and_version_texts(old) if old else {}, _label_and_version_texts(new)
+        before, after = _class_label_opset_ir_texts(old) if old else {}, _class_label_opset_ir_texts(new)
         if self.before:
             before, after = before | self.before.precision, after | self.after.precision
         return [
-            *_changed_port_rows("input", old.inputs if old else (), new.inputs),
-            *_changed_port_rows("output", old.outputs if old else (), new.outputs),
+            *_changed_input_output_rows("input", old.inputs if old else (), new.inputs),
+            *_changed_input_output_rows("output", old.outputs if old else (), new.outputs),
             *(
                 DifferenceRow(label, before.get(label, ""), text)
                 for label, text in after.items()
@@ -145,13 +146,13 @@ def summarize_changes(previous: PreviousVersion, lint: LintResult) -> VersionCha
     if previous.status in ("new", "changed"):
         after = _summarize_version(typing, file_size_with_data(typing.program.model))
     reason, former_path = (text and escape_invalid_utf8(text) for text in (previous.reason, previous.former_path))
-    drift = _summarize_drift(lint) if before and lint.options.measure else None
+    drift = _summarize_output_drift(lint) if before and lint.options.measure else None
     return VersionChanges(
         escape_invalid_utf8(previous.label), previous.status, reason, former_path, before, after, drift
     )
 
 
-def _summarize_drift(lint: LintResult) -> OutputDrift:
+def _summarize_output_drift(lint: LintResult) -> OutputDrift:
     if (drift := lint.evidence.drift) is None:
         return OutputDrift(None, "its errors have to be repaired first")
     if drift.failure:
@@ -167,7 +168,7 @@ def _summarize_version(typing: TypeCheckResult, size: int) -> VersionSummary:
     return VersionSummary(read_interface(typing), precision, size)
 
 
-def _port_to_json_dict(parameter: InterfacePort) -> dict[str, Any]:
+def _input_or_output_to_json(parameter: InterfacePort) -> dict[str, Any]:
     shape = parameter.shape and [
         dim if isinstance(dim, int) else escape_invalid_utf8(dim) or None for dim in parameter.shape
     ]
@@ -177,34 +178,36 @@ def _port_to_json_dict(parameter: InterfacePort) -> dict[str, Any]:
     }
 
 
-def _label_and_version_texts(interface: ModelInterface) -> dict[str, str]:
-    """An interface's class labels, opsets and IR version as text, by the label of their row."""
+def _class_label_opset_ir_texts(interface: ModelInterface) -> dict[str, str]:
+    """Return a model's class labels, opsets and IR version as text, keyed by their row's title in the report."""
     opsets = ", ".join(f"{domain} {number}" for domain, number in interface.opsets.items()) or "none"
     labels = format_class_labels(interface.labels, _MAX_ROWS)
     return {"class labels": labels, "opsets": opsets, "IR version": str(interface.ir_version)}
 
 
-def _changed_port_rows(
+def _changed_input_output_rows(
     side: str, old: Sequence[InterfacePort], new: Sequence[InterfacePort]
 ) -> Iterator[DifferenceRow]:
     paired = pair_old_and_new_ports(old, new)
     kept = [pair.new for pair in paired if pair.old and pair.new]
     is_shifted = side == "output" and len(kept) == len(old) and kept != list(new[: len(kept)])
     if is_shifted or kept != [each for each in new if each in kept]:
-        yield DifferenceRow(f"order of {side}s", _join_port_names(old), _join_port_names(new))
+        yield DifferenceRow(f"order of {side}s", _join_input_output_names(old), _join_input_output_names(new))
     changed = [
-        DifferenceRow(side, _format_port(before), _format_port(after)) for before, after in paired if before != after
+        DifferenceRow(side, _format_input_or_output(before), _format_input_or_output(after))
+        for before, after in paired
+        if before != after
     ]
     yield from changed[:_MAX_ROWS]
     if rest := len(changed[_MAX_ROWS:]):
         yield DifferenceRow(f"{side}s", "", f"{rest:,} more" + (", changed" if old else ""))
 
 
-def _join_port_names(parameters: Sequence[InterfacePort]) -> str:
+def _join_input_output_names(parameters: Sequence[InterfacePort]) -> str:
     return ", ".join(each.name for each in parameters)
 
 
-def _format_port(parameter: InterfacePort | None) -> str:
+def _format_input_or_output(parameter: InterfacePort | None) -> str:
     if parameter is None:
         return ""
     return f"{parameter.name}: {parameter.type_and_shape_text}{', with a default' if parameter.has_default else ''}"

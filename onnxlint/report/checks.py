@@ -19,15 +19,18 @@ if TYPE_CHECKING:
 _HAS_ERRORS_REASON = "its errors have to be repaired first"
 
 
-def check_statuses(
+def statuses_of_checks(
     lint: LintResult, selected: Collection[str], findings: Sequence["Finding"]
 ) -> tuple[CheckStatus, ...]:
-    """The status of each check of a model. `findings` are those that are reported, and not fixed."""
+    """Return whether each check of a model, such as `types` or `load`, passed, failed or was skipped.
+
+    `findings` are those that are reported and not fixed. Each fails the check that its rule belongs to.
+    """
     if not selected:
         return (CheckStatus("types", "skipped", "no rule is selected"),)
     first: dict[str, Finding] = {}
     for finding in findings:
-        first.setdefault(_check_name_for_rule(finding.rule, lint), finding)
+        first.setdefault(_name_of_check_failed_by_rule(finding.rule, lint), finding)
     if (
         lint.evidence.reference
         and lint.measurement
@@ -35,38 +38,38 @@ def check_statuses(
         and "rounding" in first
     ):
         first.setdefault("reference", first["rounding"])
-    outcomes = {check.name: check for check in _statuses_without_findings(lint, selected, has_findings=bool(findings))}
+    outcomes = {check.name: check for check in _statuses_if_no_findings(lint, selected, has_findings=bool(findings))}
     failures = {
         name: CheckStatus(name, "failed", f"{each.rule}: {each.message}") for name, each in first.items() if name
     }
     return tuple((outcomes | failures).values())
 
 
-def _check_name_for_rule(rule: str, lint: LintResult) -> str:
+def _name_of_check_failed_by_rule(rule: str, lint: LintResult) -> str:
     is_measured_saturation = rule == "int8-saturation" and lint.measurement is not None
     return "rounding" if is_measured_saturation else RULES[rule].check_name
 
 
-def _statuses_without_findings(
+def _statuses_if_no_findings(
     lint: LintResult, selected: Collection[str], *, has_findings: bool
 ) -> Iterator[CheckStatus]:
-    """The status that each check has if none of its findings is reported."""
+    """Yield each check's status, passed or skipped, as it stands unless a reported finding fails that check."""
     static = (RULES[rule].check_name for rule in RULES if rule in selected)
     for name in dict.fromkeys(static):
         if name in ("types", "precision", "target"):
-            yield _target_check_status(lint) if name == "target" else CheckStatus(name, "passed")
+            yield _status_of_target_check(lint) if name == "target" else CheckStatus(name, "passed")
     if not RUNTIME_RULES.isdisjoint(selected):
-        yield _load_check_status(lint)
+        yield _status_of_load_check(lint)
     if lint.options.measure and not RUN_RULES.isdisjoint(selected):
-        yield _run_check_status(lint, has_findings)
-    yield from _measured_check_statuses(lint, selected, has_findings)
+        yield _status_of_run_check(lint, has_findings)
+    yield from _statuses_of_accuracy_checks(lint, selected, has_findings)
     if lint.options.measure and lint.options.measure.provider:
-        yield _provider_check_status(lint, has_findings)
+        yield _status_of_provider_check(lint, has_findings)
     if lint.evidence.previous:
-        yield _last_version_check_status(lint)
+        yield _status_of_last_version_check(lint)
 
 
-def _target_check_status(lint: LintResult) -> CheckStatus:
+def _status_of_target_check(lint: LintResult) -> CheckStatus:
     if lint.options.versioned_targets:
         from onnxlint.analysis.targets.versions import version_limits_of_target
 
@@ -79,7 +82,7 @@ def _target_check_status(lint: LintResult) -> CheckStatus:
     return CheckStatus("target", "passed")
 
 
-def _run_check_status(lint: LintResult, has_findings: bool) -> CheckStatus:
+def _status_of_run_check(lint: LintResult, has_findings: bool) -> CheckStatus:
     from onnxlint.runtime.failures import FailureCause
 
     if (run := lint.evidence.run) is None:
@@ -94,14 +97,16 @@ def _run_check_status(lint: LintResult, has_findings: bool) -> CheckStatus:
     return CheckStatus("run", "passed", f"{'; '.join(stuck)}, which may be meant" if stuck else None)
 
 
-def _load_check_status(lint: LintResult) -> CheckStatus:
+def _status_of_load_check(lint: LintResult) -> CheckStatus:
     if not lint.evidence.was_loaded:
         return CheckStatus("load", "skipped", _HAS_ERRORS_REASON)
     refusal = lint.evidence.refusal
     return CheckStatus("load", "skipped", str(refusal.failure)) if refusal else CheckStatus("load", "passed")
 
 
-def _measured_check_statuses(lint: LintResult, selected: Collection[str], has_findings: bool) -> Iterator[CheckStatus]:
+def _statuses_of_accuracy_checks(
+    lint: LintResult, selected: Collection[str], has_findings: bool
+) -> Iterator[CheckStatus]:
     program, measurement = lint.typing.program, lint.measurement
     is_16_bit = computes_in_16_bits(program, lint.typing.types)
     if lint.options.measure is None:
@@ -128,7 +133,7 @@ def _measured_check_statuses(lint: LintResult, selected: Collection[str], has_fi
             yield CheckStatus(name, "passed")
 
 
-def _provider_check_status(lint: LintResult, has_findings: bool) -> CheckStatus:
+def _status_of_provider_check(lint: LintResult, has_findings: bool) -> CheckStatus:
     if (run := lint.evidence.provider) is None:
         return CheckStatus("provider", "skipped", _HAS_ERRORS_REASON, SkipReason.HAS_ERRORS)
     if run.not_run:
@@ -139,7 +144,7 @@ def _provider_check_status(lint: LintResult, has_findings: bool) -> CheckStatus:
     return CheckStatus("provider", "passed", run.describe(lint.measurement.error if lint.measurement else None))
 
 
-def _last_version_check_status(lint: LintResult) -> CheckStatus:
+def _status_of_last_version_check(lint: LintResult) -> CheckStatus:
     previous, drift = lint.evidence.previous, lint.evidence.drift
     assert previous
     if previous.status in ("new", "not-compared"):

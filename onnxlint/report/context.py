@@ -21,24 +21,27 @@ from onnxlint.rules.lint import Problem, ProblemKey
 _MAX_DIMS = 8
 
 
-class FaultContext(NamedTuple):
-    """The producer and readers of a fault's origin, by which a baseline tells it from a new fault of the same name."""
+class OriginNeighbors(NamedTuple):
+    """What produces the value where a fault begins, and which ops read it.
+
+    A baseline stores this, to tell an accepted fault from a new one at a value that has the same name.
+    """
 
     source: str = ""  # what makes the origin
     readers: tuple[str, ...] = ()  # the ops that read it
 
-    def is_same_fault_as(self, other: FaultContext) -> bool:
-        """Whether two contexts are of the same fault. A value may gain or lose readers, as long as one stays."""
+    def is_same_fault_as(self, other: OriginNeighbors) -> bool:
+        """Whether both describe one fault: the producer is the same, and the reading ops are equal or overlap."""
         shares_a_reader = self.readers == other.readers or not set(self.readers).isdisjoint(other.readers)
         return self.source == other.source and shares_a_reader
 
 
-def fault_context_of(problem: Problem, model: Model) -> FaultContext:
-    """Describe the producer and the readers of a problem's origin, for a baseline."""
+def origin_neighbors_of(problem: Problem, model: Model) -> OriginNeighbors:
+    """Return what produces and what reads the value where a problem begins, so that a baseline recognises it."""
     origin, node = problem.diagnostic.origin, problem.diagnostic.node
     if origin is None:
-        return FaultContext(readers=(node.op,) if node else ())
-    return FaultContext(_describe_producer(origin, model), tuple(sorted({reader.op for reader, _ in origin.uses})))
+        return OriginNeighbors(readers=(node.op,) if node else ())
+    return OriginNeighbors(_describe_producer(origin, model), tuple(sorted({reader.op for reader, _ in origin.uses})))
 
 
 def _describe_producer(value: Value, model: Model) -> str:
@@ -48,9 +51,9 @@ def _describe_producer(value: Value, model: Model) -> str:
 
 
 def _describe_constant(tensor: TensorProto, model: Model) -> str:
-    """A tensor's type and shape, and its number if it holds only one.
+    """Return a tensor's type and shape as text, with its value if it has only one element.
 
-    The numbers of weights are left out, since they change with each training.
+    Larger tensors' values are left out, since weights change with each training.
     """
     kind = f"{NAMES.get(tensor.data_type, tensor.data_type)}{tensor.dims[:_MAX_DIMS]}"
     is_lone = tensors.element_count(tensor) == 1 and tensor.data_location != TensorProto.EXTERNAL
@@ -64,5 +67,5 @@ def fingerprint(problem: Problem) -> str:
 
 
 def fingerprint_of_key(key: ProblemKey) -> str:
-    """The fingerprint of a problem's key."""
+    """Hash a problem's key (its rule, origin name and so on) into the 20 hex digits that identify it."""
     return hashlib.sha256("\0".join(key).encode("utf-8", "surrogateescape")).hexdigest()[:20]

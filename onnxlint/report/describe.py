@@ -3,7 +3,7 @@
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.repair.safety import FixSafety
 from onnxlint.repair.summary import summarize_fix
-from onnxlint.report.context import fault_context_of, fingerprint
+from onnxlint.report.context import fingerprint, origin_neighbors_of
 from onnxlint.report.finding import Finding, FindingDetails
 from onnxlint.report.text import escape_invalid_utf8
 from onnxlint.report.trace import trace_from_origin
@@ -11,14 +11,14 @@ from onnxlint.rules.lint import Problem
 
 
 def finding_from_problem(problem: Problem, typing: TypeCheckResult, safety: FixSafety) -> Finding:
-    """Make the finding for a problem, with its fix's summary and safety."""
+    """Convert a problem, which refers into the graph, to a `Finding`, which is plain data for the reports."""
     diagnostic, fixes = problem.diagnostic, problem.fixes
     node, unsafe = diagnostic.node, safety.why_unsafe(problem)
     notes, no_fix = (
         tuple(map(escape_invalid_utf8, problem.notes)),
         problem.no_fix and escape_invalid_utf8(problem.no_fix),
     )
-    context = fault_context_of(problem, typing.program.model)
+    context = origin_neighbors_of(problem, typing.program.model)
     return Finding(
         rule=problem.rule,
         severity=problem.severity,

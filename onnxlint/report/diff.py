@@ -25,7 +25,10 @@ def unified_diff(path: str, before: list[str], after: list[str]) -> str:
 
 
 class _FastLineMatcher(difflib.SequenceMatcher[str]):
-    """A quicker matcher of lines: difflib is quadratic, so it is only given what lies between unique lines."""
+    """A faster `SequenceMatcher` for lines, which first matches the lines that are unique on both sides.
+
+    difflib's quadratic search then runs only on the gaps between them.
+    """
 
     def __init__(self, before: list[str], after: list[str]) -> None:
         super().__init__(None, before, after)
@@ -42,7 +45,9 @@ class _FastLineMatcher(difflib.SequenceMatcher[str]):
 
     def _unmerged_matching_blocks(self) -> Iterator[tuple[int, int, int]]:
         end = len(self.before), len(self.after)
-        for (i, j), (next_i, next_j) in pairwise([(-1, -1), *_unique_common_lines(self.before, self.after), end]):
+        for (i, j), (next_i, next_j) in pairwise(
+            [(-1, -1), *_longest_unique_line_matches(self.before, self.after), end]
+        ):
             if next_i > i + 1 and next_j > j + 1:
                 between = difflib.SequenceMatcher(None, self.before[i + 1 : next_i], self.after[j + 1 : next_j])
                 yield from ((i + 1 + a, j + 1 + b, size) for a, b, size in between.get_matching_blocks() if size)
@@ -50,8 +55,11 @@ class _FastLineMatcher(difflib.SequenceMatcher[str]):
                 yield next_i, next_j, 1
 
 
-def _unique_common_lines(before: list[str], after: list[str]) -> list[tuple[int, int]]:
-    """The index pairs of the longest sequence of lines that occur exactly once on each side, in the same order."""
+def _longest_unique_line_matches(before: list[str], after: list[str]) -> list[tuple[int, int]]:
+    """Match the lines that occur exactly once in both lists, and return their (before, after) index pairs.
+
+    Only the longest sequence of matches that has the same order in both lists is kept.
+    """
     old_counts, new_counts = Counter(before), Counter(after)
     places = {line: j for j, line in enumerate(after) if new_counts[line] == 1}
     ends: list[tuple[int, int]] = []  # the last pair of the best run of each length

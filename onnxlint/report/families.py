@@ -23,8 +23,11 @@ _RULES_WITH_SHARED_CAUSE = frozenset(
 _MAX_NAMED_MODELS = 12
 
 
-class SharedCause(NamedTuple):
-    """The findings of one cause in one model, with those of the same cause in its source or variants."""
+class FindingsOfOneCause(NamedTuple):
+    """One model's findings that have one cause, with the findings of that cause in related models.
+
+    Related models are a source model and those derived from it, such as its fp16 and int8 copies.
+    """
 
     file: FileReport
     group: FindingGroup
@@ -35,8 +38,8 @@ class SharedCause(NamedTuple):
         """The models in which this cause has findings."""
         return [self.file.path, *(file.path for file, _ in self.relatives)]
 
-    def other_model_lines(self) -> list[tuple[str, str]]:
-        """The labelled lines that name the other models with this cause, and their advice where it differs."""
+    def lines_naming_other_models(self) -> list[tuple[str, str]]:
+        """Return (label, text) pairs that name the related models with this cause, and any advice that differs."""
         by_advice: dict[str | None, list[str]] = {}
         for file, group in self.relatives:
             advice = group.first._details.no_fix
@@ -47,31 +50,35 @@ class SharedCause(NamedTuple):
         ]
 
 
-def group_by_shared_cause(files: Sequence[FileReport]) -> list[SharedCause]:
-    """Group the findings by cause, in the order of the files. A cause that a source and its variants share is one
-    group.
+def group_findings_across_models(files: Sequence[FileReport]) -> list[FindingsOfOneCause]:
+    """Group the findings of all files by cause, in the order of the files.
+
+    A cause shared by a model and those derived from it, such as its fp16 copy, is one group.
     """
-    heads, told = _root_source_by_path(files), dict[object, SharedCause]()
+    heads, told = _original_model_by_path(files), dict[object, FindingsOfOneCause]()
     for file in files:
         for group in group_findings(file.findings):
-            key = heads[file.path], _cross_model_key(group)
+            key = heads[file.path], _cross_model_grouping_key(group)
             if key[1] and key in told and told[key].file is not file:
                 told[key].relatives.append((file, group))
             else:
-                told[key if key[1] and key not in told else object()] = SharedCause(file, group, [])
+                told[key if key[1] and key not in told else object()] = FindingsOfOneCause(file, group, [])
     return list(told.values())
 
 
-def _cross_model_key(group: FindingGroup) -> object:
-    """A key that is equal for the findings that one change causes in several models; None for rules that share none."""
+def _cross_model_grouping_key(group: FindingGroup) -> object:
+    """Return a key that is equal for findings which one change causes in several related models.
+
+    None if the rule's findings are never merged across models.
+    """
     rule = group.first.rule
     if rule in _RULES_WITH_SHARED_MESSAGE:
         return rule, *(re.sub(r"\bb?float\d+\[", "float[", finding.message) for finding in group.findings)
     return rule if rule in _RULES_WITH_SHARED_CAUSE else None
 
 
-def _root_source_by_path(files: Sequence[FileReport]) -> dict[str, str]:
-    """Map each model's path to the first source in its chain of sources, or to itself if it has none."""
+def _original_model_by_path(files: Sequence[FileReport]) -> dict[str, str]:
+    """Map each model's path to the original that it was derived from, in any number of steps, or to itself."""
     sources = {os.path.abspath(file.path): os.path.abspath(file.source) for file in files if file.source}
     heads = {}
     for file in files:
@@ -82,17 +89,20 @@ def _root_source_by_path(files: Sequence[FileReport]) -> dict[str, str]:
     return heads
 
 
-class SharedChanges(NamedTuple):
-    """Rows in which some models differ from their last version, under a title that names those models."""
+class SharedDifferenceRows(NamedTuple):
+    """Before-and-after rows that several related models have in common, with a title that names those models."""
 
     title: str
     rows: list[DifferenceRow]
     is_new: bool
 
 
-def group_shared_changes(files: Sequence[FileReport]) -> Iterator[SharedChanges]:
-    """Group the changed rows so that one which a source and its variants share is shown once, under all their names."""
-    heads, owners = _root_source_by_path(files), dict[tuple[str, bool, "DifferenceRow"], list[str]]()
+def group_rows_shared_by_models(files: Sequence[FileReport]) -> Iterator[SharedDifferenceRows]:
+    """Group the models' before-and-after rows, so that a row which related models share is shown only once.
+
+    Related models are a source model and those derived from it. Each group's title names its models.
+    """
+    heads, owners = _original_model_by_path(files), dict[tuple[str, bool, "DifferenceRow"], list[str]]()
     for file in files:
         if file.changes:
             for row in dict.fromkeys(file.changes.difference_rows()):
@@ -100,4 +110,4 @@ def group_shared_changes(files: Sequence[FileReport]) -> Iterator[SharedChanges]
     blocks: dict[tuple[tuple[str, ...], bool], list[DifferenceRow]] = {}
     for (_, is_new, row), paths in owners.items():
         blocks.setdefault((tuple(paths), is_new), []).append(row)
-    return (SharedChanges(join_first_few(paths), rows, is_new) for (paths, is_new), rows in blocks.items())
+    return (SharedDifferenceRows(join_first_few(paths), rows, is_new) for (paths, is_new), rows in blocks.items())

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from onnxlint.report.context import FaultContext
+from onnxlint.report.context import OriginNeighbors
 
 
 class TraceStep(NamedTuple):
-    """One value on the way from a finding's origin to its node, or an operand of that node."""
+    """One value shown in a finding's trace, which leads from where the fault begins to the node where it shows.
+
+    The other operands of that node are steps too.
+    """
 
     name: str
     type: str  # empty at the collision, whose result has no sure type
@@ -29,7 +32,7 @@ class FindingDetails(NamedTuple):
     notes: tuple[str, ...] = ()  # the public ones, without `no_fix`
     no_fix: str | None = None
     dropped: str | None = None  # why verification rejected the fix
-    context: FaultContext = FaultContext()  # for the baseline
+    context: OriginNeighbors = OriginNeighbors()  # for the baseline
     cause: str = ""  # see `Diagnostic`
     cost: int = 0
     change: tuple[str, str] | None = None

@@ -81,7 +81,7 @@ class _GraphFormatter:
         declared = {entry.name: dtypes.type_proto_to_string(entry.type) for entry in graph.value_info}
         yield from (f"{indent}input {_format_value_info(value)}" for value in graph.input)
         for tensor in graph.initializer:
-            stale = _stale_declaration_remark(declared.get(tensor.name), dtypes.NAMES.get(tensor.data_type))
+            stale = _declared_type_mismatch_note(declared.get(tensor.name), dtypes.NAMES.get(tensor.data_type))
             yield f"{indent}initializer {text(tensor.name)}: {self._format_tensor(tensor)}{stale}"
         for sparse in graph.sparse_initializer:
             yield f"{indent}sparse initializer {text(sparse.values.name)}: {self._format_tensor(sparse.values)}"
@@ -103,7 +103,7 @@ class _GraphFormatter:
             value = scope.values.get(text(name)) if scope else None
             type_ = self.types.actual(value) if value else None
             results.append(
-                text(name) + (f": {type_}" if type_ else "") + _stale_declaration_remark(declared.get(name), type_)
+                text(name) + (f": {type_}" if type_ else "") + _declared_type_mismatch_note(declared.get(name), type_)
             )
         graphs = [(text(a.name), g) for a in node.attribute for g in subgraphs(a)]
         attributes = sorted(self._format_attribute(a) for a in node.attribute if not a.HasField("g") and not a.graphs)
@@ -154,7 +154,7 @@ class _GraphFormatter:
         return f"{head} crc {checksum:08x}"
 
 
-def _stale_declaration_remark(declared: str | None, actual: str | None) -> str:
+def _declared_type_mismatch_note(declared: str | None, actual: str | None) -> str:
     return f" (declared {declared})" if declared and declared != actual else ""
 
 

@@ -31,7 +31,7 @@ class FindingGroup(NamedTuple):
 
     @property
     def has_own_headline(self) -> bool:
-        """Whether the group has a message of its own, of which the first finding's is an example."""
+        """Whether the headline is a general message for several findings, and not just the first one's message."""
         return len(self.findings) > 1 and self.first._details.cause not in ("", self.first.message)
 
     @property
@@ -51,13 +51,11 @@ class FindingGroup(NamedTuple):
         return f"{rest:,} more; `--output-format concise` lists them all" if rest > 0 else None
 
     def explanation_lines(self, shorten: Callable[[str], str]) -> list[tuple[str, str]]:
-        """The pairs of label and text that explain the first finding: its message if that is not the headline, and its
-        advice.
-        """
+        """Return (label, text) pairs for the first finding: its message, unless that is the headline, and advice."""
         example = [("here", shorten(self.first.message))] if self.has_own_headline else []
         return example + advice_lines(self.first, shorten)
 
-    def other_place_lines(self) -> list[tuple[str, str]]:
+    def other_location_lines(self) -> list[tuple[str, str]]:
         """The pairs of label and text that say where the group's other findings are."""
         return [
             ("also", place)
@@ -75,7 +73,10 @@ def _describe_finding_location(finding: Finding) -> str:
 
 
 def group_findings(findings: Iterable[Finding]) -> list[FindingGroup]:
-    """Group a model's findings by cause: in the order of the graph, and then those with a cost, the worst first."""
+    """Group a model's findings by cause.
+
+    Groups keep the order of the graph. Those that a rule has ranked by a `cost` come last, the worst first.
+    """
     alike: dict[object, list[Finding]] = {}
     for finding in findings:
         alike.setdefault(_grouping_key(finding), []).append(finding)
@@ -84,7 +85,10 @@ def group_findings(findings: Iterable[Finding]) -> list[FindingGroup]:
 
 
 def _grouping_key(finding: Finding) -> object:
-    """The key that findings must share to form one group, since the first one's level and fix are shown for all."""
+    """Return the key that findings must share to form one group: their rule, severity, fix status and cause.
+
+    Severity and fix are part of it, since the report shows only the first finding's for the whole group.
+    """
     details = finding._details
     cause = details.cause or re.sub(_NAMES_AND_NUMBERS_PATTERN, "", finding.message)
     return finding.rule, finding.severity, finding.fixed, finding.fix, details.dropped is None, cause

@@ -19,7 +19,7 @@ _NON_JSON_FIELDS = ("points", "remarks", "errors", "limit")
 
 
 class PlotPoint(NamedTuple):
-    """One float value of the graph with its peak, as a point of the plot."""
+    """One point of the plot: a float tensor of the graph, and the largest magnitude that it reached in a run."""
 
     name: str
     type: str
@@ -29,7 +29,7 @@ class PlotPoint(NamedTuple):
 
 
 class MeasurementReport(NamedTuple):
-    """A model's measurement as plain data for the reports."""
+    """The output errors found by running a model, with the inputs and tolerance used, as plain data."""
 
     inputs: tuple[str, ...]
     generated: bool
@@ -71,8 +71,8 @@ def summarize_measurements(
         tolerance=measurement.tolerance,
         error_before=measurement.error,
         error_after=again.error if again and not again.failure else None,
-        block_list=tuple(map(escape_invalid_utf8, _node_block_list(before, after))),
-        points=_downsample_points(_plot_points(before)),
+        block_list=tuple(map(escape_invalid_utf8, _names_for_node_block_list(before, after))),
+        points=_downsample_points(_build_peak_plot_points(before)),
         excuses=tuple(map(str, (again or measurement).verdict.excuses)),
         error_before_excuses=(again or measurement).verdict.raw_error,
         completed=tuple(map(escape_invalid_utf8, measurement.completed)),
@@ -80,23 +80,27 @@ def summarize_measurements(
         errors=errors,
         limit=None if last.error > tolerance and not last.failed else tolerance,
         quantization=_quantization_json_dict(again or measurement),
-        provider=_provider_json_dict(now),
+        provider=_provider_run_json_dict(now),
         remarks=tuple(
             map(
                 escape_invalid_utf8,
-                (*_measurement_remarks(now), *_saturation_fixed_remarks(measurement, again), *_provider_remarks(now)),
+                (
+                    *_measurement_remarks(now),
+                    *_saturation_fixed_remarks(measurement, again),
+                    *_provider_run_remarks(now),
+                ),
             )
         ),
     )
 
 
-def _provider_json_dict(lint: LintResult) -> dict[str, str | float] | None:
+def _provider_run_json_dict(lint: LintResult) -> dict[str, str | float] | None:
     if (run := lint.evidence.provider) is None or run.not_run or run.refusal:
         return None
     return {"name": run.provider, "error": run.verdict.error, "nodes_taken": run.nodes_taken, "nodes": run.nodes}
 
 
-def _provider_remarks(lint: LintResult) -> Iterator[str]:
+def _provider_run_remarks(lint: LintResult) -> Iterator[str]:
     run = lint.evidence.provider
     if run and run.not_run:
         yield f"it was not judged on {run.provider}, as {run.not_run}"
@@ -105,7 +109,10 @@ def _provider_remarks(lint: LintResult) -> Iterator[str]:
 
 
 def _worst_verdict_and_tolerance(measurement: Measurement) -> tuple[Verdict, float]:
-    """The worse of the verdicts on 16 bits and on quantisation, with its tolerance. One that fails counts as worse."""
+    """Return the worse of two output comparisons, for 16-bit rounding and for quantisation, and its tolerance.
+
+    A comparison that failed is worse than one that passed; otherwise the larger error is.
+    """
     found = measurement.quantization
     verdicts = [(measurement.verdict, measurement.tolerance), *([(found.verdict, found.tolerance)] if found else [])]
     return max(verdicts, key=lambda each: (each[0].failed, each[0].error))
@@ -135,34 +142,42 @@ def _quantization_remarks(found: QuantizationResult) -> Iterator[str]:
 
 
 def _saturation_fixed_remarks(before: Measurement, after: Measurement | None) -> Iterator[str]:
-    """A remark if a fix has ended int8 saturation, which the two errors alone would not show."""
+    """Yield a remark if a fix has ended int8 saturation on x86 CPUs without VNNI.
+
+    The errors before and after the fix would not show that by themselves.
+    """
     old, new = before.quantization, after and after.quantization
     if old and old.saturated and new and not new.saturated:
         error = format_percent(old.saturated.error)
         yield f"on x86 without VNNI the error was {error}, and is now the same as elsewhere"
 
 
-def _node_block_list(before: LintResult, after: LintResult | None) -> list[str]:
-    """The names for a converter's `node_block_list`: the nodes that a fix has widened, or else those that it would."""
+def _names_for_node_block_list(before: LintResult, after: LintResult | None) -> list[str]:
+    """Return the node names to give an fp16 converter as `node_block_list`, so that it keeps them in float32.
+
+    They are the nodes that a fix has changed to float32, or without a fix, those that it would change.
+    """
     from onnxlint.evaluate.result import converter_block_list
 
     assert before.measurement
     remedy = before.measurement.remedy
     nodes = remedy.nodes if remedy else []
     if after:
-        wide = {node.name for node in after.typing.program.nodes() if not _has_16_bit_result(after, node)}
+        wide = {node.name for node in after.typing.program.nodes() if not _computes_16_bit_output(after, node)}
         nodes = [
-            node for node in before.typing.program.nodes() if _has_16_bit_result(before, node) and node.name in wide
+            node
+            for node in before.typing.program.nodes()
+            if _computes_16_bit_output(before, node) and node.name in wide
         ]
     return converter_block_list(nodes, before.typing.types)
 
 
-def _has_16_bit_result(lint: LintResult, node: Node) -> bool:
+def _computes_16_bit_output(lint: LintResult, node: Node) -> bool:
     return not node.constant_type and any(lint.typing.types.actual(value) in HALVES for value in node.outputs)
 
 
 def _measurement_remarks(lint: LintResult) -> Iterator[str]:
-    """Remarks on what the error alone does not show, such as a bad slice or a value that is near overflow."""
+    """Yield remarks on what the overall error hides, such as one wrong part of an output, or a near overflow."""
     measurement = lint.measurement
     assert measurement
     verdict = measurement.verdict
@@ -186,8 +201,8 @@ def _measurement_remarks(lint: LintResult) -> Iterator[str]:
         yield f"`{value.name}` reaches {measurement.peaks[value]:,.0f}, {limit}, so other inputs may overflow"
 
 
-def _plot_points(lint: LintResult) -> list[PlotPoint]:
-    measurement, order = lint.measurement, lint.typing.program.topological_positions
+def _build_peak_plot_points(lint: LintResult) -> list[PlotPoint]:
+    measurement, order = lint.measurement, lint.typing.program.position_by_value
     assert measurement
     wide = set(measurement.remedy.nodes) if measurement.remedy else set()
     origins = {origin.value for origin in measurement.origins}
@@ -201,7 +216,10 @@ def _plot_points(lint: LintResult) -> list[PlotPoint]:
 
 
 def _downsample_points(points: list[PlotPoint]) -> tuple[PlotPoint, ...]:
-    """Reduce the points for the plot. Of each run of neighbours, keep an origin, or else the highest peak."""
+    """Thin out the points to at most `MAX_PLOT_POINTS`, by keeping one of each group of neighbours.
+
+    The one kept is a value where a finding begins, or else the one with the largest magnitude.
+    """
     step = max(-(-len(points) // MAX_PLOT_POINTS), 1)
     groups = (points[start : start + step] for start in range(0, len(points), step))
     return tuple(max(group, key=lambda point: (point.is_origin, point.peak)) for group in groups)

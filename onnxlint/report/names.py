@@ -24,7 +24,7 @@ def make_name_shortener(texts: Iterable[str]) -> Callable[[str], str]:
 
 
 def _path_prefixes(name: str) -> list[str]:
-    """The starts of a name that end before a separator. A dot before a digit is none, as in `layers.0`."""
+    """Return the prefixes of a name that end before a `/` or a `.`. A dot as in `layers.0` does not split it."""
     return [name[: match.start()] for match in re.finditer(r"/|\.(?!\d)", name) if match.start() > len(_ELLIPSIS)]
 
 

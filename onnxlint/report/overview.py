@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from onnxlint.analysis.facts.precision import LayerPrecisions, TooWideLayerGroup, has_kept_wide_note
+from onnxlint.analysis.facts.precision import LayerPrecisions, TooWideLayerGroup, is_marked_as_widened_on_purpose
 from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
-from onnxlint.analysis.facts.quantized.products import QuantizedProduct, find_quantized_products
+from onnxlint.analysis.facts.quantized.products import QuantizedWeightOp, find_quantized_weight_ops
 from onnxlint.analysis.facts.quantized.quantizers import Quantizer
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.ir.graph import Program, Value
@@ -20,9 +20,10 @@ _MAX_REGIONS = 5
 
 
 def precision_overview(typing: TypeCheckResult, expected: str | None = None) -> tuple[tuple[str, str], ...]:
-    """The lines of `--summary`: the types of a model's inputs, outputs, heavy ops and weights.
+    """Return the (label, text) lines of `--summary`: the types of inputs, outputs, weights and heavy ops.
 
-    Unless a type is expected, a region is wide if other heavy ops compute in a narrower float.
+    Heavy ops are MatMul, Conv and the like. The "wide" lines list those that compute in more bits than the `expected`
+    float type, or without one, than the model's narrowest heavy op.
     """
     program = typing.program
     precision = LayerPrecisions(program, typing.facts)
@@ -33,9 +34,9 @@ def precision_overview(typing: TypeCheckResult, expected: str | None = None) -> 
         ("outputs", _describe_values_by_type(typing, program.main.exit.inputs)),
         ("heavy ops", heavy_ops or "none"),
         *(("quantised", line) for line in quantization_scheme_lines(typing)),
-        ("weights", _describe_weight_sizes(program)),
+        ("weights", _describe_weight_bytes_by_type(program)),
         ("Casts", f"{len(program.nodes_with_op(*traits.CASTS)):,}"),
-        *(("wide", line) for line in _wide_region_lines(precision, expected)),
+        *(("wide", line) for line in _too_wide_layer_group_lines(precision, expected)),
     )
 
 
@@ -52,7 +53,7 @@ def _abbreviate_name_list(names: list[str]) -> str:
     return ", ".join(sanitize_text(name, _LONGEST_NAME) for name in shown) + rest
 
 
-def _describe_weight_sizes(program: Program) -> str:
+def _describe_weight_bytes_by_type(program: Program) -> str:
     sizes: Counter[str] = Counter()
     # A function's constant is listed for each call, and stored once.
     for tensor in {id(tensor): tensor for tensor, _, _ in program.stored_tensors}.values():
@@ -60,46 +61,46 @@ def _describe_weight_sizes(program: Program) -> str:
     return ", ".join(f"{format_byte_size(size)} of {type_}" for type_, size in sizes.most_common() if size) or "none"
 
 
-def _wide_region_lines(precision: LayerPrecisions, expected: str | None) -> Iterator[str]:
-    narrowest = precision.narrowest_float()
+def _too_wide_layer_group_lines(precision: LayerPrecisions, expected: str | None) -> Iterator[str]:
+    narrowest = precision.narrowest_float_type()
     wide = precision.layers_wider_than(expected if expected in FLOATS else narrowest) if narrowest else []
     if len(wide) == len(precision.layers):
         return  # the line of heavy ops says it all
     regions = precision.group_layers_by_type_origin(wide)
-    yield from map(_describe_wide_region, regions[:_MAX_REGIONS])
+    yield from map(_describe_too_wide_layers, regions[:_MAX_REGIONS])
     if rest := regions[_MAX_REGIONS:]:
         layers = sum(len(region.layers) for region in rest)
         yield f"{count_with_noun(layers, 'heavy op')} in {count_with_noun(len(rest), 'more region')}"
 
 
-def _describe_wide_region(region: TooWideLayerGroup) -> str:
-    by_whom = ", kept wide by onnxlint" if all(map(has_kept_wide_note, region.layers)) else ""
+def _describe_too_wide_layers(region: TooWideLayerGroup) -> str:
+    by_whom = ", kept wide by onnxlint" if all(map(is_marked_as_widened_on_purpose, region.layers)) else ""
     return f"{count_with_noun(len(region.layers), 'heavy op')} in {region.type} from `{region.origin.name}`{by_whom}"
 
 
 def quantization_scheme_lines(typing: TypeCheckResult) -> Iterator[str]:
-    """One line for each way in which heavy ops are quantised, the commonest first."""
-    parameters = typing.facts.quant_parameters
+    """One line for each quantisation scheme that the MatMuls, Convs and the like use, the commonest first."""
+    parameters = typing.facts.quant_parameter_reader
     counts = Counter(
-        _describe_quantization_scheme(product, parameters) for product in find_quantized_products(typing.program)
+        _describe_quantization_scheme(product, parameters) for product in find_quantized_weight_ops(typing.program)
     )
     return (f"{count_with_noun(count, 'heavy op')} {scheme}" for scheme, count in counts.most_common())
 
 
-def _describe_quantization_scheme(product: QuantizedProduct, parameters: QuantParameterReader) -> str:
+def _describe_quantization_scheme(product: QuantizedWeightOp, parameters: QuantParameterReader) -> str:
     node, weights, data = product.node, product.weights, product.data
     type_ = (
         f"{node.int_attribute('bits', 4)}-bit"
         if node.op == "MatMulNBits"
-        else parameters.type_of(weights.integer_value)
+        else parameters.type_of(weights.quantized_tensor)
     )
     role = "weights" if parameters.stored(product.weight_source_value) else "data"
     second = f"{type_} {role} {_describe_scale_granularity(weights, parameters)}"
     if data is None:
         first = "dynamic uint8" if node.op.startswith("Dynamic") else "float"
     else:
-        is_dynamic = data.integer_value.producer_op == "DynamicQuantizeLinear"
-        first = f"{'dynamic' if is_dynamic else 'static'} {parameters.type_of(data.integer_value)}"
+        is_dynamic = data.quantized_tensor.producer_op == "DynamicQuantizeLinear"
+        first = f"{'dynamic' if is_dynamic else 'static'} {parameters.type_of(data.quantized_tensor)}"
     return f"as {'QDQ' if product.is_qdq else node.op}, {first} data, {second}"
 
 

@@ -33,7 +33,7 @@ class Edge(NamedTuple):
 
 
 def lay_out_diagram(steps: tuple[TraceStep, ...]) -> tuple[list[Box], list[Edge]]:
-    """Lay out the steps of a finding as boxes and arrows, for Mermaid and for SVG."""
+    """Lay out a finding's trace of values as boxes and arrows, for Mermaid and for SVG."""
     steps = _with_declared_type_step(steps)
     unread: dict[str, list[int]] = {}  # two branches may use one name
     edges = []
@@ -55,7 +55,7 @@ def lay_out_diagram(steps: tuple[TraceStep, ...]) -> tuple[list[Box], list[Edge]
 
 
 def _with_declared_type_step(steps: tuple[TraceStep, ...]) -> tuple[TraceStep, ...]:
-    """Add a last step for the origin's declared type, if that declaration is what the origin conflicts with."""
+    """Return the trace with an extra last step for the declared type, if the fault is a conflict with that."""
     if not steps or not (steps[-1].is_origin and steps[-1].declared):
         return steps
     last = steps[-1]
@@ -73,7 +73,7 @@ def _box_for_step(step: TraceStep, row: int) -> Box:
 
 
 def _escape_and_truncate(text: str) -> str:
-    """Escape a name and then cut it to length, since escapes lengthen it."""
+    """Escape a text, then truncate it to fit a label. Escaping is first, as it adds length."""
     return sanitize_text(sanitize_text(text), _MAX_LABEL_LENGTH)
 
 
@@ -97,5 +97,8 @@ def mermaid_flowchart_lines(steps: tuple[TraceStep, ...]) -> list[str]:
 
 
 def _escape_mermaid_label(text: str) -> str:
-    """Escape a text for a Mermaid label, where even `direction TB` in quotes is a statement, and `1. ` a list."""
+    """Escape a text for a Mermaid label.
+
+    Even inside quotes, Mermaid reads `direction TB` as a statement and `1. ` as a list, so those are escaped too.
+    """
     return re.sub(r"[^A-Za-z0-9 ./,()]|(?<=direction) |(?<=[.)]) ", lambda match: f"#{ord(match[0])};", text)

@@ -19,7 +19,7 @@ _FEW_POINTS = 60  # so few are drawn larger
 
 
 class _PlotScale:
-    """Maps a point's position in the graph and its peak to pixel coordinates."""
+    """Maps a value's position in the graph to an x pixel, and its largest magnitude to a y pixel (log scale)."""
 
     def __init__(self, points: Sequence[PlotPoint], limit: float | None) -> None:
         powers = [math.log10(number) for number in (*(point.peak for point in points), limit or 1, 1)]
@@ -35,15 +35,15 @@ class _PlotScale:
         return round(_HEIGHT - _BOTTOM - share * (_HEIGHT - _TOP - _BOTTOM), 1)
 
 
-def peak_plot_html(points: Sequence[PlotPoint]) -> str:
-    """Draw the peak of each value against float16's limit, as an HTML figure with an SVG."""
+def peak_magnitude_plot_html(points: Sequence[PlotPoint]) -> str:
+    """Plot each value's largest magnitude against float16's limit, as an HTML figure with an SVG."""
     if not points:
         return ""
     # bfloat16 reaches as far as float32, so it has no limit worth drawing.
     limit = _FLOAT16_LIMIT if any(point.type == "float16" for point in points) else None
     scale = _PlotScale(points, limit)
     parts = [
-        *_draw_wide_region_bands(points, scale),
+        *_draw_bands_behind_float32(points, scale),
         *_draw_axes(scale, limit),
         *_draw_points(points, scale),
         *_draw_float16_limit(limit, scale),
@@ -55,7 +55,7 @@ def peak_plot_html(points: Sequence[PlotPoint]) -> str:
     )
 
 
-def _draw_wide_region_bands(points: Sequence[PlotPoint], scale: _PlotScale) -> Iterator[str]:
+def _draw_bands_behind_float32(points: Sequence[PlotPoint], scale: _PlotScale) -> Iterator[str]:
     start = 0
     for is_wide, group in groupby(points, lambda point: point.is_wide):
         length = len(list(group))

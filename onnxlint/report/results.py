@@ -15,7 +15,7 @@ Overview = tuple[tuple[str, str], ...]  # labelled lines on a model's precision
 
 
 class SkipReason(Enum):
-    """Why a check was skipped. Each value is the summary's sentence, with a place for the number of models."""
+    """Why a check was skipped. Each value is a sentence for the summary, with `{}` for the number of models."""
 
     MISFIT = "{} not measured: a sample or the reference cannot be used."
     NEEDS_SAMPLE = "{} not measured in full: generated inputs do not do; add a sample."
@@ -98,7 +98,7 @@ class Report(NamedTuple):
 
     @property
     def shows_only_failures(self) -> bool:
-        """Whether to leave out all that has passed. True when a hook fails, as its user only wants to know why."""
+        """Whether to hide the models that passed. True in a failing pre-commit hook, whose user only needs the why."""
         return self.committing and any(file.error or file.unfixed_findings for file in self.files)
 
     def unfixed_findings(self) -> list[tuple[FileReport, Finding]]:

@@ -22,7 +22,7 @@ def format_location(file: FileReport, finding: Finding) -> str:
 
 
 def advice_lines(finding: Finding, shorten: Callable[[str], str] = str) -> list[tuple[str, str]]:
-    """The pairs of label and text under a finding: its notes, and its fix or why it has none.
+    """Return the (label, text) pairs shown under a finding: its notes, and its fix or why it has none.
 
     The names in notes are not shortened, since people copy from them.
     """
@@ -57,7 +57,7 @@ def verification_lines(file: FileReport) -> list[str]:
 
 
 def summary_lines(report: Report, escape: Callable[[str], str] = str) -> list[str]:
-    """The closing lines of a report.
+    """Return the sentences that end a report: how many findings were found or fixed, and what was skipped.
 
     `escape` is for the parts that are not onnxlint's own words: the names of a revision and of deleted models.
     """
@@ -87,7 +87,7 @@ def summary_lines(report: Report, escape: Callable[[str], str] = str) -> list[st
         lines = [f"Found {counts or nothing} in {count_with_noun(checked, 'model')}."]
     else:
         lines = []
-    lines += map(escape, _change_count_lines(files))
+    lines += map(escape, _changed_model_count_lines(files))
     if report.deleted:
         lines.append(
             escape(
@@ -101,10 +101,10 @@ def summary_lines(report: Report, escape: Callable[[str], str] = str) -> list[st
     at_least = "" if report.ignored.is_exact else "At least "
     tallies = (
         (hidden, "finding", "The diff leaves out the unsafe fix for {}; `--unsafe-fixes` shows it."),
-        (sum(map(_was_fixed_without_comparison, files)), "repaired model", "No outputs were compared for {}."),
+        (sum(map(_was_fixed_without_output_check, files)), "repaired model", "No outputs were compared for {}."),
         (sum(bool(f._details.dropped) for f in left), "finding", "Verification rejected the fix for {}."),
         (
-            sum(map(_was_drift_not_measured, files)),
+            sum(map(_was_output_comparison_skipped, files)),
             "changed model",
             "The outputs of {} were not compared with the last version.",
         ),
@@ -119,19 +119,19 @@ def summary_lines(report: Report, escape: Callable[[str], str] = str) -> list[st
     return lines + [line.format(count_with_noun(count, noun)) for count, noun, line in tallies if count]
 
 
-def _change_count_lines(files: list[FileReport]) -> list[str]:
+def _changed_model_count_lines(files: list[FileReport]) -> list[str]:
     """The line that counts the models by their status under `--against`, as in "Since HEAD: 1 changed, 2 unchanged"."""
     compared = [file.changes for file in files if file.changes]
     counts = Counter(changes.status.replace("-", " ") for changes in compared)
     parts = [f"{counts[word]:,} {word}" for word in ("changed", "new", "unchanged", "not compared") if counts[word]]
-    return [sanitize_text(f"Since {compared[0].against_label}: {', '.join(parts)}.")] if compared else []
+    return [sanitize_text(f"Since {compared[0].compared_version_label}: {', '.join(parts)}.")] if compared else []
 
 
-def _was_drift_not_measured(file: FileReport) -> bool:
+def _was_output_comparison_skipped(file: FileReport) -> bool:
     return bool(file.changes and file.changes.drift and file.changes.drift.reason)
 
 
-def _was_fixed_without_comparison(file: FileReport) -> bool:
+def _was_fixed_without_output_check(file: FileReport) -> bool:
     return file.changed and _NUMERIC_CHECK_NAMES.isdisjoint(file.verified)
 
 
@@ -158,7 +158,7 @@ def _fix_suggestion_lines(report: Report, *, after_fix: bool) -> list[str]:
     return [f"{'; '.join(offers)}."] if offers else []
 
 
-def accept_instructions(report: Report, *, follows_findings: bool = True) -> list[str]:
+def how_to_accept_warnings(report: Report, *, follows_findings: bool = True) -> list[str]:
     """A sentence and the command that accepts the warnings; empty if there is no such command.
 
     The command stays on one line, however long it is.

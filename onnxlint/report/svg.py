@@ -27,7 +27,10 @@ def draw_finding_svg(steps: tuple[TraceStep, ...]) -> str:
 
 
 def _assign_box_columns(count: int, edges: list[Edge]) -> list[float]:
-    """The column of each box. One without inputs starts a new column, and the others are centred under their inputs."""
+    """Return each box's column.
+
+    A box with no incoming arrow starts a new column, and the others are centred under their inputs.
+    """
     columns: list[float] = []
     started = 0
     for number in range(count):

@@ -26,8 +26,13 @@ class ModelTable(NamedTuple):
 
 
 def needs_table_row(file: FileReport) -> bool:
-    """Whether a model has more than findings: a measurement, a change, or a skipped comparison with its source."""
-    return bool(file.measured or (file.changes and file.changes.is_worth_reporting) or _source_not_compared_notes(file))
+    """Whether the table of models has something to say about this model.
+
+    It has if the model was measured, is new or changed, or could not be compared with the model it was made from.
+    """
+    return bool(
+        file.measured or (file.changes and file.changes.is_worth_reporting) or _why_not_compared_with_source(file)
+    )
 
 
 def files_in_table_order(files: Sequence[FileReport]) -> list[FileReport]:
@@ -88,7 +93,13 @@ def for_page(files: Sequence[FileReport]) -> tuple[ModelTable, list[str]]:
 def build_model_table(files: Sequence[FileReport], *, is_brief: bool = False) -> ModelTable:
     """Make the table of models. If it `is_brief`, the checks that have passed are only counted."""
     rows = [
-        [file.path, _change_cell(file), _size_cell(file), *_measurement_cells(file), _checks_cell(file, is_brief)]
+        [
+            file.path,
+            _version_change_cell(file),
+            _size_cell(file),
+            *_measurement_cells(file),
+            _checks_cell(file, is_brief),
+        ]
         for file in files
     ]
     used = [column for column in range(len(HEADINGS)) if any(row[column] for row in rows)]
@@ -100,7 +111,7 @@ def has_failed(file: FileReport) -> bool:
     return bool(file.error or file.unfixed_findings)
 
 
-def _change_cell(file: FileReport) -> str:
+def _version_change_cell(file: FileReport) -> str:
     return file.changes.short_summary if file.changes else ""
 
 
@@ -115,7 +126,7 @@ def _size_cell(file: FileReport) -> str:
 
 
 def _measurement_cells(file: FileReport) -> tuple[str, str, str, str, str]:
-    """The error, its limit, what it is measured against, the cosine and the share of top choices that are kept."""
+    """Return the cells for error, tolerance, what it was compared with, cosine similarity and top-1 agreement."""
     if (measured := file.measured) is None or not any(check.name in ("rounding", "reference") for check in file.checks):
         return "", "", "", "", ""
     errors = " -> ".join(map(format_percent, measured.errors))
@@ -141,35 +152,36 @@ def _checks_cell(file: FileReport, is_brief: bool) -> str:
 def _names_by_status(file: FileReport) -> dict[str, list[str]]:
     names: dict[str, list[str]] = {"failed": [], "skipped": [], "passed": []}
     for check in file.checks:
-        if not _is_skip_self_evident(check, file):
+        if not _is_skipped_for_new_model(check, file):
             names[check.status].append(check.name)
     return names
 
 
-def _is_skip_self_evident(check: CheckStatus, file: FileReport) -> bool:
-    """Whether a skipped check needs no mention: a new model has no last version, and its row says so."""
-    return check.name == "last-version" and check.status == "skipped" and _change_cell(file) == "new"
+def _is_skipped_for_new_model(check: CheckStatus, file: FileReport) -> bool:
+    """Whether this is the `last-version` check, skipped since the model is new, which its row already says."""
+    return check.name == "last-version" and check.status == "skipped" and _version_change_cell(file) == "new"
 
 
-def _source_not_compared_notes(file: FileReport) -> list[str]:
+def _why_not_compared_with_source(file: FileReport) -> list[str]:
     reasons = [check.reason for check in file.checks if check.skip is SkipReason.NO_SOURCE]
     return [f"its outputs were not compared with its source's: {reason}" for reason in reasons]
 
 
 def table_footnotes(files: Sequence[FileReport]) -> Iterator[str]:
-    """The lines under the table: which inputs were run, and remarks on the figures. One that models share is shown
-    once.
+    """Yield the notes under the table of models: which inputs were run, and remarks on the figures.
+
+    A note that several models share is shown once.
     """
     owners: dict[str, list[str]] = {}
     for file in files:
-        for note in (*_input_notes(file), *_remark_notes(file)):
+        for note in (*_notes_on_inputs_used(file), *_notes_on_results(file)):
             owners.setdefault(note, []).append(file.path)
     for note, paths in owners.items():
         is_for_all = note.startswith("run on") and sum(other.startswith("run on") for other in owners) == 1
         yield f"R{note[1:]}" if is_for_all else f"{join_first_few(paths)}: {note}"
 
 
-def _input_notes(file: FileReport) -> Iterator[str]:
+def _notes_on_inputs_used(file: FileReport) -> Iterator[str]:
     if measured := file.measured:
         inputs = describe_inputs(measured.inputs, generated=measured.generated)
         if measured.completed:
@@ -179,9 +191,9 @@ def _input_notes(file: FileReport) -> Iterator[str]:
         yield f"run on {describe_inputs(drift.inputs, generated=drift.generated)}"
 
 
-def _remark_notes(file: FileReport) -> Iterator[str]:
+def _notes_on_results(file: FileReport) -> Iterator[str]:
     yield from file.measured.remarks if file.measured else ()
-    yield from _source_not_compared_notes(file)
+    yield from _why_not_compared_with_source(file)
     if file.changes and file.changes.reason:
         yield f"it {file.changes.status_phrase}"
     if file.changes and file.changes.drift and file.changes.drift.reason:
@@ -193,12 +205,15 @@ def measurement_as_one_line(file: FileReport) -> str | None:
     error, limit, against, *_ = _measurement_cells(file)
     if not error:
         return None
-    return "; ".join((f"error {error} against {against}, limit {limit}", *_input_notes(file), *_remark_notes(file)))
+    return "; ".join(
+        (f"error {error} against {against}, limit {limit}", *_notes_on_inputs_used(file), *_notes_on_results(file))
+    )
 
 
 def table_as_text_lines(files: Sequence[FileReport], width: int) -> list[str]:
-    """The table as escaped lines of text. To fit the width, it first only counts the passed checks, and then drops
-    columns.
+    """Format the table of models as escaped lines of text.
+
+    If it is wider than `width`, the passed checks are counted instead of named, and then columns are dropped.
 
     To fit the width, it only counts the checks that passed, then gives up columns, and then wraps its cells.
     """

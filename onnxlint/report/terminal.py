@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from onnxlint.report.results import FileReport, Overview, Report
-from onnxlint.report.summary import accept_instructions, summary_lines, verification_lines
+from onnxlint.report.summary import how_to_accept_warnings, summary_lines, verification_lines
 from onnxlint.report.text import sanitize_text
 
 if TYPE_CHECKING:
@@ -39,11 +39,11 @@ def severity_rule_tag(report: Report, finding: Finding) -> str:
 
 
 def render_terminal_report(report: Report, findings: Mapping[str, list[str]], *, with_changes: bool) -> str:
-    """Join a terminal's report: the `findings`, as lines by path, then the table, the changes and the summary."""
+    """Build the terminal report: each file's lines from `findings`, the table of models, changes and summary."""
     lines = []
     for file in report.files:
         lines += findings.get(file.path, [])
-        lines += overview_lines(file)
+        lines += precision_overview_lines(file)
         lines += _file_status_lines(report, file)
     if not report.quiet:
         lines += model_table_lines(report, with_changes=with_changes)
@@ -54,7 +54,7 @@ def render_terminal_report(report: Report, findings: Mapping[str, list[str]], *,
 
 def closing_lines(report: Report) -> list[str]:
     """The last lines of a report: the summary, and the command that accepts the warnings if there is one."""
-    sentence_and_command = accept_instructions(report)
+    sentence_and_command = how_to_accept_warnings(report)
     return [
         *summary_lines(report),
         *sentence_and_command[:1],
@@ -63,7 +63,7 @@ def closing_lines(report: Report) -> list[str]:
 
 
 def model_table_lines(report: Report, *, with_changes: bool = True) -> list[str]:
-    """The table of models with its notes; nothing for a plain check."""
+    """Return the table of models and its footnotes as lines; empty if no model was measured or compared."""
     if not any(file.measured or file.changes or file.source for file in report.files):
         return []
     from onnxlint.report import table
@@ -82,9 +82,9 @@ def _version_diff_lines(report: Report) -> Iterator[str]:
     """The lines in which models differ from their last versions, as a diff."""
     if not any(file.changes for file in report.files):
         return
-    from onnxlint.report.families import group_shared_changes
+    from onnxlint.report.families import group_rows_shared_by_models
 
-    for title, rows, _ in group_shared_changes(report.files):
+    for title, rows, _ in group_rows_shared_by_models(report.files):
         yield colorize(report, "bold", sanitize_text(title))
         width = max(len(row.label) for row in rows)
         for label, before, after in rows:
@@ -97,7 +97,7 @@ def _version_diff_lines(report: Report) -> Iterator[str]:
         yield ""
 
 
-def overview_lines(file: FileReport) -> list[str]:
+def precision_overview_lines(file: FileReport) -> list[str]:
     """The lines of `--summary` for one file."""
     return (
         [f"precision of {sanitize_text(file.path)}", *align_labelled_lines(file.overview, "  ")]

@@ -16,7 +16,10 @@ _SHOWN_AT_EACH_END = 2  # values that are shown of a long chain
 
 
 def trace_from_origin(problem: Problem, typing: TypeCheckResult) -> tuple[TraceStep, ...]:
-    """The few steps from a problem's origin to the node where it shows."""
+    """List the values that lead from where a problem begins to the node where it shows, as steps to display.
+
+    The middle of a long path is left out.
+    """
     node, origin = problem.diagnostic.node, problem.diagnostic.origin
     at_origin = node is not None and origin in node.outputs
     operands = _operands_to_show(node, origin) if node else []
@@ -30,7 +33,7 @@ def trace_from_origin(problem: Problem, typing: TypeCheckResult) -> tuple[TraceS
     if skipped:
         steps[_SHOWN_AT_EACH_END] = steps[_SHOWN_AT_EACH_END]._replace(skipped=skipped)
     if steps:
-        steps[0] = _with_remark(steps[0], problem.diagnostic.remark)._replace(is_origin=True)
+        steps[0] = _step_with_added_remark(steps[0], problem.diagnostic.remark)._replace(is_origin=True)
     others = [value for value in operands if value not in chain][:3]
     shown = [value for value in operands if value in chain][-1:] + others
     for value in others:
@@ -53,7 +56,7 @@ def trace_from_origin(problem: Problem, typing: TypeCheckResult) -> tuple[TraceS
             step = step._replace(type="", remark="", declared="")
         if problem.affected:
             after = f"and {problem.affected:,} {'node' if problem.affected == 1 else 'nodes'} after it"
-            step = _with_remark(step, after)
+            step = _step_with_added_remark(step, after)
         steps.append(step._replace(is_collision=True, is_origin=at_origin))
     return tuple(steps)
 
@@ -74,7 +77,7 @@ def _operands_to_show(node: Node, origin: Value | None) -> list[Value]:
 
 
 def _path_from_origin(origin: Value, operands: list[Value]) -> list[Value]:
-    """The values that lead from the origin to one of the operands; only the origin if a short search finds no path."""
+    """Return a path of values from `origin` to one of `operands`; just `[origin]` if a short search finds none."""
     reader: dict[Value, Value | None] = dict.fromkeys(operands)
     queue = list(operands)
     for value in queue:
@@ -93,17 +96,17 @@ def _path_from_origin(origin: Value, operands: list[Value]) -> list[Value]:
 
 
 def _step_for_value(value: Value, typing: TypeCheckResult, reads: tuple[str, ...]) -> TraceStep:
-    step = _step_with_definition(value, typing, reads)
+    step = _step_showing_producer(value, typing, reads)
     if not value.declared or value.declared == typing.types.actual(value):
         return step
-    return _with_remark(step, f"declared as {value.declared}")._replace(declared=value.declared)
+    return _step_with_added_remark(step, f"declared as {value.declared}")._replace(declared=value.declared)
 
 
-def _with_remark(step: TraceStep, remark: str) -> TraceStep:
+def _step_with_added_remark(step: TraceStep, remark: str) -> TraceStep:
     return step._replace(remark=", ".join(filter(None, (step.remark, remark))))
 
 
-def _step_with_definition(value: Value, typing: TypeCheckResult, reads: tuple[str, ...]) -> TraceStep:
+def _step_showing_producer(value: Value, typing: TypeCheckResult, reads: tuple[str, ...]) -> TraceStep:
     type_, node = typing.types.actual(value) or "?", value.node
     if (tensor := value.full_stored_tensor) is not None:
         op = "Constant" if node else "initializer"

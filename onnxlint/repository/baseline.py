@@ -13,7 +13,7 @@ from onnxlint.report.results import FileReport
 from onnxlint.repository import dvc, git
 from onnxlint.repository.config import Config
 from onnxlint.repository.errors import SettingsError
-from onnxlint.repository.paths import read_bytes, relative_to
+from onnxlint.repository.paths import read_settings_file, relative_to
 from onnxlint.rules.registry import AGAINST_RULES, DRIFT_RULES
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Baseline:
             raise SettingsError(f"{path}: the baseline does not exist; create it with --write-baseline {path}")
         if not os.path.isfile(path):
             raise SettingsError(f"{path}: is not a file; a baseline has a name such as onnxlint-baseline.json")
-        if not (data := read_bytes(path)) and not may_be_missing:
+        if not (data := read_settings_file(path)) and not may_be_missing:
             raise SettingsError(f"{path}: is not a baseline, as it is not JSON: it is empty")
         return cls(path, data)
 
@@ -77,19 +77,22 @@ class Baseline:
             self.is_edited = True
 
     def models_with_dropped_entries(self, later: Baseline) -> set[str]:
-        """The absolute paths of the models that have an entry here which `later` lacks. Entries for one change do not
-        count.
+        """Return the absolute paths of the models that have an entry here which the `later` baseline lacks.
+
+        Entries that accept a single change between two versions do not count, since they are meant to expire.
         """
         paths = {os.path.normpath(os.path.join(self.folder, name)): entries for name, entries in self.entries.items()}
         return {
             path
             for path, entries in paths.items()
-            if not _comparison_keys(e for e in entries if not _is_one_time_change_entry(e))
-            <= _comparison_keys(later.entries_for_model(path))
+            if not _entry_comparison_keys(e for e in entries if not _is_one_time_change_entry(e))
+            <= _entry_comparison_keys(later.entries_for_model(path))
         }
 
-    def replace_checked_entries(self, files: Iterable[FileReport], rules_for: Callable[[str], Collection[str]]) -> None:
-        """Replace the entries of the models and rules that this run has checked by its findings.
+    def replace_entries_with_findings(
+        self, files: Iterable[FileReport], rules_for: Callable[[str], Collection[str]]
+    ) -> None:
+        """Record this run's findings, in place of the old entries for the models and rules that it has checked.
 
         Entries for other rules, and for other files that still exist, stay.
         """
@@ -110,8 +113,9 @@ class Baseline:
                 ]
 
     def accept_findings(self, model_path: str, findings: Iterable[Finding]) -> None:
-        """Add an entry for each finding. It replaces an earlier entry for the same finding, unless that was for one
-        change.
+        """Add an entry for each finding, in place of any older entry with the same fingerprint.
+
+        Older entries that accept a single change between two versions are kept.
         """
         path = relative_to(self.folder, model_path)
         for finding in findings:
@@ -122,9 +126,10 @@ class Baseline:
             ]
             self.entries[path], self.is_edited = [*others, _entry_for_finding(path, finding)], True
 
-    def drop_merged_changes(self) -> None:
-        """Drop the accepted changes that the main branch already has, since no later run compares with the version
-        before them.
+    def drop_merged_change_entries(self) -> None:
+        """Remove the entries that accept a single change to a model, if the main branch's baseline has them too.
+
+        Such a change is merged, so no later run compares with the version before it.
         """
         from onnxlint.repository import remote
         from onnxlint.repository.revision import Revision
@@ -134,7 +139,7 @@ class Baseline:
         try:
             root = git.find_checkout_root(self.folder) or self.folder
             main = Revision(root, remote.main_branch_commit(root))
-            merged = Baseline(self.path, main.read_file(main.name_in_repository(self.path))).entries
+            merged = Baseline(self.path, main.read_file(main.path_in_repository(self.path))).entries
         except (git.GitError, SettingsError):  # then nothing is known to be merged
             return
         for path, entries in self.entries.items():
@@ -179,7 +184,7 @@ def _why_malformed(entry: object) -> str | None:
         return f"needs the strings {', '.join(_REQUIRED_FIELDS)}"
     if entry["severity"] not in ("error", "warning"):
         return "needs a severity of `error` or `warning`"
-    if "context" in entry and not _is_valid_context(entry["context"]):
+    if "context" in entry and not _is_valid_context_field(entry["context"]):
         return "has a `context` without `source` and `readers`"
     if ("from" in entry or "to" in entry) and not all(isinstance(entry.get(key), str) for key in ("from", "to")):
         return "needs the strings `from` and `to`, or neither"
@@ -188,7 +193,7 @@ def _why_malformed(entry: object) -> str | None:
     return None
 
 
-def _is_valid_context(context: object) -> bool:
+def _is_valid_context_field(context: object) -> bool:
     match context:
         case {"source": str(), "readers": list(readers)}:
             return all(isinstance(reader, str) for reader in readers)
@@ -207,13 +212,14 @@ def _entry_for_finding(path: str, finding: Finding) -> BaselineEntry:
 
 
 def _is_one_time_change_entry(entry: BaselineEntry) -> bool:
-    """Whether an entry is for one change, so that its finding ends once that change is the last version. Other findings
-    last.
+    """Whether an entry accepts a single change between two versions of a model, such as a raised opset.
+
+    Its finding disappears once the changed model is the version compared with. Other findings persist.
     """
     if "from" in entry:
         return "error" not in entry
     return entry["rule"] in AGAINST_RULES | DRIFT_RULES and not str(entry.get("origin")).startswith("reference.")
 
 
-def _comparison_keys(entries: Iterable[BaselineEntry]) -> set[tuple[object, ...]]:
+def _entry_comparison_keys(entries: Iterable[BaselineEntry]) -> set[tuple[object, ...]]:
     return {(entry["fingerprint"], entry["severity"], entry.get("error")) for entry in entries}

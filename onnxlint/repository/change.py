@@ -7,16 +7,16 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from onnxlint.model.paths import same_file
-from onnxlint.model.sample_names import is_sample_name
+from onnxlint.model.sample_names import is_sample_file_name
 from onnxlint.repository import dvc, git, stored
 from onnxlint.repository.baseline import Baseline, baseline_path
 from onnxlint.repository.config import CONFIG_FILE_NAMES, ConfigFinder
-from onnxlint.repository.discovery import DataFileIndex, models_for_sample
+from onnxlint.repository.discovery import DataFileIndex, models_owning_sample_file
 from onnxlint.repository.errors import SettingsError
 from onnxlint.repository.families import VariantPairer
 from onnxlint.repository.paths import is_inside
 from onnxlint.repository.revision import FileDifference, Revision
-from onnxlint.repository.search import ModelFinder, is_model_name, is_reachable_by_search
+from onnxlint.repository.search import ModelFinder, has_onnx_extension, is_outside_env_and_tool_folders
 
 # A file with such a name is never tensor data, so no model has to be opened to find that out.
 _TEXT_FILE_SUFFIXES = (
@@ -36,14 +36,17 @@ _TEXT_FILE_SUFFIXES = (
 
 
 class CommitRange(NamedTuple):
-    """The commits that a hook is asked about, as on a push."""
+    """The start and end of the commits that pre-commit asks a hook to check, as on a push."""
 
     start: str
     end: str
 
 
 class RepositoryChange:
-    """What differs from a revision: the working tree, or in a hook the staged files or a range of commits."""
+    """The changes since a git revision, and the models that they affect.
+
+    They are those of the working tree, or in a hook, of the staged files or a range of commits.
+    """
 
     def __init__(
         self,
@@ -59,21 +62,22 @@ class RepositoryChange:
         self._data_users = DataFileIndex()
 
     def affected_models(self) -> list[str]:
-        """The models that have changed, or whose data, samples, source or settings have.
+        """Return the models that have changed, or whose data files, samples, source model or settings have.
 
-        In a merge, what one of the parents has just as it is now was judged there.
+        During a merge, a model that is unaffected since one of the parents is left out, as it was checked on that
+        branch.
         """
         models = self._models_affected_since(self._revision)
         for parent in self._revision.merged if models else ():
             models &= self._models_affected_since(parent)
         return sorted(models)
 
-    def came_with_merge(self, path: str) -> bool:
+    def is_staged_during_merge(self, path: str) -> bool:
         """Whether a file is staged during a merge, and so may be passed to a hook only because of that merge."""
         return (
             self._is_staged
             and bool(self._revision.merged)
-            and self._revision.name_in_repository(path) in self._revision.staged_differences
+            and self._revision.path_in_repository(path) in self._revision.staged_differences
         )
 
     def changed_configs(self) -> list[str]:
@@ -87,7 +91,7 @@ class RepositoryChange:
         files = self._files_changed_since(revision)
         for name, difference in files.items():
             models = self._models_depending_on(name)
-            if models and (difference.is_certain or not _has_same_content(revision, name)):
+            if models and (difference.is_certain or not _is_file_same_as_in_revision(revision, name)):
                 touched.update(models)
         if any(self._is_config_or_baseline(name) for name in files):
             reconfigured.update(self._models_with_changed_settings(revision))
@@ -99,8 +103,9 @@ class RepositoryChange:
         }
 
     def _files_changed_since(self, revision: Revision) -> dict[str, FileDifference]:
-        """The files that differ from a revision. A changed DVC record is replaced by the files whose checksums differ
-        in it.
+        """Return the files that differ from a revision, each with how it differs.
+
+        In place of a changed `.dvc` or `dvc.lock` file come the files whose checksums have changed in it.
         """
         if self._is_staged:
             files = dict(revision.staged_differences)
@@ -111,12 +116,14 @@ class RepositoryChange:
         else:
             new = git.list_files(revision.root, "--others", "--exclude-standard") or ()
             files = revision.working_tree_differences | {
-                name: FileDifference() for name in new if is_reachable_by_search(revision.root, name)
+                name: FileDifference() for name in new if is_outside_env_and_tool_folders(revision.root, name)
             }
         for record in [name for name in files if name.endswith(dvc.SUFFIX) or dvc.is_lock_file(name)]:
             del files[record]
             if project := dvc.project_root(os.path.dirname(revision.path_on_disk(record))):
-                changed = dvc.files_with_changed_checksums(revision.root, project, record, revision.dvc_records)
+                changed = dvc.files_with_changed_checksums(
+                    revision.root, project, record, revision.committed_dvc_records
+                )
                 files |= dict.fromkeys(changed, FileDifference())
         return files
 
@@ -124,18 +131,19 @@ class RepositoryChange:
         return os.path.relpath(self._revision.path_on_disk(name))
 
     def _models_depending_on(self, name: str) -> list[str]:
-        """The models that a changed file affects: itself, those inside it, or those whose data or sample it is.
+        """Return the models that a changed path affects, including deleted ones.
 
-        Deleted models are included.
+        They are the model at that path, the models in that folder, or those that use the file as tensor data or as a
+        sample.
         """
         if name.lower().endswith(_TEXT_FILE_SUFFIXES):
             return []
         if os.path.isdir(path := self._path_from_cwd(name)) and not os.path.islink(path):  # a submodule, or DVC's
             return list(ModelFinder(path).find_all())
-        if is_model_name(path):
+        if has_onnx_extension(path):
             return [path]
-        if is_sample_name(os.path.basename(path)):
-            return models_for_sample(path)
+        if is_sample_file_name(os.path.basename(path)):
+            return models_owning_sample_file(path)
         return self._data_users.models_using(path, levels=name.count("/"))
 
     def _is_config_or_baseline(self, name: str) -> bool:
@@ -153,15 +161,15 @@ class RepositoryChange:
         return False
 
     def _models_with_changed_settings(self, revision: Revision) -> Iterator[str]:
-        """The models whose settings differ from those at the revision, or that the baseline no longer excuses."""
+        """Yield the models whose config settings differ from the revision's, or that have lost a baseline entry."""
 
         def content_at_revision(path: str) -> bytes | None:
-            name = revision.name_in_repository(path)
+            name = revision.path_in_repository(path)
             if not is_inside(revision.root, revision.path_on_disk(name)):
                 return ConfigFinder.read_if_exists(path)
             return revision.read_file(name) if name in revision.tree_entries else None
 
-        earlier, baselines = self._configs.with_file_reader(content_at_revision), dict[str, set[str]]()
+        earlier, baselines = self._configs.copy_with_file_reader(content_at_revision), dict[str, set[str]]()
         for model in ModelFinder(os.path.relpath(revision.root)).find_all():
             try:
                 old, new = earlier.config_for_model(model), self._configs.config_for_model(model)
@@ -179,26 +187,30 @@ class RepositoryChange:
                 yield model
 
 
-def _has_same_content(revision: Revision, name: str) -> bool:
+def _is_file_same_as_in_revision(revision: Revision, name: str) -> bool:
     with (
         suppress(OSError, stored.VersionUnavailableError),
         stored.open_byte_source(revision.path_on_disk(name)) as file,
     ):
-        content = stored.find_content(revision, name)
+        content = stored.find_content_at_revision(revision, name)
         return content is not None and content.has_same_content_as(file)
     return False
 
 
 def deleted_models(revision: Revision) -> list[str]:
-    """The paths of the models that are gone. One that has only left git's index, as for DVC, is still there."""
-    paths = (revision.path_on_disk(name) for name in revision.deleted_files if is_model_name(name))
+    """Return the paths of the models deleted since a revision.
+
+    A model that has only left git's index, as when it is moved to DVC, does not count.
+    """
+    paths = (revision.path_on_disk(name) for name in revision.deleted_files if has_onnx_extension(name))
     return [os.path.relpath(path) for path in paths if not dvc.exists_or_is_unfetched(path)]
 
 
 def hook_commit_range(folder: str) -> CommitRange | None:
-    """The range of commits that pre-commit or prek checks; None if it checks the staged files.
+    """Return the range of commits that pre-commit (or its clone prek) checks; None if it checks staged files.
 
-    Raises `SettingsError` if the range ends in other models than the working tree has, since only those can be read.
+    Raises `SettingsError` if a model changed in the range differs between the range's end and HEAD, since only the
+    checked-out model can be read.
     """
     start, end = (os.environ.get(f"PRE_COMMIT_{side}_REF") for side in ("FROM", "TO"))
     if not (start and end and (last := git.find_commit(folder, end))):

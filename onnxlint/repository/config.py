@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from onnxlint.repository import near_misses
 from onnxlint.repository.errors import SettingsError, unknown_name_error
 from onnxlint.repository.names import parse_precision_name, parse_rule_names, parse_target_names
-from onnxlint.repository.paths import matches_any_glob, read_bytes
+from onnxlint.repository.paths import matches_any_glob, read_settings_file
 from onnxlint.rules.registry import RULES
 
 CONFIG_FILE_NAMES = (".onnxlint.yaml", ".onnxlint.yml", "pyproject.toml")
@@ -43,7 +43,7 @@ class AllowEntry(NamedTuple):
 
 
 class Config(NamedTuple):
-    """The settings of one config file. The defaults stand for having none."""
+    """The settings of one config file. `Config()` with no arguments is used when there is no file."""
 
     path: str = ""
     select: frozenset[str] | None = None
@@ -89,8 +89,8 @@ class Config(NamedTuple):
     def excludes(self, path: str) -> bool:
         return any(self.glob_matches(glob, path) for glob in self.exclude)
 
-    def matching_entry(self, key: PerFile[_T], path: str) -> tuple[str | None, _T] | None:
-        """The glob and value of a per-file setting that apply to a path, or None.
+    def glob_and_value_for_path(self, key: PerFile[_T], path: str) -> tuple[str | None, _T] | None:
+        """Return the (glob, value) pair of a per-file setting that applies to a path, or None.
 
         The last glob that matches decides, so that exceptions follow the general case.
         """
@@ -99,11 +99,11 @@ class Config(NamedTuple):
         )
 
     def value_for_path(self, key: PerFile[_T], path: str) -> _T | None:
-        entry = self.matching_entry(key, path)
+        entry = self.glob_and_value_for_path(key, path)
         return entry[1] if entry else None
 
     def comparable_settings_for(self, path: str) -> tuple[object, ...]:
-        """All that the config says of one model, so that two configs can be compared for it."""
+        """Return a tuple of all settings that apply to one model, to tell whether two configs treat it alike."""
         ignored = [names for glob, names in self.per_file_ignores if self.glob_matches(glob, path)]
         allowed = {
             entry._replace(path=None) for entry in self.allow if not entry.path or self.glob_matches(entry.path, path)
@@ -120,12 +120,12 @@ class Config(NamedTuple):
             self.skip_pointers,
             rules,
             values,
-            self.matching_entry(self.references, path),
+            self.glob_and_value_for_path(self.references, path),
         )
 
 
 class ConfigFinder:
-    """Finds each model's config: the nearest, unless one is `fixed` for all."""
+    """Finds each model's config file, in its folder or the nearest above. A `fixed` config replaces the search."""
 
     def __init__(self, warn: Callable[[str], None] | None, fixed: Config | None = None) -> None:
         self._warn, self._fixed = warn, fixed
@@ -134,10 +134,10 @@ class ConfigFinder:
 
     @staticmethod
     def read_if_exists(path: str) -> bytes | None:
-        return read_bytes(path) if os.path.isfile(path) else None
+        return read_settings_file(path) if os.path.isfile(path) else None
 
-    def with_file_reader(self, content: Callable[[str], bytes | None]) -> "ConfigFinder":
-        """A finder that reads config files through `content`, as for those of an earlier revision."""
+    def copy_with_file_reader(self, content: Callable[[str], bytes | None]) -> "ConfigFinder":
+        """Return a new finder that reads config files by calling `content(path)`, as from an earlier revision."""
         finder = ConfigFinder(None, self._fixed)
         finder._content = content
         if self._fixed and self._fixed.path:
@@ -150,7 +150,7 @@ class ConfigFinder:
         return self._fixed or self._nearest_config(os.path.dirname(model))
 
     def enclosing_configs(self, model: str) -> Iterator[Config]:
-        """A model's own config, and then those in the folders above it, which it overrides."""
+        """Yield the config that applies to a model, then the overridden ones in the folders above, nearest first."""
         with suppress(SettingsError):  # a run that checks a model of that config says what is wrong with it
             yield (config := self.config_for_model(model))
             while not self._fixed and config.path and (parent := os.path.dirname(config.folder)) != config.folder:
@@ -180,7 +180,7 @@ def parse_config(path: str, data: bytes) -> Config | None:
 
 def read_explicit_config(path: str, warn: Callable[[str], None]) -> Config:
     """Read a config file that the user has named, and warn if it has no settings for onnxlint."""
-    if found := parse_config(path, read_bytes(path)):
+    if found := parse_config(path, read_settings_file(path)):
         return found
     warn(next(near_misses.misnamed_table_warnings(path), f"{path} has no [tool.onnxlint] table"))
     return Config(path)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from onnxlint.model import textforms
 from onnxlint.model.model import data_file_paths
-from onnxlint.model.sample_names import is_sample_name, is_sample_of
+from onnxlint.model.sample_names import is_sample_file_name, is_sample_file_of_model
 from onnxlint.report.results import GitIgnoredCount
 from onnxlint.repository import dvc
 from onnxlint.repository.search import (
     ModelFinder,
+    has_onnx_extension,
     is_model_dvc_file,
-    is_model_name,
     models_in_folder,
     models_in_skipped_paths,
 )
@@ -41,10 +41,10 @@ def find_models(paths: Iterable[str], tell: Callable[[str], None]) -> FoundModel
             skipped += search.skipped
         elif is_model_dvc_file(path):
             models = [path.removesuffix(dvc.SUFFIX)]
-        elif is_model_name(path) or textforms.text_form_for_path(path) or not os.path.lexists(path):
+        elif has_onnx_extension(path) or textforms.text_form_for_path(path) or not os.path.lexists(path):
             models = [path]
-        elif is_sample_name(os.path.basename(sample := path.removesuffix(dvc.SUFFIX))):
-            if not (models := models_for_sample(sample)):
+        elif is_sample_file_name(os.path.basename(sample := path.removesuffix(dvc.SUFFIX))):
+            if not (models := models_owning_sample_file(sample)):
                 tell(f"{sample} is skipped: no model beside it has its name")
         else:
             models = users.models_using(path) or _as_model_unless_data_file(path, tell)
@@ -56,10 +56,10 @@ def find_models(paths: Iterable[str], tell: Callable[[str], None]) -> FoundModel
     )
 
 
-def models_for_sample(sample: str) -> list[str]:
-    """The models that a sample belongs to."""
+def models_owning_sample_file(sample: str) -> list[str]:
+    """Return the models beside a file of sample inputs whose names it matches, as `m.onnx` for `m.inputs.npz`."""
     folder, name = os.path.split(sample)
-    return [model for model in models_in_folder(folder) if is_sample_of(name, os.path.basename(model))]
+    return [model for model in models_in_folder(folder) if is_sample_file_of_model(name, os.path.basename(model))]
 
 
 class DataFileIndex:
@@ -70,9 +70,9 @@ class DataFileIndex:
         self._users: dict[str, list[str]] = {}
 
     def models_using(self, path: str, levels: int = 0) -> list[str]:
-        """The models that refer to a data file, from its own folder and up to `levels` folders above it.
+        """Return the models that refer to an external data file, looking in its folder and `levels` folders above.
 
-        If none does, as when the model cannot be read, the model with the matching name counts.
+        If none does, as when the model cannot be read, the name decides: `m.onnx.data` gives `m.onnx`.
         """
         folder = os.path.dirname(path)
         for _ in range(levels + 1):
@@ -88,7 +88,7 @@ class DataFileIndex:
 
 
 def _as_model_unless_data_file(path: str, tell: Callable[[str], None]) -> list[str]:
-    """Treat a file that no readable model refers to as a model itself, or skip it if its name says that it is data."""
+    """Return `[path]` to check an unrecognised file as a model; `[]` and a notice if named like `m.onnx.data`."""
     if not re.search(_DATA_SUFFIX, path):
         return [path]
     tell(f"{path} is skipped: no model beside it refers to it")

@@ -22,7 +22,7 @@ PIPELINE, LOCK = "dvc.yaml", "dvc.lock"
 _VARIABLE = r"\$\{[^}]*}"
 
 
-class TrackedOutput(NamedTuple):
+class DvcTrackedOutput(NamedTuple):
     """A file or a folder that DVC tracks."""
 
     glob: str  # from the folder of the file that lists it; a wildcard stands for each variable of a stage's `wdir`
@@ -35,7 +35,7 @@ class MissingFolderListingError(Exception):
 
 
 class AmbiguousStageError(Exception):
-    """A file may be the output of several stages."""
+    """Several DVC pipeline stages match a file and record different checksums, so its own cannot be told."""
 
 
 def exists_or_is_unfetched(path: str) -> bool:
@@ -81,17 +81,17 @@ def _paths_in_lock_file(folder: str) -> Iterator[str]:
 
 
 class TrackingRecords:
-    """The `.dvc` files and the locks of one version of a repository. Files are named from its root."""
+    """What the `.dvc` and `dvc.lock` files of one version of a repository record. Paths start at its root."""
 
     def __init__(self, read: Callable[[str], bytes], locks: Sequence[str]) -> None:
         self._read, self._locks = read, locks
-        self._outputs: dict[str, list[TrackedOutput]] = {}
+        self._outputs: dict[str, list[DvcTrackedOutput]] = {}
 
     @classmethod
     def from_working_tree(cls, root: str) -> "TrackingRecords":
         return cls(partial(_read_file_or_empty, root), git.list_files(root, "--", f"*{LOCK}") or ())
 
-    def outputs_listed_in(self, record: str) -> list[TrackedOutput]:
+    def outputs_listed_in(self, record: str) -> list[DvcTrackedOutput]:
         """The outputs that one `.dvc` file or `dvc.lock` lists."""
         from glob import escape
 
@@ -129,14 +129,14 @@ class TrackingRecords:
         return output.md5 if at == name else _read_folder_listing(project, output.md5).get(posixpath.relpath(name, at))
 
 
-def _output_matches_name(output: TrackedOutput, name: str) -> bool:
+def _output_matches_name(output: DvcTrackedOutput, name: str) -> bool:
     return fnmatchcase(name, output.glob) or fnmatchcase(name, output.glob.replace("**/", ""))
 
 
 def files_with_changed_checksums(root: str, project: str, record: str, earlier: TrackingRecords) -> set[str]:
-    """The files whose checksums in a `.dvc` file or lock differ from those in `earlier`.
+    """Return the files whose checksums in a `.dvc` or `dvc.lock` file differ from those in `earlier`.
 
-    If the files of a folder are not known, the folder is returned in their place.
+    If DVC's cache lacks the listing of a tracked folder, the folder is returned in place of its files.
     """
     from glob import glob, has_magic
 
@@ -171,8 +171,9 @@ def find_in_cache(project: str, md5: str) -> str | None:
 
 
 def _cache_folder(project: str) -> str:
-    """The folder of DVC's cache. The first config to set `cache.dir` decides: the clone's, project's, user's or
-    machine's.
+    """Return the folder of DVC's cache: `.dvc/cache`, unless a DVC config sets `cache.dir`.
+
+    The configs are tried in this order: local, project, user, system.
     """
     import configparser
 
@@ -208,16 +209,17 @@ def _user_and_system_config_dirs() -> tuple[str, str]:
     )
 
 
-def parse_dvc_file_outputs(stub: bytes) -> list[TrackedOutput]:
+def parse_dvc_file_outputs(stub: bytes) -> list[DvcTrackedOutput]:
     """The outputs that the content of a `.dvc` file lists."""
     document = _parse_yaml_or_empty(stub)
     return list(_outputs_of_stage(document, str(document.get("wdir", "")), ""))
 
 
-def parse_stage_outputs(pipeline: bytes, lock: bytes) -> Iterator[TrackedOutput]:
-    """The outputs of all stages, from the content of a `dvc.yaml` and its `dvc.lock`.
+def parse_stage_outputs(pipeline: bytes, lock: bytes) -> Iterator[DvcTrackedOutput]:
+    """Yield the outputs of all DVC pipeline stages, from the content of a `dvc.yaml` and its `dvc.lock`.
 
-    The lock has the paths with their variables filled in, and the pipeline has the folder that they start at.
+    Both are needed: `dvc.lock` has the paths with variables filled in, and `dvc.yaml` has the folder (`wdir`) that they
+    are relative to.
     """
     stages = _dict_or_empty(_parse_yaml_or_empty(pipeline).get("stages"))
     for name, stage in _dict_or_empty(_parse_yaml_or_empty(lock).get("stages")).items():
@@ -228,7 +230,7 @@ def parse_stage_outputs(pipeline: bytes, lock: bytes) -> Iterator[TrackedOutput]
         )
 
 
-def _outputs_of_stage(stage: dict[str, Any], start: str, item: str) -> Iterator[TrackedOutput]:
+def _outputs_of_stage(stage: dict[str, Any], start: str, item: str) -> Iterator[DvcTrackedOutput]:
     from glob import escape
 
     # A variable that stands alone may hold a whole path.
@@ -237,7 +239,7 @@ def _outputs_of_stage(stage: dict[str, Any], start: str, item: str) -> Iterator[
     for output in map(_dict_or_empty, stage.get("outs", ())):
         if "path" in output:
             glob = os.path.join(folder, escape(str(output["path"])))
-            yield TrackedOutput(glob if "**" in folder else os.path.normpath(glob), str(output.get("md5", "")), item)
+            yield DvcTrackedOutput(glob if "**" in folder else os.path.normpath(glob), str(output.get("md5", "")), item)
 
 
 def _read_file_or_empty(folder: str, name: str) -> bytes:

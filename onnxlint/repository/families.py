@@ -23,36 +23,36 @@ _SOURCE_ENDINGS = ("_fp32", "-fp32", ".fp32", "")
 
 
 class MissingSourceError(SettingsError):
-    """The source that the `reference` key gives a variant is not there."""
+    """The config's `reference` key names the model that another was made from, and that file is missing."""
 
     def __init__(self, message: str, path: str) -> None:
         super().__init__(message)
         self.path = path
 
 
-class VariantSource(NamedTuple):
-    """The path of a variant's source, and whether it was found by its name alone."""
+class SourceModelMatch(NamedTuple):
+    """The path of the model that another was made from, and whether it was guessed from the file name."""
 
     path: str
     is_by_name: bool
 
 
 class VariantPairer:
-    """Finds the source of a variant, and the variants of a source."""
+    """Finds the source model that a variant, such as `m_fp16.onnx`, was made from, and a source's variants."""
 
     def __init__(self, untracked: UntrackedFiles | None) -> None:
-        """In a hook, the `untracked` files are no part of what is judged."""
+        """Create a finder that leaves out the `untracked` files, which a commit would lack. None outside a hook."""
         self._untracked = untracked
 
-    def find_source_model(self, config: Config, model: str) -> VariantSource | None:
-        """The model that this one is a variant of, by the `reference` key or else by its name; None if there is none.
+    def find_source_model(self, config: Config, model: str) -> SourceModelMatch | None:
+        """Return the model that this one was made from, by the config's `reference` key or by file name; or None.
 
         Raises `SettingsError` for a `reference` that is missing, outside the config's folder, or the model itself.
         """
-        if not config.matching_entry(config.references, model):
-            found = (path for path in source_paths_from_name(model) if self._is_source_available(path, model))
+        if not config.glob_and_value_for_path(config.references, model):
+            found = (path for path in guess_source_model_paths(model) if self._is_source_available(path, model))
             usable = (path for path in found if not same_file(path, model) and _is_source_in_model_folder(model, path))
-            return next((VariantSource(path, is_by_name=True) for path in usable), None)
+            return next((SourceModelMatch(path, is_by_name=True) for path in usable), None)
         if (path := configured_reference_path(config, model)) is None:
             return None
         start = f"{config.path}: the reference of {model}, {path},"
@@ -64,13 +64,13 @@ class VariantPairer:
                 problem = "is neither tracked nor ignored, so the commit would leave it behind; run `git add` on it"
             raise MissingSourceError(f"{start} {problem}", path)
         if not same_file(path, model):
-            return VariantSource(path, is_by_name=False)
-        if _has_variant_beside(config, model):
+            return SourceModelMatch(path, is_by_name=False)
+        if _has_variant_in_same_folder(config, model):
             return None  # `reference: model.onnx` names the source of the others
         raise SettingsError(f"{start} is the model itself; give the key `reference` a glob that matches only variants")
 
     def is_left_out_of_commit(self, path: str) -> bool:
-        """Whether a hook is running, and the file is neither tracked nor ignored."""
+        """Whether a pre-commit hook is running and the commit would lack this file: it is untracked, not ignored."""
         return self._untracked is not None and path in self._untracked
 
     def _is_source_available(self, source: str, model: str) -> bool:
@@ -79,10 +79,13 @@ class VariantPairer:
         )
 
     def find_variants(self, sources: list[str], configs: ConfigFinder) -> list[str]:
-        """The other models whose source is one of these, or would be if it had not been deleted."""
+        """Return the other models that were made from one of `sources`, such as fp16 copies.
+
+        That includes the models whose source has been deleted.
+        """
         real, seen = set(map(os.path.realpath, sources)), set(map(os.path.abspath, sources))
         variants = []
-        for model in _possible_variants(sources, configs):
+        for model in _candidate_variant_paths(sources, configs):
             if os.path.abspath(model) not in seen:
                 seen.add(os.path.abspath(model))
                 with suppress(SettingsError):  # a run that names this model says what is wrong with its settings
@@ -91,18 +94,18 @@ class VariantPairer:
         return variants
 
     def _candidate_source_paths(self, config: Config, model: str) -> Iterator[str]:
-        """The paths that may be a model's source, likeliest first, up to and including the first that exists."""
-        if config.matching_entry(config.references, model):
+        """Yield the paths of the models that this one may be made from, likeliest first, until one of them exists."""
+        if config.glob_and_value_for_path(config.references, model):
             yield from filter(None, [configured_reference_path(config, model)])
             return
-        for path in source_paths_from_name(model):
+        for path in guess_source_model_paths(model):
             yield path
             if self._is_source_available(path, model):
                 return
 
 
-def source_paths_from_name(model: str) -> Iterator[str]:
-    """The paths that the source of a model with this name may have, the likeliest first."""
+def guess_source_model_paths(model: str) -> Iterator[str]:
+    """Yield the paths that a model may be made from, likeliest first, such as `m.onnx` for `m_fp16.onnx`."""
     folder, name = os.path.split(model)
     stem, extension = os.path.splitext(name)
     while extension.lower() == ".onnx" and (match := re.fullmatch(_VARIANT_NAME_PATTERN, stem)):
@@ -110,10 +113,11 @@ def source_paths_from_name(model: str) -> Iterator[str]:
         yield from (os.path.join(folder, stem + ending + extension) for ending in _SOURCE_ENDINGS)
 
 
-def _possible_variants(sources: Iterable[str], configs: ConfigFinder) -> Iterator[str]:
-    """The models beside the sources, and those under a config that has a `reference`.
+def _candidate_variant_paths(sources: Iterable[str], configs: ConfigFinder) -> Iterator[str]:
+    """Yield the models that might have been made from one of `sources`.
 
-    A reference lies inside the folder of its variant's config, so that config is above the source too.
+    They are those in a source's folder, and all under any config above a source that has a `reference` key. No other
+    config matters, since a `reference` may not point outside its config's folder.
     """
     configured: dict[str, None] = {}
     for folder, source in {os.path.dirname(source): source for source in sources}.items():
@@ -125,9 +129,9 @@ def _possible_variants(sources: Iterable[str], configs: ConfigFinder) -> Iterato
 
 
 def _is_source_in_model_folder(model: str, source: str) -> bool:
-    """Whether a source really lies in the model's folder, or in the folder that the model's own link leads to.
+    """Whether `source`, with symlinks resolved, lies in the folder of `model` or of its symlink's target.
 
-    A matching name is no reason to follow a link to anywhere else.
+    A source that is only guessed from a file name must not lead anywhere else.
     """
     return any(
         _resolves_inside_folder(os.path.dirname(path) or os.curdir, source) for path in (model, os.path.realpath(model))
@@ -135,8 +139,11 @@ def _is_source_in_model_folder(model: str, source: str) -> bool:
 
 
 def configured_reference_path(config: Config, model: str) -> str | None:
-    """The path that the `reference` key gives a model, with each `*` filled in. It is not checked to be usable."""
-    glob, pattern = config.matching_entry(config.references, model) or (None, None)
+    """Return the source model's path that the config's `reference` key gives, with each `*` filled in; or None.
+
+    The path is not checked: it may be missing, or lie outside the config's folder.
+    """
+    glob, pattern = config.glob_and_value_for_path(config.references, model) or (None, None)
     if pattern is None:
         return None
     first, *rest = pattern.split("*")
@@ -151,16 +158,16 @@ def configured_reference_path(config: Config, model: str) -> str | None:
 
 
 def _resolves_inside_folder(folder: str, path: str) -> bool:
-    """Whether a path is inside a folder once links are resolved.
+    """Whether a path is inside a folder once symlinks are resolved.
 
-    A link into a content store counts as the file itself, since DVC and git-annex check files out that way.
+    A symlink into the cache of DVC or git-annex is not followed, since they check files out that way.
     """
     parent, name = os.path.split(os.path.abspath(path))
     real = os.path.join(os.path.realpath(parent), name) if linked_content_store(path) else os.path.realpath(path)
     return is_inside(os.path.realpath(folder), real)
 
 
-def _has_variant_beside(config: Config, source: str) -> bool:
+def _has_variant_in_same_folder(config: Config, source: str) -> bool:
     folder = os.path.dirname(source)
     for model in (os.path.join(folder, name) for name in os.listdir(folder or os.curdir)):
         with suppress(SettingsError):

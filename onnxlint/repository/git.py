@@ -14,9 +14,7 @@ class GitError(Exception):
 
 
 def run(folder: str, *arguments: str, to: BinaryIO | None = None, feed: Iterable[str] = ()) -> bytes:
-    """Run git in `folder` and return its output, or write that `to` a file. `feed` has the lines for its standard
-    input.
-    """
+    """Run git in `folder` and return its stdout, or write it to the file `to`. `feed` has the lines for stdin."""
     import subprocess
 
     if (program := _find_git_executable()) is None:
@@ -46,7 +44,7 @@ def run_for_text(folder: str, *arguments: str) -> str:
 
 
 def _run_for_text_or_none(folder: str, *arguments: str) -> str | None:
-    """Git's one line of output, or None if it fails, which is how it says that there is no such thing."""
+    """Run git and return its output as text; None if it fails, as it does for an unknown commit or config key."""
     try:
         return run_for_text(folder, *arguments)
     except GitError:
@@ -68,7 +66,10 @@ def merge_base(folder: str, first: str, second: str) -> str | None:
 
 
 def merge_heads(root: str) -> list[str]:
-    """The commits that are being merged into HEAD. For `pre-merge-commit`, git has them only in variables."""
+    """Return the commits that are being merged into HEAD.
+
+    In a `pre-merge-commit` hook, git gives them only in `GITHEAD_*` environment variables.
+    """
     announced = [name.removeprefix("GITHEAD_") for name in os.environ if name.startswith("GITHEAD_")]
     return list(filter(None, (find_commit(root, head) for head in announced or ["MERGE_HEAD"])))
 
@@ -110,9 +111,10 @@ def _subprocess_environment(folder: str) -> dict[str, str]:
 
 
 def _find_git_executable() -> str | None:
-    """The path of git, from the absolute folders in PATH only; None if it is not installed.
+    """Return the path of git, searching only the absolute folders in PATH; None if it is not installed.
 
-    That avoids one in the checked repository: Windows looks in the current folder first, and so does `shutil.which`.
+    This avoids running a `git` that lies in the repository being checked: Windows looks in the current folder first,
+    and so does `shutil.which`.
     """
     name = "git.exe" if os.name == "nt" else "git"
     paths = (os.path.join(folder, name) for folder in os.get_exec_path() if os.path.isabs(folder))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from onnxlint.model.model import Model
-from onnxlint.report.context import FaultContext, fault_context_of, fingerprint, fingerprint_of_key
+from onnxlint.report.context import OriginNeighbors, fingerprint, fingerprint_of_key, origin_neighbors_of
 from onnxlint.report.text import escape_invalid_utf8
 from onnxlint.repository.baseline import BaselineEntry
 from onnxlint.rules.lint import Problem, ProblemKey
@@ -22,7 +22,7 @@ class BaselineMatcher:
         self._by_fingerprint: dict[str, list[BaselineEntry]] = {}
         for entry in entries:
             self._by_fingerprint.setdefault(entry["fingerprint"], []).append(entry)
-        self._contexts: dict[ProblemKey, FaultContext] = {}
+        self._contexts: dict[ProblemKey, OriginNeighbors] = {}
 
     def is_in_baseline(self, problem: Problem) -> bool:
         same = self._by_fingerprint.get(fingerprint(problem))
@@ -33,10 +33,13 @@ class BaselineMatcher:
         )
         # A warning that has become an error is news.
         is_known = any(entry["severity"] in (problem.severity, "error") for entry in entries)
-        return is_known or self._is_accepted_change(problem)
+        return is_known or self._is_change_in_baseline(problem)
 
     def _entry_matches_problem(self, entry: BaselineEntry, problem: Problem) -> bool:
-        """Whether an entry with the problem's fingerprint is for this very problem."""
+        """Whether a baseline entry with the problem's fingerprint also agrees in the details that it records.
+
+        These are the size of the error, or else the ops around the value where the problem begins.
+        """
         error = problem.diagnostic.error
         if "error" in entry:
             return problem.diagnostic.change is None and error is not None and _is_roughly_equal(error, entry["error"])
@@ -45,12 +48,13 @@ class BaselineMatcher:
         if not (context := entry.get("context")):
             return True
         # The first answer stands, since the repair of a neighbour may change the context.
-        own = self._contexts.setdefault(problem.key, fault_context_of(problem, self._model))
-        return FaultContext(context["source"], tuple(context["readers"])).is_same_fault_as(own)
+        own = self._contexts.setdefault(problem.key, origin_neighbors_of(problem, self._model))
+        return OriginNeighbors(context["source"], tuple(context["readers"])).is_same_fault_as(own)
 
-    def _is_accepted_change(self, problem: Problem) -> bool:
-        """Whether accepted changes lead from the problem's old state to its new one. A branch may have taken several
-        steps.
+    def _is_change_in_baseline(self, problem: Problem) -> bool:
+        """Whether the baseline accepts the change that a problem reports, such as from opset 13 to opset 17.
+
+        Several entries may add up to it (13 to 15, and 15 to 17), since a branch may have changed the model in steps.
         """
         if problem.diagnostic.change is None:
             return False
@@ -62,7 +66,7 @@ class BaselineMatcher:
         return end in reached
 
     def _entries_from_older_releases(self, problem: Problem) -> Iterator[BaselineEntry]:
-        """The entries by which an earlier release knew this problem, under another rule, origin or aspect."""
+        """Yield the baseline entries that an older onnxlint wrote for this problem, under another fingerprint."""
         if problem.rule in _FORMER_RULES:
             yield from self._by_fingerprint.get(fingerprint_of_key((_FORMER_RULES[problem.rule], *problem.key[1:])), ())
         for key in problem.diagnostic.former_keys:
@@ -72,7 +76,7 @@ class BaselineMatcher:
         for value in dict.fromkeys(value for clash in clashes for value in (*clash.operands, *clash.outputs)):
             for rule in _CONFLICT_RULES:
                 entries = self._by_fingerprint.get(
-                    fingerprint_of_key((rule, value.name, "", *value.scope.definition_key)), ()
+                    fingerprint_of_key((rule, value.name, "", *value.scope.place_in_file_key)), ()
                 )
                 yield from (entry for entry in entries if not entry.get("context"))
 

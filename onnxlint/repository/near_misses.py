@@ -16,8 +16,9 @@ _TABLE_HEADER_PATTERN = r"""(?im)^[ \t]*\[+[ \t]*((?:tools?\.)?["']?onnx[-_ ]?li
 
 
 def unread_config_warnings(folder: str, found: str | None) -> Iterator[str]:
-    """Warnings about settings in a folder that onnxlint does not read. `found` is the folder's config file, if it has
-    one.
+    """Yield a warning for each misnamed or overridden config in a folder, which onnxlint will not read.
+
+    `found` is the config file that is read there, if any.
     """
     project = os.path.join(folder, "pyproject.toml")
     if found is None:

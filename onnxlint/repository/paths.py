@@ -11,14 +11,14 @@ _MAX_DOUBLE_STARS = 6  # each doubles the work
 
 
 def relative_to(folder: str, path: str) -> str:
-    """The path from `folder`, with forward slashes.
+    """Return `path` relative to `folder`, with forward slashes.
 
-    Links among its folders are resolved, unless they lead out of `folder`. The file itself keeps its name.
+    Symlinked folders in it are resolved, unless that leads out of `folder`. A symlink in the last part is not followed.
     """
     parent, name = os.path.split(os.path.abspath(path))
     resolved = _posix_relpath(os.path.realpath(folder), os.path.join(os.path.realpath(parent), name))
     literal = _posix_relpath(folder, path)
-    return literal if _leaves_folder(resolved) and not _leaves_folder(literal) else resolved
+    return literal if _points_outside_folder(resolved) and not _points_outside_folder(literal) else resolved
 
 
 def _posix_relpath(folder: str, path: str) -> str:
@@ -28,12 +28,12 @@ def _posix_relpath(folder: str, path: str) -> str:
         return os.path.abspath(path).replace(os.sep, "/")
 
 
-def _leaves_folder(relative: str) -> bool:
+def _points_outside_folder(relative: str) -> bool:
     return relative.startswith("../") or os.path.isabs(relative)
 
 
 def is_inside(folder: str, path: str) -> bool:
-    return not _leaves_folder(_posix_relpath(folder, path) + "/")
+    return not _points_outside_folder(_posix_relpath(folder, path) + "/")
 
 
 def matches_any_glob(pattern: str, path: str, folder: str) -> bool:
@@ -52,9 +52,9 @@ def wildcard_captures(pattern: str, path: str, folder: str) -> tuple[str, ...]:
 
 
 def _split_glob_list(pattern: str, folder: str) -> set[str]:
-    """The pattern itself, and each glob in it between commas or line ends.
+    """Split a list of globs at commas and line ends, and return the parts together with the whole pattern.
 
-    It is not split inside brackets, nor if it names something that exists.
+    Nothing is split inside brackets or braces, or if the whole pattern matches an existing file.
     """
     if ("," not in pattern and "\n" not in pattern) or _matches_existing_file(pattern, folder):
         return {pattern}
@@ -78,24 +78,28 @@ def _matches_one_glob(pattern: str, path: str, folder: str) -> bool:
     anchored += [relative_to(folder, pattern)] if os.path.isabs(pattern) else []
     globs = {glob for whole in anchored for glob in _expand_double_stars(whole)}
     return any(
-        name == g or fnmatchcase(name, g) for g in globs for name in names if _may_glob_match_outside_path(g, name)
+        name == g or fnmatchcase(name, g) for g in globs for name in names if _avoids_matching_dotdot_as_hidden(g, name)
     )
 
 
 def _expand_double_stars(glob: str) -> list[str]:
-    """The glob with and without each of its `**/`, since each may stand for no folder at all."""
+    """Return each form of the glob with any of its `**/` left out, since `**/` also matches zero folders."""
     *parts, last = glob.split("**/", _MAX_DOUBLE_STARS)
     return ["".join(each) + last for each in product(*((part, f"{part}**/") for part in parts))]
 
 
-def _may_glob_match_outside_path(glob: str, name: str) -> bool:
-    """False if the name leads out of the folder by `..`, and a glob such as `.*` would take that for a hidden file."""
+def _avoids_matching_dotdot_as_hidden(glob: str, name: str) -> bool:
+    """Whether `glob` may be tried on the relative path `name`.
+
+    False if the path starts with `..`, which a glob such as `.*` would mistake for a hidden file.
+    """
     return not name.startswith("..") or not glob.startswith(".") or glob.startswith("..")
 
 
-def read_bytes(path: str) -> bytes:
-    """Read a settings file, or raise `SettingsError`. It is not decoded, as the parsers work out the encoding
-    themselves.
+def read_settings_file(path: str) -> bytes:
+    """Return the bytes of a config or baseline file, or raise `SettingsError`.
+
+    They are not decoded, since the parsers work out the encoding themselves.
     """
     try:
         with open(path, "rb") as file:

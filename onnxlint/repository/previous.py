@@ -21,10 +21,10 @@ from onnxlint.repository import dvc, stored
 from onnxlint.repository.git import GitError
 from onnxlint.repository.renames import deleted_model_index
 from onnxlint.repository.revision import Revision
-from onnxlint.repository.stored import ExternalContent, StoredContent, VersionUnavailableError
+from onnxlint.repository.stored import ContentOutsideGit, StoredContent, VersionUnavailableError
 
 
-class PreviousLocation(NamedTuple):
+class PreviousVersionLocation(NamedTuple):
     """Where `--against` finds one model's last version: in a revision, in a file, or in bytes."""
 
     label: str  # as the user wrote it
@@ -34,11 +34,12 @@ class PreviousLocation(NamedTuple):
 
 @contextmanager
 def open_previous_version(
-    against: PreviousLocation, model: Model, *, with_data: bool, skip_pointers: bool
+    against: PreviousVersionLocation, model: Model, *, with_data: bool, skip_pointers: bool
 ) -> Iterator[PreviousVersion]:
-    """Open a model's last version, and say whether the model has changed. `with_data` adds its data files, to run it.
+    """Open the version of a model that `--against` names, and yield it with whether the model has changed.
 
-    Raises `ModelError` for a file that cannot be read, or a pointer.
+    `with_data` also brings its external data files, so that it can be run. Raises `ModelError` if it cannot be read, or
+    is an unfetched Git LFS pointer and `skip_pointers` is off.
     """
     label, source, name = against
     with ExitStack() as files:
@@ -58,9 +59,10 @@ def open_previous_version(
         yield previous
 
 
-def require_recorded_by_dvc(against: PreviousLocation, model: Model, source: str | None) -> None:
-    """Raise `ModelError` if the model, its data or its source differs from what DVC has recorded, which is what others
-    get.
+def require_files_match_dvc(against: PreviousVersionLocation, model: Model, source: str | None) -> None:
+    """Raise `ModelError` if the model, its data files or its source model differ from DVC's recorded checksums.
+
+    Other people would get the recorded files, and not the ones that were checked.
     """
     if not isinstance(revision := against.source, Revision):
         return
@@ -76,7 +78,7 @@ def _error_message_prefix(error: Exception) -> str:
     return "that file " if isinstance(error, ModelError) else ""
 
 
-def _analyze_changed_version(label: str, old: Model) -> PreviousVersion:
+def _typecheck_previous_version(label: str, old: Model) -> PreviousVersion:
     typing = typecheck(build_program(old))
     return PreviousVersion(
         label, "changed", typing=typing, interface=read_interface(typing), size=file_size_with_data(old)
@@ -87,11 +89,11 @@ def _previous_version_from_file(label: str, source: str | bytes, model: Model, f
     old = from_bytes(source) if isinstance(source, bytes) else files.enter_context(open_model(source))
     if stored.have_same_bytes(old.source, model.source) and _have_same_data_files(old, model):
         return PreviousVersion(label, "unchanged")
-    return _analyze_changed_version(label, old)
+    return _typecheck_previous_version(label, old)
 
 
 def _model_file_bytes(model: Model) -> ByteSource:
-    """The bytes of a model as its file has them, even if that is in a text form."""
+    """Return the bytes of the model's file. For a model in a text format, they are the text, not the protobuf."""
     return model.source if model.text is None else ByteSource.from_bytes(model.text)
 
 
@@ -107,7 +109,7 @@ def _have_same_data_files(old: Model, new: Model) -> bool:
 
 
 class _PreviousVersionFinder:
-    """Finds one model's last version in one revision."""
+    """Finds the earlier version of one model in a git revision, following a rename if there was one."""
 
     def __init__(self, label: str, revision: Revision, name: str, model: Model, files: ExitStack) -> None:
         self.label, self.revision, self.name, self.model, self.files = label, revision, name, model, files
@@ -120,13 +122,13 @@ class _PreviousVersionFinder:
         merged = (
             _PreviousVersionFinder(self.label, parent, name, self.model, self.files) for parent in revision.merged
         )
-        if (self._is_unchanged_in_git_index() and self._has_same_data_files(name)) or any(
+        if (self._git_reports_it_unchanged() and self._has_same_data_files(name)) or any(
             map(_PreviousVersionFinder._is_unchanged_by_content, merged)
         ):
             return PreviousVersion(self.label, "unchanged")
-        if (content := stored.find_content(revision, name)) is None:
+        if (content := stored.find_content_at_revision(revision, name)) is None:
             deleted = deleted_model_index(
-                revision, posixpath.splitext(name)[1].lower() or ".onnx", _open_stored_without_data
+                revision, posixpath.splitext(name)[1].lower() or ".onnx", _open_at_revision_without_data
             )
             if (former := deleted.find_name_before_rename(name, self.model, _model_file_bytes(self.model))) is None:
                 return self._result_when_not_in_revision(deleted.doubt)
@@ -135,8 +137,8 @@ class _PreviousVersionFinder:
         if self._has_same_model_bytes(content) and self._has_same_data_files(name):
             return PreviousVersion(self.label, "unchanged", former_path=former_path)
         try:
-            previous = _analyze_changed_version(
-                self.label, _open_stored_model(revision, name, content, self.files, with_data)
+            previous = _typecheck_previous_version(
+                self.label, _open_model_at_revision(revision, name, content, self.files, with_data)
             )
         except UnfetchedFileError:
             raise
@@ -144,15 +146,15 @@ class _PreviousVersionFinder:
             previous = PreviousVersion(self.label, "not-compared", f"the version there {str(error).partition(';')[0]}")
         return previous._replace(former_path=former_path)
 
-    def _is_unchanged_in_git_index(self) -> bool:
+    def _git_reports_it_unchanged(self) -> bool:
         # The API may name a model by a path where it does not lie, and git speaks only of the file there.
-        is_there = self.model.path is not None and self.revision.name_in_repository(self.model.path) == self.name
+        is_there = self.model.path is not None and self.revision.path_in_repository(self.model.path) == self.name
         return is_there and self.revision.is_known_unchanged(self.name)
 
     def _is_unchanged_by_content(self) -> bool:
-        """Whether the revision is known to have the model just as it is, under this name."""
+        """Whether the revision has the same model and data files at the same path; False if they are unavailable."""
         with suppress(VersionUnavailableError):
-            content = stored.find_content(self.revision, self.name)
+            content = stored.find_content_at_revision(self.revision, self.name)
             return content is not None and self._has_same_model_bytes(content) and self._has_same_data_files(self.name)
         return False
 
@@ -164,10 +166,10 @@ class _PreviousVersionFinder:
         for location in sorted(external.data_file_locations(self.model.proto)):
             if (file := self.model.find_data_file(location)) is None or file.problem:
                 continue  # a finding says so
-            name = _data_file_repository_name(old_name, location)
-            if name == self.revision.name_in_repository(file.path) and self.revision.is_known_unchanged(name):
+            name = _data_file_path_in_repository(old_name, location)
+            if name == self.revision.path_in_repository(file.path) and self.revision.is_known_unchanged(name):
                 continue
-            if (content := stored.find_content(self.revision, name)) is None:
+            if (content := stored.find_content_at_revision(self.revision, name)) is None:
                 raise VersionUnavailableError(f"has the same graph, but its data file `{location}` was not committed")
             with stored.open_byte_source(file.path) as data:
                 if not content.has_same_content_as(data):
@@ -175,7 +177,11 @@ class _PreviousVersionFinder:
         return True
 
     def _result_when_not_in_revision(self, doubt: str | None) -> PreviousVersion:
-        """The result for a model the revision lacks: new, or not compared if it may be renamed or git ignores it."""
+        """Return the status of a model that the revision lacks, which is normally "new".
+
+        It is "not-compared" if git ignores the model, or if `doubt` names an unreadable model that it may be a rename
+        of.
+        """
         path = self.revision.path_on_disk(self.name)
         if doubt:
             return PreviousVersion(self.label, "not-compared", f"it is new, unless it is {doubt}")
@@ -186,14 +192,15 @@ class _PreviousVersionFinder:
         return PreviousVersion(self.label, "new")
 
 
-def _open_stored_model(
+def _open_model_at_revision(
     revision: Revision, name: str, content: StoredContent, files: ExitStack, with_data: bool
 ) -> Model:
-    """Open a model as a revision has it.
+    """Open a model as it was at a git revision.
 
-    A binary that needs no data is read where its store has it. All else is first streamed into a temporary folder.
+    It is copied to a temporary folder first, unless it is a binary file in a Git LFS, git-annex or DVC store and its
+    data files are not wanted. Such a file is read in place.
     """
-    if isinstance(content, ExternalContent) and not with_data and not textforms.text_form_for_path(name):
+    if isinstance(content, ContentOutsideGit) and not with_data and not textforms.text_form_for_path(name):
         path = content.require_local_path()
     else:
         folder = files.enter_context(tempfile.TemporaryDirectory(prefix="onnxlint-"))
@@ -204,7 +211,7 @@ def _open_stored_model(
     for location in sorted(external.data_file_locations(old.proto)) if with_data else ():
         file = external.locate_data_file(path, location)
         if file.problem == external.MISSING and (
-            data := stored.find_content(revision, _data_file_repository_name(name, location))
+            data := stored.find_content_at_revision(revision, _data_file_path_in_repository(name, location))
         ):
             os.makedirs(os.path.dirname(file.path), exist_ok=True)
             with suppress(VersionUnavailableError):  # the run says that it is missing
@@ -213,12 +220,12 @@ def _open_stored_model(
 
 
 @contextmanager
-def _open_stored_without_data(revision: Revision, name: str, content: StoredContent) -> Iterator[Model]:
+def _open_at_revision_without_data(revision: Revision, name: str, content: StoredContent) -> Iterator[Model]:
     with ExitStack() as files:
-        yield _open_stored_model(revision, name, content, files, with_data=False)
+        yield _open_model_at_revision(revision, name, content, files, with_data=False)
 
 
-def _data_file_repository_name(model_name: str, location: str) -> str:
+def _data_file_path_in_repository(model_name: str, location: str) -> str:
     return posixpath.normpath(
         posixpath.join(posixpath.dirname(model_name), external.location_to_file_name(location) or "")
     )

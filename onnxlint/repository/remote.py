@@ -20,7 +20,7 @@ def remote_name(root: str) -> str:
 
 
 def main_branch_commit(root: str) -> str | None:
-    """The commit of the branch into which changes are merged: the remote's, or else the local one."""
+    """Return the latest commit of the default branch, such as `main`: the remote's, or else the local one's."""
     upstream = f"refs/remotes/{remote_name(root)}"
     branches = [f"{place}/{branch}" for place in (upstream, "refs/heads") for branch in _USUAL_MAIN_BRANCHES]
     return next(filter(None, (find_commit(root, branch) for branch in (f"{upstream}/HEAD", *branches))), None)

@@ -27,7 +27,7 @@ Opener = Callable[[Revision, str, StoredContent], AbstractContextManager[Model]]
 
 
 class DeletedModelIndex:
-    """An index of the models that are gone since a revision, so that moving many takes linear time."""
+    """The models deleted since a revision, indexed by content so that many renames are found in linear time."""
 
     def __init__(self, revision: Revision, suffix: str, open_stored: Opener) -> None:
         self._revision, self._open = revision, open_stored
@@ -36,17 +36,19 @@ class DeletedModelIndex:
         self._by_id: dict[str, list[str]] = {}
         for name in revision.deleted_files:
             with suppress(VersionUnavailableError):
-                if name.lower().endswith((".onnx", suffix)) and (content := stored.find_content(revision, name)):
+                if name.lower().endswith((".onnx", suffix)) and (
+                    content := stored.find_content_at_revision(revision, name)
+                ):
                     self.contents[name] = content
                     self._by_id.setdefault(content.id, []).append(name)
         self._algorithms = {content.hash_algorithm for content in self.contents.values()}
 
     def find_name_before_rename(self, name: str, model: Model, content: ByteSource) -> str | None:
-        """The deleted model that is most like this one, if it is so much alike that this is a rename."""
+        """Return the path of the deleted model most similar to this one; None unless they share half their content."""
         ids = (stored.content_hash(content, algorithm) for algorithm in self._algorithms if algorithm)
         scores = {other: 1.0 for id_ in ids for other in self._by_id.get(id_, ())}
         if self.contents and not scores:
-            own, (pieces, owners) = hash_model_pieces(model), self._index_of_hashed_pieces
+            own, (pieces, owners) = hash_nodes_and_tensors(model), self._node_and_tensor_hash_index
             namesakes = self._paths_by_file_name.get(posixpath.basename(name), [])
             likely = {other for piece in own for other in owners.get(piece, ())}.union(
                 namesakes[:_MAX_MODELS_PER_PIECE]
@@ -63,14 +65,14 @@ class DeletedModelIndex:
         return names
 
     @cached_property
-    def _index_of_hashed_pieces(self) -> tuple[dict[str, PieceSizes], dict[int, list[str]]]:
-        """The hashed pieces of each deleted model, and for each piece the first few models that have it."""
+    def _node_and_tensor_hash_index(self) -> tuple[dict[str, PieceSizes], dict[int, list[str]]]:
+        """Two maps: each deleted model to its node and tensor hashes, and each hash to a few models that have it."""
         pieces: dict[str, PieceSizes] = {}
         owners: dict[int, list[str]] = {}
         for name, content in self.contents.items():
             try:
                 with self._open(self._revision, name, content) as model:
-                    pieces[name] = hash_model_pieces(model)
+                    pieces[name] = hash_nodes_and_tensors(model)
             except (UnfetchedFileError, VersionUnavailableError) as error:
                 self.doubt = f"{name} renamed, whose version there {error}"
             except ModelError:  # no readable model is like it
@@ -89,7 +91,7 @@ def _common_suffix_length(name: str, other: str) -> int:
     return sum(takewhile(bool, map(str.__eq__, reversed(name), reversed(other))))
 
 
-def hash_model_pieces(model: Model) -> PieceSizes:
+def hash_nodes_and_tensors(model: Model) -> PieceSizes:
     """Hash each node, input, output and tensor of a model, and count the bytes that each hash stands for."""
     graph, pieces = model.proto.graph, PieceSizes()
     for node in graph.node:
@@ -109,5 +111,5 @@ def hash_model_pieces(model: Model) -> PieceSizes:
 
 
 def content_similarity(first: PieceSizes, second: PieceSizes) -> float:
-    """The share of the larger model's bytes that lie in pieces which both models have."""
+    """Return the fraction, 0 to 1, of the larger model's bytes that lie in nodes and tensors which both have."""
     return (first & second).total() / max(first.total(), second.total(), 1)

@@ -25,7 +25,7 @@ class TreeEntry(NamedTuple):
 
 
 class FileDifference(NamedTuple):
-    """How a file differs from the commit."""
+    """How a file differs from a commit: whether it is deleted, and whether the difference is certain."""
 
     is_deleted: bool = False
     is_certain: bool = True  # or it is only known that the file's date or owner differs from the index's
@@ -45,7 +45,7 @@ class Revision:
         self.merged: list[Revision] = []  # during a merge, the other parents of the commit that is being made
         self._small: dict[str, bytes | None] = {}  # the blobs that have been asked for, by id; None for a large one
 
-    def name_in_repository(self, path: str) -> str:
+    def path_in_repository(self, path: str) -> str:
         folder, name = os.path.split(os.path.abspath(path))
         return os.path.relpath(os.path.join(os.path.realpath(folder), name), self.root).replace(os.sep, "/")
 
@@ -58,15 +58,16 @@ class Revision:
         return _list_commit_tree(self.root, self.commit) if self.commit and self.is_fetched else {}
 
     def read_file(self, name: str) -> bytes:
-        """The content of a file that fits in memory; empty if there is no such file."""
+        """Read a file of the commit wholly into memory; empty if there is no such file."""
         if (entry := self.tree_entries.get(name)) is None or entry.mode in (FOLDER_MODE, SUBMODULE_MODE):
             return b""
-        small = self.read_if_pointer_sized(entry)
+        small = self.read_blob_if_small(entry)
         return git.run(self.root, "cat-file", "blob", entry.id) if small is None else small
 
-    def read_if_pointer_sized(self, entry: TreeEntry) -> bytes | None:
-        """A file's content, or None if it is too large to be a pointer. The first call reads those of all changed
-        models at once.
+    def read_blob_if_small(self, entry: TreeEntry) -> bytes | None:
+        """Return a blob's content if it is under 1 KiB, as a Git LFS pointer is; otherwise None.
+
+        The first call also caches the small blobs of all changed models, in one batch.
         """
         if entry.id not in self._small:
             changed = (
@@ -90,7 +91,7 @@ class Revision:
             start += int(sizes[id_]) + 2
 
     def copy_blob_to(self, entry: TreeEntry, file: BinaryIO) -> None:
-        if (small := self.read_if_pointer_sized(entry)) is not None:
+        if (small := self.read_blob_if_small(entry)) is not None:
             file.write(small)
         else:
             settings = (word for each in _STREAMING_SETTINGS for word in ("-c", each))
@@ -99,14 +100,14 @@ class Revision:
     @cached_property
     def working_tree_differences(self) -> dict[str, FileDifference]:
         """The tracked files in which the working tree may differ from the commit."""
-        return self._diff_index()
+        return self._run_git_diff_index()
 
     @cached_property
     def staged_differences(self) -> dict[str, FileDifference]:
         """The files in which the index differs from the commit."""
-        return self._diff_index("--cached")
+        return self._run_git_diff_index("--cached")
 
-    def _diff_index(self, *flags: str) -> dict[str, FileDifference]:
+    def _run_git_diff_index(self, *flags: str) -> dict[str, FileDifference]:
         if self.commit is None or not self.is_fetched:
             return dict.fromkeys(git.split_nul_separated(git.run(self.root, "ls-files", "-z")), FileDifference())
         # Unlike `git diff`, this never refreshes the index.
@@ -130,7 +131,7 @@ class Revision:
 
     @cached_property
     def deleted_files(self) -> list[str]:
-        """The files that are gone since the commit. A DVC file stands for what it tracked."""
+        """The files deleted since the commit. For a deleted `x.dvc`, the file `x` that it tracked is listed."""
         names = (name for name, difference in self.working_tree_differences.items() if difference.is_deleted)
         return list(dict.fromkeys(name.removesuffix(dvc.SUFFIX) for name in names))
 
@@ -141,7 +142,7 @@ class Revision:
         return bool(git.list_files(self.root, "--others", "--ignored", "--exclude-standard", "--", f":(literal){name}"))
 
     @cached_property
-    def dvc_records(self) -> dvc.TrackingRecords:
+    def committed_dvc_records(self) -> dvc.TrackingRecords:
         """What DVC tracked at the commit."""
         return dvc.TrackingRecords(self.read_file, list(filter(dvc.is_lock_file, self.tree_entries)))
 
@@ -173,7 +174,7 @@ def _list_commit_tree(root: str, commit: str) -> dict[str, TreeEntry]:
 
 
 class RevisionResolver:
-    """Finds the commit that one revision stands for in the repository of each model. Raises `GitError`."""
+    """Resolves one revision name, such as `main`, to a commit in each model's repository. Raises `GitError`."""
 
     def __init__(self, revision: str, *, may_fetch: bool) -> None:
         self._revision, self._may_fetch = revision, may_fetch
@@ -205,7 +206,7 @@ class RevisionResolver:
         if not (parent := git.run_for_text(root, "rev-parse", "--show-superproject-working-tree")):
             return None
         above = self.resolve_for_folder(parent)
-        entry = above.tree_entries.get(above.name_in_repository(root))
+        entry = above.tree_entries.get(above.path_in_repository(root))
         if entry is None or entry.mode != SUBMODULE_MODE:
             return Revision(root, None if above.is_fetched else above.commit, is_fetched=above.is_fetched)
         return Revision(

@@ -13,12 +13,12 @@ _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _MOST_IGNORED_NAMES = 10_000  # a count for the summary is not worth a walk through a data set
 
 
-def is_model_name(path: str) -> bool:
+def has_onnx_extension(path: str) -> bool:
     return path.lower().endswith(".onnx")
 
 
 def is_model_dvc_file(path: str) -> bool:
-    return path.endswith(dvc.SUFFIX) and is_model_name(path.removesuffix(dvc.SUFFIX))
+    return path.endswith(dvc.SUFFIX) and has_onnx_extension(path.removesuffix(dvc.SUFFIX))
 
 
 def models_in_folder(folder: str) -> list[str]:
@@ -27,18 +27,21 @@ def models_in_folder(folder: str) -> list[str]:
         names = {name.removesuffix(dvc.SUFFIX) for name in os.listdir(folder or os.curdir)}
     except OSError:
         return []
-    paths = (os.path.join(folder, name) for name in sorted(names) if is_model_name(name))
+    paths = (os.path.join(folder, name) for name in sorted(names) if has_onnx_extension(name))
     return [path for path in paths if not os.path.isdir(path)]
 
 
-def is_reachable_by_search(root: str, name: str) -> bool:
-    """Whether a search from `root` would get to a file: it lies in no environment, and in no tool's own folder."""
+def is_outside_env_and_tool_folders(root: str, name: str) -> bool:
+    """Whether a search from `root` would reach a file: it is in no virtual environment, `.git` or the like."""
     parts = name.split("/")
     return all(_should_search_folder(os.path.join(root, *parts[:end])) for end in range(1, len(parts)))
 
 
 class ModelFinder:
-    """Walks a folder for models. It skips environments, tools' folders, and what git ignores unless DVC tracks it."""
+    """Walks a folder for `.onnx` files.
+
+    It skips virtual environments, folders such as `.git` and `node_modules`, and what git ignores unless DVC tracks it.
+    """
 
     def __init__(self, root: str) -> None:
         self.root = root
@@ -60,7 +63,7 @@ class ModelFinder:
             starts_a_project = ".git" in files or not {".git", ".dvc"}.isdisjoint(subfolders)
             if folder != self.root and starts_a_project:  # git stops at a submodule
                 self._load_ignored_and_dvc_paths(folder)
-            names = {n.removesuffix(dvc.SUFFIX) for n in files if is_model_name(n) or is_model_dvc_file(n)} - {
+            names = {n.removesuffix(dvc.SUFFIX) for n in files if has_onnx_extension(n) or is_model_dvc_file(n)} - {
                 *subfolders
             }
             subfolders[:] = self._filter_out_ignored(
@@ -94,7 +97,10 @@ class ModelFinder:
 
 
 def models_in_skipped_paths(skipped: Iterable[str]) -> tuple[list[str], bool]:
-    """The models in the skipped files and folders, shallowest first, and whether the search was complete."""
+    """Return the models in paths that were skipped as git-ignored, and whether the list is complete.
+
+    The search is breadth-first, and stops after a fixed number of folder entries.
+    """
     waiting, models, left = deque(skipped), [], _MOST_IGNORED_NAMES
     while waiting:
         if not os.path.isdir(path := waiting.popleft()):
@@ -103,7 +109,7 @@ def models_in_skipped_paths(skipped: Iterable[str]) -> tuple[list[str], bool]:
             with suppress(OSError), os.scandir(path) as listing:
                 entries = list(islice(listing, left))
                 left -= len(entries)
-                waiting += (e.path for e in entries if e.is_dir(follow_symlinks=False) or is_model_name(e.name))
+                waiting += (e.path for e in entries if e.is_dir(follow_symlinks=False) or has_onnx_extension(e.name))
     return models, left > 0
 
 

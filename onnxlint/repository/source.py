@@ -19,35 +19,41 @@ from onnxlint.model.dtypes import BITS, FLOATS, NAMES
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import Model, open_model
 from onnxlint.repository import stored
-from onnxlint.repository.families import source_paths_from_name
-from onnxlint.repository.previous import PreviousLocation, open_previous_version
+from onnxlint.repository.families import guess_source_model_paths
+from onnxlint.repository.previous import PreviousVersionLocation, open_previous_version
 from onnxlint.repository.revision import Revision
 
 _MIN_WIDTH_RATIO = 1.05  # by less, two models differ only in their small constants
 
 
-class VariantInfo(NamedTuple):
-    """What a job knows of the source that its model was made from."""
+class SourceModelInfo(NamedTuple):
+    """Where to find the source model that a model (its variant) was made from, and how the two were paired."""
 
     source: str | None  # None if it has none now
     is_by_name: bool  # no flag and no key speaks of it
     moves: dict[str, SourceOutputDrift | None]  # see `VariantSourceModel`
     binds_interface: bool = False
-    source_against: PreviousLocation | None = None  # what `--against` means for the source
+    source_against: PreviousVersionLocation | None = None  # what `--against` means for the source
     missing: str | None = None  # the source that the `reference` key gives it, and that this change has removed
 
 
-def open_source_model(variant: VariantInfo, files: ExitStack) -> TypeCheckResult | None:
-    """Open and type-check a variant's source; None if it has none or an unreadable one, which its own check reports."""
+def open_source_model(variant: SourceModelInfo, files: ExitStack) -> TypeCheckResult | None:
+    """Open and type-check the model that a variant was made from; None if there is none, or it is unreadable.
+
+    An unreadable source is reported when it is checked itself.
+    """
     with suppress(ModelError):
         return typecheck(build_program(files.enter_context(open_model(variant.source)))) if variant.source else None
     return None
 
 
-def build_source_evidence(
-    variant: VariantInfo, typing: TypeCheckResult | None, own: PreviousVersion | None, files: ExitStack
+def build_source_model_evidence(
+    variant: SourceModelInfo, typing: TypeCheckResult | None, own: PreviousVersion | None, files: ExitStack
 ) -> VariantSourceModel:
-    """Build the evidence on a variant's source for the rules. `own` is the variant's last version."""
+    """Bundle what the rules need about the model that a variant was made from, such as its types and history.
+
+    `own` is the variant's own previous version.
+    """
     assert variant.source
 
     @cache
@@ -67,10 +73,11 @@ def build_source_evidence(
 
 
 def _open_source_last_version(
-    variant: VariantInfo, source: TypeCheckResult, files: ExitStack, *, with_data: bool
+    variant: SourceModelInfo, source: TypeCheckResult, files: ExitStack, *, with_data: bool
 ) -> PreviousVersion | None:
-    """Open the last version of a variant's source; None without one, or if it is unreadable, which its own check
-    reports.
+    """Open the previous version of the model that a variant was made from; None if unavailable or unreadable.
+
+    An unreadable one is reported when the source is checked itself.
     """
     if variant.source_against is None:
         return None
@@ -83,21 +90,24 @@ def _open_source_last_version(
         return None
 
 
-def find_lost_source(
-    variant: VariantInfo,
+def find_former_source_model(
+    variant: SourceModelInfo,
     model: Model,
     source: TypeCheckResult | None,
-    against: PreviousLocation,
+    against: PreviousVersionLocation,
     own: PreviousVersion,
     files: ExitStack,
 ) -> FormerVariantSource | None:
-    """The source that a model had in the last version, if it has none now, or none that is wider than itself."""
+    """Return the model that this one was made from at the `--against` revision, if that no longer serves.
+
+    That is so if it has been deleted, or no longer has more bits per weight than this model. Otherwise return None.
+    """
     if variant.missing:
         return FormerVariantSource(variant.missing, is_gone=True, is_by_name=False)
     if not isinstance(revision := against.source, Revision) or own.status in ("new", "not-compared"):
         return None
     if variant.source is None:
-        names = source_paths_from_name(own.former_path or against.name) if variant.is_by_name else ()
+        names = guess_source_model_paths(own.former_path or against.name) if variant.is_by_name else ()
         former = next((name for name in names if stored.exists_at_revision(revision, name)), None)
         return (
             FormerVariantSource(os.path.relpath(revision.path_on_disk(former)), is_gone=True, is_by_name=True)
@@ -126,7 +136,10 @@ def _has_more_bits_per_weight(source: TypeCheckResult, variant: TypeCheckResult)
 
 
 def _mean_bits_per_weight(typing: TypeCheckResult) -> float:
-    """The mean bits of a model's stored floats and quantised numbers. If it stores none, the bits of its arithmetic."""
+    """Return the mean bits per element of a model's stored float and quantised tensors.
+
+    If it stores none, return 16 or 32, by the type that it computes in.
+    """
     count = bits = 0
     for tensor, _, _ in typing.program.stored_tensors:
         type_ = NAMES.get(tensor.data_type, "")

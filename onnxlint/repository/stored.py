@@ -22,11 +22,14 @@ _COMPARE_BLOCK_BYTES = 1 << 18
 
 
 class VersionUnavailableError(Exception):
-    """An earlier version of a file existed, but its content cannot be obtained. The message completes "it ..."."""
+    """An earlier version of a file existed, but its content cannot be obtained.
+
+    The message has no subject, as in "is not in DVC's cache", so that callers can put one before it.
+    """
 
 
 class GitBlob(NamedTuple):
-    """Content that git holds."""
+    """A file's content that is stored in git itself, and not in Git LFS, git-annex or DVC."""
 
     revision: Revision
     entry: TreeEntry
@@ -47,7 +50,7 @@ class GitBlob(NamedTuple):
             self.revision.copy_blob_to(self.entry, file)
 
 
-class ExternalContent(NamedTuple):
+class ContentOutsideGit(NamedTuple):
     """Content that git only points at, and that a local Git LFS, git-annex or DVC store may hold."""
 
     local_path: str | None  # None if it was not fetched
@@ -72,10 +75,10 @@ class ExternalContent(NamedTuple):
         return place
 
 
-StoredContent = GitBlob | ExternalContent
+StoredContent = GitBlob | ContentOutsideGit
 
 
-def find_content(revision: Revision, name: str, links: int = 0) -> StoredContent | None:
+def find_content_at_revision(revision: Revision, name: str, links: int = 0) -> StoredContent | None:
     """Find a file's content at a revision; None if that has no such file. Raises `VersionUnavailableError`."""
     if (entry := revision.tree_entries.get(name)) is None:
         return _find_in_dvc(revision, name)
@@ -83,7 +86,7 @@ def find_content(revision: Revision, name: str, links: int = 0) -> StoredContent
         return None
     if entry.mode == LINK_MODE:
         return _find_link_target_content(revision, name, os.fsdecode(revision.read_file(name)), links)
-    content = revision.read_if_pointer_sized(entry) or b""
+    content = revision.read_blob_if_small(entry) or b""
     if sniff.describe_pointer_file(content) == sniff.ANNEX_STUB:
         raise VersionUnavailableError("is an unlocked git-annex file")
     return _find_in_lfs(revision, name, content) or GitBlob(revision, entry)
@@ -92,7 +95,7 @@ def find_content(revision: Revision, name: str, links: int = 0) -> StoredContent
 def exists_at_revision(revision: Revision, name: str) -> bool:
     """Whether the revision has a file, even if its content is not available."""
     try:
-        return find_content(revision, name) is not None
+        return find_content_at_revision(revision, name) is not None
     except VersionUnavailableError:
         return name in revision.tree_entries
 
@@ -102,7 +105,7 @@ def differs_from_dvc_record(revision: Revision, path: str) -> bool:
     if (project := dvc.project_root(os.path.dirname(path))) is None:
         return False
     with suppress(OSError, dvc.MissingFolderListingError, dvc.AmbiguousStageError), open_byte_source(path) as file:
-        md5 = revision.current_dvc_records.recorded_md5(project, revision.name_in_repository(path))
+        md5 = revision.current_dvc_records.recorded_md5(project, revision.path_in_repository(path))
         return bool(md5) and content_hash(file, "md5") != md5
     return False
 
@@ -113,17 +116,17 @@ def _find_link_target_content(revision: Revision, name: str, target: str, links:
         absence = VersionUnavailableError(
             "is a link into a store that does not have it; fetch it, as with `git annex get`"
         )
-        return ExternalContent(path if os.path.isfile(path) else None, None, linked, absence)
+        return ContentOutsideGit(path if os.path.isfile(path) else None, None, linked, absence)
     if (
         links < _MAX_LINK_DEPTH
         and not posixpath.isabs(linked)
-        and (stored := find_content(revision, linked, links + 1))
+        and (stored := find_content_at_revision(revision, linked, links + 1))
     ):
         return stored
     raise VersionUnavailableError(f"is a link to {target}, which git does not hold")
 
 
-def _find_in_lfs(revision: Revision, name: str, content: bytes) -> ExternalContent | None:
+def _find_in_lfs(revision: Revision, name: str, content: bytes) -> ContentOutsideGit | None:
     fields = re.search(rb"\noid sha256:([0-9a-f]{64})\r?\nsize (\d+)", content)
     if not sniff.describe_pointer_file(content) or not fields:
         return None
@@ -140,28 +143,28 @@ def _find_in_lfs(revision: Revision, name: str, content: bytes) -> ExternalConte
             fetch_lfs_object(revision.root, revision.commit, name)
         return local_object_path()
 
-    return ExternalContent(local_object_path(), "sha256", id_, absence, fetch_object)
+    return ContentOutsideGit(local_object_path(), "sha256", id_, absence, fetch_object)
 
 
-def _find_in_dvc(revision: Revision, name: str) -> ExternalContent | None:
+def _find_in_dvc(revision: Revision, name: str) -> ContentOutsideGit | None:
     if (project := dvc.project_root(os.path.dirname(revision.path_on_disk(name)))) is None:
         return None
     absence = VersionUnavailableError(
         f"is not in DVC's cache; `git checkout {revision.commit}` and `dvc fetch` bring it"
     )
     try:
-        md5 = revision.dvc_records.recorded_md5(project, name)
+        md5 = revision.committed_dvc_records.recorded_md5(project, name)
     except dvc.MissingFolderListingError:
         raise absence from None
     except dvc.AmbiguousStageError:
         raise VersionUnavailableError(
             "is the output of one of several DVC stages, whose `wdir` has a variable"
         ) from None
-    return None if md5 is None else ExternalContent(dvc.find_in_cache(project, md5), "md5", md5, absence)
+    return None if md5 is None else ContentOutsideGit(dvc.find_in_cache(project, md5), "md5", md5, absence)
 
 
 def content_hash(source: ByteSource, algorithm: str) -> str:
-    """The hash by which a store identifies this content. For git that is a blob's hash, which includes a header."""
+    """Return the hash by which git, Git LFS or DVC identifies these bytes. Git's includes the blob header."""
     header = b"blob %d\0" % source.size if algorithm.startswith("blob-") else b""
     digest = hashlib.new(algorithm.removeprefix("blob-"), header, usedforsecurity=False)
     for chunk in source.chunks(ByteSpan(0, source.size)):

@@ -20,7 +20,7 @@ from onnxlint.precision.requirements import Change
 from onnxlint.rules.base import Context, Diagnostic, Fix
 
 if TYPE_CHECKING:
-    from onnxlint.evaluate.running.baked import BakedAxisSize
+    from onnxlint.evaluate.running.baked import HardCodedAxisSize
 
 _HOW_TO_EXPORT = (
     "export with `dynamic_shapes` (or `dynamic_axes`) and an example size above 1, and take no `len(x)` or `int()` "
@@ -33,7 +33,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
     for found in run.baked.sizes if run else ():
         node = found.node
         yield Diagnostic(
-            f"{found.axis.description} is declared open, but {_describe_symptom(found)}",
+            f"{found.axis.description} is declared open, but {_describe_fixed_size_effect(found)}",
             context.program.main,
             node,
             subject=found.axis.places[0][0],
@@ -44,21 +44,21 @@ def check(context: Context) -> Iterator[Diagnostic]:
         )
 
 
-def _describe_symptom(found: "BakedAxisSize") -> str:
-    from onnxlint.evaluate.running.baked import BakedSizeSymptom
+def _describe_fixed_size_effect(found: "HardCodedAxisSize") -> str:
+    from onnxlint.evaluate.running.baked import HardCodedSizeSymptom
 
     output = found.output.name if found.output else ""
-    if found.symptom is BakedSizeSymptom.FAILS:
+    if found.symptom is HardCodedSizeSymptom.FAILS:
         op = found.node.op if found.node else "Reshape"
         cause = "a Reshape has a constant target" if op == "Reshape" else f"{op} has a stored operand"
         return f"{cause}, so the model runs only if that size is {found.size}"
-    if found.symptom is BakedSizeSymptom.SPILLS:
+    if found.symptom is HardCodedSizeSymptom.SPILLS:
         return f"a larger size spills into another axis of `{output}`"
     return f"`{output}` keeps its size, and all that is added along the axis is ignored"
 
 
 def dynamic_reshape_fix(context: Context) -> Fix:
-    """The unsafe fix that makes Reshapes take a size from their input, in place of the traced constant."""
+    """Build the unsafe fix that makes Reshapes take a size from their input, not a constant fixed at export."""
     from onnxlint.evaluate.running.stale import DeclaredShapeCorrection
 
     assert context.evidence.run

@@ -31,9 +31,9 @@ class Fix:
     """A repair that a rule offers: the change, its summary, and why it is unsafe if it is."""
 
     def __init__(self, summary: str | None, change: Change, *, unsafe: str | None) -> None:
-        """`unsafe` is the rule's reason why the fix is unsafe, or None. It has no default, so each rule must decide.
+        """Create a fix. `unsafe` says why it is unsafe, or is None; it has no default, so each rule must decide.
 
-        The repair adds its own reasons for conflicts and narrowings.
+        The repair step may add its own reasons, when it resolves type conflicts or narrows types.
         """
         self.summary, self.change, self.unsafe = summary, change, unsafe
 
@@ -42,7 +42,7 @@ CHANGES_RESULTS = "it changes what the model returns"  # as the reason why a fix
 
 
 def quantizer_rewrite_fix(summary: str, *rewrites: "Rewrite", unsafe: str | None = None) -> Fix:
-    """Make a fix that applies these rewrites of quantisers."""
+    """Make a fix from edits to quantisation nodes, such as setting an axis or dropping a Q/DQ pair."""
     return Fix(summary, Change(rewrites=rewrites), unsafe=unsafe)
 
 
@@ -85,7 +85,7 @@ class RuleOptions(NamedTuple):
 
     @property
     def needs_cpu_kernels(self) -> bool:
-        """Whether it counts against a model that ONNX Runtime has no kernel for it on the CPU."""
+        """Whether a missing ONNX Runtime CPU kernel is a fault: true if no target is named, or `ort-cpu` is one."""
         return not self.targets or "ort-cpu" in self.targets
 
 
@@ -109,7 +109,10 @@ class Evidence(NamedTuple):
 
 
 class Context:
-    """All that a rule may read. Its `conflicts` are those that no rule of higher precedence reports."""
+    """Everything that a rule is given: the typed graph, the options, and the results of runs and comparisons.
+
+    `conflicts` holds only the type conflicts that no earlier rule has reported.
+    """
 
     def __init__(
         self,
@@ -126,21 +129,24 @@ class Context:
         self.facts, self.constants = typing.facts, typing.facts.constants
 
     @cached_property
-    def has_fp16_converter_marks(self) -> bool:
-        """Whether the file bears an fp16 converter's marks: its Casts, or annotations changed without their values."""
+    def shows_signs_of_fp16_converter(self) -> bool:
+        """Whether the model seems to have been through an fp16 converter.
+
+        The signs are such a converter's Casts, or float32 values that are declared as float16.
+        """
         origins = (conflict.origin for conflict in self.typing.conflicts)
         is_relabelled = any(value.declared == "float16" and self.types.actual(value) == "float32" for value in origins)
         return is_relabelled or any(map(producers.is_fp16_converter_cast, self.program.nodes_with_op("Cast")))
 
     @cached_property
     def quantization_parameters(self) -> "QuantParameterReader":
-        """The scales and zero points of quantisers. Large ones are read only if the model is measured too."""
+        """A reader of quantisation scales and zero points. It reads large tensors only with `--measure`."""
         from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
 
         return (
             QuantParameterReader(self.constants, reads_large=True)
             if self.options.measure
-            else self.facts.quant_parameters
+            else self.facts.quant_parameter_reader
         )
 
     def conflicts_of_kind(self, kind: ConflictKind) -> list[TypeConflict]:
@@ -148,6 +154,6 @@ class Context:
         return [conflict for conflict in self.conflicts if conflict.site.kind == kind]
 
 
-def cast_bypass_change(cast: Node, uses: Iterable[Use]) -> Change:
+def make_cast_bypass_change(cast: Node, uses: Iterable[Use]) -> Change:
     """The change that makes these uses skip a Cast, and read the Cast's input instead."""
     return Change(bypasses=dict.fromkeys(uses, cast))

@@ -20,7 +20,7 @@ from onnxlint.analysis.facts.rounding import CONVERTER_CLAMP_LIMITS
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
 from onnxlint.rules.base import Context, Diagnostic
-from onnxlint.rules.lost_constants import find_restoration
+from onnxlint.rules.lost_constants import find_fix_restoring_constant
 
 _CONVERTERS = dict(zip(CONVERTER_CLAMP_LIMITS, ("onnxconverter-common", "ONNX Runtime's fp16 converter"), strict=True))
 
@@ -45,6 +45,6 @@ def check(context: Context) -> Iterator[Diagnostic]:
                 f"{_CONVERTERS[abs(number)]} cuts larger constants off there; give the float32 source as --reference, "
                 "convert again with this node in `node_block_list`, or list it under `allow` if the number is right"
             )
-            is_original, fix = find_restoration(context, constant)
+            is_original, fix = find_fix_restoring_constant(context, constant)
             if not is_original:
                 yield Diagnostic(message, node.scope, node, constant, fix=fix, no_fix=None if fix else no_fix)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import external, tensors
 from onnxlint.model.proto import GraphProto, TensorProto, text
-from onnxlint.model.walk import tensors_outside_graph
+from onnxlint.model.walk import tensors_outside_main_graph
 from onnxlint.rules.base import Context, Diagnostic
 
 
@@ -45,7 +45,7 @@ def _external_tensors(program: Program) -> Iterator[tuple[TensorProto, Value | N
     yield from (entry for entry in program.unusual if entry[0].data_location)
     graphs = (scope.proto for scope in program.scopes if isinstance(scope.proto, GraphProto))
     others = [sparse.indices for graph in graphs for sparse in graph.sparse_initializer]
-    others += tensors_outside_graph(program.model.proto)
+    others += tensors_outside_main_graph(program.model.proto)
     if others := [tensor for tensor in others if tensor.data_location == TensorProto.EXTERNAL]:
         seen = {
             tensor.SerializeToString()

@@ -21,10 +21,10 @@ g (float16[8] x) => (float16[8] y) {
 from collections.abc import Iterator
 
 from onnxlint.analysis.facts.chains import HalfArithmeticGraph, is_heavy_op
-from onnxlint.analysis.facts.idioms.idiom import Float32Idiom, Float32Reason
+from onnxlint.analysis.facts.idioms.idiom import Float32Reason, PatternNeedingFloat32
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import HALVES
-from onnxlint.precision.requirements import widening_change
+from onnxlint.precision.requirements import widen_to_float32_change
 from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.rules.lost_constants import describe_widening_fix
 
@@ -35,25 +35,28 @@ def check(context: Context) -> Iterator[Diagnostic]:
     if HALVES.isdisjoint(context.types.table.values()):
         return
     chains = HalfArithmeticGraph(context.program, context.types)
-    by_origin: dict[Value, list[Float32Idiom]] = {}
-    for idiom in context.facts.idioms.idioms_needing_float32:
+    by_origin: dict[Value, list[PatternNeedingFloat32]] = {}
+    for idiom in context.facts.idioms.patterns_needing_float32:
         origin = context.facts.idioms.first_too_narrow_value(idiom)
         if origin and idiom.reason is not Float32Reason.INDEX:  # most indices are small
             by_origin.setdefault(origin, []).append(idiom)
     for origin, idioms in by_origin.items():
-        yield _hazard_diagnostic(context, chains, origin, idioms)
+        yield _needs_float32_diagnostic(context, chains, origin, idioms)
 
 
-def _hazard_diagnostic(
-    context: Context, chains: HalfArithmeticGraph, origin: Value, idioms: list[Float32Idiom]
+def _needs_float32_diagnostic(
+    context: Context, chains: HalfArithmeticGraph, origin: Value, idioms: list[PatternNeedingFloat32]
 ) -> Diagnostic:
-    """The diagnostic for `origin`, the first value rounded on the way to these idioms, such as a Sin and a Cos."""
+    """Build the diagnostic for patterns of ops that need float32, such as the Sin and Cos of a position.
+
+    `idioms` are those patterns, and `origin` is the first value that is rounded to 16 bits on the way to them.
+    """
     reason, output = idioms[0].reason, idioms[0].output
     what = reason.describe_for_type(context.types.actual(origin) or "")
-    wide = chains.with_linking_movement_nodes(
+    wide = chains.nodes_plus_data_movement_between(
         {node for idiom in idioms for node in idiom.nodes if chains.is_half_arithmetic_node(node)}, (), ()
     )
-    nodes = sorted(wide, key=lambda node: context.program.topological_positions[node.outputs[0]])
+    nodes = sorted(wide, key=lambda node: context.program.position_by_value[node.outputs[0]])
     return Diagnostic(
         f"`{origin.name}` is {what}",
         origin.scope,
@@ -62,7 +65,9 @@ def _hazard_diagnostic(
         fix=None
         if output
         else Fix(
-            describe_widening_fix(len(nodes), sum(map(is_heavy_op, nodes)), []), widening_change(nodes), unsafe=None
+            describe_widening_fix(len(nodes), sum(map(is_heavy_op, nodes)), []),
+            widen_to_float32_change(nodes),
+            unsafe=None,
         ),
         no_fix=f"the sum is the output `{output.name}`, which is float16 itself" if output else None,
         notes=(_ANGLE_NOTE,) if reason is Float32Reason.ANGLE else (),

@@ -23,8 +23,8 @@ from onnxlint.rules.base import Context, Diagnostic
 
 def check(context: Context) -> Iterator[Diagnostic]:
     from onnxlint.evaluate.result import PrecisionLossKind
-    from onnxlint.rules.measured_findings import measured_origin_diagnostic
+    from onnxlint.rules.measured_findings import first_wrong_value_diagnostic
 
     for origin in context.measurement.origins if context.measurement else ():
         if origin.damage is PrecisionLossKind.OVERFLOW:
-            yield measured_origin_diagnostic(context, origin)
+            yield first_wrong_value_diagnostic(context, origin)

@@ -24,7 +24,7 @@ from onnxlint.rules.base import Context, Diagnostic, Fix
 def check(context: Context) -> Iterator[Diagnostic]:
     main = context.program.main
     listed = [value for value in main.inputs if value.stored_tensor is not None]
-    if not context.program.model.has_overridable_inputs or not any(map(_is_layer_weight, listed)):
+    if not context.program.model.allows_overriding_initializers or not any(map(_is_multidimensional_weight, listed)):
         return
     # An exporter that lists every initializer meant none of them as a setting.
     weights = [value for value in listed if len(listed) == len(main.initializers) or _element_count(value) > 1]
@@ -43,7 +43,7 @@ def _element_count(value: Value) -> int:
     return 0 if value.stored_tensor is None else tensors.element_count(value.stored_tensor)
 
 
-def _is_layer_weight(value: Value) -> bool:
+def _is_multidimensional_weight(value: Value) -> bool:
     return value.stored_tensor is not None and len(value.stored_tensor.dims) > 1 and _element_count(value) > 1
 
 

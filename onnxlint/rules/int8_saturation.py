@@ -29,10 +29,10 @@ def check(context: Context) -> Iterator[Diagnostic]:
     may_harm = found is not None and (found.saturation_harms or found.is_saturation_unknown)
     if not is_quantized(context.program) or (context.options.measure and not may_harm):
         return
-    from onnxlint.analysis.facts.quantized.saturation import saturating_products
+    from onnxlint.analysis.facts.quantized.saturation import ops_with_saturating_weights
     from onnxlint.quantization.unsigned import uint8_shift_rewrites
 
-    if not (risky := saturating_products(context.program, context.quantization_parameters)):
+    if not (risky := ops_with_saturating_weights(context.program, context.quantization_parameters)):
         return
     first, rewrites = risky[0], uint8_shift_rewrites(context.program, context.quantization_parameters, risky)
     others = f" and {len(risky) - 1:,} more" if len(risky) > 1 else ""

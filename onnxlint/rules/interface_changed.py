@@ -14,7 +14,7 @@ import re
 from collections.abc import Iterator
 
 from onnxlint.analysis.interface.breaks import BreakingChange, find_breaking_changes
-from onnxlint.analysis.interface.ports import ModelInterface, erase_float_widths, read_interface
+from onnxlint.analysis.interface.ports import ModelInterface, read_interface, with_float_types_unified
 from onnxlint.rules.base import Context, Diagnostic
 
 SOURCE_ORIGIN_PREFIX = (
@@ -35,14 +35,17 @@ def check(context: Context) -> Iterator[Diagnostic]:
                 change=change.states,
             )
     if source and source.typing and source.binds_interface:
-        own, theirs = (erase_float_widths(read_interface(typing)) for typing in (context.typing, source.typing))
+        own, theirs = (with_float_types_unified(read_interface(typing)) for typing in (context.typing, source.typing))
         yield from _check_against_source_model(context, source.path, own, theirs)
 
 
 def _check_against_source_model(
     context: Context, path: str, own: ModelInterface, theirs: ModelInterface
 ) -> Iterator[Diagnostic]:
-    """Yield a diagnostic for each way in which a variant's interface would break the callers of its source."""
+    """Yield a diagnostic for each input or output difference that stops a model from replacing its source.
+
+    The source is the model that it was made from, and `theirs` is that model's interface.
+    """
     # A converter folds the defaults of inputs into the weights.
     names = {each.name for each in own.inputs}
     theirs = theirs._replace(inputs=tuple(e for e in theirs.inputs if e.name in names or not e.has_default))
@@ -58,7 +61,7 @@ def _check_against_source_model(
             context.program.main,
             subject=subject,
             aspect=f"from {_describe_change_kind(change)}",
-            notes=("make it from the source again", *_allow_entry_advice(context, subject)),
+            notes=("make it from the source again", *_advice_to_add_allow_entry(context, subject)),
             former_keys=[(subject, aspect) for aspect in aspects],
         )
 
@@ -71,7 +74,7 @@ def _describe_change_kind(change: BreakingChange) -> str:
     return f"{change.side} {change.outcome}"
 
 
-def _allow_entry_advice(context: Context, origin: str) -> Iterator[str]:
+def _advice_to_add_allow_entry(context: Context, origin: str) -> Iterator[str]:
     if path := context.options.config_glob:
         entry = f"{{rule: interface-changed, path: {_quote_for_yaml(path)}, origin: {_quote_for_yaml(origin)}}}"
         yield f"if the two are always to differ, add `{entry}` to the config's `allow` list"

@@ -20,7 +20,7 @@ from functools import cache
 
 from onnxlint.analysis.facts.quantized.quantizers import QDQ_ATTRIBUTE_OPSETS, QDQ_OPS
 from onnxlint.ir.build import normalize_domain
-from onnxlint.ir.constraints import has_well_formed_bodies
+from onnxlint.ir.constraints import has_bodies_with_matching_arity
 from onnxlint.ir.graph import UNDEFINED, Node, Program, Scope
 from onnxlint.model import tensors
 from onnxlint.model.proto import AttributeProto, text
@@ -52,7 +52,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
         yield from _check_operators(scope, gapped, import_fix)
         yield from _check_attributes(scope)
     for node in program.nodes_with_op(*_OPS_WITH_CONTENT_CHECKS):
-        if problem := _describe_bad_node_content(node):
+        if problem := _describe_bad_attribute_value(node):
             yield _node_diagnostic(node, problem)
 
 
@@ -78,7 +78,10 @@ def _check_duplicate_node_names(scope: Scope) -> Iterator[Diagnostic]:
 
 
 def _check_operators(scope: Scope, gapped: set[Node], import_fix: Callable[[str], Fix | None]) -> Iterator[Diagnostic]:
-    """Find unknown ops, missing imports and wrong numbers of inputs. The `gapped` nodes omit an input."""
+    """Report unknown ops, missing opset imports, and wrong numbers of inputs or outputs.
+
+    `gapped` holds the nodes that leave an input empty, each of which has to be checked by itself.
+    """
     sound: set[tuple[Signature | None, int, int]] = set()
     for node in scope.nodes:
         shape = (node.signature, len(node.inputs), len(node.outputs))
@@ -98,7 +101,10 @@ def _check_operators(scope: Scope, gapped: set[Node], import_fix: Callable[[str]
 
 
 def _check_attributes(scope: Scope) -> Iterator[Diagnostic]:
-    """Find wrong attributes. Nodes that are alike in their attributes' names and types are judged once."""
+    """Report unknown, missing and wrongly typed attributes.
+
+    For speed, nodes with the same op and the same attribute names and types are checked once.
+    """
     forms = {
         index: tuple([(each.name, each.type) for each in attributes[:]])
         for index, proto in enumerate(scope.messages)
@@ -124,7 +130,7 @@ def _attribute_problems(node: Node) -> Iterator[tuple[str, str]]:
         if name not in known:
             later = [
                 v.since
-                for v in signatures.standard_op_versions(signature.domain, signature.op)
+                for v in signatures.standard_op_signatures(signature.domain, signature.op)
                 if name in (v.attributes or ())
             ]
             advice = f"; it needs opset {later[0]}" if later and later[0] > signature.since else ""
@@ -156,7 +162,7 @@ def _describe_unknown_operator(node: Node, domain: str) -> str | None:
         return None
     if node.signature:
         return f"{op} was removed in opset {node.signature.since}, and the model uses opset {opset}"
-    if versions := signatures.standard_op_versions(domain, op):
+    if versions := signatures.standard_op_signatures(domain, op):
         return f"{op} is not in opset {opset}; it needs opset {versions[0].since}"
     is_plugin = (
         op.endswith(("_TRT", "Plugin")) or node.attribute("plugin_version") or node.attribute("plugin_namespace")
@@ -186,11 +192,11 @@ def _describe_arity_error(node: Node, signature: Signature) -> str | None:
     return None
 
 
-def _describe_bad_node_content(node: Node) -> str | None:
+def _describe_bad_attribute_value(node: Node) -> str | None:
     """Say what is wrong with a node's subgraphs, a Constant's value or a Cast's `to`; None if nothing is."""
     if node.op in traits.CONTROL_FLOW:
         by_reference = any(attribute.ref_attr_name for attribute in node.proto.attribute)
-        fine = by_reference or has_well_formed_bodies(node)
+        fine = by_reference or has_bodies_with_matching_arity(node)
         return None if fine else f"the inputs or outputs of {node.op} do not match those of its subgraphs"
     if not node.outputs or node.outputs[0].stored_type:
         return None

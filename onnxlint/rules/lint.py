@@ -18,7 +18,10 @@ _BAD_WEIGHT_RULES = ("non-finite-weights", "quantization-scale")
 
 
 class Problem:
-    """The diagnostics with one rule and origin, such as those from each call of a function."""
+    """One fault, merged from all diagnostics with the same rule and origin (the value where the fault begins).
+
+    A fault inside a function, for example, has a diagnostic for each call.
+    """
 
     def __init__(self, rule: Rule, diagnostic: Diagnostic) -> None:
         self.rule = rule.name
@@ -26,7 +29,7 @@ class Problem:
         self.origin = diagnostic.origin.name if diagnostic.origin else diagnostic.subject
         scope = diagnostic.origin.scope if diagnostic.origin else diagnostic.scope
         # It survives edits elsewhere in the model, and baselines store its hash.
-        self.key: ProblemKey = (rule.name, self.origin or "", diagnostic.aspect, *scope.definition_key)
+        self.key: ProblemKey = (rule.name, self.origin or "", diagnostic.aspect, *scope.place_in_file_key)
         self.severity: Severity = "error" if diagnostic.conflicts else diagnostic.severity or rule.severity
         self.fixes: list[Fix] = [diagnostic.fix] if diagnostic.fix else []
         self.affected = diagnostic.affected
@@ -63,7 +66,7 @@ class LintResult(NamedTuple):
 
     @property
     def errors(self) -> list[Problem]:
-        """The problems that make the model invalid. What a target refuses is still a valid model."""
+        """The errors that make the model invalid. Those that only say that a `--target` refuses it are left out."""
         return [p for p in self.problems if p.severity == "error" and p.rule not in TARGET_RULES]
 
     def without_run_results(self) -> "LintResult":
@@ -78,7 +81,7 @@ class LintResult(NamedTuple):
 
     @property
     def unchecked_node_count(self) -> int:
-        """How many nodes the type checker, or a target's table, does not know."""
+        """How many nodes went unchecked, as their op is unknown to the type checker or to a target's kernel table."""
         if not self.placements:
             return self.typing.unchecked_nodes
         from onnxlint.analysis.targets.placement import count_unchecked_nodes
@@ -93,12 +96,13 @@ class LintResult(NamedTuple):
 def lint(
     model: Model, selected: Collection[str], options: RuleOptions, is_waived: IsWaived, evidence: Evidence | None = None
 ) -> LintResult:
-    """Apply the rules that need no run of the model.
+    """Type-check a model, and apply the rules that do not have to run it.
 
-    Default rules always apply, so that a conflict's rule and a repair's checks do not depend on the selection.
+    The default rules are applied even if not selected, so that the selection changes neither which rule reports a type
+    conflict nor how a repair is verified.
     """
     typing = typecheck(build_program(model))
-    placements = [] if TARGET_RULES.isdisjoint(selected) else _place_nodes_on_targets(typing, options)
+    placements = [] if TARGET_RULES.isdisjoint(selected) else _predict_node_support_on_targets(typing, options)
     start = LintResult(typing, [], options, evidence or Evidence(), placements, _why_not_editable(model))
     return apply_rules(start, DEFAULT_RULES.union(selected) - RULES_NEEDING_RUNS, is_waived)
 
@@ -106,17 +110,19 @@ def lint(
 def apply_rules(start: LintResult, names: Collection[str], is_waived: IsWaived) -> LintResult:
     """Apply the named rules, and return a copy of `start` with their problems added.
 
-    Waiving a warning rule says that its pattern is meant, and not that the model may be invalid, so its conflicts go on
-    to the next rule that fits.
+    A type conflict is reported by the first rule that fits it. If that is a warning rule which the user has ignored or
+    allowed, the conflict passes to the next rule, since the model is still invalid.
     """
     unreported = dict.fromkeys(start.typing.conflicts)
     problems, uneditable = {problem.key: problem for problem in start.problems}, start.uneditable
     for rule in (rule for rule in RULES.values() if rule.name in names):
         context = Context(start.typing, list(unreported), start.options, start.evidence, start.placements)
         for diagnostic in rule.check(context):
-            if rule.name in MEASURED_RULES and _is_origin_already_restored(start.problems, diagnostic, is_waived):
+            if rule.name in MEASURED_RULES and _is_constant_restored_by_a_fix(start.problems, diagnostic, is_waived):
                 continue
-            if rule.name == "non-finite-output" and _reads_bad_weight(start.problems, diagnostic, is_waived):
+            if rule.name == "non-finite-output" and _reads_already_reported_weight(
+                start.problems, diagnostic, is_waived
+            ):
                 continue
             problem = Problem(rule, diagnostic)
             if diagnostic.conflicts and rule.severity == "warning" and is_waived(problem):
@@ -133,24 +139,25 @@ def apply_rules(start: LintResult, names: Collection[str], is_waived: IsWaived) 
     return start._replace(problems=sorted(problems.values(), key=_graph_order_key), uneditable=uneditable)
 
 
-def _place_nodes_on_targets(typing: TypeCheckResult, options: RuleOptions) -> "list[ModelPlacement]":
+def _predict_node_support_on_targets(typing: TypeCheckResult, options: RuleOptions) -> "list[ModelPlacement]":
     from onnxlint.analysis.targets import placement, registry
 
     return [placement.place_model(typing, registry.load(name)) for name in dict.fromkeys(options.targets)]
 
 
-def _is_origin_already_restored(problems: Iterable[Problem], diagnostic: Diagnostic, is_waived: IsWaived) -> bool:
-    """Whether the fix of one of `problems` restores the constant that is the diagnostic's origin.
+def _is_constant_restored_by_a_fix(problems: Iterable[Problem], diagnostic: Diagnostic, is_waived: IsWaived) -> bool:
+    """Whether one of `problems` already has a fix that restores the constant which this diagnostic blames.
 
-    The two then have one cause, seen once in the file and once in a run.
+    The diagnostic is then a duplicate: a run has shown the same fault that was found in the file.
     """
     same = (problem for problem in problems if problem.diagnostic.origin is diagnostic.origin)
     return any(fix.change.restores and not is_waived(problem) for problem in same for fix in problem.fixes)
 
 
-def _reads_bad_weight(problems: Iterable[Problem], diagnostic: Diagnostic, is_waived: IsWaived) -> bool:
-    """Whether the diagnostic's node reads a weight or scale that is already reported as unusable, and so is the real
-    cause.
+def _reads_already_reported_weight(problems: Iterable[Problem], diagnostic: Diagnostic, is_waived: IsWaived) -> bool:
+    """Whether the diagnostic's node reads a weight or scale that one of `problems` reports as unusable.
+
+    That weight is then the real cause.
     """
     operands = diagnostic.node.inputs if diagnostic.node else []
     weights = (problem for problem in problems if problem.rule in _BAD_WEIGHT_RULES and not is_waived(problem))

@@ -3,37 +3,40 @@
 from typing import NamedTuple
 
 from onnxlint.ir.graph import Value
-from onnxlint.precision.requirements import widening_change
+from onnxlint.precision.requirements import widen_to_float32_change
 from onnxlint.rules.base import Context, Fix
 
 
-class RestorationResult(NamedTuple):
-    """Whether the reference has the same numbers as a constant, and otherwise the fix that restores them, if any."""
+class ConstantRestoreResult(NamedTuple):
+    """Whether a constant is the same in the reference model, and if not, any fix that restores it from there."""
 
     is_original: bool = False  # the source has the very same numbers
     fix: Fix | None = None
 
 
-def find_restoration(context: Context, constant: Value) -> RestorationResult:
-    """Find out whether a constant that 16 bits have spoilt can be restored from the reference."""
+def find_fix_restoring_constant(context: Context, constant: Value) -> ConstantRestoreResult:
+    """Look up a constant in the float32 reference model, for a fix that restores what 16-bit storage has lost."""
     if (reference := context.evidence.reference) is None:
-        return RestorationResult()
+        return ConstantRestoreResult()
     from onnxlint.analysis.facts.chains import is_heavy_op
     from onnxlint.evaluate.explain.remedy import nodes_to_widen_for_constant
 
     if (original := reference.weight_matcher_for(context.typing).original_float32_tensor(constant)) is None:
-        return RestorationResult()
+        return ConstantRestoreResult()
     tensor, is_unchanged = original
     if is_unchanged:
-        return RestorationResult(is_original=True)
+        return ConstantRestoreResult(is_original=True)
     nodes = nodes_to_widen_for_constant(context.typing, constant)
-    change = widening_change(nodes, {constant: tensor})
+    change = widen_to_float32_change(nodes, {constant: tensor})
     summary = describe_widening_fix(len(nodes), sum(map(is_heavy_op, nodes)), [constant])
-    return RestorationResult(fix=Fix(summary, change, unsafe=None))
+    return ConstantRestoreResult(fix=Fix(summary, change, unsafe=None))
 
 
 def describe_widening_fix(nodes: int, heavy: int, restored: list[Value]) -> str:
-    """Describe a fix that widens `nodes` nodes, `heavy` of them heavy ops, and restores these constants."""
+    """Summarise a fix that computes some nodes in float32, and restores constants from the reference model.
+
+    `nodes` counts those nodes, and `heavy` the MatMuls, Convs and the like among them.
+    """
     summary = f"compute {nodes:,} node{'s' * (nodes != 1)} in float32"
     if heavy:
         summary += f", {heavy} of them heavy"

@@ -7,7 +7,7 @@ from onnxlint.analysis.facts.quantized.weights import QuantizedWeightReader
 from onnxlint.analysis.facts.rounding import computes_in_16_bits
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.plan.usage import FAR_END
-from onnxlint.evaluate.result import ErrorOrigin, Measurement, PrecisionLossKind, Remedy, converter_block_list
+from onnxlint.evaluate.result import ErrorOrigin, Float32Remedy, Measurement, PrecisionLossKind, converter_block_list
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import SIGNIFICANT_BITS
 from onnxlint.model.sample_names import default_sample_path
@@ -15,7 +15,7 @@ from onnxlint.ops.value_range import largest_finite, smallest_normal
 from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.rules.lost_constants import describe_widening_fix
 from onnxlint.rules.wording import CUSTOM_OPS_ADVICE
-from onnxlint.runtime.emulation.inner_sums import indexes_in_16_bits
+from onnxlint.runtime.emulation.inner_sums import computes_indices_in_16_bits
 from onnxlint.runtime.failures import FailureCause, RunFailure
 
 _MAX_BLOCK_LIST_NAMES = 12  # of a block list, in a note
@@ -28,36 +28,36 @@ _CAUSES_NEEDING_SAMPLES = (
 )
 
 
-def measured_origin_diagnostic(context: Context, origin: ErrorOrigin) -> Diagnostic:
-    """The diagnostic, with its fix, for one value at which measuring saw the model go wrong."""
+def first_wrong_value_diagnostic(context: Context, origin: ErrorOrigin) -> Diagnostic:
+    """Build the diagnostic and the fix for a value at which a run in 16 bits first goes wrong."""
     measurement, value = context.measurement, origin.value
     assert measurement
     node = value.uses[0].node if value.uses and (value.stored_type or value.node is None) else value.node
     fix, no_fix = None, _why_no_fix(context, measurement, origin)
     if measurement.remedy and not no_fix:
-        fix = _widening_fix(measurement.remedy, origin)
+        fix = _compute_in_float32_fix(measurement.remedy, origin)
     notes = []
     if origin.siblings:
         notes.append(f"the error is that of all {origin.siblings + 1} places with this pattern")
     if origin is measurement.origins[0]:  # these hold for the whole model
         notes += _whole_model_notes(context, measurement)
     effect = "was not run" if origin.damage is PrecisionLossKind.POSITIONS else describe_output_error(origin.effect)
-    message = f"{_describe_damage(context, origin)}, and {effect}"
+    message = f"{_describe_16_bit_failure(context, origin)}, and {effect}"
     return Diagnostic(
         message, node.scope if node else value.scope, node, value, fix=fix, no_fix=no_fix, notes=tuple(notes)
     )
 
 
-def _describe_damage(context: Context, origin: ErrorOrigin) -> str:
+def _describe_16_bit_failure(context: Context, origin: ErrorOrigin) -> str:
     name, type_, peak = origin.value.name, context.types.actual(origin.value) or "", origin.peak
     if origin.damage is PrecisionLossKind.POSITIONS:
         harm = f"is a position in {type_}, which skips integers past {2 ** SIGNIFICANT_BITS.get(type_, 0):,}"
         if origin.value.stored_type:
-            harm = f"{_describe_constant_change(context, origin.value)}, and is multiplied by positions"
+            harm = f"{_describe_gap_to_reference(context, origin.value)}, and is multiplied by positions"
         return f"`{name}` {harm}; nothing bounds them, but a sequence of {FAR_END:,} costs too much"
     if origin.damage is PrecisionLossKind.SHAPE:
         return f"`{name}` sets a shape, and comes out otherwise once its operands are rounded to 16 bits"
-    if origin.is_inner_sum and indexes_in_16_bits(origin.value.producer_op):
+    if origin.is_inner_sum and computes_indices_in_16_bits(origin.value.producer_op):
         reach = f"{2 ** SIGNIFICANT_BITS[type_]:,}"
         return f"the target works out the positions of `{name}` in {type_}, which skips integers past {reach}"
     if origin.is_inner_sum and origin.damage is PrecisionLossKind.OVERFLOW:
@@ -68,7 +68,7 @@ def _describe_damage(context: Context, origin: ErrorOrigin) -> str:
             f"`{name}` reaches {_format_number(peak)}, past {type_}'s limit of {_format_number(largest_finite(type_))}"
         )
     if origin.damage is PrecisionLossKind.CONSTANT:
-        return f"the constant `{name}` {_describe_constant_change(context, origin.value)}"
+        return f"the constant `{name}` {_describe_gap_to_reference(context, origin.value)}"
     if origin.damage is PrecisionLossKind.SPREAD:
         return f"many small roundings to {type_} add up, and pass the tolerance at `{name}`"
     if 0 < peak < smallest_normal(type_):
@@ -79,11 +79,11 @@ def _describe_damage(context: Context, origin: ErrorOrigin) -> str:
     return f"{subject} reaches {_format_number(peak)}, where {type_} rounds to steps of {_format_number(step)}"
 
 
-def _describe_constant_change(context: Context, constant: Value) -> str:
-    """Describe the number of a constant that differs most from the reference's."""
+def _describe_gap_to_reference(context: Context, constant: Value) -> str:
+    """Describe the element of a constant that differs most from the reference model's, giving both values."""
     assert context.measurement
     tensor = context.measurement.lost[constant]
-    stored = QuantizedWeightReader(context.facts.quant_parameters).read_array(constant)
+    stored = QuantizedWeightReader(context.facts.quant_parameter_reader).read_array(constant)
     assert stored is not None
     pairs = zip(memoryview(tensor.raw_data).cast("f"), stored.ravel().tolist(), strict=True)
     old, new = max(pairs, key=lambda pair: abs(pair[1] - pair[0]) if math.isfinite(pair[0]) else 0)
@@ -127,7 +127,7 @@ def _why_no_fix(context: Context, measurement: Measurement, origin: ErrorOrigin)
     return None
 
 
-def _widening_fix(remedy: Remedy, origin: ErrorOrigin) -> Fix:
+def _compute_in_float32_fix(remedy: Float32Remedy, origin: ErrorOrigin) -> Fix:
     nodes, heavy, change = remedy.part_for_origin(origin)
     summary = describe_widening_fix(
         nodes, heavy, [origin.value] if origin.value in change.restores else [*change.restores]
@@ -156,7 +156,7 @@ def how_to_add_samples(context: Context) -> str:
     return f"save arrays by input name in {os.path.basename(default_sample_path(path))} beside the model"
 
 
-def unlocated_error_diagnostic(context: Context, measurement: Measurement) -> Diagnostic:
+def unknown_cause_diagnostic(context: Context, measurement: Measurement) -> Diagnostic:
     """The diagnostic for a model whose outputs are wrong, when no single value was found to be the cause."""
     if measurement.gap:
         message = f"against the reference, {describe_output_error(measurement.gap)} even in exact arithmetic"
@@ -169,7 +169,7 @@ def unlocated_error_diagnostic(context: Context, measurement: Measurement) -> Di
 
 
 def run_failure_advice(failure: RunFailure) -> str | None:
-    """Advice on how to get past this failure, if there is any."""
+    """Return advice for a failed run of the model: to use `--custom-ops` if an op is unknown, and else None."""
     return CUSTOM_OPS_ADVICE if failure.cause is FailureCause.UNKNOWN_OP else None
 
 

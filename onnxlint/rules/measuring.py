@@ -12,7 +12,7 @@ from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.result import Measurement
 from onnxlint.evaluate.rounding import RoundingCheck
 from onnxlint.evaluate.run import RunCounter
-from onnxlint.evaluate.twin import ExactTwin, whole_cut_for_samples
+from onnxlint.evaluate.twin import UnroundedModelRunner, whole_model_cut_for_samples
 from onnxlint.runtime.emulation.inner_sums import ops_summing_in_16_bits
 from onnxlint.runtime.failures import RunError
 
@@ -20,15 +20,20 @@ from onnxlint.runtime.failures import RunError
 def measure_model(
     typing: TypeCheckResult, request: MeasureRequest, reference: ReferenceModel | None, targets: Collection[str] = ()
 ) -> Measurement:
-    """Measure a model's 16-bit arithmetic and quantisation. Raises `MeasurementInputError` for a misfit sample."""
+    """Run a model to measure how much 16-bit arithmetic and quantisation change its outputs.
+
+    Raises `MeasurementInputError` if a sample does not fit the model's inputs.
+    """
     samples, counter = list(read_samples(request, typing.program)), RunCounter(request.progress)
-    is_only_quantized = policies.is_quantized_without_halves(typing)
+    is_only_quantized = policies.is_quantized_without_16_bit_math(typing)
     policy = (policies.quantization_policy if is_only_quantized else policies.float_rounding_policy)(typing, request)
     kernels = ops_summing_in_16_bits(targets) | request.sums_in_16_bits
     try:
         if is_only_quantized:
             return _measure_quantization(typing, samples, request, reference, targets, counter)
-        twin = ExactTwin(Evaluator(typing, whole_cut_for_samples(typing, samples), policy, counter, kernels))
+        twin = UnroundedModelRunner(
+            Evaluator(typing, whole_model_cut_for_samples(typing, samples), policy, counter, kernels)
+        )
         if not is_quantized(typing.program):
             return RoundingCheck(twin, request, reference).run(samples)
         # A reference in floats is far off by design. It then judges the quantisation, and here only gives constants.
@@ -51,7 +56,7 @@ def _measure_quantization(
     from onnxlint.quantization.measuring import QuantizationCheck
 
     evaluator = Evaluator(
-        typing, whole_cut_for_samples(typing, samples), policies.quantization_policy(typing, request), counter
+        typing, whole_model_cut_for_samples(typing, samples), policies.quantization_policy(typing, request), counter
     )
     is_for_cpu = not targets or "ort-cpu" in targets
     return QuantizationCheck(evaluator, reference, is_for_cpu=is_for_cpu, wants_headroom=request.wants_headroom).run(

@@ -41,7 +41,7 @@ _ERROR_PREFIX_PATTERN = (
 
 
 def _should_report_cpu_kernel(context: Context) -> bool:
-    """Whether this rule reports a missing CPU kernel: the model needs one, and no target rule has reported it."""
+    """Whether to report a missing CPU kernel: the model is meant for the CPU, and `--target` has not done so."""
     is_reported = any(each.target.name == "ort-cpu" and each.troubles.refused for each in context.placements)
     return context.options.needs_cpu_kernels and not is_reported
 
@@ -77,9 +77,9 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 
 def _node_without_kernel(program: Program, detail: str) -> Node | None:
-    """The node that ONNX Runtime's error says it has no kernel for; None if the error does not single one out.
+    """Return the node for which ONNX Runtime's error says it lacks a kernel; None unless exactly one fits.
 
-    Other errors give no node, even if they name one, since a baseline's entry for them would no longer match.
+    Other kinds of error give None even if they name a node, so that existing baseline entries for them keep matching.
     """
     if named := re.search(r"implementation for (\w+)\(\d+\) node with name '(.*?)'", detail):
         candidates = [node for node in program.nodes_with_op(named[1]) if node.name == named[2]]

@@ -19,7 +19,7 @@ from onnxlint.rules.base import Context, Diagnostic
 from onnxlint.rules.wording import (
     conflict_diagnostic,
     describe_conflict,
-    describe_conflict_cause,
+    generic_conflict_headline,
     is_float_only_conflict,
     likely_cause_note,
 )
@@ -32,5 +32,5 @@ def check(context: Context) -> Iterator[Diagnostic]:
                 conflict,
                 describe_conflict(conflict),
                 likely_cause_note(context, conflict),
-                cause=describe_conflict_cause(conflict),
+                cause=generic_conflict_headline(conflict),
             )

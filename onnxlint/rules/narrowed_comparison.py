@@ -18,7 +18,7 @@ from collections.abc import Iterator
 
 from onnxlint.analysis.facts.loss import find_lossy_constant_casts
 from onnxlint.ops import traits
-from onnxlint.rules.base import Context, Diagnostic, Fix, cast_bypass_change
+from onnxlint.rules.base import Context, Diagnostic, Fix, make_cast_bypass_change
 
 _NOTE = "cast the tensor to the threshold's type before you compare, not the threshold to the tensor's"
 
@@ -30,7 +30,9 @@ def check(context: Context) -> Iterator[Diagnostic]:
         fix = None
         if all(node.op in traits.COMPARISONS or node.op in traits.MOVES for node, _ in uses):
             unsafe = "it changes what the comparison returns"
-            fix = Fix("compare in a type that holds both sides", cast_bypass_change(cast.node, uses), unsafe=unsafe)
-        node = uses[0].node if not uses[0].node.is_scope_exit else cast.node
+            fix = Fix(
+                "compare in a type that holds both sides", make_cast_bypass_change(cast.node, uses), unsafe=unsafe
+            )
+        node = uses[0].node if not uses[0].node.is_scope_output_node else cast.node
         message = f"{cast.change_description} before it is compared"
         yield Diagnostic(message, node.scope, node, cast.constant, fix=fix, notes=(_NOTE,))

@@ -29,12 +29,12 @@ def check(context: Context) -> Iterator[Diagnostic]:
         context.program.main,
         node,
         origin=nan.origin,
-        notes=tuple(_lost_constant_notes(context)),
+        notes=tuple(_zero_or_nonfinite_constant_notes(context)),
         no_fix="keep this node's operands in its domain, as with an epsilon or a clamp, and export again",
     )
 
 
-def _lost_constant_notes(context: Context) -> Iterator[str]:
+def _zero_or_nonfinite_constant_notes(context: Context) -> Iterator[str]:
     from onnxlint.evaluate.twin import describe_suspect_constant
 
     assert context.evidence.run and context.evidence.run.nan

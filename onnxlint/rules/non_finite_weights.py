@@ -16,7 +16,7 @@ g (float16[1, 2] x) => (float16[1, 1] y) <float16[2, 1] w = {15360, 31744}> { y 
 import math
 from collections.abc import Iterator
 
-from onnxlint.analysis.facts.idioms.infinities import first_node_hurt_by_non_finite
+from onnxlint.analysis.facts.idioms.infinities import first_node_corrupted_by_non_finite
 from onnxlint.analysis.facts.quantized.quantizers import all_quantizers
 from onnxlint.ir.graph import Node, Program, Value
 from onnxlint.model import tensors
@@ -24,7 +24,7 @@ from onnxlint.model.dtypes import FLOATS, NAMES
 from onnxlint.model.non_finite import NonFiniteCounts, count_non_finite
 from onnxlint.model.proto import TensorProto
 from onnxlint.rules.base import Context, Diagnostic
-from onnxlint.rules.lost_constants import find_restoration
+from onnxlint.rules.lost_constants import find_fix_restoring_constant
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
@@ -38,10 +38,12 @@ def check(context: Context) -> Iterator[Diagnostic]:
     for tensor, weight in _float_weights_to_scan(context.program, judged):  # `quantization-scale` answers for those
         if (key := tensor.SerializeToString()) not in counted:
             counted[key] = count_non_finite(context.program.model, tensor)
-        if counted[key].total_non_finite and (reader := _first_harmed_node(context, weight, tensor, counted[key])):
+        if counted[key].total_non_finite and (
+            reader := _first_node_spoilt_by_weight(context, weight, tensor, counted[key])
+        ):
             diagnostic, fix = (
-                _bad_weight_diagnostic(weight, tensor, counted[key], reader),
-                find_restoration(context, weight).fix,
+                _non_finite_weight_diagnostic(weight, tensor, counted[key], reader),
+                find_fix_restoring_constant(context, weight).fix,
             )
             yield diagnostic._replace(fix=fix, no_fix=None) if fix else diagnostic
 
@@ -59,18 +61,27 @@ def _float_weights_to_scan(program: Program, scales: set[Value | None]) -> Itera
             yield tensor, weight
 
 
-def _first_harmed_node(context: Context, weight: Value, tensor: TensorProto, found: NonFiniteCounts) -> Node | None:
-    """The first node whose result the weight's NaNs or infinities spoil; None if there is none to report here."""
+def _first_node_spoilt_by_weight(
+    context: Context, weight: Value, tensor: TensorProto, found: NonFiniteCounts
+) -> Node | None:
+    """Return the first node whose result the weight's NaNs or infinities corrupt.
+
+    None if they are harmless, as in a mask, or if the rule `constant-range` reports them.
+    """
     size = tensors.element_count(tensor)
     is_filler = found.total_non_finite + found.zeros == size
     for number, count in ((math.nan, found.nans), (math.inf, found.positive), (-math.inf, found.negative)):
-        if count and (reader := first_node_hurt_by_non_finite(context.constants, weight, number, is_filler=is_filler)):
+        if count and (
+            reader := first_node_corrupted_by_non_finite(context.constants, weight, number, is_filler=is_filler)
+        ):
             # A single infinite factor is a mask's constant that overflowed, which `constant-range` explains.
             return None if size == 1 and not found.nans and reader.op == "Mul" else reader
     return None
 
 
-def _bad_weight_diagnostic(weight: Value, tensor: TensorProto, found: NonFiniteCounts, reader: Node) -> Diagnostic:
+def _non_finite_weight_diagnostic(
+    weight: Value, tensor: TensorProto, found: NonFiniteCounts, reader: Node
+) -> Diagnostic:
     infinities, size = found.positive + found.negative, tensors.element_count(tensor)
     kinds = [f"{found.nans:,} NaN{'s' * (found.nans > 1)}"] if found.nans else []
     kinds += [f"{infinities:,} infinit{'ies' if infinities > 1 else 'y'}"] if infinities else []
@@ -81,7 +92,7 @@ def _bad_weight_diagnostic(weight: Value, tensor: TensorProto, found: NonFiniteC
     return Diagnostic(
         f"the weight `{weight.name}` holds {' and '.join(kinds)}{among}",
         reader.scope,
-        None if reader.is_scope_exit else reader,
+        None if reader.is_scope_output_node else reader,
         weight,
         no_fix=no_fix,
         cause="a weight holds NaN or infinity",

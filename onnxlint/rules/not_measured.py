@@ -21,8 +21,9 @@ from onnxlint.rules.base import Context, Diagnostic, Evidence
 
 
 def _is_measurement_required(typing: TypeCheckResult, evidence: Evidence) -> bool:
-    """Whether a failure to measure is a finding. It is only a note for a merely quantised model with no sample or
-    reference.
+    """Whether it is a finding, and not just a note, that a model could not be measured.
+
+    It is, unless the model is quantised, has no 16-bit arithmetic, and has neither a sample nor a reference.
     """
     has_samples = evidence.measurement is not None and not evidence.measurement.is_generated
     is_only_quantized = is_quantized(typing.program) and not computes_in_16_bits(typing.program, typing.types)

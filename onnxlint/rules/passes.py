@@ -15,7 +15,7 @@ from onnxlint.rules.registry import DRIFT_RULES, MEASURED_RULES, RULES, RUN_RULE
 
 
 class Precondition(Enum):
-    """What has to hold of a model before a pass can begin."""
+    """What state a model must be in, such as free of type conflicts, before a group of rules is applied."""
 
     NOTHING = auto()
     RIGHT_TYPES = auto()  # no conflict is left
@@ -24,7 +24,10 @@ class Precondition(Enum):
 
 
 class RulePass(NamedTuple):
-    """A group of rules whose problems are repaired together. `run` gathers their evidence, if that takes a run."""
+    """A group of rules that are applied and repaired together, as one stage of a check or a fix.
+
+    If they need the model to be loaded or run, the function `run` does that, and returns the results.
+    """
 
     rules: frozenset[str]
     needs: Precondition = Precondition.NOTHING
@@ -33,30 +36,31 @@ class RulePass(NamedTuple):
     verifies_own_fixes: bool = False  # by its run, so they are not compared with the original
 
 
-def _gather_load_evidence(result: LintResult) -> Evidence:
+def _try_loading_in_runtime(result: LintResult) -> Evidence:
     from onnxlint.runtime import checks
 
-    return result.evidence._replace(was_loaded=True, refusal=checks.find_load_refusal(result.model))
+    return result.evidence._replace(was_loaded=True, refusal=checks.try_loading_without_weights(result.model))
 
 
-def _gather_load_evidence_by_run(result: LintResult) -> Evidence:
-    """Find out whether the model loads by making the `run` check first, which saves a separate load.
+def _try_loading_by_running_model(result: LintResult) -> Evidence:
+    """Find out whether ONNX Runtime loads the model by running it, which saves a separate load.
 
-    If that did not run the file as it is shipped, the model is loaded after all, and a refusal discards the run.
+    Returns the updated evidence. If the run did not use the file unmodified, the model is loaded separately after all;
+    if that fails, the run's results are discarded.
     """
     if result.evidence.run:  # which may be the run of a repair's original
-        return _gather_load_evidence(result)
+        return _try_loading_in_runtime(result)
     evidence = result.evidence
     with suppress(MeasurementInputError):  # the pass of the `run` check raises it again, if the model loads
-        evidence = _gather_run_evidence(result)
+        evidence = _measure_and_test_run_model(result)
     if (evidence.run and evidence.run.declarations.was_shipped) or not (
-        refused := _gather_load_evidence(result)
+        refused := _try_loading_in_runtime(result)
     ).refusal:
         return evidence._replace(was_loaded=True, refusal=None)
     return refused
 
 
-def _gather_measurement(result: LintResult) -> Evidence:
+def _measure_model_if_needed(result: LintResult) -> Evidence:
     request, typing = result.options.measure, result.typing
     reference = result.evidence.reference
     has_lossy_types = computes_in_16_bits(typing.program, typing.types) or is_quantized(typing.program)
@@ -72,10 +76,10 @@ def _gather_measurement(result: LintResult) -> Evidence:
     return result.evidence._replace(measurement=measure_model(typing, request, reference, result.options.targets))
 
 
-def _gather_run_evidence(result: LintResult) -> Evidence:
-    """Make the `run` check, and return the evidence with its result.
+def _measure_and_test_run_model(result: LintResult) -> Evidence:
+    """Run the model to look for failures, NaNs and wrong shapes, and return the evidence with the result.
 
-    A model that is to be measured is measured first, since that run serves this check too.
+    If its accuracy is to be measured too, that is done first, since this check can reuse that run.
     """
     request, evidence = result.options.measure, result.evidence
     if request is None or evidence.run:
@@ -83,20 +87,22 @@ def _gather_run_evidence(result: LintResult) -> Evidence:
     from onnxlint.runtime import checks
 
     checks.start_worker_early(with_checker=False)
-    from onnxlint.evaluate.policies import is_quantized_without_halves
+    from onnxlint.evaluate.policies import is_quantized_without_16_bit_math
     from onnxlint.evaluate.reference import ReferenceModel
     from onnxlint.evaluate.running.check import check_model_runs
 
-    if not is_quantized_without_halves(result.typing):  # its run has to record the peaks, which this check's does not
-        evidence = _gather_measurement(result)
+    if not is_quantized_without_16_bit_math(
+        result.typing
+    ):  # its run has to record the peaks, which this check's does not
+        evidence = _measure_model_if_needed(result)
     others = [("its source", evidence.reference)] if evidence.reference else []
     if (previous := evidence.previous) and previous.typing:
         others.append((previous.description, ReferenceModel(previous.typing, previous.description)))
     evidence = evidence._replace(run=check_model_runs(result.typing, request, others))
-    return _gather_measurement(result._replace(evidence=evidence))
+    return _measure_model_if_needed(result._replace(evidence=evidence))
 
 
-def _gather_provider_evidence(result: LintResult) -> Evidence:
+def _run_on_execution_provider(result: LintResult) -> Evidence:
     request = result.options.measure
     if request is None or request.provider is None:
         return result.evidence
@@ -105,8 +111,8 @@ def _gather_provider_evidence(result: LintResult) -> Evidence:
     return result.evidence._replace(provider=run_on_provider(result.typing, request, result.evidence.reference))
 
 
-def _measure_and_check_staleness(result: LintResult) -> Evidence:
-    evidence, request = _gather_measurement(result), result.options.measure
+def _measure_and_check_if_outdated(result: LintResult) -> Evidence:
+    evidence, request = _measure_model_if_needed(result), result.options.measure
     if evidence.source is None or request is None:
         return evidence
     from onnxlint.evaluate.mismatch import find_stale_variant_evidence
@@ -116,7 +122,7 @@ def _measure_and_check_staleness(result: LintResult) -> Evidence:
     )
 
 
-def _measure_drift_from_previous(result: LintResult) -> Evidence:
+def _compare_outputs_with_previous(result: LintResult) -> Evidence:
     request, previous = result.options.measure, result.evidence.previous
     if request is None or previous is None or previous.typing is None:
         return result.evidence
@@ -128,8 +134,15 @@ def _measure_drift_from_previous(result: LintResult) -> Evidence:
 
 
 def _measure_if_quantized(result: LintResult) -> Evidence:
-    """Measure a quantised model that has no errors, unless an earlier pass has."""
-    return _gather_measurement(result) if is_quantized(result.typing.program) and not result.errors else result.evidence
+    """Measure the output error of a quantised model, and return the evidence with the result.
+
+    Nothing is done if the model is not quantised, has errors, or has been measured already.
+    """
+    return (
+        _measure_model_if_needed(result)
+        if is_quantized(result.typing.program) and not result.errors
+        else result.evidence
+    )
 
 
 _PROVIDER_RULES = frozenset({"provider-mismatch"})
@@ -138,26 +151,26 @@ _LATER_PASSES = (
     RulePass(frozenset({"invalid-quantization"}), Precondition.RIGHT_TYPES),
     RulePass(frozenset({"quantization-scale"}), Precondition.RIGHT_TYPES),
     RulePass(TARGET_RULES, Precondition.RIGHT_TYPES),
-    RulePass(RUNTIME_RULES, Precondition.NO_KNOWN_ERROR, _gather_load_evidence),
-    RulePass(RUN_RULES, Precondition.NO_REPORTED_ERROR, _gather_run_evidence),
+    RulePass(RUNTIME_RULES, Precondition.NO_KNOWN_ERROR, _try_loading_in_runtime),
+    RulePass(RUN_RULES, Precondition.NO_REPORTED_ERROR, _measure_and_test_run_model),
     RulePass(
         MEASURED_RULES - RUN_RULES - _PROVIDER_RULES,
         Precondition.NO_REPORTED_ERROR,
-        _measure_and_check_staleness,
+        _measure_and_check_if_outdated,
         verifies_own_fixes=True,
     ),
-    RulePass(_PROVIDER_RULES, Precondition.NO_REPORTED_ERROR, _gather_provider_evidence, verifies_own_fixes=True),
+    RulePass(_PROVIDER_RULES, Precondition.NO_REPORTED_ERROR, _run_on_execution_provider, verifies_own_fixes=True),
     RulePass(frozenset({"int8-saturation"}), Precondition.NOTHING, _measure_if_quantized, verifies_own_fixes=True),
     # After measuring, or mending what can go wrong would hide some of what does.
     RulePass(frozenset({"float16-hazard"})),
-    RulePass(DRIFT_RULES, Precondition.NO_REPORTED_ERROR, _measure_drift_from_previous, is_always_run=True),
+    RulePass(DRIFT_RULES, Precondition.NO_REPORTED_ERROR, _compare_outputs_with_previous, is_always_run=True),
 )
 # Types come first, since only a valid model can be run.
 PASSES = (RulePass(frozenset(RULES).difference(*(each.rules for each in _LATER_PASSES))), *_LATER_PASSES)
 
 
 class ModelChecker(NamedTuple):
-    """Applies the selected rules to a model, or to a repair of it, with the user's options, allowances and baseline."""
+    """Applies the selected rules to a model or its repaired copy, with the user's options and suppressions."""
 
     rules: frozenset[str]
     options: RuleOptions = RuleOptions()
@@ -172,7 +185,7 @@ class ModelChecker(NamedTuple):
             from onnxlint.runtime import checks
 
             checks.start_worker_early(with_checker=False)  # while the weights are read
-        return self.add_run_problems(self.lint_without_running(model))
+        return self.run_model_and_add_problems(self.lint_without_running(model))
 
     @property
     def _is_run_check_selected(self) -> bool:
@@ -182,23 +195,26 @@ class ModelChecker(NamedTuple):
         """Apply the rules that need no run of the model."""
         return lint(model, self.rules, self.options, self.is_waived, self.evidence)
 
-    def add_run_problems(self, result: LintResult) -> LintResult:
-        """Run the model for each selected pass that can begin, and return `result` with what those passes find."""
+    def run_model_and_add_problems(self, result: LintResult) -> LintResult:
+        """Apply the selected rules that need the model to be run, and return `result` with their problems added.
+
+        A group of rules is skipped if the model does not meet its precondition.
+        """
         evidence = result.evidence._replace(run=result.evidence.run or self.evidence.run)
         result = result._replace(options=self.options, evidence=evidence)
         for each in PASSES:
             selected = each.rules & self.rules
             if each.run and (selected or each.is_always_run) and self.can_begin_pass(each, result):
                 run = (
-                    _gather_load_evidence_by_run
-                    if each.run is _gather_load_evidence and self._is_run_check_selected
+                    _try_loading_by_running_model
+                    if each.run is _try_loading_in_runtime and self._is_run_check_selected
                     else each.run
                 )
                 result = apply_rules(result._replace(evidence=run(result)), selected, self.is_waived)
         return result
 
     def can_begin_pass(self, pass_: RulePass, result: LintResult) -> bool:
-        """Whether the model meets the pass's precondition. Errors from the pass's own rules do not count against it."""
+        """Whether the model meets the precondition of a group of rules. Errors from those same rules are ignored."""
         errors = [problem for problem in result.errors if problem.rule not in pass_.rules]
         match pass_.needs:
             case Precondition.RIGHT_TYPES:
@@ -209,11 +225,12 @@ class ModelChecker(NamedTuple):
                 return self.writes_baseline or not any(map(self.is_reported, errors))
         return True
 
-    def adapted_for_repairs(self, measured: LintResult) -> "ModelChecker":
-        """A copy for checking repairs of a measured model, which measures even those with no 16-bit arithmetic left.
+    def copy_for_checking_repairs(self, measured: LintResult) -> "ModelChecker":
+        """Return a copy of this checker for verifying the repairs of a model whose accuracy was measured.
 
-        It changes no shape, so if the `run` check has found nothing, that is not made again. A quantised model is
-        repaired in rounds, which go on until it has headroom.
+        The copy measures a repair even if it has no 16-bit arithmetic left. It reuses a `run` check that found nothing,
+        since such repairs change no shape. If quantisation lost too much, it keeps looking for fixes until the error is
+        well under the tolerance.
         """
         request, run = self.options.measure, measured.evidence.run
         loses_too_much = any(problem.rule == "quantization-loss" for problem in measured.problems)

@@ -22,14 +22,14 @@ from onnxlint.rules.base import Context, Diagnostic
 
 def check(context: Context) -> Iterator[Diagnostic]:
     from onnxlint.evaluate.result import PrecisionLossKind
-    from onnxlint.rules.measured_findings import measured_origin_diagnostic, unlocated_error_diagnostic
+    from onnxlint.rules.measured_findings import first_wrong_value_diagnostic, unknown_cause_diagnostic
 
     if (measurement := context.measurement) is None or measurement.is_of_quantization:
         return
     for origin in measurement.origins:
         if origin.damage is not PrecisionLossKind.OVERFLOW:
-            yield measured_origin_diagnostic(context, origin)
+            yield first_wrong_value_diagnostic(context, origin)
     if not measurement.mismatch and (
         measurement.gap or (measurement.is_float_arithmetic_wrong and not measurement.origins)
     ):
-        yield unlocated_error_diagnostic(context, measurement)
+        yield unknown_cause_diagnostic(context, measurement)

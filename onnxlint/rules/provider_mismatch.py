@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from onnxlint.analysis.facts.chains import HalfArithmeticGraph, is_heavy_op
 from onnxlint.ir.flow import pass_through_inputs, reachable_from
 from onnxlint.ir.graph import Node, Value
-from onnxlint.precision.requirements import widening_change
+from onnxlint.precision.requirements import widen_to_float32_change
 from onnxlint.rules.base import Context, Diagnostic, Fix
 from onnxlint.rules.lost_constants import describe_widening_fix
 
@@ -54,15 +54,17 @@ def _wrong_outputs_diagnostic(context: Context, run: "ProviderRunResult") -> Dia
         node,
         origin=run.origin,
         aspect=run.provider,
-        fix=Fix(summary, widening_change(nodes), unsafe=None) if nodes else None,
+        fix=Fix(summary, widen_to_float32_change(nodes), unsafe=None) if nodes else None,
         no_fix=None if nodes else no_fix,
     )
 
 
 def _nodes_to_widen(context: Context, origin: Value) -> list[Node]:
-    """The nodes to compute in float32: the nearest 16-bit node at or before `origin`, its peers, and their chains.
+    """Return the nodes to compute in float32, to mend an error that begins at the value `origin`.
 
-    Its peers are the 16-bit nodes with the same op; for a heavy op, only its siblings among those.
+    It starts from the nearest 16-bit node at or before `origin`, and adds all 16-bit nodes with the same op. For a
+    MatMul, Conv or the like, it adds only those with the same role in other layers. Any other node brings along the
+    16-bit nodes connected to it, as far as a MatMul, a Conv or an op with a bounded result.
     """
     chains = HalfArithmeticGraph(context.program, context.types)
 
@@ -76,5 +78,7 @@ def _nodes_to_widen(context: Context, origin: Value) -> list[Node]:
     return chains.expand_to_whole_chains(
         other
         for other in chains.nodes
-        if node and other.op == node.op and (not is_heavy_op(node) or other in chains.counterparts_in_all_layers(node))
+        if node
+        and other.op == node.op
+        and (not is_heavy_op(node) or other in chains.same_role_nodes_in_all_layers(node))
     )

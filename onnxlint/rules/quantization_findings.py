@@ -5,7 +5,13 @@ from collections.abc import Iterator
 
 from onnxlint.analysis.facts.quantized.quantizers import producing_quantizer
 from onnxlint.evaluate.result import Measurement, QuantizationLossOrigin, QuantizationResult
-from onnxlint.precision.rewrites import DropQdqPair, MakeUnsigned, ScalePerChannel, ScalePerToken, UseFloatActivations
+from onnxlint.precision.rewrites import (
+    DropQdqPair,
+    ScalePerChannel,
+    ScalePerToken,
+    ShiftInt8ToUint8,
+    UseFloatActivations,
+)
 from onnxlint.rules import quantization_scale
 from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix, quantizer_rewrite_fix
 from onnxlint.rules.measured_findings import describe_output_error, how_to_add_samples
@@ -15,21 +21,24 @@ _REWRITE_SUMMARIES = {
     ScalePerToken: "give {:,} dynamic quantiser{} a scale for each token",
     DropQdqPair: "drop {:,} Q/DQ pair{}",
     UseFloatActivations: "compute the readers of {:,} dynamic quantiser{} in float",
-    MakeUnsigned: "store {:,} int8 tensor{} as uint8",
+    ShiftInt8ToUint8: "store {:,} int8 tensor{} as uint8",
 }
 
 
 def quantization_loss_diagnostics(
     context: Context, measurement: Measurement, found: QuantizationResult
 ) -> Iterator[Diagnostic]:
-    """Yield the diagnostic for a model that quantisation spoils, unless `quantization-scale` reports the same node."""
-    loss, fix = found.loss, fix_for_loss(found)
+    """Yield a diagnostic for outputs that quantisation makes too inaccurate.
+
+    Nothing is yielded if the rule `quantization-scale` already reports the node where the loss begins.
+    """
+    loss, fix = found.loss, fix_for_quantization_loss(found)
     if loss and any(proven.node is loss.node for proven in quantization_scale.check(context)):
         return  # one cause, in the file and in a run
     notes = [_requantization_advice(loss)] if loss else []
     if measurement.is_generated:
         notes.append(f"the inputs were generated; for real ones, {how_to_add_samples(context)}")
-    cause = _describe_loss_origin(context, loss) if loss else "the model is quantised"
+    cause = _describe_where_loss_begins(context, loss) if loss else "the model is quantised"
     yield Diagnostic(
         f"{cause}, and {describe_output_error(found.verdict)}",
         loss.node.scope if loss else context.program.main,
@@ -42,7 +51,7 @@ def quantization_loss_diagnostics(
     )
 
 
-def _describe_loss_origin(context: Context, loss: QuantizationLossOrigin) -> str:
+def _describe_where_loss_begins(context: Context, loss: QuantizationLossOrigin) -> str:
     name = loss.value.name
     if loss.share is not None:
         return f"the weights lose too much, most of all `{name}`, whose average channel is off by {loss.share:.0%}"
@@ -62,8 +71,8 @@ def _requantization_advice(loss: QuantizationLossOrigin) -> str:
     return "to lose less, quantise with `per_channel=True` and `weight_type=QuantType.QUInt8`"
 
 
-def fix_for_loss(found: QuantizationResult) -> Fix | None:
-    """The fix that makes the rewrites which measuring has chosen, if it has chosen any."""
+def fix_for_quantization_loss(found: QuantizationResult) -> Fix | None:
+    """Build the fix from the edits that were measured to reduce the quantisation error; None if there are none."""
     counts = Counter(map(type, found.rewrites))
     actions = [
         words.format(counts[kind], "s" * (counts[kind] > 1))

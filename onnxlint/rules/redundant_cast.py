@@ -21,7 +21,7 @@ from onnxlint.ir.constraints import cast_source
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import FLOATS, INTS, holds
 from onnxlint.ops import traits
-from onnxlint.rules.base import Context, Diagnostic, Fix, cast_bypass_change
+from onnxlint.rules.base import Context, Diagnostic, Fix, make_cast_bypass_change
 
 
 def check(context: Context) -> Iterator[Diagnostic]:
@@ -33,18 +33,18 @@ def check(context: Context) -> Iterator[Diagnostic]:
         if not between or not end:
             continue
         if between == end:
-            fix = Fix("remove the Cast", cast_bypass_change(node, result.uses), unsafe=None)
+            fix = Fix("remove the Cast", make_cast_bypass_change(node, result.uses), unsafe=None)
             yield Diagnostic(f"`{source.name}` is already {end}", node.scope, node, result, fix=fix)
         elif source.node and (start := cast_source(source)) and context.types.intended(start) == end:
             lossless = holds(between, end)
             if lossless or between in FLOATS or {between, end} <= INTS:
                 unsafe = None if lossless else f"values no longer round or overflow in {between}"
-                fix = Fix("remove both Casts", cast_bypass_change(source.node, result.uses), unsafe=unsafe)
+                fix = Fix("remove both Casts", make_cast_bypass_change(source.node, result.uses), unsafe=unsafe)
                 message = f"`{start.name}` goes from {end} to {between} and straight back"
                 yield Diagnostic(message, node.scope, node, source, fix=fix, aspect="round trip")
 
 
 def _type_if_not_in_conflict(context: Context, value: Value) -> str | None:
-    """A value's type, or None if the repair of a conflict may still change it."""
-    is_open = context.types.has_other_intended_type(value) or value in context.typing.taints
+    """Return a value's type, or None if a type conflict affects it, since repairing that may change the type."""
+    is_open = context.types.intended_differs_from_actual(value) or value in context.typing.taints
     return None if is_open else context.types.intended(value)

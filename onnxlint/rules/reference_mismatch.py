@@ -35,7 +35,7 @@ _LARGEST_ERROR = 1e9  # stands for infinity, which JSON lacks
 def check(context: Context) -> Iterator[Diagnostic]:
     measurement, staleness = context.measurement, context.evidence.staleness
     mismatch, move = measurement and measurement.mismatch, staleness and staleness.move
-    diagnostic = Diagnostic("", context.program.main, no_fix=_regeneration_advice(context))
+    diagnostic = Diagnostic("", context.program.main, no_fix=_how_to_rebuild_from_source(context))
     if measurement and mismatch:
         diagnostic = diagnostic._replace(
             message=_describe_mismatch(mismatch),
@@ -79,8 +79,11 @@ def _describe_weight_differences(others: Sequence[Value], compared: int) -> str:
     return f"the weights differ in {len(others):,} of {compared:,} tensors, such as `{others[0].name}`"
 
 
-def _regeneration_advice(context: Context) -> str:
-    """Advice on making the model from its source again: a command, if it is a 16-bit model that is not quantised."""
+def _how_to_rebuild_from_source(context: Context) -> str:
+    """Return advice to rebuild the model from the one that it was made from.
+
+    For a 16-bit model that is not quantised, it includes the `--convert` command that does so.
+    """
     source, program = context.evidence.source, context.program
     if source is None:
         return "make this model from the reference again, or name the model that it was made from"

@@ -20,7 +20,10 @@ RulePredicate = Callable[[Context], bool]
 
 
 class Rule(NamedTuple):
-    """A rule's name and level, and when it is on. Its file is imported on first use, to keep a check quick."""
+    """A lint rule: its name, its severity, and which flag enables it.
+
+    Its module is imported on first use, to keep start-up quick.
+    """
 
     name: str
     severity: Severity
@@ -28,13 +31,13 @@ class Rule(NamedTuple):
     applies: RulePredicate
 
     def check(self, context: Context) -> Iterable[Diagnostic]:
-        """Apply the rule to a model, unless the model has nothing that it could fire on."""
+        """Return the rule's diagnostics for a model; none if the quick test `applies` rules the model out."""
         diagnostics: Iterable[Diagnostic] = self._import_module().check(context) if self.applies(context) else ()
         return diagnostics
 
     @property
     def check_name(self) -> str:
-        """The name of the check that fails if this rule has a finding."""
+        """The name of the report's check, such as `types` or `load`, that a finding of this rule makes fail."""
         return _CHECK_BY_RULE.get(self.name, _CHECK_BY_ENABLING_FLAG.get(self.enabled_when, "types"))
 
     @property
@@ -57,7 +60,7 @@ def _rule(
     return name, Rule(name, severity, enabled, applies)
 
 
-def _has_conflicts(context: Context) -> bool:
+def _has_type_conflicts(context: Context) -> bool:
     return bool(context.conflicts)
 
 
@@ -65,7 +68,7 @@ def _is_quantized(context: Context) -> bool:
     return is_quantized(context.program)
 
 
-def _stores_type_predicate(type_: str) -> RulePredicate:
+def _predicate_for_stored_type(type_: str) -> RulePredicate:
     return lambda context: type_ in context.program.stored_tensor_types
 
 
@@ -76,16 +79,16 @@ def _rules_enabled_when(way: str) -> frozenset[str]:
 # In order of precedence: the first rule that fits a conflict reports it. A new rule starts as OPT_IN.
 RULES = dict(
     [
-        _rule("folded-float64", "error", DEFAULT, _stores_type_predicate("float64")),
+        _rule("folded-float64", "error", DEFAULT, _predicate_for_stored_type("float64")),
         _rule("scalar-upcast", "warning", DEFAULT),
-        _rule("branch-mismatch", "error", DEFAULT, _has_conflicts),
-        _rule("unsupported-type", "error", DEFAULT, _has_conflicts),
-        _rule("stale-annotation", "error", DEFAULT, _has_conflicts),
-        _rule("mixed-float", "error", DEFAULT, _has_conflicts),
-        _rule("mixed-types", "error", DEFAULT, _has_conflicts),
+        _rule("branch-mismatch", "error", DEFAULT, _has_type_conflicts),
+        _rule("unsupported-type", "error", DEFAULT, _has_type_conflicts),
+        _rule("stale-annotation", "error", DEFAULT, _has_type_conflicts),
+        _rule("mixed-float", "error", DEFAULT, _has_type_conflicts),
+        _rule("mixed-types", "error", DEFAULT, _has_type_conflicts),
         _rule("narrowed-comparison", "warning", DEFAULT),
         _rule("constant-range", "warning", DEFAULT),
-        _rule("clamped-constant", "warning", DEFAULT, _stores_type_predicate("float16")),
+        _rule("clamped-constant", "warning", DEFAULT, _predicate_for_stored_type("float16")),
         _rule("invalid-graph", "error", DEFAULT),
         _rule("external-data", "error", DEFAULT),
         _rule("invalid-quantization", "error", DEFAULT, _is_quantized),

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from onnxlint.analysis.targets.causes import nearest_working_opset
-from onnxlint.analysis.targets.decisions import NodePlacement, PlacementCause, PlacementDecision
+from onnxlint.analysis.targets.decisions import NodePlacement, NonNativeCause, PlacementDecision
 from onnxlint.analysis.targets.groups import ProblemNodeGroup, group_problem_nodes, nodes_awaiting_type_repair
 from onnxlint.analysis.targets.placement import ModelPlacement
 from onnxlint.ir.graph import Node, Value
@@ -29,30 +29,36 @@ _PHRASES = {
 
 
 def target_diagnostics(context: Context, *, refusals: bool) -> Iterator[Diagnostic]:
-    """The diagnostics of `target-unsupported` if `refusals` is set, and otherwise those of `target-fallback`."""
+    """Yield diagnostics for the nodes, inputs and outputs that a `--target` runtime does not run as written.
+
+    With `refusals`, for those that it refuses (`target-unsupported`). Otherwise for those that it leaves to the CPU or
+    computes in a narrower type (`target-fallback`).
+    """
     numbers, unsettled = TypeChangeSafety(context.typing), nodes_awaiting_type_repair(context.typing)
     for placement in context.placements:
         by_cause: dict[object, list[ProblemNodeGroup]] = {}
         for group in group_problem_nodes(placement, unsettled):
             if group.representative_decision.where.is_refusal == refusals:
-                by_cause.setdefault(_cause_key(group), []).append(group)
+                by_cause.setdefault(_key_for_grouping_by_cause(group), []).append(group)
         for groups in by_cause.values():
-            cause = _describe_target_trouble(groups[0], [node for group in groups for node in group.worst])
-            yield from (_group_diagnostic(context, group, numbers)._replace(cause=cause) for group in groups)
+            cause = _describe_how_target_treats_nodes(groups[0], [node for group in groups for node in group.worst])
+            yield from (
+                _unsupported_nodes_diagnostic(context, group, numbers)._replace(cause=cause) for group in groups
+            )
         for value, decision in placement.interface.items():
             if decision.where.is_problem and decision.where.is_refusal == refusals:
                 yield _input_output_diagnostic(placement, value, decision)
 
 
-def _cause_key(group: ProblemNodeGroup) -> object:
+def _key_for_grouping_by_cause(group: ProblemNodeGroup) -> object:
     decision = group.representative_decision
     if decision.culprits:
         return decision.where, decision.culprits[0].type, decision.condition
-    return decision, None if decision.cause is PlacementCause.OPSET or decision.condition else group.worst[0].op
+    return decision, None if decision.cause is NonNativeCause.OPSET or decision.condition else group.worst[0].op
 
 
-def _group_diagnostic(context: Context, group: ProblemNodeGroup, numbers: TypeChangeSafety) -> Diagnostic:
-    first, fix, no_fix = group.worst[0], None, _why_no_type_helps(group)
+def _unsupported_nodes_diagnostic(context: Context, group: ProblemNodeGroup, numbers: TypeChangeSafety) -> Diagnostic:
+    first, fix, no_fix = group.worst[0], None, _why_retyping_cannot_help(group)
     if group.representative_decision.culprits:
         move = best_retyping_plan(group, context.placements, numbers)
         if isinstance(move, RetypingObstacle):
@@ -65,22 +71,22 @@ def _group_diagnostic(context: Context, group: ProblemNodeGroup, numbers: TypeCh
             ]
             fix = Fix(summary, Change(requires=required), unsafe=move.unsafe)
     return Diagnostic(
-        _describe_target_trouble(group, group.worst),
+        _describe_how_target_treats_nodes(group, group.worst),
         first.scope,
         first,
         next((value for value in first.outputs if value.name), None),
         fix=fix,
         no_fix=no_fix,
-        notes=tuple(_group_notes(group)),
+        notes=tuple(_unsupported_nodes_notes(group)),
         affected=len(group.nodes) + len(group.followers) - 1,
         aspect=f"{group.placement.target.name} {first.op}",
-        cost=sum(_node_ranking_cost(group.placement, node) for node in (*group.nodes, *group.followers)),
+        cost=sum(_node_importance_score(group.placement, node) for node in (*group.nodes, *group.followers)),
     )
 
 
 def _input_output_diagnostic(placement: ModelPlacement, value: Value, decision: PlacementDecision) -> Diagnostic:
     port, (culprit,) = "input" if value.is_model_input else "output", decision.culprits
-    does = f"{_target_label(placement)} {_PHRASES[decision.where]}"
+    does = f"{_target_name_and_version(placement)} {_PHRASES[decision.where]}"
     instead = (
         f"it becomes {decision.narrowed_to}"
         if decision.narrowed_to
@@ -98,23 +104,23 @@ def _input_output_diagnostic(placement: ModelPlacement, value: Value, decision: 
     )
 
 
-def _target_label(placement: ModelPlacement) -> str:
+def _target_name_and_version(placement: ModelPlacement) -> str:
     return f"{placement.target.name} ({placement.target.version.partition(' with ')[0]})"  # without its plugins
 
 
-def _describe_target_trouble(group: ProblemNodeGroup, nodes: list[Node]) -> str:
+def _describe_how_target_treats_nodes(group: ProblemNodeGroup, nodes: list[Node]) -> str:
     decision, what = group.representative_decision, _short_op_list(_op_counts(nodes))
     if decision.culprits:
-        what += f" {_describe_faulty_type(group, nodes)}"
-    elif decision.cause is PlacementCause.OPSET and (instance := group.placement.op_instance_of(nodes[0])):
+        what += f" {_describe_unsupported_type(group, nodes)}"
+    elif decision.cause is NonNativeCause.OPSET and (instance := group.placement.op_instance_of(nodes[0])):
         what += f" at opset {instance.opset}"
-    elif decision.condition and _target_workaround(group):  # one op may have several such limits
+    elif decision.condition and _advice_for_refused_op(group):  # one op may have several such limits
         what += f" if {decision.condition}"
-    return f"{_target_label(group.placement)} {_PHRASES[decision.where].format(what)}"
+    return f"{_target_name_and_version(group.placement)} {_PHRASES[decision.where].format(what)}"
 
 
-def _describe_faulty_type(group: ProblemNodeGroup, nodes: list[Node]) -> str:
-    """Name the type at fault: "in float16", or "with int64 `indices`" if it is only that of a side input."""
+def _describe_unsupported_type(group: ProblemNodeGroup, nodes: list[Node]) -> str:
+    """Name the type that the target lacks: "in float16", or "with int64 `indices`" if only that input has it."""
     culprit, signature = group.representative_decision.culprits[0], group.worst[0].signature
     if signature and len(_op_counts(nodes)) == 1:
         of_data = {parameter.variable for parameter in (*signature.inputs[:1], *signature.outputs)}
@@ -124,9 +130,9 @@ def _describe_faulty_type(group: ProblemNodeGroup, nodes: list[Node]) -> str:
     return f"in {culprit.type}"
 
 
-def _group_notes(group: ProblemNodeGroup) -> Iterator[str]:
+def _unsupported_nodes_notes(group: ProblemNodeGroup) -> Iterator[str]:
     placement, decision, ops = group.placement, group.representative_decision, _op_counts(group.worst)
-    if decision.condition and not _target_workaround(group):
+    if decision.condition and not _advice_for_refused_op(group):
         yield f"{group.worst[0].op} has this limit because {decision.condition}"
     if len(group.worst) > len(ops) or _short_op_list(ops) != _join_names(ops):
         yield f"the nodes: {_join_names([f'{count:,} {op}' for op, count in ops.items()], _MAX_LISTED)}"
@@ -148,19 +154,22 @@ def _group_notes(group: ProblemNodeGroup) -> Iterator[str]:
 
 
 def _alternative_types_note(old: str, alternatives: Iterable[str]) -> str:
-    """A note that lists the best replacement types: lossless ones, or else those of the same kind, or else any."""
+    """Return a note that lists the types which would work in place of `old`.
+
+    It lists the lossless ones; failing that, floats for a float and integers for an integer; failing that, all.
+    """
     alike = [new for new in alternatives if (innermost_type(new) in ALL_FLOATS) == (innermost_type(old) in ALL_FLOATS)]
     numbers = [new for new in alike if innermost_type(new) not in ("bool", "string")]
     holders = [new for new in numbers if holds(innermost_type(new), innermost_type(old))]
     return f"{_join_names(holders or numbers or alternatives, _MAX_LISTED, 'or')} would work"
 
 
-def _why_no_type_helps(group: ProblemNodeGroup) -> str | None:
+def _why_retyping_cannot_help(group: ProblemNodeGroup) -> str | None:
     cause, instance = group.representative_decision.cause, group.placement.op_instance_of(group.worst[0])
-    if advice := _target_workaround(group):
+    if advice := _advice_for_refused_op(group):
         return advice
-    if cause is not PlacementCause.OPERATOR:
-        return None if cause is PlacementCause.TYPE else "it is no matter of type"
+    if cause is not NonNativeCause.OPERATOR:
+        return None if cause is NonNativeCause.TYPE else "it is no matter of type"
     if instance and group.placement.target.implements_op(instance):
         return "neither another type nor another opset would be enough by itself"
     lack = "the target has no kernel for this op in any type or opset"
@@ -171,12 +180,12 @@ def _why_no_type_helps(group: ProblemNodeGroup) -> str | None:
     return f"{lack}; the model works, and if the copies to the CPU cost too little to matter, list it under `allow`"
 
 
-def _target_workaround(group: ProblemNodeGroup) -> str | None:
+def _advice_for_refused_op(group: ProblemNodeGroup) -> str | None:
     instance = group.placement.op_instance_of(group.worst[0])
     return group.placement.target.advice_for_refused_op(instance) if instance else None
 
 
-def _node_ranking_cost(placement: ModelPlacement, node: Node) -> int:
+def _node_importance_score(placement: ModelPlacement, node: Node) -> int:
     if placement.decision_for_node(node).where.is_refusal:
         return _REFUSED_COST
     if node.op in traits.HEAVY:
@@ -186,7 +195,7 @@ def _node_ranking_cost(placement: ModelPlacement, node: Node) -> int:
 
 
 def _op_counts(nodes: list[Node]) -> dict[str, int]:
-    """How many of the nodes have each op. Heavy ops come first, and then the most frequent."""
+    """Count the nodes by op. MatMul, Conv and the like come first, and then the most frequent ops."""
     counts = Counter(node.op for node in nodes)
     return dict(sorted(counts.items(), key=lambda item: (item[0] not in traits.HEAVY, -item[1])))
 

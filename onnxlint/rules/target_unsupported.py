@@ -38,7 +38,7 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 
 def _ir_version_diagnostic(context: Context, breach: "ExceededVersionLimit") -> Diagnostic:
-    from onnxlint.analysis.targets.versions import feature_needing_newer_ir
+    from onnxlint.analysis.targets.versions import feature_needing_newer_ir_version
 
     newest = breach.ceiling.ir_version
     assert newest
@@ -47,7 +47,7 @@ def _ir_version_diagnostic(context: Context, breach: "ExceededVersionLimit") -> 
         model.ir_version = min(model.ir_version, newest)
 
     diagnostic = _version_limit_diagnostic(context, breach, "IR version", newest)
-    if feature := feature_needing_newer_ir(context.typing, newest):
+    if feature := feature_needing_newer_ir_version(context.typing, newest):
         return diagnostic._replace(no_fix=f"the model has {feature}, which IR version {newest} lacks")
     return diagnostic._replace(fix=Fix(f"set the IR version to {newest}", Change(amend=lower_ir_version), unsafe=None))
 

@@ -23,7 +23,7 @@ from collections.abc import Callable, Iterator
 
 from onnxlint.analysis.facts.facts import ProgramFacts
 from onnxlint.analysis.facts.narrowing import make_narrowing_judge
-from onnxlint.analysis.facts.precision import LayerPrecisions, TooWideLayerGroup, has_kept_wide_note
+from onnxlint.analysis.facts.precision import LayerPrecisions, TooWideLayerGroup, is_marked_as_widened_on_purpose
 from onnxlint.analysis.facts.quantized.storage import count_weights_by_type
 from onnxlint.analysis.facts.rounding import computes_in_16_bits
 from onnxlint.ir.constraints import accepts_any_type, cast_source, constraint_of_use, node_constraints, type_sources
@@ -32,7 +32,7 @@ from onnxlint.ir.graph import TypeConstraint, Value
 from onnxlint.ir.memo import MemoizedValueFunction
 from onnxlint.model.dtypes import BITS, FLOATS, HALVES
 from onnxlint.ops import traits
-from onnxlint.precision.requirements import Change, RequirementReason, require_type
+from onnxlint.precision.requirements import Change, RequirementReason, make_type_requirements
 from onnxlint.rules.base import CHANGES_RESULTS, Context, Diagnostic, Fix
 
 
@@ -43,9 +43,9 @@ def check(context: Context) -> Iterator[Diagnostic]:
     if expected not in FLOATS:
         yield from _check_weight_storage_types(context, precision, expected)
         return
-    wide = [node for node in precision.layers_wider_than(expected) if not has_kept_wide_note(node)]
+    wide = [node for node in precision.layers_wider_than(expected) if not is_marked_as_widened_on_purpose(node)]
     if not wide and expected in HALVES:
-        yield from _check_replaced_by_quantized(context, precision, expected)
+        yield from _check_16_bit_became_quantized(context, precision, expected)
     in_floats = sum(type_ in FLOATS for type_ in precision.layers.values())
     if wide and len(wide) == in_floats:
         types = " or ".join(sorted({precision.layers[node] for node in wide}))
@@ -57,11 +57,14 @@ def check(context: Context) -> Iterator[Diagnostic]:
     for region in precision.group_layers_by_type_origin(
         [node for node in wide if not context.facts.idioms.needs_float32(node)]
     ):
-        yield _wide_region_diagnostic(context, precision, region, expected)
+        yield _too_wide_layers_diagnostic(context, precision, region, expected)
 
 
 def _check_weight_storage_types(context: Context, precision: LayerPrecisions, expected: str) -> Iterator[Diagnostic]:
-    """Report a model whose weights are mostly stored wider than expected. Quantisers spare some layers on purpose."""
+    """Report a model if over half its layers' weights have more bits than the expected integer type.
+
+    A smaller share passes, since quantisation tools leave some layers in float on purpose.
+    """
     counts = count_weights_by_type(precision, context.facts)
     wide = {type_: count for type_, count in counts.most_common() if BITS.get(type_, 0) > BITS[expected]}
     if (share := sum(wide.values()) / max(counts.total(), 1)) > 0.5:
@@ -70,8 +73,11 @@ def _check_weight_storage_types(context: Context, precision: LayerPrecisions, ex
         yield Diagnostic(message, context.program.main, no_fix=no_fix)
 
 
-def _check_replaced_by_quantized(context: Context, precision: LayerPrecisions, expected: str) -> Iterator[Diagnostic]:
-    """Report a quantised model that has replaced the expected 16-bit one, which only the last version can show."""
+def _check_16_bit_became_quantized(context: Context, precision: LayerPrecisions, expected: str) -> Iterator[Diagnostic]:
+    """Report a quantised model whose previous version computed in the expected 16-bit type.
+
+    A type narrower than expected normally passes, so only the previous version shows that the model was replaced.
+    """
     previous, types = context.evidence.previous, set(precision.layers.values())
     if not (previous and (old := previous.typing) and types and types.isdisjoint(FLOATS)):
         return
@@ -93,14 +99,14 @@ def _heavy_op_count_phrase(count: int, total: int) -> str:
     return f"{count:,} of {total:,} heavy ops {'computes' if count == 1 else 'compute'}"
 
 
-def _wide_region_diagnostic(
+def _too_wide_layers_diagnostic(
     context: Context, precision: LayerPrecisions, region: TooWideLayerGroup, expected: str
 ) -> Diagnostic:
     origin, first = region.origin, region.layers[0]
     how = "is cast to" if cast_source(origin) else "is"
     subject = cast_source(origin) or origin
     heavy_ops = _heavy_op_count_phrase(len(region.layers), len(precision.layers))
-    fix, no_fix = _narrowing_fix_or_reason(context, precision, region, expected)
+    fix, no_fix = _narrowing_fix_or_why_not(context, precision, region, expected)
     return Diagnostic(
         f"`{subject.name}` {how} {region.type}, and behind it {heavy_ops} in {region.type}, not {expected}",
         first.scope,
@@ -120,10 +126,13 @@ def _cast_reason_notes(origin: Value) -> Iterator[str]:
         yield f"it is cast to meet `{weights.name}`, which is stored as {weights.stored_type}"
 
 
-def _narrowing_fix_or_reason(
+def _narrowing_fix_or_why_not(
     context: Context, precision: LayerPrecisions, region: TooWideLayerGroup, expected: str
 ) -> tuple[Fix | None, str | None]:
-    """The fix that narrows a region to the expected type, and None; or None, and the reason why there is no fix."""
+    """Build the fix that makes a group of too-wide layers compute in the `expected` type.
+
+    Returns `(fix, None)`, or `(None, reason)` if there is no fix.
+    """
     narrowing = make_narrowing_judge(expected, context.facts.ranges)
 
     def can_narrow(constraint: TypeConstraint) -> bool:
@@ -139,14 +148,16 @@ def _narrowing_fix_or_reason(
             return None, f"the values at {stuck.node.display_name} do not fit {expected}"
         return None, f"{stuck.op} does not take {expected} at this opset"
     retypes: dict[Value | TypeConstraint, str] = dict.fromkeys(layers, expected)
-    stays_wide = _may_be_large_predicate(context.facts)
-    for light in _downstream_light_constraints(precision, region.origin):
+    stays_wide = _make_overflow_risk_predicate(context.facts)
+    for light in _downstream_non_layer_constraints(precision, region.origin):
         is_kept = context.facts.idioms.needs_float32(light.node) or any(map(stays_wide, light.outputs))
         if can_narrow(light) and not is_kept:
             retypes[light] = expected
     summary = f"compute in {expected} from `{region.origin.name}` on"
     return Fix(
-        summary, Change(requires=require_type(retypes, expected, RequirementReason.MEANT)), unsafe=CHANGES_RESULTS
+        summary,
+        Change(requires=make_type_requirements(retypes, expected, RequirementReason.MEANT)),
+        unsafe=CHANGES_RESULTS,
     ), None
 
 
@@ -154,8 +165,11 @@ def _constraint_type(context: Context, constraint: TypeConstraint) -> str | None
     return context.types.intended(constraint.operands[0])
 
 
-def _downstream_light_constraints(precision: LayerPrecisions, origin: Value) -> Iterator[TypeConstraint]:
-    """The constraints of light ops that take their type from the origin."""
+def _downstream_non_layer_constraints(precision: LayerPrecisions, origin: Value) -> Iterator[TypeConstraint]:
+    """Yield the type constraints of the ops that inherit their type from `origin`, such as Add or Relu.
+
+    The layers' main ops, such as MatMul and Conv, are left out.
+    """
     values, seen = [origin], set[TypeConstraint]()
     for value in values:  # grows as it is read
         for use in value.uses:
@@ -167,10 +181,11 @@ def _downstream_light_constraints(precision: LayerPrecisions, origin: Value) -> 
                     yield reader
 
 
-def _may_be_large_predicate(facts: ProgramFacts) -> Callable[[Value], bool]:
-    """A function that says whether a value may be too large to narrow.
+def _make_overflow_risk_predicate(facts: ProgramFacts) -> Callable[[Value], bool]:
+    """Return a function that tells whether a value may be too large for a narrower float type.
 
-    Those are squares, results of ops that people upcast for, and values computed only from those.
+    Such values are squares, results of ops that people upcast for (such as Pow or a reduction), and values computed
+    only from those.
     """
 
     def non_constant_sources(value: Value) -> list[Value]:

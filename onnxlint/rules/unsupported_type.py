@@ -28,12 +28,14 @@ def check(context: Context) -> Iterator[Diagnostic]:
     # One export mends them all, so those of one type and domain are one cause.
     enough: dict[tuple[str, str], int] = {}
     for conflict, first in first_opsets.items():
-        enough[_type_and_domain(conflict.site)] = max(enough.get(_type_and_domain(conflict.site), 0), first or 0)
+        enough[_refused_type_and_op_domain(conflict.site)] = max(
+            enough.get(_refused_type_and_op_domain(conflict.site), 0), first or 0
+        )
     for conflict, first in first_opsets.items():
-        yield _unsupported_type_diagnostic(context, conflict, first, enough[_type_and_domain(conflict.site)])
+        yield _unsupported_type_diagnostic(context, conflict, first, enough[_refused_type_and_op_domain(conflict.site)])
 
 
-def _type_and_domain(site: ConflictSite) -> tuple[str, str]:
+def _refused_type_and_op_domain(site: ConflictSite) -> tuple[str, str]:
     return site.found, site.node.signature.domain if site.node and site.node.signature else ""
 
 
@@ -52,27 +54,30 @@ def _unsupported_type_diagnostic(
     allowed = sorted(node.signature.allowed[parameter.variable])
     takes = f"`{parameter.name}` can be {', '.join(allowed[:12])}{', ...' if len(allowed) > 12 else ''}"
     converter = "fp16 converters change this input too, unless the op is in their `op_block_list`"
-    is_converter_work = site.found == "float16" and context.has_fp16_converter_marks
+    is_converter_work = site.found == "float16" and context.shows_signs_of_fp16_converter
     diagnostic = conflict_diagnostic(conflict, message, takes, converter if is_converter_work else None, cause=cause)
-    unpacking = None if diagnostic.fix else _unpack_to_bytes_fix(context, site, allowed)
+    unpacking = None if diagnostic.fix else _unpack_to_8_bit_fix(context, site, allowed)
     return diagnostic._replace(fix=unpacking, no_fix=None) if unpacking else diagnostic
 
 
-def _unpack_to_bytes_fix(context: Context, site: ConflictSite, allowed: list[str]) -> Fix | None:
-    """The fix for stored 4-bit or 2-bit integers at an op that takes bytes, as `quantize_dynamic` leaves them."""
+def _unpack_to_8_bit_fix(context: Context, site: ConflictSite, allowed: list[str]) -> Fix | None:
+    """Build the fix that stores 4-bit or 2-bit integer constants as 8-bit, for an op that needs that; or None.
+
+    ONNX Runtime's `quantize_dynamic` can write such models.
+    """
     from onnxlint.analysis.facts.quantized.parameters import PACKED_RANGES
-    from onnxlint.precision.rewrites import UnpackToBytes
+    from onnxlint.precision.rewrites import UnpackSubByteConstant
 
     byte = site.found.rstrip("24") + "8"
     constraint = constraint_of_use(Use(site.node, site.slot)) if site.node and site.slot is not None else None
     if site.found not in PACKED_RANGES or byte not in allowed or constraint is None or constraint.outputs:
         return None
     if not all(
-        context.types.actual(v) == site.found and context.quantization_parameters.is_fixed_readable_constant(v)
+        context.types.actual(v) == site.found and context.quantization_parameters.is_constant_safe_for_rewrites(v)
         for v in constraint.operands
     ):
         return None
-    return quantizer_rewrite_fix(f"store it as {byte}", *map(UnpackToBytes, constraint.uses))
+    return quantizer_rewrite_fix(f"store it as {byte}", *map(UnpackSubByteConstant, constraint.uses))
 
 
 def _signature_parameter_at(site: ConflictSite, node: Node, signature: Signature) -> Parameter | None:
@@ -84,7 +89,7 @@ def _signature_parameter_at(site: ConflictSite, node: Node, signature: Signature
 def _first_opset_accepting_type(site: ConflictSite) -> int | None:
     if site.detail or (node := site.node) is None or (current := node.signature) is None:
         return None
-    for signature in signatures.standard_op_versions(current.domain, current.op):
+    for signature in signatures.standard_op_signatures(current.domain, current.op):
         parameter = _signature_parameter_at(site, node, signature)
         if signature.since > current.since and parameter and signature.accepts(parameter, site.found):
             return signature.since

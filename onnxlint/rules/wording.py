@@ -44,8 +44,8 @@ def describe_conflict(conflict: TypeConflict) -> str:
     return f"`{conflict.origin.name}` is {site.found}, but meets {site.against} at {op}{via}"
 
 
-def describe_conflict_cause(conflict: TypeConflict) -> str:
-    """A headline for a conflict that names no value, such as "constants are float32, but meet float16"."""
+def generic_conflict_headline(conflict: TypeConflict) -> str:
+    """Return a headline for a type conflict, without value names: "constants are float32, but meet float16"."""
     origin, site = conflict.origin, conflict.site
     kind = "constants" if origin.stored_type else f"results of {origin.producer_op}" if origin.node else "inputs"
     return f"{kind} are {site.found}, but meet {site.against}"
@@ -60,7 +60,7 @@ def likely_cause_note(context: Context, conflict: TypeConflict) -> str | None:
         or origin.producer_op == "Constant"
     )
     is_half_converted = context.types.actual(origin) == "float32" and "float16" in conflict.types
-    if unconverted and is_half_converted and context.has_fp16_converter_marks:
+    if unconverted and is_half_converted and context.shows_signs_of_fp16_converter:
         return CONVERTER_NOTE
     if conflict.types == {"float16", "float32"}:
         return "ONNX never promotes types by itself, so a Cast is missing here"

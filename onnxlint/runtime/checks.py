@@ -28,7 +28,7 @@ _FSCTL_SET_SPARSE = 0x900C4
 
 
 class SerializedModel(NamedTuple):
-    """A model serialised for the worker, in which a file of zeros stands in for the large weights."""
+    """A model serialised for the worker process to check. Large weights may point to a file of zeros instead."""
 
     data: bytes
     largest_omitted_bytes: int
@@ -51,7 +51,7 @@ class ValidityUnknownError(ModelError):
 
 
 def start_worker_early(*, with_checker: bool = True) -> None:
-    """Start the workers and their imports ahead of the first request."""
+    """Start the worker processes for ONNX Runtime and onnx now, so that their slow imports finish sooner."""
     sandbox.start("onnxlint.runtime.worker.sessions")
     if with_checker:
         onnx_sandbox.start("onnxlint.runtime.worker.validity")
@@ -79,14 +79,15 @@ def serialize_for_checks(model: Model, most_weights: int = MAX_INLINE_WEIGHT_BYT
         tensor.external_data.add(key="length", value=str(tensors.byte_size(tensor)))
         omitted.append(min(max(tensors.byte_size(tensor), 1), _LARGEST_ZEROS))
     return SerializedModel(
-        proto.SerializeToString(), max(omitted), sum(omitted), _declare_fp16_weights_as_inputs(proto)
+        proto.SerializeToString(), max(omitted), sum(omitted), _fp16_weight_input_declarations(proto)
     )
 
 
-def _declare_fp16_weights_as_inputs(proto: ModelProto) -> bytes:
-    """Bytes to append to a model that declare its omitted float16 weights as inputs, all but the smallest.
+def _fp16_weight_input_declarations(proto: ModelProto) -> bytes:
+    """Protobuf bytes that, appended to the model, make its omitted float16 weights graph inputs.
 
-    The optimiser holds each float16 constant in float32, and then goes over the graph again. One is enough for that.
+    This saves memory, as ONNX Runtime's optimiser holds each float16 constant in float32. The smallest weight stays a
+    constant, since one is enough to make the optimiser go over the graph again, as it would for the real model.
     """
     declared, addition = {value.name for value in proto.graph.input}, ModelProto()
     omitted = (tensor for tensor in proto.graph.initializer if tensor.data_location == TensorProto.EXTERNAL)
@@ -141,7 +142,7 @@ def find_load_failure(
     return failure
 
 
-def find_load_refusal(model: Model) -> LoadRefusal | None:
+def try_loading_without_weights(model: Model) -> LoadRefusal | None:
     """Load the model without its weights, with optimisation off and then on. Returns why that fails, or None."""
     prepared = serialize_for_checks(model, most_weights=0)
     plain = find_load_failure(prepared)

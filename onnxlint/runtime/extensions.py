@@ -21,7 +21,7 @@ def use_custom_op_libraries(paths: Sequence[str]) -> Iterator[None]:
         libraries.reset(token)
 
 
-def why_extensions_unusable(paths: Sequence[str], provider: str | None) -> str | None:
+def why_libraries_or_provider_fail(paths: Sequence[str], provider: str | None) -> str | None:
     """Try to load each custom-op library and the provider. Returns a message for the first that fails, or None.
 
     This is done first, so that no model is blamed for their failure.

@@ -10,7 +10,7 @@ from onnxlint.model.dtypes import innermost_type, set_type_proto
 from onnxlint.model.errors import ModelError
 from onnxlint.model.proto import ModelProto, TensorProto, ValueInfoProto, set_text, text
 from onnxlint.model.walk import all_tensors
-from onnxlint.runtime.emulation.cuts import GraphCut, values_named, whole_model_cut
+from onnxlint.runtime.emulation.cuts import GraphSlice, values_named, whole_model_slice
 from onnxlint.runtime.emulation.halves import numpy_stand_in_type
 from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs, WorkerSession, serialize_model
 from onnxlint.runtime.emulation.weights import WeightCopier
@@ -23,13 +23,12 @@ def open_unemulated_session(
     typing: TypeCheckResult,
     amend: Callable[[ModelProto], None] | None = None,
     provider: str | None = None,
-    cut: GraphCut | None = None,
+    cut: GraphSlice | None = None,
 ) -> Iterator["UnemulatedSession"]:
-    """Open a session that runs the model without emulation and with default optimisations, as its users do.
+    """Open a session that runs the model as its users do: with default optimisations and no emulation.
 
-    `amend` may edit a copy of the model first. This function and the session's `run` raise `RunError`.
-
-    A `cut` may name inner values of the main graph, which are then returned too, or fed.
+    `amend` may edit a copy of the model first. `cut` may name intermediate values of the main graph, to be fed or
+    returned. This function and the session's `run` raise `RunError`.
     """
     model, main = typing.program.model, typing.program.main
     for value in (*main.inputs, *main.exit.inputs):
@@ -40,8 +39,8 @@ def open_unemulated_session(
     proto.CopyFrom(model.proto)
     if amend:
         amend(proto)
-    cut = cut or whole_model_cut(typing.program)
-    _expose_cut_inputs_and_outputs(typing, cut, proto)
+    cut = cut or whole_model_slice(typing.program)
+    _expose_slice_inputs_and_outputs(typing, cut, proto)
     with sandbox.lock, closing(WeightCopier(model)) as weights:
         try:
             for tensor in all_tensors(proto):
@@ -59,8 +58,8 @@ def open_unemulated_session(
             yield runner
 
 
-def _expose_cut_inputs_and_outputs(typing: TypeCheckResult, cut: GraphCut, proto: ModelProto) -> None:
-    """Edit `proto` so that the inner values which the cut names are inputs and outputs of the graph."""
+def _expose_slice_inputs_and_outputs(typing: TypeCheckResult, cut: GraphSlice, proto: ModelProto) -> None:
+    """Edit `proto` so that the intermediate values named in `cut` become inputs and outputs of the graph."""
     graph, main = proto.graph, typing.program.main
     for value in values_named(typing.program, (*cut.inputs, *cut.outputs)):
         if value.scope is not main:
@@ -79,7 +78,7 @@ class UnemulatedSession(WorkerSession):
     """Runs a model as its users do: without emulation, and with ONNX Runtime's default optimisations."""
 
     def __init__(
-        self, typing: TypeCheckResult, cut: GraphCut, proto: ModelProto, weights: WeightCopier, provider: str | None
+        self, typing: TypeCheckResult, cut: GraphSlice, proto: ModelProto, weights: WeightCopier, provider: str | None
     ) -> None:
         super().__init__(weights, provider)
         self._typing, self._cut, self._proto = typing, cut, proto

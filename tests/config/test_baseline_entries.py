@@ -166,7 +166,7 @@ def test_only_the_changes_that_the_main_branch_has_are_dropped(repository, entri
     write_text(f"ci/{KNOWN}", text_of(*merged))
     committed()
     known = Baseline(f"ci/{KNOWN}", text_of(*entries).encode())
-    known.drop_merged_changes()
+    known.drop_merged_change_entries()
     assert (known.entries_for_model("ci/m.onnx"), known.is_edited) == (left, left != entries)
 
 

@@ -176,7 +176,7 @@ def test_a_named_config_takes_the_place_of_all_others():
     ],
 )
 def test_an_earlier_version_of_the_settings_comes_from_the_same_files(fixed, earlier, level):
-    finder = ConfigFinder(None, fixed).with_file_reader(
+    finder = ConfigFinder(None, fixed).copy_with_file_reader(
         lambda path: b"fail-on: error" if fixed and YAML in path else earlier
     )
     assert finder.config_for_model("m.onnx").fail_on == level

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from onnxlint.engine.conversion.account import explain_file_size, group_wide_nodes_by_reason
+from onnxlint.engine.conversion.account import explain_oversized_result, group_float32_nodes_by_reason
 from onnxlint.engine.conversion.constants import convert_constants
-from onnxlint.engine.conversion.draft import ConversionOptions, make_16_bit_draft
-from onnxlint.engine.conversion.objections import Objection
+from onnxlint.engine.conversion.draft import ConversionOptions, convert_without_measuring
+from onnxlint.engine.conversion.objections import KeepFloat32Reason
 from tests.conversion.graphs import F, branches, graph, value
 from tests.runtime.support import typed
 from tests.support import model
@@ -14,13 +14,15 @@ from tests.support import model
 NORM = "m = ReduceMean(h, last)  d = Sub(h, m)  p = Mul(d, d)  v = ReduceMean(p, last)  e = Add(v, eps)  r = Sqrt(e)  n = Div(d, r)  g = Mul(n, gain)  y = MatMul(g, w)"
 
 
-def reasons(typing, wide, reason=Objection.USER):
+def reasons(typing, wide, reason=KeepFloat32Reason.USER):
     return {value(typing, name).node: reason for name in wide.split()}
 
 
-def made(typing, wide="", reason=Objection.USER, **wishes):
+def made(typing, wide="", reason=KeepFloat32Reason.USER, **wishes):
     constants = convert_constants(typing.facts, "float16", ".", lambda: None)
-    return make_16_bit_draft(typing, ConversionOptions("float16", **wishes), constants, reasons(typing, wide, reason))
+    return convert_without_measuring(
+        typing, ConversionOptions("float16", **wishes), constants, reasons(typing, wide, reason)
+    )
 
 
 def drafted(*arguments, **options):
@@ -89,14 +91,14 @@ def test_a_constant_is_stored_narrow_if_only_narrow_nodes_read_it(nodes, k, wide
 @pytest.mark.parametrize(
     ("nodes", "wide", "reason", "expected"),
     [
-        ("a = Abs(x)  y = Neg(a)", "a y", Objection.USER, ""),
-        ("a = Abs(x)  y = Neg(a)", "a", Objection.RAW_FEATURES, "x"),
-        ("a = Abs(x)  y = Neg(a)", "y", Objection.RAW_FEATURES, ""),
-        ("t = Transpose(x)  c = Cast<to = 1>(t)  a = Abs(c)  y = Add(a, x)", "a", Objection.POSITIONS, "x"),
-        ("c = Cast<to = 7>(x)  a = Abs(c)  y = Gather(x, a)", "a", Objection.POSITIONS, ""),
-        ("a = Abs(x)  y = Transpose(a)", "a", Objection.GROWTH, "y"),
-        ("a = Abs(x)  y = Neg(a)", "a", Objection.GROWTH, ""),
-        ("a = Abs(x)  y = Tanh(a)", "a y", Objection.GROWTH, ""),
+        ("a = Abs(x)  y = Neg(a)", "a y", KeepFloat32Reason.USER, ""),
+        ("a = Abs(x)  y = Neg(a)", "a", KeepFloat32Reason.RAW_FEATURES, "x"),
+        ("a = Abs(x)  y = Neg(a)", "y", KeepFloat32Reason.RAW_FEATURES, ""),
+        ("t = Transpose(x)  c = Cast<to = 1>(t)  a = Abs(c)  y = Add(a, x)", "a", KeepFloat32Reason.POSITIONS, "x"),
+        ("c = Cast<to = 7>(x)  a = Abs(c)  y = Gather(x, a)", "a", KeepFloat32Reason.POSITIONS, ""),
+        ("a = Abs(x)  y = Transpose(a)", "a", KeepFloat32Reason.GROWTH, "y"),
+        ("a = Abs(x)  y = Neg(a)", "a", KeepFloat32Reason.GROWTH, ""),
+        ("a = Abs(x)  y = Tanh(a)", "a y", KeepFloat32Reason.GROWTH, ""),
         ("a = Add(x, default)  y = Neg(a)", "", None, ""),
     ],
 )
@@ -141,17 +143,19 @@ def test_each_wide_node_has_the_reason_of_the_first_step_that_left_it_so():
     nodes = "a = Abs(x)  t = Transpose(a)  b = Abs(t)  k = Constant<value = float {2}>()  c = Mul(b, k)  d = Abs(c)  e = Abs(d)  y = Abs(e)"
     source = graph(nodes.replace("a = Abs", "[first] a = Abs"))
     steps = (drafted(source, wide) for wide in ("a b", "a b c", "a b c d"))
-    assert group_wide_nodes_by_reason(source, reasons(source, "a"), *steps) == (
-        (Objection.USER, ("first",)),
-        (Objection.OPERATOR, ("b",)),
-        (Objection.MEASURED, ("c",)),
-        (Objection.PROVIDER, ("d",)),
+    assert group_float32_nodes_by_reason(source, reasons(source, "a"), *steps) == (
+        (KeepFloat32Reason.USER, ("first",)),
+        (KeepFloat32Reason.OPERATOR, ("b",)),
+        (KeepFloat32Reason.MEASURED, ("c",)),
+        (KeepFloat32Reason.PROVIDER, ("d",)),
     )
 
 
 def test_a_node_that_computes_nothing_needs_no_reason_and_one_with_no_name_goes_by_its_result():
     source = graph(f"a = Where(flag, x, x)  {branches('@ = Abs(a)')}", "float[2] x, bool flag")
-    assert group_wide_nodes_by_reason(source, {}, source, source, source) == ((Objection.OPERATOR, ("y1", "y0")),)
+    assert group_float32_nodes_by_reason(source, {}, source, source, source) == (
+        (KeepFloat32Reason.OPERATOR, ("y1", "y0")),
+    )
 
 
 @pytest.mark.parametrize(
@@ -160,10 +164,10 @@ def test_a_node_that_computes_nothing_needs_no_reason_and_one_with_no_name_goes_
 )
 def test_the_size_is_explained_if_it_has_grown_or_listed_weights_take_much_of_it(listed, others, words):
     source = graph("y = Sum(x, u, v)", "float[2] x, float[] u", u=np.ones(listed, F), v=np.ones(others, F))
-    note = explain_file_size(source, drafted(source))
+    note = explain_oversized_result(source, drafted(source))
     assert words in note if words else note is None
 
 
 def test_weights_that_are_listed_as_inputs_only_as_old_formats_demand_need_no_note():
     source = typed(model("g (float[2] x, float[2] u) => (float[2] y) <float[2] u = {1, 2}> { y = Add(x, u) }", 8, ir=3))
-    assert explain_file_size(source, source) is None
+    assert explain_oversized_result(source, source) is None

@@ -92,7 +92,7 @@ def test_a_counter_is_no_state_to_keep_wide():
 )
 def test_a_layer_stalls_on_many_terms_of_mostly_one_sign(node, shape, signs, stalls):
     typing = graph(f"y = {node}", v=np.resize(F(signs), shape))
-    assert names(growth.layers_with_long_one_sign_sums(typing.facts)) == "y" * stalls
+    assert names(growth.layers_with_long_same_sign_sums(typing.facts)) == "y" * stalls
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_a_layer_stalls_on_many_terms_of_mostly_one_sign(node, shape, signs, sta
 )
 def test_what_meets_a_large_constant_is_large_back_to_where_it_was_made(nodes, large):
     typing = graph(nodes, k=-1e9, one=1, limit=2048, huge=3000)
-    assert names(growth.nodes_before_large_constant(typing.facts, value(typing, "k"))) == large
+    assert names(growth.nodes_as_large_as_constant(typing.facts, value(typing, "k"))) == large
 
 
 @pytest.mark.parametrize(
@@ -161,13 +161,14 @@ def test_what_meets_a_large_constant_is_large_back_to_where_it_was_made(nodes, l
 )
 def test_the_constants_that_an_input_meets_first_show_it_to_be_large(nodes, k, raw):
     typing = graph(nodes, "float[N, 2] x, float[N, 2] other, int64[N] ids, float default", k=k, one=1, default=1)
-    assert names(growth.nodes_on_large_raw_inputs(typing.facts)) == raw
+    assert names(growth.first_nodes_on_large_inputs(typing.facts)) == raw
 
 
 @pytest.mark.parametrize(("count", "raw"), [(1 << 20, "y"), (1 + (1 << 20), "")])
 def test_a_first_layer_of_millions_of_weights_is_not_for_raw_features(count, raw):
     assert (
-        names(growth.nodes_on_large_raw_inputs(graph("y = MatMul(x, k)", k=np.full((1, count), 1e-4, F)).facts)) == raw
+        names(growth.first_nodes_on_large_inputs(graph("y = MatMul(x, k)", k=np.full((1, count), 1e-4, F)).facts))
+        == raw
     )
 
 
@@ -176,4 +177,4 @@ def test_weights_in_a_data_file_that_is_not_at_hand_show_nothing():
     onnx.external_data_helper.set_external_data(proto.graph.initializer[0], "missing")
     proto.graph.initializer[0].ClearField("raw_data")
     facts = typed(proto).facts
-    assert [*growth.layers_with_long_one_sign_sums(facts), *growth.nodes_on_large_raw_inputs(facts)] == []
+    assert [*growth.layers_with_long_same_sign_sums(facts), *growth.first_nodes_on_large_inputs(facts)] == []

@@ -5,8 +5,8 @@ import pytest
 
 from onnxlint.engine.conversion import objections
 from onnxlint.engine.conversion.constants import convert_constants
-from onnxlint.engine.conversion.objections import Objection
-from onnxlint.engine.conversion.survey import SourceSurvey
+from onnxlint.engine.conversion.objections import KeepFloat32Reason
+from onnxlint.engine.conversion.survey import SumAndBranchFindings
 from onnxlint.model.errors import ModelError
 from tests.conversion.graphs import F, branches, graph, names, value
 
@@ -34,7 +34,7 @@ def by_reason(pairs):
 def test_only_float_operands_with_a_choice_of_type_can_be_narrowed(nodes, operands):
     typing = graph(nodes, "float[] x, float[] grid, int64[] ids")
     assert [
-        each.operands[0].name for each in objections.narrowable_constraints(typing.facts, value(typing, "y").node)
+        each.operands[0].name for each in objections.convertible_type_constraints(typing.facts, value(typing, "y").node)
     ] == operands
 
 
@@ -66,8 +66,8 @@ def test_only_float_operands_with_a_choice_of_type_can_be_narrowed(nodes, operan
     ],
 )
 def test_what_no_conversion_can_narrow(nodes, opset, half, wide):
-    found = objections.unavoidable_objections(graph(nodes, opset=opset, **QUANTIZED), half, ["ort-cuda"])
-    assert by_reason(each for each in found.items() if each[1] is not Objection.TARGET) == wide
+    found = objections.unconvertible_nodes(graph(nodes, opset=opset, **QUANTIZED), half, ["ort-cuda"])
+    assert by_reason(each for each in found.items() if each[1] is not KeepFloat32Reason.TARGET) == wide
 
 
 @pytest.mark.parametrize(
@@ -84,14 +84,14 @@ def test_what_no_conversion_can_narrow(nodes, opset, half, wide):
 def test_a_named_target_keeps_wide_what_it_runs_worse_and_the_usual_ones_what_they_refuse(
     nodes, half, targets, is_wide
 ):
-    assert by_reason(objections.unavoidable_objections(graph(nodes), half, targets).items()) == (
+    assert by_reason(objections.unconvertible_nodes(graph(nodes), half, targets).items()) == (
         {"TARGET": "y"} if is_wide else {}
     )
 
 
 def test_an_ops_own_limit_is_the_reason_before_a_targets():
     assert by_reason(
-        objections.unavoidable_objections(graph("y = RandomNormalLike(x)", opset=22), "bfloat16", ["ort-cpu"]).items()
+        objections.unconvertible_nodes(graph("y = RandomNormalLike(x)", opset=22), "bfloat16", ["ort-cpu"]).items()
     ) == {"UNKNOWN": "y"}
 
 
@@ -116,9 +116,9 @@ def test_what_a_survey_speaks_against(half, targets, more):
         f"a = Log(x)  m = ReduceMean(a)  s = ReduceSum(a)  {branches('@ = Tanh(m)')}", "float[N] x, bool flag"
     )
     mean, total, choice = (value(typing, name).node for name in "msy")
-    found = SourceSurvey(long=[mean, total], growing=[total], unreached=[choice.bodies["then_branch"]])
+    found = SumAndBranchFindings(long=[mean, total], growing=[total], unreached=[choice.bodies["then_branch"]])
     assert (
-        by_reason(objections.objections_from_survey(typing.facts, half, found, targets))
+        by_reason(objections.risky_nodes_from_source_runs(typing.facts, half, found, targets))
         == {"GROWTH": "s", "BRANCH": "y1"} | more
     )
 
@@ -126,7 +126,7 @@ def test_what_a_survey_speaks_against(half, targets, more):
 def prudent(nodes, inputs="float[N, 2] x", **constants):
     facts = graph(nodes, inputs, **constants).facts
     return by_reason(
-        objections.objections_from_graph(facts, "float16", convert_constants(facts, "float16", ".", lambda: None))
+        objections.risky_nodes_from_graph(facts, "float16", convert_constants(facts, "float16", ".", lambda: None))
     )
 
 
@@ -162,7 +162,7 @@ def test_what_goes_into_a_duration_stays_wide_unless_its_layers_hold_most_weight
 def test_a_front_end_is_less_than_half_of_the_layers(layers, sizes):
     nodes = " ".join(f"h{n + 1} = MatMul(h{n}, w)" for n in range(layers))
     facts = graph(f"h0 = Neg(x)  {nodes}  y = Neg(h{layers})").facts
-    assert [len(front) - 1 for front in objections.first_layer_prefixes(facts)] == sizes
+    assert [len(front) - 1 for front in objections.node_sets_up_to_early_layers(facts)] == sizes
 
 
 def test_only_a_transpose_of_data_into_a_product_is_fused():

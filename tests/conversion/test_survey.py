@@ -5,8 +5,8 @@ import pytest
 
 from onnxlint.engine.conversion.branches import branches_unsafe_in_16_bits
 from onnxlint.engine.conversion.constants import convert_constants
-from onnxlint.engine.conversion.draft import ConversionOptions, make_16_bit_draft
-from onnxlint.engine.conversion.survey import survey_source_model
+from onnxlint.engine.conversion.draft import ConversionOptions, convert_without_measuring
+from onnxlint.engine.conversion.survey import find_long_sums_and_branches
 from onnxlint.evaluate import run
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.model.errors import MeasurementInputError
@@ -17,7 +17,7 @@ UNFLAGGED = {"x": np.ones((4, 2), F), "flag": np.array(False)}
 
 
 def surveyed(typing, **sample):
-    return survey_source_model(typing, MeasureRequest(inputs=(sample,) if sample else ()))
+    return find_long_sums_and_branches(typing, MeasureRequest(inputs=(sample,) if sample else ()))
 
 
 def results(scopes):
@@ -192,10 +192,12 @@ def test_a_function_is_reached_with_the_graph_that_calls_it():
 def test_a_forced_branch_is_doubted_unless_it_is_right_with_room_to_spare(then, gain, is_doubtful, converts_io):
     source, request = graph(branches(then), FLAGGED, gain=gain), MeasureRequest(inputs=(UNFLAGGED,))
     constants = convert_constants(source.facts, "float16", ".", lambda: None)
-    made = make_16_bit_draft(source, ConversionOptions("float16", converts_io), constants, {})
+    made = convert_without_measuring(source, ConversionOptions("float16", converts_io), constants, {})
     assert (
         results(
-            branches_unsafe_in_16_bits(source, made.model, survey_source_model(source, request).forced, request, ())
+            branches_unsafe_in_16_bits(
+                source, made.model, find_long_sums_and_branches(source, request).forced, request, ()
+            )
         )
         == "y1" * is_doubtful
     )

@@ -5,18 +5,18 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from onnxlint.evaluate import policies
-from onnxlint.evaluate.cases import CaseTrust, InputCase
+from onnxlint.evaluate.cases import InputCase, InputTrustLevel
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.plan.sample_files import RawSample
 from onnxlint.evaluate.reference import ReferenceModel
-from onnxlint.evaluate.regions import input_specs_of_cut
+from onnxlint.evaluate.regions import input_specs_of_graph_cut
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.rounding import RoundingCheck
 from onnxlint.evaluate.run import ModelRunner, RunCounter
 from onnxlint.evaluate.running.check import check_model_runs
 from onnxlint.evaluate.running.probe import ShapeRecordingRunner
-from onnxlint.evaluate.twin import ExactTwin
-from onnxlint.runtime.emulation.cuts import whole_model_cut
+from onnxlint.evaluate.twin import UnroundedModelRunner
+from onnxlint.runtime.emulation.cuts import whole_model_slice
 from onnxlint.runtime.inputs.draws import InputGenerator
 from tests.runtime.support import typed, with_weights
 
@@ -71,7 +71,7 @@ def generated(**feeds):
 
 
 def sample(**feeds):
-    return generated(**feeds)._replace(trust=CaseTrust.SAMPLE, label="sample")
+    return generated(**feeds)._replace(trust=InputTrustLevel.SAMPLE, label="sample")
 
 
 def raw(**arrays):
@@ -79,22 +79,24 @@ def raw(**arrays):
 
 
 def inputs_of(typing):
-    return InputGenerator(typing.facts, input_specs_of_cut(typing, whole_model_cut(typing.program)))
+    return InputGenerator(typing.facts, input_specs_of_graph_cut(typing, whole_model_slice(typing.program)))
 
 
 def runs_of(typing):
-    return ModelRunner(typing, whole_model_cut(typing.program), RunCounter())
+    return ModelRunner(typing, whole_model_slice(typing.program), RunCounter())
 
 
 def evaluator_of(typing, policy=None, sums=(), progress=None):
     policy = policy or policies.float_rounding_policy(typing, MeasureRequest())
-    return Evaluator(typing, whole_model_cut(typing.program), policy, RunCounter(progress), frozenset(sums))
+    return Evaluator(typing, whole_model_slice(typing.program), policy, RunCounter(progress), frozenset(sums))
 
 
 def measured(typing, feeds=None, reference=None, *, sums=(), is_baseline=True, **choices):
     """The measurement of a model's 16-bit arithmetic, on one sample or on generated inputs."""
     request = MeasureRequest(**choices)
-    twin = ExactTwin(evaluator_of(typing, policies.float_rounding_policy(typing, request), sums, request.progress))
+    twin = UnroundedModelRunner(
+        evaluator_of(typing, policies.float_rounding_policy(typing, request), sums, request.progress)
+    )
     return RoundingCheck(twin, request, reference, is_baseline=is_baseline).run([raw(**feeds)] if feeds else [])
 
 

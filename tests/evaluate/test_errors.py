@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.cases import CaseTrust, InputCase
+from onnxlint.evaluate.cases import InputCase, InputTrustLevel
 from onnxlint.evaluate.judge.verdict import ComparisonPolicy, OutputPair, judge_output_pairs
 from tests.runtime.support import INF
 
@@ -53,7 +53,7 @@ def test_the_largest_difference_in_float32_may_have_either_sign(moved):
 
 
 @pytest.mark.parametrize(
-    ("trust", "failed", "unjudged"), [(CaseTrust.PLAUSIBLE, True, ()), (CaseTrust.DOUBTFUL, False, ("y",))]
+    ("trust", "failed", "unjudged"), [(InputTrustLevel.PLAUSIBLE, True, ()), (InputTrustLevel.DOUBTFUL, False, ("y",))]
 )
 def test_numbers_that_a_model_was_not_made_for_cannot_fail_it(trust, failed, unjudged):
     pair = OutputPair(InputCase({}, trust), {"y": [np.array([1.0])]}, {"y": [np.array([2.0])]})

@@ -3,10 +3,10 @@ import logging
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.evaluator import Evaluator, WatchedValues
-from onnxlint.evaluate.judge.verdict import ComparisonPolicy, Excuse
+from onnxlint.evaluate.evaluator import Evaluator, WatchedInnerValues
+from onnxlint.evaluate.judge.verdict import ComparisonPolicy, DifferenceExcuse
 from onnxlint.evaluate.run import DEPLOYED, EXACT, Baseline, RunCounter
-from onnxlint.runtime.emulation.cuts import whole_model_cut
+from onnxlint.runtime.emulation.cuts import whole_model_slice
 from onnxlint.runtime.failures import RunError
 from tests.evaluate.support import INF, evaluator_of, generated, graph, noise, outputs, sample
 
@@ -15,14 +15,14 @@ LAYER = "g (float16[n, 8] x) => (float16[n, 8] y) { y = MatMul(x, w) }"
 
 
 @pytest.mark.parametrize(
-    ("excuses", "watched"), [([], ("y", "c", "h")), ([Excuse.REDRAWN_NOISE], ("y", "c", "h", "q"))]
+    ("excuses", "watched"), [([], ("y", "c", "h")), ([DifferenceExcuse.REDRAWN_NOISE], ("y", "c", "h", "q"))]
 )
 def test_quantisers_are_watched_only_for_the_excuse_that_needs_them(excuses, watched):
     text = "g (float[2] x) => (float[2] y) { h = Neg(x) c = Floor(h) q = QuantizeLinear(h, s) d = DequantizeLinear(q, s) y = Add(c, d) }"
     typing = graph(text, s=1.0)
     assert (
-        WatchedValues.needed_by_excuses(typing, whole_model_cut(typing.program), excuses)
-        .add_to_cut_outputs(whole_model_cut(typing.program))
+        WatchedInnerValues.needed_for_comparison(typing, whole_model_slice(typing.program), excuses)
+        .cut_with_watched_outputs(whole_model_slice(typing.program))
         .outputs
         == watched
     )
@@ -31,7 +31,7 @@ def test_quantisers_are_watched_only_for_the_excuse_that_needs_them(excuses, wat
 def test_runs_are_counted_on_the_callers_counter_under_the_steps_name():
     typing, told = graph(PLAIN), []
     evaluator = Evaluator(
-        typing, whole_model_cut(typing.program), ComparisonPolicy(0.1), RunCounter(lambda *step: told.append(step))
+        typing, whole_model_slice(typing.program), ComparisonPolicy(0.1), RunCounter(lambda *step: told.append(step))
     )
     evaluator.begin_step("a step")
     evaluator.run_exact_baseline([sample(x=[1.0])])
@@ -53,7 +53,7 @@ def test_a_version_that_fails_on_one_case_fails():
 
 def test_only_the_excuses_of_the_policy_apply_and_only_to_the_cases_that_meet_them():
     baseline = Baseline([sample(), sample()], [outputs(y=[1.0])] * 2, exact=[outputs(y=[5.0]), outputs(y=[2.0])])
-    for excuses, errors in (((), [1, 1]), ([Excuse.EXACT_ARITHMETIC], [1, 0])):
+    for excuses, errors in (((), [1, 1]), ([DifferenceExcuse.EXACT_ARITHMETIC], [1, 0])):
         verdict = evaluator_of(graph(PLAIN), ComparisonPolicy(0.1, frozenset(excuses))).verdict_on(
             baseline, [outputs(y=[2.0])] * 2
         )
@@ -130,7 +130,7 @@ class TestNoise:
 
 
 def test_the_log_tells_the_verdict_and_only_the_excuses_that_mattered(caplog):
-    evaluator = evaluator_of(graph(PLAIN), ComparisonPolicy(0.1, frozenset({Excuse.BASELINE_NOISE})))
+    evaluator = evaluator_of(graph(PLAIN), ComparisonPolicy(0.1, frozenset({DifferenceExcuse.BASELINE_NOISE})))
     for exact, is_excused in ((1.0, False), (2.0, True)):
         caplog.clear()
         with caplog.at_level(logging.DEBUG, "onnxlint"):

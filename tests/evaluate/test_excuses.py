@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.excuses import is_within_noise, mark_masked_positions
-from onnxlint.evaluate.judge.verdict import ComparisonPolicy, Excuse, OutputPair
+from onnxlint.evaluate.excuses import is_within_noise_margin, mark_masked_positions
+from onnxlint.evaluate.judge.verdict import ComparisonPolicy, DifferenceExcuse, OutputPair
 from onnxlint.evaluate.run import DEPLOYED, Baseline
 from tests.evaluate.support import INF, NAN, evaluator_of, generated, graph, names, noise, outputs, sample
 
@@ -25,7 +25,7 @@ def rows(first, rest=1.0, count=400):
 
 @pytest.mark.parametrize(("error", "own", "expected"), [(0.75, 0.25, True), (0.8, 0.25, False), (0.1, INF, False)])
 def test_an_error_is_within_a_few_times_a_finite_noise(error, own, expected):
-    assert is_within_noise(error, own) == expected
+    assert is_within_noise_margin(error, own) == expected
 
 
 class TestMasks:
@@ -91,11 +91,11 @@ class TestMasks:
     )
     def test_a_masked_score_may_be_any_very_low_number(self, added, old, new, failed):
         text = f"g (float[2] x) => (float[2] y) <float[2] low = {{0, -1e9}}, float small = {{1}}> {{ h = Mul(x, x) y = Add(h, {added}) }}"
-        assert judged(Excuse.MASKED, [1.0, old], [1.0, new], text=text).failed == failed
+        assert judged(DifferenceExcuse.MASKED, [1.0, old], [1.0, new], text=text).failed == failed
 
     def test_a_mask_does_not_drown_a_real_error(self):
         text = "g (float[2] x) => (float[2] y) <float[2] low = {0, -1e9}> { y = Add(x, low) }"
-        assert judged(Excuse.MASKED, [1.0, -1e9], [2.0, -1e9], text=text).error == 1
+        assert judged(DifferenceExcuse.MASKED, [1.0, -1e9], [2.0, -1e9], text=text).error == 1
 
 
 class TestTheOriginalsExactRun:
@@ -109,16 +109,18 @@ class TestTheOriginalsExactRun:
         ],
     )
     def test_a_failure_is_excused_if_it_agrees_with_exact_arithmetic(self, new, exact, error, is_excused):
-        found = judged(Excuse.EXACT_ARITHMETIC, [1.0], new, exact=exact)
+        found = judged(DifferenceExcuse.EXACT_ARITHMETIC, [1.0], new, exact=exact)
         assert (found.error, found.raw_error, bool(found.excuses)) == (error, new[0] - 1, is_excused)
 
     def test_exact_arithmetic_judges_what_the_original_leaves_unjudged(self):
-        found = judged(Excuse.EXACT_ARITHMETIC, [1.0], [1.0, 2.0], exact=[1.0, 2.0], case=generated(), may_resize={"y"})
-        assert (found.unjudged, found.excuses) == ((), (Excuse.EXACT_ARITHMETIC,))
+        found = judged(
+            DifferenceExcuse.EXACT_ARITHMETIC, [1.0], [1.0, 2.0], exact=[1.0, 2.0], case=generated(), may_resize={"y"}
+        )
+        assert (found.unjudged, found.excuses) == ((), (DifferenceExcuse.EXACT_ARITHMETIC,))
 
     def test_an_exact_run_that_cannot_judge_excuses_nothing(self):
         assert judged(
-            Excuse.EXACT_ARITHMETIC, [1.0], [2.0], exact=[1.0, 2.0], case=generated(), may_resize={"y"}
+            DifferenceExcuse.EXACT_ARITHMETIC, [1.0], [2.0], exact=[1.0, 2.0], case=generated(), may_resize={"y"}
         ).failed
 
     @pytest.mark.parametrize(
@@ -126,18 +128,18 @@ class TestTheOriginalsExactRun:
         [([1.4], [1.0], False), ([1.5], [1.0], True), ([1.4], None, True), ([1.4], [1.0, 1.0], True)],
     )
     def test_a_repair_may_be_three_times_as_far_off_as_the_original_is(self, new, exact, failed):
-        assert judged(Excuse.BASELINE_NOISE, [1.1], new, exact=exact).failed == failed
+        assert judged(DifferenceExcuse.BASELINE_NOISE, [1.1], new, exact=exact).failed == failed
 
     def test_an_exact_run_of_another_shape_allows_nothing(self):
-        assert judged(Excuse.BASELINE_NOISE, rows(1), rows(0), exact=rows(1, count=3)).failed
+        assert judged(DifferenceExcuse.BASELINE_NOISE, rows(1), rows(0), exact=rows(1, count=3)).failed
 
     @pytest.mark.parametrize(("first", "failed"), [(0.3, False), (0.1, True)])
     def test_a_slice_may_move_eight_times_as_far_as_it_does_in_the_original(self, first, failed):
-        assert judged(Excuse.BASELINE_NOISE, rows(1), rows(first), exact=rows(1.1)).failed == failed
+        assert judged(DifferenceExcuse.BASELINE_NOISE, rows(1), rows(first), exact=rows(1.1)).failed == failed
 
     @pytest.mark.parametrize(("first", "failed"), [(0.3, False), (0.2, True)])
     def test_or_eight_times_as_far_as_the_whole_output_does(self, first, failed):
-        assert judged(Excuse.BASELINE_NOISE, rows(1), rows(first), exact=rows(1, 1.1)).failed == failed
+        assert judged(DifferenceExcuse.BASELINE_NOISE, rows(1), rows(first), exact=rows(1, 1.1)).failed == failed
 
 
 class TestQuantizationNoise:
@@ -151,7 +153,10 @@ class TestQuantizationNoise:
         ],
     )
     def test_generated_inputs_only_show_a_collapse_unless_the_user_asks_for_more(self, case, tolerance, error, failed):
-        assert judged(Excuse.QUANTIZATION_NOISE, [1.0], [1 + error], case=case, tolerance=tolerance).failed == failed
+        assert (
+            judged(DifferenceExcuse.QUANTIZATION_NOISE, [1.0], [1 + error], case=case, tolerance=tolerance).failed
+            == failed
+        )
 
     @pytest.mark.parametrize(
         ("case", "size", "shape", "others_move", "failed"),
@@ -166,20 +171,20 @@ class TestQuantizationNoise:
     )
     def test_a_slice_may_be_lost_unless_it_is_a_real_token_or_stands_out(self, case, size, shape, others_move, failed):
         old, new = rows(size).reshape(shape), rows(0, 1 + others_move).reshape(shape)
-        assert judged(Excuse.QUANTIZATION_NOISE, old, new, case=case, tolerance=0.5).failed == failed
+        assert judged(DifferenceExcuse.QUANTIZATION_NOISE, old, new, case=case, tolerance=0.5).failed == failed
 
     def test_an_error_that_passes_needs_no_excuse(self):
-        found = evaluator_of(graph(PLAIN), ComparisonPolicy(0.5, frozenset({Excuse.QUANTIZATION_NOISE})))
+        found = evaluator_of(graph(PLAIN), ComparisonPolicy(0.5, frozenset({DifferenceExcuse.QUANTIZATION_NOISE})))
         _, (pair,) = found.judged(Baseline([generated()], [outputs(y=[1.0])]), [outputs(y=[1.1])], None)
         assert pair.allowance.error == 0
 
     @pytest.mark.parametrize("case", [sample(), generated()])
     def test_another_shape_is_no_noise(self, case):
-        assert judged(Excuse.QUANTIZATION_NOISE, rows(1), rows(1, count=3), case=case, tolerance=0.5).failed
+        assert judged(DifferenceExcuse.QUANTIZATION_NOISE, rows(1), rows(1, count=3), case=case, tolerance=0.5).failed
 
     def test_a_small_channel_of_tokens_that_are_kept_may_be_lost(self):
         old = rows(1) * np.float32([1, 1, 1, 0.1])
-        assert not judged(Excuse.QUANTIZATION_NOISE, old, old + np.float32(0.1), tolerance=0.5).failed
+        assert not judged(DifferenceExcuse.QUANTIZATION_NOISE, old, old + np.float32(0.1), tolerance=0.5).failed
 
 
 class TestOwnNoise:
@@ -232,7 +237,7 @@ class TestReruns:
         found, _ = self.deployed(
             self.TIES.replace("@", "y = Neg(h)"), sample(x=[1, 0.25]), tiny=1e-4, one=1.0, high=high
         )
-        assert (found.error == 0, found.excuses) == (is_excused, (Excuse.NEAR_TIES,) * is_excused)
+        assert (found.error == 0, found.excuses) == (is_excused, (DifferenceExcuse.NEAR_TIES,) * is_excused)
 
     def test_a_choice_on_wrong_numbers_is_not(self):
         text = "g (float16[2] x) => (bool[2] y) { s = Add(x, big) d = Sub(s, big) y = Greater(d, least) }"
@@ -264,4 +269,4 @@ class TestReruns:
             "offset": np.float32(offset),
         }
         found, _ = self.deployed(text, sample(x=[lost] * 4), **constants)
-        assert found.excuses == (Excuse.REDRAWN_NOISE,) * is_excused
+        assert found.excuses == (DifferenceExcuse.REDRAWN_NOISE,) * is_excused

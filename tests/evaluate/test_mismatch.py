@@ -7,7 +7,7 @@ from onnxlint.evaluate.mismatch import find_reference_mismatch, find_stale_varia
 from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.result import Measurement, ReferenceMismatch
-from onnxlint.evaluate.twin import ExactTwin
+from onnxlint.evaluate.twin import UnroundedModelRunner
 from onnxlint.runtime.failures import FailureCause, RunFailure
 from tests.evaluate.support import evaluator_of, graph, names, noise, sample
 
@@ -22,7 +22,7 @@ def layer(text=LAYER, w=W, b=B, **more):
 
 
 def mismatch(variant, source, rows=5, x=None, **options):
-    twin, reference = ExactTwin(evaluator_of(variant)), ReferenceModel(source, "source", **options)
+    twin, reference = UnroundedModelRunner(evaluator_of(variant)), ReferenceModel(source, "source", **options)
     exact = twin.run_cases([sample(x=noise(rows, 20, seed=2) if x is None else np.float32(x))])
     return find_reference_mismatch(twin, reference, reference.run_as_baseline(twin.evaluator, exact.cases), exact)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnxlint.evaluate import repair_outputs
-from onnxlint.evaluate.repair_outputs import ComparisonExtent, RepairComparer
+from onnxlint.evaluate.repair_outputs import ComparedModelPart, RepairComparer
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.runtime.failures import FailureCause
 from tests.evaluate.support import graph
@@ -117,13 +117,13 @@ def test_a_large_model_is_run_only_around_the_change(nodes, weights, obstacle):
     text = f"g (float[2] x) => (float[2] y, int64 z) {{{{ y = {{}}(x) z = Size(w) {idle} }}}}"
     comparison = compare("Neg", "Abs", {"x": [1, 2]}, text=text, w=np.zeros(weights, "u1"))
     assert (comparison.extent, len(comparison.outcomes)) == (
-        (ComparisonExtent.REGION, 2) if obstacle else (ComparisonExtent.MODEL, 3)
+        (ComparedModelPart.REGION, 2) if obstacle else (ComparedModelPart.MODEL, 3)
     )
     assert (comparison.obstacle and comparison.obstacle.detail) == obstacle
 
 
 @pytest.mark.parametrize(
-    ("unchanged", "extent"), [("", ComparisonExtent.MODEL), ("v = Neg(x)", ComparisonExtent.REGION)]
+    ("unchanged", "extent"), [("", ComparedModelPart.MODEL), ("v = Neg(x)", ComparedModelPart.REGION)]
 )
 def test_unless_most_of_it_has_changed(monkeypatch, unchanged, extent):
     monkeypatch.setattr(repair_outputs, "MOST_NODES", 0)
@@ -136,7 +136,7 @@ def test_unless_most_of_it_has_changed(monkeypatch, unchanged, extent):
 def test_what_keeps_a_large_model_from_running_is_told_before_its_size(monkeypatch):
     monkeypatch.setattr(repair_outputs, "MOST_NODES", 0)
     comparison = compare("y = Neg<nonsense = 1>(x)", "y = Abs(x)")
-    assert (comparison.extent, comparison.obstacle.cause) == (ComparisonExtent.NOTHING, FailureCause.REFUSED)
+    assert (comparison.extent, comparison.obstacle.cause) == (ComparedModelPart.NOTHING, FailureCause.REFUSED)
 
 
 def test_the_border_of_a_region_keeps_to_the_range_of_its_producer():

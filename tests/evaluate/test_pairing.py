@@ -37,7 +37,7 @@ def test_a_reader_with_fewer_operands_gives_none():
 
 def test_a_run_is_translated_as_far_as_it_holds_the_counterparts():
     own, theirs = plain("h = Neg(x) g = Abs(x) y = Add(g, h)"), plain("k = Neg(x) g = Abs(x) y = Add(g, k)")
-    assert ValuePairing(theirs.program).outputs_under_other_names(
+    assert ValuePairing(theirs.program).counterpart_outputs_by_name(
         [value(own, name) for name in "hgy"], {"k": [1], "g": [2]}
     ) == {
         "h": [1],
@@ -48,7 +48,8 @@ def test_a_run_is_translated_as_far_as_it_holds_the_counterparts():
 def test_a_value_in_a_function_is_not_taken_for_its_namesake_outside():
     typing = plain("h = Neg(x) y = local.F(h)", FUNCTION + "F (a) => (b) { h = Neg(a) b = Abs(h) }")
     assert (
-        ValuePairing(typing.program).outputs_under_other_names([typing.program.scopes[1].values["h"]], {"h": [1]}) == {}
+        ValuePairing(typing.program).counterpart_outputs_by_name([typing.program.scopes[1].values["h"]], {"h": [1]})
+        == {}
     )
 
 

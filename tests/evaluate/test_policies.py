@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onnxlint.evaluate import policies
-from onnxlint.evaluate.judge.verdict import Excuse, OutputPair, judge_output_pairs
+from onnxlint.evaluate.judge.verdict import DifferenceExcuse, OutputPair, judge_output_pairs
 from onnxlint.evaluate.request import MeasureRequest
 from tests.evaluate.support import graph, outputs, sample
 
@@ -59,8 +59,8 @@ def test_quantisation_may_cost_much_unless_the_user_says_otherwise():
 )
 def test_a_last_version_gets_the_tolerance_of_quantisation_only_with_no_16_bit_arithmetic(body, expected):
     policy = policies.last_version_policy(quantized(body), MeasureRequest())
-    assert bears(policy, 0.4) == policies.is_quantized_without_halves(quantized(body)) == expected
-    assert policy.excuses.isdisjoint({Excuse.QUANTIZATION_NOISE, Excuse.REDRAWN_NOISE})
+    assert bears(policy, 0.4) == policies.is_quantized_without_16_bit_math(quantized(body)) == expected
+    assert policy.excuses.isdisjoint({DifferenceExcuse.QUANTIZATION_NOISE, DifferenceExcuse.REDRAWN_NOISE})
 
 
 @pytest.mark.parametrize(
@@ -88,5 +88,5 @@ def test_an_output_has_a_step_if_it_comes_out_of_one_quantiser(body, step):
     ],
 )
 def test_an_output_may_move_only_if_the_models_numbers_decide_its_length_or_phase(body, may_resize, may_shift):
-    policy = policies.fusion_policy(quantized(body))
+    policy = policies.graph_optimization_policy(quantized(body))
     assert ("y" in policy.may_resize, "y" in policy.may_shift) == (may_resize, may_shift)

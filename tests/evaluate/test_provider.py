@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnxlint
-from onnxlint.runtime.extensions import why_extensions_unusable
+from onnxlint.runtime.extensions import why_libraries_or_provider_fail
 from tests.measure.test_findings import types
 from tests.runtime.support import with_weights
 from tests.support import CLEAN, model, onnxlint_cli, write
@@ -15,7 +15,7 @@ MEAN = "g (float16[2, N] x) => (float16[2, 1] y) { h = Relu(x)  y = ReduceMean(h
 
 @pytest.fixture
 def webgpu():
-    if reason := why_extensions_unusable((), "webgpu"):
+    if reason := why_libraries_or_provider_fail((), "webgpu"):
         pytest.skip(reason)
 
 
@@ -25,7 +25,7 @@ def check_of(result):
 
 @pytest.mark.parametrize(("name", "words"), [("coreml", "coreml cannot be used"), ("cudda", "the nearest is `cuda`")])
 def test_a_provider_that_is_not_there_is_bad_usage(name, words):
-    if name == "coreml" and not why_extensions_unusable((), name):
+    if name == "coreml" and not why_libraries_or_provider_fail((), name):
         pytest.skip("this machine has it")
     outcome = onnxlint_cli("--provider", name, write("m.onnx", CLEAN))
     assert outcome.status == 2 and words in outcome.err

@@ -7,7 +7,7 @@ from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.provider import ProviderRunResult, run_on_provider
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.model.errors import MeasurementInputError, ModelError
-from onnxlint.runtime.extensions import why_extensions_unusable
+from onnxlint.runtime.extensions import why_libraries_or_provider_fail
 from onnxlint.runtime.failures import FailureCause, RunFailure
 from tests.evaluate.support import graph, noise, source_of
 
@@ -35,7 +35,7 @@ def test_the_real_error_is_told_beside_the_emulated_one(emulated, beside):
 
 
 def absent():
-    return next(name for name in ("coreml", "directml") if why_extensions_unusable((), name))
+    return next(name for name in ("coreml", "directml") if why_libraries_or_provider_fail((), name))
 
 
 def test_a_provider_that_does_not_start_is_an_error():
@@ -58,7 +58,7 @@ def test_a_model_that_does_not_run_on_the_cpu_has_no_verdict():
 
 
 def on_webgpu(text, x, reference=None, **constants):
-    if reason := why_extensions_unusable((), "webgpu"):
+    if reason := why_libraries_or_provider_fail((), "webgpu"):
         pytest.skip(reason)
     return run_on_provider(graph(text, **constants), MeasureRequest(inputs=({"x": x},), provider="webgpu"), reference)
 

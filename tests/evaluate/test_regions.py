@@ -6,9 +6,9 @@ import pytest
 
 from onnxlint.evaluate import regions
 from onnxlint.evaluate.pairing import find_changed_nodes
-from onnxlint.evaluate.regions import cut_around_changed_nodes, input_specs_of_cut
+from onnxlint.evaluate.regions import cut_around_changed_nodes, input_specs_of_graph_cut
 from onnxlint.model.model import open_model
-from onnxlint.runtime.emulation.cuts import GraphCut
+from onnxlint.runtime.emulation.cuts import GraphSlice
 from onnxlint.runtime.failures import RunError
 from onnxlint.runtime.inputs.ports import UNBOUNDED, ValueBounds
 from tests.evaluate.support import graph
@@ -149,7 +149,7 @@ class TestPorts:
 
     def ports(self, *names):
         typing = graph(self.TEXT, large=np.ones((3, 2000), "f4"), target=[-1, 1, 3])
-        return input_specs_of_cut(typing, GraphCut(names, ("y",)), lambda value: ValueBounds(0, 1, False))
+        return input_specs_of_graph_cut(typing, GraphSlice(names, ("y",)), lambda value: ValueBounds(0, 1, False))
 
     @pytest.mark.parametrize(
         ("name", "dims"),
@@ -168,7 +168,7 @@ class TestPorts:
         )
         os.remove("gone")
         with open_model("m.onnx") as opened:
-            assert input_specs_of_cut(typed(opened), GraphCut(("h",), ("y",)))[0].dims[1:] == (2000,)
+            assert input_specs_of_graph_cut(typed(opened), GraphSlice(("h",), ("y",)))[0].dims[1:] == (2000,)
 
     def test_a_shape_is_inferred_past_a_branch_with_weights_of_its_own(self):
         proto = with_weights(
@@ -179,11 +179,11 @@ class TestPorts:
         proto.graph.node[0].attribute[0].g.initializer.append(
             onnx.numpy_helper.from_array(np.ones((3, 2000), "f4"), "large")
         )
-        assert input_specs_of_cut(typed(proto), GraphCut(("r",), ("y",)))[0].dims == (7, 5)
+        assert input_specs_of_graph_cut(typed(proto), GraphSlice(("r",), ("y",)))[0].dims == (7, 5)
 
     def test_a_declared_shape_is_used_where_none_is_inferred(self):
         typing = graph("g (float[] x) => (float[] y) <float[7] h> { h = Neg(x) y = Neg(h) }")
-        assert input_specs_of_cut(typing, GraphCut(("h",), ("y",)))[0].dims == (7,)
+        assert input_specs_of_graph_cut(typing, GraphSlice(("h",), ("y",)))[0].dims == (7,)
 
     def test_a_value_of_unknown_type_cannot_be_fed(self):
         with pytest.raises(RunError, match="the type of `unknown` is unknown"):

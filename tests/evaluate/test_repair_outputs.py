@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from onnxlint.evaluate import regions, repair_outputs
-from onnxlint.evaluate.repair_outputs import ComparisonExtent, RepairComparer
+from onnxlint.evaluate.repair_outputs import ComparedModelPart, RepairComparer
 from onnxlint.model.model import open_model
 from onnxlint.runtime.failures import FailureCause
 from onnxlint.runtime.inputs.ports import UNBOUNDED, ValueBounds
@@ -39,7 +39,7 @@ def shows_overflow(comparison):
 def test_an_overflow_shows_on_large_inputs():
     comparison = compare(PLAIN.format(WIDE), PLAIN.format(NARROW))
     assert (comparison.extent, comparison.obstacle, comparison.candidate_failure) == (
-        ComparisonExtent.MODEL,
+        ComparedModelPart.MODEL,
         None,
         None,
     )
@@ -94,7 +94,7 @@ BEHIND_CUSTOM_OP = "g (float16[64] x) => (float16[64] y) <float16[64] t> {{ t = 
 
 def test_a_custom_op_leaves_the_region():
     comparison = compare(BEHIND_CUSTOM_OP.format(WIDE), BEHIND_CUSTOM_OP.format(NARROW))
-    assert (comparison.extent, comparison.obstacle.cause) == (ComparisonExtent.REGION, FailureCause.UNKNOWN_OP)
+    assert (comparison.extent, comparison.obstacle.cause) == (ComparedModelPart.REGION, FailureCause.UNKNOWN_OP)
     assert shows_overflow(comparison)
 
 
@@ -124,7 +124,7 @@ def test_trouble_elsewhere_leaves_the_region(trouble, cause):
     text = """g (float16[64] t) => (float16[64] u, float16[N] z)
         <bool go = {{1}}, int64[2] odd = {{-1, -1}}, int64 far = {{999}}, int64[2] huge = {{9000000, 9000000}}> {{ {} {} }}"""
     comparison = compare(text.format(WIDE, trouble), text.format(NARROW, trouble), seconds=1)
-    assert (comparison.extent, comparison.obstacle.cause) == (ComparisonExtent.REGION, cause) and shows_overflow(
+    assert (comparison.extent, comparison.obstacle.cause) == (ComparedModelPart.REGION, cause) and shows_overflow(
         comparison
     )
 
@@ -145,7 +145,7 @@ def test_a_large_model_is_compared_where_it_changed(monkeypatch, limit, producer
     known = RepairComparer(typed(layers(WIDE)), None, lambda value: asked.append(value.name) or UNBOUNDED)
     comparison = known.compare_with_original(typed(layers(NARROW)))
     assert (comparison.extent, comparison.obstacle.cause) == (
-        ComparisonExtent.REGION,
+        ComparedModelPart.REGION,
         FailureCause.LARGE,
     ) and shows_overflow(comparison)
     assert asked == ([] if producer_bytes else ["p"]) and comparison.outcomes[1].verdict.output == "u"
@@ -153,14 +153,14 @@ def test_a_large_model_is_compared_where_it_changed(monkeypatch, limit, producer
 
 def test_a_large_model_that_changed_nearly_everywhere_is_run_whole(monkeypatch):
     monkeypatch.setattr(repair_outputs, "MOST_NODES", 0)
-    assert compare(PLAIN.format(WIDE), PLAIN.format(NARROW)).extent is ComparisonExtent.MODEL
+    assert compare(PLAIN.format(WIDE), PLAIN.format(NARROW)).extent is ComparedModelPart.MODEL
 
 
 def test_a_large_model_that_did_not_change_is_not_run(monkeypatch):
     monkeypatch.setattr(repair_outputs, "MOST_NODES", 0)
     comparison = compare(layers(WIDE), layers(WIDE))
     assert (comparison.extent, comparison.obstacle.cause, comparison.outcomes) == (
-        ComparisonExtent.NOTHING,
+        ComparedModelPart.NOTHING,
         FailureCause.UNCHANGED,
         (),
     )
@@ -189,7 +189,7 @@ def test_missing_weights_leave_the_region():
         os.remove("gone")
     with open_model("old.onnx") as old, open_model("new.onnx") as new:
         comparison = compare(old, new)
-    assert (comparison.extent, comparison.obstacle.cause) == (ComparisonExtent.REGION, FailureCause.MISSING_DATA)
+    assert (comparison.extent, comparison.obstacle.cause) == (ComparedModelPart.REGION, FailureCause.MISSING_DATA)
     assert shows_overflow(comparison)
 
 
@@ -201,5 +201,5 @@ def test_a_broken_installation_is_not_taken_for_a_refusal(tmp_path, monkeypatch)
         comparison = compare(PLAIN.format(WIDE), PLAIN.format(NARROW))
     finally:
         sandbox.stop()
-    assert (comparison.extent, comparison.obstacle.cause) == (ComparisonExtent.NOTHING, FailureCause.UNAVAILABLE)
+    assert (comparison.extent, comparison.obstacle.cause) == (ComparedModelPart.NOTHING, FailureCause.UNAVAILABLE)
     assert comparison.obstacle.is_machine_dependent and "libfoo.so" in comparison.obstacle.detail

@@ -1,17 +1,17 @@
 import pytest
 
-from onnxlint.evaluate.cases import CaseTrust, InputCase
+from onnxlint.evaluate.cases import InputCase, InputTrustLevel
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.result import (
     ErrorOrigin,
+    Float32Remedy,
     Measurement,
     PrecisionLossKind,
     QuantizationResult,
     ReferenceMismatch,
-    Remedy,
     converter_block_list,
 )
-from onnxlint.precision.requirements import Change, RequirementReason, require_type
+from onnxlint.precision.requirements import Change, RequirementReason, make_type_requirements
 from onnxlint.runtime.failures import FailureCause, RunFailure
 from tests.evaluate.support import generated, graph, names, sample, value
 
@@ -61,7 +61,7 @@ def test_a_measurement_names_its_samples_and_the_uses_that_were_run_beside_them(
     )
 
 
-@pytest.mark.parametrize("trust", [CaseTrust.PLAUSIBLE, CaseTrust.DOUBTFUL])
+@pytest.mark.parametrize("trust", [InputTrustLevel.PLAUSIBLE, InputTrustLevel.DOUBTFUL])
 def test_generated_inputs_are_described_by_their_shapes(trust):
     result = Measurement(0.05).with_input_cases([generated(x=[1, 2])._replace(trust=trust)])
     assert (result.inputs, result.is_generated) == (("x[2]",), True)
@@ -87,13 +87,13 @@ def test_an_origins_part_of_a_remedy_is_its_own_region_and_those_that_no_origin_
     typing = graph(text, c=1.0, far=1.0)
     a, b, c, shared, moved, far, y = (value(typing, name) for name in ("a", "b", "c", "shared", "moved", "far", "y"))
     change = Change(
-        requires=require_type([a.node, b.node, shared.node, y], "float32", RequirementReason.RANGE),
+        requires=make_type_requirements([a.node, b.node, shared.node, y], "float32", RequirementReason.RANGE),
         restores={c: c.tensor, far: far.tensor},
     )
     origins = {each.name: ErrorOrigin(each, PrecisionLossKind.ROUNDING, Verdict()) for each in (a, b, c, far)}
-    part = Remedy(origins.values(), [[a.node], [b.node], [shared.node, moved.node]], change, [y]).part_for_origin(
-        origins[origin]
-    )
+    part = Float32Remedy(
+        origins.values(), [[a.node], [b.node], [shared.node, moved.node]], change, [y]
+    ).part_for_origin(origins[origin])
     required = {
         each.subject.name if each.subject is y else each.subject.outputs[0].name for each in part.change.requires
     }

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onnxlint.evaluate.run import DEPLOYED, EXACT, ModelRunner, RunConfiguration, RunCounter, is_small_model
-from onnxlint.runtime.emulation.cuts import GraphCut, whole_model_cut
+from onnxlint.runtime.emulation.cuts import GraphSlice, whole_model_slice
 from onnxlint.runtime.failures import FailureCause, RunError
 from tests.evaluate.support import generated, graph, runs_of, value
 
@@ -19,7 +19,7 @@ def test_a_version_rounds_the_nodes_that_it_names():
 
 @pytest.mark.parametrize("version", [EXACT, RunConfiguration(is_shipped=True)])
 def test_the_runs_own_cut_is_run_unless_another_is_given(version):
-    typing, cases, part = graph(LOOKUP, table=[5.0]), [generated(i=[0])], GraphCut(("i",), ("h",))
+    typing, cases, part = graph(LOOKUP, table=[5.0]), [generated(i=[0])], GraphSlice(("i",), ("h",))
     assert list(runs_of(typing).outputs(version, cases, part)[0]) == ["h"]
     assert list(ModelRunner(typing, part, RunCounter()).run_cases(version, cases)[0]) == ["h"]
 
@@ -35,7 +35,7 @@ def test_only_the_shipped_file_believes_its_declarations():
 
 def test_an_attempt_that_fails_does_not_end_the_others_and_each_is_counted():
     typing, told = graph(LOOKUP, table=[5.0]), []
-    runs = ModelRunner(typing, whole_model_cut(typing.program), RunCounter(lambda step, count: told.append(count)))
+    runs = ModelRunner(typing, whole_model_slice(typing.program), RunCounter(lambda step, count: told.append(count)))
     failure, result = runs.try_run_each(EXACT, [{"i": np.array([7])}, {"i": np.array([0])}])
     assert (failure.cause, result["y"][0].item(), told) == (FailureCause.RUN_FAILED, -5, [1, 2])
 

@@ -3,7 +3,7 @@ import pytest
 
 from onnxlint.evaluate.explain.departure import overrides_restoring_constants
 from onnxlint.evaluate.run import Baseline
-from onnxlint.evaluate.twin import ExactTwin, describe_suspect_constant, whole_cut_for_samples
+from onnxlint.evaluate.twin import UnroundedModelRunner, describe_suspect_constant, whole_model_cut_for_samples
 from onnxlint.model.errors import MeasurementInputError
 from onnxlint.runtime.failures import RunError
 from tests.evaluate.support import INF, NAN, evaluator_of, graph, names, outputs, raw, sample, value
@@ -12,7 +12,7 @@ SQUARE = "g (float16[n] x) => (float16[n] y) { y = Mul(x, x) }"
 
 
 def twin_of(text, sums=(), **constants):
-    return ExactTwin(evaluator_of(graph(text, **constants), sums=sums))
+    return UnroundedModelRunner(evaluator_of(graph(text, **constants), sums=sums))
 
 
 def by_name(peaks):
@@ -24,7 +24,7 @@ def by_name(peaks):
 )
 def test_an_input_with_a_default_is_fed_if_every_sample_has_it(samples, fed):
     assert (
-        whole_cut_for_samples(
+        whole_model_cut_for_samples(
             graph("g (float[1] x, float[1] w = {1}) => (float[1] y) { y = Mul(x, w) }"), samples
         ).inputs
         == fed
@@ -91,7 +91,7 @@ class TestSharing:
     TEXT = "g (float[1] x) => (float[1] y) { y = Mul(x, c) }"
 
     def result(self, typing, *overrides, **options):
-        twin = ExactTwin(evaluator_of(typing), *overrides, **options)
+        twin = UnroundedModelRunner(evaluator_of(typing), *overrides, **options)
         return twin.run_cases([sample(x=[1.0])]).outputs[0]["y"][0].item(), twin.evaluator.runs.counter.runs
 
     def test_a_run_is_not_repeated_unless_its_peaks_are_wanted(self):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnxlint
-from onnxlint.evaluate.judge.unaligned import unaligned_error
+from onnxlint.evaluate.judge.unaligned import error_between_unaligned_outputs
 from onnxlint.runtime.inputs.draws import synthesize_speech
 from tests.runtime.support import INF, with_weights
 
@@ -15,7 +15,7 @@ BOXES = RANDOM.uniform(0, 300, (12, 4))
 
 @pytest.mark.parametrize("other", [np.roll(SOUND, 333), -SOUND, SOUND[:15_500], 1.1 * SOUND])
 def test_a_sound_that_has_only_moved_agrees(other):
-    assert unaligned_error(SOUND[None], other[None]) < 0.2
+    assert error_between_unaligned_outputs(SOUND[None], other[None]) < 0.2
 
 
 @pytest.mark.parametrize(
@@ -23,18 +23,23 @@ def test_a_sound_that_has_only_moved_agrees(other):
     [0 * SOUND, SOUND / 2, SOUND + 0.2 * RANDOM.standard_normal(16_000), RANDOM.permutation(SOUND), np.sign(SOUND)],
 )
 def test_a_wrecked_sound_does_not(other):
-    assert unaligned_error(SOUND[None], other[None]) > 0.5
+    assert error_between_unaligned_outputs(SOUND[None], other[None]) > 0.5
 
 
 @pytest.mark.parametrize(("length", "is_judged"), [(12_000, True), (11_999, False)])
 def test_a_length_may_be_off_by_a_quarter(length, is_judged):
-    assert (unaligned_error(SOUND, SOUND[:length]) < INF) == is_judged
+    assert (error_between_unaligned_outputs(SOUND, SOUND[:length]) < INF) == is_judged
 
 
 def test_detections_are_matched_with_the_nearest():
-    assert unaligned_error(BOXES, BOXES[::-1]) == 0 < unaligned_error(BOXES, BOXES[1:]) < 0.15
-    assert unaligned_error(BOXES, BOXES[1:] / 100) > 0.5
-    assert unaligned_error(np.arange(8), np.arange(1, 8)) == pytest.approx(1 / 15)
+    assert (
+        error_between_unaligned_outputs(BOXES, BOXES[::-1])
+        == 0
+        < error_between_unaligned_outputs(BOXES, BOXES[1:])
+        < 0.15
+    )
+    assert error_between_unaligned_outputs(BOXES, BOXES[1:] / 100) > 0.5
+    assert error_between_unaligned_outputs(np.arange(8), np.arange(1, 8)) == pytest.approx(1 / 15)
 
 
 def speaker(level, is_quantized):
@@ -60,5 +65,5 @@ def test_and_is_not_measured_without_one():
 
 
 def test_a_short_list_may_have_one_row_more_but_not_two():
-    assert unaligned_error(np.arange(2), np.arange(3)) == pytest.approx(1 / 5)
-    assert unaligned_error(np.arange(2), np.arange(4)) == INF
+    assert error_between_unaligned_outputs(np.arange(2), np.arange(3)) == pytest.approx(1 / 5)
+    assert error_between_unaligned_outputs(np.arange(2), np.arange(4)) == INF

@@ -34,7 +34,7 @@ def test_a_subnormal_is_blurred_once_it_is_further_off_than_bfloat16():
 
 
 def test_a_subnormal_fits_while_it_has_eight_digits():
-    assert [single_number_range(2.0**-17 * factor).fit_in_type("float16") for factor in (0.99, 1)] == [
+    assert [single_number_range(2.0**-17 * factor).classify_fit_in_type("float16") for factor in (0.99, 1)] == [
         RangeFitsType.NO,
         RangeFitsType.YES,
     ]

@@ -34,7 +34,7 @@ def test_element_types_have_their_onnx_codes():
 def test_every_standard_output_gets_a_type():
     open_ended = set()
     for key in TABLE["operators"]:
-        for signature in signatures.standard_op_versions(*key.split("::")):
+        for signature in signatures.standard_op_signatures(*key.split("::")):
             bound = {parameter.variable for parameter in signature.inputs if signature.shares_type_variable(parameter)}
             free = [p for p in signature.outputs if p.variable not in bound and len(signature.allowed[p.variable]) > 1]
             if free and not results.output_type_rule_for(signature):

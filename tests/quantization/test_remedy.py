@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxlint.analysis.facts.quantized.products import find_quantized_products
+from onnxlint.analysis.facts.quantized.products import find_quantized_weight_ops
 from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.model.model import open_model
 from onnxlint.precision.rewrites import DropQdqPair, UseFloatActivations, UseOnnxRuntimeOp
@@ -138,7 +138,7 @@ def test_a_quantisers_kind_is_the_ops_around_it_past_its_own_scaling(text, edits
 )
 def test_which_weights_can_have_a_scale_for_each_channel(edits, expected):
     typing = edited(STATIC, edits)
-    [product] = find_quantized_products(typing.program)
+    [product] = find_quantized_weight_ops(typing.program)
     assert remedy.can_scale_per_channel(product, typing.facts.parameters, None) == expected
 
 
@@ -146,7 +146,7 @@ def test_stored_integers_are_quantised_anew_only_from_the_floats_that_they_were_
     text = "g (float[1, 16] x) => (float[1, 8] y) { w = DequantizeLinear(q, s)  y = MatMul(x, w) }"
     floats, other = np.random.default_rng(0).standard_normal((2, 16, 8), np.float32)
     typing = typed(with_weights(text, q=np.rint(floats * 20).astype(np.int8), s=np.float32(0.05)))
-    [product], parameters = find_quantized_products(typing.program), typing.facts.parameters
+    [product], parameters = find_quantized_weight_ops(typing.program), typing.facts.parameters
     own, foreign = (
         ReferenceModel(
             typed(with_weights(text.replace("w = DequantizeLinear(q, s)", ""), w=each)), ""
@@ -170,7 +170,7 @@ def test_stored_integers_are_quantised_anew_only_from_the_floats_that_they_were_
 )
 def test_before_opset_13_scales_along_an_axis_take_the_runtimes_own_op(edits, opset, replaced):
     typing = edited(STATIC, edits, opset)
-    [product] = find_quantized_products(typing.program)
+    [product] = find_quantized_weight_ops(typing.program)
     matcher = ReferenceModel(typed(model("g (float[1] x) => (float[1] y) { y = Neg(x) }")), "").weight_matcher_for(
         typing
     )
@@ -203,17 +203,17 @@ LATER_PAIR = also("p = QuantizeLinear(x, xs, wz)  e = DequantizeLinear(p, xs, wz
 def test_which_tensors_become_unsigned_with_a_products_weights(edits, shifted):
     typing = edited(STATIC, edits)
     rewrites = uint8_shift_rewrites(
-        typing.program, typing.facts.parameters, list(find_quantized_products(typing.program))
+        typing.program, typing.facts.parameters, list(find_quantized_weight_ops(typing.program))
     )
-    assert (rewrites and [each.quantizers[0].integer_value.name for each in rewrites]) == shifted
+    assert (rewrites and [each.quantizers[0].quantized_tensor.name for each in rewrites]) == shifted
 
 
 def test_one_product_with_signed_data_takes_the_pairs_of_all_along():
     typing = edited(STATIC, LATER_PAIR | {"y = MatMul(d, wd)": "y = MatMul(d, wd)  other = MatMul(e, wd)"})
     rewrites = uint8_shift_rewrites(
-        typing.program, typing.facts.parameters, list(find_quantized_products(typing.program))
+        typing.program, typing.facts.parameters, list(find_quantized_weight_ops(typing.program))
     )
-    assert [each.quantizers[0].integer_value.name for each in rewrites] == ["wq", "p"]
+    assert [each.quantizers[0].quantized_tensor.name for each in rewrites] == ["wq", "p"]
 
 
 def test_weights_in_a_data_file_get_no_scales_per_channel():
@@ -221,5 +221,5 @@ def test_weights_in_a_data_file_get_no_scales_per_channel():
     onnx.save(with_weights(text, w=np.ones((2, 4096), np.float32)), "m.onnx", save_as_external_data=True)
     with open_model("m.onnx") as opened:
         typing = typed(opened)
-        [product] = find_quantized_products(typing.program)
+        [product] = find_quantized_weight_ops(typing.program)
         assert not remedy.can_scale_per_channel(product, typing.facts.parameters, None)

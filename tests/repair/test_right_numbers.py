@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnxlint
-from onnxlint.evaluate.repair_outputs import ComparisonExtent, RepairComparer, RepairComparison
+from onnxlint.evaluate.repair_outputs import ComparedModelPart, RepairComparer, RepairComparison
 from tests.differential import true_half
 from tests.repair.checks import fixed, outline
 from tests.rules.cases import found, only, table
@@ -19,7 +19,7 @@ def in_true_half(proto, **feeds):
 @pytest.fixture
 def nothing_runs(monkeypatch):
     """The plan must be right by itself, for the models that cannot be run."""
-    monkeypatch.setattr(RepairComparer, "compare_with_original", lambda *_: RepairComparison(ComparisonExtent.NOTHING))
+    monkeypatch.setattr(RepairComparer, "compare_with_original", lambda *_: RepairComparison(ComparedModelPart.NOTHING))
 
 
 LONG = np.ones(70_000)

@@ -5,7 +5,7 @@ import pytest
 
 import onnxlint
 from onnxlint.evaluate.judge.verdict import Verdict
-from onnxlint.evaluate.repair_outputs import ComparisonExtent, RepairCaseOutcome, RepairComparer, RepairComparison
+from onnxlint.evaluate.repair_outputs import ComparedModelPart, RepairCaseOutcome, RepairComparer, RepairComparison
 from onnxlint.repair import rounds
 from onnxlint.repair.outputs import OutputComparison, compare_outputs
 from onnxlint.repair.verify import RepairVerifier, Verification
@@ -122,7 +122,7 @@ def is_off(dtype, error, own_error=0.0):
 
 
 def accuracy(*outcomes):
-    return OutputComparison(RepairComparison(ComparisonExtent.MODEL, 0.01, outcomes))
+    return OutputComparison(RepairComparison(ComparedModelPart.MODEL, 0.01, outcomes))
 
 
 def trial(error, kind=GeneratedInputKind.ORDINARY):

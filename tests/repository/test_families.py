@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import onnxlint
-from onnxlint.repository.families import source_paths_from_name
+from onnxlint.repository.families import guess_source_model_paths
 from tests.model.support import posix_only
 from tests.programs import git
 from tests.repository.family import GATE, NAMES, changed, committed, export, export_all, rules_of, staged
@@ -27,12 +27,12 @@ def measured(*arguments):
     "suffix", ["_fp16", ".int8", "-uint8", "_q4f16", "_bnb4", "_O3", "_qint8_avx512_vnni", "_optimized_quantized"]
 )
 def test_the_suffixes_of_variants(suffix):
-    assert "a_b.onnx" in source_paths_from_name(f"a_b{suffix}.onnx")
+    assert "a_b.onnx" in guess_source_model_paths(f"a_b{suffix}.onnx")
 
 
 @pytest.mark.parametrize("name", ["m_half.onnx", "m_fp32.onnx", "mfp16.onnx", "_fp16.onnx", "m_o1.onnx", "m_q40.onnx"])
 def test_names_that_say_nothing_of_a_source(name):
-    assert list(source_paths_from_name(name)) == []
+    assert list(guess_source_model_paths(name)) == []
 
 
 @pytest.mark.parametrize("source", ["m.onnx", "m_fp32.onnx", "m.fp32.onnx"])

@@ -7,7 +7,7 @@ import pytest
 
 from onnxlint.repository.config import Config, ConfigFinder, parse_config
 from onnxlint.repository.errors import SettingsError
-from onnxlint.repository.families import VariantPairer, configured_reference_path, source_paths_from_name
+from onnxlint.repository.families import VariantPairer, configured_reference_path, guess_source_model_paths
 from onnxlint.repository.git import UntrackedFiles
 from tests.programs import git
 from tests.repository.trees import files, link, needs_links, posix
@@ -31,9 +31,9 @@ def variants(*sources, untracked=None):
 
 
 def test_each_suffix_is_taken_off_in_turn():
-    names = [name for name in source_paths_from_name("m_optimized_int8.onnx") if "fp32" not in name]
+    names = [name for name in guess_source_model_paths("m_optimized_int8.onnx") if "fp32" not in name]
     assert names == ["m_optimized.onnx", "m.onnx"]
-    assert list(source_paths_from_name("m_int8.bin")) == list(source_paths_from_name("m.onnx")) == []
+    assert list(guess_source_model_paths("m_int8.bin")) == list(guess_source_model_paths("m.onnx")) == []
 
 
 def test_the_likeliest_name_that_is_there_is_the_source():

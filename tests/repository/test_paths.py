@@ -5,7 +5,7 @@ import os
 import pytest
 
 from onnxlint.repository.errors import SettingsError
-from onnxlint.repository.paths import is_inside, matches_any_glob, read_bytes, relative_to, wildcard_captures
+from onnxlint.repository.paths import is_inside, matches_any_glob, read_settings_file, relative_to, wildcard_captures
 from tests.repository.trees import files, link, needs_links
 
 
@@ -95,4 +95,4 @@ def test_a_linked_folder_is_resolved_unless_only_its_name_lies_in_the_project(pa
 
 def test_a_file_that_cannot_be_read_is_named():
     with pytest.raises(SettingsError, match=r"gone\.yaml: cannot be read"):
-        read_bytes("gone.yaml")
+        read_settings_file("gone.yaml")

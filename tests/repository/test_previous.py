@@ -11,8 +11,8 @@ import pytest
 
 from onnxlint.model.errors import ModelError
 from onnxlint.model.model import from_bytes, open_model
-from onnxlint.repository.previous import PreviousLocation, open_previous_version, require_recorded_by_dvc
-from onnxlint.repository.renames import content_similarity, hash_model_pieces
+from onnxlint.repository.previous import PreviousVersionLocation, open_previous_version, require_files_match_dvc
+from onnxlint.repository.renames import content_similarity, hash_nodes_and_tensors
 from onnxlint.repository.revision import Revision
 from tests.programs import git
 from tests.repository.family import committed
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("repository")
 
 def previous(path="m.onnx", source=None, *, skip_pointers=False):
     with open_model(path) as opened:
-        against = PreviousLocation("HEAD", at() if source is None else source, path)
+        against = PreviousVersionLocation("HEAD", at() if source is None else source, path)
         with open_previous_version(against, opened, with_data=False, skip_pointers=skip_pointers) as found:
             return found
 
@@ -44,7 +44,7 @@ def test_two_equal_graphs_are_not_called_unchanged_if_one_lacks_its_data(old, ne
     write_with_data("b/m.onnx", "w").unlink()
     data = Path("a/m.onnx").read_bytes()
     with open_model(f"{new}/m.onnx" if new != "bytes" else "a/m.onnx") as opened:
-        against = PreviousLocation("old", data if old == "bytes" else f"{old}/m.onnx")
+        against = PreviousVersionLocation("old", data if old == "bytes" else f"{old}/m.onnx")
         current = from_bytes(data) if new == "bytes" else opened
         with open_previous_version(against, current, with_data=False, skip_pointers=False) as found:
             assert found.status == "changed"
@@ -74,7 +74,7 @@ def test_git_speaks_only_of_the_model_that_lies_at_the_name():
     with open_model(str(write("other.onnx", BREAKING))) as elsewhere:
         for new in (elsewhere, from_bytes(BREAKING.SerializeToString())):
             with open_previous_version(
-                PreviousLocation("HEAD", at(), "m.onnx"), new, with_data=False, skip_pointers=False
+                PreviousVersionLocation("HEAD", at(), "m.onnx"), new, with_data=False, skip_pointers=False
             ) as found:
                 assert found.status == "changed"
 
@@ -126,7 +126,7 @@ def test_a_missing_data_file_is_no_change_and_one_that_git_lacks_is_not_compared
     assert f"`{uncommitted.name}` was not committed" in previous("b/m.onnx").reason
     in_memory = from_bytes(Path("b/m.onnx").read_bytes())
     with open_previous_version(
-        PreviousLocation("HEAD", at(), "b/m.onnx"), in_memory, with_data=False, skip_pointers=False
+        PreviousVersionLocation("HEAD", at(), "b/m.onnx"), in_memory, with_data=False, skip_pointers=False
     ) as found:
         assert (found.status, found.former_path) == ("unchanged", None)
 
@@ -147,7 +147,7 @@ def test_the_old_data_is_at_hand_only_if_it_is_asked_for(store, with_data):
         lfs_add(name)
     committed()
     write_with_data("m.onnx", "w", scale="double").write_bytes(bytes(256))
-    with open_model("m.onnx") as new, open_previous_version(PreviousLocation("HEAD", at(), "m.onnx"), new, with_data=with_data, skip_pointers=False) as found:  # fmt: skip
+    with open_model("m.onnx") as new, open_previous_version(PreviousVersionLocation("HEAD", at(), "m.onnx"), new, with_data=with_data, skip_pointers=False) as found:  # fmt: skip
         file = found.typing.program.model.find_data_file("w")
         assert (file and Path(file.path).read_bytes()) == (old if with_data else None)
     assert not list(Path(".git").glob("lfs/**/w"))
@@ -157,7 +157,7 @@ def test_old_data_that_was_never_committed_is_missing_from_the_old_version():
     write_with_data("m.onnx", "w").unlink()
     committed()
     write("m.onnx", CLEAN)
-    with open_model("m.onnx") as new, open_previous_version(PreviousLocation("HEAD", at(), "m.onnx"), new, with_data=True, skip_pointers=False) as found:  # fmt: skip
+    with open_model("m.onnx") as new, open_previous_version(PreviousVersionLocation("HEAD", at(), "m.onnx"), new, with_data=True, skip_pointers=False) as found:  # fmt: skip
         assert found.typing.program.model.find_data_file("w").problem
 
 
@@ -187,17 +187,17 @@ def test_each_file_that_a_check_reads_has_to_be_the_one_that_dvc_recorded(name, 
     write_with_data("m.onnx", "w")
     dvc_stub(write("source.onnx", CLEAN) and name, "0" * 32)
     with open_model("m.onnx") as opened:
-        require_recorded_by_dvc(PreviousLocation("old", "old.onnx"), opened, "source.onnx")
-        require_recorded_by_dvc(PreviousLocation("HEAD", at()), from_bytes(Path("m.onnx").read_bytes()), None)
+        require_files_match_dvc(PreviousVersionLocation("old", "old.onnx"), opened, "source.onnx")
+        require_files_match_dvc(PreviousVersionLocation("HEAD", at()), from_bytes(Path("m.onnx").read_bytes()), None)
         with pytest.raises(ModelError, match=words):
-            require_recorded_by_dvc(PreviousLocation("HEAD", at()), opened, "source.onnx")
+            require_files_match_dvc(PreviousVersionLocation("HEAD", at()), opened, "source.onnx")
 
 
 def test_a_data_file_that_is_only_a_pointer_is_left_to_its_own_finding():
     write_with_data("m.onnx", "w").write_text(POINTER)
     dvc_stub("w", "0" * 32)
     with open_model("m.onnx") as opened:
-        require_recorded_by_dvc(PreviousLocation("HEAD", at()), opened, None)
+        require_files_match_dvc(PreviousVersionLocation("HEAD", at()), opened, None)
 
 
 def tables(*seeds):
@@ -244,7 +244,9 @@ def test_a_renamed_model_is_known_by_its_checksum_where_the_content_was_not_fetc
 
 
 def alike(first, second):
-    return content_similarity(*(hash_model_pieces(from_bytes(each.SerializeToString())) for each in (first, second)))
+    return content_similarity(
+        *(hash_nodes_and_tensors(from_bytes(each.SerializeToString())) for each in (first, second))
+    )
 
 
 def test_weights_are_told_apart_by_their_middle_and_external_ones_by_their_name():

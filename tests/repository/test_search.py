@@ -9,7 +9,7 @@ from onnxlint.repository.discovery import DataFileIndex, find_models
 from onnxlint.repository.search import (
     ModelFinder,
     is_model_dvc_file,
-    is_reachable_by_search,
+    is_outside_env_and_tool_folders,
     models_in_folder,
     models_in_skipped_paths,
 )
@@ -38,7 +38,7 @@ def test_a_folders_models_are_its_onnx_files_fetched_or_not():
 )
 def test_environments_and_the_folders_of_tools_are_not_searched(name, expected):
     files(name, "env/pyvenv.cfg")
-    assert is_reachable_by_search(".", name) == expected
+    assert is_outside_env_and_tool_folders(".", name) == expected
     assert searched() == ([name] * expected, [])
 
 

@@ -8,8 +8,13 @@ import pytest
 
 from onnxlint.analysis.interface.versions import FormerVariantSource, PreviousVersion
 from onnxlint.model.model import open_model
-from onnxlint.repository.previous import PreviousLocation, open_previous_version
-from onnxlint.repository.source import VariantInfo, build_source_evidence, find_lost_source, open_source_model
+from onnxlint.repository.previous import PreviousVersionLocation, open_previous_version
+from onnxlint.repository.source import (
+    SourceModelInfo,
+    build_source_model_evidence,
+    find_former_source_model,
+    open_source_model,
+)
 from tests.repository.family import committed
 from tests.repository.trees import at, files
 from tests.runtime.support import with_weights
@@ -47,14 +52,17 @@ def commit_and_change(before, after):
 
 def lost(name=VARIANT, old=None, **fields):
     revision = at()
-    variant = VariantInfo(
-        SOURCE if os.path.exists(SOURCE) else None, True, {}, source_against=PreviousLocation("HEAD", revision, SOURCE)
+    variant = SourceModelInfo(
+        SOURCE if os.path.exists(SOURCE) else None,
+        True,
+        {},
+        source_against=PreviousVersionLocation("HEAD", revision, SOURCE),
     )
-    variant, against = variant._replace(**fields), PreviousLocation("HEAD", old or revision, name)
+    variant, against = variant._replace(**fields), PreviousVersionLocation("HEAD", old or revision, name)
     with ExitStack() as stack:
         opened = stack.enter_context(open_model(name))
         own = stack.enter_context(open_previous_version(against, opened, with_data=False, skip_pointers=False))
-        return find_lost_source(variant, opened, open_source_model(variant, stack), against, own, stack)
+        return find_former_source_model(variant, opened, open_source_model(variant, stack), against, own, stack)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +113,7 @@ def test_a_source_is_gone_only_if_its_name_or_the_key_made_it_one():
 
 def test_a_source_that_cannot_be_read_or_has_no_history_is_not_lost():
     commit_and_change((WIDE, HALF), (HALF, HALF))
-    assert lost(source_against=None) is lost(source_against=PreviousLocation("old", "gone.onnx")) is None
+    assert lost(source_against=None) is lost(source_against=PreviousVersionLocation("old", "gone.onnx")) is None
     files(SOURCE)
     assert lost() is None
 
@@ -113,9 +121,9 @@ def test_a_source_that_cannot_be_read_or_has_no_history_is_not_lost():
 @pytest.mark.parametrize(("status", "expected"), [(None, False), ("changed", False), ("unchanged", True)])
 def test_the_evidence_tells_what_has_changed_of_the_two(status, expected):
     write(SOURCE, WIDE)
-    variant = VariantInfo(SOURCE, True, {}, source_against=PreviousLocation("old", HALF.SerializeToString()))
+    variant = SourceModelInfo(SOURCE, True, {}, source_against=PreviousVersionLocation("old", HALF.SerializeToString()))
     own = status and PreviousVersion("old", status)
     with ExitStack() as stack:
-        source = build_source_evidence(variant, open_source_model(variant, stack), own, stack)
+        source = build_source_model_evidence(variant, open_source_model(variant, stack), own, stack)
         assert (source.is_variant_unchanged, source.previous().status) == (expected, "changed")
-        assert build_source_evidence(variant, None, own, stack).previous() is None
+        assert build_source_model_evidence(variant, None, own, stack).previous() is None

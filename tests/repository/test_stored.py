@@ -19,12 +19,12 @@ OLD, OTHER = ByteSource.from_bytes(b"old"), ByteSource.from_bytes(b"odd")
 
 
 def content(name, **options):
-    stored.find_content(at(**options), name).copy_to("copy")
+    stored.find_content_at_revision(at(**options), name).copy_to("copy")
     return Path("copy").read_text()
 
 
 def is_old(name):
-    found = stored.find_content(at(), name)
+    found = stored.find_content_at_revision(at(), name)
     return found.has_same_content_as(OLD) and not found.has_same_content_as(OTHER)
 
 
@@ -77,7 +77,9 @@ def test_dvcs_cache_holds_what_its_record_named_at_the_commit(repository):
     files("m.onnx", "other.onnx", text="old")
     dvc_add("m.onnx")
     committed()
-    assert is_old("m.onnx") and content("m.onnx") == "old" and stored.find_content(at(), "other.onnx") is None
+    assert (
+        is_old("m.onnx") and content("m.onnx") == "old" and stored.find_content_at_revision(at(), "other.onnx") is None
+    )
     files("m.onnx", text="new")
     assert [stored.differs_from_dvc_record(at(), name) for name in ("m.onnx", "other.onnx")] == [True, False]
     dvc_add("m.onnx")
@@ -89,7 +91,9 @@ def test_a_record_means_nothing_outside_a_dvc_project(repository):
     shutil.rmtree(".dvc")
     committed()
     files("m.onnx")
-    assert stored.find_content(at(), "m.onnx") is None and not stored.differs_from_dvc_record(at(), "m.onnx")
+    assert stored.find_content_at_revision(at(), "m.onnx") is None and not stored.differs_from_dvc_record(
+        at(), "m.onnx"
+    )
 
 
 def test_content_that_cannot_be_had_says_why(repository):
@@ -104,7 +108,7 @@ def test_content_that_cannot_be_had_says_why(repository):
         "c/staged.onnx": "several",
     }.items():
         with pytest.raises(VersionUnavailableError, match=words):
-            stored.find_content(revision, name)
+            stored.find_content_at_revision(revision, name)
     assert stored.exists_at_revision(revision, "annexed.onnx")
 
 
@@ -126,7 +130,7 @@ def test_links_are_followed_in_the_commit_but_not_for_ever(repository):
 def test_a_link_into_a_store_is_read_there(repository):
     link("m.onnx", target := ".git/annex/objects/key")
     committed()
-    assert not stored.find_content(at(), "m.onnx").has_same_content_as(OLD)
+    assert not stored.find_content_at_revision(at(), "m.onnx").has_same_content_as(OLD)
     with pytest.raises(VersionUnavailableError, match="git annex get"):
         content("m.onnx")
     files(target, text="old")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from onnxlint.evaluate.plan.planner import InputPlanner, lowest_finite_fraction
-from onnxlint.evaluate.regions import input_specs_of_cut
-from onnxlint.runtime.emulation.cuts import nodes_in_cut, whole_model_cut
+from onnxlint.evaluate.regions import input_specs_of_graph_cut
+from onnxlint.runtime.emulation.cuts import nodes_in_slice, whole_model_slice
 from onnxlint.runtime.emulation.runner import open_emulation_session
 from onnxlint.runtime.failures import FailureCause
 from onnxlint.runtime.inputs.draws import InputGenerator
@@ -19,11 +19,11 @@ Planned = namedtuple("Planned", "taken skipped")
 
 def samples(source):
     typing = typed(source)
-    cut = whole_model_cut(typing.program)
-    inputs = InputGenerator(typing.facts, input_specs_of_cut(typing, cut, lambda value: UNBOUNDED))
+    cut = whole_model_slice(typing.program)
+    inputs = InputGenerator(typing.facts, input_specs_of_graph_cut(typing, cut, lambda value: UNBOUNDED))
     with open_emulation_session(typing) as runner:
         return Planned(
-            *InputPlanner(typing.program, inputs, runner.run).find_stress_cases(nodes_in_cut(typing.program, cut))
+            *InputPlanner(typing.program, inputs, runner.run).find_stress_cases(nodes_in_slice(typing.program, cut))
         )
 
 

@@ -7,11 +7,11 @@ import pytest
 from onnxlint.evaluate import repair_outputs
 from onnxlint.evaluate.pairing import find_changed_nodes
 from onnxlint.evaluate.plan.stress import RunCostEstimator
-from onnxlint.evaluate.regions import cut_around_changed_nodes, input_specs_of_cut
-from onnxlint.evaluate.repair_outputs import ComparisonExtent, RepairComparer
+from onnxlint.evaluate.regions import cut_around_changed_nodes, input_specs_of_graph_cut
+from onnxlint.evaluate.repair_outputs import ComparedModelPart, RepairComparer
 from onnxlint.model.model import from_bytes
 from onnxlint.runtime import checks
-from onnxlint.runtime.emulation.cuts import GraphCut, whole_model_cut
+from onnxlint.runtime.emulation.cuts import GraphSlice, whole_model_slice
 from onnxlint.runtime.failures import RunError
 from onnxlint.runtime.inputs.axes import AxisSizes
 from onnxlint.runtime.inputs.draws import GeneratedInputKind, InputGenerator, RandomInputRecipe
@@ -28,7 +28,7 @@ ORDINARY = RandomInputRecipe(GeneratedInputKind.ORDINARY, AxisSizes(1, 1, 1))
 def inputs_of(source):
     typing = typed(source)
     return InputGenerator(
-        typing.facts, input_specs_of_cut(typing, whole_model_cut(typing.program), lambda _: UNBOUNDED)
+        typing.facts, input_specs_of_graph_cut(typing, whole_model_slice(typing.program), lambda _: UNBOUNDED)
     )
 
 
@@ -141,7 +141,7 @@ def test_a_larger_model_is_compared_by_its_changed_region(make, most):
     def extent(size):
         return RepairComparer(typed(make(size, "Abs"))).compare_with_original(typed(make(size, "Sign"))).extent
 
-    assert [extent(most), extent(most + 1)] == [ComparisonExtent.MODEL, ComparisonExtent.REGION]
+    assert [extent(most), extent(most + 1)] == [ComparedModelPart.MODEL, ComparedModelPart.REGION]
 
 
 @pytest.mark.parametrize(("make", "most", "borders"), [(chain, 2_000, ["h0", "h1"]), (weighted, 32 * MIB, ["i", "t"])])
@@ -156,7 +156,7 @@ def test_how_much_is_run_along_with_a_changed_region(make, most, borders):
 
 @pytest.mark.parametrize(("nodes", "is_inferred"), [(20_000, True), (20_001, False)])
 def test_the_shape_of_a_border_is_inferred_through_20000_nodes(nodes, is_inferred):
-    (port,) = input_specs_of_cut(typed(chain(nodes)), GraphCut((f"h{nodes}",), ("y",)), lambda _: UNBOUNDED)
+    (port,) = input_specs_of_graph_cut(typed(chain(nodes)), GraphSlice((f"h{nodes}",), ("y",)), lambda _: UNBOUNDED)
     assert (port.dims is not None) == is_inferred
 
 

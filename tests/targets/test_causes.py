@@ -2,8 +2,8 @@
 
 import pytest
 
-from onnxlint.analysis.targets.decisions import NodePlacement, PlacementCause
-from onnxlint.analysis.targets.placement import carriers_of_type_variable
+from onnxlint.analysis.targets.decisions import NodePlacement, NonNativeCause
+from onnxlint.analysis.targets.placement import parts_with_type_variable
 from tests.targets.support import decision, placed
 
 
@@ -13,7 +13,7 @@ def culprits(found):
 
 def test_a_type_and_those_that_would_work():
     found = decision("ort-webgpu", "g (int64[2] x) => (int64[2] y) { y = Sub(x, x) }")
-    assert (found.cause, culprits(found), found.opset) == (PlacementCause.TYPE, {"T": "int64"}, None)
+    assert (found.cause, culprits(found), found.opset) == (NonNativeCause.TYPE, {"T": "int64"}, None)
     assert set(found.culprits[0].alternatives) == {"float32", "float16", "int32", "uint32"}
 
 
@@ -30,19 +30,19 @@ def test_two_variables_that_must_both_change():
 
 def test_a_type_can_work_at_another_opset():
     found = decision("ort-cpu", "g (double[2] x) => (double[2] y) { y = Elu(x) }", 21)
-    assert (found.cause, found.opset) == (PlacementCause.TYPE, 18)
+    assert (found.cause, found.opset) == (NonNativeCause.TYPE, 18)
 
 
 def test_an_opset():
     found = decision(
         "ort-cuda", "g (float[1,1,2,2] x) => (float[1,1,2,2] y) { y = MaxPool<kernel_shape = [1, 1]>(x) }", 22
     )
-    assert (found.cause, found.culprits, found.opset) == (PlacementCause.OPSET, (), 21)
+    assert (found.cause, found.culprits, found.opset) == (NonNativeCause.OPSET, (), 21)
 
 
 def test_an_attribute():
     found = decision("ort-cuda", "g (float[2] x) => (int64[1] y) { y = ArgMax<select_last_index = 1>(x) }")
-    assert (found.cause, found.condition, found.opset) == (PlacementCause.ATTRIBUTE, "select_last_index is set", None)
+    assert (found.cause, found.condition, found.opset) == (NonNativeCause.ATTRIBUTE, "select_last_index is set", None)
 
 
 def test_a_type_with_an_attribute():
@@ -50,7 +50,7 @@ def test_a_type_with_an_attribute():
     found = decision("ort-cpu", text)
     assert (found.where, found.cause, found.condition) == (
         NodePlacement.REFUSED_AT_RUN,
-        PlacementCause.TYPE,
+        NonNativeCause.TYPE,
         "reduction is add or mul",
     )
     assert "float32" in found.culprits[0].alternatives
@@ -59,12 +59,12 @@ def test_a_type_with_an_attribute():
 
 def test_an_operator():
     found = decision("ort-cuda", "g (float[2,2] x) => (float y) { y = Det(x) }")
-    assert (found.where, found.cause, found.opset) == (NodePlacement.FALLBACK, PlacementCause.OPERATOR, None)
+    assert (found.where, found.cause, found.opset) == (NodePlacement.FALLBACK, NonNativeCause.OPERATOR, None)
 
 
 def test_a_node_that_only_follows_another():
     text = "g (float[N] x) => (float[N] y) { s = Shape(x) n = Cast<to = 1>(s) t = Relu(x) z = Mean(t, n) y = Neg(z) }"
-    assert decision("ort-cuda", text).cause is PlacementCause.UPSTREAM
+    assert decision("ort-cuda", text).cause is NonNativeCause.UPSTREAM
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_the_query_agrees_with_the_alternatives(target, text):
     placement, nodes = placed(target, text)
     node = nodes["y"]
     [culprit] = placement.decision_for_node(node).culprits
-    holders = carriers_of_type_variable(node, culprit.variable)
+    holders = parts_with_type_variable(node, culprit.variable)
     allowed = node.signature.allowed[culprit.variable]
     working = {
         type_
@@ -93,7 +93,7 @@ def test_the_query_agrees_with_the_alternatives(target, text):
 
 def test_the_query_changes_only_what_it_is_given():
     placement, nodes = placed("ort-cpu", "g (bfloat16[2] x) => (bfloat16[2] y) { y = Pow(x, x) }")
-    [base], [exponent] = (carriers_of_type_variable(nodes["y"], variable) for variable in ("T", "T1"))
+    [base], [exponent] = (parts_with_type_variable(nodes["y"], variable) for variable in ("T", "T1"))
     assert placement.placement_with_types(nodes["y"], {base: "float32"}) is NodePlacement.REFUSED_AT_LOAD
     assert placement.placement_with_types(nodes["y"], {base: "float32", exponent: "float32"}) is NodePlacement.NATIVE
     assert placement.placement_with_types(nodes["y"], {base: "bool", exponent: "float32"}) is NodePlacement.UNCHECKED

@@ -42,7 +42,9 @@ def test_the_web_keeps_a_kernel_of_which_it_lacks_one_type():
 
 
 def test_the_web_refuses_an_input_that_javascript_has_no_array_for():
-    assert [registry.load("ort-web").decide_model_io_type(type_).where.is_refusal for type_ in ("int4", "int2")] == [
+    assert [
+        registry.load("ort-web").decision_for_model_io_type(type_).where.is_refusal for type_ in ("int4", "int2")
+    ] == [
         False,
         True,
     ]

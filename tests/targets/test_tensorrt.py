@@ -2,7 +2,7 @@
 
 import pytest
 
-from onnxlint.analysis.targets.decisions import NodePlacement, PlacementCause
+from onnxlint.analysis.targets.decisions import NodePlacement, NonNativeCause
 from tests.rules.cases import only
 from tests.targets.support import node_placements, placed
 
@@ -55,7 +55,7 @@ def test_float64_is_narrowed_at_the_interface_too():
     assert [value.name for value in placement.interface] == ["x", "y"]
     decisions = [*placement.interface.values(), *placement.decisions.values()]
     assert {(v.where, v.cause, v.narrowed_to) for v in decisions} == {
-        (NodePlacement.NARROWED, PlacementCause.TYPE, "float32")
+        (NodePlacement.NARROWED, NonNativeCause.TYPE, "float32")
     }
 
 

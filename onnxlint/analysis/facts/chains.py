@@ -20,17 +20,23 @@ def is_heavy_op(node: Node) -> bool:
     return node.op in traits.HEAVY
 
 
-def _continues_chain(node: Node) -> bool:
-    """Whether a chain extends past this node: it is neither a heavy op nor one with a bounded result."""
+def _is_neither_heavy_nor_bounded(node: Node) -> bool:
+    """Whether the node is neither a heavy op, such as MatMul, nor one with a bounded result, such as Tanh.
+
+    Those two kinds end a chain, which is a connected run of 16-bit nodes.
+    """
     return not (is_heavy_op(node) or node.op in traits.BOUNDS_RESULT)
 
 
 def _in_same_chain(producer: Node, reader: Node) -> bool:
-    return _continues_chain(producer) and not is_heavy_op(reader)
+    return _is_neither_heavy_nor_bounded(producer) and not is_heavy_op(reader)
 
 
 def _data_movement_outputs(use: Use) -> list[Value]:
-    """The values into which the reader moves this input unchanged, in the same scope or another."""
+    """The values that get this input's numbers unchanged, as the output of a Reshape does.
+
+    They may lie in another scope, if the input is passed into or out of a subgraph or function.
+    """
     if traits.has_trait(use.node.op, "sequence"):
         return use.node.outputs
     constraint = constraint_of_use(use)
@@ -42,8 +48,8 @@ class HalfArithmeticGraph:
 
     def __init__(self, program: Program, types: TypeTable) -> None:
         self.program, self.type_of = program, types.actual
-        computing = (node for node in self.program.nodes() if self._does_half_arithmetic(node))
-        self.nodes = sorted(computing, key=lambda node: self.program.topological_positions[node.outputs[0]])
+        computing = (node for node in self.program.nodes() if self._compute_is_half_arithmetic(node))
+        self.nodes = sorted(computing, key=lambda node: self.program.position_by_value[node.outputs[0]])
         self._computing = set(self.nodes)
         # The nodes that give a 16-bit result, and so round.
         self.rounding = [node for node in self.nodes if self.half_outputs(node)]
@@ -55,7 +61,7 @@ class HalfArithmeticGraph:
         """Whether the node does arithmetic on 16-bit values."""
         return node in self._computing
 
-    def _does_half_arithmetic(self, node: Node) -> bool:
+    def _compute_is_half_arithmetic(self, node: Node) -> bool:
         if node.bodies or not node.outputs or node.op in traits.MOVES or node.op in traits.IGNORES_TYPE:
             return False
         is_arithmetic = not node.constant_type and not traits.has_trait(node.op, "sequence")
@@ -65,14 +71,14 @@ class HalfArithmeticGraph:
         """The node's 16-bit outputs."""
         return [value for value in node.outputs if self.is_16_bit_float(value)]
 
-    def value_and_moved_copies(self, value: Value) -> list[Value]:
+    def value_and_rearranged_copies(self, value: Value) -> list[Value]:
         """The value, and every value that data-movement ops such as Reshape or Concat move it into."""
         return downstream_values([value], _data_movement_outputs)
 
     def half_nodes_reading(self, value: Value) -> list[Node]:
-        """The 16-bit arithmetic nodes that read the value or a copy of it."""
+        """The 16-bit arithmetic nodes that read the value, directly or through ops such as Reshape."""
         readers = (
-            node for copy in self.value_and_moved_copies(value) for node, _ in copy.uses if node in self._computing
+            node for copy in self.value_and_rearranged_copies(value) for node, _ in copy.uses if node in self._computing
         )
         return list(dict.fromkeys(readers))
 
@@ -100,25 +106,33 @@ class HalfArithmeticGraph:
         return [producer for producer in self.producers_by_node[node] if _in_same_chain(producer, node)]
 
     def expand_to_whole_chains(self, nodes: Iterable[Node]) -> list[Node]:
-        """All nodes of the chains that these nodes lie in. A heavy op is a chain of its own."""
+        """These nodes, plus all others in their chains. A chain is a connected run of 16-bit nodes.
+
+        It ends at an op with a bounded result, such as Softmax, or before a heavy op, such as MatMul. A heavy op is a
+        chain of its own.
+        """
         return reachable_from(
             nodes, lambda node: self._readers_in_same_chain(node) + self._producers_in_same_chain(node)
         )
 
-    def with_downstream_chain_nodes(self, *nodes: Node) -> list[Node]:
-        """These nodes, their readers, and all nodes downstream of them that lie in the same chains."""
+    def nodes_plus_rest_of_chains(self, *nodes: Node) -> list[Node]:
+        """These nodes, their readers, and the 16-bit nodes that follow those, up to the end of each chain.
+
+        A chain ends at an op with a bounded result, such as Softmax, or before a heavy op, such as MatMul.
+        """
         return reachable_from(
             [*nodes, *(reader for node in nodes for reader in self.readers_by_node[node])], self._readers_in_same_chain
         )
 
-    def counterparts_in_all_layers(self, node: Node) -> list[Node]:
+    def same_role_nodes_in_all_layers(self, node: Node) -> list[Node]:
         """The nodes that have the same role as this one in each layer of the model, including the node itself."""
-        return self._nodes_by_counterpart_key[self.counterpart_key(node)]
+        return self._nodes_by_role_in_layer[self.role_in_layer_key(node)]
 
-    def counterpart_key(self, node: Node) -> tuple[object, ...]:
-        """A key that is equal for nodes which play the same part in different layers.
+    def role_in_layer_key(self, node: Node) -> tuple[object, ...]:
+        """A key that is equal for nodes which have the same role in different layers.
 
-        It holds the node's op and those of the next two steps. Its operands would tell less, as a first layer's differ.
+        It holds the node's op, its readers' ops, and their readers' ops. The ops before the node are left out, since
+        those of the first layer differ from the rest.
         """
         steps = {
             (reader.op, frozenset(later.op for later in self.readers_by_node[reader]))
@@ -127,23 +141,26 @@ class HalfArithmeticGraph:
         return node.op, frozenset(steps)
 
     @cached_property
-    def _nodes_by_counterpart_key(self) -> dict[tuple[object, ...], list[Node]]:
+    def _nodes_by_role_in_layer(self) -> dict[tuple[object, ...], list[Node]]:
         alike: dict[tuple[object, ...], list[Node]] = {}
         for node in self.nodes:
-            alike.setdefault(self.counterpart_key(node), []).append(node)
+            alike.setdefault(self.role_in_layer_key(node), []).append(node)
         return alike
 
-    def with_linking_movement_nodes(
+    def nodes_plus_data_movement_between(
         self, wide: Collection[Node], constants: Iterable[Value], outputs: Collection[Value]
     ) -> set[Node]:
-        """The `wide` nodes, plus the data-movement nodes that link them to each other, `constants` or `outputs`."""
+        """The nodes in `wide`, plus the data-movement nodes, such as Reshape, that lie between them.
+
+        Those on a path that starts at one of `constants`, or ends at one of `outputs`, are included too.
+        """
         starts = [*constants, *(value for node in wide for value in self.half_outputs(node))]
         reached = downstream_values(starts, _data_movement_outputs)
         sources: dict[Value, list[tuple[Node, Value]]] = {}
         for value in reached:
             for node, slot in value.uses:
                 for later in _data_movement_outputs(Use(node, slot)):
-                    mover = node.scope.owner if node.is_scope_exit and node.scope.owner else node
+                    mover = node.scope.owner if node.is_scope_output_node and node.scope.owner else node
                     sources.setdefault(later, []).append((mover, value))
         ends = [value for value in reached if value in outputs or any(node in wide for node, _ in value.uses)]
         needed = reachable_from(ends, lambda value: (source for _, source in sources.get(value, ())))

@@ -8,7 +8,7 @@ from onnxlint.analysis.facts import rounding
 from onnxlint.analysis.facts.rounding import CastEffect
 from onnxlint.ir.constraints import cast_source, producing_constraint, type_sources
 from onnxlint.ir.graph import STATE, Value
-from onnxlint.ir.memo import MemoizedValueFunction, sort_cheapest_first, take_through_first_match
+from onnxlint.ir.memo import MemoizedValueFunction, sort_by_analysis_cost, take_until_inclusive
 from onnxlint.ir.types import TypeTable
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS, NUMBERS, holds
@@ -46,17 +46,17 @@ class LargeTensorReader:
     def first_two_distinct_numbers(self, value: Value) -> list[float]:
         """The tensor's first number, and the first that differs from it if any does. Reading stops there."""
         if value not in self._uniform and value.stored_tensor is not None:
-            from onnxlint.model.arrays import first_two_distinct
+            from onnxlint.model.arrays import first_two_distinct_numbers
 
-            self._uniform[value] = first_two_distinct(self.model, value.stored_tensor)
+            self._uniform[value] = first_two_distinct_numbers(self.model, value.stored_tensor)
         return self._uniform[value]
 
-    def extreme_numbers(self, value: Value) -> list[float]:
+    def range_preserving_sample(self, value: Value) -> list[float]:
         """A small sample of the tensor's numbers that has the same range as the whole tensor."""
         if value not in self._extremes and value.stored_tensor is not None:
-            from onnxlint.model.arrays import extreme_numbers
+            from onnxlint.model.arrays import range_preserving_sample
 
-            self._extremes[value] = extreme_numbers(self.model, value.stored_tensor)
+            self._extremes[value] = range_preserving_sample(self.model, value.stored_tensor)
         return self._extremes[value]
 
 
@@ -71,14 +71,14 @@ class ConstantNumbers(NamedTuple):
 class ConstantAnalysis:
     """Tells which values are constants, what numbers they hold, and whether those fit a type.
 
-    `known(value)` gives the numbers, or None. `is_float64_from_constants(value)` tells a value that is float64 only
-    because constants are.
+    Two attributes are cached functions. `known(value)` returns a constant's numbers, or None for any other value.
+    `is_float64_from_constants(value)` tells whether a value gets the type float64 from constants alone.
     """
 
     def __init__(self, types: TypeTable, stored: LargeTensorReader) -> None:
         self.types, self.stored, self.model = types, stored, stored.model
         self.known: MemoizedValueFunction[ConstantNumbers | None] = MemoizedValueFunction(
-            self._operands_to_first_non_constant, self._compute_constant_numbers, None
+            self._operands_until_non_constant, self._compute_constant_numbers, None
         )
         self.is_float64_from_constants = MemoizedValueFunction(
             self._type_sources_if_float64, self._is_float64_due_to_constants, False
@@ -98,22 +98,22 @@ class ConstantAnalysis:
         return numbers.pop() if len(numbers) == 1 else None
 
     def small_constant_numbers(self, value: Value) -> ConstantNumbers | None:
-        """The numbers of a small stored constant, also behind a Reshape, Neg or Cast; None for any other value.
+        """The numbers of a small stored constant, or of a Reshape, Neg or Cast of one. Otherwise None.
 
-        Unlike `known`, this is always cheap.
+        This is always cheap, whereas `self.known(value)` may have to fold a long run of nodes.
         """
         if (
             value.stored_tensor is not None
             and (number := tensors.read_raw_float_scalar(value.stored_tensor)) is not None
         ):
             return ConstantNumbers((number,), (), (value,))
-        stored = self._source_before_shape_and_cast(value) if _reshape_or_cast_source(value) else value
+        stored = self._source_before_reshapes_and_casts(value) if _reshape_or_cast_source(value) else value
         if stored.stored_tensor is None or tensors.element_count(stored.stored_tensor) > tensors.SMALL:
             return None
         known = self.known(value)
         return known if known and not known.unread_tensors else None
 
-    def _source_before_shape_and_cast(self, value: Value) -> Value:
+    def _source_before_reshapes_and_casts(self, value: Value) -> Value:
         """The value at the start of the chain of reshapes, negations and Casts that produces this value."""
         path: dict[Value, None] = {}
         while value not in self._wrapped and value not in path and (inner := _reshape_or_cast_source(value)):
@@ -146,18 +146,24 @@ class ConstantAnalysis:
 
     def is_overridable(self, value: Value) -> bool:
         """Whether the constant derives from an input's default, which a caller may replace with other numbers."""
-        known = self.known(value) if self.model.has_overridable_inputs else None
+        known = self.known(value) if self.model.allows_overriding_initializers else None
         return known is not None and any(source.is_model_input for source in known.sources)
 
     def fits_type(self, value: Value, dtype: str, worst: CastEffect = CastEffect.ROUNDED) -> bool:
-        """Whether the value is a constant that a Cast to `dtype` changes by no more than `worst`."""
+        """Whether the value is a constant that survives a Cast to `dtype`.
+
+        `worst` is the worst effect on a number that is still accepted: by default, rounding.
+        """
         fit = self.worst_cast_effect(value, dtype)
         return fit is not None and fit <= worst
 
-    def _operands_to_first_non_constant(self, value: Value) -> Iterator[Value]:
-        """The value's operands up to the first that is no constant, after which the rest do not matter."""
-        return take_through_first_match(
-            lambda ingredient: not self.known(ingredient), sort_cheapest_first(_foldable_operands(value))
+    def _operands_until_non_constant(self, value: Value) -> Iterator[Value]:
+        """Yield the operands of the value's producer, and stop after the first that is not a constant.
+
+        One such operand shows that the value is no constant either, so the rest need no analysis.
+        """
+        return take_until_inclusive(
+            lambda ingredient: not self.known(ingredient), sort_by_analysis_cost(_foldable_operands(value))
         )
 
     def _compute_constant_numbers(self, value: Value) -> ConstantNumbers | None:
@@ -170,7 +176,7 @@ class ConstantAnalysis:
                 else None
             )
         ingredients = _foldable_operands(value)
-        if not ingredients or not all(map(self.known, sort_cheapest_first(ingredients))):
+        if not ingredients or not all(map(self.known, sort_by_analysis_cost(ingredients))):
             return None
         parts = [part for part in map(self.known, ingredients) if part]
         if cast_source(value):
@@ -193,7 +199,7 @@ class ConstantAnalysis:
         return type_sources(value) if self.types.actual(value) == "float64" else []
 
     def _is_float64_due_to_constants(self, value: Value) -> bool:
-        """Whether the value is float64 only because constants are."""
+        """Whether the value is a float64 constant, or gets the type float64 from such constants alone."""
         if self.types.actual(value) != "float64":
             return False
         if value.stored_type:
@@ -203,7 +209,10 @@ class ConstantAnalysis:
 
 
 def _reshape_or_cast_source(value: Value) -> Value | None:
-    """The value of which this one is a reshaped, negated or cast copy, or a function's argument. Otherwise None."""
+    """The input of the reshape, Neg or Cast that produces this value. None if no such op does.
+
+    For an input of a function, it is the argument that the caller passes.
+    """
     if value.node:
         return value.node.input(0) if value.node.op in traits.WRAPPERS else None
     is_argument = value.is_input and value.scope.is_function
@@ -211,7 +220,7 @@ def _reshape_or_cast_source(value: Value) -> Value | None:
 
 
 def _foldable_operands(value: Value) -> list[Value]:
-    """The operands that the value's numbers can be folded from. Empty if its op is not folded."""
+    """The operands from which constant folding would compute this value. Empty if its op is never folded."""
     if value.stored_tensor is not None:
         return []
     if source := cast_source(value):
@@ -235,7 +244,10 @@ def _fold_cast(known: ConstantNumbers, dtype: str) -> ConstantNumbers | None:
 def _fold_arithmetic(
     op: str, dtype: str | None, parts: list[ConstantNumbers], sources: tuple[Value, ...]
 ) -> ConstantNumbers | None:
-    """The numbers that an arithmetic op gives on constants. Only Neg is folded for more than one number."""
+    """Constant-fold an arithmetic op, and return the result's numbers, or None if it cannot be folded.
+
+    Each operand must hold one distinct number, except that of a Neg.
+    """
     if op == "Neg" and not parts[0].unread_tensors:
         return parts[0]._replace(numbers=tuple(-number for number in parts[0].numbers))
     if dtype not in FLOATS or any(len(part.numbers) != 1 or part.unread_tensors for part in parts):

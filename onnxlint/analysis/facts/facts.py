@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class ProgramFacts(ValueFacts):
-    """The facts about single values, and the patterns of several nodes that are recognised from them."""
+    """The analyses of single values (constants, ranges), plus the search for patterns such as norms."""
 
     @cached_property
     def idioms(self) -> "IdiomFinder":

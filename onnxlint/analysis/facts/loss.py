@@ -9,7 +9,7 @@ from onnxlint.analysis.facts.constants import ConstantAnalysis
 from onnxlint.analysis.facts.facts import ProgramFacts
 from onnxlint.analysis.facts.quantized.quantizers import upstream_quantized_output
 from onnxlint.analysis.facts.rounding import CastEffect
-from onnxlint.ir.flow import UseReachability
+from onnxlint.ir.flow import MatchingUseSearch
 from onnxlint.ir.graph import Node, Program, Use, Value
 from onnxlint.model.dtypes import ALL_FLOATS, BITS, FLOATS, INTS, NUMBERS, holds
 from onnxlint.ops import traits
@@ -41,14 +41,14 @@ def classify_cast_loss(facts: ProgramFacts, value: Value, source: str, target: s
     return CastLoss.FRACTION if source in FLOATS else CastLoss.HIGH_BITS
 
 
-def has_same_width(integer: str, float_: str) -> bool:
+def is_int_and_float_of_same_width(integer: str, float_: str) -> bool:
     """Whether `integer` is an integer type and `float_` a float type, and both have the same number of bits."""
     return integer in INTS and float_ in ALL_FLOATS and BITS[integer] == BITS[float_]
 
 
 def looks_like_float_bit_patterns(facts: ProgramFacts, value: Value, integer: str, float_: str) -> bool:
     """Whether an integer constant's numbers are large enough to be the bit patterns of floats."""
-    if not has_same_width(integer, float_) or not (known := facts.constants.known(value)):
+    if not is_int_and_float_of_same_width(integer, float_) or not (known := facts.constants.known(value)):
         return False
     if BITS[integer] > 16 and integer.startswith("int") and facts.is_scalar(value):
         return False  # a large literal
@@ -81,7 +81,7 @@ class LossyCast(NamedTuple):
 def find_lossy_constant_casts(program: Program, constants: ConstantAnalysis) -> Iterator[LossyCast]:
     """Each Cast that changes a small constant by more than rounding."""
     type_of = constants.types.intended
-    compared = UseReachability(lambda use: use.node.op in traits.COMPARISONS)
+    compared = MatchingUseSearch(lambda use: use.node.op in traits.COMPARISONS)
     for node in program.nodes_with_op(*traits.CASTS):
         if not (source := node.input(0)) or not node.outputs or not node.outputs[0].uses:
             continue
@@ -98,5 +98,5 @@ def find_lossy_constant_casts(program: Program, constants: ConstantAnalysis) -> 
         if worst < CastEffect.TRUNCATED or flushes_only_some:
             continue
         number = next(number for number, fit in fits.items() if fit == worst)
-        comparisons = [use for use in node.outputs[0].uses if compared.is_reached_from_use(use)]
+        comparisons = [use for use in node.outputs[0].uses if compared.use_leads_to_match(use)]
         yield LossyCast(node, target, known.sources[0], number, worst, comparisons)

@@ -42,7 +42,7 @@ class RiskKind(Enum):
 
 
 class NarrowingRisk(NamedTuple):
-    """A reason not to narrow: the value that is at risk in the `narrow` type, and what the risk is."""
+    """A reason not to compute in the smaller type `narrow`: which value could go wrong, and how."""
 
     kind: RiskKind
     value: Value
@@ -52,7 +52,10 @@ class NarrowingRisk(NamedTuple):
         return self.describe(None)
 
     def describe(self, subject: Value | None) -> str:
-        """The risk as a phrase for a message, with "it" for the value's name if that is the sentence's `subject`."""
+        """The risk as a phrase for a message, such as "`x` may not fit float16".
+
+        `subject` is a value that the message has already named. If it is the one at risk, the phrase calls it "it".
+        """
         name = "it" if self.value is subject else f"`{self.value.name}`"
         return self.kind.value.format(name=name, narrow=self.narrow)
 
@@ -64,10 +67,10 @@ def make_narrowing_judge(
     *,
     is_meant: bool = False,
 ) -> "NarrowingJudge":
-    """Make the object that judges whether ops can compute in the type `narrow`.
+    """Make the object that judges whether ops can safely compute in the smaller type `narrow`.
 
-    `is_forced` tells the ops that compute in that type whatever they are given. `is_meant` says that the model was
-    written for it, so that a wider type is a fault of the file and there are no wider results to keep.
+    `is_forced(constraint)` tells whether an op computes in that type whatever its inputs are. `is_meant` says that the
+    model was written for that type. A wider type is then a fault in the file, and its extra precision need not be kept.
     """
     if is_meant and narrow == "float32":
         return _LenientFloat32Judge(ranges, narrow, is_forced)
@@ -89,7 +92,7 @@ class NarrowingJudge:
         self._commuting = traits.MODULAR if narrow in INTS else traits.COMMUTES_WITH_ROUNDING
         self._is_rounded_later = MemoizedValueFunction(
             lambda value: values_one_step_downstream(value, self._outputs_commuting_with_cast),
-            self._all_uses_narrow_anyway,
+            self._is_narrowed_before_any_arithmetic,
             False,
         )
         self._harm_after: MemoizedValueFunction[NarrowingRisk | None] = MemoizedValueFunction(
@@ -97,41 +100,47 @@ class NarrowingJudge:
         )
 
     def risk_including_downstream(self, constraint: TypeConstraint) -> NarrowingRisk | None:
-        """The first risk of narrowing this op and the ops downstream that take their type from it, or None."""
+        """The first risk found in computing this op in the narrow type, or None if that is safe.
+
+        The ops downstream that take their type from this one are checked too.
+        """
         return self.risk_at_this_op(constraint) or _first_risk(map(self._harm_after, constraint.outputs))
 
     def risk_at_this_op(self, constraint: TypeConstraint) -> NarrowingRisk | None:
         """The first risk of rounding only this op's operands and results to the narrow type. None if that is safe."""
-        if self._only_passes_on_to_narrow_uses(constraint):
+        if self._commutes_with_later_narrowing(constraint):
             return None
         operand_harm = _first_risk(self._operand_risk(constraint, use) for use in constraint.uses)
         return operand_harm or _first_risk(map(self._result_risk, constraint.outputs))
 
     def is_exact_in_narrow_type(self, value: Value) -> bool:
         """Whether the narrow type holds the value without rounding."""
-        if self._is_fixed_stored_tensor(value):
+        if self._is_non_overridable_tensor(value):
             return self._constants.fits_type(value, self.narrow, CastEffect.EXACT)
         return self._estimate(value).is_exact_in(self.narrow)
 
     def is_provably_out_of_range(self, value: Value) -> bool:
         """Whether the value is certain to overflow or underflow in the narrow type."""
         if (
-            self._is_fixed_stored_tensor(value)
+            self._is_non_overridable_tensor(value)
             and self._constants.worst_cast_effect(value, self.narrow) == CastEffect.OVERFLOWS
         ):
             return True
-        return self._ranges.range_of(value).fit_in_type(self.narrow) == RangeFitsType.NO
+        return self._ranges.range_of(value).classify_fit_in_type(self.narrow) == RangeFitsType.NO
 
-    def _only_passes_on_to_narrow_uses(self, constraint: TypeConstraint) -> bool:
-        """Whether the op commutes with the narrowing cast, and all its results are narrowed later anyway."""
+    def _commutes_with_later_narrowing(self, constraint: TypeConstraint) -> bool:
+        """Whether narrowing before this op changes nothing, as its results are narrowed later anyway.
+
+        The op must give the same whether the cast comes before or after it, as Reshape and Max do.
+        """
         results = constraint.outputs
         return constraint.op in self._commuting and bool(results) and all(map(self._is_rounded_later, results))
 
     def _use_hides_rounding_error(self, use: Use) -> bool:
-        """Whether this input is rounded to the narrow type whatever the repair, which hides an earlier rounding."""
+        """Whether this input is rounded to the narrow type in any case, so that rounding it earlier is harmless."""
         return self._is_narrowed_anyway(use)
 
-    def _is_fixed_stored_tensor(self, value: Value) -> bool:
+    def _is_non_overridable_tensor(self, value: Value) -> bool:
         return value.stored_tensor is not None and not self._constants.is_overridable(value)
 
     def _operand_risk(self, constraint: TypeConstraint, use: Use) -> NarrowingRisk | None:
@@ -152,13 +161,13 @@ class NarrowingJudge:
         )
 
     def _would_gain_rounding_error(self, value: Value) -> bool:
-        """Whether narrowing the value's producer adds a rounding that can matter."""
+        """Whether computing this value in the narrow type would add a rounding error that could matter."""
         constraint = producing_constraint(value)
         if self._is_rounded_later(value) or self.is_exact_in_narrow_type(value):
             return False
-        return not (constraint and self._applies_harmless_mask(constraint))
+        return not (constraint and self._adds_mask_that_cannot_overflow(constraint))
 
-    def _applies_harmless_mask(self, constraint: TypeConstraint) -> bool:
+    def _adds_mask_that_cannot_overflow(self, constraint: TypeConstraint) -> bool:
         if self.narrow not in FLOATS or not self._sensitivity.adds_mask_before_softmax(constraint):
             return False
         masks = [
@@ -185,7 +194,11 @@ class NarrowingJudge:
     def _precision_loss_risk(
         self, value: Value, level: RoundingSensitivity, carriers: list[Value]
     ) -> NarrowingRisk | None:
-        """The risk that rounding loses needed digits, or None. `carriers` are the results that inherit the error."""
+        """The risk that rounding the value loses digits that later nodes need, or None.
+
+        `carriers` are the results that inherit the error. If one is already rounded as coarsely, the error matters
+        less.
+        """
         has_noise = any(
             self._estimate(carrier).is_rounded_as_coarsely_as(self.narrow) for carrier in (value, *carriers)
         )
@@ -207,7 +220,7 @@ class NarrowingJudge:
         constraint = constraint_of_use(use)
         return constraint.outputs if constraint and constraint.op in self._commuting else []
 
-    def _all_uses_narrow_anyway(self, value: Value) -> bool:
+    def _is_narrowed_before_any_arithmetic(self, value: Value) -> bool:
         """Whether the value is rounded to the narrow type anyway, before anything is computed with it."""
 
         def is_narrowed_here_or_later(use: Use) -> bool:
@@ -229,7 +242,10 @@ class NarrowingJudge:
         return _first_risk(harms)
 
     def _downstream_value_risk(self, value: Value) -> NarrowingRisk | None:
-        """The risk of rounding a value downstream, or None. An overflow counts only where its op enlarges numbers."""
+        """The risk to a value that becomes narrow only because an earlier one does, or None.
+
+        An overflow counts only if the value's op can give larger numbers than it reads.
+        """
         constraint = producing_constraint(value)
         if (
             constraint is None
@@ -242,27 +258,35 @@ class NarrowingJudge:
         grows = self._ranges.range_of(value).peak > max(
             self._ranges.range_of(source).peak for source in constraint.operands
         )
-        if grows and self._estimate(value).may_overflow(self.narrow) and not self._is_residual_sum(constraint):
+        if (
+            grows
+            and self._estimate(value).may_overflow(self.narrow)
+            and not self._is_sum_with_narrow_operand(constraint)
+        ):
             return NarrowingRisk(RiskKind.OVERFLOW, value, self.narrow)
         return self._underflow_risk(value) or self._precision_loss_risk(
             value, self._sensitivity.value_sensitivity(value), []
         )
 
-    def _is_residual_sum(self, constraint: TypeConstraint) -> bool:
-        """Whether the op is a sum with an operand already in the narrow type. Its overflow is the model's own risk."""
+    def _is_sum_with_narrow_operand(self, constraint: TypeConstraint) -> bool:
+        """Whether the op is a sum with an operand that already has the narrow type, as a residual Add has.
+
+        If such a sum overflows, that is a risk that the model already takes, and not one of narrowing.
+        """
         is_narrow = (self._ranges.held_in(value) == self.narrow for value in constraint.operands)
         return constraint.op in traits.SUMS and any(is_narrow)
 
 
 class _LenientFloat32Judge(NarrowingJudge):
-    """Judges, more leniently, whether a float64 or an integer can become float32 in a model written for float32.
+    """Judges whether a float64 or an integer can become float32, in a model that was written for float32.
 
-    float32 has so many digits that the model's own arithmetic is trusted, and a number from Python is meant to be
-    rounded to it. What is left to harm are numbers that are large, or that cancel down to their last digits.
+    It is more lenient than its base class. float32 has enough digits to trust the model's own arithmetic, and a number
+    from Python is meant to be rounded to it. So only large numbers are at risk, and sums that cancel down to their last
+    digits.
     """
 
     def risk_including_downstream(self, constraint: TypeConstraint) -> NarrowingRisk | None:
-        if self._only_passes_on_to_narrow_uses(constraint):
+        if self._commutes_with_later_narrowing(constraint):
             return None
         harms = [self._operand_risk(constraint, use) for use in constraint.uses]
         if not any(map(self._is_computed_in_float32_or_less, constraint.operands)):
@@ -312,7 +336,7 @@ class _LenientFloat32Judge(NarrowingJudge):
         return 0 < self._ranges.range_of(total).peak * MOST_ERROR_GROWTH < self._ranges.range_of(term).peak
 
     def _is_computed_in_float32_or_less(self, value: Value) -> bool:
-        """Whether the value is computed at run time in float32 or narrower, whatever the repair."""
+        """Whether the value is not a constant, and is float32 or a narrower float whichever fix is applied."""
         held = self._ranges.held_in(value)
         return held in FLOATS and holds(self.narrow, held) and not self._constants.known(value)
 

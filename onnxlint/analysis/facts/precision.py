@@ -15,7 +15,7 @@ KEPT_WIDE_NOTE = "onnxlint: kept wide on purpose"  # in a heavy op's doc_string
 
 
 class TooWideLayerGroup(NamedTuple):
-    """Layers that compute in a type that is too wide, and all take it from the same value."""
+    """Layers (MatMul, Conv and the like) that all inherit a needlessly wide type from the same value."""
 
     origin: Value  # the first wide value
     type: str
@@ -23,13 +23,16 @@ class TooWideLayerGroup(NamedTuple):
 
 
 class LayerPrecisions:
-    """Finds the type that each heavy op on activations computes in (`layers`), and the value where that type begins."""
+    """Finds the type that each layer computes in, and the upstream value that it inherits the type from.
+
+    A layer is a MatMul, Conv or similar op on activations. `layers` maps each to its type.
+    """
 
     def __init__(self, program: Program, facts: ProgramFacts) -> None:
         self._program, self._type_of = program, facts.types.intended
         self.is_constant = facts.is_constant
         self.origin_of: MemoizedValueFunction[Value | None] = MemoizedValueFunction(
-            self._variable_operands_of_same_type, self._find_type_origin, None
+            self._non_constant_sources_of_same_type, self._find_type_origin, None
         )
         heavy = program.nodes_with_op(*traits.ANY_HEAVY)
         self.layers = {
@@ -42,43 +45,46 @@ class LayerPrecisions:
         """How many layers compute in each type."""
         return Counter(self.layers.values())
 
-    def narrowest_float(self) -> str | None:
+    def narrowest_float_type(self) -> str | None:
         """The float type with the fewest bits that any layer computes in."""
         return min(
             (type_ for type_ in self.layer_counts_by_type() if type_ in FLOATS), key=BITS.__getitem__, default=None
         )
 
     def layers_wider_than(self, expected: str) -> list[Node]:
-        """The layers that compute in a float type which `expected` cannot hold. Neither 16-bit type holds the other."""
+        """The layers that compute in a float type with numbers that the type `expected` cannot represent.
+
+        So float16 and bfloat16 each count as wider than the other.
+        """
         return [node for node, type_ in self.layers.items() if type_ in FLOATS and not holds(expected, type_)]
 
     def group_layers_by_type_origin(self, layers: list[Node]) -> list[TooWideLayerGroup]:
-        """The layers grouped by where their type begins, the largest group first."""
+        """Group the layers by the upstream value that they inherit their type from, the largest group first."""
         by_origin: dict[Value, list[Node]] = {}
         for node in sorted(layers, key=self._topological_position):
-            data = self._data_operands_in_layer_type(node)
+            data = self._data_inputs_of_compute_type(node)
             origins = [origin for value in data if (origin := self.origin_of(value))] or data
             by_origin.setdefault(min(origins, key=self._origin_sort_key), []).append(node)
         regions = (TooWideLayerGroup(origin, self.layers[nodes[0]], nodes) for origin, nodes in by_origin.items())
         return sorted(regions, key=lambda region: -len(region.layers))
 
     def _topological_position(self, node: Node) -> int:
-        return max((self._program.topological_positions.get(value, 0) for value in node.outputs), default=0)
+        return max((self._program.position_by_value.get(value, 0) for value in node.outputs), default=0)
 
-    def _data_operands_in_layer_type(self, node: Node) -> list[Value]:
+    def _data_inputs_of_compute_type(self, node: Node) -> list[Value]:
         """The layer's inputs that have its compute type. Constants are left out, unless there is nothing else."""
         typed = [value for value in node.inputs if self._type_of(value) == self.layers[node]]
         return [value for value in typed if not self.is_constant(value)] or typed
 
     def _layer_compute_type(self, node: Node) -> str | None:
-        operands = node.given_inputs
+        operands = node.non_omitted_inputs
         if node.op in traits.QUANTIZED_HEAVY:
             return next((type_ for value in operands if (type_ := self._type_of(value)) not in FLOATS), None)
         # A runtime fuses an op between DequantizeLinear nodes into one on their integers.
         quantized = [value.node.inputs[0] for value in operands[:2] if value.node and _is_dequantized(value)]
         return self._type_of(quantized[0] if len(quantized) == 2 else operands[0])
 
-    def _variable_operands_of_same_type(self, value: Value) -> list[Value]:
+    def _non_constant_sources_of_same_type(self, value: Value) -> list[Value]:
         type_ = self._type_of(value)
         return [
             other
@@ -87,23 +93,26 @@ class LayerPrecisions:
         ]
 
     def _find_type_origin(self, value: Value) -> Value:
-        """The value at which this one's type begins, following its operands of the same type upstream."""
-        origins = (origin for other in self._variable_operands_of_same_type(value) if (origin := self.origin_of(other)))
+        """The value that this one inherits its type from, found by following same-type operands upstream."""
+        origins = (
+            origin for other in self._non_constant_sources_of_same_type(value) if (origin := self.origin_of(other))
+        )
         return min(origins, key=self._origin_sort_key, default=value)
 
     def _origin_sort_key(self, origin: Value) -> tuple[bool, int]:
-        """A sort key for origins: activations before masks and sizes, and then the earliest.
+        """A sort key for the values that a type may come from: activations first, and then the earliest.
 
-        Masks and sizes are made early, yet take the type of what they meet.
+        Masks and sizes come last. They are computed early, but only take the type of the data that they are combined
+        with.
         """
         source = cast_source(origin)
         is_from_integers = source is not None and self._type_of(source) not in FLOATS
         is_made_up = origin.node is not None and not source and not traits.has_trait(origin.producer_op, "indexes")
-        return is_from_integers or is_made_up, self._program.topological_positions.get(origin, 0)
+        return is_from_integers or is_made_up, self._program.position_by_value.get(origin, 0)
 
 
-def has_kept_wide_note(layer: Node) -> bool:
-    """Whether a repair widened this heavy op, and left a note in it to say so."""
+def is_marked_as_widened_on_purpose(layer: Node) -> bool:
+    """Whether the node's `doc_string` has the note that onnxlint leaves when it widens a layer on purpose."""
     return KEPT_WIDE_NOTE in str(layer.proto.doc_string)
 
 

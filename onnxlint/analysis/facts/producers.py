@@ -18,7 +18,10 @@ def is_exported_by_pytorch(model: ModelProto) -> bool:
 
 
 def is_from_pytorch_before_2_2(model: ModelProto) -> bool:
-    """Whether PyTorch before 2.2 exported the model. That promoted a tensor to the type of a scalar operand."""
+    """Whether PyTorch before 2.2 exported the model.
+
+    Those versions promoted a tensor to the type of a scalar operand.
+    """
     version = re.match(r"(\d{1,9})\.(\d{1,9})", text(model.producer_version)) if is_exported_by_pytorch(model) else None
     return version is not None and (int(version[1]), int(version[2])) < (2, 2)
 
@@ -33,7 +36,7 @@ def writes_only_explicit_casts(model: ModelProto) -> bool:
 
 
 def is_tool_inserted_cast(node: Node) -> bool:
-    """Whether a runtime, a converter or a repair put this Cast here on purpose."""
+    """Whether the Cast's names or note show that a runtime, a converter or onnxlint inserted it on purpose."""
     names = (node.name, *(value.name for value in node.outputs))
     return node.proto.doc_string == KEPT_CAST_NOTE or any(re.search(_TOOL_CAST, name) for name in names)
 

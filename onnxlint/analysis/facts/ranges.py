@@ -36,7 +36,10 @@ _COARSEST = min(SIGNIFICANT_BITS.values())  # every float holds a bounded activa
 
 
 class RangeEstimate(NamedTuple):
-    """A value's range, and what is assumed of the value: that it is an activation of ordinary size, or an axis size."""
+    """The range of numbers that a value can hold, with the assumptions that the analysis makes about it.
+
+    It may assume that the value is an activation of ordinary magnitude, or that it is the size of an axis.
+    """
 
     range: ValueRange
     rounded_to_bits: int = ALL_DIGITS  # of data: the bits that it was rounded to
@@ -45,9 +48,9 @@ class RangeEstimate(NamedTuple):
 
     @property
     def is_rounded_activation(self) -> bool:
-        """Whether the value is an activation that some float type has rounded, unlike a constant, count or size.
+        """Whether the value is an activation that already has the rounding error of some float type.
 
-        Rounding it again as coarsely loses nothing more.
+        A constant, count or size has none. Rounding the activation to as many bits again loses nothing more.
         """
         return self.rounded_to_bits < ALL_DIGITS
 
@@ -64,12 +67,12 @@ class RangeEstimate(NamedTuple):
         return self.range._replace(smallest=self.smallest_relevant_magnitude).is_exact_in(dtype)
 
     def may_overflow(self, dtype: str) -> bool:
-        """Whether a number may exceed the type's largest. A rounded activation is allowed a little slack."""
+        """Whether a number may exceed the type's largest. An activation may exceed it by a small margin."""
         slack = assumptions.DATA_SLACK if self.is_rounded_activation else 0
         return self.range.peak > largest_finite(dtype) * (1 + slack)
 
     def may_underflow(self, dtype: str) -> bool:
-        """Whether a number that matters may be too close to zero for this type."""
+        """Whether the value may hold a number that affects the results, and is too close to zero for this type."""
         # Finer data may hold numbers that matter and that this type cannot tell from zero.
         is_finer = self.is_rounded_activation and not self.is_rounded_as_coarsely_as(dtype)
         return (
@@ -77,7 +80,10 @@ class RangeEstimate(NamedTuple):
         ) < smallest_usable_magnitude(dtype)
 
     def after_cast_to(self, dtype: str) -> "RangeEstimate":
-        """The estimate after a Cast to this type. A rounded value that may be near zero counts as an activation."""
+        """The estimate after a Cast to this type.
+
+        If the Cast rounds a value that may be near zero, the result is treated as an activation from then on.
+        """
         if dtype not in FLOATS:
             return RangeEstimate(self.range.after_cast_to(dtype), is_size=self.is_size)
         is_unbounded = self.range.peak == INF and dtype != "float64"
@@ -99,8 +105,11 @@ class RangeEstimate(NamedTuple):
 _ANYTHING, _ZERO_OR_ONE = RangeEstimate(UNKNOWN), RangeEstimate(integer_range(0, 1))
 
 
-def _estimate_result(op: str, result: ValueRange, operands: list[RangeEstimate]) -> RangeEstimate:
-    """The estimate for an op's result, from its range and from what is assumed of the operands."""
+def _estimate_op_result(op: str, result: ValueRange, operands: list[RangeEstimate]) -> RangeEstimate:
+    """Build the estimate for an op's result from its range `result` and the estimates of its operands.
+
+    The operands decide whether the result counts as an activation or as an axis size.
+    """
     record = traits.op_record(op)
     kind, data = record.transfer, [operand for operand in operands if operand.is_rounded_activation]
     is_noise = kind in ("normal noise", "uniform noise") and result.high - result.low >= assumptions.SMALLEST_DATA
@@ -110,13 +119,13 @@ def _estimate_result(op: str, result: ValueRange, operands: list[RangeEstimate])
     if kind == "total product" and operands and operands[0].is_size:
         return RangeEstimate(integer_range(0, assumptions.MOST_ELEMENTS))
     if kind == "size" or (operands and all(operand.is_size for operand in operands)):
-        return _estimate_from_sizes(op, result)
-    if not data or (ordinary := _smallest_relevant_result(op, operands)) is None:
+        return _estimate_axis_size_result(op, result)
+    if not data or (ordinary := _smallest_magnitude_above_noise(op, operands)) is None:
         return RangeEstimate(result)
     return RangeEstimate(result, max(operand.rounded_to_bits for operand in data), ordinary)
 
 
-def _estimate_from_sizes(op: str, result: ValueRange) -> RangeEstimate:
+def _estimate_axis_size_result(op: str, result: ValueRange) -> RangeEstimate:
     """The estimate for an axis size, or for the result of an op whose operands are all axis sizes."""
     kind = traits.op_record(op).transfer
     if kind == "quotient":
@@ -125,10 +134,10 @@ def _estimate_from_sizes(op: str, result: ValueRange) -> RangeEstimate:
     return RangeEstimate(result, is_size=kind in ("size", "picked", "largest", "least", "absolute"))
 
 
-def _smallest_relevant_result(op: str, operands: list[RangeEstimate]) -> float | None:
-    """The smallest magnitude of an op's result that must not underflow, where an operand is a rounded activation.
+def _smallest_magnitude_above_noise(op: str, operands: list[RangeEstimate]) -> float | None:
+    """The smallest magnitude of an op's result that must not underflow, or None if the op gives no bound.
 
-    Anything smaller is lost in that activation's rounding noise. None if the op gives no such bound.
+    It applies where an operand is an activation. Anything smaller is lost in that activation's rounding error.
     """
     first, last = operands[0], operands[-1]
     if op in traits.COMMUTES_WITH_ROUNDING:
@@ -160,9 +169,10 @@ def _smallest_relevant_result(op: str, operands: list[RangeEstimate]) -> float |
 
 
 class RangeAnalysis:
-    """Computes each value's range on request. `estimate(value)` gives the range with what is assumed of the value.
+    """Computes on request the range of numbers that each value can hold.
 
-    `held_in` gives the type that a value is rounded to, or None if a repair may yet widen it.
+    `estimate(value)` returns that range as a `RangeEstimate`, with the assumptions behind it. The callback
+    `held_in(value)` returns the type that a value is rounded to, or None if a fix may still widen it.
     """
 
     def __init__(
@@ -195,7 +205,9 @@ class RangeAnalysis:
         assert value.stored_tensor is not None
         if not known or (dtype in HALVES and tensors.element_count(value.stored_tensor) > _MOST_WEIGHTS_READ):
             return _ANYTHING.after_cast_to(dtype)
-        return RangeEstimate(union_of_ranges(map(single_number_range, self.constants.stored.extreme_numbers(value))))
+        return RangeEstimate(
+            union_of_ranges(map(single_number_range, self.constants.stored.range_preserving_sample(value)))
+        )
 
     def _estimate_before_rounding(self, value: Value) -> RangeEstimate:
         """The estimate before the result is rounded to its type."""
@@ -211,13 +223,13 @@ class RangeAnalysis:
         result = transfer.result_range(op, node, [operand.range for operand in operands])
         if is_x_times_x(value):  # a square is never negative
             result = result.clamp_to(0, result.high)
-        return _estimate_result(op, result, operands)
+        return _estimate_op_result(op, result, operands)
 
 
 def _constraint_of_selecting_op(value: Value) -> TypeConstraint | None:
-    """The constraint of an op that makes this value by picking among its operands' numbers, if there is one.
+    """The type constraint of the value's producer, if that op only picks numbers from its operands.
 
-    A loop's state does not count, as it may grow with each iteration.
+    Gather and Where are such ops. None for any other, and for a loop's state, which may grow with each iteration.
     """
     constraint = producing_constraint(value)
     return constraint if constraint and constraint.kind != STATE and constraint.op in traits.PICKS else None
@@ -230,4 +242,4 @@ def _operands_determining_range(value: Value) -> list[Value]:
     if picking := _constraint_of_selecting_op(value):
         return picking.operands
     node = value.node
-    return node.given_inputs if node and transfer.needs_operand_ranges(node.op) else []
+    return node.non_omitted_inputs if node and transfer.needs_operand_ranges(node.op) else []

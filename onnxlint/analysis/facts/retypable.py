@@ -16,7 +16,10 @@ _ACCUMULATIONS = ("add", "mul")  # as its `reduction`, these make a running sum 
 
 
 def can_change_cast_target(source: str | None, now: str | None, target: str) -> bool:
-    """Whether a Cast from `source` to `now` could cast to `target` instead. One that truncates on purpose could not."""
+    """Whether a Cast from type `source` to type `now` could cast to `target` instead.
+
+    A Cast that truncates, such as one from float to integer, is taken to be deliberate and must stay.
+    """
     if source not in NUMBERS or now not in NUMBERS or target not in NUMBERS - {"bool"}:
         return False
     if now in FLOATS or holds(now, source):
@@ -25,7 +28,7 @@ def can_change_cast_target(source: str | None, now: str | None, target: str) -> 
 
 
 def _only_selects_operand_numbers(constraint: TypeConstraint) -> bool:
-    """Whether the op gives only numbers of its operands. A Scatter that accumulates does not."""
+    """Whether the op only picks among its operands' numbers. A Scatter that adds or multiplies does not."""
     reduction = constraint.node.attribute("reduction")
     return constraint.op in traits.SELECTS and not (reduction and text(reduction.s) in _ACCUMULATIONS)
 
@@ -51,10 +54,13 @@ class RetypabilityCheck:
             return True
         if operands := self._operands_to_retype(value, target):
             return all(self.types.intended(operand) == target or self(operand, target) for operand in operands)
-        return self.can_set_own_type_to(value, target)
+        return self.can_retype_producer_directly(value, target)
 
     def _operands_to_retype(self, value: Value, target: str) -> list[Value]:
-        """The operands that must get the type `target` for the value to get it. Empty if needless or impossible."""
+        """The operands that must change to the type `target` so that the value gets that type.
+
+        Empty if the value has it already, or cannot get it from its operands.
+        """
         constraint = producing_constraint(value)
         if constraint is None or self.types.actual(value) == target:
             return []
@@ -81,8 +87,11 @@ class RetypabilityCheck:
         # Arithmetic could overflow in 16 bits, so there the result is cast instead.
         return _only_selects_operand_numbers(constraint) and constraint.op not in traits.STEPS
 
-    def can_set_own_type_to(self, value: Value, target: str) -> bool:
-        """Whether the value sets its own type, as a constant or a Cast does, and could set `target` instead."""
+    def can_retype_producer_directly(self, value: Value, target: str) -> bool:
+        """Whether the value can get the type `target` by an edit to its producer alone, such as a Cast's `to`.
+
+        A constant can, if its numbers can be stored in that type.
+        """
         if value.stored_tensor is not None:
             return self.can_be_stored_as(value, target)
         if source := cast_source(value):
@@ -95,7 +104,10 @@ class RetypabilityCheck:
         return value.producer_op in traits.TYPE_ATTRIBUTES and self.types.actual(value) in FLOATS and target in FLOATS
 
     def can_be_stored_as(self, value: Value, target: str) -> bool:
-        """Whether a constant can be stored as `target`. A scalar may be rounded, and so may float64 to float32."""
+        """Whether a constant can be stored in the type `target` without changing its numbers.
+
+        Rounding is accepted for a scalar, and from float64 to float32.
+        """
         if target not in NUMBERS - {"bool"}:
             return False
         may_round = self.scalars.is_scalar(value) or (self.types.actual(value), target) == ("float64", "float32")

@@ -47,7 +47,7 @@ def cast_number(number: float, dtype: str) -> float | None:
 
 
 def classify_cast_effect(number: float, dtype: str) -> CastEffect:
-    """Classify what a Cast to `dtype` does to the number."""
+    """Whether a Cast to `dtype` keeps the number exact, rounds it, or damages it, and in which way."""
     result = cast_number(number, dtype)
     if result is None:
         return CastEffect.OVERFLOWS
@@ -63,7 +63,10 @@ def classify_cast_effect(number: float, dtype: str) -> CastEffect:
 
 
 def computes_in_16_bits(program: Program, types: TypeTable) -> bool:
-    """Whether any op rounds to 16 bits. Weights that are only stored so, and cast up to be used, do not count."""
+    """Whether any op computes in a 16-bit float, or casts to one.
+
+    Weights that are only stored in 16 bits, and cast up before use, do not count.
+    """
 
     def rounds_to_16_bits(node: Node) -> bool:
         if node.op in _NEVER_ROUND or node.is_call or node.constant_type:

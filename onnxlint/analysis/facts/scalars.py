@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from onnxlint.ir.constraints import cast_source, producing_constraint, type_sources
 from onnxlint.ir.graph import BRANCHES, STATE, Node, Value
-from onnxlint.ir.memo import MemoizedValueFunction, sort_cheapest_first, take_through_first_match
+from onnxlint.ir.memo import MemoizedValueFunction, sort_by_analysis_cost, take_until_inclusive
 from onnxlint.model import tensors
 from onnxlint.model.model import Model
 from onnxlint.ops import traits
@@ -28,8 +28,12 @@ class RankAndScalarInference:
 
     def _operands_deciding_is_scalar(self, value: Value) -> Iterable[Value]:
         if spreading := _broadcast_operands(value):
-            return take_through_first_match(lambda operand: not self.is_scalar(operand), spreading)
-        follows = value.producer_op in traits.ELEMENTWISE or value.producer_op in _KEEPS_SIZE or _crosses_scope(value)
+            return take_until_inclusive(lambda operand: not self.is_scalar(operand), spreading)
+        follows = (
+            value.producer_op in traits.ELEMENTWISE
+            or value.producer_op in _KEEPS_SIZE
+            or _crosses_scope_with_same_shape(value)
+        )
         return _direct_source_values(value) if follows else []
 
     def _infer_is_scalar(self, value: Value) -> bool:
@@ -51,7 +55,7 @@ class RankAndScalarInference:
         sources = _direct_source_values(value)
         if value.producer_op in traits.ELEMENTWISE:
             return bool(sources) and all(map(self.is_scalar, sources))
-        return _crosses_scope(value) and all(map(self.is_scalar, sources))
+        return _crosses_scope_with_same_shape(value) and all(map(self.is_scalar, sources))
 
     def _extracts_one_dimension(self, node: Node) -> bool:
         """Whether the node takes a single dimension from a tensor's shape, as exporters often do to get a size."""
@@ -59,7 +63,7 @@ class RankAndScalarInference:
             start, end = node.int_attribute("start"), node.int_attribute("end", _NO_END)
         elif node.op in ("Slice", "Gather") and len(node.inputs) > 1 and node.inputs[0].producer_op == "Shape":
             if node.op == "Gather":
-                return _element_count(node.inputs[1]) == 1
+                return _stored_element_count(node.inputs[1]) == 1
             bounds = [
                 v.stored_tensor and tensors.read_small_tensor(self.model, v.stored_tensor) for v in node.inputs[1:3]
             ]
@@ -77,14 +81,14 @@ class RankAndScalarInference:
             return True
         if source := cast_source(value):
             return self.is_python_number(source)
-        passes = traits.has_trait(value.producer_op, "on sizes") or _crosses_scope(value)
+        passes = traits.has_trait(value.producer_op, "on sizes") or _crosses_scope_with_same_shape(value)
         return passes and all(map(self.is_python_number, _direct_source_values(value)))
 
     def _infer_rank(self, value: Value) -> int | None:
         if value.full_stored_tensor is not None:
             return len(value.full_stored_tensor.dims)
         rank = None
-        if _crosses_scope(value):
+        if _crosses_scope_with_same_shape(value):
             ranks = set(map(self.rank, _direct_source_values(value)))
             rank = ranks.pop() if len(ranks) == 1 else None
         elif value.node and value.node.inputs:
@@ -96,14 +100,14 @@ class RankAndScalarInference:
         if (rank := traits.op_record(op).rank) is not None:
             return rank
         if op in ("Reshape", "ConstantOfShape"):
-            return _element_count(node.input(1 if op == "Reshape" else 0))
+            return _stored_element_count(node.input(1 if op == "Reshape" else 0))
         if op not in _READS_RANKS:
             return None
         first = self.rank(node.inputs[0])
         if traits.has_trait(op, "reduces"):
             if node.int_attribute("keepdims", 1):
                 return first
-            axes = 1 if op.startswith("Arg") else _axis_count(node)
+            axes = 1 if op.startswith("Arg") else _count_listed_axes(node)
             if axes == 0:
                 return first if node.int_attribute("noop_with_empty_axes") else 0
             return None if first is None or axes is None else first - axes
@@ -112,9 +116,9 @@ class RankAndScalarInference:
         if traits.has_trait(op, "adds or drops axes"):
             if op == "Squeeze" and squeezes_all_unit_axes(node):
                 return _squeezed_rank(node.inputs[0])
-            axes = _axis_count(node)
+            axes = _count_listed_axes(node)
             return None if axes is None else first + (axes if op == "Unsqueeze" else -axes)
-        ranks = [self.rank(value) for value in node.given_inputs]
+        ranks = [self.rank(value) for value in node.non_omitted_inputs]
         known = [rank for rank in ranks if rank is not None]
         if len(known) < len(ranks):
             return None
@@ -128,18 +132,24 @@ class RankAndScalarInference:
 
 def squeezes_all_unit_axes(node: Node) -> bool:
     """Whether a Squeeze names no axes, and so drops all of size 1."""
-    return _axis_count(node) == 0
+    return _count_listed_axes(node) == 0
 
 
 def _squeezed_rank(value: Value) -> int | None:
-    """The value's rank after all axes of size 1 are removed. None unless it is stored, or declares an axis above 1."""
+    """The value's rank after all axes of size 1 are removed, or None if that is unknown.
+
+    It is known for a stored tensor, and for a value whose declared shape has an axis longer than 1.
+    """
     if value.full_stored_tensor is not None:
         return sum(size != 1 for size in value.full_stored_tensor.dims)
     return sum(size > 1 for size in value.declared_axis_sizes or ()) or None
 
 
-def _crosses_scope(value: Value) -> bool:
-    """Whether the value enters or leaves a subgraph or function with its shape unchanged, as Scan's do not."""
+def _crosses_scope_with_same_shape(value: Value) -> bool:
+    """Whether the value is passed into or out of a subgraph or function with its shape unchanged.
+
+    The inputs that a Scan slices, and the outputs that it stacks, are not.
+    """
     if value.node and not value.node.bodies:
         return False
     constraint = producing_constraint(value)
@@ -147,16 +157,20 @@ def _crosses_scope(value: Value) -> bool:
 
 
 def _direct_source_values(value: Value) -> list[Value]:
-    if _crosses_scope(value):
+    if _crosses_scope_with_same_shape(value):
         constraint = producing_constraint(value)
         # A state may start as a scalar and grow by broadcasting, which only its end shows.
         return constraint.operands if constraint and value.node else type_sources(value)
     node = value.node
-    return node.given_inputs if node and not node.bodies else []
+    return node.non_omitted_inputs if node and not node.bodies else []
 
 
 def _operands_deciding_rank(value: Value) -> list[Value]:
-    return _direct_source_values(value) if value.producer_op in _READS_RANKS or _crosses_scope(value) else []
+    return (
+        _direct_source_values(value)
+        if value.producer_op in _READS_RANKS or _crosses_scope_with_same_shape(value)
+        else []
+    )
 
 
 def _broadcast_operands(value: Value) -> list[Value]:
@@ -170,11 +184,11 @@ def _broadcast_operands(value: Value) -> list[Value]:
         operands = node.inputs[1:]
     else:
         operands = node.inputs if node.op in traits.ELEMENTWISE else []
-    return sort_cheapest_first([operand for operand in operands if operand.name])
+    return sort_by_analysis_cost([operand for operand in operands if operand.name])
 
 
 def _is_from_op_with_weight_matrix(value: Value) -> bool:
-    """Whether the value comes from a heavy op with a matrix of weights."""
+    """Whether the value is the result of a MatMul, Conv or the like with stored weights of rank 2 or more."""
     inputs = value.node.inputs if value.node and value.producer_op in traits.HEAVY else ()
     has_matrix = any(operand.stored_tensor is not None and len(operand.stored_tensor.dims) > 1 for operand in inputs)
     return has_matrix and _declared_rank(value) != 0
@@ -185,13 +199,13 @@ def _declared_rank(value: Value) -> int | None:
     return None if sizes is None else len(sizes)
 
 
-def _element_count(value: Value | None) -> int | None:
+def _stored_element_count(value: Value | None) -> int | None:
     return tensors.element_count(value.stored_tensor) if value and value.stored_tensor is not None else None
 
 
-def _axis_count(node: Node) -> int | None:
+def _count_listed_axes(node: Node) -> int | None:
     """How many axes the node names, by input or attribute. None if they are computed."""
     if axes := node.input(1):
-        return _element_count(axes)
+        return _stored_element_count(axes)
     attribute = node.attribute("axes")
     return len(attribute.ints) if attribute else 0

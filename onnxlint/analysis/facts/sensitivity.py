@@ -11,7 +11,7 @@ from enum import IntEnum
 from onnxlint.analysis.facts.idioms.mask_flow import is_additive_mask_range
 from onnxlint.analysis.facts.ranges import RangeAnalysis, RangeEstimate
 from onnxlint.ir.constraints import constraint_of_use, is_cast_input
-from onnxlint.ir.flow import UseReachability, source_before_identities
+from onnxlint.ir.flow import MatchingUseSearch, source_before_identities
 from onnxlint.ir.graph import STATE, TypeConstraint, Use, Value, operand
 from onnxlint.ir.memo import MemoizedValueFunction
 from onnxlint.model.dtypes import FLOATS, INTS
@@ -34,15 +34,15 @@ class RoundingSensitivity(IntEnum):
 class SensitivityAnalysis:
     """Computes how much the nodes downstream magnify a rounding error in a value.
 
-    It stops at the uses that pass `is_last`, since those round anyway.
+    It does not look past a use for which the callback `is_last` is true, since the value is rounded there anyway.
     """
 
     def __init__(self, ranges: RangeAnalysis, is_last: Callable[[Use], bool]) -> None:
         self._types, self._ranges, self._is_last = ranges.constants.types, ranges, is_last
         self._of_value = MemoizedValueFunction(
-            self._values_computed_from, self._value_sensitivity_and_pole, (RoundingSensitivity.RELATIVE, False)
+            self._values_computed_from, self._value_sensitivity_and_singularity, (RoundingSensitivity.RELATIVE, False)
         )
-        self._reaches_step = UseReachability(self._discretizes_input, _LIGHT)
+        self._reaches_step = MatchingUseSearch(self._discretizes_input, _LIGHT)
         self._of_sum: dict[TypeConstraint, RoundingSensitivity] = {}
 
     def value_sensitivity(self, value: Value) -> RoundingSensitivity:
@@ -59,7 +59,7 @@ class SensitivityAnalysis:
 
     def use_sensitivity(self, use: Use) -> RoundingSensitivity:
         """How much an error in this input is magnified by its reader and by all that follows."""
-        return self._use_sensitivity_and_pole(use)[0]
+        return self._use_sensitivity_and_singularity(use)[0]
 
     def adds_mask_before_softmax(self, constraint: TypeConstraint) -> bool:
         """Whether this op adds a mask to scores that go nowhere but to a Softmax."""
@@ -70,15 +70,18 @@ class SensitivityAnalysis:
     def _values_computed_from(self, value: Value) -> list[Value]:
         return [result for use in value.uses if not self._is_last(use) for result in same_type_or_cast_outputs(use)]
 
-    def _value_sensitivity_and_pole(self, value: Value) -> tuple[RoundingSensitivity, bool]:
-        """The value's sensitivity, and whether it reaches a pole, which magnifies a cancellation before it."""
-        found = [self._use_sensitivity_and_pole(use) for use in value.uses]
+    def _value_sensitivity_and_singularity(self, value: Value) -> tuple[RoundingSensitivity, bool]:
+        """The value's sensitivity to rounding, and whether it reaches a divisor, a root or a logarithm.
+
+        Those are singular at zero, so they magnify the error of a sum before them whose terms cancel.
+        """
+        found = [self._use_sensitivity_and_singularity(use) for use in value.uses]
         return max((level for level, _ in found), default=RoundingSensitivity.RELATIVE), any(pole for _, pole in found)
 
-    def _use_sensitivity_and_pole(self, use: Use) -> tuple[RoundingSensitivity, bool]:
+    def _use_sensitivity_and_singularity(self, use: Use) -> tuple[RoundingSensitivity, bool]:
         if self._is_last(use):
             # The error may still change the last digit that the Cast keeps.
-            tips_step = is_cast_input(use) and self._reaches_step.is_reached_from_use(use)
+            tips_step = is_cast_input(use) and self._reaches_step.use_leads_to_match(use)
             return RoundingSensitivity.EXACT if tips_step else RoundingSensitivity.RELATIVE, False
         later = [self._of_value(result) for result in same_type_or_cast_outputs(use)]
         meets_pole = self._is_divisor_root_or_log_input(use) or any(pole for _, pole in later)
@@ -94,11 +97,11 @@ class SensitivityAnalysis:
             )
         constraint = constraint_of_use(use)
         if constraint is None:
-            return RoundingSensitivity.RELATIVE if use.node.is_scope_exit else RoundingSensitivity.EXACT
+            return RoundingSensitivity.RELATIVE if use.node.is_scope_output_node else RoundingSensitivity.EXACT
         op = constraint.op
         if (
             constraint.kind == STATE
-            or (op == "Pow" and not self._is_base_with_small_exponent(use))
+            or (op == "Pow" and not self._is_pow_base_with_small_exponent(use))
             or self._is_log1p(use)
         ):
             return RoundingSensitivity.EXACT
@@ -123,7 +126,7 @@ class SensitivityAnalysis:
             node.op != "Pow" or self._ranges.range_of(node.inputs[-1]).low < 1
         )
 
-    def _is_base_with_small_exponent(self, use: Use) -> bool:
+    def _is_pow_base_with_small_exponent(self, use: Use) -> bool:
         return use.slot == 0 and self._ranges.range_of(use.node.inputs[-1]).peak <= _LARGEST_EXPONENT
 
     def _is_log1p(self, use: Use) -> bool:
@@ -139,7 +142,7 @@ class SensitivityAnalysis:
             terms, level = self._signed_term_ranges(constraint), RoundingSensitivity.RELATIVE
             if len(terms) > 2 or transfer.may_cancel_in_sum(terms[0], terms[-1]):
                 # What is left of a large offset is its last digits. A mask is meant to leave nothing.
-                large = [term for term in map(self._ranges.estimate, constraint.operands) if _may_be_large_offset(term)]
+                large = [term for term in map(self._ranges.estimate, constraint.operands) if _may_be_large_term(term)]
                 has_offset = len(large) > 1 and not all(term.is_rounded_activation for term in large)
                 level = (
                     RoundingSensitivity.EXACT
@@ -153,12 +156,12 @@ class SensitivityAnalysis:
         return transfer.signed_term_ranges(total.op, [self._ranges.range_of(value) for value in total.operands])
 
 
-def _may_be_large_offset(term: RangeEstimate) -> bool:
+def _may_be_large_term(term: RangeEstimate) -> bool:
     return term.range.peak > LARGEST_OFFSET
 
 
 def same_type_or_cast_outputs(use: Use) -> list[Value]:
-    """The using node's outputs that are computed from this input and share its type, or that are a Cast of it."""
+    """The reading node's outputs that share this input's type variable. For a Cast, the Cast's output."""
     if is_cast_input(use):
         return use.node.outputs
     constraint = constraint_of_use(use)

@@ -10,7 +10,7 @@ from onnxlint.analysis.facts.scalars import RankAndScalarInference
 from onnxlint.ir.constraints import type_sources
 from onnxlint.ir.flow import direct_source_values
 from onnxlint.ir.graph import Program, Value
-from onnxlint.ir.memo import MemoizedValueFunction, sort_cheapest_first, take_through_first_match
+from onnxlint.ir.memo import MemoizedValueFunction, sort_by_analysis_cost, take_until_inclusive
 from onnxlint.ir.types import TypeTable
 
 if TYPE_CHECKING:
@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 
 
 class ValueFacts:
-    """The analyses of single values (constants, scalars, ranges) for one table of types. Each runs on first use.
+    """The analyses of single values (constants, scalars, ranges), given one assignment of types to values.
 
-    `scalars` and `stored` do not depend on types, so several tables can share them.
+    Each runs on first use. The arguments `scalars` and `stored` do not depend on types, so several instances can share
+    them.
     """
 
     def __init__(
@@ -32,38 +33,41 @@ class ValueFacts:
         self.is_scalar = scalars.is_scalar
         self.constants = ConstantAnalysis(types, stored)
         self.is_retypable = RetypabilityCheck(types, self.constants, scalars)
-        self.is_constant = MemoizedValueFunction(self._operands_to_first_non_constant, self._compute_is_constant, False)
+        self.is_constant = MemoizedValueFunction(self._operands_until_non_constant, self._compute_is_constant, False)
         self._extreme: dict[str, MemoizedValueFunction[bool]] = {}
 
     @cached_property
     def ranges(self) -> "RangeAnalysis":
-        """The range of each value, given the type that it actually has."""
+        """The analysis that gives each value's range of numbers, taking it to have the type its producer gives."""
         from onnxlint.analysis.facts.ranges import RangeAnalysis
 
-        return RangeAnalysis(self.constants, self.mask_flow, self.types.actual)
+        return RangeAnalysis(self.constants, self.attention_mask_flow, self.types.actual)
 
     @cached_property
-    def mask_flow(self) -> "AttentionMaskFlow":
+    def attention_mask_flow(self) -> "AttentionMaskFlow":
         from onnxlint.analysis.facts.idioms.mask_flow import AttentionMaskFlow
 
         return AttentionMaskFlow(self.constants)
 
     @cached_property
-    def quant_parameters(self) -> "QuantParameterReader":
+    def quant_parameter_reader(self) -> "QuantParameterReader":
         """The reader for the scales and zero points of quantised tensors."""
         from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
 
         return QuantParameterReader(self.constants)
 
-    def _operands_to_first_non_constant(self, value: Value) -> Iterator[Value]:
-        """The value's operands up to the first that is no constant, after which the rest do not matter."""
-        return take_through_first_match(
-            lambda part: not self.is_constant(part), sort_cheapest_first(direct_source_values(value))
+    def _operands_until_non_constant(self, value: Value) -> Iterator[Value]:
+        """Yield the operands of the value's producer, and stop after the first that is not a constant.
+
+        One such operand shows that the value is no constant either, so the rest need no analysis.
+        """
+        return take_until_inclusive(
+            lambda part: not self.is_constant(part), sort_by_analysis_cost(direct_source_values(value))
         )
 
     def _compute_is_constant(self, value: Value) -> bool:
-        """Whether the value is computed from stored tensors alone. Unlike `constants.known`, it reads no numbers."""
-        parts = sort_cheapest_first(direct_source_values(value))
+        """Whether the value is computed from stored tensors alone. No tensor data is read to tell."""
+        parts = sort_by_analysis_cost(direct_source_values(value))
         return bool(value.stored_type) or (bool(parts) and all(map(self.is_constant, parts)))
 
     def has_constant_out_of_range(self, value: Value, dtype: str) -> bool:

@@ -10,7 +10,10 @@ _MOST_LABELS = 8  # in a message
 
 
 class PortPair(NamedTuple):
-    """One input or output in the old and the new version. `new` is None if it was removed, and `old` if added."""
+    """One model input or output, as it is in the old version of the model and in the new one.
+
+    `new` is None if it was removed, and `old` is None if it was added.
+    """
 
     old: InterfacePort | None
     new: InterfacePort | None
@@ -69,7 +72,7 @@ def find_breaking_changes(old: ModelInterface, new: ModelInterface) -> Iterator[
                 yield from _breaking_changes_of_port(side, pair.old, pair.new)
             elif pair.old and not (side == "input" and pair.old.name in new.weights):
                 what, port = (
-                    f"is gone; it was {pair.old.type_and_shape_text}{_describe_replacement_port(side, paired)}",
+                    f"is gone; it was {pair.old.type_and_shape_text}{_describe_only_added_port(side, paired)}",
                     f"{side} {pair.old.name}",
                 )
                 yield BreakingChange(side, pair.old.name, what, "gone", (port, f"no {port}"))
@@ -79,7 +82,7 @@ def find_breaking_changes(old: ModelInterface, new: ModelInterface) -> Iterator[
                     f"{side} {pair.new.name}",
                 )
                 yield BreakingChange(side, pair.new.name, what, "required", (f"no {port}", port))
-        if _is_reordered(side, paired, after):
+        if _does_new_order_break_callers(side, paired, after):
             was, now = _join_quoted_names(before), _join_quoted_names(after)
             states = f"{side}s {was}", f"{side}s {now}"
             yield BreakingChange(side, None, f"were in the order {was}, and are now {now}", states[1], states)
@@ -99,7 +102,7 @@ def _breaking_changes_of_port(side: Side, old: InterfacePort, new: InterfacePort
         yield BreakingChange(
             side, old.name, f"is renamed to `{new.name}`", new.name, (f"{side} {old.name}", f"{side} {new.name}")
         )
-    is_retyped = old.type and new.type and new.type not in (old.type, *_optional_type_if_input(side, old.type))
+    is_retyped = old.type and new.type and new.type not in (old.type, *_other_types_safe_for_callers(side, old.type))
     if (detail := _describe_breaking_shape_change(side, old, new)) or is_retyped:
         lead = "has another type" if not detail else f"has another type, and {detail}" if is_retyped else detail
         states = f"{side} {old.name}: {old.type_and_shape_text}", f"{side} {new.name}: {new.type_and_shape_text}"
@@ -115,8 +118,11 @@ def _breaking_changes_of_port(side: Side, old: InterfacePort, new: InterfacePort
         yield BreakingChange(side, old.name, "had a default, and now has to be given", "required", states)
 
 
-def _optional_type_if_input(side: Side, type_: str) -> tuple[str, ...]:
-    """The types other than `type_` that break no caller: its optional form for an input, and none for an output."""
+def _other_types_safe_for_callers(side: Side, type_: str) -> tuple[str, ...]:
+    """The types that may replace `type_` without breaking a caller.
+
+    An input may become `optional(type_)`. An output may not change at all.
+    """
     return (f"optional({type_})",) if side == "input" else ()
 
 
@@ -133,14 +139,17 @@ def _describe_breaking_shape_change(side: Side, old: InterfacePort, new: Interfa
     return None
 
 
-def _describe_replacement_port(side: Side, paired: Sequence[PortPair]) -> str:
+def _describe_only_added_port(side: Side, paired: Sequence[PortPair]) -> str:
     """A phrase that names the added input or output, if exactly one was added. Otherwise an empty string."""
     added = [pair.new for pair in paired if pair.new and not pair.old]
     return f", and the new {side} is `{added[0].name}`, {added[0].type_and_shape_text}" if len(added) == 1 else ""
 
 
-def _is_reordered(side: Side, paired: Sequence[PortPair], after: Sequence[InterfacePort]) -> bool:
-    """Whether the order changed for callers that go by position, other than as a result of another breaking change."""
+def _does_new_order_break_callers(side: Side, paired: Sequence[PortPair], after: Sequence[InterfacePort]) -> bool:
+    """Whether the inputs or outputs were reordered in a way that breaks callers who use them by position.
+
+    A shift that only follows from another breaking change, such as a removal, does not count.
+    """
     kept = [(position, pair.old, pair.new) for position, pair in enumerate(paired) if pair.old and pair.new]
     if side == "input":  # runtimes do not count those with a default
         required = [new for _, old, new in kept if not old.has_default and not new.has_default]

@@ -44,7 +44,7 @@ class ModelInterface(NamedTuple):
 def read_interface(typing: TypeCheckResult) -> ModelInterface:
     """Read a model's inputs, outputs, class labels and versions."""
     program = typing.program
-    graph, main, weights = program.model.proto.graph, program.main, _weights_listed_as_inputs(program)
+    graph, main, weights = program.model.proto.graph, program.main, _weight_inputs_no_caller_feeds(program)
 
     def make_port(declaration: ValueInfoProto, *, is_input: bool) -> InterfacePort:
         name, type_ = text(declaration.name), declared_type(declaration)
@@ -71,8 +71,11 @@ def _class_labels(program: Program) -> Iterator[Labels]:
                 yield tuple(map(text, attribute.strings)) or tuple(attribute.ints)
 
 
-def erase_float_widths(interface: ModelInterface) -> ModelInterface:
-    """A copy of the interface with every float type renamed `float`, as a variant's may differ from its source's."""
+def with_float_types_unified(interface: ModelInterface) -> ModelInterface:
+    """A copy of the interface in which every float type is just `float`, whatever its width.
+
+    This lets a converted model, such as an fp16 one, be compared with the model that it was made from.
+    """
     inputs, outputs = (
         tuple(each._replace(type=each.type and re.sub(r"b?float\w+", "float", each.type)) for each in side)
         for side in (interface.inputs, interface.outputs)
@@ -81,22 +84,25 @@ def erase_float_widths(interface: ModelInterface) -> ModelInterface:
 
 
 def format_class_labels(labels: Iterable[Labels], most: int | None = None) -> str:
-    """Class labels as text, such as `no, yes`, with the first `most` of each list."""
+    """Class labels as text, such as `no, yes`. Only the first `most` labels of each list are shown."""
     lists = ([*map(str, each[:most]), *["..."] * (most is not None and len(each) > most)] for each in labels)
     return "; ".join(", ".join(each) for each in lists)
 
 
-def _weights_listed_as_inputs(program: Program) -> frozenset[str]:
+def _weight_inputs_no_caller_feeds(program: Program) -> frozenset[str]:
     """The weights that are listed as inputs only because an exporter lists them all. No caller feeds those."""
     graph = program.model.proto.graph
     stored = frozenset(text(tensor.name) for tensor in graph.initializer)
     lists_all = stored <= {text(each.name) for each in graph.input}
     has_layers = len(stored) > 1 and any(len(tensor.dims) > 1 for tensor in graph.initializer)
-    return stored if not program.model.has_overridable_inputs or (lists_all and has_layers) else frozenset()
+    return stored if not program.model.allows_overriding_initializers or (lists_all and has_layers) else frozenset()
 
 
 def _used_opset_versions(program: Program) -> dict[str, int]:
-    """The version of each domain that a node uses. The model's own functions need nothing of a runtime."""
+    """The opset version of the standard domain, and of each other domain that a node uses.
+
+    Calls of the model's own functions do not count, as a runtime need not implement those.
+    """
     proto = program.model.proto
     used = {text(node.proto.domain) or STANDARD for node in program.nodes() if not node.is_call}
     opsets: dict[str, int] = {}

@@ -15,7 +15,7 @@ Status = Literal["new", "unchanged", "changed", "not-compared"]
 
 
 class PreviousVersion(NamedTuple):
-    """The model as it was at the version that `--against` names, and whether it has changed since."""
+    """The model as it was at the version given by `--against`, and whether it has changed since."""
 
     label: str
     status: Status
@@ -32,14 +32,17 @@ class PreviousVersion(NamedTuple):
 
 
 class SourceOutputDrift(NamedTuple):
-    """How much the outputs of a variant's source model have changed since that model's last version."""
+    """How much the outputs of a source model have changed since its previous version.
+
+    A source model is the original from which a variant, such as an fp16 or quantised model, was made.
+    """
 
     error: float
     digests: tuple[str, str]  # of the two versions
 
 
 class VariantSourceModel(NamedTuple):
-    """The model that a variant was made from."""
+    """The original model from which a variant, such as an fp16 or quantised model, was made."""
 
     path: str
     typing: TypeCheckResult | None  # None if it cannot be read
@@ -54,7 +57,7 @@ class VariantSourceModel(NamedTuple):
 
 
 class FormerVariantSource(NamedTuple):
-    """The source model that a variant had in the last version, and no longer has."""
+    """A model that was the original of an fp16 or quantised model in the previous version, but is no more."""
 
     path: str
     is_gone: bool  # or else it is there, and no longer wider than the variant
@@ -72,7 +75,10 @@ def file_size_with_data(model: Model) -> int:
 
 
 def hash_model_and_data(model: Model) -> str:
-    """A short hash of a model's file and its data files, which identifies one version in a baseline."""
+    """A short hash of a model's file and its external data files.
+
+    The baseline, the file of accepted findings, identifies a version of the model by this hash.
+    """
     digest = hashlib.sha256()
     for chunk in model.source.chunks(ByteSpan(0, model.source.size)):
         digest.update(chunk)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from functools import cache
 from itertools import combinations, product
 
-from onnxlint.analysis.targets.decisions import NodePlacement, PlacementCause, PlacementDecision, UnsupportedType
+from onnxlint.analysis.targets.decisions import NodePlacement, NonNativeCause, PlacementDecision, UnsupportedType
 from onnxlint.analysis.targets.instances import TypedOpInstance
 from onnxlint.analysis.targets.target import Target
 from onnxlint.model.dtypes import CODES
@@ -19,11 +19,11 @@ _ANYWHERE: Goal = (NodePlacement.NATIVE, NodePlacement.FALLBACK)
 
 
 @cache
-def explain_placement(target: Target, instance: TypedOpInstance) -> PlacementDecision:
+def explain_why_not_native(target: Target, instance: TypedOpInstance) -> PlacementDecision:
     """Find the type, attribute, opset or operator that keeps a target from running this op natively."""
     where, opset = target.place(instance), nearest_working_opset(target, [instance])
-    condition = _condition_worsening_placement(target, instance)
-    searches = (_find_types_at_fault(target, instance, goal) for goal in _acceptable_placements(where))
+    condition = _find_condition_at_fault(target, instance)
+    searches = (_find_types_at_fault(target, instance, goal) for goal in _placement_goals_best_first(where))
     culprits = (
         next(filter(None, searches), ())
         or _control_flow_types_at_fault(target, instance)
@@ -31,15 +31,18 @@ def explain_placement(target: Target, instance: TypedOpInstance) -> PlacementDec
     )
     if culprits and _are_types_to_blame(target, instance, culprits, opset):
         return PlacementDecision(
-            where, PlacementCause.TYPE, culprits, opset, condition, target.silently_narrowed_type(instance)
+            where, NonNativeCause.TYPE, culprits, opset, condition, target.type_after_silent_narrowing(instance)
         )
     if condition:
-        return PlacementDecision(where, PlacementCause.ATTRIBUTE, (), opset, condition)
-    return PlacementDecision(where, PlacementCause.OPSET if opset else PlacementCause.OPERATOR, (), opset, condition)
+        return PlacementDecision(where, NonNativeCause.ATTRIBUTE, (), opset, condition)
+    return PlacementDecision(where, NonNativeCause.OPSET if opset else NonNativeCause.OPERATOR, (), opset, condition)
 
 
-def _acceptable_placements(where: NodePlacement) -> list[Goal]:
-    """The sets of placements to aim for, best first. For a refused op, running on the CPU is a gain too."""
+def _placement_goals_best_first(where: NodePlacement) -> list[Goal]:
+    """The outcomes to aim for when seeking a fix for an op, best first, each as a tuple of placements.
+
+    The best is to run on the target's own device. For a refused op, falling back to the CPU is a gain too.
+    """
     return [_ON_DEVICE, _ANYWHERE] if where.is_refusal else [_ON_DEVICE]
 
 
@@ -50,17 +53,20 @@ def _has_acceptable_placement(target: Target, instance: TypedOpInstance, goal: G
 def _are_types_to_blame(
     target: Target, instance: TypedOpInstance, culprits: tuple[UnsupportedType, ...], opset: int | None
 ) -> bool:
-    """Whether the types in `culprits` are the real cause of the op's placement.
+    """Whether the types in `culprits` are the real reason why the target does not run the op natively.
 
-    float32 is not, if another opset would work or the target has no kernel for this version of the op.
+    float32 is not blamed if another opset would work, or if the target has no kernel for this version of the op.
     """
     if any(culprit.type != "float32" for culprit in culprits):
         return True
     return opset is None and target.has_kernel_for_op_version(instance)
 
 
-def _condition_worsening_placement(target: Target, instance: TypedOpInstance) -> str | None:
-    """The condition, such as an attribute's value, that makes the op's placement worse than it would be."""
+def _find_condition_at_fault(target: Target, instance: TypedOpInstance) -> str | None:
+    """The name of the condition, such as an attribute's value, that makes the op fall back or be refused.
+
+    None if the op fares the same without its conditions, or would be refused anyway.
+    """
     plain = target.place(instance._replace(conditions=()))
     if plain is target.place(instance) or plain.is_refusal:
         return None
@@ -69,7 +75,10 @@ def _condition_worsening_placement(target: Target, instance: TypedOpInstance) ->
 
 
 def _find_types_at_fault(target: Target, instance: TypedOpInstance, goal: Goal) -> tuple[UnsupportedType, ...]:
-    """The fewest type variables that must change for the op to get a placement in `goal`, with the types that work."""
+    """Find the fewest of the op's types that must change for the target to run it as `goal` allows.
+
+    Each is returned with its type variable, and the types that would work in its place.
+    """
     binding = instance.types_by_variable()
     choices = {name: _allowed_alternative_types(instance, name, type_) for name, type_ in binding.items()}
     variables = [name for name in binding if choices[name]]
@@ -81,7 +90,7 @@ def _find_types_at_fault(target: Target, instance: TypedOpInstance, goal: Goal) 
                 types
                 for types in product(*(choices[name] for name in names))
                 if _has_acceptable_placement(
-                    target, instance.with_variable_types(dict(zip(names, types, strict=True))), goal
+                    target, instance.with_type_variables_set(dict(zip(names, types, strict=True))), goal
                 )
             ]
             if working:
@@ -93,7 +102,10 @@ def _find_types_at_fault(target: Target, instance: TypedOpInstance, goal: Goal) 
 
 
 def _allowed_alternative_types(instance: TypedOpInstance, variable: str, type_: str) -> list[str]:
-    """The types that the signature allows in place of this one, in the same container: a sequence stays one."""
+    """The other types that the op's signature allows for this type variable.
+
+    Only the element type varies, so the alternatives to a sequence are sequences.
+    """
     outside, parenthesis, inside = type_.rpartition("(")
     closing = inside[len(inside.rstrip(")")) :]
     others = (f"{outside}{parenthesis}{element}{closing}" for element in CODES)
@@ -101,7 +113,10 @@ def _allowed_alternative_types(instance: TypedOpInstance, variable: str, type_: 
 
 
 def _control_flow_types_at_fault(target: Target, instance: TypedOpInstance) -> tuple[UnsupportedType, ...]:
-    """The type at fault in an If or a Loop, whose one type variable covers values of several types. May be empty."""
+    """Find the type that keeps an If or a Loop from running natively. Returns it in a tuple, or ().
+
+    These ops need their own search, as one type variable covers values of several types.
+    """
     for parameter, old in instance.parameters_with_types():
         others = _allowed_alternative_types(instance, parameter.variable, old) if parameter.arity == "mixed" else []
         if working := tuple(
@@ -114,7 +129,10 @@ def _control_flow_types_at_fault(target: Target, instance: TypedOpInstance) -> t
 
 
 def _types_target_never_supports(target: Target, instance: TypedOpInstance) -> tuple[UnsupportedType, ...]:
-    """The op's types that the target supports for no op, which are blamed although no other type is known to work."""
+    """Those of the op's types that the target does not support for any op.
+
+    They are reported as the cause even though no replacement is known to work.
+    """
     if target.advice_for_refused_op(instance):
         return ()
     return tuple(
@@ -125,7 +143,10 @@ def _types_target_never_supports(target: Target, instance: TypedOpInstance) -> t
 
 
 def nearest_working_opset(target: Target, instances: Collection[TypedOpInstance]) -> int | None:
-    """The nearest opset at which all these ops are native, or failing that, at which none is refused."""
+    """The opset closest to the current one at which the target runs all these ops on its own device.
+
+    If there is none and an op is refused now, it is the closest at which none is refused. Otherwise None.
+    """
     return _cached_nearest_working_opset(target, frozenset(instances))
 
 
@@ -137,7 +158,7 @@ def _cached_nearest_working_opset(target: Target, instances: frozenset[TypedOpIn
     ((domain, current),) = imports
     oldest = 1 if domain else _OLDEST_OPSET
     opsets = sorted(range(oldest, target.newest_opsets.get(domain, 0) + 1), key=lambda opset: abs(opset - current))
-    for goal in _acceptable_placements(
+    for goal in _placement_goals_best_first(
         max((target.place(each) for each in instances), key=lambda where: where.severity)
     ):
         for opset in opsets:

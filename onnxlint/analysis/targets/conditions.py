@@ -23,12 +23,12 @@ def zero_attribute_condition(name: str) -> NodeCondition:
     return NodeCondition(f"{name} is not set", lambda node: not node.int_attribute(name))
 
 
-def has_attribute_condition(name: str) -> NodeCondition:
+def attribute_present_condition(name: str) -> NodeCondition:
     """The condition that the node has this attribute."""
     return NodeCondition(f"{name} is given", lambda node: node.attribute(name) is not None)
 
 
-def attribute_in_condition(name: str, *values: str) -> NodeCondition:
+def attribute_one_of_condition(name: str, *values: str) -> NodeCondition:
     """The condition that a string attribute has one of these values."""
     encoded = [value.encode() for value in values]
 
@@ -39,7 +39,7 @@ def attribute_in_condition(name: str, *values: str) -> NodeCondition:
     return NodeCondition(f"{name} is {' or '.join(values)}", attribute_has_listed_value)
 
 
-def has_input_condition(name: str) -> NodeCondition:
+def input_present_condition(name: str) -> NodeCondition:
     def node_has_input(node: Node) -> bool:
         parameters = node.signature.inputs if node.signature else ()
         return any(parameter.name == name and node.input(slot) for slot, parameter in enumerate(parameters))
@@ -47,7 +47,7 @@ def has_input_condition(name: str) -> NodeCondition:
     return NodeCondition(f"it has the input {name}", node_has_input)
 
 
-def has_output_condition(name: str) -> NodeCondition:
+def output_present_condition(name: str) -> NodeCondition:
     def node_has_output(node: Node) -> bool:
         parameters = node.signature.outputs if node.signature else ()
         return any(each.name == name and value.name for each, value in zip(parameters, node.outputs, strict=False))
@@ -60,7 +60,7 @@ def _has_uneven_pads(node: Node) -> bool:
     return pads[: len(pads) // 2] != pads[len(pads) // 2 :]
 
 
-CUBIC = attribute_in_condition("mode", "cubic")
+CUBIC = attribute_one_of_condition("mode", "cubic")
 PLAIN_CUBIC = NodeCondition(
     "mode is cubic, without antialias", lambda n: CUBIC.holds(n) and not n.int_attribute("antialias")
 )
@@ -68,5 +68,5 @@ UNEVEN_PADS = NodeCondition("its pads differ between the two ends", _has_uneven_
 # Operators whose function body is another one altogether if this holds. A table lists both.
 SECOND_BODY_CONDITIONS = {
     "Clip": NodeCondition("it has no bounds", lambda node: not (node.input(1) or node.input(2))),
-    "Gelu": attribute_in_condition("approximate", "tanh"),
+    "Gelu": attribute_one_of_condition("approximate", "tanh"),
 }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class NodePlacement(Enum):
-    """Where a target runs a node, or that it refuses to."""
+    """What a target runtime does with a node: runs it on its own device, leaves it to the CPU, refuses it, etc."""
 
     NATIVE = "native"  # runs on the target's own device
     SHAPE = "shape"  # arithmetic on sizes, which belongs on the CPU
@@ -23,17 +23,17 @@ class NodePlacement(Enum):
 
     @cached_property
     def is_problem(self) -> bool:
-        """Whether the user should hear of it: the node is refused, falls back to the CPU, or is narrowed."""
+        """Whether this is worth reporting: the node is refused, falls back to the CPU or runs in a narrower type."""
         return self.is_refusal or self in (NodePlacement.FALLBACK, NodePlacement.NARROWED)
 
     @cached_property
     def severity(self) -> int:
-        """0 for no problem, 1 for a fallback or a narrowing, and 2 for a refusal."""
+        """0 for no problem, 1 for a CPU fallback or a silently narrower type, and 2 for a refused node."""
         return self.is_problem + self.is_refusal
 
 
-class PlacementCause(Enum):
-    """What it is about a node that keeps a target from running it natively."""
+class NonNativeCause(Enum):
+    """The reason why a target does not run a node on its own device: its type, opset, attribute and so on."""
 
     TYPE = "type"  # a type is at fault: see `PlacementDecision.culprits`
     OPSET = "opset"  # another opset would work: see `PlacementDecision.opset`
@@ -54,7 +54,7 @@ class PlacementDecision(NamedTuple):
     """Where a target runs a node and, if that is a problem, the cause and what would help."""
 
     where: NodePlacement
-    cause: PlacementCause | None = None
+    cause: NonNativeCause | None = None
     culprits: tuple[UnsupportedType, ...] = ()  # the fewest that must change together; only for Blame.TYPE
     opset: int | None = None  # the nearest at which these types are native, whatever the cause
     condition: str | None = None  # what it is about the node that matters, as in "select_last_index is set"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from onnxlint.analysis.targets.decisions import NodePlacement, PlacementCause, PlacementDecision
+from onnxlint.analysis.targets.decisions import NodePlacement, NonNativeCause, PlacementDecision
 from onnxlint.analysis.targets.placement import ModelPlacement
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.ir.constraints import constraint_of_use, node_constraints, producing_constraint, type_sources
@@ -21,16 +21,22 @@ class ProblemNodeGroup(NamedTuple):
 
     @property
     def representative_decision(self) -> PlacementDecision:
-        """The target's decision on the first of the group's worst-placed nodes, which represents the whole group."""
+        """The target's decision that stands for the whole group in a report.
+
+        It is the decision on the first refused node, or on the first node if none is refused.
+        """
         return self.placement.decision_for_node(self.worst[0])
 
 
 def group_problem_nodes(placement: ModelPlacement, unsettled: set[Node]) -> Iterator[ProblemNodeGroup]:
-    """The groups of nodes that the target refuses, narrows or leaves to the CPU, without the `unsettled` nodes."""
-    decisions, order = placement.decisions, placement.typing.program.topological_positions
+    """Group the nodes that the target refuses, runs in a narrower type or leaves to the CPU.
+
+    A group's nodes are connected and share one cause. The nodes in `unsettled` are left out.
+    """
+    decisions, order = placement.decisions, placement.typing.program.position_by_value
     troubled = (node for node, decision in decisions.items() if decision.where.is_problem and node not in unsettled)
     pending = {node: _grouping_key(node, decisions[node]) for node in troubled if node.outputs}
-    behind = {node for node in pending if decisions[node].cause is PlacementCause.UPSTREAM}
+    behind = {node for node in pending if decisions[node].cause is NonNativeCause.UPSTREAM}
     for start in [node for node in pending if node not in behind]:
         if start in pending:
             nodes = sorted(
@@ -41,7 +47,10 @@ def group_problem_nodes(placement: ModelPlacement, unsettled: set[Node]) -> Iter
 
 
 def nodes_awaiting_type_repair(typing: TypeCheckResult) -> set[Node]:
-    """The nodes whose types will change when a conflict is repaired, so that no target rule should report them."""
+    """The nodes whose types will change once the model's type conflicts are fixed.
+
+    The rules about deployment targets should not report these nodes yet.
+    """
     nodes = {conflict.site.node for conflict in typing.conflicts}
     nodes.update(constraint.node for conflict in typing.conflicts for constraint in conflict.constraints)
     pending = [(operand(mismatch.use), mismatch.intended) for mismatch in typing.mismatches]
@@ -59,12 +68,15 @@ def _grouping_key(node: Node, decision: PlacementDecision) -> object:
     """A key that is equal for neighbouring nodes which belong in one group."""
     if decision.culprits:
         return decision.culprits[0].type
-    op = None if decision.cause is PlacementCause.OPSET or decision.condition else node.op
+    op = None if decision.cause is NonNativeCause.OPSET or decision.condition else node.op
     return decision.where, decision.cause, decision.opset, decision.condition, op
 
 
 def _pop_connected_nodes(placement: ModelPlacement, start: Node, pending: dict[Node, object]) -> list[Node]:
-    """Remove from `pending` and return the nodes of `start`'s group. Ops that only move values connect them too."""
+    """Remove from `pending`, and return, the nodes that are connected to `start` and share its cause.
+
+    If the cause is a type, a path through data-movement ops such as Reshape counts as a connection.
+    """
     kind, type_of = pending.pop(start), placement.typing.types.intended
     is_of_type = bool(placement.decision_for_node(start).culprits)
     nodes, values = [start], list(_inputs_and_outputs(start))
@@ -81,7 +93,12 @@ def _pop_connected_nodes(placement: ModelPlacement, start: Node, pending: dict[N
                 del pending[node]
                 nodes.append(node)
                 values += _inputs_and_outputs(node)
-            elif is_of_type and constraint and constraint not in seen and _only_moves_values(placement, constraint):
+            elif (
+                is_of_type
+                and constraint
+                and constraint not in seen
+                and _is_native_data_movement_op(placement, constraint)
+            ):
                 seen.add(constraint)
                 values += (*constraint.operands, *constraint.outputs)
     return nodes
@@ -94,7 +111,10 @@ def _inputs_and_outputs(node: Node) -> Iterator[Value]:
 
 
 def _producer_and_readers(value: Value) -> Iterator[tuple[Node, TypeConstraint | None]]:
-    """The value's producer and readers, each with its constraint. At a subgraph's border, the node that owns it."""
+    """The nodes that produce or read the value, each with the type constraint that the value is part of.
+
+    For a subgraph's input or output, the node is the one that owns the subgraph, such as the If or Loop.
+    """
     for node, constraint in (
         (value.node, producing_constraint(value)),
         *((use.node, constraint_of_use(use)) for use in value.uses),
@@ -104,13 +124,16 @@ def _producer_and_readers(value: Value) -> Iterator[tuple[Node, TypeConstraint |
             yield neighbour, constraint
 
 
-def _only_moves_values(placement: ModelPlacement, constraint: TypeConstraint) -> bool:
+def _is_native_data_movement_op(placement: ModelPlacement, constraint: TypeConstraint) -> bool:
     is_native = placement.decision_for_node(constraint.node).where is NodePlacement.NATIVE
     return is_native and constraint.op in traits.MOVES and bool(constraint.outputs)
 
 
 def _pop_downstream_cpu_nodes(nodes: list[Node], behind: set[Node]) -> list[Node]:
-    """Remove from `behind`, and return, the nodes that read the results of `nodes` directly or through each other."""
+    """Remove from `behind`, and return, the nodes that `nodes` feed, directly or through other such nodes.
+
+    `behind` holds the nodes that have a kernel, but stay on the CPU because a node before them fell back.
+    """
     reached = list(nodes)
     for node in reached if behind else ():  # grows as it is read
         readers = behind.intersection(reader for value in node.outputs for reader, _ in value.uses)

@@ -18,9 +18,9 @@ _SLOW_ON_CPU = ("float16", "bfloat16", "float8", "float4")
 
 
 class CpuPlacementPass:
-    """Revises the placements of nodes that follow their inputs to the CPU, or are computed at load.
+    """Finds the nodes that ONNX Runtime moves to the CPU to follow their inputs, or computes once at load.
 
-    A node that is not in `node_placements` is native.
+    It updates `node_placements` in place. A node that is not in that dict runs on the accelerator.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class CpuPlacementPass:
         self._after_fallback: set[Value] = set()  # those of them that are there because of a fallback
 
     def revise_placements(self, scope: Scope) -> None:
-        """Revise the placements of a scope's nodes and of their bodies, in the order of execution."""
+        """Update where each node of a graph runs, in execution order, including subgraphs and called functions."""
         node_placements, constants, on_cpu, sources = (
             self._node_placements,
             self._constants,
@@ -61,7 +61,7 @@ class CpuPlacementPass:
             elif node.op == "Constant":
                 constants.update(node.outputs)
             elif inputs and inputs[0] in constants:
-                self._fold_if_constant(node, inputs)
+                self._mark_folded_if_constant(node, inputs)
             if node.bodies:
                 for body in node.bodies.values():
                     self.revise_placements(body)
@@ -81,21 +81,21 @@ class CpuPlacementPass:
         self._on_cpu.update(node.outputs)
         where = self._node_placements.get(node)
         # Without a kernel for its type, a tensor is measured on the CPU. That is free if it is there anyway.
-        is_free = where is NodePlacement.FALLBACK and all(map(self._is_off_device, inputs))
+        is_free = where is NodePlacement.FALLBACK and all(map(self._is_outside_accelerator, inputs))
         if is_free or (where is None and self._ort_prefers_cpu(node, inputs)):
             self._node_placements[node] = NodePlacement.SHAPE
 
-    def _is_off_device(self, value: Value) -> bool:
+    def _is_outside_accelerator(self, value: Value) -> bool:
         return value.node is None or value in self._constants or value.node in self._node_placements
 
-    def _fold_if_constant(self, node: Node, inputs: list[Value]) -> None:
+    def _mark_folded_if_constant(self, node: Node, inputs: list[Value]) -> None:
         if all(value in self._constants or not value.name for value in inputs) and self._is_foldable(node):
             self._constants.update(node.outputs)
             if self._node_placements.get(node) is NodePlacement.FALLBACK:
                 self._node_placements[node] = NodePlacement.FOLDED
 
     def _place_reader_of_cpu_value(self, node: Node, inputs: list[Value]) -> None:
-        """Place a node that reads a value on the CPU."""
+        """Decide if a node with an input on the CPU runs there too, and record it as shape arithmetic or fallback."""
         where = self._node_placements.get(node)
         if where is not NodePlacement.FALLBACK and (where or not self._ort_prefers_cpu(node, inputs)):
             return
@@ -110,7 +110,10 @@ class CpuPlacementPass:
             self._node_placements[node] = NodePlacement.FALLBACK
 
     def _is_size_or_shape_constant(self, value: Value) -> bool:
-        """Whether the value is a size, or a constant that shape arithmetic reads: a small one, or any of int64."""
+        """Whether the value is computed from tensor shapes, or is a constant that shape arithmetic may use.
+
+        Such a constant is small, or has type int64.
+        """
         if value in self._constants:
             return _is_small_constant(value) or self._types.intended(value) == "int64"
         return value in self._sizes or not value.name

@@ -20,7 +20,7 @@ class TypedOpInstance(NamedTuple):
 
     @property
     def qualified_op_name(self) -> str:
-        """The operator's name in a table."""
+        """The operator's name as `domain::op`, which is its key in a target's table of kernels."""
         return f"{self.signature.domain}::{self.signature.op}"
 
     def parameters_with_types(self) -> Iterator[tuple[Parameter, str]]:
@@ -34,11 +34,9 @@ class TypedOpInstance(NamedTuple):
                     yield parameter, type_
 
     def types_by_variable(self) -> Binding:
-        """The first type that each type variable has among the node's inputs and outputs.
+        """Map each type variable, such as `T`, to its type at the first input or output that uses it.
 
-        ONNX Runtime looks only at that one, even if others differ.
-
-        That is its first: ONNX Runtime looks no further, even if others differ.
+        ONNX Runtime looks only at that first type, even if later ones differ.
         """
         binding: Binding = {}
         for parameter, type_ in self.parameters_with_types():
@@ -63,8 +61,11 @@ class TypedOpInstance(NamedTuple):
         )
         return self._replace(inputs=inputs, outputs=outputs)
 
-    def with_variable_types(self, changes: Mapping[str, str]) -> "TypedOpInstance":
-        """A copy with other types for some type variables. Of a variable's mixed types, only the first changes."""
+    def with_type_variables_set(self, changes: Mapping[str, str]) -> "TypedOpInstance":
+        """A copy in which the type variables named in `changes` have the types given there.
+
+        If one variable covers several types, as in a Loop, only the first of those types is replaced.
+        """
         binding = self.types_by_variable()
 
         def new_type_of_parameter(parameter: Parameter | None, type_: str | None) -> str | None:

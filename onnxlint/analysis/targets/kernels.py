@@ -10,14 +10,14 @@ Constraints = dict[str, int]  # for each type variable, an index into the table'
 
 
 class KernelTable:
-    """The kernels and function bodies of one ONNX Runtime provider."""
+    """The ops and types that one ONNX Runtime provider supports, by a kernel or by expanding an op's function."""
 
     def __init__(self, table: dict[str, Any]) -> None:
         self._kernels: dict[str, list[tuple[int, int, Constraints]]] = table["kernels"]
         self._expansions: dict[str, list[tuple[int, int, str, Constraints]]] = table["expansions"]
         self._type_sets = [frozenset(packed.split("|")) for packed in table["type_sets"]]
 
-    def knows_op(self, instance: TypedOpInstance) -> bool:
+    def lists_op(self, instance: TypedOpInstance) -> bool:
         """Whether the table lists the operator, even if with no kernel."""
         return instance.qualified_op_name in self._kernels
 
@@ -26,7 +26,10 @@ class KernelTable:
         return bool(self._kernels.get(instance.qualified_op_name) or self._expansions.get(function_body_key(instance)))
 
     def kernel_constraints_for_version(self, instance: TypedOpInstance) -> list[Constraints]:
-        """The type constraints of the kernels for this version of the op: the opset at which it last changed."""
+        """The allowed types of each kernel that implements this version of the op.
+
+        An op's version is the opset in which its definition last changed.
+        """
         since = instance.signature.since
         return [
             types for first, last, types in self._kernels.get(instance.qualified_op_name, ()) if first <= since <= last
@@ -41,7 +44,10 @@ class KernelTable:
         )
 
     def function_body_placement(self, instance: TypedOpInstance) -> NodePlacement | None:
-        """The placement of the op when it is replaced by its function body. None if a body makes no difference."""
+        """Where the op runs if ONNX Runtime expands it into the simpler ops of its function definition.
+
+        None if the table lists no such expansion for this opset and these types.
+        """
         binding = instance.types_by_variable()
         for first, last, where, constraints in self._expansions.get(function_body_key(instance), ()):
             if first <= instance.opset <= last and self._constraints_allow_types(constraints, binding):
@@ -54,7 +60,10 @@ class KernelTable:
 
 
 def function_body_key(instance: TypedOpInstance) -> str:
-    """The key of the op's function body in a table. Clip and Gelu have two bodies, and so two keys."""
+    """The key under which a kernel table lists the expansion of this op into simpler ops.
+
+    Clip and Gelu each expand in two ways, depending on the node, and so have two keys.
+    """
     other = SECOND_BODY_CONDITIONS.get(instance.signature.op)
     return (
         f"{instance.qualified_op_name} if {other.name}"

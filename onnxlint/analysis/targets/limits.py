@@ -11,11 +11,11 @@ from onnxlint.analysis.targets.conditions import (
     PLAIN_CUBIC,
     UNEVEN_PADS,
     NodeCondition,
-    attribute_in_condition,
-    has_attribute_condition,
-    has_input_condition,
-    has_output_condition,
+    attribute_one_of_condition,
+    attribute_present_condition,
+    input_present_condition,
     nonzero_attribute_condition,
+    output_present_condition,
     zero_attribute_condition,
 )
 from onnxlint.analysis.targets.decisions import NodePlacement
@@ -24,7 +24,7 @@ from onnxlint.model.dtypes import HALVES, INTS
 
 
 class KernelLimitation(NamedTuple):
-    """A case that a kernel does not support, and where the node is placed in that case."""
+    """A case that a kernel does not support, and whether the node then falls back to the CPU or is refused."""
 
     where: NodePlacement
     condition: NodeCondition | None = None
@@ -39,12 +39,12 @@ Limits = dict[str, list[KernelLimitation]]  # by op; the first that applies coun
 
 _AT_LOAD, _AT_RUN, _FALLBACK = NodePlacement.REFUSED_AT_LOAD, NodePlacement.REFUSED_AT_RUN, NodePlacement.FALLBACK
 _BATCH_FIRST = KernelLimitation(_AT_LOAD, nonzero_attribute_condition("layout"))
-_CLIPPED = KernelLimitation(_FALLBACK, has_attribute_condition("clip"))
+_CLIPPED = KernelLimitation(_FALLBACK, attribute_present_condition("clip"))
 _ARITHMETIC, _EXTREME = (
-    attribute_in_condition("reduction", "add", "mul"),
-    attribute_in_condition("reduction", "max", "min"),
+    attribute_one_of_condition("reduction", "add", "mul"),
+    attribute_one_of_condition("reduction", "max", "min"),
 )
-_MEAN_REDUCTION = KernelLimitation(_AT_LOAD, attribute_in_condition("reduction", "mean"))
+_MEAN_REDUCTION = KernelLimitation(_AT_LOAD, attribute_one_of_condition("reduction", "mean"))
 
 CPU_LIMITS: Limits = {
     "GRU": [_BATCH_FIRST, KernelLimitation(_AT_RUN, types=["float64"])],
@@ -65,13 +65,13 @@ _CUDA_LIMITS: Limits = {
     "ArgMin": [KernelLimitation(_FALLBACK, nonzero_attribute_condition("select_last_index"))],
     "BatchNormalization": [KernelLimitation(_AT_LOAD, nonzero_attribute_condition("training_mode"))],
     "ConvTranspose": [
-        KernelLimitation(_FALLBACK, attribute_in_condition("auto_pad", "SAME_UPPER", "SAME_LOWER")),
+        KernelLimitation(_FALLBACK, attribute_one_of_condition("auto_pad", "SAME_UPPER", "SAME_LOWER")),
         KernelLimitation(_FALLBACK, UNEVEN_PADS),
     ],
     "GRU": [_CLIPPED, KernelLimitation(_FALLBACK, zero_attribute_condition("linear_before_reset")), _BATCH_FIRST],
     "LSTM": [
         _CLIPPED,
-        KernelLimitation(_FALLBACK, has_input_condition("P")),
+        KernelLimitation(_FALLBACK, input_present_condition("P")),
         KernelLimitation(_FALLBACK, nonzero_attribute_condition("input_forget")),
         _BATCH_FIRST,
     ],
@@ -83,7 +83,11 @@ _WEBGPU_LIMITS: Limits = {
     # These parameters are those of com.microsoft's Attention alone.
     "Attention": [
         KernelLimitation(_FALLBACK, each)
-        for each in (has_input_condition("mask_index"), has_input_condition("past"), has_output_condition("present"))
+        for each in (
+            input_present_condition("mask_index"),
+            input_present_condition("past"),
+            output_present_condition("present"),
+        )
     ],
     "BatchNormalization": [KernelLimitation(_AT_RUN, nonzero_attribute_condition("training_mode"))],
     "Resize": [
@@ -102,5 +106,5 @@ ACCELERATOR_LIMITS = {"ort-cuda": _CUDA_LIMITS, "ort-webgpu": _WEBGPU_LIMITS}
 
 
 def placement_forced_by_limits(limits: Limits, instance: TypedOpInstance) -> NodePlacement | None:
-    """The placement that the first applicable limit forces on the op, or None if no limit applies."""
+    """What the first kernel limitation that applies does to the op: a CPU fallback or a refusal. Else None."""
     return next((limit.where for limit in limits.get(instance.signature.op, ()) if limit.applies(instance)), None)

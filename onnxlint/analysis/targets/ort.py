@@ -8,7 +8,7 @@ from onnxlint.analysis.targets.conditions import SECOND_BODY_CONDITIONS, NodeCon
 from onnxlint.analysis.targets.decisions import (
     NATIVE,
     NodePlacement,
-    PlacementCause,
+    NonNativeCause,
     PlacementDecision,
     UnsupportedType,
 )
@@ -38,36 +38,36 @@ class OnnxRuntimeTarget(Target):
 
     def _place_uncached(self, instance: TypedOpInstance) -> NodePlacement:
         newest = self.newest_opsets.get(instance.signature.domain, 0)
-        if instance.opset > newest or not self._own.knows_op(instance):
+        if instance.opset > newest or not self._own.lists_op(instance):
             return NodePlacement.UNCHECKED
         if self.has_cpu_fallback and self._own.has_matching_kernel(instance):
             on_device = limits.placement_forced_by_limits(self._own_limits, instance) or NodePlacement.NATIVE
             if on_device is not NodePlacement.FALLBACK:
                 return on_device
         if self._cpu.has_matching_kernel(instance):
-            return self._cpu_placement(instance)
+            return self._placement_with_cpu_kernel(instance)
         # With no kernel anywhere the node is replaced by its function body, or failing that, widened.
         if where := self._own.function_body_placement(instance):
             return where
         if "float16" in instance.inputs and self._cpu.has_matching_kernel(
             widened := _with_float16_as_float32(instance)
         ):
-            return self._cpu_placement(widened)
+            return self._placement_with_cpu_kernel(widened)
         return NodePlacement.REFUSED_AT_LOAD
 
-    def _cpu_placement(self, instance: TypedOpInstance) -> NodePlacement:
+    def _placement_with_cpu_kernel(self, instance: TypedOpInstance) -> NodePlacement:
         usual = NodePlacement.FALLBACK if self.has_cpu_fallback else NodePlacement.NATIVE
         return limits.placement_forced_by_limits(limits.CPU_LIMITS, instance) or usual
 
     def matching_condition_names(self, node: Node, facts: ProgramFacts) -> tuple[str, ...]:
         return tuple(condition.name for condition in self._conditions[node.op] if condition.holds(node))
 
-    def decide_model_io_type(self, type_: str) -> PlacementDecision:
+    def decision_for_model_io_type(self, type_: str) -> PlacementDecision:
         if type_ not in self._refused_at_interface:
             return NATIVE
         alternatives = tuple(other for other in CODES if other not in self._refused_at_interface)
         return PlacementDecision(
-            NodePlacement.REFUSED_AT_LOAD, PlacementCause.TYPE, (UnsupportedType("", type_, alternatives),)
+            NodePlacement.REFUSED_AT_LOAD, NonNativeCause.TYPE, (UnsupportedType("", type_, alternatives),)
         )
 
     def has_kernel_for_op_version(self, instance: TypedOpInstance) -> bool:
@@ -92,6 +92,6 @@ def _conditions_by_op(*all_limits: limits.Limits) -> dict[str, list[NodeConditio
 
 
 def _with_float16_as_float32(instance: TypedOpInstance) -> TypedOpInstance:
-    return instance.with_variable_types(
+    return instance.with_type_variables_set(
         {name: "float32" for name, type_ in instance.types_by_variable().items() if type_ == "float16"}
     )

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from onnxlint.analysis.targets.causes import explain_placement
-from onnxlint.analysis.targets.decisions import NATIVE, NodePlacement, PlacementCause, PlacementDecision
+from onnxlint.analysis.targets.causes import explain_why_not_native
+from onnxlint.analysis.targets.decisions import NATIVE, NodePlacement, NonNativeCause, PlacementDecision
 from onnxlint.analysis.targets.host import CpuPlacementPass
 from onnxlint.analysis.targets.instances import ABSENT, TypedOpInstance
 from onnxlint.analysis.targets.target import Target
@@ -21,7 +21,10 @@ _PLAIN = {where: PlacementDecision(where) for where in NodePlacement}
 
 
 class PlacementProblemCounts(NamedTuple):
-    """How many nodes, inputs and outputs a target refuses, and how many fall back or are narrowed. Less is better."""
+    """How many of a model's nodes, inputs and outputs a target has problems with.
+
+    `refused` counts those that it rejects. `others` counts those that fall back to the CPU or get a narrower type.
+    """
 
     refused: int
     others: int  # these fall back, or are narrowed
@@ -37,7 +40,7 @@ class ModelPlacement:
         main = typing.program.main
         node_placements: dict[Node, NodePlacement] = {}
         for scope in typing.program.scopes:
-            self._place_nodes(scope, node_placements)
+            self._record_non_native_placements(scope, node_placements)
         if target.has_cpu_fallback and (node_placements or typing.program.nodes_with_op(*traits.IGNORES_TYPE)):
             CpuPlacementPass(
                 node_placements, self._types, self._is_foldable, moves_readers=target.moves_readers
@@ -53,11 +56,17 @@ class ModelPlacement:
         self.troubles = PlacementProblemCounts(refused, counts[NodePlacement.FALLBACK] + counts[NodePlacement.NARROWED])
 
     def decision_for_node(self, node: Node) -> PlacementDecision:
-        """What the target does with a node. A call of a local function is NATIVE: its body's nodes are judged."""
+        """Where the target runs the node, or that it refuses it, and why.
+
+        A call of a local function always counts as NATIVE, since the nodes of its body are judged instead.
+        """
         return self.decisions.get(node, NATIVE)
 
     def placement_with_types(self, node: Node, changes: Mapping[TypeCarrier, str]) -> NodePlacement:
-        """Where the node would run, ignoring its neighbours, if its constraints and outputs had these types."""
+        """Where the target would run the node if its types were changed, ignoring neighbouring nodes.
+
+        `changes` gives the new type for some of the node's type constraints or outputs.
+        """
         if node.is_call or node.op == "Constant":
             return NodePlacement.NATIVE
         if (instance := self.op_instance_of(node)) is None:
@@ -81,8 +90,11 @@ class ModelPlacement:
         conditions = self.target.conditions_for_model_io_cast() if is_at_interface else ()
         return self.target.place(TypedOpInstance(signature, opset, (source,), (to,), conditions))
 
-    def _place_nodes(self, scope: Scope, node_placements: dict[Node, NodePlacement]) -> None:
-        """Record the placement of each of a scope's nodes that is not native, ignoring its neighbours."""
+    def _record_non_native_placements(self, scope: Scope, node_placements: dict[Node, NodePlacement]) -> None:
+        """Add to `node_placements` each node of the scope that the target does not run on its own device.
+
+        Each node is judged alone, ignoring its neighbours.
+        """
         type_of, conditional, native = self._types.intended, self.target.conditional_ops, NodePlacement.NATIVE
         seen: dict[object, NodePlacement] = {}
         # The hot loop: a model has few distinct kinds of node, so most cost one look-up.
@@ -132,14 +144,14 @@ class ModelPlacement:
         if not where.is_problem or (instance := self.op_instance_of(node)) is None:
             return _PLAIN[where]
         if self.target.place(instance) is NodePlacement.NATIVE:
-            return PlacementDecision(where, PlacementCause.UPSTREAM)
-        return explain_placement(self.target, instance)
+            return PlacementDecision(where, NonNativeCause.UPSTREAM)
+        return explain_why_not_native(self.target, instance)
 
     def _non_native_inputs_and_outputs(self, main: Scope) -> Iterator[tuple[Value, PlacementDecision]]:
         fed = (value for value in main.inputs if not value.stored_type)
         for value in (*fed, *main.exit.inputs):
             type_ = self._types.intended(value)
-            if type_ and (decision := self.target.decide_model_io_type(type_)) != NATIVE:
+            if type_ and (decision := self.target.decision_for_model_io_type(type_)) != NATIVE:
                 yield value, decision
 
 
@@ -149,7 +161,10 @@ def place_model(typing: TypeCheckResult, target: Target) -> ModelPlacement:
 
 
 def count_unchecked_nodes(placements: Iterable[ModelPlacement]) -> int:
-    """How many nodes at least one target could not judge, without those that the type checker has already counted."""
+    """Count the nodes whose support is unknown on at least one target.
+
+    Nodes with an unknown op or input type are left out, as the type checker already counts those as unchecked.
+    """
     unchecked = set()
     for placement in placements:
         for node, decision in placement.decisions.items():
@@ -159,8 +174,11 @@ def count_unchecked_nodes(placements: Iterable[ModelPlacement]) -> int:
     return len(unchecked)
 
 
-def carriers_of_type_variable(node: Node, variable: str) -> list[TypeCarrier]:
-    """The node's constraints or outputs that have this type variable, as `placement_with_types` takes them."""
+def parts_with_type_variable(node: Node, variable: str) -> list[TypeCarrier]:
+    """The parts of a node that have this type variable: its type constraints, or failing that, its outputs.
+
+    They can be used as keys of the `changes` of `placement_with_types`.
+    """
     if (signature := node.signature) is None:
         return []
 

@@ -35,11 +35,14 @@ class Target(ABC):
 
     @abstractmethod
     def matching_condition_names(self, node: Node, facts: ProgramFacts) -> tuple[str, ...]:
-        """The names of the conditions that hold for this node and may affect its placement."""
+        """The names of the conditions that this node meets and that may limit the target's support for it.
+
+        An example is "select_last_index is set".
+        """
 
     @abstractmethod
-    def decide_model_io_type(self, type_: str) -> PlacementDecision:
-        """What the target does with a model's input or output of this type."""
+    def decision_for_model_io_type(self, type_: str) -> PlacementDecision:
+        """Whether the target accepts, narrows or refuses a model input or output of this type, as a decision."""
 
     def has_kernel_for_op_version(self, instance: TypedOpInstance) -> bool:
         """Whether the device implements this version of the operator itself, in any types."""
@@ -62,9 +65,12 @@ class Target(ABC):
         return False
 
     def conditions_for_model_io_cast(self) -> tuple[str, ...]:
-        """The conditions that hold for a Cast that reads a model's input or a constant, or that writes an output."""
+        """The condition names to assume for a new Cast of a model input or a constant, or to a model output.
+
+        TensorRT, for one, allows uint8 only in such a Cast.
+        """
         return ()
 
-    def silently_narrowed_type(self, instance: TypedOpInstance) -> str | None:
-        """The type that the target really computes in, if it silently narrows this op's."""
+    def type_after_silent_narrowing(self, instance: TypedOpInstance) -> str | None:
+        """The narrower type that the target silently uses in place of one of this op's types, or None."""
         return None

@@ -8,7 +8,7 @@ from onnxlint.analysis.facts.quantized.quantizers import QDQ_OPS, quantizers_of
 from onnxlint.analysis.targets.decisions import (
     NATIVE,
     NodePlacement,
-    PlacementCause,
+    NonNativeCause,
     PlacementDecision,
     UnsupportedType,
 )
@@ -36,7 +36,7 @@ _USE_QDQ_ADVICE = "TensorRT lacks this op in every type; use `quantize_static` w
 
 
 class TensorRT(Target):
-    """TensorRT as a target, as far as its documented limits go."""
+    """TensorRT as a deployment target. Only the limits that its documentation states are checked."""
 
     def __init__(self, table: dict[str, Any]) -> None:
         super().__init__()
@@ -58,7 +58,7 @@ class TensorRT(Target):
         has_bad_type = types & self._refused or types.intersection(exceptions.get("refuses", ()))
         if has_bad_type or self.advice_for_refused_op(instance):
             return NodePlacement.REFUSED_AT_LOAD
-        if self.silently_narrowed_type(instance):
+        if self.type_after_silent_narrowing(instance):
             return NodePlacement.NARROWED
         return NodePlacement.NATIVE if types.issubset(self._supported) else NodePlacement.UNCHECKED
 
@@ -95,24 +95,24 @@ class TensorRT(Target):
     def conditions_for_model_io_cast(self) -> tuple[str, ...]:
         return _READS_GIVEN_BYTES, _WRITES_BYTES_OUT
 
-    def decide_model_io_type(self, type_: str) -> PlacementDecision:
+    def decision_for_model_io_type(self, type_: str) -> PlacementDecision:
         alternatives = (*self._supported, "uint8")
         if type_ in alternatives:
             return NATIVE
         culprits = (UnsupportedType("", type_, alternatives),)
         if type_ in self._narrowed:
             return PlacementDecision(
-                NodePlacement.NARROWED, PlacementCause.TYPE, culprits, narrowed_to=self._narrowed[type_]
+                NodePlacement.NARROWED, NonNativeCause.TYPE, culprits, narrowed_to=self._narrowed[type_]
             )
         # Quantised data may come from outside, and the node that reads it is judged anyway.
         if type_ in self._refused and not type_.startswith("float8"):
-            return PlacementDecision(NodePlacement.REFUSED_AT_LOAD, PlacementCause.TYPE, culprits)
+            return PlacementDecision(NodePlacement.REFUSED_AT_LOAD, NonNativeCause.TYPE, culprits)
         return PlacementDecision(NodePlacement.UNCHECKED)
 
     def never_supports_type(self, type_: str) -> bool:
         return type_ in self._refused or type_ in self._narrowed
 
-    def silently_narrowed_type(self, instance: TypedOpInstance) -> str | None:
+    def type_after_silent_narrowing(self, instance: TypedOpInstance) -> str | None:
         narrowed: dict[str, str] = self._narrowed | self._operators.get(instance.qualified_op_name, {}).get(
             "narrows", {}
         )
@@ -121,9 +121,9 @@ class TensorRT(Target):
 
 def _violated_qdq_limits(node: Node, facts: ProgramFacts) -> tuple[str, ...]:
     """The conditions that hold for this QuantizeLinear or DequantizeLinear and make TensorRT refuse it."""
-    parameters = facts.quant_parameters
+    parameters = facts.quant_parameter_reader
     for quantizer in quantizers_of(node):
-        type_, integers = parameters.type_of(quantizer.integer_value), quantizer.integer_value
+        type_, integers = parameters.type_of(quantizer.quantized_tensor), quantizer.quantized_tensor
         scales, shape = parameters.read_numbers(quantizer.scale) or (), parameters.shape(integers)
         is_exponent = quantizer.scale and parameters.type_of(quantizer.scale) == "float8e8m0"
         holds = {

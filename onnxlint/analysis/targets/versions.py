@@ -76,7 +76,7 @@ def find_exceeded_version_limits(typing: TypeCheckResult, targets: Iterable[str]
     return found
 
 
-def feature_needing_newer_ir(typing: TypeCheckResult, ir_version: int) -> str | None:
+def feature_needing_newer_ir_version(typing: TypeCheckResult, ir_version: int) -> str | None:
     """The name of a type or feature in the model that needs an IR version above `ir_version`, or None."""
     proto = typing.program.model.proto
     types = {*typing.types.table.values(), *(NAMES.get(tensor.data_type) for tensor in all_tensors(proto))}
@@ -109,7 +109,10 @@ def version_limits_of_target(target: str) -> RuntimeVersionLimits | None:
 
 
 def describe_bad_target_version(target: str) -> str | None:
-    """A phrase that says what is wrong with the version after `@` in a known runtime's target, or None if valid."""
+    """A phrase that says what is wrong with the version in a target such as `ort-cpu@1.17`; None if valid.
+
+    The runtime's name, before the `@`, must already have been checked.
+    """
     runtime, _, version = target.partition("@")
     if runtime == ANY_RUNTIME:
         return None if re.fullmatch(r"[1-9][0-9]{0,2}", version) else "needs the newest opset, as in `opset@15`"

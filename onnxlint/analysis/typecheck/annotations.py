@@ -3,11 +3,11 @@
 from onnxlint.analysis.typecheck import conversions
 from onnxlint.analysis.typecheck.conflicts import (
     ConflictKind,
+    ConflictMarker,
     ConflictSite,
-    ConflictTaint,
     TypeConflict,
+    TypeDoubtReason,
     TypeGuess,
-    TypeGuessReason,
 )
 from onnxlint.analysis.typecheck.recorder import ConflictRecorder
 from onnxlint.ir.constraints import constraint_of_use, is_model_output, producing_constraint, type_sources
@@ -28,8 +28,8 @@ def assign_and_check_type(
 ) -> None:
     """Set a value's type, and record a conflict if the file declares another.
 
-    With `after_clash` the value is the result of operands that disagree. It then has no sure type, so a declaration
-    that differs is part of that conflict.
+    Pass `after_clash` if the operands of the value's producer disagree in type. The value's type is then uncertain, so
+    a declaration that differs counts as part of that same conflict.
     """
     declared = value.declared
     recorder.types.table[value] = type_ = type_ or (declared if declared != UNDEFINED else None)
@@ -56,7 +56,7 @@ def _record_misdeclaration(recorder: ConflictRecorder, site: ConflictSite, *, af
     """Record that a value's type differs from its declaration, and choose which of the two was meant."""
     value, declared = site.value, site.against or ""
     taint = recorder.taints.get(value)
-    if taint and not after_clash and not _taint_explains_declared_type(taint, declared):
+    if taint and not after_clash and not _upstream_conflict_explains_type(taint, declared):
         taint = None
     conflict = (
         taint.conflict
@@ -69,7 +69,7 @@ def _record_misdeclaration(recorder: ConflictRecorder, site: ConflictSite, *, af
         recorder.facts, value, site.found, declared
     )
     if not taint and conversions.may_hold_float_bits(recorder.facts, value, site.found, declared):
-        conflict.guess = TypeGuess(TypeGuessReason.NUMBERS_OR_BITS, site.found, declared)
+        conflict.guess = TypeGuess(TypeDoubtReason.NUMBERS_OR_BITS, site.found, declared)
     if declared == value.declared and recorder.resolver.is_declared_type_intended(value, declared, taint):
         _adopt_declared_type(recorder, conflict, value, declared)
     else:
@@ -77,13 +77,13 @@ def _record_misdeclaration(recorder: ConflictRecorder, site: ConflictSite, *, af
     conflict.target = conflict.target or recorder.types.intended(value)
 
 
-def _taint_explains_declared_type(taint: ConflictTaint, declared: str) -> bool:
+def _upstream_conflict_explains_type(taint: ConflictMarker, declared: str) -> bool:
     return taint.explains_annotations and innermost_type(declared) in taint.conflict.types
 
 
 def _adopt_declared_type(recorder: ConflictRecorder, conflict: TypeConflict, value: Value, declared: str) -> None:
-    """Make the declared type the value's intended type, and blame its producer for the conflict."""
-    if value.is_model_input and recorder.facts.constants.model.has_overridable_inputs:
+    """Treat the declared type as the one the author meant, and blame the value's producer for the conflict."""
+    if value.is_model_input and recorder.facts.constants.model.allows_overriding_initializers:
         # Callers may feed this initializer, so its declared type is part of the interface.
         if not recorder.facts.constants.known(value) or declared not in NUMBERS:
             conflict.obstacle = f"`{value.name}` cannot be stored as {declared}"
@@ -91,8 +91,8 @@ def _adopt_declared_type(recorder: ConflictRecorder, conflict: TypeConflict, val
     else:
         if value.producer_op in traits.DIVIDES and recorder.types.intended(value) in INTS and declared in FLOATS:
             _require_float_division(recorder, conflict, value, "float64" if declared == "float64" else "float32")
-        recorder.override_type_and_record_uses(conflict, value, declared)
-    recorder.taints[value] = ConflictTaint(conflict, explains_annotations=False)
+        recorder.set_type_and_record_mismatches(conflict, value, declared)
+    recorder.taints[value] = ConflictMarker(conflict, explains_annotations=False)
 
 
 def _require_float_division(recorder: ConflictRecorder, conflict: TypeConflict, value: Value, float_: str) -> None:
@@ -101,11 +101,11 @@ def _require_float_division(recorder: ConflictRecorder, conflict: TypeConflict, 
     for use in constraint.uses if constraint else ():
         recorder.record_mismatch(conflict, use, float_)
     recorder.types.table[value] = float_
-    conflict.guess = TypeGuess(TypeGuessReason.ROUNDING_DIVISION)
+    conflict.guess = TypeGuess(TypeDoubtReason.ROUNDING_DIVISION)
 
 
 def _keep_produced_type(
-    recorder: ConflictRecorder, conflict: TypeConflict, site: ConflictSite, taint: ConflictTaint | None
+    recorder: ConflictRecorder, conflict: TypeConflict, site: ConflictSite, taint: ConflictMarker | None
 ) -> None:
     """Keep the type that the value is produced in, and blame its declaration for the conflict."""
     value, declared = site.value, site.against or ""
@@ -113,12 +113,14 @@ def _keep_produced_type(
         for use in filter(is_model_output, value.uses):  # an output keeps its declared type
             recorder.record_mismatch(conflict, use, value.declared)
     # What was written for the declared type clashes now, and all for this one cause.
-    explains_clashes = (value.is_input and not value.stored_type) or _meets_operand_of_type(recorder, value, declared)
-    recorder.taints[value] = taint or ConflictTaint(conflict, explains_clashes=explains_clashes)
+    explains_clashes = (value.is_input and not value.stored_type) or _reader_has_operand_of_type(
+        recorder, value, declared
+    )
+    recorder.taints[value] = taint or ConflictMarker(conflict, explains_clashes=explains_clashes)
 
 
-def _meets_operand_of_type(recorder: ConflictRecorder, value: Value, type_: str) -> bool:
-    """Whether one of the value's readers also has an operand of this type that must match the value."""
+def _reader_has_operand_of_type(recorder: ConflictRecorder, value: Value, type_: str) -> bool:
+    """Whether a node that reads the value also has an operand of type `type_` that must match the value's type."""
     readers = filter(None, map(constraint_of_use, value.uses))
     uses = (use for reader in readers for use in reader.uses[:_OPERANDS_SEARCHED])
     return any(recorder.types.intended(operand(use)) == type_ for use in uses)

@@ -12,7 +12,7 @@ from onnxlint.ops.signatures import Signature, TypeList
 def check_attribute_output_types(
     recorder: ConflictRecorder, node: Node, signature: Signature, types: TypeList, chosen: TypeList
 ) -> None:
-    """Record a conflict for each output type that the node's attributes choose and its op does not allow."""
+    """Record a conflict for each output type that an attribute, such as `dtype`, selects and the op forbids."""
 
     def record_unsupported_output(value: Value, found: str, detail: str | None = None) -> None:
         conflict = recorder.record_conflict(
@@ -44,7 +44,10 @@ def check_attribute_output_types(
 
 
 def _float32_substitute_if_allowed(node: Node, signature: Signature, rejected: str) -> str | None:
-    """ "float32" if the op can produce that, and a Cast can then give the rejected 16-bit type. Otherwise None."""
+    """Return "float32" if the op can output that in place of the `rejected` 16-bit type, and otherwise None.
+
+    A Cast from float32 to the rejected type must be possible at the model's opset too.
+    """
     is_free = node.op in traits.TYPE_ATTRIBUTES or (
         node.op == "ConstantOfShape" and node.outputs[0].stored_tensor is not None
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from onnxlint.analysis.facts.constants import LargeTensorReader
 from onnxlint.analysis.facts.facts import ProgramFacts
 from onnxlint.analysis.facts.scalars import RankAndScalarInference
-from onnxlint.analysis.typecheck.conflicts import FirstPassResult, InputTypeMismatch, TypeConflict
+from onnxlint.analysis.typecheck.conflicts import FirstPassConflicts, InputTypeMismatch, TypeConflict
 from onnxlint.analysis.typecheck.inference import TypeInference
 from onnxlint.analysis.typecheck.recorder import ConflictRecorder
 from onnxlint.ir.graph import Program, Value
@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 
 class TypeCheckResult:
-    """The result of type-checking a program once: its types, its facts and its conflicts."""
+    """The result of one pass of the type checker: each value's type, the conflicts, and the graph's analyses."""
 
-    def __init__(self, program: Program, facts: ProgramFacts, draft: FirstPassResult | None) -> None:
+    def __init__(self, program: Program, facts: ProgramFacts, draft: FirstPassConflicts | None) -> None:
         recorder = ConflictRecorder(facts, draft)
         self.program, self.facts, self.types = program, facts, facts.types
         self.unchecked_nodes = TypeInference(program, recorder).infer_all_types()
@@ -32,26 +32,32 @@ class TypeCheckResult:
         return self._mismatches_by_conflict.get(conflict, [])
 
     def mistyped_input_defaults(self, conflict: TypeConflict) -> dict[Value, str]:
-        """The conflict's model inputs whose default is stored in another type than declared, with the declared type."""
-        if not self.program.model.has_overridable_inputs:
+        """Map each model input in this conflict whose default value has the wrong type to its declared type."""
+        if not self.program.model.allows_overriding_initializers:
             return {}
         inputs = (
             value
             for value in conflict.misdeclared
-            if value.is_model_input and self.types.has_other_intended_type(value)
+            if value.is_model_input and self.types.intended_differs_from_actual(value)
         )
         return {value: value.declared for value in inputs if value.declared}
 
     @cached_property
     def ranges_after_widening(self) -> "RangeAnalysis":
-        """The range analysis as it would be if each clash were resolved by casting up, as far as the next heavy op."""
+        """The model's value ranges if every type conflict were fixed by casting to the wider type.
+
+        Values are taken to stay wide up to the next compute-heavy op, such as MatMul or Conv.
+        """
         from onnxlint.analysis.typecheck.widened import ranges_allowing_widening
 
         return ranges_allowing_widening(self.facts, self.mismatches, self.conflicts)
 
     @cached_property
-    def float32_narrowing_judge(self) -> "NarrowingJudge":
-        """The judge of whether a float64 or an integer can become float32, in a model that was written for float32."""
+    def narrowing_to_float32_judge(self) -> "NarrowingJudge":
+        """The analysis that tells whether float64 or integer values can safely be computed in float32.
+
+        It assumes that the model was written for float32.
+        """
         from onnxlint.analysis.facts.narrowing import make_narrowing_judge
 
         return make_narrowing_judge("float32", self.ranges_after_widening, is_meant=True)
@@ -71,5 +77,5 @@ def typecheck(program: Program) -> TypeCheckResult:
     if not first.conflicts:
         return first
     # Which side of a clash is wrong shows downstream, so go again now that those types are drafted.
-    draft = FirstPassResult(program, first.facts, first.conflicts, first.mismatches)
+    draft = FirstPassConflicts(program, first.facts, first.conflicts, first.mismatches)
     return TypeCheckResult(program, ProgramFacts(program, TypeTable(first.types), scalars, stored), draft)

@@ -10,7 +10,7 @@ from onnxlint.ops import traits
 
 
 class ConflictKind(IntEnum):
-    """The kinds of conflict. If one origin causes several, it is reported as the first of them."""
+    """The kinds of type conflict. A conflict that is of several kinds is reported as the one listed first."""
 
     BRANCH = 0  # the branches of an If, or the start and the end of a loop's state, disagree
     UNSUPPORTED = 1  # an op does not accept the type
@@ -30,8 +30,8 @@ class ConflictSite(NamedTuple):
     detail: str | None = None
 
 
-class TypeGuessReason(Enum):
-    """Why a chosen type may not be the one that was meant."""
+class TypeDoubtReason(Enum):
+    """Why the type that was chosen to fix a conflict may not be the one that the model's author meant."""
 
     INTEGERS_OR_FLOATS = auto()
     NO_COMMON_INTEGER = auto()
@@ -51,13 +51,16 @@ class TypeGuessReason(Enum):
 class TypeGuess(NamedTuple):
     """Marks a chosen type as uncertain, with the reason and the types involved."""
 
-    doubt: TypeGuessReason
+    doubt: TypeDoubtReason
     found: str = ""
     chosen: str = ""
 
 
 class TypeConflict:
-    """One cause of wrong types: the value where they begin, where they first show, and all that follows."""
+    """One root cause of type errors in a model, with all the errors that follow from it.
+
+    `origin` is the value that first has the wrong type, and `site` is where the error shows.
+    """
 
     def __init__(self, origin: Value, site: ConflictSite) -> None:
         self.origin = origin
@@ -73,7 +76,7 @@ class TypeConflict:
 
 
 class InputTypeMismatch(NamedTuple):
-    """An input that does not arrive in its intended type."""
+    """A node input whose value has another type than the one that the type checker decided it should have."""
 
     conflict: TypeConflict
     use: Use
@@ -82,21 +85,30 @@ class InputTypeMismatch(NamedTuple):
     is_round_trip: bool = False  # the value had the intended type before an op that rejects it
 
 
-class ConflictTaint(NamedTuple):
-    """Marks a value whose type depends on how a conflict was resolved, so that later faults are blamed on that."""
+class ConflictMarker(NamedTuple):
+    """Marks a value whose type depends on how an earlier type conflict was resolved.
+
+    Later type errors at this value can then count as part of that conflict, and not as new ones.
+    """
 
     conflict: TypeConflict
     explains_annotations: bool = True  # an annotation that disagrees downstream is part of this conflict
     explains_clashes: bool = False  # so is a clash downstream, as the nodes there expect another type
 
-    def after_matching_declaration(self) -> "ConflictTaint":
-        """The taint to pass on after a declaration that matches the value's type: one that explains no later fault."""
+    def after_matching_declaration(self) -> "ConflictMarker":
+        """The marker to pass downstream from a value whose declared type agrees with its inferred type.
+
+        It names the same conflict, but later type errors are no longer blamed on that conflict.
+        """
         explains = self.explains_annotations or self.explains_clashes
-        return ConflictTaint(self.conflict, explains_annotations=False) if explains else self
+        return ConflictMarker(self.conflict, explains_annotations=False) if explains else self
 
 
-class FirstPassResult(NamedTuple):
-    """The result of the first type check of a program with conflicts. The second reads the downstream types from it."""
+class FirstPassConflicts(NamedTuple):
+    """The result of the type checker's first pass over a model that has conflicts.
+
+    The second pass reads from it which types the nodes downstream of a conflict have.
+    """
 
     program: Program
     facts: ProgramFacts
@@ -104,7 +116,7 @@ class FirstPassResult(NamedTuple):
     mismatches: list[InputTypeMismatch]
 
     @property
-    def nearest_readers_decide_types(self) -> bool:
+    def can_decide_from_nearest_readers(self) -> bool:
         """Whether the type that is expected of a value can be told from its nearest readers alone."""
         return (
             not self.program.nodes_with_op(*traits.ops_with_any_trait("loops"))
@@ -112,7 +124,10 @@ class FirstPassResult(NamedTuple):
         )
 
     def _may_need_float_to_int_cast(self) -> bool:
-        """Whether a float may have to become an integer somewhere, which changes what every op before that expects."""
+        """Whether fixing some conflict may take a Cast from a float to an integer.
+
+        Such a Cast changes which type is expected of every op upstream of it.
+        """
         return (
             any(mismatch.intended in INTS and mismatch.found not in INTS for mismatch in self.mismatches)
             or any(value.declared in INTS for conflict in self.conflicts for value in conflict.misdeclared)

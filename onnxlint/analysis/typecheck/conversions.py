@@ -1,9 +1,9 @@
 """Tell where a Cast would not give what was meant: strings, quantised integers, bit patterns, truncated powers."""
 
 from onnxlint.analysis.facts.facts import ProgramFacts
-from onnxlint.analysis.facts.loss import has_same_width, looks_like_float_bit_patterns
+from onnxlint.analysis.facts.loss import is_int_and_float_of_same_width, looks_like_float_bit_patterns
 from onnxlint.analysis.facts.quantized import quantizers
-from onnxlint.analysis.typecheck.conflicts import InputTypeMismatch, TypeGuess, TypeGuessReason
+from onnxlint.analysis.typecheck.conflicts import InputTypeMismatch, TypeDoubtReason, TypeGuess
 from onnxlint.ir.graph import Value, operand
 from onnxlint.model.dtypes import BITS, FLOATS, INTS, NUMBERS
 from onnxlint.ops import traits
@@ -22,26 +22,32 @@ def why_not_convertible(facts: ProgramFacts, mismatch: InputTypeMismatch) -> str
 
 
 def float_bit_pattern_warning(facts: ProgramFacts, value: Value, found: str, intended: str) -> str | None:
-    """The reason not to convert an integer constant that may hold the bit patterns of floats, or None."""
+    """A message that warns that an integer constant may hold the raw bits of floats; None if it seems not to.
+
+    Casting such a constant would give the wrong numbers.
+    """
     if looks_like_float_bit_patterns(facts, value, found, intended):
         return f"`{value.name}` may hold {intended} bit patterns"
     return None
 
 
 def doubt_about_conversion(facts: ProgramFacts, mismatch: InputTypeMismatch) -> TypeGuess | None:
-    """The reason to doubt that converting this input to its intended type gives what the author meant, or None."""
+    """The reason to doubt that casting a mismatched input gives what the author meant, or None."""
     found, intended = mismatch.found, mismatch.intended
-    if quantizers.is_zero_point(mismatch.use) and {found, intended} <= INTS and BITS[found] == BITS[intended]:
-        return TypeGuess(TypeGuessReason.QUANTIZED_SIGN, found, intended)
+    if quantizers.is_zero_point_input(mismatch.use) and {found, intended} <= INTS and BITS[found] == BITS[intended]:
+        return TypeGuess(TypeDoubtReason.QUANTIZED_SIGN, found, intended)
     if intended in FLOATS and found in INTS and path_to_truncating_pow(facts, operand(mismatch.use)):
-        return TypeGuess(TypeGuessReason.TRUNCATING_POWER)
+        return TypeGuess(TypeDoubtReason.TRUNCATING_POWER)
     return None
 
 
 def may_hold_float_bits(facts: ProgramFacts, value: Value, found: str, declared: str) -> bool:
-    """Whether integers that are only moved, and then declared as floats of their width, may be those floats' bits."""
+    """Whether an integer tensor that is declared as a float of the same width may hold raw float bits.
+
+    That is suspected only of a non-constant tensor that comes from a data-movement op, such as Reshape.
+    """
     is_buffer = not facts.constants.known(value) and not facts.scalars.is_python_number(value)
-    return has_same_width(found, declared) and value.producer_op in traits.MOVES and is_buffer
+    return is_int_and_float_of_same_width(found, declared) and value.producer_op in traits.MOVES and is_buffer
 
 
 def path_to_truncating_pow(facts: ProgramFacts, value: Value) -> list[Value]:

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 from onnxlint.analysis.typecheck.annotations import assign_and_check_type
 from onnxlint.analysis.typecheck.attributes import check_attribute_output_types
-from onnxlint.analysis.typecheck.nesting import infer_control_flow_or_call, infer_custom_op_subgraphs
+from onnxlint.analysis.typecheck.nesting import infer_control_flow_or_call_types, infer_custom_op_subgraph_types
 from onnxlint.analysis.typecheck.recorder import (
     ConflictRecorder,
     ConstraintOutcome,
-    propagate_taint_to_output,
-    taint_outputs_after_clash,
+    copy_conflict_marker_to_output,
+    mark_outputs_affected_by_conflict,
 )
-from onnxlint.ir.constraints import has_well_formed_bodies, node_constraints
+from onnxlint.ir.constraints import has_bodies_with_matching_arity, node_constraints
 from onnxlint.ir.graph import Node, Program, Scope, TypeConstraint
 from onnxlint.ops import results, traits
 from onnxlint.ops.signatures import Signature, TypeList
@@ -27,9 +27,12 @@ class _CachedOutputType(NamedTuple):
 
 
 def _cacheable_output_type(node: Node, types: TypeList) -> _CachedOutputType:
-    """The first output's type for every node with this signature and these input types. Empty if each needs a check."""
+    """Infer the first output's type in a form that all nodes with this signature and input types can share.
+
+    The result holds no type if each such node has to be checked on its own.
+    """
     signature = node.signature
-    if signature is None or signature.nested or results.has_rule_for_first_output(signature) or None in types:
+    if signature is None or signature.nested or results.first_output_has_custom_type_rule(signature) or None in types:
         return _CachedOutputType()
     legal, (result,) = signature.check_and_infer_types(1, types)
     return (
@@ -38,7 +41,7 @@ def _cacheable_output_type(node: Node, types: TypeList) -> _CachedOutputType:
 
 
 class TypeInference:
-    """One pass that gives every value its type, and hands each disagreement to the recorder."""
+    """One pass over a model that infers every value's type, and reports type errors to a `ConflictRecorder`."""
 
     def __init__(self, program: Program, recorder: ConflictRecorder) -> None:
         self.program = program
@@ -76,7 +79,7 @@ class TypeInference:
                 if (declared is None or declared == type_) and not value.also_declared:
                     table[value] = type_
                     if taints:
-                        propagate_taint_to_output(taints, node, sources)
+                        copy_conflict_marker_to_output(taints, node, sources)
                     continue
             self._infer_node(node)
 
@@ -84,10 +87,10 @@ class TypeInference:
         recorder = self.recorder
         if node.bodies:
             if node.is_call or node.op in traits.CONTROL_FLOW:
-                self._unchecked += not has_well_formed_bodies(node)
-                infer_control_flow_or_call(recorder, node, self._infer_scope)
+                self._unchecked += not has_bodies_with_matching_arity(node)
+                infer_control_flow_or_call_types(recorder, node, self._infer_scope)
                 return
-            infer_custom_op_subgraphs(recorder, node, self._infer_scope)
+            infer_custom_op_subgraph_types(recorder, node, self._infer_scope)
         if node.op == "Constant" and len(node.outputs) == 1 and node.outputs[0].stored_type in _ALWAYS_LEGAL:
             assign_and_check_type(recorder, node.outputs[0], node.outputs[0].stored_type)
         elif node.signature is None:
@@ -105,31 +108,34 @@ class TypeInference:
         legal, outputs = signature.check_and_infer_types(len(node.outputs), types)
         clashes: dict[TypeConstraint | None, ConstraintOutcome] = {}
         if not legal:
-            clashes, types = self._resolve_clashes(node, types)
+            clashes, types = self._resolve_operand_type_clashes(node, types)
             outputs = signature.check_and_infer_types(len(node.outputs), types)[1]
         if rule := results.output_type_rule_for(signature):
             chosen = rule(node, types)[: len(outputs)]
             outputs = (*(a or b for a, b in zip(chosen, outputs, strict=False)), *outputs[len(chosen) :])
             check_attribute_output_types(recorder, node, signature, types, chosen)
         if recorder.conflicts and node.outputs:
-            taint_outputs_after_clash(recorder, node, outputs, clashes)
+            mark_outputs_affected_by_conflict(recorder, node, outputs, clashes)
         for value, type_ in zip(node.outputs, outputs, strict=True):
             clash = clashes.get(value.constraint)
             if clash and clash.taint and (back := clash.resolution.returns_to):
                 recorder.types.table[value] = type_
-                recorder.override_type_and_record_uses(clash.taint.conflict, value, back, is_round_trip=True)
+                recorder.set_type_and_record_mismatches(clash.taint.conflict, value, back, is_round_trip=True)
                 clash.taint.conflict.misdeclared.append(value)
                 type_ = back
             assign_and_check_type(recorder, value, type_, after_clash=clash is not None)
 
-    def _resolve_clashes(
+    def _resolve_operand_type_clashes(
         self, node: Node, types: TypeList
     ) -> tuple[dict[TypeConstraint | None, ConstraintOutcome], TypeList]:
-        """Choose a type for each of the node's constraints. Returns those that clashed, and the new input types."""
+        """Choose one type wherever the node's operands disagree or are not allowed, and record the conflicts.
+
+        Returns the outcome for each constraint that had such an error, and the node's input types after the choices.
+        """
         clashes: dict[TypeConstraint | None, ConstraintOutcome] = {}
         settled = list(types)
         for constraint in node_constraints(node):
-            if (outcome := self.recorder.resolve_and_record_constraint(constraint)) and outcome.taint:
+            if (outcome := self.recorder.choose_type_and_record_conflicts(constraint)) and outcome.taint:
                 clashes[constraint] = outcome
                 for _, slot in constraint.uses:
                     settled[slot] = outcome.resolution.type

@@ -5,22 +5,27 @@ from collections.abc import Callable
 from onnxlint.analysis.typecheck.annotations import assign_and_check_type
 from onnxlint.analysis.typecheck.conflicts import (
     ConflictKind,
+    ConflictMarker,
     ConflictSite,
-    ConflictTaint,
+    TypeDoubtReason,
     TypeGuess,
-    TypeGuessReason,
     TypeResolution,
 )
-from onnxlint.analysis.typecheck.recorder import ConflictRecorder, ConstraintOutcome, inherit_taint
-from onnxlint.ir.constraints import has_well_formed_bodies, node_constraints, type_sources
+from onnxlint.analysis.typecheck.recorder import ConflictRecorder, ConstraintOutcome, inherit_conflict_marker
+from onnxlint.ir.constraints import has_bodies_with_matching_arity, node_constraints, type_sources
 from onnxlint.ir.graph import STATE, Node, Scope, TypeConstraint, Value
 from onnxlint.ir.types import TypeTable
 from onnxlint.model.dtypes import FLOATS, INTS, type_inside_container
 from onnxlint.ops import results
 
 
-def infer_custom_op_subgraphs(recorder: ConflictRecorder, node: Node, infer_scope: Callable[[Scope], None]) -> None:
-    """Type the subgraphs of an op that is not standard control flow, mostly from their own declarations."""
+def infer_custom_op_subgraph_types(
+    recorder: ConflictRecorder, node: Node, infer_scope: Callable[[Scope], None]
+) -> None:
+    """Infer the types in the subgraphs of an op other than If, Loop, Scan or SequenceMap.
+
+    The subgraphs' inputs mostly get the types that they are declared with.
+    """
     for body in node.bodies.values():
         for slot, value in enumerate(body.inputs):
             if not value.stored_type:
@@ -28,14 +33,16 @@ def infer_custom_op_subgraphs(recorder: ConflictRecorder, node: Node, infer_scop
         infer_scope(body)
 
 
-def infer_control_flow_or_call(recorder: ConflictRecorder, node: Node, infer_scope: Callable[[Scope], None]) -> None:
-    """Type a call, If, Loop, Scan or SequenceMap: its bodies' inputs, then the bodies, then its outputs."""
+def infer_control_flow_or_call_types(
+    recorder: ConflictRecorder, node: Node, infer_scope: Callable[[Scope], None]
+) -> None:
+    """Infer the types of a function call, If, Loop, Scan or SequenceMap, including those in its bodies."""
     states: dict[TypeConstraint, ConstraintOutcome | None] = {}
     for constraint in node_constraints(node):
         if constraint.kind == STATE:
             states[constraint] = _choose_loop_state_type(recorder, constraint)
         elif constraint.allowed:
-            recorder.resolve_and_record_constraint(constraint)
+            recorder.choose_type_and_record_conflicts(constraint)
     for body in node.bodies.values():
         _assign_body_input_types(recorder, node, body, states)
         infer_scope(body)
@@ -45,11 +52,11 @@ def infer_control_flow_or_call(recorder: ConflictRecorder, node: Node, infer_sco
 def _assign_body_input_types(
     recorder: ConflictRecorder, node: Node, body: Scope, states: dict[TypeConstraint, ConstraintOutcome | None]
 ) -> None:
-    standard = has_well_formed_bodies(node)
+    standard = has_bodies_with_matching_arity(node)
     for slot, value in enumerate(body.inputs):
         if constraint := value.constraint:
             outcome = states.get(constraint)
-            inherit_taint(recorder, value, type_sources(value), outcome)
+            inherit_conflict_marker(recorder, value, type_sources(value), outcome)
             type_ = outcome.resolution.type if outcome else recorder.types.intended(constraint.operands[0])
             assign_and_check_type(
                 recorder, value, type_, ConflictKind.BRANCH if constraint.kind == STATE else ConflictKind.STALE
@@ -67,10 +74,10 @@ def _assign_output_types(
             if constraint.kind == STATE:
                 outcome = _check_returned_state_type(recorder, constraint, states[constraint])
             else:
-                outcome = recorder.resolve_and_record_constraint(constraint)
-            inherit_taint(recorder, value, constraint.operands, outcome)
+                outcome = recorder.choose_type_and_record_conflicts(constraint)
+            inherit_conflict_marker(recorder, value, constraint.operands, outcome)
             type_ = outcome.resolution.type if outcome else None
-        elif node.op == "SequenceMap" and has_well_formed_bodies(node):
+        elif node.op == "SequenceMap" and has_bodies_with_matching_arity(node):
             returned = recorder.types.intended(node.bodies["body"].exit.inputs[slot])
             type_ = returned and f"seq({returned})"
         _check_output_type_allowed(recorder, node, slot, value, type_)
@@ -87,7 +94,10 @@ def _check_output_type_allowed(
 
 
 def _choose_loop_state_type(recorder: ConflictRecorder, state: TypeConstraint) -> ConstraintOutcome | None:
-    """Choose a loop state's type before the body is checked, using the type that the first pass found at its end."""
+    """Choose the type of a loop-carried value, before the loop's body is checked.
+
+    It weighs the initial value's type against the type that the body returned in the type checker's first pass.
+    """
     start, end = map(recorder.types.intended, state.operands)
     if not start:
         return None
@@ -96,17 +106,20 @@ def _choose_loop_state_type(recorder: ConflictRecorder, state: TypeConstraint) -
     # If no tensor is behind the other type, this pass will mend it inside the body.
     if {start, end} <= FLOATS and recorder.resolver.source_tensor_type(state.operands[1]) == start:
         return ConstraintOutcome(TypeResolution(start))
-    outcome = recorder.resolve_and_record_constraint(state, state.uses[:1])
+    outcome = recorder.choose_type_and_record_conflicts(state, state.uses[:1])
     is_divided = any(node.op in ("Div", "Mod") for node, _ in state.outputs[0].uses)
     if outcome and outcome.taint and is_divided and start in INTS and outcome.resolution.type in FLOATS:
-        outcome.taint.conflict.guess = TypeGuess(TypeGuessReason.DIVIDED_STATE)
+        outcome.taint.conflict.guess = TypeGuess(TypeDoubtReason.DIVIDED_STATE)
     return outcome
 
 
 def _check_returned_state_type(
     recorder: ConflictRecorder, state: TypeConstraint, entered: ConstraintOutcome | None
 ) -> ConstraintOutcome | None:
-    """Check that a loop's body returns a state in the type that it took, and record a conflict if not."""
+    """Record a conflict if a loop's body returns a loop-carried value in another type than it received.
+
+    Returns the type with which checking goes on.
+    """
     end = state.operands[1]
     taken, returned = recorder.types.intended(state.outputs[0]), recorder.types.intended(end)
     if not taken or not returned:
@@ -120,7 +133,7 @@ def _check_returned_state_type(
     conflict.constraints.append(state)
     conflict.target = conflict.target or taken
     recorder.record_mismatch(conflict, state.uses[1], taken)
-    return ConstraintOutcome(TypeResolution(taken), ConflictTaint(conflict))
+    return ConstraintOutcome(TypeResolution(taken), ConflictMarker(conflict))
 
 
 def _without_optional(type_: str) -> str:
@@ -129,7 +142,7 @@ def _without_optional(type_: str) -> str:
 
 
 def _body_input_type(types: TypeTable, node: Node, slot: int) -> str | None:
-    """The type that an op gives to this input of its body, where no constraint says so."""
+    """The type that an op prescribes for an input of its subgraph, such as int64 for a Loop's counter; or None."""
     if node.op == "Loop" and slot < 2:
         return ("int64", "bool")[slot]
     if node.op == "FlexAttention" and node.inputs and (query := types.intended(node.inputs[0])):

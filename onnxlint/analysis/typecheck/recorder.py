@@ -8,9 +8,9 @@ from onnxlint.analysis.facts.facts import ProgramFacts
 from onnxlint.analysis.typecheck import conversions
 from onnxlint.analysis.typecheck.conflicts import (
     ConflictKind,
+    ConflictMarker,
     ConflictSite,
-    ConflictTaint,
-    FirstPassResult,
+    FirstPassConflicts,
     InputTypeMismatch,
     TypeConflict,
     TypeResolution,
@@ -27,20 +27,23 @@ if TYPE_CHECKING:
 
 
 class ConstraintOutcome(NamedTuple):
-    """The type chosen for a constraint, with which checking continues, and a taint if its operands clashed."""
+    """The type chosen for operands that must match, with which type checking continues.
+
+    If the operands' types were wrong, `taint` points to the conflict that was recorded.
+    """
 
     resolution: TypeResolution
-    taint: ConflictTaint | None = None  # None if nothing was wrong
+    taint: ConflictMarker | None = None  # None if nothing was wrong
 
 
 class ConflictRecorder:
-    """Collects the conflicts, mismatches and taints of one pass of the type checker."""
+    """Collects the type conflicts of one pass of the checker, with the inputs and values that each affects."""
 
-    def __init__(self, facts: ProgramFacts, draft: FirstPassResult | None) -> None:
+    def __init__(self, facts: ProgramFacts, draft: FirstPassConflicts | None) -> None:
         self.facts, self.types, self.draft = facts, facts.types, draft
         self.conflicts: dict[Value, TypeConflict] = {}
         self.mismatches: list[InputTypeMismatch] = []
-        self.taints: dict[Value, ConflictTaint] = {}
+        self.taints: dict[Value, ConflictMarker] = {}
         self.origin = TypeOriginFinder(facts)
         self._integers_among_floats: dict[Value, TypeConflict] = {}
         self._at_node: dict[Node, TypeConflict] = {}
@@ -65,7 +68,7 @@ class ConflictRecorder:
         return conflict
 
     def find_causing_conflict(self, values: Iterable[Value], types: Iterable[str]) -> TypeConflict | None:
-        """The earlier conflict that explains why these values clash in these types, if there is one."""
+        """The earlier conflict, if any, that explains why these values disagree in these types."""
         elements = set(map(innermost_type, types))
         taints = (taint for taint in map(self.taints.get, values) if taint and taint.explains_clashes)
         return next((taint.conflict for taint in taints if elements <= taint.conflict.types), None)
@@ -73,9 +76,10 @@ class ConflictRecorder:
     def conflict_from_same_missing_cast(
         self, node: Node | None, values: Iterable[Value], types: Iterable[str]
     ) -> TypeConflict | None:
-        """The earlier conflict between 16 bits and float32 that the same missing Cast explains.
+        """Find an earlier conflict between a 16-bit type and float32 that the same missing Cast explains; or None.
 
-        That is one in the same spelled-out norm or Gelu, or at another node that takes one of the values as float32.
+        It may lie in the same norm or Gelu that is built from basic ops, or at another node that treats one of `values`
+        as float32.
         """
         pair = set(types)
         if not self.draft or not self.conflicts or len(pair) != 2 or "float32" not in pair or not pair & HALVES:
@@ -85,13 +89,16 @@ class ConflictRecorder:
         return next((conflict for conflict in earlier if conflict and conflict.types == pair), None)
 
     def record_mismatch(self, conflict: TypeConflict, use: Use, intended: str) -> None:
-        """Record that this input should arrive in the intended type, and does not."""
+        """Record, as part of `conflict`, that this node input should have the type `intended` and does not."""
         self._add_mismatch(InputTypeMismatch(conflict, use, self.types.intended(operand(use)) or intended, intended))
 
-    def override_type_and_record_uses(
+    def set_type_and_record_mismatches(
         self, conflict: TypeConflict, value: Value, intended: str, *, is_round_trip: bool = False
     ) -> None:
-        """Set the value's intended type, and record a mismatch at each of its uses where the type matters."""
+        """Record that the value should have the type `intended`, and a mismatch at each input that reads it.
+
+        Inputs that accept any type are skipped.
+        """
         found = self.types.actual(value) or intended
         self.types.set_intended_type(value, intended)
         for use in type_sensitive_uses(value):
@@ -105,12 +112,12 @@ class ConflictRecorder:
             conflict.obstacle = conflict.obstacle or conversions.why_not_convertible(self.facts, mismatch)
             conflict.guess = conflict.guess or conversions.doubt_about_conversion(self.facts, mismatch)
 
-    def resolve_and_record_constraint(
+    def choose_type_and_record_conflicts(
         self, constraint: TypeConstraint, uses: list[Use] | None = None
     ) -> ConstraintOutcome | None:
-        """Choose one type for a constraint, and record the mismatches at `uses`, or at all its inputs.
+        """Choose one type for operands that must match, record any conflict among them, and return the outcome.
 
-        None if no operand's type is known.
+        Mismatches are recorded at the inputs in `uses`, by default all. None if no operand's type is known.
         """
         type_of = self.types.intended
         types = list({type_: None for type_ in map(type_of, constraint.operands) if type_})
@@ -131,7 +138,7 @@ class ConflictRecorder:
                 )
                 if found in INTS and resolution.type in FLOATS and not self.facts.constants.known(operand(use)):
                     self._integers_among_floats.setdefault(
-                        self.origin.source_before_moves_and_sums(operand(use)), conflict
+                        self.origin.source_before_data_moves_and_sums(operand(use)), conflict
                     )
                 conflicts[conflict] = None
                 if not resolution.obstacle and (uses is None or use in uses):
@@ -143,13 +150,16 @@ class ConflictRecorder:
             conflict.guess = resolution.guess or conflict.guess
             conflict.obstacle = resolution.obstacle or conflict.obstacle
         surprises = self.resolver.will_clash_downstream(constraint, resolution)
-        return ConstraintOutcome(resolution, ConflictTaint(next(iter(conflicts)), explains_clashes=surprises))
+        return ConstraintOutcome(resolution, ConflictMarker(next(iter(conflicts)), explains_clashes=surprises))
 
     def _conflict_of_same_int_tensor(self, value: Value, resolution: TypeResolution) -> TypeConflict | None:
-        """The earlier conflict in which the same integer tensor met floats. One missing Cast explains both."""
+        """The earlier conflict in which this same integer tensor was combined with floats, or None.
+
+        One missing Cast explains both errors.
+        """
         if self.types.intended(value) not in INTS or resolution.type not in FLOATS:
             return None
-        return self._integers_among_floats.get(self.origin.source_before_moves_and_sums(value))
+        return self._integers_among_floats.get(self.origin.source_before_data_moves_and_sums(value))
 
     def _make_conflict_site(
         self, constraint: TypeConstraint, use: Use, origin_use: Use | None, types: list[str], resolution: TypeResolution
@@ -165,44 +175,51 @@ class ConflictRecorder:
         return ConflictSite(kind, constraint.node, operand(use), found, against, slot=use.slot)
 
 
-def taint_outputs_after_clash(
+def mark_outputs_affected_by_conflict(
     recorder: ConflictRecorder, node: Node, types: TypeList, clashes: dict[TypeConstraint | None, ConstraintOutcome]
 ) -> None:
-    """Mark the node's outputs whose types depend on a clash, at this node or upstream."""
+    """Mark each output of the node whose type depends on a type conflict, at this node or upstream."""
     if not clashes and recorder.taints.keys().isdisjoint(node.inputs):
         return
     for value, type_ in zip(node.outputs, types, strict=True):
         if constraint := producing_constraint(value):
-            inherit_taint(recorder, value, constraint.operands, clashes.get(constraint))
+            inherit_conflict_marker(recorder, value, constraint.operands, clashes.get(constraint))
         elif type_ and innermost_type(type_) in FLOATS and node.op not in traits.CASTS:
             # A result that is fixed or wrapped, such as DequantizeLinear's, still goes with its operands.
             clash = next((clash for clash in clashes.values() if clash.resolution.type == innermost_type(type_)), None)
-            if clash or results.has_hidden_type_dependency(node):
-                inherit_taint(recorder, value, node.inputs, clash)
+            if clash or results.has_type_link_outside_signature(node):
+                inherit_conflict_marker(recorder, value, node.inputs, clash)
     if not clashes and (taint := recorder.taints.get(node.outputs[0])):
         taint.conflict.affected += 1
 
 
-def inherit_taint(
+def inherit_conflict_marker(
     recorder: ConflictRecorder, value: Value, operands: list[Value], outcome: ConstraintOutcome | None = None
 ) -> None:
-    """Give the value the taint of a clash's outcome, or else the strongest taint among the operands."""
+    """Mark the value as affected by the conflict in `outcome`, or else by one that affects its operands.
+
+    Of several operands' markers, it takes the one that explains the most kinds of later error.
+    """
     if not recorder.draft:  # the first pass only drafts types
         return
     taints = [outcome.taint] if outcome and outcome.taint else list(filter(None, map(recorder.taints.get, operands)))
     if taints:
-        recorder.taints[value] = max(taints, key=_taint_strength)
+        recorder.taints[value] = max(taints, key=_conflict_marker_priority)
 
 
-def propagate_taint_to_output(taints: dict[Value, ConflictTaint], node: Node, sources: tuple[int, ...]) -> None:
-    """Copy the strongest taint among the `sources` inputs to the only output of a node without a clash.
+def copy_conflict_marker_to_output(taints: dict[Value, ConflictMarker], node: Node, sources: tuple[int, ...]) -> None:
+    """Pass a conflict marker from a node's inputs to its only output, if the node has no type error itself.
 
-    This is the quick form of `taint_outputs_after_clash`, as most of a model may lie behind one conflict.
+    Of the markers at the input indices in `sources`, it takes the one that explains the most kinds of later error. This
+    is the fast path of `taint_outputs_after_clash`, as most of a model may lie downstream of one conflict.
     """
     taint = None
     for slot in sources:
         other = taints.get(node.inputs[slot])
-        if other and (taint is None or (other is not taint and _taint_strength(other) > _taint_strength(taint))):
+        if other and (
+            taint is None
+            or (other is not taint and _conflict_marker_priority(other) > _conflict_marker_priority(taint))
+        ):
             taint = other
     if taint:
         taint.conflict.affected += 1
@@ -210,5 +227,5 @@ def propagate_taint_to_output(taints: dict[Value, ConflictTaint], node: Node, so
         taints[value] = taint.after_matching_declaration() if value.declared else taint
 
 
-def _taint_strength(taint: ConflictTaint) -> tuple[bool, bool]:
+def _conflict_marker_priority(taint: ConflictMarker) -> tuple[bool, bool]:
     return taint.explains_clashes, taint.explains_annotations

@@ -16,10 +16,15 @@ from onnxlint.model.dtypes import FLOATS, HALVES, holds
 def ranges_allowing_widening(
     facts: ProgramFacts, mismatches: list[InputTypeMismatch], conflicts: list[TypeConflict]
 ) -> RangeAnalysis:
-    """The program's range analysis, in which a value that a repair may widen is not limited by its present type."""
+    """Build a value-range analysis for a model whose type conflicts are not yet fixed.
+
+    The range of a value that a fix may widen is not limited to what its present type can hold.
+    """
     uses = [mismatch.use for mismatch in mismatches if _may_keep_wider_type(facts, mismatch)]
     uses += [state.uses[0] for state in loop_states_declared_wider(facts.types, conflicts)]
-    widened = _values_widened_by_uses(facts, [*uses, *half_uses_in_float32_subgraphs(facts.types, conflicts)])
+    widened = _downstream_values_to_next_layer(
+        facts, [*uses, *half_inputs_to_float32_subgraphs(facts.types, conflicts)]
+    )
 
     def type_bounding_value(value: Value) -> str | None:
         actual = facts.types.actual(value)
@@ -27,11 +32,14 @@ def ranges_allowing_widening(
             return actual
         return None if actual in FLOATS else "int64"
 
-    return RangeAnalysis(facts.constants, facts.mask_flow, type_bounding_value)
+    return RangeAnalysis(facts.constants, facts.attention_mask_flow, type_bounding_value)
 
 
 def loop_states_declared_wider(types: TypeTable, conflicts: Iterable[TypeConflict]) -> dict[TypeConstraint, str]:
-    """The loop states that the body declares wider than their initial value, as for a sum, each with that type."""
+    """Map each loop-carried value that the body declares wider than its initial value to the declared type.
+
+    A running sum is the typical case.
+    """
     states = {}
     for value in (value for conflict in conflicts for value in conflict.misdeclared):
         state, start = producing_constraint(value) if value.is_input else None, types.actual(value)
@@ -40,10 +48,11 @@ def loop_states_declared_wider(types: TypeTable, conflicts: Iterable[TypeConflic
     return states
 
 
-def half_uses_in_float32_subgraphs(types: TypeTable, conflicts: Iterable[TypeConflict]) -> list[Use]:
-    """The inputs by which 16-bit values enter a float32 subgraph, such as one that a converter has skipped.
+def half_inputs_to_float32_subgraphs(types: TypeTable, conflicts: Iterable[TypeConflict]) -> list[Use]:
+    """The node inputs through which 16-bit values enter a subgraph that is written for float32.
 
-    Such a body's nodes count as float32, though their operands alone would make them narrower.
+    An fp16 converter may have skipped such a subgraph. Its nodes are taken to be float32, even though their operands
+    are 16-bit.
     """
     scopes: dict[Scope, None] = {}
     for conflict in (conflict for conflict in conflicts if conflict.types & HALVES):
@@ -58,7 +67,7 @@ def half_uses_in_float32_subgraphs(types: TypeTable, conflicts: Iterable[TypeCon
 
 
 def _is_float32_subgraph(scope: Scope) -> bool:
-    """Whether this subgraph declares float32 at its border, and has no 16-bit declaration or constant."""
+    """Whether this subgraph declares a float32 input or output, and has no 16-bit declaration or constant."""
     if scope.outer is None:
         return False
     stated = {type_ for value in scope.values.values() for type_ in (value.declared, value.stored_type)}
@@ -77,8 +86,11 @@ def _may_keep_wider_type(facts: ProgramFacts, mismatch: InputTypeMismatch) -> bo
     return mismatch.intended != "float32" or not facts.constants.fits_type(value, "float32", CastEffect.ROUNDED)
 
 
-def _values_widened_by_uses(facts: ProgramFacts, pending: list[Use]) -> set[Value]:
-    """The values downstream that take their type from these uses, up to the next heavy op on activations."""
+def _downstream_values_to_next_layer(facts: ProgramFacts, pending: list[Use]) -> set[Value]:
+    """The values downstream that would become wider if the node inputs in `pending` did.
+
+    The search stops at compute-heavy ops on activations, such as MatMul or Conv. It extends `pending` as it goes.
+    """
     widened, seen = set[Value](), set[TypeConstraint]()
     for use in pending:  # grows as it is read
         constraint = constraint_of_use(use)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
-from onnxlint.engine.conversion.objections import Objection
+from onnxlint.engine.conversion.objections import KeepFloat32Reason
 from onnxlint.ir.graph import Node
 from onnxlint.model import data_file
 from onnxlint.ops import traits
@@ -17,28 +17,29 @@ _WORTH_A_NOTE = 0.1  # of the result's size
 Place = tuple[str, int]  # an op, and how many of its kind come before: edits add and drop only nodes that move values
 
 
-def group_wide_nodes_by_reason(
+def group_float32_nodes_by_reason(
     source: TypeCheckResult,
-    objections: Mapping[Node, Objection],
+    objections: Mapping[Node, KeepFloat32Reason],
     drafted: TypeCheckResult,
     measured: TypeCheckResult,
     result: TypeCheckResult,
 ) -> tuple[KeptFloat32Nodes, ...]:
-    """The nodes that still compute in float32 in the result, grouped by the reason why.
+    """The nodes that still compute in float32 after a conversion, grouped by the reason why.
 
-    A node's reason is that of the first step after which it was wide: the draft, measuring, or the provider.
+    A node's reason comes from the first step that left it in float32: the initial conversion, the repair after
+    measuring, or the repair after a run on an execution provider.
     """
     originals, in_draft, after_measuring = _arithmetic_nodes(source), _float32_nodes(drafted), _float32_nodes(measured)
-    names: dict[Objection, list[str]] = {objection: [] for objection in Objection}
+    names: dict[KeepFloat32Reason, list[str]] = {objection: [] for objection in KeepFloat32Reason}
     for place, node in _float32_nodes(result).items():
         if place not in in_draft:
-            reason = Objection.MEASURED if place in after_measuring else Objection.PROVIDER
+            reason = KeepFloat32Reason.MEASURED if place in after_measuring else KeepFloat32Reason.PROVIDER
         elif place in originals and originals[place] in objections:
             reason = objections[originals[place]]
         elif node.op in traits.MOVES:
             continue  # it only follows the nodes around it
         else:
-            reason = Objection.OPERATOR
+            reason = KeepFloat32Reason.OPERATOR
         names[reason].append(escape_invalid_utf8(node.name or originals.get(place, node).outputs[0].name))
     return tuple(
         KeptFloat32Nodes(str(objection), tuple(dict.fromkeys(nodes))) for objection, nodes in names.items() if nodes
@@ -55,7 +56,10 @@ def _arithmetic_nodes(typing: TypeCheckResult) -> dict[Place, Node]:
 
 
 def _float32_nodes(typing: TypeCheckResult) -> dict[Place, Node]:
-    """The nodes that compute in float32. Only the first result counts, as a 16-bit norm may give wide statistics."""
+    """The arithmetic nodes whose first output is float32.
+
+    Other outputs are ignored, as a 16-bit norm may return its statistics in float32.
+    """
     return {
         place: node
         for place, node in _arithmetic_nodes(typing).items()
@@ -63,11 +67,11 @@ def _float32_nodes(typing: TypeCheckResult) -> dict[Place, Node]:
     }
 
 
-def explain_file_size(source: TypeCheckResult, result: TypeCheckResult) -> str | None:
-    """Explain a result that is too large for a reason other than its wide nodes, or return None."""
+def explain_oversized_result(source: TypeCheckResult, result: TypeCheckResult) -> str | None:
+    """Explain why a converted file is larger than its float32 nodes account for; None if it is not."""
     before, after = (data_file.encoded_size_with_data(typing.program.model) for typing in (source, result))
     inputs = [value for value in result.program.main.inputs if value.stored_type == "float32"]
-    if result.program.model.has_overridable_inputs and total_weight_bytes(inputs) > _WORTH_A_NOTE * after:
+    if result.program.model.allows_overriding_initializers and total_weight_bytes(inputs) > _WORTH_A_NOTE * after:
         return (
             f"{len(inputs):,} weights are still stored in float32, as they are listed as inputs; to halve them, first "
             "repair the source with `--select initializer-input --fix --unsafe-fixes`"

@@ -15,12 +15,12 @@ from onnxlint.evaluate.explain.headroom import OverflowHeadroom
 from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.run import RunConfiguration, RunCounter
-from onnxlint.evaluate.twin import ExactTwin
+from onnxlint.evaluate.twin import UnroundedModelRunner
 from onnxlint.ir.build import build_program
 from onnxlint.ir.graph import Scope
 from onnxlint.model.dtypes import HALVES
 from onnxlint.model.model import Model
-from onnxlint.runtime.emulation.cuts import whole_model_cut, with_nested_nodes
+from onnxlint.runtime.emulation.cuts import whole_model_slice, with_nested_nodes
 from onnxlint.runtime.emulation.halves import round_to_half
 from onnxlint.runtime.emulation.inner_sums import ops_summing_in_16_bits
 from onnxlint.runtime.failures import RunError
@@ -35,11 +35,14 @@ def branches_unsafe_in_16_bits(
     request: MeasureRequest,
     targets: Sequence[str],
 ) -> list[Scope]:
-    """The source's branches that, in the draft, go wrong or come near the limit of 16 bits."""
+    """The If branches of the source that go wrong, or nearly overflow, in the converted model `draft`.
+
+    Each `forced` branch is run by overriding its If's condition. One that cannot be run counts as unsafe.
+    """
     if not forced:
         return []
     typing = typecheck(build_program(draft))
-    cut = whole_model_cut(typing.program)._replace(inputs=tuple(forced[0].case.feeds))
+    cut = whole_model_slice(typing.program)._replace(inputs=tuple(forced[0].case.feeds))
     kernels = ops_summing_in_16_bits(targets) | request.sums_in_16_bits
     evaluator = Evaluator(
         typing, cut, policies.float_rounding_policy(typing, request), RunCounter(request.progress), kernels
@@ -57,7 +60,7 @@ def _is_branch_safe_in_16_bits(evaluator: Evaluator, source: TypeCheckResult, br
     case, chains, twin = (
         _round_to_input_types(typing, branch.case),
         HalfArithmeticGraph(typing.program, typing.types),
-        ExactTwin(evaluator, overrides),
+        UnroundedModelRunner(evaluator, overrides),
     )
     assert branch.scope.owner
     inside = set(with_nested_nodes(copies[branch.scope.owner].bodies[branch.scope.role].nodes))
@@ -76,7 +79,7 @@ def _is_branch_safe_in_16_bits(evaluator: Evaluator, source: TypeCheckResult, br
 
 
 def _round_to_input_types(typing: TypeCheckResult, case: InputCase) -> InputCase:
-    """The case, rounded where the draft's inputs have 16 bits."""
+    """A copy of the case in which each array for a 16-bit model input is rounded to that type."""
     types = {name: typing.types.actual(typing.program.main.values[name]) or "" for name in case.feeds}
     narrow = {
         name: round_to_half(np.asarray(case.feeds[name]), type_) for name, type_ in types.items() if type_ in HALVES

@@ -12,12 +12,12 @@ from onnxlint.analysis.facts.quantized.quantizers import is_quantized
 from onnxlint.analysis.facts.rounding import computes_in_16_bits
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.engine.conversion import objections
-from onnxlint.engine.conversion.account import explain_file_size, group_wide_nodes_by_reason
+from onnxlint.engine.conversion.account import explain_oversized_result, group_float32_nodes_by_reason
 from onnxlint.engine.conversion.branches import branches_unsafe_in_16_bits
 from onnxlint.engine.conversion.constants import ConvertedConstant
-from onnxlint.engine.conversion.draft import ConversionOptions, ModelDraft, make_16_bit_draft
-from onnxlint.engine.conversion.objections import Objection
-from onnxlint.engine.conversion.survey import survey_source_model
+from onnxlint.engine.conversion.draft import ConversionOptions, UnmeasuredConversion, convert_without_measuring
+from onnxlint.engine.conversion.objections import KeepFloat32Reason
+from onnxlint.engine.conversion.survey import find_long_sums_and_branches
 from onnxlint.engine.run import CheckSession, Job
 from onnxlint.evaluate.cases import InputCase
 from onnxlint.evaluate.reference import ReferenceModel
@@ -37,8 +37,8 @@ from onnxlint.rules.lint import LintResult
 from onnxlint.runtime.emulation.cuts import with_nested_nodes
 
 
-class RetryableFailure(Enum):
-    """Why an attempt at a 16-bit conversion was rejected, where keeping more in float32 may succeed."""
+class RetryableConversionFailure(Enum):
+    """A reason for rejecting a 16-bit conversion that a retry with more nodes in float32 may overcome."""
 
     OPTIMIZER = auto()  # ONNX Runtime's optimiser refuses the result
     WEIGHTS = auto()  # rounding the weights is enough to take it past the tolerance
@@ -49,7 +49,7 @@ class ConversionOutcome(NamedTuple):
 
     model: Model | None  # None if it is only tried, or if none was found that is within the tolerance
     report: FileReport
-    setback: RetryableFailure | None = None
+    setback: RetryableConversionFailure | None = None
 
 
 class HalfPrecisionConverter:
@@ -67,77 +67,85 @@ class HalfPrecisionConverter:
         self._source, self._job, self._path, self._request = source, job, path, job.options.measure
         self._wish, self._constants = wish, constants
         self._wide = dict.fromkeys(
-            objections.nodes_matching_globs(source.typing.facts, job.keep_float32), Objection.USER
+            objections.nodes_matching_globs(source.typing.facts, job.keep_float32), KeepFloat32Reason.USER
         )
-        self._record_objections(
-            objections.unavoidable_objections(source.typing, wish.half, job.options.targets).items()
-        )
+        self._record_objections(objections.unconvertible_nodes(source.typing, wish.half, job.options.targets).items())
 
     def report_naive_conversion(self) -> ConversionOutcome:
-        """Measure and report a naive conversion, which narrows all that it can. No model is returned to be written."""
-        run = self._lint_and_measure(self._make_draft().model, wants_headroom=False)
+        """Measure and report a naive conversion, in which every node that can be 16-bit is.
+
+        No model is returned to be written.
+        """
+        run = self._lint_and_measure(self._make_unmeasured_conversion().model, wants_headroom=False)
         return ConversionOutcome(None, run.report._replace(conversion=ConversionReport(self._wish.half, is_plain=True)))
 
     def convert(self) -> ConversionOutcome:
-        """Convert the model, keeping in float32 what the graph, a survey of the source and measuring say needs it."""
+        """Convert the model to 16 bits, keeping in float32 the nodes that need it.
+
+        Those are found by analysing the graph, by running the float32 model, and by measuring the result.
+        """
         typing, half, targets = self._source.typing, self._wish.half, self._job.options.targets
-        found = survey_source_model(typing, self._request)
-        self._record_objections(objections.objections_from_graph(typing.facts, half, self._constants))
-        self._record_objections(objections.objections_from_survey(typing.facts, half, found, targets))
+        found = find_long_sums_and_branches(typing, self._request)
+        self._record_objections(objections.risky_nodes_from_graph(typing.facts, half, self._constants))
+        self._record_objections(objections.risky_nodes_from_source_runs(typing.facts, half, found, targets))
         self._wish = self._wish._replace(wide_inputs=_inputs_too_large_for_half(found.samples, half))
-        made = self._make_draft()
+        made = self._make_unmeasured_conversion()
         if doubtful := branches_unsafe_in_16_bits(typing, made.model, found.forced, self._request, targets):
             self._record_objections(
-                (node, Objection.BRANCH) for scope in doubtful for node in with_nested_nodes(scope.nodes)
+                (node, KeepFloat32Reason.BRANCH) for scope in doubtful for node in with_nested_nodes(scope.nodes)
             )
-            made = self._make_draft()
-        result = self._repair_and_verify_draft(made)
+            made = self._make_unmeasured_conversion()
+        result = self._repair_and_verify_conversion(made)
         # A spectrum's weak bins lie far below the rounding error of the weights that make it.
         for front in (
-            objections.first_layer_prefixes(typing.facts) if result.setback is RetryableFailure.WEIGHTS else ()
+            objections.node_sets_up_to_early_layers(typing.facts)
+            if result.setback is RetryableConversionFailure.WEIGHTS
+            else ()
         ):
-            if result.model is None and result.setback is not RetryableFailure.OPTIMIZER:
-                self._record_objections((node, Objection.FRONT_END) for node in front)
-                result = self._repair_and_verify_draft(self._make_draft())
-        if result.setback is RetryableFailure.OPTIMIZER:
+            if result.model is None and result.setback is not RetryableConversionFailure.OPTIMIZER:
+                self._record_objections((node, KeepFloat32Reason.FRONT_END) for node in front)
+                result = self._repair_and_verify_conversion(self._make_unmeasured_conversion())
+        if result.setback is RetryableConversionFailure.OPTIMIZER:
             self._record_objections(
-                (node, Objection.OPTIMIZER) for node in objections.transposes_fused_into_matmul(typing.facts)
+                (node, KeepFloat32Reason.OPTIMIZER) for node in objections.transposes_fused_into_matmul(typing.facts)
             )
-            result = self._repair_and_verify_draft(self._make_draft())
+            result = self._repair_and_verify_conversion(self._make_unmeasured_conversion())
         return result
 
-    def _record_objections(self, reasons: Iterable[tuple[Node, Objection]]) -> None:
+    def _record_objections(self, reasons: Iterable[tuple[Node, KeepFloat32Reason]]) -> None:
         for node, reason in reasons:
             self._wide.setdefault(node, reason)
 
-    def _make_draft(self) -> ModelDraft:
-        return make_16_bit_draft(self._source.typing, self._wish, self._constants, self._wide)
+    def _make_unmeasured_conversion(self) -> UnmeasuredConversion:
+        return convert_without_measuring(self._source.typing, self._wish, self._constants, self._wide)
 
     def _lint_and_measure(self, model: Model, *, wants_headroom: bool) -> CheckSession:
         options = self._job.options._replace(measure=self._request._replace(wants_headroom=wants_headroom))
         evidence = Evidence(reference=ReferenceModel(self._source.typing, self._path, is_converted=True))
         return CheckSession(model, self._job._replace(options=options), self._path, evidence)
 
-    def _repair_and_verify_draft(self, made: ModelDraft) -> ConversionOutcome:
-        """Measure a draft, repair it, and verify the result."""
+    def _repair_and_verify_conversion(self, made: UnmeasuredConversion) -> ConversionOutcome:
+        """Measure a newly converted model against its source, repair it, and verify the result."""
         half, first = self._wish.half, self._lint_and_measure(made.model, wants_headroom=True)
-        if failure := _why_draft_gains_nothing(first.lint.typing, half, made.objections):
+        if failure := _why_conversion_gains_nothing(first.lint.typing, half, made.objections):
             return outcome_without_model(first.report, ConversionReport(half, failure=failure))
-        run = self._widen_nodes_near_limit(first)
+        run = self._widen_nodes_near_overflow(first)
         repaired, report = run.repair()
         result = repaired or run.lint
         if failure := why_result_is_rejected(result):
             has_gap = result.measurement is not None and result.measurement.gap is not None
             return outcome_without_model(
-                run.report, ConversionReport(half, failure=failure), RetryableFailure.WEIGHTS if has_gap else None
+                run.report,
+                ConversionReport(half, failure=failure),
+                RetryableConversionFailure.WEIGHTS if has_gap else None,
             )
         verifier = RepairVerifier(self._source, retype_outputs=True, may_lack_kernels=half == "bfloat16")
         if (verification := verifier.check_validity(result)).failure:
-            setback = RetryableFailure.OPTIMIZER if verification.only_when_optimized else None
+            setback = RetryableConversionFailure.OPTIMIZER if verification.only_when_optimized else None
             return outcome_without_model(run.report, ConversionReport(half, failure=verification.failure), setback)
         verification = verification.with_measurement(result)
         before_provider = run.lint if _is_wrong_only_on_provider(run.lint) else result
-        kept = group_wide_nodes_by_reason(
+        kept = group_float32_nodes_by_reason(
             self._source.typing, made.objections, first.lint.typing, before_provider.typing, result.typing
         )
         report = report._replace(
@@ -149,8 +157,11 @@ class HalfPrecisionConverter:
         )
         return ConversionOutcome(result.model, report)
 
-    def _widen_nodes_near_limit(self, run: CheckSession) -> CheckSession:
-        """Widen the nodes that come near the 16-bit limit in a draft that passes, and so has no finding to fix them."""
+    def _widen_nodes_near_overflow(self, run: CheckSession) -> CheckSession:
+        """Move the nodes that nearly overflow 16 bits to float32, and return a new check of that model.
+
+        This is only for a model within its tolerance, which has no finding whose fix would do it.
+        """
         measurement = run.lint.measurement
         if measurement is None or measurement.remedy is None or measurement.is_float_arithmetic_wrong:
             return run
@@ -168,14 +179,14 @@ class HalfPrecisionConverter:
             layers=layers.total(),
             bytes_before=data_file.encoded_size_with_data(self._source.model),
             bytes_after=data_file.encoded_size_with_data(result.program.model),
-            size_note=explain_file_size(self._source.typing, result),
+            size_note=explain_oversized_result(self._source.typing, result),
         )
 
 
 def outcome_without_model(
-    report: FileReport, conversion: ConversionReport, setback: RetryableFailure | None = None
+    report: FileReport, conversion: ConversionReport, setback: RetryableConversionFailure | None = None
 ) -> ConversionOutcome:
-    """The outcome of a conversion that writes nothing."""
+    """Build the outcome of a conversion that gives a report, but no model to write."""
     return ConversionOutcome(None, report._replace(conversion=conversion), setback)
 
 
@@ -204,14 +215,19 @@ def why_result_is_rejected(lint: LintResult, *, may_be_unmeasured: bool = False)
     return f"no model was found that is right on {run.provider}" if run and run.has_failed else None
 
 
-def _why_draft_gains_nothing(drafted: TypeCheckResult, half: str, wide: Mapping[Node, Objection]) -> str | None:
-    """The reason why a draft gains nothing, or None. A model without layers, such as a table, gains by storage."""
+def _why_conversion_gains_nothing(
+    drafted: TypeCheckResult, half: str, wide: Mapping[Node, KeepFloat32Reason]
+) -> str | None:
+    """Say why a converted model is no gain over its source; None if some of its arithmetic is 16-bit.
+
+    A model without layers such as MatMul or Conv, for example a lookup table, gains by 16-bit storage alone.
+    """
     has_layers = bool(LayerPrecisions(drafted.program, drafted.facts).layers)
     if has_arithmetic_in_type(drafted, half) or (not has_layers and half in drafted.types.table.values()):
         return None
     if is_quantized(drafted.program):
         return "all its arithmetic is quantised; convert its float32 source instead"
-    reasons = "; ".join(dict.fromkeys(wide.values())) or Objection.OPERATOR
+    reasons = "; ".join(dict.fromkeys(wide.values())) or KeepFloat32Reason.OPERATOR
     return f"none of its ops can compute in {half}, as they are all among these: {reasons}"
 
 
@@ -221,7 +237,10 @@ def _is_wrong_only_on_provider(lint: LintResult) -> bool:
 
 
 def _inputs_too_large_for_half(samples: Sequence[InputCase], half: str) -> set[str]:
-    """The float inputs whose samples leave too little headroom in 16 bits. A mask's huge numbers do not count."""
+    """The names of the float inputs whose sample values come near the largest number of the 16-bit type.
+
+    The huge negative numbers of an attention mask do not count.
+    """
     names = set()
     for name, feed in (entry for case in samples for entry in case.feeds.items()):
         if isinstance(feed, np.ndarray) and feed.dtype.kind == "f":

@@ -20,7 +20,7 @@ from onnxlint.ops.value_range import largest_finite, smallest_usable_magnitude
 
 
 class ConvertedConstant(NamedTuple):
-    """A float32 constant as it would be stored in 16 bits, and whether that harms it."""
+    """A float32 constant converted to 16 bits, and whether its values survive the conversion."""
 
     tensor: TensorProto  # in 16 bits
     survives: bool  # no number becomes infinite, the tensor as a whole keeps its digits, and a guard stays short of 1
@@ -88,7 +88,10 @@ def _convert_constant(
 
 
 def _rounds_to_one(number: float, half: str) -> bool:
-    """Whether a number other than 1 rounds to 1 in this type, as does a 0.9999 that keeps log(1 - x) finite."""
+    """Whether a number other than 1 rounds to 1 in this 16-bit type.
+
+    That matters for a constant such as 0.9999, which is there to keep log(1 - x) finite.
+    """
     return number != 1 and rounding.cast_number(number, half) == 1
 
 

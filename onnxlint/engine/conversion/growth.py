@@ -32,7 +32,7 @@ def nodes_carrying_large_values(facts: ProgramFacts, starts: Iterable[Value]) ->
         lambda value: (
             value.node.inputs
             if value.node
-            and _is_light_unbounded_op(value.node)
+            and _is_cheap_op_with_unbounded_result(value.node)
             and facts.idioms.position_analysis.is_position_or_size(value)
             else ()
         ),
@@ -46,7 +46,7 @@ def nodes_carrying_large_values(facts: ProgramFacts, starts: Iterable[Value]) ->
 
 def _results_that_stay_large(facts: ProgramFacts, use: Use) -> list[Value]:
     node, slot = use
-    if node.bodies or node.is_scope_exit:
+    if node.bodies or node.is_scope_output_node:
         return pass_through_outputs(use)
     others = [value for value in node.inputs if value.name and value is not node.inputs[slot]]
     is_averaged = node.op == "Div" and (slot == 1 or not all(map(facts.is_constant, others)))
@@ -60,17 +60,18 @@ def _results_that_stay_large(facts: ProgramFacts, use: Use) -> list[Value]:
 
 
 def loop_state_updates(facts: ProgramFacts) -> Iterator[tuple[list[Node], list[Value]]]:
-    """For each Loop or Scan state that light nodes update: those nodes, and its new values if they only add to it.
+    """Yield (updating nodes, new values) for each float32 Loop or Scan state that only cheap ops update.
 
-    Each trip rounds such a state again, and nothing but its own decay makes it forget.
+    Cheap ops are those like Add or Mul, unlike MatMul or a norm. The new values are listed only if the nodes do nothing
+    but add to the state. Each iteration rounds such a state again, and old errors fade only if the state itself decays.
     """
     for scope in facts.program.scopes:
         for state in (value for value in scope.inputs if facts.types.actual(value) == "float32"):
             if (constraint := producing_constraint(state)) is None or constraint.kind != STATE:
                 continue
-            returned = [use.node.inputs[use.slot] for use in constraint.uses if use.node.is_scope_exit]
-            loop = set(reachable_from([state], _results_through_light_ops)).intersection(
-                reachable_from(returned, _operands_through_light_ops)
+            returned = [use.node.inputs[use.slot] for use in constraint.uses if use.node.is_scope_output_node]
+            loop = set(reachable_from([state], _results_of_cheap_readers)).intersection(
+                reachable_from(returned, _operands_of_cheap_producer)
             )
             nodes = sorted(
                 (node for node in producer_nodes(loop) if node.op not in traits.NO_ARITHMETIC),
@@ -80,25 +81,32 @@ def loop_state_updates(facts: ProgramFacts) -> Iterator[tuple[list[Node], list[V
                 yield nodes, returned if all(node.op in traits.SUMS for node in nodes) else []
 
 
-def _is_light_unbounded_op(node: Node) -> bool:
+def _is_cheap_op_with_unbounded_result(node: Node) -> bool:
     return not node.bodies and node.op not in traits.HEAVY | traits.BOUNDS_RESULT | traits.IGNORES_TYPE
 
 
-def _results_through_light_ops(value: Value) -> Iterator[Value]:
+def _results_of_cheap_readers(value: Value) -> Iterator[Value]:
     for use in value.uses:
         yield from (
             use.node.outputs
-            if _is_light_unbounded_op(use.node) and not use.node.is_scope_exit
+            if _is_cheap_op_with_unbounded_result(use.node) and not use.node.is_scope_output_node
             else pass_through_outputs(use)
         )
 
 
-def _operands_through_light_ops(value: Value) -> list[Value]:
-    return value.node.inputs if value.node and _is_light_unbounded_op(value.node) else pass_through_inputs(value)
+def _operands_of_cheap_producer(value: Value) -> list[Value]:
+    return (
+        value.node.inputs
+        if value.node and _is_cheap_op_with_unbounded_result(value.node)
+        else pass_through_inputs(value)
+    )
 
 
-def layers_with_long_one_sign_sums(facts: ProgramFacts) -> Iterator[Node]:
-    """The layers that add up many terms with weights of mostly one sign. A sum in 16 bits stalls on those."""
+def layers_with_long_same_sign_sums(facts: ProgramFacts) -> Iterator[Node]:
+    """The MatMul, Gemm and Conv nodes that add up many terms with weights of mostly one sign.
+
+    In 16 bits such a sum stops growing, once it is so large that further terms are rounded away.
+    """
     model = facts.program.model
     for node in facts.program.nodes_with_op("MatMul", "Gemm", "Conv"):
         weights = node.inputs[1].full_stored_tensor if len(node.inputs) > 1 else None
@@ -112,15 +120,19 @@ def layers_with_long_one_sign_sums(facts: ProgramFacts) -> Iterator[Node]:
                 yield node
 
 
-def nodes_before_large_constant(facts: ProgramFacts, constant: Value) -> list[Node]:
-    """The nodes that compute what is added to a large constant or divided by it, back to an input or a heavy op."""
-    meetings = (use for copy in value_and_copies(constant) for use in copy.uses if _implies_data_magnitude(use))
+def nodes_as_large_as_constant(facts: ProgramFacts, constant: Value) -> list[Node]:
+    """The nodes whose results are probably as large as this large constant.
+
+    They compute the data that is added to it or divided by it. The search upstream stops at a model input, or at an
+    expensive op such as MatMul.
+    """
+    meetings = (use for copy in value_and_copies(constant) for use in copy.uses if _is_operand_as_large_as_data(use))
     operands = (value for node, _ in meetings for value in node.inputs if value.name and not facts.is_constant(value))
     if facts.idioms.mask_analysis.reaches_scores(constant):
         return []
 
     def equally_large_operands(value: Value) -> list[Value]:
-        sources = [source for source in _operands_through_light_ops(value) if facts.types.actual(source) in FLOATS]
+        sources = [source for source in _operands_of_cheap_producer(value) if facts.types.actual(source) in FLOATS]
         factors = (
             facts.ranges.range_of(source).peak
             for source in sources
@@ -132,14 +144,20 @@ def nodes_before_large_constant(facts: ProgramFacts, constant: Value) -> list[No
     return producer_nodes(value for value in values if value.producer_op not in traits.BOUNDS_RESULT)
 
 
-def _implies_data_magnitude(use: Use) -> bool:
-    """Whether a constant at this input shows the data's magnitude: as a summand, a divisor or a batch statistic."""
+def _is_operand_as_large_as_data(use: Use) -> bool:
+    """Whether a constant at this node input would be about as large as the node's data.
+
+    That holds for a term of a sum, for a divisor, and for a BatchNormalization's mean and variance.
+    """
     node, slot = use
     return node.op in traits.SUMS or (node.op == "Div" and slot == 1) or (node.op == "BatchNormalization" and slot > 2)
 
 
-def nodes_on_large_raw_inputs(facts: ProgramFacts) -> Iterator[Node]:
-    """The first nodes on each float input whose numbers, going by those nodes' constants, are large.
+def first_nodes_on_large_inputs(facts: ProgramFacts) -> Iterator[Node]:
+    """Yield the first nodes after each float input that seems to hold large, unscaled numbers.
+
+    Large means beyond 2,048, where float16 skips whole numbers. The magnitude is estimated from the constants with
+    which these nodes scale or shift the input.
 
     Large means past the point where float16 skips whole numbers.
     """
@@ -147,23 +165,23 @@ def nodes_on_large_raw_inputs(facts: ProgramFacts) -> Iterator[Node]:
         if start.stored_type:
             continue
         early = reachable_from(
-            [start], lambda value: (v for v in _results_through_light_ops(value) if _has_one_variable_operand(facts, v))
+            [start], lambda value: (v for v in _results_of_cheap_readers(value) if _has_one_variable_operand(facts, v))
         )
-        uses = [use for value in early for use in value.uses if not use.node.is_scope_exit]
+        uses = [use for value in early for use in value.uses if not use.node.is_scope_output_node]
         if large := [use.node for use in uses if _implied_data_magnitude(facts, use) > _LARGE]:
-            ahead = reachable_from((value for node in large for value in node.inputs), _operands_through_light_ops)
+            ahead = reachable_from((value for node in large for value in node.inputs), _operands_of_cheap_producer)
             scaled = (
                 value
                 for node in large
                 if node.op in traits.SUMS
-                for value in _results_through_light_ops(node.outputs[0])
+                for value in _results_of_cheap_readers(node.outputs[0])
             )
             yield from (*producer_nodes(value for value in (*ahead, *scaled) if value in early), *large)
 
 
 def _has_one_variable_operand(facts: ProgramFacts, value: Value) -> bool:
     operands = [
-        operand for operand in _operands_through_light_ops(value) if operand.name and not facts.is_constant(operand)
+        operand for operand in _operands_of_cheap_producer(value) if operand.name and not facts.is_constant(operand)
     ]
     return facts.types.actual(value) in FLOATS and len(set(operands)) == 1
 
@@ -177,7 +195,7 @@ def _implied_data_magnitude(facts: ProgramFacts, use: Use) -> float:
     for other, value in enumerate(node.inputs):
         if other == slot or (numbers := _constant_absolute_values(facts, value)) is None or not numbers.any():
             continue
-        if _implies_data_magnitude(Use(node, other)):
+        if _is_operand_as_large_as_data(Use(node, other)):
             is_variance = node.op == "BatchNormalization" and other == 4
             sizes.append(float(numbers.max()) ** (0.5 if is_variance else 1))
         elif node.op == "Mul":

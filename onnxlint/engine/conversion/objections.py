@@ -13,7 +13,7 @@ from onnxlint.analysis.targets import placement, registry
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.engine.conversion import growth
 from onnxlint.engine.conversion.constants import ConvertedConstant
-from onnxlint.engine.conversion.survey import SourceSurvey
+from onnxlint.engine.conversion.survey import SumAndBranchFindings
 from onnxlint.ir.constraints import accepts_any_type, node_constraints
 from onnxlint.ir.graph import Node, TypeConstraint, Value, operand
 from onnxlint.model.errors import ModelError
@@ -29,7 +29,7 @@ _USUAL_TARGETS = {"float16": ("ort-cpu", "ort-webgpu"), "bfloat16": ("ort-cuda",
 _MOST_STEERING_SHARE = 0.6
 
 
-class Objection(StrEnum):
+class KeepFloat32Reason(StrEnum):
     """A reason why a conversion leaves a node in float32, in the words of the report."""
 
     USER = "what --keep-float32 names"
@@ -52,11 +52,14 @@ class Objection(StrEnum):
     PROVIDER = "what the provider gets wrong in 16 bits"
 
 
-_FOR_IDIOMS = {Float32Reason.SQUARES: Objection.SQUARES, Float32Reason.PRODUCTS: Objection.QUANTIZED}
+_FOR_IDIOMS = {Float32Reason.SQUARES: KeepFloat32Reason.SQUARES, Float32Reason.PRODUCTS: KeepFloat32Reason.QUANTIZED}
 
 
-def narrowable_constraints(facts: ProgramFacts, node: Node) -> list[TypeConstraint]:
-    """The node's float32 constraints that allow another type, except those of coordinates and scales."""
+def convertible_type_constraints(facts: ProgramFacts, node: Node) -> list[TypeConstraint]:
+    """The node's type constraints (such as `T`) that are float32 now and allow another type.
+
+    Those of inputs that have to stay float32, such as coordinates and scales, are left out.
+    """
     kept = traits.op_record(node.op).float32_inputs
 
     def is_narrowable(constraint: TypeConstraint) -> bool:
@@ -67,29 +70,29 @@ def narrowable_constraints(facts: ProgramFacts, node: Node) -> list[TypeConstrai
     return list(filter(is_narrowable, node_constraints(node)))
 
 
-def unavoidable_objections(typing: TypeCheckResult, half: str, targets: Sequence[str]) -> dict[Node, Objection]:
-    """The nodes that not even a naive conversion can narrow, each with its reason."""
+def unconvertible_nodes(typing: TypeCheckResult, half: str, targets: Sequence[str]) -> dict[Node, KeepFloat32Reason]:
+    """The nodes that not even a naive conversion can make 16-bit, each with its reason."""
     facts, found = typing.facts, {}
     names = targets or _USUAL_TARGETS[half]
     placements = [placement.place_model(typing, registry.load(name)) for name in names]
     for node in typing.program.nodes():
-        if not (constraints := narrowable_constraints(facts, node)):
+        if not (constraints := convertible_type_constraints(facts, node)):
             continue
         # A generator in 16 bits has no kernel unless its input has that type too.
         is_known = (node.op in OPS and node.op not in traits.RANDOM) or node.is_call
         if not is_known:
-            found[node] = Objection.UNKNOWN
+            found[node] = KeepFloat32Reason.UNKNOWN
         elif not all(each.is_safe_to_retype and each.accepts(half) for each in constraints):
-            found[node] = Objection.OPERATOR
+            found[node] = KeepFloat32Reason.OPERATOR
         elif _is_fused_with_quantizers(node, half):
-            found[node] = Objection.QUANTIZED
+            found[node] = KeepFloat32Reason.QUANTIZED
         for each in placements if node not in found else ():
             before, after = (
                 each.placement_with_types(node, {}),
                 each.placement_with_types(node, dict.fromkeys(constraints, half)),
             )
             if after.severity > before.severity and (targets or after.is_refusal):
-                found[node] = Objection.TARGET
+                found[node] = KeepFloat32Reason.TARGET
     return found
 
 
@@ -118,7 +121,7 @@ def _is_fused_with_quantizers(node: Node, half: str) -> bool:
             and not _can_dequantize_to_half(weights.node, half)
         )
         return is_fused or (data is not None and weights is not None)
-    if _dequantizes_weights_alone(node):
+    if _is_weight_only_dequantizer(node):
         return not _can_dequantize_to_half(node, half)
     results = [reader for value in node.outputs for reader, _ in value.uses]
     is_between = any(map(producing_dequantizer, node.inputs)) and all(
@@ -127,7 +130,7 @@ def _is_fused_with_quantizers(node: Node, half: str) -> bool:
     return quantized_input_layout(node) is not None or node.op in traits.QUANTIZED_HEAVY or is_between
 
 
-def _dequantizes_weights_alone(node: Node) -> bool:
+def _is_weight_only_dequantizer(node: Node) -> bool:
     """Whether this is a DequantizeLinear of a weight, for layers whose data is not quantised."""
     if node.op != "DequantizeLinear" or not all(
         value.full_stored_tensor is not None for value in node.inputs if value.name
@@ -140,64 +143,74 @@ def _dequantizes_weights_alone(node: Node) -> bool:
 
 
 def _can_dequantize_to_half(dequantizer: Node, half: str) -> bool:
-    """Whether a DequantizeLinear gives 16 bits if its scale has them."""
+    """Whether a weight's DequantizeLinear can be made to give this 16-bit type, by retyping its scale."""
     scales = [constraint for constraint in node_constraints(dequantizer) if constraint.uses[0].slot == 1]
-    return any(each.accepts(half) and each.is_safe_to_retype for each in scales) and _dequantizes_weights_alone(
+    return any(each.accepts(half) and each.is_safe_to_retype for each in scales) and _is_weight_only_dequantizer(
         dequantizer
     )
 
 
-def objections_from_survey(
-    facts: ProgramFacts, half: str, found: SourceSurvey, targets: Sequence[str]
-) -> Iterator[tuple[Node, Objection]]:
-    """The nodes that would go wrong on larger inputs than are measured, or in branches that these do not take."""
+def risky_nodes_from_source_runs(
+    facts: ProgramFacts, half: str, found: SumAndBranchFindings, targets: Sequence[str]
+) -> Iterator[tuple[Node, KeepFloat32Reason]]:
+    """Yield (node, reason) for the nodes to keep in float32 because measuring would miss their risk.
+
+    They would go wrong on longer or larger inputs than are measured, or lie in branches that could not be run.
+    """
     states = list(growth.loop_state_updates(facts))
     sums = [*(node.outputs[0] for node in found.growing), *(value for _, values in states for value in values)]
     nodes = [*(node for nodes, _ in states for node in nodes), *growth.nodes_carrying_large_values(facts, sums)]
-    yield from ((node, Objection.GROWTH) for node in nodes)
+    yield from ((node, KeepFloat32Reason.GROWTH) for node in nodes)
     if half == "float16":
         in_16_bits = ops_summing_in_16_bits(targets or KNOWN_TARGETS)
-        long = (*found.long, *growth.layers_with_long_one_sign_sums(facts))
-        yield from ((node, Objection.KERNEL) for node in long if node.op in in_16_bits)
-        yield from ((node, Objection.RAW_FEATURES) for node in growth.nodes_on_large_raw_inputs(facts))
+        long = (*found.long, *growth.layers_with_long_same_sign_sums(facts))
+        yield from ((node, KeepFloat32Reason.KERNEL) for node in long if node.op in in_16_bits)
+        yield from ((node, KeepFloat32Reason.RAW_FEATURES) for node in growth.first_nodes_on_large_inputs(facts))
     for scope in found.unreached:
-        yield from ((node, Objection.BRANCH) for node in with_nested_nodes(scope.nodes))
+        yield from ((node, KeepFloat32Reason.BRANCH) for node in with_nested_nodes(scope.nodes))
 
 
-def objections_from_graph(
+def risky_nodes_from_graph(
     facts: ProgramFacts, half: str, constants: Mapping[Value, ConvertedConstant]
-) -> Iterator[tuple[Node, Objection]]:
+) -> Iterator[tuple[Node, KeepFloat32Reason]]:
     """The nodes that the graph alone shows to be at risk in 16 bits, each with its reason."""
     yield from (
-        (node, Objection.FRAGILE) for node in facts.program.nodes_with_op(*traits.ops_with_any_trait("float32 only"))
+        (node, KeepFloat32Reason.FRAGILE)
+        for node in facts.program.nodes_with_op(*traits.ops_with_any_trait("float32 only"))
     )
-    for idiom in facts.idioms.idioms_needing_float32:
-        yield from ((node, _FOR_IDIOMS.get(idiom.reason, Objection.POSITIONS)) for node in idiom.nodes)
-    for count in facts.idioms.position_analysis.float_positions_above(largest_finite(half)):
+    for idiom in facts.idioms.patterns_needing_float32:
+        yield from ((node, _FOR_IDIOMS.get(idiom.reason, KeepFloat32Reason.POSITIONS)) for node in idiom.nodes)
+    for count in facts.idioms.position_analysis.float_positions_that_may_exceed(largest_finite(half)):
         light = [node for node in reader_nodes([count]) if node.op not in traits.HEAVY]
         # What is divided by such a count is as large.
         totals = (value for node in light for value in node.inputs if traits.has_trait(value.producer_op, "reduces"))
-        yield from ((node, Objection.POSITIONS) for node in (*producer_nodes([count, *totals]), *light))
+        yield from ((node, KeepFloat32Reason.POSITIONS) for node in (*producer_nodes([count, *totals]), *light))
     for ends in (steering.rounded_floats_setting_shapes(facts), steering.oscillator_phase_values(facts)):
-        yield from ((node, Objection.STEERING) for node in _upstream_within_weight_budget(facts, ends))
+        yield from ((node, KeepFloat32Reason.STEERING) for node in _upstream_within_weight_budget(facts, ends))
     for lost in (value for value, converted in constants.items() if not converted.survives):
         # An idiom, such as the norm of an epsilon, ends where its numbers are ordinary again.
         carriers = downstream_floats(facts, lost, lambda use: facts.idioms.needs_float32(use.node))
         later = (node for node in reader_nodes(carriers) if node.op not in traits.HEAVY)
-        earlier = growth.nodes_before_large_constant(facts, lost) if constants[lost].is_too_large else []
-        yield from ((node, Objection.CONSTANT) for node in (*reader_nodes([lost]), *later, *earlier))
+        earlier = growth.nodes_as_large_as_constant(facts, lost) if constants[lost].is_too_large else []
+        yield from ((node, KeepFloat32Reason.CONSTANT) for node in (*reader_nodes([lost]), *later, *earlier))
 
 
-def first_layer_prefixes(facts: ProgramFacts) -> Iterator[set[Node]]:
-    """Yield ever larger starts of the model: the nodes up to its first, second and fourth layer, if it has enough."""
+def node_sets_up_to_early_layers(facts: ProgramFacts) -> Iterator[set[Node]]:
+    """Yield three growing sets: the nodes up to the model's first, second and fourth layer.
+
+    A layer is an op such as MatMul or Conv. A set is left out if it would hold half of the layers or more.
+    """
     layers = [node for node in facts.program.main.nodes if facts.idioms.is_heavy_op_on_activations(node)]
     for count in (1, 2, 4):
         if 2 * count < len(layers):
-            yield steering.upstream_numeric_nodes(node.outputs[0] for node in layers[:count])
+            yield steering.nodes_contributing_numbers_to(node.outputs[0] for node in layers[:count])
 
 
 def transposes_fused_into_matmul(facts: ProgramFacts) -> list[Node]:
-    """The Transposes of data that ONNX Runtime fuses into a MatMul. Across its own Casts, that can crash it."""
+    """The Transposes of non-constant data that ONNX Runtime fuses into the MatMul after them.
+
+    That fusion can crash ONNX Runtime if it has inserted Casts between the two.
+    """
     products = facts.program.nodes_with_op(*traits.ops_with_any_trait("matmul"))
     operands = (value for node in products for value in node.inputs if not facts.is_constant(value))
     return [value.node for value in operands if value.node and value.producer_op == "Transpose"]
@@ -207,8 +220,8 @@ def _upstream_within_weight_budget(facts: ProgramFacts, ends: Iterable[Value]) -
     """The nodes upstream of `ends`, skipping any end whose nodes would bring in most of the model's weights."""
     most = _MOST_STEERING_SHARE * total_weight_bytes(weights_read_by(facts.program.main.nodes))
     taken: set[Node] = set()
-    for end in sorted(ends, key=facts.program.topological_positions.__getitem__):
-        nodes = set() if end.node in taken else steering.upstream_numeric_nodes([end]) - taken
+    for end in sorted(ends, key=facts.program.position_by_value.__getitem__):
+        nodes = set() if end.node in taken else steering.nodes_contributing_numbers_to([end]) - taken
         is_light = not any(map(facts.idioms.is_heavy_op_on_activations, nodes))
         if is_light or total_weight_bytes(weights_read_by(node for node in taken | nodes if not node.bodies)) <= most:
             taken |= nodes

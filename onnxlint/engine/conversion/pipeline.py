@@ -37,11 +37,14 @@ def open_converted_model(model: Model, job: Job, path: str) -> Iterator[Conversi
     wish = ConversionOptions(job.convert, job.converts_io, is_plain=job.mode == "check")
     checks.start_worker_early()
     with use_custom_op_libraries(job.options.custom_ops), _scratch_folder() as scratch:
-        yield _repair_and_convert(model, _job_for_measuring_draft(job, wish), path, wish, scratch)
+        yield _repair_and_convert(model, _job_for_measuring_conversion(job, wish), path, wish, scratch)
 
 
-def _job_for_measuring_draft(job: Job, wish: ConversionOptions) -> Job:
-    """The job for measuring a draft. It omits the rules on shapes and modes, whose faults are the source's."""
+def _job_for_measuring_conversion(job: Job, wish: ConversionOptions) -> Job:
+    """A copy of the job, set up to measure the converted model.
+
+    It omits rules such as those on shapes and training mode, whose faults would come from the source.
+    """
     assert job.options.measure
     request = job.options.measure._replace(reference=None, retype_outputs=job.retype_outputs or job.converts_io)
     if wish.half == "float16" and not wish.is_plain:

@@ -8,24 +8,24 @@ from typing import NamedTuple
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate import memory, policies
 from onnxlint.evaluate.cases import InputCase
-from onnxlint.evaluate.evaluator import WatchedValues
+from onnxlint.evaluate.evaluator import WatchedInnerValues
 from onnxlint.evaluate.plan.fitting import case_from_sample, raise_if_sample_at_fault
 from onnxlint.evaluate.plan.planner import InputPlanner
 from onnxlint.evaluate.plan.sample_files import read_samples
-from onnxlint.evaluate.regions import input_specs_of_cut
+from onnxlint.evaluate.regions import input_specs_of_graph_cut
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.run import ModelRunner, RunConfiguration, RunCounter, is_small_model
 from onnxlint.evaluate.running.resizing import DynamicAxis, find_dynamic_axes, scale_axis_sizes
-from onnxlint.evaluate.twin import HEADROOM, whole_cut_for_samples
+from onnxlint.evaluate.twin import HEADROOM, whole_model_cut_for_samples
 from onnxlint.ir.graph import Node, Scope, Use
 from onnxlint.model.dtypes import FLOATS, SIGNIFICANT_BITS
 from onnxlint.model.errors import MeasurementInputError
 from onnxlint.ops import traits
 from onnxlint.runtime.emulation.builder import EmulatedNode
 from onnxlint.runtime.emulation.disturbances import replacing_with
-from onnxlint.runtime.emulation.inner_sums import OPS_THAT_FAIL_IN_16_BITS, indexes_in_16_bits
+from onnxlint.runtime.emulation.inner_sums import OPS_THAT_FAIL_IN_16_BITS, computes_indices_in_16_bits
 from onnxlint.runtime.emulation.overrides import EmulationOverrides
-from onnxlint.runtime.emulation.probes import KernelInnerQuantity
+from onnxlint.runtime.emulation.probes import KernelInternalValueKey
 from onnxlint.runtime.emulation.runner import Feeds, Outputs, WorkerSession
 from onnxlint.runtime.failures import FailureCause, RunError
 from onnxlint.runtime.inputs.axes import AxisKind
@@ -43,15 +43,18 @@ Readings = Mapping[tuple[Node, str], float]
 
 
 class ForcedBranch(NamedTuple):
-    """A branch that the inputs do not take, and that runs if its conditions are overruled."""
+    """An If branch that the test inputs do not take, with the conditions and inputs that make it run."""
 
     scope: Scope
     conditions: Mapping[Node, bool]  # by If
     case: InputCase
 
 
-class SourceSurvey(NamedTuple):
-    """What runs of the float32 source show about risks on other inputs: sums that grow, and branches not taken."""
+class SumAndBranchFindings(NamedTuple):
+    """The long or growing sums and the untaken branches that runs of the float32 model reveal.
+
+    Both may go wrong in 16 bits on other inputs than those that are measured.
+    """
 
     long: Sequence[Node] = ()  # these have many terms or positions, or more of them if an open axis is longer
     growing: Sequence[Node] = ()  # those of them whose results grow with such an axis
@@ -60,17 +63,18 @@ class SourceSurvey(NamedTuple):
     samples: Sequence[InputCase] = ()
 
 
-def survey_source_model(typing: TypeCheckResult, request: MeasureRequest) -> SourceSurvey:
-    """Run a model at two sizes and through its branches. Raises `MeasurementInputError` for a sample that it fails on.
+def find_long_sums_and_branches(typing: TypeCheckResult, request: MeasureRequest) -> SumAndBranchFindings:
+    """Find a model's long sums and untaken branches, by running it at two sizes and forcing its Ifs.
 
-    If it does not run, nothing is taken on trust: every sum counts as growing, and every branch as unreached.
+    Raises `MeasurementInputError` for a sample that the model fails on. If nothing runs at all, the result is empty,
+    and the later measurement reports why.
     """
     try:
-        return _SourceSurveyor(typing, request).run()
+        return _SumAndBranchProber(typing, request).run()
     except RunError as error:
         log.debug("the source cannot be surveyed: %s", error)
         sums = list(filter(_is_growing_reduction, typing.program.nodes()))
-        return SourceSurvey(sums, sums, unreached=_branches(typing))
+        return SumAndBranchFindings(sums, sums, unreached=_branches(typing))
 
 
 def _branches(typing: TypeCheckResult) -> list[Scope]:
@@ -81,30 +85,30 @@ def _branches(typing: TypeCheckResult) -> list[Scope]:
 
 
 def overrides_forcing_branches(conditions: Mapping[Node, bool]) -> EmulationOverrides:
-    """The overrides under which these Ifs take the given branches."""
+    """The run overrides that replace each of these Ifs' conditions with the given constant."""
     return EmulationOverrides(
         disturbances={Use(node, 0): replacing_with("bool", [value], []) for node, value in conditions.items()}
     )
 
 
-class _SourceSurveyor:
+class _SumAndBranchProber:
     def __init__(self, typing: TypeCheckResult, request: MeasureRequest) -> None:
         raw = list(read_samples(request, typing.program))
-        cut = whole_cut_for_samples(typing, raw)
+        cut = whole_model_cut_for_samples(typing, raw)
         # With the values that excuses look at, the first run also serves as the baseline for the result.
-        cut = WatchedValues.needed_by_excuses(
+        cut = WatchedInnerValues.needed_for_comparison(
             typing, cut, policies.float_rounding_policy(typing, request).excuses
-        ).add_to_cut_outputs(cut)
+        ).cut_with_watched_outputs(cut)
         self.typing, self.runs = typing, ModelRunner(typing, cut, RunCounter(request.progress))
         self.runs.counter.step = "running the source"
-        self.inputs = InputGenerator(typing.facts, input_specs_of_cut(typing, self.runs.cut))
+        self.inputs = InputGenerator(typing.facts, input_specs_of_graph_cut(typing, self.runs.cut))
         self.samples = [case_from_sample(sample, self.inputs) for sample in raw]
         self.long: dict[Node, bool] = {}  # whether the result grows too
         self.reached: set[Scope] = set()
 
-    def run(self) -> SourceSurvey:
+    def run(self) -> SumAndBranchFindings:
         branches = _branches(self.typing)
-        with self.runs.open_session(self._probing_configuration({})) as runner:
+        with self.runs.open_session(self._run_configuration_with_probes({})) as runner:
             base, readings = self._run_base_case(runner)
             self._record_branches_and_long_sums(runner, base, readings)
         forced: list[ForcedBranch] = []
@@ -113,15 +117,18 @@ class _SourceSurveyor:
                 forced += self._force_branch_to_run(scope, base, forced)
         growing = [node for node, grows in self.long.items() if grows]
         unreached = [scope for scope in branches if scope not in self.reached]
-        return SourceSurvey(list(self.long), growing, forced, unreached, self.samples)
+        return SumAndBranchFindings(list(self.long), growing, forced, unreached, self.samples)
 
     def _should_resize_axis(self, axis: int | AxisKind) -> bool:
         """Whether to try another size for an axis. A large model's batch is skipped, as few models sum across it."""
         return axis is not AxisKind.BATCH or is_small_model(self.typing)
 
-    def _probing_configuration(self, conditions: Mapping[Node, bool]) -> RunConfiguration:
+    def _run_configuration_with_probes(self, conditions: Mapping[Node, bool]) -> RunConfiguration:
         return RunConfiguration(
-            (), overrides_forcing_branches(conditions)._replace(observe=partial(_add_survey_probes, self.typing, set()))
+            (),
+            overrides_forcing_branches(conditions)._replace(
+                observe=partial(_add_sum_and_branch_probes, self.typing, set())
+            ),
         )
 
     def _run_and_read_probes(self, runner: WorkerSession, case: InputCase) -> Readings:
@@ -129,7 +136,7 @@ class _SourceSurveyor:
         return _probe_readings(runner)
 
     def _run_base_case(self, runner: WorkerSession) -> tuple[InputCase, Readings]:
-        """Run the first sample, or else generated inputs, and return that case with its readings."""
+        """Run the first sample, or else generated inputs. Returns that case and what the probes measured."""
         found: dict[int, Readings] = {}
 
         def run_and_record_probes(feeds: Feeds) -> Outputs:
@@ -166,7 +173,7 @@ class _SourceSurveyor:
         layouts = dict(
             zip(
                 (port.value.name for port in self.inputs.ports),
-                self.inputs.layouts.axes_assuming_rank(ANY_RANK),
+                self.inputs.layouts.axis_sizes_or_kinds(ANY_RANK),
                 strict=True,
             )
         )
@@ -196,9 +203,10 @@ class _SourceSurveyor:
             return {}
 
     def _force_branch_to_run(self, scope: Scope, base: InputCase, forced: Sequence[ForcedBranch]) -> list[ForcedBranch]:
-        """Force a branch to run: on the base case, or on one of another length, as another sample rate may need.
+        """Run an untaken If branch by overriding its condition, and record the sums and branches inside it.
 
-        Returns the forced branch in a list, which is empty if it cannot be run.
+        If the `base` inputs fail, other lengths are tried, as a branch for another sample rate may need one. Returns a
+        list of the one forced branch, or an empty list if it cannot be run.
         """
         owner = scope.owner
         assert owner
@@ -213,7 +221,7 @@ class _SourceSurveyor:
             for axis in find_dynamic_axes(self.inputs, outer.case)[:2]
             for factor in (0.5, 2)
         )
-        with self.runs.open_session(self._probing_configuration(conditions)) as runner:
+        with self.runs.open_session(self._run_configuration_with_probes(conditions)) as runner:
             for case in (outer.case, *others):
                 if readings := self._try_reading_probes(runner, case):
                     self._record_branches_and_long_sums(runner, case, readings)
@@ -223,7 +231,7 @@ class _SourceSurveyor:
 
 
 def _probe_readings(runner: WorkerSession) -> Readings:
-    probes = ((probe, peak) for probe, peak in runner.peaks.items() if isinstance(probe, KernelInnerQuantity))
+    probes = ((probe, peak) for probe, peak in runner.peaks.items() if isinstance(probe, KernelInternalValueKey))
     return {(probe.value.node, probe.what): peak for probe, peak in probes if probe.value.node}
 
 
@@ -236,12 +244,17 @@ def _is_within_scope(scope: Scope, outer: Scope) -> bool:
 
 
 def _is_growing_reduction(node: Node) -> bool:
-    """Whether a reduction's result grows with the number of its terms, as a mean's or a maximum's does not."""
+    """Whether the node is a reduction whose result grows with more terms: a sum, but not a mean or a max."""
     return traits.has_trait(node.op, "reduces") and node.op not in traits.AVERAGES | traits.LIMITS
 
 
-def _add_survey_probes(typing: TypeCheckResult, marked: set[Scope], kernel: EmulatedNode) -> Iterator[tuple[str, str]]:
-    """Add probes for whether a node's subgraph is reached and how many terms it sums. Yields (label, name) pairs."""
+def _add_sum_and_branch_probes(
+    typing: TypeCheckResult, marked: set[Scope], kernel: EmulatedNode
+) -> Iterator[tuple[str, str]]:
+    """Add nodes that report whether this node's subgraph is reached, and how many terms the node sums.
+
+    Yields a (label, tensor name) pair for each such probe.
+    """
     node = kernel.node
     if (graph := node.scope.enclosing_graph).owner and graph not in marked:
         marked.add(graph)
@@ -249,8 +262,8 @@ def _add_survey_probes(typing: TypeCheckResult, marked: set[Scope], kernel: Emul
     if typing.types.actual(node.outputs[0]) not in FLOATS:
         return
     if node.op in traits.PRODUCTS and len(node.inputs) > 1 and not any(map(typing.facts.is_constant, node.inputs[:2])):
-        yield from _add_product_probes(kernel)
-    elif indexes_in_16_bits(node.op):
+        yield from _add_matmul_or_conv_probes(kernel)
+    elif computes_indices_in_16_bits(node.op):
         yield _TERMS, kernel.add_node("Add", *(kernel.add_axis_length(kernel.result, axis) for axis in (2, -1)))
     elif _is_growing_reduction(node) or (node.op in OPS_THAT_FAIL_IN_16_BITS and node.op in traits.AVERAGES):
         sizes = (
@@ -260,10 +273,10 @@ def _add_survey_probes(typing: TypeCheckResult, marked: set[Scope], kernel: Emul
         yield _TERMS, kernel.add_node("Div", *sizes)
 
 
-def _add_product_probes(kernel: EmulatedNode) -> Iterator[tuple[str, str]]:
-    """Add probes for a product: its number of terms, and the largest total of the weights in one sum.
+def _add_matmul_or_conv_probes(kernel: EmulatedNode) -> Iterator[tuple[str, str]]:
+    """Add nodes that report a MatMul-like op's terms per sum, and the largest total weight in one sum.
 
-    Either operand may hold the weights, so the lesser total counts.
+    Either operand may hold the weights, so the lesser of the two totals counts.
     """
     sizes = [
         kernel.add_node("Abs", kernel.builder.add_cast(kernel.graph, name, "float32")) for name in kernel.inputs[:2]

@@ -15,12 +15,12 @@ from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.reference import ReferenceModel
 from onnxlint.evaluate.result import ErrorOrigin, PrecisionLossKind
 from onnxlint.evaluate.run import Baseline, RunConfiguration
-from onnxlint.evaluate.twin import ExactTwin
+from onnxlint.evaluate.twin import UnroundedModelRunner
 from onnxlint.ir.graph import Value
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.model.proto import TensorProto
 from onnxlint.precision.assignment import Assignment
-from onnxlint.runtime.emulation.cuts import is_computed
+from onnxlint.runtime.emulation.cuts import is_computed_at_run_time
 from onnxlint.runtime.emulation.overrides import EmulationOverrides
 from onnxlint.runtime.failures import RunError
 
@@ -28,7 +28,7 @@ from onnxlint.runtime.failures import RunError
 def overrides_restoring_constants(
     typing: TypeCheckResult, constants: Mapping[Value, TensorProto]
 ) -> EmulationOverrides:
-    """The overrides that put other numbers into these constants, and leave all types as they are."""
+    """The run overrides that replace these constants' data with the given tensors, and change no type."""
     assignment = Assignment(typing)
     assignment.restores |= constants
     return EmulationOverrides(assignment)
@@ -37,7 +37,10 @@ def overrides_restoring_constants(
 def find_harmful_input_rounding(
     evaluator: Evaluator, reference: ReferenceModel, baseline: Baseline
 ) -> tuple[list[ErrorOrigin], Baseline]:
-    """Find the inputs whose 16-bit type spoils a sample, and return them with a baseline on the rounded numbers."""
+    """Find the model inputs at which rounding a sample to 16 bits is enough to spoil the outputs.
+
+    Returns them as error origins, and a new baseline: the reference's outputs on the rounded samples.
+    """
     names = list(dict.fromkeys(name for case in baseline.cases for name in case.unrounded))
     if not names:
         return [], baseline
@@ -59,7 +62,7 @@ def find_harmful_input_rounding(
             ErrorOrigin(
                 evaluator.typing.program.main.values[name],
                 PrecisionLossKind.INPUT,
-                sites.verdict_if_only_lossy([name]),
+                sites.verdict_with_rounding_only_at([name]),
                 peak,
             )
         )
@@ -87,15 +90,20 @@ def find_harmful_constants(
     sites = ErrorSourceSearch(evaluator, judge_with_constants_rounded)
     for group, _ in sites.find_harmful_groups(list(lost), threshold, group_with_equal_constants):
         yield from (
-            ErrorOrigin(value, PrecisionLossKind.CONSTANT, sites.verdict_if_only_lossy(group), siblings=len(group) - 1)
+            ErrorOrigin(
+                value, PrecisionLossKind.CONSTANT, sites.verdict_with_rounding_only_at(group), siblings=len(group) - 1
+            )
             for value in group
         )
 
 
-def first_value_off_reference(
-    twin: ExactTwin, reference: ReferenceModel, baseline: Baseline, gap: Verdict
+def first_value_unlike_reference(
+    twin: UnroundedModelRunner, reference: ReferenceModel, baseline: Baseline, gap: Verdict
 ) -> Value | None:
-    """The first value that both models have under one name and that differs on the worst case, or None."""
+    """The first tensor that differs from the reference model's tensor of the same name, or None.
+
+    They are compared on the inputs that gave the largest error.
+    """
     evaluator, theirs = twin.evaluator, reference.typing.program.main.values
     errors = [each.error for each in gap.by_case] or [0.0]
     case = baseline.cases[errors.index(max(errors))]
@@ -104,7 +112,9 @@ def first_value_off_reference(
     def values_off_reference(values: list[Value]) -> list[Value]:
         (expected,) = reference.run([case.feeds], [value.name for value in values], evaluator.runs.counter)
         pairs = zip(values, twin.compute_values(case, values), strict=True)
-        return [value for value, own in pairs if _error_ignoring_mask_size(expected[value.name][0], own) > threshold]
+        return [
+            value for value, own in pairs if _error_with_masked_scores_clamped(expected[value.name][0], own) > threshold
+        ]
 
     shared = [
         value
@@ -119,9 +129,9 @@ def first_value_off_reference(
 
 
 def _is_float_result(reference: ReferenceModel, value: Value) -> bool:
-    return is_computed(value) and reference.typing.types.actual(value) in FLOATS
+    return is_computed_at_run_time(value) and reference.typing.types.actual(value) in FLOATS
 
 
-def _error_ignoring_mask_size(expected: Array, actual: Array) -> float:
+def _error_with_masked_scores_clamped(expected: Array, actual: Array) -> float:
     """The relative error between two arrays, with all very negative (masked) numbers treated as equal."""
     return error_between(np.maximum(expected, -MIN_MASK_MAGNITUDE), np.maximum(actual, -MIN_MASK_MAGNITUDE)).relative

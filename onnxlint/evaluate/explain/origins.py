@@ -12,7 +12,7 @@ from onnxlint.evaluate.explain.search import ErrorSourceSearch
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.result import ErrorOrigin, PrecisionLossKind
 from onnxlint.evaluate.run import Baseline, RunConfiguration
-from onnxlint.evaluate.twin import ExactTwin
+from onnxlint.evaluate.twin import UnroundedModelRunner
 from onnxlint.ir.flow import reachable_from
 from onnxlint.ir.graph import Node, Value
 from onnxlint.runtime.emulation.halves import overflows_half
@@ -26,8 +26,13 @@ OWN_SHARE = 0.5  # of the threshold; a value that does less harm by itself only 
 class ErrorOriginSearch:
     """Searches for the values at which a model's 16-bit arithmetic first goes wrong."""
 
-    def __init__(self, twin: ExactTwin, chains: HalfArithmeticGraph, exact: Baseline, spared: Collection[Node]) -> None:
-        """Prepare a search against `exact`, the twin's run. The `spared` nodes need float32, and are never rounded."""
+    def __init__(
+        self, twin: UnroundedModelRunner, chains: HalfArithmeticGraph, exact: Baseline, spared: Collection[Node]
+    ) -> None:
+        """Prepare a search that compares with `exact`, the outputs of the model with nothing rounded.
+
+        The `spared` nodes are already known to need float32, and are never rounded.
+        """
         self.evaluator, self.chains, self.peaks = twin.evaluator, chains, twin.peaks
         self.suspects = [node for node in chains.rounding if node not in spared]
         inner = {
@@ -53,13 +58,14 @@ class ErrorOriginSearch:
         return (value for value in results if self._overflows_own_type(value) or value in self._inner_peaks)
 
     def find_origins(self, threshold: float, lost: Collection[Value]) -> Iterator[ErrorOrigin]:
-        """Find each value whose overflow or rounding takes the error past the threshold.
+        """Yield each tensor whose overflow or rounding takes the output error past the threshold.
 
-        Rounding in the nodes that follow the `lost` constants is left out, as those constants explain it.
+        `lost` are constants that the conversion has damaged. Rounding in the nodes just after them is left out, as
+        those constants explain the error there.
         """
-        yield from self._harmful_overflows(threshold)
+        yield from self._overflows_past_error_threshold(threshold)
         readers = (reader for constant in lost for reader in self.chains.half_nodes_reading(constant))
-        yield from self._harmful_roundings(threshold, set(self.chains.with_downstream_chain_nodes(*readers)))
+        yield from self._roundings_past_error_threshold(threshold, set(self.chains.nodes_plus_rest_of_chains(*readers)))
 
     def with_downstream_overflows(self, nodes: Sequence[Node]) -> list[Node]:
         """These nodes, and the downstream nodes to which their overflow spreads."""
@@ -67,18 +73,20 @@ class ErrorOriginSearch:
             nodes, lambda node: filter(self.overflowing.__contains__, self.chains.readers_by_node[node])
         )
 
-    def _harmful_overflows(self, threshold: float) -> Iterator[ErrorOrigin]:
-        sites, groups = self._sites, self._group_repeated_nodes(self._first_overflows())
-        harmful = [group for group in groups if sites.harm_if_only_lossy(group) > threshold]
-        effects = {node: sites.verdict_if_only_lossy(group) for group in harmful for node in group}
+    def _overflows_past_error_threshold(self, threshold: float) -> Iterator[ErrorOrigin]:
+        sites, groups = self._sites, self._group_repeated_nodes(self._nodes_starting_overflows())
+        harmful = [group for group in groups if sites.error_with_rounding_only_at(group) > threshold]
+        effects = {node: sites.verdict_with_rounding_only_at(group) for group in harmful for node in group}
         # Two masks that overflow do no harm until scores are added and overflow too.
         explained = set(self.with_downstream_overflows(list(effects)))
         for group in (group for group in groups if group[0] not in effects):
             spread = {*group, *(node for node in self.with_downstream_overflows(group) if node not in explained)}
-            if sites.harm_if_only_lossy(spread) > threshold:
-                effects |= dict.fromkeys(group, sites.verdict_if_only_lossy(spread))
-        if not effects and sites.harm_if_only_lossy(self.overflowing) > threshold:  # only together
-            effects = {node: sites.verdict_if_only_lossy(self.overflowing) for group in groups for node in group}
+            if sites.error_with_rounding_only_at(spread) > threshold:
+                effects |= dict.fromkeys(group, sites.verdict_with_rounding_only_at(spread))
+        if not effects and sites.error_with_rounding_only_at(self.overflowing) > threshold:  # only together
+            effects = {
+                node: sites.verdict_with_rounding_only_at(self.overflowing) for group in groups for node in group
+            }
         for group in groups:
             for node in filter(effects.__contains__, group):
                 value = self.overflowing[node]
@@ -87,8 +95,11 @@ class ErrorOriginSearch:
                     value, PrecisionLossKind.OVERFLOW, effects[node], peak, len(group) - 1, is_inner_sum=is_inner
                 )
 
-    def _first_overflows(self) -> list[Node]:
-        """The nodes whose overflow is not caused by another's. In a Loop's cycle, the earliest node counts."""
+    def _nodes_starting_overflows(self) -> list[Node]:
+        """The nodes that overflow although no node feeding them does.
+
+        If overflowing nodes form a cycle in a Loop, the earliest of them counts.
+        """
         firsts = [
             node for node in self.overflowing if self.overflowing.keys().isdisjoint(self.chains.producers_by_node[node])
         ]
@@ -102,39 +113,39 @@ class ErrorOriginSearch:
     def _group_repeated_nodes(self, nodes: Sequence[Node]) -> list[list[Node]]:
         families: dict[object, list[Node]] = {}
         for node in nodes:
-            families.setdefault(self.chains.counterpart_key(node), []).append(node)
+            families.setdefault(self.chains.role_in_layer_key(node), []).append(node)
         groups = []
         for family in families.values():
-            groups += [family] if self._are_enough_to_judge_together(family) else [[node] for node in family]
+            groups += [family] if self._are_too_many_to_test_singly(family) else [[node] for node in family]
         return groups
 
-    def _are_enough_to_judge_together(self, family: Sequence[Node]) -> bool:
+    def _are_too_many_to_test_singly(self, family: Sequence[Node]) -> bool:
         return len(family) > (_MOST_JUDGED_ALONE_IF_SMALL if self.evaluator.is_small else MOST_JUDGED_ALONE)
 
-    def _harmful_roundings(self, threshold: float, explained: Collection[Node]) -> Iterator[ErrorOrigin]:
+    def _roundings_past_error_threshold(self, threshold: float, explained: Collection[Node]) -> Iterator[ErrorOrigin]:
         sites = self._sites
         suspects = [node for node in self.suspects if node not in self.overflowing and node not in explained]
 
         def group_with_other_layers(node: Node, among: Sequence[Node]) -> list[Node]:
             family = sorted(
-                set(self.chains.counterparts_in_all_layers(node)).intersection(among),
+                set(self.chains.same_role_nodes_in_all_layers(node)).intersection(among),
                 key=lambda other: other is not node,
             )
-            return family if self._are_enough_to_judge_together(family) else [node]
+            return family if self._are_too_many_to_test_singly(family) else [node]
 
         # What follows a cause has the same digits to lose, so it is no new one.
         for group, among in sites.find_harmful_groups(
-            suspects, threshold, group_with_other_layers, self.chains.with_downstream_chain_nodes
+            suspects, threshold, group_with_other_layers, self.chains.nodes_plus_rest_of_chains
         ):
             value = self.chains.half_outputs(group[0])[0]
             peak, is_inner = self.peaks.get(value, 0), value.producer_op in self.evaluator.runs.sums_in_16_bits
-            if sites.harm_if_only_lossy(group) < OWN_SHARE * threshold:
-                yield ErrorOrigin(value, PrecisionLossKind.SPREAD, sites.verdict_if_only_lossy(among), peak)
+            if sites.error_with_rounding_only_at(group) < OWN_SHARE * threshold:
+                yield ErrorOrigin(value, PrecisionLossKind.SPREAD, sites.verdict_with_rounding_only_at(among), peak)
                 return
             yield ErrorOrigin(
                 value,
                 PrecisionLossKind.ROUNDING,
-                sites.verdict_if_only_lossy(group),
+                sites.verdict_with_rounding_only_at(group),
                 peak,
                 len(group) - 1,
                 is_inner_sum=is_inner,

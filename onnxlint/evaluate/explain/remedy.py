@@ -10,20 +10,20 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from onnxlint.analysis.facts.chains import HalfArithmeticGraph, is_heavy_op
-from onnxlint.analysis.facts.idioms.steering import upstream_numeric_nodes
+from onnxlint.analysis.facts.idioms.steering import nodes_contributing_numbers_to
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate.evaluator import Evaluator
 from onnxlint.evaluate.explain.headroom import OverflowHeadroom
 from onnxlint.evaluate.explain.search import ErrorSourceSearch
 from onnxlint.evaluate.judge.verdict import Verdict
-from onnxlint.evaluate.result import ErrorOrigin, PrecisionLossKind, Remedy
+from onnxlint.evaluate.result import ErrorOrigin, Float32Remedy, PrecisionLossKind
 from onnxlint.evaluate.run import Baseline, RunConfiguration
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.proto import TensorProto
 from onnxlint.precision.assignment import Assignment
-from onnxlint.precision.requirements import Change, RequirementReason, TypeRequirement, require_type
+from onnxlint.precision.requirements import Change, RequirementReason, TypeRequirement, make_type_requirements
 from onnxlint.precision.solver import SolverOptions, solve_types
-from onnxlint.runtime.emulation.inner_sums import OPS_THAT_FAIL_IN_16_BITS, indexes_in_16_bits
+from onnxlint.runtime.emulation.inner_sums import OPS_THAT_FAIL_IN_16_BITS, computes_indices_in_16_bits
 from onnxlint.runtime.emulation.overrides import EmulationOverrides
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ _MOST_ESTIMATED_LOSS = 0.5
 _MOST_BORDERS = 16  # at which a run of layers may begin or end; each halving costs a run of the model
 
 
-class RemedySearch:
+class Float32RemedySearch:
     """Searches for the fewest nodes that have to compute in float32 for a model to be right."""
 
     def __init__(
@@ -46,7 +46,11 @@ class RemedySearch:
         wide_outputs: Collection[Value],
         lossy_products: frozenset[str] = frozenset(),
     ) -> None:
-        """`lossy_products` are the ops, such as Conv, that the model has to survive being summed in 16 bits."""
+        """Prepare a search for the nodes to move to float32.
+
+        `lossy_products` are op types, such as Conv, that a target may accumulate in 16 bits. The repaired model has to
+        stay within its tolerance even then.
+        """
         self._lossy_products = lossy_products
         self._errors_with_products: dict[frozenset[Node], float] = {}
         self.evaluator, self.chains, self.baseline, self.wide_outputs = evaluator, chains, baseline, tuple(wide_outputs)
@@ -61,30 +65,31 @@ class RemedySearch:
         headroom: OverflowHeadroom,
         lost: Mapping[Value, TensorProto],
         others: Baseline | None,
-    ) -> Remedy | None:
-        """Find one repair for all the origins, or None if none is good enough.
+    ) -> Float32Remedy | None:
+        """Find one repair for all the `origins`, the places where errors begin; None if none is good enough.
 
-        `lost` are the constants that the reference could give back, and `others` are generated cases.
+        `lost` has the reference's original tensor for each constant that the conversion changed. `others` are generated
+        inputs, with their expected outputs, that the repair should pass too.
         """
-        self._widen_for_origins(origins, lost)
+        self._widen_around_error_origins(origins, lost)
         _log_widened(self.wide, "lies in the chain of an origin, or of a sibling of one")
         before = set(self.wide)
-        self._widen_nodes_near_limit(headroom)
+        self._widen_nodes_near_overflow(headroom)
         _log_widened(self.wide - before, "is in a chain that comes within a quarter of its type's limit")
         error = self._widen_until_good_enough(
-            self._restore_helpful_constants(lost, self._harm_with_nodes_wide(self.wide))
+            self._restore_helpful_constants(lost, self._error_with_nodes_in_float32(self.wide))
         )
-        if error > self.evaluator.tolerance or self._are_most_heavy_ops_wide():
+        if error > self.evaluator.tolerance or self._are_most_layers_widened():
             log.debug("no repair: with %d nodes in float32, the error is %.3g", len(self.wide), error)
             return None
-        if not self.survives_lossy_products():
+        if not self.passes_with_16_bit_accumulation():
             self._widen_sensitive_layers()
         if others:
             self._widen_for_generated_inputs(others)
-        regions = self.chains.split_into_connected_groups(set(self._assignment_with_nodes_wide(self.wide).widened))
-        return Remedy(origins, regions, self._change_with_nodes_wide(self.wide), self.wide_outputs)
+        regions = self.chains.split_into_connected_groups(set(self._types_with_nodes_in_float32(self.wide).widened))
+        return Float32Remedy(origins, regions, self._model_change_widening_nodes(self.wide), self.wide_outputs)
 
-    def _widen_for_origins(self, origins: Sequence[ErrorOrigin], lost: Mapping[Value, TensorProto]) -> None:
+    def _widen_around_error_origins(self, origins: Sequence[ErrorOrigin], lost: Mapping[Value, TensorProto]) -> None:
         places = []
         for origin in origins:
             value, damage = origin.value, origin.damage
@@ -94,65 +99,80 @@ class RemedySearch:
             elif damage is PrecisionLossKind.SPREAD:
                 self.wide.update(node for node in self.chains.nodes if not is_heavy_op(node))
             elif damage is PrecisionLossKind.POSITIONS:
-                angles = [node for idiom in self.idioms.position_analysis.find_angle_idioms() for node in idiom.nodes]
+                angles = [
+                    node
+                    for idiom in self.idioms.position_analysis.find_position_angle_patterns()
+                    for node in idiom.nodes
+                ]
                 self.wide.update(filter(self.chains.is_half_arithmetic_node, angles))
                 self.restored |= {value: lost[value] for node in angles for value in node.inputs if value in lost}
-            elif origin.is_inner_sum and indexes_in_16_bits(value.producer_op):  # a longer input breaks the others too
+            elif origin.is_inner_sum and computes_indices_in_16_bits(
+                value.producer_op
+            ):  # a longer input breaks the others too
                 self.wide.update(node for node in self.chains.nodes if node.op == value.producer_op)
             elif value.node and self.chains.is_half_arithmetic_node(value.node):
                 places.append(value.node)
                 if damage is PrecisionLossKind.OVERFLOW:  # also if a mask is part of it
                     self.wide.update(self.chains.readers_by_node[value.node])
-        self.wide |= self._with_chains_in_all_layers(places)
+        self.wide |= self._with_cheap_neighbors_per_layer(places)
 
-    def _widen_nodes_near_limit(self, headroom: OverflowHeadroom) -> None:
-        """Widen the nodes that come near their type's limit, but not the heavy ones if most would then be wide."""
+    def _widen_nodes_near_overflow(self, headroom: OverflowHeadroom) -> None:
+        """Add the nodes that come close to overflowing to those chosen for float32.
+
+        Expensive ops, such as MatMul, are not added if most of them would then be in float32.
+        """
         near = [node for node in headroom.near if node in self.wide or node not in headroom.masked]
         self.near_limit = {*near, *(reader for node in near for reader in self.chains.readers_by_node[node])}
         needed = self.wide
         self.wide = {
             *needed,
-            *self._with_chains_in_all_layers(near),
+            *self._with_cheap_neighbors_per_layer(near),
             *filter(is_heavy_op, self.near_limit),
             *headroom.long_sums,
         }
-        if self._are_most_heavy_ops_wide():
+        if self._are_most_layers_widened():
             self.wide = {node for node in self.wide if node in needed or not is_heavy_op(node)}
 
-    def _with_chains_in_all_layers(self, nodes: Collection[Node]) -> set[Node]:
-        """The nodes to widen along with these: their chains of light nodes, here and in the other layers."""
-        one_of_each = {self.chains.counterpart_key(node): node for node in nodes}.values()
-        places = [place for node in one_of_each for place in self.chains.counterparts_in_all_layers(node)]
+    def _with_cheap_neighbors_per_layer(self, nodes: Collection[Node]) -> set[Node]:
+        """These nodes, plus the cheap ops (such as Add or Relu) connected to them, to move to float32 together.
+
+        The cheap ops at the same place in each of the model's repeated layers are included.
+        """
+        one_of_each = {self.chains.role_in_layer_key(node): node for node in nodes}.values()
+        places = [place for node in one_of_each for place in self.chains.same_role_nodes_in_all_layers(node)]
         near = [*places, *(reader for place in places for reader in self.chains.readers_by_node[place])]
         return {*nodes, *self.chains.expand_to_whole_chains(other for other in near if not is_heavy_op(other))}
 
     def _restore_helpful_constants(self, lost: Mapping[Value, TensorProto], error: float) -> float:
-        """Restore the constants that only wide nodes read, if that lowers the error. Returns the resulting error.
+        """Restore the original values of constants that only float32 nodes read, if that lowers the error.
 
-        Each of them may do too little harm to be an origin.
+        Returns the resulting error. Singly, each may add too little error to have been found as a cause.
         """
         inside = [value for value in lost if self.wide.issuperset(self.chains.half_nodes_reading(value) or [None])]
         if error <= self.evaluator.goal or set(inside) <= set(self.restored):
             return error
         before = self.restored
         self.restored = before | {value: lost[value] for value in inside}
-        if (after := self._harm_with_nodes_wide(self.wide)) < _LIGHT_GAIN * error:
+        if (after := self._error_with_nodes_in_float32(self.wide)) < _LIGHT_GAIN * error:
             return after
         self.restored = before
         return error
 
     def _widen_until_good_enough(self, error: float) -> float:
-        """Keep widening the first harmful node while that lowers the error enough. Returns the resulting error."""
+        """Move the first node that causes the error to float32, and repeat until the error is small enough.
+
+        It also stops when a step gains too little. Returns the resulting error.
+        """
         tolerance = self.evaluator.tolerance
         while (
-            not self.is_good_enough(error)
+            not self.is_error_small_enough(error)
             and self.evaluator.has_search_runs_left
-            and not self._are_most_heavy_ops_wide()
+            and not self._are_most_layers_widened()
         ):
-            if (culprit := self._first_harmful_narrow_node(min(error / 2, tolerance))) is None:
+            if (culprit := self._first_harmful_16_bit_node(min(error / 2, tolerance))) is None:
                 break
-            wider = self.wide | self._with_chains_in_all_layers([culprit])
-            after = self._harm_with_nodes_wide(wider)
+            wider = self.wide | self._with_cheap_neighbors_per_layer([culprit])
+            after = self._error_with_nodes_in_float32(wider)
             if error <= tolerance and after > error * (_HEAVY_GAIN if is_heavy_op(culprit) else _LIGHT_GAIN):
                 log.debug(
                     "the search stops: widening `%s` would only take the error to %.3g", culprit.display_name, after
@@ -162,20 +182,24 @@ class RemedySearch:
             self.wide, error = wider, after
         return error
 
-    def is_good_enough(self, error: float) -> bool:
-        """Whether the error is at the goal, or within the tolerance and no more than the model's own noise."""
+    def is_error_small_enough(self, error: float) -> bool:
+        """Whether an error is small enough to end the search.
+
+        It is if it is far below the tolerance, or within the tolerance and no more than rounding noise on the weights
+        causes.
+        """
         if error <= self.evaluator.goal or error > self.evaluator.tolerance:
             return error <= self.evaluator.goal
         return any(error <= self.evaluator.error_from_weight_jitter(case) for case in self.baseline.cases)
 
-    def survives_lossy_products(self) -> bool:
-        """Whether the model, as widened so far, would stay within the tolerance if its products summed in 16 bits."""
+    def passes_with_16_bit_accumulation(self) -> bool:
+        """Whether the repair so far stays within the tolerance if ops such as Conv accumulate in 16 bits."""
         if not any(node.op in self._lossy_products for node in self.chains.nodes if node not in self.wide):
             return True
-        return self._error_with_lossy_products(self.wide) <= _MOST_ESTIMATED_LOSS * self.evaluator.tolerance
+        return self._error_with_16_bit_accumulation(self.wide) <= _MOST_ESTIMATED_LOSS * self.evaluator.tolerance
 
     def _widen_sensitive_layers(self) -> None:
-        """Widen the shortest run of layers that makes up for lossy products, if one does.
+        """Move to float32 the fewest consecutive layers that offset the error of 16-bit accumulation, if any do.
 
         Such a loss has no single culprit: each layer adds a little, and a sensitive part of the model magnifies it.
         """
@@ -185,7 +209,7 @@ class RemedySearch:
         borders = [0, *products[:: len(products) // _MOST_BORDERS + 1], len(nodes)]
 
         def error_with(start: int, end: int) -> float:
-            return self._error_with_lossy_products({*self.wide, *nodes[start:end]})
+            return self._error_with_16_bit_accumulation({*self.wide, *nodes[start:end]})
 
         aim = max(_MOST_ESTIMATED_LOSS * self.evaluator.tolerance / 2, error_with(0, len(nodes)) / _LIGHT_GAIN)
         if aim > _HEAVY_GAIN * error_with(0, 0):
@@ -195,50 +219,57 @@ class RemedySearch:
         layers = nodes[borders[max(first, 0)] : borders[last]]
         is_only_a_risk, before = error_with(0, 0) <= self.evaluator.tolerance, self.wide
         self.wide = {*before, *layers}
-        if is_only_a_risk and self._are_most_heavy_ops_wide():
+        if is_only_a_risk and self._are_most_layers_widened():
             self.wide = before
         _log_widened(self.wide - before, "lies among the layers that magnify the loss of 16-bit sums")
 
-    def _error_with_lossy_products(self, wide: Collection[Node]) -> float:
+    def _error_with_16_bit_accumulation(self, wide: Collection[Node]) -> float:
         """The whole error on the user's samples, or else on all cases. The estimate is too rough for single slices."""
         if (key := frozenset(wide)) not in self._errors_with_products:
-            verdict = self._judge_with_nodes_wide(wide, self._lossy_products)
+            verdict = self._judge_with_nodes_in_float32(wide, self._lossy_products)
             by_case = zip(self.baseline.cases, verdict.by_case, strict=False)
             judged = [each for case, each in by_case if not case.is_generated] or [verdict]
             self._errors_with_products[key] = max(0.0 if each.is_noise else each.error for each in judged)
         return self._errors_with_products[key]
 
     def _widen_for_generated_inputs(self, others: Baseline) -> None:
-        """Widen further if generated inputs would fail the repair, since a later check may have no sample."""
+        """Move more nodes to float32 if the repair fails on generated inputs.
+
+        A later check of the repaired model may have no sample, and would then use such inputs.
+        """
         wide, self.baseline = self.wide, others._replace(ignored=self.baseline.ignored)
-        if (error := self._harm_with_nodes_wide(wide)) > self.evaluator.tolerance:
+        if (error := self._error_with_nodes_in_float32(wide)) > self.evaluator.tolerance:
             self.evaluator.begin_step("widening for generated inputs")
-            if self._widen_until_good_enough(error) > self.evaluator.tolerance or self._are_most_heavy_ops_wide():
+            if self._widen_until_good_enough(error) > self.evaluator.tolerance or self._are_most_layers_widened():
                 self.wide = wide
 
-    def _first_harmful_narrow_node(self, threshold: float) -> Node | None:
-        """The first narrow node whose rounding takes the error past the threshold, or None.
+    def _first_harmful_16_bit_node(self, threshold: float) -> Node | None:
+        """The first node still in 16 bits whose rounding takes the output error past the threshold, or None.
 
         The model as it stands must be past that threshold.
         """
         everything = frozenset(self.chains.nodes)
-        sites = ErrorSourceSearch[Node](self.evaluator, lambda narrow: self._judge_with_nodes_wide(everything - narrow))
+        sites = ErrorSourceSearch[Node](
+            self.evaluator, lambda narrow: self._judge_with_nodes_in_float32(everything - narrow)
+        )
         narrow = [node for node in self.chains.nodes if node not in self.wide]
         return (
             sites.bisect_first_harmful_site(narrow, threshold)
-            if narrow and sites.harm_if_only_lossy(()) <= threshold
+            if narrow and sites.error_with_rounding_only_at(()) <= threshold
             else None
         )
 
-    def _are_most_heavy_ops_wide(self) -> bool:
+    def _are_most_layers_widened(self) -> bool:
         heavy = list(filter(is_heavy_op, self.chains.nodes))
         return len(self.wide.intersection(heavy)) > max(_FEW_HEAVY, MOST_HEAVY_SHARE * len(heavy))
 
     def _float32_requirements(self, chosen: Collection[Node]) -> list[TypeRequirement]:
         chains = self.chains
-        wide = {*chosen, *half_nodes_deciding_shapes(chains, self.evaluator.changed_shapes)}
+        wide = {*chosen, *half_precision_nodes_behind_shapes(chains, self.evaluator.changed_shapes)}
         keeps = {node for value in self.restored for node in chains.half_nodes_reading(value)}
-        keeps |= {node for node in wide if self._gives_wide_output(node) or self._has_internal_rounding(node)}
+        keeps |= {
+            node for node in wide if self._produces_widened_model_output(node) or self._has_internal_rounding(node)
+        }
         keeps |= set(filter(self.idioms.nodes_of_same_norm_or_gelu, wide))  # the solver widens the rest of it
         # Between narrow neighbours, any other wide node gives what it gave before.
         useful = {
@@ -246,40 +277,50 @@ class RemedySearch:
             for n in wide
             if n in keeps or not wide.isdisjoint((*chains.readers_by_node[n], *chains.producers_by_node[n]))
         }
-        for_range = require_type([*useful & self.near_limit, *self.wide_outputs], "float32", RequirementReason.RANGE)
-        return require_type(useful - self.near_limit, "float32", RequirementReason.ACCURACY) + for_range
+        for_range = make_type_requirements(
+            [*useful & self.near_limit, *self.wide_outputs], "float32", RequirementReason.RANGE
+        )
+        return make_type_requirements(useful - self.near_limit, "float32", RequirementReason.ACCURACY) + for_range
 
     def _has_internal_rounding(self, node: Node) -> bool:
-        """Whether float32 changes what the node gives even if its operands and its result are rounded."""
+        """Whether the op also rounds inside its kernel, so that float32 helps even between 16-bit neighbours."""
         return node.op in OPS_THAT_FAIL_IN_16_BITS | self.evaluator.runs.sums_in_16_bits | self._lossy_products
 
-    def _gives_wide_output(self, node: Node) -> bool:
+    def _produces_widened_model_output(self, node: Node) -> bool:
         copies = (
-            copy for value in self.chains.half_outputs(node) for copy in self.chains.value_and_moved_copies(value)
+            copy for value in self.chains.half_outputs(node) for copy in self.chains.value_and_rearranged_copies(value)
         )
         return bool(self.wide_outputs) and any(copy in self.wide_outputs for copy in copies)
 
-    def _change_with_nodes_wide(self, wide: Collection[Node]) -> Change:
+    def _model_change_widening_nodes(self, wide: Collection[Node]) -> Change:
         return Change(requires=self._float32_requirements(wide), restores=self.restored)
 
-    def _assignment_with_nodes_wide(self, wide: Collection[Node]) -> Assignment:
+    def _types_with_nodes_in_float32(self, wide: Collection[Node]) -> Assignment:
         return solve_types(
             self.evaluator.typing,
-            [self._change_with_nodes_wide(wide)],
+            [self._model_change_widening_nodes(wide)],
             SolverOptions(retype_outputs=bool(self.wide_outputs)),
         )
 
-    def _judge_with_nodes_wide(self, wide: Collection[Node], sums_in_16_bits: frozenset[str] = frozenset()) -> Verdict:
-        """Judge the model with these nodes wide. Repeat that if the run finds another shape that rounding changes."""
+    def _judge_with_nodes_in_float32(
+        self, wide: Collection[Node], sums_in_16_bits: frozenset[str] = frozenset()
+    ) -> Verdict:
+        """Run the model with these nodes in float32, and return the verdict on its outputs.
+
+        If the run shows a further shape that rounding changes, it is repeated with the nodes that compute that shape in
+        float32 too.
+        """
         known = len(self.evaluator.changed_shapes)
-        overrides = EmulationOverrides(self._assignment_with_nodes_wide(wide), sums_in_16_bits=sums_in_16_bits)
+        overrides = EmulationOverrides(self._types_with_nodes_in_float32(wide), sums_in_16_bits=sums_in_16_bits)
         found = self.evaluator.run_and_judge(self.baseline, RunConfiguration(self.chains.rounding, overrides))
         return (
-            self._judge_with_nodes_wide(wide, sums_in_16_bits) if len(self.evaluator.changed_shapes) > known else found
+            self._judge_with_nodes_in_float32(wide, sums_in_16_bits)
+            if len(self.evaluator.changed_shapes) > known
+            else found
         )
 
-    def _harm_with_nodes_wide(self, wide: Collection[Node]) -> float:
-        return self._judge_with_nodes_wide(wide).harm
+    def _error_with_nodes_in_float32(self, wide: Collection[Node]) -> float:
+        return self._judge_with_nodes_in_float32(wide).worst_error
 
 
 def _log_widened(nodes: Collection[Node], reason: str) -> None:
@@ -287,15 +328,18 @@ def _log_widened(nodes: Collection[Node], reason: str) -> None:
         log.debug("`%s` stays wide: it %s", node.display_name, reason)
 
 
-def half_nodes_deciding_shapes(chains: HalfArithmeticGraph, choices: Iterable[Value]) -> set[Node]:
-    """The 16-bit nodes upstream of these values, which decide a shape. Any rounding in them can change that shape."""
-    return set(filter(chains.is_half_arithmetic_node, upstream_numeric_nodes(choices)))
+def half_precision_nodes_behind_shapes(chains: HalfArithmeticGraph, choices: Iterable[Value]) -> set[Node]:
+    """The 16-bit nodes upstream of `choices`, which are values that determine a tensor's shape.
+
+    Any rounding in those nodes can change the shape.
+    """
+    return set(filter(chains.is_half_arithmetic_node, nodes_contributing_numbers_to(choices)))
 
 
 def nodes_to_widen_for_constant(typing: TypeCheckResult, constant: Value) -> list[Node]:
-    """The nodes that have to compute in float32 for restoring this constant to have an effect."""
+    """The nodes that must compute in float32, or else restoring this constant's original has no effect."""
     chains = HalfArithmeticGraph(typing.program, typing.types)
-    wide = chains.with_linking_movement_nodes(set(_reader_chains_of_constant(chains, constant)), [constant], ())
+    wide = chains.nodes_plus_data_movement_between(set(_reader_chains_of_constant(chains, constant)), [constant], ())
     return [node for node in typing.program.nodes() if node in wide]
 
 

@@ -15,30 +15,32 @@ _LOOKED_AT_ONCE = 16  # values; each is copied out of the run whole
 
 
 class ErrorSourceSearch(Generic[Site]):
-    """Finds which sites cause a model's error. A site is a node, constant or quantiser that loses precision.
+    """Finds which sites cause a model's error. A site is a node, constant or quantiser that rounds.
 
-    `run_with` judges the model with only the given ones lossy.
+    `run_with` runs and judges the model with rounding at the given sites only.
     """
 
     def __init__(self, evaluator: Evaluator, run_with: Callable[[frozenset[Site]], Verdict]) -> None:
         self._evaluator, self._run_with = evaluator, run_with
         self._effects: dict[frozenset[Site], Verdict] = {}
 
-    def verdict_if_only_lossy(self, sites: Iterable[Site]) -> Verdict:
-        """The verdict on the model if only these sites are lossy. Each set is run once."""
+    def verdict_with_rounding_only_at(self, sites: Iterable[Site]) -> Verdict:
+        """Judge the model with rounding at these sites only. The verdict for each set of sites is cached."""
         if (key := frozenset(sites)) not in self._effects:
             self._effects[key] = self._run_with(key)
         return self._effects[key]
 
-    def harm_if_only_lossy(self, sites: Iterable[Site]) -> float:
-        """The error of the model if only these sites are lossy."""
-        return self.verdict_if_only_lossy(sites).harm
+    def error_with_rounding_only_at(self, sites: Iterable[Site]) -> float:
+        """The model's output error with rounding at these sites only."""
+        return self.verdict_with_rounding_only_at(sites).worst_error
 
     def bisect_first_harmful_site(self, suspects: Sequence[Site], threshold: float) -> Site:
         """Bisect for the first suspect that, with all before it, takes the error past the threshold."""
         lengths = range(1, len(suspects))
         return suspects[
-            bisect_left(lengths, True, key=lambda length: self.harm_if_only_lossy(suspects[:length]) > threshold)
+            bisect_left(
+                lengths, True, key=lambda length: self.error_with_rounding_only_at(suspects[:length]) > threshold
+            )
         ]
 
     def find_harmful_groups(
@@ -48,11 +50,12 @@ class ErrorSourceSearch(Generic[Site]):
         group_of: Callable[[Site, Sequence[Site]], Sequence[Site]],
         explains: Callable[[Site], Iterable[Site]] = lambda site: [site],
     ) -> Iterator[tuple[Sequence[Site], Sequence[Site]]]:
-        """Yield each group of sites that takes the error past the threshold, with the suspects it was found among.
+        """Yield (group, remaining suspects) for each group of sites that takes the error past the threshold.
 
-        `group_of` gives a site and the suspects that are judged with it. What a site `explains` is no new cause.
+        `group_of` returns a site together with the suspects to test along with it. `explains` returns the sites whose
+        error a found site accounts for; those are dropped from the suspects.
         """
-        while suspects and self.harm_if_only_lossy(suspects) > threshold:
+        while suspects and self.error_with_rounding_only_at(suspects) > threshold:
             group = group_of(self.bisect_first_harmful_site(suspects, threshold), suspects)
             yield group, suspects
             explained = {other for site in group for other in explains(site)}
@@ -66,9 +69,10 @@ class ErrorSourceSearch(Generic[Site]):
 def find_earliest_bad_value(
     program: Program, bad: Value, visible: Collection[Value], bad_among: Callable[[list[Value]], list[Value]]
 ) -> Value:
-    """Trace a bad value of the main graph upstream, to a bad value that is not computed from any other bad one.
+    """Trace a wrong tensor of the main graph upstream, and return one that depends on no other wrong one.
 
-    `bad_among` runs the model, and picks out the bad ones of some `visible` values.
+    Only the `visible` tensors are examined. `bad_among` runs the model, and returns the wrong ones among those it is
+    given.
     """
 
     def upstream_value_set(values: list[Value]) -> set[Value]:
@@ -76,7 +80,7 @@ def find_earliest_bad_value(
 
     suspects = upstream_value_set([bad]).intersection(visible) - {bad}
     while suspects:
-        ordered = sorted(suspects, key=program.topological_positions.__getitem__)
+        ordered = sorted(suspects, key=program.position_by_value.__getitem__)
         step = math.ceil(len(ordered) / _LOOKED_AT_ONCE)
         some = ordered[(len(ordered) - 1) % step :: step]
         if found := bad_among(some):

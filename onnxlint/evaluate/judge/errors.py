@@ -21,10 +21,11 @@ class ArrayDifference(NamedTuple):
 
 
 def error_between(expected: Array, actual: Array) -> ArrayDifference:
-    """The root mean square of the difference, relative to that of the expected numbers.
+    """The relative error and the largest absolute difference between two arrays.
 
-    For other types than floats it is the share of elements that differ. It is infinite for another shape, and for a
-    NaN or an infinity that is new. Where NaN is expected, anything will do.
+    For floats, the relative error is the RMS of the difference over the RMS of the expected numbers. For other types it
+    is the fraction of elements that differ. It is infinite if the shapes differ, or for a new NaN or infinity. Where
+    NaN is expected, any number is accepted.
     """
     if expected.shape != actual.shape:
         return ArrayDifference(math.inf)
@@ -66,9 +67,10 @@ def _error_between_finite_arrays(expected: Array, actual: Array) -> ArrayDiffere
 
 
 def _non_finite_numbers_agree(old: Array, new: Array) -> bool:
-    """Whether each expected number is NaN, or an infinity where the actual one is huge and has the same sign.
+    """Whether `new` is acceptable at positions where either array is NaN or infinite.
 
-    Huge means at least float16's largest number.
+    An expected NaN accepts anything. An expected infinity accepts a number of the same sign that is at least as large
+    as float16's largest.
     """
     stays_huge = np.isinf(old) & (new * np.sign(old) >= LARGEST_HALF_VALUES["float16"])
     return bool((np.isnan(old) | stays_huge).all())

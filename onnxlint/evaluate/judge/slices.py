@@ -19,7 +19,7 @@ _FEWEST_STEPS, _LEAST_QUANTIZED_NUMBERS = 2, 8
 
 
 class WrongSlice(NamedTuple):
-    """A row or a plane of an output that is wrong, however small the error of the whole may be."""
+    """A row or a plane of an output that is wrong, even if the output's overall error is small."""
 
     place: str  # as NumPy would index it: `y[0, 17, :]`
     error: float
@@ -32,17 +32,20 @@ def zero_out_non_finite(expected: Array, actual: Array) -> tuple[Array, Array]:
 
 
 def can_compare_by_slice(expected: Array, actual: Array) -> bool:
-    """Whether two arrays can be compared slice by slice."""
+    """Whether the arrays are floats of one shape with at least two axes longer than 1, and so have slices."""
     return expected.dtype.kind == "f" and expected.shape == actual.shape and np.squeeze(expected).ndim >= 2
 
 
-def significance_threshold(expected: Array) -> float:
-    """The smallest magnitude at which a slice of this output matters."""
+def min_magnitude_that_matters(expected: Array) -> float:
+    """The magnitude below which a slice of this output is too small for its error to matter."""
     return _SIGNIFICANT * min(1.0, float(np.abs(expected).max(initial=0)))
 
 
 def worst_slice(name: str, expected: Array, actual: Array, limit: float, allowed: Array | None) -> WrongSlice | None:
-    """The worst slice whose error passes the limit, and whose numbers move further than they are `allowed` to."""
+    """The row or plane with the largest relative error above `limit`, or None.
+
+    `allowed` gives a permitted difference for each element. A slice within that, by RMS, is skipped.
+    """
     old, new = zero_out_non_finite(expected, actual)
     with np.errstate(all="ignore"):
         gaps = old - new
@@ -55,9 +58,10 @@ def worst_slice(name: str, expected: Array, actual: Array, limit: float, allowed
 
 
 def slice_flattened_by_quantizer(name: str, expected: Array, actual: Array, step: float) -> WrongSlice | None:
-    """The worst slice whose expected numbers vary, but which quantisation leaves constant or with almost no levels.
+    """The worst slice that should vary, but that quantisation leaves constant or with almost no levels.
 
-    `step` is that of the quantiser which the output comes out of, or 0 if there is none.
+    Returns None if there is none. `step` is the scale of the quantiser that produces the output, or 0 if no quantiser
+    does.
     """
     old, new = zero_out_non_finite(expected, actual)
     found: list[tuple[float, Index]] = []
@@ -66,7 +70,7 @@ def slice_flattened_by_quantizer(name: str, expected: Array, actual: Array, step
         spans, numbers = np.ptp(old, others), old.size // old.shape[axis]
         is_coarse = (spans < _FEWEST_STEPS * step) & (numbers >= _LEAST_QUANTIZED_NUMBERS)
         is_flat = (np.ptp(new, others) == 0) & (numbers >= _LEAST_NUMBERS)
-        is_wiped_out = (spans >= significance_threshold(old)) & (spans > 0) & (is_coarse | is_flat)
+        is_wiped_out = (spans >= min_magnitude_that_matters(old)) & (spans > 0) & (is_coarse | is_flat)
         for place in np.flatnonzero(is_wiped_out)[:_MOST_EXAMINED]:
             index = tuple(int(place) if at == axis else slice(None) for at in range(old.ndim))
             found.append((root_mean_square(old[index] - new[index]) / root_mean_square(old[index]), index))
@@ -75,7 +79,10 @@ def slice_flattened_by_quantizer(name: str, expected: Array, actual: Array, step
 
 
 def _slices_past_error_limit(old: Array, gaps: Array, limit: float) -> Iterator[tuple[float, Index]]:
-    """Find the slices that are far off: among the rows of the last axis, and the planes across each axis."""
+    """Yield (relative error, index) for the slices whose error is above `limit`.
+
+    A slice is a row along the last axis, or all the elements at one index of any one axis.
+    """
     axes = list(range(old.ndim))
     for kept in dict.fromkeys([tuple(axes[:-1]), *((axis,) for axis in axes if old.shape[axis] > 1)]):
         sizes, squares = (np.einsum(array, axes, array, axes, list(kept)) for array in (old, gaps))

@@ -14,10 +14,11 @@ _DECIBELS_PER_ERROR = 6.0
 _MOST_ROWS = 512  # that are looked for in the other output
 
 
-def unaligned_error(expected: Array, actual: Array) -> float:
-    """The error between outputs whose numbers cannot be lined up.
+def error_between_unaligned_outputs(expected: Array, actual: Array) -> float:
+    """The error between outputs that are shifted or differ in length, so elements cannot be paired.
 
-    Sound is compared by its long-term spectrum, and anything else by the distance of each row to the nearest.
+    Sound is compared by its long-term spectrum. Anything else is compared by the distance from each row to the nearest
+    row of the other output.
     """
     if expected.ndim != actual.ndim or not (expected.size and actual.size and expected.ndim):
         return math.inf
@@ -32,30 +33,30 @@ def unaligned_error(expected: Array, actual: Array) -> float:
     old, new = np.nan_to_num(old.astype(np.float64), posinf=0, neginf=0), new.astype(np.float64)
     if is_float and min(len(old), len(new)) >= _SHORTEST_SOUND and old.shape[1] <= _MOST_CHANNELS:
         return _spectral_distance(old, new) / _DECIBELS_PER_ERROR
-    distances = np.concatenate([_distances_to_nearest(old, new), _distances_to_nearest(new, old)])
+    distances = np.concatenate([_distances_to_nearest_row(old, new), _distances_to_nearest_row(new, old)])
     if not is_float:
         return float(np.mean(distances > 0))
     return root_mean_square(distances) / (root_mean_square(old) or 1.0)
 
 
 def _spectral_distance(old: Array, new: Array) -> float:
-    """The root mean square of the differences between the bands' levels, in decibels."""
-    powers = _band_powers(old), _band_powers(new)
+    """The RMS difference, in decibels, between two sounds' power in each frequency band."""
+    powers = _frequency_band_powers(old), _frequency_band_powers(new)
     floor = _FLOOR * powers[0].max() or np.finfo(np.float32).tiny
     before, after = (10 * np.log10(np.maximum(power, floor)) for power in powers)
     return root_mean_square(after - before)
 
 
-def _band_powers(sound: Array) -> Array:
-    """The mean power in each of some bands that are equally wide on a logarithmic scale, for each channel."""
+def _frequency_band_powers(sound: Array) -> Array:
+    """A sound's mean power in each of some logarithmically spaced frequency bands, for each channel."""
     frames = np.lib.stride_tricks.sliding_window_view(sound, _FRAME, axis=0)[:: _FRAME // 2]
     spectrum = np.square(np.abs(np.fft.rfft(frames * np.hanning(_FRAME)))).mean(axis=0)
     starts = np.unique(np.geomspace(1, spectrum.shape[-1], _BANDS, endpoint=False).astype(int))
     return np.add.reduceat(spectrum, starts, axis=-1)
 
 
-def _distances_to_nearest(rows: Array, others: Array) -> Array:
-    """For some of the rows, the root mean square of the difference to the nearest of the others."""
+def _distances_to_nearest_row(rows: Array, others: Array) -> Array:
+    """The RMS distance from each of an evenly spaced subset of `rows` to the nearest row in `others`."""
     some = rows[:: math.ceil(len(rows) / _MOST_ROWS)]
     nearest = others[np.argmin(np.square(others).sum(axis=1) - 2 * some @ others.T, axis=1)]
     return np.asarray(np.sqrt(np.square(some - nearest).mean(axis=1)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxlint.evaluate.cases import CaseTrust, InputCase
+from onnxlint.evaluate.cases import InputCase, InputTrustLevel
 from onnxlint.evaluate.judge.errors import Array, ArrayDifference, error_between
 from onnxlint.evaluate.judge.slices import (
     SLICE_MARGIN,
@@ -16,7 +16,7 @@ from onnxlint.evaluate.judge.slices import (
     slice_flattened_by_quantizer,
     worst_slice,
 )
-from onnxlint.evaluate.judge.unaligned import unaligned_error
+from onnxlint.evaluate.judge.unaligned import error_between_unaligned_outputs
 from onnxlint.runtime.emulation.runner import Outputs
 
 _GOAL = 0.1  # of the tolerance: a repair aims this low, so that other inputs and a GPU's own roundings stay within it
@@ -24,8 +24,11 @@ _MANY_NUMBERS = 1000  # in an output: chance does not make them all small
 Place = tuple[str, int]  # an output, and one of its arrays
 
 
-class Excuse(StrEnum):
-    """A reason why a difference does not count. `excuses.py` has the condition of each."""
+class DifferenceExcuse(StrEnum):
+    """A reason why a difference between two runs is harmless, and does not count as an error.
+
+    `excuses.py` has the condition for each.
+    """
 
     MASKED = "masked positions"
     REDRAWN_NOISE = "redrawn quantisation noise"
@@ -37,10 +40,10 @@ class Excuse(StrEnum):
 
 
 class ComparisonPolicy(NamedTuple):
-    """The tolerance, the excuses and the other settings that decide whether two sets of outputs agree."""
+    """The settings that decide whether outputs agree, such as the tolerance and the differences to ignore."""
 
     tolerance: float
-    excuses: frozenset[Excuse] = frozenset()
+    excuses: frozenset[DifferenceExcuse] = frozenset()
     may_resize: frozenset[str] = frozenset()  # the outputs whose length the model's numbers decide
     may_shift: frozenset[str] = frozenset()  # those in which the least change moves all that follows, as in speech
     steps: Mapping[str, float | None] = {}  # by output of a quantised model: its step, None if dynamic, or else 0
@@ -52,7 +55,7 @@ class ComparisonPolicy(NamedTuple):
 
     @property
     def slice_tolerance(self) -> float:
-        """The error from which a single slice fails."""
+        """The relative error above which a single row or plane of an output fails."""
         return self.tolerance + SLICE_MARGIN
 
 
@@ -95,13 +98,16 @@ class Verdict(NamedTuple):
     is_unaligned: bool = False  # the error is one that needs no alignment
     is_noise: bool = False  # the error is past the tolerance, and within the allowance
     unjudged: tuple[str, ...] = ()  # the outputs that differ, on inputs that prove nothing about them
-    excuses: tuple[Excuse, ...] = ()  # those that made a difference
+    excuses: tuple[DifferenceExcuse, ...] = ()  # those that made a difference
     raw_error: float = 0.0  # before them
     by_case: Sequence["Verdict"] = ()
 
     @property
-    def harm(self) -> float:
-        """The larger of the whole error and a bad slice's, which is what searches try to lower."""
+    def worst_error(self) -> float:
+        """The larger of the worst output's error and a failing slice's error. Searches try to lower this.
+
+        An output's error counts as 0 if it was excused as noise.
+        """
         return max(0.0 if self.is_noise else self.error, self.bad_slice.error if self.bad_slice else 0.0)
 
 
@@ -118,9 +124,12 @@ def judge_output_pairs(pairs: Sequence[OutputPair], names: Collection[str], poli
 
 
 def merge_verdicts(verdicts: Sequence[Verdict]) -> Verdict:
-    """Merge the verdicts on several cases: that of the worst case, with the excuses and unjudged outputs of all."""
+    """Merge the verdicts on several sets of inputs into one: the worst of them.
+
+    It also lists, from all of them, the reasons for ignoring differences and the outputs left unjudged.
+    """
     real = [each for each in verdicts if each.failed or not each.is_noise] or verdicts
-    return max(real, key=lambda each: (each.failed, each.harm))._replace(
+    return max(real, key=lambda each: (each.failed, each.worst_error))._replace(
         error=max(each.error for each in real),
         raw_error=max(each.raw_error for each in verdicts),
         unjudged=tuple(dict.fromkeys(name for each in verdicts for name in each.unjudged)),
@@ -143,7 +152,7 @@ def _judge_case(
             if pair.case.is_generated:  # a made-up voice or picture is off by any measure
                 verdict = verdict._replace(unjudged=(*verdict.unjudged, name))
                 continue
-            error = unaligned_error(old, new)
+            error = error_between_unaligned_outputs(old, new)
         elif error and name not in pooled and can_compare_by_slice(old, new):
             aligned.append((place, old, new))
         if error > verdict.error:
@@ -152,16 +161,16 @@ def _judge_case(
         verdict = verdict._replace(largest=max(verdict.largest, largest))
     verdict = verdict._replace(raw_error=verdict.error)
     if verdict.error > max(policy.tolerance, pair.allowance.error):
-        return _fail_unless_case_doubtful(verdict, pair.case)
+        return _fail_unless_inputs_implausible(verdict, pair.case)
     verdict = verdict._replace(is_noise=verdict.error > policy.tolerance)
     for place, old, new in aligned:
         if bad_slice := _find_failing_slice(place, old, new, pair.allowance, policy):
-            return _fail_unless_case_doubtful(verdict._replace(output=place[0], bad_slice=bad_slice), pair.case)
+            return _fail_unless_inputs_implausible(verdict._replace(output=place[0], bad_slice=bad_slice), pair.case)
     return verdict
 
 
-def _fail_unless_case_doubtful(verdict: Verdict, case: InputCase) -> Verdict:
-    if case.trust is CaseTrust.DOUBTFUL:
+def _fail_unless_inputs_implausible(verdict: Verdict, case: InputCase) -> Verdict:
+    if case.trust is InputTrustLevel.DOUBTFUL:
         return Verdict(unjudged=(verdict.output or "",), raw_error=verdict.raw_error)
     return verdict._replace(failed=True)
 
@@ -192,7 +201,10 @@ def _dynamic_quantization_step(numbers: Array) -> float:
 
 
 def _errors_pooled_over_cases(pairs: Sequence[OutputPair], names: Collection[str]) -> dict[str, ArrayDifference]:
-    """The error of each small output over all ordinary generated cases, since in one it may be near 0 by chance."""
+    """The error of each small output, computed over all the ordinary random cases together.
+
+    In a single case the output may be near 0 by chance, which would inflate its relative error.
+    """
     pool = [pair for pair in pairs if pair.case.is_plain_random_input]
     pooled = {}
     for name in names if len(pool) > 1 else ():

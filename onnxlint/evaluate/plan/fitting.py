@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxlint.analysis.facts.idioms.masks import FLOAT32_MASK
-from onnxlint.evaluate.cases import CaseTrust, InputCase
+from onnxlint.evaluate.cases import InputCase, InputTrustLevel
 from onnxlint.evaluate.plan.sample_files import RawSample
 from onnxlint.ir.declarations import shape_fits
 from onnxlint.model.dtypes import BITS, HALVES, INT_RANGES, innermost_type, type_inside_container
@@ -23,7 +23,7 @@ _ALIKE = 0.8  # `inputs_ids` is that close to `input_ids`, and `token_type_ids` 
 _MOST_LISTED = 8  # a decoder has dozens of cache inputs
 
 
-class _ArrayMisfitError(Exception):
+class _ArrayDoesNotFitInputError(Exception):
     pass
 
 
@@ -53,14 +53,14 @@ def case_from_sample(sample: RawSample, inputs: InputGenerator) -> InputCase:
         try:
             exact[port.value.name] = _convert_to_feed(port, array)
             feeds[port.value.name] = _round_to_input_type(exact[port.value.name], innermost_type(port.type))
-        except _ArrayMisfitError as error:
+        except _ArrayDoesNotFitInputError as error:
             wanted = describe_expected_inputs([port])
             raise MeasurementInputError(
                 f"in the sample {sample.label}, `{port.value.name}` {error}; the model wants {wanted}"
             ) from error
     unrounded = {name: feed for name, feed in exact.items() if _was_rounded(feed, feeds[name])}
     feeds = fill_missing_inputs(inputs, feeds) if missing else feeds
-    return InputCase(feeds, CaseTrust.SAMPLE, sample.label, unrounded=unrounded, completed=tuple(missing))
+    return InputCase(feeds, InputTrustLevel.SAMPLE, sample.label, unrounded=unrounded, completed=tuple(missing))
 
 
 def raise_if_sample_at_fault(case: InputCase, ports: Sequence[InputSpec], failure: RunFailure) -> None:
@@ -121,27 +121,27 @@ def _convert_to_feed(port: InputSpec, given: Any) -> Feed:
         return _check_and_cast_array(port, given)
     if type_inside_container(type_, "seq") in BITS and (isinstance(given, list | tuple) or np.ndim(given)):
         return [_check_and_cast_array(port, part) for part in given]
-    raise _ArrayMisfitError("cannot stand for this type")
+    raise _ArrayDoesNotFitInputError("cannot stand for this type")
 
 
 def _check_and_cast_array(port: InputSpec, given: Any) -> NDArray[Any]:
     try:
         array = np.asarray(given)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise _ArrayMisfitError(f"is no array ({error})") from error
+        raise _ArrayDoesNotFitInputError(f"is no array ({error})") from error
     if port.dims is not None and not shape_fits(array.shape, port.dims):
-        raise _ArrayMisfitError(f"has the shape {_format_shape(array.shape)}")
+        raise _ArrayDoesNotFitInputError(f"has the shape {_format_shape(array.shape)}")
     dtype = innermost_type(port.type)
     if dtype == "string":
         if array.dtype.kind not in "USO":
-            raise _ArrayMisfitError(f"holds {array.dtype}")
+            raise _ArrayDoesNotFitInputError(f"holds {array.dtype}")
         return np.asarray(array.astype(str), object)
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
-        raise _ArrayMisfitError(f"holds {array.dtype}, which is no plain number")
+        raise _ArrayDoesNotFitInputError(f"holds {array.dtype}, which is no plain number")
     with np.errstate(all="ignore"):
         cast = array.astype(numpy_stand_in_type(dtype))
     if dtype in INT_RANGES and not np.array_equal(cast, array):
-        raise _ArrayMisfitError(f"holds numbers that are no {dtype}")
+        raise _ArrayDoesNotFitInputError(f"holds numbers that are no {dtype}")
     return cast
 
 
@@ -153,5 +153,5 @@ def _round_to_input_type(feed: Feed, dtype: str) -> Feed:
         return [np.asarray(_round_to_input_type(part, dtype)) for part in feed]
     held = round_to_half(feed, dtype)
     if (lost := feed[np.isinf(held) & np.isfinite(feed) & (feed > FLOAT32_MASK)]).size:
-        raise _ArrayMisfitError(f"holds {lost[0]:g}, which is past the limit of {dtype}")
+        raise _ArrayDoesNotFitInputError(f"holds {lost[0]:g}, which is past the limit of {dtype}")
     return held

@@ -48,7 +48,7 @@ class InputPlanner:
         self.program, self.inputs, self._run = program, inputs, run
 
     def try_case(self, make: Callable[[], InputCase]) -> CaseWithOutputs | RunFailure:
-        """Make a case and run it, or else say why the model does not take it."""
+        """Call `make` for a set of inputs and run the model on it. Returns the outputs, or the failure."""
         try:
             case = make()
             tried = CaseWithOutputs(case, self._run(case.feeds))
@@ -67,13 +67,16 @@ class InputPlanner:
         first = self._first_case_that_runs(
             dict.fromkeys((usual._replace(past=0), usual, *others)), has_fractional_pictures=True
         )
-        draws = (self._find_further_case(first, draw) for draw in range(1, count if self.inputs.ports else 0))
+        draws = (self._find_another_random_case(first, draw) for draw in range(1, count if self.inputs.ports else 0))
         return [first, *filter(None, draws)]
 
     def find_stress_cases(
         self, nodes: list[Node]
     ) -> tuple[list[CaseWithOutputs], dict[GeneratedInputKind, RunFailure]]:
-        """Run a small ordinary case, then cases to break 16 bits. Returns them, and why each missing kind failed."""
+        """Run small ordinary inputs, then large, long and empty ones that are likely to break 16-bit arithmetic.
+
+        Returns the cases that ran, and the failure for each kind of input of which none ran.
+        """
         first = self._first_case_that_runs(self.inputs.layouts.candidate_sizes(), has_fractional_pictures=False)
         assert first.case.recipe
         taken, skipped = [first], dict[GeneratedInputKind, RunFailure]()
@@ -91,7 +94,7 @@ class InputPlanner:
         return taken, {kind: failure for kind, failure in skipped.items() if kind not in kinds}
 
     def try_generated_case(self, recipe: RandomInputRecipe, label: str = "") -> CaseWithOutputs | RunFailure:
-        """Generate a case by a recipe and run it, or else say why the model does not take it."""
+        """Generate random inputs as `recipe` specifies, and run them. Returns the outputs, or the failure."""
         return self.try_case(lambda: InputCase(self.inputs.generate_feeds(recipe), label=label, recipe=recipe))
 
     def _try_stress_case(self, recipe: RandomInputRecipe, before: RunFailure | None) -> CaseWithOutputs | RunFailure:
@@ -109,7 +112,7 @@ class InputPlanner:
         refusals: list[RunFailure] = []
         empty: list[CaseWithOutputs] = []
         for sizes in candidates:
-            for flag in (True, False) if self.inputs.has_input_meaning(InputMeaning.FLAG) else (True,):
+            for flag in (True, False) if self.inputs.has_input_with_meaning(InputMeaning.FLAG) else (True,):
                 recipe = RandomInputRecipe(
                     GeneratedInputKind.ORDINARY, sizes, flag=flag, has_fractional_pictures=has_fractional_pictures
                 )
@@ -120,15 +123,18 @@ class InputPlanner:
                         raise RunError(*tried)
                     refusals.append(tried)
                 elif element_count(tried.outputs):
-                    return self._retry_with_fractions_if_nan(tried, recipe)
+                    return self._retry_in_unit_range_if_nan(tried, recipe)
                 else:
                     empty.append(tried)  # a window may be larger than the input
         if empty:
             return empty[0]
         raise RunError(FailureCause.NO_INPUTS if self.inputs.ports else refusals[0].cause, refusals[0].detail)
 
-    def _retry_with_fractions_if_nan(self, tried: CaseWithOutputs, recipe: RandomInputRecipe) -> CaseWithOutputs:
-        """If a case gives NaN or infinity, use inputs in 0..1 instead if they give less. NaN hides every difference."""
+    def _retry_in_unit_range_if_nan(self, tried: CaseWithOutputs, recipe: RandomInputRecipe) -> CaseWithOutputs:
+        """If a case gave NaN or infinity, rerun it with inputs in 0..1, and return the more finite of the two.
+
+        NaN outputs would hide every difference between two runs.
+        """
         if lowest_finite_fraction(tried.outputs) == 1 or not self.inputs.has_float_data():
             return tried
         fractions = self.try_generated_case(recipe._replace(is_fraction=True))
@@ -137,20 +143,25 @@ class InputPlanner:
         ) > lowest_finite_fraction(tried.outputs)
         return fractions if isinstance(fractions, CaseWithOutputs) and is_better else tried
 
-    def _find_further_case(self, first: CaseWithOutputs, draw: int) -> CaseWithOutputs | None:
-        for recipe in self._recipes_for_further_case(first, draw):
+    def _find_another_random_case(self, first: CaseWithOutputs, draw: int) -> CaseWithOutputs | None:
+        for recipe in self._recipes_for_another_random_case(first, draw):
             tried = self.try_case(partial(self._generate_case_with_padding, recipe))
             if isinstance(tried, CaseWithOutputs) and self._has_plausible_outputs(tried, first):
                 return tried
         return None
 
-    def _recipes_for_further_case(self, first: CaseWithOutputs, draw: int) -> Iterator[RandomInputRecipe]:
-        """The recipes to try for a further case. Every second case has padding, a flipped flag, and images of noise."""
+    def _recipes_for_another_random_case(self, first: CaseWithOutputs, draw: int) -> Iterator[RandomInputRecipe]:
+        """Yield the input generator's settings to try, in order, for random case number `draw`.
+
+        Every second case first tries padding, the opposite value for a boolean input, and noise as images.
+        """
         assert first.case.recipe
         plain = first.case.recipe._replace(draw=draw, is_textlike=True, has_mixed_flags=draw > 1)
         if draw % 2:
             padded = plain._replace(is_padded=True)
-            flags = (not plain.flag, plain.flag) if self.inputs.has_input_meaning(InputMeaning.FLAG) else (plain.flag,)
+            flags = (
+                (not plain.flag, plain.flag) if self.inputs.has_input_with_meaning(InputMeaning.FLAG) else (plain.flag,)
+            )
             for is_fractional in (False, True) if self.inputs.image_inputs(plain.sizes.rank) else (True,):
                 yield from (padded._replace(flag=flag, has_fractional_pictures=is_fractional) for flag in flags)
         yield plain
@@ -165,7 +176,10 @@ class InputPlanner:
         return InputCase(feeds | padded, recipe=recipe)
 
     def _has_plausible_outputs(self, tried: CaseWithOutputs, first: CaseWithOutputs) -> bool:
-        """Whether a case's outputs, compared with the first case's, suggest that the model was made for such inputs."""
+        """Whether a case's outputs suggest that the model was made for such inputs.
+
+        They do not if, unlike the `first` case's, they are NaN on padded inputs or huge on noise images.
+        """
         recipe = tried.case.recipe
         assert recipe
         if recipe.is_padded and has_nan(tried.outputs) and not has_nan(first.outputs):
@@ -192,7 +206,10 @@ def lowest_finite_fraction(outputs: Outputs) -> float:
 
 
 def _largest_finite_magnitude(outputs: Outputs) -> float:
-    """The largest finite magnitude, and at least 1, since a score may rise from next to nothing."""
+    """The largest finite absolute value in the float outputs, or 1 if that is more.
+
+    The floor keeps a score that rises from nearly 0 from looking like huge growth.
+    """
     floats = (array for arrays in outputs.values() for array in arrays if array.dtype.kind == "f")
     return max([1.0, *(float(np.abs(array[np.isfinite(array)]).max(initial=0)) for array in floats)])
 
@@ -218,10 +235,12 @@ def _with_trailing_zeros(signal: Feed) -> Feed:
 
 
 def _typical_axis_length(program: Program, inputs: InputGenerator) -> int:
-    """The size that an open axis has in real use: a second of sound, an image's side, or a number of tokens."""
+    """A realistic size for a dynamic axis: a second of sound, an image's side, or a number of tokens."""
     if not has_convolution_or_fft(program):
         return TOKENS
-    for port, role, layout in zip(inputs.ports, inputs.roles, inputs.layouts.axes_assuming_rank(ANY_RANK), strict=True):
+    for port, role, layout in zip(
+        inputs.ports, inputs.roles, inputs.layouts.axis_sizes_or_kinds(ANY_RANK), strict=True
+    ):
         axes = [axis for axis in layout if axis not in (AxisKind.BATCH, 1)]
         if role.meaning is InputMeaning.DATA and port.type in ALL_FLOATS and axes == [AxisKind.LENGTH]:
             return _SECOND_OF_SOUND

@@ -28,7 +28,10 @@ class RawSample(NamedTuple):
 
 
 def read_samples(request: MeasureRequest, program: Program) -> Iterator[RawSample]:
-    """Read the samples that were asked for, or else those beside the model, or else those beside its reference."""
+    """Read the sample inputs that the request names.
+
+    If it names none, read the sample files next to the model, or else those next to its reference model.
+    """
     paths = (path for path in (program.model.path, request.reference) if isinstance(path, str))
     for number, source in enumerate(request.inputs or first_samples(paths, request.untracked), 1):
         if not isinstance(source, str):
@@ -108,7 +111,7 @@ def _read_folder(path: str, inputs: Sequence[Value]) -> list[RawSample]:
 
 
 def _read_onnx_test_data_set(folder: str) -> list[tuple[str, NDArray[Any]]]:
-    """The tensors in order, with their names, which may be empty."""
+    """Read a folder's `input_N.pb` files in order, as (name, array) pairs. A name may be empty."""
     tensors: list[tuple[str, NDArray[Any]]] = []
     while os.path.exists(path := os.path.join(folder, f"input_{len(tensors)}.pb")):
         _reject_unfetched_pointer(path)
@@ -136,7 +139,10 @@ def _parse_tensor(data: bytes) -> tuple[str, NDArray[Any]]:
 def _match_tensors_to_inputs(
     folder: str, tensors: list[tuple[str, NDArray[Any]]], inputs: Sequence[Value]
 ) -> dict[str, Any]:
-    """Assign each tensor to the input of its name, or else to the one at its position, if that has none yet."""
+    """Map input names to arrays. A tensor goes to the input with the same name.
+
+    Any other tensor goes to the input at the same position, unless that input already has one.
+    """
     names, fed = {value.name for value in inputs}, [value.name for value in inputs if not value.stored_type]
     arrays = {name: array for name, array in tensors if name in names}
     for (name, array), place in zip(tensors, fed, strict=False):

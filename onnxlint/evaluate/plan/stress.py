@@ -31,9 +31,12 @@ def element_count(outputs: Outputs) -> int:
 def stress_test_recipes(
     inputs: InputGenerator, first: RandomInputRecipe, cost: "RunCostEstimator"
 ) -> Iterator[list[RandomInputRecipe]]:
-    """Recipes for large, long and empty inputs. Each item lists alternatives, of which the first that runs counts."""
-    has_mask = inputs.has_input_meaning(InputMeaning.MASK)
-    for flag in (first.flag, not first.flag) if inputs.has_input_meaning(InputMeaning.FLAG) else (first.flag,):
+    """Yield input generator settings for large, long and empty inputs.
+
+    Each item is a list of alternatives, of which the caller uses the first that runs.
+    """
+    has_mask = inputs.has_input_with_meaning(InputMeaning.MASK)
+    for flag in (first.flag, not first.flag) if inputs.has_input_with_meaning(InputMeaning.FLAG) else (first.flag,):
         base = first._replace(flag=flag)
         if base != first:
             yield [base]
@@ -42,7 +45,7 @@ def stress_test_recipes(
         if inputs.has_float_data():
             yield [base._replace(kind=GeneratedInputKind.LARGE, is_padded=has_mask)]
             # Sums of large numbers overflow at lengths where neither large nor long inputs alone do.
-            if (sizes := _sizes_with_length(inputs, first.sizes, MODERATE)) and cost.is_affordable(sizes):
+            if (sizes := _sizes_with_sequence_length(inputs, first.sizes, MODERATE)) and cost.is_affordable(sizes):
                 yield [base._replace(kind=GeneratedInputKind.LARGE, sizes=sizes, is_shifted=True, is_padded=has_mask)]
         for offset in filter(inputs.can_take_large_id, OFFSETS):
             yield [base._replace(kind=GeneratedInputKind.LARGE_ID, offset=offset)]
@@ -54,12 +57,19 @@ def stress_test_recipes(
 
 
 def _dynamic_axis_kinds(inputs: InputGenerator, ordinary: AxisSizes) -> set[AxisKind | int]:
-    axes = {axis for layout in inputs.layouts.axes_assuming_rank(ordinary.rank) for axis in layout}
-    return axes | {AxisKind.LENGTH} if AxisKind.TOTAL in axes or inputs.has_input_meaning(InputMeaning.LENGTH) else axes
+    axes = {axis for layout in inputs.layouts.axis_sizes_or_kinds(ordinary.rank) for axis in layout}
+    return (
+        axes | {AxisKind.LENGTH}
+        if AxisKind.TOTAL in axes or inputs.has_input_with_meaning(InputMeaning.LENGTH)
+        else axes
+    )
 
 
-def _sizes_with_length(inputs: InputGenerator, ordinary: AxisSizes, length: int) -> AxisSizes | None:
-    """The sizes with the sequence set to `length`, or else the batch. None if neither axis is dynamic."""
+def _sizes_with_sequence_length(inputs: InputGenerator, ordinary: AxisSizes, length: int) -> AxisSizes | None:
+    """A copy of the `ordinary` axis sizes with the sequence axis set to `length`.
+
+    Without a dynamic sequence axis, the batch is set instead. None if neither is dynamic.
+    """
     axes = _dynamic_axis_kinds(inputs, ordinary)
     if AxisKind.LENGTH in axes:
         return ordinary._replace(batch=1, length=length)
@@ -69,11 +79,14 @@ def _sizes_with_length(inputs: InputGenerator, ordinary: AxisSizes, length: int)
 def _long_input_sizes(
     inputs: InputGenerator, ordinary: AxisSizes, cost: "RunCostEstimator"
 ) -> Iterator[list[AxisSizes]]:
-    """The long sizes to try. A moderate one comes first: at the longest, the model itself may be wrong."""
+    """Yield lists of alternative axis sizes for long inputs.
+
+    Moderately long ones come first, since at the longest even the original model may be wrong.
+    """
     axes = _dynamic_axis_kinds(inputs, ordinary)
 
     def sizes_with_length(length: int) -> AxisSizes:
-        return _sizes_with_length(inputs, ordinary, length) or ordinary
+        return _sizes_with_sequence_length(inputs, ordinary, length) or ordinary
 
     is_linear = not cost.pairings and not cost.is_stepwise
     if axes & {AxisKind.LENGTH, AxisKind.BATCH}:
@@ -85,18 +98,18 @@ def _long_input_sizes(
         lengths = [LONGEST, math.ceil(LONGEST * LONG / max(inputs.total_element_count(sizes_with_length(LONG)), 1))]
         if is_linear:
             yield [sizes_with_length(length) for length in lengths if LONG < length <= LONGEST]
-    if inputs.has_input_meaning(InputMeaning.COUNT):
+    if inputs.has_input_with_meaning(InputMeaning.COUNT):
         yield [ordinary._replace(trips=LONG if is_linear else FAIRLY_LONG)]
         if is_linear:
             yield [ordinary._replace(trips=LONGEST)]
 
 
 class RunCostEstimator:
-    """Estimates what a run on other sizes would take, from the graph and from one run."""
+    """Estimates the work and memory of a run at other input sizes, from the graph and from one run."""
 
     def __init__(self, inputs: InputGenerator, nodes: list[Node], sizes: AxisSizes, outputs: Outputs) -> None:
         self.inputs, self.sizes, self.output_elements, self.nodes = inputs, sizes, element_count(outputs), len(nodes)
-        self.pairings = sum(map(_may_cost_length_squared, nodes))
+        self.pairings = sum(map(_may_have_quadratic_cost, nodes))
         self.is_stepwise = any(node.op in traits.STEPWISE for node in nodes)
         heavy = [node for node in nodes if node.op in traits.HEAVY | traits.QUANTIZED_HEAVY]
         weights = {underlying_constant(value) for node in heavy for value in node.inputs}
@@ -105,13 +118,16 @@ class RunCostEstimator:
         )
 
     def _input_growth_factor(self, sizes: AxisSizes) -> float:
-        """How many times larger the inputs get. Fixed ones do not count, as they are broadcast against the rest."""
+        """How many times more elements the inputs have at these sizes.
+
+        Inputs whose shape stays the same are left out, as they are broadcast against the others.
+        """
         shapes = zip(self.inputs.layouts.input_shapes(self.sizes), self.inputs.layouts.input_shapes(sizes), strict=True)
         growing = [(math.prod(old), math.prod(new)) for old, new in shapes if old != new]
         return sum(new for _, new in growing) / max(sum(old for old, _ in growing), 1)
 
     def is_affordable(self, sizes: AxisSizes) -> bool:
-        """Whether a run on these sizes is affordable."""
+        """Whether a run at these sizes stays within the limits on tensor size and on estimated arithmetic."""
         ordinary, elements = self.sizes, self.inputs.total_element_count(sizes)
         positions = sizes.batch * sizes.length * sizes.trips / ordinary.trips
         growth = max(self._input_growth_factor(sizes), sizes.trips / ordinary.trips)
@@ -124,7 +140,7 @@ class RunCostEstimator:
         )
 
 
-def _may_cost_length_squared(node: Node) -> bool:
+def _may_have_quadratic_cost(node: Node) -> bool:
     """Whether the node may relate every position to every other, as attention does."""
     if node.op in ("MatMul", "FusedMatMul", "Einsum"):
         return not any(map(underlying_constant, node.inputs))

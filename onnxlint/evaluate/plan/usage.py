@@ -45,28 +45,34 @@ _TURN_WORDS = {"past", "present", "values", "prev", "initial", "new", "next", "i
 
 
 class RealisticCaseMaker:
-    """Makes cases for the ways in which a model is really used: decoding steps, far positions and speech."""
+    """Makes test inputs that imitate real use: decoding steps, very large token positions, and speech."""
 
     def __init__(self, planner: InputPlanner) -> None:
         self._planner, self._program, self._inputs = planner, planner.program, planner.inputs
         self.is_far_end_too_costly = False
 
     def make_extra_cases(self, base: InputCase, outputs: Outputs, *, has_angles: bool) -> list[InputCase]:
-        """The cases to run in addition to `base`, on which the model gave these `outputs`."""
+        """Make the realistic cases to run in addition to `base`, on which the model gave these `outputs`.
+
+        Large token positions are tried only if the model `has_angles`, as in rotary position embeddings.
+        """
         far = self._large_position_cases(base, outputs) if has_angles else ()
         return [*self._decoding_step_cases(base, outputs), *far, *self._synthetic_speech_cases(base)]
 
-    def _keep_case_if_it_runs(self, label: str, make: Callable[[], Feeds]) -> Iterator[CaseWithOutputs]:
+    def _yield_case_if_it_runs(self, label: str, make: Callable[[], Feeds]) -> Iterator[CaseWithOutputs]:
         """Run a case, and yield it unless the model refuses it or turns it into NaN."""
         tried = self._planner.try_case(lambda: InputCase(make(), label=label))
         if isinstance(tried, CaseWithOutputs) and not has_nan(tried.outputs):
             yield tried
 
     def _decoding_step_cases(self, base: InputCase, outputs: Outputs) -> Iterator[InputCase]:
-        """Cases for a first decoding step with an empty cache or state, and a later step fed with the model's own."""
+        """Yield inputs for two decoding steps: a first one with an empty cache or state, and a later one.
+
+        The later step is fed the cache or state that the first step returned.
+        """
         inputs = self._inputs
         layouts = zip(
-            inputs.ports, inputs.layouts.axes_assuming_rank(axis_sizes_in_feeds(inputs, base.feeds).rank), strict=True
+            inputs.ports, inputs.layouts.axis_sizes_or_kinds(axis_sizes_in_feeds(inputs, base.feeds).rank), strict=True
         )
         caches = [port for port, layout in layouts if AxisKind.PAST in layout]
         if not (handed_on := _match_states_to_outputs(self._program, inputs.ports, caches)):
@@ -83,7 +89,7 @@ class RealisticCaseMaker:
             for port, name in handed_on.items()
             if given[name]
         }
-        later = self._keep_case_if_it_runs(
+        later = self._yield_case_if_it_runs(
             "a later step", lambda: fill_missing_inputs(inputs, past) if caches else {**base.feeds, **past}
         )
         yield from (case for case, _ in later)
@@ -91,15 +97,19 @@ class RealisticCaseMaker:
     def _first_decoding_step_cases(
         self, base: InputCase, outputs: Outputs, states: list[InputSpec]
     ) -> Iterator[CaseWithOutputs]:
-        """Cases for a first step: with these states at zero, or else with an empty cache and perhaps a prompt."""
+        """Run and yield candidate inputs for a first decoding step.
+
+        The recurrent `states` are set to zero. If there are none, the KV cache is empty, and the input is a prompt or a
+        single token.
+        """
         if states:
             zeros = {port.value.name: np.zeros_like(base.feeds[port.value.name]) for port in states}
-            yield from self._keep_case_if_it_runs("a first step", lambda: {**base.feeds, **zeros})
+            yield from self._yield_case_if_it_runs("a first step", lambda: {**base.feeds, **zeros})
         elif base.is_generated and not axis_sizes_in_feeds(self._inputs, base.feeds).past:
             yield CaseWithOutputs(base, outputs)
         else:
             for length in (TOKENS, 1):
-                yield from self._keep_case_if_it_runs(
+                yield from self._yield_case_if_it_runs(
                     "a first step", partial(fill_missing_inputs, self._inputs, {}, length)
                 )
 
@@ -114,12 +124,12 @@ class RealisticCaseMaker:
         if given := {port.value.name: np.asarray(base.feeds[port.value.name]) for port in ports}:
             if (shift := FAR_END - 1 - max(int(each.max(initial=0)) for each in given.values())) > 0:
                 moved = {name: (each.astype(np.int64) + shift).astype(each.dtype) for name, each in given.items()}
-                yield from (case for case, _ in self._keep_case_if_it_runs(label, lambda: {**base.feeds, **moved}))
+                yield from (case for case, _ in self._yield_case_if_it_runs(label, lambda: {**base.feeds, **moved}))
             return
         sizes = axis_sizes_in_feeds(inputs, base.feeds)
         has_length = any(
             AxisKind.LENGTH in layout or AxisKind.PAST in layout
-            for layout in inputs.layouts.axes_assuming_rank(sizes.rank)
+            for layout in inputs.layouts.axis_sizes_or_kinds(sizes.rank)
         )
         if (
             not has_length or sizes.length + sizes.past >= FAR_END or has_convolution_or_fft(self._program)
@@ -134,7 +144,7 @@ class RealisticCaseMaker:
         ):
             yield from (
                 case
-                for case, _ in self._keep_case_if_it_runs(
+                for case, _ in self._yield_case_if_it_runs(
                     label, lambda: inputs.generate_feeds(recipe._replace(sizes=far))
                 )
             )
@@ -160,14 +170,14 @@ class RealisticCaseMaker:
                 )
         if voices:
             yield from (
-                case for case, _ in self._keep_case_if_it_runs("a voiced sound", lambda: {**base.feeds, **voices})
+                case for case, _ in self._yield_case_if_it_runs("a voiced sound", lambda: {**base.feeds, **voices})
             )
 
 
 def _feeds_convolution_or_fft(start: Value) -> bool:
     """Whether the first layer that reads this input is a convolution or a Fourier transform.
 
-    A row that goes to a MatMul is an embedding, and no sound.
+    That tells sound from an embedding vector, which would go to a MatMul.
     """
     return any(node.op in traits.FILTERS and slot == 0 for node, slot in uses_up_to_heavy_ops(start))
 
@@ -175,10 +185,10 @@ def _feeds_convolution_or_fft(start: Value) -> bool:
 def _match_states_to_outputs(program: Program, ports: list[InputSpec], caches: list[InputSpec]) -> dict[InputSpec, str]:
     """For each cache or state, the output that a caller feeds to it in the next step."""
     outputs = program.main.exit.inputs
-    by_words = {_name_words_without_direction(value): value for value in outputs}
+    by_words = {_name_words_without_in_or_out(value): value for value in outputs}
     found = {}
     for port in (port for port in ports if port.type in ALL_FLOATS):
-        words = _name_words_without_direction(port.value)
+        words = _name_words_without_in_or_out(port.value)
         grown = reachable_from(
             [port.value], lambda value: (later for use in value.uses for later in pass_through_outputs(use))
         )
@@ -190,7 +200,7 @@ def _match_states_to_outputs(program: Program, ports: list[InputSpec], caches: l
     return found
 
 
-def _name_words_without_direction(value: Value) -> tuple[str, ...]:
+def _name_words_without_in_or_out(value: Value) -> tuple[str, ...]:
     """The words of a name without those that tell input from output, so that `past.0.key` equals `present.0.key`."""
     name = re.sub("past_key_values|(?<=[a-z])N$|(?<=^[hc])n$", "", value.name).lower()
     return tuple(word for word in re.findall(r"[a-z]+|\d+", name) if word not in _TURN_WORDS)

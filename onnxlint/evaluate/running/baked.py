@@ -9,7 +9,7 @@ from onnxlint.evaluate.cases import InputCase
 from onnxlint.evaluate.judge.verdict import ComparisonPolicy, OutputPair, judge_output_pairs
 from onnxlint.evaluate.running.opening import DynamicReshapeSearch
 from onnxlint.evaluate.running.probe import Shape, ShapeRecordingRunner, SuccessfulRun
-from onnxlint.evaluate.running.reshapes import COMPUTED, Targets, grows_wrong_output_axis, nodes_upstream_of
+from onnxlint.evaluate.running.reshapes import COMPUTED, Targets, filter_nodes_upstream_of, reshape_grows_wrong_axis
 from onnxlint.evaluate.running.resizing import (
     DynamicAxis,
     RunsAtTwoSizes,
@@ -27,7 +27,7 @@ _SAME = 1e-6  # a longer input may take another kernel, which rounds otherwise
 _STATES = {"Concat": slice(None), "LSTM": slice(5, 7), "GRU": slice(5, 6), "RNN": slice(5, 6)}
 
 
-class BakedSizeSymptom(Enum):
+class HardCodedSizeSymptom(Enum):
     """How a hard-coded axis size shows when the model is run at another size."""
 
     FAILS = auto()  # at any other size
@@ -35,21 +35,21 @@ class BakedSizeSymptom(Enum):
     IS_IGNORED = auto()  # past the traced size, and an output that has the axis keeps its size
 
 
-class BakedAxisSize(NamedTuple):
+class HardCodedAxisSize(NamedTuple):
     """An axis that is declared dynamic, but whose size the graph hard-codes."""
 
     axis: DynamicAxis
     size: int  # at which the model was run
-    symptom: BakedSizeSymptom
+    symptom: HardCodedSizeSymptom
     node: Node | None
     output: Value | None = None  # that shows it, unless the run fails
     is_repaired: bool = False  # by the new targets
 
 
-class BakedSizeResult(NamedTuple):
+class HardCodedSizeResult(NamedTuple):
     """The hard-coded axis sizes that were found, and the new Reshape targets that repair them."""
 
-    sizes: Sequence[BakedAxisSize] = ()
+    sizes: Sequence[HardCodedAxisSize] = ()
     opened: Collection[Node] = ()  # the Reshapes that get new targets
     operands: Mapping[Use, Shape] = {}  # that give them those, with which the model has been verified at other sizes
 
@@ -62,16 +62,19 @@ class _OutputAxis(NamedTuple):
     large: int
 
     def is_declared_unchanging(self, unmoved: Collection[str]) -> bool:
-        """Whether the axis declares a fixed size, or the name of one of the `unmoved` dynamic axes."""
+        """Whether the axis is declared with a fixed size, or named like a dynamic axis that was not resized.
+
+        `unmoved` has the names of those axes.
+        """
         return isinstance(self.declared, int) or self.declared in unmoved
 
 
-def find_baked_sizes(
+def find_hard_coded_sizes(
     probe: ShapeRecordingRunner,
     reshapes: Targets,
     trials: Sequence[RunsAtTwoSizes | UnresizableAxis],
     axes: Sequence[DynamicAxis],
-) -> BakedSizeResult:
+) -> HardCodedSizeResult:
     """Find the dynamic `axes` whose size is hard-coded, from the `trials` at other sizes, and try to repair them.
 
     `reshapes` are the Reshapes with a constant target.
@@ -79,38 +82,42 @@ def find_baked_sizes(
     search = DynamicReshapeSearch(probe, reshapes, [each for each in trials if isinstance(each, RunsAtTwoSizes)])
     names = {axis.name for axis in axes if axis.name}
     sizes = (
-        _baked_size_from_crashes(search, each)
+        _hard_coded_size_from_crashes(search, each)
         if isinstance(each, UnresizableAxis)
-        else _baked_size_from_outputs(search, each, names)
+        else _hard_coded_size_from_outputs(search, each, names)
         for each in trials
     )
     found = [size for size in sizes if size]
-    return BakedSizeResult(found, search.targets.keys(), search.constants_for_target_shapes(search.targets))
+    return HardCodedSizeResult(found, search.targets.keys(), search.constants_for_target_shapes(search.targets))
 
 
-def _baked_size_from_crashes(search: DynamicReshapeSearch, stuck: UnresizableAxis) -> BakedAxisSize | None:
-    """The baked size of an axis that fails at all other sizes, or None if the graph is not shown to hard-code it.
+def _hard_coded_size_from_crashes(search: DynamicReshapeSearch, stuck: UnresizableAxis) -> HardCodedAxisSize | None:
+    """The hard-coded size of an axis at whose other sizes the model fails; None without proof of one.
 
-    It does if each failing node holds that size, or if dynamic Reshape targets make the other sizes work.
+    It is proved if each failing node has that size in a constant, or if making Reshape targets dynamic lets the other
+    sizes run.
     """
     size = stuck.axis.size_in_case(stuck.base.case)
     for group, crashes in stuck.attempts:
         if any(other.size_in_case(stuck.base.case) != size for other in group):
             continue  # the failure may be another axis' own
         failing = [crash.node for crash in crashes]
-        has_reshapes_ahead = any(node and nodes_upstream_of(node.outputs, search.reshapes) for node in failing)
-        opened = search.make_reshapes_dynamic(group, stuck.base) if has_reshapes_ahead else None
+        has_reshapes_ahead = any(node and filter_nodes_upstream_of(node.outputs, search.reshapes) for node in failing)
+        opened = search.find_and_record_dynamic_targets(group, stuck.base) if has_reshapes_ahead else None
         if opened or all(node and _hard_codes_size(search, node, size) for node in failing):
-            return BakedAxisSize(
-                stuck.axis, size, BakedSizeSymptom.FAILS, opened or failing[-1], is_repaired=opened is not None
+            return HardCodedAxisSize(
+                stuck.axis, size, HardCodedSizeSymptom.FAILS, opened or failing[-1], is_repaired=opened is not None
             )
     return None
 
 
 def _hard_codes_size(search: DynamicReshapeSearch, node: Node, size: int) -> bool:
-    """Whether the node fails at other sizes because a constant holds `size`, and not because of the added data."""
+    """Whether the node fails at other sizes because a constant holds `size`.
+
+    That is false if the failure may come from the numbers with which the resized inputs were filled.
+    """
     facts = search.probe.typing.facts
-    if not steering.values_shaped_by_input_numbers(facts).isdisjoint(node.inputs):
+    if not steering.values_with_data_dependent_shape(facts).isdisjoint(node.inputs):
         return False
     if (target := search.reshapes.get(node)) is not None:
         return COMPUTED not in target or (size > 1 and size in target)
@@ -120,38 +127,46 @@ def _hard_codes_size(search: DynamicReshapeSearch, node: Node, size: int) -> boo
     return any(value.full_stored_tensor is not None and size in value.full_stored_tensor.dims for value in stored)
 
 
-def _baked_size_from_outputs(
+def _hard_coded_size_from_outputs(
     search: DynamicReshapeSearch, resize: RunsAtTwoSizes, names: Collection[str]
-) -> BakedAxisSize | None:
-    """The baked size of an axis whose resizing changes the wrong axis of an output, or none; otherwise None.
+) -> HardCodedAxisSize | None:
+    """Detect a hard-coded axis size from the output shapes of runs at two sizes; None if there is none.
 
-    `names` are those of the dynamic axes.
+    It shows when resizing the input changes the wrong axis of an output, or leaves the matching axis unchanged. `names`
+    are the names of the dynamic axes.
     """
     probe, axis = search.probe, resize.axes[0]
     size, unmoved = axis.size_in_case(resize.small.case), set(names) - {each.name for each in resize.axes}
     for output in dict.fromkeys(probe.typing.program.main.exit.inputs):
         dims = _output_axes_in_both_runs(output, resize)
-        kept = _size_ignoring_resize(output, resize, search.resizes)
+        kept = _output_size_unchanged_by_resize(output, resize, search.resizes)
         grown = [dim for dim in dims if dim.small != dim.large and dim.is_declared_unchanging(unmoved)]
         if not kept and not grown:
             continue
-        small, large = probe.ensure_inner_shapes(resize.small), probe.ensure_inner_shapes(resize.large)
-        ahead = nodes_upstream_of([output], search.reshapes)
+        small, large = (
+            probe.rerun_if_inner_shapes_missing(resize.small),
+            probe.rerun_if_inner_shapes_missing(resize.large),
+        )
+        ahead = filter_nodes_upstream_of([output], search.reshapes)
         if node := next(
-            (node for node in ahead if grows_wrong_output_axis(node, search.reshapes[node], small, large)), None
+            (node for node in ahead if reshape_grows_wrong_axis(node, search.reshapes[node], small, large)), None
         ):
-            is_repaired = search.make_reshapes_dynamic(resize.axes, small) is not None
-            return BakedAxisSize(axis, size, BakedSizeSymptom.SPILLS, node, output, is_repaired)
+            is_repaired = search.find_and_record_dynamic_targets(resize.axes, small) is not None
+            return HardCodedAxisSize(axis, size, HardCodedSizeSymptom.SPILLS, node, output, is_repaired)
         # An axis of the open one's very size is that axis, declared in the wrong place. Any other has taken it in.
         if kept == size and any(dim.declared == dim.small != size for dim in grown):
-            return BakedAxisSize(axis, size, BakedSizeSymptom.SPILLS, ahead[-1] if ahead else output.node, output)
+            return HardCodedAxisSize(
+                axis, size, HardCodedSizeSymptom.SPILLS, ahead[-1] if ahead else output.node, output
+            )
         if kept and _ignores_input_past_size(probe, resize, output, kept):
-            return BakedAxisSize(axis, kept, BakedSizeSymptom.IS_IGNORED, output.node, output)
+            return HardCodedAxisSize(axis, kept, HardCodedSizeSymptom.IS_IGNORED, output.node, output)
     return None
 
 
-def _size_ignoring_resize(output: Value, resize: RunsAtTwoSizes, resizes: Sequence[RunsAtTwoSizes]) -> int | None:
-    """The size of an output axis that is named like the resized axis, but stays the same in every resize; or None."""
+def _output_size_unchanged_by_resize(
+    output: Value, resize: RunsAtTwoSizes, resizes: Sequence[RunsAtTwoSizes]
+) -> int | None:
+    """The size of an output axis that has the resized input axis' name but never changed size; or None."""
     name = resize.axes[0].name
     moved = {
         at
@@ -173,9 +188,10 @@ def _output_axes_in_both_runs(output: Value, resize: RunsAtTwoSizes) -> list[_Ou
 
 
 def _ignores_input_past_size(probe: ShapeRecordingRunner, resize: RunsAtTwoSizes, output: Value, size: int) -> bool:
-    """Whether the output depends on only the first `size` positions of the resized axis, however long that is.
+    """Whether the output depends on only the first `size` positions of the resized axis, however long it is.
 
-    One that pools the axis, or takes its first position, only reuses the axis' name.
+    That is false for an output that pools the axis or picks its first position on purpose. Such an output merely reuses
+    the axis' name.
     """
     base, name = resize.large, output.name
     first_input = resize.axes[0].places[0][0]

@@ -7,35 +7,35 @@ from typing import NamedTuple
 from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.evaluate import policies
 from onnxlint.evaluate.cases import InputCase
-from onnxlint.evaluate.evaluator import WatchedValues
+from onnxlint.evaluate.evaluator import WatchedInnerValues
 from onnxlint.evaluate.plan.fitting import case_from_sample, raise_if_sample_at_fault
 from onnxlint.evaluate.plan.sample_files import read_samples
-from onnxlint.evaluate.regions import input_specs_of_cut
+from onnxlint.evaluate.regions import input_specs_of_graph_cut
 from onnxlint.evaluate.request import MeasureRequest
 from onnxlint.evaluate.result import describe_cases
 from onnxlint.evaluate.run import ModelRunner, RunCounter
-from onnxlint.evaluate.running.baked import BakedSizeResult, BakedSizeSymptom, find_baked_sizes
+from onnxlint.evaluate.running.baked import HardCodedSizeResult, HardCodedSizeSymptom, find_hard_coded_sizes
 from onnxlint.evaluate.running.crashes import Others, find_crash_other_models_avoid, find_unavoidable_crash
 from onnxlint.evaluate.running.declarations import DeclaredShapeResult, check_declared_shapes
 from onnxlint.evaluate.running.nan import NanOutput, find_nan_output
 from onnxlint.evaluate.running.probe import FailedRun, ShapeRecordingRunner, SuccessfulRun
 from onnxlint.evaluate.running.reshapes import Targets, constant_reshape_targets, reshape_inputs_and_outputs
 from onnxlint.evaluate.running.resizing import RunsAtTwoSizes, UnresizableAxis, find_dynamic_axes, try_other_sizes
-from onnxlint.evaluate.running.stale import inner_values_with_shapes
+from onnxlint.evaluate.running.stale import inner_values_with_declared_shape
 from onnxlint.evaluate.running.working import find_case_that_runs
-from onnxlint.evaluate.twin import whole_cut_for_samples
+from onnxlint.evaluate.twin import whole_model_cut_for_samples
 from onnxlint.runtime.failures import RunError, RunFailure
 from onnxlint.runtime.inputs.draws import InputGenerator
 
 
 class RunCheckResult(NamedTuple):
-    """What the `run` check found: a crash, baked sizes, stale declared shapes or NaN."""
+    """What running a model found: a crash, hard-coded axis sizes, wrong declared shapes or NaN."""
 
     inputs: tuple[str, ...] = ()  # where the samples came from, or the shapes of the generated ones
     has_samples: bool = False
     not_run: RunFailure | None = None  # why there is no verdict
     crash: FailedRun | None = None
-    baked: BakedSizeResult = BakedSizeResult()
+    baked: HardCodedSizeResult = HardCodedSizeResult()
     stuck: Sequence[UnresizableAxis] = ()  # the open axes that took no other size, which by itself proves nothing
     declarations: DeclaredShapeResult = DeclaredShapeResult()
     nan: NanOutput | None = None
@@ -54,16 +54,18 @@ def check_model_runs(typing: TypeCheckResult, request: MeasureRequest, others: O
     counter = RunCounter(request.progress)
     counter.step = "running"
     try:
-        cut = whole_cut_for_samples(typing, samples)
-        inputs = InputGenerator(typing.facts, input_specs_of_cut(typing, cut))
+        cut = whole_model_cut_for_samples(typing, samples)
+        inputs = InputGenerator(typing.facts, input_specs_of_graph_cut(typing, cut))
         cases = [case_from_sample(sample, inputs) for sample in samples]
         # With the values that excuses look at, the run also serves as the baseline for the model's variants.
-        cut = WatchedValues.needed_by_excuses(
+        cut = WatchedInnerValues.needed_for_comparison(
             typing, cut, policies.float_rounding_policy(typing, request).excuses
-        ).add_to_cut_outputs(cut)
+        ).cut_with_watched_outputs(cut)
         reshapes = constant_reshape_targets(typing)
         watched = list(
-            dict.fromkeys((*inner_values_with_shapes(typing), *reshape_inputs_and_outputs(reshapes, typing.program)))
+            dict.fromkeys(
+                (*inner_values_with_declared_shape(typing), *reshape_inputs_and_outputs(reshapes, typing.program))
+            )
         )
         with ExitStack() as sessions:
             return _run_all_checks(
@@ -90,16 +92,18 @@ def _run_all_checks(
 
     axes = find_dynamic_axes(inputs, usual[0].case)
     trials = list(try_other_sizes(probe, axes, usual[0]))
-    baked = find_baked_sizes(probe, reshapes, trials, axes)
+    baked = find_hard_coded_sizes(probe, reshapes, trials, axes)
     symptoms, baked_axes = {each.symptom for each in baked.sizes}, {each.axis for each in baked.sizes}
-    if crash is None and BakedSizeSymptom.FAILS not in symptoms:  # or `baked-size` already says why other sizes fail
+    if (
+        crash is None and HardCodedSizeSymptom.FAILS not in symptoms
+    ):  # or `baked-size` already says why other sizes fail
         crash = find_crash_other_models_avoid(probe, others)
 
     resizes = [each for each in trials if isinstance(each, RunsAtTwoSizes) and each.axes[0] not in baked_axes]
     # Where a baked size shows in an output, the declaration is right, and correcting it would hide the fault.
     declarations = (
         DeclaredShapeResult()
-        if symptoms - {BakedSizeSymptom.FAILS}
+        if symptoms - {HardCodedSizeSymptom.FAILS}
         else check_declared_shapes(probe, inputs, usual, resizes)
     )
     return found._replace(

@@ -14,7 +14,7 @@ from onnxlint.evaluate.run import RunCounter
 from onnxlint.evaluate.running.probe import FailedRun, ShapeRecordingRunner
 from onnxlint.ir.graph import Node
 from onnxlint.model.dtypes import ALL_FLOATS, BITS
-from onnxlint.runtime.emulation.cuts import whole_model_cut
+from onnxlint.runtime.emulation.cuts import whole_model_slice
 from onnxlint.runtime.emulation.runner import Feed, Outputs
 from onnxlint.runtime.failures import RunError
 from onnxlint.runtime.inputs.draws import InputGenerator
@@ -27,7 +27,7 @@ _MOST_COMPARED = 8  # failing cases that another model is tried on
 
 def try_run_other_model(other: ReferenceModel, case: InputCase, counter: RunCounter) -> Outputs | None:
     """The outputs of another model (the source or the last version) on a case; None if it cannot run the case."""
-    cut = whole_model_cut(other.typing.program)
+    cut = whole_model_slice(other.typing.program)
     try:
         return other.run([case.feeds], cut.outputs, counter)[0] if case.feeds.keys() >= set(cut.inputs) else None
     except RunError:
@@ -71,7 +71,10 @@ def _is_independent_of_input_data(probe: ShapeRecordingRunner, node: Node) -> bo
     if node.scope.enclosing_graph.owner or node.bodies:
         return False
     facts = probe.typing.facts
-    from_inputs, reshaped = steering.values_using_input_numbers(facts), steering.values_shaped_by_input_numbers(facts)
+    from_inputs, reshaped = (
+        steering.values_depending_on_input_data(facts),
+        steering.values_with_data_dependent_shape(facts),
+    )
     integers = [value for value in node.inputs if facts.types.actual(value) not in ALL_FLOATS]
     if any(map(facts.constants.is_overridable, integers)):
         return False

@@ -17,9 +17,9 @@ from onnxlint.evaluate.running.stale import (
     DeclaredShapeCorrection,
     StaleDeclaredShape,
     corrected_output_dims,
+    declares_inner_shapes,
     find_stale_inner_shapes,
     find_stale_output_shapes,
-    has_inner_shapes,
 )
 from onnxlint.ir.flow import has_random_nodes
 from onnxlint.ir.graph import Value
@@ -36,7 +36,7 @@ _ONLY_AS_SHIPPED = "all that the outputs need runs unoptimised, so an optimisati
 
 
 class DeclaredShapeResult(NamedTuple):
-    """What checking a model's declared shapes found, with the correction for the stale ones."""
+    """The declared shapes that runs of a model contradict, and the correction for them."""
 
     stale: Sequence[StaleDeclaredShape] = ()
     correction: DeclaredShapeCorrection = DeclaredShapeCorrection()  # of all the stale shapes
@@ -74,14 +74,14 @@ class _DeclaredShapeCheck:
         self.is_16_bit = computes_in_16_bits(self.typing.program, self.typing.types)
 
     def run(self) -> DeclaredShapeResult:
-        found, suspects = self._check_output_shapes(), self._runs_to_repeat_unemulated()
-        for seen, shipped in zip(suspects, self._run_unemulated(suspects) if suspects else (), strict=False):
+        found, suspects = self._check_output_shapes(), self._runs_to_repeat_on_real_file()
+        for seen, shipped in zip(suspects, self._run_real_file(suspects) if suspects else (), strict=False):
             if isinstance(shipped, RunFailure) and shipped.cause is not FailureCause.RUN_FAILED:
                 # A 16-bit model is meant for a GPU, so it is no loss if the CPU cannot run it.
                 is_excused = self.is_16_bit and shipped.cause is not FailureCause.REFUSED
                 return found if is_excused else found._replace(not_run=shipped)
             if not self._do_outputs_agree(seen, shipped):
-                return self._try_blaming_inner_shapes(found, seen, shipped) or self._record_unexplained_failure(
+                return self._retry_without_inner_shapes(found, seen, shipped) or self._record_unexplained_failure(
                     found, seen, shipped
                 )
         return found._replace(was_shipped=bool(suspects))
@@ -101,13 +101,20 @@ class _DeclaredShapeCheck:
         )
 
     def _outputs_with_uncertain_shape(self) -> Collection[Value]:
-        """The outputs whose shape, without a sample, depends on a guessed number, rank or sequence length."""
+        """The outputs whose shape generated inputs cannot establish.
+
+        It depends on something that had to be guessed: an input's values, its rank, or a sequence's length.
+        """
         if any(port.dims is None or port.type not in BITS for port in self.inputs.ports):
             return self.typing.program.main.exit.inputs
-        return steering.values_shaped_by_input_numbers(self.typing.facts)
+        return steering.values_with_data_dependent_shape(self.typing.facts)
 
-    def _runs_to_repeat_unemulated(self) -> list[SuccessfulRun]:
-        """The runs to repeat unemulated: the usual ones unless 16-bit, and a few that contradict an inner shape."""
+    def _runs_to_repeat_on_real_file(self) -> list[SuccessfulRun]:
+        """Choose the runs to repeat on the unchanged file, with its declared shapes and optimisations on.
+
+        They are the runs at the usual size, unless the model is 16-bit, plus a few at other sizes that contradict the
+        declared shape of an intermediate tensor.
+        """
         # On the CPU, ONNX Runtime holds 16-bit weights in float32 too, which is slow for a large model.
         others = [
             seen for seen in self.runs[len(self.usual) :] if find_stale_inner_shapes(self.typing, seen, self.axes)
@@ -115,19 +122,22 @@ class _DeclaredShapeCheck:
         return [*(() if self.is_16_bit else self.usual), *others[:_MOST_OTHER_SIZES]]
 
     def _stale_inner_shapes(self, runs: Sequence[SuccessfulRun]) -> list[StaleDeclaredShape]:
-        with_shapes = map(self.probe.ensure_inner_shapes, runs)
+        with_shapes = map(self.probe.rerun_if_inner_shapes_missing, runs)
         return [each for seen in with_shapes for each in find_stale_inner_shapes(self.typing, seen, self.axes)]
 
-    def _try_blaming_inner_shapes(
+    def _retry_without_inner_shapes(
         self, found: DeclaredShapeResult, seen: SuccessfulRun, shipped: Outputs | RunFailure
     ) -> DeclaredShapeResult | None:
-        """Add the declared inner shapes to the result as the cause if the file works without them; otherwise None."""
+        """Rerun a misbehaving file without the declared shapes of its intermediate tensors.
+
+        If it then works, return the result with those shapes added as the cause. Otherwise return None.
+        """
         inner = self._stale_inner_shapes([seen, *self.runs])
         has_unwatched_shapes = len(self.typing.program.scopes) > 1
         if not (inner or has_unwatched_shapes or isinstance(shipped, RunFailure)):
             return None  # right shapes also let ONNX Runtime fuse nodes, which then round otherwise
         for correction in self._candidate_corrections(found.correction, inner):
-            if self._do_outputs_agree(seen, *self._run_unemulated([seen], correction)):
+            if self._do_outputs_agree(seen, *self._run_real_file([seen], correction)):
                 culprit = inner[0] if inner else StaleDeclaredShape(None, seen=seen)
                 if isinstance(shipped, RunFailure):
                     culprit = culprit._replace(
@@ -141,18 +151,19 @@ class _DeclaredShapeCheck:
     def _candidate_corrections(
         self, of_outputs: DeclaredShapeCorrection, inner: Sequence[StaleDeclaredShape]
     ) -> Iterator[DeclaredShapeCorrection]:
-        """The corrections to try: first drop the inner shapes that are seen to be wrong, then drop all inner shapes."""
+        """Yield the corrections to try: drop the wrong declared shapes of intermediate tensors, then all of them."""
         if inner:
             yield of_outputs._replace(inner=_value_names(inner))
-        if has_inner_shapes(self.typing.program):
+        if declares_inner_shapes(self.typing.program):
             yield of_outputs._replace(inner=None)
 
     def _record_unexplained_failure(
         self, found: DeclaredShapeResult, seen: SuccessfulRun, shipped: Outputs | RunFailure
     ) -> DeclaredShapeResult:
-        """Record a failure that no declared shape explains: as a crash on a sample, or else at most as "not run".
+        """Return `found`, with a failure of the unchanged file that no declared shape explains added to it.
 
-        Outputs that merely differ are ignored, since an optimised kernel may round otherwise.
+        On a user's sample it is a crash. On generated inputs it is recorded as "not run", or ignored if the model has
+        run on samples. Outputs that merely differ are ignored, since an optimised kernel may round differently.
         """
         if not isinstance(shipped, RunFailure):
             return found
@@ -160,7 +171,7 @@ class _DeclaredShapeCheck:
             return found._replace(crash=FailedRun(seen.case, shipped, note=_ONLY_AS_SHIPPED))
         return found._replace(not_run=shipped) if self.usual[0].case.is_generated else found
 
-    def _run_unemulated(
+    def _run_real_file(
         self, runs: Sequence[SuccessfulRun], correction: DeclaredShapeCorrection | None = None
     ) -> list[Outputs | RunFailure]:
         """Run the file as its users do, with `correction` if given. Returns the outputs up to the first failure."""
@@ -177,13 +188,16 @@ class _DeclaredShapeCheck:
         return results
 
     def _do_outputs_agree(self, seen: SuccessfulRun, shipped: Outputs | RunFailure) -> bool:
-        """Whether the unemulated run gives the observed outputs, but for rounding. With random ops, any outputs do."""
+        """Whether `shipped`, the unchanged file's outputs, match those of the run `seen` apart from rounding.
+
+        For a model with random ops, any outputs count as matching.
+        """
         typing, program = self.typing, self.typing.program
         if isinstance(shipped, RunFailure):
             return False
         if has_random_nodes(program):
             return True
-        is_quantized = policies.is_quantized_without_halves(typing)
+        is_quantized = policies.is_quantized_without_16_bit_math(typing)
         policy = (
             policies.quantization_policy(typing, MeasureRequest()) if is_quantized else policies.repair_policy(typing)
         )

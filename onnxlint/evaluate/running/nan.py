@@ -17,7 +17,7 @@ from onnxlint.ir.graph import Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import ALL_FLOATS, FLOATS
 from onnxlint.ops import traits
-from onnxlint.runtime.emulation.cuts import is_computed
+from onnxlint.runtime.emulation.cuts import is_computed_at_run_time
 from onnxlint.runtime.emulation.runner import Feed, Feeds, Outputs
 from onnxlint.runtime.inputs.draws import InputGenerator
 
@@ -38,7 +38,11 @@ def find_nan_output(
     resizes: Sequence[RunsAtTwoSizes],
     others: Others,
 ) -> NanOutput | None:
-    """Find an output that holds NaN on a sample, or where one of the `others` gives none, or on every input tried."""
+    """Find an output that holds NaN by the model's own fault, or return None.
+
+    That is NaN on a user's sample, on inputs for which one of the `others` (its source or its last version) gives none,
+    or on every input tried.
+    """
     for seen in usual:
         if not (outputs := _values_with_nan(probe.typing.program.main.exit.inputs, seen.outputs)):
             continue
@@ -46,10 +50,10 @@ def find_nan_output(
         if (
             not case.is_generated
             and not case.completed
-            and (lasting := _nan_outputs_on_filled_sample(probe, case, outputs))
+            and (lasting := _nan_outputs_without_nan_inputs(probe, case, outputs))
         ):
             outputs, where = lasting, f"on the sample {case.label}"
-        elif words := _other_model_without_nan(probe, case, others):
+        elif words := _name_of_other_model_without_nan(probe, case, others):
             where = f"on inputs for which {words} gives none"
         elif case.is_generated:
             cases += map(InputCase, _feeds_in_other_ranges(case, inputs))
@@ -74,8 +78,13 @@ def _outputs_with_nan_on_case(probe: ShapeRecordingRunner, case: InputCase, outp
     return _values_with_nan(outputs, seen.outputs) if isinstance(seen, SuccessfulRun) else []
 
 
-def _nan_outputs_on_filled_sample(probe: ShapeRecordingRunner, sample: InputCase, outputs: list[Value]) -> list[Value]:
-    """The outputs that still hold NaN after the sample's own NaNs, a table's missing values, are replaced by 1."""
+def _nan_outputs_without_nan_inputs(
+    probe: ShapeRecordingRunner, sample: InputCase, outputs: list[Value]
+) -> list[Value]:
+    """The `outputs` that still hold NaN after each NaN in the sample is replaced by 1.
+
+    A sample may hold NaN on purpose, for the missing values of a table.
+    """
     gappy = {
         name: feed for name, feed in sample.feeds.items() if isinstance(feed, np.ndarray) and has_nan({"": [feed]})
     }
@@ -83,7 +92,7 @@ def _nan_outputs_on_filled_sample(probe: ShapeRecordingRunner, sample: InputCase
     return _outputs_with_nan_on_case(probe, InputCase({**sample.feeds, **filled}), outputs) if filled else outputs
 
 
-def _other_model_without_nan(probe: ShapeRecordingRunner, case: InputCase, others: Others) -> str | None:
+def _name_of_other_model_without_nan(probe: ShapeRecordingRunner, case: InputCase, others: Others) -> str | None:
     results = ((words, try_run_other_model(other, case, probe.runs.counter)) for words, other in others)
     return next((words for words, outputs in results if outputs and not has_nan(outputs)), None)
 
@@ -91,7 +100,10 @@ def _other_model_without_nan(probe: ShapeRecordingRunner, case: InputCase, other
 def _outputs_always_with_nan(
     probe: ShapeRecordingRunner, cases: Sequence[InputCase], resizes: Sequence[RunsAtTwoSizes], outputs: list[Value]
 ) -> list[Value]:
-    """The outputs that hold NaN on all these cases, and at other sizes too, since one row has no variance."""
+    """The outputs that hold NaN on all these cases, and in the runs at other sizes too.
+
+    Other sizes matter because a single row has no variance, which alone can cause NaN.
+    """
     for seen in (seen for each in resizes for seen in (each.small, each.large)):
         outputs = _values_with_nan(outputs, seen.outputs)
     for case in cases:
@@ -125,19 +137,27 @@ def _reshape_and_cast_like(feed: Feed, numbers: Feed) -> Feed:
 
 
 def _first_value_with_nan(probe: ShapeRecordingRunner, cases: Sequence[InputCase], output: Value) -> Value:
-    """The first value with NaN on all the cases. An earlier one may only have met numbers outside its domain."""
+    """The earliest tensor upstream of `output` that holds NaN on all the cases.
+
+    One with NaN on only some cases may just have been given numbers outside its op's domain.
+    """
     program, type_of = probe.typing.program, probe.typing.types.actual
 
     def values_with_nan_on_all_cases(values: list[Value]) -> list[Value]:
         cut = probe.runs.cut._replace(outputs=tuple(value.name for value in values))
         return reduce(_values_with_nan, probe.runs.run_cases(EXACT, cases, cut), values)
 
-    floats = [value for value in program.main.values.values() if is_computed(value) and type_of(value) in FLOATS]
+    floats = [
+        value for value in program.main.values.values() if is_computed_at_run_time(value) and type_of(value) in FLOATS
+    ]
     return find_earliest_bad_value(program, output, floats, values_with_nan_on_all_cases)
 
 
 def _is_deliberate_nan(probe: ShapeRecordingRunner, origin: Value) -> bool:
-    """Whether a single stored NaN is copied into place, as a pose model marks the points that it has not found."""
+    """Whether the NaN is a copy of a scalar NaN constant, and so is meant to be there.
+
+    A pose model, for example, marks in this way the points that it has not found.
+    """
     is_copied = origin.node is not None and origin.producer_op in traits.MOVES
     sources = [origin, *origin.node.inputs] if origin.node and is_copied else [origin]
     for known in filter(None, map(probe.typing.facts.constants.known, sources)):

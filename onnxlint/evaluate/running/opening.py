@@ -45,16 +45,16 @@ class DynamicReshapeSearch:
         self._last_run = 0
 
     def constants_for_target_shapes(self, targets: Targets) -> dict[Use, Shape]:
-        """The constants that give the Reshapes these targets."""
+        """Map node inputs to the new constants that they must read for the Reshapes to get these target shapes."""
         changes = (constants_for_new_target(node, self.reshapes[node], target) for node, target in targets.items())
         return {use: sizes for change in changes for use, sizes in change.items()}
 
-    def make_reshapes_dynamic(self, axes: Sequence[DynamicAxis], base: SuccessfulRun) -> Node | None:
+    def find_and_record_dynamic_targets(self, axes: Sequence[DynamicAxis], base: SuccessfulRun) -> Node | None:
         """Find and record new targets for the Reshapes that hard-code these axes.
 
         Returns the first Reshape that changes, or None if no targets pass verification.
         """
-        base = self.probe.ensure_inner_shapes(base)
+        base = self.probe.rerun_if_inner_shapes_missing(base)
         # The layers of a network repeat, so Reshapes with the same target and data are decided together.
         groups: dict[tuple[Shape, ...], list[Node]] = {}
         for node, target in self.reshapes.items():
@@ -77,7 +77,10 @@ class DynamicReshapeSearch:
     def _candidate_target_shapes(
         self, groups: list[list[Node]], targets: Targets, base: SuccessfulRun, grown: InputCase
     ) -> Iterator[Targets]:
-        """Yield, depth first, each choice of targets that may let the larger case `grown` pass these Reshapes."""
+        """Yield each set of new Reshape target shapes that may let the enlarged inputs `grown` run.
+
+        The search is depth first. The Reshapes in each of the `groups` get the same target.
+        """
         for index, (node, *others) in enumerate(groups):
             if (data := self._reshape_input_shape(node, targets, grown)) is None:
                 return
@@ -91,7 +94,10 @@ class DynamicReshapeSearch:
         yield targets
 
     def _reshape_input_shape(self, node: Node, targets: Targets, case: InputCase) -> Shape | None:
-        """The shape that arrives at a Reshape. None if the run fails before it, or if the search has had its runs."""
+        """Run the model with these target shapes, and return the shape of this Reshape's data input.
+
+        None if the run fails before that, or if the search has used up its budget of runs.
+        """
         if self.probe.runs.counter.runs >= self._last_run:
             log.debug("the search for new targets stops: it has had its %d runs", _MOST_RUNS)
             return None
@@ -102,9 +108,10 @@ class DynamicReshapeSearch:
         return seen.shapes[node.inputs[0]] if isinstance(seen, SuccessfulRun) else None
 
     def _do_new_shapes_work(self, targets: Targets, axes: Sequence[DynamicAxis], base: SuccessfulRun) -> bool:
-        """Whether the model runs at other sizes with these targets, and still gives the original's outputs.
+        """Whether the model with these Reshape targets runs at other sizes, and gives the right outputs there.
 
-        On a doubled input it must match the original on each half, unless it mixes positions as attention does.
+        On an input of twice the size, it must match the original model run on each half. That is not required if the
+        model mixes positions, as attention does.
         """
         at_other_sizes = self._at_sizes_of_other_axes(axes)
         with self.probe.open_session(
@@ -141,7 +148,10 @@ class DynamicReshapeSearch:
             return [again for each in seen if isinstance(again := self.probe.run(each.case, runner), SuccessfulRun)]
 
     def _ignores_second_half(self, first: SuccessfulRun, second: SuccessfulRun, double: SuccessfulRun) -> bool:
-        """Whether an output differs between two halves of an input, yet for both together is just the first's."""
+        """Whether some output ignores the second half of a doubled input.
+
+        It then equals the output for the first half alone, although the second half alone gives another.
+        """
         return any(
             self._do_outputs_agree(first, double.outputs, name)
             and not self._do_outputs_agree(first, second.outputs, name)
@@ -151,9 +161,10 @@ class DynamicReshapeSearch:
     def _keeps_declared_output_sizes(
         self, axes: Sequence[DynamicAxis], base: SuccessfulRun, double: SuccessfulRun
     ) -> bool:
-        """Whether the outputs keep their declared fixed sizes on the doubled input.
+        """Whether the outputs keep their declared fixed sizes when the input is doubled along `axes`.
 
-        An output that declares the traced size at the resized axis' own position may change there.
+        An output axis may change if it has the resized axis' index and declares its old size, which is probably left
+        over from tracing.
         """
         main = self.probe.typing.program.main
         traced = {(at, axis.size_in_case(base.case)) for axis in axes for _, at in axis.places}
@@ -168,12 +179,14 @@ class DynamicReshapeSearch:
     def _first_position_depends_on_last(
         self, axes: Sequence[DynamicAxis], base: SuccessfulRun, other: SuccessfulRun, double: SuccessfulRun
     ) -> bool:
-        """Whether the output's first position depends on the input's last, as in attention.
+        """Whether changing the input's last position changes the output's first, as in attention.
+
+        If so, the output for a doubled input cannot be checked against those for its two halves.
 
         The halves of a doubled input then cannot be compared with separate runs.
         """
         if axes[0].size_in_case(base.case) == 1 or not self._do_outputs_agree(
-            base, self._outputs_or_empty(base.case)
+            base, self._run_or_empty_on_failure(base.case)
         ):  # or it is random
             return False
         feeds = {
@@ -182,15 +195,18 @@ class DynamicReshapeSearch:
         for name, at in (place for axis in axes for place in axis.places):
             np.moveaxis(np.asarray(feeds[name]), at, 0)[-1] = np.moveaxis(np.asarray(other.case.feeds[name]), at, 0)[-1]
         first = partial(_outputs_at_first_position, like=base.outputs, double=double.outputs)
-        changed = self._outputs_or_empty(InputCase(feeds))
+        changed = self._run_or_empty_on_failure(InputCase(feeds))
         return bool(changed) and not self._do_outputs_agree(base._replace(outputs=first(base.outputs)), first(changed))
 
-    def _outputs_or_empty(self, case: InputCase) -> Outputs:
+    def _run_or_empty_on_failure(self, case: InputCase) -> Outputs:
         seen = self.probe.run(case)
         return seen.outputs if isinstance(seen, SuccessfulRun) else {}
 
     def _do_outputs_agree(self, seen: SuccessfulRun, outputs: Outputs, *names: str) -> bool:
-        """Whether `outputs` match those of the run `seen` but for rounding: the named ones, or else all."""
+        """Whether `outputs` match those of the run `seen`, apart from rounding.
+
+        If any `names` are given, only those outputs are compared.
+        """
         pair = OutputPair(InputCase(seen.case.feeds), seen.outputs, outputs)
         return (
             bool(outputs)
@@ -199,7 +215,7 @@ class DynamicReshapeSearch:
 
 
 def _dynamic_target_shapes(node: Node, target: Shape, axis: int, data: Shape, result: Shape) -> Iterator[Shape]:
-    """The target shapes with which this axis of a Reshape's data could grow, the likeliest first."""
+    """Yield target shapes that would let a Reshape accept any size on this input axis, the likeliest first."""
     places = result_axes_for_data_axis(axis, data, result)
     if places and target[places[0]] == COMPUTED:
         yield target
@@ -252,7 +268,10 @@ def _concatenate_outputs(first: Outputs, second: Outputs, double: Outputs) -> Ou
 
 
 def _outputs_at_first_position(outputs: Outputs, like: Outputs, double: Outputs) -> Outputs:
-    """Cut each output to the first position of the axis that grows from `like` to `double`, if it has one."""
+    """Slice each output down to index 0 of its resized axis, if it has one.
+
+    That is the axis whose size differs between the outputs `like` and `double`.
+    """
     return {
         name: [
             array if (axis := first_changed_axis(one.shape, both.shape)) is None else np.take(array, [0], axis)

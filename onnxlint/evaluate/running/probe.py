@@ -21,7 +21,7 @@ Shape = tuple[int, ...]
 
 
 class SuccessfulRun(NamedTuple):
-    """A run that succeeded: its case, its outputs, and the shapes of the watched inner values."""
+    """A run that succeeded: its inputs, its outputs, and the shapes of chosen intermediate tensors."""
 
     case: InputCase
     outputs: Outputs
@@ -29,7 +29,7 @@ class SuccessfulRun(NamedTuple):
 
 
 class FailedRun(NamedTuple):
-    """A run that fails."""
+    """A run that failed: its inputs, the failure, and the node that failed, if that is known."""
 
     case: InputCase
     failure: RunFailure
@@ -51,7 +51,10 @@ class ShapeRecordingRunner:
 
     @contextmanager
     def open_session(self, overrides: EmulationOverrides, watched: Sequence[Value]) -> Iterator[WorkerSession]:
-        """Open a session that runs only until it has the shapes of `watched`; or the whole model if that is empty."""
+        """Open a session that computes only what it takes to get the shapes of the `watched` tensors.
+
+        If `watched` is empty, the session runs the whole model.
+        """
         cut = self.runs.cut._replace(outputs=()) if watched else None
         with self.runs.open_session(
             RunConfiguration((), overrides._replace(shapes_of=watched or self.watched)), cut
@@ -83,8 +86,11 @@ class ShapeRecordingRunner:
             memory.cache_outputs(self.typing, case.feeds, result.outputs)
         return result
 
-    def ensure_inner_shapes(self, seen: SuccessfulRun) -> SuccessfulRun:
-        """The run with the shapes of the watched values. It is repeated if it came from the cache, which has none."""
+    def rerun_if_inner_shapes_missing(self, seen: SuccessfulRun) -> SuccessfulRun:
+        """Return the run `seen` with the shapes of the watched intermediate tensors.
+
+        A run that came from the cache has no such shapes, and is run again.
+        """
         again = self.run(seen.case) if self.watched and not seen.shapes else seen
         return again if isinstance(again, SuccessfulRun) else seen
 

@@ -52,7 +52,10 @@ def _constant_target_shape(typing: TypeCheckResult, reshape: Node) -> Shape | No
 
 
 def constants_for_new_target(reshape: Node, old: Shape, new: Shape) -> dict[Use, Shape]:
-    """The constants that change a Reshape's target from `old` to `new`, by the input that is to read each."""
+    """Map node inputs to the constants that change a Reshape's target shape from `old` to `new`.
+
+    The input is the Reshape's own, or those of the Concat that builds its target.
+    """
     concat = reshape.inputs[1].node
     if concat is None or COMPUTED not in old:
         return {Use(reshape, 1): new}
@@ -100,7 +103,7 @@ def reshape_inputs_and_outputs(reshapes: Targets, program: Program) -> Iterator[
             yield from (node.inputs[0], node.outputs[0])
 
 
-def nodes_upstream_of(values: Iterable[Value], nodes: Collection[Node]) -> list[Node]:
+def filter_nodes_upstream_of(values: Iterable[Value], nodes: Collection[Node]) -> list[Node]:
     """Those of the nodes that these values are computed by or from."""
     upstream = _all_upstream_nodes(values)
     return [node for node in nodes if node in upstream]
@@ -124,8 +127,11 @@ def _all_upstream_nodes(values: Iterable[Value]) -> set[Node]:
     }
 
 
-def grows_wrong_output_axis(node: Node, target: Shape, small: SuccessfulRun, large: SuccessfulRun) -> bool:
-    """Whether the Reshape's -1 absorbs the growth of an axis that belongs at another, fixed entry of its target."""
+def reshape_grows_wrong_axis(node: Node, target: Shape, small: SuccessfulRun, large: SuccessfulRun) -> bool:
+    """Whether growing an axis of the Reshape's input enlarges the wrong axis of its result.
+
+    That happens if the target has a fixed size where the axis belongs, so that its -1 takes up the growth.
+    """
     before, after = small.shapes.get(node.inputs[0]), large.shapes.get(node.inputs[0])
     if INFER not in target or before is None or after is None or (axis := first_changed_axis(before, after)) is None:
         return False
@@ -144,9 +150,10 @@ def first_changed_axis(before: Shape, after: Shape) -> int | None:
 
 
 def result_axes_for_data_axis(axis: int, data: Shape, result: Shape) -> list[int]:
-    """The axes of a Reshape's result in which this axis of its data may begin, the likeliest first.
+    """The axes of a Reshape's result that may correspond to this axis of its input, the likeliest first.
 
-    There are several where sizes are 1, as a traced batch is.
+    An axis that is split corresponds to its first part. Axes of size 1, such as the batch of a traced model, make
+    several answers possible.
     """
     start = math.prod(data[:axis])
     places = [at for at in range(len(result)) if math.prod(result[:at]) <= start <= math.prod(result[: at + 1])]

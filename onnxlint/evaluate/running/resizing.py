@@ -32,7 +32,7 @@ class DynamicAxis(NamedTuple):
 
 
 class RunsAtTwoSizes(NamedTuple):
-    """Two runs that work, and differ in the size of some axes."""
+    """Two successful runs of a model whose inputs differ in the size of some axes."""
 
     axes: Sequence[DynamicAxis]  # the one that was to be tried, and those that had to follow it
     small: SuccessfulRun
@@ -40,7 +40,7 @@ class RunsAtTwoSizes(NamedTuple):
 
 
 class UnresizableAxis(NamedTuple):
-    """An axis for which no other size works."""
+    """A dynamic input axis for which the model failed at every other size that was tried."""
 
     axis: DynamicAxis
     base: SuccessfulRun
@@ -53,7 +53,7 @@ def find_dynamic_axes(inputs: InputGenerator, case: InputCase) -> list[DynamicAx
     """The dynamic axes of the inputs, the longest first. Unnamed axes of the same kind and size count as one."""
     found = [
         (dim, layout[at], np.shape(feed)[at], (port.value.name, at))
-        for port, layout in zip(inputs.ports, inputs.layouts.axes_assuming_rank(ANY_RANK), strict=True)
+        for port, layout in zip(inputs.ports, inputs.layouts.axis_sizes_or_kinds(ANY_RANK), strict=True)
         if isinstance(feed := case.feeds[port.value.name], np.ndarray)
         for at, dim in enumerate(port.dims or ())
         if isinstance(dim, str) and np.shape(feed)[at]
@@ -69,7 +69,10 @@ def find_dynamic_axes(inputs: InputGenerator, case: InputCase) -> list[DynamicAx
 
 
 def resize_case(case: InputCase, sizes: Iterable[tuple[DynamicAxis, int]]) -> InputCase:
-    """A copy of the case with these axes truncated or extended. Added numbers are valid, but not mere repeats."""
+    """A copy of the inputs with these axes truncated or extended to the given sizes.
+
+    New positions get valid numbers that are not plain repeats: halved floats, or the largest integer.
+    """
     feeds = dict(case.feeds)
     for axis, size in sizes:
         for name, at in axis.places:
@@ -146,7 +149,7 @@ def _try_resizing_axis(
 def _resize_factors_to_try(size: int) -> tuple[float, ...]:
     """The factors by which to scale an axis of this size, in the order to try them.
 
-    Adding just 1 would be absorbed by strides. A model that wants one more than a multiple, such as 513, takes 2 * size
-    - 1.
+    Adding just 1 is not enough, as a strided op would hide it. One factor gives `2 * size - 1`, for a model that needs
+    one more than a multiple, such as 513.
     """
     return (2, 3) if size == 1 else (0.5, 2, 3) if size == 2 else (0.5, 2, 2 - 1 / size, 3)

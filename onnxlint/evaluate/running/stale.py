@@ -11,7 +11,7 @@ from onnxlint.ir.graph import Program, Value
 from onnxlint.model.dtypes import BITS
 from onnxlint.model.proto import ModelProto, ValueInfoProto, text
 from onnxlint.model.walk import all_graphs
-from onnxlint.runtime.emulation.cuts import is_computed
+from onnxlint.runtime.emulation.cuts import is_computed_at_run_time
 
 
 class StaleDeclaredShape(NamedTuple):
@@ -26,7 +26,7 @@ class StaleDeclaredShape(NamedTuple):
 
 
 class DeclaredShapeCorrection(NamedTuple):
-    """The change to a model's declarations that ends their contradictions."""
+    """A fix for wrong declared shapes: new dimensions for outputs, and intermediate shapes to drop."""
 
     outputs: Mapping[str, Dims] = {}
     inner: Collection[str] | None = ()  # the values whose shapes are dropped; None for all, wherever they lie
@@ -44,7 +44,7 @@ class DeclaredShapeCorrection(NamedTuple):
                 entry.type.tensor_type.ClearField("shape")
 
 
-def inner_values_with_shapes(typing: TypeCheckResult) -> list[Value]:
+def inner_values_with_declared_shape(typing: TypeCheckResult) -> list[Value]:
     """The tensors that the main graph computes and declares a shape for, outputs aside."""
     main = typing.program.main
     values = (
@@ -52,10 +52,12 @@ def inner_values_with_shapes(typing: TypeCheckResult) -> list[Value]:
         for value in main.values.values()
         if value.declared in BITS and value.name not in main.input_output_declarations
     )
-    return [value for value in values if is_computed(value) and declared_dims(value.declaration) is not None]
+    return [
+        value for value in values if is_computed_at_run_time(value) and declared_dims(value.declaration) is not None
+    ]
 
 
-def has_inner_shapes(program: Program) -> bool:
+def declares_inner_shapes(program: Program) -> bool:
     return any(entry.type.tensor_type.HasField("shape") for entry in _all_value_infos(program.model.proto))
 
 
@@ -82,9 +84,12 @@ def find_stale_output_shapes(
 def find_stale_inner_shapes(
     typing: TypeCheckResult, seen: SuccessfulRun, axes: Sequence[DynamicAxis]
 ) -> list[StaleDeclaredShape]:
-    """The inner values that have another shape than they declare, or that give an axis' name a second size."""
+    """Find the intermediate tensors whose declared shape the run `seen` contradicts.
+
+    That includes a named dimension that has one size there and another size elsewhere.
+    """
     main, sizes, stale = typing.program.main, {axis.name: axis.size_in_case(seen.case) for axis in axes}, []
-    for value in sorted(seen.shapes, key=typing.program.topological_positions.__getitem__):
+    for value in sorted(seen.shapes, key=typing.program.position_by_value.__getitem__):
         dims, actual = declared_dims(value.declaration), seen.shapes[value]
         if dims is None or value.scope is not main or value.name in main.input_output_declarations:
             continue
@@ -97,7 +102,10 @@ def find_stale_inner_shapes(
 def corrected_output_dims(
     output: Value, runs: Sequence[SuccessfulRun], axes: Sequence[DynamicAxis], *, is_settled: bool
 ) -> Dims:
-    """What an output should declare. Only if its shape `is_settled` by these runs does a size become fixed."""
+    """The dimensions that an output should declare, going by its shapes in these runs.
+
+    A size that never varied is made fixed only if `is_settled`, which says that the runs prove it constant.
+    """
     shapes = [seen.outputs[output.name][0].shape for seen in runs]
     declared = declared_dims(output.scope.input_output_declarations.get(output.name)) or ()
     dims: list[int | str] = []

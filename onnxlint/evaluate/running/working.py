@@ -53,7 +53,10 @@ def _find_run_at_traced_size(
 def _cases_at_traced_sizes(
     probe: ShapeRecordingRunner, inputs: InputGenerator, reshapes: Targets
 ) -> Iterator[InputCase]:
-    """Resize the first case that failed at a constant Reshape: yield it with each axis at each size in a target."""
+    """Yield resized copies of the first inputs that failed at a Reshape with a constant target shape.
+
+    Each dynamic axis is tried at each size in those targets, as one may be the size the model was traced at.
+    """
     if crash := next((crash for crash in probe.crashes if crash.node in reshapes), None):
         assert crash.node
         targets = (reshapes[crash.node], *reshapes.values())

@@ -14,7 +14,7 @@ from onnxlint.report.terminal import COLUMNS, colorize, render_terminal_report, 
 from onnxlint.report.text import sanitize_text
 
 if TYPE_CHECKING:
-    from onnxlint.report.families import SharedCause
+    from onnxlint.report.families import FindingsOfOneCause
     from onnxlint.report.finding import Finding
     from onnxlint.report.groups import FindingGroup
 
@@ -32,9 +32,9 @@ def _finding_lines_by_path(report: Report) -> dict[str, list[str]]:
     """The lines that show each model's findings, by the model's path."""
     lines: dict[str, list[str]] = {}
     if any(file.findings for file in report.files):
-        from onnxlint.report.families import group_by_shared_cause
+        from onnxlint.report.families import group_findings_across_models
 
-        for cause in group_by_shared_cause(report.files):
+        for cause in group_findings_across_models(report.files):
             if not cause.group.first.fixed:
                 lines.setdefault(cause.file.path, []).extend(_unfixed_finding_lines(report, cause))
             elif not report.quiet:
@@ -48,7 +48,7 @@ def _fixed_finding_lines(report: Report, file: FileReport, group: FindingGroup) 
     for finding in (group.first, *group.other_listed_findings):
         where = sanitize_text(format_location(file, finding))
         what = sanitize_text(name_shortener_for(finding)(finding.fix_summary or "mended by another fix"))
-        if len(f"{_uncolored_tag(finding)}: {where}: {what}") <= COLUMNS:
+        if len(f"{_uncolored_severity_rule_tag(finding)}: {where}: {what}") <= COLUMNS:
             yield f"{severity_rule_tag(report, finding)}: {where}: {what}"
         else:
             yield from (
@@ -59,32 +59,37 @@ def _fixed_finding_lines(report: Report, file: FileReport, group: FindingGroup) 
         yield f"{severity_rule_tag(report, group.first)}: {sanitize_text(file.path)}: {group.unlisted_count_note}"
 
 
-def _unfixed_finding_lines(report: Report, cause: SharedCause) -> Iterator[str]:
-    from onnxlint.report.chain import chain_lines, name_shortener_for
+def _unfixed_finding_lines(report: Report, cause: FindingsOfOneCause) -> Iterator[str]:
+    from onnxlint.report.chain import name_shortener_for, trace_step_lines
 
     file, group, first = cause.file, cause.group, cause.group.first
     shorten = name_shortener_for(first)
-    headline, *rest = _wrap_text(shorten(group.headline) + group.count_suffix, f"{_uncolored_tag(first)}: ")
+    headline, *rest = _wrap_text(
+        shorten(group.headline) + group.count_suffix, f"{_uncolored_severity_rule_tag(first)}: "
+    )
     yield f"{severity_rule_tag(report, first)}: {colorize(report, 'bold', headline)}"
     yield from (_HANGING_INDENT + colorize(report, "bold", line) for line in rest)
     yield f"  {colorize(report, 'frame', '-->')} {sanitize_text(format_location(file, first))}"
-    for code, remark in chain_lines(first._details.steps, shorten):
+    for code, remark in trace_step_lines(first._details.steps, shorten):
         yield f"   {colorize(report, 'frame', '|')} {code}{colorize(report, 'dim', remark)}"
-    for label, text in group.explanation_lines(shorten) + cause.other_model_lines():
+    for label, text in group.explanation_lines(shorten) + cause.lines_naming_other_models():
         line, *rest = _wrap_text(text, f"  {label}: ")
         yield from (f"  {colorize(report, 'bold', label)}: {line}", *(_HANGING_INDENT + line for line in rest))
     yield from (
-        f"  {colorize(report, 'bold', label)}: {sanitize_text(place)}" for label, place in group.other_place_lines()
+        f"  {colorize(report, 'bold', label)}: {sanitize_text(place)}" for label, place in group.other_location_lines()
     )
     yield ""
 
 
-def _uncolored_tag(finding: Finding) -> str:
+def _uncolored_severity_rule_tag(finding: Finding) -> str:
     return severity_rule_tag(Report([]), finding)
 
 
 def _wrap_text(text: str, lead: str) -> list[str]:
-    """Escape a text and wrap it into lines. The first leaves room for `lead`, and the others for the hanging indent."""
+    """Escape a text, and wrap it to the report's width.
+
+    The first line leaves room for the prefix `lead`, and later lines for the hanging indent.
+    """
     if len(lead) + len(text := sanitize_text(text)) <= COLUMNS:
         return [text]
     import textwrap

@@ -1,6 +1,6 @@
 """GitHub Actions workflow commands, which become annotations."""
 
-from onnxlint.report.families import SharedCause, group_by_shared_cause
+from onnxlint.report.families import FindingsOfOneCause, group_findings_across_models
 from onnxlint.report.repository import path_from_repository_root
 from onnxlint.report.results import Report
 from onnxlint.report.summary import finding_as_one_line
@@ -10,8 +10,8 @@ from onnxlint.report.text import sanitize_text
 
 def render(report: Report) -> str:
     # The log shows only the message, so each repeats the path.
-    lines, by_path = [], dict[str, list[SharedCause]]()
-    for cause in group_by_shared_cause(report.files):
+    lines, by_path = [], dict[str, list[FindingsOfOneCause]]()
+    for cause in group_findings_across_models(report.files):
         by_path.setdefault(cause.file.path, []).append(cause)
     for file in report.files:
         if file.error:
@@ -20,14 +20,14 @@ def render(report: Report) -> str:
             lines.append(format_annotation("notice", f"{file.path} was skipped: it {file.skipped}", file.path))
         if file.changes and file.changes.reason:
             lines.append(format_annotation("notice", f"{file.path} {file.changes.status_phrase}", file.path))
-        lines += (line for cause in by_path.get(file.path, ()) for line in _annotations_for_cause(cause))
+        lines += (line for cause in by_path.get(file.path, ()) for line in _annotations_for_finding_group(cause))
     if not report.quiet:
         lines += model_table_lines(report._replace(color=False)) + closing_lines(report)
     return "".join(f"{line}\n" for line in lines)
 
 
-def _annotations_for_cause(cause: SharedCause) -> list[str]:
-    file, likewise = cause.file, "".join(f"; {label}: {text}" for label, text in cause.other_model_lines())
+def _annotations_for_finding_group(cause: FindingsOfOneCause) -> list[str]:
+    file, likewise = cause.file, "".join(f"; {label}: {text}" for label, text in cause.lines_naming_other_models())
     left = (finding for finding in cause.group.findings if not finding.fixed)
     return [
         format_annotation(f.severity, finding_as_one_line(file, f) + likewise, file.path, f"onnxlint ({f.rule})")

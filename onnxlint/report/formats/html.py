@@ -5,12 +5,17 @@ from html import escape
 from pathlib import Path
 
 from onnxlint.report import table
-from onnxlint.report.chain import chain_lines, name_shortener_for
-from onnxlint.report.families import SharedCause, SharedChanges, group_by_shared_cause, group_shared_changes
+from onnxlint.report.chain import name_shortener_for, trace_step_lines
+from onnxlint.report.families import (
+    FindingsOfOneCause,
+    SharedDifferenceRows,
+    group_findings_across_models,
+    group_rows_shared_by_models,
+)
 from onnxlint.report.groups import FindingGroup
-from onnxlint.report.plot import peak_plot_html
+from onnxlint.report.plot import peak_magnitude_plot_html
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.summary import accept_instructions, summary_lines, verification_lines
+from onnxlint.report.summary import how_to_accept_warnings, summary_lines, verification_lines
 from onnxlint.report.svg import draw_finding_svg
 from onnxlint.report.text import join_first_few, sanitize_text
 
@@ -35,18 +40,22 @@ def render(report: Report) -> str:
         _heading(report),
         f"<p>{_escape_with_code_spans(' '.join(summary_lines(report)))}</p>",
     ]
-    found = group_by_shared_cause(report.files)
+    found = group_findings_across_models(report.files)
     lines += _findings_table(report, found)
     lines += _models_table(report)
     lines += (
-        line for comparison in group_shared_changes(report.files) for line in _version_changes_section(comparison)
+        line
+        for comparison in group_rows_shared_by_models(report.files)
+        for line in _version_changes_section(comparison)
     )
-    if accepting := accept_instructions(report, follows_findings=False):
+    if accepting := how_to_accept_warnings(report, follows_findings=False):
         lines.append(f'<p>{accepting[0]}</p><pre class="command">{escape(accepting[1])}</pre>')
     by_path: dict[str, list[str]] = {}
     for number, cause in enumerate(found[:_MAX_CAUSES]):
         by_path.setdefault(cause.file.path, []).extend(
-            _cause_article(cause, number) if number < _MAX_PICTURES else [_brief_finding_paragraph(cause.group)]
+            _finding_group_article_html(cause, number)
+            if number < _MAX_PICTURES
+            else [_brief_finding_paragraph(cause.group)]
         )
     for file in sorted(report.files, key=lambda file: not table.has_failed(file)):
         if file.findings or file.error or file.skipped or file.measured or file.overview:
@@ -68,10 +77,10 @@ def _escape_with_code_spans(text: str) -> str:
     return "".join(f"<code>{part}</code>" if index % 2 else part for index, part in enumerate(parts))
 
 
-def _findings_table(report: Report, found: list[SharedCause]) -> Iterator[str]:
-    """Yield a table of the unreadable files and the first few causes, for the top of the page.
+def _findings_table(report: Report, found: list[FindingsOfOneCause]) -> Iterator[str]:
+    """Yield a summary table of the unreadable files and the first few finding groups, for the top of the page.
 
-    It is only shown if the table of models stands between there and their pictures.
+    It is left out if there is no table of models, since the detailed findings then come first anyway.
     """
     if not table.files_in_table_order(report.files):
         return
@@ -81,7 +90,7 @@ def _findings_table(report: Report, found: list[SharedCause]) -> Iterator[str]:
         if f.error
     ]
     for number, cause in enumerate(found[:_MAX_SUMMARY_ROWS]):
-        group, level = cause.group, _severity_or_fixed(cause.group)
+        group, level = cause.group, _severity_or_fixed_label(cause.group)
         link = f'<a href="#cause-{number}">{level}: {group.first.rule}</a>'
         headline = _escape_with_code_spans(name_shortener_for(group.first)(group.headline)) + group.count_suffix
         if way_out := group.first._details.no_fix:
@@ -107,7 +116,7 @@ def _models_table(report: Report) -> Iterator[str]:
     yield from (f'<p class="place">{_escape_with_code_spans(note)}</p>' for note in notes)
 
 
-def _version_changes_section(comparison: SharedChanges) -> Iterator[str]:
+def _version_changes_section(comparison: SharedDifferenceRows) -> Iterator[str]:
     yield f'<section class="changes"><h2>{escape(sanitize_text(comparison.title))}</h2><table>'
     yield "" if comparison.is_new else "<tr><th></th><th>Before</th><th>After</th></tr>"
     for label, before, after in comparison.rows:
@@ -129,14 +138,14 @@ def _file_section(file: FileReport, articles: list[str]) -> Iterator[str]:
         yield f"<table>{''.join(rows)}</table>"
     yield from (f"<p>{_escape_with_code_spans(line)}</p>" for line in verification_lines(file))
     if file.measured:
-        yield peak_plot_html(file.measured.points)
+        yield peak_magnitude_plot_html(file.measured.points)
     if file.measured and file.measured.block_list:
         names = ", ".join(escape(sanitize_text(name)) for name in file.measured.block_list)
         title = "The nodes for a converter's <code>node_block_list</code>"
         yield f"<details><summary>{title}</summary><p>{names}</p></details>"
 
 
-def _severity_or_fixed(group: FindingGroup) -> str:
+def _severity_or_fixed_label(group: FindingGroup) -> str:
     return "fixed" if group.first.fixed else group.first.severity
 
 
@@ -145,13 +154,13 @@ def _brief_finding_paragraph(group: FindingGroup) -> str:
     text, place = (
         _escape_with_code_spans(sanitize_text(part, _LONGEST_BRIEF)) for part in (group.headline, first._details.place)
     )
-    level = _severity_or_fixed(group)
+    level = _severity_or_fixed_label(group)
     return f'<p><b>{level}: {first.rule}</b> {text}{group.count_suffix} <span class="place">{place}</span></p>'
 
 
-def _cause_article(cause: SharedCause, number: int) -> Iterator[str]:
+def _finding_group_article_html(cause: FindingsOfOneCause, number: int) -> Iterator[str]:
     group = cause.group
-    first, level, steps = group.first, _severity_or_fixed(group), group.first._details.steps
+    first, level, steps = group.first, _severity_or_fixed_label(group), group.first._details.steps
     shorten = name_shortener_for(first)
     headline = _escape_with_code_spans(shorten(group.headline))
     yield f'<article class="{level}" id="cause-{number}"><div>'
@@ -159,8 +168,10 @@ def _cause_article(cause: SharedCause, number: int) -> Iterator[str]:
     if first._details.place:
         yield f'<p class="place">{_escape_with_code_spans(first._details.place)}</p>'
     if steps:
-        chain = "<br>".join(f"{escape(code)}<i>{escape(remark)}</i>" for code, remark in chain_lines(steps, shorten))
+        chain = "<br>".join(
+            f"{escape(code)}<i>{escape(remark)}</i>" for code, remark in trace_step_lines(steps, shorten)
+        )
         yield f"<pre>{chain}</pre>"
-    remarks = group.explanation_lines(shorten) + group.other_place_lines() + cause.other_model_lines()
+    remarks = group.explanation_lines(shorten) + group.other_location_lines() + cause.lines_naming_other_models()
     yield from (f"<p><b>{label}:</b> {_escape_with_code_spans(line)}</p>" for label, line in remarks)
     yield f"</div>{draw_finding_svg(steps)}</article>"

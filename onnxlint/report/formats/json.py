@@ -37,7 +37,10 @@ def _file_to_json_dict(file: FileReport) -> dict[str, object]:
 
 
 def _spell_out_infinity(value: object) -> object:
-    """Replace infinity by "Infinity", as protobuf's JSON does, also inside dicts. Null would read as "not measured"."""
+    """Replace infinity by the string "Infinity", as protobuf's JSON does, also inside dicts.
+
+    JSON has no infinite number, and null would read as "not measured".
+    """
     if isinstance(value, dict):
         return {key: _spell_out_infinity(inner) for key, inner in value.items()}
     return "Infinity" if value == math.inf else value

@@ -11,7 +11,7 @@ from onnxlint.report.text import sanitize_text
 def render(report: Report) -> str:
     root = Element("testsuites", name="onnxlint")
     root.extend([_test_suite_element(file) for file in report.files])
-    _set_count_attributes(root)
+    _set_test_count_attributes(root)
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
 
@@ -30,10 +30,10 @@ def _test_suite_element(file: FileReport) -> Element:
             SubElement(case, "error" if file.error else "skipped", message=sanitize_text(why))
     if line := measurement_as_one_line(file):
         SubElement(suite, "system-out").text = sanitize_text(f"measured: {line}")
-    _set_count_attributes(suite)
+    _set_test_count_attributes(suite)
     return suite
 
 
-def _set_count_attributes(element: Element) -> None:
+def _set_test_count_attributes(element: Element) -> None:
     for name, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         element.set(name, str(len(element.findall(f".//{tag}"))))

@@ -5,11 +5,16 @@ from collections.abc import Iterable, Iterator
 
 from onnxlint.report import table
 from onnxlint.report.chain import name_shortener_for
-from onnxlint.report.families import SharedCause, SharedChanges, group_by_shared_cause, group_shared_changes
+from onnxlint.report.families import (
+    FindingsOfOneCause,
+    SharedDifferenceRows,
+    group_findings_across_models,
+    group_rows_shared_by_models,
+)
 from onnxlint.report.finding import Finding
 from onnxlint.report.picture import mermaid_flowchart_lines
 from onnxlint.report.results import FileReport, Report
-from onnxlint.report.summary import accept_instructions, summary_lines, verification_lines
+from onnxlint.report.summary import how_to_accept_warnings, summary_lines, verification_lines
 from onnxlint.report.text import sanitize_text
 
 _OVERVIEW_COLUMNS = ("inputs", "outputs", "heavy ops", "weights", "Casts", "wide")
@@ -22,22 +27,27 @@ _UNIT = re.compile(r"(?<=\d) (?=[KMG]iB)")  # the space at which a narrow column
 def render(report: Report) -> str:
     reviewed = table.files_in_table_order(report.files)
     heading = f"## onnxlint: {table.verdict(reviewed)}" if reviewed else "## onnxlint"
-    lines, found = [heading, "", " ".join(summary_lines(report, _escape)), ""], group_by_shared_cause(report.files)
+    lines, found = (
+        [heading, "", " ".join(summary_lines(report, _escape)), ""],
+        group_findings_across_models(report.files),
+    )
     if about_files := [line for file in report.files for line in _file_status_bullets(file)]:
         lines += [*about_files, ""]
     if found:
         lines += _table_lines(
-            ["Level", "Rule", "Where", "Finding", "Fix"], (_cause_row(cause, bool(reviewed)) for cause in found)
+            ["Level", "Rule", "Where", "Finding", "Fix"], (_finding_group_row(cause, bool(reviewed)) for cause in found)
         )
     lines += _models_table(report)
-    lines += (line for comparison in group_shared_changes(report.files) for line in _version_changes_table(comparison))
-    if accepting := accept_instructions(report, follows_findings=False):
+    lines += (
+        line for comparison in group_rows_shared_by_models(report.files) for line in _version_changes_table(comparison)
+    )
+    if accepting := how_to_accept_warnings(report, follows_findings=False):
         lines += [accepting[0], "", f"    {accepting[1]}", ""]
     if with_overview := [file for file in report.files if file.overview]:
         headings = ["Model", "Inputs", "Outputs", "Heavy ops", "Weights", "Casts", "Wide regions"]
-        lines += _table_lines(headings, map(_overview_row, with_overview))
+        lines += _table_lines(headings, map(_precision_overview_row, with_overview))
     for cause in sorted(found, key=lambda cause: cause.group.first.fixed)[:_MAX_PICTURES]:
-        lines += _cause_section(cause)
+        lines += _finding_group_section(cause)
     if len(found) > _MAX_PICTURES:
         lines += [f"The other {len(found) - _MAX_PICTURES:,} are only in the table.", ""]
     return "\n".join(lines)
@@ -69,7 +79,7 @@ def _escape(text: str) -> str:
     return _SPECIAL_CHARACTERS.sub(lambda match: f"&#{ord(match[0])};", text)
 
 
-def _version_changes_table(comparison: SharedChanges) -> Iterator[str]:
+def _version_changes_table(comparison: SharedDifferenceRows) -> Iterator[str]:
     yield from (f"#### {_code_span(comparison.title)}", "")
     rows = (
         (row.label, _escape(sanitize_text(row.before)), _escape(sanitize_text(row.after))) for row in comparison.rows
@@ -97,14 +107,14 @@ def _code_span(text: str) -> str:
     return f"<code>{_escape(sanitize_text(text))}</code>"
 
 
-def _overview_row(file: FileReport) -> str:
+def _precision_overview_row(file: FileReport) -> str:
     cells: dict[str, list[str]] = {label: [] for label in _OVERVIEW_COLUMNS}
     for label, text in file.overview:  # any other line says more of the heavy ops, as how they are quantised
         cells.get(label, cells["heavy ops"]).append(escape_with_code_spans(text))
     return _table_row(_code_span(file.path), *("<br>".join(lines) or "none" for lines in cells.values()))
 
 
-def _cause_row(cause: SharedCause, is_review: bool) -> str:
+def _finding_group_row(cause: FindingsOfOneCause, is_review: bool) -> str:
     """In a review the details lie below the table of models, so the row has the way out too."""
     group, first = cause.group, cause.group.first
     level, headline = "fixed" if first.fixed else first.severity, name_shortener_for(first)(group.headline)
@@ -117,7 +127,7 @@ def _table_row(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _cause_section(cause: SharedCause) -> Iterator[str]:
+def _finding_group_section(cause: FindingsOfOneCause) -> Iterator[str]:
     file, group, first = cause.file, cause.group, cause.group.first
     shorten = name_shortener_for(first)
     headline = escape_with_code_spans(shorten(group.headline) + group.count_suffix)
@@ -125,6 +135,6 @@ def _cause_section(cause: SharedCause) -> Iterator[str]:
     yield from (f"### {title}", "", f"In {_format_location(file, first)}", "")
     if first._details.steps:
         yield from ("```mermaid", *mermaid_flowchart_lines(first._details.steps), "```", "")
-    remarks = group.explanation_lines(shorten) + group.other_place_lines() + cause.other_model_lines()
+    remarks = group.explanation_lines(shorten) + group.other_location_lines() + cause.lines_naming_other_models()
     yield from (f"- **{label}:** {escape_with_code_spans(line)}" for label, line in remarks)
     yield ""

@@ -23,9 +23,9 @@ from onnxlint.ir.graph import Node, Value
 from onnxlint.model import tensors
 from onnxlint.model.dtypes import FLOATS
 from onnxlint.ops import traits
-from onnxlint.precision.requirements import Change, RequirementReason, require_type
+from onnxlint.precision.requirements import Change, RequirementReason, make_type_requirements
 from onnxlint.rules.base import Context, Diagnostic, Fix
-from onnxlint.rules.folded_float64.regions import Float64Region, Float64RegionFinder
+from onnxlint.rules.folded_float64.regions import LinkedFloat64Finder, LinkedFloat64Values
 
 _OTHER_SIDE_PHRASES = {
     ConflictKind.BRANCH: "the other branch or the loop's body gives",
@@ -37,19 +37,19 @@ _OTHER_SIDE_PHRASES = {
 
 def check(context: Context) -> Iterator[Diagnostic]:
     program = context.program
-    regions = Float64RegionFinder(context.typing)
-    conflicts: dict[Float64Region, list[TypeConflict]] = {}
+    regions = LinkedFloat64Finder(context.typing)
+    conflicts: dict[LinkedFloat64Values, list[TypeConflict]] = {}
     for conflict in context.conflicts:
-        if context.constants.is_float64_from_constants(conflict.origin) and _is_stray_float64_conflict(
-            context, conflict, regions.region_containing(conflict.origin)
+        if context.constants.is_float64_from_constants(conflict.origin) and _is_from_unintended_float64(
+            context, conflict, regions.values_linked_to(conflict.origin)
         ):
-            conflicts.setdefault(regions.region_containing(conflict.origin), []).append(conflict)
+            conflicts.setdefault(regions.values_linked_to(conflict.origin), []).append(conflict)
     if not _has_float64_input_or_output(context):
         for value in (value for scope in program.scopes for value in scope.initializers):
-            if value.stored_type == "float64" and value.uses and not regions.region_containing(value).needs_float64:
-                conflicts.setdefault(regions.region_containing(value), [])
+            if value.stored_type == "float64" and value.uses and not regions.values_linked_to(value).needs_float64:
+                conflicts.setdefault(regions.values_linked_to(value), [])
     for region, its_conflicts in conflicts.items():
-        yield from _region_diagnostics(context, region, its_conflicts)
+        yield from _float64_constant_diagnostics(context, region, its_conflicts)
 
 
 def _has_float64_input_or_output(context: Context) -> bool:
@@ -57,8 +57,8 @@ def _has_float64_input_or_output(context: Context) -> bool:
     return any(v.declared and "float64" in v.declared for v in (*main.inputs, *main.exit.inputs) if not v.stored_type)
 
 
-def _is_stray_float64_conflict(context: Context, conflict: TypeConflict, region: Float64Region) -> bool:
-    """Whether a conflict comes from float64 constants that were not meant to be float64."""
+def _is_from_unintended_float64(context: Context, conflict: TypeConflict, region: LinkedFloat64Values) -> bool:
+    """Whether a type conflict comes from constants that are float64 by accident, as after constant folding."""
     is_only_mislabelled = conflict.site.kind == ConflictKind.STALE and not context.typing.mismatches_of(conflict)
     if conflict.types & (FLOATS - {"float64"}) and not is_only_mislabelled:
         return True
@@ -69,15 +69,20 @@ def _is_stray_float64_conflict(context: Context, conflict: TypeConflict, region:
     )
 
 
-def _region_diagnostics(context: Context, region: Float64Region, conflicts: list[TypeConflict]) -> Iterator[Diagnostic]:
-    """Yield a diagnostic for each stray constant of a region. Together they report its conflicts, and share its fix."""
-    fix = _region_fix(context, region, conflicts)
+def _float64_constant_diagnostics(
+    context: Context, region: LinkedFloat64Values, conflicts: list[TypeConflict]
+) -> Iterator[Diagnostic]:
+    """Yield a diagnostic for each constant that is float64 by accident, in one group of linked float64 values.
+
+    The diagnostics share one fix, and the first of them carries the group's type conflicts.
+    """
+    fix = _fix_for_linked_constants(context, region, conflicts)
 
     def constant_diagnostic(constant: Value, node: Node | None, message: str) -> Diagnostic:
         scope, notes = node.scope if node else constant.scope, (_likely_cause_note(context, constant),)
         message = f"`{constant.name}` is float64, but {message}"
         return Diagnostic(
-            message, scope, node, constant, fix=fix, notes=notes, remark=_exactness_remark(context, constant)
+            message, scope, node, constant, fix=fix, notes=notes, remark=_exact_in_float32_remark(context, constant)
         )
 
     seen: set[Value] = set()
@@ -94,7 +99,7 @@ def _region_diagnostics(context: Context, region: Float64Region, conflicts: list
         if constant not in seen and not constant.node and constant.uses:
             reader = constant.uses[0].node
             message = "no float64 input, output or Cast calls for it"
-            yield constant_diagnostic(constant, None if reader.is_scope_exit else reader, message)._replace(
+            yield constant_diagnostic(constant, None if reader.is_scope_output_node else reader, message)._replace(
                 severity="warning"
             )
 
@@ -109,8 +114,13 @@ def _upstream_float64_constants(context: Context, origin: Value, seen: set[Value
                 yield value
 
 
-def _region_fix(context: Context, region: Float64Region, conflicts: list[TypeConflict]) -> Fix | None:
-    """The one fix for all of a region's constants, since they can only change type together; None if there is none."""
+def _fix_for_linked_constants(
+    context: Context, region: LinkedFloat64Values, conflicts: list[TypeConflict]
+) -> Fix | None:
+    """Return one fix for all constants in a group of linked float64 values, or None if there is no fix.
+
+    They share a fix since they can only change type together.
+    """
     if any(conflict.obstacle for conflict in conflicts):
         return None
     if not _can_store_as_float32(context, region, conflicts):
@@ -122,13 +132,13 @@ def _region_fix(context: Context, region: Float64Region, conflicts: list[TypeCon
     # One constant that meets a tensor takes that tensor's type, which the repair names.
     summary = None if is_single and conflicts and conflicts[0].origin.stored_type else f"store {names} as float32"
     change = Change(
-        conflicts, require_type((*region.constants, *region.constraints), "float32", RequirementReason.MEANT)
+        conflicts, make_type_requirements((*region.constants, *region.constraints), "float32", RequirementReason.MEANT)
     )
     return Fix(summary, change, unsafe=_why_float32_is_unsafe(context, region, works=not conflicts))
 
 
-def _can_store_as_float32(context: Context, region: Float64Region, conflicts: list[TypeConflict]) -> bool:
-    """Whether the region's constants can be stored as float32, which is not so if anything needs float64."""
+def _can_store_as_float32(context: Context, region: LinkedFloat64Values, conflicts: list[TypeConflict]) -> bool:
+    """Whether the constants in a group of linked float64 values fit float32, and nothing there needs float64."""
     from onnxlint.analysis.facts.narrowing import RiskKind  # a clean check does without ranges
 
     if region.needs_float64 or not all(
@@ -140,7 +150,7 @@ def _can_store_as_float32(context: Context, region: Float64Region, conflicts: li
     harms = [
         (reader.op, harm.kind)
         for reader in computing
-        if (harm := context.typing.float32_narrowing_judge.risk_including_downstream(reader))
+        if (harm := context.typing.narrowing_to_float32_judge.risk_including_downstream(reader))
     ]
     only_loses_digits = all(risk is RiskKind.DIGITS and op not in traits.SUMS for op, risk in harms)
     return not harms or (only_loses_digits and not conflicts)
@@ -150,10 +160,10 @@ def _is_large_external_tensor(value: Value) -> bool:
     return value.stored_tensor is not None and tensors.is_large_external(value.stored_tensor)
 
 
-def _why_float32_is_unsafe(context: Context, region: Float64Region, *, works: bool) -> str | None:
-    """Why float32 might change results by more than rounding; None if the fix is safe.
+def _why_float32_is_unsafe(context: Context, region: LinkedFloat64Values, *, works: bool) -> str | None:
+    """Say why storing these linked constants as float32 may change results beyond rounding; None if it is safe.
 
-    `works` says that the model has no conflict here. Such a model has results to keep, so it is judged more strictly.
+    `works` means that they cause no type conflict. The model then has results to preserve, so the test is stricter.
     """
     if any(constraint.op == "CastLike" and constraint.outputs for constraint in region.constraints):
         return "a CastLike makes other values float64 too, and they would lose that precision"
@@ -176,7 +186,7 @@ def _is_exact_in_float32(context: Context, value: Value) -> bool:
     return context.constants.fits_type(value, "float32", CastEffect.EXACT)
 
 
-def _is_widened_float32(context: Context, value: Value) -> bool:
+def _looks_widened_from_float32(context: Context, value: Value) -> bool:
     """Whether a float64 constant looks like a widened float32, as 0.10000000149 does.
 
     A number such as 2 or 0.5 does not count, since it is exact in any float.
@@ -184,13 +194,13 @@ def _is_widened_float32(context: Context, value: Value) -> bool:
     return _is_exact_in_float32(context, value) and not context.constants.fits_type(value, "float16", CastEffect.EXACT)
 
 
-def _exactness_remark(context: Context, value: Value) -> str:
+def _exact_in_float32_remark(context: Context, value: Value) -> str:
     return "exact in float32" if _is_exact_in_float32(context, value) else ""
 
 
 def _likely_cause_note(context: Context, value: Value) -> str:
     if value.node and producers.is_exported_by_pytorch(context.program.model.proto):
         return "TorchScript exports a Python number as float64; write it as a tensor with a dtype"
-    if _is_widened_float32(context, value):
+    if _looks_widened_from_float32(context, value):
         return "it is a float32 number to the last digit, so probably a `value_float` that a constant folder widened"
     return "float64 is NumPy's default type, and what some constant folders make of a `value_float`"

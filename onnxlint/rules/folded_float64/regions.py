@@ -8,8 +8,8 @@ from onnxlint.ir.graph import TypeConstraint, Use, Value, operand
 from onnxlint.model.dtypes import INTS, SIGNIFICANT_BITS
 
 
-class Float64Region:
-    """Float64 values that are linked by their types, and so can only become float32 together."""
+class LinkedFloat64Values:
+    """A group of float64 values that ops force to have one type, so they can only become float32 together."""
 
     def __init__(self) -> None:
         self.constants: list[Value] = []
@@ -18,31 +18,34 @@ class Float64Region:
         self.needs_float64 = False  # by an input, an output, a Cast, or an op that needs float64
 
 
-class Float64RegionFinder:
-    """Finds the region of each float64 constant."""
+class LinkedFloat64Finder:
+    """Finds, and caches, the groups of float64 values that ops force to have one type."""
 
     def __init__(self, typing: TypeCheckResult) -> None:
-        self._regions: dict[Value, Float64Region] = {}
+        self._regions: dict[Value, LinkedFloat64Values] = {}
         self._types, self._constants = typing.types, typing.facts.constants
-        self._overridable = typing.program.model.has_overridable_inputs
+        self._overridable = typing.program.model.allows_overriding_initializers
         self._converted = {mismatch.use for mismatch in typing.mismatches if mismatch.intended != "float64"}
         self._promoted = {mismatch.use for mismatch in typing.mismatches if mismatch.intended == "float64"}
 
-    def region_containing(self, start: Value) -> Float64Region:
-        """The region that a value lies in."""
+    def values_linked_to(self, start: Value) -> LinkedFloat64Values:
+        """Return the group of all float64 values that must have the same type as `start`."""
         if start not in self._regions:
-            region = self._regions[start] = Float64Region()
+            region = self._regions[start] = LinkedFloat64Values()
             region.values.append(start)
             seen: set[TypeConstraint] = set()
             for value in region.values:  # grows as it is read
-                for constraint in self._visit_value(value, region):
+                for constraint in self._record_value_and_find_links(value, region):
                     if constraint not in seen:
                         seen.add(constraint)
-                        self._add_constraint_to_region(constraint, region)
+                        self._add_constraint_and_its_values(constraint, region)
         return self._regions[start]
 
-    def _visit_value(self, value: Value, region: Float64Region) -> list[TypeConstraint]:
-        """Record what a value means for its region, and return the constraints that link it to other values."""
+    def _record_value_and_find_links(self, value: Value, region: LinkedFloat64Values) -> list[TypeConstraint]:
+        """Record in `region` whether a value is a constant or must stay float64, and return its type constraints.
+
+        Those are the constraints of its producer and its readers, which link it to further values.
+        """
         producer = producing_constraint(value)
         if value.stored_type:
             region.constants.append(value)
@@ -53,15 +56,17 @@ class Float64RegionFinder:
             if use in self._converted:
                 continue
             constraint = constraint_of_use(use)
-            if constraint is None or is_model_output(use) or self._is_cast_on_purpose(use):
+            if constraint is None or is_model_output(use) or self._is_cast_needing_float64_input(use):
                 region.needs_float64 = True
             else:
                 constraints.append(constraint)
         return constraints
 
-    def _is_cast_on_purpose(self, use: Use) -> bool:
-        """Whether a use is a Cast whose float64 input is meant: an earlier repair made it, or a large integer needs the
-        digits.
+    def _is_cast_needing_float64_input(self, use: Use) -> bool:
+        """Whether `use` is the input of a Cast that needs it to stay float64.
+
+        That is so if an earlier repair inserted the Cast, or if it casts a constant to an integer, and the constant is
+        too large for float32 to hold exactly.
         """
         if not is_cast_input(use):
             return False
@@ -72,7 +77,7 @@ class Float64RegionFinder:
         )
         return is_large or use.node.name.startswith(OWN_CAST_PREFIX)
 
-    def _add_constraint_to_region(self, constraint: TypeConstraint, region: Float64Region) -> None:
+    def _add_constraint_and_its_values(self, constraint: TypeConstraint, region: LinkedFloat64Values) -> None:
         region.constraints.append(constraint)
         if (
             not constraint.is_safe_to_retype

@@ -24,7 +24,7 @@ _PACKED_BITS, _MIN_BLOCK_SIZE = (2, 4, 8), 16  # of MatMulNBits
 KnownDims = tuple[int, ...]
 
 
-class ParameterFault(NamedTuple):
+class QuantParameterFault(NamedTuple):
     """A scale, a zero point or a packed weight whose shape does not fit its op."""
 
     value: Value  # at fault
@@ -59,12 +59,12 @@ def check_parameter_shapes(context: Context) -> Iterator[Diagnostic]:
             )
 
 
-def _qdq_node_faults(parameters: QuantParameterReader, quantizer: Quantizer) -> Iterator[ParameterFault]:
+def _qdq_node_faults(parameters: QuantParameterReader, quantizer: Quantizer) -> Iterator[QuantParameterFault]:
     """The faults in the scale and zero point of a QuantizeLinear or DequantizeLinear."""
     if (scale := quantizer.scale) is None:
         return
     dims = _fully_known_shape(parameters, scale)
-    yield from _too_new_attribute_faults(quantizer, scale, dims)
+    yield from _attribute_not_in_opset_faults(quantizer, scale, dims)
     if dims is not None:
         yield from (_blocked_scale_faults if quantizer.block else _per_axis_scale_faults)(
             parameters, quantizer, scale, dims
@@ -76,11 +76,13 @@ def _qdq_node_faults(parameters: QuantParameterReader, quantizer: Quantizer) -> 
     is_float8 = zero_point and (parameters.type_of(zero_point) or "").startswith("float8")
     if zero_point and is_float8 and quantizer.integer_input_use and any(parameters.read_numbers(zero_point) or ()):
         message = f"the zero point `{zero_point.name}` is not 0, as that of float8 must be"
-        yield ParameterFault(zero_point, message, "float8 zero points are not 0")
+        yield QuantParameterFault(zero_point, message, "float8 zero points are not 0")
 
 
-def _too_new_attribute_faults(quantizer: Quantizer, scale: Value, dims: KnownDims | None) -> Iterator[ParameterFault]:
-    """The fault of a Q/DQ node that has an attribute, such as `axis`, which its opset lacks."""
+def _attribute_not_in_opset_faults(
+    quantizer: Quantizer, scale: Value, dims: KnownDims | None
+) -> Iterator[QuantParameterFault]:
+    """Yield a fault if a (De)QuantizeLinear node has an attribute, such as `axis`, that its opset lacks."""
     node = quantizer.node
     opset = node.scope.opsets.get("", 0)
     if not (node.signature and node.signature.standard):
@@ -97,19 +99,19 @@ def _too_new_attribute_faults(quantizer: Quantizer, scale: Value, dims: KnownDim
     note = f"export at opset {QDQ_ATTRIBUTE_OPSETS[name]} or later before quantising"
     note += ", or leave `per_channel` off" if name == "axis" else ""
     message = f"{node.op} has no `{name}` at opset {opset}"
-    yield ParameterFault(scale, f"{message}, and `{scale.name}` is given one", message, fix, note)
+    yield QuantParameterFault(scale, f"{message}, and `{scale.name}` is given one", message, fix, note)
 
 
 def _per_axis_scale_faults(
     parameters: QuantParameterReader, quantizer: Quantizer, scale: Value, dims: KnownDims
-) -> Iterator[ParameterFault]:
+) -> Iterator[QuantParameterFault]:
     tensor, axis = quantizer.float_input_or_integers, quantizer.axis or 0
     shape = parameters.shape(tensor)
     if dims in _SCALAR_SHAPES:
         return
     if len(dims) > 1 or not dims[0]:
         message = f"the scale `{scale.name}` has the shape {list(dims)}, and needs to be one number or a list of them"
-        yield ParameterFault(
+        yield QuantParameterFault(
             scale, message, "scales have the wrong shape", _flatten_scale_fix(parameters, quantizer, dims, shape)
         )
     elif shape is not None and not (_has_axis(shape, axis) and shape[axis] in (None, dims[0])):
@@ -122,17 +124,17 @@ def _per_axis_scale_faults(
         meets = f"is {shape[axis]} long" if _has_axis(shape, axis) else "does not exist"
         message = f"`{scale.name}` holds {dims[0]:,} scales, but axis {axis} of `{tensor.name}` {meets}"
         note = "" if quantizer.node.attribute("axis") else "without an `axis` attribute, the axis is 1"
-        yield ParameterFault(scale, message, "scales do not fit their axis", fix, note)
+        yield QuantParameterFault(scale, message, "scales do not fit their axis", fix, note)
 
 
 def _flatten_scale_fix(
     parameters: QuantParameterReader, quantizer: Quantizer, dims: KnownDims, shape: Shape | None
 ) -> Fix | None:
-    """The fix that flattens a scale shaped to broadcast, as frameworks hold it; None if that cannot be done."""
+    """Build the fix that flattens a scale with a broadcast shape, such as [C, 1, 1] to [C]; None if impossible."""
     long_axes = [index - len(dims) for index, size in enumerate(dims) if size != 1]
     uses = [use for use in (quantizer.scale_use, quantizer.zero_point_use) if use and use.node.input(use.slot)]
     if not all(
-        parameters.is_fixed_readable_constant(operand(use)) and _fully_known_shape(parameters, operand(use)) == dims
+        parameters.is_constant_safe_for_rewrites(operand(use)) and _fully_known_shape(parameters, operand(use)) == dims
         for use in uses
     ):
         return None
@@ -150,35 +152,37 @@ def _flatten_scale_fix(
 
 def _blocked_scale_faults(
     parameters: QuantParameterReader, quantizer: Quantizer, scale: Value, dims: KnownDims
-) -> Iterator[ParameterFault]:
+) -> Iterator[QuantParameterFault]:
     tensor, axis, block = quantizer.float_input_or_integers, quantizer.axis or 0, quantizer.block
     shape, cause = parameters.shape(tensor), "scales do not fit their blocks"
     if block < 0:
-        yield ParameterFault(scale, f"`{scale.name}` is given a `block_size` of {block}", cause)
+        yield QuantParameterFault(scale, f"`{scale.name}` is given a `block_size` of {block}", cause)
     elif dims in _SCALAR_SHAPES:
         fix = quantizer_rewrite_fix("drop `block_size`", SetAttribute(quantizer.node, "block_size", None))
-        yield ParameterFault(
+        yield QuantParameterFault(
             scale, f"`{scale.name}` is one scale for all, but has a `block_size` of {block}", cause, fix
         )
     elif shape is not None and not _has_axis(shape, axis):
-        yield ParameterFault(scale, f"`{scale.name}` has its blocks on axis {axis}, which `{tensor.name}` lacks", cause)
+        yield QuantParameterFault(
+            scale, f"`{scale.name}` has its blocks on axis {axis}, which `{tensor.name}` lacks", cause
+        )
     elif shape is not None:
         needed = list(shape)
         needed[axis] = -(-size // block) if (size := shape[axis]) else None
         if len(dims) != len(needed) or any(want not in (None, have) for want, have in zip(needed, dims, strict=True)):
             wanted = ", ".join(str(size or "?") for size in needed)
             message = f"`{scale.name}` has the shape {list(dims)}, but blocks of {block} on axis {axis} need [{wanted}]"
-            yield ParameterFault(scale, message, cause)
+            yield QuantParameterFault(scale, message, cause)
 
 
-def _integer_op_faults(parameters: QuantParameterReader, quantizer: Quantizer) -> Iterator[ParameterFault]:
-    """The shape faults of an op on integers, such as MatMulInteger.
+def _integer_op_faults(parameters: QuantParameterReader, quantizer: Quantizer) -> Iterator[QuantParameterFault]:
+    """Yield the faults in the scale and zero point shapes of an integer op, such as MatMulInteger.
 
-    It is held to what ONNX Runtime runs. ONNX allows more, such as a zero point for each row.
+    Only shapes that ONNX Runtime runs are accepted. ONNX allows more, such as a zero point for each row.
     """
     node, allowed = quantizer.node, list[KnownDims](_SCALAR_SHAPES)
     if quantizer.axis is not None and node.op != "ConvInteger":
-        shape = _fully_known_shape(parameters, quantizer.integer_value)
+        shape = _fully_known_shape(parameters, quantizer.quantized_tensor)
         if shape is None or len(shape) < 2 or node.op == "DynamicQuantizeLSTM":
             return
         allowed.append((shape[quantizer.axis],))
@@ -197,15 +201,15 @@ def _integer_op_faults(parameters: QuantParameterReader, quantizer: Quantizer) -
         yield from _wrong_shape_faults(parameters, quantizer.zero_point_use, dims or (), like=quantizer.scale)
 
 
-def _matmul_nbits_faults(parameters: QuantParameterReader, quantizer: Quantizer) -> Iterator[ParameterFault]:
-    node, weights, block = quantizer.node, quantizer.integer_value, quantizer.block
+def _matmul_nbits_faults(parameters: QuantParameterReader, quantizer: Quantizer) -> Iterator[QuantParameterFault]:
+    node, weights, block = quantizer.node, quantizer.quantized_tensor, quantizer.block
     bits, rows, columns = node.int_attribute("bits", 4), node.int_attribute("K"), node.int_attribute("N")
     if bits not in _PACKED_BITS:
         message = f"`{weights.name}` has {bits} bits, and MatMulNBits takes 2, 4 or 8"
-        yield ParameterFault(weights, message, f"MatMulNBits does not take {bits} bits")
+        yield QuantParameterFault(weights, message, f"MatMulNBits does not take {bits} bits")
     elif block < _MIN_BLOCK_SIZE or block.bit_count() != 1:
         message = f"`{weights.name}` has blocks of {block}, and MatMulNBits takes a power of two from {_MIN_BLOCK_SIZE}"
-        yield ParameterFault(weights, message, f"MatMulNBits does not take blocks of {block}")
+        yield QuantParameterFault(weights, message, f"MatMulNBits does not take blocks of {block}")
     elif not node.int_attribute("weight_prepacked") and 0 not in (
         _fully_known_shape(parameters, weights) or ()
     ):  # a provider has them
@@ -222,7 +226,7 @@ def _matmul_nbits_faults(parameters: QuantParameterReader, quantizer: Quantizer)
 
 def _wrong_shape_faults(
     parameters: QuantParameterReader, use: Use | None, *allowed: KnownDims, like: Value | None = None
-) -> Iterator[ParameterFault]:
+) -> Iterator[QuantParameterFault]:
     """Yield a fault if the input at `use` has none of the allowed shapes. `like` is the value that it should match."""
     value = use and use.node.input(use.slot)
     if not use or not value or (dims := _fully_known_shape(parameters, value)) is None or dims in allowed:
@@ -232,7 +236,7 @@ def _wrong_shape_faults(
     needed = " or ".join(str(list(shape)) if shape else "a scalar" for shape in allowed if shape != (1,))
     why = f"like `{like.name}`" if like else f"as {role}"
     message = f"`{value.name}` has the shape {list(dims)}, but {use.node.op} needs {needed or '[1]'} {why}"
-    yield ParameterFault(
+    yield QuantParameterFault(
         value, message, f"{use.node.op}'s {role} has the wrong shape", _reshape_parameter_fix(parameters, use, allowed)
     )
 
@@ -240,7 +244,7 @@ def _wrong_shape_faults(
 def _reshape_parameter_fix(parameters: QuantParameterReader, use: Use, allowed: tuple[KnownDims, ...]) -> Fix | None:
     value = operand(use)
     dims = _fully_known_shape(parameters, value)
-    if dims is None or not parameters.is_fixed_readable_constant(value):
+    if dims is None or not parameters.is_constant_safe_for_rewrites(value):
         return None
     alike = [shape for shape in allowed if prod(shape) == prod(dims)]
     is_for_rows = equivalent_float_op(use.node) == "MatMul" and len(dims) == 2 and dims[0] > dims[1] == 1
@@ -260,7 +264,10 @@ def _reshape_parameter_fix(parameters: QuantParameterReader, use: Use, allowed: 
 
 
 def _only_merges_or_splits_axes(old: KnownDims, new: KnownDims) -> bool:
-    """Whether one shape only merges axes of the other, so that no number can have been meant for another place."""
+    """Whether one shape is the other with neighbouring axes merged, as [6, 4] is of [2, 3, 4].
+
+    A reshape between such shapes cannot be hiding a transpose.
+    """
     one, other = ({prod(dims[:end]) for end in range(len(dims) + 1)} for dims in (old, new))
     return one <= other or other <= one
 

@@ -27,5 +27,5 @@ from onnxlint.rules.quantization_scale import fusion, masks, scales
 def check(context: Context) -> Iterator[Diagnostic]:
     if quantizers := all_quantizers(context.program):
         yield from scales.check_scales(context, quantizers)
-        yield from masks.check_quantized_masks(context)
-        yield from fusion.check_biases_and_fusion(context)
+        yield from masks.check_quantized_attention_masks(context)
+        yield from fusion.check_biases_and_fused_op_scales(context)

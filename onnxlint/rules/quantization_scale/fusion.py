@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader, zip_broadcasting
 from onnxlint.analysis.facts.quantized.products import (
-    QuantizedProduct,
+    QuantizedWeightOp,
     expected_bias_scales,
-    find_quantized_products,
+    find_quantized_weight_ops,
     ort_fused_integer_op,
 )
 from onnxlint.analysis.facts.quantized.quantizers import Quantizer, weight_output_channel_axis
@@ -20,22 +20,22 @@ _CONVERTER_MIN_SCALE = 1e-7  # what onnxconverter-common makes of every smaller 
 _ONLY_WHEN_FUSED_NOTE = "a run without graph optimisations does not show it"
 
 
-def check_biases_and_fusion(context: Context) -> Iterator[Diagnostic]:
+def check_biases_and_fused_op_scales(context: Context) -> Iterator[Diagnostic]:
     parameters = context.quantization_parameters
-    for product in find_quantized_products(context.program):
+    for product in find_quantized_weight_ops(context.program):
         stuck = list(_check_saturated_bias(parameters, product, product.bias)) if product.bias else []
         yield from stuck
         if fused := ort_fused_integer_op(product, parameters):
-            yield from _check_fused_scale_axis(parameters, product, fused)
+            yield from _check_scale_axis_of_fused_op(parameters, product, fused)
         if product.is_qdq and product.bias and not stuck:
             yield from _check_bias_scale(parameters, product, product.bias, fused)
 
 
 def _check_saturated_bias(
-    parameters: QuantParameterReader, product: QuantizedProduct, bias: Quantizer
+    parameters: QuantParameterReader, product: QuantizedWeightOp, bias: Quantizer
 ) -> Iterator[Diagnostic]:
     integers = (
-        parameters.read_numbers(bias.integer_value) if parameters.type_of(bias.integer_value) == "int32" else None
+        parameters.read_numbers(bias.quantized_tensor) if parameters.type_of(bias.quantized_tensor) == "int32" else None
     )
     if not integers or max(max(integers), -min(integers)) < _SATURATED_INT32:
         return
@@ -45,24 +45,24 @@ def _check_saturated_bias(
         abs(number) >= _SATURATED_INT32 and 0 < abs(scale) < math.inf
         for number, scale in zip_broadcasting(integers, scales)
     ):
-        name = bias.integer_value.name
+        name = bias.quantized_tensor.name
         yield Diagnostic(
             f"the bias `{name}` is stuck at int32's limit in {stuck:,} of {len(integers):,} channels",
             product.node.scope,
             product.node,
-            bias.integer_value,
+            bias.quantized_tensor,
             no_fix="the real numbers are lost; quantise the model again",
             notes=("tiny weights leave the bias too fine a scale; a current ONNX Runtime's quantiser avoids that",),
             cause="biases stick at the limit of int32",
         )
 
 
-def _check_fused_scale_axis(
-    parameters: QuantParameterReader, product: QuantizedProduct, fused: str
+def _check_scale_axis_of_fused_op(
+    parameters: QuantParameterReader, product: QuantizedWeightOp, fused: str
 ) -> Iterator[Diagnostic]:
     assert product.data is not None
     weights, node = product.weights, product.node
-    rank = len(parameters.shape(weights.integer_value) or ())
+    rank = len(parameters.shape(weights.quantized_tensor) or ())
     misread = []
     if (
         rank
@@ -92,13 +92,14 @@ def _has_varying_scales(parameters: QuantParameterReader, quantizer: Quantizer) 
 
 
 def _check_bias_scale(
-    parameters: QuantParameterReader, product: QuantizedProduct, bias: Quantizer, fused: str | None
+    parameters: QuantParameterReader, product: QuantizedWeightOp, bias: Quantizer, fused: str | None
 ) -> Iterator[Diagnostic]:
-    """Report a bias whose scale is not the data's scale times the weights', or whose zero point is not 0.
+    """Report a bias whose scale is not the input's scale times the weight scale, or whose zero point is not 0.
 
-    Without fusion, that does harm only if a converter has changed the scale.
+    ONNX Runtime assumes both when it fuses the op into the integer op `fused`. If it does not fuse it, only a scale
+    that an fp16 converter has raised is reported.
     """
-    integers, scales = parameters.read_numbers(bias.integer_value), parameters.read_numbers(bias.scale)
+    integers, scales = parameters.read_numbers(bias.quantized_tensor), parameters.read_numbers(bias.scale)
     zero_points, assumed = parameters.zero_points(bias), expected_bias_scales(product, parameters)
     if not (integers and scales and zero_points and assumed) or {len(scales), len(assumed)} - {1, len(integers)}:
         return
@@ -116,16 +117,16 @@ def _check_bias_scale(
     was_lifted = math.isclose(scale, _CONVERTER_MIN_SCALE, rel_tol=0.25) and not zero_point
     if fused is None:
         yield from (
-            [_raised_bias_scale_diagnostic(product, bias, scale, other)] if was_lifted and abs(other) < scale else []
+            [_clamped_bias_scale_diagnostic(product, bias, scale, other)] if was_lifted and abs(other) < scale else []
         )
         return
     fix = _rescale_bias_fix(parameters, product, bias, was_lifted, fits)
     yield Diagnostic(
-        f"the bias `{bias.integer_value.name}` has {has}, "
+        f"the bias `{bias.quantized_tensor.name}` has {has}, "
         f"but ONNX Runtime fuses the {product.node.op} into {fused}, which assumes {0 if zero_point else other:.3g}",
         product.node.scope,
         product.node,
-        bias.integer_value,
+        bias.quantized_tensor,
         fix=fix,
         no_fix=None if fix else "it does not fit int32 in that scale; quantise the model again",
         notes=("a bias's scale has to be the data's scale times the weights'", _ONLY_WHEN_FUSED_NOTE),
@@ -134,13 +135,15 @@ def _check_bias_scale(
     )
 
 
-def _raised_bias_scale_diagnostic(product: QuantizedProduct, bias: Quantizer, scale: float, meant: float) -> Diagnostic:
+def _clamped_bias_scale_diagnostic(
+    product: QuantizedWeightOp, bias: Quantizer, scale: float, meant: float
+) -> Diagnostic:
     return Diagnostic(
-        f"the bias `{bias.integer_value.name}` has the scale {scale:.3g}, the least that an fp16 converter writes, "
+        f"the bias `{bias.quantized_tensor.name}` has the scale {scale:.3g}, the least that an fp16 converter writes, "
         f"and so is {scale / meant:.2g} times too large for the data's scale times the weights', {meant:.3g}",
         product.node.scope,
         product.node,
-        bias.integer_value,
+        bias.quantized_tensor,
         no_fix="float16 cannot hold that scale; convert the model again, with its quantisers kept in float32",
         aspect="fusion",
         cause="an fp16 converter has raised the scales of biases",
@@ -148,9 +151,9 @@ def _raised_bias_scale_diagnostic(product: QuantizedProduct, bias: Quantizer, sc
 
 
 def _rescale_bias_fix(
-    parameters: QuantParameterReader, product: QuantizedProduct, bias: Quantizer, was_lifted: bool, fits: bool
+    parameters: QuantParameterReader, product: QuantizedWeightOp, bias: Quantizer, was_lifted: bool, fits: bool
 ) -> Fix | None:
-    if len(bias.node.outputs[0].uses) > 1 or not parameters.is_fixed_readable_constant(bias.integer_value):
+    if len(bias.node.outputs[0].uses) > 1 or not parameters.is_constant_safe_for_rewrites(bias.quantized_tensor):
         return None
     if was_lifted:
         unsafe = "an fp16 converter seems to have raised the scale to 1e-7, but the file does not prove it"

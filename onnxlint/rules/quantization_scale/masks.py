@@ -34,7 +34,7 @@ _ORDERINGS = {"Less": lt, "LessOrEqual": le, "Greater": gt, "GreaterOrEqual": ge
 _NOTE = "pass `op_types_to_quantize=['MatMul', 'Gemm', 'Conv']` to the quantiser, or quantise dynamically"
 
 
-def check_quantized_masks(context: Context) -> Iterator[Diagnostic]:
+def check_quantized_attention_masks(context: Context) -> Iterator[Diagnostic]:
     parameters = context.quantization_parameters
 
     @cache
@@ -44,12 +44,12 @@ def check_quantized_masks(context: Context) -> Iterator[Diagnostic]:
         return quantizer_rewrite_fix("drop the pairs that feed no weight's op", *pairs, unsafe=CHANGES_RESULTS)
 
     for softmax in context.program.nodes_with_op(*traits.SOFTMAXES, "QLinearSoftmax"):
-        terms = reachable_from(softmax.inputs[:1], _term_operands)
+        terms = reachable_from(softmax.inputs[:1], _add_mul_where_sources)
         if not any(value.node and equivalent_float_op(value.node) in _MASK_APPLYING_OPS for value in terms):
             continue
         mask = next((value for value in terms if holds_additive_mask_numbers(parameters, value)), None)
-        if fault := _find_scale_set_by_mask(parameters, softmax, mask) or (
-            mask and _find_clipped_mask(context, terms, mask)
+        if fault := _find_scale_inflated_by_mask(parameters, softmax, mask) or (
+            mask and _find_quantizer_clipping_mask(context, terms, mask)
         ):
             writer, message, cause = fault
             can_drop = is_removable_qdq_pair(writer, parameters)
@@ -66,10 +66,13 @@ def check_quantized_masks(context: Context) -> Iterator[Diagnostic]:
             )
 
 
-def _find_scale_set_by_mask(
+def _find_scale_inflated_by_mask(
     parameters: QuantParameterReader, softmax: Node, mask: Value | None
 ) -> tuple[Quantizer, str, str] | None:
-    """The quantiser of a Softmax's scores, a message and a cause, if a mask has made its scale far too large."""
+    """Find the quantiser of a Softmax's input if an attention mask's huge value has made its scale too large.
+
+    Returns the quantiser, a message and a general headline; or None.
+    """
     writer = next(
         filter(None, map(producing_quantizer, reachable_from(softmax.inputs[:1], _passthrough_sources))), None
     )
@@ -80,24 +83,30 @@ def _find_scale_set_by_mask(
     return writer, f"{message}, so the Softmax cannot tell its scores apart", "a mask sets the scale of scores"
 
 
-def _find_clipped_mask(context: Context, terms: list[Value], mask: Value) -> tuple[Quantizer, str, str] | None:
-    """The quantiser whose range clips the mask so that it no longer masks, with a message and a cause; or None."""
+def _find_quantizer_clipping_mask(
+    context: Context, terms: list[Value], mask: Value
+) -> tuple[Quantizer, str, str] | None:
+    """Find a quantiser whose range clips an attention mask so much that masked positions still get attention.
+
+    Returns the quantiser, a message and a general headline; or None.
+    """
     parameters = context.quantization_parameters
     applied = (value for value in terms if value.node and equivalent_float_op(value.node) in ("Where", "Mul"))
     if any(
-        mask in reachable_from([value], _term_operands) and _is_always_one_number(context, value) for value in applied
+        mask in reachable_from([value], _add_mul_where_sources) and _is_uniform_for_any_input(context, value)
+        for value in applied
     ):
         return None  # as where an export made its own mask of ones: no position is ever masked
     for writer in filter(None, map(producing_quantizer, terms)):
         low = (parameters.dequantized_range(writer) or (-math.inf,))[0]
-        if low > _WEAKEST_MASK and mask in reachable_from([writer.integer_value], _term_operands):
+        if low > _WEAKEST_MASK and mask in reachable_from([writer.quantized_tensor], _add_mul_where_sources):
             message = f"the scale of `{writer.float_input_or_integers.name}` clips its mask to {low + 0:.2g}"
             return writer, f"{message}, so masked positions still get attention", "scales clip a mask"
     return None
 
 
-def _is_always_one_number(context: Context, value: Value) -> bool:
-    """Whether all elements of the value are one number, whatever the model's inputs are."""
+def _is_uniform_for_any_input(context: Context, value: Value) -> bool:
+    """Whether all elements of the value are equal to each other, whatever the model's inputs are."""
 
     def is_known_uniform(value: Value) -> bool:
         if value.node and (compare := _ORDERINGS.get(value.node.op)) and len(value.node.inputs) == 2:
@@ -117,7 +126,7 @@ def _is_always_one_number(context: Context, value: Value) -> bool:
 
 
 def _passthrough_sources(value: Value) -> list[Value]:
-    """The value that this one only casts, dequantises or moves, as a list; empty if it is computed."""
+    """Return, in a list, the input that this value is merely a cast, dequantised or reshaped form of; or []."""
     if value.node and (
         value.producer_op == "DequantizeLinear" or value.producer_op in traits.APPLIES_MASK - traits.SUMS
     ):
@@ -127,11 +136,14 @@ def _passthrough_sources(value: Value) -> list[Value]:
     return type_sources(value)[:1] if value.producer_op in traits.NO_ARITHMETIC or value.is_input else []
 
 
-def _term_operands(value: Value) -> list[Value]:
-    """The values that this one is summed, multiplied or selected from, or is only quantised, cast or moved from."""
+def _add_mul_where_sources(value: Value) -> list[Value]:
+    """Return the values one step upstream of `value`, in a search for the mask added to attention scores.
+
+    It steps through sums, Mul and Where, and through ops that only quantise, cast or rearrange data.
+    """
     node = value.node
     if node and node.op in QDQ_OPS:
         return node.inputs[:1]
     if node and (equivalent_float_op(node) in _MASK_APPLYING_OPS or equivalent_float_op(node) == "Mul"):
-        return [each.integer_value for each in quantizers_of(node) if each.integer_input_use] or type_sources(value)
+        return [each.quantized_tensor for each in quantizers_of(node) if each.integer_input_use] or type_sources(value)
     return _passthrough_sources(value)

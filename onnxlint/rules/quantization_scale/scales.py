@@ -31,7 +31,7 @@ def check_scales(context: Context, quantizers: list[Quantizer]) -> Iterator[Diag
         if quantizer.scale and _has_unusable_scale(parameters, quantizer):
             ruined.setdefault(quantizer.scale, []).append(quantizer)
         elif quantizer.integer_input_use and (writer := _find_upstream_quantizer(parameters, quantizer)):
-            yield from _check_qdq_agreement(parameters, quantizer, writer)
+            yield from _check_qdq_parameters_match(parameters, quantizer, writer)
     for scale, users in ruined.items():
         yield _unusable_scale_diagnostic(parameters, scale, users)
 
@@ -42,16 +42,18 @@ def _has_unusable_scale(parameters: QuantParameterReader, quantizer: Quantizer) 
         return True
     if all(scales):
         return False
-    writer = producing_quantizer(quantizer.integer_value)
+    writer = producing_quantizer(quantizer.quantized_tensor)
     if quantizer.integer_input_use and writer and writer.scale is quantizer.scale:
         return False  # the writer answers for the pair
-    return _has_harmful_zero_scale(parameters, quantizer, scales)
+    return _has_zero_scale_that_loses_data(parameters, quantizer, scales)
 
 
-def _has_harmful_zero_scale(parameters: QuantParameterReader, quantizer: Quantizer, scales: Sequence[float]) -> bool:
-    """Whether a scale of 0 wipes out real numbers.
+def _has_zero_scale_that_loses_data(
+    parameters: QuantParameterReader, quantizer: Quantizer, scales: Sequence[float]
+) -> bool:
+    """Whether a scale of 0 destroys data that matters.
 
-    That of a pruned channel does not: its numbers are all alike, whatever 0 / 0 gave.
+    It does not in a pruned channel, whose stored numbers are all the same, whatever the quantiser made of 0 / 0.
     """
     tensor = quantizer.float_input_or_integers
     if not parameters.stored(tensor):
@@ -63,16 +65,16 @@ def _has_harmful_zero_scale(parameters: QuantParameterReader, quantizer: Quantiz
         return False
     dead = {0, INT_RANGES["int32"][0]} if is_bias else {0} if quantizer.integer_input_use is None else None
     for index in (index for index, scale in enumerate(scales) if scale == 0):
-        group = set(_numbers_for_scale_index(parameters, quantizer, numbers, index, len(scales)))
+        group = set(_elements_covered_by_scale(parameters, quantizer, numbers, index, len(scales)))
         if len(group) > 1 if dead is None else not group <= dead:
             return True
     return False
 
 
-def _numbers_for_scale_index(
+def _elements_covered_by_scale(
     parameters: QuantParameterReader, quantizer: Quantizer, numbers: Sequence[float], index: int, scales: int
 ) -> Sequence[float]:
-    """Those of the tensor's numbers that the scale at this index applies to."""
+    """Return the elements of a tensor that the scale at `index` applies to: one channel, one block, or all."""
     shape, axis = [size or 1 for size in parameters.shape(quantizer.float_input_or_integers) or ()], quantizer.axis or 0
     if quantizer.node.op == "MatMulNBits":
         return _unpack_weight_block(quantizer, numbers, index, len(numbers) // scales)
@@ -123,7 +125,7 @@ def _unusable_scale_diagnostic(parameters: QuantParameterReader, scale: Value, u
 
 
 def _drop_qdq_pairs_fix(parameters: QuantParameterReader, users: list[Quantizer]) -> Fix | None:
-    writers = dict.fromkeys(producing_quantizer(user.integer_value) for user in users)
+    writers = dict.fromkeys(producing_quantizer(user.quantized_tensor) for user in users)
     pairs = [DropQdqPair(writer) for writer in writers if writer and is_removable_qdq_pair(writer, parameters)]
     return (
         quantizer_rewrite_fix("leave it unquantised", *pairs, unsafe=CHANGES_RESULTS)
@@ -134,9 +136,9 @@ def _drop_qdq_pairs_fix(parameters: QuantParameterReader, users: list[Quantizer]
 
 def _find_upstream_quantizer(parameters: QuantParameterReader, reader: Quantizer) -> Quantizer | None:
     """The quantiser that wrote the integers which this one reads, if nothing between them changes their scale."""
-    if writer := producing_quantizer(reader.integer_value):
+    if writer := producing_quantizer(reader.quantized_tensor):
         return writer
-    origin, value = upstream_quantized_output(reader.integer_value), reader.integer_value
+    origin, value = upstream_quantized_output(reader.quantized_tensor), reader.quantized_tensor
     while origin and value is not origin:
         constraint = producing_constraint(value)
         if constraint is None or len(constraint.operands) > 1:
@@ -147,7 +149,7 @@ def _find_upstream_quantizer(parameters: QuantParameterReader, reader: Quantizer
     return writer if has_one_scale else None
 
 
-def _check_qdq_agreement(
+def _check_qdq_parameters_match(
     parameters: QuantParameterReader, reader: Quantizer, writer: Quantizer
 ) -> Iterator[Diagnostic]:
     if not (difference := _first_parameter_mismatch(parameters, reader, writer)):
@@ -159,18 +161,18 @@ def _check_qdq_agreement(
         reader.scale and writer.scale and parameters.type_of(reader.scale) == parameters.type_of(writer.scale)
     )
     needs_zeros = reader.zero_point and not writer.zero_point
-    can_store = not needs_zeros or all(map(parameters.is_fixed_readable_constant, (reader.zero_point, writer.scale)))
+    can_store = not needs_zeros or all(map(parameters.is_constant_safe_for_rewrites, (reader.zero_point, writer.scale)))
     fix = None
     if is_in_reach and fits and has_same_types and can_store:
         fix = quantizer_rewrite_fix(
             "read it as it was written", MatchDequantizerToQuantizer(reader, writer), unsafe=CHANGES_RESULTS
         )
-    name = writer.integer_value.name
+    name = writer.quantized_tensor.name
     yield Diagnostic(
         f"`{name}` is written with the {what} {written:g}, but {reader.node.op} reads it with {read:g}",
         reader.node.scope,
         reader.node,
-        writer.integer_value,
+        writer.quantized_tensor,
         fix=fix,
         no_fix=None if fix else "give both nodes the same scale, zero point and axis",
         cause=f"quantised tensors are read with another {what} than they were written with",
@@ -180,8 +182,11 @@ def _check_qdq_agreement(
 def _first_parameter_mismatch(
     parameters: QuantParameterReader, reader: Quantizer, writer: Quantizer
 ) -> tuple[str, float, float] | None:
-    """The first of scale, zero point and axis that differs between two quantisers: its name, as written and as read."""
-    if parameters.type_of(reader.integer_value) != parameters.type_of(reader.zero_point or reader.integer_value):
+    """Compare the scale, zero point and axis with which a tensor is quantised and later dequantised.
+
+    Returns the first difference as (name, the writer's value, the reader's value), or None.
+    """
+    if parameters.type_of(reader.quantized_tensor) != parameters.type_of(reader.zero_point or reader.quantized_tensor):
         return None  # a conflict of types, which has its own finding
     scales = parameters.read_numbers(writer.scale), parameters.read_numbers(reader.scale)
     zero_points = parameters.zero_points(writer), parameters.zero_points(reader)
@@ -195,6 +200,6 @@ def _first_parameter_mismatch(
                 return what, one, other
     if not varies or writer.axis is None or reader.axis is None or writer.axis == reader.axis:
         return None
-    shape = parameters.shape(writer.integer_value)
+    shape = parameters.shape(writer.quantized_tensor)
     is_other_axis = (writer.axis - reader.axis) % len(shape) if shape else (writer.axis < 0) == (reader.axis < 0)
     return ("axis", writer.axis, reader.axis) if is_other_axis else None

@@ -51,7 +51,10 @@ def check(context: Context) -> Iterator[Diagnostic]:
 
 
 def _downstream_wide_values(context: Context, start: Value, seen: set[Value]) -> list[Value]:
-    """The values from `start` on that have its wide type and are not in `seen` yet. They are added to `seen`."""
+    """Return the upcast value `start`, and the later values that inherit its wider float type.
+
+    Later values that are in `seen` are left out, and the rest are added to it.
+    """
     region = [start]
     for value in region:
         for later in type_dependents(value):

@@ -29,7 +29,7 @@ from onnxlint.ir.constraints import (
     type_dependents,
     type_sources,
 )
-from onnxlint.ir.flow import source_before_identities, uses_past_identities
+from onnxlint.ir.flow import source_before_identities, uses_skipping_identity_nodes
 from onnxlint.ir.graph import OPERATOR, TypeConstraint, Use, Value, operand
 from onnxlint.ir.memo import MemoizedValueFunction
 from onnxlint.model.dtypes import FLOATS, HALVES, holds
@@ -39,8 +39,11 @@ from onnxlint.ops.assumptions import LARGEST_OFFSET
 _MAX_OPERANDS = 4  # more make a Concat or a Sum, and no meeting with a scalar
 
 
-class _DownstreamHint(Flag):
-    """What later nodes do with a wide value: they show that its width is meant, or they shrink it."""
+class _DownstreamEffect(Flag):
+    """What later ops do with an upcast value, which hints at whether the upcast is deliberate.
+
+    `INTENT` means that an op needs the wider type. `SHRINKS` means that an op can bring a large value back into range.
+    """
 
     NONE = 0
     INTENT = auto()
@@ -48,7 +51,7 @@ class _DownstreamHint(Flag):
 
 
 class ScalarUpcast(NamedTuple):
-    """A Cast that widens a tensor only because it meets a wider scalar."""
+    """A Cast of a tensor to a wider float type, made only to combine it with a scalar of that type."""
 
     wide: Value  # the Cast's result
     wide_type: str
@@ -63,7 +66,7 @@ def find_scalar_upcasts(typing: TypeCheckResult) -> Iterator[ScalarUpcast]:
     types, finders = typing.types, dict[str, _UpcastFinder]()
     for node in typing.program.nodes_with_op("Cast"):
         source, wide = node.input(0), node.outputs[0] if node.outputs else None
-        if not source or not wide or types.has_other_intended_type(wide):
+        if not source or not wide or types.intended_differs_from_actual(wide):
             continue
         narrow, wide_type = types.intended(source), types.intended(wide)
         if narrow in FLOATS and wide_type in FLOATS and narrow != wide_type and holds(wide_type, narrow):
@@ -76,7 +79,7 @@ def find_scalar_upcasts(typing: TypeCheckResult) -> Iterator[ScalarUpcast]:
 
 
 class _UpcastFinder:
-    """Tells which Casts up from one narrow type serve only a scalar."""
+    """Finds the Casts from one float type, such as float16, that widen a tensor only to match a wider scalar."""
 
     def __init__(self, typing: TypeCheckResult, narrow: str) -> None:
         self.typing, self.narrow = typing, narrow
@@ -85,62 +88,70 @@ class _UpcastFinder:
         self.faulty = {constraint for conflict in typing.conflicts for constraint in conflict.constraints}
         self.evidence = MemoizedValueFunction(
             type_dependents,
-            lambda value: reduce(or_, map(self._hints_from_use_onward, value.uses), _DownstreamHint.NONE),
-            _DownstreamHint.NONE,
+            lambda value: reduce(or_, map(self._effects_of_use_and_later_ops, value.uses), _DownstreamEffect.NONE),
+            _DownstreamEffect.NONE,
         )
-        self.is_wide_itself = MemoizedValueFunction(type_sources, self._needs_wide_type_itself, False)
-        self._own_evidence: dict[TypeConstraint, _DownstreamHint] = {}
+        self.is_wide_itself = MemoizedValueFunction(type_sources, self._is_wide_regardless_of_upcast, False)
+        self._own_evidence: dict[TypeConstraint, _DownstreamEffect] = {}
 
     def match_scalar_upcast(self, source: Value, wide: Value, wide_type: str) -> ScalarUpcast | None:
-        """The upcast from `source` to `wide`, if it serves only scalars and nothing shows that it was meant."""
-        uses = [use for use in uses_past_identities(wide) if use.node.op not in traits.IGNORES_TYPE]
-        traced = len(uses) == 1 and self._matches_tracer_pattern(uses[0])
+        """Return a `ScalarUpcast` if the Cast's result `wide` is only combined with scalars; otherwise None.
+
+        It is also None if there are signs that the Cast is deliberate.
+        """
+        uses = [use for use in uses_skipping_identity_nodes(wide) if use.node.op not in traits.IGNORES_TYPE]
+        traced = len(uses) == 1 and self._matches_torchscript_pattern(uses[0])
         if not uses or (not traced and producers.writes_only_explicit_casts(self.model)):
             return None
-        meetings = [self._find_scalar_partner(use) for use in uses]
+        meetings = [self._find_wide_scalar_operand(use) for use in uses]
         found = [meeting for meeting in meetings if meeting]
         if len(found) < len(meetings) or self.facts.is_scalar(source):
             return None
         if not traced and any(self._is_upcast_deliberate(*meeting) for meeting in found):
             return None
-        if self.narrow in HALVES and any(self.facts.idioms.is_in_pattern_kept_wide(reader.node) for reader, _ in found):
+        if self.narrow in HALVES and any(
+            self.facts.idioms.is_in_pattern_with_safe_type(reader.node) for reader, _ in found
+        ):
             return None
         return ScalarUpcast(wide, wide_type, self.narrow, *found[0], traced)
 
-    def _find_scalar_partner(self, use: Use) -> tuple[TypeConstraint, Value] | None:
-        """The constraint at a use of the Cast's result, and the wide scalar there; None unless all other operands are
-        scalars.
+    def _find_wide_scalar_operand(self, use: Use) -> tuple[TypeConstraint, Value] | None:
+        """Find the wider scalar that an op combines the Cast's result with, at this use.
+
+        Returns the op's type constraint and the scalar; None unless all other operands are scalars.
         """
         constraint, wide = constraint_of_use(use), operand(use)
         if (
             constraint is None
             or not self._accepts_narrow_type(constraint)
-            or self._is_conventionally_wide(constraint, wide)
+            or self._is_op_widened_by_frameworks(constraint, wide)
         ):
             return None
         others = [value for value in constraint.operands if value is not wide]
         if not all(self.facts.is_scalar(value) and not self._exceeds_narrow_type(value) for value in others):
             return None
         # A scalar that was itself cast up did not ask for the wide type.
-        scalars = [value for value in others if self.types.intended(value) and not self._is_or_was_narrow_type(value)]
+        scalars = [
+            value for value in others if self.types.intended(value) and not self._is_narrow_or_cast_from_narrow(value)
+        ]
         return (constraint, scalars[0]) if scalars else None
 
     def _accepts_narrow_type(self, constraint: TypeConstraint) -> bool:
         is_small_op = constraint.kind == OPERATOR and len(constraint.uses) <= _MAX_OPERANDS
         return is_small_op and constraint not in self.faulty and constraint.accepts(self.narrow)
 
-    def _is_conventionally_wide(self, constraint: TypeConstraint, wide: Value) -> bool:
-        """Whether the op is one that frameworks widen on purpose: a Pow, or a comparison unless it is in float64."""
+    def _is_op_widened_by_frameworks(self, constraint: TypeConstraint, wide: Value) -> bool:
+        """Whether frameworks upcast for this op on purpose: a Pow, or a comparison that is not in float64."""
         is_comparison = constraint.op in traits.COMPARISONS and self.types.intended(wide) != "float64"
         return is_comparison or constraint.op == "Pow"
 
-    def _is_or_was_narrow_type(self, value: Value) -> bool:
+    def _is_narrow_or_cast_from_narrow(self, value: Value) -> bool:
         return self.types.intended(cast_source(source_before_identities(value)) or value) == self.narrow
 
     def _exceeds_narrow_type(self, value: Value) -> bool:
         return self.facts.has_constant_out_of_range(value, self.narrow)
 
-    def _matches_tracer_pattern(self, use: Use) -> bool:
+    def _matches_torchscript_pattern(self, use: Use) -> bool:
         constraint = constraint_of_use(use)
         if (
             constraint is None
@@ -150,10 +161,15 @@ class _UpcastFinder:
         ):
             return False
         operands = map(source_before_identities, constraint.operands)
-        return any(_is_traced_scalar(value) or self._is_folded_mask(value) for value in operands)
+        return any(
+            _looks_like_torchscript_scalar(value) or self._is_where_of_zero_and_neg_inf(value) for value in operands
+        )
 
-    def _is_folded_mask(self, value: Value) -> bool:
-        """Whether a value is the tracer's Where of 0 and -inf, after constant folding has made both initializers."""
+    def _is_where_of_zero_and_neg_inf(self, value: Value) -> bool:
+        """Whether a value is a Where between the constants 0 and -inf, each of shape [1].
+
+        PyTorch's tracer writes a mask that way, and constant folding then makes both constants initializers.
+        """
         choices = value.node.inputs[1:] if value.node and value.producer_op == "Where" else []
         numbers = {
             self.constants.uniform_number(v)
@@ -166,27 +182,27 @@ class _UpcastFinder:
         uses = [
             use
             for value in constraint.outputs
-            for use in uses_past_identities(value)
+            for use in uses_skipping_identity_nodes(value)
             if use.node.op not in traits.IGNORES_TYPE
         ]
-        return bool(uses) and all(self._is_narrow_cast_or_output(use) for use in uses)
+        return bool(uses) and all(self._is_cast_back_or_narrow_output(use) for use in uses)
 
-    def _is_narrow_cast_or_output(self, use: Use) -> bool:
+    def _is_cast_back_or_narrow_output(self, use: Use) -> bool:
         if is_cast_input(use):
             return self.types.intended(use.node.outputs[0]) == self.narrow
         return is_model_output(use) and operand(use).declared == self.narrow
 
-    def _hints_after_constraint(self, constraint: TypeConstraint) -> _DownstreamHint:
-        return reduce(or_, map(self.evidence, constraint.outputs), _DownstreamHint.NONE)
+    def _effects_of_later_ops(self, constraint: TypeConstraint) -> _DownstreamEffect:
+        return reduce(or_, map(self.evidence, constraint.outputs), _DownstreamEffect.NONE)
 
     def _is_upcast_deliberate(self, constraint: TypeConstraint, scalar: Value) -> bool:
-        later = self._hints_after_constraint(constraint)
-        if _DownstreamHint.INTENT in later or traits.has_trait(constraint.op, "upcast for"):
+        later = self._effects_of_later_ops(constraint)
+        if _DownstreamEffect.INTENT in later or traits.has_trait(constraint.op, "upcast for"):
             return True
-        return _DownstreamHint.SHRINKS in later and self._scalar_enlarges_tensor(constraint, scalar)
+        return _DownstreamEffect.SHRINKS in later and self._scalar_increases_magnitude(constraint, scalar)
 
-    def _scalar_enlarges_tensor(self, constraint: TypeConstraint, scalar: Value) -> bool:
-        """Whether the file shows that this op makes the tensor larger."""
+    def _scalar_increases_magnitude(self, constraint: TypeConstraint, scalar: Value) -> bool:
+        """Whether the scalar's range shows that this op increases the tensor's magnitude, as multiplying by 8 does."""
         range_, op = self.typing.ranges_after_widening.range_of(scalar), constraint.op
         if op == "Div":
             return constraint.operands[-1] is scalar and range_.peak <= 1 and range_.smallest < 1
@@ -195,26 +211,29 @@ class _UpcastFinder:
         # A smaller offset cannot carry a value past 65504.
         return op not in traits.SELECTS and range_.distance_from_zero >= LARGEST_OFFSET
 
-    def _hints_from_use_onward(self, use: Use) -> _DownstreamHint:
+    def _effects_of_use_and_later_ops(self, use: Use) -> _DownstreamEffect:
         constraint = constraint_of_use(use)
         # Where the model is refused, nothing is intended.
         if constraint is None or accepts_any_type(use) or constraint in self.faulty:
-            return _DownstreamHint.NONE
+            return _DownstreamEffect.NONE
         if constraint not in self._own_evidence:
-            self._own_evidence[constraint] = self._hints_at_constraint(constraint)
-        return self._own_evidence[constraint] | self._hints_after_constraint(constraint)
+            self._own_evidence[constraint] = self._effect_of_one_op(constraint)
+        return self._own_evidence[constraint] | self._effects_of_later_ops(constraint)
 
-    def _hints_at_constraint(self, constraint: TypeConstraint) -> _DownstreamHint:
+    def _effect_of_one_op(self, constraint: TypeConstraint) -> _DownstreamEffect:
         op = constraint.op
         needs_width = traits.has_trait(op, "upcast for") or not constraint.accepts(self.narrow)
         if needs_width or any(map(self.is_wide_itself, constraint.operands)):
-            return _DownstreamHint.INTENT
+            return _DownstreamEffect.INTENT
         scalar = next(filter(self.facts.is_scalar, constraint.operands), None)
-        enlarges = scalar is not None and op in ("Mul", "Div") and self._scalar_enlarges_tensor(constraint, scalar)
-        return _DownstreamHint.SHRINKS if op in traits.SHRINKS and not enlarges else _DownstreamHint.NONE
+        enlarges = scalar is not None and op in ("Mul", "Div") and self._scalar_increases_magnitude(constraint, scalar)
+        return _DownstreamEffect.SHRINKS if op in traits.SHRINKS and not enlarges else _DownstreamEffect.NONE
 
-    def _needs_wide_type_itself(self, value: Value) -> bool:
-        """Whether the value needs the wide type in its own right."""
+    def _is_wide_regardless_of_upcast(self, value: Value) -> bool:
+        """Whether a value would have the wider type even without an upcast.
+
+        Examples are a float32 input, and a scalar that is out of the narrow type's range.
+        """
         if self.facts.is_scalar(value):
             return self._exceeds_narrow_type(value)
         if sources := type_sources(value):
@@ -223,10 +242,10 @@ class _UpcastFinder:
             self.model
         ):  # it folds the Casts of narrow weights
             return not self.constants.fits_type(value, self.narrow, CastEffect.EXACT)
-        return not self._is_or_was_narrow_type(value)
+        return not self._is_narrow_or_cast_from_narrow(value)
 
 
-def _is_traced_scalar(value: Value) -> bool:
+def _looks_like_torchscript_scalar(value: Value) -> bool:
     if value.node and value.producer_op == "Where":
         return all(map(_is_one_element_constant, value.node.inputs[1:]))
     return _is_one_element_constant(value) or (

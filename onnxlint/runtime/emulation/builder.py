@@ -75,7 +75,7 @@ class GraphBuilder:
 
 
 class EmulatedNode(NamedTuple):
-    """A node that was just copied into the emulation, with helpers for adding more nodes after it."""
+    """A node just copied into the float32 model that emulates 16 bits, with helpers to add nodes after it."""
 
     builder: GraphBuilder
     graph: GraphProto

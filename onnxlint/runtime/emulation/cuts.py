@@ -11,29 +11,32 @@ from onnxlint.runtime.failures import FailureCause, RunError
 _CALL_SEPARATOR = "\0"
 
 
-class GraphCut(NamedTuple):
-    """The part of a model that computes `outputs` from `inputs`.
+class GraphSlice(NamedTuple):
+    """The part of a model's graph that computes `outputs` from `inputs`, and can be run on its own.
 
-    These are names, so it fits the model's repairs too.
+    Both hold value names, so the same object also applies to a fixed copy of the model.
     """
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
 
 
-def whole_model_cut(program: Program) -> GraphCut:
-    """The cut for the whole model as a caller runs it, with overridable initializers left at their defaults."""
+def whole_model_slice(program: Program) -> GraphSlice:
+    """The graph slice that covers the whole model. Inputs that have a default value are not among its inputs."""
     main = program.main
     inputs = (value.name for value in main.inputs if not value.stored_type)
-    return GraphCut(tuple(inputs), tuple(value.name for value in main.exit.inputs))
+    return GraphSlice(tuple(inputs), tuple(value.name for value in main.exit.inputs))
 
 
-def name_in_cut(value: Value) -> str:
-    """The name by which a cut refers to a value. In a function, it is prefixed with each enclosing call's result."""
+def call_qualified_name(value: Value) -> str:
+    """A name that identifies the value in the whole model, even if it lies inside a function.
+
+    Inside a function, the value's name is prefixed with the name of the result of each enclosing call.
+    """
     call = value.scope.owner
     if call is None:
         return value.name
-    return name_in_cut(next(result for result in call.outputs if result.name)) + _CALL_SEPARATOR + value.name
+    return call_qualified_name(next(result for result in call.outputs if result.name)) + _CALL_SEPARATOR + value.name
 
 
 def values_named(program: Program, names: Iterable[str]) -> list[Value]:
@@ -53,8 +56,8 @@ def _values_along_call_path(program: Program, name: str) -> list[Value]:
     return way
 
 
-def nodes_in_cut(program: Program, cut: GraphCut) -> list[Node]:
-    """The cut's nodes of the main graph, in an order in which they can run."""
+def nodes_in_slice(program: Program, cut: GraphSlice) -> list[Node]:
+    """The main graph's nodes that compute the slice's outputs from its inputs, in execution order."""
     main = program.main
     fed = {main.values.get(name) for name in cut.inputs}
     names = (name if name in main.values else name.partition(_CALL_SEPARATOR)[0] for name in cut.outputs)
@@ -67,7 +70,7 @@ def nodes_in_cut(program: Program, cut: GraphCut) -> list[Node]:
 
 
 def values_read_by(node: Node) -> list[Value]:
-    """The values of its own scope that a node or its subgraphs read."""
+    """The values that a node reads, including those of its own graph that its subgraphs capture."""
     return [value for value in (*node.inputs, *node.captures) if value.name]
 
 
@@ -85,19 +88,22 @@ def with_nested_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
 
 
 def with_function_body_nodes(nodes: Iterable[Node]) -> Iterator[Node]:
-    """The nodes, and those of the functions that they call. A cut can name the values of all these."""
+    """Yield the nodes, and the nodes of the functions that they call, but not those of subgraphs.
+
+    These are the nodes whose values can be inputs or outputs of a graph slice.
+    """
     for node in nodes:
         yield node
         if node.is_call and any(result.name for result in node.outputs):
             yield from with_function_body_nodes(next(iter(node.bodies.values())).nodes)
 
 
-def is_computed(value: Value) -> bool:
+def is_computed_at_run_time(value: Value) -> bool:
     """Whether the value is computed at run time, and so is neither a model input nor a stored tensor."""
-    return bool(value.name) and not value.is_model_input and not is_stored(value)
+    return bool(value.name) and not value.is_model_input and not is_stored_tensor(value)
 
 
-def is_stored(value: Value) -> bool:
+def is_stored_tensor(value: Value) -> bool:
     return value.full_stored_tensor is not None
 
 
@@ -108,7 +114,7 @@ def is_custom_op(node: Node) -> bool:
 
 def weights_read_by(nodes: Iterable[Node]) -> set[Value]:
     """The stored values that these nodes read."""
-    return {value for node in with_nested_nodes(nodes) for value in node.inputs if is_stored(value)}
+    return {value for node in with_nested_nodes(nodes) for value in node.inputs if is_stored_tensor(value)}
 
 
 def total_weight_bytes(weights: Iterable[Value]) -> int:

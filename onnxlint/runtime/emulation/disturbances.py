@@ -15,10 +15,10 @@ MAX_HAND_WRITTEN_ELEMENTS = 16  # elements
 _JITTER_SCALE = 0.73  # no power of two, and below 1, so that nothing overflows
 
 
-def weight_jitter_disturbances(typing: TypeCheckResult) -> dict[Use, Disturbance]:
-    """Disturbances that add noise of up to half a 16-bit rounding step to each layer's weights.
+def weight_noise_perturbations(typing: TypeCheckResult) -> dict[Use, Disturbance]:
+    """Map each input that reads a layer's weights to a function that adds noise to them in an emulated run.
 
-    There are none if the model has no 16-bit values.
+    The noise is as large as a 16-bit rounding error. The map is empty if the model has no 16-bit values.
     """
     types, facts = typing.types, typing.facts
     if not (halves := HALVES.intersection(types.table.values())):
@@ -28,17 +28,20 @@ def weight_jitter_disturbances(typing: TypeCheckResult) -> dict[Use, Disturbance
     operands = ((Use(node, slot), value) for node in layers for slot, value in enumerate(node.inputs))
     floats = ((use, value) for use, value in operands if types.actual(value) in {*HALVES, "float32"})
     weights = (use for use, value in floats if facts.is_constant(value) and not _is_too_small_to_be_learned(value))
-    return dict.fromkeys(weights, partial(_add_rounding_jitter, half))
+    return dict.fromkeys(weights, partial(_add_rounding_noise, half))
 
 
-def constant_rounding_disturbances(typing: TypeCheckResult, half: str) -> dict[Use, Disturbance]:
-    """Disturbances that round each float32 constant to this 16-bit type, as a converter does."""
+def constant_rounding_perturbations(typing: TypeCheckResult, half: str) -> dict[Use, Disturbance]:
+    """Map each input that reads a float32 constant to a function that rounds it in an emulated run.
+
+    The constant is clamped and rounded to the 16-bit type `half`, as a converter would do.
+    """
     stored = (value for _, value, _ in typing.program.stored_tensors if value and value.stored_type == "float32")
-    uses = (use for value in stored for use in value.uses if not use.node.is_scope_exit)
+    uses = (use for value in stored for use in value.uses if not use.node.is_scope_output_node)
     return dict.fromkeys(uses, partial(_add_clamp_and_rounding, half))
 
 
-def add_rounding_to_step(step: float, builder: GraphBuilder, graph: GraphProto, name: str) -> str:
+def add_rounding_to_multiple(step: float, builder: GraphBuilder, graph: GraphProto, name: str) -> str:
     """Add nodes that round a value to the nearest multiple of `step`."""
     size = builder.add_constant(graph, "float32", [step], [])
     return builder.add_node(
@@ -47,12 +50,12 @@ def add_rounding_to_step(step: float, builder: GraphBuilder, graph: GraphProto, 
 
 
 def _is_too_small_to_be_learned(value: Value) -> bool:
-    """Whether the constant is too small to have been learned, like a matrix of ones, and so is exact as it is."""
+    """Whether the constant has so few elements that it was probably written by hand, and so is exact."""
     return value.stored_tensor is not None and tensors.element_count(value.stored_tensor) <= MAX_HAND_WRITTEN_ELEMENTS
 
 
-def _add_rounding_jitter(half: str, builder: GraphBuilder, graph: GraphProto, name: str) -> str:
-    """Add nodes that scale a value, round it and scale it back, which gives errors that are as good as random."""
+def _add_rounding_noise(half: str, builder: GraphBuilder, graph: GraphProto, name: str) -> str:
+    """Add nodes that put pseudo-random rounding noise on a value: they scale it, round it and scale it back."""
     scale = builder.add_constant(graph, "float32", [_JITTER_SCALE], [])
     return builder.add_node(
         graph, "Div", builder.add_rounding(graph, builder.add_node(graph, "Mul", name, scale), half), scale

@@ -32,12 +32,23 @@ from onnxlint.ops import traits
 from onnxlint.precision.assignment import Assignment
 from onnxlint.runtime.emulation import packed
 from onnxlint.runtime.emulation.builder import EmulatedNode, GraphBuilder
-from onnxlint.runtime.emulation.cuts import GraphCut, is_custom_op, is_stored, name_in_cut, nodes_in_cut, values_named
+from onnxlint.runtime.emulation.cuts import (
+    GraphSlice,
+    call_qualified_name,
+    is_custom_op,
+    is_stored_tensor,
+    nodes_in_slice,
+    values_named,
+)
 from onnxlint.runtime.emulation.halves import numpy_stand_in_type, widen_half_type
-from onnxlint.runtime.emulation.inner_sums import add_inner_sum, add_softmax_axis_length, emulate_16_bit_accumulation
+from onnxlint.runtime.emulation.inner_sums import (
+    add_kernel_accumulator,
+    add_softmax_axis_length,
+    emulate_16_bit_accumulation,
+)
 from onnxlint.runtime.emulation.overrides import NO_OVERRIDES, EmulationOverrides, Rounding, round_every_node
 from onnxlint.runtime.emulation.packed import LargeHalfWeight
-from onnxlint.runtime.emulation.probes import KernelInnerQuantity, PeakProbes, PeakVector
+from onnxlint.runtime.emulation.probes import KernelInternalValueKey, MaxAbsProbes, MaxAbsVector
 from onnxlint.runtime.emulation.quantizers import RUNTIME_ATTRIBUTES, QuantizedOpEmitter
 from onnxlint.runtime.emulation.weights import WeightCopier
 from onnxlint.runtime.extensions import libraries
@@ -52,34 +63,38 @@ _FIRST_OPSET_WITH_FLOAT64_CLIP = 12
 
 
 class EmulationModel(NamedTuple):
-    """A model rewritten for an emulated run, with the mapping from its new names to the original's."""
+    """A copy of a model that emulates its 16-bit arithmetic in float32, with maps to the original's names."""
 
     model: ModelProto
     inputs: list[str]  # the new names, in the order of the cut
     outputs: list[str]
     roundings: int  # with none, the emulation is its own twin
     is_random: bool
-    peaks: PeakVector | None
+    peaks: MaxAbsVector | None
     shapes: dict[Value, str]  # the outputs that hold the shapes which were asked for
     nodes: dict[str, Node]  # by the names of their copies
 
 
 def build_emulation_model(
     typing: TypeCheckResult,
-    cut: GraphCut,
+    cut: GraphSlice,
     weights: WeightCopier,
     rounding: Rounding = round_every_node,
     overrides: EmulationOverrides = NO_OVERRIDES,
 ) -> EmulationModel:
-    """Rewrite a cut as a float32 model that rounds to 16 bits after the nodes that `rounding` selects.
+    """Build a float32 model that emulates the 16-bit arithmetic of `cut`, a part of a model's graph.
 
-    Its inputs and outputs have the types that `numpy_stand_in_type` gives.
+    Results are rounded to 16 bits after the nodes that `rounding` selects. The new model's inputs and outputs have the
+    types that `numpy_stand_in_type` gives.
     """
     return _EmulationEmitter(typing, weights, rounding, overrides).emit_model(cut)
 
 
 class _EmulationEmitter:
-    """Copies a cut into a new float32 model, node by node, adding the roundings and probes that are asked for."""
+    """Copies part of a model into a new float32 model, node by node.
+
+    On request it adds nodes that round results to 16 bits, and nodes that record their largest magnitudes.
+    """
 
     def __init__(
         self, typing: TypeCheckResult, weights: WeightCopier, rounding: Rounding, overrides: EmulationOverrides
@@ -93,8 +108,8 @@ class _EmulationEmitter:
         self._fresh, self._cast = self.builder.new_value_name, self.builder.add_cast
         self.names: dict[Value, str] = {self.program.absent: ""}
         self.graphs: dict[Scope, GraphProto] = {self.program.main: self.model.graph}  # where a scope's nodes go
-        self.probes: dict[Scope, PeakProbes] = {self.program.main: PeakProbes(self.builder, self.model.graph)}
-        self.inner_peaks: dict[Scope, PeakVector | None] = {}
+        self.probes: dict[Scope, MaxAbsProbes] = {self.program.main: MaxAbsProbes(self.builder, self.model.graph)}
+        self.inner_peaks: dict[Scope, MaxAbsVector | None] = {}
         self.packed: dict[Value, LargeHalfWeight] = {}
         self.roundings = self.seeds = 0
         self.copied: dict[str, Node] = {}
@@ -109,21 +124,21 @@ class _EmulationEmitter:
                 is_fused=overrides.is_optimized,
             )
 
-    def emit_model(self, cut: GraphCut) -> EmulationModel:
+    def emit_model(self, cut: GraphSlice) -> EmulationModel:
         main, graph = self.program.main, self.model.graph
         fed, returned = values_named(self.program, cut.inputs), values_named(self.program, cut.outputs)
         graph.name = "emulation"
         inputs = [self._add_input(value) for value in fed]
         watched = self.overrides.shapes_of
-        needed = cut if cut.outputs else cut._replace(outputs=tuple(map(name_in_cut, watched)))
-        self._add_nodes(nodes_in_cut(self.program, needed))
+        needed = cut if cut.outputs else cut._replace(outputs=tuple(map(call_qualified_name, watched)))
+        self._add_nodes(nodes_in_slice(self.program, needed))
         if watched and not cut.outputs and not self.overrides.is_probed:
             # The rest of a function's body would run too, and may fail.
             names = {self.names.get(value) for value in watched}
             del graph.node[max((at + 1 for at, n in enumerate(graph.node) if names & {*n.output}), default=0) :]
         shapes = {v: self.builder.add_node(graph, "Shape", self.names[v]) for v in watched if self.names.get(v)}
         outputs = [self._add_output(value) for value in returned]
-        peaks = self.probes[main].concatenated_peaks()
+        peaks = self.probes[main].add_concat_of_maxima()
         graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys((*outputs, *shapes.values())))
         if peaks:
             graph.output.add(name=peaks.name)
@@ -145,26 +160,30 @@ class _EmulationEmitter:
 
     def _add_output(self, value: Value) -> str:
         type_, returned = self.type_of(value) or "", next(filter(is_model_output, value.uses), None)
-        name = self._converted_input_name(returned) if returned else self._emitted_name_of(value, self.model.graph)
+        name = (
+            self._emit_input_with_wanted_cast(returned)
+            if returned
+            else self._get_or_emit_value(value, self.model.graph)
+        )
         return (
             name
             if numpy_stand_in_type(type_) == widen_half_type(type_)
             else self._cast(self.model.graph, name, numpy_stand_in_type(type_))
         )
 
-    def _converted_input_name(self, use: Use) -> str:
-        """The emitted name of the value that an input reads, after adding any Cast that the assignment wants there."""
+    def _emit_input_with_wanted_cast(self, use: Use) -> str:
+        """Add any Cast that the planned types need at this node input, and return the name for the node to read."""
         graph, value = self.graphs[use.node.scope], use.node.input(use.slot) or self.program.absent
         wanted = self.assignment.wants.get(use)
         if wanted is None or wanted == self.type_of(value):
-            return self._emitted_name_of(value, graph)
-        source = self.assignment.value_to_cast(use)
-        name, held = self._emitted_name_of(source, graph), self.type_of(source) or wanted
+            return self._get_or_emit_value(value, graph)
+        source = self.assignment.source_value_for_new_cast(use)
+        name, held = self._get_or_emit_value(source, graph), self.type_of(source) or wanted
         if widen_half_type(held) != widen_half_type(wanted):
             name = self._cast(graph, name, widen_half_type(wanted))
         return self.builder.add_rounding(graph, name, wanted) if wanted in HALVES and held != wanted else name
 
-    def _emitted_name_of(self, value: Value, graph: GraphProto) -> str:
+    def _get_or_emit_value(self, value: Value, graph: GraphProto) -> str:
         # Widening a weight anew for each reader is quick, and means that none stays in memory for a later one.
         if weight := self._as_large_half_weight(value):
             return weight.add_cast_to_float32(self.builder, graph)
@@ -210,26 +229,29 @@ class _EmulationEmitter:
                 self._inline_function_call(node)
             elif is_custom_op(node) and not libraries.get():
                 raise RunError(FailureCause.UNKNOWN_OP, node.op)
-            elif not (node.outputs and is_stored(node.outputs[0])):
+            elif not (node.outputs and is_stored_tensor(node.outputs[0])):
                 self._add_operator(node)
 
     def _inline_function_call(self, call: Node) -> None:
         (body,) = call.bodies.values()
         self.graphs[body], self.probes[body] = self.graphs[call.scope], self.probes[call.scope]
         for slot, parameter in enumerate(body.inputs):
-            self._bind_value_across_call(Use(call, slot), parameter)
+            self._bind_call_argument_or_result(Use(call, slot), parameter)
         self._add_nodes(body.nodes)
         for slot, output in enumerate(call.outputs[: len(body.exit.inputs)]):
-            self._bind_value_across_call(Use(body.exit, slot), output)
+            self._bind_call_argument_or_result(Use(body.exit, slot), output)
 
-    def _bind_value_across_call(self, use: Use, target: Value) -> None:
+    def _bind_call_argument_or_result(self, use: Use, target: Value) -> None:
         if weight := self._as_large_half_weight(use.node.input(use.slot)):
             self.packed[target] = weight
         else:
-            self.names.setdefault(target, self._converted_input_name(use))
+            self.names.setdefault(target, self._emit_input_with_wanted_cast(use))
 
     def _try_add_with_half_weight(self, node: Node) -> bool:
-        """Try to add the node without widening the whole of its 16-bit weight. Returns whether that succeeded."""
+        """Add a Gather or a product that casts up only a part of its large 16-bit weight at a time.
+
+        A node that only passes such a weight on needs no copy. Returns False if the node is none of these.
+        """
         if node.op not in packed.OPS or len(node.outputs) != 1 or node.outputs[0] in self.names:
             return False
         (result,), graph = node.outputs, self.graphs[node.scope]
@@ -239,10 +261,10 @@ class _EmulationEmitter:
             return True
         if first and node.op == "Gather" and not first.is_transposed and node.input(1):
             name = packed.add_gather_from_half_table(
-                self.builder, graph, node, first, self._prepare_operand(Use(node, 1))
+                self.builder, graph, node, first, self._emit_cast_and_perturbed_input(Use(node, 1))
             )
         elif second and packed.needs_sliced_matmul(self.builder, node, second):
-            data, bias = (self._prepare_operand(Use(node, slot)) for slot in (0, 2))
+            data, bias = (self._emit_cast_and_perturbed_input(Use(node, slot)) for slot in (0, 2))
             name = packed.add_sliced_matmul(self.builder, graph, node, data, second, bias)
         else:
             return False
@@ -254,21 +276,21 @@ class _EmulationEmitter:
             return
         graph, inputs = (
             self.graphs[node.scope],
-            [self._prepare_operand(Use(node, slot)) for slot in range(len(node.inputs))],
+            [self._emit_cast_and_perturbed_input(Use(node, slot)) for slot in range(len(node.inputs))],
         )
         copy = partial(self._copy_node, node)
         outputs = self.quantized.add_node(node, inputs, graph, copy) if self.quantized else copy(inputs)
         if node.bodies and node.op != "SequenceMap":  # whose outputs are sequences
             inner = {role: peaks for role, body in node.bodies.items() if (peaks := self.inner_peaks.get(body))}
-            self.probes[node.scope].collect_subgraph_peaks(graph.node[-1], inner)
+            self.probes[node.scope].add_outputs_for_subgraph_maxima(graph.node[-1], inner)
         if outputs and outputs[0] and (half := self.type_of(node.outputs[0])) in HALVES:
-            outputs[0] = self._probe_or_round_inner_sum(
+            outputs[0] = self._probe_or_round_accumulator(
                 EmulatedNode(self.builder, graph, node, inputs, outputs[0], half, self.constants)
             )
         if self.overrides.observe and outputs and outputs[0]:
             kernel = EmulatedNode(self.builder, graph, node, inputs, outputs[0], "", self.constants)
             for what, name in self.overrides.observe(kernel):
-                self._add_peak_probe(node, KernelInnerQuantity(node.outputs[0], what), name)
+                self._add_max_abs_probe(node, KernelInternalValueKey(node.outputs[0], what), name)
         for value, name in zip(node.outputs, outputs, strict=True):
             if name:
                 self.names.setdefault(value, self._cast_probe_and_round_output(node, value, name))
@@ -290,26 +312,26 @@ class _EmulationEmitter:
         self.graphs[node.scope].node.append(proto)
         return outputs
 
-    def _probe_or_round_inner_sum(self, kernel: EmulatedNode) -> str:
-        """Probe or round the sum inside the node's kernel, as the overrides ask.
+    def _probe_or_round_accumulator(self, kernel: EmulatedNode) -> str:
+        """Add nodes that measure the sum that the op's kernel accumulates, or round it to 16 bits, if requested.
 
-        Returns the name of its first result.
+        Returns the name of the value to use as the op's first result.
         """
         node = kernel.node
-        if self.overrides.is_probed and (inner := add_inner_sum(kernel)):
-            self._add_peak_probe(node, KernelInnerQuantity(node.outputs[0]), inner.total)
+        if self.overrides.is_probed and (inner := add_kernel_accumulator(kernel)):
+            self._add_max_abs_probe(node, KernelInternalValueKey(node.outputs[0]), inner.total)
             if node.op == "Softmax" and "MatMul" in self.overrides.sums_in_16_bits:
-                self._add_peak_probe(
-                    node, KernelInnerQuantity(node.outputs[0], "count"), add_softmax_axis_length(kernel)
+                self._add_max_abs_probe(
+                    node, KernelInternalValueKey(node.outputs[0], "count"), add_softmax_axis_length(kernel)
                 )
         if node.op in self.overrides.sums_in_16_bits and self.rounding(node):
             return emulate_16_bit_accumulation(kernel)
         return kernel.result
 
-    def _prepare_operand(self, use: Use) -> str:
-        """Add the Casts and the disturbance that an input needs, and return the name that the node should read."""
+    def _emit_cast_and_perturbed_input(self, use: Use) -> str:
+        """Add the Casts and any requested perturbation for a node input, and return the name for the node to read."""
         node = use.node
-        name = self._converted_input_name(use)
+        name = self._emit_input_with_wanted_cast(use)
         type_ = self.assignment.wants.get(use) or self.type_of(node.input(use.slot) or self.program.absent)
         if disturb := self.overrides.disturbances.get(use):
             name = disturb(self.builder, self.graphs[node.scope], name)
@@ -318,30 +340,36 @@ class _EmulationEmitter:
         return name
 
     def _cast_probe_and_round_output(self, node: Node, value: Value, name: str) -> str:
-        """Cast, probe and round a node's output as needed. Returns the name that its readers use."""
+        """Add the nodes that follow an output: a Cast, a record of its largest magnitude, a rounding to 16 bits.
+
+        Each is added only if needed. Returns the name that the output's readers should use.
+        """
         graph, type_ = self.graphs[node.scope], self.type_of(value)
         if type_ and self._emulated_compute_type(node, type_) != widen_half_type(type_):
             return self._cast(graph, name, widen_half_type(type_))
         if self.overrides.is_probed and (type_ in HALVES or type_ == "float32") and node.op not in traits.MOVES:
-            self._add_peak_probe(node, value, name)
+            self._add_max_abs_probe(node, value, name)
         if type_ in HALVES and not node.bodies and self.rounding(node):  # a body has rounded its own
             self.roundings += 1
             return self.builder.add_rounding(graph, name, type_)
         return name
 
-    def _add_peak_probe(self, node: Node, value: Value | KernelInnerQuantity, name: str) -> None:
+    def _add_max_abs_probe(self, node: Node, value: Value | KernelInternalValueKey, name: str) -> None:
         self.probes[node.scope].add_probe(value, name, skips_infinities=value in self.overrides.not_finite)
 
     def _emulated_compute_type(self, node: Node, type_: str) -> str:
         """The type that the emulated node computes in where the original has `type_`."""
         if node.op == "BitCast":
             return type_
-        if type_ == "float64" and self._avoids_float64(node):
+        if type_ == "float64" and self._must_emulate_float64_as_float32(node):
             return "float32"
         return widen_half_type(type_)
 
-    def _avoids_float64(self, node: Node) -> bool:
-        """Whether the op is emulated in float32: it has no float64 kernel, or a seed gives other numbers there."""
+    def _must_emulate_float64_as_float32(self, node: Node) -> bool:
+        """Whether a float64 op has to be emulated in float32.
+
+        That is so if it has no float64 kernel, or is a random op, whose seed gives other numbers in float64.
+        """
         if node.op == "Clip":
             return self.opsets[""] < _FIRST_OPSET_WITH_FLOAT64_CLIP
         return node.op in traits.RANDOM or node.op in traits.LACKS_FLOAT64
@@ -369,7 +397,10 @@ class _EmulationEmitter:
             tensor.CopyFrom(self.weights.copy_with_halves_widened(tensor))
 
     def _add_seed(self, node: Node, proto: NodeProto) -> None:
-        """Seed a random op with its position among the random ops, which a repair keeps though it may change names."""
+        """Give a random op that has no seed a fixed one: its ordinal number among the model's random ops.
+
+        A fix may rename nodes but keeps their order, so the fixed model draws the same numbers.
+        """
         if not draws_random_numbers(node):
             return
         self.seeds += 1
@@ -379,25 +410,28 @@ class _EmulationEmitter:
             proto.attribute.add(name="seed", type=AttributeProto.FLOAT, f=self.seeds)
 
     def _may_loop_forever(self, body: Scope) -> bool:
-        """Whether this is the body of a Loop that computes when to stop, in a model with 16-bit values."""
+        """Whether this is the body of a Loop that 16-bit rounding might keep from ever ending.
+
+        That is assumed if its stop condition is computed, and the model has 16-bit values.
+        """
         if body.owner is None or body.owner.op != "Loop" or len(body.inputs) < 2 or not body.exit.inputs:
             return False
         condition = source_before_identities(body.exit.inputs[0])
-        is_computed = condition.node is not None and not is_stored(condition)
+        is_computed = condition.node is not None and not is_stored_tensor(condition)
         return is_computed and not HALVES.isdisjoint(self.types.table.values())
 
     def _fill_subgraph(self, scope: Scope, graph: GraphProto) -> None:
         assert isinstance(scope.proto, GraphProto)
-        self.graphs[scope], self.probes[scope], graph.name = graph, PeakProbes(self.builder, graph), self._fresh()
+        self.graphs[scope], self.probes[scope], graph.name = graph, MaxAbsProbes(self.builder, graph), self._fresh()
         for value, declared in zip(scope.inputs, scope.proto.input, strict=True):
             if not value.stored_type:  # before IR 4, initializers are listed here too
                 self.names[value] = self._fresh()
                 graph.input.append(_make_value_info(self.names[value], self.type_of(value), declared))
         self._add_nodes(scope.nodes)
-        results = [self._converted_input_name(Use(scope.exit, slot)) for slot in range(len(scope.exit.inputs))]
+        results = [self._emit_input_with_wanted_cast(Use(scope.exit, slot)) for slot in range(len(scope.exit.inputs))]
         if self._may_loop_forever(scope):
             results[0] = _add_loop_trip_limit(self.builder, graph, results[0])
-        self.inner_peaks[scope] = self.probes[scope].concatenated_peaks()
+        self.inner_peaks[scope] = self.probes[scope].add_concat_of_maxima()
         unused = {name for node in graph.node for name in node.output} | {entry.name for entry in graph.input}
         for name, value, declared in zip(results, scope.exit.inputs, scope.proto.output, strict=True):
             if name in unused:
@@ -408,9 +442,10 @@ class _EmulationEmitter:
 
 
 def _add_loop_trip_limit(builder: GraphBuilder, body: GraphProto, condition: str) -> str:
-    """Add nodes that make a Loop fail after `MOST_TRIPS` trips, and return its new condition.
+    """Add nodes that make a Loop fail after `MOST_TRIPS` iterations, and return its new condition's name.
 
-    A counter that 16 bits cannot raise never ends its Loop. A count tells that on any machine, where a clock does not.
+    A 16-bit counter can get too large for adding 1 to change it, and then its Loop never ends. Unlike a timeout, a
+    limit on iterations detects that in the same way on every machine.
     """
     overrun = builder.add_node(body, "Div", body.input[0].name, builder.add_constant(body, "int64", [MOST_TRIPS], []))
     yes = builder.add_node(body, "Gather", builder.add_constant(body, "bool", [True]), overrun)
@@ -419,9 +454,9 @@ def _add_loop_trip_limit(builder: GraphBuilder, body: GraphProto, condition: str
 
 
 def _make_value_info(name: str, type_: str | None, source: ValueInfoProto | None) -> ValueInfoProto:
-    """Make the declaration of a graph's input or output, with 16-bit types widened.
+    """Make the `ValueInfoProto` of a graph's input or output, with float32 in place of 16-bit floats.
 
-    It keeps the shape in `source`, which a Loop that never runs has to know.
+    It keeps the shape in `source`, since a Loop with zero iterations needs it to shape its outputs.
     """
     entry = ValueInfoProto(name=name)
     if source is not None and source.HasField("type"):

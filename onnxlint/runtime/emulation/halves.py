@@ -23,7 +23,10 @@ def round_to_half(array: NDArray[Any], dtype: str) -> NDArray[Any]:
 
 
 def overflows_half(number: float, dtype: str) -> bool:
-    """Whether a finite number becomes infinite in a 16-bit type. One just past the largest still rounds down."""
+    """Whether a finite number becomes infinite when it is rounded to this 16-bit type.
+
+    A number only slightly above the type's maximum rounds down to it, and so does not overflow.
+    """
     return abs(number) > LARGEST_HALF_VALUES[dtype] and bool(np.isinf(round_to_half(np.array([number]), dtype))[0])
 
 
@@ -35,9 +38,9 @@ def widen_half_type(type_: str) -> str:
 
 
 def numpy_stand_in_type(type_: str) -> str:
-    """The type in which a value is fed to an emulation or returned: float32 for halves, float8 and sub-byte types.
+    """The type of the NumPy arrays that carry values of `type_` into and out of an emulated run.
 
-    NumPy lacks the small floats and integers.
+    It is float32 for 16-bit floats, float8 and sub-byte types, most of which NumPy lacks, and otherwise `type_`.
     """
     is_small = type_ in BITS and (0 < BITS[type_] < 8 or type_.startswith("float8"))
     return "float32" if is_small else widen_half_type(type_)

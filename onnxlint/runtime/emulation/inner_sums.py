@@ -13,30 +13,33 @@ from onnxlint.runtime.emulation.builder import FIRST_OPSET_WITH_SOFTMAX_AXIS, Em
 _LARGEST_EXPONENT = 80.0  # whose Exp is far past float16's limit, and still within float32's
 
 
-class KernelInnerSum(NamedTuple):
-    """The sum that a kernel accumulates internally, and how its result follows from that sum."""
+class KernelAccumulator(NamedTuple):
+    """The sum that an op's kernel accumulates internally, such as the total that ReduceMean then divides.
+
+    `result_from` adds the nodes that compute the op's result from that sum.
+    """
 
     total: str  # the largest numbers that the kernel holds on its way
     result_from: Callable[[str], str]  # the node's result, given that total as it is rounded
 
 
-def _sum_in_mean(kernel: EmulatedNode) -> KernelInnerSum:
+def _add_mean_accumulator(kernel: EmulatedNode) -> KernelAccumulator:
     sizes = (kernel.add_node("Size", name) for name in (kernel.inputs[0], kernel.result))
     count = kernel.add_node("Div", *(kernel.builder.add_cast(kernel.graph, size, "float32") for size in sizes))
-    return KernelInnerSum(
+    return KernelAccumulator(
         kernel.add_node("Mul", kernel.result, count), lambda total: kernel.add_node("Div", total, count)
     )
 
 
-def _sum_in_l2_norm(kernel: EmulatedNode) -> KernelInnerSum:
-    return KernelInnerSum(
+def _add_l2_norm_accumulator(kernel: EmulatedNode) -> KernelAccumulator:
+    return KernelAccumulator(
         kernel.add_node("Mul", kernel.result, kernel.result), lambda total: kernel.add_node("Sqrt", total)
     )
 
 
-def _sum_in_logarithm(kernel: EmulatedNode) -> KernelInnerSum:
+def _add_log_sum_accumulator(kernel: EmulatedNode) -> KernelAccumulator:
     limit = kernel.add_scalar(_LARGEST_EXPONENT)
-    return KernelInnerSum(
+    return KernelAccumulator(
         kernel.add_node("Exp", kernel.add_node("Min", kernel.result, limit)),
         lambda total: kernel.add_node("Log", total),
     )
@@ -51,38 +54,44 @@ def add_softmax_axis_length(softmax: EmulatedNode) -> str:
     return softmax.add_axis_length(softmax.result, _softmax_axis(softmax))
 
 
-def _sum_in_softmax(kernel: EmulatedNode) -> KernelInnerSum:
-    """Add nodes for a Softmax's denominator. Its largest term is 1, so it is the reciprocal of the largest result."""
+def _add_softmax_accumulator(kernel: EmulatedNode) -> KernelAccumulator:
+    """Add nodes that compute a Softmax's denominator, as the reciprocal of its largest result.
+
+    That works because the kernel subtracts the maximum first, which makes the largest term 1.
+    """
     largest = kernel.builder.add_reduction(kernel.graph, "ReduceMax", kernel.result, _softmax_axis(kernel), keepdims=1)
     exact = kernel.add_node("Reciprocal", largest)
-    return KernelInnerSum(
+    return KernelAccumulator(
         exact, lambda total: kernel.add_node("Mul", kernel.result, kernel.add_node("Div", exact, total))
     )
 
 
-def _sum_in_skip_norm(kernel: EmulatedNode) -> KernelInnerSum:
-    """Add nodes for the sum of a skip norm's two inputs. If that sum is infinite, the norm's result becomes NaN."""
+def _add_skip_layer_norm_accumulator(kernel: EmulatedNode) -> KernelAccumulator:
+    """Add nodes for the sum of the input and the skip input of a SkipLayerNormalization.
+
+    If that sum overflows, the emulated result becomes NaN.
+    """
     exact = kernel.add_node("Add", *kernel.inputs[:2])
-    return KernelInnerSum(
+    return KernelAccumulator(
         exact, lambda total: kernel.add_node("Add", kernel.result, kernel.add_node("Sub", total, total))
     )
 
 
-_INNER_SUMS: dict[str, Callable[[EmulatedNode], KernelInnerSum]] = {
-    "ReduceMean": _sum_in_mean,
-    "GlobalAveragePool": _sum_in_mean,
-    "ReduceL2": _sum_in_l2_norm,
-    "ReduceLogSum": _sum_in_logarithm,
-    "ReduceLogSumExp": _sum_in_logarithm,
-    "Softmax": _sum_in_softmax,
-    "SkipSimplifiedLayerNormalization": _sum_in_skip_norm,
-    "SkipLayerNormalization": _sum_in_skip_norm,
+_INNER_SUMS: dict[str, Callable[[EmulatedNode], KernelAccumulator]] = {
+    "ReduceMean": _add_mean_accumulator,
+    "GlobalAveragePool": _add_mean_accumulator,
+    "ReduceL2": _add_l2_norm_accumulator,
+    "ReduceLogSum": _add_log_sum_accumulator,
+    "ReduceLogSumExp": _add_log_sum_accumulator,
+    "Softmax": _add_softmax_accumulator,
+    "SkipSimplifiedLayerNormalization": _add_skip_layer_norm_accumulator,
+    "SkipLayerNormalization": _add_skip_layer_norm_accumulator,
 }
 _STEPWISE: dict[str, Callable[[EmulatedNode], str]] = {
     "CumSum": stepwise.emulate_16_bit_cumsum,
     "ConvTranspose": stepwise.emulate_16_bit_conv_transpose,
 }
-_PRODUCTS = dict.fromkeys(("MatMul", "Gemm", "Conv"), stepwise.estimate_16_bit_product)
+_PRODUCTS = dict.fromkeys(("MatMul", "Gemm", "Conv"), stepwise.estimate_16_bit_matmul_or_conv)
 # By target. `benchmarks/accuracy/inner_sums.py` holds the WebGPU row against the real provider.
 _SUMS_IN_16_BITS = {"ort-webgpu": {*_INNER_SUMS, *_STEPWISE, *_PRODUCTS}, "ort-cuda": {"CumSum"}}
 KNOWN_TARGETS = tuple(_SUMS_IN_16_BITS)
@@ -90,24 +99,27 @@ OPS_THAT_FAIL_IN_16_BITS = frozenset({*_INNER_SUMS, *_STEPWISE})  # on some targ
 
 
 def ops_summing_in_16_bits(targets: Iterable[str]) -> frozenset[str]:
-    """The ops whose kernels add up or count in 16 bits on one of these targets."""
+    """The ops whose kernels keep sums or indices in 16 bits, not float32, on at least one of these targets."""
     return frozenset(op for target in targets for op in _SUMS_IN_16_BITS.get(target, ()))
 
 
-def indexes_in_16_bits(op: str) -> bool:
-    """Whether the op's 16-bit kernel computes positions in 16 bits, and so goes wrong on a long output."""
+def computes_indices_in_16_bits(op: str) -> bool:
+    """Whether the op's 16-bit kernel computes element indices as 16-bit floats, which fails on long outputs."""
     return _STEPWISE.get(op) is stepwise.emulate_16_bit_conv_transpose
 
 
-def add_inner_sum(kernel: EmulatedNode) -> KernelInnerSum | None:
-    """Add nodes that compute the sum inside the op's kernel. None if it holds no sum besides its result."""
+def add_kernel_accumulator(kernel: EmulatedNode) -> KernelAccumulator | None:
+    """Add nodes that compute the sum that the op's kernel accumulates internally, and return that sum.
+
+    None if the kernel holds no sum other than its result.
+    """
     make = _INNER_SUMS.get(kernel.node.op)
     return make(kernel) if make else None
 
 
 def emulate_16_bit_accumulation(kernel: EmulatedNode) -> str:
     """Add nodes that give the op's first result as computed by a kernel that sums or counts in 16 bits."""
-    if inner := add_inner_sum(kernel):
+    if inner := add_kernel_accumulator(kernel):
         return inner.result_from(kernel.builder.add_rounding(kernel.graph, inner.total, kernel.half))
     emulate = _STEPWISE.get(kernel.node.op) or _PRODUCTS.get(kernel.node.op)
     return emulate(kernel) if emulate else kernel.result

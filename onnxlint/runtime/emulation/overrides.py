@@ -6,18 +6,18 @@ from typing import NamedTuple
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.precision.assignment import Assignment
 from onnxlint.runtime.emulation.builder import Disturbance, EmulatedNode
-from onnxlint.runtime.emulation.probes import KernelInnerQuantity
+from onnxlint.runtime.emulation.probes import KernelInternalValueKey
 
 Rounding = Callable[[Node], bool]  # whether a node's 16-bit results are rounded
 
 
 def round_every_node(node: Node) -> bool:
-    """Always True: the `Rounding` that makes every node round its 16-bit results."""
+    """Return True for any node. Pass this as `rounding` to have an emulation round every 16-bit result."""
     return True
 
 
 def round_no_node(node: Node) -> bool:
-    """Always False: the `Rounding` that makes no node round, which gives the exact twin."""
+    """Return False for any node. Pass this as `rounding` to run a 16-bit model in float32, as a reference."""
     return False
 
 
@@ -28,7 +28,7 @@ class EmulationOverrides(NamedTuple):
     disturbances: Mapping[Use, Disturbance] = {}  # these inputs are changed on their way in
     sums_in_16_bits: frozenset[str] = frozenset()  # where these ops round, their inner sums do too
     is_probed: bool = False  # the peak of each float that is computed is returned too
-    not_finite: Container[Value | KernelInnerQuantity] = ()  # of these, that is the peak of the finite numbers
+    not_finite: Container[Value | KernelInternalValueKey] = ()  # of these, that is the peak of the finite numbers
     shapes_of: Sequence[Value] = ()  # the shapes of these tensors of the main graph are returned too
     observe: Callable[[EmulatedNode], Iterable[tuple[str, str]]] | None = None  # adds floats to probe, each with a word
     unquantized: frozenset[Node] = frozenset()  # the quantisers of these nodes are left out

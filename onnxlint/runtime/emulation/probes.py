@@ -16,48 +16,57 @@ _FIRST_OPSET_WITH_WHERE = 9
 _PER_SCAN_OUTPUT = ("scan_output_axes", "scan_output_directions")
 
 
-class KernelInnerQuantity(NamedTuple):
-    """Identifies a number inside the kernel of the node that gives `value`, such as its running sum, for a probe."""
+class KernelInternalValueKey(NamedTuple):
+    """A key for a number to be measured inside an op's kernel, such as its running sum.
+
+    `value` is the op's output, and `what` says which number is meant.
+    """
 
     value: Value
     what: str = "sum"  # the largest that the kernel holds; or "count", of its terms; or an observer's own word
 
 
-class PeakVector(NamedTuple):
-    """A vector in the graph that holds the largest magnitude of each probed value."""
+class MaxAbsVector(NamedTuple):
+    """A vector in the emulated graph that holds the largest magnitude of each of the measured `values`."""
 
     name: str  # of a float32 vector
-    values: list[Value | KernelInnerQuantity]  # what its elements belong to
+    values: list[Value | KernelInternalValueKey]  # what its elements belong to
 
 
-class PeakProbes:
+class MaxAbsProbes:
     """Adds the nodes that record the largest magnitude of each watched value in one graph."""
 
     def __init__(self, builder: GraphBuilder, graph: GraphProto) -> None:
         self.builder, self.graph = builder, graph
-        self._parts: list[PeakVector] = []
+        self._parts: list[MaxAbsVector] = []
         self._constants: list[str] = []
 
-    def add_probe(self, value: Value | KernelInnerQuantity, name: str, *, skips_infinities: bool) -> None:
-        """Add nodes that record a value's largest magnitude. Skipping infinities and NaN costs three copies of it."""
+    def add_probe(self, value: Value | KernelInternalValueKey, name: str, *, skips_infinities: bool) -> None:
+        """Add nodes that record a value's largest magnitude.
+
+        With `skips_infinities`, infinities and NaN are ignored, which takes memory for three more copies of the value.
+        """
         add, graph = self.builder.add_node, self.graph
         infinity, zero, vector = self._shared_constants()
         if skips_infinities and self.builder.opset >= _FIRST_OPSET_WITH_WHERE:
             name = add(graph, "Where", add(graph, "Less", add(graph, "Abs", name), infinity), name, zero)
         high, low = (add(graph, op, name, keepdims=0) for op in ("ReduceMax", "ReduceMin"))
         self._parts.append(
-            PeakVector(add(graph, "Reshape", add(graph, "Max", high, add(graph, "Neg", low)), vector), [value])
+            MaxAbsVector(add(graph, "Reshape", add(graph, "Max", high, add(graph, "Neg", low)), vector), [value])
         )
 
-    def concatenated_peaks(self) -> PeakVector | None:
-        """Concatenate the peaks recorded so far into one vector; None if there are none."""
+    def add_concat_of_maxima(self) -> MaxAbsVector | None:
+        """Add a Concat of all the largest magnitudes recorded so far, and return it; None if there are none."""
         if not self._parts:
             return None
         name = self.builder.add_node(self.graph, "Concat", *(part.name for part in self._parts), axis=0)
-        return PeakVector(name, [value for part in self._parts for value in part.values])
+        return MaxAbsVector(name, [value for part in self._parts for value in part.values])
 
-    def collect_subgraph_peaks(self, owner: NodeProto, bodies: dict[str, PeakVector]) -> None:
-        """Give `owner` extra outputs that return its subgraphs' peaks. `bodies` has those peaks by attribute name."""
+    def add_outputs_for_subgraph_maxima(self, owner: NodeProto, bodies: dict[str, MaxAbsVector]) -> None:
+        """Give an If, Loop or Scan extra outputs for the largest magnitudes recorded in its subgraphs.
+
+        `owner` is that node. `bodies` maps the name of each subgraph attribute to that subgraph's vector of magnitudes.
+        """
         for role, peaks in bodies.items():
             for attribute in owner.attribute:
                 if attribute.HasField("g"):
@@ -70,11 +79,11 @@ class PeakProbes:
                     attribute.ints.append(0)
             owner.output.append(self.builder.new_value_name())
             self._parts.append(
-                PeakVector(self._add_max_over_iterations(owner.output[-1], len(peaks.values)), peaks.values)
+                MaxAbsVector(self._add_max_over_iterations(owner.output[-1], len(peaks.values)), peaks.values)
             )
 
     def _add_zero_vector(self, graph: GraphProto, size: int) -> str:
-        """Add a vector of zeros, which one branch of an If returns in place of the other's peaks."""
+        """Add a vector of zeros, which one branch of an If returns in place of the other branch's measurements."""
         return self.builder.add_node(graph, "Identity", self.builder.add_constant(graph, "float32", [0] * size))
 
     def _add_max_over_iterations(self, name: str, size: int) -> str:

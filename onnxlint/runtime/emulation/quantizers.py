@@ -8,8 +8,8 @@ from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
 from onnxlint.analysis.facts.facts import ProgramFacts
-from onnxlint.analysis.facts.quantized.pairs import guess_absorbed_clip_bounds
-from onnxlint.analysis.facts.quantized.products import QuantizedProduct, quantized_products_of_node
+from onnxlint.analysis.facts.quantized.pairs import guess_bounds_of_deleted_clip
+from onnxlint.analysis.facts.quantized.products import QuantizedWeightOp, quantized_weight_ops_of_node
 from onnxlint.analysis.facts.quantized.quantizers import (
     Quantizer,
     equivalent_float_op,
@@ -30,14 +30,17 @@ _SHIFT = 128  # from int8 to uint8
 
 
 class NodeCopier(Protocol):
-    """A callback that copies the node at hand into the emulation."""
+    """A callback that copies the node that is being emitted into the emulated model."""
 
     def __call__(self, inputs: list[str], op: str | None = None) -> list[str]:
         """Add a copy of the node with these inputs, as the standard op `op` if given. Returns the outputs' names."""
 
 
 class _UnroundedFloats(NamedTuple):
-    """The float input of a quantiser that is skipped, kept so that readers can use it in place of the integers."""
+    """The floats that a tensor had before it was quantised, kept where an emulation skips that quantisation.
+
+    Readers use them in place of the integers.
+    """
 
     name: str
     scale: str
@@ -50,8 +53,8 @@ def can_skip_quantization(node: Node) -> bool:
     return _has_equivalent_float_op(node) and any(each.integer_input_use is None for each in quantizers_of(node))
 
 
-def stays_quantized(node: Node) -> bool:
-    """Whether this node computes on quantised activations even where every quantiser is left out."""
+def always_needs_quantized_input(node: Node) -> bool:
+    """Whether the node has no float equivalent, and so reads quantised data even if quantisation is skipped."""
     return quantized_input_layout(node) is not None and node.op != "MatMulNBits" and not _has_equivalent_float_op(node)
 
 
@@ -84,21 +87,23 @@ class QuantizedOpEmitter:
         saturates: bool,
         is_fused: bool,
     ) -> None:
-        """Prepare to emit nodes, skipping the quantisers in `left_out`.
+        """Set up the emitter, which skips the quantisation that the nodes in `left_out` do.
 
-        With `saturates`, products saturate as on x86 without VNNI.
-
-        With `is_fused`, the runtime will fuse Q/DQ pairs.
+        With `keeps_ranges`, those nodes still clip. With `saturates`, integer MatMuls and Convs saturate as on x86
+        without VNNI. Pass `is_fused` if the runtime will fuse Q/DQ pairs.
         """
         self.facts, self.builder, self.left_out = facts, builder, left_out
         self.keeps_ranges, self.saturates, self.is_fused = keeps_ranges, saturates, is_fused
-        self.type_of, self.weights = facts.types.actual, QuantizedWeightReader(facts.quant_parameters)
+        self.type_of, self.weights = facts.types.actual, QuantizedWeightReader(facts.quant_parameter_reader)
         self._floats: dict[str, _UnroundedFloats] = {}  # by the name of the integers
         self._dequantized: dict[str, list[str]] = {}  # the inputs of the DequantizeLinear that gives each name
         self._graph = GraphProto()
 
     def add_node(self, node: Node, inputs: list[str], graph: GraphProto, copy: NodeCopier) -> list[str]:
-        """Add a node, quantised or not, to the graph. Returns the names of its outputs."""
+        """Add the nodes that emulate `node`, and return their outputs' names.
+
+        A quantised op may be rewritten to compute in floats. Any other node is added by `copy`.
+        """
         self._graph = graph
         if node.op in traits.QUANTIZERS and node in self.left_out:
             outputs = copy(inputs)
@@ -107,8 +112,8 @@ class QuantizedOpEmitter:
             return outputs
         if node.op == "DequantizeLinear" and quantized_input_layout(node):
             return [self._add_dequantize(node, inputs, copy)]
-        if found := quantized_products_of_node(node):
-            return self._add_integer_product(found, inputs, copy)
+        if found := quantized_weight_ops_of_node(node):
+            return self._add_quantized_matmul_or_conv(found, inputs, copy)
         has_floats = not self._floats.keys().isdisjoint(inputs)
         if (has_floats or node in self.left_out) and _has_equivalent_float_op(node) and node.op != "QuantizeLinear":
             condition = inputs[:1] if equivalent_float_op(node) == "Where" else []
@@ -123,8 +128,12 @@ class QuantizedOpEmitter:
 
     def _record_unrounded_floats(self, node: Node, floats: str, integers: str, scale: str) -> None:
         writers = [each for each in quantizers_of(node) if each.integer_input_use is None]
-        bounds = guess_absorbed_clip_bounds(writers[0], self.facts) if writers else (None, None)
-        if writers and self.keeps_ranges and (limits := self.facts.quant_parameters.dequantized_range(writers[0])):
+        bounds = guess_bounds_of_deleted_clip(writers[0], self.facts) if writers else (None, None)
+        if (
+            writers
+            and self.keeps_ranges
+            and (limits := self.facts.quant_parameter_reader.dequantized_range(writers[0]))
+        ):
             bounds = limits if all(abs(limit) < _LARGEST_FLOAT for limit in limits) else bounds
         for op, bound in zip(("Max", "Min"), bounds, strict=True):
             floats = floats if bound is None else self._add_op(op, floats, self._add_scalar(bound))
@@ -142,14 +151,18 @@ class QuantizedOpEmitter:
     def _add_dequantize(self, node: Node, inputs: list[str], copy: NodeCopier) -> str:
         if floats := self._floats.get(inputs[0]):
             return self._add_op("Identity", floats.name)
-        is_weight = any(use.slot == 1 and quantized_products_of_node(use.node) for use in node.outputs[0].uses)
+        is_weight = any(use.slot == 1 and quantized_weight_ops_of_node(use.node) for use in node.outputs[0].uses)
         (result,) = copy(
-            self._inputs_shifted_to_uint8(quantizers_of(node)[0], inputs) if self.is_fused and is_weight else inputs
+            self._add_shift_of_inputs_to_uint8(quantizers_of(node)[0], inputs)
+            if self.is_fused and is_weight
+            else inputs
         )
         self._dequantized[result] = inputs
         return result
 
-    def _add_integer_product(self, found: list[QuantizedProduct], inputs: list[str], copy: NodeCopier) -> list[str]:
+    def _add_quantized_matmul_or_conv(
+        self, found: list[QuantizedWeightOp], inputs: list[str], copy: NodeCopier
+    ) -> list[str]:
         product, node = found[0], found[0].node
         risks = saturation.find_saturating_pairs(product, self.weights) if self.saturates else None
         if product.is_qdq:
@@ -164,20 +177,23 @@ class QuantizedOpEmitter:
             return outputs
         has_floats = node in self.left_out or not self._floats.keys().isdisjoint(inputs)
         if (risks or has_floats) and _has_equivalent_float_op(node) and self._weight_rank(product):
-            return [self._add_product_as_float_ops(product, inputs, copy, risks)]
-        return copy(self._inputs_without_saturation(found, inputs))
+            return [self._add_matmul_or_conv_as_float_ops(product, inputs, copy, risks)]
+        return copy(self._shift_weights_to_avoid_saturation(found, inputs))
 
-    def _inputs_without_saturation(self, found: list[QuantizedProduct], inputs: list[str]) -> list[str]:
+    def _shift_weights_to_avoid_saturation(self, found: list[QuantizedWeightOp], inputs: list[str]) -> list[str]:
         for product in found:
-            is_signed = product.data is not None and self.type_of(product.data.integer_value) == "int8"
+            is_signed = product.data is not None and self.type_of(product.data.quantized_tensor) == "int8"
             if (op := quantized_input_layout(product.node)) and op.saturates and not is_signed:
-                inputs = self._inputs_shifted_to_uint8(product.weights, inputs)
+                inputs = self._add_shift_of_inputs_to_uint8(product.weights, inputs)
         return inputs
 
-    def _inputs_shifted_to_uint8(self, quantizer: Quantizer, inputs: list[str]) -> list[str]:
-        """The node's inputs, with this tensor and its zero point as uint8 if they are int8."""
+    def _add_shift_of_inputs_to_uint8(self, quantizer: Quantizer, inputs: list[str]) -> list[str]:
+        """Add nodes that shift an int8 tensor and its zero point to uint8, and return the updated input names.
+
+        `inputs` is returned unchanged if the tensor is not int8.
+        """
         integers, scale, zero_point = quantizer.slots
-        if integers is None or self.type_of(quantizer.integer_value) != "int8":
+        if integers is None or self.type_of(quantizer.quantized_tensor) != "int8":
             return inputs
         inputs = [*inputs, *[""] * (zero_point + 1 - len(inputs))]
         if not inputs[zero_point]:
@@ -191,21 +207,27 @@ class QuantizedOpEmitter:
         return inputs
 
     def _add_uint8_data_as_float32(self, data: Quantizer, inputs: list[str]) -> tuple[str, str]:
-        """The data's integers and zero point as the kernel sees them, shifted to uint8, and then cast to float32."""
-        inputs = self._inputs_shifted_to_uint8(data, inputs)
+        """Add nodes that shift quantised data and its zero point to uint8, as kernels do, and cast them to float32.
+
+        Returns the names of the two results.
+        """
+        inputs = self._add_shift_of_inputs_to_uint8(data, inputs)
         zero_point = _input_at(inputs, data.slots.zero_point)
         return self._add_cast(_input_at(inputs, data.slots.integers)), self._add_cast(
             zero_point
         ) if zero_point else self._add_scalar(0)
 
-    def _add_product_as_float_ops(
+    def _add_matmul_or_conv_as_float_ops(
         self,
-        product: QuantizedProduct,
+        product: QuantizedWeightOp,
         inputs: list[str],
         copy: NodeCopier,
         risks: saturation.SaturatingWeightPairs | None,
     ) -> str:
-        """Add an integer product as float ops, which sum the integers as the kernel does and then scale the result."""
+        """Add float ops that emulate a quantised MatMul or Conv, and return the result's name.
+
+        Like the real kernel, they sum the products of the integers first, and apply the scales afterwards.
+        """
         node, data, weights = product.node, product.data, product.weights
         if data is None:  # the op quantises its input itself
             names = [self.builder.new_value_name() for _ in range(3)]
@@ -247,7 +269,10 @@ class QuantizedOpEmitter:
         return self._add_op("Add", floats, float_bias) if float_bias else floats
 
     def _subtract_zero_point(self, integers: str, scale: str, zero_point: str, *, is_weight: bool = False) -> str:
-        """Add nodes for the integers minus their zero point, as floats; unrounded if their quantiser is skipped."""
+        """Add nodes that compute `integers - zero_point` in float32, and return the result's name.
+
+        For an activation whose quantisation is skipped, they divide its original floats by the scale instead.
+        """
         if (floats := self._floats.get(integers)) and not is_weight:
             return self._add_op("Div", floats.name, scale or floats.scale)
         return (
@@ -273,13 +298,13 @@ class QuantizedOpEmitter:
             self._record_unrounded_floats(node, floats, integers, scale)
         return integers
 
-    def _multiply_by_scales(self, product: QuantizedProduct, sums: str, data_scale: str, weight_scale: str) -> str:
+    def _multiply_by_scales(self, product: QuantizedWeightOp, sums: str, data_scale: str, weight_scale: str) -> str:
         return self._add_op(
             "Mul", sums, self._add_op("Mul", data_scale, self._reshape_to_output_channels(product, weight_scale))
         )
 
-    def _reshape_to_output_channels(self, product: QuantizedProduct, name: str) -> str:
-        """Reshape a vector with a number for each channel, so that it broadcasts against the product's result."""
+    def _reshape_to_output_channels(self, product: QuantizedWeightOp, name: str) -> str:
+        """Reshape a per-channel vector to broadcast against a Conv's result. For a MatMul, return it as it is."""
         return (
             self._append_unit_axes(name, self._weight_rank(product) - 2)
             if equivalent_float_op(product.node) == "Conv"
@@ -289,9 +314,9 @@ class QuantizedOpEmitter:
     def _append_unit_axes(self, name: str, later_axes: int) -> str:
         return self._add_op("Reshape", name, self.builder.add_constant(self._graph, "int64", [-1, *[1] * later_axes]))
 
-    def _weight_rank(self, product: QuantizedProduct) -> int:
-        """The rank of a convolution's weights, and 2 for any other product."""
-        shape = self.facts.quant_parameters.shape(product.weights.integer_value)
+    def _weight_rank(self, product: QuantizedWeightOp) -> int:
+        """The rank of the weights of a Conv, or 2 for a MatMul or the like."""
+        shape = self.facts.quant_parameter_reader.shape(product.weights.quantized_tensor)
         return len(shape or ()) if equivalent_float_op(product.node) == "Conv" else 2
 
     def _multiply_by_alpha(self, node: Node, name: str) -> str:

@@ -14,10 +14,10 @@ from onnxlint.analysis.typecheck.checker import TypeCheckResult
 from onnxlint.ir.graph import Node, Value
 from onnxlint.model.errors import MAX_FILE_BYTES, ModelError
 from onnxlint.model.proto import ModelProto
-from onnxlint.runtime.emulation.cuts import GraphCut, whole_model_cut
+from onnxlint.runtime.emulation.cuts import GraphSlice, whole_model_slice
 from onnxlint.runtime.emulation.emitter import EmulationModel, build_emulation_model
 from onnxlint.runtime.emulation.overrides import NO_OVERRIDES, EmulationOverrides, Rounding, round_every_node
-from onnxlint.runtime.emulation.probes import KernelInnerQuantity
+from onnxlint.runtime.emulation.probes import KernelInternalValueKey
 from onnxlint.runtime.emulation.weights import WeightCopier
 from onnxlint.runtime.extensions import libraries
 from onnxlint.runtime.failures import FailureCause, RunError, RunFailure
@@ -36,7 +36,7 @@ _keys = count()
 @contextmanager
 def open_emulation_session(
     typing: TypeCheckResult,
-    cut: GraphCut | None = None,
+    cut: GraphSlice | None = None,
     rounding: Rounding = round_every_node,
     overrides: EmulationOverrides = NO_OVERRIDES,
 ) -> Iterator["EmulationSession"]:
@@ -45,7 +45,7 @@ def open_emulation_session(
     `cut` picks a part of the graph by its inputs and outputs; the default is all of it. `rounding` tells which nodes
     round their results. This and `EmulationSession.run` raise `RunError`.
     """
-    cut = cut or whole_model_cut(typing.program)
+    cut = cut or whole_model_slice(typing.program)
     # The lock keeps another thread's timeout from taking the session with it.
     with sandbox.lock, closing(WeightCopier(typing.program.model)) as weights:
         try:
@@ -61,7 +61,7 @@ def open_emulation_session(
 
 
 class NodeRunError(RunError):
-    """A run has failed at a known node."""
+    """A run has failed inside one particular node of the model, which is given as `node`."""
 
     def __init__(self, node: Node, detail: str) -> None:
         super().__init__(FailureCause.RUN_FAILED, f"{node.op} `{node.display_name}`: {detail}")
@@ -82,7 +82,7 @@ class WorkerSession(ABC):
     def __init__(self, weights: WeightCopier, provider: str | None) -> None:
         self._weights, self._provider, self._key = weights, provider, next(_keys)
         self.rounds = False  # whether it emulates any rounding to 16 bits
-        self.peaks: dict[Value | KernelInnerQuantity, float] = {}  # of the last run, if it was probed
+        self.peaks: dict[Value | KernelInternalValueKey, float] = {}  # of the last run, if it was probed
         self.shapes: dict[Value, tuple[int, ...]] = {}  # likewise
         self._worker: object = None  # the process that holds the session
 
@@ -118,7 +118,7 @@ class EmulationSession(WorkerSession):
     """Runs an emulated model, with inputs and outputs under their original names."""
 
     def __init__(
-        self, cut: GraphCut, emulation: EmulationModel, weights: WeightCopier, overrides: EmulationOverrides
+        self, cut: GraphSlice, emulation: EmulationModel, weights: WeightCopier, overrides: EmulationOverrides
     ) -> None:
         super().__init__(weights, overrides.provider)
         self.cut, self._emulation, self._overrides = cut, emulation, overrides
@@ -143,7 +143,7 @@ class EmulationSession(WorkerSession):
         return dict(zip(self.cut.outputs, results, strict=False))
 
     def _error_with_original_names(self, failure: RunFailure) -> RunError:
-        """The error for a failed run, with the emulation's names of inputs and nodes replaced by the model's own."""
+        """Build the error for a failed run, with the original model's input and node names in its message."""
         names = dict(zip(self._emulation.inputs, self.cut.inputs, strict=True))
         detail = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), failure.detail)
         # For a subgraph it names the owner first, and then the node itself.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxlint.analysis.facts.quantized.products import QuantizedProduct
+from onnxlint.analysis.facts.quantized.products import QuantizedWeightOp
 from onnxlint.analysis.facts.quantized.quantizers import equivalent_float_op
 from onnxlint.analysis.facts.quantized.saturation import flag_saturating_weight_pairs, weights_in_summation_order
 from onnxlint.analysis.facts.quantized.weights import Array, QuantizedWeightReader
@@ -22,7 +22,10 @@ _FIRST_OPSET_WITH_CUMSUM = 11
 
 
 class SaturatingWeightPairs(NamedTuple):
-    """The pairs of adjacent weights in one product whose sum can saturate int16, sorted by output channel."""
+    """The pairs of adjacent weights in a quantised MatMul or Conv that can saturate an int16 sum.
+
+    x86 CPUs without VNNI add each two products in int16. The pairs are sorted by output channel.
+    """
 
     node: Node
     shape: tuple[int, ...]  # of the weights
@@ -36,12 +39,15 @@ class SaturatingWeightPairs(NamedTuple):
         return equivalent_float_op(self.node) == "Conv"
 
     def add_saturation_error(self, builder: GraphBuilder, graph: GraphProto, data: str, zero_point: str) -> str:
-        """Add nodes that give the saturated sums minus the exact ones. `data` and `zero_point` are uint8 in float32."""
+        """Add nodes that compute the error from int16 saturation: the saturated sums minus the exact ones.
+
+        `data` and `zero_point` name float32 tensors that hold uint8 numbers.
+        """
         if self._is_conv:
             data = self._im2col(builder, graph, data, zero_point)
         total = None
         for start in range(0, len(self.channels), _PAIRS_AT_ONCE):
-            part = self._add_error_of_pairs(builder, graph, data, slice(start, start + _PAIRS_AT_ONCE))
+            part = self._add_saturation_error_of_pairs(builder, graph, data, slice(start, start + _PAIRS_AT_ONCE))
             total = builder.add_node(graph, "Add", total, part) if total else part
         return builder.add_cast(graph, total or "", "float32")
 
@@ -59,7 +65,7 @@ class SaturatingWeightPairs(NamedTuple):
                 graph.node[-1].attribute[-1].name = name
         return builder.add_node(graph, "Add", patches, zero_point)
 
-    def _add_error_of_pairs(self, builder: GraphBuilder, graph: GraphProto, data: str, pairs: slice) -> str:
+    def _add_saturation_error_of_pairs(self, builder: GraphBuilder, graph: GraphProto, data: str, pairs: slice) -> str:
         axis, later_axes = (1, len(self.shape) - 2) if self._is_conv else (-1, 0)
 
         def add_op(name: str, *inputs: str) -> str:
@@ -83,13 +89,16 @@ class SaturatingWeightPairs(NamedTuple):
         return add_op("Sub", add_gather(running, borders[1:]), add_gather(running, borders[:-1]))
 
 
-def find_saturating_pairs(product: QuantizedProduct, weights: QuantizedWeightReader) -> SaturatingWeightPairs | None:
-    """Find the pairs of a product's weights that can saturate. None if there are none, or the op cannot be emulated."""
+def find_saturating_pairs(product: QuantizedWeightOp, weights: QuantizedWeightReader) -> SaturatingWeightPairs | None:
+    """Find the pairs of adjacent weights in a quantised MatMul or Conv that can saturate an int16 sum.
+
+    None if there are none, or if saturation cannot be emulated for this op.
+    """
     node, op = product.node, equivalent_float_op(product.node)
     has_cumsum = node.scope.opsets.get("", 0) >= _FIRST_OPSET_WITH_CUMSUM
     if not has_cumsum or node.int_attribute("transA") or node.int_attribute("channels_last"):
         return None
-    shape = tuple(size or 0 for size in weights.parameters.shape(product.weights.integer_value) or ())
+    shape = tuple(size or 0 for size in weights.parameters.shape(product.weights.quantized_tensor) or ())
     is_plain = op == "Conv" or (op in ("MatMul", "Gemm") and len(shape) == 2)
     if not is_plain or (matrices := weights_in_summation_order(product, weights)) is None:
         return None

@@ -9,7 +9,10 @@ _FIRST_OPSET_WITH_BROADCAST_MAX, _FIRST_OPSET_WITH_RANGE = 8, 11
 
 
 def emulate_16_bit_cumsum(kernel: EmulatedNode) -> str:
-    """Emulate a CumSum that rounds after each term, and so stalls once its terms are below half a step."""
+    """Add nodes that emulate a CumSum which rounds its running sum to 16 bits after each term.
+
+    Such a sum stops growing once each term is less than half the gap to the next 16-bit number.
+    """
     if (number := kernel.constants.uniform_number(kernel.node.inputs[-1])) is None:
         return kernel.result
     builder, data, axis = kernel.builder, kernel.inputs[0], int(number)
@@ -39,7 +42,10 @@ def emulate_16_bit_cumsum(kernel: EmulatedNode) -> str:
 
 
 def emulate_16_bit_conv_transpose(kernel: EmulatedNode) -> str:
-    """Emulate a ConvTranspose that computes positions in 16 bits, and so takes the wrong taps past the first 2,048."""
+    """Add nodes that emulate a ConvTranspose kernel which computes its indices as 16-bit floats.
+
+    Indices above 2,048 get rounded, so such a kernel reads the wrong elements there.
+    """
     builder, graph, result = kernel.builder, kernel.graph, kernel.result
     if builder.opset < _FIRST_OPSET_WITH_RANGE:
         return result
@@ -61,16 +67,18 @@ def emulate_16_bit_conv_transpose(kernel: EmulatedNode) -> str:
     return result
 
 
-def estimate_16_bit_product(kernel: EmulatedNode) -> str:
-    """Estimate the result of a product that rounds its sum after each of its n terms, without taking n steps.
+def estimate_16_bit_matmul_or_conv(kernel: EmulatedNode) -> str:
+    """Add nodes that estimate the result of a MatMul, Gemm or Conv which accumulates its sums in 16 bits.
 
-    With terms of both signs those errors are independent, and add up to sqrt(n / 2) times that of the last. On
-    whole models that estimate can be twice too large, and it must cause no false alarm. So the result's own rounding
-    error is magnified by half of it.
+    Such a kernel rounds after each of its n terms. With terms of both signs those errors are independent, and add up to
+    sqrt(n / 2) times the error of rounding the result once. On whole models that factor can be twice too large, so half
+    of it is used, to avoid false alarms.
     """
     if kernel.builder.opset < _FIRST_OPSET_WITH_BROADCAST_MAX:
         return kernel.result
-    half_estimate = kernel.add_node("Sqrt", kernel.add_node("Div", _add_term_count(kernel), kernel.add_scalar(8)))
+    half_estimate = kernel.add_node(
+        "Sqrt", kernel.add_node("Div", _add_dot_product_length(kernel), kernel.add_scalar(8))
+    )
     # A mask's infinity has no rounding error.
     limit = LARGEST_HALF_VALUES[kernel.half]
     finite = kernel.add_node(
@@ -82,8 +90,8 @@ def estimate_16_bit_product(kernel: EmulatedNode) -> str:
     )
 
 
-def _add_term_count(product: EmulatedNode) -> str:
-    """Add nodes that give the number of additions behind each element of a product's result."""
+def _add_dot_product_length(product: EmulatedNode) -> str:
+    """Add nodes that give the number of additions behind each result element of a MatMul, Gemm or Conv."""
     node, (data, weights) = product.node, product.inputs[:2]
     if node.op == "Conv":
         size = product.builder.add_cast(product.graph, product.add_node("Size", weights), "float32")

@@ -22,8 +22,11 @@ def is_tensor_data_available(model: Model, tensor: TensorProto) -> bool:
     return tensor.data_location != TensorProto.EXTERNAL or tensors.external_chunks(model, tensor) is not None
 
 
-def unloaded_raw_chunks(model: Model, tensor: TensorProto) -> Iterator[bytes] | None:
-    """The raw bytes of a tensor whose data lies outside the parsed model; None if they cannot be had in that form."""
+def read_unloaded_tensor_bytes(model: Model, tensor: TensorProto) -> Iterator[bytes] | None:
+    """Read in chunks the raw bytes of a tensor whose data was not loaded with the model, such as external data.
+
+    None if the tensor has no such data, or it cannot be read as raw bytes.
+    """
     if tensor.data_location == TensorProto.EXTERNAL:
         return tensors.external_chunks(model, tensor)
     if (payload := model.payloads.find_for_tensor(tensor)) is None:
@@ -62,7 +65,10 @@ class WeightCopier:
             self._temporary.cleanup()
 
     def copy_for_initializer(self, tensor: TensorProto) -> TensorProto:
-        """A nameless copy of a tensor: widened if it is small, and otherwise in its own type, perhaps in a file."""
+        """Copy a tensor, without its name, for use as an initializer of the emulated model.
+
+        A small 16-bit tensor becomes float32. A large tensor keeps its type, and its copy may refer to a file.
+        """
         return (
             self.copy_with_halves_widened(tensor)
             if tensors.element_count(tensor) <= tensors.SMALL
@@ -77,7 +83,7 @@ class WeightCopier:
         # A large model needs files anyway, so nothing is copied that one holds.
         place = self._position_on_disk(tensor) if self.model.source.size > INLINE_BYTES else None
         fits = not place and self._inline_bytes + size <= INLINE_BYTES
-        if fits or (chunks := unloaded_raw_chunks(self.model, tensor)) is None:
+        if fits or (chunks := read_unloaded_tensor_bytes(self.model, tensor)) is None:
             self._inline_bytes += size
             return self._copy_inline(tensor)
         self._check_readable(tensor)

@@ -9,7 +9,7 @@ from onnxlint.ir.declarations import Dims
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ops import traits
 from onnxlint.runtime.inputs.ports import InputSpec
-from onnxlint.runtime.inputs.roles import InputMeaning, InputRole, underlying_constant, values_across_scope_border
+from onnxlint.runtime.inputs.roles import InputMeaning, InputRole, underlying_constant, values_across_call_or_subgraph
 
 
 class AxisKind(Enum):
@@ -43,18 +43,24 @@ _RANKS = (3, 2, 1, 4)  # a sequence of vectors comes first: its batch and length
 _LENGTH_WORDS = ("seq", "len", "time", "frame")
 
 
-class InputLayouts:
-    """Knows the kind of each dimension of a model's inputs. Dimensions with one name get one size."""
+class InputShapePlanner:
+    """Guesses what each dynamic dimension of a model's inputs means, and proposes shapes for the inputs.
+
+    Dimensions with the same name get the same size.
+    """
 
     def __init__(self, ports: list[InputSpec], roles: list[InputRole]) -> None:
         self.ports, self.roles = ports, roles
         self._by_rank: dict[int, list[PortAxes]] = {}
 
-    def axes_assuming_rank(self, rank: int) -> list[PortAxes]:
-        """For each input, the fixed size or the kind of each axis. An input of unknown rank is taken to have `rank`."""
+    def axis_sizes_or_kinds(self, rank: int) -> list[PortAxes]:
+        """For each input, a tuple with each axis's fixed size, or its `AxisKind` if the axis is dynamic.
+
+        An input of unknown rank is taken to have `rank` axes.
+        """
         if rank not in self._by_rank:
             self._by_rank[rank] = _classify_input_axes(
-                self.ports, [_dims_completed_by_weights(port, rank) for port in self.ports], self.roles
+                self.ports, [_dims_inferred_from_weights(port, rank) for port in self.ports], self.roles
             )
         return self._by_rank[rank]
 
@@ -73,15 +79,18 @@ class InputLayouts:
                 0 if (index, at) in empty else of_axis[dim] if isinstance(dim, AxisKind) else dim
                 for at, dim in enumerate(dims)
             )
-            for index, dims in enumerate(self.axes_assuming_rank(sizes.rank))
+            for index, dims in enumerate(self.axis_sizes_or_kinds(sizes.rank))
         ]
 
     def candidate_sizes(self, *preferred: int) -> Iterator[AxisSizes]:
-        """Distinct sizes to try until the model runs: the `preferred` lengths first, and then the likeliest."""
-        has_cache = any(AxisKind.PAST in layout for layout in self.axes_assuming_rank(_RANKS[0]))
+        """Yield sizes for the dynamic dimensions, to be tried in turn until the model runs.
+
+        The `preferred` sequence lengths come first, and then the sizes most likely to work. No shapes are repeated.
+        """
+        has_cache = any(AxisKind.PAST in layout for layout in self.axis_sizes_or_kinds(_RANKS[0]))
         past = _PAST if has_cache else 0
         fixed = {
-            dim for layout in self.axes_assuming_rank(_RANKS[0]) for dim in layout if isinstance(dim, int) and dim > 1
+            dim for layout in self.axis_sizes_or_kinds(_RANKS[0]) for dim in layout if isinstance(dim, int) and dim > 1
         }
         # A model with a cache may take only one token, or only a prompt.
         choices = [(1, length, past) for length in preferred]
@@ -156,12 +165,12 @@ def _guess_axis_kinds(dims: Dims) -> dict[int, AxisKind]:
 
 
 def _kv_cache_axis(value: Value, dims: Dims) -> int | None:
-    """The open axis along which the model appends to this input, if it is a KV cache."""
+    """The dynamic axis along which the model appends to this input, if it is a KV cache. Otherwise None."""
     if len(dims) < 3 or not value.is_input:
         return None
     is_named = any(word in value.name.lower() for word in ("past", "cache"))
     for node, slot in _uses_through_casts_and_calls(value):
-        is_returned = any(reader.is_scope_exit for output in node.outputs for reader, _ in output.uses)
+        is_returned = any(reader.is_scope_output_node for output in node.outputs for reader, _ in output.uses)
         if node.op == "Concat" and slot == 0 and (is_named or is_returned):
             axis = node.int_attribute("axis") % len(dims)
         elif node.op in traits.ATTENTION and is_named:
@@ -173,15 +182,18 @@ def _kv_cache_axis(value: Value, dims: Dims) -> int | None:
     return next((at for at, dim in enumerate(dims) if is_named and isinstance(dim, str) and "past" in dim), None)
 
 
-def _dims_completed_by_weights(port: InputSpec, rank: int) -> Dims:
-    """The input's dimensions, with the dynamic ones filled in that its neighbouring nodes' weights determine."""
+def _dims_inferred_from_weights(port: InputSpec, rank: int) -> Dims:
+    """The input's dimensions, with dynamic ones replaced by the sizes that adjacent nodes' weights imply.
+
+    For example, a Conv's weights fix the number of channels.
+    """
     known: dict[int, int] = {}
     for node, slot in _uses_through_casts_and_calls(port.value):
         if slot == 0 and (weight := _weight_dims(node, 1)):
-            known = _dims_fixed_by_reader(node, weight) | known
+            known = _input_dims_implied_by_weight(node, weight) | known
             rank = _rank_fixed_by_weight(node, weight) or rank
     if (producer := port.value.node) and (weight := _weight_dims(producer, 1)):
-        known |= _dims_fixed_by_producer(producer, weight)
+        known |= _output_dims_implied_by_weight(producer, weight)
         rank = _rank_fixed_by_weight(producer, weight) or rank
     dims = list(("",) * rank if port.dims is None else port.dims)
     for at, size in known.items():
@@ -194,7 +206,7 @@ def _rank_fixed_by_weight(node: Node, weight: list[int]) -> int | None:
     return len(weight) if node.op in (*traits.CONVOLUTIONS, "Gemm") else None
 
 
-def _dims_fixed_by_reader(node: Node, weight: list[int]) -> dict[int, int]:
+def _input_dims_implied_by_weight(node: Node, weight: list[int]) -> dict[int, int]:
     if node.op in traits.CONVOLUTIONS and len(weight) > 2:
         return {1: weight[0] if node.op == "ConvTranspose" else weight[1] * node.int_attribute("group", 1)}
     if traits.has_trait(node.op, "matmul"):
@@ -206,7 +218,7 @@ def _dims_fixed_by_reader(node: Node, weight: list[int]) -> dict[int, int]:
     return {-1: weight[-1]} if traits.has_trait(node.op, "last axis") and weight[-1] > 1 else {}
 
 
-def _dims_fixed_by_producer(node: Node, weight: list[int]) -> dict[int, int]:
+def _output_dims_implied_by_weight(node: Node, weight: list[int]) -> dict[int, int]:
     if node.op in traits.CONVOLUTIONS and len(weight) > 2:
         return {1: weight[1] * node.int_attribute("group", 1) if node.op == "ConvTranspose" else weight[0]}
     if node.op == "Gemm":
@@ -229,6 +241,6 @@ def _uses_through_casts_and_calls(value: Value) -> Iterator[Use]:
             if node.op in (*traits.CASTS, "Identity") and slot == 0:
                 pending += node.outputs
             elif node.is_call:
-                pending += values_across_scope_border(Use(node, slot))
+                pending += values_across_call_or_subgraph(Use(node, slot))
             else:
                 yield Use(node, slot)

@@ -12,7 +12,7 @@ from onnxlint.model.dtypes import ALL_FLOATS, BITS, HALVES, INT_RANGES, INTS, in
 from onnxlint.runtime.emulation.halves import LARGEST_HALF_VALUES, numpy_stand_in_type, round_to_half
 from onnxlint.runtime.emulation.runner import Feed, Feeds
 from onnxlint.runtime.failures import FailureCause, RunError
-from onnxlint.runtime.inputs.axes import AxisKind, AxisSizes, InputLayouts, PortAxes
+from onnxlint.runtime.inputs.axes import AxisKind, AxisSizes, InputShapePlanner, PortAxes
 from onnxlint.runtime.inputs.ports import InputSpec
 from onnxlint.runtime.inputs.roles import SAMPLE_RATE, InputMeaning, InputRole, guess_input_role
 
@@ -27,7 +27,7 @@ _OVERTONES = 40  # of the highest pitch, that stay below half the sample rate
 
 
 class GeneratedInputKind(StrEnum):
-    """The kinds of generated input, each of which stresses narrow types in another way."""
+    """The kinds of generated input, such as large numbers or long sequences, that test low-precision types."""
 
     ORDINARY = "ordinary"
     LARGE = "large"
@@ -74,19 +74,19 @@ class InputGenerator:
     def __init__(self, facts: ProgramFacts, ports: list[InputSpec]) -> None:
         self.ports = ports
         self.roles = [guess_input_role(facts, port) for port in ports]
-        self.layouts = InputLayouts(ports, self.roles)
+        self.layouts = InputShapePlanner(ports, self.roles)
 
-    def has_input_meaning(self, meaning: InputMeaning) -> bool:
-        """Whether any input has this meaning."""
+    def has_input_with_meaning(self, meaning: InputMeaning) -> bool:
+        """Whether any model input was guessed to have this meaning, such as a mask or an index."""
         return any(role.meaning is meaning for role in self.roles)
 
     def image_inputs(self, rank: int) -> list[InputSpec]:
         """The float inputs that are laid out as a batch of pictures, with their few channels first or last."""
-        entries = zip(self.ports, self.roles, self.layouts.axes_assuming_rank(rank), strict=True)
+        entries = zip(self.ports, self.roles, self.layouts.axis_sizes_or_kinds(rank), strict=True)
         return [port for port, role, axes in entries if _is_float_data(port, role) and _is_laid_out_as_picture(axes)]
 
     def has_float_data(self) -> bool:
-        """Whether any input is float data, which can be scaled up."""
+        """Whether any input is plain float data, not a mask or a setting, and so can be tried with large values."""
         return any(map(_is_float_data, self.ports, self.roles))
 
     def can_take_large_id(self, offset: int) -> bool:
@@ -151,7 +151,7 @@ def _allowed_value_range(port: InputSpec) -> tuple[float, float]:
 
 
 def _can_hold_large_id(port: InputSpec, role: InputRole, offset: int) -> bool:
-    """Whether the port may be an id or a timestamp of this size."""
+    """Whether this input may be an id or a timestamp, and can hold numbers as large as `offset`."""
     dtype = innermost_type(port.type)
     is_free = role.meaning is InputMeaning.DATA or role == InputRole(InputMeaning.POSITION)
     holds_ids = dtype in INTS or dtype == "float64" or port.bounds.integral
@@ -159,7 +159,7 @@ def _can_hold_large_id(port: InputSpec, role: InputRole, offset: int) -> bool:
 
 
 class _ArrayGenerator(NamedTuple):
-    """Generates the array for one input, according to its role and a recipe."""
+    """Generates the array for one input, from what the input means, such as a mask, and the recipe's settings."""
 
     port: InputSpec
     role: InputRole
@@ -183,7 +183,9 @@ class _ArrayGenerator(NamedTuple):
             case InputMeaning.INDEX:
                 return self.random.integers(0, number or 1, shape)
             case InputMeaning.POSITION:
-                positions = np.broadcast_to(self._last_axis_indices() + sizes.past + self._large_id_offset(), shape)
+                positions = np.broadcast_to(
+                    self._last_axis_indices() + sizes.past + self._base_value_for_large_ids(), shape
+                )
                 return positions % number if number else positions
             case InputMeaning.MASK:
                 return 1 - self._generate_attention_mask() if number else self._generate_attention_mask()
@@ -204,7 +206,10 @@ class _ArrayGenerator(NamedTuple):
         return self._generate_plain_data()
 
     def _generate_token_ids(self, vocabulary: int) -> NDArray[Any]:
-        """Text-like token ids: mostly low ones, with special tokens among them, since activations peak on both."""
+        """Generate token ids like those of real text: mostly low ids, with some special tokens among them.
+
+        Both kinds tend to cause a model's largest activations.
+        """
         ids = np.asarray(np.floor((vocabulary + 1) ** self.random.uniform(0, 1, self.shape)) - 1)
         if vocabulary >= _SMALLEST_VOCABULARY and self.shape:
             # Spread over the first half of each row, which is never padding.
@@ -216,8 +221,11 @@ class _ArrayGenerator(NamedTuple):
     def _last_axis_indices(self) -> NDArray[Any]:
         return np.arange(self.shape[-1]) if self.shape else np.array(0)
 
-    def _large_id_offset(self) -> int:
-        """The largest of `OFFSETS` that the input can hold and the recipe allows, or else 0."""
+    def _base_value_for_large_ids(self) -> int:
+        """The number to add to generated ids or timestamps to make them large, or 0.
+
+        It is the largest of `OFFSETS` that the input can hold and the recipe allows.
+        """
         wanted = (offset for offset in OFFSETS if offset <= self.recipe.offset)
         return max((offset for offset in wanted if _can_hold_large_id(self.port, self.role, offset)), default=0)
 
@@ -229,7 +237,7 @@ class _ArrayGenerator(NamedTuple):
         return np.asarray(self._last_axis_indices() < kept, int)
 
     def _generate_plain_data(self) -> Any:
-        dtype, offset = innermost_type(self.port.type), self._large_id_offset() or self.role.number or 0
+        dtype, offset = innermost_type(self.port.type), self._base_value_for_large_ids() or self.role.number or 0
         if dtype in ("uint8", "int8"):  # pixels, or quantised numbers
             return self.random.integers(*INT_RANGES[dtype], self.shape, endpoint=True)
         if dtype not in ALL_FLOATS:  # not zero, which would crash an integer division
@@ -247,7 +255,10 @@ class _ArrayGenerator(NamedTuple):
         return LARGE_SCALE if self.recipe.kind is GeneratedInputKind.LARGE else 1
 
     def _redraw_out_of_bounds(self, numbers: NDArray[Any]) -> NDArray[Any]:
-        """Redraw the numbers that lie outside the input's bounds, from the nearest stretch inside them."""
+        """Replace numbers outside the input's allowed range by random ones inside it, drawn near to zero.
+
+        The numbers are also rounded if the input takes only whole numbers.
+        """
         low, high = _allowed_value_range(self.port)
         if (outside := (numbers < low) | (numbers > high)).any():
             width = 2 * _DEVIATIONS * self._magnitude_factor()
@@ -259,9 +270,12 @@ class _ArrayGenerator(NamedTuple):
 
 
 def axis_sizes_in_feeds(inputs: InputGenerator, given: Feeds, length: int = 1) -> AxisSizes:
-    """Read the size of each kind of dynamic axis off the given inputs. If they show no KV cache, its size is 0."""
+    """Work out the batch size, sequence length and other dynamic sizes from the arrays in `given`.
+
+    The KV cache's length is 0 unless those arrays show otherwise.
+    """
     found: dict[AxisKind | int, int] = {}
-    for port, layout in zip(inputs.ports, inputs.layouts.axes_assuming_rank(ANY_RANK), strict=True):
+    for port, layout in zip(inputs.ports, inputs.layouts.axis_sizes_or_kinds(ANY_RANK), strict=True):
         if isinstance(feed := given.get(port.value.name), np.ndarray):
             found = dict(zip(layout, feed.shape, strict=False)) | found
     if AxisKind.TOTAL in found:
@@ -272,13 +286,14 @@ def axis_sizes_in_feeds(inputs: InputGenerator, given: Feeds, length: int = 1) -
 
 
 def fill_missing_inputs(inputs: InputGenerator, given: Feeds, length: int = 1) -> dict[str, Feed]:
-    """The given inputs, with the missing ones generated in sizes that fit them.
+    """The given inputs, plus generated arrays of matching sizes for the model's other inputs.
 
-    `length` is for a sequence of which nothing is given. A switch such as `use_cache` is on if there is a past.
+    `length` is the sequence length to use if no given input shows one. Boolean inputs such as `use_cache` are true,
+    unless the model has a KV cache and that is empty.
     """
     sizes = axis_sizes_in_feeds(inputs, given, length)
     is_first_step = not sizes.past and any(
-        AxisKind.PAST in layout for layout in inputs.layouts.axes_assuming_rank(sizes.rank)
+        AxisKind.PAST in layout for layout in inputs.layouts.axis_sizes_or_kinds(sizes.rank)
     )
     return inputs.generate_feeds(
         RandomInputRecipe(GeneratedInputKind.ORDINARY, sizes, flag=not is_first_step, is_textlike=True)
@@ -288,8 +303,8 @@ def fill_missing_inputs(inputs: InputGenerator, given: Feeds, length: int = 1) -
 def synthesize_speech(length: int) -> NDArray[Any]:
     """Generate `length` samples of synthetic speech, with a root mean square of 1.
 
-    It is a gliding sawtooth, shaped into vowels and syllables. Speech drives a few of a model's filters far harder than
-    noise of the same loudness does.
+    It is a sawtooth wave of rising pitch, shaped into vowels and syllables. Speech causes far larger activations in
+    some of a model's filters than noise of the same loudness does.
     """
     syllables, pitch = np.arange(length) * _SYLLABLES / SAMPLE_RATE, np.linspace(*_PITCHES, length)
     phase, resonances = 2 * np.pi * np.cumsum(pitch) / SAMPLE_RATE, _VOWELS[syllables.astype(int) % len(_VOWELS)].T

@@ -13,12 +13,15 @@ from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.model.dtypes import ALL_FLOATS
 from onnxlint.ops import traits
 from onnxlint.ops.record import Setting
-from onnxlint.runtime.emulation.cuts import is_stored
+from onnxlint.runtime.emulation.cuts import is_stored_tensor
 from onnxlint.runtime.inputs.ports import InputSpec
 
 
 class InputMeaning(Enum):
-    """What an input means to the model. Each member's comment says what `InputRole.number` is for it."""
+    """What a model input is for: plain data, indices, a mask and so on.
+
+    The comment on each member says how it uses `InputRole.number`.
+    """
 
     DATA = auto()  # any number will do, or those just above `number`
     INDEX = auto()  # below `number`
@@ -34,7 +37,7 @@ class InputMeaning(Enum):
 
 
 class InputRole(NamedTuple):
-    """What an input means, with the limit or constant that goes with that meaning."""
+    """What a model input is for, with a number that goes with that, such as the vocabulary size for token ids."""
 
     meaning: InputMeaning
     number: int | None = None
@@ -98,7 +101,7 @@ def _role_from_uses_and_name(facts: ProgramFacts, port: InputSpec) -> InputRole:
         return _MASK
     if not is_float and words & {"length", "lengths", "len", "lens"}:
         return _LENGTH
-    if is_float and _holds_duration_scales(facts, port):
+    if is_float and _holds_speed_or_duration_factors(facts, port):
         return InputRole(InputMeaning.SETTINGS)
     can_count_time = not is_float or port.type == "float64"
     return InputRole(
@@ -106,8 +109,11 @@ def _role_from_uses_and_name(facts: ProgramFacts, port: InputSpec) -> InputRole:
     )
 
 
-def _holds_duration_scales(facts: ProgramFacts, port: InputSpec) -> bool:
-    """Whether the input is a few floats that scale a duration, such as a speed, and so have to be positive."""
+def _holds_speed_or_duration_factors(facts: ProgramFacts, port: InputSpec) -> bool:
+    """Whether the input is a few floats that scale an output's length, such as a speech model's speed.
+
+    Such numbers have to be positive.
+    """
     is_short_list = port.dims is not None and len(port.dims) == 1 and port.dims[0] in range(2, _MOST_SETTINGS + 1)
     if not is_short_list or not port.value.is_input:
         return False
@@ -121,21 +127,27 @@ def underlying_constant(value: Value | None) -> Value | None:
         value = value.node.input(0)
     if value and value.is_input and value.scope.is_function and value.scope.owner:
         return underlying_constant(value.scope.owner.input(value.scope.inputs.index(value)))
-    return value if value and is_stored(value) else None
+    return value if value and is_stored_tensor(value) else None
 
 
-def values_across_scope_border(use: Use) -> list[Value]:
-    """The values that an input becomes on the other side of a function's or subgraph's border."""
+def values_across_call_or_subgraph(use: Use) -> list[Value]:
+    """The values that receive this node input when it is passed into or out of a function or subgraph.
+
+    For example, a call's argument becomes the function's parameter. The list is empty for an ordinary input.
+    """
     node, slot = use
     if node.is_call or (node.op == "Loop" and slot > 1) or node.op == "Scan":
         return [value for body in node.bodies.values() for value in body.inputs[slot : slot + 1]]
-    if node.is_scope_exit and (owner := node.scope.owner) and (owner.is_call or owner.op == "If"):
+    if node.is_scope_output_node and (owner := node.scope.owner) and (owner.is_call or owner.op == "If"):
         return owner.outputs[slot : slot + 1]
     return []
 
 
 def _downstream_uses(start: Value, *, computes: bool) -> Iterator[tuple[Use, bool]]:
-    """The inputs that a value's numbers reach, nearest first, each with whether they arrive unchanged."""
+    """Yield the node inputs that a value's numbers flow to, nearest first, and whether they arrive unchanged.
+
+    It follows ops that only move or cast numbers, and with `computes` also simple arithmetic.
+    """
     pending, seen = [(start, True)], {start}
     for value, is_direct in pending:
         for use in value.uses:
@@ -144,7 +156,7 @@ def _downstream_uses(start: Value, *, computes: bool) -> Iterator[tuple[Use, boo
             computed = computes and node.op in _COMPUTE_INDICES
             is_data = use.slot == 0 or node.op in ("Concat", "Min", "Max")
             kept = node.op in _KEEP_NUMBERS and (use.slot > 0 if node.op == "Where" else is_data)
-            for later in node.outputs if computed or kept else values_across_scope_border(use):
+            for later in node.outputs if computed or kept else values_across_call_or_subgraph(use):
                 if later not in seen:
                     seen.add(later)
                     pending.append((later, is_direct and not computed))
@@ -182,7 +194,10 @@ def _integers_tested_for_equality(facts: ProgramFacts, uses: list[Use]) -> Itera
 
 
 def _large_subtracted_constants(facts: ProgramFacts, uses: list[Use]) -> Iterator[int]:
-    """The large constants that these uses subtract from an input, such as an epoch. Real inputs lie close to them."""
+    """The large constants that these nodes subtract from a model input, such as a timestamp's epoch.
+
+    Real values of that input lie close to such a constant.
+    """
     for node, slot in uses:
         number = facts.constants.uniform_number(node.inputs[-1]) if node.op == "Sub" and slot == 0 else None
         if number is not None and _SMALLEST_EPOCH < number < 2**62:

@@ -21,7 +21,7 @@ def try_provider(name: str) -> str | None:
     if not hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info"):
         return f"ONNX Runtime {onnxruntime.__version__} does not tell which nodes a provider takes; upgrade it"
     try:
-        if not _plugin_provider_devices(name) and PROVIDERS[name] not in onnxruntime.get_available_providers():
+        if not _register_plugin_and_get_devices(name) and PROVIDERS[name] not in onnxruntime.get_available_providers():
             return f"ONNX Runtime {onnxruntime.__version__}, as installed here, has no {PROVIDERS[name]}"
     except Exception as error:  # from a plugin's own code
         return sessions.shorten_error_message(error)
@@ -47,7 +47,7 @@ def open_on(
     options = sessions.make_session_options(folder, libraries, optimize=optimize)
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     options.add_session_config_entry("session.disable_prepacking", "0")  # a provider may copy its weights there
-    if devices := _plugin_provider_devices(name):
+    if devices := _register_plugin_and_get_devices(name):
         options.add_provider_for_devices(devices[:1], {})
     if failure := sessions.open_and_store_session(
         key, model, options, None if devices else [PROVIDERS[name], sessions.CPU]
@@ -59,14 +59,14 @@ def open_on(
 
 
 def node_counts(key: int, name: str) -> tuple[int, int]:
-    """Count the nodes of the optimised graph that run on the provider `name`, and all its nodes."""
+    """Return how many nodes of the optimised graph run on the provider `name`, and how many there are in all."""
     parts = sessions.stored_session(key).get_provider_graph_assignment_info()
     taken = sum(len(part.get_nodes()) for part in parts if part.ep_name == PROVIDERS[name])
     return taken, sum(len(part.get_nodes()) for part in parts)
 
 
 @cache
-def _plugin_provider_devices(name: str) -> list[Any]:
+def _register_plugin_and_get_devices(name: str) -> list[Any]:
     """Register a provider that comes as a plugin, such as onnxruntime-ep-webgpu, and return its devices, if any."""
     try:
         plugin = import_module(f"onnxruntime_ep_{name}")

@@ -151,7 +151,7 @@ def _describe_exit_status(status: int) -> str:
     return f"it ended with status {status}"
 
 
-def _new_sandbox() -> _WorkerProcess:
+def _new_worker_handle() -> _WorkerProcess:
     made = _WorkerProcess()
     atexit.register(made.stop)
     if hasattr(os, "register_at_fork"):  # a child must not share its parent's pipes
@@ -159,5 +159,5 @@ def _new_sandbox() -> _WorkerProcess:
     return made
 
 
-sandbox = _new_sandbox()  # for ONNX Runtime
-onnx_sandbox = _new_sandbox()  # for onnx, whose import takes over a second, in which the other can run models
+sandbox = _new_worker_handle()  # for ONNX Runtime
+onnx_sandbox = _new_worker_handle()  # for onnx, whose import takes over a second, in which the other can run models

@@ -37,9 +37,10 @@ def serve() -> None:
 
 
 def _exit_when_parent_dies() -> None:
-    """Exit once the parent's end of the pipe closes, as a killed parent cannot stop a task.
+    """Wait until the parent process closes its end of the pipe, and then exit this process.
 
-    On Windows this does nothing, and the time limit ends the task.
+    A parent that was killed cannot stop a running task itself. On Windows this does nothing, and the time limit ends
+    the task.
     """
     if sys.platform != "win32":
         pipe = select.poll()

@@ -4,12 +4,12 @@ import pytest
 from onnxlint.evaluate.explain.departure import (
     find_harmful_constants,
     find_harmful_input_rounding,
-    first_value_off_reference,
+    first_value_unlike_reference,
     overrides_restoring_constants,
 )
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.reference import ReferenceModel
-from onnxlint.evaluate.twin import ExactTwin
+from onnxlint.evaluate.twin import UnroundedModelRunner
 from tests.evaluate.support import evaluator_of, graph, raw, sample, source_of
 
 
@@ -25,7 +25,7 @@ from tests.evaluate.support import evaluator_of, graph, raw, sample, source_of
 def test_an_input_is_to_blame_if_rounding_the_sample_spoils_the_references_outputs(samples, origins):
     text = "g (float16[2] t, float16[1] u) => (float16[2] y) { s = Sin(t) y = Mul(s, u) }"
     evaluator, reference = evaluator_of(graph(text)), source_of(text)
-    exact = ExactTwin(evaluator).run_samples_and_usage_cases([raw(**each) for each in samples])
+    exact = UnroundedModelRunner(evaluator).run_samples_and_realistic_cases([raw(**each) for each in samples])
     baseline = reference.baseline(evaluator, exact.cases)
     found, rounded = find_harmful_input_rounding(evaluator, reference, baseline)
     assert [(origin.value.name, origin.peak) for origin in found] == origins
@@ -49,12 +49,12 @@ def apart(own, theirs, *xs, gap=None):
     text = "g (float[2] x) => (float[2] y) {{ {} }}"
     constants = {"near": 1.01, "far": 1.08, "two": 2.0, "low": [0, -1e4], "lower": [0, -1e9], "table": [1.0], "i": [7]}
     twin, reference = (
-        ExactTwin(evaluator_of(graph(text.format(own), **constants))),
+        UnroundedModelRunner(evaluator_of(graph(text.format(own), **constants))),
         ReferenceModel(graph(text.format(theirs), **constants), ""),
     )
     exact = twin.run_cases([sample(x=x) for x in xs or [[1.0, 2.0]]])
     baseline = reference.run_as_baseline(twin.evaluator, exact.cases)
-    first = first_value_off_reference(
+    first = first_value_unlike_reference(
         twin, reference, baseline, gap or twin.evaluator.judge_outputs(baseline, exact.outputs)
     )
     return first and first.name

@@ -3,12 +3,14 @@ import pytest
 
 from onnxlint.analysis.facts.chains import HalfArithmeticGraph
 from onnxlint.evaluate.explain.headroom import OverflowHeadroom
-from onnxlint.evaluate.twin import ExactTwin
+from onnxlint.evaluate.twin import UnroundedModelRunner
 from tests.evaluate.support import evaluator_of, graph, names, results, sample, value
 
 
 def twin_on(body, x, sums=(), **constants):
-    twin = ExactTwin(evaluator_of(graph(f"g (float16[] x) => (float16[] y) {{ {body} }}", **constants), sums=sums))
+    twin = UnroundedModelRunner(
+        evaluator_of(graph(f"g (float16[] x) => (float16[] y) {{ {body} }}", **constants), sums=sums)
+    )
     twin.run_cases([sample(x=np.float32(x))])
     return twin
 

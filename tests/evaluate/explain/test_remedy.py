@@ -3,10 +3,10 @@ import pytest
 
 from onnxlint.analysis.facts.chains import HalfArithmeticGraph
 from onnxlint.evaluate.explain.headroom import OverflowHeadroom
-from onnxlint.evaluate.explain.remedy import RemedySearch, nodes_to_widen_for_constant
+from onnxlint.evaluate.explain.remedy import Float32RemedySearch, nodes_to_widen_for_constant
 from onnxlint.evaluate.judge.verdict import Verdict
 from onnxlint.evaluate.result import ErrorOrigin, PrecisionLossKind
-from onnxlint.evaluate.twin import ExactTwin
+from onnxlint.evaluate.twin import UnroundedModelRunner
 from onnxlint.model.proto import TensorProto
 from tests.evaluate.support import (
     evaluator_of,
@@ -30,9 +30,12 @@ CONSTANTS = {"eye": EYE, "big": 2048.0, "one": 1.0, "mask": [0, -3e4], "c": 0.5}
 
 def searching(body, x=(1, 2), *, wide_outputs=(), sums=(), outputs="float16[] y", **constants):
     typing = graph(f"g (float16[] x) => ({outputs}) {{ {body} }}", **CONSTANTS | constants)
-    twin, chains = ExactTwin(evaluator_of(typing, sums=sums)), HalfArithmeticGraph(typing.program, typing.types)
+    twin, chains = (
+        UnroundedModelRunner(evaluator_of(typing, sums=sums)),
+        HalfArithmeticGraph(typing.program, typing.types),
+    )
     exact = twin.run_cases([sample(x=np.float32(x))])
-    return RemedySearch(
+    return Float32RemedySearch(
         twin.evaluator, chains, exact, [value(typing, name) for name in wide_outputs]
     ), OverflowHeadroom(twin, chains)
 

@@ -3,7 +3,7 @@ import pytest
 
 from onnxlint.evaluate.judge.slices import (
     can_compare_by_slice,
-    significance_threshold,
+    min_magnitude_that_matters,
     slice_flattened_by_quantizer,
     worst_slice,
     zero_out_non_finite,
@@ -43,7 +43,7 @@ def test_only_floats_of_one_shape_with_two_real_axes_have_slices(old, new, dtype
 
 @pytest.mark.parametrize(("numbers", "size"), [([0, -100], 0.25), ([0, -0.5], 0.125), ([], 0)])
 def test_a_slice_matters_from_a_quarter_of_one_or_of_a_smaller_peak(numbers, size):
-    assert significance_threshold(np.array(numbers)) == size
+    assert min_magnitude_that_matters(np.array(numbers)) == size
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from onnxlint.evaluate.cases import CaseTrust, InputCase
+from onnxlint.evaluate.cases import InputCase, InputTrustLevel
 from onnxlint.evaluate.judge.slices import WrongSlice
 from onnxlint.evaluate.judge.verdict import (
     ComparisonPolicy,
-    Excuse,
+    DifferenceExcuse,
     NoiseAllowance,
     OutputPair,
     Verdict,
@@ -14,7 +14,7 @@ from onnxlint.evaluate.judge.verdict import (
 )
 from tests.evaluate.support import INF, NAN, outputs
 
-SAMPLE, DRAW, USE = InputCase({}, CaseTrust.SAMPLE), InputCase({}), InputCase({}, label="a first step")
+SAMPLE, DRAW, USE = InputCase({}, InputTrustLevel.SAMPLE), InputCase({}), InputCase({}, label="a first step")
 POLICY = ComparisonPolicy(0.25)
 RESIZES, SHIFTS = POLICY._replace(may_resize={"y"}), POLICY._replace(may_shift={"y"})
 
@@ -64,7 +64,7 @@ def test_wrong_labels_in_one_row_are_no_bad_slice():
 
 
 def test_a_doubtful_case_leaves_the_output_with_a_bad_slice_unjudged():
-    found = judged(pair(with_first_row(1), with_first_row(0), InputCase({}, CaseTrust.DOUBTFUL)))
+    found = judged(pair(with_first_row(1), with_first_row(0), InputCase({}, InputTrustLevel.DOUBTFUL)))
     assert (found.failed, found.unjudged) == (False, ("y",))
 
 
@@ -182,9 +182,9 @@ SLICED = Verdict(True, 0.1, output="sliced", bad_slice=WrongSlice("y[0]", 0.6))
 )
 def test_the_worst_case_counts_and_noise_is_no_harm(verdicts, output, error, harm):
     found = merge_verdicts(verdicts)
-    assert (found.output, found.error, found.harm) == (output, error, harm)
+    assert (found.output, found.error, found.worst_error) == (output, error, harm)
 
 
 def test_a_joined_verdict_keeps_what_was_excused():
-    found = merge_verdicts([FINE, NOISY._replace(excuses=(Excuse.OWN_NOISE,))])
-    assert (found.raw_error, found.excuses) == (0.9, (Excuse.OWN_NOISE,))
+    found = merge_verdicts([FINE, NOISY._replace(excuses=(DifferenceExcuse.OWN_NOISE,))])
+    assert (found.raw_error, found.excuses) == (0.9, (DifferenceExcuse.OWN_NOISE,))

@@ -16,7 +16,7 @@ def opened(dims, shape, body, output="float[] y", **constants):
         search = DynamicReshapeSearch(
             probe, reshapes, [each for each in try_other_sizes(probe, axes, base) if isinstance(each, RunsAtTwoSizes)]
         )
-        first = search.make_reshapes_dynamic(tuple(axis for axis in axes if axis.name == "n"), base)
+        first = search.find_and_record_dynamic_targets(tuple(axis for axis in axes if axis.name == "n"), base)
     assert first is next((node for node in reshapes if node in search.targets), None)
     return {node.outputs[0].name: target for node, target in search.targets.items()}
 

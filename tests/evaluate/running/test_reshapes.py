@@ -5,9 +5,9 @@ from onnxlint.evaluate.running.reshapes import (
     COMPUTED,
     constant_reshape_targets,
     constants_for_new_target,
+    filter_nodes_upstream_of,
     first_changed_axis,
-    grows_wrong_output_axis,
-    nodes_upstream_of,
+    reshape_grows_wrong_axis,
     reshape_inputs_and_outputs,
     result_axes_for_data_axis,
 )
@@ -91,7 +91,7 @@ def test_the_reshapes_ahead_of_a_value_are_found_in_and_out_of_subgraphs_and_wat
         f"r = Reshape(x, whole) aside = Reshape(x, four) n = Neg(r) {branch('flag', 'p = Reshape(n, whole)')}"
     )
     reshapes = constant_reshape_targets(typing)
-    assert results(nodes_upstream_of([value(typing, "y")], reshapes)) == ["r", "p"]
+    assert results(filter_nodes_upstream_of([value(typing, "y")], reshapes)) == ["r", "p"]
     assert names(reshape_inputs_and_outputs(reshapes, typing.program)) == ["x", "r", "x", "aside"]
 
 
@@ -157,4 +157,4 @@ def test_an_axis_spills_if_a_minus_one_takes_it_from_its_own_place(target, small
         SuccessfulRun(None, {}, dict(zip((node.inputs[0], node.outputs[0]), shapes, strict=False)))
         for shapes in (small, large)
     )
-    assert grows_wrong_output_axis(node, target, *seen) == spills
+    assert reshape_grows_wrong_axis(node, target, *seen) == spills

@@ -6,10 +6,10 @@ from onnxlint.evaluate.running.resizing import DynamicAxis
 from onnxlint.evaluate.running.stale import (
     DeclaredShapeCorrection,
     corrected_output_dims,
+    declares_inner_shapes,
     find_stale_inner_shapes,
     find_stale_output_shapes,
-    has_inner_shapes,
-    inner_values_with_shapes,
+    inner_values_with_declared_shape,
 )
 from tests.evaluate.support import FUNCTION, generated, graph, names, outputs, sample, value
 from tests.running.support import declared
@@ -119,7 +119,7 @@ def test_an_output_keeps_its_name_for_an_axis_that_two_inputs_follow():
 def test_the_inner_values_to_watch_are_computed_tensors_with_a_declared_shape():
     typing = graph("""g (float[2] x) => (float[2] y) <float[2] a, float[] b, float[2] y, float c, seq(float[1]) s> {
         c = Constant<value_float = 1.0>() a = Neg(x) b = Neg(a) d = Neg(b) s = SplitToSequence(d) y = Neg(d) }""")
-    assert names(inner_values_with_shapes(typing)) == ["a"]
+    assert names(inner_values_with_declared_shape(typing)) == ["a"]
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_the_inner_values_to_watch_are_computed_tensors_with_a_declared_shape():
     ],
 )
 def test_inner_shapes_may_lie_in_any_scope(rest, expected):
-    assert has_inner_shapes(graph(f"g (float[2] x, bool c) => (float[2] y) {rest}").program) == expected
+    assert declares_inner_shapes(graph(f"g (float[2] x, bool c) => (float[2] y) {rest}").program) == expected
 
 
 @pytest.mark.parametrize(("inner", "left"), [((), ["a", "b", "deep"]), ({"a", "deep"}, ["b", "deep"]), (None, [])])

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from onnxlint.analysis.facts.idioms.idiom import Float32Idiom, Float32Reason
+from onnxlint.analysis.facts.idioms.idiom import Float32Reason, PatternNeedingFloat32
 from onnxlint.analysis.facts.idioms.paths import (
     downstream_floats,
+    ends_and_their_sources,
     producer_nodes,
     reader_nodes,
     value_and_copies,
-    values_leading_to,
 )
 from onnxlint.analysis.facts.values import ValueFacts
 from onnxlint.ir.constraints import producing_constraint
@@ -18,13 +18,14 @@ from onnxlint.model.dtypes import FLOATS, HALVES
 from onnxlint.ops import traits
 
 
-def find_float_accumulators(facts: ValueFacts) -> Iterator[Float32Idiom]:
-    """Each running count, loop counter or sum of quantised products that is held in floats.
+def find_float_accumulators(facts: ValueFacts) -> Iterator[PatternNeedingFloat32]:
+    """Yield a pattern for each running count, loop counter or sum of quantised products held in floats.
 
-    A count comes with the nodes after it up to a heavy op, and a product with those up to its scaling.
+    A count's pattern includes the nodes after it, up to the next heavy op such as MatMul. A sum's pattern includes the
+    nodes up to the Mul or Div that scales it.
     """
     for node in facts.program.nodes_with_op(*traits.ops_with_any_trait("unscaled")):
-        yield from _find_unscaled_integer_sums(facts, node)
+        yield from _find_sums_cast_before_scaling(facts, node)
     for node in facts.program.nodes_with_op("CumSum", *traits.SUMS):
         is_float = node.inputs and node.outputs and facts.types.actual(node.outputs[0]) in FLOATS
         if is_float and (_is_cumsum_of_whole_numbers(facts, node) or _is_loop_counter(facts, node)):
@@ -33,11 +34,14 @@ def find_float_accumulators(facts: ValueFacts) -> Iterator[Float32Idiom]:
                 later for later in reader_nodes(downstream_floats(facts, count)) if later.op not in traits.HEAVY
             )
             nodes = list(dict.fromkeys([node, *reader_nodes(value_and_copies(count)), *not_heavy]))
-            yield Float32Idiom(Float32Reason.COUNT, nodes, [count], HALVES)
+            yield PatternNeedingFloat32(Float32Reason.COUNT, nodes, [count], HALVES)
 
 
-def _find_unscaled_integer_sums(facts: ValueFacts, product: Node) -> Iterator[Float32Idiom]:
-    """An idiom for each Cast of an integer op's sums: the nodes that hold them as floats until they are scaled."""
+def _find_sums_cast_before_scaling(facts: ValueFacts, product: Node) -> Iterator[PatternNeedingFloat32]:
+    """Yield a pattern for each Cast to float of the sums that an op such as MatMulInteger gives.
+
+    The pattern has the nodes from that Cast to the Mul or Div that scales the sums.
+    """
 
     def moved_or_summed_integers(value: Value) -> list[Value]:
         steps = (node for node in reader_nodes([value]) if node.op in traits.MOVES | traits.SUMS)
@@ -47,14 +51,14 @@ def _find_unscaled_integer_sums(facts: ValueFacts, product: Node) -> Iterator[Fl
         if cast.op in traits.CASTS:
             later = downstream_floats(facts, cast.outputs[0], _is_mul_or_div_input)
             scalings = [use for value in later for use in value.uses if _is_mul_or_div_input(use)]
-            unscaled = values_leading_to(facts, map(operand, scalings), later)
+            unscaled = ends_and_their_sources(facts, map(operand, scalings), later)
             # The scale is a product of two small numbers itself, which float16 flushes.
             scales = producer_nodes(
                 factor for node, _ in scalings for factor in node.inputs if factor.producer_op == "Mul"
             )
             nodes = [*producer_nodes(unscaled), *(node for node, _ in scalings), *scales]
             if scalings:
-                yield Float32Idiom(Float32Reason.PRODUCTS, nodes, unscaled, {"float16"})
+                yield PatternNeedingFloat32(Float32Reason.PRODUCTS, nodes, unscaled, {"float16"})
 
 
 def _is_mul_or_div_input(use: Use) -> bool:

@@ -19,11 +19,11 @@ _MOST_VALUES = 16  # before or after the gate; the longest spelling has half as 
 def find_decomposed_gelus(facts: ValueFacts) -> Iterator[list[Node]]:
     """The nodes of each Gelu that is written as several nodes."""
     for gate in facts.program.nodes_with_op(*GATES):
-        if gate.inputs and gate.outputs and (values := _gelu_values_around_gate(facts, gate)):
+        if gate.inputs and gate.outputs and (values := _gelu_values_around_erf_or_tanh(facts, gate)):
             yield producer_nodes(values)
 
 
-def _gelu_values_around_gate(facts: ValueFacts, gate: Node) -> list[Value]:
+def _gelu_values_around_erf_or_tanh(facts: ValueFacts, gate: Node) -> list[Value]:
     """All values of the Gelu around this Erf or Tanh. Empty if it is not part of one."""
     after = _single_reader_arithmetic_path(gate.outputs[0])
     product = next((value for value in after[1:] if len(_non_constant_operands(facts, value)) == 2), None)
@@ -33,7 +33,7 @@ def _gelu_values_around_gate(facts: ValueFacts, gate: Node) -> list[Value]:
     if not any(value.producer_op == "Add" for value in after[:end]):
         return []
     # The half may come before the product, on either side, or after it.
-    if end < len(after) and after[end].producer_op == "Mul" and 0.5 in _operand_constant_numbers(facts, after[end]):
+    if end < len(after) and after[end].producer_op == "Mul" and 0.5 in _constants_read_by_producer(facts, after[end]):
         end += 1
     others = [value for value in _non_constant_operands(facts, product) if value not in after]
     scaled = reachable_from(
@@ -70,13 +70,13 @@ def _is_scaled_by_constant(facts: ValueFacts, value: Value) -> bool:
     return value.producer_op in _SCALING and len(_non_constant_operands(facts, value)) == 1
 
 
-def _operand_constant_numbers(facts: ValueFacts, value: Value) -> list[float | None]:
-    """For each input of the value's producer, its number if it is a constant of one number, and else None."""
+def _constants_read_by_producer(facts: ValueFacts, value: Value) -> list[float | None]:
+    """For each input of the value's producer, the number that fills it if it is such a constant, else None."""
     return [facts.constants.uniform_number(other) for other in value.node.inputs] if value.node else []
 
 
 def _non_constant_operands(facts: ValueFacts, value: Value) -> list[Value]:
-    """The operands of the value's producer that are not single constant numbers."""
+    """The inputs of the value's producer, without the constants whose elements are all equal."""
     if value.node is None:
         return []
     inputs = value.node.inputs[:1] if value.producer_op in traits.CASTS else value.node.inputs

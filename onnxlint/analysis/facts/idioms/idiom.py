@@ -11,7 +11,7 @@ _SKIPS_INTEGERS = "{dtype}, which skips integers past {whole:,}"
 
 
 class Float32Reason(Enum):
-    """Why a pattern needs float32. Each is a template that completes the sentence "`name` is ..."."""
+    """Why a pattern of nodes needs float32. Each member is a message template that follows "<value> is"."""
 
     SQUARES = "part of a sum of squares in {dtype}, where the square of 256 is already infinite"
     ANGLE = f"a position or timestep on its way to a sine, in {_SKIPS_INTEGERS}"
@@ -24,7 +24,7 @@ class Float32Reason(Enum):
         return self.value.format(dtype=dtype, whole=2 ** SIGNIFICANT_BITS[dtype])
 
 
-class Float32Idiom(NamedTuple):
+class PatternNeedingFloat32(NamedTuple):
     """A pattern of nodes that may give wrong results in 16 bits, such as a norm or a position embedding's angles."""
 
     reason: Float32Reason

@@ -8,14 +8,17 @@ from onnxlint.ir.graph import Node, Value
 from onnxlint.ops import traits
 
 if TYPE_CHECKING:
-    from onnxlint.analysis.facts.idioms.idiom import Float32Idiom
+    from onnxlint.analysis.facts.idioms.idiom import PatternNeedingFloat32
     from onnxlint.analysis.facts.idioms.masks import AttentionMaskAnalysis
     from onnxlint.analysis.facts.idioms.norms import DecomposedNorm, SumOfSquares
     from onnxlint.analysis.facts.idioms.positions import PositionAnalysis
 
 
 class IdiomFinder:
-    """Finds a program's masks, positions, norms and Gelus, and tells which of their nodes need float32."""
+    """Finds common patterns of nodes ("idioms"), and tells which of their nodes need float32.
+
+    The patterns include attention masks, position embeddings, and norms and Gelus that are written as several nodes.
+    """
 
     def __init__(self, facts: ValueFacts) -> None:
         self._facts = facts
@@ -44,8 +47,8 @@ class IdiomFinder:
         return list(find_sums_of_squares(self._facts))
 
     @cached_property
-    def idioms_needing_float32(self) -> "list[Float32Idiom]":
-        """Every idiom that may give wrong results in 16 bits, whatever type it has now."""
+    def patterns_needing_float32(self) -> "list[PatternNeedingFloat32]":
+        """Every pattern of nodes that may give wrong results in 16 bits, whatever type it computes in now."""
         from onnxlint.analysis.facts.idioms import counts, norms
 
         sums = [
@@ -53,24 +56,24 @@ class IdiomFinder:
             *counts.find_float_accumulators(self._facts),
         ]
         return [
-            *self.position_analysis.find_angle_idioms(),
+            *self.position_analysis.find_position_angle_patterns(),
             *sums,
             *self.position_analysis.find_float_index_arithmetic(),
         ]
 
     def needs_float32(self, node: Node) -> bool:
-        """Whether the node is part of an idiom that may give wrong results in 16 bits."""
+        """Whether the node is part of a pattern, such as a norm, that may give wrong results in 16 bits."""
         return node in self._nodes_needing_float32
 
-    def first_too_narrow_value(self, idiom: "Float32Idiom") -> Value | None:
-        """The earliest value of the idiom that the model computes in a 16-bit type that harms it, or None."""
+    def first_too_narrow_value(self, idiom: "PatternNeedingFloat32") -> Value | None:
+        """The pattern's earliest value that is computed in a 16-bit type too small or coarse for it, or None."""
         computed = filter(_is_arithmetic_or_cast_result, idiom.rounding_sensitive)
         rounded = (value for value in computed if self._facts.types.actual(value) in idiom.harmful_types)
-        return min(rounded, key=self._facts.program.topological_positions.__getitem__, default=None)
+        return min(rounded, key=self._facts.program.position_by_value.__getitem__, default=None)
 
-    def is_in_pattern_kept_wide(self, node: Node) -> bool:
-        """Whether the node is part of an idiom that needs float32, and that the model computes in a safe type."""
-        return node in self._nodes_of_idioms_kept_wide
+    def is_in_pattern_with_safe_type(self, node: Node) -> bool:
+        """Whether the node is in a pattern that may go wrong in 16 bits, but already has a safe type."""
+        return node in self._nodes_of_safely_typed_patterns
 
     def nodes_of_same_norm_or_gelu(self, node: Node) -> list[Node]:
         """All nodes of the norm or Gelu that this node is part of. Empty if it is part of neither.
@@ -81,20 +84,23 @@ class IdiomFinder:
         return self._norm_or_gelu_by_node.get(node, [])
 
     def is_heavy_op_on_activations(self, node: Node) -> bool:
-        """Whether this is a heavy op on activations, not one that computes position angles or reads only constants."""
+        """Whether the node does a layer's main work, as a MatMul, Conv or attention on activations does.
+
+        One that reads only constants, or computes the angles of a position embedding, does not count.
+        """
         if node.op not in traits.ANY_HEAVY or self.position_analysis.computes_position_angle(node):
             return False
-        return not all(map(self._facts.is_constant, node.given_inputs))
+        return not all(map(self._facts.is_constant, node.non_omitted_inputs))
 
     @cached_property
     def _nodes_needing_float32(self) -> set[Node]:
-        return {node for idiom in self.idioms_needing_float32 for node in idiom.nodes}
+        return {node for idiom in self.patterns_needing_float32 for node in idiom.nodes}
 
     @cached_property
-    def _nodes_of_idioms_kept_wide(self) -> set[Node]:
+    def _nodes_of_safely_typed_patterns(self) -> set[Node]:
         return {
             node
-            for idiom in self.idioms_needing_float32
+            for idiom in self.patterns_needing_float32
             if not self.first_too_narrow_value(idiom)
             for node in idiom.nodes
         }

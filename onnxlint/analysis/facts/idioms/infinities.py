@@ -3,7 +3,7 @@
 import math
 
 from onnxlint.analysis.facts.constants import ConstantAnalysis
-from onnxlint.analysis.facts.idioms.mask_flow import zeroes_very_negative_input
+from onnxlint.analysis.facts.idioms.mask_flow import maps_very_negative_to_zero
 from onnxlint.ir.constraints import is_cast_input, is_model_output
 from onnxlint.ir.flow import pass_through_outputs
 from onnxlint.ir.graph import Node, Use, Value
@@ -14,15 +14,15 @@ _COMPARES = traits.ops_with_any_trait("decides", "limits", "tests")
 _DIVISORS = (("Div", 1), ("Reciprocal", 0))  # by op and input
 
 
-def first_node_hurt_by_non_finite(
+def first_node_corrupted_by_non_finite(
     constants: ConstantAnalysis, constant: Value, number: float, *, is_filler: bool
 ) -> Node | None:
-    """The first node whose result is corrupted by the non-finite `number` in a constant, or None if there is none.
+    """The first node whose result is corrupted by the NaN or infinity `number` in a constant, or None.
 
-    That node may be the model's exit.
+    If the number reaches a model output, this may be the placeholder node that reads the outputs.
 
-    `is_filler` says that the constant's other numbers are all zeros. Then it was not learned, and is likely a mask or a
-    placeholder.
+    `is_filler` says that the constant's other numbers are all zeros. Such a constant was not learned, and is likely a
+    mask or a placeholder.
     """
     pending, seen = [(constant, number, is_filler)], {(constant, number > 0)}
     for value, held, is_alone in pending:  # grows as it is read
@@ -48,27 +48,27 @@ def _is_deliberate_non_finite(use: Use, number: float, is_filler: bool) -> bool:
     if node.op in _COMPARES:
         return is_filler or not math.isnan(number)
     if is_filler and node.op in traits.SUMS:
-        return _apply_neg_or_sub_sign(use, number) < 0
+        return _negate_if_neg_or_subtracted(use, number) < 0
     if is_filler and (node.op, slot) in _DIVISORS:
         return math.isinf(number)
-    return number < 0 and zeroes_very_negative_input(use)
+    return number < 0 and maps_very_negative_to_zero(use)
 
 
 def _is_unknown_op(node: Node) -> bool:
-    return node.signature is None and not node.is_call and not node.is_scope_exit
+    return node.signature is None and not node.is_call and not node.is_scope_output_node
 
 
-def _apply_neg_or_sub_sign(use: Use, number: float) -> float:
+def _negate_if_neg_or_subtracted(use: Use, number: float) -> float:
     """The number, negated if this use is the input of a Neg or the second input of a Sub."""
     node, slot = use
     return -number if node.op == "Neg" or (node.op == "Sub" and slot == 1) else number
 
 
 def _propagate_non_finite(constants: ConstantAnalysis, use: Use, number: float) -> list[tuple[Value, float]]:
-    """The outputs into which the using node passes this non-finite number, each with the number that it becomes."""
+    """The outputs of the reading node that this NaN or infinity reaches, as (output, number there) pairs."""
     node, slot = use
     if math.isinf(number) and (node.op in traits.SUMS or node.op == "Neg"):
-        return [(result, _apply_neg_or_sub_sign(use, number)) for result in node.outputs]
+        return [(result, _negate_if_neg_or_subtracted(use, number)) for result in node.outputs]
     is_scaled = node.op in traits.MULTIPLIES and len(node.inputs) == 2 and traits.op_record(node.op).pole != slot
     if math.isinf(number) and is_scaled and (factor := constants.uniform_number(node.inputs[1 - slot])):
         return [(result, number * factor) for result in node.outputs]

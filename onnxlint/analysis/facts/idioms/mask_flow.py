@@ -9,7 +9,7 @@ from collections.abc import Callable
 from onnxlint.analysis.facts.constants import ConstantAnalysis
 from onnxlint.ir.constraints import cast_source, is_cast_input
 from onnxlint.ir.flow import (
-    UseReachability,
+    MatchingUseSearch,
     pass_through_inputs,
     pass_through_outputs,
     uses_reading_numbers,
@@ -26,7 +26,7 @@ KEEPS_MASK = traits.MOVES | traits.APPLIES_MASK  # a masked score is still maske
 _FIRST_MASK_SLOT = 3  # of an attention op, after its data and weights
 
 
-def zeroes_very_negative_input(use: Use) -> bool:
+def maps_very_negative_to_zero(use: Use) -> bool:
     """Whether the op gives zero where this input is very negative, as Softmax, Exp and attention's mask input do."""
     return traits.has_trait(use.node.op, "zeroes -inf") or (
         use.node.op in traits.ATTENTION and use.slot >= _FIRST_MASK_SLOT
@@ -34,7 +34,7 @@ def zeroes_very_negative_input(use: Use) -> bool:
 
 
 def is_additive_mask_range(term: ValueRange) -> bool:
-    """Whether a term's range is that of a mask: nothing above zero, and some numbers far below."""
+    """Whether this is the range of a mask to add to attention scores: never above 0, and with -1000 or less."""
     return term.high <= 0 and term.low <= -MIN_MASK_MAGNITUDE
 
 
@@ -43,8 +43,8 @@ class AttentionMaskFlow:
 
     def __init__(self, constants: ConstantAnalysis) -> None:
         self._constants, self._types = constants, constants.types
-        self._scores = UseReachability(zeroes_very_negative_input, KEEPS_MASK | traits.MULTIPLIES)
-        self._applied = UseReachability(self._is_applied_to_scores)
+        self._scores = MatchingUseSearch(maps_very_negative_to_zero, KEEPS_MASK | traits.MULTIPLIES)
+        self._applied = MatchingUseSearch(self._is_applied_to_scores)
         self._is_from_input = MemoizedValueFunction(
             self._copy_or_complement_sources, self._comes_from_model_input, False
         )
@@ -64,7 +64,7 @@ class AttentionMaskFlow:
         return self._scores.from_value(value) or self.only_reaches_softmax(value)
 
     def mul_makes_additive_mask(self, product: Node, factor: float) -> bool:
-        """Whether a Mul by `factor` makes an additive mask.
+        """Whether this Mul by `factor` makes a mask of large negative numbers to add to attention scores.
 
         It does if its result is applied to attention scores, or if `factor` is negative and scales `1 - x` or a bool.
         """
@@ -73,9 +73,10 @@ class AttentionMaskFlow:
         return factor < 0 and any(map(self._is_one_minus_x_or_bool_cast, product.inputs))
 
     def is_binary_mask(self, value: Value) -> bool:
-        """Whether this is an input, or a copy or complement of one, that only serves to make an additive mask.
+        """Whether the value is a 0/1 attention mask, judging by where it comes from and how it is used.
 
-        It is then assumed to hold 0 or 1, whatever its type allows.
+        It must be a model input `x`, a copy of one, or `1 - x`, and be used only to make the mask that is added to
+        attention scores. It is then assumed to hold 0 or 1, whatever its type allows.
         """
         return self._only_makes_masks(value) and self._is_from_input(value)
 
@@ -90,11 +91,11 @@ class AttentionMaskFlow:
         return value.node is not None and bool(value.node.input(1)) and self.is_subtracted_from_one(Use(value.node, 1))
 
     def _is_applied_to_scores(self, use: Use) -> bool:
-        """Whether the op applies this input to attention scores, as it would a mask."""
+        """Whether the reading op combines this input with attention scores, as the Add or Where of a mask does."""
         op = use.node.op
         if op in traits.ATTENTION or (op in traits.SOFTMAXES and len(use.node.inputs) > 1):
             return True
-        return (op in traits.APPLIES_MASK or op == "Where") and self._scores.is_reached_from_use(use)
+        return (op in traits.APPLIES_MASK or op == "Where") and self._scores.use_leads_to_match(use)
 
     def _copy_or_complement_sources(self, value: Value) -> list[Value]:
         if value.node and value.node.input(1) and self.is_subtracted_from_one(Use(value.node, 1)):
@@ -106,9 +107,10 @@ class AttentionMaskFlow:
         return is_plain_input or any(map(self._is_from_input, self._copy_or_complement_sources(value)))
 
     def _copy_or_complement_outputs(self, use: Use) -> list[Value]:
-        """The using node's outputs that copy or complement this input, and so hold 0 or 1 only if the input does.
+        """The reading node's outputs that are a copy of this input `x`, or `1 - x`.
 
-        A Cast to bool or from a float to an integer gives none, as any number casts to a bool, and a fraction to 0.
+        If they hold only 0 and 1, so does the input. That is not true of a Cast to bool, or from a float to an integer,
+        so these are left out: any number casts to a bool, and a fraction to 0.
         """
         if is_cast_input(use):
             found, to = map(self._types.actual, (use.node.inputs[0], use.node.outputs[0]))
@@ -140,7 +142,10 @@ class AttentionMaskFlow:
 def _all_uses_lead_to_goal(
     value: Value, is_goal: Callable[[Use], bool], step: Callable[[Use], list[Value]], leads: Callable[[Value], bool]
 ) -> bool:
-    """Whether the value has uses, and each passes `is_goal` or leads by `step` only to values that pass `leads`."""
+    """Whether the value has uses, and every one of them is a goal or leads only to goals.
+
+    `is_goal` tests a use. For any other use, `step` gives the next values, and `leads` must be true of each.
+    """
 
     def all_next_values_lead_to_goal(use: Use) -> bool:
         later = step(use)
@@ -155,5 +160,5 @@ def _is_two_input_mul(node: Node) -> bool:
 
 
 def _mask_preserving_outputs(use: Use) -> list[Value]:
-    """The using node's outputs that are still masked wherever this input is masked."""
+    """The reading node's outputs that stay very negative wherever an attention mask has made this input so."""
     return [] if is_cast_input(use) else pass_through_outputs(use, KEEPS_MASK)

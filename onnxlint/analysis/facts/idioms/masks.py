@@ -10,7 +10,7 @@ from onnxlint.analysis.facts.idioms.mask_flow import (
     KEEPS_MASK,
     MIN_MASK_MAGNITUDE,
     is_additive_mask_range,
-    zeroes_very_negative_input,
+    maps_very_negative_to_zero,
 )
 from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
 from onnxlint.analysis.facts.quantized.quantizers import QDQ_OPS, equivalent_float_op, quantizers_of
@@ -36,9 +36,10 @@ _MARGIN = 0.02  # scores are tiny beside the mask that is added to them
 
 
 def flag_masked_scores(scores: Any) -> Any:
-    """A boolean array that tells for each score whether it is as low as a float32 mask, or near a float16 mask.
+    """A boolean array that is True for each attention score that looks as if a mask was added to it.
 
-    In float16 that is one mask, or the sum of two.
+    Such a score is -1e9 or lower, as in float32, or within 2% of a mask constant that float16 models use, or of twice
+    that constant.
     """
     found = scores <= FLOAT32_MASK
     for mask in (-largest_finite("float16"), CONVERTED_MASK):
@@ -47,7 +48,10 @@ def flag_masked_scores(scores: Any) -> Any:
 
 
 def holds_additive_mask_numbers(parameters: QuantParameterReader, value: Value) -> bool:
-    """Whether a constant or input, quantised or not, has an additive mask's range: very negative, never above 0."""
+    """Whether a constant or input has the range of a mask for attention scores: very negative, never above 0.
+
+    A quantised tensor is judged by its dequantised range.
+    """
     if value.full_stored_tensor is None and not value.is_model_input:
         return False
     numbers = parameters.read_numbers(value)
@@ -59,7 +63,7 @@ def holds_additive_mask_numbers(parameters: QuantParameterReader, value: Value) 
 
 
 class _MaskDerivedValue(NamedTuple):
-    """A value computed from a binary mask input, and the input's number (0 or 1) at which the value is lowest."""
+    """A value computed from a 0/1 mask input, and whether an input of 0 or of 1 makes the value lowest."""
 
     value: Value
     lowest_at: int  # the number of the input at which this value is lowest
@@ -67,7 +71,7 @@ class _MaskDerivedValue(NamedTuple):
 
 
 class _OpEffectOnMask(NamedTuple):
-    """What an op does to an input that derives from a binary mask."""
+    """What an op does to a 0/1 mask: whether it inverts it, and whether it scales it to mask scores."""
 
     reverses: bool  # the result falls as the input rises
     makes_mask: bool = False  # the result is an additive mask
@@ -82,8 +86,8 @@ class AttentionMaskAnalysis:
     def __init__(self, facts: ValueFacts) -> None:
         self._facts, self._constants = facts, facts.constants
         self.reaches_scores, self.makes_mask = (
-            facts.mask_flow.reaches_attention_scores,
-            facts.mask_flow.mul_makes_additive_mask,
+            facts.attention_mask_flow.reaches_attention_scores,
+            facts.attention_mask_flow.mul_makes_additive_mask,
         )
         self.may_be_masked = MemoizedValueFunction(_mask_preserving_operands, self._may_contain_mask, False)
         self._padding_numbers: dict[Value, int | None] = {}
@@ -91,7 +95,7 @@ class AttentionMaskAnalysis:
     def number_that_marks_padding(self, given: Value) -> int | None:
         """The number, 0 or 1, with which this input marks positions that attention ignores. None if it is no mask."""
         if given not in self._padding_numbers:
-            reached = reachable_from([_MaskDerivedValue(given, 0)], self._next_mask_derived_values)
+            reached = reachable_from([_MaskDerivedValue(given, 0)], self._trace_mask_one_step)
             found = {
                 each.lowest_at for each in reached for use in each.value.uses if _masks_attention_scores(use, each)
             }
@@ -109,15 +113,16 @@ class AttentionMaskAnalysis:
                 yield value
 
     def is_mask_constant(self, value: Value) -> bool:
-        """Whether this is a constant with numbers that are low enough to mask a score."""
+        """Whether this is a constant with a number of -1000 or lower, which can mask an attention score."""
         return (
             self._constants.known(value) is not None and self._facts.ranges.range_of(value).low <= -MIN_MASK_MAGNITUDE
         )
 
     def is_used_as_binary_mask(self, value: Value) -> bool:
-        """Whether an integer input is used as a binary mask: in `1 - mask`, or in nothing but `mask.bool()`.
+        """Whether an integer input is used as a 0/1 mask: it appears in `1 - mask`, or is only cast to bool.
 
-        Ids or counts may be their own mask by way of a bool, and then hold other numbers too.
+        A Cast to bool beside other uses does not count: token ids or counts may be cast to make their own mask, and
+        they hold other numbers too.
         """
 
         def non_bool_copies(use: Use) -> list[Value]:
@@ -127,9 +132,9 @@ class AttentionMaskAnalysis:
         uses = [use for copy in copies for use in uses_reading_numbers(copy)]
         ends = [use for use in uses if not non_bool_copies(use)]
         is_only_cast_to_bool = bool(ends) and all(map(is_cast_input, ends))
-        return any(map(self._facts.mask_flow.is_subtracted_from_one, ends)) or is_only_cast_to_bool
+        return any(map(self._facts.attention_mask_flow.is_subtracted_from_one, ends)) or is_only_cast_to_bool
 
-    def _next_mask_derived_values(self, source: _MaskDerivedValue) -> Iterator[_MaskDerivedValue]:
+    def _trace_mask_one_step(self, source: _MaskDerivedValue) -> Iterator[_MaskDerivedValue]:
         for use in source.value.uses:
             if effect := self._op_effect_on_mask(use, source.is_mask):
                 for result in pass_through_outputs(use) or use.node.outputs[:1]:
@@ -148,12 +153,12 @@ class AttentionMaskAnalysis:
             return _OpEffectOnMask(reverses=is_mask and self._facts.types.actual(node.outputs[0]) == "bool")
         if op == "Where" and slot == 0:
             masks_if_true, masks_if_false = (
-                self._sign_of_mask_sized_constant(value) < 0 for value in _operands_without_quant_params(node)[-2:]
+                self._sign_if_huge_constant(value) < 0 for value in _operands_without_quant_params(node)[-2:]
             )
             return _OpEffectOnMask(reverses=masks_if_true, makes_mask=True) if masks_if_true != masks_if_false else None
         if op == "Mul":
             others = [value for value in _operands_without_quant_params(node) if value is not node.inputs[slot]]
-            sign = next(filter(None, map(self._sign_of_mask_sized_constant, others)), 0)
+            sign = next(filter(None, map(self._sign_if_huge_constant, others)), 0)
             is_negated = sign < 0 or any((self._constants.uniform_number(value) or 0) < 0 for value in others)
             return _OpEffectOnMask(reverses=is_negated, makes_mask=bool(sign))
         if op == "Equal" and len(node.inputs) == 2:
@@ -169,11 +174,11 @@ class AttentionMaskAnalysis:
             return _OpEffectOnMask(reverses=False)
         return None
 
-    def _sign_of_mask_sized_constant(self, value: Value) -> int:
-        """-1 for a constant as negative as an additive mask, 1 for an equally large positive one, and else 0."""
+    def _sign_if_huge_constant(self, value: Value) -> int:
+        """-1 for a constant that reaches -1000, as attention masks do; 1 for one of 1000 or more; else 0."""
         while value.node and value.producer_op in QDQ_OPS:
             value = value.node.inputs[0]
-        if self.is_mask_constant(value) or holds_additive_mask_numbers(self._facts.quant_parameters, value):
+        if self.is_mask_constant(value) or holds_additive_mask_numbers(self._facts.quant_parameter_reader, value):
             return -1
         return int((self._constants.uniform_number(value) or 0) >= MIN_MASK_MAGNITUDE)
 
@@ -189,15 +194,15 @@ class AttentionMaskAnalysis:
 def _masks_attention_scores(use: Use, source: _MaskDerivedValue) -> bool:
     """Whether this use makes attention skip the positions where the value is lowest."""
     is_mask_input = traits.op_record(use.node.op).settings.get(use.slot) == "mask"
-    is_scores = equivalent_float_op(use.node) in traits.SOFTMAXES or zeroes_very_negative_input(use)
+    is_scores = equivalent_float_op(use.node) in traits.SOFTMAXES or maps_very_negative_to_zero(use)
     return is_mask_input or (source.is_mask and is_scores)
 
 
 def _operands_without_quant_params(node: Node) -> list[Value]:
     """The operands of an op, without the scales and zero points of its quantised form."""
-    return [each.integer_value for each in quantizers_of(node) if each.integer_input_use] or node.inputs
+    return [each.quantized_tensor for each in quantizers_of(node) if each.integer_input_use] or node.inputs
 
 
 def _mask_preserving_operands(value: Value) -> list[Value]:
-    """The operands from which an additive mask, if they contain one, would pass into this value."""
+    """The inputs of the value's producer that would pass an attention mask's very negative numbers into it."""
     return pass_through_inputs(value, KEEPS_MASK | {"LogSoftmax"})

@@ -6,14 +6,14 @@ Only float16 overflows on them: bfloat16 has float32's range.
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from onnxlint.analysis.facts.idioms.idiom import Float32Idiom, Float32Reason
+from onnxlint.analysis.facts.idioms.idiom import Float32Reason, PatternNeedingFloat32
 from onnxlint.analysis.facts.idioms.paths import (
     downstream_floats,
+    ends_and_their_sources,
     producer_nodes,
     reader_nodes,
     sole_reader_output,
     value_and_copies,
-    values_leading_to,
 )
 from onnxlint.analysis.facts.idioms.poles import divisor_or_root_exponent
 from onnxlint.analysis.facts.values import ValueFacts
@@ -35,10 +35,11 @@ class DecomposedNorm(NamedTuple):
     is_centred: bool  # as a layer norm is, and an RMS norm is not
     scale_and_bias: list[Node]  # the Mul by a scale and the Add of a bias that follow
 
-    def would_have_exclusive_upcast(self, reads_wide: Callable[[Use], bool]) -> bool:
-        """Whether a Cast up of the norm's input would serve the norm alone, and lie in the same graph.
+    def would_be_sole_user_of_upcast(self, reads_wide: Callable[[Use], bool]) -> bool:
+        """Whether a Cast that widens the norm's input would be read only by the norm, and be in its graph.
 
-        Only then does a runtime fuse that Cast with the norm. `reads_wide` tells the other uses that would share it.
+        Only then does a runtime fuse that Cast with the norm. `reads_wide(use)` tells whether another use of the input
+        would read the widened value too.
         """
         inside = {*self.nodes, *(value.node for value in self.data[:-1])}
         others = (use for value in self.data for use in value.uses if use.node not in inside)
@@ -46,7 +47,7 @@ class DecomposedNorm(NamedTuple):
 
 
 class SumOfSquares(NamedTuple):
-    """A sum or mean of squares, with the values and nodes from the square up to the roots that are taken of it."""
+    """A sum or mean of squares, with the values and nodes from the squaring to any square roots of the sum."""
 
     square: Node
     total: Node
@@ -56,8 +57,8 @@ class SumOfSquares(NamedTuple):
     norm: DecomposedNorm | None  # the norm that it is part of
 
 
-def sums_needing_float32(facts: ValueFacts, sums: Iterable[SumOfSquares]) -> Iterator[Float32Idiom]:
-    """An idiom for each sum of squares that needs float32: every whole norm, and any sum that may overflow float16."""
+def sums_needing_float32(facts: ValueFacts, sums: Iterable[SumOfSquares]) -> Iterator[PatternNeedingFloat32]:
+    """Yield a pattern for each sum of squares that is part of a norm, or that may overflow float16."""
     for square, total, large, roots, nodes, norm in sums:
         peak, is_mean = facts.ranges.range_of(square.inputs[0]).peak, total.op in traits.AVERAGES
         largest_total = peak * peak * (1 if is_mean else MOST_TERMS)
@@ -66,7 +67,7 @@ def sums_needing_float32(facts: ValueFacts, sums: Iterable[SumOfSquares]) -> Ite
             outputs = (value for value in value_and_copies(total.outputs[0]) if any(map(is_model_output, value.uses)))
             narrow = (value for value in outputs if facts.types.actual(value) == "float16")
             output = None if roots or is_mean else next(narrow, None)
-            yield Float32Idiom(Float32Reason.SQUARES, norm.nodes if norm else nodes, large, types, output)
+            yield PatternNeedingFloat32(Float32Reason.SQUARES, norm.nodes if norm else nodes, large, types, output)
 
 
 def find_sums_of_squares(facts: ValueFacts) -> Iterator[SumOfSquares]:
@@ -88,17 +89,17 @@ def _is_square(facts: ValueFacts, node: Node) -> bool:
 
 
 def _trace_sum_of_squares(facts: ValueFacts, square: Node, total: Node) -> SumOfSquares:
-    """Follow a sum of squares to its roots, and find the norm around it."""
+    """Build a `SumOfSquares` by following the sum to its square roots, and finding any norm around it."""
 
     def is_root_log_or_divisor(use: Use) -> bool:
         """Whether this brings the sum back to the size of its data: a root, a logarithm, or a division of data."""
         exponent = divisor_or_root_exponent(facts, use)
         return exponent is not None and (abs(exponent) < 1 or not _is_reciprocal(facts, use.node))
 
-    summed = values_leading_to(facts, total.outputs, value_and_copies(square.outputs[0]))
+    summed = ends_and_their_sources(facts, total.outputs, value_and_copies(square.outputs[0]))
     later = downstream_floats(facts, total.outputs[0], is_root_log_or_divisor)
     root_uses = [use for value in later for use in value.uses if is_root_log_or_divisor(use)]
-    under_roots, roots = values_leading_to(facts, map(operand, root_uses), later), [use.node for use in root_uses]
+    under_roots, roots = ends_and_their_sources(facts, map(operand, root_uses), later), [use.node for use in root_uses]
     # Exporters spell rsqrt as two nodes. With a Cast between them, ONNX Runtime's optimiser can break the graph.
     after_roots = reader_nodes(value for root in roots if root.op == "Sqrt" for value in root.outputs)
     nodes = [square, *producer_nodes([*summed, *(under_roots if roots else later)]), *roots]
@@ -125,7 +126,7 @@ def _square_of_mean_nodes(facts: ValueFacts, square: Node, under_roots: list[Val
     sums = (node for node in reader_nodes(data) if node.op in _REDUCES)
     statistics = [value for node in sums for value in downstream_floats(facts, node.outputs[0], joins_variance_or_data)]
     joining = (value for value in statistics if not joins.isdisjoint(reader_nodes([value])))
-    return producer_nodes(values_leading_to(facts, joining, statistics))
+    return producer_nodes(ends_and_their_sources(facts, joining, statistics))
 
 
 def _find_norm_around_sum(facts: ValueFacts, nodes: list[Node], roots: list[Node]) -> DecomposedNorm | None:
@@ -136,7 +137,7 @@ def _find_norm_around_sum(facts: ValueFacts, nodes: list[Node], roots: list[Node
         divisors = (
             root.inputs[1:]
             if root.op == "Div"
-            else reachable_from(root.outputs, lambda value: _copies_and_scalar_op_results(facts, value))
+            else reachable_from(root.outputs, lambda value: _results_computed_from_root_alone(facts, value))
         )
         for division in (node for node in reader_nodes(divisors) if node.op in traits.MULTIPLIES):
             divided = next(
@@ -144,7 +145,7 @@ def _find_norm_around_sum(facts: ValueFacts, nodes: list[Node], roots: list[Node
             )
             if divided and _data_before_mean_subtraction(divided)[-1] is data[-1]:
                 adjusting = producer_nodes(
-                    values_leading_to(facts, (v for v in division.inputs if v in divisors), divisors)
+                    ends_and_their_sources(facts, (v for v in division.inputs if v in divisors), divisors)
                 )
                 centring = [*_mean_subtraction_nodes(squared), *_mean_subtraction_nodes(divided)]
                 whole = list(dict.fromkeys([*nodes, *centring, *adjusting, division]))
@@ -160,7 +161,10 @@ def _cast_and_identity_sources(value: Value) -> list[Value]:
 
 
 def _data_before_mean_subtraction(uncopied: list[Value]) -> list[Value]:
-    """If `uncopied` is `x - mean(x)` with its Cast and Identity sources, the same list for `x`. Else `uncopied`."""
+    """Trace `x - mean(x)` back to `x`, and return `x` with the values that it is a Cast or Identity of.
+
+    `uncopied` is such a list for the difference. If it is not `x - mean(x)`, it is returned as it is.
+    """
     difference = uncopied[-1].node
     return (
         _cast_and_identity_sources(difference.inputs[0])
@@ -170,7 +174,10 @@ def _data_before_mean_subtraction(uncopied: list[Value]) -> list[Value]:
 
 
 def _mean_subtraction_nodes(uncopied: list[Value]) -> list[Node]:
-    """If `uncopied` is `x - mean(x)` with its Cast and Identity sources, the nodes that compute them. Else empty."""
+    """The nodes that compute `x - mean(x)`, or an empty list if the value is no such difference.
+
+    `uncopied` is the value, followed by those that it is a Cast or an Identity of.
+    """
     difference = uncopied[-1].node
     if difference is None or difference.op != "Sub" or len(difference.inputs) != 2:
         return []
@@ -181,8 +188,11 @@ def _mean_subtraction_nodes(uncopied: list[Value]) -> list[Node]:
     return producer_nodes([*mean, *uncopied]) if _cast_and_identity_sources(reduction.inputs[0])[-1] is data[-1] else []
 
 
-def _copies_and_scalar_op_results(facts: ValueFacts, root: Value) -> list[Value]:
-    """The values computed in one step from the root alone: a copy, its reciprocal, or the root plus an epsilon."""
+def _results_computed_from_root_alone(facts: ValueFacts, root: Value) -> list[Value]:
+    """The results of the nodes that compute from `root` and scalar constants alone.
+
+    Examples are a copy of this square root, its reciprocal, and its sum with an epsilon.
+    """
     steps = (
         node
         for node in reader_nodes([root])
@@ -193,7 +203,7 @@ def _copies_and_scalar_op_results(facts: ValueFacts, root: Value) -> list[Value]
 
 def _is_elementwise_with_scalars(facts: ValueFacts, node: Node, value: Value) -> bool:
     """Whether the node is elementwise, and each of its inputs other than `value` is a constant of one number."""
-    others = (other for other in node.given_inputs if other is not value)
+    others = (other for other in node.non_omitted_inputs if other is not value)
     return node.op in traits.ELEMENTWISE and all(facts.constants.uniform_number(other) is not None for other in others)
 
 

@@ -23,11 +23,15 @@ def value_and_copies(value: Value) -> list[Value]:
 
 
 def downstream_floats(facts: ValueFacts, start: Value, is_end: Callable[[Use], bool] = lambda _: False) -> list[Value]:
-    """The start and the floats computed from it, up to a heavy op, a bounded result or a use that passes `is_end`."""
+    """The value `start`, and the float values that are computed from it.
+
+    The walk stops at heavy ops such as MatMul, at ops with a bounded result such as Tanh, and at each use for which
+    `is_end` is true.
+    """
     return downstream_values([start], lambda use: [] if is_end(use) else _float_outputs_to_follow(facts, use))
 
 
-def values_leading_to(facts: ValueFacts, ends: Iterable[Value], values: Collection[Value]) -> list[Value]:
+def ends_and_their_sources(facts: ValueFacts, ends: Iterable[Value], values: Collection[Value]) -> list[Value]:
     """The `ends`, and those among `values` that the ends are computed from."""
     sources: dict[Value, list[Value]] = {}
     for value in values:
@@ -53,7 +57,10 @@ def sole_reader_output(value: Value) -> list[Value]:
 
 
 def uses_up_to_heavy_ops(start: Value) -> Iterator[Use]:
-    """The uses of a value and of all that is computed from it, in any type, as far as the next heavy ops."""
+    """The uses of a value and of all values computed from it, up to the next MatMul, Conv or the like.
+
+    Values of every type are followed.
+    """
 
     def outputs_to_follow(use: Use) -> list[Value]:
         is_end = use.node.op in traits.HEAVY or use.node.op in traits.IGNORES_TYPE

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from onnxlint.analysis.facts.values import ValueFacts
-from onnxlint.ir.flow import UseReachability, pass_through_inputs, reachable_from
+from onnxlint.ir.flow import MatchingUseSearch, pass_through_inputs, reachable_from
 from onnxlint.ir.graph import Node, Use, Value
 from onnxlint.ops import traits
 
@@ -12,7 +12,10 @@ _SHAPING = traits.MOVES - traits.FILLS
 
 
 def divisor_or_root_exponent(facts: ValueFacts, use: Use) -> float | None:
-    """The power below 1 to which the op raises this input: -1 for a divisor, 0.5 for Sqrt, 0 for Log. Else None."""
+    """The exponent that the op applies to this input, if below 1: -1 for a divisor, 0.5 for Sqrt.
+
+    Log counts as 0. Any other use gives None.
+    """
     record = traits.op_record(use.node.op)
     if record.pole != use.slot:
         return None
@@ -26,10 +29,10 @@ def divisor_or_root_exponent(facts: ValueFacts, use: Use) -> float | None:
 
 
 def find_zero_epsilons(facts: ValueFacts) -> Iterator[tuple[Node, Value]]:
-    """Each scalar zero that stands where an epsilon should guard a divisor or a root, with the node that reads it."""
-    needs_guard = UseReachability(lambda use: bool(divisor_or_root_exponent(facts, use)), _SHAPING)
+    """Yield (node, constant) for each epsilon that is zero, and so fails to guard a divisor or a root."""
+    needs_guard = MatchingUseSearch(lambda use: bool(divisor_or_root_exponent(facts, use)), _SHAPING)
     # A lower bound of zero is meant under a root alone, where it keeps out a negative number.
-    divides = UseReachability(lambda use: (divisor_or_root_exponent(facts, use) or 0) < 0, _SHAPING | {"Sqrt"})
+    divides = MatchingUseSearch(lambda use: (divisor_or_root_exponent(facts, use) or 0) < 0, _SHAPING | {"Sqrt"})
     for node in facts.program.nodes_with_op("Add", "Max", "Clip"):
         is_added = node.op == "Add"
         reaches_pole = needs_guard if is_added else divides
@@ -50,7 +53,7 @@ def _is_scalar_zero(facts: ValueFacts, value: Value) -> bool:
 def _is_reduction_or_non_negative(facts: ValueFacts, value: Value) -> bool:
     """Whether the value comes from a reduction, as a length or a count does, or is never negative.
 
-    A lower bound of zero on such a value has no use.
+    Clamping such a value at zero is pointless, so that zero was probably meant as an epsilon.
     """
     is_total = any(
         traits.has_trait(source.producer_op, "reduces") for source in reachable_from([value], pass_through_inputs)

@@ -5,7 +5,7 @@ from enum import Flag, auto
 from functools import cached_property, reduce
 from operator import or_
 
-from onnxlint.analysis.facts.idioms.idiom import Float32Idiom, Float32Reason
+from onnxlint.analysis.facts.idioms.idiom import Float32Reason, PatternNeedingFloat32
 from onnxlint.analysis.facts.idioms.paths import producer_nodes
 from onnxlint.analysis.facts.values import ValueFacts
 from onnxlint.ir.flow import downstream_values, pass_through_inputs, pass_through_outputs, reachable_from
@@ -20,7 +20,7 @@ _ARITHMETIC = (traits.MOVES | traits.ELEMENTWISE | traits.COUNTS | traits.OFFSET
 
 
 class _FloatSourceKinds(Flag):
-    """What a float is computed from: positions, data, both, or only small constants."""
+    """What a float is computed from: integers or timesteps, activations or weights, or only small constants."""
 
     CONSTANTS = 0
     POSITIONS = auto()  # integers and timesteps
@@ -28,7 +28,7 @@ class _FloatSourceKinds(Flag):
 
 
 class PositionAnalysis:
-    """Finds the floats that are computed from positions, timesteps or sizes, and the patterns that they form."""
+    """Finds the floats computed from token positions, timesteps or sizes, and where they need float32."""
 
     def __init__(self, facts: ValueFacts) -> None:
         self._facts, self._type_of = facts, facts.types.actual
@@ -37,21 +37,27 @@ class PositionAnalysis:
         )
 
     def computes_position_angle(self, node: Node) -> bool:
-        """Whether the node reads a position, and its result goes into the angle of a Sin, Cos or Tan."""
+        """Whether the node reads a token position or timestep, and feeds the angle of a Sin, Cos or Tan."""
         return not self._values_feeding_trig_ops.isdisjoint(node.outputs) and any(
             map(self.is_position_or_size, node.inputs)
         )
 
-    def find_angle_idioms(self) -> Iterator[Float32Idiom]:
-        """An idiom for each Sin, Cos or Tan of a position, as in an embedding, unless 16 bits are precise enough."""
+    def find_position_angle_patterns(self) -> Iterator[PatternNeedingFloat32]:
+        """Yield the pattern of nodes that computes each Sin, Cos or Tan of a token position or timestep.
+
+        Position embeddings have these. An angle that is small enough to be precise in 16 bits is skipped.
+        """
         for phase in self._facts.program.nodes_with_op(*traits.PHASES):
             if (angle := phase.input(0)) and self.is_position_or_size(angle):
                 peak = self._facts.ranges.range_of(angle).peak
                 if types := {half for half in HALVES if peak * 2.0 ** -SIGNIFICANT_BITS[half] > HARMLESS_ERROR}:
-                    yield self._build_idiom_ending_at(Float32Reason.ANGLE, angle, phase, types)
+                    yield self._build_pattern_ending_at(Float32Reason.ANGLE, angle, phase, types)
 
-    def find_float_index_arithmetic(self) -> Iterator[Float32Idiom]:
-        """An idiom for each float computation on positions or sizes that ends in an integer, choice or Resize scale."""
+    def find_float_index_arithmetic(self) -> Iterator[PatternNeedingFloat32]:
+        """Yield the pattern of nodes for each float computation of an index or size from positions or sizes.
+
+        It ends where the float becomes an integer, decides a choice such as a comparison, or is a scale of a Resize.
+        """
         for node in self._facts.program.nodes():
             is_truncated = node.op in traits.CASTS and any(self._type_of(value) in INTS for value in node.outputs)
             is_step = is_truncated or node.op in traits.DISCRETE
@@ -60,9 +66,9 @@ class PositionAnalysis:
                 slots = [0] if is_truncated else range(len(node.inputs))
             for value in filter(None, map(node.input, slots)):
                 if self._type_of(value) in FLOATS and self.is_position_or_size(value):
-                    yield self._build_idiom_ending_at(Float32Reason.INDEX, value, node if is_step else None, HALVES)
+                    yield self._build_pattern_ending_at(Float32Reason.INDEX, value, node if is_step else None, HALVES)
 
-    def float_positions_above(self, limit: float) -> Iterator[Value]:
+    def float_positions_that_may_exceed(self, limit: float) -> Iterator[Value]:
         """Each float that is computed from positions or sizes, and may exceed the limit. Masks are left out."""
         facts = self._facts
         casts = (node for node in facts.program.nodes_with_op(*traits.CASTS) if node.inputs and node.outputs)
@@ -74,15 +80,15 @@ class PositionAnalysis:
         return (
             v
             for v in floats
-            if facts.ranges.range_of(v).peak > limit and not facts.mask_flow.reaches_attention_scores(v)
+            if facts.ranges.range_of(v).peak > limit and not facts.attention_mask_flow.reaches_attention_scores(v)
         )
 
-    def _build_idiom_ending_at(
+    def _build_pattern_ending_at(
         self, reason: Float32Reason, end: Value, reader: Node | None, types: frozenset[str] | set[str]
-    ) -> Float32Idiom:
+    ) -> PatternNeedingFloat32:
         path = reachable_from([end], self._arithmetic_operands)
         nodes = [*producer_nodes(filter(self._arithmetic_operands, path)), *filter(None, [reader])]
-        return Float32Idiom(reason, nodes, list(filter(self.is_position_or_size, path)), types)
+        return PatternNeedingFloat32(reason, nodes, list(filter(self.is_position_or_size, path)), types)
 
     @cached_property
     def _values_feeding_trig_ops(self) -> set[Value]:
@@ -112,7 +118,10 @@ class PositionAnalysis:
         return self._facts.scalars.rank(value) in (0, 1) or (value.declared_axis_sizes or [])[1:] == [1]
 
     def _is_timestep(self, start: Value) -> bool:
-        """Whether a float input is used as a timestep: it gets an axis, and is combined with a table of frequencies."""
+        """Whether a float input is used as a diffusion model's timestep is, in a sinusoidal embedding.
+
+        It is a scalar or has an axis of size 1 added, and is then combined with a table of frequencies.
+        """
 
         def outputs_feeding_trig_ops(use: Use) -> list[Value]:
             return [later for later in pass_through_outputs(use, _ARITHMETIC) if later in self._values_feeding_trig_ops]

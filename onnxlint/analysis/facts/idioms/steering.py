@@ -27,7 +27,7 @@ def rounded_floats_setting_shapes(facts: ValueFacts) -> Iterator[Value]:
                 yield node.outputs[0]
 
 
-def values_with_computed_size(facts: ValueFacts) -> set[Value]:
+def values_sized_by_computed_numbers(facts: ValueFacts) -> set[Value]:
     """The values whose size depends on numbers that the model computes, and not only on the inputs' sizes."""
     nodes = (node for node in facts.program.nodes() if traits.has_trait(node.op, "sized by data") or node.op == "Loop")
     return _all_downstream_values(
@@ -35,7 +35,7 @@ def values_with_computed_size(facts: ValueFacts) -> set[Value]:
     )
 
 
-def values_using_input_numbers(facts: ValueFacts) -> set[Value]:
+def values_depending_on_input_data(facts: ValueFacts) -> set[Value]:
     """The values that depend on the inputs' numbers, and not only on their sizes."""
 
     def directly_dependent_values(value: Value) -> Iterator[Value]:
@@ -50,9 +50,12 @@ def values_using_input_numbers(facts: ValueFacts) -> set[Value]:
     )
 
 
-def values_shaped_by_input_numbers(facts: ValueFacts) -> set[Value]:
-    """The values whose shapes may depend on the inputs' numbers, by a shape input, a branch or an op like NonZero."""
-    from_inputs = values_using_input_numbers(facts)
+def values_with_data_dependent_shape(facts: ValueFacts) -> set[Value]:
+    """The values whose shapes may depend on the numbers in the model's inputs.
+
+    Those numbers may set a shape, choose a branch, or go into an op such as NonZero.
+    """
+    from_inputs = values_depending_on_input_data(facts)
 
     def has_input_dependent_shape(node: Node) -> bool:
         if traits.has_trait(node.op, "sized by data") or (node.bodies and not node.is_call):
@@ -66,7 +69,10 @@ def values_shaped_by_input_numbers(facts: ValueFacts) -> set[Value]:
 
 
 def timing_sensitive_values(facts: ValueFacts) -> set[Value]:
-    """The values downstream of a duration or a phase, which shift in time with the slightest error in it."""
+    """The values downstream of a speech model's predicted durations or oscillator phases.
+
+    The slightest error in a duration or phase shifts these values in time.
+    """
     return _all_downstream_values([*rounded_floats_setting_shapes(facts), *oscillator_phase_values(facts)])
 
 
@@ -75,7 +81,10 @@ def _all_downstream_values(starts: list[Value]) -> set[Value]:
 
 
 def oscillator_phase_values(facts: ValueFacts) -> Iterator[Value]:
-    """The values of a vocoder's oscillator: each Sin, Cos or Tan of a CumSum, and those computed from its spectrum."""
+    """The values that depend on the phase of a vocoder's oscillator.
+
+    They are each Sin, Cos or Tan of a CumSum, and the values computed from a Fourier transform of that wave.
+    """
     for total in (node for node in facts.program.nodes_with_op("CumSum") if node.outputs):
         waves = [
             node.outputs[0]
@@ -89,8 +98,11 @@ def oscillator_phase_values(facts: ValueFacts) -> Iterator[Value]:
             yield from (*after, *(node.outputs[0] for node in reader_nodes(after) if node.op not in traits.HEAVY))
 
 
-def upstream_numeric_nodes(values: Iterable[Value]) -> set[Node]:
-    """The nodes whose numbers go into these values. The walk stops at ops such as Shape, which read no numbers."""
+def nodes_contributing_numbers_to(values: Iterable[Value]) -> set[Node]:
+    """The nodes whose results these values are computed from, however far upstream.
+
+    The walk stops at ops such as Shape, which read no numbers.
+    """
 
     def numeric_source_values(value: Value) -> list[Value]:
         node = value.node

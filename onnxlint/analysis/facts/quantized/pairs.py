@@ -3,7 +3,7 @@
 import math
 
 from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
-from onnxlint.analysis.facts.quantized.products import find_quantized_products
+from onnxlint.analysis.facts.quantized.products import find_quantized_weight_ops
 from onnxlint.analysis.facts.quantized.quantizers import (
     Quantizer,
     all_quantizers,
@@ -25,23 +25,29 @@ def is_removable_qdq_pair(writer: Quantizer, parameters: QuantParameterReader) -
 
 
 def pairs_feeding_no_weighted_op(program: Program, parameters: QuantParameterReader) -> list[Quantizer]:
-    """The QuantizeLinear of each Q/DQ pair that feeds no op with weights, and so costs accuracy for little speed."""
+    """The QuantizeLinear of each removable Q/DQ pair that feeds no op with weights, such as Conv or MatMul.
+
+    Such a pair costs accuracy and gains little speed.
+    """
     with_weights = [
-        product for product in find_quantized_products(program) if parameters.stored(product.weight_source_value)
+        product for product in find_quantized_weight_ops(program) if parameters.stored(product.weight_source_value)
     ]
-    busy = {each.integer_value for product in with_weights for each in (product.data, product.weights) if each}
+    busy = {each.quantized_tensor for product in with_weights for each in (product.data, product.weights) if each}
     writers = (quantizer for quantizer in all_quantizers(program) if quantizer.integer_input_use is None)
     return [
-        writer for writer in writers if writer.integer_value not in busy and is_removable_qdq_pair(writer, parameters)
+        writer
+        for writer in writers
+        if writer.quantized_tensor not in busy and is_removable_qdq_pair(writer, parameters)
     ]
 
 
-def guess_absorbed_clip_bounds(writer: Quantizer, facts: ValueFacts) -> tuple[float | None, float | None]:
-    """Guess the bounds of a Relu or Clip that a tool deleted because this quantiser clips at the same bounds.
+def guess_bounds_of_deleted_clip(writer: Quantizer, facts: ValueFacts) -> tuple[float | None, float | None]:
+    """Guess (low, high) of a Relu or Clip that a tool deleted because this quantiser clips the same way.
 
-    The file keeps no trace of one. But a range that starts at 0, or spans a round number after a layer, suggests it.
+    The file keeps no trace of the deleted node. The signs of one are a quantised range that starts at 0, or, after an
+    op such as Conv, one whose width is a whole number. A bound without such a sign is None.
     """
-    parameters, node = facts.quant_parameters, writer.node
+    parameters, node = facts.quant_parameter_reader, writer.node
     layer = writer.float_input_or_integers.node if node.op == "QuantizeLinear" else node
     scales, real_range = parameters.read_numbers(writer.scale), parameters.dequantized_range(writer)
     if layer is None or layer.op == "Constant" or not scales or not real_range:

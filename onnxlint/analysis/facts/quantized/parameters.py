@@ -25,7 +25,10 @@ class QuantParameterReader:
     """Reads the constants of a quantised model: mostly scales and zero points, but also weights."""
 
     def __init__(self, constants: ConstantAnalysis, *, reads_large: bool = False) -> None:
-        """Without `reads_large`, `read_numbers` gives None for a tensor of more than `tensors.SMALL` elements."""
+        """Make a reader. Unless `reads_large` is set, `read_numbers` gives None for a large tensor.
+
+        A large tensor has more than `tensors.SMALL` elements.
+        """
         self._constants, self._reads_large = constants, reads_large
         self.model, self.type_of = constants.model, constants.types.intended
         # The constant that a value is a copy of, perhaps in another type.
@@ -75,19 +78,22 @@ class QuantParameterReader:
     def dequantized_range(
         self, quantizer: Quantizer, of: tuple[float, float] | None = None
     ) -> tuple[float, float] | None:
-        """The real numbers that the two integers in `of` dequantise to; by default, the integer type's limits.
+        """The (low, high) real numbers that a range of integers dequantises to.
 
-        None unless the quantiser has a single, known scale.
+        `of` is that range, by default all of the integer type. None unless the quantiser has a single, constant scale.
         """
         scales, zero_points = self.read_numbers(quantizer.scale), self.zero_points(quantizer)
-        levels = of or QUANTIZED_INT_RANGES.get(self.type_of(quantizer.integer_value) or "")
+        levels = of or QUANTIZED_INT_RANGES.get(self.type_of(quantizer.quantized_tensor) or "")
         if not (scales and zero_points and levels) or len(scales) > 1:
             return None
         low, high = ((level - zero_points[0]) * scales[0] for level in levels)
         return min(low, high), max(low, high)
 
     def is_readable(self, value: Value) -> bool:
-        """Whether this is a constant whose numbers can be read. Behind a narrowing Cast, they must all be equal."""
+        """Whether this is a constant whose numbers can be read.
+
+        If it is a narrowing Cast of a stored tensor, that tensor must be small and hold one repeated number.
+        """
         if (stored := self.stored(value)) is None or stored.stored_tensor is None:
             return False
         if not holds(self.type_of(value) or stored.stored_type or "", stored.stored_type or ""):
@@ -97,11 +103,11 @@ class QuantParameterReader:
             )
         return tensors.is_readable(self.model, _as_uint8_if_packed_or_float8(stored.stored_tensor))
 
-    def is_fixed_readable_constant(self, value: Value | None) -> bool:
+    def is_constant_safe_for_rewrites(self, value: Value | None) -> bool:
         """Whether this is a constant that a rewrite can rely on: readable, not float8, and not overridable."""
         if value is None or (stored := self.stored(value)) is None or (stored.stored_type or "").startswith("float8"):
             return False
-        return self.is_readable(value) and not (stored.is_model_input and self.model.has_overridable_inputs)
+        return self.is_readable(value) and not (stored.is_model_input and self.model.allows_overriding_initializers)
 
     def _find_stored_source(self, value: Value) -> Value | None:
         return (
@@ -134,7 +140,10 @@ def unpack_bits(raw: bytes, bits: int, *, signed: bool) -> "array[int]":
 
 
 def _array_module_typecode(dtype: str) -> str:
-    """The `array` type code that holds this type's numbers. It has none for 16-bit floats or bools."""
+    """The type code under which Python's `array` module can hold this type's numbers.
+
+    The module lacks 16-bit floats and bools, so they get the codes of float32 and uint8.
+    """
     if dtype in FLOATS - {"float64"}:
         return "f"
     return "B" if dtype == "bool" else tensors.STRUCT_CODES[dtype]
@@ -147,7 +156,10 @@ def _as_uint8_if_packed_or_float8(tensor: TensorProto) -> TensorProto:
 
 
 def _cast_or_identity_source(value: Value) -> list[Value]:
-    """A list of the one value that this value is a Cast, an Identity or a function argument of, or an empty list."""
+    """The input of the Cast or Identity that produces this value, as a list of one. Otherwise empty.
+
+    For an input of a function, it is the argument that the caller passes.
+    """
     if source := cast_source(value):
         return [source]
     is_copy = value.producer_op == "Identity" or (value.is_input and value.scope.is_function)

@@ -25,7 +25,7 @@ class Quantizer(NamedTuple):
 
     @property
     def integer_input_use(self) -> Use | None:
-        """The input at which the node reads the integers. None if it writes them."""
+        """The node input that receives the quantised integers. None if they are the node's output."""
         return None if self.slots.integers is None else Use(self.node, self.slots.integers)
 
     @property
@@ -34,7 +34,7 @@ class Quantizer(NamedTuple):
         return Use(self.node, self.slots.zero_point)
 
     @property
-    def integer_value(self) -> Value:
+    def quantized_tensor(self) -> Value:
         return operand(self.integer_input_use) if self.integer_input_use else self.node.outputs[0]
 
     @property
@@ -47,8 +47,8 @@ class Quantizer(NamedTuple):
 
     @property
     def float_input_or_integers(self) -> Value:
-        """The tensor that this quantiser applies to: the float input of a QuantizeLinear, or else the integers."""
-        return self.node.inputs[0] if self.node.op == "QuantizeLinear" else self.integer_value
+        """The float input if the node is a QuantizeLinear. For any other node, the tensor of quantised integers."""
+        return self.node.inputs[0] if self.node.op == "QuantizeLinear" else self.quantized_tensor
 
 
 def is_quantized(program: Program) -> bool:
@@ -113,7 +113,7 @@ def scale_behind_bias(node: Node) -> Use | None:
 
     No `Quantizer` has it, since the bias is in the same steps and a rewrite of the scale would spoil it.
     """
-    addition = sole_use_by_op(node.outputs[0], "Add")
+    addition = sole_use_if_op_in(node.outputs[0], "Add")
     return _weights_scale(rescaling_mul_use(addition.node)) if addition else None
 
 
@@ -126,13 +126,16 @@ def _weights_scale(scaling: Use | None) -> Use | None:
 
 
 def rescaling_mul_use(node: Node) -> Use | None:
-    """The input at which a Mul scales the sums of a MatMulInteger or ConvInteger, after their Cast."""
-    cast = sole_use_by_op(node.outputs[0], "Cast")
-    scaling = sole_use_by_op(cast.node.outputs[0], "Mul") if cast else None
+    """The Mul input in `Mul(Cast(sums), scale)` after this MatMulInteger or ConvInteger, or None.
+
+    It is the input that receives the Cast's result.
+    """
+    cast = sole_use_if_op_in(node.outputs[0], "Cast")
+    scaling = sole_use_if_op_in(cast.node.outputs[0], "Mul") if cast else None
     return scaling if scaling and len(scaling.node.inputs) == 2 else None
 
 
-def sole_use_by_op(value: Value, *ops: str) -> Use | None:
+def sole_use_if_op_in(value: Value, *ops: str) -> Use | None:
     """The value's only use, if its node has one of these ops. Otherwise None."""
     use = value.uses[0] if len(value.uses) == 1 else None
     return use if use and use.node.op in ops and use.node.outputs else None
@@ -144,7 +147,7 @@ def equivalent_float_op(node: Node) -> str:
 
 
 def weight_output_channel_axis(node: Node) -> int:
-    """The axis of a heavy op's weights that indexes its output channels."""
+    """The axis that indexes the output channels in the weights of a Conv, MatMul or similar node."""
     op = equivalent_float_op(node)
     if op == "Conv" or (op == "Gemm" and node.int_attribute("transB")):
         return 0
@@ -166,14 +169,16 @@ def producing_quantizer(integers: Value) -> Quantizer | None:
 def paired_dequantizers(writer: Quantizer) -> list[Quantizer] | None:
     """The quantisers of the DequantizeLinear nodes after a QuantizeLinear. None if anything else reads its result."""
     readers = [
-        q for node, slot in writer.integer_value.uses if node.op == "DequantizeLinear" for q in quantizers_of(node)
+        q for node, slot in writer.quantized_tensor.uses if node.op == "DequantizeLinear" for q in quantizers_of(node)
     ]
-    is_pair = writer.node.op == "QuantizeLinear" and len(readers) == len(writer.integer_value.uses)
-    return readers if is_pair and all(reader.integer_value is writer.integer_value for reader in readers) else None
+    is_pair = writer.node.op == "QuantizeLinear" and len(readers) == len(writer.quantized_tensor.uses)
+    return (
+        readers if is_pair and all(reader.quantized_tensor is writer.quantized_tensor for reader in readers) else None
+    )
 
 
 def upstream_quantized_output(value: Value) -> Value | None:
-    """The output of a quantising op from which this value comes by data movement alone, if there is one."""
+    """The quantising op's output that reaches this value only through ops such as Reshape, or None."""
     seen: set[Value] = set()
     while not traits.has_trait(value.producer_op, "quantized"):
         constraint = producing_constraint(value)
@@ -185,7 +190,10 @@ def upstream_quantized_output(value: Value) -> Value | None:
 
 
 def is_unsigned_by_default(value: Value) -> bool:
-    """Whether this is a QuantizeLinear's result that is unsigned only by default, and could be made signed."""
+    """Whether this is the output of a QuantizeLinear that gives uint8 only because it names no type.
+
+    It has no zero point and no `output_dtype`, and it must be possible to add one to make it signed.
+    """
     node = value.node
     if node is None or node.op != "QuantizeLinear" or node.input(2) or node.int_attribute("output_dtype"):
         return False
@@ -200,7 +208,7 @@ def supports_output_dtype(value: Value) -> bool:
     return signature is not None and signature.standard and signature.since >= OUTPUT_DTYPE_OPSET
 
 
-def is_zero_point(use: Use) -> bool:
+def is_zero_point_input(use: Use) -> bool:
     parameter = use.node.signature.input_parameter(use.slot) if use.node.signature else None
     return parameter is not None and "zero_point" in parameter.name
 
@@ -208,7 +216,7 @@ def is_zero_point(use: Use) -> bool:
 def is_quantized_data(use: Use) -> bool:
     """Whether this input holds quantised integers: a quantising op produced it, or it is read with a zero point."""
     constraint = constraint_of_use(use)
-    if is_zero_point(use):
+    if is_zero_point_input(use):
         return False
-    has_zero_point = constraint is not None and any(map(is_zero_point, constraint.uses))
+    has_zero_point = constraint is not None and any(map(is_zero_point_input, constraint.uses))
     return has_zero_point or upstream_quantized_output(operand(use)) is not None

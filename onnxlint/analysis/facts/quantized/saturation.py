@@ -10,7 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxlint.analysis.facts.quantized.parameters import QuantParameterReader
-from onnxlint.analysis.facts.quantized.products import QuantizedProduct, find_quantized_products, ort_fused_integer_op
+from onnxlint.analysis.facts.quantized.products import (
+    QuantizedWeightOp,
+    find_quantized_weight_ops,
+    ort_fused_integer_op,
+)
 from onnxlint.analysis.facts.quantized.quantizers import equivalent_float_op, producing_quantizer
 from onnxlint.analysis.facts.quantized.weights import QuantizedWeightReader
 from onnxlint.ir.graph import Program
@@ -19,19 +23,22 @@ from onnxlint.ops.traits import LAYOUTS
 _MOST_SAFE_SUM = 128  # 255 * 128 is the last such product that int16 holds
 
 
-def _runs_in_saturating_u8s8_kernel(product: QuantizedProduct, weights: QuantizedWeightReader) -> bool:
+def _runs_in_saturating_u8s8_kernel(product: QuantizedWeightOp, weights: QuantizedWeightReader) -> bool:
     """Whether ONNX Runtime multiplies these weights, as int8, by uint8 data in a kernel that can saturate."""
     parameters, data = weights.parameters, product.data
     op = ort_fused_integer_op(product, parameters) if product.is_qdq else product.node.op
-    if op is None or not LAYOUTS[op].saturates or parameters.type_of(product.weights.integer_value) != "int8":
+    if op is None or not LAYOUTS[op].saturates or parameters.type_of(product.weights.quantized_tensor) != "int8":
         return False
     # On x86, ONNX Runtime makes a signed pair unsigned before it fuses.
-    is_made_unsigned = product.is_qdq and data is not None and producing_quantizer(data.integer_value) is not None
-    return data is None or is_made_unsigned or parameters.type_of(data.integer_value) == "uint8"
+    is_made_unsigned = product.is_qdq and data is not None and producing_quantizer(data.quantized_tensor) is not None
+    return data is None or is_made_unsigned or parameters.type_of(data.quantized_tensor) == "uint8"
 
 
-def weights_in_summation_order(product: QuantizedProduct, weights: QuantizedWeightReader) -> NDArray[Any] | None:
-    """The weights as [..., terms, channels], in the kernel's order of summation. None if they cannot saturate."""
+def weights_in_summation_order(product: QuantizedWeightOp, weights: QuantizedWeightReader) -> NDArray[Any] | None:
+    """The integer weights as [..., terms, channels], with the terms in the order that the kernel adds them.
+
+    None if the op does not run in an x86 kernel whose int16 sums can saturate.
+    """
     integers = (
         weights.read_quantized_integers(product.weights) if _runs_in_saturating_u8s8_kernel(product, weights) else None
     )
@@ -55,11 +62,11 @@ def flag_saturating_weight_pairs(matrices: NDArray[Any]) -> NDArray[np.bool_]:
     return np.abs(sums) > _MOST_SAFE_SUM
 
 
-def saturating_products(program: Program, parameters: QuantParameterReader) -> list[QuantizedProduct]:
-    """The quantised MatMuls and Convs that have a pair of weights which can saturate."""
+def ops_with_saturating_weights(program: Program, parameters: QuantParameterReader) -> list[QuantizedWeightOp]:
+    """The quantised MatMuls and Convs in which two adjacent weights can saturate an x86 kernel's int16 sum."""
     found = (
         (product, weights_in_summation_order(product, QuantizedWeightReader(parameters)))
-        for product in find_quantized_products(program)
+        for product in find_quantized_weight_ops(program)
     )
     return [
         product for product, matrices in found if matrices is not None and flag_saturating_weight_pairs(matrices).any()

@@ -52,7 +52,9 @@ class QuantizedConstant(NamedTuple):
 
 @dataclass(frozen=True)
 class DequantizedArray:
-    """The real numbers of a quantised constant, with step sizes and clipping flags that broadcast against them.
+    """The dequantised numbers of a constant, with their quantisation steps and which may have been clipped.
+
+    The arrays `steps` and `is_clipped` broadcast against `numbers`.
 
     They are worked out on request, so that a large weight can be gone through part by part.
     """
@@ -69,7 +71,7 @@ class DequantizedArray:
         return self.stored.shape
 
     @property
-    def has_quantization_steps(self) -> bool:
+    def has_step_sizes(self) -> bool:
         return self.scales is not None
 
     @cached_property
@@ -122,7 +124,7 @@ def quantized_constants(
         return type_sources(value)[:1] if value.producer_op in traits.MOVES else []
 
     for quantizer in all_quantizers(program):
-        origin = reachable_from([quantizer.integer_value], data_movement_source)[-1]
+        origin = reachable_from([quantizer.quantized_tensor], data_movement_source)[-1]
         if quantizer.integer_input_use and parameters.stored(origin):
             if quantizer.slots.scale is None and quantizer.axis is not None and not quantizer.scale_use:
                 quantizer = quantizer._replace(scale_use=scale_behind_bias(quantizer.node))
@@ -156,11 +158,11 @@ class QuantizedWeightReader:
 
     def read_quantized_integers(self, quantizer: Quantizer) -> Array | None:
         """The quantised integers of a weight: as stored, or as a QuantizeLinear makes them of stored floats."""
-        if (writer := producing_quantizer(quantizer.integer_value)) is None or writer.node.op != "QuantizeLinear":
-            return self.read_array(quantizer.integer_value)
+        if (writer := producing_quantizer(quantizer.quantized_tensor)) is None or writer.node.op != "QuantizeLinear":
+            return self.read_array(quantizer.quantized_tensor)
         floats, levels = (
             self.read_array(writer.float_input_or_integers),
-            QUANTIZED_INT_RANGES.get(self.parameters.type_of(writer.integer_value) or ""),
+            QUANTIZED_INT_RANGES.get(self.parameters.type_of(writer.quantized_tensor) or ""),
         )
         if (
             floats is None
@@ -188,12 +190,12 @@ class QuantizedWeightReader:
             return None
         spread = self.broadcast_scale_and_zero_point(quantizer, integers.shape) if quantizer else None
         return (
-            _dequantize_linear(integers, *spread, self._has_half_scale(constant.scale_and_zero_point_inputs))
+            _dequantize_linear(integers, *spread, self._has_16_bit_scale(constant.scale_and_zero_point_inputs))
             if spread
             else None
         )
 
-    def _has_half_scale(self, parameters: list[Value]) -> bool:
+    def _has_16_bit_scale(self, parameters: list[Value]) -> bool:
         return any((stored := self.parameters.stored(value)) and stored.stored_type in HALVES for value in parameters)
 
     def _dequantize_nbits(self, quantizer: Quantizer, packed: Array) -> DequantizedArray | None:
@@ -216,7 +218,7 @@ class QuantizedWeightReader:
         )
         integers = _unpack_first_axis(np.ascontiguousarray(packed.reshape(columns, -1).T), bits)[:rows]
         return _dequantize_linear(
-            integers, expand_blocks_to_weight_shape(scales), centres, self._has_half_scale(node.inputs[2:3])
+            integers, expand_blocks_to_weight_shape(scales), centres, self._has_16_bit_scale(node.inputs[2:3])
         )
 
     def _dequantize_gather_table(self, node: Node, integers: Array) -> DequantizedArray | None:
@@ -236,10 +238,10 @@ class QuantizedWeightReader:
         )
         centres = np.array(centre if zero_points is None else zero_points, np.float32)
         spread = (_make_broadcastable(each, blocks, integers.shape) for each in (scales, centres))
-        return _dequantize_linear(integers, next(spread), next(spread), self._has_half_scale(node.inputs[2:3]))
+        return _dequantize_linear(integers, next(spread), next(spread), self._has_16_bit_scale(node.inputs[2:3]))
 
     def _dequantize_bnb4(self, node: Node, packed: Array) -> DequantizedArray | None:
-        """Dequantise MatMulBnb4's weights, whose 4-bit codes each give a share of their block's peak.
+        """Dequantise MatMulBnb4's weights. Each 4-bit code stands for a fraction of its block's largest magnitude.
 
         The first code of a byte lies in its high bits.
         """

@@ -2,7 +2,7 @@
 
 from onnxlint.analysis.facts.facts import ProgramFacts
 from onnxlint.analysis.facts.rounding import CastEffect
-from onnxlint.analysis.typecheck.conflicts import TypeGuess, TypeGuessReason, TypeResolution
+from onnxlint.analysis.typecheck.conflicts import TypeDoubtReason, TypeGuess, TypeResolution
 from onnxlint.ir.graph import TypeConstraint
 from onnxlint.model.dtypes import FLOATS, INTS, NUMBERS, holds
 from onnxlint.ops import traits
@@ -12,10 +12,13 @@ _REPLACEMENTS_FOR_INTEGERS = ("int32", "int64", "uint32", "uint64", "float32", "
 _REPLACEMENTS_FOR_BOOL_COUNTS = ("int64", *_REPLACEMENTS_FOR_INTEGERS)
 
 
-def choose_accepted_type(
+def choose_type_that_op_accepts(
     constraint: TypeConstraint, resolution: TypeResolution, facts: ProgramFacts, wanted: str | None
 ) -> TypeResolution:
-    """The resolution with its rejected type replaced by the best that the op accepts. Its readers expect `wanted`."""
+    """A copy of `resolution` in which the type that the op rejects is replaced by the best that it accepts.
+
+    `wanted` is the type that the nodes downstream expect. If no type will do, the copy names the obstacle.
+    """
     op, rejected, allowed = constraint.op, resolution.type, constraint.allowed or frozenset()
 
     def are_exact_constants(type_: str) -> bool:
@@ -32,7 +35,7 @@ def choose_accepted_type(
         )
         if target in INTS and not constraint.outputs and CastEffect.TRUNCATED in fits:
             return resolution._replace(obstacle="a fraction is no count or index; the inputs may be in the wrong order")
-        return _resolve_single_type_input(op, resolution, target)
+        return _resolve_to_only_allowed_type(op, resolution, target)
     if wanted in allowed & INTS and are_exact_constants(wanted):
         return resolution._replace(type=wanted)
     counts = rejected == "bool" and op not in traits.SELECTS
@@ -52,7 +55,7 @@ def choose_accepted_type(
     for type_ in choices:
         if holds(type_, rejected) or are_exact_constants(type_):
             lacks_kernel = type_ == "float64" and op in traits.LACKS_FLOAT64
-            guess = TypeGuess(TypeGuessReason.NO_FLOAT64_KERNEL) if lacks_kernel else resolution.guess
+            guess = TypeGuess(TypeDoubtReason.NO_FLOAT64_KERNEL) if lacks_kernel else resolution.guess
             return resolution._replace(type=type_, returns_to=back, guess=guess)
     if guess := _least_lossy_type_guess(rejected, choices):
         return resolution._replace(type=guess.chosen, returns_to=back, guess=guess)
@@ -60,22 +63,28 @@ def choose_accepted_type(
 
 
 def _least_lossy_type_guess(rejected: str, choices: list[str]) -> TypeGuess | None:
-    """The accepted type that loses least, as a guess, when none holds every value of the rejected type."""
+    """Pick the type in `choices` that loses least of the `rejected` type's values, and mark it as a guess.
+
+    This is for when no choice holds them all. None if no choice is suitable.
+    """
     same_kind = [type_ for type_ in choices if (type_ in FLOATS) == (rejected in FLOATS)]
     if rejected in INTS and (widest := same_kind[1:2] or same_kind or choices[-1:]):
-        return TypeGuess(TypeGuessReason.FEWER_INTEGERS, rejected, widest[0])
-    return TypeGuess(TypeGuessReason.FEWER_DIGITS, rejected, same_kind[0]) if same_kind else None
+        return TypeGuess(TypeDoubtReason.FEWER_INTEGERS, rejected, widest[0])
+    return TypeGuess(TypeDoubtReason.FEWER_DIGITS, rejected, same_kind[0]) if same_kind else None
 
 
-def _resolve_single_type_input(op: str, resolution: TypeResolution, target: str) -> TypeResolution:
-    """The resolution for an input that takes only `target`, marked as a guess if a Cast may not be what was meant."""
+def _resolve_to_only_allowed_type(op: str, resolution: TypeResolution, target: str) -> TypeResolution:
+    """A copy of `resolution` with the type `target`, the only one that the op's input accepts.
+
+    It is marked as a guess if a Cast may not be what the author meant, as for a uint8 mask used as indices.
+    """
     doubt = None
     if target in INTS and traits.has_trait(op, "indexes"):
         if resolution.type == "bool":
             return resolution._replace(obstacle="a mask is no list of indices; export the selection as Compress")
-        doubt = TypeGuessReason.INDICES_OR_MASK if resolution.type == "uint8" else None
+        doubt = TypeDoubtReason.INDICES_OR_MASK if resolution.type == "uint8" else None
     elif op == "Resize" and resolution.type in INTS and target in FLOATS:
-        doubt = TypeGuessReason.SIZES_OR_SCALES
+        doubt = TypeDoubtReason.SIZES_OR_SCALES
     elif target == "bool" and op in traits.LOGIC:
-        doubt = TypeGuessReason.BITWISE_OR_LOGIC
+        doubt = TypeDoubtReason.BITWISE_OR_LOGIC
     return resolution._replace(type=target, guess=TypeGuess(doubt) if doubt else resolution.guess)

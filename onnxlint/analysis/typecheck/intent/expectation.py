@@ -5,7 +5,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from onnxlint.analysis.typecheck.conflicts import FirstPassResult
+from onnxlint.analysis.typecheck.conflicts import FirstPassConflicts
 from onnxlint.ir.constraints import (
     cast_source,
     constraint_of_use,
@@ -15,7 +15,7 @@ from onnxlint.ir.constraints import (
     type_sources,
 )
 from onnxlint.ir.graph import UNDEFINED, TypeConstraint, Use, Value, operand
-from onnxlint.ir.memo import MemoizedValueFunction, sort_cheapest_first, take_through_first_match
+from onnxlint.ir.memo import MemoizedValueFunction, sort_by_analysis_cost, take_until_inclusive
 from onnxlint.model.dtypes import FLOATS, HALVES, INTS, NUMBERS, holds
 from onnxlint.ops import traits
 
@@ -30,7 +30,10 @@ class ExpectationStrength(IntEnum):
 
 
 class _TypeVote(NamedTuple):
-    """The type that one use asks of a value, and how firmly. `TypeExpectation` explains the other two fields."""
+    """The type that one reader expects of a value, and how firmly.
+
+    The other two fields mean the same as the properties of those names in `TypeExpectation`.
+    """
 
     strength: ExpectationStrength = ExpectationStrength.NONE
     type: str | None = None
@@ -44,8 +47,8 @@ _NO_VOTE = _TypeVote()
 class TypeExpectation:
     """The type that the nodes downstream expect of a value, and how firmly.
 
-    The next few nodes mostly settle that. `type_required_at_end` and `downstream_cast_type` lie far downstream, and
-    are found on request.
+    `type` and `strength` can mostly be told from the next few nodes. The two properties may need a search far
+    downstream, and so are computed only when read.
     """
 
     def __init__(self, near: _TypeVote, far: Callable[[], _TypeVote]) -> None:
@@ -54,12 +57,15 @@ class TypeExpectation:
 
     @property
     def type_required_at_end(self) -> str | None:
-        """The type that a model output, or an input of fixed type, requires at the end of the value's path."""
+        """The type that is required downstream by a model output, or by an op input that allows only one type."""
         return self._far().type_required_at_end
 
     @property
     def downstream_cast_type(self) -> str | None:
-        """The target of a Cast downstream, which suggests that the value was not meant to have that type yet."""
+        """The type that a Cast downstream converts the value to, or None.
+
+        Such a Cast suggests that the value was not meant to have that type already.
+        """
         return self._far().downstream_cast_type
 
 
@@ -67,7 +73,10 @@ NO_EXPECTATION = TypeExpectation(_NO_VOTE, lambda: _NO_VOTE)
 
 
 class _OperandsByType(NamedTuple):
-    """A constraint's operands by type. At most two are kept per type, enough to tell if another operand has it."""
+    """The operands of a type constraint, grouped by their type.
+
+    At most two are kept per type, which is enough to tell whether any operand but a given one has that type.
+    """
 
     strong: dict[str, list[Value]]  # tensors
     weak: dict[str, list[Value]]  # scalars, and what a converter may have forgotten
@@ -75,22 +84,22 @@ class _OperandsByType(NamedTuple):
 
 
 class ExpectedTypeAnalysis:
-    """Works out the expected type of each value, from the types that a first pass found.
+    """Works out which type the nodes downstream expect of each value, from the type checker's first pass.
 
-    `strong_type(value)` gives the type of the tensors behind a value.
+    `strong_type(value)` gives the type of the upstream tensors that decide the value's type, ignoring scalars.
     """
 
-    def __init__(self, draft: FirstPassResult) -> None:
+    def __init__(self, draft: FirstPassConflicts) -> None:
         self._draft, self.facts, self.types = draft, draft.facts, draft.facts.types
         self._far = MemoizedValueFunction(type_dependents, self._vote_from_all_downstream, _NO_VOTE)
         # The same strength and type, from no more nodes than it takes.
         self._near = (
-            MemoizedValueFunction(self._dependents_needed_for_vote, self._vote_from_nearest_readers, _NO_VOTE)
-            if draft.nearest_readers_decide_types
+            MemoizedValueFunction(self._downstream_values_to_vote_first, self._vote_from_nearest_readers, _NO_VOTE)
+            if draft.can_decide_from_nearest_readers
             else self._far
         )
         self.strong_type: MemoizedValueFunction[str | None] = MemoizedValueFunction(
-            self._sources_needed_for_tensor_type, self._infer_source_tensor_type, None
+            self._upstream_values_to_infer_first, self._infer_source_tensor_type, None
         )
         self._operands: dict[TypeConstraint, _OperandsByType] = {}
 
@@ -112,24 +121,22 @@ class ExpectedTypeAnalysis:
         ]
         return _strongest_vote(votes, self.types.intended(value))
 
-    def _dependents_needed_for_vote(self, value: Value) -> Iterator[Value]:
+    def _downstream_values_to_vote_first(self, value: Value) -> Iterator[Value]:
         for use in value.uses:
             if (reader := constraint_of_use(use)) and not self._type_forced_by_other_operands(reader, value):
                 yield from reader.outputs
-            if use is not value.uses[-1] and self._is_hard_vote_for_own_type(
-                self._nearest_readers_vote_at_use(use), value
-            ):
+            if use is not value.uses[-1] and self._vote_demands_current_type(self._short_range_vote_of_use(use), value):
                 return
 
     def _vote_from_nearest_readers(self, value: Value) -> _TypeVote:
         votes = []
         for use in value.uses:
-            votes.append(self._nearest_readers_vote_at_use(use))
-            if self._is_hard_vote_for_own_type(votes[-1], value):
+            votes.append(self._short_range_vote_of_use(use))
+            if self._vote_demands_current_type(votes[-1], value):
                 break
         return _strongest_vote(votes, self.types.intended(value))
 
-    def _nearest_readers_vote_at_use(self, use: Use) -> _TypeVote:
+    def _short_range_vote_of_use(self, use: Use) -> _TypeVote:
         def vote_on_reader_outputs(reader: TypeConstraint) -> _TypeVote:
             return (
                 _NO_VOTE
@@ -139,7 +146,7 @@ class ExpectedTypeAnalysis:
 
         return self._type_vote_of_use(use, vote_on_reader_outputs)
 
-    def _is_hard_vote_for_own_type(self, vote: _TypeVote, value: Value) -> bool:
+    def _vote_demands_current_type(self, vote: _TypeVote, value: Value) -> bool:
         return vote.strength == ExpectationStrength.HARD and vote.type == self.types.intended(value)
 
     def _type_vote_of_use(self, use: Use, of_result: Callable[[TypeConstraint], _TypeVote]) -> _TypeVote:
@@ -160,7 +167,7 @@ class ExpectedTypeAnalysis:
             and constraint.op not in traits.KEEPS_INTEGERS
         ):
             below = _NO_VOTE  # a quotient that is wanted as an integer says nothing about the dividend
-        strength, type_ = self._strength_and_type_asked_for(constraint, value, below)
+        strength, type_ = self._type_reader_expects_of_operand(constraint, value, below)
         return (
             _TypeVote(strength, type_, below.type_required_at_end, below.downstream_cast_type)
             if type_ and constraint.accepts(type_)
@@ -179,7 +186,10 @@ class ExpectedTypeAnalysis:
 
     @cached_property
     def _types_that_may_be_widened(self) -> set[str]:
-        """The types in place of which some node may require a wider one. Types change only at conflicts."""
+        """The types that fixing one of the model's conflicts may replace by a wider type.
+
+        Only the conflicts are examined, since types change nowhere else.
+        """
         conflicts = self._draft.conflicts
         if any(conflict.misdeclared or conflict.obstacle for conflict in conflicts):
             return set(NUMBERS)
@@ -188,12 +198,12 @@ class ExpectedTypeAnalysis:
         firm.update(mismatch.intended for mismatch in self._draft.mismatches)
         return {type_ for type_ in NUMBERS for wide in firm if wide and wide != type_ and holds(wide, type_)}
 
-    def _strength_and_type_asked_for(
+    def _type_reader_expects_of_operand(
         self, constraint: TypeConstraint, value: Value, below: _TypeVote
     ) -> tuple[ExpectationStrength, str | None]:
-        """The strength and type that a reader asks of this operand, given its other operands and the vote `below`.
+        """How firmly a node expects a type of its operand `value`, and which type, as a pair.
 
-        `below` is the vote on the reader's outputs.
+        That follows from the node's other operands, and from `below`, which is what is expected of its outputs.
         """
         strong, weak, hinted = self._other_operand_types(constraint, value)
         required = below.type if below.strength == ExpectationStrength.HARD else None
@@ -219,7 +229,7 @@ class ExpectedTypeAnalysis:
         ]
 
     def has_weight_of_type(self, constraint: TypeConstraint, type_: str) -> bool:
-        """Whether this is a heavy op with a constant operand of this type."""
+        """Whether the op is a compute-heavy one, such as MatMul or Conv, with a constant operand of this type."""
         known = self.facts.constants.known
         return constraint.op in traits.HEAVY and any(
             self.types.intended(value) == type_ and known(value) for value in constraint.operands
@@ -241,17 +251,20 @@ class ExpectedTypeAnalysis:
                     group[type_].append(value)
         return self._operands[constraint]
 
-    def _sources_needed_for_tensor_type(self, value: Value) -> Iterator[Value]:
+    def _upstream_values_to_infer_first(self, value: Value) -> Iterator[Value]:
         own = self.types.intended(value)
-        return take_through_first_match(
-            lambda source: own and self.strong_type(source) == own, sort_cheapest_first(type_sources(value))
+        return take_until_inclusive(
+            lambda source: own and self.strong_type(source) == own, sort_by_analysis_cost(type_sources(value))
         )
 
     def _infer_source_tensor_type(self, value: Value) -> str | None:
-        """The type of the tensors that the value's type comes from, ignoring scalars and Casts converters forget."""
+        """The type of the upstream tensors that decide this value's type, or None if there are none.
+
+        Scalars do not count. Nor do Casts and the like that an fp16 converter may have forgotten to update.
+        """
         own = self.types.intended(value)
         if sources := type_sources(value):
-            if own and own in map(self.strong_type, sort_cheapest_first(sources)):
+            if own and own in map(self.strong_type, sort_by_analysis_cost(sources)):
                 return own
             return next(filter(None, map(self.strong_type, sources)), None)
         if value.declared not in (None, own):
@@ -273,7 +286,10 @@ def _strongest_vote_on_outputs(constraint: TypeConstraint, of_value: MemoizedVal
 
 
 def _strongest_vote(votes: list[_TypeVote], own: str | None) -> _TypeVote:
-    """Merge votes into the strongest. Among equally strong ones, that for the value's `own` type wins."""
+    """Merge the types that several readers expect into one vote, in which the firmest expectation wins.
+
+    In a tie, the vote for `own`, the value's current type, wins.
+    """
     if len(votes) < 2:
         return votes[0] if votes else _NO_VOTE
     best = max(votes, key=lambda vote: (vote.strength, vote.type == own))

@@ -32,7 +32,7 @@ class OperandClassifier:
         return [value for value, type_ in self.types.items() if type_ in kind]
 
     def is_accidental_float64(self, value: Value, expected: TypeExpectation) -> bool:
-        """Whether a float64 operand was probably meant as float32, as a number from Python or NumPy is."""
+        """Whether a float64 operand was probably meant to be float32, like a number from Python or NumPy."""
         constants = self.constants
         if self.types[value] != "float64" or (constants.known(value) and not constants.fits_type(value, "float32")):
             return False
@@ -51,7 +51,7 @@ class OperandClassifier:
         )
 
     def is_weight_narrower_than(self, value: Value, target: str) -> bool:
-        """Whether the operand is a heavy op's weight, in a float type with fewer bits than `target`."""
+        """Whether the operand is a weight of a MatMul, Conv or the like, in a float type narrower than `target`."""
         is_narrower = self.types[value] in FLOATS and BITS[self.types[value]] < BITS[target]
         return is_narrower and self.op in traits.HEAVY and self.constants.known(value) is not None
 
@@ -63,7 +63,11 @@ class OperandClassifier:
         return self.op in traits.HEAVY or bool(known.unread_tensors) or len(known.numbers) > _MOST_LITERAL_BYTES
 
     def is_out_of_range_for(self, value: Value, dtype: str) -> bool:
-        """Whether the operand is out of range for `dtype`: a constant that does not fit, or a count of elements."""
+        """Whether the operand's numbers are too large for `dtype`.
+
+        That holds for a constant that does not fit, and, in a 16-bit type, for a large integer such as an element
+        count.
+        """
         if self.facts.has_constant_out_of_range(value, dtype):
             return True
         if self.constants.known(value) or dtype not in HALVES:
@@ -71,10 +75,10 @@ class OperandClassifier:
         range_ = self.facts.ranges.range_of(value)
         return range_.integral and range_.peak > LONGEST_AXIS + LARGEST_OFFSET
 
-    def is_weakly_typed(self, value: Value) -> bool:
-        """Whether the operand adopts the type of a float tensor that it meets, as integers and scalars do.
+    def adopts_float_operand_type(self, value: Value) -> bool:
+        """Whether the operand should take the type of a float tensor that it is combined with.
 
-        A loop's accumulator that is declared in its own type does not.
+        Integers and scalars do. A scalar loop state does not if the loop's body declares it in its present type.
         """
         if self.types[value] not in FLOATS:
             return True

@@ -21,9 +21,13 @@
 from collections.abc import Iterable
 
 from onnxlint.analysis.facts.facts import ProgramFacts
-from onnxlint.analysis.facts.quantized.quantizers import is_quantized_data, is_zero_point, upstream_quantized_output
+from onnxlint.analysis.facts.quantized.quantizers import (
+    is_quantized_data,
+    is_zero_point_input,
+    upstream_quantized_output,
+)
 from onnxlint.analysis.facts.rounding import CastEffect
-from onnxlint.analysis.typecheck.conflicts import ConflictTaint, TypeGuess, TypeGuessReason, TypeResolution
+from onnxlint.analysis.typecheck.conflicts import ConflictMarker, TypeDoubtReason, TypeGuess, TypeResolution
 from onnxlint.analysis.typecheck.conversions import float_bit_pattern_warning
 from onnxlint.analysis.typecheck.intent.expectation import NO_EXPECTATION, ExpectationStrength, ExpectedTypeAnalysis
 from onnxlint.analysis.typecheck.intent.operands import OperandClassifier
@@ -32,19 +36,19 @@ from onnxlint.ir.graph import OPERATOR, Node, TypeConstraint, Value, operand
 from onnxlint.model.dtypes import ALL_FLOATS, BITS, FLOATS, HALVES, INTS, NUMBERS, common_supertype, holds
 from onnxlint.ops import traits
 
-_NO_COMMON_INTEGER = TypeResolution("int64", guess=TypeGuess(TypeGuessReason.NO_COMMON_INTEGER))
+_NO_COMMON_INTEGER = TypeResolution("int64", guess=TypeGuess(TypeDoubtReason.NO_COMMON_INTEGER))
 _FLOAT_MOD_OPSET = 28  # from here on, Mod takes floats without `fmod`
 _LARGEST_FLOAT32_FRACTION = 2**23  # from here on, every float32 is whole
 
 
 class TypePromotion:
-    """Chooses the intended type for one constraint whose operands have several types."""
+    """Chooses the type that the author most likely meant, for operands that must have one type but differ."""
 
     def __init__(
         self,
         constraint: TypeConstraint,
         facts: ProgramFacts,
-        taints: dict[Value, ConflictTaint],
+        taints: dict[Value, ConflictMarker],
         expectations: ExpectedTypeAnalysis | None,
     ) -> None:
         self.constraint, self.op = constraint, constraint.op
@@ -58,28 +62,28 @@ class TypePromotion:
         """Choose the operands' common type by the first of the rules in this module's docstring that applies."""
         if not set(self.types.values()) <= NUMBERS:
             return self._resolve_uncastable_types()
-        if resolution := self._resolve_float_bit_patterns():
+        if resolution := self._resolve_ints_holding_float_bits():
             return resolution
         if resolution := self._resolve_zero_point_clash():
             return resolution
         strays = [value for value in self.types if self.operands.is_accidental_float64(value, self.expected)]
         self.types |= dict.fromkeys(strays, "float32")
         if self.op in traits.COMPARISONS:
-            resolution = self._resolve_comparison()
+            resolution = self._choose_type_for_comparison()
         else:
             resolution = (
                 self._resolve_to_expected_type()
                 or self._resolve_to_non_constant_type()
-                or self._resolve_ints_and_floats()
+                or self._choose_common_numeric_type()
             )
-        if self.op == "Mod" and resolution.type in FLOATS and _needs_fmod(self.constraint.node):
+        if self.op == "Mod" and resolution.type in FLOATS and _lacks_required_fmod_attribute(self.constraint.node):
             obstacle = "a float Mod needs `fmod`, which treats negative numbers differently"
             resolution = resolution._replace(obstacle=obstacle)
         # Whatever else has to change for a stray float64 is part of the same conflict.
         return resolution._replace(origin=strays[0]) if len(strays) == 1 and not resolution.origin else resolution
 
     def _resolve_uncastable_types(self) -> TypeResolution:
-        """Resolve a clash of strings, sequences or the like, which no Cast converts."""
+        """Choose a type for mismatched operands that include strings, sequences or others that no Cast converts."""
         computed = [type_ for value, type_ in self.types.items() if not value.stored_type]
         choices = [type_ for type_ in (*computed, *self.types.values()) if self.constraint.accepts(type_)]
         target = (choices or list(self.types.values()))[0]
@@ -87,7 +91,7 @@ class TypePromotion:
             return TypeResolution(target)
         return TypeResolution(target, obstacle="no Cast between these types keeps the values' meaning")
 
-    def _resolve_float_bit_patterns(self) -> TypeResolution | None:
+    def _resolve_ints_holding_float_bits(self) -> TypeResolution | None:
         float_ = next((type_ for type_ in self.types.values() if type_ in ALL_FLOATS), None)
         for value in self.types:
             if float_ and (obstacle := float_bit_pattern_warning(self.facts, value, self.types[value], float_)):
@@ -95,9 +99,12 @@ class TypePromotion:
         return None
 
     def _resolve_zero_point_clash(self) -> TypeResolution | None:
-        """Resolve a clash of quantised data and its zero point. The data wins, unless it is unsigned by default."""
+        """Choose a type for quantised data and a zero point whose types differ. None for any other operands.
+
+        The data's type is chosen, unless the data is uint8 only because that is QuantizeLinear's default.
+        """
         uses = self.constraint.uses
-        zero_points = [operand(use) for use in uses if is_zero_point(use) and operand(use) in self.types]
+        zero_points = [operand(use) for use in uses if is_zero_point_input(use) and operand(use) in self.types]
         data = [operand(use) for use in uses if is_quantized_data(use) and operand(use) in self.types]
         if not zero_points or not data or not set(self.types.values()) <= INTS:
             return None
@@ -109,10 +116,10 @@ class TypePromotion:
             return TypeResolution(own)
         return TypeResolution(own, obstacle=f"the zero point `{zero_points[0].name}` does not fit the data's {own}")
 
-    def _resolve_comparison(self) -> TypeResolution:
+    def _choose_type_for_comparison(self) -> TypeResolution:
         computed = self.operands.non_constant_operand_types()
         if len(computed) == 1 and (
-            resolution := self._resolve_threshold_comparison(computed.pop(), self.operands.constant_operands())
+            resolution := self._choose_type_for_threshold_test(computed.pop(), self.operands.constant_operands())
         ):
             return resolution
         if holder := common_supertype(self.types.values()):
@@ -121,7 +128,7 @@ class TypePromotion:
             return _NO_COMMON_INTEGER
         return TypeResolution("float64", origin=self._single_operand_to_blame("float64"))
 
-    def _resolve_threshold_comparison(self, own: str, thresholds: list[Value]) -> TypeResolution | None:
+    def _choose_type_for_threshold_test(self, own: str, thresholds: list[Value]) -> TypeResolution | None:
         """Choose the type for comparing a tensor of type `own` with constant thresholds. None if no rule applies."""
 
         def are_exact_in(type_: str) -> bool:
@@ -130,14 +137,17 @@ class TypePromotion:
         if are_exact_in(own) and own != "bool" and self.constraint.accepts(own):
             return TypeResolution(own)
         # Rounding large integers to float32 cannot carry them across a small threshold.
-        if own in INTS and all(map(self._is_small_float_constant, thresholds)):
+        if own in INTS and all(map(self._is_float_constant_below_2_pow_23, thresholds)):
             return TypeResolution("float32")
         if own in HALVES and are_exact_in("float32"):
             return TypeResolution("float32", origin=thresholds[0])
         return None
 
-    def _is_small_float_constant(self, value: Value) -> bool:
-        """Whether the value is a small float constant, not float64, whose numbers are all below 2**23 in magnitude."""
+    def _is_float_constant_below_2_pow_23(self, value: Value) -> bool:
+        """Whether the value is a constant of float32 or narrower whose numbers are all below 2**23 in magnitude.
+
+        False for a constant that is too large for its numbers to have been read.
+        """
         known = self.constants.known(value)
         if not known or known.unread_tensors or self.types[value] not in FLOATS - {"float64"}:
             return False
@@ -166,7 +176,7 @@ class TypePromotion:
         return not is_too_large and self.facts.is_retypable(value, target)
 
     def _is_safe_in_narrower_integer(self, integer: str) -> bool:
-        """Whether computing in a narrower integer type gives what casting the result in the end would."""
+        """Whether computing the op in the narrower type `integer` gives the same as casting its result later."""
         if self.operands.operands_with_type_in(FLOATS):
             return self.expected.type_required_at_end == integer and traits.same_result_in_integer_type(
                 self.op, integer
@@ -177,7 +187,10 @@ class TypePromotion:
         return ends_here or is_offset or self.op in traits.NEVER_ENLARGES_INTEGERS
 
     def _resolve_to_non_constant_type(self) -> TypeResolution | None:
-        """Choose the other operand's type for a constant that is a branch's result or a zero point, if it fits."""
+        """Choose the type of the non-constant operand, if the constants fit in that type. Otherwise None.
+
+        This applies only to a constant that is a zero point, an If branch's result or a loop state's initial value.
+        """
         computed = self.operands.non_constant_operand_types()
         if self.constraint.kind == OPERATOR:
             computed = computed or {next(iter(self.types.values()))}
@@ -190,7 +203,7 @@ class TypePromotion:
         all_fit = all(self.constants.fits_type(value, target) for value in self.operands.constant_operands())
         return TypeResolution(target) if all_fit and target != "bool" else None
 
-    def _resolve_ints_and_floats(self) -> TypeResolution:
+    def _choose_common_numeric_type(self) -> TypeResolution:
         floats, integers = self.operands.operands_with_type_in(FLOATS), self.operands.operands_with_type_in(INTS)
         if not floats:
             holder = common_supertype(self.types.values())
@@ -208,7 +221,7 @@ class TypePromotion:
 
     def _widen_for_out_of_range_operand(self, target: str) -> TypeResolution | None:
         """Choose a wider type than `target` if a scalar or an integer operand does not fit `target`. Otherwise None."""
-        for value in filter(self.operands.is_weakly_typed, self.types):
+        for value in filter(self.operands.adopts_float_operand_type, self.types):
             if not holds(target, self.facts.types.intended(value) or "") and self.operands.is_out_of_range_for(
                 value, target
             ):
@@ -217,7 +230,10 @@ class TypePromotion:
         return None
 
     def _resolve_int_vs_float_tensors(self, float_: str) -> TypeResolution:
-        """Choose the float type, unless a model output or an input of fixed type requires another operand's type."""
+        """Choose the type for an integer tensor that is combined with a float tensor, which is usually `float_`.
+
+        Another operand's type wins if a model output, or an op input that allows only one type, requires it.
+        """
         required = self.expected.type if self.expected.strength == ExpectationStrength.HARD else None
         is_met = required in FLOATS or required == self.expected.type_required_at_end
         chosen = required if required and is_met and required in self.types.values() else float_
@@ -228,10 +244,13 @@ class TypePromotion:
         is_plain = (
             is_one_number and chosen in FLOATS and not any(map(self.operands.looks_like_quantized_weights, self.types))
         )
-        return TypeResolution(chosen, guess=None if is_plain else TypeGuess(TypeGuessReason.INTEGERS_OR_FLOATS))
+        return TypeResolution(chosen, guess=None if is_plain else TypeGuess(TypeDoubtReason.INTEGERS_OR_FLOATS))
 
     def _float_type_for_integer_tensors(self, integers: list[Value], scalar_type: str) -> str:
-        """The float type for integer tensors that meet a float scalar: the scalar's, unless a wider one is needed."""
+        """The float type in which to combine integer tensors with a float scalar.
+
+        It is the scalar's type, unless that is too narrow for the integers or float64 is expected downstream.
+        """
         if self.expected.type == "float64":
             return "float64"
         too_narrow = scalar_type in HALVES and not all(holds(scalar_type, self.types[value]) for value in integers)
@@ -241,17 +260,20 @@ class TypePromotion:
         def type_holding_all(values: Iterable[Value]) -> str:
             return common_supertype(self.types[value] for value in values) or "float64"
 
-        strong = [value for value in floats if not self.operands.is_weakly_typed(value)]
+        strong = [value for value in floats if not self.operands.adopts_float_operand_type(value)]
         computed = [value for value in strong or floats if not self.constants.known(value)]
         if not computed:
             return type_holding_all(strong or floats)
-        target = self._narrow_type_meant_for_heavy_op(strong) or type_holding_all(computed)
+        target = self._narrow_type_intended_for_layer(strong) or type_holding_all(computed)
         constants = (value for value in strong if self.constants.known(value))
         weights = [value for value in constants if not self.constants.fits_type(value, target, CastEffect.EXACT)]
         return common_supertype([target, *(self.types[value] for value in weights)]) or "float64"
 
-    def _narrow_type_meant_for_heavy_op(self, tensors: list[Value]) -> str | None:
-        """The narrower type at a MatMul or Conv, if the rest of the file shows that it was meant."""
+    def _narrow_type_intended_for_layer(self, tensors: list[Value]) -> str | None:
+        """The narrowest operand type of a MatMul, Conv or the like, if the model shows that it was meant; or None.
+
+        The evidence includes the declared result type, the weights' type, and what the nodes downstream expect.
+        """
         types = sorted({self.types[value] for value in tensors}, key=lambda type_: (BITS[type_], type_))
         if self.expectations is None or self.op not in traits.HEAVY:
             return None
@@ -275,7 +297,10 @@ class TypePromotion:
         )
 
     def _is_output_declared_as(self, type_: str) -> bool:
-        """Whether `value_info` declares a result as this type. A graph output's type says nothing of its node."""
+        """Whether `value_info` declares one of the op's results as this type.
+
+        Graph outputs are ignored, as their declared type does not show which type the node was meant to compute in.
+        """
         return any(v.declared == type_ and v not in v.scope.exit.inputs for v in self.constraint.outputs)
 
     def _readers_accept_narrow_type(self, narrow: str) -> bool:
@@ -286,7 +311,10 @@ class TypePromotion:
         return expected.strength != ExpectationStrength.HARD and expected.downstream_cast_type not in (None, narrow)
 
     def _single_operand_to_blame(self, target: str) -> Value | None:
-        """The one operand to blame for the clash, or None if each operand that has to change is blamed."""
+        """The one operand to report as the cause of the type conflict.
+
+        None means that every operand whose type has to change is a cause.
+        """
         if target not in self.types.values():  # all operands change, as float16 and bfloat16 do
             return list(self.types)[-1]
         expected = self.expected.type
@@ -297,5 +325,5 @@ class TypePromotion:
         return None
 
 
-def _needs_fmod(node: Node) -> bool:
+def _lacks_required_fmod_attribute(node: Node) -> bool:
     return not node.int_attribute("fmod") and node.scope.opsets.get("", 1) < _FLOAT_MOD_OPSET

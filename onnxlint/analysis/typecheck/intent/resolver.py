@@ -3,8 +3,8 @@
 from onnxlint.analysis.facts.facts import ProgramFacts
 from onnxlint.analysis.facts.loss import classify_cast_loss
 from onnxlint.analysis.facts.quantized.quantizers import is_unsigned_by_default
-from onnxlint.analysis.typecheck.conflicts import ConflictTaint, FirstPassResult, TypeResolution
-from onnxlint.analysis.typecheck.intent.acceptance import choose_accepted_type
+from onnxlint.analysis.typecheck.conflicts import ConflictMarker, FirstPassConflicts, TypeResolution
+from onnxlint.analysis.typecheck.intent.acceptance import choose_type_that_op_accepts
 from onnxlint.analysis.typecheck.intent.expectation import (
     NO_EXPECTATION,
     ExpectationStrength,
@@ -17,9 +17,14 @@ from onnxlint.model.dtypes import FLOATS, NUMBERS, QUANTIZED, holds
 
 
 class IntendedTypeResolver:
-    """Chooses the intended type where types disagree. Without a first pass, it goes by the operands alone."""
+    """Decides which type the model's author meant, wherever types disagree.
 
-    def __init__(self, facts: ProgramFacts, taints: dict[Value, ConflictTaint], draft: FirstPassResult | None) -> None:
+    In the type checker's first pass it looks only at a node's operands. In the second it also looks downstream.
+    """
+
+    def __init__(
+        self, facts: ProgramFacts, taints: dict[Value, ConflictMarker], draft: FirstPassConflicts | None
+    ) -> None:
         self._facts, self._types, self._taints = facts, facts.types, taints
         self._expectations = ExpectedTypeAnalysis(draft) if draft else None
 
@@ -34,10 +39,12 @@ class IntendedTypeResolver:
         if constraint.accepts(resolution.type):
             return resolution
         expected = self._expectation_for_outputs(constraint)
-        return choose_accepted_type(constraint, resolution, self._facts, expected.type or expected.downstream_cast_type)
+        return choose_type_that_op_accepts(
+            constraint, resolution, self._facts, expected.type or expected.downstream_cast_type
+        )
 
     def will_clash_downstream(self, constraint: TypeConstraint, resolution: TypeResolution) -> bool:
-        """Whether the nodes downstream were written for another type than the chosen one, and so will clash too."""
+        """Whether the chosen type will cause more type errors, as the nodes downstream expect another type."""
         if resolution.is_for_range or resolution.obstacle:
             return True
         expected = self._expectation_for_outputs(constraint)
@@ -49,10 +56,10 @@ class IntendedTypeResolver:
         is_harmless = are_constants and expected.type_required_at_end == resolution.type
         return self._expectations is not None and bool(losers) and not is_harmless
 
-    def is_declared_type_intended(self, value: Value, declared: str, taint: ConflictTaint | None) -> bool:
-        """Whether a value's declared type is the intended one, and not the type that its producer gives."""
+    def is_declared_type_intended(self, value: Value, declared: str, taint: ConflictMarker | None) -> bool:
+        """Whether the author meant the value to have its declared type, rather than the type that is produced."""
         facts, found = self._facts, self._types.intended(value) or ""
-        is_fed = value.is_input and (not value.stored_type or facts.constants.model.has_overridable_inputs)
+        is_fed = value.is_input and (not value.stored_type or facts.constants.model.allows_overriding_initializers)
         if is_fed and declared != UNDEFINED:
             return value.is_model_input
         expected = self._expectations.expectation_for_value(value) if self._expectations else NO_EXPECTATION
@@ -71,7 +78,10 @@ class IntendedTypeResolver:
         return {found, declared} <= FLOATS and (bool(taint) or facts.is_retypable(value, declared))
 
     def source_tensor_type(self, value: Value) -> str | None:
-        """The type of the tensors that the value's type comes from, ignoring scalars and Casts. None in pass one."""
+        """The type of the upstream tensors that decide this value's type, ignoring scalars and some Casts.
+
+        Always None in the type checker's first pass.
+        """
         return self._expectations.strong_type(value) if self._expectations else None
 
     def _expectation_for_outputs(self, constraint: TypeConstraint) -> TypeExpectation:
