@@ -93,6 +93,6 @@ class UseFloatActivations(NamedTuple):
 
 
 Rewrite = (
-    SetAttribute | UseOnnxRuntimeOp | ReshapeConstant | MatchDequantizerToQuantizer | RescaleBias | UnpackSubByteConstant
-    | ShiftInt8ToUint8 | DropQdqPair | ScalePerChannel | ScalePerToken | UseFloatActivations
+    SetAttribute | UseOnnxRuntimeOp | ReshapeConstant | MatchDequantizerToQuantizer | RescaleBias
+    | UnpackSubByteConstant | ShiftInt8ToUint8 | DropQdqPair | ScalePerChannel | ScalePerToken | UseFloatActivations
 )  # fmt: skip

@@ -38,7 +38,7 @@ def shows_overflow(comparison):
 
 def test_an_overflow_shows_on_large_inputs():
     comparison = compare(PLAIN.format(WIDE), PLAIN.format(NARROW))
-    assert (comparison.extent, comparison.obstacle, comparison.candidate_failure) == (
+    assert (comparison.extent, comparison.obstacle, comparison.repaired_model_run_failure) == (
         ComparedModelPart.MODEL,
         None,
         None,
@@ -86,7 +86,7 @@ def test_the_original_is_run_once(monkeypatch):
 )
 def test_a_candidate_that_does_not_run_is_reported(body, cause):
     comparison = compare(PLAIN.format(WIDE), PLAIN.format(body))
-    assert comparison.candidate_failure.cause is cause and errors(comparison)["large"] == INF
+    assert comparison.repaired_model_run_failure.cause is cause and errors(comparison)["large"] == INF
 
 
 BEHIND_CUSTOM_OP = "g (float16[64] x) => (float16[64] y) <float16[64] t> {{ t = custom.Op(x) {} y = custom.Op(u) }}"

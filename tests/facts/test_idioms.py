@@ -88,7 +88,7 @@ def test_near_misses_are_no_units(case):
 @table(NEEDS)
 def test_what_needs_float32(case, dtype):
     body, reason, nodes = case
-    (idiom,) = typing_of(around(body, dtype)).facts.idioms.idioms_needing_float32
+    (idiom,) = typing_of(around(body, dtype)).facts.idioms.patterns_needing_float32
     assert (idiom.reason.name, names(idiom.nodes)) == (reason, set(nodes.split()))
 
 

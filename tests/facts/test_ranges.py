@@ -83,7 +83,7 @@ def test_a_loop_state_is_not_bounded_by_its_start():
     ],
 )
 def test_the_three_answers(range_, dtype, answer):
-    assert range_.fit_in_type(dtype) == answer
+    assert range_.classify_fit_in_type(dtype) == answer
 
 
 @pytest.mark.parametrize(("limit", "is_exact"), [(2048, True), (2049, False)])

@@ -149,7 +149,7 @@ def test_heavy_ops_are_widened_only_for_a_wrong_result_on_inputs_of_ordinary_siz
         trial(np.inf, kind=GeneratedInputKind.LARGE),
         trial(np.inf, kind=GeneratedInputKind.LONG),
     ]
-    assert [accuracy(one).needs_wide_heavy_ops for one in trials] == [False, True, False, True]
+    assert [accuracy(one).justifies_widening_layers for one in trials] == [False, True, False, True]
 
 
 @pytest.mark.parametrize(("left", "improves"), [(0.79, True), (0.81, False)])

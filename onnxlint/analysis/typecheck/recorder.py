@@ -211,7 +211,7 @@ def copy_conflict_marker_to_output(taints: dict[Value, ConflictMarker], node: No
     """Pass a conflict marker from a node's inputs to its only output, if the node has no type error itself.
 
     Of the markers at the input indices in `sources`, it takes the one that explains the most kinds of later error. This
-    is the fast path of `taint_outputs_after_clash`, as most of a model may lie downstream of one conflict.
+    is the fast path of `mark_outputs_affected_by_conflict`, as most of a model may lie downstream of one conflict.
     """
     taint = None
     for slot in sources:

@@ -40,7 +40,7 @@ def call_qualified_name(value: Value) -> str:
 
 
 def values_named(program: Program, names: Iterable[str]) -> list[Value]:
-    """Look up values by the names that `name_in_cut` gives. Raises `RunError` if the model lacks one."""
+    """Look up values by the names that `call_qualified_name` gives. Raises `RunError` for a missing one."""
     try:
         return [_values_along_call_path(program, name)[-1] for name in names]
     except KeyError as error:
