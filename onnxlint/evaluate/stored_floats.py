@@ -23,7 +23,7 @@ Rows = slice | tuple[()]  # the latter for a scalar
 class StoredFloats:
     """A readable float tensor of a model, or its transpose. It can stand in for a `Dequantized`."""
 
-    has_quantization_steps = False
+    has_step_sizes = False
 
     def __init__(self, model: Model, tensor: TensorProto, *, is_transposed: bool = False) -> None:
         self._model, self._tensor, self._is_transposed = model, tensor, is_transposed
