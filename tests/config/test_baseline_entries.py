@@ -114,7 +114,7 @@ def test_a_baseline_that_cannot_be_written_says_why():
     ],
 )
 def test_a_model_loses_its_excuse_only_with_the_entry_of_a_lasting_finding(before, after, is_lost):
-    assert posix(baseline(*before).lost_in(baseline(*after))) == ["m.onnx"] * is_lost
+    assert posix(baseline(*before).models_with_dropped_entries(baseline(*after))) == ["m.onnx"] * is_lost
 
 
 @pytest.mark.parametrize(
@@ -131,15 +131,17 @@ def test_a_model_loses_its_excuse_only_with_the_entry_of_a_lasting_finding(befor
 def test_recording_replaces_only_the_entries_that_the_run_could_judge(entry, report, stays):
     files("m.onnx")
     known = baseline(entry, entry | {"path": "gone.onnx"})
-    known.record([FileReport("m.onnx", **report)], lambda path: {"mixed-float", "interface-changed"})
-    assert (known.of("m.onnx"), known.of("gone.onnx")) == ([entry] * stays, [])
+    known.replace_entries_with_findings(
+        [FileReport("m.onnx", **report)], lambda path: {"mixed-float", "interface-changed"}
+    )
+    assert (known.entries_for_model("m.onnx"), known.entries_for_model("gone.onnx")) == ([entry] * stays, [])
 
 
 @pytest.mark.parametrize(("entry", "stays"), [(LASTING, False), (LASTING | {"fingerprint": "b"}, True), (CHANGE, True)])
 def test_accepting_replaces_only_the_entry_of_the_same_lasting_finding(entry, stays):
     known = baseline(entry)
-    known.accept("m.onnx", [finding(change=("2", "3"), error=0.123456)])
-    *earlier, new = known.of("m.onnx")
+    known.accept_findings("m.onnx", [finding(change=("2", "3"), error=0.123456)])
+    *earlier, new = known.entries_for_model("m.onnx")
     assert known.is_edited and earlier == [entry] * stays
     assert (new["from"], new["to"], new["error"]) == ("2", "3", 0.123)
 
@@ -172,8 +174,8 @@ def test_only_the_changes_that_the_main_branch_has_are_dropped(repository, entri
 
 def test_nothing_is_dropped_outside_a_repository(plain_git):
     known = baseline(CHANGE)
-    known.drop_merged()
-    assert known.of("m.onnx") == [CHANGE]
+    known.drop_merged_change_entries()
+    assert known.entries_for_model("m.onnx") == [CHANGE]
 
 
 def hides(entries, rule="interface-changed", **fields):

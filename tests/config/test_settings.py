@@ -111,14 +111,18 @@ def test_only_a_shared_toml_file_needs_the_table(path, text, level):
     ],
 )
 def test_an_empty_selection_checks_nothing_unless_another_key_asks_for_rules(text, expected):
-    assert config(text).selects_nothing == expected
+    assert config(text).selects_no_rules == expected
 
 
 def test_the_last_glob_that_matches_decides():
     found = config("tolerance: {'*.onnx': 0.1, 'q/*': 0.5}\nexpect: fp16\nexclude: [a, b]")
-    assert [found.value(found.tolerances, path) for path in ("m.onnx", "q/m.onnx", "m.txt")] == [0.1, 0.5, None]
-    assert found.value(found.expect, "m.onnx") == "float16"
-    assert found.globs == [("tolerance", "*.onnx"), ("tolerance", "q/*")]
+    assert [found.value_for_path(found.tolerances, path) for path in ("m.onnx", "q/m.onnx", "m.txt")] == [
+        0.1,
+        0.5,
+        None,
+    ]
+    assert found.value_for_path(found.expect, "m.onnx") == "float16"
+    assert found.per_file_globs == [("tolerance", "*.onnx"), ("tolerance", "q/*")]
     assert (found.excludes("b/m.onnx"), found.excludes("c/m.onnx")) == (True, False)
 
 
@@ -134,13 +138,15 @@ def test_the_last_glob_that_matches_decides():
 )
 @pytest.mark.parametrize("glob", ["m.onnx", "other.onnx"])
 def test_a_models_settings_change_only_by_the_globs_that_match_it(text, glob):
-    is_same = config(text.replace("@", glob)).settings_of("m.onnx") == config("").settings_of("m.onnx")
+    is_same = config(text.replace("@", glob)).comparable_settings_for("m.onnx") == config("").comparable_settings_for(
+        "m.onnx"
+    )
     assert is_same == (glob == "other.onnx")
 
 
 def test_an_allowance_with_no_path_is_among_the_settings_of_every_model():
     general, own = config("allow: {rule: all}"), config("allow: {rule: all, path: m.onnx}")
-    assert general.settings_of("m.onnx") == own.settings_of("m.onnx")
+    assert general.comparable_settings_for("m.onnx") == own.comparable_settings_for("m.onnx")
 
 
 @pytest.mark.parametrize(

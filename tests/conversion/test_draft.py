@@ -85,7 +85,7 @@ def test_a_node_that_only_moves_values_stays_wide_only_between_wide_ones(nodes, 
 )
 def test_a_constant_is_stored_narrow_if_only_narrow_nodes_read_it(nodes, k, wide, stored):
     result = drafted(graph(nodes, k=k), wide)
-    assert (value(result, "k").stored_type, result.facts.constants.number(value(result, "k"))) == stored
+    assert (value(result, "k").stored_type, result.facts.constants.uniform_number(value(result, "k"))) == stored
 
 
 @pytest.mark.parametrize(

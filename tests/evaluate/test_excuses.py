@@ -16,7 +16,7 @@ ATTENDS = """g (float[b, n] hide, float[b, n] other, float[b, n] x) => (float[b,
 def judged(excuse, old, new, *, case=None, exact=None, tolerance=0.05, text=PLAIN, **policy):
     evaluator = evaluator_of(graph(text), ComparisonPolicy(tolerance, frozenset({excuse}), **policy))
     baseline = Baseline([case or sample()], [outputs(y=old)], exact=() if exact is None else [outputs(y=exact)])
-    return evaluator.verdict_on(baseline, [outputs(y=new)])
+    return evaluator.judge_outputs(baseline, [outputs(y=new)])
 
 
 def rows(first, rest=1.0, count=400):
@@ -175,7 +175,9 @@ class TestQuantizationNoise:
 
     def test_an_error_that_passes_needs_no_excuse(self):
         found = evaluator_of(graph(PLAIN), ComparisonPolicy(0.5, frozenset({DifferenceExcuse.QUANTIZATION_NOISE})))
-        _, (pair,) = found.judged(Baseline([generated()], [outputs(y=[1.0])]), [outputs(y=[1.1])], None)
+        _, (pair,) = found.judge_and_return_output_pairs(
+            Baseline([generated()], [outputs(y=[1.0])]), [outputs(y=[1.1])], None
+        )
         assert pair.allowance.error == 0
 
     @pytest.mark.parametrize("case", [sample(), generated()])
@@ -196,10 +198,10 @@ class TestOwnNoise:
         near = (w + np.float32(apart) * noise(8, 8, seed=1)).astype("f2")
         text = "g (float16[n, 8] x) => (float16[n, 8] y) { a = MatMul(x, w)  b = MatMul(x, near)  y = Sub(a, b) }"
         evaluator, case = evaluator_of(graph(text, w=w, near=near)), make(x=noise(200, 8))
-        exact = evaluator.exact([case])
+        exact = evaluator.run_exact_baseline([case])
         wrong = exact.outputs[0]["y"][0].copy()
-        wrong[index] *= 1 + (share(evaluator.noise(case)) if callable(share) else share)
-        return evaluator.verdict_on(exact, [outputs(y=wrong)])
+        wrong[index] *= 1 + (share(evaluator.error_from_weight_jitter(case)) if callable(share) else share)
+        return evaluator.judge_outputs(exact, [outputs(y=wrong)])
 
     @pytest.mark.parametrize(
         ("make", "times", "failed"), [(generated, 2.9, False), (generated, 3.1, True), (sample, 2.9, True)]
@@ -216,8 +218,8 @@ class TestOwnNoise:
             evaluator = evaluator_of(
                 graph("g (float16[n, 8] x) => (float16[n, 8] y) { y = MatMul(x, w) }", w=noise(8, 8).astype("f2"))
             )
-            exact = evaluator.exact([make(x=noise(2, 8))])
-            evaluator.verdict_on(exact, [outputs(y=exact.outputs[0]["y"][0] * (1 + share))])
+            exact = evaluator.run_exact_baseline([make(x=noise(2, 8))])
+            evaluator.judge_outputs(exact, [outputs(y=exact.outputs[0]["y"][0] * (1 + share))])
             assert evaluator.runs.counter.runs == 1
 
     @pytest.mark.parametrize(("apart", "failed"), [(0.005, False), (0.5, True)])
@@ -230,7 +232,7 @@ class TestReruns:
 
     def deployed(self, text, case, **constants):
         evaluator = evaluator_of(graph(text, **constants))
-        return evaluator.verdict(evaluator.exact([case]), DEPLOYED), evaluator
+        return evaluator.run_and_judge(evaluator.run_exact_baseline([case]), DEPLOYED), evaluator
 
     @pytest.mark.parametrize(("high", "is_excused"), [(9.0, True), (1.02, True), (1.002, False)])
     def test_a_near_tie_is_put_right_if_it_does_more_harm_than_a_search_aims_for(self, high, is_excused):

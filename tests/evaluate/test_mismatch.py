@@ -40,7 +40,7 @@ def summary(found):
         ),
         pytest.param({"w": W[::-1]}, 5, (True, "h", ["w"]), id="another weight"),
         pytest.param({"w": 2 * W}, 5, (True, "h", ["w"]), id="a rescaled one"),
-        pytest.param({"w": 2 * W, "b": B + 1}, 5, (True, "h", ["b"]), id="a foreign one is told first"),
+        pytest.param({"w": 2 * W, "b": B + 1}, 5, (True, "h", ["w", "b"]), id="two that make the gap"),
         pytest.param({"b": B + 0.1}, 5, (False, None, ["b"]), id="another bias, within the tolerance"),
         pytest.param({"b": B + 0.1}, 4, None, id="on too few numbers to tell"),
         pytest.param({"b": B + 0.01}, 5, None, id="of no account"),
@@ -76,9 +76,9 @@ def test_another_bias_is_expected_beside_integers_that_a_norm_was_folded_into(fa
 
 @pytest.mark.parametrize(
     ("pool", "a", "b", "is_found"),
-    [(1, 1.0, 9.0, False), (1, 9.0, 9.0, True), (1, [[9.0]], [[9.0]], False), (0, 1.0, 9.0, True)],
+    [(1, 1.0, 9.0, True), (1, 9.0, 9.0, True), (1, [[9.0]], [[9.0]], False), (0, 1.0, 9.0, True)],
 )
-def test_a_model_whose_rounding_cannot_be_undone_is_a_mismatch_only_if_all_constants_are_foreign(pool, a, b, is_found):
+def test_a_model_whose_rounding_cannot_be_undone_is_a_mismatch_only_if_its_constants_show_it(pool, a, b, is_found):
     """With its channels last, the quantised pool has no float form."""
     text = "g (float[1, 1, 1, 1] x) => (float[] y) {{ {} h = Add(d, a) y = Add(h, b) }}"
     pools = f"""q = QuantizeLinear(x, s, z) p = com.microsoft.QLinearGlobalAveragePool<channels_last = {pool}>(q, s, z, s, z)

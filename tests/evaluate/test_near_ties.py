@@ -28,7 +28,7 @@ def is_near_tie(body, old, new):
     ],
 )
 def test_a_decision_turns_computed_floats_into_a_choice(body, watched):
-    assert names(decisions_of(body)[0].watched) == watched
+    assert names(decisions_of(body)[0].choices_and_operands) == watched
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_a_decision_turns_computed_floats_into_a_choice(body, watched):
 )
 def test_a_choice_has_flipped_if_it_differs_and_the_baseline_has_its_operands(expected, flipped):
     decisions, _ = decisions_of("c = Floor(s)")
-    assert names(decisions.flipped(outputs(**expected), outputs(c=[NAN, 1.0], s=[1.0]))) == flipped
+    assert names(decisions.flipped_choices(outputs(**expected), outputs(c=[NAN, 1.0], s=[1.0]))) == flipped
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,10 @@ def test_a_kind_of_input_that_the_original_fails_on_is_told():
 
 def test_the_failure_of_a_repair_is_told_even_if_it_runs_on_ordinary_inputs():
     comparison = compare("y = Neg(x)", "i = Cast<to = 7>(x) y = Gather(table, i)", table=[1.0] * 20)
-    assert [bool(outcome.failure) for outcome in comparison.outcomes] == [False, True] and comparison.candidate_failure
+    assert [bool(outcome.failure) for outcome in comparison.outcomes] == [
+        False,
+        True,
+    ] and comparison.repaired_model_run_failure
 
 
 def test_a_case_that_only_the_exact_original_fails_on_convicts_no_repair():
@@ -100,7 +103,10 @@ def test_a_case_that_only_the_exact_original_fails_on_convicts_no_repair():
 
 def test_a_repair_that_does_not_load_fails_every_case():
     comparison = compare(WIDE, "y = Neg<nonsense = 1>(x)")
-    assert comparison.candidate_failure.cause is FailureCause.REFUSED and compare(WIDE, WIDE).candidate_failure is None
+    assert (
+        comparison.repaired_model_run_failure.cause is FailureCause.REFUSED
+        and compare(WIDE, WIDE).repaired_model_run_failure is None
+    )
 
 
 @pytest.mark.parametrize(

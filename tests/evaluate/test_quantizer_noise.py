@@ -24,8 +24,8 @@ def test_the_quantisers_of_computed_values_are_watched(body, watched):
 
 
 def test_results_are_known_only_from_a_baseline_that_has_the_operands_too():
-    assert list(noise_of().exact_results(outputs(q=[1], h=[1.0]))) == ["q"]
-    assert noise_of().exact_results(outputs(q=[1])) == {}
+    assert list(noise_of().baseline_quantizer_outputs(outputs(q=[1], h=[1.0]))) == ["q"]
+    assert noise_of().baseline_quantizer_outputs(outputs(q=[1])) == {}
 
 
 @pytest.mark.parametrize(
@@ -41,4 +41,4 @@ def test_results_are_known_only_from_a_baseline_that_has_the_operands_too():
     ],
 )
 def test_a_quantiser_drowns_an_error_below_its_own_noise(levels, old, new, is_drowned):
-    assert noise_of().drowns_the_error(outputs(q=np.uint8(levels), h=old), outputs(h=new)) == is_drowned
+    assert noise_of().is_error_below_noise(outputs(q=np.uint8(levels), h=old), outputs(h=new)) == is_drowned

@@ -88,7 +88,7 @@ def test_an_origins_part_of_a_remedy_is_its_own_region_and_those_that_no_origin_
     a, b, c, shared, moved, far, y = (value(typing, name) for name in ("a", "b", "c", "shared", "moved", "far", "y"))
     change = Change(
         requires=make_type_requirements([a.node, b.node, shared.node, y], "float32", RequirementReason.RANGE),
-        restores={c: c.tensor, far: far.tensor},
+        restores={c: c.stored_tensor, far: far.stored_tensor},
     )
     origins = {each.name: ErrorOrigin(each, PrecisionLossKind.ROUNDING, Verdict()) for each in (a, b, c, far)}
     part = Float32Remedy(

@@ -20,7 +20,7 @@ def against_source(text, feeds, stored=None, *, choices=None, **constants):
 )
 def test_a_model_that_is_right_gets_a_remedy_only_if_room_is_wanted_and_lacking(x, wants_headroom, nodes):
     result = measured(graph(SQUARE), {"x": [x]}, wants_headroom=wants_headroom)
-    assert (result.remedy and widened(result), result.is_wrong, names(result.near_limit)) == (
+    assert (result.remedy and widened(result), result.is_float_arithmetic_wrong, names(result.near_limit)) == (
         nodes,
         x == 300,
         ["s"] * (x == 200),
@@ -148,7 +148,7 @@ class TestAReference:
         for x, origins in ((2.1, {}), (300.1, {"s": "OVERFLOW"})):
             source = source_of(text.replace("Sqrt(s)", "Sin(x)"), w=noise(8, 8) + 0.1 * noise(8, 8, seed=1))
             result = measured(graph(text, w=noise(8, 8).astype("f2")), {"x": [x]}, source, is_baseline=False)
-            assert (result.is_wrong, causes(result), result.gap, result.mismatch) == (
+            assert (result.is_float_arithmetic_wrong, causes(result), result.gap, result.mismatch) == (
                 bool(origins),
                 origins,
                 None,
@@ -172,7 +172,7 @@ class TestAReference:
         assert result.verdict.failed != runs_any_model
 
     def test_that_of_a_16_bit_model_is_run_exactly(self):
-        assert measured(graph(SQUARE), {"x": [300]}, ReferenceModel(graph(SQUARE), "")).is_wrong
+        assert measured(graph(SQUARE), {"x": [300]}, ReferenceModel(graph(SQUARE), "")).is_float_arithmetic_wrong
 
 
 def test_a_rounding_that_only_contributes_is_named_if_nothing_else_is():
@@ -264,7 +264,7 @@ class TestFarPositions:
             last=[-1],
             table=np.ones((512, 4), "f2"),
         )
-        assert not measured(typing, {"x": noise(8, 4)}).is_wrong
+        assert not measured(typing, {"x": noise(8, 4)}).is_float_arithmetic_wrong
 
     def test_what_the_graph_shows_is_kept_beside_what_a_run_finds(self):
         result = self.found(

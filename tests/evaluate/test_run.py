@@ -13,21 +13,21 @@ LOOKUP = "g (int64[1] i) => (float[1] y) { h = Gather(table, i) y = Neg(h) }"
 def test_a_version_rounds_the_nodes_that_it_names():
     typing = graph(LOSES, big=2048.0)
     versions = EXACT, DEPLOYED, RunConfiguration([value(typing, "s").node]), RunConfiguration([value(typing, "y").node])
-    found = [runs_of(typing).outputs(version, [generated(x=[0.5])])[0]["y"][0].item() for version in versions]
+    found = [runs_of(typing).run_cases(version, [generated(x=[0.5])])[0]["y"][0].item() for version in versions]
     assert found == [0.5, 0, 0, 0.5]
 
 
 @pytest.mark.parametrize("version", [EXACT, RunConfiguration(is_shipped=True)])
 def test_the_runs_own_cut_is_run_unless_another_is_given(version):
     typing, cases, part = graph(LOOKUP, table=[5.0]), [generated(i=[0])], GraphSlice(("i",), ("h",))
-    assert list(runs_of(typing).outputs(version, cases, part)[0]) == ["h"]
+    assert list(runs_of(typing).run_cases(version, cases, part)[0]) == ["h"]
     assert list(ModelRunner(typing, part, RunCounter()).run_cases(version, cases)[0]) == ["h"]
 
 
 def test_only_the_shipped_file_believes_its_declarations():
     typing = graph("g (float[n] x) => (int64[1] y) <float[1] h> { h = Neg(x) y = Shape(h) }")
     found = [
-        runs_of(typing).outputs(version, [generated(x=[1.0, 2.0])])
+        runs_of(typing).run_cases(version, [generated(x=[1.0, 2.0])])
         for version in (EXACT, RunConfiguration(is_shipped=True))
     ]
     assert [each["y"][0].item() for (each,) in found] == [2, 1]
@@ -43,7 +43,7 @@ def test_an_attempt_that_fails_does_not_end_the_others_and_each_is_counted():
 def test_a_model_that_does_not_load_ends_the_attempts():
     typing = graph("g (float[1] x) => (float[1] y) { y = Neg<nonsense = 1>(x) }")
     with pytest.raises(RunError, match="does not load"):
-        runs_of(typing).attempts(EXACT, [generated(x=[1.0]).feeds])
+        runs_of(typing).try_run_each(EXACT, [generated(x=[1.0]).feeds])
 
 
 @pytest.mark.parametrize(

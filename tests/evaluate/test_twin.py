@@ -36,31 +36,35 @@ def test_an_input_with_a_default_is_fed_if_every_sample_has_it(samples, fed):
 )
 def test_without_a_sample_inputs_are_generated_and_fewer_if_they_are_large(dims, samples, count):
     twin = twin_of(f"g (float[{dims}] x) => (float[] y) {{ y = ReduceMax(x) }}")
-    assert len(twin.on_samples(samples).cases) == count
+    assert len(twin.run_samples_and_realistic_cases(samples).cases) == count
 
 
 @pytest.mark.parametrize(("arrays", "error"), [({"i": [5], "x": [1]}, RunError), ({"i": [5]}, MeasurementInputError)])
 def test_a_failure_on_an_incomplete_sample_is_the_samples_fault(arrays, error):
     with pytest.raises(error):
-        twin_of("g (int64[1] i, float[1] x) => (float[1] y) { y = Gather(x, i) }").on_samples([raw(**arrays)])
+        twin_of("g (int64[1] i, float[1] x) => (float[1] y) { y = Gather(x, i) }").run_samples_and_realistic_cases(
+            [raw(**arrays)]
+        )
 
 
 def test_a_refusal_to_load_is_not():
     with pytest.raises(RunError):
-        twin_of("g (float[1] x, float[1] z) => (float[1] y) { y = Add<nonsense = 1>(x, z) }").on_samples([raw(x=[1])])
+        twin_of(
+            "g (float[1] x, float[1] z) => (float[1] y) { y = Add<nonsense = 1>(x, z) }"
+        ).run_samples_and_realistic_cases([raw(x=[1])])
 
 
 class TestPeaks:
     @pytest.mark.parametrize(("cases", "peak"), [([[300.0], [2.0]], 90_000), ([[INF, 3.0]], 9), ([[NAN, 3.0]], 9)])
     def test_a_peak_is_the_largest_finite_number_of_all_cases(self, cases, peak):
         twin = twin_of(SQUARE)
-        twin.on([sample(x=x) for x in cases])
+        twin.run_cases([sample(x=x) for x in cases])
         assert by_name(twin.peaks) == {"y": peak}
 
     def test_a_case_is_run_again_only_if_an_infinity_hides_a_peak(self):
         for x, runs in ((1.0, 1), (INF, 2)):
             twin = twin_of(SQUARE)
-            twin.on([sample(x=[x])])
+            twin.run_cases([sample(x=[x])])
             assert twin.evaluator.runs.counter.runs == runs
 
     def test_an_infinity_in_a_branch_hides_no_peak(self):
@@ -69,12 +73,12 @@ class TestPeaks:
             else_branch = b () => (float16[n] q) { q = Neg(x) }> }""",
             yes=True,
         )
-        twin.on([sample(x=[INF, 3.0])])
+        twin.run_cases([sample(x=[INF, 3.0])])
         assert by_name(twin.peaks).items() >= {("h", 3), ("p", 9)}
 
     def test_the_sum_inside_a_kernel_has_a_peak_of_its_own(self):
         twin = twin_of("g (float16[n] x) => (float16[1] y) { y = ReduceL2(x) }")
-        twin.on([sample(x=[3.0, 4.0])])
+        twin.run_cases([sample(x=[3.0, 4.0])])
         assert (by_name(twin.peaks), by_name(twin.inner_peaks), twin.weight_counts) == ({"y": 5}, {"y": 25}, {})
 
     @pytest.mark.parametrize(
@@ -83,7 +87,7 @@ class TestPeaks:
     def test_generated_signals_that_are_far_louder_than_every_sample_have_their_peaks_apart(self, levels, is_loud):
         """The four draws peak at 1.6 to 2.5 or so."""
         twin = twin_of("g (float16[1, 1, 30] x, float16[1] gain) => (float16[] y) { y = Conv(x, w) }", w=[[[1.0]]])
-        twin.on_generated([sample(x=[[[-level] + [0.0] * 29]], gain=[1.0]) for level in levels])
+        twin.run_generated_cases([sample(x=[[[-level] + [0.0] * 29]], gain=[1.0]) for level in levels])
         assert (bool(twin.loud_peaks), bool(twin.peaks)) == (is_loud, not is_loud)
 
 
@@ -100,14 +104,14 @@ class TestSharing:
 
     def test_a_run_with_other_constants_is_not_taken_for_the_models_own(self):
         typing = graph(self.TEXT, c=2.0, other=3.0)
-        changed = overrides_restoring_constants(typing, {value(typing, "c"): value(typing, "other").tensor})
+        changed = overrides_restoring_constants(typing, {value(typing, "c"): value(typing, "other").stored_tensor})
         found = [self.result(typing, *overrides, wants_peaks=False)[0] for overrides in ([changed], [], [changed])]
         assert found == [3, 2, 3]
 
 
 def test_the_floats_are_those_that_the_main_graph_computes():
     twin = twin_of("g (float[1] x) => (float[1] y) { i = Shape(x) h = Cast<to = 10>(i) y = Mul(x, c) }", c=1.0)
-    assert names(twin.floats()) == ["h", "y"]
+    assert names(twin.computed_float_values()) == ["h", "y"]
 
 
 class TestNothingToCompare:
@@ -126,9 +130,9 @@ class TestNothingToCompare:
         twin, baseline = twin_of(SQUARE), Baseline([sample()], [outputs(y=y)])
         if words:
             with pytest.raises(RunError, match=words):
-                twin.demand_numbers(baseline, is_own=False)
+                twin.require_comparable_outputs(baseline, is_own=False)
         else:
-            twin.demand_numbers(baseline, is_own=False)
+            twin.require_comparable_outputs(baseline, is_own=False)
 
     @pytest.mark.parametrize(
         ("body", "ending"),
@@ -145,12 +149,12 @@ class TestNothingToCompare:
     def test_the_twins_own_nan_is_traced_to_its_node(self, body, ending):
         twin = twin_of(f"g (float[3] x) => (float[3] y) {{ {body} }}", zero=0.0)
         with pytest.raises(RunError, match=f"{ending}$"):
-            twin.demand_numbers(twin.on([sample(x=[-1.0, -1.0, 1.0])]), is_own=True)
+            twin.require_comparable_outputs(twin.run_cases([sample(x=[-1.0, -1.0, 1.0])]), is_own=True)
 
     def test_an_input_that_is_returned_begins_at_no_node(self):
         twin = twin_of("g (float[1] x) => (float[1] x) { y = Neg(x) }")
         with pytest.raises(RunError, match=r"exact arithmetic$"):
-            twin.demand_numbers(twin.on([sample(x=[NAN])]), is_own=True)
+            twin.require_comparable_outputs(twin.run_cases([sample(x=[NAN])]), is_own=True)
 
     @pytest.mark.parametrize(
         ("constant", "steps", "is_named"),

@@ -33,7 +33,7 @@ def matcher(variant, source):
 
 
 def kinship(stored, original):
-    found = matcher(holding(w=stored), holding(w=np.float32(original))).kinships
+    found = matcher(holding(w=stored), holding(w=np.float32(original))).relations_to_source
     return next((each.name for each in found.values()), None)
 
 
@@ -82,7 +82,9 @@ def test_a_number_is_rounded_clamped_or_flushed_or_else_foreign(stored, original
 @pytest.mark.parametrize(("original", "expected"), [(1.007, "ROUNDED"), (1.009, "FOREIGN")])
 def test_bfloat16_rounds_more_coarsely(original, expected):
     variant = graph("g (float x) => (float y) { h = Cast<to = 16>(x) y = Add(x, w) }", w=1.0)
-    assert [each.name for each in matcher(variant, holding(w=np.float32(original))).kinships.values()] == [expected]
+    assert [each.name for each in matcher(variant, holding(w=np.float32(original))).relations_to_source.values()] == [
+        expected
+    ]
 
 
 @pytest.mark.parametrize(
@@ -142,32 +144,32 @@ def test_every_row_of_a_large_weight_counts():
 )
 def test_a_quantised_weight_may_be_off_by_half_a_step(original, expected):
     found = matcher(quantized(W), multiplying(original))
-    assert {each.name: kind.name for each, kind in found.kinships.items()} == {"q": expected}
-    assert (found.has_rescaled_integers, found.has_unread_weights) == (expected == "RESCALED", False)
+    assert {each.name: kind.name for each, kind in found.relations_to_source.items()} == {"q": expected}
+    assert (found.has_rescaled_quantized_weights, found.has_undecodable_weights) == (expected == "RESCALED", False)
 
 
 def test_rescaled_floats_are_no_rescaled_integers():
-    assert not matcher(holding(w=HALF), holding(w=2 * W)).has_rescaled_integers
+    assert not matcher(holding(w=HALF), holding(w=2 * W)).has_rescaled_quantized_weights
 
 
 def test_a_quantisers_scale_is_not_matched():
-    assert names(matcher(quantized(W), holding(w=W, step=np.float32(3))).kinships) == ["q"]
+    assert names(matcher(quantized(W), holding(w=W, step=np.float32(3))).relations_to_source) == ["q"]
 
 
 def test_what_a_quantiser_clips_is_rounded():
-    assert matcher(variant := quantized(W, 1 / 128), multiplying(W)).is_rounded(value(variant, "q"))
+    assert matcher(variant := quantized(W, 1 / 128), multiplying(W)).is_rounded_from_source(value(variant, "q"))
 
 
 @pytest.mark.parametrize(
     ("original", "step"), [(W, 1 / 16), (W / 2, 1 / 32), (np.where(np.eye(32) * (W > 1), INF, W).astype("f4"), 1 / 16)]
 )
 def test_the_step_is_that_which_would_do_as_much_to_the_source(original, step):
-    (match,) = matcher(variant := quantized(W), multiplying(original)).matches(value(variant, "q"))
+    (match,) = matcher(variant := quantized(W), multiplying(original)).find_source_matches(value(variant, "q"))
     assert match.step == pytest.approx(step, rel=0.1)
 
 
 def test_floats_have_no_step():
-    assert matcher(variant := holding(w=HALF), holding(w=W)).matches(value(variant, "w"))[0].step == 0
+    assert matcher(variant := holding(w=HALF), holding(w=W)).find_source_matches(value(variant, "w"))[0].step == 0
 
 
 @pytest.mark.parametrize(
@@ -182,7 +184,9 @@ def test_floats_have_no_step():
     ],
 )
 def test_the_source_can_be_rounded_as_coarsely_as_the_variant(variant, source, expected):
-    assert [use.node.inputs[use.slot].name for use in matcher(variant(), source()).source_roundings()] == expected
+    assert [
+        use.node.inputs[use.slot].name for use in matcher(variant(), source()).hooks_rounding_source_constants()
+    ] == expected
 
 
 def others(count, *shape):
@@ -222,7 +226,7 @@ def zero_rows(numbers):
 )
 def test_a_renamed_tensor_is_found_among_others_of_its_shape(stored, original, decoys, expected):
     variant = holding(renamed=stored)
-    (match,) = matcher(variant, holding(**decoys, w=original)).matches(value(variant, "renamed"))
+    (match,) = matcher(variant, holding(**decoys, w=original)).find_source_matches(value(variant, "renamed"))
     assert (match.source.value.name, match.kinship.name) == ("w", expected)
 
 
@@ -233,13 +237,15 @@ def test_a_renamed_tensor_is_found_among_others_of_its_shape(stored, original, d
 def test_a_namesake_comes_first_if_it_fits(named, expected):
     variant = holding(w=np.float16([1]))
     assert (
-        matcher(variant, holding(same=np.float32([1]), w=named)).matches(value(variant, "w"))[0].source.value.name
+        matcher(variant, holding(same=np.float32([1]), w=named))
+        .find_source_matches(value(variant, "w"))[0]
+        .source.value.name
         == expected
     )
 
 
 def test_a_source_may_hold_large_16_bit_weights():
-    assert matcher(variant := holding(w=np.float32(HALF)), holding(w=HALF)).is_rounded(value(variant, "w"))
+    assert matcher(variant := holding(w=np.float32(HALF)), holding(w=HALF)).is_rounded_from_source(value(variant, "w"))
 
 
 def test_weights_whose_file_is_missing_are_not_matched():
@@ -247,18 +253,18 @@ def test_weights_whose_file_is_missing_are_not_matched():
     onnx.save(proto, "m.onnx", save_as_external_data=True, location="gone")
     os.remove("gone")
     with open_model("m.onnx") as opened:
-        assert not matcher(holding(w=HALF), typed(opened)).kinships
+        assert not matcher(holding(w=HALF), typed(opened)).relations_to_source
 
 
 def test_integers_that_cannot_be_dequantised_here_keep_foreign_weights_from_proving_anything():
     text = "g (float[] x) => (float[] y) { h = MatMul(x, w) y = com.microsoft.MatMulNBits<K = 32, N = 32, bits = 3, block_size = 32>(h, q, s) }"
     variant = graph(text, w=noise(32, 32, seed=1), q=np.zeros((32, 1, 12), "u1"), s=np.ones(32, "f4"))
     found = matcher(variant, multiplying(W))
-    assert found.has_unread_weights and found.from_other_training() == []
+    assert found.has_undecodable_weights and found.weights_from_other_training() == []
 
 
 def test_integers_that_only_have_no_counterpart_are_not_unread():
-    assert not matcher(quantized(W), multiplying(W[:3])).has_unread_weights
+    assert not matcher(quantized(W), multiplying(W[:3])).has_undecodable_weights
 
 
 def test_one_heavy_reader_makes_a_weight_and_one_attention_a_packed_one():
@@ -268,11 +274,11 @@ def test_one_heavy_reader_makes_a_weight_and_one_attention_a_packed_one():
         qkv=np.tile(HALF[:, :5], 3),
     )
     found = matcher(variant, holding(w=np.full(4097, 0.1, "f4"), part=W[:, :5]))
-    assert (found.lost, len(found.matches(value(variant, "qkv")))) == ({}, 3)
+    assert (found.originals_of_changed_constants, len(found.find_source_matches(value(variant, "qkv")))) == ({}, 3)
 
 
 def test_constants_that_nobody_reads_are_not_matched():
-    assert not matcher(graph("g (float x) => (float y) { y = Neg(x) }", w=W), holding(w=W)).kinships
+    assert not matcher(graph("g (float x) => (float y) { y = Neg(x) }", w=W), holding(w=W)).relations_to_source
 
 
 @pytest.mark.parametrize(
@@ -288,27 +294,31 @@ def test_constants_that_nobody_reads_are_not_matched():
 def test_only_attentions_weights_are_split_in_three_and_only_if_the_source_has_them_apart(op, width, source, parts):
     variant = holding(op, qkv=np.tile(HALF, 4)[:, :width].copy())
     found = matcher(variant, holding(**source))
-    assert [match.kinship.name for match in found.matches(value(variant, "qkv"))] == ["ROUNDED"] * parts
-    assert found.is_rounded(value(variant, "qkv")) == bool(found.original(value(variant, "qkv"))) == (parts == 1)
+    assert [match.kinship.name for match in found.find_source_matches(value(variant, "qkv"))] == ["ROUNDED"] * parts
+    assert (
+        found.is_rounded_from_source(value(variant, "qkv"))
+        == bool(found.original_float32_tensor(value(variant, "qkv")))
+        == (parts == 1)
+    )
 
 
 def test_a_packed_weight_is_as_stale_as_its_stalest_part():
     variant = holding("com.microsoft.Attention", qkv=np.hstack([HALF, HALF, with_off(HALF, 99)]))
-    assert [each.name for each in matcher(variant, holding(w=W)).kinships.values()] == ["STALE"]
+    assert [each.name for each in matcher(variant, holding(w=W)).relations_to_source.values()] == ["STALE"]
 
 
 def test_a_scalar_that_attention_reads_is_not_split():
-    assert matcher(variant := holding("com.microsoft.Attention", w=np.float16(1)), holding(w=np.float32(1))).is_rounded(
-        value(variant, "w")
-    )
+    assert matcher(
+        variant := holding("com.microsoft.Attention", w=np.float16(1)), holding(w=np.float32(1))
+    ).is_rounded_from_source(value(variant, "w"))
 
 
 def test_the_floats_of_a_rounded_constant_are_laid_out_as_it_is():
     variant = holding(w=HALF[:20].T, other=HALF[:20] + 1)
     found = matcher(variant, holding(w=W[:20]))
     assert (
-        np.array_equal(found.source_floats(value(variant, "w")), W[:20].T)
-        and found.source_floats(value(variant, "other")) is None
+        np.array_equal(found.floats_before_rounding(value(variant, "w")), W[:20].T)
+        and found.floats_before_rounding(value(variant, "other")) is None
     )
 
 
@@ -319,7 +329,7 @@ def test_the_floats_of_a_rounded_constant_are_laid_out_as_it_is():
 def test_other_training_is_proved_by_a_stale_weight_or_by_only_foreign_ones(a, b, expected):
     kinds = {"same": HALF, "stale": with_off(HALF, 99), "foreign": noise(32, 32, seed=1).astype("f2")}
     found = matcher(holding(a=kinds[a], b=kinds[b], bias=np.float16([1])), holding(a=W, b=W, bias=np.float32([1])))
-    assert names(found.from_other_training()) == expected
+    assert names(found.weights_from_other_training()) == expected
 
 
 class TestLostConstants:
@@ -352,19 +362,19 @@ class TestLostConstants:
         ],
     )
     def test_a_small_constant_that_was_rounded_is_given_back(self, name, stored, original, op, is_lost):
-        lost = matcher(holding(op, **{name: stored}), holding(w=original)).lost
+        lost = matcher(holding(op, **{name: stored}), holding(w=original)).originals_of_changed_constants
         assert [tensor.raw_data for tensor in lost.values()] == [original.tobytes()] * is_lost
 
     @pytest.mark.parametrize(("ir", "is_lost"), [(3, True), (10, False)])
     def test_an_inputs_default_is_not(self, ir, is_lost):
         proto = with_weights("g (float16[1] w) => (float16[1] y) { y = Neg(w) }", 8, w=np.float16([0.1]))
         proto.ir_version = ir
-        assert bool(matcher(typed(proto), holding(w=np.float32([0.1]))).lost) == is_lost
+        assert bool(matcher(typed(proto), holding(w=np.float32([0.1]))).originals_of_changed_constants) == is_lost
 
     def test_what_is_computed_or_unread_or_no_float_has_no_original(self):
         variant = graph("g (float[1] x) => (float[1] y) { y = Neg(x) j = Neg(i) }", unread=[1.0], i=[1])
         found = matcher(variant, holding(unread=np.float32([1]), i=np.float32([1])))
-        assert [found.original(value(variant, name)) for name in ("y", "unread", "i")] == [None] * 3
+        assert [found.original_float32_tensor(value(variant, name)) for name in ("y", "unread", "i")] == [None] * 3
 
 
 @pytest.mark.parametrize(("after", "wanted"), [("Relu(h)", "STALE"), ("Mul(h, x)", "RESCALED")])
@@ -373,4 +383,4 @@ def test_a_factor_for_each_single_number_explains_only_a_weight_that_one_could_b
     source = graph(
         f"g (float[] x) => (float[] y) {{ h = MatMul(x, w)  y = {after} }}", w=w + 0.02 * noise(1, 128, seed=5)
     )
-    assert [each.name for each in matcher(holding(w=w.astype("f2")), source).kinships.values()] == [wanted]
+    assert [each.name for each in matcher(holding(w=w.astype("f2")), source).relations_to_source.values()] == [wanted]

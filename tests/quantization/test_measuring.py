@@ -62,9 +62,9 @@ def summed(branches, **options):
 
 def described(rewrites):
     words = {
-        DropQdqPair: lambda each: f"drop {each.writer.integers.name}",
-        ShiftInt8ToUint8: lambda each: f"shift {each.quantizers[0].integers.name}",
-        ScalePerChannel: lambda each: f"{each.dtype} channels of {each.product.weights.integers.name}",
+        DropQdqPair: lambda each: f"drop {each.writer.quantized_tensor.name}",
+        ShiftInt8ToUint8: lambda each: f"shift {each.quantizers[0].quantized_tensor.name}",
+        ScalePerChannel: lambda each: f"{each.dtype} channels of {each.product.weights.quantized_tensor.name}",
         ScalePerToken: lambda each: "tokens",
     }
     return ", ".join(words[type(each)](each) for each in rewrites)

@@ -139,14 +139,14 @@ def test_a_quantisers_kind_is_the_ops_around_it_past_its_own_scaling(text, edits
 def test_which_weights_can_have_a_scale_for_each_channel(edits, expected):
     typing = edited(STATIC, edits)
     [product] = find_quantized_weight_ops(typing.program)
-    assert remedy.can_scale_per_channel(product, typing.facts.parameters, None) == expected
+    assert remedy.can_scale_per_channel(product, typing.facts.quant_parameter_reader, None) == expected
 
 
 def test_stored_integers_are_quantised_anew_only_from_the_floats_that_they_were_rounded_from():
     text = "g (float[1, 16] x) => (float[1, 8] y) { w = DequantizeLinear(q, s)  y = MatMul(x, w) }"
     floats, other = np.random.default_rng(0).standard_normal((2, 16, 8), np.float32)
     typing = typed(with_weights(text, q=np.rint(floats * 20).astype(np.int8), s=np.float32(0.05)))
-    [product], parameters = find_quantized_weight_ops(typing.program), typing.facts.parameters
+    [product], parameters = find_quantized_weight_ops(typing.program), typing.facts.quant_parameter_reader
     own, foreign = (
         ReferenceModel(
             typed(with_weights(text.replace("w = DequantizeLinear(q, s)", ""), w=each)), ""
@@ -174,7 +174,7 @@ def test_before_opset_13_scales_along_an_axis_take_the_runtimes_own_op(edits, op
     matcher = ReferenceModel(typed(model("g (float[1] x) => (float[1] y) { y = Neg(x) }")), "").weight_matcher_for(
         typing
     )
-    scaling, *others = remedy.per_channel_scale_rewrites(product, typing.facts.parameters, matcher, "int8")
+    scaling, *others = remedy.per_channel_scale_rewrites(product, typing.facts.quant_parameter_reader, matcher, "int8")
     assert others == [UseOnnxRuntimeOp(node(typing, name)) for name in replaced]
     assert scaling.source().ravel().tolist() == [1, 2, 3, 4, 5, 6]
 
@@ -203,7 +203,7 @@ LATER_PAIR = also("p = QuantizeLinear(x, xs, wz)  e = DequantizeLinear(p, xs, wz
 def test_which_tensors_become_unsigned_with_a_products_weights(edits, shifted):
     typing = edited(STATIC, edits)
     rewrites = uint8_shift_rewrites(
-        typing.program, typing.facts.parameters, list(find_quantized_weight_ops(typing.program))
+        typing.program, typing.facts.quant_parameter_reader, list(find_quantized_weight_ops(typing.program))
     )
     assert (rewrites and [each.quantizers[0].quantized_tensor.name for each in rewrites]) == shifted
 
@@ -211,7 +211,7 @@ def test_which_tensors_become_unsigned_with_a_products_weights(edits, shifted):
 def test_one_product_with_signed_data_takes_the_pairs_of_all_along():
     typing = edited(STATIC, LATER_PAIR | {"y = MatMul(d, wd)": "y = MatMul(d, wd)  other = MatMul(e, wd)"})
     rewrites = uint8_shift_rewrites(
-        typing.program, typing.facts.parameters, list(find_quantized_weight_ops(typing.program))
+        typing.program, typing.facts.quant_parameter_reader, list(find_quantized_weight_ops(typing.program))
     )
     assert [each.quantizers[0].quantized_tensor.name for each in rewrites] == ["wq", "p"]
 
@@ -222,4 +222,4 @@ def test_weights_in_a_data_file_get_no_scales_per_channel():
     with open_model("m.onnx") as opened:
         typing = typed(opened)
         [product] = find_quantized_weight_ops(typing.program)
-        assert not remedy.can_scale_per_channel(product, typing.facts.parameters, None)
+        assert not remedy.can_scale_per_channel(product, typing.facts.quant_parameter_reader, None)

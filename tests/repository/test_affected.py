@@ -31,7 +31,7 @@ def change(revision="HEAD", *, is_staged=False, commits=None, untracked=None):
 
 
 def affected(*arguments, **options):
-    return posix(change(*arguments, **options).models())
+    return posix(change(*arguments, **options).affected_models())
 
 
 def edit(texts):
@@ -156,12 +156,12 @@ def test_what_came_with_a_merge_was_judged_on_its_branch():
     git("reset", "--soft", base)
     files("ours.onnx")
     git("add", "ours.onnx")
-    assert not change(is_staged=True).came_with_merge("theirs.onnx")
+    assert not change(is_staged=True).is_staged_during_merge("theirs.onnx")
     write_text(".git/MERGE_HEAD", theirs)
     hook = change(is_staged=True)
-    assert hook.models() == ["ours.onnx"]
-    assert hook.came_with_merge("theirs.onnx") and not hook.came_with_merge("other.onnx")
-    assert not change().came_with_merge("theirs.onnx")
+    assert hook.affected_models() == ["ours.onnx"]
+    assert hook.is_staged_during_merge("theirs.onnx") and not hook.is_staged_during_merge("other.onnx")
+    assert not change().is_staged_during_merge("theirs.onnx")
 
 
 def test_a_model_that_has_only_left_the_index_is_not_deleted():

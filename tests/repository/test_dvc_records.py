@@ -21,7 +21,7 @@ def records():
 
 
 def checksums(*names):
-    return [records().checksum(".", name) for name in names]
+    return [records().recorded_md5(".", name) for name in names]
 
 
 def test_a_file_is_there_if_it_exists_or_would_be_pulled():

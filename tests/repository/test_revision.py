@@ -78,12 +78,15 @@ def test_files_of_any_size_are_read_from_the_commit(repository):
     files(*texts, "new.onnx", text="edited")
     git("add", "new.onnx")
     revision = at()
-    assert {name: revision.read(name).decode() for name in texts} == texts
-    assert revision.read("b") == revision.read("new.onnx") == b""
-    assert [revision.small_content(revision.tree[name]) for name in ("a.onnx", "large.onnx")] == [b"small", None]
-    revision.copy(revision.tree["a.onnx"], copy := io.BytesIO())
+    assert {name: revision.read_file(name).decode() for name in texts} == texts
+    assert revision.read_file("b") == revision.read_file("new.onnx") == b""
+    assert [revision.read_blob_if_small(revision.tree_entries[name]) for name in ("a.onnx", "large.onnx")] == [
+        b"small",
+        None,
+    ]
+    revision.copy_blob_to(revision.tree_entries["a.onnx"], copy := io.BytesIO())
     with open("copy", "wb") as file:
-        revision.copy(revision.tree["large.onnx"], file)
+        revision.copy_blob_to(revision.tree_entries["large.onnx"], file)
     assert (copy.getvalue(), Path("copy").read_text()) == (b"small", texts["large.onnx"])
 
 
@@ -115,21 +118,21 @@ def test_a_difference_is_certain_only_if_the_index_shows_it(repository):
         os.remove(name)
     os.utime(".git/index", (2**31 - 1,) * 2)  # or git distrusts the entries that are as young as the index
     revision, gone = at(), FileDifference(is_deleted=True)
-    assert revision.staged == {"new": FileDifference(), "staged": FileDifference()}
-    assert revision.differences == revision.staged | {
+    assert revision.staged_differences == {"new": FileDifference(), "staged": FileDifference()}
+    assert revision.working_tree_differences == revision.staged_differences | {
         "touched": FileDifference(is_certain=False),
         "gone": gone,
         "gone.dvc": gone,
     }
-    assert revision.deleted == ["gone"]
-    assert list(filter(revision.is_untouched, ["same", "touched", "unwatched", "untracked"])) == ["same"]
+    assert revision.deleted_files == ["gone"]
+    assert list(filter(revision.is_known_unchanged, ["same", "touched", "unwatched", "untracked"])) == ["same"]
 
 
 @needs_links
 def test_the_index_proves_nothing_of_what_a_link_leads_to(repository):
     link("m.onnx", "../elsewhere.onnx")
     committed()
-    assert not at().is_untouched("m.onnx")
+    assert not at().is_known_unchanged("m.onnx")
 
 
 def test_a_file_that_was_added_by_force_is_not_ignored(repository):
@@ -145,7 +148,11 @@ def test_before_the_first_commit_every_file_is_new(repository, name):
     files("m.onnx")
     git("add", "m.onnx")
     revision = at(name, "yet/to/be/made")
-    assert (revision.commit, revision.tree, revision.differences) == (None, {}, {"m.onnx": FileDifference()})
+    assert (revision.commit, revision.tree_entries, revision.working_tree_differences) == (
+        None,
+        {},
+        {"m.onnx": FileDifference()},
+    )
 
 
 def test_a_commit_that_was_not_fetched_has_no_files(repository):

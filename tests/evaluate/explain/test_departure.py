@@ -26,10 +26,10 @@ def test_an_input_is_to_blame_if_rounding_the_sample_spoils_the_references_outpu
     text = "g (float16[2] t, float16[1] u) => (float16[2] y) { s = Sin(t) y = Mul(s, u) }"
     evaluator, reference = evaluator_of(graph(text)), source_of(text)
     exact = UnroundedModelRunner(evaluator).run_samples_and_realistic_cases([raw(**each) for each in samples])
-    baseline = reference.baseline(evaluator, exact.cases)
+    baseline = reference.run_as_baseline(evaluator, exact.cases)
     found, rounded = find_harmful_input_rounding(evaluator, reference, baseline)
     assert [(origin.value.name, origin.peak) for origin in found] == origins
-    assert evaluator.verdict_on(rounded, exact.outputs).error == 0
+    assert evaluator.judge_outputs(rounded, exact.outputs).error == 0
     assert (rounded is baseline) == (not any(case.unrounded for case in exact.cases))
 
 
@@ -39,8 +39,11 @@ def test_a_harmful_constant_is_found_and_many_copies_of_it_together(copies, sibl
     nodes = " ".join(f"{name}_left = Sub({name}, x)" for name in constants)
     text = f"g (float16[1] x) => (float16[] y) {{ {nodes} y = Concat<axis = 0>({', '.join(f'{name}_left' for name in constants)}) }}"
     typing = graph(text, **constants)
-    evaluator, lost = evaluator_of(typing), source_of(text, **constants).weights_of(typing).lost
-    best = evaluator.exact([sample(x=[2047.0])], overrides_restoring_constants(typing, lost))
+    evaluator, lost = (
+        evaluator_of(typing),
+        source_of(text, **constants).weight_matcher_for(typing).originals_of_changed_constants,
+    )
+    best = evaluator.run_exact_baseline([sample(x=[2047.0])], overrides_restoring_constants(typing, lost))
     found = {origin.value.name: origin.siblings for origin in find_harmful_constants(evaluator, best, lost, 0.05)}
     assert found == {f"c{n}": siblings for n in range(copies)} | {"other": 0}
 

@@ -32,18 +32,24 @@ def headroom(twin):
 )
 def test_a_value_is_near_the_limit_from_a_quarter_of_it_until_it_overflows(x, near, values):
     found = headroom(twin_on("h = Neg(x) y = Add(h, h)", [x]))
-    assert (results(found.near), names(found.values()), found.is_enough) == (near, values, not near)
+    assert (results(found.near), names(found.values_near_overflow()), found.has_enough_headroom) == (
+        near,
+        values,
+        not near,
+    )
 
 
 @pytest.mark.parametrize(("x", "is_enough"), [(127, True), (128, False)])
 def test_so_is_the_sum_inside_a_kernel_though_its_result_is_small(x, is_enough):
     found = headroom(twin_on("y = ReduceL2(x)", [x]))
-    assert (found.is_enough, found.values()) == (is_enough, [])
+    assert (found.has_enough_headroom, found.values_near_overflow()) == (is_enough, [])
 
 
 def test_only_the_large_result_of_a_node_is_listed():
     assert names(
-        headroom(twin_on("y, mean = LayerNormalization<stash_type = 1>(x, gain)", [0, 1], gain=[2e4, 2e4])).values()
+        headroom(
+            twin_on("y, mean = LayerNormalization<stash_type = 1>(x, gain)", [0, 1], gain=[2e4, 2e4])
+        ).values_near_overflow()
     ) == ["y"]
 
 
@@ -51,7 +57,7 @@ def test_only_the_large_result_of_a_node_is_listed():
 def test_signals_that_are_far_too_loud_need_no_margin(peak, is_enough):
     twin = twin_on("y = Neg(x)", [1])
     twin.loud_peaks[value(twin.typing, "y")] = peak
-    assert headroom(twin).is_enough == is_enough
+    assert headroom(twin).has_enough_headroom == is_enough
 
 
 @pytest.mark.parametrize(
@@ -69,7 +75,11 @@ def test_what_a_large_mask_makes_large_needs_no_room(mask, x, masked, values):
         else "s = Add(x, mask)"
     )
     found = headroom(twin_on(f"{adds} t = Add(s, zero) y = Softmax(t)", [x], mask=mask, zero=0.0))
-    assert (set(results(found.masked)), names(found.values()), found.is_enough) == (masked, values, not values)
+    assert (set(results(found.masked)), names(found.values_near_overflow()), found.has_enough_headroom) == (
+        masked,
+        values,
+        not values,
+    )
 
 
 def test_a_mask_does_not_excuse_what_is_large_behind_a_small_reader():
@@ -80,10 +90,10 @@ def test_a_mask_does_not_excuse_what_is_large_behind_a_small_reader():
         zero=0.0,
         big=20_000.0,
     )
-    assert names(headroom(twin).values()) == ["y"]
+    assert names(headroom(twin).values_near_overflow()) == ["y"]
 
 
 @pytest.mark.parametrize(("length", "sums", "long"), [(512, ["MatMul"], []), (513, ["MatMul"], ["y"]), (513, [], [])])
 def test_a_target_that_sums_in_16_bits_drops_the_small_weights_of_a_long_softmax(length, sums, long):
     found = headroom(twin_on("p = Softmax(x) n = Neg(p) y = MatMul(p, n)", np.ones(length), sums))
-    assert (results(found.long_sums), found.is_enough) == (long, not long)
+    assert (results(found.long_sums), found.has_enough_headroom) == (long, not long)

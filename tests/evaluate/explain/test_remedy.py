@@ -48,8 +48,8 @@ def remedy(body, *origins, lost=(), others=None, **options):
         ErrorOrigin(value(typing, name), PrecisionLossKind[damage], Verdict(), is_inner_sum=bool(inner))
         for name, damage, *inner in origins
     ]
-    baseline = others and search.evaluator.exact([generated(x=np.float32(others))])
-    return search.remedy(given, headroom, {value(typing, name): WIDE_HALF for name in lost}, baseline)
+    baseline = others and search.evaluator.run_exact_baseline([generated(x=np.float32(others))])
+    return search.find_remedy(given, headroom, {value(typing, name): WIDE_HALF for name in lost}, baseline)
 
 
 def wide(*arguments, **options):
@@ -194,21 +194,21 @@ def test_an_error_is_good_enough_at_the_goal_or_within_the_tolerance_and_the_mod
     near = (w + np.float32(apart) * noise(8, 8, seed=1)).astype("f2")
     search, _ = searching("a = MatMul(x, w) b = MatMul(x, near) y = Sub(a, b)", noise(8, 8), w=w, near=near)
     search.baseline = search.baseline._replace(cases=[sample(x=np.zeros((8, 8), "f4")), *search.baseline.cases])
-    assert search.is_good_enough(error) == is_good
+    assert search.is_error_small_enough(error) == is_good
 
 
 def test_the_goal_itself_and_the_noise_itself_are_good_enough():
     w = noise(8, 8).astype("f2")
     search, _ = searching("y = Neg(x)")
-    assert search.is_good_enough(search.evaluator.goal)
+    assert search.is_error_small_enough(search.evaluator.goal)
     search, _ = searching(
         "a = MatMul(x, w) b = MatMul(x, near) y = Sub(a, b)",
         noise(8, 8),
         w=w,
         near=w + (noise(8, 8, seed=1) / 50).astype("f2"),
     )
-    own = search.evaluator.noise(search.baseline.cases[0])
-    assert own > search.evaluator.goal and search.is_good_enough(own)
+    own = search.evaluator.error_from_weight_jitter(search.baseline.cases[0])
+    assert own > search.evaluator.goal and search.is_error_small_enough(own)
 
 
 def test_a_constant_that_no_16_bit_node_reads_is_not_restored_with_a_chain():
@@ -241,7 +241,7 @@ def test_an_error_within_the_tolerance_that_no_node_causes_is_left():
     search, headroom = searching("a = Neg(x) y = Abs(a)")
     (exact,) = search.baseline.outputs
     search.baseline = search.baseline._replace(outputs=[{"y": [1.02 * exact["y"][0]]}])
-    assert search.remedy([], headroom, {}, None).nodes == [] and search.evaluator.runs.counter.runs <= 3
+    assert search.find_remedy([], headroom, {}, None).nodes == [] and search.evaluator.runs.counter.runs <= 3
 
 
 @pytest.mark.parametrize(("c", "restored"), [(64.001, []), (64.01, ["c"])])

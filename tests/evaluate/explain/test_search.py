@@ -20,18 +20,21 @@ def sites_of(evaluator=None, asked=None, **losses):
 
 
 def causes(sites, suspects, *explains):
-    return [(group, "".join(among)) for (group,), among in sites.causes(suspects, 2, lambda site, _: [site], *explains)]
+    return [
+        (group, "".join(among))
+        for (group,), among in sites.find_harmful_groups(suspects, 2, lambda site, _: [site], *explains)
+    ]
 
 
 def test_each_set_of_sites_is_run_once():
     asked = []
     sites = sites_of(asked=asked, a=1, b=2)
-    assert (sites.harm("ab"), sites.harm("ba"), len(asked)) == (3, 3, 1)
+    assert (sites.error_with_rounding_only_at("ab"), sites.error_with_rounding_only_at("ba"), len(asked)) == (3, 3, 1)
 
 
 @pytest.mark.parametrize(("threshold", "first"), [(0, "a"), (1, "c"), (2, "d"), (9, "d")])
 def test_the_first_harmful_site_takes_all_before_it_past_the_threshold(threshold, first):
-    assert sites_of(a=1, b=0, c=1, d=1).first_harmful("abcd", threshold) == first
+    assert sites_of(a=1, b=0, c=1, d=1).bisect_first_harmful_site("abcd", threshold) == first
 
 
 def test_causes_are_taken_out_until_the_rest_is_within_the_threshold():
@@ -45,10 +48,10 @@ def test_what_a_cause_explains_is_no_new_one_and_nothing_is_run_for_no_sites():
 
 def test_without_budget_only_the_first_cause_is_found():
     evaluator = evaluator_of(graph(PLAIN))
-    evaluator.note_input_size(10**6)
-    exact = evaluator.exact([sample(x=[1.0])])
-    while evaluator.has_budget:
-        evaluator.verdict(exact, EXACT)
+    evaluator.record_input_size(10**6)
+    exact = evaluator.run_exact_baseline([sample(x=[1.0])])
+    while evaluator.has_search_runs_left:
+        evaluator.run_and_judge(exact, EXACT)
     assert causes(sites_of(evaluator, a=3, b=3), "ab") == [("a", "ab")]
 
 

@@ -56,7 +56,7 @@ def test_a_search_aims_well_within_the_tolerance():
 def test_one_slice_fails_an_output_that_agrees_as_a_whole(first, allowed, failed):
     found = judged(pair(with_first_row(1), with_first_row(first), allowance=NoiseAllowance(slice_error=allowed)))
     assert found.failed == bool(found.bad_slice) == failed and found.error < 0.1
-    assert found.harm == (pytest.approx(0.6) if failed else found.error)
+    assert found.worst_error == (pytest.approx(0.6) if failed else found.error)
 
 
 def test_wrong_labels_in_one_row_are_no_bad_slice():

@@ -26,8 +26,10 @@ def planner_of(typing, run=lambda feeds: outputs(y=[1.0])):
 
 def really_planned(typing, count):
     runs = runs_of(typing)
-    with runs.open(EXACT) as runner:
-        return [case for case, _ in planner_of(typing, lambda feeds: runs.run(runner, feeds)).usual(count)]
+    with runs.open_session(EXACT) as runner:
+        return [
+            case for case, _ in planner_of(typing, lambda feeds: runs.run(runner, feeds)).find_ordinary_cases(count)
+        ]
 
 
 def failing(cause, when=lambda feeds: True, tried=None):
@@ -58,7 +60,7 @@ def failing(cause, when=lambda feeds: True, tried=None):
     ],
 )
 def test_the_first_case_has_the_sizes_that_such_a_model_sees(ports, has_filter, shapes):
-    ((case, _),) = planner_of(typed(ports, "y = Conv(x, x)" if has_filter else "y = Neg(x)")).usual(1)
+    ((case, _),) = planner_of(typed(ports, "y = Conv(x, x)" if has_filter else "y = Neg(x)")).find_ordinary_cases(1)
     assert describe_feed_shapes(case.feeds) == shapes
 
 
@@ -69,7 +71,9 @@ def test_other_sizes_are_tried_until_the_model_takes_one():
 
 def test_the_other_side_of_a_flag_is_tried_before_another_size():
     planner = planner_of(typed("float[n] x, bool flag"), failing(FailureCause.RUN_FAILED, lambda feeds: feeds["flag"]))
-    assert [(case.feeds["x"].size, case.feeds["flag"]) for case, _ in planner.usual(2)] == [(64, False)] * 2
+    assert [(case.feeds["x"].size, case.feeds["flag"]) for case, _ in planner.find_ordinary_cases(2)] == [
+        (64, False)
+    ] * 2
 
 
 @pytest.mark.parametrize(("window", "length"), [(100, 224), (99_999, 64)])
@@ -90,7 +94,7 @@ def test_sizes_that_give_nothing_are_the_last_resort(window, length):
 def test_if_nothing_runs_the_first_refusal_is_told(ports, cause, raised, is_tried_again):
     tried = []
     with pytest.raises(RunError) as error:
-        planner_of(typed(ports, "y = Neg(k)", k=1.0), failing(cause, tried=tried)).usual(2)
+        planner_of(typed(ports, "y = Neg(k)", k=1.0), failing(cause, tried=tried)).find_ordinary_cases(2)
     assert (error.value.failure, len(tried) > 1) == ((raised, f"on {describe_feed_shapes(tried[0])}"), is_tried_again)
 
 
@@ -110,23 +114,27 @@ def test_numbers_in_0_to_1_replace_noise_if_they_give_less_nan(body, is_fraction
 
 def test_noise_stays_if_the_model_refuses_numbers_in_0_to_1():
     refuses = failing(FailureCause.RUN_FAILED, lambda feeds: feeds["x"].min() > 0)
-    ((case, _),) = planner_of(typed("float[64] x"), lambda feeds: refuses(feeds) and outputs(y=[NAN])).usual(1)
+    ((case, _),) = planner_of(
+        typed("float[64] x"), lambda feeds: refuses(feeds) and outputs(y=[NAN])
+    ).find_ordinary_cases(1)
     assert case.feeds["x"].min() < 0
 
 
 @pytest.mark.parametrize(("ports", "y"), [("float[64] x", 1.0), ("int64[64] x", NAN)])
 def test_no_run_is_spent_on_numbers_in_0_to_1_where_they_cannot_help(ports, y):
     tried = []
-    planner_of(typed(ports), lambda feeds: tried.append(feeds) or outputs(y=[y])).usual(1)
+    planner_of(typed(ports), lambda feeds: tried.append(feeds) or outputs(y=[y])).find_ordinary_cases(1)
     assert len(tried) == 1
 
 
 def test_a_model_without_inputs_is_run_once():
-    assert len(planner_of(typed("", "y = Neg(k)", k=1.0)).usual(4)) == 1
+    assert len(planner_of(typed("", "y = Neg(k)", k=1.0)).find_ordinary_cases(4)) == 1
 
 
 def test_further_draws_turn_the_flags_over_and_pad_every_second_one():
-    cases = [case.feeds for case, _ in planner_of(typed("float[8] x, bool a, bool b, bool[8] mask")).usual(4)]
+    cases = [
+        case.feeds for case, _ in planner_of(typed("float[8] x, bool a, bool b, bool[8] mask")).find_ordinary_cases(4)
+    ]
     assert [(feeds["a"], feeds["b"], feeds["mask"].all()) for feeds in cases] == [
         (1, 1, 1),
         (0, 0, 0),
@@ -138,7 +146,7 @@ def test_further_draws_turn_the_flags_over_and_pad_every_second_one():
 
 @pytest.mark.parametrize(("shape", "zeros"), [((1, 1, 32), [0, 24, 0]), ((1, 1, 31), [0, 0, 0])])
 def test_a_padded_signal_ends_in_silence(shape, zeros):
-    cases = planner_of(typed(f"float{list(shape)} x", CONV, w=[[[1.0]]])).usual(3)
+    cases = planner_of(typed(f"float{list(shape)} x", CONV, w=[[[1.0]]])).find_ordinary_cases(3)
     assert [(case.feeds["x"] == 0).sum() for case, _ in cases] == zeros
 
 
@@ -152,7 +160,7 @@ def test_padding_is_left_out_if_it_alone_gives_nan(rest, is_padded):
 
 def test_nan_on_a_draw_without_padding_is_kept():
     numbers = iter([1.0, 1.0, NAN])
-    assert len(planner_of(typed("float[8] x"), lambda feeds: outputs(y=[next(numbers)])).usual(3)) == 3
+    assert len(planner_of(typed("float[8] x"), lambda feeds: outputs(y=[next(numbers)])).find_ordinary_cases(3)) == 3
 
 
 @pytest.mark.parametrize(
@@ -169,19 +177,19 @@ def test_a_picture_is_noise_too_unless_the_outputs_explode_on_it(on_picture, on_
     planner = planner_of(
         typed("float[1, 3, 16, 16] x"), lambda feeds: outputs(y=on_noise if feeds["x"].min() < 0 else on_picture)
     )
-    assert [case.feeds["x"].min() < 0 for case, _ in planner.usual(3)] == [False, gets_noise, False]
+    assert [case.feeds["x"].min() < 0 for case, _ in planner.find_ordinary_cases(3)] == [False, gets_noise, False]
 
 
 def test_outputs_may_grow_on_anything_but_a_picture_of_noise():
     numbers = iter([1.0, 1000.0])
-    assert len(planner_of(typed("float[8] x"), lambda feeds: outputs(y=[next(numbers)])).usual(2)) == 2
+    assert len(planner_of(typed("float[8] x"), lambda feeds: outputs(y=[next(numbers)])).find_ordinary_cases(2)) == 2
 
 
 class TestStressing:
     def stressed(self, ports, *run):
         typing = typed(ports)
-        taken, skipped = planner_of(typing, *run).stressing(typing.program.main.nodes)
-        long = [case.feeds["x"].shape[-2] for case, _ in taken if case.kind == "long"]
+        taken, skipped = planner_of(typing, *run).find_stress_cases(typing.program.main.nodes)
+        long = [case.feeds["x"].shape[-2] for case, _ in taken if case.input_kind == "long"]
         return long, {kind.value: failure.cause for kind, failure in skipped.items()}
 
     @pytest.mark.parametrize(

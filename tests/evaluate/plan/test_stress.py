@@ -117,4 +117,4 @@ def test_a_count_is_made_large(body, trips):
 )
 def test_a_run_is_affordable_up_to_the_size_that_its_dearest_part_allows(model, axis, most):
     cost = cost_of(**{"ports": "float[1, n, 4] x", **model})
-    assert [cost.allows(SMALL._replace(batch=1, **{axis: size})) for size in (most, most + 1)] == [True, False]
+    assert [cost.is_affordable(SMALL._replace(batch=1, **{axis: size})) for size in (most, most + 1)] == [True, False]

@@ -13,7 +13,7 @@ def uses(text, base, *, has_angles=False, **constants):
     """The feeds of each case that is run beside the base, by label; and whether far positions cost too much."""
     typing = graph(text, **constants)
     runs = runs_of(typing)
-    with runs.open(EXACT) as runner:
+    with runs.open_session(EXACT) as runner:
         usage = RealisticCaseMaker(
             InputPlanner(typing.program, inputs_of(typing), lambda feeds: runs.run(runner, feeds))
         )

@@ -11,7 +11,7 @@ GOOD, BAD = generated(i=[0]), generated(i=[9])
 
 def test_a_crash_names_its_node_and_is_kept_only_if_the_model_ran_as_written():
     typing = graph(LOOKUP)
-    with probing(typing) as probe, probe.opened(EmulationOverrides(), ()) as other:
+    with probing(typing) as probe, probe.open_session(EmulationOverrides(), ()) as other:
         assert isinstance(probe.run(BAD, other), FailedRun) and probe.crashes == []
         assert probe.run(BAD).node is value(typing, "y").node and len(probe.crashes) == 1
 
@@ -31,13 +31,13 @@ def test_a_model_that_does_not_load_is_no_crash():
 
 def test_a_runner_for_some_shapes_stops_before_a_later_failure():
     typing = graph(LOOKUP)
-    with probing(typing) as probe, probe.opened(EmulationOverrides(), [value(typing, "j")]) as runner:
+    with probing(typing) as probe, probe.open_session(EmulationOverrides(), [value(typing, "j")]) as runner:
         assert probe.run(BAD, runner).shapes == {value(typing, "j"): (1,)}
 
 
 @pytest.mark.parametrize(("watched", "runs"), [((), 1), (("j",), 2)])
 def test_a_case_that_works_is_run_once_and_again_only_for_shapes_that_are_wanted(watched, runs):
     with probing(graph(LOOKUP), *watched) as probe:
-        first, second = probe.run_once(GOOD), probe.run_once(GOOD)
-        assert probe.with_shapes(first).shapes == probe.with_shapes(second).shapes
-        assert probe.runs.counter.runs == runs and isinstance(probe.run_once(BAD), FailedRun)
+        first, second = probe.run_cached(GOOD), probe.run_cached(GOOD)
+        assert probe.rerun_if_inner_shapes_missing(first).shapes == probe.rerun_if_inner_shapes_missing(second).shapes
+        assert probe.runs.counter.runs == runs and isinstance(probe.run_cached(BAD), FailedRun)
