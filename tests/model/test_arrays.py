@@ -22,7 +22,7 @@ def test_a_weights_blocks_of_rows_make_up_the_whole(dtype, is_transposed, monkey
     monkeypatch.setattr(wire, "CHUNK", 1 << 12)
     w = np.random.default_rng(0).standard_normal((700, 300)).astype(dtype)
     program = typed(with_weights("g () => (float[700, 300] y) { y = Cast<to = 1>(w) }", w=w)).program
-    floats = StoredFloats(program.model, program.main.values["w"].contents, is_transposed=is_transposed)
+    floats = StoredFloats(program.model, program.main.values["w"].full_stored_tensor, is_transposed=is_transposed)
     blocks = [floats.rows(rows) for rows in floats.blocks()]
     assert len(blocks) > 1
     assert np.array_equal(np.concatenate(blocks), (w.T if is_transposed else w).astype("f4"))

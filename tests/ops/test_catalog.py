@@ -89,7 +89,9 @@ def unrounded_range(proto):
     typing = typing_of(proto)
     facts = typing.facts
     ranges = RangeAnalysis(
-        facts.constants, facts.mask_flow, lambda value: "int64" if typing.types.actual(value) == "int64" else None
+        facts.constants,
+        facts.attention_mask_flow,
+        lambda value: "int64" if typing.types.actual(value) == "int64" else None,
     )
     return ranges.range_of(typing.program.main.values["y"])
 
